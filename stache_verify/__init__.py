@@ -1,0 +1,1 @@
+"""A solver-backed verifier of reinforcement-learning policies."""

@@ -1,0 +1,1 @@
+"""Counterfactual Shapley Values."""

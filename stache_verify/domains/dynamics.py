@@ -1,0 +1,34 @@
+"""What follows an action. Termination belongs to the transition, and nothing is ever rounded to the grid."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """The outcomes of a batch of (state, action) pairs, ordered by `source`.
+
+    Every pair has at least one outcome. Probabilities are positive and sum to 1 up to rounding. A pair's outcomes
+    differ in (successor, terminated); where several were merged, the reward is their mean. Every successor is on the
+    grid, and valid unless the transition terminates.
+    """
+
+    source: Ints  # (m,) the row of the pair
+    successors: States  # (m, k)
+    probability: Floats
+    reward: Floats
+    terminated: Mask
+
+
+class Dynamics(ABC):
+    origin: str  # where they come from, as a sentence for a result's assumptions
+
+    @abstractmethod
+    def initial(self) -> tuple[States, Floats]:
+        """The distinct, valid initial states, in rank order, and their positive probabilities."""
+
+    @abstractmethod
+    def step(self, states: States, actions: Ints) -> Transitions:
+        """For valid states. Raises InputError if a successor breaks the rules of `Transitions`."""

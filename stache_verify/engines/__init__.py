@@ -1,0 +1,1 @@
+"""The searches: BFS, the CEGAR loop, network bounds and the closed loop."""

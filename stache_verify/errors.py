@@ -1,0 +1,29 @@
+"""The errors that the product raises on purpose. Each message gives the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StacheError(Exception):
+    """The root of all our errors."""
+
+
+class InputError(StacheError, ValueError):
+    """Something that the user gave cannot be used (exit 2)."""
+
+
+class PolicyError(InputError):
+    """The policy cannot be loaded faithfully, or misbehaved when asked (exit 2)."""
+
+
+class InternalError(StacheError):
+    """Two parts of the product disagree, so no answer is given (exit 4)."""
+
+
+def choices(word: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, and the first few of the rest."""
+    names = list(known)
+    folded = {name.casefold(): name for name in names[:2000]}
+    close = difflib.get_close_matches(word[:200].casefold(), folded, n=1)
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return (f"Did you mean {folded[close[0]]!r}? " if close else "") + f"Use one of: {listed}."

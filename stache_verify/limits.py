@@ -1,0 +1,18 @@
+"""The stated limits on input. Anything past one is refused before it is worked on; docs/limits.md lists them."""
+
+MEBIBYTE = 2**20
+
+TEXT_FILE_BYTES = 16 * MEBIBYTE  # domain, property and Python files
+POLICY_BYTES = 1024 * MEBIBYTE  # a policy file, packed and unpacked
+LOG_BYTES = 2048 * MEBIBYTE
+CERTIFICATE_BYTES = 1024 * MEBIBYTE
+
+FACTORS = 512
+VALUES_PER_FACTOR = 10_000_000
+LISTED_VALUES = 100_000  # values of a factor that are written out one by one
+ACTIONS = 30_000
+NUMBER_DIGITS = 60  # of a number, and the size of its exponent
+
+EXPRESSION_CHARACTERS = 200_000
+EXPRESSION_NESTING = 100
+EXPRESSION_NODES = 200_000  # with shorthands written out

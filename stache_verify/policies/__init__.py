@@ -1,0 +1,1 @@
+"""Policy loaders, and the oracle in front of them."""

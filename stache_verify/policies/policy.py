@@ -1,0 +1,61 @@
+"""What every kind of policy offers to the oracle."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from stache_verify.policies.network import Network
+from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.space import Space
+
+
+@dataclass(frozen=True)
+class Output:
+    actions: Ints  # (n,)
+    scores: Floats | None = None  # (n, actions): Q-values or logits, before any mask or softmax
+    allowed: Mask | None = None  # (n, actions), for a masked policy
+
+
+class Policy(ABC):
+    """A loaded policy. Get one from `load_policy`; its attributes are not public.
+
+    A policy can be sent to another process with cloudpickle, and needs no file there.
+    """
+
+    kind: str  # such as "SB3 DQN"; for people
+    sha256: str  # of the weights and the preprocessing, whatever the file is called or however it was packed
+    pinned = True  # False where the hash cannot cover everything that decides the action, as for a callable
+    assumptions: tuple[str, ...] = ()  # whole sentences, free of paths
+    action_count: int | None = None
+    score_kind = "scores"  # or "Q-values", "logits"
+    rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone
+    by_rank = False  # True for a table: it takes the state's row-major rank, whatever the domain's encoding
+    takes: str | None = None  # the input that it needs, in words; None if it does not say, as for a callable
+    network: Network | None = None  # on the observations that `evaluate` takes
+    unreadable = "it is not a feed-forward network that we can read"  # why `network` is None
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        """Whether such observations fit its input."""
+        return True
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> "Policy":
+        """The policy for this space, these action names and observations that it accepts, with the same hash if it
+        acts the same. This is where a table finds its columns and an image its layout. Raises PolicyError on a misfit.
+        """
+        return self
+
+    @abstractmethod
+    def evaluate(self, observations: Observations) -> Output:
+        """Deterministic actions for a batch. A batch of one is the reference: exactly the user's own runtime.
+
+        Whatever the user's code raises comes out as a PolicyError. The oracle checks for NaN and for actions out of range.
+        """
+
+    def values(self, observations: Observations) -> Floats | None:
+        """The critic's (n,) values, if there is a critic."""
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}

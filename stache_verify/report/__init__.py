@@ -1,0 +1,1 @@
+"""Draws results. Computes nothing."""

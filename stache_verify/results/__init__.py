@@ -1,0 +1,1 @@
+"""What the tasks return: plain data."""

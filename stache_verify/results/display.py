@@ -1,0 +1,22 @@
+"""How a result shows in a notebook and saves its report: the one import that points upward, made only on use."""
+
+from stache_verify.files import PathLike, write_atomically
+
+
+class Displayed:
+    def _repr_html_(self) -> str:
+        from stache_verify.report.page import fragment
+
+        return fragment(self)
+
+    def save_report(self, path: PathLike) -> None:
+        """Write the report: one HTML file that needs no network."""
+        from stache_verify.report.page import page
+
+        write_atomically(path, page(self))
+
+    def save_figure(self, path: PathLike, figure: str | None = None) -> None:
+        """Write one figure of the report (by default its first) as SVG or PNG, by the file's ending."""
+        from stache_verify.report.export import save_figure
+
+        save_figure(self, path, figure)

@@ -1,0 +1,1 @@
+"""Factors, distance, cells and expressions, on NumPy alone."""

@@ -1,0 +1,85 @@
+"""A set of states as a few disjoint boxes, for people to read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.space.arrays import Ints, Ranks
+from stache_verify.space.space import Space
+
+# Below this many boxes, merging a factor at a time is tried from each starting factor.
+_WORTH_RETRYING = 5_000
+
+
+@dataclass(frozen=True)
+class Box:
+    """For each factor, the codes that it takes, as inclusive runs."""
+
+    runs: tuple[tuple[tuple[int, int], ...], ...]
+    size: int
+
+    def text(self, space: Space) -> str:
+        """Such as "row 0..1, passenger R|Y". Factors that take all their values are left out."""
+        parts = []
+        for factor, runs in zip(space.factors, self.runs, strict=True):
+            if runs == ((0, factor.size - 1),):
+                continue
+            if factor.kind == "categorical" and sum(b - a + 1 for a, b in runs) <= 8:
+                runs = tuple((code, code) for a, b in runs for code in range(a, b + 1))
+            spans = (f"{factor.value(a)}" + (f"..{factor.value(b)}" if b > a else "") for a, b in runs)
+            parts.append(f"{factor.name} {'|'.join(spans)}")
+        return ", ".join(parts) or "every state"
+
+
+def merged_boxes(space: Space, ranks: Ranks) -> tuple[Ints, Ints]:
+    """Disjoint (lo, hi) boxes whose union is exactly the states with these sorted, distinct ranks."""
+    if not len(ranks):
+        return space.unrank(ranks), space.unrank(ranks)
+    breaks = np.flatnonzero((np.diff(ranks) != 1) | (ranks[1:] % space.factors[-1].size == 0))
+    lo, hi = space.unrank(ranks[np.append(0, breaks + 1)]), space.unrank(ranks[np.append(breaks, len(ranks) - 1)])
+    for column in reversed(range(len(space) - 1)):
+        lo, hi = _merge_along(space, lo, hi, column)
+    return lo, hi
+
+
+def _merge_along(space: Space, lo: Ints, hi: Ints, column: int) -> tuple[Ints, Ints]:
+    if lo[:, column].min() == hi[:, column].max():
+        return lo, hi
+    others = np.arange(len(space)) != column
+    low_key, high_key = space.rank(lo * others), space.rank(hi * others)
+    order = np.lexsort((lo[:, column], high_key, low_key))
+    lo, hi, low_key, high_key = lo[order], hi[order], low_key[order], high_key[order]
+    joins = (low_key[1:] == low_key[:-1]) & (high_key[1:] == high_key[:-1]) & (lo[1:, column] == hi[:-1, column] + 1)
+    return lo[np.append(True, ~joins)], hi[np.append(~joins, True)]
+
+
+def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[Box], int]:
+    """The largest boxes of a partition of the states (sorted, distinct ranks), and how many boxes it has in all."""
+    if len(ranks) <= _WORTH_RETRYING and len(space) <= 12:
+        states, k = space.unrank(ranks), len(space)
+        orders = [[(start + step * i) % k for i in range(k)] for start in range(k) for step in (1, -1)]
+        boxes = min((_with_value_sets(space, states, order) for order in orders), key=len)
+        return sorted(boxes, key=lambda box: (-box.size, box.runs))[:most], len(boxes)
+    lo, hi = merged_boxes(space, ranks)
+    sizes = (hi - lo + 1).prod(axis=1)
+    chosen = np.argsort(-sizes, kind="stable")[:most]
+    spans = (zip(lo[i].tolist(), hi[i].tolist(), strict=True) for i in chosen)
+    return [Box(tuple((span,) for span in box), int(sizes[i])) for i, box in zip(chosen, spans, strict=True)], len(lo)
+
+
+def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[Box]:
+    """Merge boxes that differ in one factor only, adjacent there or not."""
+    boxes = [tuple((code,) for code in state) for state in states.tolist()]
+    for column in order:
+        groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}
+        for box in boxes:
+            groups.setdefault(box[:column] + box[column + 1 :], []).extend(box[column])
+        boxes = [(*rest[:column], tuple(sorted(codes)), *rest[column:]) for rest, codes in groups.items()]
+    return [Box(tuple(map(_as_runs, box)), int(np.prod([len(codes) for codes in box]))) for box in boxes]
+
+
+def _as_runs(codes: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+    runs = [(codes[0], codes[0])]
+    for code in codes[1:]:
+        runs[-1:] = [(runs[-1][0], code)] if code == runs[-1][1] + 1 else [runs[-1], (code, code)]
+    return tuple(runs)

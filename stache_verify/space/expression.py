@@ -1,0 +1,132 @@
+"""A condition on states, and perhaps on the action. It is evaluated exactly, on states and on boxes."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from stache_verify.space import intervals
+from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.factor import Factor
+from stache_verify.space.parser import parse
+from stache_verify.space.syntax import Node, apply, constant
+
+_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "min": np.minimum,
+    "max": np.maximum,
+    "less": operator.lt,
+    "at_most": operator.le,
+    "equal": operator.eq,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Columns 0 to k - 1 of `root` are the factors, and column k is the action. Combine with `&`, `|` and `~`."""
+
+    root: Node
+    factors: tuple[Factor, ...]
+
+    @staticmethod
+    def parse(
+        text: str, factors: Sequence[Factor], shorthands: Mapping[str, str], action: Factor | None, what: str
+    ) -> "Expression":
+        return Expression(parse(text, [*factors, action] if action else factors, shorthands, what), tuple(factors))
+
+    @staticmethod
+    def always(factors: Sequence[Factor]) -> "Expression":
+        return Expression(constant(True), tuple(factors))
+
+    def __and__(self, other: "Expression") -> "Expression":
+        if self.trivial or other.trivial:
+            return other if self.trivial else self
+        return replace(self, root=apply("and", self.root, other.root))
+
+    def __or__(self, other: "Expression") -> "Expression":
+        return replace(self, root=apply("or", self.root, other.root))
+
+    def __invert__(self) -> "Expression":
+        return replace(self, root=apply("not", self.root))
+
+    @property
+    def trivial(self) -> bool:
+        """Whether it is the constant True."""
+        return self.root.operation == "constant" and bool(self.root.value)
+
+    @property
+    def uses_action(self) -> bool:
+        return len(self.factors) in self.root.columns
+
+    @property
+    def _dtype(self) -> type:
+        return np.int64 if self.root.magnitude < 2**62 else object
+
+    def given(self, action: int) -> "Expression":
+        """The condition on states that is left once the action is known."""
+
+        def fix(node: Node) -> Node:
+            if len(self.factors) not in node.columns:
+                return node
+            if not node.operands:
+                return constant(node.value[1][action] if node.operation == "table" else action)
+            return apply(node.operation, *map(fix, node.operands))
+
+        return replace(self, root=fix(self.root))
+
+    def for_some_action(self, action_count: int) -> "Expression":
+        if not self.uses_action:
+            return self
+        return replace(self, root=apply("or", *(self.given(action).root for action in range(action_count))))
+
+    def holds(self, states: States, actions: Ints | None = None) -> Mask:
+        """For each grid state, with its action if the expression speaks of it."""
+        columns = [*states.T, actions]
+        return self._evaluate(columns, self._dtype, len(states))
+
+    def holds_between(self, values: Array, actions: Ints | None = None) -> Mask:
+        """For rows of values in the factors' own units (labels by position), on the grid or between its points.
+
+        Exact for rows of Fractions. Rows of floats are evaluated in float64, and count as on a grid point when they
+        are within rounding of one.
+        """
+        exactly = values.dtype == object
+        columns: list[Any] = [None] * len(self.factors) + [actions]
+        for column in self.root.columns - {len(self.factors)}:
+            factor, readings = self.factors[column], values[:, column]
+            if not factor.on_grid:
+                columns[column] = np.array([factor.nearest(Fraction(value)) for value in readings], np.int64)
+            elif exactly:
+                columns[column] = (readings - factor.low) / factor.step
+            else:
+                steps = (readings - float(factor.low)) / float(factor.step)
+                columns[column] = np.where(np.abs(steps - np.rint(steps)) < 1e-9, np.rint(steps), steps)
+        return self._evaluate(columns, object if exactly else np.float64, len(values))
+
+    def over(self, lo: Ints, hi: Ints) -> intervals.Verdicts:
+        """For each box of codes. The expression must not speak of the action: see `given`."""
+        return intervals.evaluate(self.root, lo, hi, self._dtype)
+
+    def _evaluate(self, columns: Sequence[Any], dtype: type, count: int) -> Mask:
+        def value(node: Node) -> Any:
+            if node.operation == "constant":
+                return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
+            if node.operation in ("code", "real"):
+                return columns[node.value].astype(dtype, copy=False)
+            if node.operation == "table":
+                return np.array(node.value[1], dtype)[columns[node.value[0]]]
+            operands = map(value, node.operands)
+            if node.operation == "if":
+                return np.where(*operands)
+            if node.operation in ("abs", "not"):
+                return (np.abs if node.operation == "abs" else np.logical_not)(next(operands))
+            return reduce(_FOLDS[node.operation], operands)
+
+        return np.broadcast_to(value(self.root), count).copy()

@@ -1,0 +1,248 @@
+"""A factor: one finite dimension of the state. Inside the product a value is its code, 0 to size - 1."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.errors import InputError, choices
+from stache_verify.space.arrays import Array, Floats, Ints
+from stache_verify.space.numbers import exact, exact_text
+
+Kind = Literal["numerical", "categorical", "cyclic"]
+KINDS = ("numerical", "categorical", "cyclic")
+Value = int | float | str
+
+_FINEST = 10**10  # the most pieces into which a real factor is cut
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
+
+    Its values are the grid `low + code * step`, or `numbers`, or `labels`. A `real` factor stands for every number
+    in its range: code 2i is the point `low + i * step`, and code 2i + 1 the open interval up to the next point.
+    """
+
+    name: str
+    kind: Kind
+    size: int
+    low: Fraction = Fraction(0)
+    step: Fraction = Fraction(1)
+    numbers: tuple[Fraction, ...] | None = None
+    labels: tuple[str, ...] | None = None
+    real: bool = False
+
+    @staticmethod
+    def numerical(name: str, low: object, high: object, step: object = 1) -> "Factor":
+        """Ordered values from `low` to `high`; two of them are as far apart as the steps between them."""
+        return grid_factor(name, "numerical", low, high, step)
+
+    @staticmethod
+    def categorical(name: str, values: Iterable[object]) -> "Factor":
+        """Unordered values; any two are at distance 1."""
+        return listed_factor(name, "categorical", values)
+
+    @staticmethod
+    def cyclic(name: str, values: Iterable[object]) -> "Factor":
+        """Values on a ring; distance is the steps the short way round."""
+        return listed_factor(name, "cyclic", values)
+
+    @property
+    def on_grid(self) -> bool:
+        return self.numbers is None and self.labels is None
+
+    @cached_property
+    def denominator(self) -> int:
+        return math.lcm(*(number.denominator for number in self.numbers or (self.low, self.step)))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Labels by their own spelling, and in lower case where that leaves no doubt."""
+        folded: dict[str, list[int]] = {}
+        for code, label in enumerate(self.labels or ()):
+            folded.setdefault(label.strip().casefold(), []).append(code)
+        loose = {label: codes[0] for label, codes in folded.items() if len(codes) == 1}
+        return loose | {label: code for code, label in enumerate(self.labels or ())}
+
+    @property
+    def fractional(self) -> bool:
+        """Whether it samples a real quantity: numerical, and not all whole numbers."""
+        return self.kind == "numerical" and self.labels is None and self.denominator > 1
+
+    def number(self, code: int) -> Fraction:
+        """The exact value; for a label, its position."""
+        if self.numbers is not None:
+            return self.numbers[code]
+        return self.low + self.step * Fraction(int(code), 2 if self.real else 1)
+
+    def value(self, code: int) -> Value:
+        """The value as JSON and users see it."""
+        if self.labels is not None:
+            return self.labels[code]
+        return int(self.number(code)) if self.denominator == 1 and not self.real else float(self.number(code))
+
+    def floats(self, codes: Ints) -> Floats:
+        """The float64 nearest to each exact value; for labels, their positions."""
+        if self.numbers is not None:
+            return self._float_table[codes]
+        scale = self.denominator * (2 if self.real else 1)
+        start, stride = int(self.low * scale), int(self.step * self.denominator)
+        if max(abs(start) + stride * self.size, scale) < 2**53:  # one correctly rounded division
+            return (start + stride * codes) / scale
+        return ((start + stride * codes.astype(object)) / scale).astype(np.float64)
+
+    @cached_property
+    def _float_table(self) -> Floats:
+        return np.array([float(number) for number in self.numbers or ()])
+
+    def distance(self, a: Any, b: Any) -> Array:
+        """Between codes, or arrays of them."""
+        apart = np.abs(a - b)
+        if self.kind == "numerical":
+            return apart
+        return np.minimum(apart, 1 if self.kind == "categorical" else self.size - apart)
+
+    def reading(self, value: object) -> Fraction:
+        """What the user typed, as an exact number in range: a label becomes its position."""
+        if isinstance(value, bool | np.bool_):
+            value = str(value).lower() if str(value).lower() in self._positions else int(value)
+        if self.labels is not None:
+            return Fraction(self._position(value))
+        number = exact(value, f"The value of {self.name}")
+        first, last = (min(self.numbers), max(self.numbers)) if self.numbers else (self.low, self.number(self.size - 1))
+        if self.fractional and np.float32(float(number)) in (np.float32(float(first)), np.float32(float(last))):
+            return min(max(number, first), last)  # an end of the range, as a float32 sensor reports it
+        if not first <= number <= last:
+            raise InputError(
+                f"{self.name} = {value} is out of range. Give a value from {exact_text(first)} to {exact_text(last)}."
+            )
+        return number
+
+    def nearest(self, number: Fraction) -> int:
+        """The code of the value nearest to a reading. Halfway between two, the upper one."""
+        if self.numbers is not None:
+            numbers = self.numbers
+            code = min(range(self.size), key=lambda i: (abs(numbers[i] - number), -numbers[i]))
+        else:
+            code = math.floor((number - self.low) / self.step + Fraction(1, 2))
+        if self.kind == "categorical" and self.number(code) != number:
+            listed = (str(self.value(i)) for i in range(min(self.size, 21)))
+            raise InputError(f"{self.name} has no value {exact_text(number)}. {choices('', listed)}")
+        return code
+
+    def _position(self, value: object) -> int:
+        text = str(value)
+        for spelling in (text, text.strip(), text.strip().casefold(), text.strip().strip("'\"").casefold()):
+            if spelling in self._positions:
+                return self._positions[spelling]
+        try:
+            position = exact(value, self.name)
+        except InputError:
+            position = Fraction(-1)
+        if position.denominator != 1 or not 0 <= position < self.size:
+            raise InputError(f"{self.name} has no value {text[:80]!r}. {choices(text, self.labels or ())}")
+        return int(position)
+
+    def continuum(self) -> "Factor":
+        """The real factor over this one's range. Its points are decimals, so the limits that users write are points."""
+        first, last = self.number(0), self.number(self.size - 1)
+        step = Fraction(1, self.denominator)
+        while first < last and (last - first) / step * 10 <= _FINEST:
+            step /= 10
+        return replace(self, size=2 * int((last - first) / step) + 1, low=first, step=step, numbers=None, real=True)
+
+    def describe(self) -> dict[str, Any]:
+        """Exact JSON, for certificates. `factor_from_description` reverses it."""
+        head = {"name": self.name, "type": self.kind}
+        if self.labels is not None:
+            return head | {"labels": list(self.labels)}
+        if self.numbers is not None:
+            return head | {"numbers": [exact_text(number) for number in self.numbers]}
+        bounds = {"low": self.low, "high": self.number(self.size - 1), "step": self.step}
+        return head | {key: exact_text(number) for key, number in bounds.items()}
+
+
+def factor_from_description(description: dict[str, Any]) -> Factor:
+    name, kind = description["name"], description["type"]
+    if kind not in KINDS:
+        raise InputError(f"Factor {name!r} has the type {kind!r}. {choices(str(kind), KINDS)}")
+    if "labels" in description:
+        return listed_factor(name, kind, description["labels"])
+    if "numbers" in description:
+        return listed_factor(name, kind, [exact(text, name) for text in description["numbers"]])
+    return grid_factor(name, kind, description["low"], description["high"], description["step"])
+
+
+def action_factor(actions: Sequence[str] | int) -> Factor:
+    """The policy's action as one more factor, so that it is typed, named and compared like the others."""
+    count = actions if isinstance(actions, int) else len(actions)
+    if not 1 <= count <= limits.ACTIONS:
+        raise InputError(f"There are {count:,} actions. Give from 1 to the limit of {limits.ACTIONS:,}.")
+    if isinstance(actions, int):
+        return Factor("action", "categorical", count)
+    if not all(isinstance(name, str) for name in actions) or len(set(actions)) < count:
+        raise InputError('The actions are not distinct names. Write them as ["left", "right"].')
+    return Factor("action", "categorical", count, labels=tuple(actions))
+
+
+def grid_factor(name: str, kind: Kind, low: object, high: object, step: object = 1) -> Factor:
+    _require_name(name)
+    first, last, stride = (
+        exact(value, f"`{key}` of factor {name!r}") for key, value in (("low", low), ("high", high), ("step", step))
+    )
+    if stride <= 0:
+        raise InputError(f"Factor {name!r} has step {exact_text(stride)}. Give a positive step.")
+    if last < first:
+        raise InputError(f"Factor {name!r} has high {exact_text(last)} below low {exact_text(first)}. Swap them.")
+    if max(-first, last) > float(np.finfo(np.float32).max):
+        raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the bounds that really occur.")
+    steps = (last - first) / stride
+    if steps >= limits.VALUES_PER_FACTOR:
+        raise InputError(
+            f"Factor {name!r} has {int(steps) + 1:,} values; the limit is {limits.VALUES_PER_FACTOR:,}. "
+            "Give a larger step or a narrower range."
+        )
+    if steps.denominator != 1:
+        below = first + math.floor(steps) * stride
+        raise InputError(
+            f"Factor {name!r}: high {exact_text(last)} is not low plus a whole number of steps of "
+            f"{exact_text(stride)}. Set high to {exact_text(below)} or {exact_text(below + stride)}, or change the step."
+        )
+    return Factor(name, kind, int(steps) + 1, first, stride)
+
+
+def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:
+    """A factor of labels, or of numbers if every value is one."""
+    _require_name(name)
+    if isinstance(values, str | dict) or not isinstance(values, Iterable):
+        raise InputError(f'The values of factor {name!r} are not a list. Write them as ["a", "b"].')
+    items = [item for item, _ in zip(values, range(limits.LISTED_VALUES + 1), strict=False)]
+    if not 1 <= len(items) <= limits.LISTED_VALUES:
+        raise InputError(f"Factor {name!r} needs from 1 to the limit of {limits.LISTED_VALUES:,} listed values.")
+    items = [str(item).lower() if isinstance(item, bool | np.bool_) else item for item in items]
+    if all(isinstance(item, str) for item in items):
+        factor = Factor(name, kind, len(items), labels=tuple(map(str, items)))
+    elif any(isinstance(item, str) for item in items):
+        raise InputError(f"Factor {name!r} mixes labels and numbers. Quote all its values or none.")
+    else:
+        numbers = tuple(exact(item, f"A value of factor {name!r}") for item in items)
+        if kind == "numerical" and any(a > b for a, b in pairwise(numbers)):
+            raise InputError(f"The values of the numerical factor {name!r} are out of order. List them rising.")
+        factor = Factor(name, kind, len(items), numbers=numbers)
+    if len(set(factor.labels or factor.numbers or ())) < len(items):
+        raise InputError(f"Factor {name!r} lists a value twice. List each once.")
+    return factor
+
+
+def _require_name(name: object) -> None:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f'A factor is named {name!r}. Give it a name such as "speed".')
+    if name == "action":
+        raise InputError("A factor is named 'action', which expressions use for the policy's action. Rename it.")

@@ -1,0 +1,153 @@
+"""An expression's tree on boxes, in exact integer interval arithmetic.
+
+A condition gives (must, may): it holds in every state of the box, and it is not ruled out for all of them. On a
+single grid state the two agree. An end of an interval can be open, which only real factors bring about.
+"""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.syntax import COMPARISONS, Node
+
+# A split score from here up says that an equation must hold in the box, so that few of its states qualify.
+EQUATION = 1e6
+
+
+class Verdicts(NamedTuple):
+    must: Mask
+    may: Mask
+    split: Floats  # (n, k): the higher, the more a split of that factor helps to decide; 0 if it cannot
+
+
+class _Range(NamedTuple):
+    low: Any
+    high: Any
+    low_open: Any = False
+    high_open: Any = False
+
+
+def evaluate(root: Node, lo: Ints, hi: Ints, dtype: type) -> Verdicts:
+    boxes = _Boxes(lo, hi, dtype)
+    must, may = boxes.truth(root)
+    split = np.zeros(lo.shape)
+    boxes.advise(root, must != may, True, split)
+    return Verdicts(must, may, split)
+
+
+class _Boxes:
+    def __init__(self, lo: Ints, hi: Ints, dtype: type) -> None:
+        self.lo, self.hi, self.dtype = lo, hi, dtype
+        self.known: dict[Node, tuple[Mask, Mask]] = {}
+
+    def truth(self, node: Node) -> tuple[Mask, Mask]:
+        if node not in self.known:
+            must, may = self.decide(node)
+            self.known[node] = np.broadcast_to(must, len(self.lo)), np.broadcast_to(may, len(self.lo))
+        return self.known[node]
+
+    def decide(self, node: Node) -> tuple[Any, Any]:
+        if node.operation == "constant":
+            return node.value, node.value
+        if node.operation in COMPARISONS:
+            a, b = map(self.range, node.operands)
+            if node.operation == "less":
+                return _below(a, b), ~(b.high <= a.low)
+            if node.operation == "at_most":
+                return a.high <= b.low, ~_below(b, a)
+            return (a.high <= b.low) & (b.high <= a.low), ~(_below(a, b) | _below(b, a))
+        musts, mays = zip(*map(self.truth, node.operands), strict=True)
+        if node.operation == "not":
+            return ~mays[0], ~musts[0]
+        join = np.logical_and if node.operation == "and" else np.logical_or
+        return reduce(join, musts), reduce(join, mays)
+
+    def range(self, node: Node) -> _Range:
+        if node.operation == "constant":
+            value: Any = np.array([node.value], self.dtype)
+            return _Range(value, value)
+        if node.operation in ("code", "real"):
+            lo, hi = self.lo[:, node.value].astype(self.dtype), self.hi[:, node.value].astype(self.dtype)
+            return _Range(lo, hi) if node.operation == "code" else _Range(lo // 2, -(-hi // 2), lo % 2 > 0, hi % 2 > 0)
+        if node.operation == "table":
+            return self.table(*node.value)
+        if node.operation == "if":
+            (must, may), yes, no = self.truth(node.operands[0]), *map(self.range, node.operands[1:])
+            either = _Range(np.minimum(yes.low, no.low), np.maximum(yes.high, no.high))
+            return _select(must, yes, _select(may, either, no))
+        parts = [self.range(operand) for operand in node.operands]
+        return _absolute(parts[0]) if node.operation == "abs" else reduce(_BINARY[node.operation], parts)
+
+    def table(self, column: int, entries: tuple[int, ...]) -> _Range:
+        table: Any = np.array(entries, self.dtype)
+        lo, hi = self.lo[:, column], self.hi[:, column]
+        if (table[:-1] <= table[1:]).all():
+            return _Range(table[lo], table[hi])
+        whole = _Range(np.array([min(entries)], self.dtype), np.array([max(entries)], self.dtype))
+        return _select(lo == hi, _Range(table[lo], table[lo]), whole)
+
+    def advise(self, node: Node, undecided: Mask, wanted: bool, split: Floats) -> None:
+        """Score the factors of the comparisons that leave a box undecided.
+
+        An equation goes first, the one with the fewest candidates, by its narrowest factor: fixing its factors one
+        by one lists its solutions without a search of the product. Otherwise the widest factor goes first.
+        """
+        must, may = self.truth(node)
+        undecided = undecided & (must != may)
+        if not undecided.any():
+            return
+        if node.operation not in COMPARISONS:
+            for operand in node.operands:
+                self.advise(operand, undecided, wanted != (node.operation == "not"), split)
+            return
+        place = np.ix_(np.flatnonzero(undecided), sorted(node.columns))
+        bits = np.log2(self.hi[place] - self.lo[place] + 1.0)
+        score = bits
+        if node.operation == "equal" and wanted:
+            score = np.where(bits > 0, 4 * EQUATION - 100 * bits.sum(axis=1, keepdims=True) - bits, 0)
+        split[place] = np.maximum(split[place], score)
+
+
+def _below(a: _Range, b: _Range) -> Any:
+    return (a.high < b.low) | ((a.high == b.low) & (a.high_open | b.low_open))
+
+
+def _select(condition: Any, yes: _Range, no: _Range) -> _Range:
+    return _Range(*(np.where(condition, x, y) for x, y in zip(yes, no, strict=True)))
+
+
+def _negative(a: _Range) -> _Range:
+    return _Range(-a.high, -a.low, a.high_open, a.low_open)
+
+
+def _sum(a: _Range, b: _Range) -> _Range:
+    return _Range(a.low + b.low, a.high + b.high, a.low_open | b.low_open, a.high_open | b.high_open)
+
+
+def _product(a: _Range, b: _Range) -> _Range:
+    for fixed, other in ((a, b), (b, a)):
+        if fixed.low is fixed.high and len(fixed.low) == 1 and fixed.low[0] != 0:
+            scaled = other._replace(low=other.low * abs(fixed.low), high=other.high * abs(fixed.low))
+            return scaled if fixed.low[0] > 0 else _negative(scaled)
+    corners = [x * y for x in a[:2] for y in b[:2]]
+    return _Range(reduce(np.minimum, corners), reduce(np.maximum, corners))
+
+
+def _maximum(a: _Range, b: _Range) -> _Range:
+    low_open = ((a.low >= b.low) & a.low_open) | ((b.low >= a.low) & b.low_open)
+    high_open = ((a.high < b.high) | a.high_open) & ((b.high < a.high) | b.high_open)
+    return _Range(np.maximum(a.low, b.low), np.maximum(a.high, b.high), low_open, high_open)
+
+
+def _minimum(a: _Range, b: _Range) -> _Range:
+    return _negative(_maximum(_negative(a), _negative(b)))
+
+
+def _absolute(a: _Range) -> _Range:
+    both = _maximum(a, _negative(a))
+    return both._replace(low=np.maximum(both.low, 0), low_open=both.low_open & (both.low >= 0))
+
+
+_BINARY = {"sum": _sum, "product": _product, "min": _minimum, "max": _maximum}

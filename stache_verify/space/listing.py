@@ -1,0 +1,169 @@
+"""The states of some cells that meet a condition, listed or counted without a walk over the whole product.
+
+Boxes are split until interval evaluation decides the condition, so the cost follows the number of states that
+qualify rather than the size of the boxes.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from stache_verify.space.arrays import BATCH, Ints, Mask, States
+from stache_verify.space.cells import Cells, Frame, codes_within, volume
+from stache_verify.space.expression import Expression
+from stache_verify.space.intervals import Verdicts
+from stache_verify.space.space import Space
+from stache_verify.space.syntax import Node, apply
+
+Tick = Callable[[], None]  # called between batches; it raises to stop the work
+
+_FEW = 32  # an undecided box of this many states is cheaper to list than to split
+_FAN = 8
+_BOXES = 1 << 13
+
+
+class Condition(Protocol):
+    def holds(self, states: States) -> Mask: ...
+
+    def over(self, lo: Ints, hi: Ints) -> Verdicts: ...
+
+
+def no_limit() -> None:
+    """The tick of work that runs to its end."""
+
+
+def decided_boxes(
+    frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_limit, few: int = _FEW
+) -> Iterator[tuple[Ints, Cells, bool]]:
+    """Disjoint parts of the cells that hold all their qualifying states: (row of `cells`, part, sure).
+
+    In a sure part every state qualifies. The other parts have at most `few` states, or no split can decide them.
+    """
+    stack = [(np.arange(len(cells)), cells)]
+    while stack:
+        tick()
+        owners, boxes = stack.pop()
+        if len(boxes) > _BOXES:
+            stack.append((owners[_BOXES:], boxes[_BOXES:]))
+            owners, boxes = owners[:_BOXES], boxes[:_BOXES]
+        rows, boxes = frame.tighten(boxes)
+        owners = owners[rows]
+        must, may, advice = condition.over(*boxes.box)
+        small = (advice.max(axis=1) <= 0) | (np.log2(boxes.hi - boxes.lo + 1.0)[:, :-1].sum(axis=1) <= math.log2(few))
+        for chosen, sure in ((must, True), (may & ~must & small, False)):
+            if chosen.any():
+                yield owners[chosen], boxes[chosen], sure
+        if (wide := may & ~must & ~small).any():
+            parents, parts = _fan_out(boxes[wide], advice[wide].argmax(axis=1))
+            stack.append((owners[wide][parents], parts))
+
+
+def _fan_out(cells: Cells, columns: Ints) -> tuple[Ints, Cells]:
+    first, last = cells.lo[np.arange(len(cells)), columns], cells.hi[np.arange(len(cells)), columns]
+    edges = first[:, None] + (last - first + 1)[:, None] * np.arange(_FAN + 1) // _FAN
+    parents, part = np.nonzero(edges[:, :-1] < edges[:, 1:])
+    parts, rows = cells[parents], np.arange(len(parents))
+    parts.lo[rows, columns[parents]] = edges[parents, part]
+    parts.hi[rows, columns[parents]] = edges[parents, part + 1] - 1
+    return parents, parts
+
+
+def states_in(frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_limit) -> Iterator[tuple[Ints, States]]:
+    """Batches of (row of `cells`, a qualifying state in it). No batch is empty."""
+    for owners, boxes, sure in decided_boxes(frame, cells, condition, tick):
+        for rows, states in _product_states(frame, boxes):
+            tick()
+            if sure:
+                yield owners[rows], states
+            elif (kept := condition.holds(states)).any():
+                yield owners[rows[kept]], states[kept]
+
+
+def valid_states(space: Space, condition: Expression | None = None, tick: Tick = no_limit) -> Iterator[States]:
+    """Batches of all the valid states, or of those that also meet a condition."""
+    frame = Frame(space)
+    for _, states in states_in(frame, frame.whole, space.valid & condition if condition else space.valid, tick):
+        yield states
+
+
+def _product_states(frame: Frame, cells: Cells) -> Iterator[tuple[Ints, States]]:
+    """Every state of the cells, a factor at a time, keeping only prefixes that can still end in the distance range."""
+    least, most = frame.spans(cells)
+    least_after, most_after = (np.cumsum(span[:, ::-1], axis=1)[:, ::-1] - span for span in (least, most))
+    near, far = cells.lo[:, -1:] - most_after, cells.hi[:, -1:] - least_after
+
+    def extend(column: int, owners: Ints, used: Ints) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
+        factor, pieces = frame.space.factors[column], frame.pieces[column]
+        lo, hi, low, high = (table[owners, column][:, None] for table in (cells.lo, cells.hi, near, far))
+        starts, ends = codes_within(tuple(pieces.T), lo, hi, low - used[:, None], high - used[:, None])
+        for runs, codes in _runs(starts.ravel(), ends.ravel()):
+            parents = runs // len(pieces)
+            added = 0 if frame.centre is None else factor.distance(codes, frame.centre[column])
+            yield parents, codes, owners[parents], used[parents] + added
+
+    stack = [extend(0, np.arange(len(cells)), np.zeros(len(cells), np.int64))]
+    trail: list[tuple[Ints, Ints]] = []
+    while stack:
+        step = next(stack[-1], None)
+        if step is None:
+            stack.pop()
+            continue
+        parents, codes, owners, used = step
+        trail[len(stack) - 1 :] = [(parents, codes)]
+        if len(stack) < len(frame.space):
+            stack.append(extend(len(stack), owners, used))
+            continue
+        states, rows = np.empty((len(codes), len(trail)), np.int64), np.arange(len(codes))
+        for column, (parents, codes) in reversed(list(enumerate(trail))):
+            states[:, column], rows = codes[rows], parents[rows]
+        yield owners, states
+
+
+def _runs(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Every integer of each inclusive range, in batches of (which range, the integer)."""
+    which = np.flatnonzero(starts <= ends)
+    lengths = (ends - starts + 1)[which]
+    after = np.cumsum(lengths)
+    for begin in range(0, int(after[-1]) if len(after) else 0, BATCH):
+        end = min(begin + BATCH, int(after[-1]))
+        part = slice(int(np.searchsorted(after, begin, "right")), int(np.searchsorted(after, end)) + 1)
+        before = after[part] - lengths[part]
+        taken = np.minimum(after[part], end) - np.maximum(before, begin)
+        yield np.repeat(which[part], taken), np.arange(begin, end) + np.repeat(starts[which[part]] - before, taken)
+
+
+def count_states(space: Space, condition: Expression, cap: float = math.inf, tick: Tick = no_limit) -> int:
+    """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed."""
+    frame, total, free = Frame(space), 1, set(range(len(space)))
+    for part in _independent_parts(condition.root):
+        box, found, tested = frame.whole[np.array([0])], 0, replace(condition, root=part)
+        box.hi[0, [i for i in range(len(space)) if i not in part.columns]] = 0
+        for _, boxes, sure in decided_boxes(frame, box, tested, tick):
+            if sure:
+                found += volume(space, *boxes.box)
+            else:
+                found += sum(int(tested.holds(states).sum()) for _, states in _product_states(frame, boxes))
+            if found > cap:
+                break
+        total *= found
+        free -= part.columns
+    return total * math.prod(space.factors[i].size for i in free)
+
+
+def _independent_parts(root: Node) -> list[Node]:
+    """A conjunction, regrouped into conditions that share no factor."""
+    groups: list[tuple[frozenset[int], list[Node]]] = []
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node.operation == "and":
+            pending += node.operands
+            continue
+        linked = [group for group in groups if group[0] & node.columns]
+        groups = [group for group in groups if not group[0] & node.columns]
+        members = [node, *(member for _, nodes in linked for member in nodes)]
+        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
+    return [apply("and", *nodes) for _, nodes in groups]

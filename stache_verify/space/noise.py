@@ -1,0 +1,84 @@
+"""Sensor noise: which states the policy may see in place of the true one. The relation is symmetric."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import BATCH, Ints, States
+from stache_verify.space.factor import Factor
+from stache_verify.space.space import Space
+
+
+@dataclass(frozen=True)
+class Noise:
+    space: Space
+    reach: tuple[int, ...]  # the most distance in each factor
+    total: int  # the most in all together
+
+    @staticmethod
+    def within(space: Space, distance: int, frozen: Sequence[int] = ()) -> "Noise":
+        """`noise = distance`. With distance 0 the policy sees the true state."""
+        reach = tuple(0 if i in frozen else min(distance, _span(f)) for i, f in enumerate(space.factors))
+        return Noise(space, reach, min(distance, sum(reach)))
+
+    @staticmethod
+    def tolerating(space: Space, tolerance: Mapping[int, Fraction]) -> "Noise":
+        """`tolerance`: by column, in the factor's own units (labels count steps); all may be off at once."""
+        reach = [0] * len(space)
+        for i, amount in tolerance.items():
+            factor = space.factors[i]
+            if factor.numbers is not None or (factor.kind == "categorical" and factor.on_grid):
+                raise InputError(
+                    f"{factor.name} has no even steps to measure a tolerance in. Use `noise` with `freeze` for it."
+                )
+            steps = amount / factor.step
+            reach[i] = min(2 * math.ceil(steps) if factor.real else math.floor(steps), _span(factor))
+        return Noise(space, tuple(reach), sum(reach))
+
+    def widen(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes that hold every state within reach of the given boxes, and perhaps more."""
+        reach, last = np.array(self.reach), self.space.sizes - 1
+        kinds = np.array([factor.kind for factor in self.space.factors])
+        wraps = (kinds == "cyclic") & ((lo < reach) | (hi + reach > last))
+        whole = wraps | ((kinds == "categorical") & (reach > 0))
+        return np.where(whole, 0, np.maximum(lo - reach, 0)), np.where(whole, last, np.minimum(hi + reach, last))
+
+    def around(self, states: States) -> Iterator[tuple[Ints, States]]:
+        """Batches of (row of `states`, a valid state within reach of it). Each pair comes once, the state itself too."""
+        moving = [i for i, reach in enumerate(self.reach) if reach]
+        start = (np.arange(len(states)), states, np.zeros(len(states), np.int64))
+        stack: list[Iterator[tuple[Ints, States, Ints]]] = [iter([start])]
+        while stack:
+            batch = next(stack[-1], None)
+            if batch is None:
+                stack.pop()
+            elif len(stack) <= len(moving):
+                stack.append(self._vary(moving[len(stack) - 1], *batch))
+            elif (valid := self.space.is_valid(batch[1])).any():
+                yield batch[0][valid], batch[1][valid]
+
+    def _vary(self, column: int, rows: Ints, states: States, used: Ints) -> Iterator[tuple[Ints, States, Ints]]:
+        factor, reach = self.space.factors[column], self.reach[column]
+        moves = np.arange(-reach, reach + 1)
+        if factor.kind != "numerical":
+            moves = np.arange(factor.size) if factor.kind == "categorical" else np.unique(moves % factor.size)
+        cost = factor.distance(moves, 0)
+        for start in range(0, len(rows), chunk := max(1, BATCH // len(moves))):
+            codes = states[start : start + chunk, column, None] + moves
+            if factor.kind != "numerical":
+                codes %= factor.size
+            spent = used[start : start + chunk, None] + cost
+            row, move = np.nonzero((codes >= 0) & (codes < factor.size) & (spent <= self.total))
+            moved = states[start + row]
+            moved[:, column] = codes[row, move]
+            yield rows[start + row], moved, spent[row, move]
+
+
+def _span(factor: Factor) -> int:
+    return {"numerical": factor.size - 1, "cyclic": factor.size // 2, "categorical": min(1, factor.size - 1)}[
+        factor.kind
+    ]

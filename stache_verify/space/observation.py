@@ -1,0 +1,59 @@
+"""What a policy sees. Domains make observations and policies take them; they meet here."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from stache_verify.space.arrays import Array, Floats, States
+
+Observations = Array | dict[str, "Observations"]  # a batch: the first axis of each array counts the states
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """The form of one observation."""
+
+    kind: Literal["array", "index", "dict"]  # "index": one integer below `count`, as in Gymnasium's Discrete
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
+    count: int = 0
+    parts: tuple[tuple[str, "ObservationSpec"], ...] = ()
+    # For an array of whole numbers, where known: the least and the greatest value of each entry, flattened.
+    whole: tuple[tuple[int, int], ...] | None = None
+
+    def __str__(self) -> str:
+        if self.kind == "index":
+            return f"an index below {self.count:,}"
+        if self.kind == "dict":
+            return "a dict of " + ", ".join(f"{key} ({part})" for key, part in self.parts)
+        return f"a {self.dtype} array of shape {self.shape}"
+
+
+class Encoder(ABC):
+    """Builds the observation of a state from its factors alone."""
+
+    name: str  # as `--encoding` takes it, and as certificates record it
+    spec: ObservationSpec
+    # What network bounds need to know. `separable`: each entry of the flat observation depends on at most one
+    # factor. `columns`: for a vector of the factors' own values, the factor behind each entry, or None for a constant.
+    separable = False
+    columns: tuple[int | None, ...] | None = None
+
+    @abstractmethod
+    def encode(self, states: States) -> Observations:
+        """For a batch of valid states. The caller may change the arrays that it gets."""
+
+    def encode_between(self, values: Floats) -> Observations | None:
+        """For (n, k) values in the factors' own units, on the grid or not; None if only grid states have a meaning."""
+        return None
+
+
+def take(observations: Observations, rows: int | slice | Array) -> Observations:
+    """Some rows of a batch; for an integer, that one observation."""
+    if isinstance(observations, dict):
+        return {key: take(part, rows) for key, part in observations.items()}
+    return observations[rows]
+
+
+def count(observations: Observations) -> int:
+    return count(next(iter(observations.values()))) if isinstance(observations, dict) else len(observations)

@@ -1,0 +1,114 @@
+"""A space: a product of finite factors, less the states that `valid` removes."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.errors import InputError, choices
+from stache_verify.space.arrays import Floats, Ints, Mask, Ranks, States
+from stache_verify.space.expression import Expression
+from stache_verify.space.factor import Factor, Value
+
+State = dict[str, Value]  # as JSON and users see it
+
+
+class Space:
+    def __init__(
+        self, factors: Iterable[Factor], valid: str | None = None, shorthands: Mapping[str, str] | None = None
+    ) -> None:
+        self.factors = tuple(factors)
+        if not 1 <= len(self.factors) <= limits.FACTORS:
+            raise InputError(f"There are {len(self.factors):,} factors. Give from 1 to the limit of {limits.FACTORS}.")
+        if not all(isinstance(factor, Factor) for factor in self.factors):
+            raise InputError("The factors must be Factor objects, such as Factor.numerical('x', 0, 9).")
+        self.names = tuple(factor.name for factor in self.factors)
+        self.shorthands = dict(shorthands or {})
+        names = [*self.names, *self.shorthands, "action"]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"The name {twice[0]!r} is used twice. Give each factor and shorthand its own.")
+        self.valid_text = valid
+        self.valid = Expression.always(self.factors) if valid is None else self.expression(valid, "`valid`")
+        self.sizes: Ints = np.array([factor.size for factor in self.factors], np.int64)
+        self.size = math.prod(factor.size for factor in self.factors)  # of the product, valid or not
+        self.rank_type: type = np.int64 if self.size < 2**62 else object
+        self.strides = [math.prod(f.size for f in self.factors[i + 1 :]) for i in range(len(self.factors))]
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+    def expression(self, text: str, what: str, action: Factor | None = None) -> Expression:
+        """Parse `text`, which messages call `what`. It may speak of `action` only if that is given."""
+        return Expression.parse(text, self.factors, self.shorthands, action, what)
+
+    def is_valid(self, states: States) -> Mask:
+        return self.valid.holds(states)
+
+    def column(self, name: str) -> int:
+        """Of the factor that the user named, in any letter case."""
+        if name in self.names:
+            return self.names.index(name)
+        found = [i for i, known in enumerate(self.names) if known.casefold() == str(name).strip().casefold()]
+        if len(found) != 1:
+            raise InputError(f"There is no factor {name!r}. {choices(str(name), self.names)}")
+        return found[0]
+
+    def columns(self, names: str | Iterable[str] | None) -> tuple[int, ...]:
+        """Of the factors in a list, or in text with commas between them; in the space's order."""
+        listed = [names] if isinstance(names, str) else list(names or ())
+        parts = [part for name in listed for part in ([name] if name in self.names else str(name).split(","))]
+        return tuple(sorted({self.column(part) for part in parts if part.strip()}))
+
+    def state(self, codes: States) -> State:
+        return {factor.name: factor.value(int(code)) for factor, code in zip(self.factors, codes, strict=True)}
+
+    def text(self, codes: States) -> str:
+        """One state, as `--state` takes it."""
+        return ",".join(f"{name}={value}" for name, value in self.state(codes).items())
+
+    def floats(self, states: States) -> Floats:
+        """The (n, k) values in the factors' own units, as float64; labels by position."""
+        values = np.empty(states.shape)
+        for i, factor in enumerate(self.factors):
+            values[:, i] = factor.floats(states[:, i])
+        return values
+
+    def distance(self, a: States, b: States) -> Ints:
+        """The hybrid distance; either side may be one state."""
+        return np.asarray(sum(factor.distance(a[..., i], b[..., i]) for i, factor in enumerate(self.factors)))
+
+    def rank(self, states: States) -> Ranks:
+        return states.astype(self.rank_type, copy=False) @ np.array(self.strides, self.rank_type)
+
+    def unrank(self, ranks: Ranks) -> States:
+        states = np.empty((len(ranks), len(self)), np.int64)
+        for i in reversed(range(len(self))):
+            above = ranks // self.factors[i].size
+            states[:, i] = ranks - above * self.factors[i].size
+            ranks = above
+        return states
+
+    def neighbours(self, ranks: Ranks, frozen: Iterable[int] = ()) -> Iterator[tuple[Ints, Ranks]]:
+        """States at distance 1, valid or not, a direction at a time: (which of `ranks`, the neighbour's rank)."""
+        states = self.unrank(ranks)
+        for i in sorted(set(range(len(self))) - set(frozen)):
+            factor, codes = self.factors[i], states[:, i]
+            ring = factor.kind == "categorical" or (factor.kind == "cyclic" and factor.size <= 2)
+            for move in range(1, factor.size) if ring else (-1, 1):
+                if factor.kind == "numerical":
+                    rows = np.flatnonzero(codes != (0 if move < 0 else factor.size - 1))
+                    yield rows, ranks[rows] + move * self.strides[i]
+                else:
+                    change = ((codes + move) % factor.size - codes).astype(self.rank_type, copy=False)
+                    yield np.arange(len(ranks)), ranks + change * self.strides[i]
+
+    def over_reals(self) -> "Space":
+        """This space with every real number in the range of each fractional factor."""
+        factors = [factor.continuum() if factor.fractional else factor for factor in self.factors]
+        return Space(factors, self.valid_text, self.shorthands)
+
+    def describe(self) -> dict[str, Any]:
+        factors = [factor.describe() for factor in self.factors]
+        return {"factors": factors, "valid": self.valid_text, "shorthands": self.shorthands}

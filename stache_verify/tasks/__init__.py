@@ -1,0 +1,1 @@
+"""One file per task; together, the Python API."""
