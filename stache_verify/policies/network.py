@@ -1,11 +1,12 @@
 """A feed-forward network that we can read: plain weights, from which error terms and bounds are computed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats
+from stache_verify.space.arrays import Array, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,18 @@ class Layer:
     bias: Floats
     activation: Literal["relu", "tanh", "clip"] | None = None
     limit: float = 0.0  # "clip" is to -limit..limit
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return np.abs(self.weight)
+
+    @cached_property
+    def row_sizes(self) -> Floats:
+        return self.sizes.sum(axis=1)
+
+    @cached_property
+    def fan_in(self) -> Ints:
+        return np.count_nonzero(self.weight, axis=1)
 
 
 @dataclass(frozen=True, eq=False)

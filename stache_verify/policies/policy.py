@@ -50,7 +50,7 @@ class Policy(ABC):
     def evaluate(self, observations: Observations) -> Output:
         """Deterministic actions for a batch. A batch of one is the reference: exactly the user's own runtime.
 
-        Whatever the user's code raises comes out as a PolicyError. The oracle checks for NaN and for actions out of range.
+        Whatever the user's code raises comes out as a PolicyError. The oracle checks for NaN and unknown actions.
         """
 
     def values(self, observations: Observations) -> Floats | None:

@@ -1,5 +1,6 @@
 """How a result shows in a notebook and saves its report: the one import that points upward, made only on use."""
 
+from stache_verify.certificate.document import Json, save_certificate
 from stache_verify.files import PathLike, write_atomically
 
 
@@ -20,3 +21,11 @@ class Displayed:
         from stache_verify.report.export import save_figure
 
         save_figure(self, path, figure)
+
+
+class Certified(Displayed):
+    certificate: Json
+
+    def save_certificate(self, path: PathLike) -> None:
+        """Write the certificate, for `check`."""
+        save_certificate(self.certificate, path)

@@ -213,7 +213,7 @@ def grid_factor(name: str, kind: Kind, low: object, high: object, step: object =
         below = first + math.floor(steps) * stride
         raise InputError(
             f"Factor {name!r}: high {exact_text(last)} is not low plus a whole number of steps of "
-            f"{exact_text(stride)}. Set high to {exact_text(below)} or {exact_text(below + stride)}, or change the step."
+            f"{exact_text(stride)}. Set it to {exact_text(below)} or {exact_text(below + stride)}, or change the step."
         )
     return Factor(name, kind, int(steps) + 1, first, stride)
 

@@ -48,7 +48,7 @@ class Noise:
         return np.where(whole, 0, np.maximum(lo - reach, 0)), np.where(whole, last, np.minimum(hi + reach, last))
 
     def around(self, states: States) -> Iterator[tuple[Ints, States]]:
-        """Batches of (row of `states`, a valid state within reach of it). Each pair comes once, the state itself too."""
+        """Batches of (row of `states`, a valid state within reach of it). Each pair comes once, itself included."""
         moving = [i for i, reach in enumerate(self.reach) if reach]
         start = (np.arange(len(states)), states, np.zeros(len(states), np.int64))
         stack: list[Iterator[tuple[Ints, States, Ints]]] = [iter([start])]

@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify import limits
 from stache_verify.errors import InputError, choices
-from stache_verify.space.arrays import Floats, Ints, Mask, Ranks, States
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, Ranks, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor, Value
 
@@ -81,6 +81,13 @@ class Space:
 
     def rank(self, states: States) -> Ranks:
         return states.astype(self.rank_type, copy=False) @ np.array(self.strides, self.rank_type)
+
+    def key(self, states: States) -> Array:
+        """Sortable stand-ins for the states: ranks, or packed bytes where ranks would be slow Python integers."""
+        if self.rank_type is np.int64:
+            return self.rank(states)
+        packed = np.ascontiguousarray(states, np.min_scalar_type(self.sizes.max() - 1).newbyteorder(">"))
+        return packed.view(f"S{packed.itemsize * len(self)}").ravel()
 
     def unrank(self, ranks: Ranks) -> States:
         states = np.empty((len(ranks), len(self)), np.int64)

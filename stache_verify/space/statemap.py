@@ -1,4 +1,4 @@
-"""A compact map from states, by rank, to small whole numbers."""
+"""A compact map from states, by rank or by `Space.key`, to small whole numbers."""
 
 import numpy as np
 

@@ -1,0 +1,107 @@
+"""What every command does around its task: notices, progress, files, the printed result and the exit code."""
+
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import typer
+
+from stache_verify.budget import Progress
+from stache_verify.errors import InputError
+from stache_verify.files import require_writable
+
+log = logging.getLogger("stache_verify")
+
+EXIT_CODES = {"proved": 0, "accepted": 0, "same": 0, "violated": 1, "rejected": 1, "changed": 1, "unknown": 3}
+
+_QUIET_SECONDS = 2.0  # a run shorter than this shows no progress
+_LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any] = ()) -> None:
+    """Refuse, before any work, an output that cannot be written or that would overwrite an input or another output."""
+    taken = {Path(str(source).rpartition(".py:")[0] + ".py" if ".py:" in str(source) else source).resolve()
+             for source in _flat(inputs)}  # fmt: skip
+    for path in filter(None, outputs):
+        require_writable(path)
+        if path.resolve() in taken and not path.is_char_device():
+            raise InputError(f"{path} is already an input or output of this command. Give another file name.")
+        taken.add(path.resolve())
+
+
+def _flat(values: Iterable[Any]) -> Iterator[str | Path]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _flat(value)
+        elif isinstance(value, str | Path):
+            yield value
+
+
+@contextmanager
+def working() -> Iterator[Progress]:
+    """Show progress on stderr. Meanwhile anything that the user's code or a library prints goes there too."""
+    shown = time.monotonic() + _QUIET_SECONDS
+    live = sys.stderr.isatty()
+
+    def progress(text: str) -> None:
+        nonlocal shown
+        if time.monotonic() >= shown:
+            shown = time.monotonic() + (0.2 if live else _LOG_SECONDS)
+            print(f"\x1b[K{text[:100]} …\r" if live else f"{text} …\n", end="", file=sys.stderr, flush=True)
+
+    with _stdout_to_stderr():
+        try:
+            yield progress
+        finally:
+            print("\x1b[K" * live, end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    sys.stdout.flush()
+    stdout, descriptor = sys.stdout, os.dup(1)
+    sys.stdout = sys.stderr
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        stdout.flush()
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+        sys.stdout = stdout
+
+
+def finish(
+    result: Any,
+    as_json: bool,
+    *,
+    certificate: Path | None = None,
+    report: Path | None = None,
+    figure: Path | None = None,
+    junit: Path | None = None,
+    exit_code: int | None = None,
+) -> NoReturn:
+    """Print the result, write the files that were asked for, and exit by its status unless a code is given."""
+    from stache_verify.report.terminal import show
+
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+    else:
+        show(result)
+    writers = (
+        (certificate, "Certificate", "save_certificate"),
+        (report, "Report", "save_report"),
+        (figure, "Figure", "save_figure"),
+        (junit, "JUnit results", "save_junit"),
+    )
+    for path, what, method in writers:
+        if path is not None:
+            getattr(result, method)(path)
+            log.info(f"{what} written to {path}.")
+    raise typer.Exit(EXIT_CODES[result.status] if exit_code is None else exit_code)

@@ -1,0 +1,32 @@
+"""What `check` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stache_verify.results.status import Status
+
+
+@dataclass(frozen=True)
+class Check:
+    """Accepted means that the file tells the truth, even where that truth is a violation or a partial answer."""
+
+    status: Status  # accepted or rejected; unknown only if a budget was given and ended
+    reason: str | None
+    claim: Any  # as the file states it; None if the file is not a certificate
+    kind: str | None = None
+    scope: tuple[str, ...] = ()  # what was confirmed, in the checker's own words
+    assumptions: tuple[str, ...] = ()  # the checker's own, not the file's
+    proved: bool = False  # accepted, and the claim is a full proof with nothing violated or unknown
+    witness: Any = None  # with `retrained`: where the new policy breaks the guarantee
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status.value,
+            "reason": self.reason,
+            "claim": self.claim,
+            "kind": self.kind,
+            "scope": list(self.scope),
+            "assumptions": list(self.assumptions),
+            "proved": self.proved,
+            "witness": self.witness,
+        }

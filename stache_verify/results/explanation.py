@@ -1,0 +1,132 @@
+"""What `explain` returns."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from stache_verify.certificate.document import Json
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.results.display import Certified
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import Ints, Mask, Ranks, States, locate
+from stache_verify.space.boxes import Box
+from stache_verify.space.cells import Frame
+from stache_verify.space.space import State
+
+if TYPE_CHECKING:
+    from stache_verify.results.attribution import Attribution
+
+CrossCheck = Literal["agreed", "partial", "skipped"]
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    state: State
+    action: Action
+    _codes: States = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {"state": self.state, "action": self.action}
+
+
+@dataclass(frozen=True)
+class Region:
+    """If it is not `complete`, `size` and `boundary` are proved lower bounds."""
+
+    size: int
+    boundary: int
+    complete: bool
+    _frame: Frame = field(repr=False, compare=False)
+    _ranks: Ranks = field(repr=False, compare=False)  # sorted
+    _boundary_ranks: Ranks = field(repr=False, compare=False)
+    _ball: int | None = field(repr=False, compare=False)  # if given, what is known of the region is this whole ball
+    _boxes: tuple[Box, ...] = field(repr=False, compare=False)  # the largest few
+    _box_count: int = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {"size": self.size, "boundary": self.boundary, "complete": self.complete}
+
+    def _contains(self, states: States) -> Mask:
+        if self._ball is None:
+            return locate(self._ranks, self._frame.space.rank(states))[1]
+        lo, hi = self._frame.whole.box
+        return (self._frame.distance(states) <= self._ball) & np.all((lo <= states) & (states <= hi), axis=1)
+
+
+@dataclass(frozen=True)
+class Flip:
+    """The nearest change of action when one factor alone moves. Not certified."""
+
+    factor: str
+    distance: int | None  # None if there is none within `searched`
+    counterfactual: Counterfactual | None
+    searched: int
+    exhausted: bool  # `searched` covers all the factor's values
+
+
+@dataclass(frozen=True)
+class ActionMap:
+    """The policy's actions on a plane through the state, for drawing: one (or two) factors vary. Not certified."""
+
+    states: States
+    actions: Ints
+
+
+@dataclass(frozen=True)
+class Explanation(Certified):
+    """With status "unknown", `radius` is None unless it was settled before the budget ended."""
+
+    status: Status
+    state: State
+    action: Action
+    radius: int | None
+    radius_at_least: int | None
+    radius_at_most: int | None
+    counterfactual_count: int | None
+    counterfactuals: tuple[Counterfactual, ...]
+    best_counterfactual: Counterfactual | None  # while the radius is unknown, the nearest one found
+    region: Region | None
+    ball: int
+    queries: int
+    near_ties: int
+    cross_check: CrossCheck
+    engine: str
+    freeze: tuple[str, ...]
+    target: Action | None
+    reason: str | None  # why something is left undecided
+    assumptions: tuple[str, ...]
+    attribution: "Attribution | None"
+    certificate: Json = field(repr=False, compare=False)
+    _domain: Domain = field(repr=False, compare=False)
+    _seed: States = field(repr=False, compare=False)
+    _policy: Json = field(repr=False, compare=False)  # its identity
+    _cells: dict[str, int] = field(repr=False, compare=False)  # how many were closed for each reason
+    _only_queries: str | None = field(repr=False, compare=False)  # why no bounds could be used
+    _flips: tuple[Flip, ...] = field(repr=False, compare=False)
+    _map: ActionMap | None = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status.value,
+            "state": self.state,
+            "action": self.action,
+            "radius": self.radius,
+            "radius_at_least": self.radius_at_least,
+            "radius_at_most": self.radius_at_most,
+            "counterfactual_count": self.counterfactual_count,
+            "counterfactuals": [counterfactual.to_dict() for counterfactual in self.counterfactuals],
+            "best_counterfactual": self.best_counterfactual and self.best_counterfactual.to_dict(),
+            "region": self.region and self.region.to_dict(),
+            "ball": self.ball,
+            "queries": self.queries,
+            "near_ties": self.near_ties,
+            "cross_check": self.cross_check,
+            "engine": self.engine,
+            "freeze": list(self.freeze),
+            "target": self.target,
+            "reason": self.reason,
+            "assumptions": list(self.assumptions),
+            "attribution": self.attribution and self.attribution.to_dict(),
+        }
