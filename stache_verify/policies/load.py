@@ -1,0 +1,203 @@
+"""`load_policy`: tells what a source is, hands it to its loader, and adds the statistics and the mask."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stache_verify import files, limits, usercode
+from stache_verify.errors import PolicyError
+from stache_verify.policies.archive import Archive, is_zip
+from stache_verify.policies.digest import code_digest, digest
+from stache_verify.policies.function import FunctionPolicy
+from stache_verify.policies.mask import MaskedPolicy, needs_mask
+from stache_verify.policies.normalize import Hint, NormalizedPolicy, read_statistics
+from stache_verify.policies.policy import Policy
+
+_KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
+_FROM_TORCH = "Export it with torch.export.save or to ONNX, or build the module in a Python file and give file.py:name."
+_TEXT_TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    policy: Policy
+    hint: Hint = "unused"
+    vecnormalize: Any = None  # a live model's own
+    has_outputs: bool = False  # whether `output` applied to it
+
+
+def load_policy(
+    source: Any,
+    *,
+    vecnormalize: Any = None,
+    mask: str | Callable[..., Any] | None = None,
+    output: str | int | None = None,
+) -> Policy:
+    """Load a policy without running any pickle; what cannot be loaded faithfully raises PolicyError.
+
+    `source` is the path of an SB3 zip, an ONNX file, a torch export or a table; `"file.py:name"`; or a live SB3 model,
+    torch module, onnxruntime session, array or callable.
+    `vecnormalize` is SB3's statistics: a path, a live VecNormalize, or `"none"` to say that there are none.
+    `mask` is a function, or `"file.py:name"`, from an observation to one flag per action.
+    `output` chooses among a network's outputs, by name or position.
+    """
+    mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
+    sha256 = None
+    if isinstance(source, str | os.PathLike) and usercode.is_reference(os.fspath(source)):
+        source, sha256 = _user_object(os.fspath(source), "policy")
+        if isinstance(source, str | os.PathLike):
+            raise PolicyError(f"The name holds the text {source!r:.80}, not a policy. Give {_KINDS}.")
+    if isinstance(source, Policy):
+        if vecnormalize is not None or mask is not None or output is not None:
+            raise PolicyError("The policy is already loaded. Give vecnormalize, mask and output where it is loaded.")
+        return source
+    is_path = isinstance(source, str | os.PathLike)
+    loaded = _from_file(Path(source), output) if is_path else _from_object(source, sha256, output)
+    if output is not None and not loaded.has_outputs:
+        raise PolicyError(
+            f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
+            "Leave it out."
+        )
+    return _with_mask(_with_statistics(loaded, vecnormalize), mask)
+
+
+def _is_none(option: object) -> bool:
+    """With two policies each flag is given twice, so each needs a way to say nothing."""
+    return isinstance(option, str | os.PathLike) and os.fspath(option).strip().lower() == "none"
+
+
+def _user_object(reference: str, what: str) -> tuple[Any, str]:
+    import cloudpickle
+
+    found = usercode.load_object(reference, what)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("_stache_user_"):  # another process cannot import it, so its code must travel
+            cloudpickle.register_pickle_by_value(module)
+    return found.value, digest("file", found.sha256, found.name)
+
+
+def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
+    policy = loaded.policy
+    source = loaded.vecnormalize if vecnormalize is None else vecnormalize
+    if source is None and loaded.hint == "used":
+        raise PolicyError(
+            "The policy was trained under VecNormalize, whose statistics are saved apart from it; without them it acts "
+            "differently. Give their file with --vecnormalize FILE, or --vecnormalize none if only rewards were normalised."
+        )
+    if source is None or _is_none(source):
+        if loaded.hint != "unused" or loaded.vecnormalize is not None:
+            policy.assumptions += ("The policy sees its observations as they are, with no VecNormalize statistics.",)
+        return policy
+    if policy.by_rank:
+        raise PolicyError("A table takes a state's rank, so --vecnormalize does not apply to it. Leave it out.")
+    statistics = read_statistics(source)
+    return NormalizedPolicy(policy, statistics) if statistics else policy
+
+
+def _with_mask(policy: Policy, mask: Any) -> Policy:
+    if mask is None:
+        if needs_mask(policy):
+            raise PolicyError(
+                "A MaskablePPO policy acts under a mask, which is not saved with it. "
+                "Give --mask file.py:name, a function from an observation to one true or false per action."
+            )
+        return policy
+    sha256 = None
+    if isinstance(mask, str | os.PathLike):
+        mask, sha256 = _user_object(os.fspath(mask), "mask")
+    if not callable(mask):
+        raise PolicyError(f"The mask is a {type(mask).__name__}. Give a function of the observation, or file.py:name.")
+    return MaskedPolicy(policy, mask, sha256 or code_digest(mask))
+
+
+def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _Loaded:
+    # Classes are told by name, so that asking imports none of their libraries.
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(source).__mro__}
+    if bases & {("stable_baselines3", "BaseAlgorithm"), ("stable_baselines3", "BasePolicy")}:
+        from stache_verify.policies.sb3.live import load_live
+
+        own = source.get_vec_normalize_env() if hasattr(source, "get_vec_normalize_env") else None
+        return _Loaded(*load_live(source), own)
+    if ("torch", "ScriptModule") in bases:
+        raise PolicyError("The policy is a TorchScript module. Give the module that it was made from, or a function.")
+    if bases & {("torch", "Module"), ("torch", "ExportedProgram")}:
+        from stache_verify.policies.pytorch.module import load_module
+
+        return _Loaded(load_module(source, output), has_outputs=True)
+    if ("onnxruntime", "InferenceSession") in bases:
+        from stache_verify.policies.onnx.model import load_session
+
+        return _Loaded(load_session(source, output), has_outputs=True)
+    if isinstance(source, np.ndarray | list | tuple) or bases & {("torch", "Tensor"), ("pandas", "DataFrame")}:
+        from stache_verify.policies.tablefile import live_table
+
+        return _Loaded(live_table(source))
+    if isinstance(source, type):
+        raise PolicyError(f"The policy is the class {source.__name__}. Give an instance of it, or a function.")
+    if not callable(source):
+        raise PolicyError(
+            f"A {type(source).__name__} is not a policy. Give a function from an observation to an action, "
+            f"an SB3 model, a torch module, an array, or {_KINDS}."
+        )
+    return _Loaded(FunctionPolicy(source, sha256 or digest("function", code_digest(source))))
+
+
+def _from_file(path: Path, output: str | int | None) -> _Loaded:
+    if not os.path.exists(path) and os.path.isfile(f"{path}.zip"):  # SB3's `save` and `load` add it too
+        path = Path(f"{path}.zip")
+    data, suffix = files.read_bytes(path, "policy file", limits.POLICY_BYTES), path.suffix.lower()
+    if not data:
+        raise PolicyError(f"{path} is empty, so it is incomplete. Download or save it again.")
+    if is_zip(data) or suffix in (".zip", ".npz", ".pt2"):
+        return _from_archive(Archive(data, str(path)), output)
+    if data.startswith(b"\x93NUMPY") or suffix in (".npy", *_TEXT_TABLES):
+        from stache_verify.policies.tablefile import file_table
+
+        return _Loaded(file_table(data, path))
+    if suffix == ".onnx":
+        from stache_verify.policies.onnx.model import load_onnx
+
+        return _Loaded(load_onnx(data, path, output), has_outputs=True)
+    if data.startswith(b"\x80"):
+        raise PolicyError(
+            f"{path} is a pickle, which is never run. Load it in a Python file of your own and give file.py:name."
+        )
+    raise PolicyError(f"{path} is not a kind of policy that can be loaded. Give {_KINDS}.")
+
+
+def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
+    names, label = list(archive.entries), archive.label
+    if "parameter_list" in archive or "parameters" in archive:
+        raise PolicyError(
+            f"{label} is from Stable Baselines 2 (TensorFlow), not Stable-Baselines3. "
+            "Export it to ONNX, or give a Python function that calls it."
+        )
+    if "policy.pth" in archive or "data" in archive:
+        from stache_verify.policies.sb3.saved import load_zip
+
+        return _Loaded(*load_zip(archive))
+    if "archive_format" in archive or "serialized_exported_program.json" in archive:
+        from stache_verify.policies.pytorch.module import load_export
+
+        return _Loaded(load_export(archive, output), has_outputs=True)
+    if "constants.pkl" in archive:
+        raise PolicyError(f"{label} is a TorchScript archive, which holds code and is never run. {_FROM_TORCH}")
+    if "data.pkl" in archive:
+        raise PolicyError(
+            f"{label} is from torch.save: a pickled module, which is never run, or a state dict, which does not say "
+            f"how its weights are used. {_FROM_TORCH}"
+        )
+    if names and all(name.endswith(".npy") for name in names):
+        from stache_verify.policies.tablefile import archive_table
+
+        return _Loaded(archive_table(archive))
+    if "xl/workbook.xml" in archive or "content.xml" in archive:
+        raise PolicyError(f"{label} is a spreadsheet. Save the table as CSV.")
+    raise PolicyError(
+        f"{label} is a zip, but holds no policy (it has {', '.join(names[:5]) or 'no files'}). Give {_KINDS}."
+    )

@@ -1,0 +1,34 @@
+"""A policy around another, which adds a step before or after it."""
+
+import copy
+
+from stache_verify.policies.digest import digest
+from stache_verify.policies.policy import Policy
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import ObservationSpec
+from stache_verify.space.space import Space
+
+_SAME = ("pinned", "assumptions", "action_count", "score_kind", "rowwise", "by_rank", "takes", "unreadable")
+
+
+class Wrapper(Policy):
+    def __init__(self, inner: Policy, addition: str, signature: object) -> None:
+        self.addition = addition
+        self.signature = digest(addition, signature)
+        self.adopt(inner)
+
+    def adopt(self, inner: Policy) -> None:
+        """Take on what the inner policy says of itself, which binding may change."""
+        self.inner = inner
+        for name in _SAME:
+            setattr(self, name, getattr(inner, name))
+        self.kind = f"{inner.kind} {'and' if isinstance(inner, Wrapper) else 'with'} {self.addition}"
+        self.sha256 = digest(inner.sha256, self.signature)
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        return self.inner.accepts(spec)
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        bound = copy.copy(self)
+        bound.adopt(self.inner.bind(space, action, spec))
+        return bound
