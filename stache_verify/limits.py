@@ -11,6 +11,10 @@ FACTORS = 512
 VALUES_PER_FACTOR = 10_000_000
 LISTED_VALUES = 100_000  # values of a factor that are written out one by one
 ACTIONS = 30_000
+SHORTHANDS = 1000
+OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
+MAP_SQUARES = 16_384  # of a built-in's map
+EPISODE_STEPS = 1_000_000_000  # an environment's time limit
 NUMBER_DIGITS = 60  # of a number, and the size of its exponent
 
 EXPRESSION_CHARACTERS = 200_000

@@ -1,0 +1,1 @@
+"""The domains that ship with the product. `registry` lists them."""

@@ -1,0 +1,218 @@
+"""Conformance: a domain's encoder and dynamics against seeded rollouts of the real environment.
+
+A rollout can only refute. What passes stays an assumption, and results say so.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stache_verify.domains import userstates
+from stache_verify.domains.domain import Domain
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Floats
+from stache_verify.space.observation import Encoder, take
+
+_BUILTIN_STEPS, _USER_STEPS, _DYNAMICS_STEPS = 48, 400, 4000  # the test suite covers the built-ins in full
+_EPISODE_STEPS = (3, 12, 33, 200)  # in turn: short episodes try many starts, long ones get far from them
+_TOLERANCE = 1e-5  # the user's arithmetic may be float32 on one side and float64 on the other
+_DEVIATIONS = 6.5  # Hoeffding: right probabilities fail one comparison with a chance of 2 exp(-6.5^2 / 2), about 1e-9
+
+
+@dataclass(frozen=True)
+class _Moment:
+    values: Floats  # the state, unrounded
+    observation: Any  # under the encoder that was asked for
+    action: int | None  # that led here; None after a reset
+    reward: float = 0.0
+    terminated: bool = False
+
+
+def _rollouts(domain: Domain, steps: int, encoder: Encoder | None = None) -> Iterator[_Moment]:
+    """Episodes of seeded random actions, each often held for a while so as to leave the start behind."""
+    random = np.random.default_rng(0)
+
+    def moment(observation: Any, *arrival: Any) -> _Moment:
+        seen = encoder and _copied(domain.observation_of(encoder, env, observation))
+        return _Moment(domain.values_of(env, observation), seen, *arrival)
+
+    with closing(domain.make_env()) as env:
+        count, episode = _action_count(domain, env), 0
+        env.action_space.seed(0)
+        while steps > 0:
+            yield moment(_run("reset", 2, env.reset, seed=episode)[0], None)
+            action = int(random.integers(count or 1))
+            for _ in range(min(_EPISODE_STEPS[episode % len(_EPISODE_STEPS)], steps)):
+                action = action if random.random() < 0.4 else int(random.integers(count or 1))
+                move = action if count else env.action_space.sample()
+                observation, reward, terminated, truncated, _ = _run("step", 5, env.step, move)
+                steps -= 1
+                yield moment(observation, action, float(reward), bool(terminated))
+                if terminated or truncated:
+                    break
+            episode += 1
+
+
+def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) -> Any:
+    given = userstates.call(lambda: method(*arguments, **keywords), "environment", lambda: f"in {name}")
+    if not isinstance(given, tuple) or len(given) != length:
+        raise InputError(f"The environment's {name} does not return {length} values. Use Gymnasium's interface.")
+    return given
+
+
+def _action_count(domain: Domain, env: Any) -> int | None:
+    """None if the environment's actions are not Discrete."""
+    if type(env.action_space).__name__ != "Discrete":
+        return None
+    count, start = int(env.action_space.n), int(env.action_space.start)
+    if start or (domain.action is not None and domain.action.size != count):
+        raise InputError(
+            f"The environment's actions are {env.action_space}, but the domain's count from 0"
+            f"{f' to {domain.action.size - 1}' if domain.action else ''}. Correct `actions`, or wrap the environment."
+        )
+    return count
+
+
+def _copied(observation: Any) -> Any:
+    if isinstance(observation, Mapping):
+        return {key: _copied(part) for key, part in observation.items()}
+    return observation.copy() if isinstance(observation, np.ndarray) else observation
+
+
+def check_encoder(domain: Domain, encoder: Encoder) -> None:
+    """Refuse an encoder that differs from the environment. One that is not the domain's own has nothing to match."""
+    if not domain.has_env or encoder.name not in domain.encoders:
+        return
+    space, steps = domain.space, _BUILTIN_STEPS if domain.origin["source"] == "builtin" else _USER_STEPS
+    moments = [moment for moment in _rollouts(domain, steps, encoder) if not moment.terminated]
+    values = np.array([moment.values for moment in moments])
+    states, on_grid = userstates.snap_states(space, values)
+    valid, exact = space.is_valid(states), on_grid.all(axis=1)
+    batch, rows = encoder.encode(states[valid & exact]), np.cumsum(valid & exact) - 1
+    compared = 0
+    for i in np.flatnonzero(valid):
+        between = None if exact[i] else encoder.encode_between(values[i, None])
+        if between is None and not exact[i]:
+            continue
+        compared += 1
+        ours = take(batch, int(rows[i])) if between is None else take(between, 0)
+        if difference := _difference(ours, moments[i].observation):
+            raise InputError(
+                f"The encoding {encoder.name} differs from the real environment at "
+                f"{userstates.values_text(space, values[i])}: {difference}. Correct the encoder or `read_state`, or "
+                "have `env` apply the wrappers that the policy was trained with."
+            )
+    if not compared:
+        raise InputError(
+            f"The environment's rollouts met no valid state of the domain; they start at "
+            f"{userstates.values_text(space, values[0])}. Correct `read_state`, the factors or `valid`."
+        )
+
+
+def _difference(ours: Any, real: Any) -> str | None:
+    if isinstance(ours, Mapping) or isinstance(real, Mapping):
+        keys = [sorted(side) if isinstance(side, Mapping) else "an array" for side in (ours, real)]
+        if keys[0] != keys[1]:
+            return f"the encoder gives {keys[0]} and the environment {keys[1]}"
+        found = ((key, _difference(ours[key], real[key])) for key in ours)
+        return next((f"in {key!r}, {difference}" for key, difference in found if difference), None)
+    try:
+        a, b = np.asarray(ours, np.float64), np.asarray(real, np.float64)
+    except (TypeError, ValueError):
+        return f"the environment gives {str(real)[:80]}, which is not an array of numbers"
+    if a.shape != b.shape:
+        return f"the encoder gives the shape {a.shape} and the environment {b.shape}"
+    if np.array_equal(a, b):
+        return None
+    whole = (a == np.rint(a)) & (b == np.rint(b))
+    wrong = np.where(whole, a != b, ~np.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE / 10))
+    if not wrong.any():
+        return None
+    at = tuple(int(i) for i in np.argwhere(wrong)[0])
+    return f"{f'at entry {list(at)} ' if at else ''}the encoder gives {a[at]:.7g} and the environment {b[at]:.7g}"
+
+
+def check_dynamics(domain: Domain) -> None:
+    """Refuse dynamics that rule out what the environment does, or whose probabilities its rollouts contradict."""
+    space, dynamics, action = domain.space, domain.dynamics, domain.action
+    if dynamics is None or action is None or not domain.has_env:
+        return
+    with closing(domain.make_env()) as env:
+        if _action_count(domain, env) is None:
+            raise InputError("The environment's actions are not Discrete. Have `env` wrap it to take the domain's.")
+    moments = list(_rollouts(domain, _DYNAMICS_STEPS))
+    states = _real_states(domain, moments)
+    starts = np.array([moment.action is None for moment in moments])
+
+    initial, weights = dynamics.initial()
+    known = set(space.rank(initial).tolist())
+    for state in states[starts]:
+        if space.rank(state) not in known:
+            raise _mismatch(f"it starts at {space.text(state)}, which is not an initial state of the domain")
+    seen = space.rank(states[starts])
+    for top in np.argsort(-weights)[:20]:
+        _compare_share(seen == space.rank(initial[top]), weights[top], f"it starts at {space.text(initial[top])}")
+
+    after = np.flatnonzero(~starts)
+    actions = np.array([moments[i].action for i in after])
+    ended = np.array([moments[i].terminated for i in after])
+    model = dynamics.step(states[after - 1], actions)
+    happened = (model.successors == states[after][model.source]).all(axis=1) & (model.terminated == ended[model.source])
+
+    def move(row: int) -> str:
+        return f"from {space.text(states[after[row] - 1])} the action {action.value(actions[row])}"
+
+    if (missed := np.bincount(model.source, happened, len(after)) == 0).any():
+        row = int(missed.argmax())
+        outcomes = [
+            _outcome(domain, model.successors[i], model.terminated[i]) for i in np.flatnonzero(model.source == row)
+        ]
+        raise _mismatch(
+            f"{move(row)} led to {_outcome(domain, states[after[row]], ended[row])}, but the dynamics give "
+            f"{' or '.join(outcomes[:4])}{' and more' if len(outcomes) > 4 else ''}"
+        )
+    likeliest = np.lexsort((-model.probability, model.source))[np.searchsorted(model.source, np.arange(len(after)))]
+    uncertain = likeliest[model.probability[likeliest] < 1 - _TOLERANCE]
+    _compare_share(happened[uncertain], model.probability[uncertain], "a random move has its likeliest outcome")
+    _, pairs = np.unique(np.column_stack([states[after - 1], actions]), axis=0, return_inverse=True)
+    for pair in np.argsort(-np.bincount(pairs))[:50]:
+        rows = likeliest[pairs == pair]
+        outcome = _outcome(domain, model.successors[rows[0]], model.terminated[rows[0]])
+        _compare_share(happened[rows], model.probability[rows], f"{move(model.source[rows[0]])} leads to {outcome}")
+
+
+def _real_states(domain: Domain, moments: list[_Moment]) -> Any:
+    values = np.array([moment.values for moment in moments])
+    states, on_grid = userstates.snap_states(domain.space, values)
+    if not on_grid.all():
+        row, column = np.argwhere(~on_grid)[0]
+        raise InputError(
+            f"The real environment reached {userstates.values_text(domain.space, values[row])}, where "
+            f"{domain.space.names[column]} is off the grid, so the domain's dynamics are not its own. Dynamics rounded "
+            "to a grid prove nothing about it: remove `dynamics`, and keep to claims over valid states or the reals."
+        )
+    lost = ~domain.space.is_valid(states) & ~np.array([moment.terminated for moment in moments])
+    if lost.any():
+        raise _mismatch(f"it reached {domain.space.text(states[lost.argmax()])}, which is not valid, and went on")
+    return states
+
+
+def _outcome(domain: Domain, state: Any, terminated: bool) -> str:
+    return domain.space.text(state) + (" (terminated)" if terminated else "")
+
+
+def _compare_share(happened: Any, probability: Any, event: str) -> None:
+    count = len(happened)
+    expected = np.broadcast_to(probability, count).sum()
+    if abs(happened.sum() - expected) > _DEVIATIONS * np.sqrt(count) / 2:
+        raise _mismatch(f"{event} in {happened.sum()} of {count} cases, where the domain expects {expected:.0f}")
+
+
+def _mismatch(what: str) -> InputError:
+    return InputError(
+        f"The domain's dynamics differ from the real environment: {what}. Correct `dynamics`, `initial` or "
+        "`read_state`. The factors must hold all that decides the next state, unrounded."
+    )

@@ -1,0 +1,243 @@
+"""A domain: the states, what the policy sees of each, and, where known, what follows an action."""
+
+import keyword
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.domains import userstates
+from stache_verify.domains.dynamics import Dynamics
+from stache_verify.domains.encoders import IndexEncoder, VectorEncoder, standard_encoder
+from stache_verify.domains.environment import Environment, View
+from stache_verify.domains.gridmap import GridMap
+from stache_verify.domains.userdynamics import FunctionDynamics
+from stache_verify.domains.userencoder import FunctionEncoder
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Floats, States
+from stache_verify.space.factor import Factor, action_factor
+from stache_verify.space.observation import Encoder, take
+from stache_verify.space.space import Space
+
+EncoderSource = str | Callable[[Any], Any] | Encoder
+
+
+class Domain:
+    """The states that a policy is asked about, and how it sees them.
+
+    factors: each made by `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
+    encoder: "vector" (the default), "index", "one_hot_index", "one_hot", or a function from a state (a dict from
+        factor name to value) to its observation. Of a list of these, the one that fits the policy is chosen.
+    actions: their names, or how many there are.
+    valid, shorthands: an expression that valid states meet, and named expressions for use in others.
+    dynamics: `dynamics(state, action)` gives a successor, (successor, reward, terminated), or a list of
+        (probability, successor, reward, terminated).
+    initial: a state, a list of states or of (weight, state), or an expression that the initial states meet.
+    env, read_state: a Gymnasium id or a function that makes the real environment, and `read_state(env, observation)`
+        to tell its state. The encoder and the dynamics are then compared with its rollouts.
+    terminal_value, discount: for attributions, the value of a terminal state (a number or a function) and gamma.
+
+    A function whose attribute `batched` is true takes a dict of arrays in place of a state.
+    """
+
+    def __init__(
+        self,
+        factors: Iterable[Factor],
+        encoder: EncoderSource | Sequence[EncoderSource] | None = None,
+        *,
+        actions: Sequence[str] | int | None = None,
+        valid: str | None = None,
+        shorthands: Mapping[str, str] | None = None,
+        name: str = "domain",
+        dynamics: Callable[..., Any] | Dynamics | None = None,
+        initial: Any = None,
+        env: str | Callable[[], Any] | None = None,
+        read_state: Callable[[Any, Any], Any] | None = None,
+        terminal_value: float | Callable[[Any], Any] = 0.0,
+        discount: float | None = None,
+        assumptions: Iterable[str] = (),
+    ) -> None:
+        _require(isinstance(name, str) and bool(name.strip()), "name", name, 'text, such as "lander"')
+        _require(np.iterable(factors), "factors", factors, "a list, such as [Factor.numerical('x', 0, 9)]")
+        self.name = name
+        self.space = Space(factors, valid, _checked_shorthands(shorthands))
+        self.action = _action(actions)
+        for shorthand in self.space.shorthands:  # a fault in one is reported now, not at its first use
+            self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.action)
+        self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
+        self.encoding: str | None = None  # the user's choice
+        self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the head of `describe`
+        self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # the cause, and the remedy
+        self.views: Mapping[str, View] = {}  # by encoding: the real observation, from the environment's own
+
+        listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]
+        self.encoders = {made.name: made for made in map(self._encoder, listed)}  # the first is the default
+        _require(0 < len(self.encoders) == len(listed), "encoder", encoder, "one function at most, and each name once")
+        self._environment = self._real_environment(env, read_state)
+        self._dynamics = self._given_dynamics(dynamics, initial)
+        self._dynamics_checked = False
+
+        fits = discount is None or (isinstance(discount, Real) and 0 <= float(discount) <= 1)
+        _require(fits, "discount", discount, "a number from 0 to 1")
+        fits = callable(terminal_value) or isinstance(terminal_value, Real)
+        _require(fits, "terminal_value", terminal_value, "a number, or a function of the state")
+        self.discount = None if discount is None else float(discount)
+        self._terminal_value = terminal_value
+
+    def __repr__(self) -> str:
+        return f"<Domain {self.name}: {', '.join(self.space.names)}>"
+
+    def _encoder(self, source: Any) -> Encoder:
+        if isinstance(source, Encoder):
+            return source
+        if callable(source):
+            return FunctionEncoder(self.space, source, self._index_count)
+        return standard_encoder(self.space, source)
+
+    def _index_count(self) -> int | None:
+        return None if self._environment is None else self._environment.index_count()
+
+    def _real_environment(self, env: Any, read_state: Any) -> Environment | None:
+        if env is None:
+            _require(read_state is None, "env", env, "a Gymnasium id or a function, for `read_state` to read")
+            return None
+        _require(isinstance(env, str) or callable(env), "env", env, "a Gymnasium id, or a function that makes one")
+        default = next(iter(self.encoders.values()))
+        evident = read_state is None and isinstance(default, VectorEncoder | IndexEncoder)
+        _require(evident or callable(read_state), "read_state", read_state, "a function of (env, observation)")
+        return Environment(self.space, env, read_state, by_rank=isinstance(default, IndexEncoder))
+
+    def _given_dynamics(self, dynamics: Any, initial: Any) -> Dynamics | None:
+        if dynamics is None:
+            _require(initial is None, "dynamics", dynamics, "a function of (state, action), to go with `initial`")
+            return None
+        if self.action is None:
+            raise InputError("The domain has dynamics but no `actions`. Give their names, or how many there are.")
+        if isinstance(dynamics, Dynamics):
+            return dynamics
+        _require(callable(dynamics), "dynamics", dynamics, "a function of (state, action)")
+        _require(initial is not None, "initial", initial, "the states in which an episode starts")
+        evidence = "compared with the real environment on seeded rollouts only" if self.has_env else "taken on trust"
+        origin = f"The dynamics are those of the domain's own function, {evidence}."
+        return FunctionDynamics(self.space, self.action, dynamics, initial, origin)
+
+    @property
+    def dynamics(self) -> Dynamics | None:
+        return self._dynamics
+
+    def require_dynamics(self, purpose: str) -> Dynamics:
+        """The dynamics, for a `purpose` such as "A property over reachable states". A user's are checked first."""
+        from stache_verify.domains.conformance import check_dynamics
+
+        if self._dynamics is None:
+            needs = f"{purpose[:1].upper()}{purpose[1:]} needs dynamics"
+            raise InputError(f"{needs}, and the domain {self.name} has none: {self.no_dynamics}.")
+        if not self._dynamics_checked and self.origin["source"] != "builtin":
+            check_dynamics(self)
+            self._dynamics_checked = True
+        return self._dynamics
+
+    def terminal_value(self, states: States) -> Floats:
+        """The value of each state, were it entered by terminating."""
+        given: Any = self._terminal_value
+        if callable(function := given):
+            values = self.space.floats(states)
+
+            def ask(state: Any) -> Any:
+                return userstates.call(function, "`terminal_value`", lambda: f"at {str(state)[:200]}", state)
+
+            if userstates.is_batched(function):
+                given = ask(userstates.as_batch(self.space, values))
+            else:
+                given = [ask(state) for state in userstates.as_dicts(self.space, values)]
+        try:
+            return np.asarray_chkfinite(np.broadcast_to(np.asarray(given, np.float64), len(states))).copy()
+        except (TypeError, ValueError):
+            raise InputError("The domain's `terminal_value` is not a finite number for each state. Fix it.") from None
+
+    def grid_map(self, state: States) -> GridMap | None:
+        """The map in one state, for a grid world."""
+        return None
+
+    @property
+    def has_env(self) -> bool:
+        return self._environment is not None
+
+    @property
+    def environment(self) -> Environment:
+        if self._environment is None:
+            raise InputError(
+                f"The domain {self.name} names no environment to run. Use a built-in, or a Python Domain with `env=`."
+            )
+        return self._environment
+
+    def make_env(self) -> Any:
+        """A fresh copy of the real environment. The caller resets and closes it."""
+        return self.environment.make()
+
+    def values_of(self, env: Any, observation: Any) -> Floats:
+        """The environment's state in the factors' own units (labels by position), on the grid or not."""
+        return self.environment.values(env, observation)
+
+    def state_of(self, env: Any, observation: Any) -> States:
+        """The codes of the grid state nearest to the environment's. Raises InputError if that is out of range."""
+        return self.environment.state(env, observation)
+
+    def observation_of(self, encoder: Encoder, env: Any, observation: Any) -> Any:
+        """The one observation that a policy with this encoding gets from the real environment, unrounded."""
+        if encoder.name in self.views:
+            return self.views[encoder.name](env, observation)
+        if encoder.name in self.encoders:
+            return self.environment.in_form_of(encoder, env, observation)
+        between = encoder.encode_between(self.values_of(env, observation)[None])
+        return take(encoder.encode(self.state_of(env, observation)[None]) if between is None else between, 0)
+
+    def describe(self) -> dict[str, Any]:
+        """Deterministic JSON without paths, for certificates. The user's choice of encoding is no part of it."""
+        vector = self.encoders.get("vector")
+        items = vector.items() if isinstance(vector, VectorEncoder) else None
+        actions = self.action and (list(self.action.labels) if self.action.labels else self.action.size)
+        return {
+            **_copied(self.origin),
+            "name": self.name,
+            **_copied(self.space.describe()),
+            "actions": actions,
+            "observation": {"encodings": list(self.encoders), "items": items},
+            "dynamics": self._dynamics is not None,
+        }
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _copied(value) for key, value in data.items()}
+    return [_copied(item) for item in data] if isinstance(data, list | tuple) else data
+
+
+def _require(fits: bool, argument: str, value: object, wanted: str) -> None:
+    if not fits:
+        shown = "missing" if value is None else repr(value)[:80]
+        raise InputError(f"The domain's `{argument}` is {shown}. Give {wanted}.")
+
+
+def _action(actions: Any) -> Factor | None:
+    if actions is None:
+        return None
+    if isinstance(actions, Integral) and not isinstance(actions, bool):
+        return action_factor(int(actions))
+    _require(isinstance(actions, list | tuple), "actions", actions, 'names, such as ["left", "right"], or a count')
+    return action_factor(actions)
+
+
+def _checked_shorthands(shorthands: Any) -> dict[str, str]:
+    if shorthands is None:
+        return {}
+    _require(isinstance(shorthands, Mapping), "shorthands", shorthands, "a table from names to expressions")
+    if len(shorthands) > limits.SHORTHANDS:
+        raise InputError(f"There are {len(shorthands):,} shorthands; the limit is {limits.SHORTHANDS:,}. Give fewer.")
+    for name, text in shorthands.items():
+        if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
+            raise InputError(f"A shorthand is named {str(name)[:80]!r}. Give it a plain name, such as at_goal.")
+        _require(isinstance(text, str), f"shorthands.{name}", text, 'an expression in quotes, such as "x < 3"')
+    return dict(shorthands)

@@ -1,0 +1,112 @@
+"""The real environment behind a domain: making it, running it, and reading its state."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from stache_verify.domains import userstates
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Floats, States
+from stache_verify.space.observation import Encoder, ObservationSpec
+from stache_verify.space.space import Space
+
+View = Callable[[Any, Any], Any]  # from (env, its observation) to the observation under some wrappers
+
+_STATE = "The state read from the environment"
+
+
+def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
+    """`gymnasium.make`, with its failures as bad input."""
+    import gymnasium
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if env_id.startswith(("MiniGrid-", "BabyAI-")):
+                import minigrid  # noqa: F401  (importing it registers its ids)
+            return gymnasium.make(env_id, **{"disable_env_checker": True, **(arguments or {})})
+    except Exception as error:
+        cause = str(error).strip().rstrip(".") or type(error).__name__
+        raise InputError(f"Gymnasium cannot make {env_id}: {cause}. Check the id and its arguments.") from error
+
+
+class Environment:
+    """Without `read_state`, the observation is the state: its values in order, or with `by_rank` its rank."""
+
+    def __init__(self, space: Space, source: str | Callable[[], Any], read_state: View | None, by_rank: bool) -> None:
+        self.space, self._source, self._read_state, self._by_rank = space, source, read_state, by_rank
+
+    def make(self) -> Any:
+        if isinstance(self._source, str):
+            return make(self._source)
+        env = userstates.call(self._source, "`env`", lambda: "called without arguments")
+        if not all(hasattr(env, part) for part in ("reset", "step", "close", "action_space", "observation_space")):
+            raise InputError(f"The domain's `env` gave {str(env)[:80]}. Return a Gymnasium environment.")
+        return env
+
+    def index_count(self) -> int | None:
+        """The size of its observation space, if that is Discrete."""
+        env = self.make()
+        env.close()
+        return int(env.observation_space.n) if type(env.observation_space).__name__ == "Discrete" else None
+
+    def values(self, env: Any, observation: Any) -> Floats:
+        if self._read_state is not None:
+            state = userstates.call(
+                self._read_state,
+                "`read_state`",
+                lambda: f"on the observation {str(observation)[:120]}",
+                env,
+                observation,
+            )
+        elif self._by_rank and isinstance(observation, int | np.integer) and 0 <= observation < self.space.size:
+            return self.space.floats(self.space.unrank(np.array([observation])))[0]
+        elif not self._by_rank and not isinstance(observation, Mapping) and np.size(observation) == len(self.space):
+            state = np.ravel(observation)
+        else:
+            raise InputError(
+                f"The environment's observation {str(observation)[:120]} is not a state of the domain. "
+                "Give the Domain `read_state=`, a function of (env, observation)."
+            )
+        given = zip(self.space.factors, userstates.in_order(self.space, state, _STATE), strict=True)
+        numbers = [userstates.as_numbers(factor, value, _STATE) for factor, value in given]
+        if any(number.size != 1 or not np.isfinite(number) for number in numbers):
+            raise InputError(f"{_STATE} is {str(state)[:120]}. Have `read_state` give each factor one finite value.")
+        return np.array([number.item() for number in numbers])
+
+    def state(self, env: Any, observation: Any) -> States:
+        values = self.values(env, observation)
+        states, on_grid = userstates.snap_states(self.space, values[None])
+        for i in np.flatnonzero(~on_grid[0]):
+            factor = self.space.factors[i]
+            points = factor.numbers or (factor.low, factor.number(factor.size - 1))
+            if factor.kind == "categorical" or not min(points) <= values[i] <= max(points):
+                raise InputError(
+                    f"The environment reached {userstates.values_text(self.space, values)}, where {factor.name} is "
+                    "outside the domain. Give the factor that value too."
+                )
+        return states[0]
+
+    def in_form_of(self, encoder: Encoder, env: Any, observation: Any) -> Any:
+        """Its observation, made one-hot by Gymnasium where the encoding is, and in the encoder's types."""
+        import gymnasium
+
+        discrete = gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete | gymnasium.spaces.Tuple
+        if encoder.name in ("one_hot", "one_hot_index") and isinstance(env.observation_space, discrete):
+            observation = gymnasium.spaces.flatten(env.observation_space, observation)
+        return _typed(observation, encoder.spec)
+
+
+def _typed(observation: Any, spec: ObservationSpec) -> Any:
+    """Only the type changes, and only where no more than float rounding is lost: a misfit stays one."""
+    if isinstance(observation, Mapping):
+        parts = dict(spec.parts)
+        kept = (key for key, part in observation.items() if key in parts or not isinstance(part, str))  # no mission
+        return {key: _typed(observation[key], parts[key]) if key in parts else observation[key] for key in kept}
+    try:
+        array = np.asarray(observation)
+        cast = array.astype(spec.dtype)
+    except (TypeError, ValueError):
+        return observation
+    return (cast if cast.dtype.kind == "f" or np.array_equal(cast, array) else array)[()]
