@@ -8,11 +8,14 @@ from typing import Any
 
 from stache_verify import files, usercode
 from stache_verify.domains import userstates
+from stache_verify.domains.arguments import parse_env_args
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoding import encoder_named
 from stache_verify.domains.tomlfile import read_domain_file
 from stache_verify.errors import InputError
+
+__all__ = ["load_domain", "parse_env_args"]
 
 
 def load_domain(

@@ -82,8 +82,8 @@ class FunctionDynamics(Dynamics):
             row, column = np.argwhere(~on_grid)[0]
             raise InputError(
                 f"The dynamics lead from {pair(listed.source[row])} to "
-                f"{userstates.values_text(self.space, listed.values[row])}, where {self.space.names[column]} is off the "
-                "grid. Dynamics are never rounded: give factors whose values hold every successor."
+                f"{userstates.values_text(self.space, listed.values[row])}, where {self.space.names[column]} is off "
+                "the grid. Dynamics are never rounded: give factors whose values hold every successor."
             )
         return successors
 
