@@ -20,3 +20,6 @@ NUMBER_DIGITS = 60  # of a number, and the size of its exponent
 EXPRESSION_CHARACTERS = 200_000
 EXPRESSION_NESTING = 100
 EXPRESSION_NODES = 200_000  # with shorthands written out
+
+PROPERTIES = 10_000  # in one file
+PROPERTY_STEPS = 10**18  # `within` and `noise`

@@ -29,3 +29,11 @@ class Certified(Displayed):
     def save_certificate(self, path: PathLike) -> None:
         """Write the certificate, for `check`."""
         save_certificate(self.certificate, path)
+
+
+class Tested:
+    def save_junit(self, path: PathLike) -> None:
+        """Write the result as JUnit XML, for a CI system."""
+        from stache_verify.report.junit import junit
+
+        write_atomically(path, junit(self))

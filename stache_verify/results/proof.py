@@ -1,0 +1,108 @@
+"""What `prove` returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from stache_verify.certificate.document import Json
+from stache_verify.certificate.property import Property
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.results.display import Certified, Tested
+from stache_verify.results.explanation import CrossCheck
+from stache_verify.results.status import Status
+from stache_verify.space.space import State
+
+
+@dataclass(frozen=True)
+class Step:
+    state: State  # the true one
+    action: Action | None  # None at the end of a trace, where no action matters
+    seen: State | None = None  # what the policy saw instead, if the state was misread
+
+    def to_dict(self) -> Json:
+        return {"state": self.state, "action": self.action, "seen": self.seen}
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Where a property fails. A trace starts in an initial state, and its last step is `state`, `action`, `seen`."""
+
+    state: State
+    action: Action | None
+    trace: tuple[Step, ...] | None = None
+    seen: State | None = None
+    loop: int | None = None  # the last step can lead back to trace[loop], for ever
+    terminated: bool = False  # the episode ended on entering `state`
+
+    def to_dict(self) -> Json:
+        return {
+            "state": self.state,
+            "action": self.action,
+            "seen": self.seen,
+            "trace": None if self.trace is None else [step.to_dict() for step in self.trace],
+            "loop": self.loop,
+            "terminated": self.terminated,
+        }
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    status: Status  # proved, violated or unknown
+    vacuous: bool | None = None  # None if undecided
+    violations: int | None = None  # None if not counted
+    probability: float | None = None  # with `at_least`; under noise, the worst case
+    witness: Witness | None = None
+    reason: str | None = None  # why it is unknown
+    scope: str = ""  # a sentence: the scope as the grid has it
+    cross_check: CrossCheck = "skipped"
+    proved_share: float | None = None  # over the reals: of the scope's volume
+    undecided: tuple[Json, ...] = ()  # over the reals: boxes that are left
+
+    def claim(self) -> Json:
+        """The part that a certificate states."""
+        stated = {
+            "name": self.name,
+            "status": self.status.value,
+            "vacuous": self.vacuous,
+            "violations": self.violations,
+            "probability": self.probability,
+            "witness": self.witness and self.witness.to_dict(),
+        }
+        return stated if self.proved_share is None else stated | {"proved_share": self.proved_share}
+
+    def to_dict(self) -> Json:
+        return self.claim() | {
+            "reason": self.reason,
+            "scope": self.scope,
+            "cross_check": self.cross_check,
+            "proved_share": self.proved_share,
+            "undecided": list(self.undecided),
+        }
+
+
+@dataclass(frozen=True)
+class Proof(Certified, Tested):
+    """The verdicts, in the order of the properties."""
+
+    status: Status
+    properties: tuple[Verdict, ...]
+    assumptions: tuple[str, ...]
+    queries: int
+    certificate: Json = field(repr=False, compare=False)
+    _domain: Domain = field(repr=False, compare=False)
+    _spec: tuple[Property, ...] = field(repr=False, compare=False)  # one for each verdict
+
+    def to_dict(self) -> Json:
+        return {
+            "status": self.status.value,
+            "properties": [verdict.to_dict() for verdict in self.properties],
+            "queries": self.queries,
+            "assumptions": list(self.assumptions),
+        }
+
+
+def overall(statuses: Iterable[str]) -> Status:
+    """One violation settles it; otherwise one unknown does."""
+    found = set(statuses)
+    return next((status for status in (Status.VIOLATED, Status.UNKNOWN) if status in found), Status.PROVED)

@@ -1,0 +1,53 @@
+"""What `tube` returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stache_verify.certificate.document import Json
+from stache_verify.domains.domain import Domain
+from stache_verify.results.display import Displayed
+from stache_verify.results.explanation import Explanation
+from stache_verify.results.status import Status
+
+Ending = Literal["terminated", "repeat", "steps", "budget"]
+
+
+@dataclass(frozen=True)
+class Tube(Displayed):
+    """A trajectory, with the explanation of each step. It ends before a terminal state or the first repeat."""
+
+    status: Status  # proved, or unknown if the budget ended first
+    steps: tuple[Explanation, ...]
+    radius: int | None  # the least; None if it is unknown, or if no step has a counterfactual
+    weakest: int | None  # the step with the least known radius; of several, the first with the smallest region
+    ending: Ending
+    seed: int | None  # None if chance played no part
+    reason: str | None  # why something is left undecided
+    assumptions: tuple[str, ...]
+    queries: int
+    _domain: Domain = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {
+            "status": self.status.value,
+            "steps": [_step(step) for step in self.steps],
+            "radius": self.radius,
+            "weakest": self.weakest,
+            "ending": self.ending,
+            "seed": self.seed,
+            "reason": self.reason,
+            "queries": self.queries,
+            "assumptions": list(self.assumptions),
+        }
+
+
+def _step(step: Explanation) -> Json:
+    return {
+        "state": step.state,
+        "action": step.action,
+        "radius": step.radius,
+        "radius_at_least": step.radius_at_least,
+        "region_size": step.region and step.region.size,
+        "region_complete": step.region and step.region.complete,
+        "counterfactual": step.counterfactuals[0].to_dict() if step.counterfactuals else None,
+    }
