@@ -1,0 +1,100 @@
+"""What `attribute` returns, and what `explain` attaches. No part of it is certified."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.results.display import Displayed
+from stache_verify.space.arrays import States
+from stache_verify.space.space import State
+
+Measure = Literal["vanilla", "cd", "acd"]
+On = Literal["q", "v"]
+Source = Literal["interventional", "conditional", "resolve", "retrain"]
+Baseline = Literal["mean", "zero"]
+
+
+@dataclass(frozen=True)
+class Attribution(Displayed):
+    """One signed number for each player (a factor, or a group of them). They sum to `full_value - empty_value`.
+
+    If the budget ended first, `reason` says so and `values` is empty.
+    """
+
+    state: State
+    action: Action
+    measure: Measure
+    against: Action | None  # for "cd"
+    on: On
+    source: Source
+    baseline: Baseline
+    scores: str  # what was split, such as "Q-values", "logits" or "indicator of the action"
+    values: dict[str, float]
+    standard_errors: dict[str, float] | None  # over the sampled orders only; None where the sum is exact
+    orders: int | None  # how many player orders were sampled
+    full_value: float | None  # of the game, with every factor seen
+    empty_value: float | None  # with none seen
+    groups: dict[str, tuple[str, ...]]  # the factors of each player that is a group
+    background: str  # "reachable", "valid", "visited", "rollouts" or "log"; for "resolve" and "retrain", the weights
+    background_states: int
+    background_sampled: bool
+    discount: float | None  # for "resolve" and "retrain"
+    notes: tuple[str, ...]  # whole sentences: each fallback that was taken
+    assumptions: tuple[str, ...]
+    reason: str | None
+    _domain: Domain = field(repr=False, compare=False)
+    _seed: States = field(repr=False, compare=False)
+
+    @property
+    def question(self) -> str:
+        """What the numbers answer, as a heading."""
+        if self.measure == "vanilla":
+            return f"What makes {_named(self.action)} worth its score?"
+        rival = "the other actions" if self.against is None else _named(self.against)
+        return f"Why {_named(self.action)} rather than {rival}?"
+
+    @property
+    def method(self) -> str:
+        """How they were computed, in one sentence."""
+        game = "Vanilla" if self.measure == "vanilla" else self.measure.upper()
+        sampled = "a sample of " * self.background_sampled
+        kind = {"log": "logged", "rollouts": "rollout"}.get(self.background, self.background)
+        parts = [
+            f"{game} on {self.on.upper()} ({self.scores})",
+            f"{self.source} over {sampled}{self.background_states:,} {kind} state{'s' * (self.background_states != 1)}",
+            *([] if self.discount is None else [f"discount {self.discount:g}"]),
+            f"{self.baseline} baseline",
+            "all coalitions" if self.orders is None else f"{self.orders:,} sampled orders",
+        ]
+        return ", ".join(parts) + "."
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "certified": False,
+            "state": self.state,
+            "action": self.action,
+            "measure": self.measure,
+            "against": self.against,
+            "on": self.on,
+            "source": self.source,
+            "baseline": self.baseline,
+            "scores": self.scores,
+            "values": dict(self.values),
+            "standard_errors": self.standard_errors and dict(self.standard_errors),
+            "orders": self.orders,
+            "full_value": self.full_value,
+            "empty_value": self.empty_value,
+            "groups": {name: list(factors) for name, factors in self.groups.items()},
+            "background": self.background,
+            "background_states": self.background_states,
+            "background_sampled": self.background_sampled,
+            "discount": self.discount,
+            "notes": list(self.notes),
+            "assumptions": list(self.assumptions),
+            "reason": self.reason,
+        }
+
+
+def _named(action: Action) -> str:
+    return action if isinstance(action, str) else f"action {action}"
