@@ -90,7 +90,7 @@ def check_encoder(domain: Domain, encoder: Encoder) -> None:
     moments = [moment for moment in _rollouts(domain, steps, encoder) if not moment.terminated]
     values = np.array([moment.values for moment in moments])
     states, on_grid = userstates.snap_states(space, values)
-    valid, exact = space.is_valid(states), on_grid.all(axis=1)
+    valid, exact = space.is_valid(states), np.asarray(on_grid.all(axis=1))
     batch, rows = encoder.encode(states[valid & exact]), np.cumsum(valid & exact) - 1
     compared = 0
     for i in np.flatnonzero(valid):

@@ -141,8 +141,10 @@ def _read_items(space: Space, items: Sequence[object]) -> list[int | Fraction]:
             f"`items` needs from 1 to the limit of {limits.OBSERVATION_ENTRIES:,} factor names and numbers. "
             'Write it as ["x", "y", 0.0].'
         )
-    entries = [space.column(item) if isinstance(item, str) else exact(item, "An entry of `items`") for item in items]
-    if max(map(abs, entries)) > float(np.finfo(np.float32).max):
+    entries: list[int | Fraction] = [
+        space.column(item) if isinstance(item, str) else exact(item, "An entry of `items`") for item in items
+    ]
+    if any(abs(float(entry)) > float(np.finfo(np.float32).max) for entry in entries):
         raise InputError(
             "A constant in `items` goes beyond the range of float32. Give the number that the policy sees."
         )

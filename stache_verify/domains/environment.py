@@ -17,18 +17,27 @@ View = Callable[[Any, Any], Any]  # from (env, its observation) to the observati
 _STATE = "The state read from the environment"
 
 
+def registered(text: str) -> str | None:
+    """The id that Gymnasium has for this one, typed in any letter case."""
+    import gymnasium
+
+    if text.casefold().startswith(("minigrid-", "babyai-")):
+        import minigrid  # noqa: F401  (importing it registers its ids)
+    same = (known for known in gymnasium.registry if known.casefold() == text.strip().casefold())
+    return text if text in gymnasium.registry else next(same, None)
+
+
 def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
     """`gymnasium.make`, with its failures as bad input."""
     import gymnasium
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            if env_id.startswith(("MiniGrid-", "BabyAI-")):
-                import minigrid  # noqa: F401  (importing it registers its ids)
-            return gymnasium.make(env_id, **{"disable_env_checker": True, **(arguments or {})})
+            return gymnasium.make(registered(env_id) or env_id, **{"disable_env_checker": True, **(arguments or {})})
     except Exception as error:
-        cause = str(error).strip().rstrip(".") or type(error).__name__
-        raise InputError(f"Gymnasium cannot make {env_id}: {cause}. Check the id and its arguments.") from error
+        cause = str(error).strip() or type(error).__name__
+        cause += "" if cause[-1] in ".?!" else "."
+        raise InputError(f"Gymnasium cannot make {env_id}: {cause} Check the id and its arguments.") from error
 
 
 class Environment:

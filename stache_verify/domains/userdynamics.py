@@ -33,11 +33,11 @@ class _Outcome(NamedTuple):
 class _Listed(NamedTuple):
     """Outcomes before their successors, (m, k) values, are put on the grid."""
 
-    source: Ints
-    values: Floats
-    probability: Floats
-    reward: Floats
-    terminated: Floats
+    source: Array
+    values: Array
+    probability: Array
+    reward: Array
+    terminated: Array
 
 
 class FunctionDynamics(Dynamics):
@@ -66,7 +66,7 @@ class FunctionDynamics(Dynamics):
         listed = ask(self.space.floats(states), np.asarray(actions), pair)
         outcomes.require_distributions(listed.source, listed.probability, len(states), pair)
         if not listed.probability.all():  # what cannot happen need not be on the grid
-            listed = _Listed(*(part[listed.probability > 0] for part in listed))
+            listed = _Listed._make(part[listed.probability > 0] for part in listed)
         if not (sound := np.isfinite(listed.reward) & ((listed.terminated == 0) | (listed.terminated == 1))).all():
             raise InputError(
                 f"The dynamics give a reward that is not finite, or a `terminated` that is not true or false, for "

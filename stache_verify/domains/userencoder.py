@@ -1,5 +1,6 @@
 """A user's function as an encoder. Its first observation fixes the form that all the others must have."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -154,7 +155,7 @@ def _empty(form: ObservationSpec) -> Observations:
 def _has_whole_numbers(form: ObservationSpec) -> bool:
     if form.kind == "dict":
         return any(_has_whole_numbers(part) for _, part in form.parts)
-    return np.dtype(form.dtype).kind != "f" and np.prod(form.shape) <= _SURVEYED_ENTRIES
+    return np.dtype(form.dtype).kind != "f" and math.prod(form.shape) <= _SURVEYED_ENTRIES
 
 
 def _with_ranges(form: ObservationSpec, every: Observations | None, states: int) -> ObservationSpec:

@@ -1,5 +1,6 @@
 """States as a user's functions take and give them: by name, in the factors' own units."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,7 @@ from stache_verify.space.space import Space
 # Arithmetic on grid values is off by a few units in the last place of its largest operand.
 _NOISE_32, _NOISE_64 = 4 * 2.0**-23, 4096 * 2.0**-52
 _NOISE_OF_STEP = 1e-3  # and never by more than this share of a step
+_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d._eE+-]*\s*")
 
 
 class Label(str):
@@ -70,11 +72,19 @@ def call(function: Callable[..., Any], what: str, where: Callable[[], str], *arg
     try:
         return function(*arguments)
     except (Exception, SystemExit) as error:
-        raise InputError(f"The domain's {what} raised {type(error).__name__}: {error} ({where()}). Fix it.") from error
+        cause = f"{type(error).__name__}: {error}".rstrip(".: ")
+        raise InputError(f"The domain's {what} ({where()}) raised {cause}. Fix it.") from error
+
+
+def _true_position(factor: Factor) -> int | None:
+    """For a factor of False and True. Functions get it as a bool, for the label "false" would count as true."""
+    return factor.labels.index("true") if factor.labels in (("false", "true"), ("true", "false")) else None
 
 
 def as_column(factor: Factor, values: Array) -> Array:
     """One factor's numbers for a batched function: whole numbers as integers, labels as positions."""
+    if (true := _true_position(factor)) is not None:
+        return np.asarray(values == true)
     if factor.labels is not None:
         column = values.astype(np.int64).view(Positions)
         column.labels = factor.labels
@@ -85,18 +95,20 @@ def as_column(factor: Factor, values: Array) -> Array:
 
 def as_values(factor: Factor, values: Array) -> list[Any]:
     """One factor's numbers for a function of one state."""
-    if factor.labels is None:
+    if factor.labels is None or _true_position(factor) is not None:
         return list(as_column(factor, values).tolist())
     labels = _labels(factor.labels)
     return [labels[position] for position in values.astype(np.int64).tolist()]
 
 
 @lru_cache(maxsize=1024)
-def _labels(names: tuple[str, ...]) -> list[Label]:
+def _labels(names: tuple[str, ...]) -> list[str]:
+    if any(_NUMBER.fullmatch(name) for name in names):  # int("3") must stay 3, wherever that label stands
+        return list(names)
     labels = [Label(name) for name in names]
     for position, label in enumerate(labels):
         label.position = position
-    return labels
+    return list(labels)
 
 
 def as_batch(space: Space, values: Floats) -> dict[str, Array]:
@@ -129,6 +141,9 @@ def in_order(space: Space, state: Any, what: str) -> Sequence[Any]:
 def as_numbers(factor: Factor, values: Any, what: str) -> Floats:
     """The float64 of each value; for a label, its position."""
     try:
+        if (true := _true_position(factor)) is not None and np.asarray(values).dtype.kind in "biuf":
+            truths = np.asarray(values, np.float64)
+            return truths if true else 1 - truths
         if factor.labels is not None and not (isinstance(values, np.ndarray) and values.dtype.kind in "iuf"):
             items = np.asarray(values, object)
             known: dict[str, float] = {}

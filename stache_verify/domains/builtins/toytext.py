@@ -66,7 +66,7 @@ def frozen_lake(arguments: Arguments) -> Domain:
     )
     return _toy_text(
         arguments.env_id,
-        arguments.finish() | {"desc": rows},
+        arguments.finish() | {"desc": [list(row) for row in rows]},
         GridMap(len(rows[0]), len(rows), "col", "row", terrain, moves={0: _LEFT, 1: _DOWN, 2: _RIGHT, 3: _UP}),
         ["left", "down", "right", "up"],
         decode=lambda env, index: divmod(index, env.ncol),

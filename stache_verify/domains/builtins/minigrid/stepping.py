@@ -51,7 +51,7 @@ class SteppedDynamics(Dynamics):
         for begin in range(0, len(new), _MAPS_AT_ONCE):
             self._learn(new[begin : begin + _MAPS_AT_ONCE])
         rows = np.array([self._known[pair] for pair in pairs], float).reshape(len(pairs), len(self.space) + 2)
-        successors = rows[:, :-2].astype(np.int64) - [int(factor.low) for factor in self.space.factors]
+        successors = (rows[:, :-2] - [int(factor.low) for factor in self.space.factors]).astype(np.int64)
         found = Transitions(np.arange(len(pairs)), successors, np.ones(len(pairs)), rows[:, -2], rows[:, -1] == 1)
         return outcomes.tidy(self.space, found, lambda row: f"{self.space.text(states[row])} under {actions[row]}")
 

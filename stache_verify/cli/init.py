@@ -1,0 +1,46 @@
+"""`stache-verify init`."""
+
+import json
+import logging
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stache_verify.cli import options
+
+_Source = Annotated[
+    str, Argument(help="A Gymnasium id or an SB3 .zip.", metavar="ENV_ID_OR_POLICY", show_default=False)
+]
+_Output = Annotated[Path | None, Option("-o", "--output", help="Write the file here, not to stdout.", metavar="FILE")]
+_Env = Annotated[str | None, Option("--env", help="The environment that a zip was trained on.", metavar="ENV_ID")]
+_EnvArgs = Annotated[
+    list[str] | None, Option("--env-arg", help="An argument for gymnasium.make; repeatable.", metavar="KEY=VALUE")
+]
+_Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
+
+
+def init(
+    source: _Source,
+    output: _Output = None,
+    env: _Env = None,
+    env_args: _EnvArgs = None,
+    force: _Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a commented domain file for an environment or a policy."""
+    from stache_verify.domains.arguments import parse_env_args
+    from stache_verify.tasks.init import init as draft
+
+    with redirect_stdout(sys.stderr):  # an environment may print
+        text = draft(source, output, env=env, env_args=parse_env_args(env_args), force=force)
+    if output is not None:
+        logging.getLogger("stache_verify").info(
+            "Wrote %s. Check its ranges and steps, then pass it as --domain.", output
+        )
+    if as_json:
+        print(json.dumps({"output": output and str(output), "text": text}))
+    elif output is None:
+        print(text, end="")

@@ -1,0 +1,1 @@
+"""Drafting a domain file from the spaces of an environment or a saved policy."""

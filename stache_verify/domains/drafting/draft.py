@@ -1,0 +1,189 @@
+"""From Gymnasium spaces, or a built-in, to the parts of a domain file."""
+
+import keyword
+import math
+import re
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.drafting import ranges
+from stache_verify.domains.drafting.known import Known
+from stache_verify.domains.encoders import STANDARD
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Floats
+from stache_verify.space.factor import Factor, Kind, grid_factor
+
+_IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass it as --domain file.py:name."
+
+
+@dataclass
+class Draft:
+    name: str
+    actions: list[str] | int | None
+    factors: list[Factor] = field(default_factory=list)
+    remarks: dict[str, str] = field(default_factory=dict)  # by factor: where its range comes from
+    encoding: str = "vector"
+    valid: str | None = None
+    shorthands: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # for the top of the file
+    warnings: list[str] = field(default_factory=list)  # for there, and for the terminal
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One number of an observation."""
+
+    name: str
+    low: float
+    high: float
+    kind: Kind | None  # None for a real number
+
+
+def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
+    standard = encoding or next((name for name in domain.encoders if name in STANDARD), None)
+    actions = domain.describe()["actions"]
+    draft = Draft(domain.name, actions, list(domain.space.factors), encoding=standard or "vector")
+    draft.valid, draft.shorthands = domain.space.valid_text, domain.space.shorthands
+    draft.notes.append(
+        f"{domain.name} is built in: --domain {domain.name} needs no file, and has what a file cannot hold, "
+        "such as dynamics and the environment's own observations."
+    )
+    if standard is None:
+        draft.warnings.append(
+            f"This file gives the policy a vector of the factors. For one that takes {domain.name}'s own observations, "
+            f"pass --domain {domain.name}."
+        )
+    return draft
+
+
+def from_spaces(name: str, observations: Any, action_count: int | None, known: Known | None, env: Any) -> Draft:
+    """`env`, if there is one, is rolled out for the bounds that `observations` lacks."""
+    entries = _entries(observations, "")
+    if not 1 <= len(entries) <= limits.FACTORS:
+        raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
+    draft = Draft(name, list(known.actions) if known and known.actions else action_count)
+    names = known.factors if known else _distinct([entry.name for entry in entries])
+    unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
+    seen = ranges.observed(env, partial(_flat, observations)) if any(unbounded) and env is not None else None
+    if seen is not None and (seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all()):
+        raise InputError(f"The observations of {name} are not finite numbers in its observation space. Correct them.")
+    for i, (factor_name, entry) in enumerate(zip(names, entries, strict=True)):
+        if known and factor_name in known.switches:
+            entry, unbounded[i] = _Entry(factor_name, 0, 1, "categorical"), False
+        low, high = entry.low, entry.high
+        if unbounded[i]:
+            usual = known.usual[i] if known and known.usual else (-1.0, 1.0)
+            low, high, draft.remarks[factor_name] = _missing_bounds(entry, None if seen is None else seen[:, i], usual)
+        draft.factors.append(_factor(factor_name, entry.kind, low, high))
+        if draft.factors[-1].step > 1 and not draft.factors[-1].fractional:
+            draft.remarks.setdefault(factor_name, "If this is a count or a code, set step = 1.")
+    if open_ended := ", ".join(name for name, lacks in zip(names, unbounded, strict=True) if lacks):
+        if seen is None:
+            draft.warnings.append(
+                f"A bound is infinite for {open_ended}, and there is no environment to run, so those ranges are "
+                "placeholders. Edit them, or pass --env ENV_ID."
+            )
+        else:
+            draft.warnings.append(f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them.")
+    _explain(draft, observations, action_count)
+    return draft
+
+
+def _explain(draft: Draft, observations: Any, action_count: int | None) -> None:
+    kind = type(observations).__name__
+    if kind == "Discrete":
+        draft.encoding = "index"
+        draft.notes.append(
+            "The observation is one number. If it packs several quantities, replace its factor by one for each, the "
+            "most significant first: the index stays the same, and distances gain a meaning."
+        )
+    if kind in ("Dict", "Tuple") or len(observations.shape) > 1:
+        form = f"a {kind}" if observations.shape is None else f"an array of shape {observations.shape}"
+        draft.warnings.append(
+            f"The observation is {form}; this file joins its numbers into one vector, in order. For a policy that "
+            "takes it unflattened, write a Python Domain with these factors and an encoder."
+        )
+    if action_count is None:
+        draft.warnings.append(
+            "The actions are not Discrete, and only discrete ones can be verified. Give the policy as a Python "
+            "function that picks one of a few, and name those in `actions`."
+        )
+
+
+def _missing_bounds(entry: _Entry, seen: Floats | None, usual: tuple[float, float]) -> tuple[float, float, str]:
+    if seen is None:
+        width = usual[1] - usual[0]
+        low = entry.low if entry.low > -ranges.UNBOUNDED else min(usual[0], entry.high - width)
+        high = entry.high if entry.high < ranges.UNBOUNDED else max(usual[1], low + width)
+        return low, high, "PLACEHOLDER: a bound is infinite. Set the range that the policy meets."
+    low, high = ranges.widened(entry.low, entry.high, float(seen.min()), float(seen.max()))
+    remark = (
+        f"A bound is infinite. {len(seen):,} steps of rollouts with random actions saw {seen.min():.3g} to "
+        f"{seen.max():.3g}; the range is that, widened. Nothing is claimed outside it."
+    )
+    return low, high, remark
+
+
+def _factor(name: str, kind: Kind | None, low: float, high: float) -> Factor:
+    if kind is None:
+        return grid_factor(name, "numerical", *ranges.round_grid(low, high))
+    first, last = int(np.floor(low)), int(np.ceil(high))
+    if last - first < limits.VALUES_PER_FACTOR:
+        return grid_factor(name, kind, first, last)
+    return grid_factor(name, kind, *(Fraction(round(number)) for number in ranges.round_grid(first, last)))
+
+
+def _entries(space: Any, name: str) -> list[_Entry]:
+    kind = type(space).__name__
+    if kind in ("Dict", "Tuple"):
+        parts = space.spaces.items() if kind == "Dict" else ((f"obs_{i}", part) for i, part in enumerate(space.spaces))
+        return [entry for key, part in parts for entry in _entries(part, f"{name}_{key}" if name else str(key))]
+    if kind == "Discrete":
+        return [_Entry(name or "state", int(space.start), int(space.start + space.n) - 1, "categorical")]
+    if kind not in ("Box", "MultiDiscrete", "MultiBinary"):
+        raise _unfit(f"holds a {kind}")
+    if len(space.shape) == 3 and space.dtype == np.uint8:
+        raise _unfit(f"holds an image of shape {space.shape}, whose pixels are not factors")
+    if (size := math.prod(space.shape)) > limits.FACTORS:
+        raise _unfit(f"has {size:,} numbers, where a file takes at most {limits.FACTORS} factors")
+    if kind == "Box":
+        lows, highs, real = space.low, space.high, space.dtype.kind == "f"
+    elif kind == "MultiDiscrete":
+        lows, highs, real = space.start, space.start + space.nvec - 1, False
+    else:
+        lows, highs, real = np.zeros(space.shape), np.ones(space.shape), False
+    names = [name] if name and size == 1 else [f"{name or 'obs'}_{i}" for i in range(size)]
+    return [
+        _Entry(entry, low, high, None if real else "categorical" if high - low == 1 else "numerical")
+        for entry, low, high in zip(names, map(float, np.ravel(lows)), map(float, np.ravel(highs)), strict=True)
+    ]
+
+
+def _flat(space: Any, observation: Any) -> Floats:
+    """In the order of `_entries`."""
+    if type(space).__name__ not in ("Dict", "Tuple"):
+        return np.array(observation, np.float64).ravel()
+    parts = space.spaces.items() if isinstance(observation, dict) else enumerate(space.spaces)
+    return np.concatenate([_flat(part, observation[key]) for key, part in parts])
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Names that an expression can use."""
+    found: list[str] = []
+    for name in names:
+        name = re.sub(r"\W+", "_", name)
+        name = name if name.isidentifier() else f"obs_{name}"
+        while name in found or name == "action" or keyword.iskeyword(name):
+            name += "_"
+        found.append(name)
+    return found
+
+
+def _unfit(cause: str) -> InputError:
+    return InputError(f"A domain file cannot describe this observation: it {cause}. {_IN_PYTHON}")

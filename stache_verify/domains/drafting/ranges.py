@@ -1,0 +1,67 @@
+"""A grid for a real factor: about 40 round steps over its bounds, or over what rollouts show where it has none."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.domains import userstates
+from stache_verify.space.arrays import Floats
+
+ROLLOUT_STEPS = 5000
+UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest float
+
+_STEPS = 40
+_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # leading digits, and how odd they look
+_MARGIN = 0.25  # of the range seen, added on each side: a trained policy goes where random actions do not
+
+
+def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
+    """(low, high, step) that covers the range. Each value is a multiple of the step, so 0 is one if it is in range."""
+    first, last = (Fraction(f"{bound:.7g}") for bound in (low, high))  # the decimals behind float32 bounds
+    if first == last:
+        return first, last, Fraction(1)
+    power = math.floor(math.log10((last - first) / _STEPS))
+
+    def cost(digits: str, step: Fraction) -> float:
+        count = math.ceil(last / step) - math.floor(first / step)
+        overhangs = (first / step).denominator != 1 or (last / step).denominator != 1
+        whole = step.denominator == 1  # would make it a factor of whole numbers, with nothing between them
+        return abs(math.log(count / _STEPS)) + _ROUND[digits] + 0.3 * overhangs + 0.5 * whole
+
+    steps = [(digits, Fraction(digits) * Fraction(10) ** p) for digits in _ROUND for p in (power, power + 1)]
+    _, step = min(steps, key=lambda candidate: cost(*candidate))
+    return math.floor(first / step) * step, math.ceil(last / step) * step, step
+
+
+def widened(low: float, high: float, seen_low: float, seen_high: float) -> tuple[float, float]:
+    """The declared bounds, with those that are missing taken from what was seen."""
+    if low <= -UNBOUNDED and high >= UNBOUNDED and seen_low < 0 < seen_high:
+        seen_high = max(-seen_low, seen_high)
+        seen_low = -seen_high
+    margin = _MARGIN * (seen_high - seen_low) or max(1.0, abs(seen_high))
+    first = low if low > -UNBOUNDED else min(seen_low, high) - margin
+    return first, high if high < UNBOUNDED else max(seen_high, first) + margin
+
+
+def observed(env: Any, flatten: Any) -> Floats:
+    """The flat observations of seeded rollouts. Actions are random, and held for longer in some episodes."""
+    random = np.random.default_rng(0)
+    rows: list[Floats] = []
+
+    def run() -> None:
+        env.action_space.seed(0)
+        episode = 0
+        while len(rows) < ROLLOUT_STEPS:
+            rows.append(flatten(env.reset(seed=episode)[0]))
+            action, hold, over = env.action_space.sample(), (0.0, 0.5, 0.9)[episode % 3], False
+            while not over and len(rows) < ROLLOUT_STEPS:
+                action = action if random.random() < hold else env.action_space.sample()
+                observation, _, terminated, truncated, _ = env.step(action)
+                rows.append(flatten(observation))
+                over = terminated or truncated
+            episode += 1
+
+    userstates.call(run, "environment", lambda: "in a rollout")
+    return np.array(rows, np.float64)

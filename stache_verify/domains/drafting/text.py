@@ -1,0 +1,66 @@
+"""A draft as a commented TOML file."""
+
+import textwrap
+from typing import Any
+
+from stache_verify.domains.drafting.draft import Draft
+from stache_verify.space.factor import Factor
+
+_WIDTH = 100
+
+
+def toml_text(draft: Draft, source: str) -> str:
+    lines = _comment(f"A domain for {source}, written by `stache-verify init`. Edit it freely.")
+    for paragraph in (*draft.notes, *draft.warnings):
+        lines += ["#", *_comment(paragraph)]
+    lines += ["", f"name = {_value(draft.name)}", ""]
+    lines += _comment('The actions in the policy\'s order: a count, or names such as ["left", "right"].')
+    lines += ["# actions = 2" if draft.actions is None else f"actions = {_value(draft.actions)}", ""]
+    lines += _comment("States that break `valid` are never shown to the policy, and are in no result.")
+    example = f"# valid = {_value(_example(draft.factors[0]))}"
+    lines += [example if draft.valid is None else f"valid = {_value(draft.valid)}", ""]
+    lines += _comment(
+        "One factor for each quantity. Distance counts the steps of a numerical factor, any change of a categorical "
+        "one as 1, and the short way round a cyclic one. Claims are about the grid's points, so choose each step as "
+        "the smallest change that matters to you."
+    )
+    for factor in draft.factors:
+        lines += ["", "[[factor]]", *_comment(draft.remarks.get(factor.name, "")), *_factor_lines(factor)]
+    if draft.shorthands:
+        lines += ["", "# Named expressions, for `valid` and for properties.", "[shorthands]"]
+        lines += [f"{name} = {_value(text)}" for name, text in draft.shorthands.items()]
+    lines += ["", "[observation]"]
+    lines += _comment(
+        'What the policy sees: "vector" (the factors\' values in order), "index" (the state\'s row-major rank), '
+        '"one_hot_index" or "one_hot" (for each factor).'
+    )
+    return "\n".join([*lines, f"encoding = {_value(draft.encoding)}", ""])
+
+
+def _factor_lines(factor: Factor) -> list[str]:
+    described = factor.describe()
+    lines = [f"name = {_value(factor.name)}", f"type = {_value(factor.kind)}"]
+    if factor.labels is not None:
+        return [*lines, f"values = {_value(described['labels'])}"]
+    if factor.numbers is not None:
+        return [*lines, f"values = [{', '.join(described['numbers'])}]"]
+    lines += [f"low = {described['low']}", f"high = {described['high']}"]
+    return lines if factor.step == 1 else [*lines, f"step = {described['step']}  # {factor.size:,} values"]
+
+
+def _example(factor: Factor) -> str:
+    return f"{factor.name} {'!=' if factor.labels else '>'} {factor.value(0)!r}"
+
+
+def _comment(text: str) -> list[str]:
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return [f"# {line}" for line in textwrap.wrap(printable, _WIDTH - 2, break_on_hyphens=False)]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if not isinstance(value, str):
+        return str(value)
+    text = value.encode(errors="replace").decode().replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text) + '"'
