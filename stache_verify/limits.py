@@ -23,3 +23,9 @@ EXPRESSION_NODES = 200_000  # with shorthands written out
 
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
+
+MODEL_PAIRS = 1 << 25  # of a state and an action, in a model written out for an attribution
+RETRAIN_PAIRS = 1 << 17
+EXACT_PLAYERS = 20
+SAMPLED_ORDERS = 10_000
+BACKGROUND_STATES = 1_000_000
