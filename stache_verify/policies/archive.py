@@ -49,5 +49,5 @@ class Archive:
 
 def too_large(label: str) -> PolicyError:
     return PolicyError(
-        f"{label} unpacks to more than the limit of {limits.POLICY_BYTES // limits.MEBIBYTE} MiB. Give a smaller policy."
+        f"{label} unpacks to more than the limit of {limits.POLICY_BYTES // limits.MEBIBYTE} MiB. Give a smaller one."
     )

@@ -5,6 +5,7 @@ Each rounded step of the runtime becomes a layer of its own; only exact steps, s
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -22,11 +23,14 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """A value computed from one observation, of `shape` without the batch's axis."""
+    """A value computed from one observation, with the `shape` that it has in a batch of one."""
 
     shape: tuple[int, ...]
     layers: tuple[Layer, ...] = ()
     one_hot: tuple[int, ...] = ()
+    dtype: str = "float32"
+    rows: int = 1  # the size of the batch, where a graph fixes it; `shape` still starts with 1
+    needs_whole: bool = False  # whether the reading holds only for observations of whole numbers
     softmax: bool = False
     normalised: int = 0  # how many softmax-like steps have been applied
     chosen: bool = False  # whether this is already the argmax
@@ -36,10 +40,32 @@ class Chain:
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def reshape(self, shape: tuple[int, ...]) -> "Chain":
-        if math.prod(shape) != self.width:
-            raise Unreadable("it changes the number of values in a reshape")
-        return replace(self, shape=shape)
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return self.shape if self.rows == 1 else (self.rows, *self.shape[1:])
+
+    def rearrange(self, change: Callable[[Array], Array]) -> "Chain":
+        """Any change of shape that keeps the values in their order. NumPy works it out on a stand-in."""
+        try:
+            shape = change(np.empty(self.full_shape, bool)).shape
+        except (ValueError, IndexError, TypeError):
+            raise Unreadable("it has a reshape that does not fit") from None
+        if self.rows > 1 and shape[:1] != (self.rows,):
+            raise Unreadable("it mixes the rows of a batch")
+        return replace(self, shape=shape if self.rows == 1 else (1, *shape[1:]))
+
+    def cast(self, dtype: str) -> "Chain":
+        """Only casts that change no number, and the observation's own cast to float32."""
+        if dtype == self.dtype or (self.chosen and dtype in ("int64", "int32")):
+            return replace(self, dtype=dtype)
+        if self.layers or self.softmax or self.chosen or dtype not in ("float32", "int64"):
+            raise Unreadable(f"it casts to {dtype}")
+        return replace(self, dtype=dtype, needs_whole=self.needs_whole or dtype == "int64")
+
+    def make_one_hot(self, count: int, dtype: str) -> "Chain":
+        if self.layers or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
+            raise Unreadable("it makes something other than an index one-hot")
+        return replace(self, shape=(*self.shape, count), one_hot=(count,), dtype=dtype, needs_whole=True)
 
     def linear(self, weight: Array, bias: Array | None) -> "Chain":
         if weight.ndim != 2 or weight.shape[1] != self.width or self.shape[-1:] != (self.width,):
@@ -84,7 +110,13 @@ class Chain:
 
     def argmax(self, axis: int, *, keep: bool) -> "Chain":
         self._require_last(axis)
-        return replace(self, shape=(*self.shape[:-1], *[1] * keep), chosen=True, awaits_bias=False)
+        return replace(self, shape=(*self.shape[:-1], *[1] * keep), dtype="int64", chosen=True, awaits_bias=False)
+
+    def subtract(self, other: "Chain | LogSum") -> "Chain":
+        """Of two computed values, only a log-softmax written out: x - logsumexp(x)."""
+        if not isinstance(other, LogSum) or other.of is not self:
+            raise Unreadable("it joins two branches")
+        return self.normalise(other.axis, log=True)
 
     def network(self) -> Network:
         if not self.chosen and (self.width < 2 or self.width != max(self.shape)):
@@ -100,13 +132,27 @@ class Chain:
         return Network(layers, self.one_hot, self.softmax)
 
     def _require_last(self, axis: int) -> None:
-        if self.chosen or axis not in (-1, len(self.shape)) or self.shape[-1:] != (self.width,):
+        self._require_float32()
+        if self.width < 2 or axis not in (-1, len(self.shape) - 1) or self.shape[-1:] != (self.width,):
             raise Unreadable("it takes a softmax or a maximum along an axis other than the actions")
 
+    def _require_float32(self) -> None:
+        if self.dtype != "float32":
+            raise Unreadable(f"it computes in {self.dtype}, not float32")
+
     def _then(self, layer: Layer) -> "Chain":
+        self._require_float32()
         if self.softmax or self.chosen:
             raise Unreadable("it goes on computing after a softmax or an argmax")
         return replace(self, layers=(*self.layers, layer), awaits_bias=False)
+
+
+@dataclass(frozen=True, eq=False)
+class LogSum:
+    """The logsumexp of a value along an axis, which is kept."""
+
+    of: Chain
+    axis: int
 
 
 def diagonal(scale: Array, shift: Array) -> Layer:
@@ -117,6 +163,6 @@ def diagonal(scale: Array, shift: Array) -> Layer:
 
 def _spread(constant: Array, shape: tuple[int, ...]) -> Array:
     try:
-        return np.broadcast_to(constant, (1, *shape)).astype(np.float64).ravel()
+        return np.broadcast_to(constant, shape).astype(np.float64).ravel()
     except ValueError:
         raise Unreadable("it spreads a value over a larger constant") from None

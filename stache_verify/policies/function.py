@@ -34,7 +34,7 @@ def is_batched(function: object) -> bool:
 
 
 def call(function: Callable[..., Any], observations: Observations, what: str) -> Any:
-    """The answer of a batched function, or the list of an unbatched one's. It works on copies, so it may change them."""
+    """The answer of a batched function, or the list of an unbatched one's. It is given copies to work on."""
     own = copy.deepcopy(observations)
     try:
         if is_batched(function):

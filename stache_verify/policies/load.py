@@ -87,7 +87,8 @@ def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
     if source is None and loaded.hint == "used":
         raise PolicyError(
             "The policy was trained under VecNormalize, whose statistics are saved apart from it; without them it acts "
-            "differently. Give their file with --vecnormalize FILE, or --vecnormalize none if only rewards were normalised."
+            "differently. Give their file with --vecnormalize FILE, "
+            "or --vecnormalize none if only rewards were normalised."
         )
     if source is None or _is_none(source):
         if loaded.hint != "unused" or loaded.vecnormalize is not None:
@@ -125,10 +126,14 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _
         return _Loaded(*load_live(source), own)
     if ("torch", "ScriptModule") in bases:
         raise PolicyError("The policy is a TorchScript module. Give the module that it was made from, or a function.")
-    if bases & {("torch", "Module"), ("torch", "ExportedProgram")}:
-        from stache_verify.policies.pytorch.module import load_module
+    if ("torch", "Module") in bases:
+        from stache_verify.policies.pytorch.module import ModulePolicy
 
-        return _Loaded(load_module(source, output), has_outputs=True)
+        return _Loaded(ModulePolicy(source, output), has_outputs=True)
+    if ("torch", "ExportedProgram") in bases:
+        from stache_verify.policies.pytorch.export import ExportPolicy, program_of
+
+        return _Loaded(ExportPolicy(program_of(source), output), has_outputs=True)
     if ("onnxruntime", "InferenceSession") in bases:
         from stache_verify.policies.onnx.model import load_session
 
@@ -182,9 +187,10 @@ def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
 
         return _Loaded(*load_zip(archive))
     if "archive_format" in archive or "serialized_exported_program.json" in archive:
-        from stache_verify.policies.pytorch.module import load_export
+        from stache_verify.policies.pytorch.export import ExportPolicy
+        from stache_verify.policies.pytorch.program import read_program
 
-        return _Loaded(load_export(archive, output), has_outputs=True)
+        return _Loaded(ExportPolicy(read_program(archive), output), has_outputs=True)
     if "constants.pkl" in archive:
         raise PolicyError(f"{label} is a TorchScript archive, which holds code and is never run. {_FROM_TORCH}")
     if "data.pkl" in archive:

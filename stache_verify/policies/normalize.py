@@ -107,7 +107,6 @@ class NormalizedPolicy(Wrapper, TakesMask):
     def __init__(self, inner: Policy, statistics: Statistics) -> None:
         self.statistics = statistics
         self.needs_mask = needs_mask(inner)
-        self.input_type = "float32"
         space = getattr(inner, "space", None)
         if isinstance(space, Declared):
             parts: dict[Any, Declared] = dict(space.parts) or {None: space}
@@ -136,9 +135,8 @@ class NormalizedPolicy(Wrapper, TakesMask):
             raise Unreadable("its statistics do not apply to a plain vector")
         if scaling.mean.dtype != np.float64 or scaling.deviation.dtype != np.float64:
             raise Unreadable("its statistics are not float64")
-        # Bounds take the observation as float32, so the runtime must start from just that number too.
-        if scaling.dtype == "float16" or (scaling.dtype == "float64" and self.input_type == "float64"):
-            raise Unreadable(f"it normalises {scaling.dtype} observations")
+        if scaling.dtype == "float16":
+            raise Unreadable("it normalises float16 observations")
         deviation = scaling.deviation.ravel()
         layer = diagonal(1 / deviation, -scaling.mean.ravel() / deviation)
         if scaling.clip < np.finfo(np.float32).max:
@@ -152,7 +150,6 @@ class NormalizedPolicy(Wrapper, TakesMask):
         if not self._fits(spec):
             raise self._misfit(f"the observation is {spec}")
         bound = copy.copy(self)
-        bound.input_type = spec.dtype
         bound.adopt(self.inner.bind(space, action, self._after(spec)))
         return bound
 

@@ -1,5 +1,6 @@
 """Frozen copies of live torch modules, so that later training cannot make hash, network and actions disagree."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Iterable
@@ -8,6 +9,8 @@ import torch
 
 from stache_verify.errors import PolicyError
 from stache_verify.policies.digest import code_digest, digest
+
+LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
 
 
 def class_name(kind: type) -> str:
@@ -21,7 +24,10 @@ def snapshot(module: torch.nn.Module, without: Iterable[object] = ()) -> torch.n
         kept = [value for value in vars(part).values() if isinstance(value, torch.Tensor) and not value.is_leaf]
         replaced |= {id(tensor): tensor.detach().clone() for tensor in kept}
     try:
-        return copy.deepcopy(module, replaced).cpu().eval()
+        frozen = copy.deepcopy(module, replaced).cpu()
+        with contextlib.suppress(NotImplementedError):  # the module of an export has its mode built in
+            frozen.eval()
+        return frozen
     except Exception as error:
         raise PolicyError(
             f"The module cannot be copied ({type(error).__name__}: {error}). Give a Python function that calls it."
@@ -41,14 +47,20 @@ def is_altered(module: torch.nn.Module) -> bool:
 
 
 def module_digest(module: torch.nn.Module) -> str:
-    """Of the structure, the weights, and the code of every class that is not torch's own."""
+    """Of the structure, the weights, and the code of every class that is the user's own."""
     named = sorted({**dict(module.named_buffers()), **module.state_dict()}.items())
     tensors = [
         (name, str(value.dtype), value.detach().double().numpy()) for name, value in named if torch.is_tensor(value)
     ]
     parts = [part for _, part in module.named_modules(remove_duplicate=False)]
-    code = [code_digest(type(part)) for part in parts if not class_name(type(part)).startswith("torch.")]
+    code = [(code_digest(type(p)), settings(p)) for p in parts if not class_name(type(p)).startswith(LIBRARIES)]
+    code += [(part.code, []) for part in parts if isinstance(part, torch.fx.GraphModule)]
     structure = [
         (type(part).__name__, len(part._modules), re.sub(r" at 0x\w+", "", part.extra_repr())) for part in parts
     ]
     return digest(structure, tensors, code)
+
+
+def settings(module: torch.nn.Module) -> list[tuple[str, object]]:
+    """Its attributes that are plain numbers or text."""
+    return sorted((name, value) for name, value in vars(module).items() if type(value) in (bool, int, float, str))

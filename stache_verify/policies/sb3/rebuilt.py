@@ -12,6 +12,7 @@ from stache_verify.policies.answers import require_action_count
 from stache_verify.policies.chain import Chain, Unreadable
 from stache_verify.policies.declared import Declared, declared_space
 from stache_verify.policies.digest import digest
+from stache_verify.policies.feed import CHANNELS_MOVED, NOT_WHOLE
 from stache_verify.policies.mask import TakesMask
 from stache_verify.policies.network import Network
 from stache_verify.policies.policy import Output, Policy
@@ -66,12 +67,12 @@ class SB3Policy(TakesMask):
         require_action_count(self.action_count, action)
         given = dict(spec.parts)
         pairs = [(part, given[key]) for key, part in self.space.parts] or [(self.space, spec)]
-        if not any(part.transposes(form.shape) for part, form in pairs):
-            return self
         bound = copy.copy(self)
-        moved = "The image's channels are moved first, as SB3 does in training and in `predict`."
-        bound.assumptions = tuple(dict.fromkeys((*self.assumptions, moved)))
-        bound.read_channels_last()
+        if any(part.transposes(form.shape) for part, form in pairs):
+            bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
+            bound.read_channels_last()
+        if self.space.kind == "MultiDiscrete" and spec.whole is None:
+            bound.network, bound.unreadable = None, NOT_WHOLE
         return bound
 
     def read_channels_last(self) -> None:
@@ -151,7 +152,7 @@ class RebuiltPolicy(SB3Policy):
             raise Unreadable("its observation is a dict")
         if len(self.actor.extractors[0]) > 1:
             raise Unreadable("it has convolutions")
-        chain = Chain((self.space.width,), one_hot=self.space.sizes)
+        chain = Chain((1, self.space.width), one_hot=self.space.sizes)
         if self.scales_images:
             chain = chain.divide(np.array(255.0))
         for position, step in enumerate(self.actor.head):

@@ -1,0 +1,1 @@
+"""Torch modules, and the programs that `torch.export` makes of them."""
