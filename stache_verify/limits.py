@@ -23,6 +23,7 @@ EXPRESSION_NODES = 200_000  # with shorthands written out
 
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
+REACHABLE_STATES = 50_000_000  # past it, a property is unknown
 
 MODEL_PAIRS = 1 << 25  # of a state and an action, in a model written out for an attribution
 RETRAIN_PAIRS = 1 << 17
