@@ -1,0 +1,100 @@
+"""The sources that describe a given policy: a coalition's value is a mean of its scores over a background."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.attribution.background import Background
+from stache_verify.attribution.scores import Score
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.listing import Tick
+from stache_verify.space.space import Space
+
+BINS = 10
+
+_NUMBERS = 1 << 22  # codes held at a time
+
+
+class Interventional:
+    """The unseen factors come from each background state in turn. Mixes that are not valid are dropped."""
+
+    def __init__(self, space: Space, background: Background, score: Score, tick: Tick) -> None:
+        self.space, self.background, self.score, self.tick = space, background, score, tick
+        self._dropped = self._mixes = self._emptied = 0
+
+    def means(self, state: States, own: float, seen: Mask) -> Floats:
+        """For each row of (coalitions, factors). `own` is the score of `state` itself."""
+        means, partial = np.full(len(seen), own), np.flatnonzero(~seen.all(axis=1))
+        states, weights = self.background.states, self.background.weights
+        step = max(1, _NUMBERS // states.size)
+        for start in range(0, len(partial), step):
+            self.tick()
+            rows = partial[start : start + step]
+            mixes = np.where(seen[rows, None, :], state, states).reshape(-1, len(state))
+            valid, scores = self.space.is_valid(mixes), np.zeros(len(mixes))
+            scores[valid] = self.score(mixes if valid.all() else mixes[valid])
+            kept = valid.reshape(len(rows), -1) * weights
+            totals, sums = kept.sum(axis=1), (kept * scores.reshape(kept.shape)).sum(axis=1)
+            means[rows[totals > 0]] = sums[totals > 0] / totals[totals > 0]
+            self._mixes += len(mixes)
+            self._dropped += int((~valid).sum())
+            self._emptied += int((totals == 0).sum())
+        return means
+
+    def notes(self) -> list[str]:
+        found = []
+        if self._dropped:
+            found.append(f"{self._dropped:,} of {self._mixes:,} mixed states are not valid, and are left out.")
+        if self._emptied:
+            found.append(f"No mixed state is valid for {_coalitions(self._emptied)}, so the state itself stands in.")
+        return found
+
+
+class Conditional:
+    """The mean over the background states that agree on the seen factors; where none does, `fallback`."""
+
+    def __init__(self, background: Background, fallback: Interventional, bins: int) -> None:
+        self.background, self.fallback, self.bins = background, fallback, bins
+        space = fallback.space
+        self._binned = np.array([factor.fractional and factor.size > bins for factor in space.factors])
+        self._unmatched = 0
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return self.fallback.score(self.background.states)
+
+    def _bins(self, states: States) -> Ints:
+        return np.where(self._binned, states * self.bins // self.fallback.space.sizes, states)
+
+    def means(self, state: States, own: float, seen: Mask) -> Floats:
+        # Background states that agree with the state on the same factors always count together.
+        differs, which = np.unique(
+            np.packbits(self._bins(self.background.states) != self._bins(state), axis=1), axis=0, return_inverse=True
+        )
+        weights = np.bincount(which.ravel(), self.background.weights)
+        sums = np.bincount(which.ravel(), self.background.weights * self._scores)
+        means, unmatched = np.full(len(seen), own), np.zeros(len(seen), bool)
+        for row in np.flatnonzero(~seen.all(axis=1)):
+            self.fallback.tick()
+            matching = ~(differs & np.packbits(seen[row])).any(axis=1)
+            if matching.any():
+                means[row] = sums[matching].sum() / weights[matching].sum()
+            else:
+                unmatched[row] = True
+        means[unmatched] = self.fallback.means(state, own, seen[unmatched])
+        self._unmatched += int(unmatched.sum())
+        return means
+
+    def notes(self) -> list[str]:
+        found = [f"Real-valued factors match by {self.bins} equal bins."] * bool(self._binned.any())
+        if self._unmatched:
+            thinned = self.fallback.background is not self.background
+            found.append(
+                f"No background state matches for {_coalitions(self._unmatched)}, so the interventional mean over "
+                f"{'a sample of ' * thinned}the background stands in."
+            )
+        return found + self.fallback.notes()
+
+
+def _coalitions(count: int) -> str:
+    return f"{count:,} coalition{'s' * (count != 1)}"

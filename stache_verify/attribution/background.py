@@ -1,0 +1,118 @@
+"""Backgrounds: the weighted states that stand in for the factors which a coalition does not see."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.attribution.effort import Effort
+from stache_verify.attribution.model import Model, every_action, explore
+from stache_verify.attribution.sampling import Sample, sample_valid
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.dynamics import Dynamics
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Floats, States
+from stache_verify.space.listing import Tick
+from stache_verify.space.space import Space
+
+_STARTS_PER_PAIR = 16  # listing the initial states is this much cheaper than a step
+
+
+@dataclass(frozen=True)
+class Background:
+    kind: str
+    states: States  # distinct and valid, in rank order
+    weights: Floats  # positive, and summing to 1
+    sampled: bool = False
+    notes: tuple[str, ...] = ()
+
+    def thinned(self, space: Space, effort: Effort) -> "Background":
+        """Itself if it is small enough, else a seeded sample of it."""
+        if len(self.states) <= effort.listed:
+            return self
+        random = np.random.default_rng(effort.seed)
+        if np.ptp(self.weights) == 0:
+            rows = random.choice(len(self.states), effort.sample, replace=False)
+        else:
+            rows = random.choice(len(self.states), effort.sample, p=self.weights)
+        return replace(tallied(space, self.kind, self.states[rows]), sampled=True, notes=self.notes)
+
+    def noting(self, note: str) -> "Background":
+        return replace(self, notes=(*self.notes, note))
+
+
+def tallied(space: Space, kind: str, states: States, weights: Floats | None = None) -> Background:
+    """A repeated state weighs that much more."""
+    _, first, which = np.unique(space.key(states), return_index=True, return_inverse=True)
+    totals = np.bincount(which, weights).astype(np.float64)
+    return Background(kind, states[first], totals / totals.sum())
+
+
+class Survey:
+    """What one domain offers around one valid state. Each part is worked out at most once."""
+
+    def __init__(self, domain: Domain, state: States, effort: Effort, tick: Tick) -> None:
+        self.domain, self.space, self.state, self.effort, self.tick = domain, domain.space, state, effort, tick
+        self._model: Model | None = None
+
+    @cached_property
+    def sample(self) -> Sample:
+        effort = self.effort
+        sizes = effort.listed, effort.sample, effort.sampling_work
+        return sample_valid(self.space, self.state, *sizes, effort.seed, self.tick)
+
+    def valid(self) -> Background:
+        found = replace(tallied(self.space, "valid", self.sample.states), sampled=not self.sample.complete)
+        if self.sample.uniform:
+            return found
+        return found.noting(
+            "The valid states are too hard to draw uniformly, so the background comes from a random walk among them "
+            "that starts at this state."
+        )
+
+    def default(self, cautious: bool = False) -> Background:
+        """The reachable states where the dynamics can be followed in the effort, else the valid ones."""
+        if self.domain.dynamics is None:
+            return self.valid()
+        found = self._reachable(self.effort.pairs, cautious)
+        return found or self.valid().noting("The reachable states are too many to list here, so valid ones stand in.")
+
+    def reachable(self) -> Background:
+        """Uniform over the states in which an episode can act, under any actions."""
+        if (found := self._reachable(limits.MODEL_PAIRS)) is None:
+            raise too_large(self.domain, "Use --background valid, or a log.")
+        return found
+
+    def _reachable(self, pairs: int, cautious: bool = False) -> Background | None:
+        dynamics = self.domain.require_dynamics("a background of reachable states")
+        if hasattr(dynamics, "reachable_ranks"):  # known in closed form, and too many to hold as states
+            ranks = dynamics.reachable_ranks()
+            if sampled := len(ranks) > self.effort.listed:
+                ranks = np.random.default_rng(self.effort.seed).choice(ranks, self.effort.sample, replace=False)
+            return replace(tallied(self.space, "reachable", self.space.unrank(ranks)), sampled=sampled)
+        model = self.model(dynamics, pairs, cautious)
+        return model and tallied(self.space, "reachable", model.states)
+
+    def starts(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> tuple[States, Floats] | None:
+        """The initial distribution, unless even listing it may cost too much.
+
+        A user's domain often starts in a few states of a vast space, so only the cautious judge it by its size.
+        """
+        most = _STARTS_PER_PAIR * min(pairs, 1 << 18)
+        judged = cautious or (self.domain.has_env and self.domain.origin["source"] == "builtin")
+        return None if judged and self.space.size > most and self.sample.count > most else dynamics.initial()
+
+    def model(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> Model | None:
+        """Under every action, from the initial states."""
+        if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs, cautious)):
+            start = self.space.unrank(dynamics.reachable_ranks()) if hasattr(dynamics, "reachable_ranks") else starts[0]
+            self._model = explore(self.space, dynamics, start, every_action(self.domain.action.size), pairs, self.tick)
+        return self._model
+
+
+def too_large(domain: Domain, remedy: str) -> InputError:
+    return InputError(
+        f"The domain {domain.name} is too large to write out: the limit is {limits.MODEL_PAIRS:,} pairs of a state "
+        f"and an action. {remedy}"
+    )

@@ -1,0 +1,79 @@
+"""How much work an attribution may do. It follows from sizes alone, never from the clock, so results repeat."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.policies.oracle import Oracle
+from stache_verify.space.observation import ObservationSpec
+
+EXACT_PLAYERS = 12
+ORDERS = 128
+BACKGROUND_STATES = 10_000
+
+_LEAST_SAMPLE = 200
+_LEAST_EXACT_BACKGROUND = 16  # with fewer states than this, a quick attribution samples orders instead
+_LEAST_QUERIES = 1024  # enough for every state of a small domain, whatever the policy
+
+
+@dataclass(frozen=True)
+class Effort:
+    orders: int | None  # None: all coalitions
+    listed: int  # a background of up to this many states is taken whole
+    sample: int  # draws from a larger one
+    sampling_work: int  # for `sample_valid`
+    pairs: int  # of a state and an action, that may be explored for a background which was not asked for by name
+    seed: int = 0
+
+
+# With which `explain` counts and samples the valid states, before it knows what else it can afford.
+QUICK_LOOK = Effort(orders=None, listed=BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13)
+
+
+def full_effort(oracle: Oracle | None, players: int, orders: int | None, size: int | None, seed: int) -> Effort:
+    """For `attribute`. Where there are many coalitions, a background that must be sampled gets fewer draws."""
+    sample = size or BACKGROUND_STATES
+    if size is None and oracle is not None:
+        coalitions = 1 << players if orders is None else orders * players
+        queries = 1 << 20 if oracle.policy.rowwise else 1 << 23
+        if oracle.space.size > queries:
+            sample = int(np.clip(queries // coalitions, _LEAST_SAMPLE, BACKGROUND_STATES))
+    return Effort(orders, size or BACKGROUND_STATES, sample, 1 << 30, limits.MODEL_PAIRS // 32, seed)
+
+
+def quick_effort(oracle: Oracle, valid_count: float) -> Effort | None:
+    """For `explain`: some milliseconds of arithmetic, or about a thousand calls of a function.
+
+    None if the queries that are left would not pay for the least that means anything.
+    """
+    space, players = oracle.space, len(oracle.space)
+    mixes = min(1 << 16, (1 << 22) // (2 * players + space.valid.root.count))
+    queries = min(_affordable_queries(oracle), oracle.budget.queries_left)
+    if valid_count > queries:
+        mixes = int(min(mixes, queries))
+    if players <= EXACT_PLAYERS and mixes >> players >= _LEAST_EXACT_BACKGROUND:
+        orders, size = None, min(mixes >> players, BACKGROUND_STATES)
+    else:
+        orders = int(np.clip(math.isqrt(mixes // players), 2, ORDERS))
+        size = max(1, mixes // (orders * players))
+        if min(orders * players * size, valid_count) > oracle.budget.queries_left:
+            return None
+    return replace(QUICK_LOOK, orders=orders, listed=size, sample=size)
+
+
+def _affordable_queries(oracle: Oracle) -> int:
+    policy = oracle.policy
+    if policy.by_rank:
+        return 1 << 16
+    if policy.network is not None and not oracle.black_box:
+        cost = sum(layer.weight.size for layer in policy.network.layers)
+        affordable = min(1 << 14, (1 << 28) // max(cost, 1))
+    else:
+        affordable = _LEAST_QUERIES if policy.rowwise else 1 << 12
+    return max(_LEAST_QUERIES, min(affordable, (1 << 20) // _entries(oracle.encoder.spec)))
+
+
+def _entries(spec: ObservationSpec) -> int:
+    return max(1, sum(_entries(part) for _, part in spec.parts) or math.prod(spec.shape))

@@ -1,0 +1,122 @@
+"""The sources that describe the task: what an observer learns who sees only a coalition of factors.
+
+States that look alike to it are merged, with equal weights. `resolve` solves the merged model by value iteration;
+`retrain` learns it by tabular Q-learning, as the paper trains an agent for each coalition.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.attribution.game import Game, Successor
+from stache_verify.attribution.model import Model
+from stache_verify.domains.domain import Domain
+from stache_verify.errors import InputError
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States, locate
+from stache_verify.space.listing import Tick
+
+DISCOUNT = 0.99  # where the domain gives none
+SWEEPS = 5000  # of Q-learning
+
+_CONVERGED = 1e-12
+_MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
+
+Solver = Callable[[Ints], Floats]  # from each state's merged state to their (merged states, actions) Q-values
+
+
+def resolve(model: Model, merged: Ints, discount: float, tick: Tick) -> Floats:
+    from scipy.sparse import csr_array
+
+    sizes, actions = np.bincount(merged), model.reward.shape[1]
+    count, source = len(sizes), merged[model.pair // actions]
+    reward = np.stack([np.bincount(merged, column) for column in model.reward.T]) / sizes
+    places = (model.pair % actions * count + source, merged[model.successor])
+    onward = csr_array((discount * model.probability / sizes[source], places), shape=(actions * count, count))
+    q = np.zeros((actions, count))
+    sweeps = int(np.clip(_SWEEP_WORK // (onward.nnz + q.size), _LEAST_SWEEPS, _MOST_SWEEPS))
+    for _ in range(sweeps):
+        tick()
+        q, previous = reward + (onward @ q.max(axis=0)).reshape(q.shape), q
+        # Past about a thousand, float64 cannot tell a change of 1e-12 from rounding.
+        if np.abs(q - previous).max() < max(_CONVERGED, 1e-15 * np.abs(q).max()):
+            return q.T
+    raise InputError(
+        f"Value iteration did not settle in {sweeps:,} sweeps at discount {discount:g}: an observer who sees only "
+        "some factors may never end its episode. Give a lower --discount."
+    )
+
+
+def retrain(model: Model, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
+    """In each sweep, every merged state tries every action once, from one of its states drawn at random.
+
+    Step sizes fall as 1/k, slowly enough for values to travel the discount's horizon; the second half is averaged.
+    """
+    random, actions = np.random.default_rng(seed), model.reward.shape[1]
+    sizes, members = np.bincount(merged), np.argsort(merged, kind="stable")
+    firsts, shape = np.cumsum(sizes) - sizes, (actions, len(sizes))
+    starts = np.searchsorted(model.pair, np.arange(model.reward.size + 1))
+    below = np.concatenate(([0], np.cumsum(model.probability)))
+    successors, reward = np.append(merged[model.successor], 0), model.reward.ravel()
+    patience = np.clip(2 / max(1 - discount, 1e-9), 10, max(10, sweeps / 25))
+    q, total = np.zeros(shape), np.zeros(shape)
+    for sweep in range(sweeps):
+        tick()
+        state = members[firsts + (random.random(shape) * sizes).astype(np.int64)]
+        pair = state * actions + np.arange(actions)[:, None]
+        outcome = np.searchsorted(below, below[starts[pair]] + random.random(shape), "right") - 1
+        onward = np.where(outcome < starts[pair + 1], q.max(axis=0)[successors[outcome]], 0)
+        q += (reward[pair] + discount * onward - q) / (1 + sweep / patience)
+        if sweep >= sweeps // 2:
+            total += q
+    return total.T / (sweeps - sweeps // 2)
+
+
+@dataclass(frozen=True)
+class _View:
+    """The solved model of one coalition."""
+
+    seen: Mask
+    keys: Array  # of the merged states, sorted
+    q: Floats
+
+
+class Observers:
+    def __init__(self, domain: Domain, model: Model, solve: Solver) -> None:
+        self.domain, self.space, self.model, self._solve = domain, domain.space, model, solve
+
+    @cached_property
+    def _full(self) -> _View:
+        return self._solved(np.ones(len(self.space), bool))
+
+    def _solved(self, seen: Mask) -> _View:
+        keys, merged = np.unique(self.space.key(self.model.states * seen), return_inverse=True)
+        return _View(seen, keys, self._solve(merged.astype(np.int32)))
+
+    def _view(self, seen: Mask) -> _View:
+        return self._full if seen.all() else self._solved(seen)
+
+    def _row(self, view: _View, state: States) -> Floats | None:
+        position, found = locate(view.keys, self.space.key(state[None] * view.seen))
+        return view.q[position[0]] if found[0] else None
+
+    def q_values(self, state: States, seen: Mask | None = None) -> Floats:
+        """Of a state of the model; by default with every factor seen."""
+        view = self._full if seen is None else self._view(seen)
+        return view.q[locate(view.keys, self.space.key(state[None] * view.seen))[0][0]]
+
+    def on_q(self, game: Game, state: States, seen: Mask) -> float:
+        return float(self.q_values(state, seen)[game.actions] @ game.weights)
+
+    def on_v(self, successors: Sequence[Successor], seen: Mask) -> float:
+        view = self._view(seen)
+        return sum(successor.weight * self._value(view, successor) for successor in successors)
+
+    def _value(self, view: _View, successor: Successor) -> float:
+        if successor.terminated and view.seen.all():
+            return float(self.domain.terminal_value(successor.state[None])[0])
+        if (q := self._row(view, successor.state)) is not None:
+            return float(q.max())
+        alike = (self.model.terminal == successor.state)[:, view.seen].all(axis=1)
+        return float(self.domain.terminal_value(self.model.terminal[alike]).mean())

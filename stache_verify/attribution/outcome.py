@@ -1,0 +1,129 @@
+"""Play the game, and write down the result with all that it depends on."""
+
+import math
+
+import numpy as np
+
+from stache_verify.attribution.game import Game, Players, best_action, game_of
+from stache_verify.attribution.shapley import Shares, exact_shares, from_zero, sampled_shares
+from stache_verify.attribution.sources import Valuation
+from stache_verify.budget import STOPS
+from stache_verify.certificate.subject import Subject
+from stache_verify.errors import InputError
+from stache_verify.results.attribution import Attribution
+from stache_verify.space.arrays import Floats, Mask
+
+_DIGITS = 13  # of the largest number; what lies beyond is the noise of float64 sums
+
+
+def attribution_of(
+    subject: Subject, valuation: Valuation, players: Players, action: int | None, against: int | None
+) -> Attribution:
+    """Without `action`, the best one is explained. A spent budget gives a result with a `reason` and no values."""
+    request, notes = valuation.request, list[str]()
+    shares = reason = None
+    try:
+        game = _game(subject, valuation, action, against, notes)
+        action, against = game.action, game.against
+        shares = _shares(valuation, game, players)
+    except STOPS as stop:
+        if request.quick:
+            raise
+        reason = subject.budget.stopped_by(stop)
+    decimals = 0 if shares is None else _decimals(shares)
+
+    def rounded(number: float) -> float:
+        return round(float(number), decimals) + 0.0
+
+    def named(numbers: Floats) -> dict[str, float]:
+        return dict(zip(players.names, map(rounded, numbers), strict=True))
+
+    return Attribution(
+        state=subject.space.state(valuation.state),
+        action="the best action" if action is None else subject.action_name(action),
+        measure=request.measure,
+        against=None if against is None else subject.action_name(against),
+        on=request.on,
+        source=request.source,
+        baseline=request.baseline,
+        scores=valuation.scores,
+        values={} if shares is None else named(shares.values),
+        standard_errors=None if shares is None or shares.standard_errors is None else named(shares.standard_errors),
+        orders=valuation.survey.effort.orders,
+        full_value=None if shares is None else rounded(shares.full),
+        empty_value=None if shares is None else rounded(shares.empty),
+        groups=players.groups,
+        background=valuation.background,
+        background_states=valuation.background_states,
+        background_sampled=valuation.background_sampled,
+        discount=valuation.discount,
+        notes=(*notes, *valuation.notes()),
+        assumptions=_assumptions(subject, valuation),
+        reason=reason,
+        _domain=subject.domain,
+        _seed=valuation.state,
+    )
+
+
+def _game(subject: Subject, valuation: Valuation, action: int | None, against: int | None, notes: list[str]) -> Game:
+    scores, measure = valuation.own_scores(), valuation.request.measure
+    count = len(scores) if scores is not None else _action_count(subject)
+    if count is None:
+        if measure == "acd":
+            raise InputError("ACD needs to know the actions. List `actions` in the domain, or use --measure vanilla.")
+        count = max(action or 0, against or 0) + 3  # more than one rival, so that none is taken for the runner-up
+    if unknown := [given for given in (action, against) if given is not None and given >= count]:
+        raise InputError(f"There is no action {unknown[0]}. Give one from 0 to {count - 1}.")
+    available = _available(valuation, count)
+    if action is None:
+        action = best_action(np.zeros(count) if scores is None else scores, available)
+    game = game_of(measure, action, against, scores, available)
+    if measure == "acd" and not available.all():
+        notes.append(f"The mean is over the {len(game.actions) - 1:,} other actions that are available in this state.")
+    if measure == "cd" and against is None:
+        notes.append("The action is compared with the runner-up.")
+    return game
+
+
+def _action_count(subject: Subject) -> int | None:
+    action = subject.domain.action
+    return subject.oracle.action_count if action is None else action.size
+
+
+def _available(valuation: Valuation, count: int) -> Mask:
+    """A policy's mask may bar actions, and so may a domain, as Minesweeper does its opened squares."""
+    available = np.ones(count, bool) if valuation.allowed is None else valuation.allowed
+    if hasattr(valuation.domain, "available_actions"):
+        available = available & valuation.domain.available_actions(valuation.state)
+    return available
+
+
+def _shares(valuation: Valuation, game: Game, players: Players) -> Shares:
+    over_factors, effort = valuation.worth(game), valuation.survey.effort
+
+    def over_players(coalitions: Mask) -> Floats:
+        return over_factors(coalitions[:, players.owner])
+
+    worth = from_zero(over_players) if valuation.request.baseline == "zero" else over_players
+    with np.errstate(over="ignore", invalid="ignore"):
+        if effort.orders is None:
+            shares = exact_shares(worth, len(players))
+        else:
+            shares = sampled_shares(worth, len(players), effort.orders, effort.seed)
+    errors = () if shares.standard_errors is None else shares.standard_errors
+    if not np.isfinite([*shares.values, *errors, shares.empty, shares.full]).all():
+        raise InputError("The scores are too large to add up in float64. Scale them down.")
+    return shares
+
+
+def _decimals(shares: Shares) -> int:
+    largest = max(np.abs(shares.values).max(), abs(shares.full), abs(shares.empty))
+    return _DIGITS - math.ceil(math.log10(largest)) if largest else 0
+
+
+def _assumptions(subject: Subject, valuation: Valuation) -> tuple[str, ...]:
+    dynamics, request = subject.domain.dynamics, valuation.request
+    found = subject.assumptions(grid=False)
+    if dynamics and (request.of_task or request.on == "v" or valuation.background in ("reachable", "visited")):
+        found.append(dynamics.origin)
+    return tuple(found)

@@ -1,0 +1,80 @@
+"""One float64 for a state, from the policy: the game's weighted scores, or the state's value."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stache_verify.attribution.game import Game
+from stache_verify.errors import PolicyError
+from stache_verify.policies.oracle import Oracle
+from stache_verify.policies.policy import Output
+from stache_verify.space.arrays import Floats, States
+
+Score = Callable[[States], Floats]  # for valid states
+
+_REMEMBERED_STATES = 1 << 23
+_ROWS, _SLOW_ROWS = 4096, 64  # between two looks at the time
+
+
+def game_score(oracle: Oracle, game: Game) -> Score:
+    def weighed(output: Output) -> Floats:
+        return (_scores(output)[:, game.actions] * game.weights).sum(axis=1)
+
+    return _asked_once(oracle, lambda states: np.concatenate([*map(weighed, oracle.outputs(states))]))
+
+
+def indicator_score(oracle: Oracle, game: Game) -> Score:
+    """An action scores 1 where the policy takes it, and 0 elsewhere."""
+    return lambda states: ((oracle.ask(states)[:, None] == game.actions) * game.weights).sum(axis=1)
+
+
+def state_value(oracle: Oracle) -> Score:
+    """The critic's value, else the best score of an allowed action."""
+
+    def best(output: Output) -> Floats:
+        return np.where(True if output.allowed is None else output.allowed, _scores(output), -np.inf).max(axis=1)
+
+    def value(states: States) -> Floats:
+        critic = oracle.values(states)
+        return np.concatenate([*map(best, oracle.outputs(states))]) if critic is None else critic
+
+    return _asked_once(oracle, value)
+
+
+def _scores(output: Output) -> Floats:
+    if output.scores is None:
+        raise PolicyError("The policy gives scores in some states and only an action in others. Use --indicator.")
+    return output.scores.astype(np.float64)
+
+
+def _asked_once(oracle: Oracle, score: Score) -> Score:
+    """Within a call no state is evaluated twice; in a small space, not between calls either."""
+    space, budget = oracle.space, oracle.budget
+    rows = _SLOW_ROWS if oracle.policy.rowwise and not oracle.policy.by_rank else _ROWS
+    size = space.size if space.size <= _REMEMBERED_STATES else 0
+    table, known = np.zeros(size), np.zeros(size, bool)
+
+    def evaluated(states: States) -> Floats:
+        values = np.empty(len(states))
+        for start in range(0, len(states), rows):
+            budget.tick()
+            budget.spend(len(states[start : start + rows]))
+            with np.errstate(invalid="ignore", over="ignore"):
+                values[start : start + rows] = score(states[start : start + rows])
+        if not (finite := np.isfinite(values)).all():
+            raise PolicyError(
+                f"The policy's scores at {space.text(states[finite.argmin()])} are not finite, so they have no mean. "
+                "Give finite scores (and --mask for barred actions), or use --indicator."
+            )
+        return values
+
+    def scored(states: States) -> Floats:
+        keys = space.key(states)
+        if not size:
+            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            return evaluated(states[first])[which]
+        new = np.unique(keys[~known[keys]])
+        table[new], known[new] = evaluated(space.unrank(new)), True
+        return table[keys]
+
+    return scored

@@ -1,0 +1,192 @@
+"""From a request to a game that can be played: the background or model, and each coalition's value."""
+
+import os
+from abc import ABC, abstractmethod
+from functools import partial
+
+import numpy as np
+
+from stache_verify import limits
+from stache_verify.attribution import merging, scores
+from stache_verify.attribution.averaging import Conditional, Interventional
+from stache_verify.attribution.background import Background, Survey, too_large
+from stache_verify.attribution.game import Game, successors_of
+from stache_verify.attribution.model import Model, every_action, explore
+from stache_verify.attribution.request import NAMED_BACKGROUNDS, Request
+from stache_verify.attribution.shapley import Worth
+from stache_verify.errors import InputError, PolicyError, choices
+from stache_verify.policies.oracle import Oracle
+from stache_verify.space.arrays import Floats, Mask, States, locate
+from stache_verify.space.listing import count_states, valid_states
+
+
+class Valuation(ABC):
+    """The attributes say what was used, as far as the work has got."""
+
+    scores: str
+    background = ""
+    background_states = 0
+    background_sampled = False
+    discount: float | None = None
+    allowed: Mask | None = None  # by a masked policy, in the state
+
+    def __init__(self, request: Request, survey: Survey) -> None:
+        self.request, self.survey = request, survey
+        self.domain, self.space, self.state = survey.domain, survey.space, survey.state
+
+    @abstractmethod
+    def own_scores(self) -> Floats | None:
+        """Of each action in the state, with every factor seen; None for the indicator."""
+
+    @abstractmethod
+    def worth(self, game: Game) -> Worth:
+        """Over coalitions of factors."""
+
+    @abstractmethod
+    def notes(self) -> list[str]: ...
+
+
+class PolicyValuation(Valuation):
+    """`interventional` and `conditional`."""
+
+    def __init__(self, request: Request, survey: Survey, oracle: Oracle) -> None:
+        super().__init__(request, survey)
+        self.oracle, self._notes = oracle, list[str]()
+        self._mean: Interventional | Conditional | None = None
+        self._own = next(oracle.outputs(self.state[None]))
+        self.allowed = None if self._own.allowed is None else self._own.allowed[0]
+        if self._own.scores is None and not request.indicator:
+            raise PolicyError(
+                "The policy gives only its action, so there are no scores to split. Pass --indicator to attribute "
+                "whether it takes that action, or have it return a score for each action."
+            )
+        self.scores = "indicator of the action" if request.indicator else oracle.policy.score_kind
+        if request.on == "v":
+            self._dynamics = self.domain.require_dynamics("an attribution on V")
+            critic = oracle.values(self.state[None]) is not None
+            self.scores = "the critic's values" if critic else f"the best of the {self.scores}"
+        if request.discount is not None:
+            self._notes.append("The discount is not used: the scores are the policy's own.")
+
+    def own_scores(self) -> Floats | None:
+        return None if self._own.scores is None else self._own.scores[0].astype(np.float64)
+
+    def worth(self, game: Game) -> Worth:
+        if self.request.on == "q":
+            score = (scores.indicator_score if self.request.indicator else scores.game_score)(self.oracle, game)
+            return partial(self._averaging(score).means, self.state, float(score(self.state[None])[0]))
+        value = self._state_value()
+        mean, terms = self._averaging(value), []
+        for successor in successors_of(game, self._dynamics, self.state):
+            own = (self.domain.terminal_value if successor.terminated else value)(successor.state[None])[0]
+            terms.append((successor.weight, partial(mean.means, successor.state, float(own))))
+        return lambda seen: sum((weight * means(seen) for weight, means in terms), np.zeros(len(seen)))
+
+    def notes(self) -> list[str]:
+        return self._notes + (self._mean.notes() if self._mean else [])
+
+    def _averaging(self, score: scores.Score) -> Interventional | Conditional:
+        whole = self._background()
+        used = thinned = whole.thinned(self.space, self.survey.effort)
+        self._mean = Interventional(self.space, thinned, score, self.survey.tick)
+        if self.request.source == "conditional":
+            used, self._mean = whole, Conditional(whole, self._mean, self.request.bins)
+        self.background, self.background_states, self.background_sampled = used.kind, len(used.states), used.sampled
+        self._notes += used.notes
+        return self._mean
+
+    def _background(self) -> Background:
+        given, name, survey = self.request.background, self.request.named_background, self.survey
+        if given is None and self.request.source == "interventional":
+            return survey.default(cautious=self.request.quick)
+        if name in ("reachable", "valid"):
+            return survey.reachable() if name == "reachable" else survey.valid()
+        from stache_verify.attribution.visits import from_log, visited
+        from stache_verify.domains.logs import read_log
+
+        if given is None or name == "visited":
+            return visited(survey, self.oracle)
+        if isinstance(given, str) and given.isalpha() and not os.path.exists(given):
+            raise InputError(f"{given[:80]!r} is neither a background nor a log. {choices(given, NAMED_BACKGROUNDS)}")
+        return from_log(read_log(given, self.space, with_actions=False), self.domain)
+
+    def _state_value(self) -> scores.Score:
+        """The policy's value, and the domain's own at a state that is entered only by terminating."""
+        value, model = scores.state_value(self.oracle), self.survey.model(self._dynamics, self.survey.effort.pairs)
+        if model is None:
+            self._notes.append("The terminal states are too many to list, so mixed states all get the policy's value.")
+            return value
+        terminal = np.sort(self.space.key(model.terminal))
+
+        def with_terminal_values(states: States) -> Floats:
+            ended, values = locate(terminal, self.space.key(states))[1], np.empty(len(states))
+            values[~ended] = value(states[~ended])
+            if ended.any():
+                values[ended] = self.domain.terminal_value(states[ended])
+            return values
+
+        return with_terminal_values
+
+
+class TaskValuation(Valuation):
+    """`resolve` and `retrain`."""
+
+    def __init__(self, request: Request, survey: Survey) -> None:
+        super().__init__(request, survey)
+        self._dynamics = self.domain.require_dynamics(f"the source {request.source}")
+        given = (request.discount, self.domain.discount, merging.DISCOUNT)
+        self.discount = float(next(discount for discount in given if discount is not None))
+        self.scores = f"{'solved' if request.source == 'resolve' else 'learnt'} values of the task"
+        self.background = request.named_background or "reachable"
+        self._observers: merging.Observers | None = None
+
+    def own_scores(self) -> Floats:
+        return self._observed().q_values(self.state)
+
+    def worth(self, game: Game) -> Worth:
+        if self.request.on == "q":
+            value = partial(self._observed().on_q, game, self.state)
+        else:
+            value = partial(self._observed().on_v, successors_of(game, self._dynamics, self.state))
+        return lambda seen: np.array([value(row) for row in seen], np.float64)
+
+    def notes(self) -> list[str]:
+        learnt = f"Each coalition had {self.request.sweeps:,} sweeps of Q-learning, whose noise is in the values."
+        return [learnt] * (self.request.source == "retrain")
+
+    def _observed(self) -> merging.Observers:
+        if self._observers is None:
+            model, discount, survey = self._model(), self.discount, self.survey
+            self.background_states = len(model.states)
+            if self.request.source == "resolve":
+                solve = partial(merging.resolve, model, discount=discount, tick=survey.tick)
+            else:
+                training = {"sweeps": self.request.sweeps, "seed": survey.effort.seed}
+                solve = partial(merging.retrain, model, discount=discount, tick=survey.tick, **training)
+            self._observers = merging.Observers(self.domain, model, solve)
+        return self._observers
+
+    def _model(self) -> Model:
+        learning = self.request.source == "retrain"
+        pairs = limits.RETRAIN_PAIRS if learning else limits.MODEL_PAIRS
+        model = self._of_valid(pairs) if self.background == "valid" else self.survey.model(self._dynamics, pairs)
+        if model is None and learning:
+            raise InputError(
+                f"The domain {self.domain.name} is too large to retrain on: the limit is {pairs:,} pairs of a state "
+                "and an action. Use --source resolve or interventional."
+            )
+        if model is None:
+            raise too_large(self.domain, "Use --source interventional.")
+        if not (model.states == self.state).all(axis=1).any():
+            raise InputError(
+                f"No episode acts in {self.space.text(self.state)}: it is terminal or cannot be reached. "
+                "Choose another state, or weigh all valid ones with --background valid."
+            )
+        return model
+
+    def _of_valid(self, pairs: int) -> Model | None:
+        space, tick, actions = self.space, self.survey.tick, self.domain.action.size if self.domain.action else 1
+        if count_states(space, space.valid, pairs // actions, tick) > pairs // actions:
+            return None
+        states = np.concatenate([*valid_states(space, tick=tick)])
+        return explore(space, self._dynamics, states, every_action(actions), pairs, tick)

@@ -1,0 +1,112 @@
+"""Where the policy itself goes: its expected visits in an episode, from the model or from the real environment."""
+
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stache_verify.attribution.background import Background, Survey, tallied
+from stache_verify.attribution.model import explore
+from stache_verify.domains import userstates
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.dynamics import Dynamics
+from stache_verify.domains.logs import Log, read_log
+from stache_verify.errors import InputError
+from stache_verify.policies.oracle import Oracle
+from stache_verify.space.arrays import locate
+from stache_verify.space.observation import Observations
+
+HORIZON = 1000  # steps in an episode, where the environment sets no limit
+ROLLOUT_STEPS = 10_000
+
+_MOST_STEPS = 100_000
+_SPENT = 1e-15  # the probability that an episode is still running
+
+
+def visited(survey: Survey, oracle: Oracle) -> Background:
+    domain = survey.domain
+    if domain.dynamics is not None:
+        found = _from_model(survey, oracle, domain.require_dynamics("the policy's visits"))
+        if found is not None:
+            return found
+    if not domain.has_env:
+        raise InputError(
+            f"The policy's visits need dynamics of a modest size or an environment to run, and the domain "
+            f"{domain.name} has neither. Give a log of visited states with --background FILE."
+        )
+    return replace(from_log(_rollouts(domain, oracle, survey.effort.seed), domain, "rollouts"), sampled=True)
+
+
+def from_log(log: Log, domain: Domain, kind: str = "log") -> Background:
+    """Each row counts once, at its nearest grid point."""
+    rows, outside = len(log.outside), int(log.outside.sum())
+    if outside == rows:
+        raise InputError(f"No state of the {kind} lies inside the domain {domain.name}. Widen it, or use another log.")
+    found = tallied(domain.space, kind, log.states[~log.outside])
+    note = f"{outside:,} of the {rows:,} states of the {kind} are outside the domain, and are left out."
+    return found.noting(note) if outside else found
+
+
+def _from_model(survey: Survey, oracle: Oracle, dynamics: Dynamics) -> Background | None:
+    space, pairs = survey.space, survey.effort.pairs
+    if (starts := survey.starts(dynamics, pairs)) is None:
+        return None
+    model = explore(space, dynamics, starts[0], lambda states: oracle.ask(states)[:, None], pairs, survey.tick)
+    if model is None:
+        return None
+    keys = space.key(model.states)
+    order = np.argsort(keys)
+    now, visits = np.zeros((2, len(keys)))
+    now[order[locate(keys[order], space.key(starts[0]))[0]]] = starts[1]
+    onward, horizon = model.transitions().T.tocsr(), _horizon(survey.domain)
+    for _ in range(horizon):
+        survey.tick()
+        visits += now
+        now = onward @ now
+        if now.sum() < _SPENT:
+            break
+    found = tallied(space, "visited", model.states[visits > 0], visits[visits > 0])
+    note = f"{now.sum():.1%} of the policy's episodes are cut off after {horizon:,} steps."
+    return found.noting(note) if now.sum() >= 1e-3 else found
+
+
+def _horizon(domain: Domain) -> int:
+    if not domain.has_env:
+        return HORIZON
+    with closing(domain.make_env()) as env:
+        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        return int(min(limit or getattr(getattr(env, "unwrapped", env), "max_steps", HORIZON), _MOST_STEPS))
+
+
+def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
+    """Whole episodes, in which the policy sees the environment's own unrounded observations."""
+    rows: list[Any] = []
+    random = np.random.default_rng(seed)
+
+    def run(method: Any, *arguments: Any, **keywords: Any) -> Any:
+        return userstates.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
+
+    with closing(domain.make_env()) as env:
+        if type(env.action_space).__name__ != "Discrete":
+            raise InputError("The environment's actions are not Discrete. Have `env` wrap it to take the domain's.")
+        while len(rows) < ROLLOUT_STEPS:
+            observation = run(env.reset, seed=int(random.integers(2**31)))[0]
+            for _ in range(HORIZON):
+                oracle.budget.tick()
+                oracle.budget.spend(1)
+                rows.append(domain.values_of(env, observation))
+                if not domain.space.valid.holds_between(rows[-1][None])[0]:
+                    break  # the policy is never shown an invalid state
+                seen = _as_batch(domain.observation_of(oracle.encoder, env, observation))
+                output = oracle.referee.evaluate(seen, lambda _: userstates.values_text(domain.space, rows[-1]))
+                observation, _, terminated, truncated, _ = run(env.step, int(output.actions[0]))
+                if terminated or truncated:
+                    break
+    return read_log(np.array(rows), domain.space)
+
+
+def _as_batch(observation: Any) -> Observations:
+    if isinstance(observation, dict):
+        return {key: _as_batch(part) for key, part in observation.items()}
+    return np.fromiter([observation], object) if isinstance(observation, tuple) else np.array(observation)[None]

@@ -1,0 +1,130 @@
+"""`attribute`: which factors made the decision, by Counterfactual Shapley Values. Nothing here is certified."""
+
+import logging
+from dataclasses import replace
+from typing import Any, Unpack
+
+from stache_verify import limits
+from stache_verify.attribution.averaging import BINS
+from stache_verify.attribution.background import Survey
+from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, QUICK_LOOK, full_effort, quick_effort
+from stache_verify.attribution.game import Groups, players_of
+from stache_verify.attribution.merging import SWEEPS
+from stache_verify.attribution.outcome import attribution_of
+from stache_verify.attribution.request import Request, require_whole
+from stache_verify.attribution.sources import PolicyValuation, TaskValuation, Valuation
+from stache_verify.certificate.subject import Action, Subject
+from stache_verify.errors import InputError
+from stache_verify.results.attribution import Attribution, Baseline, Measure, On, Source
+from stache_verify.space.arrays import States
+from stache_verify.space.factor import action_factor
+from stache_verify.space.typed import TypedState, parse_state
+from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+
+log = logging.getLogger("stache_verify")
+
+
+def attribute(
+    policy: Any = None,
+    domain: Any = None,
+    state: TypedState | None = None,
+    *,
+    measure: Measure = "acd",
+    on: On = "q",
+    against: Action | None = None,
+    source: Source = "interventional",
+    baseline: Baseline = "mean",
+    background: Any = None,
+    discount: float | None = None,
+    groups: Groups | None = None,
+    action: Action | None = None,
+    indicator: bool = False,
+    exact_up_to: int = EXACT_PLAYERS,
+    orders: int = ORDERS,
+    background_size: int | None = None,
+    bins: int = BINS,
+    sweeps: int = SWEEPS,
+    seed: int = 0,
+    **inputs: Unpack[Inputs],
+) -> Attribution:
+    """Split "why this action?" into one signed number for each factor.
+
+    measure: "vanilla" (the action's own score), "cd" (its lead over `against`, by default the runner-up) or "acd"
+        (its mean lead over the others), `on` "q" or on the successors' "v".
+    source: "interventional" or "conditional" describe the policy. "resolve" or "retrain" describe the task, need
+        dynamics and use `discount`; `policy` may then be None.
+    background: "reachable", "valid", "visited", or a log: a file, an array or a list of dicts.
+    groups: factors that play as one, such as {"position": ["row", "col"], "rest": "*"}.
+    action: the one to explain, if not the policy's.
+    indicator: score an action 1 where the policy takes it and 0 elsewhere, for a policy without scores.
+    exact_up_to, orders: with more players than the first, that many random orders are sampled.
+    background_size: a larger background is sampled down to this. bins: for real factors under "conditional".
+    sweeps: of Q-learning under "retrain". seed: of all that is random.
+    """
+    words: list[Any] = [str(word).strip().lower() for word in (measure, on, source, baseline)]
+    request = Request(*words[:4], background, discount, indicator, bins, sweeps)
+    _require_sense(request, policy, domain, state, against)
+    require_whole("exact-up-to", exact_up_to, 0, limits.EXACT_PLAYERS)
+    require_whole("orders", orders, 2, limits.SAMPLED_ORDERS)
+    require_whole("background-size", 1 if background_size is None else background_size, 1, limits.BACKGROUND_STATES)
+    require_whole("seed", seed, 0, 2**63 - 1)
+
+    subject = prepare([] if policy is None else [policy], domain, inputs)
+    oracle = subject.oracle if subject.oracles else None
+    typed: Any = state
+    codes = seed_state(subject, typed) if oracle else parse_state(subject.space, typed)
+    players = players_of(subject.space, groups)
+    sampled = None if len(players) <= exact_up_to else int(orders)
+    effort = full_effort(oracle, len(players), sampled, background_size, seed)
+    subject.budget.stage("attributing")
+    survey = Survey(subject.domain, codes, effort, subject.budget.tick)
+    valuation: Valuation
+    if oracle is None or request.of_task:
+        valuation = TaskValuation(request, survey)
+    else:
+        valuation = PolicyValuation(request, survey, oracle)
+    explained = _action_index(subject, action)
+    if explained is None and oracle is not None:
+        explained = int(oracle.replay(codes[None])[0])
+    return attribution_of(subject, valuation, players, explained, _action_index(subject, against))
+
+
+def attached_attribution(subject: Subject, seed: States, action: int) -> Attribution | None:
+    """The default attribution in bounded work, for `explain`; on a small domain, exactly that of `attribute`.
+
+    None where there is none to give, as for a policy without finite scores. Raises Undecided if the time ends.
+    """
+    oracle, tick = subject.oracle, subject.budget.tick
+    try:
+        if next(oracle.outputs(seed[None])).scores is None:
+            return None
+        survey = Survey(subject.domain, seed, QUICK_LOOK, tick)
+        if (effort := quick_effort(oracle, survey.sample.count)) is None:
+            return None
+        survey.effort = effort
+        valuation = PolicyValuation(Request(quick=True), survey, oracle)
+        found = attribution_of(subject, valuation, players_of(subject.space, None), int(action), None)
+    except InputError as error:  # a fault in states or dynamics that the explanation itself does not rest on
+        log.info(f"No attribution is attached. {error}")
+        return None
+    if found.background_sampled or found.orders is not None:
+        return replace(found, notes=(*found.notes, "This is a quick estimate; `attribute` uses larger samples."))
+    return found
+
+
+def _require_sense(request: Request, policy: Any, domain: Any, state: Any, against: Action | None) -> None:
+    if domain is None or state is None:
+        raise InputError("`attribute` needs a domain and a state. Call it as attribute(policy, domain, state).")
+    if policy is None and not request.of_task:
+        raise InputError(f"The source {request.source} describes a policy. Give one, or use resolve or retrain.")
+    if against is not None and request.measure != "cd":
+        raise InputError(f"--against names the rival in CD, and {request.measure} has none. Add --measure cd.")
+
+
+def _action_index(subject: Subject, action: Action | None) -> int | None:
+    if action is None:
+        return None
+    if subject.oracles:
+        return subject.action_index(action)
+    factor = subject.domain.action or action_factor(limits.ACTIONS)
+    return factor.nearest(factor.reading(action))
