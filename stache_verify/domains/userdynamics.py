@@ -16,6 +16,7 @@ from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 from stache_verify.space.typed import readings
 
+_ASKED_AGAIN = 32  # pairs, in each of this many first batches and then in one batch of this many
 _SUCCESSOR = "A successor from the domain's dynamics"
 _FORMS = (
     "Return a successor, (successor, reward, terminated), or a list of (probability, successor, reward, terminated)."
@@ -44,6 +45,7 @@ class FunctionDynamics(Dynamics):
     def __init__(self, space: Space, action: Factor, function: Callable[..., Any], initial: Any, origin: str) -> None:
         self.space, self.action, self.origin = space, action, origin
         self._function, self._given_initial = function, initial
+        self._batches = 0
 
     def initial(self) -> tuple[States, Floats]:
         states, probabilities = self._initial
@@ -57,6 +59,31 @@ class FunctionDynamics(Dynamics):
         return outcomes.initial_distribution(self.space, *_weighted_states(self.space, given))
 
     def step(self, states: States, actions: Ints) -> Transitions:
+        found = self._step(states, actions)
+        self._batches += 1
+        if len(states) and (self._batches <= _ASKED_AGAIN or self._batches % _ASKED_AGAIN == 0):
+            self._require_repeatable(states, np.asarray(actions), found)
+        return found
+
+    def _require_repeatable(self, states: States, actions: Ints, found: Transitions) -> None:
+        """A function that draws one outcome at random, as an environment's `step` does, would hide the others."""
+        asked = np.arange(_ASKED_AGAIN) * len(states) // _ASKED_AGAIN
+        again = self._step(states[asked], actions[asked])
+        begins, ends = np.searchsorted(found.source, asked), np.searchsorted(found.source, asked, "right")
+        differs = np.bincount(again.source) != ends - begins
+        if not differs.any():
+            before = outcomes.select(found, np.concatenate(list(map(np.arange, begins, ends))))
+            other = (before.successors != again.successors).any(axis=1) | (before.terminated != again.terminated)
+            differs[again.source[other | ~np.isclose(before.probability, again.probability)]] = True
+        if differs.any():
+            row = asked[differs.argmax()]
+            raise InputError(
+                f"The domain's dynamics are not deterministic: asked again about {self.space.text(states[row])} under "
+                f"action {self.action.value(int(actions[row]))}, they gave other outcomes. Draw nothing at random; "
+                "return every outcome, as a list of (probability, successor, reward, terminated)."
+            )
+
+    def _step(self, states: States, actions: Ints) -> Transitions:
         def pair(row: int) -> str:
             return f"{self.space.text(states[row])} under action {self.action.value(int(actions[row]))}"
 

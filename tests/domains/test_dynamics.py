@@ -74,6 +74,12 @@ def test_bad_outcomes_are_refused(result, says, mark):
         outcomes_of(mark(lambda state, action: result), valid="x < 0.5")
 
 
+def test_dynamics_that_draw_an_outcome_at_random_are_refused():
+    random = np.random.default_rng(0)
+    with pytest.raises(InputError, match="not deterministic.*every outcome"):
+        outcomes_of(lambda state, action: (0.2 if random.random() < 0.8 else 0, "on"))
+
+
 def test_an_episode_may_end_in_an_invalid_state():
     assert outcomes_of(lambda state, action: ((0.5, "on"), 1, True), valid="x < 0.5")[0] == [0, 5, 1, 1, 1, True]
 
