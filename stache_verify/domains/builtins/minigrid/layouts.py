@@ -26,7 +26,7 @@ from stache_verify.domains.builtins.minigrid.world import (
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.gridmap import GridMap, Terrain
 from stache_verify.errors import InputError
-from stache_verify.space.arrays import Array, States
+from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
@@ -191,7 +191,7 @@ def _domain(arguments: Arguments, layout: _Layout) -> Domain:
         env=make_env,
         read_state=partial(_read_state, space.names),
         assumptions=[*_randomness(layout, seed, pinned, space.text(codes)), *layout.assumptions],
-        grid_map=_mapper(world),
+        grid_map=lambda state: _map(world, *map(int, state[2:])),  # the agent's own square is no part of the map
     )
     domain.views = real_views()
     return domain
@@ -235,14 +235,9 @@ def _read_state(names: Sequence[str], env: Any, observation: Any) -> list[int]:
     return [fields[name] for name in names]
 
 
-def _mapper(world: World) -> Callable[[States], GridMap]:
-    @lru_cache(maxsize=4096)
-    def draw(facing: int, *others: int) -> GridMap:
-        tiles = world.tiles(world.fields(np.array([[0, 0, facing, *others]])))[:, :, 0].tolist()
-        squares = (((x, y), tile) for x, column in enumerate(tiles) for y, tile in enumerate(column))
-        terrain = {square: _TERRAIN[tile] for square, tile in squares if tile in _TERRAIN}
-        return GridMap(
-            world.width, world.height, "x", "y", terrain, moves={_FORWARD: STEPS[facing]}, facing=STEPS[facing]
-        )
-
-    return lambda state: draw(*map(int, state[2:]))  # the agent's own square is no part of the map
+@lru_cache(maxsize=4096)
+def _map(world: World, facing: int, *others: int) -> GridMap:
+    tiles = world.tiles(world.fields(np.array([[0, 0, facing, *others]])))[:, :, 0].tolist()
+    squares = (((x, y), tile) for x, column in enumerate(tiles) for y, tile in enumerate(column))
+    terrain = {square: _TERRAIN[tile] for square, tile in squares if tile in _TERRAIN}
+    return GridMap(world.width, world.height, "x", "y", terrain, moves={_FORWARD: STEPS[facing]}, facing=STEPS[facing])
