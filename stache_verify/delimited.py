@@ -21,9 +21,17 @@ _BLOCK = 1 << 14
 _SPACES = " "  # as a separator: any run of white space
 
 _SPELLINGS = str.maketrans({"\u2212": "-", "\u2013": "-"} | dict.fromkeys("'\u2019\u00a0\u202f\u2009\u200b\ufeff"))
+_SPELLINGS |= {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}  # full-width digits and signs
 _NUMBER = re.compile(r"[-+]?(([0-9]+([., ][0-9]+)*[.,]?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf(inity)?|nan)", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+") for mark in ",. "}
-_RULE = re.compile(r"[-=+|: ]*[-=]{3}[-=+|:,;\s]*")  # the line under a header in Markdown and in database shells
+_NOT_DATA = re.compile(
+    r"""
+    \s*\#(?!(N/A|[A-Z/0]+[!?]|\d+)[,;\t|]).*  # a comment, but not a spreadsheet's error or an id such as #12
+    | (?=.*?[-=]{3})[-=+|:,;\s]*  # the rule under a header, in Markdown and in database shells
+    | ```\w*\s*
+    """,
+    re.VERBOSE,
+)
 
 
 class Row(NamedTuple):
@@ -133,6 +141,10 @@ class Sheet:
         """The first that splits most rows. Commas come late, for they may be decimal marks."""
         for separator in ("\t", ";", "|", ",", _SPACES):
             sample = self._sample(separator, lenient=True)
+            if separator == ";" and all(
+                line.endswith(";") for _, line in islice(self._lines(), sample[-1].line) if line
+            ):
+                return separator
             if 2 * sum(len(cells) > 1 for _, cells in sample) <= len(sample):
                 continue
             last = sample[-1].cells
@@ -142,7 +154,7 @@ class Sheet:
             if len(spaced) > 1 and all(_NUMBER.fullmatch(cell) and "," not in (cell[0], cell[-1]) for cell in spaced):
                 return _SPACES
             return separator
-        return ";" if any(";" in line for _, line in islice(self._lines(), _SAMPLE)) else ","
+        return ","
 
     def _sample(self, separator: str, *, lenient: bool = False) -> list[Row]:
         sample: list[Row] = []
@@ -174,7 +186,7 @@ class Sheet:
         lines = self._lines()
         for number, line in lines:
             start = line.lstrip()[:1]
-            if start in ("", "#") or (start in "-=+|:" and _RULE.fullmatch(line)):
+            if not start or (start in "#-=+|:`" and _NOT_DATA.fullmatch(line)):
                 continue
             if '"' in line:
                 cells = self._quoted(number, line, separator, lines)
@@ -210,7 +222,9 @@ def is_number(cell: str) -> bool:
 
 def _respell(cell: str) -> str:
     """Without what spreadsheets add: typographic signs, thin spaces, and the marks that keep a number as text."""
-    text = cell.translate(_SPELLINGS)
+    text = cell.replace("'", "") if cell.isascii() else cell.translate(_SPELLINGS)
+    if text.startswith("(") and text.endswith(")"):  # a negative number in accounting style
+        return f"-{text[1:-1]}"
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 
 

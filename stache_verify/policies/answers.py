@@ -48,7 +48,7 @@ def read_actions(answers: Array, action: Factor | None) -> Ints:
                 f"{_REMEDY} Continuous actions cannot be verified: round them to a few in a function."
             )
         return answers.astype(np.int64)
-    values = answers.tolist()
+    values = [value.item() if isinstance(value, np.generic) else value for value in answers.tolist()]
     if odd_values := [value for value in values if not isinstance(value, str | int)]:
         raise PolicyError(f"The policy returned {odd_values[0]!r:.80}, which is not an action. {_REMEDY}")
     codes = {value: action_code(value, action) for value in dict.fromkeys(values)}

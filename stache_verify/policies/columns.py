@@ -1,5 +1,6 @@
 """What the columns of a text table mean: an index, factors, scores by action, or the action itself."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from stache_verify.space.arrays import Array, Ints
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
+_LOG = logging.getLogger("stache_verify")
 _INDEX_NAME = re.compile(
     r"(|#|unnamed: \d+|index|idx|id|s|rank|obs|observation|state([ _]?(id|index))?)", re.IGNORECASE
 )
@@ -56,11 +58,30 @@ class _Reading:
 
     def entries(self) -> Array:
         self._take_late_header()
+        if self._laid_out():
+            return self._actions(self.columns)
         ranks = self._take_factors()
         index = self._take_index()
         ranks = index if ranks is None else ranks
-        table = self._actions() if self._holds_actions() else self._scores()
+        table = self._table()
         return table if ranks is None else table[np.argsort(ranks)]
+
+    def _table(self) -> Array:
+        if len(self.columns) == 1 or self._laid_out():
+            return self._actions(self.columns)
+        stated = [column for column in self.columns if column.name.casefold() == "action"]
+        if len(stated) != 1 or self._named_action(stated[0].name) is not None:
+            return self._scores()
+        actions = self._actions(stated)
+        if all(self._named_action(column.name) is None for column in self.columns):  # the other columns are notes
+            return actions
+        scores = self._scores()
+        if (differs := scores.argmax(axis=1) != actions[:, 0]).any():
+            raise PolicyError(
+                f"{self.label}, line {self.lines[differs.argmax()]}: the action is not the first with the best score. "
+                "Keep either the column of actions or the scores."
+            )
+        return scores
 
     def _take_late_header(self) -> None:
         """A header of numbers, or titles over a column of names, look like data until the states are counted."""
@@ -138,22 +159,22 @@ class _Reading:
             raise PolicyError(f"{self.label}, line {second}: this is the state of line {first} again. Give each once.")
         return ranks
 
-    def _holds_actions(self) -> bool:
-        """One column; or actions laid out as the factors are, or all in one row."""
-        shape = (len(self.lines), len(self.columns))
-        laid_out = self.space is not None and shape in (tuple(self.space.sizes), (1, self.space.size))
-        return len(self.columns) == 1 or laid_out
+    def _laid_out(self) -> bool:
+        """Whether these are actions laid out as the two factors are, or all in one row."""
+        if self.space is None or len(self.lines) == self.space.size:
+            return False
+        return (len(self.lines), len(self.columns)) in (tuple(self.space.sizes), (1, self.space.size))
 
-    def _actions(self) -> Ints:
+    def _actions(self, columns: list[Column]) -> Ints:
         codes: dict[str, int] = {}
-        for column in self.columns:
+        for column in columns:
             for cell, line in zip(column.cells, self.lines, strict=True):
                 if cell not in codes:
                     try:
                         codes[cell] = self._code(cell, line)
                     except PolicyError as error:
                         raise PolicyError(f"{self.label}, line {line}: {error}") from None
-        return np.array([[codes[cell] for cell in column.cells] for column in self.columns]).T
+        return np.array([[codes[cell] for cell in column.cells] for column in columns]).T
 
     def _code(self, cell: str, line: int) -> int:
         if self.action is not None and cell in (self.action.labels or ()):
@@ -189,7 +210,13 @@ class _Reading:
             numbers = [int(part[2]) for part in parts if part]
             if min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers))):
                 return [self.columns[i] for i in np.argsort(numbers)]
-        if not labels or (not known and self.sheet.header_in_comment):
+        if not labels or (self.sheet.header_in_comment and 2 * len(known) < len(codes)):
+            if labels:
+                _LOG.info(
+                    "The comment in %s does not name the actions. Its columns are read as %s.",
+                    self.label,
+                    ", ".join(labels),
+                )
             return self.columns
         odd = next((column.name for column, code in zip(self.columns, codes, strict=True) if code is None), None)
         if odd is not None:

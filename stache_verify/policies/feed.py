@@ -14,7 +14,7 @@ from stache_verify.policies.chain import Chain, Unreadable
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
-from stache_verify.space.observation import Observations, ObservationSpec, count, take
+from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
 CHANNELS_MOVED = "The image's channels are moved first, as SB3 does, and nothing else is done to it outside the policy."
@@ -224,7 +224,7 @@ def _is_whole(spec: ObservationSpec, dtype: str, one_hot: tuple[int, ...]) -> bo
 def _spec_of(observations: Observations) -> ObservationSpec:
     if isinstance(observations, dict):
         return ObservationSpec("dict", parts=tuple((key, _spec_of(part)) for key, part in observations.items()))
-    return ObservationSpec("array", np.shape(take(observations, 0)), observations.dtype.name)
+    return ObservationSpec("array", observations.shape[1:], observations.dtype.name)
 
 
 def choose_output(names: Sequence[str], choice: str | int | None, notes: Sequence[str] = ()) -> int:

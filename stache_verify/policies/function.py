@@ -83,6 +83,8 @@ class FunctionPolicy(Policy):
         kinds = set(map(type, answers))
         if all(issubclass(kind, int | float | str | np.generic) for kind in kinds):
             return np.array(answers, object if str in kinds else None)
+        if type(None) in kinds:
+            return np.array([None] * len(answers))
         arrays = answers if kinds == {np.ndarray} else [self._one(answer) for answer in answers]
         try:
             return np.array(arrays)

@@ -29,7 +29,7 @@ def archive_table(archive: Archive) -> TablePolicy:
     if len(tables) != 1:
         listed = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:20])
         raise PolicyError(f"{archive.label} holds {listed}: which is the policy? Save that array alone.")
-    return _array_table(*tables.values(), archive.label)
+    return _array_table(tables.popitem()[1], archive.label)
 
 
 def live_table(source: Any) -> TablePolicy:

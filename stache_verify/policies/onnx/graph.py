@@ -10,7 +10,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from stache_verify.policies.chain import Chain, LogSum, Unreadable
+from stache_verify.policies.onnx.model import start_session
 from stache_verify.space.arrays import Array
+
+_IR_VERSION = 9
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,27 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
 
 def _apply(node: onnx.NodeProto, call: Call) -> Any:
     computed = any(isinstance(value, Chain | LogSum) for value in call.inputs)
-    operators = _ON_CHAINS if computed else _ON_CONSTANTS
-    if node.domain not in ("", "ai.onnx") or node.op_type not in operators | _SHAPES:
+    if node.domain not in ("", "ai.onnx") or node.op_type not in (_ON_CHAINS | _SHAPES if computed else _ON_CONSTANTS):
         raise Unreadable(f"it has the operator {node.op_type}")
-    if node.op_type not in _SHAPES:
-        return operators[node.op_type](call)
-    change, value = _SHAPES[node.op_type], call.inputs[0]
-    return value.rearrange(lambda array: change(array, call)) if computed else change(value, call)
+    if not computed:
+        return _fold(node, call)
+    if node.op_type in _SHAPES:
+        return call.inputs[0].rearrange(lambda array: _SHAPES[node.op_type](array, call))
+    return _ON_CHAINS[node.op_type](call)
+
+
+def _fold(node: onnx.NodeProto, call: Call) -> Array:
+    """A node of constants is run by the runtime itself, so that ours are the same to the last bit."""
+    if node.op_type == "Constant" and "value" in call.attributes:
+        return numpy_helper.to_array(call.attributes["value"])
+    given = {name: value for name, value in zip(node.input, call.inputs, strict=True) if name}
+    tensors = [numpy_helper.from_array(value, name) for name, value in given.items()]
+    graph = helper.make_graph([node], "constant", [], [onnx.ValueInfoProto(name=node.output[0])], tensors)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", call.opset)], ir_version=_IR_VERSION)
+    try:
+        return np.asarray(start_session(model.SerializeToString()).run(None, {})[0])
+    except Exception:  # onnxruntime's errors have no common root
+        raise Unreadable(f"its constant {node.op_type} cannot be computed alone") from None
 
 
 def _reshape(array: Array, call: Call) -> Array:
@@ -157,13 +174,6 @@ def _shape(shape: tuple[int, ...], call: Call) -> Array:
     return np.array(shape[call.attributes.get("start", 0) : call.attributes.get("end")], np.int64)
 
 
-def _constant(call: Call) -> Array:
-    ((name, value),) = call.attributes.items()
-    if name == "value":
-        return numpy_helper.to_array(value)
-    return np.array(value, {"value_float": np.float32, "value_int": np.int64}[name.removesuffix("s")])
-
-
 _SHAPES: dict[str, Callable[..., Any]] = {
     "Identity": lambda array, call: array,
     "Dropout": lambda array, call: array,  # one in training mode was refused when the file was read
@@ -191,11 +201,7 @@ _ON_CHAINS: dict[str, Callable[..., Any]] = {
     "Cast": lambda call: call.inputs[0].cast(_type(call)),
     "Shape": lambda call: _shape(call.inputs[0].full_shape, call),
 }
-# Only what moves numbers about without rounding them, so that our constants are the runtime's to the last bit.
-_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
-    "Constant": _constant,
-    "Transpose": lambda call: call.inputs[0].transpose(call.attributes.get("perm")),
-    "Concat": lambda call: np.concatenate(call.inputs, call.attributes["axis"]),
-    "Gather": lambda call: np.asarray(np.take(call.inputs[0], call.inputs[1], call.attributes.get("axis", 0))),
-    "Shape": lambda call: _shape(call.inputs[0].shape, call),
-}
+_ON_CONSTANTS = (
+    *("Constant", "ConstantOfShape", "Shape", "Cast", "Transpose", "Concat", "Gather", "Slice", "Range", *_SHAPES),
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Pow", "Reciprocal"),
+)

@@ -54,6 +54,15 @@ def _agree(session: Any, policy: "OnnxPolicy") -> bool:
     return True
 
 
+def start_session(model: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # its errors reach the user through ours
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
 class OnnxPolicy(GraphPolicy):
     kind = "ONNX model"
 
@@ -86,13 +95,8 @@ class OnnxPolicy(GraphPolicy):
         return read_graph(self.model, self.ports[0].name, feed.start(), self.output)
 
     def _start(self) -> Any:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # its errors reach the user through ours
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            return onnxruntime.InferenceSession(self.model, options, ["CPUExecutionProvider"], enable_fallback=False)
+            return start_session(self.model)
         except Exception as error:  # onnxruntime's errors have no common root
             raise PolicyError(f"onnxruntime cannot run {self.label}: {error!s:.400}. Export it again.") from None
 

@@ -90,6 +90,7 @@ def _python_state(module: nn.Module) -> object:
 def _require_agreement(module: nn.Module, start: Chain, chain: Chain) -> None:
     network, generator = chain.network(), np.random.default_rng(0)
     for probe in range(_PROBES):
+        observation: Array
         if chain.needs_whole:
             observation = generator.integers(0, network.one_hot[0] if network.one_hot else 4, start.shape)
         else:
