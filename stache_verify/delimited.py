@@ -7,23 +7,21 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stache_verify.errors import InputError
+from stache_verify.numerals import NUMBER, decimal_mark, is_number, respell, without_groups
 
 _SAMPLE = 200  # rows from which the layout is told
-_BLOCK = 1 << 14
+_BLOCK = 1 << 12
 _SPACES = " "  # as a separator: any run of white space
 
-_SPELLINGS = str.maketrans({"\u2212": "-", "\u2013": "-"} | dict.fromkeys("'\u2019\u00a0\u202f\u2009\u200b\ufeff"))
-_SPELLINGS |= {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}  # full-width digits and signs
-_NUMBER = re.compile(r"[-+]?(([0-9]+([., ][0-9]+)*[.,]?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf(inity)?|nan)", re.IGNORECASE)
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+") for mark in ",. "}
 _NOT_DATA = re.compile(
     r"""
     \s*\#(?!(N/A|[A-Z/0]+[!?]|\d+)[,;\t|]).*  # a comment, but not a spreadsheet's error or an id such as #12
@@ -32,6 +30,9 @@ _NOT_DATA = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+Lines = Iterator[tuple[int, str]]  # with their numbers
 
 
 class Row(NamedTuple):
@@ -72,28 +73,47 @@ class Sheet:
 
     def blocks(self) -> Iterator[Block]:
         """The data, by columns. Cells missing at the end of a row are empty; a repeated header is passed over."""
-        rows, header = self._rows(self.separator), list(self.header or ())
-        while block := list(islice(rows, _BLOCK)):
-            block = [row for row in block if row[1] != header or self.header_in_comment]
-            for line, cells in block:
-                if len(cells) > self.width:
-                    raise InputError(
-                        f"{self.label}, line {line}: there are {len(cells)} values, but other rows have {self.width}. "
-                        "Remove the extra ones, or put quotes around a value that contains the separator."
-                    )
-                if len(cells) < self.width:
-                    cells += [""] * (self.width - len(cells))
-            if block:
-                lines, table = zip(*block, strict=True)
-                yield Block(lines, list(zip(*table, strict=True)))
+        rest = self._lines()
+        while batch := list(islice(rest, _BLOCK)):
+            if block := self._tidy_block(batch) or self._any_block(iter(batch), rest):
+                yield block
+
+    def _tidy_block(self, batch: list[tuple[int, str]]) -> Block | None:
+        """Several times quicker, for lines that are all full rows of unquoted data."""
+        lines, texts = zip(*batch, strict=True)
+        joined = self.separator.join(texts)
+        if self.separator == _SPACES or any(sign in joined for sign in ('"', "#", "`", "--", "=")):
+            return None
+        if set(map(str.count, texts, repeat(self.separator))) != {self.width - 1}:
+            return None
+        cells = list(map(str.strip, joined.split(self.separator)))
+        columns: list[Sequence[str]] = [cells[i :: self.width] for i in range(self.width)]
+        may_repeat = self.header and all(name in column for name, column in zip(self.header, columns, strict=True))
+        return Block(lines, columns) if any(map(all, columns)) and not may_repeat else None
+
+    def _any_block(self, batch: Lines, rest: Lines) -> Block | None:
+        rows = []
+        for line, cells in self._split(batch, self.separator, chain(batch, rest)):
+            if len(cells) > self.width:
+                raise InputError(
+                    f"{self.label}, line {line}: there are {len(cells)} values, but other rows have {self.width}. "
+                    "Remove the extra ones, or put quotes around a value that contains the separator."
+                )
+            padded = (*cells, *[""] * (self.width - len(cells)))
+            if padded != self.header:
+                rows.append((line, *padded))
+        lines, *columns = zip(*rows, strict=True) if rows else [()]
+        return Block(lines, list(columns)) if rows else None
 
     def numbers(self, cells: Sequence[str], lines: Sequence[int], what: str) -> NDArray[np.float64]:
         """A column as float64. The first cell that is not a number is reported by its line, as a value of `what`."""
-        if "," not in self._decimal_marks:
-            try:
+        with suppress(ValueError):
+            if "," not in self._decimal_marks:
                 return np.fromiter(map(float, cells), np.float64, len(cells))
-            except ValueError:
-                pass
+            if self._decimal_marks == {","} and "." not in "".join(cells):
+                return np.fromiter(
+                    map(float, map(str.replace, cells, repeat(","), repeat("."))), np.float64, len(cells)
+                )
         known: dict[str, float] = {}
         for cell, line in zip(cells, lines, strict=True):
             if cell not in known:
@@ -105,10 +125,10 @@ class Sheet:
 
     def plain_number(self, cell: str, line: int) -> str | None:
         """The cell as Python writes numbers, with every digit kept; None if it is not a number."""
-        text = _respell(cell)
-        if not _NUMBER.fullmatch(text):
+        text = respell(cell)
+        if not NUMBER.fullmatch(text):
             return None
-        mark = _decimal_mark(text)
+        mark = decimal_mark(text)
         if mark is None and text.count(",") + text.count(".") > 1:  # such as a date
             return None
         if mark is None and ("," in text or "." in text):  # such as 1,234 or 1.234: the rest of the file must tell
@@ -122,19 +142,15 @@ class Sheet:
                     f"{self.label}, line {line}: {cell!r} may have a decimal mark or a thousands separator. "
                     "Save the numbers with decimal points and without separators."
                 )
-        whole, point, fraction = text.partition(mark or ".")
-        groups = set(whole) & set(",. ")
-        if set(fraction) & set(",. ") or len(groups) > 1 or any(not _GROUPED[g].fullmatch(whole) for g in groups):
-            return None
-        return re.sub("[,. ]", "", whole) + ("." if point else "") + fraction
+        return without_groups(text, mark or ".")
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """Those that the file's numbers clearly use. A file that has a comma in no number needs no pass over it."""
         if not re.search(r'"[^",\n]*[0-9],[0-9][^"\n]*"' if self.separator == "," else ",[0-9]", self.text):
             return {"."}
-        cells = (_respell(cell) for _, row in self._rows(self.separator) for cell in row if "," in cell or "." in cell)
-        marks = (_decimal_mark(cell) for cell in cells if _NUMBER.fullmatch(cell))
+        cells = (respell(cell) for _, row in self._rows(self.separator) for cell in row if "," in cell or "." in cell)
+        marks = (decimal_mark(cell) for cell in cells if NUMBER.fullmatch(cell))
         return set(islice(filter(None, marks), 10 * _SAMPLE))
 
     def _find_separator(self) -> str:
@@ -151,7 +167,7 @@ class Sheet:
             if separator == "\t" and all(cell.endswith((",", ";")) for cell in last[:-1]):
                 continue
             spaced = self._sample(_SPACES, lenient=True)[-1].cells if separator == "," else []
-            if len(spaced) > 1 and all(_NUMBER.fullmatch(cell) and "," not in (cell[0], cell[-1]) for cell in spaced):
+            if len(spaced) > 1 and all(NUMBER.fullmatch(cell) and "," not in (cell[0], cell[-1]) for cell in spaced):
                 return _SPACES
             return separator
         return ","
@@ -178,18 +194,21 @@ class Sheet:
     def _line(self, number: int) -> str:
         return next(islice(_numbered_lines(self.text), number - 1, None))[1].rstrip(" ")
 
-    def _lines(self) -> Iterator[tuple[int, str]]:
+    def _lines(self) -> Lines:
         return islice(_numbered_lines(self.text), self._first_line - 1, None)
 
     def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        """Without blank rows, rules and comments."""
         lines = self._lines()
+        return self._split(lines, separator, lines)
+
+    def _split(self, lines: Lines, separator: str, rest: Lines) -> Iterator[tuple[int, list[str]]]:
+        """Without blank rows, rules and comments. A quoted value may go on into `rest`."""
         for number, line in lines:
             start = line.lstrip()[:1]
             if not start or (start in "#-=+|:`" and _NOT_DATA.fullmatch(line)):
                 continue
             if '"' in line:
-                cells = self._quoted(number, line, separator, lines)
+                cells = self._quoted(number, line, separator, rest)
             elif separator == _SPACES:
                 cells = line.split()
             else:
@@ -199,9 +218,7 @@ class Sheet:
             if cells:
                 yield number, cells
 
-    def _quoted(self, number: int, line: str, separator: str, rest: Iterator[tuple[int, str]]) -> list[str]:
-        """A quoted value may go on over the next lines."""
-
+    def _quoted(self, number: int, line: str, separator: str, rest: Lines) -> list[str]:
         def continuation() -> Iterator[str]:
             yield from (text + "\n" for _, text in rest)
             raise csv.Error
@@ -216,32 +233,7 @@ class Sheet:
         return [cell.strip() for cell in cells]
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(_respell(cell)) is not None
-
-
-def _respell(cell: str) -> str:
-    """Without what spreadsheets add: typographic signs, thin spaces, and the marks that keep a number as text."""
-    text = cell.replace("'", "") if cell.isascii() else cell.translate(_SPELLINGS)
-    if text.startswith("(") and text.endswith(")"):  # a negative number in accounting style
-        return f"-{text[1:-1]}"
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text
-
-
-def _decimal_mark(number: str) -> str | None:
-    """The decimal mark that this number alone shows the file to use, if it does."""
-    marks = [character for character in number if character in ",."]
-    if len(set(marks)) == 2:
-        return marks[-1]
-    if not marks:
-        return None
-    grouped = _GROUPED[marks[0]].fullmatch(number)
-    if len(marks) > 1:
-        return {",": ".", ".": ","}[marks[0]] if grouped else None
-    return None if grouped else marks[0]
-
-
-def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+def _numbered_lines(text: str) -> Lines:
     """A piece at a time, so that a long file is never in memory twice."""
 
     def pieces() -> Iterator[list[str]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stache_verify.delimited import Sheet, is_number
+from stache_verify.delimited import Sheet
 from stache_verify.errors import InputError, PolicyError, choices
+from stache_verify.numerals import is_number
 from stache_verify.policies.answers import action_code
 from stache_verify.policies.table import Source
 from stache_verify.space.arrays import Array, Ints

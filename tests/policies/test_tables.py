@@ -181,6 +181,11 @@ def test_a_long_file_comes_in_blocks():
     assert np.array_equal(numbers, np.arange(20_000) + 0.5)
 
 
+def test_a_quoted_value_may_span_two_blocks():
+    sheet = Sheet("a,b\n0,x\n" + '1,"two\nlines"\n' * 5_000, "log")
+    assert [cell for block in sheet.blocks() for cell in block.columns[1]] == ["x"] + ["two\nlines"] * 5_000
+
+
 @settings(max_examples=100)
 @given(
     st.integers(2, 4).flatmap(
