@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from stache_verify import files, limits
+from stache_verify.certificate.probability import READING
+from stache_verify.certificate.subject import Subject
 from stache_verify.errors import InputError, choices
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor
@@ -64,6 +66,23 @@ class Property:
             return Noise.tolerating(space, {i: amount for i, amount in amounts.items() if i not in frozen})
         except InputError as error:
             raise InputError(f"In the property {self.name!r}: {error}") from None
+
+    def require_fit(self, subject: Subject) -> None:
+        """Refuse a property that the domain cannot give a meaning to."""
+        space = subject.space.over_reals() if self.over == "reals" else subject.space
+        self.condition(space, subject.action)
+        self.premise(space, subject.action)
+        self.noise_in(space)
+        if self.over == "reachable":
+            subject.domain.require_dynamics(f"The property {self.name!r}")
+
+
+def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
+    """What verdicts on these properties rest on."""
+    found = subject.assumptions(grid=any(prop.over != "reals" for prop in props))
+    if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
+        found.append(subject.domain.dynamics.origin)
+    return found + [READING] * any(prop.at_least is not None for prop in props)
 
 
 def property_from_description(description: Any) -> Property:
@@ -133,7 +152,7 @@ def _property(entry: Mapping[str, Any], number: int) -> Property:
         _require_meaning(found, set(given))
     except InputError as error:
         raise InputError(f"In the {place}: {error}") from None
-    return found if found.eventually is None else Property(**vars(found) | {"over": "reachable"})
+    return found if found.eventually is None else replace(found, over="reachable")
 
 
 def _require_meaning(prop: Property, keys: set[str]) -> None:

@@ -1,0 +1,42 @@
+"""What the floats of a transition table mean. This is part of the claim, so the engine and the checker both use it.
+
+A table says 0.33333333333333337 where it means a third, and 0.7 and 0.3 as floats do not sum to 1. Taken bit for bit,
+a coin that succeeds with probability 0.7 would violate `at_least = 0.7`.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from stache_verify.space.arrays import Array, Floats, distinct
+
+READING = (
+    "A transition probability within 2^-50 of a fraction with a denominator up to a million is that fraction, and any "
+    "other is the decimal that Python prints for it; each distribution is then scaled to sum to 1."
+)
+
+PRECISION = Fraction(1, 10**9)  # a probability is stated only if its certified bracket is no wider than this
+DENOMINATOR_BITS = 13_000  # Python reads and writes whole numbers of up to 4,300 digits
+ROUNDS = 250_000  # the most steps of `within` that are computed one by one
+
+
+def meaning(probability: float) -> Fraction:
+    given = Fraction(probability)
+    simple = given.limit_denominator(10**6)
+    return simple if simple and abs(simple - given) * 2**50 <= 1 else Fraction(repr(probability))
+
+
+def whole_weights(probability: Floats, starts: Array) -> Array:
+    """Positive whole numbers, exactly in proportion within each row. They are int64 if no row's sum can overflow."""
+    values = distinct(probability)
+    which = np.searchsorted(values, probability)
+    fractions = [meaning(value) for value in values.tolist()]
+    common = 1
+    for fraction in fractions:
+        if (common := math.lcm(common, fraction.denominator)) >= 2**31:
+            break
+    else:
+        return np.array([int(fraction * common) for fraction in fractions], np.int64)[which]
+    above, below = np.array([fraction.as_integer_ratio() for fraction in fractions], object)[which].T
+    return above * (np.repeat(np.lcm.reduceat(below, starts), np.diff(starts, append=len(which))) // below)

@@ -1,0 +1,123 @@
+"""`prove`: a verdict on each property, with a certificate for all of them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from stache_verify.budget import STOPS
+from stache_verify.certificate.document import Json, make_certificate
+from stache_verify.certificate.property import Property, assumptions_of, load_properties
+from stache_verify.certificate.subject import Subject
+from stache_verify.checker.core import confirming
+from stache_verify.checker.proof import confirm_part
+from stache_verify.engines.closed_loop.explore import explore
+from stache_verify.engines.closed_loop.verdicts import decide
+from stache_verify.results.proof import Proof, Verdict, overall
+from stache_verify.results.status import Status
+from stache_verify.space.noise import Noise
+from stache_verify.tasks.inputs import Inputs, prepare
+
+log = logging.getLogger("stache_verify")
+
+Group = dict[int, Property]  # by their positions in the file
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Properties that share an exploration, or one that needs none."""
+
+    group: Group
+    verdicts: list[Verdict]
+    proofs: list[Json | None]
+    reachable: Json | None = None
+
+    def describe(self) -> Json:
+        return {"properties": list(self.group), "reachable": self.reachable, "proofs": self.proofs}
+
+
+def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **inputs: Unpack[Inputs]) -> Proof:
+    """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys."""
+    props = load_properties(spec)
+    return prove_properties(prepare([policy], domain, inputs), props, cross_check)
+
+
+def prove_properties(subject: Subject, props: Sequence[Property], cross_check: bool = True) -> Proof:
+    """`prove`, for tasks that have a subject already."""
+    for prop in props:
+        prop.require_fit(subject)
+    queries = subject.oracle.queries
+    parts = list(_confirmed(subject, list(_decided(subject, props, cross_check))))
+    found = {number: verdict for part in parts for number, verdict in zip(part.group, part.verdicts, strict=True)}
+    verdicts = tuple(found[number] for number in range(len(props)))
+    for verdict in verdicts:
+        if verdict.vacuous:
+            log.warning(f"The property {verdict.name!r} is vacuous: `when` holds nowhere in its scope.")
+    status, assumptions = overall(verdict.status for verdict in verdicts), assumptions_of(subject, props)
+    claim = {
+        "status": status.value,
+        "properties": [verdict.claim() for verdict in verdicts],
+        "spec": [prop.describe() for prop in props],
+    }
+    certificate = make_certificate("prove", subject, claim, assumptions, {"parts": [part.describe() for part in parts]})
+    spent = subject.oracle.queries - queries
+    return Proof(status, verdicts, tuple(assumptions), spent, certificate, subject.domain, tuple(props))
+
+
+def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
+    """The reals come last: a property over them may use up all the time without being settled."""
+    groups: dict[Noise, Group] = {}
+    for number, prop in enumerate(props):
+        if prop.over == "reachable":
+            groups.setdefault(prop.noise_in(subject.space), {})[number] = prop
+    for noise in sorted(groups, key=lambda noise: noise.total):
+        try:
+            yield _in_closed_loop(subject, noise, groups[noise])
+        except STOPS as stop:
+            yield _unknown(groups[noise], subject.budget.stopped_by(stop))
+    for number, prop in sorted(enumerate(props), key=lambda pair: pair[1].over == "reals"):
+        if prop.over != "reachable":
+            try:
+                yield _in_open_loop(subject, number, prop, cross_check)
+            except STOPS as stop:
+                yield _unknown({number: prop}, subject.budget.stopped_by(stop))
+
+
+def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> _Part:
+    from stache_verify.engines.always import decide_always
+
+    verdict, proof = decide_always(subject, prop, cross_check)
+    return _Part({number: prop}, [verdict], [proof])
+
+
+def _in_closed_loop(subject: Subject, noise: Noise, group: Group) -> _Part:
+    graph = explore(subject, subject.domain.require_dynamics("A property over reachable states"), noise)
+    verdicts, proofs = [], []
+    for prop in group.values():
+        subject.budget.stage(f"deciding {prop.name!r}")
+        try:
+            verdict, proof = decide(subject, graph, prop)
+        except STOPS as stop:
+            verdict, proof = Verdict(prop.name, Status.UNKNOWN, reason=subject.budget.stopped_by(stop)), None
+        verdicts.append(verdict)
+        proofs.append(proof)
+    return _Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)
+
+
+def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:
+    """Whatever the checker has not confirmed when Ctrl-C stops it is unknown."""
+    stopped = None
+    for part in parts:
+        if stopped is None:
+            try:
+                with confirming(subject):
+                    claims = [verdict.claim() for verdict in part.verdicts]
+                    confirm_part(subject, list(part.group.values()), claims, part.describe())
+            except STOPS as stop:
+                stopped = f"{subject.budget.stopped_by(stop)} before the checker had confirmed the answer"
+        yield part if stopped is None else _unknown(part.group, stopped)
+
+
+def _unknown(group: Group, reason: str) -> _Part:
+    verdicts = [Verdict(prop.name, Status.UNKNOWN, reason=reason) for prop in group.values()]
+    return _Part(group, verdicts, [None] * len(group))

@@ -1,0 +1,98 @@
+"""`tube`: the radius and the region at each step of a trajectory."""
+
+import math
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, Unpack
+
+import numpy as np
+
+from stache_verify.budget import STOPS
+from stache_verify.certificate.subject import Subject
+from stache_verify.domains.dynamics import Dynamics
+from stache_verify.errors import InputError
+from stache_verify.results.explanation import Explanation
+from stache_verify.results.status import Status
+from stache_verify.results.tube import Ending, Tube
+from stache_verify.space.arrays import States
+from stache_verify.space.typed import TypedState
+from stache_verify.tasks.explain import explain_seed
+from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+
+
+def tube(
+    policy: Any,
+    domain: Any,
+    state: TypedState,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    region: bool | None = None,
+    cross_check: bool = True,
+    **inputs: Unpack[Inputs],
+) -> Tube:
+    """Follow the policy from `state` and explain each step, up to a terminal state, a repeat or `steps` steps.
+
+    Where the dynamics are random, `seed` picks the trajectory. `region` and `cross_check` are as for `explain`.
+    """
+    for flag, value, least in (("steps", 1 if steps is None else steps, 1), ("seed", seed, 0)):
+        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+            raise InputError(f"--{flag} is {value!r}. Give a whole number from {least}.")
+    subject = prepare([policy], domain, inputs)
+    walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
+    explained: list[Explanation] = []
+    reason = None
+    try:
+        for codes in walk.states(seed_state(subject, state), steps):
+            explained.append(explain_seed(subject, codes, region=region, cross_check=cross_check))
+            if (reason := explained[-1].reason) is not None:
+                break
+    except STOPS as stop:
+        reason = subject.budget.stopped_by(stop)
+    weakest = _weakest(explained)
+    return Tube(
+        status=Status.PROVED if reason is None else Status.UNKNOWN,
+        steps=tuple(explained),
+        radius=None if weakest is None or reason is not None else explained[weakest].radius,
+        weakest=weakest,
+        ending=walk.ending,
+        seed=int(seed) if walk.by_chance else None,
+        reason=reason,
+        assumptions=(*subject.assumptions(), walk.dynamics.origin),
+        queries=subject.oracle.queries,
+        _domain=subject.domain,
+    )
+
+
+class _Trajectory:
+    def __init__(self, subject: Subject, dynamics: Dynamics, seed: int) -> None:
+        self.subject, self.dynamics, self.random = subject, dynamics, np.random.default_rng(seed)
+        self.ending: Ending = "budget"  # until it ends for a reason of its own
+        self.by_chance = False
+
+    def states(self, state: States, most: int | None) -> Iterator[States]:
+        visited = set()
+        while self.ending == "budget":
+            visited.add(state.tobytes())
+            yield state
+            outcomes = self.dynamics.step(state[None], self.subject.oracle.replay(state[None]))
+            self.by_chance |= len(outcomes.source) > 1
+            drawn = self.random.choice(len(outcomes.source), p=outcomes.probability / outcomes.probability.sum())
+            state = outcomes.successors[drawn]
+            if outcomes.terminated[drawn]:
+                self.ending = "terminated"
+            elif state.tobytes() in visited:
+                self.ending = "repeat"
+            elif len(visited) == most:
+                self.ending = "steps"
+            else:
+                self.subject.budget.tick()
+
+
+def _weakest(steps: list[Explanation]) -> int | None:
+    ranked = [
+        (step.radius, step.region.size if step.region and step.region.complete else math.inf, number)
+        for number, step in enumerate(steps)
+        if step.radius is not None
+    ]
+    return min(ranked)[2] if ranked else None
