@@ -92,7 +92,7 @@ class Survey:
                 ranks = np.random.default_rng(self.effort.seed).choice(ranks, self.effort.sample, replace=False)
             return replace(tallied(self.space, "reachable", self.space.unrank(ranks)), sampled=sampled)
         model = self.model(dynamics, pairs, cautious)
-        return model and tallied(self.space, "reachable", model.states)
+        return None if model is None else tallied(self.space, "reachable", model.states)
 
     def starts(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> tuple[States, Floats] | None:
         """The initial distribution, unless even listing it may cost too much.

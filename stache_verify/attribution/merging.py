@@ -22,6 +22,8 @@ SWEEPS = 5000  # of Q-learning
 
 _CONVERGED = 1e-12
 _MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
+# Each draw is uniform, and irrational strides spread a pair's draws evenly: far less noise than independent ones.
+_STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 
 Solver = Callable[[Ints], Floats]  # from each state's merged state to their (merged states, actions) Q-values
 
@@ -51,22 +53,25 @@ def resolve(model: Model, merged: Ints, discount: float, tick: Tick) -> Floats:
 def retrain(model: Model, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
     """In each sweep, every merged state tries every action once, from one of its states drawn at random.
 
-    Step sizes fall as 1/k, slowly enough for values to travel the discount's horizon; the second half is averaged.
+    Step sizes fall as 1/k, slowly enough for values to travel the discount's horizon. The second half is averaged,
+    and that average picks the greedy action: the maximum of noisy values would be too high.
     """
-    random, actions = np.random.default_rng(seed), model.reward.shape[1]
+    actions = model.reward.shape[1]
     sizes, members = np.bincount(merged), np.argsort(merged, kind="stable")
     firsts, shape = np.cumsum(sizes) - sizes, (actions, len(sizes))
     starts = np.searchsorted(model.pair, np.arange(model.reward.size + 1))
     below = np.concatenate(([0], np.cumsum(model.probability)))
     successors, reward = np.append(merged[model.successor], 0), model.reward.ravel()
     patience = np.clip(2 / max(1 - discount, 1e-9), 10, max(10, sweeps / 25))
-    q, total = np.zeros(shape), np.zeros(shape)
+    q, total, offsets = np.zeros(shape), np.zeros(shape), np.random.default_rng(seed).random((2, *shape))
     for sweep in range(sweeps):
         tick()
-        state = members[firsts + (random.random(shape) * sizes).astype(np.int64)]
+        for_state, for_outcome = (offsets + sweep * _STRIDES) % 1
+        state = members[firsts + (for_state * sizes).astype(np.int64)]
         pair = state * actions + np.arange(actions)[:, None]
-        outcome = np.searchsorted(below, below[starts[pair]] + random.random(shape), "right") - 1
-        onward = np.where(outcome < starts[pair + 1], q.max(axis=0)[successors[outcome]], 0)
+        outcome = np.searchsorted(below, below[starts[pair]] + for_outcome, "right") - 1
+        greedy = q[(total if sweep > sweeps // 2 else q).argmax(axis=0), np.arange(len(sizes))]
+        onward = np.where(outcome < starts[pair + 1], greedy[successors[outcome]], 0)
         q += (reward[pair] + discount * onward - q) / (1 + sweep / patience)
         if sweep >= sweeps // 2:
             total += q

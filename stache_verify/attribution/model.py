@@ -74,7 +74,7 @@ def explore(space: Space, dynamics: Dynamics, start: States, choose: Choice, mos
     return Model(
         listed,
         ends[seen.get(space.key(ends)) == ABSENT],
-        np.concatenate(rewards).reshape(-1, width),
+        np.concatenate(rewards, dtype=np.float64).reshape(-1, width),
         *map(np.concatenate, (pairs, successors, probabilities)),
     )
 

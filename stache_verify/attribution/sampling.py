@@ -141,7 +141,7 @@ class _Sampler:
             change = reach * self.random.choice((-1, 1), walkers)
             moved[each, first] += change
             moved[each, second] += change * (step % 3 - 1)  # a second factor moving with or against keeps an equation
-            kept = ((moved >= 0) & (moved < self.sizes)).all(axis=1)
-            kept[kept] = self.condition.holds(self._widened(moved[kept]))
+            kept = np.flatnonzero(((moved >= 0) & (moved < self.sizes)).all(axis=1))
+            kept = kept[self.condition.holds(self._widened(moved[kept]))]
             codes[kept] = moved[kept]
         return Sample(codes[np.arange(size) % walkers], math.inf, False, uniform=False)

@@ -131,6 +131,8 @@ class PolicyValuation(Valuation):
 class TaskValuation(Valuation):
     """`resolve` and `retrain`."""
 
+    discount: float
+
     def __init__(self, request: Request, survey: Survey) -> None:
         super().__init__(request, survey)
         self._dynamics = self.domain.require_dynamics(f"the source {request.source}")
@@ -161,8 +163,8 @@ class TaskValuation(Valuation):
             if self.request.source == "resolve":
                 solve = partial(merging.resolve, model, discount=discount, tick=survey.tick)
             else:
-                training = {"sweeps": self.request.sweeps, "seed": survey.effort.seed}
-                solve = partial(merging.retrain, model, discount=discount, tick=survey.tick, **training)
+                sweeps, seed = self.request.sweeps, survey.effort.seed
+                solve = partial(merging.retrain, model, discount=discount, tick=survey.tick, sweeps=sweeps, seed=seed)
             self._observers = merging.Observers(self.domain, model, solve)
         return self._observers
 

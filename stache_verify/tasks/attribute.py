@@ -61,8 +61,9 @@ def attribute(
     background_size: a larger background is sampled down to this. bins: for real factors under "conditional".
     sweeps: of Q-learning under "retrain". seed: of all that is random.
     """
-    words: list[Any] = [str(word).strip().lower() for word in (measure, on, source, baseline)]
-    request = Request(*words[:4], background, discount, indicator, bins, sweeps)
+    request = Request(
+        _word(measure), _word(on), _word(source), _word(baseline), background, discount, indicator, bins, sweeps
+    )
     _require_sense(request, policy, domain, state, against)
     require_whole("exact-up-to", exact_up_to, 0, limits.EXACT_PLAYERS)
     require_whole("orders", orders, 2, limits.SAMPLED_ORDERS)
@@ -110,6 +111,10 @@ def attached_attribution(subject: Subject, seed: States, action: int) -> Attribu
     if found.background_sampled or found.orders is not None:
         return replace(found, notes=(*found.notes, "This is a quick estimate; `attribute` uses larger samples."))
     return found
+
+
+def _word(given: object) -> Any:
+    return str(given).strip().lower()
 
 
 def _require_sense(request: Request, policy: Any, domain: Any, state: Any, against: Action | None) -> None:
