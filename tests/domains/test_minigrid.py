@@ -1,5 +1,7 @@
+import pickle
 from collections import Counter
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
@@ -162,6 +164,15 @@ def test_the_map_is_the_real_grid(pair):
         things = {square: env.grid.get(*square) for square in np.ndindex(env.width, env.height)}
         assert drawn.terrain == {square: thing.type for square, thing in things.items() if thing}
         assert drawn.facing == drawn.moves[2] == tuple(env.dir_vec)
+
+
+def test_a_used_domain_can_be_sent_to_a_worker():
+    domain = load_domain("MiniGrid-DoorKey-5x5-v0", env_args={"seed": 1})
+    start, _ = domain.dynamics.initial()
+    domain.dynamics.step(start, np.array([0]))
+    sent = pickle.loads(cloudpickle.dumps(domain))
+    assert sent.grid_map(start[0]) == domain.grid_map(start[0])
+    assert np.array_equal(*(one.dynamics.step(start, np.array([1])).successors for one in (sent, domain)))
 
 
 def test_conformance_passes_every_encoding_and_stops_a_changed_one(monkeypatch):

@@ -29,7 +29,7 @@ CHANNELS = np.array(
 AGENT = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class World:
     width: int
     height: int
