@@ -24,6 +24,9 @@ class Archive:
             self._zip = zipfile.ZipFile(io.BytesIO(data))
         except _DAMAGED:
             raise self.damaged("it cannot be opened as a zip") from None
+        # A zip is opened from its end, so one that was cut off may open as another zip stored inside it.
+        if min((entry.header_offset for entry in self._zip.infolist()), default=0) != 0:
+            raise self.damaged("its end is missing")
         entries = [e for e in self._zip.infolist() if not e.is_dir() and not e.filename.startswith("__MACOSX/")]
         if sum(entry.file_size for entry in entries) > limits.POLICY_BYTES:
             raise too_large(label)

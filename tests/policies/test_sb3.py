@@ -421,9 +421,11 @@ def test_recurrent_policies_are_refused(tmp_path):
 
 
 def test_cut_off_and_oversized_zips(ppo_zip, tmp_path, monkeypatch):
-    (tmp_path / "cut.zip").write_bytes(ppo_zip.read_bytes()[:5000])
-    with pytest.raises(PolicyError, match="damaged or incomplete"):
-        load_policy(tmp_path / "cut.zip")
+    content = ppo_zip.read_bytes()
+    for length in range(5, len(content), len(content) // 40):
+        (tmp_path / "cut.zip").write_bytes(content[:length])
+        with pytest.raises(PolicyError, match="damaged or incomplete"):
+            load_policy(tmp_path / "cut.zip")
     monkeypatch.setattr(limits, "POLICY_BYTES", limits.MEBIBYTE)
     with pytest.raises(PolicyError, match="unpacks to more than the limit"):
         load_policy(rewritten(ppo_zip, entries={"padding": bytes(limits.MEBIBYTE)}))
