@@ -52,8 +52,11 @@ def finding(prop: Property, verdict: Verdict) -> str:
 
 
 def _probability(value: float) -> str:
-    """Never rounded to a certainty."""
-    return repr(value) if value < 1 and float(f"{value:.8g}") == 1 else f"{value:.8g}"
+    """No more digits than are certified, and never rounded to a certainty."""
+    text = f"{value:.8f}".rstrip("0").rstrip(".")
+    return (
+        text if value in (0, 1) else {"0": "above 0 but below 1e-8", "1": "below 1 by less than 1e-8"}.get(text, text)
+    )
 
 
 def state_text(state: State) -> str:

@@ -122,4 +122,4 @@ def by_storm(reference, path):
     query = stormpy.parse_properties(f"Pmin=? [F{bound} s={goal}]", program)
     model = stormpy.build_model(program, query)
     result = stormpy.model_checking(model, query[0], environment=stormpy.environments.exact())
-    return result[model.initial_states[0]]
+    return float(result[model.initial_states[0]])

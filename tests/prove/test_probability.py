@@ -8,7 +8,7 @@ import pytest
 
 from stache_verify.certificate.probability import meaning, whole_weights
 from stache_verify.domains.domain import Domain
-from stache_verify.engines.closed_loop import elimination, probability
+from stache_verify.engines.closed_loop import elimination, probability, refinement
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.prove import prove
 from tests.prove.systems import first, line, ruin
@@ -90,6 +90,15 @@ def test_a_tie_that_is_too_much_work_is_unknown(monkeypatch):
     found = verdict(ruin(30, 10), "x == 30", "1/3")
     assert found.status == "unknown" and "too near" in found.reason
     assert found.probability == pytest.approx(1 / 3, abs=1e-15)
+
+
+def test_where_the_equations_are_not_solved_iteration_still_gives_bounds(monkeypatch):
+    monkeypatch.setattr(elimination, "_WORK", 0)
+    monkeypatch.setattr(refinement, "_CORRECTIONS", 0)
+    assert verdict(ruin(9, 3), "x == 9", 0.3).probability == pytest.approx(1 / 3, abs=1e-9)
+    monkeypatch.setattr(probability, "_SWEEPS", 20)
+    found = [verdict(ruin(9, 3), "x == 9", at_least) for at_least in (0.1, 0.3, 0.9)]
+    assert [(v.status, v.probability) for v in found] == [("proved", None), ("unknown", None), ("violated", None)]
 
 
 def test_a_huge_horizon_stops_once_the_values_rest():

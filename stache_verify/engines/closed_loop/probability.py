@@ -19,10 +19,11 @@ from stache_verify.engines.closed_loop.ranking import NEVER, beyond, ranking
 from stache_verify.engines.closed_loop.refinement import DENOMINATOR, Refinement
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import Array, Ints, distinct
+from stache_verify.space.arrays import Array, Ints, Mask, distinct
 from stache_verify.space.listing import Tick
 
 _EXACT_WORK = 10**11  # edges times rounds times bits
+_SWEEPS, _SWEEP_WORK = 20_000, 3 * 10**8  # rounds, and edges times rounds, where the equations cannot be solved
 
 
 @dataclass(frozen=True)
@@ -92,15 +93,22 @@ class _Solver:
 
     def unbounded(self) -> _Bracket:
         """No noise can hold a path for ever among the nodes between 0 and 1, so their equations have one solution."""
-        open_moves, sure = self.moves.only(self.risk[self.moves.owner] > 0), self.risk == NEVER
-        weights = whole_weights(open_moves.probability, open_moves.starts).astype(object)
-        refinement = Refinement(open_moves, weights, self.risk, self.tick)
+        moves, sure = self.moves.only(self.risk[self.moves.owner] > 0), self.risk == NEVER
+        weights = whole_weights(moves.probability, moves.starts)
+        refinement = Refinement(moves, weights.astype(object), self.risk, self.tick)
         bracket = self._of_vectors(*refinement.bounds(), DENOMINATOR)
-        if not (bracket.narrow and bracket.settles(self.threshold)) and (
-            exact := solve_exactly(open_moves, weights, sure, refinement.chosen, self.tick)
-        ):
+        if bracket.narrow and bracket.settles(self.threshold):
+            return bracket
+        if exact := solve_exactly(moves, weights.astype(object), sure, refinement.chosen, self.tick):
             return self._of_vectors(exact[0], exact[0], exact[1])
-        return bracket
+        if bracket.narrow:
+            return bracket
+        # Noise can make paths linger too long for floats. Iterating from both ends still gives bounds, if loose ones.
+        denominator, most = _denominator(moves, weights, _SWEEPS), min(_SWEEPS, _SWEEP_WORK // len(weights))
+        lower, upper, _ = self._iterate(moves, weights, (sure, self.risk != 0), denominator, most)
+        swept = self._of_vectors(lower, upper, denominator)
+        below, above = max(bracket, swept, key=lambda b: b.low), min(bracket, swept, key=lambda b: b.high)
+        return _Bracket(below.low, above.high, {"lower": below.proof["lower"], "upper": above.proof["upper"]})
 
     def _of_vectors(self, lower: Array, upper: Array, denominator: int) -> _Bracket:
         vectors = {"lower": lower, "upper": upper}
@@ -108,14 +116,8 @@ class _Solver:
         return _Bracket(self.mean(lower, denominator), self.mean(upper, denominator), proof)
 
     def bounded(self, within: int) -> _Bracket:
-        moves = self.moves
-        weights = whole_weights(moves.probability, moves.starts)
-        totals = np.add.reduceat(weights, moves.starts)
-        # Each round loses at most one unit on either side. Machine integers are many times quicker, if they suffice.
-        denominator = 2 ** max(0, 62 - int(totals.max()).bit_length())
-        if 2 * min(within, ROUNDS) > denominator * PRECISION:
-            denominator = DENOMINATOR
-        bracket, finished = self._rounds(weights, within, denominator)
+        weights = whole_weights(self.moves.probability, self.moves.starts)
+        bracket, finished = self._rounds(weights, within, _denominator(self.moves, weights, min(within, ROUNDS)))
         if not finished:
             above = self.unbounded()
             return _Bracket(bracket.low, above.high, bracket.proof | {"upper": above.proof["upper"]})
@@ -139,21 +141,34 @@ class _Solver:
         return bracket
 
     def _rounds(self, weights: Array, within: int, denominator: int) -> tuple[_Bracket, bool]:
-        """Value iteration, rounded down and up. It is finished after `within` rounds, or once nothing changes."""
-        moves = self.moves
+        """The bracket, and whether it is finished: after `within` rounds, or once nothing changes."""
+        goal, most = ~self.moves.owners(), min(within, ROUNDS)
+        lower, upper, count = self._iterate(self.moves, weights, (goal, goal), denominator, most)
+        proof = {"rounds": {"count": count, "denominator": denominator}}
+        bracket = _Bracket(self.mean(lower, denominator), self.mean(upper, denominator), proof)
+        return bracket, count == within or count < most
+
+    def _iterate(
+        self, moves: Moves, weights: Array, ones: tuple[Mask, Mask], denominator: int, most: int
+    ) -> tuple[Array, Array, int]:
+        """Value iteration from two vectors of zeros and ones, rounded down and up, and how many rounds it ran."""
         totals, nodes = np.add.reduceat(weights, moves.starts), moves.owner[moves.firsts]
         kind = np.int64 if int(totals.max()) * denominator < 2**62 else object
         weights, totals = weights.astype(kind), totals.astype(kind)
-        vectors = [(~moves.owners()).astype(np.int64).astype(kind) * denominator for _ in range(2)]
+        lower, upper = (mask.astype(np.int64).astype(kind) * denominator for mask in ones)
         count, moving = 0, True
-        while moving and count < min(within, ROUNDS):
+        while moving and count < most:
             self.tick()
             count, moving = count + 1, False
-            for values, carry in zip(vectors, (0, totals - 1), strict=True):
+            for values, carry in ((lower, 0), (upper, totals - 1)):
                 expected = (np.add.reduceat(weights * values[moves.target], moves.starts) + carry) // totals
                 least = np.minimum.reduceat(expected, moves.firsts)
                 moving |= bool((least != values[nodes]).any())
                 values[nodes] = least
-        low, high = (self.mean(values, denominator) for values in vectors)
-        proof = {"rounds": {"count": count, "denominator": denominator}}
-        return _Bracket(low, high, proof), count == within or not moving
+        return lower, upper, count
+
+
+def _denominator(moves: Moves, weights: Array, rounds: int) -> int:
+    """A round loses at most one unit on either side. Machine integers are many times quicker, if they suffice."""
+    quick = 2 ** max(0, 62 - int(np.add.reduceat(weights, moves.starts).max()).bit_length())
+    return quick if 2 * rounds <= quick * PRECISION else DENOMINATOR

@@ -19,7 +19,7 @@ from stache_verify.space.listing import Tick
 DENOMINATOR = 2**80
 
 _BIAS, _SLACK = 3, 2  # units; rounding a correction moves a residual by at most one
-_CORRECTIONS = 300
+_CORRECTIONS = 100
 _SMALL = 2000  # unknowns, for which a factorisation is cheap however it fills in
 _SMALL_BLOCK = 32
 _KRYLOV_STEPS = 300
