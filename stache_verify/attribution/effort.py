@@ -40,7 +40,7 @@ def full_effort(oracle: Oracle | None, players: int, orders: int | None, size: i
         queries = 1 << 20 if oracle.policy.rowwise else 1 << 23
         if oracle.space.size > queries:
             sample = int(np.clip(queries // coalitions, _LEAST_SAMPLE, BACKGROUND_STATES))
-    return Effort(orders, size or BACKGROUND_STATES, sample, 1 << 30, limits.MODEL_PAIRS // 32, seed)
+    return Effort(orders, size or BACKGROUND_STATES, sample, 1 << 30, limits.MODEL_PAIRS // 16, seed)
 
 
 def quick_effort(oracle: Oracle, valid_count: float) -> Effort | None:

@@ -25,7 +25,7 @@ class Log:
     values: Floats  # (n, k) float64 in the factors' own units, unrounded; labels by position
     states: States  # (n, k) the nearest grid state; of no meaning where the row is `outside`
     outside: Mask  # beyond a factor's range, or not valid, as logged or at the nearest grid state
-    actions: Ints | None  # None if the log has no `action` column
+    actions: Ints | None  # None if the log has no `action` column, or an empty one
     lines: Ints  # from 1: the line in a text file, else the row
     label: str  # for messages
 
@@ -46,8 +46,7 @@ def read_log(source: Any, space: Space, action: Factor | None = None, *, with_ac
     for start in range(0, len(numbers), BATCH):
         rows = slice(start, start + BATCH)
         states[rows], outside[rows] = _placed(space, numbers[rows])
-    logged = None if all(part is None for part in actions) else _joined(actions, lines)
-    return Log(numbers, states, outside, logged, np.concatenate(lines), label)
+    return Log(numbers, states, outside, _joined(actions, lines), np.concatenate(lines), label)
 
 
 def _parsed(
@@ -62,9 +61,10 @@ def _parsed(
     return values, actions, lines
 
 
-def _joined(actions: list[Ints | None], lines: list[Ints]) -> Ints:
+def _joined(actions: list[Ints | None], lines: list[Ints]) -> Ints | None:
     parts = zip(actions, lines, strict=True)
-    return np.concatenate([np.full(len(rows), NO_ACTION) if part is None else part for part, rows in parts])
+    joined = np.concatenate([np.full(len(rows), NO_ACTION) if part is None else part for part, rows in parts])
+    return None if (joined == NO_ACTION).all() else joined
 
 
 def _numbers(chunk: Chunk, factor: Factor, cells: Sequence[Any]) -> Floats:

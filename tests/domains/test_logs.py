@@ -127,6 +127,7 @@ def test_rows_outside_the_domain_are_marked_and_kept(tmp_path):
 def test_actions_may_be_empty_unnamed_or_passed_over(tmp_path):
     assert read(tmp_path, CLEAN + "0,1,up,\n").actions.tolist() == [1, 0, 1, NO_ACTION]
     assert read(tmp_path, CLEAN + "0,1,up,hover\n", with_actions=False).actions is None
+    assert read(tmp_path, "x,gear,leg,action\n0,1,up,\n").actions is None
     assert read_log(TABLE, SPACE).actions.tolist() == [1, 0, 1]
     with pytest.raises(InputError, match="row 1: the action 'fire' is unknown"):
         read_log(RECORDS, SPACE)
