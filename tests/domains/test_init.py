@@ -64,6 +64,12 @@ def test_a_builtin_is_written_with_its_own_space(tmp_path, env_id):
     assert drafted(tmp_path, env_id)[0].space.describe() == load_domain(env_id).space.describe()
 
 
+def test_a_builtins_real_factors_get_about_forty_steps_too(tmp_path):
+    factors = drafted(tmp_path, "Pendulum-v1")[0].space.factors
+    assert [ends(factor) for factor in factors] == [(-1, 1), (-1, 1), (-8, 8)]
+    assert all(25 <= factor.size <= 60 for factor in factors)
+
+
 def test_a_zip_is_recognised_by_its_spaces(tmp_path):
     env = gymnasium.make("MountainCar-v0")
     domain, text = drafted(tmp_path, saved(tmp_path / "model.zip", env.observation_space, env.action_space))

@@ -48,7 +48,11 @@ class _Entry:
 def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
     standard = encoding or next((name for name in domain.encoders if name in STANDARD), None)
     actions = domain.describe()["actions"]
-    draft = Draft(domain.name, actions, list(domain.space.factors), encoding=standard or "vector")
+    factors = [
+        _factor(f.name, None, float(f.number(0)), float(f.number(f.size - 1))) if f.fractional else f
+        for f in domain.space.factors
+    ]
+    draft = Draft(domain.name, actions, factors, encoding=standard or "vector")
     draft.valid, draft.shorthands = domain.space.valid_text, domain.space.shorthands
     draft.notes.append(
         f"{domain.name} is built in: --domain {domain.name} needs no file, and has what a file cannot hold, "
