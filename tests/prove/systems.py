@@ -55,12 +55,17 @@ def _distribution(random, keys):
 
 
 @st.composite
-def systems(draw, branching=(1, 3)):
+def systems(draw, chancy=False):
+    """A chancy system is larger and branches more, so that most probabilities are neither 0 nor 1."""
     random = draw(st.randoms(use_true_random=True))
-    width, height, most = random.randint(1, 5), random.randint(1, 4), random.randint(*branching)
+    width, height, most = (
+        random.randint(1 + 2 * chancy, 5),
+        random.randint(1 + chancy, 4),
+        random.randint(1 + 2 * chancy, 4),
+    )
     states = list(product(range(width), range(height)))
     valid = [state for state in states if random.random() < 0.85] or states[:1]
-    ending = random.choice((0, 0.1, 0.3))
+    ending = random.choice((0.1 * chancy, 0.1, 0.3))
 
     def outcome(state):
         if random.random() < ending:
@@ -68,7 +73,7 @@ def systems(draw, branching=(1, 3)):
         return random.choice([other for other in valid if other > state or random.random() < 0.3] or valid), False
 
     table = {
-        (state, action): _distribution(random, [outcome(state) for _ in range(random.randint(1, most))])
+        (state, action): _distribution(random, [outcome(state) for _ in range(random.randint(1 + chancy, most))])
         for state in valid
         for action in ACTIONS
     }

@@ -84,7 +84,7 @@ def chance_property(random, system):
 
 
 @few
-@given(systems(branching=(3, 4)), randoms)
+@given(systems(chancy=True), randoms)
 def test_at_least_is_decided_exactly_at_and_beside_the_probability(system, random):
     prop = chance_property(random, system)
     truth, hair = Reference(system, prop).probability(), Fraction(1, 10**40)
@@ -97,7 +97,7 @@ def test_at_least_is_decided_exactly_at_and_beside_the_probability(system, rando
 
 @pytest.mark.skipif(find_spec("stormpy") is None, reason="stormpy is not installed")
 @few
-@given(system=systems(branching=(3, 4)), random=randoms)
+@given(system=systems(chancy=True), random=randoms)
 def test_probabilities_agree_with_storm(tmp_path, system, random):
     props = [chance_property(random, system) | {"at_least": 0.5} for _ in range(2)]
     for reference, verdict in proved_and_checked(system, props):
