@@ -1,0 +1,209 @@
+"""What `diff` returns. Only the scope, the counts and the witness are certified; the rest describes them."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from stache_verify.certificate.document import Json
+from stache_verify.certificate.property import Property
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.errors import InputError
+from stache_verify.files import PathLike
+from stache_verify.results.display import Certified, Tested
+from stache_verify.results.explanation import ActionMap
+from stache_verify.results.proof import Verdict
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import States
+from stache_verify.space.boxes import Box
+from stache_verify.space.space import State
+
+Outcome = Literal["passed", "failed", "unknown"]
+Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str  # "max-changed", "max-return-drop" or "property: NAME"
+    status: Outcome
+    detail: str  # a sentence with the figures
+
+
+@dataclass(frozen=True)
+class ChangedState:
+    state: State  # a log's row as it was logged
+    old: Action
+    new: Action
+    cost: float | None = None  # the return that the change loses; negative if it gains
+
+
+@dataclass(frozen=True)
+class Change:
+    """The changed states that go from one action to another."""
+
+    old: Action
+    new: Action
+    count: int
+    boxes: tuple[str, ...]  # the largest few, in words; a log's rows are placed at their nearest grid states
+    box_count: int | None  # of the whole partition; None if the states were too many to keep
+    _boxes: tuple[Box, ...] = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        boxes = [{"where": text, "size": box.size} for text, box in zip(self.boxes, self._boxes, strict=True)]
+        return {"old": self.old, "new": self.new, "count": self.count, "boxes": boxes, "box_count": self.box_count}
+
+
+@dataclass(frozen=True)
+class PropertyChange:
+    name: str
+    old: Status
+    new: Status
+    trend: Trend
+    old_verdict: Verdict = field(repr=False)
+    new_verdict: Verdict = field(repr=False)
+    _property: Property = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        named = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
+        return named | {"old_verdict": self.old_verdict.to_dict(), "new_verdict": self.new_verdict.to_dict()}
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    state: State
+    old: int | None  # None: no other action anywhere
+    new: int
+
+
+@dataclass(frozen=True)
+class Radii:
+    """The radius before and after, in the states of the scope that kept their action."""
+
+    compared: int
+    shrank: int
+    grew: int
+    worst: tuple[Shrunk, ...]  # the largest drops first
+    boxes: tuple[str, ...]  # where it shrank: the largest few, in words
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The changed states, by what the new action does to the return under the domain's dynamics."""
+
+    costly: int
+    harmless: int  # ties
+    better: int
+    worst: tuple[ChangedState, ...]  # the costliest first
+    basis: str  # a sentence: how a change is valued
+
+
+@dataclass(frozen=True)
+class Returns:
+    """On the real environment, with the same seeds for both policies."""
+
+    env: str
+    episodes: int
+    old: float  # the mean
+    new: float
+    drop: float
+    standard_error: float | None  # of the drop, from the paired episodes
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One policy of a series. What could not be afforded is None."""
+
+    policy: str
+    changed: int | None  # states of the scope, since the policy before
+    regions: int | None  # that the scope's states lie in
+    largest_region: int | None
+    mean_radius: float | None
+    action: Action | None = None  # these three are at `Diff.state`
+    radius: int | None = None
+    region_size: int | None = None
+    region_complete: bool = False  # if not, `region_size` is a lower bound
+
+
+@dataclass(frozen=True)
+class Diff(Certified, Tested):
+    """The first policy against the last. `passed` is the decision: by the gates, or without any, by `status`."""
+
+    status: Status  # same, changed or unknown
+    policies: tuple[str, ...]  # their names, oldest first
+    over: str  # valid, reachable, rollouts or log
+    when: str | None
+    scope: str  # a sentence
+    states: int | None  # None if the budget ended before the scope was known
+    changed: int | None  # None unless it is exact
+    changed_at_least: int
+    changed_at_most: int | None
+    witness: ChangedState | None
+    changes: tuple[Change, ...]  # the most frequent first; they add up to `changed_at_least`
+    properties: tuple[PropertyChange, ...]
+    gates: tuple[Gate, ...]
+    radii: Radii | None
+    costs: Costs | None
+    returns: Returns | None
+    evolution: tuple[Stage, ...]  # with more than two policies, or a `state`
+    state: State | None  # the one that the maps and the evolution are about
+    outside: int  # rows of a log that could not be compared
+    queries: int
+    reason: str | None  # why the count is not exact
+    notes: tuple[str, ...]  # what was left out, and why
+    assumptions: tuple[str, ...]
+    certificate: Json = field(repr=False, compare=False)  # empty if there is none
+    _uncertified: str | None = field(repr=False, compare=False)  # why there is none
+    _domain: Domain = field(repr=False, compare=False)
+    _seed: States | None = field(repr=False, compare=False)  # `state`, for Domain.grid_map
+    _maps: tuple[ActionMap, ...] = field(repr=False, compare=False)  # one for each policy on the same states, or none
+    _cells: dict[str, int] = field(repr=False, compare=False)  # how many were closed for each reason
+
+    @property
+    def outcome(self) -> Outcome:
+        """One failed gate settles it; otherwise one unknown does."""
+        if not self.gates:
+            return "passed" if self.status == "same" else "failed" if self.status == "changed" else "unknown"
+        found = {gate.status for gate in self.gates}
+        return "failed" if "failed" in found else "unknown" if "unknown" in found else "passed"
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    def save_certificate(self, path: PathLike) -> None:
+        """Write the certificate, for `check`."""
+        if self._uncertified is not None:
+            raise InputError(f"There is no certificate to write: {self._uncertified}")
+        super().save_certificate(path)
+
+    def to_dict(self) -> Json:
+        def plain(part: Radii | Costs | Returns | ChangedState | None) -> Json | None:
+            if part is None:
+                return None
+            return {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(part).items()}
+
+        return {
+            "status": self.status.value,
+            "outcome": self.outcome,
+            "policies": list(self.policies),
+            "over": self.over,
+            "when": self.when,
+            "scope": self.scope,
+            "states": self.states,
+            "changed": self.changed,
+            "changed_at_least": self.changed_at_least,
+            "changed_at_most": self.changed_at_most,
+            "witness": plain(self.witness),
+            "changes": [change.to_dict() for change in self.changes],
+            "properties": [change.to_dict() for change in self.properties],
+            "gates": [asdict(gate) for gate in self.gates],
+            "radii": plain(self.radii),
+            "costs": plain(self.costs),
+            "returns": plain(self.returns),
+            "evolution": [asdict(stage) for stage in self.evolution],
+            "state": self.state,
+            "outside": self.outside,
+            "queries": self.queries,
+            "reason": self.reason,
+            "notes": list(self.notes),
+            "assumptions": list(self.assumptions),
+        }
