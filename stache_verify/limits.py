@@ -25,6 +25,11 @@ PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown
 
+EPISODES = 1_000_000
+AUDITED_PRODUCT = 1 << 27  # states, valid or not, that an audit holds as one array
+AUDITED_SPARSE = 5_000_000  # valid states that it lists in a larger product
+WORKERS = 1024
+
 MODEL_PAIRS = 1 << 25  # of a state and an action, in a model written out for an attribution
 RETRAIN_PAIRS = 1 << 17
 EXACT_PLAYERS = 20

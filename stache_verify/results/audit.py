@@ -1,0 +1,175 @@
+"""What `audit` returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stache_verify.certificate.document import Json
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.files import PathLike
+from stache_verify.results.display import Displayed, Tested
+from stache_verify.results.explanation import ActionMap, Counterfactual
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States
+from stache_verify.space.space import State
+
+Over = Literal["valid", "reachable", "rollouts", "log"]
+
+NO_RADIUS, UNDECIDED = 0, -1  # in an array of radii: no valid state takes another action; the budget ended first
+
+
+@dataclass(frozen=True)
+class BrittleState:
+    state: State
+    action: Action
+    radius: int
+    counterfactual: Counterfactual  # a minimal one; of several actions, with the costliest
+    visits: float
+    cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
+    risk: float  # visits × cost / radius², with an unknown cost as 1 and a gain as 0
+    _codes: States = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {
+            "state": self.state,
+            "action": self.action,
+            "radius": self.radius,
+            "counterfactual": self.counterfactual.to_dict(),
+            "visits": self.visits,
+            "cost": self.cost,
+            "risk": self.risk,
+        }
+
+
+@dataclass(frozen=True)
+class BrittleRegion:
+    """The ranked states of one region. A state whose region is not known stands alone, with `region` None."""
+
+    region: int | None  # its number in the CSV file
+    size: int | None  # of the whole region
+    states: int  # how many of the ranked states lie in it
+    visits: float  # to those states
+    risk: float  # their sum
+    worst: tuple[BrittleState, ...]  # the first few, riskiest first
+
+    def to_dict(self) -> Json:
+        """The riskiest state's own fields, then the region's."""
+        totals = {"region_states": self.states, "region_visits": self.visits, "region_risk": self.risk}
+        worst = [state.to_dict() for state in self.worst]
+        return self.worst[0].to_dict() | {"region": self.region, "region_size": self.size, **totals, "worst": worst}
+
+
+@dataclass(frozen=True)
+class FlippingFactor:
+    """In how many audited states some minimal counterfactual changes this factor."""
+
+    factor: str
+    states: int
+    share: float  # of the states whose radius is settled
+
+    def to_dict(self) -> Json:
+        return {"factor": self.factor, "states": self.states, "share": self.share}
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A row of the log whose action is not the policy's."""
+
+    line: int
+    state: State  # as logged, unrounded
+    logged: Action
+    action: Action
+
+    def to_dict(self) -> Json:
+        return {"line": self.line, "state": self.state, "logged": self.logged, "action": self.action}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row for each audited state, in rank order."""
+
+    ranks: Ranks
+    actions: Array  # UNDECIDED where the policy was not asked
+    radii: Array  # or NO_RADIUS, UNDECIDED
+    regions: Array  # numbered from 1; 0 where not known
+    visits: Floats
+    ranked: Ints  # the rows that were ranked, riskiest first; the arrays below go with these
+    flips: Ints  # the costliest action of a minimal counterfactual
+    costs: Floats  # NaN where not known
+    risks: Floats
+
+
+@dataclass(frozen=True)
+class AuditMap(ActionMap):
+    """In a grid world, every square with the other factors as in `seed`, the riskiest state."""
+
+    seed: States
+    radii: Array  # or NO_RADIUS; UNDECIDED for a state that was not audited
+    visits: Floats
+
+
+@dataclass(frozen=True)
+class Audit(Displayed, Tested):
+    """The status is "violated" if a logged action is not the policy's, else "unknown" if the budget ended first."""
+
+    status: Status
+    over: Over
+    states: int  # distinct ones
+    regions: int | None  # that those states lie in; None where they cannot be counted
+    radius_histogram: dict[int | None, int]  # rising; under None, states with no counterfactual at all
+    undecided: int  # states that the histogram leaves out
+    brittle: tuple[BrittleRegion, ...]  # the first few, riskiest first
+    ranked: int  # how many states the ranking took in
+    visits_from: Literal["log", "rollouts", "dynamics", "uniform"]  # dynamics: expected visits in an episode
+    cost_from: str | None  # "dynamics", or the kind of the policy's scores, such as "Q-values"
+    factors: tuple[FlippingFactor, ...]  # the most flipping first
+    rows: int | None  # of the log, or steps of the rollouts
+    log_mismatches: int | None  # None without a log that has actions
+    mismatches: tuple[Mismatch, ...]  # the first few
+    uncompared: int | None  # rows with an action that the policy could not be asked about
+    rounding_flips: int | None  # None without rows
+    outside: int | None
+    returns: tuple[float, ...] | None  # of each finished episode
+    method: Literal["enumeration", "search"]
+    queries: int
+    near_ties: int
+    reason: str | None  # why something is left undecided
+    assumptions: tuple[str, ...]
+    _domain: Domain = field(repr=False, compare=False)
+    _policy: Json = field(repr=False, compare=False)  # its identity
+    _table: Table = field(repr=False, compare=False)
+    _map: AuditMap | None = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        histogram = self.radius_histogram.items()
+        return {
+            "status": self.status.value,
+            "over": self.over,
+            "states": self.states,
+            "regions": self.regions,
+            "radius_histogram": {"null" if radius is None else str(radius): count for radius, count in histogram},
+            "undecided": self.undecided,
+            "brittle": [region.to_dict() for region in self.brittle],
+            "ranked": self.ranked,
+            "visits_from": self.visits_from,
+            "cost_from": self.cost_from,
+            "factors": [factor.to_dict() for factor in self.factors],
+            "rows": self.rows,
+            "log_mismatches": self.log_mismatches,
+            "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
+            "uncompared": self.uncompared,
+            "rounding_flips": self.rounding_flips,
+            "outside": self.outside,
+            "returns": None if self.returns is None else list(self.returns),
+            "method": self.method,
+            "queries": self.queries,
+            "near_ties": self.near_ties,
+            "reason": self.reason,
+            "assumptions": list(self.assumptions),
+        }
+
+    def save_csv(self, path: PathLike) -> None:
+        """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
+        from stache_verify.report.csv import save_csv
+
+        save_csv(self, path)
