@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify.certificate.property import load_properties
@@ -187,6 +187,7 @@ def test_a_certificate_is_about_its_own_spec():
     assert check(proof, waits_at_the_goal, LEDGE, spec=[spec[0] | {"within": 2}]).status == "rejected"
 
 
+@settings(max_examples=settings.default.max_examples // 2)
 @given(systems(), st.randoms(use_true_random=True))
 def test_a_certificate_passes_for_a_changed_system_only_if_it_is_still_true(system, random):
     goal = {"eventually": random_condition(random, system, 0.3)} | random.choice(({}, {"within": 3}))

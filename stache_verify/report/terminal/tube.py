@@ -45,7 +45,13 @@ def _table(result: Tube) -> Table:
             table.add_row("…")
             continue
         step, weakest = result.steps[number], number == result.weakest
-        cells = (*state_cells(step.state), plain(step.action), _radius(step), _region(step), "← weakest" * weakest)
+        cells: tuple[Text | str, ...] = (
+            *state_cells(step.state),
+            plain(step.action),
+            _radius(step),
+            _region(step),
+            "← weakest" * weakest,
+        )
         table.add_row(str(number), *cells, style="bold" if weakest else None)
     return table
 
