@@ -1,1 +1,48 @@
-"""A solver-backed verifier of reinforcement-learning policies."""
+"""A solver-backed verifier of reinforcement-learning policies. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stache_verify.domains.domain import Domain as Domain
+    from stache_verify.domains.load import load_domain as load_domain
+    from stache_verify.errors import InputError as InputError
+    from stache_verify.errors import InternalError as InternalError
+    from stache_verify.errors import StacheError as StacheError
+    from stache_verify.policies.function import batched as batched
+    from stache_verify.policies.load import load_policy as load_policy
+    from stache_verify.space.factor import Factor as Factor
+    from stache_verify.tasks.attribute import attribute as attribute
+    from stache_verify.tasks.check import check as check
+    from stache_verify.tasks.explain import explain as explain
+    from stache_verify.tasks.prove import prove as prove
+    from stache_verify.tasks.tube import tube as tube
+
+# Imported on first use, so that --help and the pytest plugin load nothing.
+_HOMES = {
+    "Domain": "domains.domain",
+    "Factor": "space.factor",
+    "InputError": "errors",
+    "InternalError": "errors",
+    "StacheError": "errors",
+    "attribute": "tasks.attribute",
+    "batched": "policies.function",
+    "check": "tasks.check",
+    "explain": "tasks.explain",
+    "load_domain": "domains.load",
+    "load_policy": "policies.load",
+    "prove": "tasks.prove",
+    "tube": "tasks.tube",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

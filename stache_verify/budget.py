@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 from stache_verify.errors import InputError
@@ -29,7 +30,7 @@ class Budget:
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
         self._progress = progress
-        self._stage = ""
+        self._stage = "working"
         self.max_queries = max_queries
         self.queries = 0
         self.interrupted = False
@@ -59,6 +60,16 @@ class Budget:
         if queries > self.queries_left:
             raise Undecided(f"the limit of {self.max_queries:,} queries was reached")
         self.queries += queries
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """For checking what a search found: that is finished whatever the clock says, and only Ctrl-C stops it."""
+        before = self._deadline, self.interrupted
+        self._deadline, self.interrupted = math.inf, False
+        try:
+            yield
+        finally:
+            self._deadline, self.interrupted = before
 
     def stopped_by(self, stop: BaseException) -> str:
         """Why the search stopped, in words. After Ctrl-C every later stage stops too."""

@@ -20,7 +20,7 @@ log = logging.getLogger("stache_verify")
 
 EXIT_CODES = {"proved": 0, "accepted": 0, "same": 0, "violated": 1, "rejected": 1, "changed": 1, "unknown": 3}
 
-_QUIET_SECONDS = 2.0  # a run shorter than this shows no progress
+_QUIET_SECONDS = 1.0  # a run shorter than this shows no progress
 _LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal
 
 
@@ -46,8 +46,8 @@ def _flat(values: Iterable[Any]) -> Iterator[str | Path]:
 @contextmanager
 def working() -> Iterator[Progress]:
     """Show progress on stderr. Meanwhile anything that the user's code or a library prints goes there too."""
-    shown = time.monotonic() + _QUIET_SECONDS
     live = sys.stderr.isatty()
+    shown = time.monotonic() + (_QUIET_SECONDS if live else _LOG_SECONDS)
 
     def progress(text: str) -> None:
         nonlocal shown

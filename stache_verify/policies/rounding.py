@@ -149,4 +149,4 @@ def _curvature(layer: Layer, exact: Floats, drift: Floats) -> Floats | float:
     if layer.activation == "tanh":
         return 0.4 * drift**2 + TANH_ERROR
     to_kink = np.abs(np.abs(exact) - layer.limit) if layer.activation == "clip" else np.abs(exact)
-    return np.where(to_kink <= drift, drift, 0) + activation_error(layer)
+    return np.where(to_kink <= drift, drift, 0.0) + activation_error(layer)

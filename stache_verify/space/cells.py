@@ -115,6 +115,8 @@ class Frame:
 
     def ball(self, radius: int) -> int:
         """The states of the product within `radius`, valid or not."""
+        if radius >= self.diameter:
+            return volume(self.space, *self.whole.box)
         return int(self.counts(self.whole.between(0, radius)).sum()) if radius >= 0 else 0
 
     def size_at_most(self, cells: Cells) -> Floats:

@@ -88,8 +88,9 @@ class Expression:
 
     def holds(self, states: States, actions: Ints | None = None) -> Mask:
         """For each grid state, with its action if the expression speaks of it."""
-        columns = [*states.T, actions]
-        return self._evaluate(columns, self._dtype, len(states))
+        if any(factor.real for factor in self.factors):  # a code may be an interval: it counts unless it is ruled out
+            return self.over(states, states).may.copy()
+        return self._evaluate([*states.T, actions], self._dtype, len(states))
 
     def holds_between(self, values: Array, actions: Ints | None = None) -> Mask:
         """For rows of values in the factors' own units (labels by position), on the grid or between its points.
@@ -102,7 +103,8 @@ class Expression:
         for column in self.root.columns - {len(self.factors)}:
             factor, readings = self.factors[column], values[:, column]
             if not factor.on_grid:
-                columns[column] = np.array([factor.nearest(Fraction(value)) for value in readings], np.int64)
+                distinct, which = np.unique(readings, return_inverse=True)
+                columns[column] = np.array([factor.nearest(Fraction(value)) for value in distinct], np.int64)[which]
             elif exactly:
                 columns[column] = (readings - factor.low) / factor.step
             else:

@@ -35,6 +35,22 @@ def no_limit() -> None:
     """The tick of work that runs to its end."""
 
 
+class TooHard(Exception):
+    """Raised by the tick from `at_most`."""
+
+
+def at_most(batches: int, tick: Tick = no_limit) -> Tick:
+    """A tick for work that is only worth doing if it is quick."""
+    left = iter(range(batches))
+
+    def counted() -> None:
+        tick()
+        if next(left, None) is None:
+            raise TooHard
+
+    return counted
+
+
 def decided_boxes(
     frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_limit, few: int = _FEW
 ) -> Iterator[tuple[Ints, Cells, bool]]:

@@ -79,6 +79,14 @@ class Space:
         """The hybrid distance; either side may be one state."""
         return np.asarray(sum(factor.distance(a[..., i], b[..., i]) for i, factor in enumerate(self.factors)))
 
+    def distances(self, states: States, centre: States) -> Ints:
+        """(n, k): what each factor adds to the distance."""
+        apart = np.abs(states - centre)
+        for i, factor in enumerate(self.factors):
+            if factor.kind != "numerical":
+                apart[:, i] = factor.distance(states[:, i], centre[i])
+        return apart
+
     def rank(self, states: States) -> Ranks:
         return states.astype(self.rank_type, copy=False) @ np.array(self.strides, self.rank_type)
 

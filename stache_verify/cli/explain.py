@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from stache_verify.cli import options
+from stache_verify.cli.output import check_outputs, finish, working
+
+
+@options.with_inputs()
+def explain(
+    policy: options.Policy,
+    domain: options.Domain,
+    state: options.State,
+    engine: Annotated[str, Option(help="The CEGAR loop, or the paper's search.", metavar="smt|bfs")] = "smt",
+    region: Annotated[
+        bool | None,
+        Option(
+            "--region/--no-region",
+            help="Map the whole region, or none. By default: within a budget.",
+            show_default=False,
+        ),
+    ] = None,
+    freeze: Annotated[
+        list[str] | None, Option(help="Hold these factors at the state's values.", metavar="F,..")
+    ] = None,
+    target: Annotated[str | None, Option(help="Count only this action as a change.", metavar="ACTION")] = None,
+    no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
+    no_attribution: Annotated[bool, Option("--no-attribution", help="Attach no attribution.")] = False,
+    as_json: options.Json = False,
+    output: options.Certificate = None,
+    report: options.Report = None,
+    figure: options.Figure = None,
+    smtlib: Annotated[
+        Path | None,
+        Option(help="Write the coverage query for a second solver.", metavar="FILE", rich_help_panel="Output"),
+    ] = None,
+    *,
+    inputs: dict[str, Any],
+) -> None:
+    """Prove how far the nearest change of action is, list the counterfactuals and map the region."""
+    from stache_verify.tasks.explain import explain
+
+    check_outputs([output, report, figure, smtlib], [policy, domain, *inputs.values()])
+    with working() as progress:
+        result = explain(
+            policy,
+            domain,
+            state,
+            engine=engine.lower(),
+            region=region,
+            freeze=freeze,
+            target=target,
+            cross_check=not no_cross_check,
+            attribution=not no_attribution,
+            smtlib=smtlib,
+            progress=progress,
+            **inputs,
+        )
+    finish(result, as_json, certificate=output, report=report, figure=figure)

@@ -1,0 +1,88 @@
+"""The `stache-verify` command. Commands import their tasks when they run, so that --help is quick."""
+
+import io
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from stache_verify.cli import attribute, check, demo, explain, init, prove, tube
+from stache_verify.errors import InputError, InternalError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(explain.explain)
+app.command()(check.check)
+app.command()(attribute.attribute)
+app.command()(prove.prove)
+app.command()(tube.tube)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stache-verify {version('stache-verify')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Prove what a reinforcement-learning policy does, with certificates that an independent checker confirms.
+
+    Exit status: 0 proved or accepted, 1 violated or rejected, 2 bad input, 3 undecided, 4 internal error.
+    """
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+
+def _say(text: str) -> None:
+    printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    print("\x1b[K" * sys.stderr.isatty() + printable, file=sys.stderr)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    log, notices = logging.getLogger("stache_verify"), _Notices()
+    level, log.propagate = log.level, False
+    log.setLevel(logging.INFO)
+    log.addHandler(notices)
+    try:
+        app(args=arguments, prog_name="stache-verify")
+    except SystemExit as done:
+        return 3 if done.code == 130 else int(done.code or 0)  # Ctrl-C before there was anything to report
+    except InputError as error:
+        _say(f"Error: {error}")
+        return 2
+    except InternalError as error:
+        _say(f"Internal error: {error}")
+        return 4
+    except Exception as error:
+        if os.environ.get("STACHE_VERIFY_DEBUG"):
+            traceback.print_exc()
+        _say(f"Internal error: {type(error).__name__}: {error}. Set STACHE_VERIFY_DEBUG=1 for details, and report it.")
+        return 4
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)
+        log.propagate = True
+    return 0
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a console that cannot show an arrow still shows the rest
+    sys.exit(run())

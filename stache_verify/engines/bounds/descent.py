@@ -1,0 +1,98 @@
+"""Gradient searches for states with a bad action, ahead of any splitting. They only suggest: the oracle decides."""
+
+import numpy as np
+
+from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.policies.rounding import activate, slope
+from stache_verify.policies.wiring import Wiring
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.cells import Cells, Frame
+
+_RUNGS = 24  # distances tried along each direction
+_ROUNDS = 12
+_STARTS = 256
+
+
+def margins(wiring: Wiring, states: States, forbidden: Mask) -> tuple[Floats, Floats]:
+    """In float64: the lead of the best allowed action over the best forbidden one, and its gradient by feature."""
+    values, slopes = wiring.inputs(states), []
+    with np.errstate(all="ignore"):
+        for layer in wiring.network.layers:
+            values = values @ layer.weight.T + layer.bias
+            slopes.append(slope(layer, values))
+            values = activate(layer, values)
+        good, bad = np.where(forbidden, -np.inf, values), np.where(forbidden, values, -np.inf)
+        weights, rows = np.zeros(values.shape), np.arange(len(values))
+        weights[rows, good.argmax(axis=1)] += 1
+        weights[rows, bad.argmax(axis=1)] -= 1
+        for layer, derivative in zip(reversed(wiring.network.layers), reversed(slopes), strict=True):
+            weights = (weights * derivative) @ layer.weight
+        return good.max(axis=1) - bad.max(axis=1), np.nan_to_num(weights @ wiring.matrix.T)
+
+
+def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start: States | None) -> States | None:
+    """A valid state, as near to the centre as we can find and within `limit`, where a forbidden action seems to win.
+
+    Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
+    `start`, the first round also walks along each axis.
+    """
+    centre: States = frame.centre  # type: ignore[assignment]
+    best, guides = None, centre[None] if start is None else start[None]
+    extra = _axes(frame, limit) if start is None else start[None]
+    for round_ in range(_ROUNDS):
+        radii = _radii(limit, closing_in=best is not None or start is not None)
+        gradients = np.repeat(margins(wiring, guides, forbidden)[1], len(radii), axis=0)
+        balls = frame.whole[np.zeros(len(gradients), np.int64)].between(0, np.tile(radii, len(guides)))
+        aims = Geometry(frame, wiring, frame.tighten(balls)[1]).minimiser(np.arange(len(balls)), gradients)
+        origins = np.repeat(guides, len(radii), axis=0)
+        states = np.concatenate([extra, aims, *(_towards(frame, origins, aims, share) for share in (0.5, 0.2))])
+        states = states[frame.space.is_valid(states) & (frame.distance(states) <= limit)]
+        if not len(states):
+            break
+        lead, distance = margins(wiring, states, forbidden)[0], frame.distance(states)
+        if (lead < 0).any():
+            nearest = np.lexsort((lead, np.where(lead < 0, distance, np.inf)))[0]
+            best, limit = states[nearest], int(distance[nearest]) - 1
+            guides, extra = (
+                best[None],
+                _towards(frame, best[None], centre[None], np.geomspace(1e-3, 0.5, _RUNGS)[:, None]),
+            )
+        elif best is not None or start is not None or round_ >= 3:
+            break
+        else:
+            guides, extra = states[np.argsort(lead)[[0, min(5, len(lead) - 1)]]], states[:0]
+        if limit < 1:
+            break
+    return best
+
+
+def suspects_in(frame: Frame, wiring: Wiring, cell: Cells, forbidden: Mask) -> States:
+    """States of one cell's box: seeded samples, and where signed gradient steps lead from the worst of them."""
+    (lo,), (hi,) = cell.box
+    states = np.random.default_rng(0).integers(lo, hi + 1, (8 * _STARTS, len(lo)))
+    lead, _ = margins(wiring, states, forbidden)
+    found, states = [states[lead < 0]], states[np.argsort(lead, kind="stable")[:_STARTS]]
+    for share in np.geomspace(0.3, 0.003, _ROUNDS):
+        lead, gradient = margins(wiring, states, forbidden)
+        found.append(states[lead < 0])
+        step = np.ceil(share * (hi - lo))[wiring.linear] * np.sign(gradient[:, : len(wiring.linear)])
+        states = states.copy()
+        states[:, wiring.linear] -= step.astype(np.int64)
+        states = np.clip(states, lo, hi)
+    return np.concatenate(found)
+
+
+def _radii(limit: int, closing_in: bool) -> Ints:
+    rungs = np.geomspace(1, limit, _RUNGS)
+    return np.unique(np.rint(limit + 1 - rungs if closing_in else rungs)).astype(np.int64)
+
+
+def _towards(frame: Frame, origins: States, aims: States, share: float | Floats) -> States:
+    return origins + np.rint((aims - origins) * share).astype(np.int64)
+
+
+def _axes(frame: Frame, limit: int) -> States:
+    (lo,), (hi,) = frame.whole.box
+    steps = np.unique(np.rint(np.geomspace(1, limit, _RUNGS))).astype(np.int64)
+    moves = np.concatenate((steps, -steps))[:, None, None] * np.eye(len(lo), dtype=np.int64)[: 2**12 // len(lo)]
+    return np.unique(np.clip(frame.centre + moves.reshape(-1, len(lo)), lo, hi), axis=0)

@@ -1,0 +1,116 @@
+"""How far a linear function of the features can fall inside a cell.
+
+Each cell is seen from its state nearest to the centre. Moving a factor away from there gains something and costs
+distance, and the cell's slack limits the total cost: a knapsack, whose fractional optimum bounds the true one.
+"""
+
+import numpy as np
+
+from stache_verify.policies.wiring import Wiring
+from stache_verify.space.arrays import Floats, Ints, States
+from stache_verify.space.cells import Cells, Frame
+
+
+class Geometry:
+    """All arithmetic is float64."""
+
+    def __init__(self, frame: Frame, wiring: Wiring, cells: Cells) -> None:
+        self.wiring = wiring
+        factors = frame.space.factors
+        real = np.array([factor.real for factor in factors])
+        lo, hi = cells.box
+        self.lo, self.hi = lo, hi = lo - real * (lo % 2), hi + real * (hi % 2)  # an open end is closed
+        self.slack: Floats | None = None
+        if frame.centre is None:
+            self.nearest = (lo + hi) // 2
+            self.down, self.up = (self.nearest - lo).astype(float), (hi - self.nearest).astype(float)
+            self.down_cost = self.up_cost = np.zeros(lo.shape)
+        else:
+            to_lo, to_hi = (frame.space.distances(ends, frame.centre) for ends in (lo, hi))
+            inside = (lo <= frame.centre) & (frame.centre <= hi)
+            self.nearest = np.where(inside, frame.centre, np.where(to_lo <= to_hi, lo, hi))
+            least = np.where(inside, 0, np.minimum(to_lo, to_hi))
+            self.down, self.up = (self.nearest - lo).astype(float), (hi - self.nearest).astype(float)
+            straight = (to_lo - least == self.down) & (to_hi - least == self.up)  # each step costs one
+            straight[:, [column for column, _ in wiring.tabled]] = False
+            self.down_cost, self.up_cost = np.where(straight, self.down, inside), np.where(straight, self.up, inside)
+            self.slack = (cells.hi[:, -1] - least.sum(axis=1)).astype(float)
+        self.columns = np.array([*wiring.linear, *(column for column, _ in wiring.tabled)], np.int64)
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats, Floats]:
+        """For (n or 1, features, m) coefficients: how far each can fall and rise in the box, and its spread by factor.
+
+        The spread is (n or 1, factors, m), in the order of `columns`, and per unit of `widths()`.
+        """
+        linear = self.wiring.linear
+        slopes, down, up = forms[:, : len(linear)], self.down[:, None, linear], self.up[:, None, linear]
+        spreads = [np.abs(slopes)]
+        middle, half = ((up - down) / 2 @ slopes)[:, 0], ((up + down) / 2 @ spreads[0])[:, 0]
+        fall, rise = half - middle, half + middle
+        for column, features in self.wiring.tabled:
+            change = self._changes(column, np.arange(len(self.lo)), forms[:, features])
+            fall, rise = fall - change.min(axis=1), rise + change.max(axis=1)
+            spreads.append(np.ptp(change, axis=1, keepdims=True))
+        if len(spreads) > 1:
+            spreads = [np.concatenate([np.broadcast_to(s, (len(self.lo), *s.shape[1:])) for s in spreads], axis=1)]
+        return fall, rise, spreads[0]
+
+    def widths(self) -> Floats:
+        widths = (self.down + self.up)[:, self.columns]
+        widths[:, len(self.wiring.linear) :] = 1
+        return widths
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        """For (m, features) coefficients, each in the cell of its row: how far it can fall in box and ball."""
+        gains, costs, _ = self._items(rows, coefficients)
+        if self.slack is None:
+            return gains.sum(axis=1)
+        gains, shares, _ = self._knapsack(rows, gains, costs)
+        return np.einsum("ij,ij->i", gains, shares)
+
+    def minimiser(self, rows: Ints, coefficients: Floats) -> States:
+        """A state of the cell's box near which the function is least."""
+        gains, costs, targets = self._items(rows, coefficients, aim=True)
+        shares = np.ones(gains.shape)
+        if self.slack is not None:
+            _, ordered, order = self._knapsack(rows, gains, costs)
+            np.put_along_axis(shares, order, ordered, axis=1)
+        shares[gains <= 0] = 0
+        shares[:, len(self.wiring.linear) :] //= 1
+        states = self.nearest[rows]
+        states[:, self.columns] += np.trunc((targets - states[:, self.columns]) * shares * (1 + 1e-12)).astype(np.int64)
+        return states
+
+    def _items(self, rows: Ints, coefficients: Floats, aim: bool = False) -> tuple[Floats, Floats, Ints]:
+        linear = self.wiring.linear
+        slopes = coefficients[:, : len(linear)]
+
+        def either(down: Floats, up: Floats) -> Floats:
+            return np.where(slopes > 0, down[:, linear][rows], up[:, linear][rows])
+
+        gains, costs = [np.abs(slopes) * either(self.down, self.up)], [either(self.down_cost, self.up_cost)]
+        targets = [either(self.lo, self.hi)] if aim else [np.zeros((0, 0))]  # type: ignore[arg-type]
+        for column, features in self.wiring.tabled:
+            change = self._changes(column, rows, coefficients[:, features, None])[:, :, 0]
+            gains.append(-change.min(axis=1, keepdims=True))
+            costs.append(self.up_cost[rows, column, None])
+            if aim:
+                best = np.clip(change.argmin(axis=1), self.lo[rows, column], self.hi[rows, column])
+                targets.append(best[:, None])
+        return np.hstack(gains), np.hstack(costs), np.hstack(targets).astype(np.int64)
+
+    def _changes(self, column: int, rows: Ints, table: Floats) -> Floats:
+        """(rows, codes, m): what moving a tabled factor to each code adds; nothing for codes outside the cell."""
+        table = np.broadcast_to(table, (len(rows), *table.shape[1:]))
+        codes = np.arange(table.shape[1])
+        inside = (self.lo[rows, column, None] <= codes) & (codes <= self.hi[rows, column, None])
+        return (table - table[np.arange(len(rows)), self.nearest[rows, column], None]) * inside[:, :, None]
+
+    def _knapsack(self, rows: Ints, gains: Floats, costs: Floats) -> tuple[Floats, Floats, Ints]:
+        """The gains by falling rate, the share of each that the slack pays for, and that order."""
+        free = costs == 0
+        order = np.argsort(np.where(free, -np.inf, -gains / (costs + free)), axis=1)
+        flat = order + np.arange(0, gains.size, gains.shape[1])[:, None]
+        gains, costs = gains.ravel()[flat], costs.ravel()[flat]
+        left = self.slack[rows, None] - np.cumsum(costs, axis=1)  # type: ignore[index]
+        return gains, np.clip(1 + left / np.maximum(costs, 0.5), 0, 1), order

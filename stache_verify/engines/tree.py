@@ -1,0 +1,66 @@
+"""The split tree that an engine grows. Its leaves are disjoint cells that fill the frame, whatever their state."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from stache_verify.space.arrays import Ints
+from stache_verify.space.cells import Cells
+
+Entry = list[Any]  # as the certificate has it
+
+OPEN: Entry = ["open"]
+OUTSIDE: Entry = ["outside"]
+
+
+class SplitTree:
+    def __init__(self, whole: Cells) -> None:
+        self.whole = whole
+        self._entries: list[Entry] = [OPEN]
+        self._left: dict[int, int] = {}  # the right child follows the left
+
+    def split(self, nodes: Ints, cells: Cells, columns: Ints, cuts: Ints) -> tuple[Ints, Cells]:
+        """Split open leaves. Children 2i and 2i + 1 are those of node i."""
+        first = len(self._entries)
+        self._entries += [OPEN] * (2 * len(nodes))
+        for i, (node, column, cut) in enumerate(zip(nodes.tolist(), columns.tolist(), cuts.tolist(), strict=True)):
+            self._left[node] = first + 2 * i
+            self._entries[node] = ["split", column, cut]
+        return np.arange(first, len(self._entries)), cells.split(columns, cuts)
+
+    def split_one(self, node: int, cell: Cells, column: int, cut: int) -> list[tuple[int, Cells]]:
+        nodes, cells = self.split(np.array([node]), cell, np.array([column]), np.array([cut]))
+        return [(int(nodes[i]), cells[i : i + 1]) for i in (0, 1)]
+
+    def close(self, node: int, entry: Entry) -> None:
+        """Make the node a leaf, whatever was below it."""
+        self._entries[node] = entry
+
+    def entries(self) -> list[Entry]:
+        """In preorder, the lower side first."""
+        listed, stack = [], [0]
+        while stack:
+            node = stack.pop()
+            listed.append(self._entries[node])
+            if listed[-1][0] == "split":
+                stack += (self._left[node] + 1, self._left[node])
+        return listed
+
+
+def leaves(entries: list[Entry], whole: Cells) -> tuple[list[Entry], Cells]:
+    """The leaves of a tree that we grew ourselves, with their cells."""
+    found, los, his, stack = [], [], [], [(whole.lo[0].tolist(), whole.hi[0].tolist())]
+    for entry in entries:
+        lo, hi = stack.pop()
+        if entry[0] == "split":
+            _, column, cut = entry
+            stack.append(([*lo[:column], cut + 1, *lo[column + 1 :]], hi))
+            stack.append((lo, [*hi[:column], cut, *hi[column + 1 :]]))
+        else:
+            found.append(entry), los.append(lo), his.append(hi)  # type: ignore[func-returns-value]
+    return found, Cells(np.array(los), np.array(his))
+
+
+def reasons(entries: list[Entry]) -> dict[str, int]:
+    return dict(Counter(entry[0] for entry in entries if entry[0] != "split"))

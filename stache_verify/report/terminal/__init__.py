@@ -1,0 +1,24 @@
+"""Results in the terminal. Each kind has a module whose `render` gives what to print; users' text is never markup."""
+
+from importlib import import_module
+from typing import Any
+
+from rich.console import Console
+
+_MODULES = {
+    "Explanation": "explanation",
+    "Check": "check",
+    "Attribution": "attribution",
+    "Proof": "proof",
+    "Tube": "tube",
+}
+
+
+def show(result: Any) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    with console.capture() as captured:
+        for part in import_module(f"{__name__}.{_MODULES[type(result).__name__]}").render(result):
+            console.print(part)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

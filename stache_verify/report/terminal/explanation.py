@@ -1,0 +1,58 @@
+"""An explanation, to be read in five seconds."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from stache_verify.report import phrases
+from stache_verify.report.terminal.attribution import bars
+from stache_verify.report.terminal.steps import plain
+from stache_verify.results.explanation import Explanation
+
+_COUNTERFACTUALS = 10
+_WORTH_BOUNDS = 1_000  # queries; below this nobody needs to hear that bounds were not available
+
+
+def render(result: Explanation) -> list[RenderableType]:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, content in _rows(result):
+        table.add_row(label, plain(content) if isinstance(content, str) else content)
+    if result.status == "proved":
+        return [Text("PROVED", "bold green"), table]
+    return [Text.assemble(("UNKNOWN", "bold yellow"), plain(f": {result.reason}. What is known so far:")), table]
+
+
+def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
+    yield "State", phrases.state_text(result.state)
+    if result.freeze:
+        yield "Frozen", ", ".join(result.freeze)
+    yield "Action", plain(result.action, "bold")
+    yield "Radius", phrases.radius_text(result)
+    if (best := result.best_counterfactual) is not None:
+        yield "Nearest found", f"{phrases.change_text(result, best)}: {best.action}"
+    if count := result.counterfactual_count:
+        yield "Counterfactuals", f"{count:,} minimal"
+        for counterfactual in result.counterfactuals[:_COUNTERFACTUALS]:
+            yield "", f"  {phrases.change_text(result, counterfactual)}: {counterfactual.action}"
+        if count > _COUNTERFACTUALS:
+            yield "", f"  and {count - _COUNTERFACTUALS:,} more (--json lists them)"
+    if (region := result.region) is not None:
+        yield "Region", phrases.region_text(region)
+        boxes = region._boxes[:4] if region.complete else ()
+        for box in boxes:
+            yield "", f"  {box.text(result._domain.space)} ({box.size:,})"
+        if boxes and (more := region._box_count - len(boxes)):
+            rest = phrases.counted(region.size - sum(box.size for box in boxes), "state")
+            yield "", f"  and {rest} in {more:,} smaller box{'es' * (more != 1)}"
+    if result.attribution is not None:
+        yield "Attribution", f"{result.attribution.question} (not certified)"
+        yield "", bars(result.attribution)
+    for index, assumption in enumerate(result.assumptions):
+        yield "Assumed" * (index == 0), plain(assumption, "dim")
+    yield "Work", plain(phrases.effort_text(result), "dim")
+    if result._only_queries and result.queries > _WORTH_BOUNDS:
+        yield "", plain(f"No bounds were used, only queries: {result._only_queries}.", "dim")

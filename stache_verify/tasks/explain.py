@@ -1,0 +1,261 @@
+"""`explain`: the radius, all minimal counterfactuals and the region of one decision, with a certificate."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar, Unpack
+
+from stache_verify.budget import STOPS
+from stache_verify.certificate.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
+from stache_verify.certificate.subject import Action, Subject
+from stache_verify.checker.core import confirm_own
+from stache_verify.checker.rejection import MOST_LISTED_STATES
+from stache_verify.engines import bfs
+from stache_verify.engines.export import coverage_query
+from stache_verify.engines.findings import Extent, Nearest, Question
+from stache_verify.engines.tree import reasons
+from stache_verify.errors import InputError, choices
+from stache_verify.files import PathLike, require_writable, write_atomically
+from stache_verify.results.explanation import Explanation, Region
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import States
+from stache_verify.space.boxes import largest_boxes
+from stache_verify.space.cells import Frame
+from stache_verify.space.listing import TooHard, at_most, states_in
+from stache_verify.space.typed import TypedState
+from stache_verify.tasks import crosscheck, surroundings
+from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+
+log = logging.getLogger("stache_verify")
+
+T = TypeVar("T")
+
+ENGINES = ("smt", "bfs")
+# The default budget for region and boundary, in states. In a very large space a region seldom closes, so we stop sooner.
+_REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
+
+
+def explain(
+    policy: Any,
+    domain: Any,
+    state: TypedState,
+    *,
+    engine: str = "smt",
+    region: bool | None = None,
+    freeze: str | Iterable[str] | None = None,
+    target: Action | None = None,
+    cross_check: bool = True,
+    attribution: bool = True,
+    smtlib: PathLike | None = None,
+    **inputs: Unpack[Inputs],
+) -> Explanation:
+    """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
+
+    `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
+    holds factors at the state's values, and `target` counts only that action as a change.
+    """
+    if engine not in ENGINES:
+        raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
+    if smtlib is not None:
+        require_writable(smtlib)
+    subject = prepare([policy], domain, inputs)
+    result = explain_seed(
+        subject,
+        seed_state(subject, state),
+        engine=engine,
+        region=region,
+        frozen=subject.space.columns(freeze),
+        target=None if target is None else subject.action_index(target),
+        cross_check=cross_check,
+        attribution=attribution,
+        drawn=True,
+    )
+    if smtlib is not None:
+        write_atomically(smtlib, _coverage_query(result))
+    return result
+
+
+def explain_seed(
+    subject: Subject,
+    seed: States,
+    *,
+    engine: str = "smt",
+    region: bool | None = None,
+    frozen: tuple[int, ...] = (),
+    target: int | None = None,
+    cross_check: bool = True,
+    attribution: bool = False,
+    drawn: bool = False,
+) -> Explanation:
+    """`explain`, for tasks that have a subject already. `drawn` gathers what only a report needs."""
+    oracle, space = subject.oracle, subject.space
+    queries, near_ties = oracle.queries, oracle.referee.near_ties
+    question = Question(oracle, Frame(space, seed, frozen), _seed_action(subject, seed, target), target)
+    nearest = _nearest(question, engine)
+    extent, ball = (None, None) if region is False else _region(question, engine, nearest, region is True)
+    queries, near_ties = oracle.queries - queries, oracle.referee.near_ties - near_ties
+
+    claim, proof = _claim(subject, question, nearest, extent, ball)
+    reason = nearest.reason
+    if (
+        reason is None
+        and claim["region"]
+        and not claim["region"]["complete"]
+        and (region or subject.budget.interrupted)
+    ):
+        reason = extent.reason if extent is not None else "the region is too large to list"
+    agreement = "skipped"
+    if cross_check:
+        agreement = crosscheck.cross_check(question, engine, nearest, extent, region is not False)
+    certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
+    confirm_own(subject, certificate)
+
+    attached = _if_affordable(subject, lambda: _attribution(subject, question)) if attribution else None
+    if attached is not None:
+        certificate["attachments"]["attribution"] = attached.to_dict()
+    found = zip(nearest.states[:LISTED_COUNTERFACTUALS], nearest.actions.tolist(), strict=False)
+    listed = tuple(surroundings.counterfactual(subject, *pair) for pair in found)
+    return Explanation(
+        status=Status.PROVED if reason is None else Status.UNKNOWN,
+        **{key: claim[key] for key in ("state", "action", "target", "ball", "counterfactual_count")},
+        **{key: claim[key] for key in ("radius", "radius_at_least", "radius_at_most")},
+        counterfactuals=listed if nearest.reason is None else (),
+        best_counterfactual=listed[0] if listed and nearest.reason is not None else None,
+        region=claim["region"] and _region_result(question.frame, claim["region"], extent, ball),
+        queries=queries,
+        near_ties=near_ties,
+        cross_check=agreement,  # type: ignore[arg-type]
+        engine=engine,
+        freeze=tuple(claim["freeze"]),
+        reason=reason,
+        assumptions=tuple(certificate["assumptions"]),
+        attribution=attached,
+        certificate=certificate,
+        _domain=subject.domain,
+        _seed=seed,
+        _policy=certificate["policies"][0],
+        _cells=reasons(nearest.cover),
+        _only_queries=nearest.only_queries,
+        _flips=(drawn and _if_affordable(subject, lambda: surroundings.flips(subject, question))) or (),
+        _map=_if_affordable(subject, lambda: surroundings.action_map(subject, seed)) if drawn else None,
+    )
+
+
+def _seed_action(subject: Subject, seed: States, target: int | None) -> int:
+    with subject.budget.overtime():
+        if subject.budget.queries_left >= 1:
+            subject.oracle.ask(seed[None])
+    action = int(subject.oracle.replay(seed[None])[0])
+    if action == target:
+        raise InputError(
+            f"The policy already takes {subject.action_name(action)} in this state. Choose another --target."
+        )
+    return action
+
+
+def _nearest(question: Question, engine: str) -> Nearest:
+    if engine == "bfs":
+        nearest = bfs.cutoff(question)
+    else:
+        from stache_verify.engines.radius import nearest_by_smt
+
+        nearest = nearest_by_smt(question)
+    return replace(nearest, at_least=max(nearest.at_least, 1))
+
+
+def _region(question: Question, engine: str, nearest: Nearest, in_full: bool) -> tuple[Extent | None, int | None]:
+    """The region's states, or else the radius of a ball that lies in it, whichever shows more."""
+    frame = question.frame
+    ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
+    most = _REGION_STATES if frame.ball(frame.diameter) <= _LARGE_SPACE else _REGION_STATES_THERE
+    most = MOST_LISTED_STATES // 2 if in_full else most
+    if nearest.reason is not None or ball == frame.diameter or frame.ball(ball) > most:
+        return None, ball
+    if engine == "bfs":
+        extent = bfs.exact(question, most)
+    else:
+        from stache_verify.engines.region import region_by_smt
+
+        extent = region_by_smt(question, most)
+    return extent, ball if extent.reason is not None and frame.ball(ball) > len(extent.region) else None
+
+
+def _solid_ball(question: Question, unchanged: int) -> int:
+    """The largest radius, up to `unchanged`, whose ball is known to have no hole. Such a ball is connected."""
+    frame = question.frame
+    solid, beyond, radius = 0, unchanged + 1, unchanged
+    while solid < radius:
+        try:
+            holes = next(states_in(frame, frame.whole.between(0, radius), ~frame.space.valid, at_most(200)), None)
+            solid, beyond = (radius, beyond) if holes is None else (solid, int(frame.distance(holes[1]).min()))
+        except TooHard:
+            beyond = radius
+        radius = (solid + beyond) // 2
+    return solid
+
+
+def _claim(
+    subject: Subject, question: Question, nearest: Nearest, extent: Extent | None, ball: int | None
+) -> tuple[Json, Json]:
+    frame, settled = question.frame, nearest.reason is None
+    found = zip(nearest.states[: LISTED_COUNTERFACTUALS if settled else 1], nearest.actions.tolist(), strict=False)
+    listed = [surroundings.counterfactual(subject, *pair).to_dict() for pair in found]
+    region = shown = None
+    if ball is not None:
+        complete = settled and ball == frame.diameter
+        region, shown = {"size": frame.ball(ball), "boundary": 0, "complete": complete}, {"ball": ball}
+    elif extent is not None:
+        region = {"size": len(extent.region), "boundary": len(extent.boundary), "complete": extent.reason is None}
+        shown = {"states": pack_states(extent.region), "boundary": pack_states(extent.boundary)}  # type: ignore[dict-item]
+    claim = {
+        "status": "proved" if settled else "unknown",
+        "state": subject.space.state(question.seed),
+        "action": subject.action_name(question.action),
+        "freeze": [subject.space.names[i] for i in frame.frozen],
+        "target": None if question.target is None else subject.action_name(question.target),
+        "radius": nearest.distance if settled else None,
+        "radius_at_least": nearest.distance if settled else nearest.at_least,
+        "radius_at_most": nearest.distance,
+        "counterfactual_count": len(nearest.states) if settled else None,
+        "counterfactuals": listed if settled else [],
+        "best_counterfactual": listed[0] if listed and not settled else None,
+        "ball": frame.ball(nearest.distance if settled and nearest.distance else nearest.at_least - 1),
+        "region": region,
+    }
+    return claim, {"cover": nearest.cover, "region": shown}
+
+
+def _region_result(frame: Frame, claim: Json, extent: Extent | None, ball: int | None) -> Region:
+    nothing = frame.space.rank(frame.whole.box[0][:0])
+    ranks, boundary = (nothing, nothing) if extent is None or ball is not None else (extent.region, extent.boundary)
+    boxes, count = largest_boxes(frame.space, ranks) if len(ranks) else ([], 0)
+    return Region(claim["size"], claim["boundary"], claim["complete"], frame, ranks, boundary, ball, (*boxes,), count)
+
+
+def _attribution(subject: Subject, question: Question) -> Any:
+    from stache_verify.tasks.attribute import attached_attribution
+
+    return attached_attribution(subject, question.seed, question.action)
+
+
+def _if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
+    """An attachment must never cost the user a finished proof."""
+    try:
+        subject.budget.tick()
+        return work()
+    except STOPS as stop:
+        subject.budget.stopped_by(stop)
+    except InputError as error:
+        log.warning(f"An uncertified attachment is left out. {error}")
+    return None
+
+
+def _coverage_query(result: Explanation) -> str:
+    space, region = result._domain.space, result.region
+    frame = Frame(space, result._seed, space.columns(result.freeze))
+    if result.counterfactual_count is None:
+        limit = (result.radius_at_least or 1) - 1
+    else:
+        limit = result.radius or frame.diameter
+    closed = (region._ranks, region._boundary_ranks) if region and region.complete and region._ball is None else None
+    return coverage_query(frame, limit, result.certificate["proof"]["cover"], closed)
