@@ -8,6 +8,7 @@ import numpy as np
 from stache_verify.certificate.document import Json
 from stache_verify.certificate.property import Property, assumptions_of, load_properties, property_from_description
 from stache_verify.certificate.subject import Subject
+from stache_verify.checker.always import confirm_always
 from stache_verify.checker.closed_loop import Avoidance, Loop, fields, vector
 from stache_verify.checker.closed_loop_probability import confirm_probability
 from stache_verify.checker.closed_loop_trace import confirm_witness
@@ -66,14 +67,13 @@ def confirm_part(subject: Subject, props: Sequence[Property], verdicts: Sequence
 
 def _confirm_property(subject: Subject, prop: Property, verdict: Any, proof: Any, loop: Loop | None) -> str:
     require(isinstance(verdict, dict) and verdict.get("name") == prop.name, "the verdict is not about it")
+    require(verdict.keys() >= _BLANK.keys(), "the verdict is incomplete")
     if proof is None and verdict == _BLANK | {"name": prop.name}:
         return "unknown; nothing is claimed."
     if prop.over != "reachable":
-        from stache_verify.checker.always import confirm_always
-
         return confirm_always(subject, prop, verdict, proof)
     steps = None
-    if (witness := verdict.get("witness")) is not None:
+    if (witness := verdict["witness"]) is not None:
         require(prop.at_least is None, "no trace can show a probability")
         steps = confirm_witness(subject, subject.domain.require_dynamics("The certificate"), prop, witness)
     if proof is None or loop is None:
@@ -86,7 +86,7 @@ def _confirm_property(subject: Subject, prop: Property, verdict: Any, proof: Any
         if prop.at_least is None:
             found, sentence = _eventually(game, prop.within, proof, steps)
         else:
-            stated = verdict.get("probability")
+            stated = verdict["probability"]
             status, bracket = confirm_probability(game, prop.at_least, prop.within, stated, proof)
             found, sentence = {"status": status, "probability": stated}, f"the probability is {bracket}"
     require_same(verdict, _BLANK | {"name": prop.name, "vacuous": False, "witness": witness} | found, "the verdict")

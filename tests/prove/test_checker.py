@@ -104,9 +104,21 @@ def test_every_change_to_a_verdict_or_its_proof_is_rejected(kind):
     assert [(path, value) for path, value in accepted if not still_true(kind, path, value)] == []
 
 
+@pytest.mark.parametrize(("noise", "status"), [(0, "proved"), (1, "violated")])
+def test_every_change_to_a_verdict_over_valid_states_is_rejected(noise, status):
+    subject, certificate = certified(
+        LEDGE, waits_at_the_goal, {"always": "action == 'go'", "when": "x < 4", "noise": noise}
+    )
+    assert certificate["claim"]["status"] == status and accepts(subject, certificate)
+    tried = mutations(certificate["claim"]["properties"], ("claim", "properties"))
+    for path, value in tried:
+        weaker = value is None and path[-1] in ("violations", "vacuous")
+        assert weaker or check(changed(certificate, path, value), waits_at_the_goal, LEDGE).status == "rejected"
+
+
 def still_true(kind, path, value):
     if path[0] == "proof":
-        return (type(value) is int and SLACK & set(path)) or False
+        return type(value) is int and not SLACK.isdisjoint(path)
     # Without noise a step has no misreading, and `seen` cannot change. With it, x may be misread in other ways.
     return kind == "always, misread" and path[-1] == "seen" and path[-2] == 2 and value == {"x": 3}
 

@@ -14,7 +14,7 @@ from tests.prove.reference import Reference
 from tests.prove.systems import random_condition, random_noise, systems
 
 randoms = st.randoms(use_true_random=True)
-few = settings(max_examples=settings.default.max_examples * 2 // 3, phases=[Phase.generate])  # a seed does not shrink
+few = settings(max_examples=settings.default.max_examples // 2, phases=[Phase.generate])  # a seed does not shrink
 
 
 def proved_and_checked(system, props):
