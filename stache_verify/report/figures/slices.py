@@ -1,0 +1,138 @@
+"""A region cut into slices through its seed, with fine grids gathered into bins. Every state is counted: none is sampled."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from stache_verify.results.explanation import Region
+from stache_verify.space.arrays import Ints, Mask, Ranks, States
+from stache_verify.space.space import Space
+
+_MOST_MOVED = 4  # two factors within a panel, and two between panels
+_SHOWN_WHOLE = 16  # values; of a factor with more, only the part around the region is shown
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Bin i holds the codes from `starts[i]` to `stops[i]`, inclusive."""
+
+    column: int
+    starts: Ints
+    stops: Ints
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def widths(self) -> Ints:
+        return self.stops - self.starts + 1
+
+    def bins(self, codes: Ints) -> Ints:
+        """-1 for a code in none."""
+        found = np.searchsorted(self.starts, codes, side="right") - 1
+        return np.where(codes <= self.stops[found], found, -1)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Masks with one dimension for each axis."""
+
+    inside: Mask  # every state of the bin is in the region
+    touched: Mask  # some state is
+    boundary: Mask
+    counterfactual: Mask
+    seed: Mask
+
+
+class _Nearby:
+    """The states of a set that differ from the seed in a few of the given columns, and in no other."""
+
+    def __init__(self, space: Space, seed: States, columns: Sequence[int], ranks: Ranks) -> None:
+        codes: dict[int, Ints] = {}
+        moved, seed_rank = np.zeros(len(ranks), np.int64), int(space.rank(seed[None])[0])
+        # A run of other columns is one digit of the rank, so that 512 factors cost no more than a few.
+        for column, run in groupby(reversed(range(len(space))), lambda i: i if i in columns else -1):
+            base = math.prod(space.factors[i].size for i in run)
+            digits, (seed_rank, own) = ranks % base, divmod(seed_rank, base)
+            if column >= 0:
+                codes[column] = digits.astype(np.int32)
+                moved |= (digits != own).astype(np.int64) << columns.index(column)
+            kept = np.bitwise_count(moved) <= _MOST_MOVED if column >= 0 else digits == own
+            ranks, moved, codes = ranks[kept] // base, moved[kept], {i: found[kept] for i, found in codes.items()}
+        self.codes, self._moved, self._columns = codes, moved, columns
+
+    def counts(self, axes: Sequence[Axis]) -> Ints:
+        free = sum(1 << self._columns.index(axis.column) for axis in axes)
+        rows, shape = np.flatnonzero(self._moved & ~free == 0), [len(axis) for axis in axes]
+        bins = np.array([axis.bins(self.codes[axis.column][rows]) for axis in axes])
+        flat = np.ravel_multi_index(tuple(bins[:, (bins >= 0).all(axis=0)]), shape)
+        return np.bincount(flat, minlength=math.prod(shape)).reshape(shape)
+
+
+class Slicer:
+    def __init__(self, region: Region, seed: States, counterfactuals: States, columns: Sequence[int]) -> None:
+        self.region, self.seed, self.space = region, seed, region._frame.space
+        sets = (region._ranks, region._boundary_ranks, self.space.rank(counterfactuals))
+        self._inside, self._boundary, self._counterfactuals = (_Nearby(self.space, seed, columns, s) for s in sets)
+        self._extents = {column: self._extent(column) for column in columns}
+        self._spans: dict[tuple[int, bytes, bytes], tuple[Ints, Ints]] = {}
+
+    def _extent(self, column: int) -> tuple[int, int]:
+        """The first and the last code at which there is something to see."""
+        factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region._ball or 0
+        wraps = factor.kind == "categorical" or (factor.kind == "cyclic" and not ball <= own < factor.size - ball)
+        ends = [0, factor.size - 1] if ball and wraps else [max(own - ball, 0), min(own + ball, factor.size - 1)]
+        for nearby in (self._inside, self._boundary, self._counterfactuals):
+            if len(codes := nearby.codes[column]):
+                ends += [int(codes.min()), int(codes.max())]
+        return min(ends), max(ends)
+
+    def axis(self, column: int, most: int) -> Axis:
+        """At most `most` bins of equal width, over the region and a margin."""
+        size, (first, last) = self.space.factors[column].size, self._extents[column]
+        margin = size if size <= _SHOWN_WHOLE else 2
+        first, last = max(first - margin, 0), min(last + margin, size - 1)
+        width = math.ceil((last - first + 1) / most)
+        starts = np.arange(first, last + 1, width)
+        return Axis(column, starts, np.minimum(starts + width - 1, last))
+
+    def facets(self, column: int, most: int) -> Axis:
+        """At most `most` single values, spread over the region, the seed's among them."""
+        size, own = self.space.factors[column].size, self.seed[column]
+        first, last = (0, size - 1) if size <= most else self._extents[column]
+        codes = np.unique(np.linspace(first, last, most).round().astype(np.int64))
+        codes[np.abs(codes - own).argmin()] = own
+        return Axis(column, codes, codes)
+
+    def cut(self, axes: Sequence[Axis]) -> Slice:
+        """The other factors keep the seed's values."""
+        if (ball := self.region._ball) is None:
+            counts = self._inside.counts(axes)
+            inside, touched = counts == math.prod(np.ix_(*(axis.widths for axis in axes))), counts > 0
+        else:
+            least, most = zip(*map(self._distances, axes), strict=True)
+            inside, touched = np.asarray(sum(np.ix_(*most)) <= ball), np.asarray(sum(np.ix_(*least)) <= ball)
+        seed = np.zeros(inside.shape, bool)
+        seed[tuple(axis.bins(self.seed[[axis.column]]) for axis in axes)] = True
+        return Slice(inside, touched, self._boundary.counts(axes) > 0, self._counterfactuals.counts(axes) > 0, seed)
+
+    def _distances(self, axis: Axis) -> tuple[Ints, Ints]:
+        """The least and the greatest distance from the seed in each bin."""
+        key = (axis.column, axis.starts.tobytes(), axis.stops.tobytes())
+        if key not in self._spans:
+            factor, own = self.space.factors[axis.column], self.seed[axis.column]
+            apart = (factor.distance(np.arange(a, b + 1), own) for a, b in zip(axis.starts, axis.stops, strict=True))
+            least, most = np.array([(distances.min(), distances.max()) for distances in apart]).T
+            self._spans[key] = least, most
+        return self._spans[key]
+
+    def states(self, axes: Sequence[Axis]) -> States:
+        """The first state of each bin, with one dimension for each axis."""
+        states = np.tile(self.seed, (*map(len, axes), 1))
+        for axis, codes in zip(axes, np.ix_(*(axis.starts for axis in axes)), strict=True):
+            states[..., axis.column] = codes
+        return states

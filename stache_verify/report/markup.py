@@ -1,0 +1,50 @@
+"""HTML and SVG elements. A plain string is always text; only `Markup` is passed through."""
+
+from collections.abc import Iterable, Iterator
+from html import escape
+
+_LONGEST = 4_000  # characters of any one text
+_VOID = {"meta", "br"}
+
+
+class Markup(str):
+    """Markup that `tag` made."""
+
+
+Content = str | int | Iterable["Content"] | None
+
+
+def clip(value: object, most: int) -> str:
+    """On one line, with control characters spelled out (XML forbids them), and at most `most` characters long."""
+    text = str(value)[: most + 1].replace("\n", " ")
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
+    """`class_` is written "class" and `stroke_width` "stroke-width". An attribute that is None is left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{value if isinstance(value, Markup) else _text(value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{written}>" + ("" if name in _VOID else f"{joined(content)}</{name}>"))
+
+
+def joined(*content: Content) -> Markup:
+    return Markup("".join(_pieces(content)))
+
+
+def _pieces(content: Content) -> Iterator[str]:
+    if isinstance(content, Markup):
+        yield content
+    elif isinstance(content, Iterable) and not isinstance(content, str):
+        for part in content:
+            yield from _pieces(part)
+    elif content is not None:
+        yield _text(content)
+
+
+def _text(value: object) -> str:
+    return escape(clip(value, _LONGEST))
