@@ -12,7 +12,7 @@ import numpy as np
 
 from stache_verify.space.arrays import Floats, Ints, States
 from stache_verify.space.expression import Expression
-from stache_verify.space.listing import Tick, _independent_parts
+from stache_verify.space.listing import Tick, independent_parts
 from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes
@@ -32,7 +32,7 @@ class Sample:
 
 def sample_valid(space: Space, known: States, most: int, size: int, work: int, seed: int, tick: Tick) -> Sample:
     """Every valid state if there are at most `most`, else `size` draws. `work` counts expression nodes times rows."""
-    random, parts = np.random.default_rng(seed), _independent_parts(space.valid.root)
+    random, parts = np.random.default_rng(seed), independent_parts(space.valid.root)
     found: list[tuple[list[int], Sample]] = []
     nodes = sum(part.count for part in parts)
     for part in (part for part in parts if part.columns):

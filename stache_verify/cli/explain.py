@@ -25,6 +25,9 @@ def explain(
         list[str] | None, Option(help="Hold these factors at the state's values.", metavar="F,..")
     ] = None,
     target: Annotated[str | None, Option(help="Count only this action as a change.", metavar="ACTION")] = None,
+    tolerance: Annotated[
+        str | None, Option(help="Prove the largest box around the unrounded state, in these scales.", metavar="F=X,..")
+    ] = None,
     no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
     no_attribution: Annotated[bool, Option("--no-attribution", help="Attach no attribution.")] = False,
     as_json: options.Json = False,
@@ -54,6 +57,7 @@ def explain(
             cross_check=not no_cross_check,
             attribution=not no_attribution,
             smtlib=smtlib,
+            tolerance=tolerance,
             progress=progress,
             **inputs,
         )

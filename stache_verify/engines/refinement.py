@@ -22,8 +22,8 @@ from stache_verify.space.listing import states_in
 
 QUERIED_CELL = 128  # states: about what two bounds cost
 _TURN = 2_000  # cells that one part of a real scope gets before the others have theirs
-_MOST_REAL_CELLS = 200_000  # without a time limit; splitting real factors need never end
-_MOST_CELLS = 20_000_000  # what memory and a certificate can hold
+_MOST_REAL_CELLS = 100_000
+_MOST_CELLS = 5_000_000  # what memory and a certificate can hold
 
 Work = deque[tuple[Ints, Cells]]
 
@@ -39,6 +39,8 @@ class Refiner:
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
         self._postponed: Work = deque()
         self._stuck = False
+        # Splitting real factors need never end, so without a time limit something else must end it.
+        self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
 
     def limit_inside(self, cell: Cells) -> tuple[int, int] | None:
         """A (column, cut) at which one of the scope's own limits crosses the cell."""
@@ -58,10 +60,9 @@ class Refiner:
         self._postponed += work
 
     def finish(self) -> None:
-        untimed = self.real and self.budget.seconds_left == math.inf
-        self._branch(self._postponed, _MOST_REAL_CELLS if untimed else math.inf)
+        self._branch(self._postponed, self.most_postponed)
         if self._postponed or self._stuck:
-            raise Undecided("the decision boundary touches the scope, or lies within float32 rounding of it")
+            raise Undecided("some cells stay undecided; the decision boundary may touch the scope")
 
     def _branch(self, work: Work, until: float) -> None:
         """Breadth first: large cells are settled first, and probes spread over the whole scope."""

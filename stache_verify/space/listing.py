@@ -154,22 +154,21 @@ def _runs(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
 def count_states(space: Space, condition: Expression, cap: float = math.inf, tick: Tick = no_limit) -> int:
     """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed."""
     frame, total, free = Frame(space), 1, set(range(len(space)))
-    for part in _independent_parts(condition.root):
-        box, found, tested = frame.whole[np.array([0])], 0, replace(condition, root=part)
-        box.hi[0, [i for i in range(len(space)) if i not in part.columns]] = 0
-        for _, boxes, sure in decided_boxes(frame, box, tested, tick):
+    for part, box in _parts_alone(space, condition):
+        found = 0
+        for _, boxes, sure in decided_boxes(frame, box, part, tick):
             if sure:
                 found += volume(space, *boxes.box)
             else:
-                found += sum(int(tested.holds(states).sum()) for _, states in _product_states(frame, boxes))
+                found += sum(int(part.holds(states).sum()) for _, states in _product_states(frame, boxes))
             if found > cap:
                 break
         total *= found
-        free -= part.columns
+        free -= part.root.columns
     return total * math.prod(space.factors[i].size for i in free)
 
 
-def _independent_parts(root: Node) -> list[Node]:
+def independent_parts(root: Node) -> list[Node]:
     """A conjunction, regrouped into conditions that share no factor."""
     groups: list[tuple[frozenset[int], list[Node]]] = []
     pending = [root]
@@ -183,3 +182,22 @@ def _independent_parts(root: Node) -> list[Node]:
         members = [node, *(member for _, nodes in linked for member in nodes)]
         groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
     return [apply("and", *nodes) for _, nodes in groups]
+
+
+def hull(space: Space, condition: Expression, tick: Tick = no_limit) -> tuple[Ints, Ints]:
+    """The smallest box around the states that meet the condition. There must be some."""
+    lo, hi = np.zeros(len(space), np.int64), space.sizes - 1
+    for part, box in _parts_alone(space, condition):
+        columns, ends = sorted(part.root.columns), []
+        for _, boxes, _ in decided_boxes(Frame(space), box, part, tick, few=1):
+            ends += [boxes.lo.min(axis=0)[columns], boxes.hi.max(axis=0)[columns]]
+        lo[columns], hi[columns] = np.min(ends, axis=0), np.max(ends, axis=0)
+    return lo, hi
+
+
+def _parts_alone(space: Space, condition: Expression) -> Iterator[tuple[Expression, Cells]]:
+    """Each independent part, with the box in which only its own factors vary."""
+    for part in independent_parts(condition.root):
+        box = Frame(space).whole
+        box.hi[0, [i for i in range(len(space)) if i not in part.columns]] = 0
+        yield replace(condition, root=part), box

@@ -1,14 +1,14 @@
 """Sensor noise: which states the policy may see in place of the true one. The relation is symmetric."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from stache_verify.errors import InputError
-from stache_verify.space.arrays import BATCH, Ints, States
+from stache_verify.space.arrays import BATCH, Ints, Mask, Ranks, States, distinct, locate
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
@@ -46,6 +46,26 @@ class Noise:
         wraps = (kinds == "cyclic") & ((lo < reach) | (hi + reach > last))
         whole = wraps | ((kinds == "categorical") & (reach > 0))
         return np.where(whole, 0, np.maximum(lo - reach, 0)), np.where(whole, last, np.minimum(hi + reach, last))
+
+    def reaches(self, states: States, other: States) -> Mask:
+        """Which of the states are within reach of one other."""
+        apart = self.space.distances(states, other)
+        return (apart <= self.reach).all(axis=1) & (apart.sum(axis=1) <= self.total)
+
+    def spread(self, ranks: Ranks, tick: Callable[[], None]) -> Ranks:
+        """Every state within reach of one of these, valid or not, as sorted ranks. It costs what it returns."""
+        columns = set(range(len(self.space)))
+        moving = {i for i in columns if self.reach[i]}
+        each_alone = self.total == sum(self.reach)
+        for free, steps in [({i}, self.reach[i]) for i in moving] if each_alone else [(moving, self.total)]:
+            layers = [ranks[:0], distinct(ranks)]
+            while len(layers) < steps + 2 and len(layers[-1]):
+                tick()
+                reached = [found for _, found in self.space.neighbours(layers[-1], columns - free)]
+                layer = distinct(np.concatenate(reached))
+                layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
+            ranks = np.concatenate(layers)
+        return distinct(ranks)
 
     def around(self, states: States) -> Iterator[tuple[Ints, States]]:
         """Batches of (row of `states`, a valid state within reach of it). Each pair comes once, itself included."""

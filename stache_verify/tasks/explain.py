@@ -1,9 +1,9 @@
 """`explain`: the radius, all minimal counterfactuals and the region of one decision, with a certificate."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from stache_verify.budget import STOPS
 from stache_verify.certificate.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
@@ -18,6 +18,7 @@ from stache_verify.errors import InputError, choices
 from stache_verify.files import PathLike, require_writable, write_atomically
 from stache_verify.results.explanation import Explanation, Region
 from stache_verify.results.status import Status
+from stache_verify.results.tolerance import Tolerance
 from stache_verify.space.arrays import States
 from stache_verify.space.boxes import largest_boxes
 from stache_verify.space.cells import Frame
@@ -29,13 +30,18 @@ from stache_verify.tasks.inputs import Inputs, prepare, seed_state
 log = logging.getLogger("stache_verify")
 
 T = TypeVar("T")
+Scales = str | Mapping[str, Any]
 
 ENGINES = ("smt", "bfs")
 # The default budget for region and boundary, in states. In a very large space a region seldom closes, so we stop sooner.
 _REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
 
 
-def explain(
+@overload
+def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: None = None, **options: Any) -> Explanation: ...
+@overload
+def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: Scales, **options: Any) -> Tolerance: ...
+def explain(  # type: ignore[misc]
     policy: Any,
     domain: Any,
     state: TypedState,
@@ -47,13 +53,24 @@ def explain(
     cross_check: bool = True,
     attribution: bool = True,
     smtlib: PathLike | None = None,
+    tolerance: Scales | None = None,
     **inputs: Unpack[Inputs],
-) -> Explanation:
+) -> Explanation | Tolerance:
     """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
 
     `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
-    holds factors at the state's values, and `target` counts only that action as a change.
+    holds factors at the state's values, and `target` counts only that action as a change. With `tolerance`, a scale
+    for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
     """
+    if tolerance is not None:
+        from stache_verify.tasks.tolerance import explain_reading
+
+        if engine != "smt" or region or freeze or target is not None or smtlib is not None:
+            raise InputError(
+                "--tolerance works between the grid points, so --engine bfs, --region, --freeze, --target and "
+                "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
+            )
+        return explain_reading(prepare([policy], domain, inputs), state, tolerance)
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
     if smtlib is not None:

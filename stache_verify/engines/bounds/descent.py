@@ -1,5 +1,7 @@
 """Gradient searches for states with a bad action, ahead of any splitting. They only suggest: the oracle decides."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
@@ -66,14 +68,14 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
     return best
 
 
-def suspects_in(frame: Frame, wiring: Wiring, cell: Cells, forbidden: Mask) -> States:
+def suspects_in(wiring: Wiring, cell: Cells, forbidden: Callable[[States], Mask]) -> States:
     """States of one cell's box: seeded samples, and where signed gradient steps lead from the worst of them."""
     (lo,), (hi,) = cell.box
     states = np.random.default_rng(0).integers(lo, hi + 1, (8 * _STARTS, len(lo)))
-    lead, _ = margins(wiring, states, forbidden)
+    lead, _ = margins(wiring, states, forbidden(states))
     found, states = [states[lead < 0]], states[np.argsort(lead, kind="stable")[:_STARTS]]
     for share in np.geomspace(0.3, 0.003, _ROUNDS):
-        lead, gradient = margins(wiring, states, forbidden)
+        lead, gradient = margins(wiring, states, forbidden(states))
         found.append(states[lead < 0])
         step = np.ceil(share * (hi - lo))[wiring.linear] * np.sign(gradient[:, : len(wiring.linear)])
         states = states.copy()

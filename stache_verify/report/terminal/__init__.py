@@ -7,10 +7,13 @@ from rich.console import Console
 
 _MODULES = {
     "Explanation": "explanation",
+    "Tolerance": "tolerance",
     "Check": "check",
     "Attribution": "attribution",
     "Proof": "proof",
     "Tube": "tube",
+    "Audit": "audit",
+    "Diff": "diff",
 }
 
 

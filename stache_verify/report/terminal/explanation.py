@@ -1,6 +1,6 @@
 """An explanation, to be read in five seconds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -16,14 +16,27 @@ _WORTH_BOUNDS = 1_000  # queries; below this nobody needs to hear that bounds we
 
 
 def render(result: Explanation) -> list[RenderableType]:
+    work = [phrases.effort_text(result)]
+    if result._only_queries and result.queries > _WORTH_BOUNDS:
+        work.append(f"No bounds were used, only queries: {result._only_queries}.")
+    return summary(result.reason, _rows(result), result.assumptions, work)
+
+
+def summary(
+    reason: str | None, rows: Iterable[tuple[str, RenderableType]], assumptions: Sequence[str], work: Sequence[str] = ()
+) -> list[RenderableType]:
+    """The verdict, which is unknown if there is a `reason`, above a table of labelled rows."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
-    for label, content in _rows(result):
+    for label, content in rows:
         table.add_row(label, plain(content) if isinstance(content, str) else content)
-    if result.status == "proved":
+    for label, lines in (("Assumed", assumptions), ("Work", work)):
+        for index, line in enumerate(lines):
+            table.add_row(label * (index == 0), plain(line, "dim"))
+    if reason is None:
         return [Text("PROVED", "bold green"), table]
-    return [Text.assemble(("UNKNOWN", "bold yellow"), plain(f": {result.reason}. What is known so far:")), table]
+    return [Text.assemble(("UNKNOWN", "bold yellow"), plain(f": {reason}. What is known so far:")), table]
 
 
 def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
@@ -51,8 +64,3 @@ def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
     if result.attribution is not None:
         yield "Attribution", f"{result.attribution.question} (not certified)"
         yield "", bars(result.attribution)
-    for index, assumption in enumerate(result.assumptions):
-        yield "Assumed" * (index == 0), plain(assumption, "dim")
-    yield "Work", plain(phrases.effort_text(result), "dim")
-    if result._only_queries and result.queries > _WORTH_BOUNDS:
-        yield "", plain(f"No bounds were used, only queries: {result._only_queries}.", "dim")

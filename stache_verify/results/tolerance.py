@@ -1,0 +1,48 @@
+"""What `explain` returns for a raw reading with a tolerance."""
+
+from dataclasses import dataclass, field
+
+from stache_verify.certificate.document import Json
+from stache_verify.certificate.subject import Action
+from stache_verify.domains.domain import Domain
+from stache_verify.results.display import Certified
+from stache_verify.results.status import Status
+from stache_verify.space.space import State
+
+
+@dataclass(frozen=True)
+class Tolerance(Certified):
+    """Distances are multiples of `scale`, for all sensors at once.
+
+    The action holds wherever each is off by at most `radius_at_least`, and it differs at `flip`, which is
+    `radius_at_most` away. The status is "unknown" if no box could be proved, or if the budget ended the search.
+    """
+
+    status: Status
+    state: State  # the reading, unrounded
+    action: Action
+    scale: dict[str, float]
+    radius_at_least: float
+    radius_at_most: float | None
+    box: dict[str, tuple[float, float]] | None  # what is proved, cut to the domain's ranges
+    whole_range: bool  # the box holds every reading of these sensors
+    flip: Json | None  # {state, action}; replayed on the policy
+    reason: str | None
+    assumptions: tuple[str, ...]
+    certificate: Json = field(repr=False, compare=False)
+    _domain: Domain = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {
+            "status": self.status.value,
+            "state": self.state,
+            "action": self.action,
+            "scale": self.scale,
+            "radius_at_least": self.radius_at_least,
+            "radius_at_most": self.radius_at_most,
+            "box": self.box and {name: list(ends) for name, ends in self.box.items()},
+            "whole_range": self.whole_range,
+            "flip": self.flip,
+            "reason": self.reason,
+            "assumptions": list(self.assumptions),
+        }
