@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from stache_verify.policies.load import load_policy as load_policy
     from stache_verify.space.factor import Factor as Factor
     from stache_verify.tasks.attribute import attribute as attribute
+    from stache_verify.tasks.audit import audit as audit
     from stache_verify.tasks.check import check as check
+    from stache_verify.tasks.diff import diff as diff
     from stache_verify.tasks.explain import explain as explain
     from stache_verify.tasks.prove import prove as prove
     from stache_verify.tasks.tube import tube as tube
@@ -26,8 +28,10 @@ _HOMES = {
     "InternalError": "errors",
     "StacheError": "errors",
     "attribute": "tasks.attribute",
+    "audit": "tasks.audit",
     "batched": "policies.function",
     "check": "tasks.check",
+    "diff": "tasks.diff",
     "explain": "tasks.explain",
     "load_domain": "domains.load",
     "load_policy": "policies.load",

@@ -26,6 +26,7 @@ PROPERTY_STEPS = 10**18  # `within` and `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown
 
 EPISODES = 1_000_000
+CERTIFIED_READINGS = 10_000_000  # values of a log that a certificate lists
 AUDITED_PRODUCT = 1 << 27  # states, valid or not, that an audit holds as one array
 AUDITED_SPARSE = 5_000_000  # valid states that it lists in a larger product
 WORKERS = 1024

@@ -9,6 +9,7 @@ from stache_verify import files, limits
 from stache_verify.budget import STOPS, Budget
 from stache_verify.certificate.document import FORMAT, VERSION, Json
 from stache_verify.certificate.subject import Subject, join
+from stache_verify.checker.difference import confirm_difference
 from stache_verify.checker.explanation import confirm_explanation
 from stache_verify.checker.proof import confirm_proof
 from stache_verify.checker.rejection import Confirmed, Rejected, require, require_same
@@ -22,6 +23,7 @@ from stache_verify.results.status import Status
 _KINDS: dict[str, Callable[[Subject, Json, Json], Confirmed]] = {
     "explain": confirm_explanation,
     "prove": confirm_proof,
+    "diff": confirm_difference,
 }
 _SHOWN_FACTORS = 16
 _KEYS = {"format", "version", "kind", "domain", "policies", "claim", "assumptions", "attachments", "proof"}

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from stache_verify.cli import attribute, check, demo, explain, init, prove, tube
+from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, tube
 from stache_verify.errors import InputError, InternalError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command()(check.check)
 app.command()(attribute.attribute)
 app.command()(prove.prove)
 app.command()(tube.tube)
+app.command()(audit.audit)
+app.command()(diff.diff)
 
 
 def _print_version(wanted: bool) -> None:

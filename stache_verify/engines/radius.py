@@ -63,8 +63,10 @@ class _NoChange(Goal):
                 self.judge(state[None], self.question.oracle.ask(state[None])[:, None])
 
 
-def nearest_by_smt(question: Question) -> Nearest:
+def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:
+    """Given `within`, nothing farther is looked at."""
     goal, budget = _NoChange(question), question.oracle.budget
+    goal.limit = goal.limit if within is None else min(goal.limit, within)
     loop = Cegar(goal, budget)
     bands = _Bands(goal, loop)
     node, rest, near, reason = 0, question.frame.whole, 0, None

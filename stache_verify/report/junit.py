@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
+from stache_verify.report import audit_phrases
+from stache_verify.report.changes import change_text, headline
 from stache_verify.report.verdicts import finding, statement, witness_lines
+from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
+from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
 
-_TAGS = {"violated": "failure", "rejected": "failure", "changed": "failure", "unknown": "error"}
+_TAGS = {"violated": "failure", "rejected": "failure", "changed": "failure", "failed": "failure", "unknown": "error"}
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -37,7 +41,26 @@ def _properties(result: Proof) -> Iterator[Case]:
 
 @cases.register
 def _certificate(result: Check) -> Iterator[Case]:
-    yield Case(f"{result.kind or 'the'} certificate", result.status, result.reason or result.status.value, result.scope)
+    for each in result.certificates or [result]:
+        name = each.file or f"{each.kind or 'the'} certificate"
+        yield Case(name, each.status, each.reason or each.status.value, each.scope)
+
+
+@cases.register
+def _gates(result: Diff) -> Iterator[Case]:
+    shown = [result.scope, *([f"Witness: {change_text(result.witness)}"] if result.witness else ())]
+    if not result.gates:
+        yield Case("same actions", result.status, headline(result), shown)
+    witnesses = {f"property: {change.name}": change.new_verdict.witness for change in result.properties}
+    for gate in result.gates:
+        witness = witnesses.get(gate.name)
+        details = shown if gate.name == "max-changed" else [*witness_lines(witness)] if witness else ()
+        yield Case(gate.name, gate.status, gate.detail, details)
+
+
+@cases.register
+def _audit(result: Audit) -> Iterator[Case]:
+    return (Case(*parts) for parts in audit_phrases.checks(result))
 
 
 def junit(result: object) -> str:

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+from stache_verify.results.display import Tested
 from stache_verify.results.status import Status
 
 
 @dataclass(frozen=True)
-class Check:
-    """Accepted means that the file tells the truth, even where that truth is a violation or a partial answer."""
+class Check(Tested):
+    """Accepted means that the file tells the truth, even where that truth is a violation or a partial answer.
 
-    status: Status  # accepted or rejected; unknown only if a budget was given and ended
+    With `retrained` it means that the file's guarantee holds for the new policy.
+    """
+
+    status: Status  # accepted, rejected, or unknown where neither could be shown
     reason: str | None
     claim: Any  # as the file states it; None if the file is not a certificate
     kind: str | None = None
@@ -18,6 +22,9 @@ class Check:
     assumptions: tuple[str, ...] = ()  # the checker's own, not the file's
     proved: bool = False  # accepted, and the claim is a full proof with nothing violated or unknown
     witness: Any = None  # with `retrained`: where the new policy breaks the guarantee
+    retrained: bool = False
+    file: str | None = None  # its name within a folder
+    certificates: tuple["Check", ...] = ()  # for a folder, the check of each
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -29,4 +36,7 @@ class Check:
             "assumptions": list(self.assumptions),
             "proved": self.proved,
             "witness": self.witness,
+            "retrained": self.retrained,
+            "file": self.file,
+            "certificates": [entry.to_dict() for entry in self.certificates],
         }

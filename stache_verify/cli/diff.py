@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from stache_verify.cli import options
+from stache_verify.cli.output import check_outputs, finish, log, working
+
+_SCOPE, _GATES = "Scope", "Gates"
+_EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
+
+
+def _flag(panel: str, metavar: str, text: str) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+@options.with_inputs()
+def diff(
+    policies: Annotated[
+        list[str],
+        Argument(help=f"Two policies, or more in training order. {options.POLICY_HELP}", metavar="OLD NEW..."),
+    ],
+    domain: options.Domain,
+    over: Annotated[str | None, _flag(_SCOPE, "SCOPE", "valid (the default), reachable or rollouts.")] = None,
+    states: Annotated[Path | None, _flag(_SCOPE, "LOG", "Compare on a log's rows, unrounded.")] = None,
+    when: Annotated[str | None, _flag(_SCOPE, "EXPR", "Only the states that meet this.")] = None,
+    state: Annotated[str | None, _flag(_SCOPE, "STATE", "Follow this state's region across the policies.")] = None,
+    spec: Annotated[Path | None, _flag(_GATES, "FILE", "Fail if a property broke, or has more violations.")] = None,
+    max_changed: Annotated[str | None, _flag(_GATES, "FRACTION", "Fail if more of the scope changed.")] = None,
+    max_return_drop: Annotated[float | None, _flag(_GATES, "X", "Fail if the mean return fell by more.")] = None,
+    env: Annotated[str | None, _flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,
+    episodes: Annotated[int | None, _flag(_GATES, "N", "Episodes for each policy; by default 20.")] = None,
+    seed: Annotated[int, _flag(_GATES, "N", "The first episode's seed; by default 0.")] = 0,
+    as_json: options.Json = False,
+    output: options.Certificate = None,
+    report: options.Report = None,
+    figure: options.Figure = None,
+    junit: options.JUnit = None,
+    *,
+    inputs: dict[str, Any],
+) -> None:
+    """Count exactly where a retrained policy acts differently, and gate it. Without a gate, any change is exit 1."""
+    from stache_verify.errors import InputError
+    from stache_verify.tasks.diff import diff
+
+    if len(policies) < 2:
+        raise InputError("A diff needs two policies. Give the old one, then the new one.")
+    check_outputs([output, report, figure, junit], [policies, domain, states, spec, *inputs.values()])
+    with working() as progress:
+        result = diff(
+            *policies,
+            domain=domain,
+            over=over and over.lower(),
+            states=states,
+            when=when,
+            spec=spec,
+            max_changed=max_changed,
+            env=env,
+            episodes=episodes,
+            seed=seed,
+            max_return_drop=max_return_drop,
+            state=state,
+            progress=progress,
+            **inputs,
+        )
+    if output is not None and result._uncertified is not None:
+        log.warning(f"No certificate is written to {output}: {result._uncertified}")
+        output = None
+    code = _EXIT_CODES[result.outcome]
+    finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, exit_code=code)
