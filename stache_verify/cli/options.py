@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from stache_verify.cli.output import figure_path
+
 _POLICY, _DOMAIN, _BUDGET, _OUTPUT = "Policy", "Domain", "Budget", "Output"
 
 POLICY_HELP = "An SB3 .zip, .onnx, torch export (.pt2), table (.npy, .npz, .csv) or file.py:name."
@@ -32,7 +34,14 @@ Report = Annotated[
     Path | None, Option("--report", help="Write a self-contained HTML report.", metavar="FILE", rich_help_panel=_OUTPUT)
 ]
 Figure = Annotated[
-    Path | None, Option("--figure", help="Write the main figure: .svg or .png.", metavar="FILE", rich_help_panel=_OUTPUT)
+    Path | None,
+    Option(
+        "--figure",
+        help="Write the main figure: .svg or .png.",
+        metavar="FILE",
+        rich_help_panel=_OUTPUT,
+        callback=figure_path,
+    ),
 ]
 JUnit = Annotated[Path | None, Option("--junit", help="Write JUnit XML.", metavar="FILE", rich_help_panel=_OUTPUT)]
 

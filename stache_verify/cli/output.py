@@ -35,6 +35,15 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any] = ()) ->
         taken.add(path.resolve())
 
 
+def figure_path(path: Path | None) -> Path | None:
+    """Refuse a figure's ending as soon as the flag is read."""
+    if path is not None:
+        from stache_verify.report.export import require_figure_path
+
+        require_figure_path(path)
+    return path
+
+
 def _flat(values: Iterable[Any]) -> Iterator[str | Path]:
     for value in values:
         if isinstance(value, list | tuple):

@@ -14,6 +14,10 @@ _ROOT = ".stache-report"
 _VIEWS = {
     "Explanation": "explanation",
     "Attribution": "attribution",
+    "Proof": "proof",
+    "Tube": "tube",
+    "Audit": "audit",
+    "Diff": "diff",
 }
 
 
@@ -67,5 +71,6 @@ def _css() -> str:
         f"& .choice:has(>label option:nth-child({n}):checked)>div:nth-of-type({n})" for n in range(2, MOST_CHOICES + 1)
     )
     rules = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
-    themes = f"&{{{light}color-scheme:light}}@media screen and (prefers-color-scheme:dark){{&{{{dark}color-scheme:dark}}{swaps}}}"
+    themes = f"&{{{light}color-scheme:light}}"
+    themes += f"@media screen and (prefers-color-scheme:dark){{&{{{dark}color-scheme:dark}}{swaps}}}"
     return f"{themes}\n{rules}{','.join(picked)}{{display:block}}".replace("&", _ROOT)

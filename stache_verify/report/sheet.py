@@ -126,18 +126,16 @@ def state_headings(state: State) -> list[str]:
     return [clip(name, 40) for name in state] if len(state) <= _FACTOR_COLUMNS else ["state"]
 
 
-def state_cells(state: State, was: State | None = None) -> list[Content]:
-    """Under `state_headings`. A factor that differs from `was` is marked; in one column, only those are written."""
-    changed = [name for name in state if was is not None and was[name] != state[name]]
+def state_cells(state: State, was: State | None = None, *, with_rest: bool = False, most: int = 12) -> list[Content]:
+    """Under `state_headings`, with each factor that differs from `was` marked.
+
+    Where the state takes one column, only the `most` first changes are written, or `with_rest`, the others after them.
+    """
+    changed = {} if was is None else {name: _change(was[name], new) for name, new in state.items() if was[name] != new}
     if len(state) <= _FACTOR_COLUMNS:
-        return [
-            _change(was[name], value) if was and name in changed else clip(value, 40) for name, value in state.items()
-        ]
-    names = changed or list(state)
-    parts = [
-        joined(clip(name, 40), " ", _change(was[name], state[name]) if was and changed else clip(state[name], 40))
-        for name in names[:12]
-    ]
+        return [changed.get(name, clip(value, 40)) for name, value in state.items()]
+    names = list(changed if changed and not with_rest else changed | state)
+    parts = [joined(clip(name, 40), " ", changed.get(name, clip(state[name], 40))) for name in names[:most]]
     rest = f", and {len(names) - len(parts):,} more" * (len(names) > len(parts))
     return [joined(Markup(", ".join(parts)), rest)]
 

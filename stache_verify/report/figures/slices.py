@@ -1,4 +1,4 @@
-"""A region cut into slices through its seed, with fine grids gathered into bins. Every state is counted: none is sampled."""
+"""A region cut into slices, with fine grids gathered into bins. Every state is counted: none is sampled."""
 
 import math
 from collections.abc import Sequence

@@ -35,7 +35,8 @@ def sheet(result: Explanation) -> Sheet:
     if result.reason is not None:
         made.summary.append(warning(f"Undecided: {result.reason}. Below is only what is known so far."))
     made.summary += [state_chips(result.state, result.freeze), _facts(result)]
-    made.sections.append(tag("section", beside(_map(made, result), _counterfactuals(result))))
+    listed = heading("Minimal counterfactuals"), counterfactuals(result)
+    made.sections.append(tag("section", beside(_map(made, result), listed)))
     if result.region is not None:
         add_region(made, result, result.region)
     parts = [_flips(made, result)]
@@ -83,7 +84,9 @@ def region_figure(result: Explanation) -> str:
 
 def _facts(result: Explanation) -> Content:
     count, region = result.counterfactual_count, result.region
-    extent = region and (f"states; {region.boundary:,} on its boundary" if region.complete else "states; incomplete")
+    extent = None
+    if region is not None:
+        extent = f"states; {region.boundary:,} on its boundary" if region.complete else "states; incomplete"
     return facts(
         ("Action", clip(result.action, 60), None if result.target is None else f"target: {result.target}"),
         ("Radius", radius_figure(result), "not settled" if count is None else "steps to a counterfactual"),
@@ -104,7 +107,7 @@ def _map(made: Sheet, result: Explanation) -> Content:
     return [heading("On the map"), made.figure("map", region_map(result, layout), caption)]
 
 
-def _counterfactuals(result: Explanation) -> Content:
+def counterfactuals(result: Explanation) -> Content:
     count, best = result.counterfactual_count, result.best_counterfactual
     listed = result.counterfactuals[:_COUNTERFACTUALS] if best is None else (best,)
     if count is None:
@@ -120,7 +123,7 @@ def _counterfactuals(result: Explanation) -> Content:
         [*state_cells(found.state, result.state), *[_moves(result, found)] * units, tag("b", clip(found.action, 60))]
         for found in listed
     ]
-    return [heading("Minimal counterfactuals"), lead, long_table(headings, rows) if rows else None]
+    return [lead, long_table(headings, rows) if rows else None]
 
 
 def _moves(result: Explanation, found: Counterfactual) -> str:
