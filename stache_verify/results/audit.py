@@ -6,8 +6,7 @@ from typing import Literal
 from stache_verify.certificate.document import Json
 from stache_verify.certificate.subject import Action
 from stache_verify.domains.domain import Domain
-from stache_verify.files import PathLike
-from stache_verify.results.display import Displayed, Tested
+from stache_verify.results.display import Displayed, Tabulated, Tested
 from stache_verify.results.explanation import ActionMap, Counterfactual
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States
@@ -26,7 +25,7 @@ class BrittleState:
     counterfactual: Counterfactual  # a minimal one; of several actions, with the costliest
     visits: float
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
-    risk: float  # visits × cost / radius², with an unknown cost as 1 and a gain as 0
+    risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
     _codes: States = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
@@ -109,7 +108,7 @@ class AuditMap(ActionMap):
 
 
 @dataclass(frozen=True)
-class Audit(Displayed, Tested):
+class Audit(Displayed, Tabulated, Tested):
     """The status is "violated" if a logged action is not the policy's, else "unknown" if the budget ended first."""
 
     status: Status
@@ -167,9 +166,3 @@ class Audit(Displayed, Tested):
             "reason": self.reason,
             "assumptions": list(self.assumptions),
         }
-
-    def save_csv(self, path: PathLike) -> None:
-        """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
-        from stache_verify.report.csv import save_csv
-
-        save_csv(self, path)

@@ -37,3 +37,11 @@ class Tested:
         from stache_verify.report.junit import junit
 
         write_atomically(path, junit(self))
+
+
+class Tabulated:
+    def save_csv(self, path: PathLike) -> None:
+        """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
+        from stache_verify.report.csv import audit_csv
+
+        write_atomically(path, audit_csv(self))  # type: ignore[arg-type]

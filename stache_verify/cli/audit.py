@@ -1,0 +1,53 @@
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from stache_verify.cli import options
+from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.errors import InputError
+
+log = logging.getLogger("stache_verify")
+
+_SCOPE = "Scope"
+
+
+def _scope(text: str, metavar: str) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel=_SCOPE, show_default=False)
+
+
+@options.with_inputs()
+def audit(
+    policy: options.Policy,
+    domain: options.Domain,
+    over: Annotated[str | None, _scope("valid (the default), reachable or rollouts.", "SCOPE")] = None,
+    states: Annotated[Path | None, _scope("The states of a log: CSV, TSV, JSON Lines or .npy.", "LOG")] = None,
+    env: Annotated[str | None, _scope("The Gymnasium id to roll out, if the domain names none.", "ID")] = None,
+    episodes: Annotated[int | None, _scope("How many to roll out (20).", "N")] = None,
+    seed: Annotated[int, _scope("Of the first episode (0).", "N")] = 0,
+    as_json: options.Json = False,
+    csv: Annotated[
+        Path | None,
+        Option(help="Write a row for each state, riskiest first.", metavar="FILE", rich_help_panel="Output"),
+    ] = None,
+    report: options.Report = None,
+    figure: options.Figure = None,
+    junit: options.JUnit = None,
+    *,
+    inputs: dict[str, Any],
+) -> None:
+    """Find the radius and the region of many states, rank the brittle ones, and compare a log with the policy."""
+    from stache_verify.tasks.audit import audit
+
+    over = over and over.strip().lower()
+    if over == "valid" and (env is not None or episodes is not None):
+        raise InputError("--env and --episodes are for rollouts. Give --over rollouts, or leave them out.")
+    check_outputs([csv, report, figure, junit], [policy, domain, states, *inputs.values()])
+    with working() as progress:
+        scope: dict[str, Any] = {"states": states, "env": env, "episodes": episodes, "seed": seed}
+        result = audit(policy, domain, over="valid" if over is None else over, **scope, progress=progress, **inputs)
+    if csv is not None:
+        result.save_csv(csv)
+        log.info(f"CSV written to {csv}.")
+    finish(result, as_json, report=report, figure=figure, junit=junit)

@@ -1,0 +1,68 @@
+"""What is known of each audited state, however it was found."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from stache_verify.results.audit import UNDECIDED
+from stache_verify.space.arrays import Array, Ints, Ranks, States
+from stache_verify.space.space import Space
+
+
+class Atlas(ABC):
+    """A row for each of the sorted `ranks`. It starts with nothing known, and a row's radius is written last."""
+
+    def __init__(self, space: Space, ranks: Ranks) -> None:
+        self.space, self.ranks = space, ranks
+        self.actions: Array = np.full(len(ranks), UNDECIDED, np.int16)
+        self.radii: Array = np.broadcast_to(np.int16(UNDECIDED), len(ranks))
+        self.regions: Array = np.zeros(len(ranks), np.int32)  # numbered from 1; 0 where not known
+        self.region_sizes: list[int | None] | Ints = []  # of region 1, 2, ...; None where not known
+        self.flipping = np.zeros(
+            len(space), np.int64
+        )  # by factor: the rows with a minimal counterfactual that moves it
+
+    @abstractmethod
+    def flips(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Every (position in `rows`, action of a minimal counterfactual), for rows that have a radius."""
+
+    @abstractmethod
+    def counterfactual(self, row: int, action: int) -> States:
+        """A minimal counterfactual with one of the actions that `flips` gave."""
+
+    def number_regions(self, labels: Array, sizes: Ints) -> None:
+        """From each row's component and the size of every component."""
+        used = np.zeros(len(sizes), bool)
+        used[labels] = True
+        self.region_sizes, self.regions = sizes[used], np.cumsum(used, dtype=np.int32)[labels]
+
+
+class ListedAtlas(Atlas):
+    """One that keeps a minimal counterfactual for each row and action."""
+
+    def __init__(self, space: Space, ranks: Ranks) -> None:
+        super().__init__(space, ranks)
+        self.radii = np.full(len(ranks), UNDECIDED, np.int64)
+        self._kept: list[tuple[Ints, Ints, Ranks]] = []
+
+    def keep(self, rows: Ints, actions: Ints, states: States) -> None:
+        """Each (row, action) at most once."""
+        self._kept.append((rows, actions.astype(np.int64), self.space.rank(states)))
+
+    def flips(self, rows: Ints) -> tuple[Ints, Ints]:
+        owners, actions, _ = self._joined()
+        position = np.full(len(self.ranks), -1)
+        position[rows] = np.arange(len(rows))
+        wanted = position[owners] >= 0
+        return position[owners[wanted]], actions[wanted]
+
+    def counterfactual(self, row: int, action: int) -> States:
+        owners, actions, ranks = self._joined()
+        return self.space.unrank(ranks[(owners == row) & (actions == action)])[0]
+
+    def _joined(self) -> tuple[Ints, Ints, Ranks]:
+        if len(self._kept) != 1:
+            nothing = (np.zeros(0, np.int64), np.zeros(0, np.int64), self.ranks[:0])
+            owners, actions, ranks = map(np.concatenate, zip(nothing, *self._kept, strict=True))
+            self._kept = [(owners, actions, ranks)]
+        return self._kept[0]
