@@ -1,0 +1,145 @@
+"""The gates tell a good retraining from a bad one."""
+
+from importlib import resources
+from xml.etree import ElementTree
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN, PPO
+
+from stache_verify import Domain, Factor, check, diff
+from stache_verify.certificate.property import Property
+from stache_verify.results.diff import PropertyChange
+from stache_verify.results.proof import Verdict
+from stache_verify.results.status import Status
+from stache_verify.tasks import gates
+from tests.diff.support import command, corridor, walker, write_line
+
+CARTPOLE = Domain(
+    [
+        Factor.numerical("x", -2.4, 2.4, 0.6),
+        Factor.numerical("velocity", -2, 2, 0.5),
+        Factor.numerical("angle", -0.2, 0.2, 0.02),
+        Factor.numerical("spin", -2, 2, 0.25),
+    ],
+    actions=["left", "right"],
+)
+CATCHES = {
+    "name": "catches a leaning pole",
+    "when": "angle >= 0.1 and spin >= -0.25 and abs(x) < 1 and abs(velocity) < 1",
+    "always": "action == 'right'",
+}
+
+
+@pytest.fixture(scope="module")
+def agents(tmp_path_factory):
+    """PPO taught to imitate a linear controller; the same after more PPO steps; and that with its angle input cut."""
+    folder, env = tmp_path_factory.mktemp("agents"), gymnasium.make("CartPole-v1")
+    model = PPO("MlpPolicy", env, n_steps=128, n_epochs=2, learning_rate=1e-4, seed=0, policy_kwargs={"net_arch": [16]})
+    seen = torch.randn(1024, 4) * torch.tensor([1.0, 1.0, 0.1, 0.5])
+    taught = (seen @ torch.tensor([0.3, 0.6, 12.0, 2.0]) > 0).long()
+    optimiser = torch.optim.Adam(model.policy.parameters(), 0.05)
+    for _ in range(150):
+        optimiser.zero_grad()
+        (-model.policy.get_distribution(seen).log_prob(taught).mean()).backward()
+        optimiser.step()
+    model.save(folder / "old.zip")
+    model.learn(256).save(folder / "tuned.zip")
+    with torch.no_grad():
+        model.policy.mlp_extractor.policy_net[0].weight[:, 2] = 0
+    model.save(folder / "blind.zip")
+    return folder
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("tuned", "passed"), ("blind", "failed")])
+def test_each_gate_passes_a_light_fine_tune_and_stops_a_blinded_agent(agents, name, outcome):
+    pair = agents / "old.zip", agents / f"{name}.zip"
+    limits = {"spec": [CATCHES], "max_changed": 0.05, "max_return_drop": 25}
+    result = diff(*pair, CARTPOLE, over="rollouts", env="CartPole-v1", episodes=2, **limits)
+    assert result.returns.old == 500
+    assert result.properties[0].old == "proved"
+    assert [gate.status for gate in result.gates] == [outcome] * 3
+    assert result.passed == (name == "tuned")
+    assert check(result, pair).status == "accepted"
+    assert diff(*pair, CARTPOLE).status == "changed"  # without gates, both would be stopped
+
+
+def test_an_onnx_export_acts_like_its_zip(tmp_path):
+    pytest.importorskip("onnxruntime")
+    saved = str(resources.files("stache_verify") / "data" / "taxi-dqn.zip")
+    scores = DQN.load(saved, device="cpu").q_net.q_net
+
+    def exported(name):
+        example = torch.zeros(1, scores[0].in_features)
+        torch.onnx.export(scores, (example,), tmp_path / name, dynamo=False)
+        return tmp_path / name
+
+    with pytest.warns(DeprecationWarning):
+        faithful = exported("faithful.onnx")
+        with torch.no_grad():
+            scores[-1].bias[0] += 1
+        faulty = exported("faulty.onnx")
+    result = diff(saved, faithful, "Taxi-v4")
+    assert (result.status, result.states, result.queries) == ("same", 500, 1000)
+    assert check(result, (saved, faithful)).proved
+    assert diff(saved, faulty, "Taxi-v4").status == "changed"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "trend", "outcome"),
+    [
+        (("proved", 0), ("proved", 0), "kept", "passed"),
+        (("proved", 0), ("violated", 1), "broke", "failed"),
+        (("proved", 0), ("violated", None), "broke", "failed"),
+        (("proved", 0), ("unknown", None), "unknown", "unknown"),
+        (("violated", 2), ("proved", 0), "fixed", "passed"),
+        (("violated", 2), ("violated", 1), "better", "passed"),
+        (("violated", 2), ("violated", 2), "still violated", "passed"),
+        (("violated", 2), ("violated", 3), "worse", "failed"),
+        (("violated", 2), ("violated", None), "unknown", "unknown"),
+        (("violated", 2), ("unknown", None), "unknown", "unknown"),
+        (("unknown", None), ("violated", 1), "unknown", "unknown"),
+        (("unknown", None), ("proved", 0), "unknown", "passed"),
+    ],
+)
+def test_the_gate_of_a_property(old, new, trend, outcome):
+    prop = Property("p", always="x > 0")
+    before, after = (Verdict("p", Status(status), violations=count) for status, count in (old, new))
+    assert gates._trend(prop, before, after) == trend
+    change = PropertyChange("p", before.status, after.status, trend, before, after, prop)
+    assert gates.property_gate(change).status == outcome
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [(0.3, "passed"), ("30%", "passed"), (0.29999, "failed"), (0, "failed")])
+def test_the_share_is_compared_exactly(limit, outcome):
+    assert diff(walker(), walker(x0=1, x1=1, x2=1), corridor(), max_changed=limit).outcome == outcome
+
+
+def test_an_empty_scope_or_unfinished_episodes_pass_no_gate(caplog):
+    assert diff(walker(), walker(x0=1), corridor(), when="x > 9", max_changed=0.1).outcome == "unknown"
+    assert "scope is empty" in caplog.text
+    table = np.zeros(16, int)
+    assert diff(table, table, "FrozenLake-v1", max_return_drop=1, max_queries=5).outcome == "unknown"
+
+
+def test_the_command_exits_by_its_gates(tmp_path, monkeypatch, capfd):
+    write_line(tmp_path, old=5, good=6, bad=3)
+    monkeypatch.chdir(tmp_path)
+
+    def gate(new, *options):
+        status, printed = command(capfd, "diff", "old.npy", new, "--domain", "line.toml", "--junit", "j.xml", *options)
+        return status, [case[0].tag for case in ElementTree.parse("j.xml").iter("testcase")], printed
+
+    assert gate("old.npy")[:2] == (0, ["system-out"])
+    status, tags, printed = gate("good.npy", "-o", "diff.json")
+    assert (status, tags) == (1, ["failure"])
+    assert "x=5: high → low" in printed
+    assert command(capfd, "check", "diff.json", "--policy", "old.npy", "--policy", "good.npy")[0] == 0
+    assert gate("good.npy", "--spec", "rule.toml", "--max-changed", "0.1")[:2] == (0, ["system-out"] * 2)
+    status, tags, found = gate("bad.npy", "--spec", "rule.toml", "--max-changed", "0.5", "--json")
+    assert (status, tags, found["properties"][0]["new"]) == (1, ["failure", "system-out"], "violated")
+    assert gate("good.npy", "--max-changed", "0.5", "--max-queries", "2")[:2] == (3, ["error"])
+    assert "Over training" in gate("good.npy", "bad.npy")[2]
+    assert command(capfd, "diff", "old.npy", "--domain", "line.toml")[0] == 2
