@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import secrets
 import tomllib
 from decimal import Decimal
@@ -56,7 +57,11 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
     """A TOML file, with its decimals exact."""
     text = decode(read_bytes(path, what, limits.TEXT_FILE_BYTES))
     try:
-        return tomllib.loads(text, parse_float=Decimal)
+        try:
+            return tomllib.loads(text, parse_float=Decimal)
+        except tomllib.TOMLDecodeError:  # perhaps pasted from a web page or a chat
+            pasted = re.sub(r"\A\s*```\w*$|^```\s*\Z", "", text, flags=re.MULTILINE)
+            return tomllib.loads(pasted.replace("\u00a0", " "), parse_float=Decimal)
     except RecursionError:
         raise InputError(f"The {what} {path} nests too deeply. Write it with plain tables and lists.") from None
     except (ValueError, ArithmeticError) as error:

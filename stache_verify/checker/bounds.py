@@ -143,7 +143,7 @@ def _rounding(layer: Layer, inputs: Floats, outputs: Floats) -> Floats:
     terms = np.minimum((inputs != 0).sum(axis=1, keepdims=True), layer.fan_in)
     share = (terms + 12) * UNIT
     largest_partial_sum = (inputs @ layer.sizes.T + np.abs(layer.bias) + outputs) / 2
-    underflow = TINY * (inputs.sum(axis=1, keepdims=True) + layer.row_sizes + 2 * terms + 2)
+    underflow = TINY * (inputs.sum(axis=1, keepdims=True) + layer.row_sizes.max() + 2 * terms + 2)
     return np.where(share < 0.5, share / (1 - share), np.inf) * largest_partial_sum + underflow
 
 

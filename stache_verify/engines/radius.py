@@ -21,7 +21,7 @@ QUERIED_BALL = 10_000  # states: up to here queries beat bounds, and need no ass
 _SPARSE_BALL = 2_000_000  # the same where few states are valid, which bounds cannot exploit
 _SPARSE = 1_000  # states of the product for each valid one
 _FIRST_BAND = 64
-_CHEAP_BAND = 400  # cells
+_CHEAP_BAND = 50  # cells
 
 
 class _NoChange(Goal):
@@ -123,8 +123,8 @@ class _Bands:
     def _bounded_end(self, near: int) -> int:
         """Each band repeats some work of those before it, so cheap bands are followed by long ones."""
         cells, self.cells_before = self.refiner.cells_bounded - self.cells_before, self.refiner.cells_bounded
-        far = 3 * near if cells < _CHEAP_BAND else near + near // 3
-        return max(near, self.goal.limit) if 5 * far >= 4 * self.goal.limit else far
+        far = 3 * near if cells < _CHEAP_BAND else 3 * near // 2 if cells < 10 * _CHEAP_BAND else near + near // 4
+        return max(near, self.goal.limit) if 8 * far >= 7 * self.goal.limit else far
 
     def _count(self, near: int, far: int, cap: int) -> int:
         """The valid states in a band, or some number on the same side of `cap`."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats, Ints
+from stache_verify.space.arrays import Array, Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,9 @@ class Layer:
         return self.sizes.sum(axis=1)
 
     @cached_property
-    def fan_in(self) -> Ints:
-        return np.count_nonzero(self.weight, axis=1)
+    def fan_in(self) -> int:
+        """The most nonzero weights that any one output has."""
+        return int(np.count_nonzero(self.weight, axis=1).max())
 
 
 @dataclass(frozen=True, eq=False)

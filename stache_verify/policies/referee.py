@@ -22,7 +22,8 @@ CLOSE = 1e-4  # for an opaque policy, scores are close within this share of thei
 _REPEATS = 24  # of the first state; a fair coin passes with probability 2^-24
 _FIRST_SPOT_CHECKS = 64
 _SPOT_CHECKS = 2  # in each later batch
-_COMPARED = 32  # rows of each batch that the runtime evaluates beside our own pass
+_FIRST_COMPARED = 512  # rows that the runtime evaluates beside our own pass
+_COMPARED = 8  # in each later batch
 
 
 class Referee:
@@ -76,7 +77,9 @@ class Referee:
         if output.scores is not None:
             if np.isnan(output.scores).any():
                 row = int(np.isnan(output.scores).any(axis=1).argmax())
-                raise PolicyError(f"The policy's scores hold NaN at {naming(row)}, so it has no action. Fix the policy.")
+                raise PolicyError(
+                    f"The policy's scores hold NaN at {naming(row)}, so it has no action. Fix the policy."
+                )
             if self.action_count not in (None, output.scores.shape[1]):
                 raise PolicyError(
                     f"The policy gives {output.scores.shape[1]} scores, but the domain has {self.action_count} "
@@ -93,7 +96,7 @@ class Referee:
 
     def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
         reading = forward.read(forward.network.inputs(np.asarray(observations)))
-        rows = self._sample(len(reading.actions), _COMPARED, 16 * _COMPARED)
+        rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
         theirs = self.evaluate(take(observations, rows), lambda row: naming(int(rows[row])))
         if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():
             raise InternalError(

@@ -4,6 +4,7 @@ docs/soundness.md derives the terms. Where the best score leads by more than the
 takes the same action, and the row needs no second look.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,13 @@ def layer_error(layer: Layer, inputs: Floats, outputs: Floats) -> Floats:
     No partial sum is larger than the positive terms together or the negative terms together, which is half of
     (all the terms' sizes + the result's size). Terms that are exactly zero add no rounding.
     """
-    terms = np.minimum(np.count_nonzero(inputs, axis=1)[:, None], layer.fan_in)
-    underflow = TINY * (inputs.sum(axis=1, keepdims=True) + layer.row_sizes + 2 * terms + 2)
-    return gamma(terms) * (inputs @ layer.sizes.T + np.abs(layer.bias) + outputs) + underflow
+    terms = np.minimum(np.count_nonzero(inputs, axis=1), layer.fan_in)[:, None]
+    error = inputs @ layer.sizes.T
+    error += np.abs(layer.bias)
+    error += outputs
+    error *= gamma(terms)
+    error += TINY * (inputs.sum(axis=1, keepdims=True) + layer.row_sizes.max() + 2 * terms + 2)
+    return error
 
 
 def activate(layer: Layer, values: Floats) -> Floats:
@@ -81,7 +86,7 @@ class Float32Pass:
         self.constant = 0.0
         influence = None  # of an error in each of the layer's outputs on any one score
         for layer in reversed(network.layers):
-            relative = 2 * float(gamma(int(layer.fan_in.max())))
+            relative = 2 * float(gamma(layer.fan_in))
             own = relative * np.abs(layer.bias) + activation_error(layer) + TINY * (layer.row_sizes + 3 * layer.fan_in)
             self.constant += own.max() if influence is None else influence @ own
             spread = layer.sizes.max(axis=0) if influence is None else influence @ layer.sizes
@@ -121,10 +126,22 @@ class Float32Pass:
     def _leads(self, inputs: Floats, actions: Ints, rivals: Ints) -> Mask:
         """The tighter test, in float64: errors are carried to the scores with their signs, so most of them cancel."""
         values, drift, trace = inputs.astype(np.float64), np.zeros(inputs.shape), []
-        sizes, finite = np.abs(values), np.ones(len(inputs), bool)
-        for layer in self.network.layers:
-            exact = values @ layer.weight.T + layer.bias
-            inherited = drift.max(axis=1, keepdims=True) * layer.row_sizes
+        sizes, finite, live = np.abs(values), np.ones(len(inputs), bool), np.arange(inputs.shape[1])
+        for whole in self.network.layers:
+            weight = whole.weight[:, live] if len(live) < whole.weight.shape[1] else whole.weight
+            exact = values @ weight.T + whole.bias
+            carried, live = drift.max(axis=1, keepdims=True, initial=0), np.arange(len(weight))
+            # A ReLU that is off in all these rows, whatever the rounding, gives exact zeros and needs no more work.
+            largest = sizes.max(initial=0) * whole.row_sizes + np.abs(whole.bias)
+            if whole.activation == "relu" and largest.max() < LARGEST:
+                rounding = 2 * gamma(whole.fan_in) * largest + TINY * (
+                    sizes.sum() + whole.row_sizes + 4 * whole.fan_in + 2
+                )
+                live = np.flatnonzero(
+                    ~(exact.max(axis=0) + carried.max() * whole.row_sizes + rounding < 0) | (live == 0)
+                )
+            layer, exact = replace(whole, weight=weight[live], bias=whole.bias[live]), exact[:, live]
+            inherited = carried * layer.row_sizes
             error = layer_error(layer, sizes, np.abs(exact) + inherited)
             finite &= error.max(axis=1) < LARGEST * UNIT
             drift = inherited + error

@@ -14,8 +14,8 @@ BFS_STATES = 2_000_000  # valid or not
 _BFS_LAYERS = 20_000  # a layer costs as much as some hundred states
 
 
-def cross_check(question: Question, engine: str, nearest: Nearest, extent: Extent | None, region: bool) -> CrossCheck:
-    """`region` says whether one was reported, and `extent` is its states if they were listed."""
+def cross_check(question: Question, engine: str, nearest: Nearest, extent: Extent | None, in_part: bool) -> CrossCheck:
+    """`extent` is the region if its states were listed. `in_part` says that only a lower bound on it is reported."""
     if engine == "smt":
         other = bfs.cutoff(question, _affordable_distance(question, nearest))
     else:
@@ -34,9 +34,7 @@ def cross_check(question: Question, engine: str, nearest: Nearest, extent: Exten
             second = region_by_smt(question, BFS_STATES)
         _compare_extents(engine, extent, second)
         whole &= second.reason is None
-    elif region:  # a region that is a whole ball stands or falls with the radius
-        whole &= extent is None and nearest.distance is None and question.frame.space.valid.trivial
-    if whole:
+    if whole and not in_part:
         return "agreed"
     return "partial" if other is not None and (other.at_least > 1 or other.reason is None) else "skipped"
 

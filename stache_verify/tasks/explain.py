@@ -114,16 +114,12 @@ def explain_seed(
 
     claim, proof = _claim(subject, question, nearest, extent, ball)
     reason = nearest.reason
-    if (
-        reason is None
-        and claim["region"]
-        and not claim["region"]["complete"]
-        and (region or subject.budget.interrupted)
-    ):
+    in_part = claim["region"] is not None and not claim["region"]["complete"]
+    if reason is None and in_part and (region or subject.budget.interrupted):
         reason = extent.reason if extent is not None else "the region is too large to list"
     agreement = "skipped"
     if cross_check:
-        agreement = crosscheck.cross_check(question, engine, nearest, extent, region is not False)
+        agreement = crosscheck.cross_check(question, engine, nearest, extent, in_part)
     certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
     confirm_own(subject, certificate)
 

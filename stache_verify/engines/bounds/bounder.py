@@ -18,7 +18,7 @@ from stache_verify.policies.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
 
-_EFFECT = 0.02  # the weight of a factor's own effect on the lead, beside its share of the relaxation's loss
+_EFFECT = 0.1  # the weight of a factor's own effect on the lead, beside its share of the relaxation's loss
 
 
 class Bounds(NamedTuple):

@@ -13,6 +13,7 @@ from stache_verify.space.cells import Cells, Frame
 _RUNGS = 24  # distances tried along each direction
 _ROUNDS = 12
 _STARTS = 256
+_FOLLOWED = 4
 
 
 def margins(wiring: Wiring, states: States, forbidden: Mask) -> tuple[Floats, Floats]:
@@ -36,11 +37,11 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
     """A valid state, as near to the centre as we can find and within `limit`, where a forbidden action seems to win.
 
     Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
-    `start`, the first round also walks along each axis.
+    `start`, the first round also walks along each axis and samples the ball.
     """
     centre: States = frame.centre  # type: ignore[assignment]
     best, guides = None, centre[None] if start is None else start[None]
-    extra = _axes(frame, limit) if start is None else start[None]
+    extra = np.concatenate((_axes(frame, limit), _scatter(frame, limit))) if start is None else start[None]
     for round_ in range(_ROUNDS):
         radii = _radii(limit, closing_in=best is not None or start is not None)
         gradients = np.repeat(margins(wiring, guides, forbidden)[1], len(radii), axis=0)
@@ -52,6 +53,12 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
         if not len(states):
             break
         lead, distance = margins(wiring, states, forbidden)[0], frame.distance(states)
+        if (lead < 0).any() and start is None and round_ == 0:  # the nearest may not lead to the best: follow several
+            changed = np.flatnonzero(lead < 0)
+            starts = states[changed[np.argsort(distance[changed], kind="stable")[: _FOLLOWED**2 : _FOLLOWED]]]
+            reached = [near_change(frame, wiring, forbidden, int(frame.distance(s[None])[0]), s) for s in starts]
+            ends = np.array([starts[0], *(state for state in reached if state is not None)])
+            return ends[frame.distance(ends).argmin()]
         if (lead < 0).any():
             nearest = np.lexsort((lead, np.where(lead < 0, distance, np.inf)))[0]
             best, limit = states[nearest], int(distance[nearest]) - 1
@@ -98,3 +105,12 @@ def _axes(frame: Frame, limit: int) -> States:
     steps = np.unique(np.rint(np.geomspace(1, limit, _RUNGS))).astype(np.int64)
     moves = np.concatenate((steps, -steps))[:, None, None] * np.eye(len(lo), dtype=np.int64)[: 2**12 // len(lo)]
     return np.unique(np.clip(frame.centre + moves.reshape(-1, len(lo)), lo, hi), axis=0)
+
+
+def _scatter(frame: Frame, limit: int) -> States:
+    """Seeded states at all scales of distance, each of which spends its distance mostly on a few factors."""
+    (lo,), (hi,) = frame.whole.box
+    random, count = np.random.default_rng(0), 8 * _STARTS
+    shares = random.dirichlet(np.full(len(lo), min(0.5, 3 / len(lo))), count) * random.choice([-1, 1], (count, len(lo)))
+    distances = np.geomspace(max(1, limit / 100), limit, count)[:, None]
+    return np.clip(frame.centre + np.trunc(shares * distances).astype(np.int64), lo, hi)
