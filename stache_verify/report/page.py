@@ -18,6 +18,7 @@ _VIEWS = {
     "Tube": "tube",
     "Audit": "audit",
     "Diff": "diff",
+    "Tolerance": "tolerance",
 }
 
 

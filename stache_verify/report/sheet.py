@@ -67,6 +67,10 @@ def warning(*content: Content) -> Markup:
     return tag("p", content, class_="warning")
 
 
+def undecided(reason: str | None) -> Markup | None:
+    return None if reason is None else warning(f"Undecided: {reason.rstrip('.')}. Below is only what is known so far.")
+
+
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
@@ -122,8 +126,8 @@ def state_chips(state: State, frozen: Sequence[str] = ()) -> Markup:
     return joined(tag("ul", shown, class_="chips", aria_label="State"), folded)
 
 
-def state_headings(state: State) -> list[str]:
-    return [clip(name, 40) for name in state] if len(state) <= _FACTOR_COLUMNS else ["state"]
+def state_headings(state: State, together: str = "state") -> list[str]:
+    return [clip(name, 40) for name in state] if len(state) <= _FACTOR_COLUMNS else [together]
 
 
 def state_cells(state: State, was: State | None = None, *, with_rest: bool = False, most: int = 12) -> list[Content]:

@@ -43,11 +43,11 @@ def bars(rows: Sequence[Bar], length: float = 200) -> Drawing:
 
 
 def columns(rows: Sequence[Bar], across: str, up: str) -> Drawing:
-    """Upright bars of values from zero up. Where they are many, only some labels are written."""
+    """Upright bars of counts. Where they are many, only some labels are written."""
     height, top, left = 140, 22, 24
     pitch = min(max(40.0, *(text_width(row.note) + 8 for row in rows)), 800 / len(rows))
     every = math.ceil((max(text_width(row.label) for row in rows) + 10) / pitch)
-    scale, floor = height / (max(row.value for row in rows) or 1), top + height
+    scale, floor = height / max(3, *(row.value for row in rows)), top + height
     right = left + max(pitch * len(rows), text_width(across))
     drawing = Drawing(right + 16, floor + 42)
     for index, row in enumerate(rows):

@@ -42,7 +42,9 @@ def path_map(
     if misread := [(true, seen) for true, seen in misread if true != seen]:
         board.drawing.add(_links(board, misread, "orange", "misread", aside=0.1))
         for seen in dict.fromkeys(seen for _, seen in misread):
-            board.drawing.add(*_ghost(*board.centre(seen), 0.27 * board.cell, bare=seen in visits))
+            board.drawing.add(
+                *_ghost(*board.centre(seen), 0.27 * board.cell, bare=seen in (*visits, *layout.landmarks))
+            )
         keys.append(("seen here instead", lambda x, y: _ghost(x, y, 7)))
     for square, numbers in visits.items() if len(steps) > 1 else ():
         board.drawing.add(*_stop(*board.centre(square), numbers, board.cell))
@@ -60,7 +62,7 @@ def misread_frame(domain: Domain, step: Step) -> Drawing | None:
     for title, state in (("true", step.state), ("seen", step.seen or step.state)):
         if (layout := domain.grid_map(codes_of(domain, state))) is None:
             return None
-        board, square = Map(domain, layout, 125, widest=200), _square(layout, state)
+        board, square = Map(domain, layout, 135, widest=200), _square(layout, state)
         board.terrain()
         board.frame({square: None})
         if title == "seen":

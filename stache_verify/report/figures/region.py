@@ -10,10 +10,10 @@ from stache_verify.report.figures import squares
 from stache_verify.report.figures.drawing import Drawing, Key, Outline, Text, box, diamond, swatch, text_width
 from stache_verify.report.figures.maps import Map, plane_columns
 from stache_verify.report.figures.slices import Axis, Slicer
+from stache_verify.report.figures.ticks import TICK_SIZE, ticks
 from stache_verify.report.markup import clip
 from stache_verify.results.explanation import Explanation
 from stache_verify.space.arrays import Mask, States, locate
-from stache_verify.space.factor import Factor
 
 _SMALL_MAP = 20  # squares along a side; a larger map is too fine for a panel
 _GAP = 14
@@ -80,15 +80,13 @@ class Multiples:
         self, result: Explanation, slicer: Slicer, plane: Sequence[int], others: Sequence[int], detail: Detail
     ) -> None:
         self.result, self.slicer, self.factors = result, slicer, result._domain.space.factors
-        layout = result._domain.grid_map(result._seed)
+        self.layout = layout = result._domain.grid_map(result._seed)
         mapped = () if layout is None else plane_columns(result._domain, layout)
         self.on_map = layout is not None and tuple(plane) == mapped and max(layout.width, layout.height) <= _SMALL_MAP
         self.rising = len(plane) == 2 and plane[1] not in mapped and self.factors[plane[1]].kind == "numerical"
         self.plane = [self._axis(column, detail.bins if len(plane) == 2 else 120) for column in plane]
-        counts = (detail.across, detail.down)
-        if layout is not None and self.on_map and layout.width > 10:
-            counts = (3, 3)
-        self.facets = [slicer.facets(i, most) for i, most in zip(others, counts, strict=False) if most > 1]
+        wide = layout is not None and self.on_map and layout.width > 10
+        self.facets = self._facets(others, (3, 3) if wide else (detail.across, detail.down))
         self.axes = [*reversed(self.facets), *reversed(self.plane)]
         (across, down), (width, height) = ([*map(len, axes), 1, 1][:2] for axes in (self.facets, self.plane))
         self.shape = (down, across, height, width)
@@ -99,33 +97,49 @@ class Multiples:
         codes = np.arange(self.factors[column].size if self.on_map else 0)
         return Axis(column, codes, codes) if self.on_map else self.slicer.axis(column, bins)
 
+    def _facets(self, others: Sequence[int], counts: Sequence[int]) -> list[Axis]:
+        """A factor that cannot be shown whole gets fewer, larger panels: an odd number, so that one is central."""
+        facets: list[Axis] = []
+        for column in others:
+            most, few = counts[len(facets)], (5, 3)[len(facets)]
+            axis = self.slicer.facets(column, most if self.factors[column].size <= most else min(most, few))
+            facets += [axis] * (len(axis) > 1)
+            if len(facets) == 2:
+                break
+        return facets
+
     @property
     def binned(self) -> list[Axis]:
         return [axis for axis in self.plane if axis.widths[0] > 1]
 
     def drawing(self) -> Drawing:
-        cut, states = self.slicer.cut(self.axes), self.slicer.states(self.axes).reshape(*self.shape, -1)
-        invalid = ~self.slicer.space.is_valid(states.reshape(-1, states.shape[-1])) & (not self.binned)
+        cut, space = self.slicer.cut(self.axes), self.slicer.space
+        invalid = np.zeros(self.shape, bool)
+        if space.valid_text is not None and not self.binned:
+            invalid = ~space.is_valid(self.slicer.states(self.axes).reshape(-1, len(space)))
         layers = (cut.inside, cut.touched, cut.boundary, invalid, cut.counterfactual, cut.seed)
         masks = np.stack([layer.reshape(self.shape) for layer in layers], axis=2)
-        draw = self._map_panel if self.on_map else self._panel
-        panels = [[draw(masks[r, c], states[r, c]) for c in range(self.shape[1])] for r in range(self.shape[0])]
+        if self.on_map:
+            states = self.slicer.states(self.axes).reshape(*self.shape, -1)
+            panels = [list(map(self._map_panel, *row)) for row in zip(masks, states, strict=True)]
+        else:
+            panels = [list(map(self._panel, row)) for row in masks]
         whole = self._arranged(panels)
         inside, touched, boundary, invalid, counterfactual, _ = (layer.reshape(self.shape) for layer in layers)
-        rest = "outside it" if self.slicer.region.complete else "not mapped"
+        rest = "outside the region" if self.slicer.region.complete else "not mapped"
         shown = (
             (squares.SEED, True),
             (squares.REGION, inside.any()),
             (squares.PARTLY, (touched & ~inside).any()),
             (squares.BOUNDARY, (boundary & ~touched).any()),
             (squares.COUNTERFACTUAL, counterfactual.any()),
-            (squares.INVALID, invalid.any()),
+            (squares.INVALID, invalid.any() and not self.on_map),
             ((rest, swatch("panel", "rule")), (~touched & ~boundary & ~invalid).any()),
         )
         whole.add_legend([*(key for key, used in shown if used), *self.keys.values()])
         return whole
 
-    def _panel(self, masks: Mask, states: States) -> Drawing:
+    def _panel(self, masks: Mask) -> Drawing:
         inside, touched, boundary, invalid, counterfactual, seed = masks[:, ::-1] if self.rising else masks
         width, height = (self.side, self.side) if len(self.plane) == 2 else (560, 44)
         size = (width / inside.shape[1], height / inside.shape[0])
@@ -139,6 +153,7 @@ class Multiples:
             *[squares.rules(inside.shape, size)] * (cell >= 12),
             squares.edges(inside, size, "blue"),
             squares.slashes(squares.centres(boundary & ~touched & ~counterfactual, size), min(cell / 4, 4)),
+            squares.dashes(squares.centres(touched & ~inside, size), min(cell / 5, 3)),
             squares.dots(squares.centres(invalid, size)),
             *(diamond(x, y, min(max(cell * 0.4, 4), 8)) for x, y in squares.centres(counterfactual, size)),
         )
@@ -150,8 +165,8 @@ class Multiples:
         domain = self.result._domain
         layout = domain.grid_map(states[0, 0])
         if layout is None:
-            return self._panel(masks, states)
-        board = Map(domain, layout, self.side, widest=self.side if layout.width <= 10 else 250)
+            return self._panel(masks)
+        board = Map(domain, layout, self.side, widest=self.side if layout.width <= 10 else 800 / self.shape[1] - _GAP)
         inside, _, boundary, invalid, counterfactual, seed = (board.squares(states[mask]) for mask in masks)
         board.terrain()
         board.shade(board.mask(boundary), "orange-tint", name="boundary")
@@ -165,23 +180,27 @@ class Multiples:
         )
         for square in seed:
             board.agent(square)
+        if any(square not in layout.terrain for square in invalid):
+            self.keys["invalid"] = squares.INVALID
         self.keys |= board.keys
         return board.drawing
 
     def _arranged(self, panels: list[list[Drawing]]) -> Drawing:
         width, height = panels[0][0].width, panels[0][0].height
-        down = [*self._ticks(1, height, 16)] if len(self.plane) == 2 else []
-        left = 26 + max((text_width(text, 10) for _, text in down), default=0)
+        down = [*self._ticks(1, height)] if len(self.plane) == 2 else []
+        left = 26 + max((text_width(text, TICK_SIZE) for _, text in down), default=0)
         top, whole = 22 * bool(self.facets), Drawing(0, 0)
         xs = [left + c * (width + _GAP) for c in range(self.shape[1])]
         ys = [top + r * (height + _GAP) for r in range(self.shape[0])]
         for y, row in zip(ys, panels, strict=True):
             for x, panel in zip(xs, row, strict=True):
                 whole.place(panel, x, y)
-            whole.add(*(Text(left - 5, y + at, text, 10, "end", "muted") for at, text in down))
+            whole.add(*(Text(left - 5, y + at, text, TICK_SIZE, "end", "muted") for at, text in down))
         right, bottom = whole.width, whole.height
         for x in xs:
-            whole.add(*(Text(x + at, bottom + 11, text, 10, "middle", "muted") for at, text in self._ticks(0, width)))
+            whole.add(
+                *(Text(x + at, bottom + 11, text, TICK_SIZE, "middle", "muted") for at, text in self._ticks(0, width))
+            )
         names = [clip(self.factors[axis.column].name, 30) for axis in self.plane]
         whole.add(Text((left + right) / 2, bottom + 29, names[0], anchor="middle", bold=True))
         whole.add(*(Text(7, (top + bottom) / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))
@@ -196,23 +215,15 @@ class Multiples:
         for axis in self.facets[index : index + 1]:
             factor = self.factors[axis.column]
             for code in axis.starts.tolist():
-                value = clip(factor.value(code), 10)
-                name = clip(factor.name, max(int(room / 7) - len(value) - 1, 4))
-                yield f"{name} {value}", bool(code == self.result._seed[axis.column])
+                value = clip(factor.value(code), 10 if factor.labels else 24)
+                name = clip(factor.name, max(int(room / 6.5) - len(value) - 1, 4))
+                yield f"{name} = {value}", bool(code == self.result._seed[axis.column])
 
-    def _ticks(self, index: int, length: float, pitch: float | None = None) -> Iterator[tuple[float, str]]:
-        """As many labels as fit, evenly spaced; each is of the value in the middle of its bin."""
-        axis = self.plane[index]
-        factor, middles = self.factors[axis.column], ((axis.starts + axis.stops) // 2).tolist()
-        layout = self.result._domain.grid_map(self.result._seed) if self.on_map else None
-        count = len(axis) if layout is None else (layout.width, layout.height)[index]
-        labels = [_label(factor, code) for code in middles]
-        widest = max(text_width(label, 10) for label in labels)
-        every = int(np.ceil((pitch or widest + 4 + 6 * (len(axis) > 8)) * count / length))
-        for position in range(min(every // 2, len(axis) // 2), len(axis), every):
-            at = ((position if layout is None else int(factor.number(middles[position]))) + 0.5) * length / count
-            yield (length - at if index and self.rising else at), labels[position]
-
-
-def _label(factor: Factor, code: int) -> str:
-    return clip(factor.value(code), 10)
+    def _ticks(self, index: int, length: float) -> Iterator[tuple[float, str]]:
+        axis, factor = self.plane[index], self.factors[self.plane[index].column]
+        count, before = len(axis), 0
+        if self.layout is not None and self.on_map:  # the map may have a rim that the factor never reaches
+            count, before = (self.layout.width, self.layout.height)[index], int(factor.number(0))
+        for position, label in ticks(factor, axis, length / count, stacked=index == 1):
+            at = (before + position) * length / count
+            yield (length - at if index and self.rising else at), label

@@ -51,6 +51,10 @@ def slashes(points: list[Point], reach: float, stroke: str = "orange") -> Outlin
     return Outline([[(x - reach, y + reach), (x + reach, y - reach)] for x, y in points], stroke=stroke)
 
 
+def dashes(points: list[Point], reach: float) -> Outline:
+    return Outline([[(x - reach, y), (x + reach, y)] for x, y in points], stroke="blue", width=0.8)
+
+
 def dots(points: list[Point]) -> Outline:
     return Outline([[(x, y), (x + 0.1, y)] for x, y in points], stroke="wall", width=2.4)
 
@@ -62,6 +66,6 @@ def ring(x: float, y: float, radius: float) -> list[Shape]:
 SEED: Key = ("this state", lambda x, y: ring(x, y, 6))
 COUNTERFACTUAL: Key = ("minimal counterfactual", lambda x, y: [diamond(x, y, 7)])
 REGION: Key = ("in the region", swatch("blue-fill", "blue"))
-PARTLY: Key = ("partly in it", swatch("blue-tint"))
+PARTLY: Key = ("partly in it", lambda x, y: [*swatch("blue-tint")(x, y), dashes([(x, y)], 3)])
 BOUNDARY: Key = ("boundary", lambda x, y: [*swatch("orange-tint")(x, y), slashes([(x, y)], 3.5)])
 INVALID: Key = ("not valid", lambda x, y: [*swatch("panel", "rule")(x, y), dots([(x, y)])])

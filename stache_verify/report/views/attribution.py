@@ -26,10 +26,11 @@ def content(made: Sheet, result: Attribution, length: float) -> list[Content]:
         total = sum(result.values[player] for player in rest)
         rows.append(Bar(f"{len(rest):,} others", total, _number(result, total), "wall", hollow=True))
     favours = "raises the score" if result.measure == "vanilla" else f"favours {result.action}"
+    errors = " ± is one standard error." * bool(result.standard_errors)
     caption = (
-        f"Not certified. A bar to the right: seeing that factor {favours}. The values sum to "
+        f"A bar to the right: seeing that factor {favours}. The values sum to "
         f"{result.full_value - result.empty_value:.4g}: {result.full_value:.4g} with every factor seen, "
-        f"less {result.empty_value:.4g} with none.{' ± is one standard error.' * bool(result.standard_errors)}"
+        f"less {result.empty_value:.4g} with none.{errors} Not certified."
     )
     listed = ([bar.label, bar.note] for bar in (_bar(result, player) for player in ranked))
     return [

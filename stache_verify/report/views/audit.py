@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from stache_verify.report.audit_phrases import ranking_text
 from stache_verify.report.figures.charts import Bar, bars, columns
 from stache_verify.report.figures.maps import elsewhere
 from stache_verify.report.figures.policy import radius_map
@@ -26,13 +27,7 @@ from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 _COLUMNS = 30
 _FACTORS = 12
 _ROWS = 50
-_SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
-_VISITS = {
-    "log": "Visits are rows of the log.",
-    "rollouts": "Visits are steps of the rollouts.",
-    "dynamics": "Visits are those expected in an episode.",
-    "uniform": "Every state counts as visited once.",
-}
+_SCOPES = {"rollouts": "visited", "log": "logged"}
 
 
 def sheet(result: Audit) -> Sheet:
@@ -60,7 +55,10 @@ def sheet(result: Audit) -> Sheet:
 def _headline(result: Audit) -> str:
     if result.log_mismatches:
         return f"In {counted(result.log_mismatches, 'row')} of the log, the action is not the policy's."
-    scope, radii = counted(result.states, _SCOPES[result.over]), [r for r in result.radius_histogram if r is not None]
+    scope, radii = (
+        counted(result.states, f"{_SCOPES.get(result.over, result.over)} state"),
+        [r for r in result.radius_histogram if r is not None],
+    )
     if result.reason is not None:
         return f"The audit of {scope} is incomplete."
     if not radii:
@@ -112,7 +110,7 @@ def _histogram(made: Sheet, result: Audit) -> Content:
             counts[i],
             f"{counts[i]:,}" * (counts[i] > 0),
         )
-        for i in range(math.ceil(largest / width))
+        for i in range(max(math.ceil(largest / width), 6 * bool(radii)))
     ]
     rest = (("none", result.radius_histogram.get(None, 0)), ("?", result.undecided))
     rows += [Bar(label, count, f"{count:,}", "wall", hollow=True) for label, count in rest if count]
@@ -131,19 +129,18 @@ def _factors(made: Sheet, result: Audit) -> Content:
 
 
 def _ranking(result: Audit) -> Content:
-    cost = (
-        "The cost of a flip is not known"
-        if result.cost_from is None
-        else f"The cost of a flip is from the {result.cost_from}"
-    )
     lead = note(
-        f"Regions by risk, each with its riskiest state and the change that flips it. Risk is visits × cost / radius², "
-        f"summed over the region. {_VISITS[result.visits_from]} {cost}. {counted(result.ranked, 'state')} ranked."
+        f"Regions by their summed risk, each with its riskiest states and what flips them. {ranking_text(result)}"
     )
     state = state_headings(result.brittle[0].worst[0].state)
     headings = ["region", "its states", "risk", *state, "action", "radius", "visits", "cost"]
-    rows = [[*_region_cells(region), *_state_cells(region.worst[0])] for region in result.brittle[:_ROWS]]
-    return [lead, long_table(headings, rows)]
+    each = 3 if len(result.brittle) > 3 else _ROWS
+    rows = [
+        [*([None] * 3 if index else _region_cells(region)), *_state_cells(worst)]
+        for region in result.brittle[:_ROWS]
+        for index, worst in enumerate(region.worst[:each])
+    ]
+    return [lead, long_table(headings, rows, 12)]
 
 
 def _region_cells(region: BrittleRegion) -> list[Content]:

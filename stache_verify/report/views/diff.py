@@ -27,6 +27,7 @@ from stache_verify.report.views.proof import details
 from stache_verify.results.diff import Change, Costs, Diff, PropertyChange, Radii, Stage
 
 _ROWS = 50
+_BOXES = 3
 _MAPS = 6
 _STAGES = 24
 _WITNESSES = 5
@@ -44,6 +45,8 @@ def sheet(result: Diff) -> Sheet:
         rows = [[badge(gate.status), clip(gate.name, 200), gate.detail] for gate in urgent[:_ROWS]]
         made.section("Gates", long_table(["outcome", "gate", "why"], rows), _left_out(len(urgent), "gate"))
     _add_maps(made, result)
+    if result.evolution:
+        made.section("Regions over training", _evolution(made, result), certified=False)
     if result.changes or result.witness:
         made.section("What changed", _changes(made, result))
     if result.properties:
@@ -51,8 +54,6 @@ def sheet(result: Diff) -> Sheet:
     if result.costs or result.radii:
         costs = _costs(made, result.costs) if result.costs else None
         made.sections.append(tag("section", beside(costs, _radii(result.radii) if result.radii else None)))
-    if result.evolution:
-        made.section("Regions over training", _evolution(made, result), certified=False)
     if result.notes:
         made.section("Left out", map(note, result.notes))
     return made
@@ -140,11 +141,11 @@ def _move(change: Change) -> str:
 
 
 def _boxes(change: Change) -> Iterator[Content]:
-    for text, box in zip(change.boxes, change._boxes, strict=True):
+    for text, box in zip(change.boxes[:_BOXES], change._boxes, strict=False):
         yield tag("div", clip(text, 400), tag("span", f" ({box.size:,})", class_="note"))
     if change.box_count is None:
         yield tag("div", "The states are too many to list in full.", class_="note")
-    elif rest := change.box_count - len(change.boxes):
+    elif rest := change.box_count - len(change.boxes[:_BOXES]):
         yield tag("div", f"and {rest:,} smaller box{'es' * (rest != 1)}", class_="note")
 
 

@@ -18,6 +18,7 @@ from stache_verify.report.sheet import (
     state_chips,
     state_headings,
     table,
+    undecided,
     warning,
 )
 from stache_verify.report.views import attribution
@@ -32,8 +33,7 @@ _FLIPS = 14
 def sheet(result: Explanation) -> Sheet:
     attached = () if result.attribution is None else result.attribution.assumptions
     made = Sheet("Explanation", result._domain.name, result.status.value, _headline(result), result.assumptions)
-    if result.reason is not None:
-        made.summary.append(warning(f"Undecided: {result.reason}. Below is only what is known so far."))
+    made.summary.append(undecided(result.reason))
     made.summary += [state_chips(result.state, result.freeze), _facts(result)]
     listed = heading("Minimal counterfactuals"), counterfactuals(result)
     made.sections.append(tag("section", beside(_map(made, result), listed)))
@@ -113,12 +113,12 @@ def counterfactuals(result: Explanation) -> Content:
     if count is None:
         lead = warning("The nearest one found so far. It may not be minimal." if best else "None was found in time.")
     elif count:
-        which = "All" if count == len(listed) else f"The first {len(listed):,} of the {count:,}"
+        which = "All the" if count == len(listed) else f"The first {len(listed):,} of the {count:,}"
         lead = note(f"{which} nearest states in which the decision flips, with what changed marked.")
     else:
         lead = tag("p", "There are none.")
     units = any(factor.fractional for factor in result._domain.space.factors)
-    headings = [*state_headings(result.state), *["in its own units"] * units, "action"]
+    headings = [*state_headings(result.state, "what changes"), *["in its own units"] * units, "action"]
     rows = [
         [*state_cells(found.state, result.state), *[_moves(result, found)] * units, tag("b", clip(found.action, 60))]
         for found in listed
@@ -138,7 +138,7 @@ def _flips(made: Sheet, result: Explanation) -> Content:
         return None
     flips = sorted(result._flips, key=lambda flip: (flip.distance is None, flip.exhausted, flip.distance or 0))
     rows = [_flip_bar(result, flip) for flip in flips]
-    caption = "Not certified. The steps until the decision flips when one factor alone moves."
+    caption = "Steps until the decision flips when one factor alone moves. Not certified."
     listed = None
     if len(rows) > _FLIPS:
         caption += f" These are the nearest {_FLIPS} of {len(rows):,}."
@@ -151,7 +151,7 @@ def _flip_bar(result: Explanation, flip: Flip) -> Bar:
         text = "never, on its own" if flip.exhausted else f"none within {flip.searched:,}"
         return Bar(flip.factor, 0, text, hollow=True)
     change = f"{result.state[flip.factor]} → {flip.counterfactual.state[flip.factor]}"
-    return Bar(flip.factor, flip.distance, f"{flip.distance:,} ({change}: {flip.counterfactual.action})")
+    return Bar(flip.factor, flip.distance, f"{flip.distance:,} ({change}: {action_text(flip.counterfactual.action)})")
 
 
 def _work(result: Explanation) -> Content:

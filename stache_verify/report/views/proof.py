@@ -18,7 +18,7 @@ from stache_verify.results.proof import Proof, Step, Verdict, Witness
 
 _ORDER = ("violated", "unknown", "proved")
 _LISTED, _DETAILED = 200, 20  # properties
-_FRAMES = 6
+_FRAMES = 9
 _BOXES = 30
 
 
@@ -49,8 +49,8 @@ def _headline(result: Proof) -> str:
             f"“{clip(result.properties[0].name, 120)}” is {result.status.value}."
             + " It holds only vacuously." * vacuous
         )
-    if counts["proved"] == total:
-        return f"{'Both' if total == 2 else f'All {total:,}'} properties are proved.{caveat}"
+    if counts[result.status] == total:
+        return f"{'Both' if total == 2 else f'All {total:,}'} properties are {result.status.value}.{caveat}"
     return (
         f"Of {total:,} properties: {', '.join(f'{counts[word]:,} {word}' for word in _ORDER if counts[word])}.{caveat}"
     )
@@ -72,7 +72,7 @@ def _row(number: int, prop: Property, verdict: Verdict) -> list[Content]:
 
 def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Iterator[Content]:
     if verdict.witness is not None:
-        yield from _witness(made, domain, verdict.witness, number)
+        yield _witness(made, domain, verdict.witness, number)
     elif verdict.proved_share is not None:
         yield _share(made, verdict.proved_share, number)
         if verdict.undecided:
@@ -100,24 +100,26 @@ def _box_cells(box: Json) -> list[Content]:
     return state_cells(spans)
 
 
-def _witness(made: Sheet, domain: Domain, witness: Witness, number: int) -> Iterator[Content]:
+def _witness(made: Sheet, domain: Domain, witness: Witness, number: int) -> Content:
     steps = witness.trace or (Step(witness.state, witness.action, witness.seen),)
     drawing = path_map(domain, steps, len(steps) - 1, "last step" if len(steps) > 1 else "the witness", witness.loop)
     what = f"A trace of {counted(len(steps) - 1, 'step')} that breaks" if witness.trace else "A state that breaks"
     picture = made.figure(f"witness-{number}", drawing, f"{what} property {number}.") if drawing else None
-    last = ending(witness)
-    yield beside(picture, [_steps(steps, traced=witness.trace is not None), tag("p", last) if last else None])
+    last, traced = ending(witness), witness.trace is not None
+    listed = [_steps(steps, traced=traced), tag("p", last) if last else None]
+    return beside(picture, [listed, _misread(made, domain, steps, number) if traced and picture else None])
+
+
+def _misread(made: Sheet, domain: Domain, steps: tuple[Step, ...], number: int) -> Content:
     noisy = [(index, step) for index, step in enumerate(steps) if misreading(step)]
     frames = [
-        (f"Step {index}" * bool(witness.trace) + ": " * bool(witness.trace) + clip(step.action, 24), frame)
+        (f"Step {index}: {clip(step.action, 24)}", frame)
         for index, step in noisy[-_FRAMES:]
         if (frame := misread_frame(domain, step))
     ]
-    if frames:
-        which = "each misread step" if len(noisy) <= _FRAMES else f"the last {_FRAMES} of {len(noisy):,} misread steps"
-        yield made.figure(
-            f"misread-{number}", side_by_side(frames), f"What was true and what the policy saw, at {which}."
-        )
+    which = "each misread step" if len(noisy) <= _FRAMES else f"the last {_FRAMES} of {len(noisy):,} misread steps"
+    caption = f"What was true and what the policy saw, at {which}."
+    return made.figure(f"misread-{number}", side_by_side(frames), caption) if frames else None
 
 
 def _steps(steps: tuple[Step, ...], *, traced: bool) -> Content:

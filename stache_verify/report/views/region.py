@@ -25,9 +25,12 @@ def add_region(made: Sheet, result: Explanation, region: Region) -> None:
     columns = ranked[:_FACTORS]
     slicer = Slicer(region, result._seed, counterfactual_states(result), columns)
     planes: Sequence[Sequence[int]] = list(combinations(columns, 2)) or [columns] * len(columns)
+    if "map" in made.figures and len(names) == 2:  # the map is the whole space
+        planes = []
     detail = _FULL if len(planes) <= 6 else _ROW if len(planes) <= 21 else _BRIEF
     panes = []
-    for index, plane in enumerate(planes):
+    for index, pair in enumerate(planes):
+        plane = pair if index == 0 and result._domain.grid_map(result._seed) else sorted(pair)
         caption, drawing = _figure(result, slicer, plane, columns, detail if index else _FULL)
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
         panes.append((" × ".join(clip(names[i], 32) for i in plane), made.figure(name, drawing, caption)))

@@ -14,7 +14,7 @@ from stache_verify.report.sheet import (
     state_chips,
     state_headings,
     table,
-    warning,
+    undecided,
 )
 from stache_verify.report.terminal.steps import shown_steps
 from stache_verify.report.verdicts import counted
@@ -35,8 +35,7 @@ _ENDINGS = {
 
 def sheet(result: Tube) -> Sheet:
     made = Sheet("Tube", result._domain.name, result.status.value, _headline(result), result.assumptions)
-    if result.reason is not None:
-        made.summary.append(warning(f"Undecided: {result.reason}. Below is only what is known so far."))
+    made.summary.append(undecided(result.reason))
     least = "unknown" if result.reason else "none" if result.radius is None else f"{result.radius:,}"
     made.summary.append(
         facts(
