@@ -17,7 +17,7 @@ def _effort(flag: str, text: str) -> Any:
     return Option(flag, help=text, metavar="N", rich_help_panel="Effort", show_default=False)
 
 
-@options.with_inputs("checkpoint")
+@options.with_inputs("checkpoint", "workers", "ray")
 def attribute(
     policy: options.Policy,
     domain: options.Domain,

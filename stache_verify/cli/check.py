@@ -7,7 +7,7 @@ from stache_verify.cli import options
 from stache_verify.cli.output import check_outputs, finish, working
 
 
-@options.with_inputs("black_box", "checkpoint")
+@options.with_inputs("black_box", "checkpoint", "workers", "ray")
 def check(
     certificate: Annotated[Path, Argument(help="A certificate, or a folder of them.", metavar="CERTIFICATE")],
     policy: Annotated[list[str], Option("--policy", help=f"{options.POLICY_HELP} Twice for a diff.", metavar="POLICY")],

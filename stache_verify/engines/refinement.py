@@ -11,6 +11,7 @@ from stache_verify import limits
 from stache_verify.budget import Budget, Undecided
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.goal import Goal
+from stache_verify.engines.spread import BATCHES, SpreadBounder
 from stache_verify.engines.thresholds import Thresholds
 from stache_verify.engines.tree import OUTSIDE, SplitTree
 from stache_verify.policies.journal import key_of
@@ -36,6 +37,8 @@ class Refiner:
         self.only_queries = next((wiring for wiring in wirings if isinstance(wiring, str)), None)
         self.bounders = [Bounder(self.frame, wiring) for wiring in wirings if isinstance(wiring, Wiring)]
         self.cells_bounded = 0
+        self._team = spread.team if (spread := goal.oracles[0].spread) else None
+        self._spread = {bounder: SpreadBounder(bounder, self._team) for bounder in self.bounders if self._team}
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
         self._postponed: Work = deque()
         self._stuck = False
@@ -82,7 +85,7 @@ class Refiner:
                 work += self._bound(nodes[rows[large]], cells[rows[large]], tight[large], advice[large])
 
     def _teams(self) -> int:
-        return 1
+        return BATCHES * self._team.size if self._team and self._team.size else 1
 
     def _query(self, nodes: Ints, cells: Cells) -> None:
         seen: list[list[set[int]]] = [[set() for _ in self.goal.oracles] for _ in nodes]
@@ -127,10 +130,8 @@ class Refiner:
         for bounds in found[:-1]:
             columns = np.where(bounds.closed, columns, bounds.column)
         # Where a bad action seems to be taken, no bound will do: only leaving the scope can close the cell.
-        if forbidden is None:
-            hopeless = found[0].favoured != found[-1].favoured
-        else:
-            hopeless = forbidden[rows, found[0].favoured]
+        favoured = found[0].favoured
+        hopeless = favoured != found[-1].favoured if forbidden is None else forbidden[rows, favoured]
         columns = np.where(hopeless & (advice.max(axis=1) > 0), advice.argmax(axis=1), columns)
         cuts = (tight.lo[rows, columns] + tight.hi[rows, columns]) // 2
         if self._thresholds is not None:
@@ -140,15 +141,16 @@ class Refiner:
 
     def _bounds(self, oracle: Oracle, bounder: Bounder, cells: Cells, forbidden: Mask | None) -> Bounds:
         """From the checkpoint, if an earlier run got this far. The checker recomputes them in any case."""
+        bound = self._spread.get(bounder, bounder).bound
         if oracle.journal is None:
-            return bounder.bound(cells, forbidden)
+            return bound(cells, forbidden)
         centre = self.frame.centre
         arrays = (cells.lo, cells.hi, self.frame.space.sizes, *(a for a in (forbidden, centre) if a is not None))
         key = key_of(b"bounds", oracle.policy.sha256.encode(), *(array.tobytes() for array in arrays))
         for data in oracle.journal.read(key):
             stored = io.BytesIO(data)
             return Bounds(*(np.load(stored, allow_pickle=False) for _ in Bounds._fields))
-        bounds, stored = bounder.bound(cells, forbidden), io.BytesIO()
+        bounds, stored = bound(cells, forbidden), io.BytesIO()
         for array in bounds:
             np.save(stored, array, allow_pickle=False)
         oracle.journal.append(key, stored.getvalue())

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from stache_verify.errors import InputError, InternalError
 from stache_verify.policies.journal import Journal, key_of
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.referee import Referee, not_deterministic
+from stache_verify.policies.spread import Spread
 from stache_verify.policies.wiring import Wiring, wire
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
@@ -31,6 +32,9 @@ class Oracle:
         self.referee = Referee(policy, self.action_count, black_box)
         self.queries = 0  # distinct states that the policy was asked about in this run
         self.journal: Journal | None = None
+        self.spread: Spread | None = None  # if the user asked for workers
+        # Makes an oracle like this one that knows nothing yet, from a budget. It can be sent to another process.
+        self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
         self._journal_key = key_of(b"answers", policy.sha256.encode())
         self._answers = StateMap(space)
         self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))
@@ -54,10 +58,10 @@ class Oracle:
         keys, rows = keys[first], order[first]
         answers = self._answers.get(keys)
         new = np.flatnonzero(answers == ABSENT)
-        for part in self._batches(len(new)):
-            batch = states[rows[new[part]]]
-            answers[new[part]] = found = self.fresh_actions(batch)
-            self.learn(batch, found, keys[new[part]])
+        unknown = states[rows[new]]
+        for part, found in self._answered(unknown):
+            answers[new[part]] = found
+            self.learn(unknown[part], found, keys[new[part]])
         actions = np.empty(len(states), np.int64)
         actions[order] = answers[np.cumsum(first) - 1]
         return actions
@@ -126,16 +130,23 @@ class Oracle:
         self.journal = journal
         return total
 
-    def _batches(self, total: int) -> Iterator[slice]:
-        done = 0
+    def _answered(self, states: States) -> Iterator[tuple[slice, Ints]]:
+        done, total = 0, len(states)
         while done < total:
             self.budget.tick()
+            rows = int(min(total - done, self.budget.queries_left))
+            if self.spread is not None and self.spread.wanted(rows):
+                yield from self.spread.answers(self, states[: done + rows], done, self._rows)
+                done += rows
+                continue
             rows = int(max(1, min(self._rows, total - done, self.budget.queries_left)))
             self.budget.spend(rows)
             started = time.monotonic()
-            yield slice(done, done + rows)
-            done += rows
-            affordable = int(rows * _BATCH_SECONDS / max(time.monotonic() - started, 1e-6))
+            yield slice(done, done + rows), self.fresh_actions(states[done : done + rows])
+            done, seconds = done + rows, time.monotonic() - started
+            if self.spread is not None:
+                self.spread.worked(rows, seconds, total)
+            affordable = int(rows * _BATCH_SECONDS / max(seconds, 1e-6))
             self._rows = int(np.clip(affordable, 1, min(self._most_rows, max(self._rows, 16 * rows))))
 
     def _chunks(self, states: States) -> Iterator[States]:

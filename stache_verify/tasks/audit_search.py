@@ -1,12 +1,14 @@
 """Where the domain is too large to enumerate: one search for each state, confirmed by the checker."""
 
 import json
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.budget import STOPS, Undecided
+from stache_verify.budget import STOPS, Budget, Undecided
 from stache_verify.certificate.subject import Subject
 from stache_verify.engines import bfs
 from stache_verify.engines.atlas.atlas import Atlas, ListedAtlas
@@ -16,9 +18,11 @@ from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.explain import explain_seed
+from stache_verify.workers.job import Job
 
 _REGION_STATES = 200_000  # that may be asked about to tell the regions apart, over all of them
 _REGION_LAYERS = 5_000
+_REMEMBERED = 20_000_000  # answers
 
 
 class Finding(NamedTuple):
@@ -53,8 +57,42 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats) -> tuple[Atlas, st
 
 
 def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
-    for seed in seeds:
-        yield _search(subject, seed)
+    """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
+    spread, budget, domain, blank = subject.oracle.spread, subject.budget, subject.domain, subject.oracle.blank
+    searcher, spent = _Searcher(subject), 0.0
+    for done, seed in enumerate(seeds):
+        left = len(seeds) - done
+        if spread and budget.max_queries is None and left > 1 and spread.team.wanted(left * spent / max(done, 1)):
+            job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own)), _Searcher.metered)
+            for _, (finding, queries, ties) in spread.team.map(job, seeds[done:], lambda s: (searcher.search(s), 0, 0)):
+                budget.spend(queries)
+                subject.oracle.referee.near_ties += ties
+                yield finding
+            return
+        started = time.monotonic()
+        yield searcher.search(seed)
+        spent += (seconds := time.monotonic() - started)
+        if spread and left > 1:
+            spread.team.worked(seconds)
+
+
+class _Searcher:
+    """Nearby searches share an oracle's answers, until those take too much memory."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    def search(self, seed: States) -> Finding:
+        if (old := self.subject.oracle).queries > _REMEMBERED:
+            self.subject = replace(self.subject, oracles=(old.blank(old.budget),))
+            self.subject.oracle.referee = old.referee
+        return _search(self.subject, seed)
+
+    def metered(self, seed: States) -> tuple[Finding, int, int]:
+        """With the queries and the near ties that it took."""
+        budget, referee = self.subject.budget, self.subject.oracle.referee
+        queries, ties = budget.queries, referee.near_ties
+        return self.search(seed), budget.queries - queries, referee.near_ties - ties
 
 
 def _search(subject: Subject, seed: States) -> Finding:

@@ -1,6 +1,7 @@
 """From what the user gave to a Subject. Every task takes the same inputs and the same budget."""
 
 import logging
+import weakref
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypedDict
@@ -15,8 +16,10 @@ from stache_verify.files import PathLike
 from stache_verify.policies.journal import Journal
 from stache_verify.policies.load import load_policy
 from stache_verify.policies.policy import Policy
+from stache_verify.policies.spread import Spread
 from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState, nearest_state, readings
+from stache_verify.workers.team import Team
 
 log = logging.getLogger("stache_verify")
 
@@ -34,6 +37,8 @@ class Inputs(TypedDict, total=False):
     max_queries: int | None
     checkpoint: PathLike | None
     progress: Progress | None
+    workers: int | None
+    ray: str | None
 
 
 def start_budget(inputs: Inputs) -> Budget:
@@ -52,8 +57,7 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
                 f"--{keyword.replace('_', '-')} is given {len(values)} time(s) for {len(sources)} policies. "
                 "Give it once for each, in their order, with `none` for a policy that has none."
             )
-        unset = () if keyword == "vecnormalize" else ("none",)
-        return [None if isinstance(value, str) and value in unset else value for value in values or [None] * len(sources)]
+        return values or [None] * len(sources)
 
     options = zip(sources, each("vecnormalize"), each("mask"), each("policy_output"), strict=True)
     return [load_policy(source, vecnormalize=v, mask=m, output=o) for source, v, m, o in options]
@@ -62,9 +66,16 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
 def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs) -> Subject:
     """Load everything and resume any checkpoint. The time limit starts once that is done."""
     start_budget(inputs)  # a bad limit is refused before the slow part
+    workers, address = inputs.get("workers"), inputs.get("ray")
+    team = None if workers is None and address is None else Team(workers, address)
     loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
     policies = load_policies(sources, inputs)
     subject = join(loaded, policies, start_budget(inputs), inputs.get("black_box", False))
+    if team is not None:
+        team.budget = subject.budget
+        for oracle in subject.oracles:
+            oracle.spread = Spread(oracle, team)
+        weakref.finalize(subject, team.close)  # no result holds the subject, so Ray ends when the task returns
     if (path := inputs.get("checkpoint")) is not None:
         about = {key: value for key, value in loaded.describe().items() if key != "versions"}
         encodings = [oracle.encoder.name for oracle in subject.oracles]
@@ -72,6 +83,11 @@ def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs) -> Subject:
         journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings})
         if answers := sum(oracle.resume(journal) for oracle in subject.oracles):
             log.info(f"Resumed from {path}: {answers:,} states are answered already.")
+            if not all(oracle.policy.pinned for oracle in subject.oracles):
+                log.warning(
+                    "The checkpoint's answers are taken on trust, a sample apart: the policy's hash does not cover "
+                    "what its code loads. If that has changed, use a new checkpoint file. `check` asks afresh."
+                )
     return subject
 
 

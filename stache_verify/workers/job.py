@@ -1,0 +1,72 @@
+"""A kind of work, and how it travels to a worker that shares no disk with us."""
+
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_KEPT_JOBS = 4  # in each worker
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Each worker calls `make` once, and then `run(what that made, item)` for each of its items."""
+
+    make: Callable[[], Any]
+    run: Callable[[Any, Any], Any]
+
+
+def pack(job: Job) -> tuple[str, bytes]:
+    """A name for the job, and the job with the user's own code by value."""
+    import cloudpickle
+
+    registered = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in _user_modules() if module.__name__ not in registered]
+    try:
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        return uuid.uuid4().hex, cloudpickle.dumps(job)
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _user_modules() -> list[ModuleType]:
+    """The files that were given as file.py:name, and the modules that were imported from beside them."""
+    files = {name: vars(m).get("__file__") for name, m in list(sys.modules.items()) if type(m) is ModuleType}
+    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str) and file.endswith(".py")}
+    folders = {path.parent for name, path in paths.items() if name.startswith("_stache_user_")}
+
+    def is_users(name: str, path: Path) -> bool:
+        depth = name.count(".") + (path.name == "__init__.py")
+        return depth < len(path.parents) and path.parents[depth] in folders and not name.startswith("stache_verify")
+
+    return [sys.modules[n] for n, path in paths.items() if is_users(n, path) and sys.modules[n].__name__ == n]
+
+
+@cache
+def release() -> str:
+    return metadata.version("stache-verify")
+
+
+_made: dict[str, tuple[Job, Any]] = {}
+
+
+def work(expected: str, name: str, packed: bytes, item: Any) -> Any:
+    """Runs in a worker. The only pickle that it loads is the one that `pack` made in this run."""
+    import cloudpickle
+
+    if release() != expected:
+        raise RuntimeError(f"it has stache-verify {release()}, not {expected}")
+    if name not in _made:
+        if len(_made) >= _KEPT_JOBS:
+            del _made[next(iter(_made))]
+        job = cloudpickle.loads(packed)
+        _made[name] = job, job.make()
+    job, made = _made[name]
+    return job.run(made, item)

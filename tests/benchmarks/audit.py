@@ -1,0 +1,122 @@
+"""How `audit` scales. Each figure is a ratio within one run.
+
+python tests/benchmarks/audit.py POLICIES [whole] [log] [workers]
+
+POLICIES is a folder with cartpole-dqn.zip and cartpole-ppo.zip from the RL Baselines3 Zoo.
+"""
+
+import os
+
+for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[_name] = "1"  # before NumPy loads
+
+import sys  # noqa: E402
+import tempfile  # noqa: E402
+import time  # noqa: E402
+import tracemalloc  # noqa: E402
+import zipfile  # noqa: E402
+from pathlib import Path  # noqa: E402
+
+import numpy as np  # noqa: E402
+
+from stache_verify import Domain, Factor, audit, load_policy  # noqa: E402
+
+ENDS = {"x": 2.4, "velocity": 3, "angle": 0.2, "spin": 3}
+SEARCHED_STATES = 600
+
+
+def grid(*steps):
+    factors = [Factor.numerical(name, -end, end, step) for (name, end), step in zip(ENDS.items(), steps, strict=True)]
+    return Domain(factors, actions=["left", "right"])
+
+
+def timed(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = work()
+    return result, time.perf_counter() - wall, time.process_time() - cpu
+
+
+def verdict(text, met):
+    print(f"  {text}: {'met' if met else 'MISSED'}")
+    return met
+
+
+def bare_network(path):
+    import torch
+
+    with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
+        weights = torch.load(file, weights_only=True, map_location="cpu")
+    own = {key.removeprefix("q_net.q_net."): value for key, value in weights.items() if key.startswith("q_net.")}
+    layers = []
+    for number in range(0, len(own), 2):
+        layers += [torch.nn.Linear(*reversed(own[f"{number}.weight"].shape)), torch.nn.ReLU()]
+    network = torch.nn.Sequential(*layers[:-1]).requires_grad_(False)
+    network.load_state_dict(own)
+    return network
+
+
+def whole(policies):
+    """Against torch alone, on ready-made observations, at the quickest of several batch sizes."""
+    import torch
+
+    path, domain = policies / "cartpole-dqn.zip", grid(0.096, 0.1, 0.00625, 0.12)
+    space, network, policy = domain.space, bare_network(path), load_policy(path)
+    observations = torch.from_numpy(domain.encoders["vector"].encode(space.unrank(np.arange(space.size))))
+
+    def forward(rows, batch):
+        with torch.inference_mode():
+            for part in observations[:rows].split(batch):
+                network(part)
+
+    batch = min((256, 1024, 4096, 16384), key=lambda batch: timed(lambda: forward(300_000, batch))[2])
+    _, bare_wall, bare = timed(lambda: forward(space.size, batch))
+    result, wall, cpu = timed(lambda: audit(policy, domain))
+    print(f"All {result.states:,} states: {result.regions} regions, {result.near_ties:,} near ties")
+    print(f"  audit {cpu:.1f} s of CPU ({wall:.1f} s wall); forward passes {bare:.1f} s ({bare_wall:.1f} s wall)")
+    return verdict(f"{cpu / bare:.2f} times the forward passes, at most 3", cpu <= 3 * bare and result.undecided == 0)
+
+
+def log(policies):
+    policy, domain, costs = load_policy(policies / "cartpole-ppo.zip"), grid(0.2, 0.25, 0.02, 0.25), []
+    random = np.random.default_rng(0)
+    audit(policy, domain, states=np.zeros((1, 4)))  # so that no run pays for imports
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in (250_000, 1_000_000):
+            path, values = Path(folder, f"{rows}.csv"), random.uniform(-1, 1, (rows, 4)) * list(ENDS.values())
+            table = np.column_stack((values, values[:, 3] > 0))
+            np.savetxt(path, table, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
+            result, _, cpu = timed(lambda path=path: audit(policy, domain, states=path))
+            tracemalloc.start()
+            audit(policy, domain, states=path)
+            costs.append((cpu, tracemalloc.get_traced_memory()[1]))
+            tracemalloc.stop()
+            print(f"A log of {result.rows:,} rows: {cpu:.1f} s of CPU, a peak of {costs[-1][1] / 2**20:.0f} MiB")
+    seconds, memory = np.divide(costs[1], costs[0])
+    text = f"4 times the rows take {seconds:.2f} times the time and {memory:.2f} times the memory, at most 5"
+    return verdict(text, max(seconds, memory) <= 5)
+
+
+def workers(policies):
+    """By the wall clock, with the start and the shutdown of Ray."""
+    policy, domain = load_policy(policies / "cartpole-dqn.zip"), grid(0.005, 0.005, 0.0004, 0.005)
+    states = np.random.default_rng(0).uniform(-0.25, 0.25, (SEARCHED_STATES, 4)) * list(ENDS.values())
+    one, alone, _ = timed(lambda: audit(policy, domain, states=states))
+    two, together, _ = timed(lambda: audit(policy, domain, states=states, workers=2))
+    same = all(getattr(one, part) == getattr(two, part) for part in ("radius_histogram", "brittle", "factors"))
+    print(f"{one.states:,} states of a fine grid: {alone:.1f} s in one process, {together:.1f} s with two workers")
+    return verdict("the same claims", same) & verdict(
+        f"{alone / together:.2f} times as fast, at least 1.6", alone >= 1.6 * together
+    )
+
+
+def main(arguments=None):
+    parts = {part.__name__: part for part in (whole, log, workers)}
+    folder, *names = (sys.argv[1:] if arguments is None else arguments) or [""]
+    if not Path(folder, "cartpole-dqn.zip").is_file() or set(names) - set(parts):
+        print(__doc__)
+        return 2
+    return int(not all([parts[name](Path(folder)) for name in names or parts]))  # noqa: C419
+
+
+if __name__ == "__main__":
+    sys.exit(main())
