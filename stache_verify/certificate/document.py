@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify import files
 from stache_verify.certificate.subject import Subject
-from stache_verify.space.arrays import Ranks
+from stache_verify.space.arrays import BATCH, Ranks
 
 Json = dict[str, Any]
 
@@ -58,8 +58,7 @@ def pack_states(ranks: Ranks) -> list[int]:
     """A set of states, given as sorted distinct ranks, in the file's form: skip so many, take so many, skip, ..."""
     if not len(ranks):
         return []
-    breaks = np.concatenate(
-        [np.flatnonzero(np.diff(ranks[start : start + 2**20 + 1]) != 1) + start for start in range(0, len(ranks), 2**20)]
-    )
+    starts = range(0, len(ranks), BATCH)
+    breaks = np.concatenate([np.flatnonzero(np.diff(ranks[i : i + BATCH + 1]) != 1) + i for i in starts])
     edges = np.column_stack((ranks[np.append(0, breaks + 1)], ranks[np.append(breaks, len(ranks) - 1)] + 1))
     return np.diff(edges.ravel(), prepend=0).tolist()

@@ -42,13 +42,13 @@ def confirm_explanation(subject: Subject, claim: Json, proof: Json) -> Confirmed
         limit = whole_number(claim["radius"], "claim.radius", 1, frame.diameter)
         clear = limit - 1
 
-    found: list[tuple[States, Ints]] = [(seed[None][:0], np.zeros(0, np.int64))]
+    found = [seed[None][:0]]
 
     def judge(states: States, actions: Ints) -> None:
         changed = changes(actions[:, 0])
         if (near := frame.distance(states[changed]) <= clear).any():
             raise Rejected(f"the counterfactual {space.text(states[changed][near.argmax()])} is nearer than claimed")
-        found.append((states[changed], actions[changed, 0]))
+        found.append(states[changed])
 
     def accept(_: Cells, possible: list[Mask]) -> None:
         bad = changes(np.arange(possible[0].shape[1]))
@@ -57,7 +57,7 @@ def confirm_explanation(subject: Subject, claim: Json, proof: Json) -> Confirmed
     require(not changes(np.array([action]))[0], "the target is the state's own action")
     if limit > 0:  # within distance 0 there is only the state itself
         Cover(proof["cover"], frame, limit, space.valid, [oracle]).confirm(accept, judge)
-    states, actions = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    states = np.concatenate(found)
     require(len(states) or clear == limit, "there is no counterfactual at the claimed radius")
     listed = states[np.argsort(space.key(states))[:LISTED_COUNTERFACTUALS]]
 

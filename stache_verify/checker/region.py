@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from stache_verify.certificate.document import Json
-from stache_verify.checker.rejection import Rejected, require, require_same, unpack_states, whole_number
+from stache_verify.checker.rejection import Rejected, StateSet, require, require_same, whole_number
 from stache_verify.policies.oracle import Oracle
-from stache_verify.space.arrays import BATCH, Ints, Ranks, distinct, locate
+from stache_verify.space.arrays import Ints, Ranks, distinct
 from stache_verify.space.cells import Frame
 from stache_verify.space.listing import states_in
 
@@ -32,41 +32,40 @@ def _ball(oracle: Oracle, frame: Frame, radius: int) -> Json:
 
 def _listed(oracle: Oracle, frame: Frame, action: int, proof: Json, complete: bool) -> Json:
     space = frame.space
-    region = unpack_states(space, proof["states"], "the region")
-    boundary = unpack_states(space, proof["boundary"], "the boundary")
-    require(locate(region, space.rank(frame.centre[None]))[1][0], "the region lacks the state itself")  # type: ignore[index]
-    for ranks, inside in ((region, True), (boundary, False)):
-        for start in range(0, len(ranks), BATCH):
-            states = space.unrank(ranks[start : start + BATCH])
+    region, boundary = (
+        StateSet(space, proof["states"], "the region"),
+        StateSet(space, proof["boundary"], "the boundary"),
+    )
+    require(region.find(space.rank(np.array([frame.centre])))[0][0], "the region lacks the state itself")
+    (lo,), (hi,) = frame.whole.box
+    for listed, same in ((region, True), (boundary, False)):
+        for _, ranks in listed.batches():
+            states = space.unrank(ranks)
             require(space.is_valid(states).all(), "the region or its boundary holds an invalid state")
-            if (wrong := (oracle.ask(states) == action) != inside).any():
-                part = "region, but takes another" if inside else "boundary, but takes the same"
+            require(not frame.frozen or ((lo <= states) & (states <= hi)).all(), "the region moves a frozen factor")
+            if (wrong := (oracle.ask(states) == action) != same).any():
+                part = "region, but takes another" if same else "boundary, but takes the same"
                 raise Rejected(f"{space.text(states[wrong.argmax()])} is listed in the {part} action")
 
     # States that follow one another in the last factor are neighbours, so the graph needs only one node per run.
-    first = np.ones(len(region), bool)
-    for start in range(0, len(region), BATCH):
-        ranks = region[start : start + BATCH + 1]
-        first[start + 1 : start + len(ranks)] = (np.diff(ranks) != 1) | (ranks[1:] % space.factors[-1].size == 0)
-    runs = np.cumsum(first, dtype=np.int32) - 1
-    touched, links, count = np.zeros(len(boundary), bool), [np.zeros(0, np.int64)], int(runs[-1]) + 1
-    for start in range(0, len(region), BATCH):
+    runs, count = np.empty(region.size, np.int32), 0
+    for positions, ranks in region.batches():
+        runs[positions] = count - 1 + np.cumsum(space.starts_of_runs(ranks))
+        count = int(runs[positions[-1]]) + 1
+    touched, links = np.zeros(boundary.size, bool), [np.zeros(0, np.int64)]
+    for positions, ranks in region.batches():
         oracle.budget.tick()
-        for rows, neighbours in space.neighbours(region[start : start + BATCH], frame.frozen):
-            position, inside = locate(region, neighbours)
-            ours, theirs = runs[start + rows[inside]].astype(np.int64), runs[position[inside]]
+        for rows, neighbours in space.neighbours(ranks, frame.frozen):
+            inside, others = region.find(neighbours)
+            ours, theirs = runs[positions[rows[inside]]].astype(np.int64), runs[others]
             links.append(distinct((ours * count + theirs)[ours < theirs]))
-            position, listed = locate(boundary, neighbours[~inside])
-            touched[position[listed]] = True
+            on_rim, others = boundary.find(neighbours[~inside])
+            touched[others] = True
             if complete:
-                _require_invalid(frame, neighbours[~inside][~listed])
+                _require_invalid(frame, neighbours[~inside][~on_rim])
     require(touched.all(), "a state of the boundary is no neighbour of the region")
     require(_connected(count, np.concatenate(links)), "the region is not connected")
-    (lo,), (hi,) = frame.whole.box
-    for column in frame.frozen:
-        codes = region // space.strides[column] % space.factors[column].size
-        require(((lo[column] <= codes) & (codes <= hi[column])).all(), "the region moves a frozen factor")
-    return {"size": len(region), "boundary": len(boundary), "complete": complete}
+    return {"size": region.size, "boundary": boundary.size, "complete": complete}
 
 
 def _require_invalid(frame: Frame, ranks: Ranks) -> None:

@@ -1,6 +1,7 @@
 """How the checker says no, and how it reads values from a file that it does not trust."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from stache_verify.certificate.subject import Subject
 from stache_verify.errors import InputError
-from stache_verify.space.arrays import Ranks, States
+from stache_verify.space.arrays import BATCH, Ints, Mask, Ranks, States
 from stache_verify.space.space import Space
 from stache_verify.space.typed import parse_state
 
@@ -71,11 +72,34 @@ def action_index(subject: Subject, value: Any, what: str) -> int:
     return action
 
 
+class StateSet:
+    """A set of states in the file's form: skip so many ranks, take so many, skip, ... Its states count from 0."""
+
+    def __init__(self, space: Space, packed: Any, what: str) -> None:
+        numbers = isinstance(packed, list) and len(packed) % 2 == 0 and set(map(type, packed)) <= {int}
+        require(numbers and min(packed, default=0) >= 0 and sum(packed) <= space.size, f"{what} is not a set of states")
+        self.size: int = sum(packed[1::2])
+        require(self.size <= MOST_LISTED_STATES, f"{what} passes the limit of {MOST_LISTED_STATES:,} states")
+        # For each run: the ranks skipped before it, and the states before and up to its end. An empty run is last.
+        self._skipped: Ranks = np.cumsum(np.array([*packed[::2], space.size - sum(packed)], space.rank_type))
+        self._after = np.cumsum(np.array([*packed[1::2], 0], np.int64))
+        self._before = np.append(0, self._after[:-1])
+        self._ends = self._skipped + self._after
+
+    def batches(self) -> Iterator[tuple[Ints, Ranks]]:
+        """(positions, ranks), in order."""
+        for start in range(0, self.size, BATCH):
+            positions = np.arange(start, min(start + BATCH, self.size))
+            yield positions, self._skipped[np.searchsorted(self._after, positions, "right")] + positions
+
+    def find(self, ranks: Ranks) -> tuple[Mask, Ints]:
+        """Which of these states of the space are in the set, and the positions of those."""
+        run = np.minimum(np.searchsorted(self._ends, ranks, "right"), len(self._ends) - 1)
+        positions = ranks - self._skipped[run]
+        inside = (self._before[run] <= positions) & (positions < self._after[run])
+        return inside, positions[inside].astype(np.int64)
+
+
 def unpack_states(space: Space, packed: Any, what: str) -> Ranks:
-    """The sorted, distinct ranks of a set of states in the file's form: skip so many, take so many, skip, ..."""
-    well_formed = isinstance(packed, list) and len(packed) % 2 == 0 and all(type(n) is int and n >= 0 for n in packed)
-    require(well_formed and sum(packed) <= space.size, f"{what} is not a set of states of the domain")
-    require(sum(packed[1::2]) <= MOST_LISTED_STATES, f"{what} passes the limit of {MOST_LISTED_STATES:,} states")
-    ranks = np.repeat(np.cumsum(np.array(packed[::2], space.rank_type)), np.array(packed[1::2], np.int64))
-    ranks += np.arange(len(ranks))
-    return ranks
+    """The sorted, distinct ranks of a StateSet."""
+    return np.concatenate([np.zeros(0, space.rank_type), *(r for _, r in StateSet(space, packed, what).batches())])

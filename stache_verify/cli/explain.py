@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,9 +45,11 @@ def explain(
     """Prove how far the nearest change of action is, list the counterfactuals and map the region."""
     from stache_verify.tasks.explain import explain
 
+    task: Callable[..., Any] = explain  # its result type depends on --tolerance
+
     check_outputs([output, report, figure, smtlib], [policy, domain, *inputs.values()])
     with working() as progress:
-        result = explain(
+        result = task(
             policy,
             domain,
             state,

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,12 +23,13 @@ from stache_verify.errors import InputError
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.space.intervals import EQUATION
-from stache_verify.space.listing import count_states
+from stache_verify.space.listing import TooHard, at_most, count_states, states_in
 
 log = logging.getLogger("stache_verify")
 
 COUNTED_STATES = 2_000_000
 _VACUITY_CELLS = 10_000
+_LISTING_EFFORT = 300
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def search(
     )
     few = size is not None and size <= radius.QUERIED_BALL and not rule.noise.total
     try:
+        sparse = sparse or (refiner.only_queries is None and size is not None and _small_ball(rule))
         loop.close(0, rule.frame.whole, refiner.only_queries is None and not few and not sparse)
         violations = rule.count_victims(goal.suspects, budget.tick)
     except Refuted:
@@ -68,6 +71,17 @@ def search(
     except STOPS as stop:
         reason = budget.stopped_by(stop)
     return Search(goal.violation, violations, loop.tree.entries(), reason, refiner.only_queries)
+
+
+def _small_ball(rule: Rule) -> bool:
+    """Whether `noise` makes T round, which boxes fit badly, and small enough to be asked about."""
+    if rule.noise.total == sum(rule.noise.reach):
+        return False
+    batches = states_in(rule.frame, rule.frame.whole, rule, at_most(_LISTING_EFFORT, rule.subject.budget.tick))
+    try:
+        return all(total < radius.QUERIED_BALL * 20 for total in accumulate(len(states) for _, states in batches))
+    except TooHard:
+        return False
 
 
 def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
@@ -100,7 +114,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
         compare_with_enumeration(rule, premise, found.violations) if cross_check and not rule.real else "skipped"
     )
     status = Status.PROVED if found.violation is None else Status.VIOLATED
-    witness = found.violation and _witness(subject, found.violation)
+    witness = _witness(subject, found.violation) if found.violation else None
     return Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement), proof
 
 
@@ -113,7 +127,7 @@ def _size(rule: Rule) -> int | None:
 
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
-    """A state in which `when` holds, or a cover that shows there is none. Neither is worth more than a modest search."""
+    """A state in which `when` holds, or a cover that shows there is none, if a modest search finds either."""
     size = None if premise.bad.uses_action or premise.real else 0  # without the action, the first query settles it
     found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS)
     if found.violation is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from stache_verify.budget import STOPS, Undecided
 from stache_verify.engines.findings import Extent, Nearest, Question
 from stache_verify.engines.tree import OUTSIDE, Entry
-from stache_verify.space.arrays import BATCH, Array, Ints, States, distinct, locate
+from stache_verify.space.arrays import BATCH, Array, Growing, Ints, States, distinct, locate
 from stache_verify.space.statemap import ABSENT, StateMap
 
 _SHELL_BYTES = 1 << 31
@@ -93,7 +93,7 @@ def exact(question: Question, most: int, most_layers: float = math.inf) -> Exten
     """EXACT. Stops once region and boundary together have `most` states."""
     space, oracle = question.frame.space, question.oracle
     seed = space.rank(question.seed[None])
-    found = [(seed, seed[:0])]
+    region, rim = Growing(seed), Growing(seed[:0])
     previous, layer, boundary = seed[:0], seed, StateMap(space)
     asked, layers, reason = 1, 0, None
     try:
@@ -101,7 +101,7 @@ def exact(question: Question, most: int, most_layers: float = math.inf) -> Exten
             if (layers := layers + 1) > most_layers:
                 raise Undecided(f"the region is more than {most_layers:,} steps across")
             oracle.budget.stage(f"region: {asked:,} states asked")
-            first = len(found)
+            first = len(region.values)
             for ranks in _next_layer(question, previous, layer):
                 if asked >= most:
                     raise Undecided(f"the region and its boundary have more than {most:,} states")
@@ -111,16 +111,14 @@ def exact(question: Question, most: int, most_layers: float = math.inf) -> Exten
                     valid = space.is_valid(states)
                     ranks, states = ranks[valid], states[valid]
                 same = oracle.ask(states) == question.action
-                found.append((ranks[same], ranks[~same]))
+                region.extend(ranks[same])
+                rim.extend(ranks[~same])
                 boundary.add(ranks[~same], 0)
                 asked += len(ranks)
-            previous, layer = layer, np.concatenate([seed[:0], *(inside for inside, _ in found[first:])])
+            previous, layer = layer, region.values[first:].copy()
     except STOPS as stop:
         reason = oracle.budget.stopped_by(stop)
-    region, rim = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    found.clear()
-    region.sort(), rim.sort()  # type: ignore[func-returns-value]
-    return Extent(region, rim, reason)
+    return Extent(region.sorted(), rim.sorted(), reason)
 
 
 def _next_layer(question: Question, previous: Array, layer: Array) -> Iterator[Array]:

@@ -36,7 +36,7 @@ class Cegar:
         self._lemmas = 0
 
     def close(self, node: int, cell: Cells, bounded: bool) -> None:
-        """Cover an open leaf, which must be all that is left open within its distance. Raises Undecided if it cannot."""
+        """Cover an open leaf, which must be all that is left open within its distance, or raise Undecided."""
         pending, far = {node: cell}, int(cell.hi[0, -1])
         while (state := self._solver.propose(self._within(far))) is not None:
             node, cell = self._cell_around(pending, state, bounded)

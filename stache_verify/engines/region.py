@@ -15,7 +15,7 @@ from stache_verify.engines import smtlib
 from stache_verify.engines.findings import Extent, Question
 from stache_verify.engines.solver import Solver
 from stache_verify.errors import InternalError
-from stache_verify.space.arrays import BATCH, Ranks, States, distinct
+from stache_verify.space.arrays import BATCH, Growing, Mask, Ranks, States, distinct
 from stache_verify.space.statemap import ABSENT, StateMap
 
 _LEAST_GROWTH = 4  # codes
@@ -31,12 +31,12 @@ def region_by_smt(question: Question, most: int) -> Extent:
     try:
         facts = [smtlib.term(space.valid.root, names) for names in (inner, outer)]
         facts.append(smtlib.neighbours(space, inner, outer))
-        facts.append(smtlib.in_box(space, *(ends[0] for ends in question.frame.whole.box), outer))
+        facts.append(smtlib.in_box(space, question.frame.whole.lo[0, :-1], question.frame.whole.hi[0, :-1], outer))
         commands = [*smtlib.declare(space, inner), *smtlib.declare(space, outer), *(f"(assert {f})" for f in facts)]
         solver = Solver(space, outer, commands, budget)
         while True:
-            solver.add(f"(not {smtlib.in_box(space, *flood.window, outer)})")
-            state = solver.propose(smtlib.in_box(space, *flood.hull, inner))
+            solver.add(f"(not {smtlib.in_box(space, flood.window[0], flood.window[1], outer)})")
+            state = solver.propose(smtlib.in_box(space, flood.hull[0], flood.hull[1], inner))
             if state is None:
                 return flood.extent(None)
             flood.widen_to(state)
@@ -51,15 +51,11 @@ class _Flood:
         seed = self.space.rank(question.seed[None])
         self.seen = StateMap(self.space)
         self.seen.add(self.space.key(question.seed[None]), 0)
-        self.found: list[tuple[Ranks, Ranks]] = [(seed, seed[:0])]  # (region, boundary); each prefix is connected
-        self.size, self.asked = 1, 1
+        self.region, self.boundary = Growing(seed), Growing(seed[:0])  # the region is connected at every moment
+        self.asked = 1
 
     def extent(self, reason: str | None) -> Extent:
-        del self.seen
-        region, boundary = (np.concatenate(parts) for parts in zip(*self.found, strict=True))
-        self.found.clear()
-        region.sort(), boundary.sort()  # type: ignore[func-returns-value]
-        return Extent(region, boundary, reason)
+        return Extent(self.region.sorted(), self.boundary.sorted(), reason)
 
     def widen_to(self, state: States) -> None:
         beyond = np.flatnonzero((state < self.window[0]) | (state > self.window[1]))
@@ -78,22 +74,11 @@ class _Flood:
 
     def _faces(self, column: int, first: int, last: int) -> Iterator[Ranks]:
         """The region's states at the old ends of the window: all that can have a neighbour in the new part."""
-        if len(self.found) > 64:
-            self.found = [*self._gathered()]
-        factor = self.space.factors[column]
-        for region, _ in list(self.found):
+        factor, known = self.space.factors[column], self.region.values
+        for start in range(0, len(known), 4 * BATCH):
+            region = known[start : start + 4 * BATCH]
             codes = region // self.space.strides[column] % factor.size
             yield region if factor.kind == "categorical" else region[(codes == first) | (codes == last)]
-
-    def _gathered(self) -> Iterator[tuple[Ranks, Ranks]]:
-        """The same states in parts of about a batch."""
-        start, size = 0, 0
-        for end, (region, _) in enumerate(self.found, 1):
-            size += len(region)
-            if size >= BATCH or end == len(self.found):
-                parts = self.found[start:end]
-                yield parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))  # type: ignore[misc]
-                start, size = end, 0
 
     def _spread(self, front: Ranks) -> None:
         closed = np.flatnonzero(self.window[0] == self.window[1]).tolist()
@@ -129,7 +114,7 @@ class _Flood:
                 same = self.question.oracle.ask(states) == self.question.action
                 yield self._admit(states[np.logical_and.accumulate(same)])
 
-    def _is_new(self, states: States) -> np.ndarray:
+    def _is_new(self, states: States) -> Mask:
         inside = ((self.window[0] <= states) & (states <= self.window[1])).all(axis=1)
         return inside & self.space.is_valid(states) & (self.seen.get(self.space.key(states)) == ABSENT)
 
@@ -139,12 +124,13 @@ class _Flood:
             return self.space.rank(states)
         if self.asked >= self.most:
             raise Undecided(f"the region and its boundary have more than {self.most:,} states")
-        self.question.oracle.budget.stage(f"region: {self.size:,} states so far")
+        self.question.oracle.budget.stage(f"region: {len(self.region.values):,} states so far")
         same, ranks = self.question.oracle.ask(states) == self.question.action, self.space.rank(states)
         self.seen.add(self.space.key(states), 0)
-        self.found.append((ranks[same], ranks[~same]))
-        self.size, self.asked = self.size + int(same.sum()), self.asked + len(states)
+        self.region.extend(ranks[same])
+        self.boundary.extend(ranks[~same])
+        self.asked += len(states)
         if same.any():
             members = states[same]
             self.hull = np.array([np.minimum(self.hull[0], members.min(0)), np.maximum(self.hull[1], members.max(0))])
-        return self.found[-1][0]
+        return ranks[same]

@@ -125,7 +125,8 @@ class Float32Pass:
 
     def _leads(self, inputs: Floats, actions: Ints, rivals: Ints) -> Mask:
         """The tighter test, in float64: errors are carried to the scores with their signs, so most of them cancel."""
-        values, drift, trace = inputs.astype(np.float64), np.zeros(inputs.shape), []
+        values: Floats = inputs.astype(np.float64)
+        drift, trace = np.zeros(inputs.shape), []
         sizes, finite, live = np.abs(values), np.ones(len(inputs), bool), np.arange(inputs.shape[1])
         for whole in self.network.layers:
             weight = whole.weight[:, live] if len(live) < whole.weight.shape[1] else whole.weight

@@ -27,3 +27,27 @@ def locate(ordered: Array, values: Array) -> tuple[Ints, Mask]:
         return np.zeros(len(values), np.int64), np.zeros(len(values), bool)
     position = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
     return position, ordered[position] == values
+
+
+class Growing:
+    """An array that is appended to. One large block goes back to the system when freed; many small ones do not."""
+
+    def __init__(self, first: Array) -> None:
+        self._buffer, self._length = first.copy(), len(first)
+
+    @property
+    def values(self) -> Array:
+        return self._buffer[: self._length]
+
+    def extend(self, values: Array) -> None:
+        length = self._length + len(values)
+        if length > len(self._buffer):
+            buffer = np.empty(4 * length, self._buffer.dtype)  # pages cost nothing until they are written
+            buffer[: self._length] = self.values
+            self._buffer = buffer
+        self._buffer[self._length : length] = values
+        self._length = length
+
+    def sorted(self) -> Array:
+        self.values.sort()
+        return self.values

@@ -35,7 +35,7 @@ def merged_boxes(space: Space, ranks: Ranks) -> tuple[Ints, Ints]:
     """Disjoint (lo, hi) boxes whose union is exactly the states with these sorted, distinct ranks."""
     if not len(ranks):
         return space.unrank(ranks), space.unrank(ranks)
-    breaks = np.flatnonzero((np.diff(ranks) != 1) | (ranks[1:] % space.factors[-1].size == 0))
+    breaks = np.flatnonzero(space.starts_of_runs(ranks))[1:] - 1
     lo, hi = space.unrank(ranks[np.append(0, breaks + 1)]), space.unrank(ranks[np.append(breaks, len(ranks) - 1)])
     for column in reversed(range(len(space) - 1)):
         lo, hi = _merge_along(space, lo, hi, column)
@@ -69,7 +69,7 @@ def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[Box],
 
 def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[Box]:
     """Merge boxes that differ in one factor only, adjacent there or not."""
-    boxes = [tuple((code,) for code in state) for state in states.tolist()]
+    boxes: list[tuple[tuple[int, ...], ...]] = [tuple((code,) for code in state) for state in states.tolist()]
     for column in order:
         groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}
         for box in boxes:

@@ -20,6 +20,7 @@ KINDS = ("numerical", "categorical", "cyclic")
 Value = int | float | str
 
 _FINEST = 10**10  # the most pieces into which a real factor is cut
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Factor:
             value = str(value).lower() if str(value).lower() in self._positions else int(value)
         if self.labels is not None:
             return Fraction(self._position(value))
-        number = exact(value, f"The value of {self.name}")
+        number = self._shown_as(exact(value, f"The value of {self.name}"))
         first, last = (min(self.numbers), max(self.numbers)) if self.numbers else (self.low, self.number(self.size - 1))
         if self.fractional and np.float32(float(number)) in (np.float32(float(first)), np.float32(float(last))):
             return min(max(number, first), last)  # an end of the range, as a float32 sensor reports it
@@ -124,6 +125,16 @@ class Factor:
                 f"{self.name} = {value} is out of range. Give a value from {exact_text(first)} to {exact_text(last)}."
             )
         return number
+
+    def _shown_as(self, number: Fraction) -> Fraction:
+        """Results show a value as a float, and a third has none of its own. That float stands for the value."""
+        if self.denominator == 1 or abs(number) > _LARGEST:
+            return number
+        if self.numbers is not None:
+            code = int(np.abs(self._float_table - float(number)).argmin())
+        else:
+            code = min(max(round((number - self.low) / self.step), 0), self.size - 1)
+        return self.number(code) if float(self.number(code)) == float(number) else number
 
     def nearest(self, number: Fraction) -> int:
         """The code of the value nearest to a reading. Halfway between two, the upper one."""
@@ -201,7 +212,7 @@ def grid_factor(name: str, kind: Kind, low: object, high: object, step: object =
         raise InputError(f"Factor {name!r} has step {exact_text(stride)}. Give a positive step.")
     if last < first:
         raise InputError(f"Factor {name!r} has high {exact_text(last)} below low {exact_text(first)}. Swap them.")
-    if max(-first, last) > float(np.finfo(np.float32).max):
+    if max(-first, last) > _LARGEST:
         raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the bounds that really occur.")
     steps = (last - first) / stride
     if steps >= limits.VALUES_PER_FACTOR:
@@ -215,7 +226,10 @@ def grid_factor(name: str, kind: Kind, low: object, high: object, step: object =
             f"Factor {name!r}: high {exact_text(last)} is not low plus a whole number of steps of "
             f"{exact_text(stride)}. Set it to {exact_text(below)} or {exact_text(below + stride)}, or change the step."
         )
-    return Factor(name, kind, int(steps) + 1, first, stride)
+    factor = Factor(name, kind, int(steps) + 1, first, stride)
+    if steps and factor.denominator > 1 and stride * 2**50 < max(-first, last):
+        raise _too_close(name)
+    return factor
 
 
 def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:
@@ -235,10 +249,18 @@ def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:
         numbers = tuple(exact(item, f"A value of factor {name!r}") for item in items)
         if kind == "numerical" and any(a > b for a, b in pairwise(numbers)):
             raise InputError(f"The values of the numerical factor {name!r} are out of order. List them rising.")
+        if max(map(abs, numbers)) > _LARGEST:
+            raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the values that really occur.")
         factor = Factor(name, kind, len(items), numbers=numbers)
+        if factor.denominator > 1 and len(set(map(float, numbers))) < len(set(numbers)):
+            raise _too_close(name)
     if len(set(factor.labels or factor.numbers or ())) < len(items):
         raise InputError(f"Factor {name!r} lists a value twice. List each once.")
     return factor
+
+
+def _too_close(name: str) -> InputError:
+    return InputError(f"Factor {name!r} has values too close for a float to tell apart. Space them more widely.")
 
 
 def _require_name(name: object) -> None:

@@ -69,7 +69,8 @@ class _Boxes:
             value: Any = np.array([node.value], self.dtype)
             return _Range(value, value)
         if node.operation in ("code", "real"):
-            lo, hi = self.lo[:, node.value].astype(self.dtype), self.hi[:, node.value].astype(self.dtype)
+            lo: Any = self.lo[:, node.value].astype(self.dtype)
+            hi: Any = self.hi[:, node.value].astype(self.dtype)
             return _Range(lo, hi) if node.operation == "code" else _Range(lo // 2, -(-hi // 2), lo % 2 > 0, hi % 2 > 0)
         if node.operation == "table":
             return self.table(*node.value)
@@ -102,7 +103,7 @@ class _Boxes:
             for operand in node.operands:
                 self.advise(operand, undecided, wanted != (node.operation == "not"), split)
             return
-        place = np.ix_(np.flatnonzero(undecided), sorted(node.columns))
+        place = np.ix_(np.flatnonzero(undecided), np.array(sorted(node.columns), np.int64))
         bits = np.log2(self.hi[place] - self.lo[place] + 1.0)
         score = bits
         if node.operation == "equal" and wanted:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,11 +32,12 @@ class Noise:
         reach = [0] * len(space)
         for i, amount in tolerance.items():
             factor = space.factors[i]
-            if factor.numbers is not None or (factor.kind == "categorical" and factor.on_grid):
+            gaps = {abs(b - a) for a, b in pairwise(factor.numbers or ())} or {factor.step}
+            if len(gaps) > 1 or (factor.kind == "categorical" and factor.labels is None):
                 raise InputError(
                     f"{factor.name} has no even steps to measure a tolerance in. Use `noise` with `freeze` for it."
                 )
-            steps = amount / factor.step
+            steps = amount / gaps.pop()
             reach[i] = min(2 * math.ceil(steps) if factor.real else math.floor(steps), _span(factor))
         return Noise(space, tuple(reach), sum(reach))
 
@@ -46,6 +48,14 @@ class Noise:
         wraps = (kinds == "cyclic") & ((lo < reach) | (hi + reach > last))
         whole = wraps | ((kinds == "categorical") & (reach > 0))
         return np.where(whole, 0, np.maximum(lo - reach, 0)), np.where(whole, last, np.minimum(hi + reach, last))
+
+    def gaps(self, lo: Ints, hi: Ints, first: Ints, last: Ints) -> tuple[Ints, Ints]:
+        """(n, k): no state of a box is nearer than the one, or farther than the other, from the box first..last."""
+        kinds = np.array([factor.kind for factor in self.space.factors])
+        least, most = np.maximum(first - hi, lo - last).clip(0), np.maximum(first - lo, hi - last).clip(0)
+        way_round = self.space.sizes - (np.maximum(hi, last) - np.minimum(lo, first))
+        least = np.minimum(least, np.where(kinds == "cyclic", way_round, np.where(kinds == "categorical", 1, least)))
+        return least, np.minimum(most, least + np.where(kinds == "categorical", np.minimum(hi - lo, 1), hi - lo))
 
     def reaches(self, states: States, other: States) -> Mask:
         """Which of the states are within reach of one other."""

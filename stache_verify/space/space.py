@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify import limits
 from stache_verify.errors import InputError, choices
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, Ranks, States
+from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor, Value
 
@@ -116,8 +116,16 @@ class Space:
                     rows = np.flatnonzero(codes != (0 if move < 0 else factor.size - 1))
                     yield rows, ranks[rows] + move * self.strides[i]
                 else:
-                    change = ((codes + move) % factor.size - codes).astype(self.rank_type, copy=False)
+                    change: Ranks = ((codes + move) % factor.size - codes).astype(self.rank_type, copy=False)
                     yield np.arange(len(ranks)), ranks + change * self.strides[i]
+
+    def starts_of_runs(self, ranks: Ranks) -> Mask:
+        """Which of these sorted, distinct ranks do not follow the one before by a step in the last factor."""
+        first = np.ones(len(ranks), bool)
+        for start in range(0, len(ranks), BATCH):
+            part = ranks[start : start + BATCH + 1]
+            first[start + 1 : start + len(part)] = (np.diff(part) != 1) | (part[1:] % self.factors[-1].size == 0)
+        return first
 
     def over_reals(self) -> "Space":
         """This space with every real number in the range of each fractional factor."""

@@ -2,41 +2,58 @@
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Ints, Ranks, locate
+from stache_verify.space.arrays import Array, Ints, distinct, locate
 from stache_verify.space.space import Space
 
 ABSENT = -1
 
-_DENSE_STATES = 1 << 26
+_DENSE_STATES = 1 << 25
+_PAGE_BITS = 3
 
 
 class StateMap:
-    """Two bytes a state of the product where that is small; otherwise ten a stored state, in a few sorted runs."""
+    """An array over the product where that is small. Otherwise pages of consecutive ranks, in a few sorted runs:
+    three bytes a state where states lie together, as in a region, and at worst 24.
+    """
 
     def __init__(self, space: Space) -> None:
         self._dense = np.zeros(space.size, np.int16) if space.size <= _DENSE_STATES else None
-        self._runs: list[tuple[Ranks, Array]] = []
+        self._paged = space.rank_type is np.int64
+        self._runs: list[tuple[Array, Array]] = []  # (page keys, for each page its values plus one)
 
-    def get(self, ranks: Ranks) -> Ints:
-        """The stored number of each state, or ABSENT. Quickest for sorted ranks."""
+    def get(self, keys: Array) -> Ints:
+        """The stored number of each state, or ABSENT. Quickest for sorted keys."""
         if self._dense is not None:
-            return self._dense[ranks].astype(np.int64) - 1
-        values = np.full(len(ranks), ABSENT)
-        for keys, stored in self._runs:
-            position, found = locate(keys, ranks)
-            values[found] = stored[position[found]]
+            return self._dense[keys].astype(np.int64) - 1
+        values, (pages, slots) = np.full(len(keys), ABSENT), self._places(keys)
+        for known, stored in self._runs:
+            position, found = locate(known, pages)
+            values[found] = stored[position[found], slots[found]] - 1
         return values
 
-    def add(self, ranks: Ranks, values: Array | int) -> None:
+    def add(self, keys: Array, values: Array | int) -> None:
         """Store states that are distinct and not yet here."""
         if self._dense is not None:
-            self._dense[ranks] = values + 1
+            self._dense[keys] = values + 1
             return
-        order = np.argsort(ranks, kind="stable")
-        keys, stored = ranks[order], np.broadcast_to(values, len(ranks))[order].astype(np.int16)
+        (pages, slots), entries = self._places(keys), np.broadcast_to(values + 1, len(keys))
+        for known, stored in self._runs:
+            position, found = locate(known, pages)
+            stored[position[found], slots[found]] = entries[found]
+            pages, slots, entries = pages[~found], slots[~found], entries[~found]
+        if not len(pages):
+            return
+        new = distinct(pages)
+        table = np.zeros((len(new), 1 << _PAGE_BITS if self._paged else 1), np.int16)
+        table[np.searchsorted(new, pages), slots] = entries
         runs = list(self._runs)
-        while runs and len(runs[-1][0]) <= 4 * len(keys):
-            old_keys, old_stored = runs.pop()
-            position = np.searchsorted(old_keys, keys)
-            keys, stored = np.insert(old_keys, position, keys), np.insert(old_stored, position, stored)
-        self._runs = [*runs, (keys, stored)]  # in one step, so that Ctrl-C loses nothing
+        while runs and len(runs[-1][0]) <= 4 * len(new):
+            known, stored = runs.pop()
+            position = np.searchsorted(known, new)
+            new, table = np.insert(known, position, new), np.insert(stored, position, table, axis=0)
+        self._runs = [*runs, (new, table)]  # in one step, so that Ctrl-C loses nothing
+
+    def _places(self, keys: Array) -> tuple[Array, Ints]:
+        if self._paged:
+            return keys >> _PAGE_BITS, keys & ((1 << _PAGE_BITS) - 1)
+        return keys, np.zeros(len(keys), np.int64)

@@ -16,6 +16,7 @@ _BFS_LAYERS = 20_000  # a layer costs as much as some hundred states
 
 def cross_check(question: Question, engine: str, nearest: Nearest, extent: Extent | None, in_part: bool) -> CrossCheck:
     """`extent` is the region if its states were listed. `in_part` says that only a lower bound on it is reported."""
+    other: Nearest | None
     if engine == "smt":
         other = bfs.cutoff(question, _affordable_distance(question, nearest))
     else:

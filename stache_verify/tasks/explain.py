@@ -33,7 +33,7 @@ T = TypeVar("T")
 Scales = str | Mapping[str, Any]
 
 ENGINES = ("smt", "bfs")
-# The default budget for region and boundary, in states. In a very large space a region seldom closes, so we stop sooner.
+# The default budget for region and boundary, in states. In a large space it seldom closes, so we stop sooner.
 _REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
 
 

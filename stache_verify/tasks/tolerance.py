@@ -51,10 +51,12 @@ class _Reading:
         box, limits = self.box(radius), []
         for i, factor in enumerate(self.subject.space.factors):
             if i in box:
-                limits.append(f"{exact_text(box[i][0])} <= {factor.name} <= {exact_text(box[i][1])}")
+                name, low, high = _without_division(factor.name, *box[i])
+                limits.append(f"{low} <= {name} <= {high}")
+            elif factor.labels:
+                limits.append(f"{factor.name} == {factor.labels[int(self.values[i])]!r}")
             else:
-                value = repr(factor.labels[int(self.values[i])]) if factor.labels else exact_text(self.values[i])
-                limits.append(f"{factor.name} == {value}")
+                limits.append(" == ".join(_without_division(factor.name, self.values[i])))
         always = f"action == {self.subject.action_name(self.action)!r}"
         return Property(
             f"the action holds within {exact_text(radius)} of the scale", always, " and ".join(limits), over="reals"
@@ -63,6 +65,12 @@ class _Reading:
     def distance(self, flip: Violation) -> Fraction:
         names = self.subject.space.names
         return max(abs(Fraction(flip.state[names[i]]) - self.values[i]) / unit for i, unit in self.scale.items())
+
+
+def _without_division(name: str, *numbers: Fraction) -> list[str]:
+    """A factor and numbers to compare it with, scaled alike where one has no decimal: expressions cannot divide."""
+    scale = math.lcm(*(number.denominator for number in numbers if "/" in exact_text(number)))
+    return [f"{scale} * " * (scale > 1) + name, *(exact_text(number * scale) for number in numbers)]
 
 
 def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:
@@ -74,7 +82,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         proof = prove_properties(subject, [reading.holds_within(proved or Fraction(0))], cross_check=False)
     if proved is not None and proof.status != "proved":
         proved, reason = None, proof.properties[0].reason
-    flipped = flip and {"state": flip.state, "action": subject.action_name(flip.action)}
+    flipped = {"state": flip.state, "action": subject.action_name(flip.action)} if flip else None
     proof.certificate["attachments"]["nearest_flip"] = flipped
     box = None if proved is None else reading.box(proved)
     return Tolerance(
@@ -83,8 +91,8 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         action=subject.action_name(reading.action),
         scale={space.names[i]: float(unit) for i, unit in reading.scale.items()},
         radius_at_least=float(proved or 0),
-        radius_at_most=flip and float(reading.distance(flip)),
-        box=box and {space.names[i]: (float(low), float(high)) for i, (low, high) in box.items()},
+        radius_at_most=float(reading.distance(flip)) if flip else None,
+        box={space.names[i]: (float(low), float(high)) for i, (low, high) in box.items()} if box else None,
         whole_range=proved is not None and box == reading.box(2 * proved),
         flip=flipped,
         reason=reason,

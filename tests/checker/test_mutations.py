@@ -81,7 +81,7 @@ def changed(certificate, path, value):
 
 
 def falsehoods(path, value):
-    """Other values for a part of the claim. Some changes are no lie: another witness, or the only other action as target."""
+    """Other values for a part of the claim. Another witness, or the only other action as target, is no lie."""
     if (
         "spec" in path
         or (path[-1] == "target" and value is None)

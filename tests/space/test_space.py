@@ -167,3 +167,10 @@ def test_a_state_as_people_type_it(typed):
 def test_a_bad_state_is_refused(typed, says):
     with pytest.raises(InputError, match=says):
         parse_state(SENSORS, typed)
+
+
+def test_a_tolerance_counts_the_even_steps_of_listed_numbers():
+    space = Space([Factor.cyclic("heading", range(0, 360, 15)), Factor.cyclic("gear", [1, 2, 4])])
+    assert Noise.tolerating(space, {0: Fraction(40)}).reach == (2, 0)
+    with pytest.raises(InputError, match="no even steps"):
+        Noise.tolerating(space, {1: Fraction(1)})

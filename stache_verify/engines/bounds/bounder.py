@@ -113,7 +113,8 @@ class Bounder:
         weights = np.zeros((len(rows), len(trace[-1].layer.bias)))
         weights[np.arange(len(rows)), leader] += 1
         weights[np.arange(len(rows)), rival] -= 1
-        lead, losses = np.zeros(len(rows)), []
+        lead = np.zeros(len(rows))
+        losses: list[Floats | None] = []
         for layer, error, lines, _, _ in reversed(trace):
             losses.append(None if lines is None else np.abs(weights) * (lines.above - lines.below)[rows])
             if lines is not None:

@@ -39,7 +39,7 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
     Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
     `start`, the first round also walks along each axis and samples the ball.
     """
-    centre: States = frame.centre  # type: ignore[assignment]
+    centre = _centre(frame)
     best, guides = None, centre[None] if start is None else start[None]
     extra = np.concatenate((_axes(frame, limit), _scatter(frame, limit))) if start is None else start[None]
     for round_ in range(_ROUNDS):
@@ -91,6 +91,10 @@ def suspects_in(wiring: Wiring, cell: Cells, forbidden: Callable[[States], Mask]
     return np.concatenate(found)
 
 
+def _centre(frame: Frame) -> States:
+    return np.asarray(frame.centre)
+
+
 def _radii(limit: int, closing_in: bool) -> Ints:
     rungs = np.geomspace(1, limit, _RUNGS)
     return np.unique(np.rint(limit + 1 - rungs if closing_in else rungs)).astype(np.int64)
@@ -104,7 +108,7 @@ def _axes(frame: Frame, limit: int) -> States:
     (lo,), (hi,) = frame.whole.box
     steps = np.unique(np.rint(np.geomspace(1, limit, _RUNGS))).astype(np.int64)
     moves = np.concatenate((steps, -steps))[:, None, None] * np.eye(len(lo), dtype=np.int64)[: 2**12 // len(lo)]
-    return np.unique(np.clip(frame.centre + moves.reshape(-1, len(lo)), lo, hi), axis=0)
+    return np.unique(np.clip(_centre(frame) + moves.reshape(-1, len(lo)), lo, hi), axis=0)
 
 
 def _scatter(frame: Frame, limit: int) -> States:
@@ -113,4 +117,4 @@ def _scatter(frame: Frame, limit: int) -> States:
     random, count = np.random.default_rng(0), 8 * _STARTS
     shares = random.dirichlet(np.full(len(lo), min(0.5, 3 / len(lo))), count) * random.choice([-1, 1], (count, len(lo)))
     distances = np.geomspace(max(1, limit / 100), limit, count)[:, None]
-    return np.clip(frame.centre + np.trunc(shares * distances).astype(np.int64), lo, hi)
+    return np.clip(_centre(frame) + np.trunc(shares * distances).astype(np.int64), lo, hi)

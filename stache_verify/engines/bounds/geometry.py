@@ -89,7 +89,7 @@ class Geometry:
             return np.where(slopes > 0, down[:, linear][rows], up[:, linear][rows])
 
         gains, costs = [np.abs(slopes) * either(self.down, self.up)], [either(self.down_cost, self.up_cost)]
-        targets = [either(self.lo, self.hi)] if aim else [np.zeros((0, 0))]  # type: ignore[arg-type]
+        targets = [either(self.lo, self.hi)] if aim else [np.zeros((0, 0))]
         for column, features in self.wiring.tabled:
             change = self._changes(column, rows, coefficients[:, features, None])[:, :, 0]
             gains.append(-change.min(axis=1, keepdims=True))
