@@ -28,7 +28,7 @@ def sheet_of(result: Any) -> Sheet:
 
 def page(result: Any) -> str:
     sheet = sheet_of(result)
-    css = f"{_css()}:root{{color-scheme:light dark}}body{{margin:0}}{_ROOT}{{min-height:100vh}}"
+    css = f"{_css()}@media screen{{:root{{color-scheme:light dark}}}}body{{margin:0}}{_ROOT}{{min-height:100vh}}"
     digest = base64.b64encode(hashlib.sha256(css.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
     head = tag(

@@ -137,9 +137,9 @@ def state_cells(state: State, was: State | None = None, *, with_rest: bool = Fal
     """
     changed = {} if was is None else {name: _change(was[name], new) for name, new in state.items() if was[name] != new}
     if len(state) <= _FACTOR_COLUMNS:
-        return [changed.get(name, clip(value, 40)) for name, value in state.items()]
+        return [changed.get(name, clip(value, 60)) for name, value in state.items()]
     names = list(changed if changed and not with_rest else changed | state)
-    parts = [joined(clip(name, 40), " ", changed.get(name, clip(state[name], 40))) for name in names[:most]]
+    parts = [joined(clip(name, 40), " ", changed.get(name, clip(state[name], 60))) for name in names[:most]]
     rest = f", and {len(names) - len(parts):,} more" * (len(names) > len(parts))
     return [joined(Markup(", ".join(parts)), rest)]
 

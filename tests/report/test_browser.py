@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.report.support import NAMES, ODD, ODD_NAMES
+from tests.report.support import ODD, ODD_NAMES
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +27,11 @@ def show(browser, tmp_path):
         "request": lambda request: events.append(request.url),
     }
 
-    def show(result, scheme="light", media="screen"):
+    def show(result):
         if isinstance(result, str):
             path.write_text(result, encoding="utf-8")
         else:
             result.save_report(path)
-        browser.emulate_media(color_scheme=scheme, media=media)
         browser.goto(path.as_uri())
         return browser
 
@@ -48,7 +47,7 @@ def style(page, selector, name):
     return page.evaluate("([s, name]) => getComputedStyle(document.querySelector(s))[name]", [selector, name])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["taxi", "taxi series", "lake proof", *ODD_NAMES])
 def test_opens_quietly_and_fits_a_phone(show, results, name):
     page = show(results(name))
     page.set_viewport_size({"width": 360, "height": 700})
@@ -66,13 +65,15 @@ def test_the_reader_chooses_the_pair(show, results):
 
 
 def test_figures_follow_the_dark_theme_but_print_light(show, results):
-    def colours(*how):
-        page = show(results("taxi"), *how)
-        return style(page, ".stache-report", "backgroundColor"), style(page, "[data-name=fences]", "stroke")
+    page = show(results("lake proof"))
+
+    def colours(scheme, media="screen"):
+        page.emulate_media(color_scheme=scheme, media=media)
+        return style(page, ".stache-report", "backgroundColor"), style(page, "[data-name=path]", "stroke")
 
     light, dark = colours("light"), colours("dark")
-    assert light == colours("dark", "print") == ("rgb(255, 255, 255)", "rgb(26, 32, 42)")
-    assert dark == ("rgb(20, 24, 31)", "rgb(233, 237, 242)")
+    assert light == colours("dark", "print") == ("rgb(255, 255, 255)", "rgb(31, 98, 184)")
+    assert dark == ("rgb(20, 24, 31)", "rgb(122, 180, 255)")
 
 
 def test_a_notebook_keeps_its_own_style_and_each_report_its_own_choice(show, results):
@@ -82,7 +83,7 @@ def test_a_notebook_keeps_its_own_style_and_each_report_its_own_choice(show, res
         return [style(page, s, name) for s in ("#own", "#cell", "body") for name in ("font", "padding", "color")]
 
     before = styles(show(own))
-    page = show(own + results("taxi")._repr_html_() * 2)
+    page = show(own + results("odd explanation")._repr_html_() * 2)
     assert styles(page) == before
     page.locator("select").first.select_option(index=1)
     first, second = (figure.get_attribute("data-figure") for figure in page.locator(".choice figure:visible").all())

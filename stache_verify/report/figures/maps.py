@@ -35,7 +35,8 @@ class Map:
         self.domain, self.layout = domain, layout
         longest = max(layout.width, layout.height)
         roomy = room / min(layout.width, layout.height)
-        self.cell = float(int(max(min(roomy, room / 5, widest / longest), 3)))
+        legible = room / 14  # a map with many squares grows past its room, up to `widest`
+        self.cell = float(int(max(min(max(roomy, legible), room / 5, widest / longest), 3)))
         self.size = (self.cell, self.cell)
         self.drawing = Drawing(self.cell * layout.width, self.cell * layout.height)
         self.drawing.add(Outline([box(0, 0, self.drawing.width, self.drawing.height)], "panel"))
@@ -72,6 +73,8 @@ class Map:
         layout, cell, add = self.layout, self.cell, self.drawing.add
         if cell >= _SYMBOLS_FROM:
             add(squares.rules((layout.height, layout.width), self.size), *self._symbols(busy or {}))
+        else:
+            add(*self._specks())
         fences = []
         for a, b in layout.fences:
             x, y = max(a[0], b[0]) * cell, max(a[1], b[1]) * cell
@@ -81,6 +84,13 @@ class Map:
         add(Outline([box(0, 0, cell * layout.width, cell * layout.height)], stroke="wall", width=thick / 2))
         if fences:
             self.keys["fence"] = ("wall", lambda x, y: [Outline([[(x, y - 7), (x, y + 7)]], stroke="ink", width=4)])
+
+    def _specks(self) -> Iterator[Shape]:
+        """Squares too small for a symbol get a dark speck, which shows through any shading."""
+        for kind, (_, colour, _) in _TERRAIN.items():
+            found = [self.centre(square) for square, there in self.layout.terrain.items() if there == kind]
+            specks = [[(x, y), (x + 0.1, y)] for x, y in found]
+            yield Outline(specks, stroke=colour, width=self.cell * (1 if kind == "goal" else 0.5))
 
     def _symbols(self, busy: Mapping[Square, object]) -> Iterator[Shape]:
         def spot(square: Square) -> tuple[float, float, float]:

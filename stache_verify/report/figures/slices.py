@@ -76,7 +76,8 @@ class _Nearby:
 class Slicer:
     def __init__(self, region: Region, seed: States, counterfactuals: States, columns: Sequence[int]) -> None:
         self.region, self.seed, self.space = region, seed, region._frame.space
-        sets = (region._ranks, region._boundary_ranks, self.space.rank(counterfactuals))
+        in_view = ~np.delete(counterfactuals != seed, np.array(columns, np.int64), axis=1).any(axis=1)
+        sets = (region._ranks, region._boundary_ranks, self.space.rank(counterfactuals[in_view]))
         self._inside, self._boundary, self._counterfactuals = (_Nearby(self.space, seed, columns, s) for s in sets)
         self._extents = {column: self._extent(column) for column in columns}
         self._spans: dict[tuple[int, bytes, bytes], tuple[Ints, Ints]] = {}
@@ -104,7 +105,8 @@ class Slicer:
         """At most `most` single values, spread over the region, the seed's among them."""
         size, own = self.space.factors[column].size, self.seed[column]
         first, last = (0, size - 1) if size <= most else self._extents[column]
-        codes = np.unique(np.linspace(first, last, most).round().astype(np.int64))
+        inset = (last - first + 1) // (2 * most)  # at its very ends a region is mostly a speck
+        codes = np.unique(np.linspace(first + inset, last - inset, most).round().astype(np.int64))
         codes[np.abs(codes - own).argmin()] = own
         return Axis(column, codes, codes)
 

@@ -26,4 +26,7 @@ def ticks(factor: Factor, axis: Axis, bin_length: float, *, stacked: bool) -> li
 
 def _label(factor: Factor, code: int) -> str:
     """A number is never cut, which would make it another number."""
-    return clip(factor.value(code), 10) if factor.labels else str(factor.value(code)).removesuffix(".0")
+    text = str(factor.value(code))
+    if not factor.labels:
+        return text.removesuffix(".0")
+    return clip(text if len(text) <= 14 else f"{text[:7]}…{text[-6:]}", 20)  # long labels often differ at the end

@@ -44,13 +44,11 @@ def _headline(result: Proof) -> str:
     total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
     vacuous = sum(bool(verdict.vacuous) for verdict in result.properties)
     caveat = f" {vacuous:,} hold{'s' * (vacuous == 1)} only vacuously." * bool(vacuous)
+    found = "undecided" if result.status == "unknown" else result.status.value
     if total == 1:
-        return (
-            f"“{clip(result.properties[0].name, 120)}” is {result.status.value}."
-            + " It holds only vacuously." * vacuous
-        )
+        return f"“{clip(result.properties[0].name, 120)}” is {found}." + " It holds only vacuously." * vacuous
     if counts[result.status] == total:
-        return f"{'Both' if total == 2 else f'All {total:,}'} properties are {result.status.value}.{caveat}"
+        return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
     return (
         f"Of {total:,} properties: {', '.join(f'{counts[word]:,} {word}' for word in _ORDER if counts[word])}.{caveat}"
     )
@@ -77,7 +75,7 @@ def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Itera
         yield _share(made, verdict.proved_share, number)
         if verdict.undecided:
             rows = [_box_cells(box) for box in verdict.undecided[:_BOXES]]
-            yield tag("h3", "Undecided boxes")
+            yield tag("h3", "The largest undecided boxes")
             yield long_table(state_headings(verdict.undecided[0]), rows, 6)
             yield note("--json lists more.") if len(verdict.undecided) > _BOXES else None
 
@@ -94,10 +92,7 @@ def _share(made: Sheet, share: float, number: int) -> Content:
 
 
 def _box_cells(box: Json) -> list[Content]:
-    spans = {
-        name: " to ".join(map(str, span)) if isinstance(span, list | tuple) else span for name, span in box.items()
-    }
-    return state_cells(spans)
+    return state_cells({name: low if low == high else f"{low} to {high}" for name, (low, high) in box.items()})
 
 
 def _witness(made: Sheet, domain: Domain, witness: Witness, number: int) -> Content:

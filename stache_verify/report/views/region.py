@@ -91,6 +91,8 @@ def _figure(
     if multiples.binned:
         widths = (f"{axis.widths[0]:,} values of {factors[axis.column].name}" for axis in multiples.binned)
         parts.append(f"A square holds {' by '.join(widths)}.")
+    if not slicer.region.complete:
+        parts.append("The region is incomplete.")
     return " ".join(parts), multiples.drawing()
 
 
