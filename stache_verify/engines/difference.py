@@ -21,6 +21,7 @@ from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, states_in
+from stache_verify.space.space import Space
 
 log = logging.getLogger("stache_verify")
 
@@ -29,7 +30,7 @@ Pair = tuple[int, int]  # the old action and the new
 QUERIED_SCOPE = 500_000  # states: up to here queries beat bounds, and need no assumption about rounding
 ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to the end, whatever it takes
 # In a larger scope, without a budget from the user, counting stops here once a change is known.
-PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 60_000
+PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
 
 _KEPT = 2_000_000  # changed states, for summaries
 _EXAMPLES = 100_000
@@ -79,23 +80,28 @@ class _SameAction(Goal):
     def __init__(self, subject: Subject, scope: Expression) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
         self.budget = subject.budget
-        self.seen = Tally()  # in closed cells or not, and perhaps twice
+        self.judged = Tally()  # in the cover's cells, closed or not
+        self.probed = Tally()  # beside the cover, until a change is known
         self.impatient = False
         self.asked = self.cells = 0
 
+    @property
+    def changed(self) -> bool:
+        return bool(self.judged.kept or self.probed.kept)
+
     def forbidden(self, cells: Cells) -> tuple[None, Floats]:
+        self.cells += len(cells)  # each is about to be bounded
         return None, np.zeros(cells.box[0].shape)
 
     def judge(self, states: States, actions: Ints) -> None:
         self.asked += len(states)
-        if self.seen.kept < _EXAMPLES:
-            self.seen.add(states, actions)
+        self.judged.add(states, actions)
         self._report()
 
     def probe(self, states: States, forbidden: Mask | None) -> None:
-        if not self.seen.kept:
+        if not self.changed:
             states = states[self.scope.holds(states)]
-            self.seen.add(states, np.column_stack([oracle.ask(states) for oracle in self.oracles]))
+            self.probed.add(states, np.column_stack([oracle.ask(states) for oracle in self.oracles]))
 
     def sample(self) -> None:
         """Random states show most changes long before a walk in order would."""
@@ -106,15 +112,14 @@ class _SameAction(Goal):
 
     def accept(self, cells: Cells, leaders: Ints) -> Mask:
         """A changed cell is counted by its volume, so it must lie wholly in the scope."""
-        self.cells += len(cells)
         changed, inside = leaders[:, 0] != leaders[:, 1], self.scope.over(*cells.box).must
         self.probe(cells.box[0][changed], None)
         self._report()
         return ~changed | inside
 
     def _report(self) -> None:
-        self.budget.stage("counting the changes" if self.seen.kept else "comparing: no change so far")
-        if self.impatient and self.seen.kept and (self.asked > PATIENCE_STATES or self.cells > PATIENCE_CELLS):
+        self.budget.stage("counting the changes" if self.changed else "comparing: no change so far")
+        if self.impatient and self.changed and (self.asked > PATIENCE_STATES or self.cells > PATIENCE_CELLS):
             raise Undecided("the default effort for counting is spent; give --time to count on, or narrow with --when")
 
 
@@ -156,34 +161,44 @@ def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: s
     """Count from the closed cells alone, so that a run cut short at any moment counts no state twice."""
     space = goal.frame.space
     entries, cells = leaves(cover, goal.frame.whole)
-    tally = _tally(goal, entries, cells)
+    tally = goal.judged if reason is None else _queried(goal, entries, cells)
+    _add_bounded(tally, space, entries, cells)
     left = cells[np.array([entry[0] == "open" for entry in entries])]
     left = left[goal.scope.over(*left.box).may]
     most = tally.total + volume(space, *left.box)
     most = most if size is None else min(most, size)
 
-    seen, actions = goal.seen.listed(len(space))
-    first = np.unique(space.key(seen), return_index=True)[1][:_EXAMPLES]
-    if len(first) > tally.total:
-        tally = Tally()
-        tally.add(seen[first], actions[first])
-    else:
-        first = first[:0]
+    examples = cells.box[0][:0]
+    if reason is not None and (seen := _examples(goal)).total > tally.total:
+        tally, examples = seen, seen.listed(len(space))[0]
     found = np.concatenate([tally.listed(len(space))[0], *(part.box[0] for part in tally.cells.values())])
     witness = found[np.argsort(space.key(found))[0]] if len(found) else None
-    return Difference(size, tally, most, witness, cover, seen[first], None if tally.total == most else reason)
+    return Difference(size, tally, most, witness, cover, examples, None if tally.total == most else reason)
 
 
-def _tally(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
-    tally, queried, bounded = Tally(), [], dict[Pair, list[int]]()
-    for row, (reason, *rest) in enumerate(entries):
-        if reason == "queried" and len({*rest[0], *rest[1]}) > 1:
-            queried.append(row)
-        elif reason == "bounded" and rest[1] != rest[2]:
-            bounded.setdefault((rest[1][0], rest[2][0]), []).append(row)
-    for pair, rows in bounded.items():
-        tally.cells[pair] = cells[np.array(rows)]
-        tally.counts[pair] += volume(goal.frame.space, *tally.cells[pair].box)
-    for _, states in states_in(goal.frame, cells[np.array(queried, np.int64)], goal.scope, goal.budget.tick):
+def _queried(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
+    """The changes in the cells that queries have closed, from the answers already paid for."""
+    tally = Tally()
+    mixed = np.array([entry[0] == "queried" and len({*entry[1], *entry[2]}) > 1 for entry in entries])
+    for _, states in states_in(goal.frame, cells[mixed], goal.scope, goal.budget.tick):
         tally.add(states, np.column_stack([oracle.ask(states) for oracle in goal.oracles]))
+    return tally
+
+
+def _add_bounded(tally: Tally, space: Space, entries: list[Entry], cells: Cells) -> None:
+    changed: dict[Pair, list[int]] = {}
+    for row, entry in enumerate(entries):
+        if entry[0] == "bounded" and entry[2] != entry[3]:
+            changed.setdefault((entry[2][0], entry[3][0]), []).append(row)
+    for pair, rows in changed.items():
+        tally.cells[pair] = cells[np.array(rows)]
+        tally.counts[pair] += volume(space, *tally.cells[pair].box)
+
+
+def _examples(goal: _SameAction) -> Tally:
+    """Some of the changed states that were seen anywhere, each once and in rank order."""
+    space, tally = goal.frame.space, Tally()
+    states, actions = Tally(parts=goal.probed.parts + goal.judged.parts).listed(len(space))
+    first = np.unique(space.key(states[:_EXAMPLES]), return_index=True)[1]
+    tally.add(states[first], actions[first])
     return tally

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from stache_verify import limits
 from stache_verify.budget import STOPS, Undecided
 from stache_verify.certificate.rows import Rows
 from stache_verify.certificate.subject import Subject
@@ -31,7 +32,7 @@ T = TypeVar("T")
 
 _BOXES, _DESCRIBED_PAIRS, _WORST = 6, 50, 10
 _PRICED = 200_000  # changed states
-_CHARTED = 2_000_000  # valid states
+_CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # valid states
 _EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000  # for radii, beyond those that the comparison paid for
 
 
@@ -167,6 +168,8 @@ class Summary:
         def charted() -> Atlas | None:
             quick = oracle.policy.by_rank or oracle.policy.network is not None
             allowed = min(_CHARTED, oracle.queries + (_EXTRA_QUERIES if quick else _EXTRA_OPAQUE_QUERIES))
+            if self.space.size > limits.AUDITED_PRODUCT:  # listing its valid states again may be slow
+                allowed = min(allowed, _CHARTED_SPARSE)
             if self._valid_count is None or self._valid_count > allowed:
                 raise Undecided("they need every valid state, and there are too many; `audit` gives them for a log")
             if not len(self._ranks):

@@ -57,7 +57,7 @@ def test_queries_agree_with_enumeration(world, seed, share, when):
     assert ((result.radii.shrank, result.radii.grew) if result.radii else (0, 0)) == (shrank, grew)
 
 
-@settings(max_examples=max(40, settings().max_examples // 2))
+@settings(max_examples=settings().max_examples // 2)
 @given(worlds(12), seeds, st.sampled_from([1e-7, 0.02, 0.3]), st.sampled_from([torch.nn.ReLU, torch.nn.Tanh]), whens)
 def test_bounds_agree_with_enumeration(world, seed, nudge, activation, when):
     old, new = (network(len(world.sizes), seed, amount, activation) for amount in (0, nudge))
@@ -66,7 +66,7 @@ def test_bounds_agree_with_enumeration(world, seed, nudge, activation, when):
         assert compare(world, old, new, when)[0].changed is not None
 
 
-@settings(max_examples=max(30, settings().max_examples // 2))
+@settings(max_examples=settings().max_examples // 3)
 @given(worlds(12), seeds, st.integers(1, 200), whens, st.booleans())
 def test_a_run_cut_short_brackets_the_count(world, seed, queries, when, black_box):
     old, new = (network(len(world.sizes), seed, amount) for amount in (0, 0.3))

@@ -53,9 +53,9 @@ def test_unconfigured_it_collects_and_imports_nothing(project):
 
 def test_configured_files_become_tests_beside_the_project_s_own(project):
     names = ["test_own.py::test_own", "start.json::certificate", "rule.toml::calm"]
-    assert pytest_in(project)[:2] == (0, dict.fromkeys(names, "PASSED"))
+    retrained = ["--stache-policy=good.npy", "--stache-retrained"]
+    assert pytest_in(project, *retrained)[:2] == (0, dict.fromkeys(names, "PASSED"))
     assert list(pytest_in(project / "tests", "test_own.py")[1]) == names[:1]
-    assert pytest_in(project, ".", "--stache-policy=good.npy", "--stache-retrained")[0] == 0
 
 
 def test_only_what_is_accepted_and_proved_passes(project):

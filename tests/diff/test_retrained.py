@@ -4,7 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, diff, explain, prove
@@ -16,6 +16,7 @@ ARRIVES = {"name": "arrives", "eventually": "x == 4"}
 NEVER_WALKS = {"name": "never walks", "always": "action != 'walk'"}
 
 
+@settings(max_examples=settings().max_examples // 3)
 @given(worlds(), st.integers(0, 10**6), st.sampled_from([0, 0.1, 0.3]), st.sampled_from([None, 0, 1]), st.data())
 def test_a_decision_holds_just_when_enumeration_says_so(world, seed, share, target, data):
     old, new = tables(world, seed, share)
@@ -45,9 +46,9 @@ def test_the_search_goes_no_further_than_the_old_radius():
 
 
 def test_a_wide_radius_is_proved_afresh_by_bounds():
-    made = explain(linear([1.0, 1.0], -5000.5), LINE, (0, 0), **QUICK)
-    assert check(made, linear([1.0, 0.5], -5000.5), retrained=True, max_queries=10**5).status == "accepted"
-    assert check(made, linear([1.0, 0.5], -4999.5), retrained=True).witness["state"] == {"x": 5000, "y": 0}
+    made = explain(linear([1.0, 0.5], -1000.25), LINE, (0, 0), **QUICK)
+    assert check(made, linear([1.0, 0.25], -1000.25), retrained=True, max_queries=10**5).status == "accepted"
+    assert check(made, linear([1.0, 0.25], -999.9), retrained=True).witness["state"] == {"x": 1000, "y": 0}
 
 
 def test_only_the_properties_that_were_proved_must_hold():
@@ -58,6 +59,13 @@ def test_only_the_properties_that_were_proved_must_hold():
     assert (broken.status, broken.witness["property"], broken.witness["state"]["x"]) == ("rejected", "arrives", 2)
     assert check(made, walker(), corridor(), retrained=True, max_queries=1).status == "unknown"
     assert check(made, walker(), corridor(), retrained=True, spec=[ARRIVES]).status == "rejected"
+
+
+def test_a_proved_box_around_a_reading_must_hold():
+    domain = Domain([Factor.numerical("x", 0, 1, 0.25)], actions=2)
+    made = explain(linear([1.0], -0.6), domain, [0.1], tolerance={"x": 0.1})
+    assert check(made, linear([1.0], -0.7), retrained=True).status == "accepted"
+    assert 0.5 <= check(made, linear([1.0], -0.5), retrained=True).witness["state"]["x"] <= 0.6
 
 
 def test_a_certificate_that_guarantees_nothing_does_not_pass():

@@ -25,7 +25,8 @@ def _remark(result: Check) -> Text:
         return plain(f": {result.reason}")
     if result.retrained:
         return plain(": the guarantee holds for this policy too")
-    return plain("" if result.proved else ": the certificate is truthful, but it does not prove everything asked")
+    lacking = "that the policies are the same" if result.kind == "diff" else "everything asked"
+    return plain("" if result.proved else f": the certificate is truthful, but it does not prove {lacking}")
 
 
 def _indented(lines: Iterable[Text]) -> list[RenderableType]:
