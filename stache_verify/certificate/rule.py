@@ -7,6 +7,7 @@ would be bad.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Rule:
         self.bad = self.space.valid & bad
         self._actions = subject.oracle.action_count or 1
         self.possible = self.space.valid & bad.for_some_action(self._actions)
+        self.equations = (self.space.valid if noise.total else self.possible).equations
         self._given = [self.bad.given(action) for action in range(self._actions)] if bad.uses_action else None
 
     @staticmethod
@@ -51,8 +53,25 @@ class Rule:
         if not self.noise.total:
             return self.possible.over(lo, hi)
         valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.noise.widen(lo, hi))
-        advice = np.where(hi > lo, np.maximum(valid.split, near.split), 0)
-        return Verdicts(valid.must & near.must, valid.may & near.may, advice)
+        must, may, advice = valid.must & near.must, valid.may & near.may, np.maximum(valid.split, near.split)
+        if self.noise.total < sum(self.noise.reach):  # `widen` spends it all on every factor, and a ball is far smaller
+            least, most = self.noise.gaps(lo, hi, *self._hull)
+            within = most.sum(axis=1) <= self.noise.total
+            must, may = must & within, may & (least.sum(axis=1) <= self.noise.total)
+            advice = np.maximum(advice, np.log2(most - least + 1.0) * ~within[:, None])
+        return Verdicts(must, may, np.where(hi > lo, advice, 0))
+
+    @cached_property
+    def _hull(self) -> tuple[Ints, Ints]:
+        """A box around the true states that could be bad: by bisection, each end passes slabs that have none."""
+        last, own = self.space.sizes - 1, np.eye(len(self.space), dtype=bool)
+        lo, hi = np.zeros(own.shape, np.int64), np.broadcast_to(last, own.shape)  # row i is for factor i
+        start, end = np.zeros_like(last), last
+        for bit in reversed(range(int(last.max()).bit_length())):
+            later, sooner = np.minimum(start + 2**bit, last), np.maximum(end - 2**bit, 0)
+            start = np.where(self.possible.over(lo, np.where(own, np.maximum(later - 1, 0), hi)).may, start, later)
+            end = np.where(self.possible.over(np.where(own, np.minimum(sooner + 1, last), lo), hi).may, end, sooner)
+        return start, np.maximum(start, end)
 
     def holds(self, states: States) -> Mask:
         return self.over(states, states).may if self.noise.total else self.possible.holds(states)

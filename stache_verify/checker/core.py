@@ -107,7 +107,17 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
     require(hashes == [oracle.policy.sha256 for oracle in subject.oracles], another)
     for entry, identity in zip(recorded, subject.identities(), strict=True):
         require_same(entry | {"kind": None}, identity | {"kind": None}, "the policy's identity")
+    if given is not None and given.encoding is None:
+        for policy, oracle in zip(policies, subject.oracles, strict=True):
+            _require_declared_encoding(given, policy, oracle.encoder.name)
     return subject
+
+
+def _require_declared_encoding(domain: Domain, policy: Policy, name: str) -> None:
+    """A function takes any observation, so a file could otherwise show it ones that the user's domain never gives."""
+    if not policy.by_rank and name not in domain.encoders:
+        fits = any(policy.accepts(encoder.spec) for encoder in domain.encoders.values())
+        require(not fits, f"it is about the {name} encoding, not the domain's own (if you mean it, --encoding {name})")
 
 
 def check_certificate(

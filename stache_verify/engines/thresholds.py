@@ -1,13 +1,16 @@
 """Where a goal's comparisons of one factor change their truth. Splitting there beats halving towards it."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
 from stache_verify.engines.goal import Goal
 from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.cells import Cells
+from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 from stache_verify.space.syntax import Node, comparisons
 
@@ -38,10 +41,37 @@ def _cuts(goal: Goal, comparison: Node, column: int) -> set[int]:
     line = goal.frame.whole[np.array([0])]
     line.hi[0, np.arange(line.hi.shape[1]) != column] = 0
     cuts: set[int] = set()
+    between: set[int] = set()  # around a limit that lies between two points of a real factor
     with suppress(TooHard):
         condition = replace(goal.condition, root=comparison)
         for _, boxes, sure in decided_boxes(goal.frame, line, condition, at_most(_EFFORT), few=1):
             if sure:  # where two boxes meet, their ends cancel
                 cuts ^= set((boxes.lo[:, column] - 1).tolist()) ^ set(boxes.hi[:, column].tolist())
-        return cuts if len(cuts) <= _CUTS_EACH else set()
+            else:
+                between |= {*(boxes.lo[:, column] - 1).tolist(), *boxes.hi[:, column].tolist()}
+        return cuts | between if len(cuts | between) <= _CUTS_EACH else set()
     return set()
+
+
+def equated(condition: Expression) -> dict[tuple[int, int], Fraction]:
+    """By (column, code): the values between two points of a real factor that a condition's equations single out."""
+    found = {}
+    for node in comparisons(condition.root):
+        if node.operation == "equal" and len(node.columns) == 1:
+            (column,), (left, right) = node.columns, node.operands
+            with suppress(ArithmeticError):
+                at_low, one_step_on = (_value(left, steps) - _value(right, steps) for steps in (0, 1))
+                steps, factor = Fraction(at_low, at_low - one_step_on), condition.factors[column]
+                if steps.denominator > 1:
+                    found[column, 2 * math.floor(steps) + 1] = factor.low + steps * factor.step
+    return found
+
+
+def _value(node: Node, steps: int) -> int:
+    """Of sums and products of one real factor. Raises ArithmeticError for anything else."""
+    if node.operation in ("constant", "real"):
+        return steps if node.operation == "real" else int(node.value)
+    if node.operation not in ("sum", "product"):
+        raise ArithmeticError
+    values = [_value(operand, steps) for operand in node.operands]
+    return sum(values) if node.operation == "sum" else math.prod(values)

@@ -13,6 +13,7 @@ from stache_verify.budget import Undecided
 from stache_verify.certificate.rule import Rule
 from stache_verify.engines.bounds.descent import margins, suspects_in
 from stache_verify.engines.goal import Goal, Refuted
+from stache_verify.engines.thresholds import equated
 from stache_verify.policies.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, Ranks, States
 from stache_verify.space.cells import Cells, Frame
@@ -39,6 +40,7 @@ class NoViolation(Goal):
         self.violation: Violation | None = None
         self.suspects: dict[int, list[Ranks]] = defaultdict(list)
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
+        self._equated = equated(rule.bad) if rule.real else {}
         wiring = self.oracle.wiring(rule.space)
         self._wiring = wiring if isinstance(wiring, Wiring) else None
 
@@ -109,7 +111,8 @@ class NoViolation(Goal):
                     self.violation = found
                     raise Refuted
             decimals = [
-                Fraction(str(f.value(c))) if f.real else f.number(c) for f, c in zip(space.factors, codes, strict=True)
+                Fraction(str(float(self._equated.get((i, c), f.number(c))))) if f.real else f.number(c)
+                for i, (f, c) in enumerate(zip(space.factors, codes.tolist(), strict=True))
             ]
             self.violation = self.violation or self._replayed(codes, decimals)
         self._inexact += self.violation is not None

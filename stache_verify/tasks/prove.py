@@ -46,6 +46,7 @@ def prove_properties(subject: Subject, props: Sequence[Property], cross_check: b
     """`prove`, for tasks that have a subject already."""
     for prop in props:
         prop.require_fit(subject)
+        _warn_of_idle_tolerance(subject, prop)
     queries = subject.oracle.queries
     parts = list(_confirmed(subject, list(_decided(subject, props, cross_check))))
     found = {number: verdict for part in parts for number, verdict in zip(part.group, part.verdicts, strict=True)}
@@ -62,6 +63,16 @@ def prove_properties(subject: Subject, props: Sequence[Property], cross_check: b
     certificate = make_certificate("prove", subject, claim, assumptions, {"parts": [part.describe() for part in parts]})
     spent = subject.oracle.queries - queries
     return Proof(status, verdicts, tuple(assumptions), spent, certificate, subject.domain, tuple(props))
+
+
+def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:
+    for name, amount in prop.tolerance.items():
+        factor = subject.space.factors[subject.space.column(name)]
+        if 0 < amount < factor.step and not (prop.over == "reals" and factor.fractional):
+            log.warning(
+                f"In the property {prop.name!r}, the tolerance of {factor.name} is less than a step of the grid, so "
+                'that sensor is never off. Use a finer grid, or over = "reals".'
+            )
 
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
