@@ -29,8 +29,11 @@ def main():
     folder = _RESULTS / "quick" if options.quick else _RESULTS
     folder.mkdir(parents=True, exist_ok=True)
     chosen = [name for name in SECTIONS if name in (options.sections or SECTIONS)]
+    chosen = [] if options.redraw else chosen
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: _run(name, options, folder), [] if options.redraw else chosen))
+        list(pool.map(lambda name: _run(name, options, folder), [name for name in chosen if name != "audit"]))
+    if "audit" in chosen:  # alone, since it times two workers by the wall clock
+        _run("audit", options, folder)
     if not options.quick:
         _rewrite(
             {name: json.loads(path.read_text()) for name in SECTIONS if (path := folder / f"{name}.json").exists()}

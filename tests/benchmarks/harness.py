@@ -13,6 +13,8 @@ from pathlib import Path
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "z3", "scipy.optimize", "stable_baselines3", "tests.benchmarks.measures"])
 _WALL_SECONDS = 1800  # for a process that hangs without using the processor
+_SETUP_SECONDS = 60
+_MOST_BYTES = 4 * 2**30  # a solver that runs away must not take the machine with it
 
 
 def isolated(measure, *arguments, **options):
@@ -40,6 +42,9 @@ def typical(repeats, measure, *arguments, **options):
 
 def _answer(sender, measure, arguments, options):
     os.dup2(2, 1)  # solvers print, and standard output is for the tables
+    signal.setitimer(signal.ITIMER_PROF, _SETUP_SECONDS)
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     sender.send(measure(*arguments, **options))
 
 

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from contextlib import ExitStack
+from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
 
@@ -134,9 +135,8 @@ def paper_loop(source, state, most, limit, *, region=False):
 
 
 def peer(name, source, state, limit):
-    solve = SOLVERS[name][0]
-    small = Problem.around(oracle_of(_WARM_UP), (0, 0, 0)).against_rivals().within(1, np.zeros(3, np.int64))
-    solve(small, small.bounds(), 0)
+    solve, module = SOLVERS[name]
+    import_module(module)
     problem = Problem.around(oracle_of(source), state)
     with metered(limit) as cost:
         radius = radius_by(solve, problem)

@@ -82,6 +82,7 @@ def _marabou(ball, bounds, rival, whole):
     from maraboupy import MarabouCore as core
 
     query, kinds = core.InputQuery(), core.Equation
+    query.setNumberOfVariables(0)  # a new query holds whatever was in memory
 
     def variables(least, most):
         first = query.getNumberOfVariables()
@@ -133,4 +134,4 @@ def _marabou(ball, bounds, rival, whole):
 
 
 # By name: the encoding, and the module that it needs.
-SOLVERS = {"Z3": (by_z3, "z3"), "MILP": (by_milp, "scipy"), "Marabou": (by_marabou, "maraboupy")}
+SOLVERS = {"Z3": (by_z3, "z3"), "MILP": (by_milp, "scipy.optimize"), "Marabou": (by_marabou, "maraboupy.MarabouCore")}

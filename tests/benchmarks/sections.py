@@ -95,7 +95,7 @@ def sweeps(folders, quick):
 
 def peers(folders, quick):
     limit, rows = 1 if quick else 60, []
-    solvers = [name for name in ("MILP", "Marabou", "Z3") if find_spec(SOLVERS[name][1])]
+    solvers = [name for name in ("MILP", "Marabou", "Z3") if find_spec(SOLVERS[name][1].partition(".")[0])]
     for missing in SOLVERS.keys() - solvers:
         _notice(f"peers: {missing} is skipped: {SOLVERS[missing][1]} is not installed")
     for source, states in _peer_cases(folders, quick):
@@ -142,17 +142,16 @@ def closed_loop(folders, quick):
 
 
 def audit(folders, quick):
-    return _printed_by("audit")
+    for policy in ("cartpole-dqn.zip", "cartpole-ppo.zip"):
+        if not (folders.policies / policy).is_file():
+            raise Absent(f"there is no {folders.policies / policy}; give --policies")
+    return _printed_by("audit", str(folders.policies.resolve()), *(["whole"] if quick else []))
 
 
 def _printed_by(script, *arguments):
-    module = f"tests.benchmarks.{script}"
-    if find_spec(module) is None:
-        raise Absent(f"there is no {module}")
-    command = [sys.executable, "-m", module, *arguments]
-    return {
-        "text": subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True, timeout=1200).stdout
-    }
+    command = [sys.executable, "-m", f"tests.benchmarks.{script}", *arguments]
+    run = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=900)
+    return {"text": run.stdout + f"(exit status {run.returncode})" * bool(run.returncode)}
 
 
 def _notice(text):
