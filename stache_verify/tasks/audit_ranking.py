@@ -4,6 +4,7 @@ The product is divided by the square of the radius. Score gaps grow about in ste
 boundary, so without that the safest states would lead the list.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from stache_verify.certificate.subject import Subject
 from stache_verify.engines.atlas.atlas import Atlas
 from stache_verify.errors import InternalError
+from stache_verify.policies.policy import Policy
 from stache_verify.results.audit import BrittleRegion, BrittleState, Table
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.tasks import audit_costs, surroundings
@@ -52,7 +54,9 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
         if len(rows) > most and _scores_are_dear(subject, space.unrank(atlas.ranks[:1])):
             rows = _candidates(atlas.radii, visits, most)
             owners, flips = atlas.flips(rows)
-        costs = audit_costs.score_gaps(subject, space.unrank(atlas.ranks[rows]), atlas.actions[rows], owners, flips)
+        # Scores that are quick to get are worth a moment past the time limit.
+        with subject.budget.overtime() if _is_quick(policy) else nullcontext():
+            costs = audit_costs.score_gaps(subject, space.unrank(atlas.ranks[rows]), atlas.actions[rows], owners, flips)
         source = policy.score_kind
     if costs is None:
         costs, source = np.full(len(owners), np.nan), None
@@ -61,9 +65,12 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
     return rows, flips[worst], costs[worst], source
 
 
+def _is_quick(policy: Policy) -> bool:
+    return policy.network is not None or policy.by_rank
+
+
 def _scores_are_dear(subject: Subject, state: States) -> bool:
-    policy = subject.oracle.policy
-    return policy.network is None and not policy.by_rank and next(subject.oracle.outputs(state)).scores is not None
+    return not _is_quick(subject.oracle.policy) and next(subject.oracle.outputs(state)).scores is not None
 
 
 def _candidates(radii: Array, visits: Floats, most: int) -> Ints:

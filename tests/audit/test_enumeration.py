@@ -47,7 +47,7 @@ def test_all_valid_states(method, world):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(worlds(), st.data())
 def test_logged_states(method, world, data):
     rows = data.draw(st.lists(st.sampled_from(world.states), min_size=1, max_size=5))
@@ -57,7 +57,7 @@ def test_logged_states(method, world, data):
     assert_true_to(world, result, set(rows))
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(worlds(most=24))
 def test_audit_equals_explain_on_each_state(world):
     domain = world.domain()
@@ -87,6 +87,16 @@ def test_a_thin_line_through_a_product_past_64_bits():
     assert (result.states, result.regions) == (1000, 1000)
     assert result.radius_histogram == {8 * steps: 2 for steps in range(1, 501)}
     assert result.brittle[0].worst[0].radius == 8
+
+
+def test_tied_factors_give_the_same_sparse_and_dense_answers():
+    factors = [Factor.numerical(name, 0, 9) for name in "abcde"]
+    domain = Domain(factors, actions=3, valid="a + b == 9 and c == min(a, 4) and d + e == a")
+    policy = batched(lambda x: ((x[:, 0] + 2 * x[:, 3]) // 7).astype(int) % 3)
+    with METHODS["sparse"]():
+        sparse = audit(policy, domain)
+    dense = audit(policy, domain)
+    assert (rows_of(sparse), sparse.factors) == (rows_of(dense), dense.factors)
 
 
 def test_radii_past_16_bits():

@@ -47,8 +47,8 @@ class DenseAtlas(Atlas):
         for action in self.taken:
             tick()
             np.minimum(radii, self._field(action), out=radii, where=self._answers != action)
-        if not self._complete:  # a state that was not asked might be a minimal counterfactual
-            radii[self._field(UNDECIDED) <= radii] = UNDECIDED
+        if not self._complete:  # a state that was not asked might be a nearer counterfactual
+            radii[self._field(UNDECIDED) < radii] = UNDECIDED
         radii[radii == far] = NO_RADIUS
         return radii
 

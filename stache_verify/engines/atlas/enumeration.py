@@ -20,7 +20,7 @@ from stache_verify.space.space import Space
 _SMALL_PRODUCT = 1 << 20
 _SPARSE = 100  # states of the product for each valid one: from here a list is cheaper than an array
 _BATCH_NUMBERS = 1 << 22
-_QUICK_CHART = 1 << 28  # states times actions: a few seconds of transforms
+_QUICK_CHART = 1 << 28  # states times actions: a few seconds of transforms. A listed state counts as 100,000
 _TRIAL_SECONDS = 0.5  # of queries, before their pace is judged
 
 
@@ -47,7 +47,7 @@ def by_enumeration(oracle: Oracle, count: int, ranks: Ranks | None, optional: bo
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
     # Answers that were paid for are worth a moment past the limit.
-    work = space.size * len(atlas.taken) if isinstance(atlas, DenseAtlas) else 1000 * count
+    work = space.size * len(atlas.taken) if isinstance(atlas, DenseAtlas) else 100_000 * count
     try:
         with budget.overtime() if work <= _QUICK_CHART else nullcontext():
             budget.stage("radii and regions")

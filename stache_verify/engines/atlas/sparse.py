@@ -17,6 +17,7 @@ from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
 
 _CORNERS = 8  # the most dimensions for one categorical factor
+_LEAF = 48  # points: L1 balls touch many leaves, so large ones are quicker
 _NUMBERS = 1 << 21  # in the candidates of one batch
 
 
@@ -37,12 +38,12 @@ class SparseAtlas(ListedAtlas):
             if not len(others):
                 self.radii[rows] = NO_RADIUS
                 continue
-            tree, batch = KDTree(points[others], boxsize=periods if periods.any() else None), 16
+            tree, batch = KDTree(points[others], _LEAF, boxsize=periods if periods.any() else None), 16
             while len(rows):
                 tick()
                 pairs = self._settle(rows[:batch], points[self._audited[rows[:batch]]], tree, others)
                 rows, batch = rows[batch:], int(np.clip(batch * _NUMBERS // (pairs * len(self.space)), 1, 2 * batch))
-                batch = min(batch, 4096)
+                batch = min(batch, 512)
         if len(self._answers) and UNDECIDED not in self._answers:
             labels, sizes = sparse_components(self.space, self._states, self._answers, tick)
             self.number_regions(labels[self._audited], sizes)
@@ -56,8 +57,9 @@ class SparseAtlas(ListedAtlas):
         owners, found = np.repeat(np.arange(len(rows)), lengths), others[np.concatenate(balls)]
         apart = self.space.distance(seeds[owners], self._states[found])
         radii = np.minimum.reduceat(apart, np.cumsum(lengths) - lengths)
-        radii[owners[(apart == radii[owners]) & (self._answers[found] == UNDECIDED)]] = UNDECIDED
-        owners, found = owners[minimal := apart == radii[owners]], found[minimal]
+        minimal = (apart == radii[owners]) & (self._answers[found] != UNDECIDED)
+        owners, found = owners[minimal], found[minimal]
+        radii[np.bincount(owners, minlength=len(rows)) == 0] = UNDECIDED  # the nearest states were not asked
         moved = np.zeros(seeds.shape, bool)
         np.logical_or.at(moved, owners, self._states[found] != seeds[owners])
         first = np.unique(owners * limits.ACTIONS + self._answers[found], return_index=True)[1]
@@ -69,12 +71,17 @@ class SparseAtlas(ListedAtlas):
 
 def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
     """Points for the L1 distance, and the period of each dimension or 0."""
-    columns, periods = [np.zeros(len(states))], [0]
+    ordered: list[Ints] = []
+    columns: list[Array] = [np.zeros(len(states))]
+    periods = [0]
     for codes, factor in zip(states.T, space.factors, strict=True):
         if len(values := distinct(codes)) < 2:
             continue
-        if factor.kind != "categorical":
-            parts = [codes]
+        if factor.kind == "numerical":
+            _add_ordered(ordered, codes)
+            continue
+        if factor.kind == "cyclic":
+            parts: list[Array] = [codes]
         elif len(values) == 2:
             parts = [codes == values[0]]
         else:
@@ -82,4 +89,21 @@ def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
             parts = [(corners == corner) / 2 for corner in range(min(len(values), _CORNERS))]
         columns += parts
         periods += [factor.size * (factor.kind == "cyclic")] * len(parts)
-    return np.column_stack(columns), np.array(periods, float)
+    return np.column_stack(columns + ordered), np.array(periods + [0] * len(ordered), float)
+
+
+def _add_ordered(dimensions: list[Ints], codes: Ints) -> None:
+    """Factors that never move against each other share a dimension, as |a| + |b| = |a + b| for like signs.
+
+    That is common where `valid` ties factors together, and a tree prunes poorly along a diagonal.
+    """
+    for i, dimension in enumerate(dimensions):
+        for signed in (codes, -codes):
+            if all(_rise_together(dimension[::step], signed[::step]) for step in (len(codes) // 64 + 1, 1)):
+                dimensions[i] = dimension + signed
+                return
+    dimensions.append(codes)
+
+
+def _rise_together(a: Ints, b: Ints) -> bool:
+    return bool((np.diff(b[np.lexsort((b, a))]) >= 0).all())
