@@ -68,6 +68,8 @@ def conditions(draw, sizes):
                 (f"f{i} != {c}", lambda s: s[i] != c),
                 (f"f{i} != {c} or f{j} == {d}", lambda s: s[i] != c or s[j] == d),
                 (f"f{i} + f{j} <= {c + d}", lambda s: s[i] + s[j] <= c + d),
+                (f"f{i} - 2 * f{j} == {c - 2 * d}", lambda s: s[i] - 2 * s[j] == c - 2 * d),
+                (f"-1.5 * (f{i} + f0) == -f{j} * 3 and f0 >= 0", lambda s: s[i] + s[0] == 2 * s[j]),
                 (f"f{i} == f{j}", lambda s: s[i] == s[j]),
                 (f"abs(f{i} - {c}) + 0.5 * f{j} > 0.5", lambda s: abs(s[i] - c) + Fraction(s[j], 2) > Fraction(1, 2)),
                 (f"f{i} * f{j} not in [1, 2, {c}]", lambda s: s[i] * s[j] not in [1, 2, c]),

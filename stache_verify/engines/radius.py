@@ -22,6 +22,7 @@ _SPARSE_BALL = 2_000_000  # the same where few states are valid, which bounds ca
 _SPARSE = 1_000  # states of the product for each valid one
 _FIRST_BAND = 64
 _CHEAP_BAND = 50  # cells
+_FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
 
 
 class _NoChange(Goal):
@@ -123,7 +124,9 @@ class _Bands:
     def _bounded_end(self, near: int) -> int:
         """Each band repeats some work of those before it, so cheap bands are followed by long ones."""
         cells, self.cells_before = self.refiner.cells_bounded - self.cells_before, self.refiner.cells_bounded
-        far = 3 * near if cells < _CHEAP_BAND else 3 * near // 2 if cells < 10 * _CHEAP_BAND else near + near // 4
+        growth = 2 if cells < _CHEAP_BAND else 0.5 if cells < 10 * _CHEAP_BAND else 0.25
+        free = int(np.count_nonzero(np.subtract(*self.frame.whole.box)))
+        far = near + int(near * growth * min(1, _FEW_FACTORS / max(free, 1)))
         return max(near, self.goal.limit) if 8 * far >= 7 * self.goal.limit else far
 
     def _count(self, near: int, far: int, cap: int) -> int:

@@ -89,7 +89,7 @@ class _Flood:
 
     def _step(self, front: Ranks, fixed: list[int]) -> Ranks:
         """Ask about the new neighbours in the window. Returns those that join the region."""
-        joined, rows = [front[:0]], max(1, 8 * BATCH // len(self.space))
+        joined, rows = [front[:0]], max(1, 2 * BATCH // len(self.space))
         for start in range(0, len(front), rows):
             ranks = [ranks for _, ranks in self.space.neighbours(front[start : start + rows], fixed)]
             candidates = distinct(np.concatenate([front[:0], *ranks]))

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the HTML report share."""
 
+from stache_verify.report.verdicts import counted
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
@@ -9,10 +10,6 @@ CROSS_CHECK = {
     "partial": "both engines agree as far as compared",
     "skipped": "one engine",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def state_text(state: State) -> str:

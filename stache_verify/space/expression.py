@@ -4,13 +4,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from stache_verify.space import intervals
 from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.equations import Equation, equations_of
 from stache_verify.space.factor import Factor
 from stache_verify.space.parser import parse
 from stache_verify.space.syntax import Node, apply, constant
@@ -64,6 +65,11 @@ class Expression:
     @property
     def uses_action(self) -> bool:
         return len(self.factors) in self.root.columns
+
+    @cached_property
+    def equations(self) -> list[Equation]:
+        """Linear equations that every qualifying state meets."""
+        return [] if self.uses_action else equations_of(self.root)
 
     @property
     def _dtype(self) -> type:

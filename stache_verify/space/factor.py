@@ -87,14 +87,22 @@ class Factor:
         """The value as JSON and users see it."""
         if self.labels is not None:
             return self.labels[code]
-        return int(self.number(code)) if self.denominator == 1 and not self.real else float(self.number(code))
+        if self.numbers is not None:
+            return (int if self.denominator == 1 else float)(self.numbers[code])
+        start, stride, scale = self._grid
+        return start + stride * int(code) if scale == 1 else (start + stride * int(code)) / scale
+
+    @cached_property
+    def _grid(self) -> tuple[int, int, int]:
+        """Integers with which the value of a code is (start + stride * code) / scale."""
+        scale = self.denominator * (2 if self.real else 1)
+        return int(self.low * scale), int(self.step * self.denominator), scale
 
     def floats(self, codes: Ints) -> Floats:
         """The float64 nearest to each exact value; for labels, their positions."""
         if self.numbers is not None:
             return self._float_table[codes]
-        scale = self.denominator * (2 if self.real else 1)
-        start, stride = int(self.low * scale), int(self.step * self.denominator)
+        start, stride, scale = self._grid
         if max(abs(start) + stride * self.size, scale) < 2**53:  # one correctly rounded division
             return (start + stride * codes) / scale
         return ((start + stride * codes.astype(object)) / scale).astype(np.float64)

@@ -13,6 +13,7 @@ import numpy as np
 
 from stache_verify.space.arrays import BATCH, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame, codes_within, volume
+from stache_verify.space.equations import Equation, narrow
 from stache_verify.space.expression import Expression
 from stache_verify.space.intervals import Verdicts
 from stache_verify.space.space import Space
@@ -26,6 +27,9 @@ _BOXES = 1 << 13
 
 
 class Condition(Protocol):
+    @property
+    def equations(self) -> list[Equation]: ...
+
     def holds(self, states: States) -> Mask: ...
 
     def over(self, lo: Ints, hi: Ints) -> Verdicts: ...
@@ -65,6 +69,10 @@ def decided_boxes(
         if len(boxes) > _BOXES:
             stack.append((owners[_BOXES:], boxes[_BOXES:]))
             owners, boxes = owners[:_BOXES], boxes[:_BOXES]
+        if condition.equations:
+            boxes = Cells(boxes.lo.copy(), boxes.hi.copy())
+            solvable = narrow(condition.equations, *boxes.box)
+            owners, boxes = owners[solvable], boxes[solvable]
         rows, boxes = frame.tighten(boxes)
         owners = owners[rows]
         must, may, advice = condition.over(*boxes.box)

@@ -14,6 +14,8 @@ from stache_verify.space.factor import Factor, Value
 
 State = dict[str, Value]  # as JSON and users see it
 
+_FEW_VALUES = 4
+
 
 class Space:
     def __init__(
@@ -62,7 +64,7 @@ class Space:
         return tuple(sorted({self.column(part) for part in parts if part.strip()}))
 
     def state(self, codes: States) -> State:
-        return {factor.name: factor.value(int(code)) for factor, code in zip(self.factors, codes, strict=True)}
+        return {factor.name: factor.value(code) for factor, code in zip(self.factors, codes.tolist(), strict=True)}
 
     def text(self, codes: States) -> str:
         """One state, as `--state` takes it."""
@@ -106,18 +108,27 @@ class Space:
         return states
 
     def neighbours(self, ranks: Ranks, frozen: Iterable[int] = ()) -> Iterator[tuple[Ints, Ranks]]:
-        """States at distance 1, valid or not, a direction at a time: (which of `ranks`, the neighbour's rank)."""
+        """The states at distance 1 from a set, valid or not, in batches of (which of `ranks`, its neighbour's rank).
+
+        States that differ only in one categorical factor are all neighbours there, so the first speaks for the rest.
+        """
         states = self.unrank(ranks)
         for i in sorted(set(range(len(self))) - set(frozen)):
-            factor, codes = self.factors[i], states[:, i]
-            ring = factor.kind == "categorical" or (factor.kind == "cyclic" and factor.size <= 2)
-            for move in range(1, factor.size) if ring else (-1, 1):
-                if factor.kind == "numerical":
-                    rows = np.flatnonzero(codes != (0 if move < 0 else factor.size - 1))
-                    yield rows, ranks[rows] + move * self.strides[i]
-                else:
-                    change: Ranks = ((codes + move) % factor.size - codes).astype(self.rank_type, copy=False)
-                    yield np.arange(len(ranks)), ranks + change * self.strides[i]
+            factor, codes, stride = self.factors[i], states[:, i], self.strides[i]
+            if factor.kind == "numerical":
+                for move, end in ((-1, 0), (1, factor.size - 1)):
+                    rows = np.flatnonzero(codes != end)
+                    yield rows, ranks[rows] + move * stride
+                continue
+            rows, moves = np.arange(len(ranks)), np.arange(1, factor.size)
+            if factor.kind == "cyclic":
+                moves = np.unique(np.concatenate((moves[:1], moves[-1:])))
+            elif factor.size > _FEW_VALUES:
+                rows = np.sort(np.unique(ranks - codes.astype(self.rank_type) * stride, return_index=True)[1])
+            for start in range(0, len(moves), chunk := max(1, BATCH // max(1, len(rows)))):
+                moved = (codes[rows] + moves[start : start + chunk, None]) % factor.size
+                change: Ranks = (moved - codes[rows]).astype(self.rank_type, copy=False)
+                yield np.tile(rows, len(moved)), (ranks[rows] + change * stride).ravel()
 
     def starts_of_runs(self, ranks: Ranks) -> Mask:
         """Which of these sorted, distinct ranks do not follow the one before by a step in the last factor."""

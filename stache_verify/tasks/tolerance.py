@@ -77,7 +77,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
     reading, space = _reading(subject, state, tolerance), subject.space
     proved, flip, reason = _bisect(reading)
     if proved is None:
-        reason = reason or "no box could be proved: the reading is within float32 rounding of a change of action"
+        reason = reason or "no box could be proved; the reading may be within float32 rounding of a change of action"
     with subject.budget.overtime() if proved is not None else nullcontext():
         proof = prove_properties(subject, [reading.holds_within(proved or Fraction(0))], cross_check=False)
     if proved is not None and proof.status != "proved":

@@ -98,3 +98,11 @@ def test_the_same_run_gives_the_same_bytes(tmp_path):
     for name in "ab":
         explain(corner, moat_domain(), "3,2").save_certificate(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+@pytest.mark.parametrize("engine", ["smt", "bfs"])
+def test_a_region_across_a_large_categorical_factor(engine):
+    policy = batched(lambda seen: (seen[:, 0] % 1000 == 7) | (seen[:, 1] > 1))
+    domain = Domain([Factor.categorical("part", range(20_000)), Factor.numerical("x", 0, 3)], actions=2)
+    result = explain(policy, domain, [0, 0], engine=engine)
+    assert result.region.to_dict() == {"size": 2 * 19_980, "boundary": 19_980 + 2 * 20, "complete": True}
