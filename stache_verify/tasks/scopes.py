@@ -12,6 +12,7 @@ from stache_verify import limits
 from stache_verify.budget import STOPS
 from stache_verify.certificate.subject import Subject
 from stache_verify.domains import userstates
+from stache_verify.domains.builtins.registry import current_id
 from stache_verify.domains.encoders import VectorEncoder
 from stache_verify.domains.environment import Environment, make
 from stache_verify.domains.logs import Log, read_log
@@ -92,9 +93,9 @@ def _made(subject: Subject, env: str | None) -> Any:
         raise InputError(f"--env is {str(env)[:80]}. Give a Gymnasium id, or give the Domain its own `env=`.")
     if env is None and not domain.has_env:
         raise InputError(f"The domain {domain.name} names no environment to run. Give its Gymnasium id with --env.")
-    if env is None or (domain.has_env and env.strip().casefold() == domain.name.casefold()):
+    if env is None or (domain.has_env and current_id(env).casefold() == current_id(domain.name).casefold()):
         return domain.make_env()
-    return make(env)
+    return make(current_id(env))
 
 
 def _as_log(subject: Subject, steps: list[tuple[Floats, int]]) -> Log:

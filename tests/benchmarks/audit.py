@@ -10,10 +10,10 @@ import os
 for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[_name] = "1"  # before NumPy loads
 
+import subprocess  # noqa: E402
 import sys  # noqa: E402
 import tempfile  # noqa: E402
 import time  # noqa: E402
-import tracemalloc  # noqa: E402
 import zipfile  # noqa: E402
 from pathlib import Path  # noqa: E402
 
@@ -76,21 +76,33 @@ def whole(policies):
     return verdict(f"{cpu / bare:.2f} times the forward passes, at most 3", cpu <= 3 * bare and result.undecided == 0)
 
 
+def resident(field):
+    """In MiB, on Linux."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def audit_log(policy_path, log_path):
+    """In a fresh process: prints the CPU time and the growth of the peak memory."""
+    policy, domain = load_policy(policy_path), grid(0.2, 0.25, 0.02, 0.25)
+    audit(policy, Domain([Factor.numerical(name, 0, 1) for name in ENDS]))  # so that the run pays for no imports
+    before = resident("VmRSS")
+    print(timed(lambda: audit(policy, domain, states=log_path))[2], resident("VmHWM") - before)
+
+
 def log(policies):
-    policy, domain, costs = load_policy(policies / "cartpole-ppo.zip"), grid(0.2, 0.25, 0.02, 0.25), []
-    random = np.random.default_rng(0)
-    audit(policy, domain, states=np.zeros((1, 4)))  # so that no run pays for imports
+    random, costs = np.random.default_rng(0), []
+    script = "import runpy, sys; runpy.run_path(sys.argv[1])['audit_log'](*sys.argv[2:])"
     with tempfile.TemporaryDirectory() as folder:
         for rows in (250_000, 1_000_000):
             path, values = Path(folder, f"{rows}.csv"), random.uniform(-1, 1, (rows, 4)) * list(ENDS.values())
             table = np.column_stack((values, values[:, 3] > 0))
             np.savetxt(path, table, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
-            result, _, cpu = timed(lambda path=path: audit(policy, domain, states=path))
-            tracemalloc.start()
-            audit(policy, domain, states=path)
-            costs.append((cpu, tracemalloc.get_traced_memory()[1]))
-            tracemalloc.stop()
-            print(f"A log of {result.rows:,} rows: {cpu:.1f} s of CPU, a peak of {costs[-1][1] / 2**20:.0f} MiB")
+            output = subprocess.check_output(
+                [sys.executable, "-c", script, __file__, policies / "cartpole-ppo.zip", path]
+            )
+            costs.append([float(number) for number in output.split()])
+            print(f"A log of {rows:,} rows: {costs[-1][0]:.1f} s of CPU, {costs[-1][1]:.0f} MiB")
     seconds, memory = np.divide(costs[1], costs[0])
     text = f"4 times the rows take {seconds:.2f} times the time and {memory:.2f} times the memory, at most 5"
     return verdict(text, max(seconds, memory) <= 5)
