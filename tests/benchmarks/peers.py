@@ -127,6 +127,7 @@ def _marabou(ball, bounds, rival, whole):
             core.addDisjunctionConstraint(query, [[equation(kinds.EQ, [1], [move], value)] for value in values])
     options = core.Options()
     options._verbosity = 0
+    options._splittingStrategy = "relu-violation"  # the quickest of three tried; the default splits the inputs
     answer, values, _ = core.solve(query, options)
     if answer not in ("sat", "unsat"):
         raise ArithmeticError(f"Marabou answered {answer}.")

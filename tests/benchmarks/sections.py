@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LISTED_BALL = 300_000  # states: past it, bare forward passes are extrapolated from their rate
 SWEEP_SECONDS = 5
 HARD_PASSES = 20_000_000
+_Z3_SECONDS = 5
 
 _CARTPOLE_DQN = "cartpole-dqn.zip", "cartpole-fine"
 _CARTPOLE_PPO = "cartpole-ppo.zip", "cartpole-fine"
@@ -103,11 +104,13 @@ def peers(folders, quick):
         for number, (kind, state) in enumerate(states):
             row = {"policy": source.name, "states": kind, "state": state, "rate": forward["rate"]}
             row |= _black_boxes_and_ours(source, state, forward["batch"], limit)
-            # Solvers' timeouts are most of the run. Past a policy's first state, one that cannot be the best is cut.
-            allowed = limit
+            # Timeouts are most of the run. So past a trained policy's first state, a solver is stopped once it cannot
+            # be the best, and Z3, by far the slowest, after a few seconds.
+            allowed, in_full = limit, number == 0 and not isinstance(source, Untrained)
             for name in solvers:
+                allowed = min(allowed, _Z3_SECONDS) if name == "Z3" and not in_full else allowed
                 row[name] = isolated(measures.peer, name, source, state, allowed) | {"limit": allowed}
-                if (number or isinstance(source, Untrained)) and "seconds" in row[name]:
+                if not in_full and "seconds" in row[name]:
                     allowed = min(allowed, max(2, row[name]["seconds"]))
             rows.append(row)
             _notice(f"peers: {source.name}, {kind} state {state[:60]}")
