@@ -13,6 +13,10 @@ from typing import Any
 _KEPT_JOBS = 4  # in each worker
 
 
+class WorkerFailed(Exception):
+    """What a worker returns in place of a result."""
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """Each worker calls `make` once, and then `run(what that made, item)` for each of its items."""
@@ -58,7 +62,15 @@ _made: dict[str, tuple[Job, Any]] = {}
 
 
 def work(expected: str, name: str, packed: bytes, item: Any) -> Any:
-    """Runs in a worker. The only pickle that it loads is the one that `pack` made in this run."""
+    """Runs in a worker. An error comes back as a value: Ray prints the traceback of any that nobody collects."""
+    try:
+        return _work(expected, name, packed, item)
+    except Exception as error:
+        return WorkerFailed(f"{type(error).__name__}: {error}")
+
+
+def _work(expected: str, name: str, packed: bytes, item: Any) -> Any:
+    """The only pickle that it loads is the one that `pack` made in this run."""
     import cloudpickle
 
     if release() != expected:

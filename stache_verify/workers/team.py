@@ -13,7 +13,7 @@ from stache_verify import limits
 from stache_verify.budget import Budget
 from stache_verify.errors import InputError
 from stache_verify.workers import cluster
-from stache_verify.workers.job import Job, pack, release, work
+from stache_verify.workers.job import Job, WorkerFailed, pack, release, work
 
 log = logging.getLogger("stache_verify")
 
@@ -100,6 +100,8 @@ class Team:
             except Exception as error:
                 return error
             for ref, result in done:
+                if isinstance(result, WorkerFailed):
+                    return result
                 yield running.pop(ref), result
 
     def _cancel(self, running: dict[Any, Any]) -> None:
@@ -133,7 +135,6 @@ class Team:
         log.info(f"The work is spread over {self.size} Ray worker{'s' * (self.size > 1)}.")
 
     def _give_up(self, error: Exception) -> None:
-        cause = getattr(error, "cause", None) or error
-        first_line = str(cause).strip().partition("\n")[0][:300]
-        log.warning(f"The workers cannot be used ({type(cause).__name__}: {first_line}). This process does the rest.")
+        first_line = str(error).strip().partition("\n")[0][:300]
+        log.warning(f"The workers cannot be used ({type(error).__name__}: {first_line}). This process does the rest.")
         self.close()
