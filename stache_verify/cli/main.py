@@ -64,7 +64,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         app(args=arguments, prog_name="stache-verify")
     except SystemExit as done:
-        return 3 if done.code == 130 else int(done.code or 0)  # Ctrl-C before there was anything to report
+        if done.code == 130:
+            _say("Interrupted before an answer was confirmed.")
+        return 3 if done.code == 130 else int(done.code or 0)
     except InputError as error:
         _say(f"Error: {error}")
         return 2

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from stache_verify import files, limits
 from stache_verify.budget import Budget
 from stache_verify.certificate.document import FORMAT, Json
 from stache_verify.certificate.property import load_properties
-from stache_verify.checker.core import check_certificate, read_certificate
+from stache_verify.checker.core import check_certificate, domain_of, read_certificate
 from stache_verify.checker.rejection import Rejected
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.load import load_domain
@@ -59,11 +60,11 @@ class Against:
     domain: Domain | None
     spec: list[Json] | None
     retrained: bool
+    env_args: Mapping[str, Any] | None = None
+    encoding: str | None = None
 
     @staticmethod
     def load(policy: Any, domain: Any, spec: Any, retrained: bool, inputs: Inputs) -> "Against":
-        if domain is None and (inputs.get("env_args") or inputs.get("encoding")):
-            raise InputError("--env-arg and --encoding describe a domain. Give --domain too, or leave them out.")
         if inputs.get("checkpoint") is not None:
             raise InputError("A check asks the policy afresh, so it takes no checkpoint. Leave it out.")
         start_budget(inputs)
@@ -71,14 +72,27 @@ class Against:
             domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
         described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
         several = isinstance(policy, tuple) or (isinstance(policy, list) and _are_sources(policy))
-        return Against(load_policies(policy if several else [policy], inputs), domain, described, retrained)
+        policies = load_policies(policy if several else [policy], inputs)
+        return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
 
     def check(self, source: PathLike | Json, budget: Budget) -> Check:
+        domain = self.domain or self._with_flags(source)
         if not self.retrained:
-            return check_certificate(source, self.policies, self.domain, self.spec, budget)
+            return check_certificate(source, self.policies, domain, self.spec, budget)
         from stache_verify.tasks.retrained import check_retrained
 
-        return check_retrained(source, self.policies, self.domain, self.spec, budget)
+        return check_retrained(source, self.policies, domain, self.spec, budget)
+
+    def _with_flags(self, source: PathLike | Json) -> Domain | None:
+        """Given `env_args` or `encoding` alone, the certificate must be about its own domain with those."""
+        if not self.env_args and self.encoding is None:
+            return None
+        try:
+            own = domain_of(read_certificate(source), None)
+        except Rejected:
+            return None  # the check reports it
+        named = own.origin["id"] if self.env_args and own.origin["source"] == "builtin" else own
+        return load_domain(named, env_args=self.env_args, encoding=self.encoding)
 
     def check_among(self, path: Path, budget: Budget) -> Check:
         """One file of many. Unless it is a diff it is about the last policy, and its bad input stops no other."""

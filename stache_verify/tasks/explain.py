@@ -9,23 +9,21 @@ from stache_verify.budget import STOPS
 from stache_verify.certificate.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
 from stache_verify.certificate.subject import Action, Subject
 from stache_verify.checker.core import confirm_own
-from stache_verify.checker.rejection import MOST_LISTED_STATES
 from stache_verify.engines import bfs
 from stache_verify.engines.export import coverage_query
 from stache_verify.engines.findings import Extent, Nearest, Question
 from stache_verify.engines.tree import reasons
 from stache_verify.errors import InputError, choices
 from stache_verify.files import PathLike, require_writable, write_atomically
-from stache_verify.results.explanation import Explanation, Region
+from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.space.arrays import States
-from stache_verify.space.boxes import largest_boxes
 from stache_verify.space.cells import Frame
-from stache_verify.space.listing import TooHard, at_most, states_in
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks import crosscheck, surroundings
 from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.region import map_region, region_result
 
 log = logging.getLogger("stache_verify")
 
@@ -33,8 +31,6 @@ T = TypeVar("T")
 Scales = str | Mapping[str, Any]
 
 ENGINES = ("smt", "bfs")
-# The default budget for region and boundary, in states. In a large space it seldom closes, so we stop sooner.
-_REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
 
 
 @overload
@@ -109,7 +105,7 @@ def explain_seed(
     queries, near_ties = oracle.queries, oracle.referee.near_ties
     question = Question(oracle, Frame(space, seed, frozen), _seed_action(subject, seed, target), target)
     nearest = _nearest(question, engine)
-    extent, ball = (None, None) if region is False else _region(question, engine, nearest, region is True)
+    extent, ball = (None, None) if region is False else map_region(question, engine, nearest, region is True)
     queries, near_ties = oracle.queries - queries, oracle.referee.near_ties - near_ties
 
     claim, proof = _claim(subject, question, nearest, extent, ball)
@@ -134,7 +130,7 @@ def explain_seed(
         **{key: claim[key] for key in ("radius", "radius_at_least", "radius_at_most")},
         counterfactuals=listed if nearest.reason is None else (),
         best_counterfactual=listed[0] if listed and nearest.reason is not None else None,
-        region=claim["region"] and _region_result(question.frame, claim["region"], extent, ball),
+        region=claim["region"] and region_result(question.frame, claim["region"], extent, ball),
         queries=queries,
         near_ties=near_ties,
         cross_check=agreement,  # type: ignore[arg-type]
@@ -176,37 +172,6 @@ def _nearest(question: Question, engine: str) -> Nearest:
     return replace(nearest, at_least=max(nearest.at_least, 1))
 
 
-def _region(question: Question, engine: str, nearest: Nearest, in_full: bool) -> tuple[Extent | None, int | None]:
-    """The region's states, or else the radius of a ball that lies in it, whichever shows more."""
-    frame = question.frame
-    ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
-    most = _REGION_STATES if frame.ball(frame.diameter) <= _LARGE_SPACE else _REGION_STATES_THERE
-    most = MOST_LISTED_STATES // 2 if in_full else most
-    if nearest.reason is not None or ball == frame.diameter or frame.ball(ball) > most:
-        return None, ball
-    if engine == "bfs":
-        extent = bfs.exact(question, most)
-    else:
-        from stache_verify.engines.region import region_by_smt
-
-        extent = region_by_smt(question, most)
-    return extent, ball if extent.reason is not None and frame.ball(ball) > len(extent.region) else None
-
-
-def _solid_ball(question: Question, unchanged: int) -> int:
-    """The largest radius, up to `unchanged`, whose ball is known to have no hole. Such a ball is connected."""
-    frame = question.frame
-    solid, beyond, radius = 0, unchanged + 1, unchanged
-    while solid < radius:
-        try:
-            holes = next(states_in(frame, frame.whole.between(0, radius), ~frame.space.valid, at_most(200)), None)
-            solid, beyond = (radius, beyond) if holes is None else (solid, int(frame.distance(holes[1]).min()))
-        except TooHard:
-            beyond = radius
-        radius = (solid + beyond) // 2
-    return solid
-
-
 def _claim(
     subject: Subject, question: Question, nearest: Nearest, extent: Extent | None, ball: int | None
 ) -> tuple[Json, Json]:
@@ -236,13 +201,6 @@ def _claim(
         "region": region,
     }
     return claim, {"cover": nearest.cover, "region": shown}
-
-
-def _region_result(frame: Frame, claim: Json, extent: Extent | None, ball: int | None) -> Region:
-    nothing = frame.space.rank(frame.whole.box[0][:0])
-    ranks, boundary = (nothing, nothing) if extent is None or ball is not None else (extent.region, extent.boundary)
-    boxes, count = largest_boxes(frame.space, ranks) if len(ranks) else ([], 0)
-    return Region(claim["size"], claim["boundary"], claim["complete"], frame, ranks, boundary, ball, (*boxes,), count)
 
 
 def _attribution(subject: Subject, question: Question) -> Any:

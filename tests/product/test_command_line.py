@@ -82,3 +82,17 @@ def test_a_domain_pasted_from_a_web_page_gives_the_same_result():
     clean = stache_verify.explain("p.py:policy", "d.toml", "0.5").certificate
     Path("d.toml").write_text("```toml" + DOMAIN.replace(" = ", "\u00a0= ") + "```\n", encoding="utf-8")
     assert stache_verify.explain("p.py:policy", "d.toml", "0.5").certificate == clean
+
+
+def test_check_takes_a_domains_flags_without_the_domain():
+    lake = ["p.py:policy", "--encoding", "vector", "--env-arg", "map_name=8x8"]
+    assert run(["explain", *lake, "--domain", "FrozenLake-v1", "--state", "0,0", "-o", "c.json"]) == 0
+    assert run(["check", "c.json", "--policy", *lake]) == 0
+    assert run(["check", "c.json", "--policy", "p.py:policy", "--env-arg", "map_name=4x4"]) == 1
+    assert run(["check", "c.json", "--policy", "p.py:policy", "--encoding", "one_hot"]) == 1
+
+
+def test_a_retired_id_names_the_environment_too():
+    ids = [{"env": env, "over": "rollouts", "episodes": 1} for env in ("taxi-v3", "Taxi-v4")]
+    old, new = (stache_verify.audit(lambda _: 0, "Taxi-v3", **keywords).to_dict() for keywords in ids)
+    assert old == new and old["states"] >= 1

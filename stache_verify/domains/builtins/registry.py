@@ -46,6 +46,12 @@ def _spelt(text: str) -> str | None:
     return next((known for known in (*BUILTINS, *_RETIRED) if known.casefold() == text.strip().casefold()), None)
 
 
+def current_id(text: str) -> str:
+    """A Gymnasium id as it is spelt today: a built-in's in its own letter case, and a retired one's successor."""
+    known = _spelt(text) or text
+    return _RETIRED[known][0] if known in _RETIRED else known
+
+
 def is_builtin(text: str) -> bool:
     return _spelt(text) is not None
 
