@@ -48,16 +48,15 @@ def _listed(oracle: Oracle, frame: Frame, action: int, proof: Json, complete: bo
                 raise Rejected(f"{space.text(states[wrong.argmax()])} is listed in the {part} action")
 
     # States that follow one another in the last factor are neighbours, so the graph needs only one node per run.
-    runs, count = np.empty(region.size, np.int32), 0
-    for positions, ranks in region.batches():
-        runs[positions] = count - 1 + np.cumsum(space.starts_of_runs(ranks))
-        count = int(runs[positions[-1]]) + 1
+    starts = np.concatenate([positions[space.starts_of_runs(ranks)] for positions, ranks in region.batches()])
+    count = len(starts)
     touched, links = np.zeros(boundary.size, bool), [np.zeros(0, np.int64)]
     for positions, ranks in region.batches():
         oracle.budget.tick()
+        runs = np.searchsorted(starts, positions, "right") - 1
         for rows, neighbours in space.neighbours(ranks, frame.frozen):
             inside, others = region.find(neighbours)
-            ours, theirs = runs[positions[rows[inside]]].astype(np.int64), runs[others]
+            ours, theirs = runs[rows[inside]], np.searchsorted(starts, others, "right") - 1
             links.append(distinct((ours * count + theirs)[ours < theirs]))
             on_rim, others = boundary.find(neighbours[~inside])
             touched[others] = True
