@@ -15,19 +15,19 @@ def describe_scope(premise: Rule) -> str:
     space = premise.space
     if premise.real:
         names = ", ".join(factor.name for factor in space.factors if factor.real)
-        return f"Every reading in the domain's ranges, between the grid points of {names} too."
+        return f"Over every reading in the domain's ranges, between the grid points of {names} too."
     try:
         size = count_states(space, premise.possible, tick=at_most(_EFFORT))
         lo, hi = hull(space, premise.possible, at_most(_EFFORT)) if size else (0 * space.sizes, space.sizes - 1)
     except TooHard:
-        sentence = "The valid states of the grid in which `when` holds."
+        sentence = "Over the valid states of the grid in which `when` holds."
     else:
         ranges = [
             f"{factor.name} {factor.value(first)}" + f"..{factor.value(last)}" * (last > first)
             for factor, first, last in zip(space.factors, lo.tolist(), hi.tolist(), strict=True)
             if last - first < factor.size - 1 and (factor.kind == "numerical" or first == last)
         ]
-        limit = "At most " * premise.bad.uses_action
+        limit = "Over " + "at most " * premise.bad.uses_action
         sentence = (
             f"{limit}{size:,} valid state{'s' * (size != 1)}" + f", with {', '.join(ranges)}" * bool(ranges) + "."
         )
