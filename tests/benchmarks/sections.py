@@ -74,8 +74,8 @@ def hard(folders, quick):
 def sweeps(folders, quick):
     limit, count = (1, 1) if quick else (SWEEP_SECONDS, 6)
 
-    def row(sweep, source, states, **labels):
-        runs = [isolated(measures.ours, source, state, limit) for state in states]
+    def row(sweep, source, seeds, **labels):
+        runs = [isolated(measures.ours, source, state, limit) for state in seeds]
         return {"sweep": sweep, "policy": source.name, "runs": runs, "states": "random", **labels}
 
     rows = []

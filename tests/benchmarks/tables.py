@@ -46,7 +46,7 @@ def _warehouse_rows(case):
 def _sphere_rows(runs):
     small, large = (run["region"]["size"] for run in runs)
     each, growth = runs[1]["bytes"] / large, runs[1]["seconds"] / runs[0]["seconds"] / (large / small)
-    yield f" of {_count(large)}", f"{each:.0f} bytes a state", "at most 40", each <= 40
+    yield f" of {_count(large)}", f"{each:.2f} bytes a state", "at most 40", each <= 40
     measured = f"{_figure(runs[1]['seconds'])} s: a state takes {growth:.2f} times as long as at {_count(small)}"
     yield f" of {_count(large)}", measured, "linear (at most 1.25)", growth <= 1.25
 
@@ -82,8 +82,9 @@ def hard(results):
     exact = [run for run in runs if _exact(run, results["limit"])]
     lines = [f"Exact within {results['limit']:.0f} s: {len(exact)} of {len(runs)}."]
     if exact:
-        lines.append(f"Their radii are {_span([run['radius'] for run in exact])}, their balls up to")
-        lines.append(f"{_count(max(run['ball'] for run in exact))} states, and their median time")
+        radii = ", ".join(map(str, sorted(run["radius"] for run in exact)))
+        lines.append(f"Their radii are {radii}; their balls hold up to")
+        lines.append(f"{_count(max(run['ball'] for run in exact))} states, and their median time is")
         lines.append(f"{_figure(median(run['seconds'] for run in exact))} s.")
     if rest := [_radius(run) for run in runs if run not in exact]:
         lines.append(f"The radii of the others are proved to lie in: {'; '.join(rest)}.")
@@ -179,7 +180,9 @@ def _consistent(ours, radius):
 def _time(run, limit):
     if run["status"] in ("timeout", "unknown"):
         return f"> {_figure(run.get('limit', limit))}"
-    return _figure(run["seconds"]) if "seconds" in run else run["status"]
+    if "seconds" not in run:
+        return run["status"]
+    return _figure(run["seconds"]) if run["seconds"] >= 0.01 else "< 0.01"  # the CPU clock ticks every 4 ms
 
 
 def printed(results):
@@ -187,8 +190,7 @@ def printed(results):
 
 
 def machine(*sections):
-    described = dict.fromkeys(section["machine"] for section in sections)
-    return "\n".join([*described, f"The sections took {sum(s['minutes'] for s in sections):.0f} minutes in all."])
+    return "\n".join(dict.fromkeys(section["machine"] for section in sections))
 
 
 def _exact(run, limit):
@@ -233,6 +235,6 @@ BLOCKS = {
     "peers": (peers, ("peers",)),
     "closed_loop": (printed, ("closed_loop",)),
     "audit": (printed, ("audit",)),
-    "machine": (machine, ("targets", "peers", "hard", "sweeps", "closed_loop", "audit")),
+    "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps, "closed_loop": printed, "audit": printed}
