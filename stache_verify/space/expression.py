@@ -123,18 +123,20 @@ class Expression:
         return intervals.evaluate(self.root, lo, hi, self._dtype)
 
     def _evaluate(self, columns: Sequence[Any], dtype: type, count: int) -> Mask:
-        def value(node: Node) -> Any:
-            if node.operation == "constant":
-                return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
-            if node.operation in ("code", "real"):
-                return columns[node.value].astype(dtype, copy=False)
-            if node.operation == "table":
-                return np.array(node.value[1], dtype)[columns[node.value[0]]]
-            operands = map(value, node.operands)
-            if node.operation == "if":
-                return np.where(*operands)
-            if node.operation in ("abs", "not"):
-                return (np.abs if node.operation == "abs" else np.logical_not)(next(operands))
-            return reduce(_FOLDS[node.operation], operands)
+        return np.broadcast_to(_value(self.root, columns, dtype), count).copy()
 
-        return np.broadcast_to(value(self.root), count).copy()
+
+def _value(node: Node, columns: Sequence[Any], dtype: type) -> Any:
+    """Not a closure: one that calls itself is a reference cycle, which would keep each batch alive."""
+    if node.operation == "constant":
+        return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
+    if node.operation in ("code", "real"):
+        return columns[node.value].astype(dtype, copy=False)
+    if node.operation == "table":
+        return np.array(node.value[1], dtype)[columns[node.value[0]]]
+    operands = (_value(operand, columns, dtype) for operand in node.operands)
+    if node.operation == "if":
+        return np.where(*operands)
+    if node.operation in ("abs", "not"):
+        return (np.abs if node.operation == "abs" else np.logical_not)(next(operands))
+    return reduce(_FOLDS[node.operation], operands)
