@@ -1,5 +1,6 @@
 """Random small spaces, policies and networks, and the definitions worked out by plain enumeration."""
 
+import copy
 import itertools
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -193,3 +194,11 @@ def moat_domain():
 
 def corner(observation):
     return int(observation[0] >= 6 and observation[1] <= 8)
+
+
+def altered(certificate, path, value):
+    changed = place = copy.deepcopy(certificate)
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    return changed

@@ -10,6 +10,12 @@ CROSS_CHECK = {
     "partial": "both engines agree as far as compared",
     "skipped": "one engine",
 }
+TUBE_ENDINGS = {
+    "terminated": "until the episode ends",
+    "repeat": "until a state repeats",
+    "steps": "as far as --steps allows",
+    "budget": "until the search stopped",
+}
 
 
 def state_text(state: State) -> str:

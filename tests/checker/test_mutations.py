@@ -1,6 +1,5 @@
 """The checker says no to every false certificate, and never with a traceback."""
 
-import copy
 import json
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from stache_verify.engines.tree import leaves
 from stache_verify.space.cells import Frame
 from tests.bounds.test_bounds import FINE, QUICK, pyramid
 from tests.bounds.test_reals import PLANE, beyond, holds
-from tests.worlds import corner, eager_bounds, moat_domain
+from tests.worlds import altered, corner, eager_bounds, moat_domain
 
 TAXI = resources.files("stache_verify") / "data/taxi-dqn.zip"
 CUBE = Domain([Factor.numerical(name, 0, 12) for name in "xyz"], actions=2)
@@ -72,14 +71,6 @@ def places(tree, path=()):
         yield from places(child, (*path, key))
 
 
-def changed(certificate, path, value):
-    forged = holder = copy.deepcopy(certificate)
-    for key in path[:-1]:
-        holder = holder[key]
-    holder[path[-1]] = value
-    return forged
-
-
 def falsehoods(path, value):
     """Other values for a part of the claim. Another witness, or the only other action as target, is no lie."""
     if (
@@ -108,7 +99,7 @@ def test_every_changed_claim_is_rejected(case):
     ]
     assert len(forgeries) > 15
     assert [
-        forgery for forgery in forgeries if check(changed(certificate, *forgery), policy).status != "rejected"
+        forgery for forgery in forgeries if check(altered(certificate, *forgery), policy).status != "rejected"
     ] == []
 
 
@@ -120,16 +111,16 @@ def test_a_dropped_cell_or_swapped_reason_is_rejected(case):
     certificate, policy = case
     for path, tree in covers(certificate):
         for i in range(0, len(tree), 1 + len(tree) // 25):
-            assert check(changed(certificate, path, tree[:i] + tree[i + 1 :]), policy).status == "rejected"
+            assert check(altered(certificate, path, tree[:i] + tree[i + 1 :]), policy).status == "rejected"
         # The cells that prove most: without them something is left uncovered.
         for reason in {entry[0] for entry in tree} & {"queried", "bounded"}:
             for other in (["outside"], ["open"], ["trusted"]):
                 swapped = [other if entry[0] == reason else entry for entry in tree]
-                assert check(changed(certificate, path, swapped), policy).status == "rejected"
+                assert check(altered(certificate, path, swapped), policy).status == "rejected"
         if any(entry[0] == "open" for entry in tree):
             for other in (["outside"], ["bounded", 0, [0]], ["queried", [0]]):
                 swapped = [other if entry[0] == "open" else entry for entry in tree]
-                assert check(changed(certificate, path, swapped), policy).status == "rejected"
+                assert check(altered(certificate, path, swapped), policy).status == "rejected"
 
 
 def test_no_junk_anywhere_gives_a_traceback(case):
@@ -141,7 +132,7 @@ def test_no_junk_anywhere_gives_a_traceback(case):
     ]
     junk = [None, -1, 10**30, "x", [], {}, [[]], 0.5, True]
     found = {
-        check(changed(certificate, path, junk[(i + shift) % len(junk)]), policy).status
+        check(altered(certificate, path, junk[(i + shift) % len(junk)]), policy).status
         for i, path in enumerate(paths)
         for shift in (0, 4)
     }
@@ -159,14 +150,14 @@ def test_a_cell_widened_over_a_counterfactual_is_rejected():
             entries, cells = leaves(moved, whole)
             if entries[((cells.lo <= point) & (point <= cells.hi)).all(axis=1).argmax()][0] != "queried":
                 tried += 1
-                assert check(changed(result.certificate, ("proof", "cover"), moved), module).status == "rejected"
+                assert check(altered(result.certificate, ("proof", "cover"), moved), module).status == "rejected"
     assert tried > 5
 
 
 @pytest.mark.parametrize("reach", [0, 36])
 def test_a_bound_cannot_hide_the_counterfactuals(reach):
     result, module = bounded_radius()
-    forged = changed(result.certificate, ("proof", "cover"), [["bounded", min(reach, 27), [0]]])
+    forged = altered(result.certificate, ("proof", "cover"), [["bounded", min(reach, 27), [0]]])
     forged["claim"] |= {"radius": None, "radius_at_least": None, "radius_at_most": None, "ball": 13**3}
     forged["claim"] |= {"counterfactual_count": 0, "counterfactuals": []}
     assert "bound" in check(forged, module).reason
@@ -180,7 +171,7 @@ def test_the_checker_allows_for_float32():
     tree = [
         ["bounded", 3000, [0]] if entry[0] == "queried" else entry for entry in result.certificate["proof"]["cover"]
     ]
-    assert check(changed(result.certificate, ("proof", "cover"), tree), module).status == "rejected"
+    assert check(altered(result.certificate, ("proof", "cover"), tree), module).status == "rejected"
 
 
 def stripes(seen):
@@ -211,7 +202,7 @@ def test_a_false_region_is_rejected_even_with_matching_counts(added, removed, ri
 def test_a_built_in_is_rebuilt_and_not_read_from_the_file():
     certificate = explain(TAXI, "Taxi-v4", "0,1,2,1", region=False).certificate
     (path,) = (path for path, _ in places(certificate["domain"], ("domain",)) if path[-1] == "valid")
-    assert "another domain" in check(changed(certificate, path, "row + col < 8"), TAXI).reason
+    assert "another domain" in check(altered(certificate, path, "row + col < 8"), TAXI).reason
     assert "another domain" in check(certificate, TAXI, "FrozenLake-v1").reason
 
 

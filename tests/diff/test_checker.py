@@ -1,13 +1,12 @@
 """The checker rejects every false `diff` certificate."""
 
-import copy
-
 import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, diff
 from stache_verify.engines import difference, refinement
 from tests.diff.support import corridor, linear, walker
+from tests.worlds import altered
 
 GRID = Domain([Factor.numerical("x", 0, 15), Factor.numerical("y", 0, 7)], actions=2, valid="x != 7 or y != 3")
 PAIR = linear([1.0, 0.0], -3.5), linear([1.0, 0.25], -12.1)
@@ -34,14 +33,6 @@ def made(request, monkeypatch):
 
 def cases(*names):
     return pytest.mark.parametrize("made", names or CASES, indirect=True)
-
-
-def altered(certificate, path, value):
-    changed = place = copy.deepcopy(certificate)
-    for key in path[:-1]:
-        place = place[key]
-    place[path[-1]] = value
-    return changed
 
 
 def values(tree, path):

@@ -4,17 +4,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from stache_verify.report.phrases import TUBE_ENDINGS
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
 from stache_verify.report.verdicts import counted
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.tube import Tube
-
-_ENDINGS = {
-    "terminated": "until the episode ends",
-    "repeat": "until a state repeats",
-    "steps": "as far as --steps allows",
-    "budget": "until the search stopped",
-}
 
 
 def render(result: Tube) -> list[RenderableType]:
@@ -27,7 +21,7 @@ def render(result: Tube) -> list[RenderableType]:
     chance = "" if result.seed is None else f" The dynamics are random; this is the trajectory of seed {result.seed}."
     parts: list[RenderableType] = [
         headline,
-        plain(f"{counted(len(result.steps), 'step')}, {_ENDINGS[result.ending]}.{chance}"),
+        plain(f"{counted(len(result.steps), 'step')}, {TUBE_ENDINGS[result.ending]}.{chance}"),
     ]
     if result.steps:
         parts += [Text(), _table(result), Text()]

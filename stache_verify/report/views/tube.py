@@ -5,6 +5,7 @@ import math
 from stache_verify.report.figures.charts import Bar, columns
 from stache_verify.report.figures.paths import path_map
 from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.phrases import TUBE_ENDINGS
 from stache_verify.report.sheet import (
     Sheet,
     beside,
@@ -25,12 +26,6 @@ from stache_verify.results.proof import Step
 from stache_verify.results.tube import Tube
 
 _COLUMNS = 160
-_ENDINGS = {
-    "terminated": "until the episode ends",
-    "repeat": "until a state repeats",
-    "steps": "as far as --steps allows",
-    "budget": "until the search stopped",
-}
 
 
 def sheet(result: Tube) -> Sheet:
@@ -45,7 +40,7 @@ def sheet(result: Tube) -> Sheet:
                 "none" if result.weakest is None else result.weakest,
                 result.reason and "of those settled",
             ),
-            ("Steps", f"{len(result.steps):,}", _ENDINGS[result.ending]),
+            ("Steps", f"{len(result.steps):,}", TUBE_ENDINGS[result.ending]),
             *(
                 []
                 if result.seed is None
