@@ -36,6 +36,11 @@ class Policy(ABC):
     network: Network | None = None  # on the observations that `evaluate` takes
     unreadable = "it is not a feed-forward network that we can read"  # why `network` is None
 
+    @property
+    def quick(self) -> bool:
+        """Whether it is sure to answer fast: a table, or a network that could be read."""
+        return self.by_rank or self.network is not None
+
     def accepts(self, spec: ObservationSpec) -> bool:
         """Whether such observations fit its input."""
         return True

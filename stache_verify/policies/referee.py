@@ -26,6 +26,10 @@ _FIRST_COMPARED = 512  # rows that the runtime evaluates beside our own pass
 _COMPARED = 8  # in each later batch
 
 
+class NotDeterministic(PolicyError):
+    """The policy gave two answers for one state."""
+
+
 class Referee:
     def __init__(self, policy: Policy, action_count: int | None, black_box: bool) -> None:
         self.policy, self.action_count = policy, action_count
@@ -131,7 +135,7 @@ class Referee:
             if differs and self.policy.rowwise:
                 raise not_deterministic(naming(row))
             if not self.policy.rowwise and ((differs and clear[row]) or self._wobbles(batch, row, single)):
-                raise PolicyError(
+                raise NotDeterministic(
                     f"At {naming(row)} the policy acts differently in a batch than alone, or is not deterministic. "
                     "Make each row independent of the others, or give it as a function of one observation."
                 )
@@ -149,7 +153,7 @@ class Referee:
 
 
 def not_deterministic(state: str) -> PolicyError:
-    return PolicyError(
+    return NotDeterministic(
         f"The policy is not deterministic: at {state} it gave two different actions. "
         "Make it take its best action, with no sampling, exploration, dropout or memory."
     )

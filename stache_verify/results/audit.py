@@ -8,6 +8,7 @@ from stache_verify.certificate.subject import Action
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Displayed, Tabulated, Tested
 from stache_verify.results.explanation import ActionMap, Counterfactual
+from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States
 from stache_verify.space.space import State
@@ -138,6 +139,7 @@ class Audit(Displayed, Tabulated, Tested):
     _policy: Json = field(repr=False, compare=False)  # its identity
     _table: Table = field(repr=False, compare=False)
     _map: AuditMap | None = field(repr=False, compare=False)
+    _slices: tuple[PolicySlice, ...] = field(default=(), repr=False, compare=False)  # where there is no grid world
 
     def to_dict(self) -> Json:
         histogram = self.radius_histogram.items()

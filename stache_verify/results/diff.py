@@ -11,6 +11,7 @@ from stache_verify.errors import InputError
 from stache_verify.files import PathLike
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import ActionMap
+from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import States
@@ -144,7 +145,7 @@ class Diff(Certified, Tested):
     costs: Costs | None
     returns: Returns | None
     evolution: tuple[Stage, ...]  # with more than two policies, or a `state`
-    state: State | None  # the one that the maps and the evolution are about
+    state: State | None  # the one that the evolution and a grid world's maps are about
     outside: int  # rows of a log that could not be compared
     queries: int
     reason: str | None  # why the count is not exact
@@ -156,6 +157,7 @@ class Diff(Certified, Tested):
     _seed: States | None = field(repr=False, compare=False)  # `state`, for Domain.grid_map
     _maps: tuple[ActionMap, ...] = field(repr=False, compare=False)  # one for each policy on the same states, or none
     _cells: dict[str, int] = field(repr=False, compare=False)  # how many were closed for each reason
+    _slices: tuple[PolicySlice, ...] = field(default=(), repr=False, compare=False)  # where there is no grid world
 
     @property
     def outcome(self) -> Outcome:

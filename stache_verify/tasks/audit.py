@@ -14,14 +14,16 @@ from stache_verify.engines.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.atlas.enumeration import TooSlow, by_enumeration, enumerable
 from stache_verify.errors import InputError, choices
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit, AuditMap, FlippingFactor, Over, Table
+from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, locate
+from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.tasks import audit_costs, scopes, surroundings
 from stache_verify.tasks.audit_ranking import rank
 from stache_verify.tasks.audit_rows import Comparison, compare
 from stache_verify.tasks.audit_search import by_search
 from stache_verify.tasks.inputs import Inputs, prepare
+from stache_verify.tasks.policy_slices import policy_slices
 
 log = logging.getLogger("stache_verify")
 
@@ -110,6 +112,7 @@ def _audit(subject: Subject, scope: _Scope) -> Audit:
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
     factors = [FlippingFactor(name, states, states / max(decided, 1)) for name, states in flipping]
     counted = atlas.regions.all() and (len(atlas.ranks) or reason is None)
+    riskiest = _riskiest(subject, ranking.table)
     return Audit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
         over=scope.over,
@@ -137,7 +140,8 @@ def _audit(subject: Subject, scope: _Scope) -> Audit:
         _domain=subject.domain,
         _policy=subject.identities()[0],
         _table=ranking.table,
-        _map=_map(subject, ranking.table),
+        _map=None if riskiest is None else _map(subject, ranking.table, riskiest),
+        _slices=() if riskiest is None else _slices(subject, riskiest),
     )
 
 
@@ -200,11 +204,20 @@ def _histogram(radii: Array) -> dict[int | None, int]:
     }
 
 
-def _map(subject: Subject, table: Table) -> AuditMap | None:
-    if not len(table.ranks):
-        return None
+def _riskiest(subject: Subject, table: Table) -> States | None:
+    """Or the first state, if none is ranked."""
     row = int(table.ranked[0]) if len(table.ranked) else 0
-    seed = subject.space.unrank(table.ranks[row : row + 1])[0]
+    return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
+
+
+def _slices(subject: Subject, seed: States) -> tuple[PolicySlice, ...]:
+    try:
+        return policy_slices(subject, seed)
+    except STOPS:
+        return ()
+
+
+def _map(subject: Subject, table: Table, seed: States) -> AuditMap | None:
     try:
         if (plane := surroundings.action_map(subject, seed)) is None:
             return None

@@ -12,7 +12,6 @@ import numpy as np
 from stache_verify.certificate.subject import Subject
 from stache_verify.engines.atlas.atlas import Atlas
 from stache_verify.errors import InternalError
-from stache_verify.policies.policy import Policy
 from stache_verify.results.audit import BrittleRegion, BrittleState, Table
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.tasks import audit_costs, surroundings
@@ -55,7 +54,7 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
             rows = _candidates(atlas.radii, visits, most)
             owners, flips = atlas.flips(rows)
         # Scores that are quick to get are worth a moment past the time limit.
-        with subject.budget.overtime() if _is_quick(policy) else nullcontext():
+        with subject.budget.overtime() if policy.quick else nullcontext():
             costs = audit_costs.score_gaps(subject, space.unrank(atlas.ranks[rows]), atlas.actions[rows], owners, flips)
         source = policy.score_kind
     if costs is None:
@@ -65,12 +64,8 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
     return rows, flips[worst], costs[worst], source
 
 
-def _is_quick(policy: Policy) -> bool:
-    return policy.network is not None or policy.by_rank
-
-
 def _scores_are_dear(subject: Subject, state: States) -> bool:
-    return not _is_quick(subject.oracle.policy) and next(subject.oracle.outputs(state)).scores is not None
+    return not subject.oracle.policy.quick and next(subject.oracle.outputs(state)).scores is not None
 
 
 def _candidates(radii: Array, visits: Floats, most: int) -> Ints:

@@ -117,6 +117,7 @@ def diff(
         radii=summary.radii(),
         returns=returns,
         evolution=summary.evolution(names, _confirmed(compare, when)) if len(sources) > 2 or state is not None else (),
+        _slices=summary.slices(),
         state=None if summary.seed is None else subject.space.state(summary.seed),
         outside=found.outside,
         queries=queries,

@@ -18,6 +18,7 @@ from stache_verify.policies.oracle import Oracle
 from stache_verify.results.audit import NO_RADIUS
 from stache_verify.results.diff import Change, ChangedState, Costs, Radii, Shrunk, Stage
 from stache_verify.results.explanation import ActionMap
+from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.space.arrays import Floats, Ints, Ranks, States, distinct
 from stache_verify.space.boxes import Box, largest_boxes
 from stache_verify.space.cells import Cells, volume
@@ -26,12 +27,13 @@ from stache_verify.space.listing import valid_states
 from stache_verify.tasks.audit_costs import DISCOUNT, lost_return
 from stache_verify.tasks.diff_scopes import Comparison, identical
 from stache_verify.tasks.explain import explain_seed
+from stache_verify.tasks.policy_slices import policy_slices
 from stache_verify.tasks.surroundings import action_map
 
 T = TypeVar("T")
 
 _BOXES, _DESCRIBED_PAIRS, _WORST = 6, 50, 10
-_PRICED = 200_000  # changed states
+_PRICED, _SAMPLED = 200_000, 10_000  # changed states
 _CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # valid states
 _EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000  # for radii, beyond those that the comparison paid for
 
@@ -79,6 +81,22 @@ class Summary:
         if self.seed is None or self.series.domain.grid_map(self.seed) is None:
             return ()
         return self._affordable("The maps", partial(drawn, self.seed)) or ()
+
+    def slices(self) -> tuple[PolicySlice, ...]:
+        if (seed := self.seed if self._followed else self._typical_change()) is None:
+            return ()
+        try:
+            return policy_slices(self.series, seed)
+        except STOPS as stop:
+            self._leave_out("The maps", stop)
+            return ()
+
+    def _typical_change(self) -> States | None:
+        """The changed state nearest to the middle of them all. The witness tends to lie in a corner of the domain."""
+        states = self._states[:: len(self._states) // _SAMPLED + 1]
+        if not len(states := states[self.space.is_valid(states)]):
+            return self.seed
+        return states[(np.abs(states - np.median(states, axis=0)) / self.space.sizes).sum(axis=1).argmin()]
 
     def costs(self) -> Costs | None:
         if self.series.domain.dynamics is None or not self.found.tally.total:
@@ -166,8 +184,7 @@ class Summary:
 
     def _atlas(self, oracle: Oracle) -> Atlas | None:
         def charted() -> Atlas | None:
-            quick = oracle.policy.by_rank or oracle.policy.network is not None
-            allowed = min(_CHARTED, oracle.queries + (_EXTRA_QUERIES if quick else _EXTRA_OPAQUE_QUERIES))
+            allowed = min(_CHARTED, oracle.queries + (_EXTRA_QUERIES if oracle.policy.quick else _EXTRA_OPAQUE_QUERIES))
             if self.space.size > limits.AUDITED_PRODUCT:  # listing its valid states again may be slow
                 allowed = min(allowed, _CHARTED_SPARSE)
             if self._valid_count is None or self._valid_count > allowed:
@@ -205,5 +222,8 @@ class Summary:
             self.series.budget.tick()
             return work()
         except STOPS as stop:
-            self.notes.append(f"{what} are left out: {self.series.budget.stopped_by(stop)}.")
+            self._leave_out(what, stop)
             return None
+
+    def _leave_out(self, what: str, stop: BaseException) -> None:
+        self.notes.append(f"{what} are left out: {self.series.budget.stopped_by(stop)}.")

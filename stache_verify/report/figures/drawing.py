@@ -26,6 +26,8 @@ COLOURS = {
     "red-tint": ("#fbdcd9", "#522422"),
     "green": ("#17703c", "#6fd497"),
     "green-tint": ("#d7f0df", "#1b3f2b"),
+    "violet-fill": ("#d9c2ec", "#523a6e"),
+    "sand-fill": ("#f6eeb0", "#4f4a1e"),
 }
 
 

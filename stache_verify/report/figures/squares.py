@@ -47,8 +47,8 @@ def centres(mask: Mask, size: Size) -> list[Point]:
     return [((x + 0.5) * size[0], (y + 0.5) * size[1]) for y, x in np.argwhere(mask).tolist()]
 
 
-def slashes(points: list[Point], reach: float, stroke: str = "orange") -> Outline:
-    return Outline([[(x - reach, y + reach), (x + reach, y - reach)] for x, y in points], stroke=stroke)
+def slashes(points: list[Point], reach: float, stroke: str = "orange", name: str | None = None) -> Outline:
+    return Outline([[(x - reach, y + reach), (x + reach, y - reach)] for x, y in points], stroke=stroke, name=name)
 
 
 def dashes(points: list[Point], reach: float) -> Outline:

@@ -22,6 +22,7 @@ from stache_verify.report.sheet import (
     warning,
 )
 from stache_verify.report.verdicts import counted
+from stache_verify.report.views.policy_slices import slice_figures
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 
 _COLUMNS = 30
@@ -49,6 +50,10 @@ def sheet(result: Audit) -> Sheet:
         caption = f"The policy{f' with {rest}' * bool(rest)}. The number in a corner is the radius."
         caption += " The ring is the riskiest state." * bool(result.brittle)
         made.section("Policy map", made.figure("map", radius_map(result._domain, layout, plane), caption))
+    if result._slices:
+        figures = slice_figures(made, "map", result._domain, result._slices, {0: ""})
+        through = note(f"Through {'the riskiest' if result.brittle else 'this'} state:")
+        made.section("Policy map", through, figures, certified=False)
     return made
 
 

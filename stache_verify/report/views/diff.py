@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from stache_verify.report.figures.charts import Bar, bars, shares
 from stache_verify.report.figures.drawing import side_by_side
-from stache_verify.report.figures.maps import elsewhere
-from stache_verify.report.figures.policy import changed_maps
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.sheet import (
     Sheet,
@@ -23,12 +21,12 @@ from stache_verify.report.sheet import (
     warning,
 )
 from stache_verify.report.verdicts import counted, finding, statement
+from stache_verify.report.views.diff_maps import add_maps, spaced, tail
 from stache_verify.report.views.proof import details
 from stache_verify.results.diff import Change, Costs, Diff, PropertyChange, Radii, Stage
 
 _ROWS = 50
 _BOXES = 3
-_MAPS = 6
 _STAGES = 24
 _WITNESSES = 5
 
@@ -44,7 +42,7 @@ def sheet(result: Diff) -> Sheet:
         urgent = sorted(result.gates, key=lambda gate: ("failed", "unknown", "passed").index(gate.status))
         rows = [[badge(gate.status), clip(gate.name, 200), gate.detail] for gate in urgent[:_ROWS]]
         made.section("Gates", long_table(["outcome", "gate", "why"], rows), _left_out(len(urgent), "gate"))
-    _add_maps(made, result)
+    add_maps(made, result)
     if result.evolution:
         made.section("Regions over training", _evolution(made, result), certified=False)
     if result.changes or result.witness:
@@ -95,30 +93,6 @@ def _facts(result: Diff) -> Content:
 
 def _left_out(count: int, noun: str) -> Content:
     return note(f"And {counted(count - _ROWS, f'more {noun}')}; --json lists all.") if count > _ROWS else None
-
-
-def _spread(count: int, most: int) -> list[int]:
-    """Evenly spaced positions, with the first and the last."""
-    return sorted({round(i * (count - 1) / (most - 1)) for i in range(most)})
-
-
-def _add_maps(made: Sheet, result: Diff) -> None:
-    if not result._maps or result._seed is None or (layout := result._domain.grid_map(result._seed)) is None:
-        return
-    count = len(result._maps)
-    titles = ["old", "new"] if count == 2 else [str(i + 1) for i in range(count)]
-    planes = {f"{titles[i]}: {_tail(result.policies[i], 26)}": result._maps[i] for i in _spread(count, _MAPS)}
-    rest = elsewhere(result._domain, layout, result._seed)
-    caption = f"Each policy{f' with {rest}' * bool(rest)}. "
-    caption += "A corner marks each action that differs from the map before, in the scope or not."
-    made.section(
-        "Policy maps", made.figure("maps", changed_maps(result._domain, layout, planes), caption), certified=False
-    )
-
-
-def _tail(name: str, most: int) -> str:
-    """Checkpoints' names differ at the end."""
-    return name if len(name) <= most else f"…{name[1 - most :]}"
 
 
 def _changes(made: Sheet, result: Diff) -> Iterator[Content]:
@@ -195,7 +169,7 @@ def _radii(radii: Radii) -> Iterator[Content]:
 
 
 def _evolution(made: Sheet, result: Diff) -> Iterator[Content]:
-    stages = [result.evolution[i] for i in _spread(len(result.evolution), _STAGES)]
+    stages = [result.evolution[i] for i in spaced(len(result.evolution), _STAGES)]
     measures = {
         "Regions": [(stage.regions, True) for stage in stages],
         "Region at this state": [(stage.region_size, stage.region_complete) for stage in stages],
@@ -217,7 +191,7 @@ def _evolution(made: Sheet, result: Diff) -> Iterator[Content]:
 
 def _stage_bar(stage: Stage, value: int | None, exact: bool) -> Bar:
     text = "not known" if value is None else f"{'≥ ' * (not exact)}{value:,}"
-    return Bar(_tail(stage.policy, 24), min(value or 0, 10**300), text, hollow=value is None or not exact)
+    return Bar(tail(stage.policy, 24), min(value or 0, 10**300), text, hollow=value is None or not exact)
 
 
 def _stage_cells(stage: Stage) -> list[Content]:
@@ -225,7 +199,7 @@ def _stage_cells(stage: Stage) -> list[Content]:
         return "–" if value is None else f"{value:,}"
 
     return [
-        _tail(stage.policy, 60),
+        tail(stage.policy, 60),
         *map(number, (stage.changed, stage.regions, stage.largest_region)),
         "–" if stage.mean_radius is None else f"{stage.mean_radius:.3g}",
         "–" if stage.action is None else clip(stage.action, 60),

@@ -1,0 +1,112 @@
+"""Policies side by side over one or two factors: a colour for each action, and the changed squares hatched."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from stache_verify.domains.domain import Domain
+from stache_verify.report.figures import squares
+from stache_verify.report.figures.drawing import (
+    Drawing,
+    Key,
+    Outline,
+    Shape,
+    Text,
+    box,
+    side_by_side,
+    swatch,
+    text_width,
+)
+from stache_verify.report.figures.slices import Axis
+from stache_verify.report.figures.ticks import TICK_SIZE, ticks
+from stache_verify.report.markup import clip
+from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
+from stache_verify.space.arrays import Array, Mask
+
+_FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "rule")  # the commonest actions get one
+_LABEL_SIZE = 11
+_STRIP = 56  # the height of a slice over one factor
+
+
+class SlicePanels:
+    def __init__(self, domain: Domain, plane: PolicySlice, fills: Mapping[int, str]) -> None:
+        self.domain, self.plane, self.fills = domain, plane, fills
+        self.factors = [domain.space.factors[column] for column in plane.columns]
+        self.axes = []
+        for column, stride, factor in zip(plane.columns, plane.strides, self.factors, strict=True):
+            starts = np.arange(0, factor.size, stride)
+            self.axes.append(Axis(column, starts, np.minimum(starts + stride, factor.size) - 1))
+
+    def drawing(self, titles: Mapping[int, str]) -> Drawing:
+        """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
+        shown = self.plane.actions[list(titles)]
+        changed = shown != np.concatenate((shown[:1], shown[:-1]))
+        side = 330 if len(titles) <= 2 else 215
+        panels = (self._with_axes(self._panel(*pair, side)) for pair in zip(shown, changed, strict=True))
+        whole = side_by_side([*zip(titles.values(), panels, strict=True)]) if len(titles) > 1 else next(panels)
+        taken = set(np.unique(shown).tolist())
+        keys: list[Key] = [(self._name(a), swatch(fill, "wall")) for a, fill in self.fills.items() if a in taken]
+        keys += [("other actions", swatch("panel", "wall"))] * bool(taken - {NOT_VALID, *self.fills})
+        keys += [squares.INVALID] * (NOT_VALID in taken)
+        whole.add_legend([*keys, *[("action changed", _changed_sample)] * (len(titles) > 1), squares.SEED])
+        return whole
+
+    def _panel(self, actions: Array, changed: Array, side: float) -> Drawing:
+        seed: Array = np.zeros(actions.shape, bool)
+        seed[tuple(axis.bins(self.plane.seed[[axis.column]]) for axis in self.axes)] = True
+        actions, changed, seed = (np.atleast_2d(layer.T)[::-1] for layer in (actions, changed, seed))
+        panel = Drawing(side, side if len(self.axes) == 2 else _STRIP)
+        size = (panel.width / actions.shape[1], panel.height / actions.shape[0])
+        taken = {action: actions == action for action in np.unique(actions).tolist() if action != NOT_VALID}
+        panel.add(
+            Outline([box(0, 0, panel.width, panel.height)], "panel", "rule"),
+            *(squares.filled(mask, size, self.fills.get(a, "panel"), f"action {a}") for a, mask in taken.items()),
+            *(squares.edges(mask, size, "wall", 0.6) for mask in taken.values()),
+            squares.dots(squares.centres(actions == NOT_VALID, size)),
+            squares.slashes(squares.centres(changed, size), min(*size, 24) / 3, name="changed"),
+            squares.edges(changed, size, "orange", 1.6),
+        )
+        for action, mask in taken.items():
+            panel.add(*(self._label(action, mask & ~seed & ~changed, size) or self._label(action, mask & ~seed, size)))
+        panel.add(*squares.ring(*squares.centres(seed, size)[0], 5))
+        return panel
+
+    def _label(self, action: int, free: Mask, size: squares.Size) -> list[Text]:
+        """The action's name where it has most room, so that colour is not the only cue."""
+        name = self._name(action)
+        needed = np.ceil(np.array([_LABEL_SIZE + 2, text_width(name, _LABEL_SIZE)]) / size[::-1]).astype(int) | 1
+        fits = ndimage.minimum_filter(free, tuple(needed), mode="constant")
+        depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), size[::-1])[1:-1, 1:-1]
+        deepest = squares.centres(fits & (depth == depth.max()), size)
+        return [Text(*deepest[len(deepest) // 2], name, _LABEL_SIZE, "middle")] if deepest else []
+
+    def _with_axes(self, panel: Drawing) -> Drawing:
+        (across, *down), names = self.axes, [clip(factor.name, 30) for factor in self.factors]
+        width, height = panel.width / len(across), panel.height / len(self.axes[-1])
+        beside = ticks(self.factors[1], down[0], height, stacked=True) if down else []
+        left = max((26 + text_width(text, TICK_SIZE) for _, text in beside), default=8)
+        whole = Drawing(left + panel.width + 8, panel.height + 36)
+        whole.place(panel, left, 0)
+        whole.add(*(Text(left - 5, panel.height - at * height, text, TICK_SIZE, "end", "muted") for at, text in beside))
+        for at, text in ticks(self.factors[0], across, width, stacked=False):
+            whole.add(Text(left + at * width, panel.height + 11, text, TICK_SIZE, "middle", "muted"))
+        whole.add(Text(left + panel.width / 2, panel.height + 29, names[0], anchor="middle", bold=True))
+        whole.add(*(Text(7, panel.height / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))
+        return whole
+
+    def _name(self, action: int) -> str:
+        named = self.domain.action
+        return clip(named.labels[action], 24) if named is not None and named.labels else f"action {action}"
+
+
+def action_fills(planes: Sequence[PolicySlice]) -> dict[int, str]:
+    """The same in every slice."""
+    taken = np.concatenate([plane.actions.ravel() for plane in planes])
+    actions, counts = np.unique(taken[taken != NOT_VALID], return_counts=True)
+    commonest = actions[np.argsort(-counts, kind="stable")[: len(_FILLS)]]
+    return dict(zip(sorted(commonest.tolist()), _FILLS, strict=False))
+
+
+def _changed_sample(x: float, y: float) -> list[Shape]:
+    return [*swatch(None, "orange")(x, y), squares.slashes([(x, y)], 4)]
