@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,6 +45,15 @@ def test_json_is_alone_on_stdout(capfd):
     assert json.loads(capfd.readouterr().out)["radius"] == 3
     assert run(["check", "c.json", "--policy", "p.py:policy", "--json"]) == 0
     assert json.loads(capfd.readouterr().out)["claim"]["radius"] == 3
+
+
+def test_a_reader_that_leaves_costs_neither_the_files_nor_the_exit_status():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-c", "from stache_verify.cli.main import main; main()", *EXPLAIN, "-o", "c.json"]
+    with open(writer, "wb") as pipe:
+        assert subprocess.run(command, stdout=pipe, stderr=pipe).returncode == 0
+    assert json.loads(Path("c.json").read_text())["claim"]["radius"] == 3
 
 
 @pytest.mark.parametrize(
