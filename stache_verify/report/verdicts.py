@@ -59,8 +59,8 @@ def _probability(value: float) -> str:
     )
 
 
-def state_text(state: State) -> str:
-    return ",".join(f"{name}={value}" for name, value in state.items())
+def state_text(state: State, separator: str = ",") -> str:
+    return separator.join(f"{name}={value}" for name, value in state.items())
 
 
 def misreading(step: Step | Witness) -> str:

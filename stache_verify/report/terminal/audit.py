@@ -59,7 +59,7 @@ def _brittle(result: Audit) -> Table:
         table.add_row(
             _number(region.risk),
             f"{region.states:,}",
-            plain(state_text(worst.state)),
+            plain(state_text(worst.state, ", ")),  # with spaces, so that a line never breaks inside a number
             plain(worst.action),
             f"{worst.radius:,}",
             plain(phrases.flip_text(worst)),
