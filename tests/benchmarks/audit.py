@@ -22,7 +22,7 @@ import numpy as np  # noqa: E402
 from stache_verify import Domain, Factor, audit, load_policy  # noqa: E402
 
 ENDS = {"x": 2.4, "velocity": 3, "angle": 0.2, "spin": 3}
-SEARCHED_STATES = 600
+SEARCHED_STATES, ROUNDS = 600, 5
 
 
 def grid(*steps):
@@ -34,6 +34,12 @@ def timed(work):
     wall, cpu = time.perf_counter(), time.process_time()
     result = work()
     return result, time.perf_counter() - wall, time.process_time() - cpu
+
+
+def fresh(function, *arguments):
+    """The command that calls a function of this file in a new process."""
+    script = f"import runpy, sys; runpy.run_path(sys.argv[1])['{function.__name__}'](*sys.argv[2:])"
+    return [sys.executable, "-c", script, __file__, *arguments]
 
 
 def verdict(text, met):
@@ -92,15 +98,12 @@ def audit_log(policy_path, log_path):
 
 def log(policies):
     random, costs = np.random.default_rng(0), []
-    script = "import runpy, sys; runpy.run_path(sys.argv[1])['audit_log'](*sys.argv[2:])"
     with tempfile.TemporaryDirectory() as folder:
         for rows in (250_000, 1_000_000):
             path, values = Path(folder, f"{rows}.csv"), random.uniform(-1, 1, (rows, 4)) * list(ENDS.values())
             table = np.column_stack((values, values[:, 3] > 0))
             np.savetxt(path, table, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
-            output = subprocess.check_output(
-                [sys.executable, "-c", script, __file__, policies / "cartpole-ppo.zip", path]
-            )
+            output = subprocess.check_output(fresh(audit_log, policies / "cartpole-ppo.zip", path))
             costs.append([float(number) for number in output.split()])
             print(f"A log of {rows:,} rows: {costs[-1][0]:.1f} s of CPU, {costs[-1][1]:.0f} MiB")
     seconds, memory = np.divide(costs[1], costs[0])
@@ -108,17 +111,38 @@ def log(policies):
     return verdict(text, max(seconds, memory) <= 5)
 
 
-def workers(policies):
-    """By the wall clock, with the start and the shutdown of Ray."""
-    policy, domain = load_policy(policies / "cartpole-dqn.zip"), grid(0.005, 0.005, 0.0004, 0.005)
+def long_job(policies):
+    policy, domain = load_policy(Path(policies, "cartpole-dqn.zip")), grid(0.005, 0.005, 0.0004, 0.005)
     states = np.random.default_rng(0).uniform(-0.25, 0.25, (SEARCHED_STATES, 4)) * list(ENDS.values())
-    one, alone, _ = timed(lambda: audit(policy, domain, states=states))
-    two, together, _ = timed(lambda: audit(policy, domain, states=states, workers=2))
-    same = all(getattr(one, part) == getattr(two, part) for part in ("radius_histogram", "brittle", "factors"))
-    print(f"{one.states:,} states of a fine grid: {alone:.1f} s in one process, {together:.1f} s with two workers")
-    return verdict("the same claims", same) & verdict(
-        f"{alone / together:.2f} times as fast, at least 1.6", alone >= 1.6 * together
-    )
+    return lambda part=slice(None), **options: timed(lambda: audit(policy, domain, states=states[part], **options))[:2]
+
+
+def audit_half(policies, half):
+    """In a fresh process: prints the wall-clock time."""
+    print(long_job(policies)(slice(int(half), None, 2))[1])
+
+
+def workers(policies):
+    """By the wall clock, with the start and the shutdown of Ray. A shared machine's pace drifts, so runs take turns.
+
+    The halves are two plain processes at once, with nothing to start or send: the most that the machine gives.
+    """
+    run, same, gains, ceilings = long_job(policies), True, [], []
+    print(f"{SEARCHED_STATES:,} states of a fine grid, in {ROUNDS} rounds")
+    for _ in range(ROUNDS):
+        (two, together), (one, alone) = run(workers=2), run()
+        halves = [subprocess.Popen(fresh(audit_half, policies, half), stdout=subprocess.PIPE) for half in "01"]
+        apart = max(float(half.communicate()[0]) for half in halves)
+        same &= all(getattr(one, part) == getattr(two, part) for part in ("radius_histogram", "brittle", "factors"))
+        gains.append(alone / together)
+        ceilings.append(alone / apart)
+        print(
+            f"  one process {alone:.1f} s; two workers {together:.1f} s ({gains[-1]:.2f}); "
+            f"two halves without Ray {apart:.1f} s ({ceilings[-1]:.2f})"
+        )
+    gain = np.median(gains)
+    text = f"in the median {gain:.2f} times as fast (the halves {np.median(ceilings):.2f}), at least 1.6"
+    return verdict("the same claims", same) & verdict(text, gain >= 1.6)
 
 
 def main(arguments=None):

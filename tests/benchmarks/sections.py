@@ -153,7 +153,7 @@ def audit(folders, quick):
 
 def _printed_by(script, *arguments):
     command = [sys.executable, "-m", f"tests.benchmarks.{script}", *arguments]
-    run = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=900)
+    run = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=3600)
     return {"text": run.stdout + f"(exit status {run.returncode})" * bool(run.returncode)}
 
 
