@@ -62,10 +62,10 @@ class Budget:
         self.queries += queries
 
     @contextmanager
-    def overtime(self) -> Iterator[None]:
-        """For checking what a search found: that is finished whatever the clock says, and only Ctrl-C stops it."""
+    def overtime(self, seconds: float = math.inf) -> Iterator[None]:
+        """At least so long, whatever the clock says. Checking what a search found gets all it needs, Ctrl-C apart."""
         before = self._deadline, self.interrupted
-        self._deadline, self.interrupted = math.inf, False
+        self._deadline, self.interrupted = max(self._deadline, time.monotonic() + seconds), False
         try:
             yield
         finally:

@@ -17,6 +17,7 @@ from stache_verify.space.arrays import Ints, States
 # How many factors are paired, and the squares along a side. An opaque policy may be slow, so it is asked less.
 _FULL, _BRIEF = (4, 40), (2, 16)
 _PROBES = 8  # states along each factor, to choose the factors; fewer if together they would outnumber a slice
+_GRACE_SECONDS = 1.0  # a diff of a large domain usually ends by the clock, and still deserves its maps
 
 
 def policy_slices(series: Subject, seed: States) -> tuple[PolicySlice, ...]:
@@ -25,7 +26,7 @@ def policy_slices(series: Subject, seed: States) -> tuple[PolicySlice, ...]:
         return ()
     quick, budget = all(oracle.policy.quick for oracle in series.oracles), series.budget
     try:
-        with budget.overtime() if quick and not budget.interrupted else nullcontext():  # it takes only a moment
+        with nullcontext() if budget.interrupted else budget.overtime(_GRACE_SECONDS):
             slices = _slices(series, seed, *(_FULL if quick else _BRIEF))
     except NotDeterministic:
         raise  # this puts the claims in doubt too
@@ -46,7 +47,7 @@ def _slices(series: Subject, seed: States, paired: int, side: int) -> list[Polic
         probes = int(np.clip(side**2 // len(columns), 2, _PROBES))
         columns = sorted(sorted(columns, key=lambda column: -_switches(series, seed, column, probes))[:paired])
     planes = combinations(columns, min(len(columns), 2)) if columns else ()
-    return [_slice(series, seed, plane, side) for plane in planes]
+    return [_slice(series, seed, plane, side if len(plane) == 2 else 3 * side) for plane in planes]
 
 
 def _switches(series: Subject, seed: States, column: int, probes: int) -> int:

@@ -1,14 +1,20 @@
 """Policy maps where the domain is no grid world, against the policies' own tables."""
 
+import io
 import itertools
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.image import imread
+from scipy import ndimage
 
 import stache_verify as sv
 from stache_verify import Domain, Factor
+from stache_verify.report.figures.drawing import Drawing
+from stache_verify.report.figures.png import png
+from stache_verify.report.figures.squares import dots
 from stache_verify.report.page import sheet_of
 from tests.report.support import figure, lines, parsed, squares, text_of
 
@@ -111,7 +117,12 @@ def test_the_maps_keep_to_the_query_limit():
     assert "The maps are left out: the limit of 10 queries was reached." in result.notes
 
 
-def test_after_the_time_limit_only_quick_policies_are_drawn():
-    options = {"domain": grid(6, 6), "state": [1, 2], "time": 1e-9}
-    assert len(sv.diff(np.zeros(36, int), np.ones(36, int), **options)._slices) == 1
-    assert sv.diff(lambda o: 0, lambda o: 1, **options)._slices == ()
+@pytest.mark.parametrize(("grace", "slices"), [(1000, 1), (0, 0)])
+def test_after_the_time_limit_the_maps_get_only_their_grace(monkeypatch, grace, slices):
+    monkeypatch.setattr("stache_verify.tasks.policy_slices._GRACE_SECONDS", grace)
+    assert len(sv.diff(lambda o: 0, lambda o: 1, grid(6, 6), state=[1, 2], time=1e-9)._slices) == slices
+
+
+def test_a_png_shows_every_dot_of_a_state_that_is_not_valid():
+    drawing = Drawing(200, 10, [dots([(5 + 9.13 * i, 5) for i in range(20)])])
+    assert ndimage.label(imread(io.BytesIO(png(drawing)))[..., 0] < 0.9)[1] == 20

@@ -42,7 +42,8 @@ def _draw(axes: Any, drawing: Drawing, left: float, top: float) -> None:
         elif shape.lines:
             lines = ([*line, line[0]] if shape.fill else line for line in shape.lines)
             path = Path.make_compound_path(*(Path([(left + x, top + y) for x, y in line]) for line in lines))
-            axes.add_artist(patches.PathPatch(path, capstyle="round", joinstyle="round", **paint))
+            # Snapped to pixels, a dot's short line would have no length, and vanish.
+            axes.add_artist(patches.PathPatch(path, capstyle="round", joinstyle="round", snap=False, **paint))
 
 
 def _write(axes: Any, text: Text, x: float, y: float) -> None:

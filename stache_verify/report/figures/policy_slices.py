@@ -42,7 +42,7 @@ class SlicePanels:
         """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
         shown = self.plane.actions[list(titles)]
         changed = shown != np.concatenate((shown[:1], shown[:-1]))
-        side = 330 if len(titles) <= 2 else 215
+        side = 330 if len(titles) <= 2 else 200
         panels = (self._with_axes(self._panel(*pair, side)) for pair in zip(shown, changed, strict=True))
         whole = side_by_side([*zip(titles.values(), panels, strict=True)]) if len(titles) > 1 else next(panels)
         taken = set(np.unique(shown).tolist())
@@ -64,7 +64,7 @@ class SlicePanels:
             *(squares.filled(mask, size, self.fills.get(a, "panel"), f"action {a}") for a, mask in taken.items()),
             *(squares.edges(mask, size, "wall", 0.6) for mask in taken.values()),
             squares.dots(squares.centres(actions == NOT_VALID, size)),
-            squares.slashes(squares.centres(changed, size), min(*size, 24) / 3, name="changed"),
+            squares.slashes(squares.centres(changed, size), min(max(min(size), 8), 24) / 3, name="changed"),
             squares.edges(changed, size, "orange", 1.6),
         )
         for action, mask in taken.items():
@@ -85,11 +85,13 @@ class SlicePanels:
         (across, *down), names = self.axes, [clip(factor.name, 30) for factor in self.factors]
         width, height = panel.width / len(across), panel.height / len(self.axes[-1])
         beside = ticks(self.factors[1], down[0], height, stacked=True) if down else []
-        left = max((26 + text_width(text, TICK_SIZE) for _, text in beside), default=8)
-        whole = Drawing(left + panel.width + 8, panel.height + 36)
+        below = ticks(self.factors[0], across, width, stacked=False)
+        overhang = max(text_width(text, TICK_SIZE) for _, text in below) / 2
+        left = max([overhang, *(26 + text_width(text, TICK_SIZE) for _, text in beside)])
+        whole = Drawing(left + panel.width + overhang, panel.height + 36)
         whole.place(panel, left, 0)
         whole.add(*(Text(left - 5, panel.height - at * height, text, TICK_SIZE, "end", "muted") for at, text in beside))
-        for at, text in ticks(self.factors[0], across, width, stacked=False):
+        for at, text in below:
             whole.add(Text(left + at * width, panel.height + 11, text, TICK_SIZE, "middle", "muted"))
         whole.add(Text(left + panel.width / 2, panel.height + 29, names[0], anchor="middle", bold=True))
         whole.add(*(Text(7, panel.height / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))

@@ -12,7 +12,7 @@ _MAPS = 6
 def add_maps(made: Sheet, result: Diff) -> None:
     count = len(result.policies)
     names = ["old", "new"] if count == 2 else [str(i + 1) for i in range(count)]
-    titles = {i: f"{names[i]}: {tail(result.policies[i], 26)}" for i in spaced(count, _MAPS)}
+    titles = {i: ": ".join(dict.fromkeys((names[i], tail(result.policies[i], 26)))) for i in spaced(count, _MAPS)}
     if result._slices:
         figures = slice_figures(made, "maps", result._domain, result._slices, titles)
         made.section("Policy maps", note("Through this state; --state chooses another."), figures, certified=False)
