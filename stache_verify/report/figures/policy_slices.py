@@ -33,10 +33,10 @@ class SlicePanels:
     def __init__(self, domain: Domain, plane: PolicySlice, fills: Mapping[int, str]) -> None:
         self.domain, self.plane, self.fills = domain, plane, fills
         self.factors = [domain.space.factors[column] for column in plane.columns]
-        self.axes = []
-        for column, stride, factor in zip(plane.columns, plane.strides, self.factors, strict=True):
-            starts = np.arange(0, factor.size, stride)
-            self.axes.append(Axis(column, starts, np.minimum(starts + stride, factor.size) - 1))
+        self.axes = [
+            Axis.binned(column, 0, factor.size - 1, stride)
+            for column, stride, factor in zip(plane.columns, plane.strides, self.factors, strict=True)
+        ]
 
     def drawing(self, titles: Mapping[int, str]) -> Drawing:
         """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""

@@ -24,6 +24,12 @@ class Axis:
     starts: Ints
     stops: Ints
 
+    @staticmethod
+    def binned(column: int, first: int, last: int, width: int) -> "Axis":
+        """The codes from `first` to `last`, in bins of one width; the last bin may be narrower."""
+        starts = np.arange(first, last + 1, width)
+        return Axis(column, starts, np.minimum(starts + width - 1, last))
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -97,9 +103,7 @@ class Slicer:
         size, (first, last) = self.space.factors[column].size, self._extents[column]
         margin = size if size <= _SHOWN_WHOLE else 2
         first, last = max(first - margin, 0), min(last + margin, size - 1)
-        width = math.ceil((last - first + 1) / most)
-        starts = np.arange(first, last + 1, width)
-        return Axis(column, starts, np.minimum(starts + width - 1, last))
+        return Axis.binned(column, first, last, math.ceil((last - first + 1) / most))
 
     def facets(self, column: int, most: int) -> Axis:
         """At most `most` single values, spread over the region, the seed's among them."""

@@ -4,6 +4,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from stache_verify.report.verdicts import state_text
 from stache_verify.results.attribution import Attribution
 
 _WIDTH = 24  # of the bars on both sides of zero together
@@ -11,7 +12,7 @@ _ROWS = 12
 
 
 def render(result: Attribution) -> list[RenderableType]:
-    state = ", ".join(f"{name}={value}" for name, value in result.state.items())
+    state = state_text(result.state, ", ")
     parts: list[RenderableType] = [
         Text.assemble((_printable(result.question), "bold"), ("  not certified", "dim")),
         Text(_printable(f"State: {state}")),
