@@ -3,7 +3,7 @@
 python examples/reproduce_shapley.py [--pendulum POLICY] [--minesweeper-size 3]
 
 Where the paper trains an agent for each coalition, this solves the same merged task exactly (`resolve`).
-docs/papers.md says which of the printed figures can and cannot come out.
+docs/internals/papers.md says which of the printed figures can and cannot come out.
 """
 
 import argparse

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stache_verify.domains.domain import Domain as Domain
     from stache_verify.domains.load import load_domain as load_domain
-    from stache_verify.errors import InputError as InputError
-    from stache_verify.errors import InternalError as InternalError
-    from stache_verify.errors import StacheError as StacheError
-    from stache_verify.policies.function import batched as batched
+    from stache_verify.policies.formats.function import batched as batched
     from stache_verify.policies.load import load_policy as load_policy
+    from stache_verify.runtime.errors import InputError as InputError
+    from stache_verify.runtime.errors import InternalError as InternalError
+    from stache_verify.runtime.errors import StacheError as StacheError
     from stache_verify.space.factor import Factor as Factor
     from stache_verify.tasks.attribute import attribute as attribute
-    from stache_verify.tasks.audit import audit as audit
-    from stache_verify.tasks.check import check as check
-    from stache_verify.tasks.diff import diff as diff
-    from stache_verify.tasks.explain import explain as explain
+    from stache_verify.tasks.audit.task import audit as audit
+    from stache_verify.tasks.check.task import check as check
+    from stache_verify.tasks.diff.task import diff as diff
+    from stache_verify.tasks.explain.task import explain as explain
     from stache_verify.tasks.prove import prove as prove
     from stache_verify.tasks.tube import tube as tube
 
@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "Domain": "domains.domain",
     "Factor": "space.factor",
-    "InputError": "errors",
-    "InternalError": "errors",
-    "StacheError": "errors",
+    "InputError": "runtime.errors",
+    "InternalError": "runtime.errors",
+    "StacheError": "runtime.errors",
     "attribute": "tasks.attribute",
-    "audit": "tasks.audit",
-    "batched": "policies.function",
-    "check": "tasks.check",
-    "diff": "tasks.diff",
-    "explain": "tasks.explain",
+    "audit": "tasks.audit.task",
+    "batched": "policies.formats.function",
+    "check": "tasks.check.task",
+    "diff": "tasks.diff.task",
+    "explain": "tasks.explain.task",
     "load_domain": "domains.load",
     "load_policy": "policies.load",
     "prove": "tasks.prove",

@@ -1,4 +1,4 @@
-"""Certificates and property files as pytest tests. docs/ci.md describes the options.
+"""Certificates and property files as pytest tests. docs/guide/ci.md describes the options.
 
 Every pytest run on a machine that has this package loads this module. So it imports nothing else of ours, and adds
 no hook to collection, until it is configured.
@@ -14,7 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from stache_verify.results.proof import Proof
-    from stache_verify.tasks.check import Against
+    from stache_verify.tasks.check.task import Against
 
 # Each is an ini option stache_NAME, a line for each value, and a flag --stache-NAME that replaces it.
 _OPTIONS = {
@@ -92,7 +92,7 @@ class _Settings:
 
     @cached_property
     def against(self) -> "Against":
-        from stache_verify.tasks.check import Against
+        from stache_verify.tasks.check.task import Against
 
         retrained = bool(self.config.getoption("stache_retrained") or self.config.getini("stache_retrained"))
         return Against.load(tuple(self.sources("policy")), self.domain, None, retrained, self.inputs)
@@ -141,8 +141,8 @@ class _Collection:
 
 
 def _files(path: Path, name: str) -> list[Path]:
-    from stache_verify.errors import InputError
-    from stache_verify.tasks.check import certificates_in
+    from stache_verify.runtime.errors import InputError
+    from stache_verify.tasks.check.task import certificates_in
 
     if path.is_file():
         return [path]
@@ -155,8 +155,8 @@ def _files(path: Path, name: str) -> list[Path]:
 
 
 def _property_files(folder: Path) -> list[Path]:
-    from stache_verify.errors import InputError
-    from stache_verify.files import read_toml
+    from stache_verify.runtime.errors import InputError
+    from stache_verify.runtime.files import read_toml
 
     def is_other(path: Path) -> bool:
         """A damaged property file is not: it must fail, not be skipped."""
@@ -186,8 +186,8 @@ class CertificateFile(_File):
 
 class PropertyFile(_File):
     def collect(self) -> Iterator[pytest.Item]:
-        from stache_verify.certificate.property import load_properties
-        from stache_verify.errors import InputError
+        from stache_verify.claims.property import load_properties
+        from stache_verify.runtime.errors import InputError
 
         self.collected.add(self.path)
         try:
@@ -212,7 +212,7 @@ class _Test(pytest.Item):
         self.add_marker("stache_verify")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        from stache_verify.errors import StacheError
+        from stache_verify.runtime.errors import StacheError
 
         ours = isinstance(excinfo.value, StacheError | pytest.fail.Exception)
         return str(excinfo.value) if ours else super().repr_failure(excinfo, style)
@@ -223,7 +223,7 @@ class _Test(pytest.Item):
 
 class CertificateTest(_Test):
     def runtest(self) -> None:
-        from stache_verify.tasks.inputs import start_budget
+        from stache_verify.tasks.common.inputs import start_budget
 
         result = self.file.settings.against.check_among(self.path, budget := start_budget(self.file.settings.inputs))
         if budget.interrupted:
@@ -235,7 +235,7 @@ class CertificateTest(_Test):
 
 class PropertyTest(_Test):
     def runtest(self) -> None:
-        from stache_verify.report.junit import cases
+        from stache_verify.report.exports.junit import cases
 
         proof = self.file.proof
         case, verdict = next(

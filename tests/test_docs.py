@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from stache_verify import limits
 from stache_verify.cli.main import run
+from stache_verify.runtime import limits
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -50,7 +50,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_limit_is_stated():
-    text = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs/reference/limits.md").read_text(encoding="utf-8")
     stated = {name: value for name, value in vars(limits).items() if name.isupper() and name != "MEBIBYTE"}
     spelt = {
         name: f"{value // limits.MEBIBYTE:,} MiB" if name.endswith("BYTES") else f"{value:,}"

@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 from stache_verify import Domain, Factor, check, explain, prove
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 
 ALWAYS_FIRST = [{"name": "p", "always": "action == 0"}]
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.attribution.effort import Effort
 from stache_verify.attribution.model import Model, every_action, explore
 from stache_verify.attribution.sampling import Sample, sample_valid
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.dynamics import Dynamics
-from stache_verify.errors import InputError
+from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Floats, States
 from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space

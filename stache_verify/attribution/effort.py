@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.policies.oracle import Oracle
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime import limits
 from stache_verify.space.observation import ObservationSpec
 
 EXACT_PLAYERS = 12

@@ -13,7 +13,7 @@ import numpy as np
 from stache_verify.attribution.game import Game, Successor
 from stache_verify.attribution.model import Model
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Array, Floats, Ints, Mask, States, locate
 from stache_verify.space.listing import Tick
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains.dynamics import Dynamics
+from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States, locate
 from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, get_args
 
-from stache_verify import limits
 from stache_verify.attribution.averaging import BINS
 from stache_verify.attribution.merging import SWEEPS
-from stache_verify.errors import InputError, choices
 from stache_verify.results.attribution import Baseline, Measure, On, Source
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, choices
 
 NAMED_BACKGROUNDS = ("reachable", "valid", "visited")
 

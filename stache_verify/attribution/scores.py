@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from stache_verify.attribution.game import Game
-from stache_verify.errors import PolicyError
-from stache_verify.policies.oracle import Oracle
+from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
+from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Floats, States
 
 Score = Callable[[States], Floats]  # for valid states

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.attribution import merging, scores
 from stache_verify.attribution.averaging import Conditional, Interventional
 from stache_verify.attribution.background import Background, Survey, too_large
@@ -14,8 +13,9 @@ from stache_verify.attribution.game import Game, successors_of
 from stache_verify.attribution.model import Model, every_action, explore
 from stache_verify.attribution.request import NAMED_BACKGROUNDS, Request
 from stache_verify.attribution.shapley import Worth
-from stache_verify.errors import InputError, PolicyError, choices
-from stache_verify.policies.oracle import Oracle
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.arrays import Floats, Mask, States, locate
 from stache_verify.space.listing import count_states, valid_states
 
@@ -102,7 +102,7 @@ class PolicyValuation(Valuation):
         if name in ("reachable", "valid"):
             return survey.reachable() if name == "reachable" else survey.valid()
         from stache_verify.attribution.visits import from_log, visited
-        from stache_verify.domains.logs import read_log
+        from stache_verify.tables.logs import read_log
 
         if given is None or name == "visited":
             return visited(survey, self.oracle)

@@ -8,14 +8,14 @@ import numpy as np
 
 from stache_verify.attribution.background import Background, Survey, tallied
 from stache_verify.attribution.model import explore
-from stache_verify.domains import userstates
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.dynamics import Dynamics
-from stache_verify.domains.logs import Log, read_log
-from stache_verify.errors import InputError
-from stache_verify.policies.oracle import Oracle
+from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime.errors import InputError
+from stache_verify.space import named_states
 from stache_verify.space.arrays import locate
 from stache_verify.space.observation import Observations
+from stache_verify.tables.logs import Log, read_log
 
 HORIZON = 1000  # steps in an episode, where the environment sets no limit
 ROLLOUT_STEPS = 10_000
@@ -85,7 +85,7 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
     random = np.random.default_rng(seed)
 
     def run(method: Any, *arguments: Any, **keywords: Any) -> Any:
-        return userstates.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
+        return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
 
     with closing(domain.make_env()) as env:
         if type(env.action_space).__name__ != "Discrete":
@@ -99,7 +99,7 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
                 if not domain.space.valid.holds_between(rows[-1][None])[0]:
                     break  # the policy is never shown an invalid state
                 seen = _as_batch(domain.observation_of(oracle.encoder, env, observation))
-                output = oracle.referee.evaluate(seen, lambda _: userstates.values_text(domain.space, rows[-1]))
+                output = oracle.guard.evaluate(seen, lambda _: named_states.values_text(domain.space, rows[-1]))
                 observation, _, terminated, truncated, _ = run(env.step, int(output.actions[0]))
                 if terminated or truncated:
                     break

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.property import Property
-from stache_verify.certificate.rule import Rule
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.cover import Cover
 from stache_verify.checker.rejection import action_index, grid_state, require, require_same
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.rule import Rule
+from stache_verify.claims.subject import Subject
 from stache_verify.space.arrays import Ints, Mask, Ranks, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.space import Space

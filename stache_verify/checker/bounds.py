@@ -1,4 +1,4 @@
-"""The checker's own network bound, in float64. docs/soundness.md derives each step.
+"""The checker's own network bound, in float64. docs/internals/soundness.md derives each step.
 
 It shares only the weights, the wiring and the constants of float32 with the engine.
 """
@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stache_verify.policies.network import Layer
-from stache_verify.policies.rounding import LARGEST, SOFTMAX_GAP, TANH_ERROR, TINY, UNIT
-from stache_verify.policies.wiring import Wiring
+from stache_verify.network.graph import Layer
+from stache_verify.network.rounding import LARGEST, SOFTMAX_GAP, TANH_ERROR, TINY, UNIT
+from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.space.cells import Cells, Frame
 

@@ -1,6 +1,6 @@
 """The closed loop, rebuilt by one step from each state that the certificate lists. Nothing is searched for.
 
-docs/closed-loop-certificates.md says why each test here and in the files beside it is enough.
+docs/reference/closed-loop-certificates.md says why each test here and in the files beside it is enough.
 """
 
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.rejection import require, unpack_states
-from stache_verify.domains.dynamics import Dynamics
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.runtime import limits
 from stache_verify.space.arrays import Array, Ints, Mask, States, distinct, locate
 from stache_verify.space.expression import Expression
 from stache_verify.space.noise import Noise

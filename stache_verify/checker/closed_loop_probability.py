@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.probability import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from stache_verify.checker.closed_loop import Avoidance, fields, vector
 from stache_verify.checker.rejection import require, whole_number
+from stache_verify.claims.probability import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from stache_verify.space.arrays import Array, Mask
 
 

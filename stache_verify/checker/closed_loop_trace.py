@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.property import Property
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.closed_loop import fields
 from stache_verify.checker.rejection import action_index, grid_state, require, require_same, whole_number
-from stache_verify.domains.dynamics import Dynamics
-from stache_verify.errors import InputError
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Ints, States
 from stache_verify.space.noise import Noise
 from stache_verify.space.space import Space

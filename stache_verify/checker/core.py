@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from stache_verify import files, limits
-from stache_verify.budget import STOPS, Budget
-from stache_verify.certificate.document import FORMAT, VERSION, Json
-from stache_verify.certificate.subject import Subject, join
 from stache_verify.checker.difference import confirm_difference
 from stache_verify.checker.explanation import confirm_explanation
 from stache_verify.checker.proof import confirm_proof
 from stache_verify.checker.rejection import Confirmed, Rejected, require, require_same
+from stache_verify.claims.document import FORMAT, VERSION, Json
+from stache_verify.claims.subject import Subject, join
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError, InternalError, PolicyError
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.budget import STOPS, Budget
+from stache_verify.runtime.errors import InputError, InternalError, PolicyError
 
 _KINDS: dict[str, Callable[[Subject, Json, Json], Confirmed]] = {
     "explain": confirm_explanation,

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.checker.bounds import rules_out
 from stache_verify.checker.rejection import Rejected, require, whole_number
-from stache_verify.policies.oracle import Oracle
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime import limits
 from stache_verify.space.arrays import Ints, Mask, States, locate
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import Condition, states_in

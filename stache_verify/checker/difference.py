@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.rows import ROUNDED, Rows
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.closed_loop import Loop, fields
 from stache_verify.checker.cover import Cover
 from stache_verify.checker.rejection import Confirmed, grid_state, require, require_same, unpack_states
-from stache_verify.domains.logs import read_log
+from stache_verify.claims.document import Json
+from stache_verify.claims.rows import ROUNDED, Rows
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime import limits
 from stache_verify.space.arrays import Ints, Mask, States, distinct
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import count_states
 from stache_verify.space.noise import Noise
+from stache_verify.tables.logs import read_log
 
 
 @dataclass

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.document import LISTED_COUNTERFACTUALS, Json
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.cover import Cover
 from stache_verify.checker.region import confirm_region
 from stache_verify.checker.rejection import (
@@ -17,6 +15,8 @@ from stache_verify.checker.rejection import (
     require_same,
     whole_number,
 )
+from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json
+from stache_verify.claims.subject import Subject
 from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.property import Property, assumptions_of, load_properties, property_from_description
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.always import confirm_always
 from stache_verify.checker.closed_loop import Avoidance, Loop, fields, vector
 from stache_verify.checker.closed_loop_probability import confirm_probability
 from stache_verify.checker.closed_loop_trace import confirm_witness
 from stache_verify.checker.rejection import Confirmed, Rejected, require, require_same
-from stache_verify.errors import InputError
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime.errors import InputError
 
 _BLANK = {"status": "unknown", "vacuous": None, "violations": None, "probability": None, "witness": None}
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.document import Json
 from stache_verify.checker.rejection import Rejected, StateSet, require, require_same, whole_number
-from stache_verify.policies.oracle import Oracle
+from stache_verify.claims.document import Json
+from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.arrays import Ints, Ranks, distinct
 from stache_verify.space.cells import Frame
 from stache_verify.space.listing import states_in

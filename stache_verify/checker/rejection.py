@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.certificate.subject import Subject
-from stache_verify.errors import InputError
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import BATCH, Ints, Mask, Ranks, States
 from stache_verify.space.space import Space
 from stache_verify.space.typed import parse_state

@@ -6,7 +6,7 @@ from typer import Option
 
 from stache_verify.cli import options
 from stache_verify.cli.output import EXIT_CODES, check_outputs, finish, working
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 
 
 def _game(flag: str, metavar: str | None, text: str) -> Any:

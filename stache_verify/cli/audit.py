@@ -6,7 +6,7 @@ from typer import Option
 
 from stache_verify.cli import options
 from stache_verify.cli.output import check_outputs, finish, working
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 
 log = logging.getLogger("stache_verify")
 
@@ -38,7 +38,7 @@ def audit(
     inputs: dict[str, Any],
 ) -> None:
     """Find the radius and the region of many states, rank the brittle ones, and compare a log with the policy."""
-    from stache_verify.tasks.audit import audit
+    from stache_verify.tasks.audit.task import audit
 
     over = over and over.strip().lower()
     if over == "valid" and (env is not None or episodes is not None):

@@ -22,7 +22,7 @@ def check(
     inputs: dict[str, Any],
 ) -> None:
     """Confirm a certificate with the independent checker, which needs no solver."""
-    from stache_verify.tasks.check import check
+    from stache_verify.tasks.check.task import check
 
     check_outputs([junit], [certificate, policy, domain, spec, *inputs.values()])
     with working() as progress:

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from stache_verify.cli.output import check_outputs, finish, working
-from stache_verify.errors import InputError
-from stache_verify.files import write_atomically
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import write_atomically
 
 _STATE = "row=0,col=1,passenger=Y,destination=G"
 
@@ -15,8 +15,8 @@ _STATE = "row=0,col=1,passenger=Y,destination=G"
 def demo(folder: Annotated[Path, Option(help="Where its files go.", metavar="PATH")] = Path("stache-demo")) -> None:
     """Explain one decision of a small trained Taxi network, write the certificate and the report, and check it."""
     from stache_verify.report.terminal import show
-    from stache_verify.tasks.check import check
-    from stache_verify.tasks.explain import explain
+    from stache_verify.tasks.check.task import check
+    from stache_verify.tasks.explain.task import explain
 
     log = logging.getLogger("stache_verify")
     policy, certificate, report = (folder / name for name in ("taxi-dqn.zip", "certificate.json", "report.html"))

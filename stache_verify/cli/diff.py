@@ -40,8 +40,8 @@ def diff(
     inputs: dict[str, Any],
 ) -> None:
     """Count exactly where a retrained policy acts differently, and gate it. Without a gate, any change is exit 1."""
-    from stache_verify.errors import InputError
-    from stache_verify.tasks.diff import diff
+    from stache_verify.runtime.errors import InputError
+    from stache_verify.tasks.diff.task import diff
 
     if len(policies) < 2:
         raise InputError("A diff needs two policies. Give the old one, then the new one.")

@@ -43,7 +43,7 @@ def explain(
     inputs: dict[str, Any],
 ) -> None:
     """Prove how far the nearest change of action is, list the counterfactuals and map the region."""
-    from stache_verify.tasks.explain import explain
+    from stache_verify.tasks.explain.task import explain
 
     task: Callable[..., Any] = explain  # its result type depends on --tolerance
 

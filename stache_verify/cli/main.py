@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, tube
-from stache_verify.errors import InputError, InternalError
+from stache_verify.runtime.errors import InputError, InternalError
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"

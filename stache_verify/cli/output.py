@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import typer
 
-from stache_verify.budget import Progress
-from stache_verify.errors import InputError
-from stache_verify.files import require_writable
+from stache_verify.runtime.budget import Progress
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import require_writable
 
 log = logging.getLogger("stache_verify")
 
@@ -38,7 +38,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any] = ()) ->
 def figure_path(path: Path | None) -> Path | None:
     """Refuse a figure's ending as soon as the flag is read."""
     if path is not None:
-        from stache_verify.report.export import require_figure_path
+        from stache_verify.report.exports.figure_file import require_figure_path
 
         require_figure_path(path)
     return path

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.errors import InputError, choices
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, choices
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 

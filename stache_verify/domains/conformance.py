@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains import userstates
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
+from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats
 from stache_verify.space.observation import Encoder, take
 
@@ -57,7 +57,7 @@ def _rollouts(domain: Domain, steps: int, encoder: Encoder | None = None) -> Ite
 
 
 def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) -> Any:
-    given = userstates.call(lambda: method(*arguments, **keywords), "environment", lambda: f"in {name}")
+    given = named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: f"in {name}")
     if not isinstance(given, tuple) or len(given) != length:
         raise InputError(f"The environment's {name} does not return {length} values. Use Gymnasium's interface.")
     return given
@@ -89,7 +89,7 @@ def check_encoder(domain: Domain, encoder: Encoder) -> None:
     space, steps = domain.space, _BUILTIN_STEPS if domain.origin["source"] == "builtin" else _USER_STEPS
     moments = [moment for moment in _rollouts(domain, steps, encoder) if not moment.terminated]
     values = np.array([moment.values for moment in moments])
-    states, on_grid = userstates.snap_states(space, values)
+    states, on_grid = named_states.snap_states(space, values)
     valid, exact = space.is_valid(states), np.asarray(on_grid.all(axis=1))
     batch, rows = encoder.encode(states[valid & exact]), np.cumsum(valid & exact) - 1
     compared = 0
@@ -102,13 +102,13 @@ def check_encoder(domain: Domain, encoder: Encoder) -> None:
         if difference := _difference(ours, moments[i].observation):
             raise InputError(
                 f"The encoding {encoder.name} differs from the real environment at "
-                f"{userstates.values_text(space, values[i])}: {difference}. Correct the encoder or `read_state`, or "
+                f"{named_states.values_text(space, values[i])}: {difference}. Correct the encoder or `read_state`, or "
                 "have `env` apply the wrappers that the policy was trained with."
             )
     if not compared:
         raise InputError(
             f"The environment's rollouts met no valid state of the domain; they start at "
-            f"{userstates.values_text(space, values[0])}. Correct `read_state`, the factors or `valid`."
+            f"{named_states.values_text(space, values[0])}. Correct `read_state`, the factors or `valid`."
         )
 
 
@@ -186,11 +186,11 @@ def check_dynamics(domain: Domain) -> None:
 
 def _real_states(domain: Domain, moments: list[_Moment]) -> Any:
     values = np.array([moment.values for moment in moments])
-    states, on_grid = userstates.snap_states(domain.space, values)
+    states, on_grid = named_states.snap_states(domain.space, values)
     if not on_grid.all():
         row, column = np.argwhere(~on_grid)[0]
         raise InputError(
-            f"The real environment reached {userstates.values_text(domain.space, values[row])}, where "
+            f"The real environment reached {named_states.values_text(domain.space, values[row])}, where "
             f"{domain.space.names[column]} is off the grid, so the domain's dynamics are not its own. Dynamics rounded "
             "to a grid prove nothing about it: remove `dynamics`, and keep to claims over valid states or the reals."
         )

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from stache_verify import limits
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoders import STANDARD
-from stache_verify.domains.tomlfile import data_domain
-from stache_verify.errors import InputError
+from stache_verify.domains.domain_file import data_domain
+from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor, factor_from_description
 from stache_verify.space.numbers import exact
 

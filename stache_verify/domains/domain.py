@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.domains import userstates
-from stache_verify.domains.dynamics import Dynamics
-from stache_verify.domains.encoders import IndexEncoder, VectorEncoder, standard_encoder
+from stache_verify.domains.dynamics.function import FunctionDynamics
+from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.encoders.function import FunctionEncoder
+from stache_verify.domains.encoders.standard import IndexEncoder, VectorEncoder, standard_encoder
 from stache_verify.domains.environment import Environment, View
-from stache_verify.domains.gridmap import GridMap
-from stache_verify.domains.userdynamics import FunctionDynamics
-from stache_verify.domains.userencoder import FunctionEncoder
-from stache_verify.errors import InputError
+from stache_verify.domains.grid_map import GridMap
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
+from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats, States
 from stache_verify.space.factor import Factor, action_factor
 from stache_verify.space.observation import Encoder, take
@@ -146,12 +146,12 @@ class Domain:
             values = self.space.floats(states)
 
             def ask(state: Any) -> Any:
-                return userstates.call(function, "`terminal_value`", lambda: f"at {str(state)[:200]}", state)
+                return named_states.call(function, "`terminal_value`", lambda: f"at {str(state)[:200]}", state)
 
-            if userstates.is_batched(function):
-                given = ask(userstates.as_batch(self.space, values))
+            if named_states.is_batched(function):
+                given = ask(named_states.as_batch(self.space, values))
             else:
-                given = [ask(state) for state in userstates.as_dicts(self.space, values)]
+                given = [ask(state) for state in named_states.as_dicts(self.space, values)]
         try:
             return np.asarray_chkfinite(np.broadcast_to(np.asarray(given, np.float64), len(states))).copy()
         except (TypeError, ValueError):

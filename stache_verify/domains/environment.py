@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains import userstates
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
+from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats, States
 from stache_verify.space.observation import Encoder, ObservationSpec
 from stache_verify.space.space import Space
@@ -49,7 +49,7 @@ class Environment:
     def make(self) -> Any:
         if isinstance(self._source, str):
             return make(self._source)
-        env = userstates.call(self._source, "`env`", lambda: "called without arguments")
+        env = named_states.call(self._source, "`env`", lambda: "called without arguments")
         if not all(hasattr(env, part) for part in ("reset", "step", "close", "action_space", "observation_space")):
             raise InputError(f"The domain's `env` gave {str(env)[:80]}. Return a Gymnasium environment.")
         return env
@@ -62,7 +62,7 @@ class Environment:
 
     def values(self, env: Any, observation: Any) -> Floats:
         if self._read_state is not None:
-            state = userstates.call(
+            state = named_states.call(
                 self._read_state,
                 "`read_state`",
                 lambda: f"on the observation {str(observation)[:120]}",
@@ -78,21 +78,21 @@ class Environment:
                 f"The environment's observation {str(observation)[:120]} is not a state of the domain. "
                 "Give the Domain `read_state=`, a function of (env, observation)."
             )
-        given = zip(self.space.factors, userstates.in_order(self.space, state, _STATE), strict=True)
-        numbers = [userstates.as_numbers(factor, value, _STATE) for factor, value in given]
+        given = zip(self.space.factors, named_states.in_order(self.space, state, _STATE), strict=True)
+        numbers = [named_states.as_numbers(factor, value, _STATE) for factor, value in given]
         if any(number.size != 1 or not np.isfinite(number) for number in numbers):
             raise InputError(f"{_STATE} is {str(state)[:120]}. Have `read_state` give each factor one finite value.")
         return np.array([number.item() for number in numbers])
 
     def state(self, env: Any, observation: Any) -> States:
         values = self.values(env, observation)
-        states, on_grid = userstates.snap_states(self.space, values[None])
+        states, on_grid = named_states.snap_states(self.space, values[None])
         for i in np.flatnonzero(~on_grid[0]):
             factor = self.space.factors[i]
             points = factor.numbers or (factor.low, factor.number(factor.size - 1))
             if factor.kind == "categorical" or not min(points) <= values[i] <= max(points):
                 raise InputError(
-                    f"The environment reached {userstates.values_text(self.space, values)}, where {factor.name} is "
+                    f"The environment reached {named_states.values_text(self.space, values)}, where {factor.name} is "
                     "outside the domain. Give the factor that value too."
                 )
         return states[0]

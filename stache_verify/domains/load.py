@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stache_verify import files, usercode
-from stache_verify.domains import userstates
 from stache_verify.domains.arguments import parse_env_args
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoding import encoder_named
-from stache_verify.domains.tomlfile import read_domain_file
-from stache_verify.errors import InputError
+from stache_verify.domains.domain_file import read_domain_file
+from stache_verify.domains.encoder_choice import encoder_named
+from stache_verify.runtime import files, user_code
+from stache_verify.runtime.errors import InputError
+from stache_verify.space import named_states
 
 __all__ = ["load_domain", "parse_env_args"]
 
@@ -43,7 +43,7 @@ def load_domain(
 
 
 def _from_file(text: str) -> Domain:
-    if usercode.is_reference(text):
+    if user_code.is_reference(text):
         return _from_python(text)
     if not os.path.exists(text) and not Path(text).suffix and os.sep not in text:
         raise registry.unknown(text)
@@ -51,10 +51,10 @@ def _from_file(text: str) -> Domain:
 
 
 def _from_python(reference: str) -> Domain:
-    found = usercode.load_object(reference, "domain")
+    found = user_code.load_object(reference, "domain")
     value = found.value
     if callable(value) and not isinstance(value, type):
-        value = userstates.call(value, f"function {found.name}", lambda: "called without arguments")
+        value = named_states.call(value, f"function {found.name}", lambda: "called without arguments")
     if not isinstance(value, Domain):
         raise InputError(f"{reference} is a {type(value).__name__}. Name a Domain, or a function that returns one.")
     domain = copy.copy(value)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.errors import InputError, PolicyError
 from stache_verify.policies.policy import Output
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.arrays import Array, Ints
 from stache_verify.space.factor import Factor
 

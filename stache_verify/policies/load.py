@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import files, limits, usercode
-from stache_verify.errors import PolicyError
-from stache_verify.policies.archive import Archive, is_zip
 from stache_verify.policies.digest import code_digest, digest
-from stache_verify.policies.function import FunctionPolicy
-from stache_verify.policies.mask import MaskedPolicy, needs_mask
-from stache_verify.policies.normalize import Hint, NormalizedPolicy, read_statistics
+from stache_verify.policies.formats.archive import Archive, is_zip
+from stache_verify.policies.formats.function import FunctionPolicy
 from stache_verify.policies.policy import Policy
+from stache_verify.policies.preprocessing.mask import MaskedPolicy, needs_mask
+from stache_verify.policies.preprocessing.normalize import Hint, NormalizedPolicy, read_statistics
+from stache_verify.runtime import files, limits, user_code
+from stache_verify.runtime.errors import PolicyError
 
 _KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
 _FROM_TORCH = "Export it with torch.export.save or to ONNX, or build the module in a Python file and give file.py:name."
@@ -48,7 +48,7 @@ def load_policy(
     """
     mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
     sha256 = None
-    if isinstance(source, str | os.PathLike) and usercode.is_reference(os.fspath(source)):
+    if isinstance(source, str | os.PathLike) and user_code.is_reference(os.fspath(source)):
         source, sha256 = _user_object(os.fspath(source), "policy")
         if isinstance(source, str | os.PathLike):
             raise PolicyError(f"The name holds the text {source!r:.80}, not a policy. Give {_KINDS}.")
@@ -74,7 +74,7 @@ def _is_none(option: object) -> bool:
 def _user_object(reference: str, what: str) -> tuple[Any, str]:
     import cloudpickle
 
-    found = usercode.load_object(reference, what)
+    found = user_code.load_object(reference, what)
     for name, module in list(sys.modules.items()):
         if name.startswith("_stache_user_"):  # another process cannot import it, so its code must travel
             cloudpickle.register_pickle_by_value(module)
@@ -120,26 +120,26 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _
     # Classes are told by name, so that asking imports none of their libraries.
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(source).__mro__}
     if bases & {("stable_baselines3", "BaseAlgorithm"), ("stable_baselines3", "BasePolicy")}:
-        from stache_verify.policies.sb3.live import load_live
+        from stache_verify.policies.formats.sb3.live import load_live
 
         own = source.get_vec_normalize_env() if hasattr(source, "get_vec_normalize_env") else None
         return _Loaded(*load_live(source), own)
     if ("torch", "ScriptModule") in bases:
         raise PolicyError("The policy is a TorchScript module. Give the module that it was made from, or a function.")
     if ("torch", "Module") in bases:
-        from stache_verify.policies.pytorch.module import ModulePolicy
+        from stache_verify.policies.formats.pytorch.module import ModulePolicy
 
         return _Loaded(ModulePolicy(source, output), has_outputs=True)
     if ("torch", "ExportedProgram") in bases:
-        from stache_verify.policies.pytorch.export import ExportPolicy, program_of
+        from stache_verify.policies.formats.pytorch.exported import ExportPolicy, program_of
 
         return _Loaded(ExportPolicy(program_of(source), output), has_outputs=True)
     if ("onnxruntime", "InferenceSession") in bases:
-        from stache_verify.policies.onnx.model import load_session
+        from stache_verify.policies.formats.onnx.model import load_session
 
         return _Loaded(load_session(source, output), has_outputs=True)
     if isinstance(source, np.ndarray | list | tuple) or bases & {("torch", "Tensor"), ("pandas", "DataFrame")}:
-        from stache_verify.policies.tablefile import live_table
+        from stache_verify.policies.formats.table.file import live_table
 
         return _Loaded(live_table(source))
     if isinstance(source, type):
@@ -161,11 +161,11 @@ def _from_file(path: Path, output: str | int | None) -> _Loaded:
     if is_zip(data) or suffix in (".zip", ".npz", ".pt2"):
         return _from_archive(Archive(data, str(path)), output)
     if data.startswith(b"\x93NUMPY") or suffix in (".npy", *_TEXT_TABLES):
-        from stache_verify.policies.tablefile import file_table
+        from stache_verify.policies.formats.table.file import file_table
 
         return _Loaded(file_table(data, path))
     if suffix == ".onnx":
-        from stache_verify.policies.onnx.model import load_onnx
+        from stache_verify.policies.formats.onnx.model import load_onnx
 
         return _Loaded(load_onnx(data, path, output), has_outputs=True)
     if data.startswith(b"\x80"):
@@ -183,12 +183,12 @@ def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
             "Export it to ONNX, or give a Python function that calls it."
         )
     if "policy.pth" in archive or "data" in archive:
-        from stache_verify.policies.sb3.saved import load_zip
+        from stache_verify.policies.formats.sb3.saved import load_zip
 
         return _Loaded(*load_zip(archive))
     if "archive_format" in archive or "serialized_exported_program.json" in archive:
-        from stache_verify.policies.pytorch.export import ExportPolicy
-        from stache_verify.policies.pytorch.program import read_program
+        from stache_verify.policies.formats.pytorch.exported import ExportPolicy
+        from stache_verify.policies.formats.pytorch.program import read_program
 
         return _Loaded(ExportPolicy(read_program(archive), output), has_outputs=True)
     if "constants.pkl" in archive:
@@ -199,7 +199,7 @@ def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
             f"how its weights are used. {_FROM_TORCH}"
         )
     if names and all(name.endswith(".npy") for name in names):
-        from stache_verify.policies.tablefile import archive_table
+        from stache_verify.policies.formats.table.file import archive_table
 
         return _Loaded(archive_table(archive))
     if "xl/workbook.xml" in archive or "content.xml" in archive:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from stache_verify.policies.network import Network
+from stache_verify.network.graph import Network
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stache_verify.certificate.subject import Action
+from stache_verify.claims.subject import Action
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Displayed
 from stache_verify.space.arrays import States

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.subject import Action
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Action
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Displayed, Tabulated, Tested
 from stache_verify.results.explanation import ActionMap, Counterfactual

@@ -3,17 +3,17 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.property import Property
-from stache_verify.certificate.subject import Action
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Action
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
-from stache_verify.files import PathLike
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import PathLike
 from stache_verify.space.arrays import States
 from stache_verify.space.boxes import Box
 from stache_verify.space.space import State

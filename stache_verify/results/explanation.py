@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.subject import Action
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Action
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Certified
 from stache_verify.results.status import Status

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stache_verify.certificate.document import Json
-from stache_verify.certificate.property import Property
-from stache_verify.certificate.subject import Action
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Action
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import CrossCheck

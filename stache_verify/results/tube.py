@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stache_verify.certificate.document import Json
+from stache_verify.claims.document import Json
 from stache_verify.domains.domain import Domain
 from stache_verify.results.display import Displayed
 from stache_verify.results.explanation import Explanation

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.errors import InputError, choices
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import Array, Floats, Ints
 from stache_verify.space.numbers import exact, exact_text
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import BATCH, Ints, Mask, Ranks, States, distinct, locate
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space

@@ -6,8 +6,8 @@ from numbers import Integral
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.errors import InputError
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 
 
 def exact(value: object, what: str) -> Fraction:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NoReturn
 
-from stache_verify import limits
-from stache_verify.errors import InputError, choices
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact
 from stache_verify.space.syntax import Node, apply, constant, leaf

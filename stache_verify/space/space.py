@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
-from stache_verify.errors import InputError, choices
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor, Value

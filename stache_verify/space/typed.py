@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Array, States
 from stache_verify.space.space import Space
 

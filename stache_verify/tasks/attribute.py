@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 from typing import Any, Unpack
 
-from stache_verify import limits
 from stache_verify.attribution.averaging import BINS
 from stache_verify.attribution.background import Survey
 from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, QUICK_LOOK, full_effort, quick_effort
@@ -13,13 +12,14 @@ from stache_verify.attribution.merging import SWEEPS
 from stache_verify.attribution.outcome import attribution_of
 from stache_verify.attribution.request import Request, require_whole
 from stache_verify.attribution.sources import PolicyValuation, TaskValuation, Valuation
-from stache_verify.certificate.subject import Action, Subject
-from stache_verify.errors import InputError
+from stache_verify.claims.subject import Action, Subject
 from stache_verify.results.attribution import Attribution, Baseline, Measure, On, Source
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import States
 from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
-from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
 
 log = logging.getLogger("stache_verify")
 

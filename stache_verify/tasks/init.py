@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import files, limits
 from stache_verify.domains import environment
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import known
 from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
 from stache_verify.domains.drafting.text import toml_text
-from stache_verify.domains.encoders import STANDARD
-from stache_verify.errors import InputError, PolicyError
-from stache_verify.policies import passive
-from stache_verify.policies.archive import Archive, is_zip
-from stache_verify.policies.declared import Declared, declared_space
+from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.policies.formats import safe_pickle
+from stache_verify.policies.formats.archive import Archive, is_zip
+from stache_verify.policies.formats.gym_spaces import Declared, declared_space
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.errors import InputError, PolicyError
 
 _log = logging.getLogger("stache_verify")
 
@@ -144,14 +144,14 @@ def _saved_spaces(path: Path) -> tuple[Declared, Any, int | None]:
     try:
         data = json.loads(archive.read("data"))
         observations, actions = (
-            passive.unpickle(base64.b64decode(data[key][":serialized:"]))
+            safe_pickle.unpickle(base64.b64decode(data[key][":serialized:"]))
             for key in ("observation_space", "action_space")
         )
         declared, moves = declared_space(observations, "observation"), declared_space(actions, "action")
         return declared, _bounded(declared, observations), moves.sizes[0] if moves.kind == "Discrete" else None
     except InputError:
         raise
-    except (*passive.MALFORMED, AssertionError):  # Gymnasium asserts
+    except (*safe_pickle.MALFORMED, AssertionError):  # Gymnasium asserts
         raise archive.damaged("its spaces cannot be read") from None
 
 
@@ -159,7 +159,7 @@ def _bounded(declared: Declared, record: Any) -> Any:
     from gymnasium import spaces
 
     if declared.kind == "Dict":
-        saved = passive.mapping(record.state["spaces"]).values()
+        saved = safe_pickle.mapping(record.state["spaces"]).values()
         return spaces.Dict([(key, _bounded(part, one)) for (key, part), one in zip(declared.parts, saved, strict=True)])
     if declared.kind == "Discrete":
         return spaces.Discrete(declared.sizes[0])
@@ -172,5 +172,5 @@ def _bounded(declared: Declared, record: Any) -> Any:
         return spaces.MultiDiscrete(np.reshape(declared.sizes, declared.shape))
     if declared.kind == "MultiBinary":
         return spaces.MultiBinary(declared.shape)
-    low, high = (passive.array(record.state[bound]).astype(declared.dtype) for bound in ("low", "high"))
+    low, high = (safe_pickle.array(record.state[bound]).astype(declared.dtype) for bound in ("low", "high"))
     return spaces.Box(low, high, dtype=np.dtype(declared.dtype).type)

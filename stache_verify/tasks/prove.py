@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from stache_verify.budget import STOPS
-from stache_verify.certificate.document import Json, make_certificate
-from stache_verify.certificate.property import Property, assumptions_of, load_properties
-from stache_verify.certificate.subject import Subject
 from stache_verify.checker.core import confirming
 from stache_verify.checker.proof import confirm_part
-from stache_verify.engines.closed_loop.explore import explore
-from stache_verify.engines.closed_loop.verdicts import decide
+from stache_verify.claims.document import Json, make_certificate
+from stache_verify.claims.property import Property, assumptions_of, load_properties
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.closed_loop.finite.explore import explore
+from stache_verify.engines.closed_loop.finite.verdicts import decide
 from stache_verify.results.proof import Proof, Verdict, overall
 from stache_verify.results.status import Status
+from stache_verify.runtime.budget import STOPS
 from stache_verify.space.noise import Noise
-from stache_verify.tasks.inputs import Inputs, prepare
+from stache_verify.tasks.common.inputs import Inputs, prepare
 
 log = logging.getLogger("stache_verify")
 
@@ -95,7 +95,7 @@ def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> 
 
 
 def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> _Part:
-    from stache_verify.engines.always import decide_always
+    from stache_verify.engines.goals.always import decide_always
 
     verdict, proof = decide_always(subject, prop, cross_check)
     return _Part({number: prop}, [verdict], [proof])

@@ -7,17 +7,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from stache_verify.budget import STOPS
-from stache_verify.certificate.subject import Subject
-from stache_verify.domains.dynamics import Dynamics
-from stache_verify.errors import InputError
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
+from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState
-from stache_verify.tasks.explain import explain_seed
-from stache_verify.tasks.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.explain.task import explain_seed
 
 
 def tube(

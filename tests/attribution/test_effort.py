@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify.attribution.sampling import sample_valid
-from stache_verify.budget import Undecided
 from stache_verify.domains.domain import Domain
+from stache_verify.runtime.budget import Undecided
 from stache_verify.space.factor import Factor
 from stache_verify.space.listing import no_limit
 from stache_verify.space.space import Space
 from stache_verify.tasks.attribute import attached_attribution, attribute
-from stache_verify.tasks.inputs import prepare, seed_state
+from stache_verify.tasks.common.inputs import prepare, seed_state
 from tests.attribution.support import vector
 
 RULES = ["a + b == c", "a < b and c != 1", "a * b <= c or a == 3", "a == b and b == c", "b <= 1", "True"]

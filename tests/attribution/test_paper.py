@@ -15,7 +15,7 @@ from stache_verify.attribution.effort import QUICK_LOOK
 from stache_verify.attribution.game import best_action, game_of, successors_of
 from stache_verify.attribution.model import every_action, explore
 from stache_verify.domains.load import load_domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import no_limit
 from stache_verify.tasks.attribute import attribute
 from tests.attribution.support import vector

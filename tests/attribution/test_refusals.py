@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.attribute import attribute
 

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify import Domain, Factor, InputError, audit, batched, explain, limits
+from stache_verify import Domain, Factor, InputError, audit, batched, explain
+from stache_verify.runtime import limits
 from tests.audit.reference import rows_of, worlds
 
 METHODS = {
     "dense": nullcontext,
-    "sparse": lambda: patch.multiple("stache_verify.engines.atlas.enumeration", _SMALL_PRODUCT=0, _SPARSE=0),
-    "search": lambda: patch.multiple("stache_verify.tasks.audit", _ENUMERATED=0, _ENUMERATED_EACH=0),
+    "sparse": lambda: patch.multiple("stache_verify.engines.exhaustive.atlas.enumeration", _SMALL_PRODUCT=0, _SPARSE=0),
+    "search": lambda: patch.multiple("stache_verify.tasks.audit.task", _ENUMERATED=0, _ENUMERATED_EACH=0),
 }
 
 
@@ -114,7 +115,7 @@ def plane(x):
 
 
 def test_a_fine_grid_is_searched_and_its_large_regions_are_not_counted():
-    with patch("stache_verify.tasks.audit_search._REGION_STATES", 500):
+    with patch("stache_verify.tasks.audit.search._REGION_STATES", 500):
         result = audit(plane, fine_grid(), states=[[5000, 5000, 4998], [7000, 3000, 4999], [5000, 5000, 5001]])
     assert (result.status, result.method, result.regions) == ("proved", "search", None)
     assert result.radius_histogram == {1: 1, 2: 1, 3: 1}
@@ -142,9 +143,9 @@ def test_ctrl_c_reports_what_is_known():
 
 def test_a_checkpoint_holds_finished_searches(tmp_path):
     options = {"states": [[5000, 5000, 4990], [5000, 5000, 5009]], "checkpoint": tmp_path / "work"}
-    with patch("stache_verify.tasks.audit_search._REGION_STATES", 0):
+    with patch("stache_verify.tasks.audit.search._REGION_STATES", 0):
         first = audit(plane, fine_grid(), **options)
-        with patch("stache_verify.tasks.audit_search.explain_seed", side_effect=AssertionError):
+        with patch("stache_verify.tasks.audit.search.explain_seed", side_effect=AssertionError):
             second = audit(plane, fine_grid(), **options)
     assert first.radius_histogram == second.radius_histogram == {9: 1, 11: 1}
     assert (second.queries, second.brittle, second.factors) == (0, first.brittle, first.factors)

@@ -40,7 +40,7 @@ def test_without_scores_visits_decide():
 
 def test_of_too_many_states_the_nearest_to_a_flip_are_ranked():
     domain = Domain([Factor.numerical("x", 0, 99), Factor.numerical("y", 0, 9)], actions=2)
-    with patch("stache_verify.tasks.audit_ranking.RANKED_STATES", 30):
+    with patch("stache_verify.tasks.audit.ranking.RANKED_STATES", 30):
         result = audit(batched(lambda x: (x[:, 0] >= 50).astype(int)), domain)
     assert result._table.radii[result._table.ranked].tolist() == [1] * 20 + [2] * 10
 

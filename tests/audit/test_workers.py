@@ -15,8 +15,8 @@ import pytest
 from stache_verify import Domain, Factor, InputError, audit, diff, explain, prove
 from stache_verify.cli.main import run
 from stache_verify.engines.bounds.bounder import Bounder
-from stache_verify.workers import cluster
-from stache_verify.workers.team import Team
+from stache_verify.runtime.workers import cluster
+from stache_verify.runtime.workers.team import Team
 from tests.audit.reference import claims
 
 ray = pytest.importorskip("ray")
@@ -56,8 +56,8 @@ def eager(queries=True):
             received.append(job.run.__name__)
 
     with (
-        patch.multiple("stache_verify.workers.team", TRIAL=0, LONG=0),
-        patch("stache_verify.policies.spread.WORTH_SENDING", 1e-9 if queries else math.inf),
+        patch.multiple("stache_verify.runtime.workers.team", TRIAL=0, LONG=0),
+        patch("stache_verify.policies.oracle.parallel.WORTH_SENDING", 1e-9 if queries else math.inf),
         patch.object(Team, "_spread", counted),
     ):
         yield received
@@ -108,7 +108,7 @@ class TestOnOneCluster:
     def test_searches_are_spread(self):
         domain = Domain([Factor.numerical(name, 0, 9_999) for name in "xy"], actions=2)
         options = {"states": [[5000, 4990 + i] for i in range(6)]}
-        with patch("stache_verify.tasks.audit_search._REGION_STATES", 0):
+        with patch("stache_verify.tasks.audit.search._REGION_STATES", 0):
             alone = audit(policy := lambda x: int(x[0] + x[1] > 10_000), domain, **options)
             with eager(queries=False) as received:
                 together = audit(policy, domain, workers=2, **options)
@@ -151,7 +151,7 @@ class TestOnOneCluster:
 
     def test_another_process_joins_by_address(self, address):
         script = (
-            "import logging, sys, ray, stache_verify as s, stache_verify.workers.team as t\n"
+            "import logging, sys, ray, stache_verify as s, stache_verify.runtime.workers.team as t\n"
             "logging.basicConfig(level='INFO')\n"
             "t.TRIAL = t.LONG = t.WORTH_SENDING = 0\n"
             "line = s.Domain([s.Factor.numerical('x', 0, 99)], actions=2)\n"

@@ -1,4 +1,4 @@
-"""Run the benchmark, and rewrite the tables and the plot of docs/benchmarks.md, which gives the method."""
+"""Run the benchmark, and rewrite the tables and the plot of docs/internals/benchmarks.md, which gives the method."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 # Before NumPy and torch load, here and in every process that is started from here.
 os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
 
-from stache_verify.files import write_atomically
+from stache_verify.runtime.files import write_atomically
 from tests.benchmarks import plot, tables
 from tests.benchmarks.cases import Absent, Folders
 from tests.benchmarks.sections import ROOT, SECTIONS

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from stache_verify import Domain, Factor, batched, load_domain, load_policy
-from stache_verify.budget import Budget
-from stache_verify.certificate.subject import join
+from stache_verify.claims.subject import join
+from stache_verify.runtime.budget import Budget
 from stache_verify.space.typed import parse_state
 
 SEED = 0

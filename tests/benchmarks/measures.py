@@ -10,8 +10,9 @@ from unittest import mock
 import numpy as np
 import torch
 
-from stache_verify import budget, check, explain
-from stache_verify.engines import cegar
+from stache_verify import check, explain
+from stache_verify.engines.cover import loop
+from stache_verify.runtime import budget
 from stache_verify.space.typed import parse_state
 from tests.benchmarks.cases import SEED, Sphere, Untrained, oracle_of, random_states, sequential
 from tests.benchmarks.harness import metered
@@ -46,8 +47,8 @@ def ours(source, state, limit, *, solver=True, save=None, **options):
     with ExitStack() as changed:
         changed.enter_context(mock.patch.object(budget, "time", SimpleNamespace(monotonic=time.process_time)))
         if not solver:
-            changed.enter_context(mock.patch.object(cegar, "Solver", lambda *_: None))
-            changed.enter_context(mock.patch.object(cegar.Cegar, "close", _close_without_solver))
+            changed.enter_context(mock.patch.object(loop, "Solver", lambda *_: None))
+            changed.enter_context(mock.patch.object(loop.Cegar, "close", _close_without_solver))
         with metered(2 * limit + 5) as cost:
             result = explain(policy, domain, state, time=limit, **options)
             if save is not None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.engines.bounds.bounder import Bounder
-from stache_verify.policies.rounding import TANH_ERROR, Float32Pass
+from stache_verify.network.rounding import TANH_ERROR, Float32Pass
 from tests.worlds import ACTIONS, by_definition, conditions, eager_bounds, network, network_actions, stated, worlds
 
 STYLES = ["plain", "plain", "huge", "cancelling", "tied"]
@@ -129,7 +129,7 @@ def scrambled_scores(layers, inputs, random):
 
 @given(st.integers(0, 9999), st.sampled_from(["ReLU", "Tanh"]), st.sampled_from(STYLES))
 def test_the_error_term_covers_any_order_of_summation(seed, activation, style):
-    from stache_verify.tasks.inputs import prepare
+    from stache_verify.tasks.common.inputs import prepare
 
     domain = Domain([Factor.numerical(name, -9, 9) for name in "wxyz"], actions=3)
     read = prepare([load_policy(network(seed, 4, activation, style))], domain, {}).oracle.policy.network

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from stache_verify import Domain, Factor, InputError, check, explain, prove
-from stache_verify.engines import refinement
+from stache_verify.engines.cover import branching
 from tests.worlds import network
 
 PLANE = Domain([Factor.numerical(name, -1, 1, 0.1) for name in "xy"], actions=["hold", "fire"])
@@ -17,8 +17,8 @@ PLANE = Domain([Factor.numerical(name, -1, 1, 0.1) for name in "xy"], actions=["
 @pytest.fixture(autouse=True, scope="module")
 def little_patience():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refinement, "_MOST_REAL_CELLS", 600)
-        patch.setattr(refinement, "_TURN", 300)
+        patch.setattr(branching, "_MOST_REAL_CELLS", 600)
+        patch.setattr(branching, "_TURN", 300)
         yield
 
 

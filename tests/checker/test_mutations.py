@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.certificate.document import pack_states
 from stache_verify.checker.rejection import unpack_states
-from stache_verify.engines import refinement
-from stache_verify.engines.tree import leaves
+from stache_verify.claims.document import pack_states
+from stache_verify.engines.cover import branching
+from stache_verify.engines.cover.tree import leaves
 from stache_verify.space.cells import Frame
 from tests.bounds.test_bounds import FINE, QUICK, pyramid
 from tests.bounds.test_reals import PLANE, beyond, holds
@@ -35,8 +35,8 @@ def bounded_property():
 
 def over_reals(when):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refinement, "_MOST_REAL_CELLS", 12)
-        patch.setattr(refinement, "_TURN", 12)
+        patch.setattr(branching, "_MOST_REAL_CELLS", 12)
+        patch.setattr(branching, "_TURN", 12)
         return prove(module := beyond(0.5), PLANE, holds(when)), module
 
 

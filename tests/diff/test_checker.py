@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, diff
-from stache_verify.engines import difference, refinement
+from stache_verify.engines.cover import branching
+from stache_verify.engines.goals import difference
 from tests.diff.support import corridor, linear, walker
 from tests.worlds import altered
 
@@ -24,7 +25,7 @@ CASES = {
 @pytest.fixture
 def made(request, monkeypatch):
     monkeypatch.setattr(difference, "QUERIED_SCOPE", 0)
-    monkeypatch.setattr(refinement, "QUERIED_CELL", 2)
+    monkeypatch.setattr(branching, "QUERIED_CELL", 2)
     policies, domain, options = CASES[request.param]
     certificate = diff(*policies, domain, **options).certificate
     assert check(certificate, policies, domain).status == "accepted"

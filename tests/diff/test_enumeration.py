@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InternalError, batched, check, diff
-from stache_verify.engines import difference, refinement
+from stache_verify.engines.cover import branching
+from stache_verify.engines.goals import difference
 from tests.diff.support import CONDITIONS, actions, linear, network, tables, worlds
 
 seeds, whens = st.integers(0, 10**6), st.sampled_from(list(CONDITIONS))
@@ -20,7 +21,7 @@ PLANE = Domain([Factor.numerical("x", 0, 99_999), Factor.numerical("y", 0, 99_99
 
 
 def by_bounds():
-    return patch.object(difference, "QUERIED_SCOPE", 0), patch.object(refinement, "QUERIED_CELL", 3)
+    return patch.object(difference, "QUERIED_SCOPE", 0), patch.object(branching, "QUERIED_CELL", 3)
 
 
 def compare(world, old, new, when, **options):

@@ -10,11 +10,11 @@ import torch
 from stable_baselines3 import DQN, PPO
 
 from stache_verify import Domain, Factor, check, diff
-from stache_verify.certificate.property import Property
+from stache_verify.claims.property import Property
 from stache_verify.results.diff import PropertyChange
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
-from stache_verify.tasks import gates
+from stache_verify.tasks.diff import gates
 from tests.diff.support import command, corridor, walker, write_line
 
 CARTPOLE = Domain(

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from stache_verify import Domain, Factor, InputError, check, diff, explain, limits
+from stache_verify import Domain, Factor, InputError, check, diff, explain
+from stache_verify.runtime import limits
 from tests.diff.support import corridor, linear, walker
 
 DIAL = Domain([Factor.numerical("x", 0, 1, 0.5), Factor.categorical("mode", ["2", "1"])], actions=2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from stache_verify.domains.conformance import check_dynamics, check_encoder
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 
 FACTORS = [Factor.numerical("x", 0, 0.5, 0.1), Factor.categorical("mode", ["off", "on"])]

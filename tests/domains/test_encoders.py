@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoders import STANDARD, VectorEncoder, standard_encoder
-from stache_verify.domains.encoding import choose_encoder, encoder_named, rank_encoder
+from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
+from stache_verify.domains.encoders.standard import STANDARD, VectorEncoder, standard_encoder
 from stache_verify.domains.load import load_domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor, listed_factor
 from stache_verify.space.space import Space
 

@@ -8,7 +8,7 @@ import pytest
 from stache_verify.domains.builtins.registry import BUILTINS
 from stache_verify.domains.description import describes, rebuild_domain
 from stache_verify.domains.load import load_domain, parse_env_args
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 
 LANDER = """\
 name = "länder"

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from stache_verify.cli.init import init as init_command
 from stache_verify.domains.drafting.ranges import round_grid
 from stache_verify.domains.load import load_domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.tasks.init import init
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stache_verify.domains.logs import NO_ACTION, read_log
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor, action_factor
 from stache_verify.space.space import Space
 from stache_verify.space.typed import parse_state
+from stache_verify.tables.logs import NO_ACTION, read_log
 
 SPACE = Space(
     [Factor.numerical("x", -1, 1, 0.1), Factor.numerical("gear", 1, 3), Factor.categorical("leg", ["up", "down"])],

@@ -13,7 +13,7 @@ from minigrid.wrappers import FlatObsWrapper, FullyObsWrapper, ImgObsWrapper
 from stache_verify.domains.builtins.registry import BUILTINS
 from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.load import load_domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import count_states, valid_states
 from stache_verify.space.observation import take
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import MultiDiscrete, flatten
 
 from stache_verify.domains.conformance import check_dynamics, check_encoder
 from stache_verify.domains.load import load_domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import valid_states
 
 CASES = [

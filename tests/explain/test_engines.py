@@ -90,7 +90,7 @@ def test_more_counterfactuals_than_are_listed():
 
 
 def test_a_ball_too_large_for_bfs_is_cross_checked_in_part(monkeypatch):
-    monkeypatch.setattr("stache_verify.tasks.crosscheck.BFS_STATES", 10)
+    monkeypatch.setattr("stache_verify.tasks.explain.second_engine.BFS_STATES", 10)
     assert explain(corner, moat_domain(), "0,0", region=False).cross_check == "partial"
 
 

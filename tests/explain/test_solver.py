@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from stache_verify import InternalError, check, explain, prove
 from stache_verify.cli.main import run
-from stache_verify.engines import bfs
+from stache_verify.engines.exhaustive import bfs
 from tests.worlds import black_box, corner, moat_domain, tables, worlds
 
 TAXI = [

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from stache_verify.errors import InputError, PolicyError
-from stache_verify.policies.function import batched
+from stache_verify.policies.formats.function import batched
 from stache_verify.policies.load import load_policy
+from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.observation import ObservationSpec
 from tests.policies.support import bound
 

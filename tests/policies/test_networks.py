@@ -16,8 +16,8 @@ from onnx import TensorProto, helper, numpy_helper
 from stable_baselines3 import DQN, PPO
 from torch import nn
 
-from stache_verify.errors import PolicyError
 from stache_verify.policies.load import load_policy
+from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import ObservationSpec
 from tests.policies.support import GRID, VECTOR, WritesAFile, assert_reads, bound
 from tests.policies.test_sb3 import INPUTS, make, own_scores

@@ -20,11 +20,11 @@ from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from stache_verify import limits
-from stache_verify.errors import InputError, PolicyError
-from stache_verify.policies.function import batched
+from stache_verify.policies.formats.function import batched
+from stache_verify.policies.formats.sb3.weights import ACTIVATIONS
 from stache_verify.policies.load import load_policy
-from stache_verify.policies.sb3.weights import ACTIVATIONS
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.factor import action_factor
 from stache_verify.space.observation import ObservationSpec, count, take
 from tests.policies.support import GRID, VECTOR, Toy, WritesAFile, assert_reads, bound, box

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify.delimited import Sheet
-from stache_verify.errors import InputError
 from stache_verify.policies.load import load_policy
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import action_factor
+from stache_verify.tables.delimited import Sheet
 from tests.policies.support import WritesAFile, bound
 
 Q = np.array([[0.5, -1.25, 0], [1, 1, 0.125], [-3, 1.234, 2000.5], [0, 0, 0], [1e-5, 0, -2], [7, 8.5, 8.5]])

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify.certificate.property import load_properties
 from stache_verify.checker.proof import confirm_proof
 from stache_verify.checker.rejection import Rejected
-from stache_verify.tasks.check import check
-from stache_verify.tasks.inputs import prepare
+from stache_verify.claims.property import load_properties
+from stache_verify.tasks.check.task import check
+from stache_verify.tasks.common.inputs import prepare
 from stache_verify.tasks.prove import prove, prove_properties
 from tests.prove.reference import Reference
 from tests.prove.systems import ACTIONS, first, line, random_condition, random_noise, ruin, systems

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stache_verify.cli.main import run
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.tasks.prove import prove
 from stache_verify.tasks.tube import tube
 from tests.prove.systems import first, line, ruin

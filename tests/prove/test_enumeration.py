@@ -8,7 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from stache_verify.tasks.check import check
+from stache_verify.tasks.check.task import check
 from stache_verify.tasks.prove import prove
 from tests.prove.reference import Reference
 from tests.prove.systems import random_condition, random_noise, systems

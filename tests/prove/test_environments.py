@@ -7,7 +7,7 @@ import pytest
 
 from stache_verify.domains.load import load_domain
 from stache_verify.space.typed import parse_state
-from stache_verify.tasks.check import check
+from stache_verify.tasks.check.task import check
 from stache_verify.tasks.prove import prove
 
 CASES = {

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stache_verify.certificate.probability import meaning, whole_weights
+from stache_verify.claims.probability import meaning, whole_weights
 from stache_verify.domains.domain import Domain
-from stache_verify.engines.closed_loop import elimination, probability, refinement
+from stache_verify.engines.closed_loop.finite import elimination, policy_iteration, probability
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.prove import prove
 from tests.prove.systems import first, line, ruin
@@ -94,7 +94,7 @@ def test_a_tie_that_is_too_much_work_is_unknown(monkeypatch):
 
 def test_where_the_equations_are_not_solved_iteration_still_gives_bounds(monkeypatch):
     monkeypatch.setattr(elimination, "_WORK", 0)
-    monkeypatch.setattr(refinement, "_CORRECTIONS", 0)
+    monkeypatch.setattr(policy_iteration, "_CORRECTIONS", 0)
     assert verdict(ruin(9, 3), "x == 9", 0.3).probability == pytest.approx(1 / 3, abs=1e-9)
     monkeypatch.setattr(probability, "_SWEEPS", 20)
     found = [verdict(ruin(9, 3), "x == 9", at_least) for at_least in (0.1, 0.3, 0.9)]

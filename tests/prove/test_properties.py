@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import pytest
 
-from stache_verify.certificate.property import load_properties, property_from_description
+from stache_verify.claims.property import load_properties, property_from_description
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.prove import prove
 from tests.prove.systems import first, ruin

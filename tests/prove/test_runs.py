@@ -2,12 +2,12 @@
 
 import pytest
 
-from stache_verify import limits
 from stache_verify.domains.domain import Domain
-from stache_verify.errors import InputError, InternalError
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, InternalError
 from stache_verify.space.factor import Factor
 from stache_verify.tasks import prove as task
-from stache_verify.tasks.check import check
+from stache_verify.tasks.check.task import check
 from stache_verify.tasks.prove import prove
 from tests.prove.systems import first, line, ruin
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from stache_verify.report.figures.svg import svg
-from stache_verify.report.page import fragment, sheet_of
+from stache_verify.report.html.page import fragment, sheet_of
 
 ODD = '<b>&"'
 _KINDS = ["explanation", "attribution", "proof", "reals", "tolerance", "tube", "audit", "diff"]

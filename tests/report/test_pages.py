@@ -10,7 +10,7 @@ import pytest
 import stache_verify as sv
 from stache_verify import Domain, Factor
 from stache_verify.report.figures.drawing import COLOURS
-from stache_verify.report.page import page
+from stache_verify.report.html.page import page
 from stache_verify.results.status import Status
 from tests.report.support import NAMES, ODD, figure, parsed, text_of
 

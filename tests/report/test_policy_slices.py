@@ -15,7 +15,7 @@ from stache_verify import Domain, Factor
 from stache_verify.report.figures.drawing import Drawing
 from stache_verify.report.figures.png import png
 from stache_verify.report.figures.squares import dots
-from stache_verify.report.page import sheet_of
+from stache_verify.report.html.page import sheet_of
 from tests.report.support import figure, lines, parsed, squares, text_of
 
 
@@ -119,7 +119,7 @@ def test_the_maps_keep_to_the_query_limit():
 
 @pytest.mark.parametrize(("grace", "slices"), [(1000, 1), (0, 0)])
 def test_after_the_time_limit_the_maps_get_only_their_grace(monkeypatch, grace, slices):
-    monkeypatch.setattr("stache_verify.tasks.policy_slices._GRACE_SECONDS", grace)
+    monkeypatch.setattr("stache_verify.tasks.common.policy_slices._GRACE_SECONDS", grace)
     assert len(sv.diff(lambda o: 0, lambda o: 1, grid(6, 6), state=[1, 2], time=1e-9)._slices) == slices
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify import Factor, InputError
-from stache_verify.certificate.document import pack_states
 from stache_verify.checker.rejection import unpack_states
+from stache_verify.claims.document import pack_states
 from stache_verify.space.boxes import largest_boxes, merged_boxes
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import count_states, states_in

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap
+from stache_verify.domains.grid_map import GridMap
 from stache_verify.space.arrays import States
 
 

@@ -9,7 +9,7 @@ from stache_verify.domains.arguments import Arguments
 from stache_verify.domains.builtins import toytext
 from stache_verify.domains.builtins.gridworld import GridDomain
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap, Terrain
+from stache_verify.domains.grid_map import GridMap, Terrain
 from stache_verify.space.factor import Factor
 
 _MOVES = {"right": (1, 0), "up": (0, -1), "down": (0, 1), "left": (-1, 0)}

@@ -9,8 +9,8 @@ from typing import Any
 
 from stache_verify.domains.arguments import Arguments
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.userdynamics import FunctionDynamics
-from stache_verify.errors import InputError
+from stache_verify.domains.dynamics.function import FunctionDynamics
+from stache_verify.runtime.errors import InputError
 
 _EMPTY = ("5x5", "6x6", "8x8", "16x16", "Random-5x5", "Random-6x6")
 

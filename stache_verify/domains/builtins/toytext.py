@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.domains import environment
 from stache_verify.domains.arguments import Arguments, number
 from stache_verify.domains.builtins.gridworld import GridDomain
 from stache_verify.domains.builtins.table import TableDynamics
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap, Square, Terrain
-from stache_verify.errors import InputError
+from stache_verify.domains.grid_map import GridMap, Square, Terrain
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import ranges
 from stache_verify.domains.drafting.known import Known
-from stache_verify.domains.encoders import STANDARD
-from stache_verify.errors import InputError
+from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor, Kind, grid_factor
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains import userstates
+from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats
 
 ROLLOUT_STEPS = 5000
@@ -63,5 +63,5 @@ def observed(env: Any, flatten: Any) -> Floats:
                 over = terminated or truncated
             episode += 1
 
-    userstates.call(run, "environment", lambda: "in a rollout")
+    named_states.call(run, "environment", lambda: "in a rollout")
     return np.array(rows, np.float64)

@@ -2,7 +2,7 @@
 
 A forward pass keeps each neuron as a linear form in the features, give or take a radius, which yields its range
 in the cell. A backward pass (CROWN) then writes each lead as one linear form and minimises it over box and ball.
-Each layer's float32 rounding enters as a nudge to its bias. All arithmetic is float64; docs/soundness.md accounts
+Each layer's float32 rounding enters as a nudge to its bias. All arithmetic is float64; the soundness page accounts
 for its rounding too. checker/bounds.py computes the same bound with its own code.
 """
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
 from stache_verify.engines.bounds.relaxation import Strip, relu_floor, strip
-from stache_verify.policies.network import Layer
-from stache_verify.policies.rounding import LARGEST, activate, activation_error, layer_error, required_gap
-from stache_verify.policies.wiring import Wiring
+from stache_verify.network.graph import Layer
+from stache_verify.network.rounding import LARGEST, activate, activation_error, layer_error, required_gap
+from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
 

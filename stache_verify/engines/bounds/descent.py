@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
-from stache_verify.policies.rounding import activate, slope
-from stache_verify.policies.wiring import Wiring
+from stache_verify.network.rounding import activate, slope
+from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
 

@@ -6,7 +6,7 @@ distance, and the cell's slack limits the total cost: a knapsack, whose fraction
 
 import numpy as np
 
-from stache_verify.policies.wiring import Wiring
+from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, States
 from stache_verify.space.cells import Cells, Frame
 

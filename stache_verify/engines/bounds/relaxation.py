@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.policies.network import Layer
-from stache_verify.policies.rounding import activate, activation_error
+from stache_verify.network.graph import Layer
+from stache_verify.network.rounding import activate, activation_error
 from stache_verify.space.arrays import Floats
 
 

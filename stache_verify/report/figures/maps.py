@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap, Square
+from stache_verify.domains.grid_map import GridMap, Square
 from stache_verify.report.figures import squares
 from stache_verify.report.figures.drawing import Circle, Drawing, Key, Outline, Point, Shape, Text, arrow, box, swatch
 from stache_verify.report.markup import clip

@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap, Square
+from stache_verify.domains.grid_map import GridMap, Square
 from stache_verify.report.figures.drawing import Circle, Drawing, Outline, Shape, Text, arrow, text_width
 from stache_verify.report.figures.maps import Map
 from stache_verify.report.markup import clip
-from stache_verify.report.verdicts import misreading
+from stache_verify.report.wording.verdicts import misreading
 from stache_verify.results.proof import Step
 from stache_verify.space.arrays import States
 from stache_verify.space.space import State

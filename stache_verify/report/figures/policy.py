@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap
+from stache_verify.domains.grid_map import GridMap
 from stache_verify.report.figures.drawing import Drawing, Key, Outline, Shape, Text, side_by_side, swatch
 from stache_verify.report.figures.maps import Map
 from stache_verify.report.markup import clip

@@ -4,7 +4,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.verdicts import state_text
+from stache_verify.report.wording.verdicts import state_text
 from stache_verify.results.attribution import Attribution
 
 _WIDTH = 24  # of the bars on both sides of zero together

@@ -6,9 +6,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report import audit_phrases as phrases
 from stache_verify.report.terminal.steps import plain
-from stache_verify.report.verdicts import state_text
+from stache_verify.report.wording import audit_phrases as phrases
+from stache_verify.report.wording.verdicts import state_text
 from stache_verify.results.audit import Audit
 
 _ROWS, _MISMATCHES, _BAR = 10, 5, 30

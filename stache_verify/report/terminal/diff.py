@@ -7,9 +7,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.changes import change_text, headline
 from stache_verify.report.terminal.steps import plain
-from stache_verify.report.verdicts import counted, state_text, witness_lines
+from stache_verify.report.wording.changes import change_text, headline
+from stache_verify.report.wording.verdicts import counted, state_text, witness_lines
 from stache_verify.results.diff import Change, Costs, Diff, Radii, Returns, Stage
 
 _STYLES = {"same": "green", "passed": "green", "changed": "yellow", "failed": "red", "unknown": "yellow"}

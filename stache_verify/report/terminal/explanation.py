@@ -6,9 +6,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report import phrases
 from stache_verify.report.terminal.attribution import bars
 from stache_verify.report.terminal.steps import plain
+from stache_verify.report.wording import phrases
 from stache_verify.results.explanation import Explanation
 
 _COUNTERFACTUALS = 10

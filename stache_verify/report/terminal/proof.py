@@ -8,9 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.certificate.property import Property
+from stache_verify.claims.property import Property
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
-from stache_verify.report.verdicts import ending, finding, misreading, state_text, statement, witness_lines
+from stache_verify.report.wording.verdicts import ending, finding, misreading, state_text, statement, witness_lines
 from stache_verify.results.proof import Proof, Step, Verdict
 
 _STYLES = {"proved": "green", "violated": "red", "unknown": "yellow"}

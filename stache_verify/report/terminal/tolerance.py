@@ -2,9 +2,9 @@
 
 from rich.console import RenderableType
 
-from stache_verify.report.phrases import state_text
 from stache_verify.report.terminal.explanation import summary
 from stache_verify.report.terminal.steps import plain
+from stache_verify.report.wording.phrases import state_text
 from stache_verify.results.tolerance import Tolerance
 
 

@@ -4,9 +4,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.phrases import TUBE_ENDINGS
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
-from stache_verify.report.verdicts import counted
+from stache_verify.report.wording.phrases import TUBE_ENDINGS
+from stache_verify.report.wording.verdicts import counted
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.tube import Tube
 

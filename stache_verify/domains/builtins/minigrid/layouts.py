@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify import limits
 from stache_verify.domains import environment
 from stache_verify.domains.arguments import Arguments, whole
 from stache_verify.domains.builtins.gridworld import GridDomain
@@ -24,8 +23,9 @@ from stache_verify.domains.builtins.minigrid.world import (
     read_fields,
 )
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.gridmap import GridMap, Terrain
-from stache_verify.errors import InputError
+from stache_verify.domains.grid_map import GridMap, Terrain
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains import outcomes
 from stache_verify.domains.builtins.minigrid.world import CHANNELS, Tile, World, read_fields
-from stache_verify.domains.dynamics import Dynamics, Transitions
+from stache_verify.domains.dynamics import outcomes
+from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space

@@ -1,0 +1,1 @@
+"""What is claimed, about what, and how a certificate writes it."""

@@ -1,0 +1,64 @@
+"""The certificate: one JSON object. docs/reference/certificates.md describes it; certificates/schema.json fixes it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime import files
+from stache_verify.space.arrays import BATCH, Ranks
+
+Json = dict[str, Any]
+
+FORMAT = "stache-verify certificate"
+VERSION = 1
+LISTED_COUNTERFACTUALS = 10_000
+
+_LINE = 120
+
+
+def make_certificate(
+    kind: str, subject: Subject, claim: Json, assumptions: Sequence[str], proof: Json, attachments: Json | None = None
+) -> Json:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": kind,
+        "domain": subject.domain.describe(),
+        "policies": subject.identities(),
+        "claim": claim,
+        "assumptions": list(assumptions),
+        "attachments": {"certified": False} | (attachments or {}),
+        "proof": proof,
+    }
+
+
+def save_certificate(certificate: Json, path: files.PathLike) -> None:
+    files.write_atomically(path, _pretty(certificate, "") + "\n")
+
+
+def _pretty(value: Any, indent: str) -> str:
+    """Indented where that helps a reader, and on one line where it is short or is bulk."""
+    inner = indent + "  "
+    if isinstance(value, list) and value and isinstance(value[0], dict | str) and len(value) <= 200:
+        if len(flat := json.dumps(value, allow_nan=False)) + len(indent) <= _LINE:
+            return flat
+        return "[\n" + ",\n".join(inner + _pretty(item, inner) for item in value) + f"\n{indent}]"
+    if not isinstance(value, dict):
+        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    items = [f"{json.dumps(key)}: {_pretty(item, inner)}" for key, item in value.items()]
+    if sum(len(item) + 2 for item in items) + len(indent) <= _LINE and not any("\n" in item for item in items):
+        return "{" + ", ".join(items) + "}"
+    return "{\n" + ",\n".join(inner + item for item in items) + f"\n{indent}}}"
+
+
+def pack_states(ranks: Ranks) -> list[int]:
+    """A set of states, given as sorted distinct ranks, in the file's form: skip so many, take so many, skip, ..."""
+    if not len(ranks):
+        return []
+    starts = range(0, len(ranks), BATCH)
+    breaks = np.concatenate([np.flatnonzero(np.diff(ranks[i : i + BATCH + 1]) != 1) + i for i in starts])
+    edges = np.column_stack((ranks[np.append(0, breaks + 1)], ranks[np.append(breaks, len(ranks) - 1)] + 1))
+    return np.diff(edges.ravel(), prepend=0).tolist()

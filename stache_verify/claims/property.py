@@ -1,0 +1,235 @@
+"""Properties, as users write them and as certificates state them. An ignored key would change what is proved."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+from stache_verify.claims.probability import READING
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.expression import Expression
+from stache_verify.space.factor import Factor
+from stache_verify.space.noise import Noise
+from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.space import Space
+
+SCOPES = ("valid", "reachable", "reals")
+
+_KEYS = ("name", "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance")
+
+
+@dataclass(frozen=True)
+class Property:
+    """Made by `load_properties`. Exactly one of `always` and `eventually` is set; `eventually` is over reachable."""
+
+    name: str
+    always: str | None = None
+    when: str | None = None
+    eventually: str | None = None
+    over: str = "valid"
+    within: int | None = None
+    at_least: Fraction | None = None
+    noise: int = 0
+    freeze: tuple[str, ...] = ()
+    tolerance: Mapping[str, Fraction] = field(default_factory=dict, hash=False)
+
+    def describe(self) -> dict[str, Any]:
+        """Exact JSON, for certificates. `property_from_description` reverses it."""
+        return {key: getattr(self, key) for key in _KEYS} | {
+            "at_least": None if self.at_least is None else exact_text(self.at_least),
+            "freeze": list(self.freeze),
+            "tolerance": {name: exact_text(amount) for name, amount in self.tolerance.items()},
+        }
+
+    def condition(self, space: Space, action: Factor | None) -> Expression:
+        """What must hold: always, or eventually."""
+        key = "always" if self.eventually is None else "eventually"
+        return space.expression(getattr(self, key), f"`{key}` of the property {self.name!r}", action)
+
+    def premise(self, space: Space, action: Factor | None) -> Expression:
+        if self.when is None:
+            return Expression.always(space.factors)
+        return space.expression(self.when, f"`when` of the property {self.name!r}", action)
+
+    def noise_in(self, space: Space) -> Noise:
+        try:
+            if not self.tolerance:
+                return Noise.within(space, self.noise, [space.column(name) for name in self.freeze])
+            amounts = {space.column(name): amount for name, amount in self.tolerance.items()}
+            if len(amounts) < len(self.tolerance):
+                raise InputError("`tolerance` names a factor twice. Give each once.")
+            frozen = {space.column(name) for name in self.freeze}
+            return Noise.tolerating(space, {i: amount for i, amount in amounts.items() if i not in frozen})
+        except InputError as error:
+            raise InputError(f"In the property {self.name!r}: {error}") from None
+
+    def require_fit(self, subject: Subject) -> None:
+        """Refuse a property that the domain cannot give a meaning to."""
+        space = subject.space.over_reals() if self.over == "reals" else subject.space
+        self.condition(space, subject.action)
+        self.premise(space, subject.action)
+        self.noise_in(space)
+        if self.over == "reachable":
+            subject.domain.require_dynamics(f"The property {self.name!r}")
+
+
+def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
+    """What verdicts on these properties rest on."""
+    found = subject.assumptions(grid=any(prop.over != "reals" for prop in props))
+    if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
+        found.append(subject.domain.dynamics.origin)
+    return found + [READING] * any(prop.at_least is not None for prop in props)
+
+
+def property_from_description(description: Any) -> Property:
+    """Raises InputError unless `description` is just what `describe` gives."""
+    if isinstance(description, dict):
+        found = _property({key: value for key, value in description.items() if value not in (None, [], {})}, 1)
+        if repr(sorted(found.describe().items())) == repr(sorted(description.items())):
+            return found
+    raise InputError("A property is not in the form that certificates use. Prove it afresh.")
+
+
+def load_properties(source: Any) -> list[Property]:
+    """From the path of a TOML file, or from a dict with the same keys, a Property, or a list of these."""
+    if not isinstance(source, str | os.PathLike):
+        return _properties(source)
+    if isinstance(source, str) and "[[property]]" in source:
+        raise InputError("The properties are given as TOML text. Give the path of a file, or a list of dicts.")
+    table = files.read_toml(source, "property file")
+    try:
+        if "factor" in table and "property" not in table:
+            raise InputError("This is a domain file, not a property file. Pass it as --domain.")
+        return _properties(_listed_in(table))
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _listed_in(table: Mapping[str, Any]) -> Any:
+    for key in table:
+        if key in _KEYS:
+            raise InputError(f"`{key}` stands outside any property. Put it below a line [[property]].")
+        if key != "property":
+            raise InputError(f"There is an unknown key {str(key)[:80]!r}. Start each property with [[property]].")
+    return table.get("property", [])
+
+
+def _properties(given: Any) -> list[Property]:
+    if isinstance(given, Mapping) and "property" in given:
+        given = _listed_in(given)
+    listed = [given] if isinstance(given, Mapping | Property) else given
+    if not isinstance(listed, list | tuple) or not all(isinstance(entry, Mapping | Property) for entry in listed):
+        raise InputError("The properties are not tables. Start each with [[property]]; in Python, give dicts.")
+    if not listed:
+        raise InputError("There are no properties, so nothing would be proved. Start each with a line [[property]].")
+    if len(listed) > limits.PROPERTIES:
+        raise InputError(f"There are {len(listed):,} properties; the limit is {limits.PROPERTIES:,}. Give fewer.")
+    found = [
+        property_from_description(entry.describe()) if isinstance(entry, Property) else _property(entry, number)
+        for number, entry in enumerate(listed, 1)
+    ]
+    name, count = Counter(prop.name for prop in found).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} properties are named {name!r}. Give each its own name.")
+    return found
+
+
+def _property(entry: Mapping[str, Any], number: int) -> Property:
+    name = entry.get("name")
+    place = f"property {name[:200]!r}" if isinstance(name, str) and name.strip() else f"property number {number}"
+    for key in entry:
+        if key not in _KEYS:
+            raise InputError(f"There is an unknown key {str(key)[:80]!r} in the {place}. {choices(str(key), _KEYS)}")
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f'The {place} has no name. Give it one, such as name = "never falls in".')
+    given = {key: value for key, value in entry.items() if value is not None}
+    try:
+        found = Property(name, **{key: _READERS[key](value, key) for key, value in given.items() if key != "name"})
+        _require_meaning(found, set(given))
+    except InputError as error:
+        raise InputError(f"In the {place}: {error}") from None
+    return found if found.eventually is None else replace(found, over="reachable")
+
+
+def _require_meaning(prop: Property, keys: set[str]) -> None:
+    always = prop.always is not None
+    faults = {
+        "it has neither `always` nor `eventually`. Give one of them.": not keys & {"always", "eventually"},
+        "it has both `always` and `eventually`. Make two properties of it.": keys >= {"always", "eventually"},
+        "`within` and `at_least` belong to `eventually`, not `always`. Remove them.": (
+            always and keys & {"within", "at_least"}
+        ),
+        "`when` belongs to `always`; `eventually` starts from the initial states. Remove it.": (
+            not always and "when" in keys
+        ),
+        "`eventually` is about paths from the initial states. Remove `over`.": (
+            not always and "over" in keys and prop.over != "reachable"
+        ),
+        "it has both `noise` and `tolerance`. Keep one of them.": prop.noise and prop.tolerance,
+        "`noise` counts grid steps, and the reals have none. Use `tolerance`.": prop.noise and prop.over == "reals",
+        "`freeze` lists the factors that noise leaves alone, and there is none. Add `noise`, or remove `freeze`.": (
+            prop.freeze and not keys & {"noise", "tolerance"}
+        ),
+    }
+    for message, found in faults.items():
+        if found:
+            raise InputError(message)
+
+
+def _text(value: Any, key: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f'`{key}` is not an expression in quotes. Write one such as {key} = "x < 3".')
+    return value
+
+
+def _scope(value: Any, key: str) -> str:
+    if (word := str(value).strip().lower()) not in SCOPES:
+        raise InputError(f"`{key}` is {str(value)[:80]!r}. {choices(word, SCOPES)}")
+    return word
+
+
+def _steps(value: Any, key: str) -> int:
+    number = exact(value, f"`{key}`")
+    if number.denominator != 1 or not 0 <= number <= limits.PROPERTY_STEPS:
+        hint = " For an amount in a sensor's own units, use `tolerance`." if key == "noise" else ""
+        raise InputError(f"`{key}` is {value}. Give a whole number of steps from 0 to {limits.PROPERTY_STEPS:,}.{hint}")
+    return int(number)
+
+
+def _probability(value: Any, key: str) -> Fraction:
+    if not 0 <= (number := exact(value, f"`{key}`")) <= 1:
+        raise InputError(f'`{key}` is {value}. Give a probability from 0 to 1, such as 0.95 or "2/3".')
+    return number
+
+
+def _names(value: Any, key: str) -> tuple[str, ...]:
+    listed = [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in listed):
+        raise InputError(f'`{key}` is not a list of factor names. Write one such as {key} = ["row", "col"].')
+    return tuple(sorted(set(listed)))
+
+
+def _amounts(value: Any, key: str) -> dict[str, Fraction]:
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        raise InputError(f"`{key}` is not a table of factors. Write one such as {key} = {{ angle = 0.01, x = 0.1 }}.")
+    amounts = {name: exact(value[name], f"The tolerance of {name}") for name in sorted(value)}
+    if negative := [name for name, amount in amounts.items() if amount < 0]:
+        raise InputError(f"The tolerance of {negative[0]} is negative. Give how far the sensor may be off, either way.")
+    return amounts
+
+
+_READERS: dict[str, Any] = {
+    "always": _text,
+    "when": _text,
+    "eventually": _text,
+    "over": _scope,
+    "within": _steps,
+    "at_least": _probability,
+    "noise": _steps,
+    "freeze": _names,
+    "tolerance": _amounts,
+}

@@ -1,0 +1,93 @@
+"""Rows of readings as the scope of a claim: each policy sees a row as it was logged, not its nearest grid state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Subject
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.space.factor import Factor, Value
+from stache_verify.space.named_states import snap_states
+from stache_verify.space.space import Space, State
+from stache_verify.tables.logs import Log
+
+ROUNDED = "A policy whose encoding has only grid states sees each row at its nearest one."
+
+# How a row meets the grid. An encoder that takes one row of a kind as it is takes them all.
+_ON_GRID, _BETWEEN, _BETWEEN_WHOLE_NUMBERS, _BEYOND, _UNUSABLE = range(5)
+
+
+@dataclass(frozen=True)
+class Rows:
+    space: Space
+    values: Floats
+    states: States  # the nearest; of no meaning for a row that is `beyond`
+    kinds: Ints
+
+    @staticmethod
+    def of(subject: Subject, log: Log) -> "Rows":
+        """The rows that all the policies can be shown. A real reading past its range is one, if it can be encoded."""
+        space = subject.space
+        whole = np.array([not factor.fractional for factor in space.factors])
+        on_grid = snap_states(space, log.values)[1]
+        kinds = np.where(on_grid[:, whole].all(axis=1), _BETWEEN, _BETWEEN_WHOLE_NUMBERS)
+        beyond = np.flatnonzero(log.outside & (kinds == _BETWEEN) & ~on_grid.all(axis=1))
+        beyond = beyond[space.valid.holds_between(log.values[beyond])]
+        kinds[(log.values == space.floats(log.states)).all(axis=1)] = _ON_GRID
+        kinds[log.outside] = _UNUSABLE
+        if all(oracle.encoder.encode_between(log.values[beyond[:1]]) is not None for oracle in subject.oracles):
+            kinds[beyond] = _BEYOND
+        return Rows(space, log.values, log.states, kinds)[kinds != _UNUSABLE]
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __getitem__(self, chosen: slice | Array) -> "Rows":
+        return Rows(self.space, self.values[chosen], self.states[chosen], self.kinds[chosen])
+
+    @property
+    def beyond(self) -> Mask:
+        return self.kinds == _BEYOND
+
+    @property
+    def on_grid(self) -> Mask:
+        return self.kinds == _ON_GRID
+
+    def rounded_for(self, oracle: Oracle) -> bool:
+        kinds = set(self.kinds.tolist()) - {_ON_GRID}
+        return not all(self._as_logged(oracle, int((self.kinds == kind).argmax())) for kind in kinds)
+
+    def actions(self, oracle: Oracle) -> Ints:
+        actions = np.empty(len(self), np.int64)
+        for kind in np.unique(self.kinds):
+            rows = np.flatnonzero(self.kinds == kind)
+            oracle.budget.tick()
+            as_logged = None if kind == _ON_GRID else oracle.between(self.values[rows])
+            actions[rows] = oracle.ask(self.states[rows]) if as_logged is None else as_logged
+        return actions
+
+    def replay(self, oracle: Oracle, row: int) -> int:
+        """One row alone through the user's runtime."""
+        if self._as_logged(oracle, row):
+            return oracle.replay_between(self.values[row])
+        return int(oracle.replay(self.states[row][None])[0])
+
+    def state(self, row: int) -> State:
+        return {name: column[0] for name, column in self[row : row + 1].describe().items()}
+
+    def describe(self) -> Json:
+        """A column for each factor, which `read_log` reads back exactly."""
+        columns = zip(self.space.factors, self.values.T, strict=True)
+        return {factor.name: _written(factor, column) for factor, column in columns}
+
+    def _as_logged(self, oracle: Oracle, row: int) -> bool:
+        return self.kinds[row] != _ON_GRID and oracle.encoder.encode_between(self.values[row][None]) is not None
+
+
+def _written(factor: Factor, column: Floats) -> list[Value]:
+    if factor.labels is not None:
+        return [factor.labels[int(position)] for position in column.tolist()]
+    whole = not factor.fractional and (column == np.rint(column)).all() and np.abs(column).max(initial=0) < 2**53
+    return (column.astype(np.int64) if whole else column).tolist()

@@ -1,0 +1,1 @@
+"""What follows an action in a finite domain."""

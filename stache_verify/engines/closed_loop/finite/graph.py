@@ -1,0 +1,102 @@
+"""The closed loop as a graph. A node is a state in which the policy acts, or one entered by terminating.
+
+A node has one choice for each action that noise allows there, and a choice has one edge for each outcome. An ended
+node has a single choice that leads back to it, so a path that ends is a path that stays for ever.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.document import Json, pack_states
+from stache_verify.space.arrays import BATCH, Array, Floats, Mask, States
+from stache_verify.space.expression import Expression
+from stache_verify.space.noise import Noise
+
+NO_ACTION = -1
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Choices in the order of their nodes, and edges in the order of their choices."""
+
+    nodes: int
+    owner: Array  # by choice
+    action: Array
+    degree: Array  # how many edges it has
+    target: Array  # by edge
+    probability: Floats
+
+    def only(self, kept: Mask) -> "Moves":
+        edges = np.repeat(kept, self.degree)
+        choices = (self.owner[kept], self.action[kept], self.degree[kept])
+        return Moves(self.nodes, *choices, self.target[edges], self.probability[edges])
+
+    @cached_property
+    def starts(self) -> Array:
+        """The first edge of each choice."""
+        return np.cumsum(self.degree) - self.degree
+
+    @cached_property
+    def firsts(self) -> Array:
+        """The first choice of each node that has any."""
+        return np.flatnonzero(np.diff(self.owner, prepend=-1))
+
+    @property
+    def source(self) -> Array:
+        return np.repeat(self.owner, self.degree)
+
+    def owners(self, chosen: Mask | slice = slice(None)) -> Mask:
+        """The nodes that have one of these choices."""
+        found = np.zeros(self.nodes, bool)
+        found[self.owner[chosen]] = True
+        return found
+
+    def adjacency(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((np.ones(len(self.target), bool), (self.source, self.target)), (self.nodes, self.nodes))
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Nodes are in breadth-first order, the initial ones first."""
+
+    noise: Noise
+    codes: Array  # (n, k), in the smallest type that holds them
+    ended: Mask
+    twin: Mask  # ended, in a state in which the policy also acts
+    depth: Array
+    order: Array  # the nodes as certificates list them: acting before ended, then by rank
+    initial: Floats  # the probability of each initial node
+    moves: Moves
+    stopped: str | None  # why the exploration is incomplete; the nodes that it left have no choices
+
+    def states(self, nodes: Array) -> States:
+        return self.codes[nodes].astype(np.int64)
+
+    def batches(self, nodes: Array) -> Iterator[States]:
+        return (self.states(nodes[start : start + BATCH]) for start in range(0, len(nodes), BATCH))
+
+    def holds(self, expression: Expression) -> Mask:
+        """For each choice. An expression that speaks of the action is false where there is none."""
+        owner, action = self.moves.owner, self.moves.action
+        found = np.empty(len(owner), bool)
+        for start in range(0, len(owner), BATCH):
+            part = slice(start, start + BATCH)
+            found[part] = expression.holds(self.states(owner[part]), np.maximum(action[part], 0).astype(np.int64))
+        return found & (action != NO_ACTION) if expression.uses_action else found
+
+    def listed(self, values: Array) -> list[int]:
+        """A number for each node, as certificates hold them."""
+        return values[self.order].tolist()
+
+    def describe(self) -> Json:
+        """The inductive set, with the depths that show it to be the least one."""
+        space, acting = self.noise.space, int((~self.ended).sum())
+        ranks = np.concatenate([space.rank(states) for states in self.batches(self.order)])
+        sets = {"acting": pack_states(ranks[:acting]), "ended": pack_states(ranks[acting:])}
+        return sets | {"depth": self.listed(self.depth)}

@@ -1,0 +1,116 @@
+"""From an explored graph to each property's verdict, and the proof that goes with it.
+
+An unfinished graph can show a violation, but no count and no proof.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Moves
+from stache_verify.engines.closed_loop.finite.probability import decide_probability
+from stache_verify.engines.closed_loop.finite.ranking import NEVER, beyond, ranking
+from stache_verify.engines.closed_loop.finite.traces import Paths, shortest_lasso, slowest_path, witness
+from stache_verify.results.proof import Verdict
+from stache_verify.results.status import Status
+from stache_verify.runtime.budget import Undecided
+from stache_verify.space.arrays import Ints, Mask
+from stache_verify.space.expression import Expression
+from stache_verify.space.listing import no_limit
+
+
+def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json | None]:
+    """Raises Undecided if the budget ends, or if the graph is unfinished and shows no violation."""
+    if prop.at_least is not None:
+        if graph.stopped is not None:
+            raise Undecided(graph.stopped)
+        moves = _avoiding(subject, graph, prop)
+        return decide_probability(graph, moves, prop, _paths_scope(graph), subject.budget.tick)
+    verdict, proof = (_always if prop.eventually is None else _eventually)(subject, graph, prop)
+    if graph.stopped is None:
+        return verdict, proof
+    if verdict.witness is None:
+        raise Undecided(graph.stopped)
+    scope = f"Over the first {_states(int((~graph.twin).sum()))} that the policy reaches: {graph.stopped}."
+    return replace(verdict, violations=None, scope=scope), None
+
+
+def _always(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
+    premise, condition = prop.premise(subject.space, subject.action), prop.condition(subject.space, subject.action)
+    moves, acting_only = graph.moves, premise.uses_action or condition.uses_action
+    relevant = graph.holds(premise) & ((moves.action != NO_ACTION) | (not acting_only))
+    bad = relevant & ~graph.holds(condition)
+    failing, found = moves.owners(bad), None
+    if failing.any():
+        path = Paths(moves.adjacency(), np.arange(len(graph.initial))).to_nearest(np.flatnonzero(failing))
+        found = witness(subject, graph, moves, path, bad)
+    total = int((~graph.ended if acting_only else ~graph.twin).sum())
+    scope = f"Over the {_states(total)} {'in which the policy acts' if acting_only else 'that the policy reaches'}"
+    if prop.when is not None:
+        scope += _narrowed(graph, premise, moves.owners(relevant) & ~graph.twin)
+    violations = int((failing & ~graph.twin).sum())
+    status = Status.PROVED if found is None else Status.VIOLATED
+    return Verdict(prop.name, status, not relevant.any(), violations, witness=found, scope=f"{scope}."), {}
+
+
+def _narrowed(graph: Graph, premise: Expression, nodes: Mask) -> str:
+    """What `when` leaves of the reachable states."""
+    if not nodes.any():
+        return "; `when` holds in none"
+    ranges = []
+    for column, factor in enumerate(graph.noise.space.factors):
+        if column in premise.root.columns:
+            codes = np.flatnonzero(np.bincount(graph.codes[nodes, column])).tolist()
+            if len(codes) > (2 if factor.kind == "numerical" else 8):
+                span = f"from {factor.value(codes[0])} to {factor.value(codes[-1])}"
+                ranges.append(f"{factor.name} {span if factor.kind == 'numerical' else f'at {len(codes):,} values'}")
+            else:
+                ranges.append(f"{factor.name} = {' or '.join(str(factor.value(code)) for code in codes)}")
+    return f"; `when` holds in {int(nodes.sum()):,}" + (f", with {', '.join(ranges)}" if ranges else "")
+
+
+def _avoiding(subject: Subject, graph: Graph, prop: Property) -> Moves:
+    """The choices that do not meet the goal. An adversary takes no other, so a node left with none is a goal."""
+    return graph.moves.only(~graph.holds(prop.condition(subject.space, subject.action)))
+
+
+def _eventually(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
+    moves, tick = _avoiding(subject, graph, prop), no_limit if graph.stopped else subject.budget.tick
+    steps = ranking(moves, ~moves.owners(), tick, every_choice=True, every_outcome=True)
+    needed, scope = steps[: len(graph.initial)], _paths_scope(graph)
+    violations = int(beyond(needed, prop.within).sum())
+    if (needed != NEVER).all():
+        scope += f" The slowest takes {needed.max():,} step{'s' * int(needed.max() != 1)}."
+    proof: Json = {"steps": graph.listed(steps), "distance": None}
+    if not violations:
+        return Verdict(prop.name, Status.PROVED, False, 0, scope=scope), proof
+    walk, distance = _failing_walk(graph, moves, steps, prop.within)
+    found = witness(subject, graph, moves, walk)
+    verdict = Verdict(prop.name, Status.VIOLATED, False, violations, witness=found, scope=scope)
+    return verdict, proof | {"distance": graph.listed(distance)}
+
+
+def _failing_walk(graph: Graph, moves: Moves, steps: Ints, within: int | None) -> tuple[list[int], Ints]:
+    """The shortest way to end, to loop or to run out of steps; and each node's distance while the goal is avoided."""
+    adjacency, initial = moves.adjacency(), np.arange(len(graph.initial))
+    paths = Paths(adjacency, initial)
+    ending = paths.to_nearest(np.flatnonzero(graph.ended & (steps == NEVER)))
+    looping = shortest_lasso(adjacency, paths, graph.ended, len(ending) or moves.nodes + 1)
+    walk = looping or ending
+    if within is not None and not walk:
+        walk = slowest_path(moves, steps, int(np.argmax(steps[initial] > within)), within)
+    elif within is not None and len(walk) - bool(looping) > within + 1:
+        walk = walk[: within + 1]
+    return walk, paths.distance
+
+
+def _paths_scope(graph: Graph) -> str:
+    starts, reached = _states(len(graph.initial), "initial "), _states(int((~graph.twin).sum()))
+    return f"Over the paths from {starts}; the policy reaches {reached}."
+
+
+def _states(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}state{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Growing a cover of closed cells, for any goal."""

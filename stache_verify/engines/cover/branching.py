@@ -1,0 +1,167 @@
+"""Closing one cell: by asking the policy about each of its states, or by bounds and splitting (branch and bound)."""
+
+import io
+import math
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from stache_verify.engines.bounds.bounder import Bounder, Bounds
+from stache_verify.engines.bounds.parallel import BATCHES, ParallelBounder
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.thresholds import Thresholds
+from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
+from stache_verify.network.wiring import Wiring
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Budget, Undecided
+from stache_verify.runtime.journal import key_of
+from stache_verify.space.arrays import Floats, Ints, Mask, distinct
+from stache_verify.space.cells import Cells
+from stache_verify.space.listing import states_in
+
+QUERIED_CELL = 128  # states: about what two bounds cost
+_TURN = 2_000  # cells that one part of a real scope gets before the others have theirs
+_MOST_REAL_CELLS = 100_000
+_MOST_CELLS = 5_000_000  # what memory and a certificate can hold
+
+Work = deque[tuple[Ints, Cells]]
+
+
+class Refiner:
+    def __init__(self, goal: Goal, tree: SplitTree, budget: Budget) -> None:
+        self.goal, self.frame, self.tree, self.budget = goal, goal.frame, tree, budget
+        self.real = any(factor.real for factor in self.frame.space.factors)
+        wirings = [oracle.wiring(self.frame.space) for oracle in goal.oracles]
+        self.only_queries = next((wiring for wiring in wirings if isinstance(wiring, str)), None)
+        self.bounders = [Bounder(self.frame, wiring) for wiring in wirings if isinstance(wiring, Wiring)]
+        self.cells_bounded = 0
+        self._team = parallel.team if (parallel := goal.oracles[0].parallel) else None
+        self._parallel = {bounder: ParallelBounder(bounder, self._team) for bounder in self.bounders if self._team}
+        self._thresholds = Thresholds(goal) if self.frame.centre is None else None
+        self._postponed: Work = deque()
+        self._stuck = False
+        # Splitting real factors need never end, so without a time limit something else must end it.
+        self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
+
+    def limit_inside(self, cell: Cells) -> tuple[int, int] | None:
+        """A (column, cut) at which one of the scope's own limits crosses the cell."""
+        if self._thresholds is None:
+            return None
+        advice = np.maximum(self.goal.scope.over(*cell.box).split, self.goal.forbidden(cell)[1])
+        (column,), (cut,) = self._thresholds.inside(cell, advice)
+        return None if column < 0 else (int(column), int(cut))
+
+    def refine(self, node: int, cell: Cells, bounded: bool) -> None:
+        """Close the cell. Over the reals a part of it may be left for `finish`."""
+        if not bounded:
+            return self._query(np.array([node]), cell.between(0, self.goal.limit))
+        self.goal.scout(cell)
+        work: Work = deque([(np.array([node]), cell)])
+        self._branch(work, self.cells_bounded + _TURN if self.real else math.inf)
+        self._postponed += work
+
+    def finish(self) -> None:
+        self._branch(self._postponed, self.most_postponed)
+        if self._postponed or self._stuck:
+            raise Undecided("some cells stay undecided; the decision boundary may touch the scope")
+
+    def _branch(self, work: Work, until: float) -> None:
+        """Breadth first: large cells are settled first, and probes spread over the whole scope."""
+        while work and self.cells_bounded < until:
+            self.budget.tick()
+            if self.cells_bounded > _MOST_CELLS:
+                raise Undecided(f"the limit of {_MOST_CELLS:,} cells was reached")
+            nodes, cells = _take(work, min(bounder.batch for bounder in self.bounders) * self._teams())
+            rows, tight = self.frame.tighten(cells.between(0, self.goal.limit))
+            _, may, advice = self.goal.scope.over(*tight.box)
+            for node in np.setdiff1d(nodes, nodes[rows[may]], assume_unique=True).tolist():
+                self.tree.close(node, OUTSIDE)
+            large = may if self.real else may & (self.frame.size_at_most(tight) > QUERIED_CELL)
+            if (small := may & ~large).any():
+                self._query(nodes[rows[small]], tight[small])
+            if large.any():
+                work += self._bound(nodes[rows[large]], cells[rows[large]], tight[large], advice[large])
+
+    def _teams(self) -> int:
+        return BATCHES * self._team.size if self._team and self._team.size else 1
+
+    def _query(self, nodes: Ints, cells: Cells) -> None:
+        seen: list[list[set[int]]] = [[set() for _ in self.goal.oracles] for _ in nodes]
+        for rows, states in states_in(self.frame, cells, self.goal.scope, self.budget.tick):
+            actions = np.column_stack([oracle.ask(states) for oracle in self.goal.oracles])
+            for policy, taken in enumerate(actions.T):
+                for pair in distinct(rows * limits.ACTIONS + taken).tolist():
+                    seen[pair // limits.ACTIONS][policy].add(pair % limits.ACTIONS)
+            self.goal.judge(states, actions)
+        for node, sets in zip(nodes.tolist(), seen, strict=True):
+            self.tree.close(node, ["queried", *map(sorted, sets)] if sets[0] else OUTSIDE)
+
+    def _bound(self, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> Iterator[tuple[Ints, Cells]]:
+        """Close what bounds can, and yield the halves of the rest. `tight` is `cells` cut to the ball."""
+        forbidden, freeing = self.goal.forbidden(tight)
+        pairs = zip(self.goal.oracles, self.bounders, strict=True)
+        found = [self._bounds(oracle, bounder, tight, forbidden) for oracle, bounder in pairs]
+        self.cells_bounded += len(nodes)
+        leaders = np.column_stack([bounds.leader for bounds in found])
+        closed = np.logical_and.reduce([bounds.closed for bounds in found])
+        closed[closed] = self.goal.accept(tight[closed], leaders[closed])
+        for row in np.flatnonzero(closed).tolist():
+            others = [] if forbidden is None else np.flatnonzero(~forbidden[row]).tolist()
+            actions = ([leader, *(a for a in others if a != leader)] for leader in leaders[row].tolist())
+            self.tree.close(int(nodes[row]), ["bounded", int(tight.hi[row, -1]), *actions])
+        if closed.all():
+            return
+        for bounds in found:
+            self.goal.probe(bounds.suspect[~closed], None if forbidden is None else forbidden[~closed])
+        columns, cuts = self._splits(tight, found, forbidden, np.maximum(advice, freeing))
+        possible = cuts < tight.hi[np.arange(len(tight)), columns]
+        if (last := ~closed & ~possible).any():  # no factor that the network sees is left to split
+            self._stuck |= self.real
+            if not self.real:
+                self._query(nodes[last], tight[last])
+        if (rest := ~closed & possible).any():
+            yield self.tree.split(nodes[rest], cells[rest], columns[rest], cuts[rest])
+
+    def _splits(self, tight: Cells, found: list[Bounds], forbidden: Mask | None, advice: Floats) -> tuple[Ints, Ints]:
+        rows = np.arange(len(tight))
+        columns = found[-1].column
+        for bounds in found[:-1]:
+            columns = np.where(bounds.closed, columns, bounds.column)
+        # Where a bad action seems to be taken, no bound will do: only leaving the scope can close the cell.
+        favoured = found[0].favoured
+        hopeless = favoured != found[-1].favoured if forbidden is None else forbidden[rows, favoured]
+        columns = np.where(hopeless & (advice.max(axis=1) > 0), advice.argmax(axis=1), columns)
+        cuts = (tight.lo[rows, columns] + tight.hi[rows, columns]) // 2
+        if self._thresholds is not None:
+            crossing, at = self._thresholds.inside(tight, advice)
+            columns, cuts = np.where(crossing < 0, columns, crossing), np.where(crossing < 0, cuts, at)
+        return columns, cuts
+
+    def _bounds(self, oracle: Oracle, bounder: Bounder, cells: Cells, forbidden: Mask | None) -> Bounds:
+        """From the checkpoint, if an earlier run got this far. The checker recomputes them in any case."""
+        bound = self._parallel.get(bounder, bounder).bound
+        if oracle.journal is None:
+            return bound(cells, forbidden)
+        centre = self.frame.centre
+        arrays = (cells.lo, cells.hi, self.frame.space.sizes, *(a for a in (forbidden, centre) if a is not None))
+        key = key_of(b"bounds", oracle.policy.sha256.encode(), *(array.tobytes() for array in arrays))
+        for data in oracle.journal.read(key):
+            stored = io.BytesIO(data)
+            return Bounds(*(np.load(stored, allow_pickle=False) for _ in Bounds._fields))
+        bounds, stored = bound(cells, forbidden), io.BytesIO()
+        for array in bounds:
+            np.save(stored, array, allow_pickle=False)
+        oracle.journal.append(key, stored.getvalue())
+        return bounds
+
+
+def _take(work: Work, most: int) -> tuple[Ints, Cells]:
+    parts = [work.popleft()]
+    while work and sum(len(nodes) for nodes, _ in parts) < most:
+        parts.append(work.popleft())
+    nodes, cells = np.concatenate([nodes for nodes, _ in parts]), Cells.join([cells for _, cells in parts])
+    if len(nodes) > most:
+        work.appendleft((nodes[most:], cells[most:]))
+    return nodes[:most], cells[:most]

@@ -1,0 +1,107 @@
+"""The CEGAR loop: a cover of closed cells for any goal.
+
+Z3 holds the factors, the scope, the distance and the lemmas so far, and knows nothing else of the policy. It
+proposes a state of T that no lemma covers. A cell around that state is closed, by queries or by bounds, and becomes
+a lemma; a counterexample on the way may tighten the distance. UNSAT is the proof.
+"""
+
+import numpy as np
+
+from stache_verify.engines.cover.branching import Refiner
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
+from stache_verify.engines.smt import smtlib
+from stache_verify.engines.smt.solver import Solver
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.arrays import States
+from stache_verify.space.cells import Cells
+from stache_verify.space.listing import TooHard, at_most, states_in
+
+_FIRST_CELL = 64  # states; each later cell may be some times all that is closed so far
+_GROWTH = 4
+_HALVINGS = 2  # in one refinement: each leaves one more open leaf for the solver to visit
+_CARVED_CELLS = 32  # refinements in which a cell is cut to the scope's own limits
+_EMPTINESS_EFFORT = 300
+
+
+class Cegar:
+    def __init__(self, goal: Goal, budget: Budget) -> None:
+        self.goal, self.frame, self.budget = goal, goal.frame, budget
+        self.tree = SplitTree(self.frame.whole)
+        self.refiner = Refiner(goal, self.tree, budget)
+        self._names = smtlib.variables(self.frame.space, "x")
+        self._solver = Solver(self.frame.space, self._names, _commands(goal, self._names), budget)
+        self._closed_size = 0.0
+        self._lemmas = 0
+
+    def close(self, node: int, cell: Cells, bounded: bool) -> None:
+        """Cover an open leaf, which must be all that is left open within its distance, or raise Undecided."""
+        pending, far = {node: cell}, int(cell.hi[0, -1])
+        while (state := self._solver.propose(self._within(far))) is not None:
+            node, cell = self._cell_around(pending, state, bounded)
+            self.refiner.refine(node, cell, bounded)
+            self._solver.add(f"(not {smtlib.in_cell(self.frame.space, cell, self._names)})")
+            self._closed_size += float(self.frame.size_at_most(cell)[0])
+            self._lemmas += 1
+        for node, cell in pending.items():
+            self._close_outside(node, cell, bounded)
+        self.refiner.finish()
+        self._solver.add(f"(not {self._within(far)})")  # proved, and it spares the solver the lemmas behind it
+
+    def _within(self, far: int) -> str:
+        return f"(<= {smtlib.DISTANCE} {min(far, self.goal.limit)})"
+
+    def _cell_around(self, pending: dict[int, Cells], state: States, bounded: bool) -> tuple[int, Cells]:
+        """Take the open leaf that holds the solver's state, cut down around it."""
+        point = np.append(state, self.frame.distance(state[None]))
+        node = next((n for n, cell in pending.items() if ((cell.lo <= point) & (point <= cell.hi)).all()), None)
+        if node is None:
+            raise InternalError("The solver proposed a state that a lemma already covers. Please report this.")
+        cell, halvings = pending.pop(node), 0
+        while True:
+            cut = self.refiner.limit_inside(cell) if self._lemmas < _CARVED_CELLS else None
+            if cut is None and not bounded and halvings < _HALVINGS:
+                cut, halvings = self._halving(cell), halvings + 1
+            if cut is None:
+                return node, cell
+            lower, upper = self.tree.split_one(node, cell, *cut)
+            (node, cell), (sibling, rest) = (lower, upper) if point[cut[0]] <= cut[1] else (upper, lower)
+            pending[sibling] = rest
+
+    def _halving(self, cell: Cells) -> tuple[int, int] | None:
+        tight = self.frame.tighten(cell)[1]
+        if self.frame.size_at_most(tight)[0] <= _FIRST_CELL + _GROWTH * self._closed_size:
+            return None
+        (lo,), (hi,) = tight.box
+        column = int((hi - lo).argmax())
+        return column, int(lo[column] + hi[column]) // 2
+
+    def _close_outside(self, node: int, cell: Cells, bounded: bool) -> None:
+        """The solver has found no state of T here. The checker has only intervals, so they must see that too."""
+        goal, tick = self.goal, at_most(_EMPTINESS_EFFORT, self.budget.tick)
+        try:
+            found = next(states_in(self.frame, cell.between(0, goal.limit), goal.scope, tick), None)
+        except TooHard:
+            return self.refiner.refine(node, cell, bounded)
+        if found is None:
+            return self.tree.close(node, OUTSIDE)
+        if goal.noise is None and not self.refiner.real:  # else intervals may see states that are not there
+            state = self.frame.space.text(found[1][0])
+            raise InternalError(f"The solver answered unsat, but no lemma covers {state}. Please report this.")
+        return self.refiner.refine(node, cell, bounded)
+
+
+def _commands(goal: Goal, names: list[str]) -> list[str]:
+    frame, space = goal.frame, goal.frame.space
+    facts = [smtlib.in_cell(space, frame.whole, names)]
+    lines = [*smtlib.declare(space, names), *smtlib.declare_distance(frame, names)]
+    if goal.noise is None:
+        facts.append(smtlib.term(goal.condition.root, names))
+    else:
+        true = smtlib.variables(space, "s")
+        lines += smtlib.declare(space, true)
+        facts += [smtlib.term(space.valid.root, names), smtlib.term(goal.condition.root, true)]
+        for factor, seen, actual, reach in zip(space.factors, names, true, goal.noise.reach, strict=True):
+            facts.append(f"(<= {smtlib.apart(factor, seen, actual)} {reach // 2 if factor.real else reach})")
+    return [*lines, *(f"(assert {fact})" for fact in facts)]

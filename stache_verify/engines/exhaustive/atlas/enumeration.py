@@ -1,0 +1,103 @@
+"""Asking the policy once about every valid state, and charting the answers."""
+
+import time
+from contextlib import nullcontext
+
+import numpy as np
+
+from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
+from stache_verify.engines.exhaustive.atlas.dense import HOLE, DenseAtlas
+from stache_verify.engines.exhaustive.atlas.sparse import SparseAtlas
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.results.audit import UNDECIDED
+from stache_verify.runtime import limits
+from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.arrays import Array, Ranks
+from stache_verify.space.listing import valid_states
+from stache_verify.space.space import Space
+
+_SMALL_PRODUCT = 1 << 20
+_SPARSE = 100  # states of the product for each valid one: from here a list is cheaper than an array
+_BATCH_NUMBERS = 1 << 22
+_QUICK_CHART = 1 << 28  # states times actions: a few seconds of transforms. A listed state counts as 100,000
+_TRIAL_SECONDS = 0.5  # of queries, before their pace is judged
+
+
+class TooSlow(Exception):
+    """At this pace the time limit would end the enumeration."""
+
+
+def enumerable(space: Space, count: int) -> bool:
+    """For a space with `count` valid states."""
+    return space.size <= limits.AUDITED_PRODUCT or count <= limits.AUDITED_SPARSE
+
+
+def by_enumeration(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool = False) -> tuple[Atlas, str | None]:
+    """The atlas of the sorted `ranks`, or of all `count` valid states; and why it is incomplete, if it is.
+
+    An `optional` enumeration raises TooSlow rather than spend the time in vain.
+    """
+    space, budget = oracle.space, oracle.budget
+    sparse = space.size > max(_SMALL_PRODUCT, _SPARSE * count) and count <= limits.AUDITED_SPARSE
+    dense = space.size <= limits.AUDITED_PRODUCT and not sparse
+    try:
+        budget.stage("listing the valid states")
+        atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, optional)
+    except STOPS as stop:
+        return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
+    # Answers that were paid for are worth a moment past the limit.
+    work = space.size * len(atlas.taken) if isinstance(atlas, DenseAtlas) else 100_000 * count
+    try:
+        with budget.overtime() if work <= _QUICK_CHART else nullcontext():
+            budget.stage("radii and regions")
+            atlas.chart(budget.tick)
+    except STOPS as stop:
+        reason = budget.stopped_by(stop)
+    return atlas, reason
+
+
+def _dense(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool) -> tuple[DenseAtlas, str | None]:
+    space = oracle.space
+    valid = np.full(space.size, space.valid.trivial)
+    if not space.valid.trivial:
+        for states in valid_states(space, tick=oracle.budget.tick):
+            valid[space.rank(states)] = True
+    listed = np.flatnonzero(valid)
+    _require_all(len(listed), count)
+    answers = np.full(space.size, HOLE, np.int16)
+    answers[valid], reason = _answers(oracle, listed, optional)
+    return DenseAtlas(space, listed if ranks is None else ranks, answers), reason
+
+
+def _sparse(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool) -> tuple[SparseAtlas, str | None]:
+    space = oracle.space
+    states = np.concatenate([np.zeros((0, len(space)), np.int64), *valid_states(space, tick=oracle.budget.tick)])
+    states = states[np.unique(space.key(states), return_index=True)[1]]
+    _require_all(len(states), count)
+    listed = space.rank(states)
+    answers, reason = _answers(oracle, listed, optional)
+    return SparseAtlas(space, listed if ranks is None else ranks, states, answers), reason
+
+
+def _require_all(listed: int, counted: int) -> None:
+    if listed != counted:
+        raise InternalError(f"{counted:,} valid states were counted, but {listed:,} listed. Please report this.")
+
+
+def _answers(oracle: Oracle, ranks: Ranks, optional: bool) -> tuple[Array, str | None]:
+    """The action in each state; UNDECIDED, with the reason, from where the budget ended."""
+    budget, answers = oracle.budget, np.full(len(ranks), UNDECIDED, np.int16)
+    done, started = 0, time.monotonic()
+    try:
+        while done < len(ranks):
+            budget.stage(f"{done:,} of {len(ranks):,} states")
+            # Batches grow with the work done, so a stop in the middle of one loses little.
+            rows = int(max(1, min(16 + done // 4, _BATCH_NUMBERS // len(oracle.space), budget.queries_left)))
+            answers[done : done + rows] = oracle.ask(oracle.space.unrank(ranks[done : done + rows]))
+            done, spent = done + rows, time.monotonic() - started
+            if optional and spent > _TRIAL_SECONDS and spent * (len(ranks) - done) / done > budget.seconds_left:
+                raise TooSlow
+    except STOPS as stop:
+        return answers, budget.stopped_by(stop)
+    return answers, None

@@ -1,0 +1,109 @@
+"""The atlas of a few valid states in a huge product: one k-d tree for each action, over the states that take another.
+
+The tree measures the hybrid distance exactly, except that it takes some values of a wide categorical factor for the
+same. So it never overstates a distance, and each candidate that it gives is measured again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from stache_verify.engines.exhaustive.atlas.atlas import ListedAtlas
+from stache_verify.engines.exhaustive.atlas.components import sparse_components
+from stache_verify.results.audit import NO_RADIUS, UNDECIDED
+from stache_verify.runtime import limits
+from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, distinct
+from stache_verify.space.listing import Tick
+from stache_verify.space.space import Space
+
+_CORNERS = 8  # the most dimensions for one categorical factor
+_LEAF = 48  # points: L1 balls touch many leaves, so large ones are quicker
+_NUMBERS = 1 << 21  # in the candidates of one batch
+
+
+class SparseAtlas(ListedAtlas):
+    def __init__(self, space: Space, ranks: Ranks, states: States, answers: Array) -> None:
+        """`states` are all the valid ones in rank order, and `answers` has an action or UNDECIDED for each."""
+        super().__init__(space, ranks)
+        self._states, self._answers = states, answers
+        self._audited = np.searchsorted(space.key(states), space.key(space.unrank(ranks)))
+        self.actions = answers[self._audited]
+
+    def chart(self, tick: Tick) -> None:
+        from scipy.spatial import KDTree
+
+        points, periods = _embedded(self.space, self._states)
+        for action in distinct(self.actions[self.actions != UNDECIDED]).tolist():
+            rows, others = np.flatnonzero(self.actions == action), np.flatnonzero(self._answers != action)
+            if not len(others):
+                self.radii[rows] = NO_RADIUS
+                continue
+            tree, batch = KDTree(points[others], _LEAF, boxsize=periods if periods.any() else None), 16
+            while len(rows):
+                tick()
+                pairs = self._settle(rows[:batch], points[self._audited[rows[:batch]]], tree, others)
+                rows, batch = rows[batch:], int(np.clip(batch * _NUMBERS // (pairs * len(self.space)), 1, 2 * batch))
+                batch = min(batch, 512)
+        if len(self._answers) and UNDECIDED not in self._answers:
+            labels, sizes = sparse_components(self.space, self._states, self._answers, tick)
+            self.number_regions(labels[self._audited], sizes)
+
+    def _settle(self, rows: Ints, points: Floats, tree: Any, others: Ints) -> int:
+        """Find all the minimal counterfactuals of these rows. Returns how many candidates that took."""
+        seeds = self._states[self._audited[rows]]
+        at_most = self.space.distance(seeds, self._states[others[tree.query(points, p=1)[1]]])
+        balls = tree.query_ball_point(points, at_most + 0.25, p=1, return_sorted=True)
+        lengths = np.array([len(ball) for ball in balls])
+        owners, found = np.repeat(np.arange(len(rows)), lengths), others[np.concatenate(balls)]
+        apart = self.space.distance(seeds[owners], self._states[found])
+        radii = np.minimum.reduceat(apart, np.cumsum(lengths) - lengths)
+        minimal = (apart == radii[owners]) & (self._answers[found] != UNDECIDED)
+        owners, found = owners[minimal], found[minimal]
+        radii[np.bincount(owners, minlength=len(rows)) == 0] = UNDECIDED  # the nearest states were not asked
+        moved = np.zeros(seeds.shape, bool)
+        np.logical_or.at(moved, owners, self._states[found] != seeds[owners])
+        first = np.unique(owners * limits.ACTIONS + self._answers[found], return_index=True)[1]
+        self.keep(rows[owners[first]], self._answers[found[first]], self._states[found[first]])
+        self.flipping += moved.sum(axis=0)
+        self.radii[rows] = radii
+        return int(lengths.sum())
+
+
+def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
+    """Points for the L1 distance, and the period of each dimension or 0."""
+    ordered: list[Ints] = []
+    columns: list[Array] = [np.zeros(len(states))]
+    periods = [0]
+    for codes, factor in zip(states.T, space.factors, strict=True):
+        if len(values := distinct(codes)) < 2:
+            continue
+        if factor.kind == "numerical":
+            _add_ordered(ordered, codes)
+            continue
+        if factor.kind == "cyclic":
+            parts: list[Array] = [codes]
+        elif len(values) == 2:
+            parts = [codes == values[0]]
+        else:
+            corners = np.searchsorted(values, codes) % _CORNERS
+            parts = [(corners == corner) / 2 for corner in range(min(len(values), _CORNERS))]
+        columns += parts
+        periods += [factor.size * (factor.kind == "cyclic")] * len(parts)
+    return np.column_stack(columns + ordered), np.array(periods + [0] * len(ordered), float)
+
+
+def _add_ordered(dimensions: list[Ints], codes: Ints) -> None:
+    """Factors that never move against each other share a dimension, as |a| + |b| = |a + b| for like signs.
+
+    That is common where `valid` ties factors together, and a tree prunes poorly along a diagonal.
+    """
+    for i, dimension in enumerate(dimensions):
+        for signed in (codes, -codes):
+            if all(_rise_together(dimension[::step], signed[::step]) for step in (len(codes) // 64 + 1, 1)):
+                dimensions[i] = dimension + signed
+                return
+    dimensions.append(codes)
+
+
+def _rise_together(a: Ints, b: Ints) -> bool:
+    return bool((np.diff(b[np.lexsort((b, a))]) >= 0).all())

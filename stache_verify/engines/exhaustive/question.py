@@ -1,0 +1,56 @@
+"""The question that `explain` puts to an engine, and the answers that both engines give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.engines.cover.tree import Entry
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.space.arrays import Ints, Mask, Ranks, States
+from stache_verify.space.cells import Frame
+
+
+@dataclass(frozen=True)
+class Question:
+    oracle: Oracle
+    frame: Frame  # its centre is the seed
+    action: int
+    target: int | None
+
+    @property
+    def seed(self) -> States:
+        return self.frame.centre  # type: ignore[return-value]
+
+    def changes(self, actions: Ints) -> Mask:
+        """Which of these actions make a state a counterfactual."""
+        return actions != self.action if self.target is None else actions == self.target
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """No counterfactual is nearer than `at_least`. Unless `reason` says why not, `states` are all the minimal ones."""
+
+    at_least: int
+    distance: int | None  # of the nearest found
+    states: States  # in rank order
+    actions: Ints
+    cover: list[Entry]
+    reason: str | None = None
+    only_queries: str | None = None
+
+    @staticmethod
+    def in_rank_order(question: Question, found: list[tuple[States, Ints]]) -> tuple[States, Ints]:
+        space = question.frame.space
+        states = np.concatenate([np.zeros((0, len(space)), np.int64), *(states for states, _ in found)])
+        actions = np.concatenate([np.zeros(0, np.int64), *(actions for _, actions in found)])
+        first = np.unique(space.key(states), return_index=True)[1]
+        return states[first], actions[first]
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A connected part of the region and some of its boundary, as sorted ranks. Unless `reason` says why not, all."""
+
+    region: Ranks
+    boundary: Ranks
+    reason: str | None = None

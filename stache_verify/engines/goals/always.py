@@ -1,0 +1,140 @@
+"""`always` over valid states or over the reals, through the same cover and CEGAR loop as the radius."""
+
+import logging
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.rule import Rule
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.cover.goal import Refuted
+from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.tree import Entry, leaves
+from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
+from stache_verify.engines.goals import radius
+from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
+from stache_verify.engines.goals.violations import NoViolation, Violation
+from stache_verify.results.proof import Verdict, Witness
+from stache_verify.results.status import Status
+from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.intervals import EQUATION
+from stache_verify.space.listing import TooHard, at_most, count_states, states_in
+
+log = logging.getLogger("stache_verify")
+
+COUNTED_STATES = 2_000_000
+_VACUITY_CELLS = 10_000
+_LISTING_EFFORT = 300
+
+
+@dataclass(frozen=True)
+class Search:
+    violation: Violation | None
+    violations: int | None  # given if the cover is whole
+    cover: list[Entry]
+    reason: str | None  # why the search stopped short
+    only_queries: str | None
+
+
+def search(
+    rule: Rule, size: int | None, counting: bool, most_asked: float = math.inf, cells: float | None = None
+) -> Search:
+    """Look for a violation, or cover T. `size` is T's, if it is small. `cells` limits splitting over the reals."""
+    budget = rule.subject.budget
+    goal = NoViolation(rule, counting, most_asked)
+    loop = Cegar(goal, budget)
+    refiner, violations, reason = loop.refiner, None, None
+    if rule.real and refiner.only_queries is not None:
+        raise InputError(
+            f"A claim between the grid points needs a network that we can read, but {refiner.only_queries}. Queries "
+            'cannot cover every real number: give the network itself, or stay on the grid (over = "valid").'
+        )
+    if cells is not None:
+        refiner.most_postponed = cells
+    sparse = (
+        rule.over(*rule.frame.whole.box).split.max() >= EQUATION
+        and size is not None
+        and size < radius.QUERIED_BALL * 20
+    )
+    few = size is not None and size <= radius.QUERIED_BALL and not rule.noise.total
+    try:
+        sparse = sparse or (refiner.only_queries is None and size is not None and _small_ball(rule))
+        loop.close(0, rule.frame.whole, refiner.only_queries is None and not few and not sparse)
+        violations = rule.count_victims(goal.suspects, budget.tick)
+    except Refuted:
+        pass
+    except STOPS as stop:
+        reason = budget.stopped_by(stop)
+    return Search(goal.violation, violations, loop.tree.entries(), reason, refiner.only_queries)
+
+
+def _small_ball(rule: Rule) -> bool:
+    """Whether `noise` makes T round, which boxes fit badly, and small enough to be asked about."""
+    if rule.noise.total == sum(rule.noise.reach):
+        return False
+    batches = states_in(rule.frame, rule.frame.whole, rule, at_most(_LISTING_EFFORT, rule.subject.budget.tick))
+    try:
+        return all(total < radius.QUERIED_BALL * 20 for total in accumulate(len(states) for _, states in batches))
+    except TooHard:
+        return False
+
+
+def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
+    rule, premise = Rule.of(subject, prop)
+    subject.budget.stage(f"proving {prop.name!r}")
+    size = _size(rule)
+    scope = describe_scope(premise)
+    found = search(rule, size, counting=size is not None)
+    if found.only_queries and size is None:
+        log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")
+    if size == 0 and prop.when is None:
+        log.warning(f"The property {prop.name!r} holds in every valid state, whatever the policy does.")
+    proof: Json = {"cover": found.cover if found.violations is not None else None, "example": None, "vacuity": None}
+    if found.violation is None and found.violations is None:
+        if not rule.real:
+            return Verdict(prop.name, Status.UNKNOWN, reason=found.reason, scope=scope), proof
+        entries, cells = leaves(found.cover, rule.frame.whole)
+        left = np.array([entry[0] == "open" for entry in entries])
+        partial = {
+            "proved_share": premise.share(cells[~left], cells[left]),
+            "undecided": largest_cells(rule, cells[left]),
+        }
+        verdict = Verdict(prop.name, Status.UNKNOWN, reason=found.reason, scope=scope, **partial)  # type: ignore[arg-type]
+        return verdict, proof | {"cover": found.cover}
+
+    vacuous: bool | None = False
+    if found.violation is None:
+        vacuous, proof = _vacuity(premise, proof)
+    agreement = (
+        compare_with_enumeration(rule, premise, found.violations) if cross_check and not rule.real else "skipped"
+    )
+    status = Status.PROVED if found.violation is None else Status.VIOLATED
+    witness = _witness(subject, found.violation) if found.violation else None
+    return Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement), proof
+
+
+def _size(rule: Rule) -> int | None:
+    """How many true states could be bad, if they are few enough to count the violations among them."""
+    if rule.real:
+        return None
+    size = count_states(rule.space, rule.possible, COUNTED_STATES, rule.subject.budget.tick)
+    return size if size <= COUNTED_STATES else None
+
+
+def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
+    """A state in which `when` holds, or a cover that shows there is none, if a modest search finds either."""
+    size = None if premise.bad.uses_action or premise.real else 0  # without the action, the first query settles it
+    found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS)
+    if found.violation is not None:
+        return False, proof | {"example": _witness(premise.subject, found.violation).to_dict()}
+    return (None, proof) if found.violations is None else (True, proof | {"vacuity": found.cover})
+
+
+def _witness(subject: Subject, violation: Violation) -> Witness:
+    seen = None if violation.seen == violation.state else violation.seen
+    return Witness(violation.state, subject.action_name(violation.action), seen=seen)

@@ -1,0 +1,204 @@
+"""Where two policies differ among the valid states, by the CEGAR loop with both behind it.
+
+Bounds pin each network to one action in a cell. Where the two actions differ, the cell's states are counted without
+being listed; what is too close to call is queried.
+"""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.tree import Entry, leaves
+from stache_verify.runtime import limits
+from stache_verify.runtime.budget import STOPS, Budget, Undecided
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.cells import Cells, Frame, volume
+from stache_verify.space.expression import Expression
+from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, states_in
+from stache_verify.space.space import Space
+
+log = logging.getLogger("stache_verify")
+
+Pair = tuple[int, int]  # the old action and the new
+
+QUERIED_SCOPE = 500_000  # states: up to here queries beat bounds, and need no assumption about rounding
+ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to the end, whatever it takes
+# In a larger scope, without a budget from the user, counting stops here once a change is known.
+PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
+
+_KEPT = 2_000_000  # changed states, for summaries
+_EXAMPLES = 100_000
+_SAMPLES = 2_048
+_COUNTING_EFFORT = 2_000
+
+
+@dataclass
+class Tally:
+    """Changed states, counted by their actions. The first `_KEPT` that were queried are kept too."""
+
+    counts: Counter[Pair] = field(default_factory=Counter)
+    cells: dict[Pair, Cells] = field(default_factory=dict)  # in which bounds show that every state changed
+    parts: list[tuple[States, Ints]] = field(default_factory=list)
+    kept: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    def add(self, states: States, actions: Ints) -> None:
+        """Take in states, changed or not, with their (n, 2) actions."""
+        changed = actions[:, 0] != actions[:, 1]
+        pairs, counts = np.unique(actions[changed] @ [limits.ACTIONS, 1], return_counts=True)
+        self.counts.update({divmod(p, limits.ACTIONS): n for p, n in zip(pairs.tolist(), counts.tolist(), strict=True)})
+        if changed.any() and self.kept < _KEPT:
+            self.parts.append((states[changed], actions[changed]))
+            self.kept += int(changed.sum())
+
+    def listed(self, width: int) -> tuple[States, Ints]:
+        states, actions = zip((np.zeros((0, width), np.int64), np.zeros((0, 2), np.int64)), *self.parts, strict=True)
+        return np.concatenate(states), np.concatenate(actions)
+
+
+@dataclass(frozen=True)
+class Difference:
+    size: int | None  # of the scope; None if it is too hard to count
+    tally: Tally
+    at_most: int
+    witness: States | None
+    cover: list[Entry]
+    examples: States  # changed states, in rank order, where they give a better lower bound than the cover does
+    reason: str | None  # why the cover is not closed
+
+
+class _SameAction(Goal):
+    def __init__(self, subject: Subject, scope: Expression) -> None:
+        super().__init__(Frame(subject.space), subject.oracles, scope, scope)
+        self.budget = subject.budget
+        self.judged = Tally()  # in the cover's cells, closed or not
+        self.probed = Tally()  # beside the cover, until a change is known
+        self.impatient = False
+        self.asked = self.cells = 0
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.judged.kept or self.probed.kept)
+
+    def forbidden(self, cells: Cells) -> tuple[None, Floats]:
+        self.cells += len(cells)  # each is about to be bounded
+        return None, np.zeros(cells.box[0].shape)
+
+    def judge(self, states: States, actions: Ints) -> None:
+        self.asked += len(states)
+        self.judged.add(states, actions)
+        self._report()
+
+    def probe(self, states: States, forbidden: Mask | None) -> None:
+        if not self.changed:
+            states = states[self.scope.holds(states)]
+            self.probed.add(states, np.column_stack([oracle.ask(states) for oracle in self.oracles]))
+
+    def sample(self) -> None:
+        """Random states show most changes long before a walk in order would."""
+        random = np.random.default_rng(0)
+        for _, boxes, _ in decided_boxes(self.frame, self.frame.whole, self.scope, self.budget.tick):
+            count = int(min(_SAMPLES, self.budget.queries_left / 4))
+            return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True), None)
+
+    def accept(self, cells: Cells, leaders: Ints) -> Mask:
+        """A changed cell is counted by its volume, so it must lie wholly in the scope."""
+        changed, inside = leaders[:, 0] != leaders[:, 1], self.scope.over(*cells.box).must
+        self.probe(cells.box[0][changed], None)
+        self._report()
+        return ~changed | inside
+
+    def _report(self) -> None:
+        self.budget.stage("counting the changes" if self.changed else "comparing: no change so far")
+        if self.impatient and self.changed and (self.asked > PATIENCE_STATES or self.cells > PATIENCE_CELLS):
+            raise Undecided("the default effort for counting is spent; give --time to count on, or narrow with --when")
+
+
+def scope_size(subject: Subject, scope: Expression) -> int | None:
+    try:
+        return count_states(subject.space, scope, tick=at_most(_COUNTING_EFFORT, subject.budget.tick))
+    except (TooHard, *STOPS) as stop:
+        subject.budget.stopped_by(stop)
+        return None
+
+
+def difference(subject: Subject, scope: Expression) -> Difference:
+    """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows."""
+    budget, size, reason = subject.budget, scope_size(subject, scope), None
+    goal = _SameAction(subject, scope)
+    goal.impatient = _unlimited(budget) and (size is None or size > ALWAYS_COUNTED)
+    loop = Cegar(goal, budget)
+    large = size is None or size > QUERIED_SCOPE
+    if large and loop.refiner.only_queries is not None:
+        log.info(f"Each state is queried, because one of the policies has no bounds: {loop.refiner.only_queries}.")
+    bounded = large and loop.refiner.only_queries is None
+    try:
+        if large:
+            goal.sample()
+        loop.close(0, goal.frame.whole, bounded)
+    except STOPS as stop:
+        reason = budget.stopped_by(stop)
+    with budget.overtime():
+        if size is None and reason is None and not bounded:  # listing them has turned out to be affordable
+            size = count_states(subject.space, scope, tick=budget.tick)
+        return _read_off(goal, loop.tree.entries(), size, reason)
+
+
+def _unlimited(budget: Budget) -> bool:
+    return budget.seconds_left == math.inf and budget.max_queries is None
+
+
+def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: str | None) -> Difference:
+    """Count from the closed cells alone, so that a run cut short at any moment counts no state twice."""
+    space = goal.frame.space
+    entries, cells = leaves(cover, goal.frame.whole)
+    tally = goal.judged if reason is None else _queried(goal, entries, cells)
+    _add_bounded(tally, space, entries, cells)
+    left = cells[np.array([entry[0] == "open" for entry in entries])]
+    left = left[goal.scope.over(*left.box).may]
+    most = tally.total + volume(space, *left.box)
+    most = most if size is None else min(most, size)
+
+    examples = cells.box[0][:0]
+    if reason is not None and (seen := _examples(goal)).total > tally.total:
+        tally, examples = seen, seen.listed(len(space))[0]
+    found = np.concatenate([tally.listed(len(space))[0], *(part.box[0] for part in tally.cells.values())])
+    witness = found[np.argsort(space.key(found))[0]] if len(found) else None
+    return Difference(size, tally, most, witness, cover, examples, None if tally.total == most else reason)
+
+
+def _queried(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
+    """The changes in the cells that queries have closed, from the answers already paid for."""
+    tally = Tally()
+    mixed = np.array([entry[0] == "queried" and len({*entry[1], *entry[2]}) > 1 for entry in entries])
+    for _, states in states_in(goal.frame, cells[mixed], goal.scope, goal.budget.tick):
+        tally.add(states, np.column_stack([oracle.ask(states) for oracle in goal.oracles]))
+    return tally
+
+
+def _add_bounded(tally: Tally, space: Space, entries: list[Entry], cells: Cells) -> None:
+    changed: dict[Pair, list[int]] = {}
+    for row, entry in enumerate(entries):
+        if entry[0] == "bounded" and entry[2] != entry[3]:
+            changed.setdefault((entry[2][0], entry[3][0]), []).append(row)
+    for pair, rows in changed.items():
+        tally.cells[pair] = cells[np.array(rows)]
+        tally.counts[pair] += volume(space, *tally.cells[pair].box)
+
+
+def _examples(goal: _SameAction) -> Tally:
+    """Some of the changed states that were seen anywhere, each once and in rank order."""
+    space, tally = goal.frame.space, Tally()
+    states, actions = Tally(parts=goal.probed.parts + goal.judged.parts).listed(len(space))
+    first = np.unique(space.key(states[:_EXAMPLES]), return_index=True)[1]
+    tally.add(states[first], actions[first])
+    return tally

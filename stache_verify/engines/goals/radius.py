@@ -1,0 +1,142 @@
+"""The radius and all minimal counterfactuals, by the CEGAR loop.
+
+The ball is closed in bands of distance, nearest first, so that a run cut short has proved a lower bound. A band of
+queries never holds more states than were asked about before it, or is one shell: so at most twice the ball is asked.
+"""
+
+import numpy as np
+
+from stache_verify.engines.bounds.descent import margins, near_change
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.tree import OUTSIDE
+from stache_verify.engines.exhaustive.question import Nearest, Question
+from stache_verify.network.wiring import Wiring
+from stache_verify.runtime.budget import STOPS
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.cells import Cells
+from stache_verify.space.listing import states_in
+
+QUERIED_BALL = 10_000  # states: up to here queries beat bounds, and need no assumption about rounding
+_SPARSE_BALL = 2_000_000  # the same where few states are valid, which bounds cannot exploit
+_SPARSE = 1_000  # states of the product for each valid one
+_FIRST_BAND = 64
+_CHEAP_BAND = 50  # cells
+_FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
+
+
+class _NoChange(Goal):
+    def __init__(self, question: Question) -> None:
+        valid = question.frame.space.valid
+        super().__init__(question.frame, [question.oracle], valid, valid)
+        self.question = question
+        self.bad = question.changes(np.arange(question.oracle.action_count or 0))
+        self.wiring: Wiring | None = None
+        self.nearest: tuple[int | None, list[tuple[States, Ints]]] = (None, [])
+        self.asked = 0
+
+    def forbidden(self, cells: Cells) -> tuple[Mask, Floats]:
+        return np.tile(self.bad, (len(cells), 1)), np.zeros(cells.box[0].shape)
+
+    def judge(self, states: States, actions: Ints) -> None:
+        self.asked += len(states)
+        changed = self.question.changes(actions[:, 0])
+        distance = self.frame.distance(states[changed])
+        if len(distance) and (least := int(distance.min())) <= self.limit:
+            earlier = self.nearest[1] if least == self.nearest[0] else []
+            found = states[changed][distance == least], actions[changed, 0][distance == least]
+            self.nearest, self.limit = (least, [*earlier, found]), least
+
+    def probe(self, states: States, forbidden: Mask | None) -> None:
+        nearer = self.limit - (self.nearest[0] is not None)
+        states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= nearer)]
+        if self.wiring is not None and len(states):
+            lead = margins(self.wiring, states, self.bad)[0]
+            if lead.min() < 0:
+                self.descend(states[lead.argmin()])
+
+    def descend(self, start: States | None) -> None:
+        """Tighten the limit with the nearest counterfactual that gradients can find."""
+        nearer = self.limit - (self.nearest[0] is not None)
+        if self.wiring is not None and nearer >= 1:
+            state = near_change(self.frame, self.wiring, self.bad, nearer, start)
+            if state is not None:
+                self.judge(state[None], self.question.oracle.ask(state[None])[:, None])
+
+
+def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:
+    """Given `within`, nothing farther is looked at."""
+    goal, budget = _NoChange(question), question.oracle.budget
+    goal.limit = goal.limit if within is None else min(goal.limit, within)
+    loop = Cegar(goal, budget)
+    bands = _Bands(goal, loop)
+    node, rest, near, reason = 0, question.frame.whole, 0, None
+    try:
+        while near <= goal.limit:
+            budget.stage(f"radius: at least {max(near, 1)}" + f", at most {goal.limit}" * (goal.nearest[0] is not None))
+            far, bounded = bands.next(near)
+            band = (node, rest)
+            if far < question.frame.diameter:
+                band, beyond = loop.tree.split_one(node, rest, len(question.seed), far)
+            loop.close(*band, bounded)
+            if far == question.frame.diameter:
+                node, near = -1, far + 1
+            else:
+                (node, rest), near = beyond, far + 1
+    except STOPS as stop:
+        reason = budget.stopped_by(stop)
+    if node >= 0:
+        loop.tree.close(node, OUTSIDE)  # beyond the radius, or beyond what a partial answer claims
+    distance, found = goal.nearest
+    at_least = near if distance is None else min(near, distance)
+    states, actions = Nearest.in_rank_order(question, found)
+    return Nearest(at_least, distance, states, actions, loop.tree.entries(), reason, loop.refiner.only_queries)
+
+
+class _Bands:
+    """Chooses how far the next band reaches, and whether bounds close it."""
+
+    def __init__(self, goal: _NoChange, loop: Cegar) -> None:
+        self.goal, self.frame, self.refiner, self.tick = goal, goal.frame, loop.refiner, loop.budget.tick
+        self.width, self.cells_before = 1, 0
+
+    def next(self, near: int) -> tuple[int, bool]:
+        if self.goal.wiring is None:
+            far = self._queried_end(near)
+            if self.refiner.only_queries is not None or self._worth_querying(near, far):
+                return far, False
+            self.goal.wiring = self.refiner.bounders[0].wiring
+            self.goal.descend(None)
+        return self._bounded_end(near), True
+
+    def _queried_end(self, near: int) -> int:
+        allowed = max(_FIRST_BAND, self.goal.asked)
+        self.width = min(2 * self.width, self.goal.limit + 1 - near)
+        while self.width > 1 and self._count(near, near + self.width - 1, allowed) > allowed:
+            self.width //= 2
+        return near + self.width - 1
+
+    def _worth_querying(self, near: int, far: int) -> bool:
+        sparse = self.frame.ball(near - 1) > _SPARSE * max(self.goal.asked, 1)
+        allowed = (_SPARSE_BALL if sparse else QUERIED_BALL) - self.goal.asked
+        return self._count(near, far, allowed) <= allowed
+
+    def _bounded_end(self, near: int) -> int:
+        """Each band repeats some work of those before it, so cheap bands are followed by long ones."""
+        cells, self.cells_before = self.refiner.cells_bounded - self.cells_before, self.refiner.cells_bounded
+        growth = 2 if cells < _CHEAP_BAND else 0.5 if cells < 10 * _CHEAP_BAND else 0.25
+        free = int(np.count_nonzero(np.subtract(*self.frame.whole.box)))
+        far = near + int(near * growth * min(1, _FEW_FACTORS / max(free, 1)))
+        return max(near, self.goal.limit) if 8 * far >= 7 * self.goal.limit else far
+
+    def _count(self, near: int, far: int, cap: int) -> int:
+        """The valid states in a band, or some number on the same side of `cap`."""
+        band = self.frame.whole.between(near, far)
+        total = int(self.frame.counts(band).sum())
+        if total <= cap or self.frame.space.valid.trivial:
+            return total
+        total = 0
+        for _, states in states_in(self.frame, band, self.goal.scope, self.tick):
+            if (total := total + len(states)) > cap:
+                break
+        return total

@@ -1,0 +1,1 @@
+"""Z3, and the SMT-LIB text that it reads."""

@@ -1,0 +1,1 @@
+"""A network as a graph of operations, and how far its float32 run can stray."""

@@ -1,0 +1,1 @@
+"""Translators from other libraries' networks into the graph."""

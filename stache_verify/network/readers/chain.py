@@ -1,0 +1,168 @@
+"""Reading a computation as a `Network`, one operation at a time.
+
+Proofs rest on this reading, so it is structural: an operation is either understood exactly, or `Unreadable`.
+Each rounded step of the runtime becomes a layer of its own; only exact steps, such as a reshape, are folded away.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from stache_verify.network.graph import Layer, Network
+from stache_verify.space.arrays import Array
+
+_WIDEST_DIAGONAL = 2048  # a diagonal layer is stored as a full matrix
+
+
+class Unreadable(Exception):
+    """Its text finishes the sentence "Bounds are not used because ..."."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A value computed from one observation, with the `shape` that it has in a batch of one."""
+
+    shape: tuple[int, ...]
+    layers: tuple[Layer, ...] = ()
+    one_hot: tuple[int, ...] = ()
+    dtype: str = "float32"
+    rows: int = 1  # the size of the batch, where a graph fixes it; `shape` still starts with 1
+    needs_whole: bool = False  # whether the reading holds only for observations of whole numbers
+    softmax: bool = False
+    normalised: int = 0  # how many softmax-like steps have been applied
+    chosen: bool = False  # whether this is already the argmax
+    awaits_bias: bool = False  # whether the last step was a bare product with a matrix
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return self.shape if self.rows == 1 else (self.rows, *self.shape[1:])
+
+    def rearrange(self, change: Callable[[Array], Array]) -> "Chain":
+        """Any change of shape that keeps the values in their order. NumPy works it out on a stand-in."""
+        try:
+            shape = change(np.empty(self.full_shape, bool)).shape
+        except (ValueError, IndexError, TypeError):
+            raise Unreadable("it has a reshape that does not fit") from None
+        if self.rows > 1 and shape[:1] != (self.rows,):
+            raise Unreadable("it mixes the rows of a batch")
+        return replace(self, shape=shape if self.rows == 1 else (1, *shape[1:]))
+
+    def cast(self, dtype: str) -> "Chain":
+        """Only casts that change no number, and the observation's own cast to float32."""
+        if dtype == self.dtype or (self.chosen and dtype in ("int64", "int32")):
+            return replace(self, dtype=dtype)
+        if self.layers or self.softmax or self.chosen or dtype not in ("float32", "int64"):
+            raise Unreadable(f"it casts to {dtype}")
+        return replace(self, dtype=dtype, needs_whole=self.needs_whole or dtype == "int64")
+
+    def make_one_hot(self, count: int, dtype: str) -> "Chain":
+        if self.layers or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
+            raise Unreadable("it makes something other than an index one-hot")
+        return replace(self, shape=(*self.shape, count), one_hot=(count,), dtype=dtype, needs_whole=True)
+
+    def linear(self, weight: Array, bias: Array | None) -> "Chain":
+        if weight.ndim != 2 or weight.shape[1] != self.width or self.shape[-1:] != (self.width,):
+            raise Unreadable("it applies a linear layer to more than one row of an observation")
+        shape = (*self.shape[:-1], len(weight))
+        added = np.zeros(len(weight)) if bias is None else _spread(bias, shape)
+        return replace(self._then(Layer(weight.astype(np.float64), added)), shape=shape, awaits_bias=bias is None)
+
+    def shift(self, constant: Array) -> "Chain":
+        """Adding a bias after a bare product is one of the summation orders of a single layer."""
+        bias = _spread(constant, self.shape)
+        if self.awaits_bias:
+            return replace(self, layers=self.layers[:-1])._then(replace(self.layers[-1], bias=bias))
+        return self._then(diagonal(np.ones(self.width), bias))
+
+    def scale(self, constant: Array) -> "Chain":
+        return self._then(diagonal(_spread(constant, self.shape), np.zeros(self.width)))
+
+    def divide(self, constant: Array) -> "Chain":
+        if not constant.all():
+            raise Unreadable("it divides by zero")
+        return self.scale(1 / constant.astype(np.float64))
+
+    def activate(self, activation: Literal["relu", "tanh", "clip"], limit: float = 0.0) -> "Chain":
+        chain = self if self.layers and self.layers[-1].activation is None else self.scale(np.ones(()))
+        last = replace(chain.layers[-1], activation=activation, limit=limit)
+        return replace(chain, layers=chain.layers[:-1])._then(last)
+
+    def clip(self, low: float | None, high: float | None) -> "Chain":
+        if low == 0 and high in (None, math.inf):
+            return self.activate("relu")
+        if low is None or high is None or low != -high or not 0 < high < 1e38:
+            raise Unreadable("it clips to a range that is not symmetric")
+        return self.activate("clip", float(np.float32(high)))
+
+    def normalise(self, axis: int, *, log: bool) -> "Chain":
+        """A softmax or a log-softmax. The most that may follow one another are SB3's: a log-softmax, then a softmax."""
+        self._require_last(axis)
+        if self.normalised > (0 if log else 1):
+            raise Unreadable("it applies more than one softmax")
+        return replace(self, softmax=True, normalised=1 if log else 2, awaits_bias=False)
+
+    def argmax(self, axis: int, *, keep: bool) -> "Chain":
+        self._require_last(axis)
+        return replace(self, shape=(*self.shape[:-1], *[1] * keep), dtype="int64", chosen=True, awaits_bias=False)
+
+    def subtract(self, other: "Chain | LogSum") -> "Chain":
+        """Of two computed values, only a log-softmax written out: x - logsumexp(x)."""
+        if not isinstance(other, LogSum) or other.of is not self:
+            raise Unreadable("it joins two branches")
+        return self.normalise(other.axis, log=True)
+
+    def network(self) -> Network:
+        if not self.chosen and (self.width < 2 or self.width != max(self.shape)):
+            raise Unreadable("its output is not a row of scores")
+        layers = self.layers
+        if not layers:
+            raise Unreadable("it has no layers")
+        if layers[-1].activation is not None:
+            width = len(layers[-1].bias)
+            layers = (*layers, diagonal(np.ones(width), np.zeros(width)))
+        if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in layers):
+            raise Unreadable("some of its weights are NaN or infinite")
+        return Network(layers, self.one_hot, self.softmax)
+
+    def _require_last(self, axis: int) -> None:
+        self._require_float32()
+        if self.width < 2 or axis not in (-1, len(self.shape) - 1) or self.shape[-1:] != (self.width,):
+            raise Unreadable("it takes a softmax or a maximum along an axis other than the actions")
+
+    def _require_float32(self) -> None:
+        if self.dtype != "float32":
+            raise Unreadable(f"it computes in {self.dtype}, not float32")
+
+    def _then(self, layer: Layer) -> "Chain":
+        self._require_float32()
+        if self.softmax or self.chosen:
+            raise Unreadable("it goes on computing after a softmax or an argmax")
+        return replace(self, layers=(*self.layers, layer), awaits_bias=False)
+
+
+@dataclass(frozen=True, eq=False)
+class LogSum:
+    """The logsumexp of a value along an axis, which is kept."""
+
+    of: Chain
+    axis: int
+
+
+def diagonal(scale: Array, shift: Array) -> Layer:
+    if len(scale) > _WIDEST_DIAGONAL:
+        raise Unreadable(f"it scales or shifts more than {_WIDEST_DIAGONAL:,} values at once")
+    return Layer(np.diag(scale.astype(np.float64)), shift.astype(np.float64))
+
+
+def _spread(constant: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        return np.broadcast_to(constant, shape).astype(np.float64).ravel()
+    except ValueError:
+        raise Unreadable("it spreads a value over a larger constant") from None

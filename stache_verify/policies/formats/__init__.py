@@ -1,0 +1,1 @@
+"""A loader for each way in which a policy is given."""

@@ -1,0 +1,106 @@
+"""A Python callable as a policy."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from stache_verify.policies.answers import action_code, as_array, read_answers
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Array
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec, count
+from stache_verify.space.space import Space
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def batched(function: Function) -> Function:
+    """Mark a policy or a mask as taking a whole batch of observations, and returning one answer for each."""
+    try:
+        function.batched = True  # type: ignore[attr-defined]
+    except AttributeError:  # a bound method or a built-in takes no attributes
+        return cast(Function, batched(functools.partial(function)))
+    return function
+
+
+def is_batched(function: object) -> bool:
+    """A `functools.partial` of a batched function is batched too."""
+    inner = function.func if isinstance(function, functools.partial) else None
+    return bool(getattr(function, "batched", getattr(inner, "batched", False)))
+
+
+def call(function: Callable[..., Any], observations: Observations, what: str) -> Any:
+    """The answer of a batched function, or the list of an unbatched one's. It is given copies to work on."""
+    own = copy.deepcopy(observations)
+    try:
+        if is_batched(function):
+            return function(own)
+        # An array is copied at once, because a function may fill the same one for each answer.
+        return [a.copy() if isinstance(a, _MUTABLE) else a for a in map(function, _rows(own))]
+    except (Exception, SystemExit) as error:
+        raise PolicyError(
+            f"The {what} raised {type(error).__name__}: {error}. "
+            f"Fix it, or leave such states out with the domain's `valid`."
+        ) from error
+
+
+_MUTABLE = (np.ndarray, list, dict, set)
+
+
+def _rows(observations: Observations) -> Any:
+    if isinstance(observations, dict):
+        parts = zip(*map(_rows, observations.values()), strict=True)
+        return (dict(zip(observations, row, strict=True)) for row in parts)
+    return observations.tolist() if observations.ndim == 1 else observations
+
+
+class FunctionPolicy(Policy):
+    kind = "Python function"
+    pinned = False
+    unreadable = "it is a Python function"
+
+    def __init__(self, function: Callable[..., Any], sha256: str) -> None:
+        self.function = function
+        self.sha256 = sha256
+        self.rowwise = not is_batched(function)
+        self.action: Factor | None = None
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        bound = copy.copy(self)
+        bound.action = action
+        return bound
+
+    def evaluate(self, observations: Observations) -> Output:
+        answers = call(self.function, observations, "policy")
+        stacked = self._stack(answers) if self.rowwise else as_array(answers).copy()
+        return read_answers(stacked, count(observations), self.action)
+
+    def _stack(self, answers: list[Any]) -> Array:
+        kinds = set(map(type, answers))
+        if all(issubclass(kind, int | float | str | np.generic) for kind in kinds):
+            return np.array(answers, object if str in kinds else None)
+        if type(None) in kinds:
+            return np.array([None] * len(answers))
+        arrays = answers if kinds == {np.ndarray} else [self._one(answer) for answer in answers]
+        try:
+            return np.array(arrays)
+        except ValueError:
+            if all(array.size == 1 for array in arrays):
+                return np.array([array.reshape(()) for array in arrays])
+            shapes = " and ".join(str(shape) for shape in sorted({array.shape for array in arrays})[:2])
+            raise PolicyError(
+                f"The policy returned answers of different shapes, {shapes}. "
+                "Return an action in every state, or as many scores in every state."
+            ) from None
+
+    def _one(self, answer: Any) -> Array:
+        if not isinstance(answer, dict):
+            return as_array(answer)
+        scores = {action_code(name, self.action): score for name, score in answer.items()}
+        if set(scores) != set(range(len(answer))):
+            raise PolicyError(f"The policy returned scores for {list(answer)!r:.80}. Give each action one score.")
+        return as_array([scores[code] for code in range(len(scores))])

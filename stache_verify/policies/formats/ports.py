@@ -1,0 +1,244 @@
+"""What ONNX models and torch networks share: how observations are fed to them, and which output is the answer."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.policies.answers import read_answers, require_action_count
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.runtime.errors import PolicyError, choices
+from stache_verify.space.arrays import Array
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec, count
+from stache_verify.space.space import Space
+
+CHANNELS_MOVED = "The image's channels are moved first, as SB3 does, and nothing else is done to it outside the policy."
+NOT_WHOLE = "it takes whole numbers, and the observations are not known to be whole"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input as a graph declares it. None stands for an axis of any size."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: str
+
+    def __str__(self) -> str:
+        sizes = ", ".join("any" if size is None else str(size) for size in self.shape)
+        return f"a {self.dtype} array of shape ({sizes})"
+
+
+@dataclass(frozen=True)
+class Inlet:
+    """How an observation, or the part of it under `key`, becomes one input."""
+
+    key: str | None
+    shape: tuple[int, ...]
+    dtype: str
+    transposed: bool = False
+
+    def array(self, observations: Any) -> Array:
+        given = observations if self.key is None else observations[self.key]
+        given = given.transpose(0, 3, 1, 2) if self.transposed else given
+        with np.errstate(invalid="ignore"):
+            array = given.astype(self.dtype, order="C")
+        if array.dtype.kind != "f" and (array != given).any():
+            raise PolicyError(
+                f"The policy's input is {self.dtype}, which cannot hold the observed value {given[array != given][0]}. "
+                "Make the domain's values whole numbers, or export the policy with a float input."
+            )
+        return array.reshape(len(array), *self.shape)
+
+
+@dataclass(frozen=True)
+class InputLayout:
+    inlets: tuple[Inlet, ...]
+    rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
+
+    def start(self) -> Chain:
+        """The input, from which to read the network."""
+        inlet = self.inlets[0]
+        if inlet.key is not None:
+            raise Unreadable("its observation is a dict")
+        if inlet.dtype in ("float16", "bool"):
+            raise Unreadable(f"its input is {inlet.dtype}")
+        shape, whole = inlet.shape if self.rows == 0 else (1, *inlet.shape), not inlet.dtype.startswith("float")
+        return Chain(shape, dtype=inlet.dtype, rows=self.rows or 1, needs_whole=whole)
+
+
+class NetworkPolicy(Policy):
+    layout: InputLayout | None = None
+    action: Factor | None = None
+
+    @abstractmethod
+    def fit(self, spec: ObservationSpec) -> InputLayout | None:
+        """None if such observations do not fit."""
+
+    @abstractmethod
+    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+        """The chosen output."""
+
+    @abstractmethod
+    def read(self, layout: InputLayout) -> Chain:
+        """The chosen output as a function of the input. Raises Unreadable."""
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        return self.fit(spec) is not None
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        bound = copy.copy(self)
+        bound.layout, bound.action = self._require_fit(spec), action
+        bound.rowwise = bound.layout.rows is not None
+        if any(inlet.transposed for inlet in bound.layout.inlets):
+            bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
+        bound.read_network(bound.layout, spec)
+        require_action_count(bound.action_count, action)
+        return bound
+
+    def read_network(self, layout: InputLayout, spec: ObservationSpec | None = None) -> None:
+        """Without `spec`, for observations in the policy's own layout."""
+        self.network = None
+        try:
+            chain = self.read(layout)
+            network = chain.network()
+            if spec is not None and chain.needs_whole and not _is_whole(spec, layout.inlets[0].dtype, chain.one_hot):
+                raise Unreadable(NOT_WHOLE)
+        except Unreadable as reason:
+            self.unreadable = str(reason)
+            return
+        if layout.inlets[0].transposed:
+            first = network.layers[0]
+            weight = first.weight.reshape(-1, *layout.inlets[0].shape).transpose(0, 2, 3, 1).reshape(first.weight.shape)
+            network = replace(network, layers=(replace(first, weight=weight), *network.layers[1:]))
+        self.network, self.action_count = network, len(network.layers[-1].bias)
+
+    def evaluate(self, observations: Observations) -> Output:
+        layout = self.layout or self._require_fit(_spec_of(observations))
+        answers = self.answers(layout, observations)
+        if answers.dtype.kind == "f" and answers.size == count(observations):
+            raise PolicyError(
+                "The policy's output is a single real number, such as a value or a continuous action. It must be an "
+                "integer action or one score per action: choose another with --policy-output, or wrap it in a function."
+            )
+        return read_answers(answers, count(observations), self.action)
+
+    def answers(self, layout: InputLayout, observations: Observations) -> Array:
+        inputs = [inlet.array(observations) for inlet in layout.inlets]
+        try:
+            if layout.rows is None:
+                return self.run(layout, inputs)
+            return np.array([self._one(layout, inputs, row) for row in range(count(observations))])
+        except PolicyError:
+            raise
+        except Exception as error:
+            raise PolicyError(
+                f"The policy raised {type(error).__name__}: {error!s:.400}. Fix it, or give the domain it was made for."
+            ) from error
+
+    def _one(self, layout: InputLayout, inputs: list[Array], row: int) -> Array:
+        """A fixed batch is filled with copies of the one row."""
+        if not layout.rows:
+            return self.run(layout, [array[row, ...] for array in inputs])
+        answer = self.run(layout, [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs])
+        return answer[0] if answer.shape[:1] == (layout.rows,) else answer
+
+    def _require_fit(self, spec: ObservationSpec) -> InputLayout:
+        layout = self.fit(spec)
+        if layout is None:
+            raise PolicyError(
+                f"The policy's input is {self.takes}, but the observation is {spec}. Give its own domain."
+            )
+        return layout
+
+
+class GraphPolicy(NetworkPolicy):
+    """A network that declares its inputs."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self.ports = tuple(ports)
+        self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)
+        first = ports[0]
+        self.unreadable = "its input has no fixed shape" if len(ports) == 1 else "it has several inputs"
+        if len(ports) == 1 and first.shape and None not in first.shape[1:]:
+            own = tuple(size or 1 for size in first.shape[1:])
+            self.read_network(InputLayout((Inlet(None, own, first.dtype),), first.shape[0]))
+        self.one_hot = self.network.one_hot if self.network else ()
+
+    def fit(self, spec: ObservationSpec) -> InputLayout | None:
+        parts: dict[Any, ObservationSpec] = dict(spec.parts)
+        if not parts and len(self.ports) > 1:
+            return None
+        if parts and set(parts) != {port.name for port in self.ports}:
+            return None
+        if self.one_hot and not (
+            spec.count == self.one_hot[0] or (spec.shape == (1,) and len(self.ports[0].shape) == 2)
+        ):
+            return None
+        pairs = [(port, port.name if parts else None, parts.get(port.name, spec)) for port in self.ports]
+        for batched in (True, False):
+            inlets = [_inlet(port, key, part, batched) for port, key, part in pairs]
+            sizes = {port.shape[0] for port in self.ports if port.shape} - {None} if batched else {0}
+            if None not in inlets and len(sizes) <= 1:
+                return InputLayout(tuple(filter(None, inlets)), sizes.pop() if sizes else None)
+        return None
+
+
+def _inlet(port: Port, key: str | None, spec: ObservationSpec, batched: bool) -> Inlet | None:
+    if spec.kind == "dict" or (batched and not port.shape):
+        return None
+    wanted = port.shape[batched:]
+    if spec.kind == "index":
+        # A float input of several numbers is one observation without a batch axis, not a fixed batch of indices.
+        whole = not port.dtype.startswith("float")
+        fits = (wanted == () and (whole or port.shape in ((), (1,), (None,)))) or (wanted == (1,) and whole)
+        return Inlet(key, (1,) * len(wanted), port.dtype) if fits else None
+    for shape, transposed in layouts(spec):
+        if len(shape) == len(wanted) and all(size in (None, given) for size, given in zip(wanted, shape, strict=True)):
+            return Inlet(key, shape, port.dtype, transposed)
+    return None
+
+
+def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
+    """The shapes in which an observation may be fed, and whether each is transposed: an image has a second one."""
+    image = len(spec.shape) == 3 and spec.dtype == "uint8"
+    return [(spec.shape, False)] + ([((spec.shape[2], *spec.shape[:2]), True)] if image else [])
+
+
+def _is_whole(spec: ObservationSpec, dtype: str, one_hot: tuple[int, ...]) -> bool:
+    """Whether every observation is whole numbers that pass unchanged through float32 and the input's own type."""
+    ranges = ((0, spec.count - 1),) if spec.kind == "index" else spec.whole
+    if ranges is None and spec.dtype == "uint8":
+        ranges = ((0, 255),)
+    least, most = (0, one_hot[0] - 1) if one_hot else (-(2**24), 2**24)
+    if not dtype.startswith("float"):
+        least, most = max(least, np.iinfo(dtype).min), min(most, np.iinfo(dtype).max)
+    return ranges is not None and all(least <= low and high <= most for low, high in ranges)
+
+
+def _spec_of(observations: Observations) -> ObservationSpec:
+    if isinstance(observations, dict):
+        return ObservationSpec("dict", parts=tuple((key, _spec_of(part)) for key, part in observations.items()))
+    return ObservationSpec("array", observations.shape[1:], observations.dtype.name)
+
+
+def choose_output(names: Sequence[str], choice: str | int | None, notes: Sequence[str] = ()) -> int:
+    """The position of the output that the user chose, by name or else by position."""
+    if choice is None and len(names) == 1:
+        return 0
+    if isinstance(choice, str) and choice in names:
+        return list(names).index(choice)
+    if str(choice).isdecimal() and len(str(choice)) < 9 and int(str(choice)) < len(names):
+        return int(str(choice))
+    listed = "; ".join(f"{i}: {name!r}" + (f" ({notes[i]})" if notes else "") for i, name in enumerate(names))
+    if choice is None:
+        raise PolicyError(
+            f"The policy has {len(names)} outputs: {listed}. "
+            "Choose the action or the scores with --policy-output, by name or position."
+        )
+    raise PolicyError(f"The policy has no output {choice!r}; it has {listed}. {choices(str(choice), names)}")

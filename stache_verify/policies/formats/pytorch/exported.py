@@ -1,0 +1,62 @@
+"""A torch export as a policy."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.torch_graph import read_program_graph
+from stache_verify.policies.answers import as_array
+from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.archive import Archive
+from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, choose_output
+from stache_verify.policies.formats.pytorch.program import Program, read_program
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Array
+
+
+class ExportPolicy(GraphPolicy):
+    kind = "torch export"
+
+    def __init__(self, program: Program, output: str | int | None) -> None:
+        self.program = program
+        self.output = choose_output(program.output_names, output)
+        self.sha256 = digest("torch export", program.signature(), self.output)
+        super().__init__(program.ports)
+
+    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+        with torch.no_grad():
+            return as_array(self.program.run([torch.from_numpy(array) for array in inputs], self.output)).copy()
+
+    def read(self, layout: InputLayout) -> Chain:
+        return read_program_graph(self.program, layout.start(), self.output)
+
+
+def program_of(exported: Any) -> Program:
+    """Of a live ExportedProgram: by way of its file, so that there is one reading of both."""
+    saved = io.BytesIO()
+    try:
+        with quietly():
+            torch.export.save(exported, saved)
+    except Exception as error:
+        raise PolicyError(
+            f"The exported program cannot be saved ({type(error).__name__}). Give a function that calls it."
+        ) from error
+    return read_program(Archive(saved.getvalue(), "The exported program"))
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """torch prints pages about a trace that fails, which for us only means asking the policy state by state."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,131 @@
+"""A live torch module as a policy. It declares no input, so what it takes is found by trying."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.policies.answers import as_array
+from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
+from stache_verify.policies.formats.pytorch.layers import is_plain, read_layers, trace
+from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Array
+from stache_verify.space.observation import Observations, ObservationSpec
+
+_EXAMPLES = 2
+
+
+class _OutputError(PolicyError):
+    """The module ran, so the fault is not that the observation does not fit."""
+
+
+class _Chosen(torch.nn.Module):
+    """The module, with only the chosen one of its outputs."""
+
+    def __init__(self, module: torch.nn.Module, choice: str | int | None) -> None:
+        super().__init__()
+        self.module, self.choice = module, choice
+
+    def forward(self, observations: Any) -> Any:
+        result = self.module(observations)
+        if isinstance(result, dict):
+            outputs = {str(key): value for key, value in result.items()}
+        else:
+            parts = result if isinstance(result, tuple | list) else (result,)
+            outputs = dict(zip(getattr(result, "_fields", map(str, range(len(parts)))), parts, strict=True))
+        outputs = {name: value for name, value in outputs.items() if value is not None}
+        notes = [f"shape {tuple(v.shape[1:])}" if torch.is_tensor(v) else type(v).__name__ for v in outputs.values()]
+        try:
+            chosen = list(outputs.values())[choose_output(list(outputs), self.choice, notes)]
+        except PolicyError as error:
+            raise _OutputError(str(error)) from None
+        if isinstance(chosen, torch.distributions.Distribution):
+            raise _OutputError("The module returns a distribution. Give one that returns its logits, or its mode.")
+        return chosen
+
+
+class ModulePolicy(NetworkPolicy):
+    kind = "torch module"
+
+    def __init__(self, module: torch.nn.Module, output: str | int | None) -> None:
+        self.module = _Chosen(snapshot(module), output)
+        own = self.module.module
+        self.altered = any(map(is_altered, own.modules()))
+        self.pinned = is_plain(own) and not self.altered
+        self.sha256 = digest("torch module", module_digest(own), str(output or 0))
+        types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
+        self.dtype = "float64" if types == {torch.float64} else "float16" if types == {torch.float16} else "float32"
+        self.input_layouts: dict[ObservationSpec, InputLayout | None] = {}
+        self.takes = "whatever its `forward` can take"
+        self.unreadable = "the shape of its input is not known yet"
+        first = next((part for part in own.modules() if next(part.parameters(False), None) is not None), None)
+        if isinstance(first, torch.nn.Linear) and is_plain(own):
+            self.takes = f"an array of {first.in_features:,} numbers"
+            self.read_network(InputLayout((Inlet(None, (first.in_features,), self.dtype),)))
+
+    def fit(self, spec: ObservationSpec) -> InputLayout | None:
+        if spec not in self.input_layouts:
+            input_layouts = (self._try(inlets, _example(spec)) for inlets in self._ways(spec))
+            self.input_layouts[spec] = next(filter(None, input_layouts), None)
+        return self.input_layouts[spec]
+
+    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+        tensors = {inlet.key: torch.from_numpy(array) for inlet, array in zip(layout.inlets, inputs, strict=True)}
+        with torch.no_grad():
+            return as_array(self.module(tensors.get(None, tensors))).copy()
+
+    def read(self, layout: InputLayout) -> Chain:
+        start = layout.start()
+        if self.altered:
+            raise Unreadable("it has hooks, replaced methods or special tensors")
+        if any(torch.nn.utils.parametrize.is_parametrized(part) for part in self.module.modules()):
+            raise Unreadable("its weights are parametrised")
+        return read_layers(self.module.module, start) if self.pinned else trace(self.module, start)
+
+    def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
+        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        options = []
+        for key, part in parts.items():
+            whole = part.whole is not None or not part.dtype.startswith("float")
+            types = ["int64"] if part.kind == "index" else [self.dtype, *["int64"] * whole]
+            options.append([Inlet(key, shape, t, moved) for t in types for shape, moved in layouts(part)])
+        return itertools.islice(itertools.product(*options), 64)
+
+    def _try(self, inlets: tuple[Inlet, ...], example: Observations) -> InputLayout | None:
+        """Whole batches if their rows come out as they do alone; else the module was written for one observation."""
+        together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
+        if together is not None and alone is not None and together.size == alone.size:
+            numbers = together.dtype.kind == "f"
+            if not numbers or np.allclose(together.ravel(), alone.ravel(), rtol=1e-2, atol=1e-2, equal_nan=True):
+                return InputLayout(inlets)
+        if self._answers(InputLayout(inlets, 0), example) is not None:
+            return InputLayout(inlets, 0)
+        return None if alone is None else InputLayout(inlets, 1)
+
+    def _answers(self, layout: InputLayout, example: Observations) -> Array | None:
+        try:
+            answers = self.answers(layout, example)
+        except _OutputError:
+            raise
+        except PolicyError as error:
+            if layout.rows is None and not self.pinned and error.__cause__ is not None:
+                self.takes = f"whatever its `forward` can take (one try raised: {error.__cause__!s:.200})"
+            return None
+        fits = answers.shape[:1] == (_EXAMPLES,) and sum(size != 1 for size in answers.shape[1:]) <= 1
+        return answers if fits else None
+
+
+def _example(spec: ObservationSpec) -> Observations:
+    """A small batch: the least and the greatest observation, where those are known."""
+    if spec.kind == "dict":
+        return {key: _example(part) for key, part in spec.parts}
+    if spec.kind == "index":
+        return np.array([0, spec.count - 1])
+    if spec.whole is None:
+        return np.zeros((_EXAMPLES, *spec.shape), spec.dtype)
+    return np.array(spec.whole).T.reshape(_EXAMPLES, *spec.shape).astype(spec.dtype)

@@ -1,0 +1,263 @@
+"""The archive that `torch.export.save` writes, read and run without `torch.export.load`.
+
+That function may unpickle weights and sample inputs, and evaluates shape expressions and guards as Python. Here the
+graph is read as JSON and the weights as raw bytes; a node can only name one of torch's own numerical operators.
+"""
+
+import json
+import math
+import operator
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from stache_verify.policies.formats.archive import Archive, too_large
+from stache_verify.policies.formats.ports import Port
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError, PolicyError
+
+_WAY_ROUND = "Load it in a Python file of your own and give a function as file.py:name, or export it to ONNX."
+
+_TYPES = dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16), 1))
+_TYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
+_FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")
+_STRIDED = 7
+_PLAIN = ("as_int", "as_ints", "as_bool", "as_bools", "as_string")
+
+_ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge")
+# Allowed besides those that torch marks as core, pointwise or a reduction. None of them touches anything but tensors.
+_LISTED = """
+    linear matmul einsum conv1d conv2d conv3d max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool2d
+    adaptive_max_pool2d pad embedding one_hot layer_norm group_norm batch_norm rms_norm dropout feature_dropout
+    alpha_dropout scaled_dot_product_attention softmax log_softmax logsumexp max min argmax argmin sum mean std var
+    norm prelu log_sigmoid hardswish glu relu relu6 tanh sigmoid leaky_relu elu silu hardtanh clamp clip add sub mul
+    div flatten unflatten view reshape view_as reshape_as squeeze unsqueeze permute transpose t numpy_T movedim
+    expand expand_as contiguous clone copy detach alias lift_fresh_copy to type_as cat concat concatenate stack
+    split split_with_sizes chunk unbind select slice narrow index index_put index_select gather where masked_fill
+    fill broadcast_tensors arange zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full eye
+    __and__ __or__ __invert__ floor_divide item _unsafe_view _assert_async _assert_scalar _assert_tensor_metadata
+"""
+_OPERATORS = frozenset(_LISTED.split())
+_RANDOM_ONLY_IF = ("train", "training", "dropout_p")
+
+
+@dataclass(frozen=True)
+class Name:
+    """An argument that is the result of an earlier node, a weight, or an input."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    target: str  # such as "aten.linear.default"
+    positional: dict[str, Any]
+    keywords: dict[str, Any]
+    outputs: list[Any]  # a Name, or a list of them
+
+    @property
+    def operation(self) -> str:
+        return self.target.split(".")[1]
+
+    def apply(self, values: dict[str, Any]) -> None:
+        keywords = {name: resolve(value, values) for name, value in self.keywords.items()}
+        result = function(self.target)(*(resolve(value, values) for value in self.positional.values()), **keywords)
+        _assign(self.outputs[0] if len(self.outputs) == 1 else self.outputs, result, values)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    constants: dict[str, torch.Tensor]
+    inputs: list[str]
+    ports: list[Port]
+    nodes: list[Node]
+    outputs: list[Name]
+    output_names: list[str]
+
+    def run(self, inputs: list[torch.Tensor], output: int) -> torch.Tensor:
+        values = self.constants | dict(zip(self.inputs, inputs, strict=True))
+        versions = [tensor._version for tensor in self.constants.values()]
+        for node in self.nodes:
+            node.apply(values)
+        if versions != [tensor._version for tensor in self.constants.values()]:
+            raise PolicyError(
+                "The exported program changes its own state as it runs. Export it in eval mode, stateless."
+            )
+        return values[self.outputs[output].text]
+
+    def signature(self) -> list[object]:
+        constants = [(name, str(t.dtype), t.double().numpy()) for name, t in self.constants.items()]
+        nodes = [repr((node.target, node.positional, node.keywords, node.outputs)) for node in self.nodes]
+        return [constants, self.inputs, repr(self.ports), nodes, repr(self.outputs)]
+
+
+def resolve(argument: Any, values: dict[str, Any]) -> Any:
+    if isinstance(argument, list):
+        return [resolve(item, values) for item in argument]
+    return values[argument.text] if isinstance(argument, Name) else argument
+
+
+def _assign(names: Any, result: Any, values: dict[str, Any]) -> None:
+    if isinstance(names, Name):
+        values[names.text] = result
+    elif names:
+        for name, part in zip(names, result, strict=True):
+            _assign(name, part, values)
+
+
+@cache
+def function(target: str) -> Any:
+    library, name, *overload = target.split(".")
+    if library == "_operator" and name in _ON_SIZES:
+        return getattr(operator, name)
+    found = getattr(getattr(torch.ops.aten, name, None), overload[0], None) if library == "aten" else None
+    tags = {tag.name for tag in found.tags} if isinstance(found, torch._ops.OpOverload) else None
+    if tags is None or not (
+        {name, name.removesuffix("_")} & _OPERATORS
+        or tags & {"core", "pointwise", "reduction", "nondeterministic_seeded"}
+    ):
+        raise PolicyError(f"The exported program uses {target}, which is not run from a file. {_WAY_ROUND}")
+    return found
+
+
+def read_program(archive: Archive) -> Program:
+    if "data/weights/model_weights_config.json" not in archive or "models/model.json" not in archive:
+        raise PolicyError(
+            f"{archive.label} holds compiled code, or pickled weights as torch wrote them before 2.9; neither is ever "
+            f"run. Export it again with a newer torch. {_WAY_ROUND}"
+        )
+    try:
+        module = json.loads(archive.read("models/model.json"))["graph_module"]
+        graph, call = module["graph"], module["module_call_graph"][0]["signature"]
+        if any("user_output" not in spec for spec in module["signature"]["output_specs"]):
+            raise PolicyError(f"{archive.label} changes its own state as it runs. Export it in eval mode, stateless.")
+        constants, inputs = _inputs(archive, module["signature"]["input_specs"])
+        keys = _leaf_names(call["in_spec"], inputs)
+        ports = [_port(key, graph["tensor_values"][name]) for key, name in zip(keys, inputs, strict=True)]
+        outputs = [_argument(output, "") for output in graph["outputs"]]
+        names = _leaf_names(call["out_spec"], [str(i) for i in range(len(outputs))])
+        named = [(name, output) for name, output in zip(names, outputs, strict=True) if isinstance(output, Name)]
+        if not named or not ports:
+            raise ValueError("no input or no output")
+        return Program(constants, inputs, ports, _nodes(graph, ""), [o for _, o in named], [name for name, _ in named])
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError):
+        raise archive.damaged("its graph cannot be read") from None
+
+
+def _inputs(archive: Archive, specs: list[Any]) -> tuple[dict[str, torch.Tensor], list[str]]:
+    stored = {}
+    for folder in ("weights", "constants"):
+        for name, entry in json.loads(archive.read(f"data/{folder}/model_{folder}_config.json"))["config"].items():
+            if entry["use_pickle"]:
+                raise PolicyError(f"{archive.label} holds {name!r} as a pickle, which is never run. {_WAY_ROUND}")
+            stored[name] = (f"data/{folder}/{entry['path_name']}", entry["tensor_meta"])
+    constants, inputs, room = {}, [], limits.POLICY_BYTES
+    for spec in specs:
+        ((kind, fields),) = spec.items()
+        if kind == "user_input" and "as_tensor" in fields["arg"]:
+            inputs.append(fields["arg"]["as_tensor"]["name"])
+        elif kind in ("parameter", "buffer", "tensor_constant"):
+            path, meta = stored[fields[f"{kind}_name"]]
+            room -= max(archive.entries[path].file_size, math.prod(size["as_int"] for size in meta["sizes"]))
+            if room < 0:
+                raise too_large(archive.label)
+            constants[fields["arg"]["name"]] = _tensor(archive.read(path), meta)
+        elif kind not in ("constant_input", "user_input"):  # a constant argument is already built into the graph
+            raise PolicyError(f"{archive.label} takes a {kind}, which is not a tensor. {_WAY_ROUND}")
+    return constants, inputs
+
+
+def _tensor(data: bytes, meta: dict[str, Any]) -> torch.Tensor:
+    sizes, strides = ([size["as_int"] for size in meta[key]] for key in ("sizes", "strides"))
+    dtype = _TYPES[meta["dtype"]]
+    storage = torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
+    return storage.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
+
+
+def _port(name: str, meta: dict[str, Any]) -> Port:
+    dtype = str(_TYPES[meta["dtype"]]).removeprefix("torch.")
+    if dtype == "bfloat16":
+        raise PolicyError(f"The exported program takes bfloat16. {_WAY_ROUND}")
+    return Port(name, tuple(size.get("as_int") for size in meta["sizes"]), dtype)
+
+
+def _leaf_names(tree: str, fallback: list[str]) -> list[str]:
+    """The keys under which a dict holds the inputs or the outputs, where one does."""
+
+    def keys(node: dict[str, Any], key: str | None) -> list[str | None]:
+        if node["type"] is None:
+            return [key]
+        children = node["children_spec"]
+        names = (
+            json.loads(node["context"]) if re.search(r"\.(dict|OrderedDict)$", node["type"]) else [None] * len(children)
+        )
+        return [leaf for child, name in zip(children, names, strict=True) for leaf in keys(child, name)]
+
+    found = keys(json.loads(tree)[1], None)
+    if len(found) != len(fallback):
+        return fallback
+    return [other if key is None else str(key) for key, other in zip(found, fallback, strict=True)]
+
+
+def _nodes(graph: dict[str, Any], scope: str) -> list[Node]:
+    nodes: list[Node] = []
+    for position, node in enumerate(graph["nodes"]):
+        target, outputs = node["target"].removeprefix("torch.ops."), [_argument(o, scope) for o in node["outputs"]]
+        if target == "higher_order.wrap_with_set_grad_enabled":  # a `with torch.no_grad()` block: put it in line
+            inner, inside = node["inputs"][1]["arg"]["as_graph"]["graph"], f"{scope}{position}/"
+            given = [_argument(entry["arg"], scope) for entry in node["inputs"][2:]]
+            nodes += _renamings(given, [_argument(name, inside) for name in inner["inputs"]]) + _nodes(inner, inside)
+            nodes += _renamings([_argument(name, inside) for name in inner["outputs"]], outputs)
+            continue
+        operation = function(target)
+        arguments: dict[bool, dict[str, Any]] = {True: {}, False: {}}
+        for entry in node["inputs"]:
+            arguments[entry["kind"] == 1][entry["name"]] = _argument(entry["arg"], scope)
+        _refuse_random(target, operation, arguments[True] | arguments[False])
+        nodes.append(Node(target, arguments[True], arguments[False], outputs))
+    return nodes
+
+
+def _renamings(sources: list[Name], targets: list[Name]) -> list[Node]:
+    return [Node("aten.alias.default", {"self": a}, {}, [b]) for a, b in zip(sources, targets, strict=True)]
+
+
+def _refuse_random(target: str, operation: Any, arguments: dict[str, Any]) -> None:
+    seeded = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+    declared = [argument.name for argument in operation._schema.arguments] if hasattr(operation, "_schema") else []
+    switches = [name for name in _RANDOM_ONLY_IF if name in declared]
+    if any(arguments.get(name) for name in switches) or (seeded and not switches):
+        raise PolicyError(
+            f"The exported program has {target}, which is random or in training mode. "
+            "Export it in eval mode, with a deterministic action."
+        )
+
+
+def _argument(argument: dict[str, Any], scope: str) -> Any:
+    ((kind, value),) = argument.items()
+    if kind in _PLAIN:
+        return value
+    if kind in ("as_tensor", "as_name"):
+        return Name(scope + (value["name"] if kind == "as_tensor" else value))
+    if kind == "as_tensors":
+        return [Name(scope + item["name"]) for item in value]
+    if kind in ("as_sym_int", "as_sym_bool", "as_sym_float", "as_optional_tensor"):
+        return _argument(value, scope)
+    if kind in ("as_sym_ints", "as_sym_bools", "as_sym_floats", "as_optional_tensors"):
+        return [_argument(item, scope) for item in value]
+    if kind in ("as_float", "as_floats"):
+        return float(value) if kind == "as_float" else [float(item) for item in value]
+    if kind in ("as_scalar_type", "as_memory_format"):
+        return _TYPES[value] if kind == "as_scalar_type" else getattr(torch, _FORMATS[value - 1])
+    if kind == "as_layout" and value == _STRIDED:
+        return torch.strided
+    if kind in ("as_none", "as_device"):
+        return None if kind == "as_none" else torch.device("cpu")
+    raise PolicyError(
+        f"The exported program has an argument of the kind {kind}, which is not run from a file. {_WAY_ROUND}"
+    )

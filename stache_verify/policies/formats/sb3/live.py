@@ -1,0 +1,152 @@
+"""A live SB3 model or policy: rebuilt like its zip where it is standard, else asked through a frozen copy."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from stache_verify.policies.digest import code_digest, digest
+from stache_verify.policies.formats.gym_spaces import declared_space
+from stache_verify.policies.formats.pytorch.snapshot import class_name, is_altered, module_digest, snapshot
+from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy, count_actions
+from stache_verify.policies.formats.sb3.saved import hint
+from stache_verify.policies.formats.sb3.weights import ACTIVATIONS, FAMILIES, STATELESS, WITH_CRITIC, Step, Weights
+from stache_verify.policies.policy import Output
+from stache_verify.policies.preprocessing.normalize import Hint
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.observation import Observations, count, take
+
+_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+
+
+def load_live(source: Any) -> tuple[SB3Policy, Hint]:
+    model = None if isinstance(source, torch.nn.Module) else source
+    policy = source if model is None else getattr(model, "policy", None)
+    if policy is None:
+        raise PolicyError("The SB3 model has no policy yet. Build it with an environment, or load it.")
+    if hasattr(policy, "lstm_actor"):
+        raise PolicyError(RECURRENT)
+    if model is not None and not getattr(model.predict, "__module__", "").startswith(_LIBRARIES):
+        raise PolicyError(
+            f"{type(model).__name__} has a `predict` of its own, so its policy alone may not decide. "
+            "Give a function instead: lambda obs: model.predict(obs, deterministic=True)."
+        )
+    family = next((FAMILIES[name] for name in map(class_name, type(policy).__mro__) if name in FAMILIES), "custom")
+    algorithm = family if model is None else type(model).__name__
+    loaded = _rebuild(algorithm, family, policy) or OpaquePolicy(algorithm, family, policy)
+    return loaded, "unknown" if model is None else hint(family, model._last_original_obs is not None)
+
+
+def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
+    """None unless the live modules are, one for one, the steps that we would rebuild from the weights."""
+    actions, space = count_actions(policy.action_space), declared_space(policy.observation_space, "observation")
+    activation = getattr(getattr(policy, "activation_fn", None), "__name__", None)
+    tensors = policy.state_dict()
+    if class_name(type(policy)) not in FAMILIES or activation not in ACTIVATIONS:
+        return None
+    if any(tensor.dtype != torch.float32 for tensor in tensors.values()):
+        return None
+    for module in policy.modules():
+        if is_altered(module) or not class_name(type(module)).startswith((*_LIBRARIES, "torch.nn.modules.")):
+            return None
+    if family in WITH_CRITIC and not class_name(type(policy.action_dist)).startswith(_LIBRARIES):
+        return None
+    acting = getattr(policy, "q_net", getattr(policy, "quantile_net", policy))
+    try:
+        rebuilt = RebuiltPolicy(
+            algorithm, family, Weights(tensors, activation, space), actions, acting.normalize_images
+        )
+    except PolicyError:
+        return None
+    steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
+    modules = [leaf for root in _actor(policy, family) for leaf in _leaves(root)]
+    return rebuilt if len(steps) == len(modules) and all(map(_same, steps, modules)) else None
+
+
+def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
+    if family in WITH_CRITIC:
+        return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
+    if family == "ARS":
+        return [policy.features_extractor, policy.action_net]
+    name = "q_net" if family == "DQN" else "quantile_net"
+    return [getattr(policy, name).features_extractor, getattr(getattr(policy, name), name)]
+
+
+def _leaves(module: Any) -> list[torch.nn.Module]:
+    if module._modules or type(module) is torch.nn.Sequential:
+        return [leaf for child in module._modules.values() for leaf in _leaves(child)]
+    return [module]
+
+
+def _same(step: Step, module: Any) -> bool:
+    if type(module) is not getattr(torch.nn, step.name):
+        return False
+    if step.name == "Conv2d":
+        settings = (module.stride, module.padding, module.dilation, module.groups)
+        return settings == ((step.stride, step.stride), (0, 0), (1, 1), 1)
+    return step.name not in STATELESS or repr(module) == repr(STATELESS[step.name])
+
+
+class OpaquePolicy(SB3Policy):
+    """A policy with code of its own, such as a custom extractor. Its own `predict` gives the action."""
+
+    pinned = False
+    unreadable = "it has layers or code that SB3's standard networks do not"
+
+    def __init__(self, algorithm: str, family: str, policy: Any) -> None:
+        space = declared_space(policy.observation_space, "observation")
+        super().__init__(algorithm, family, space, count_actions(policy.action_space))
+        # Training leaves an optimizer and the last distribution behind; neither is needed, nor can always be copied.
+        leftovers = (
+            getattr(policy, "optimizer", None),
+            getattr(getattr(policy, "action_dist", None), "distribution", None),
+        )
+        self.policy: Any = snapshot(policy, without=leftovers)
+        self.standard = class_name(type(policy)) in FAMILIES and not is_altered(policy)
+        self.sha256 = digest(
+            "SB3", space.signature(), policy.normalize_images, code_digest(type(policy)), module_digest(self.policy)
+        )
+
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        own = self._own(observations)
+        masks = {"action_masks": allowed} if self.needs_mask else {}
+        try:
+            actions, _ = self.policy.predict(own, deterministic=True, **masks)
+            with torch.no_grad():
+                scores = self._scores(self.policy.obs_to_tensor(own)[0]).numpy() if self.standard else None
+        except Exception as error:
+            raise _failed(error) from error
+        return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed)
+
+    def values(self, observations: Observations) -> Floats | None:
+        if self.family not in WITH_CRITIC:
+            return None
+        try:
+            with torch.no_grad():
+                return self.policy.predict_values(self.policy.obs_to_tensor(self._own(observations))[0]).numpy()[:, 0]
+        except Exception as error:
+            raise _failed(error) from error
+
+    def _own(self, observations: Observations) -> Observations:
+        return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
+
+    def _scores(self, tensor: Any) -> torch.Tensor:
+        policy = self.policy
+        if self.family == "DQN":
+            return policy.q_net(tensor)
+        if self.family == "QRDQN":
+            return policy.quantile_net(tensor).mean(dim=1)
+        if self.family == "ARS":
+            return policy.action_net(policy.extract_features(tensor, policy.features_extractor))
+        features = policy.extract_features(tensor)
+        return policy.action_net(
+            policy.mlp_extractor.forward_actor(features[0] if isinstance(features, tuple) else features)
+        )
+
+
+def _failed(error: Exception) -> PolicyError:
+    return PolicyError(
+        f"The policy raised {type(error).__name__}: {error}. Fix it, or give the domain it was made for."
+    )

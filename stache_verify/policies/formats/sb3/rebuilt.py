@@ -1,0 +1,177 @@
+"""A standard SB3 policy, rebuilt from its weights. It takes the very steps that `predict` takes, in the same order."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from stache_verify.network.graph import Network
+from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.policies.answers import require_action_count
+from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.gym_spaces import Declared, declared_space
+from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
+from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.preprocessing.mask import TakesMask
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.space import Space
+
+_BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
+RECURRENT = (
+    "The policy is recurrent (an LSTM): its action depends on its memory, not on the state alone. "
+    "Give a Python function that fixes the memory, or train a feed-forward policy."
+)
+
+
+def count_actions(action_space: Any) -> int:
+    actions = declared_space(action_space, "action")
+    if actions.kind == "Box":
+        raise PolicyError(
+            "The policy has continuous actions (a Box action space), and only discrete ones can be verified. "
+            "Give a Python function that rounds its action to one of a few."
+        )
+    if actions.kind != "Discrete":
+        raise PolicyError(
+            f"The policy takes several actions at once (a {actions.kind} action space). "
+            "Give a Python function that returns one of them, or one index for each combination."
+        )
+    return actions.sizes[0]
+
+
+class SB3Policy(TakesMask):
+    """What rebuilt and opaque SB3 policies share."""
+
+    def __init__(self, algorithm: str, family: str, space: Declared, actions: int) -> None:
+        self.kind = f"SB3 {algorithm}"
+        self.family = family
+        self.space = space
+        self.takes = str(space)
+        self.action_count = actions
+        self.needs_mask = family == "MaskablePPO"
+        self.score_kind = "logits" if family in WITH_CRITIC else "Q-values" if "DQN" in family else "scores"
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        return self.space.accepts(spec)
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        if not self.accepts(spec):
+            raise PolicyError(
+                f"The policy's input is {self.space}, but the observation is {spec}. Give its own domain."
+            )
+        require_action_count(self.action_count, action)
+        given = dict(spec.parts)
+        pairs = [(part, given[key]) for key, part in self.space.parts] or [(self.space, spec)]
+        bound = copy.copy(self)
+        if any(part.transposes(form.shape) for part, form in pairs):
+            bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
+            bound.read_channels_last()
+        if self.space.kind == "MultiDiscrete" and spec.whole is None:
+            bound.network, bound.unreadable = None, NOT_WHOLE
+        return bound
+
+    def read_channels_last(self) -> None:
+        """Make `network` fit images in the environment's layout."""
+
+
+class RebuiltPolicy(SB3Policy):
+    def __init__(self, algorithm: str, family: str, weights: Weights, actions: int, normalize_images: bool) -> None:
+        super().__init__(algorithm, family, weights.space, actions)
+        self.actor, self.critic = weights.towers(family)
+        self.parts = [part for _, part in self.space.parts] or [self.space]
+        self.scales_images = normalize_images and any(part.image for part in self.parts)
+        self._require_fit()
+        self.sha256 = digest("SB3", family, self.space.signature(), self.scales_images, actions, self.actor.signature())
+        self._read(channels_last=False)
+
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        with torch.no_grad():
+            scores = self.actor(self._preprocess(observations))
+            if self.family == "QRDQN":
+                scores = scores.view(len(scores), -1, self.action_count or 1).mean(dim=1)
+            ranked = scores
+            if self.family in WITH_CRITIC:
+                ranked = _normalised(scores)
+                if allowed is not None and self.needs_mask:
+                    ranked = _normalised(torch.where(torch.tensor(allowed), ranked, _BARRED_LOGIT))
+                ranked = ranked.softmax(dim=-1)
+        return Output(ranked.numpy().argmax(axis=1), scores.numpy(), allowed)
+
+    def values(self, observations: Observations) -> Floats | None:
+        if self.critic is None:
+            return None
+        with torch.no_grad():
+            return self.critic(self._preprocess(observations)).numpy()[:, 0]
+
+    def _preprocess(self, observations: Observations) -> list[torch.Tensor]:
+        """SB3's `preprocess_obs`, for each part."""
+        batches: list[Any] = [observations]
+        if isinstance(observations, dict) and self.space.parts:
+            batches = [observations.get(key) for key, _ in self.space.parts]
+        tensors = []
+        for part, batch in zip(self.parts, batches, strict=False):
+            arranged = part.arrange(batch)
+            if part.sizes:
+                arranged = Network((), part.sizes).inputs(arranged)
+            shareable = arranged.flags.writeable and min(arranged.strides) >= 0
+            tensor = torch.from_numpy(arranged if shareable else arranged.copy()).float()
+            tensors.append(tensor / 255.0 if part.image and self.scales_images else tensor)
+        return tensors
+
+    def _require_fit(self) -> None:
+        """Trying the shapes also catches a file whose weights belong to another policy."""
+        shapes = [(1, part.width) if part.sizes else (1, *part.shape) for part in self.parts]
+        try:
+            with torch.no_grad():
+                outputs = [
+                    tower([torch.zeros(shape) for shape in shapes]) for tower in (self.actor, self.critic) if tower
+                ]
+            width, actions = outputs[0].shape[1], self.action_count or 0
+            fits = bool(self.actor.head) and (width % actions == 0 if self.family == "QRDQN" else width == actions)
+        except (RuntimeError, TypeError, IndexError, ZeroDivisionError):
+            fits = False
+        if not fits:
+            raise PolicyError(f"The policy's weights do not fit the spaces that it declares. {WAY_ROUND}")
+
+    def read_channels_last(self) -> None:
+        self._read(channels_last=True)
+
+    def _read(self, *, channels_last: bool) -> None:
+        try:
+            self.network = self._chain(channels_last).network()
+        except Unreadable as reason:
+            self.network, self.unreadable = None, str(reason)
+
+    def _chain(self, channels_last: bool) -> Chain:
+        if self.space.kind == "Dict":
+            raise Unreadable("its observation is a dict")
+        if len(self.actor.extractors[0]) > 1:
+            raise Unreadable("it has convolutions")
+        chain = Chain((1, self.space.width), one_hot=self.space.sizes)
+        if self.scales_images:
+            chain = chain.divide(np.array(255.0))
+        for position, step in enumerate(self.actor.head):
+            if step.name == "Linear":
+                weight = step.weight.numpy()
+                if channels_last and position == 0:
+                    weight = weight.reshape(-1, *self.space.shape).transpose(0, 2, 3, 1).reshape(weight.shape)
+                chain = chain.linear(weight, None if step.bias is None else step.bias.numpy())
+            elif step.name in ("ReLU", "Tanh"):
+                chain = chain.activate("relu" if step.name == "ReLU" else "tanh")
+            elif step.name != "Identity":
+                raise Unreadable(f"its activation is {step.name}, not ReLU or tanh")
+        if self.family == "QRDQN":
+            actions = self.action_count or 1
+            quantiles = chain.width // actions
+            chain = chain.linear(np.tile(np.eye(actions), quantiles) / quantiles, None)
+        return replace(chain, softmax=self.family in WITH_CRITIC)
+
+
+def _normalised(logits: torch.Tensor) -> torch.Tensor:
+    """As `torch.distributions.Categorical` keeps them."""
+    return logits - logits.logsumexp(dim=-1, keepdim=True)

@@ -1,0 +1,147 @@
+"""From the names in an SB3 state dict to the steps of its forward pass. Every weight must find its place."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from stache_verify.policies.formats.gym_spaces import Declared
+from stache_verify.runtime.errors import PolicyError
+
+ACTIVATIONS = (
+    *("ReLU", "Tanh", "LeakyReLU", "PReLU", "RReLU", "ReLU6", "ELU", "SELU", "CELU", "GELU", "SiLU", "Mish"),
+    *("Sigmoid", "LogSigmoid", "Softplus", "Softsign", "Softshrink", "Tanhshrink", "Identity"),
+    *("Hardtanh", "Hardswish", "Hardsigmoid", "Hardshrink"),
+)
+WAY_ROUND = (
+    "Load the model yourself and give it live (in Python, or as file.py:name), or give a function or an ONNX file."
+)
+
+# The policy classes whose forward pass we know, by module.
+_ACTOR_CRITICS = ("ActorCriticPolicy", "ActorCriticCnnPolicy", "MultiInputActorCriticPolicy")
+_MASKABLES = ("MaskableActorCriticPolicy", "MaskableActorCriticCnnPolicy", "MaskableMultiInputActorCriticPolicy")
+FAMILIES = {
+    f"{module}.{name}": family
+    for family, module, names in (
+        ("DQN", "stable_baselines3.dqn.policies", ("DQNPolicy", "CnnPolicy", "MultiInputPolicy")),
+        ("QRDQN", "sb3_contrib.qrdqn.policies", ("QRDQNPolicy", "CnnPolicy", "MultiInputPolicy")),
+        ("actor-critic", "stable_baselines3.common.policies", _ACTOR_CRITICS),
+        ("MaskablePPO", "sb3_contrib.common.maskable.policies", _MASKABLES),
+        ("ARS", "sb3_contrib.ars.policies", ("ARSPolicy", "ARSLinearPolicy")),
+    )
+    for name in names
+}
+WITH_CRITIC = ("actor-critic", "MaskablePPO")
+EXTRACTORS = tuple(
+    f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+)
+NATURE_STRIDES = (4, 2, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str  # "Linear", "Conv2d", "Flatten" or an activation
+    weight: Any = None
+    bias: Any = None
+    stride: int = 1
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        if self.name == "Linear":
+            return functional.linear(x, self.weight, self.bias)
+        if self.name == "Conv2d":
+            return functional.conv2d(x, self.weight, self.bias, self.stride)
+        return functional.prelu(x, self.weight) if self.name == "PReLU" else STATELESS[self.name].forward(x)
+
+    def signature(self) -> list[object]:
+        return [self.name, self.stride, *(part.numpy() for part in (self.weight, self.bias) if part is not None)]
+
+
+STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "Flatten") if name != "PReLU"}
+
+
+@dataclass(frozen=True, eq=False)
+class Tower:
+    """The way from an observation to the scores, or to the value."""
+
+    extractors: tuple[tuple[Step, ...], ...]  # one for each part of a Dict, else one
+    head: tuple[Step, ...]
+
+    def __call__(self, parts: list[torch.Tensor]) -> torch.Tensor:
+        features = [_run(steps, part) for steps, part in zip(self.extractors, parts, strict=True)]
+        return _run(self.head, features[0] if len(features) == 1 else torch.cat(features, dim=1))
+
+    def signature(self) -> list[object]:
+        return [[step.signature() for step in steps] for steps in (*self.extractors, self.head)]
+
+
+def _run(steps: tuple[Step, ...], x: torch.Tensor) -> torch.Tensor:
+    for step in steps:
+        x = step(x)
+    return x
+
+
+@dataclass
+class Weights:
+    tensors: dict[str, torch.Tensor]
+    activation: str
+    space: Declared
+    used: set[str] = field(default_factory=set)
+
+    def towers(self, family: str) -> tuple[Tower, Tower | None]:
+        """The actor, and the critic if there is one."""
+        critic = None
+        if family in WITH_CRITIC:
+            actor = self._beside_critic("pi", "policy_net", "action_net")
+            critic = self._beside_critic("vf", "value_net", "value_net")
+        elif family == "ARS":
+            old_linear = "action_net.weight" in self.tensors
+            head = (self._layer("action_net"),) if old_linear else self._stack("action_net")[:-1]
+            actor = Tower(self._extractors("features_extractor"), head)
+        else:
+            net = "q_net" if family == "DQN" else "quantile_net"
+            actor = Tower(self._extractors(f"{net}.features_extractor"), self._stack(f"{net}.{net}")[:-1])
+        # An extractor that the actor shares is saved once more under this plain name.
+        spare = re.compile(r"(q_net_target|quantile_net_target|features_extractor)\.")
+        shared = any(len(steps) > 1 for steps in actor.extractors)
+        for key in self.tensors:
+            if key not in self.used and not (spare.match(key) and (shared or "_target." in key)):
+                raise PolicyError(f"The policy has the weight {key!r}, which no standard SB3 network has. {WAY_ROUND}")
+        return actor, critic
+
+    def _beside_critic(self, role: str, hidden: str, last: str) -> Tower:
+        own = f"{role}_features_extractor"
+        extractors = self._extractors(own if any(key.startswith(own) for key in self.tensors) else "features_extractor")
+        shared = self._stack("mlp_extractor.shared_net")
+        return Tower(extractors, (*shared, *self._stack(f"mlp_extractor.{hidden}"), self._layer(last)))
+
+    def _extractors(self, prefix: str) -> tuple[tuple[Step, ...], ...]:
+        prefixes = [f"{prefix}.extractors.{key}" for key, _ in self.space.parts] or [prefix]
+        return tuple(self._nature(p) if f"{p}.cnn.0.weight" in self.tensors else (Step("Flatten"),) for p in prefixes)
+
+    def _nature(self, prefix: str) -> tuple[Step, ...]:
+        convolutions = [self._layer(f"{prefix}.cnn.{2 * i}", "Conv2d", s) for i, s in enumerate(NATURE_STRIDES)]
+        steps = (step for convolution in convolutions for step in (convolution, Step("ReLU")))
+        return (*steps, Step("Flatten"), self._layer(f"{prefix}.linear.0"), Step("ReLU"))
+
+    def _stack(self, prefix: str) -> tuple[Step, ...]:
+        """Linear layers at positions 0, 2, 4 ..., each with the activation after it."""
+        steps: list[Step] = []
+        while f"{prefix}.{len(steps)}.weight" in self.tensors:
+            steps.append(self._layer(f"{prefix}.{len(steps)}"))
+            slope = self._take(f"{prefix}.{len(steps)}.weight") if self.activation == "PReLU" else None
+            steps.append(Step(self.activation, slope))
+        return tuple(steps)
+
+    def _layer(self, prefix: str, name: str = "Linear", stride: int = 1) -> Step:
+        weight = self._take(f"{prefix}.weight")
+        if weight is None or weight.ndim != (2 if name == "Linear" else 4):
+            raise PolicyError(f"The policy lacks the standard SB3 layer {prefix!r}. {WAY_ROUND}")
+        return Step(name, weight, self._take(f"{prefix}.bias"), stride)
+
+    def _take(self, key: str) -> torch.Tensor | None:
+        self.used.add(key)
+        if key not in self.tensors:
+            return None
+        return self.tensors[key].detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)

@@ -1,0 +1,1 @@
+"""Tables of actions or scores, with a row for each state."""

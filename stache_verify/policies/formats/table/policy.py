@@ -1,0 +1,110 @@
+"""A table as a policy: for each state's rank, one action or one score per action."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.policies.answers import read_actions
+from stache_verify.policies.digest import digest
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.arrays import Array
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.space import Space
+
+
+class Source(ABC):
+    """A table as it was given. What its rows and columns mean may depend on the domain."""
+
+    label: str
+
+    @abstractmethod
+    def entries(self, space: Space | None, action: Factor | None) -> Array:
+        """Rows in rank order and columns in action order, or any shape that `by_rank` takes."""
+
+    @abstractmethod
+    def signature(self) -> object:
+        """For the hash of a table that cannot be read before its domain is known."""
+
+
+@dataclass(frozen=True, eq=False)
+class ArraySource(Source):
+    array: Array
+    label: str
+
+    def entries(self, space: Space | None, action: Factor | None) -> Array:
+        return self.array
+
+    def signature(self) -> object:
+        return self.array
+
+
+class TablePolicy(Policy):
+    kind = "table"
+    rowwise = True
+    by_rank = True
+    score_kind = "Q-values"
+    unreadable = "it is a table"
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.table: Array | None = None
+        try:
+            self._settle(None, None)
+        except InputError:
+            self.sha256 = digest("table as given", source.signature())
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        bound = copy.copy(self)
+        bound._settle(space, action)
+        return bound
+
+    def evaluate(self, observations: Observations) -> Output:
+        if self.table is None:
+            raise PolicyError(f"{self.source.label} can be read only together with its domain. Give the domain.")
+        ranks = np.asarray(observations).reshape(-1)
+        if ranks.dtype.kind not in "iu" or ((ranks < 0) | (ranks >= len(self.table))).any():
+            raise PolicyError(f"{self.source.label} takes a state's rank, below {len(self.table):,}.")
+        rows = self.table[ranks]
+        return Output(rows) if rows.ndim == 1 else Output(rows.argmax(axis=1), rows)
+
+    def _settle(self, space: Space | None, action: Factor | None) -> None:
+        table = by_rank(self.source.entries(space, action), space, self.source.label)
+        if table.ndim == 1:
+            table, self.action_count = read_actions(table, action), None
+        elif table.dtype.kind not in "biuf":
+            raise PolicyError(
+                f"{self.source.label} has several columns of text. Give scores, or one column of actions."
+            )
+        elif action is not None and table.shape[1] != action.size:
+            raise PolicyError(
+                f"{self.source.label} has {table.shape[1]:,} columns of scores, but the domain has {action.size:,} "
+                "actions. Give one column per action, or a single column of actions."
+            )
+        else:
+            # Adding zero makes -0.0 plain 0.0, so that equal values have one hash.
+            table, self.action_count = table.astype(np.float64) + 0.0, table.shape[1]
+        self.table, self.sha256 = table, digest("table", table)
+        self.takes = f"a state's rank, below {len(table):,}"
+
+
+def by_rank(array: Array, space: Space | None, label: str) -> Array:
+    """(states,) actions or (states, actions) scores, from that or from an array with an axis for each factor."""
+    if space is None:
+        if array.ndim > 2:
+            raise PolicyError(f"{label} needs its domain.")
+        rows = len(array)
+    else:
+        rows, sizes = space.size, tuple(space.sizes.tolist())
+        fits = array.shape[0] == rows and array.ndim <= 2
+        if not (fits or sizes in (array.shape, array.shape[:-1]) or array.shape == (1, rows)):
+            found = f"{len(array):,} rows" if array.ndim <= 2 else f"the shape {array.shape}"
+            turned = " It seems to have a column per state: transpose it." * (array.shape[1:] == (rows,))
+            raise PolicyError(
+                f"{label} has {found}, but the domain has {rows:,} states, valid or not.{turned} Give a row for each, "
+                f"with the last factor changing fastest, or an array shaped like the factors, {sizes}."
+            )
+    return array.reshape(rows) if array.size == rows else array.reshape(rows, -1)

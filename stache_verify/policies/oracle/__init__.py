@@ -1,0 +1,1 @@
+"""Asking a policy about states: batches, near ties and workers."""

@@ -1,0 +1,173 @@
+"""From observations to the action that the user's runtime takes for each one alone.
+
+Batches are quicker, but their float32 scores differ in the last bits. This is the one place that settles near ties,
+and that holds a policy to being deterministic.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stache_verify.network.rounding import Float32Pass
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InternalError, PolicyError
+from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.observation import Observations, count, take
+
+Naming = Callable[[int], str]  # a row's state, for messages
+
+CLOSE = 1e-4  # for an opaque policy, scores are close within this share of their size
+
+_REPEATS = 24  # of the first state; a fair coin passes with probability 2^-24
+_FIRST_SPOT_CHECKS = 64
+_SPOT_CHECKS = 2  # in each later batch
+_FIRST_COMPARED = 512  # rows that the runtime evaluates beside our own pass
+_COMPARED = 8  # in each later batch
+
+
+class NotDeterministic(PolicyError):
+    """The policy gave two answers for one state."""
+
+
+class NearTieGuard:
+    def __init__(self, policy: Policy, action_count: int | None, black_box: bool) -> None:
+        self.policy, self.action_count = policy, action_count
+        self.near_ties = 0
+        self._pass = None if black_box or policy.network is None else Float32Pass(policy.network)
+        self._seen = 0
+        self._wobble = 0.0  # the most that a batch has been seen to move a score, past what CLOSE allows
+        self._least_trusted = np.inf  # the smallest lead that was taken from a batch
+
+    @property
+    def assumptions(self) -> list[str]:
+        if self.policy.by_rank:
+            return []
+        if self._pass is not None:
+            return ["The network runs in IEEE float32, in any order of summation."]
+        repeatable = "The policy is deterministic"
+        if not self.policy.rowwise:
+            repeatable += ", and in a batch it acts as it does on each row alone, near ties apart"
+        return [f"{repeatable} (spot-checked)."]
+
+    def actions(self, observations: Callable[[], Observations], naming: Naming) -> Ints:
+        """`observations` makes the batch afresh, since the user's code may write into what it is given."""
+        if self._pass is not None:
+            return self._by_network(self._pass, observations(), naming)
+        output = self.evaluate(observations(), naming)
+        actions, lead, size = output.actions.astype(np.int64), *_leads(output)
+        if self.policy.by_rank:
+            self.near_ties += int((lead == 0).sum())
+            return actions
+        pristine = observations()
+        self._spot_check(pristine, output, lead > self._close(size), naming)
+        close = lead <= (0 if self.policy.rowwise else self._close(size))
+        self._least_trusted = min(self._least_trusted, lead[~close].min(initial=np.inf))
+        self.near_ties += int(close.sum())
+        if not self.policy.rowwise:
+            self._settle(actions, close, pristine, naming)
+        return actions
+
+    def alone(self, observations: Observations, row: int, naming: Naming) -> Output:
+        return self.evaluate(take(observations, np.array([row])), lambda _: naming(row))
+
+    def evaluate(self, observations: Observations, naming: Naming) -> Output:
+        """The runtime's own output, once it is known to make sense."""
+        output = self.policy.evaluate(observations)
+        if len(output.actions) != count(observations):
+            raise PolicyError(
+                f"The policy gave {len(output.actions)} answers for {count(observations)} states. Return one for each."
+            )
+        if output.scores is not None:
+            if np.isnan(output.scores).any():
+                row = int(np.isnan(output.scores).any(axis=1).argmax())
+                raise PolicyError(
+                    f"The policy's scores hold NaN at {naming(row)}, so it has no action. Fix the policy."
+                )
+            if self.action_count not in (None, output.scores.shape[1]):
+                raise PolicyError(
+                    f"The policy gives {output.scores.shape[1]} scores, but the domain has {self.action_count} "
+                    "actions. Use the domain that it was trained on, or correct `actions`."
+                )
+        most = self.action_count or limits.ACTIONS
+        if (unknown := (output.actions < 0) | (output.actions >= most)).any():
+            row = int(unknown.argmax())
+            raise PolicyError(
+                f"The policy returned action {output.actions[row]} at {naming(row)}, but the actions are 0 to "
+                f"{most - 1}. Fix the policy, or correct the domain's `actions`."
+            )
+        return output
+
+    def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
+        reading = forward.read(forward.network.inputs(np.asarray(observations)))
+        rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
+        theirs = self.evaluate(take(observations, rows), lambda row: naming(int(rows[row])))
+        if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():
+            raise InternalError(
+                f"At {naming(int(rows[wrong.argmax()]))} the policy does not act as its weights say. "
+                "Run with --black-box, and please report this."
+            )
+        self.near_ties += int((~reading.sure).sum())
+        self._settle(reading.actions, ~reading.sure, observations, naming)
+        return reading.actions
+
+    def _settle(self, actions: Ints, close: Mask, observations: Observations, naming: Naming) -> None:
+        for row in np.flatnonzero(close).tolist():
+            actions[row] = self.alone(observations, row, naming).actions[0]
+
+    def _close(self, size: Floats) -> Floats:
+        return np.maximum(CLOSE * np.maximum(size, 1), 64 * self._wobble)
+
+    def _sample(self, rows: int, usually: int, at_first: int) -> Ints:
+        wanted = min(rows, max(usually, at_first - self._seen))
+        self._seen += rows
+        return (2 * np.arange(wanted) + 1) * rows // (2 * wanted)
+
+    def _spot_check(self, observations: Observations, batch: Output, clear: Mask, naming: Naming) -> None:
+        repeats = _REPEATS if self._seen == 0 else 0
+        for row in self._sample(len(clear), _SPOT_CHECKS, _FIRST_SPOT_CHECKS).tolist():
+            single = self.alone(observations, row, naming)
+            differs = single.actions[0] != batch.actions[row]
+            for _ in range(_REPEATS if differs else repeats):
+                if self.alone(observations, row, naming).actions[0] != single.actions[0]:
+                    raise not_deterministic(naming(row))
+            repeats = 0
+            if differs and self.policy.rowwise:
+                raise not_deterministic(naming(row))
+            if not self.policy.rowwise and ((differs and clear[row]) or self._wobbles(batch, row, single)):
+                raise NotDeterministic(
+                    f"At {naming(row)} the policy acts differently in a batch than alone, or is not deterministic. "
+                    "Make each row independent of the others, or give it as a function of one observation."
+                )
+
+    def _wobbles(self, batch: Output, row: int, single: Output) -> bool:
+        """Widen what counts as close to what batching is seen to do. True if that puts earlier answers in doubt."""
+        if batch.scores is None or single.scores is None:
+            return False
+        finite = np.isfinite(batch.scores[row]) & np.isfinite(single.scores[0])
+        ours, theirs = batch.scores[row][finite].astype(float), single.scores[0][finite].astype(float)
+        moved = np.abs(ours - theirs).max(initial=0)
+        if 16 * moved > CLOSE * np.abs(ours).max(initial=1):
+            self._wobble = max(self._wobble, moved)
+        return bool(self._least_trusted <= 2 * self._wobble)
+
+
+def not_deterministic(state: str) -> PolicyError:
+    return NotDeterministic(
+        f"The policy is not deterministic: at {state} it gave two different actions. "
+        "Make it take its best action, with no sampling, exploration, dropout or memory."
+    )
+
+
+def _leads(output: Output) -> tuple[Floats, Floats]:
+    """By how much each row's best score leads the next, and the size of its scores."""
+    rows = len(output.actions)
+    if output.scores is None or output.scores.shape[1] < 2:
+        return np.full(rows, np.inf), np.ones(rows)
+    scores = output.scores.astype(np.float64)
+    if output.allowed is not None:
+        scores[~output.allowed] = -np.inf
+    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+    with np.errstate(invalid="ignore"):
+        lead = np.where(best == second, 0, best - second)
+    return lead, np.maximum(*(np.where(np.isfinite(top), np.abs(top), 0) for top in (best, second)))

@@ -1,0 +1,1 @@
+"""Steps around a policy: VecNormalize before it, a mask after it."""

@@ -1,0 +1,99 @@
+"""Action masks: the policy takes its best action among those that the user's function allows."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stache_verify.policies.answers import action_code, as_array
+from stache_verify.policies.formats.function import call, is_batched
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.preprocessing.wrapper import Wrapper
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec, count, take
+from stache_verify.space.space import Space
+
+_REMEDY = "Return one true or false per action, as `action_masks()` does, or a set of the allowed actions."
+
+
+class TakesMask(Policy):
+    """A policy whose own runtime may apply the mask, with its own rounding."""
+
+    needs_mask = False
+
+    @abstractmethod
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        """`allowed` is given only if `needs_mask`."""
+
+    def evaluate(self, observations: Observations) -> Output:
+        return self.evaluate_masked(observations, None)
+
+
+def needs_mask(policy: Policy) -> bool:
+    return isinstance(policy, TakesMask) and policy.needs_mask
+
+
+class MaskedPolicy(Wrapper):
+    """The mask sees the environment's own observation, before any normalisation."""
+
+    def __init__(self, inner: Policy, mask: Callable[..., Any], sha256: str) -> None:
+        self.mask = mask
+        self.action: Factor | None = None
+        super().__init__(inner, "a mask", sha256)
+
+    def adopt(self, inner: Policy) -> None:
+        super().adopt(inner)
+        self.pinned = False
+        self.rowwise = inner.rowwise and not is_batched(self.mask)
+        self.unreadable = "its mask is a Python function"
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        bound: Any = super().bind(space, action, spec)
+        bound.action = action
+        return bound
+
+    def evaluate(self, observations: Observations) -> Output:
+        if isinstance(self.inner, TakesMask) and self.inner.needs_mask:
+            return self.inner.evaluate_masked(observations, self._allowed(observations, self.action_count or 0))
+        scores = self.inner.evaluate(observations).scores
+        if scores is None:
+            raise PolicyError(
+                "A mask needs scores to choose among, but the policy gives only its action. "
+                "Make it return a score per action, or leave out --mask."
+            )
+        allowed = self._allowed(observations, scores.shape[1])
+        best = np.where(allowed, scores, -np.inf).max(axis=1, keepdims=True)
+        return Output((allowed & ~(scores < best)).argmax(axis=1), scores, allowed)
+
+    def values(self, observations: Observations) -> Floats | None:
+        return self.inner.values(observations)
+
+    def _allowed(self, observations: Observations, actions: int) -> Mask:
+        answers = call(self.mask, observations, "mask")
+        try:
+            if isinstance(answers, list):
+                answers = [self._flags(answer, actions) for answer in answers]
+            flags = as_array(answers)
+        except PolicyError as error:
+            raise PolicyError(f"The mask's answer cannot be read. {_REMEDY}") from error
+        if flags.shape != (count(observations), actions) or not np.isin(flags, (0, 1)).all():
+            raise PolicyError(f"The mask did not return {actions:,} flags for each observation. {_REMEDY}")
+        allowed = flags.astype(bool)
+        if not allowed.any(axis=1).all():
+            seen = " ".join(str(take(observations, int(allowed.any(axis=1).argmin()))).split())
+            raise PolicyError(
+                f"The mask allows no action for the observation {seen:.200}. "
+                "Allow at least one, or leave such states out with the domain's `valid`."
+            )
+        return allowed
+
+    def _flags(self, answer: Any, actions: int) -> Any:
+        """A list of numbers is always flags, as in SB3: [0, 1] could not otherwise be told from two actions."""
+        names = isinstance(answer, list | tuple) and all(isinstance(item, str) for item in answer)
+        if not names and not isinstance(answer, set | frozenset):
+            return answer
+        codes = {action_code(item, self.action) for item in answer}
+        return [code in codes for code in range(max(actions, max(codes, default=0) + 1))]

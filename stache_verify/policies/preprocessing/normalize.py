@@ -1,0 +1,192 @@
+"""SB3's VecNormalize: frozen statistics in front of a policy."""
+
+import copy
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from stache_verify.network.graph import Network
+from stache_verify.network.readers.chain import Unreadable, diagonal
+from stache_verify.policies.formats import safe_pickle
+from stache_verify.policies.formats.gym_spaces import Declared, declared_space
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.preprocessing.mask import TakesMask, needs_mask
+from stache_verify.policies.preprocessing.wrapper import Wrapper
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.arrays import Array, Floats, Mask
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.space import Space
+
+Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNormalize in its training
+
+_CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    mean: Array
+    deviation: Array
+    clip: float
+    dtype: str  # of the environment's observation, if that is a kind of float
+
+    def __call__(self, batch: Array) -> Array:
+        """`VecNormalize.normalize_obs`: float64 arithmetic on the environment's own numbers, cast to float32 last."""
+        scaled = (batch.astype(self.dtype, copy=False) - self.mean) / self.deviation
+        return np.clip(scaled, -self.clip, self.clip).astype(np.float32)
+
+
+Statistics = dict[str | None, Scaling]  # by key for a Dict, else under None; empty if only rewards were normalised
+
+
+def read_statistics(source: Any) -> Statistics:
+    """From the file that `VecNormalize.save` wrote, or from the live wrapper."""
+    if not isinstance(source, str | os.PathLike):
+        return _live_statistics(source)
+    data = files.read_bytes(source, "VecNormalize file", limits.POLICY_BYTES)
+    try:
+        record = safe_pickle.unpickle(data)
+        if safe_pickle.name_of(record) != _CLASS:
+            raise PolicyError(
+                f"{source} holds {safe_pickle.name_of(record)}, not SB3's own VecNormalize. "
+                "Give the file that `VecNormalize.save` wrote."
+            )
+        return _statistics(
+            record.state, lambda rms: (safe_pickle.array(rms.state["mean"]), safe_pickle.array(rms.state["var"]))
+        )
+    except InputError:
+        raise
+    except safe_pickle.MALFORMED:
+        raise PolicyError(
+            f"{source} is damaged, or is not a VecNormalize file. Give the file that `VecNormalize.save` wrote."
+        ) from None
+
+
+def _live_statistics(wrapper: Any) -> Statistics:
+    methods = [getattr(wrapper, name, None) for name in ("normalize_obs", "_normalize_obs")]
+    if any(getattr(method, "__module__", None) != _CLASS.rpartition(".")[0] for method in methods):
+        raise PolicyError(
+            f"vecnormalize is a {type(wrapper).__name__}, which does not normalise as SB3's VecNormalize does. "
+            'Give a VecNormalize, the path of its file, or "none".'
+        )
+    return _statistics(vars(wrapper), lambda rms: (np.array(rms.mean), np.array(rms.var)))
+
+
+def _statistics(fields: dict[str, Any], moments: Any) -> Statistics:
+    if not fields["norm_obs"]:
+        return {}
+    space = declared_space(fields["observation_space"], "observation")
+    epsilon, clip = (_number(fields[name]) for name in ("epsilon", "clip_obs"))
+    running: dict[Any, Any] = {None: fields["obs_rms"]}
+    parts: dict[Any, Declared] = dict(space.parts) or {None: space}
+    if space.kind == "Dict":
+        running, keys = safe_pickle.mapping(fields["obs_rms"]), fields.get("norm_obs_keys")
+        running = running if keys is None else {key: running[key] for key in keys}
+    statistics = {}
+    for key, rms in running.items():
+        mean, variance = moments(rms)
+        sound = np.isfinite(mean).all() and np.isfinite(variance).all() and (variance + epsilon > 0).all() and clip > 0
+        if not sound or not mean.shape == variance.shape == parts[key].shape:
+            raise PolicyError(
+                "The VecNormalize statistics hold NaN, a variance that is not positive, or the wrong shape. "
+                "Give the file that was saved with this policy."
+            )
+        dtype = parts[key].dtype if parts[key].dtype.startswith("float") else "float64"
+        statistics[key] = Scaling(mean, np.sqrt(variance + epsilon), clip, dtype)
+    return statistics
+
+
+def _number(value: Any) -> float:
+    return float(safe_pickle.array(value) if isinstance(value, safe_pickle.Record) else value)
+
+
+class NormalizedPolicy(Wrapper, TakesMask):
+    def __init__(self, inner: Policy, statistics: Statistics) -> None:
+        self.statistics = statistics
+        self.needs_mask = needs_mask(inner)
+        space = getattr(inner, "space", None)
+        if isinstance(space, Declared):
+            parts: dict[Any, Declared] = dict(space.parts) or {None: space}
+            if any(
+                key not in parts or (parts[key].kind, parts[key].shape) != ("Box", s.mean.shape)
+                for key, s in statistics.items()
+            ):
+                raise self._misfit(f"the policy's input is {space}")
+        signature = [
+            [key, s.mean, s.deviation, s.clip, s.dtype]
+            for key, s in sorted(statistics.items(), key=lambda i: str(i[0]))
+        ]
+        super().__init__(inner, "VecNormalize", signature)
+
+    def adopt(self, inner: Policy) -> None:
+        super().adopt(inner)
+        self.takes = inner.takes or self._shapes()
+        try:
+            self.network = None if inner.network is None else self._before(inner.network)
+        except Unreadable as reason:
+            self.network, self.unreadable = None, str(reason)
+
+    def _before(self, network: Network) -> Network:
+        scaling = self.statistics.get(None)
+        if scaling is None or network.one_hot or scaling.mean.size != network.layers[0].weight.shape[1]:
+            raise Unreadable("its statistics do not apply to a plain vector")
+        if scaling.mean.dtype != np.float64 or scaling.deviation.dtype != np.float64:
+            raise Unreadable("its statistics are not float64")
+        if scaling.dtype == "float16":
+            raise Unreadable("it normalises float16 observations")
+        deviation = scaling.deviation.ravel()
+        layer = diagonal(1 / deviation, -scaling.mean.ravel() / deviation)
+        if scaling.clip < np.finfo(np.float32).max:
+            layer = replace(layer, activation="clip", limit=float(np.float32(scaling.clip)))
+        return replace(network, layers=(layer, *network.layers))
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        return self._fits(spec) and self.inner.accepts(self._after(spec))
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        if not self._fits(spec):
+            raise self._misfit(f"the observation is {spec}")
+        bound = copy.copy(self)
+        bound.adopt(self.inner.bind(space, action, self._after(spec)))
+        return bound
+
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        if isinstance(self.inner, TakesMask):
+            return self.inner.evaluate_masked(self._normalize(observations), allowed)
+        return self.inner.evaluate(self._normalize(observations))
+
+    def values(self, observations: Observations) -> Floats | None:
+        return self.inner.values(self._normalize(observations))
+
+    def _normalize(self, observations: Any) -> Observations:
+        if None in self.statistics:
+            return self.statistics[None](observations)
+        return {
+            key: self.statistics[key](part) if key in self.statistics else part for key, part in observations.items()
+        }
+
+    def _fits(self, spec: ObservationSpec) -> bool:
+        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        return all(
+            key in parts and (parts[key].kind, parts[key].shape) == ("array", scaling.mean.shape)
+            for key, scaling in self.statistics.items()
+        )
+
+    def _after(self, spec: ObservationSpec) -> ObservationSpec:
+        if spec.kind != "dict":
+            return ObservationSpec("array", spec.shape)
+        return replace(spec, parts=tuple((k, self._after(p) if k in self.statistics else p) for k, p in spec.parts))
+
+    def _shapes(self) -> str:
+        return ", ".join(
+            f"{key or 'an array'} of shape {scaling.mean.shape}" for key, scaling in self.statistics.items()
+        )
+
+    def _misfit(self, other: str) -> PolicyError:
+        return PolicyError(
+            f"The VecNormalize statistics are for {self._shapes()}, but {other}. "
+            "Give the file that was saved with this policy."
+        )

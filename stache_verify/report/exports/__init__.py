@@ -1,0 +1,1 @@
+"""A result as a file for another program: CSV, JUnit, a figure."""

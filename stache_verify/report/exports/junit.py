@@ -1,0 +1,91 @@
+"""Results as JUnit XML. A violation is a failure; "unknown" is an error, so that no CI system takes it for a pass."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import singledispatch
+from xml.etree import ElementTree
+
+from stache_verify.report.wording import audit_phrases
+from stache_verify.report.wording.changes import change_text, headline
+from stache_verify.report.wording.verdicts import finding, statement, witness_lines
+from stache_verify.results.audit import Audit
+from stache_verify.results.check import Check
+from stache_verify.results.diff import Diff
+from stache_verify.results.proof import Proof
+
+_TAGS = {"violated": "failure", "rejected": "failure", "changed": "failure", "failed": "failure", "unknown": "error"}
+_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    status: str
+    message: str
+    details: Sequence[str] = ()
+
+
+@singledispatch
+def cases(result: object) -> Iterator[Case]:
+    """The test cases of a result. Register one such function for each class of result."""
+    raise TypeError(f"A {type(result).__name__} has no JUnit form.")
+
+
+@cases.register
+def _properties(result: Proof) -> Iterator[Case]:
+    for prop, verdict in zip(result._spec, result.properties, strict=True):
+        details = [statement(prop), verdict.scope, *(witness_lines(verdict.witness) if verdict.witness else ())]
+        yield Case(verdict.name, verdict.status, finding(prop, verdict), details)
+
+
+@cases.register
+def _certificate(result: Check) -> Iterator[Case]:
+    for each in result.certificates or [result]:
+        name = each.file or f"{each.kind or 'the'} certificate"
+        yield Case(name, each.status, each.reason or each.status.value, each.scope)
+
+
+@cases.register
+def _gates(result: Diff) -> Iterator[Case]:
+    shown = [result.scope, *([f"Witness: {change_text(result.witness)}"] if result.witness else ())]
+    if not result.gates:
+        yield Case("same actions", result.status, headline(result), shown)
+    witnesses = {f"property: {change.name}": change.new_verdict.witness for change in result.properties}
+    for gate in result.gates:
+        witness = witnesses.get(gate.name)
+        details = shown if gate.name == "max-changed" else [*witness_lines(witness)] if witness else ()
+        yield Case(gate.name, gate.status, gate.detail, details)
+
+
+@cases.register
+def _audit(result: Audit) -> Iterator[Case]:
+    return (Case(*parts) for parts in audit_phrases.checks(result))
+
+
+def junit(result: object) -> str:
+    found, suite_name = list(cases(result)), f"stache-verify.{type(result).__name__.lower()}"
+    tags = [_TAGS.get(case.status) for case in found]
+    counts = {"tests": len(found), "failures": tags.count("failure"), "errors": tags.count("error"), "skipped": 0}
+    root = ElementTree.Element("testsuites")
+    suite = _add(root, "testsuite", name=suite_name, **{key: str(count) for key, count in counts.items()})
+    for case, tag in zip(found, tags, strict=True):
+        element = _add(suite, "testcase", name=case.name, classname=suite_name)
+        if tag:
+            _add(element, tag, case.details, message=case.message, type=str(case.status))
+        else:
+            _add(element, "system-out", [case.message, *case.details])
+    _add(suite, "system-out", [f"Assumed: {text}" for text in getattr(result, "assumptions", ())])
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _add(parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), **attributes: str) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {key: _text(value) for key, value in attributes.items()})
+    element.text = _text("\n".join(filter(None, lines))) or None
+    return element
+
+
+def _text(text: str) -> str:
+    """XML cannot hold control characters even as references, so they are spelt out."""
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)

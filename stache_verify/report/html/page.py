@@ -1,0 +1,77 @@
+"""A result as HTML: one file with no script and nothing to fetch, or a fragment for a notebook."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib import import_module, resources
+from typing import Any
+
+from stache_verify.report.figures.drawing import COLOURS
+from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, tone
+from stache_verify.report.markup import Markup, tag
+
+_ROOT = ".stache-report"
+_VIEWS = {
+    "Explanation": "explanation",
+    "Attribution": "attribution",
+    "Proof": "proof",
+    "Tube": "tube",
+    "Audit": "audit",
+    "Diff": "diff",
+    "Tolerance": "tolerance",
+}
+
+
+def sheet_of(result: Any) -> Sheet:
+    return import_module(f"stache_verify.report.html.views.{_VIEWS[type(result).__name__]}").sheet(result)
+
+
+def page(result: Any) -> str:
+    sheet = sheet_of(result)
+    css = f"{_css()}@media screen{{:root{{color-scheme:light dark}}}}body{{margin:0}}{_ROOT}{{min-height:100vh}}"
+    digest = base64.b64encode(hashlib.sha256(css.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=Markup(policy)),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{sheet.kind}, {sheet.domain}: {sheet.verdict}"),
+        tag("style", Markup(css)),
+    )
+    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', tag('main', _article(sheet))), lang='en')}\n"
+
+
+def fragment(result: Any) -> str:
+    """Its styles reach nothing outside it and it has no ids, so a notebook can show any number of them."""
+    return f"{tag('style', Markup(_css()))}{_article(sheet_of(result))}"
+
+
+def _article(sheet: Sheet) -> Markup:
+    assumed = tag("h2", "Assumptions"), tag("ul", (tag("li", text) for text in sheet.assumptions))
+    header = tag(
+        "header",
+        tag("p", f"stache-verify · {sheet.kind} · {sheet.domain}", class_="note"),
+        tag("div", badge(sheet.verdict), tag("h1", sheet.headline), class_=f"verdict {tone(sheet.verdict)}"),
+        sheet.summary,
+        tag("div", assumed, class_="assumed") if sheet.assumptions else None,
+    )
+    return tag("div", tag("article", header, sheet.sections), class_=_ROOT[1:])
+
+
+@cache
+def _css() -> str:
+    """Every rule is under the report's own class, which the style sheet writes as "&"."""
+    light, dark = ("".join(f"--{role}:{pair[i]};" for role, pair in COLOURS.items()) for i in (0, 1))
+    swaps = "".join(
+        f'& [{paint}="{colour}"]{{{paint}:var(--{role})}}'
+        for role, (colour, _) in COLOURS.items()
+        for paint in ("fill", "stroke")
+    )
+    picked = (
+        f"& .choice:has(>label option:nth-child({n}):checked)>div:nth-of-type({n})" for n in range(2, MOST_CHOICES + 1)
+    )
+    rules = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
+    themes = f"&{{{light}color-scheme:light}}"
+    themes += f"@media screen and (prefers-color-scheme:dark){{&{{{dark}color-scheme:dark}}{swaps}}}"
+    return f"{themes}\n{rules}{','.join(picked)}{{display:block}}".replace("&", _ROOT)

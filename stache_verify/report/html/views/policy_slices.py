@@ -1,0 +1,31 @@
+"""The policy maps of a domain that is no grid world: a figure for each pair of factors."""
+
+from collections.abc import Mapping, Sequence
+
+from stache_verify.domains.domain import Domain
+from stache_verify.report.figures.policy_slices import SlicePanels, action_fills
+from stache_verify.report.html.sheet import Sheet, choice, state_chips
+from stache_verify.report.markup import Content, clip
+from stache_verify.results.policy_slice import PolicySlice
+
+_NAMED = 6  # fixed factors, in a caption
+
+
+def slice_figures(
+    made: Sheet, name: str, domain: Domain, planes: Sequence[PolicySlice], titles: Mapping[int, str]
+) -> Content:
+    """Of the policies that have a title. The first figure is called `name`, and the others `name:a,b`."""
+    fills, state, panes = action_fills(planes), domain.space.state(planes[0].seed), []
+    for index, plane in enumerate(planes):
+        names = [domain.space.names[column] for column in plane.columns]
+        shown = [clip(factor, 32) for factor in names]
+        rest = [f"{clip(factor, 32)} {clip(value, 24)}" for factor, value in state.items() if factor not in names]
+        fixed = ", ".join(rest) if len(rest) <= _NAMED else "the other factors as in the ringed state"
+        caption = f"{'Each' if len(titles) > 1 else 'The'} policy over {' and '.join(shown)}"
+        caption += f", with {fixed}." if rest else "."
+        caption += " Hatched squares differ from the map before, in the scope or not." * (len(titles) > 1)
+        if sampled := [f"{n:,} values of {factor}" for n, factor in zip(plane.strides, shown, strict=True) if n > 1]:
+            caption += f" A square shows one state out of {' by '.join(sampled)}, so a thin band can be missed."
+        drawing = SlicePanels(domain, plane, fills).drawing(titles)
+        panes.append((" × ".join(shown), made.figure(f"{name}:{','.join(names)}" if index else name, drawing, caption)))
+    return [state_chips(state), choice("Factors", panes)]

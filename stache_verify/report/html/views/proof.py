@@ -1,0 +1,135 @@
+"""The verdicts of `prove`, each violation with its witness."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.domains.domain import Domain
+from stache_verify.report.figures.charts import Bar, shares
+from stache_verify.report.figures.drawing import side_by_side
+from stache_verify.report.figures.paths import misread_frame, path_map
+from stache_verify.report.html.sheet import Sheet, badge, beside, long_table, note, state_cells, state_headings, table
+from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.terminal.steps import shown_steps
+from stache_verify.report.wording.phrases import CROSS_CHECK
+from stache_verify.report.wording.verdicts import counted, ending, finding, misreading, statement
+from stache_verify.results.proof import Proof, Step, Verdict, Witness
+
+_ORDER = ("violated", "unknown", "proved")
+_LISTED, _DETAILED = 200, 20  # properties
+_FRAMES = 9
+_BOXES = 30
+
+
+def sheet(result: Proof) -> Sheet:
+    made = Sheet("Proof", result._domain.name, result.status.value, _headline(result), result.assumptions)
+    numbered = list(enumerate(zip(result._spec, result.properties, strict=True), 1))
+    urgent = sorted(numbered, key=lambda item: (_ORDER.index(item[1][1].status), not item[1][1].vacuous))
+    rows = [_row(number, *pair) for number, pair in (numbered if len(numbered) <= _LISTED else urgent[:_LISTED])]
+    rest = note(f"The {_LISTED} most pressing of {len(numbered):,} properties; --json lists all.")
+    made.section(
+        "Properties", table(["", "verdict", "property", "finding"], rows), rest if len(numbered) > _LISTED else None
+    )
+    detailed = [(number, pair) for number, pair in urgent if _has_details(pair[1])]
+    for number, (prop, verdict) in detailed[:_DETAILED]:
+        title = f"{number}. {clip(verdict.name, 200)} ", badge(verdict.status.value)
+        made.section(title, tag("p", finding(prop, verdict)), details(made, result._domain, verdict, number))
+    if len(detailed) > _DETAILED:
+        made.sections.append(note(f"{len(detailed) - _DETAILED:,} more properties have details; --json gives them."))
+    return made
+
+
+def _headline(result: Proof) -> str:
+    total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
+    vacuous = sum(bool(verdict.vacuous) for verdict in result.properties)
+    caveat = f" {vacuous:,} hold{'s' * (vacuous == 1)} only vacuously." * bool(vacuous)
+    found = "undecided" if result.status == "unknown" else result.status.value
+    if total == 1:
+        return f"“{clip(result.properties[0].name, 120)}” is {found}." + " It holds only vacuously." * vacuous
+    if counts[result.status] == total:
+        return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
+    return (
+        f"Of {total:,} properties: {', '.join(f'{counts[word]:,} {word}' for word in _ORDER if counts[word])}.{caveat}"
+    )
+
+
+def _has_details(verdict: Verdict) -> bool:
+    return verdict.witness is not None or (verdict.status == "unknown" and verdict.proved_share is not None)
+
+
+def _row(number: int, prop: Property, verdict: Verdict) -> list[Content]:
+    checked = "" if verdict.cross_check == "skipped" else f" Cross-check: {CROSS_CHECK[verdict.cross_check]}."
+    return [
+        number,
+        [badge(verdict.status.value), [" ", badge("vacuous")] if verdict.vacuous else None],
+        [tag("b", clip(verdict.name, 200)), tag("div", tag("code", clip(statement(prop), 600)))],
+        [finding(prop, verdict), tag("div", clip(verdict.scope, 1000), checked, class_="note")],
+    ]
+
+
+def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Iterator[Content]:
+    if verdict.witness is not None:
+        yield _witness(made, domain, verdict.witness, number)
+    elif verdict.proved_share is not None:
+        yield _share(made, verdict.proved_share, number)
+        if verdict.undecided:
+            rows = [_box_cells(box) for box in verdict.undecided[:_BOXES]]
+            yield tag("h3", "The largest undecided boxes")
+            yield long_table(state_headings(verdict.undecided[0]), rows, 6)
+            yield note("--json lists more.") if len(verdict.undecided) > _BOXES else None
+
+
+def _share(made: Sheet, share: float, number: int) -> Content:
+    proved = int(share * 10**6)  # rounded down, so that a part never reads as the whole
+    parts = [
+        Bar("proved", share, f"{proved / 10**4:g}%", "green"),
+        Bar("undecided", 1 - share, f"{(10**6 - proved) / 10**4:g}%", "orange", hollow=True),
+    ]
+    return made.figure(
+        f"share-{number}", shares(parts), "The scope's volume. Nothing is claimed of the undecided part."
+    )
+
+
+def _box_cells(box: Json) -> list[Content]:
+    return state_cells({name: low if low == high else f"{low} to {high}" for name, (low, high) in box.items()})
+
+
+def _witness(made: Sheet, domain: Domain, witness: Witness, number: int) -> Content:
+    steps = witness.trace or (Step(witness.state, witness.action, witness.seen),)
+    drawing = path_map(domain, steps, len(steps) - 1, "last step" if len(steps) > 1 else "the witness", witness.loop)
+    what = f"A trace of {counted(len(steps) - 1, 'step')} that breaks" if witness.trace else "A state that breaks"
+    picture = made.figure(f"witness-{number}", drawing, f"{what} property {number}.") if drawing else None
+    last, traced = ending(witness), witness.trace is not None
+    listed = [_steps(steps, traced=traced), tag("p", last) if last else None]
+    return beside(picture, [listed, _misread(made, domain, steps, number) if traced and picture else None])
+
+
+def _misread(made: Sheet, domain: Domain, steps: tuple[Step, ...], number: int) -> Content:
+    noisy = [(index, step) for index, step in enumerate(steps) if misreading(step)]
+    frames = [
+        (f"Step {index}: {clip(step.action, 24)}", frame)
+        for index, step in noisy[-_FRAMES:]
+        if (frame := misread_frame(domain, step))
+    ]
+    which = "each misread step" if len(noisy) <= _FRAMES else f"the last {_FRAMES} of {len(noisy):,} misread steps"
+    caption = f"What was true and what the policy saw, at {which}."
+    return made.figure(f"misread-{number}", side_by_side(frames), caption) if frames else None
+
+
+def _steps(steps: tuple[Step, ...], *, traced: bool) -> Content:
+    noisy = any(map(misreading, steps))
+
+    def row(number: int) -> list[Content]:
+        step = steps[number]
+        seen = tag("mark", clip(misreading(step), 200)) if misreading(step) else None
+        action = None if step.action is None else tag("b", clip(step.action, 60))
+        return [
+            *[number] * traced,
+            *state_cells(step.state, most=512 if len(steps) == 1 else 12),
+            *[seen] * noisy,
+            action,
+        ]
+
+    headings = [*["step"] * traced, *state_headings(steps[0].state), *["seen as"] * noisy, "action"]
+    return table(headings, (None if number is None else row(number) for number in shown_steps(len(steps))))

@@ -1,0 +1,107 @@
+"""The region of an explanation: which factors are drawn, and what the figures say."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from stache_verify.report.figures.drawing import Drawing
+from stache_verify.report.figures.maps import plane_columns
+from stache_verify.report.figures.region_map import Detail, Multiples, counterfactual_states
+from stache_verify.report.figures.slices import Slicer
+from stache_verify.report.html.sheet import Sheet, choice, note, table, warning
+from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.wording import phrases
+from stache_verify.results.explanation import Explanation, Region
+from stache_verify.runtime.errors import InputError
+
+_FACTORS = 12
+# The more pairs a page offers, the less it spends on each. The first pair always gets the most.
+_FULL, _ROW, _BRIEF = Detail(36, 6, 5), Detail(28, 5, 1), Detail(20, 3, 1)
+
+
+def add_region(made: Sheet, result: Explanation, region: Region) -> None:
+    ranked, names = _ranked_columns(result), result._domain.space.names
+    columns = ranked[:_FACTORS]
+    slicer = Slicer(region, result._seed, counterfactual_states(result), columns)
+    planes: Sequence[Sequence[int]] = list(combinations(columns, 2)) or [columns] * len(columns)
+    if "map" in made.figures and len(names) == 2:  # the map is the whole space
+        planes = []
+    detail = _FULL if len(planes) <= 6 else _ROW if len(planes) <= 21 else _BRIEF
+    panes = []
+    for index, pair in enumerate(planes):
+        plane = pair if index == 0 and result._domain.grid_map(result._seed) else sorted(pair)
+        caption, drawing = _figure(result, slicer, plane, columns, detail if index else _FULL)
+        name = "region:" + ",".join(names[i] for i in plane) if index else "region"
+        panes.append((" × ".join(clip(names[i], 32) for i in plane), made.figure(name, drawing, caption)))
+    left_out = (
+        f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}. For any other pair: "
+    )
+    made.section(
+        "Robustness region",
+        tag("p", f"The states joined to this one by steps that keep the action: {phrases.region_text(region)}."),
+        None if region.complete else warning("Incomplete: a state that is not drawn in the region may still be in it."),
+        choice("Factors", panes) if panes else None,
+        note(left_out, tag("code", 'save_figure(path, "region:a,b")')) if len(ranked) > _FACTORS else None,
+        _boxes(result, region),
+    )
+
+
+def pair_figure(result: Explanation, pair: str) -> tuple[str, Drawing]:
+    """Over any two factors, named with a comma between them."""
+    space, ranked = result._domain.space, _ranked_columns(result)
+    if result.region is None:
+        raise InputError("The region was not mapped, so it cannot be drawn. Explain the state with region=True.")
+    plane = [space.column(name) for name in pair.split(",")]
+    if len(plane) != 2 or plane[0] == plane[1] or not set(plane) <= set(ranked):
+        raise InputError(f'Cannot draw the region over {pair!r}. Name two factors that are free to vary: "region:a,b".')
+    columns = list(dict.fromkeys([*plane, *ranked]))[:4]
+    slicer = Slicer(result.region, result._seed, counterfactual_states(result), columns)
+    return _figure(result, slicer, plane, columns, _FULL)
+
+
+def _ranked_columns(result: Explanation) -> list[int]:
+    """The factors that can vary, the most telling first: the map's, then those that counterfactuals change."""
+    domain, space = result._domain, result._domain.space
+    layout = domain.grid_map(result._seed)
+    mapped = [] if layout is None else list(plane_columns(domain, layout))
+    changes = np.count_nonzero(counterfactual_states(result) != result._seed, axis=0)
+    flips = {flip.factor: flip.distance for flip in result._flips}
+    ranked = sorted(range(len(space)), key=lambda i: (not changes[i], flips.get(space.names[i]) or np.inf, -changes[i]))
+    free = (i for i in dict.fromkeys([*mapped, *ranked]) if space.names[i] not in result.freeze)
+    return [i for i in free if space.factors[i].size > 1]
+
+
+def _figure(
+    result: Explanation, slicer: Slicer, plane: Sequence[int], columns: Sequence[int], detail: Detail
+) -> tuple[str, Drawing]:
+    multiples = Multiples(result, slicer, plane, [i for i in columns if i not in plane], detail)
+    factors = result._domain.space.factors
+    parts = [f"The region over {' and '.join(factors[i].name for i in plane)}."]
+    if multiples.facets:
+        values = (
+            f"{factors[axis.column].name} ({len(axis)} of its {factors[axis.column].size:,} values)"
+            if len(axis) < factors[axis.column].size
+            else factors[axis.column].name
+            for axis in multiples.facets
+        )
+        parts.append(f"Each panel is a slice at one value of {' and of '.join(values)}; this state's are in bold.")
+    if len(multiples.axes) < len(factors):
+        parts.append("Other factors are as in this state.")
+    if multiples.binned:
+        widths = (f"{axis.widths[0]:,} values of {factors[axis.column].name}" for axis in multiples.binned)
+        parts.append(f"A square holds {' by '.join(widths)}.")
+    if not slicer.region.complete:
+        parts.append("The region is incomplete.")
+    return " ".join(parts), multiples.drawing()
+
+
+def _boxes(result: Explanation, region: Region) -> Content:
+    if not region._boxes:
+        return None
+    rows = [[clip(box.text(result._domain.space), 400), f"{box.size:,}"] for box in region._boxes]
+    if rest := region._box_count - len(rows):
+        size = region.size - sum(box.size for box in region._boxes)
+        rows.append([f"{rest:,} smaller box{'es' * (rest != 1)}", f"{size:,}"])
+    title = "The region in boxes" if region.complete else "The mapped part in boxes"
+    return [tag("h3", title), table(["box (a factor that is not named takes any value)", "states"], rows)]

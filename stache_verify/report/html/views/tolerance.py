@@ -1,0 +1,50 @@
+"""A raw reading: the box around it in which the action is proved to hold, and the nearest flip that was found."""
+
+from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.html.sheet import Sheet, facts, long_table, note, state_chips, undecided
+from stache_verify.report.html.views.explanation import action_text
+from stache_verify.report.markup import Content, clip, tag
+from stache_verify.results.tolerance import Tolerance
+
+
+def sheet(result: Tolerance) -> Sheet:
+    made = Sheet("Tolerance", result._domain.name, result.status.value, _headline(result), result.assumptions)
+    proved = "nothing" if result.box is None else "any" if result.whole_range else f"{result.radius_at_least} ×"
+    flip = "none found" if result.radius_at_most is None else f"{result.radius_at_most:.5g} ×"
+    tiles = facts(
+        ("Action", clip(result.action, 60), None),
+        ("Proved error", proved, "in multiples of each sensor's scale"),
+        ("Nearest flip", flip, result.flip and f"to {clip(result.flip['action'], 60)}"),
+    )
+    made.summary += [undecided(result.reason), state_chips(result.state), tiles]
+    rows = [_row(result, name) for name in result.scale]
+    listed = long_table(["sensor", "reading", "scale", "proved from", "to", "at the flip"], rows, 16)
+    made.section("The proved box", listed, note("The box is cut to the domain's ranges."), _bounds(made, result))
+    return made
+
+
+def _headline(result: Tolerance) -> str:
+    takes = f"The policy takes {action_text(result.action)}."
+    if result.box is None:
+        return f"{takes} No box around the reading is proved."
+    if result.whole_range:
+        return f"{takes} It does so over the whole range of each listed sensor."
+    error = f"up to {result.radius_at_least} times its scale"
+    return f"{takes} It does so with every listed sensor off by {error}, within the domain's ranges."
+
+
+def _row(result: Tolerance, name: str) -> list[Content]:
+    """Numbers are written in full: a rounded end could lie outside what is proved."""
+    low, high = ("–", "–") if result.box is None else result.box[name]
+    flip = "–" if result.flip is None else tag("mark", str(result.flip["state"][name]))
+    return [tag("b", clip(name, 60)), *map(str, (result.state[name], result.scale[name], low, high)), flip]
+
+
+def _bounds(made: Sheet, result: Tolerance) -> Content:
+    if result.box is None or result.radius_at_most is None:
+        return None
+    rows = [
+        Bar("proved to hold", result.radius_at_least, str(result.radius_at_least)),
+        Bar("nearest flip found", result.radius_at_most, f"{result.radius_at_most:.5g}", "orange"),
+    ]
+    return made.figure("bounds", bars(rows, 320), "In multiples of the scale. The true limit lies between the two.")

@@ -1,0 +1,92 @@
+"""An audit in plain words, for every form of report."""
+
+from collections.abc import Iterator
+
+from stache_verify.report.wording.verdicts import counted, state_text
+from stache_verify.results.audit import Audit, BrittleState, Mismatch
+
+_SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
+_VISITS = {
+    "log": "rows of the log",
+    "rollouts": "steps of the rollouts",
+    "dynamics": "expected in an episode",
+    "uniform": "1 for every state",
+}
+
+
+def scope_text(result: Audit) -> str:
+    regions = (
+        "; their regions were not counted" if result.regions is None else f" in {counted(result.regions, 'region')}"
+    )
+    return f"{counted(result.states, _SCOPES[result.over])}{regions}."
+
+
+def undecided_text(result: Audit) -> str:
+    left = f"; {counted(result.undecided, 'state')} without a radius" if result.undecided else ""
+    return f"Unknown: {result.reason}{left}."
+
+
+def rows_text(result: Audit) -> str:
+    """Empty where the scope has no rows."""
+    if result.rows is None:
+        return ""
+    rows = counted(result.rows, "row" if result.returns is None else "step")
+    if result.returns:
+        mean = sum(result.returns) / len(result.returns)
+        rows += f" in {counted(len(result.returns), 'episode')} with a mean return of {mean:.6g}"
+    flips = f"{result.rounding_flips:,} with another action once rounded to the grid"
+    return f"{rows}: {result.outside:,} outside the domain, {flips}."
+
+
+def log_text(result: Audit) -> str:
+    """Empty where no actions were logged."""
+    if result.log_mismatches is None:
+        return ""
+    rest = f" {counted(result.uncompared, 'row')} could not be compared." if result.uncompared else ""
+    if result.log_mismatches:
+        return f"The logged action is not the policy's in {counted(result.log_mismatches, 'row')}.{rest}"
+    return f"No logged action differs from the policy's.{rest}"
+
+
+def mismatch_text(mismatch: Mismatch) -> str:
+    actions = f"logged {mismatch.logged}, but the policy takes {mismatch.action}"
+    return f"Line {mismatch.line}: {state_text(mismatch.state)}: {actions}"
+
+
+def flip_text(brittle: BrittleState) -> str:
+    """Such as "col 1 → 2: north"."""
+    other = brittle.counterfactual
+    changes = (f"{name} {was} → {other.state[name]}" for name, was in brittle.state.items() if was != other.state[name])
+    return f"{', '.join(changes)}: {other.action}"
+
+
+def ranking_text(result: Audit) -> str:
+    cost = {None: "not known, so 1", "dynamics": "the discounted return lost by one flip"}.get(
+        result.cost_from, f"the gap in the policy's {result.cost_from}"
+    )
+    total = sum(count for radius, count in result.radius_histogram.items() if radius is not None)
+    part = f" The {result.ranked:,} states with the most visits and least radii are ranked." * (result.ranked < total)
+    return f"Risk is visits × cost / radius². Visits: {_VISITS[result.visits_from]}. Cost: {cost}.{part}"
+
+
+def checks(result: Audit) -> Iterator[tuple[str, str, str, list[str]]]:
+    """For a CI system: (name, status, message, details)."""
+    status = "proved" if result.reason is None else "unknown"
+    radii = [f"Radius {label}: {counted(count, 'state')}" for label, count in radius_bins(result, 20)]
+    message = scope_text(result) if result.reason is None else undecided_text(result)
+    yield "every state has its radius", status, message, [rows_text(result), *radii]
+    if result.log_mismatches is not None:
+        status = "violated" if result.log_mismatches else status if result.uncompared else "proved"
+        yield "the logged actions are the policy's", status, log_text(result), [*map(mismatch_text, result.mismatches)]
+
+
+def radius_bins(result: Audit, most: int) -> list[tuple[str, int]]:
+    """The histogram in at most so many bins of equal width, and one for states without a counterfactual."""
+    counts = {radius: count for radius, count in result.radius_histogram.items() if radius is not None}
+    width = 1 if len(counts) <= most else -(-max(counts) // most)
+    bins: dict[str, int] = {}
+    for radius, count in counts.items():
+        first = (radius - 1) // width * width + 1
+        label = f"{first:,}" if width == 1 else f"{first:,}..{first + width - 1:,}"
+        bins[label] = bins.get(label, 0) + count
+    return [*bins.items(), *([("none", result.radius_histogram[None])] if None in result.radius_histogram else [])]

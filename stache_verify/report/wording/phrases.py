@@ -1,0 +1,58 @@
+"""The sentences that the terminal and the HTML report share."""
+
+from stache_verify.report.wording.verdicts import counted
+from stache_verify.results.explanation import Counterfactual, Explanation, Region
+from stache_verify.space.numbers import exact_text
+from stache_verify.space.space import State
+
+CROSS_CHECK = {
+    "agreed": "both engines agree",
+    "partial": "both engines agree as far as compared",
+    "skipped": "one engine",
+}
+TUBE_ENDINGS = {
+    "terminated": "until the episode ends",
+    "repeat": "until a state repeats",
+    "steps": "as far as --steps allows",
+    "budget": "until the search stopped",
+}
+
+
+def state_text(state: State) -> str:
+    return ", ".join(f"{name} {value}" for name, value in state.items())
+
+
+def change_text(result: Explanation, counterfactual: Counterfactual) -> str:
+    """Such as "col 1 → 2", with the change in the factor's own units where a step is not 1."""
+    parts = []
+    for factor, old, new in zip(result._domain.space.factors, result._seed, counterfactual._codes, strict=True):
+        if old != new:
+            change = factor.number(new) - factor.number(old)
+            units = f" ({'+' * (change > 0)}{exact_text(change)})" if factor.fractional else ""
+            parts.append(f"{factor.name} {factor.value(old)} → {factor.value(new)}{units}")
+    return ", ".join(parts)
+
+
+def radius_text(result: Explanation) -> str:
+    change = "another action" if result.target is None else f"the action {result.target}"
+    if result.counterfactual_count is None:
+        most = f", at most {result.radius_at_most:,}" if result.radius_at_most else ""
+        return f"at least {result.radius_at_least:,}{most}"
+    if result.radius is None:
+        return f"none: no valid state{' with those factors' * bool(result.freeze)} takes {change}"
+    return f"{result.radius:,}: the nearest state with {change} is {counted(result.radius, 'step')} away"
+
+
+def region_text(region: Region) -> str:
+    if region.complete:
+        return f"{counted(region.size, 'state')}, with {region.boundary:,} on its boundary"
+    ball = "" if region._ball is None else f": all within distance {region._ball:,}"
+    return f"at least {counted(region.size, 'state')}{ball} (not mapped in full)"
+
+
+def effort_text(result: Explanation) -> str:
+    ties = f", {counted(result.near_ties, 'near tie')}" if result.near_ties else ""
+    bounded = result._cells.get("bounded", 0)
+    cells = f" and {counted(bounded, 'bounded cell')}" if bounded else ""
+    queries = f"{result.queries:,} {'query' if result.queries == 1 else 'queries'}"
+    return f"{queries}{cells} for a ball of {counted(result.ball, 'state')}{ties}; {CROSS_CHECK[result.cross_check]}"

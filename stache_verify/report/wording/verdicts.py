@@ -1,0 +1,93 @@
+"""Properties, verdicts and witnesses in plain words, for every form of report."""
+
+from collections.abc import Iterator
+
+from stache_verify.claims.property import Property
+from stache_verify.results.proof import Step, Verdict, Witness
+from stache_verify.space.numbers import exact_text
+from stache_verify.space.space import State
+
+_LISTED_STEPS = 1000
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def statement(prop: Property) -> str:
+    """The property on one line."""
+    parts = [f"always {prop.always}" if prop.eventually is None else f"eventually {prop.eventually}"]
+    if prop.when is not None:
+        parts.insert(0, f"when {prop.when}")
+    if prop.within is not None:
+        parts.append(f"within {counted(prop.within, 'step')}")
+    if prop.at_least is not None:
+        parts.append(f"with probability at least {exact_text(prop.at_least)}")
+    if prop.noise:
+        parts.append(f"under noise {prop.noise}")
+    if prop.tolerance:
+        parts.append("with " + ", ".join(f"{name} off by {exact_text(by)}" for name, by in prop.tolerance.items()))
+    if prop.freeze:
+        parts.append(f"with {', '.join(prop.freeze)} read truly")
+    return " ".join(", ".join(parts).split())
+
+
+def finding(prop: Property, verdict: Verdict) -> str:
+    """What was found, in a sentence."""
+    parts = []
+    if verdict.status == "unknown":
+        parts.append(f"undecided: {verdict.reason or 'no reason was recorded'}")
+    if verdict.probability is not None:
+        worst = "in the worst case " if prop.noise or prop.tolerance else ""
+        parts.append(f"{worst}the probability is {_probability(verdict.probability)}")
+    elif verdict.status == "violated":
+        where = "state" if prop.eventually is None else "initial state"
+        parts.append(f"it fails in {counted(verdict.violations, where)}" if verdict.violations else "it fails")
+    elif verdict.status == "proved":
+        parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else "it holds")
+    if verdict.proved_share is not None and verdict.status == "unknown":
+        parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of the scope's volume is proved")
+    sentence = "; ".join(parts).rstrip(".")
+    return f"{sentence[:1].upper()}{sentence[1:]}."
+
+
+def _probability(value: float) -> str:
+    """No more digits than are certified, and never rounded to a certainty."""
+    text = f"{value:.8f}".rstrip("0").rstrip(".")
+    return (
+        text if value in (0, 1) else {"0": "above 0 but below 1e-8", "1": "below 1 by less than 1e-8"}.get(text, text)
+    )
+
+
+def state_text(state: State, separator: str = ",") -> str:
+    return separator.join(f"{name}={value}" for name, value in state.items())
+
+
+def misreading(step: Step | Witness) -> str:
+    """The factors that were misread, with the values seen; empty if there are none."""
+    return state_text({name: value for name, value in (step.seen or {}).items() if value != step.state[name]})
+
+
+def ending(witness: Witness) -> str:
+    """How a trace ends, where its last step does not say it all."""
+    if witness.loop is not None:
+        return f"Then back to step {witness.loop}, for ever."
+    return "The episode ends here." if witness.terminated else ""
+
+
+def witness_lines(witness: Witness) -> Iterator[str]:
+    if witness.trace is None:
+        yield f"Witness: {_step_text(witness)}"
+        return
+    for number, step in enumerate(witness.trace):
+        if min(number, len(witness.trace) - 1 - number) < _LISTED_STEPS // 2:
+            yield f"Step {number}: {_step_text(step)}"
+        elif number == _LISTED_STEPS // 2:
+            yield "…"
+    if last := ending(witness):
+        yield last
+
+
+def _step_text(step: Step | Witness) -> str:
+    seen = f", seen as {misreading(step)}" if step.seen else ""
+    return state_text(step.state) + seen + ("" if step.action is None else f": {step.action}")

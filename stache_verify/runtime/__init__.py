@@ -1,0 +1,1 @@
+"""What any run needs: its budget, errors, limits, files, checkpoint and workers."""

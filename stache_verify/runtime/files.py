@@ -1,0 +1,107 @@
+"""Reading files as people save them, and writing files so that nothing is ever half written."""
+
+import codecs
+import os
+import re
+import secrets
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
+    """The content of the user's `what` (such as "domain file"), refused if it is larger than `limit`."""
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            data = b"" if size > limit else file.read(size + 1 if size else limit + 1)
+    except FileNotFoundError:
+        raise InputError(f"The {what} {path} does not exist. Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the {what} {path}: {_cause(error)}. Give a readable file.") from None
+    if max(size, len(data)) > limit:
+        raise InputError(
+            f"The {what} {path} is larger than the limit of {limit // limits.MEBIBYTE} MiB. Give a smaller one."
+        )
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the {what} itself. Fetch it with `git lfs pull`.")
+    return data
+
+
+def decode(data: bytes) -> str:
+    """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte order mark and with plain line ends."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(data) >= 4 and data[:4].count(0) == 2:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: PathLike, what: str) -> dict[str, Any]:
+    """A TOML file, with its decimals exact."""
+    text = decode(read_bytes(path, what, limits.TEXT_FILE_BYTES))
+    try:
+        try:
+            return tomllib.loads(text, parse_float=Decimal)
+        except tomllib.TOMLDecodeError:  # perhaps pasted from a web page or a chat
+            pasted = re.sub(r"\A\s*```\w*$|^```\s*\Z", "", text, flags=re.MULTILINE)
+            return tomllib.loads(pasted.replace("\u00a0", " "), parse_float=Decimal)
+    except RecursionError:
+        raise InputError(f"The {what} {path} nests too deeply. Write it with plain tables and lists.") from None
+    except (ValueError, ArithmeticError) as error:
+        raise InputError(
+            f"The {what} {path} is not valid TOML: {error}. "
+            'Text needs straight quotes ("..."), and decimals a point (0.5).'
+        ) from None
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse an output path before the work starts rather than after it."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Afterwards the file holds either all of `content` or what it held before."""
+    require_writable(path)
+    data = content.encode("utf-8", errors="backslashreplace") if isinstance(content, str) else content
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
+        Path(path).write_bytes(data)
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {_cause(error)}. Choose another place.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).lower()

@@ -1,0 +1,38 @@
+"""The stated limits on input. Anything past one is refused at once; docs/reference/limits.md lists them."""
+
+MEBIBYTE = 2**20
+
+TEXT_FILE_BYTES = 16 * MEBIBYTE  # domain, property and Python files
+POLICY_BYTES = 1024 * MEBIBYTE  # a policy file, packed and unpacked
+LOG_BYTES = 2048 * MEBIBYTE
+CERTIFICATE_BYTES = 1024 * MEBIBYTE
+
+FACTORS = 512
+VALUES_PER_FACTOR = 10_000_000
+LISTED_VALUES = 100_000  # values of a factor that are written out one by one
+ACTIONS = 30_000
+SHORTHANDS = 1000
+OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
+MAP_SQUARES = 16_384  # of a built-in's map
+EPISODE_STEPS = 1_000_000_000  # an environment's time limit
+NUMBER_DIGITS = 60  # of a number, and the size of its exponent
+
+EXPRESSION_CHARACTERS = 200_000
+EXPRESSION_NESTING = 100
+EXPRESSION_NODES = 200_000  # with shorthands written out
+
+PROPERTIES = 10_000  # in one file
+PROPERTY_STEPS = 10**18  # `within` and `noise`
+REACHABLE_STATES = 50_000_000  # past it, a property is unknown
+
+EPISODES = 1_000_000
+CERTIFIED_READINGS = 10_000_000  # values of a log that a certificate lists
+AUDITED_PRODUCT = 1 << 27  # states, valid or not, that an audit holds as one array
+AUDITED_SPARSE = 5_000_000  # valid states that it lists in a larger product
+WORKERS = 1024
+
+MODEL_PAIRS = 1 << 25  # of a state and an action, in a model written out for an attribution
+RETRAIN_PAIRS = 1 << 17
+EXACT_PLAYERS = 20
+SAMPLED_ORDERS = 10_000
+BACKGROUND_STATES = 1_000_000

@@ -1,0 +1,48 @@
+"""`file.py:name`: the one place where the user's own Python file is run, and only when the user names it."""
+
+import hashlib
+import re
+import sys
+import types
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.errors import InputError, choices
+
+_REFERENCE = re.compile(r"(.+\.py):([^:/\\]*)", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class UserObject:
+    value: Any
+    name: str
+    sha256: str  # of the file's text with plain line ends, so that a Windows checkout has the same one
+
+
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None or text.lower().endswith(".py")
+
+
+def load_object(reference: str, what: str) -> UserObject:
+    """Run the file afresh and take `name` from it. Its folder goes on the import path, as for a script."""
+    match = _REFERENCE.fullmatch(reference)
+    if match is None or not match[2]:
+        raise InputError(f"{reference} does not say which object is the {what}. Write it as file.py:name.")
+    path, name = Path(match[1]), match[2]
+    source = files.decode(files.read_bytes(path, f"{what} file", limits.TEXT_FILE_BYTES))
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    module = types.ModuleType(f"_stache_user_{digest[:16]}")
+    module.__file__ = str(path.resolve())
+    sys.modules[module.__name__] = module
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Running {path} raised {type(error).__name__}: {error}. Fix the file.") from error
+    if name not in vars(module):
+        public = [key for key, value in vars(module).items() if key[0] != "_" and type(value) is not types.ModuleType]
+        raise InputError(f"{path} defines no {name!r}. {choices(name, public)}")
+    return UserObject(vars(module)[name], name, digest)

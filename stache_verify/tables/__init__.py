@@ -1,0 +1,1 @@
+"""Delimited text and logs, as people and their tools save them."""

@@ -1,0 +1,1 @@
+"""`audit`, and the steps that only it takes."""

@@ -1,0 +1,138 @@
+"""Where the domain is too large to enumerate: one search for each state, confirmed by the checker."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.exhaustive import bfs
+from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.results.audit import NO_RADIUS, UNDECIDED
+from stache_verify.runtime.budget import STOPS, Budget, Undecided
+from stache_verify.runtime.journal import key_of
+from stache_verify.runtime.workers.job import Job
+from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
+from stache_verify.space.cells import Frame
+from stache_verify.tasks.explain.task import explain_seed
+
+_REGION_STATES = 200_000  # that may be asked about to tell the regions apart, over all of them
+_REGION_LAYERS = 5_000
+_REMEMBERED = 20_000_000  # answers
+
+
+class Finding(NamedTuple):
+    """Plain data, as a checkpoint holds it."""
+
+    seed: list[int]
+    radius: int
+    moved: list[int]  # the factors that some minimal counterfactual changes
+    actions: list[int]  # of the minimal counterfactuals
+    examples: list[list[int]]  # one for each of those
+
+
+def by_search(subject: Subject, ranks: Ranks, visits: Floats) -> tuple[Atlas, str | None]:
+    """The most visited states come first, in case the budget ends."""
+    atlas, oracle, budget = ListedAtlas(subject.space, ranks), subject.oracle, subject.budget
+    states, key = subject.space.unrank(ranks), key_of(b"audit", oracle.policy.sha256.encode())
+    try:
+        atlas.actions[:] = oracle.ask(states)
+        for data in oracle.journal.read(key) if oracle.journal else ():
+            _record(atlas, Finding(*json.loads(data)))
+        rows = np.argsort(-visits, kind="stable")
+        rows = rows[atlas.radii[rows] == UNDECIDED]
+        for done, finding in enumerate(_findings(subject, states[rows]), len(ranks) - len(rows) + 1):
+            _record(atlas, finding)
+            if oracle.journal is not None:
+                oracle.journal.append(key, json.dumps(finding).encode())
+            budget.stage(f"{done:,} of {len(ranks):,} states")
+    except STOPS as stop:
+        return atlas, budget.stopped_by(stop)
+    _find_regions(subject, atlas, states)
+    return atlas, "interrupted" if budget.interrupted else None
+
+
+def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
+    """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
+    spread, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
+    searcher, spent = _Searcher(subject), 0.0
+    for done, seed in enumerate(seeds):
+        left = len(seeds) - done
+        if spread and budget.max_queries is None and left > 1 and spread.team.wanted(left * spent / max(done, 1)):
+            job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own)), _Searcher.metered)
+            for _, (finding, queries, ties) in spread.team.map(job, seeds[done:], lambda s: (searcher.search(s), 0, 0)):
+                budget.spend(queries)
+                subject.oracle.guard.near_ties += ties
+                yield finding
+            return
+        started = time.monotonic()
+        yield searcher.search(seed)
+        spent += (seconds := time.monotonic() - started)
+        if spread and left > 1:
+            spread.team.worked(seconds)
+
+
+class _Searcher:
+    """Nearby searches share an oracle's answers, until those take too much memory."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    def search(self, seed: States) -> Finding:
+        if (old := self.subject.oracle).queries > _REMEMBERED:
+            self.subject = replace(self.subject, oracles=(old.blank(old.budget),))
+            self.subject.oracle.guard = old.guard
+        return _search(self.subject, seed)
+
+    def metered(self, seed: States) -> tuple[Finding, int, int]:
+        """With the queries and the near ties that it took."""
+        budget, guard = self.subject.budget, self.subject.oracle.guard
+        queries, ties = budget.queries, guard.near_ties
+        return self.search(seed), budget.queries - queries, guard.near_ties - ties
+
+
+def _search(subject: Subject, seed: States) -> Finding:
+    subject.budget.tick()
+    result = explain_seed(subject, seed, region=False, cross_check=False)
+    if result.reason is not None:
+        raise Undecided(result.reason)
+    examples = {found.action: found._codes.tolist() for found in reversed(result.counterfactuals)}
+    moved = np.any([found._codes != seed for found in result.counterfactuals], axis=0)
+    actions = [subject.action_index(action) for action in examples]
+    return Finding(
+        seed.tolist(), result.radius or NO_RADIUS, np.flatnonzero(moved).tolist(), actions, [*examples.values()]
+    )
+
+
+def _record(atlas: ListedAtlas, finding: Finding) -> None:
+    """A checkpoint's finding may be from another log, so it is placed by its state."""
+    (row,), (audited,) = locate(atlas.ranks, atlas.space.rank(np.array([finding.seed])))
+    if audited and atlas.radii[row] == UNDECIDED:
+        if finding.actions:
+            atlas.keep(np.full(len(finding.actions), row), np.array(finding.actions), np.array(finding.examples))
+        atlas.flipping[finding.moved] += 1
+        atlas.radii[row] = finding.radius
+
+
+def _find_regions(subject: Subject, atlas: Atlas, states: States) -> None:
+    """Number the regions that are small enough to map, and any that holds all the remaining states of its action."""
+    allowance, sizes = _REGION_STATES, []
+    for action in distinct(atlas.actions).tolist():
+        rows = np.flatnonzero(atlas.actions == action)
+        while len(rows) and not subject.budget.interrupted:
+            inside, size = np.arange(len(rows)) == 0, None
+            if allowance > 0:
+                question = Question(subject.oracle, Frame(subject.space, states[rows[0]]), action, None)
+                extent = bfs.exact(question, allowance, _REGION_LAYERS)
+                allowance -= len(extent.region) + len(extent.boundary)
+                inside |= locate(extent.region, atlas.ranks[rows])[1]
+                size = len(extent.region) if extent.reason is None else None
+            if size is None and not inside.all():
+                break
+            sizes.append(size)
+            atlas.region_sizes, atlas.regions[rows[inside]] = sizes, len(sizes)
+            rows = rows[~inside]

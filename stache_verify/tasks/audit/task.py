@@ -1,0 +1,229 @@
+"""`audit`: the radius and the region of every state in a scope, and a ranking of the brittle ones."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
+from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
+from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit, AuditMap, FlippingFactor, Over, Table
+from stache_verify.results.policy_slice import PolicySlice
+from stache_verify.results.status import Status
+from stache_verify.runtime import limits
+from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
+from stache_verify.space.listing import TooHard, at_most, count_states
+from stache_verify.tables.logs import Log, read_log
+from stache_verify.tasks.audit import flip_costs
+from stache_verify.tasks.audit.ranking import rank
+from stache_verify.tasks.audit.rows import Comparison, compare
+from stache_verify.tasks.audit.search import by_search
+from stache_verify.tasks.common import near_state, scopes
+from stache_verify.tasks.common.inputs import Inputs, prepare
+from stache_verify.tasks.common.policy_slices import policy_slices
+
+log = logging.getLogger("stache_verify")
+
+SCOPES = ("valid", "reachable", "rollouts")
+# For a part of the domain, all of it is enumerated up to this many valid states, or this many for each audited one.
+_ENUMERATED, _ENUMERATED_EACH = 20_000_000, 20_000
+_COUNTING_EFFORT = 2_000  # batches
+
+
+@dataclass(frozen=True)
+class _Scope:
+    over: Over
+    ranks: Ranks | None = None  # sorted; None for all the valid states
+    visits: Floats | None = None
+    rows: Log | None = None
+    returns: tuple[float, ...] | None = None
+    assumptions: tuple[str, ...] = ()
+    stopped: str | None = None
+
+
+def audit(
+    policy: Any,
+    domain: Any,
+    *,
+    over: str = "valid",
+    states: Any = None,
+    env: str | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    **inputs: Unpack[Inputs],
+) -> Audit:
+    """Find the radius and the region of many states, and rank those where a small change would cost most.
+
+    `over` is "valid", "reachable" or "rollouts": `episodes` (20) of the domain's environment or the Gymnasium id
+    `env`, reset with the seeds from `seed`. Giving `env` or `episodes` selects rollouts. `states` is instead a log:
+    a file, an array, a data frame or a list of rows. Its `action` column, if any, is compared with the policy.
+    """
+    chosen = _chosen_scope(over, states is not None, env is not None or episodes is not None)
+    episodes = scopes.EPISODES if episodes is None else episodes
+    scopes.check_rollout_options(episodes, seed)
+    subject = prepare([policy], domain, inputs)
+    return _audit(subject, _scope(subject, chosen, states, env, episodes, seed))
+
+
+def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
+    if over not in SCOPES:
+        raise InputError(f"There is no scope {over!r}. {choices(str(over), SCOPES)}")
+    asked = {over} - {"valid"} | ({"log"} if logged else set()) | ({"rollouts"} if rolled else set())
+    if len(asked) > 1:
+        raise InputError(
+            "Several scopes were given. Give one of --over reachable, --states LOG, and --over rollouts with its "
+            "--env and --episodes."
+        )
+    return asked.pop() if asked else "valid"
+
+
+def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes: int, seed: int) -> _Scope:
+    space = subject.space
+    if over == "valid":
+        return _Scope(over)
+    if over == "reachable":
+        reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
+        return _Scope(over, space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
+    played = scopes.rollouts(subject, subject.oracle, env, episodes, seed) if over == "rollouts" else None
+    rows = read_log(states, space, subject.action) if played is None else played.log
+    if rows.outside.any():
+        log.warning(
+            f"{rows.outside.sum():,} of the {len(rows.lines):,} rows are outside the domain, and get no radius. The "
+            f"first is at {'line' if played is None else 'step'} {rows.lines[rows.outside.argmax()]}."
+        )
+    ranks, counts = np.unique(space.rank(rows.states)[~rows.outside], return_counts=True)
+    if played is None:
+        return _Scope(over, ranks, counts.astype(float), rows)
+    returns = tuple(played.returns.tolist())
+    return _Scope(over, ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped)
+
+
+def _audit(subject: Subject, scope: _Scope) -> Audit:
+    rows = scope.rows
+    compared = Comparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
+    atlas, count, method, stopped = _atlas(subject, scope)
+    visits, visits_from = _visits(subject, scope, atlas.ranks)
+    ranking = rank(subject, atlas, visits)
+    histogram, reason = _histogram(atlas.radii), scope.stopped or compared.stopped or stopped
+    decided = sum(histogram.values())
+    flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
+    factors = [FlippingFactor(name, states, states / max(decided, 1)) for name, states in flipping]
+    counted = atlas.regions.all() and (len(atlas.ranks) or reason is None)
+    riskiest = _riskiest(subject, ranking.table)
+    return Audit(
+        status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
+        over=scope.over,
+        states=count,
+        regions=len(atlas.region_sizes) if counted else None,
+        radius_histogram=histogram,
+        undecided=count - decided,
+        brittle=ranking.brittle,
+        ranked=len(ranking.table.ranked),
+        visits_from=visits_from,
+        cost_from=ranking.cost_from,
+        factors=tuple(sorted(factors, key=lambda factor: -factor.states)),
+        rows=None if rows is None else len(rows.lines),
+        log_mismatches=compared.mismatches,
+        mismatches=compared.listed,
+        uncompared=compared.uncompared,
+        rounding_flips=compared.rounding_flips,
+        outside=None if rows is None else int(rows.outside.sum()),
+        returns=scope.returns,
+        method=method,
+        queries=subject.budget.queries,
+        near_ties=subject.oracle.guard.near_ties,
+        reason=reason,
+        assumptions=(*subject.assumptions(), *scope.assumptions),
+        _domain=subject.domain,
+        _policy=subject.identities()[0],
+        _table=ranking.table,
+        _map=None if riskiest is None else _map(subject, ranking.table, riskiest),
+        _slices=() if riskiest is None else _slices(subject, riskiest),
+    )
+
+
+def _atlas(subject: Subject, scope: _Scope) -> tuple[Atlas, int, Any, str | None]:
+    """Also how many states the scope has, the method, and why it stopped short."""
+    space, budget, ranks = subject.space, subject.budget, scope.ranks
+    if ranks is None:
+        try:
+            count = _count_all(subject)
+        except STOPS as stop:
+            return ListedAtlas(space, np.zeros(0, space.rank_type)), 0, "enumeration", budget.stopped_by(stop)
+        atlas, stopped = by_enumeration(subject.oracle, count, None)
+        return atlas, count, "enumeration", stopped
+    most = min(max(_ENUMERATED, _ENUMERATED_EACH * len(ranks)), limits.AUDITED_PRODUCT)
+    most = int(min(most, budget.queries_left + subject.oracle.queries))
+    try:
+        count = count_states(space, space.valid, most, at_most(_COUNTING_EFFORT, budget.tick))
+        if len(ranks) and count <= most and enumerable(space, count):
+            atlas, stopped = by_enumeration(subject.oracle, count, ranks, optional=True)
+            return atlas, len(ranks), "enumeration", stopped
+    except (TooHard, TooSlow):
+        pass
+    except STOPS as stop:
+        return ListedAtlas(space, ranks), len(ranks), "search", budget.stopped_by(stop)
+    atlas, stopped = by_search(subject, ranks, np.ones(len(ranks)) if scope.visits is None else scope.visits)
+    return atlas, len(ranks), "search", stopped
+
+
+def _count_all(subject: Subject) -> int:
+    space = subject.space
+    most = space.size if space.size <= limits.AUDITED_PRODUCT else limits.AUDITED_SPARSE
+    subject.budget.stage("counting the valid states")
+    count = count_states(space, space.valid, most, subject.budget.tick)
+    if not enumerable(space, count):
+        raise InputError(
+            f"The domain {subject.domain.name} is too large to audit whole: its grid has {space.size:,} states. The "
+            f"limit is {limits.AUDITED_PRODUCT:,}, or {limits.AUDITED_SPARSE:,} valid ones in a larger grid. Audit the "
+            "states that occur (--states LOG, --over rollouts or --over reachable), or use larger steps."
+        )
+    if not count:
+        raise InputError(f"The domain {subject.domain.name} has no valid state. Correct `valid`.")
+    return count
+
+
+def _visits(subject: Subject, scope: _Scope, ranks: Ranks) -> tuple[Floats, Any]:
+    if scope.visits is not None:
+        return scope.visits, scope.over
+    expected = flip_costs.expected_visits(subject, ranks)
+    return (np.broadcast_to(1.0, len(ranks)), "uniform") if expected is None else (expected, "dynamics")
+
+
+def _histogram(radii: Array) -> dict[int | None, int]:
+    counts: dict[int, int] = {}
+    for start in range(0, len(radii), 16 * BATCH):
+        for radius, count in zip(*np.unique(radii[start : start + 16 * BATCH], return_counts=True), strict=True):
+            counts[int(radius)] = counts.get(int(radius), 0) + int(count)
+    counts.pop(UNDECIDED, None)
+    return {
+        radius or None: counts[radius] for radius in sorted(counts, key=lambda radius: (radius == NO_RADIUS, radius))
+    }
+
+
+def _riskiest(subject: Subject, table: Table) -> States | None:
+    """Or the first state, if none is ranked."""
+    row = int(table.ranked[0]) if len(table.ranked) else 0
+    return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
+
+
+def _slices(subject: Subject, seed: States) -> tuple[PolicySlice, ...]:
+    try:
+        return policy_slices(subject, seed)
+    except STOPS:
+        return ()
+
+
+def _map(subject: Subject, table: Table, seed: States) -> AuditMap | None:
+    try:
+        if (plane := near_state.action_map(subject, seed)) is None:
+            return None
+    except STOPS:
+        return None
+    rows, audited = locate(table.ranks, subject.space.rank(plane.states))
+    radii = np.where(audited, table.radii[rows], UNDECIDED)
+    return AuditMap(plane.states, plane.actions, seed, radii, table.visits[rows] * audited)

@@ -1,0 +1,1 @@
+"""`check`, for the certified policy or a retrained one."""

@@ -1,0 +1,215 @@
+"""`check --retrained`: what a certificate guarantees, proved afresh for another policy.
+
+Only the domain and the claim are read. The old proof is not, so the file serves as a specification.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted
+from stache_verify.checker.cover import Cover
+from stache_verify.checker.rejection import Rejected, action_index, grid_state, require, require_same, whole_number
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import load_properties, property_from_description
+from stache_verify.claims.rows import Rows
+from stache_verify.claims.subject import Subject, join
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.encoder_choice import encoder_named
+from stache_verify.engines.exhaustive.question import Nearest, Question
+from stache_verify.engines.goals.radius import nearest_by_smt
+from stache_verify.policies.policy import Policy
+from stache_verify.report.wording.verdicts import finding, state_text, witness_lines
+from stache_verify.results.check import Check
+from stache_verify.results.status import Status
+from stache_verify.runtime.budget import STOPS, Budget
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import PathLike
+from stache_verify.space.arrays import Ints, Mask, States
+from stache_verify.space.cells import Cells, Frame
+from stache_verify.tables.logs import read_log
+from stache_verify.tasks.diff import comparisons
+from stache_verify.tasks.prove import prove_properties
+
+
+@dataclass(frozen=True)
+class _Finding:
+    status: Status
+    reason: str | None = None
+    scope: Sequence[str] = ()
+    assumptions: Sequence[str] = ()
+    witness: Any = None
+
+
+def check_retrained(
+    source: PathLike | Json, policies: Sequence[Policy], domain: Domain | None, spec: Any, budget: Budget
+) -> Check:
+    """`spec`, if given, describes the properties that the certificate must be about."""
+    claim = kind = None
+    try:
+        certificate = read_certificate(source)
+        claim, kind = certificate["claim"], certificate["kind"]
+        if spec is not None:
+            require("spec" in claim, "it is not about properties")
+            require_same(claim["spec"], spec, "compared with --spec, claim.spec")
+        subject = _subject(certificate, policies, domain, budget)
+        if kind == "diff":
+            found = _same_actions(subject, claim, certificate["proof"])
+        else:
+            found = _decision(subject, claim) if kind == "explain" else _properties(subject, claim)
+    except Rejected as fault:
+        found = _Finding(Status.REJECTED, str(fault))
+    except STOPS as stop:
+        found = _Finding(Status.UNKNOWN, budget.stopped_by(stop))
+    scope, assumptions, holds = tuple(found.scope), tuple(found.assumptions), found.status == "accepted"
+    return Check(found.status, found.reason, claim, kind, scope, assumptions, holds, found.witness, retrained=True)
+
+
+def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None, budget: Budget) -> Subject:
+    domain, wanted = domain_of(certificate, given), 2 if certificate["kind"] == "diff" else 1
+    if len(policies) != wanted:
+        about = (
+            "two policies. Give --policy once for each, in order" if wanted == 2 else "one policy. Give --policy once"
+        )
+        raise InputError(f"The certificate is about {about}.")
+    with untrusted():
+        recorded = certificate["policies"]
+        require(len(recorded) == wanted, "it names too few policies, or too many")
+        encodings = [_encoding(domain, *pair) for pair in zip(recorded, policies, strict=True)]
+        black_box = recorded[0]["black_box"] is True
+    return join(domain, policies, budget, black_box, encodings)
+
+
+def _encoding(domain: Domain, recorded: Json, policy: Policy) -> str | None:
+    """The old policy's, unless the user names another, or it says nothing about the new one."""
+    if domain.encoding is not None or policy.by_rank or "table" in recorded["kind"]:
+        return None
+    return recorded["encoding"] if policy.accepts(encoder_named(domain, recorded["encoding"]).spec) else None
+
+
+def _nothing(why: str) -> _Finding:
+    return _Finding(Status.UNKNOWN, f"the certificate guarantees nothing to prove afresh: {why}")
+
+
+def _decision(subject: Subject, claim: Json) -> _Finding:
+    """The same action, with a radius at least as large."""
+    space, oracle, name = subject.space, subject.oracle, subject.action_name
+    with untrusted():
+        seed = grid_state(space, claim["state"], "claim.state")
+        require(isinstance(claim["freeze"], list), "claim.freeze is not a list")
+        frame = Frame(space, seed, space.columns(claim["freeze"]))
+        action = action_index(subject, claim["action"], "claim.action")
+        target = None if claim["target"] is None else action_index(subject, claim["target"], "claim.target")
+        radius = _guaranteed_radius(claim, frame)
+    if (taken := int(oracle.replay(seed[None])[0])) != action:
+        reason = f"at {space.text(seed)} the action is now {name(taken)}, not {name(action)}"
+        return _Finding(
+            Status.REJECTED, reason, witness={"state": space.state(seed), "action": name(taken), "distance": 0}
+        )
+
+    change = "change of action" if target is None else f"state with the action {name(target)}"
+    if radius > 1:
+        question = Question(oracle, frame, action, target)
+        nearest = nearest_by_smt(question, within=radius - 1)
+        if nearest.distance is not None:
+            return _too_near(subject, question, nearest, change, radius)
+        if nearest.reason is not None:
+            known = f"There is no {change} nearer than {max(nearest.at_least, 1)}; the rest is undecided."
+            return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
+        _confirm_clear(subject, question, nearest, radius - 1)
+    scope = [f"At {space.text(seed)} the action is still {name(action)}."]
+    scope += [f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}."] * bool(frame.frozen)
+    scope.append(f"There is no {change} " + ("at all." if radius > frame.diameter else f"nearer than {radius}."))
+    return _Finding(Status.ACCEPTED, None, scope, subject.assumptions())
+
+
+def _guaranteed_radius(claim: Json, frame: Frame) -> int:
+    """Past the diameter if the claim is that there is no counterfactual."""
+    if claim["counterfactual_count"] is None:
+        return whole_number(claim["radius_at_least"], "claim.radius_at_least", 1, frame.diameter + 1)
+    require_same(claim["radius_at_least"], claim["radius"], "claim.radius_at_least")
+    if claim["radius"] is None:
+        return frame.diameter + 1
+    return whole_number(claim["radius"], "claim.radius", 1, frame.diameter)
+
+
+def _too_near(subject: Subject, question: Question, nearest: Nearest, change: str, radius: int) -> _Finding:
+    space, state = subject.space, nearest.states[0]
+    action = subject.action_name(subject.oracle.replay(state[None])[0])
+    before = "there was none" if radius > question.frame.diameter else f"the radius was {radius}"
+    reason = f"{before}, and now a {change} lies at distance {nearest.distance}: {space.text(state)} gives {action}"
+    witness = {"state": space.state(state), "action": action, "distance": nearest.distance}
+    return _Finding(Status.REJECTED, reason, witness=witness)
+
+
+def _confirm_clear(subject: Subject, question: Question, nearest: Nearest, limit: int) -> None:
+    def accept(_: Cells, possible: list[Mask]) -> None:
+        bad = question.changes(np.arange(possible[0].shape[1]))
+        require(not possible[0][:, bad].any(), "a bounded cell allows the action to change")
+
+    def judge(_: States, actions: Ints) -> None:
+        require(not question.changes(actions[:, 0]).any(), "a queried cell holds a counterfactual")
+
+    with confirming(subject):
+        Cover(nearest.cover, question.frame, limit, subject.space.valid, subject.oracles).confirm(accept, judge)
+
+
+def _properties(subject: Subject, claim: Json) -> _Finding:
+    """Every property that was proved."""
+    with untrusted():
+        props = load_properties([property_from_description(description) for description in claim["spec"]])
+        pairs = list(zip(props, claim["properties"], strict=True))
+        for prop, verdict in pairs:
+            require(verdict["name"] == prop.name, "a verdict is not about its property")
+            require(verdict["status"] in ("proved", "violated", "unknown"), "a verdict has an unknown status")
+        held = [prop for prop, verdict in pairs if verdict["status"] == "proved"]
+        for prop in held:
+            prop.require_fit(subject)
+    if not held:
+        return _nothing("none of its properties was proved")
+    proof = prove_properties(subject, held)
+    now = list(zip(held, proof.properties, strict=True))
+    scope = [f"{prop.name}: {finding(prop, verdict)}" for prop, verdict in now]
+    scope += [
+        f"{prop.name}: Not proved before, so not examined." for prop, verdict in pairs if verdict["status"] != "proved"
+    ]
+    found = _Finding(Status.ACCEPTED, None, scope, proof.assumptions)
+    if proof.status == "proved":
+        return found
+    first = next(verdict for verdict in proof.properties if verdict.status == proof.status)
+    if proof.status == "unknown":
+        return replace(found, status=Status.UNKNOWN, reason=f"the property {first.name!r} is undecided: {first.reason}")
+    shown = {"probability": first.probability} if first.witness is None else first.witness.to_dict()
+    scope += witness_lines(first.witness) if first.witness else ()
+    reason = f"the property {first.name!r} was proved, and is now violated"
+    return _Finding(Status.REJECTED, reason, scope, proof.assumptions, {"property": first.name} | shown)
+
+
+def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
+    """That the two policies agree on the scope."""
+    with untrusted():
+        require(claim["status"] in ("same", "changed", "unknown"), "claim.status is unknown")
+        require(claim["over"] in ("valid", "reachable", "rows"), "claim.over is unknown")
+        when, rows = comparisons.premise(subject, claim["when"]), None
+        if claim["over"] == "rows":
+            require(isinstance(proof["rows"], dict), "it lists no rows")
+            rows = read_log(proof["rows"], subject.space, with_actions=False)
+    if claim["status"] != "same":
+        return _nothing("it does not say that its policies are the same")
+    if rows is not None and len(Rows.of(subject, rows)) < len(rows.values):
+        return _Finding(Status.UNKNOWN, "some of its rows lie beyond the domain, where these policies cannot be asked")
+    if rows is not None:
+        found = comparisons.over_rows(subject, when, rows)
+    else:
+        found = (comparisons.over_valid if claim["over"] == "valid" else comparisons.over_reachable)(subject, when)
+    found.certificate(subject, claim["when"])
+    if (witness := found.witness) is not None:
+        reason = f"at {state_text(witness.state)} the policies now differ: {witness.old} and {witness.new}"
+        return _Finding(Status.REJECTED, reason, witness=found.claim(subject, claim["when"])["witness"])
+    if found.status == "unknown":
+        return _Finding(Status.UNKNOWN, found.reason)
+    return _Finding(
+        Status.ACCEPTED, None, ["These policies take the same action throughout its scope."], found.assumptions
+    )

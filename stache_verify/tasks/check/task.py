@@ -1,0 +1,154 @@
+"""`check`: confirm a certificate, or a folder of them, against the policy, with the independent checker."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from stache_verify.checker.core import check_certificate, domain_of, read_certificate
+from stache_verify.checker.rejection import Rejected
+from stache_verify.claims.document import FORMAT, Json
+from stache_verify.claims.property import load_properties
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.load import load_domain
+from stache_verify.policies.policy import Policy
+from stache_verify.results.check import Check
+from stache_verify.results.display import Certified
+from stache_verify.results.status import Status
+from stache_verify.runtime import files, limits
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import PathLike
+from stache_verify.tasks.common.inputs import Inputs, load_policies, start_budget
+
+log = logging.getLogger("stache_verify")
+
+
+def check(
+    certificate: PathLike | Json | Certified,
+    policy: Any,
+    domain: Any = None,
+    *,
+    spec: Any = None,
+    retrained: bool = False,
+    **inputs: Unpack[Inputs],
+) -> Check:
+    """Accept or reject a certificate: a file, its JSON, or the result that holds it; or each one in a folder.
+
+    For a certificate of `diff`, `policy` is a tuple of both. Give `domain` and `spec` to make sure that the
+    certificate is about them; without, the result's `scope` says what it is about. With `retrained` the hashes are
+    ignored, and what the certificate guarantees is proved afresh for this policy.
+    """
+    source = certificate.certificate if isinstance(certificate, Certified) else certificate
+    paths = certificates_in(Path(source)) if isinstance(source, str | os.PathLike) and os.path.isdir(source) else None
+    against, budget = Against.load(policy, domain, spec, retrained, inputs), start_budget(inputs)
+    if paths is None or isinstance(source, dict):
+        return against.check(source, budget)
+    named = ((path, path.relative_to(source).as_posix()) for path in paths)
+    return _together([replace(against.check_among(path, budget), file=name) for path, name in named], retrained)
+
+
+@dataclass(frozen=True)
+class Against:
+    """What certificates are checked against."""
+
+    policies: list[Policy]
+    domain: Domain | None
+    spec: list[Json] | None
+    retrained: bool
+    env_args: Mapping[str, Any] | None = None
+    encoding: str | None = None
+
+    @staticmethod
+    def load(policy: Any, domain: Any, spec: Any, retrained: bool, inputs: Inputs) -> "Against":
+        if inputs.get("checkpoint") is not None:
+            raise InputError("A check asks the policy afresh, so it takes no checkpoint. Leave it out.")
+        start_budget(inputs)
+        if domain is not None:
+            domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
+        described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
+        several = isinstance(policy, tuple) or (isinstance(policy, list) and _are_sources(policy))
+        policies = load_policies(policy if several else [policy], inputs)
+        return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
+
+    def check(self, source: PathLike | Json, budget: Budget) -> Check:
+        domain = self.domain or self._with_flags(source)
+        if not self.retrained:
+            return check_certificate(source, self.policies, domain, self.spec, budget)
+        from stache_verify.tasks.check.retrained import check_retrained
+
+        return check_retrained(source, self.policies, domain, self.spec, budget)
+
+    def _with_flags(self, source: PathLike | Json) -> Domain | None:
+        """Given `env_args` or `encoding` alone, the certificate must be about its own domain with those."""
+        if not self.env_args and self.encoding is None:
+            return None
+        try:
+            own = domain_of(read_certificate(source), None)
+        except Rejected:
+            return None  # the check reports it
+        named = own.origin["id"] if self.env_args and own.origin["source"] == "builtin" else own
+        return load_domain(named, env_args=self.env_args, encoding=self.encoding)
+
+    def check_among(self, path: Path, budget: Budget) -> Check:
+        """One file of many. Unless it is a diff it is about the last policy, and its bad input stops no other."""
+        try:
+            try:
+                certificate = read_certificate(path)
+            except Rejected as fault:
+                return Check(Status.REJECTED, str(fault), None, retrained=self.retrained)
+            policies = self.policies if certificate["kind"] == "diff" else self.policies[-1:]
+            return replace(self, policies=policies).check(certificate, budget)
+        except InputError as error:
+            return Check(Status.UNKNOWN, f"it could not be checked. {error}", None, retrained=self.retrained)
+
+
+def _are_sources(listed: list[Any]) -> bool:
+    """A list of numbers, or of lists of them, is one table."""
+    return bool(listed) and all(isinstance(item, str | os.PathLike | Policy) or callable(item) for item in listed)
+
+
+def certificates_in(folder: Path) -> list[Path]:
+    """The .json files at any depth, less hidden ones and those that are plainly something else."""
+    found = []
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.suffix.lower() == ".json" and not hidden and not path.is_dir():
+            if _is_other_json(path):
+                log.info(f"{path} is not a certificate, and is left out.")
+            else:
+                found.append(path)
+    if not found:
+        raise InputError(
+            f"The folder {folder} holds no certificate (a .json file). Write some with -o, or give another."
+        )
+    return found
+
+
+def _is_other_json(path: Path) -> bool:
+    """A damaged certificate is not: it must be rejected, not skipped."""
+    with suppress(ValueError, RecursionError):  # an InputError is a ValueError
+        content = json.loads(files.decode(files.read_bytes(path, "certificate", limits.CERTIFICATE_BYTES)))
+        return not isinstance(content, dict) or not (
+            content.get("format") == FORMAT or {"claim", "proof"} <= {*content}
+        )
+    return False
+
+
+def _together(checks: list[Check], retrained: bool) -> Check:
+    """One rejection settles it; otherwise one unknown does."""
+    failed = [entry for word in (Status.REJECTED, Status.UNKNOWN) for entry in checks if entry.status == word]
+    return Check(
+        failed[0].status if failed else Status.ACCEPTED,
+        f"{failed[0].file}: {failed[0].reason}" if failed else None,
+        None,
+        assumptions=tuple(dict.fromkeys(text for entry in checks for text in entry.assumptions)),
+        proved=all(entry.proved for entry in checks),
+        witness=failed[0].witness if failed else None,
+        retrained=retrained,
+        certificates=tuple(checks),
+    )

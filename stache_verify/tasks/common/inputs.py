@@ -1,0 +1,117 @@
+"""From what the user gave to a Subject. Every task takes the same inputs and the same budget."""
+
+import logging
+import weakref
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any, TypedDict
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject, join
+from stache_verify.domains.load import load_domain
+from stache_verify.policies.load import load_policy
+from stache_verify.policies.oracle.parallel import ParallelAnswers
+from stache_verify.policies.policy import Policy
+from stache_verify.runtime.budget import Budget, Progress
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.files import PathLike
+from stache_verify.runtime.journal import Journal
+from stache_verify.runtime.workers.team import Team
+from stache_verify.space.arrays import States
+from stache_verify.space.typed import TypedState, nearest_state, readings
+
+log = logging.getLogger("stache_verify")
+
+
+class Inputs(TypedDict, total=False):
+    """The keyword arguments that every task shares. With several policies, give a list for each policy's own."""
+
+    vecnormalize: Any
+    mask: Any
+    policy_output: Any
+    env_args: Mapping[str, Any] | None
+    encoding: str | None
+    black_box: bool
+    time: float | None
+    max_queries: int | None
+    checkpoint: PathLike | None
+    progress: Progress | None
+    workers: int | None
+    ray: str | None
+
+
+def start_budget(inputs: Inputs) -> Budget:
+    return Budget(inputs.get("time"), inputs.get("max_queries"), inputs.get("progress"))
+
+
+def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
+    for keyword in inputs.keys() - Inputs.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument {keyword!r}. {choices(keyword, Inputs.__annotations__)}")
+
+    def each(keyword: str) -> list[Any]:
+        given: Any = inputs.get(keyword)
+        values = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        if values and len(values) != len(sources):
+            raise InputError(
+                f"--{keyword.replace('_', '-')} is given {len(values)} time(s) for {len(sources)} policies. "
+                "Give it once for each, in their order, with `none` for a policy that has none."
+            )
+        return values or [None] * len(sources)
+
+    options = zip(sources, each("vecnormalize"), each("mask"), each("policy_output"), strict=True)
+    return [load_policy(source, vecnormalize=v, mask=m, output=o) for source, v, m, o in options]
+
+
+def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs) -> Subject:
+    """Load everything and resume any checkpoint. The time limit starts once that is done."""
+    start_budget(inputs)  # a bad limit is refused before the slow part
+    workers, address = inputs.get("workers"), inputs.get("ray")
+    team = None if workers is None and address is None else Team(workers, address)
+    loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
+    policies = load_policies(sources, inputs)
+    subject = join(loaded, policies, start_budget(inputs), inputs.get("black_box", False))
+    if team is not None:
+        team.budget = subject.budget
+        for oracle in subject.oracles:
+            oracle.parallel = ParallelAnswers(oracle, team)
+        weakref.finalize(subject, team.close)  # no result holds the subject, so Ray ends when the task returns
+    if (path := inputs.get("checkpoint")) is not None:
+        about = {key: value for key, value in loaded.describe().items() if key != "versions"}
+        encodings = [oracle.encoder.name for oracle in subject.oracles]
+        hashes = [oracle.policy.sha256 for oracle in subject.oracles]
+        journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings})
+        if answers := sum(oracle.resume(journal) for oracle in subject.oracles):
+            log.info(f"Resumed from {path}: {answers:,} states are answered already.")
+            if not all(oracle.policy.pinned for oracle in subject.oracles):
+                log.warning(
+                    "The checkpoint's answers are taken on trust, a sample apart: the policy's hash does not cover "
+                    "what its code loads. If that has changed, use a new checkpoint file. `check` asks afresh."
+                )
+    return subject
+
+
+def seed_state(subject: Subject, state: TypedState) -> States:
+    """The grid state for what the user typed, with a notice if it had to move and a warning if that matters."""
+    space = subject.space
+    values = readings(space, state)
+    seed = nearest_state(space, values)
+    moved = [
+        f"{factor.name} {float(value):g} → {factor.value(code)}"
+        for factor, value, code in zip(space.factors, values, seed.tolist(), strict=True)
+        if _differs(value, factor.number(code))
+    ]
+    if moved:
+        log.info(f"The state was moved to the nearest grid point: {', '.join(moved)}.")
+        exact = np.array([values], object)
+        raw = subject.oracle.between(exact.astype(float)) if space.valid.holds_between(exact)[0] else None
+        if raw is not None and raw[0] != (action := subject.oracle.replay(seed[None])[0]):
+            log.warning(
+                f"Rounding changes the action: {subject.action_name(raw[0])} for the values as given, "
+                f"{subject.action_name(action)} at the grid point. Use a finer grid, or `explain --tolerance`."
+            )
+    return seed
+
+
+def _differs(a: Fraction, b: Fraction) -> bool:
+    return a != b and (b.denominator == a.denominator == 1 or np.float32(float(a)) != np.float32(float(b)))

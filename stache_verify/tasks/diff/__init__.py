@@ -1,0 +1,1 @@
+"""`diff`, and the steps that only it takes."""

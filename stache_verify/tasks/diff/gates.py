@@ -1,0 +1,127 @@
+"""The gates of `diff`. Every retraining changes something, so they decide whether this one may ship."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.report.wording.verdicts import finding
+from stache_verify.results.diff import Gate, Outcome, PropertyChange, Returns, Trend
+from stache_verify.results.proof import Verdict
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.numbers import exact
+from stache_verify.tasks.common.scopes import Rollouts
+from stache_verify.tasks.diff.comparisons import Comparison
+from stache_verify.tasks.prove import prove_properties
+
+_PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
+
+
+def share_limit(given: Any) -> Fraction | None:
+    if given is None:
+        return None
+    percent = isinstance(given, str) and given.strip().endswith("%")
+    share = exact(given.strip()[:-1].strip() if percent else given, "--max-changed") / (100 if percent else 1)
+    if not 0 <= share <= 1:
+        raise InputError(f"--max-changed is {given}. Give a fraction from 0 to 1, such as 0.05, or a percentage: 5%.")
+    return share
+
+
+def drop_limit(given: Any) -> float | None:
+    if given is None:
+        return None
+    if (drop := exact(given, "--max-return-drop")) < 0:
+        raise InputError(f"--max-return-drop is {given}. Give how far the mean return may fall, as a number from 0.")
+    return float(drop)
+
+
+def changed_gate(found: Comparison, limit: Fraction) -> Gate:
+    least, most, size = found.tally.total, found.at_most, found.size
+    allowed = f"the limit is {_percent(limit)}"
+    if size == 0:
+        return Gate("max-changed", "unknown", "The scope is empty, so nothing was compared.")
+    if most == 0:
+        return Gate("max-changed", "passed", f"Nothing changed; {allowed}.")
+    if size is None or most is None:
+        detail = f"At least {least:,} changed, in a scope whose size is not known; {allowed}."
+        return Gate("max-changed", "failed" if least and not limit else "unknown", detail)
+    status: Outcome = "failed" if least > limit * size else "passed" if most <= limit * size else "unknown"
+    if least == most:
+        detail = f"{least:,} of {size:,} changed ({_percent(Fraction(least, size))})"
+    else:
+        detail = f"From {_percent(Fraction(least, size))} to {_percent(Fraction(most, size))} of {size:,} changed"
+    return Gate("max-changed", status, f"{detail}; {allowed}.")
+
+
+def _percent(share: Fraction) -> str:
+    return f"{float(100 * share):.4g}%"
+
+
+def returns_of(env: str, old: Rollouts, new: Rollouts) -> Returns | None:
+    """None unless both policies finished every episode."""
+    if old.stopped or new.stopped:
+        return None
+    drops, count = old.returns - new.returns, len(old.returns)
+    error = float(np.std(drops, ddof=1) / math.sqrt(count)) if count > 1 else None
+    means = (math.fsum(values) / count for values in (old.returns, new.returns, drops))
+    return Returns(env, count, next(means), next(means), next(means), error)
+
+
+def return_gate(returns: Returns | None, stopped: str | None, limit: float) -> Gate:
+    if returns is None:
+        return Gate("max-return-drop", "unknown", f"The episodes were not finished: {stopped}.")
+    detail = f"The mean return went from {returns.old:.6g} to {returns.new:.6g}; it may drop by {limit:g}."
+    return Gate("max-return-drop", "passed" if returns.drop <= limit else "failed", detail)
+
+
+def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[PropertyChange], list[str]]:
+    """Each property proved for both policies, and what the verdicts assume."""
+    if not props:
+        return [], []
+    old, new = (prove_properties(replace(subject, oracles=(oracle,)), props) for oracle in subject.oracles)
+    changes = [
+        PropertyChange(prop.name, before.status, after.status, _trend(prop, before, after), before, after, prop)
+        for prop, before, after in zip(props, old.properties, new.properties, strict=True)
+    ]
+    return changes, [*old.assumptions, *new.assumptions]
+
+
+def _trend(prop: Property, old: Verdict, new: Verdict) -> Trend:
+    if new.status == "proved":
+        return "fixed" if old.status == "violated" else "kept" if old.status == "proved" else "unknown"
+    if "unknown" in (old.status, new.status):
+        return "unknown"
+    if old.status == "proved":
+        return "broke"
+    if old.probability is not None and new.probability is not None:
+        gain = new.probability - old.probability
+        return "still violated" if abs(gain) <= 2 * _PROBABILITY_DIGITS else "better" if gain > 0 else "worse"
+    if old.violations is None or new.violations is None:
+        return "still violated" if prop.over == "reals" else "unknown"  # the reals have no count to compare
+    return (
+        "worse"
+        if new.violations > old.violations
+        else "better"
+        if new.violations < old.violations
+        else "still violated"
+    )
+
+
+def property_gate(change: PropertyChange) -> Gate:
+    """It fails if the property held and is now violated, or has more violations than before."""
+    old, new = change.old_verdict, change.new_verdict
+    status: Outcome = "passed"
+    if change.trend == "broke" or (change.trend == "worse" and new.violations is not None):
+        status = "failed"
+    elif change.trend == "unknown" and new.status != "proved":
+        status = "unknown"
+    before, now = (finding(change._property, verdict) for verdict in (old, new))
+    detail = f"Before: {before[0].lower()}{before[1:]} Now: {now[0].lower()}{now[1:]}"
+    if change.trend == "unknown" and old.status == new.status == "violated":
+        detail += " The violations could not be counted, so there may be more."
+    return Gate(f"property: {change.name}", status, detail)

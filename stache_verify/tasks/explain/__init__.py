@@ -1,0 +1,1 @@
+"""`explain`, on the grid or around a raw reading."""

@@ -1,0 +1,233 @@
+"""`explain`: the radius, all minimal counterfactuals and the region of one decision, with a certificate."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar, Unpack, overload
+
+from stache_verify.checker.core import confirm_own
+from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
+from stache_verify.claims.subject import Action, Subject
+from stache_verify.engines.cover.coverage_query import coverage_query
+from stache_verify.engines.cover.tree import reasons
+from stache_verify.engines.exhaustive import bfs
+from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
+from stache_verify.results.explanation import Explanation
+from stache_verify.results.status import Status
+from stache_verify.results.tolerance import Tolerance
+from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.files import PathLike, require_writable, write_atomically
+from stache_verify.space.arrays import States
+from stache_verify.space.cells import Frame
+from stache_verify.space.typed import TypedState
+from stache_verify.tasks.common import near_state
+from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.explain import second_engine
+from stache_verify.tasks.explain.region_budget import map_region, region_result
+
+log = logging.getLogger("stache_verify")
+
+T = TypeVar("T")
+Scales = str | Mapping[str, Any]
+
+ENGINES = ("smt", "bfs")
+
+
+@overload
+def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: None = None, **options: Any) -> Explanation: ...
+@overload
+def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: Scales, **options: Any) -> Tolerance: ...
+def explain(  # type: ignore[misc]
+    policy: Any,
+    domain: Any,
+    state: TypedState,
+    *,
+    engine: str = "smt",
+    region: bool | None = None,
+    freeze: str | Iterable[str] | None = None,
+    target: Action | None = None,
+    cross_check: bool = True,
+    attribution: bool = True,
+    smtlib: PathLike | None = None,
+    tolerance: Scales | None = None,
+    **inputs: Unpack[Inputs],
+) -> Explanation | Tolerance:
+    """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
+
+    `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
+    holds factors at the state's values, and `target` counts only that action as a change. With `tolerance`, a scale
+    for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
+    """
+    if tolerance is not None:
+        from stache_verify.tasks.explain.tolerance import explain_reading
+
+        if engine != "smt" or region or freeze or target is not None or smtlib is not None:
+            raise InputError(
+                "--tolerance works between the grid points, so --engine bfs, --region, --freeze, --target and "
+                "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
+            )
+        return explain_reading(prepare([policy], domain, inputs), state, tolerance)
+    if engine not in ENGINES:
+        raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
+    if smtlib is not None:
+        require_writable(smtlib)
+    subject = prepare([policy], domain, inputs)
+    result = explain_seed(
+        subject,
+        seed_state(subject, state),
+        engine=engine,
+        region=region,
+        frozen=subject.space.columns(freeze),
+        target=None if target is None else subject.action_index(target),
+        cross_check=cross_check,
+        attribution=attribution,
+        drawn=True,
+    )
+    if smtlib is not None:
+        write_atomically(smtlib, _coverage_query(result))
+    return result
+
+
+def explain_seed(
+    subject: Subject,
+    seed: States,
+    *,
+    engine: str = "smt",
+    region: bool | None = None,
+    frozen: tuple[int, ...] = (),
+    target: int | None = None,
+    cross_check: bool = True,
+    attribution: bool = False,
+    drawn: bool = False,
+) -> Explanation:
+    """`explain`, for tasks that have a subject already. `drawn` gathers what only a report needs."""
+    oracle, space = subject.oracle, subject.space
+    queries, near_ties = oracle.queries, oracle.guard.near_ties
+    question = Question(oracle, Frame(space, seed, frozen), _seed_action(subject, seed, target), target)
+    nearest = _nearest(question, engine)
+    extent, ball = (None, None) if region is False else map_region(question, engine, nearest, region is True)
+    queries, near_ties = oracle.queries - queries, oracle.guard.near_ties - near_ties
+
+    claim, proof = _claim(subject, question, nearest, extent, ball)
+    reason = nearest.reason
+    in_part = claim["region"] is not None and not claim["region"]["complete"]
+    if reason is None and in_part and (region or subject.budget.interrupted):
+        reason = extent.reason if extent is not None else "the region is too large to list"
+    agreement = "skipped"
+    if cross_check:
+        agreement = second_engine.cross_check(question, engine, nearest, extent, in_part)
+    certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
+    confirm_own(subject, certificate)
+
+    attached = _if_affordable(subject, lambda: _attribution(subject, question)) if attribution else None
+    if attached is not None:
+        certificate["attachments"]["attribution"] = attached.to_dict()
+    found = zip(nearest.states[:LISTED_COUNTERFACTUALS], nearest.actions.tolist(), strict=False)
+    listed = tuple(near_state.counterfactual(subject, *pair) for pair in found)
+    return Explanation(
+        status=Status.PROVED if reason is None else Status.UNKNOWN,
+        **{key: claim[key] for key in ("state", "action", "target", "ball", "counterfactual_count")},
+        **{key: claim[key] for key in ("radius", "radius_at_least", "radius_at_most")},
+        counterfactuals=listed if nearest.reason is None else (),
+        best_counterfactual=listed[0] if listed and nearest.reason is not None else None,
+        region=claim["region"] and region_result(question.frame, claim["region"], extent, ball),
+        queries=queries,
+        near_ties=near_ties,
+        cross_check=agreement,  # type: ignore[arg-type]
+        engine=engine,
+        freeze=tuple(claim["freeze"]),
+        reason=reason,
+        assumptions=tuple(certificate["assumptions"]),
+        attribution=attached,
+        certificate=certificate,
+        _domain=subject.domain,
+        _seed=seed,
+        _policy=certificate["policies"][0],
+        _cells=reasons(nearest.cover),
+        _only_queries=nearest.only_queries,
+        _flips=(drawn and _if_affordable(subject, lambda: near_state.flips(subject, question))) or (),
+        _map=_if_affordable(subject, lambda: near_state.action_map(subject, seed)) if drawn else None,
+    )
+
+
+def _seed_action(subject: Subject, seed: States, target: int | None) -> int:
+    with subject.budget.overtime():
+        if subject.budget.queries_left >= 1:
+            subject.oracle.ask(seed[None])
+    action = int(subject.oracle.replay(seed[None])[0])
+    if action == target:
+        raise InputError(
+            f"The policy already takes {subject.action_name(action)} in this state. Choose another --target."
+        )
+    return action
+
+
+def _nearest(question: Question, engine: str) -> Nearest:
+    if engine == "bfs":
+        nearest = bfs.cutoff(question)
+    else:
+        from stache_verify.engines.goals.radius import nearest_by_smt
+
+        nearest = nearest_by_smt(question)
+    return replace(nearest, at_least=max(nearest.at_least, 1))
+
+
+def _claim(
+    subject: Subject, question: Question, nearest: Nearest, extent: Extent | None, ball: int | None
+) -> tuple[Json, Json]:
+    frame, settled = question.frame, nearest.reason is None
+    found = zip(nearest.states[: LISTED_COUNTERFACTUALS if settled else 1], nearest.actions.tolist(), strict=False)
+    listed = [near_state.counterfactual(subject, *pair).to_dict() for pair in found]
+    region = shown = None
+    if ball is not None:
+        complete = settled and ball == frame.diameter
+        region, shown = {"size": frame.ball(ball), "boundary": 0, "complete": complete}, {"ball": ball}
+    elif extent is not None:
+        region = {"size": len(extent.region), "boundary": len(extent.boundary), "complete": extent.reason is None}
+        shown = {"states": pack_states(extent.region), "boundary": pack_states(extent.boundary)}  # type: ignore[dict-item]
+    claim = {
+        "status": "proved" if settled else "unknown",
+        "state": subject.space.state(question.seed),
+        "action": subject.action_name(question.action),
+        "freeze": [subject.space.names[i] for i in frame.frozen],
+        "target": None if question.target is None else subject.action_name(question.target),
+        "radius": nearest.distance if settled else None,
+        "radius_at_least": nearest.distance if settled else nearest.at_least,
+        "radius_at_most": nearest.distance,
+        "counterfactual_count": len(nearest.states) if settled else None,
+        "counterfactuals": listed if settled else [],
+        "best_counterfactual": listed[0] if listed and not settled else None,
+        "ball": frame.ball(nearest.distance if settled and nearest.distance else nearest.at_least - 1),
+        "region": region,
+    }
+    return claim, {"cover": nearest.cover, "region": shown}
+
+
+def _attribution(subject: Subject, question: Question) -> Any:
+    from stache_verify.tasks.attribute import attached_attribution
+
+    return attached_attribution(subject, question.seed, question.action)
+
+
+def _if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
+    """An attachment must never cost the user a finished proof."""
+    try:
+        subject.budget.tick()
+        return work()
+    except STOPS as stop:
+        subject.budget.stopped_by(stop)
+    except InputError as error:
+        log.warning(f"An uncertified attachment is left out. {error}")
+    return None
+
+
+def _coverage_query(result: Explanation) -> str:
+    space, region = result._domain.space, result.region
+    frame = Frame(space, result._seed, space.columns(result.freeze))
+    if result.counterfactual_count is None:
+        limit = (result.radius_at_least or 1) - 1
+    else:
+        limit = result.radius or frame.diameter
+    closed = (region._ranks, region._boundary_ranks) if region and region.complete and region._ball is None else None
+    return coverage_query(frame, limit, result.certificate["proof"]["cover"], closed)

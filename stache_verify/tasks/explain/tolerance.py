@@ -1,0 +1,173 @@
+"""`explain --tolerance`: the largest proved box around a raw reading, by bisection on a property over the reals."""
+
+import keyword
+import math
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.property import Property
+from stache_verify.claims.rule import Rule
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.goals.always import search
+from stache_verify.engines.goals.violations import Violation
+from stache_verify.results.status import Status
+from stache_verify.results.tolerance import Tolerance
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.factor import Factor
+from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.space import Space
+from stache_verify.space.typed import TypedState, readings
+from stache_verify.tasks.prove import prove_properties
+
+_PRECISION = Fraction(1, 1000)  # the bisection ends when its two ends are this near, relatively
+_ATTEMPTS = 40
+_UNDECIDED_ATTEMPTS = 3  # these are the costly ones
+_CELLS = 20_000  # for one attempt
+
+
+@dataclass(frozen=True)
+class _Reading:
+    subject: Subject
+    values: list[Fraction]
+    scale: dict[int, Fraction]
+    action: int
+
+    def box(self, radius: Fraction) -> dict[int, tuple[Fraction, Fraction]]:
+        factors = self.subject.space.factors
+        return {
+            i: (
+                max(self.values[i] - radius * unit, factors[i].number(0)),
+                min(self.values[i] + radius * unit, factors[i].number(factors[i].size - 1)),
+            )
+            for i, unit in self.scale.items()
+        }
+
+    def holds_within(self, radius: Fraction) -> Property:
+        box, limits = self.box(radius), []
+        for i, factor in enumerate(self.subject.space.factors):
+            if i in box:
+                name, low, high = _without_division(factor.name, *box[i])
+                limits.append(f"{low} <= {name} <= {high}")
+            elif factor.labels:
+                limits.append(f"{factor.name} == {factor.labels[int(self.values[i])]!r}")
+            else:
+                limits.append(" == ".join(_without_division(factor.name, self.values[i])))
+        always = f"action == {self.subject.action_name(self.action)!r}"
+        return Property(
+            f"the action holds within {exact_text(radius)} of the scale", always, " and ".join(limits), over="reals"
+        )
+
+    def distance(self, flip: Violation) -> Fraction:
+        names = self.subject.space.names
+        return max(abs(Fraction(flip.state[names[i]]) - self.values[i]) / unit for i, unit in self.scale.items())
+
+
+def _without_division(name: str, *numbers: Fraction) -> list[str]:
+    """A factor and numbers to compare it with, scaled alike where one has no decimal: expressions cannot divide."""
+    scale = math.lcm(*(number.denominator for number in numbers if "/" in exact_text(number)))
+    return [f"{scale} * " * (scale > 1) + name, *(exact_text(number * scale) for number in numbers)]
+
+
+def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:
+    reading, space = _reading(subject, state, tolerance), subject.space
+    proved, flip, reason = _bisect(reading)
+    if proved is None:
+        reason = reason or "no box could be proved; the reading may be within float32 rounding of a change of action"
+    with subject.budget.overtime() if proved is not None else nullcontext():
+        proof = prove_properties(subject, [reading.holds_within(proved or Fraction(0))], cross_check=False)
+    if proved is not None and proof.status != "proved":
+        proved, reason = None, proof.properties[0].reason
+    flipped = {"state": flip.state, "action": subject.action_name(flip.action)} if flip else None
+    proof.certificate["attachments"]["nearest_flip"] = flipped
+    box = None if proved is None else reading.box(proved)
+    return Tolerance(
+        status=Status.PROVED if reason is None else Status.UNKNOWN,
+        state={f.name: _shown(f, value) for f, value in zip(space.factors, reading.values, strict=True)},
+        action=subject.action_name(reading.action),
+        scale={space.names[i]: float(unit) for i, unit in reading.scale.items()},
+        radius_at_least=float(proved or 0),
+        radius_at_most=float(reading.distance(flip)) if flip else None,
+        box={space.names[i]: (float(low), float(high)) for i, (low, high) in box.items()} if box else None,
+        whole_range=proved is not None and box == reading.box(2 * proved),
+        flip=flipped,
+        reason=reason,
+        assumptions=proof.assumptions,
+        certificate=proof.certificate,
+        _domain=subject.domain,
+    )
+
+
+def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str | None]:
+    """The largest proved radius, the nearest flip, and why the search ended early if it did."""
+    budget = reading.subject.budget
+    low, high, flip, radius, undecided = Fraction(0), None, None, Fraction(1), 0
+    for _ in range(_ATTEMPTS):
+        budget.stage(f"proved within {float(low):g} of the scale")
+        found = search(Rule.of(reading.subject, reading.holds_within(radius))[0], None, False, cells=_CELLS)
+        if found.violation is not None:
+            flip, high = found.violation, min(radius, reading.distance(found.violation))
+        elif found.violations is not None:
+            low = radius
+        elif budget.interrupted or budget.seconds_left <= 0:
+            return low or None, flip, found.reason
+        else:
+            high, undecided = radius, undecided + 1
+        if (high is None and reading.box(low) == reading.box(2 * low)) or undecided >= _UNDECIDED_ATTEMPTS:
+            break
+        if high is not None and high - low <= _PRECISION * high:
+            break
+        radius = _short(4 * low if high is None else (low + high) / 2 if low else high / 4)
+    return low or None, flip, None
+
+
+def _short(number: Fraction) -> Fraction:
+    """To five digits, so that the certificate's limits can be read."""
+    unit = Fraction(10) ** (math.floor(math.log10(number)) - 4)
+    return round(number / unit) * unit
+
+
+def _reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> _Reading:
+    space = subject.space
+    for name in space.names:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise InputError(f"--tolerance states its box as an expression, where {name!r} is no name. Rename it.")
+    values = readings(space, state)
+    values = [v if f.fractional else f.number(f.nearest(v)) for f, v in zip(space.factors, values, strict=True)]
+    row = np.array([values], object)
+    if not space.over_reals().valid.holds_between(row)[0]:
+        raise InputError(f"The reading is not valid. Give one in which this holds: {space.valid_text}")
+    scale = _scale(space, tolerance)
+    if subject.oracle.encoder.encode_between(row.astype(float)) is None:
+        name = subject.oracle.encoder.name
+        raise InputError(f"The {name} encoding has no meaning between the grid points. Leave --tolerance out.")
+    return _Reading(subject, values, scale, subject.oracle.replay_between(row[0].astype(float)))
+
+
+def _scale(space: Space, tolerance: str | Mapping[str, Any]) -> dict[int, Fraction]:
+    if isinstance(tolerance, str):
+        parts = [part.partition("=")[::2] for part in tolerance.strip("{}[]() ").split(",") if part.strip()]
+        if "=" not in tolerance and len(parts) == len(space):
+            parts = [(name, amount) for name, (amount, _) in zip(space.names, parts, strict=True)]
+    else:
+        parts = list(tolerance.items()) if isinstance(tolerance, Mapping) else []
+    if not parts or any(amount == "" for _, amount in parts):
+        raise InputError(f"The tolerance is {tolerance!r}. Give a scale for each sensor, as in angle=0.01,x=0.1.")
+    scale = {space.column(name): exact(amount, f"The tolerance of {name}") for name, amount in parts}
+    if len(scale) < len(parts) or min(scale.values()) < 0 or not any(scale.values()):
+        raise InputError("The tolerance needs each sensor once, with a positive scale. Give it as angle=0.01,x=0.1.")
+    for column in (column for column, unit in scale.items() if unit):
+        if not space.factors[column].fractional:
+            raise InputError(
+                f"{space.names[column]} is not real-valued: that takes a numerical factor whose values are not all "
+                "whole. Leave it out of --tolerance, or give it a fractional step."
+            )
+    return {column: unit for column, unit in sorted(scale.items()) if unit}
+
+
+def _shown(factor: Factor, value: Fraction) -> Any:
+    return float(value) if factor.fractional else factor.value(factor.nearest(value))
