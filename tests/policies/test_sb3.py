@@ -466,6 +466,10 @@ def test_published_zips(shared):
             with pytest.raises(PolicyError, match="CustomCombinedExtractor"):
                 load_policy(path)
             continue
+        if path.name.startswith(("bipedalwalker", "halfcheetah", "mountaincarcontinuous", "pendulum")):
+            with pytest.raises(PolicyError, match="continuous actions"):
+                load_policy(path)
+            continue
         statistics = path.with_name(f"{path.stem}-stats.pkl")
         policy = load_policy(path, vecnormalize=statistics if statistics.exists() else None)
         shape = (3, 7, 7) if "image" in path.name else (policy.network.layers[0].weight.shape[1],)
