@@ -29,7 +29,7 @@ class Rule:
     def __init__(self, subject: Subject, prop: Property, bad: Expression, noise: Noise) -> None:
         self.subject, self.prop, self.noise, self.space = subject, prop, noise, noise.space
         self.frame = Frame(self.space)
-        self.real = any(factor.real for factor in self.space.factors)
+        self.real = self.space.has_reals
         self.bad = self.space.valid & bad
         self._actions = subject.oracle.action_count or 1
         self.possible = self.space.valid & bad.for_some_action(self._actions)
@@ -106,7 +106,7 @@ class Rule:
         tolerance = {self.space.column(name): amount for name, amount in self.prop.tolerance.items()}
         used = 0
         for i, (factor, a, b) in enumerate(zip(self.space.factors, true, seen, strict=True)):
-            if factor.real:
+            if self.space.reals[i]:
                 in_range = all(factor.low <= value <= factor.number(factor.size - 1) for value in (a, b))
                 if not in_range or abs(a - b) > (tolerance[i] if self.noise.reach[i] else 0):
                     return False

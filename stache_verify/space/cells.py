@@ -144,8 +144,7 @@ def codes_within(piece: tuple[Array, ...], lo: Array, hi: Array, near: int | Arr
 
 def volume(space: Space, lo: Ints, hi: Ints) -> int:
     """Of disjoint boxes together: states, with a real factor counted by its length in steps of its own."""
-    real = np.array([factor.real and factor.size > 1 for factor in space.factors])
-    widths = np.where(real, (hi + 1) // 2 - lo // 2, hi - lo + 1)
+    widths = np.column_stack([factor.axis.length(lo[:, i], hi[:, i]) for i, factor in enumerate(space.factors)])
     return int(widths.astype(object).prod(axis=1).sum())
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from stache_verify.space import intervals
 from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.axis import GridAxis
 from stache_verify.space.equations import Equation, equations_of
 from stache_verify.space.factor import Factor
 from stache_verify.space.parser import parse
@@ -94,7 +95,8 @@ class Expression:
 
     def holds(self, states: States, actions: Ints | None = None) -> Mask:
         """For each grid state, with its action if the expression speaks of it."""
-        if any(factor.real for factor in self.factors):  # a code may be an interval: it counts unless it is ruled out
+        if not all(isinstance(factor.axis, GridAxis) for factor in self.factors):
+            # A code may be an interval: it counts unless it is ruled out.
             return self.over(states, states).may.copy()
         return self._evaluate([*states.T, actions], self._dtype, len(states))
 

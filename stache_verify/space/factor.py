@@ -13,6 +13,7 @@ import numpy as np
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import Array, Floats, Ints
+from stache_verify.space.axis import Axis, GridAxis, RealAxis
 from stache_verify.space.numbers import exact, exact_text
 
 Kind = Literal["numerical", "categorical", "cyclic"]
@@ -28,7 +29,7 @@ class Factor:
     """Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
 
     Its values are the grid `low + code * step`, or `numbers`, or `labels`. A `real` factor stands for every number
-    in its range: code 2i is the point `low + i * step`, and code 2i + 1 the open interval up to the next point.
+    in its range, and its `axis` says what its codes are.
     """
 
     name: str
@@ -54,6 +55,10 @@ class Factor:
     def cyclic(name: str, values: Iterable[object]) -> "Factor":
         """Values on a ring; distance is the steps the short way round."""
         return listed_factor(name, "cyclic", values)
+
+    @cached_property
+    def axis(self) -> Axis:
+        return RealAxis(self.size) if self.real else GridAxis(self.size)
 
     @property
     def on_grid(self) -> bool:
@@ -81,7 +86,7 @@ class Factor:
         """The exact value; for a label, its position."""
         if self.numbers is not None:
             return self.numbers[code]
-        return self.low + self.step * Fraction(int(code), 2 if self.real else 1)
+        return self.low + self.step * Fraction(int(code), self.axis.codes_per_step)
 
     def value(self, code: int) -> Value:
         """The value as JSON and users see it."""
@@ -95,7 +100,7 @@ class Factor:
     @cached_property
     def _grid(self) -> tuple[int, int, int]:
         """Integers with which the value of a code is (start + stride * code) / scale."""
-        scale = self.denominator * (2 if self.real else 1)
+        scale = self.denominator * self.axis.codes_per_step
         return int(self.low * scale), int(self.step * self.denominator), scale
 
     def floats(self, codes: Ints) -> Floats:

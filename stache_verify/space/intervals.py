@@ -10,23 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.axis import Axis, GridAxis, RealAxis, Span
 from stache_verify.space.syntax import COMPARISONS, Node
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
 EQUATION = 1e6
+
+_AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis}
 
 
 class Verdicts(NamedTuple):
     must: Mask
     may: Mask
     split: Floats  # (n, k): the higher, the more a split of that factor helps to decide; 0 if it cannot
-
-
-class _Range(NamedTuple):
-    low: Any
-    high: Any
-    low_open: Any = False
-    high_open: Any = False
 
 
 def evaluate(root: Node, lo: Ints, hi: Ints, dtype: type) -> Verdicts:
@@ -64,30 +60,30 @@ class _Boxes:
         join = np.logical_and if node.operation == "and" else np.logical_or
         return reduce(join, musts), reduce(join, mays)
 
-    def range(self, node: Node) -> _Range:
+    def range(self, node: Node) -> Span:
         if node.operation == "constant":
             value: Any = np.array([node.value], self.dtype)
-            return _Range(value, value)
-        if node.operation in ("code", "real"):
+            return Span(value, value)
+        if node.operation in _AXES:
             lo: Any = self.lo[:, node.value].astype(self.dtype)
             hi: Any = self.hi[:, node.value].astype(self.dtype)
-            return _Range(lo, hi) if node.operation == "code" else _Range(lo // 2, -(-hi // 2), lo % 2 > 0, hi % 2 > 0)
+            return _AXES[node.operation].span(lo, hi)
         if node.operation == "table":
             return self.table(*node.value)
         if node.operation == "if":
             (must, may), yes, no = self.truth(node.operands[0]), *map(self.range, node.operands[1:])
-            either = _Range(np.minimum(yes.low, no.low), np.maximum(yes.high, no.high))
+            either = Span(np.minimum(yes.low, no.low), np.maximum(yes.high, no.high))
             return _select(must, yes, _select(may, either, no))
         parts = [self.range(operand) for operand in node.operands]
         return _absolute(parts[0]) if node.operation == "abs" else reduce(_BINARY[node.operation], parts)
 
-    def table(self, column: int, entries: tuple[int, ...]) -> _Range:
+    def table(self, column: int, entries: tuple[int, ...]) -> Span:
         table: Any = np.array(entries, self.dtype)
         lo, hi = self.lo[:, column], self.hi[:, column]
         if (table[:-1] <= table[1:]).all():
-            return _Range(table[lo], table[hi])
-        whole = _Range(np.array([min(entries)], self.dtype), np.array([max(entries)], self.dtype))
-        return _select(lo == hi, _Range(table[lo], table[lo]), whole)
+            return Span(table[lo], table[hi])
+        whole = Span(np.array([min(entries)], self.dtype), np.array([max(entries)], self.dtype))
+        return _select(lo == hi, Span(table[lo], table[lo]), whole)
 
     def advise(self, node: Node, undecided: Mask, wanted: bool, split: Floats) -> None:
         """Score the factors of the comparisons that leave a box undecided.
@@ -111,42 +107,42 @@ class _Boxes:
         split[place] = np.maximum(split[place], score)
 
 
-def _below(a: _Range, b: _Range) -> Any:
+def _below(a: Span, b: Span) -> Any:
     return (a.high < b.low) | ((a.high == b.low) & (a.high_open | b.low_open))
 
 
-def _select(condition: Any, yes: _Range, no: _Range) -> _Range:
-    return _Range(*(np.where(condition, x, y) for x, y in zip(yes, no, strict=True)))
+def _select(condition: Any, yes: Span, no: Span) -> Span:
+    return Span(*(np.where(condition, x, y) for x, y in zip(yes, no, strict=True)))
 
 
-def _negative(a: _Range) -> _Range:
-    return _Range(-a.high, -a.low, a.high_open, a.low_open)
+def _negative(a: Span) -> Span:
+    return Span(-a.high, -a.low, a.high_open, a.low_open)
 
 
-def _sum(a: _Range, b: _Range) -> _Range:
-    return _Range(a.low + b.low, a.high + b.high, a.low_open | b.low_open, a.high_open | b.high_open)
+def _sum(a: Span, b: Span) -> Span:
+    return Span(a.low + b.low, a.high + b.high, a.low_open | b.low_open, a.high_open | b.high_open)
 
 
-def _product(a: _Range, b: _Range) -> _Range:
+def _product(a: Span, b: Span) -> Span:
     for fixed, other in ((a, b), (b, a)):
         if fixed.low is fixed.high and len(fixed.low) == 1 and fixed.low[0] != 0:
             scaled = other._replace(low=other.low * abs(fixed.low), high=other.high * abs(fixed.low))
             return scaled if fixed.low[0] > 0 else _negative(scaled)
     corners = [x * y for x in a[:2] for y in b[:2]]
-    return _Range(reduce(np.minimum, corners), reduce(np.maximum, corners))
+    return Span(reduce(np.minimum, corners), reduce(np.maximum, corners))
 
 
-def _maximum(a: _Range, b: _Range) -> _Range:
+def _maximum(a: Span, b: Span) -> Span:
     low_open = ((a.low >= b.low) & a.low_open) | ((b.low >= a.low) & b.low_open)
     high_open = ((a.high < b.high) | a.high_open) & ((b.high < a.high) | b.high_open)
-    return _Range(np.maximum(a.low, b.low), np.maximum(a.high, b.high), low_open, high_open)
+    return Span(np.maximum(a.low, b.low), np.maximum(a.high, b.high), low_open, high_open)
 
 
-def _minimum(a: _Range, b: _Range) -> _Range:
+def _minimum(a: Span, b: Span) -> Span:
     return _negative(_maximum(_negative(a), _negative(b)))
 
 
-def _absolute(a: _Range) -> _Range:
+def _absolute(a: Span) -> Span:
     both = _maximum(a, _negative(a))
     return both._replace(low=np.maximum(both.low, 0), low_open=both.low_open & (both.low >= 0))
 

@@ -1,6 +1,5 @@
 """Sensor noise: which states the policy may see in place of the true one. The relation is symmetric."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -37,8 +36,7 @@ class Noise:
                 raise InputError(
                     f"{factor.name} has no even steps to measure a tolerance in. Use `noise` with `freeze` for it."
                 )
-            steps = amount / gaps.pop()
-            reach[i] = min(2 * math.ceil(steps) if factor.real else math.floor(steps), _span(factor))
+            reach[i] = min(factor.axis.reach(amount / gaps.pop()), _span(factor))
         return Noise(space, tuple(reach), sum(reach))
 
     def widen(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:

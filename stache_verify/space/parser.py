@@ -152,7 +152,7 @@ class _Parser:
         if factor.numbers is not None:
             table = tuple(int(number * scale) for number in factor.numbers)
             return _Term("number", leaf("table", (column, table), max(map(abs, table)), column), scale)
-        steps = _times(leaf("real" if factor.real else "code", column, factor.size, column), int(factor.step * scale))
+        steps = _times(leaf(factor.axis.leaf, column, factor.size, column), int(factor.step * scale))
         return _Term("number", apply("sum", constant(int(factor.low * scale)), steps) if factor.low else steps, scale)
 
     def label_id(self, label: str) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States
+from stache_verify.space.axis import RealAxis
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor, Value
 
@@ -34,6 +35,8 @@ class Space:
         self.valid_text = valid
         self.valid = Expression.always(self.factors) if valid is None else self.expression(valid, "`valid`")
         self.sizes: Ints = np.array([factor.size for factor in self.factors], np.int64)
+        self.reals: Mask = np.array([isinstance(factor.axis, RealAxis) for factor in self.factors])  # by column
+        self.has_reals = bool(self.reals.any())
         self.size = math.prod(factor.size for factor in self.factors)  # of the product, valid or not
         self.rank_type: type = np.int64 if self.size < 2**62 else object
         self.strides = [math.prod(f.size for f in self.factors[i + 1 :]) for i in range(len(self.factors))]
@@ -76,6 +79,13 @@ class Space:
         for i, factor in enumerate(self.factors):
             values[:, i] = factor.floats(states[:, i])
         return values
+
+    def closure(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes of codes, with each open end on a real axis moved out to its point."""
+        if not self.has_reals:
+            return lo, hi
+        first, last = RealAxis.closure(lo, hi)
+        return np.where(self.reals, first, lo), np.where(self.reals, last, hi)
 
     def distance(self, a: States, b: States) -> Ints:
         """The hybrid distance; either side may be one state."""

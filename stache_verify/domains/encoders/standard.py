@@ -10,6 +10,7 @@ import numpy as np
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import Array, Floats, States
+from stache_verify.space.axis import RealAxis
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.observation import Encoder, ObservationSpec
@@ -152,7 +153,7 @@ def _read_items(space: Space, items: Sequence[object]) -> list[int | Fraction]:
 
 
 def _whole_range(factor: Factor) -> tuple[int, int] | None:
-    if factor.denominator != 1 or factor.real:
+    if factor.denominator != 1 or isinstance(factor.axis, RealAxis):
         return None
     values = factor.numbers or (factor.low, factor.number(factor.size - 1))
     return int(np.float32(float(min(values)))), int(np.float32(float(max(values))))

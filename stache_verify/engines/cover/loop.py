@@ -86,7 +86,7 @@ class Cegar:
             return self.refiner.refine(node, cell, bounded)
         if found is None:
             return self.tree.close(node, OUTSIDE)
-        if goal.noise is None and not self.refiner.real:  # else intervals may see states that are not there
+        if goal.noise is None and not self.frame.space.has_reals:  # else intervals may see states that are not there
             state = self.frame.space.text(found[1][0])
             raise InternalError(f"The solver answered unsat, but no lemma covers {state}. Please report this.")
         return self.refiner.refine(node, cell, bounded)
@@ -103,5 +103,5 @@ def _commands(goal: Goal, names: list[str]) -> list[str]:
         lines += smtlib.declare(space, true)
         facts += [smtlib.term(space.valid.root, names), smtlib.term(goal.condition.root, true)]
         for factor, seen, actual, reach in zip(space.factors, names, true, goal.noise.reach, strict=True):
-            facts.append(f"(<= {smtlib.apart(factor, seen, actual)} {reach // 2 if factor.real else reach})")
+            facts.append(f"(<= {smtlib.apart(factor, seen, actual)} {reach // factor.axis.codes_per_step})")
     return [*lines, *(f"(assert {fact})" for fact in facts)]

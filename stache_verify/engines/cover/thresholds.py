@@ -63,7 +63,7 @@ def equated(condition: Expression) -> dict[tuple[int, int], Fraction]:
                 at_low, one_step_on = (_value(left, steps) - _value(right, steps) for steps in (0, 1))
                 steps, factor = Fraction(at_low, at_low - one_step_on), condition.factors[column]
                 if steps.denominator > 1:
-                    found[column, 2 * math.floor(steps) + 1] = factor.low + steps * factor.step
+                    found[column, factor.axis.code(steps)] = factor.low + steps * factor.step
     return found
 
 

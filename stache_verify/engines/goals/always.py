@@ -49,7 +49,7 @@ def search(
     goal = NoViolation(rule, counting, most_asked)
     loop = Cegar(goal, budget)
     refiner, violations, reason = loop.refiner, None, None
-    if rule.real and refiner.only_queries is not None:
+    if rule.space.has_reals and refiner.only_queries is not None:
         raise InputError(
             f"A claim between the grid points needs a network that we can read, but {refiner.only_queries}. Queries "
             'cannot cover every real number: give the network itself, or stay on the grid (over = "valid").'
@@ -96,7 +96,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
         log.warning(f"The property {prop.name!r} holds in every valid state, whatever the policy does.")
     proof: Json = {"cover": found.cover if found.violations is not None else None, "example": None, "vacuity": None}
     if found.violation is None and found.violations is None:
-        if not rule.real:
+        if not rule.space.has_reals:
             return Verdict(prop.name, Status.UNKNOWN, reason=found.reason, scope=scope), proof
         entries, cells = leaves(found.cover, rule.frame.whole)
         left = np.array([entry[0] == "open" for entry in entries])
@@ -111,7 +111,9 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     if found.violation is None:
         vacuous, proof = _vacuity(premise, proof)
     agreement = (
-        compare_with_enumeration(rule, premise, found.violations) if cross_check and not rule.real else "skipped"
+        compare_with_enumeration(rule, premise, found.violations)
+        if cross_check and not rule.space.has_reals
+        else "skipped"
     )
     status = Status.PROVED if found.violation is None else Status.VIOLATED
     witness = _witness(subject, found.violation) if found.violation else None
@@ -120,7 +122,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
 
 def _size(rule: Rule) -> int | None:
     """How many true states could be bad, if they are few enough to count the violations among them."""
-    if rule.real:
+    if rule.space.has_reals:
         return None
     size = count_states(rule.space, rule.possible, COUNTED_STATES, rule.subject.budget.tick)
     return size if size <= COUNTED_STATES else None
@@ -128,7 +130,8 @@ def _size(rule: Rule) -> int | None:
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     """A state in which `when` holds, or a cover that shows there is none, if a modest search finds either."""
-    size = None if premise.bad.uses_action or premise.real else 0  # without the action, the first query settles it
+    # On a grid and without the action, the first query settles it.
+    size = None if premise.bad.uses_action or premise.space.has_reals else 0
     found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS)
     if found.violation is not None:
         return False, proof | {"example": _witness(premise.subject, found.violation).to_dict()}

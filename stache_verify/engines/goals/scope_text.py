@@ -1,5 +1,7 @@
 """A property's scope in words and boxes, as the grid has it: `abs(v) < 0.25` may leave only v = 0."""
 
+from itertools import compress
+
 import numpy as np
 
 from stache_verify.claims.document import Json
@@ -13,8 +15,8 @@ _LISTED_CELLS = 100
 
 def describe_scope(premise: Rule) -> str:
     space = premise.space
-    if premise.real:
-        names = ", ".join(factor.name for factor in space.factors if factor.real)
+    if space.has_reals:
+        names = ", ".join(compress(space.names, space.reals))
         return f"Over every reading in the domain's ranges, between the grid points of {names} too."
     try:
         size = count_states(space, premise.possible, tick=at_most(_EFFORT))
@@ -40,9 +42,10 @@ def largest_cells(rule: Rule, cells: Cells) -> tuple[Json, ...]:
     """Each as {factor: [least, greatest]}."""
     lo, hi = cells.box
     order = np.argsort(-np.log(hi - lo + 1.0).sum(axis=1), kind="stable")[:_LISTED_CELLS]
+    lo, hi = rule.space.closure(lo, hi)
     return tuple(
         {
-            f.name: [f.value(first - f.real * (first % 2)), f.value(last + f.real * (last % 2))]
+            f.name: [f.value(first), f.value(last)]
             for f, first, last in zip(rule.space.factors, lo[row].tolist(), hi[row].tolist(), strict=True)
         }
         for row in order

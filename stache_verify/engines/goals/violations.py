@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +42,7 @@ class NoViolation(Goal):
         self.violation: Violation | None = None
         self.suspects: dict[int, list[Ranks]] = defaultdict(list)
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
-        self._equated = equated(rule.bad) if rule.real else {}
+        self._equated = equated(rule.bad) if rule.space.has_reals else {}
         wiring = self.oracle.wiring(rule.space)
         self._wiring = wiring if isinstance(wiring, Wiring) else None
 
@@ -67,7 +69,7 @@ class NoViolation(Goal):
             return
         lead = margins(self._wiring, states, self.rule.forbidden(states, states)[0])[0]
         states = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
-        if self.rule.real:
+        if self.rule.space.has_reals:
             self._between_grid_points(states)
         else:
             self.judge(states, self.oracle.ask(states)[:, None])
@@ -98,23 +100,15 @@ class NoViolation(Goal):
     def _between_grid_points(self, states: States) -> None:
         """Replay float32 readings near the suspects. Only where none is in scope does another reading serve."""
         space, random = self.rule.space, np.random.default_rng(0)
-        real = np.array([factor.real for factor in space.factors])
         for codes, exact in zip(states, space.floats(states), strict=True):
             nearest = exact.astype(np.float32)
             ways = random.choice(np.array([-np.inf, np.inf], np.float32), (_ROUNDINGS, len(exact)))
-            for reading in np.where(real, [nearest, *np.nextafter(nearest, ways)], exact):
-                seen = [
-                    Fraction(r) if f.real else f.number(c)
-                    for f, r, c in zip(space.factors, reading, codes, strict=True)
-                ]
-                if (found := self._replayed(codes, seen)) is not None:
+            for reading in (nearest, *np.nextafter(nearest, ways)):
+                if (found := self._replayed(codes, self._with_reals(codes, reading.tolist()))) is not None:
                     self.violation = found
                     raise Refuted
-            decimals = [
-                Fraction(str(float(self._equated.get((i, c), f.number(c))))) if f.real else f.number(c)
-                for i, (f, c) in enumerate(zip(space.factors, codes.tolist(), strict=True))
-            ]
-            self.violation = self.violation or self._replayed(codes, decimals)
+            decimals = [str(float(self._equated.get((i, code), exact[i]))) for i, code in enumerate(codes.tolist())]
+            self.violation = self.violation or self._replayed(codes, self._with_reals(codes, decimals))
         self._inexact += self.violation is not None
         if self._inexact > _PATIENCE:
             raise Refuted
@@ -127,16 +121,20 @@ class NoViolation(Goal):
         if self.rule.broken_by(seen, seen, action):
             return Violation(self._written(seen), self._written(seen), action)
         for _, other in zip(range(4), self._true_states(action, codes) if self.noise else (), strict=False):
-            true = [
-                s if not reach else Fraction(f.value(c)) if f.real else f.number(c)
-                for f, c, s, reach in zip(space.factors, other, seen, self.rule.noise.reach, strict=True)
-            ]
-            if all(Fraction(float(v)) == v for f, v in zip(space.factors, seen, strict=True) if f.real) and (
+            true = self._with_reals(other, np.where(self.rule.noise.reach, space.floats(other[None])[0], seen))
+            if all(float(value) == value for value in compress(seen, space.reals)) and (
                 self.rule.broken_by(true, seen, action)
             ):
                 return Violation(self._written(true), self._written(seen), action)
         return None
 
+    def _with_reals(self, codes: States, readings: Iterable[Any]) -> list[Fraction]:
+        """The exact values of a state, with these readings for its real factors."""
+        space = self.rule.space
+        columns = zip(space.factors, space.reals, codes, readings, strict=True)
+        return [Fraction(reading) if real else factor.number(code) for factor, real, code, reading in columns]
+
     def _written(self, readings: list[Fraction]) -> State:
-        pairs = zip(self.rule.space.factors, readings, strict=True)
-        return {f.name: float(value) if f.real else f.value(f.nearest(value)) for f, value in pairs}
+        space = self.rule.space
+        columns = zip(space.factors, space.reals, readings, strict=True)
+        return {f.name: float(value) if real else f.value(f.nearest(value)) for f, real, value in columns}

@@ -1,6 +1,6 @@
 """Spaces, expressions and cells as standard SMT-LIB 2 text. Z3 reads this text, and so can any second solver.
 
-A state is one variable per factor, holding its code. Names are generated, so no user's text is ever in a term.
+A state is one variable per factor, holding its position. Names are generated, so no user's text is ever in a term.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,11 @@ def variables(space: Space, prefix: str) -> list[str]:
 
 
 def declare(space: Space, names: Sequence[str]) -> list[str]:
-    """The variables of one state, in range. A real factor's variable counts its steps from the low end."""
+    """The variables of one state, in range. Each holds a position on its factor's axis."""
     lines = []
     for factor, name in zip(space.factors, names, strict=True):
-        lines.append(f"(declare-const {name} {'Real' if factor.real else 'Int'})")
-        lines.append(f"(assert (<= 0 {name} {factor.size // 2 if factor.real else factor.size - 1}))")
+        lines.append(f"(declare-const {name} {factor.axis.sort})")
+        lines.append(f"(assert (<= 0 {name} {factor.axis.steps}))")
     return lines
 
 
@@ -59,11 +59,12 @@ def neighbours(space: Space, first: Sequence[str], second: Sequence[str]) -> str
 def in_box(space: Space, lo: Ints, hi: Ints, names: Sequence[str]) -> str:
     limits = []
     for factor, name, first, last in zip(space.factors, names, lo.tolist(), hi.tolist(), strict=True):
-        if factor.real:
-            limits.append(f"({'<' if first % 2 else '<='} {first // 2} {name})")
-            limits.append(f"({'<' if last % 2 else '<='} {name} {(last + 1) // 2})")
-        elif (first, last) != (0, factor.size - 1):
-            limits.append(f"(= {name} {first})" if first == last else f"(<= {first} {name} {last})")
+        low, high, low_open, high_open = factor.axis.span(first, last)
+        if low_open or high_open:
+            limits.append(f"({'<' if low_open else '<='} {low} {name})")
+            limits.append(f"({'<' if high_open else '<='} {name} {high})")
+        elif (low, high) != (0, factor.axis.steps):
+            limits.append(f"(= {name} {low})" if low == high else f"(<= {low} {name} {high})")
     return all_of(limits)
 
 

@@ -13,18 +13,19 @@ from stache_verify.space.arrays import States
 from stache_verify.space.space import Space
 
 _LONGEST_CALL_SECONDS = 600
+_CONSTANTS = {"Int": z3.Int, "Real": z3.Real}
 
 
 class Solver:
     def __init__(self, space: Space, names: Sequence[str], commands: Iterable[str], budget: Budget) -> None:
         """`commands` declare and constrain the state with these `names`, which is the one that `propose` returns."""
-        self._space, self._budget = space, budget
+        self._budget = budget
         context = z3.Context()  # its own, so that the same run gets the same models, in any thread
         self._solver = z3.Solver(ctx=context)
         self._solver.push()  # selects the incremental core, which consults no clock
         self._solver.from_string("\n".join(commands))
-        sorts = (z3.Real if factor.real else z3.Int for factor in space.factors)
-        self._variables = [sort(name, context) for sort, name in zip(sorts, names, strict=True)]
+        self._axes = [factor.axis for factor in space.factors]
+        self._variables = [_CONSTANTS[axis.sort](name, context) for axis, name in zip(self._axes, names, strict=True)]
 
     def add(self, fact: str) -> None:
         self._solver.from_string(f"(assert {fact})")
@@ -38,7 +39,8 @@ class Solver:
         answer = self._solver.check()
         if answer == z3.sat:
             model = self._solver.model()
-            state = np.array([_code(model.eval(variable, model_completion=True)) for variable in self._variables])
+            positions = (_position(model.eval(variable, model_completion=True)) for variable in self._variables)
+            state = np.array([axis.code(position) for axis, position in zip(self._axes, positions, strict=True)])
         elif answer != z3.unsat:
             reason = str(self._solver.reason_unknown())
             if "interrupted from keyboard" in reason:
@@ -49,10 +51,10 @@ class Solver:
         return state if answer == z3.sat else None
 
 
-def _code(value: Any) -> int:
+def _position(value: Any) -> Fraction:
+    """Exact, but an irrational one becomes the middle of the step that it lies in."""
     if z3.is_int_value(value):
-        return int(value.as_long())
+        return Fraction(value.as_long())
     if z3.is_algebraic_value(value):
-        return 2 * math.floor(value.approx(40).as_fraction()) + 1
-    steps: Fraction = value.as_fraction()
-    return 2 * math.floor(steps) + (steps.denominator > 1)
+        return Fraction(1, 2) + math.floor(Fraction(value.approx(40).as_fraction()))
+    return Fraction(value.as_fraction())
