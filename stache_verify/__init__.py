@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from stache_verify.report import forms as _forms
+from stache_verify.results.display import Result as _Result
+
 if TYPE_CHECKING:
     from stache_verify.domains.domain import Domain as Domain
     from stache_verify.domains.load import load_domain as load_domain
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from stache_verify.tasks.explain.task import explain as explain
     from stache_verify.tasks.prove import prove as prove
     from stache_verify.tasks.tube import tube as tube
+
+_Result.forms = _forms
 
 # Imported on first use, so that --help and the pytest plugin load nothing.
 _HOMES = {

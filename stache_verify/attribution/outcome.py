@@ -9,6 +9,7 @@ from stache_verify.attribution.shapley import Shares, exact_shares, from_zero, s
 from stache_verify.attribution.sources import Valuation
 from stache_verify.claims.subject import Subject
 from stache_verify.results.attribution import Attribution
+from stache_verify.results.context import Context
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Floats, Mask
@@ -60,8 +61,7 @@ def attribution_of(
         notes=(*notes, *valuation.notes()),
         assumptions=_assumptions(subject, valuation),
         reason=reason,
-        _domain=subject.domain,
-        _seed=valuation.state,
+        context=Context.of(subject),
     )
 
 

@@ -45,8 +45,18 @@ def audit(
         raise InputError("--env and --episodes are for rollouts. Give --over rollouts, or leave them out.")
     check_outputs([csv, report, figure, junit], [policy, domain, states, *inputs.values()])
     with working() as progress:
-        scope: dict[str, Any] = {"states": states, "env": env, "episodes": episodes, "seed": seed}
-        result = audit(policy, domain, over="valid" if over is None else over, **scope, progress=progress, **inputs)
+        result = audit(
+            policy,
+            domain,
+            over="valid" if over is None else over,
+            states=states,
+            env=env,
+            episodes=episodes,
+            seed=seed,
+            figures=bool(report or figure),
+            progress=progress,
+            **inputs,
+        )
     if csv is not None:
         result.save_csv(csv)
         log.info(f"CSV written to {csv}.")

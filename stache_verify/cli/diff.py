@@ -60,11 +60,12 @@ def diff(
             seed=seed,
             max_return_drop=max_return_drop,
             state=state,
+            figures=bool(report or figure),
             progress=progress,
             **inputs,
         )
-    if output is not None and result._uncertified is not None:
-        log.warning(f"No certificate is written to {output}: {result._uncertified}")
+    if output is not None and result.context.uncertified is not None:
+        log.warning(f"No certificate is written to {output}: {result.context.uncertified}")
         output = None
     code = _EXIT_CODES[result.outcome]
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, exit_code=code)

@@ -61,6 +61,7 @@ def explain(
             attribution=not no_attribution,
             smtlib=smtlib,
             tolerance=tolerance,
+            figures=bool(report or figure),
             progress=progress,
             **inputs,
         )

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed
-from stache_verify.space.arrays import States
 from stache_verify.space.space import State
 
 Measure = Literal["vanilla", "cd", "acd"]
@@ -43,8 +42,7 @@ class Attribution(Displayed):
     notes: tuple[str, ...]  # whole sentences: each fallback that was taken
     assumptions: tuple[str, ...]
     reason: str | None
-    _domain: Domain = field(repr=False, compare=False)
-    _seed: States = field(repr=False, compare=False)
+    context: Context = field(repr=False, compare=False)
 
     @property
     def question(self) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tabulated, Tested
 from stache_verify.results.explanation import ActionMap, Counterfactual
 from stache_verify.results.policy_slice import PolicySlice
@@ -27,7 +27,6 @@ class BrittleState:
     visits: float
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
     risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
-    _codes: States = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {
@@ -109,6 +108,13 @@ class AuditMap(ActionMap):
 
 
 @dataclass(frozen=True)
+class AuditContext(Context):
+    table: Table
+    action_map: AuditMap | None  # these two are for the figures, and left out without them
+    slices: tuple[PolicySlice, ...]  # where there is no grid world
+
+
+@dataclass(frozen=True)
 class Audit(Displayed, Tabulated, Tested):
     """The status is "violated" if a logged action is not the policy's, else "unknown" if the budget ended first."""
 
@@ -135,11 +141,7 @@ class Audit(Displayed, Tabulated, Tested):
     near_ties: int
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
-    _domain: Domain = field(repr=False, compare=False)
-    _policy: Json = field(repr=False, compare=False)  # its identity
-    _table: Table = field(repr=False, compare=False)
-    _map: AuditMap | None = field(repr=False, compare=False)
-    _slices: tuple[PolicySlice, ...] = field(default=(), repr=False, compare=False)  # where there is no grid world
+    context: AuditContext = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         histogram = self.radius_histogram.items()

@@ -6,7 +6,7 @@ from typing import Literal
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
@@ -46,10 +46,10 @@ class Change:
     count: int
     boxes: tuple[str, ...]  # the largest few, in words; a log's rows are placed at their nearest grid states
     box_count: int | None  # of the whole partition; None if the states were too many to keep
-    _boxes: tuple[Box, ...] = field(repr=False, compare=False)
+    code_boxes: tuple[Box, ...] = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
-        boxes = [{"where": text, "size": box.size} for text, box in zip(self.boxes, self._boxes, strict=True)]
+        boxes = [{"where": text, "size": box.size} for text, box in zip(self.boxes, self.code_boxes, strict=True)]
         return {"old": self.old, "new": self.new, "count": self.count, "boxes": boxes, "box_count": self.box_count}
 
 
@@ -61,7 +61,7 @@ class PropertyChange:
     trend: Trend
     old_verdict: Verdict = field(repr=False)
     new_verdict: Verdict = field(repr=False)
-    _property: Property = field(repr=False, compare=False)
+    prop: Property = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         named = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
@@ -125,6 +125,16 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class DiffContext(Context):
+    """Its policies are the whole series."""
+
+    uncertified: str | None  # why there is no certificate
+    seed: States | None  # `Diff.state`, for Domain.grid_map
+    action_maps: tuple[ActionMap, ...]  # one for each policy on the same states, or none
+    slices: tuple[PolicySlice, ...]  # where there is no grid world
+
+
+@dataclass(frozen=True)
 class Diff(Certified, Tested):
     """The first policy against the last. `passed` is the decision: by the gates, or without any, by `status`."""
 
@@ -152,12 +162,7 @@ class Diff(Certified, Tested):
     notes: tuple[str, ...]  # what was left out, and why
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)  # empty if there is none
-    _uncertified: str | None = field(repr=False, compare=False)  # why there is none
-    _domain: Domain = field(repr=False, compare=False)
-    _seed: States | None = field(repr=False, compare=False)  # `state`, for Domain.grid_map
-    _maps: tuple[ActionMap, ...] = field(repr=False, compare=False)  # one for each policy on the same states, or none
-    _cells: dict[str, int] = field(repr=False, compare=False)  # how many were closed for each reason
-    _slices: tuple[PolicySlice, ...] = field(default=(), repr=False, compare=False)  # where there is no grid world
+    context: DiffContext = field(repr=False, compare=False)
 
     @property
     def outcome(self) -> Outcome:
@@ -173,8 +178,8 @@ class Diff(Certified, Tested):
 
     def save_certificate(self, path: PathLike) -> None:
         """Write the certificate, for `check`."""
-        if self._uncertified is not None:
-            raise InputError(f"There is no certificate to write: {self._uncertified}")
+        if self.context.uncertified is not None:
+            raise InputError(f"There is no certificate to write: {self.context.uncertified}")
         super().save_certificate(path)
 
     def to_dict(self) -> Json:

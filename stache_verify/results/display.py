@@ -1,26 +1,41 @@
-"""How a result shows in a notebook and saves its report: the one import that points upward, made only on use."""
+"""The methods by which a result shows itself and saves its files.
 
-from stache_verify.claims.document import Json, save_certificate
-from stache_verify.runtime.files import PathLike, write_atomically
+Results know nothing of reports. They call whatever fills `Result.forms`, and the package's `__init__` puts
+`report.forms` there. That runs before any result can exist, an unpickled one too, so this module must load at once.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    from stache_verify.claims.document import Json
+    from stache_verify.runtime.files import PathLike
 
 
-class Displayed:
+class Forms(Protocol):
+    def notebook_html(self, result: Any) -> str: ...
+    def save_report(self, result: Any, path: PathLike) -> None: ...
+    def save_figure(self, result: Any, path: PathLike, figure: str | None) -> None: ...
+    def save_junit(self, result: Any, path: PathLike) -> None: ...
+    def save_csv(self, result: Any, path: PathLike) -> None: ...
+
+
+class Result:
+    forms: ClassVar[Forms]
+
+
+class Displayed(Result):
     def _repr_html_(self) -> str:
-        from stache_verify.report.html.page import fragment
-
-        return fragment(self)
+        return self.forms.notebook_html(self)
 
     def save_report(self, path: PathLike) -> None:
         """Write the report: one HTML file that needs no network."""
-        from stache_verify.report.html.page import page
-
-        write_atomically(path, page(self))
+        self.forms.save_report(self, path)
 
     def save_figure(self, path: PathLike, figure: str | None = None) -> None:
         """Write one figure of the report (by default its first) as SVG or PNG, by the file's ending."""
-        from stache_verify.report.exports.figure_file import save_figure
-
-        save_figure(self, path, figure)
+        self.forms.save_figure(self, path, figure)
 
 
 class Certified(Displayed):
@@ -28,20 +43,18 @@ class Certified(Displayed):
 
     def save_certificate(self, path: PathLike) -> None:
         """Write the certificate, for `check`."""
+        from stache_verify.claims.document import save_certificate
+
         save_certificate(self.certificate, path)
 
 
-class Tested:
+class Tested(Result):
     def save_junit(self, path: PathLike) -> None:
         """Write the result as JUnit XML, for a CI system."""
-        from stache_verify.report.exports.junit import junit
-
-        write_atomically(path, junit(self))
+        self.forms.save_junit(self, path)
 
 
-class Tabulated:
+class Tabulated(Result):
     def save_csv(self, path: PathLike) -> None:
         """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
-        from stache_verify.report.exports.csv import audit_csv
-
-        write_atomically(path, audit_csv(self))  # type: ignore[arg-type]
+        self.forms.save_csv(self, path)

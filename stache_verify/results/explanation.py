@@ -1,22 +1,20 @@
 """What `explain` returns."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.attribution import Attribution
+from stache_verify.results.context import Context
 from stache_verify.results.display import Certified
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Ints, Mask, Ranks, States, locate
 from stache_verify.space.boxes import Box
 from stache_verify.space.cells import Frame
 from stache_verify.space.space import State
-
-if TYPE_CHECKING:
-    from stache_verify.results.attribution import Attribution
 
 CrossCheck = Literal["agreed", "partial", "skipped"]
 
@@ -25,10 +23,28 @@ CrossCheck = Literal["agreed", "partial", "skipped"]
 class Counterfactual:
     state: State
     action: Action
-    _codes: States = field(repr=False, compare=False)
+    codes: States = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {"state": self.state, "action": self.action}
+
+
+@dataclass(frozen=True)
+class Members:
+    """The states that are known to lie in a region."""
+
+    frame: Frame
+    ranks: Ranks  # sorted
+    boundary_ranks: Ranks
+    ball: int | None  # if given, what is known of the region is this whole ball
+    boxes: tuple[Box, ...]  # the largest few
+    box_count: int
+
+    def contains(self, states: States) -> Mask:
+        if self.ball is None:
+            return locate(self.ranks, self.frame.space.rank(states))[1]
+        lo, hi = self.frame.whole.box
+        return (self.frame.distance(states) <= self.ball) & np.all((lo <= states) & (states <= hi), axis=1)
 
 
 @dataclass(frozen=True)
@@ -38,21 +54,10 @@ class Region:
     size: int
     boundary: int
     complete: bool
-    _frame: Frame = field(repr=False, compare=False)
-    _ranks: Ranks = field(repr=False, compare=False)  # sorted
-    _boundary_ranks: Ranks = field(repr=False, compare=False)
-    _ball: int | None = field(repr=False, compare=False)  # if given, what is known of the region is this whole ball
-    _boxes: tuple[Box, ...] = field(repr=False, compare=False)  # the largest few
-    _box_count: int = field(repr=False, compare=False)
+    members: Members = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {"size": self.size, "boundary": self.boundary, "complete": self.complete}
-
-    def _contains(self, states: States) -> Mask:
-        if self._ball is None:
-            return locate(self._ranks, self._frame.space.rank(states))[1]
-        lo, hi = self._frame.whole.box
-        return (self._frame.distance(states) <= self._ball) & np.all((lo <= states) & (states <= hi), axis=1)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,15 @@ class ActionMap:
 
     states: States
     actions: Ints
+
+
+@dataclass(frozen=True)
+class ExplanationContext(Context):
+    seed: States
+    cells: dict[str, int]  # how many were closed for each reason
+    only_queries: str | None  # why no bounds could be used
+    flips: tuple[Flip, ...]  # these two are for the figures, and left out without them
+    action_map: ActionMap | None
 
 
 @dataclass(frozen=True)
@@ -97,15 +111,13 @@ class Explanation(Certified):
     target: Action | None
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
-    attribution: "Attribution | None"
+    attribution: Attribution | None
     certificate: Json = field(repr=False, compare=False)
-    _domain: Domain = field(repr=False, compare=False)
-    _seed: States = field(repr=False, compare=False)
-    _policy: Json = field(repr=False, compare=False)  # its identity
-    _cells: dict[str, int] = field(repr=False, compare=False)  # how many were closed for each reason
-    _only_queries: str | None = field(repr=False, compare=False)  # why no bounds could be used
-    _flips: tuple[Flip, ...] = field(repr=False, compare=False)
-    _map: ActionMap | None = field(repr=False, compare=False)
+    context: ExplanationContext = field(repr=False, compare=False)
+
+    @property
+    def _cells(self) -> dict[str, int]:
+        return self.context.cells
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import CrossCheck
 from stache_verify.results.status import Status
@@ -82,6 +82,11 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class ProofContext(Context):
+    spec: tuple[Property, ...]  # one for each verdict
+
+
+@dataclass(frozen=True)
 class Proof(Certified, Tested):
     """The verdicts, in the order of the properties."""
 
@@ -90,8 +95,7 @@ class Proof(Certified, Tested):
     assumptions: tuple[str, ...]
     queries: int
     certificate: Json = field(repr=False, compare=False)
-    _domain: Domain = field(repr=False, compare=False)
-    _spec: tuple[Property, ...] = field(repr=False, compare=False)  # one for each verdict
+    context: ProofContext = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Certified
 from stache_verify.results.status import Status
 from stache_verify.space.space import State
@@ -30,7 +30,7 @@ class Tolerance(Certified):
     reason: str | None
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)
-    _domain: Domain = field(repr=False, compare=False)
+    context: Context = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {

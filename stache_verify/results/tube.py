@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from stache_verify.claims.document import Json
-from stache_verify.domains.domain import Domain
+from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
@@ -25,7 +25,7 @@ class Tube(Displayed):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     queries: int
-    _domain: Domain = field(repr=False, compare=False)
+    context: Context = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         return {

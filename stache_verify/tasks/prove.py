@@ -12,7 +12,7 @@ from stache_verify.claims.property import Property, assumptions_of, load_propert
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import decide
-from stache_verify.results.proof import Proof, Verdict, overall
+from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.noise import Noise
@@ -62,7 +62,8 @@ def prove_properties(subject: Subject, props: Sequence[Property], cross_check: b
     }
     certificate = make_certificate("prove", subject, claim, assumptions, {"parts": [part.describe() for part in parts]})
     spent = subject.oracle.queries - queries
-    return Proof(status, verdicts, tuple(assumptions), spent, certificate, subject.domain, tuple(props))
+    context = ProofContext.of(subject, spec=tuple(props))
+    return Proof(status, verdicts, tuple(assumptions), spent, certificate, context)
 
 
 def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.results.context import Context
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
@@ -60,7 +61,7 @@ def tube(
         reason=reason,
         assumptions=(*subject.assumptions(), walk.dynamics.origin),
         queries=subject.oracle.queries,
-        _domain=subject.domain,
+        context=Context.of(subject),
     )
 
 

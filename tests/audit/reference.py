@@ -71,8 +71,8 @@ def worlds(draw, most=60):
 
 def rows_of(result):
     """For each state: its radius (0 for none, -1 if undecided) and its region's number."""
-    table = result._table
-    states = map(tuple, result._domain.space.unrank(table.ranks).tolist())
+    table = result.context.table
+    states = map(tuple, result.context.domain.space.unrank(table.ranks).tolist())
     return dict(zip(states, zip(table.radii.tolist(), table.regions.tolist(), strict=True), strict=True))
 
 

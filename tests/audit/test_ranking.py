@@ -42,7 +42,7 @@ def test_of_too_many_states_the_nearest_to_a_flip_are_ranked():
     domain = Domain([Factor.numerical("x", 0, 99), Factor.numerical("y", 0, 9)], actions=2)
     with patch("stache_verify.tasks.audit.ranking.RANKED_STATES", 30):
         result = audit(batched(lambda x: (x[:, 0] >= 50).astype(int)), domain)
-    assert result._table.radii[result._table.ranked].tolist() == [1] * 20 + [2] * 10
+    assert result.context.table.radii[result.context.table.ranked].tolist() == [1] * 20 + [2] * 10
 
 
 def test_faulty_dynamics_do_not_cost_the_audit(caplog):
@@ -57,6 +57,6 @@ def test_reachable_states_end_before_a_terminal_one():
     policy[36], policy[35] = 0, 2
     result = audit(policy, "CliffWalking-v1", over="reachable")
     assert result.states == 13
-    assert result._table.visits.tolist() == pytest.approx([1] * 13)
+    assert result.context.table.visits.tolist() == pytest.approx([1] * 13)
     assert result.brittle[0].worst[0].cost > 99  # a step off the cliff
-    assert (result._map.radii > 0).sum() == 13
+    assert (result.context.action_map.radii > 0).sum() == 13

@@ -141,8 +141,8 @@ def test_no_junk_anywhere_gives_a_traceback(case):
 
 def test_a_cell_widened_over_a_counterfactual_is_rejected():
     result, module = bounded_radius()
-    tree, whole = result.certificate["proof"]["cover"], Frame(CUBE.space, result._seed).whole
-    point = np.append(result.counterfactuals[0]._codes, result.radius)
+    tree, whole = result.certificate["proof"]["cover"], Frame(CUBE.space, result.context.seed).whole
+    point = np.append(result.counterfactuals[0].codes, result.radius)
     tried = 0
     for i, entry in enumerate(tree):
         for cut in range(whole.hi[0, entry[1]]) if entry[0] == "split" else ():
@@ -167,7 +167,7 @@ def test_the_checker_allows_for_float32():
     """In exact arithmetic action 0 leads everywhere; the cover that says so must still be refused."""
     module = pyramid([5, 6, 7], -1.2e-7)
     result = explain(module, FINE, [1000] * 3, region=False, **QUICK)
-    assert result._cells["queried"] > 1
+    assert result.context.cells["queried"] > 1
     tree = [
         ["bounded", 3000, [0]] if entry[0] == "queried" else entry for entry in result.certificate["proof"]["cover"]
     ]

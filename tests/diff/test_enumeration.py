@@ -39,7 +39,7 @@ def compare(world, old, new, when, **options):
     if result.changed is not None:
         assert {(c.old, c.new): c.count for c in result.changes} == Counter((before[s], after[s]) for s in changed)
     for change in result.changes:
-        for box in change._boxes:
+        for box in change.code_boxes:
             inside = [s for s in scope if all(any(a <= c <= b for a, b in r) for c, r in zip(s, box.runs, strict=True))]
             assert len(inside) == box.size
             assert {(before[s], after[s]) for s in inside} == {(change.old, change.new)}

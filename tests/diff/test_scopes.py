@@ -91,7 +91,7 @@ def test_a_series_shows_the_regions_over_training():
 
 def test_a_grid_world_has_a_map_for_each_policy():
     result = diff(np.zeros(16, int), np.arange(16) % 2, "FrozenLake-v1")
-    old, new = result._maps
+    old, new = result.context.action_maps
     assert np.array_equal(old.states, new.states)
     assert (old.actions != new.actions).sum() == result.changed == 8
 

@@ -65,7 +65,7 @@ def results(tmp_path_factory):
         explained, flip = made("odd explanation"), {"state": {ODD: 0.75}, "action": "stop"}
         box = {ODD: (0.25000001, 0.74999999)}
         claim = (explained.status, {ODD: 0.5}, ODD, {ODD: 0.1}, 2.4999999, 2.5, box, False, flip)
-        return Tolerance(*claim, None, (), {}, explained._domain)
+        return Tolerance(*claim, None, (), {}, explained.context)
 
     def audit_of_log():
         (log := folder / "log.csv").write_text("row,col,action\n0,0,left\n1,0,up\n")

@@ -44,13 +44,13 @@ def test_the_maps_arrows_and_shading_are_the_policys(results):
     found = {(int(a[0] // cell), int(a[1] // cell)): tuple(np.sign(np.subtract(b, a))) for a, b in arrows[::2]}
     moves = {0: (0, 1), 1: (0, -1), 2: (1, 0), 3: (-1, 0)}
     assert found == {(x, y): moves[action] for (y, x), action in np.ndenumerate(actions) if action in moves}
-    members = result._domain.space.unrank(result.region._ranks).tolist()
+    members = result.context.domain.space.unrank(result.region.members.ranks).tolist()
     assert squares(*lines(drawn, "region"), cell) == {(x, y) for y, x, *rest in members if rest == [2, 1]}
 
 
 def test_a_diff_marks_the_squares_that_changed(results):
     result = results("taxi diff")
-    _, _, passenger, destination = result._seed
+    _, _, passenger, destination = result.context.seed
     old, new = (taxi_table(seed).argmax(axis=1).reshape(5, 5, 5, 4)[:, :, passenger, destination] for seed in (0, 1))
     drawn = figure(result, "maps")
     cell = cell_size(drawn.find("g"), 5)

@@ -130,7 +130,11 @@ def test_an_audits_histogram_loses_no_state(results):
 def test_a_violation_among_many_properties_is_listed(results):
     proof = results("lake proof")
     safe, noisy, _ = proof.properties
-    many = replace(proof, properties=(safe,) * 9_999 + (noisy,), _spec=(proof._spec[0],) * 10_000)
+    many = replace(
+        proof,
+        properties=(safe,) * 9_999 + (noisy,),
+        context=replace(proof.context, spec=proof.context.spec[:1] * 10_000),
+    )
     assert texts(parsed(many), ".//td")[:2] == ["10000", "✗ violated"]
     assert len(page(many)) < SMALL
 
@@ -147,7 +151,8 @@ def test_a_region_of_a_million_states_makes_a_small_page():
     result = sv.explain(lambda o: int(o[0] > 0), domain, [0, 0], engine="bfs", cross_check=False)
     states = np.indices((1200, 1200)).reshape(2, -1).T
     ranks = domain.space.rank(states[np.random.default_rng(0).random(len(states)) < 0.7])
-    result = replace(result, region=replace(result.region, size=len(ranks), _ranks=ranks))
+    members = replace(result.region.members, ranks=ranks)
+    result = replace(result, region=replace(result.region, size=len(ranks), members=members))
     assert len(ranks) > 10**6
     assert "A square holds 34 values of x by 34 values of y" in text_of(parsed(result))
     assert len(page(result)) < SMALL
@@ -158,7 +163,7 @@ def test_512_factors_and_10000_counterfactuals_make_a_small_page():
     policy = sv.batched(lambda o: (o[:, 2:].sum(axis=1) > 0).astype(int))
     result = sv.explain(policy, domain, [0] * 512, engine="bfs", cross_check=False, freeze=domain.space.names[4:])
     many = {"counterfactuals": result.counterfactuals * 5_000, "counterfactual_count": 10_000}
-    result = replace(result, freeze=(), _flips=result._flips * 128, **many)
+    result = replace(result, freeze=(), context=replace(result.context, flips=result.context.flips * 128), **many)
     assert len(parsed(result).findall(".//option")) == 66
     assert len(page(result)) < SMALL
 

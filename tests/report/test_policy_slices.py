@@ -32,11 +32,11 @@ def test_a_slice_holds_each_policys_action_in_each_valid_state(sizes, holes, see
     random = np.random.default_rng(seed)
     tables, state = random.integers(0, 3, (2, *sizes)), [0, *random.integers(0, sizes[1:]).tolist()]
     result = sv.diff(*tables.reshape(2, -1), grid(*sizes, valid="f0 != 1" if holes else None), state=state)
-    assert len(result._slices) == {1: 1, 2: 1, 3: 3, 4: 6, 5: 6}[len(sizes)]
+    assert len(result.context.slices) == {1: 1, 2: 1, 3: 3, 4: 6, 5: 6}[len(sizes)]
     expected = tables.copy()
     if holes:
         expected[:, 1] = -1
-    for plane in result._slices:
+    for plane in result.context.slices:
         through = (slice(None) if column in plane.columns else code for column, code in enumerate(state))
         assert np.array_equal(plane.actions, expected[:, *through])
 
@@ -59,7 +59,7 @@ def test_a_fine_grid_is_sampled_through_the_state_and_says_so():
     table = np.zeros((101, 7), int)
     table[50] = 1
     result = sv.diff(np.zeros(707, int), table.ravel(), grid(101, 7))
-    (plane,) = result._slices
+    (plane,) = result.context.slices
     assert plane.seed.tolist() == [50, 3]  # the middle of the changed states, where the witness is the first
     assert np.argwhere(plane.actions[1].all(axis=1)).tolist() == [[50 // 3]]
     assert "one state out of 3 values of f0" in captions(result)["maps"]
@@ -74,7 +74,7 @@ def test_an_opaque_policy_is_drawn_over_the_factors_that_matter_with_few_queries
 
     domain, rows = grid(*[1001] * 8), [[500, 500, 500, 500, 500, 500, 500, 500]]
     result = sv.diff(lambda observation: 1, policy, domain, states=rows)
-    assert [plane.columns for plane in result._slices] == [(2, 5)]
+    assert [plane.columns for plane in result.context.slices] == [(2, 5)]
     assert len(set(asked)) <= 2 * 16**2
     assert result.queries == 2
 
@@ -82,7 +82,7 @@ def test_an_opaque_policy_is_drawn_over_the_factors_that_matter_with_few_queries
 def test_an_audit_is_drawn_through_its_riskiest_state(tmp_path):
     table = np.fromfunction(lambda a, b, c: (b + c > 4).astype(int), (3, 5, 5))
     result = sv.audit(table.ravel(), grid(3, 5, 5))
-    assert result._slices[0].seed.tolist() == list(result.brittle[0].worst[0].state.values())
+    assert result.context.slices[0].seed.tolist() == list(result.brittle[0].worst[0].state.values())
     assert {name for name in captions(result) if "map" in name} == {"map", "map:f0,f1", "map:f0,f2"}
     assert captions(result)["map"].startswith("The policy over f1 and f2, with f0 ")
     result.save_figure(tmp_path / "map.svg", "map:f0,f2")
@@ -97,7 +97,7 @@ def test_more_actions_than_colours_share_one_key():
 def test_a_policy_that_works_only_in_the_scope_loses_only_the_maps():
     known = {(1.0, 2.0): 1}
     result = sv.diff(lambda o: 0, lambda o: known[tuple(o.tolist())], grid(1000, 1000), states=[[1, 2]])
-    assert (result.changed, result._slices) == (1, ())
+    assert (result.changed, result.context.slices) == (1, ())
     assert "The maps are left out: they reach beyond the scope" in text_of(parsed(result))
 
 
@@ -113,14 +113,14 @@ def test_a_policy_found_not_deterministic_by_the_maps_is_refused():
 
 def test_the_maps_keep_to_the_query_limit():
     result = sv.diff(np.zeros(36, int), np.ones(36, int), grid(6, 6), states=[[1, 2]], max_queries=10)
-    assert (result.changed, result._slices) == (1, ())
+    assert (result.changed, result.context.slices) == (1, ())
     assert "The maps are left out: the limit of 10 queries was reached." in result.notes
 
 
 @pytest.mark.parametrize(("grace", "slices"), [(1000, 1), (0, 0)])
 def test_after_the_time_limit_the_maps_get_only_their_grace(monkeypatch, grace, slices):
     monkeypatch.setattr("stache_verify.tasks.common.policy_slices._GRACE_SECONDS", grace)
-    assert len(sv.diff(lambda o: 0, lambda o: 1, grid(6, 6), state=[1, 2], time=1e-9)._slices) == slices
+    assert len(sv.diff(lambda o: 0, lambda o: 1, grid(6, 6), state=[1, 2], time=1e-9).context.slices) == slices
 
 
 def test_a_png_shows_every_dot_of_a_state_that_is_not_valid():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
+from stache_verify.runtime.files import PathLike, write_atomically
 from stache_verify.space.arrays import BATCH, Array, Ints
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs fold the full-width forms
@@ -23,15 +24,15 @@ def safe(value: Any) -> Any:
     return ";".join("'" * part.lstrip(' "').startswith(_FORMULA) + part for part in text.split(";"))
 
 
-def audit_csv(result: Audit) -> bytes:
+def save(result: Audit, path: PathLike) -> None:
     content = io.BytesIO()
     content.writelines(_chunks(result))
-    return content.getvalue()
+    write_atomically(path, content.getvalue())
 
 
 def _chunks(result: Audit) -> Iterator[bytes]:
     """The ranked states in their order, then the rest in rank order."""
-    table, names = result._table, result._domain.space.names
+    table, names = result.context.table, result.context.domain.space.names
     taken = {name.casefold() for name in names}
     header = [*map(safe, names), *(f"audit_{name}" if name in taken else name for name in _COLUMNS)]
     yield "\ufeff".encode() + _lines([header])  # the mark tells Excel that this is UTF-8
@@ -47,7 +48,7 @@ def _chunks(result: Audit) -> Iterator[bytes]:
 
 
 def _columns(result: Audit, rows: Ints) -> list[list[Any]]:
-    table, space = result._table, result._domain.space
+    table, space = result.context.table, result.context.domain.space
     codes = space.unrank(table.ranks[rows]).T
     return [
         *(_cells(column, factor.value) for factor, column in zip(space.factors, codes, strict=True)),
@@ -59,7 +60,7 @@ def _columns(result: Audit, rows: Ints) -> list[list[Any]]:
 
 
 def _actions(result: Audit, actions: Array) -> list[str]:
-    named = result._domain.action
+    named = result.context.domain.action
     return _cells(actions, lambda action: "" if action == UNDECIDED else named.value(action) if named else action)
 
 

@@ -20,7 +20,7 @@ def require_figure_path(path: PathLike) -> None:
         raise InputError(f"Cannot tell the format of the figure {path}. End its name in .svg or .png.")
 
 
-def save_figure(result: Any, path: PathLike, figure: str | None = None) -> None:
+def save(result: Any, path: PathLike, figure: str | None = None) -> None:
     require_figure_path(path)
     sheet = sheet_of(result)
     drawing = _headed(sheet, _chosen(result, sheet, figure))

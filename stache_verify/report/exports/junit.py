@@ -8,11 +8,12 @@ from xml.etree import ElementTree
 
 from stache_verify.report.wording import audit_phrases
 from stache_verify.report.wording.changes import change_text, headline
-from stache_verify.report.wording.verdicts import finding, statement, witness_lines
 from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
 from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
+from stache_verify.results.sentences import finding, statement, witness_lines
+from stache_verify.runtime.files import PathLike, write_atomically
 
 _TAGS = {"violated": "failure", "rejected": "failure", "changed": "failure", "failed": "failure", "unknown": "error"}
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -34,7 +35,7 @@ def cases(result: object) -> Iterator[Case]:
 
 @cases.register
 def _properties(result: Proof) -> Iterator[Case]:
-    for prop, verdict in zip(result._spec, result.properties, strict=True):
+    for prop, verdict in zip(result.context.spec, result.properties, strict=True):
         details = [statement(prop), verdict.scope, *(witness_lines(verdict.witness) if verdict.witness else ())]
         yield Case(verdict.name, verdict.status, finding(prop, verdict), details)
 
@@ -63,7 +64,7 @@ def _audit(result: Audit) -> Iterator[Case]:
     return (Case(*parts) for parts in audit_phrases.checks(result))
 
 
-def junit(result: object) -> str:
+def save(result: object, path: PathLike) -> None:
     found, suite_name = list(cases(result)), f"stache-verify.{type(result).__name__.lower()}"
     tags = [_TAGS.get(case.status) for case in found]
     counts = {"tests": len(found), "failures": tags.count("failure"), "errors": tags.count("error"), "skipped": 0}
@@ -77,7 +78,8 @@ def junit(result: object) -> str:
             _add(element, "system-out", [case.message, *case.details])
     _add(suite, "system-out", [f"Assumed: {text}" for text in getattr(result, "assumptions", ())])
     ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+    xml = ElementTree.tostring(root, encoding="unicode")
+    write_atomically(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n')
 
 
 def _add(parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), **attributes: str) -> ElementTree.Element:

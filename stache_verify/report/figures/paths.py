@@ -10,8 +10,8 @@ from stache_verify.domains.grid_map import GridMap, Square
 from stache_verify.report.figures.drawing import Circle, Drawing, Outline, Shape, Text, arrow, text_width
 from stache_verify.report.figures.maps import Map
 from stache_verify.report.markup import clip
-from stache_verify.report.wording.verdicts import misreading
 from stache_verify.results.proof import Step
+from stache_verify.results.sentences import misreading
 from stache_verify.space.arrays import States
 from stache_verify.space.space import State
 

@@ -30,20 +30,20 @@ class Detail:
 
 
 def counterfactual_states(result: Explanation) -> States:
-    codes = [counterfactual._codes for counterfactual in result.counterfactuals]
-    return np.array(codes, np.int64).reshape(-1, len(result._seed))
+    codes = [counterfactual.codes for counterfactual in result.counterfactuals]
+    return np.array(codes, np.int64).reshape(-1, len(result.context.seed))
 
 
 def region_map(result: Explanation, layout: GridMap) -> Drawing:
     """The plane through the seed, with the policy's actions."""
-    domain, region, seed = result._domain, result.region, result._seed
+    domain, region, seed = result.context.domain, result.region, result.context.seed
     board, keys = Map(domain, layout), [squares.SEED]
     others = np.delete(np.arange(len(seed)), plane_columns(domain, layout))
     states = _plane(result, layout)
     board.terrain()
     if region is not None:
-        inside = region._contains(states)
-        boundary = locate(region._boundary_ranks, domain.space.rank(states))[1]
+        inside = region.members.contains(states)
+        boundary = locate(region.members.boundary_ranks, domain.space.rank(states))[1]
         board.shade(board.mask(board.squares(states[boundary])), "orange-tint", name="boundary")
         board.shade(board.mask(board.squares(states[inside])), "blue-fill", "blue", "region")
         corners = [
@@ -52,7 +52,8 @@ def region_map(result: Explanation, layout: GridMap) -> Drawing:
         ]
         board.drawing.add(squares.slashes(corners, 0.08 * board.cell))
         keys += [squares.REGION, *[squares.BOUNDARY] * bool(boundary.any())]
-    taken = {} if result._map is None else board.taken(result._map.states, result._map.actions)
+    plane = result.context.action_map
+    taken = {} if plane is None else board.taken(plane.states, plane.actions)
     board.frame(taken)
     board.actions(taken)
     found = counterfactual_states(result)
@@ -66,9 +67,9 @@ def region_map(result: Explanation, layout: GridMap) -> Drawing:
 
 
 def _plane(result: Explanation, layout: GridMap) -> States:
-    space, columns = result._domain.space, list(plane_columns(result._domain, layout))
+    space, columns = result.context.domain.space, list(plane_columns(result.context.domain, layout))
     codes = np.indices(space.sizes[columns].tolist()).reshape(2, -1).T
-    states = np.tile(result._seed, (len(codes), 1))
+    states = np.tile(result.context.seed, (len(codes), 1))
     states[:, columns] = codes
     return states[space.is_valid(states)]
 
@@ -79,9 +80,9 @@ class Multiples:
     def __init__(
         self, result: Explanation, slicer: Slicer, plane: Sequence[int], others: Sequence[int], detail: Detail
     ) -> None:
-        self.result, self.slicer, self.factors = result, slicer, result._domain.space.factors
-        self.layout = layout = result._domain.grid_map(result._seed)
-        mapped = () if layout is None else plane_columns(result._domain, layout)
+        self.result, self.slicer, self.factors = result, slicer, result.context.domain.space.factors
+        self.layout = layout = result.context.domain.grid_map(result.context.seed)
+        mapped = () if layout is None else plane_columns(result.context.domain, layout)
         self.on_map = layout is not None and tuple(plane) == mapped and max(layout.width, layout.height) <= _SMALL_MAP
         self.rising = len(plane) == 2 and plane[1] not in mapped and self.factors[plane[1]].kind == "numerical"
         self.plane = [self._axis(column, detail.bins if len(plane) == 2 else 120) for column in plane]
@@ -162,7 +163,7 @@ class Multiples:
         return panel
 
     def _map_panel(self, masks: Mask, states: States) -> Drawing:
-        domain = self.result._domain
+        domain = self.result.context.domain
         layout = domain.grid_map(states[0, 0])
         if layout is None:
             return self._panel(masks)
@@ -217,7 +218,7 @@ class Multiples:
             for code in axis.starts.tolist():
                 value = clip(factor.value(code), 10 if factor.labels else 24)
                 name = clip(factor.name, max(int(room / 6.5) - len(value) - 1, 4))
-                yield f"{name} = {value}", bool(code == self.result._seed[axis.column])
+                yield f"{name} = {value}", bool(code == self.result.context.seed[axis.column])
 
     def _ticks(self, index: int, length: float) -> Iterator[tuple[float, str]]:
         axis, factor = self.plane[index], self.factors[self.plane[index].column]

@@ -81,16 +81,16 @@ class _Nearby:
 
 class Slicer:
     def __init__(self, region: Region, seed: States, counterfactuals: States, columns: Sequence[int]) -> None:
-        self.region, self.seed, self.space = region, seed, region._frame.space
+        self.region, self.seed, self.space = region, seed, region.members.frame.space
         in_view = ~np.delete(counterfactuals != seed, np.array(columns, np.int64), axis=1).any(axis=1)
-        sets = (region._ranks, region._boundary_ranks, self.space.rank(counterfactuals[in_view]))
+        sets = (region.members.ranks, region.members.boundary_ranks, self.space.rank(counterfactuals[in_view]))
         self._inside, self._boundary, self._counterfactuals = (_Nearby(self.space, seed, columns, s) for s in sets)
         self._extents = {column: self._extent(column) for column in columns}
         self._spans: dict[tuple[int, bytes, bytes], tuple[Ints, Ints]] = {}
 
     def _extent(self, column: int) -> tuple[int, int]:
         """The first and the last code at which there is something to see."""
-        factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region._ball or 0
+        factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region.members.ball or 0
         wraps = factor.kind == "categorical" or (factor.kind == "cyclic" and not ball <= own < factor.size - ball)
         ends = [0, factor.size - 1] if ball and wraps else [max(own - ball, 0), min(own + ball, factor.size - 1)]
         for nearby in (self._inside, self._boundary, self._counterfactuals):
@@ -116,7 +116,7 @@ class Slicer:
 
     def cut(self, axes: Sequence[Axis]) -> Slice:
         """The other factors keep the seed's values."""
-        if (ball := self.region._ball) is None:
+        if (ball := self.region.members.ball) is None:
             counts = self._inside.counts(axes)
             inside, touched = counts == math.prod(np.ix_(*(axis.widths for axis in axes))), counts > 0
         else:

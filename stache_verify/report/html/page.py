@@ -6,24 +6,22 @@ from functools import cache
 from importlib import import_module, resources
 from typing import Any
 
+from stache_verify.claims.document import Json
 from stache_verify.report.figures.drawing import COLOURS
-from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, tone
+from stache_verify.report.forms import module_name
+from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, note, tone
 from stache_verify.report.markup import Markup, tag
+from stache_verify.runtime.files import PathLike, write_atomically
 
 _ROOT = ".stache-report"
-_VIEWS = {
-    "Explanation": "explanation",
-    "Attribution": "attribution",
-    "Proof": "proof",
-    "Tube": "tube",
-    "Audit": "audit",
-    "Diff": "diff",
-    "Tolerance": "tolerance",
-}
 
 
 def sheet_of(result: Any) -> Sheet:
-    return import_module(f"stache_verify.report.html.views.{_VIEWS[type(result).__name__]}").sheet(result)
+    return import_module(f"stache_verify.report.html.views.{module_name(result)}").sheet(result)
+
+
+def save(result: Any, path: PathLike) -> None:
+    write_atomically(path, page(result))
 
 
 def page(result: Any) -> str:
@@ -36,10 +34,11 @@ def page(result: Any) -> str:
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=Markup(policy)),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{sheet.kind}, {sheet.domain}: {sheet.verdict}"),
+        tag("title", f"{sheet.kind}, {sheet.context.domain.name}: {sheet.verdict}"),
         tag("style", Markup(css)),
     )
-    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', tag('main', _article(sheet))), lang='en')}\n"
+    body = tag("body", tag("main", _article(sheet)))
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
 def fragment(result: Any) -> str:
@@ -51,12 +50,18 @@ def _article(sheet: Sheet) -> Markup:
     assumed = tag("h2", "Assumptions"), tag("ul", (tag("li", text) for text in sheet.assumptions))
     header = tag(
         "header",
-        tag("p", f"stache-verify · {sheet.kind} · {sheet.domain}", class_="note"),
+        tag("p", f"stache-verify · {sheet.kind} · {sheet.context.domain.name}", class_="note"),
         tag("div", badge(sheet.verdict), tag("h1", sheet.headline), class_=f"verdict {tone(sheet.verdict)}"),
         sheet.summary,
         tag("div", assumed, class_="assumed") if sheet.assumptions else None,
     )
-    return tag("div", tag("article", header, sheet.sections), class_=_ROOT[1:])
+    footer = tag("footer", map(_policy_note, sheet.context.policies))
+    return tag("div", tag("article", header, sheet.sections, footer), class_=_ROOT[1:])
+
+
+def _policy_note(policy: Json) -> Markup:
+    unpinned = "" if policy["pinned"] else " The hash does not cover what the policy loads."
+    return note(f"Policy: {policy['kind']}, SHA-256 ", tag("code", policy["sha256"]), f".{unpinned}")
 
 
 @cache

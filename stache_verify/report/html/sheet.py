@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from stache_verify.report.figures.drawing import Drawing
 from stache_verify.report.figures.svg import svg
 from stache_verify.report.markup import Content, Markup, clip, joined, tag
+from stache_verify.results.context import Context
 from stache_verify.space.space import State
 
 MOST_CHOICES = 66  # every pair of twelve factors
@@ -29,7 +30,7 @@ _VERDICTS = {
 @dataclass
 class Sheet:
     kind: str  # such as "Explanation"
-    domain: str
+    context: Context
     verdict: str
     headline: str
     assumptions: Sequence[str] = ()

@@ -5,16 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-_MODULES = {
-    "Explanation": "explanation",
-    "Tolerance": "tolerance",
-    "Check": "check",
-    "Attribution": "attribution",
-    "Proof": "proof",
-    "Tube": "tube",
-    "Audit": "audit",
-    "Diff": "diff",
-}
+from stache_verify.report.forms import module_name
 
 
 def show(result: Any) -> None:
@@ -22,6 +13,6 @@ def show(result: Any) -> None:
     if not console.is_terminal:
         console.width = max(console.width, 120)
     with console.capture() as captured:
-        for part in import_module(f"{__name__}.{_MODULES[type(result).__name__]}").render(result):
+        for part in import_module(f"{__name__}.{module_name(result)}").render(result):
             console.print(part)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)

@@ -4,8 +4,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.wording.verdicts import state_text
 from stache_verify.results.attribution import Attribution
+from stache_verify.results.sentences import state_text
 
 _WIDTH = 24  # of the bars on both sides of zero together
 _ROWS = 12

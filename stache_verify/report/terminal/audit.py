@@ -8,8 +8,8 @@ from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import audit_phrases as phrases
-from stache_verify.report.wording.verdicts import state_text
 from stache_verify.results.audit import Audit
+from stache_verify.results.sentences import state_text
 
 _ROWS, _MISMATCHES, _BAR = 10, 5, 30
 

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording.changes import change_text, headline
-from stache_verify.report.wording.verdicts import counted, state_text, witness_lines
 from stache_verify.results.diff import Change, Costs, Diff, Radii, Returns, Stage
+from stache_verify.results.sentences import counted, state_text, witness_lines
 
 _STYLES = {"same": "green", "passed": "green", "changed": "yellow", "failed": "red", "unknown": "yellow"}
 _DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}

@@ -17,8 +17,8 @@ _WORTH_BOUNDS = 1_000  # queries; below this nobody needs to hear that bounds we
 
 def render(result: Explanation) -> list[RenderableType]:
     work = [phrases.effort_text(result)]
-    if result._only_queries and result.queries > _WORTH_BOUNDS:
-        work.append(f"No bounds were used, only queries: {result._only_queries}.")
+    if result.context.only_queries and result.queries > _WORTH_BOUNDS:
+        work.append(f"No bounds were used, only queries: {result.context.only_queries}.")
     return summary(result.reason, _rows(result), result.assumptions, work)
 
 
@@ -55,10 +55,10 @@ def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
             yield "", f"  and {count - _COUNTERFACTUALS:,} more (--json lists them)"
     if (region := result.region) is not None:
         yield "Region", phrases.region_text(region)
-        boxes = region._boxes[:4] if region.complete else ()
+        boxes = region.members.boxes[:4] if region.complete else ()
         for box in boxes:
-            yield "", f"  {box.text(result._domain.space)} ({box.size:,})"
-        if boxes and (more := region._box_count - len(boxes)):
+            yield "", f"  {box.text(result.context.domain.space)} ({box.size:,})"
+        if boxes and (more := region.members.box_count - len(boxes)):
             rest = phrases.counted(region.size - sum(box.size for box in boxes), "state")
             yield "", f"  and {rest} in {more:,} smaller box{'es' * (more != 1)}"
     if result.attribution is not None:

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from stache_verify.claims.property import Property
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
-from stache_verify.report.wording.verdicts import ending, finding, misreading, state_text, statement, witness_lines
 from stache_verify.results.proof import Proof, Step, Verdict
+from stache_verify.results.sentences import ending, finding, misreading, state_text, statement, witness_lines
 
 _STYLES = {"proved": "green", "violated": "red", "unknown": "yellow"}
 _STATEMENT = 300  # characters
@@ -20,7 +20,7 @@ _BOXES = 3
 
 def render(result: Proof) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for prop, verdict in zip(result._spec, result.properties, strict=True):
+    for prop, verdict in zip(result.context.spec, result.properties, strict=True):
         word = plain(f"{verdict.status.value.upper():<10}", f"bold {_STYLES[verdict.status]}")
         parts.append(word + plain(verdict.name, "bold"))
         parts += [*(Padding(part, (0, 0, 0, 2), expand=False) for part in _details(prop, verdict)), Text()]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.wording.verdicts import state_text
+from stache_verify.results.sentences import state_text
 from stache_verify.space.space import State
 
 _ROWS = 40

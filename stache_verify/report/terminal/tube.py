@@ -6,8 +6,8 @@ from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
 from stache_verify.report.wording.phrases import TUBE_ENDINGS
-from stache_verify.report.wording.verdicts import counted
 from stache_verify.results.explanation import Explanation
+from stache_verify.results.sentences import counted
 from stache_verify.results.tube import Tube
 
 

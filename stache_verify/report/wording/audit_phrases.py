@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stache_verify.report.wording.verdicts import counted, state_text
 from stache_verify.results.audit import Audit, BrittleState, Mismatch
+from stache_verify.results.sentences import counted, state_text
 
 _SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
 _VISITS = {

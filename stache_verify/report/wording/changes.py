@@ -1,7 +1,7 @@
 """A diff in plain words, for every form of report."""
 
-from stache_verify.report.wording.verdicts import state_text
 from stache_verify.results.diff import ChangedState, Diff
+from stache_verify.results.sentences import state_text
 
 
 def headline(result: Diff) -> str:

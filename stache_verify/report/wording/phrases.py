@@ -1,7 +1,7 @@
 """The sentences that the terminal and the HTML report share."""
 
-from stache_verify.report.wording.verdicts import counted
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
+from stache_verify.results.sentences import counted
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
 
@@ -25,7 +25,9 @@ def state_text(state: State) -> str:
 def change_text(result: Explanation, counterfactual: Counterfactual) -> str:
     """Such as "col 1 → 2", with the change in the factor's own units where a step is not 1."""
     parts = []
-    for factor, old, new in zip(result._domain.space.factors, result._seed, counterfactual._codes, strict=True):
+    for factor, old, new in zip(
+        result.context.domain.space.factors, result.context.seed, counterfactual.codes, strict=True
+    ):
         if old != new:
             change = factor.number(new) - factor.number(old)
             units = f" ({'+' * (change > 0)}{exact_text(change)})" if factor.fractional else ""
@@ -46,13 +48,13 @@ def radius_text(result: Explanation) -> str:
 def region_text(region: Region) -> str:
     if region.complete:
         return f"{counted(region.size, 'state')}, with {region.boundary:,} on its boundary"
-    ball = "" if region._ball is None else f": all within distance {region._ball:,}"
+    ball = "" if region.members.ball is None else f": all within distance {region.members.ball:,}"
     return f"at least {counted(region.size, 'state')}{ball} (not mapped in full)"
 
 
 def effort_text(result: Explanation) -> str:
     ties = f", {counted(result.near_ties, 'near tie')}" if result.near_ties else ""
-    bounded = result._cells.get("bounded", 0)
+    bounded = result.context.cells.get("bounded", 0)
     cells = f" and {counted(bounded, 'bounded cell')}" if bounded else ""
     queries = f"{result.queries:,} {'query' if result.queries == 1 else 'queries'}"
     return f"{queries}{cells} for a ball of {counted(result.ball, 'state')}{ties}; {CROSS_CHECK[result.cross_check]}"

@@ -118,5 +118,4 @@ def _brittle_state(subject: Subject, atlas: Atlas, table: Table, place: int) -> 
         visits=float(table.visits[row]),
         cost=None if np.isnan(cost) else cost,
         risk=float(table.risks[place]),
-        _codes=state,
     )

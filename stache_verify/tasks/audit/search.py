@@ -100,8 +100,8 @@ def _search(subject: Subject, seed: States) -> Finding:
     result = explain_seed(subject, seed, region=False, cross_check=False)
     if result.reason is not None:
         raise Undecided(result.reason)
-    examples = {found.action: found._codes.tolist() for found in reversed(result.counterfactuals)}
-    moved = np.any([found._codes != seed for found in result.counterfactuals], axis=0)
+    examples = {found.action: found.codes.tolist() for found in reversed(result.counterfactuals)}
+    moved = np.any([found.codes != seed for found in result.counterfactuals], axis=0)
     actions = [subject.action_index(action) for action in examples]
     return Finding(
         seed.tolist(), result.radius or NO_RADIUS, np.flatnonzero(moved).tolist(), actions, [*examples.values()]

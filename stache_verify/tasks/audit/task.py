@@ -9,7 +9,7 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
-from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit, AuditMap, FlippingFactor, Over, Table
+from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit, AuditContext, AuditMap, FlippingFactor, Over, Table
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
@@ -54,6 +54,7 @@ def audit(
     env: str | None = None,
     episodes: int | None = None,
     seed: int = 0,
+    figures: bool = True,
     **inputs: Unpack[Inputs],
 ) -> Audit:
     """Find the radius and the region of many states, and rank those where a small change would cost most.
@@ -61,12 +62,13 @@ def audit(
     `over` is "valid", "reachable" or "rollouts": `episodes` (20) of the domain's environment or the Gymnasium id
     `env`, reset with the seeds from `seed`. Giving `env` or `episodes` selects rollouts. `states` is instead a log:
     a file, an array, a data frame or a list of rows. Its `action` column, if any, is compared with the policy.
+    `figures=False` saves the queries that only the report's maps need.
     """
     chosen = _chosen_scope(over, states is not None, env is not None or episodes is not None)
     episodes = scopes.EPISODES if episodes is None else episodes
     scopes.check_rollout_options(episodes, seed)
     subject = prepare([policy], domain, inputs)
-    return _audit(subject, _scope(subject, chosen, states, env, episodes, seed))
+    return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), figures)
 
 
 def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
@@ -102,7 +104,7 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
     return _Scope(over, ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped)
 
 
-def _audit(subject: Subject, scope: _Scope) -> Audit:
+def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
     rows = scope.rows
     compared = Comparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
     atlas, count, method, stopped = _atlas(subject, scope)
@@ -113,7 +115,6 @@ def _audit(subject: Subject, scope: _Scope) -> Audit:
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
     factors = [FlippingFactor(name, states, states / max(decided, 1)) for name, states in flipping]
     counted = atlas.regions.all() and (len(atlas.ranks) or reason is None)
-    riskiest = _riskiest(subject, ranking.table)
     return Audit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
         over=scope.over,
@@ -138,12 +139,14 @@ def _audit(subject: Subject, scope: _Scope) -> Audit:
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
         assumptions=(*subject.assumptions(), *scope.assumptions),
-        _domain=subject.domain,
-        _policy=subject.identities()[0],
-        _table=ranking.table,
-        _map=None if riskiest is None else _map(subject, ranking.table, riskiest),
-        _slices=() if riskiest is None else _slices(subject, riskiest),
+        context=_context(subject, ranking.table, figures),
     )
+
+
+def _context(subject: Subject, table: Table, figures: bool) -> AuditContext:
+    if not figures or (seed := _riskiest(subject, table)) is None:
+        return AuditContext.of(subject, table=table, action_map=None, slices=())
+    return AuditContext.of(subject, table=table, action_map=_map(subject, table, seed), slices=_slices(subject, seed))
 
 
 def _atlas(subject: Subject, scope: _Scope) -> tuple[Atlas, int, Any, str | None]:

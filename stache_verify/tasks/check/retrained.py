@@ -21,8 +21,8 @@ from stache_verify.domains.encoder_choice import encoder_named
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.policies.policy import Policy
-from stache_verify.report.wording.verdicts import finding, state_text, witness_lines
 from stache_verify.results.check import Check
+from stache_verify.results.sentences import finding, state_text, witness_lines
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError

@@ -10,9 +10,9 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
-from stache_verify.report.wording.verdicts import finding
 from stache_verify.results.diff import Gate, Outcome, PropertyChange, Returns, Trend
 from stache_verify.results.proof import Verdict
+from stache_verify.results.sentences import finding
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.numbers import exact
 from stache_verify.tasks.common.scopes import Rollouts
@@ -120,7 +120,7 @@ def property_gate(change: PropertyChange) -> Gate:
         status = "failed"
     elif change.trend == "unknown" and new.status != "proved":
         status = "unknown"
-    before, now = (finding(change._property, verdict) for verdict in (old, new))
+    before, now = (finding(change.prop, verdict) for verdict in (old, new))
     detail = f"Before: {before[0].lower()}{before[1:]} Now: {now[0].lower()}{now[1:]}"
     if change.trend == "unknown" and old.status == new.status == "violated":
         detail += " The violations could not be counted, so there may be more."

@@ -11,8 +11,8 @@ import numpy as np
 
 from stache_verify.claims.property import load_properties
 from stache_verify.claims.subject import Subject
-from stache_verify.report.wording.verdicts import counted
-from stache_verify.results.diff import Diff
+from stache_verify.results.diff import Diff, DiffContext
+from stache_verify.results.sentences import counted
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.logs import Log, read_log
@@ -49,6 +49,7 @@ def diff(
     seed: int = 0,
     max_return_drop: float | None = None,
     state: TypedState | None = None,
+    figures: bool = True,
     **inputs: Unpack[Inputs],
 ) -> Diff:
     """`diff(old, new, domain)`: count the states in which the action changed, and apply the gates that are given.
@@ -56,6 +57,7 @@ def diff(
     The scope is `over` ("valid", the default, "reachable" or "rollouts") or the log `states`, narrowed by `when`.
     The gates are `spec`, `max_changed` and `max_return_drop`; the result's `passed` is their decision. Of more than
     two policies, or a list of them, the first is compared with the last, and `evolution` shows each one, at `state`.
+    `figures=False` saves the queries that only the report's maps need.
     """
     sources, domain = _sources(policies, old, new, domain)
     over = _scope_kind(over, states)
@@ -98,6 +100,11 @@ def diff(
 
     queries, names = subject.budget.queries, _names(sources)
     summary = Summary(series, found, premise, centre)
+    changes = summary.changes()
+    maps = summary.maps() if figures else ()
+    costs, radii = summary.costs(), summary.radii()
+    evolution = summary.evolution(names, _confirmed(compare, when)) if len(sources) > 2 or state is not None else ()
+    slices = summary.slices() if figures else ()
     return Diff(
         status=found.status,
         policies=names,
@@ -109,15 +116,13 @@ def diff(
         changed_at_least=found.tally.total,
         changed_at_most=found.at_most,
         witness=found.witness,
-        changes=summary.changes(),
+        changes=changes,
         properties=tuple(properties),
         gates=tuple(decided),
-        _maps=summary.maps(),
-        costs=summary.costs(),
-        radii=summary.radii(),
+        costs=costs,
+        radii=radii,
         returns=returns,
-        evolution=summary.evolution(names, _confirmed(compare, when)) if len(sources) > 2 or state is not None else (),
-        _slices=summary.slices(),
+        evolution=evolution,
         state=None if summary.seed is None else subject.space.state(summary.seed),
         outside=found.outside,
         queries=queries,
@@ -127,10 +132,13 @@ def diff(
             dict.fromkeys([*found.assumptions, *assumed, *(a for run in played for a in run.assumptions)])
         ),
         certificate=certificate,
-        _uncertified=found.proof if isinstance(found.proof, str) else None,
-        _domain=subject.domain,
-        _seed=summary.seed,
-        _cells=found.cells,
+        context=DiffContext.of(
+            series,
+            uncertified=found.proof if isinstance(found.proof, str) else None,
+            seed=summary.seed,
+            action_maps=maps,
+            slices=slices,
+        ),
     )
 
 

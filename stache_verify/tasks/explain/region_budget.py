@@ -4,7 +4,7 @@ from stache_verify.checker.rejection import MOST_LISTED_STATES
 from stache_verify.claims.document import Json
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
-from stache_verify.results.explanation import Region
+from stache_verify.results.explanation import Members, Region
 from stache_verify.space.boxes import largest_boxes
 from stache_verify.space.cells import Frame
 from stache_verify.space.listing import TooHard, at_most, states_in
@@ -48,4 +48,5 @@ def region_result(frame: Frame, claim: Json, extent: Extent | None, ball: int | 
     nothing = frame.space.rank(frame.whole.box[0][:0])
     ranks, boundary = (nothing, nothing) if extent is None or ball is not None else (extent.region, extent.boundary)
     boxes, count = largest_boxes(frame.space, ranks) if len(ranks) else ([], 0)
-    return Region(claim["size"], claim["boundary"], claim["complete"], frame, ranks, boundary, ball, (*boxes,), count)
+    members = Members(frame, ranks, boundary, ball, tuple(boxes), count)
+    return Region(claim["size"], claim["boundary"], claim["complete"], members)

@@ -12,7 +12,7 @@ from stache_verify.engines.cover.coverage_query import coverage_query
 from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
-from stache_verify.results.explanation import Explanation
+from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.budget import STOPS
@@ -51,6 +51,7 @@ def explain(  # type: ignore[misc]
     attribution: bool = True,
     smtlib: PathLike | None = None,
     tolerance: Scales | None = None,
+    figures: bool = True,
     **inputs: Unpack[Inputs],
 ) -> Explanation | Tolerance:
     """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
@@ -58,6 +59,7 @@ def explain(  # type: ignore[misc]
     `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
     holds factors at the state's values, and `target` counts only that action as a change. With `tolerance`, a scale
     for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
+    `figures=False` saves the queries that only the report's maps and charts need.
     """
     if tolerance is not None:
         from stache_verify.tasks.explain.tolerance import explain_reading
@@ -82,7 +84,7 @@ def explain(  # type: ignore[misc]
         target=None if target is None else subject.action_index(target),
         cross_check=cross_check,
         attribution=attribution,
-        drawn=True,
+        figures=figures,
     )
     if smtlib is not None:
         write_atomically(smtlib, _coverage_query(result))
@@ -99,9 +101,9 @@ def explain_seed(
     target: int | None = None,
     cross_check: bool = True,
     attribution: bool = False,
-    drawn: bool = False,
+    figures: bool = False,
 ) -> Explanation:
-    """`explain`, for tasks that have a subject already. `drawn` gathers what only a report needs."""
+    """`explain`, for tasks that have a subject already."""
     oracle, space = subject.oracle, subject.space
     queries, near_ties = oracle.queries, oracle.guard.near_ties
     question = Question(oracle, Frame(space, seed, frozen), _seed_action(subject, seed, target), target)
@@ -141,13 +143,22 @@ def explain_seed(
         assumptions=tuple(certificate["assumptions"]),
         attribution=attached,
         certificate=certificate,
-        _domain=subject.domain,
-        _seed=seed,
-        _policy=certificate["policies"][0],
-        _cells=reasons(nearest.cover),
-        _only_queries=nearest.only_queries,
-        _flips=(drawn and _if_affordable(subject, lambda: near_state.flips(subject, question))) or (),
-        _map=_if_affordable(subject, lambda: near_state.action_map(subject, seed)) if drawn else None,
+        context=_context(subject, question, nearest, figures),
+    )
+
+
+def _context(subject: Subject, question: Question, nearest: Nearest, figures: bool) -> ExplanationContext:
+    flips = action_map = None
+    if figures:
+        flips = _if_affordable(subject, lambda: near_state.flips(subject, question))
+        action_map = _if_affordable(subject, lambda: near_state.action_map(subject, question.seed))
+    return ExplanationContext.of(
+        subject,
+        seed=question.seed,
+        cells=reasons(nearest.cover),
+        only_queries=nearest.only_queries,
+        flips=flips or (),
+        action_map=action_map,
     )
 
 
@@ -223,11 +234,13 @@ def _if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
 
 
 def _coverage_query(result: Explanation) -> str:
-    space, region = result._domain.space, result.region
-    frame = Frame(space, result._seed, space.columns(result.freeze))
+    space, region = result.context.domain.space, result.region
+    frame = Frame(space, result.context.seed, space.columns(result.freeze))
     if result.counterfactual_count is None:
         limit = (result.radius_at_least or 1) - 1
     else:
         limit = result.radius or frame.diameter
-    closed = (region._ranks, region._boundary_ranks) if region and region.complete and region._ball is None else None
+    closed = None
+    if region and region.complete and region.members.ball is None:
+        closed = region.members.ranks, region.members.boundary_ranks
     return coverage_query(frame, limit, result.certificate["proof"]["cover"], closed)

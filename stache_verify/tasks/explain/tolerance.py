@@ -15,6 +15,7 @@ from stache_verify.claims.rule import Rule
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.goals.always import search
 from stache_verify.engines.goals.violations import Violation
+from stache_verify.results.context import Context
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError
@@ -98,7 +99,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         reason=reason,
         assumptions=proof.assumptions,
         certificate=proof.certificate,
-        _domain=subject.domain,
+        context=Context.of(subject),
     )
 
 

@@ -10,7 +10,7 @@ _BARS = 14
 
 def sheet(result: Attribution) -> Sheet:
     verdict = "not certified" if result.reason is None else "unknown"
-    made = Sheet("Attribution", result._domain.name, verdict, result.question, result.assumptions)
+    made = Sheet("Attribution", result.context, verdict, result.question, result.assumptions)
     made.summary.append(state_chips(result.state))
     made.section("Counterfactual Shapley values", content(made, result, 420), certified=False)
     return made

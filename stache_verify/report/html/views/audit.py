@@ -22,8 +22,8 @@ from stache_verify.report.html.sheet import (
 from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording.audit_phrases import ranking_text
-from stache_verify.report.wording.verdicts import counted
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
+from stache_verify.results.sentences import counted
 
 _COLUMNS = 30
 _FACTORS = 12
@@ -34,7 +34,7 @@ _SCOPES = {"rollouts": "visited", "log": "logged"}
 def sheet(result: Audit) -> Sheet:
     # An audit proves no property, so a finished one is not called "proved".
     verdict = {"violated": "mismatch", "unknown": "unknown"}.get(result.status, "audited")
-    made = Sheet("Audit", result._domain.name, verdict, _headline(result), result.assumptions)
+    made = Sheet("Audit", result.context, verdict, _headline(result), result.assumptions)
     if result.reason is not None:
         made.summary.append(
             warning(f"Incomplete: {result.reason}. {counted(result.undecided, 'state')} left undecided.")
@@ -45,13 +45,14 @@ def sheet(result: Audit) -> Sheet:
     made.sections.append(tag("section", beside(_histogram(made, result), _factors(made, result))))
     if result.brittle:
         made.section("Where it is brittle", _ranking(result))
-    if (plane := result._map) is not None and (layout := result._domain.grid_map(plane.seed)) is not None:
-        rest = elsewhere(result._domain, layout, plane.seed)
+    domain, plane = result.context.domain, result.context.action_map
+    if plane is not None and (layout := domain.grid_map(plane.seed)) is not None:
+        rest = elsewhere(domain, layout, plane.seed)
         caption = f"The policy{f' with {rest}' * bool(rest)}. The number in a corner is the radius."
         caption += " The ring is the riskiest state." * bool(result.brittle)
-        made.section("Policy map", made.figure("map", radius_map(result._domain, layout, plane), caption))
-    if result._slices:
-        figures = slice_figures(made, "map", result._domain, result._slices, {0: ""})
+        made.section("Policy map", made.figure("map", radius_map(domain, layout, plane), caption))
+    if result.context.slices:
+        figures = slice_figures(made, "map", domain, result.context.slices, {0: ""})
         through = note(f"Through {'the riskiest' if result.brittle else 'this'} state:")
         made.section("Policy map", through, figures, certified=False)
     return made

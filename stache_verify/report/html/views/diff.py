@@ -22,8 +22,8 @@ from stache_verify.report.html.sheet import (
 from stache_verify.report.html.views.diff_maps import add_maps, spaced, tail
 from stache_verify.report.html.views.proof import details
 from stache_verify.report.markup import Content, clip, tag
-from stache_verify.report.wording.verdicts import counted, finding, statement
 from stache_verify.results.diff import Change, Costs, Diff, PropertyChange, Radii, Stage
+from stache_verify.results.sentences import counted, finding, statement
 
 _ROWS = 50
 _BOXES = 3
@@ -33,7 +33,7 @@ _WITNESSES = 5
 
 def sheet(result: Diff) -> Sheet:
     verdict = result.outcome if result.gates else result.status.value
-    made = Sheet("Diff", result._domain.name, verdict, _headline(result), result.assumptions)
+    made = Sheet("Diff", result.context, verdict, _headline(result), result.assumptions)
     if result.reason is not None:
         made.summary.append(warning(f"The count is not exact: {result.reason}."))
     old, new = (tag("code", clip(result.policies[i], 120)) for i in (0, -1))
@@ -115,7 +115,7 @@ def _move(change: Change) -> str:
 
 
 def _boxes(change: Change) -> Iterator[Content]:
-    for text, box in zip(change.boxes[:_BOXES], change._boxes, strict=False):
+    for text, box in zip(change.boxes[:_BOXES], change.code_boxes, strict=False):
         yield tag("div", clip(text, 400), tag("span", f" ({box.size:,})", class_="note"))
     if change.box_count is None:
         yield tag("div", "The states are too many to list in full.", class_="note")
@@ -131,11 +131,11 @@ def _properties(made: Sheet, result: Diff) -> Iterator[Content]:
     for number, change in numbered[:_WITNESSES]:
         if change.trend == "broke":
             yield tag("h3", f"How the new policy breaks {number}. {clip(change.name, 200)}")
-            yield details(made, result._domain, change.new_verdict, number)
+            yield details(made, result.context.domain, change.new_verdict, number)
 
 
 def _property(number: int, change: PropertyChange) -> list[Content]:
-    prop = change._property
+    prop = change.prop
     verdicts = (
         [badge(verdict.status.value), tag("div", finding(prop, verdict), class_="note")]
         for verdict in (change.old_verdict, change.new_verdict)

@@ -13,14 +13,19 @@ def add_maps(made: Sheet, result: Diff) -> None:
     count = len(result.policies)
     names = ["old", "new"] if count == 2 else [str(i + 1) for i in range(count)]
     titles = {i: ": ".join(dict.fromkeys((names[i], tail(result.policies[i], 26)))) for i in spaced(count, _MAPS)}
-    if result._slices:
-        figures = slice_figures(made, "maps", result._domain, result._slices, titles)
+    context = result.context
+    if context.slices:
+        figures = slice_figures(made, "maps", context.domain, context.slices, titles)
         made.section("Policy maps", note("Through this state; --state chooses another."), figures, certified=False)
-    elif result._maps and result._seed is not None and (layout := result._domain.grid_map(result._seed)) is not None:
-        rest = elsewhere(result._domain, layout, result._seed)
+    elif (
+        context.action_maps
+        and context.seed is not None
+        and (layout := context.domain.grid_map(context.seed)) is not None
+    ):
+        rest = elsewhere(context.domain, layout, context.seed)
         caption = f"Each policy{f' with {rest}' * bool(rest)}. "
         caption += "A corner marks each action that differs from the map before, in the scope or not."
-        drawing = changed_maps(result._domain, layout, {title: result._maps[i] for i, title in titles.items()})
+        drawing = changed_maps(context.domain, layout, {title: context.action_maps[i] for i, title in titles.items()})
         made.section("Policy maps", made.figure("maps", drawing, caption), certified=False)
 
 

@@ -32,7 +32,7 @@ _FLIPS = 14
 
 def sheet(result: Explanation) -> Sheet:
     attached = () if result.attribution is None else result.attribution.assumptions
-    made = Sheet("Explanation", result._domain.name, result.status.value, _headline(result), result.assumptions)
+    made = Sheet("Explanation", result.context, result.status.value, _headline(result), result.assumptions)
     made.summary.append(undecided(result.reason))
     made.summary += [state_chips(result.state, result.freeze), _facts(result)]
     listed = heading("Minimal counterfactuals"), counterfactuals(result)
@@ -96,11 +96,11 @@ def _facts(result: Explanation) -> Content:
 
 
 def _map(made: Sheet, result: Explanation) -> Content:
-    if (layout := result._domain.grid_map(result._seed)) is None:
+    if (layout := result.context.domain.grid_map(result.context.seed)) is None:
         return None
-    rest = elsewhere(result._domain, layout, result._seed)
+    rest = elsewhere(result.context.domain, layout, result.context.seed)
     caption = f"The map{f' with {rest}' * bool(rest)}."
-    if result._map is not None:
+    if result.context.action_map is not None:
         caption += " The actions drawn outside the region are not certified."
     if result.region is not None and not result.region.complete:
         caption += " The region is incomplete."
@@ -117,7 +117,7 @@ def counterfactuals(result: Explanation) -> Content:
         lead = note(f"{which} nearest states in which the decision flips, with what changed marked.")
     else:
         lead = tag("p", "There are none.")
-    units = any(factor.fractional for factor in result._domain.space.factors)
+    units = any(factor.fractional for factor in result.context.domain.space.factors)
     headings = [*state_headings(result.state, "what changes"), *["in its own units"] * units, "action"]
     rows = [
         [*state_cells(found.state, result.state), *[_moves(result, found)] * units, tag("b", clip(found.action, 60))]
@@ -128,15 +128,15 @@ def counterfactuals(result: Explanation) -> Content:
 
 def _moves(result: Explanation, found: Counterfactual) -> str:
     """Such as "angle +0.02"."""
-    codes = zip(result._domain.space.factors, result._seed.tolist(), found._codes.tolist(), strict=True)
+    codes = zip(result.context.domain.space.factors, result.context.seed.tolist(), found.codes.tolist(), strict=True)
     moves = ((f.name, f.number(new) - f.number(old)) for f, old, new in codes if old != new and f.fractional)
     return clip(", ".join(f"{name} {'+' * (by > 0)}{exact_text(by)}" for name, by in moves), 200)
 
 
 def _flips(made: Sheet, result: Explanation) -> Content:
-    if not result._flips:
+    if not result.context.flips:
         return None
-    flips = sorted(result._flips, key=lambda flip: (flip.distance is None, flip.exhausted, flip.distance or 0))
+    flips = sorted(result.context.flips, key=lambda flip: (flip.distance is None, flip.exhausted, flip.distance or 0))
     rows = [_flip_bar(result, flip) for flip in flips]
     caption = "Steps until the decision flips when one factor alone moves. Not certified."
     listed = None
@@ -155,9 +155,4 @@ def _flip_bar(result: Explanation, flip: Flip) -> Bar:
 
 
 def _work(result: Explanation) -> Content:
-    policy = result._policy
-    unpinned = "" if policy["pinned"] else " The hash does not cover what the policy loads."
-    return [
-        note(f"Engine {result.engine}: {phrases.effort_text(result)}."),
-        note(f"Policy: {policy['kind']}, SHA-256 ", tag("code", policy["sha256"]), f".{unpinned}"),
-    ]
+    return note(f"Engine {result.engine}: {phrases.effort_text(result)}.")

@@ -13,8 +13,8 @@ from stache_verify.report.html.sheet import Sheet, badge, beside, long_table, no
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.terminal.steps import shown_steps
 from stache_verify.report.wording.phrases import CROSS_CHECK
-from stache_verify.report.wording.verdicts import counted, ending, finding, misreading, statement
 from stache_verify.results.proof import Proof, Step, Verdict, Witness
+from stache_verify.results.sentences import counted, ending, finding, misreading, statement
 
 _ORDER = ("violated", "unknown", "proved")
 _LISTED, _DETAILED = 200, 20  # properties
@@ -23,8 +23,8 @@ _BOXES = 30
 
 
 def sheet(result: Proof) -> Sheet:
-    made = Sheet("Proof", result._domain.name, result.status.value, _headline(result), result.assumptions)
-    numbered = list(enumerate(zip(result._spec, result.properties, strict=True), 1))
+    made = Sheet("Proof", result.context, result.status.value, _headline(result), result.assumptions)
+    numbered = list(enumerate(zip(result.context.spec, result.properties, strict=True), 1))
     urgent = sorted(numbered, key=lambda item: (_ORDER.index(item[1][1].status), not item[1][1].vacuous))
     rows = [_row(number, *pair) for number, pair in (numbered if len(numbered) <= _LISTED else urgent[:_LISTED])]
     rest = note(f"The {_LISTED} most pressing of {len(numbered):,} properties; --json lists all.")
@@ -34,7 +34,7 @@ def sheet(result: Proof) -> Sheet:
     detailed = [(number, pair) for number, pair in urgent if _has_details(pair[1])]
     for number, (prop, verdict) in detailed[:_DETAILED]:
         title = f"{number}. {clip(verdict.name, 200)} ", badge(verdict.status.value)
-        made.section(title, tag("p", finding(prop, verdict)), details(made, result._domain, verdict, number))
+        made.section(title, tag("p", finding(prop, verdict)), details(made, result.context.domain, verdict, number))
     if len(detailed) > _DETAILED:
         made.sections.append(note(f"{len(detailed) - _DETAILED:,} more properties have details; --json gives them."))
     return made

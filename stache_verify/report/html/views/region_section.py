@@ -21,16 +21,16 @@ _FULL, _ROW, _BRIEF = Detail(36, 6, 5), Detail(28, 5, 1), Detail(20, 3, 1)
 
 
 def add_region(made: Sheet, result: Explanation, region: Region) -> None:
-    ranked, names = _ranked_columns(result), result._domain.space.names
+    ranked, names = _ranked_columns(result), result.context.domain.space.names
     columns = ranked[:_FACTORS]
-    slicer = Slicer(region, result._seed, counterfactual_states(result), columns)
+    slicer = Slicer(region, result.context.seed, counterfactual_states(result), columns)
     planes: Sequence[Sequence[int]] = list(combinations(columns, 2)) or [columns] * len(columns)
     if "map" in made.figures and len(names) == 2:  # the map is the whole space
         planes = []
     detail = _FULL if len(planes) <= 6 else _ROW if len(planes) <= 21 else _BRIEF
     panes = []
     for index, pair in enumerate(planes):
-        plane = pair if index == 0 and result._domain.grid_map(result._seed) else sorted(pair)
+        plane = pair if index == 0 and result.context.domain.grid_map(result.context.seed) else sorted(pair)
         caption, drawing = _figure(result, slicer, plane, columns, detail if index else _FULL)
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
         panes.append((" × ".join(clip(names[i], 32) for i in plane), made.figure(name, drawing, caption)))
@@ -49,24 +49,24 @@ def add_region(made: Sheet, result: Explanation, region: Region) -> None:
 
 def pair_figure(result: Explanation, pair: str) -> tuple[str, Drawing]:
     """Over any two factors, named with a comma between them."""
-    space, ranked = result._domain.space, _ranked_columns(result)
+    space, ranked = result.context.domain.space, _ranked_columns(result)
     if result.region is None:
         raise InputError("The region was not mapped, so it cannot be drawn. Explain the state with region=True.")
     plane = [space.column(name) for name in pair.split(",")]
     if len(plane) != 2 or plane[0] == plane[1] or not set(plane) <= set(ranked):
         raise InputError(f'Cannot draw the region over {pair!r}. Name two factors that are free to vary: "region:a,b".')
     columns = list(dict.fromkeys([*plane, *ranked]))[:4]
-    slicer = Slicer(result.region, result._seed, counterfactual_states(result), columns)
+    slicer = Slicer(result.region, result.context.seed, counterfactual_states(result), columns)
     return _figure(result, slicer, plane, columns, _FULL)
 
 
 def _ranked_columns(result: Explanation) -> list[int]:
     """The factors that can vary, the most telling first: the map's, then those that counterfactuals change."""
-    domain, space = result._domain, result._domain.space
-    layout = domain.grid_map(result._seed)
+    domain, space = result.context.domain, result.context.domain.space
+    layout = domain.grid_map(result.context.seed)
     mapped = [] if layout is None else list(plane_columns(domain, layout))
-    changes = np.count_nonzero(counterfactual_states(result) != result._seed, axis=0)
-    flips = {flip.factor: flip.distance for flip in result._flips}
+    changes = np.count_nonzero(counterfactual_states(result) != result.context.seed, axis=0)
+    flips = {flip.factor: flip.distance for flip in result.context.flips}
     ranked = sorted(range(len(space)), key=lambda i: (not changes[i], flips.get(space.names[i]) or np.inf, -changes[i]))
     free = (i for i in dict.fromkeys([*mapped, *ranked]) if space.names[i] not in result.freeze)
     return [i for i in free if space.factors[i].size > 1]
@@ -76,7 +76,7 @@ def _figure(
     result: Explanation, slicer: Slicer, plane: Sequence[int], columns: Sequence[int], detail: Detail
 ) -> tuple[str, Drawing]:
     multiples = Multiples(result, slicer, plane, [i for i in columns if i not in plane], detail)
-    factors = result._domain.space.factors
+    factors = result.context.domain.space.factors
     parts = [f"The region over {' and '.join(factors[i].name for i in plane)}."]
     if multiples.facets:
         values = (
@@ -97,11 +97,11 @@ def _figure(
 
 
 def _boxes(result: Explanation, region: Region) -> Content:
-    if not region._boxes:
+    if not region.members.boxes:
         return None
-    rows = [[clip(box.text(result._domain.space), 400), f"{box.size:,}"] for box in region._boxes]
-    if rest := region._box_count - len(rows):
-        size = region.size - sum(box.size for box in region._boxes)
+    rows = [[clip(box.text(result.context.domain.space), 400), f"{box.size:,}"] for box in region.members.boxes]
+    if rest := region.members.box_count - len(rows):
+        size = region.size - sum(box.size for box in region.members.boxes)
         rows.append([f"{rest:,} smaller box{'es' * (rest != 1)}", f"{size:,}"])
     title = "The region in boxes" if region.complete else "The mapped part in boxes"
     return [tag("h3", title), table(["box (a factor that is not named takes any value)", "states"], rows)]

@@ -8,7 +8,7 @@ from stache_verify.results.tolerance import Tolerance
 
 
 def sheet(result: Tolerance) -> Sheet:
-    made = Sheet("Tolerance", result._domain.name, result.status.value, _headline(result), result.assumptions)
+    made = Sheet("Tolerance", result.context, result.status.value, _headline(result), result.assumptions)
     proved = "nothing" if result.box is None else "any" if result.whole_range else f"{result.radius_at_least} ×"
     flip = "none found" if result.radius_at_most is None else f"{result.radius_at_most:.5g} ×"
     tiles = facts(

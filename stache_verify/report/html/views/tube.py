@@ -20,16 +20,16 @@ from stache_verify.report.html.views.region_section import add_region
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.terminal.steps import shown_steps
 from stache_verify.report.wording.phrases import TUBE_ENDINGS
-from stache_verify.report.wording.verdicts import counted
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.proof import Step
+from stache_verify.results.sentences import counted
 from stache_verify.results.tube import Tube
 
 _COLUMNS = 160
 
 
 def sheet(result: Tube) -> Sheet:
-    made = Sheet("Tube", result._domain.name, result.status.value, _headline(result), result.assumptions)
+    made = Sheet("Tube", result.context, result.status.value, _headline(result), result.assumptions)
     made.summary.append(undecided(result.reason))
     least = "unknown" if result.reason else "none" if result.radius is None else f"{result.radius:,}"
     made.summary.append(
@@ -86,7 +86,9 @@ def _height(step: Explanation) -> int:
 
 
 def _map(made: Sheet, result: Tube) -> Content:
-    drawing = path_map(result._domain, [Step(s.state, s.action) for s in result.steps], result.weakest, "weakest step")
+    drawing = path_map(
+        result.context.domain, [Step(s.state, s.action) for s in result.steps], result.weakest, "weakest step"
+    )
     return made.figure("map", drawing, "The trajectory, with its steps numbered.") if drawing else None
 
 

@@ -1,4 +1,4 @@
-"""Properties, verdicts and witnesses in plain words, for every form of report."""
+"""Properties, verdicts and witnesses in plain words, as results and every form of report give them."""
 
 from collections.abc import Iterator
 

@@ -1,0 +1,43 @@
+"""The forms that a result can take, as `results.display.Forms` asks for them. Each is loaded on first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stache_verify.runtime.files import PathLike
+
+
+def notebook_html(result: Any) -> str:
+    from stache_verify.report.html import page
+
+    return page.fragment(result)
+
+
+def save_report(result: Any, path: PathLike) -> None:
+    from stache_verify.report.html import page
+
+    page.save(result, path)
+
+
+def save_figure(result: Any, path: PathLike, figure: str | None) -> None:
+    from stache_verify.report.exports import figure_file
+
+    figure_file.save(result, path, figure)
+
+
+def save_junit(result: Any, path: PathLike) -> None:
+    from stache_verify.report.exports import junit
+
+    junit.save(result, path)
+
+
+def save_csv(result: Any, path: PathLike) -> None:
+    from stache_verify.report.exports import csv
+
+    csv.save(result, path)
+
+
+def module_name(result: Any) -> str:
+    """A kind of result has one module name in `results`, in `report.terminal` and in `report.html.views`."""
+    return type(result).__module__.rpartition(".")[2]

@@ -1,0 +1,23 @@
+"""What a report needs to know besides a result's findings. It is in no JSON, and may change between releases."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.domain import Domain
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the result is about. A kind of result extends it with what only its own report shows.
+
+    It holds no policy and no subject, so a result keeps neither alive.
+    """
+
+    domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment
+    policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
+
+    @classmethod
+    def of(cls, subject: Subject, **own: Any) -> Self:
+        return cls(subject.domain, tuple(subject.identities()), **own)
