@@ -1,16 +1,18 @@
 """The dynamics written out: the states that can be reached, and what each action does in them."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
+from stache_verify.domains.dynamics.walk import Walk
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States, locate
 from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
-from stache_verify.space.statemap import ABSENT, StateMap
+from stache_verify.space.statemap import ABSENT
 
 Choice = Callable[[States], Ints]  # (n, m): the actions to follow from each state
 
@@ -43,46 +45,52 @@ def explore(space: Space, dynamics: Dynamics, start: States, choose: Choice, mos
     width = choose(start[:1]).shape[1]
     if len(start) * width > most:
         return None
-    seen, ended = StateMap(space), StateMap(space)
-    pending, known, done = [_unseen(space, seen, start)], len(start), 0
-    states, terminal, rewards, pairs, keys, probabilities = [], [], [], [], [], []
-    rows = max(1, min(BATCH, (1 << 22) // len(space)) // width)
-    while pending:
-        tick()
-        batch = pending.pop()
-        if len(batch) > rows:
-            pending.append(batch[rows:])
-            batch = batch[:rows]
-        moves = dynamics.step(np.repeat(batch, width, axis=0), choose(batch).ravel())
-        onward = moves.successors[~moves.terminated]
-        states.append(batch)
-        terminal.append(_unseen(space, ended, moves.successors[moves.terminated]))
-        rewards.append(np.bincount(moves.source, moves.probability * moves.reward, len(batch) * width))
-        pairs.append((done * width + moves.source[~moves.terminated]).astype(np.int32))
-        keys.append(space.key(onward))
-        probabilities.append(moves.probability[~moves.terminated])
-        new = _unseen(space, seen, onward)
-        done, known = done + len(batch), known + len(new)
-        if known * width > most:
-            return None
-        pending += [new] * bool(len(new))
-
-    listed, ends = np.concatenate(states), np.concatenate(terminal)
-    order = np.argsort(space.key(listed))
-    ordered = space.key(listed)[order]
-    successors = [order[locate(ordered, part)[0]].astype(np.int32) for part in keys]
-    return Model(
-        listed,
-        ends[seen.get(space.key(ends)) == ABSENT],
-        np.concatenate(rewards, dtype=np.float64).reshape(-1, width),
-        *map(np.concatenate, (pairs, successors, probabilities)),
-    )
+    walk = _Listing(space, dynamics, choose, width, most, tick)
+    try:
+        walk.run(start[np.argsort(space.key(start), kind="stable")])
+    except _TooLarge:
+        return None
+    return walk.model()
 
 
-def _unseen(space: Space, seen: StateMap, states: States) -> States:
-    """The distinct states that are not in `seen`, which takes them in."""
-    keys, first = np.unique(space.key(states), return_index=True)
-    new = seen.get(keys) == ABSENT
-    if new.any():
-        seen.add(keys[new], 0)
-    return states[first[new]]
+class _TooLarge(Exception):
+    pass
+
+
+class _Listing(Walk):
+    def __init__(self, space: Space, dynamics: Dynamics, actions: Choice, width: int, most: int, tick: Tick) -> None:
+        super().__init__(space, dynamics, tick)
+        self.actions, self.width, self.most = actions, width, most
+        self.batch = max(1, BATCH // width)
+        self.pairs_done = 0
+        self.parts: dict[str, list[Array]] = defaultdict(list)
+
+    def begin_layer(self, acting: States, ended: States) -> None:
+        self._add(states=acting, terminal=ended)
+
+    def choose(self, states: States) -> tuple[Ints, Ints]:
+        return np.repeat(np.arange(len(states)), self.width), self.actions(states).ravel()
+
+    def record(self, step: Transitions, keys: Array) -> None:
+        if self.found * self.width > self.most:
+            raise _TooLarge
+        onward, reward = ~step.terminated, np.bincount(step.source, step.probability * step.reward)
+        pair = (self.pairs_done + step.source[onward]).astype(np.int32)
+        self._add(reward=reward, pair=pair, key=keys[onward], probability=step.probability[onward])
+        self.pairs_done += len(reward)
+
+    def _add(self, **parts: Array) -> None:
+        for name, values in parts.items():
+            self.parts[name].append(values)
+
+    def _joined(self, name: str) -> Array:
+        return np.concatenate(self.parts.pop(name))
+
+    def model(self) -> Model:
+        states, ends = self._joined("states"), self._joined("terminal")
+        order = np.argsort(keys := self.space.key(states))
+        keys = keys[order]
+        successor = np.concatenate([order[locate(keys, part)[0]].astype(np.int32) for part in self.parts.pop("key")])
+        terminal = ends[self.acting.get(self.space.key(ends)) == ABSENT]
+        reward = self._joined("reward").reshape(-1, self.width)
+        return Model(states, terminal, reward, self._joined("pair"), successor, self._joined("probability"))

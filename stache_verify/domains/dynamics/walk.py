@@ -1,0 +1,76 @@
+"""The breadth-first walk through a domain's dynamics. Closed-loop proofs, attributions and rankings all use it."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
+from stache_verify.space.arrays import BATCH, Array, Ints, States
+from stache_verify.space.listing import Tick
+from stache_verify.space.space import Space
+from stache_verify.space.statemap import ABSENT, StateMap
+
+_PAIRS = 1 << 14  # stepped at a time; each may have many outcomes
+
+
+class Walk(ABC):
+    """It finds each state once. A subclass says which actions to follow, and keeps what it needs of the outcomes.
+
+    A layer is the states first found at one depth: those in which an action is taken, and those that are entered by
+    terminating. A state can be found once as each.
+    """
+
+    batch = BATCH  # the most states that `choose` is given
+
+    def __init__(self, space: Space, dynamics: Dynamics, tick: Tick) -> None:
+        self.space, self.dynamics, self.tick = space, dynamics, tick
+        self.acting, self.ended = StateMap(space), StateMap(space)
+        self.found = 0  # acting states so far
+
+    @abstractmethod
+    def begin_layer(self, acting: States, ended: States) -> None:
+        """All earlier layers are finished. The last layer is empty."""
+
+    @abstractmethod
+    def choose(self, states: States) -> tuple[Ints, Ints]:
+        """The (row, action) pairs to follow from the next acting states of the layer."""
+
+    @abstractmethod
+    def record(self, step: Transitions, keys: Array) -> None:
+        """The outcomes of the next pairs, and the `Space.key` of each successor."""
+
+    def run(self, start: States) -> None:
+        """From distinct states, which are the first layer."""
+        self.acting.add(self.space.key(start), 0)
+        self.found, acting, ended = len(start), start, start[:0]
+        self.begin_layer(acting, ended)
+        while len(acting) or len(ended):
+            following = ([start[:0]], [start[:0]])
+            for first in range(0, len(acting), self.batch):
+                self._expand(acting[first : first + self.batch], *following)
+            acting, ended = map(np.concatenate, following)
+            self.begin_layer(acting, ended)
+
+    def _expand(self, states: States, acting: list[States], ended: list[States]) -> None:
+        rows, actions = self.choose(states)
+        for first in range(0, len(rows), _PAIRS):
+            self.tick()
+            step = self.dynamics.step(states[rows[first : first + _PAIRS]], actions[first : first + _PAIRS])
+            keys = self.space.key(step.successors)
+            if len(edges := (~step.terminated).nonzero()[0]):
+                acting.append(step.successors[edges[_take_new(self.acting, keys[edges])]])
+                self.found += len(acting[-1])
+            if len(edges := step.terminated.nonzero()[0]):
+                ended.append(step.successors[edges[_take_new(self.ended, keys[edges])]])
+            self.record(step, keys)
+
+
+def _take_new(known: StateMap, keys: Array) -> Ints:
+    """One position of each key that is not yet known, in the keys' order. They are known afterwards."""
+    new = (known.get(keys) == ABSENT).nonzero()[0]
+    if len(new) > 1:
+        new = new[np.argsort(keys[new], kind="stable")]
+        new = new[np.append(True, keys[new[1:]] != keys[new[:-1]])]
+    if len(new):
+        known.add(keys[new], 0)
+    return new
