@@ -12,7 +12,7 @@ from stache_verify.space.space import Space
 
 BINS = 10
 
-_NUMBERS = 1 << 22  # codes held at a time
+_NUMBERS = 1 << 22  # how many factor values may be held in memory at once
 
 
 class Interventional:
@@ -86,15 +86,15 @@ class Conditional:
         return means
 
     def notes(self) -> list[str]:
-        found = [f"Real-valued factors match by {self.bins} equal bins."] * bool(self._binned.any())
+        found = [f"Real-valued factors match by {self.bins} equal bins."] if self._binned.any() else []
         if self._unmatched:
             thinned = self.fallback.background is not self.background
             found.append(
                 f"No background state matches for {_coalitions(self._unmatched)}, so the interventional mean over "
-                f"{'a sample of ' * thinned}the background stands in."
+                f"{'a sample of ' if thinned else ''}the background stands in."
             )
         return found + self.fallback.notes()
 
 
 def _coalitions(count: int) -> str:
-    return f"{count:,} coalition{'s' * (count != 1)}"
+    return f"{count:,} coalition{'' if count == 1 else 's'}"

@@ -17,9 +17,9 @@ from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes
 _CALL_ROWS = 1000  # an array operation's fixed cost, in rows
-_INTERVAL_COST = 8  # of a box, in states
-_NUMBERS = 1 << 23  # held at a time
-_WALK_STEPS = 64  # for each factor
+_INTERVAL_COST = 8  # judging one box by intervals costs as much as testing this many states
+_NUMBERS = 1 << 23  # how many factor values may be held in memory at once
+_WALK_STEPS = 64  # the length of a random walk, for each factor
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ class _Sampler:
         self.condition, self.known, self.random, self.tick = condition, known, random, tick
         self.columns = sorted(condition.root.columns)
         self.sizes = space.sizes[self.columns]
-        self.rows = max(work // (condition.root.count + len(self.columns)), 16 * _CALL_ROWS)  # that it may evaluate
+        self.rows = max(
+            work // (condition.root.count + len(self.columns)), 16 * _CALL_ROWS
+        )  # the states that it may evaluate
         self.batch = _NUMBERS // len(space)
 
     def sample(self, most: int, size: int) -> Sample:

@@ -154,7 +154,7 @@ class TaskValuation(Valuation):
 
     def notes(self) -> list[str]:
         learnt = f"Each coalition had {self.request.sweeps:,} sweeps of Q-learning, whose noise is in the values."
-        return [learnt] * (self.request.source == "retrain")
+        return [learnt] if self.request.source == "retrain" else []
 
     def _observed(self) -> merging.Observers:
         if self._observers is None:

@@ -82,7 +82,7 @@ def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
     found = subject.assumptions(grid=any(prop.over != "reals" for prop in props))
     if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
         found.append(subject.domain.dynamics.origin)
-    return found + [READING] * any(prop.at_least is not None for prop in props)
+    return [*found, READING] if any(prop.at_least is not None for prop in props) else found
 
 
 def property_from_description(description: Any) -> Property:

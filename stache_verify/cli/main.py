@@ -47,12 +47,12 @@ def _root(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+        _say(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
 
 
 def _say(text: str) -> None:
     printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-    print("\x1b[K" * sys.stderr.isatty() + printable, file=sys.stderr)
+    print(f"\x1b[K{printable}" if sys.stderr.isatty() else printable, file=sys.stderr)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

@@ -45,7 +45,7 @@ Figure = Annotated[
 ]
 JUnit = Annotated[Path | None, Option("--junit", help="Write JUnit XML.", metavar="FILE", rich_help_panel=_OUTPUT)]
 
-# Flag, by the keyword of tasks.inputs.Inputs that it fills: (type, flag, help, metavar, panel).
+# For each keyword of tasks.common.inputs.Inputs, the flag that fills it: (type, flag, help, metavar, panel).
 _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "vecnormalize": (list[str] | None, "--vecnormalize", "SB3's statistics, or 'none'.", "FILE", _POLICY),
     "mask": (list[str] | None, "--mask", "The function that gives the allowed actions.", "FILE.py:NAME", _POLICY),

@@ -68,7 +68,8 @@ def working() -> Iterator[Progress]:
         try:
             yield progress
         finally:
-            print("\x1b[K" * live, end="", file=sys.stderr, flush=True)
+            if live:
+                print("\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager

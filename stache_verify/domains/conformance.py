@@ -6,20 +6,39 @@ A rollout can only refute. What passes stays an assumption, and results say so.
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from stache_verify.domains.domain import Domain
+from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats
+from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, take
+from stache_verify.space.space import Space
 
 _BUILTIN_STEPS, _USER_STEPS, _DYNAMICS_STEPS = 48, 400, 4000  # the test suite covers the built-ins in full
 _EPISODE_STEPS = (3, 12, 33, 200)  # in turn: short episodes try many starts, long ones get far from them
 _TOLERANCE = 1e-5  # the user's arithmetic may be float32 on one side and float64 on the other
 _DEVIATIONS = 6.5  # Hoeffding: right probabilities fail one comparison with a chance of 2 exp(-6.5^2 / 2), about 1e-9
+
+
+class Modelled(Protocol):
+    """What is needed of a Domain here. A Domain checks its own dynamics, so this module cannot import it."""
+
+    space: Space
+    action: Factor | None
+    encoders: dict[str, Encoder]
+    origin: dict[str, Any]
+
+    @property
+    def dynamics(self) -> Dynamics | None: ...
+    @property
+    def has_env(self) -> bool: ...
+    def make_env(self) -> Any: ...
+    def values_of(self, env: Any, observation: Any) -> Floats: ...
+    def observation_of(self, encoder: Encoder, env: Any, observation: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -31,7 +50,7 @@ class _Moment:
     terminated: bool = False
 
 
-def _rollouts(domain: Domain, steps: int, encoder: Encoder | None = None) -> Iterator[_Moment]:
+def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> Iterator[_Moment]:
     """Episodes of seeded random actions, each often held for a while so as to leave the start behind."""
     random = np.random.default_rng(0)
 
@@ -63,7 +82,7 @@ def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) 
     return given
 
 
-def _action_count(domain: Domain, env: Any) -> int | None:
+def _action_count(domain: Modelled, env: Any) -> int | None:
     """None if the environment's actions are not Discrete."""
     if type(env.action_space).__name__ != "Discrete":
         return None
@@ -82,7 +101,7 @@ def _copied(observation: Any) -> Any:
     return observation.copy() if isinstance(observation, np.ndarray) else observation
 
 
-def check_encoder(domain: Domain, encoder: Encoder) -> None:
+def check_encoder(domain: Modelled, encoder: Encoder) -> None:
     """Refuse an encoder that differs from the environment. One that is not the domain's own has nothing to match."""
     if not domain.has_env or encoder.name not in domain.encoders:
         return
@@ -135,7 +154,7 @@ def _difference(ours: Any, real: Any) -> str | None:
     return f"{f'at entry {list(at)} ' if at else ''}the encoder gives {a[at]:.7g} and the environment {b[at]:.7g}"
 
 
-def check_dynamics(domain: Domain) -> None:
+def check_dynamics(domain: Modelled) -> None:
     """Refuse dynamics that rule out what the environment does, or whose probabilities its rollouts contradict."""
     space, dynamics, action = domain.space, domain.dynamics, domain.action
     if dynamics is None or action is None or not domain.has_env:
@@ -184,7 +203,7 @@ def check_dynamics(domain: Domain) -> None:
         _compare_share(happened[rows], model.probability[rows], f"{move(model.source[rows[0]])} leads to {outcome}")
 
 
-def _real_states(domain: Domain, moments: list[_Moment]) -> Any:
+def _real_states(domain: Modelled, moments: list[_Moment]) -> Any:
     values = np.array([moment.values for moment in moments])
     states, on_grid = named_states.snap_states(domain.space, values)
     if not on_grid.all():
@@ -200,7 +219,7 @@ def _real_states(domain: Domain, moments: list[_Moment]) -> Any:
     return states
 
 
-def _outcome(domain: Domain, state: Any, terminated: bool) -> str:
+def _outcome(domain: Modelled, state: Any, terminated: bool) -> str:
     return domain.space.text(state) + (" (terminated)" if terminated else "")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.domains.conformance import check_dynamics
 from stache_verify.domains.dynamics.function import FunctionDynamics
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.encoders.function import FunctionEncoder
@@ -129,8 +130,6 @@ class Domain:
 
     def require_dynamics(self, purpose: str) -> Dynamics:
         """The dynamics, for a `purpose` such as "A property over reachable states". A user's are checked first."""
-        from stache_verify.domains.conformance import check_dynamics
-
         if self._dynamics is None:
             needs = f"{purpose[:1].upper()}{purpose[1:]} needs dynamics"
             raise InputError(f"{needs}, and the domain {self.name} has none: {self.no_dynamics}.")

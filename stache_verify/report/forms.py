@@ -36,8 +36,3 @@ def save_csv(result: Any, path: PathLike) -> None:
     from stache_verify.report.exports import csv
 
     csv.save(result, path)
-
-
-def module_name(result: Any) -> str:
-    """A kind of result has one module name in `results`, in `report.terminal` and in `report.html.views`."""
-    return type(result).__module__.rpartition(".")[2]

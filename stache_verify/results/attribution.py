@@ -56,11 +56,12 @@ class Attribution(Displayed):
     def method(self) -> str:
         """How they were computed, in one sentence."""
         game = "Vanilla" if self.measure == "vanilla" else self.measure.upper()
-        sampled = "a sample of " * self.background_sampled
+        sampled = "a sample of " if self.background_sampled else ""
+        states = "state" if self.background_states == 1 else "states"
         kind = {"log": "logged", "rollouts": "rollout"}.get(self.background, self.background)
         parts = [
             f"{game} on {self.on.upper()} ({self.scores})",
-            f"{self.source} over {sampled}{self.background_states:,} {kind} state{'s' * (self.background_states != 1)}",
+            f"{self.source} over {sampled}{self.background_states:,} {kind} {states}",
             *([] if self.discount is None else [f"discount {self.discount:g}"]),
             f"{self.baseline} baseline",
             "all coalitions" if self.orders is None else f"{self.orders:,} sampled orders",

@@ -58,3 +58,8 @@ class Tabulated(Result):
     def save_csv(self, path: PathLike) -> None:
         """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
         self.forms.save_csv(self, path)
+
+
+def module_name(result: Any) -> str:
+    """A kind of result has one module name in `results`, in `report.terminal` and in `report.html.views`."""
+    return type(result).__module__.rpartition(".")[2]

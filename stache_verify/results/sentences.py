@@ -10,8 +10,8 @@ from stache_verify.space.space import State
 _LISTED_STEPS = 1000
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def statement(prop: Property) -> str:

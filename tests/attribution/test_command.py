@@ -8,7 +8,7 @@ from rich.console import Console
 
 from stache_verify.cli.main import run
 from stache_verify.domains.domain import Domain
-from stache_verify.report.terminal.attribution import bars, render
+from stache_verify.report.terminal.attribution import render, signed_bars
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.attribute import attribute
 
@@ -53,7 +53,7 @@ def test_exit_codes(capfd, flags, code, message):
 def test_bars_are_signed_ranked_and_show_names_as_text():
     domain = Domain([Factor.numerical(name, 0, 2) for name in ("[red]a", "b\x1b", "c", "d")])
     result = attribute(lambda o: [9 + o @ [1, -2, 0.25, 0.25], 0], domain, [2] * 4)
-    first, second, rest = printed(bars(result, rows=3)).splitlines()
+    first, second, rest = printed(signed_bars(result, rows=3)).splitlines()
     assert first.split() == ["b\\x1b", "=", "2", "-2.000", "█" * 16 + "│"]
     assert second.split() == ["[red]a", "=", "2", "+1.000", "│" + "█" * 8]
     assert rest.split() == ["2", "others", "+0.500"]

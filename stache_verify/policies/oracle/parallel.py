@@ -1,20 +1,28 @@
 """An oracle's batches, answered by workers. Each has an oracle of its own, which settles near ties as ours does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import WORTH_SENDING, Team
 from stache_verify.space.arrays import Ints, States
 
-if TYPE_CHECKING:
-    from stache_verify.policies.oracle.oracle import Oracle
+
+class Answerer(Protocol):
+    """What is needed of an Oracle here."""
+
+    budget: Budget
+    guard: Any
+
+    @property
+    def blank(self) -> Callable[[Budget], "Answerer"]: ...
+    def fresh_actions(self, states: States) -> Ints: ...
 
 
 class ParallelAnswers:
-    def __init__(self, oracle: "Oracle", team: Team) -> None:
+    def __init__(self, oracle: Answerer, team: Team) -> None:
         self.team, self._job = team, Job(partial(oracle.blank, Budget()), _answer)
         self._pace = 0.0  # seconds for a row, in the last batch that was answered here
 
@@ -27,7 +35,7 @@ class ParallelAnswers:
     def wanted(self, rows: int) -> bool:
         return rows > 1 and self._pace * rows >= WORTH_SENDING and self.team.wanted(self._pace * rows)
 
-    def answers(self, oracle: "Oracle", states: States, first: int, batch: int) -> Iterator[tuple[slice, Ints]]:
+    def answers(self, oracle: Answerer, states: States, first: int, batch: int) -> Iterator[tuple[slice, Ints]]:
         """For `states[first:]`, in any order."""
         rows = min(batch, -(-(len(states) - first) // self.team.size))
         items = ((start, states[start : start + rows]) for start in range(first, len(states), rows))
@@ -37,6 +45,6 @@ class ParallelAnswers:
             yield slice(start, start + len(actions)), actions
 
 
-def _answer(oracle: "Oracle", item: tuple[int, States]) -> tuple[Ints, int]:
+def _answer(oracle: Answerer, item: tuple[int, States]) -> tuple[Ints, int]:
     before = oracle.guard.near_ties
     return oracle.fresh_actions(item[1]), oracle.guard.near_ties - before

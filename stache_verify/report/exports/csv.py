@@ -21,7 +21,7 @@ def safe(value: Any) -> Any:
         return value
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
     # Where the list separator is a semicolon, a spreadsheet starts a new cell there, inside quotes or not.
-    return ";".join("'" * part.lstrip(' "').startswith(_FORMULA) + part for part in text.split(";"))
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA) else part for part in text.split(";"))
 
 
 def save(result: Audit, path: PathLike) -> None:

@@ -24,7 +24,7 @@ _TERRAIN: dict[str, tuple[str | None, str, list[list[Point]]]] = {
     "door": (None, "muted", [box(-0.6, -1, 1.2, 2), [(0.2, 0), (0.3, 0)]]),
     "key": (None, "muted", [box(-1, -0.4, 0.8, 0.8), [(-0.2, 0), (1, 0), (1, 0.5)], [(0.5, 0), (0.5, 0.4)]]),
 }
-_SYMBOLS_FROM = 11  # pixels to a square
+_SYMBOLS_FROM = 11  # terrain gets its symbol only on squares at least this many pixels wide
 _WORDS_FROM = 46
 
 

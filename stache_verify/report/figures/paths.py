@@ -15,7 +15,7 @@ from stache_verify.results.sentences import misreading
 from stache_verify.space.arrays import States
 from stache_verify.space.space import State
 
-_NUMBERS_FROM = 26  # pixels to a square
+_NUMBERS_FROM = 26  # steps are numbered only on squares at least this many pixels wide
 
 
 def codes_of(domain: Domain, state: State) -> States:
@@ -37,7 +37,7 @@ def path_map(
     board.frame(visits)
     moves = list(pairwise(path if loop is None else [*path, path[loop]]))
     board.drawing.add(_links(board, moves, "blue", "path"))
-    keys = [(f"step{'s' * (len(steps) > 1)}", _step_sample)] if len(steps) > 1 else []
+    keys = [("steps", _step_sample)] if len(steps) > 1 else []
     misread = [(square, _square(layout, step.seen)) for square, step in zip(path, steps, strict=True) if step.seen]
     if misread := [(true, seen) for true, seen in misread if true != seen]:
         board.drawing.add(_links(board, misread, "orange", "misread", aside=0.1))

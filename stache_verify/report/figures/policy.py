@@ -27,7 +27,7 @@ def radius_map(domain: Domain, layout: GridMap, plane: AuditMap) -> Drawing:
     board.agent(board.squares(plane.seed[None])[0])
     drawing = board.with_axes()
     keys = [("radius 1", swatch("orange-tint")), ("a larger radius", swatch("blue-fill", "blue"))]
-    unsettled = [("not audited, or undecided", swatch("panel", "rule"))] * (len(radii) < len(taken))
+    unsettled = [("not audited, or undecided", swatch("panel", "rule"))] if len(radii) < len(taken) else []
     drawing.add_legend([*keys, *unsettled, *board.keys.values()])
     return drawing
 

@@ -47,9 +47,13 @@ class SlicePanels:
         whole = side_by_side([*zip(titles.values(), panels, strict=True)]) if len(titles) > 1 else next(panels)
         taken = set(np.unique(shown).tolist())
         keys: list[Key] = [(self._name(a), swatch(fill, "wall")) for a, fill in self.fills.items() if a in taken]
-        keys += [("other actions", swatch("panel", "wall"))] * bool(taken - {NOT_VALID, *self.fills})
-        keys += [squares.INVALID] * (NOT_VALID in taken)
-        whole.add_legend([*keys, *[("action changed", _changed_sample)] * (len(titles) > 1), squares.SEED])
+        if taken - {NOT_VALID, *self.fills}:
+            keys.append(("other actions", swatch("panel", "wall")))
+        if NOT_VALID in taken:
+            keys.append(squares.INVALID)
+        if len(titles) > 1:
+            keys.append(("action changed", _changed_sample))
+        whole.add_legend([*keys, squares.SEED])
         return whole
 
     def _panel(self, actions: Array, changed: Array, side: float) -> Drawing:

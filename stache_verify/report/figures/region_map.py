@@ -25,7 +25,7 @@ class Detail:
     """The most that one figure holds."""
 
     bins: int  # along each side of a panel
-    across: int  # panels
+    across: int  # how many panels stand in a row
     down: int
 
 
@@ -51,7 +51,9 @@ def region_map(result: Explanation, layout: GridMap) -> Drawing:
             for x, y in map(board.centre, board.squares(states[boundary]))
         ]
         board.drawing.add(squares.slashes(corners, 0.08 * board.cell))
-        keys += [squares.REGION, *[squares.BOUNDARY] * bool(boundary.any())]
+        keys.append(squares.REGION)
+        if boundary.any():
+            keys.append(squares.BOUNDARY)
     plane = result.context.action_map
     taken = {} if plane is None else board.taken(plane.states, plane.actions)
     board.frame(taken)
@@ -62,7 +64,9 @@ def region_map(result: Explanation, layout: GridMap) -> Drawing:
         board.drawing.add(diamond(x + 0.31 * board.cell, y - 0.31 * board.cell, max(board.cell / 8, 3)))
     board.agent(board.squares(seed[None])[0])
     drawing = board.with_axes()
-    drawing.add_legend([*keys, *[squares.COUNTERFACTUAL] * bool(len(found)), *board.keys.values()])
+    if len(found):
+        keys.append(squares.COUNTERFACTUAL)
+    drawing.add_legend([*keys, *board.keys.values()])
     return drawing
 
 
@@ -104,7 +108,8 @@ class Multiples:
         for column in others:
             most, few = counts[len(facets)], (5, 3)[len(facets)]
             axis = self.slicer.facets(column, most if self.factors[column].size <= most else min(most, few))
-            facets += [axis] * (len(axis) > 1)
+            if len(axis) > 1:
+                facets.append(axis)
             if len(facets) == 2:
                 break
         return facets
@@ -151,7 +156,7 @@ class Multiples:
             squares.filled(boundary & ~touched, size, "orange-tint", "boundary"),
             squares.filled(touched & ~inside, size, "blue-tint", "partly"),
             squares.filled(inside, size, "blue-fill", "region"),
-            *[squares.rules(inside.shape, size)] * (cell >= 12),
+            *([squares.rules(inside.shape, size)] if cell >= 12 else []),
             squares.edges(inside, size, "blue"),
             squares.slashes(squares.centres(boundary & ~touched & ~counterfactual, size), min(cell / 4, 4)),
             squares.dashes(squares.centres(touched & ~inside, size), min(cell / 5, 3)),

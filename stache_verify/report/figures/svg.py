@@ -13,7 +13,7 @@ def svg(drawing: Drawing, label: str, *, alone: bool = False) -> Markup:
     """`alone` is for a file: with a namespace, a margin and a background."""
     margin = FILE_MARGIN if alone else PAGE_MARGIN
     width, height = round(drawing.width + 2 * margin), round(drawing.height + 2 * margin)
-    background = [Outline([box(-margin, -margin, width, height)], "paper")] * alone
+    background = [Outline([box(-margin, -margin, width, height)], "paper")] if alone else []
     return tag(
         "svg",
         tag("title", label) if alone else None,
@@ -44,7 +44,7 @@ def _element(shape: Shape) -> Markup | None:
     }
     if isinstance(shape, Circle):
         return tag("circle", cx=_n(shape.x), cy=_n(shape.y), r=_n(shape.radius), **paint)
-    path = "".join(_path(line) + "z" * bool(shape.fill) for line in shape.lines)
+    path = "".join(_path(line) + ("z" if shape.fill else "") for line in shape.lines)
     return tag("path", d=Markup(path), data_name=shape.name, **paint) if path else None
 
 

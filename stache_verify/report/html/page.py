@@ -8,9 +8,9 @@ from typing import Any
 
 from stache_verify.claims.document import Json
 from stache_verify.report.figures.drawing import COLOURS
-from stache_verify.report.forms import module_name
 from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, note, tone
 from stache_verify.report.markup import Markup, tag
+from stache_verify.results.display import module_name
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _ROOT = ".stache-report"

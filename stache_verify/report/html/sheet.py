@@ -119,7 +119,7 @@ def long_table(headings: Sequence[Content], rows: Sequence[Sequence[Content]], f
 
 def state_chips(state: State, frozen: Sequence[str] = ()) -> Markup:
     chips = [
-        tag("li", clip(name, 60), " ", tag("b", clip(value, 60)), " (frozen)" * (name in frozen))
+        tag("li", clip(name, 60), " ", tag("b", clip(value, 60)), " (frozen)" if name in frozen else None)
         for name, value in state.items()
     ]
     shown, rest = chips[:_FACTORS_SHOWN], chips[_FACTORS_SHOWN:]
@@ -141,7 +141,7 @@ def state_cells(state: State, was: State | None = None, *, with_rest: bool = Fal
         return [changed.get(name, clip(value, 60)) for name, value in state.items()]
     names = list(changed if changed and not with_rest else changed | state)
     parts = [joined(clip(name, 40), " ", changed.get(name, clip(state[name], 60))) for name in names[:most]]
-    rest = f", and {len(names) - len(parts):,} more" * (len(names) > len(parts))
+    rest = f", and {len(names) - len(parts):,} more" if len(names) > len(parts) else ""
     return [joined(Markup(", ".join(parts)), rest)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from stache_verify.report.forms import module_name
+from stache_verify.results.display import module_name
 
 
 def show(result: Any) -> None:

@@ -25,12 +25,12 @@ def render(result: Attribution) -> list[RenderableType]:
         f"A positive value: seeing that factor {favoured}. They sum to {result.full_value - result.empty_value:.4g}: "
         f"{result.full_value:.4g} with every factor seen, less {result.empty_value:.4g} with none."
     )
-    parts += [bars(result, rows=None), Text(), Text(_printable(total)), Text(result.method)]
+    parts += [signed_bars(result, rows=None), Text(), Text(_printable(total)), Text(result.method)]
     parts += [Text(_printable(f"Note: {note}")) for note in result.notes]
     return parts + [Text(_printable(f"Assumed: {assumption}"), "dim") for assumption in result.assumptions]
 
 
-def bars(attribution: Attribution, rows: int | None = _ROWS) -> Table:
+def signed_bars(attribution: Attribution, rows: int | None = _ROWS) -> Table:
     """Largest first. Past `rows` players, the rest are summed in one row."""
     ranked = sorted(attribution.values.items(), key=lambda item: -abs(item[1]))
     shown, rest = (ranked, []) if rows is None or len(ranked) <= rows else (ranked[: rows - 1], ranked[rows - 1 :])

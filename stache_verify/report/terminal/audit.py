@@ -19,7 +19,8 @@ def render(result: Audit) -> list[RenderableType]:
     if result.log_mismatches:
         parts.append(plain(phrases.log_text(result), "bold red"))
         parts += [plain(f"  {phrases.mismatch_text(mismatch)}") for mismatch in result.mismatches[:_MISMATCHES]]
-        parts += [plain("  …")] * (result.log_mismatches > _MISMATCHES)
+        if result.log_mismatches > _MISMATCHES:
+            parts.append(plain("  …"))
     if result.reason is not None:
         parts.append(plain(phrases.undecided_text(result), "bold yellow"))
     parts.append(plain(phrases.scope_text(result), "bold green" if result.status == "proved" else "bold"))

@@ -92,7 +92,8 @@ def _evolution(result: Diff) -> Iterator[RenderableType]:
     table = Table(box=None, pad_edge=False, header_style="dim")
     followed = any(stage.action is not None for stage in result.evolution)
     table.add_column("policy", overflow="fold")
-    for heading in ("changed", "regions", "largest", "mean radius", *("action", "radius", "region") * followed):
+    at_state = ("action", "radius", "region") if followed else ()
+    for heading in ("changed", "regions", "largest", "mean radius", *at_state):
         table.add_column(heading, justify="right")
     for stage in result.evolution:
         table.add_row(*map(plain, _stage_cells(stage)[: len(table.columns)]))
@@ -106,7 +107,7 @@ def _stage_cells(stage: Stage) -> list[str]:
         return "-" if value is None else format(value, form)
 
     counts = map(number, (stage.changed, stage.regions, stage.largest_region))
-    region = "≥ " * (stage.region_size is not None and not stage.region_complete) + number(stage.region_size)
+    region = ("" if stage.region_size is None or stage.region_complete else "≥ ") + number(stage.region_size)
     action = "-" if stage.action is None else str(stage.action)
     return [stage.policy, *counts, number(stage.mean_radius, ".2f"), action, number(stage.radius), region]
 

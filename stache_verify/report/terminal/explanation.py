@@ -6,10 +6,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stache_verify.report.terminal.attribution import bars
+from stache_verify.report.terminal.attribution import signed_bars
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import phrases
 from stache_verify.results.explanation import Explanation
+from stache_verify.results.sentences import counted
 
 _COUNTERFACTUALS = 10
 _WORTH_BOUNDS = 1_000  # queries; below this nobody needs to hear that bounds were not available
@@ -40,17 +41,17 @@ def summary(
 
 
 def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
-    yield "State", phrases.state_text(result.state)
+    yield "State", phrases.state_in_words(result.state)
     if result.freeze:
         yield "Frozen", ", ".join(result.freeze)
     yield "Action", plain(result.action, "bold")
     yield "Radius", phrases.radius_text(result)
     if (best := result.best_counterfactual) is not None:
-        yield "Nearest found", f"{phrases.change_text(result, best)}: {best.action}"
+        yield "Nearest found", f"{phrases.counterfactual_text(result, best)}: {best.action}"
     if count := result.counterfactual_count:
         yield "Counterfactuals", f"{count:,} minimal"
         for counterfactual in result.counterfactuals[:_COUNTERFACTUALS]:
-            yield "", f"  {phrases.change_text(result, counterfactual)}: {counterfactual.action}"
+            yield "", f"  {phrases.counterfactual_text(result, counterfactual)}: {counterfactual.action}"
         if count > _COUNTERFACTUALS:
             yield "", f"  and {count - _COUNTERFACTUALS:,} more (--json lists them)"
     if (region := result.region) is not None:
@@ -60,7 +61,7 @@ def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
             yield "", f"  {box.text(result.context.domain.space)} ({box.size:,})"
         if boxes and (more := region.members.box_count - len(boxes)):
             rest = phrases.counted(region.size - sum(box.size for box in boxes), "state")
-            yield "", f"  and {rest} in {more:,} smaller box{'es' * (more != 1)}"
+            yield "", f"  and {rest} in {counted(more, 'smaller box', 'smaller boxes')}"
     if result.attribution is not None:
         yield "Attribution", f"{result.attribution.question} (not certified)"
-        yield "", bars(result.attribution)
+        yield "", signed_bars(result.attribution)

@@ -14,7 +14,7 @@ from stache_verify.results.proof import Proof, Step, Verdict
 from stache_verify.results.sentences import ending, finding, misreading, state_text, statement, witness_lines
 
 _STYLES = {"proved": "green", "violated": "red", "unknown": "yellow"}
-_STATEMENT = 300  # characters
+_STATEMENT = 300  # a property's statement is cut off after this many characters
 _BOXES = 3
 
 
@@ -45,12 +45,12 @@ def _details(prop: Property, verdict: Verdict) -> Iterator[RenderableType]:
 
 def _trace(trace: tuple[Step, ...]) -> Table:
     noisy = any(step.seen for step in trace)
-    table = step_table(trace[0].state, *["seen as"] * noisy, "action")
+    table = step_table(trace[0].state, *(["seen as"] if noisy else []), "action")
     for number in shown_steps(len(trace)):
         if number is None:
             table.add_row("…")
             continue
         step = trace[number]
         seen, action = plain(misreading(step), "yellow"), plain("" if step.action is None else step.action)
-        table.add_row(str(number), *state_cells(step.state), *[seen] * noisy, action)
+        table.add_row(str(number), *state_cells(step.state), *([seen] if noisy else []), action)
     return table

@@ -4,13 +4,13 @@ from rich.console import RenderableType
 
 from stache_verify.report.terminal.explanation import summary
 from stache_verify.report.terminal.steps import plain
-from stache_verify.report.wording.phrases import state_text
+from stache_verify.report.wording.phrases import state_in_words
 from stache_verify.results.tolerance import Tolerance
 
 
 def render(result: Tolerance) -> list[RenderableType]:
     rows: list[tuple[str, RenderableType]] = [
-        ("Reading", state_text(result.state)),
+        ("Reading", state_in_words(result.state)),
         ("Action", plain(result.action, "bold")),
     ]
     if result.box is not None:

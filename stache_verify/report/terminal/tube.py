@@ -44,7 +44,7 @@ def _table(result: Tube) -> Table:
             plain(step.action),
             _radius(step),
             _region(step),
-            "← weakest" * weakest,
+            "← weakest" if weakest else "",
         )
         table.add_row(str(number), *cells, style="bold" if weakest else None)
     return table

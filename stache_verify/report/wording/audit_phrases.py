@@ -65,7 +65,9 @@ def ranking_text(result: Audit) -> str:
         result.cost_from, f"the gap in the policy's {result.cost_from}"
     )
     total = sum(count for radius, count in result.radius_histogram.items() if radius is not None)
-    part = f" The {result.ranked:,} states with the most visits and least radii are ranked." * (result.ranked < total)
+    part = ""
+    if result.ranked < total:
+        part = f" The {result.ranked:,} states with the most visits and least radii are ranked."
     return f"Risk is visits × cost / radius². Visits: {_VISITS[result.visits_from]}. Cost: {cost}.{part}"
 
 

@@ -18,11 +18,11 @@ TUBE_ENDINGS = {
 }
 
 
-def state_text(state: State) -> str:
+def state_in_words(state: State) -> str:
     return ", ".join(f"{name} {value}" for name, value in state.items())
 
 
-def change_text(result: Explanation, counterfactual: Counterfactual) -> str:
+def counterfactual_text(result: Explanation, counterfactual: Counterfactual) -> str:
     """Such as "col 1 → 2", with the change in the factor's own units where a step is not 1."""
     parts = []
     for factor, old, new in zip(
@@ -30,7 +30,7 @@ def change_text(result: Explanation, counterfactual: Counterfactual) -> str:
     ):
         if old != new:
             change = factor.number(new) - factor.number(old)
-            units = f" ({'+' * (change > 0)}{exact_text(change)})" if factor.fractional else ""
+            units = f" ({'+' if change > 0 else ''}{exact_text(change)})" if factor.fractional else ""
             parts.append(f"{factor.name} {factor.value(old)} → {factor.value(new)}{units}")
     return ", ".join(parts)
 
@@ -41,7 +41,7 @@ def radius_text(result: Explanation) -> str:
         most = f", at most {result.radius_at_most:,}" if result.radius_at_most else ""
         return f"at least {result.radius_at_least:,}{most}"
     if result.radius is None:
-        return f"none: no valid state{' with those factors' * bool(result.freeze)} takes {change}"
+        return f"none: no valid state{' with those factors' if result.freeze else ''} takes {change}"
     return f"{result.radius:,}: the nearest state with {change} is {counted(result.radius, 'step')} away"
 
 
@@ -56,5 +56,5 @@ def effort_text(result: Explanation) -> str:
     ties = f", {counted(result.near_ties, 'near tie')}" if result.near_ties else ""
     bounded = result.context.cells.get("bounded", 0)
     cells = f" and {counted(bounded, 'bounded cell')}" if bounded else ""
-    queries = f"{result.queries:,} {'query' if result.queries == 1 else 'queries'}"
+    queries = counted(result.queries, "query", "queries")
     return f"{queries}{cells} for a ball of {counted(result.ball, 'state')}{ties}; {CROSS_CHECK[result.cross_check]}"

@@ -85,7 +85,7 @@ def local(workers: int) -> Iterator[None]:
 
 
 @contextmanager
-def joined(address: str) -> Iterator[None]:
+def connected(address: str) -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:

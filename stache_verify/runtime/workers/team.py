@@ -112,7 +112,7 @@ class Team:
                 ray.cancel(ref)
 
     def _start(self) -> None:
-        self._closed = True  # there is one attempt
+        self._closed = True  # so that a start that fails is not tried again
         try:
             import ray
 
@@ -122,7 +122,7 @@ class Team:
                 most = min(most, max(os.cpu_count() or 1, 2))
                 self._stack.enter_context(cluster.local(most))
             elif self._address is not None and not ray.is_initialized():
-                self._stack.enter_context(cluster.joined(self._address))
+                self._stack.enter_context(cluster.connected(self._address))
             options = {} if own else {"runtime_env": {"env_vars": cluster.ONE_THREAD}}
             self._task = ray.remote(num_cpus=1, max_retries=_RETRIES, **options)(work)
             cores = max(int(ray.cluster_resources().get("CPU", 0)), 1)
@@ -132,7 +132,7 @@ class Team:
             return self._give_up(error)
         self.size = min(most, cores)
         self._at_once = self.size if most < cores else _QUEUED * self.size
-        log.info(f"The work is spread over {self.size} Ray worker{'s' * (self.size > 1)}.")
+        log.info(f"The work is spread over {self.size} Ray worker{'s' if self.size > 1 else ''}.")
 
     def _give_up(self, error: Exception) -> None:
         first_line = str(error).strip().partition("\n")[0][:300]

@@ -21,7 +21,7 @@ LISTED_MISMATCHES = 100
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LogComparison:
     """If the budget ended, the counts are of the rows before that."""
 
     mismatches: int | None = None
@@ -31,7 +31,7 @@ class Comparison:
     stopped: str | None = None
 
 
-def compare(subject: Subject, log: Log, played: bool) -> Comparison:
+def compare(subject: Subject, log: Log, played: bool) -> LogComparison:
     """`played` says that the actions are the policy's own, from its rollouts."""
     own, rounded = np.full((2, len(log.lines)), NO_ACTION)
     done, stopped = 0, None
@@ -48,7 +48,7 @@ def compare(subject: Subject, log: Log, played: bool) -> Comparison:
         stopped = subject.budget.stopped_by(stop)
     flips = int(np.count_nonzero((own != rounded) & (own != NO_ACTION) & (rounded != NO_ACTION)))
     if played or log.actions is None:
-        return Comparison(rounding_flips=flips, stopped=stopped)
+        return LogComparison(rounding_flips=flips, stopped=stopped)
     logged = log.actions != NO_ACTION
     wrong, unasked = np.flatnonzero(logged & (own != NO_ACTION) & (own != log.actions)), logged & (own == NO_ACTION)
     if unasked[:done].any():
@@ -57,7 +57,7 @@ def compare(subject: Subject, log: Log, played: bool) -> Comparison:
             f"{log.lines[unasked.argmax()]}: the policy has no observation for those values."
         )
     listed = (_mismatch(subject, log, row, own[row], log.actions[row]) for row in wrong[:LISTED_MISMATCHES])
-    return Comparison(len(wrong), tuple(listed), int(unasked.sum()), flips, stopped)
+    return LogComparison(len(wrong), tuple(listed), int(unasked.sum()), flips, stopped)
 
 
 def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:

@@ -20,9 +20,9 @@ from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.explain.task import explain_seed
 
-_REGION_STATES = 200_000  # that may be asked about to tell the regions apart, over all of them
+_REGION_STATES = 200_000  # how many states may be asked about, in all, to tell the regions apart
 _REGION_LAYERS = 5_000
-_REMEMBERED = 20_000_000  # answers
+_REMEMBERED = 20_000_000  # how many of the policy's answers are kept from one state's search for the next
 
 
 class Finding(NamedTuple):
@@ -58,13 +58,14 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats) -> tuple[Atlas, st
 
 def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
     """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
-    spread, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
+    parallel, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
     searcher, spent = _Searcher(subject), 0.0
     for done, seed in enumerate(seeds):
         left = len(seeds) - done
-        if spread and budget.max_queries is None and left > 1 and spread.team.wanted(left * spent / max(done, 1)):
+        if parallel and budget.max_queries is None and left > 1 and parallel.team.wanted(left * spent / max(done, 1)):
             job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own)), _Searcher.metered)
-            for _, (finding, queries, ties) in spread.team.map(job, seeds[done:], lambda s: (searcher.search(s), 0, 0)):
+            answers = parallel.team.map(job, seeds[done:], lambda state: (searcher.search(state), 0, 0))
+            for _, (finding, queries, ties) in answers:
                 budget.spend(queries)
                 subject.oracle.guard.near_ties += ties
                 yield finding
@@ -72,8 +73,8 @@ def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
         started = time.monotonic()
         yield searcher.search(seed)
         spent += (seconds := time.monotonic() - started)
-        if spread and left > 1:
-            spread.team.worked(seconds)
+        if parallel and left > 1:
+            parallel.team.worked(seconds)
 
 
 class _Searcher:

@@ -20,7 +20,7 @@ from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.tables.logs import Log, read_log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.ranking import rank
-from stache_verify.tasks.audit.rows import Comparison, compare
+from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
 from stache_verify.tasks.common import near_state, scopes
 from stache_verify.tasks.common.inputs import Inputs, prepare
@@ -31,7 +31,7 @@ log = logging.getLogger("stache_verify")
 SCOPES = ("valid", "reachable", "rollouts")
 # For a part of the domain, all of it is enumerated up to this many valid states, or this many for each audited one.
 _ENUMERATED, _ENUMERATED_EACH = 20_000_000, 20_000
-_COUNTING_EFFORT = 2_000  # batches
+_COUNTING_EFFORT = 2_000  # counting the valid states is given up after this many batches
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
 
 def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
     rows = scope.rows
-    compared = Comparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
+    compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
     atlas, count, method, stopped = _atlas(subject, scope)
     visits, visits_from = _visits(subject, scope, atlas.ranks)
     ranking = rank(subject, atlas, visits)

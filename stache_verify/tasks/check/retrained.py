@@ -120,7 +120,8 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
             return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
         _confirm_clear(subject, question, nearest, radius - 1)
     scope = [f"At {space.text(seed)} the action is still {name(action)}."]
-    scope += [f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}."] * bool(frame.frozen)
+    if frame.frozen:
+        scope.append(f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}.")
     scope.append(f"There is no {change} " + ("at all." if radius > frame.diameter else f"nearer than {radius}."))
     return _Finding(Status.ACCEPTED, None, scope, subject.assumptions())
 

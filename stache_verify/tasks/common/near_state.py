@@ -7,7 +7,7 @@ from stache_verify.engines.exhaustive.question import Question
 from stache_verify.results.explanation import ActionMap, Counterfactual, Flip
 from stache_verify.space.arrays import States
 
-_AXIS_STATES = 20_000  # over all the factors
+_AXIS_STATES = 20_000  # how many states the single-factor flips may ask about, for all factors together
 _MAP_SQUARES = 2_500
 
 

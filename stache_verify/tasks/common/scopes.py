@@ -77,7 +77,8 @@ def rollouts(
         except STOPS as stop:
             stopped = subject.budget.stopped_by(stop)
     notes = [f"The rollouts are a sample: {len(returns):,} episodes, reset with the seeds from {seed}."]
-    notes += [f"{cut:,} of the episodes were cut off after {player.horizon:,} steps."] * bool(cut)
+    if cut:
+        notes.append(f"{cut:,} of the episodes were cut off after {player.horizon:,} steps.")
     return Rollouts(_as_log(subject, steps), np.array(returns), tuple(notes), stopped)
 
 

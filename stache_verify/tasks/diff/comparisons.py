@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from stache_verify.claims.document import Json, make_certificate, pack_states
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.explore import explore
-from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.goals.difference import Tally, difference, scope_size
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.policies.oracle.oracle import Oracle
@@ -43,7 +42,6 @@ class Comparison:
     assumptions: Sequence[str]
     members: States | Rows | None = None  # the scope, where it is listed
     outside: int = 0
-    cells: dict[str, int] = field(default_factory=dict)
 
     @property
     def changed(self) -> int | None:
@@ -110,7 +108,6 @@ def over_valid(subject: Subject, when: Expression) -> Comparison:
         found.reason,
         proof,
         subject.assumptions(),
-        cells=reasons(found.cover),
     )
 
 
@@ -169,7 +166,7 @@ def over_rows(subject: Subject, when: Expression, source: Log, stopped: str | No
         None if row is None or rows.beyond[row] else rows.states[row],
         reason,
         _cut_short(reason) if reason else _listed(rows),
-        subject.assumptions(grid=False) + [ROUNDED] * any(map(rows.rounded_for, subject.oracles)),
+        subject.assumptions(grid=False) + ([ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []),
         rows,
         outside,
     )

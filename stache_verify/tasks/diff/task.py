@@ -207,5 +207,5 @@ def _names(sources: Sequence[Any]) -> tuple[str, ...]:
 
 def _scope_text(over: str, size: int | None, when: str | None) -> str:
     noun, rest = _SCOPE_WORDS[over]
-    where = "" if when is None else f"{',' * bool(rest)} where {' '.join(when.split())}"
+    where = "" if when is None else f"{',' if rest else ''} where {' '.join(when.split())}"
     return f"Over {f'the {noun}s' if size is None else counted(size, noun)}{rest}{where}."

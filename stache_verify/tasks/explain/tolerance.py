@@ -27,8 +27,8 @@ from stache_verify.tasks.prove import prove_properties
 
 _PRECISION = Fraction(1, 1000)  # the bisection ends when its two ends are this near, relatively
 _ATTEMPTS = 40
-_UNDECIDED_ATTEMPTS = 3  # these are the costly ones
-_CELLS = 20_000  # for one attempt
+_UNDECIDED_ATTEMPTS = 3  # a box that is neither proved nor refuted costs most, so few are allowed
+_CELLS = 20_000  # how many cells the attempt on one box may bound
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Reading:
 def _without_division(name: str, *numbers: Fraction) -> list[str]:
     """A factor and numbers to compare it with, scaled alike where one has no decimal: expressions cannot divide."""
     scale = math.lcm(*(number.denominator for number in numbers if "/" in exact_text(number)))
-    return [f"{scale} * " * (scale > 1) + name, *(exact_text(number * scale) for number in numbers)]
+    return [f"{scale} * {name}" if scale > 1 else name, *(exact_text(number * scale) for number in numbers)]
 
 
 def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:

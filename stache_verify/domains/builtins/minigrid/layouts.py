@@ -170,7 +170,8 @@ def _domain(arguments: Arguments, layout: _Layout) -> Domain:
     agent.append(Factor.categorical("dir", DIRECTIONS))
     factors = tuple(factor for factor in (*agent, *layout.drawn, *layout.others) if factor.name not in pinned)
     shorthands = {"goal": layout.goal, "lava": layout.lava} | {name: str(value) for name, value in pinned.items()}
-    valid = " and ".join(["not goal", *["not lava"] * (layout.lava != "False"), *layout.rules])
+    running = "not goal" if layout.lava == "False" else "not goal and not lava"
+    valid = " and ".join([running, *layout.rules])
     space = Space(factors, valid, shorthands)
     world = World(
         layout.width, layout.height, factors, pinned, layout.contents, view, env.see_through_walls, env.mission

@@ -48,8 +48,9 @@ def sheet(result: Audit) -> Sheet:
     domain, plane = result.context.domain, result.context.action_map
     if plane is not None and (layout := domain.grid_map(plane.seed)) is not None:
         rest = elsewhere(domain, layout, plane.seed)
-        caption = f"The policy{f' with {rest}' * bool(rest)}. The number in a corner is the radius."
-        caption += " The ring is the riskiest state." * bool(result.brittle)
+        caption = f"The policy{f' with {rest}' if rest else ''}. The number in a corner is the radius."
+        if result.brittle:
+            caption += " The ring is the riskiest state."
         made.section("Policy map", made.figure("map", radius_map(domain, layout, plane), caption))
     if result.context.slices:
         figures = slice_figures(made, "map", domain, result.context.slices, {0: ""})
@@ -114,7 +115,7 @@ def _histogram(made: Sheet, result: Audit) -> Content:
         Bar(
             f"{i + 1}" if width == 1 else f"{i * width + 1}–{(i + 1) * width}",
             counts[i],
-            f"{counts[i]:,}" * (counts[i] > 0),
+            f"{counts[i]:,}" if counts[i] > 0 else "",
         )
         for i in range(max(math.ceil(largest / width), 6 * bool(radii)))
     ]
@@ -122,7 +123,9 @@ def _histogram(made: Sheet, result: Audit) -> Content:
     rows += [Bar(label, count, f"{count:,}", "wall", hollow=True) for label, count in rest if count]
     if not rows:
         return None
-    caption = "How many states have each radius." + " Those under “?” are undecided." * bool(result.undecided)
+    caption = "How many states have each radius."
+    if result.undecided:
+        caption += " Those under “?” are undecided."
     listed = more("As a table", table(["radius", "states"], ([row.label, row.note] for row in rows if row.value)))
     return [heading("Radius"), made.figure("histogram", columns(rows, "radius", "states"), caption), listed]
 
@@ -130,7 +133,8 @@ def _histogram(made: Sheet, result: Audit) -> Content:
 def _factors(made: Sheet, result: Audit) -> Content:
     rows = [Bar(f.factor, f.states, f"{f.states:,} ({f.share:.0%})") for f in result.factors[:_FACTORS]]
     caption = "The states in which some minimal counterfactual changes the factor."
-    caption += f" The first {_FACTORS} of {len(result.factors):,} factors." * (len(result.factors) > _FACTORS)
+    if len(result.factors) > _FACTORS:
+        caption += f" The first {_FACTORS} of {len(result.factors):,} factors."
     return [heading("Which factors flip decisions"), made.figure("factors", bars(rows), caption)] if rows else None
 
 

@@ -62,7 +62,8 @@ def _headline(result: Diff) -> str:
     if result.status == "same":
         found = "The scope is empty" if result.states == 0 else f"The policies act the same in all of {scope}"
     elif result.status == "changed":
-        found = f"The action changed in {'at least ' * (result.changed is None)}{result.changed_at_least:,} of {scope}"
+        at_least = "at least " if result.changed is None else ""
+        found = f"The action changed in {at_least}{result.changed_at_least:,} of {scope}"
     else:
         found = "No change was found, but none is ruled out"
     if not result.gates:
@@ -103,7 +104,7 @@ def _changes(made: Sheet, result: Diff) -> Iterator[Content]:
         yield state_chips(witness.state)
     if result.changes:
         rows = [Bar(_move(change), change.count, f"{change.count:,}") for change in result.changes[:8]]
-        caption = f"The most frequent changes{' found so far' * (result.changed is None)}, in states."
+        caption = f"The most frequent changes{' found so far' if result.changed is None else ''}, in states."
         yield made.figure("changes", bars(rows, 320), caption)
         listed = [[tag("b", _move(change)), f"{change.count:,}", _boxes(change)] for change in result.changes[:_ROWS]]
         yield long_table(["change", "states", "where (a factor that is not named takes any value)"], listed, 6)
@@ -120,7 +121,7 @@ def _boxes(change: Change) -> Iterator[Content]:
     if change.box_count is None:
         yield tag("div", "The states are too many to list in full.", class_="note")
     elif rest := change.box_count - len(change.boxes[:_BOXES]):
-        yield tag("div", f"and {rest:,} smaller box{'es' * (rest != 1)}", class_="note")
+        yield tag("div", f"and {counted(rest, 'smaller box', 'smaller boxes')}", class_="note")
 
 
 def _properties(made: Sheet, result: Diff) -> Iterator[Content]:
@@ -180,17 +181,21 @@ def _evolution(made: Sheet, result: Diff) -> Iterator[Content]:
         if any(value is not None for value, _ in values)
     ]
     if charts:
-        some = f" {len(stages)} of the {len(result.evolution):,} policies." * (len(stages) < len(result.evolution))
+        some = ""
+        if len(stages) < len(result.evolution):
+            some = f" {len(stages)} of the {len(result.evolution):,} policies."
         yield made.figure("training", side_by_side(charts), f"Each policy in order, oldest first.{some}")
     at_state = result.state is not None and any(stage.action is not None for stage in stages)
     if result.state is not None and at_state:
         yield [note("The last three columns are at this state:"), state_chips(result.state)]
-    headings = ["policy", "changed", "regions", "largest", "mean radius", *["action", "radius", "region"] * at_state]
+    headings = ["policy", "changed", "regions", "largest", "mean radius"]
+    if at_state:
+        headings += ["action", "radius", "region"]
     yield table(headings, (_stage_cells(stage)[: len(headings)] for stage in stages))
 
 
 def _stage_bar(stage: Stage, value: int | None, exact: bool) -> Bar:
-    text = "not known" if value is None else f"{'≥ ' * (not exact)}{value:,}"
+    text = "not known" if value is None else f"{'' if exact else '≥ '}{value:,}"
     return Bar(tail(stage.policy, 24), min(value or 0, 10**300), text, hollow=value is None or not exact)
 
 
@@ -204,5 +209,5 @@ def _stage_cells(stage: Stage) -> list[Content]:
         "–" if stage.mean_radius is None else f"{stage.mean_radius:.3g}",
         "–" if stage.action is None else clip(stage.action, 60),
         number(stage.radius),
-        "≥ " * (stage.region_size is not None and not stage.region_complete) + number(stage.region_size),
+        ("" if stage.region_size is None or stage.region_complete else "≥ ") + number(stage.region_size),
     ]

@@ -23,7 +23,7 @@ def add_maps(made: Sheet, result: Diff) -> None:
         and (layout := context.domain.grid_map(context.seed)) is not None
     ):
         rest = elsewhere(context.domain, layout, context.seed)
-        caption = f"Each policy{f' with {rest}' * bool(rest)}. "
+        caption = f"Each policy{f' with {rest}' if rest else ''}. "
         caption += "A corner marks each action that differs from the map before, in the scope or not."
         drawing = changed_maps(context.domain, layout, {title: context.action_maps[i] for i, title in titles.items()})
         made.section("Policy maps", made.figure("maps", drawing, caption), certified=False)

@@ -77,7 +77,7 @@ def region_figure(result: Explanation) -> str:
     if (region := result.region) is None:
         return "not mapped"
     if region.size < 10**12:
-        return f"{'≥ ' * (not region.complete)}{region.size:,}"
+        return f"{'' if region.complete else '≥ '}{region.size:,}"
     digits = str(region.size)  # cut, not rounded, so that a lower bound stays one
     return f"{'≈' if region.complete else '≥'} {digits[0]}.{digits[1:3]}e{len(digits) - 1}"
 
@@ -99,7 +99,7 @@ def _map(made: Sheet, result: Explanation) -> Content:
     if (layout := result.context.domain.grid_map(result.context.seed)) is None:
         return None
     rest = elsewhere(result.context.domain, layout, result.context.seed)
-    caption = f"The map{f' with {rest}' * bool(rest)}."
+    caption = f"The map{f' with {rest}' if rest else ''}."
     if result.context.action_map is not None:
         caption += " The actions drawn outside the region are not certified."
     if result.region is not None and not result.region.complete:
@@ -118,9 +118,13 @@ def counterfactuals(result: Explanation) -> Content:
     else:
         lead = tag("p", "There are none.")
     units = any(factor.fractional for factor in result.context.domain.space.factors)
-    headings = [*state_headings(result.state, "what changes"), *["in its own units"] * units, "action"]
+    headings = [*state_headings(result.state, "what changes"), *(["in its own units"] if units else []), "action"]
     rows = [
-        [*state_cells(found.state, result.state), *[_moves(result, found)] * units, tag("b", clip(found.action, 60))]
+        [
+            *state_cells(found.state, result.state),
+            *([_moves(result, found)] if units else []),
+            tag("b", clip(found.action, 60)),
+        ]
         for found in listed
     ]
     return [lead, long_table(headings, rows) if rows else None]
@@ -130,7 +134,7 @@ def _moves(result: Explanation, found: Counterfactual) -> str:
     """Such as "angle +0.02"."""
     codes = zip(result.context.domain.space.factors, result.context.seed.tolist(), found.codes.tolist(), strict=True)
     moves = ((f.name, f.number(new) - f.number(old)) for f, old, new in codes if old != new and f.fractional)
-    return clip(", ".join(f"{name} {'+' * (by > 0)}{exact_text(by)}" for name, by in moves), 200)
+    return clip(", ".join(f"{name} {'+' if by > 0 else ''}{exact_text(by)}" for name, by in moves), 200)
 
 
 def _flips(made: Sheet, result: Explanation) -> Content:

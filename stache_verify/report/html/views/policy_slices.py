@@ -23,7 +23,8 @@ def slice_figures(
         fixed = ", ".join(rest) if len(rest) <= _NAMED else "the other factors as in the ringed state"
         caption = f"{'Each' if len(titles) > 1 else 'The'} policy over {' and '.join(shown)}"
         caption += f", with {fixed}." if rest else "."
-        caption += " Hatched squares differ from the map before, in the scope or not." * (len(titles) > 1)
+        if len(titles) > 1:
+            caption += " Hatched squares differ from the map before, in the scope or not."
         if sampled := [f"{n:,} values of {factor}" for n, factor in zip(plane.strides, shown, strict=True) if n > 1]:
             caption += f" A square shows one state out of {' by '.join(sampled)}, so a thin band can be missed."
         drawing = SlicePanels(domain, plane, fills).drawing(titles)

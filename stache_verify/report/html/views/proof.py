@@ -17,7 +17,7 @@ from stache_verify.results.proof import Proof, Step, Verdict, Witness
 from stache_verify.results.sentences import counted, ending, finding, misreading, statement
 
 _ORDER = ("violated", "unknown", "proved")
-_LISTED, _DETAILED = 200, 20  # properties
+_LISTED, _DETAILED = 200, 20  # how many properties get a row in the table, and how many a section
 _FRAMES = 9
 _BOXES = 30
 
@@ -43,10 +43,11 @@ def sheet(result: Proof) -> Sheet:
 def _headline(result: Proof) -> str:
     total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
     vacuous = sum(bool(verdict.vacuous) for verdict in result.properties)
-    caveat = f" {vacuous:,} hold{'s' * (vacuous == 1)} only vacuously." * bool(vacuous)
+    caveat = f" {vacuous:,} {'holds' if vacuous == 1 else 'hold'} only vacuously." if vacuous else ""
     found = "undecided" if result.status == "unknown" else result.status.value
     if total == 1:
-        return f"“{clip(result.properties[0].name, 120)}” is {found}." + " It holds only vacuously." * vacuous
+        caveat = " It holds only vacuously." if vacuous else ""
+        return f"“{clip(result.properties[0].name, 120)}” is {found}.{caveat}"
     if counts[result.status] == total:
         return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
     return (
@@ -125,11 +126,13 @@ def _steps(steps: tuple[Step, ...], *, traced: bool) -> Content:
         seen = tag("mark", clip(misreading(step), 200)) if misreading(step) else None
         action = None if step.action is None else tag("b", clip(step.action, 60))
         return [
-            *[number] * traced,
+            *([number] if traced else []),
             *state_cells(step.state, most=512 if len(steps) == 1 else 12),
-            *[seen] * noisy,
+            *([seen] if noisy else []),
             action,
         ]
 
-    headings = [*["step"] * traced, *state_headings(steps[0].state), *["seen as"] * noisy, "action"]
+    headings = ["step"] if traced else []
+    headings += state_headings(steps[0].state)
+    headings += ["seen as", "action"] if noisy else ["action"]
     return table(headings, (None if number is None else row(number) for number in shown_steps(len(steps))))

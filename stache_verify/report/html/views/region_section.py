@@ -13,6 +13,7 @@ from stache_verify.report.html.sheet import Sheet, choice, note, table, warning
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording import phrases
 from stache_verify.results.explanation import Explanation, Region
+from stache_verify.results.sentences import counted
 from stache_verify.runtime.errors import InputError
 
 _FACTORS = 12
@@ -102,6 +103,6 @@ def _boxes(result: Explanation, region: Region) -> Content:
     rows = [[clip(box.text(result.context.domain.space), 400), f"{box.size:,}"] for box in region.members.boxes]
     if rest := region.members.box_count - len(rows):
         size = region.size - sum(box.size for box in region.members.boxes)
-        rows.append([f"{rest:,} smaller box{'es' * (rest != 1)}", f"{size:,}"])
+        rows.append([counted(rest, "smaller box", "smaller boxes"), f"{size:,}"])
     title = "The region in boxes" if region.complete else "The mapped part in boxes"
     return [tag("h3", title), table(["box (a factor that is not named takes any value)", "states"], rows)]

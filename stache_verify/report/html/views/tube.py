@@ -73,11 +73,13 @@ def _chart(made: Sheet, result: Tube) -> Content:
     for start in range(0, len(result.steps), width):
         step = min(result.steps[start : start + width], key=lambda step: _height(step) or math.inf)
         weakest = result.weakest is not None and start <= result.weakest < start + width
-        label, colour = "▼ " * weakest + radius_figure(step), "orange" if weakest else "blue"
+        label, colour = (f"▼ {radius_figure(step)}", "orange") if weakest else (radius_figure(step), "blue")
         rows.append(Bar(str(start), _height(step), label, colour, hollow=step.radius is None))
     caption = "The radius at each step." if width == 1 else f"The least radius in each run of {counted(width, 'step')}."
-    caption += " ▼ marks the weakest." * (result.weakest is not None)
-    caption += " A hollow bar is only a lower bound." * any(row.hollow and row.value for row in rows)
+    if result.weakest is not None:
+        caption += " ▼ marks the weakest."
+    if any(row.hollow and row.value for row in rows):
+        caption += " A hollow bar is only a lower bound."
     return made.figure("radius", columns(rows, "step", "radius"), caption)
 
 
