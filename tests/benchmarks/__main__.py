@@ -19,7 +19,7 @@ from tests.benchmarks import plot, tables
 from tests.benchmarks.cases import Absent, Folders
 from tests.benchmarks.sections import ROOT, SECTIONS
 
-_PAGE, _PLOT = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "images" / "scale.svg"
+_PAGE, _PLOT = ROOT / "docs" / "internals" / "benchmarks.md", ROOT / "docs" / "images" / "scale.svg"
 _RESULTS = ROOT / "build" / "benchmarks"
 _PACKAGES = ("numpy", "torch", "z3-solver", "scipy", "maraboupy")
 

@@ -1,6 +1,6 @@
-"""How `audit` scales. Each figure is a ratio within one run.
+"""How `audit` scales. Each part yields rows of (work, measured, target, whether it is met), from one run.
 
-python tests/benchmarks/audit.py POLICIES [whole] [log] [workers]
+python -m tests.benchmarks.audit POLICIES [whole] [log] [workers]
 
 POLICIES is a folder with cartpole-dqn.zip and cartpole-ppo.zip from the RL Baselines3 Zoo.
 """
@@ -20,6 +20,7 @@ from pathlib import Path  # noqa: E402
 import numpy as np  # noqa: E402
 
 from stache_verify import Domain, Factor, audit, load_policy  # noqa: E402
+from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict  # noqa: E402
 
 ENDS = {"x": 2.4, "velocity": 3, "angle": 0.2, "spin": 3}
 SEARCHED_STATES, ROUNDS = 600, 5
@@ -40,11 +41,6 @@ def fresh(function, *arguments):
     """The command that calls a function of this file in a new process."""
     script = f"import runpy, sys; runpy.run_path(sys.argv[1])['{function.__name__}'](*sys.argv[2:])"
     return [sys.executable, "-c", script, __file__, *arguments]
-
-
-def verdict(text, met):
-    print(f"  {text}: {'met' if met else 'MISSED'}")
-    return met
 
 
 def bare_network(path):
@@ -75,11 +71,11 @@ def whole(policies):
                 network(part)
 
     batch = min((256, 1024, 4096, 16384), key=lambda batch: timed(lambda: forward(300_000, batch))[2])
-    _, bare_wall, bare = timed(lambda: forward(space.size, batch))
-    result, wall, cpu = timed(lambda: audit(policy, domain))
-    print(f"All {result.states:,} states: {result.regions} regions, {result.near_ties:,} near ties")
-    print(f"  audit {cpu:.1f} s of CPU ({wall:.1f} s wall); forward passes {bare:.1f} s ({bare_wall:.1f} s wall)")
-    return verdict(f"{cpu / bare:.2f} times the forward passes, at most 3", cpu <= 3 * bare and result.undecided == 0)
+    bare = timed(lambda: forward(space.size, batch))[2]
+    result, _, cpu = timed(lambda: audit(policy, domain))
+    work = f"all {result.states:,} states: {result.regions} regions, {result.near_ties:,} near ties"
+    measured = f"{cpu:.1f} s: {cpu / bare:.2f} times the bare forward passes ({bare:.1f} s)"
+    yield work, measured, "at most 3 times", cpu <= 3 * bare and result.undecided == 0
 
 
 def resident(field):
@@ -101,14 +97,13 @@ def log(policies):
     with tempfile.TemporaryDirectory() as folder:
         for rows in (250_000, 1_000_000):
             path, values = Path(folder, f"{rows}.csv"), random.uniform(-1, 1, (rows, 4)) * list(ENDS.values())
-            table = np.column_stack((values, values[:, 3] > 0))
-            np.savetxt(path, table, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
+            columns = np.column_stack((values, values[:, 3] > 0))
+            np.savetxt(path, columns, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
             output = subprocess.check_output(fresh(audit_log, policies / "cartpole-ppo.zip", path))
             costs.append([float(number) for number in output.split()])
-            print(f"A log of {rows:,} rows: {costs[-1][0]:.1f} s of CPU, {costs[-1][1]:.0f} MiB")
-    seconds, memory = np.divide(costs[1], costs[0])
-    text = f"4 times the rows take {seconds:.2f} times the time and {memory:.2f} times the memory, at most 5"
-    return verdict(text, max(seconds, memory) <= 5)
+    for (small, large), unit, digits in zip(np.transpose(costs), ("s", "MiB"), (1, 0), strict=True):
+        measured = f"{small:.{digits}f} and {large:.{digits}f} {unit}: {large / small:.2f} times"
+        yield "logs of 250,000 and 1,000,000 rows", measured, "at most 5 times", large <= 5 * small
 
 
 def long_job(policies):
@@ -127,22 +122,24 @@ def workers(policies):
 
     The halves are two plain processes at once, with nothing to start or send: the most that the machine gives.
     """
-    run, same, gains, ceilings = long_job(policies), True, [], []
-    print(f"{SEARCHED_STATES:,} states of a fine grid, in {ROUNDS} rounds")
+    run, same, rounds = long_job(policies), True, []
     for _ in range(ROUNDS):
         (two, together), (one, alone) = run(workers=2), run()
         halves = [subprocess.Popen(fresh(audit_half, policies, half), stdout=subprocess.PIPE) for half in "01"]
         apart = max(float(half.communicate()[0]) for half in halves)
         same &= all(getattr(one, part) == getattr(two, part) for part in ("radius_histogram", "brittle", "factors"))
-        gains.append(alone / together)
-        ceilings.append(alone / apart)
-        print(
-            f"  one process {alone:.1f} s; two workers {together:.1f} s ({gains[-1]:.2f}); "
-            f"two halves without Ray {apart:.1f} s ({ceilings[-1]:.2f})"
-        )
-    gain = np.median(gains)
-    text = f"in the median {gain:.2f} times as fast (the halves {np.median(ceilings):.2f}), at least 1.6"
-    return verdict("the same claims", same) & verdict(text, gain >= 1.6)
+        rounds.append((alone, together, apart))
+    alone, together, apart = np.transpose(rounds)
+    work, gains = f"{SEARCHED_STATES:,} states of a fine grid", alone / together
+    yield f"{work}, one process", f"{over_rounds(alone, 1)} s", "", None
+    measured = f"{over_rounds(together, 1)} s: {over_rounds(gains, 2)} times as fast"
+    yield f"{work}, two workers", measured, "1.6 times, with the same claims", same and np.median(gains) >= 1.6
+    measured = f"{over_rounds(apart, 1)} s: {over_rounds(alone / apart, 2)} times as fast"
+    yield f"{work}, two halves without Ray", measured, "", None
+
+
+def over_rounds(values, digits):
+    return f"{np.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def main(arguments=None):
@@ -151,7 +148,9 @@ def main(arguments=None):
     if not Path(folder, "cartpole-dqn.zip").is_file() or set(names) - set(parts):
         print(__doc__)
         return 2
-    return int(not all([parts[name](Path(folder)) for name in names or parts]))  # noqa: C419
+    rows = [row for name in names or parts for row in parts[name](Path(folder))]
+    print(table(TARGET_HEADINGS, [(*cells, "" if met is None else verdict(met)) for *cells, met in rows]))
+    return int(not all(met for *_, met in rows if met is not None))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.benchmarks.markdown import table
+
 # By name: the property, and the two sizes. A chain is one square wide, so each layer of the search has one state.
 CASES = {
     "always": ({"always": "home or action == 'east' or y > 0", "over": "reachable"}, (10**6, 10**7)),
@@ -83,23 +85,32 @@ def measure(case, size):
     }
 
 
+def case_rows(case, small, large):
+    """The larger run's row also says how many times its time and its memory grew."""
+    before, after = ({key: _cell(value) for key, value in run.items()} for run in (small, large))
+    for key in ("CPU s", "added MiB"):
+        after[key] += f" ({large[key] / max(small[key], 1e-9):.1f} times)"
+    return [(case, *before.values()), (case, *after.values())]
+
+
+def _cell(value):
+    return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else f"{value:,.1f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; by default all")
     cases = parser.parse_args().cases or CASES
     if unknown := set(cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()}")
+    rows = []
     for case in cases:
-        rows = []
+        runs = []
         for size in CASES[case][1]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                rows.append(fresh.submit(measure, case, size).result())
-            shown = (
-                f"{key} {value:,.1f}" if type(value) is float else f"{key} {value}" for key, value in rows[-1].items()
-            )
-            print(f"{case}: {', '.join(shown)}", flush=True)
-        ratios = (f"{key} x{rows[1][key] / max(rows[0][key], 1e-9):.1f}" for key in ("states", "CPU s", "added MiB"))
-        print(f"{case}: {', '.join(ratios)}", flush=True)
+                runs.append(fresh.submit(measure, case, size).result())
+        rows += case_rows(case, *runs)
+    print(table(("property", *runs[0]), rows))
 
 
 if __name__ == "__main__":

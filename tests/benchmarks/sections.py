@@ -154,7 +154,8 @@ def audit(folders, quick):
 def _printed_by(script, *arguments):
     command = [sys.executable, "-m", f"tests.benchmarks.{script}", *arguments]
     run = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=3600)
-    return {"text": run.stdout + f"(exit status {run.returncode})" * bool(run.returncode)}
+    failure = f"\n**The run ended with exit status {run.returncode}.**" if run.returncode else ""
+    return {"text": run.stdout + failure}
 
 
 def _notice(text):

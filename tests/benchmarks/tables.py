@@ -1,7 +1,9 @@
 """The sections' results as Markdown. Every "met" and "missed" is worked out here, from the figures beside it."""
 
+from collections import Counter
 from statistics import geometric_mean, median
 
+from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict
 from tests.benchmarks.peers import SOLVERS
 
 _MEBIBYTE = 2**20
@@ -19,13 +21,13 @@ def targets(results):
     rows += _if_finished("LunarLander PPO", _lander_rows, lander, lander.values())
     pairs = {name: (case["explain"], case.get("check", {"status": "absent"})) for name, case in named.items()}
     rows += _if_finished("`check`", _check_rows, pairs, [run for pair in pairs.values() for run in pair])
-    return _table(("work", "measured", "target", "result"), rows)
+    return table(TARGET_HEADINGS, rows)
 
 
 def _if_finished(work, rows_of, case, runs):
     if any(run["status"] not in ("proved", "accepted", "measured", "stopped") for run in runs):
         return [(work, "a run did not finish", "", "**missed**")]
-    return [(work + more, measured, target, _verdict(met)) for more, measured, target, met in rows_of(case)]
+    return [(work + more, measured, target, verdict(met)) for more, measured, target, met in rows_of(case)]
 
 
 def _region_rows(case):
@@ -68,27 +70,31 @@ def _check_rows(pairs):
 def headline(measured, against, lander):
     """All the targets in one table."""
     rows = [_peers_row(against), _hard_row(lander)]
-    return "\n".join([targets(measured), *_table(("",) * 4, rows).splitlines()[2:]])
+    return "\n".join([targets(measured), *table(("",) * 4, rows).splitlines()[2:]])
 
 
 def _hard_row(results):
     exact = sum(_exact(run, results["limit"]) for run in results["runs"])
     measured = f"{exact} exact within {results['passes'] // 10**6} million forward passes ({results['limit']:.0f} s)"
-    return f"LunarLander DQN, {len(results['runs'])} random states", measured, "18 of 20", _verdict(exact >= 18)
+    return f"LunarLander DQN, {len(results['runs'])} random states", measured, "18 of 20", verdict(exact >= 18)
 
 
 def hard(results):
     runs = sorted(results["runs"], key=lambda run: run.get("seconds", float("inf")))
     exact = [run for run in runs if _exact(run, results["limit"])]
-    lines = [f"Exact within {results['limit']:.0f} s: {len(exact)} of {len(runs)}."]
+    figures = ("",) * 3
     if exact:
-        radii = ", ".join(map(str, sorted(run["radius"] for run in exact)))
-        lines.append(f"Their radii are {radii}; their balls hold up to")
-        lines.append(f"{_count(max(run['ball'] for run in exact))} states, and their median time is")
-        lines.append(f"{_figure(median(run['seconds'] for run in exact))} s.")
+        radii = Counter(sorted(run["radius"] for run in exact))
+        figures = (
+            ", ".join(f"{radius} ({count} states)" if count > 1 else str(radius) for radius, count in radii.items()),
+            _count(max(run["ball"] for run in exact)),
+            _figure(median(run["seconds"] for run in exact)),
+        )
+    head = (f"exact in {results['limit']:.0f} s", "radii", "largest ball", "median s")
+    text = table(head, [(f"{len(exact)}/{len(runs)}", *figures)])
     if rest := [_radius(run) for run in runs if run not in exact]:
-        lines.append(f"The radii of the others are proved to lie in: {'; '.join(rest)}.")
-    return "\n".join(lines)
+        text += f"\n\nThe radii of the others are proved to lie in: {'; '.join(rest)}."
+    return text
 
 
 def sweeps(results):
@@ -109,7 +115,7 @@ def sweeps(results):
             )
         rows.append((*cells, *figures))
     head = ("radii", "largest ball", "median / most s", "most queries", "most MiB")
-    return _table(("sweep", "policy", "states", f"exact in {results['limit']} s", *head), rows)
+    return table(("sweep", "policy", "states", f"exact in {results['limit']} s", *head), rows)
 
 
 def _speedups(results):
@@ -135,7 +141,7 @@ def _peers_row(results):
         measured = f"at most {measured}; ours did not finish {unfinished}"
         if rest := [ratio for ratio, finished in found if finished]:
             measured += f", and is {geometric_mean(rest):.1f} times as fast on the rest"
-    return work, measured, "10 times", _verdict(mean >= 10 and not unfinished)
+    return work, measured, "10 times", verdict(mean >= 10 and not unfinished)
 
 
 def peers(results):
@@ -168,7 +174,7 @@ def peers(results):
             f"With Z3 our search takes {geometric_mean(costs):.2f} times as long as without (geometric mean)."
         )
     summary.append("{}: {}.".format(*_peers_row(results)))
-    return "\n".join([_table(head, rows), "", *summary])
+    return "\n".join([table(head, rows), "", *summary])
 
 
 def _consistent(ours, radius):
@@ -186,7 +192,8 @@ def _time(run, limit):
 
 
 def printed(results):
-    return f"```text\n{results['text'].strip()}\n```"
+    """For the sections that run as scripts of their own, and print their tables."""
+    return results["text"].strip()
 
 
 def machine(*sections):
@@ -203,10 +210,6 @@ def _radius(run):
     return f"{run['radius_at_least']} to {run['radius_at_most'] or '∞'}" if "seconds" in run else run["status"]
 
 
-def _verdict(met):
-    return "met" if met else "**missed**"
-
-
 def _span(numbers):
     return " to ".join(map(str, sorted({min(numbers), max(numbers)}))) if numbers else ""
 
@@ -221,10 +224,6 @@ def _rounded(number):
 
 def _figure(number):
     return f"{number:.2g}" if number < 10 else _count(round(number))
-
-
-def _table(head, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ("---",) * len(head), *rows))
 
 
 # By the name in the page's marker comments: what draws the block, and the sections that it needs.
