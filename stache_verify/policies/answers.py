@@ -1,5 +1,6 @@
 """What a function or a network returned, read as actions or as scores."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,17 @@ import numpy as np
 from stache_verify.policies.policy import Output
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.arrays import Array, Ints
+from stache_verify.space.arrays import Array, Ints, Mask
 from stache_verify.space.factor import Factor
 
 _REMEDY = "Return one action (its index or name), or one score per action."
 
 
 def read_answers(answers: Array, rows: int, action: Factor | None) -> Output:
-    """One entry or one column per row is the action itself. Only several columns are scores."""
+    """One entry or one column per row is the action itself. Only several columns are scores.
+
+    In a NumPy masked array, a masked score is an action that is not allowed.
+    """
     if answers.ndim == 0 and rows == 1:
         answers = answers[None]
     if answers.ndim == 0 or len(answers) != rows:
@@ -33,10 +37,35 @@ def read_answers(answers: Array, rows: int, action: Factor | None) -> Output:
         raise PolicyError(
             f"The policy returned {scores.shape[1]:,} scores, but the domain has {action.size:,} actions. {_REMEDY}"
         )
-    return Output(scores.argmax(axis=1), scores if scores.dtype.kind == "f" else scores.astype(np.float64))
+    return read_scores(scores)
+
+
+def read_scores(given: Array) -> Output:
+    """The first best action of each row, among those whose score is not masked."""
+    scores, allowed = np.asarray(given), None
+    if np.ma.is_masked(given):
+        allowed = ~np.ma.getmaskarray(given)
+        if not allowed.any(axis=1).all():
+            raise PolicyError(
+                "All the policy's scores for a state are masked, so it has no action. "
+                "Leave one unmasked, or leave such states out with the domain's `valid`."
+            )
+        if scores.dtype.kind == "f":  # a NaN under the mask is no fault
+            scores = np.where(np.isnan(scores) & ~allowed, -np.inf, scores)
+    actions = scores.argmax(axis=1) if allowed is None else best_allowed(scores, allowed)
+    return Output(actions, scores if scores.dtype.kind == "f" else scores.astype(np.float64), allowed)
+
+
+def best_allowed(scores: Array, allowed: Mask) -> Ints:
+    """The first allowed maximum of each row, even if that is minus infinity."""
+    best = np.where(allowed, scores, scores.min(axis=1, keepdims=True)).max(axis=1, keepdims=True)
+    return np.asarray((allowed & ~(scores < best)).argmax(axis=1))
 
 
 def read_actions(answers: Array, action: Factor | None) -> Ints:
+    if np.ma.is_masked(answers):
+        raise PolicyError(f"The policy gives a masked value, which is not an action. {_REMEDY}")
+    answers = np.asarray(answers)
     if answers.dtype.kind in "biu":
         return answers.astype(np.int64)
     if answers.dtype.kind == "f":
@@ -89,7 +118,23 @@ def _plain(answer: Any) -> Array:
         return np.asarray((tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy())
     if isinstance(answer, tuple | list) and answer and hasattr(answer[0], "detach"):
         return np.array([_plain(item) for item in answer])
-    return np.asarray(answer)
+    return with_masks(answer)
+
+
+def with_masks(value: Any) -> Array:
+    """`np.asarray`, but masked arrays keep their masks, inside lists too."""
+    if isinstance(value, np.ma.MaskedArray):
+        return value
+    if isinstance(value, tuple | list) and _holds_masks(value):
+        return np.ma.stack([with_masks(item) for item in value])
+    return np.asarray(value)
+
+
+def _holds_masks(items: Sequence[Any]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(_holds_masks(item) for item in items if type(item) in (list, tuple))
 
 
 def require_action_count(count: int | None, action: Factor | None) -> None:

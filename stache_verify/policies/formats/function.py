@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from stache_verify.policies.answers import action_code, as_array, read_answers
+from stache_verify.policies.answers import action_code, as_array, read_answers, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array
@@ -87,10 +87,10 @@ class FunctionPolicy(Policy):
             return np.array([None] * len(answers))
         arrays = answers if kinds == {np.ndarray} else [self._one(answer) for answer in answers]
         try:
-            return np.array(arrays)
+            return with_masks(arrays)
         except ValueError:
             if all(array.size == 1 for array in arrays):
-                return np.array([array.reshape(()) for array in arrays])
+                return with_masks([array.reshape(()) for array in arrays])
             shapes = " and ".join(str(shape) for shape in sorted({array.shape for array in arrays})[:2])
             raise PolicyError(
                 f"The policy returned answers of different shapes, {shapes}. "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.policies.answers import action_code, as_array
+from stache_verify.policies.answers import action_code, as_array, best_allowed
 from stache_verify.policies.formats.function import call, is_batched
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
@@ -58,30 +58,30 @@ class MaskedPolicy(Wrapper):
     def evaluate(self, observations: Observations) -> Output:
         if isinstance(self.inner, TakesMask) and self.inner.needs_mask:
             return self.inner.evaluate_masked(observations, self._allowed(observations, self.action_count or 0))
-        scores = self.inner.evaluate(observations).scores
-        if scores is None:
+        output = self.inner.evaluate(observations)
+        if output.scores is None:
             raise PolicyError(
                 "A mask needs scores to choose among, but the policy gives only its action. "
                 "Make it return a score per action, or leave out --mask."
             )
-        allowed = self._allowed(observations, scores.shape[1])
-        best = np.where(allowed, scores, -np.inf).max(axis=1, keepdims=True)
-        return Output((allowed & ~(scores < best)).argmax(axis=1), scores, allowed)
+        allowed = self._allowed(observations, output.scores.shape[1], output.allowed)
+        return Output(best_allowed(output.scores, allowed), output.scores, allowed)
 
     def values(self, observations: Observations) -> Floats | None:
         return self.inner.values(observations)
 
-    def _allowed(self, observations: Observations, actions: int) -> Mask:
+    def _allowed(self, observations: Observations, actions: int, among: Mask | None = None) -> Mask:
+        """`among` is what the policy itself allows. A flag that is masked allows nothing."""
         answers = call(self.mask, observations, "mask")
         try:
             if isinstance(answers, list):
                 answers = [self._flags(answer, actions) for answer in answers]
-            flags = as_array(answers)
+            flags = np.ma.filled(as_array(answers), 0)
         except PolicyError as error:
             raise PolicyError(f"The mask's answer cannot be read. {_REMEDY}") from error
         if flags.shape != (count(observations), actions) or not np.isin(flags, (0, 1)).all():
             raise PolicyError(f"The mask did not return {actions:,} flags for each observation. {_REMEDY}")
-        allowed = flags.astype(bool)
+        allowed = flags.astype(bool) if among is None else flags.astype(bool) & among
         if not allowed.any(axis=1).all():
             seen = " ".join(str(take(observations, int(allowed.any(axis=1).argmin()))).split())
             raise PolicyError(

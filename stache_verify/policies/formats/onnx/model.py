@@ -1,13 +1,15 @@
 """An ONNX model as a policy."""
 
 import importlib.util
+import pickle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.chain import Chain, Unreadable
 from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.patches import keeps_methods
 from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, Port, choose_output
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
@@ -16,14 +18,12 @@ from stache_verify.space.arrays import Array
 _TYPES = {"float": "float32", "double": "float64"} | {
     name: name for name in ("float16", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 }
+_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # the second runs no standard operator
+_SAME_FILE = "The session's model file is unchanged since the session was made (compared on seeded inputs)."
 
 
 def load_onnx(data: bytes, path: Path | None, output: str | int | None) -> "OnnxPolicy":
-    if any(importlib.util.find_spec(name) is None for name in ("onnx", "onnxruntime")):
-        raise PolicyError('ONNX needs onnx and onnxruntime. Install them with: pip install "stache-verify[onnx]".')
-    from stache_verify.policies.formats.onnx.file import self_contained
-
-    return OnnxPolicy(self_contained(data, path), str(path or "The ONNX model"), output)
+    return OnnxPolicy(_model(data, path), str(path or "The ONNX model"), output)
 
 
 def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
@@ -32,26 +32,43 @@ def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
     if not data and not path:
         raise PolicyError("The onnxruntime session does not say which model it runs. Give the .onnx file instead.")
     content = data or files.read_bytes(str(path), "session's model file", limits.POLICY_BYTES)
-    policy = load_onnx(content, Path(path) if path else None, output)
-    if path and not _agree(session, policy):
-        raise PolicyError(
-            f"{path} has changed since the session was made from it. Make a new session, or give the file."
-        )
+    model = _model(content, Path(path) if path else None)
+    policy = SessionPolicy(session, model, str(path or "The ONNX model"), output)
+    if path and policy.runs_its_model:
+        if not _agree(session, start_session(model), policy.ports):
+            raise PolicyError(
+                f"{path} has changed since the session was made from it. Make a new session, or give the file."
+            )
+        policy.pinned, policy.assumptions = False, (_SAME_FILE,)
     return policy
 
 
-def _agree(session: Any, policy: "OnnxPolicy") -> bool:
+def _model(data: bytes, path: Path | None) -> bytes:
+    if any(importlib.util.find_spec(name) is None for name in ("onnx", "onnxruntime")):
+        raise PolicyError('ONNX needs onnx and onnxruntime. Install them with: pip install "stache-verify[onnx]".')
+    from stache_verify.policies.formats.onnx.file import self_contained
+
+    return self_contained(data, path)
+
+
+def _agree(theirs: Any, ours: Any, ports: tuple[Port, ...]) -> bool:
+    """One model under the same options gives the same bits."""
     random = np.random.default_rng(0)
-    for scale in (0, 1, 1, 1, 2, 2, 2, 2):
-        inputs = {p.name: (scale * random.random([n or 1 for n in p.shape])).astype(p.dtype) for p in policy.ports}
-        try:
-            theirs, ours = (runner.run(None, inputs) for runner in (session, policy.session))
-            pairs = [(a, b) for a, b in zip(theirs, ours, strict=True) if np.asarray(a).dtype.kind in "biuf"]
-            if not all(np.allclose(a, b, rtol=1e-4, atol=1e-5, equal_nan=True) for a, b in pairs):
-                return False
-        except Exception:  # onnxruntime's errors have no common root
+    for scale in (0, *[1, 2, -1, 30, -30, 1000] * 4):
+        inputs = {}
+        for port in ports:
+            size = scale if port.dtype.startswith("float") else min(abs(scale), 2)  # whole numbers may be indices
+            inputs[port.name] = (size * random.random([n or 1 for n in port.shape])).astype(port.dtype)
+        if _numbers(theirs, inputs) != _numbers(ours, inputs):
             return False
     return True
+
+
+def _numbers(session: Any, inputs: dict[str, Array]) -> list[bytes] | None:
+    try:
+        return [part.tobytes() for part in map(np.asarray, session.run(None, inputs)) if part.dtype.kind in "biuf"]
+    except Exception:  # onnxruntime's errors have no common root
+        return None
 
 
 def start_session(model: bytes) -> Any:
@@ -85,6 +102,12 @@ class OnnxPolicy(GraphPolicy):
         vars(self).update(state)
         self.session = self._start()
 
+    def __copy__(self) -> "OnnxPolicy":
+        """A copy in this process shares the session."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
         named = {port.name: array for port, array in zip(self.ports, inputs, strict=True)}
         return np.asarray(self.session.run([self.output], named)[0])
@@ -105,3 +128,34 @@ class OnnxPolicy(GraphPolicy):
         if dtype is None:
             raise PolicyError(f"{self.label} takes a {declared.type}, not numbers. Call it from a Python function.")
         return Port(declared.name, tuple(n if isinstance(n, int) and n > 0 else None for n in declared.shape), dtype)
+
+
+class SessionPolicy(OnnxPolicy):
+    """The user's own session is the runtime that is asked.
+
+    Session options can override weights, and do not show whether they did. So the model stands for the session only
+    if that was made with none.
+    """
+
+    def __init__(self, session: Any, model: bytes, label: str, output: str | int | None) -> None:
+        self.session = session
+        without_options = getattr(session, "_sess_options_initial", "unknown") is None
+        on_the_cpu = set(session.get_providers()) <= _ON_THE_CPU
+        self.pinned = self.runs_its_model = without_options and on_the_cpu and keeps_methods(session, "run")
+        super().__init__(model, label, output)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.runs_its_model:
+            raise pickle.PicklingError("an onnxruntime session with options of its own cannot be sent to a worker")
+        return super().__getstate__()
+
+    def read(self, layout: InputLayout) -> Chain:
+        if not self.runs_its_model:
+            raise Unreadable(
+                "its session has options, providers or code of its own, which may override the model's weights "
+                "(if they do not, give the .onnx file)"
+            )
+        return super().read(layout)
+
+    def _start(self) -> Any:
+        return vars(self).get("session") or super()._start()

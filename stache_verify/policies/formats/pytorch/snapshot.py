@@ -8,13 +8,8 @@ from collections.abc import Iterable
 import torch
 
 from stache_verify.policies.digest import code_digest, digest
+from stache_verify.policies.formats.patches import LIBRARIES, class_name, is_patched
 from stache_verify.runtime.errors import PolicyError
-
-LIBRARIES = ("torch.", "stable_baselines3.", "sb3_contrib.")
-
-
-def class_name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def snapshot(module: torch.nn.Module, without: Iterable[object] = ()) -> torch.nn.Module:
@@ -40,7 +35,7 @@ def is_altered(module: torch.nn.Module) -> bool:
     hooks = (module._forward_hooks, module._forward_pre_hooks)
     if any(hooks) or everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
         return True
-    if any(callable(value) and callable(getattr(type(module), name, None)) for name, value in vars(module).items()):
+    if is_patched(module):
         return True
     tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
     return any(type(tensor) not in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)

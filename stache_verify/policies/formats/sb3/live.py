@@ -8,10 +8,12 @@ import torch
 
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.gym_spaces import declared_space
-from stache_verify.policies.formats.pytorch.snapshot import class_name, is_altered, module_digest, snapshot
+from stache_verify.policies.formats.patches import class_name, is_patched, keeps_methods
+from stache_verify.policies.formats.pytorch.pinning import layer_settings
+from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy, count_actions
 from stache_verify.policies.formats.sb3.saved import hint
-from stache_verify.policies.formats.sb3.weights import ACTIVATIONS, FAMILIES, STATELESS, WITH_CRITIC, Step, Weights
+from stache_verify.policies.formats.sb3.weights import ACTIVATIONS, EXTRACTORS, FAMILIES, STATELESS, WITH_CRITIC, Step, Weights
 from stache_verify.policies.policy import Output
 from stache_verify.policies.preprocessing.normalize import Hint
 from stache_verify.runtime.errors import PolicyError
@@ -19,6 +21,8 @@ from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.observation import Observations, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+_CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
+_COMPARED = 16  # seeded observations on which a rebuilt policy must act as the live one
 
 
 def load_live(source: Any) -> tuple[SB3Policy, Hint]:
@@ -28,14 +32,15 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
         raise PolicyError("The SB3 model has no policy yet. Build it with an environment, or load it.")
     if hasattr(policy, "lstm_actor"):
         raise PolicyError(RECURRENT)
-    if model is not None and not getattr(model.predict, "__module__", "").startswith(_LIBRARIES):
+    if model is not None and not keeps_methods(model, "predict"):
         raise PolicyError(
             f"{type(model).__name__} has a `predict` of its own, so its policy alone may not decide. "
             "Give a function instead: lambda obs: model.predict(obs, deterministic=True)."
         )
     family = next((FAMILIES[name] for name in map(class_name, type(policy).__mro__) if name in FAMILIES), "custom")
     algorithm = family if model is None else type(model).__name__
-    loaded = _rebuild(algorithm, family, policy) or OpaquePolicy(algorithm, family, policy)
+    opaque, rebuilt = OpaquePolicy(algorithm, family, policy), _rebuild(algorithm, family, policy)
+    loaded = rebuilt if rebuilt is not None and _agree(rebuilt, opaque) else opaque
     return loaded, "unknown" if model is None else hint(family, model._last_original_obs is not None)
 
 
@@ -44,16 +49,16 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     actions, space = count_actions(policy.action_space), declared_space(policy.observation_space, "observation")
     activation = getattr(getattr(policy, "activation_fn", None), "__name__", None)
     tensors = policy.state_dict()
-    if class_name(type(policy)) not in FAMILIES or activation not in ACTIVATIONS:
+    if not _is_standard(policy) or activation not in ACTIVATIONS:
         return None
     if any(tensor.dtype != torch.float32 for tensor in tensors.values()):
         return None
     for module in policy.modules():
         if is_altered(module) or not class_name(type(module)).startswith((*_LIBRARIES, "torch.nn.modules.")):
             return None
-    if family in WITH_CRITIC and not class_name(type(policy.action_dist)).startswith(_LIBRARIES):
-        return None
     acting = getattr(policy, "q_net", getattr(policy, "quantile_net", policy))
+    if declared_space(acting.observation_space, "observation") != space:
+        return None
     try:
         rebuilt = RebuiltPolicy(
             algorithm, family, Weights(tensors, activation, space), actions, acting.normalize_images
@@ -63,6 +68,40 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
     modules = [leaf for root in _actor(policy, family) for leaf in _leaves(root)]
     return rebuilt if len(steps) == len(modules) and all(map(_same, steps, modules)) else None
+
+
+def _is_standard(policy: Any) -> bool:
+    """Whether SB3's own code leads from the network's scores to the action."""
+    if class_name(type(policy)) not in FAMILIES or is_altered(policy):
+        return False
+    for name in ("action_dist", "q_net", "quantile_net"):
+        part = getattr(policy, name, None)
+        if part is not None and (is_patched(part) or not class_name(type(part)).startswith(_LIBRARIES)):
+            return False
+    return True
+
+
+def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
+    """A last look for what the structure does not show, such as a function of SB3's that was replaced."""
+    space = copy.deepcopy(live.policy.observation_space)
+    space.seed(0)
+    allowed = np.ones((1, rebuilt.action_count or 0), bool) if rebuilt.needs_mask else None
+    for _ in range(_COMPARED):
+        batch = _as_batch(space.sample())
+        ours = rebuilt.evaluate_masked(batch, allowed)
+        try:
+            theirs = live.evaluate_masked(batch, allowed)
+        except PolicyError:
+            continue  # as for scores that overflow, far out in a space without bounds
+        if ours.actions[0] != theirs.actions[0]:
+            return False
+    return True
+
+
+def _as_batch(observation: Any) -> Observations:
+    if isinstance(observation, dict):
+        return {key: _as_batch(part) for key, part in observation.items()}
+    return np.asarray(observation)[None]
 
 
 def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
@@ -75,7 +114,7 @@ def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
 
 
 def _leaves(module: Any) -> list[torch.nn.Module]:
-    if module._modules or type(module) is torch.nn.Sequential:
+    if class_name(type(module)) in _CONTAINERS:
         return [leaf for child in module._modules.values() for leaf in _leaves(child)]
     return [module]
 
@@ -83,10 +122,14 @@ def _leaves(module: Any) -> list[torch.nn.Module]:
 def _same(step: Step, module: Any) -> bool:
     if type(module) is not getattr(torch.nn, step.name):
         return False
+    for name in ("weight", "bias"):  # the state dict leaves out a plain tensor, and its hooks may change the others
+        ours, theirs = getattr(step, name), getattr(module, name, None)
+        if (ours is None) != (theirs is None) or (ours is not None and not torch.equal(ours, theirs.cpu())):
+            return False
     if step.name == "Conv2d":
         settings = (module.stride, module.padding, module.dilation, module.groups)
         return settings == ((step.stride, step.stride), (0, 0), (1, 1), 1)
-    return step.name not in STATELESS or repr(module) == repr(STATELESS[step.name])
+    return step.name not in STATELESS or layer_settings(module) == layer_settings(STATELESS[step.name])
 
 
 class OpaquePolicy(SB3Policy):
@@ -104,7 +147,7 @@ class OpaquePolicy(SB3Policy):
             getattr(getattr(policy, "action_dist", None), "distribution", None),
         )
         self.policy: Any = snapshot(policy, without=leftovers)
-        self.standard = class_name(type(policy)) in FAMILIES and not is_altered(policy)
+        self.standard = _is_standard(policy)
         self.sha256 = digest(
             "SB3", space.signature(), policy.normalize_images, code_digest(type(policy)), module_digest(self.policy)
         )

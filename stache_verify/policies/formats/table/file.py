@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.policies.answers import with_masks
 from stache_verify.policies.formats.archive import Archive
 from stache_verify.policies.formats.table.columns import SheetSource
 from stache_verify.policies.formats.table.policy import ArraySource, TablePolicy
@@ -37,7 +38,7 @@ def live_table(source: Any) -> TablePolicy:
     if hasattr(source, "to_csv"):  # a DataFrame, whose index and column names count as in its file
         return TablePolicy(SheetSource(Sheet(source.to_csv(lineterminator="\n"), "The table", ("action", "state"))))
     try:
-        array = np.array(source.detach().cpu().numpy() if hasattr(source, "detach") else source)
+        array = with_masks(source.detach().cpu().numpy() if hasattr(source, "detach") else source).copy()
         return _array_table(np.array(array.tolist()) if array.dtype.hasobject else array, "The table")
     except PolicyError:
         raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stache_verify.policies.answers import read_actions
+from stache_verify.policies.answers import read_actions, read_scores
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -55,7 +55,7 @@ class TablePolicy(Policy):
         try:
             self._settle(None, None)
         except InputError:
-            self.sha256 = digest("table as given", source.signature())
+            self.sha256, self.pinned = digest("table as given", source.signature()), False
 
     def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
@@ -69,7 +69,7 @@ class TablePolicy(Policy):
         if ranks.dtype.kind not in "iu" or ((ranks < 0) | (ranks >= len(self.table))).any():
             raise PolicyError(f"{self.source.label} takes a state's rank, below {len(self.table):,}.")
         rows = self.table[ranks]
-        return Output(rows) if rows.ndim == 1 else Output(rows.argmax(axis=1), rows)
+        return Output(rows) if rows.ndim == 1 else read_scores(rows)
 
     def _settle(self, space: Space | None, action: Factor | None) -> None:
         table = by_rank(self.source.entries(space, action), space, self.source.label)
@@ -85,10 +85,20 @@ class TablePolicy(Policy):
                 "actions. Give one column per action, or a single column of actions."
             )
         else:
-            # Adding zero makes -0.0 plain 0.0, so that equal values have one hash.
-            table, self.action_count = table.astype(np.float64) + 0.0, table.shape[1]
-        self.table, self.sha256 = table, digest("table", table)
+            table, self.action_count = _exact_scores(table, self.source.label), table.shape[1]
+        masks = [np.ma.getmaskarray(table)] if np.ma.is_masked(table) else []
+        self.table, self.sha256, self.pinned = table, digest("table", np.asarray(table), *masks), True
         self.takes = f"a state's rank, below {len(table):,}"
+
+
+def _exact_scores(table: Array, label: str) -> Array:
+    """In float64, with any mask. Adding zero makes -0.0 plain 0.0, so that equal values have one hash."""
+    scores = np.asarray(table, np.float64) + 0.0
+    if np.ma.is_masked(table):
+        scores = np.ma.array(scores, mask=np.ma.getmaskarray(table))
+    if table.dtype != np.float64 and (scores.argmax(axis=1) != table.argmax(axis=1)).any():
+        raise PolicyError(f"{label} has scores that float64 cannot tell apart. Give its argmax, one action per state.")
+    return scores
 
 
 def by_rank(array: Array, space: Space | None, label: str) -> Array:

@@ -1,0 +1,91 @@
+"""Whether a live module remembers anything from one call to the next. A trace would freeze that into the graph."""
+
+import copy
+import functools
+import random
+import types
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stache_verify.network.readers.chain import Unreadable
+from stache_verify.policies.formats.patches import LIBRARIES, class_name
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose own variables we pass over
+
+
+def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
+    """Raises Unreadable if a call changes anything that the module can reach, even to an equal tensor."""
+    spare = copy.deepcopy(module)
+    held = list(_reachable(spare))  # kept alive, so that no new object takes an old one's identity
+    if any(isinstance(thing, _GENERATORS) for thing in held):
+        raise Unreadable("it holds a random number generator")
+    before = _state(held)
+    with torch.no_grad():
+        spare(example.clone())
+    if _state(list(_reachable(spare))) != before:
+        raise Unreadable("its `forward` draws random numbers or keeps a state")
+
+
+def _state(things: Sequence[object]) -> list[object]:
+    numpy_state: Any = np.random.get_state()
+    shared = [random.getstate(), numpy_state[1].tobytes(), numpy_state[2], torch.get_rng_state().numpy().tobytes()]
+    return [*shared, *map(_mark, things)]
+
+
+def _mark(thing: object) -> object:
+    """Something that differs once the thing is replaced or written to. Its parts have marks of their own."""
+    if isinstance(thing, torch.Tensor):
+        writes = 0 if thing.is_inference() else thing._version
+        return id(thing), writes, thing.data_ptr(), hash(thing.detach().double().numpy().tobytes())
+    if isinstance(thing, np.ndarray | bytearray):
+        return id(thing), hash(np.asarray(thing).tobytes())
+    if isinstance(thing, int | float | str | bytes | np.generic):
+        return repr(thing)
+    if isinstance(thing, Iterator):  # such as itertools.count, whose position cannot be seen
+        raise Unreadable("it holds an iterator, which keeps a state")
+    return id(thing)
+
+
+def _reachable(root: object) -> Iterator[object]:
+    waiting, seen = [root], set()
+    while waiting:
+        thing = waiting.pop()
+        yield thing
+        if id(thing) not in seen:
+            seen.add(id(thing))
+            waiting.extend(_parts(thing))
+
+
+def _parts(thing: Any) -> list[object]:
+    """Entries, attributes and, for the user's own code, class attributes and the variables that functions use."""
+    if isinstance(thing, types.FunctionType):
+        return _variables(thing)
+    if isinstance(thing, types.MethodType):
+        return [thing.__self__, thing.__func__]
+    if isinstance(thing, functools.partial):
+        return [thing.func, *thing.args, *thing.keywords.values()]
+    if isinstance(thing, type):
+        own = [base for base in thing.__mro__ if not class_name(base).startswith(_OUTSIDE)]
+        return [value for base in own for name, value in vars(base).items() if name != "__slotnames__"]
+    parts: list[object] = []
+    if isinstance(thing, dict):
+        parts = [*thing, *thing.values()]
+    elif isinstance(thing, list | tuple | set | frozenset | deque):
+        parts = [*thing]
+    if isinstance(thing, types.ModuleType) or class_name(type(thing)).startswith(("builtins.", "logging.")):
+        return parts
+    slots = [name for name, slot in vars(type(thing)).items() if isinstance(slot, types.MemberDescriptorType)]
+    return [*parts, type(thing), *getattr(thing, "__dict__", {}).values(), *(getattr(thing, n, None) for n in slots)]
+
+
+def _variables(function: types.FunctionType) -> list[object]:
+    if f"{function.__globals__.get('__name__')}.".startswith(_OUTSIDE):
+        return []
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    closed = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    return [*named, *closed, *(function.__defaults__ or ()), *vars(function).values()]
