@@ -40,7 +40,7 @@ def test_a_certificate_cannot_swap_the_encoding_of_a_given_domain():
 def test_resuming_a_policy_whose_hash_pins_nothing_warns(tmp_path, caplog):
     for resumed in (False, True):
         prove(lambda _: 0, line(), ALWAYS_FIRST, checkpoint=tmp_path / "run")
-        assert ("taken on trust" in caplog.text) == resumed
+        assert ("asked again" in caplog.text) == resumed
 
 
 @pytest.mark.parametrize(("amount", "idle"), [(0.05, True), (0.1, False)])

@@ -71,6 +71,16 @@ class Budget:
         finally:
             self._deadline, self.interrupted = before
 
+    @contextmanager
+    def unmetered(self) -> Iterator[None]:
+        """For work that an earlier run paid for: the clock stands still and no query counts. Ctrl-C still stops it."""
+        left, limit, queries = self.seconds_left, self.max_queries, self.queries
+        self._deadline, self.max_queries = math.inf, None
+        try:
+            yield
+        finally:
+            self._deadline, self.max_queries, self.queries = time.monotonic() + left, limit, queries
+
     def stopped_by(self, stop: BaseException) -> str:
         """Why the search stopped, in words. After Ctrl-C every later stage stops too."""
         if isinstance(stop, KeyboardInterrupt):

@@ -34,6 +34,7 @@ class Encoder(ABC):
 
     name: str  # as `--encoding` takes it, and as certificates record it
     spec: ObservationSpec
+    pinned = False  # True where the domain's description and `name` fix every observation; never for a user's code
     # What network bounds need to know. `separable`: each entry of the flat observation depends on at most one
     # factor. `columns`: for a vector of the factors' own values, the factor behind each entry, or None for a constant.
     separable = False

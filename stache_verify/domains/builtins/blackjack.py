@@ -16,6 +16,7 @@ class _TupleEncoder(Encoder):
     """The environment's own tuples: users' functions look them up in dicts, which an array would not allow."""
 
     name = "tuple"
+    pinned = True
     spec = ObservationSpec("array", dtype="object")
 
     def encode(self, states: States) -> Array:

@@ -25,6 +25,7 @@ class VectorEncoder(Encoder):
     """The factors' own values as float32, a label as its position. `items` reorders them and adds constants."""
 
     name = "vector"
+    pinned = True
     separable = True
     columns: tuple[int | None, ...]
 
@@ -79,6 +80,7 @@ class IndexEncoder(Encoder):
     """The state's row-major rank."""
 
     name = "index"
+    pinned = True
 
     def __init__(self, space: Space) -> None:
         if space.rank_type is not np.int64:
@@ -95,6 +97,7 @@ class OneHotIndexEncoder(Encoder):
     """A one at the state's rank."""
 
     name = "one_hot_index"
+    pinned = True
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -111,6 +114,7 @@ class OneHotEncoder(Encoder):
     """A one-hot block for each factor, joined in order."""
 
     name = "one_hot"
+    pinned = True
     separable = True
 
     def __init__(self, space: Space) -> None:

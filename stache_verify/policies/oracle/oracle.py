@@ -31,14 +31,21 @@ class Oracle:
         self.action_count = action_count or policy.action_count
         self.guard = NearTieGuard(policy, self.action_count, black_box)
         self.queries = 0  # distinct states that the policy was asked about in this run
-        self.journal: Journal | None = None
+        # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
+        self.pinned = policy.pinned and encoder.pinned
+        self.checkpoint: Journal | None = None
         self.parallel: ParallelAnswers | None = None  # if the user asked for workers
         # Makes an oracle like this one that knows nothing yet, from a budget. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
-        self._journal_key = key_of(b"answers", policy.sha256.encode())
         self._answers = StateMap(space)
+        self._paid_for: StateMap | None = None  # a checkpoint's answers, if they must be asked again
         self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))
         self._rows = min(16, self._most_rows)
+
+    @property
+    def journal(self) -> Journal | None:
+        """The checkpoint, if what it holds may be used as it is."""
+        return self.checkpoint if self.pinned else None
 
     def wiring(self, space: Space | None = None) -> Wiring | str:
         """What bounds need, over our space or its real counterpart; or why the policy can only be queried."""
@@ -58,6 +65,13 @@ class Oracle:
         keys, rows = keys[first], order[first]
         answers = self._answers.get(keys)
         new = np.flatnonzero(answers == ABSENT)
+        if self._paid_for is not None:
+            paid = self._paid_for.get(keys[new]) != ABSENT
+            again, new = new[paid], new[~paid]
+            with self.budget.unmetered():
+                for part, found in self._answered(states[rows[again]]):
+                    answers[again[part]] = found
+                    self._answers.add(keys[again[part]], found)
         unknown = states[rows[new]]
         for part, found in self._answered(unknown):
             answers[new[part]] = found
@@ -75,8 +89,9 @@ class Oracle:
         """Remember answers for distinct states that are not known yet."""
         self._answers.add(self.space.key(states) if keys is None else keys, actions)
         self.queries += len(states)
-        if self.journal is not None:
-            self.journal.append(self._journal_key, np.column_stack((states, actions)).astype("<i4").tobytes())
+        if self.checkpoint is not None:
+            record = np.column_stack((states, actions)).astype("<i4").tobytes()
+            self.checkpoint.append(self._answers_key(self.pinned), record)
 
     def replay(self, states: States) -> Ints:
         """Each state alone through the user's runtime, whatever the budget. It must agree with any earlier answer."""
@@ -112,23 +127,35 @@ class Oracle:
         parts = [self.policy.values(self.encoder.encode(batch)) for batch in self._chunks(states)]
         return None if any(part is None for part in parts) else np.concatenate(parts)  # type: ignore[arg-type]
 
-    def resume(self, journal: Journal) -> int:
-        """Take over a checkpoint's answers and add to it from now on. Returns how many it held."""
-        samples, total = [], 0
-        for data in journal.read(self._journal_key):
+    def resume(self, checkpoint: Journal) -> int:
+        """Take over a checkpoint's answers and add to it from now on. Returns how many it held.
+
+        Unless `pinned`, each is asked again when it is needed, outside the budget, and only the new answer counts.
+        """
+        records = checkpoint.read(self._answers_key(True))
+        if not self.pinned:
+            records += checkpoint.read(self._answers_key(False))
+        stored, samples, total = self._answers if self.pinned else StateMap(self.space), [], 0
+        for data in records:
             rows = np.frombuffer(data, "<i4").reshape(-1, len(self.space) + 1).astype(np.int64)
-            samples.append(rows[:: max(1, len(rows) // _RECHECKED)])
+            samples.append(rows[:: max(1, len(rows) // _RECHECKED)].copy())
             keys = self.space.key(rows[:, :-1])
-            new = self._answers.get(keys) == ABSENT
-            self._answers.add(keys[new], rows[new, -1])
+            new = stored.get(keys) == ABSENT
+            stored.add(keys[new], rows[new, -1])
             total += int(new.sum())
-        if samples:  # the hash of a function does not cover what it loads
+        if total and not self.pinned:
+            self._paid_for = stored
+        elif total:  # another release of the policy's runtime may round differently
             rows = np.concatenate(samples)
             rows = rows[:: max(1, len(rows) // _RECHECKED)]
             if (self.fresh_actions(rows[:, :-1]) != rows[:, -1]).any():
                 raise InputError("The policy no longer acts as the checkpoint recorded. Use a new checkpoint file.")
-        self.journal = journal
+        self.checkpoint = checkpoint
         return total
+
+    def _answers_key(self, pinned: bool) -> bytes:
+        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it."""
+        return key_of(b"answers" if pinned else b"unpinned answers", self.policy.sha256.encode())
 
     def _answered(self, states: States) -> Iterator[tuple[slice, Ints]]:
         done, total = 0, len(states)

@@ -83,10 +83,10 @@ def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs) -> Subject:
         journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings})
         if answers := sum(oracle.resume(journal) for oracle in subject.oracles):
             log.info(f"Resumed from {path}: {answers:,} states are answered already.")
-            if not all(oracle.policy.pinned for oracle in subject.oracles):
+            if not all(oracle.pinned for oracle in subject.oracles):
                 log.warning(
-                    "The checkpoint's answers are taken on trust, a sample apart: the policy's hash does not cover "
-                    "what its code loads. If that has changed, use a new checkpoint file. `check` asks afresh."
+                    "The hashes do not cover all that the policy or the encoder may load, so the checkpoint's answers "
+                    "are asked again as they are needed, outside --time and --max-queries."
                 )
     return subject
 

@@ -29,6 +29,8 @@ _LETTERS, _MISSION_LENGTH = "abcdefghijklmnopqrstuvwxyz ,", 96  # FlatObsWrapper
 
 
 class MiniGridEncoder(Encoder):
+    pinned = True
+
     def __init__(self, world: World, name: str) -> None:
         full, self._form = ENCODINGS[name]
         self.name, self._world = name, world

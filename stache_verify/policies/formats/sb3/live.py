@@ -13,7 +13,15 @@ from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy, count_actions
 from stache_verify.policies.formats.sb3.saved import hint
-from stache_verify.policies.formats.sb3.weights import ACTIVATIONS, EXTRACTORS, FAMILIES, STATELESS, WITH_CRITIC, Step, Weights
+from stache_verify.policies.formats.sb3.weights import (
+    ACTIVATIONS,
+    EXTRACTORS,
+    FAMILIES,
+    STATELESS,
+    WITH_CRITIC,
+    Step,
+    Weights,
+)
 from stache_verify.policies.policy import Output
 from stache_verify.policies.preprocessing.normalize import Hint
 from stache_verify.runtime.errors import PolicyError
