@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.checker.bounds import rules_out
+from stache_verify.checker.kernel.bounds import leading
+from stache_verify.checker.kernel.moves import Moves
 from stache_verify.checker.rejection import Rejected, require, whole_number
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
@@ -80,11 +81,13 @@ class Cover:
             wiring = oracle.wiring(self.frame.space)
             if isinstance(wiring, str):
                 raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {wiring}")
-            mask = np.zeros((len(rows), len(wiring.network.layers[-1].bias)), bool)
+            mask = np.zeros((len(rows), wiring.network.width), bool)
             for i, row in enumerate(rows.tolist()):
                 mask[i, listed[row][policy]] = True
             leaders = np.array([listed[row][policy][0] for row in rows.tolist()], np.int64)
-            holds = rules_out(self.frame, wiring, cells, leaders, ~mask, self.tick)
+            space = self.frame.space
+            moves = Moves(*space.closure(*cells.box), space.distances, self.frame.centre, cells.hi[:, -1])
+            holds = (leading(wiring.plain(), moves, leaders, ~mask, [{}] * len(rows), self.tick) > 0).all()
             require(holds, "the network's bounds do not rule out the other actions in a cell marked bounded")
             possible.append(mask)
         accept(cells, possible)

@@ -1,54 +1,133 @@
-"""A feed-forward network that we can read: plain weights, from which error terms and bounds are computed."""
+"""A network as a graph of operations on flat vectors. Readers translate into it; every bound is computed from it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats
+from stache_verify.network.operations import Affine, Elementwise, Operation
+from stache_verify.network.rounding import SOFTMAX_GAP, UNIT
+from stache_verify.space.arrays import Array, Floats, Ints
+
+
+class Unreadable(Exception):
+    """There is no graph to bound. Its text finishes the sentence "Bounds are not used because ..."."""
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
-    """`activation(weight @ x + bias)`. The arrays are float64 copies of the runtime's own numbers.
+class Node:
+    """A vector that is computed from others. The graph's one input has no operation."""
 
-    A layer stands for one rounded step of the runtime. Two steps are two layers: multiplying their weights together
-    would hide the rounding between them.
-    """
+    width: int
+    operation: Operation | None = None
+    operands: tuple["Node", ...] = ()
 
-    weight: Floats  # (outputs, inputs)
-    bias: Floats
-    activation: Literal["relu", "tanh", "clip"] | None = None
-    limit: float = 0.0  # "clip" is to -limit..limit
+    def then(self, operation: Operation, *others: "Node") -> "Node":
+        width = len(operation.bias) if isinstance(operation, Affine) else self.width
+        return Node(width, operation, (self, *others))
 
-    @cached_property
-    def sizes(self) -> Floats:
-        return np.abs(self.weight)
-
-    @cached_property
-    def row_sizes(self) -> Floats:
-        return self.sizes.sum(axis=1)
-
-    @cached_property
-    def fan_in(self) -> int:
-        """The most nonzero weights that any one output has."""
-        return int(np.count_nonzero(self.weight, axis=1).max())
+    def shares(self, weights: Floats) -> Iterator[tuple["Node", Floats]]:
+        """Each operand of an affine node, with its own columns of an array that is about them all."""
+        start = 0
+        for operand in self.operands:
+            yield operand, weights[..., start : start + operand.width]
+            start += operand.width
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The action is the first maximum of the last layer, which has no activation; after a softmax if `softmax`."""
+    """The action is the first maximum of `output`; after a softmax if `softmax`."""
 
-    layers: tuple[Layer, ...]
+    output: Node
     one_hot: tuple[int, ...] = ()  # if given, entry i of the observation is first made one-hot among one_hot[i]
     softmax: bool = False
+    order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
+    stretch: float = 1.0  # by how much a runtime that fuses its scalings into other steps may move a value's size
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All that the output depends on, each after its operands. The input is first, and the output last."""
+        done: dict[Node, None] = {}
+        stack = [self.output]
+        while stack:
+            waiting = [operand for operand in stack[-1].operands if operand not in done]
+            if waiting:
+                stack.append(waiting[0])
+            else:
+                done[stack.pop()] = None
+        return tuple(done)
+
+    @property
+    def width(self) -> int:
+        return self.output.width
+
+    @property
+    def input_width(self) -> int:
+        return self.nodes[0].width
+
+    @property
+    def layers(self) -> list[Affine]:
+        return [node.operation for node in self.nodes if isinstance(node.operation, Affine)]
+
+    def after(self, front: Node) -> "Network":
+        """This network on the result of another graph, whose input becomes ours."""
+        made = {self.nodes[0]: front}
+        for node in self.nodes[1:]:
+            made[node] = replace(node, operands=tuple(made[operand] for operand in node.operands))
+        return replace(self, output=made[self.output])
 
     def inputs(self, observations: Array) -> Floats:
-        """What the first layer takes, as float32: each observation flattened row by row, then made one-hot."""
+        """What the input node holds, as float32: each observation flattened row by row, then made one-hot."""
         flat = observations.reshape(len(observations), -1)
-        if not self.one_hot:
-            return flat.astype(np.float32, copy=False)
-        inputs = np.zeros((len(flat), sum(self.one_hot)), np.float32)
-        np.put_along_axis(inputs, flat.astype(np.int64) + np.cumsum((0, *self.one_hot[:-1])), 1, axis=1)
-        return inputs
+        flat = flat if self.order is None else flat[:, self.order]
+        return one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
+
+    def values(self, inputs: Floats) -> dict[Node, Floats]:
+        """Of every node, in the precision of `inputs`."""
+        values = {self.nodes[0]: inputs}
+        for node in self.nodes:
+            if node.operation is not None:
+                values[node] = node.operation.evaluate(*(values[operand] for operand in node.operands))
+        return values
+
+    def gradient(self, values: dict[Node, Floats], weights: Floats) -> Floats:
+        """Of `weights · output` by the input, row by row, where the nodes have these values."""
+        pending = {self.output: weights}
+        for node in reversed(self.nodes[1:]):
+            weights, operation = pending.pop(node), node.operation
+            if isinstance(operation, Affine):
+                add_to(pending, node.shares(weights @ operation.weight))
+            elif isinstance(operation, Elementwise):
+                slopes = operation.derivatives(*(values[operand] for operand in node.operands))
+                add_to(pending, zip(node.operands, (weights * slope for slope in slopes), strict=True))
+        return pending[self.nodes[0]]
+
+    def required_gap(self, largest_score: Array) -> Array:
+        """The lead, in computed scores, that makes sure of the action."""
+        return SOFTMAX_GAP + UNIT * largest_score if self.softmax else np.zeros(np.shape(largest_score))
+
+    def plain(self) -> dict[str, Any]:
+        """As lists, dicts and arrays, for the kernel."""
+        places = {node: place for place, node in enumerate(self.nodes)}
+        nodes = [
+            {"operation": node.operation.name, "operands": [places[o] for o in node.operands]}
+            | node.operation.settings()
+            for node in self.nodes
+            if node.operation is not None
+        ]
+        return {"nodes": nodes, "width": self.width, "softmax": self.softmax, "stretch": self.stretch}
+
+
+def add_to(pending: dict[Node, Floats], parts: Iterator[tuple[Node, Floats]]) -> None:
+    """On the way back through a graph, a node that several others use collects a part from each."""
+    for node, part in parts:
+        pending[node] = pending[node] + part if node in pending else part
+
+
+def one_hot(flat: Array, sizes: tuple[int, ...]) -> Floats:
+    """A float32 block for each column of whole numbers."""
+    blocks = np.zeros((len(flat), sum(sizes)), np.float32)
+    np.put_along_axis(blocks, flat.astype(np.int64) + np.cumsum((0, *sizes[:-1])), 1, axis=1)
+    return blocks

@@ -1,6 +1,7 @@
 """A network's input as an affine function of a state's features, which is what bounds need of an encoding."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,11 @@ class Wiring:
             inputs += self.matrix[features][states[:, column]]
         return inputs
 
+    def plain(self) -> dict[str, Any]:
+        """The graph from a state's features to the outputs, as lists, dicts and arrays, for the kernel."""
+        features = {"offset": self.offset, "matrix": self.matrix, "linear": self.linear, "tabled": list(self.tabled)}
+        return self.network.plain() | features
+
 
 def wire(network: Network, encoder: Encoder, space: Space) -> Wiring | str:
     """The wiring, or why there is none. `space` may have real factors where the encoder's has a grid."""
@@ -41,10 +47,11 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring | str:
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
         return "some of its weights are not finite"
     entries = np.array([-1 if column is None else column for column in encoder.columns or ()], np.int64)
+    entries = entries if network.order is None or not len(entries) else entries[network.order]
     direct = encoder.columns is not None and not network.one_hot
     linear = [i for i, factor in enumerate(space.factors) if direct and factor.numbers is None]
     others = [i for i in range(len(space)) if i not in linear]
-    if any(space.factors[i].real for i in others):
+    if space.reals[others].any():
         return f"the {encoder.name} encoding has no meaning between the grid points"
     if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
         return f"its one-hot factors have more than {_MOST_FEATURES:,} values together"

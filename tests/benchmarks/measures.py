@@ -67,7 +67,12 @@ def checking(source, certificate, limit):
 
 
 def _module(oracle):
-    return sequential((layer.weight, layer.bias, layer.activation) for layer in oracle.policy.network.layers)
+    nodes = oracle.policy.network.nodes
+    return sequential(
+        (node.operation.weight, node.operation.bias, after and after.operation.name.removeprefix("affine"))
+        for node, after in zip(nodes[1:], [*nodes[2:], None], strict=True)
+        if node.operation.name == "affine"
+    )
 
 
 def forward_rate(source):

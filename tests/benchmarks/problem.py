@@ -27,7 +27,7 @@ class Problem:
         seed, (first, *rest) = parse_state(space, state), wiring.network.layers
         if any(f.kind != "numerical" and f.size > 2 for f in space.factors) or not space.valid.trivial:
             raise ValueError("The peers take only a full product of numerical and two-valued factors.")
-        if any(layer.activation != "relu" for layer in wiring.network.layers[:-1]):
+        if [node.operation.name for node in wiring.network.nodes[1:]] != ["affine", *["relu", "affine"] * len(rest)]:
             raise ValueError("The peers take only ReLU networks.")
         inputs = wiring.inputs(np.eye(len(seed) + 1, len(seed), -1, np.int64))
         steps = first.weight @ (inputs[1:] - inputs[0]).T

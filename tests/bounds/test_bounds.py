@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.engines.bounds.bounder import Bounder
-from stache_verify.network.rounding import TANH_ERROR, Float32Pass
+from stache_verify.network.float32 import Float32Pass
+from stache_verify.network.rounding import TANH_ERROR
 from tests.worlds import ACTIONS, by_definition, conditions, eager_bounds, network, network_actions, stated, worlds
 
 STYLES = ["plain", "plain", "huge", "cancelling", "tied"]
@@ -88,7 +89,9 @@ def test_black_box_uses_no_bounds_and_gives_the_same_answer():
     module = pyramid([980, 990, 1003], 1e-3)
     opaque, bounded = (explain(module, FINE, [1000] * 3, region=False, black_box=b, **QUICK) for b in (True, False))
     assert opaque.certificate["claim"] == bounded.certificate["claim"]
-    assert "bounded" not in opaque._cells and bounded._cells["bounded"] and bounded.queries < opaque.queries
+    assert (
+        "bounded" not in opaque.context.cells and bounded.context.cells["bounded"] and bounded.queries < opaque.queries
+    )
 
 
 def test_an_anytime_answer_has_its_own_certificate(monkeypatch):
@@ -111,19 +114,21 @@ def test_a_checkpoint_keeps_bounds_too(monkeypatch, tmp_path):
     run = {"policy": pyramid([900, 800, 1000], 1e-3), "domain": FINE, "state": [1000] * 3, "region": False, **QUICK}
     first = explain(**run, checkpoint=tmp_path / "k")
     monkeypatch.setattr(Bounder, "bound", None)
-    assert first._cells["bounded"] and explain(**run, checkpoint=tmp_path / "k").certificate == first.certificate
+    assert first.context.cells["bounded"] and explain(**run, checkpoint=tmp_path / "k").certificate == first.certificate
 
 
-def scrambled_scores(layers, inputs, random):
+def scrambled_scores(nodes, inputs, random):
     """Float32, one addition at a time, in a random order or with the positive terms first."""
-    for layer in layers:
+    for layer in (node.operation for node in nodes[1:]):
+        if layer.name != "affine":
+            inputs = layer.evaluate(inputs)
+            continue
         terms = inputs[:, None, :] * layer.weight.astype(np.float32)
         terms = np.concatenate(
             (terms, np.broadcast_to(layer.bias.astype(np.float32)[:, None], (*terms.shape[:2], 1))), 2
         )
         terms = np.sort(terms) if random.random() < 0.5 else random.permuted(terms, axis=2)
         inputs = np.cumsum(terms, axis=2, dtype=np.float32)[:, :, -1]
-        inputs = {"relu": lambda z: np.maximum(z, 0), "tanh": np.tanh, None: lambda z: z}[layer.activation](inputs)
     return inputs
 
 
@@ -135,7 +140,7 @@ def test_the_error_term_covers_any_order_of_summation(seed, activation, style):
     read = prepare([load_policy(network(seed, 4, activation, style))], domain, {}).oracle.policy.network
     random = np.random.default_rng(seed)
     inputs = random.uniform(-9, 9, (300, 4)).astype(np.float32)
-    reading, other = Float32Pass(read).read(inputs), scrambled_scores(read.layers, inputs, random)
+    reading, other = Float32Pass(read).read(inputs), scrambled_scores(read.nodes, inputs, random)
     assert (np.abs(other.astype(float) - reading.scores) <= 2 * reading.error[:, None]).all()
     assert (other.argmax(axis=1) == reading.actions)[reading.sure].all()
 

@@ -42,20 +42,12 @@ def bound(source, spec=VECTOR, action=ACTIONS, space=SPACE, **options):
 
 
 def exact_scores(network, observations):
-    values = network.inputs(observations).astype(np.float64)
-    for layer in network.layers:
-        values = values @ layer.weight.T + layer.bias
-        if layer.activation == "clip":
-            values = np.clip(values, -layer.limit, layer.limit)
-        elif layer.activation:
-            values = np.tanh(values) if layer.activation == "tanh" else np.maximum(values, 0)
-    return values
+    return network.values(network.inputs(observations).astype(np.float64))[network.output]
 
 
 def assert_reads(policy, observations, scores):
     """The policy's `network` gives these scores, and both it and the runtime take their first maximum."""
     assert policy.network is not None, policy.unreadable
-    assert policy.network.layers[-1].activation is None
     np.testing.assert_allclose(exact_scores(policy.network, observations), scores, rtol=1e-4, atol=1e-5)
     ordered = np.sort(scores, axis=1)
     clear = ordered[:, -1] - ordered[:, -2] > 1e-4

@@ -268,7 +268,7 @@ def test_vecnormalize(tmp_path):
     policy, live = bound(path, vecnormalize=tmp_path / "stats.pkl"), bound(model)
     assert_predicts(policy, model, GRID[::3], env.normalize_obs)
     assert_reads(policy, GRID, own_scores(model, env.normalize_obs(GRID)))
-    assert policy.network.layers[0].activation == "clip"
+    assert policy.network.nodes[2].operation.name == "clip"
     assert policy.sha256 == live.sha256 == load_policy(path, vecnormalize=env).sha256
     assert policy.sha256 != load_policy(path, vecnormalize="none").sha256
     model.learn(20)
@@ -472,7 +472,7 @@ def test_published_zips(shared):
             continue
         statistics = path.with_name(f"{path.stem}-stats.pkl")
         policy = load_policy(path, vecnormalize=statistics if statistics.exists() else None)
-        shape = (3, 7, 7) if "image" in path.name else (policy.network.layers[0].weight.shape[1],)
+        shape = (3, 7, 7) if "image" in path.name else (policy.network.input_width,)
         observations = (RANDOM.normal(size=(20, *shape)) / 10).astype(np.float32)
         scores = policy.evaluate(observations).scores
         assert_reads(policy, observations, scores)

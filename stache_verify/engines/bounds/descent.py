@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
-from stache_verify.network.rounding import activate, slope
 from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
@@ -18,19 +17,15 @@ _FOLLOWED = 4
 
 def margins(wiring: Wiring, states: States, forbidden: Mask) -> tuple[Floats, Floats]:
     """In float64: the lead of the best allowed action over the best forbidden one, and its gradient by feature."""
-    values, slopes = wiring.inputs(states), []
+    network = wiring.network
     with np.errstate(all="ignore"):
-        for layer in wiring.network.layers:
-            values = values @ layer.weight.T + layer.bias
-            slopes.append(slope(layer, values))
-            values = activate(layer, values)
-        good, bad = np.where(forbidden, -np.inf, values), np.where(forbidden, values, -np.inf)
-        weights, rows = np.zeros(values.shape), np.arange(len(values))
+        values = network.values(wiring.inputs(states))
+        scores = values[network.output]
+        good, bad = np.where(forbidden, -np.inf, scores), np.where(forbidden, scores, -np.inf)
+        weights, rows = np.zeros(scores.shape), np.arange(len(scores))
         weights[rows, good.argmax(axis=1)] += 1
         weights[rows, bad.argmax(axis=1)] -= 1
-        for layer, derivative in zip(reversed(wiring.network.layers), reversed(slopes), strict=True):
-            weights = (weights * derivative) @ layer.weight
-        return good.max(axis=1) - bad.max(axis=1), np.nan_to_num(weights @ wiring.matrix.T)
+        return good.max(axis=1) - bad.max(axis=1), np.nan_to_num(network.gradient(values, weights) @ wiring.matrix.T)
 
 
 def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start: States | None) -> States | None:

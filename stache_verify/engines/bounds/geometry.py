@@ -12,14 +12,12 @@ from stache_verify.space.cells import Cells, Frame
 
 
 class Geometry:
-    """All arithmetic is float64."""
+    """Cells as the `InputSets` of an enclosure. All arithmetic is float64."""
 
     def __init__(self, frame: Frame, wiring: Wiring, cells: Cells) -> None:
         self.wiring = wiring
-        factors = frame.space.factors
-        real = np.array([factor.real for factor in factors])
-        lo, hi = cells.box
-        self.lo, self.hi = lo, hi = lo - real * (lo % 2), hi + real * (hi % 2)  # an open end is closed
+        self.lo, self.hi = lo, hi = frame.space.closure(*cells.box)
+        self.has_ball = frame.centre is not None
         self.slack: Floats | None = None
         if frame.centre is None:
             self.nearest = (lo + hi) // 2
@@ -36,29 +34,29 @@ class Geometry:
             self.down_cost, self.up_cost = np.where(straight, self.down, inside), np.where(straight, self.up, inside)
             self.slack = (cells.hi[:, -1] - least.sum(axis=1)).astype(float)
         self.columns = np.array([*wiring.linear, *(column for column, _ in wiring.tabled)], np.int64)
+        self.base, self.forms = wiring.inputs(self.nearest), wiring.matrix[None]
+        largest = np.ones((len(lo), len(wiring.matrix)))
+        largest[:, : len(wiring.linear)] = hi[:, wiring.linear]
+        self.scale = np.abs(wiring.offset) + largest @ np.abs(wiring.matrix)
 
-    def box_range(self, forms: Floats) -> tuple[Floats, Floats, Floats]:
-        """For (n or 1, features, m) coefficients: how far each can fall and rise in the box, and its spread by factor.
-
-        The spread is (n or 1, factors, m), in the order of `columns`, and per unit of `widths()`.
-        """
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        """For (n or 1, features, m) coefficients: how far each can fall and rise in the box."""
         linear = self.wiring.linear
         slopes, down, up = forms[:, : len(linear)], self.down[:, None, linear], self.up[:, None, linear]
-        spreads = [np.abs(slopes)]
-        middle, half = ((up - down) / 2 @ slopes)[:, 0], ((up + down) / 2 @ spreads[0])[:, 0]
+        middle, half = ((up - down) / 2 @ slopes)[:, 0], ((up + down) / 2 @ np.abs(slopes))[:, 0]
         fall, rise = half - middle, half + middle
         for column, features in self.wiring.tabled:
             change = self._changes(column, np.arange(len(self.lo)), forms[:, features])
             fall, rise = fall - change.min(axis=1), rise + change.max(axis=1)
-            spreads.append(np.ptp(change, axis=1, keepdims=True))
-        if len(spreads) > 1:
-            spreads = [np.concatenate([np.broadcast_to(s, (len(self.lo), *s.shape[1:])) for s in spreads], axis=1)]
-        return fall, rise, spreads[0]
+        return fall, rise
 
-    def widths(self) -> Floats:
-        widths = (self.down + self.up)[:, self.columns]
-        widths[:, len(self.wiring.linear) :] = 1
-        return widths
+    def spread(self, rows: Ints, forms: Floats) -> Floats:
+        """For (rows or 1, features, m) coefficients: how far each of `columns` alone moves each."""
+        linear = self.wiring.linear
+        parts = [np.abs(forms[:, : len(linear)]) * (self.down + self.up)[rows][:, linear, None]]
+        for column, features in self.wiring.tabled:
+            parts.append(np.ptp(self._changes(column, rows, forms[:, features]), axis=1, keepdims=True))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
         """For (m, features) coefficients, each in the cell of its row: how far it can fall in box and ball."""

@@ -32,7 +32,7 @@ Work = deque[tuple[Ints, Cells]]
 class Refiner:
     def __init__(self, goal: Goal, tree: SplitTree, budget: Budget) -> None:
         self.goal, self.frame, self.tree, self.budget = goal, goal.frame, tree, budget
-        self.real = any(factor.real for factor in self.frame.space.factors)
+        self.real = self.frame.space.has_reals
         wirings = [oracle.wiring(self.frame.space) for oracle in goal.oracles]
         self.only_queries = next((wiring for wiring in wirings if isinstance(wiring, str)), None)
         self.bounders = [Bounder(self.frame, wiring) for wiring in wirings if isinstance(wiring, Wiring)]

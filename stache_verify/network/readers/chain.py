@@ -1,24 +1,21 @@
 """Reading a computation as a `Network`, one operation at a time.
 
 Proofs rest on this reading, so it is structural: an operation is either understood exactly, or `Unreadable`.
-Each rounded step of the runtime becomes a layer of its own; only exact steps, such as a reshape, are folded away.
+Each rounded step of the runtime becomes a node of its own; only exact steps, such as a reshape, are folded away.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
-from stache_verify.network.graph import Layer, Network
+from stache_verify.network.graph import Network, Node, Unreadable
+from stache_verify.network.operations import Activation, Affine, Clip, Relu
 from stache_verify.space.arrays import Array
 
 _WIDEST_DIAGONAL = 2048  # a diagonal layer is stored as a full matrix
-
-
-class Unreadable(Exception):
-    """Its text finishes the sentence "Bounds are not used because ..."."""
+_MOST_STRETCH = 2.0**60
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +23,7 @@ class Chain:
     """A value computed from one observation, with the `shape` that it has in a batch of one."""
 
     shape: tuple[int, ...]
-    layers: tuple[Layer, ...] = ()
+    node: Node | None = None  # None for the observation itself
     one_hot: tuple[int, ...] = ()
     dtype: str = "float32"
     rows: int = 1  # the size of the batch, where a graph fixes it; `shape` still starts with 1
@@ -34,6 +31,7 @@ class Chain:
     softmax: bool = False
     normalised: int = 0  # how many softmax-like steps have been applied
     chosen: bool = False  # whether this is already the argmax
+    fused: bool = False  # whether the runtime may merge a scaling into the steps beside it
     awaits_bias: bool = False  # whether the last step was a bare product with a matrix
 
     @property
@@ -58,12 +56,12 @@ class Chain:
         """Only casts that change no number, and the observation's own cast to float32."""
         if dtype == self.dtype or (self.chosen and dtype in ("int64", "int32")):
             return replace(self, dtype=dtype)
-        if self.layers or self.softmax or self.chosen or dtype not in ("float32", "int64"):
+        if self.node or self.softmax or self.chosen or dtype not in ("float32", "int64"):
             raise Unreadable(f"it casts to {dtype}")
         return replace(self, dtype=dtype, needs_whole=self.needs_whole or dtype == "int64")
 
     def make_one_hot(self, count: int, dtype: str) -> "Chain":
-        if self.layers or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
+        if self.node or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
             raise Unreadable("it makes something other than an index one-hot")
         return replace(self, shape=(*self.shape, count), one_hot=(count,), dtype=dtype, needs_whole=True)
 
@@ -72,13 +70,13 @@ class Chain:
             raise Unreadable("it applies a linear layer to more than one row of an observation")
         shape = (*self.shape[:-1], len(weight))
         added = np.zeros(len(weight)) if bias is None else _spread(bias, shape)
-        return replace(self._then(Layer(weight.astype(np.float64), added)), shape=shape, awaits_bias=bias is None)
+        return replace(self._then(Affine(weight.astype(np.float64), added)), shape=shape, awaits_bias=bias is None)
 
     def shift(self, constant: Array) -> "Chain":
         """Adding a bias after a bare product is one of the summation orders of a single layer."""
         bias = _spread(constant, self.shape)
-        if self.awaits_bias:
-            return replace(self, layers=self.layers[:-1])._then(replace(self.layers[-1], bias=bias))
+        if self.awaits_bias and self.node and isinstance(product := self.node.operation, Affine):
+            return replace(self, node=replace(self.node, operation=replace(product, bias=bias)), awaits_bias=False)
         return self._then(diagonal(np.ones(self.width), bias))
 
     def scale(self, constant: Array) -> "Chain":
@@ -89,17 +87,16 @@ class Chain:
             raise Unreadable("it divides by zero")
         return self.scale(1 / constant.astype(np.float64))
 
-    def activate(self, activation: Literal["relu", "tanh", "clip"], limit: float = 0.0) -> "Chain":
-        chain = self if self.layers and self.layers[-1].activation is None else self.scale(np.ones(()))
-        last = replace(chain.layers[-1], activation=activation, limit=limit)
-        return replace(chain, layers=chain.layers[:-1])._then(last)
+    def activate(self, activation: Activation) -> "Chain":
+        """The observation passes a rounded step first, whose error term covers its cast to float32."""
+        return (self if self.node else self.scale(np.ones(())))._then(activation)
 
     def clip(self, low: float | None, high: float | None) -> "Chain":
         if low == 0 and high in (None, math.inf):
-            return self.activate("relu")
+            return self.activate(Relu())
         if low is None or high is None or low != -high or not 0 < high < 1e38:
             raise Unreadable("it clips to a range that is not symmetric")
-        return self.activate("clip", float(np.float32(high)))
+        return self.activate(Clip(-float(np.float32(high)), float(np.float32(high))))
 
     def normalise(self, axis: int, *, log: bool) -> "Chain":
         """A softmax or a log-softmax. The most that may follow one another are SB3's: a log-softmax, then a softmax."""
@@ -121,15 +118,12 @@ class Chain:
     def network(self) -> Network:
         if not self.chosen and (self.width < 2 or self.width != max(self.shape)):
             raise Unreadable("its output is not a row of scores")
-        layers = self.layers
-        if not layers:
+        if self.node is None:
             raise Unreadable("it has no layers")
-        if layers[-1].activation is not None:
-            width = len(layers[-1].bias)
-            layers = (*layers, diagonal(np.ones(width), np.zeros(width)))
-        if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in layers):
+        network = Network(self.node, self.one_hot, self.softmax)
+        if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
             raise Unreadable("some of its weights are NaN or infinite")
-        return Network(layers, self.one_hot, self.softmax)
+        return replace(network, stretch=_stretch(network)) if self.fused else network
 
     def _require_last(self, axis: int) -> None:
         self._require_float32()
@@ -140,11 +134,11 @@ class Chain:
         if self.dtype != "float32":
             raise Unreadable(f"it computes in {self.dtype}, not float32")
 
-    def _then(self, layer: Layer) -> "Chain":
+    def _then(self, step: Affine | Activation) -> "Chain":
         self._require_float32()
         if self.softmax or self.chosen:
             raise Unreadable("it goes on computing after a softmax or an argmax")
-        return replace(self, layers=(*self.layers, layer), awaits_bias=False)
+        return replace(self, node=(self.node or Node(self.width)).then(step), awaits_bias=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +149,24 @@ class LogSum:
     axis: int
 
 
-def diagonal(scale: Array, shift: Array) -> Layer:
+def diagonal(scale: Array, shift: Array) -> Affine:
     if len(scale) > _WIDEST_DIAGONAL:
         raise Unreadable(f"it scales or shifts more than {_WIDEST_DIAGONAL:,} values at once")
-    return Layer(np.diag(scale.astype(np.float64)), shift.astype(np.float64))
+    return Affine(np.diag(scale.astype(np.float64)), shift.astype(np.float64))
+
+
+def _stretch(network: Network) -> float:
+    """Merged scalings are applied together, and elsewhere than written. So a value on the way may be this much larger
+    or smaller than any in the graph, and overflow or underflow the sooner.
+    """
+    stretch = 1.0
+    for layer in network.layers:
+        scales = np.abs(layer.weight[layer.weight != 0])
+        if layer.fan_in == 1 and len(scales) == np.count_nonzero(layer.weight.diagonal()):
+            stretch *= max(scales.max(), 1 / scales.min())
+    if stretch > _MOST_STRETCH:
+        raise Unreadable("its scale factors are so extreme that the runtime may lose them when it merges steps")
+    return float(stretch)
 
 
 def _spread(constant: Array, shape: tuple[int, ...]) -> Array:

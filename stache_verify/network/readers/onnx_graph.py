@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from stache_verify.network.readers.chain import Chain, LogSum, Unreadable
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.operations import Relu, Tanh
+from stache_verify.network.readers.chain import Chain, LogSum
 from stache_verify.policies.formats.onnx.model import start_session
 from stache_verify.space.arrays import Array
 
@@ -41,7 +43,7 @@ def read_graph(serialized: bytes, input_name: str, start: Chain, output_name: st
         raise Unreadable("it uses local functions, or an ONNX opset before 7")
     try:
         values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        values |= {"": None, input_name: start}
+        values |= {"": None, input_name: replace(start, fused=True)}
         for node in _needed(model.graph, output_name):
             attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
             values[node.output[0]] = _apply(node, Call([values[name] for name in node.input], attributes, opsets[0]))
@@ -189,8 +191,8 @@ _ON_CHAINS: dict[str, Callable[..., Any]] = {
     "Mul": lambda call: Chain.scale(*_operands(call)),
     "Sub": _sub,
     "Div": lambda call: call.inputs[0].divide(_float32(call.constant(1))),
-    "Relu": lambda call: call.inputs[0].activate("relu"),
-    "Tanh": lambda call: call.inputs[0].activate("tanh"),
+    "Relu": lambda call: call.inputs[0].activate(Relu()),
+    "Tanh": lambda call: call.inputs[0].activate(Tanh()),
     "Clip": _clip,
     "Softmax": lambda call: _softmax(call, log=False),
     "LogSoftmax": lambda call: _softmax(call, log=True),

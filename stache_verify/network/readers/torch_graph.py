@@ -2,18 +2,31 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from stache_verify.network.readers.chain import Chain, LogSum, Unreadable
-from stache_verify.policies.formats.pytorch.program import Name, Node, Program, function, resolve
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.operations import Relu, Tanh
+from stache_verify.network.readers.chain import Chain, LogSum
+from stache_verify.network.readers.torch_nodes import Name, Node, function, resolve
 from stache_verify.space.arrays import Array
 
 Arguments = dict[str, Any]
 
 _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
+
+
+class Program(Protocol):
+    @property
+    def constants(self) -> dict[str, torch.Tensor]: ...
+    @property
+    def inputs(self) -> list[str]: ...
+    @property
+    def nodes(self) -> list[Node]: ...
+    @property
+    def outputs(self) -> list[Name]: ...
 
 
 def read_program_graph(program: Program, start: Chain, output: int) -> Chain:
@@ -54,8 +67,15 @@ def _needed(program: Program, output: Name) -> list[Node]:
     return nodes[::-1]
 
 
-def _mutates(node: Node) -> bool:
-    return node.target.startswith("aten.") and function(node.target)._schema.is_mutable
+def _written(node: Node) -> list[int]:
+    """The positions of the arguments into which a node writes."""
+    if not node.target.startswith("aten."):
+        return []
+    declared = function(node.target)._schema.arguments
+    written = [i for i, argument in enumerate(declared) if argument.alias_info and argument.alias_info.is_write]
+    # Instance normalisation updates its running statistics without declaring it.
+    updates = (node.positional | node.keywords).get("use_input_stats") and "running_mean" in node.positional
+    return [*written, len(declared)] if updates else written
 
 
 def _require_no_side_effects(program: Program, output: Name) -> None:
@@ -63,12 +83,14 @@ def _require_no_side_effects(program: Program, output: Name) -> None:
     makers = {name: node for node in program.nodes for name in _names(node.outputs)}
     uses = Counter(name for node in program.nodes if node.operation not in _LOOKS_ONLY for name in _inputs(node))
     uses[output.text] += 1
-    for node in filter(_mutates, program.nodes):
+    for node in filter(_written, program.nodes):
+        if _written(node) != [0] or isinstance(next(iter(node.positional.values()), None), list):
+            raise Unreadable(f"its {node.operation} writes into another value than its first")
         name = next(iter(_inputs(node)), None)
         for _ in range(len(program.nodes) + 1):
             if name is None:
                 break
-            if uses[name] > 1 or name in program.constants or node.keywords.get("out") is not None:
+            if uses[name] > 1 or name in program.constants:
                 raise Unreadable("it changes a value in place that is also used elsewhere")
             maker = makers.get(name)
             name = None if maker is None or maker.operation in _FRESH else next(iter(_inputs(maker)), None)
@@ -196,8 +218,8 @@ _ON_CHAINS: dict[str, Callable[[Arguments], Any]] = {
     "sub": _sub,
     "neg": lambda a: a["self"].scale(np.array(-1.0)),
     "div": lambda a: _unscaled(a)["self"].divide(_constant(a["other"])),
-    "relu": lambda a: a["self"].activate("relu"),
-    "tanh": lambda a: a["self"].activate("tanh"),
+    "relu": lambda a: a["self"].activate(Relu()),
+    "tanh": lambda a: a["self"].activate(Tanh()),
     "clamp": _clamp,
     "clip": _clamp,
     "hardtanh": lambda a: a["self"].clip(a.get("min_val", -1), a.get("max_val", 1)),

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers.chain import Chain
 from stache_verify.policies.answers import read_answers, require_action_count
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
@@ -113,10 +114,8 @@ class NetworkPolicy(Policy):
             self.unreadable = str(reason)
             return
         if layout.inlets[0].transposed:
-            first = network.layers[0]
-            weight = first.weight.reshape(-1, *layout.inlets[0].shape).transpose(0, 2, 3, 1).reshape(first.weight.shape)
-            network = replace(network, layers=(replace(first, weight=weight), *network.layers[1:]))
-        self.network, self.action_count = network, len(network.layers[-1].bias)
+            network = replace(network, order=channels_first(layout.inlets[0].shape))
+        self.network, self.action_count = network, network.width
 
     def evaluate(self, observations: Observations) -> Output:
         layout = self.layout or self._require_fit(_spec_of(observations))
@@ -208,6 +207,11 @@ def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
     """The shapes in which an observation may be fed, and whether each is transposed: an image has a second one."""
     image = len(spec.shape) == 3 and spec.dtype == "uint8"
     return [(spec.shape, False)] + ([((spec.shape[2], *spec.shape[:2]), True)] if image else [])
+
+
+def channels_first(shape: tuple[int, ...]) -> Array:
+    """Where each entry of a flat image of this shape lies in the same image with its channels last."""
+    return np.arange(np.prod(shape)).reshape(*shape[1:], shape[0]).transpose(2, 0, 1).ravel()
 
 
 def _is_whole(spec: ObservationSpec, dtype: str, one_hot: tuple[int, ...]) -> bool:

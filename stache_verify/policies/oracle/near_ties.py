@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stache_verify.network.rounding import Float32Pass
+from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InternalError, PolicyError

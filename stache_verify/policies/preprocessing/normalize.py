@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stache_verify.network.graph import Network
-from stache_verify.network.readers.chain import Unreadable, diagonal
+from stache_verify.network.graph import Network, Node, Unreadable
+from stache_verify.network.operations import Clip
+from stache_verify.network.readers.chain import diagonal
 from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.policy import Output, Policy
@@ -131,17 +132,18 @@ class NormalizedPolicy(Wrapper, TakesMask):
 
     def _before(self, network: Network) -> Network:
         scaling = self.statistics.get(None)
-        if scaling is None or network.one_hot or scaling.mean.size != network.layers[0].weight.shape[1]:
+        if scaling is None or network.one_hot or scaling.mean.size != network.input_width:
             raise Unreadable("its statistics do not apply to a plain vector")
         if scaling.mean.dtype != np.float64 or scaling.deviation.dtype != np.float64:
             raise Unreadable("its statistics are not float64")
         if scaling.dtype == "float16":
             raise Unreadable("it normalises float16 observations")
         deviation = scaling.deviation.ravel()
-        layer = diagonal(1 / deviation, -scaling.mean.ravel() / deviation)
+        scaled = Node(network.input_width).then(diagonal(1 / deviation, -scaling.mean.ravel() / deviation))
         if scaling.clip < np.finfo(np.float32).max:
-            layer = replace(layer, activation="clip", limit=float(np.float32(scaling.clip)))
-        return replace(network, layers=(layer, *network.layers))
+            limit = float(np.float32(scaling.clip))
+            scaled = scaled.then(Clip(-limit, limit))
+        return network.after(scaled)
 
     def accepts(self, spec: ObservationSpec) -> bool:
         return self._fits(spec) and self.inner.accepts(self._after(spec))

@@ -1,4 +1,4 @@
-"""Reading a live torch module as a chain: from its layers if it is a plain Sequential, else from a real trace."""
+"""Reading a live torch module with code of its own, from a real trace."""
 
 import copy
 import random
@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from stache_verify.network.graph import Network
-from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.network.graph import Network, Unreadable
+from stache_verify.network.readers.chain import Chain
 from stache_verify.network.readers.torch_graph import read_program_graph
-from stache_verify.network.rounding import activate
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
 from stache_verify.policies.formats.pytorch.snapshot import class_name, settings
 from stache_verify.runtime.errors import PolicyError
@@ -23,31 +22,6 @@ _PROBES = 24
 def is_plain(module: nn.Module) -> bool:
     """Whether all its code is torch's own."""
     return all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
-
-
-def read_layers(module: Any, chain: Chain) -> Chain:
-    kind = type(module)
-    if kind is nn.Sequential:
-        for layer in module:
-            chain = read_layers(layer, chain)
-        return chain
-    if kind is nn.Linear:
-        if any(tensor.dtype != torch.float32 for tensor in module.parameters()):
-            raise Unreadable(f"it computes in {str(module.weight.dtype).removeprefix('torch.')}, not float32")
-        return chain.linear(
-            module.weight.detach().numpy(), None if module.bias is None else module.bias.detach().numpy()
-        )
-    if kind in (nn.ReLU, nn.Tanh):
-        return chain.activate("relu" if kind is nn.ReLU else "tanh")
-    if kind is nn.Hardtanh:
-        return chain.clip(module.min_val, module.max_val)
-    if kind is nn.Flatten:
-        return chain.rearrange(lambda array: module(torch.from_numpy(array)).numpy())
-    if kind in (nn.Softmax, nn.LogSoftmax) and (module.dim is not None or len(chain.shape) <= 2):
-        return chain.normalise(-1 if module.dim is None else module.dim, log=kind is nn.LogSoftmax)
-    if kind is nn.Identity or (kind is nn.Dropout and not module.training):
-        return chain
-    raise Unreadable(f"it has the layer {kind.__name__}")
 
 
 def trace(module: nn.Module, start: Chain) -> Chain:
@@ -110,10 +84,5 @@ def _require_agreement(module: nn.Module, start: Chain, chain: Chain) -> None:
 
 def _scores(network: Network, observation: Array) -> tuple[Array, float]:
     """In float64, with the size of the largest value on the way."""
-    values = network.inputs(observation[None])[0].astype(np.float64)
-    size = 0.0
-    for layer in network.layers:
-        values = layer.weight @ values + layer.bias
-        size = max(size, float(np.abs(values).max()))
-        values = activate(layer, values)
-    return values, size
+    values = network.values(network.inputs(observation[None]).astype(np.float64))
+    return values[network.output][0], max(float(np.abs(value).max()) for value in values.values())

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
-from stache_verify.policies.formats.pytorch.layers import is_plain, read_layers, trace
+from stache_verify.policies.formats.pytorch.layers import is_plain, trace
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array

@@ -6,20 +6,17 @@ graph is read as JSON and the weights as raw bytes; a node can only name one of 
 
 import json
 import math
-import operator
 import re
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
 
+from stache_verify.network.readers.torch_nodes import WAY_ROUND, Name, Node, function
 from stache_verify.policies.formats.archive import Archive, too_large
 from stache_verify.policies.formats.ports import Port
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
-
-_WAY_ROUND = "Load it in a Python file of your own and give a function as file.py:name, or export it to ONNX."
 
 _TYPES = dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16), 1))
 _TYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
@@ -27,45 +24,7 @@ _FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_
 _STRIDED = 7
 _PLAIN = ("as_int", "as_ints", "as_bool", "as_bools", "as_string")
 
-_ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge")
-# Allowed besides those that torch marks as core, pointwise or a reduction. None of them touches anything but tensors.
-_LISTED = """
-    linear matmul einsum conv1d conv2d conv3d max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool2d
-    adaptive_max_pool2d pad embedding one_hot layer_norm group_norm batch_norm rms_norm dropout feature_dropout
-    alpha_dropout scaled_dot_product_attention softmax log_softmax logsumexp max min argmax argmin sum mean std var
-    norm prelu log_sigmoid hardswish glu relu relu6 tanh sigmoid leaky_relu elu silu hardtanh clamp clip add sub mul
-    div flatten unflatten view reshape view_as reshape_as squeeze unsqueeze permute transpose t numpy_T movedim
-    expand expand_as contiguous clone copy detach alias lift_fresh_copy to type_as cat concat concatenate stack
-    split split_with_sizes chunk unbind select slice narrow index index_put index_select gather where masked_fill
-    fill broadcast_tensors arange zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full eye
-    __and__ __or__ __invert__ floor_divide item _unsafe_view _assert_async _assert_scalar _assert_tensor_metadata
-"""
-_OPERATORS = frozenset(_LISTED.split())
 _RANDOM_ONLY_IF = ("train", "training", "dropout_p")
-
-
-@dataclass(frozen=True)
-class Name:
-    """An argument that is the result of an earlier node, a weight, or an input."""
-
-    text: str
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    target: str  # such as "aten.linear.default"
-    positional: dict[str, Any]
-    keywords: dict[str, Any]
-    outputs: list[Any]  # a Name, or a list of them
-
-    @property
-    def operation(self) -> str:
-        return self.target.split(".")[1]
-
-    def apply(self, values: dict[str, Any]) -> None:
-        keywords = {name: resolve(value, values) for name, value in self.keywords.items()}
-        result = function(self.target)(*(resolve(value, values) for value in self.positional.values()), **keywords)
-        _assign(self.outputs[0] if len(self.outputs) == 1 else self.outputs, result, values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,40 +53,11 @@ class Program:
         return [constants, self.inputs, repr(self.ports), nodes, repr(self.outputs)]
 
 
-def resolve(argument: Any, values: dict[str, Any]) -> Any:
-    if isinstance(argument, list):
-        return [resolve(item, values) for item in argument]
-    return values[argument.text] if isinstance(argument, Name) else argument
-
-
-def _assign(names: Any, result: Any, values: dict[str, Any]) -> None:
-    if isinstance(names, Name):
-        values[names.text] = result
-    elif names:
-        for name, part in zip(names, result, strict=True):
-            _assign(name, part, values)
-
-
-@cache
-def function(target: str) -> Any:
-    library, name, *overload = target.split(".")
-    if library == "_operator" and name in _ON_SIZES:
-        return getattr(operator, name)
-    found = getattr(getattr(torch.ops.aten, name, None), overload[0], None) if library == "aten" else None
-    tags = {tag.name for tag in found.tags} if isinstance(found, torch._ops.OpOverload) else None
-    if tags is None or not (
-        {name, name.removesuffix("_")} & _OPERATORS
-        or tags & {"core", "pointwise", "reduction", "nondeterministic_seeded"}
-    ):
-        raise PolicyError(f"The exported program uses {target}, which is not run from a file. {_WAY_ROUND}")
-    return found
-
-
 def read_program(archive: Archive) -> Program:
     if "data/weights/model_weights_config.json" not in archive or "models/model.json" not in archive:
         raise PolicyError(
             f"{archive.label} holds compiled code, or pickled weights as torch wrote them before 2.9; neither is ever "
-            f"run. Export it again with a newer torch. {_WAY_ROUND}"
+            f"run. Export it again with a newer torch. {WAY_ROUND}"
         )
     try:
         module = json.loads(archive.read("models/model.json"))["graph_module"]
@@ -154,7 +84,7 @@ def _inputs(archive: Archive, specs: list[Any]) -> tuple[dict[str, torch.Tensor]
     for folder in ("weights", "constants"):
         for name, entry in json.loads(archive.read(f"data/{folder}/model_{folder}_config.json"))["config"].items():
             if entry["use_pickle"]:
-                raise PolicyError(f"{archive.label} holds {name!r} as a pickle, which is never run. {_WAY_ROUND}")
+                raise PolicyError(f"{archive.label} holds {name!r} as a pickle, which is never run. {WAY_ROUND}")
             stored[name] = (f"data/{folder}/{entry['path_name']}", entry["tensor_meta"])
     constants, inputs, room = {}, [], limits.POLICY_BYTES
     for spec in specs:
@@ -168,7 +98,7 @@ def _inputs(archive: Archive, specs: list[Any]) -> tuple[dict[str, torch.Tensor]
                 raise too_large(archive.label)
             constants[fields["arg"]["name"]] = _tensor(archive.read(path), meta)
         elif kind not in ("constant_input", "user_input"):  # a constant argument is already built into the graph
-            raise PolicyError(f"{archive.label} takes a {kind}, which is not a tensor. {_WAY_ROUND}")
+            raise PolicyError(f"{archive.label} takes a {kind}, which is not a tensor. {WAY_ROUND}")
     return constants, inputs
 
 
@@ -182,7 +112,7 @@ def _tensor(data: bytes, meta: dict[str, Any]) -> torch.Tensor:
 def _port(name: str, meta: dict[str, Any]) -> Port:
     dtype = str(_TYPES[meta["dtype"]]).removeprefix("torch.")
     if dtype == "bfloat16":
-        raise PolicyError(f"The exported program takes bfloat16. {_WAY_ROUND}")
+        raise PolicyError(f"The exported program takes bfloat16. {WAY_ROUND}")
     return Port(name, tuple(size.get("as_int") for size in meta["sizes"]), dtype)
 
 
@@ -259,5 +189,5 @@ def _argument(argument: dict[str, Any], scope: str) -> Any:
     if kind in ("as_none", "as_device"):
         return None if kind == "as_none" else torch.device("cpu")
     raise PolicyError(
-        f"The exported program has an argument of the kind {kind}, which is not run from a file. {_WAY_ROUND}"
+        f"The exported program has an argument of the kind {kind}, which is not run from a file. {WAY_ROUND}"
     )

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.network.graph import Network
-from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.network.graph import Unreadable, one_hot
+from stache_verify.network.operations import Relu, Tanh
+from stache_verify.network.readers.chain import Chain
 from stache_verify.policies.answers import require_action_count
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
-from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
+from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE, channels_first
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.mask import TakesMask
@@ -117,7 +118,7 @@ class RebuiltPolicy(SB3Policy):
         for part, batch in zip(self.parts, batches, strict=False):
             arranged = part.arrange(batch)
             if part.sizes:
-                arranged = Network((), part.sizes).inputs(arranged)
+                arranged = one_hot(arranged.reshape(len(arranged), -1), part.sizes)
             shareable = arranged.flags.writeable and min(arranged.strides) >= 0
             tensor = torch.from_numpy(arranged if shareable else arranged.copy()).float()
             tensors.append(tensor / 255.0 if part.image and self.scales_images else tensor)
@@ -143,11 +144,13 @@ class RebuiltPolicy(SB3Policy):
 
     def _read(self, *, channels_last: bool) -> None:
         try:
-            self.network = self._chain(channels_last).network()
+            self.network = replace(
+                self._chain().network(), order=channels_first(self.space.shape) if channels_last else None
+            )
         except Unreadable as reason:
             self.network, self.unreadable = None, str(reason)
 
-    def _chain(self, channels_last: bool) -> Chain:
+    def _chain(self) -> Chain:
         if self.space.kind == "Dict":
             raise Unreadable("its observation is a dict")
         if len(self.actor.extractors[0]) > 1:
@@ -155,14 +158,11 @@ class RebuiltPolicy(SB3Policy):
         chain = Chain((1, self.space.width), one_hot=self.space.sizes)
         if self.scales_images:
             chain = chain.divide(np.array(255.0))
-        for position, step in enumerate(self.actor.head):
+        for step in self.actor.head:
             if step.name == "Linear":
-                weight = step.weight.numpy()
-                if channels_last and position == 0:
-                    weight = weight.reshape(-1, *self.space.shape).transpose(0, 2, 3, 1).reshape(weight.shape)
-                chain = chain.linear(weight, None if step.bias is None else step.bias.numpy())
+                chain = chain.linear(step.weight.numpy(), None if step.bias is None else step.bias.numpy())
             elif step.name in ("ReLU", "Tanh"):
-                chain = chain.activate("relu" if step.name == "ReLU" else "tanh")
+                chain = chain.activate(Relu() if step.name == "ReLU" else Tanh())
             elif step.name != "Identity":
                 raise Unreadable(f"its activation is {step.name}, not ReLU or tanh")
         if self.family == "QRDQN":

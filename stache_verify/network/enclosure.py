@@ -1,0 +1,207 @@
+"""Lower bounds on linear claims about a network's outputs, over many sets of inputs at once and for any float32 run.
+
+Forward, each value is a linear form in the set's features, give or take a radius. That yields its range, and on the
+ranges each activation lies between two lines. Backward (CROWN, Zhang et al. 2018), a claim becomes one linear form in
+the features, which the set minimises. A step's float32 rounding enters as a nudge to its result.
+
+All arithmetic is float64; docs/internals/soundness.md accounts for its rounding too. The kernel computes the same
+bound with its own code.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from stache_verify.network.graph import Network, Node, add_to
+from stache_verify.network.operations import Affine, Elementwise, Lines, Range, joined
+from stache_verify.network.rounding import LARGEST, OWN_ROUNDING, UNIT
+from stache_verify.space.arrays import Floats, Ints, Mask
+
+
+class InputSets(Protocol):
+    """Set i is the inputs `base[i] + move @ forms[i]`, for the moves that it allows. They include no move at all."""
+
+    base: Floats  # (n, inputs)
+    forms: Floats  # (n or 1, features, inputs)
+    scale: Floats  # (n or 1, inputs): no term that went into an input is larger
+    has_ball: bool  # whether `fall` knows more than `box_range`
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        """How far each of (n or 1, features, m) linear forms can fall, and rise, in the box around the moves."""
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        """How far each of (m, features) linear forms can fall in the set of its row."""
+
+
+class Zonotopes:
+    """Each feature moves from -1 to 1. With a diagonal for `forms` they are boxes, and with no features points."""
+
+    has_ball = False
+
+    def __init__(self, base: Floats, forms: Floats | None = None) -> None:
+        self.base, self.forms = base, np.zeros((1, 0, base.shape[1])) if forms is None else forms
+        self.scale = np.abs(base) + np.abs(self.forms).sum(axis=1)
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        reach = np.abs(forms).sum(axis=1)
+        return reach, reach
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        return np.abs(coefficients).sum(axis=1)
+
+
+class Claims(NamedTuple):
+    """`weights[i] · outputs + constants[i] > 0` throughout the set `rows[i]`."""
+
+    rows: Ints
+    weights: Floats
+    constants: Floats
+
+
+class Least(NamedTuple):
+    """For each claim: `bound` is below its left side, as is `bound + fall + coefficients · move`."""
+
+    bound: Floats
+    coefficients: Floats
+    weights: dict[Node, Floats]  # with which each node's result entered
+
+
+@dataclass
+class Value:
+    """Of one node in each set: `base + move @ forms`, give or take `radius`, and from `low` to `high`."""
+
+    base: Floats
+    forms: Floats
+    radius: Floats
+    low: Floats
+    high: Floats
+    size: Floats  # no larger than this; zero only if it is surely zero
+    scale: Floats  # no term of the linear form is larger
+    error: Floats | None = None  # of an affine step or the input
+    lines: Lines | None = None  # of an elementwise step, its error included
+
+
+class Enclosure:
+    """With `backward`, the range of each operand that bends is bounded as a claim is. That pays in deep networks."""
+
+    def __init__(self, network: Network, sets: InputSets, backward: bool = False) -> None:
+        self.network, self.sets, self._backward = network, sets, backward
+        self.finite: Mask = np.ones(len(sets.base), bool)  # where no float32 value can overflow
+        self.values = {network.nodes[0]: self._input()}
+        for node in network.nodes[1:]:
+            if isinstance(node.operation, Affine):
+                self.values[node] = self._affine(node.operation, [self.values[o] for o in node.operands])
+            elif isinstance(node.operation, Elementwise):
+                self.values[node] = self._elementwise(node, node.operation)
+        self.output = self.values[network.output]
+
+    def least(self, claims: Claims) -> Least:
+        """A claim is proved where its bound is positive."""
+        found = self._least(self.network.output, claims.rows, claims.weights)
+        bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
+        return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))
+
+    def leads(self, rows: Ints, leaders: Ints, rivals: Ints) -> Claims:
+        """The claims that each leader's score is so far above its rival's that the policy prefers it."""
+        weights = np.zeros((len(rows), self.network.width))
+        weights[np.arange(len(rows)), leaders] += 1
+        weights[np.arange(len(rows)), rivals] -= 1
+        return Claims(rows, weights, -self.network.required_gap(self.output.size.max(axis=1)[rows]))
+
+    def _input(self) -> Value:
+        base, (fall, rise) = self.sets.base, self.sets.box_range(self.sets.forms)
+        span, scale = Range(base - fall, base + rise), np.broadcast_to(self.sets.scale, base.shape)
+        error = OWN_ROUNDING * scale
+        return Value(base, self.sets.forms, error, span.low - error, span.high + error, span.size, scale, error)
+
+    def _affine(self, step: Affine, operands: list[Value]) -> Value:
+        def of_operands(name: str) -> Floats:
+            return joined([getattr(operand, name) for operand in operands])
+
+        base, forms = step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight)
+        radius, (fall, rise) = of_operands("radius") @ step.sizes.T, self.sets.box_range(forms)
+        error = step.error(of_operands("size"), np.maximum(fall - base, base + rise) + radius, self.network.stretch)
+        terms = step.weight.shape[1] + forms.shape[1] + 16
+        error += OWN_ROUNDING * terms * (of_operands("scale") @ step.sizes.T + np.abs(step.bias))
+        self.finite &= error.max(axis=1) < LARGEST * UNIT / self.network.stretch
+        radius += error
+        span = Range(base - fall - radius, base + rise + radius)
+        if step.exact:  # a copy keeps what is known of its source, such as that a ReLU is not negative
+            low, high = of_operands("low"), of_operands("high")
+            middle, half = step.evaluate((low + high) / 2), (high - low) / 2 @ step.sizes.T + error
+            span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))
+        return Value(base, forms, radius, *span, span.size, np.abs(base) + fall + rise + radius, error)
+
+    def _elementwise(self, node: Node, step: Elementwise) -> Value:
+        operands = [self.values[operand] for operand in node.operands]
+        ranges = [Range(operand.low, operand.high) for operand in operands]
+        for operand in node.operands:
+            if self.sets.has_ball:
+                self._narrow_by_ball(self.values[operand], step.bends(*ranges))
+            if self._backward and self._is_deep(operand):
+                self._narrow_backward(operand, step.bends(*ranges))
+        (slopes, below, above, floors), error = step.lines(*ranges), step.error(*ranges)
+        pairs = list(zip(operands, slopes, strict=True))
+        scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
+        own = 16 * OWN_ROUNDING * scale
+        lines, (low, high) = Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges)
+        span = Range(low - error - own, high + error + own)
+        self.finite &= span.size.max(axis=1) < LARGEST / self.network.stretch
+        first, *others = (v.forms * slope[:, None] for v, slope in pairs)
+        base = sum((v.base * slope for v, slope in pairs), (above + below) / 2)
+        radius = sum((v.radius * np.abs(slope) for v, slope in pairs), (lines.above - lines.below) / 2)
+        return Value(base, sum(others, first), radius, *span, span.size, scale + error, lines=lines)
+
+    def _narrow_by_ball(self, value: Value, wanted: Mask) -> None:
+        rows, units = place = np.nonzero(wanted)
+        coefficients = value.forms[rows if len(value.forms) > 1 else 0, :, units]
+        base, radius = value.base[place], value.radius[place]
+        value.low[place] = np.maximum(value.low[place], base - radius - self.sets.fall(rows, coefficients))
+        value.high[place] = np.minimum(value.high[place], base + radius + self.sets.fall(rows, -coefficients))
+
+    def _narrow_backward(self, node: Node, wanted: Mask) -> None:
+        (rows, units), value = np.nonzero(wanted), self.values[node]
+        weights = np.zeros((2, len(rows), node.width))
+        weights[:, np.arange(len(rows)), units] = [[1], [-1]]
+        low, high = self._least(node, np.tile(rows, 2), weights.reshape(-1, node.width)).bound.reshape(2, -1)
+        value.low[wanted], value.high[wanted] = np.fmax(value.low[wanted], low), np.fmin(value.high[wanted], -high)
+
+    def _is_deep(self, node: Node) -> bool:
+        """Whether an activation comes before it. Until then the forward range is already exact."""
+        before = self.network.nodes[: self.network.nodes.index(node)]
+        return any(isinstance(earlier.operation, Elementwise) for earlier in before)
+
+    def _least(self, start: Node, rows: Ints, weights: Floats) -> Least:
+        pending, bound = {start: weights}, np.zeros(len(rows))
+        for node in reversed(self.values):
+            if node not in pending:
+                continue
+            weights, value = pending[node], self.values[node]
+            if value.error is not None:
+                bound -= _dot(np.abs(weights), value.error[rows])
+            if isinstance(node.operation, Affine):
+                bound += weights @ node.operation.bias
+                add_to(pending, node.shares(weights @ node.operation.weight))
+            elif value.lines is not None:
+                rising, (slopes, below, above, floors) = weights > 0, value.lines
+                bound += _dot(weights, np.where(rising, below[rows], above[rows]))
+                pairs = zip(slopes, floors, strict=True)
+                chosen = (s[rows] if s is f else np.where(rising, f[rows], s[rows]) for s, f in pairs)
+                add_to(pending, zip(node.operands, (weights * slope for slope in chosen), strict=True))
+        weights, forms = pending[self.network.nodes[0]], self.sets.forms
+        coefficients = weights @ forms[0].T if len(forms) == 1 else np.einsum("ikj,ij->ik", forms[rows], weights)
+        bound += _dot(weights, self.sets.base[rows]) - self.sets.fall(rows, coefficients)
+        return Least(bound, coefficients, pending)
+
+
+def _dot(a: Floats, b: Floats) -> Floats:
+    return np.einsum("ij,ij->i", a, b)
+
+
+def _through(forms: Floats, weight: Floats) -> Floats:
+    flat, shape = forms.reshape(len(forms) * forms.shape[1], forms.shape[2]), (*forms.shape[:2], len(weight))
+    live = np.flatnonzero(flat.any(axis=0))  # in nearby sets the same ReLUs are off
+    if len(live) < 0.7 * flat.shape[1]:
+        return (flat[:, live] @ weight.T[live]).reshape(shape)
+    return (flat @ weight.T).reshape(shape)

@@ -1,0 +1,79 @@
+"""Our own float32 run of a network, which tells for each row whether every other float32 run takes the same action."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.network.enclosure import Enclosure, Zonotopes
+from stache_verify.network.graph import Network, Node, add_to
+from stache_verify.network.operations import Affine, Elementwise, Relu
+from stache_verify.network.rounding import LARGEST, TINY, gamma
+from stache_verify.space.arrays import Floats, Ints, Mask
+
+_ROWS = 512  # so that the hidden layers stay in the processor's cache
+
+
+class Reading(NamedTuple):
+    actions: Ints
+    scores: Floats
+    error: Floats  # of each of the row's scores, in this run and in any other; not finite if we cannot tell cheaply
+    sure: Mask
+
+
+class Float32Pass:
+    """A row's error is at most `constant` plus, for each node, the sizes of its values times their `costs`."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.constant = network, 0.0
+        costs: dict[Node, Floats] = {}
+        influences: dict[Node, Floats] = {}  # of an error in each of a node's values on any one score
+        with np.errstate(all="ignore"):
+            for node in reversed(network.nodes):
+                if isinstance(node.operation, Affine):
+                    own, passed = self._affine(node.operation, influences.get(node))
+                    add_to(costs, node.shares(own))
+                    add_to(influences, node.shares(passed))
+                elif isinstance(step := node.operation, Elementwise):
+                    influence = influences.get(node, np.ones(node.width))
+                    self.constant += step.absolute_error * influence.sum()
+                    if step.relative_error:
+                        add_to(costs, iter([(node.operands[0], step.relative_error * influence)]))
+                    add_to(influences, ((o, (step.steepest + step.relative_error) * influence) for o in node.operands))
+            self.costs = {node: cost.astype(np.float32) for node, cost in costs.items()}
+
+    def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
+        """The costs and the influences of its inputs. The output has no `influence`: there the worst score counts."""
+        relative, tiny = 0.0 if step.exact else float(gamma(step.fan_in)), TINY * self.network.stretch
+        own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * step.fan_in)
+        self.constant += own.max() if influence is None else influence @ own
+        spread = step.sizes.max(axis=0) if influence is None else influence @ step.sizes
+        cost = relative * spread + tiny * (1 if influence is None else influence.sum())
+        overflow = step.sizes.max(axis=0) * self.network.stretch / LARGEST  # huge for a row whose sums might overflow
+        return cost + overflow, (1 + 2 * relative) * spread
+
+    def read(self, inputs: Floats) -> Reading:
+        with np.errstate(all="ignore"):
+            parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]
+            scores, error = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+            error = 1.01 * (error + np.float64(self.constant))  # the bound is a float32 sum too
+            actions = scores.argmax(axis=1)
+            best = scores[np.arange(len(scores)), actions].astype(np.float64)
+            floor = best - 4 * error - self.network.required_gap(np.abs(best) + 2 * error)
+            close = ~(scores < floor[:, None]) | ~np.isfinite(floor)[:, None]
+            close[np.arange(len(scores)), actions] = False
+            sure, doubtful = np.isfinite(best), np.flatnonzero(close.any(axis=1))
+            for part in (doubtful[start : start + _ROWS] for start in range(0, len(doubtful), _ROWS)):
+                sure[part[self._may_differ(inputs[part], actions[part], close[part])]] = False
+        return Reading(actions, scores, error, sure)
+
+    def _forward(self, inputs: Floats) -> tuple[Floats, Floats]:
+        values, error = self.network.values(inputs), np.zeros(len(inputs), np.float32)
+        for node, cost in self.costs.items():
+            error += (values[node] if isinstance(node.operation, Relu) else np.abs(values[node])) @ cost
+        return values[self.network.output], error
+
+    def _may_differ(self, inputs: Floats, actions: Ints, close: Mask) -> Ints:
+        """The tighter test: each row is a set of one input. Errors reach the scores with their signs, and cancel."""
+        enclosure = Enclosure(self.network, Zonotopes(inputs.astype(np.float64)))
+        rows, rivals = np.nonzero(close)
+        return rows[enclosure.least(enclosure.leads(rows, actions[rows], rivals)).bound <= 0]

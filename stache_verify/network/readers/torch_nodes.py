@@ -1,0 +1,80 @@
+"""The nodes of an exported torch program, each of which can only name one of torch's own numerical operators."""
+
+import operator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from stache_verify.runtime.errors import PolicyError
+
+WAY_ROUND = "Load it in a Python file of your own and give a function as file.py:name, or export it to ONNX."
+
+_ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge")
+# Allowed besides those that torch marks as core, pointwise or a reduction. None of them touches anything but tensors.
+_LISTED = """
+    linear matmul einsum conv1d conv2d conv3d max_pool1d max_pool2d avg_pool1d avg_pool2d adaptive_avg_pool2d
+    adaptive_max_pool2d pad embedding one_hot layer_norm group_norm batch_norm rms_norm dropout feature_dropout
+    alpha_dropout scaled_dot_product_attention softmax log_softmax logsumexp max min argmax argmin sum mean std var
+    norm prelu log_sigmoid hardswish glu relu relu6 tanh sigmoid leaky_relu elu silu hardtanh clamp clip add sub mul
+    div flatten unflatten view reshape view_as reshape_as squeeze unsqueeze permute transpose t numpy_T movedim
+    expand expand_as contiguous clone copy detach alias lift_fresh_copy to type_as cat concat concatenate stack
+    split split_with_sizes chunk unbind select slice narrow index index_put index_select gather where masked_fill
+    fill broadcast_tensors arange zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full eye
+    __and__ __or__ __invert__ floor_divide item _unsafe_view _assert_async _assert_scalar _assert_tensor_metadata
+"""
+_OPERATORS = frozenset(_LISTED.split())
+
+
+@dataclass(frozen=True)
+class Name:
+    """An argument that is the result of an earlier node, a weight, or an input."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    target: str  # such as "aten.linear.default"
+    positional: dict[str, Any]
+    keywords: dict[str, Any]
+    outputs: list[Any]  # a Name, or a list of them
+
+    @property
+    def operation(self) -> str:
+        return self.target.split(".")[1]
+
+    def apply(self, values: dict[str, Any]) -> None:
+        keywords = {name: resolve(value, values) for name, value in self.keywords.items()}
+        result = function(self.target)(*(resolve(value, values) for value in self.positional.values()), **keywords)
+        _assign(self.outputs[0] if len(self.outputs) == 1 else self.outputs, result, values)
+
+
+def resolve(argument: Any, values: dict[str, Any]) -> Any:
+    if isinstance(argument, list):
+        return [resolve(item, values) for item in argument]
+    return values[argument.text] if isinstance(argument, Name) else argument
+
+
+def _assign(names: Any, result: Any, values: dict[str, Any]) -> None:
+    if isinstance(names, Name):
+        values[names.text] = result
+    elif names:
+        for name, part in zip(names, result, strict=True):
+            _assign(name, part, values)
+
+
+@cache
+def function(target: str) -> Any:
+    library, name, *overload = target.split(".")
+    if library == "_operator" and name in _ON_SIZES:
+        return getattr(operator, name)
+    found = getattr(getattr(torch.ops.aten, name, None), overload[0], None) if library == "aten" else None
+    tags = {tag.name for tag in found.tags} if isinstance(found, torch._ops.OpOverload) else None
+    if tags is None or not (
+        {name, name.removesuffix("_")} & _OPERATORS
+        or tags & {"core", "pointwise", "reduction", "nondeterministic_seeded"}
+    ):
+        raise PolicyError(f"The exported program uses {target}, which is not run from a file. {WAY_ROUND}")
+    return found
