@@ -8,6 +8,7 @@ import torch
 
 from stache_verify import Domain, Factor, audit, diff, explain, prove
 from stache_verify.runtime.budget import Budget
+from stache_verify.tasks.audit import search
 
 FACTORS = [Factor.numerical(name, 0, 29) for name in "xy"]
 SQUARE = Domain(FACTORS, actions=2)
@@ -52,7 +53,8 @@ def test_one_changed_answer_is_noticed(task, make, tmp_path):
     assert run(checkpoint=tmp_path / "work") == run() != before
 
 
-def test_the_stored_findings_of_an_audit_are_searched_again(tmp_path):
+def test_the_stored_findings_of_an_audit_are_searched_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_REGION_STATES", 0)
     odd, wide = [], Domain([Factor.numerical(name, 0, 10**5) for name in "xy"], actions=2)
     (tmp_path / "log.csv").write_text("x,y\n20,10\n")
 

@@ -38,22 +38,36 @@ class Finding(NamedTuple):
 def by_search(subject: Subject, ranks: Ranks, visits: Floats) -> tuple[Atlas, str | None]:
     """The most visited states come first, in case the budget ends."""
     atlas, oracle, budget = ListedAtlas(subject.space, ranks), subject.oracle, subject.budget
-    states, key = subject.space.unrank(ranks), key_of(b"audit", oracle.policy.sha256.encode())
+    states, checkpoint = subject.space.unrank(ranks), oracle.checkpoint
+    key = key_of(b"audit" if oracle.pinned else b"unpinned audit", oracle.policy.sha256.encode())
     try:
         atlas.actions[:] = oracle.ask(states)
-        for data in oracle.journal.read(key) if oracle.journal else ():
-            _record(atlas, Finding(*json.loads(data)))
+        stored = [Finding(*json.loads(data)) for data in checkpoint.read(key)] if checkpoint else []
+        _resume(subject, atlas, stored)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
         for done, finding in enumerate(_findings(subject, states[rows]), len(ranks) - len(rows) + 1):
             _record(atlas, finding)
-            if oracle.journal is not None:
-                oracle.journal.append(key, json.dumps(finding).encode())
+            if checkpoint is not None:
+                checkpoint.append(key, json.dumps(finding).encode())
             budget.stage(f"{done:,} of {len(ranks):,} states")
     except STOPS as stop:
         return atlas, budget.stopped_by(stop)
     _find_regions(subject, atlas, states)
     return atlas, "interrupted" if budget.interrupted else None
+
+
+def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding]) -> None:
+    """Unless the oracle is pinned, a stored finding only says which search an earlier run has paid for."""
+    if subject.oracle.pinned or not stored:
+        for finding in stored:
+            _record(atlas, finding)
+        return
+    seeds = np.array([finding.seed for finding in stored])
+    audited = locate(atlas.ranks, atlas.space.rank(seeds))[1]
+    with subject.budget.unmetered():
+        for finding in _findings(subject, seeds[audited]):
+            _record(atlas, finding)
 
 
 def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:

@@ -66,7 +66,7 @@ def diff(
     check_rollout_options(count := EPISODES if episodes is None else episodes, seed)
 
     series = prepare(sources, domain, inputs)
-    _require_comparable(series, inputs)
+    _require_comparable(series)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     premise = comparisons.premise(subject, when)
     rows = None if states is None else read_log(states, subject.space, with_actions=False)
@@ -165,16 +165,11 @@ def _scope_kind(over: str | None, states: Any) -> str:
     return "log" if states is not None else over or "valid"
 
 
-def _require_comparable(series: Subject, inputs: Inputs) -> None:
+def _require_comparable(series: Subject) -> None:
     counts = sorted({oracle.action_count for oracle in series.oracles if oracle.action_count is not None})
     if len(counts) > 1:
         raise PolicyError(
             f"One policy has {counts[0]} actions and another {counts[-1]}. Compare policies for the same environment."
-        )
-    loose = [oracle.policy.sha256 for oracle in series.oracles if not oracle.policy.pinned]
-    if inputs.get("checkpoint") is not None and len(set(loose)) < len(loose):
-        raise InputError(
-            "Two of the policies are code with one hash, which a checkpoint cannot tell apart. Leave it out."
         )
 
 
