@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing files so that nothing is ever half written."""
 
-import codecs
 import os
 import re
 import secrets
@@ -9,17 +8,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
 def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
@@ -41,21 +37,21 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
     return data
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, label: str = "The file") -> str:
     """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, without its byte order mark and with plain line ends."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(data) >= 4 and data[:4].count(0) == 2:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    # Code and data have more signs than prose, so the sample is one long piece and the threshold is high. A declared
+    # encoding is not believed, since it stays in the text when an editor saves the file in another.
+    best = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=4096, threshold=0.5, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if best is None:
+        raise InputError(f"{label} is not a text file, or its encoding cannot be told. Save it as UTF-8.")
+    return str(best).lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: PathLike, what: str) -> dict[str, Any]:
     """A TOML file, with its decimals exact."""
-    text = decode(read_bytes(path, what, limits.TEXT_FILE_BYTES))
+    text = decode(read_bytes(path, what, limits.TEXT_FILE_BYTES), f"The {what} {path}")
     try:
         try:
             return tomllib.loads(text, parse_float=Decimal)

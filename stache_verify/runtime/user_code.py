@@ -31,7 +31,7 @@ def load_object(reference: str, what: str) -> UserObject:
     if match is None or not match[2]:
         raise InputError(f"{reference} does not say which object is the {what}. Write it as file.py:name.")
     path, name = Path(match[1]), match[2]
-    source = files.decode(files.read_bytes(path, f"{what} file", limits.TEXT_FILE_BYTES))
+    source = files.decode(files.read_bytes(path, f"{what} file", limits.TEXT_FILE_BYTES), f"The {what} file {path}")
     digest = hashlib.sha256(source.encode()).hexdigest()
     module = types.ModuleType(f"_stache_user_{digest[:16]}")
     module.__file__ = str(path.resolve())

@@ -1,6 +1,9 @@
 """Numbers as people and spreadsheets write them, with either decimal mark."""
 
 import re
+from dataclasses import dataclass
+
+from stache_verify.runtime.errors import InputError
 
 _SPELLINGS = str.maketrans({"\u2212": "-", "\u2013": "-"} | dict.fromkeys("'\u2019\u00a0\u202f\u2009\u200b\ufeff"))
 _SPELLINGS |= {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}  # full-width digits and signs
@@ -33,10 +36,33 @@ def decimal_mark(number: str) -> str | None:
     return None if grouped else marks[0]
 
 
-def without_groups(text: str, mark: str) -> str | None:
-    """With a decimal point for `mark` and no thousands separators; None if those are not where they belong."""
-    whole, point, fraction = text.partition(mark)
-    groups = set(whole) & set(",. ")
-    if set(fraction) & set(",. ") or len(groups) > 1 or any(not _GROUPED[g].fullmatch(whole) for g in groups):
-        return None
-    return re.sub("[,. ]", "", whole) + ("." if point else "") + fraction
+@dataclass(frozen=True)
+class NumberStyle:
+    """How one text file writes its numbers."""
+
+    marks: set[str]  # the decimal marks that its numbers clearly use
+    semicolons: bool  # as the separator: the sign of a spreadsheet that writes decimal commas
+
+    def plain(self, cell: str) -> str | None:
+        """The cell as Python writes numbers, with every digit kept; None if it is not a number."""
+        text = respell(cell)
+        if not NUMBER.fullmatch(text):
+            return None
+        mark = decimal_mark(text)
+        if mark is None and text.count(",") + text.count(".") > 1:  # such as a date
+            return None
+        if mark is None and ("," in text or "." in text):  # such as 1,234 or 1.234: the rest of the file must tell
+            if len(self.marks) == 1:
+                (mark,) = self.marks
+            elif not self.marks and ("." in text or self.semicolons):
+                mark = "." if "." in text else ","
+            else:
+                raise InputError(
+                    f"{cell!r} may have a decimal mark or a thousands separator. "
+                    "Save the numbers with decimal points and without separators."
+                )
+        whole, point, fraction = text.partition(mark or ".")
+        groups = set(whole) & set(",. ")
+        if set(fraction) & set(",. ") or len(groups) > 1 or any(not _GROUPED[g].fullmatch(whole) for g in groups):
+            return None
+        return re.sub("[,. ]", "", whole) + ("." if point else "") + fraction

@@ -168,22 +168,22 @@ def test_a_log_keeps_its_line_numbers():
         'Run 7\ntime,x,note\n\n2026-01-01 10:00,1.5,"two\nlines, quoted"\n# restart\ntime,x,note\n2026-01-01 10:01,2\n'
     )
     sheet = Sheet(content, "log", ["x"])
-    ((lines, columns),) = sheet.blocks()
-    assert (sheet.header, list(lines), list(columns[2])) == (("time", "x", "note"), [4, 8], ["two\nlines, quoted", ""])
-    assert sheet.numbers(columns[1], lines, "x").tolist() == [1.5, 2]
+    ((_, x, note),) = sheet.blocks()
+    assert (sheet.header, note.lines, note.cells) == (["time", "x", "note"], (4, 8), ("two\nlines, quoted", ""))
+    assert x.numbers("x").tolist() == [1.5, 2]
 
 
 def test_a_long_file_comes_in_blocks():
     sheet = Sheet("a;b\n" + "".join(f"{i};{i},5\n" for i in range(20_000)), "log")
     blocks = list(sheet.blocks())
-    numbers = np.concatenate([sheet.numbers(block.columns[1], block.lines, "b") for block in blocks])
-    assert len(blocks) > 1 and blocks[-1].lines[-1] == 20_001
+    numbers = np.concatenate([block[1].numbers("b") for block in blocks])
+    assert len(blocks) > 1 and blocks[-1][0].lines[-1] == 20_001
     assert np.array_equal(numbers, np.arange(20_000) + 0.5)
 
 
-def test_a_quoted_value_may_span_two_blocks():
-    sheet = Sheet("a,b\n0,x\n" + '1,"two\nlines"\n' * 5_000, "log")
-    assert [cell for block in sheet.blocks() for cell in block.columns[1]] == ["x"] + ["two\nlines"] * 5_000
+def test_a_quoted_value_may_span_two_blocks_and_hold_what_looks_like_a_comment():
+    sheet = Sheet("a,b\n0,x\n" + '1,"two\n# lines"\n' * 5_000, "log")
+    assert [cell for block in sheet.blocks() for cell in block[1].cells] == ["x"] + ["two\n# lines"] * 5_000
 
 
 @settings(max_examples=100)
@@ -201,5 +201,5 @@ def test_any_numbers_come_back(rows, marks, title, named):
         [repr(x).replace(".", decimal) for x in row] for row in rows
     ]
     sheet = Sheet(title + "\n".join(map(separator.join, lines)), "table")
-    ((numbers, columns),) = sheet.blocks()
-    assert np.column_stack([sheet.numbers(column, numbers, "it") for column in columns]).tolist() == rows
+    (columns,) = sheet.blocks()
+    assert np.column_stack([column.numbers("it") for column in columns]).tolist() == rows

@@ -2,62 +2,34 @@
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from stache_verify.policies.answers import action_code
-from stache_verify.policies.formats.table.policy import Source
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.arrays import Array, Ints
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
+from stache_verify.tables.column import Column
 from stache_verify.tables.delimited import Sheet
 from stache_verify.tables.numerals import is_number
 
 _LOG = logging.getLogger("stache_verify")
-_INDEX_NAME = re.compile(
-    r"(|#|unnamed: \d+|index|idx|id|s|rank|obs|observation|state([ _]?(id|index))?)", re.IGNORECASE
-)
+_INDEX_NAME = re.compile(r"(?i)|#|unnamed: \d+|index|idx|id|s|rank|obs|observation|state([ _]?(id|index))?")
+_SCORE_PREFIX = re.compile(r"(?i)^(q|q.?values?|score|value|action|a)[\W_]+(s,\s*)?")
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
-    name: str
-    cells: Sequence[str]
+class Reading:
+    """One reading of a sheet's columns, for one domain. Each step takes away the rows or columns that it explains."""
 
-
-class SheetSource(Source):
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet, self.label = sheet, sheet.label
-        self.lines: list[int] = []
-        cells: list[list[str]] = [[] for _ in range(sheet.width)]
-        for block in sheet.blocks():
-            self.lines += block.lines
-            for column, more in zip(cells, block.columns, strict=True):
-                column += more
-        if not self.lines:
-            raise PolicyError(f"{self.label} has a header but no rows. Give a row for each state.")
-        names = sheet.header or ("",) * sheet.width
-        self.columns = [Column(name, column) for name, column in zip(names, cells, strict=True) if any(column)]
-
-    def signature(self) -> object:
-        return [(column.name, "\n".join(column.cells)) for column in self.columns]
-
-    def entries(self, space: Space | None, action: Factor | None) -> Array:
-        return _Reading(self, space, action).entries()
-
-
-class _Reading:
-    """One reading of the sheet, for one domain. Each step takes away the rows or columns that it explains."""
-
-    def __init__(self, source: SheetSource, space: Space | None, action: Factor | None) -> None:
-        self.sheet, self.label, self.space, self.action = source.sheet, source.label, space, action
-        self.columns, self.lines = source.columns, source.lines
-        self.named = source.sheet.header is not None
+    def __init__(self, sheet: Sheet, columns: list[Column], space: Space | None, action: Factor | None) -> None:
+        self.label, self.columns, self.lines = sheet.label, columns, columns[0].lines
+        self.named, self.in_comment = sheet.header is not None, sheet.header_in_comment
+        self.space, self.action, self.labels = space, action, (action.labels if action else None) or ()
 
     def entries(self) -> Array:
+        """Rows in rank order, and columns in action order."""
         self._take_late_header()
         if self._laid_out():
             return self._actions(self.columns)
@@ -91,13 +63,13 @@ class _Reading:
             return
         top = [column.cells[extra - 1] for column in self.columns]
         if extra == 1 and sorted(top) == sorted(map(str, range(len(top)))):
-            names, self.named = top, True
-        elif len(top) == 1 and not any(self._is_action(cell) for cell in self.columns[0].cells[:extra]):
-            names = top
-        else:
+            self.named = True
+        elif len(top) > 1 or any(map(self._is_action, self.columns[0].cells[:extra])):
             return
-        self.columns = [Column(name, column.cells[extra:]) for name, column in zip(names, self.columns, strict=True)]
         self.lines = self.lines[extra:]
+        self.columns = [
+            replace(c, name=c.cells[extra - 1], cells=c.cells[extra:], lines=self.lines) for c in self.columns
+        ]
 
     def _take_factors(self) -> Ints | None:
         """With a column for each factor, the rows may come in any order."""
@@ -105,33 +77,19 @@ class _Reading:
         if self.space is None or not all(name.casefold() in by_name for name in self.space.names):
             return None
         taken = [by_name[name.casefold()] for name in self.space.names]
-        if len(taken) == len(self.columns) or len(self.lines) != self.space.size:
-            self.columns = [column for column in self.columns if column not in taken] or self.columns
+        rest = [column for column in self.columns if column not in taken]
+        self.columns = rest or self.columns
+        if not rest or len(self.lines) != self.space.size:
             return None
-        codes = [self._codes(factor, column) for factor, column in zip(self.space.factors, taken, strict=True)]
-        self.columns = [column for column in self.columns if column not in taken]
-        return self._require_distinct(self.space.rank(np.column_stack(codes)))
-
-    def _codes(self, factor: Factor, column: Column) -> Ints:
-        codes: dict[str, int] = {}
-        for cell, line in zip(column.cells, self.lines, strict=True):
-            if cell not in codes:
-                text = cell if cell in (factor.labels or ()) else self.sheet.plain_number(cell, line) or cell
-                try:
-                    codes[cell] = factor.nearest(factor.reading(text))
-                except InputError as error:
-                    raise PolicyError(f"{self.label}, line {line}: {error}") from None
-        return np.array([codes[cell] for cell in column.cells])
+        return self._require_distinct(self.space.rank(np.column_stack(list(map(_codes, self.space.factors, taken)))))
 
     def _take_index(self) -> Ints | None:
         """A first column that counts the rows, from 0 in any order or from 1 in order."""
         first, rest = self.columns[0], self.columns[1:]
-        if not rest or self._named_action(first.name) is not None:
+        if not rest or self._named_action(first.name) is not None or not all(map(is_number, first.cells[:100])):
             return None
-        titled = self.named and not self.sheet.header_in_comment and bool(_INDEX_NAME.fullmatch(first.name))
-        if not all(map(is_number, first.cells[:100])):
-            return None
-        numbers, counted = self.sheet.numbers(first.cells, self.lines, "column 1"), np.arange(len(self.lines))
+        titled = self.named and not self.in_comment and bool(_INDEX_NAME.fullmatch(first.name))
+        numbers, counted = first.numbers("column 1"), np.arange(len(self.lines))
         if not (np.array_equal(np.sort(numbers), counted) or np.array_equal(numbers, counted + 1)):
             if titled and first.name and (self.space is None or len(self.lines) == self.space.size):
                 self._require_distinct(numbers)
@@ -142,7 +100,7 @@ class _Reading:
             return None
         if not titled and (self.action is None or len(self.columns) == self.action.size):
             certain = self.action is not None and not (len(rest) == 1 and all(map(self._is_action, set(rest[0].cells))))
-            if certain or (self.named and not self.sheet.header_in_comment and len(rest) > 1):
+            if certain or (self.named and not self.in_comment and len(rest) > 1):
                 return None
             if all(map(is_number, rest[0].cells)):
                 raise PolicyError(
@@ -167,25 +125,15 @@ class _Reading:
         return (len(self.lines), len(self.columns)) in (tuple(self.space.sizes), (1, self.space.size))
 
     def _actions(self, columns: list[Column]) -> Ints:
-        codes: dict[str, int] = {}
-        for column in columns:
-            for cell, line in zip(column.cells, self.lines, strict=True):
-                if cell not in codes:
-                    try:
-                        codes[cell] = self._code(cell, line)
-                    except PolicyError as error:
-                        raise PolicyError(f"{self.label}, line {line}: {error}") from None
-        return np.array([[codes[cell] for cell in column.cells] for column in columns]).T
+        return np.column_stack([column.each(self._code) for column in columns]).astype(np.int64)
 
-    def _code(self, cell: str, line: int) -> int:
-        if self.action is not None and cell in (self.action.labels or ()):
-            return action_code(cell, self.action)
-        number = self.sheet.plain_number(cell, line)
+    def _code(self, cell: str) -> int:
+        number = None if cell in self.labels else self.columns[0].plain(cell)
         return action_code(str(int(float(number))) if number and float(number).is_integer() else cell, self.action)
 
     def _is_action(self, cell: str) -> bool:
         try:
-            self._code(cell, 0)
+            self._code(cell)
         except InputError:
             return False
         return True
@@ -193,15 +141,13 @@ class _Reading:
     def _scores(self) -> Array:
         columns = self._in_action_order()
         names = [f"the score {c.name!r}" if self.named else f"score {i + 1}" for i, c in enumerate(columns)]
-        return np.column_stack(
-            [self.sheet.numbers(c.cells, self.lines, name) for c, name in zip(columns, names, strict=True)]
-        )
+        return np.column_stack(list(map(Column.numbers, columns, names)))
 
     def _in_action_order(self) -> list[Column]:
         """A header is never passed over: read by position, columns in another order would be another policy."""
         if not self.named:
             return self.columns
-        labels = (self.action.labels if self.action else None) or ()
+        labels = self.labels
         codes = [self._named_action(column.name) for column in self.columns]
         known = [code for code in codes if code is not None]
         if labels and sorted(known) == list(range(len(labels))):  # other columns are notes, such as the best score
@@ -211,12 +157,11 @@ class _Reading:
             numbers = [int(part[2]) for part in parts if part]
             if min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers))):
                 return [self.columns[i] for i in np.argsort(numbers)]
-        if not labels or (self.sheet.header_in_comment and 2 * len(known) < len(codes)):
+        if not labels or (self.in_comment and 2 * len(known) < len(codes)):
             if labels:
+                read_as = ", ".join(labels)
                 _LOG.info(
-                    "The comment in %s does not name the actions. Its columns are read as %s.",
-                    self.label,
-                    ", ".join(labels),
+                    "The comment in %s does not name the actions. Its columns are read as %s.", self.label, read_as
                 )
             return self.columns
         odd = next((column.name for column, code in zip(self.columns, codes, strict=True) if code is None), None)
@@ -229,17 +174,20 @@ class _Reading:
 
     def _named_action(self, name: str) -> int | None:
         """The action that a column is named after, as in "Left", "Q_left" or "Q(left)"."""
-        labels = (self.action.labels if self.action else None) or ()
-        if name in labels:
-            return labels.index(name)
-        plain = [_plain(label) for label in labels]
-        for spelling in (
-            name,
-            re.sub(r"^(q|q.?values?|score|value|action|a)[\W_]+(s,\s*)?", "", name, flags=re.IGNORECASE),
-        ):
-            if _plain(spelling) and plain.count(_plain(spelling)) == 1:
-                return plain.index(_plain(spelling))
+        if name in self.labels:
+            return self.labels.index(name)
+        plain = [_plain(label) for label in self.labels]
+        for spelling in map(_plain, (name, _SCORE_PREFIX.sub("", name))):
+            if spelling and plain.count(spelling) == 1:
+                return plain.index(spelling)
         return None
+
+
+def _codes(factor: Factor, column: Column) -> Ints:
+    def code(cell: str) -> int:
+        return factor.nearest(factor.reading(cell if cell in (factor.labels or ()) else column.plain(cell) or cell))
+
+    return column.each(code).astype(np.int64)
 
 
 def _plain(name: str) -> str:

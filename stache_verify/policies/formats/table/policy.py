@@ -1,8 +1,7 @@
 """A table as a policy: for each state's rank, one action or one score per action."""
 
 import copy
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,31 +14,7 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-
-class Source(ABC):
-    """A table as it was given. What its rows and columns mean may depend on the domain."""
-
-    label: str
-
-    @abstractmethod
-    def entries(self, space: Space | None, action: Factor | None) -> Array:
-        """Rows in rank order and columns in action order, or any shape that `by_rank` takes."""
-
-    @abstractmethod
-    def signature(self) -> object:
-        """For the hash of a table that cannot be read before its domain is known."""
-
-
-@dataclass(frozen=True, eq=False)
-class ArraySource(Source):
-    array: Array
-    label: str
-
-    def entries(self, space: Space | None, action: Factor | None) -> Array:
-        return self.array
-
-    def signature(self) -> object:
-        return self.array
+Entries = Callable[[Space | None, Factor | None], Array]  # for a domain's states and actions, in a shape for `by_rank`
 
 
 class TablePolicy(Policy):
@@ -49,13 +24,14 @@ class TablePolicy(Policy):
     score_kind = "Q-values"
     unreadable = "it is a table"
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, label: str, entries: Entries, as_given: Callable[[], object]) -> None:
+        """What rows and columns mean may depend on the domain. Until that is known, `as_given` makes the hash."""
+        self.label, self.entries = label, entries
         self.table: Array | None = None
         try:
             self._settle(None, None)
         except InputError:
-            self.sha256, self.pinned = digest("table as given", source.signature()), False
+            self.sha256, self.pinned = digest("table as given", as_given()), False
 
     def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
@@ -64,28 +40,26 @@ class TablePolicy(Policy):
 
     def evaluate(self, observations: Observations) -> Output:
         if self.table is None:
-            raise PolicyError(f"{self.source.label} can be read only together with its domain. Give the domain.")
+            raise PolicyError(f"{self.label} can be read only together with its domain. Give the domain.")
         ranks = np.asarray(observations).reshape(-1)
         if ranks.dtype.kind not in "iu" or ((ranks < 0) | (ranks >= len(self.table))).any():
-            raise PolicyError(f"{self.source.label} takes a state's rank, below {len(self.table):,}.")
+            raise PolicyError(f"{self.label} takes a state's rank, below {len(self.table):,}.")
         rows = self.table[ranks]
         return Output(rows) if rows.ndim == 1 else read_scores(rows)
 
     def _settle(self, space: Space | None, action: Factor | None) -> None:
-        table = by_rank(self.source.entries(space, action), space, self.source.label)
+        table = by_rank(self.entries(space, action), space, self.label)
         if table.ndim == 1:
             table, self.action_count = read_actions(table, action), None
         elif table.dtype.kind not in "biuf":
-            raise PolicyError(
-                f"{self.source.label} has several columns of text. Give scores, or one column of actions."
-            )
+            raise PolicyError(f"{self.label} has several columns of text. Give scores, or one column of actions.")
         elif action is not None and table.shape[1] != action.size:
             raise PolicyError(
-                f"{self.source.label} has {table.shape[1]:,} columns of scores, but the domain has {action.size:,} "
+                f"{self.label} has {table.shape[1]:,} columns of scores, but the domain has {action.size:,} "
                 "actions. Give one column per action, or a single column of actions."
             )
         else:
-            table, self.action_count = _exact_scores(table, self.source.label), table.shape[1]
+            table, self.action_count = _exact_scores(table, self.label), table.shape[1]
         masks = [np.ma.getmaskarray(table)] if np.ma.is_masked(table) else []
         self.table, self.sha256, self.pinned = table, digest("table", np.asarray(table), *masks), True
         self.takes = f"a state's rank, below {len(table):,}"

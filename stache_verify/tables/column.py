@@ -1,0 +1,77 @@
+"""A column of raw cells that knows their lines. Logs and policy tables, of every format, are read through it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.arrays import Floats
+from stache_verify.tables.numerals import NumberStyle
+
+_TRUTHS = {"false": 0.0, "true": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: Any  # a sequence or an array
+    lines: Sequence[int]
+    place: str  # such as "The log a.csv, line"
+    style: NumberStyle | None = None  # of a text file; otherwise the cells are any objects
+
+    def fault(self, row: int, what: str) -> InputError:
+        return InputError(f"{self.place} {self.lines[row]}: {what}")
+
+    def each(self, read: Callable[[Any], float]) -> Floats:
+        """`read` is called once for each distinct cell. What it refuses is reported by its first line."""
+        cells = self.cells.tolist() if isinstance(self.cells, np.ndarray) else self.cells
+        keys = cells if self.style else list(map(repr, cells))  # 1 and True differ, and a list has no hash
+        known = dict(zip(keys, cells, strict=True))
+        for key, cell in known.items():
+            try:
+                known[key] = read(unwrapped(cell))
+            except InputError as error:
+                raise self.fault(keys.index(key), str(error)) from None
+        return np.fromiter(map(known.__getitem__, keys), np.float64, len(keys))
+
+    def numbers(self, what: str) -> Floats:
+        """The whole column at once where that can be done, else cell by cell. Messages call a value `what`."""
+        with suppress(ValueError):
+            if self.style is None:
+                if (array := np.asarray(self.cells)).dtype.kind in "biuf" and array.ndim == 1:
+                    return array.astype(np.float64)
+            elif "," not in self.style.marks:
+                return np.fromiter(map(float, self.cells), np.float64)
+            elif self.style.marks == {","} and "." not in "".join(self.cells):
+                return np.array([float(cell.replace(",", ".")) for cell in self.cells])
+        return self.each(lambda cell: self.number(cell, what))
+
+    def number(self, cell: Any, what: str) -> float:
+        text = str(cell).strip()
+        if text.casefold() in _TRUTHS:
+            return _TRUTHS[text.casefold()]
+        text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        plain = self.plain(text)
+        with suppress(ValueError):
+            return float(plain or "")
+        found = "is missing" if is_empty(cell) else f"is {text[:40]!r}, not a number"
+        raise InputError(f"{what} {found}. Correct that line.")
+
+    def plain(self, text: str) -> str | None:
+        return self.style.plain(text) if self.style else text
+
+
+def unwrapped(cell: Any) -> Any:
+    """A plain Python value. Vectorised environments log `[1]` for 1."""
+    cell = cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
+    cell = cell[0] if isinstance(cell, list | tuple) and len(cell) == 1 else cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def is_empty(cell: Any) -> bool:
+    return str(cell).strip().casefold() in ("", "nan", "none", "null", "na", "n/a", "#n/a", "<na>")
