@@ -12,9 +12,9 @@ import numpy as np
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
-from stache_verify.policies.policy import Policy
-from stache_verify.policies.preprocessing.mask import MaskedPolicy, needs_mask
-from stache_verify.policies.preprocessing.normalize import Hint, NormalizedPolicy, read_statistics
+from stache_verify.policies.policy import Hint, Policy, needs_mask
+from stache_verify.policies.preprocessing.mask import MaskedPolicy
+from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, read_statistics
 from stache_verify.runtime import files, limits, user_code
 from stache_verify.runtime.errors import PolicyError
 

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from stache_verify.network.graph import Network
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
+
+Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNormalize in its training
 
 
 @dataclass(frozen=True)
@@ -64,3 +66,20 @@ class Policy(ABC):
 
     def identity(self) -> dict[str, Any]:
         return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
+
+
+class TakesMask(Policy):
+    """A policy whose own runtime may apply the mask, with its own rounding."""
+
+    needs_mask = False
+
+    @abstractmethod
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        """`allowed` is given only if `needs_mask`."""
+
+    def evaluate(self, observations: Observations) -> Output:
+        return self.evaluate_masked(observations, None)
+
+
+def needs_mask(policy: Policy) -> bool:
+    return isinstance(policy, TakesMask) and policy.needs_mask

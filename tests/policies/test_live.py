@@ -9,11 +9,12 @@ import pytest
 import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common import distributions, policies
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from stache_verify import batched, load_policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import ObservationSpec
-from tests.policies.support import GRID, bound
+from tests.policies.support import GRID, Toy, bound, box
 from tests.policies.test_networks import WEIGHT, graph_file, node
 from tests.policies.test_sb3 import make
 
@@ -63,6 +64,15 @@ def test_a_model_whose_predict_was_replaced_is_refused(owner, monkeypatch):
     replace(monkeypatch, owner(model), "predict", tuple)
     with pytest.raises(PolicyError, match="`predict` of its own"):
         load_policy(model)
+
+
+@pytest.mark.parametrize("owner", [lambda wrapper: wrapper, type])
+@pytest.mark.parametrize("name", ["normalize_obs", "_normalize_obs"])
+def test_a_vecnormalize_whose_normalisation_was_replaced_is_refused(owner, name, monkeypatch):
+    wrapper = VecNormalize(DummyVecEnv([lambda: Toy(box(4))]))
+    replace(monkeypatch, owner(wrapper), name, np.negative)
+    with pytest.raises(PolicyError, match="does not normalise as"):
+        load_policy(np.sum, vecnormalize=wrapper)
 
 
 def test_a_session_with_overridden_weights_is_asked_itself(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers.chain import Chain
-from stache_verify.policies.answers import read_answers, require_action_count
+from stache_verify.policies.answers import read_answers, require_action_count, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.arrays import Array
@@ -132,7 +132,7 @@ class NetworkPolicy(Policy):
         try:
             if layout.rows is None:
                 return self.run(layout, inputs)
-            return np.array([self._one(layout, inputs, row) for row in range(count(observations))])
+            return with_masks([self._one(layout, inputs, row) for row in range(count(observations))])
         except PolicyError:
             raise
         except Exception as error:

@@ -1,6 +1,5 @@
 """Action masks: the policy takes its best action among those that the user's function allows."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from stache_verify.policies.answers import action_code, as_array, best_allowed
 from stache_verify.policies.formats.function import call, is_batched
-from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Floats, Mask
@@ -17,23 +16,6 @@ from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
 _REMEDY = "Return one true or false per action, as `action_masks()` does, or a set of the allowed actions."
-
-
-class TakesMask(Policy):
-    """A policy whose own runtime may apply the mask, with its own rounding."""
-
-    needs_mask = False
-
-    @abstractmethod
-    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        """`allowed` is given only if `needs_mask`."""
-
-    def evaluate(self, observations: Observations) -> Output:
-        return self.evaluate_masked(observations, None)
-
-
-def needs_mask(policy: Policy) -> bool:
-    return isinstance(policy, TakesMask) and policy.needs_mask
 
 
 class MaskedPolicy(Wrapper):

@@ -3,7 +3,7 @@
 import copy
 import os
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from stache_verify.network.operations import Clip
 from stache_verify.network.readers.chain import diagonal
 from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
-from stache_verify.policies.policy import Output, Policy
-from stache_verify.policies.preprocessing.mask import TakesMask, needs_mask
+from stache_verify.policies.formats.patches import keeps_methods
+from stache_verify.policies.policy import Output, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -21,8 +21,6 @@ from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
-
-Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNormalize in its training
 
 _CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 
@@ -67,8 +65,7 @@ def read_statistics(source: Any) -> Statistics:
 
 
 def _live_statistics(wrapper: Any) -> Statistics:
-    methods = [getattr(wrapper, name, None) for name in ("normalize_obs", "_normalize_obs")]
-    if any(getattr(method, "__module__", None) != _CLASS.rpartition(".")[0] for method in methods):
+    if not keeps_methods(wrapper, "normalize_obs", "_normalize_obs"):
         raise PolicyError(
             f"vecnormalize is a {type(wrapper).__name__}, which does not normalise as SB3's VecNormalize does. "
             'Give a VecNormalize, the path of its file, or "none".'

@@ -15,6 +15,7 @@ from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.archive import Archive
 from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, choose_output
+from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
 from stache_verify.policies.formats.pytorch.program import Program, read_program
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array
@@ -27,6 +28,7 @@ class ExportPolicy(GraphPolicy):
         self.program = program
         self.output = choose_output(program.output_names, output)
         self.sha256 = digest("torch export", program.signature(), self.output)
+        self.pinned = all(map(is_hashed_exactly, program.constants.values()))
         super().__init__(program.ports)
 
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:

@@ -1,8 +1,6 @@
 """Reading a live torch module with code of its own, from a real trace."""
 
 import copy
-import random
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +9,10 @@ from torch import nn
 from stache_verify.network.graph import Network, Unreadable
 from stache_verify.network.readers.chain import Chain
 from stache_verify.network.readers.torch_graph import read_program_graph
+from stache_verify.policies.formats.patches import class_name
+from stache_verify.policies.formats.pytorch.eager import require_same_steps
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
-from stache_verify.policies.formats.pytorch.snapshot import class_name, settings
+from stache_verify.policies.formats.pytorch.memory import require_no_memory
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array
 
@@ -27,17 +27,15 @@ def is_plain(module: nn.Module) -> bool:
 def trace(module: nn.Module, start: Chain) -> Chain:
     """`torch.export` follows the code on tensors without values, so it fails wherever the path depends on them.
 
-    What it cannot see is Python's own state, which it would freeze into the graph. So a module that changes such state
-    is not read, and the reading is tried against the module.
+    What it cannot see is a memory, which it would freeze into the graph, and a path that only real tensors take. So a
+    module with either is not read, and the reading is tried against the module.
     """
-    spare, example = copy.deepcopy(module), torch.zeros(start.shape, dtype=getattr(torch, start.dtype))
-    before = _python_state(spare)
+    example = torch.zeros(start.shape, dtype=getattr(torch, start.dtype))
     try:
         with quietly(), torch.no_grad():
-            spare(example.clone())
-            if _python_state(spare) != before:
-                raise Unreadable("its `forward` draws random numbers or keeps a state")
-            program = program_of(torch.export.export(spare, (example,), strict=False))
+            require_no_memory(module, example)
+            program = program_of(torch.export.export(copy.deepcopy(module), (example.clone(),), strict=False))
+            require_same_steps(module, program, example)
     except Unreadable:
         raise
     except PolicyError:
@@ -47,18 +45,6 @@ def trace(module: nn.Module, start: Chain) -> Chain:
     chain = read_program_graph(program, start, 0)
     _require_agreement(module, start, chain)
     return chain
-
-
-def _python_state(module: nn.Module) -> object:
-    numpy_state: Any = np.random.get_state()
-    generators: list[object] = [random.getstate(), numpy_state[1].tobytes(), numpy_state[2]]
-    for part in module.modules():
-        for value in vars(part).values():
-            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-                raise Unreadable("it holds a random number generator")
-            if isinstance(value, list | dict | set):
-                generators.append(len(value))
-    return generators, [settings(part) for part in module.modules()]
 
 
 def _require_agreement(module: nn.Module, start: Chain, chain: Chain) -> None:

@@ -5,7 +5,7 @@ import functools
 import random
 import types
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ import torch
 
 from stache_verify.network.readers.chain import Unreadable
 from stache_verify.policies.formats.patches import LIBRARIES, class_name
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Array
+from stache_verify.space.observation import Observations
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose own variables we pass over
@@ -29,6 +32,20 @@ def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
         spare(example.clone())
     if _state(list(_reachable(spare))) != before:
         raise Unreadable("its `forward` draws random numbers or keeps a state")
+
+
+def refuse_history(answer: Callable[[Observations], Array | None], probes: Sequence[Observations]) -> None:
+    """A count of its calls is harmless. But a module whose output depends on what it saw before is no policy."""
+    forwards = [answer(probe) for probe in probes]
+    backwards = [answer(probe) for probe in reversed(probes)]
+    for first, second in zip(forwards, reversed(backwards), strict=True):
+        if first is None or second is None or first.dtype.kind not in "biuf":
+            continue
+        if first.shape != second.shape or not np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True):
+            raise PolicyError(
+                "The module is not deterministic: it gave two outputs for one observation, so it remembers earlier "
+                "ones or draws random numbers. Give a function that fixes its memory, and takes its best action."
+            )
 
 
 def _state(things: Sequence[object]) -> list[object]:

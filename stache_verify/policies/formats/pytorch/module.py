@@ -1,5 +1,6 @@
 """A live torch module as a policy. It declares no input, so what it takes is found by trying."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +15,21 @@ from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
 from stache_verify.policies.formats.pytorch.layers import is_plain, trace
+from stache_verify.policies.formats.pytorch.memory import refuse_history
+from stache_verify.policies.formats.pytorch.pinning import is_pinned
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
+from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array
-from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.factor import Factor
+from stache_verify.space.observation import Observations, ObservationSpec, take
+from stache_verify.space.space import Space
 
 _EXAMPLES = 2
+_SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # of the seeded observations that look for a memory
+_AS_TRACED = (
+    "The module's own code takes the traced steps for every observation, and remembers nothing (checked on a real run)."
+)
 
 
 class _OutputError(PolicyError):
@@ -58,7 +68,8 @@ class ModulePolicy(NetworkPolicy):
         self.module = _Chosen(snapshot(module), output)
         own = self.module.module
         self.altered = any(map(is_altered, own.modules()))
-        self.pinned = is_plain(own) and not self.altered
+        self.plain = is_plain(own) and not self.altered  # so it is read from its layers, without a trace
+        self.pinned = is_pinned(own)
         self.sha256 = digest("torch module", module_digest(own), str(output or 0))
         types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
         self.dtype = "float64" if types == {torch.float64} else "float16" if types == {torch.float16} else "float32"
@@ -69,6 +80,15 @@ class ModulePolicy(NetworkPolicy):
         if isinstance(first, torch.nn.Linear) and is_plain(own):
             self.takes = f"an array of {first.in_features:,} numbers"
             self.read_network(InputLayout((Inlet(None, (first.in_features,), self.dtype),)))
+
+    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+        if not self.plain and (layout := self.fit(spec)) is not None:
+            spare = copy.deepcopy(self)
+            refuse_history(lambda probe: spare._answer_or_none(layout, probe), _probes(spec))
+        bound = super().bind(space, action, spec)
+        if bound.network is not None and not self.plain:
+            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, _AS_TRACED)))
+        return bound
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
         if spec not in self.input_layouts:
@@ -87,7 +107,7 @@ class ModulePolicy(NetworkPolicy):
             raise Unreadable("it has hooks, replaced methods or special tensors")
         if any(torch.nn.utils.parametrize.is_parametrized(part) for part in self.module.modules()):
             raise Unreadable("its weights are parametrised")
-        return read_layers(self.module.module, start) if self.pinned else trace(self.module, start)
+        return read_layers(self.module.module, start) if self.plain else trace(self.module, start)
 
     def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
         parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
@@ -115,11 +135,28 @@ class ModulePolicy(NetworkPolicy):
         except _OutputError:
             raise
         except PolicyError as error:
-            if layout.rows is None and not self.pinned and error.__cause__ is not None:
+            if layout.rows is None and not self.plain and error.__cause__ is not None:
                 self.takes = f"whatever its `forward` can take (one try raised: {error.__cause__!s:.200})"
             return None
         fits = answers.shape[:1] == (_EXAMPLES,) and sum(size != 1 for size in answers.shape[1:]) <= 1
         return answers if fits else None
+
+    def _answer_or_none(self, layout: InputLayout, probe: Observations) -> Array | None:
+        try:
+            return self.answers(layout, probe)
+        except PolicyError:  # it need not take observations that the domain never gives
+            return None
+
+
+def _probes(spec: ObservationSpec) -> list[Observations]:
+    """Batches of one: the examples and, where observations are real numbers, seeded ones of several sizes."""
+    probes = [take(_example(spec), slice(row, row + 1)) for row in range(_EXAMPLES)]
+    if spec.kind == "array" and spec.whole is None and spec.dtype.startswith("float"):
+        generator = np.random.default_rng(0)
+        for scale in _SCALES:
+            drawn = (scale * generator.normal(size=(1, *spec.shape))).astype(spec.dtype)
+            probes += [drawn, -drawn]
+    return probes
 
 
 def _example(spec: ObservationSpec) -> Observations:

@@ -48,7 +48,7 @@ def module_digest(module: torch.nn.Module) -> str:
         (name, str(value.dtype), value.detach().double().numpy()) for name, value in named if torch.is_tensor(value)
     ]
     parts = [part for _, part in module.named_modules(remove_duplicate=False)]
-    code = [(code_digest(type(p)), settings(p)) for p in parts if not class_name(type(p)).startswith(LIBRARIES)]
+    code = [(code_digest(type(p)), _settings(p)) for p in parts if not class_name(type(p)).startswith(LIBRARIES)]
     code += [(part.code, []) for part in parts if isinstance(part, torch.fx.GraphModule)]
     structure = [
         (type(part).__name__, len(part._modules), re.sub(r" at 0x\w+", "", part.extra_repr())) for part in parts
@@ -56,6 +56,6 @@ def module_digest(module: torch.nn.Module) -> str:
     return digest(structure, tensors, code)
 
 
-def settings(module: torch.nn.Module) -> list[tuple[str, object]]:
+def _settings(module: torch.nn.Module) -> list[tuple[str, object]]:
     """Its attributes that are plain numbers or text."""
     return sorted((name, value) for name, value in vars(module).items() if type(value) in (bool, int, float, str))

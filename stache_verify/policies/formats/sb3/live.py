@@ -22,8 +22,7 @@ from stache_verify.policies.formats.sb3.weights import (
     Step,
     Weights,
 )
-from stache_verify.policies.policy import Output
-from stache_verify.policies.preprocessing.normalize import Hint
+from stache_verify.policies.policy import Hint, Output
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.observation import Observations, count, take

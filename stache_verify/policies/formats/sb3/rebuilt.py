@@ -15,8 +15,7 @@ from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE, channels_first
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
-from stache_verify.policies.policy import Output, Policy
-from stache_verify.policies.preprocessing.mask import TakesMask
+from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.factor import Factor

@@ -20,7 +20,7 @@ from stache_verify.policies.formats.sb3.weights import (
     WITH_CRITIC,
     Weights,
 )
-from stache_verify.policies.preprocessing.normalize import Hint
+from stache_verify.policies.policy import Hint
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
 
