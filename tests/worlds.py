@@ -12,8 +12,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, batched
-from stache_verify.engines.cover import branching
-from stache_verify.engines.goals import radius
+from stache_verify.engines.cover import method
 
 ACTIONS = ["a", "b", "c"]
 
@@ -151,7 +150,7 @@ def network_actions(module, world):
 @contextmanager
 def eager_bounds():
     """Bounds from the first cell on, where small cases would otherwise just be queried."""
-    with mock.patch.object(radius, "QUERIED_BALL", 0), mock.patch.object(branching, "QUERIED_CELL", 2):
+    with mock.patch.object(method, "QUERIED_STATES", 0), mock.patch.object(method, "QUERIED_CELL", 2):
         yield
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, diff
-from stache_verify.engines.cover import branching
-from stache_verify.engines.goals import difference
+from stache_verify.engines.cover import method
 from tests.diff.support import corridor, linear, walker
 from tests.worlds import altered
 
@@ -24,8 +23,8 @@ CASES = {
 
 @pytest.fixture
 def made(request, monkeypatch):
-    monkeypatch.setattr(difference, "QUERIED_SCOPE", 0)
-    monkeypatch.setattr(branching, "QUERIED_CELL", 2)
+    monkeypatch.setattr(method, "QUERIED_COMPARISON", 0)
+    monkeypatch.setattr(method, "QUERIED_CELL", 2)
     policies, domain, options = CASES[request.param]
     certificate = diff(*policies, domain, **options).certificate
     assert check(certificate, policies, domain).status == "accepted"

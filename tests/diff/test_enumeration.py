@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InternalError, batched, check, diff
-from stache_verify.engines.cover import branching
+from stache_verify.engines.cover import method
 from stache_verify.engines.goals import difference
 from tests.diff.support import CONDITIONS, actions, linear, network, tables, worlds
 
@@ -21,7 +21,7 @@ PLANE = Domain([Factor.numerical("x", 0, 99_999), Factor.numerical("y", 0, 99_99
 
 
 def by_bounds():
-    return patch.object(difference, "QUERIED_SCOPE", 0), patch.object(branching, "QUERIED_CELL", 3)
+    return patch.object(method, "QUERIED_COMPARISON", 0), patch.object(method, "QUERIED_CELL", 3)
 
 
 def compare(world, old, new, when, **options):

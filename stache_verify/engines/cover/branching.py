@@ -10,9 +10,9 @@ import numpy as np
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.parallel import BATCHES, ParallelBounder
 from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.method import Method
 from stache_verify.engines.cover.thresholds import Thresholds
 from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
-from stache_verify.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget, Undecided
@@ -21,7 +21,6 @@ from stache_verify.space.arrays import Floats, Ints, Mask, distinct
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-QUERIED_CELL = 128  # states: about what two bounds cost
 _TURN = 2_000  # cells that one part of a real scope gets before the others have theirs
 _MOST_REAL_CELLS = 100_000
 _MOST_CELLS = 5_000_000  # what memory and a certificate can hold
@@ -33,9 +32,8 @@ class Refiner:
     def __init__(self, goal: Goal, tree: SplitTree, budget: Budget) -> None:
         self.goal, self.frame, self.tree, self.budget = goal, goal.frame, tree, budget
         self.real = self.frame.space.has_reals
-        wirings = [oracle.wiring(self.frame.space) for oracle in goal.oracles]
-        self.only_queries = next((wiring for wiring in wirings if isinstance(wiring, str)), None)
-        self.bounders = [Bounder(self.frame, wiring) for wiring in wirings if isinstance(wiring, Wiring)]
+        self.method = Method(goal, budget.tick)
+        self.bounders = [Bounder(self.frame, wiring) for wiring in self.method.wirings]
         self.cells_bounded = 0
         self._team = parallel.team if (parallel := goal.oracles[0].parallel) else None
         self._parallel = {bounder: ParallelBounder(bounder, self._team) for bounder in self.bounders if self._team}
@@ -78,7 +76,7 @@ class Refiner:
             _, may, advice = self.goal.scope.over(*tight.box)
             for node in np.setdiff1d(nodes, nodes[rows[may]], assume_unique=True).tolist():
                 self.tree.close(node, OUTSIDE)
-            large = may if self.real else may & (self.frame.size_at_most(tight) > QUERIED_CELL)
+            large = may & self.method.bounds_cells(tight)
             if (small := may & ~large).any():
                 self._query(nodes[rows[small]], tight[small])
             if large.any():

@@ -3,7 +3,6 @@
 import logging
 import math
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
@@ -15,21 +14,18 @@ from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.tree import Entry, leaves
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
-from stache_verify.engines.goals import radius
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.intervals import EQUATION
-from stache_verify.space.listing import TooHard, at_most, count_states, states_in
+from stache_verify.space.listing import count_states
 
 log = logging.getLogger("stache_verify")
 
 COUNTED_STATES = 2_000_000
 _VACUITY_CELLS = 10_000
-_LISTING_EFFORT = 300
 
 
 @dataclass(frozen=True)
@@ -48,40 +44,22 @@ def search(
     budget = rule.subject.budget
     goal = NoViolation(rule, counting, most_asked)
     loop = Cegar(goal, budget)
-    refiner, violations, reason = loop.refiner, None, None
-    if rule.space.has_reals and refiner.only_queries is not None:
+    method, violations, reason = loop.refiner.method, None, None
+    if rule.space.has_reals and method.only_queries is not None:
         raise InputError(
-            f"A claim between the grid points needs a network that we can read, but {refiner.only_queries}. Queries "
+            f"A claim between the grid points needs a network that we can read, but {method.only_queries}. Queries "
             'cannot cover every real number: give the network itself, or stay on the grid (over = "valid").'
         )
     if cells is not None:
-        refiner.most_postponed = cells
-    sparse = (
-        rule.over(*rule.frame.whole.box).split.max() >= EQUATION
-        and size is not None
-        and size < radius.QUERIED_BALL * 20
-    )
-    few = size is not None and size <= radius.QUERIED_BALL and not rule.noise.total
+        loop.refiner.most_postponed = cells
     try:
-        sparse = sparse or (refiner.only_queries is None and size is not None and _small_ball(rule))
-        loop.close(0, rule.frame.whole, refiner.only_queries is None and not few and not sparse)
+        loop.close(0, rule.frame.whole, method.bounds_scope(size))
         violations = rule.count_victims(goal.suspects, budget.tick)
     except Refuted:
         pass
     except STOPS as stop:
         reason = budget.stopped_by(stop)
-    return Search(goal.violation, violations, loop.tree.entries(), reason, refiner.only_queries)
-
-
-def _small_ball(rule: Rule) -> bool:
-    """Whether `noise` makes T round, which boxes fit badly, and small enough to be asked about."""
-    if rule.noise.total == sum(rule.noise.reach):
-        return False
-    batches = states_in(rule.frame, rule.frame.whole, rule, at_most(_LISTING_EFFORT, rule.subject.budget.tick))
-    try:
-        return all(total < radius.QUERIED_BALL * 20 for total in accumulate(len(states) for _, states in batches))
-    except TooHard:
-        return False
+    return Search(goal.violation, violations, loop.tree.entries(), reason, method.only_queries)
 
 
 def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:

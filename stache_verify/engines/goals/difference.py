@@ -14,6 +14,7 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.cover.tree import Entry, leaves
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
@@ -27,7 +28,6 @@ log = logging.getLogger("stache_verify")
 
 Pair = tuple[int, int]  # the old action and the new
 
-QUERIED_SCOPE = 500_000  # states: up to here queries beat bounds, and need no assumption about rounding
 ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to the end, whatever it takes
 # In a larger scope, without a budget from the user, counting stops here once a change is known.
 PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
@@ -137,10 +137,10 @@ def difference(subject: Subject, scope: Expression) -> Difference:
     goal = _SameAction(subject, scope)
     goal.impatient = _unlimited(budget) and (size is None or size > ALWAYS_COUNTED)
     loop = Cegar(goal, budget)
-    large = size is None or size > QUERIED_SCOPE
-    if large and loop.refiner.only_queries is not None:
-        log.info(f"Each state is queried, because one of the policies has no bounds: {loop.refiner.only_queries}.")
-    bounded = large and loop.refiner.only_queries is None
+    method, large = loop.refiner.method, is_large_comparison(size)
+    if large and method.only_queries is not None:
+        log.info(f"Each state is queried, because one of the policies has no bounds: {method.only_queries}.")
+    bounded = method.bounds_comparison(size)
     try:
         if large:
             goal.sample()

@@ -17,9 +17,6 @@ from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-QUERIED_BALL = 10_000  # states: up to here queries beat bounds, and need no assumption about rounding
-_SPARSE_BALL = 2_000_000  # the same where few states are valid, which bounds cannot exploit
-_SPARSE = 1_000  # states of the product for each valid one
 _FIRST_BAND = 64
 _CHEAP_BAND = 50  # cells
 _FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
@@ -90,7 +87,7 @@ def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:
     distance, found = goal.nearest
     at_least = near if distance is None else min(near, distance)
     states, actions = Nearest.in_rank_order(question, found)
-    return Nearest(at_least, distance, states, actions, loop.tree.entries(), reason, loop.refiner.only_queries)
+    return Nearest(at_least, distance, states, actions, loop.tree.entries(), reason, loop.refiner.method.only_queries)
 
 
 class _Bands:
@@ -103,7 +100,9 @@ class _Bands:
     def next(self, near: int) -> tuple[int, bool]:
         if self.goal.wiring is None:
             far = self._queried_end(near)
-            if self.refiner.only_queries is not None or self._worth_querying(near, far):
+            if not self.refiner.method.bounds_band(
+                near, self.goal.asked, lambda most: self._count(near, far, most) > most
+            ):
                 return far, False
             self.goal.wiring = self.refiner.bounders[0].wiring
             self.goal.descend(None)
@@ -115,11 +114,6 @@ class _Bands:
         while self.width > 1 and self._count(near, near + self.width - 1, allowed) > allowed:
             self.width //= 2
         return near + self.width - 1
-
-    def _worth_querying(self, near: int, far: int) -> bool:
-        sparse = self.frame.ball(near - 1) > _SPARSE * max(self.goal.asked, 1)
-        allowed = (_SPARSE_BALL if sparse else QUERIED_BALL) - self.goal.asked
-        return self._count(near, far, allowed) <= allowed
 
     def _bounded_end(self, near: int) -> int:
         """Each band repeats some work of those before it, so cheap bands are followed by long ones."""

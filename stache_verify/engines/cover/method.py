@@ -1,0 +1,75 @@
+"""Whether to query or to bound. Every such decision is made here.
+
+Queries need no assumption about rounding and cost the same for each state, so they win while states are few. They
+also win where few states of a box qualify, which bounds cannot exploit. Only bounds can cover real numbers.
+"""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+import numpy as np
+
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.network.wiring import Wiring
+from stache_verify.space.arrays import Mask
+from stache_verify.space.cells import Cells
+from stache_verify.space.intervals import EQUATION
+from stache_verify.space.listing import Tick, TooHard, at_most, states_in
+
+# The most states that are queried, where bounds could be used:
+QUERIED_CELL = 128  # in one cell: about what two bounds cost
+QUERIED_STATES = 10_000  # in a ball, or in a property's scope
+_AWKWARD = 20  # times as many in a scope that boxes fit badly
+_SPARSE_BALL = 2_000_000  # in a ball of which few states are valid
+QUERIED_COMPARISON = 500_000  # in a diff, whose bounds must pin both policies to one action
+
+_SPARSE = 1_000  # states of the product for each valid one
+_LISTING_EFFORT = 300
+
+
+class Method:
+    def __init__(self, goal: Goal, tick: Tick) -> None:
+        self._goal, self._frame, self._tick = goal, goal.frame, tick
+        found = [oracle.wiring(goal.frame.space) for oracle in goal.oracles]
+        self.wirings = [wiring for wiring in found if isinstance(wiring, Wiring)]
+        self.only_queries = next((reason for reason in found if isinstance(reason, str)), None)
+
+    def bounds_cells(self, cells: Cells) -> Mask:
+        """Which cells to bound, in a cover that uses bounds."""
+        if self._frame.space.has_reals:
+            return np.ones(len(cells), bool)
+        return self._frame.size_at_most(cells) > QUERIED_CELL
+
+    def bounds_band(self, near: int, asked: int, exceeds: Callable[[int], bool]) -> bool:
+        """For the band of a ball from `near` on, after `asked` queries. `exceeds` compares its size with a number."""
+        if self.only_queries is not None:
+            return False
+        sparse = self._frame.ball(near - 1) > _SPARSE * max(asked, 1)
+        return exceeds((_SPARSE_BALL if sparse else QUERIED_STATES) - asked)
+
+    def bounds_comparison(self, size: int | None) -> bool:
+        """For a diff of so many states; None stands for too many to count."""
+        return self.only_queries is None and is_large_comparison(size)
+
+    def bounds_scope(self, size: int | None) -> bool:
+        """For a property with so many true states that could be bad; None stands for too many to count."""
+        if self.only_queries is not None or size is None:
+            return self.only_queries is None
+        noise, most = self._goal.noise, _AWKWARD * QUERIED_STATES
+        if noise is None and size <= QUERIED_STATES:
+            return False
+        if size < most and self._goal.scope.over(*self._frame.whole.box).split.max() >= EQUATION:
+            return False
+        is_round = noise is not None and noise.total < sum(noise.reach)
+        return not (is_round and self._sees_fewer_than(most))
+
+    def _sees_fewer_than(self, most: int) -> bool:
+        batches = states_in(self._frame, self._frame.whole, self._goal.scope, at_most(_LISTING_EFFORT, self._tick))
+        try:
+            return all(total < most for total in accumulate(len(states) for _, states in batches))
+        except TooHard:
+            return False
+
+
+def is_large_comparison(size: int | None) -> bool:
+    return size is None or size > QUERIED_COMPARISON
