@@ -1,1 +1,1 @@
-"""The independent checker. It imports no solver, engine or task, and trusts nothing in the file."""
+"""The independent checker: `kernel/` decides, and the files beside it feed it. It imports no solver, engine or task."""

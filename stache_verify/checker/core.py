@@ -1,32 +1,30 @@
-"""The checker's door: is this a certificate, is it about these policies and this domain, and does its proof hold?"""
+"""The checker's door. It reads the file, holds it to the user's domain and flags, and hands it to the kernel."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from stache_verify.checker.difference import confirm_difference
-from stache_verify.checker.explanation import confirm_explanation
-from stache_verify.checker.proof import confirm_proof
-from stache_verify.checker.rejection import Confirmed, Rejected, require, require_same
-from stache_verify.claims.document import FORMAT, VERSION, Json
+from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_world
+from stache_verify.checker.kernel import Mismatch, Rejected, World, confirm
+from stache_verify.checker.kernel.certificate import KINDS, require_known
+from stache_verify.checker.kernel.reading import require, require_same
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
+from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject, join
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
+from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, PolicyError
+from stache_verify.tables.logs import read_log
 
-_KINDS: dict[str, Callable[[Subject, Json, Json], Confirmed]] = {
-    "explain": confirm_explanation,
-    "prove": confirm_proof,
-    "diff": confirm_difference,
-}
 _SHOWN_FACTORS = 16
-_KEYS = {"format", "version", "kind", "domain", "policies", "claim", "assumptions", "attachments", "proof"}
 
 
 def read_certificate(source: files.PathLike | Json) -> Json:
@@ -38,15 +36,7 @@ def read_certificate(source: files.PathLike | Json) -> Json:
             certificate = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_not_a_number)
         except (ValueError, RecursionError) as error:
             raise Rejected(f"the file is not JSON, or is cut short ({str(error)[:100]})") from None
-    require(isinstance(certificate, dict) and certificate.get("format") == FORMAT, "the file is not a certificate")
-    version = certificate.get("version")
-    require(
-        type(version) is int and 1 <= version <= VERSION, "its format version is unknown; a later release may read it"
-    )
-    require(certificate.keys() == _KEYS, f"it has unknown or missing parts: {sorted(certificate.keys() ^ _KEYS)}")
-    require(isinstance(certificate["kind"], str) and certificate["kind"] in _KINDS, "its kind is unknown")
-    require(all(isinstance(certificate[key], dict) for key in ("claim", "proof", "attachments")), "it is malformed")
-    require(certificate["attachments"].get("certified") is False, "its attachments are not marked as uncertified")
+    require_known(certificate)
     return certificate
 
 
@@ -66,6 +56,8 @@ def untrusted() -> Iterator[None]:
     """A fault in the shape of the file is a rejection. A fault of the policy is still the user's to hear about."""
     try:
         yield
+    except NotAsRead as error:
+        raise Mismatch(error.fault) from None
     except PolicyError:
         raise
     except InputError as error:
@@ -91,22 +83,20 @@ def domain_of(certificate: Json, given: Domain | None) -> Domain:
 
 def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | None, budget: Budget) -> Subject:
     domain, recorded = domain_of(certificate, given), certificate["policies"]
-    with untrusted():
-        hashes, encodings, opaque = ([entry[key] for entry in recorded] for key in ("sha256", "encoding", "black_box"))
-        require(all(isinstance(name, str) and name for name in encodings), "it names no encoding")
+    hashes, encodings, opaque = ([entry[key] for entry in recorded] for key in ("sha256", "encoding", "black_box"))
+    require(all(encodings), "it names no encoding")
+    require(len(set(opaque)) == 1, "only one of its policies is a black box")
     if len(policies) != len(recorded):
-        require(len(recorded) in (1, 2), "it names no policy, or too many")
         raise InputError(f"The certificate is about {len(recorded)} policies. Give --policy once for each, in order.")
-    require(domain.encoding in (None, *encodings), f"it is about the {encodings[0]} encoding")
+    for policy, name in zip(policies, encodings, strict=True):  # a table takes ranks, whatever the encoding
+        require(policy.by_rank or domain.encoding in (None, name), f"it is about the {name} encoding")
     another = "it is about another policy: the hashes differ (to test a retrained policy, use --retrained)"
     try:
-        subject = join(domain, policies, budget, opaque[0] is True, encodings)
+        subject = join(domain, policies, budget, opaque[0], encodings)
     except InputError as error:
         require(hashes == [policy.sha256 for policy in policies], another)
         raise Rejected(f"its domain does not fit the policy: {error}") from None
     require(hashes == [oracle.policy.sha256 for oracle in subject.oracles], another)
-    for entry, identity in zip(recorded, subject.identities(), strict=True):
-        require_same(entry | {"kind": None}, identity | {"kind": None}, "the policy's identity")
     if given is not None and given.encoding is None:
         for policy, oracle in zip(policies, subject.oracles, strict=True):
             _require_declared_encoding(given, policy, oracle.encoder.name)
@@ -133,14 +123,42 @@ def check_certificate(
             require("spec" in claim, "it is not about properties")
             require_same(claim["spec"], spec, "compared with --spec, claim.spec")
         with untrusted():
-            found = _KINDS[kind](subject, claim, certificate["proof"])
+            props = _within_limits(subject, kind, claim)
+            loaded = [LoadedPolicy(subject, oracle) for oracle in subject.oracles]
+            found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick)
     except Rejected as fault:
         return Check(Status.REJECTED, str(fault), claim, kind)
     except STOPS as stop:
         return Check(Status.UNKNOWN, budget.stopped_by(stop), claim, kind)
-    return Check(
-        Status.ACCEPTED, None, claim, kind, (*_about(subject), *found.scope), (*found.assumptions,), found.proved
-    )
+    scope, assumptions = (*_about(subject), *found.scope), tuple(_assumptions(subject, certificate, props))
+    return Check(Status.ACCEPTED, None, claim, kind, scope, assumptions, found.proved)
+
+
+def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
+    """The claim's properties. The kernel has no limits of size, so text that a task would refuse stops here."""
+    if kind == "diff" and claim["when"] is not None:
+        subject.space.expression(claim["when"], "claim.when")
+    if kind != "prove":
+        return []
+    try:
+        props = load_properties([property_from_description(description) for description in claim["spec"]])
+        for prop in props:
+            prop.require_fit(subject)
+    except InputError as error:
+        raise Rejected(f"the claim's properties do not fit the domain: {error}") from None
+    return props
+
+
+def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> list[str]:
+    """Of an accepted certificate. Those that the file lists are not relied on."""
+    over = certificate["claim"].get("over")
+    if over == "rows":
+        rows = Rows.of(subject, read_log(certificate["proof"]["rows"], subject.space, with_actions=False))
+        rounded = [ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []
+        return subject.assumptions(grid=False) + rounded
+    if over == "reachable":
+        return [*subject.assumptions(), subject.domain.require_dynamics("The certificate").origin]
+    return assumptions_of(subject, props) if props else subject.assumptions()
 
 
 def _about(subject: Subject) -> Iterator[str]:
@@ -153,23 +171,25 @@ def _about(subject: Subject) -> Iterator[str]:
     origin = (
         f"built-in {json.dumps(description['arguments'])}" if description["source"] == "builtin" else "user-defined"
     )
-    more = ", ..." * (len(space) > _SHOWN_FACTORS)
+    more = ", ..." if len(space) > _SHOWN_FACTORS else ""
     yield f"Domain: {subject.domain.name} ({origin.removesuffix(' {}')}): {', '.join(ranges)}{more}."
     if space.valid_text:
         yield f"Only states where {' '.join(space.valid_text.split())}."
 
 
 @contextmanager
-def confirming(subject: Subject) -> Iterator[None]:
+def confirming(subject: Subject) -> Iterator[World]:
     """For a task's check of its own work, on the answers already paid for. There a rejection is our fault."""
     subject.budget.stage("checking")
     try:
         with subject.budget.overtime():
-            yield
+            yield own_world(subject)
+    except Mismatch as fault:
+        raise NotAsRead(str(fault)) from None
     except Rejected as fault:
         raise InternalError(f"The checker rejects our own proof: {fault}. Please report this.") from None
 
 
-def confirm_own(subject: Subject, certificate: Json) -> Confirmed:
-    with confirming(subject):
-        return _KINDS[certificate["kind"]](subject, certificate["claim"], certificate["proof"])
+def confirm_own(subject: Subject, certificate: Json) -> None:
+    with confirming(subject) as world:
+        KINDS[certificate["kind"]].confirm(world, certificate["claim"], certificate["proof"])

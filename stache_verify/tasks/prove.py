@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from stache_verify.checker.core import confirming
-from stache_verify.checker.proof import confirm_part
+from stache_verify.checker.kernel.proof import confirm_part
 from stache_verify.claims.document import Json, make_certificate
 from stache_verify.claims.property import Property, assumptions_of, load_properties
 from stache_verify.claims.subject import Subject
@@ -122,9 +122,9 @@ def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:
     for part in parts:
         if stopped is None:
             try:
-                with confirming(subject):
+                with confirming(subject) as world:
                     claims = [verdict.claim() for verdict in part.verdicts]
-                    confirm_part(subject, list(part.group.values()), claims, part.describe())
+                    confirm_part(world, [prop.describe() for prop in part.group.values()], claims, part.describe())
             except STOPS as stop:
                 stopped = f"{subject.budget.stopped_by(stop)} before the checker had confirmed the answer"
         yield part if stopped is None else _unknown(part.group, stopped)

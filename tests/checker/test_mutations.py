@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.checker.rejection import unpack_states
+from stache_verify.checker.kernel.sets import StateSet
 from stache_verify.claims.document import pack_states
 from stache_verify.engines.cover import branching
 from stache_verify.engines.cover.tree import leaves
@@ -192,7 +192,7 @@ def test_a_false_region_is_rejected_even_with_matching_counts(added, removed, ri
     domain = Domain([Factor.numerical("x", 0, 5)], actions=2)
     certificate = explain(stripes, domain, [1]).certificate
     proof = certificate["proof"]["region"]
-    states = sorted({*unpack_states(domain.space, proof["states"], "").tolist(), *added} - {*removed})
+    states = sorted({*StateSet(domain.space, proof["states"], "").ranks().tolist(), *added} - {*removed})
     boundary = sorted({3} - {*rim})
     proof |= {"states": pack_states(np.array(states)), "boundary": pack_states(np.array(boundary))}
     certificate["claim"]["region"] |= {"size": len(states), "boundary": len(boundary)}

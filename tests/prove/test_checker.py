@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify.checker.proof import confirm_proof
-from stache_verify.checker.rejection import Rejected
+from stache_verify.checker.adapter import own_world
+from stache_verify.checker.kernel import Rejected
+from stache_verify.checker.kernel.proof import confirm_proof
 from stache_verify.claims.property import load_properties
 from stache_verify.tasks.check.task import check
 from stache_verify.tasks.common.inputs import prepare
@@ -81,7 +82,7 @@ def changed(data, path, value):
 
 def accepts(subject, certificate):
     try:
-        confirm_proof(subject, certificate["claim"], certificate["proof"])
+        confirm_proof(own_world(subject), certificate["claim"], certificate["proof"])
     except Rejected:
         return False
     return True
@@ -159,10 +160,10 @@ def test_a_vector_of_ones_does_not_pass_where_the_policy_loops():
     claim["status"] = claim["properties"][0]["status"] = "proved"
     proof["lower"] = proof["upper"] = {"denominator": 1, "numerators": [1, 1, 1]}
     with pytest.raises(Rejected, match="x=1 may never reach the goal"):
-        confirm_proof(subject, claim, certificate["proof"])
+        confirm_proof(own_world(subject), claim, certificate["proof"])
     proof["hope"] = [1, 2, 0]
     with pytest.raises(Rejected, match="x=1 has a wrong rank"):
-        confirm_proof(subject, claim, certificate["proof"])
+        confirm_proof(own_world(subject), claim, certificate["proof"])
 
 
 @pytest.mark.parametrize(("numerator", "fault"), [(3, "too high a lower bound"), (1, "too low an upper bound")])
@@ -171,7 +172,7 @@ def test_a_vector_must_meet_its_inequality(numerator, fault):
     proof = certificate["proof"]["parts"][0]["proofs"][0]
     proof["lower"] = proof["upper"] = {"denominator": 4, "numerators": [numerator, 0, 4]}
     with pytest.raises(Rejected, match=fault):
-        confirm_proof(subject, certificate["claim"], certificate["proof"])
+        confirm_proof(own_world(subject), certificate["claim"], certificate["proof"])
 
 
 def test_a_witness_with_a_detour_is_rejected():
@@ -179,7 +180,7 @@ def test_a_witness_with_a_detour_is_rejected():
     trace = certificate["claim"]["properties"][0]["witness"]["trace"]
     trace[:0] = trace[:2]
     with pytest.raises(Rejected, match="a trace of 2 steps"):
-        confirm_proof(subject, certificate["claim"], certificate["proof"])
+        confirm_proof(own_world(subject), certificate["claim"], certificate["proof"])
 
 
 def test_an_island_cannot_be_added_to_hide_vacuity():
@@ -189,7 +190,7 @@ def test_an_island_cannot_be_added_to_hide_vacuity():
     for depth in (0, 1):
         certificate["proof"]["parts"][0]["reachable"] |= {"acting": [0, 2], "depth": [0, depth]}
         with pytest.raises(Rejected, match="x=1 is not reachable"):
-            confirm_proof(subject, certificate["claim"], certificate["proof"])
+            confirm_proof(own_world(subject), certificate["claim"], certificate["proof"])
 
 
 def test_a_certificate_is_about_its_own_spec():

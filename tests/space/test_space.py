@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify import Factor, InputError
-from stache_verify.checker.rejection import unpack_states
+from stache_verify.checker.kernel.sets import StateSet
 from stache_verify.claims.document import pack_states
 from stache_verify.space.boxes import largest_boxes, merged_boxes
 from stache_verify.space.cells import Cells, Frame
@@ -54,7 +54,7 @@ def test_a_set_of_states_survives_packing_and_boxing(world, data):
     space = world.domain.space
     chosen = sorted(data.draw(st.sets(st.sampled_from(world.product), min_size=1)))
     ranks = space.rank(np.array(chosen))
-    assert unpack_states(space, pack_states(ranks), "it").tolist() == ranks.tolist()
+    assert StateSet(space, pack_states(ranks), "it").ranks().tolist() == ranks.tolist()
     boxes = [itertools.product(*map(range, lo, hi + 1)) for lo, hi in zip(*merged_boxes(space, ranks), strict=True)]
     assert sorted(itertools.chain(*boxes)) == chosen
     sets = [

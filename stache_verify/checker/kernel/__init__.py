@@ -1,1 +1,11 @@
-"""The trusted part of the checker. It imports only the standard library and NumPy."""
+"""The trusted part of the checker. It imports only the standard library and NumPy.
+
+Start at `certificate.confirm`. docs/internals/assessor.md gives the order in which to read on, and
+the steps that the files name are those of docs/internals/soundness.md.
+"""
+
+from .certificate import confirm
+from .reading import Confirmed, Mismatch, Rejected
+from .world import Dynamics, Policy, World
+
+__all__ = ["Confirmed", "Dynamics", "Mismatch", "Policy", "Rejected", "World", "confirm"]

@@ -11,7 +11,7 @@ import numpy as np
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InternalError, PolicyError
+from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.observation import Observations, count, take
 
@@ -28,6 +28,20 @@ _COMPARED = 8  # in each later batch
 
 class NotDeterministic(PolicyError):
     """The policy gave two answers for one state."""
+
+
+class NotAsRead(PolicyError):
+    """The user's runtime and our reading of its network disagree, so nothing may rest on that reading."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return (
+            f"Nothing is proved: {self.fault}. It may take another path when it is traced. "
+            "Run with --black-box, which asks only the policy itself."
+        )
 
 
 class NearTieGuard:
@@ -103,10 +117,7 @@ class NearTieGuard:
         rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
         theirs = self.evaluate(take(observations, rows), lambda row: naming(int(rows[row])))
         if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():
-            raise InternalError(
-                f"At {naming(int(rows[wrong.argmax()]))} the policy does not act as its weights say. "
-                "Run with --black-box, and please report this."
-            )
+            raise NotAsRead(f"at {naming(int(rows[wrong.argmax()]))} the policy does not run as its weights say")
         self.near_ties += int((~reading.sure).sum())
         self._settle(reading.actions, ~reading.sure, observations, naming)
         return reading.actions

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted
-from stache_verify.checker.cover import Cover
-from stache_verify.checker.rejection import Rejected, action_index, grid_state, require, require_same, whole_number
+from stache_verify.checker.kernel.explanation import Decision
+from stache_verify.checker.kernel.reading import Rejected, require, require_same, whole_number
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import load_properties, property_from_description
 from stache_verify.claims.rows import Rows
@@ -27,8 +26,7 @@ from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
-from stache_verify.space.arrays import Ints, Mask, States
-from stache_verify.space.cells import Cells, Frame
+from stache_verify.space.cells import Frame
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
 from stache_verify.tasks.prove import prove_properties
@@ -76,7 +74,6 @@ def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None
         raise InputError(f"The certificate is about {about}.")
     with untrusted():
         recorded = certificate["policies"]
-        require(len(recorded) == wanted, "it names too few policies, or too many")
         encodings = [_encoding(domain, *pair) for pair in zip(recorded, policies, strict=True)]
         black_box = recorded[0]["black_box"] is True
     return join(domain, policies, budget, black_box, encodings)
@@ -97,11 +94,10 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
     """The same action, with a radius at least as large."""
     space, oracle, name = subject.space, subject.oracle, subject.action_name
     with untrusted():
-        seed = grid_state(space, claim["state"], "claim.state")
-        require(isinstance(claim["freeze"], list), "claim.freeze is not a list")
-        frame = Frame(space, seed, space.columns(claim["freeze"]))
-        action = action_index(subject, claim["action"], "claim.action")
-        target = None if claim["target"] is None else action_index(subject, claim["target"], "claim.target")
+        decision = Decision(own_world(subject), claim)
+        require_same(claim["freeze"], [space.names[i] for i in decision.frozen], "claim.freeze")
+        seed, action, target = decision.seed, decision.action, decision.target
+        frame = Frame(space, seed, tuple(decision.frozen))
         radius = _guaranteed_radius(claim, frame)
     if (taken := int(oracle.replay(seed[None])[0])) != action:
         reason = f"at {space.text(seed)} the action is now {name(taken)}, not {name(action)}"
@@ -118,7 +114,8 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
         if nearest.reason is not None:
             known = f"There is no {change} nearer than {max(nearest.at_least, 1)}; the rest is undecided."
             return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
-        _confirm_clear(subject, question, nearest, radius - 1)
+        with confirming(subject):
+            decision.counterfactuals(nearest.cover, radius - 1, radius - 1)
     scope = [f"At {space.text(seed)} the action is still {name(action)}."]
     if frame.frozen:
         scope.append(f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}.")
@@ -143,18 +140,6 @@ def _too_near(subject: Subject, question: Question, nearest: Nearest, change: st
     reason = f"{before}, and now a {change} lies at distance {nearest.distance}: {space.text(state)} gives {action}"
     witness = {"state": space.state(state), "action": action, "distance": nearest.distance}
     return _Finding(Status.REJECTED, reason, witness=witness)
-
-
-def _confirm_clear(subject: Subject, question: Question, nearest: Nearest, limit: int) -> None:
-    def accept(_: Cells, possible: list[Mask]) -> None:
-        bad = question.changes(np.arange(possible[0].shape[1]))
-        require(not possible[0][:, bad].any(), "a bounded cell allows the action to change")
-
-    def judge(_: States, actions: Ints) -> None:
-        require(not question.changes(actions[:, 0]).any(), "a queried cell holds a counterfactual")
-
-    with confirming(subject):
-        Cover(nearest.cover, question.frame, limit, subject.space.valid, subject.oracles).confirm(accept, judge)
 
 
 def _properties(subject: Subject, claim: Json) -> _Finding:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from stache_verify.checker.core import check_certificate, domain_of, read_certificate
-from stache_verify.checker.rejection import Rejected
+from stache_verify.checker.kernel import Rejected
 from stache_verify.claims.document import FORMAT, Json
 from stache_verify.claims.property import load_properties
 from stache_verify.domains.domain import Domain

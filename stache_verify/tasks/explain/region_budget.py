@@ -1,6 +1,6 @@
 """How much of a region `explain` maps: its states within a budget, or a ball that is known to lie in it."""
 
-from stache_verify.checker.rejection import MOST_LISTED_STATES
+from stache_verify.checker.kernel.sets import MOST_LISTED_STATES
 from stache_verify.claims.document import Json
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question

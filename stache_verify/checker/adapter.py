@@ -1,0 +1,118 @@
+"""The loaded policies and the domain's dynamics, in the plain form that the kernel asks for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stache_verify.checker.kernel import Mismatch, Rejected, World
+from stache_verify.checker.kernel.factors import Factor as KernelFactor
+from stache_verify.claims.document import VERSION, Json
+from stache_verify.claims.rows import Rows
+from stache_verify.claims.subject import Subject
+from stache_verify.network.graph import Unreadable
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.policies.policy import Output
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.named_states import values_text
+from stache_verify.space.space import Space
+from stache_verify.tables.logs import read_log
+
+_OWN_RERUNS = 1 << 15  # answers from the weights that a task's check of its own work gets from the runtime too
+_LATER_RERUNS = 256  # in each batch after those
+
+
+class LoadedPolicy:
+    """See `kernel.Policy`. The oracle may answer from a network's weights, so `reruns` answers are run as well."""
+
+    def __init__(self, subject: Subject, oracle: Oracle, reruns: float = math.inf) -> None:
+        self.subject, self.oracle, self._reruns = subject, oracle, reruns
+        self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
+        self.action_count = oracle.action_count
+        self._from_weights = oracle.policy.network is not None and not oracle.black_box
+
+    def act(self, states: States) -> Ints:
+        actions = self.oracle.ask(states)
+        if self._from_weights and len(states):
+            rows = np.unique(self.oracle.space.key(states), return_index=True)[1]
+            if len(rows) > (most := max(self._reruns, _LATER_RERUNS)):
+                rows = rows[np.linspace(0, len(rows) - 1, int(most)).astype(int)]
+            self._reruns -= len(rows)
+            for row in rows[self.run(states[rows])[0] != actions[rows]]:  # a batch may settle a near tie otherwise
+                self._require(self.run(states[[row]])[0][0] == actions[row], self.oracle.space.floats(states[[row]]))
+        return actions
+
+    def act_alone(self, states: States) -> Ints:
+        if not self._from_weights:
+            return self.oracle.replay(states)
+        return np.array([self.run(state[None])[0][0] for state in states], np.int64)
+
+    def act_on_rows(self, readings: Floats, alone: bool) -> Ints:
+        space = self.subject.space
+        log = read_log(dict(zip(space.names, readings.T, strict=True)), space, with_actions=False)
+        if len(rows := Rows.of(self.subject, log)) < len(readings):
+            raise Rejected("a row is outside the domain")
+        if alone:
+            return np.array([rows.replay(self.oracle, row) for row in range(len(rows))])
+        actions = rows.actions(self.oracle)
+        if self._from_weights:
+            rounded = rows.rounded_for(self.oracle)
+            rerun = self.run(rows.states) if rounded or rows.on_grid.all() else self.run_between(readings)
+            for row in np.flatnonzero(rerun[0] != actions).tolist():
+                self._require(rows.replay(self.oracle, row) == actions[row], readings[[row]])
+        return actions
+
+    def run(self, states: States) -> tuple[Ints, Floats | None]:
+        return _joined(list(self.oracle.outputs(states)))
+
+    def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
+        if (observations := self.oracle.encoder.encode_between(readings)) is None:
+            raise Rejected(f"the {self.encoding} encoding has no meaning between the grid points")
+        space = self.oracle.space
+        return _joined([self.oracle.guard.evaluate(observations, lambda row: values_text(space, readings[row]))])
+
+    def graph(self, factors: Sequence[KernelFactor]) -> Json:
+        axes = (
+            replace(ours, size=theirs.size, low=theirs.low, step=theirs.step, numbers=None, real=True)
+            if theirs.real
+            else ours
+            for ours, theirs in zip(self.oracle.space.factors, factors, strict=True)
+        )
+        try:
+            wiring = self.oracle.wiring(Space(axes))
+            if isinstance(wiring, str):
+                raise Unreadable(wiring)
+            return wiring.plain()
+        except Unreadable as why:
+            raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from None
+
+    def _require(self, agrees: bool, readings: Floats) -> None:
+        if not agrees:
+            state = values_text(self.oracle.space, readings[0])
+            raise Mismatch(f"at {state} the policy does not run as its weights say")
+
+
+def _joined(outputs: list[Output]) -> tuple[Ints, Floats | None]:
+    scores = [output.scores for output in outputs if output.scores is not None]
+    return np.concatenate([output.actions for output in outputs]), np.concatenate(scores) if scores else None
+
+
+class LoadedDynamics:
+    """See `kernel.Dynamics`."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.domain = subject.domain
+
+    def initial(self) -> tuple[States, Floats]:
+        return self.domain.require_dynamics("The certificate").initial()
+
+    def step(self, states: States, actions: Ints) -> tuple[Ints, States, Floats, Mask]:
+        found = self.domain.require_dynamics("The certificate").step(states, actions)
+        return found.source, found.successors, found.probability, found.terminated
+
+
+def own_world(subject: Subject) -> World:
+    """For a task's check of its own work, on the answers already paid for."""
+    policies = [LoadedPolicy(subject, oracle, _OWN_RERUNS) for oracle in subject.oracles]
+    return World(subject.domain.describe(), VERSION, policies, LoadedDynamics(subject), subject.budget.tick)

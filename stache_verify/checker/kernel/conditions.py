@@ -1,0 +1,159 @@
+"""Step 3: a condition on states and perhaps the action, and the linear equations that it holds."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from .intervals import Boxes, Verdicts
+from .parser import Node, apply, constant
+from .reading import Array
+
+_FOLDS: dict[str, Any] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "min": np.minimum,
+    "max": np.maximum,
+    "less": operator.lt,
+    "at_most": operator.le,
+    "equal": operator.eq,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+_ONE = -1  # stands for the column of a linear form's constant term
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Columns 0 to `width` - 1 are the factors, and the next is the action."""
+
+    root: Node
+    width: int
+    real: bool  # whether some factor is a real axis
+
+    def like(self, root: Node) -> "Condition":
+        return Condition(root, self.width, self.real)
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return self.like(apply("and", self.root, other.root))
+
+    def __invert__(self) -> "Condition":
+        return self.like(apply("not", self.root))
+
+    @property
+    def uses_action(self) -> bool:
+        return self.width in self.root.columns
+
+    @property
+    def dtype(self) -> type:
+        """Machine integers only where nothing can overflow."""
+        return np.int64 if self.root.magnitude < 2**62 else object
+
+    def given(self, action: int) -> "Condition":
+        """What is left once the action is known."""
+        return self.like(_substituted(self.root, self.width, action))
+
+    def over(self, lo: Array, hi: Array) -> Verdicts:
+        return Boxes(lo, hi, self.dtype).verdicts(self.root)
+
+    def holds(self, states: Array, actions: Array | None = None) -> Array:
+        """Exact on a grid. A code that is an open interval counts unless it is ruled out."""
+        if self.real:
+            return self.over(states, states).may
+        return self.holds_at([*states.T, actions], self.dtype)
+
+    def holds_at(self, columns: Sequence[Any], dtype: type) -> Array:
+        """Each column holds codes, or on a grid or axis any numbers of steps from its start."""
+        return np.broadcast_to(_value(self.root, columns, dtype), len(columns[0]))
+
+    @cached_property
+    def conjuncts(self) -> list[Node]:
+        found, pending = [], [self.root]
+        while pending:
+            node = pending.pop()
+            if node.operation == "and":
+                pending += reversed(node.operands)
+            else:
+                found.append(node)
+        return found
+
+    @cached_property
+    def equations(self) -> list[tuple[list[int], Array, int]]:
+        """(columns, coefficients, total): every state that qualifies meets each of them."""
+        found = []
+        for node in self.conjuncts:
+            if node.operation != "equal" or node.magnitude >= 2**58:
+                continue
+            left, right = map(_linear, node.operands)
+            if left is not None and right is not None:
+                left.subtract(right)
+                if columns := [column for column in left if left[column] and column != _ONE]:
+                    found.append((columns, np.array([left[c] for c in columns]), -left[_ONE]))
+        return found
+
+    def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+        """Boxes that keep every solution: each term of an equation makes up what the others leave.
+
+        A box without a solution may come back with an end past the other.
+        """
+        lo, hi, empty = lo.copy(), hi.copy(), np.zeros(len(lo), bool)
+        for columns, weights, total in 2 * self.equations:
+            ends = lo[:, columns] * weights, hi[:, columns] * weights
+            least, most = np.minimum(*ends), np.maximum(*ends)
+            below = total - (most.sum(axis=1, keepdims=True) - most)
+            above = total - (least.sum(axis=1, keepdims=True) - least)
+            first = np.maximum(lo[:, columns], -(-np.where(weights > 0, below, above) // weights))
+            last = np.minimum(hi[:, columns], np.where(weights > 0, above, below) // weights)
+            empty |= (first > last).any(axis=1)
+            alive = np.ix_(~empty, columns)
+            lo[alive], hi[alive] = first[~empty], last[~empty]
+        hi[empty] = -1
+        return lo, hi
+
+
+def _value(node: Node, columns: Sequence[Any], dtype: type) -> Array:
+    if node.operation == "constant":
+        return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
+    if node.operation == "table":
+        return np.array(node.value, dtype)[columns[node.column].astype(np.int64, copy=False)]
+    if not node.operands:
+        return columns[node.column].astype(dtype, copy=False)
+    operands = (_value(operand, columns, dtype) for operand in node.operands)
+    if node.operation == "if":
+        return np.where(next(operands), next(operands), next(operands))
+    if node.operation == "abs":
+        return np.abs(next(operands))
+    if node.operation == "not":
+        return np.logical_not(next(operands))
+    return reduce(_FOLDS[node.operation], operands)
+
+
+def _substituted(node: Node, column: int, code: int) -> Node:
+    if column not in node.columns:
+        return node
+    if not node.operands:
+        return constant(node.value[code] if node.operation == "table" else code)
+    return apply(node.operation, *(_substituted(part, column, code) for part in node.operands))
+
+
+def _linear(node: Node) -> Counter[int] | None:
+    """The coefficient of each column's code, if the node is linear in them."""
+    if node.operation == "constant":
+        return Counter({_ONE: node.value})
+    if node.operation == "code":
+        return Counter({node.column: 1})
+    forms = [form for operand in node.operands if (form := _linear(operand)) is not None]
+    if node.operation not in ("sum", "product") or len(forms) < len(node.operands):
+        return None
+    if node.operation == "sum":
+        for form in forms[1:]:
+            forms[0].update(form)
+        return forms[0]
+    for fixed, other in (forms, forms[::-1]):
+        if fixed.keys() == {_ONE}:
+            return Counter({column: fixed[_ONE] * weight for column, weight in other.items()})
+    return None

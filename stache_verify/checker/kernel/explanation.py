@@ -1,0 +1,138 @@
+"""Step 8: an `explain` claim is worked out again from its cover and the policy, and compared."""
+
+from typing import Any
+
+import numpy as np
+
+from .cells import Cells
+from .cover import Cover
+from .reading import Array, Confirmed, Json, Rejected, fields, require, require_same, whole_number
+from .region import confirm_region
+from .world import World
+
+LISTED_COUNTERFACTUALS = 10_000
+
+
+class Decision:
+    """The state that is explained, and the goal of a cover: no change of action within `clear`."""
+
+    def __init__(self, world: World, claim: Json) -> None:
+        self.world, self.space, self.policy = world, world.space, world.policies[0]
+        self.seed = self.space.read_state(claim["state"], "claim.state")
+        require(isinstance(claim["freeze"], list), "claim.freeze is not a list")
+        self.frozen = [i for i, name in enumerate(self.space.names) if name in claim["freeze"]]
+        self.whole = Cells.whole(self.space, self.seed, self.frozen)
+        self.diameter = int(self.whole.far[0])
+        self.action = world.action_index(claim["action"], "claim.action")
+        target = claim["target"]
+        self.target = None if target is None else world.action_index(target, "claim.target")
+        require(self.target != self.action, "the target is the state's own action")
+        self.clear, self.found = 0, [self.whole.lo[:0]]
+
+    def changes(self, actions: Array) -> Array:
+        return actions != self.action if self.target is None else actions == self.target
+
+    def distance(self, states: Array) -> Array:
+        return self.space.distances(states, self.seed).sum(axis=1)
+
+    def counterfactuals(self, tree: Any, clear: int, limit: int) -> Array:
+        """All within `limit`, in the order of their ranks. None may lie within `clear`."""
+        taken = self.world.action_name(self.policy.act_alone(self.seed[None])[0])
+        require_same(self.world.action_name(self.action), taken, "claim.action")
+        self.clear, cover = clear, Cover(self.world, tree, self.whole, self.space.valid, limit)
+        if limit > 0:  # within distance 0 there is only the state itself
+            cover.confirm(self)
+        states = np.concatenate(self.found)
+        return states[np.lexsort(states.T[::-1])]
+
+    def bounded(self, cells: Cells, possible: list[Array]) -> None:
+        bad = self.changes(np.arange(possible[0].shape[1]))
+        require(not possible[0][:, bad].any(), "a bounded cell allows the action to change")
+
+    def queried(self, states: Array, actions: Array) -> None:
+        changed = states[self.changes(actions[:, 0])]
+        if (near := self.distance(changed) <= self.clear).any():
+            state = self.space.text(changed[near.argmax()])
+            raise Rejected(f"the counterfactual {state} is nearer than claimed")
+        self.found.append(changed)
+
+    def replayed(self, states: Array) -> list[Json]:
+        actions = self.policy.act_alone(states)
+        require(self.changes(actions).all(), "a counterfactual does not change the action")
+        return [
+            {"state": self.space.state(state), "action": self.world.action_name(action)}
+            for state, action in zip(states, actions, strict=True)
+        ]
+
+
+def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
+    decision, (tree, region) = Decision(world, claim), fields(proof, "the proof", "cover", "region")
+    settled = claim["counterfactual_count"] is not None
+    clear, limit = _distances(claim, settled, decision.diameter)
+    states = decision.counterfactuals(tree, clear, limit)
+    require(len(states) or clear == limit, "there is no counterfactual at the claimed radius")
+    radius = limit if len(states) else None
+    best, at_most = (None, radius) if settled else _best(decision, claim["best_counterfactual"])
+    require((region is None) == (claim["region"] is None), "a region and its proof go together")
+    if region is not None:
+        unchanged = clear if decision.target is None else 0
+        confirm_region(world, decision.whole, decision.action, unchanged, claim["region"], region)
+    found = {
+        "status": "proved" if settled else "unknown",
+        "state": world.space.state(decision.seed),
+        "action": world.action_name(decision.action),
+        "freeze": [world.space.names[column] for column in decision.frozen],
+        "target": claim["target"],
+        "radius": radius,
+        "radius_at_least": radius if settled else limit + 1,
+        "radius_at_most": at_most,
+        "counterfactual_count": len(states) if settled else None,
+        "counterfactuals": decision.replayed(states[:LISTED_COUNTERFACTUALS]),
+        "best_counterfactual": best,
+        "ball": decision.whole.ball(limit),
+        "region": claim["region"],
+    }
+    require_same(claim, found, "claim")
+    return Confirmed(_sentences(world.space.text(decision.seed), found), settled)
+
+
+def _distances(claim: Json, settled: bool, diameter: int) -> tuple[int, int]:
+    """How far the claim says that there is no counterfactual, and how far the cover must reach."""
+    if not settled:
+        least = whole_number(claim["radius_at_least"], "claim.radius_at_least", 1, diameter + 1)
+        return least - 1, least - 1
+    if claim["radius"] is None:
+        return diameter, diameter
+    radius = whole_number(claim["radius"], "claim.radius", 1, diameter)
+    return radius - 1, radius
+
+
+def _best(decision: Decision, best: Any) -> tuple[Json | None, int | None]:
+    """A counterfactual that need not be the nearest, and its distance."""
+    if best is None:
+        return None, None
+    state = decision.space.read_state(best["state"], "claim.best_counterfactual.state")
+    require((state == decision.seed)[decision.frozen].all(), "it moves a frozen factor")
+    return decision.replayed(state[None])[0], int(decision.distance(state[None])[0])
+
+
+def _sentences(state: str, claim: Json) -> list[str]:
+    lines, target = [f"At {state} the action is {claim['action']}."], claim["target"]
+    if claim["freeze"]:
+        lines.append(f"Held fixed throughout: {', '.join(claim['freeze'])}.")
+    change = "change of action" if target is None else f"state with the action {target}"
+    nearest = f"The nearest {change} is at distance"
+    if claim["status"] == "unknown":
+        most = f" and at most {claim['radius_at_most']}" if claim["radius_at_most"] else ""
+        lines.append(f"{nearest} at least {claim['radius_at_least']}{most}: bounds only.")
+    elif claim["radius"] is None:
+        lines.append(f"There is no {change} among the valid states.")
+    else:
+        count = claim["counterfactual_count"]
+        lines.append(f"{nearest} {claim['radius']}; minimal counterfactuals: {count:,}.")
+    if (region := claim["region"]) and region["complete"]:
+        sizes = f"size {region['size']:,}, boundary {region['boundary']:,}"
+        lines.append(f"The region is connected and closed: {sizes}.")
+    elif region:
+        lines.append(f"The region's size is at least {region['size']:,}.")
+    return lines

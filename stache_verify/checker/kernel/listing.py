@@ -1,0 +1,156 @@
+"""Step 4: the states of some cells that meet a condition, without a walk over the whole product.
+
+Boxes are split until intervals decide the condition or few states are left. Those that remain are
+written out a factor at a time, and how many came out is compared with how many there must be.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .cells import Cells
+from .conditions import Condition
+from .intervals import Verdicts
+from .parser import Node, apply
+from .reading import BATCH, Array, Tick, require
+from .space import Space
+
+_FEW = 32  # an undecided box of so many states is cheaper to list than to split
+_BOXES = 1 << 13  # at a time
+_LARGEST_COUNT = 1 << 20  # cells times distances, in a count that is made to compare with
+
+
+class Scope(Protocol):
+    """A set of states. Its tests may count in more states than it has, never fewer."""
+
+    def holds(self, states: Array) -> Array: ...
+
+    def over(self, lo: Array, hi: Array) -> Verdicts: ...
+
+    def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]: ...
+
+
+def states_in(cells: Cells, scope: Scope, tick: Tick) -> Iterator[tuple[Array, Array]]:
+    """Batches of (the cell's owner, a state of the scope in it). No batch is empty."""
+    for boxes, sure in _decided(cells, scope, tick):
+        for owners, states in _counted(boxes):
+            tick()
+            if sure:
+                yield owners, states
+            elif (kept := scope.holds(states)).any():
+                yield owners[kept], states[kept]
+
+
+def count_states(space: Space, condition: Condition, tick: Tick) -> int:
+    """Conditions that share no factor are counted apart."""
+    total, free = 1, set(range(len(space.factors)))
+    for root in _independent_parts(condition):
+        part, alone, found = condition.like(root), Cells.whole(space), 0
+        alone.hi[0, [i for i in range(len(space.factors)) if i not in root.columns]] = 0
+        for boxes, sure in _decided(alone, part, tick):
+            if sure:
+                found += boxes.volume()
+            else:
+                found += sum(int(part.holds(states).sum()) for _, states in _counted(boxes))
+        total, free = total * found, free - root.columns
+    return total * math.prod(space.factors[i].size for i in free)
+
+
+def _independent_parts(condition: Condition) -> list[Node]:
+    groups: list[tuple[frozenset[int], list[Node]]] = []
+    for node in condition.conjuncts:
+        linked = [group for group in groups if group[0] & node.columns]
+        groups = [group for group in groups if not group[0] & node.columns]
+        members = [node, *(member for _, nodes in linked for member in nodes)]
+        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
+    return [apply("and", *nodes) for _, nodes in groups]
+
+
+def _decided(cells: Cells, scope: Scope, tick: Tick) -> Iterator[tuple[Cells, bool]]:
+    """Disjoint parts that hold the cells' states of the scope, and whether they hold no other."""
+    stack = [cells] if len(cells) else []
+    while stack:
+        tick()
+        boxes = stack.pop()
+        if len(boxes) > _BOXES:
+            stack.append(boxes[_BOXES:])
+            boxes = boxes[:_BOXES]
+        lo, hi = scope.narrowed(boxes.lo, boxes.hi)
+        boxes = replace(boxes, lo=lo, hi=hi).tightened()
+        must, may, advice = scope.over(boxes.lo, boxes.hi)
+        small = np.log2(boxes.hi - boxes.lo + 1.0).sum(axis=1) <= math.log2(_FEW)
+        wide = may & ~must & ~small & (advice.max(axis=1) > 0)
+        for chosen, sure in ((must, True), (may & ~must & ~wide, False)):
+            if chosen.any():
+                yield boxes[chosen], sure
+        if wide.any():
+            stack.append(boxes[wide].split(advice[wide].argmax(axis=1), 8))
+
+
+def _counted(cells: Cells) -> Iterator[tuple[Array, Array]]:
+    """Every state of tightened cells, with its owner. Two methods must agree on their number."""
+    listed = np.zeros(len(cells), np.int64)
+    for rows, states in _written_out(cells):
+        listed += np.bincount(rows, minlength=len(cells))
+        yield cells.owners[rows], states
+    if len(cells) * int((cells.far - cells.spans()[0].sum(axis=1)).max()) <= _LARGEST_COUNT:
+        require((listed == cells.sizes(np.int64)).all(), "the checker's listing of a cell is wrong")
+
+
+class _Prefixes(NamedTuple):
+    """The first few codes of some states: each adds one code to a prefix of the batch `before`."""
+
+    rows: Array  # of the cells
+    used: Array  # the distance so far
+    codes: Any = None
+    parents: Any = None
+    before: Any = None
+
+
+def _written_out(cells: Cells) -> Iterator[tuple[Array, Array]]:
+    """A prefix is kept only while the factors after it can still bring it into the range."""
+    least, most = (span.sum(axis=1)[:, None] - span.cumsum(axis=1) for span in cells.spans())
+    near, far = cells.near[:, None] - most, cells.far[:, None] - least
+
+    def extended(batch: _Prefixes, column: int) -> Iterator[_Prefixes]:
+        place = batch.rows, column
+        starts, ends = cells.runs(place, near[place] - batch.used, far[place] - batch.used)
+        for runs, codes in _integers(starts.T.ravel(), ends.T.ravel()):
+            parents = runs // len(starts)
+            rows, used = batch.rows[parents], batch.used[parents]
+            if cells.centres is not None:
+                used = used + cells.space.distances(codes, cells.centres[rows, column], column)
+            yield _Prefixes(rows, used, codes, parents, batch)
+
+    width = len(cells.space.factors)
+    stack: list[Iterator[_Prefixes]] = [iter([_Prefixes(np.arange(len(cells)), 0 * cells.far)])]
+    while stack:
+        if (batch := next(stack[-1], None)) is None:
+            stack.pop()
+        elif len(stack) <= width:
+            stack.append(extended(batch, len(stack) - 1))
+        else:
+            yield batch.rows, _states(batch, width)
+
+
+def _states(batch: _Prefixes, width: int) -> Array:
+    states, which = np.empty((len(batch.rows), width), np.int64), np.arange(len(batch.rows))
+    for column in reversed(range(width)):
+        states[:, column], which, batch = batch.codes[which], batch.parents[which], batch.before
+    return states
+
+
+def _integers(starts: Array, ends: Array) -> Iterator[tuple[Array, Array]]:
+    """Every integer of each inclusive run, in batches of (which run, the integer)."""
+    runs, starts = np.flatnonzero(starts <= ends), starts.copy()
+    while len(runs):
+        lengths = np.minimum(ends[runs[:BATCH]] - starts[runs[:BATCH]] + 1, BATCH)
+        lengths = lengths[lengths.cumsum() <= BATCH]
+        taken, before = runs[: len(lengths)], lengths.cumsum() - lengths
+        offsets = np.repeat(starts[taken] - before, lengths)
+        yield np.repeat(taken, lengths), offsets + np.arange(len(offsets))
+        starts[taken] += lengths
+        runs = np.append(taken[starts[taken] <= ends[taken]], runs[len(taken) :])

@@ -1,0 +1,68 @@
+"""Step 9: a property, as a certificate states it."""
+
+from fractions import Fraction
+from typing import Any
+
+from .noise import Noise
+from .reading import fields, list_of, require, whole_number
+from .world import World
+
+_KEYS = "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance"
+_MOST_STEPS = 10**18
+
+
+class Property:
+    """`condition` is what must hold: always where `premise` does, or eventually."""
+
+    def __init__(self, world: World, stated: Any) -> None:
+        self.name: str = fields(stated, "a property", "name", *_KEYS)[0]
+        _require_meaning(stated)
+        self.stated, self.over, self.within = stated, stated["over"], stated["within"]
+        self.eventually = stated["eventually"] is not None
+        self.at_least = None if stated["at_least"] is None else Fraction(stated["at_least"])
+        require(0 <= (self.at_least or 0) <= 1, "`at_least` is not a probability")
+
+        space = world.space
+        frozen = frozenset(map(space.column, stated["freeze"]))
+        amounts = {space.column(name): Fraction(t) for name, t in stated["tolerance"].items()}
+        require(len(amounts) == len(stated["tolerance"]), "`tolerance` names a factor twice")
+        require(min(amounts.values(), default=0) >= 0, "a tolerance is negative")
+        self.tolerance = {column: t for column, t in amounts.items() if column not in frozen}
+        if self.over == "reals":
+            space = space.over_reals(self.tolerance, world.version)
+        self.space = space
+        self.noise = Noise.within(space, stated["noise"], frozen)
+        if amounts:
+            self.noise = Noise.tolerating(space, self.tolerance)
+        text = stated["eventually" if self.eventually else "always"]
+        self.condition = space.condition(text, world.action)
+        self.premise = space.condition(stated["when"], world.action)
+
+    def stops_at_edge(self, version: int) -> bool:
+        """Whether some misreading would lie past the domain's edge, and is left out."""
+        return any(
+            reach and factor.kind == "numerical" and not (factor.real and version > 1)
+            for factor, reach in zip(self.space.factors, self.noise.reach, strict=True)
+        )
+
+
+def _require_meaning(stated: dict[str, Any]) -> None:
+    """A key that its kind of property would ignore must be empty."""
+    given = {key for key in _KEYS if stated[key] is not None}
+    texts = [stated[key] for key in ("name", *given & {"always", "when", "eventually", "at_least"})]
+    require(list_of(texts, str) and list_of(stated["freeze"], str), "a property is malformed")
+    amounts = stated["tolerance"]
+    require(
+        isinstance(amounts, dict) and list_of([*amounts.values()], str), "a tolerance is no text"
+    )
+    whole_number(stated["noise"], "`noise`", 0, _MOST_STEPS)
+    if "within" in given:
+        whole_number(stated["within"], "`within`", 0, _MOST_STEPS)
+    if "always" in given:
+        unused, scopes = {"eventually", "within", "at_least"}, ["valid", "reachable", "reals"]
+    else:
+        unused, scopes = {"when"}, ["reachable"]
+    known = given & {"always", "eventually"} and stated["over"] in scopes
+    require(known and not given & unused, "a property has keys that do not go together")
+    mixed = stated["noise"] and (amounts or stated["over"] == "reals")
+    require(not mixed, "a property has `noise` beside `tolerance`, or over the reals")

@@ -1,0 +1,78 @@
+"""How the kernel says no, and how it reads values from a file that it does not trust."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Json = dict[str, Any]
+Tick = Callable[[], None]  # called between batches of work; it may raise to stop the check
+
+BATCH = 1 << 16  # states handled at a time
+
+
+class Rejected(Exception):
+    """The certificate does not tell the truth, or does not show it. The message names the fault."""
+
+
+class Mismatch(Rejected):
+    """The policy, as it runs, does not do what its graph says."""
+
+
+class Confirmed(NamedTuple):
+    scope: list[str]  # what was confirmed, a sentence each
+    proved: bool  # nothing in the claim is violated or unknown
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise Rejected(fault)
+
+
+def fields(value: Any, what: str, *keys: str) -> list[Any]:
+    """The values of an object that has these keys and no other."""
+    exact = isinstance(value, dict) and value.keys() == set(keys)
+    require(exact, f"{what} does not have just {', '.join(keys)}")
+    return [value[key] for key in keys]
+
+
+def list_of(value: Any, *types: type) -> bool:
+    return isinstance(value, list) and set(map(type, value)) <= set(types)
+
+
+def whole_number(value: Any, what: str, least: int, most: int) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise Rejected(f"{what} is not a whole number from {least} to {most}")
+    return value
+
+
+def vector(value: Any, what: str, length: int, least: int, most: int) -> Array:
+    fits = list_of(value, int) and len(value) == length > 0
+    limit = most if most < 2**63 else "its denominator"
+    fault = f"{what} is not {length} whole numbers from {least} to {limit}"
+    require(fits and least <= min(value) and max(value) <= most, fault)
+    return np.array(value, np.int64 if most < 2**62 else object)
+
+
+def require_same(claimed: Any, found: Any, what: str) -> None:
+    """JSON equality, in which true is not 1, and no key is missing or extra."""
+    if isinstance(claimed, dict) and isinstance(found, dict):
+        if odd := sorted(claimed.keys() ^ found.keys()):
+            raise Rejected(f"{what} has unknown or missing keys: {', '.join(odd)[:200]}")
+        for key in found:
+            require_same(claimed[key], found[key], f"{what}.{key}")
+    elif isinstance(claimed, list) and isinstance(found, list):
+        if len(claimed) != len(found):
+            raise Rejected(f"{what} lists {len(claimed)} entries, but there are {len(found)}")
+        for index, (ours, theirs) in enumerate(zip(claimed, found, strict=True)):
+            require_same(ours, theirs, f"{what}[{index}]")
+    elif claimed != found or isinstance(claimed, bool) != isinstance(found, bool):
+        stated, due = json.dumps(claimed)[:200], json.dumps(found)[:200]
+        raise Rejected(f"{what} is {stated}, but the checker finds {due}")
+
+
+def on_one_line(text: str) -> str:
+    return " ".join(text.split())

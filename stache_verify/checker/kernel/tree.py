@@ -1,0 +1,88 @@
+"""Step 5: the leaves of a split tree, which is listed in preorder.
+
+An inner entry replaces a cell by parts that fill it without overlap, and their subtrees follow it.
+So the leaves fill the root, whatever the entries say.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .cells import Cells
+from .reading import Json, Rejected, list_of, require, whole_number
+from .world import MOST_ACTIONS, World
+
+
+class Part(NamedTuple):
+    """The ends of a cell. The last column is the distance, which splits like any factor."""
+
+    lo: list[int]
+    hi: list[int]
+
+
+class Leaf(NamedTuple):
+    part: Part
+    actions: list[list[int]]  # for each policy
+    reach: int
+    hints: Json
+
+
+class Leaves(NamedTuple):
+    """Those that are closed for one reason. A cell's owner is its place in `entries`."""
+
+    cells: Cells
+    entries: list[Leaf]
+
+
+def _split(entry: list[Any], part: Part) -> list[Part]:
+    require(len(entry) == 3, 'a split is not ["split", column, cut]')
+    lo, hi = part
+    column = whole_number(entry[1], "a split's column", 0, len(lo) - 1)
+    cut = whole_number(entry[2], "a split's cut", lo[column], hi[column] - 1)
+    below = part._replace(hi=[*hi[:column], cut, *hi[column + 1 :]])
+    return [below, part._replace(lo=[*lo[:column], cut + 1, *lo[column + 1 :]])]
+
+
+INNER: dict[str, Callable[[list[Any], Part], list[Part]]] = {"split": _split}
+REASONS = ("outside", "queried", "bounded", "open")
+
+
+def read_tree(world: World, tree: Any, whole: Cells) -> dict[str, Leaves]:
+    require(list_of(tree, list), "the cover is not a list of steps")
+    found: dict[str, list[Leaf]] = {reason: [] for reason in REASONS}
+    diameter = int(whole.far[0])
+    stack = [Part([*whole.lo[0].tolist(), 0], [*whole.hi[0].tolist(), diameter])]
+    for entry in tree:
+        require(stack, "the cover has more cells than its splits make")
+        require(entry and entry[0] in (*INNER, *REASONS), "the cover has an unknown step")
+        if entry[0] in INNER:
+            stack += reversed(INNER[entry[0]](entry, stack.pop()))
+        else:
+            found[entry[0]].append(_leaf(world, entry, stack.pop(), diameter))
+    require(not stack, "a cell is missing from the cover")
+    return {reason: Leaves(_cells(whole, leaves), leaves) for reason, leaves in found.items()}
+
+
+def _leaf(world: World, entry: list[Any], part: Part, diameter: int) -> Leaf:
+    reason, *rest = entry
+    reach, hints = 0, {}
+    if reason == "bounded" and rest:
+        reach = whole_number(rest.pop(0), "a cell's reach", 0, diameter)
+        if world.version > 1 and rest and isinstance(rest[-1], dict):
+            hints = rest.pop()
+    if len(rest) != (len(world.policies) if reason in ("queried", "bounded") else 0):
+        raise Rejected(f"a cell marked {reason} is malformed")
+    for actions, policy in zip(rest, world.policies, strict=False):
+        most = policy.action_count or MOST_ACTIONS
+        known = list_of(actions, int) and actions and 0 <= min(actions) <= max(actions) < most
+        require(known, "a cell lists no action, or an unknown one")
+    return Leaf(part, rest, reach, hints)
+
+
+def _cells(whole: Cells, leaves: list[Leaf]) -> Cells:
+    ends = np.array([leaf.part for leaf in leaves], np.int64).reshape(-1, 2, whole.lo.shape[1] + 1)
+    lo, hi, near, far = ends[:, 0, :-1], ends[:, 1, :-1], ends[:, 0, -1], ends[:, 1, -1]
+    copies = whole[np.zeros(len(leaves), np.int64)]
+    return replace(copies, lo=lo, hi=hi, near=near, far=far, owners=np.arange(len(leaves)))
