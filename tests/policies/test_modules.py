@@ -25,8 +25,8 @@ def edited(layer, **attributes):
 
 
 def attention(heads):
-    layer = nn.TransformerEncoderLayer(2, heads, 8, norm_first=True, batch_first=True)
-    return nn.Sequential(nn.Linear(4, 4), nn.Unflatten(1, (2, 2)), layer, nn.Flatten())
+    layer = nn.TransformerEncoderLayer(4, heads, 8, batch_first=True)
+    return nn.Sequential(nn.Linear(4, 8), nn.Unflatten(1, (2, 4)), layer, nn.Flatten(), nn.Linear(8, 4))
 
 
 def named(order):
