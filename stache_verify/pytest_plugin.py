@@ -1,8 +1,10 @@
 """Certificates and property files as pytest tests. docs/guide/ci.md describes the options.
 
 Every pytest run on a machine that has this package loads this module. So it imports nothing else of ours, and adds
-no hook to collection, until it is configured.
+no hook to collection, until it is configured. It must load under an old pytest too, which lacks the annotated types.
 """
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
@@ -45,6 +47,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     settings = _Settings(config)
     if settings.values("certificates") or settings.values("properties"):
+        if getattr(pytest, "version_tuple", (0,)) < (7, 2):
+            raise pytest.UsageError(f"stache-verify needs pytest 7.2 or later, not {pytest.__version__}. Upgrade it.")
         config.addinivalue_line("markers", "stache_verify: a certificate, or a property of the policy")
         config.pluginmanager.register(_Collection(settings), "stache-verify-collection")
     elif config.getoption("stache_policy") or config.getoption("stache_retrained"):
@@ -91,7 +95,7 @@ class _Settings:
         }
 
     @cached_property
-    def against(self) -> "Against":
+    def against(self) -> Against:
         from stache_verify.tasks.check.task import Against
 
         retrained = bool(self.config.getoption("stache_retrained") or self.config.getini("stache_retrained"))
@@ -197,7 +201,7 @@ class PropertyFile(_File):
         return (PropertyTest.from_parent(self, name=name) for name in names)
 
     @cached_property
-    def proof(self) -> "Proof":
+    def proof(self) -> Proof:
         """Of all the file's properties at once, since they share their exploration."""
         from stache_verify.tasks.prove import prove
 
