@@ -115,10 +115,6 @@ class Explanation(Certified):
     certificate: Json = field(repr=False, compare=False)
     context: ExplanationContext = field(repr=False, compare=False)
 
-    @property
-    def _cells(self) -> dict[str, int]:
-        return self.context.cells
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "status": self.status.value,
