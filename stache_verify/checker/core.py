@@ -31,9 +31,11 @@ def read_certificate(source: files.PathLike | Json) -> Json:
     """Raises Rejected for anything but a certificate of a kind and version that we know."""
     certificate: Any = source
     if not isinstance(source, dict):
-        text = files.decode(files.read_bytes(source, "certificate", limits.CERTIFICATE_BYTES))
+        data = files.read_bytes(source, "certificate", limits.CERTIFICATE_BYTES)
         try:
-            certificate = json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_not_a_number)
+            certificate = json.loads(
+                files.decode(data), object_pairs_hook=_without_repeats, parse_constant=_not_a_number
+            )
         except (ValueError, RecursionError) as error:
             raise Rejected(f"the file is not JSON, or is cut short ({str(error)[:100]})") from None
     require_known(certificate)
