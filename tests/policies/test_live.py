@@ -9,6 +9,7 @@ import pytest
 import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common import distributions, policies
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from stache_verify import batched, load_policy
@@ -56,6 +57,19 @@ def test_a_patched_sb3_policy_is_asked_through_its_own_predict(change, monkeypat
     policy, after = bound(model), model.predict(GRID, deterministic=True)[0]
     assert (policy.pinned, policy.network) == (False, None)
     assert policy.evaluate(GRID).actions.tolist() == after.tolist() != before.tolist()
+
+
+class Smoothing(FlattenExtractor):
+    last = 0
+
+    def forward(self, observations):
+        self.last = 0.9 * observations + 0.1 * self.last
+        return self.last
+
+
+def test_an_sb3_policy_with_a_memory_is_refused():
+    with pytest.raises(PolicyError, match="remembers earlier"):
+        load_policy(make(PPO, features_extractor_class=Smoothing))
 
 
 @pytest.mark.parametrize("owner", [lambda model: model, type])

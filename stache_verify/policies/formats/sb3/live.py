@@ -9,6 +9,7 @@ import torch
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.patches import class_name, is_patched, keeps_methods
+from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy, count_actions
@@ -24,12 +25,12 @@ from stache_verify.policies.formats.sb3.weights import (
 )
 from stache_verify.policies.policy import Hint, Output
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.observation import Observations, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
-_COMPARED = 16  # seeded observations on which a rebuilt policy must act as the live one
+_SAMPLES = 16  # seeded observations, to compare a rebuilt policy with the live one or to look for a memory
 
 
 def load_live(source: Any) -> tuple[SB3Policy, Hint]:
@@ -48,6 +49,9 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
     algorithm = family if model is None else type(model).__name__
     opaque, rebuilt = OpaquePolicy(algorithm, family, policy), _rebuild(algorithm, family, policy)
     loaded = rebuilt if rebuilt is not None and _agree(rebuilt, opaque) else opaque
+    if loaded is opaque:
+        spare = OpaquePolicy(algorithm, family, policy)
+        refuse_history(spare.probe, spare.samples())
     return loaded, "unknown" if model is None else hint(family, model._last_original_obs is not None)
 
 
@@ -90,17 +94,9 @@ def _is_standard(policy: Any) -> bool:
 
 def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
     """A last look for what the structure does not show, such as a function of SB3's that was replaced."""
-    space = copy.deepcopy(live.policy.observation_space)
-    space.seed(0)
-    allowed = np.ones((1, rebuilt.action_count or 0), bool) if rebuilt.needs_mask else None
-    for _ in range(_COMPARED):
-        batch = _as_batch(space.sample())
-        ours = rebuilt.evaluate_masked(batch, allowed)
-        try:
-            theirs = live.evaluate_masked(batch, allowed)
-        except PolicyError:
-            continue  # as for scores that overflow, far out in a space without bounds
-        if ours.actions[0] != theirs.actions[0]:
+    for batch in live.samples():
+        theirs = live.unmasked(batch)
+        if theirs is not None and theirs.actions[0] != rebuilt.evaluate_masked(batch, theirs.allowed).actions[0]:
             return False
     return True
 
@@ -131,7 +127,8 @@ def _same(step: Step, module: Any) -> bool:
         return False
     for name in ("weight", "bias"):  # the state dict leaves out a plain tensor, and its hooks may change the others
         ours, theirs = getattr(step, name), getattr(module, name, None)
-        if (ours is None) != (theirs is None) or (ours is not None and not torch.equal(ours, theirs.cpu())):
+        same = ours is theirs if ours is None or theirs is None else torch.equal(ours, theirs.cpu())
+        if not same:
             return False
     if step.name == "Conv2d":
         settings = (module.stride, module.padding, module.dilation, module.groups)
@@ -178,6 +175,26 @@ class OpaquePolicy(SB3Policy):
                 return self.policy.predict_values(self.policy.obs_to_tensor(self._own(observations))[0]).numpy()[:, 0]
         except Exception as error:
             raise _failed(error) from error
+
+    def samples(self) -> list[Observations]:
+        """Seeded batches of one, from the space that the policy declares."""
+        space = copy.deepcopy(self.policy.observation_space)
+        space.seed(0)
+        return [_as_batch(space.sample()) for _ in range(_SAMPLES)]
+
+    def unmasked(self, sample: Observations) -> Output | None:
+        """With every action allowed; None if it fails, as it may on an observation that no domain gives."""
+        try:
+            return self.evaluate_masked(sample, np.ones((1, self.action_count or 0), bool) if self.needs_mask else None)
+        except PolicyError:
+            return None
+
+    def probe(self, sample: Observations) -> Array | None:
+        """The scores where they are known, for they show more than the action does."""
+        output = self.unmasked(sample)
+        if output is None:
+            return None
+        return output.actions if output.scores is None else output.scores
 
     def _own(self, observations: Observations) -> Observations:
         return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
