@@ -74,6 +74,18 @@ def test_a_pinned_policy_does_not_take_the_answers_of_another_with_its_hash(tmp_
     assert prove(hooked, **run).status == "violated"
 
 
+def test_the_stored_bounds_of_another_network_with_the_same_hash_are_not_used(tmp_path):
+    wide, radii = Domain([Factor.numerical(name, 0, 10**4) for name in "xy"], actions=2), []
+    for threshold in (900.5, 700.5):
+        layer = past_25()
+        del layer.bias
+        layer.bias = torch.tensor([0, -threshold])  # a plain tensor, which the hash leaves out
+        found = explain(layer, wide, [0, 0], region=False, cross_check=False, checkpoint=tmp_path / "work")
+        assert found.context.cells["bounded"]
+        radii.append(found.radius)
+    assert radii == [901, 701]
+
+
 def test_work_that_is_done_again_costs_no_budget():
     budget = Budget(60, 5)
     budget.spend(5)

@@ -140,18 +140,26 @@ class Refiner:
     def _bounds(self, oracle: Oracle, bounder: Bounder, cells: Cells, forbidden: Mask | None) -> Bounds:
         """From the checkpoint, if an earlier run got this far. The checker recomputes them in any case."""
         bound = self._parallel.get(bounder, bounder).bound
-        if oracle.journal is None:
+        if oracle.checkpoint is None:
             return bound(cells, forbidden)
         centre = self.frame.centre
         arrays = (cells.lo, cells.hi, self.frame.space.sizes, *(a for a in (forbidden, centre) if a is not None))
         key = key_of(b"bounds", oracle.policy.sha256.encode(), *(array.tobytes() for array in arrays))
-        for data in oracle.journal.read(key):
+        if not oracle.pinned:  # the network may have changed, so all that is kept is that this work was paid for
+            key = key_of(b"unpinned", key)
+            if oracle.checkpoint.read(key):
+                with oracle.budget.unmetered():
+                    return bound(cells, forbidden)
+            bounds = bound(cells, forbidden)
+            oracle.checkpoint.append(key, b"")
+            return bounds
+        for data in oracle.checkpoint.read(key):
             stored = io.BytesIO(data)
             return Bounds(*(np.load(stored, allow_pickle=False) for _ in Bounds._fields))
         bounds, stored = bound(cells, forbidden), io.BytesIO()
         for array in bounds:
             np.save(stored, array, allow_pickle=False)
-        oracle.journal.append(key, stored.getvalue())
+        oracle.checkpoint.append(key, stored.getvalue())
         return bounds
 
 

@@ -42,11 +42,6 @@ class Oracle:
         self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))
         self._rows = min(16, self._most_rows)
 
-    @property
-    def journal(self) -> Journal | None:
-        """The checkpoint, if what it holds may be used as it is."""
-        return self.checkpoint if self.pinned else None
-
     def wiring(self, space: Space | None = None) -> Wiring | str:
         """What bounds need, over our space or its real counterpart; or why the policy can only be queried."""
         if self.black_box:
