@@ -11,6 +11,7 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.actions import Heads
 from stache_verify.space.factor import action_factor
 from stache_verify.space.space import Space
 
@@ -82,6 +83,8 @@ def join(
 
 
 def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget, black_box: bool) -> Oracle:
+    if domain.controls is not None or isinstance(domain.action, Heads):
+        raise InputError(f"The domain {domain.name} has heads or controls, which no command takes yet.")
     if policy.by_rank:
         encoder = rank_encoder(domain.space)
     else:
@@ -97,7 +100,7 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
             f"The policy has {policy.action_count} actions, but the domain {domain.name} has {count}. "
             "Use the domain that it was trained on, or correct `actions`."
         )
-    bound = policy.bind(domain.space, domain.action, encoder.spec)
+    bound = policy.bind(domain.space, domain.returns, encoder.spec)
     if not policy.by_rank:
         check_encoder(domain, encoder)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

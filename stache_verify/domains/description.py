@@ -37,7 +37,8 @@ def rebuild_domain(description: Any) -> Domain:
         _encodings(description),
         items and [_item(item) for item in items],
         name=_field(description, "name", str),
-        actions=_field(description, "actions", list | int | None),
+        actions=_actions(_field(description, "actions", list | int | None)),
+        controls=description.get("controls"),
         valid=_field(description, "valid", str | None),
         shorthands=_field(description, "shorthands", dict),
     )
@@ -117,6 +118,12 @@ def _factor(description: Any) -> Factor:
         if len(values) > limits.LISTED_VALUES or not all(isinstance(value, str) for value in values):
             raise _malformed(key)
     return factor_from_description(description)
+
+
+def _actions(listed: Any) -> Any:
+    if not (isinstance(listed, list) and listed and isinstance(listed[0], dict)):
+        return listed
+    return {_field(head, "head", str): _field(head, "actions", list | int) for head in listed}
 
 
 def _item(item: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from stache_verify.domains.grid_map import GridMap
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
+from stache_verify.space.actions import Actions, Heads, describe_action, read_action, read_controls
 from stache_verify.space.arrays import Floats, States
-from stache_verify.space.factor import Factor, action_factor
+from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, take
 from stache_verify.space.space import Space
 
@@ -31,7 +32,8 @@ class Domain:
     factors: each made by `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
     encoder: "vector" (the default), "index", "one_hot_index", "one_hot", or a function from a state (a dict from
         factor name to value) to its observation. Of a list of these, the one that fits the policy is chosen.
-    actions: their names, or how many there are.
+    actions: their names, or how many there are; for several actions at once, a dict from each head to either.
+    controls: in place of `actions`, the names of the real numbers that the policy returns.
     valid, shorthands: an expression that valid states meet, and named expressions for use in others.
     dynamics: `dynamics(state, action)` gives a successor, (successor, reward, terminated), or a list of
         (probability, successor, reward, terminated).
@@ -48,7 +50,8 @@ class Domain:
         factors: Iterable[Factor],
         encoder: EncoderSource | Sequence[EncoderSource] | None = None,
         *,
-        actions: Sequence[str] | int | None = None,
+        actions: Sequence[str] | int | Mapping[str, Sequence[str] | int] | None = None,
+        controls: Sequence[str] | None = None,
         valid: str | None = None,
         shorthands: Mapping[str, str] | None = None,
         name: str = "domain",
@@ -64,7 +67,8 @@ class Domain:
         _require(np.iterable(factors), "factors", factors, "a list, such as [Factor.numerical('x', 0, 9)]")
         self.name = name
         self.space = Space(factors, valid, _checked_shorthands(shorthands))
-        self.action = _action(actions)
+        self.action, self.controls = read_action(actions), read_controls(controls)
+        self._require_free_names()
         for shorthand in self.space.shorthands:  # a fault in one is reported now, not at its first use
             self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.action)
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
@@ -90,6 +94,20 @@ class Domain:
     def __repr__(self) -> str:
         return f"<Domain {self.name}: {', '.join(self.space.names)}>"
 
+    @property
+    def returns(self) -> Actions:
+        """What a policy returns here."""
+        return self.controls or self.action
+
+    def _require_free_names(self) -> None:
+        if self.controls is not None and self.action is not None:
+            raise InputError("The domain has both `actions` and `controls`. Keep the one that the policy returns.")
+        heads = [head.name for head in self.action.heads] if isinstance(self.action, Heads) else []
+        for name in heads if self.controls is None else self.controls.names:
+            if name in (*self.space.names, *self.space.shorthands, "true", "false"):
+                what = "head" if heads else "control"
+                raise InputError(f"The {what} {name!r} has the name of a factor, a shorthand or a truth. Rename it.")
+
     def _encoder(self, source: Any) -> Encoder:
         if isinstance(source, Encoder):
             return source
@@ -114,6 +132,8 @@ class Domain:
         if dynamics is None:
             _require(initial is None, "dynamics", dynamics, "a function of (state, action), to go with `initial`")
             return None
+        if self.controls is not None:
+            raise InputError("`dynamics` takes one of finitely many actions, not controls. Leave it out.")
         if self.action is None:
             raise InputError("The domain has dynamics but no `actions`. Give their names, or how many there are.")
         if isinstance(dynamics, Dynamics):
@@ -197,12 +217,12 @@ class Domain:
         """Deterministic JSON without paths, for certificates. The user's choice of encoding is no part of it."""
         vector = self.encoders.get("vector")
         items = vector.items() if isinstance(vector, VectorEncoder) else None
-        actions = self.action and (list(self.action.labels) if self.action.labels else self.action.size)
         return {
             **_copied(self.origin),
             "name": self.name,
             **_copied(self.space.describe()),
-            "actions": actions,
+            "actions": describe_action(self.action),
+            **({} if self.controls is None else {"controls": list(self.controls.names)}),
             "observation": {"encodings": list(self.encoders), "items": items},
             "dynamics": self._dynamics is not None,
         }
@@ -218,15 +238,6 @@ def _require(fits: bool, argument: str, value: object, wanted: str) -> None:
     if not fits:
         shown = "missing" if value is None else repr(value)[:80]
         raise InputError(f"The domain's `{argument}` is {shown}. Give {wanted}.")
-
-
-def _action(actions: Any) -> Factor | None:
-    if actions is None:
-        return None
-    if isinstance(actions, Integral) and not isinstance(actions, bool):
-        return action_factor(int(actions))
-    _require(isinstance(actions, list | tuple), "actions", actions, 'names, such as ["left", "right"], or a count')
-    return action_factor(actions)
 
 
 def _checked_shorthands(shorthands: Any) -> dict[str, str]:

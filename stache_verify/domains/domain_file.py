@@ -10,7 +10,7 @@ from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
 
-_KEYS = ("name", "actions", "valid", "factor", "shorthands", "observation")
+_KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation")
 _FACTOR_KEYS = ("name", "type", "low", "high", "step", "values")
 _OBSERVATION_KEYS = ("encoding", "items")
 
@@ -61,6 +61,7 @@ def _domain(table: dict[str, Any]) -> Domain:
         observation.get("items"),
         name=table.get("name", "domain"),  # not the file's name: renaming a file must not change its certificates
         actions=table.get("actions"),
+        controls=table.get("controls"),
         valid=table.get("valid"),
         shorthands=shorthands,
     )

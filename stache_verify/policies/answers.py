@@ -1,20 +1,24 @@
-"""What a function or a network returned, read as actions or as scores."""
+"""What a function or a network returned, read as actions, as scores or as controls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stache_verify.policies.policy import Output
+from stache_verify.network.graph import Network
+from stache_verify.network.operations import Affine
+from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.arrays import Array, Ints, Mask
+from stache_verify.space.actions import Actions, Controls, Heads, head_columns, head_sizes, joint_code
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.space.factor import Factor
 
 _REMEDY = "Return one action (its index or name), or one score per action."
 
 
-def read_answers(answers: Array, rows: int, action: Factor | None) -> Output:
+def read_answers(answers: Array, rows: int, action: Actions) -> Output:
     """One entry or one column per row is the action itself. Only several columns are scores.
 
     In a NumPy masked array, a masked score is an action that is not allowed.
@@ -28,6 +32,10 @@ def read_answers(answers: Array, rows: int, action: Factor | None) -> Output:
         )
     if sum(size != 1 for size in answers.shape[1:]) > 1 or (rows and not answers.size):
         raise PolicyError(f"The policy returned shape {answers.shape[1:]} for one observation. {_REMEDY}")
+    if isinstance(action, Controls):
+        return _read_controls(answers.reshape(rows, -1), action)
+    if isinstance(action, Heads):
+        return _read_heads(answers.reshape(rows, -1), action)
     if answers.size == rows:
         return Output(read_actions(answers.reshape(rows), action))
     scores = answers.reshape(rows, -1)
@@ -40,24 +48,76 @@ def read_answers(answers: Array, rows: int, action: Factor | None) -> Output:
     return read_scores(scores)
 
 
-def read_scores(given: Array) -> Output:
-    """The first best action of each row, among those whose score is not masked."""
+def _read_controls(answers: Array, controls: Controls) -> Output:
+    if answers.dtype.kind not in "biuf" or np.ma.is_masked(answers) or answers.shape[1] != len(controls.names):
+        raise PolicyError(
+            f"The policy returned {answers[0].tolist()!r:.80}, but the domain's controls are "
+            f"{', '.join(controls.names):.200}. Return one number for each, or correct `controls`."
+        )
+    return Output.of_controls(np.asarray(answers if answers.dtype.kind == "f" else answers.astype(np.float64)))
+
+
+def _read_heads(answers: Array, action: Heads) -> Output:
+    """An action for each head, or their scores joined. Where all have two actions, a real number a head is a logit."""
+    sizes, width = action.sizes, answers.shape[1]
+    if width == len(sizes) and answers.dtype.kind == "f" and set(sizes) == {2} and not np.ma.is_masked(answers):
+        return read_scores(binary_scores(answers), sizes)
+    if width == len(sizes):
+        parts = np.column_stack([read_actions(own, head) for own, head in zip(answers.T, action.heads, strict=True)])
+        for own, head in zip(parts.T, action.heads, strict=True):
+            if len(unknown := own[(own < 0) | (own >= head.size)]):
+                raise PolicyError(
+                    f"The policy returned action {unknown[0]} for the head {head.name}, whose actions are 0 to "
+                    f"{head.size - 1}. Fix the policy, or correct the domain's `actions`."
+                )
+        return Output(joint_code(parts, sizes))
+    if width != sum(sizes) or answers.dtype.kind not in "biuf":
+        raise PolicyError(
+            f"The policy returned {answers[0].tolist()!r:.80}, but the domain has {_described(action)}. "
+            f"Return an action for each head, or their {sum(sizes):,} scores joined."
+        )
+    return read_scores(answers, sizes)
+
+
+def binary_scores(logits: Floats) -> Floats:
+    """One logit for each head of two actions, as the scores 0 and that logit. So a logit of 0 gives action 0."""
+    return np.stack((np.zeros_like(logits), logits), axis=2).reshape(len(logits), -1)
+
+
+def binary_network(network: Network) -> Network:
+    """`binary_scores` of a network's outputs."""
+    pairs = Affine(binary_scores(np.eye(network.width)).T, np.zeros(2 * network.width), exact=True)
+    return replace(network, output=network.output.then(pairs))
+
+
+def read_scores(given: Array, heads: Sequence[int] = ()) -> Output:
+    """The first best action of each row, or of each head, among those whose score is not masked."""
     scores, allowed = np.asarray(given), None
     if np.ma.is_masked(given):
         allowed = ~np.ma.getmaskarray(given)
-        if not allowed.any(axis=1).all():
+        if not allows_an_action(allowed, heads).all():
             raise PolicyError(
                 "All the policy's scores for a state are masked, so it has no action. "
                 "Leave one unmasked, or leave such states out with the domain's `valid`."
             )
         if scores.dtype.kind == "f":  # a NaN under the mask is no fault
             scores = np.where(np.isnan(scores) & ~allowed, -np.inf, scores)
-    actions = scores.argmax(axis=1) if allowed is None else best_allowed(scores, allowed)
+    actions = best_allowed(scores, allowed, heads)
     return Output(actions, scores if scores.dtype.kind == "f" else scores.astype(np.float64), allowed)
 
 
-def best_allowed(scores: Array, allowed: Mask) -> Ints:
-    """The first allowed maximum of each row, even if that is minus infinity."""
+def allows_an_action(allowed: Mask, heads: Sequence[int]) -> Mask:
+    parts = head_columns(heads or allowed.shape[1:])
+    return np.logical_and.reduce([allowed[:, part].any(axis=1) for part in parts])  # type: ignore[no-any-return]
+
+
+def best_allowed(scores: Array, allowed: Mask | None, heads: Sequence[int] = ()) -> Ints:
+    """The first allowed maximum of each row, even if that is minus infinity; with heads, the code of their own."""
+    if heads:
+        own = [best_allowed(scores[:, p], None if allowed is None else allowed[:, p]) for p in head_columns(heads)]
+        return joint_code(np.column_stack(own), heads)
+    if allowed is None:
+        return np.asarray(scores.argmax(axis=1))
     best = np.where(allowed, scores, scores.min(axis=1, keepdims=True)).max(axis=1, keepdims=True)
     return np.asarray((allowed & ~(scores < best)).argmax(axis=1))
 
@@ -74,7 +134,7 @@ def read_actions(answers: Array, action: Factor | None) -> Ints:
             odd = answers[~whole][0]
             raise PolicyError(
                 f"The policy returned the single number {'NaN' if np.isnan(odd) else odd}, which is not an action. "
-                f"{_REMEDY} Continuous actions cannot be verified: round them to a few in a function."
+                f"{_REMEDY} If it is a continuous action, name it in the domain: controls = ['torque']."
             )
         return answers.astype(np.int64)
     values = [value.item() if isinstance(value, np.generic) else value for value in answers.tolist()]
@@ -137,9 +197,39 @@ def _holds_masks(items: Sequence[Any]) -> bool:
     return bool(kinds & {list, tuple}) and any(_holds_masks(item) for item in items if type(item) in (list, tuple))
 
 
-def require_action_count(count: int | None, action: Factor | None) -> None:
-    if count is not None and action is not None and count != action.size:
+def require_actions(policy: Policy, action: Actions) -> None:
+    """What a policy states of its actions, heads or controls must be what the domain says."""
+    if policy.control_count is not None:
+        own = _counted(policy.control_count, "control")
+        fits = isinstance(action, Controls) and len(action.names) == policy.control_count
+        remedy = "Name them in the domain, as in controls = ['torque']"
+    elif policy.head_sizes:
+        own, fits = _heads(policy.head_sizes), policy.head_sizes == head_sizes(action)
+        remedy = "Name them in the domain, as in actions = { gear = 2, steer = ['left', 'right'] }"
+    elif policy.action_count is not None and action is not None:
+        own = f"{policy.action_count:,} actions"
+        fits = type(action) is Factor and action.size == policy.action_count
+        remedy = "Correct `actions`"
+    else:
+        return
+    if not fits:
         raise PolicyError(
-            f"The policy has {count:,} actions, but the domain has {action.size:,}. "
-            "Give the domain that the policy was trained on."
+            f"The policy has {own}, but the domain has {_described(action)}. "
+            f"{remedy}, or give the domain that the policy was trained on."
         )
+
+
+def _described(action: Actions) -> str:
+    if isinstance(action, Controls):
+        return _counted(len(action.names), "control")
+    if isinstance(action, Heads):
+        return _heads(action.sizes)
+    return "no `actions` or `controls`" if action is None else _counted(action.size, "action")
+
+
+def _heads(sizes: Sequence[int]) -> str:
+    return f"{_counted(len(sizes), 'head')} of {', '.join(map(str, sizes))} actions"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -13,6 +13,7 @@ from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
 from stache_verify.policies.policy import Hint, Policy, needs_mask
+from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
 from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, read_statistics
 from stache_verify.runtime import files, limits, user_code
@@ -37,6 +38,7 @@ def load_policy(
     vecnormalize: Any = None,
     mask: str | Callable[..., Any] | None = None,
     output: str | int | None = None,
+    lowest: bool = False,
 ) -> Policy:
     """Load a policy without running any pickle; what cannot be loaded faithfully raises PolicyError.
 
@@ -45,6 +47,7 @@ def load_policy(
     `vecnormalize` is SB3's statistics: a path, a live VecNormalize, or `"none"` to say that there are none.
     `mask` is a function, or `"file.py:name"`, from an observation to one flag per action.
     `output` chooses among a network's outputs, by name or position.
+    `lowest` says that its scores are costs: the action is the first minimum.
     """
     mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
     sha256 = None
@@ -53,8 +56,8 @@ def load_policy(
         if isinstance(source, str | os.PathLike):
             raise PolicyError(f"The name holds the text {source!r:.80}, not a policy. Give {_KINDS}.")
     if isinstance(source, Policy):
-        if vecnormalize is not None or mask is not None or output is not None:
-            raise PolicyError("The policy is already loaded. Give vecnormalize, mask and output where it is loaded.")
+        if vecnormalize is not None or mask is not None or output is not None or lowest:
+            raise PolicyError("The policy is already loaded. Give its options, such as a mask, where it is loaded.")
         return source
     is_path = isinstance(source, str | os.PathLike)
     loaded = _from_file(Path(source), output) if is_path else _from_object(source, sha256, output)
@@ -63,7 +66,10 @@ def load_policy(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
             "Leave it out."
         )
-    return _with_mask(_with_statistics(loaded, vecnormalize), mask)
+    policy = _with_statistics(loaded, vecnormalize)
+    if lowest and needs_mask(policy):
+        raise PolicyError("A MaskablePPO policy takes its most probable action. Leave out --lowest.")
+    return _with_mask(LowestPolicy(policy) if lowest else policy, mask)
 
 
 def _is_none(option: object) -> bool:

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from stache_verify.network.graph import Network
+from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import Floats, Ints, Mask
-from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -15,9 +17,19 @@ Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNorm
 
 @dataclass(frozen=True)
 class Output:
+    """With heads, an action is the row-major code of the heads' own, and their scores are joined: one column for
+    each action of each head. `answers.binary_scores` gives that form to one logit a head.
+    """
+
     actions: Ints  # (n,)
     scores: Floats | None = None  # (n, actions): Q-values or logits, before any mask or softmax
-    allowed: Mask | None = None  # (n, actions), for a masked policy
+    allowed: Mask | None = None  # like the scores, for a masked policy
+    controls: Floats | None = None  # (n, controls), as `predict` gives them: squashed, rescaled and clipped
+
+    @staticmethod
+    def of_controls(controls: Floats) -> "Output":
+        """A controller makes no choice, so its action is 0 everywhere."""
+        return Output(np.zeros(len(controls), np.int64), controls=controls)
 
 
 class Policy(ABC):
@@ -30,12 +42,15 @@ class Policy(ABC):
     sha256: str  # of the weights and the preprocessing, whatever the file is called or however it was packed
     pinned = True  # False where the hash cannot cover everything that decides the action, as for a callable
     assumptions: tuple[str, ...] = ()  # whole sentences, free of paths
-    action_count: int | None = None
+    action_count: int | None = None  # with heads, of their combinations; None for a controller
+    head_sizes: tuple[int, ...] = ()  # the actions of each head, if it has heads
+    control_count: int | None = None  # if it is a controller
+    score_sign = 1  # -1 where `Output.scores` and `network` give the user's scores negated
     score_kind = "scores"  # or "Q-values", "logits"
     rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone
     by_rank = False  # True for a table: it takes the state's row-major rank, whatever the domain's encoding
     takes: str | None = None  # the input that it needs, in words; None if it does not say, as for a callable
-    network: Network | None = None  # on the observations that `evaluate` takes
+    network: Network | None = None  # from the observations that `evaluate` takes to the scores or controls it gives
     unreadable = "it is not a feed-forward network that we can read"  # why `network` is None
 
     @property
@@ -47,9 +62,9 @@ class Policy(ABC):
         """Whether such observations fit its input."""
         return True
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> "Policy":
-        """The policy for this space, these action names and observations that it accepts, with the same hash if it
-        acts the same. This is where a table finds its columns and an image its layout. Raises PolicyError on a misfit.
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> "Policy":
+        """The policy for this space, these actions or controls and observations that it accepts, with the same hash if
+        it acts the same. Here a table finds its columns and an image its layout. Raises PolicyError on a misfit.
         """
         return self
 
@@ -65,7 +80,8 @@ class Policy(ABC):
         return None
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
+        lowest = {"lowest": True} if self.score_sign < 0 else {}
+        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned} | lowest
 
 
 class TakesMask(Policy):

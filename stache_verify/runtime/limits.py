@@ -11,6 +11,7 @@ FACTORS = 512
 VALUES_PER_FACTOR = 10_000_000
 LISTED_VALUES = 100_000  # values of a factor that are written out one by one
 ACTIONS = 30_000
+OUTPUT_NAMES = 1000  # heads, or controls
 SHORTHANDS = 1000
 OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
 MAP_SQUARES = 16_384  # of a built-in's map

@@ -11,6 +11,7 @@ from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
+from stache_verify.space.actions import Heads, head_actions
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.listing import valid_states
@@ -123,9 +124,10 @@ class FunctionDynamics(Dynamics):
         def where() -> str:
             return f"at {pair(row)}"
 
-        asked = zip(
-            named_states.as_dicts(self.space, values), named_states.as_values(self.action, actions), strict=True
-        )
+        moves = self._given_actions(actions, named_states.as_values)
+        if isinstance(moves, dict):
+            moves = [dict(zip(moves, own, strict=True)) for own in zip(*moves.values(), strict=True)]
+        asked = zip(named_states.as_dicts(self.space, values), moves, strict=True)
         for row, (state, action) in enumerate(asked):
             for outcome in _outcomes(named_states.call(self._function, "dynamics", where, state, action), 1):
                 successor = named_states.in_order(self.space, outcome.successor, _SUCCESSOR)
@@ -136,7 +138,7 @@ class FunctionDynamics(Dynamics):
         return self._listed(np.array(source), _Outcome(probability, columns, reward, terminated))
 
     def _ask_batch(self, values: Floats, actions: Ints, pair: Callable[[int], str]) -> _Listed:
-        batch, moves = named_states.as_batch(self.space, values), named_states.as_column(self.action, actions)
+        batch, moves = named_states.as_batch(self.space, values), self._given_actions(actions, named_states.as_column)
         given = named_states.call(self._function, "dynamics", lambda: f"in a batch from {pair(0)}", batch, moves)
         parts = []
         for outcome in _outcomes(given, 2):
@@ -146,6 +148,13 @@ class FunctionDynamics(Dynamics):
             columns = named_states.in_order(self.space, successor, _SUCCESSOR)
             parts.append(self._listed(np.arange(len(values)), outcome._replace(successor=columns)))
         return parts[0] if len(parts) == 1 else _Listed(*map(_interleaved, zip(*parts, strict=True)))
+
+    def _given_actions(self, actions: Ints, form: Callable[[Factor, Array], Any]) -> Any:
+        """With heads, the function is given a dict of their actions."""
+        if not isinstance(self.action, Heads):
+            return form(self.action, actions)
+        parts = zip(self.action.heads, head_actions(actions, self.action.sizes).T, strict=True)
+        return {head.name: form(head, own) for head, own in parts}
 
     def _listed(self, source: Ints, outcome: _Outcome) -> _Listed:
         """From an outcome whose parts each hold a value for every row, or one for all."""

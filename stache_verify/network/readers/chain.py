@@ -116,7 +116,7 @@ class Chain:
         return self.normalise(other.axis, log=True)
 
     def network(self) -> Network:
-        if not self.chosen and (self.width < 2 or self.width != max(self.shape)):
+        if not self.chosen and self.width != max(self.shape, default=1):
             raise Unreadable("its output is not a row of scores")
         if self.node is None:
             raise Unreadable("it has no layers")

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from stache_verify.policies.answers import action_code, as_array, read_answers, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
 from stache_verify.space.arrays import Array
-from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
@@ -67,16 +67,16 @@ class FunctionPolicy(Policy):
         self.function = function
         self.sha256 = sha256
         self.rowwise = not is_batched(function)
-        self.action: Factor | None = None
+        self.action: Actions = None
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
-        bound.action = action
+        bound.action, bound.head_sizes = action, head_sizes(action)
         return bound
 
     def evaluate(self, observations: Observations) -> Output:
         answers = call(self.function, observations, "policy")
-        stacked = self._stack(answers) if self.rowwise else as_array(answers).copy()
+        stacked = self._stack(answers) if self.rowwise else self._one(answers).copy()
         return read_answers(stacked, count(observations), self.action)
 
     def _stack(self, answers: list[Any]) -> Array:
@@ -98,9 +98,29 @@ class FunctionPolicy(Policy):
             ) from None
 
     def _one(self, answer: Any) -> Array:
-        if not isinstance(answer, dict):
+        if isinstance(answer, dict) and isinstance(self.action, Controls | Heads):
+            return _by_name(answer, self.action)
+        if isinstance(self.action, Heads) and isinstance(answer, tuple | list) and str in map(type, answer):
+            return np.array(answer, object)  # so that an index beside a name stays a number
+        if not isinstance(answer, dict) or not self.rowwise or isinstance(self.action, Controls):
             return as_array(answer)
         scores = {action_code(name, self.action): score for name, score in answer.items()}
         if set(scores) != set(range(len(answer))):
             raise PolicyError(f"The policy returned scores for {list(answer)!r:.80}. Give each action one score.")
         return as_array([scores[code] for code in range(len(scores))])
+
+
+def _by_name(answer: dict[Any, Any], action: Controls | Heads) -> Array:
+    names = action.names if isinstance(action, Controls) else [head.name for head in action.heads]
+    if set(answer) != set(names):
+        raise PolicyError(f"The policy returned values for {list(answer)!r:.80}. Give one for each of {list(names)}.")
+    return _side_by_side([answer[name] for name in names])
+
+
+def _side_by_side(parts: Sequence[Any]) -> Array:
+    """Names stay names, and numbers beside them stay numbers."""
+    arrays = [as_array(part) for part in parts]
+    if len({array.shape for array in arrays}) > 1:
+        raise PolicyError("The policy returned parts of different shapes. Give one value for each head or control.")
+    named = any(array.dtype.kind == "U" for array in arrays)
+    return np.stack([array.astype(object) if named else array for array in arrays], axis=-1)

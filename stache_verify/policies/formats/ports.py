@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.network.graph import Network, Unreadable
 from stache_verify.network.readers.chain import Chain
-from stache_verify.policies.answers import read_answers, require_action_count, with_masks
+from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
+from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
 from stache_verify.space.arrays import Array
-from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
@@ -75,7 +75,7 @@ class InputLayout:
 
 class NetworkPolicy(Policy):
     layout: InputLayout | None = None
-    action: Factor | None = None
+    action: Actions = None
 
     @abstractmethod
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
@@ -92,22 +92,22 @@ class NetworkPolicy(Policy):
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.fit(spec) is not None
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
         bound.layout, bound.action = self._require_fit(spec), action
         bound.rowwise = bound.layout.rows is not None
         if any(inlet.transposed for inlet in bound.layout.inlets):
             bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
         bound.read_network(bound.layout, spec)
-        require_action_count(bound.action_count, action)
+        require_actions(bound, action)
         return bound
 
     def read_network(self, layout: InputLayout, spec: ObservationSpec | None = None) -> None:
         """Without `spec`, for observations in the policy's own layout."""
-        self.network = None
+        self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
         try:
             chain = self.read(layout)
-            network = chain.network()
+            network = self._as_declared(chain.network(), chain.chosen)
             if spec is not None and chain.needs_whole and not _is_whole(spec, layout.inlets[0].dtype, chain.one_hot):
                 raise Unreadable(NOT_WHOLE)
         except Unreadable as reason:
@@ -115,15 +115,34 @@ class NetworkPolicy(Policy):
             return
         if layout.inlets[0].transposed:
             network = replace(network, order=channels_first(layout.inlets[0].shape))
-        self.network, self.action_count = network, network.width
+        self.network = network
+        if isinstance(self.action, Controls):
+            self.control_count = network.width
+        else:
+            self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
+
+    def _as_declared(self, network: Network, chosen: bool) -> Network:
+        """The network of the scores or controls that `evaluate` gives. Only the domain says which its outputs are."""
+        if not isinstance(self.action, Controls | Heads):
+            if network.width < 2:
+                raise Unreadable("its output is not a row of scores")
+            return network
+        if chosen or network.softmax:
+            raise Unreadable("it takes one softmax or maximum of all its outputs")
+        if isinstance(self.action, Controls) or network.width == sum(self.head_sizes):
+            return network
+        if self.head_sizes != (2,) * network.width:
+            raise Unreadable("its output is not the scores of its heads")
+        return binary_network(network)
 
     def evaluate(self, observations: Observations) -> Output:
         layout = self.layout or self._require_fit(_spec_of(observations))
         answers = self.answers(layout, observations)
-        if answers.dtype.kind == "f" and answers.size == count(observations):
+        single = answers.dtype.kind == "f" and answers.size == count(observations)
+        if single and not isinstance(self.action, Controls | Heads):
             raise PolicyError(
-                "The policy's output is a single real number, such as a value or a continuous action. It must be an "
-                "integer action or one score per action: choose another with --policy-output, or wrap it in a function."
+                "The policy's output is a single real number. If that is a continuous action, name it in the domain: "
+                "controls = ['torque']. Otherwise choose the action or the scores with --policy-output."
             )
         return read_answers(answers, count(observations), self.action)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.policies.answers import action_code, as_array, best_allowed
+from stache_verify.policies.answers import action_code, allows_an_action, as_array, best_allowed
 from stache_verify.policies.formats.function import call, is_batched
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import Actions, Controls
 from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec, count, take
@@ -32,14 +33,17 @@ class MaskedPolicy(Wrapper):
         self.rowwise = inner.rowwise and not is_batched(self.mask)
         self.unreadable = "its mask is a Python function"
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+        if isinstance(action, Controls):
+            raise PolicyError("A mask chooses among actions, but the domain has controls. Leave out --mask.")
         bound: Any = super().bind(space, action, spec)
         bound.action = action
         return bound
 
     def evaluate(self, observations: Observations) -> Output:
         if isinstance(self.inner, TakesMask) and self.inner.needs_mask:
-            return self.inner.evaluate_masked(observations, self._allowed(observations, self.action_count or 0))
+            flags = sum(self.head_sizes) or self.action_count or 0
+            return self.inner.evaluate_masked(observations, self._allowed(observations, flags))
         output = self.inner.evaluate(observations)
         if output.scores is None:
             raise PolicyError(
@@ -47,7 +51,7 @@ class MaskedPolicy(Wrapper):
                 "Make it return a score per action, or leave out --mask."
             )
         allowed = self._allowed(observations, output.scores.shape[1], output.allowed)
-        return Output(best_allowed(output.scores, allowed), output.scores, allowed)
+        return Output(best_allowed(output.scores, allowed, self.head_sizes), output.scores, allowed)
 
     def values(self, observations: Observations) -> Floats | None:
         return self.inner.values(observations)
@@ -64,8 +68,8 @@ class MaskedPolicy(Wrapper):
         if flags.shape != (count(observations), actions) or not np.isin(flags, (0, 1)).all():
             raise PolicyError(f"The mask did not return {actions:,} flags for each observation. {_REMEDY}")
         allowed = flags.astype(bool) if among is None else flags.astype(bool) & among
-        if not allowed.any(axis=1).all():
-            seen = " ".join(str(take(observations, int(allowed.any(axis=1).argmin()))).split())
+        if not (possible := allows_an_action(allowed, self.head_sizes)).all():
+            seen = " ".join(str(take(observations, int(possible.argmin()))).split())
             raise PolicyError(
                 f"The mask allows no action for the observation {seen:.200}. "
                 "Allow at least one, or leave such states out with the domain's `valid`."
@@ -77,5 +81,7 @@ class MaskedPolicy(Wrapper):
         names = isinstance(answer, list | tuple) and all(isinstance(item, str) for item in answer)
         if not names and not isinstance(answer, set | frozenset):
             return answer
+        if self.head_sizes:
+            raise PolicyError("With heads, a mask is one flag for each action of each head.")
         codes = {action_code(item, self.action) for item in answer}
         return [code in codes for code in range(max(actions, max(codes, default=0) + 1))]

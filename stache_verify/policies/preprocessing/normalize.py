@@ -17,8 +17,8 @@ from stache_verify.policies.policy import Output, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import Array, Floats, Mask
-from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -145,7 +145,7 @@ class NormalizedPolicy(Wrapper, TakesMask):
     def accepts(self, spec: ObservationSpec) -> bool:
         return self._fits(spec) and self.inner.accepts(self._after(spec))
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         if not self._fits(spec):
             raise self._misfit(f"the observation is {spec}")
         bound = copy.copy(self)

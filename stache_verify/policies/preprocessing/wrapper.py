@@ -4,11 +4,14 @@ import copy
 
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Policy
-from stache_verify.space.factor import Factor
+from stache_verify.space.actions import Actions
 from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space
 
-_SAME = ("pinned", "assumptions", "action_count", "score_kind", "rowwise", "by_rank", "takes", "unreadable")
+_SAME = (
+    *("pinned", "assumptions", "rowwise", "by_rank", "takes", "unreadable"),
+    *("action_count", "head_sizes", "control_count", "score_kind", "score_sign"),
+)
 
 
 class Wrapper(Policy):
@@ -28,7 +31,7 @@ class Wrapper(Policy):
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.inner.accepts(spec)
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
         bound.adopt(self.inner.bind(space, action, spec))
         return bound

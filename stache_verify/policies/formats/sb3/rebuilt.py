@@ -10,15 +10,15 @@ import torch
 from stache_verify.network.graph import Unreadable, one_hot
 from stache_verify.network.operations import Relu, Tanh
 from stache_verify.network.readers.chain import Chain
-from stache_verify.policies.answers import require_action_count
+from stache_verify.policies.answers import require_actions
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE, channels_first
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import Floats, Mask
-from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -59,12 +59,12 @@ class SB3Policy(TakesMask):
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.space.accepts(spec)
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         if not self.accepts(spec):
             raise PolicyError(
                 f"The policy's input is {self.space}, but the observation is {spec}. Give its own domain."
             )
-        require_action_count(self.action_count, action)
+        require_actions(self, action)
         given = dict(spec.parts)
         pairs = [(part, given[key]) for key, part in self.space.parts] or [(self.space, spec)]
         bound = copy.copy(self)

@@ -9,6 +9,7 @@ from stache_verify.policies.answers import read_actions, read_scores
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.actions import Actions, Controls, Heads
 from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
@@ -33,7 +34,12 @@ class TablePolicy(Policy):
         except InputError:
             self.sha256, self.pinned = digest("table as given", as_given()), False
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+        if isinstance(action, Controls | Heads):
+            raise PolicyError(
+                f"{self.label} is read as one action for each state, but the domain has heads or controls. "
+                "Give a function that looks them up, with the index encoding."
+            )
         bound = copy.copy(self)
         bound._settle(space, action)
         return bound

@@ -1,0 +1,38 @@
+"""A policy whose scores are costs, so that it takes the first lowest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stache_verify.network.operations import Affine
+from stache_verify.policies.answers import read_scores
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.preprocessing.wrapper import Wrapper
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.observation import Observations
+
+
+class LowestPolicy(Wrapper):
+    """It gives the scores negated, which rounds nothing. So everything else goes on taking the first highest."""
+
+    def __init__(self, inner: Policy) -> None:
+        super().__init__(inner, "its lowest score", None)
+
+    def adopt(self, inner: Policy) -> None:
+        super().adopt(inner)
+        self.score_sign, self.score_kind = -1, f"negated {inner.score_kind}"
+        self.assumptions = (*inner.assumptions, "The action is the first lowest score.")
+        self.network = network = inner.network
+        if network is not None and network.softmax:
+            self.network, self.unreadable = None, "its lowest probabilities may all round to zero"
+        elif network is not None:
+            negation = Affine(-np.eye(network.width), np.zeros(network.width), exact=True)
+            self.network = replace(network, output=network.output.then(negation))
+
+    def evaluate(self, observations: Observations) -> Output:
+        output = self.inner.evaluate(observations)
+        if output.scores is None:
+            given = "only its action" if output.controls is None else "controls"
+            raise PolicyError(f"--lowest chooses among scores, but the policy gives {given}. Leave it out.")
+        negated = -output.scores if output.allowed is None else np.ma.array(-output.scores, mask=~output.allowed)
+        return read_scores(negated, self.head_sizes)
