@@ -43,8 +43,9 @@ class Float32Pass:
 
     def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
         """The costs and the influences of its inputs. The output has no `influence`: there the worst score counts."""
-        relative, tiny = 0.0 if step.exact else float(gamma(step.fan_in)), TINY * self.network.stretch
-        own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * step.fan_in)
+        terms = step.fan_in + step.spare
+        relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
+        own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
         self.constant += own.max() if influence is None else influence @ own
         spread = step.sizes.max(axis=0) if influence is None else influence @ step.sizes
         cost = relative * spread + tiny * (1 if influence is None else influence.sum())

@@ -6,7 +6,9 @@ from stache_verify.space.arrays import Array
 
 UNIT = 2.0**-24  # float32's unit roundoff
 TINY = 2.0**-126  # what one operation can lose to underflow, or to a flush to zero
-TANH_ERROR = 2.0**-20  # assumed of the runtime's tanh
+STEP_ERROR = 4 * UNIT  # of a product, a quotient or a square root, relatively: four correct roundings
+FUNCTION_ERROR = 2.0**-20  # assumed of the runtime's tanh, exp, erf and their like
+DOUBLE = 2.0**-20  # what is left of a float32 error in float64: 512 times the ratio of their roundoffs
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 LARGEST = 1e30  # past this we make no statement: a partial sum might overflow
 OWN_ROUNDING = 2.0**-48  # for each term of one of our own float64 sums: 32 times what it can lose

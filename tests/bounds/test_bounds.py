@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.engines.bounds.bounder import Bounder
 from stache_verify.network.float32 import Float32Pass
-from stache_verify.network.rounding import TANH_ERROR
+from stache_verify.network.rounding import FUNCTION_ERROR
 from tests.worlds import ACTIONS, by_definition, conditions, eager_bounds, network, network_actions, stated, worlds
 
 STYLES = ["plain", "plain", "huge", "cancelling", "tied"]
@@ -148,4 +148,4 @@ def test_the_error_term_covers_any_order_of_summation(seed, activation, style):
 @pytest.mark.parametrize("tanh", [np.tanh, lambda z: torch.tanh(torch.from_numpy(z)).numpy()], ids=["numpy", "torch"])
 def test_runtimes_keep_to_the_assumed_error_of_tanh(tanh):
     z = np.linspace(-12, 12, 2_000_001, dtype=np.float32)
-    assert np.abs(tanh(z) - np.tanh(z.astype(float))).max() < TANH_ERROR / 2
+    assert np.abs(tanh(z) - np.tanh(z.astype(float))).max() < FUNCTION_ERROR / 2

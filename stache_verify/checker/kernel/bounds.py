@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .moves import Array, Graph, Moves
-from .operations import RULES, UNIT, Node, Strip
+from .operations import RULES, TINY, UNIT, Node, Strip, strip_of
 
 Hints = dict[str, Any]
 
-TINY = 2.0**-126  # what one float32 operation can lose to underflow
 LARGEST = 1e30  # past this a partial sum might overflow, and nothing is proved
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 OWN = 2.0**-48  # for each term of one of our own float64 sums: 32 times what it can lose
@@ -163,7 +162,7 @@ class Enclosure:
         ranges = [(operand.low, operand.high) for operand in operands]
         for operand in node["operands"]:
             self._narrow(operand, lambda: rule.bends(node, *ranges))
-        strip = rule.strip(node, *ranges)
+        strip = strip_of(node, *ranges)
         pairs = list(zip(operands, strip.slopes, strict=True))
         scale = (
             sum(x.scale * np.abs(s) for x, s in pairs) + np.abs(strip.below) + np.abs(strip.above)
@@ -219,7 +218,7 @@ class Enclosure:
 def _rounding(node: Node, sizes: Array, inputs: Array, outputs: Array, stretch: float) -> Array:
     """Of a float32 sum in any order, for inputs and exact outputs no larger than these."""
     fan_in = np.count_nonzero(sizes, axis=1).max()
-    terms = np.minimum(np.count_nonzero(inputs, axis=1), fan_in)[:, None]
+    terms = np.minimum(np.count_nonzero(inputs, axis=1), fan_in)[:, None] + node["spare"]
     share = (terms + 12) * UNIT
     largest_partial_sum = (inputs @ sizes.T + np.abs(node["bias"]) + outputs) / 2
     flushed = inputs.sum(axis=1, keepdims=True) + sizes.sum(axis=1).max() + 2 * terms + 2
