@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.operations import Relu, Tanh
-from stache_verify.network.readers.chain import Chain, LogSum
+from stache_verify.network.readers.tensor import LogSum, Tensor
 from stache_verify.policies.formats.onnx.model import start_session
 from stache_verify.space.arrays import Array
 
@@ -20,7 +20,7 @@ _IR_VERSION = 9
 
 @dataclass(frozen=True)
 class Call:
-    """A node, with the value of each input: a Chain, a LogSum, a constant array, or None if it is left out."""
+    """A node, with the value of each input: a Tensor, a LogSum, a constant array, or None if it is left out."""
 
     inputs: list[Any]
     attributes: dict[str, Any]
@@ -31,12 +31,12 @@ class Call:
         if attribute in self.attributes:
             return np.asarray(self.attributes[attribute])
         value = self.inputs[position] if position < len(self.inputs) else None
-        if isinstance(value, Chain | LogSum):
+        if isinstance(value, Tensor | LogSum):
             raise Unreadable("it joins two branches")
         return value
 
 
-def read_graph(serialized: bytes, input_name: str, start: Chain, output_name: str) -> Chain:
+def read_graph(serialized: bytes, input_name: str, start: Tensor, output_name: str) -> Tensor:
     model = onnx.load_model_from_string(serialized)
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     if len(opsets) != 1 or opsets[0] < 7 or model.functions:
@@ -50,7 +50,7 @@ def read_graph(serialized: bytes, input_name: str, start: Chain, output_name: st
         result = values[output_name]
     except (ValueError, TypeError, LookupError, AttributeError):
         raise Unreadable("its graph has a form that we do not know") from None
-    if not isinstance(result, Chain):
+    if not isinstance(result, Tensor):
         raise Unreadable("its output is not a row of scores")
     return result
 
@@ -66,14 +66,14 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
 
 
 def _apply(node: onnx.NodeProto, call: Call) -> Any:
-    computed = any(isinstance(value, Chain | LogSum) for value in call.inputs)
-    if node.domain not in ("", "ai.onnx") or node.op_type not in (_ON_CHAINS | _SHAPES if computed else _ON_CONSTANTS):
+    computed = any(isinstance(value, Tensor | LogSum) for value in call.inputs)
+    if node.domain not in ("", "ai.onnx") or node.op_type not in (_ON_TENSORS | _SHAPES if computed else _ON_CONSTANTS):
         raise Unreadable(f"it has the operator {node.op_type}")
     if not computed:
         return _fold(node, call)
     if node.op_type in _SHAPES:
         return call.inputs[0].rearrange(lambda array: _SHAPES[node.op_type](array, call))
-    return _ON_CHAINS[node.op_type](call)
+    return _ON_TENSORS[node.op_type](call)
 
 
 def _fold(node: onnx.NodeProto, call: Call) -> Array:
@@ -110,7 +110,7 @@ def _float32(constant: Array) -> Array:
     return constant
 
 
-def _gemm(call: Call) -> Chain:
+def _gemm(call: Call) -> Tensor:
     attributes, bias = call.attributes, call.constant(2)
     if attributes.get("transA", 0) or attributes.get("alpha", 1) != 1 or attributes.get("beta", 1) != 1:
         raise Unreadable("it has a Gemm that scales or transposes its input")
@@ -118,25 +118,25 @@ def _gemm(call: Call) -> Chain:
     return call.inputs[0].linear(weight if attributes.get("transB", 0) else weight.T, bias)
 
 
-def _operands(call: Call) -> tuple[Chain, Array]:
+def _operands(call: Call) -> tuple[Tensor, Array]:
     """Of an operator whose order does not matter."""
-    first = int(not isinstance(call.inputs[0], Chain))
+    first = int(not isinstance(call.inputs[0], Tensor))
     return call.inputs[first], _float32(call.constant(1 - first))
 
 
-def _sub(call: Call) -> Chain:
+def _sub(call: Call) -> Tensor:
     left, right = call.inputs
     if isinstance(left, np.ndarray):
         return right.scale(np.array(-1.0)).shift(_float32(left))
     return left.shift(-_float32(right)) if isinstance(right, np.ndarray) else left.subtract(right)
 
 
-def _clip(call: Call) -> Chain:
+def _clip(call: Call) -> Tensor:
     low, high = call.constant(1, "min"), call.constant(2, "max")
     return call.inputs[0].clip(*(None if limit is None else limit.item() for limit in (low, high)))
 
 
-def _softmax(call: Call, *, log: bool) -> Chain:
+def _softmax(call: Call, *, log: bool) -> Tensor:
     return call.inputs[0].normalise(call.attributes.get("axis", -1 if call.opset >= 13 else 1), log=log)
 
 
@@ -147,20 +147,20 @@ def _log_sum(call: Call) -> LogSum:
     return LogSum(call.inputs[0], axis)
 
 
-def _argmax(call: Call) -> Chain:
+def _argmax(call: Call) -> Tensor:
     if call.attributes.get("select_last_index", 0):
         raise Unreadable("it breaks ties towards the last action")
     return call.inputs[0].argmax(call.attributes.get("axis", 0), keep=bool(call.attributes.get("keepdims", 1)))
 
 
-def _one_hot(call: Call) -> Chain:
+def _one_hot(call: Call) -> Tensor:
     depth, levels = call.constant(1), call.constant(2)
     if call.attributes.get("axis", -1) != -1 or levels.tolist() != [0, 1]:
         raise Unreadable("it has a OneHot that is not of zeros and ones along the last axis")
     return call.inputs[0].make_one_hot(int(depth.item()), levels.dtype.name)
 
 
-def _equal(call: Call) -> Chain:
+def _equal(call: Call) -> Tensor:
     """How torch's newer exporter writes a one-hot: the index compared with 0, 1, 2 ..."""
     index, counted = call.inputs[0], call.constant(1)
     if index.shape[-1:] != (1,) or counted.ndim != 1 or counted.tolist() != list(range(len(counted))):
@@ -184,11 +184,11 @@ _SHAPES: dict[str, Callable[..., Any]] = {
     "Squeeze": lambda array, call: array.squeeze(_axes(call)),
     "Unsqueeze": lambda array, call: np.expand_dims(array, _axes(call)),
 }
-_ON_CHAINS: dict[str, Callable[..., Any]] = {
+_ON_TENSORS: dict[str, Callable[..., Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda call: call.inputs[0].linear(_float32(call.constant(1)).T, None),
-    "Add": lambda call: Chain.shift(*_operands(call)),
-    "Mul": lambda call: Chain.scale(*_operands(call)),
+    "Add": lambda call: Tensor.shift(*_operands(call)),
+    "Mul": lambda call: Tensor.scale(*_operands(call)),
     "Sub": _sub,
     "Div": lambda call: call.inputs[0].divide(_float32(call.constant(1))),
     "Relu": lambda call: call.inputs[0].activate(Relu()),

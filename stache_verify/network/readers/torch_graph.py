@@ -9,7 +9,7 @@ import torch
 
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.operations import Relu, Tanh
-from stache_verify.network.readers.chain import Chain, LogSum
+from stache_verify.network.readers.tensor import LogSum, Tensor
 from stache_verify.network.readers.torch_nodes import Name, Node, function, resolve
 from stache_verify.space.arrays import Array
 
@@ -29,7 +29,7 @@ class Program(Protocol):
     def outputs(self) -> list[Name]: ...
 
 
-def read_program_graph(program: Program, start: Chain, output: int) -> Chain:
+def read_program_graph(program: Program, start: Tensor, output: int) -> Tensor:
     if any(node.operation in ("item", "_local_scalar_dense") for node in program.nodes):
         raise Unreadable("it turns a tensor into a Python number")
     needed = _needed(program, program.outputs[output])
@@ -41,7 +41,7 @@ def read_program_graph(program: Program, start: Chain, output: int) -> Chain:
         result = values[program.outputs[output].text]
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError):
         raise Unreadable("its graph has a form that we do not know") from None
-    if not isinstance(result, Chain):
+    if not isinstance(result, Tensor):
         raise Unreadable("its output is not a row of scores")
     return result
 
@@ -97,7 +97,7 @@ def _require_no_side_effects(program: Program, output: Name) -> None:
 
 
 def _apply(node: Node, values: dict[str, Any]) -> None:
-    if not any(isinstance(values[name], Chain | LogSum) for name in _inputs(node)):
+    if not any(isinstance(values[name], Tensor | LogSum) for name in _inputs(node)):
         node.apply(values)  # on constants alone, so torch's own result is the runtime's
         return
     arguments = {name: resolve(value, values) for name, value in (node.positional | node.keywords).items()}
@@ -107,14 +107,14 @@ def _apply(node: Node, values: dict[str, Any]) -> None:
         values[node.outputs[1].text] = _argmax(arguments)
         return
     operation = node.operation.strip("_")
-    if operation not in _ON_CHAINS or node.target == "aten.view.dtype":
+    if operation not in _ON_TENSORS or node.target == "aten.view.dtype":
         raise Unreadable(f"it has the operator {node.operation}")
-    values[node.outputs[0].text] = _ON_CHAINS[operation](arguments)
+    values[node.outputs[0].text] = _ON_TENSORS[operation](arguments)
 
 
 def _constant(value: Any) -> Array:
     """A Python number is rounded to float32 first, as torch does."""
-    if isinstance(value, Chain | LogSum):
+    if isinstance(value, Tensor | LogSum):
         raise Unreadable("it joins two branches")
     if isinstance(value, torch.Tensor) and value.dtype != torch.float32:
         raise Unreadable(f"it has a constant of {value.dtype}, not float32")
@@ -122,7 +122,7 @@ def _constant(value: Any) -> Array:
         return value.numpy() if isinstance(value, torch.Tensor) else np.array(value, np.float32)
 
 
-def _linear(arguments: Arguments) -> Chain:
+def _linear(arguments: Arguments) -> Tensor:
     bias = arguments.get("bias")
     return arguments["self"].linear(_constant(arguments["weight"]), None if bias is None else _constant(bias))
 
@@ -133,25 +133,25 @@ def _unscaled(arguments: Arguments) -> Arguments:
     return arguments
 
 
-def _operands(arguments: Arguments) -> tuple[Chain, Array]:
+def _operands(arguments: Arguments) -> tuple[Tensor, Array]:
     """Of an operator whose order does not matter."""
     left, right = _unscaled(arguments)["self"], arguments["other"]
-    return (left, _constant(right)) if isinstance(left, Chain) else (right, _constant(left))
+    return (left, _constant(right)) if isinstance(left, Tensor) else (right, _constant(left))
 
 
-def _sub(arguments: Arguments) -> Chain:
+def _sub(arguments: Arguments) -> Tensor:
     left, right = _unscaled(arguments)["self"], arguments["other"]
-    if not isinstance(left, Chain):
+    if not isinstance(left, Tensor):
         return right.scale(np.array(-1.0)).shift(_constant(left))
-    return left.subtract(right) if isinstance(right, Chain | LogSum) else left.shift(-_constant(right))
+    return left.subtract(right) if isinstance(right, Tensor | LogSum) else left.shift(-_constant(right))
 
 
-def _clamp(arguments: Arguments) -> Chain:
+def _clamp(arguments: Arguments) -> Tensor:
     limits = (arguments.get(name) for name in ("min", "max"))
     return arguments["self"].clip(*(None if limit is None else _constant(limit).item() for limit in limits))
 
 
-def _softmax(arguments: Arguments, *, log: bool) -> Chain:
+def _softmax(arguments: Arguments, *, log: bool) -> Tensor:
     if arguments.get("dtype") not in (None, torch.float32):
         raise Unreadable("it takes a softmax in another type than float32")
     return arguments["self"].normalise(arguments["dim"], log=log)
@@ -164,33 +164,33 @@ def _log_sum(arguments: Arguments) -> LogSum:
     return LogSum(arguments["self"], axis)
 
 
-def _argmax(arguments: Arguments) -> Chain:
+def _argmax(arguments: Arguments) -> Tensor:
     chain, axis = arguments["self"], arguments.get("dim")
     if axis is None:
         chain, axis = chain.rearrange(np.ravel), -1
     return chain.argmax(axis, keep=bool(arguments.get("keepdim")))
 
 
-def _cast(arguments: Arguments) -> Chain:
+def _cast(arguments: Arguments) -> Tensor:
     if "other" in arguments:
         raise Unreadable("it casts to the type of another tensor")
     chain, dtype = arguments["self"], arguments.get("dtype")
     return chain if dtype is None else chain.cast(str(dtype).removeprefix("torch."))
 
 
-def _one_hot(arguments: Arguments) -> Chain:
+def _one_hot(arguments: Arguments) -> Tensor:
     if arguments.get("num_classes", -1) < 1:
         raise Unreadable("the size of its one-hot depends on the observation")
     return arguments["self"].make_one_hot(arguments["num_classes"], "int64")
 
 
-def _reshaping(change: Callable[[torch.Tensor, Arguments], torch.Tensor]) -> Callable[[Arguments], Chain]:
+def _reshaping(change: Callable[[torch.Tensor, Arguments], torch.Tensor]) -> Callable[[Arguments], Tensor]:
     return lambda arguments: arguments["self"].rearrange(
         lambda array: change(torch.from_numpy(array), arguments).numpy()
     )
 
 
-def _same(arguments: Arguments) -> Chain:
+def _same(arguments: Arguments) -> Tensor:
     return arguments["self"]
 
 
@@ -208,13 +208,13 @@ _FRESH = (
     "clamp",
     "clone",
 )  # never views
-_ON_CHAINS: dict[str, Callable[[Arguments], Any]] = {
+_ON_TENSORS: dict[str, Callable[[Arguments], Any]] = {
     "linear": _linear,
     "addmm": lambda a: _unscaled(a)["mat1"].linear(_constant(a["mat2"]).T, _constant(a["self"])),
     "mm": lambda a: a["self"].linear(_constant(a["mat2"]).T, None),
     "matmul": lambda a: a["self"].linear(_constant(a["other"]).T, None),
-    "add": lambda a: Chain.shift(*_operands(a)),
-    "mul": lambda a: Chain.scale(*_operands(a)),
+    "add": lambda a: Tensor.shift(*_operands(a)),
+    "mul": lambda a: Tensor.scale(*_operands(a)),
     "sub": _sub,
     "neg": lambda a: a["self"].scale(np.array(-1.0)),
     "div": lambda a: _unscaled(a)["self"].divide(_constant(a["other"])),

@@ -7,10 +7,10 @@ from torch import nn
 
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.operations import Relu, Tanh
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 
 
-def read_layers(module: Any, chain: Chain) -> Chain:
+def read_layers(module: Any, chain: Tensor) -> Tensor:
     kind = type(module)
     if kind is nn.Sequential:
         for layer in module:

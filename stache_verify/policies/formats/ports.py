@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.network.graph import Network, Unreadable
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
@@ -62,7 +62,7 @@ class InputLayout:
     inlets: tuple[Inlet, ...]
     rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
 
-    def start(self) -> Chain:
+    def start(self) -> Tensor:
         """The input, from which to read the network."""
         inlet = self.inlets[0]
         if inlet.key is not None:
@@ -70,7 +70,7 @@ class InputLayout:
         if inlet.dtype in ("float16", "bool"):
             raise Unreadable(f"its input is {inlet.dtype}")
         shape, whole = inlet.shape if self.rows == 0 else (1, *inlet.shape), not inlet.dtype.startswith("float")
-        return Chain(shape, dtype=inlet.dtype, rows=self.rows or 1, needs_whole=whole)
+        return Tensor(shape, dtype=inlet.dtype, rows=self.rows or 1, needs_whole=whole)
 
 
 class NetworkPolicy(Policy):
@@ -86,7 +86,7 @@ class NetworkPolicy(Policy):
         """The chosen output."""
 
     @abstractmethod
-    def read(self, layout: InputLayout) -> Chain:
+    def read(self, layout: InputLayout) -> Tensor:
         """The chosen output as a function of the input. Raises Unreadable."""
 
     def accepts(self, spec: ObservationSpec) -> bool:
@@ -106,9 +106,9 @@ class NetworkPolicy(Policy):
         """Without `spec`, for observations in the policy's own layout."""
         self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
         try:
-            chain = self.read(layout)
-            network = self._as_declared(chain.network(), chain.chosen)
-            if spec is not None and chain.needs_whole and not _is_whole(spec, layout.inlets[0].dtype, chain.one_hot):
+            tensor = self.read(layout)
+            network = self._as_declared(tensor.network(), tensor.chosen)
+            if spec is not None and tensor.needs_whole and not _is_whole(spec, layout.inlets[0].dtype, tensor.one_hot):
                 raise Unreadable(NOT_WHOLE)
         except Unreadable as reason:
             self.unreadable = str(reason)

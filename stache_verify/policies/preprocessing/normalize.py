@@ -9,7 +9,7 @@ import numpy as np
 
 from stache_verify.network.graph import Network, Node, Unreadable
 from stache_verify.network.operations import Clip
-from stache_verify.network.readers.chain import diagonal
+from stache_verify.network.readers.tensor import diagonal
 from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.patches import keeps_methods

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.readers.chain import Chain, Unreadable
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.patches import keeps_methods
 from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, Port, choose_output
@@ -112,7 +113,7 @@ class OnnxPolicy(GraphPolicy):
         named = {port.name: array for port, array in zip(self.ports, inputs, strict=True)}
         return np.asarray(self.session.run([self.output], named)[0])
 
-    def read(self, layout: InputLayout) -> Chain:
+    def read(self, layout: InputLayout) -> Tensor:
         from stache_verify.network.readers.onnx_graph import read_graph
 
         return read_graph(self.model, self.ports[0].name, layout.start(), self.output)
@@ -149,7 +150,7 @@ class SessionPolicy(OnnxPolicy):
             raise pickle.PicklingError("an onnxruntime session with options of its own cannot be sent to a worker")
         return super().__getstate__()
 
-    def read(self, layout: InputLayout) -> Chain:
+    def read(self, layout: InputLayout) -> Tensor:
         if not self.runs_its_model:
             raise Unreadable(
                 "its session has options, providers or code of its own, which may override the model's weights "

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
@@ -35,7 +35,7 @@ class ExportPolicy(GraphPolicy):
         with torch.no_grad():
             return as_array(self.program.run([torch.from_numpy(array) for array in inputs], self.output)).copy()
 
-    def read(self, layout: InputLayout) -> Chain:
+    def read(self, layout: InputLayout) -> Tensor:
         return read_program_graph(self.program, layout.start(), self.output)
 
 

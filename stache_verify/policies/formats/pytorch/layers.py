@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from stache_verify.network.graph import Network, Unreadable
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.policies.formats.patches import class_name
 from stache_verify.policies.formats.pytorch.eager import require_same_steps
@@ -24,7 +24,7 @@ def is_plain(module: nn.Module) -> bool:
     return all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
 
 
-def trace(module: nn.Module, start: Chain) -> Chain:
+def trace(module: nn.Module, start: Tensor) -> Tensor:
     """`torch.export` follows the code on tensors without values, so it fails wherever the path depends on them.
 
     What it cannot see is a memory, which it would freeze into the graph, and a path that only real tensors take. So a
@@ -42,16 +42,16 @@ def trace(module: nn.Module, start: Chain) -> Chain:
         raise Unreadable("its `forward` uses operators that we do not read") from None
     except Exception:  # torch.export raises many kinds
         raise Unreadable("its `forward` cannot be traced, as when it branches on the observation") from None
-    chain = read_program_graph(program, start, 0)
-    _require_agreement(module, start, chain)
-    return chain
+    tensor = read_program_graph(program, start, 0)
+    _require_agreement(module, start, tensor)
+    return tensor
 
 
-def _require_agreement(module: nn.Module, start: Chain, chain: Chain) -> None:
-    network, generator = chain.network(), np.random.default_rng(0)
+def _require_agreement(module: nn.Module, start: Tensor, tensor: Tensor) -> None:
+    network, generator = tensor.network(), np.random.default_rng(0)
     for probe in range(_PROBES):
         observation: Array
-        if chain.needs_whole:
+        if tensor.needs_whole:
             observation = generator.integers(0, network.one_hot[0] if network.one_hot else 4, start.shape)
         else:
             observation = generator.normal(size=start.shape) * 10.0 ** (probe % 3 - 1)
@@ -60,7 +60,7 @@ def _require_agreement(module: nn.Module, start: Chain, chain: Chain) -> None:
         try:
             with torch.no_grad():
                 answer = np.asarray(module(torch.from_numpy(observation.copy()))).ravel()
-            taken = int(answer[0] if chain.chosen else answer.argmax())
+            taken = int(answer[0] if tensor.chosen else answer.argmax())
             agrees = scores[taken] >= scores.max() - 1e-4 * (size + 1)
         except Exception:  # the user's code
             agrees = False

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.network.readers.chain import Unreadable
+from stache_verify.network.graph import Unreadable
 from stache_verify.policies.formats.patches import LIBRARIES, class_name
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from stache_verify.network.graph import Unreadable
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
@@ -101,7 +101,7 @@ class ModulePolicy(NetworkPolicy):
         with torch.no_grad():
             return as_array(self.module(tensors.get(None, tensors))).copy()
 
-    def read(self, layout: InputLayout) -> Chain:
+    def read(self, layout: InputLayout) -> Tensor:
         start = layout.start()
         if self.altered:
             raise Unreadable("it has hooks, replaced methods or special tensors")

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from stache_verify.network.graph import Unreadable, one_hot
-from stache_verify.network.operations import Relu, Tanh
-from stache_verify.network.readers.chain import Chain
+from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.answers import require_actions
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
-from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE, channels_first
+from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
+from stache_verify.policies.formats.sb3.reading import read_tower
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime.errors import PolicyError
@@ -143,32 +143,17 @@ class RebuiltPolicy(SB3Policy):
 
     def _read(self, *, channels_last: bool) -> None:
         try:
-            self.network = replace(
-                self._chain().network(), order=channels_first(self.space.shape) if channels_last else None
-            )
+            self.network = self._tensor(channels_last).network()
         except Unreadable as reason:
             self.network, self.unreadable = None, str(reason)
 
-    def _chain(self) -> Chain:
-        if self.space.kind == "Dict":
-            raise Unreadable("its observation is a dict")
-        if len(self.actor.extractors[0]) > 1:
-            raise Unreadable("it has convolutions")
-        chain = Chain((1, self.space.width), one_hot=self.space.sizes)
-        if self.scales_images:
-            chain = chain.divide(np.array(255.0))
-        for step in self.actor.head:
-            if step.name == "Linear":
-                chain = chain.linear(step.weight.numpy(), None if step.bias is None else step.bias.numpy())
-            elif step.name in ("ReLU", "Tanh"):
-                chain = chain.activate(Relu() if step.name == "ReLU" else Tanh())
-            elif step.name != "Identity":
-                raise Unreadable(f"its activation is {step.name}, not ReLU or tanh")
+    def _tensor(self, channels_last: bool) -> Tensor:
+        tensor = read_tower(self.actor, self.space, self.scales_images, channels_last)
         if self.family == "QRDQN":
             actions = self.action_count or 1
-            quantiles = chain.width // actions
-            chain = chain.linear(np.tile(np.eye(actions), quantiles) / quantiles, None)
-        return replace(chain, softmax=self.family in WITH_CRITIC)
+            quantiles = tensor.width // actions
+            tensor = tensor.linear(np.tile(np.eye(actions), quantiles) / quantiles, None)
+        return replace(tensor, softmax=self.family in WITH_CRITIC)
 
 
 def _normalised(logits: torch.Tensor) -> torch.Tensor:

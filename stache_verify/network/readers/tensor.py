@@ -19,12 +19,13 @@ _MOST_STRETCH = 2.0**60
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
+class Tensor:
     """A value computed from one observation, with the `shape` that it has in a batch of one."""
 
     shape: tuple[int, ...]
     node: Node | None = None  # None for the observation itself
     one_hot: tuple[int, ...] = ()
+    order: Array | None = None
     dtype: str = "float32"
     rows: int = 1  # the size of the batch, where a graph fixes it; `shape` still starts with 1
     needs_whole: bool = False  # whether the reading holds only for observations of whole numbers
@@ -42,7 +43,7 @@ class Chain:
     def full_shape(self) -> tuple[int, ...]:
         return self.shape if self.rows == 1 else (self.rows, *self.shape[1:])
 
-    def rearrange(self, change: Callable[[Array], Array]) -> "Chain":
+    def rearrange(self, change: Callable[[Array], Array]) -> "Tensor":
         """Any change of shape that keeps the values in their order. NumPy works it out on a stand-in."""
         try:
             shape = change(np.empty(self.full_shape, bool)).shape
@@ -52,7 +53,7 @@ class Chain:
             raise Unreadable("it mixes the rows of a batch")
         return replace(self, shape=shape if self.rows == 1 else (1, *shape[1:]))
 
-    def cast(self, dtype: str) -> "Chain":
+    def cast(self, dtype: str) -> "Tensor":
         """Only casts that change no number, and the observation's own cast to float32."""
         if dtype == self.dtype or (self.chosen and dtype in ("int64", "int32")):
             return replace(self, dtype=dtype)
@@ -60,56 +61,56 @@ class Chain:
             raise Unreadable(f"it casts to {dtype}")
         return replace(self, dtype=dtype, needs_whole=self.needs_whole or dtype == "int64")
 
-    def make_one_hot(self, count: int, dtype: str) -> "Chain":
+    def make_one_hot(self, count: int, dtype: str) -> "Tensor":
         if self.node or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
             raise Unreadable("it makes something other than an index one-hot")
         return replace(self, shape=(*self.shape, count), one_hot=(count,), dtype=dtype, needs_whole=True)
 
-    def linear(self, weight: Array, bias: Array | None) -> "Chain":
+    def linear(self, weight: Array, bias: Array | None) -> "Tensor":
         if weight.ndim != 2 or weight.shape[1] != self.width or self.shape[-1:] != (self.width,):
             raise Unreadable("it applies a linear layer to more than one row of an observation")
         shape = (*self.shape[:-1], len(weight))
         added = np.zeros(len(weight)) if bias is None else _spread(bias, shape)
         return replace(self._then(Affine(weight.astype(np.float64), added)), shape=shape, awaits_bias=bias is None)
 
-    def shift(self, constant: Array) -> "Chain":
+    def shift(self, constant: Array) -> "Tensor":
         """Adding a bias after a bare product is one of the summation orders of a single layer."""
         bias = _spread(constant, self.shape)
         if self.awaits_bias and self.node and isinstance(product := self.node.operation, Affine):
             return replace(self, node=replace(self.node, operation=replace(product, bias=bias)), awaits_bias=False)
         return self._then(diagonal(np.ones(self.width), bias))
 
-    def scale(self, constant: Array) -> "Chain":
+    def scale(self, constant: Array) -> "Tensor":
         return self._then(diagonal(_spread(constant, self.shape), np.zeros(self.width)))
 
-    def divide(self, constant: Array) -> "Chain":
+    def divide(self, constant: Array) -> "Tensor":
         if not constant.all():
             raise Unreadable("it divides by zero")
         return self.scale(1 / constant.astype(np.float64))
 
-    def activate(self, activation: Activation) -> "Chain":
+    def activate(self, activation: Activation) -> "Tensor":
         """The observation passes a rounded step first, whose error term covers its cast to float32."""
         return (self if self.node else self.scale(np.ones(())))._then(activation)
 
-    def clip(self, low: float | None, high: float | None) -> "Chain":
+    def clip(self, low: float | None, high: float | None) -> "Tensor":
         if low == 0 and high in (None, math.inf):
             return self.activate(Relu())
         if low is None or high is None or low != -high or not 0 < high < 1e38:
             raise Unreadable("it clips to a range that is not symmetric")
         return self.activate(Clip(-float(np.float32(high)), float(np.float32(high))))
 
-    def normalise(self, axis: int, *, log: bool) -> "Chain":
+    def normalise(self, axis: int, *, log: bool) -> "Tensor":
         """A softmax or a log-softmax. The most that may follow one another are SB3's: a log-softmax, then a softmax."""
         self._require_last(axis)
         if self.normalised > (0 if log else 1):
             raise Unreadable("it applies more than one softmax")
         return replace(self, softmax=True, normalised=1 if log else 2, awaits_bias=False)
 
-    def argmax(self, axis: int, *, keep: bool) -> "Chain":
+    def argmax(self, axis: int, *, keep: bool) -> "Tensor":
         self._require_last(axis)
         return replace(self, shape=(*self.shape[:-1], *[1] * keep), dtype="int64", chosen=True, awaits_bias=False)
 
-    def subtract(self, other: "Chain | LogSum") -> "Chain":
+    def subtract(self, other: "Tensor | LogSum") -> "Tensor":
         """Of two computed values, only a log-softmax written out: x - logsumexp(x)."""
         if not isinstance(other, LogSum) or other.of is not self:
             raise Unreadable("it joins two branches")
@@ -120,7 +121,7 @@ class Chain:
             raise Unreadable("its output is not a row of scores")
         if self.node is None:
             raise Unreadable("it has no layers")
-        network = Network(self.node, self.one_hot, self.softmax)
+        network = Network(self.node, self.one_hot, self.softmax, self.order)
         if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
             raise Unreadable("some of its weights are NaN or infinite")
         return replace(network, stretch=_stretch(network)) if self.fused else network
@@ -134,7 +135,7 @@ class Chain:
         if self.dtype != "float32":
             raise Unreadable(f"it computes in {self.dtype}, not float32")
 
-    def _then(self, step: Affine | Activation) -> "Chain":
+    def _then(self, step: Affine | Activation) -> "Tensor":
         self._require_float32()
         if self.softmax or self.chosen:
             raise Unreadable("it goes on computing after a softmax or an argmax")
@@ -145,7 +146,7 @@ class Chain:
 class LogSum:
     """The logsumexp of a value along an axis, which is kept."""
 
-    of: Chain
+    of: Tensor
     axis: int
 
 
