@@ -1,0 +1,68 @@
+"""Checks certificates with a copy of the kernel and NumPy alone. test_alone.py runs it, and supplies the tables."""
+
+import importlib.util
+import pickle
+import sys
+from pathlib import Path
+
+import kernel
+import numpy as np
+
+
+class Table:
+    """A policy that is given as the action in each state."""
+
+    action_count = None
+
+    def __init__(self, identity, given):
+        self.sha256, self.encoding, self.pinned = identity["sha256"], identity["encoding"], identity["pinned"]
+        self.given = given
+
+    def act(self, states):
+        return self.given["actions"][tuple(states.T)]
+
+    act_alone = act
+
+
+class Valve(Table):
+    """The examples' network, run in float32."""
+
+    def run_between(self, readings):
+        first, bias, second, last = self.given["weights"]
+        scores = np.maximum(readings.astype(np.float32) @ first.T + bias, 0) @ second.T + last
+        return scores.argmax(axis=1), scores
+
+    def run(self, states):
+        return self.run_between(states / 1000)
+
+    def act(self, states):
+        return self.run(states)[0]
+
+    act_alone = act
+
+    def graph(self, factors):
+        scale = [float(factor.number(1) - factor.number(0)) for factor in factors]
+        return self.given["graph"] | {"offset": np.array([float(f.low) for f in factors]), "matrix": np.diag(scale)}
+
+
+class Lake:
+    def __init__(self, outcomes):
+        self.outcomes = outcomes
+
+    def initial(self):
+        return np.zeros((1, 2), np.int64), np.ones(1)
+
+    def step(self, states, actions):
+        pairs = np.column_stack((states, actions)).tolist()
+        found = [(row, *outcome) for row, pair in enumerate(pairs) for outcome in self.outcomes[tuple(pair)]]
+        return tuple(map(np.array, zip(*found, strict=True)))
+
+
+assert importlib.util.find_spec("stache_verify") is None
+for name, certificate, given, outcomes in pickle.loads(Path(sys.argv[1]).read_bytes()):
+    pairs = zip(certificate["policies"], given, strict=True)
+    policies = [(Valve if "weights" in data else Table)(identity, data) for identity, data in pairs]
+    try:
+        print(name, kernel.confirm(certificate, policies, Lake(outcomes)).proved)
+    except kernel.Rejected:
+        print(name, "rejected")
