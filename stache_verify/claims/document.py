@@ -13,7 +13,7 @@ from stache_verify.space.arrays import BATCH, Ranks
 Json = dict[str, Any]
 
 FORMAT = "stache-verify certificate"
-VERSION = 1
+VERSION = 2
 LISTED_COUNTERFACTUALS = 10_000
 
 _LINE = 120

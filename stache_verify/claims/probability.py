@@ -1,4 +1,4 @@
-"""What the floats of a transition table mean. This is part of the claim, so the engine and the checker both use it.
+"""What the floats of a transition table mean. This is part of the claim, and the kernel has its own copy.
 
 A table says 0.33333333333333337 where it means a third, and 0.7 and 0.3 as floats do not sum to 1. Taken bit for bit,
 a coin that succeeds with probability 0.7 would violate `at_least = 0.7`.

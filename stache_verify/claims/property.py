@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -18,6 +19,9 @@ from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
 SCOPES = ("valid", "reachable", "reals")
+EDGE_ASSUMPTION = (
+    "A factor on a grid is misread only within its range: misreadings past the domain's edge are left out."
+)
 
 _KEYS = ("name", "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance")
 
@@ -55,21 +59,37 @@ class Property:
             return Expression.always(space.factors)
         return space.expression(self.when, f"`when` of the property {self.name!r}", action)
 
+    def space_of(self, grid: Space) -> Space:
+        """Where the states lie that the policy may see. Over the reals, that is past the domain's edge too."""
+        if self.over != "reals":
+            return grid
+        with self._naming():
+            return grid.over_reals(self.tolerance_in(grid))
+
+    def tolerance_in(self, space: Space) -> dict[int, Fraction]:
+        """By column, without the frozen factors."""
+        amounts = {space.column(name): amount for name, amount in self.tolerance.items()}
+        if len(amounts) < len(self.tolerance):
+            raise InputError("`tolerance` names a factor twice. Give each once.")
+        frozen = {space.column(name) for name in self.freeze}
+        return {column: amount for column, amount in amounts.items() if column not in frozen}
+
     def noise_in(self, space: Space) -> Noise:
-        try:
+        with self._naming():
             if not self.tolerance:
                 return Noise.within(space, self.noise, [space.column(name) for name in self.freeze])
-            amounts = {space.column(name): amount for name, amount in self.tolerance.items()}
-            if len(amounts) < len(self.tolerance):
-                raise InputError("`tolerance` names a factor twice. Give each once.")
-            frozen = {space.column(name) for name in self.freeze}
-            return Noise.tolerating(space, {i: amount for i, amount in amounts.items() if i not in frozen})
+            return Noise.tolerating(space, self.tolerance_in(space))
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
             raise InputError(f"In the property {self.name!r}: {error}") from None
 
     def require_fit(self, subject: Subject) -> None:
         """Refuse a property that the domain cannot give a meaning to."""
-        space = subject.space.over_reals() if self.over == "reals" else subject.space
+        space = self.space_of(subject.space)
         self.condition(space, subject.action)
         self.premise(space, subject.action)
         self.noise_in(space)
@@ -82,7 +102,16 @@ def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
     found = subject.assumptions(grid=any(prop.over != "reals" for prop in props))
     if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
         found.append(subject.domain.dynamics.origin)
+    if any(_stops_at_the_edge(prop, subject.space) for prop in props):
+        found.append(EDGE_ASSUMPTION)
     return [*found, READING] if any(prop.at_least is not None for prop in props) else found
+
+
+def _stops_at_the_edge(prop: Property, grid: Space) -> bool:
+    """Whether a numerical factor that stays on its grid may be misread."""
+    space = prop.space_of(grid)
+    columns = zip(space.factors, space.reals, prop.noise_in(space).reach, strict=True)
+    return any(reach and factor.kind == "numerical" and not real for factor, real, reach in columns)
 
 
 def property_from_description(description: Any) -> Property:

@@ -24,8 +24,8 @@ class Tolerance(Certified):
     scale: dict[str, float]
     radius_at_least: float
     radius_at_most: float | None
-    box: dict[str, tuple[float, float]] | None  # what is proved, cut to the domain's ranges
-    whole_range: bool  # the box holds every reading of these sensors
+    box: dict[str, tuple[float, float]] | None  # what is proved; it may reach past the domain's ranges
+    whole_range: bool  # the box holds the whole range of these sensors
     flip: Json | None  # {state, action}; replayed on the policy
     reason: str | None
     assumptions: tuple[str, ...]

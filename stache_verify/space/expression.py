@@ -15,7 +15,7 @@ from stache_verify.space.axis import GridAxis
 from stache_verify.space.equations import Equation, equations_of
 from stache_verify.space.factor import Factor
 from stache_verify.space.parser import parse
-from stache_verify.space.syntax import Node, apply, constant
+from stache_verify.space.syntax import Node, apply, constant, leaf, times
 
 _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "sum": operator.add,
@@ -46,6 +46,18 @@ class Expression:
     @staticmethod
     def always(factors: Sequence[Factor]) -> "Expression":
         return Expression(constant(True), tuple(factors))
+
+    @staticmethod
+    def between(factors: Sequence[Factor], column: int, first: Fraction, last: Fraction) -> "Expression":
+        """That an evenly spaced factor lies from `first` to `last`, which need not be points of it."""
+        factor, limits = factors[column], []
+        position = leaf(factor.axis.leaf, column, factor.size, column)
+        low, high = ((end - factor.low) / factor.step for end in (first, last))
+        if low > 0:
+            limits.append(apply("at_most", constant(low.numerator), times(position, low.denominator)))
+        if high < factor.axis.steps:
+            limits.append(apply("at_most", times(position, high.denominator), constant(high.numerator)))
+        return Expression(apply("and", *limits), tuple(factors))
 
     def __and__(self, other: "Expression") -> "Expression":
         if self.trivial or other.trivial:
@@ -97,35 +109,49 @@ class Expression:
         """For each grid state, with its action if the expression speaks of it."""
         if not all(isinstance(factor.axis, GridAxis) for factor in self.factors):
             # A code may be an interval: it counts unless it is ruled out.
-            return self.over(states, states).may.copy()
+            return self.may_hold(states, states).copy()
         return self._evaluate([*states.T, actions], self._dtype, len(states))
 
     def holds_between(self, values: Array, actions: Ints | None = None) -> Mask:
         """For rows of values in the factors' own units (labels by position), on the grid or between its points.
 
-        Exact for rows of Fractions. Rows of floats are evaluated in float64, and count as on a grid point when they
-        are within rounding of one.
+        Exact for rows of Fractions. Rows of floats count as on a grid point when they are within rounding of one,
+        and are evaluated in float64 unless the expression has numbers too long for it.
         """
-        exactly = values.dtype == object
+        exactly = values.dtype == object or self.root.magnitude >= 2**53
         columns: list[Any] = [None] * len(self.factors) + [actions]
         for column in self.root.columns - {len(self.factors)}:
             factor, readings = self.factors[column], values[:, column]
             if not factor.on_grid:
                 distinct, which = np.unique(readings, return_inverse=True)
                 columns[column] = np.array([factor.nearest(Fraction(value)) for value in distinct], np.int64)[which]
-            elif exactly:
+            elif values.dtype == object:
                 columns[column] = (readings - factor.low) / factor.step
             else:
-                steps = (readings - float(factor.low)) / float(factor.step)
-                columns[column] = np.where(np.abs(steps - np.rint(steps)) < 1e-9, np.rint(steps), steps)
+                columns[column] = _positions(factor, readings, exactly)
         return self._evaluate(columns, object if exactly else np.float64, len(values))
 
     def over(self, lo: Ints, hi: Ints) -> intervals.Verdicts:
         """For each box of codes. The expression must not speak of the action: see `given`."""
         return intervals.evaluate(self.root, lo, hi, self._dtype)
 
+    def may_hold(self, lo: Ints, hi: Ints) -> Mask:
+        """The `may` of `over` alone, which is quicker."""
+        return intervals.possible(self.root, lo, hi, self._dtype)
+
     def _evaluate(self, columns: Sequence[Any], dtype: type, count: int) -> Mask:
         return np.broadcast_to(_value(self.root, columns, dtype), count).copy()
+
+
+def _positions(factor: Factor, readings: Array, exactly: bool) -> Array:
+    """Of float readings, in steps from the factor's low end. Exactly, each is taken as its shortest decimal."""
+    steps = (readings - float(factor.low)) / float(factor.step)
+    on_point = np.abs(steps - np.rint(steps)) < 1e-9
+    if not exactly:
+        return np.where(on_point, np.rint(steps), steps)
+    rows = zip(readings.tolist(), steps.tolist(), on_point.tolist(), strict=True)
+    exact = [round(near) if on else (Fraction(repr(value)) - factor.low) / factor.step for value, near, on in rows]
+    return np.array(exact, object)
 
 
 def _value(node: Node, columns: Sequence[Any], dtype: type) -> Any:

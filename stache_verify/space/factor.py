@@ -174,13 +174,21 @@ class Factor:
             raise InputError(f"{self.name} has no value {text[:80]!r}. {choices(text, self.labels or ())}")
         return int(position)
 
-    def continuum(self) -> "Factor":
-        """The real factor over this one's range. Its points are decimals, so the limits that users write are points."""
+    def continuum(self, tolerance: Fraction = Fraction(0)) -> "Factor":
+        """The real factor that holds this one's range, and `tolerance` more at each end.
+
+        Its step is a power of ten over the grid's denominator, so most limits that users write are points. It is the
+        finest that leaves at most `_FINEST` pieces, so codes fit int64 however many decimals the values have.
+        """
         first, last = self.number(0), self.number(self.size - 1)
-        step = Fraction(1, self.denominator)
-        while first < last and (last - first) / step * 10 <= _FINEST:
+        length, step = last - first + 2 * tolerance, Fraction(1, self.denominator)
+        while length > _FINEST * step:
+            step *= 10
+        while 0 < length <= _FINEST * step / 10:
             step /= 10
-        return replace(self, size=2 * int((last - first) / step) + 1, low=first, step=step, numbers=None, real=True)
+        low = first - math.ceil(tolerance / step) * step
+        size = 2 * math.ceil((last + tolerance - low) / step) + 1
+        return replace(self, size=size, low=low, step=step, numbers=None, real=True)
 
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `factor_from_description` reverses it."""

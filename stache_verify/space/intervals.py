@@ -33,6 +33,10 @@ def evaluate(root: Node, lo: Ints, hi: Ints, dtype: type) -> Verdicts:
     return Verdicts(must, may, split)
 
 
+def possible(root: Node, lo: Ints, hi: Ints, dtype: type) -> Mask:
+    return _Boxes(lo, hi, dtype).truth(root)[1]
+
+
 class _Boxes:
     def __init__(self, lo: Ints, hi: Ints, dtype: type) -> None:
         self.lo, self.hi, self.dtype = lo, hi, dtype

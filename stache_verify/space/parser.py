@@ -12,7 +12,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact
-from stache_verify.space.syntax import Node, apply, constant, leaf
+from stache_verify.space.syntax import Node, apply, constant, leaf, times
 
 _LANGUAGE = "Use numbers, quoted labels, factor names, + - *, abs, min, max, comparisons, in, and, or, not, if-else."
 _MAGNITUDE_BITS = 4096
@@ -152,7 +152,7 @@ class _Parser:
         if factor.numbers is not None:
             table = tuple(int(number * scale) for number in factor.numbers)
             return _Term("number", leaf("table", (column, table), max(map(abs, table)), column), scale)
-        steps = _times(leaf(factor.axis.leaf, column, factor.size, column), int(factor.step * scale))
+        steps = times(leaf(factor.axis.leaf, column, factor.size, column), int(factor.step * scale))
         return _Term("number", apply("sum", constant(int(factor.low * scale)), steps) if factor.low else steps, scale)
 
     def label_id(self, label: str) -> int:
@@ -181,7 +181,7 @@ class _Parser:
         """The terms as numerators over one denominator."""
         numbers = [self.number(term) for term in terms]
         scale = math.lcm(*(term.scale for term in numbers))
-        return [_times(term.node, scale // term.scale) for term in numbers], scale
+        return [times(term.node, scale // term.scale) for term in numbers], scale
 
     def sum(self, tree: ast.expr, depth: int) -> _Term:
         terms = []
@@ -246,10 +246,4 @@ def _number(number: Fraction) -> _Term:
 
 
 def _negated(term: _Term) -> _Term:
-    return _Term("number", _times(term.node, -1), term.scale)
-
-
-def _times(node: Node, multiple: int) -> Node:
-    if node.operation == "constant":
-        return constant(node.value * multiple)
-    return node if multiple == 1 else apply("product", constant(multiple), node)
+    return _Term("number", times(term.node, -1), term.scale)

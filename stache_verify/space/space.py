@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -148,9 +149,12 @@ class Space:
             first[start + 1 : start + len(part)] = (np.diff(part) != 1) | (part[1:] % self.factors[-1].size == 0)
         return first
 
-    def over_reals(self) -> "Space":
-        """This space with every real number in the range of each fractional factor."""
-        factors = [factor.continuum() if factor.fractional else factor for factor in self.factors]
+    def over_reals(self, tolerance: Mapping[int, Fraction] | None = None) -> "Space":
+        """This space with every real number in the range of each fractional factor, or within its tolerance of it."""
+        factors = [
+            factor.continuum((tolerance or {}).get(i, Fraction(0))) if factor.fractional else factor
+            for i, factor in enumerate(self.factors)
+        ]
         return Space(factors, self.valid_text, self.shorthands)
 
     def describe(self) -> dict[str, Any]:

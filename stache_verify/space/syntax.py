@@ -49,7 +49,20 @@ def apply(operation: Operation, *operands: Node) -> Node:
     return Node(operation, operands, None, magnitude, columns, 1 + sum(operand.count for operand in operands))
 
 
-def comparisons(node: Node) -> list[Node]:
-    """Every comparison in the tree."""
-    inner = [found for operand in node.operands for found in comparisons(operand)]
-    return [node, *inner] if node.operation in COMPARISONS else inner
+def times(node: Node, multiple: int) -> Node:
+    if node.operation == "constant":
+        return constant(node.value * multiple)
+    return node if multiple == 1 else apply("product", constant(multiple), node)
+
+
+def comparisons(node: Node, wanted: bool = True) -> list[tuple[Node, bool]]:
+    """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
+
+    One that chooses between two numbers can help either way, and is listed with both.
+    """
+    if node.operation in ("and", "or", "not"):
+        wanted = wanted != (node.operation == "not")
+        return [found for operand in node.operands for found in comparisons(operand, wanted)]
+    inner = {found: None for operand in node.operands for found, _ in comparisons(operand)}
+    both = [(found, truth) for found in inner for truth in (True, False)]
+    return [(node, wanted), *both] if node.operation in COMPARISONS else both

@@ -4,6 +4,7 @@ A cover is of the states that the policy sees. One is in T if it is valid and, f
 true state within reach of it would be bad. A Rule is both that scope and the cover's goal.
 """
 
+import math
 from collections import defaultdict
 from functools import cached_property
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from .cells import Cells
 from .conditions import Condition
+from .factors import Factor
 from .intervals import Verdicts
 from .noise import Noise
 from .parser import apply
@@ -20,12 +22,21 @@ from .space import batches
 from .world import World
 
 
+def _range_codes(factor: Factor) -> list[int]:
+    """The codes that hold the least and the greatest true value."""
+    if not factor.real:
+        return [0, factor.size - 1]
+    positions = ((limit - factor.low) / factor.step for limit in factor.limits)
+    return [math.floor(position) + math.ceil(position) for position in positions]
+
+
 class Rule:
     """No true state is `bad` with an action that the policy takes within reach of it."""
 
     def __init__(self, world: World, bad: Condition, noise: Noise) -> None:
         self.world, self.noise, self.space = world, noise, noise.space
         true = self.space.true_states()
+        self._ranges = np.array([_range_codes(factor) for factor in self.space.factors]).T
         count = (world.action_count or 1) if bad.uses_action else 1
         each = [bad.given(action) for action in range(count)]
         self._given = [true & condition for condition in each]
@@ -36,6 +47,11 @@ class Rule:
         """The true states in which this action is bad."""
         return self._given[action if len(self._given) > 1 else 0]
 
+    def _near(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+        """Boxes that hold every true state within reach of these. None is past the ranges."""
+        lo, hi = self.noise.widened(lo, hi)
+        return lo.clip(*self._ranges), hi.clip(*self._ranges)
+
     def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         return (self.space.valid if self.noise.total else self.possible).narrowed(lo, hi)
 
@@ -45,7 +61,7 @@ class Rule:
     def over(self, lo: Array, hi: Array) -> Verdicts:
         if not self.noise.total:
             return self.possible.over(lo, hi)
-        valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.noise.widened(lo, hi))
+        valid, near = self.space.valid.over(lo, hi), self.possible.over(*self._near(lo, hi))
         may, advice = valid.may & near.may, np.maximum(valid.advice, near.advice)
         if self.noise.round:
             least, most = self._gaps(lo, hi)
@@ -78,7 +94,7 @@ class Rule:
         return first, np.maximum(first, last)
 
     def bounded(self, cells: Cells, possible: list[Array]) -> None:
-        lo, hi = self.noise.widened(cells.lo, cells.hi)
+        lo, hi = self._near(cells.lo, cells.hi)
         for action, rows in enumerate(possible[0].T):
             bad = rows.any() and self.given(action).over(lo[rows], hi[rows]).may.any()
             require(not bad, "a bounded cell allows a bad action")
@@ -87,11 +103,7 @@ class Rule:
         """Keeps the seen states whose action may make some true state bad."""
         for action in distinct(actions).tolist():
             seen, bad = states[actions[:, 0] == action], self.given(action)
-            near = (
-                bad.over(*self.noise.widened(seen, seen)).may
-                if self.noise.total
-                else bad.holds(seen)
-            )
+            near = bad.over(*self._near(seen, seen)).may if self.noise.total else bad.holds(seen)
             self._suspects[action].append(self.space.rank(seen[near]))
 
     def violations(self) -> int:

@@ -12,7 +12,7 @@ from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.cells import Cells
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
-from stache_verify.space.syntax import Node, comparisons
+from stache_verify.space.syntax import Node, apply, comparisons
 
 _COMPARISONS = 64
 _CUTS_EACH = 8
@@ -21,12 +21,13 @@ _EFFORT = 16  # rounds of splitting: enough to reach single codes of a real fact
 
 class Thresholds:
     def __init__(self, goal: Goal) -> None:
-        single = [node for node in dict.fromkeys(comparisons(goal.condition.root)) if len(node.columns) == 1]
+        single = [pair for pair in dict.fromkeys(comparisons(goal.condition.root)) if len(pair[0].columns) == 1]
         found = set()
-        for node in single[:_COMPARISONS]:
+        for node, wanted in single[:_COMPARISONS]:
             (column,) = node.columns
-            reach = goal.noise.reach[column] if goal.noise else 0
-            found |= {(column, cut + shift) for cut in _cuts(goal, node, column) for shift in (-reach, reach)}
+            reach = goal.noise.reach[column] if goal.noise else 0  # noise widens the ranges that are wanted
+            before, after = _cuts(goal, node if wanted else apply("not", node), column)
+            found |= {(column, cut - reach) for cut in before} | {(column, cut + reach) for cut in after}
         self._columns, self._cuts = np.array([(0, -1), *sorted(found)]).T
 
     def inside(self, cells: Cells, advice: Floats) -> tuple[Ints, Ints]:
@@ -37,26 +38,29 @@ class Thresholds:
         return np.where(usable.any(axis=1), self._columns[first], -1), self._cuts[first]
 
 
-def _cuts(goal: Goal, comparison: Node, column: int) -> set[int]:
+def _cuts(goal: Goal, comparison: Node, column: int) -> tuple[set[int], set[int]]:
+    """The cuts before and after each range of codes in which the comparison holds."""
     line = goal.frame.whole[np.array([0])]
     line.hi[0, np.arange(line.hi.shape[1]) != column] = 0
-    cuts: set[int] = set()
-    between: set[int] = set()  # around a limit that lies between two points of a real factor
+    # By whether it surely holds. It does not around a limit that lies between two points of a real factor.
+    starts: dict[bool, set[int]] = {True: set(), False: set()}
+    ends: dict[bool, set[int]] = {True: set(), False: set()}
     with suppress(TooHard):
         condition = replace(goal.condition, root=comparison)
         for _, boxes, sure in decided_boxes(goal.frame, line, condition, at_most(_EFFORT), few=1):
-            if sure:  # where two boxes meet, their ends cancel
-                cuts ^= set((boxes.lo[:, column] - 1).tolist()) ^ set(boxes.hi[:, column].tolist())
-            else:
-                between |= {*(boxes.lo[:, column] - 1).tolist(), *boxes.hi[:, column].tolist()}
-        return cuts | between if len(cuts | between) <= _CUTS_EACH else set()
-    return set()
+            starts[sure].update((boxes.lo[:, column] - 1).tolist())
+            ends[sure].update(boxes.hi[:, column].tolist())
+        # Where two sure boxes meet, their ends cancel.
+        before, after = starts[True] - ends[True] | starts[False], ends[True] - starts[True] | ends[False]
+        if len(before | after) <= _CUTS_EACH:
+            return before, after
+    return set(), set()
 
 
 def equated(condition: Expression) -> dict[tuple[int, int], Fraction]:
     """By (column, code): the values between two points of a real factor that a condition's equations single out."""
     found = {}
-    for node in comparisons(condition.root):
+    for node, _ in comparisons(condition.root):
         if node.operation == "equal" and len(node.columns) == 1:
             (column,), (left, right) = node.columns, node.operands
             with suppress(ArithmeticError):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stache_verify.claims.rule import Rule
+from stache_verify.engines.cover.rule import Rule
 from stache_verify.results.explanation import CrossCheck
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InternalError

@@ -8,10 +8,10 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
-from stache_verify.claims.rule import Rule
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.tree import Entry, leaves
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells

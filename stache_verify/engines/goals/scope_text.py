@@ -5,7 +5,7 @@ from itertools import compress
 import numpy as np
 
 from stache_verify.claims.document import Json
-from stache_verify.claims.rule import Rule
+from stache_verify.engines.cover.rule import Rule
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, count_states, hull
 
@@ -17,7 +17,10 @@ def describe_scope(premise: Rule) -> str:
     space = premise.space
     if space.has_reals:
         names = ", ".join(compress(space.names, space.reals))
-        return f"Over every reading in the domain's ranges, between the grid points of {names} too."
+        sentence = f"Over every reading in the domain's ranges, between the grid points of {names} too."
+        if any(compress(premise.noise.reach, space.reals)):
+            sentence += " Misreadings past the ends of those ranges are included."
+        return sentence
     try:
         size = count_states(space, premise.possible, tick=at_most(_EFFORT))
         lo, hi = hull(space, premise.possible, at_most(_EFFORT)) if size else (0 * space.sizes, space.sizes - 1)

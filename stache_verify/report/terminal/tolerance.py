@@ -14,15 +14,13 @@ def render(result: Tolerance) -> list[RenderableType]:
         ("Action", plain(result.action, "bold")),
     ]
     if result.box is not None:
-        extent = (
-            "over the whole range of" if result.whole_range else f"within {result.radius_at_least:g} × the scale of"
-        )
-        rows.append(("Holds", f"{extent} each sensor, all off at once"))
+        extent = f"within {result.radius_at_least:g} × the scale of each sensor, all off at once"
+        rows.append(("Holds", f"{extent}: over the whole range of each" if result.whole_range else extent))
         for name, (low, high) in result.box.items():
             rows.append(("", f"  {name} {low:.7g} to {high:.7g} (±{result.radius_at_least * result.scale[name]:.5g})"))
     if result.flip is not None:
         moved = ", ".join(f"{name} {result.flip['state'][name]:.7g}" for name in result.scale)
         rows.append(("Flips", f"at {result.radius_at_most:.5g} × the scale: {moved}: {result.flip['action']}"))
-    elif not result.whole_range:
+    else:
         rows.append(("Flips", "none was found"))
     return summary(result.reason, rows, result.assumptions)

@@ -12,7 +12,7 @@ from stache_verify.checker.core import confirming, domain_of, read_certificate, 
 from stache_verify.checker.kernel.explanation import Decision
 from stache_verify.checker.kernel.reading import Rejected, require, require_same, whole_number
 from stache_verify.claims.document import Json
-from stache_verify.claims.property import load_properties, property_from_description
+from stache_verify.claims.property import Property, load_properties, property_from_description
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject, join
 from stache_verify.domains.domain import Domain
@@ -56,7 +56,9 @@ def check_retrained(
         if kind == "diff":
             found = _same_actions(subject, claim, certificate["proof"])
         else:
-            found = _decision(subject, claim) if kind == "explain" else _properties(subject, claim)
+            found = (
+                _decision(subject, claim) if kind == "explain" else _properties(subject, claim, certificate["version"])
+            )
     except Rejected as fault:
         found = _Finding(Status.REJECTED, str(fault))
     except STOPS as stop:
@@ -142,7 +144,7 @@ def _too_near(subject: Subject, question: Question, nearest: Nearest, change: st
     return _Finding(Status.REJECTED, reason, witness=witness)
 
 
-def _properties(subject: Subject, claim: Json) -> _Finding:
+def _properties(subject: Subject, claim: Json, version: int) -> _Finding:
     """Every property that was proved."""
     with untrusted():
         props = load_properties([property_from_description(description) for description in claim["spec"]])
@@ -161,6 +163,10 @@ def _properties(subject: Subject, claim: Json) -> _Finding:
     scope += [
         f"{prop.name}: Not proved before, so not examined." for prop, verdict in pairs if verdict["status"] != "proved"
     ]
+    if version == 1 and any(_passes_the_edge(prop, subject) for prop in held):
+        scope.append(
+            "This proof includes misreadings past the domain's edge, which a version 1 certificate leaves out."
+        )
     found = _Finding(Status.ACCEPTED, None, scope, proof.assumptions)
     if proof.status == "proved":
         return found
@@ -171,6 +177,11 @@ def _properties(subject: Subject, claim: Json) -> _Finding:
     scope += witness_lines(first.witness) if first.witness else ()
     reason = f"the property {first.name!r} was proved, and is now violated"
     return _Finding(Status.REJECTED, reason, scope, proof.assumptions, {"property": first.name} | shown)
+
+
+def _passes_the_edge(prop: Property, subject: Subject) -> bool:
+    reals = prop.space_of(subject.space).reals
+    return any(amount and reals[column] for column, amount in prop.tolerance_in(subject.space).items())
 
 
 def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:

@@ -1,4 +1,8 @@
-"""`explain --tolerance`: the largest proved box around a raw reading, by bisection on a property over the reals."""
+"""`explain --tolerance`: the largest proved box around a raw reading, by bisection.
+
+Each box is a property over the reals: at exactly this reading, with that tolerance, the action is the same. So a box
+may reach past the domain's ranges.
+"""
 
 import keyword
 import math
@@ -6,15 +10,17 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
-from stache_verify.claims.rule import Rule
 from stache_verify.claims.subject import Subject
+from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.always import search
-from stache_verify.engines.goals.violations import Violation
+from stache_verify.engines.goals.readings import Violation
 from stache_verify.results.context import Context
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
@@ -28,6 +34,7 @@ from stache_verify.tasks.prove import prove_properties
 _PRECISION = Fraction(1, 1000)  # the bisection ends when its two ends are this near, relatively
 _ATTEMPTS = 40
 _UNDECIDED_ATTEMPTS = 3  # a box that is neither proved nor refuted costs most, so few are allowed
+_FAR = 10**6
 _CELLS = 20_000  # how many cells the attempt on one box may bound
 
 
@@ -39,39 +46,44 @@ class _Reading:
     action: int
 
     def box(self, radius: Fraction) -> dict[int, tuple[Fraction, Fraction]]:
+        return {i: (self.values[i] - radius * unit, self.values[i] + radius * unit) for i, unit in self.scale.items()}
+
+    @cached_property
+    def whole_radius(self) -> Fraction:
+        """From which on the box holds each listed sensor's whole range."""
         factors = self.subject.space.factors
-        return {
-            i: (
-                max(self.values[i] - radius * unit, factors[i].number(0)),
-                min(self.values[i] + radius * unit, factors[i].number(factors[i].size - 1)),
-            )
+        return max(
+            abs(factors[i].number(end) - self.values[i]) / unit
             for i, unit in self.scale.items()
-        }
+            for end in (0, factors[i].size - 1)
+        )
 
     def holds_within(self, radius: Fraction) -> Property:
-        box, limits = self.box(radius), []
-        for i, factor in enumerate(self.subject.space.factors):
-            if i in box:
-                name, low, high = _without_division(factor.name, *box[i])
-                limits.append(f"{low} <= {name} <= {high}")
-            elif factor.labels:
-                limits.append(f"{factor.name} == {factor.labels[int(self.values[i])]!r}")
-            else:
-                limits.append(" == ".join(_without_division(factor.name, self.values[i])))
-        always = f"action == {self.subject.action_name(self.action)!r}"
+        space = self.subject.space
         return Property(
-            f"the action holds within {exact_text(radius)} of the scale", always, " and ".join(limits), over="reals"
+            f"the action holds within {exact_text(radius)} of the scale",
+            always=f"action == {self.subject.action_name(self.action)!r}",
+            when=" and ".join(map(_equation, space.factors, self.values)),
+            over="reals",
+            tolerance=dict(sorted((space.names[i], radius * unit) for i, unit in self.scale.items())),
         )
 
     def distance(self, flip: Violation) -> Fraction:
         names = self.subject.space.names
-        return max(abs(Fraction(flip.state[names[i]]) - self.values[i]) / unit for i, unit in self.scale.items())
+        return max(abs(Fraction(flip.seen[names[i]]) - self.values[i]) / unit for i, unit in self.scale.items())
+
+    def flipped(self, flip: Violation) -> Json:
+        factors = self.subject.space.factors
+        state = {f.name: float(Fraction(flip.seen[f.name])) if f.fractional else flip.seen[f.name] for f in factors}
+        return {"state": state, "action": self.subject.action_name(flip.action)}
 
 
-def _without_division(name: str, *numbers: Fraction) -> list[str]:
-    """A factor and numbers to compare it with, scaled alike where one has no decimal: expressions cannot divide."""
-    scale = math.lcm(*(number.denominator for number in numbers if "/" in exact_text(number)))
-    return [f"{scale} * {name}" if scale > 1 else name, *(exact_text(number * scale) for number in numbers)]
+def _equation(factor: Factor, value: Fraction) -> str:
+    if factor.labels:
+        return f"{factor.name} == {factor.labels[int(value)]!r}"
+    if "/" in exact_text(value):  # it has no decimal, and expressions cannot divide
+        return f"{value.denominator} * {factor.name} == {value.numerator}"
+    return f"{factor.name} == {exact_text(value)}"
 
 
 def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:
@@ -83,7 +95,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         proof = prove_properties(subject, [reading.holds_within(proved or Fraction(0))], cross_check=False)
     if proved is not None and proof.status != "proved":
         proved, reason = None, proof.properties[0].reason
-    flipped = {"state": flip.state, "action": subject.action_name(flip.action)} if flip else None
+    flipped = reading.flipped(flip) if flip else None
     proof.certificate["attachments"]["nearest_flip"] = flipped
     box = None if proved is None else reading.box(proved)
     return Tolerance(
@@ -94,7 +106,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         radius_at_least=float(proved or 0),
         radius_at_most=float(reading.distance(flip)) if flip else None,
         box={space.names[i]: (float(low), float(high)) for i, (low, high) in box.items()} if box else None,
-        whole_range=proved is not None and box == reading.box(2 * proved),
+        whole_range=proved is not None and proved >= reading.whole_radius,
         flip=flipped,
         reason=reason,
         assumptions=proof.assumptions,
@@ -106,7 +118,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
 def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str | None]:
     """The largest proved radius, the nearest flip, and why the search ended early if it did."""
     budget = reading.subject.budget
-    low, high, flip, radius, undecided = Fraction(0), None, None, Fraction(1), 0
+    low, high, flip, radius, undecided = Fraction(0), None, None, _first_radius(reading.whole_radius), 0
     for _ in range(_ATTEMPTS):
         budget.stage(f"proved within {float(low):g} of the scale")
         found = search(Rule.of(reading.subject, reading.holds_within(radius))[0], None, False, cells=_CELLS)
@@ -118,12 +130,19 @@ def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str |
             return low or None, flip, found.reason
         else:
             high, undecided = radius, undecided + 1
-        if (high is None and reading.box(low) == reading.box(2 * low)) or undecided >= _UNDECIDED_ATTEMPTS:
+        if (high is None and low >= reading.whole_radius) or undecided >= _UNDECIDED_ATTEMPTS:
             break
         if high is not None and high - low <= _PRECISION * high:
             break
         radius = _short(4 * low if high is None else (low + high) / 2 if low else high / 4)
     return low or None, flip, None
+
+
+def _first_radius(whole: Fraction) -> Fraction:
+    """The scale itself, unless it is so far from the size of the ranges that the attempts would run out."""
+    if not whole or Fraction(1, _FAR) <= whole <= _FAR:
+        return Fraction(1)
+    return _short(whole / 100)
 
 
 def _short(number: Fraction) -> Fraction:

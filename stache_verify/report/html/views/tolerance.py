@@ -9,7 +9,7 @@ from stache_verify.results.tolerance import Tolerance
 
 def sheet(result: Tolerance) -> Sheet:
     made = Sheet("Tolerance", result.context, result.status.value, _headline(result), result.assumptions)
-    proved = "nothing" if result.box is None else "any" if result.whole_range else f"{result.radius_at_least} ×"
+    proved = "nothing" if result.box is None else f"{result.radius_at_least} ×"
     flip = "none found" if result.radius_at_most is None else f"{result.radius_at_most:.5g} ×"
     tiles = facts(
         ("Action", clip(result.action, 60), None),
@@ -19,7 +19,7 @@ def sheet(result: Tolerance) -> Sheet:
     made.summary += [undecided(result.reason), state_chips(result.state), tiles]
     rows = [_row(result, name) for name in result.scale]
     listed = long_table(["sensor", "reading", "scale", "proved from", "to", "at the flip"], rows, 16)
-    made.section("The proved box", listed, note("The box is cut to the domain's ranges."), _bounds(made, result))
+    made.section("The proved box", listed, note("The box may reach past the domain's ranges."), _bounds(made, result))
     return made
 
 
@@ -30,7 +30,7 @@ def _headline(result: Tolerance) -> str:
     if result.whole_range:
         return f"{takes} It does so over the whole range of each listed sensor."
     error = f"up to {result.radius_at_least} times its scale"
-    return f"{takes} It does so with every listed sensor off by {error}, within the domain's ranges."
+    return f"{takes} It does so with every listed sensor off by {error}."
 
 
 def _row(result: Tolerance, name: str) -> list[Content]:

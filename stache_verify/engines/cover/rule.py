@@ -1,11 +1,12 @@
-"""The meaning of an `always` property over valid states or the reals, for the engine and the checker alike.
+"""The meaning of an `always` property over valid states or the reals, as the search uses it.
 
 The cover is of the states that the policy sees. One is in T if, for some action, a true state within reach of it
-would be bad.
+would be bad. Over the reals, a seen state may lie past the domain's edge.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 
@@ -16,8 +17,11 @@ from stache_verify.claims.subject import Subject
 from stache_verify.space.arrays import BATCH, Floats, Ints, Mask, Ranks, States, distinct
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
+from stache_verify.space.factor import Factor
 from stache_verify.space.intervals import Verdicts
+from stache_verify.space.listing import TooHard, at_most, states_in
 from stache_verify.space.noise import Noise
+from stache_verify.space.space import Space
 
 _VOLUME_ROUNDS = 16
 _VOLUME_BOXES = 200_000
@@ -30,6 +34,7 @@ class Rule:
         self.subject, self.prop, self.noise, self.space = subject, prop, noise, noise.space
         self.frame = Frame(self.space)
         self.real = self.space.has_reals
+        self._ranges = _ranges(subject.space, self.space)
         self.bad = self.space.valid & bad
         self._actions = subject.oracle.action_count or 1
         self.possible = self.space.valid & bad.for_some_action(self._actions)
@@ -39,8 +44,9 @@ class Rule:
     @staticmethod
     def of(subject: Subject, prop: Property) -> tuple["Rule", "Rule"]:
         """The property's own rule, and the one that holds exactly if the property is vacuous."""
-        space = subject.space.over_reals() if prop.over == "reals" else subject.space
+        space = prop.space_of(subject.space)
         premise, noise = prop.premise(space, subject.action), prop.noise_in(space)
+        premise &= _within_ranges(premise.for_some_action(subject.oracle.action_count or 1), subject.space, space)
         broken = premise & ~prop.condition(space, subject.action)
         heard = noise if premise.uses_action or prop.over == "reals" else Noise.within(space, 0)
         return Rule(subject, prop, broken, noise), Rule(subject, prop, premise, heard)
@@ -48,48 +54,94 @@ class Rule:
     def given(self, action: int) -> Expression:
         return self.bad if self._given is None else self._given[action]
 
+    def near(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes that hold every true state within reach of these seen ones."""
+        lo, hi = self.noise.widen(lo, hi)
+        return lo.clip(*self._ranges), hi.clip(*self._ranges)
+
     def over(self, lo: Ints, hi: Ints) -> Verdicts:
         """Of T. Under noise it may count in more states than T has, never fewer."""
         if not self.noise.total:
             return self.possible.over(lo, hi)
-        valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.noise.widen(lo, hi))
+        valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.near(lo, hi))
         must, may, advice = valid.must & near.must, valid.may & near.may, np.maximum(valid.split, near.split)
         if self.noise.total < sum(self.noise.reach):  # `widen` spends it all on every factor, and a ball is far smaller
-            least, most = self.noise.gaps(lo, hi, *self._hull)
+            least, most = self.noise.gaps(lo, hi, *self.hull)
             within = most.sum(axis=1) <= self.noise.total
             must, may = must & within, may & (least.sum(axis=1) <= self.noise.total)
             advice = np.maximum(advice, np.log2(most - least + 1.0) * ~within[:, None])
+        elif self.space.has_reals:
+            advice = np.maximum(valid.split, near.split * ~self._seen_throughout(self.possible, lo, hi)[:, None])
         return Verdicts(must, may, np.where(hi > lo, advice, 0))
 
+    def _seen_throughout(self, condition: Expression, lo: Ints, hi: Ints) -> Mask:
+        """The boxes in which no split can rule the condition out: it may hold within reach of all of a box at once."""
+        reach = np.array(self.noise.reach) * self.space.reals
+        first = np.where(reach > 0, (hi - reach).clip(*self._ranges), lo)
+        last = np.where(reach > 0, (lo + reach).clip(*self._ranges), hi)
+        found = condition.over(np.minimum(first, last), last)
+        settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # the factors that are read truly gain nothing either
+        return np.asarray((first <= last).all(axis=1) & found.may & settled)
+
     @cached_property
-    def _hull(self) -> tuple[Ints, Ints]:
+    def hull(self) -> tuple[Ints, Ints]:
         """A box around the true states that could be bad: by bisection, each end passes slabs that have none."""
         last, own = self.space.sizes - 1, np.eye(len(self.space), dtype=bool)
         lo, hi = np.zeros(own.shape, np.int64), np.broadcast_to(last, own.shape)  # row i is for factor i
         start, end = np.zeros_like(last), last
         for bit in reversed(range(int(last.max()).bit_length())):
             later, sooner = np.minimum(start + 2**bit, last), np.maximum(end - 2**bit, 0)
-            start = np.where(self.possible.over(lo, np.where(own, np.maximum(later - 1, 0), hi)).may, start, later)
-            end = np.where(self.possible.over(np.where(own, np.minimum(sooner + 1, last), lo), hi).may, end, sooner)
+            below, above = np.where(own, np.maximum(later - 1, 0), hi), np.where(own, np.minimum(sooner + 1, last), lo)
+            early, late = np.split(self.possible.may_hold(np.vstack((lo, above)), np.vstack((below, hi))), 2)
+            start, end = np.where(early, start, later), np.where(late, end, sooner)
         return start, np.maximum(start, end)
 
     def holds(self, states: States) -> Mask:
-        return self.over(states, states).may if self.noise.total else self.possible.holds(states)
+        if not self.noise.total:
+            return self.possible.holds(states)
+        if self.noise.total < sum(self.noise.reach):
+            return self.over(states, states).may
+        return self.space.is_valid(states) & self.possible.may_hold(*self.near(states, states))
+
+    def bad_actions(self, seen: States) -> Mask:
+        """The (n, actions) that may be bad for each seen state."""
+        wide = self.near(seen, seen)
+        may = np.column_stack([condition.may_hold(*wide) for condition in self._given or [self.bad]])
+        return np.broadcast_to(may, (len(seen), self._actions))
 
     def forbidden(self, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
         """The (n, actions) that may be bad somewhere in each box, and the splits that would tell more."""
-        wide = self.noise.widen(lo, hi)
-        found = [condition.over(*wide) for condition in self._given or [self.bad]]
+        wide = self.near(lo, hi)
+        conditions = self._given or [self.bad]
+        found = [condition.over(*wide) for condition in conditions]
+        splits = [verdicts.split for verdicts in found]
+        if self.noise.total and self.space.has_reals:
+            splits = [
+                split * ~self._seen_throughout(condition, lo, hi)[:, None] if split.any() else split
+                for condition, split in zip(conditions, splits, strict=True)
+            ]
         may = np.broadcast_to(np.column_stack([verdicts.may for verdicts in found]), (len(lo), self._actions))
-        return may.copy(), np.where(hi > lo, np.max([verdicts.split for verdicts in found], axis=0), 0)
+        return may.copy(), np.where(hi > lo, np.max(splits, axis=0), 0)
 
     def suspects(self, seen: States, actions: Ints) -> Iterator[tuple[int, States]]:
         """By action, the seen grid states that may make a true state bad. Without noise, just those that do."""
         for action in distinct(actions).tolist():
             states, bad = seen[actions == action], self.given(action)
-            states = states[bad.over(*self.noise.widen(states, states)).may if self.noise.total else bad.holds(states)]
+            states = states[bad.may_hold(*self.near(states, states)) if self.noise.total else bad.holds(states)]
             if len(states):
                 yield action, states
+
+    def true_states(self, action: int, seen: States) -> Iterator[States]:
+        """Some states within reach that seem bad with this action, found with little effort."""
+        bad = self.given(action)
+        if bad.holds(seen[None])[0]:
+            yield seen
+        lo, hi = self.near(seen[None], seen[None])
+        cell = Cells(np.append(lo, 0)[None], np.append(hi, self.noise.total)[None])
+        with suppress(TooHard):
+            for _, states in states_in(Frame(self.space, seen), cell, bad, at_most(100, self.subject.budget.tick)):
+                states = states[self.noise.reaches(states, seen)]
+                yield from states[:: max(1, len(states) // 2)]
 
     def victims(self, action: int, seen: Ranks, tick: Callable[[], None]) -> Ranks:
         """The true states that are bad because the policy takes this action in one of the seen ones."""
@@ -103,12 +155,12 @@ class Rule:
 
     def broken_by(self, true: Sequence[Fraction], seen: Sequence[Fraction], action: int) -> bool:
         """Exactly, for readings in the factors' own units: both are valid, within reach, and the true one is bad."""
-        tolerance = {self.space.column(name): amount for name, amount in self.prop.tolerance.items()}
+        tolerance = self.prop.tolerance_in(self.space)
         used = 0
         for i, (factor, a, b) in enumerate(zip(self.space.factors, true, seen, strict=True)):
             if self.space.reals[i]:
-                in_range = all(factor.low <= value <= factor.number(factor.size - 1) for value in (a, b))
-                if not in_range or abs(a - b) > (tolerance[i] if self.noise.reach[i] else 0):
+                on_axis = factor.low <= a <= factor.number(factor.size - 1)
+                if not on_axis or abs(a - b) > tolerance.get(i, 0):
                     return False
                 continue
             used += (steps := int(factor.distance(factor.nearest(a), factor.nearest(b))))
@@ -136,3 +188,27 @@ class Rule:
             halves = cells[wide].split(columns, (cells.lo[rows, columns] + cells.hi[rows, columns]) // 2)
             cells = Cells.join([cells[~wide], halves])
         return sure, sure + volume(self.space, *cells.box)
+
+
+def _ranges(grid: Space, space: Space) -> tuple[Ints, Ints]:
+    """The codes in `space` that hold the ends of the grid's ranges. A real axis may pass them."""
+    lo, hi = np.zeros(len(space), np.int64), space.sizes - 1
+    for i in np.flatnonzero(space.reals).tolist():
+        factor = space.factors[i]
+        lo[i], hi[i] = (factor.axis.code((end - factor.low) / factor.step) for end in _ends(grid.factors[i]))
+    return lo, hi
+
+
+def _within_ranges(premise: Expression, grid: Space, space: Space) -> Expression:
+    """That a true state lies within the grid's ranges, exactly. Limits that `premise` implies are left out."""
+    found, (first, last) = Expression.always(space.factors), _ranges(grid, space)
+    for i in np.flatnonzero(space.reals).tolist():
+        lo, hi = np.zeros((2, len(space)), np.int64), np.tile(space.sizes - 1, (2, 1))
+        hi[0, i], lo[1, i] = first[i], last[i]
+        if premise.may_hold(lo, hi).any():  # at or past either end
+            found &= Expression.between(space.factors, i, *_ends(grid.factors[i]))
+    return found
+
+
+def _ends(factor: Factor) -> tuple[Fraction, Fraction]:
+    return factor.number(0), factor.number(factor.size - 1)

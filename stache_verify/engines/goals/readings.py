@@ -1,0 +1,140 @@
+"""From a suspect over the reals, which is only codes, to exact readings that break a property.
+
+A reading is replayed as a float64. A certificate may mean that float's binary value or its shortest decimal, which the
+policy cannot tell apart, so both are tried. A value that neither gives, such as a third, is written as exact text.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from itertools import islice
+
+import numpy as np
+
+from stache_verify.engines.cover.rule import Rule
+from stache_verify.engines.cover.thresholds import equated
+from stache_verify.space.arrays import States
+from stache_verify.space.numbers import exact_text
+from stache_verify.space.space import State
+
+Reading = tuple[Fraction, ...]  # exact, in the factors' own units
+
+_ROUNDINGS = 6  # of a suspect to float32, beside the nearest
+_TRUE_STATES = 4  # tried for one reading
+_OVERSHOOT = 4  # codes: a limit and a tolerance may each be rounded outward by a step
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Violation:
+    state: State
+    seen: State
+    action: int
+
+
+class Readings:
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.space = rule, rule.space
+        self._equated = equated(rule.bad) if rule.space.has_reals else {}
+        self._random = np.random.default_rng(0)
+
+    def in_float32(self, codes: States) -> Violation | None:
+        """By a reading near the suspect that the cast to float32 leaves as it is."""
+        nearest = self.space.floats(codes[None])[0].clip(-_LARGEST, _LARGEST).astype(np.float32)
+        ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
+        rows = [nearest.tolist(), *np.nextafter(nearest, ways).tolist()]
+        values = self._values(codes)
+        readings = [self._where(self.space.reals, tuple(map(Fraction, row)), values) for row in rows]
+        states = np.array([self._codes(reading, codes) for reading in readings])
+        in_scope = self.rule.holds(states)
+        return self._first(codes, [reading for reading, kept in zip(readings, in_scope, strict=True) if kept])
+
+    def as_suspected(self, codes: States) -> Violation | None:
+        """By the suspect's own values. On the rim of a tolerance they may be just too far off, so also further in."""
+        suspects = [codes]
+        if self.rule.noise.total:
+            first, last = self.rule.hull
+            reach = np.array(self.rule.noise.reach)
+            inward = codes.clip(first - reach + _OVERSHOOT, last + reach - _OVERSHOOT)
+            suspects.append(np.where(self.space.reals & (reach > _OVERSHOOT), inward, codes))
+        readings = dict.fromkeys(map(self._values, suspects))
+        return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= _LARGEST])
+
+    def _first(self, codes: States, readings: Sequence[Reading]) -> Violation | None:
+        others = cache(lambda action: list(map(self._values, self._true_states(action, codes))))
+        for seen in readings:
+            if not self.space.valid.holds_between(np.array([seen], object))[0]:
+                continue
+            action = self.rule.subject.oracle.replay_between(np.array(seen, float))
+            if (found := self._spelled(seen, seen, action)) is not None:
+                return found
+            for other in others(action):
+                if (found := self._spelled(self._where(self.rule.noise.reach, other, seen), seen, action)) is not None:
+                    return found
+        return None
+
+    def _true_states(self, action: int, codes: States) -> Iterator[States]:
+        """Within reach of the suspect. If `when` is a box, the first is the nearest that can be bad."""
+        if not self.rule.noise.total or not self.rule.bad_actions(codes[None])[0, action]:
+            return
+        first, last = self.rule.hull
+        yield codes.clip(first, last)
+        if (
+            inset := self.space.reals & (last - first >= 2)
+        ).any():  # the box's end may be an interval with a limit in it
+            yield codes.clip(first + inset, last - inset)
+        if (first < last)[np.array(self.rule.noise.reach) > 0].any():
+            yield from islice(self.rule.true_states(action, codes), _TRUE_STATES)
+
+    def _spelled(self, true: Reading, seen: Reading, action: int) -> Violation | None:
+        tried = set()
+        for spell in (_binary, _decimal, _exact):
+            pair = self._respelled(true, spell), self._respelled(seen, spell)
+            if pair not in tried and self.rule.broken_by(*pair, action):
+                return Violation(self._written(pair[0], spell), self._written(pair[1], spell), action)
+            tried.add(pair)
+        return None
+
+    def _respelled(self, reading: Reading, spell: Callable[[Fraction], Fraction]) -> Reading:
+        return self._where(self.space.reals, tuple(map(spell, reading)), reading)
+
+    def _written(self, reading: Reading, spell: Callable[[Fraction], Fraction]) -> State:
+        state: State = {}
+        for factor, real, value in zip(self.space.factors, self.space.reals, reading, strict=True):
+            if not real:
+                state[factor.name] = factor.value(factor.nearest(value))
+            elif spell is _exact and value != _decimal(value):
+                state[factor.name] = exact_text(value)
+            else:
+                state[factor.name] = float(value)
+        return state
+
+    def _values(self, codes: States) -> Reading:
+        """For an interval, the value in it that an equation singles out, or else its middle."""
+        columns = enumerate(zip(self.space.factors, codes.tolist(), strict=True))
+        return tuple(self._equated.get((i, code), factor.number(code)) for i, (factor, code) in columns)
+
+    def _codes(self, reading: Reading, others: States) -> list[int]:
+        """Of a reading's real values, or of the nearer end if one is off its axis; `others` has the rest."""
+        return [
+            min(max(factor.axis.code((value - factor.low) / factor.step), 0), factor.size - 1) if real else code
+            for factor, real, value, code in zip(self.space.factors, self.space.reals, reading, others, strict=True)
+        ]
+
+    @staticmethod
+    def _where(chosen: Iterable[object], yes: Reading, no: Reading) -> Reading:
+        return tuple(a if choice else b for choice, a, b in zip(chosen, yes, no, strict=True))
+
+
+def _binary(value: Fraction) -> Fraction:
+    return Fraction(float(value))
+
+
+def _decimal(value: Fraction) -> Fraction:
+    return Fraction(repr(float(value)))
+
+
+def _exact(value: Fraction) -> Fraction:
+    """The value itself, but a float as the decimal that JSON writes for it."""
+    return _decimal(value) if value == _binary(value) else value
