@@ -1,0 +1,103 @@
+"""Real expressions, such as `cos(angle)`, once they are parsed: what observations and plants are written in.
+
+Their trees are kept as one list, in which each term comes after its operands and a repeated term stands once. Nothing
+is simplified and constants stay exact, so that each arithmetic can give the terms its own meaning: see `interpret`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from stache_verify.space.arrays import Floats
+
+Operation = Literal[
+    "constant",  # value: a Fraction
+    "variable",  # value: its column
+    "pi",
+    "add", "subtract", "multiply", "divide", "negate",
+    "power",  # value: a whole number from 2
+    "sin", "cos", "tanh", "exp", "sqrt", "abs", "min", "max",
+    "clip",  # operands: the value, the least and the most; it is min(max(value, least), most)
+    "if",  # operands: the condition, the number where it holds, and the number where it does not
+    "less", "at_most", "equal", "and", "or", "not",  # the conditions
+]  # fmt: skip
+
+CONDITIONS = ("less", "at_most", "equal", "and", "or", "not")
+
+
+class Term(NamedTuple):
+    operation: Operation
+    operands: tuple[int, ...] = ()  # places in the list; at most two, but for "clip" and "if"
+    value: Any = None
+
+
+Rules = Mapping[str, Callable[..., Any]]  # for each operation, a function of its operands and then its value, if any
+
+FLOAT64: Rules = {
+    "constant": lambda number: np.float64(float(number)),
+    "pi": lambda: np.float64(np.pi),
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "negate": np.negative,
+    "power": np.power,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "min": np.minimum,
+    "max": np.maximum,
+    "clip": np.clip,
+    "if": np.where,
+    "less": np.less,
+    "at_most": np.less_equal,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Formulas:
+    """Some expressions in `width` variables. `results` are their places in `terms`, which holds only what they need."""
+
+    terms: tuple[Term, ...]
+    results: tuple[int, ...]
+    width: int
+
+    def interpret(self, rules: Rules, variables: Sequence[Any]) -> list[Any]:
+        """The value of every term, in the arithmetic that the rules give."""
+        values: list[Any] = []
+        for operation, operands, value in self.terms:
+            arguments = [values[place] for place in operands] + ([] if value is None else [value])
+            values.append(variables[value] if operation == "variable" else rules[operation](*arguments))
+        return values
+
+    def evaluate(self, variables: Floats) -> Floats:
+        """From (n, width) to (n, results), in float64 and in the order written. A condition gives 0 or 1.
+
+        Where an expression has no value, as in sqrt(-1), the result is not finite.
+        """
+        with np.errstate(all="ignore"):
+            values = self.interpret(FLOAT64, list(np.ascontiguousarray(variables.T, np.float64)))
+        results = np.empty((len(variables), len(self.results)))
+        for column, place in enumerate(self.results):
+            results[:, column] = values[place]
+        return results
+
+    def select(self, results: Sequence[int]) -> "Formulas":
+        """The expressions at these places of `terms`, without the terms that they do not need."""
+        needed = set(results)
+        for place in reversed(range(len(self.terms))):
+            if place in needed:
+                needed.update(self.terms[place].operands)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        kept = (self.terms[place] for place in moved)
+        terms = tuple(term._replace(operands=tuple(moved[place] for place in term.operands)) for term in kept)
+        return Formulas(terms, tuple(moved[place] for place in results), self.width)

@@ -1,0 +1,48 @@
+"""The text of an expression as Python's parser reads it. Nothing is ever evaluated as code."""
+
+import ast
+import warnings
+from typing import NoReturn
+
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
+
+
+class Source:
+    """`what` names the expression in messages, and `language` says what it may hold."""
+
+    def __init__(self, text: object, what: str, language: str) -> None:
+        self.what, self.language = what, language
+        if not isinstance(text, str) or not text.strip():
+            self.refuse('there is no expression. Write one in quotes, such as "x < 3".')
+        if len(text) > limits.EXPRESSION_CHARACTERS:
+            self.refuse(f"it is longer than the limit of {limits.EXPRESSION_CHARACTERS:,} characters. Shorten it.")
+        # In brackets, it may span lines.
+        bracketed = "[" + text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ") + "\n]"
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(bracketed, mode="eval").body
+        except (RecursionError, MemoryError):
+            self.too_deep()
+        except (SyntaxError, ValueError) as error:
+            if "too many nested" in str(error):
+                self.too_deep()
+            hint = "Compare with ==, not =. " if "=" in text and not set(text) & set("<>!") and "==" not in text else ""
+            self.refuse(f"{text.strip()[:80]!r} cannot be read. {hint}Check its brackets and quotes. {language}")
+        if not isinstance(tree, ast.List) or len(tree.elts) != 1:
+            self.refuse(f"{text.strip()[:80]!r} is not one expression. Join conditions with `and`; write 0.5, not 0,5.")
+        self.tree, self._lines = tree.elts[0], bracketed.encode().split(b"\n")
+
+    def spelling(self, part: ast.expr) -> str:
+        """As the user wrote it: Python would round a number, and normalise the letters of a name."""
+        end = part.end_col_offset if part.end_lineno == part.lineno else None
+        return self._lines[part.lineno - 1][part.col_offset : end].decode()
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise InputError(f"In {self.what}: {problem}")
+
+    def not_allowed(self, part: ast.expr) -> NoReturn:
+        self.refuse(f"{self.spelling(part)[:80]!r} is not allowed. {self.language}")
+
+    def too_deep(self) -> NoReturn:
+        self.refuse(f"it nests past the limit of {limits.EXPRESSION_NESTING} levels. Write it flatter.")
