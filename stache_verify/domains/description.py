@@ -35,7 +35,8 @@ def rebuild_domain(description: Any) -> Domain:
     domain = data_domain(
         [_factor(factor) for factor in factors],
         _encodings(description),
-        items and [_item(item) for item in items],
+        items=items and [_item(item) for item in items],
+        shape=observation.get("shape"),
         name=_field(description, "name", str),
         actions=_actions(_field(description, "actions", list | int | None)),
         controls=description.get("controls"),
@@ -127,4 +128,6 @@ def _actions(listed: Any) -> Any:
 
 
 def _item(item: Any) -> Any:
+    if isinstance(item, dict) and "expression" in item:
+        return _field(item, "expression", str)
     return item if isinstance(item, str) else exact(_field(item, "constant", str), "A constant of the observation")

@@ -11,7 +11,8 @@ from stache_verify.domains.conformance import check_dynamics
 from stache_verify.domains.dynamics.function import FunctionDynamics
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.encoders.function import FunctionEncoder
-from stache_verify.domains.encoders.standard import IndexEncoder, VectorEncoder, standard_encoder
+from stache_verify.domains.encoders.standard import IndexEncoder, give_shape, standard_encoder
+from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, View
 from stache_verify.domains.grid_map import GridMap
 from stache_verify.runtime import limits
@@ -32,6 +33,8 @@ class Domain:
     factors: each made by `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
     encoder: "vector" (the default), "index", "one_hot_index", "one_hot", or a function from a state (a dict from
         factor name to value) to its observation. Of a list of these, the one that fits the policy is chosen.
+    items: the entries of the vector: factor names, numbers, and real expressions such as "cos(angle)".
+    shape: of a vector or a one-hot, if it is not flat. The entries fill it row by row.
     actions: their names, or how many there are; for several actions at once, a dict from each head to either.
     controls: in place of `actions`, the names of the real numbers that the policy returns.
     valid, shorthands: an expression that valid states meet, and named expressions for use in others.
@@ -50,6 +53,8 @@ class Domain:
         factors: Iterable[Factor],
         encoder: EncoderSource | Sequence[EncoderSource] | None = None,
         *,
+        items: Sequence[str | float] | None = None,
+        shape: Sequence[int] | None = None,
         actions: Sequence[str] | int | Mapping[str, Sequence[str] | int] | None = None,
         controls: Sequence[str] | None = None,
         valid: str | None = None,
@@ -80,6 +85,11 @@ class Domain:
         listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]
         self.encoders = {made.name: made for made in map(self._encoder, listed)}  # the first is the default
         _require(0 < len(self.encoders) == len(listed), "encoder", encoder, "one function at most, and each name once")
+        if items is not None:
+            if "vector" not in self.encoders:
+                raise InputError('`items` belongs to the encoding "vector" only. Remove it, or change the encoding.')
+            self.encoders["vector"] = VectorEncoder(self.space, items)
+        self._shape = None if shape is None else give_shape(next(iter(self.encoders.values())), shape)
         self._environment = self._real_environment(env, read_state)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
@@ -126,7 +136,7 @@ class Domain:
         default = next(iter(self.encoders.values()))
         evident = read_state is None and isinstance(default, VectorEncoder | IndexEncoder)
         _require(evident or callable(read_state), "read_state", read_state, "a function of (env, observation)")
-        return Environment(self.space, env, read_state, by_rank=isinstance(default, IndexEncoder))
+        return Environment(self.space, env, read_state, isinstance(default, IndexEncoder), default)
 
     def _given_dynamics(self, dynamics: Any, initial: Any) -> Dynamics | None:
         if dynamics is None:
@@ -217,13 +227,14 @@ class Domain:
         """Deterministic JSON without paths, for certificates. The user's choice of encoding is no part of it."""
         vector = self.encoders.get("vector")
         items = vector.items() if isinstance(vector, VectorEncoder) else None
+        shape = {} if self._shape is None else {"shape": list(self._shape)}
         return {
             **_copied(self.origin),
             "name": self.name,
             **_copied(self.space.describe()),
             "actions": describe_action(self.action),
             **({} if self.controls is None else {"controls": list(self.controls.names)}),
-            "observation": {"encodings": list(self.encoders), "items": items},
+            "observation": {"encodings": list(self.encoders), "items": items, **shape},
             "dynamics": self._dynamics is not None,
         }
 

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoders.standard import VectorEncoder, spelling
+from stache_verify.domains.encoders.standard import spelling
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
 
 _KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation")
 _FACTOR_KEYS = ("name", "type", "low", "high", "step", "values")
-_OBSERVATION_KEYS = ("encoding", "items")
+_OBSERVATION_KEYS = ("encoding", "items", "shape")
 
 
 def read_domain_file(path: files.PathLike) -> Domain:
@@ -23,13 +23,9 @@ def read_domain_file(path: files.PathLike) -> Domain:
         raise InputError(f"{Path(path)}: {error}") from None
 
 
-def data_domain(factors: Sequence[Factor], encodings: Sequence[str], items: Any, **declared: Any) -> Domain:
+def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared: Any) -> Domain:
     """A domain that is data alone, as a file is. `declared` goes to `Domain`."""
     domain = Domain(factors, list(encodings), **declared)
-    if items is not None:
-        if "vector" not in domain.encoders:
-            raise InputError('`items` belongs to the encoding "vector" only. Remove it, or change the encoding.')
-        domain.encoders["vector"] = VectorEncoder(domain.space, items)
     domain.origin = {"source": "file"}
     domain.no_dynamics = (
         "a domain file cannot hold them. Use a built-in, or write a Python Domain with `dynamics=` and `initial=` "
@@ -58,7 +54,8 @@ def _domain(table: dict[str, Any]) -> Domain:
     return data_domain(
         factors,
         [spelling(observation.get("encoding", "vector"))],
-        observation.get("items"),
+        items=observation.get("items"),
+        shape=observation.get("shape"),
         name=table.get("name", "domain"),  # not the file's name: renaming a file must not change its certificates
         actions=table.get("actions"),
         controls=table.get("controls"),

@@ -41,10 +41,21 @@ def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
 
 
 class Environment:
-    """Without `read_state`, the observation is the state: its values in order, or with `by_rank` its rank."""
+    """Without `read_state`, the observation tells the state: as its rank with `by_rank`, else as its values.
 
-    def __init__(self, space: Space, source: str | Callable[[], Any], read_state: View | None, by_rank: bool) -> None:
+    Those are in order, or where the `encoder` has them.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        source: str | Callable[[], Any],
+        read_state: View | None,
+        by_rank: bool,
+        encoder: Encoder | None = None,
+    ) -> None:
         self.space, self._source, self._read_state, self._by_rank = space, source, read_state, by_rank
+        self._encoder = encoder
 
     def make(self) -> Any:
         if isinstance(self._source, str):
@@ -71,9 +82,7 @@ class Environment:
             )
         elif self._by_rank and isinstance(observation, int | np.integer) and 0 <= observation < self.space.size:
             return self.space.floats(self.space.unrank(np.array([observation])))[0]
-        elif not self._by_rank and not isinstance(observation, Mapping) and np.size(observation) == len(self.space):
-            state = np.ravel(observation)
-        else:
+        elif self._by_rank or isinstance(observation, Mapping) or (state := self._behind(env, observation)) is None:
             raise InputError(
                 f"The environment's observation {str(observation)[:120]} is not a state of the domain. "
                 "Give the Domain `read_state=`, a function of (env, observation)."
@@ -83,6 +92,20 @@ class Environment:
         if any(number.size != 1 or not np.isfinite(number) for number in numbers):
             raise InputError(f"{_STATE} is {str(state)[:120]}. Have `read_state` give each factor one finite value.")
         return np.array([number.item() for number in numbers])
+
+    def _behind(self, env: Any, observation: Any) -> Any:
+        """The state behind an array, or None."""
+        entries, encoder, factors = np.ravel(observation), self._encoder, range(len(self.space))
+        columns = encoder.columns or () if encoder else ()
+        if len(entries) == len(columns) and set(factors) <= set(columns):
+            return entries[[columns.index(column) for column in factors]]
+        if encoder is None or encoder.formulas is None:
+            return entries if len(entries) == len(factors) else None
+        # Expressions cannot be undone. Classic control keeps a `state`, which counts if it gives this observation.
+        state = np.ravel(getattr(getattr(env, "unwrapped", env), "state", ()))
+        if len(state) != len(factors) or len(entries) != len(columns) or state.dtype.kind not in "iuf":
+            return None
+        return state if np.allclose(encoder.formulas.evaluate(state[None])[0], entries, 1e-5, 1e-6) else None
 
     def state(self, env: Any, observation: Any) -> States:
         values = self.values(env, observation)

@@ -1,12 +1,15 @@
 """A network's input as an affine function of a state's features, which is what bounds need of an encoding."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Network
+from stache_verify.network.formulas import graph_of
+from stache_verify.network.graph import Network, Unreadable
 from stache_verify.space.arrays import Array, Floats, Ints, States
+from stache_verify.space.formulas import COMPARISONS, Formulas
 from stache_verify.space.observation import Encoder
 from stache_verify.space.space import Space
 
@@ -42,24 +45,65 @@ class Wiring:
 
 def wire(network: Network, encoder: Encoder, space: Space) -> Wiring | str:
     """The wiring, or why there is none. `space` may have real factors where the encoder's has a grid."""
-    if not encoder.separable:
-        return f"the {encoder.name} encoding does not give each factor inputs of its own"
+    try:
+        return _wire(network, encoder, space)
+    except Unreadable as why:
+        return str(why)
+
+
+def _wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
-        return "some of its weights are not finite"
+        raise Unreadable("some of its weights are not finite")
+    if encoder.formulas is not None:
+        return _through_formulas(network, encoder.formulas, space)
+    if not encoder.separable:
+        raise Unreadable(f"the {encoder.name} encoding does not give each factor inputs of its own")
     entries = np.array([-1 if column is None else column for column in encoder.columns or ()], np.int64)
     entries = entries if network.order is None or not len(entries) else entries[network.order]
     direct = encoder.columns is not None and not network.one_hot
     linear = [i for i, factor in enumerate(space.factors) if direct and factor.numbers is None]
-    others = [i for i in range(len(space)) if i not in linear]
-    if space.reals[others].any():
-        return f"the {encoder.name} encoding has no meaning between the grid points"
-    if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
-        return f"its one-hot factors have more than {_MOST_FEATURES:,} values together"
+    if np.delete(space.reals, linear).any():
+        raise Unreadable(f"the {encoder.name} encoding has no meaning between the grid points")
 
     def inputs(states: States) -> Floats:
         observations: Array = encoder.encode(states)  # type: ignore[assignment]
         return network.inputs(observations).astype(np.float64)
 
+    return _tabulate(network, space, linear, entries, inputs)
+
+
+def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wiring:
+    """The observation's nodes go before the network's, and the input becomes the factors' own values.
+
+    No node jumps as a comparison does. So a comparison about one grid factor is a further input, looked up by its code.
+    """
+    if network.one_hot:
+        raise Unreadable("it takes whole numbers, and the observation has real expressions")
+    if network.order is not None:
+        formulas = formulas.select([formulas.results[entry] for entry in network.order])
+    about = {
+        place: min(columns)
+        for place, (term, columns) in enumerate(zip(formulas.terms, formulas.columns(), strict=True))
+        if term.operation in COMPARISONS and len(columns) == 1 and not space.reals[min(columns)]
+    }
+    looked_up = formulas.select(list(about)) if about else None
+    joined = replace(network.after(graph_of(formulas.given(list(about)))), order=None)
+    linear = [i for i, factor in enumerate(space.factors) if factor.numbers is None and i not in about.values()]
+
+    def inputs(states: States) -> Floats:
+        values = space.floats(states)
+        return values if looked_up is None else np.hstack((values, looked_up.evaluate(values)))
+
+    return _tabulate(joined, space, linear, np.array([*range(len(space)), *[-1] * len(about)]), inputs)
+
+
+def _tabulate(
+    network: Network, space: Space, linear: list[int], entries: Ints, inputs: Callable[[States], Floats]
+) -> Wiring:
+    """`entries` says which factor's own value each input is. The other factors are tried code by code."""
+    others = [i for i in range(len(space)) if i not in linear]
+    if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
+        raise Unreadable(f"its one-hot, listed or compared factors have more than {_MOST_FEATURES:,} values together")
     offset = inputs(np.zeros((1, len(space)), np.int64))[0]
     rows, tabled = [], []
     for i in linear:

@@ -21,6 +21,9 @@ NUMBER_DIGITS = 60  # of a number, and the size of its exponent
 EXPRESSION_CHARACTERS = 200_000
 EXPRESSION_NESTING = 100
 EXPRESSION_NODES = 200_000  # with shorthands written out
+EXPONENT = 64  # after `**`, either way
+BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
+OBSERVATION_AXES = 8
 
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`

@@ -24,7 +24,10 @@ Operation = Literal[
     "less", "at_most", "equal", "and", "or", "not",  # the conditions
 ]  # fmt: skip
 
-CONDITIONS = ("less", "at_most", "equal", "and", "or", "not")
+COMPARISONS = ("less", "at_most", "equal")
+CONDITIONS = (*COMPARISONS, "and", "or", "not")
+
+_HELD_NUMBERS = 1 << 22  # at once, while evaluating
 
 
 class Term(NamedTuple):
@@ -84,12 +87,28 @@ class Formulas:
 
         Where an expression has no value, as in sqrt(-1), the result is not finite.
         """
-        with np.errstate(all="ignore"):
-            values = self.interpret(FLOAT64, list(np.ascontiguousarray(variables.T, np.float64)))
-        results = np.empty((len(variables), len(self.results)))
-        for column, place in enumerate(self.results):
-            results[:, column] = values[place]
+        results, batch = np.empty((len(variables), len(self.results))), 1 + _HELD_NUMBERS // len(self.terms)
+        for rows in (slice(start, start + batch) for start in range(0, len(variables), batch)):
+            with np.errstate(all="ignore"):
+                values = self.interpret(FLOAT64, list(np.ascontiguousarray(variables[rows].T, np.float64)))
+            for column, place in enumerate(self.results):
+                results[rows, column] = values[place]
         return results
+
+    def columns(self) -> list[frozenset[int]]:
+        """For every term, the variables that it depends on."""
+        found: list[frozenset[int]] = []
+        for operation, operands, value in self.terms:
+            own = frozenset([value] if operation == "variable" else [])
+            found.append(own.union(*(found[place] for place in operands)))
+        return found
+
+    def given(self, places: Sequence[int]) -> "Formulas":
+        """The same expressions, with the terms at these places as further variables."""
+        terms = list(self.terms)
+        for column, place in enumerate(places, self.width):
+            terms[place] = Term("variable", value=column)
+        return Formulas(tuple(terms), (), self.width + len(places)).select(self.results)
 
     def select(self, results: Sequence[int]) -> "Formulas":
         """The expressions at these places of `terms`, without the terms that they do not need."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stache_verify.space.arrays import Array, Floats, States
+from stache_verify.space.formulas import Formulas
 
 Observations = Array | dict[str, "Observations"]  # a batch: the first axis of each array counts the states
 
@@ -35,10 +36,10 @@ class Encoder(ABC):
     name: str  # as `--encoding` takes it, and as certificates record it
     spec: ObservationSpec
     pinned = False  # True where the domain's description and `name` fix every observation; never for a user's code
-    # What network bounds need to know. `separable`: each entry of the flat observation depends on at most one
-    # factor. `columns`: for a vector of the factors' own values, the factor behind each entry, or None for a constant.
-    separable = False
-    columns: tuple[int | None, ...] | None = None
+    # What network bounds need to know, about the entries of the flat observation:
+    separable = False  # each is a constant, a factor's own value, or looked up by one factor's code
+    columns: tuple[int | None, ...] | None = None  # of a vector: the factor whose own value each one is, or None
+    formulas: Formulas | None = None  # of a vector that is not separable: all of them, in the factors' values
 
     @abstractmethod
     def encode(self, states: States) -> Observations:

@@ -10,7 +10,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.builtins.registry import current_id
-from stache_verify.domains.encoders.standard import VectorEncoder
+from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, make
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.policies.oracle.oracle import Oracle
@@ -119,9 +119,8 @@ class _Player:
                 "Give the environment that it was trained on."
             )
         by_rank = type(env.observation_space).__name__ == "Discrete" and env.observation_space.n == self.space.size
-        self.plain = Environment(self.space, "", None, by_rank)  # for a domain that does not know its environment
-        vector = None if by_rank else self.domain.encoders.get("vector")
-        self.entries = vector.columns if isinstance(vector, VectorEncoder) else None
+        # For a domain that does not know its environment:
+        self.plain = Environment(self.space, "", None, by_rank, self.domain.encoders.get("vector"))
 
     def play(self, seed: int, steps: list[tuple[Floats, int]]) -> tuple[float, bool]:
         """The return, and whether the environment itself ended the episode."""
@@ -145,9 +144,6 @@ class _Player:
     def _values(self, observation: Any) -> Floats:
         if self.domain.has_env:
             return self.domain.values_of(self.env, observation)
-        columns = range(len(self.space))
-        if self.entries and np.shape(observation) == (len(self.entries),) and set(columns) <= set(self.entries):
-            observation = [observation[self.entries.index(column)] for column in columns]
         try:
             return self.plain.values(self.env, observation)
         except InputError:

@@ -1,0 +1,154 @@
+"""The vector encoding: the factors' own values, constants and real expressions, as float32."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.arrays import Array, Floats, States
+from stache_verify.space.axis import RealAxis
+from stache_verify.space.factor import Factor
+from stache_verify.space.formula_parser import FormulaParser
+from stache_verify.space.formulas import Formulas
+from stache_verify.space.named_states import values_text
+from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.observation import Encoder, ObservationSpec
+from stache_verify.space.space import Space
+
+Item = int | Fraction | str  # a factor's column, a constant, or the text of a real expression
+
+_TABLE_VALUES = 1 << 16  # up to here a factor's float32 values are looked up, which is quicker than dividing
+
+
+class VectorEncoder(Encoder):
+    """Without `items`, every factor in order. A label is its position. An expression is computed in float64."""
+
+    name = "vector"
+    pinned = True
+    columns: tuple[int | None, ...]
+
+    def __init__(self, space: Space, items: Sequence[object] | None = None) -> None:
+        self.space, self._listed = space, items is not None
+        self._items: Sequence[Item] = range(len(space)) if items is None else _read_items(space, items)
+        self.separable = not any(isinstance(item, str) for item in self._items)
+        self.formulas = None if self.separable else self.as_formulas()
+        self.columns = tuple(item if isinstance(item, int) else None for item in self._items)
+        self._constants = np.array([float(i) if isinstance(i, Fraction) else 0 for i in self._items]).astype(np.float32)
+        self._entries: dict[int, list[int]] = {}
+        for entry, column in enumerate(self.columns):
+            if column is not None:
+                self._entries.setdefault(column, []).append(entry)
+        whole = tuple(filter(None, map(self._whole, self._items)))
+        width = len(self._items)
+        self.spec = ObservationSpec("array", (width,), whole=whole if len(whole) == width else None)
+
+    def as_formulas(self) -> Formulas:
+        """Every entry as a real expression in the factors' values."""
+        labels = {factor.name: factor.labels for factor in self.space.factors if factor.labels}
+        parser = FormulaParser(self.space.names, labels, self.space.shorthands)
+
+        def place(item: Item) -> int:
+            if isinstance(item, str):
+                return parser.number(item, f"the observation's item {item[:80]!r}")
+            return parser.variable(item) if isinstance(item, int) else parser.constant(item)
+
+        return parser.formulas([place(item) for item in self._items])
+
+    def encode(self, states: States) -> Array:
+        if self.formulas is not None:
+            return self.encode_between(self.space.floats(states))
+        observations = self._blank(len(states))
+        for column, entries in self._entries.items():
+            table, codes = self._tables.get(column), states[:, column]
+            values = self.space.factors[column].floats(codes) if table is None else table[codes]
+            for entry in entries:
+                observations[:, entry] = values
+        return observations.reshape(len(states), *self.spec.shape)
+
+    def encode_between(self, values: Floats) -> Array:
+        if self.formulas is not None:
+            return self._computed(self.formulas, values).reshape(len(values), *self.spec.shape)
+        observations = self._blank(len(values))
+        for column, entries in self._entries.items():
+            observations[:, entries] = values[:, column, None]
+        return observations.reshape(len(values), *self.spec.shape)
+
+    def items(self) -> list[Any] | None:
+        """Exact JSON: a factor's name, {"constant": text} or {"expression": text}."""
+        return list(map(self._described, self._items)) if self._listed else None
+
+    @cached_property
+    def _tables(self) -> dict[int, Array]:
+        factors = ((column, self.space.factors[column]) for column in self._entries)
+        return {i: f.floats(np.arange(f.size)).astype(np.float32) for i, f in factors if f.size <= _TABLE_VALUES}
+
+    def _blank(self, count: int) -> Array:
+        observations = np.empty((count, len(self.columns)), np.float32)
+        if None in self.columns:
+            observations[:] = self._constants
+        return observations
+
+    def _computed(self, formulas: Formulas, values: Floats) -> Array:
+        with np.errstate(over="ignore"):
+            observations = formulas.evaluate(values).astype(np.float32)
+        if not np.isfinite(observations).all():
+            row, entry = np.argwhere(~np.isfinite(observations))[0]
+            raise InputError(
+                f"The observation's item {str(self._items[entry])[:80]!r} has no finite float32 value at "
+                f"{values_text(self.space, values[row])}. Guard it as the environment does, with max or clip, or "
+                "leave such states out of the domain."
+            )
+        return observations
+
+    def _described(self, item: Item) -> Any:
+        if isinstance(item, int):
+            return self.space.names[item]
+        return {"expression": item} if isinstance(item, str) else {"constant": exact_text(item)}
+
+    def _whole(self, item: Item) -> tuple[int, int] | None:
+        """Its least and greatest value, if all are known to be whole."""
+        if isinstance(item, str):
+            return None
+        return _whole_range(self.space.factors[item]) if isinstance(item, int) else _whole_constant(item)
+
+
+def _read_items(space: Space, items: Sequence[object]) -> list[Item]:
+    if not isinstance(items, list | tuple) or not 1 <= len(items) <= limits.OBSERVATION_ENTRIES:
+        raise InputError(
+            f"`items` needs from 1 to the limit of {limits.OBSERVATION_ENTRIES:,} factor names, numbers and "
+            'expressions. Write it as ["x", "cos(angle)", 0.0].'
+        )
+    entries = [_read_item(space, item) for item in items]
+    if any(abs(float(entry)) > float(np.finfo(np.float32).max) for entry in entries if isinstance(entry, Fraction)):
+        raise InputError(
+            "A constant in `items` goes beyond the range of float32. Give the number that the policy sees."
+        )
+    return entries
+
+
+def _read_item(space: Space, item: object) -> Item:
+    """A factor's name comes first, whatever else it could be read as."""
+    if isinstance(item, list | tuple):
+        raise InputError("`items` holds a list. Write all the entries in one list, row by row, and give `shape`.")
+    if not isinstance(item, str):
+        return exact(item, "An entry of `items`")
+    try:
+        return space.column(item)
+    except InputError:
+        return item
+
+
+def _whole_range(factor: Factor) -> tuple[int, int] | None:
+    if factor.denominator != 1 or isinstance(factor.axis, RealAxis):
+        return None
+    values = factor.numbers or (factor.low, factor.number(factor.size - 1))
+    return int(np.float32(float(min(values)))), int(np.float32(float(max(values))))
+
+
+def _whole_constant(number: Fraction) -> tuple[int, int] | None:
+    seen = int(np.float32(float(number)))
+    return (seen, seen) if number.denominator == 1 else None
