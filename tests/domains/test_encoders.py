@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
-from stache_verify.domains.encoders.standard import STANDARD, VectorEncoder, standard_encoder
+from stache_verify.domains.encoders.standard import STANDARD, standard_encoder
+from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.load import load_domain
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor, listed_factor
