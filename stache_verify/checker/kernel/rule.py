@@ -108,7 +108,7 @@ class Rule:
 
     def violations(self) -> int:
         """The true states that are bad because of what the policy does in the queried cells."""
-        found = [np.zeros(0, self.space.rank_type)]
+        found: list[Array] = [np.zeros(0, self.space.rank_type)]
         for action, parts in self._suspects.items():
             for ranks in batches(self.noise.spread(np.concatenate(parts), self.world.tick)):
                 found.append(ranks[self.given(action).holds(self.space.unrank(ranks))])
