@@ -31,6 +31,11 @@ EXAMPLES = {
     "prove-closed-loop.json": ([LAKE], lambda: stache_verify.prove(LAKE, "FrozenLake-v1", LAKE_PROPERTIES)),
     "diff.json": ([NETWORK, CAUTIOUS], lambda: stache_verify.diff(NETWORK, CAUTIOUS, TANK, when="level > 0.9")),
 }
+EXAMPLES |= {f"version-2-{name}": example for name, example in EXAMPLES.items()}  # the others are of version 1
+EXAMPLES["version-2-prove-tolerance.json"] = (
+    [NETWORK],
+    lambda: stache_verify.prove(NETWORK, TANK, [OPENS | {"over": "reals", "tolerance": {"level": 0.01}}]),
+)
 
 if __name__ == "__main__":
     for name, (_, make) in EXAMPLES.items():
