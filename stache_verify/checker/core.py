@@ -141,6 +141,7 @@ def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
     if kind == "diff" and claim["when"] is not None:
         subject.space.expression(claim["when"], "claim.when")
     if kind != "prove":
+        subject.space.require_grid("Its claim")
         return []
     try:
         props = load_properties([property_from_description(description) for description in claim["spec"]])
@@ -168,7 +169,8 @@ def _about(subject: Subject) -> Iterator[str]:
         yield f"Policy: {oracle.policy.kind}, SHA-256 {oracle.policy.sha256[:16]}."
     space, description = subject.space, subject.domain.describe()
     ranges = (
-        f"{f.name} {f.value(0)}..{f.value(f.size - 1)} ({f.size:,} {f.kind})" for f in space.factors[:_SHOWN_FACTORS]
+        f"{f.name} {f.value(0)}..{f.value(f.size - 1)} ({'real' if f.stepless else f'{f.size:,} {f.kind}'})"
+        for f in space.factors[:_SHOWN_FACTORS]
     )
     origin = (
         f"built-in {json.dumps(description['arguments'])}" if description["source"] == "builtin" else "user-defined"

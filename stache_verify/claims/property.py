@@ -95,6 +95,8 @@ class Property:
         self.noise_in(space)
         if self.over == "reachable":
             subject.domain.require_dynamics(f"The property {self.name!r}")
+        elif self.over == "valid":
+            space.require_grid(f"The property {self.name!r}")
 
 
 def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:

@@ -112,8 +112,10 @@ def _encodings(description: Any) -> list[str]:
 
 def _factor(description: Any) -> Factor:
     listed = [key for key in ("labels", "numbers") if isinstance(description, dict) and key in description]
-    for key in ("name", "type", *(() if listed else ("low", "high", "step"))):
+    for key in ("name", "type", *(() if listed else ("low", "high"))):
         _field(description, key, str)
+    if not listed and ("step" in description or description.get("real") is not True):
+        _field(description, "step", str)
     for key in listed:
         values = _field(description, key, list)
         if len(values) > limits.LISTED_VALUES or not all(isinstance(value, str) for value in values):

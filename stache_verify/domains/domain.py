@@ -146,6 +146,7 @@ class Domain:
             raise InputError("`dynamics` takes one of finitely many actions, not controls. Leave it out.")
         if self.action is None:
             raise InputError("The domain has dynamics but no `actions`. Give their names, or how many there are.")
+        self.space.require_grid("A domain with `dynamics`")
         if isinstance(dynamics, Dynamics):
             return dynamics
         _require(callable(dynamics), "dynamics", dynamics, "a function of (state, action)")

@@ -11,7 +11,7 @@ from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
 
 _KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation")
-_FACTOR_KEYS = ("name", "type", "low", "high", "step", "values")
+_FACTOR_KEYS = ("name", "type", "low", "high", "step", "real", "values")
 _OBSERVATION_KEYS = ("encoding", "items", "shape")
 
 
@@ -74,12 +74,16 @@ def _factor(entry: dict[str, Any], number: int) -> Factor:
     if kind is None:
         given = f"the type {str(entry['type'])[:80]!r}" if "type" in entry else "no `type`"
         raise InputError(f"The {place} has {given}. {choices(str(entry.get('type', '')), KINDS)}")
+    if entry.get("real", False) is not False and (kind != "numerical" or "values" in entry):
+        raise InputError(f"The {place} has `real`, which needs a numerical factor with `low` and `high`. Remove it.")
     if "values" in entry:
         if extra := [key for key in ("low", "high", "step") if key in entry]:
             raise InputError(f"The {place} has both `values` and `{extra[0]}`. Give the values or a range, not both.")
         return listed_factor(name, kind, entry["values"])  # type: ignore[arg-type]
     if missing := [key for key in ("low", "high") if key not in entry]:
         raise InputError(f"The {place} has no `{missing[0]}`. Give it `low` and `high`, or a list of `values`.")
+    if kind == "numerical":
+        return Factor.numerical(name, entry["low"], entry["high"], entry.get("step"), real=entry.get("real", False))
     return grid_factor(name, kind, entry["low"], entry["high"], entry.get("step", 1))  # type: ignore[arg-type]
 
 

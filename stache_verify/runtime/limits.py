@@ -17,6 +17,7 @@ OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
 MAP_SQUARES = 16_384  # of a built-in's map
 EPISODE_STEPS = 1_000_000_000  # an environment's time limit
 NUMBER_DIGITS = 60  # of a number, and the size of its exponent
+RANGE_DIGITS = 330  # the same for an end of a factor without a step, so that any float64 can be written out
 
 EXPRESSION_CHARACTERS = 200_000
 EXPRESSION_NESTING = 100

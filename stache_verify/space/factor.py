@@ -21,6 +21,7 @@ KINDS = ("numerical", "categorical", "cyclic")
 Value = int | float | str
 
 _FINEST = 10**10  # the most pieces into which a real factor is cut
+_SKETCH_STEPS = 100
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -29,7 +30,11 @@ class Factor:
     """Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
 
     Its values are the grid `low + code * step`, or `numbers`, or `labels`. A `real` factor stands for every number
-    in its range, and its `axis` says what its codes are.
+    in its range, and its `axis` says what its codes are. A domain's own factors are never `real`: claims over the
+    reals use their `continuum`.
+
+    `measured` is the user's `real=True`. A `stepless` factor's grid is only a sketch of its range, for pictures and
+    samples. No claim may be made about it.
     """
 
     name: str
@@ -40,11 +45,21 @@ class Factor:
     numbers: tuple[Fraction, ...] | None = None
     labels: tuple[str, ...] | None = None
     real: bool = False
+    measured: bool = False
+    stepless: bool = False
 
     @staticmethod
-    def numerical(name: str, low: object, high: object, step: object = 1) -> "Factor":
-        """Ordered values from `low` to `high`; two of them are as far apart as the steps between them."""
-        return grid_factor(name, "numerical", low, high, step)
+    def numerical(name: str, low: object, high: object, step: object = None, *, real: bool = False) -> "Factor":
+        """Ordered values from `low` to `high`, a `step` of 1 apart by default; distance counts the steps.
+
+        `real=True` says that every number in between can occur, even if the steps are whole. It may then have no
+        step, and only claims over the reals can use it.
+        """
+        if not isinstance(real, bool):
+            raise InputError(f"`real` of factor {name!r} is {str(real)[:80]!r}. Write true or false, without quotes.")
+        if real and step is None:
+            return _stepless_factor(name, low, high)
+        return replace(grid_factor(name, "numerical", low, high, 1 if step is None else step), measured=real)
 
     @staticmethod
     def categorical(name: str, values: Iterable[object]) -> "Factor":
@@ -79,8 +94,8 @@ class Factor:
 
     @property
     def fractional(self) -> bool:
-        """Whether it samples a real quantity: numerical, and not all whole numbers."""
-        return self.kind == "numerical" and self.labels is None and self.denominator > 1
+        """Whether it samples a real quantity: declared so, or numerical and not all whole numbers."""
+        return self.measured or (self.kind == "numerical" and self.labels is None and self.denominator > 1)
 
     def number(self, code: int) -> Fraction:
         """The exact value; for a label, its position."""
@@ -181,7 +196,8 @@ class Factor:
         finest that leaves at most `_FINEST` pieces, so codes fit int64 however many decimals the values have.
         """
         first, last = self.number(0), self.number(self.size - 1)
-        length, step = last - first + 2 * tolerance, Fraction(1, self.denominator)
+        denominator = math.lcm(first.denominator, last.denominator) if self.stepless else self.denominator
+        length, step = last - first + 2 * tolerance, Fraction(1, denominator)
         while length > _FINEST * step:
             step *= 10
         while 0 < length <= _FINEST * step / 10:
@@ -198,7 +214,10 @@ class Factor:
         if self.numbers is not None:
             return head | {"numbers": [exact_text(number) for number in self.numbers]}
         bounds = {"low": self.low, "high": self.number(self.size - 1), "step": self.step}
-        return head | {key: exact_text(number) for key, number in bounds.items()}
+        if self.stepless:
+            del bounds["step"]
+        real = {"real": True} if self.measured else {}
+        return head | {key: exact_text(number) for key, number in bounds.items()} | real
 
 
 def factor_from_description(description: dict[str, Any]) -> Factor:
@@ -209,6 +228,8 @@ def factor_from_description(description: dict[str, Any]) -> Factor:
         return listed_factor(name, kind, description["labels"])
     if "numbers" in description:
         return listed_factor(name, kind, [exact(text, name) for text in description["numbers"]])
+    if description.get("real") is True:
+        return Factor.numerical(name, description["low"], description["high"], description.get("step"), real=True)
     return grid_factor(name, kind, description["low"], description["high"], description["step"])
 
 
@@ -225,16 +246,10 @@ def action_factor(actions: Sequence[str] | int) -> Factor:
 
 
 def grid_factor(name: str, kind: Kind, low: object, high: object, step: object = 1) -> Factor:
-    _require_name(name)
-    first, last, stride = (
-        exact(value, f"`{key}` of factor {name!r}") for key, value in (("low", low), ("high", high), ("step", step))
-    )
+    first, last = _ends(name, low, high, limits.NUMBER_DIGITS)
+    stride = exact(step, f"`step` of factor {name!r}")
     if stride <= 0:
         raise InputError(f"Factor {name!r} has step {exact_text(stride)}. Give a positive step.")
-    if last < first:
-        raise InputError(f"Factor {name!r} has high {exact_text(last)} below low {exact_text(first)}. Swap them.")
-    if max(-first, last) > _LARGEST:
-        raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the bounds that really occur.")
     steps = (last - first) / stride
     if steps >= limits.VALUES_PER_FACTOR:
         raise InputError(
@@ -251,6 +266,22 @@ def grid_factor(name: str, kind: Kind, low: object, high: object, step: object =
     if steps and factor.denominator > 1 and stride * 2**50 < max(-first, last):
         raise _too_close(name)
     return factor
+
+
+def _stepless_factor(name: str, low: object, high: object) -> Factor:
+    first, last = _ends(name, low, high, limits.RANGE_DIGITS)
+    size, step = (_SKETCH_STEPS + 1, (last - first) / _SKETCH_STEPS) if first < last else (1, Fraction(1))
+    return Factor(name, "numerical", size, first, step, measured=True, stepless=True)
+
+
+def _ends(name: str, low: object, high: object, digits: int) -> tuple[Fraction, Fraction]:
+    _require_name(name)
+    first, last = (exact(end, f"`{key}` of factor {name!r}", digits) for key, end in (("low", low), ("high", high)))
+    if last < first:
+        raise InputError(f"Factor {name!r} has high {exact_text(last)} below low {exact_text(first)}. Swap them.")
+    if max(-first, last) > _LARGEST:
+        raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the bounds that really occur.")
+    return first, last
 
 
 def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:

@@ -90,7 +90,7 @@ def as_column(factor: Factor, values: Array) -> Array:
         column.labels = factor.labels
         return column
     small = max(map(abs, factor.numbers or (factor.low, factor.number(factor.size - 1)))) < 2**53
-    return values.astype(np.int64 if factor.denominator == 1 and small else np.float64)
+    return values.astype(np.int64 if factor.denominator == 1 and small and not factor.measured else np.float64)
 
 
 def as_values(factor: Factor, values: Array) -> list[Any]:

@@ -10,7 +10,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 
 
-def exact(value: object, what: str) -> Fraction:
+def exact(value: object, what: str, digits: int = limits.NUMBER_DIGITS) -> Fraction:
     """The decimal that the user wrote: the float 0.1 is one tenth."""
     if isinstance(value, Fraction):
         return value
@@ -19,15 +19,15 @@ def exact(value: object, what: str) -> Fraction:
         raise refusal
     text = str(value).strip().replace("\u2212", "-")
     try:
-        if "/" in text and len(text) <= 4 * limits.NUMBER_DIGITS:
+        if "/" in text and len(text) <= 8 * digits:
             return Fraction(text)
         number = Decimal(text)
     except (InvalidOperation, ValueError, ZeroDivisionError):
         raise refusal from None
     if not number.is_finite():
         raise refusal
-    if len(number.as_tuple().digits) > 3 * limits.NUMBER_DIGITS or abs(number.adjusted()) > limits.NUMBER_DIGITS:
-        raise InputError(f"{what} is past the limit of {limits.NUMBER_DIGITS} digits. Write a shorter number.")
+    if len(number.as_tuple().digits) > 3 * digits or abs(number.adjusted()) > digits:
+        raise InputError(f"{what} is past the limit of {digits} digits. Write a shorter number.")
     return Fraction(number)
 
 

@@ -1,8 +1,7 @@
-"""From the text of an expression to its tree. Python's parser reads the text; nothing is ever evaluated as code."""
+"""From the text of a condition to its exact tree. Real expressions have formula_parser.py."""
 
 import ast
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,6 +11,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact
+from stache_verify.space.source import Source
 from stache_verify.space.syntax import Node, apply, constant, leaf, times
 
 _LANGUAGE = "Use numbers, quoted labels, factor names, + - *, abs, min, max, comparisons, in, and, or, not, if-else."
@@ -41,44 +41,23 @@ class _Parser:
         self.columns = {factor.name: column for column, factor in enumerate(factors)}
         self.named: dict[str, _Term] = {}
         self.label_ids: dict[str, int] = {}
-        self.lines: list[bytes] = []
+        self.sources: list[Source] = []  # the last is being read; a shorthand's lies on top of the one that names it
 
     def refuse(self, problem: str) -> NoReturn:
         raise InputError(f"In {self.what}: {problem}")
 
-    def too_deep(self) -> NoReturn:
-        self.refuse(f"it nests past the limit of {limits.EXPRESSION_NESTING} levels. Write it flatter.")
-
     def read(self, text: str, depth: int) -> _Term:
-        if not isinstance(text, str) or not text.strip():
-            self.refuse('there is no expression. Write one in quotes, such as "x < 3".')
-        if len(text) > limits.EXPRESSION_CHARACTERS:
-            self.refuse(f"it is longer than the limit of {limits.EXPRESSION_CHARACTERS:,} characters. Shorten it.")
-        source = "[" + text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ") + "\n]"
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(source, mode="eval").body
-        except (RecursionError, MemoryError):
-            self.too_deep()
-        except (SyntaxError, ValueError) as error:
-            if "too many nested" in str(error):
-                self.too_deep()
-            hint = "Compare with ==, not =. " if "=" in text and not set(text) & set("<>!") and "==" not in text else ""
-            self.refuse(f"{text.strip()[:80]!r} cannot be read. {hint}Check its brackets and quotes. {_LANGUAGE}")
-        if not isinstance(tree, ast.List) or len(tree.elts) != 1:
-            self.refuse(f"{text.strip()[:80]!r} is not one expression. Join conditions with `and`; write 0.5, not 0,5.")
-        outer, self.lines = self.lines, source.encode().split(b"\n")
-        term = self.term(tree.elts[0], depth)
-        self.lines = outer
+        self.sources.append(Source(text, self.what, _LANGUAGE))
+        term = self.term(self.sources[-1].tree, depth)
+        self.sources.pop()
         return term
 
     def spelling(self, tree: ast.expr) -> str:
-        end = tree.end_col_offset if tree.end_lineno == tree.lineno else None
-        return self.lines[tree.lineno - 1][tree.col_offset : end].decode()
+        return self.sources[-1].spelling(tree)
 
     def term(self, tree: ast.expr, depth: int) -> _Term:
         if depth > limits.EXPRESSION_NESTING:
-            self.too_deep()
+            self.sources[-1].too_deep()
         return self.within_limits(self.lower(tree, depth + 1))
 
     def within_limits(self, term: _Term) -> _Term:
@@ -125,7 +104,7 @@ class _Parser:
                 return self.choice(condition, self.term(body, depth), self.term(otherwise, depth))
             case ast.Compare():
                 return self.chain(tree, depth)
-        self.refuse(f"{self.spelling(tree)[:80]!r} is not allowed. {_LANGUAGE}")
+        self.sources[-1].not_allowed(tree)
 
     def name(self, name: str, depth: int) -> _Term:
         if name not in self.named:

@@ -49,6 +49,15 @@ class Space:
         """Parse `text`, which messages call `what`. It may speak of `action` only if that is given."""
         return Expression.parse(text, self.factors, self.shorthands, action, what)
 
+    def require_grid(self, purpose: str) -> None:
+        """Refuse a `purpose`, such as "An audit", if some factor has no step."""
+        for factor in self.factors:
+            if factor.stepless:
+                raise InputError(
+                    f"{purpose} needs a grid, and the factor {factor.name!r} has no `step`. Give it one, or keep to "
+                    'properties with over = "reals" and to `explain --tolerance`.'
+                )
+
     def is_valid(self, states: States) -> Mask:
         return self.valid.holds(states)
 

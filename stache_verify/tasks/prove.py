@@ -39,7 +39,7 @@ class _Part:
 def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **inputs: Unpack[Inputs]) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys."""
     props = load_properties(spec)
-    return prove_properties(prepare([policy], domain, inputs), props, cross_check)
+    return prove_properties(prepare([policy], domain, inputs, on_grid=False), props, cross_check)
 
 
 def prove_properties(subject: Subject, props: Sequence[Property], cross_check: bool = True) -> Proof:

@@ -4,6 +4,7 @@ Inside a proof a value is its code, from 0 to size - 1. All numbers here are exa
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -30,6 +31,8 @@ class Factor:
     numbers: tuple[Fraction, ...] = ()
     labels: tuple[str, ...] = ()
     limits: tuple[Fraction, ...] = ()
+    measured: bool = False  # declared to be a real quantity
+    stepless: bool = False  # its grid is just its two ends, and no claim may be about that
 
     @property
     def real(self) -> bool:
@@ -41,8 +44,8 @@ class Factor:
 
     @property
     def fractional(self) -> bool:
-        """Whether it samples a real quantity: numerical, and not all whole numbers."""
-        return self.kind == "numerical" and self.denominator > 1
+        """Whether it samples a real quantity: numerical, and measured or not all whole numbers."""
+        return self.kind == "numerical" and (self.measured or self.denominator > 1)
 
     def number(self, code: int) -> Fraction:
         """For a label, its position; for an open interval, its middle."""
@@ -91,6 +94,11 @@ def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
+def require_grid(factors: Iterable[Factor]) -> None:
+    for factor in factors:
+        require(not factor.stepless, f"it is about a grid, and {factor.name} has no step")
+
+
 def read_factor(description: Json) -> Factor:
     name, kind = description["name"], description["type"]
     require(kind in ("numerical", "categorical", "cyclic"), "a factor has an unknown type")
@@ -100,6 +108,10 @@ def read_factor(description: Json) -> Factor:
         numbers = tuple(map(Fraction, description["numbers"]))
         require(kind != "numerical" or list(numbers) == sorted(numbers), f"{name} is out of order")
         return Factor(name, kind, len(numbers), numbers=numbers)
-    low, high, step = (Fraction(description[key]) for key in ("low", "high", "step"))
+    low, high = Fraction(description["low"]), Fraction(description["high"])
+    measured = kind == "numerical" and description.get("real") is True
+    stepless = measured and "step" not in description
+    step = Fraction((high - low or 1) if stepless else description["step"])
     require(step > 0 and high >= low and (high - low) % step == 0, f"{name} is not a grid")
-    return Factor(name, kind, int((high - low) / step) + 1, low, step)
+    size = int((high - low) / step) + 1
+    return Factor(name, kind, size, low, step, measured=measured, stepless=stepless)

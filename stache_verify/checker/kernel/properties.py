@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import Any
 
+from .factors import require_grid
 from .noise import Noise
 from .reading import fields, list_of, require, whole_number
 from .world import World
@@ -30,6 +31,8 @@ class Property:
         self.tolerance = {column: t for column, t in amounts.items() if column not in frozen}
         if self.over == "reals":
             space = space.over_reals(self.tolerance, world.version)
+        else:
+            require_grid(space.factors)
         self.space = space
         self.noise = Noise.within(space, stated["noise"], frozen)
         if amounts:

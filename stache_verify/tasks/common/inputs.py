@@ -63,12 +63,17 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
     return [load_policy(source, vecnormalize=v, mask=m, output=o) for source, v, m, o in options]
 
 
-def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs) -> Subject:
-    """Load everything and resume any checkpoint. The time limit starts once that is done."""
+def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool = True) -> Subject:
+    """Load everything and resume any checkpoint. The time limit starts once that is done.
+
+    Unless the task works `on_grid`, a factor may lack a step.
+    """
     start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
     team = None if workers is None and address is None else Team(workers, address)
     loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
+    if on_grid:
+        loaded.space.require_grid("This question")
     policies = load_policies(sources, inputs)
     subject = join(loaded, policies, start_budget(inputs), inputs.get("black_box", False))
     if team is not None:

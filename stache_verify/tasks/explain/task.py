@@ -69,7 +69,7 @@ def explain(  # type: ignore[misc]
                 "--tolerance works between the grid points, so --engine bfs, --region, --freeze, --target and "
                 "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
             )
-        return explain_reading(prepare([policy], domain, inputs), state, tolerance)
+        return explain_reading(prepare([policy], domain, inputs, on_grid=False), state, tolerance)
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
     if smtlib is not None:
