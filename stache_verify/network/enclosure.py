@@ -14,9 +14,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from stache_verify.network.graph import Network, Node, add_to
-from stache_verify.network.operations import Affine, Elementwise, Lines, Range, joined
+from stache_verify.network.operations import Activation, Affine, Elementwise, Lines, Range, joined
 from stache_verify.network.rounding import LARGEST, OWN_ROUNDING, UNIT
 from stache_verify.space.arrays import Floats, Ints, Mask
+
+_ROWS = 512  # bounded at a time, so that the arrays stay in the processor's cache
+
+Slopes = dict[
+    Node, Floats
+]  # for each claim and each entry of an activation: the slope of its line, or NaN for the usual
 
 
 class InputSets(Protocol):
@@ -83,7 +89,10 @@ class Value:
 
 
 class Enclosure:
-    """With `backward`, the range of each operand that bends is bounded as a claim is. That pays in deep networks."""
+    """With `backward`, the range of each operand that bends is bounded as a claim is, from the third activation on.
+
+    Before that, the forward range is nearly as good.
+    """
 
     def __init__(self, network: Network, sets: InputSets, backward: bool = False) -> None:
         self.network, self.sets, self._backward = network, sets, backward
@@ -96,9 +105,10 @@ class Enclosure:
                 self.values[node] = self._elementwise(node, node.operation)
         self.output = self.values[network.output]
 
-    def least(self, claims: Claims) -> Least:
+    def least(self, claims: Claims, slopes: Slopes | None = None) -> Least:
         """A claim is proved where its bound is positive."""
-        found = self._least(self.network.output, claims.rows, claims.weights)
+        bounds, coefficients, weights = self._least(self.network.output, claims.rows, claims.weights[:, None], slopes)
+        found = Least(bounds[:, 0], coefficients, {node: part[:, 0] for node, part in weights.items()})
         bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
         return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))
 
@@ -108,6 +118,21 @@ class Enclosure:
         weights[np.arange(len(rows)), leaders] += 1
         weights[np.arange(len(rows)), rivals] -= 1
         return Claims(rows, weights, -self.network.required_gap(self.output.size.max(axis=1)[rows]))
+
+    def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats | None = None) -> tuple[Floats, Floats]:
+        """The slopes and offsets of an activation's lower lines where `rising`, and of its upper ones elsewhere."""
+        step, lines, operand = node.operation, self.values[node].lines, self.values[node.operands[0]]
+        if lines is None or not isinstance(step, Activation):
+            raise TypeError("Only an activation has a line for each slope.")
+        usual = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
+        offsets = np.where(rising, lines.below[rows], lines.above[rows])
+        if slopes is None:
+            return usual, offsets
+        span, given = Range(operand.low[rows], operand.high[rows]), ~np.isnan(slopes)
+        slopes = np.where(given, slopes, usual)
+        below, above = step.offsets(span, slopes)
+        error = step.error(span) + 16 * OWN_ROUNDING * (operand.scale[rows] * slopes + np.abs(below) + np.abs(above))
+        return slopes, np.where(given, np.where(rising, below - error, above + error), offsets)
 
     def _input(self) -> Value:
         base, (fall, rise) = self.sets.base, self.sets.box_range(self.sets.forms)
@@ -161,19 +186,27 @@ class Enclosure:
         value.high[place] = np.minimum(value.high[place], base + radius + self.sets.fall(rows, -coefficients))
 
     def _narrow_backward(self, node: Node, wanted: Mask) -> None:
-        (rows, units), value = np.nonzero(wanted), self.values[node]
-        weights = np.zeros((2, len(rows), node.width))
-        weights[:, np.arange(len(rows)), units] = [[1], [-1]]
-        low, high = self._least(node, np.tile(rows, 2), weights.reshape(-1, node.width)).bound.reshape(2, -1)
-        value.low[wanted], value.high[wanted] = np.fmax(value.low[wanted], low), np.fmin(value.high[wanted], -high)
+        """Sets with about as many such entries go together, filled up with entries that stay as they are."""
+        value, counts = self.values[node], wanted.sum(axis=1)
+        waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        while len(waiting):
+            count = counts[waiting[0]]
+            rows, waiting = np.split(waiting, [max(1, _ROWS // (2 * count))])
+            place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
+            picks = (place[1][:, :, None] == np.arange(node.width)).astype(float)
+            least = self._least(node, rows, np.hstack((picks, -picks)))[0]
+            low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
+            value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], -negated)
 
     def _is_deep(self, node: Node) -> bool:
-        """Whether an activation comes before it. Until then the forward range is already exact."""
         before = self.network.nodes[: self.network.nodes.index(node)]
-        return any(isinstance(earlier.operation, Elementwise) for earlier in before)
+        return sum(isinstance(earlier.operation, Elementwise) for earlier in before) >= 2
 
-    def _least(self, start: Node, rows: Ints, weights: Floats) -> Least:
-        pending, bound = {start: weights}, np.zeros(len(rows))
+    def _least(
+        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None
+    ) -> tuple[Floats, Floats, dict[Node, Floats]]:
+        """As `Least`, for (sets, sums, width) weights. With `chosen` slopes there is one sum for each set."""
+        pending, bound = {start: weights}, np.zeros(weights.shape[:2])
         for node in reversed(self.values):
             if node not in pending:
                 continue
@@ -182,21 +215,33 @@ class Enclosure:
                 bound -= _dot(np.abs(weights), value.error[rows])
             if isinstance(node.operation, Affine):
                 bound += weights @ node.operation.bias
-                add_to(pending, node.shares(weights @ node.operation.weight))
-            elif value.lines is not None:
-                rising, (slopes, below, above, floors) = weights > 0, value.lines
-                bound += _dot(weights, np.where(rising, below[rows], above[rows]))
-                pairs = zip(slopes, floors, strict=True)
-                chosen = (s[rows] if s is f else np.where(rising, f[rows], s[rows]) for s, f in pairs)
-                add_to(pending, zip(node.operands, (weights * slope for slope in chosen), strict=True))
+                add_to(pending, node.shares(_times(weights, node.operation.weight)))
+            elif chosen and node in chosen:
+                slopes, offsets = self.line(node, rows, weights[:, 0] > 0, chosen[node])
+                bound += _dot(weights, offsets)
+                add_to(pending, iter([(node.operands[0], weights * slopes[:, None])]))
+            elif (lines := value.lines) is not None:
+                up, down = np.maximum(weights, 0), np.minimum(weights, 0)
+                bound += _dot(up, lines.below[rows]) + _dot(down, lines.above[rows])
+                pairs = zip(lines.floors, lines.slopes, strict=True)
+                parts = (
+                    weights * s[rows, None] if f is s else up * f[rows, None] + down * s[rows, None] for f, s in pairs
+                )
+                add_to(pending, zip(node.operands, parts, strict=True))
         weights, forms = pending[self.network.nodes[0]], self.sets.forms
-        coefficients = weights @ forms[0].T if len(forms) == 1 else np.einsum("ikj,ij->ik", forms[rows], weights)
-        bound += _dot(weights, self.sets.base[rows]) - self.sets.fall(rows, coefficients)
-        return Least(bound, coefficients, pending)
+        coefficients = _times(weights, forms[0].T) if len(forms) == 1 else weights @ forms[rows].transpose(0, 2, 1)
+        coefficients = coefficients.reshape(bound.size, forms.shape[1])
+        falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients).reshape(bound.shape)
+        return bound + _dot(weights, self.sets.base[rows]) - falls, coefficients, pending
 
 
-def _dot(a: Floats, b: Floats) -> Floats:
-    return np.einsum("ij,ij->i", a, b)
+def _dot(weights: Floats, vectors: Floats) -> Floats:
+    """Each set's rows of weights with its own vector."""
+    return (weights @ vectors[:, :, None])[:, :, 0]
+
+
+def _times(weights: Floats, matrix: Floats) -> Floats:
+    return (weights.reshape(-1, len(matrix)) @ matrix).reshape(*weights.shape[:2], matrix.shape[1])
 
 
 def _through(forms: Floats, weight: Floats) -> Floats:

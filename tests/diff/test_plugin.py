@@ -45,7 +45,8 @@ def test_unconfigured_it_collects_and_imports_nothing(project):
         "import sys\n"
         "def test_own():\n"
         "    ours = {name for name in sys.modules if name.startswith('stache_verify')}\n"
-        "    assert ours == {'stache_verify', 'stache_verify.pytest_plugin'}\n"
+        "    light = ('', '.pytest_plugin', '.report', '.report.forms', '.results', '.results.display')\n"
+        "    assert ours == {'stache_verify' + name for name in light}\n"
         "    assert not {'numpy', 'torch', 'z3'} & set(sys.modules)\n"
     )
     assert pytest_in(project)[:2] == (0, {"test_own.py::test_own": "PASSED"})

@@ -1,7 +1,6 @@
 """Lower bounds on linear claims about a graph's outputs, over cells and for any float32 run.
 
-The steps B1 to B5 are those of docs/internals/soundness.md. All arithmetic is float64. A cell's
-hints choose among ways to bound it, and every choice is sound.
+The steps B1 to B6 are those of docs/internals/soundness.md. All arithmetic is float64.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .hints import Hints, as_arrays, cases_of, wants_backward
 from .moves import Array, Graph, Moves
 from .operations import RULES, TINY, UNIT, Node, Strip, strip_of
-
-Hints = dict[str, Any]
 
 LARGEST = 1e30  # past this a partial sum might overflow, and nothing is proved
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 OWN = 2.0**-48  # for each term of one of our own float64 sums: 32 times what it can lose
+_ROWS = 512  # bounded at a time, so that the arrays stay in the processor's cache
 
 
 class Claims(NamedTuple):
@@ -88,21 +87,19 @@ def _enclosures(
     graph: Graph, moves: Moves, hints: list[Hints], tick: Callable[[], None]
 ) -> Iterator[tuple[int, "Enclosure"]]:
     """The cells in batches, each with the row of its first."""
-    if any(hint not in ({}, {"ranges": "backward"}) for hint in hints):
-        raise ValueError("a cell has an unknown hint")
     widest = max(len(node.get("bias", graph["offset"])) for node in graph["nodes"])
     step = int(np.clip(2**18 // (len(graph["matrix"]) * widest), 1, 512))
     for start in range(0, len(moves), step):
         tick()
-        backward = np.array(["ranges" in hint for hint in hints[start : start + step]])
-        yield start, Enclosure(graph, moves[start : start + step], backward)
+        yield start, Enclosure(graph, moves[start : start + step], hints[start : start + step])
 
 
 class Enclosure:
     """Every node of the graph over some cells. Node 0 is the input."""
 
-    def __init__(self, graph: Graph, moves: Moves, backward: Array) -> None:
-        self.graph, self.moves, self.backward = graph, moves, backward
+    def __init__(self, graph: Graph, moves: Moves, hints: list[Hints]) -> None:
+        self.graph, self.moves, self.hints = graph, moves, hints
+        self.backward = np.array([wants_backward(hint) for hint in hints])
         self.nodes: list[Node] = [{}, *graph["nodes"]]
         self.finite = np.ones(len(moves), bool)  # where no float32 value can overflow
         self.errors: dict[int, Array] = {}  # of the input and of each affine node
@@ -121,7 +118,9 @@ class Enclosure:
         return Claims(rows, weights, -gap if self.graph["softmax"] else np.zeros(len(rows)))
 
     def slack(self, claims: Claims) -> Array:
-        least = self._least(len(self.values) - 1, claims.rows, claims.weights)
+        least = self._least(len(self.values) - 1, claims.rows, claims.weights[:, None])[:, 0]
+        if any("cases" in hint for hint in self.hints):
+            least = np.fmax(least, self._least_by_cases(claims))
         least += claims.constants - OWN * np.abs(claims.constants)
         return np.where(self.finite[claims.rows] & ~np.isnan(least), least, -np.inf)
 
@@ -187,32 +186,107 @@ class Enclosure:
             fall, rise = (self.moves.fall(self.graph, rows, sign * forms) for sign in (1, -1))
             x.low[place] = np.maximum(x.low[place], x.base[place] - x.radius[place] - fall)
             x.high[place] = np.minimum(x.high[place], x.base[place] + x.radius[place] + rise)
-        if self.backward.any() and any(earlier < index for earlier in self.strips):
-            rows, units = place = np.nonzero(wanted() & self.backward[:, None])
-            weights = np.zeros((len(rows), x.low.shape[1]))
-            weights[np.arange(len(rows)), units] = 1
-            low, high = self._least(index, rows, weights), -self._least(index, rows, -weights)
-            x.low[place], x.high[place] = np.fmax(x.low[place], low), np.fmin(x.high[place], high)
+        if self.backward.any() and sum(earlier < index for earlier in self.strips) >= 2:
+            self._narrow_backward(index, wanted() & self.backward[:, None])
 
-    def _least(self, start: int, rows: Array, weights: Array) -> Array:
-        """B4. Backward, weights · (node `start`) becomes a linear form that the cell minimises."""
-        pending, least = {start: weights}, np.zeros(len(rows))
+    def _narrow_backward(self, index: int, wanted: Array) -> None:
+        """Cells with about as many such units go together, filled up with units that stay."""
+        x, counts = self.values[index], wanted.sum(axis=1)
+        waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        while len(waiting):
+            count = counts[waiting[0]]
+            rows, waiting = np.split(waiting, [max(1, _ROWS // (2 * count))])
+            place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
+            picks = (place[1][:, :, None] == np.arange(wanted.shape[1])).astype(float)
+            least = self._least(index, rows, np.hstack((picks, -picks)))
+            low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
+            x.low[place] = np.fmax(x.low[place], low)
+            x.high[place] = np.fmin(x.high[place], -negated)
+
+    def _least(self, start: int, rows: Array, weights: Array, chosen: Any = None) -> Array:
+        """B4. Backward, weights · (node `start`) becomes a linear form that the cell minimises.
+
+        `weights` has several such sums for each of the cells `rows`.
+        """
+        pending, least = {start: weights}, np.zeros(weights.shape[:2])
         while index := max(pending):
             node, weights = self.nodes[index], pending.pop(index)
             if node["operation"] == "affine":
                 least += weights @ node["bias"] - _dot(np.abs(weights), self.errors[index][rows])
-                widths = [self.values[operand].low.shape[1] for operand in node["operands"]]
-                parts = np.split(weights @ node["weight"], np.cumsum(widths)[:-1], axis=1)
+                ends = np.cumsum(
+                    [self.values[operand].low.shape[1] for operand in node["operands"]]
+                )
+                before = _times(weights, node["weight"])
+                parts = np.split(before, ends[:-1], axis=2) if len(ends) > 1 else [before]
+            elif chosen and index in chosen:
+                gain, part = self._in_case(index, rows, weights[:, 0], *chosen[index])
+                least, parts = least + gain[:, None], [part[:, None]]
             else:
-                strip, rising = self.strips[index], weights > 0
-                least += _dot(weights, np.where(rising, strip.below[rows], strip.above[rows]))
+                strip, up, down = self.strips[index], np.maximum(weights, 0), np.minimum(weights, 0)
+                least += _dot(up, strip.below[rows]) + _dot(down, strip.above[rows])
                 pairs = zip(strip.floors, strip.slopes, strict=True)
-                parts = [weights * np.where(rising, f[rows], s[rows]) for f, s in pairs]
+                parts = [
+                    up * floor[rows, None] + down * slope[rows, None] for floor, slope in pairs
+                ]
             for operand, part in zip(node["operands"], parts, strict=True):
                 pending[operand] = pending[operand] + part if operand in pending else part
         weights = pending[0]
         least += _dot(weights, self.values[0].base[rows]) - _dot(abs(weights), self.errors[0][rows])
-        return least - self.moves.fall(self.graph, rows, weights @ self.graph["matrix"].T)
+        forms = _times(weights, self.graph["matrix"].T).reshape(
+            least.size, len(self.graph["matrix"])
+        )
+        falls = self.moves.fall(self.graph, np.repeat(rows, least.shape[1]), forms)
+        return least - falls.reshape(least.shape)
+
+    def _least_by_cases(self, claims: Claims) -> Array:
+        """B6. For each claim, the least of its bounds in all its cases; NaN if it has none."""
+        widths = {index: self.values[index].low.shape[1] for index in self.strips}
+        is_relu = np.repeat(
+            [self.nodes[i]["operation"] == "relu" for i in widths], [*widths.values()]
+        )
+        owners, cases = [], []
+        for row, hint in enumerate(self.hints):
+            own = np.flatnonzero(claims.rows == row)
+            for claim, case in cases_of(hint, len(own), is_relu) if "cases" in hint else ():
+                owners.append(own[claim])
+                cases.append(case)
+        least, ends = np.full(len(claims.rows), np.nan), np.cumsum([*widths.values()], dtype=int)
+        least[owners] = np.inf
+        for start in range(0, len(cases), _ROWS):
+            part = owners[start : start + _ROWS]
+            arrays = as_arrays(cases[start : start + _ROWS], len(is_relu))
+            by_node = zip(
+                widths, *(np.split(array, ends, axis=1) for array in arrays), strict=False
+            )
+            chosen = {i: (s, n) for i, s, n in by_node if s.any() or not np.isnan(n).all()}
+            weights = claims.weights[part, None]
+            found = self._least(len(self.values) - 1, claims.rows[part], weights, chosen)
+            np.minimum.at(least, part, found[:, 0])
+        return least
+
+    def _in_case(
+        self, index: int, rows: Array, weights: Array, signs: Array, numbers: Array
+    ) -> Any:
+        """B6. One step back with hinted lines: what it adds to the bound, and the new weights.
+
+        A ReLU of known sign is a straight line, and sign * z >= 0 there. So any multiple of that
+        may be taken away. Any other unit has lines of any slope, if they are moved far enough.
+        """
+        node, usual, rising = self.nodes[index], self.strips[index], weights > 0
+        if usual.offsets is None:
+            raise ValueError(f"the operation {node['operation']} takes no hints")
+        x, given = self.values[node["operands"][0]], ~np.isnan(numbers)
+        strip: Any = strip_of(node, (x.low[rows], x.high[rows]))
+        slopes = np.where(
+            given, numbers, np.where(rising, usual.floors[0][rows], usual.slopes[0][rows])
+        )
+        below, above = strip.offsets(slopes)
+        error = strip.error + 16 * OWN * (x.scale[rows] * slopes + np.abs(below) + np.abs(above))
+        below = np.where(given, below - error, usual.below[rows])
+        above = np.where(given, above + error, usual.above[rows])
+        gains = np.where(signs == 0, weights * np.where(rising, below, above), 0)
+        fixed = weights * (signs > 0) - signs * np.nan_to_num(numbers)
+        return gains.sum(axis=1), np.where(signs == 0, weights * slopes, fixed)
 
 
 def _rounding(node: Node, sizes: Array, inputs: Array, outputs: Array, stretch: float) -> Array:
@@ -235,5 +309,11 @@ def _joined(values: list[Value]) -> Value:
     return Value(*(np.concatenate(arrays, axis=-1) for arrays in whole))
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)
+def _dot(weights: Array, vectors: Array) -> Array:
+    """Each cell's rows of weights with its own vector."""
+    return (weights @ vectors[:, :, None])[:, :, 0]
+
+
+def _times(weights: Array, matrix: Array) -> Array:
+    flat = weights.reshape(-1, len(matrix)) @ matrix
+    return flat.reshape(*weights.shape[:2], matrix.shape[1])

@@ -33,6 +33,7 @@ class Strip(NamedTuple):
     floors: list[Array]  # other slopes with which the lower line holds too
     image: Range  # holds the exact result
     error: Array  # of the runtime's result from the exact one
+    offsets: Function | None = None  # `below` and `above` for any other slope
 
 
 class Rule(NamedTuple):
@@ -64,7 +65,7 @@ def curve(function: Function, turns: Function, z: Range, error: Array, rises: bo
 
     slope = (at_high - at_low) / np.maximum(high - low, LEAST)
     image = (at_low, at_high) if rises else extremes(np.zeros(slope.shape))
-    return Strip([slope], *extremes(slope), [slope], image, error)
+    return Strip([slope], *extremes(slope), [slope], image, error, extremes)
 
 
 def size(z: Range) -> Array:
@@ -92,7 +93,12 @@ def relu(node: Node, z: Range) -> Strip:
     positive, negative = np.maximum(z[1], 0), np.maximum(-z[0], 0)
     slope = positive / np.maximum(positive + negative, LEAST)
     floor, image = np.clip(4 * slope - 1.5, 0, 1), (np.maximum(z[0], 0), positive)
-    return Strip([slope], np.zeros(slope.shape), slope * negative, [floor], image, 0.0)
+
+    def offsets(other: Array) -> Range:
+        gaps = [np.maximum(x, 0) - other * x for x in (*z, np.clip(0, *z))]
+        return np.min(gaps, 0), np.max(gaps, 0)
+
+    return Strip([slope], np.zeros(slope.shape), slope * negative, [floor], image, 0.0, offsets)
 
 
 def leaky_relu(node: Node, z: Range) -> Strip:
@@ -115,7 +121,7 @@ def clip(node: Node, z: Range) -> Strip:
 
 def maximum(node: Node, a: Range, b: Range) -> Strip:
     """It is b + relu(a - b)."""
-    (slope,), below, above, (floor,), _, _ = relu(node, (a[0] - b[1], a[1] - b[0]))
+    (slope,), below, above, (floor,), *_ = relu(node, (a[0] - b[1], a[1] - b[0]))
     image = np.maximum(a[0], b[0]), np.maximum(a[1], b[1])
     return Strip([slope, 1 - slope], below, above, [floor, 1 - floor], image, TINY)
 
@@ -190,7 +196,7 @@ def gated(gate: Function, curvature: float, core: float, z: Range) -> Strip:
 
 def widened(strip: Strip, by: Array) -> Strip:
     image = strip.image[0] - by, strip.image[1] + by
-    return strip._replace(below=strip.below - by, above=strip.above + by, image=image)
+    return Strip(strip.slopes, strip.below - by, strip.above + by, strip.floors, image, strip.error)
 
 
 def tanh_gate(x: Array) -> Array:

@@ -79,6 +79,9 @@ class Geometry:
         states[:, self.columns] += np.trunc((targets - states[:, self.columns]) * shares * (1 + 1e-12)).astype(np.int64)
         return states
 
+    def worst_inputs(self, rows: Ints, coefficients: Floats) -> Floats:
+        return self.wiring.inputs(self.minimiser(rows, coefficients))
+
     def _items(self, rows: Ints, coefficients: Floats, aim: bool = False) -> tuple[Floats, Floats, Ints]:
         linear = self.wiring.linear
         slopes = coefficients[:, : len(linear)]

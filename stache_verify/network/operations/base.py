@@ -116,6 +116,10 @@ class Activation(Elementwise):
             return Range(at_low, at_high)
         return self._extremes(ranges[0], at_low, at_high, np.zeros(at_low.shape))
 
+    def offsets(self, span: Range, slope: Floats) -> Range:
+        """The `below` and `above` of lines with any slope."""
+        return self._extremes(span, self.evaluate(span.low), self.evaluate(span.high), slope)
+
     def _extremes(self, span: Range, at_low: Floats, at_high: Floats, slope: Floats) -> Range:
         """Of f(z) - slope * z."""
         ends = at_low - slope * span.low, at_high - slope * span.high

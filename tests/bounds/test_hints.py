@@ -1,0 +1,87 @@
+"""Hints make a bound tighter or looser, and never false."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stache_verify.checker.kernel import bounds as kernel
+from stache_verify.checker.kernel.moves import Moves
+from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.engines.bounds.tuning import as_cases, tune
+from stache_verify.network.enclosure import Claims, Enclosure
+from stache_verify.space.cells import Frame
+from stache_verify.tasks.common.inputs import prepare
+from tests.bounds.test_claims import CUBE, STATES
+from tests.worlds import network
+
+
+class Cube:
+    """A seeded network on the whole cube, and one linear claim whose least value is exactly 0."""
+
+    def __init__(self, seed, activation):
+        module, self.frame = network(seed, 3, activation), Frame(CUBE.space)
+        self.wiring = prepare([module], CUBE, {}).oracle.wiring()
+        weights = np.random.default_rng(seed).normal(size=(1, 3))
+        outputs = module(torch.tensor(CUBE.space.floats(STATES), dtype=torch.float32)).detach().numpy()
+        self.claim = np.zeros(1, np.int64), weights, -(outputs @ weights.T).min(axis=0)
+        self.units = 6 * (1 + seed % 3)
+
+    def slack(self, hints):
+        moves = Moves(*self.frame.whole.box)
+        return kernel.slack(self.wiring.plain(), moves, kernel.Claims(*self.claim), [hints], lambda: None)[0]
+
+
+@st.composite
+def trees(draw, units, splits, fixed=()):
+    free = [unit for unit in range(units) if unit not in fixed]
+    if splits and draw(st.booleans()):
+        unit = draw(st.sampled_from(free))
+        return [unit, *(step for _ in "01" for step in draw(trees(units, splits - 1, (*fixed, unit))))]
+    slopes = draw(st.dictionaries(st.sampled_from(free), st.floats(0, 1)))
+    multipliers = {unit: draw(st.floats(0, 3) | st.floats(0, 1e12)) for unit in fixed}
+    return [[part for pair in (slopes | multipliers).items() for part in pair]]
+
+
+@given(st.integers(0, 9999), st.sampled_from(["ReLU", "ReLU", "Tanh", "Hardtanh"]), st.booleans(), st.data())
+def test_no_hints_prove_a_claim_that_fails_in_one_state(seed, activation, backward, data):
+    cube = Cube(seed, activation)
+    hints = {"cases": [data.draw(trees(cube.units, 4 if activation == "ReLU" else 0))]}
+    assert cube.slack(hints | {"ranges": "backward"} if backward else hints) <= 0
+
+
+@pytest.mark.parametrize("activation", ["ReLU", "Tanh"])
+def test_tuned_slopes_raise_the_bound_and_the_kernel_reaches_it(activation):
+    gains = []
+    for seed in range(9):
+        cube = Cube(seed, activation)
+        geometry = Geometry(cube.frame, cube.wiring, cube.frame.whole)
+        enclosure = Enclosure(cube.wiring.network, geometry)
+        usual = enclosure.least(Claims(*cube.claim)).bound
+        nearly = Claims(*cube.claim[:2], cube.claim[2] - usual - 1e-3)
+        best, slopes = tune(enclosure, nearly, enclosure.least(nearly), geometry.worst_inputs)
+        gains.append(best[0] + 1e-3)
+        assert cube.slack({"cases": as_cases(enclosure, slopes)}) == pytest.approx(usual[0] + gains[-1], abs=1e-9)
+    assert min(gains) > -1e-9 and np.median(gains) > 1e-3
+
+
+def test_a_multiplier_closes_a_case_that_no_input_reaches():
+    cube = Cube(0, "ReLU")
+    first = Enclosure(cube.wiring.network, Geometry(cube.frame, cube.wiring, cube.frame.whole))
+    unit = int(np.argmax(first.values[cube.wiring.network.nodes[1]].low[0] > 0))
+    assert cube.slack({"cases": [[unit, [unit, 1e6], []]]}) == pytest.approx(cube.slack({}))
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [[], [[]], [[0, []]], [[[], []]], [[0, 0, [], [], []]], [[99, [], []]], [[[0]]], [[[0, 2]]], [[0, [0, -1], []]]],
+)
+def test_cases_that_leave_a_gap_or_are_out_of_range_are_refused(cases):
+    with pytest.raises(ValueError, match="case|hint"):
+        Cube(0, "ReLU").slack({"cases": cases})
+
+
+def test_only_a_relu_can_be_split():
+    with pytest.raises(ValueError, match="no free ReLU"):
+        Cube(0, "Tanh").slack({"cases": [[0, [], []]]})
