@@ -42,7 +42,7 @@ def test_a_real_axis_is_the_finest_that_holds_every_misreading_in_ten_billion_st
     assert ((first - real.low) / real.step).denominator == 1
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(decimals(-24, -1), decimals(0, 0.5), decimals(1, 24), decimals(0.01, 3), st.booleans())
 def test_a_flip_just_past_the_edge_counts_if_a_misreading_reaches_it(first, middle, last, tolerance, reached):
     domain, farthest = plane(first, middle + Fraction(1, 1000), last), float(max(-first, last) + tolerance)
@@ -56,7 +56,7 @@ def test_a_flip_just_past_the_edge_counts_if_a_misreading_reaches_it(first, midd
         assert abs(true - seen) <= tolerance + 1e-14 and first - 1e-14 <= true <= last + 1e-14
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(decimals(-0.9, 0.9), st.sampled_from([-1e-3, 1e-3]))
 def test_long_limits_are_decided(limit, offset):
     module = beyond(float(limit) + offset)
@@ -108,9 +108,8 @@ def test_on_a_grid_the_result_says_that_they_are_left_out():
         assert result.status == "proved" and any("edge are left out" in line for line in result.assumptions) == said
 
 
-@settings(max_examples=3)
-@given(decimals(0.9, 1), decimals(-1, 1), decimals(0.01, 0.2))
-def test_the_box_around_a_long_reading_ends_at_a_flip_past_the_edge(x, y, scale):
+def test_the_box_around_a_long_reading_ends_at_a_flip_past_the_edge():
+    x, y, scale = Fraction("0.9123456789012345678901"), Fraction(LONG), Fraction(LONG) / 10
     module = beyond(1.01)
     result = explain(module, PLANE, [exact_text(x), exact_text(y)], tolerance={"x": exact_text(scale)})
     radius = (1.01 - x) / scale

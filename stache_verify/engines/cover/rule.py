@@ -33,7 +33,6 @@ class Rule:
     def __init__(self, subject: Subject, prop: Property, bad: Expression, noise: Noise) -> None:
         self.subject, self.prop, self.noise, self.space = subject, prop, noise, noise.space
         self.frame = Frame(self.space)
-        self.real = self.space.has_reals
         self._ranges = _ranges(subject.space, self.space)
         self.bad = self.space.valid & bad
         self._actions = subject.oracle.action_count or 1
