@@ -17,6 +17,7 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import ARS, QRDQN, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -27,7 +28,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.factor import action_factor
 from stache_verify.space.observation import ObservationSpec, count, take
-from tests.policies.support import GRID, VECTOR, Toy, WritesAFile, assert_reads, bound, box
+from tests.policies.support import GRID, VECTOR, Toy, WritesAFile, assert_reads, bound, box, exact_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -36,7 +37,7 @@ RANDOM = np.random.default_rng(0)
 
 def make(algorithm=PPO, space=None, policy="MlpPolicy", env=None, settings=None, **kwargs):
     """With weights spread widely enough that the action varies."""
-    settings = (settings or {}) | ({"buffer_size": 8} if algorithm in (DQN, QRDQN) else {})
+    settings = (settings or {}) | ({"buffer_size": 8} if issubclass(algorithm, OffPolicyAlgorithm) else {})
     kwargs |= {} if policy == "LinearPolicy" else {"net_arch": kwargs.get("net_arch", [8, 8])}
     kwargs |= {"ortho_init": False} if algorithm in (PPO, A2C, TRPO, MaskablePPO) else {}
     model = algorithm(policy, env or Toy(box(4) if space is None else space), policy_kwargs=kwargs, seed=1, **settings)
@@ -396,8 +397,11 @@ def test_pickles_that_are_not_needed_are_not_read(ppo_zip, tmp_path):
         ({"tensors": lambda t: t | {"features_extractor.scale": torch.ones(1)}}, "features_extractor.scale"),
         ({"tensors": lambda t: t | {"action_net.weight": torch.ones(3, 5)}}, "do not fit"),
         ({"tensors": lambda t: {}}, "lacks"),
-        ({"data": {"action_space": pickled(box(1))}}, "continuous"),
-        ({"data": {"action_space": pickled(spaces.MultiDiscrete([2, 2]))}}, "MultiDiscrete"),
+        ({"data": {"action_space": pickled(box(1))}}, "do not fit"),
+        ({"data": {"action_space": pickled(spaces.MultiDiscrete([2, 2]))}}, "do not fit"),
+        ({"data": {"action_space": pickled(spaces.MultiBinary(40))}}, "combinations"),
+        ({"data": {"policy_kwargs": {"squash_output": True}}}, "without gSDE"),
+        ({"data": {"policy_class": pickled(b"csbx.sac.policies\nSACPolicy\n.")}}, "SBX.*file.py:act"),
         ({"data": {"action_space": pickled(spaces.Discrete(3, start=-1))}}, "start=-1"),
         ({"data": {"observation_space": pickled(spaces.Discrete(4, start=1))}}, "start=1"),
         ({"data": {"observation_space": pickled(spaces.Tuple([box(4)]))}}, "Tuple"),
@@ -466,13 +470,12 @@ def test_published_zips(shared):
             with pytest.raises(PolicyError, match="CustomCombinedExtractor"):
                 load_policy(path)
             continue
-        if path.name.startswith(("bipedalwalker", "halfcheetah", "mountaincarcontinuous", "pendulum")):
-            with pytest.raises(PolicyError, match="continuous actions"):
-                load_policy(path)
-            continue
         statistics = path.with_name(f"{path.stem}-stats.pkl")
         policy = load_policy(path, vecnormalize=statistics if statistics.exists() else None)
         shape = (3, 7, 7) if "image" in path.name else (policy.network.input_width,)
         observations = (RANDOM.normal(size=(20, *shape)) / 10).astype(np.float32)
-        scores = policy.evaluate(observations).scores
-        assert_reads(policy, observations, scores)
+        output = policy.evaluate(observations)
+        if output.controls is None:
+            assert_reads(policy, observations, output.scores)
+        else:
+            np.testing.assert_allclose(exact_scores(policy.network, observations), output.controls, atol=1e-4)

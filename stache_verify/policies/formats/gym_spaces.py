@@ -1,7 +1,7 @@
-"""The observation space that an SB3 policy declares, read from a passive pickle or from the live Gymnasium space."""
+"""The spaces that an SB3 policy declares, read from a passive pickle or from the live Gymnasium space."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Declared:
     sizes: tuple[int, ...] = ()  # of a Discrete or MultiDiscrete
     image: bool = False  # SB3's `is_image_space`
     parts: tuple[tuple[str, "Declared"], ...] = ()
+    bounds: tuple[Array, Array] | None = field(default=None, compare=False)  # of a Box
 
     def __str__(self) -> str:
         if self.kind == "Dict":
@@ -109,7 +110,7 @@ def declared_space(space: Any, what: str) -> Declared:
     dtype = safe_pickle.dtype(fields["dtype"]) if isinstance(space, safe_pickle.Record) else fields["dtype"]
     low, high = _numbers(fields["low"]), _numbers(fields["high"])
     image = len(shape) == 3 and dtype.name == "uint8" and bool((low == 0).all() and (high == 255).all())
-    return Declared(kind, shape, dtype.name, image=image)
+    return Declared(kind, shape, dtype.name, image=image, bounds=(low.copy(), high.copy()))
 
 
 def _fields(space: Any) -> tuple[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ _ACTING = (
     *("__call__", "__getattr__", "__getattribute__", "__iter__", "_wrapped_call_impl", "_call_impl"),
     *("forward", "_conv_forward", "forward_actor", "extract_features", "obs_to_tensor", "predict", "_predict"),
     *("get_distribution", "_get_action_dist_from_latent", "proba_distribution", "apply_masking", "get_actions", "mode"),
+    *("get_action_dist_params", "actions_from_params", "squash_output", "unscale_action"),
     *("normalize_obs", "_normalize_obs", "run"),
 )
 
@@ -38,6 +39,8 @@ def keeps_methods(thing: object, *names: str) -> bool:
 
 def _is_original(base: type, name: str) -> bool:
     method = vars(base)[name]
+    if type(method) in (property, staticmethod):
+        method = method.fget if type(method) is property else method.__func__
     if not _is_from_library(method):
         return False
     # One layer's `forward` may have been given to another. The root class has only a placeholder.

@@ -23,6 +23,7 @@ from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
 _CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
+_STACKED = "The VecNormalize statistics are those of one frame, and are applied to each frame of the stack."
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +32,28 @@ class Scaling:
     deviation: Array
     clip: float
     dtype: str  # of the environment's observation, if that is a kind of float
+    bounds: tuple[Array, Array] | None  # of the observation, as the environment declares them
 
     def __call__(self, batch: Array) -> Array:
         """`VecNormalize.normalize_obs`: float64 arithmetic on the environment's own numbers, cast to float32 last."""
         scaled = (batch.astype(self.dtype, copy=False) - self.mean) / self.deviation
         return np.clip(scaled, -self.clip, self.clip).astype(np.float32)
+
+    def for_stack(self, stack: Declared) -> "Scaling | None":
+        """For each frame of `VecFrameStack(VecNormalize(env))`, or None if the space is no stack of our frames.
+
+        Its bounds must be our own repeated, or any file for a smaller observation would pass.
+        """
+        frames, shape = stack.width // self.mean.size, self.mean.shape
+        if self.bounds is None or stack.bounds is None or not shape or frames < 2:
+            return None
+        for repeats in ((*[1] * (len(shape) - 1), frames), (frames, *[1] * (len(shape) - 1))):
+            if stack.shape == tuple(np.multiply(shape, repeats)) and all(
+                np.array_equal(np.sort(np.tile(ours, repeats), axis=None), np.sort(theirs, axis=None))
+                for ours, theirs in zip(self.bounds, stack.bounds, strict=True)
+            ):
+                return replace(self, mean=np.tile(self.mean, repeats), deviation=np.tile(self.deviation, repeats))
+        return None
 
 
 Statistics = dict[str | None, Scaling]  # by key for a Dict, else under None; empty if only rewards were normalised
@@ -93,7 +111,7 @@ def _statistics(fields: dict[str, Any], moments: Any) -> Statistics:
                 "Give the file that was saved with this policy."
             )
         dtype = parts[key].dtype if parts[key].dtype.startswith("float") else "float64"
-        statistics[key] = Scaling(mean, np.sqrt(variance + epsilon), clip, dtype)
+        statistics[key] = Scaling(mean, np.sqrt(variance + epsilon), clip, dtype, parts[key].bounds)
     return statistics
 
 
@@ -105,22 +123,32 @@ class NormalizedPolicy(Wrapper, TakesMask):
     def __init__(self, inner: Policy, statistics: Statistics) -> None:
         self.statistics = statistics
         self.needs_mask = needs_mask(inner)
-        space = getattr(inner, "space", None)
-        if isinstance(space, Declared):
-            parts: dict[Any, Declared] = dict(space.parts) or {None: space}
-            if any(
-                key not in parts or (parts[key].kind, parts[key].shape) != ("Box", s.mean.shape)
-                for key, s in statistics.items()
-            ):
-                raise self._misfit(f"the policy's input is {space}")
+        self.stacked = False
+        if isinstance(space := getattr(inner, "space", None), Declared):
+            self._fit_to(space)
         signature = [
             [key, s.mean, s.deviation, s.clip, s.dtype]
-            for key, s in sorted(statistics.items(), key=lambda i: str(i[0]))
+            for key, s in sorted(self.statistics.items(), key=lambda i: str(i[0]))
         ]
         super().__init__(inner, "VecNormalize", signature)
 
+    def _fit_to(self, space: Declared) -> None:
+        parts: dict[Any, Declared] = dict(space.parts) or {None: space}
+        fitted = {}
+        for key, scaling in self.statistics.items():
+            part = parts.get(key)
+            if part is not None and (part.kind, part.shape) == ("Box", scaling.mean.shape):
+                fitted[key] = scaling
+            elif part is not None and (stacked := scaling.for_stack(part)):
+                fitted[key], self.stacked = stacked, True
+            else:
+                raise self._misfit(f"the policy's input is {space}")
+        self.statistics = fitted
+
     def adopt(self, inner: Policy) -> None:
         super().adopt(inner)
+        if self.stacked:
+            self.assumptions = (*inner.assumptions, _STACKED)
         self.takes = inner.takes or self._shapes()
         try:
             self.network = None if inner.network is None else self._before(inner.network)

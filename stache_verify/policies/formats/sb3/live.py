@@ -6,31 +6,40 @@ from typing import Any
 import numpy as np
 import torch
 
+from stache_verify.policies.answers import binary_scores
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.patches import class_name, is_patched, keeps_methods
 from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
-from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy, count_actions
+from stache_verify.policies.formats.sb3.endings import Choice, Control, Ending, Switches, ending_of
+from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, SBX, RebuiltPolicy, SB3Policy
 from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
     STATELESS,
+    WITH_ACTOR,
     WITH_CRITIC,
     Step,
     Weights,
 )
 from stache_verify.policies.policy import Hint, Output
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import joint_code
 from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.observation import Observations, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
 _SAMPLES = 16  # seeded observations, to compare a rebuilt policy with the live one or to look for a memory
+# What a distribution keeps of its last call and of its exploration. A deterministic action uses none of it.
+_KEPT_BY_DISTRIBUTIONS = (
+    *("distribution", "distributions", "gaussian_actions"),
+    *("weights_dist", "exploration_mat", "exploration_matrices", "_latent_sde"),
+)
 
 
 def load_live(source: Any) -> tuple[SB3Policy, Hint]:
@@ -40,6 +49,8 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
         raise PolicyError("The SB3 model has no policy yet. Build it with an environment, or load it.")
     if hasattr(policy, "lstm_actor"):
         raise PolicyError(RECURRENT)
+    if any(class_name(base).startswith("sbx.") for base in type(policy).__mro__):
+        raise PolicyError(SBX)
     if model is not None and not keeps_methods(model, "predict"):
         raise PolicyError(
             f"{type(model).__name__} has a `predict` of its own, so its policy alone may not decide. "
@@ -52,12 +63,15 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
     if loaded is opaque:
         spare = OpaquePolicy(algorithm, family, policy)
         refuse_history(spare.probe, spare.samples())
-    return loaded, "unknown" if model is None else hint(family, model._last_original_obs is not None)
+    if model is None:
+        return loaded, "unknown"
+    return loaded, hint(hasattr(model, "replay_buffer"), model._last_original_obs is not None)
 
 
 def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     """None unless the live modules are, one for one, the steps that we would rebuild from the weights."""
-    actions, space = count_actions(policy.action_space), declared_space(policy.observation_space, "observation")
+    actions = declared_space(policy.action_space, "action")
+    space = declared_space(policy.observation_space, "observation")
     activation = getattr(getattr(policy, "activation_fn", None), "__name__", None)
     tensors = policy.state_dict()
     if not _is_standard(policy) or activation not in ACTIVATIONS:
@@ -67,36 +81,66 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     for module in policy.modules():
         if is_altered(module) or not class_name(type(module)).startswith((*_LIBRARIES, "torch.nn.modules.")):
             return None
-    acting = getattr(policy, "q_net", getattr(policy, "quantile_net", policy))
+    acting = _acting(policy)
     if declared_space(acting.observation_space, "observation") != space:
         return None
+    weights = Weights(tensors, activation, space)
+    clip_mean = float(acting.clip_mean) if weights.clips_mean(family) else 0.0
     try:
-        rebuilt = RebuiltPolicy(
-            algorithm, family, Weights(tensors, activation, space), actions, acting.normalize_images
-        )
+        ending = ending_of(actions, family, squashes=bool(policy.squash_output), clip_mean=clip_mean)
+        rebuilt = RebuiltPolicy(algorithm, family, weights, actions, ending, acting.normalize_images)
     except PolicyError:
         return None
     steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
     modules = [leaf for root in _actor(policy, family) for leaf in _leaves(root)]
-    return rebuilt if len(steps) == len(modules) and all(map(_same, steps, modules)) else None
+    same_steps = len(steps) <= len(modules) and all(map(_same, steps, modules))
+    return rebuilt if same_steps and _ends_so(ending, modules[len(steps) :], acting) else None
+
+
+def _acting(policy: Any) -> Any:
+    """The part of a policy that takes the observation and holds the distribution."""
+    return next((getattr(policy, name) for name in ("q_net", "quantile_net", "actor") if hasattr(policy, name)), policy)
 
 
 def _is_standard(policy: Any) -> bool:
-    """Whether SB3's own code leads from the network's scores to the action."""
+    """Whether SB3's own code leads from the network's last layer to the action."""
     if class_name(type(policy)) not in FAMILIES or is_altered(policy):
         return False
-    for name in ("action_dist", "q_net", "quantile_net"):
-        part = getattr(policy, name, None)
+    distribution = getattr(_acting(policy), "action_dist", None)
+    for part in (_acting(policy), distribution, getattr(distribution, "bijector", None)):
         if part is not None and (is_patched(part) or not class_name(type(part)).startswith(_LIBRARIES)):
             return False
     return True
+
+
+def _ends_so(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) -> bool:
+    """Whether the layers after the last linear one, and then the distribution's mode, take the ending's steps."""
+    distribution = getattr(acting, "action_dist", None)
+    kind = type(distribution).__name__
+    if not isinstance(ending, Control):
+        if isinstance(ending, Choice) and ending.has_heads:
+            return not last_layers and tuple(getattr(distribution, "action_dims", ())) == ending.sizes
+        return not last_layers and (kind == "BernoulliDistribution") == isinstance(ending, Switches)
+    theirs = list(last_layers)
+    if kind == "SquashedDiagGaussianDistribution" or getattr(distribution, "bijector", None) is not None:
+        theirs.append(torch.nn.Tanh())
+    ours: list[torch.nn.Module] = [torch.nn.Hardtanh(-ending.clip_mean, ending.clip_mean)] if ending.clip_mean else []
+    if ending.squashes:
+        ours.append(torch.nn.Tanh())
+    return [(type(m), layer_settings(m)) for m in ours] == [(type(m), layer_settings(m)) for m in theirs]
 
 
 def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
     """A last look for what the structure does not show, such as a function of SB3's that was replaced."""
     for batch in live.samples():
         theirs = live.unmasked(batch)
-        if theirs is not None and theirs.actions[0] != rebuilt.evaluate_masked(batch, theirs.allowed).actions[0]:
+        if theirs is None:
+            continue
+        ours = rebuilt.evaluate_masked(batch, theirs.allowed)
+        if ours.controls is not None and theirs.controls is not None:
+            if not np.allclose(ours.controls, theirs.controls, rtol=1e-5, atol=1e-6, equal_nan=True):
+                return False
+        elif ours.actions[0] != theirs.actions[0]:
             return False
     return True
 
@@ -112,6 +156,10 @@ def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
         return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
     if family == "ARS":
         return [policy.features_extractor, policy.action_net]
+    if family == "TD3":
+        return [policy.actor.features_extractor, policy.actor.mu]
+    if family in WITH_ACTOR:
+        return [policy.actor.features_extractor, policy.actor.latent_pi, policy.actor.mu]
     name = "q_net" if family == "DQN" else "quantile_net"
     return [getattr(policy, name).features_extractor, getattr(getattr(policy, name), name)]
 
@@ -144,27 +192,30 @@ class OpaquePolicy(SB3Policy):
 
     def __init__(self, algorithm: str, family: str, policy: Any) -> None:
         space = declared_space(policy.observation_space, "observation")
-        super().__init__(algorithm, family, space, count_actions(policy.action_space))
-        # Training leaves an optimizer and the last distribution behind; neither is needed, nor can always be copied.
-        leftovers = (
-            getattr(policy, "optimizer", None),
-            getattr(getattr(policy, "action_dist", None), "distribution", None),
-        )
-        self.policy: Any = snapshot(policy, without=leftovers)
+        actions = declared_space(policy.action_space, "action")
+        super().__init__(algorithm, family, space, actions)
+        self.policy: Any = snapshot(policy, without=_leftovers(policy))
         self.standard = _is_standard(policy)
-        self.sha256 = digest(
-            "SB3", space.signature(), policy.normalize_images, code_digest(type(policy)), module_digest(self.policy)
-        )
+        signature = [space.signature(), policy.normalize_images, code_digest(type(policy)), module_digest(self.policy)]
+        if actions.kind != "Discrete":  # whose size the weights show
+            signature += [actions.signature(), actions.bounds, bool(policy.squash_output)]
+        self.sha256 = digest("SB3", *signature)
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         own = self._own(observations)
         masks = {"action_masks": allowed} if self.needs_mask else {}
         try:
             actions, _ = self.policy.predict(own, deterministic=True, **masks)
+            if self.control_count is not None:
+                return Output.of_controls(np.asarray(actions).reshape(-1, self.control_count))
+            if self.head_sizes:
+                actions = joint_code(np.asarray(actions, np.int64).reshape(-1, len(self.head_sizes)), self.head_sizes)
             with torch.no_grad():
                 scores = self._scores(self.policy.obs_to_tensor(own)[0]).numpy() if self.standard else None
         except Exception as error:
             raise _failed(error) from error
+        if scores is not None and set(self.head_sizes) == {2} and scores.shape[1] == len(self.head_sizes):
+            scores = binary_scores(scores)
         return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed)
 
     def values(self, observations: Observations) -> Floats | None:
@@ -184,17 +235,18 @@ class OpaquePolicy(SB3Policy):
 
     def unmasked(self, sample: Observations) -> Output | None:
         """With every action allowed; None if it fails, as it may on an observation that no domain gives."""
+        flags = sum(self.head_sizes) or self.action_count or 0
         try:
-            return self.evaluate_masked(sample, np.ones((1, self.action_count or 0), bool) if self.needs_mask else None)
+            return self.evaluate_masked(sample, np.ones((1, flags), bool) if self.needs_mask else None)
         except PolicyError:
             return None
 
     def probe(self, sample: Observations) -> Array | None:
-        """The scores where they are known, for they show more than the action does."""
+        """The controls or the scores where they are known, for they show more than the action does."""
         output = self.unmasked(sample)
         if output is None:
             return None
-        return output.actions if output.scores is None else output.scores
+        return next(part for part in (output.controls, output.scores, output.actions) if part is not None)
 
     def _own(self, observations: Observations) -> Observations:
         return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
@@ -211,6 +263,18 @@ class OpaquePolicy(SB3Policy):
         return policy.action_net(
             policy.mlp_extractor.forward_actor(features[0] if isinstance(features, tuple) else features)
         )
+
+
+def _leftovers(policy: Any) -> list[object]:
+    """What training leaves behind. None of it is needed, nor can it always be copied."""
+    found = []
+    for module in policy.modules():
+        distribution = getattr(module, "action_dist", None)
+        found += [
+            getattr(module, "optimizer", None),
+            *(getattr(distribution, name, None) for name in _KEPT_BY_DISTRIBUTIONS),
+        ]
+    return found
 
 
 def _failed(error: Exception) -> PolicyError:

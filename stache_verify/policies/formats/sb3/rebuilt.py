@@ -1,18 +1,17 @@
 """A standard SB3 policy, rebuilt from its weights. It takes the very steps that `predict` takes, in the same order."""
 
 import copy
-from dataclasses import replace
+import math
 from typing import Any
 
-import numpy as np
 import torch
 
 from stache_verify.network.graph import Unreadable, one_hot
-from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.answers import require_actions
 from stache_verify.policies.digest import digest
-from stache_verify.policies.formats.gym_spaces import Declared, declared_space
+from stache_verify.policies.formats.gym_spaces import Declared
 from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
+from stache_verify.policies.formats.sb3.endings import Ending, heads_of
 from stache_verify.policies.formats.sb3.reading import read_tower
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
 from stache_verify.policies.policy import Output, Policy, TakesMask
@@ -22,37 +21,31 @@ from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-_BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
+AS_FUNCTION = "`def act(obs): return model.predict(obs, deterministic=True)[0]`"
 RECURRENT = (
     "The policy is recurrent (an LSTM): its action depends on its memory, not on the state alone. "
-    "Give a Python function that fixes the memory, or train a feed-forward policy."
+    f"To verify its first step, where the memory is empty, load it in a Python file with {AS_FUNCTION} "
+    "and give file.py:act. To verify later steps, make the memory part of the state, or train a feed-forward policy."
 )
-
-
-def count_actions(action_space: Any) -> int:
-    actions = declared_space(action_space, "action")
-    if actions.kind == "Box":
-        raise PolicyError(
-            "The policy has continuous actions (a Box action space), and only discrete ones can be verified. "
-            "Give a Python function that rounds its action to one of a few."
-        )
-    if actions.kind != "Discrete":
-        raise PolicyError(
-            f"The policy takes several actions at once (a {actions.kind} action space). "
-            "Give a Python function that returns one of them, or one index for each combination."
-        )
-    return actions.sizes[0]
+SBX = (
+    "The policy is from SBX (Stable Baselines Jax), whose networks are Jax code with pickled weights. "
+    f"Load it in a Python file with {AS_FUNCTION} and give file.py:act."
+)
 
 
 class SB3Policy(TakesMask):
     """What rebuilt and opaque SB3 policies share."""
 
-    def __init__(self, algorithm: str, family: str, space: Declared, actions: int) -> None:
+    def __init__(self, algorithm: str, family: str, space: Declared, actions: Declared) -> None:
         self.kind = f"SB3 {algorithm}"
         self.family = family
         self.space = space
         self.takes = str(space)
-        self.action_count = actions
+        self.head_sizes = heads_of(actions)
+        if actions.kind == "Box":
+            self.control_count = actions.width
+        else:
+            self.action_count = math.prod(self.head_sizes or actions.sizes)
         self.needs_mask = family == "MaskablePPO"
         self.score_kind = "logits" if family in WITH_CRITIC else "Q-values" if "DQN" in family else "scores"
 
@@ -80,27 +73,23 @@ class SB3Policy(TakesMask):
 
 
 class RebuiltPolicy(SB3Policy):
-    def __init__(self, algorithm: str, family: str, weights: Weights, actions: int, normalize_images: bool) -> None:
+    def __init__(
+        self, algorithm: str, family: str, weights: Weights, actions: Declared, ending: Ending, normalize_images: bool
+    ) -> None:
         super().__init__(algorithm, family, weights.space, actions)
+        self.ending = ending
         self.actor, self.critic = weights.towers(family)
         self.parts = [part for _, part in self.space.parts] or [self.space]
         self.scales_images = normalize_images and any(part.image for part in self.parts)
         self._require_fit()
-        self.sha256 = digest("SB3", family, self.space.signature(), self.scales_images, actions, self.actor.signature())
+        self.sha256 = digest(
+            "SB3", family, self.space.signature(), self.scales_images, ending.signature(), self.actor.signature()
+        )
         self._read(channels_last=False)
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         with torch.no_grad():
-            scores = self.actor(self._preprocess(observations))
-            if self.family == "QRDQN":
-                scores = scores.view(len(scores), -1, self.action_count or 1).mean(dim=1)
-            ranked = scores
-            if self.family in WITH_CRITIC:
-                ranked = _normalised(scores)
-                if allowed is not None and self.needs_mask:
-                    ranked = _normalised(torch.where(torch.tensor(allowed), ranked, _BARRED_LOGIT))
-                ranked = ranked.softmax(dim=-1)
-        return Output(ranked.numpy().argmax(axis=1), scores.numpy(), allowed)
+            return self.ending.output(self.actor(self._preprocess(observations)), allowed)
 
     def values(self, observations: Observations) -> Floats | None:
         if self.critic is None:
@@ -131,8 +120,7 @@ class RebuiltPolicy(SB3Policy):
                 outputs = [
                     tower([torch.zeros(shape) for shape in shapes]) for tower in (self.actor, self.critic) if tower
                 ]
-            width, actions = outputs[0].shape[1], self.action_count or 0
-            fits = bool(self.actor.head) and (width % actions == 0 if self.family == "QRDQN" else width == actions)
+            fits = bool(self.actor.head) and self.ending.takes(outputs[0].shape[1])
         except (RuntimeError, TypeError, IndexError, ZeroDivisionError):
             fits = False
         if not fits:
@@ -143,19 +131,6 @@ class RebuiltPolicy(SB3Policy):
 
     def _read(self, *, channels_last: bool) -> None:
         try:
-            self.network = self._tensor(channels_last).network()
+            self.network = self.ending.network(read_tower(self.actor, self.space, self.scales_images, channels_last))
         except Unreadable as reason:
             self.network, self.unreadable = None, str(reason)
-
-    def _tensor(self, channels_last: bool) -> Tensor:
-        tensor = read_tower(self.actor, self.space, self.scales_images, channels_last)
-        if self.family == "QRDQN":
-            actions = self.action_count or 1
-            quantiles = tensor.width // actions
-            tensor = tensor.linear(np.tile(np.eye(actions), quantiles) / quantiles, None)
-        return replace(tensor, softmax=self.family in WITH_CRITIC)
-
-
-def _normalised(logits: torch.Tensor) -> torch.Tensor:
-    """As `torch.distributions.Categorical` keeps them."""
-    return logits - logits.logsumexp(dim=-1, keepdim=True)

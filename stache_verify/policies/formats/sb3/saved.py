@@ -11,12 +11,14 @@ import torch
 from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
-from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, count_actions
+from stache_verify.policies.formats.sb3.endings import ending_of
+from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, SBX, RebuiltPolicy
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
     WAY_ROUND,
+    WITH_ACTOR,
     WITH_CRITIC,
     Weights,
 )
@@ -24,15 +26,20 @@ from stache_verify.policies.policy import Hint
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
 
+_CLIP_MEAN = 2.0  # the default of SAC and TQC
+
 
 def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
     try:
         data = safe_pickle.mapping(json.loads(archive.read("data")))
-        actions = count_actions(_field(data, "action_space"))
+        policy_class = safe_pickle.name_of(_field(data, "policy_class"))
+        family = _family(policy_class)
+        actions = declared_space(_field(data, "action_space"), "action")
         space = declared_space(_field(data, "observation_space"), "observation")
-        family = _family(safe_pickle.name_of(_field(data, "policy_class")))
         options = safe_pickle.mapping(_field(data, "policy_kwargs") or {})
         activation = _activation(options, family)
+        squashes = _squashes(policy_class, options, bool(data.get("use_sde")))
+        clip_mean = float(safe_pickle.array(options.get("clip_mean", _CLIP_MEAN)).item())
     except InputError:
         raise
     except safe_pickle.MALFORMED:
@@ -40,15 +47,17 @@ def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
     weights = Weights(_tensors(archive), activation, space)
     if any(key.startswith("lstm_") for key in weights.tensors):
         raise PolicyError(RECURRENT)
-    policy = RebuiltPolicy(
-        _algorithm(data, family), family, weights, actions, bool(options.get("normalize_images", True))
-    )
-    return policy, hint(family, data.get("_last_original_obs") is not None)
+    if weights.clips_mean(family) and not clip_mean > 0:
+        raise archive.damaged("its weights show a clip of the mean, and its settings none")
+    ending = ending_of(actions, family, squashes=squashes, clip_mean=clip_mean if weights.clips_mean(family) else 0.0)
+    normalize_images = bool(options.get("normalize_images", True))
+    policy = RebuiltPolicy(_algorithm(data, family), family, weights, actions, ending, normalize_images)
+    return policy, hint("DQN" in family or family in WITH_ACTOR, data.get("_last_original_obs") is not None)
 
 
-def hint(family: str, kept_original: bool) -> Hint:
+def hint(off_policy: bool, kept_original: bool) -> Hint:
     """Off-policy algorithms keep the unnormalised observation whether or not VecNormalize was there."""
-    return "unknown" if "DQN" in family else "used" if kept_original else "unused"
+    return "unknown" if off_policy else "used" if kept_original else "unused"
 
 
 def _field(data: dict[str, Any], key: str) -> Any:
@@ -61,6 +70,8 @@ def _field(data: dict[str, Any], key: str) -> Any:
 def _family(policy_class: str) -> str:
     if "recurrent" in policy_class.lower():
         raise PolicyError(RECURRENT)
+    if policy_class.startswith("sbx."):
+        raise PolicyError(SBX)
     if policy_class not in FAMILIES:
         raise PolicyError(f"The policy's class is {policy_class}, whose code a zip does not safely give. {WAY_ROUND}")
     return FAMILIES[policy_class]
@@ -84,8 +95,23 @@ def _activation(options: dict[str, Any], family: str) -> str:
     return name
 
 
+def _squashes(policy_class: str, options: dict[str, Any], use_sde: bool) -> bool:
+    """Whether a controller ends in a tanh, which the weights do not show."""
+    family = FAMILIES[policy_class]
+    by_default = family in WITH_ACTOR or policy_class.endswith(".ARSPolicy")
+    squashes = bool(safe_pickle.array(options.get("squash_output", by_default)).item())
+    if squashes and family in WITH_CRITIC and not use_sde:
+        raise PolicyError(
+            "The policy has squash_output without gSDE. Old versions of SB3 rescaled such a control without "
+            f"squashing it, and today's refuse it. {WAY_ROUND}"
+        )
+    return squashes
+
+
 def _algorithm(data: dict[str, Any], family: str) -> str:
     """A zip does not name its algorithm, but each has settings of its own."""
+    if family == "TD3" and (data.get("policy_delay"), data.get("target_noise_clip")) == (1, 0):
+        return "DDPG"
     if family != "actor-critic":
         return family
     return "TRPO" if "cg_max_steps" in data else "PPO" if "n_epochs" in data else "A2C"

@@ -30,14 +30,22 @@ FAMILIES = {
         ("actor-critic", "stable_baselines3.common.policies", _ACTOR_CRITICS),
         ("MaskablePPO", "sb3_contrib.common.maskable.policies", _MASKABLES),
         ("ARS", "sb3_contrib.ars.policies", ("ARSPolicy", "ARSLinearPolicy")),
+        ("SAC", "stable_baselines3.sac.policies", ("SACPolicy", "CnnPolicy", "MultiInputPolicy")),
+        ("TQC", "sb3_contrib.tqc.policies", ("TQCPolicy", "CnnPolicy", "MultiInputPolicy")),
+        ("TD3", "stable_baselines3.td3.policies", ("TD3Policy", "CnnPolicy", "MultiInputPolicy")),
     )
     for name in names
 }
 WITH_CRITIC = ("actor-critic", "MaskablePPO")
+WITH_ACTOR = ("SAC", "TQC", "TD3")  # off-policy controllers, which always squash; DDPG has TD3's policy
 EXTRACTORS = tuple(
     f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 )
 NATURE_STRIDES = (4, 2, 1)
+# Weights that only training and exploration use.
+_FOR_TRAINING = re.compile(
+    r"(q_net_target|quantile_net_target|actor_target|critic|critic_target)\.|(actor\.)?log_std\b"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +71,7 @@ STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "
 
 @dataclass(frozen=True, eq=False)
 class Tower:
-    """The way from an observation to the scores, or to the value."""
+    """The way from an observation to the last linear layer of the actor, or of the critic."""
 
     extractors: tuple[tuple[Step, ...], ...]  # one for each part of a Dict, else one
     head: tuple[Step, ...]
@@ -99,16 +107,26 @@ class Weights:
             old_linear = "action_net.weight" in self.tensors
             head = (self._layer("action_net"),) if old_linear else self._stack("action_net")[:-1]
             actor = Tower(self._extractors("features_extractor"), head)
+        elif family == "TD3":
+            actor = Tower(self._extractors("actor.features_extractor"), self._stack("actor.mu")[:-1])
+        elif family in WITH_ACTOR:
+            mean = self._layer("actor.mu.0" if self.clips_mean(family) else "actor.mu")
+            actor = Tower(self._extractors("actor.features_extractor"), (*self._stack("actor.latent_pi"), mean))
         else:
             net = "q_net" if family == "DQN" else "quantile_net"
             actor = Tower(self._extractors(f"{net}.features_extractor"), self._stack(f"{net}.{net}")[:-1])
         # An extractor that the actor shares is saved once more under this plain name.
-        spare = re.compile(r"(q_net_target|quantile_net_target|features_extractor)\.")
         shared = any(len(steps) > 1 for steps in actor.extractors)
         for key in self.tensors:
-            if key not in self.used and not (spare.match(key) and (shared or "_target." in key)):
+            if key not in self.used and not (
+                _FOR_TRAINING.match(key) or (shared and key.startswith("features_extractor."))
+            ):
                 raise PolicyError(f"The policy has the weight {key!r}, which no standard SB3 network has. {WAY_ROUND}")
         return actor, critic
+
+    def clips_mean(self, family: str) -> bool:
+        """With gSDE, SAC and TQC put a clip after the last layer. The only trace of it is that layer's name."""
+        return family in ("SAC", "TQC") and "actor.mu.0.weight" in self.tensors
 
     def _beside_critic(self, role: str, hidden: str, last: str) -> Tower:
         own = f"{role}_features_extractor"
