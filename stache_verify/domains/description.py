@@ -7,6 +7,7 @@ from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.domain_file import data_domain
 from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.domains.plant.table import table_of
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor, factor_from_description
@@ -42,6 +43,7 @@ def rebuild_domain(description: Any) -> Domain:
         controls=description.get("controls"),
         valid=_field(description, "valid", str | None),
         shorthands=_field(description, "shorthands", dict),
+        plant=table_of(description.get("plant")),
     )
     if source == "python":
         domain.origin = {"source": "python", "sha256": None}
@@ -52,6 +54,8 @@ def needs_code(description: Any) -> bool:
     """Whether only the user's own Python can rebuild the domain."""
     if _field(description, "source", str) != "python":
         return False
+    if isinstance(plant := description.get("plant"), dict) and "env_in_python" in plant:
+        return True
     return _field(description, "dynamics", bool) or not all(name in STANDARD for name in _encodings(description))
 
 

@@ -15,6 +15,7 @@ from stache_verify.domains.encoders.standard import IndexEncoder, give_shape, st
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, View
 from stache_verify.domains.grid_map import GridMap
+from stache_verify.domains.plant.table import read_plant
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
@@ -41,6 +42,7 @@ class Domain:
     dynamics: `dynamics(state, action)` gives a successor, (successor, reward, terminated), or a list of
         (probability, successor, reward, terminated).
     initial: a state, a list of states or of (weight, state), or an expression that the initial states meet.
+    plant: in place of those two, equations over the reals: a dict with the keys of a domain file's [plant].
     env, read_state: a Gymnasium id or a function that makes the real environment, and `read_state(env, observation)`
         to tell its state. The encoder and the dynamics are then compared with its rollouts.
     terminal_value, discount: for attributions, the value of a terminal state (a number or a function) and gamma.
@@ -62,6 +64,7 @@ class Domain:
         name: str = "domain",
         dynamics: Callable[..., Any] | Dynamics | None = None,
         initial: Any = None,
+        plant: Mapping[str, Any] | None = None,
         env: str | Callable[[], Any] | None = None,
         read_state: Callable[[Any, Any], Any] | None = None,
         terminal_value: float | Callable[[Any], Any] = 0.0,
@@ -91,6 +94,11 @@ class Domain:
             self.encoders["vector"] = VectorEncoder(self.space, items)
         self._shape = None if shape is None else give_shape(next(iter(self.encoders.values())), shape)
         self._environment = self._real_environment(env, read_state)
+        if plant is not None and (dynamics is not None or initial is not None):
+            raise InputError(
+                "The domain has `plant`, which gives its own start and steps. Remove `dynamics`, `initial`."
+            )
+        self.plant = None if plant is None else read_plant(plant, self.space, self.returns)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
 
@@ -163,6 +171,11 @@ class Domain:
         """The dynamics, for a `purpose` such as "A property over reachable states". A user's are checked first."""
         if self._dynamics is None:
             needs = f"{purpose[:1].upper()}{purpose[1:]} needs dynamics"
+            if self.plant is not None:
+                raise InputError(
+                    f"{needs} on a grid, and the domain {self.name} has a continuous plant. Ask `prove` about its "
+                    'runs, with over = "reachable" or `eventually`.'
+                )
             raise InputError(f"{needs}, and the domain {self.name} has none: {self.no_dynamics}.")
         if not self._dynamics_checked and self.origin["source"] != "builtin":
             check_dynamics(self)
@@ -237,6 +250,7 @@ class Domain:
             **({} if self.controls is None else {"controls": list(self.controls.names)}),
             "observation": {"encodings": list(self.encoders), "items": items, **shape},
             "dynamics": self._dynamics is not None,
+            **({} if self.plant is None else {"plant": self.plant.describe()}),
         }
 
 

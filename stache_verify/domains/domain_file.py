@@ -10,7 +10,7 @@ from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
 
-_KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation")
+_KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation", "plant")
 _FACTOR_KEYS = ("name", "type", "low", "high", "step", "real", "values")
 _OBSERVATION_KEYS = ("encoding", "items", "shape")
 
@@ -28,8 +28,8 @@ def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared:
     domain = Domain(factors, list(encodings), **declared)
     domain.origin = {"source": "file"}
     domain.no_dynamics = (
-        "a domain file cannot hold them. Use a built-in, or write a Python Domain with `dynamics=` and `initial=` "
-        "and pass it as --domain file.py:name"
+        "a domain file cannot hold those on a grid. Use a built-in, or write a Python Domain with `dynamics=` and "
+        "`initial=` and pass it as --domain file.py:name. For `prove` on a continuous system, give the file a [plant]"
     )
     return domain
 
@@ -61,6 +61,7 @@ def _domain(table: dict[str, Any]) -> Domain:
         controls=table.get("controls"),
         valid=table.get("valid"),
         shorthands=shorthands,
+        plant=table.get("plant"),
     )
 
 

@@ -26,6 +26,10 @@ EXPONENT = 64  # after `**`, either way
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
 OBSERVATION_AXES = 8
 
+PLANT_NAMES = 1000  # in `let`, and in `disturbance`
+PLANT_TERMS = 10_000  # of a plant's equations, and of a condition on its runs
+WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a witness
+
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown

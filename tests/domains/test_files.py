@@ -224,9 +224,5 @@ def test_every_change_to_a_description_is_noticed_without_a_traceback(tmp_path, 
 
 def test_the_shared_domain_files_load_and_rebuild(shared):
     for path in sorted(shared.glob("cases/domains/*.toml")):
-        if path.stem.endswith("plant"):  # [plant] is not read
-            with pytest.raises(InputError):
-                load_domain(path)
-            continue
         description = as_json(load_domain(path))
         assert describes(rebuild_domain(description), description) is None

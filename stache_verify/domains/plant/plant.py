@@ -1,0 +1,137 @@
+"""A plant: a box of initial states, and equations for one step. Its numbers are exact; `step` runs it in float64."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime import limits
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import Controls, Heads, head_actions
+from stache_verify.space.arrays import Array, Floats
+from stache_verify.space.factor import Factor
+from stache_verify.space.formula_parser import FormulaParser
+from stache_verify.space.formulas import Formulas
+from stache_verify.space.numbers import exact_text
+from stache_verify.space.space import Space
+
+Range = tuple[Fraction, Fraction]
+
+
+@dataclass(frozen=True)
+class Equations:
+    """As the user wrote them."""
+
+    let: Mapping[str, str]
+    next: Mapping[str, str]  # in the factors' order
+    ends: str | None
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """A Gymnasium id with its arguments, or a function that makes the environment."""
+
+    source: str | Callable[[], Any]
+    arguments: Mapping[str, Fraction] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.source if isinstance(self.source, str) else "the domain's environment"
+
+
+class Plant:
+    """Made by `read_plant`. The variables of `next` are the factors, then the answers, then the disturbances.
+
+    The answers are what the policy returns, as numbers: the action's index, that of each head, or each control.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        returns: Factor | Controls,
+        equations: Equations,
+        initial: Sequence[Range],
+        disturbance: Mapping[str, Range],
+        slack: Fraction,
+        env: EnvSource | None,
+    ) -> None:
+        self.space, self.returns, self.equations, self.env = space, returns, equations, env
+        self.initial, self.disturbance, self.slack = tuple(initial), dict(sorted(disturbance.items())), slack
+        self.answer_names = answer_names(returns)
+        parser = self._parser(*self.answer_names, *self.disturbance)
+        for name, text in equations.let.items():
+            parser.let(name, text, f"`{name}` of [plant.let]")
+        places = [parser.number(text, f"`{name}` of [plant.next]") for name, text in equations.next.items()]
+        self.next = _within_limit(parser.formulas(places), "The plant's equations have")
+        self.ends = None if equations.ends is None else self._condition(equations.ends, "`ends` of [plant]", ())
+
+    def condition(self, text: object, what: str) -> Formulas:
+        """A condition of a property, in the factors and then the answers."""
+        return self._condition(text, what, self.answer_names)
+
+    def answers(self, actions: Array) -> Floats:
+        """(n, answers), from the action codes or the controls that the oracle gives."""
+        if isinstance(self.returns, Heads):
+            actions = head_actions(actions, self.returns.sizes)
+        return np.asarray(actions, np.float64).reshape(len(actions), len(self.answer_names))
+
+    def step(self, states: Floats, answers: Floats, disturbances: Floats | None = None) -> Floats:
+        """The next states, in float64. They are not finite where the equations have no value."""
+        if disturbances is None:
+            disturbances = np.zeros((len(states), len(self.disturbance)))
+        return self.next.evaluate(np.hstack((states, answers, disturbances)))
+
+    def ended(self, states: Floats) -> Array:
+        """Whether an episode ends on entering each state."""
+        return np.zeros(len(states), bool) if self.ends is None else self.ends.evaluate(states)[:, 0] == 1
+
+    def describe(self) -> dict[str, Any]:
+        """Exact JSON, for certificates. `let` is a list, since its order matters and an object's keys may be sorted."""
+        described = {
+            "env": None,
+            "initial": _range_texts(dict(zip(self.space.names, self.initial, strict=True))),
+            "disturbance": _range_texts(self.disturbance),
+            "slack": exact_text(self.slack),
+            "ends": self.equations.ends,
+            "let": [list(pair) for pair in self.equations.let.items()],
+            "next": dict(self.equations.next),
+        }
+        if self.env is None:
+            return described
+        if callable(self.env.source):
+            return described | {"env_in_python": True}
+        arguments = {name: exact_text(number) for name, number in self.env.arguments.items()}
+        return described | {"env": self.env.source, "env_args": arguments}
+
+    def _parser(self, *more: str) -> FormulaParser:
+        named = self.returns.heads if isinstance(self.returns, Heads) else [self.returns]
+        labels = {one.name: one.labels for one in named if isinstance(one, Factor) and one.labels and one.name in more}
+        return FormulaParser([*self.space.names, *more], labels, self.space.shorthands)
+
+    def _condition(self, text: object, what: str, more: Sequence[str]) -> Formulas:
+        parser = self._parser(*more)
+        return _within_limit(parser.formulas([parser.condition(text, what)]), f"In {what}: there are")
+
+
+def answer_names(returns: Factor | Controls) -> tuple[str, ...]:
+    if isinstance(returns, Controls):
+        return returns.names
+    return tuple(head.name for head in returns.heads) if isinstance(returns, Heads) else ("action",)
+
+
+def as_floats(ranges: Sequence[Range]) -> tuple[Floats, Floats]:
+    """The lows and the highs, each as the nearest float64."""
+    ends = np.array([[float(end) for end in pair] for pair in ranges]).reshape(-1, 2)
+    return ends[:, 0], ends[:, 1]
+
+
+def _range_texts(ranges: Mapping[str, Range]) -> dict[str, list[str]]:
+    return {name: [exact_text(end) for end in ends] for name, ends in ranges.items()}
+
+
+def _within_limit(formulas: Formulas, subject: str) -> Formulas:
+    if len(formulas.terms) > limits.PLANT_TERMS:
+        raise InputError(f"{subject} {len(formulas.terms):,} terms; the limit is {limits.PLANT_TERMS:,}. Write fewer.")
+    return formulas
