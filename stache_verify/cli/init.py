@@ -12,12 +12,15 @@ from typer import Argument, Option
 from stache_verify.cli import options
 
 _Source = Annotated[
-    str, Argument(help="A Gymnasium id or an SB3 .zip.", metavar="ENV_ID_OR_POLICY", show_default=False)
+    str, Argument(help="A Gymnasium id, an SB3 .zip or an .onnx file.", metavar="ENV_ID_OR_POLICY", show_default=False)
 ]
 _Output = Annotated[Path | None, Option("-o", "--output", help="Write the file here, not to stdout.", metavar="FILE")]
-_Env = Annotated[str | None, Option("--env", help="The environment that a zip was trained on.", metavar="ENV_ID")]
+_Env = Annotated[str | None, Option("--env", help="The environment that a policy was trained on.", metavar="ENV_ID")]
 _EnvArgs = Annotated[
     list[str] | None, Option("--env-arg", help="An argument for gymnasium.make; repeatable.", metavar="KEY=VALUE")
+]
+_PolicyOutput = Annotated[
+    str | None, Option("--policy-output", help="Which output of an ONNX file is the answer.", metavar="NAME")
 ]
 _Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
@@ -29,13 +32,16 @@ def init(
     env_args: _EnvArgs = None,
     force: _Force = False,
     as_json: options.Json = False,
+    policy_output: _PolicyOutput = None,
 ) -> None:
     """Write a commented domain file for an environment or a policy."""
     from stache_verify.domains.arguments import parse_env_args
     from stache_verify.tasks.init import init as draft
 
     with redirect_stdout(sys.stderr):  # an environment may print
-        text = draft(source, output, env=env, env_args=parse_env_args(env_args), force=force)
+        text = draft(
+            source, output, env=env, env_args=parse_env_args(env_args), force=force, policy_output=policy_output
+        )
     if output is not None:
         logging.getLogger("stache_verify").info(
             "Wrote %s. Check its ranges and steps, then pass it as --domain.", output

@@ -18,6 +18,7 @@ from stache_verify.domains.drafting.ranges import round_grid
 from stache_verify.domains.load import load_domain
 from stache_verify.runtime.errors import InputError
 from stache_verify.tasks.init import init
+from tests.policies.test_networks import graph_file, node
 
 
 def drafted(folder, source, **options):
@@ -65,9 +66,44 @@ def test_a_builtin_is_written_with_its_own_space(tmp_path, env_id):
 
 
 def test_a_builtins_real_factors_get_about_forty_steps_too(tmp_path):
-    factors = drafted(tmp_path, "Pendulum-v1")[0].space.factors
+    path = saved(tmp_path / "m.zip", spaces.Box(-8, 8, (3,)), spaces.Discrete(11))
+    factors = drafted(tmp_path, path, env="Pendulum-v1")[0].space.factors
     assert [ends(factor) for factor in factors] == [(-1, 1), (-1, 1), (-8, 8)]
     assert all(25 <= factor.size <= 60 for factor in factors)
+
+
+def test_the_pendulum_has_an_angle_and_a_torque(tmp_path):
+    env = gymnasium.make("Pendulum-v1")
+    path = saved(tmp_path / "m.zip", env.observation_space, env.action_space)
+    for source, options in (("pendulum-v1", {}), (path, {}), (path, {"env": "Pendulum-v1"})):
+        domain, text = drafted(tmp_path, source, force=True, **options)
+        assert (domain.space.names, domain.controls.names) == (("angle", "spin"), ("torque",))
+        angle, spin = domain.space.floats(state := np.array([[3, 5]]))[0]
+        np.testing.assert_allclose(domain.encoders["vector"].encode(state), [[np.cos(angle), np.sin(angle), spin]])
+        assert "torque -2 to 2" in text.replace("\n#", "")
+
+
+def test_each_kind_of_action_is_named(tmp_path):
+    def returns(actions, observations=spaces.Box(0, 1, (2, 3))):  # noqa: B008
+        return drafted(tmp_path, saved(tmp_path / "m.zip", observations, actions), force=True)[0]
+
+    assert returns(spaces.MultiDiscrete([3, 2])).action.sizes == (3, 2)
+    assert returns(spaces.MultiBinary(3)).action.sizes == (2, 2, 2)
+    domain = returns(spaces.Box(-1, 1, (2,)))
+    assert (domain.controls.names, domain.encoders["vector"].spec.shape) == (("control_0", "control_1"), (2, 3))
+    assert returns(spaces.Box(-1, 1), spaces.Dict(control=spaces.Discrete(2))).controls.names == ("control_",)
+    with pytest.raises(InputError, match="combinations"):
+        returns(spaces.MultiBinary(30))
+
+
+def test_an_onnx_file_gives_its_sizes_and_an_environment_the_rest(tmp_path):
+    scores = graph_file(tmp_path / "scores.onnx", [node("MatMul", "x w")])
+    domain, text = drafted(tmp_path, scores)
+    assert (len(domain.space), domain.action.size, text.count("PLACEHOLDER")) == (4, 3, 4)
+    squashed = graph_file(tmp_path / "squashed.onnx", [node("MatMul", "x w", "h"), node("Tanh", "h")])
+    assert len(drafted(tmp_path, squashed, force=True)[0].controls.names) == 3
+    with pytest.raises(InputError, match="output of size 3.*trained on"):
+        init(scores, env="CartPole-v1")
 
 
 def test_a_zip_is_recognised_by_its_spaces(tmp_path):

@@ -16,6 +16,7 @@ from stache_verify.domains.drafting.known import Known
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import read_action
 from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor, Kind, grid_factor
 
@@ -25,10 +26,14 @@ _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass 
 @dataclass
 class Draft:
     name: str
-    actions: list[str] | int | None
+    actions: list[str] | int | dict[str, int] | None  # the last for heads
     factors: list[Factor] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)  # by factor: where its range comes from
+    controls: list[str] | None = None
+    control_ranges: str = ""  # in words
     encoding: str = "vector"
+    items: list[str] | None = None
+    shape: list[int] | None = None
     valid: str | None = None
     shorthands: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the top of the file
@@ -66,12 +71,12 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
     return draft
 
 
-def from_spaces(name: str, observations: Any, action_count: int | None, known: Known | None, env: Any) -> Draft:
-    """`env`, if there is one, is rolled out for the bounds that `observations` lacks."""
+def from_spaces(name: str, observations: Any, actions: Any, known: Known | None, env: Any) -> Draft:
+    """`env`, if there is one, is rolled out for the bounds that `observations` lacks. `actions` may be None."""
     entries = _entries(observations, "")
     if not 1 <= len(entries) <= limits.FACTORS:
         raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
-    draft = Draft(name, list(known.actions) if known and known.actions else action_count)
+    draft = Draft(name, None)
     names = known.factors if known else _distinct([entry.name for entry in entries])
     unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
     seen = ranges.observed(env, partial(_flat, observations)) if any(unbounded) and env is not None else None
@@ -95,11 +100,53 @@ def from_spaces(name: str, observations: Any, action_count: int | None, known: K
             )
         else:
             draft.warnings.append(f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them.")
-    _explain(draft, observations, action_count)
+    if known and known.angles:
+        _join_angles(draft, known)
+    _explain(draft, observations)
+    _name_actions(draft, actions, known)
     return draft
 
 
-def _explain(draft: Draft, observations: Any, action_count: int | None) -> None:
+def _join_angles(draft: Draft, known: Known) -> None:
+    """A cosine and a sine that vary freely are mostly no pose at all, so their angle takes their place."""
+    factors, items = {factor.name: factor for factor in draft.factors}, {name: name for name in known.factors}
+    for angle, cosine, sine in known.angles:
+        factors[cosine] = _factor(angle, None, -math.pi, math.pi)
+        del factors[sine]
+        items |= {cosine: f"cos({angle})", sine: f"sin({angle})"}
+        draft.remarks[angle] = "In radians. The policy sees its cosine and its sine: see `items` below."
+    draft.factors, draft.items = list(factors.values()), list(items.values())
+
+
+def _name_actions(draft: Draft, actions: Any, known: Known | None) -> None:
+    def names(stem: str, count: int) -> list[str]:
+        if count > limits.OUTPUT_NAMES:
+            raise InputError(
+                f"There are {count:,} {stem}s, and the limit is {limits.OUTPUT_NAMES:,}. "
+                "Write the domain for a function that returns only those in question."
+            )
+        own = [stem] if count == 1 else [f"{stem}_{i}" for i in range(count)]
+        return _distinct([factor.name for factor in draft.factors] + own)[-count:]
+
+    kind = type(actions).__name__
+    if np.any(getattr(actions, "start", 0)):
+        raise InputError(f"The actions of {draft.name} start at {actions.start}. Wrap it so that they count from 0.")
+    if kind == "Discrete":
+        draft.actions = list(known.actions) if known else int(actions.n)
+    elif kind in ("MultiDiscrete", "MultiBinary"):
+        sizes = actions.nvec.ravel().tolist() if kind == "MultiDiscrete" else [2] * math.prod(actions.shape)
+        draft.actions = dict(zip(names("head", len(sizes)), sizes, strict=True))
+        read_action(draft.actions)  # refuses too many combinations
+    elif kind == "Box":
+        draft.controls = list(known.controls) if known else names("control", math.prod(actions.shape))
+        bounds = zip(draft.controls, actions.low.ravel(), actions.high.ravel(), strict=True)
+        draft.control_ranges = ", ".join(f"{n} {low:g} to {high:g}" for n, low, high in bounds if high - low < np.inf)
+    else:
+        cause = "The policy does not show its actions" if actions is None else f"The actions are a {kind}"
+        draft.warnings.append(f"{cause}. Name what the policy returns in `actions` or `controls`.")
+
+
+def _explain(draft: Draft, observations: Any) -> None:
     kind = type(observations).__name__
     if kind == "Discrete":
         draft.encoding = "index"
@@ -107,17 +154,13 @@ def _explain(draft: Draft, observations: Any, action_count: int | None) -> None:
             "The observation is one number. If it packs several quantities, replace its factor by one for each, the "
             "most significant first: the index stays the same, and distances gain a meaning."
         )
-    if kind in ("Dict", "Tuple") or len(observations.shape) > 1:
-        form = f"a {kind}" if observations.shape is None else f"an array of shape {observations.shape}"
+    elif kind in ("Dict", "Tuple"):
         draft.warnings.append(
-            f"The observation is {form}; this file joins its numbers into one vector, in order. For a policy that "
+            f"The observation is a {kind}; this file joins its numbers into one vector, in order. For a policy that "
             "takes it unflattened, write a Python Domain with these factors and an encoder."
         )
-    if action_count is None:
-        draft.warnings.append(
-            "The actions are not Discrete, and only discrete ones can be verified. Give the policy as a Python "
-            "function that picks one of a few, and name those in `actions`."
-        )
+    elif len(observations.shape) > 1:
+        draft.shape = list(observations.shape)
 
 
 def _missing_bounds(entry: _Entry, seen: Floats | None, usual: tuple[float, float]) -> tuple[float, float, str]:

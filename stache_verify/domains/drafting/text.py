@@ -14,8 +14,7 @@ def toml_text(draft: Draft, source: str) -> str:
     for paragraph in (*draft.notes, *draft.warnings):
         lines += ["#", *_comment(paragraph)]
     lines += ["", f"name = {_value(draft.name)}", ""]
-    lines += _comment('The actions in the policy\'s order: a count, or names such as ["left", "right"].')
-    lines += ["# actions = 2" if draft.actions is None else f"actions = {_value(draft.actions)}", ""]
+    lines += [*_action_lines(draft), ""]
     lines += _comment("States that break `valid` are never shown to the policy, and are in no result.")
     example = f"# valid = {_value(_example(draft.factors[0]))}"
     lines += [example if draft.valid is None else f"valid = {_value(draft.valid)}", ""]
@@ -34,7 +33,20 @@ def toml_text(draft: Draft, source: str) -> str:
         'What the policy sees: "vector" (the factors\' values in order), "index" (the state\'s row-major rank), '
         '"one_hot_index" or "one_hot" (for each factor).'
     )
-    return "\n".join([*lines, f"encoding = {_value(draft.encoding)}", ""])
+    given = {"encoding": draft.encoding, "items": draft.items, "shape": draft.shape}
+    return "\n".join([*lines, *(f"{key} = {_value(value)}" for key, value in given.items() if value), ""])
+
+
+def _action_lines(draft: Draft) -> list[str]:
+    if draft.controls is not None:
+        ranges = f" The environment takes {draft.control_ranges}." if draft.control_ranges else ""
+        advice = f"The names of the real numbers that the policy returns, in its order.{ranges}"
+        return [*_comment(advice), f"controls = {_value(draft.controls)}"]
+    if isinstance(draft.actions, dict):
+        advice = 'The heads in the policy\'s order, each with a count of actions or names such as ["off", "on"].'
+        return [*_comment(advice), f"actions = {{ {', '.join(f'{k} = {n}' for k, n in draft.actions.items())} }}"]
+    advice = 'The actions in the policy\'s order: a count, or names such as ["left", "right"].'
+    return [*_comment(advice), "# actions = 2" if draft.actions is None else f"actions = {_value(draft.actions)}"]
 
 
 def _factor_lines(factor: Factor) -> list[str]:
