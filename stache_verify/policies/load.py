@@ -66,6 +66,8 @@ def load_policy(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
             "Leave it out."
         )
+    if mask is not None and not lowest and hasattr(loaded.policy, "expect_mask"):
+        loaded.policy.expect_mask()
     policy = _with_statistics(loaded, vecnormalize)
     if lowest and needs_mask(policy):
         raise PolicyError("A MaskablePPO policy takes its most probable action. Leave out --lowest.")

@@ -26,7 +26,7 @@ def is_reference(text: str) -> bool:
 
 
 def load_object(reference: str, what: str) -> UserObject:
-    """Run the file afresh and take `name` from it. Its folder goes on the import path, as for a script."""
+    """Run the file afresh and take `name` or `name.attribute`. Its folder goes on the import path, as for a script."""
     match = _REFERENCE.fullmatch(reference)
     if match is None or not match[2]:
         raise InputError(f"{reference} does not say which object is the {what}. Write it as file.py:name.")
@@ -42,7 +42,22 @@ def load_object(reference: str, what: str) -> UserObject:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(f"Running {path} raised {type(error).__name__}: {error}. Fix the file.") from error
-    if name not in vars(module):
+    first, *attributes = name.split(".")
+    if first not in vars(module):
         public = [key for key, value in vars(module).items() if key[0] != "_" and type(value) is not types.ModuleType]
-        raise InputError(f"{path} defines no {name!r}. {choices(name, public)}")
-    return UserObject(vars(module)[name], name, digest)
+        raise InputError(f"{path} defines no {first!r}. {choices(first, public)}")
+    value = vars(module)[first]
+    for attribute in attributes:
+        value = _attribute(value, attribute, f"{path}:{name}")
+    return UserObject(value, name, digest)
+
+
+def _attribute(owner: Any, name: str, reference: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        # A torch module keeps its parts apart from its other attributes.
+        own = getattr(owner, "_modules", None) or [key for key in dir(owner) if key[0] != "_"]
+        raise InputError(f"In {reference}, the {type(owner).__name__} has no {name!r}. {choices(name, own)}") from None
+    except Exception as error:
+        raise InputError(f"Reading {reference} raised {type(error).__name__}: {error}. Fix the file.") from error

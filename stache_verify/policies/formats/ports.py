@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from stache_verify.network.graph import Network, Unreadable
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
+from stache_verify.policies.formats.port_names import match_keys
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
@@ -20,6 +21,10 @@ from stache_verify.space.space import Space
 
 CHANNELS_MOVED = "The image's channels are moved first, as SB3 does, and nothing else is done to it outside the policy."
 NOT_WHOLE = "it takes whole numbers, and the observations are not known to be whole"
+
+_MEMORIES = ("recurrent_in", "state_ins")  # as Unity ML-Agents, Godot RL and RLlib name them
+# How an observation may fit an input, the plainest first: (with more axes of length 1, under a batch axis).
+_WAYS = ((False, True), (False, False), (True, True), (True, False))
 
 
 @dataclass(frozen=True)
@@ -176,11 +181,13 @@ class NetworkPolicy(Policy):
 
 
 class GraphPolicy(NetworkPolicy):
-    """A network that declares its inputs."""
+    """A network that declares its inputs. The observation fills the `ports`, and need not fill the `spare` ones."""
 
-    def __init__(self, ports: Sequence[Port]) -> None:
-        self.ports = tuple(ports)
+    def __init__(self, ports: Sequence[Port], spare: Collection[str] = ()) -> None:
+        self.ports, self.spare = tuple(ports), frozenset(spare)
         self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)
+        if memories := [port.name for port in ports if port.name in _MEMORIES]:
+            self.takes += f"; it is recurrent, so the state would have to hold its memory {memories[0]} too"
         first = ports[0]
         self.unreadable = "its input has no fixed shape" if len(ports) == 1 else "it has several inputs"
         if len(ports) == 1 and first.shape and None not in first.shape[1:]:
@@ -189,25 +196,45 @@ class GraphPolicy(NetworkPolicy):
         self.one_hot = self.network.one_hot if self.network else ()
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
-        parts: dict[Any, ObservationSpec] = dict(spec.parts)
-        if not parts and len(self.ports) > 1:
-            return None
-        if parts and set(parts) != {port.name for port in self.ports}:
+        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        keys = self._keys(parts)
+        if keys is None:
             return None
         if self.one_hot and not (
             spec.count == self.one_hot[0] or (spec.shape == (1,) and len(self.ports[0].shape) == 2)
         ):
             return None
-        pairs = [(port, port.name if parts else None, parts.get(port.name, spec)) for port in self.ports]
-        for batched in (True, False):
-            inlets = [_inlet(port, key, part, batched) for port, key, part in pairs]
+        for padded, batched in _WAYS:
+            inlets = [_inlet(p, key, parts[key], padded, batched) for p, key in zip(self.ports, keys, strict=True)]
             sizes = {port.shape[0] for port in self.ports if port.shape} - {None} if batched else {0}
             if None not in inlets and len(sizes) <= 1:
                 return InputLayout(tuple(filter(None, inlets)), sizes.pop() if sizes else None)
         return None
 
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+        bound = super().bind(space, action, spec)
+        pairs = zip(self.ports, self._require_fit(spec).inlets, strict=False)
+        if renamed := [f"{inlet.key} as {port.name}" for port, inlet in pairs if inlet.key not in (None, port.name)]:
+            fed = f"The policy gets the observation's {', '.join(renamed)}."
+            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, fed)))
+        return bound
 
-def _inlet(port: Port, key: str | None, spec: ObservationSpec, batched: bool) -> Inlet | None:
+    def _keys(self, parts: dict[Any, ObservationSpec]) -> Sequence[str | None] | None:
+        """The part of the observation for each port. An exporter may drop the parts that the network does not use."""
+        ports = {port.name: port for port in self.ports}
+        keys = [key for key in parts if key not in self.spare]
+        if len(ports) == 1 and len(keys) > 1:
+            return None  # or one input named "image" would fit a domain's dict as well as its image
+        if None in parts:
+            return [None] if len(ports) == 1 else None
+
+        def fits(name: str, key: str) -> bool:
+            return any(_inlet(ports[name], key, parts[key], *way) for way in _WAYS)
+
+        return match_keys(list(ports), keys, fits)
+
+
+def _inlet(port: Port, key: str | None, spec: ObservationSpec, padded: bool, batched: bool) -> Inlet | None:
     if spec.kind == "dict" or (batched and not port.shape):
         return None
     wanted = port.shape[batched:]
@@ -219,6 +246,9 @@ def _inlet(port: Port, key: str | None, spec: ObservationSpec, batched: bool) ->
     for shape, transposed in layouts(spec):
         if len(shape) == len(wanted) and all(size in (None, given) for size, given in zip(wanted, shape, strict=True)):
             return Inlet(key, shape, port.dtype, transposed)
+    filled = tuple(size or 1 for size in wanted)
+    if padded and len(filled) > len(spec.shape) and [n for n in filled if n > 1] == [n for n in spec.shape if n > 1]:
+        return Inlet(key, filled, port.dtype)
     return None
 
 

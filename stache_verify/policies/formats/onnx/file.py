@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import numpy_helper
 
 from stache_verify.policies.formats.archive import too_large
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
 
-_RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 # They hold paths, stack traces and versions, which would make the hash depend on where the model was exported.
 _REMARKS = ("doc_string", "metadata_props", "producer_name", "producer_version")
 
 
 def self_contained(data: bytes, path: Path | None) -> bytes:
-    """The model with its weights inside and its remarks left out. One that draws random numbers is refused."""
+    """The model with its weights inside and its remarks left out."""
     label = str(path or "The ONNX model")
     try:
         model = onnx.load_model_from_string(data)
@@ -25,9 +23,8 @@ def self_contained(data: bytes, path: Path | None) -> bytes:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise PolicyError(f"{label} is damaged or incomplete, or is not an ONNX model. Download or export it again.")
-    messages = list(_messages(model))
+    messages = list(messages_in(model))
     _bring_in([m for m in messages if isinstance(m, onnx.TensorProto)], path, label, limits.POLICY_BYTES - len(data))
-    _refuse_random(messages, label)
     for message in messages:
         for name in _REMARKS:
             if name in message.DESCRIPTOR.fields_by_name:
@@ -35,13 +32,13 @@ def self_contained(data: bytes, path: Path | None) -> bytes:
     return model.SerializeToString(deterministic=True)
 
 
-def _messages(message: Any) -> Iterator[Any]:
+def messages_in(message: Any) -> Iterator[Any]:
     """Every part of the model, however deep: subgraphs, functions and attributes too."""
     yield message
     for field, value in message.ListFields():
         if field.message_type is not None and field.name not in _REMARKS:
             for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _messages(part)
+                yield from messages_in(part)
 
 
 def _bring_in(tensors: list[onnx.TensorProto], path: Path | None, label: str, room: int) -> None:
@@ -80,30 +77,3 @@ def _sidecar(location: str, path: Path | None, label: str) -> Path:
     if not (folder / location).is_file():
         raise PolicyError(f"{label} keeps its weights in {location!r}, which is missing. Copy that file beside it.")
     return path.parent / location
-
-
-def _refuse_random(messages: list[Any], label: str) -> None:
-    nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
-    for node in nodes:
-        if node.op_type in _RANDOM or (node.op_type == "Dropout" and _may_train(node, messages, nodes)):
-            what = "a Dropout in training mode" if node.op_type == "Dropout" else f"a {node.op_type} node"
-            raise PolicyError(
-                f"{label} has {what}, so its action is random. Export it in eval mode, with deterministic=True."
-            )
-
-
-def _may_train(dropout: onnx.NodeProto, messages: list[Any], nodes: list[onnx.NodeProto]) -> bool:
-    """Unless everything in the model that goes by the flag's name is the constant false."""
-    flag = dropout.input[2] if len(dropout.input) > 2 else ""
-    if not flag:
-        return False
-    tensors = [m for m in messages if isinstance(m, onnx.TensorProto) and m.name == flag]
-    for node in nodes:
-        if flag in node.output:
-            if node.op_type != "Constant" or [attribute.name for attribute in node.attribute] != ["value"]:
-                return True
-            tensors.append(node.attribute[0].t)
-    try:
-        return not tensors or any(numpy_helper.to_array(tensor).any() for tensor in tensors)
-    except (ValueError, TypeError, KeyError):
-        return True

@@ -1,7 +1,10 @@
 """An ONNX model as a policy."""
 
+import copy
 import importlib.util
 import pickle
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +14,21 @@ from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.patches import keeps_methods
-from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, Port, choose_output
+from stache_verify.policies.formats.ports import GraphPolicy, Inlet, InputLayout, Port, choose_output
+from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
+from stache_verify.space.actions import Actions
+from stache_verify.space.arrays import Array, Mask
+from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.space import Space
 
 _TYPES = {"float": "float32", "double": "float64"} | {
     name: name for name in ("float16", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 }
 _ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # the second runs no standard operator
+_MASK = "action_masks"  # the input by which Unity ML-Agents allows an action (1) or bars it (0)
+_NO_MASK = f"The model's input {_MASK} is all ones: every action is allowed."
 _SAME_FILE = "The session's model file is unchanged since the session was made (compared on seeded inputs)."
 
 
@@ -36,11 +45,11 @@ def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
     model = _model(content, Path(path) if path else None)
     policy = SessionPolicy(session, model, str(path or "The ONNX model"), output)
     if path and policy.runs_its_model:
-        if not _agree(session, start_session(model), policy.ports):
+        if not _agree(session, model, policy.declared):
             raise PolicyError(
                 f"{path} has changed since the session was made from it. Make a new session, or give the file."
             )
-        policy.pinned, policy.assumptions = False, (_SAME_FILE,)
+        policy.pinned, policy.assumptions = False, (*policy.assumptions, _SAME_FILE)
     return policy
 
 
@@ -52,22 +61,24 @@ def _model(data: bytes, path: Path | None) -> bytes:
     return self_contained(data, path)
 
 
-def _agree(theirs: Any, ours: Any, ports: tuple[Port, ...]) -> bool:
+def _agree(theirs: Any, model: bytes, ports: list[Port]) -> bool:
     """One model under the same options gives the same bits."""
-    random = np.random.default_rng(0)
+    from stache_verify.policies.formats.onnx.parts import Model
+
+    ours, outputs, random = start_session(model), Model(model).deterministic_outputs(), np.random.default_rng(0)
     for scale in (0, *[1, 2, -1, 30, -30, 1000] * 4):
         inputs = {}
         for port in ports:
             size = scale if port.dtype.startswith("float") else min(abs(scale), 2)  # whole numbers may be indices
             inputs[port.name] = (size * random.random([n or 1 for n in port.shape])).astype(port.dtype)
-        if _numbers(theirs, inputs) != _numbers(ours, inputs):
+        if _numbers(theirs, outputs, inputs) != _numbers(ours, outputs, inputs):
             return False
     return True
 
 
-def _numbers(session: Any, inputs: dict[str, Array]) -> list[bytes] | None:
+def _numbers(session: Any, outputs: list[str], inputs: dict[str, Array]) -> list[bytes] | None:
     try:
-        return [part.tobytes() for part in map(np.asarray, session.run(None, inputs)) if part.dtype.kind in "biuf"]
+        return [part.tobytes() for part in map(np.asarray, session.run(outputs, inputs)) if part.dtype.kind in "biuf"]
     except Exception:  # onnxruntime's errors have no common root
         return None
 
@@ -81,27 +92,42 @@ def start_session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
-class OnnxPolicy(GraphPolicy):
+class OnnxPolicy(GraphPolicy, TakesMask):
+    """Its `ports` are the inputs that the observation must fill. The session may have more: see `run`."""
+
     kind = "ONNX model"
 
     def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
-        self.model, self.label = model, label
-        self.session = self._start()
-        outputs = self.session.get_outputs()
-        notes = [f"{port.type.removeprefix('tensor(').removesuffix(')')}, shape {port.shape}" for port in outputs]
-        self.output = outputs[choose_output([port.name for port in outputs], output, notes)].name
+        from stache_verify.policies.formats.onnx.parts import Model
+
+        whole, self.label = Model(model), label
+        names = list(whole.outputs)
+        self.output = names[choose_output(names, output, list(whole.outputs.values()))]
         self.sha256 = digest("ONNX", model, self.output)
-        ports = [self._port(declared) for declared in self.session.get_inputs()]
-        if not ports:
-            raise PolicyError(f"{label} has no input. Export it with the observation as its input.")
-        super().__init__(ports)
+        part = whole.deterministic_part_for(self.output, label)
+        # A part may be fused otherwise than the user's file, and round otherwise. So the file is run if it can be.
+        if part.inputs == whole.inputs and whole.randomness() is None:
+            with suppress(PolicyError):
+                self._open(model)
+        if "model" not in vars(self):
+            self._open(part.serialized())
+        self.declared = [self._port(declared) for declared in self.session.get_inputs()]
+        if not self.declared:
+            raise PolicyError(
+                f"{label} has no input on which its output {self.output!r} depends. "
+                "Export it with the observation as its input, or choose another output with --policy-output."
+            )
+        ports = [port for port in self.declared if port.name in part.inputs] or self.declared
+        self.mask = next((port for port in ports if len(ports) > 1 and _is_mask(port)), None)
+        ports = [port for port in ports if port is not self.mask]
+        super().__init__(ports, spare=set(whole.inputs) - {port.name for port in ports})
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "session"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.session = self._start()
+        self.session = self._start(self.model)
 
     def __copy__(self) -> "OnnxPolicy":
         """A copy in this process shares the session."""
@@ -109,18 +135,62 @@ class OnnxPolicy(GraphPolicy):
         vars(twin).update(vars(self))
         return twin
 
+    def expect_mask(self) -> None:
+        """The user has a mask. If the model has an input for one, it goes there."""
+        self.needs_mask = self.mask is not None
+
+    def fit(self, spec: ObservationSpec) -> InputLayout | None:
+        layout = super().fit(spec)
+        if layout is not None and self.mask is not None and _MASK in dict(spec.parts):
+            return _with_mask(layout, self.mask)
+        return layout
+
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+        bound = super().bind(space, action, spec)
+        if self.mask is not None and self.needs_mask:
+            bound.action_count = getattr(action, "size", self.mask.shape[1])
+        elif self.mask is not None and _MASK not in dict(spec.parts):
+            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, _NO_MASK)))
+        return bound
+
+    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
+        if allowed is None or self.mask is None or self.layout is None:
+            return self.evaluate(observations)
+        parts = observations if isinstance(observations, dict) else {"": observations}
+        inlets = tuple(replace(inlet, key=inlet.key or "") for inlet in self.layout.inlets[: len(self.ports)])
+        masked = copy.copy(self)
+        masked.layout = _with_mask(replace(self.layout, inlets=inlets), self.mask)
+        return masked.evaluate(parts | {_MASK: allowed & np.asarray(parts.get(_MASK, True), bool)})
+
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        named = {port.name: array for port, array in zip(self.ports, inputs, strict=True)}
+        """A mask may follow the `ports`' inputs. If none does it is ones, and an input that plays no part is zeros."""
+        named = dict(zip([*(port.name for port in self.ports), _MASK], inputs, strict=False))
+        rows = len(inputs[0]) if layout.rows != 0 else 1
+        for port in self.declared:
+            if port.name not in named:
+                shape = [size or (1 if axis else rows) for axis, size in enumerate(port.shape)]
+                named[port.name] = np.full(shape, port.name == _MASK, port.dtype)
         return np.asarray(self.session.run([self.output], named)[0])
 
     def read(self, layout: InputLayout) -> Tensor:
         from stache_verify.network.readers.onnx_graph import read_graph
+        from stache_verify.policies.formats.onnx.parts import Model
 
-        return read_graph(self.model, self.ports[0].name, layout.start(), self.output)
+        if len(layout.inlets) > len(self.ports):
+            raise Unreadable("its mask is part of its observation")
+        model = self.model
+        if self.mask is not None:
+            ones = np.ones([size or 1 for size in self.mask.shape], self.mask.dtype)[:1]
+            model = Model(model).with_constant(_MASK, ones).serialized()
+        return read_graph(model, self.ports[0].name, layout.start(), self.output)
 
-    def _start(self) -> Any:
+    def _open(self, model: bytes) -> None:
+        self.session = self._start(model)
+        self.model = model
+
+    def _start(self, model: bytes) -> Any:
         try:
-            return start_session(self.model)
+            return start_session(model)
         except Exception as error:  # onnxruntime's errors have no common root
             raise PolicyError(f"onnxruntime cannot run {self.label}: {error!s:.400}. Export it again.") from None
 
@@ -131,6 +201,14 @@ class OnnxPolicy(GraphPolicy):
         return Port(declared.name, tuple(n if isinstance(n, int) and n > 0 else None for n in declared.shape), dtype)
 
 
+def _is_mask(port: Port) -> bool:
+    return port.name == _MASK and len(port.shape) == 2 and port.shape[1] is not None
+
+
+def _with_mask(layout: InputLayout, mask: Port) -> InputLayout:
+    return replace(layout, inlets=(*layout.inlets, Inlet(_MASK, (mask.shape[1] or 1,), mask.dtype)))
+
+
 class SessionPolicy(OnnxPolicy):
     """The user's own session is the runtime that is asked.
 
@@ -139,7 +217,7 @@ class SessionPolicy(OnnxPolicy):
     """
 
     def __init__(self, session: Any, model: bytes, label: str, output: str | int | None) -> None:
-        self.session = session
+        self.session, self._whole = session, model
         without_options = getattr(session, "_sess_options_initial", "unknown") is None
         on_the_cpu = set(session.get_providers()) <= _ON_THE_CPU
         self.pinned = self.runs_its_model = without_options and on_the_cpu and keeps_methods(session, "run")
@@ -158,5 +236,6 @@ class SessionPolicy(OnnxPolicy):
             )
         return super().read(layout)
 
-    def _start(self) -> Any:
-        return vars(self).get("session") or super()._start()
+    def _open(self, model: bytes) -> None:
+        """A worker starts a session of its own, which must have the same inputs as the user's."""
+        self.model = self._whole

@@ -25,11 +25,11 @@ class ExportPolicy(GraphPolicy):
     kind = "torch export"
 
     def __init__(self, program: Program, output: str | int | None) -> None:
-        self.program = program
         self.output = choose_output(program.output_names, output)
+        self.program = program.part_for(self.output)
         self.sha256 = digest("torch export", program.signature(), self.output)
         self.pinned = all(map(is_hashed_exactly, program.constants.values()))
-        super().__init__(program.ports)
+        super().__init__(self.program.ports, spare=[p.name for p in program.ports if p not in self.program.ports])
 
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
         with torch.no_grad():

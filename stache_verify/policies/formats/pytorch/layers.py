@@ -35,6 +35,7 @@ def trace(module: nn.Module, start: Tensor) -> Tensor:
         with quietly(), torch.no_grad():
             require_no_memory(module, example)
             program = program_of(torch.export.export(copy.deepcopy(module), (example.clone(),), strict=False))
+            program.require_deterministic()
             require_same_steps(module, program, example)
     except Unreadable:
         raise

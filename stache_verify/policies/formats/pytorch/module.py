@@ -65,6 +65,7 @@ class ModulePolicy(NetworkPolicy):
     kind = "torch module"
 
     def __init__(self, module: torch.nn.Module, output: str | int | None) -> None:
+        _require_forward(module)
         self.module = _Chosen(snapshot(module), output)
         own = self.module.module
         self.altered = any(map(is_altered, own.modules()))
@@ -146,6 +147,22 @@ class ModulePolicy(NetworkPolicy):
             return self.answers(layout, probe)
         except PolicyError:  # it need not take observations that the domain never gives
             return None
+
+
+def _require_forward(module: torch.nn.Module) -> None:
+    """An agent as CleanRL writes it only holds its networks, and has methods of other names."""
+    inherited = getattr(module.forward, "__func__", None) is torch.nn.Module.forward
+    if not inherited or type(module).__call__ is not torch.nn.Module.__call__:
+        return
+    parts = [name for name, _ in module.named_children() if name.isidentifier()]
+    remedy = "Give a function from an observation to its action."
+    if parts:
+        likely = next((name for name in parts if name.startswith(("actor", "policy", "pi", "q"))), parts[0])
+        remedy = (
+            f"It holds {', '.join(parts[:12])}. Give the one that leads from the observation to the scores, as in "
+            f"file.py:agent.{likely}. If that takes several, give torch.nn.Sequential(...) of them, in order."
+        )
+    raise PolicyError(f"The module {type(module).__name__} has no `forward`, so it cannot be called. {remedy}")
 
 
 def _probes(spec: ObservationSpec) -> list[Observations]:

@@ -7,7 +7,8 @@ graph is read as JSON and the weights as raw bytes; a node can only name one of 
 import json
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -46,6 +47,31 @@ class Program:
                 "The exported program changes its own state as it runs. Export it in eval mode, stateless."
             )
         return values[self.outputs[output].text]
+
+    def part_for(self, output: int) -> "Program":
+        """Only the nodes and inputs on which one output depends. Refused if any of those draws random numbers.
+
+        A step that writes in place is kept, since it may reach the output through a view, and so is a check of values
+        that are kept.
+        """
+        wanted, needed = {self.outputs[output].text}, set()
+        for node in reversed(self.nodes):
+            if wanted.intersection(_names(node.outputs)) or _writes(node):
+                _refuse_random(node)
+                wanted |= _operands(node)
+                needed.add(node)
+        checks = {node for node in self.nodes if not any(_names(node.outputs)) and _operands(node) <= wanted}
+        places = [place for place, name in enumerate(self.inputs) if name in wanted] or [0]
+        return replace(
+            self,
+            inputs=[self.inputs[place] for place in places],
+            ports=[self.ports[place] for place in places],
+            nodes=[node for node in self.nodes if node in needed or node in checks],
+        )
+
+    def require_deterministic(self) -> None:
+        for node in self.nodes:
+            _refuse_random(node)
 
     def signature(self) -> list[object]:
         constants = [(name, str(t.dtype), t.double().numpy()) for name, t in self.constants.items()]
@@ -144,11 +170,10 @@ def _nodes(graph: dict[str, Any], scope: str) -> list[Node]:
             nodes += _renamings(given, [_argument(name, inside) for name in inner["inputs"]]) + _nodes(inner, inside)
             nodes += _renamings([_argument(name, inside) for name in inner["outputs"]], outputs)
             continue
-        operation = function(target)
+        function(target)  # one that is not run from a file is refused here
         arguments: dict[bool, dict[str, Any]] = {True: {}, False: {}}
         for entry in node["inputs"]:
             arguments[entry["kind"] == 1][entry["name"]] = _argument(entry["arg"], scope)
-        _refuse_random(target, operation, arguments[True] | arguments[False])
         nodes.append(Node(target, arguments[True], arguments[False], outputs))
     return nodes
 
@@ -157,7 +182,23 @@ def _renamings(sources: list[Name], targets: list[Name]) -> list[Node]:
     return [Node("aten.alias.default", {"self": a}, {}, [b]) for a, b in zip(sources, targets, strict=True)]
 
 
-def _refuse_random(target: str, operation: Any, arguments: dict[str, Any]) -> None:
+def _names(argument: Any) -> Iterator[str]:
+    if isinstance(argument, list):
+        yield from (name for item in argument for name in _names(item))
+    elif isinstance(argument, Name):
+        yield argument.text
+
+
+def _operands(node: Node) -> set[str]:
+    return set(_names([*node.positional.values(), *node.keywords.values()]))
+
+
+def _writes(node: Node) -> bool:
+    return hasattr(operation := function(node.target), "_schema") and operation._schema.is_mutable
+
+
+def _refuse_random(node: Node) -> None:
+    target, operation, arguments = node.target, function(node.target), node.positional | node.keywords
     seeded = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
     declared = [argument.name for argument in operation._schema.arguments] if hasattr(operation, "_schema") else []
     switches = [name for name in _RANDOM_ONLY_IF if name in declared]

@@ -1,0 +1,137 @@
+"""The part of an ONNX model on which one output depends. Only that part is judged.
+
+Exporters put more into a file than a deployed policy uses, such as a sampled action beside the best one.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from stache_verify.policies.formats.onnx.file import messages_in
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.arrays import Array
+
+_RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+
+
+class Model:
+    def __init__(self, serialized: bytes) -> None:
+        self._model = onnx.load_model_from_string(serialized)
+
+    def serialized(self) -> bytes:
+        return self._model.SerializeToString(deterministic=True)
+
+    @property
+    def inputs(self) -> list[str]:
+        """Old exporters list the weights as inputs too. Those are left out."""
+        weights = {tensor.name for tensor in self._model.graph.initializer}
+        return [port.name for port in self._model.graph.input if port.name not in weights]
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """By name, each in words."""
+        return {port.name: _described(port.type.tensor_type) for port in self._model.graph.output}
+
+    def part_for(self, output: str) -> "Model":
+        part = Model(self.serialized())
+        graph, wanted, needed = part._model.graph, {output}, set()
+        makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+        waiting = [output]
+        while waiting:
+            if (place := makers.get(waiting.pop())) is not None and place not in needed:
+                needed.add(place)
+                waiting += (used := _used_by(graph.node[place]))
+                wanted.update(used)
+        _keep(graph.node, [place in needed for place in range(len(graph.node))])
+        _keep(graph.output, [port.name == output for port in graph.output])
+        for field in (graph.input, graph.initializer):
+            _keep(field, [entry.name in wanted for entry in field])
+        functions = part._model.functions
+        called = _called(graph, functions)
+        _keep(functions, [(function.domain, function.name) in called for function in functions])
+        return part
+
+    def with_constant(self, name: str, value: Array) -> "Model":
+        """With one of its inputs fixed."""
+        fixed = Model(self.serialized())
+        graph = fixed._model.graph
+        _keep(graph.input, [port.name != name for port in graph.input])
+        graph.initializer.append(numpy_helper.from_array(value, name))
+        return fixed
+
+    def randomness(self) -> str | None:
+        """What draws random numbers, if anything does: in subgraphs and functions too."""
+        messages = list(messages_in(self._model))
+        nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
+        for node in nodes:
+            if node.op_type in _RANDOM:
+                return f"a {node.op_type} node"
+            if node.op_type == "Dropout" and _may_train(node, messages, nodes):
+                return "a Dropout in training mode"
+        return None
+
+    def deterministic_outputs(self) -> list[str]:
+        return [name for name in self.outputs if self.part_for(name).randomness() is None]
+
+    def deterministic_part_for(self, output: str, label: str) -> "Model":
+        part = self.part_for(output)
+        if (cause := part.randomness()) is not None:
+            remedy = "Export it in eval mode, with deterministic=True."
+            if others := [name for name in self.deterministic_outputs() if self.part_for(name).inputs]:
+                remedy += f" Or, if one of these is the action or the scores, give it as --policy-output: {others}."
+            raise PolicyError(f"{label} has {cause} before its output {output!r}, so that is random. {remedy}")
+        return part
+
+
+def _described(tensor: onnx.TypeProto.Tensor) -> str:
+    known = tensor.elem_type in helper.get_all_tensor_dtypes()
+    kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if known else "no tensor"
+    return f"{kind}, shape {[axis.dim_value or axis.dim_param or None for axis in tensor.shape.dim]}"
+
+
+def _used_by(node: onnx.NodeProto) -> list[str]:
+    """A subgraph may use, or give as its output, any name of the graph around it."""
+    names: list[str] = []
+    for message in messages_in(node):
+        if isinstance(message, onnx.NodeProto):
+            names += message.input
+        elif isinstance(message, onnx.GraphProto):
+            names += (port.name for port in message.output)
+    return names
+
+
+def _called(graph: onnx.GraphProto, functions: Iterable[onnx.FunctionProto]) -> set[tuple[str, str]]:
+    """The operators that the graph uses, itself or through local functions."""
+    called: set[tuple[str, str]] = set()
+    callers: list[Any] = list(graph.node)
+    while callers:
+        nodes = (message for caller in callers for message in messages_in(caller))
+        new = {(node.domain, node.op_type) for node in nodes if isinstance(node, onnx.NodeProto)} - called
+        callers = [function for function in functions if (function.domain, function.name) in new]
+        called |= new
+    return called
+
+
+def _keep(field: Any, kept: list[bool]) -> None:
+    for place in reversed(range(len(kept))):
+        if not kept[place]:
+            del field[place]
+
+
+def _may_train(dropout: onnx.NodeProto, messages: list[Any], nodes: list[onnx.NodeProto]) -> bool:
+    """Unless everything in the model that goes by the flag's name is the constant false."""
+    flag = dropout.input[2] if len(dropout.input) > 2 else ""
+    if not flag:
+        return False
+    tensors = [m for m in messages if isinstance(m, onnx.TensorProto) and m.name == flag]
+    for node in nodes:
+        if flag in node.output:
+            if node.op_type != "Constant" or [attribute.name for attribute in node.attribute] != ["value"]:
+                return True
+            tensors.append(node.attribute[0].t)
+    try:
+        return not tensors or any(numpy_helper.to_array(tensor).any() for tensor in tensors)
+    except (ValueError, TypeError, KeyError):
+        return True
