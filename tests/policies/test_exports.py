@@ -108,19 +108,23 @@ def test_axes_of_length_one(tmp_path, shape):
     assert not any(policy.accepts(ObservationSpec("array", other)) for other in ((2, 2), (3,), (5,)))
 
 
-class Parts(nn.Module):
+class Weighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.tensor(WEIGHT))
+
+
+class Parts(Weighted):
     def forward(self, obs):
         first, second = obs.values()
-        return torch.cat((first, second), 1) @ torch.tensor(WEIGHT)
+        return torch.cat((first, second), 1) @ self.weight
 
 
 def exported_parts(folder, way, cut):
     """Its observation, with the keys in another order than at export."""
     parts = {"Lidar-1": GRID[:, :cut], "goal": GRID[:, cut:]}
     example = {key: torch.tensor(part[:1]) for key, part in parts.items()}
-    torch.onnx.export(
-        Parts().eval(), (example, {})[: 1 if way == "dynamo" else 2], folder / "a.onnx", dynamo=way == "dynamo"
-    )
+    torch.onnx.export(Parts().eval(), (example, {}), folder / "a.onnx", dynamo=way == "dynamo")
     spec = tuple((key, ObservationSpec("array", part.shape[1:])) for key, part in reversed(parts.items()))
     return folder / "a.onnx", ObservationSpec("dict", parts=spec), parts
 
@@ -138,9 +142,9 @@ def test_parts_that_neither_name_nor_shape_tells_apart_are_not_guessed(tmp_path)
         bound(*exported_parts(tmp_path, "legacy", 2)[:2])
 
 
-class Sampling(nn.Module):
+class Sampling(Weighted):
     def forward(self, obs, state):
-        scores = obs @ torch.tensor(WEIGHT)
+        scores = obs @ self.weight
         return {"sampled": scores.softmax(1).multinomial(1), "scores": scores, "state": state + 1}
 
 
