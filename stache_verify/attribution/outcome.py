@@ -7,11 +7,12 @@ import numpy as np
 from stache_verify.attribution.game import Game, Players, best_action, game_of
 from stache_verify.attribution.shapley import Shares, exact_shares, from_zero, sampled_shares
 from stache_verify.attribution.sources import Valuation
-from stache_verify.claims.subject import Subject
+from stache_verify.claims.subject import Action, Subject
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.arrays import Floats, Mask
 
 _DIGITS = 13  # of the largest number; what lies beyond is the noise of float64 sums
@@ -23,6 +24,8 @@ def attribution_of(
     """Without `action`, the best one is explained. A spent budget gives a result with a `reason` and no values."""
     request, notes = valuation.request, list[str]()
     shares = reason = None
+    controls, returns = subject.domain.controls, subject.domain.action
+    head = returns.heads[request.part].name if isinstance(returns, Heads) and request.part is not None else None
     try:
         game = _game(subject, valuation, action, against, notes)
         action, against = game.action, game.against
@@ -41,9 +44,9 @@ def attribution_of(
 
     return Attribution(
         state=subject.space.state(valuation.state),
-        action="the best action" if action is None else subject.action_name(action),
+        action=_action_name(subject, valuation, action),
         measure=request.measure,
-        against=None if against is None else subject.action_name(against),
+        against=None if against is None else _action_name(subject, valuation, against),
         on=request.on,
         source=request.source,
         baseline=request.baseline,
@@ -62,10 +65,23 @@ def attribution_of(
         assumptions=_assumptions(subject, valuation),
         reason=reason,
         context=Context.of(subject),
+        control=None if controls is None else controls.names[request.part or 0],
+        head=head,
     )
 
 
+def _action_name(subject: Subject, valuation: Valuation, action: int | None) -> Action:
+    returns = subject.domain.returns
+    if isinstance(returns, Controls):
+        return returns.named(valuation.own_scores())  # type: ignore[arg-type]
+    if action is None:
+        return "the best action"
+    return returns.named(action) if isinstance(returns, Heads) else subject.action_name(action)
+
+
 def _game(subject: Subject, valuation: Valuation, action: int | None, against: int | None, notes: list[str]) -> Game:
+    if subject.domain.controls is not None:
+        return Game(0, None, np.array([valuation.request.part or 0]), np.ones(1))
     scores, measure = valuation.own_scores(), valuation.request.measure
     count = len(scores) if scores is not None else _action_count(subject)
     if count is None:
@@ -77,8 +93,9 @@ def _game(subject: Subject, valuation: Valuation, action: int | None, against: i
     available = _available(valuation, count)
     if action is None:
         action = best_action(np.zeros(count) if scores is None else scores, available)
-    game = game_of(measure, action, against, scores, available)
-    if measure == "acd" and not available.all():
+    compared = np.ones(count, bool) if valuation.heads is None else valuation.heads.rivals_of(action)
+    game = game_of(measure, action, against, scores, available & compared)
+    if measure == "acd" and not available[compared].all():
         notes.append(f"The mean is over the {len(game.actions) - 1:,} other actions that are available in this state.")
     if measure == "cd" and against is None:
         notes.append("The action is compared with the runner-up.")

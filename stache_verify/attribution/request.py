@@ -25,6 +25,7 @@ class Request:
     bins: int = BINS
     sweeps: int = SWEEPS
     quick: bool = False  # for `explain`
+    part: int | None = None  # which control or head is explained; None for the action as a whole
 
     def __post_init__(self) -> None:
         for name, kind in (("measure", Measure), ("on", On), ("source", Source), ("baseline", Baseline)):

@@ -1,13 +1,15 @@
-"""One float64 for a state, from the policy: the game's weighted scores, or the state's value."""
+"""One float64 for a state, from the policy: the game's weighted scores, a control, or the state's value."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from stache_verify.attribution.game import Game
+from stache_verify.attribution.heads import Combinations
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import head_columns
 from stache_verify.space.arrays import Floats, States
 
 Score = Callable[[States], Floats]  # for valid states
@@ -16,23 +18,34 @@ _REMEMBERED_STATES = 1 << 23
 _ROWS, _SLOW_ROWS = 4096, 64  # between two looks at the time
 
 
-def game_score(oracle: Oracle, game: Game) -> Score:
+def game_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
+    columns, weights = (game.actions, game.weights) if heads is None else heads.weighing(game)
+
     def weighed(output: Output) -> Floats:
-        return (_scores(output)[:, game.actions] * game.weights).sum(axis=1)
+        return (_scores(output)[:, columns] * weights).sum(axis=1)
 
     return _asked_once(oracle, lambda states: np.concatenate([*map(weighed, oracle.outputs(states))]))
 
 
-def indicator_score(oracle: Oracle, game: Game) -> Score:
+def indicator_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
     """An action scores 1 where the policy takes it, and 0 elsewhere."""
-    return lambda states: ((oracle.ask(states)[:, None] == game.actions) * game.weights).sum(axis=1)
+
+    def score(states: States) -> Floats:
+        taken, actions = oracle.ask(states), game.actions
+        if heads is not None:
+            taken, actions = heads.outcome(taken), heads.outcome(actions)
+        outcomes = np.bincount(actions, game.weights, minlength=int(taken.max(initial=0)) + 1)
+        return outcomes[taken]
+
+    return score
 
 
-def state_value(oracle: Oracle) -> Score:
+def state_value(oracle: Oracle, heads: tuple[int, ...]) -> Score:
     """The critic's value, else the best score of an allowed action."""
 
     def best(output: Output) -> Floats:
-        return np.where(True if output.allowed is None else output.allowed, _scores(output), -np.inf).max(axis=1)
+        scores = np.where(True if output.allowed is None else output.allowed, _scores(output), -np.inf)
+        return np.sum([scores[:, part].max(axis=1) for part in head_columns(heads or scores.shape[1:])], axis=0)
 
     def value(states: States) -> Floats:
         critic = oracle.values(states)
@@ -42,6 +55,9 @@ def state_value(oracle: Oracle) -> Score:
 
 
 def _scores(output: Output) -> Floats:
+    """A game weighs controls as it does scores."""
+    if output.controls is not None:
+        return output.controls.astype(np.float64)
     if output.scores is None:
         raise PolicyError("The policy gives scores in some states and only an action in others. Use --indicator.")
     return output.scores.astype(np.float64)

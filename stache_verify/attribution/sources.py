@@ -10,12 +10,14 @@ from stache_verify.attribution import merging, scores
 from stache_verify.attribution.averaging import Conditional, Interventional
 from stache_verify.attribution.background import Background, Survey, too_large
 from stache_verify.attribution.game import Game, successors_of
+from stache_verify.attribution.heads import Combinations
 from stache_verify.attribution.model import Model, every_action, explore
 from stache_verify.attribution.request import NAMED_BACKGROUNDS, Request
 from stache_verify.attribution.shapley import Worth
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError, choices
+from stache_verify.space.actions import head_sizes
 from stache_verify.space.arrays import Floats, Mask, States, locate
 from stache_verify.space.listing import count_states, valid_states
 
@@ -33,10 +35,12 @@ class Valuation(ABC):
     def __init__(self, request: Request, survey: Survey) -> None:
         self.request, self.survey = request, survey
         self.domain, self.space, self.state = survey.domain, survey.space, survey.state
+        sizes = head_sizes(self.domain.action)
+        self.heads = Combinations(sizes, request.part) if sizes else None
 
     @abstractmethod
     def own_scores(self) -> Floats | None:
-        """Of each action in the state, with every factor seen; None for the indicator."""
+        """Of each action in the state, or the value of each control, with every factor seen; None for the indicator."""
 
     @abstractmethod
     def worth(self, game: Game) -> Worth:
@@ -54,13 +58,16 @@ class PolicyValuation(Valuation):
         self.oracle, self._notes = oracle, list[str]()
         self._mean: Interventional | Conditional | None = None
         self._own = next(oracle.outputs(self.state[None]))
-        self.allowed = None if self._own.allowed is None else self._own.allowed[0]
-        if self._own.scores is None and not request.indicator:
+        if (allowed := self._own.allowed) is not None:
+            self.allowed = allowed[0] if self.heads is None else self.heads.allowed(allowed[0])
+        if self._own.scores is None and self._own.controls is None and not request.indicator:
             raise PolicyError(
                 "The policy gives only its action, so there are no scores to split. Pass --indicator to attribute "
                 "whether it takes that action, or have it return a score for each action."
             )
         self.scores = "indicator of the action" if request.indicator else oracle.policy.score_kind
+        if self.domain.controls is not None:
+            self.scores = "control"
         if request.on == "v":
             self._dynamics = self.domain.require_dynamics("an attribution on V")
             critic = oracle.values(self.state[None]) is not None
@@ -69,11 +76,15 @@ class PolicyValuation(Valuation):
             self._notes.append("The discount is not used: the scores are the policy's own.")
 
     def own_scores(self) -> Floats | None:
-        return None if self._own.scores is None else self._own.scores[0].astype(np.float64)
+        own = self._own.scores if self._own.controls is None else self._own.controls
+        if own is None:
+            return None
+        return own[0].astype(np.float64) if self.heads is None else self.heads.scores(own[0].astype(np.float64))
 
     def worth(self, game: Game) -> Worth:
         if self.request.on == "q":
-            score = (scores.indicator_score if self.request.indicator else scores.game_score)(self.oracle, game)
+            scoring = scores.indicator_score if self.request.indicator else scores.game_score
+            score = scoring(self.oracle, game, self.heads)
             return partial(self._averaging(score).means, self.state, float(score(self.state[None])[0]))
         value = self._state_value()
         mean, terms = self._averaging(value), []
@@ -112,7 +123,8 @@ class PolicyValuation(Valuation):
 
     def _state_value(self) -> scores.Score:
         """The policy's value, and the domain's own at a state that is entered only by terminating."""
-        value, model = scores.state_value(self.oracle), self.survey.model(self._dynamics, self.survey.effort.pairs)
+        value = scores.state_value(self.oracle, head_sizes(self.domain.action))
+        model = self.survey.model(self._dynamics, self.survey.effort.pairs)
         if model is None:
             self._notes.append("The terminal states are too many to list, so mixed states all get the policy's value.")
             return value

@@ -10,6 +10,7 @@ from stache_verify.attribution.background import Background, Survey, tallied
 from stache_verify.attribution.model import explore
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.moves import Moves
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
@@ -88,8 +89,7 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
         return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
 
     with closing(domain.make_env()) as env:
-        if type(env.action_space).__name__ != "Discrete":
-            raise InputError("The environment's actions are not Discrete. Have `env` wrap it to take the domain's.")
+        moves = Moves(domain.returns, env.action_space)
         while len(rows) < ROLLOUT_STEPS:
             observation = run(env.reset, seed=int(random.integers(2**31)))[0]
             for _ in range(HORIZON):
@@ -100,7 +100,8 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
                     break  # the policy is never shown an invalid state
                 seen = _as_batch(domain.observation_of(oracle.encoder, env, observation))
                 output = oracle.guard.evaluate(seen, lambda _: named_states.values_text(domain.space, rows[-1]))
-                observation, _, terminated, truncated, _ = run(env.step, int(output.actions[0]))
+                move = moves.of(output.actions[0], None if output.controls is None else output.controls[0])
+                observation, _, terminated, truncated, _ = run(env.step, move)
                 if terminated or truncated:
                     break
     return read_log(np.array(rows), domain.space)

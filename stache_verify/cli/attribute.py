@@ -28,6 +28,8 @@ def attribute(
     on: Annotated[str, _game("--on", "q|v", "Score an action by Q, or by its successor's V.")] = "q",
     against: Annotated[str | None, _game("--against", "ACTION", "The rival in cd; by default the runner-up.")] = None,
     action: Annotated[str | None, _game("--action", "ACTION", "Explain this action, not the policy's.")] = None,
+    control: Annotated[str | None, _game("--control", "NAME", "The control to split; by default the first.")] = None,
+    head: Annotated[str | None, _game("--head", "NAME", "Explain this head's action, not all together.")] = None,
     source: Annotated[
         str,
         _game(
@@ -70,6 +72,8 @@ def attribute(
         "on": on,
         "against": against,
         "action": action,
+        "control": control,
+        "head": head,
         "source": source,
         "baseline": baseline,
         "background": background,

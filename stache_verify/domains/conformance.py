@@ -11,8 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.moves import Moves
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
+from stache_verify.space.actions import Actions, Controls, Heads
 from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, take
@@ -34,6 +36,8 @@ class Modelled(Protocol):
 
     @property
     def dynamics(self) -> Dynamics | None: ...
+    @property
+    def returns(self) -> Actions: ...
     @property
     def has_env(self) -> bool: ...
     def make_env(self) -> Any: ...
@@ -59,14 +63,15 @@ def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> I
         return _Moment(domain.values_of(env, observation), seen, *arrival)
 
     with closing(domain.make_env()) as env:
-        count, episode = _action_count(domain, env), 0
+        moves, episode = _moves(domain, env), 0
+        count = 1 if moves is None else moves.count
         env.action_space.seed(0)
         while steps > 0:
             yield moment(_run("reset", 2, env.reset, seed=episode)[0], None)
-            action = int(random.integers(count or 1))
+            action = int(random.integers(count))
             for _ in range(min(_EPISODE_STEPS[episode % len(_EPISODE_STEPS)], steps)):
-                action = action if random.random() < 0.4 else int(random.integers(count or 1))
-                move = action if count else env.action_space.sample()
+                action = action if random.random() < 0.4 else int(random.integers(count))
+                move = env.action_space.sample() if moves is None else moves.of(action)
                 observation, reward, terminated, truncated, _ = _run("step", 5, env.step, move)
                 steps -= 1
                 yield moment(observation, action, float(reward), bool(terminated))
@@ -82,17 +87,15 @@ def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) 
     return given
 
 
-def _action_count(domain: Modelled, env: Any) -> int | None:
-    """None if the environment's actions are not Discrete."""
-    if type(env.action_space).__name__ != "Discrete":
+def _moves(domain: Modelled, env: Any) -> Moves | None:
+    """None where the domain has no actions to try, so that the environment must draw its own.
+
+    An encoding can be compared even if the policy's actions reach the environment through a function of the user's.
+    """
+    if type(env.action_space).__name__ != "Discrete" and not isinstance(domain.returns, Controls | Heads):
         return None
-    count, start = int(env.action_space.n), int(env.action_space.start)
-    if start or (domain.action is not None and domain.action.size != count):
-        raise InputError(
-            f"The environment's actions are {env.action_space}, but the domain's count from 0"
-            f"{f' to {domain.action.size - 1}' if domain.action else ''}. Correct `actions`, or wrap the environment."
-        )
-    return count
+    moves = Moves(domain.returns, env.action_space)
+    return None if isinstance(domain.returns, Controls) else moves
 
 
 def _copied(observation: Any) -> Any:
@@ -160,8 +163,7 @@ def check_dynamics(domain: Modelled) -> None:
     if dynamics is None or action is None or not domain.has_env:
         return
     with closing(domain.make_env()) as env:
-        if _action_count(domain, env) is None:
-            raise InputError("The environment's actions are not Discrete. Have `env` wrap it to take the domain's.")
+        Moves(action, env.action_space)
     moments = list(_rollouts(domain, _DYNAMICS_STEPS))
     states = _real_states(domain, moments)
     starts = np.array([moment.action is None for moment in moments])

@@ -105,7 +105,21 @@ class Environment:
         state = np.ravel(getattr(getattr(env, "unwrapped", env), "state", ()))
         if len(state) != len(factors) or len(entries) != len(columns) or state.dtype.kind not in "iuf":
             return None
-        return state if np.allclose(encoder.formulas.evaluate(state[None])[0], entries, 1e-5, 1e-6) else None
+        formulas = encoder.formulas
+
+        def explains(values: Floats) -> bool:
+            return bool(np.allclose(formulas.evaluate(values[None])[0], entries, 1e-5, 1e-6))
+
+        if not explains(state):
+            return None
+        # Pendulum lets its angle grow turn after turn. Outside its range, the same pose within one turn stands for it.
+        for i, factor in enumerate(self.space.factors):
+            if not factor.low <= state[i] <= factor.number(factor.size - 1):
+                turned = state.astype(np.float64)
+                middle = float(factor.low + factor.number(factor.size - 1)) / 2
+                turned[i] -= 2 * np.pi * round((turned[i] - middle) / (2 * np.pi))
+                state = turned if explains(turned) else state
+        return state
 
     def state(self, env: Any, observation: Any) -> States:
         values = self.values(env, observation)

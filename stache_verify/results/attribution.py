@@ -6,6 +6,7 @@ from typing import Any, Literal
 from stache_verify.claims.subject import Action
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed
+from stache_verify.space.actions import NamedAction
 from stache_verify.space.space import State
 
 Measure = Literal["vanilla", "cd", "acd"]
@@ -43,14 +44,26 @@ class Attribution(Displayed):
     assumptions: tuple[str, ...]
     reason: str | None
     context: Context = field(repr=False, compare=False)
+    control: str | None = None  # the one whose value was split
+    head: str | None = None  # the one whose action was explained; None for all together
 
     @property
     def question(self) -> str:
         """What the numbers answer, as a heading."""
+        if self.control is not None:
+            return f"Why {self._named(self.action)}?"
         if self.measure == "vanilla":
-            return f"What makes {_named(self.action)} worth its score?"
-        rival = "the other actions" if self.against is None else _named(self.against)
-        return f"Why {_named(self.action)} rather than {rival}?"
+            return f"What makes {self._named(self.action)} worth its score?"
+        others = "the other actions" if self.head is None else "its other actions"
+        rival = others if self.against is None else self._named(self.against)
+        return f"Why {self._named(self.action)} rather than {rival}?"
+
+    @property
+    def effect(self) -> str:
+        """What seeing a factor with a positive value does."""
+        if self.measure == "vanilla":
+            return f"raises {self.control or 'the score'}"
+        return f"favours {self._named(self.action) if self.head else self.action}"
 
     @property
     def method(self) -> str:
@@ -60,7 +73,7 @@ class Attribution(Displayed):
         states = "state" if self.background_states == 1 else "states"
         kind = {"log": "logged", "rollouts": "rollout"}.get(self.background, self.background)
         parts = [
-            f"{game} on {self.on.upper()} ({self.scores})",
+            f"The value of {self.control}" if self.control else f"{game} on {self.on.upper()} ({self.scores})",
             f"{self.source} over {sampled}{self.background_states:,} {kind} {states}",
             *([] if self.discount is None else [f"discount {self.discount:g}"]),
             f"{self.baseline} baseline",
@@ -92,8 +105,9 @@ class Attribution(Displayed):
             "notes": list(self.notes),
             "assumptions": list(self.assumptions),
             "reason": self.reason,
-        }
+        } | {key: name for key, name in (("control", self.control), ("head", self.head)) if name is not None}
 
-
-def _named(action: Action) -> str:
-    return action if isinstance(action, str) else f"action {action}"
+    def _named(self, action: Action) -> str:
+        if isinstance(action, dict):
+            return str(NamedAction({k: v for k, v in action.items() if (self.control or self.head) in (k, None)}))
+        return action if isinstance(action, str) else f"action {action}"

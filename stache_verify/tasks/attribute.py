@@ -15,7 +15,8 @@ from stache_verify.attribution.sources import PolicyValuation, TaskValuation, Va
 from stache_verify.claims.subject import Action, Subject
 from stache_verify.results.attribution import Attribution, Baseline, Measure, On, Source
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.arrays import States
 from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
@@ -38,6 +39,8 @@ def attribute(
     discount: float | None = None,
     groups: Groups | None = None,
     action: Action | None = None,
+    control: str | None = None,
+    head: str | None = None,
     indicator: bool = False,
     exact_up_to: int = EXACT_PLAYERS,
     orders: int = ORDERS,
@@ -56,6 +59,8 @@ def attribute(
     background: "reachable", "valid", "visited", or a log: a file, an array or a list of dicts.
     groups: factors that play as one, such as {"position": ["row", "col"], "rest": "*"}.
     action: the one to explain, if not the policy's.
+    control: the one whose value is split; by default the first. A control has no rivals, so no `measure` applies.
+    head: explain only its action, and read `action` and `against` as its own. By default all heads count together.
     indicator: score an action 1 where the policy takes it and 0 elsewhere, for a policy without scores.
     exact_up_to, orders: with more players than the first, that many random orders are sampled.
     background_size: a larger background is sampled down to this. bins: for real factors under "conditional".
@@ -72,6 +77,10 @@ def attribute(
 
     subject = prepare([] if policy is None else [policy], domain, inputs)
     oracle = subject.oracle if subject.oracles else None
+    request = _about_part(subject, request, control, head)
+    if subject.domain.controls is not None:
+        _require_plain_control(request, action)
+        request = replace(request, measure="vanilla")
     typed: Any = state
     codes = seed_state(subject, typed) if oracle else parse_state(subject.space, typed)
     players = players_of(subject.space, groups)
@@ -84,30 +93,34 @@ def attribute(
         valuation = TaskValuation(request, survey)
     else:
         valuation = PolicyValuation(request, survey, oracle)
-    explained = _action_index(subject, action)
-    if explained is None and oracle is not None:
-        explained = int(oracle.replay(codes[None])[0])
-    return attribution_of(subject, valuation, players, explained, _action_index(subject, against))
+    own = None if oracle is None or subject.domain.controls is not None else int(oracle.replay(codes[None])[0])
+    explained = own if action is None else _action_index(subject, action, request.part, own)
+    rival = None if against is None else _action_index(subject, against, request.part, explained)
+    found = attribution_of(subject, valuation, players, explained, rival)
+    return found if control is not None else _noting_other_controls(subject, found)
 
 
-def attached_attribution(subject: Subject, seed: States, action: int) -> Attribution | None:
+def attached_attribution(subject: Subject, seed: States, action: int, control: int = 0) -> Attribution | None:
     """The default attribution in bounded work, for `explain`; on a small domain, exactly that of `attribute`.
 
     None where there is none to give, as for a policy without finite scores. Raises Undecided if the time ends.
     """
     oracle, tick = subject.oracle, subject.budget.tick
     try:
-        if next(oracle.outputs(seed[None])).scores is None:
+        output = next(oracle.outputs(seed[None]))
+        if output.scores is None and output.controls is None:
             return None
+        request = Request(quick=True) if output.controls is None else Request("vanilla", quick=True, part=control)
         survey = Survey(subject.domain, seed, QUICK_LOOK, tick)
         if (effort := quick_effort(oracle, survey.sample.count)) is None:
             return None
         survey.effort = effort
-        valuation = PolicyValuation(Request(quick=True), survey, oracle)
+        valuation = PolicyValuation(request, survey, oracle)
         found = attribution_of(subject, valuation, players_of(subject.space, None), int(action), None)
     except InputError as error:  # a fault in states or dynamics that the explanation itself does not rest on
         log.info(f"No attribution is attached. {error}")
         return None
+    found = _noting_other_controls(subject, found)
     if found.background_sampled or found.orders is not None:
         return replace(found, notes=(*found.notes, "This is a quick estimate; `attribute` uses larger samples."))
     return found
@@ -126,10 +139,52 @@ def _require_sense(request: Request, policy: Any, domain: Any, state: Any, again
         raise InputError(f"--against names the rival in CD, and {request.measure} has none. Add --measure cd.")
 
 
-def _action_index(subject: Subject, action: Action | None) -> int | None:
-    if action is None:
-        return None
-    if subject.oracles:
+def _about_part(subject: Subject, request: Request, control: str | None, head: str | None) -> Request:
+    returns = subject.domain.returns
+    controls = list(returns.names) if isinstance(returns, Controls) else []
+    heads = [own.name for own in returns.heads] if isinstance(returns, Heads) else []
+    for what, given, names in (("control", control, controls), ("head", head, heads)):
+        if given is None:
+            continue
+        if not names:
+            raise InputError(f"The domain {subject.domain.name} has no {what}s. Leave out --{what}.")
+        if given not in names:
+            raise InputError(f"There is no {what} {given!r:.80}. {choices(str(given), names)}")
+        request = replace(request, part=names.index(given))
+    return request
+
+
+def _require_plain_control(request: Request, action: Action | None) -> None:
+    about_actions = {
+        "--measure cd": request.measure == "cd",
+        "--on v": request.on == "v",
+        "--indicator": request.indicator,
+        "--action": action is not None,
+        f"--source {request.source}": request.of_task,
+    }
+    for flag, given in about_actions.items():
+        if given:
+            raise InputError(
+                f"{flag} is about a choice among actions, but the domain has controls, whose value is split. "
+                "Leave it out; --control NAME says which control."
+            )
+
+
+def _noting_other_controls(subject: Subject, found: Attribution) -> Attribution:
+    if subject.domain.controls is None or len(subject.domain.controls.names) == 1:
+        return found
+    note = f"This is about {found.control} alone; `attribute --control NAME` splits another control."
+    return replace(found, notes=(*found.notes, note))
+
+
+def _action_index(subject: Subject, action: Action, head: int | None, others: int | None) -> int:
+    """With `head`, the action is that head's, and the other heads act as in the combination `others`."""
+    factor = subject.domain.action
+    if isinstance(factor, Heads) and head is not None:
+        if others is None:
+            raise InputError("Without a policy, nothing says what the other heads do. Leave out --head, and name all.")
+        action = factor.named(others) | {factor.heads[head].name: action}  # type: ignore[assignment]
+    elif subject.oracles:
         return subject.action_index(action)
-    factor = subject.domain.action or action_factor(limits.ACTIONS)
+    factor = factor or action_factor(limits.ACTIONS)
     return factor.nearest(factor.reading(action))

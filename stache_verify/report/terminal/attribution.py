@@ -20,9 +20,9 @@ def render(result: Attribution) -> list[RenderableType]:
     ]
     if result.full_value is None or result.empty_value is None:
         return [*parts, Text(f"Unknown: {result.reason}.", "yellow")]
-    favoured = "raises the score" if result.measure == "vanilla" else f"favours {result.action}"
     total = (
-        f"A positive value: seeing that factor {favoured}. They sum to {result.full_value - result.empty_value:.4g}: "
+        f"A positive value: seeing that factor {result.effect}. "
+        f"They sum to {result.full_value - result.empty_value:.4g}: "
         f"{result.full_value:.4g} with every factor seen, less {result.empty_value:.4g} with none."
     )
     parts += [signed_bars(result, rows=None), Text(), Text(_printable(total)), Text(result.method)]

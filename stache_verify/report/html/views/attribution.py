@@ -25,10 +25,9 @@ def content(made: Sheet, result: Attribution, length: float) -> list[Content]:
     if rest := ranked[len(shown) :]:
         total = sum(result.values[player] for player in rest)
         rows.append(Bar(f"{len(rest):,} others", total, _number(result, total), "wall", hollow=True))
-    favours = "raises the score" if result.measure == "vanilla" else f"favours {result.action}"
     errors = " ± is one standard error." if result.standard_errors else ""
     caption = (
-        f"A bar to the right: seeing that factor {favours}. The values sum to "
+        f"A bar to the right: seeing that factor {result.effect}. The values sum to "
         f"{result.full_value - result.empty_value:.4g}: {result.full_value:.4g} with every factor seen, "
         f"less {result.empty_value:.4g} with none.{errors} Not certified."
     )

@@ -1,0 +1,54 @@
+"""Heads in a game. An action is a combination of theirs, and its score is the sum of their scores.
+
+For logits that is the combination's own logit. A game about one head counts that head's score alone.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.attribution.game import Game
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Combinations:
+    sizes: tuple[int, ...]
+    head: int | None  # the one in question, or None for all
+
+    @cached_property
+    def parts(self) -> Ints:
+        """(combinations, heads): each head's action."""
+        return head_actions(np.arange(np.prod(self.sizes)), self.sizes)
+
+    @cached_property
+    def _columns(self) -> Ints:
+        """(combinations, heads): where each head's action has its score."""
+        return self.parts + [columns.start for columns in head_columns(self.sizes)]
+
+    @property
+    def _counted(self) -> Ints:
+        return self._columns if self.head is None else self._columns[:, [self.head]]
+
+    def scores(self, joined: Floats) -> Floats:
+        return np.asarray(joined[self._counted].sum(axis=1))
+
+    def allowed(self, joined: Mask) -> Mask:
+        return np.asarray(joined[self._columns].all(axis=1))
+
+    def rivals_of(self, action: int) -> Mask:
+        """The action itself and those that it is compared with. The other heads keep their actions."""
+        differs = self.parts != self.parts[action]
+        return np.ones(len(differs), bool) if self.head is None else ~np.delete(differs, self.head, axis=1).any(axis=1)
+
+    def outcome(self, actions: Ints) -> Ints:
+        """What an indicator compares."""
+        return actions if self.head is None else self.parts[actions, self.head]
+
+    def weighing(self, game: Game) -> tuple[Ints, Floats]:
+        """The game, as columns of the joined scores and their weights."""
+        columns = self._counted[game.actions]
+        weights = np.bincount(columns.ravel(), np.repeat(game.weights, columns.shape[1]))
+        return np.flatnonzero(weights), weights[weights != 0]

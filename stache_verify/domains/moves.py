@@ -1,0 +1,48 @@
+"""From what a policy returns to what an environment's `step` takes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import Actions, Controls, head_actions, head_sizes
+from stache_verify.space.arrays import Floats
+
+
+class Moves:
+    """Refuses an action space that is not the domain's. A Discrete one may take the joint code of several heads."""
+
+    def __init__(self, returns: Actions, space: Any) -> None:
+        self.space, self._sizes = space, head_sizes(returns)
+        kind = type(space).__name__
+        if isinstance(returns, Controls):
+            fits = kind == "Box" and math.prod(space.shape) == len(returns.names)
+            ours = f"has the controls {', '.join(returns.names):.200}"
+        else:
+            if kind == "Discrete":
+                fits = returns is None or returns.size == space.n
+            elif kind == "MultiDiscrete":
+                fits = self._sizes == tuple(space.nvec.ravel())
+            else:
+                fits = kind == "MultiBinary" and self._sizes == (2,) * math.prod(space.shape)
+            counts = " and ".join(map(str, self._sizes or ([returns.size] if returns else [])))
+            ours = f"has {'heads of ' if self._sizes else ''}{counts or 'discrete'} actions that count from 0"
+        if not fits or np.any(getattr(space, "start", 0)):
+            raise InputError(
+                f"The environment's actions are {space}, but the domain {ours}. "
+                "Correct its `actions` or `controls`, or wrap the environment to take them."
+            )
+
+    @property
+    def count(self) -> int:
+        """Of discrete actions, or of the heads' combinations."""
+        return math.prod(self._sizes) if self._sizes else int(self.space.n)
+
+    def of(self, action: int, controls: Floats | None = None) -> Any:
+        """Controls are passed on as the policy gave them, as a deployment does."""
+        if controls is not None:
+            return np.array(controls).reshape(self.space.shape)
+        if type(self.space).__name__ == "Discrete":
+            return int(action)
+        return head_actions(np.asarray(action), self._sizes).astype(self.space.dtype).reshape(self.space.shape)
