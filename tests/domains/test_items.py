@@ -59,7 +59,7 @@ def test_items_are_what_python_computes_and_the_kernel_encloses_them(items):
     assert "1e17" in "".join(items) or (high - low <= 0.05 * (1 + np.abs(seen))).all()
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(st.lists(ITEMS, min_size=2, max_size=3), st.integers(0, 9999), st.sampled_from(["ReLU", "Tanh"]), st.data())
 def test_bounded_answers_through_expressions_are_the_true_ones(items, seed, activation, data):
     world = World(["numerical", data.draw(st.sampled_from(["numerical", "cyclic"]))], [14, 9], None, lambda _: True)

@@ -16,8 +16,9 @@ _LISTED_CELLS = 100
 def describe_scope(premise: Rule) -> str:
     space = premise.space
     if space.has_reals:
-        names = ", ".join(compress(space.names, space.reals))
-        sentence = f"Over every reading in the domain's ranges, between the grid points of {names} too."
+        names = ", ".join(factor.name for factor in compress(space.factors, space.reals) if not factor.stepless)
+        between = f", between the grid points of {names} too" if names else ""
+        sentence = f"Over every reading in the domain's ranges{between}."
         if any(compress(premise.noise.reach, space.reals)):
             sentence += " Misreadings past the ends of those ranges are included."
         return sentence
