@@ -39,6 +39,7 @@ class FormulaParser:
     ) -> None:
         self._places: dict[Term, int] = {}
         self._terms: list[Term] = []
+        self._lowered: dict[ast.expr, int] = {}  # `x in [1, 2]` and `0 < x < 1` use x twice, but read it once
         self._width, self._shorthands = len(variables), shorthands or {}
         self._named = {name: self._add("variable", value=column) for column, name in enumerate(variables)}
         self._labels = {self._named[name]: tuple(own) for name, own in (labels or {}).items()}
@@ -98,7 +99,11 @@ class FormulaParser:
             source.too_deep()
         if len(self._terms) > limits.EXPRESSION_NODES:
             source.refuse(f"the expressions pass the limit of {limits.EXPRESSION_NODES:,} terms. Shorten them.")
-        depth += 1
+        if tree not in self._lowered:
+            self._lowered[tree] = self._lower(source, tree, depth + 1)
+        return self._lowered[tree]
+
+    def _lower(self, source: Source, tree: ast.expr, depth: int) -> int:
         match tree:
             case ast.Constant(value=bool(truth)):
                 return self._truth(truth)

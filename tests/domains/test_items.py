@@ -160,6 +160,14 @@ def test_the_state_behind_expressions_is_read_from_the_environment():
         Domain(factors, items=["position / 2", "velocity"], env="MountainCar-v0").values_of(env, observation)
 
 
+def test_an_operand_that_is_used_twice_is_read_once():
+    item = "(" * 80 + "spin" + " in [1, 2])" * 80
+    assert Domain(POSE, items=[item]).encoders["vector"].encode_between(np.array([[0, 2], [0, 3]])).tolist() == [
+        [1],
+        [0],
+    ]
+
+
 def test_lets_and_the_action_as_a_plant_uses_them():
     parser = FormulaParser(["x", "action"], labels={"action": ["left", "right"]})
     parser.let("push", "1 if action == 'right' else -1", "push")
