@@ -14,7 +14,7 @@ from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.endings import Choice, Control, Ending, Switches, ending_of
-from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, SBX, RebuiltPolicy, SB3Policy
+from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy
 from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
@@ -49,8 +49,6 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
         raise PolicyError("The SB3 model has no policy yet. Build it with an environment, or load it.")
     if hasattr(policy, "lstm_actor"):
         raise PolicyError(RECURRENT)
-    if any(class_name(base).startswith("sbx.") for base in type(policy).__mro__):
-        raise PolicyError(SBX)
     if model is not None and not keeps_methods(model, "predict"):
         raise PolicyError(
             f"{type(model).__name__} has a `predict` of its own, so its policy alone may not decide. "

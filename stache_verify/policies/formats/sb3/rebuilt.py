@@ -27,10 +27,6 @@ RECURRENT = (
     f"To verify its first step, where the memory is empty, load it in a Python file with {AS_FUNCTION} "
     "and give file.py:act. To verify later steps, make the memory part of the state, or train a feed-forward policy."
 )
-SBX = (
-    "The policy is from SBX (Stable Baselines Jax), whose networks are Jax code with pickled weights. "
-    f"Load it in a Python file with {AS_FUNCTION} and give file.py:act."
-)
 
 
 class SB3Policy(TakesMask):

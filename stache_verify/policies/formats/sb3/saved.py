@@ -12,7 +12,7 @@ from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.sb3.endings import ending_of
-from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, SBX, RebuiltPolicy
+from stache_verify.policies.formats.sb3.rebuilt import AS_FUNCTION, RECURRENT, RebuiltPolicy
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
@@ -71,7 +71,10 @@ def _family(policy_class: str) -> str:
     if "recurrent" in policy_class.lower():
         raise PolicyError(RECURRENT)
     if policy_class.startswith("sbx."):
-        raise PolicyError(SBX)
+        raise PolicyError(
+            "The policy is from SBX (Stable Baselines Jax), whose networks are Jax code with pickled weights. "
+            f"Load it in a Python file with {AS_FUNCTION} and give file.py:act."
+        )
     if policy_class not in FAMILIES:
         raise PolicyError(f"The policy's class is {policy_class}, whose code a zip does not safely give. {WAY_ROUND}")
     return FAMILIES[policy_class]
