@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stache_verify.tasks.diff.task import diff as diff
     from stache_verify.tasks.explain.task import explain as explain
     from stache_verify.tasks.prove import prove as prove
+    from stache_verify.tasks.simulate.task import simulate as simulate
     from stache_verify.tasks.tube import tube as tube
 
 _Result.forms = _forms
@@ -41,6 +42,7 @@ _HOMES = {
     "load_domain": "domains.load",
     "load_policy": "policies.load",
     "prove": "tasks.prove",
+    "simulate": "tasks.simulate.task",
     "tube": "tasks.tube",
 }
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, tube
+from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, simulate, tube
 from stache_verify.runtime.errors import InputError, InternalError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(attribute.attribute)
 app.command()(prove.prove)
 app.command()(tube.tube)
 app.command()(audit.audit)
+app.command()(simulate.simulate)
 app.command()(diff.diff)
 
 

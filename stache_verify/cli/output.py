@@ -18,7 +18,11 @@ from stache_verify.runtime.files import require_writable
 
 log = logging.getLogger("stache_verify")
 
-EXIT_CODES = {"proved": 0, "accepted": 0, "same": 0, "violated": 1, "rejected": 1, "changed": 1, "unknown": 3}
+EXIT_CODES = {
+    **dict.fromkeys(("proved", "accepted", "same", "tested"), 0),
+    **dict.fromkeys(("violated", "rejected", "changed"), 1),
+    "unknown": 3,
+}
 
 _QUIET_SECONDS = 1.0  # a run shorter than this shows no progress
 _LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal

@@ -1,7 +1,9 @@
 """The real environment behind a domain: making it, running it, and reading its state."""
 
+import sys
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,9 +30,15 @@ def registered(text: str) -> str | None:
 
 
 def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
-    """`gymnasium.make`, with its failures as bad input."""
+    """`gymnasium.make`, with its failures as bad input. In `module:Id`, the module may be a file in this folder."""
     import gymnasium
 
+    module, _, name = env_id.rpartition(":")
+    if module:
+        file = Path(module)
+        if (folder := str(file.parent.resolve())) not in sys.path:
+            sys.path.append(folder)
+        env_id = f"{file.name.removesuffix('.py')}:{name}"
     try:
         with warnings.catch_warnings(action="ignore"):
             return gymnasium.make(registered(env_id) or env_id, **{"disable_env_checker": True, **(arguments or {})})

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stache_verify.claims.property import Property
 from stache_verify.results.proof import Step, Verdict, Witness
+from stache_verify.results.readable import reading
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
 
@@ -60,7 +61,7 @@ def _probability(value: float) -> str:
 
 
 def state_text(state: State, separator: str = ",") -> str:
-    return separator.join(f"{name}={value}" for name, value in state.items())
+    return separator.join(f"{name}={reading(value)}" for name, value in state.items())
 
 
 def misreading(step: Step | Witness) -> str:

@@ -14,6 +14,7 @@ class Status(StrEnum):
     REJECTED = "rejected"
     SAME = "same"
     CHANGED = "changed"
+    TESTED = "tested"
 
     def __bool__(self) -> NoReturn:
         raise TypeError(f'A status has no truth value. Compare it with a word, as in status == "{self.value}".')

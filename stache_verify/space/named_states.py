@@ -10,7 +10,7 @@ import numpy as np
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor
-from stache_verify.space.space import Space
+from stache_verify.space.space import Space, State
 
 # Arithmetic on grid values is off by a few units in the last place of its largest operand.
 _NOISE_32, _NOISE_64 = 4 * 2.0**-23, 4096 * 2.0**-52
@@ -185,6 +185,17 @@ def snap_states(space: Space, values: Floats) -> tuple[States, Mask]:
     for i, factor in enumerate(space.factors):
         states[:, i], on_grid[:, i] = snap(factor, values[:, i])
     return states, on_grid
+
+
+def state_between(space: Space, values: Floats) -> State:
+    """One state that may be off the grid, for a result: labels by name, and whole numbers as integers."""
+
+    def shown(factor: Factor, value: float) -> Any:
+        if factor.labels and value in range(factor.size):
+            return factor.labels[int(value)]
+        return int(value) if value.is_integer() and not factor.fractional else value
+
+    return {f.name: shown(f, float(value)) for f, value in zip(space.factors, values, strict=True)}
 
 
 def values_text(space: Space, values: Floats) -> str:

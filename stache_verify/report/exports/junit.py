@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
-from stache_verify.report.wording import audit_phrases
+from stache_verify.report.wording import audit_phrases, simulation_phrases
 from stache_verify.report.wording.changes import change_text, headline
 from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
 from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
 from stache_verify.results.sentences import finding, statement, witness_lines
+from stache_verify.results.simulation import LABEL, Simulation
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _TAGS = {"violated": "failure", "rejected": "failure", "changed": "failure", "failed": "failure", "unknown": "error"}
@@ -62,6 +63,18 @@ def _gates(result: Diff) -> Iterator[Case]:
 @cases.register
 def _audit(result: Audit) -> Iterator[Case]:
     return (Case(*parts) for parts in audit_phrases.checks(result))
+
+
+@cases.register
+def _simulation(result: Simulation) -> Iterator[Case]:
+    faults = ["{}, {}: mean return {}".format(*simulation_phrases.fault_cells(fault)) for fault in result.faults]
+    if result.reason is None:
+        yield Case("episodes", "passed", f"{simulation_phrases.return_text(result)} This is {LABEL}.", faults)
+    else:
+        yield Case("episodes", "unknown", simulation_phrases.unfinished_text(result), faults)
+    for prop, test in zip(result.context.spec, result.properties, strict=True):
+        details = [statement(prop), simulation_phrases.failure_text(prop, test) if test.failures else ""]
+        yield Case(test.name, test.status, f"{simulation_phrases.finding(prop, test)} This is {LABEL}.", details)
 
 
 def save(result: object, path: PathLike) -> None:

@@ -14,7 +14,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, locate
 from stache_verify.space.space import Space
-from stache_verify.tasks.common.scopes import HORIZON, episode_limit
+from stache_verify.tasks.common.player import HORIZON, episode_limit
 
 log = logging.getLogger("stache_verify")
 

@@ -1,0 +1,97 @@
+"""A simulation in plain words, for every form of report."""
+
+from stache_verify.claims.property import Property
+from stache_verify.results.readable import number, percent_at_most
+from stache_verify.results.sentences import counted, state_text
+from stache_verify.results.simulation import Fault, Interval, PropertyTest, Simulation
+
+FAULTS_NOTE = (
+    "Each fault is tried alone, on the same seeds. A drop whose 95% interval holds 0 may be chance, and so may one "
+    "in 40 of the others."
+)
+FAULT_HEADINGS = ("sensor", "fault", "mean return", "drop", "95% interval", "worst seed")
+
+
+def headline(result: Simulation) -> str:
+    sample = f"{counted(result.episodes, 'episode')} of {result.env}"
+    if not result.episodes:
+        return f"No episode of {result.env} was finished."
+    if failed := sum(test.status == "failed" for test in result.properties):
+        return f"{failed:,} of {counted(len(result.properties), 'property', 'properties')} failed in {sample}."
+    if result.properties:
+        return f"No property failed in {sample}."
+    return f"The mean return is {number(result.mean_return or 0)} in {sample}."
+
+
+def return_text(result: Simulation) -> str:
+    spread = "" if result.return_interval is None else f" (95% interval {span(result.return_interval)})"
+    worst = min(result.played, key=lambda each: each.total)
+    least = f"the least is {number(worst.total)}, at seed {worst.seed}"
+    return f"Mean return {number(result.mean_return or 0)}{spread}; {least}."
+
+
+def unfinished_text(result: Simulation) -> str:
+    return (
+        f"Stopped after {result.episodes:,} of {counted(result.context.episodes_wanted, 'episode')}: {result.reason}."
+    )
+
+
+def finding(prop: Property, test: PropertyTest) -> str:
+    if not test.episodes:
+        return "No episode was finished."
+    count = f"{test.failures:,}" if test.failures else "None"
+    text = f"{count} of {counted(test.episodes, 'episode')} failed. "
+    text += f"With 95% confidence, the failure rate is at most {percent_at_most(test.failure_rate_at_most)}."
+    if prop.at_least is not None:
+        text += f" The property allows {number(100 * float(1 - prop.at_least))}%"
+        if test.status == "failed":
+            text += ", and with 95% confidence the rate is higher."
+        else:
+            text += "." if test.failure_rate_at_most <= 1 - prop.at_least else ", which these episodes leave open."
+    if not test.episodes_in_scope:
+        text += " No episode entered its scope, so it was not put to the test."
+    elif test.episodes_in_scope < test.episodes:
+        text += f" Only {test.episodes_in_scope:,} entered its scope."
+    return text
+
+
+def failure_text(prop: Property, test: PropertyTest) -> str:
+    """The first failure, and how to replay it."""
+    what = "broke it at" if prop.eventually is None else "had not met it by"
+    action = "" if test.action is None else f": {test.action}"
+    where = f"step {test.step}, in {state_text(test.state or {}, ', ')}{action}"
+    return f"Seed {test.seed} {what} {where}. Replay it with --seed {test.seed} --episodes 1."
+
+
+def fault_text(fault: Fault) -> str:
+    amount = number(fault.tolerance)
+    return {"high": f"{amount} high", "low": f"{amount} low", "noisy": f"noisy, ±{amount}"}.get(fault.fault, "stuck")
+
+
+def fault_cells(fault: Fault) -> list[str]:
+    """Under FAULT_HEADINGS."""
+    interval = "" if fault.drop_interval is None else span(fault.drop_interval, 3)
+    seed = str(fault.seed) if fault.drop > 0 else ""
+    return [fault.sensor, fault_text(fault), number(fault.mean_return), number(fault.drop, 3), interval, seed]
+
+
+def worst_fault_text(faults: tuple[Fault, ...]) -> str:
+    """What to do first. A stuck sensor is another kind of fault than one within its tolerance, so both are named."""
+    within = [fault for fault in faults if fault.costly and fault.fault != "stuck"]
+    stuck = [fault for fault in faults if fault.costly and fault.fault == "stuck"]
+    if not within and not stuck:
+        return "No fault lowers the return by more than chance would explain."
+    if within:
+        worst = within[0]
+        text = f"Within the tolerances, {worst.sensor} costs most: {fault_text(worst)}, it {_lowers(worst)}."
+    else:
+        text = "No error within the tolerances lowers the return by more than chance would explain."
+    return f"{text} Stuck, {stuck[0].sensor} costs most: it {_lowers(stuck[0])}." if stuck else text
+
+
+def _lowers(fault: Fault) -> str:
+    return f"lowers the return from {number(fault.mean_return + fault.drop)} to {number(fault.mean_return)}"
+
+
+def span(interval: Interval, digits: int = 4) -> str:
+    return f"{number(interval[0], digits)} to {number(interval[1], digits)}"

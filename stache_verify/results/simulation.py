@@ -1,0 +1,100 @@
+"""What `simulate` returns. All of it is measured on a sample of episodes; none of it is proved."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Action
+from stache_verify.results.context import Context
+from stache_verify.results.display import Displayed, Tested
+from stache_verify.results.status import Status
+from stache_verify.space.space import State
+
+LABEL = "tested, not proved"
+
+FaultKind = Literal["high", "low", "noisy", "stuck"]
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Played:
+    """An episode with sound sensors."""
+
+    seed: int
+    total: float  # its return, undiscounted
+    steps: int
+
+
+@dataclass(frozen=True)
+class PropertyTest:
+    name: str
+    status: Literal["passed", "failed", "unknown"]  # unknown: no episode was finished
+    episodes: int
+    episodes_in_scope: int  # in which `when` held at some step
+    failures: int  # episodes
+    failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound
+    seed: int | None  # of the first failure
+    step: int | None  # at which that episode broke `always`, or was out of steps for `eventually`
+    state: State | None  # the true one at that step
+    action: Action | None
+
+
+@dataclass(frozen=True)
+class Fault:
+    sensor: str
+    fault: FaultKind
+    tolerance: float
+    episodes: int
+    mean_return: float
+    drop: float  # from the mean return of the same seeds with sound sensors
+    drop_interval: Interval | None  # paired, 95%; None after one episode
+    seed: int  # of the episode that lost most
+
+    @property
+    def costly(self) -> bool:
+        """Whether the drop is more than chance would explain."""
+        return self.drop_interval is not None and self.drop_interval[0] > 0
+
+    def to_dict(self) -> Json:
+        return asdict(self) | {"drop_interval": self.drop_interval and list(self.drop_interval)}
+
+
+@dataclass(frozen=True)
+class SimulationContext(Context):
+    spec: tuple[Property, ...]  # one for each test
+    episodes_wanted: int
+
+
+@dataclass(frozen=True)
+class Simulation(Displayed, Tested):
+    status: Status  # violated if a property failed; else unknown if the budget ended first; else tested
+    env: str
+    episodes: int  # that were finished
+    mean_return: float | None
+    return_interval: Interval | None  # 95%
+    properties: tuple[PropertyTest, ...]
+    faults: tuple[Fault, ...]  # the worst first
+    played: tuple[Played, ...]
+    seed: int  # of the first episode
+    reason: str | None  # why some episodes were not played
+    versions: dict[str, str]  # of the environment's packages
+    assumptions: tuple[str, ...]
+    context: SimulationContext = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        return {
+            "status": self.status.value,
+            "evidence": LABEL,
+            "env": self.env,
+            "episodes": self.episodes,
+            "seed": self.seed,
+            "mean_return": self.mean_return,
+            "return_interval": self.return_interval and list(self.return_interval),
+            "faults": [fault.to_dict() for fault in self.faults],
+            "properties": [asdict(test) for test in self.properties],
+            "played": [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played],
+            "reason": self.reason,
+            "versions": self.versions,
+            "assumptions": list(self.assumptions),
+        }
