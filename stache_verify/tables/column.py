@@ -1,8 +1,8 @@
 """A column of raw cells that knows their lines. Logs and policy tables, of every format, are read through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ class Column:
 
     def fault(self, row: int, what: str) -> InputError:
         return InputError(f"{self.place} {self.lines[row]}: {what}")
+
+    def without(self, rows: Container[int]) -> "Column":
+        kept = [row for row in range(len(self.lines)) if row not in rows]
+        return replace(self, cells=[self.cells[row] for row in kept], lines=[self.lines[row] for row in kept])
 
     def each(self, read: Callable[[Any], float]) -> Floats:
         """`read` is called once for each distinct cell. What it refuses is reported by its first line."""

@@ -12,7 +12,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from stache_verify.runtime.errors import InputError
-from stache_verify.tables.column import Column
+from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.numerals import NUMBER, NumberStyle, decimal_mark, is_number, respell
 
 _SAMPLE = 200  # rows from which the layout is told
@@ -40,6 +40,9 @@ class Sheet:
 
     def __init__(self, text: str, label: str, names: Collection[str] = ()) -> None:
         self.text, self.label = text, label
+        self.commented_out: set[int] = set()  # lines that look like rows, but were taken as comments
+        self._names = {name.casefold() for name in names}
+        self._numeric: list[int] | None = None  # the columns of numbers, once the layout is known
         if "\0" in text[:65536]:
             raise InputError(f"{label} is not a text file. Save it as CSV.")
         declared = re.match(r'\s*"?sep=([^"\n])"?[,;\t ]*\n', text, re.IGNORECASE)
@@ -50,7 +53,8 @@ class Sheet:
             raise InputError(f"{label} has no rows. Give a file with data in it.")
         widths = Counter(len(cells) for _, cells in sample[len(sample) // 2 :])
         self.width = max(widths, key=lambda width: (widths[width], width))
-        header, self._first_line = _find_header(sample, self.width, {name.casefold() for name in names})
+        numeric = _numeric_columns(sample, self.width)
+        header, self._first_line = _find_header(sample, self.width, numeric, self._names)
         self.header_in_comment = header is None  # as `numpy.savetxt` writes one; but it may be just a comment
         cells = self._commented_header() if header is None else header[1]
         if header and len(header[1]) < self.width:
@@ -59,6 +63,10 @@ class Sheet:
         # R and pandas' `to_string` leave the column of row names without a header.
         self.header = None if cells is None else [""] * (self.width - len(cells)) + cells
         self.width = len(self.header) if self.header else self.width
+        self._numeric = numeric
+        before = islice(enumerate(self._lines(), 1), header[0] if header else 0, self._first_line - 1)
+        marked = (number for number, line in before if self._marked_row(line))
+        self._first_line = next(marked, self._first_line)
 
     def blocks(self, size: int | None = _BLOCK) -> Iterator[list[Column]]:
         """The data, `size` lines at a time, or all at once."""
@@ -98,7 +106,7 @@ class Sheet:
         def lines() -> Iterator[str]:
             nonlocal start
             for number, line in batch or self._body():
-                if start or line.lstrip()[:1] not in "#-=+|:`" or not _NOT_DATA.fullmatch(line):
+                if start or line.lstrip()[:1] not in "#-=+|:`" or self._is_data(number, line):
                     start = start or number
                     yield " ".join(line.split()) + "\n" if separator == _SPACES else line
             while start and (more := next(iter(rest), None)):
@@ -120,6 +128,28 @@ class Sheet:
                 f"or a value has over {csv.field_size_limit():,} characters. Correct that line."
             ) from None
 
+    def _is_data(self, number: int, line: str) -> bool:
+        """A row may start with #, as in "#1 retry", where the first column holds free text."""
+        if not _NOT_DATA.fullmatch(line):
+            return True
+        if self._numeric is None or not self._marked_row(line):
+            return False
+        spaced = line.lstrip().startswith("# ")
+        if 0 in self._numeric or not self.header or (spaced and self.header[0].casefold() in self._names):
+            self.commented_out.add(number)
+            return False
+        return True
+
+    def _marked_row(self, line: str) -> bool:
+        """Whether it starts with #, and but for that is like the rows: as many cells, and numbers among them."""
+        if not line.lstrip().startswith("#") or len(line) > csv.field_size_limit():
+            return False
+        rest = line.strip().lstrip("# ")
+        cells = rest.split() if self.separator == _SPACES else next(csv.reader([rest], delimiter=self.separator), [])
+        if len(cells) != self.width or [cell.strip() for cell in cells] == self.header:
+            return False
+        return any(is_number(cell.strip(" []").partition(" ")[0]) for cell in cells) or not self._numeric
+
     def _lines(self) -> Iterator[str]:
         """One at a time, so that a long file is never in memory twice."""
         return map(re.Match.group, re.finditer(r".*\n|.+", self.text))
@@ -137,6 +167,8 @@ class Sheet:
 
     def _find_separator(self) -> str:
         """The first that splits most rows. Commas come late, for they may be decimal marks."""
+        if re.match(r'\s*"?(\w+)"?\n\s*"?\[', self.text):  # one column of arrays
+            return "\t"
         for separator in ("\t", ";", "|", ",", _SPACES):
             sample = self._trial(separator)
             end, last = sample[-1]
@@ -171,10 +203,13 @@ class Sheet:
         return None
 
 
-def _find_header(sample: list[Row], width: int, names: set[str]) -> tuple[Row | None, int]:
-    """The header, if there is one, and the line at which the data starts. Whatever comes before both is a title."""
+def _numeric_columns(sample: list[Row], width: int) -> list[int]:
     body = [cells for _, cells in sample[len(sample) // 2 :] if len(cells) >= width]
-    numeric = [i for i in range(width) if 2 * sum(is_number(cells[i]) for cells in body) > len(body)]
+    return [i for i in range(width) if 2 * sum(is_number(cells[i]) for cells in body) > len(body)]
+
+
+def _find_header(sample: list[Row], width: int, numeric: list[int], names: set[str]) -> tuple[Row | None, int]:
+    """The header, if there is one, and the line at which the data starts. Whatever comes before both is a title."""
     counted = [str(i) for i in range(width)]
     candidates, untitled = {}, []
     for i, (line, cells) in enumerate(sample):
@@ -183,8 +218,8 @@ def _find_header(sample: list[Row], width: int, names: set[str]) -> tuple[Row | 
         # pandas' default header: a name or nothing above a column of numbers, then 0, 1, 2 ...
         counts = 0 in numeric and width > 1 and not is_number(cells[0]) and cells[1:] in (counted[:-1], counted[1:])
         is_data = (2 * numbers > len(numeric) and not counts) if numeric else (len(cells) >= width and not known)
-        if is_data or (len(cells) > 1 and is_number(cells[0])):  # a faulty first row is no title
-            untitled.append(line)
+        if is_data or (len(cells) > 1 and (is_number(cells[0]) or (numbers and is_empty(cells[0])))):
+            untitled.append(line)  # a faulty first row is no title
         if is_data:
             break
         if len(cells) >= width - 1 and (known or counts or not numbers):

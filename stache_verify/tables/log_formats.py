@@ -1,11 +1,13 @@
-"""The forms that a log of states takes. Each gives blocks of raw columns: one for each factor, then the action's."""
+"""The forms that a log of states takes. Each gives blocks of raw columns."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,108 +15,126 @@ import numpy as np
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Array
+from stache_verify.tables.binary import GZIP_START, BinaryLog, Part
 from stache_verify.tables.column import Column
 from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.log_layout import (
+    HEADINGS,
+    OBSERVATION,
+    STATE,
+    Block,
+    Layout,
+    Wanted,
+    layout_of,
+    listed,
+    loose,
+    names_something,
+)
 from stache_verify.tables.npy import NPY_START, read_npy
 
+log = logging.getLogger("stache_verify")
+
 _ROWS = 1 << 14
-_NESTED = ("state", "observation", "obs")  # a key under which a record may hold the whole state
-_FORMS = "CSV, TSV, JSON Lines or .npy"
-_JSON = re.compile(r"(?:\s*+(?:#|//).*+\n)*+\s*+(?:\{\s*[\"'}]|\[\s*[-\d\[{\"\]])")
+_FORMS = "CSV, JSON Lines, Parquet, HDF5, .npy or .npz"
+_VALUE = r"(?:\{\s*[\"'}]|\[\s*[-\d\[{\"\]])"
+_JSON = re.compile(r"(?:\s*+(?:#|//|```).*+\n)*+\s*+" + _VALUE)
+_FENCED_JSON = re.compile(r"^```\w*\s*\n\s*+" + _VALUE, re.MULTILINE)
+_TOTAL = re.compile(r"^(?:(?:grand |sub-?)?(totals?)|sum|mean|average):?$", re.IGNORECASE | re.MULTILINE)
 
-Names = tuple[str, ...]
-Blocks = Iterator[list[Column]]
+Blocks = Iterator[Block]
+Record = tuple[int, Any]  # with its line
 
 
-def blocks_of(source: Any, names: Names) -> tuple[str, Blocks]:
+def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
     """What messages call the log, and its rows."""
     if not isinstance(source, str | os.PathLike):
-        return "The log", _from_memory(source, names, "The log")
-    label, data = f"The log {os.fspath(source)}", files.read_bytes(source, "log", limits.LOG_BYTES)
+        return "The log", _from_memory(source, wanted, "The log")
+    label = f"The log {os.fspath(source)}"
+    binary = BinaryLog(label)
+    if os.path.isdir(source):
+        return label, _from_parts(binary.minari(Path(source)), wanted, label)
+    data = files.read_bytes(source, "log", limits.LOG_BYTES)
+    if data.startswith(GZIP_START):
+        data = binary.gunzip(data)
     if data.startswith(NPY_START):
-        return label, _from_array(read_npy(data, label), names, label)
-    if data.startswith((b"PK\x03\x04", b"\x1f\x8b", b"PAR1", b"\xd0\xcf\x11\xe0", b"\x80")):
-        raise InputError(f"{label} is a workbook, an archive or another binary file. Save it as {_FORMS}.")
+        return label, _from_array(read_npy(data, label), wanted, label)
+    if (parts := binary.parts(data)) is not None:
+        return label, _from_parts(parts, wanted, label)
+    if data.startswith((GZIP_START, b"\xd0\xcf\x11\xe0", b"\x80")):
+        raise InputError(f"{label} is a workbook, a pickle or another binary file. Save it as {_FORMS}.")
     text = files.decode(data, label)
     if _JSON.match(text):
-        return label, _from_json(text, names, label)
-    return label, _from_sheet(Sheet(text, label, (*names, "action")), names)
+        return label, _from_json(text, wanted, label)
+    if _FENCED_JSON.search(text, 0, 1 << 16):
+        raise InputError(f"{label} is Markdown, with JSON in a code fence. Keep only what is inside the fence.")
+    return label, _from_sheet(Sheet(text, label, (*wanted.factors, *wanted.outputs, *HEADINGS)), wanted)
 
 
-def _loose(name: object) -> str:
-    return re.sub(r"[\s_-]+", "_", str(name).strip(" \t'\"\ufeff\u200b\u00a0").casefold())
-
-
-@lru_cache(maxsize=64)
-def _matches(header: tuple[Any, ...], names: Names) -> list[list[int]]:
-    """For each name, and last for the action, the columns that bear it: exactly if any does, else loosely."""
-    exact: dict[Any, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for i, cell in enumerate(header):
-        exact.setdefault(cell, []).append(i)
-        if cell not in names:
-            loose.setdefault(_loose(cell), []).append(i)
-    return [exact.get(name) or loose.get(_loose(name), []) for name in (*names, "action")]
-
-
-@lru_cache(maxsize=64)
-def _layout(header: tuple[Any, ...], names: Names, where: str) -> list[int]:
-    """The column of each factor, then that of the action if there is one."""
-    found, named = _matches(header, names), [i for i, cell in enumerate(header) if cell != ""]
-    if not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
-        if len(named) not in (len(names), len(names) + 1):  # a header that counts 0, 1, 2 ... stands for none
-            raise InputError(
-                f"{where} has {len(named)} columns without names, but the domain has {len(names)} factors. "
-                f"Name the columns, or give just {_listed(names)} in that order, and then the action if you have it."
-            )
-        return named
-    if twice := [name for name, places in zip((*names, "action"), found, strict=True) if len(places) > 1]:
-        raise InputError(f"{where} has two columns named {twice[0]}. Remove or rename one.")
-    if missing := [name for name, places in zip(names, found, strict=False) if not places]:
-        raise InputError(
-            f"{where} has no column for {_listed(missing)}; it has {_listed(header)}. Name a column after each factor."
-        )
-    return [places[0] for places in found if places]
-
-
-def _listed(names: Sequence[Any]) -> str:
-    return ", ".join(str(name)[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "") or "none"
-
-
-def _from_sheet(sheet: Sheet, names: Names) -> Blocks:
+def _from_sheet(sheet: Sheet, wanted: Wanted) -> Blocks:
     header = tuple(sheet.header or ())
-    named = header and (not sheet.header_in_comment or any(_matches(header, names)))
-    chosen = _layout(header if named else tuple(range(sheet.width)), names, sheet.label)
+    named = header and (not sheet.header_in_comment or names_something(header, wanted))
+    layout = layout_of(header if named else tuple(range(sheet.width)), wanted, sheet.label)
+    totals: list[int] = []
     for number, columns in enumerate(sheet.blocks()):
-        if number == 0 and not named and len(chosen) > len(names) and _counts_rows(columns[0].cells):
+        if number == 0 and not named and layout.actions and _counts_rows(columns[0].cells):
             raise InputError(
-                f"{sheet.label} has no header, and its first column may be {names[0]} or a row number. "
+                f"{sheet.label} has no header, and its first column may be {wanted.factors[0]} or a row number. "
                 "Add a line with the columns' names."
             )
-        yield [columns[i] for i in chosen]
+        if rows := _totals(columns, layout):
+            totals += [columns[0].lines[row] for row in sorted(rows)]
+            columns = [column.without(rows) for column in columns]
+        if columns[0].lines:
+            yield layout.block(columns.__getitem__, wanted)
+    for lines, what in ((totals, "totals, and not states"), (sorted(sheet.commented_out), "comments")):
+        if lines:
+            log.warning(f"{sheet.label}: these lines are taken as {what}: {listed(lines)}.")
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:
     return len(cells) > 2 and any(list(cells) == [str(i + first) for i in range(len(cells))] for first in (0, 1))
 
 
-def _from_json(text: str, names: Names, label: str) -> Blocks:
-    """A value on each line, or the whole file as one list."""
+def _totals(columns: list[Column], layout: Layout) -> set[int]:
+    """The rows that a spreadsheet labels as sums. A run may be called "mean" too, but then it has actions."""
+    if 0 in layout.state or 0 in layout.actions or not _TOTAL.search("\n".join(set(columns[0].cells))):
+        return set()
+    labels = ((row, found) for row, cell in enumerate(columns[0].cells) if (found := _TOTAL.fullmatch(cell)))
+    return {row for row, found in labels if found[1] or not any(columns[i].cells[row] for i in layout.actions)}
+
+
+def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
+    """A value on each line, or the whole file as one."""
     values = _json_values(text, label)
     head = list(islice(values, 2))
     if len(head) == 1 and _holds_rows(whole := head[0][1]):
-        return _from_memory(whole, names, label)
-    return _from_records(chain(head, values), names, f"{label}, line")
+        return _from_memory(whole, wanted, label)
+    return _from_records(chain(head, values), wanted, label, "line")
 
 
 def _holds_rows(value: Any) -> bool:
     if isinstance(value, dict):
-        return all(isinstance(part, list) and _loose(key) not in _NESTED for key, part in value.items())
+        columns = (isinstance(part, list) and loose(key) not in OBSERVATION + STATE for key, part in value.items())
+        return _is_episode(value) or all(columns)
     return isinstance(value, list) and all(isinstance(part, list | dict) for part in value)
 
 
-def _json_values(text: str, label: str) -> Iterator[tuple[int, Any]]:
-    decode, gap = json.JSONDecoder().raw_decode, re.compile(r"(?:[\s,\ufeff]++|(?:#|//).*+)*+").match
+def _is_episode(record: Any) -> bool:
+    """Whether it holds a list of observations, and a list of as many actions or one fewer."""
+    if not isinstance(record, Mapping):
+        return False
+    lists = {loose(key): part for key, part in record.items() if _is_list(part) and len(part)}
+    seen = next((lists[name] for name in OBSERVATION + STATE if name in lists), None)
+    if seen is None:
+        return False
+    if "actions" in lists:
+        return len(seen) - len(lists["actions"]) in (0, 1)
+    plural = "observations" in lists or "states" in lists
+    return _is_list(seen[0]) and (plural or len(lists.get("action", ())) == len(seen))
+
+
+def _json_values(text: str, label: str) -> Iterator[Record]:
+    decode, gap = json.JSONDecoder().raw_decode, re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*+)*+").match
     line, counted, end = 1, 0, 0
     while (skipped := gap(text, end)) and (start := skipped.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -130,70 +150,145 @@ def _json_values(text: str, label: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _from_memory(source: Any, names: Names, label: str) -> Blocks:
+def _from_memory(source: Any, wanted: Wanted, label: str) -> Blocks:
     if isinstance(source, np.ndarray):
-        return _from_array(source, names, label)
+        return _from_array(source, wanted, label)
     if isinstance(source, Mapping) or hasattr(source, "columns"):
-        header = tuple(source if isinstance(source, Mapping) else source.columns)
-        return _from_columns(header, [source[key] for key in header], names, label)
+        return _from_parts([_as_part(source)], wanted, label)
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise InputError(f"{label} is {source!r:.80}. Give a file ({_FORMS}), an array or a list of dicts.")
-    return _from_records(enumerate(source, 1), names, f"{label}, row")
+    return _from_records(enumerate(source, 1), wanted, label, "row")
 
 
-def _from_array(array: Array, names: Names, label: str) -> Blocks:
+def _as_part(table: Any, episode: int | None = None) -> Part:
+    if isinstance(table, Mapping):
+        table = _flat(table)
+    header = tuple(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
+    return Part(header, lambda place: table[header[place]], episode)
+
+
+def _from_array(array: Array, wanted: Wanted, label: str) -> Blocks:
     if array.dtype.names:
-        return _from_columns(array.dtype.names, [array[name].ravel() for name in array.dtype.names], names, label)
+        return _from_memory({name: array.ravel()[name] for name in array.dtype.names}, wanted, label)
     if array.ndim == 1 and array.dtype == object:
-        return _from_records(enumerate(array, 1), names, f"{label}, row")
-    if array.ndim == 1 and len(names) == 1:
+        return _from_records(enumerate(array, 1), wanted, label, "row")
+    if array.ndim == 1 and len(wanted.factors) == 1:
         array = array[:, None]
     if array.ndim < 2:
         raise InputError(f"{label} has the shape {array.shape}. Give a row for each state, and a column per factor.")
     table = array.reshape(int(np.prod(array.shape[:-1])), array.shape[-1])  # (steps, environments, factors) too
-    return _from_columns(tuple(range(table.shape[1])), list(table.T), names, label)
+    return _from_memory(dict(enumerate(table.T)), wanted, label)
 
 
-def _from_columns(header: tuple[Any, ...], cells: Sequence[Any], names: Names, label: str) -> Blocks:
-    used = {
-        i: np.asarray(cells[i]) if hasattr(cells[i], "__array__") else cells[i] for i in _layout(header, names, label)
-    }
-    listed = (isinstance(c, list | tuple | range) or (isinstance(c, np.ndarray) and c.ndim) for c in used.values())
-    if not all(listed) or len(lengths := set(map(len, used.values()))) > 1:
+def _from_parts(parts: Iterable[Part], wanted: Wanted, label: str) -> Blocks:
+    """Rows are numbered through all the parts."""
+    before = 0
+    for part in parts:
+        if part.header == ("arr_0",):  # what `numpy.savez` calls an array without a name
+            yield from _from_array(np.asarray(part.cells(0)), wanted, label)
+            continue
+        layout = layout_of(part.header, wanted, label)
+        cells = {i: _plain(part.cells(i)) for i in chain(*layout.roles)}
+        layout, cells = _aligned(layout, cells, wanted, layout.packed or part.episode is not None, label)
+        lines = range(before + 1, before + len(cells[layout.state[0]]) + 1)
+        before += len(lines)
+        if layout.packed and lines and isinstance(cells[layout.state[0]][0], Mapping):
+            names = [part.header[i] for i in cells]
+            records = (dict(zip(names, row, strict=True)) for row in zip(*cells.values(), strict=True))
+            yield from _from_records(zip(lines, records, strict=True), wanted, label, "row")
+            continue
+        for start in range(0, len(lines), _ROWS):
+            rows = slice(start, start + _ROWS)
+            columns = {i: Column(str(part.header[i]), c[rows], lines[rows], f"{label}, row") for i, c in cells.items()}
+            block = layout.block(columns.__getitem__, wanted)
+            if part.episode is not None:
+                block = replace(block, episode=replace(block.state[0], cells=np.full(len(lines[rows]), part.episode)))
+            yield block
+
+
+def _plain(cells: Any) -> Any:
+    return np.asarray(cells) if hasattr(cells, "__array__") else cells
+
+
+def _is_list(cells: Any) -> bool:
+    return isinstance(cells, list | tuple | range) or (isinstance(cells, np.ndarray) and cells.ndim > 0)
+
+
+def _aligned(
+    layout: Layout, cells: dict[int, Any], wanted: Wanted, episodic: bool, label: str
+) -> tuple[Layout, dict[int, Any]]:
+    """A cell for each row in each column. An episode may have one more observation than actions."""
+    first = cells[layout.state[0]]
+    shape = first.shape if layout.packed and isinstance(first, np.ndarray) else ()
+    if len(shape) == 3 and shape[1] > 1 and shape[2] == len(wanted.factors):  # (steps, environments, factors)
+        kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions)}
+        cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == shape[1:2] else c for i, c in kept.items()}
+    lengths = {i: len(column) for i, column in cells.items() if _is_list(column)}
+    count = lengths.get(layout.state[0], -1)
+    short = {i for i in (*layout.actions, *layout.ends) if lengths.get(i) == count - 1 and episodic}
+    fitting = {i: [*cells[i], None] if i in short else cells[i] for i in lengths if i in short or lengths[i] == count}
+    if not fitting.keys() >= {*layout.state, *layout.actions}:
         raise InputError(f"{label} has columns that are not lists of one length. Give each a value for every row.")
-    lines = range(1, lengths.pop() + 1)
-    for start in range(0, len(lines), _ROWS):
-        rows = slice(start, start + _ROWS)
-        yield [Column(str(header[i]), column[rows], lines[rows], f"{label}, row") for i, column in used.items()]
+    episode, step, ends = (tuple(i for i in places if i in fitting) for places in layout.roles[2:])
+    return replace(layout, episode=episode, step=step, ends=ends), fitting
 
 
-def _from_records(records: Iterator[tuple[int, Any]], names: Names, place: str) -> Blocks:
-    while block := list(islice(records, _ROWS)):
-        rows = []
-        for line, record in block:
-            try:
-                rows.append((line, *_row(record, names)))
-            except InputError as error:
-                raise InputError(f"{place} {line}{error}") from None
-        lines, *columns = zip(*rows, strict=True)
-        yield [Column(name, cells, lines, place) for name, cells in zip((*names, "action"), columns, strict=True)]
+def _from_records(records: Iterator[Record], wanted: Wanted, label: str, unit: str) -> Blocks:
+    """Each is a dict, a list of the factors' values, or a whole episode."""
+    head = list(islice(records, 1))
+    records = chain(head, records)
+    if head and _is_episode(head[0][1]):
+        episodes = (_as_part(r if isinstance(r, Mapping) else {}, number) for number, (_, r) in enumerate(records))
+        yield from _from_parts(episodes, wanted, label)
+        return
+    place = f"{label}, {unit}"
+    while batch := list(islice(records, _ROWS)):
+        rows = (_row(line, record, wanted, place) for line, record in batch)
+        for _, alike in groupby(rows, lambda row: (row[0].vector, row[0].packed, len(row[0].state))):
+            yield _joined(list(alike), wanted, place)
 
 
-def _row(record: Any, names: Names) -> list[Any]:
-    """The factors' cells and the action's or None: from a dict, a dict that holds the state under a key, or a list.
-
-    The caller puts the record's place before a message.
-    """
+def _row(line: int, record: Any, wanted: Wanted, place: str) -> tuple[Layout, int, Sequence[Any], Sequence[Any]]:
+    """Its layout, its line, its keys and its cells."""
     if isinstance(record, dict | Mapping):
+        record = _flat(record) if dict in map(type, record.values()) else record
         keys, cells = tuple(record), list(record.values())
-        *found, actions = _matches(keys, names)
-        if not all(found) and (nested := [record[key] for key in keys if str(key).casefold() in _NESTED]):
-            *state, inner = _row(nested[0], names)
-            if inner is not None and not isinstance(nested[0], Mapping):
-                raise InputError(f" has a state of {len(names) + 1} values. Give just {_listed(names)}.")
-            return [*state, cells[actions[0]] if actions else inner]
     else:
         cells = list(record) if isinstance(record, list | tuple) or np.ndim(record) else [record]
         keys = tuple(range(len(cells)))
-    row = [cells[i] for i in _layout(keys, names, "")]
-    return row if len(row) > len(names) else [*row, None]
+    try:
+        return layout_of(keys, wanted, ""), line, keys, cells
+    except InputError as error:
+        raise InputError(f"{place} {line}{error}") from None
+
+
+def _flat(record: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A dict under `state`, `obs` or `action` gives keys such as `state.x`."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and str(key).casefold() in HEADINGS:
+            flat.update({f"{key}.{inner}": part for inner, part in value.items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def _joined(rows: list[Any], wanted: Wanted, place: str) -> Block:
+    """Records may differ in the order of their keys, and lack all but the state's."""
+    layouts, lines, keys, cells = zip(*rows, strict=True)
+    distinct = {id(layout): (layout, names) for layout, names in zip(layouts, keys, strict=True)}
+    columns: list[Column] = []
+    roles = []
+    for role in range(len(layouts[0].roles)):
+        fullest, names = max(distinct.values(), key=lambda pair: len(pair[0].roles[role]))
+        roles.append(tuple(range(len(columns), len(columns) + len(fullest.roles[role]))))
+        for entry, i in enumerate(fullest.roles[role]):
+            if len(distinct) == 1:
+                column = [row[i] for row in cells]
+            else:
+                places = (layout.roles[role] for layout in layouts)
+                column = [row[own[entry]] if entry < len(own) else None for own, row in zip(places, cells, strict=True)]
+            columns.append(Column(str(names[i]), column, lines, place))
+    state, actions, episode, step, ends = roles
+    layout = replace(layouts[0], state=state, actions=actions, episode=episode, step=step, ends=ends)
+    return layout.block(columns.__getitem__, wanted)

@@ -1,5 +1,6 @@
 """A log of states as a deployed system writes it, read in time and memory linear in its rows."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,19 @@ import numpy as np
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import BATCH, Floats, Ints, Mask, States
+from stache_verify.space.actions import Actions, Controls, Heads, joint_code
+from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
+from stache_verify.tables.array_cells import entries
 from stache_verify.tables.column import Column, is_empty, unwrapped
+from stache_verify.tables.episodes import EpisodeReader, Episodes, Place
 from stache_verify.tables.log_formats import blocks_of
+from stache_verify.tables.log_layout import Wanted, listed
 
 NO_ACTION = -1  # for a row whose action is left empty, such as the last of an episode
+
+Decoder = Callable[[list[Column]], list[Column]]  # from the entries of an observation to a column for each factor
 
 
 @dataclass(frozen=True)
@@ -23,24 +30,35 @@ class Log:
     values: Floats  # (n, k) float64 in the factors' own units, unrounded; labels by position
     states: States  # (n, k) the nearest grid state; of no meaning where the row is `outside`
     outside: Mask  # beyond a factor's range, or not valid, as logged or at the nearest grid state
-    actions: Ints | None  # None if the log has no `action` column, or an empty one
+    actions: Ints | None  # None if the log has no `action` column or an empty one, and for controls
     lines: Ints  # from 1: the line in a text file, else the row
     label: str  # for messages
+    controls: Floats | None = None  # (n, controls), NaN where they are left empty
+    episodes: Episodes | None = None  # if the log marks them, or its steps
+    unit: str = "line"  # what `lines` counts
+    ignored: tuple[str, ...] = ()  # the headings of the columns that were not used
+
+    def place(self, row: int) -> Place:
+        episode, step = (None, None) if self.episodes is None else self.episodes.of(row)
+        return Place(int(self.lines[row]), episode, step, self.unit)
 
 
-def read_log(source: Any, space: Space, action: Factor | None = None, *, with_actions: bool = True) -> Log:
-    """From a CSV, TSV, JSON Lines or .npy file, an array, a data frame, a dict of columns or a list of rows.
+def read_log(
+    source: Any, space: Space, action: Actions = None, *, with_actions: bool = True, decode: Decoder | None = None
+) -> Log:
+    """From a file or a Minari dataset, an array, a data frame, a dict of columns or a list of rows.
 
-    Columns go by factor name, in any order and case; without names, in the factors' order and then the action.
-    `action` gives the actions' names. Without `with_actions` that column is not looked at.
+    docs/reference/logs.md says how the columns are found. `action` gives the actions' names; without `with_actions`
+    their column is not looked at. Without `decode`, an observation is the factors in their order.
     """
-    label, blocks = blocks_of(source, space.names)
-    values, actions, lines = [], [], []
-    for columns in blocks:
+    label, blocks = blocks_of(source, Wanted(space.names, _output_names(action)))
+    values, actions, lines, episodes = [], [], [], EpisodeReader()
+    for block in blocks:
+        columns = (decode or in_order(space))(block.state) if block.observed else block.state
         values.append(np.column_stack(list(map(_values, space.factors, columns))))
         lines.append(np.array(columns[0].lines, np.int64))
-        if with_actions and len(columns) > len(space.factors):
-            actions.append(_actions(action, columns[-1]))
+        actions.append(_outputs(action, block.actions if with_actions else [], len(lines[-1])))
+        episodes.add(block)
     if not values:
         raise InputError(f"{label} has no rows. Give a log with at least one state.")
     numbers = np.concatenate(values)
@@ -49,8 +67,68 @@ def read_log(source: Any, space: Space, action: Factor | None = None, *, with_ac
     for start in range(0, len(numbers), BATCH):
         rows = slice(start, start + BATCH)
         states[rows], outside[rows] = _placed(space, numbers[rows])
-    logged = np.concatenate(actions) if any((part != NO_ACTION).any() for part in actions) else None
-    return Log(numbers, states, outside, logged, np.concatenate(lines), label)
+    logged, real = np.concatenate(actions), isinstance(action, Controls)
+    return Log(
+        numbers,
+        states,
+        outside,
+        actions=None if real or (logged == NO_ACTION).all() else logged,
+        lines=np.concatenate(lines),
+        label=label,
+        controls=logged if real and not np.isnan(logged).all() else None,
+        episodes=episodes.finished(),
+        unit=block.state[0].place.rpartition(" ")[2],
+        ignored=block.ignored,
+    )
+
+
+def in_order(space: Space) -> Decoder:
+    """For an observation that is just the factors."""
+
+    def decode(columns: list[Column]) -> list[Column]:
+        if len(columns) != len(space):
+            raise columns[0].fault(
+                0,
+                f"the observation has {len(columns)} values, but the domain has {len(space)} factors. "
+                f"Give just {listed(space.names)}, or a column named after each.",
+            )
+        return columns
+
+    return decode
+
+
+def _output_names(action: Actions) -> tuple[str, ...]:
+    if isinstance(action, Heads):
+        return tuple(head.name for head in action.heads)
+    return action.names if isinstance(action, Controls) else ()
+
+
+def _outputs(action: Actions, columns: list[Column], count: int) -> Array:
+    """Of one block: the actions' codes, or the controls."""
+    if isinstance(action, Controls):
+        return _controls(action, columns) if columns else np.full((count, len(action.names)), np.nan)
+    if not columns:
+        return np.full(count, NO_ACTION)
+    if not isinstance(action, Heads) or len(columns) < len(action.heads):
+        return _actions(action, columns[0])
+    parts = np.column_stack(list(map(_actions, action.heads, columns)))
+    return np.where((parts == NO_ACTION).any(axis=1), NO_ACTION, joint_code(np.maximum(parts, 0), action.sizes))
+
+
+def _controls(controls: Controls, columns: list[Column]) -> Floats:
+    if len(columns) == 1:
+        columns = entries(columns[0], may_be_blank=True)
+    if len(columns) == 1 and all(map(is_empty, columns[0].cells)):
+        return np.full((len(columns[0].lines), len(controls.names)), np.nan)
+    if len(columns) != len(controls.names):
+        raise columns[0].fault(0, f"the action has {len(columns)} values. Give just {listed(controls.names)}.")
+
+    def numbers(name: str, column: Column) -> Floats:
+        with suppress(InputError):
+            return column.numbers(name)
+        return column.each(lambda cell: np.nan if is_empty(cell) else column.number(cell, name))
+
+    return np.column_stack(list(map(numbers, controls.names, columns)))
 
 
 def _values(factor: Factor, column: Column) -> Floats:

@@ -101,7 +101,8 @@ def test_arrays_and_objects(tmp_path):
         ('{"x": 1' + "0" * 400 + ', "gear": 1, "leg": 0}\n', "line 1: x is inf"),
         ('{"x": ' + "[" * 100_000, "not valid JSON"),
         (b"\x93NUMPY\x01\x00junk", "damaged"),
-        (b"PK\x03\x04junk", "Save it as CSV"),
+        (b"PK\x03\x04junk", "damaged"),
+        (b"\x80\x04junk", "Save it as CSV"),
     ],
     ids=lambda value: str(value)[-30:],
 )

@@ -1,0 +1,79 @@
+"""A log read against a domain: where it holds observations, the states behind them."""
+
+import logging
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.encoders.vector import VectorEncoder
+from stache_verify.space.actions import Actions
+from stache_verify.space.arrays import Floats
+from stache_verify.space.factor import Factor
+from stache_verify.tables.column import Column
+from stache_verify.tables.logs import Log, in_order, read_log
+
+log = logging.getLogger("stache_verify")
+
+
+def read_states(source: Any, domain: Domain, action: Actions = None, *, with_actions: bool = True) -> Log:
+    decoder = _Decoder(domain)
+    rows = read_log(source, domain.space, action or domain.returns, with_actions=with_actions, decode=decoder)
+    if decoder.misfit is not None:
+        log.warning(decoder.misfit)
+    return rows
+
+
+class _Decoder:
+    def __init__(self, domain: Domain) -> None:
+        self.domain, self.space = domain, domain.space
+        self.misfit: str | None = None  # about the first observation that the domain does not give back
+
+    def __call__(self, columns: list[Column]) -> list[Column]:
+        vector = self.domain.encoders.get("vector")
+        if isinstance(vector, VectorEncoder) and vector.items() and len(columns) == len(vector.columns):
+            return self._from_items(vector, columns)
+        if len(columns) == 1 < len(self.space) and "index" in self.domain.encoders:
+            return self._from_index(columns[0])
+        return in_order(self.space)(columns)
+
+    def _from_index(self, column: Column) -> list[Column]:
+        ranks = column.numbers("the observation")
+        if not (fits := (ranks >= 0) & (ranks < self.space.size) & (ranks == np.floor(ranks))).all():
+            row = int(fits.argmin())
+            raise column.fault(row, f"{ranks[row]:g} is no state's index. Give one below {self.space.size:,}.")
+        values = self.space.floats(self.space.unrank(ranks.astype(np.int64)))
+        return [replace(column, cells=part, style=None) for part in values.T]
+
+    def _from_items(self, vector: VectorEncoder, columns: list[Column]) -> list[Column]:
+        """A factor is an entry of its own, or the angle of a cosine and a sine."""
+        items = vector.items() or []
+        computed = {i: columns[i].numbers(f"entry {i}") for i, own in enumerate(vector.columns) if own is None}
+        by_text = {"".join(items[i].get("expression", "").split()): cells for i, cells in computed.items()}
+        found = []
+        for i, factor in enumerate(self.space.factors):
+            if i in vector.columns:
+                found.append(columns[vector.columns.index(i)])
+            elif (sine := f"sin({factor.name})") in by_text and (cosine := f"cos({factor.name})") in by_text:
+                found.append(replace(columns[0], cells=_angle(factor, by_text[sine], by_text[cosine]), style=None))
+            else:
+                raise columns[0].fault(
+                    0, f"{factor.name} cannot be told from the observation. Log a column named after each factor."
+                )
+        for i, cells in computed.items():
+            constant = items[i].get("constant")
+            if self.misfit is None and constant and not (same := np.isclose(cells, float(Fraction(constant)))).all():
+                row = int(same.argmin())
+                self.misfit = (
+                    f"{columns[i].place} {columns[i].lines[row]}: entry {i} of the observation is {cells[row]:g}, but "
+                    f"the domain holds it at {constant}, and so the policy is shown that. Make it a factor."
+                )
+        return found
+
+
+def _angle(factor: Factor, sine: Floats, cosine: Floats) -> Floats:
+    """Of the turns that give them, the nearest to the middle of the factor's range."""
+    angle, middle = np.arctan2(sine, cosine), float(factor.low + factor.number(factor.size - 1)) / 2
+    return np.asarray(angle + 2 * np.pi * np.round((middle - angle) / (2 * np.pi)))

@@ -1,0 +1,93 @@
+"""Where a row lies in the user's log: its line, its episode and its step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.tables.column import Column, is_empty
+from stache_verify.tables.log_layout import Block
+
+Episode = int | str | None  # as the log calls it
+
+
+@dataclass(frozen=True)
+class Place:
+    line: int  # from 1: the line of a text file, else the row
+    episode: Episode = None
+    step: int | None = None
+    unit: str = "line"  # or "row"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"line": self.line, "episode": self.episode, "step": self.step}
+
+    def __str__(self) -> str:
+        known = [f"{name} {v}" for name, v in (("episode", self.episode), ("step", self.step)) if v is not None]
+        return f"{self.unit} {self.line}" + (f" ({', '.join(known)})" if known else "")
+
+
+@dataclass(frozen=True)
+class Episodes:
+    numbers: Ints  # of each row's episode, from 0 in the order in which they start
+    names: tuple[Episode, ...]  # for each number
+    steps: Ints  # as logged, or else counted from 0 in each episode
+
+    def of(self, row: int) -> tuple[Episode, int]:
+        return self.names[self.numbers[row]], int(self.steps[row])
+
+
+class EpisodeReader:
+    """Gathers a log's marks, block by block. They only point at rows, so one that makes no sense is no error."""
+
+    def __init__(self) -> None:
+        self._names: dict[Episode, int] = {}
+        self._numbers: list[Floats] = []
+        self._steps: list[Floats] = []
+        self._ends: list[Mask] = []
+        self._marked = False
+
+    def add(self, block: Block) -> None:
+        blank = np.broadcast_to(np.nan, len(block.state[0].lines))
+        self._marked |= bool(block.episode or block.step or block.ends)
+        self._numbers.append(blank if block.episode is None else block.episode.each(self._number))
+        self._steps.append(blank if block.step is None else _numbers(block.step, blank))
+        self._ends.append(np.any([_numbers(column, blank) > 0 for column in block.ends] or [blank > 0], axis=0))
+
+    def finished(self) -> Episodes | None:
+        if not self._marked:
+            return None
+        numbers, steps, ends = map(np.concatenate, (self._numbers, self._steps, self._ends))
+        counted = bool(((np.abs(steps) < 2**53) & (steps == np.floor(steps))).all())
+        names = tuple(self._names)
+        if not names:  # an episode ends where a flag says so, or else where the steps start again
+            last = ends[:-1] if ends.any() or not counted else np.diff(steps) < 0
+            if not (counted or ends.any()):
+                return None
+            numbers = np.concatenate(([0], np.cumsum(last)))
+            names = tuple(range(int(numbers[-1]) + 1))
+        elif np.isnan(numbers).any():
+            numbers, names = np.nan_to_num(numbers, nan=len(names)), (*names, None)
+        numbers = numbers.astype(np.int64)
+        return Episodes(numbers, names, steps.astype(np.int64) if counted else positions(numbers))
+
+    def _number(self, cell: Any) -> float:
+        text = str(cell).strip()
+        whole = text.isdecimal() and len(text) < 19 and str(int(text)) == text
+        name = int(text) if whole else None if is_empty(cell) else text
+        return self._names.setdefault(name, len(self._names))
+
+
+def positions(episodes: Ints) -> Ints:
+    """For each row, how many rows of its episode come before it. Episodes may be interleaved."""
+    order, found = np.argsort(episodes, kind="stable"), np.empty_like(episodes)
+    found[order] = np.arange(len(order)) - np.searchsorted(episodes[order], episodes[order])
+    return found
+
+
+def _numbers(column: Column, blank: Floats) -> Floats:
+    try:
+        return column.numbers(column.name)
+    except InputError:
+        return blank

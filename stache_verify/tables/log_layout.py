@@ -1,0 +1,179 @@
+"""Which column of a log is what: the state, the action, and the marks that say where in an episode a row lies."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from stache_verify.runtime.errors import InputError
+from stache_verify.tables.array_cells import entries
+from stache_verify.tables.column import Column
+
+OBSERVATION = ("observation", "observations", "obs")
+STATE = ("state", "states")
+ACTION = ("action", "actions", "act", "acts")
+_EPISODE = ("episode", "episodes", "episode_id", "episode_index", "eps_id", "ep")
+_STEP = ("step", "steps", "timestep", "time_step", "frame_index", "t")
+_END = ("done", "dones", "terminal", "terminals", "terminated", "terminations", "truncated", "truncations", "timeouts")
+HEADINGS = (*OBSERVATION, *STATE, *ACTION)
+
+_NUMBERED = re.compile(r"([a-z]+)[_./\[]*(?:index_)?([0-9]{1,7})\]?")  # obs_3, obs[3], observations/_index_3
+_WITHIN = re.compile(rf"\A(?:{'|'.join(HEADINGS)})[./]")  # state.x, observations/x
+
+Header = tuple[Any, ...]
+Places = tuple[int, ...]
+
+
+class Wanted(NamedTuple):
+    """The names that the domain gives."""
+
+    factors: tuple[str, ...]
+    outputs: tuple[str, ...] = ()  # of its heads or controls
+
+    @property
+    def action_width(self) -> int:
+        return len(self.outputs) or 1
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a log, as raw columns."""
+
+    state: list[Column]
+    observed: bool  # whether these are the entries of an observation, rather than the factors in their order
+    actions: list[Column]  # none, one for the whole action, or one for each head or control
+    episode: Column | None
+    step: Column | None
+    ends: list[Column]  # true in the last row of an episode
+    ignored: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The places of the columns in a header."""
+
+    state: Places
+    actions: Places = ()
+    vector: str | None = None  # "state" or "observation", where the entries go by position and not by name
+    packed: bool = False  # one column holds all the entries
+    episode: Places = ()
+    step: Places = ()
+    ends: Places = ()
+    ignored: tuple[str, ...] = ()
+
+    @property
+    def roles(self) -> tuple[Places, ...]:
+        return self.state, self.actions, self.episode, self.step, self.ends
+
+    def block(self, column: Callable[[int], Column], wanted: Wanted) -> Block:
+        state, actions, episode, step, ends = ([column(i) for i in places] for places in self.roles)
+        if self.packed:
+            state = entries(state[0])
+        observed = self.vector == "observation" or len(state) != len(wanted.factors)
+        return Block(state, observed, actions, next(iter(episode), None), next(iter(step), None), ends, self.ignored)
+
+
+def loose(name: object) -> str:
+    return re.sub(r"[\s_-]+", "_", str(name).strip(" \t'\"\ufeff\u200b\u00a0").casefold())
+
+
+def listed(names: Sequence[Any]) -> str:
+    return ", ".join(str(name)[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "") or "none"
+
+
+def names_something(header: Header, wanted: Wanted) -> bool:
+    """Whether any heading is one that a log may have."""
+    stems = (found[1] if (found := _NUMBERED.fullmatch(name)) else name for name in map(loose, header))
+    return any(_bearing(header, wanted.factors)) or any(stem in HEADINGS for stem in stems)
+
+
+@lru_cache(maxsize=64)
+def layout_of(header: Header, wanted: Wanted, where: str) -> Layout:
+    named = [i for i, cell in enumerate(header) if cell != ""]
+    found = _bearing(header, wanted.factors)
+    if named and not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
+        return _by_position(named, wanted, where)  # a header that counts 0, 1, 2 ... stands for none
+    state, vector, packed = _state(header, found, wanted.factors, where)
+    free = {i: loose(header[i]) for i in named if i not in state}
+    actions = _actions(header, free, wanted.outputs, where)
+    free = {i: name for i, name in free.items() if i not in actions}
+    episode, step, ends = (_called(free, names) for names in (_EPISODE, _STEP, _END))
+    ignored = tuple(str(header[i]) for i in free if i not in (*episode[:1], *step[:1], *ends))
+    return Layout(state, actions, vector, packed, episode[:1], step[:1], ends, ignored)
+
+
+def _by_position(named: list[int], wanted: Wanted, where: str) -> Layout:
+    count = len(wanted.factors)
+    if len(named) not in (count, count + wanted.action_width):
+        raise InputError(
+            f"{where} has {len(named)} columns without names, but the domain has {count} factors. Name the columns, "
+            f"or give just {listed(wanted.factors)} in that order, and then the action if you have it."
+        )
+    return Layout(tuple(named[:count]), tuple(named[count:]))
+
+
+def _state(header: Header, found: list[Places], factors: Header, where: str) -> tuple[Places, str | None, bool]:
+    """A column for each factor; else numbered columns; else one column of arrays."""
+    if all(found):
+        return _one_each(found, factors, where), None, False
+    headings = dict(enumerate(map(loose, header)))
+    for vector, stems in (("observation", OBSERVATION), ("state", STATE)):
+        if numbered := _numbered(headings, stems, where):
+            return numbered, vector, False
+    for i, name in headings.items():
+        if name in OBSERVATION + STATE:
+            return (i,), "state" if name in STATE else "observation", True
+    missing = [name for name, places in zip(factors, found, strict=True) if not places]
+    raise InputError(
+        f"{where} has no column for {listed(missing)}; it has {listed(header)}. "
+        "Name a column after each factor, or give the observation as obs or as obs_0, obs_1, ..."
+    )
+
+
+def _actions(header: Header, free: dict[int, str], outputs: Header, where: str) -> Places:
+    if outputs and all(found := _bearing(header, outputs)):
+        return _one_each(found, outputs, where)
+    for name, places in zip(ACTION, _bearing(header, ACTION), strict=True):
+        if places := tuple(i for i in places if i in free):
+            return _one_each([places], (name,), where)
+    numbered = _numbered(free, ACTION, where)
+    return numbered if len(numbered) == (len(outputs) or 1) else ()
+
+
+def _bearing(header: Header, names: Header) -> list[Places]:
+    """For each name, the columns that bear it: exactly if any does, else loosely, else within a group."""
+    exact: dict[Any, Places] = {}
+    alike: dict[str, Places] = {}
+    within: dict[str, Places] = {}
+    for i, cell in enumerate(header):
+        exact[cell] = (*exact.get(cell, ()), i)
+        if cell not in names:
+            name, grouped = _WITHIN.subn("", loose(cell))
+            table = within if grouped else alike
+            table[name] = (*table.get(name, ()), i)
+    return [exact.get(name) or alike.get(loose(name)) or within.get(loose(name), ()) for name in names]
+
+
+def _one_each(found: list[Places], names: Header, where: str) -> Places:
+    if twice := [name for name, places in zip(names, found, strict=True) if len(places) > 1]:
+        raise InputError(f"{where} has two columns named {twice[0]}. Remove or rename one.")
+    return tuple(places[0] for places in found)
+
+
+def _called(headings: dict[int, str], names: Header) -> Places:
+    return tuple(i for name in names for i, heading in headings.items() if heading == name)
+
+
+def _numbered(headings: dict[int, str], stems: Header, where: str) -> Places:
+    """Columns such as obs_0, obs_1, ... in the order of their numbers, which count from 0 or from 1."""
+    matches = [(found, i) for i, name in headings.items() if (found := _NUMBERED.fullmatch(name))]
+    for stem in stems:
+        if pairs := sorted((int(found[2]), i) for found, i in matches if found[1] == stem):
+            numbers, places = zip(*pairs, strict=True)
+            if numbers not in (tuple(range(len(pairs))), tuple(range(1, len(pairs) + 1))):
+                raise InputError(
+                    f"{where} has {stem} columns numbered {listed(numbers)}. Number them from 0, each once."
+                )
+            return places
+    return ()
