@@ -113,13 +113,13 @@ class PolicyValuation(Valuation):
         if name in ("reachable", "valid"):
             return survey.reachable() if name == "reachable" else survey.valid()
         from stache_verify.attribution.visits import from_log, visited
-        from stache_verify.tables.logs import read_log
+        from stache_verify.domains.logged import read_states
 
         if given is None or name == "visited":
             return visited(survey, self.oracle)
         if isinstance(given, str) and given.isalpha() and not os.path.exists(given):
             raise InputError(f"{given[:80]!r} is neither a background nor a log. {choices(given, NAMED_BACKGROUNDS)}")
-        return from_log(read_log(given, self.space, with_actions=False), self.domain)
+        return from_log(read_states(given, self.domain, with_actions=False), self.domain)
 
     def _state_value(self) -> scores.Score:
         """The policy's value, and the domain's own at a state that is entered only by terminating."""

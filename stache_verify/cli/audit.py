@@ -22,7 +22,9 @@ def audit(
     policy: options.Policy,
     domain: options.Domain,
     over: Annotated[str | None, _scope("valid (the default), reachable or rollouts.", "SCOPE")] = None,
-    states: Annotated[Path | None, _scope("The states of a log: CSV, TSV, JSON Lines or .npy.", "LOG")] = None,
+    states: Annotated[
+        Path | None, _scope("The states of a log: CSV, JSON Lines, Parquet, HDF5, .npz, ...", "LOG")
+    ] = None,
     env: Annotated[str | None, _scope("The Gymnasium id to roll out, if the domain names none.", "ID")] = None,
     episodes: Annotated[int | None, _scope("How many to roll out (20).", "N")] = None,
     seed: Annotated[int, _scope("Of the first episode (0).", "N")] = 0,

@@ -12,6 +12,8 @@ from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States
 from stache_verify.space.space import State
+from stache_verify.tables.episodes import Place
+from stache_verify.tables.logs import Log
 
 Over = Literal["valid", "reachable", "rollouts", "log"]
 
@@ -27,6 +29,7 @@ class BrittleState:
     visits: float
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
     risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
+    place: Place | None = None  # of the first row of a log or a rollout that is at this state
 
     def to_dict(self) -> Json:
         return {
@@ -37,6 +40,7 @@ class BrittleState:
             "visits": self.visits,
             "cost": self.cost,
             "risk": self.risk,
+            **(self.place.to_dict() if self.place else {}),
         }
 
 
@@ -74,13 +78,26 @@ class FlippingFactor:
 class Mismatch:
     """A row of the log whose action is not the policy's."""
 
-    line: int
+    place: Place
     state: State  # as logged, unrounded
     logged: Action
     action: Action
 
+    @property
+    def line(self) -> int:
+        return self.place.line
+
     def to_dict(self) -> Json:
-        return {"line": self.line, "state": self.state, "logged": self.logged, "action": self.action}
+        return self.place.to_dict() | {"state": self.state, "logged": self.logged, "action": self.action}
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where in a log the audited states come from."""
+
+    log: Log
+    first: Ints  # for each state, the first row that is at it
+    mismatched: Ints  # all the rows whose logged action is not the policy's
 
 
 @dataclass(frozen=True)
@@ -96,6 +113,7 @@ class Table:
     flips: Ints  # the costliest action of a minimal counterfactual
     costs: Floats  # NaN where not known
     risks: Floats
+    origins: Origins | None = None
 
 
 @dataclass(frozen=True)
@@ -132,7 +150,8 @@ class Audit(Displayed, Tabulated, Tested):
     rows: int | None  # of the log, or steps of the rollouts
     log_mismatches: int | None  # None without a log that has actions
     mismatches: tuple[Mismatch, ...]  # the first few
-    uncompared: int | None  # rows with an action that the policy could not be asked about
+    uncompared: int | None  # rows without an action, or with one that the policy could not be asked about
+    ignored_columns: tuple[str, ...]  # of the log
     rounding_flips: int | None  # None without rows
     outside: int | None
     returns: tuple[float, ...] | None  # of each finished episode
@@ -161,6 +180,7 @@ class Audit(Displayed, Tabulated, Tested):
             "log_mismatches": self.log_mismatches,
             "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
             "uncompared": self.uncompared,
+            "ignored_columns": list(self.ignored_columns),
             "rounding_flips": self.rounding_flips,
             "outside": self.outside,
             "returns": None if self.returns is None else list(self.returns),

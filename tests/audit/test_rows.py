@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, InputError, audit
+from stache_verify.report.wording.audit_phrases import grid_notice
 
 
 def dial(**options):
@@ -19,14 +20,35 @@ def test_rows_are_compared_unrounded():
     rows = {"x": [0.35, 0.35, 0.2, 0.5, 1.5, 1.5], "action": ["on", "off", "off", "", "on", "off"]}
     result = audit(threshold, dial(), states=rows)
     assert (result.status, result.rows, result.states) == ("violated", 6, 2)
-    assert (result.log_mismatches, result.rounding_flips, result.outside, result.uncompared) == (2, 2, 2, 0)
-    assert result.mismatches[0].to_dict() == {"line": 2, "state": {"x": 0.35}, "logged": "off", "action": "on"}
+    assert (result.log_mismatches, result.rounding_flips, result.outside, result.uncompared) == (2, 2, 2, 1)
+    assert result.mismatches[0].to_dict() == {"line": 2, "episode": None, "step": None} | {
+        "state": {"x": 0.35},
+        "logged": "off",
+        "action": "on",
+    }
     assert result.brittle[0].visits == 3
 
 
 def test_a_log_without_actions_has_no_mismatch_count():
     result = audit(threshold, dial(), states=[[0.35]])
     assert (result.status, result.log_mismatches, result.rounding_flips) == ("proved", None, 1)
+
+
+def test_findings_point_into_the_log(tmp_path):
+    (log := tmp_path / "log.csv").write_text("episode,x,action\n7,0.9,on\n=A1,0.35,on\n\n=A1,0.34,off\n")
+    result = audit(threshold, dial(), states=log)
+    assert str(result.mismatches[0].place) == "line 5 (episode =A1, step 1)"
+    assert result.to_dict()["brittle"][0]["line"] == 3
+    assert "The grid misleads" in grid_notice(result)
+    result.save_csv(tmp_path / "out.csv")
+    rows = [line.split(",")[-4:] for line in (tmp_path / "out.csv").read_text().splitlines()]
+    assert rows == [["line", "episode", "step", "mismatched_lines"], ["3", "'=A1", "0", "5"], ["2", "7", "0", ""]]
+
+
+def test_actions_under_another_heading_are_named(caplog):
+    result = audit(threshold, dial(), states={"x": [0.0], "Action taken": ["on"]})
+    assert (result.log_mismatches, result.ignored_columns, grid_notice(result)) == (None, ("Action taken",), "")
+    assert "No action was compared" in caplog.text and "Action taken" in caplog.text
 
 
 def test_an_invalid_row_is_never_shown_to_the_policy():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
 from stache_verify.runtime.files import PathLike, write_atomically
-from stache_verify.space.arrays import BATCH, Array, Ints
+from stache_verify.space.arrays import BATCH, Array, Ints, locate
+from stache_verify.tables.logs import Log
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs fold the full-width forms
 _COLUMNS = ("action", "radius", "region", "visits", "flips_to", "cost", "risk")
+_ORIGINS = ("line", "episode", "step", "mismatched_lines")  # where the states come from a log
 
 
 def safe(value: Any) -> Any:
@@ -34,17 +37,46 @@ def _chunks(result: Audit) -> Iterator[bytes]:
     """The ranked states in their order, then the rest in rank order."""
     table, names = result.context.table, result.context.domain.space.names
     taken = {name.casefold() for name in names}
-    header = [*map(safe, names), *(f"audit_{name}" if name in taken else name for name in _COLUMNS)]
+    columns = _COLUMNS if table.origins is None else _COLUMNS + _ORIGINS
+    header = [*map(safe, names), *(f"audit_{name}" if name in taken else name for name in columns)]
+    mismatched = _mismatched_lines(result)
     yield "\ufeff".encode() + _lines([header])  # the mark tells Excel that this is UTF-8
     for start in range(0, len(table.ranked), BATCH):
         part = slice(start, start + BATCH)
         ranking = [_actions(result, table.flips[part]), _numbers(table.costs[part]), _numbers(table.risks[part])]
-        yield _lines(zip(*_columns(result, table.ranked[part]), *ranking, strict=True))
+        rows = table.ranked[part]
+        yield _lines(zip(*_columns(result, rows), *ranking, *_origins(result, rows, mismatched), strict=True))
     rest = np.ones(len(table.ranks), bool)
     rest[table.ranked] = False
     for start in range(0, len(rest), BATCH):
         rows = start + np.flatnonzero(rest[start : start + BATCH])
-        yield _lines(zip(*_columns(result, rows), *[[""] * len(rows)] * 3, strict=True))
+        unranked = [[""] * len(rows)] * 3
+        yield _lines(zip(*_columns(result, rows), *unranked, *_origins(result, rows, mismatched), strict=True))
+
+
+def places(log: Log, rows: Ints) -> list[list[Any]]:
+    """The line, the episode and the step of these rows."""
+    if (episodes := log.episodes) is None:
+        return [log.lines[rows].tolist(), [""] * len(rows), [""] * len(rows)]
+    names = _cells(episodes.numbers[rows], lambda number: "" if (name := episodes.names[number]) is None else name)
+    return [log.lines[rows].tolist(), names, episodes.steps[rows].tolist()]
+
+
+def _origins(result: Audit, rows: Ints, mismatched: dict[int, list[str]]) -> list[list[Any]]:
+    if (origins := result.context.table.origins) is None:
+        return []
+    return [*places(origins.log, origins.first[rows]), [" ".join(mismatched.get(row, ())) for row in rows.tolist()]]
+
+
+def _mismatched_lines(result: Audit) -> dict[int, list[str]]:
+    """By the row of their state in the table."""
+    table, found = result.context.table, defaultdict(list)
+    if (origins := table.origins) is not None:
+        wrong = origins.mismatched[~origins.log.outside[origins.mismatched]]
+        rows = locate(table.ranks, result.context.domain.space.rank(origins.log.states[wrong]))[0]
+        for row, line in zip(rows.tolist(), origins.log.lines[wrong].tolist(), strict=True):
+            found[row].append(str(line))
+    return found
 
 
 def _columns(result: Audit, rows: Ints) -> list[list[Any]]:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import audit_phrases as phrases
-from stache_verify.results.audit import Audit
+from stache_verify.results.audit import Audit, BrittleState
 from stache_verify.results.sentences import state_text
 
 _ROWS, _MISMATCHES, _BAR = 10, 5, 30
@@ -26,6 +26,8 @@ def render(result: Audit) -> list[RenderableType]:
     parts.append(plain(phrases.scope_text(result), "bold green" if result.status == "proved" else "bold"))
     lines = (phrases.rows_text(result), "" if result.log_mismatches else phrases.log_text(result))
     parts += [plain(line) for line in lines if line]
+    if notice := phrases.grid_notice(result):
+        parts.append(plain(notice, "yellow"))
     if result.radius_histogram:
         parts += [Text(), _bars("radius", phrases.radius_bins(result, _ROWS))]
     if flipping := [(factor.factor, factor.states) for factor in result.factors[:_ROWS] if factor.states]:
@@ -60,7 +62,7 @@ def _brittle(result: Audit) -> Table:
         table.add_row(
             _number(region.risk),
             f"{region.states:,}",
-            plain(state_text(worst.state, ", ")),  # with spaces, so that a line never breaks inside a number
+            _state(worst),
             plain(worst.action),
             f"{worst.radius:,}",
             plain(phrases.flip_text(worst)),
@@ -68,6 +70,11 @@ def _brittle(result: Audit) -> Table:
             "" if worst.cost is None else _number(worst.cost),
         )
     return table
+
+
+def _state(worst: BrittleState) -> Text:
+    text = plain(state_text(worst.state, ", "))  # with spaces, so that a line never breaks inside a number
+    return text if worst.place is None else Text.assemble(text, "\n", plain(f"first at {worst.place}", "dim"))
 
 
 def _number(value: float) -> str:

@@ -6,6 +6,7 @@ from stache_verify.results.audit import Audit, BrittleState, Mismatch
 from stache_verify.results.sentences import counted, state_text
 
 _SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
+_MISLEADING = 0.05  # the share of rows that may flip by rounding before the grid is said to mislead
 _VISITS = {
     "log": "rows of the log",
     "rollouts": "steps of the rollouts",
@@ -38,10 +39,22 @@ def rows_text(result: Audit) -> str:
     return f"{rows}: {result.outside:,} outside the domain, {flips}."
 
 
-def log_text(result: Audit) -> str:
-    """Empty where no actions were logged."""
-    if result.log_mismatches is None:
+def grid_notice(result: Audit) -> str:
+    """Empty unless rounding changes the action of many rows."""
+    flips, inside = result.rounding_flips or 0, (result.rows or 0) - (result.outside or 0)
+    if flips <= _MISLEADING * inside:
         return ""
+    return (
+        f"The grid misleads: rounding to it changes the action of {flips / inside:.0%} of the rows, so these radii "
+        "describe states that the policy did not meet. Audit the rows as they are with --tolerance SENSOR=ERROR, "
+        "or draft a finer grid with `init --states`."
+    )
+
+
+def log_text(result: Audit) -> str:
+    """Empty where the scope is no log."""
+    if result.log_mismatches is None:
+        return "No action was compared: the log has none." if result.over == "log" else ""
     rest = f" {counted(result.uncompared, 'row')} could not be compared." if result.uncompared else ""
     if result.log_mismatches:
         return f"The logged action is not the policy's in {counted(result.log_mismatches, 'row')}.{rest}"
@@ -50,7 +63,8 @@ def log_text(result: Audit) -> str:
 
 def mismatch_text(mismatch: Mismatch) -> str:
     actions = f"logged {mismatch.logged}, but the policy takes {mismatch.action}"
-    return f"Line {mismatch.line}: {state_text(mismatch.state)}: {actions}"
+    place = str(mismatch.place)
+    return f"{place[0].upper()}{place[1:]}: {state_text(mismatch.state)}: {actions}"
 
 
 def flip_text(brittle: BrittleState) -> str:

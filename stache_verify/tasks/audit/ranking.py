@@ -11,7 +11,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
-from stache_verify.results.audit import BrittleRegion, BrittleState, Table
+from stache_verify.results.audit import BrittleRegion, BrittleState, Origins, Table
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.tasks.audit import flip_costs
@@ -29,13 +29,13 @@ class Ranking:
     cost_from: str | None
 
 
-def rank(subject: Subject, atlas: Atlas, visits: Floats) -> Ranking:
+def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None = None) -> Ranking:
     rows, flips, costs, cost_from = _costed(subject, atlas, visits)
     danger = np.maximum(np.nan_to_num(costs, nan=1.0), 0) / atlas.radii[rows].astype(float) ** 2
     risks = visits[rows] * danger
     order = np.lexsort((rows, atlas.radii[rows], -danger, -risks))
     ranked = rows[order], flips[order], costs[order], risks[order]
-    table = Table(atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked)
+    table = Table(atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked, origins)
     return Ranking(table, _grouped(subject, atlas, table), cost_from)
 
 
@@ -118,4 +118,5 @@ def _brittle_state(subject: Subject, atlas: Atlas, table: Table, place: int) -> 
         visits=float(table.visits[row]),
         cost=None if np.isnan(cost) else cost,
         risk=float(table.risks[place]),
+        place=table.origins and table.origins.log.place(table.origins.first[row]),
     )

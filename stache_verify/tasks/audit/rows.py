@@ -1,7 +1,7 @@
 """The rows of a log against the policy, on their own unrounded values."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class LogComparison:
     uncompared: int | None = None
     rounding_flips: int | None = None
     stopped: str | None = None
+    mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows
 
 
 def compare(subject: Subject, log: Log, played: bool) -> LogComparison:
@@ -47,17 +48,29 @@ def compare(subject: Subject, log: Log, played: bool) -> LogComparison:
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
     flips = int(np.count_nonzero((own != rounded) & (own != NO_ACTION) & (rounded != NO_ACTION)))
+    if log.actions is None and not played:
+        warn_of_no_actions(log)
     if played or log.actions is None:
         return LogComparison(rounding_flips=flips, stopped=stopped)
     logged = log.actions != NO_ACTION
     wrong, unasked = np.flatnonzero(logged & (own != NO_ACTION) & (own != log.actions)), logged & (own == NO_ACTION)
     if unasked[:done].any():
         logger.warning(
-            f"{unasked[:done].sum():,} logged action(s) could not be compared, the first at line "
-            f"{log.lines[unasked.argmax()]}: the policy has no observation for those values."
+            f"{unasked[:done].sum():,} logged action(s) could not be compared, the first at "
+            f"{log.place(int(unasked.argmax()))}: the policy has no observation for those values."
         )
+    if not logged.all():
+        logger.warning(f"{(~logged).sum():,} row(s) have no action, the first at {log.place(int(logged.argmin()))}.")
     listed = (_mismatch(subject, log, row, own[row], log.actions[row]) for row in wrong[:LISTED_MISMATCHES])
-    return LogComparison(len(wrong), tuple(listed), int(unasked.sum()), flips, stopped)
+    return LogComparison(len(wrong), tuple(listed), int((unasked | ~logged).sum()), flips, stopped, wrong)
+
+
+def warn_of_no_actions(log: Log) -> None:
+    if log.ignored:
+        logger.warning(
+            f"No action was compared. {log.label} has none under the heading `action`, and these columns were "
+            f"ignored: {', '.join(name[:40] for name in log.ignored[:40])}. If one holds the actions, rename it."
+        )
 
 
 def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
@@ -108,4 +121,4 @@ def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) ->
         factor.name: factor.value(code) if factor.labels or value == float(factor.number(code)) else value
         for factor, code, value in zip(space.factors, log.states[row].tolist(), values.tolist(), strict=True)
     }
-    return Mismatch(int(log.lines[row]), state, subject.action_name(logged), subject.action_name(action))
+    return Mismatch(log.place(row), state, subject.action_name(logged), subject.action_name(action))

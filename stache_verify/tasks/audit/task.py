@@ -7,9 +7,20 @@ from typing import Any, Unpack
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.domains.logged import read_states
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
-from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit, AuditContext, AuditMap, FlippingFactor, Over, Table
+from stache_verify.results.audit import (
+    NO_RADIUS,
+    UNDECIDED,
+    Audit,
+    AuditContext,
+    AuditMap,
+    FlippingFactor,
+    Origins,
+    Over,
+    Table,
+)
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
@@ -17,7 +28,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.space.listing import TooHard, at_most, count_states
-from stache_verify.tables.logs import Log, read_log
+from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.ranking import rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
@@ -91,11 +102,11 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
         reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
         return _Scope(over, space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
     played = scopes.rollouts(subject, subject.oracle, env, episodes, seed) if over == "rollouts" else None
-    rows = read_log(states, space, subject.action) if played is None else played.log
+    rows = read_states(states, subject.domain, subject.action) if played is None else played.log
     if rows.outside.any():
         log.warning(
             f"{rows.outside.sum():,} of the {len(rows.lines):,} rows are outside the domain, and get no radius. The "
-            f"first is at {'line' if played is None else 'step'} {rows.lines[rows.outside.argmax()]}."
+            f"first is at {rows.place(int(rows.outside.argmax()))}."
         )
     ranks, counts = np.unique(space.rank(rows.states)[~rows.outside], return_counts=True)
     if played is None:
@@ -109,7 +120,7 @@ def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
     compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
     atlas, count, method, stopped = _atlas(subject, scope)
     visits, visits_from = _visits(subject, scope, atlas.ranks)
-    ranking = rank(subject, atlas, visits)
+    ranking = rank(subject, atlas, visits, rows and _origins(subject, rows, compared))
     histogram, reason = _histogram(atlas.radii), scope.stopped or compared.stopped or stopped
     decided = sum(histogram.values())
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
@@ -131,6 +142,7 @@ def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
         log_mismatches=compared.mismatches,
         mismatches=compared.listed,
         uncompared=compared.uncompared,
+        ignored_columns=() if rows is None else rows.ignored,
         rounding_flips=compared.rounding_flips,
         outside=None if rows is None else int(rows.outside.sum()),
         returns=scope.returns,
@@ -141,6 +153,12 @@ def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
         assumptions=(*subject.assumptions(), *scope.assumptions),
         context=_context(subject, ranking.table, figures),
     )
+
+
+def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
+    inside = np.flatnonzero(~rows.outside)
+    first = np.unique(subject.space.rank(rows.states)[inside], return_index=True)[1]
+    return Origins(rows, inside[first], compared.mismatched)
 
 
 def _context(subject: Subject, table: Table, figures: bool) -> AuditContext:

@@ -21,7 +21,7 @@ from stache_verify.report.html.sheet import (
 )
 from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.markup import Content, clip, tag
-from stache_verify.report.wording.audit_phrases import ranking_text
+from stache_verify.report.wording.audit_phrases import grid_notice, ranking_text
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 from stache_verify.results.sentences import counted
 
@@ -39,6 +39,8 @@ def sheet(result: Audit) -> Sheet:
         made.summary.append(
             warning(f"Incomplete: {result.reason}. {counted(result.undecided, 'state')} left undecided.")
         )
+    if notice := grid_notice(result):
+        made.summary.append(warning(notice))
     made.summary.append(_facts(result))
     if result.mismatches:
         made.section("Logged actions that are not the policy's", _mismatches(result))
@@ -99,9 +101,10 @@ def _facts(result: Audit) -> Content:
 def _mismatches(result: Audit) -> Content:
     shown = result.mismatches[:_ROWS]
     rows = [
-        [row.line, *state_cells(row.state), tag("mark", clip(row.logged, 60)), clip(row.action, 60)] for row in shown
+        [clip(row.place, 80), *state_cells(row.state), tag("mark", clip(row.logged, 60)), clip(row.action, 60)]
+        for row in shown
     ]
-    listed = long_table(["line", *state_headings(shown[0].state), "logged", "the policy's"], rows)
+    listed = long_table(["where", *state_headings(shown[0].state), "logged", "the policy's"], rows)
     return [listed, note(f"The first {len(shown):,}.") if len(shown) < (result.log_mismatches or 0) else None]
 
 
@@ -144,6 +147,8 @@ def _ranking(result: Audit) -> Content:
     )
     state = state_headings(result.brittle[0].worst[0].state)
     headings = ["region", "its states", "risk", *state, "action", "radius", "visits", "cost"]
+    if result.brittle[0].worst[0].place:
+        headings.append("first at")
     each = 3 if len(result.brittle) > 3 else _ROWS
     rows = [
         [*([None] * 3 if index else _region_cells(region)), *_state_cells(worst)]
@@ -168,4 +173,5 @@ def _state_cells(worst: BrittleState) -> list[Content]:
         f"{worst.radius:,}",
         f"{worst.visits:,.0f}" if worst.visits >= 100 else f"{worst.visits:.3g}",
         cost,
+        *([clip(worst.place, 80)] if worst.place else []),
     ]
