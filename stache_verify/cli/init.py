@@ -22,6 +22,7 @@ _EnvArgs = Annotated[
 _PolicyOutput = Annotated[
     str | None, Option("--policy-output", help="Which output of an ONNX file is the answer.", metavar="NAME")
 ]
+_Plant = Annotated[bool, Option("--plant", help="Add the equations of a classic-control task, for proofs of its runs.")]
 _Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
@@ -33,15 +34,15 @@ def init(
     force: _Force = False,
     as_json: options.Json = False,
     policy_output: _PolicyOutput = None,
+    plant: _Plant = False,
 ) -> None:
     """Write a commented domain file for an environment or a policy."""
     from stache_verify.domains.arguments import parse_env_args
     from stache_verify.tasks.init import init as draft
 
     with redirect_stdout(sys.stderr):  # an environment may print
-        text = draft(
-            source, output, env=env, env_args=parse_env_args(env_args), force=force, policy_output=policy_output
-        )
+        arguments = parse_env_args(env_args)
+        text = draft(source, output, env=env, env_args=arguments, force=force, policy_output=policy_output, plant=plant)
     if output is not None:
         logging.getLogger("stache_verify").info(
             "Wrote %s. Check its ranges and steps, then pass it as --domain.", output

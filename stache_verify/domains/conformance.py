@@ -213,7 +213,8 @@ def _real_states(domain: Modelled, moments: list[_Moment]) -> Any:
         raise InputError(
             f"The real environment reached {named_states.values_text(domain.space, values[row])}, where "
             f"{domain.space.names[column]} is off the grid, so the domain's dynamics are not its own. Dynamics rounded "
-            "to a grid prove nothing about it: remove `dynamics`, and keep to claims over valid states or the reals."
+            "to a grid prove nothing about it: in place of `dynamics`, write its equations as a [plant] "
+            "(`plant=` in Python)."
         )
     lost = ~domain.space.is_valid(states) & ~np.array([moment.terminated for moment in moments])
     if lost.any():

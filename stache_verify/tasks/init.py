@@ -15,6 +15,7 @@ from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import known
 from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
+from stache_verify.domains.drafting.plants import add_plant
 from stache_verify.domains.drafting.text import toml_text
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.runtime import files
@@ -37,11 +38,12 @@ def init(
     env_args: Mapping[str, Any] | None = None,
     force: bool = False,
     policy_output: str | int | None = None,
+    plant: bool = False,
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
     A policy's file does not name its environment. `env` does, for names and for rollouts where a bound is infinite.
-    `policy_output` chooses among the outputs of an ONNX file.
+    `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
     An existing file is replaced only with `force`.
     """
     given = os.fspath(source)
@@ -57,6 +59,8 @@ def init(
     if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
     draft = _from_id(given, env_args) if path is None else _from_policy(path, policy_output, env, env_args)
+    if plant:
+        add_plant(draft, env_args)
     text = toml_text(draft, draft.name if path is None else path.name)
     for warning in draft.warnings:
         _log.warning("%s", warning)

@@ -36,6 +36,7 @@ class Draft:
     shape: list[int] | None = None
     valid: str | None = None
     shorthands: dict[str, str] = field(default_factory=dict)
+    plant: dict[str, Any] | None = None  # with the keys of [plant]
     notes: list[str] = field(default_factory=list)  # for the top of the file
     warnings: list[str] = field(default_factory=list)  # for there, and for the terminal
 
@@ -101,16 +102,17 @@ def from_spaces(name: str, observations: Any, actions: Any, known: Known | None,
         else:
             draft.warnings.append(f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them.")
     if known and known.angles:
-        _join_angles(draft, known)
+        join_angles(draft, known.angles)
     _explain(draft, observations)
     _name_actions(draft, actions, known)
     return draft
 
 
-def _join_angles(draft: Draft, known: Known) -> None:
+def join_angles(draft: Draft, angles: tuple[tuple[str, str, str], ...]) -> None:
     """A cosine and a sine that vary freely are mostly no pose at all, so their angle takes their place."""
-    factors, items = {factor.name: factor for factor in draft.factors}, {name: name for name in known.factors}
-    for angle, cosine, sine in known.angles:
+    factors = {factor.name: factor for factor in draft.factors}
+    items = {name: name for name in factors}
+    for angle, cosine, sine in angles:
         factors[cosine] = _factor(angle, None, -math.pi, math.pi)
         del factors[sine]
         items |= {cosine: f"cos({angle})", sine: f"sin({angle})"}

@@ -7,6 +7,14 @@ from stache_verify.domains.drafting.draft import Draft
 from stache_verify.space.factor import Factor
 
 _WIDTH = 100
+_PLANT_ADVICE = {
+    "env": "The equations are compared with its steps, and witnesses are replayed in it.",
+    "initial": "Where a run may start: a range or a number for each factor.",
+    "ends": "The episode ends on entering such a state. Its time limit is ignored; `within` in a property sets one.",
+    "slack": "How far a real step may be from the equations, in each factor. This covers the environment's rounding.",
+    "let": "Names for the equations below, in order.",
+    "next": "The state after one step.",
+}
 
 
 def toml_text(draft: Draft, source: str) -> str:
@@ -34,7 +42,26 @@ def toml_text(draft: Draft, source: str) -> str:
         '"one_hot_index" or "one_hot" (for each factor).'
     )
     given = {"encoding": draft.encoding, "items": draft.items, "shape": draft.shape}
-    return "\n".join([*lines, *(f"{key} = {_value(value)}" for key, value in given.items() if value), ""])
+    lines += [f"{key} = {_value(value)}" for key, value in given.items() if value]
+    return "\n".join([*lines, *(_plant_lines(draft.plant) if draft.plant else ()), ""])
+
+
+def _plant_lines(plant: dict[str, Any]) -> list[str]:
+    advice = (
+        'With a plant, over = "reachable" and `eventually` speak of every real-valued run. The ranges and steps above '
+        "are no part of such a claim."
+    )
+    lines = ["", *_comment(advice), "[plant]"]
+    for key, value in plant.items():
+        if key == "let":
+            lines += _comment("To allow for a push that is chosen anew at each step, name it here and use it below.")
+            lines.append("# disturbance = { wind = [-0.0001, 0.0001] }")
+        if key in ("let", "next"):
+            lines += ["", *_comment(_PLANT_ADVICE[key]), f"[plant.{key}]"]
+            lines += [f"{name} = {_value(text)}" for name, text in value.items()]
+        else:
+            lines += [*_comment(_PLANT_ADVICE.get(key, "")), f"{key} = {_value(value)}"]
+    return lines
 
 
 def _action_lines(draft: Draft) -> list[str]:
@@ -44,7 +71,7 @@ def _action_lines(draft: Draft) -> list[str]:
         return [*_comment(advice), f"controls = {_value(draft.controls)}"]
     if isinstance(draft.actions, dict):
         advice = 'The heads in the policy\'s order, each with a count of actions or names such as ["off", "on"].'
-        return [*_comment(advice), f"actions = {{ {', '.join(f'{k} = {n}' for k, n in draft.actions.items())} }}"]
+        return [*_comment(advice), f"actions = {_value(draft.actions)}"]
     advice = 'The actions in the policy\'s order: a count, or names such as ["left", "right"].'
     return [*_comment(advice), "# actions = 2" if draft.actions is None else f"actions = {_value(draft.actions)}"]
 
@@ -72,6 +99,8 @@ def _comment(text: str) -> list[str]:
 def _value(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_value(inner)}' for key, inner in value.items())} }}"
     if not isinstance(value, str):
         return str(value)
     text = value.encode(errors="replace").decode().replace("\\", "\\\\").replace('"', '\\"')

@@ -112,7 +112,8 @@ class FunctionDynamics(Dynamics):
             raise InputError(
                 f"The dynamics lead from {pair(listed.source[row])} to "
                 f"{named_states.values_text(self.space, listed.values[row])}, where {self.space.names[column]} is off "
-                "the grid. Dynamics are never rounded: give factors whose values hold every successor."
+                "the grid. Dynamics are never rounded: give factors whose values hold every successor. If the "
+                "state is continuous, write its equations as a [plant] (`plant=` in Python) in place of `dynamics`."
             )
         return successors
 
@@ -211,7 +212,10 @@ def _weighted_states(space: Space, given: Any) -> tuple[States, Floats]:
     states, on_grid = named_states.snap_states(space, values)
     if not on_grid.all():
         text = named_states.values_text(space, values[on_grid.all(axis=1).argmin()])
-        raise InputError(f"The initial state {text} is off the grid. Start in states of the domain.")
+        raise InputError(
+            f"The initial state {text} is off the grid. Start in states of the domain, or, "
+            "if the state is continuous, write its equations as a [plant] (`plant=` in Python)."
+        )
     return states, weights
 
 

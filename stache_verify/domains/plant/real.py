@@ -1,0 +1,161 @@
+"""A plant beside its real environment, whose state is `env.unwrapped.state`.
+
+Real steps can only refute the equations. What passes stays an assumption, and results say so.
+"""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from stache_verify.domains import environment
+from stache_verify.domains.moves import Moves
+from stache_verify.domains.plant.plant import EnvSource, Plant, as_floats
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import Controls, head_sizes, joint_code
+from stache_verify.space.arrays import Array, Floats, Mask
+from stache_verify.space.named_states import call, values_text
+from stache_verify.space.observation import Encoder
+
+ROUNDING = 2.0**-46  # of a step's largest value: how far two float64 computations of it may be apart
+_EPISODES, _EPISODE_STEPS = 6, 100
+_SCATTERED = 800  # single steps, from all over the factors' ranges
+_SMALL = 1e-5  # a difference that float32 could explain
+
+
+class RealPlant:
+    """Steps the environment and keeps a record, to be compared with the plant and the encoder."""
+
+    def __init__(self, plant: Plant, encoder: Encoder, env: Any, name: str) -> None:
+        self.plant, self.encoder, self.env, self.name = plant, encoder, env, name
+        self._moves = Moves(plant.returns, env.action_space)
+        self._steps: list[tuple[Floats, Floats, Floats, bool, Any]] = []
+        self.terminated = False
+
+    def start(self, state: Floats) -> None:
+        call(lambda: self.env.reset(seed=None if self._steps else 0), "environment", lambda: "in reset")
+        self._state()
+        self.env.unwrapped.state = state.copy()
+
+    def step(self, answers: Floats) -> Floats:
+        """From the state that it is in, without a disturbance."""
+        before = self._state()
+        given = call(self.env.step, "environment", lambda: f"at {self._text(before)}", self._action(answers))
+        if not isinstance(given, tuple) or len(given) != 5:
+            raise InputError("The environment's step does not return 5 values. Use Gymnasium's interface.")
+        after, self.terminated = self._state(), bool(given[2])
+        self._steps.append((before, answers.copy(), after, self.terminated, copy.copy(given[0])))
+        return after
+
+    def require_same(self) -> None:
+        """Refuse the first step so far that the domain describes otherwise."""
+        if self._steps:
+            before, answers, after, terminated, observations = map(np.array, zip(*self._steps, strict=True))
+            self._require_same_steps(before, answers, after)
+            self._require_same_ends(after, terminated)
+            self._require_same_observations(after, observations)
+
+    def random_answers(self) -> Floats:
+        if isinstance(self.plant.returns, Controls):
+            return np.asarray(self.env.action_space.sample(), np.float64).ravel()
+        return self.plant.answers(self.env.action_space.np_random.integers(self._moves.count, size=1))[0]
+
+    def _state(self) -> Floats:
+        state = np.ravel(getattr(getattr(self.env, "unwrapped", None), "state", ()))
+        if len(state) != len(self.plant.space) or state.dtype.kind not in "iuf":
+            raise InputError(
+                f"The plant cannot be compared with {self.name}: `env.unwrapped.state` is not one number for each of "
+                f"the {len(self.plant.space)} factors. List the factors as it does, or remove `env` from [plant]."
+            )
+        return state.astype(np.float64)
+
+    def _action(self, answers: Floats) -> Any:
+        returns = self.plant.returns
+        if isinstance(returns, Controls):
+            return self._moves.of(0, answers.astype(self.env.action_space.dtype))
+        return self._moves.of(joint_code(answers.astype(np.int64)[None], head_sizes(returns) or [returns.size])[0])
+
+    def _require_same_steps(self, before: Floats, answers: Floats, after: Floats) -> None:
+        ours = self.plant.step(before, answers)
+        apart, sizes = np.abs(ours - after), np.abs(np.hstack((before, after))).max(axis=1, keepdims=True)
+        if not (wrong := ~(apart <= float(self.plant.slack) + ROUNDING * sizes)).any():
+            return
+        remedy = f"They are up to {apart[wrong].max():.2g} apart. If that is its rounding, raise `slack`."
+        if not apart[wrong].max() < _SMALL:
+            wrong, remedy = wrong & ~(apart < _SMALL), "Correct the equations, or remove `env` from [plant]."
+        row, column = np.argwhere(wrong)[0]
+        acted = ",".join(f"{n}={value:.9g}" for n, value in zip(self.plant.answer_names, answers[row], strict=True))
+        raise InputError(
+            f"The plant's equations differ from {self.name} at {self._text(before[row])} with {acted}: they give "
+            f"{self.plant.space.names[column]} = {ours[row, column]:.12g}, and it gives {after[row, column]:.12g}. "
+            + remedy
+        )
+
+    def _require_same_ends(self, states: Floats, terminated: Mask) -> None:
+        """Without `ends`, the user asks about runs that go on. On the very edge, rounding may decide either way."""
+        if self.plant.ends is None:
+            return
+        for row in np.flatnonzero(self.plant.ended(states) != terminated):
+            nudges = np.diag(float(self.plant.slack) + ROUNDING * np.abs(states[row]))
+            if terminated[row] not in self.plant.ended(states[row] + np.vstack((nudges, -nudges))):
+                raise InputError(
+                    f"`ends` of [plant] differs from {self.name}, whose episode "
+                    f"{'ends' if terminated[row] else 'goes on'} at {self._text(states[row])}. "
+                    "Correct it, or remove `env` from [plant]."
+                )
+
+    def _require_same_observations(self, states: Floats, observations: Array) -> None:
+        """Those of another size are made by a wrapper that `env` does not have, so there is nothing to compare."""
+        ours = self.encoder.encode_between(states)
+        if not isinstance(ours, np.ndarray) or observations.dtype.kind != "f" or ours.size != observations.size:
+            return
+        ours, real = ours.reshape(len(states), -1), observations.reshape(len(states), -1)
+        if (wrong := ~(np.abs(ours - real) <= _SMALL * (1 + np.abs(real)))).any():
+            row, entry = np.argwhere(wrong)[0]
+            raise InputError(
+                f"The domain's observation differs from that of {self.name} at {self._text(states[row])}: entry "
+                f"{entry} is {ours[row, entry]:.7g}, and it gives {real[row, entry]:.7g}. "
+                "Correct `items`, or remove `env` from [plant]."
+            )
+
+    def _text(self, state: Floats) -> str:
+        return values_text(self.plant.space, state)
+
+
+@contextmanager
+def real_plant(plant: Plant, source: EnvSource, encoder: Encoder) -> Iterator[RealPlant]:
+    """Its steps are compared on leaving. It may warn of steps past an episode's end, which are taken on purpose."""
+    if callable(source.source):
+        env = environment.Environment(plant.space, source.source, None, False).make()
+    else:
+        numbers = {key: int(n) if n.denominator == 1 else float(n) for key, n in source.arguments.items()}
+        env = environment.make(source.source, numbers)
+    with closing(env), warnings.catch_warnings(action="ignore"):
+        yield (real := RealPlant(plant, encoder, env, source.name))
+    real.require_same()
+
+
+def compare_with_env(plant: Plant, encoder: Encoder) -> None:
+    """Seeded episodes of random actions from the initial box, then single steps from all over the factors' ranges."""
+    if plant.env is None:
+        return
+    random, width = np.random.default_rng(0), len(plant.space)
+    ranges = [(factor.number(0), factor.number(factor.size - 1)) for factor in plant.space.factors]
+    starts = random.uniform(*as_floats(plant.initial), (_EPISODES, width))
+    scattered = random.uniform(*as_floats(ranges), (_SCATTERED, width))
+    with real_plant(plant, plant.env, encoder) as real:
+        real.env.action_space.seed(0)
+        for start in starts:
+            real.start(start)
+            answers = real.random_answers()
+            for _ in range(_EPISODE_STEPS):
+                answers = answers if random.random() < 0.8 else real.random_answers()  # held, to get far
+                real.step(answers)
+                if real.terminated:
+                    break
+        for state in scattered[~plant.ended(scattered)]:
+            real.start(state)
+            real.step(real.random_answers())
