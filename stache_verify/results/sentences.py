@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stache_verify.claims.property import Property
+from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
 from stache_verify.results.readable import reading
 from stache_verify.space.numbers import exact_text
@@ -21,7 +22,7 @@ def statement(prop: Property) -> str:
     if prop.when is not None:
         parts.insert(0, f"when {prop.when}")
     if prop.within is not None:
-        parts.append(f"within {counted(prop.within, 'step')}")
+        parts.append(f"{'within' if prop.eventually else 'for the first'} {counted(prop.within, 'step')}")
     if prop.at_least is not None:
         parts.append(f"with probability at least {exact_text(prop.at_least)}")
     if prop.noise:
@@ -47,9 +48,14 @@ def finding(prop: Property, verdict: Verdict) -> str:
     elif verdict.status == "proved":
         parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else "it holds")
     if verdict.proved_share is not None and verdict.status == "unknown":
-        parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of the scope's volume is proved")
+        parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of {whole_of(verdict)} is proved")
     sentence = "; ".join(parts).rstrip(".")
     return f"{sentence[:1].upper()}{sentence[1:]}."
+
+
+def whole_of(verdict: Verdict) -> str:
+    """What its `proved_share` is a share of."""
+    return "the initial box" if isinstance(verdict, PlantVerdict) else "the scope's volume"
 
 
 def _probability(value: float) -> str:
@@ -67,6 +73,12 @@ def state_text(state: State, separator: str = ",") -> str:
 def misreading(step: Step | Witness) -> str:
     """The factors that were misread, with the values seen; empty if there are none."""
     return state_text({name: value for name, value in (step.seen or {}).items() if value != step.state[name]})
+
+
+def disturbance(step: Step | Witness) -> str:
+    """On the way to the next state; empty if there is none."""
+    pushed = step.disturbance or {} if isinstance(step, PlantStep) else {}
+    return state_text({name: value for name, value in pushed.items() if value})
 
 
 def ending(witness: Witness) -> str:
@@ -91,4 +103,5 @@ def witness_lines(witness: Witness) -> Iterator[str]:
 
 def _step_text(step: Step | Witness) -> str:
     seen = f", seen as {misreading(step)}" if step.seen else ""
-    return state_text(step.state) + seen + ("" if step.action is None else f": {step.action}")
+    pushed = f", then {disturbance(step)}" if disturbance(step) else ""
+    return state_text(step.state) + seen + ("" if step.action is None else f": {step.action}") + pushed

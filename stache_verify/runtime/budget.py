@@ -29,6 +29,7 @@ class Budget:
             raise InputError(f"The query limit is {max_queries!r}. Give --max-queries a whole number from 1.")
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self._share_ends = math.inf  # of the work in hand
         self._progress = progress
         self._stage = "working"
         self.max_queries = max_queries
@@ -37,7 +38,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return min(self._deadline, self._share_ends) - time.monotonic()
 
     @property
     def queries_left(self) -> float:
@@ -53,7 +54,8 @@ class Budget:
         if self.interrupted:
             raise Undecided("interrupted")
         if self.seconds_left <= 0:
-            raise Undecided(f"the time limit of {self._seconds:g} s was reached")
+            whose = "its share of the" if self._deadline > time.monotonic() else "the"
+            raise Undecided(f"{whose} time limit of {self._seconds:g} s was reached")
         self._report()
 
     def spend(self, queries: int) -> None:
@@ -62,24 +64,35 @@ class Budget:
         self.queries += queries
 
     @contextmanager
+    def sharing(self, share: float) -> Iterator[None]:
+        """Work that may take only this share of the time that is left, so that what follows it gets some too."""
+        before, self._share_ends = self._share_ends, time.monotonic() + share * self.seconds_left
+        try:
+            yield
+        finally:
+            self._share_ends = before
+
+    @contextmanager
     def overtime(self, seconds: float = math.inf) -> Iterator[None]:
         """At least so long, whatever the clock says. Checking what a search found gets all it needs, Ctrl-C apart."""
-        before = self._deadline, self.interrupted
+        before = self._deadline, self._share_ends, self.interrupted
+        self._share_ends = max(self._share_ends, time.monotonic() + seconds)
         self._deadline, self.interrupted = max(self._deadline, time.monotonic() + seconds), False
         try:
             yield
         finally:
-            self._deadline, self.interrupted = before
+            self._deadline, self._share_ends, self.interrupted = before
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
         """For work that an earlier run paid for: the clock stands still and no query counts. Ctrl-C still stops it."""
-        left, limit, queries = self.seconds_left, self.max_queries, self.queries
-        self._deadline, self.max_queries = math.inf, None
+        started, ends, spent = time.monotonic(), (self._deadline, self._share_ends), (self.max_queries, self.queries)
+        self._deadline, self._share_ends, self.max_queries = math.inf, math.inf, None
         try:
             yield
         finally:
-            self._deadline, self.max_queries, self.queries = time.monotonic() + left, limit, queries
+            self._deadline, self._share_ends = (end + time.monotonic() - started for end in ends)
+            self.max_queries, self.queries = spent
 
     def stopped_by(self, stop: BaseException) -> str:
         """Why the search stopped, in words. After Ctrl-C every later stage stops too."""

@@ -11,7 +11,15 @@ from rich.text import Text
 from stache_verify.claims.property import Property
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
 from stache_verify.results.proof import Proof, Step, Verdict
-from stache_verify.results.sentences import ending, finding, misreading, state_text, statement, witness_lines
+from stache_verify.results.sentences import (
+    disturbance,
+    ending,
+    finding,
+    misreading,
+    state_text,
+    statement,
+    witness_lines,
+)
 
 _STYLES = {"proved": "green", "violated": "red", "unknown": "yellow"}
 _STATEMENT = 300  # a property's statement is cut off after this many characters
@@ -44,13 +52,15 @@ def _details(prop: Property, verdict: Verdict) -> Iterator[RenderableType]:
 
 
 def _trace(trace: tuple[Step, ...]) -> Table:
-    noisy = any(step.seen for step in trace)
-    table = step_table(trace[0].state, *(["seen as"] if noisy else []), "action")
+    noisy, disturbed = any(step.seen for step in trace), any(map(disturbance, trace))
+    headings = [*(["seen as"] if noisy else []), "action", *(["disturbance"] if disturbed else [])]
+    table = step_table(trace[0].state, *headings)
     for number in shown_steps(len(trace)):
         if number is None:
             table.add_row("…")
             continue
         step = trace[number]
         seen, action = plain(misreading(step), "yellow"), plain("" if step.action is None else step.action)
-        table.add_row(str(number), *state_cells(step.state), *([seen] if noisy else []), action)
+        pushed = [plain(disturbance(step), "yellow")] if disturbed else []
+        table.add_row(str(number), *state_cells(step.state), *([seen] if noisy else []), action, *pushed)
     return table

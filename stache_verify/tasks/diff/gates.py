@@ -11,6 +11,7 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.results.diff import Gate, Outcome, PropertyChange, Returns, Trend
+from stache_verify.results.plant import PlantVerdict
 from stache_verify.results.proof import Verdict
 from stache_verify.results.sentences import finding
 from stache_verify.runtime.errors import InputError
@@ -102,7 +103,8 @@ def _trend(prop: Property, old: Verdict, new: Verdict) -> Trend:
         gain = new.probability - old.probability
         return "still violated" if abs(gain) <= 2 * _PROBABILITY_DIGITS else "better" if gain > 0 else "worse"
     if old.violations is None or new.violations is None:
-        return "still violated" if prop.over == "reals" else "unknown"  # the reals have no count to compare
+        uncountable = prop.over == "reals" or isinstance(new, PlantVerdict)
+        return "still violated" if uncountable else "unknown"
     return (
         "worse"
         if new.violations > old.violations

@@ -10,11 +10,13 @@ from stache_verify.report.figures.charts import Bar, shares
 from stache_verify.report.figures.drawing import side_by_side
 from stache_verify.report.figures.paths import misread_frame, path_map
 from stache_verify.report.html.sheet import Sheet, badge, beside, long_table, note, state_cells, state_headings, table
+from stache_verify.report.html.views.plant import pictures
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.terminal.steps import shown_steps
 from stache_verify.report.wording.phrases import CROSS_CHECK
+from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Proof, Step, Verdict, Witness
-from stache_verify.results.sentences import counted, ending, finding, misreading, statement
+from stache_verify.results.sentences import counted, disturbance, ending, finding, misreading, statement, whole_of
 
 _ORDER = ("violated", "unknown", "proved")
 _LISTED, _DETAILED = 200, 20  # how many properties get a row in the table, and how many a section
@@ -56,6 +58,8 @@ def _headline(result: Proof) -> str:
 
 
 def _has_details(verdict: Verdict) -> bool:
+    if isinstance(verdict, PlantVerdict):
+        return True
     return verdict.witness is not None or (verdict.status == "unknown" and verdict.proved_share is not None)
 
 
@@ -70,10 +74,12 @@ def _row(number: int, prop: Property, verdict: Verdict) -> list[Content]:
 
 
 def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Iterator[Content]:
+    if isinstance(verdict, PlantVerdict):
+        yield list(pictures(made, domain.space.names, verdict, number))
     if verdict.witness is not None:
         yield _witness(made, domain, verdict.witness, number)
     elif verdict.proved_share is not None:
-        yield _share(made, verdict.proved_share, number)
+        yield _share(made, verdict.proved_share, whole_of(verdict), number)
         if verdict.undecided:
             rows = [_box_cells(box) for box in verdict.undecided[:_BOXES]]
             yield tag("h3", "The largest undecided boxes")
@@ -81,14 +87,14 @@ def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Itera
             yield note("--json lists more.") if len(verdict.undecided) > _BOXES else None
 
 
-def _share(made: Sheet, share: float, number: int) -> Content:
+def _share(made: Sheet, share: float, whole: str, number: int) -> Content:
     proved = int(share * 10**6)  # rounded down, so that a part never reads as the whole
     parts = [
         Bar("proved", share, f"{proved / 10**4:g}%", "green"),
         Bar("undecided", 1 - share, f"{(10**6 - proved) / 10**4:g}%", "orange", hollow=True),
     ]
     return made.figure(
-        f"share-{number}", shares(parts), "The scope's volume. Nothing is claimed of the undecided part."
+        f"share-{number}", shares(parts), f"{whole.capitalize()}. Nothing is claimed of the undecided part."
     )
 
 
@@ -98,7 +104,9 @@ def _box_cells(box: Json) -> list[Content]:
 
 def _witness(made: Sheet, domain: Domain, witness: Witness, number: int) -> Content:
     steps = witness.trace or (Step(witness.state, witness.action, witness.seen),)
-    drawing = path_map(domain, steps, len(steps) - 1, "last step" if len(steps) > 1 else "the witness", witness.loop)
+    label, drawing = "last step" if len(steps) > 1 else "the witness", None
+    if not isinstance(steps[0], PlantStep):
+        drawing = path_map(domain, steps, len(steps) - 1, label, witness.loop)
     what = f"A trace of {counted(len(steps) - 1, 'step')} that breaks" if witness.trace else "A state that breaks"
     picture = made.figure(f"witness-{number}", drawing, f"{what} property {number}.") if drawing else None
     last, traced = ending(witness), witness.trace is not None
@@ -119,7 +127,7 @@ def _misread(made: Sheet, domain: Domain, steps: tuple[Step, ...], number: int) 
 
 
 def _steps(steps: tuple[Step, ...], *, traced: bool) -> Content:
-    noisy = any(map(misreading, steps))
+    noisy, disturbed = any(map(misreading, steps)), any(map(disturbance, steps))
 
     def row(number: int) -> list[Content]:
         step = steps[number]
@@ -130,9 +138,11 @@ def _steps(steps: tuple[Step, ...], *, traced: bool) -> Content:
             *state_cells(step.state, most=512 if len(steps) == 1 else 12),
             *([seen] if noisy else []),
             action,
+            *([clip(disturbance(step), 200)] if disturbed else []),
         ]
 
     headings = ["step"] if traced else []
     headings += state_headings(steps[0].state)
     headings += ["seen as", "action"] if noisy else ["action"]
+    headings += ["disturbance"] if disturbed else []
     return table(headings, (None if number is None else row(number) for number in shown_steps(len(steps))))

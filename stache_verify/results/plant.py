@@ -1,0 +1,49 @@
+"""What `prove` adds for a property of a plant's runs."""
+
+from dataclasses import dataclass, field
+
+from stache_verify.claims.document import Json
+from stache_verify.results.proof import Step, Verdict
+from stache_verify.space.arrays import Floats
+
+Boxes = tuple[Floats, Floats]  # the lows and the highs, each (n, k)
+
+
+@dataclass(frozen=True)
+class PlantStep(Step):
+    disturbance: dict[str, float] | None = None  # on the way to the next state
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | {"disturbance": self.disturbance}
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """What a report draws. No certificate holds it."""
+
+    initial: Boxes
+    limits: list[tuple[int, float]]  # a factor's column, and a number that the property compares it with
+    runs: list[Floats]  # the states of some simulated runs
+    tube: Boxes | None = None  # a box for each step, or one for all time
+    boxes: Boxes | None = None  # a coarse cover of the proved set
+
+
+@dataclass(frozen=True)
+class PlantVerdict(Verdict):
+    """`proved_share` is of the initial box. With unknown, it and `steps` are the search's word, and not certified."""
+
+    # If proved: the latest arrival, the horizon of `always`, or None for all time. If unknown: how far the proof got.
+    steps: int | None = None
+    method: str | None = None  # of the proof, or of the attempt at one
+    size: int | None = None  # its pieces or cells
+    sampled_steps: int | None = None  # for `eventually`: the latest arrival in simulation
+    replayed_in: str | None = None  # the real environment, if the witness is a run of it
+    scene: Scene | None = field(default=None, repr=False, compare=False)
+
+    def claim(self) -> Json:
+        stated = {key: value for key, value in super().claim().items() if key != "proved_share"}
+        return stated | {"steps": self.steps} if self.status == "proved" else stated
+
+    def to_dict(self) -> Json:
+        own = ("steps", "method", "size", "sampled_steps", "replayed_in")
+        return super().to_dict() | {key: getattr(self, key) for key in own}
