@@ -16,6 +16,7 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.named_states import values_text
+from stache_verify.space.observation import Observations
 from stache_verify.space.space import Space
 from stache_verify.tables.logs import read_log
 
@@ -30,7 +31,7 @@ class LoadedPolicy:
         self.subject, self.oracle, self._reruns = subject, oracle, reruns
         self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
         self.action_count = oracle.action_count
-        self._from_weights = oracle.policy.network is not None and not oracle.black_box
+        self._from_weights = oracle.policy.network is not None and not oracle.black_box and bool(oracle.heads)
 
     def act(self, states: States) -> Ints:
         actions = self.oracle.ask(states)
@@ -49,27 +50,37 @@ class LoadedPolicy:
         return np.array([self.run(state[None])[0][0] for state in states], np.int64)
 
     def act_on_rows(self, readings: Floats, alone: bool) -> Ints:
-        space = self.subject.space
-        log = read_log(dict(zip(space.names, readings.T, strict=True)), space, with_actions=False)
-        if len(rows := Rows.of(self.subject, log)) < len(readings):
-            raise Rejected("a row is outside the domain")
+        rows = self._rows(readings)
         if alone:
-            return np.array([rows.replay(self.oracle, row) for row in range(len(rows))])
+            return np.array([rows.answer(self.oracle, row).action for row in range(len(rows))])
         actions = rows.actions(self.oracle)
         if self._from_weights:
             rounded = rows.rounded_for(self.oracle)
             rerun = self.run(rows.states) if rounded or rows.on_grid.all() else self.run_between(readings)
             for row in np.flatnonzero(rerun[0] != actions).tolist():
-                self._require(rows.replay(self.oracle, row) == actions[row], readings[[row]])
+                self._require(rows.answer(self.oracle, row).action == actions[row], readings[[row]])
         return actions
+
+    def outputs(self, states: States) -> tuple[Floats, Floats]:
+        found = self.oracle.enclose(states)
+        return found.low, found.high
+
+    def outputs_alone(self, states: States) -> Floats:
+        return self.oracle.replay_outputs(states)
+
+    def outputs_on_rows(self, readings: Floats, alone: bool) -> tuple[Floats, Floats]:
+        found = self._rows(readings).outputs(self.oracle)
+        return (found.alone(np.arange(len(found))),) * 2 if alone else (found.low, found.high)
+
+    def outputs_between(self, reading: Floats) -> Floats:
+        self._observations(reading[None])
+        return self.oracle.replay_outputs_between(reading)
 
     def run(self, states: States) -> tuple[Ints, Floats | None]:
         return _joined(list(self.oracle.outputs(states)))
 
     def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
-        if (observations := self.oracle.encoder.encode_between(readings)) is None:
-            raise Rejected(f"the {self.encoding} encoding has no meaning between the grid points")
-        space = self.oracle.space
+        observations, space = self._observations(readings), self.oracle.space
         return _joined([self.oracle.guard.evaluate(observations, lambda row: values_text(space, readings[row]))])
 
     def graph(self, factors: Sequence[KernelFactor]) -> Json:
@@ -83,9 +94,21 @@ class LoadedPolicy:
             wiring = self.oracle.wiring(Space(axes))
             if isinstance(wiring, str):
                 raise Unreadable(wiring)
-            return wiring.plain()
+            return wiring.plain() | {"score_sign": self.oracle.policy.score_sign}
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from None
+
+    def _rows(self, readings: Floats) -> Rows:
+        space = self.subject.space
+        log = read_log(dict(zip(space.names, readings.T, strict=True)), space, with_actions=False)
+        if len(rows := Rows.of(self.subject, log)) < len(readings):
+            raise Rejected("a row is outside the domain")
+        return rows
+
+    def _observations(self, readings: Floats) -> Observations:
+        if (observations := self.oracle.encoder.encode_between(readings)) is None:
+            raise Rejected(f"the {self.encoding} encoding has no meaning between the grid points")
+        return observations
 
     def _require(self, agrees: bool, readings: Floats) -> None:
         if not agrees:
@@ -94,7 +117,8 @@ class LoadedPolicy:
 
 
 def _joined(outputs: list[Output]) -> tuple[Ints, Floats | None]:
-    scores = [output.scores for output in outputs if output.scores is not None]
+    parts = (output.scores if output.controls is None else output.controls for output in outputs)
+    scores = [part for part in parts if part is not None]
     return np.concatenate([output.actions for output in outputs]), np.concatenate(scores) if scores else None
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_world
@@ -13,10 +14,12 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject, join
+from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
+from stache_verify.policies.preprocessing.lowest import LOWEST
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits
@@ -93,6 +96,8 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
     for policy, name in zip(policies, encodings, strict=True):  # a table takes ranks, whatever the encoding
         require(policy.by_rank or domain.encoding in (None, name), f"it is about the {name} encoding")
     another = "it is about another policy: the hashes differ (to test a retrained policy, use --retrained)"
+    if any(LOWEST in e["kind"] and p.score_sign > 0 for e, p in zip(recorded, policies, strict=True)):
+        another = "it is about a policy that takes its lowest score (give --lowest)"
     try:
         subject = join(domain, policies, budget, opaque[0], encodings)
     except InputError as error:
@@ -103,6 +108,15 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
         for policy, oracle in zip(policies, subject.oracles, strict=True):
             _require_declared_encoding(given, policy, oracle.encoder.name)
     return subject
+
+
+def with_stated_tolerance(subject: Subject, certificate: Json) -> Subject:
+    """A claim about a controller's changes of action says what one is."""
+    if subject.domain.controls is None or certificate["kind"] == "prove":
+        return subject
+    stated = certificate["claim"].get("action_tolerance")
+    require(isinstance(stated, dict), "it is about controls, and states no action tolerance")
+    return replace(subject, tolerance=ActionTolerance.read(stated, subject.domain.controls))
 
 
 def _require_declared_encoding(domain: Domain, policy: Policy, name: str) -> None:
@@ -125,6 +139,7 @@ def check_certificate(
             require("spec" in claim, "it is not about properties")
             require_same(claim["spec"], spec, "compared with --spec, claim.spec")
         with untrusted():
+            subject = with_stated_tolerance(subject, certificate)
             props = _within_limits(subject, kind, claim)
             loaded = [LoadedPolicy(subject, oracle) for oracle in subject.oracles]
             found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick)

@@ -12,8 +12,8 @@ from stache_verify.claims.probability import READING
 from stache_verify.claims.subject import Subject
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.actions import Actions
 from stache_verify.space.expression import Expression
-from stache_verify.space.factor import Factor
 from stache_verify.space.noise import Noise
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
@@ -49,12 +49,12 @@ class Property:
             "tolerance": {name: exact_text(amount) for name, amount in self.tolerance.items()},
         }
 
-    def condition(self, space: Space, action: Factor | None) -> Expression:
+    def condition(self, space: Space, action: Actions) -> Expression:
         """What must hold: always, or eventually."""
         key = "always" if self.eventually is None else "eventually"
         return space.expression(getattr(self, key), f"`{key}` of the property {self.name!r}", action)
 
-    def premise(self, space: Space, action: Factor | None) -> Expression:
+    def premise(self, space: Space, action: Actions) -> Expression:
         if self.when is None:
             return Expression.always(space.factors)
         return space.expression(self.when, f"`when` of the property {self.name!r}", action)
@@ -90,8 +90,8 @@ class Property:
     def require_fit(self, subject: Subject) -> None:
         """Refuse a property that the domain cannot give a meaning to."""
         space = self.space_of(subject.space)
-        self.condition(space, subject.action)
-        self.premise(space, subject.action)
+        self.condition(space, subject.returns)
+        self.premise(space, subject.returns)
         self.noise_in(space)
         if self.over == "reachable":
             subject.domain.require_dynamics(f"The property {self.name!r}")

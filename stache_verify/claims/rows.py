@@ -7,9 +7,11 @@ import numpy as np
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
 from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor, Value
 from stache_verify.space.named_states import snap_states
+from stache_verify.space.outputs import Outputs
 from stache_verify.space.space import Space, State
 from stache_verify.tables.logs import Log
 
@@ -68,11 +70,28 @@ class Rows:
             actions[rows] = oracle.ask(self.states[rows]) if as_logged is None else as_logged
         return actions
 
-    def replay(self, oracle: Oracle, row: int) -> int:
+    def outputs(self, oracle: Oracle) -> Outputs:
+        """A controller's controls."""
+        low, high = np.empty((2, len(self), oracle.policy.control_count or 0))
+        for kind in np.unique(self.kinds):
+            rows = np.flatnonzero(self.kinds == kind)
+            oracle.budget.tick()
+            as_logged = self._as_logged(oracle, rows[0])
+            found = oracle.enclose_between(self.values[rows]) if as_logged else oracle.enclose(self.states[rows])
+            low[rows], high[rows] = found.low, found.high
+        return Outputs(low, high, lambda rows: np.array([self.answer(oracle, row).outputs for row in rows]))
+
+    def compare(self, subject: Subject) -> Ints:
+        """As `Subject.compare`."""
+        if subject.tolerance is None:
+            return np.column_stack([self.actions(oracle) for oracle in subject.oracles])
+        return subject.tolerance.outcomes(*map(self.outputs, subject.oracles))
+
+    def answer(self, oracle: Oracle, row: int) -> Answer:
         """One row alone through the user's runtime."""
         if self._as_logged(oracle, row):
-            return oracle.replay_between(self.values[row])
-        return int(oracle.replay(self.states[row][None])[0])
+            return oracle.answer_between(self.values[row])
+        return oracle.answer(self.states[row])
 
     def state(self, row: int) -> State:
         return {name: column[0] for name, column in self[row : row + 1].describe().items()}

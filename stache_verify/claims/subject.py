@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
@@ -11,12 +14,15 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.actions import Heads
+from stache_verify.space.actions import Actions, Answer, Heads, NamedAction
+from stache_verify.space.arrays import Ints, Mask, States
+from stache_verify.space.expression import Expression
 from stache_verify.space.factor import action_factor
 from stache_verify.space.space import Space
 
-Action = str | int  # its name, or its index where there are no names
+Action = str | int | NamedAction  # its name, its index where there are no names, or its heads or controls
 
+HIGHEST_ASSUMPTION = "Where the policy returns scores, the action is the first highest."
 GRID_ASSUMPTION = "The claim is about the states of the grid, not the points between them; distances count its steps."
 
 
@@ -25,6 +31,7 @@ class Subject:
     domain: Domain
     oracles: tuple[Oracle, ...]
     budget: Budget
+    tolerance: ActionTolerance | None = None  # for controls, in a task that asks whether the action changes
 
     @property
     def space(self) -> Space:
@@ -41,12 +48,60 @@ class Subject:
         count = self.oracle.action_count
         return self.domain.action or (action_factor(count) if count else None)
 
+    @property
+    def returns(self) -> Actions:
+        """What a property may speak of."""
+        return self.domain.controls or self.action
+
+    def answer_name(self, answer: Answer) -> Action:
+        controls = self.domain.controls
+        return self.action_name(answer.action) if controls is None else controls.named(answer.outputs)
+
+    def action_at(self, state: States, action: int) -> Action:
+        """The action that is known for a state. A controller is run on it."""
+        controls = self.domain.controls
+        return self.action_name(action) if controls is None else self.answer_name(self.oracle.answer(state))
+
+    def meets(self, condition: Expression, true: States, seen: States) -> Mask:
+        """For each true state, with the policy's answer in the state that it sees there."""
+        actions = self.oracle.ask(seen) if condition.spoken_heads else None
+        return condition.holds(true, actions, self.oracle.enclose(seen) if condition.forms else None)
+
+    def compare(self, states: States) -> Ints:
+        """(n, 2) outcomes of the two policies, which differ just where the action changes: their actions or, for
+        controls, UNMOVED and the move.
+        """
+        if self.tolerance is None:
+            return np.column_stack([oracle.ask(states) for oracle in self.oracles])
+        return self.tolerance.outcomes(*(oracle.enclose(states) for oracle in self.oracles))
+
+    def differ(self, old: Answer, new: Answer) -> bool:
+        """Whether going from the one to the other is a change of action."""
+        return old.action != new.action if self.tolerance is None else self.tolerance.separates(old, new)
+
+    def stated_tolerance(self) -> dict[str, Any]:
+        """What a claim about changes of action adds for a controller."""
+        return {} if self.tolerance is None else {"action_tolerance": self.tolerance.describe()}
+
+    def change_names(self, old: int, new: int) -> tuple[Action, Action]:
+        """Of a pair of outcomes that differ."""
+        if self.tolerance is not None:
+            return self.tolerance.move_names(new)
+        return self.action_name(old), self.action_name(new)
+
     def action_name(self, action: int) -> Action:
         named = self.domain.action
+        if isinstance(named, Heads):
+            return named.named(action)
         return named.labels[action] if named is not None and named.labels else int(action)
 
     def action_index(self, action: Action) -> int:
         """Of an action as the user typed it."""
+        if self.domain.controls is not None:
+            raise InputError(
+                "A controller has no action to aim for. Leave --target out, or prove a property such as "
+                f"{self.domain.controls.names[0]} <= 0."
+            )
         factor = self.action or action_factor(2**14)
         if factor.labels is None and isinstance(action, str) and not action.strip().isdigit():
             raise InputError(f"The domain does not name its actions, so {action!r} is unknown. Give the index.")
@@ -58,6 +113,10 @@ class Subject:
             if not oracle.policy.by_rank:
                 found.append(f"The policy sees the {oracle.encoder.name} encoding: {oracle.encoder.spec}.")
             found += [*oracle.policy.assumptions, *oracle.guard.assumptions]
+            if oracle.policy.control_count is None and oracle.policy.score_sign > 0:
+                found.append(HIGHEST_ASSUMPTION)
+        if self.tolerance is not None:
+            found.append(self.tolerance.sentence)
         if grid and any(factor.fractional for factor in self.space.factors):
             found.append(GRID_ASSUMPTION)
         return list(dict.fromkeys(found))
@@ -83,8 +142,6 @@ def join(
 
 
 def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget, black_box: bool) -> Oracle:
-    if domain.controls is not None or isinstance(domain.action, Heads):
-        raise InputError(f"The domain {domain.name} has heads or controls, which no command takes yet.")
     if policy.by_rank:
         encoder = rank_encoder(domain.space)
     else:
@@ -95,12 +152,15 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
                 "Choose another --encoding, or the domain that it was trained on."
             )
     count = domain.action.size if domain.action else None
-    if count and policy.action_count not in (None, count) and not policy.by_rank:
+    plain = not (policy.by_rank or policy.head_sizes or isinstance(domain.action, Heads))
+    if plain and count and policy.action_count not in (None, count):
         raise PolicyError(
             f"The policy has {policy.action_count} actions, but the domain {domain.name} has {count}. "
             "Use the domain that it was trained on, or correct `actions`."
         )
     bound = policy.bind(domain.space, domain.returns, encoder.spec)
+    if domain.controls is not None:
+        bound.control_count = len(domain.controls.names)
     if not policy.by_rank:
         check_encoder(domain, encoder)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

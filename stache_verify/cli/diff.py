@@ -31,6 +31,7 @@ def diff(
     env: Annotated[str | None, _flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,
     episodes: Annotated[int | None, _flag(_GATES, "N", "Episodes for each policy; by default 20.")] = None,
     seed: Annotated[int, _flag(_GATES, "N", "The first episode's seed; by default 0.")] = 0,
+    action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
     report: options.Report = None,
@@ -61,6 +62,7 @@ def diff(
             max_return_drop=max_return_drop,
             state=state,
             figures=bool(report or figure),
+            action_tolerance=action_tolerance,
             progress=progress,
             **inputs,
         )

@@ -31,6 +31,7 @@ def explain(
     ] = None,
     no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
     no_attribution: Annotated[bool, Option("--no-attribution", help="Attach no attribution.")] = False,
+    action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
     report: options.Report = None,
@@ -62,6 +63,7 @@ def explain(
             smtlib=smtlib,
             tolerance=tolerance,
             figures=bool(report or figure),
+            action_tolerance=action_tolerance,
             progress=progress,
             **inputs,
         )

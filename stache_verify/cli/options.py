@@ -26,6 +26,16 @@ def option(kind: Any, *flags: str, help: str, metavar: str | None = None, panel:
     return Annotated[kind, Option(*flags, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)]
 
 
+ActionTolerance = Annotated[
+    str | None,
+    Option(
+        "--action-tolerance",
+        help="For controls: how far each may move before the action has changed. One number, or torque=0.2,...",
+        metavar="C=X,..",
+        rich_help_panel=_POLICY,
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=_OUTPUT)]
 Certificate = Annotated[
     Path | None, Option("-o", "--output", help="Write the certificate.", metavar="FILE", rich_help_panel=_OUTPUT)
@@ -50,6 +60,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "vecnormalize": (list[str] | None, "--vecnormalize", "SB3's statistics, or 'none'.", "FILE", _POLICY),
     "mask": (list[str] | None, "--mask", "The function that gives the allowed actions.", "FILE.py:NAME", _POLICY),
     "policy_output": (list[str] | None, "--policy-output", "Which of several outputs to use.", "NAME", _POLICY),
+    "lowest": (bool, "--lowest", "The scores are costs: the action is the first lowest.", None, _POLICY),
     "black_box": (bool, "--black-box", "Never look at the weights.", None, _POLICY),
     "env_args": (list[str] | None, "--env-arg", "An argument for gymnasium.make; repeatable.", "KEY=VALUE", _DOMAIN),
     "encoding": (str | None, "--encoding", "How a state becomes an observation.", "NAME", _DOMAIN),

@@ -8,9 +8,11 @@ from stache_verify.network.enclosure import Enclosure, Zonotopes
 from stache_verify.network.graph import Network, Node, add_to
 from stache_verify.network.operations import Affine, Elementwise, Relu
 from stache_verify.network.rounding import LARGEST, TINY, gamma
+from stache_verify.space.actions import head_columns, joint_code
 from stache_verify.space.arrays import Floats, Ints, Mask
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
+_HUGE = 2.0**128  # above every finite float32
 
 
 class Reading(NamedTuple):
@@ -23,8 +25,8 @@ class Reading(NamedTuple):
 class Float32Pass:
     """A row's error is at most `constant` plus, for each node, the sizes of its values times their `costs`."""
 
-    def __init__(self, network: Network) -> None:
-        self.network, self.constant = network, 0.0
+    def __init__(self, network: Network, heads: tuple[int, ...] = ()) -> None:
+        self.network, self.heads, self.constant = network, heads or (network.width,), 0.0
         costs: dict[Node, Floats] = {}
         influences: dict[Node, Floats] = {}  # of an error in each of a node's values on any one score
         with np.errstate(all="ignore"):
@@ -54,18 +56,41 @@ class Float32Pass:
 
     def read(self, inputs: Floats) -> Reading:
         with np.errstate(all="ignore"):
-            parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]
-            scores, error = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-            error = 1.01 * (error + np.float64(self.constant))  # the bound is a float32 sum too
-            actions = scores.argmax(axis=1)
-            best = scores[np.arange(len(scores)), actions].astype(np.float64)
-            floor = best - 4 * error - self.network.required_gap(np.abs(best) + 2 * error)
-            close = ~(scores < floor[:, None]) | ~np.isfinite(floor)[:, None]
-            close[np.arange(len(scores)), actions] = False
-            sure, doubtful = np.isfinite(best), np.flatnonzero(close.any(axis=1))
-            for part in (doubtful[start : start + _ROWS] for start in range(0, len(doubtful), _ROWS)):
-                sure[part[self._may_differ(inputs[part], actions[part], close[part])]] = False
-        return Reading(actions, scores, error, sure)
+            scores, error = self._run(inputs)
+            own, sure = zip(*(self._choice(inputs, scores, error, p) for p in head_columns(self.heads)), strict=True)
+        actions = own[0] if len(own) == 1 else joint_code(np.column_stack(own), self.heads)
+        return Reading(actions, scores, error, np.logical_and.reduce(sure))
+
+    def enclose(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """In float64, ends between which every float32 run's outputs lie."""
+        with np.errstate(all="ignore"):
+            scores, error = self._run(inputs)
+            low, high = scores - 2 * error[:, None], scores + 2 * error[:, None]
+            unknown = np.flatnonzero(~np.isfinite(high - low).all(axis=1))
+            for part in (unknown[start : start + _ROWS] for start in range(0, len(unknown), _ROWS)):
+                enclosure = Enclosure(self.network, Zonotopes(inputs[part].astype(np.float64)))
+                finite, value = enclosure.finite[:, None], enclosure.output
+                low[part], high[part] = np.where(finite, value.low, -_HUGE), np.where(finite, value.high, _HUGE)
+        least, most = self.network.limits
+        return np.clip(low, least, most), np.clip(high, least, most)
+
+    def _run(self, inputs: Floats) -> tuple[Floats, Floats]:
+        parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]
+        scores, error = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        return scores, 1.01 * (error + np.float64(self.constant))  # the bound is a float32 sum too
+
+    def _choice(self, inputs: Floats, scores: Floats, error: Floats, head: slice) -> tuple[Ints, Mask]:
+        """One head's action in each row, and whether every run takes it."""
+        rows, leaders = np.arange(len(scores)), head.start + scores[:, head].argmax(axis=1)
+        best = scores[rows, leaders].astype(np.float64)
+        floor = best - 4 * error - self.network.required_gap(np.abs(best) + 2 * error)
+        close = np.zeros(scores.shape, bool)
+        close[:, head] = ~(scores[:, head] < floor[:, None]) | ~np.isfinite(floor)[:, None]
+        close[rows, leaders] = False
+        sure, doubtful = np.isfinite(best), np.flatnonzero(close.any(axis=1))
+        for part in (doubtful[start : start + _ROWS] for start in range(0, len(doubtful), _ROWS)):
+            sure[part[self._may_differ(inputs[part], leaders[part], close[part])]] = False
+        return leaders - head.start, sure
 
     def _forward(self, inputs: Floats) -> tuple[Floats, Floats]:
         values, error = self.network.values(inputs), np.zeros(len(inputs), np.float32)

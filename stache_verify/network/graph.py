@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.operations import Affine, Elementwise, Operation
+from stache_verify.network.operations import Affine, Clip, Elementwise, Operation
 from stache_verify.network.rounding import SOFTMAX_GAP, UNIT
 from stache_verify.space.arrays import Array, Floats, Ints
 
@@ -38,7 +38,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The action is the first maximum of `output`; after a softmax if `softmax`."""
+    """`output` is the controls, or the scores. An action is their first maximum; after a softmax if `softmax`."""
 
     output: Node
     one_hot: tuple[int, ...] = ()  # if given, entry i of the observation is first made one-hot among one_hot[i]
@@ -70,6 +70,26 @@ class Network:
     @property
     def layers(self) -> list[Affine]:
         return [node.operation for node in self.nodes if isinstance(node.operation, Affine)]
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """No output of any run lies past these, not even by rounding: those of a final clip, in either precision."""
+        clip = self.output.operation
+        ends = (clip.least, clip.most) if isinstance(clip, Clip) else (-np.inf, np.inf)
+        least, most = (np.full(self.width, end, np.float64) for end in ends)
+        return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))
+
+    def beside(self, other: "Network") -> "Network":
+        """Both at once: the inputs are ours and then the other's, and so are the outputs."""
+        both, start = Node(self.input_width + other.input_width), self.input_width
+        picks = np.eye(both.width)
+        ours, theirs = (
+            network.after(both.then(Affine(pick, np.zeros(len(pick)), exact=True))).output
+            for network, pick in ((self, picks[:start]), (other, picks[start:]))
+        )
+        width = ours.width + theirs.width
+        joined = ours.then(Affine(np.eye(width), np.zeros(width), exact=True), theirs)
+        return Network(joined, softmax=self.softmax, stretch=max(self.stretch, other.stretch))
 
     def after(self, front: Node) -> "Network":
         """This network on the result of another graph, whose input becomes ours."""

@@ -1,13 +1,13 @@
 """A network's input as an affine function of a state's features, which is what bounds need of an encoding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from stache_verify.network.formulas import graph_of
-from stache_verify.network.graph import Network, Unreadable
+from stache_verify.network.graph import Network, Node, Unreadable
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.formulas import COMPARISONS, Formulas
 from stache_verify.space.observation import Encoder
@@ -36,6 +36,20 @@ class Wiring:
         for column, features in self.tabled:
             inputs += self.matrix[features][states[:, column]]
         return inputs
+
+    def beside(self, other: "Wiring") -> "Wiring":
+        """Both networks on one state. The outputs are ours, and then the other's."""
+        if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
+            raise Unreadable("the two policies see the factors in different ways")
+        offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
+        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix)
+
+    def codes(self, spans: Mapping[int, int]) -> "Wiring":
+        """On the same features, a network that gives the codes of some linear factors, each divided by its span."""
+        matrix = np.zeros((len(self.matrix), len(spans)))
+        for place, (column, span) in enumerate(spans.items()):
+            matrix[self.linear.tolist().index(column), place] = 1 / span
+        return replace(self, network=Network(Node(len(spans))), offset=np.zeros(len(spans)), matrix=matrix)
 
     def plain(self) -> dict[str, Any]:
         """The graph from a state's features to the outputs, as lists, dicts and arrays, for the kernel."""

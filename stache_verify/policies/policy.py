@@ -75,13 +75,16 @@ class Policy(ABC):
         Whatever the user's code raises comes out as a PolicyError. The oracle checks for NaN and unknown actions.
         """
 
+    def before_softmax(self) -> "Policy":
+        """This policy or, if its runtime ends in a softmax, one whose scores are what goes into that."""
+        return self
+
     def values(self, observations: Observations) -> Floats | None:
         """The critic's (n,) values, if there is a critic."""
         return None
 
     def identity(self) -> dict[str, Any]:
-        lowest = {"lowest": True} if self.score_sign < 0 else {}
-        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned} | lowest
+        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
 
 
 class TakesMask(Policy):

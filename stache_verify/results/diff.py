@@ -39,7 +39,7 @@ class ChangedState:
 
 @dataclass(frozen=True)
 class Change:
-    """The changed states that go from one action to another."""
+    """The changed states that go from one action to another; for controls, such as from "torque" to "higher torque"."""
 
     old: Action
     new: Action
@@ -163,6 +163,7 @@ class Diff(Certified, Tested):
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)  # empty if there is none
     context: DiffContext = field(repr=False, compare=False)
+    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     @property
     def outcome(self) -> Outcome:
@@ -194,6 +195,7 @@ class Diff(Certified, Tested):
             "policies": list(self.policies),
             "over": self.over,
             "when": self.when,
+            "action_tolerance": self.action_tolerance,
             "scope": self.scope,
             "states": self.states,
             "changed": self.changed,

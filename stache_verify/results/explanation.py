@@ -114,6 +114,7 @@ class Explanation(Certified):
     attribution: Attribution | None
     certificate: Json = field(repr=False, compare=False)
     context: ExplanationContext = field(repr=False, compare=False)
+    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -134,6 +135,7 @@ class Explanation(Certified):
             "engine": self.engine,
             "freeze": list(self.freeze),
             "target": self.target,
+            "action_tolerance": self.action_tolerance,
             "reason": self.reason,
             "assumptions": list(self.assumptions),
             "attribution": self.attribution and self.attribution.to_dict(),

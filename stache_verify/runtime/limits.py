@@ -21,6 +21,7 @@ RANGE_DIGITS = 330  # the same for an end of a factor without a step, so that an
 
 EXPRESSION_CHARACTERS = 200_000
 EXPRESSION_NESTING = 100
+LINEAR_CASES = 4096  # into which a comparison of scores or controls, or a property, is written out
 EXPRESSION_NODES = 200_000  # with shorthands written out
 EXPONENT = 64  # after `**`, either way
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,21 @@ class Controls:
         return NamedAction(zip(self.names, map(float, values), strict=True))
 
 
+class Answer(NamedTuple):
+    """What the user's runtime gives for one row alone."""
+
+    action: int
+    outputs: tuple[float, ...] = ()  # the controls, or the scores if they were asked for
+
+
 Actions = Factor | Controls | None  # a Factor may be `Heads`; None if the domain does not say
+
+
+def heads_of(action: Actions) -> tuple[Factor, ...]:
+    """A plain action is one head."""
+    if isinstance(action, Heads):
+        return action.heads
+    return (action,) if isinstance(action, Factor) else ()
 
 
 def head_sizes(action: Actions) -> tuple[int, ...]:

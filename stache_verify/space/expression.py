@@ -1,5 +1,6 @@
-"""A condition on states, and perhaps on the action. It is evaluated exactly, on states and on boxes."""
+"""A condition on states, and perhaps on the policy's answer. It is evaluated exactly, on states and on boxes."""
 
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from stache_verify.space import intervals
+from stache_verify.space.actions import Actions, head_actions, heads_of, joint_code
 from stache_verify.space.arrays import Array, Ints, Mask, States
 from stache_verify.space.axis import GridAxis
 from stache_verify.space.equations import Equation, equations_of
 from stache_verify.space.factor import Factor
+from stache_verify.space.forms import Form, forms_in, relaxed, with_forms
+from stache_verify.space.outputs import Outputs
 from stache_verify.space.parser import parse
 from stache_verify.space.syntax import Node, apply, constant, leaf, times
 
@@ -32,16 +36,18 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Expression:
-    """Columns 0 to k - 1 of `root` are the factors, and column k is the action. Combine with `&`, `|` and `~`."""
+    """Columns 0 to k - 1 of `root` are the factors, and the action's heads follow. Combine with `&`, `|` and `~`."""
 
     root: Node
     factors: tuple[Factor, ...]
+    heads: tuple[int, ...] = ()  # how many actions each has; a plain action is one head
 
     @staticmethod
     def parse(
-        text: str, factors: Sequence[Factor], shorthands: Mapping[str, str], action: Factor | None, what: str
+        text: str, factors: Sequence[Factor], shorthands: Mapping[str, str], action: Actions, what: str
     ) -> "Expression":
-        return Expression(parse(text, [*factors, action] if action else factors, shorthands, what), tuple(factors))
+        heads = tuple(head.size for head in heads_of(action))
+        return Expression(parse(text, factors, shorthands, what, action), tuple(factors), heads)
 
     @staticmethod
     def always(factors: Sequence[Factor]) -> "Expression":
@@ -62,10 +68,10 @@ class Expression:
     def __and__(self, other: "Expression") -> "Expression":
         if self.trivial or other.trivial:
             return other if self.trivial else self
-        return replace(self, root=apply("and", self.root, other.root))
+        return replace(self, root=apply("and", self.root, other.root), heads=self.heads or other.heads)
 
     def __or__(self, other: "Expression") -> "Expression":
-        return replace(self, root=apply("or", self.root, other.root))
+        return replace(self, root=apply("or", self.root, other.root), heads=self.heads or other.heads)
 
     def __invert__(self) -> "Expression":
         return replace(self, root=apply("not", self.root))
@@ -77,7 +83,30 @@ class Expression:
 
     @property
     def uses_action(self) -> bool:
-        return len(self.factors) in self.root.columns
+        """Whether it speaks of the policy: of its action, a score or a control."""
+        return bool(self.spoken_heads or self.forms)
+
+    @cached_property
+    def spoken_heads(self) -> list[int]:
+        return sorted(column - len(self.factors) for column in self.root.columns if column >= len(self.factors))
+
+    @cached_property
+    def forms(self) -> list[Form]:
+        """The linear forms in scores or controls whose signs it compares with zero."""
+        return forms_in(self.root)
+
+    @cached_property
+    def cases(self) -> list[int]:
+        """An action for each way in which the heads that it speaks of can act."""
+        choices = (range(size if head in self.spoken_heads else 1) for head, size in enumerate(self.heads))
+        return joint_code(np.array(list(itertools.product(*choices))), self.heads).tolist() if self.heads else [0]
+
+    def case_of(self, actions: Ints) -> Ints:
+        """For each action, the one among `cases` that it cannot tell apart from it."""
+        if not self.spoken_heads:
+            return np.zeros_like(actions)
+        spoken = np.isin(np.arange(len(self.heads)), self.spoken_heads)
+        return joint_code(head_actions(actions, self.heads) * spoken, self.heads)
 
     @cached_property
     def equations(self) -> list[Equation]:
@@ -88,29 +117,53 @@ class Expression:
     def _dtype(self) -> type:
         return np.int64 if self.root.magnitude < 2**62 else object
 
-    def given(self, action: int) -> "Expression":
-        """The condition on states that is left once the action is known."""
+    def given(self, action: int, outputs: Sequence[float] = ()) -> "Expression":
+        """The condition that is left once the action is known, and the scores or controls if they are given."""
+        width = len(self.factors)
+        own = head_actions(np.array(action), self.heads).tolist() if self.spoken_heads else []
 
         def fix(node: Node) -> Node:
-            if len(self.factors) not in node.columns:
+            if max(node.columns, default=0) < width:
                 return node
-            if not node.operands:
-                return constant(node.value[1][action] if node.operation == "table" else action)
-            return apply(node.operation, *map(fix, node.operands))
+            if node.operands:
+                return apply(node.operation, *map(fix, node.operands))
+            code = own[min(node.columns) - width]
+            return constant(node.value[1][code] if node.operation == "table" else code)
 
-        return replace(self, root=fix(self.root))
+        def value(form: Form) -> Node:
+            known = sum(weight * Fraction(outputs[output]) for output, weight in form.weights.items())
+            return apply("sum", constant(known.numerator), times(form.offset, known.denominator))
 
-    def for_some_action(self, action_count: int) -> "Expression":
+        return replace(self, root=with_forms(fix(self.root), value) if outputs else fix(self.root))
+
+    def for_some_outputs(self) -> "Expression":
+        """What is left if each comparison of scores or controls may go either way."""
+        return replace(self, root=relaxed(self.root))
+
+    def for_some_answer(self) -> "Expression":
+        """A condition on states that holds wherever some answer of the policy's could meet this one."""
         if not self.uses_action:
             return self
-        return replace(self, root=apply("or", *(self.given(action).root for action in range(action_count))))
+        return replace(self, root=relaxed(apply("or", *(self.given(action).root for action in self.cases))))
 
-    def holds(self, states: States, actions: Ints | None = None) -> Mask:
-        """For each grid state, with its action if the expression speaks of it."""
+    def holds(self, states: States, actions: Ints | None = None, outputs: Outputs | None = None) -> Mask:
+        """For each grid state, with the policy's action and its scores or controls if the expression speaks of them."""
+        if self.forms and outputs is not None:
+            return outputs.settled(
+                lambda rows, known: self.answered(
+                    states[rows], states[rows], None if actions is None else actions[rows], known
+                )
+            )
         if not all(isinstance(factor.axis, GridAxis) for factor in self.factors):
             # A code may be an interval: it counts unless it is ruled out.
             return self.may_hold(states, states).copy()
-        return self._evaluate([*states.T, actions], self._dtype, len(states))
+        return self._evaluate([*states.T, *self._head_actions(actions, len(states)).T], self._dtype, len(states))
+
+    def answered(self, lo: Ints, hi: Ints, actions: Ints | None, outputs: Outputs) -> tuple[Mask, Mask]:
+        """(must, may) for each box, with this action and any outputs in these ranges."""
+        signs = {form: outputs.signs(form.weights, intervals.span(form.offset, lo, hi)[:2]) for form in self.forms}
+        heads = self._head_actions(actions, len(lo))
+        return intervals.truth(self.root, np.hstack((lo, heads)), np.hstack((hi, heads)), self._dtype, signs)
 
     def holds_between(self, values: Array, actions: Ints | None = None) -> Mask:
         """For rows of values in the factors' own units (labels by position), on the grid or between its points.
@@ -119,8 +172,8 @@ class Expression:
         and are evaluated in float64 unless the expression has numbers too long for it.
         """
         exactly = values.dtype == object or self.root.magnitude >= 2**53
-        columns: list[Any] = [None] * len(self.factors) + [actions]
-        for column in self.root.columns - {len(self.factors)}:
+        columns: list[Any] = [None] * len(self.factors) + list(self._head_actions(actions, len(values)).T)
+        for column in self.root.columns & set(range(len(self.factors))):
             factor, readings = self.factors[column], values[:, column]
             if not factor.on_grid:
                 distinct, which = np.unique(readings, return_inverse=True)
@@ -138,6 +191,11 @@ class Expression:
     def may_hold(self, lo: Ints, hi: Ints) -> Mask:
         """The `may` of `over` alone, which is quicker."""
         return intervals.possible(self.root, lo, hi, self._dtype)
+
+    def _head_actions(self, actions: Ints | None, count: int) -> Ints:
+        if actions is None or not self.spoken_heads:
+            return np.zeros((count, 0), np.int64)
+        return head_actions(actions, self.heads)
 
     def _evaluate(self, columns: Sequence[Any], dtype: type, count: int) -> Mask:
         return np.broadcast_to(_value(self.root, columns, dtype), count).copy()

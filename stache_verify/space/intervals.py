@@ -4,6 +4,7 @@ A condition gives (must, may): it holds in every state of the box, and it is not
 single grid state the two agree. An end of an interval can be open, which only real factors bring about.
 """
 
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.axis import Axis, GridAxis, RealAxis, Span
+from stache_verify.space.outputs import Signs
 from stache_verify.space.syntax import COMPARISONS, Node
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
@@ -37,9 +39,19 @@ def possible(root: Node, lo: Ints, hi: Ints, dtype: type) -> Mask:
     return _Boxes(lo, hi, dtype).truth(root)[1]
 
 
+def truth(root: Node, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs]) -> tuple[Mask, Mask]:
+    """(must, may), where the signs of the tree's forms lie in these ranges."""
+    return _Boxes(lo, hi, dtype, signs).truth(root)
+
+
+def span(number: Node, lo: Ints, hi: Ints) -> Span:
+    """Of a number in each box. One that is the same in all may have just one entry."""
+    return _Boxes(lo, hi, np.int64 if number.magnitude < 2**62 else object).range(number)
+
+
 class _Boxes:
-    def __init__(self, lo: Ints, hi: Ints, dtype: type) -> None:
-        self.lo, self.hi, self.dtype = lo, hi, dtype
+    def __init__(self, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs] | None = None) -> None:
+        self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs or {}
         self.known: dict[Node, tuple[Mask, Mask]] = {}
 
     def truth(self, node: Node) -> tuple[Mask, Mask]:
@@ -72,6 +84,8 @@ class _Boxes:
             lo: Any = self.lo[:, node.value].astype(self.dtype)
             hi: Any = self.hi[:, node.value].astype(self.dtype)
             return _AXES[node.operation].span(lo, hi)
+        if node.operation == "form":
+            return Span(*self.signs[node.value])
         if node.operation == "table":
             return self.table(*node.value)
         if node.operation == "if":

@@ -9,10 +9,12 @@ from typing import Literal, NoReturn
 
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space import forms
+from stache_verify.space.actions import Actions, Controls, heads_of
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact
 from stache_verify.space.source import Source
-from stache_verify.space.syntax import Node, apply, constant, leaf, times
+from stache_verify.space.syntax import Node, Operation, apply, constant, leaf, times
 
 _LANGUAGE = "Use numbers, quoted labels, factor names, + - *, abs, min, max, comparisons, in, and, or, not, if-else."
 _MAGNITUDE_BITS = 4096
@@ -29,16 +31,17 @@ class _Term:
     column: int | None = None  # where it is just a factor
 
 
-def parse(text: str, factors: Sequence[Factor], shorthands: Mapping[str, str], what: str) -> Node:
-    """The condition that `text` states. Column i of the tree is `factors[i]`."""
-    parser = _Parser(factors, shorthands, what)
+def parse(text: str, factors: Sequence[Factor], shorthands: Mapping[str, str], what: str, action: Actions) -> Node:
+    """The condition that `text` states. The tree's columns are the factors, and then the heads of the action."""
+    parser = _Parser(factors, shorthands, what, action)
     return parser.truth(parser.read(text, 0))
 
 
 class _Parser:
-    def __init__(self, factors: Sequence[Factor], shorthands: Mapping[str, str], what: str) -> None:
-        self.factors, self.shorthands, self.what = factors, shorthands, what
-        self.columns = {factor.name: column for column, factor in enumerate(factors)}
+    def __init__(self, factors: Sequence[Factor], shorthands: Mapping[str, str], what: str, action: Actions) -> None:
+        self.heads, self.controls = heads_of(action), action.names if isinstance(action, Controls) else ()
+        self.width, self.factors, self.shorthands, self.what = len(factors), [*factors, *self.heads], shorthands, what
+        self.columns = {factor.name: column for column, factor in enumerate(self.factors)}
         self.named: dict[str, _Term] = {}
         self.label_ids: dict[str, int] = {}
         self.sources: list[Source] = []  # the last is being read; a shorthand's lies on top of the one that names it
@@ -99,6 +102,8 @@ class _Parser:
             case ast.Call(func=ast.Name(id="min" | "max" as extreme), args=[_, _, *_] as arguments, keywords=[]):
                 nodes, scale = self.aligned([self.term(argument, depth) for argument in arguments])
                 return _Term("number", apply("min" if extreme == "min" else "max", *nodes), scale)
+            case ast.Call(func=ast.Name(id="score"), args=arguments, keywords=[]):
+                return _output(self.score(arguments))
             case ast.IfExp(test=test, body=body, orelse=otherwise):
                 condition = self.truth(self.term(test, depth))
                 return self.choice(condition, self.term(body, depth), self.term(otherwise, depth))
@@ -110,17 +115,47 @@ class _Parser:
         if name not in self.named:
             if name in self.columns:
                 self.named[name] = self.factor(self.columns[name])
+            elif name in self.controls:
+                self.named[name] = _output(self.controls.index(name))
             elif name in self.shorthands:
                 self.named[name] = self.read(self.shorthands[name], depth + 1)
             elif name in ("true", "false"):
                 return _Term("truth", constant(name == "true"))
+            elif name == "action" and (self.heads or self.controls):
+                own = ", ".join(self.controls or (head.name for head in self.heads))
+                self.refuse(f"this policy has no single `action`. Speak of its parts by name: {own:.200}.")
             elif name == "action":
                 self.refuse("`action` has no meaning here. It belongs in properties, of a domain that lists `actions`.")
             elif any(name in (factor.labels or ()) for factor in self.factors):
                 self.refuse(f"{name} is a label. Put it in quotes: '{name}'.")
             else:
-                self.refuse(f"{name!r} is not a factor. {choices(name, [*self.columns, *self.shorthands])}")
+                self.refuse(
+                    f"{name!r} is not a factor. {choices(name, [*self.columns, *self.controls, *self.shorthands])}"
+                )
         return self.named[name]
+
+    def score(self, arguments: Sequence[ast.expr]) -> int:
+        """Its place among the joined scores. It is given by that place, by its action, or by a head and its action."""
+        if not self.heads:
+            self.refuse("`score` has no meaning here. It belongs in properties, of a domain that lists `actions`.")
+        scores = [(head, code) for head in self.heads for code in range(head.size)]
+        match arguments:
+            case [ast.Constant(value=int(place))] if type(place) is int:
+                found = [place] if place < len(scores) else []
+            case [ast.Constant(value=str(label))]:
+                found = [i for i, (head, code) in enumerate(scores) if head.value(code) == label]
+            case [ast.Name(id=name) | ast.Constant(value=name), ast.Constant(value=own)]:
+                found = [
+                    i for i, (head, code) in enumerate(scores) if head.name == name and own in (code, head.value(code))
+                ]
+            case _:
+                found = []
+        if len(found) != 1:
+            given = ", ".join(map(self.spelling, arguments))
+            each = (f"{head.name}, " if len(self.heads) > 1 else "" for head, _ in scores)
+            known = [f"score({name}{head.value(code)!r})" for name, (head, code) in zip(each, scores, strict=True)]
+            self.refuse(f"score({given:.80}) is not the score of one action. {choices(f'score({given})', known)}")
+        return found[0]
 
     def factor(self, column: int) -> _Term:
         factor = self.factors[column]
@@ -152,7 +187,7 @@ class _Parser:
             return _Term("number", apply("if", term.node, constant(1), constant(0)))
         if term.sort == "number":
             return term
-        if term.column is not None and self.factors[term.column].name == "action":
+        if term.column is not None and term.column >= self.width:
             return _Term("number", self.code(term.column))
         self.refuse(f"a label is used as a number. Compare it by name with ==, != or in: {term.labels[0]!r}.")
 
@@ -199,13 +234,19 @@ class _Parser:
         if isinstance(operator, ast.Is | ast.IsNot):
             self.refuse("`is` is not allowed. Compare with == or !=.")
         nodes, _ = self.aligned([right, left] if isinstance(operator, ast.Gt | ast.GtE) else [left, right])
-        return apply("less" if isinstance(operator, ast.Lt | ast.Gt) else "at_most", *nodes)
+        return self.compare("less" if isinstance(operator, ast.Lt | ast.Gt) else "at_most", *nodes)
+
+    def compare(self, operation: Operation, left: Node, right: Node) -> Node:
+        try:
+            return forms.compare(operation, left, right, self.width)
+        except forms.NotLinear as fault:
+            self.refuse(str(fault))
 
     def equal(self, left: _Term, right: _Term) -> Node:
         if "truth" in (left.sort, right.sort) and "label" in (left.sort, right.sort):
             left, right = _Term("truth", self.truth(left)), _Term("truth", self.truth(right))
         if not left.sort == right.sort == "label":
-            return apply("equal", *self.aligned([left, right])[0])
+            return self.compare("equal", *self.aligned([left, right])[0])
         for named, other in ((left, right), (right, left)):
             if named.column is not None and other.column is None:
                 for label in other.labels:  # a misspelt label would make a property hold for the wrong reason
@@ -214,7 +255,7 @@ class _Parser:
                         self.refuse(f"{name} has no value {label!r}. {choices(label, named.labels)}")
                 if other.node.operation == "constant":
                     return apply("equal", self.code(named.column), constant(named.labels.index(other.labels[0])))
-        return apply("equal", left.node, right.node)
+        return self.compare("equal", left.node, right.node)
 
     def known(self, label: str) -> bool:
         return any(label in (factor.labels or ()) for factor in self.factors)
@@ -222,6 +263,10 @@ class _Parser:
 
 def _number(number: Fraction) -> _Term:
     return _Term("number", constant(number.numerator), number.denominator)
+
+
+def _output(index: int) -> _Term:
+    return _Term("number", leaf("output", index, 1, forms.OUTPUTS))
 
 
 def _negated(term: _Term) -> _Term:

@@ -9,6 +9,7 @@ import numpy as np
 
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States
 from stache_verify.space.axis import RealAxis
 from stache_verify.space.expression import Expression
@@ -45,8 +46,8 @@ class Space:
     def __len__(self) -> int:
         return len(self.factors)
 
-    def expression(self, text: str, what: str, action: Factor | None = None) -> Expression:
-        """Parse `text`, which messages call `what`. It may speak of `action` only if that is given."""
+    def expression(self, text: str, what: str, action: Actions = None) -> Expression:
+        """Parse `text`, which messages call `what`. It may speak of the policy only if `action` is given."""
         return Expression.parse(text, self.factors, self.shorthands, action, what)
 
     def require_grid(self, purpose: str) -> None:

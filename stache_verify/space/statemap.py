@@ -16,8 +16,9 @@ class StateMap:
     three bytes a state where states lie together, as in a region, and at worst 24.
     """
 
-    def __init__(self, space: Space) -> None:
-        self._dense = np.zeros(space.size, np.int16) if space.size <= _DENSE_STATES else None
+    def __init__(self, space: Space, dtype: type = np.int16) -> None:
+        self._dtype = dtype
+        self._dense: Array | None = np.zeros(space.size, dtype) if space.size <= _DENSE_STATES else None
         self._paged = space.rank_type is np.int64
         self._runs: list[tuple[Array, Array]] = []  # (page keys, for each page its values plus one)
 
@@ -44,7 +45,7 @@ class StateMap:
         if not len(pages):
             return
         new = distinct(pages)
-        table = np.zeros((len(new), 1 << _PAGE_BITS if self._paged else 1), np.int16)
+        table: Array = np.zeros((len(new), 1 << _PAGE_BITS if self._paged else 1), self._dtype)
         table[np.searchsorted(new, pages), slots] = entries
         runs = list(self._runs)
         while runs and len(runs[-1][0]) <= 4 * len(new):

@@ -8,6 +8,8 @@ Operation = Literal[
     "code",  # value: a column
     "real",  # value: the column of a real factor; the number of steps from its low end, not always whole
     "table",  # value: (column, an integer per code)
+    "output",  # value: the index of a score or control. Only while a comparison is being read
+    "form",  # value: a Form (see forms.py); a number with its sign
     "sum", "product", "abs", "min", "max", "if",
     "less", "at_most", "equal",
     "and", "or", "not",

@@ -7,7 +7,7 @@ import torch
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.checker.kernel import listing as kernel_listing
 from stache_verify.runtime.errors import InternalError, PolicyError
-from stache_verify.space import listing, parser
+from stache_verify.space import forms, listing
 from stache_verify.space.space import Space
 from stache_verify.tasks import prove as prove_task
 from stache_verify.tasks.explain import task as explain_task
@@ -57,8 +57,8 @@ def test_a_distance_that_does_not_go_round_the_ring(monkeypatch):
 
 
 def test_an_evaluator_that_takes_at_most_for_less(monkeypatch):
-    apply = parser.apply
-    monkeypatch.setattr(parser, "apply", lambda name, *parts: apply(name.replace("at_most", "less"), *parts))
+    apply = forms.apply
+    monkeypatch.setattr(forms, "apply", lambda name, *parts: apply(name.replace("at_most", "less"), *parts))
     spec = [{"name": "p", "when": "x <= 2", "always": "action == 0"}]
     with pytest.raises(InternalError, match="rejects our own proof"):
         prove(at_2_and_from_6, LINE, spec)

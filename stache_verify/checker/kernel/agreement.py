@@ -10,29 +10,34 @@ import numpy as np
 
 from .bounds import outputs
 from .cells import Cells
+from .claims import spans
 from .listing import Scope, states_in
 from .reading import Array, Json, Mismatch, Tick
 from .space import Space
-from .world import Policy
+from .world import Policy, World
 
 _CELLS = 32  # of each sort: the tightest, the largest, and any
-_DRAWS = 128  # of each sort of state, from each sort of cell
+_CORNERS = 256  # of the box around all cells
+_DRAWS = 48  # of each sort of state, from each sort of cell
 _ALONE = 4  # states that are also run one by one
 _PATIENCE = 64  # batches spent in listing a scope that draws seldom hit
 _SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
 
 
 def compare_with_runtime(
-    policy: Policy, graph: Json, cells: Cells, scope: Scope, tick: Tick
+    world: World, policy: Policy, graph: Json, cells: Cells, scope: Scope
 ) -> None:
     """`cells` are the bounded ones, the tightest first."""
-    if not len(cells) or not len(states := _sample(cells, scope, tick)):
+    if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
         return
     low, high = outputs(graph, states)
     singles = np.unique(np.linspace(0, len(states) - 1, _ALONE).astype(int))
     for rows in (np.arange(len(states)), *singles[:, None]):
         actions, scores = _run(policy, cells.space, states[rows])
-        fits = _may_act(graph, low[rows], high[rows], actions)
+        fits = np.ones(len(rows), bool)
+        taken = np.unravel_index(actions, world.sizes) if world.sizes else ()
+        for head, own in zip(spans(world.sizes), taken, strict=True):
+            fits &= _may_act(graph, low[rows, head], high[rows, head], own)
         if scores is not None:
             fits &= _may_score(graph, low[rows], high[rows], scores.astype(np.float64))
         if not fits.all():
@@ -58,7 +63,7 @@ def _may_act(graph: Json, low: Array, high: Array, actions: Array) -> Array:
 
 def _may_score(graph: Json, low: Array, high: Array, scores: Array) -> Array:
     """After a softmax, a runtime may give the logits, the probabilities or their logarithms."""
-    fits = ~((scores < low) | (scores > high)).any(axis=1)
+    fits: Array = ~((scores < low) | (scores > high)).any(axis=1)
     if graph["softmax"]:
         with np.errstate(all="ignore"):
             least = np.exp(low - np.logaddexp.reduce(high, axis=1, keepdims=True)) - _SOFTMAX
@@ -76,7 +81,7 @@ def _sample(cells: Cells, scope: Scope, tick: Tick) -> Array:
     some = cells[np.concatenate([random.choice(rows[:_CELLS], _DRAWS) for rows in chosen])]
     lo, hi = cells.lo.min(axis=0, keepdims=True), cells.hi.max(axis=0, keepdims=True)
     hull = replace(cells[:1], lo=lo, hi=hi, far=cells.far.max(keepdims=True))
-    hull = hull[np.zeros(2 * _DRAWS, np.int64)]
+    hull = hull[np.zeros(_CORNERS, np.int64)]
     draws = [(hull, _corners(hull, random)), (some, _corners(some, random))]
     draws.append((some, random.integers(some.lo, some.hi, endpoint=True)))
     states = np.concatenate([_pulled_in(boxes, drawn, random) for boxes, drawn in draws])
@@ -87,8 +92,10 @@ def _sample(cells: Cells, scope: Scope, tick: Tick) -> Array:
 
 
 def _corners(cells: Cells, random: np.random.Generator) -> Array:
-    """The first is the lowest of its box, and the last the highest."""
+    """The rows count through the corners of the first 8 factors, from the lowest to the highest."""
     upper = random.random(cells.lo.shape) < 0.5
+    bits = np.arange(min(8, upper.shape[1]))
+    upper[:, bits] = np.arange(len(upper))[:, None] >> bits & 1
     upper[0], upper[-1] = False, True
     return np.where(upper, cells.hi, cells.lo)
 

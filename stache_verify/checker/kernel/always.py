@@ -108,18 +108,27 @@ def _confirm_witness(prop: Property, rule: Rule, witness: Any, what: str) -> Non
     keys = "state", "seen", "action", "trace", "loop", "terminated"
     state, seen, name, *rest = fields(witness, what, *keys)
     require_same(rest, [None, None, False], f"{what}'s trace, loop and end")
-    space, policy, action = rule.space, rule.world.policies[0], rule.world.action_index(name, what)
+    world, policy, space = rule.world, rule.world.policies[0], rule.space
     states, fault = (state, state if seen is None else seen), f"{what} is not what it claims to be"
+    action = 0 if world.controls else world.action_index(name, what)
+    compared = bool(world.controls or rule.bad.forms)
     if space.real.any():
         # A JSON number may stand for its binary value or its decimal. Both have one observation.
         pairs = [_readings(rule, states, decimal, what) for decimal in (False, True)]
-        require(any(_breaks(prop, rule, pair, action) for pair in pairs), fault)
-        taken = policy.run_between(pairs[0][1:].astype(float))[0][0]
+        close = [columns for pair in pairs if (columns := _steps_if_close(prop, rule, pair))]
+        require(close, fault)
+        shown = pairs[0][1:].astype(float)
+        outputs = policy.outputs_between(shown[0]) if compared else np.zeros(0)
+        bad, taken = rule.given(action, outputs.tolist()), policy.run_between(shown)[0][0]
+        require(any(bad.holds_at(columns, object)[0] for columns in close), fault)
     else:
-        true, seen = (space.read_state(state, what)[None] for state in states)
-        require(rule.noise.reaches(seen, true)[0] and rule.given(action).holds(true)[0], fault)
-        taken = policy.act_alone(seen)[0]
+        true, shown = (space.read_state(state, what)[None] for state in states)
+        outputs = policy.outputs_alone(shown)[0] if compared else np.zeros(0)
+        bad, taken = rule.given(action, outputs.tolist()), policy.act_alone(shown)[0]
+        require(rule.noise.reaches(shown, true)[0] and bad.holds(true)[0], fault)
     require(taken == action, f"in {what} the policy takes another action")
+    if world.controls:
+        require_same(name, world.control_names(outputs), f"{what}'s action")
 
 
 def _readings(rule: Rule, states: tuple[Any, Any], decimal: bool, what: str) -> Array:
@@ -138,8 +147,8 @@ def _readings(rule: Rule, states: tuple[Any, Any], decimal: bool, what: str) -> 
     return np.array([list(map(exact, rule.space.factors, row)) for row in rows], object)
 
 
-def _breaks(prop: Property, rule: Rule, readings: Array, action: int) -> bool:
-    """Of a true and a seen reading, exactly: both are valid, they are close, and the one is bad."""
+def _steps_if_close(prop: Property, rule: Rule, readings: Array) -> list[Array] | None:
+    """A true and a seen reading as columns of steps, if both are valid and they are close."""
     columns = []
     for column, (factor, values) in enumerate(zip(rule.space.factors, readings.T, strict=True)):
         steps = (values - factor.low) / factor.step
@@ -151,10 +160,9 @@ def _breaks(prop: Property, rule: Rule, readings: Array, action: int) -> bool:
             steps = np.array(codes).astype(np.int64)
             close = rule.space.distances(steps[0], steps[1], column) <= rule.noise.reach[column]
         if not close:
-            return False
+            return None
         columns.append(steps)
-    valid = rule.space.valid.holds_at(columns, object).all()
-    return bool(valid and rule.given(action).holds_at(columns, object)[0])
+    return columns if rule.space.valid.holds_at(columns, object).all() else None
 
 
 def _in_words(stated: Json) -> str:

@@ -19,11 +19,15 @@ _ROWS = 512  # bounded at a time, so that the arrays stay in the processor's cac
 
 
 class Claims(NamedTuple):
-    """weights[i] · outputs + constants[i] > 0 throughout the cell rows[i]"""
+    """weights[i] · outputs + constants[i] > 0 throughout the cell rows[i]
+
+    A claim that `leads` says that one score beats another, so it must survive a softmax too.
+    """
 
     rows: Array
     weights: Array
     constants: Array
+    leads: Array | None = None
 
 
 class Value(NamedTuple):
@@ -49,25 +53,10 @@ def slack(
         for start, enclosure in _enclosures(graph, moves, hints, tick):
             part = order[slice(*np.searchsorted(rows, (start, start + len(enclosure.moves))))]
             own = Claims(claims.rows[part] - start, claims.weights[part], claims.constants[part])
+            if claims.leads is not None:
+                gaps = np.where(claims.leads[part], enclosure.gaps(own.rows), 0)
+                own = own._replace(constants=own.constants - gaps)
             found[part] = enclosure.slack(own)
-    return found
-
-
-def leading(
-    graph: Graph,
-    moves: Moves,
-    leaders: Array,
-    rivals: Array,
-    hints: list[Hints],
-    tick: Callable[[], None],
-) -> Array:
-    """For each cell, a number that is positive only if the leader beats each rival there."""
-    found = np.full(len(moves), np.inf)
-    with np.errstate(all="ignore"):
-        for start, enclosure in _enclosures(graph, moves, hints, tick):
-            rows, rival = np.nonzero(rivals[start : start + len(enclosure.moves)])
-            claims = enclosure.leads(rows, leaders[start + rows], rival)
-            np.minimum.at(found, start + rows, enclosure.slack(claims))
     return found
 
 
@@ -114,8 +103,11 @@ class Enclosure:
         weights, each = np.zeros((len(rows), self.graph["width"])), np.arange(len(rows))
         weights[each, leaders] += 1
         weights[each, rivals] -= 1
+        return Claims(rows, weights, -self.gaps(rows))
+
+    def gaps(self, rows: Array) -> Array:
         gap = SOFTMAX_GAP + UNIT * self.values[-1].size.max(axis=1)[rows]
-        return Claims(rows, weights, -gap if self.graph["softmax"] else np.zeros(len(rows)))
+        return gap if self.graph["softmax"] else np.zeros(len(rows))
 
     def slack(self, claims: Claims) -> Array:
         least = self._least(len(self.values) - 1, claims.rows, claims.weights[:, None])[:, 0]

@@ -25,8 +25,9 @@ class Loop:
     """
 
     def __init__(self, world: World, policy: Policy, noise: Noise, listed: Any) -> None:
+        require(not world.controls, "a finite closed loop takes actions, not controls")
         acting, ended, depth = fields(listed, "the reachable set", "acting", "ended", "depth")
-        self.world, self.space = world, world.space
+        self.world, self.space, self.noise = world, world.space, noise
         acting = StateSet(self.space, acting, "the acting set").ranks()
         self.ranks = np.append(acting, StateSet(self.space, ended, "the ended set").ranks())
         self.acting, self.size = len(acting), len(self.ranks)
@@ -74,12 +75,26 @@ class Loop:
             raise Rejected(f"the state {self.space.text(state)} {fault}")
 
     def holds(self, condition: Condition) -> Array:
-        """For each choice. A condition that speaks of the action is false at an ended node."""
+        """For each choice. A condition that speaks of the policy is false at an ended node."""
+        if condition.forms:
+            return self._holds_for_some_scores(condition)
         parts = []
         for owners, actions in zip(batches(self.owner), batches(self.action), strict=True):
             met = condition.holds(self.space.unrank(self.ranks[owners]), actions.clip(0))
             parts.append(met & (actions >= 0) if condition.uses_action else met)
         return np.concatenate(parts)
+
+    def _holds_for_some_scores(self, condition: Condition) -> Array:
+        """Of any seen state that leads to the choice."""
+        met = [np.zeros(0, np.int64)]
+        for nodes in batches(np.arange(self.acting), _BATCH):
+            states = self.space.unrank(self.ranks[nodes])
+            for rows, seen in self.noise.around(states, self.world.tick):
+                actions = self.world.policies[0].act(seen)
+                kept = self.world.meets(condition, states[rows], seen, actions)
+                met.append(distinct((nodes[rows] * MOST_ACTIONS + actions)[kept]))
+        choices = self.owner.astype(np.int64) * MOST_ACTIONS + self.action
+        return np.isin(choices, np.concatenate(met)) & (self.action >= 0)
 
     def count(self, nodes: Array) -> int:
         """Of the states behind these nodes."""
@@ -90,7 +105,7 @@ class Avoidance:
     """The choices that miss a goal; noise gains nothing by others. A node with none is a goal."""
 
     def __init__(self, loop: Loop, condition: Condition) -> None:
-        kept = ~loop.holds(condition)
+        kept = loop.holds(~condition) | (condition.uses_action & (loop.action < 0))
         edges, degree = np.repeat(kept, loop.degree), loop.degree[kept]
         self.loop, self.target, self.probability = loop, loop.target[edges], loop.probability[edges]
         self.source, self.starts = np.repeat(loop.owner[kept], degree), np.cumsum(degree) - degree

@@ -1,16 +1,20 @@
-"""Step 3: a condition on states and perhaps the action, and the linear equations that it holds."""
+"""Step 3: a condition on states and perhaps the policy's answer, and its linear equations."""
 
+import itertools
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from .intervals import Boxes, Verdicts
-from .parser import Node, apply, constant
+from .forms import Form, forms_in, relaxed, with_values
+from .intervals import Boxes, Verdicts, span
+from .outputs import Outputs, Signs
+from .parser import Node, apply, constant, times
 from .reading import Array
 
 _FOLDS: dict[str, Any] = {
@@ -29,42 +33,98 @@ _ONE = -1  # stands for the column of a linear form's constant term
 
 @dataclass(frozen=True)
 class Condition:
-    """Columns 0 to `width` - 1 are the factors, and the next is the action."""
+    """Columns 0 to `width` - 1 are the factors, and the action's heads follow."""
 
     root: Node
     width: int
     real: bool  # whether some factor is a real axis
+    heads: tuple[int, ...] = ()  # how many actions each has
 
     def like(self, root: Node) -> "Condition":
-        return Condition(root, self.width, self.real)
+        return Condition(root, self.width, self.real, self.heads)
 
     def __and__(self, other: "Condition") -> "Condition":
-        return self.like(apply("and", self.root, other.root))
+        root = apply("and", self.root, other.root)
+        return Condition(root, self.width, self.real, self.heads or other.heads)
 
     def __invert__(self) -> "Condition":
         return self.like(apply("not", self.root))
 
     @property
     def uses_action(self) -> bool:
-        return self.width in self.root.columns
+        """Whether it speaks of the policy: of its action, a score or a control."""
+        return bool(self.spoken or self.forms)
+
+    @cached_property
+    def spoken(self) -> list[int]:
+        """The heads that it speaks of."""
+        return sorted(column - self.width for column in self.root.columns if column >= self.width)
+
+    @cached_property
+    def forms(self) -> list[Form]:
+        return forms_in(self.root)
+
+    def cases(self) -> list[tuple[int, ...]]:
+        """Each way in which those heads can act."""
+        return list(itertools.product(*(range(self.heads[head]) for head in self.spoken)))
+
+    def head_actions(self, actions: Any) -> list[Array]:
+        """A column for each head, if it speaks of any."""
+        return list(np.unravel_index(actions, self.heads)) if self.spoken else []
+
+    def cases_of(self, actions: Array) -> Array:
+        """The place of each action among `cases`."""
+        places, columns = 0 * actions, self.head_actions(actions)
+        for head in self.spoken:
+            places = places * self.heads[head] + columns[head]
+        return places
 
     @property
     def dtype(self) -> type:
         """Machine integers only where nothing can overflow."""
         return np.int64 if self.root.magnitude < 2**62 else object
 
-    def given(self, action: int) -> "Condition":
-        """What is left once the action is known."""
-        return self.like(_substituted(self.root, self.width, action))
+    def given(self, case: Sequence[int]) -> "Condition":
+        """What is left once the heads that it speaks of have acted."""
+        root = self.root
+        for head, action in zip(self.spoken, case, strict=True):
+            root = _substituted(root, self.width + head, action)
+        return self.like(root)
+
+    def given_outputs(self, outputs: Sequence[float]) -> "Condition":
+        def value(form: Form) -> Node:
+            known = sum(weight * Fraction(outputs[output]) for output, weight in form.weights)
+            return apply("sum", constant(known.numerator), times(form.offset(), known.denominator))
+
+        return self.like(with_values(self.root, value))
+
+    def for_some_outputs(self) -> "Condition":
+        """It holds wherever some scores or controls would meet this one."""
+        return self.like(relaxed(self.root))
 
     def over(self, lo: Array, hi: Array) -> Verdicts:
         return Boxes(lo, hi, self.dtype).verdicts(self.root)
 
-    def holds(self, states: Array, actions: Array | None = None) -> Array:
+    def with_signs(self, lo: Array, hi: Array, signs: Mapping[Form, Signs]) -> tuple[Array, Array]:
+        """(must, may) in each box, where its forms have signs in these ranges."""
+        must, may = Boxes(lo, hi, self.dtype, signs).truth(self.root)
+        return np.broadcast_to(must, len(lo)), np.broadcast_to(may, len(lo))
+
+    def answered(self, lo: Array, hi: Array, actions: Any, known: Outputs) -> tuple[Array, Array]:
+        """(must, may) in each box, with its action and any outputs in its ranges."""
+        signs = {f: known.signs(dict(f.weights), *span(f.offset(), lo, hi)[:2]) for f in self.forms}
+        heads = self.head_actions(actions)
+        return self.with_signs(np.column_stack((lo, *heads)), np.column_stack((hi, *heads)), signs)
+
+    def holds(self, states: Array, actions: Any = None, outputs: Outputs | None = None) -> Array:
         """Exact on a grid. A code that is an open interval counts unless it is ruled out."""
+        if self.forms and outputs is not None:
+            return outputs.settle(
+                lambda rows, known: self.answered(states[rows], states[rows], actions[rows], known)
+            )
         if self.real:
             return self.over(states, states).may
-        return self.holds_at([*states.T, actions], self.dtype)
+        return self.holds_at([*states.T, *self.head_actions(actions)], self.dtype)
 
     def holds_at(self, columns: Sequence[Any], dtype: type) -> Array:
         """Each column holds codes, or on a grid or axis any numbers of steps from its start."""
@@ -109,7 +169,7 @@ class Condition:
             first = np.maximum(lo[:, columns], -(-np.where(weights > 0, below, above) // weights))
             last = np.minimum(hi[:, columns], np.where(weights > 0, above, below) // weights)
             empty |= (first > last).any(axis=1)
-            alive = np.ix_(~empty, columns)
+            alive = np.ix_(~empty, np.array(columns))
             lo[alive], hi[alive] = first[~empty], last[~empty]
         hi[empty] = -1
         return lo, hi

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from .agreement import compare_with_runtime
-from .bounds import leading
+from .bounds import Claims, slack
 from .cells import Cells
+from .claims import Listed
 from .listing import Scope, states_in
 from .moves import Moves
 from .reading import Array, Json, Rejected, require
@@ -20,13 +21,23 @@ from .world import MOST_ACTIONS, World
 
 
 class Goal(Protocol):
-    """Either method raises Rejected if what it is shown goes against the claim."""
+    """Any method raises Rejected if what it is shown goes against the claim."""
 
-    def bounded(self, cells: Cells, possible: list[Array]) -> None:
-        """For each policy, the (cells, actions) mask of what it may do."""
+    lists: int  # in the entry of a bounded cell
 
-    def queried(self, states: Array, actions: Array) -> None:
-        """The (states, policies) actions. Each state of T in a queried cell comes once."""
+    def claims(
+        self, cells: Cells, listed: list[Listed], graphs: list[Json]
+    ) -> list[tuple[Json, Claims]]:
+        """What the bounded cells list, as claims on the policies' graphs or on one made of them."""
+
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        """Those claims hold. What they leave possible must not be bad."""
+
+    def outcomes(self, states: Array) -> Array:
+        """(states, policies): small whole numbers, such as the actions."""
+
+    def queried(self, states: Array, outcomes: Array) -> None:
+        """Each state of T in a queried cell comes once."""
 
 
 class Cover:
@@ -49,18 +60,18 @@ class Cover:
         require(not self.space.real.any(), "a cell of real numbers cannot be queried")
         (cells, entries), policies = self.leaves["queried"], self.world.policies
         listed = [
-            np.sort([row * MOST_ACTIONS + a for row, e in enumerate(entries) for a in e.actions[i]])
+            np.sort([row * MOST_ACTIONS + a for row, e in enumerate(entries) for a in e.lists[i]])
             for i in range(len(policies))
         ]
         for rows, states in states_in(cells.within(self.limit), self.scope, self.world.tick):
-            actions = np.column_stack([policy.act(states) for policy in policies])
-            for allowed, taken in zip(listed, actions.T, strict=True):
+            outcomes = goal.outcomes(states)
+            for allowed, taken in zip(listed, outcomes.T, strict=True):
                 if not (known := locate(allowed, rows * MOST_ACTIONS + taken)[1]).all():
                     where = f"at {self.space.text(states[known.argmin()])}"
                     raise Rejected(
                         f"{where} the policy takes an action that its cell does not list"
                     )
-            goal.queried(states, actions)
+            goal.queried(states, outcomes)
 
     def _confirm_bounded(self, goal: Goal) -> None:
         cells, entries = self.leaves["bounded"]
@@ -72,27 +83,28 @@ class Cover:
         graphs = [policy.graph(self.space.factors) for policy in self.world.policies]
         if not len(cells):
             return
-        found = [self._possible(cells, number, graph) for number, graph in enumerate(graphs)]
-        goal.bounded(cells, [possible for possible, _ in found])
-        for policy, graph, (_, slack) in zip(self.world.policies, graphs, found, strict=True):
-            tightest_first = cells.within(self.limit)[np.argsort(slack, kind="stable")].tightened()
-            compare_with_runtime(policy, graph, tightest_first, self.scope, self.world.tick)
+        width = len(self.world.controls) or sum(self.world.sizes) or graphs[0]["width"]
+        require(all(graph["width"] == width for graph in graphs), "a policy has other outputs")
+        owned = [entries[row] for row in cells.owners.tolist()]
+        require(all(len(e.lists) == goal.lists for e in entries), "a bounded cell is malformed")
+        listed = [[entry.lists[number] for entry in owned] for number in range(goal.lists)]
+        least, hints = np.full(len(cells), np.inf), [entry.hints for entry in owned]
+        for graph, claims in goal.claims(cells, listed, graphs):
+            np.minimum.at(least, claims.rows, self._slack(graph, cells, claims, hints))
+        goal.bounded(cells, listed, graphs)
+        tightest_first = cells.within(self.limit)[np.argsort(least, kind="stable")].tightened()
+        for policy, graph in zip(self.world.policies, graphs, strict=True):
+            compare_with_runtime(self.world, policy, graph, tightest_first, self.scope)
 
-    def _possible(self, cells: Cells, policy: int, graph: Json) -> tuple[Array, Array]:
-        """Step 6: the first action listed beats each that is not. Also returns by how much."""
-        entries = [self.leaves["bounded"].entries[row] for row in cells.owners.tolist()]
-        possible = np.zeros((len(cells), graph["width"]), bool)
-        for row, entry in enumerate(entries):
-            possible[row, entry.actions[policy]] = True
-        leaders = np.array([entry.actions[policy][0] for entry in entries], np.int64)
-        hints = [entry.hints for entry in entries]
+    def _slack(self, graph: Json, cells: Cells, claims: Claims, hints: list[Json]) -> Array:
+        """Step 6: every claim holds. Returns by how much."""
         try:
-            slack = leading(graph, moves_in(cells), leaders, ~possible, hints, self.world.tick)
+            found = slack(graph, moves_in(cells), claims, hints, self.world.tick)
         except ValueError as error:
             raise Rejected(f"a bounded cell has bad hints: {error}") from None
-        fault = "the network's bounds do not rule out the other actions in a cell marked bounded"
-        require((slack > 0).all(), fault)
-        return possible, slack
+        fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"
+        require((found > 0).all(), fault)
+        return found
 
 
 def moves_in(cells: Cells) -> Moves:

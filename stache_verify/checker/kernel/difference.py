@@ -5,66 +5,127 @@ from typing import Any
 
 import numpy as np
 
+from .bounds import Claims
 from .cells import Cells
+from .claims import Listed, beside, contenders, leading, spans
 from .closed_loop import Loop
 from .conditions import Condition
 from .cover import Cover
 from .factors import Factor, is_number
 from .listing import count_states
 from .noise import Noise
+from .outputs import Outputs, exactly
 from .reading import Array, Confirmed, Json, fields, list_of, on_one_line, require, require_same
 from .sets import StateSet, distinct
-from .world import MOST_ACTIONS, World
+from .tolerance import Tolerance
+from .world import MOST_ACTIONS, Policy, World, outputs_of
 
 
 class Changes:
-    """What has been shown so far. It is also the goal of a cover, which counts every change."""
+    """What has been shown so far. It is also the goal of a cover, which counts every change.
 
-    def __init__(self, world: World, scope: Condition) -> None:
+    A state has two outcomes, which differ if it changes: the actions or, for controllers, 0 and
+    the move from the old controls to the new.
+    """
+
+    def __init__(self, world: World, scope: Condition, claim: Json) -> None:
         self.world, self.scope = world, scope
+        self.tolerance = Tolerance(world.controls, claim) if world.controls else None
+        self.lists = 1 if world.controls else 2
         self.states: int | None = None  # in the scope
         self.counts: Counter[tuple[int, int]] = Counter()  # by old and new action
         self.at_most: int | None = None  # None if `counts` has all there are
         self.witness: Json | None = None
 
-    def bounded(self, cells: Cells, possible: list[Array]) -> None:
-        single = all((mask.sum(axis=1) == 1).all() for mask in possible)
-        require(single, "a bounded cell allows several actions")
-        old, new = (mask.argmax(axis=1) for mask in possible)
+    def claims(
+        self, cells: Cells, listed: list[Listed], graphs: list[Json]
+    ) -> list[tuple[Json, Claims]]:
+        if self.tolerance is None:
+            pairs = zip(graphs, listed, strict=True)
+            return [(graph, leading(self.world.sizes, own, graph["width"])) for graph, own in pairs]
+        each, moves = np.eye(graphs[0]["width"]), self._pinned(listed[0])
+        claims = self.tolerance.claims(moves, np.hstack((-each, each)), np.zeros(len(each)))
+        return [(beside(*graphs), claims)]
+
+    def _pinned(self, listed: Listed) -> Array:
+        """The one outcome that each cell allows."""
+        fault, sizes = "a bounded cell allows several actions", self.world.sizes
+        if self.tolerance is not None:
+            require(all(len(moves) == 1 for moves in listed), fault)
+            return np.array(listed, np.int64)[:, 0]
+        heads = [contenders(sizes, listed)[0][:, head] for head in spans(sizes)]
+        require(all((possible.sum(axis=1) == 1).all() for possible in heads), fault)
+        return np.asarray(np.ravel_multi_index([head.argmax(axis=1) for head in heads], sizes))
+
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        new = self._pinned(listed[-1])
+        old = self._pinned(listed[0]) if self.tolerance is None else 0 * new
         inside = self.scope.over(cells.lo, cells.hi).must
         require(inside[old != new].all(), "a bounded cell of changes is not wholly in the scope")
         for a, b in set(zip(old[old != new].tolist(), new[old != new].tolist(), strict=True)):
             self.counts[a, b] += cells[(old == a) & (new == b)].volume()
 
-    def queried(self, states: Array, actions: Array) -> None:
-        old, new = actions[actions[:, 0] != actions[:, 1]].T
+    def outcomes(self, states: Array) -> Array:
+        if self.tolerance is None:
+            return np.column_stack([policy.act(states) for policy in self.world.policies])
+        return _from_zero(
+            self.tolerance.moves(*(outputs_of(p, states) for p in self.world.policies))
+        )
+
+    def outcomes_on_rows(self, rows: Array) -> Array:
+        if self.tolerance is None:
+            return np.column_stack([p.act_on_rows(rows, False) for p in self.world.policies])
+        return _from_zero(self.tolerance.moves(*(_on_rows(p, rows) for p in self.world.policies)))
+
+    def queried(self, states: Array, outcomes: Array) -> None:
+        old, new = outcomes[outcomes[:, 0] != outcomes[:, 1]].T
         pairs, counts = np.unique(old * MOST_ACTIONS + new, return_counts=True)
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             self.counts[divmod(pair, MOST_ACTIONS)] += count
 
     def ask(self, states: Array) -> Array:
         """Counts these states, and returns those that change."""
-        actions = np.column_stack([policy.act(states) for policy in self.world.policies])
-        self.queried(states, actions)
-        return states[actions[:, 0] != actions[:, 1]]
+        outcomes = self.outcomes(states)
+        self.queried(states, outcomes)
+        return states[outcomes[:, 0] != outcomes[:, 1]]
 
     def replay(self, state: Array) -> None:
-        old, new = (policy.act_alone(state[None])[0] for policy in self.world.policies)
-        self.show(self.world.space.state(state), old, new)
+        alone = [
+            (policy.outputs_alone if self.tolerance else policy.act_alone)(state[None])
+            for policy in self.world.policies
+        ]
+        self.show(self.world.space.state(state), *alone)
 
-    def show(self, state: Json, old: int, new: int) -> None:
-        require(old != new, "the policies agree on the witness")
+    def show(self, state: Json, old: Array, new: Array) -> None:
+        """The witness, with each policy's action or controls as a batch of one."""
+        differs, name = old != new, self.world.action_name
+        if self.tolerance is not None:
+            differs, name = (
+                self.tolerance.moves(exactly(old), exactly(new)),
+                self.world.control_names,
+            )
+        require(differs[0], "the policies agree on the witness")
+        self.witness = {"state": state, "old": name(old[0]), "new": name(new[0])}
+
+    def names(self, old: int, new: int) -> Json:
         name = self.world.action_name
-        self.witness = {"state": state, "old": name(old), "new": name(new)}
+        both = self.tolerance.names(new) if self.tolerance else (name(old), name(new))
+        return dict(zip(("old", "new"), both, strict=True))
+
+
+def _from_zero(moves: Array) -> Array:
+    return np.column_stack((0 * moves, moves))
+
+
+def _on_rows(policy: Policy, rows: Array) -> Outputs:
+    low, high = policy.outputs_on_rows(rows, False)
+    return Outputs(low, high, lambda some: policy.outputs_on_rows(rows[some], True)[0])
 
 
 def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
     require(claim["over"] in [*_SCOPES], "claim.over is unknown")
     confirm, scope = _SCOPES[claim["over"]]
-    found, name = (
-        confirm(world, world.space.condition(claim["when"]), claim, proof),
-        world.action_name,
-    )
+    found = confirm(world, world.space.condition(claim["when"]), claim, proof)
     least = found.counts.total()
     most = least if found.at_most is None else found.at_most
     require((found.witness is not None) == (least > 0), "a witness and a change go together")
@@ -77,15 +138,19 @@ def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
         "changed": least if least == most else None,
         "changed_at_least": least,
         "changed_at_most": most,
-        "changes": [{"old": name(a), "new": name(b), "count": n} for (a, b), n in changes],
+        "changes": [found.names(*pair) | {"count": count} for pair, count in changes],
         "witness": found.witness,
     }
+    sentences = _sentences(scope, due)
+    if found.tolerance is not None:
+        due |= found.tolerance.stated
+        sentences.insert(1, found.tolerance.sentence)
     require_same(claim, due, "claim")
-    return Confirmed(_sentences(scope, due), most == 0)
+    return Confirmed(sentences, most == 0)
 
 
 def _over_valid(world: World, when: Condition, claim: Json, proof: Json) -> Changes:
-    space, found = world.space, Changes(world, world.space.valid & when)
+    space, found = world.space, Changes(world, world.space.valid & when, claim)
     if claim["states"] is not None:
         found.states = count_states(space, found.scope, world.tick)
     if proof.keys() == {"identical"} and proof["identical"] is True:
@@ -123,7 +188,7 @@ def _over_reachable(world: World, when: Condition, claim: Json, proof: Json) -> 
     pairs = zip(world.policies, listed, strict=True)
     loops = [Loop(world, policy, Noise.within(space, 0), reached) for policy, reached in pairs]
     states = space.unrank(distinct(np.concatenate([loop.ranks[: loop.acting] for loop in loops])))
-    states, found = states[when.holds(states)], Changes(world, when)
+    states, found = states[when.holds(states)], Changes(world, when, claim)
     found.states = len(states)
     if len(changed := found.ask(states)):
         found.replay(changed[0])
@@ -138,13 +203,18 @@ def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> Chang
     rows = np.column_stack(list(map(_readings, space.factors, columns)))
     steps = list(map(_steps, space.factors, rows.T))
     require(when.holds_at(steps, np.float64).all(), "a row does not meet `when`")
-    actions = np.column_stack([policy.act_on_rows(rows, False) for policy in world.policies])
-    found = Changes(world, when)
+    found = Changes(world, when, claim)
+    actions = found.outcomes_on_rows(rows)
     found.states = len(rows)
     found.queried(rows, actions)
     if found.counts:
         row = int((actions[:, 0] != actions[:, 1]).argmax())
-        old, new = (policy.act_on_rows(rows[[row]], True)[0] for policy in world.policies)
+        old, new = (
+            p.outputs_on_rows(rows[[row]], True)[0]
+            if world.controls
+            else p.act_on_rows(rows[[row]], True)
+            for p in world.policies
+        )
         found.show({name: table[name][row] for name in space.names}, old, new)
     return found
 

@@ -1,20 +1,40 @@
 """Step 8: an `explain` claim is worked out again from its cover and the policy, and compared."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .bounds import Claims
 from .cells import Cells
+from .claims import Listed, contenders, leading, spans
 from .cover import Cover
-from .reading import Array, Confirmed, Json, Rejected, fields, require, require_same, whole_number
+from .outputs import exactly
+from .reading import (
+    Array,
+    Confirmed,
+    Json,
+    Rejected,
+    fields,
+    in_words,
+    require,
+    require_same,
+    whole_number,
+)
 from .region import confirm_region
-from .world import World
+from .tolerance import Tolerance
+from .world import World, outputs_of
 
 LISTED_COUNTERFACTUALS = 10_000
 
 
 class Decision:
-    """The state that is explained, and the goal of a cover: no change of action within `clear`."""
+    """The state that is explained, and the goal of a cover: no change of action within `clear`.
+
+    An outcome is the action or, for a controller, its move from the state's own controls.
+    """
+
+    lists = 1
 
     def __init__(self, world: World, claim: Json) -> None:
         self.world, self.space, self.policy = world, world.space, world.policies[0]
@@ -23,11 +43,25 @@ class Decision:
         self.frozen = [i for i, name in enumerate(self.space.names) if name in claim["freeze"]]
         self.whole = Cells.whole(self.space, self.seed, self.frozen)
         self.diameter = int(self.whole.far[0])
-        self.action = world.action_index(claim["action"], "claim.action")
+        self.tolerance = Tolerance(world.controls, claim) if world.controls else None
+        self.action = 0 if world.controls else world.action_index(claim["action"], "claim.action")
         target = claim["target"]
         self.target = None if target is None else world.action_index(target, "claim.target")
         require(self.target != self.action, "the target is the state's own action")
         self.clear, self.found = 0, [self.whole.lo[:0]]
+
+    @cached_property
+    def controls(self) -> Array:
+        return self.policy.outputs_alone(self.seed[None])
+
+    def outcomes(self, states: Array) -> Array:
+        if self.tolerance is None:
+            return self.policy.act(states)[:, None]
+        own = exactly(self.controls.repeat(len(states), axis=0))
+        return self.tolerance.moves(own, outputs_of(self.policy, states))[:, None]
+
+    def keeps(self, states: Array) -> Array:
+        return self.outcomes(states)[:, 0] == self.action
 
     def changes(self, actions: Array) -> Array:
         return actions != self.action if self.target is None else actions == self.target
@@ -37,32 +71,53 @@ class Decision:
 
     def counterfactuals(self, tree: Any, clear: int, limit: int) -> Array:
         """All within `limit`, in the order of their ranks. None may lie within `clear`."""
-        taken = self.world.action_name(self.policy.act_alone(self.seed[None])[0])
-        require_same(self.world.action_name(self.action), taken, "claim.action")
+        if self.tolerance is None:
+            taken = self.world.name_alone(self.policy, self.seed)
+            require_same(self.world.action_name(self.action), taken, "claim.action")
         self.clear, cover = clear, Cover(self.world, tree, self.whole, self.space.valid, limit)
         if limit > 0:  # within distance 0 there is only the state itself
             cover.confirm(self)
         states = np.concatenate(self.found)
         return states[np.lexsort(states.T[::-1])]
 
-    def bounded(self, cells: Cells, possible: list[Array]) -> None:
-        bad = self.changes(np.arange(possible[0].shape[1]))
-        require(not possible[0][:, bad].any(), "a bounded cell allows the action to change")
+    def claims(
+        self, cells: Cells, listed: list[Listed], graphs: list[Json]
+    ) -> list[tuple[Json, Claims]]:
+        (graph,), width = graphs, graphs[0]["width"]
+        if self.tolerance is None:
+            return [(graph, leading(self.world.sizes, listed[0], width))]
+        unmoved = np.zeros(len(cells), np.int64)
+        return [(graph, self.tolerance.claims(unmoved, np.eye(width), self.controls[0]))]
 
-    def queried(self, states: Array, actions: Array) -> None:
-        changed = states[self.changes(actions[:, 0])]
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        fault, sizes = "a bounded cell allows the action to change", self.world.sizes
+        if self.tolerance is not None:
+            return require(all(moves == [0] for moves in listed[0]), fault)
+        possible, starts = contenders(sizes, listed[0])[0], [head.start for head in spans(sizes)]
+        if self.target is None:
+            own = np.add(starts, np.unravel_index(self.action, sizes))
+            return require(not np.delete(possible, own, axis=1).any(), fault)
+        target = np.add(starts, np.unravel_index(self.target, sizes))
+        return require(not possible[:, target].all(axis=1).any(), fault)
+
+    def queried(self, states: Array, outcomes: Array) -> None:
+        changed = states[self.changes(outcomes[:, 0])]
         if (near := self.distance(changed) <= self.clear).any():
             state = self.space.text(changed[near.argmax()])
             raise Rejected(f"the counterfactual {state} is nearer than claimed")
         self.found.append(changed)
 
     def replayed(self, states: Array) -> list[Json]:
-        actions = self.policy.act_alone(states)
-        require(self.changes(actions).all(), "a counterfactual does not change the action")
-        return [
-            {"state": self.space.state(state), "action": self.world.action_name(action)}
-            for state, action in zip(states, actions, strict=True)
-        ]
+        if self.tolerance is None:
+            outcomes = self.policy.act_alone(states)
+            names = list(map(self.world.action_name, outcomes))
+        else:
+            own, found = self.controls.repeat(len(states), 0), self.policy.outputs_alone(states)
+            outcomes = self.tolerance.moves(exactly(own), exactly(found))
+            names = list(map(self.world.control_names, found))
+        require(self.changes(outcomes).all(), "a counterfactual does not change the action")
+        pairs = zip(states, names, strict=True)
+        return [{"state": self.space.state(state), "action": name} for state, name in pairs]
 
 
 def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
@@ -76,11 +131,11 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
     require((region is None) == (claim["region"] is None), "a region and its proof go together")
     if region is not None:
         unchanged = clear if decision.target is None else 0
-        confirm_region(world, decision.whole, decision.action, unchanged, claim["region"], region)
+        confirm_region(world, decision.whole, decision.keeps, unchanged, claim["region"], region)
     found = {
         "status": "proved" if settled else "unknown",
         "state": world.space.state(decision.seed),
-        "action": world.action_name(decision.action),
+        "action": world.name_alone(decision.policy, decision.seed),
         "freeze": [world.space.names[column] for column in decision.frozen],
         "target": claim["target"],
         "radius": radius,
@@ -92,8 +147,12 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
         "ball": decision.whole.ball(limit),
         "region": claim["region"],
     }
+    sentences = _sentences(world.space.text(decision.seed), found)
+    if decision.tolerance is not None:
+        found |= decision.tolerance.stated
+        sentences.insert(1, decision.tolerance.sentence)
     require_same(claim, found, "claim")
-    return Confirmed(_sentences(world.space.text(decision.seed), found), settled)
+    return Confirmed(sentences, settled)
 
 
 def _distances(claim: Json, settled: bool, diameter: int) -> tuple[int, int]:
@@ -117,10 +176,10 @@ def _best(decision: Decision, best: Any) -> tuple[Json | None, int | None]:
 
 
 def _sentences(state: str, claim: Json) -> list[str]:
-    lines, target = [f"At {state} the action is {claim['action']}."], claim["target"]
+    lines, target = [f"At {state} the action is {in_words(claim['action'])}."], claim["target"]
     if claim["freeze"]:
         lines.append(f"Held fixed throughout: {', '.join(claim['freeze'])}.")
-    change = "change of action" if target is None else f"state with the action {target}"
+    change = "change of action" if target is None else f"state with the action {in_words(target)}"
     nearest = f"The nearest {change} is at distance"
     if claim["status"] == "unknown":
         most = f" and at most {claim['radius_at_most']}" if claim["radius_at_most"] else ""

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .parser import Node
+from .parser import COMPARISONS, Node
 from .reading import Array
-
-COMPARISONS = ("less", "at_most", "equal")
 
 
 class Verdicts(NamedTuple):
@@ -29,10 +27,10 @@ class Range(NamedTuple):
 
 
 class Boxes:
-    """`dtype` must hold every value of the tree exactly."""
+    """`dtype` must hold every value of the tree exactly. `signs` has a range for each form."""
 
-    def __init__(self, lo: Array, hi: Array, dtype: type) -> None:
-        self.lo, self.hi, self.dtype = lo, hi, dtype
+    def __init__(self, lo: Array, hi: Array, dtype: type, signs: Any = None) -> None:
+        self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs
         self.known: dict[Node, tuple[Array, Array]] = {}
 
     def verdicts(self, root: Node) -> Verdicts:
@@ -85,12 +83,14 @@ class Boxes:
     def leaf(self, node: Node) -> Range:
         if node.operation == "constant":
             return Range(np.array([node.value], self.dtype), np.array([node.value], self.dtype))
+        if node.operation == "form":
+            return Range(*self.signs[node.value])
         lo, hi = self.lo[:, node.column], self.hi[:, node.column]
         if node.operation == "code":
             return Range(lo.astype(self.dtype), hi.astype(self.dtype))
         if node.operation == "real":
-            low, high = (lo // 2).astype(self.dtype), ((hi + 1) // 2).astype(self.dtype)
-            return Range(low, high, lo % 2 == 1, hi % 2 == 1)
+            low: Array = (lo // 2).astype(self.dtype)
+            return Range(low, ((hi + 1) // 2).astype(self.dtype), lo % 2 == 1, hi % 2 == 1)
         table: Array = np.array(node.value, self.dtype)
         if (table[:-1] <= table[1:]).all():
             return Range(table[lo], table[hi])
@@ -112,6 +112,10 @@ class Boxes:
         if node.operation == "equal" and wanted:
             score = np.where(bits > 0, 4e6 - 100 * bits.sum(axis=1, keepdims=True) - bits, 0)
         advice[place] = np.maximum(advice[place], score)
+
+
+def span(number: Node, lo: Array, hi: Array) -> Range:
+    return Boxes(lo, hi, np.int64 if number.magnitude < 2**62 else object).range(number)
 
 
 def _below(a: Range, b: Range) -> Array:

@@ -15,11 +15,15 @@ from typing import Any, NamedTuple
 from .factors import Factor
 from .reading import Rejected, require
 
+COMPARISONS = ("less", "at_most", "equal")
+OUTPUTS = -1  # among a node's columns, it says that scores or controls enter
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """A leaf is a "constant", or of one column: its "code", its "real" count of steps from the
-    axis's start, or the entry for its code in a "table".
+    axis's start, or the entry for its code in a "table". Or it is an "output" of the policy, until
+    forms.py makes a "form" of its comparison.
     """
 
     operation: str
@@ -47,7 +51,7 @@ def apply(operation: str, *operands: Node) -> Node:
     return Node(operation, operands, None, columns, max(own, *sizes))
 
 
-def _times(node: Node, multiple: int) -> Node:
+def times(node: Node, multiple: int) -> Node:
     if node.operation == "constant":
         return constant(node.value * multiple)
     return node if multiple == 1 else apply("product", constant(multiple), node)
@@ -65,13 +69,23 @@ def _number(value: Fraction) -> Term:
     return Term("number", constant(value.numerator), value.denominator)
 
 
-class Parser:
-    """Column i of its trees is `factors[i]`."""
+def _output(index: int) -> Term:
+    return Term("number", Node("output", (), index, frozenset([OUTPUTS]), 1))
 
-    def __init__(self, factors: Sequence[Factor], shorthands: Mapping[str, str]) -> None:
-        self.factors, self.shorthands = factors, shorthands
-        self.columns = {factor.name: column for column, factor in enumerate(factors)}
-        self.named: dict[str, Term] = {}
+
+class Parser:
+    """The columns of its trees are the factors, and then the heads. A plain action is one head."""
+
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        shorthands: Mapping[str, str],
+        heads: Sequence[Factor] = (),
+        controls: Sequence[str] = (),
+    ) -> None:
+        self.factors, self.shorthands, self.heads = [*factors, *heads], shorthands, heads
+        self.columns = {factor.name: column for column, factor in enumerate(self.factors)}
+        self.named = {name: _output(index) for index, name in enumerate(controls)}
         self.label_numbers: dict[str, int] = {}
         self.lines: list[bytes] = []
 
@@ -141,12 +155,27 @@ class Parser:
             case ast.Call(func=ast.Name(id="abs" | "min" | "max" as name), args=args, keywords=[]):
                 require(args and (len(args) == 1) == (name == "abs"), f"{name} is misused")
                 return self.joined(name, [self.term(argument) for argument in args])
+            case ast.Call(func=ast.Name(id="score"), args=[*head, ast.Constant(own)], keywords=[]):
+                return _output(self.score(head, own))
         raise Rejected(f"an expression holds {ast.unparse(tree)[:80]!r}, which has no meaning")
+
+    def score(self, named: list[ast.expr], own: Any) -> int:
+        """Its place among the joined scores: as such, by its action, or by head and action."""
+        scores = [(head, code) for head in self.heads for code in range(head.size)]
+        given = [getattr(name, "id", getattr(name, "value", None)) for name in named]
+        found = [
+            place
+            for place, (head, code) in enumerate(scores)
+            if given in ([], [head.name])
+            and own in (code if given else place, *head.labels[code : code + 1])
+        ]
+        require(len(found) == 1, "a score is not that of one action")
+        return found[0]
 
     def signed(self, sign: ast.AST, tree: ast.expr) -> Term:
         term = self.number(self.term(tree))
         negative = isinstance(sign, ast.Sub | ast.USub)
-        return term._replace(node=_times(term.node, -1)) if negative else term
+        return term._replace(node=times(term.node, -1)) if negative else term
 
     def joined(self, operation: str, terms: Sequence[Term], *before: Node) -> Term:
         nodes, scale = self.aligned(terms)
@@ -156,7 +185,7 @@ class Parser:
         """The terms as numerators over one denominator."""
         numbers = [self.number(term) for term in terms]
         scale = math.lcm(*(term.scale for term in numbers))
-        return [_times(term.node, scale // term.scale) for term in numbers], scale
+        return [times(term.node, scale // term.scale) for term in numbers], scale
 
     def name(self, name: str) -> Term:
         if name in self.named:
@@ -177,7 +206,7 @@ class Parser:
             if factor.labels:
                 return Term("label", node, column=column)
             return Term("number", node, scale)
-        node = _times(self.code(column), int(factor.step * scale))
+        node = times(self.code(column), int(factor.step * scale))
         start = constant(int(factor.low * scale))
         return Term("number", apply("sum", start, node) if factor.low else node, scale)
 
@@ -202,7 +231,7 @@ class Parser:
         """A condition counts as 0 or 1, and the action as its index."""
         if term.sort == "truth":
             return Term("number", apply("if", term.node, constant(1), constant(0)))
-        if term.column is not None and self.factors[term.column].name == "action":
+        if term.column is not None and term.column >= len(self.factors) - len(self.heads):
             return Term("number", self.code(term.column))
         require(term.sort == "number", "a label stands where a number belongs")
         return term

@@ -89,7 +89,7 @@ def _always(prop: Property, loop: Loop, proof: Any, steps: int | None) -> tuple[
     require(proof == {}, "the proof holds more than the reachable set")
     scope = (loop.action >= 0) | (not (prop.premise & prop.condition).uses_action)
     relevant = scope & loop.holds(prop.premise)
-    failing = loop.owner[relevant & ~loop.holds(prop.condition)]
+    failing = loop.owner[loop.holds(prop.premise & ~prop.condition)]
     shortest = int(loop.depth[failing].min()) if len(failing) else None
     fault = f"a trace of {shortest} steps breaks it, and the witness is missing or longer"
     require(steps == shortest, fault)

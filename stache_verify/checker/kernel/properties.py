@@ -38,8 +38,8 @@ class Property:
         if amounts:
             self.noise = Noise.tolerating(space, self.tolerance)
         text = stated["eventually" if self.eventually else "always"]
-        self.condition = space.condition(text, world.action)
-        self.premise = space.condition(stated["when"], world.action)
+        self.condition = space.condition(text, world.heads, world.controls)
+        self.premise = space.condition(stated["when"], world.heads, world.controls)
 
     def stops_at_edge(self, version: int) -> bool:
         """Whether some misreading would lie past the domain's edge, and is left out."""

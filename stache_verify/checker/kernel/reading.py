@@ -27,6 +27,13 @@ class Confirmed(NamedTuple):
     proved: bool  # nothing in the claim is violated or unknown
 
 
+class About(float):
+    """A control, as this machine computes it. Another machine may state its last bits otherwise."""
+
+    def matches(self, stated: Any) -> bool:
+        return type(stated) in (int, float) and abs(stated - self) <= 1e-4 * max(1, abs(self))
+
+
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise Rejected(fault)
@@ -69,9 +76,22 @@ def require_same(claimed: Any, found: Any, what: str) -> None:
             raise Rejected(f"{what} lists {len(claimed)} entries, but there are {len(found)}")
         for index, (ours, theirs) in enumerate(zip(claimed, found, strict=True)):
             require_same(ours, theirs, f"{what}[{index}]")
-    elif claimed != found or isinstance(claimed, bool) != isinstance(found, bool):
+    elif not _same_value(claimed, found):
         stated, due = json.dumps(claimed)[:200], json.dumps(found)[:200]
         raise Rejected(f"{what} is {stated}, but the checker finds {due}")
+
+
+def _same_value(claimed: Any, found: Any) -> bool:
+    if isinstance(found, About):
+        return found.matches(claimed)
+    return bool(claimed == found) and isinstance(claimed, bool) == isinstance(found, bool)
+
+
+def in_words(action: Any) -> str:
+    if not isinstance(action, dict):
+        return str(action)
+    parts = (f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}" for k, v in action.items())
+    return ", ".join(parts)
 
 
 def on_one_line(text: str) -> str:

@@ -1,5 +1,6 @@
 """Step 8: a region's states take the action, are connected, and are enclosed by its boundary."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from .sets import StateSet, distinct
 from .space import Space
 from .world import World
 
+Keeps = Callable[[Array], Array]  # whether each state keeps the action
+
 
 def confirm_region(
-    world: World, whole: Cells, action: int, unchanged: int, claim: Any, proof: Any
+    world: World, whole: Cells, keeps: Keeps, unchanged: int, claim: Any, proof: Any
 ) -> None:
     """Every valid state within the distance `unchanged` is already known to take the action."""
     complete = fields(claim, "claim.region", "size", "boundary", "complete")[2] is True
@@ -27,8 +30,8 @@ def confirm_region(
         boundary = StateSet(world.space, outer, "the boundary")
         seed = world.space.rank(np.asarray(whole.centres))
         require(region.find(seed)[0][0], "the region lacks the state itself")
-        _confirm_actions(world, whole, region, action, True)
-        _confirm_actions(world, whole, boundary, action, False)
+        _confirm_actions(world, whole, region, keeps, True)
+        _confirm_actions(world, whole, boundary, keeps, False)
         _confirm_shape(world, whole, region, boundary, complete)
         found = {"size": region.size, "boundary": boundary.size}
     require_same(claim, found | {"complete": complete}, "claim.region")
@@ -41,7 +44,9 @@ def _ball(world: World, whole: Cells, radius: int) -> Json:
     return {"size": whole.ball(radius), "boundary": 0}
 
 
-def _confirm_actions(world: World, whole: Cells, listed: StateSet, action: int, same: bool) -> None:
+def _confirm_actions(
+    world: World, whole: Cells, listed: StateSet, keeps: Keeps, same: bool
+) -> None:
     space, frozen = world.space, whole.lo[0] == whole.hi[0]
     for _, ranks in listed.batches():
         states = space.unrank(ranks)
@@ -49,7 +54,7 @@ def _confirm_actions(world: World, whole: Cells, listed: StateSet, action: int, 
         require(
             (states[:, frozen] == whole.lo[:, frozen]).all(), "the region moves a frozen factor"
         )
-        if (wrong := (world.policies[0].act(states) == action) != same).any():
+        if (wrong := keeps(states) != same).any():
             part = "region, but takes another" if same else "boundary, but takes the same"
             raise Rejected(f"{space.text(states[wrong.argmax()])} is listed in the {part} action")
 

@@ -1,25 +1,29 @@
 """Step 9: the meaning of `always` over valid states or the reals.
 
-A cover is of the states that the policy sees. One is in T if it is valid and, for some action, a
+A cover is of the states that the policy sees. One is in T if it is valid and, for some answer, a
 true state within reach of it would be bad. A Rule is both that scope and the cover's goal.
 """
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
+from .bounds import Claims
 from .cells import Cells
+from .claims import Listed, contenders, joined, leading, spans
 from .conditions import Condition
 from .factors import Factor
 from .intervals import Verdicts
 from .noise import Noise
 from .parser import apply
-from .reading import Array, require
+from .reading import Array, Json, require
 from .sets import distinct
+from .signs import ListedSigns
 from .space import batches
-from .world import World
+from .world import World, outputs_of
 
 
 def _range_codes(factor: Factor) -> list[int]:
@@ -31,21 +35,23 @@ def _range_codes(factor: Factor) -> list[int]:
 
 
 class Rule:
-    """No true state is `bad` with an action that the policy takes within reach of it."""
+    """No true state is `bad` with an answer that the policy gives within reach of it."""
 
     def __init__(self, world: World, bad: Condition, noise: Noise) -> None:
         self.world, self.noise, self.space = world, noise, noise.space
         true = self.space.true_states()
         self._ranges = np.array([_range_codes(factor) for factor in self.space.factors]).T
-        count = (world.action_count or 1) if bad.uses_action else 1
-        each = [bad.given(action) for action in range(count)]
+        self.bad, self.lists = true & bad, 2 if bad.forms else 1
+        each = [bad.given(case) for case in bad.cases()]
         self._given = [true & condition for condition in each]
-        self.possible = true & bad.like(apply("or", *(condition.root for condition in each)))
-        self._suspects: dict[int, list[Array]] = defaultdict(list)
+        some = bad.like(apply("or", *(condition.root for condition in each)))
+        self.possible = true & some.for_some_outputs()
+        self._suspects: dict[int, list[Array]] = defaultdict(list)  # seen states, by their case
+        self._victims: list[Array] = []  # true states, where the rule compares outputs
 
-    def given(self, action: int) -> Condition:
-        """The true states in which this action is bad."""
-        return self._given[action if len(self._given) > 1 else 0]
+    def given(self, action: int, outputs: Sequence[float]) -> Condition:
+        """The true states in which this answer is bad."""
+        return self._given[self.bad.cases_of(np.array([action]))[0]].given_outputs(outputs)
 
     def _near(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         """Boxes that hold every true state within reach of these. None is past the ranges."""
@@ -93,23 +99,62 @@ class Rule:
             first, last = np.where(below, first, later), np.where(above, last, sooner)
         return first, np.maximum(first, last)
 
-    def bounded(self, cells: Cells, possible: list[Array]) -> None:
-        lo, hi = self._near(cells.lo, cells.hi)
-        for action, rows in enumerate(possible[0].T):
-            bad = rows.any() and self.given(action).over(lo[rows], hi[rows]).may.any()
-            require(not bad, "a bounded cell allows a bad action")
+    def claims(
+        self, cells: Cells, listed: list[Listed], graphs: list[Json]
+    ) -> list[tuple[Json, Claims]]:
+        if not self.bad.forms:
+            return [(graphs[0], leading(self.world.sizes, listed[0], graphs[0]["width"]))]
+        graph, signs = self._signs(cells, listed[1]).claims(graphs[0])
+        claims = joined(leading(self.world.sizes, listed[0], graph["width"]), signs)
+        # A cell that rests on a clip alone gets the claim 1 > 0, to show that nothing overflows.
+        rows = np.setdiff1d(np.arange(len(cells)), claims.rows)
+        idle = Claims(rows, np.zeros((len(rows), graph["width"])), np.ones(len(rows)), rows < 0)
+        return [(graph, joined(claims, idle))]
 
-    def queried(self, states: Array, actions: Array) -> None:
+    def _signs(self, cells: Cells, listed: Listed) -> ListedSigns:
+        lo, hi = self._near(cells.lo, cells.hi)
+        if self.noise.total:
+            lo, hi = lo.clip(*self._hull), hi.clip(*self._hull)
+        return ListedSigns(self.bad.forms, listed, cells, (lo, hi), self.noise)
+
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        lo, hi = self._near(cells.lo, cells.hi)
+        possible = contenders(self.world.sizes, listed[0])[0]
+        starts = [spans(self.world.sizes)[head].start for head in self.bad.spoken]
+        signs = self._signs(cells, listed[1]).ranges(graphs[0]) if self.bad.forms else {}
+        for case, bad in zip(self.bad.cases(), self._given, strict=True):
+            rows = possible[:, np.add(starts, case).astype(np.int64)].all(axis=1)
+            own = {form: (least[rows], most[rows]) for form, (least, most) in signs.items()}
+            allowed = rows.any() and bad.with_signs(lo[rows], hi[rows], own)[1].any()
+            require(not allowed, "a bounded cell allows a bad action")
+
+    def outcomes(self, states: Array) -> Array:
+        """The action, or 0 for a controller or a rule that speaks only of scores."""
+        if self.world.controls or (self.bad.forms and not self.bad.spoken):
+            return np.zeros((len(states), 1), np.int64)
+        return self.world.policies[0].act(states)[:, None]
+
+    def queried(self, states: Array, outcomes: Array) -> None:
         """Keeps the seen states whose action may make some true state bad."""
-        for action in distinct(actions).tolist():
-            seen, bad = states[actions[:, 0] == action], self.given(action)
+        if self.bad.forms:
+            return self._find_victims(states, outcomes[:, 0])
+        cases = self.bad.cases_of(outcomes[:, 0])
+        for case in distinct(cases).tolist():
+            seen, bad = states[cases == case], self._given[case]
             near = bad.over(*self._near(seen, seen)).may if self.noise.total else bad.holds(seen)
-            self._suspects[action].append(self.space.rank(seen[near]))
+            self._suspects[case].append(self.space.rank(seen[near]))
+
+    def _find_victims(self, seen: Array, actions: Array) -> None:
+        outputs = outputs_of(self.world.policies[0], seen)
+        rows = np.flatnonzero(self.bad.answered(*self._near(seen, seen), actions, outputs)[1])
+        for places, true in self.noise.around(seen[rows], self.world.tick) if len(rows) else ():
+            bad = self.bad.holds(true, actions[rows[places]], outputs.rows(rows[places]))
+            self._victims.append(distinct(self.space.rank(true[bad])))
 
     def violations(self) -> int:
         """The true states that are bad because of what the policy does in the queried cells."""
-        found: list[Array] = [np.zeros(0, self.space.rank_type)]
-        for action, parts in self._suspects.items():
+        found: list[Array] = [np.zeros(0, self.space.rank_type), *self._victims]
+        for case, parts in self._suspects.items():
             for ranks in batches(self.noise.spread(np.concatenate(parts), self.world.tick)):
-                found.append(ranks[self.given(action).holds(self.space.unrank(ranks))])
+                found.append(ranks[self._given[case].holds(self.space.unrank(ranks))])
         return len(distinct(np.concatenate(found)))

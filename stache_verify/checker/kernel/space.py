@@ -1,7 +1,7 @@
 """Step 2: the product of the factors, its valid states, and the distance between two states."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from .conditions import Condition
 from .factors import Factor
+from .forms import linearised
 from .parser import Parser, apply, constant
 from .reading import BATCH, Array, Json, fields, require
 
@@ -31,11 +32,13 @@ class Space:
         self.numerical = ~self.cyclic & ~self.categorical
         self.valid = self.condition(valid)
 
-    def condition(self, text: str | None, action: Factor | None = None) -> Condition:
+    def condition(
+        self, text: str | None, heads: Sequence[Factor] = (), controls: Sequence[str] = ()
+    ) -> Condition:
         """No text is the condition that always holds."""
-        parser = Parser([*self.factors, action] if action else self.factors, self.shorthands)
-        root = constant(True) if text is None else parser.condition(text)
-        return Condition(root, len(self.factors), bool(self.real.any()))
+        parser, width = Parser(self.factors, self.shorthands, heads, controls), len(self.factors)
+        root = constant(True) if text is None else linearised(parser.condition(text), width)
+        return Condition(root, width, bool(self.real.any()), tuple(head.size for head in heads))
 
     def true_states(self) -> Condition:
         """Valid, and not past the range of a real factor, where only misreadings lie."""

@@ -18,21 +18,23 @@ def confirm_trace(world: World, prop: Property, witness: Any) -> int:
     steps = [fields(step, "a step of the trace", *keys) for step in trace]
     require_same(last, steps[-1], "the witness's state, action and misreading")
     require(not ended or (last[1:] == [None, None] and steps[1:]), "the trace acts after its end")
-    states, actions = _replay(world, prop.noise, steps[:-1] if ended else steps)
+    states, seen, actions = _replay(world, prop.noise, steps[:-1] if ended else steps)
     if ended:
         final = world.space.read_state(last[0], "the trace's last state", valid=False)
         states, actions = np.vstack((states, final)), np.append(actions, 0)
+        seen = np.vstack((seen, seen[-1]))  # the policy is not asked where a run ends
     following = states[1:]
     if loop is not None:
         require(not ended and prop.eventually, "the witness has a loop that shows nothing")
         start = whole_number(loop, "the start of the loop", 0, len(states) - 1)
         following = np.vstack((following, states[start]))
     _require_possible(world.dynamics, states, actions, following, ended)
-    _require_broken(prop, states, actions, ended, loop is not None)
+    held = (world.meets(part, states, seen, actions) for part in (prop.premise, prop.condition))
+    _require_broken(prop, *held, ended=ended, loops=loop is not None)
     return len(states) - 1
 
 
-def _replay(world: World, noise: Noise, steps: list[list[Any]]) -> tuple[Array, Array]:
+def _replay(world: World, noise: Noise, steps: list[list[Any]]) -> tuple[Array, Array, Array]:
     space = world.space
     states = np.array([space.read_state(state, "a state of the trace") for state, _, _ in steps])
     seen = states.copy()
@@ -46,7 +48,7 @@ def _replay(world: World, noise: Noise, steps: list[list[Any]]) -> tuple[Array, 
     require(
         not wrong.any(), f"the policy takes another action at step {wrong.argmax()} of the trace"
     )
-    return states, actions
+    return states, seen, actions
 
 
 def _require_possible(
@@ -62,15 +64,14 @@ def _require_possible(
 
 
 def _require_broken(
-    prop: Property, states: Array, actions: Array, ended: bool, loops: bool
+    prop: Property, premise: Array, met: Array, *, ended: bool, loops: bool
 ) -> None:
-    """A property that speaks of the action skips the state in which a run ends."""
+    """A property that speaks of the policy skips the state in which a run ends."""
     skips = ended and (prop.condition.uses_action or prop.premise.uses_action)
-    met = prop.condition.holds(states, actions)
     if prop.eventually:
         require(not (met[:-1] if skips else met).any(), "the witness reaches the goal")
-        final = ended or loops or len(states) - 1 == prop.within
+        final = ended or loops or len(met) - 1 == prop.within
         require(final, "the witness could still reach the goal")
     else:
-        relevant = not skips and prop.premise.holds(states, actions)[-1]
+        relevant = not skips and premise[-1]
         require(relevant and not met[-1], "the witness meets the property")

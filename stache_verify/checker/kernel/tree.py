@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
 class Leaf(NamedTuple):
     part: Part
-    actions: list[list[int]]  # for each policy
+    lists: list[list[int]]  # the outcomes in a queried cell, or what bounds show in a bounded one
     reach: int
     hints: Json
 
@@ -72,11 +72,12 @@ def _leaf(world: World, entry: list[Any], part: Part, diameter: int) -> Leaf:
         reach = whole_number(rest.pop(0), "a cell's reach", 0, diameter)
         if world.version > 1 and rest and isinstance(rest[-1], dict):
             hints = rest.pop()
-    if len(rest) != (len(world.policies) if reason in ("queried", "bounded") else 0):
+    counts = {"queried": [len(world.policies)], "bounded": [1, 2]}.get(reason, [0])
+    if len(rest) not in counts or not all(list_of(numbers, int) for numbers in rest):
         raise Rejected(f"a cell marked {reason} is malformed")
-    for actions, policy in zip(rest, world.policies, strict=False):
+    for outcomes, policy in zip(rest, world.policies if reason == "queried" else (), strict=False):
         most = policy.action_count or MOST_ACTIONS
-        known = list_of(actions, int) and actions and 0 <= min(actions) <= max(actions) < most
+        known = outcomes and 0 <= min(outcomes) <= max(outcomes) < most
         require(known, "a cell lists no action, or an unknown one")
     return Leaf(part, rest, reach, hints)
 

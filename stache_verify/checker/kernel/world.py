@@ -1,10 +1,15 @@
 """What the kernel is given besides the certificate. It has to trust these, and nothing else."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
+from .conditions import Condition
 from .factors import Factor, read_factor
-from .reading import Array, Json, Rejected, Tick
+from .outputs import Outputs
+from .reading import About, Array, Json, Rejected, Tick, fields, list_of, require
 from .space import Space
 
 MOST_ACTIONS = 1 << 15
@@ -22,7 +27,7 @@ class Policy(Protocol):
     action_count: int | None
 
     def act(self, states: Array) -> Array:
-        """The index of the action that each state would get alone."""
+        """The index of the action that each state would get alone; with heads, their code."""
 
     def act_alone(self, states: Array) -> Array:
         """The same, by running the states one by one."""
@@ -30,14 +35,29 @@ class Policy(Protocol):
     def act_on_rows(self, readings: Array, alone: bool) -> Array:
         """The same for the rows of a log. Raises Rejected if the policy cannot be shown one."""
 
+    def outputs(self, states: Array) -> tuple[Array, Array]:
+        """Low and high ends for the scores or controls that each state would get alone."""
+
+    def outputs_alone(self, states: Array) -> Array:
+        """Those themselves, in float64, by running the states one by one."""
+
+    def outputs_on_rows(self, readings: Array, alone: bool) -> tuple[Array, Array]:
+        """The ends for the rows of a log. They meet if the rows are run `alone`."""
+
+    def outputs_between(self, reading: Array) -> Array:
+        """For one reading between the points of the grid, run alone."""
+
     def run(self, states: Array) -> tuple[Array, Array | None]:
-        """One batch through the user's own runtime: its actions, and its scores if it has any."""
+        """One batch through the user's own runtime: its actions, and the graph's outputs."""
 
     def run_between(self, readings: Array) -> tuple[Array, Array | None]:
         """The same for readings between the points of the grid."""
 
     def graph(self, factors: Sequence[Factor]) -> Json:
-        """From the codes of these factors to the scores. Raises Rejected if there is none."""
+        """From the codes of these factors to the outputs. Raises Rejected if there is none.
+
+        The first highest score wins. `score_sign` is -1 if the policy's own are the negatives.
+        """
 
 
 class Dynamics(Protocol):
@@ -64,17 +84,14 @@ class World:
         self.version, self.policies, self.tick, self._dynamics = version, policies, tick, dynamics
         factors = map(read_factor, domain["factors"])
         self.space = Space(factors, domain["valid"], domain["shorthands"])
-        actions = domain["actions"] or policies[0].action_count
-        labels = tuple(actions) if isinstance(actions, list) else ()
-        self.action_count: int | None = len(labels) or actions
-        self._action = Factor(
-            "action", "categorical", self.action_count or MOST_ACTIONS, labels=labels
-        )
-
-    @property
-    def action(self) -> Factor | None:
-        """The action as one more factor, if it is known how many there are."""
-        return self._action if self.action_count else None
+        self.controls: list[str] = domain.get("controls", [])
+        actions = None if self.controls else domain["actions"] or policies[0].action_count
+        self.named_heads = list_of(actions, dict)
+        heads = actions if self.named_heads else [{"head": "action", "actions": actions}]
+        # A plain action is one head. There is none if it is not known how many actions there are.
+        self.heads = [_head(head["head"], head["actions"]) for head in heads if actions]
+        self.sizes = [head.size for head in self.heads]
+        self.action_count = math.prod(self.sizes) if self.heads else None
 
     @property
     def dynamics(self) -> Dynamics:
@@ -83,7 +100,42 @@ class World:
         return self._dynamics
 
     def action_name(self, action: int) -> Any:
-        return self._action.value(int(action))
+        if not self.named_heads:
+            return self._action.value(int(action))
+        parts = zip(self.heads, np.unravel_index(action, self.sizes), strict=True)
+        return {head.name: head.value(int(own)) for head, own in parts}
 
     def action_index(self, name: Any, what: str) -> int:
-        return self._action.code(name, what)
+        require(not self.controls, f"{what} names an action, and the policy has controls")
+        if not self.named_heads:
+            return self._action.code(name, what)
+        parts = zip(self.heads, fields(name, what, *(h.name for h in self.heads)), strict=True)
+        return int(np.ravel_multi_index([head.code(own, what) for head, own in parts], self.sizes))
+
+    @property
+    def _action(self) -> Factor:
+        return self.heads[0] if self.heads else _head("action", MOST_ACTIONS)
+
+    def control_names(self, values: Array) -> Json:
+        return dict(zip(self.controls, map(About, values), strict=True))
+
+    def name_alone(self, policy: Policy, state: Array) -> Any:
+        """The action or the controls in one state, run alone."""
+        if self.controls:
+            return self.control_names(policy.outputs_alone(state[None])[0])
+        return self.action_name(policy.act_alone(state[None])[0])
+
+    def meets(self, condition: Condition, true: Array, seen: Array, actions: Array) -> Array:
+        """For each true state, with the first policy's action and outputs in the seen one."""
+        outputs = outputs_of(self.policies[0], seen) if condition.forms else None
+        return condition.holds(true, actions, outputs)
+
+
+def outputs_of(policy: Policy, states: Array) -> Outputs:
+    return Outputs(*policy.outputs(states), lambda rows: policy.outputs_alone(states[rows]))
+
+
+def _head(name: str, actions: list[str] | int) -> Factor:
+    if isinstance(actions, list):
+        return Factor(name, "categorical", len(actions), labels=tuple(actions))
+    return Factor(name, "categorical", actions)

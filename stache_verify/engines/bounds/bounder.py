@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.network.enclosure import Claims, Enclosure, Least
 from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, Mask, States
@@ -15,9 +16,10 @@ _SPARE = 2.0**-34  # of the outputs' scale: a claim must hold by this much, as t
 
 
 class Bounds(NamedTuple):
-    leader: Ints
-    closed: Mask  # the leader beats each rival in the whole cell
-    favoured: Ints  # the action that the network seems to take in the cell
+    closed: Mask  # each live threat is ruled out in the whole cell
+    hopeless: Mask  # a threat seems to come true in the cell, so no bound will do
+    leaders: Ints  # these two are what `Threats.entry` needs
+    proved: Mask  # (cells, remedies): one for each live threat
     suspect: States  # where the bound is least
     column: Ints  # the factor whose split promises most
 
@@ -40,10 +42,12 @@ class BoundedCells:
         spare = _SPARE * (np.abs(claims.weights) * self.enclosure.output.scale[claims.rows]).sum(axis=1)
         return found._replace(bound=np.nan_to_num(found.bound - spare, nan=-np.inf, neginf=-np.inf))
 
-    def advice(self, claims: Claims, found: Least, failed: Ints) -> tuple[States, Ints]:
+    def advice(self, claims: Claims, found: Least, failed: Ints, loose: Floats | None = None) -> tuple[States, Ints]:
         """For these of the claims: the state where the bound is least, and the factor whose split promises most."""
         rows, coefficients = claims.rows[failed], np.nan_to_num(found.coefficients[failed])
         blame = _EFFECT * self.geometry.spread(rows, coefficients[:, :, None])[:, :, 0]
+        if loose is not None:
+            blame += loose[rows][:, self.geometry.columns]
         for node, value in self.enclosure.values.items():
             if value.lines is None:
                 continue
@@ -66,22 +70,22 @@ class Bounder:
         self.batch = int(np.clip(2**19 // (widest * len(wiring.matrix)), 8, 512))
         self.hints: dict[str, Any] = {}  # what the kernel must know to compute the same bound
 
-    def bound(self, cells: Cells, forbidden: Mask | None) -> Bounds:
-        """Try to rule out the `forbidden` actions of each cell; given None, all but the one that leads."""
+    def bound(self, cells: Cells, threats: Threats) -> Bounds:
+        """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
             bounded = BoundedCells(self, cells)
-            scores = bounded.typical_outputs()
-            favoured = scores.argmax(axis=1)
-            leader = favoured if forbidden is None else np.where(forbidden, -np.inf, scores).argmax(axis=1)
-            rows, rival = np.nonzero(np.arange(scores.shape[1]) != leader[:, None] if forbidden is None else forbidden)
-            claims = bounded.enclosure.leads(rows, leader[rows], rival)
-            found = bounded.least(claims)
-            leads, which = np.full(scores.shape, np.inf), np.zeros(scores.shape, np.int64)
-            leads[rows, rival] = np.where(rival == leader[rows], -np.inf, found.bound)
-            which[rows, rival] = np.arange(len(rows))
-            closed = leads.min(axis=1) > 0
-            suspect, column = np.clip(bounded.geometry.nearest, *cells.box), np.zeros(len(cells), np.int64)
-            if len(failed := np.flatnonzero(~closed)):
-                worst = which[failed, leads[failed].argmin(axis=1)]
-                suspect[failed], column[failed] = bounded.advice(claims, found, worst)
-        return Bounds(leader, closed, favoured, suspect, column)
+            outputs, enclosure = bounded.typical_outputs(), bounded.enclosure
+            demand = threats.demand(outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1)))
+            found = bounded.least(demand.claims)
+            best = demand.groups[np.arange(len(demand.groups)), found.bound[demand.groups].argmax(axis=1)]
+            holds = found.bound[best] > 0
+            proved = np.zeros((len(cells), threats.remedy_count), bool)
+            proved[demand.owners[holds], demand.remedies[best[holds]]] = True
+            failed = best[~holds][np.argsort(found.bound[best[~holds]], kind="stable")]
+            rows, worst = np.unique(demand.claims.rows[failed], return_index=True)
+            closed = enclosure.finite.copy()
+            closed[rows] = False
+            suspect, column = np.clip(bounded.geometry.nearest, *cells.box), np.subtract(*cells.box).argmin(axis=1)
+            if len(rows):
+                suspect[rows], column[rows] = bounded.advice(demand.claims, found, failed[worst], threats.loose)
+            return Bounds(closed, threats.margins(outputs)[0] < 0, demand.leaders, proved, suspect, column)

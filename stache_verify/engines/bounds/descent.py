@@ -1,12 +1,13 @@
-"""Gradient searches for states with a bad action, ahead of any splitting. They only suggest: the oracle decides."""
+"""Gradient searches for states with bad outputs, ahead of any splitting. They only suggest: the oracle decides."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.network.wiring import Wiring
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.arrays import Floats, Ints, States
 from stache_verify.space.cells import Cells, Frame
 
 _RUNGS = 24  # distances tried along each direction
@@ -15,21 +16,17 @@ _STARTS = 256
 _FOLLOWED = 4
 
 
-def margins(wiring: Wiring, states: States, forbidden: Mask) -> tuple[Floats, Floats]:
-    """In float64: the lead of the best allowed action over the best forbidden one, and its gradient by feature."""
+def margins(wiring: Wiring, states: States, threats: Threats) -> tuple[Floats, Floats]:
+    """In float64: by how much each state escapes its worst threat, and the gradient of that by feature."""
     network = wiring.network
     with np.errstate(all="ignore"):
         values = network.values(wiring.inputs(states))
-        scores = values[network.output]
-        good, bad = np.where(forbidden, -np.inf, scores), np.where(forbidden, scores, -np.inf)
-        weights, rows = np.zeros(scores.shape), np.arange(len(scores))
-        weights[rows, good.argmax(axis=1)] += 1
-        weights[rows, bad.argmax(axis=1)] -= 1
-        return good.max(axis=1) - bad.max(axis=1), np.nan_to_num(network.gradient(values, weights) @ wiring.matrix.T)
+        margin, weights = threats.margins(values[network.output])
+        return margin, np.nan_to_num(network.gradient(values, weights) @ wiring.matrix.T)
 
 
-def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start: States | None) -> States | None:
-    """A valid state, as near to the centre as we can find and within `limit`, where a forbidden action seems to win.
+def near_change(frame: Frame, wiring: Wiring, threats: Threats, limit: int, start: States | None) -> States | None:
+    """A valid state, as near to the centre as we can find and within `limit`, where a threat seems to come true.
 
     Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
     `start`, the first round also walks along each axis and samples the ball.
@@ -39,7 +36,7 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
     extra = np.concatenate((_axes(frame, limit), _scatter(frame, limit))) if start is None else start[None]
     for round_ in range(_ROUNDS):
         radii = _radii(limit, closing_in=best is not None or start is not None)
-        gradients = np.repeat(margins(wiring, guides, forbidden)[1], len(radii), axis=0)
+        gradients = np.repeat(margins(wiring, guides, threats)[1], len(radii), axis=0)
         balls = frame.whole[np.zeros(len(gradients), np.int64)].between(0, np.tile(radii, len(guides)))
         aims = Geometry(frame, wiring, frame.tighten(balls)[1]).minimiser(np.arange(len(balls)), gradients)
         origins = np.repeat(guides, len(radii), axis=0)
@@ -47,11 +44,11 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
         states = states[frame.space.is_valid(states) & (frame.distance(states) <= limit)]
         if not len(states):
             break
-        lead, distance = margins(wiring, states, forbidden)[0], frame.distance(states)
+        lead, distance = margins(wiring, states, threats)[0], frame.distance(states)
         if (lead < 0).any() and start is None and round_ == 0:  # the nearest may not lead to the best: follow several
             changed = np.flatnonzero(lead < 0)
             starts = states[changed[np.argsort(distance[changed], kind="stable")[: _FOLLOWED**2 : _FOLLOWED]]]
-            reached = [near_change(frame, wiring, forbidden, int(frame.distance(s[None])[0]), s) for s in starts]
+            reached = [near_change(frame, wiring, threats, int(frame.distance(s[None])[0]), s) for s in starts]
             ends = np.array([starts[0], *(state for state in reached if state is not None)])
             return ends[frame.distance(ends).argmin()]
         if (lead < 0).any():
@@ -70,14 +67,14 @@ def near_change(frame: Frame, wiring: Wiring, forbidden: Mask, limit: int, start
     return best
 
 
-def suspects_in(wiring: Wiring, cell: Cells, forbidden: Callable[[States], Mask]) -> States:
+def suspects_in(wiring: Wiring, cell: Cells, threats: Callable[[States], Threats]) -> States:
     """States of one cell's box: seeded samples, and where signed gradient steps lead from the worst of them."""
     (lo,), (hi,) = cell.box
     states = np.random.default_rng(0).integers(lo, hi + 1, (8 * _STARTS, len(lo)))
-    lead, _ = margins(wiring, states, forbidden(states))
+    lead, _ = margins(wiring, states, threats(states))
     found, states = [states[lead < 0]], states[np.argsort(lead, kind="stable")[:_STARTS]]
     for share in np.geomspace(0.3, 0.003, _ROUNDS):
-        lead, gradient = margins(wiring, states, forbidden(states))
+        lead, gradient = margins(wiring, states, threats(states))
         found.append(states[lead < 0])
         step = np.ceil(share * (hi - lo))[wiring.linear] * np.sign(gradient[:, : len(wiring.linear)])
         states = states.copy()

@@ -5,31 +5,31 @@ import time
 import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import Team
-from stache_verify.space.arrays import Mask
 from stache_verify.space.cells import Cells
 
 BATCHES = 4  # for each worker in a round
 
-_Batch = tuple[int, Cells, Mask | None]
+_Batch = tuple[int, Cells, Threats]
 
 
 class ParallelBounder:
     def __init__(self, bounder: Bounder, team: Team) -> None:
         self.bounder, self.team, self._job = bounder, team, Job(lambda: bounder, _bound)
 
-    def bound(self, cells: Cells, forbidden: Mask | None) -> Bounds:
+    def bound(self, cells: Cells, threats: Threats) -> Bounds:
         """As `Bounder.bound`, for any number of cells."""
         batch = self.bounder.batch
         if len(cells) <= batch:
-            started, bounds = time.monotonic(), self.bounder.bound(cells, forbidden)
+            started, bounds = time.monotonic(), self.bounder.bound(cells, threats)
             if 2 * len(cells) > batch:  # a sign that more are waiting
                 self.team.worked(time.monotonic() - started)
                 self.team.wanted()
             return bounds
         parts = [slice(start, start + batch) for start in range(0, len(cells), batch)]
-        items = [(part.start, cells[part], None if forbidden is None else forbidden[part]) for part in parts]
+        items = [(part.start, cells[part], threats[part]) for part in parts]
         done = self.team.map(self._job, items, lambda item: _bound(self.bounder, item))
         found = [bounds for _, bounds in sorted(done, key=lambda pair: pair[0][0])]
         return Bounds(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)))

@@ -9,15 +9,15 @@ import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.parallel import BATCHES, ParallelBounder
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.method import Method
 from stache_verify.engines.cover.thresholds import Thresholds
 from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
-from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget, Undecided
 from stache_verify.runtime.journal import key_of
-from stache_verify.space.arrays import Floats, Ints, Mask, distinct
+from stache_verify.space.arrays import Floats, Ints, distinct
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
@@ -47,7 +47,7 @@ class Refiner:
         """A (column, cut) at which one of the scope's own limits crosses the cell."""
         if self._thresholds is None:
             return None
-        advice = np.maximum(self.goal.scope.over(*cell.box).split, self.goal.forbidden(cell)[1])
+        advice = np.maximum(self.goal.scope.over(*cell.box).split, self.goal.advice(cell))
         (column,), (cut,) = self._thresholds.inside(cell, advice)
         return None if column < 0 else (int(column), int(cut))
 
@@ -88,32 +88,29 @@ class Refiner:
     def _query(self, nodes: Ints, cells: Cells) -> None:
         seen: list[list[set[int]]] = [[set() for _ in self.goal.oracles] for _ in nodes]
         for rows, states in states_in(self.frame, cells, self.goal.scope, self.budget.tick):
-            actions = np.column_stack([oracle.ask(states) for oracle in self.goal.oracles])
-            for policy, taken in enumerate(actions.T):
+            outcomes = self.goal.ask(states)
+            for policy, taken in enumerate(outcomes.T):
                 for pair in distinct(rows * limits.ACTIONS + taken).tolist():
                     seen[pair // limits.ACTIONS][policy].add(pair % limits.ACTIONS)
-            self.goal.judge(states, actions)
+            self.goal.judge(states, outcomes)
         for node, sets in zip(nodes.tolist(), seen, strict=True):
             self.tree.close(node, ["queried", *map(sorted, sets)] if sets[0] else OUTSIDE)
 
     def _bound(self, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> Iterator[tuple[Ints, Cells]]:
         """Close what bounds can, and yield the halves of the rest. `tight` is `cells` cut to the ball."""
-        forbidden, freeing = self.goal.forbidden(tight)
-        pairs = zip(self.goal.oracles, self.bounders, strict=True)
-        found = [self._bounds(oracle, bounder, tight, forbidden) for oracle, bounder in pairs]
+        threats = self.goal.threats(tight)
+        found = [self._bounds(number, tight, threats) for number in range(len(self.bounders))]
         self.cells_bounded += len(nodes)
-        leaders = np.column_stack([bounds.leader for bounds in found])
         closed = np.logical_and.reduce([bounds.closed for bounds in found])
-        closed[closed] = self.goal.accept(tight[closed], leaders[closed])
+        closed[closed] = self.goal.accept(tight[closed], [bounds.leaders[closed] for bounds in found])
         for row in np.flatnonzero(closed).tolist():
-            others = [] if forbidden is None else np.flatnonzero(~forbidden[row]).tolist()
-            actions = ([leader, *(a for a in others if a != leader)] for leader in leaders[row].tolist())
-            self.tree.close(int(nodes[row]), ["bounded", int(tight.hi[row, -1]), *actions])
+            shown = (part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row]))
+            self.tree.close(int(nodes[row]), ["bounded", int(tight.hi[row, -1]), *shown])
         if closed.all():
             return
         for bounds in found:
-            self.goal.probe(bounds.suspect[~closed], None if forbidden is None else forbidden[~closed])
-        columns, cuts = self._splits(tight, found, forbidden, np.maximum(advice, freeing))
+            self.goal.probe(bounds.suspect[~closed])
+        columns, cuts = self._splits(tight, found, np.maximum(advice, self.goal.advice(tight)))
         possible = cuts < tight.hi[np.arange(len(tight)), columns]
         if (last := ~closed & ~possible).any():  # no factor that the network sees is left to split
             self._stuck |= self.real
@@ -122,41 +119,42 @@ class Refiner:
         if (rest := ~closed & possible).any():
             yield self.tree.split(nodes[rest], cells[rest], columns[rest], cuts[rest])
 
-    def _splits(self, tight: Cells, found: list[Bounds], forbidden: Mask | None, advice: Floats) -> tuple[Ints, Ints]:
+    def _splits(self, tight: Cells, found: list[Bounds], advice: Floats) -> tuple[Ints, Ints]:
         rows = np.arange(len(tight))
         columns = found[-1].column
         for bounds in found[:-1]:
             columns = np.where(bounds.closed, columns, bounds.column)
-        # Where a bad action seems to be taken, no bound will do: only leaving the scope can close the cell.
-        favoured = found[0].favoured
-        hopeless = favoured != found[-1].favoured if forbidden is None else forbidden[rows, favoured]
-        columns = np.where(hopeless & (advice.max(axis=1) > 0), advice.argmax(axis=1), columns)
+        columns = np.where(self.goal.hopeless(found) & (advice.max(axis=1) > 0), advice.argmax(axis=1), columns)
         cuts = (tight.lo[rows, columns] + tight.hi[rows, columns]) // 2
         if self._thresholds is not None:
             crossing, at = self._thresholds.inside(tight, advice)
             columns, cuts = np.where(crossing < 0, columns, crossing), np.where(crossing < 0, cuts, at)
         return columns, cuts
 
-    def _bounds(self, oracle: Oracle, bounder: Bounder, cells: Cells, forbidden: Mask | None) -> Bounds:
+    def _bounds(self, number: int, cells: Cells, threats: Threats) -> Bounds:
         """From the checkpoint, if an earlier run got this far. The checker recomputes them in any case."""
+        oracle, bounder = self.goal.oracles[number], self.bounders[number]
         bound = self._parallel.get(bounder, bounder).bound
         if oracle.checkpoint is None:
-            return bound(cells, forbidden)
+            return bound(cells, threats)
         centre = self.frame.centre
-        arrays = (cells.lo, cells.hi, self.frame.space.sizes, *(a for a in (forbidden, centre) if a is not None))
-        key = key_of(b"bounds", oracle.policy.sha256.encode(), *(array.tobytes() for array in arrays))
-        if not oracle.pinned:  # the network may have changed, so all that is kept is that this work was paid for
+        arrays = (cells.lo, cells.hi, self.frame.space.sizes, *(() if centre is None else (centre,)))
+        hashes = (each.policy.sha256.encode() for each in (oracle, *self.goal.oracles))
+        key = key_of(b"threats", *hashes, *(array.tobytes() for array in arrays), *threats.fingerprint())
+        if not all(
+            each.pinned for each in self.goal.oracles
+        ):  # the network may have changed, so all that is kept is that this work was paid for
             key = key_of(b"unpinned", key)
             if oracle.checkpoint.read(key):
                 with oracle.budget.unmetered():
-                    return bound(cells, forbidden)
-            bounds = bound(cells, forbidden)
+                    return bound(cells, threats)
+            bounds = bound(cells, threats)
             oracle.checkpoint.append(key, b"")
             return bounds
         for data in oracle.checkpoint.read(key):
             stored = io.BytesIO(data)
             return Bounds(*(np.load(stored, allow_pickle=False) for _ in Bounds._fields))
-        bounds, stored = bound(cells, forbidden), io.BytesIO()
+        bounds, stored = bound(cells, threats), io.BytesIO()
         for array in bounds:
             np.save(stored, array, allow_pickle=False)
         oracle.checkpoint.append(key, stored.getvalue())

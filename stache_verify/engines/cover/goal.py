@@ -5,6 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stache_verify.engines.bounds.bounder import Bounds
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
@@ -34,21 +38,40 @@ class Goal(ABC):
         self.frame, self.oracles, self.scope, self.condition, self.noise = frame, oracles, scope, condition, noise
         self.limit = frame.diameter  # a counterexample may lower it
 
-    @abstractmethod
-    def forbidden(self, cells: Cells) -> tuple[Mask | None, Floats]:
-        """The actions that bounds must rule out in each cell (None: all but one), and which splits would free some."""
+    def wirings(self) -> list[Wiring]:
+        """The networks that are bounded over each cell. Raises Unreadable if there can be only queries."""
+        found = [oracle.wiring(self.frame.space) for oracle in self.oracles]
+        if reasons := [wiring for wiring in found if isinstance(wiring, str)]:
+            raise Unreadable(reasons[0])
+        return [wiring for wiring in found if isinstance(wiring, Wiring)]
 
     @abstractmethod
-    def judge(self, states: States, actions: Ints) -> None:
-        """Take in the (n, policies) answers for states of T. The cover shows each state here at most once."""
+    def threats(self, cells: Cells) -> Threats:
+        """What each network's bounds must rule out in each cell."""
+
+    def advice(self, cells: Cells) -> Floats:
+        """(n, k): the higher, the more a split of that factor helps to leave fewer threats live."""
+        return np.zeros(cells.box[0].shape)
+
+    def ask(self, states: States) -> Ints:
+        """The (n, policies) outcomes that a queried cell lists: small whole numbers, such as actions."""
+        return np.column_stack([oracle.ask(states) for oracle in self.oracles])
 
     @abstractmethod
-    def probe(self, states: States, forbidden: Mask | None) -> None:
+    def judge(self, states: States, outcomes: Ints) -> None:
+        """Take in what `ask` gave for states of T. The cover shows each state here at most once."""
+
+    @abstractmethod
+    def probe(self, states: States) -> None:
         """Look at states, in T or not, where a bound suspects a counterexample."""
 
     def scout(self, cell: Cells) -> None:  # noqa: B027
         """A chance to search a cell for counterexamples before it is split."""
 
-    def accept(self, cells: Cells, leaders: Ints) -> Mask:
-        """Which of these cells are settled by bounds with these (n, policies) leading actions."""
+    def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
+        """Which of these cells, where no threat is left, are settled with each network's leaders."""
         return np.ones(len(cells), bool)
+
+    def hopeless(self, found: Sequence[Bounds]) -> Mask:
+        """The cells that no bound will close, so that only leaving the scope can."""
+        return found[0].hopeless

@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from stache_verify.engines.cover.goal import Goal
+from stache_verify.network.graph import Unreadable
 from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Mask
 from stache_verify.space.cells import Cells
@@ -30,9 +31,12 @@ _LISTING_EFFORT = 300
 class Method:
     def __init__(self, goal: Goal, tick: Tick) -> None:
         self._goal, self._frame, self._tick = goal, goal.frame, tick
-        found = [oracle.wiring(goal.frame.space) for oracle in goal.oracles]
-        self.wirings = [wiring for wiring in found if isinstance(wiring, Wiring)]
-        self.only_queries = next((reason for reason in found if isinstance(reason, str)), None)
+        self.wirings: list[Wiring] = []
+        self.only_queries: str | None = None  # why there are no bounds
+        try:
+            self.wirings = goal.wirings()
+        except Unreadable as reason:
+            self.only_queries = str(reason)
 
     def bounds_cells(self, cells: Cells) -> Mask:
         """Which cells to bound, in a cover that uses bounds."""

@@ -1,6 +1,6 @@
 """The meaning of an `always` property over valid states or the reals, as the search uses it.
 
-The cover is of the states that the policy sees. One is in T if, for some action, a true state within reach of it
+The cover is of the states that the policy sees. One is in T if, for some answer, a true state within reach of it
 would be bad. Over the reals, a seen state may lie past the domain's edge.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import BATCH, Floats, Ints, Mask, Ranks, States, distinct
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
@@ -28,30 +29,32 @@ _VOLUME_BOXES = 200_000
 
 
 class Rule:
-    """No valid state is `bad` with an action that the policy takes within reach of it."""
+    """No valid state is `bad` with an answer that the policy gives within reach of it."""
 
     def __init__(self, subject: Subject, prop: Property, bad: Expression, noise: Noise) -> None:
         self.subject, self.prop, self.noise, self.space = subject, prop, noise, noise.space
         self.frame = Frame(self.space)
         self._ranges = _ranges(subject.space, self.space)
         self.bad = self.space.valid & bad
-        self._actions = subject.oracle.action_count or 1
-        self.possible = self.space.valid & bad.for_some_action(self._actions)
+        self.possible = self.space.valid & bad.for_some_answer()
         self.equations = (self.space.valid if noise.total else self.possible).equations
-        self._given = [self.bad.given(action) for action in range(self._actions)] if bad.uses_action else None
+        self._given = {action: self.bad.given(action).for_some_outputs() for action in self.bad.cases}
 
     @staticmethod
     def of(subject: Subject, prop: Property) -> tuple["Rule", "Rule"]:
         """The property's own rule, and the one that holds exactly if the property is vacuous."""
         space = prop.space_of(subject.space)
-        premise, noise = prop.premise(space, subject.action), prop.noise_in(space)
-        premise &= _within_ranges(premise.for_some_action(subject.oracle.action_count or 1), subject.space, space)
-        broken = premise & ~prop.condition(space, subject.action)
+        premise, noise = prop.premise(space, subject.returns), prop.noise_in(space)
+        premise &= _within_ranges(premise.for_some_answer(), subject.space, space)
+        broken = premise & ~prop.condition(space, subject.returns)
         heard = noise if premise.uses_action or prop.over == "reals" else Noise.within(space, 0)
         return Rule(subject, prop, broken, noise), Rule(subject, prop, premise, heard)
 
-    def given(self, action: int) -> Expression:
-        return self.bad if self._given is None else self._given[action]
+    def given(self, action: int, outputs: Sequence[float] = ()) -> Expression:
+        """The true states that are bad with this answer. Without the outputs, those that some outputs could make so."""
+        if outputs and self.bad.forms:
+            return self.bad.given(action, outputs)
+        return self._given[int(self.bad.case_of(np.array([action]))[0])]
 
     def near(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """Boxes that hold every true state within reach of these seen ones."""
@@ -102,37 +105,35 @@ class Rule:
             return self.over(states, states).may
         return self.space.is_valid(states) & self.possible.may_hold(*self.near(states, states))
 
-    def bad_actions(self, seen: States) -> Mask:
-        """The (n, actions) that may be bad for each seen state."""
-        wide = self.near(seen, seen)
-        may = np.column_stack([condition.may_hold(*wide) for condition in self._given or [self.bad]])
-        return np.broadcast_to(may, (len(seen), self._actions))
+    def within_reach(self, condition: Expression, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
+        """Whether a condition may hold within reach of each box, and the splits that would tell more."""
+        _, may, split = condition.over(*self.near(lo, hi))
+        if self.noise.total and self.space.has_reals and split.any():
+            split = split * ~self._seen_throughout(condition, lo, hi)[:, None]
+        return may, split
 
-    def forbidden(self, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
-        """The (n, actions) that may be bad somewhere in each box, and the splits that would tell more."""
-        wide = self.near(lo, hi)
-        conditions = self._given or [self.bad]
-        found = [condition.over(*wide) for condition in conditions]
-        splits = [verdicts.split for verdicts in found]
-        if self.noise.total and self.space.has_reals:
-            splits = [
-                split * ~self._seen_throughout(condition, lo, hi)[:, None] if split.any() else split
-                for condition, split in zip(conditions, splits, strict=True)
-            ]
-        may = np.broadcast_to(np.column_stack([verdicts.may for verdicts in found]), (len(lo), self._actions))
-        return may.copy(), np.where(hi > lo, np.max(splits, axis=0), 0)
+    def broken(self, seen: States, actions: Ints) -> Iterator[tuple[States, States]]:
+        """For a rule that compares outputs: batches of true grid states that are bad because of these seen ones."""
+        outputs = self.subject.oracle.enclose(seen)
+        rows = np.flatnonzero(self.bad.answered(*self.near(seen, seen), actions, outputs)[1])
+        for places, true in self.noise.around(seen[rows]) if len(rows) else ():
+            self.subject.budget.tick()
+            own = rows[places]
+            if (bad := self.bad.holds(true, actions[own], outputs[own])).any():
+                yield true[bad], seen[own[bad]]
 
     def suspects(self, seen: States, actions: Ints) -> Iterator[tuple[int, States]]:
         """By action, the seen grid states that may make a true state bad. Without noise, just those that do."""
-        for action in distinct(actions).tolist():
-            states, bad = seen[actions == action], self.given(action)
+        cases = self.bad.case_of(actions)
+        for action in distinct(cases).tolist():
+            states, bad = seen[cases == action], self.given(action)
             states = states[bad.may_hold(*self.near(states, states)) if self.noise.total else bad.holds(states)]
             if len(states):
                 yield action, states
 
-    def true_states(self, action: int, seen: States) -> Iterator[States]:
-        """Some states within reach that seem bad with this action, found with little effort."""
-        bad = self.given(action)
+    def true_states(self, answer: Answer, seen: States) -> Iterator[States]:
+        """Some states within reach that seem bad with this answer, found with little effort."""
+        bad = self.given(*answer)
         if bad.holds(seen[None])[0]:
             yield seen
         lo, hi = self.near(seen[None], seen[None])
@@ -148,11 +149,7 @@ class Rule:
         parts = (near[start : start + BATCH] for start in range(0, len(near), BATCH))
         return np.concatenate([near[:0], *(part[bad.holds(self.space.unrank(part))] for part in parts)])
 
-    def count_victims(self, suspects: dict[int, list[Ranks]], tick: Callable[[], None]) -> int:
-        found = [self.victims(action, np.concatenate(parts), tick) for action, parts in suspects.items()]
-        return len(distinct(np.concatenate(found))) if found else 0
-
-    def broken_by(self, true: Sequence[Fraction], seen: Sequence[Fraction], action: int) -> bool:
+    def broken_by(self, true: Sequence[Fraction], seen: Sequence[Fraction], answer: Answer) -> bool:
         """Exactly, for readings in the factors' own units: both are valid, within reach, and the true one is bad."""
         tolerance = self.prop.tolerance_in(self.space)
         used = 0
@@ -166,7 +163,7 @@ class Rule:
             if steps > self.noise.reach[i] or used > self.noise.total:
                 return False
         rows = np.array([list(true), list(seen)], object)
-        return bool(self.space.valid.holds_between(rows).all() and self.given(action).holds_between(rows[:1])[0])
+        return bool(self.space.valid.holds_between(rows).all() and self.given(*answer).holds_between(rows[:1])[0])
 
     def share(self, closed: Cells, left_open: Cells) -> float:
         """A lower bound, to six places, on the share of T's volume that lies in the closed cells."""

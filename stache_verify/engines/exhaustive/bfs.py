@@ -37,7 +37,7 @@ def cutoff(question: Question, within: float = math.inf) -> Nearest:
                 oracle.budget.tick()
                 valid = states.astype(np.int64)
                 valid = valid[frame.space.is_valid(valid)]
-                actions = oracle.ask(valid)
+                actions = question.ask(valid)
                 taken.update(distinct(actions).tolist())
                 if (changed := question.changes(actions)).any():
                     found.append((valid[changed], actions[changed]))
@@ -110,7 +110,7 @@ def exact(question: Question, most: int, most_layers: float = math.inf) -> Exten
                 if not space.valid.trivial:
                     valid = space.is_valid(states)
                     ranks, states = ranks[valid], states[valid]
-                same = oracle.ask(states) == question.action
+                same = question.ask(states) == question.action
                 region.extend(ranks[same])
                 rim.extend(ranks[~same])
                 boundary.add(ranks[~same], 0)

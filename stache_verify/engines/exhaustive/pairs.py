@@ -31,7 +31,7 @@ def compare_with_enumeration(rule: Rule, premise: Rule, violations: int | None) 
         for states in batches:
             broken = np.zeros(len(states), bool)
             for rows, seen in noise.around(states):
-                broken[rows[rule.bad.holds(states[rows], rule.subject.oracle.ask(seen))]] = True
+                broken[rows[rule.subject.meets(rule.bad, states[rows], seen)]] = True
             found += int(broken.sum())
     except STOPS as stop:
         budget.stopped_by(stop)

@@ -4,25 +4,50 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.engines.cover.tree import Entry
 from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import Ints, Mask, Ranks, States
 from stache_verify.space.cells import Frame
+from stache_verify.space.outputs import Outputs
 
 
 @dataclass(frozen=True)
 class Question:
+    """Engines know an answer only as an outcome, a small whole number: the action or, for controls, their move."""
+
     oracle: Oracle
     frame: Frame  # its centre is the seed
-    action: int
+    action: int  # the seed's outcome
     target: int | None
+    tolerance: ActionTolerance | None = None
+    controls: tuple[float, ...] = ()  # the seed's
+
+    @staticmethod
+    def at(subject: Subject, frame: Frame, target: int | None = None) -> "Question":
+        answer = subject.oracle.answer(np.asarray(frame.centre))
+        return Question(subject.oracle, frame, answer.action, target, subject.tolerance, answer.outputs)
+
+    @property
+    def answer(self) -> Answer:
+        """The seed's."""
+        return Answer(self.action, self.controls)
+
+    def ask(self, states: States) -> Ints:
+        """The outcome in each valid state."""
+        if self.tolerance is None:
+            return self.oracle.ask(states)
+        own = Outputs.exactly(np.tile(self.controls, (len(states), 1)))
+        return self.tolerance.moves(own, self.oracle.enclose(states))
 
     @property
     def seed(self) -> States:
         return self.frame.centre  # type: ignore[return-value]
 
     def changes(self, actions: Ints) -> Mask:
-        """Which of these actions make a state a counterfactual."""
+        """Which of these outcomes make a state a counterfactual."""
         return actions != self.action if self.target is None else actions == self.target
 
 

@@ -54,7 +54,7 @@ def search(
         loop.refiner.most_postponed = cells
     try:
         loop.close(0, rule.frame.whole, method.bounds_scope(size))
-        violations = rule.count_victims(goal.suspects, budget.tick)
+        violations = goal.count()
     except Refuted:
         pass
     except STOPS as stop:
@@ -118,4 +118,4 @@ def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
 
 def _witness(subject: Subject, violation: Violation) -> Witness:
     seen = None if violation.seen == violation.state else violation.seen
-    return Witness(violation.state, subject.action_name(violation.action), seen=seen)
+    return Witness(violation.state, subject.answer_name(violation.answer), seen=seen)

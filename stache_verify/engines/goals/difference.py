@@ -1,32 +1,39 @@
 """Where two policies differ among the valid states, by the CEGAR loop with both behind it.
 
 Bounds pin each network to one action in a cell. Where the two actions differ, the cell's states are counted without
-being listed; what is too close to call is queried.
+being listed; what is too close to call is queried. Controllers are bounded side by side, as one network, and what is
+pinned is whether their difference passes the tolerance.
 """
 
 import logging
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import UNMOVED
+from stache_verify.engines.bounds.bounder import Bounds
+from stache_verify.engines.bounds.threats import AnyOtherAction, AnyOtherMove, Threats
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.cover.tree import Entry, leaves
+from stache_verify.network.wiring import Wiring
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.actions import head_columns, joint_code
+from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, states_in
-from stache_verify.space.space import Space
 
 log = logging.getLogger("stache_verify")
 
-Pair = tuple[int, int]  # the old action and the new
+Pair = tuple[int, int]  # the old outcome and the new, as `Subject.compare` gives them
 
 ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to the end, whatever it takes
 # In a larger scope, without a budget from the user, counting stops here once a change is known.
@@ -79,7 +86,7 @@ class Difference:
 class _SameAction(Goal):
     def __init__(self, subject: Subject, scope: Expression) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
-        self.budget = subject.budget
+        self.subject, self.budget = subject, subject.budget
         self.judged = Tally()  # in the cover's cells, closed or not
         self.probed = Tally()  # beside the cover, until a change is known
         self.impatient = False
@@ -89,33 +96,62 @@ class _SameAction(Goal):
     def changed(self) -> bool:
         return bool(self.judged.kept or self.probed.kept)
 
-    def forbidden(self, cells: Cells) -> tuple[None, Floats]:
-        self.cells += len(cells)  # each is about to be bounded
-        return None, np.zeros(cells.box[0].shape)
+    def wirings(self) -> list[Wiring]:
+        old, new = super().wirings()
+        return [old, new] if self.subject.tolerance is None else [old.beside(new)]
 
-    def judge(self, states: States, actions: Ints) -> None:
+    @cached_property
+    def _pinning(self) -> Threats:
+        if (tolerance := self.subject.tolerance) is None:
+            return AnyOtherAction.among(self.subject.oracle.heads)
+        each = np.eye(len(tolerance.amounts))
+        return AnyOtherMove.beyond(list(map(float, tolerance.amounts)), np.hstack((-each, each)), np.zeros(len(each)))
+
+    def threats(self, cells: Cells) -> Threats:
+        self.cells += len(cells)  # each is about to be bounded
+        return self._pinning
+
+    def ask(self, states: States) -> Ints:
+        return self.subject.compare(states)
+
+    def judge(self, states: States, outcomes: Ints) -> None:
         self.asked += len(states)
-        self.judged.add(states, actions)
+        self.judged.add(states, outcomes)
         self._report()
 
-    def probe(self, states: States, forbidden: Mask | None) -> None:
+    def probe(self, states: States) -> None:
         if not self.changed:
             states = states[self.scope.holds(states)]
-            self.probed.add(states, np.column_stack([oracle.ask(states) for oracle in self.oracles]))
+            self.probed.add(states, self.ask(states))
 
     def sample(self) -> None:
         """Random states show most changes long before a walk in order would."""
         random = np.random.default_rng(0)
         for _, boxes, _ in decided_boxes(self.frame, self.frame.whole, self.scope, self.budget.tick):
             count = int(min(_SAMPLES, self.budget.queries_left / 4))
-            return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True), None)
+            return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True))
 
-    def accept(self, cells: Cells, leaders: Ints) -> Mask:
+    def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
         """A changed cell is counted by its volume, so it must lie wholly in the scope."""
-        changed, inside = leaders[:, 0] != leaders[:, 1], self.scope.over(*cells.box).must
-        self.probe(cells.box[0][changed], None)
+        changed, inside = self._differ(leaders), self.scope.over(*cells.box).must
+        self.probe(cells.box[0][changed])
         self._report()
         return ~changed | inside
+
+    def hopeless(self, found: Sequence[Bounds]) -> Mask:
+        return self._differ([bounds.leaders for bounds in found])
+
+    def pair(self, entry: Entry) -> Pair:
+        """Of a bounded cell."""
+        if self.subject.tolerance is not None:
+            return UNMOVED, entry[2][0]
+        heads = self.subject.oracle.heads
+        old, new = joint_code(np.array(entry[2:4]) - [part.start for part in head_columns(heads)], heads).tolist()
+        return old, new
+
+    def _differ(self, leaders: Sequence[Ints]) -> Mask:
+        old = leaders[0] if self.subject.tolerance is None else UNMOVED
+        return np.asarray((old != leaders[-1]).any(axis=1))
 
     def _report(self) -> None:
         self.budget.stage("counting the changes" if self.changed else "comparing: no change so far")
@@ -162,7 +198,7 @@ def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: s
     space = goal.frame.space
     entries, cells = leaves(cover, goal.frame.whole)
     tally = goal.judged if reason is None else _queried(goal, entries, cells)
-    _add_bounded(tally, space, entries, cells)
+    _add_bounded(tally, goal, entries, cells)
     left = cells[np.array([entry[0] == "open" for entry in entries])]
     left = left[goal.scope.over(*left.box).may]
     most = tally.total + volume(space, *left.box)
@@ -181,18 +217,18 @@ def _queried(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
     tally = Tally()
     mixed = np.array([entry[0] == "queried" and len({*entry[1], *entry[2]}) > 1 for entry in entries])
     for _, states in states_in(goal.frame, cells[mixed], goal.scope, goal.budget.tick):
-        tally.add(states, np.column_stack([oracle.ask(states) for oracle in goal.oracles]))
+        tally.add(states, goal.ask(states))
     return tally
 
 
-def _add_bounded(tally: Tally, space: Space, entries: list[Entry], cells: Cells) -> None:
+def _add_bounded(tally: Tally, goal: _SameAction, entries: list[Entry], cells: Cells) -> None:
     changed: dict[Pair, list[int]] = {}
     for row, entry in enumerate(entries):
-        if entry[0] == "bounded" and entry[2] != entry[3]:
-            changed.setdefault((entry[2][0], entry[3][0]), []).append(row)
+        if entry[0] == "bounded" and len(set(pair := goal.pair(entry))) > 1:
+            changed.setdefault(pair, []).append(row)
     for pair, rows in changed.items():
         tally.cells[pair] = cells[np.array(rows)]
-        tally.counts[pair] += volume(space, *tally.cells[pair].box)
+        tally.counts[pair] += volume(goal.frame.space, *tally.cells[pair].box)
 
 
 def _examples(goal: _SameAction) -> Tally:

@@ -4,16 +4,20 @@ The ball is closed in bands of distance, nearest first, so that a run cut short 
 queries never holds more states than were asked about before it, or is one shell: so at most twice the ball is asked.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from stache_verify.engines.bounds.descent import margins, near_change
+from stache_verify.engines.bounds.threats import AnyMove, Threats
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.tree import OUTSIDE
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.network.wiring import Wiring
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import Ints, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
@@ -27,24 +31,39 @@ class _NoChange(Goal):
         valid = question.frame.space.valid
         super().__init__(question.frame, [question.oracle], valid, valid)
         self.question = question
-        self.bad = question.changes(np.arange(question.oracle.action_count or 0))
         self.wiring: Wiring | None = None
         self.nearest: tuple[int | None, list[tuple[States, Ints]]] = (None, [])
         self.asked = 0
 
-    def forbidden(self, cells: Cells) -> tuple[Mask, Floats]:
-        return np.tile(self.bad, (len(cells), 1)), np.zeros(cells.box[0].shape)
+    @cached_property
+    def bad(self) -> Threats:
+        """The same in every cell: a control's move, the target in all heads at once, or another action in any head."""
+        question, heads = self.question, self.question.oracle.heads
+        if question.tolerance is not None:
+            amounts = list(map(float, question.tolerance.amounts))
+            return AnyMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
+        starts = np.array([part.start for part in head_columns(heads)])
+        if question.target is not None:
+            return Threats.of_actions(heads, [(starts + head_actions(np.array(question.target), heads)).tolist()])
+        others = np.delete(np.arange(sum(heads)), starts + head_actions(np.array(question.action), heads))
+        return Threats.of_actions(heads, others[:, None].tolist())
 
-    def judge(self, states: States, actions: Ints) -> None:
+    def threats(self, cells: Cells) -> Threats:
+        return self.bad
+
+    def ask(self, states: States) -> Ints:
+        return self.question.ask(states)[:, None]
+
+    def judge(self, states: States, outcomes: Ints) -> None:
         self.asked += len(states)
-        changed = self.question.changes(actions[:, 0])
+        changed = self.question.changes(outcomes[:, 0])
         distance = self.frame.distance(states[changed])
         if len(distance) and (least := int(distance.min())) <= self.limit:
             earlier = self.nearest[1] if least == self.nearest[0] else []
-            found = states[changed][distance == least], actions[changed, 0][distance == least]
+            found = states[changed][distance == least], outcomes[changed, 0][distance == least]
             self.nearest, self.limit = (least, [*earlier, found]), least
 
-    def probe(self, states: States, forbidden: Mask | None) -> None:
+    def probe(self, states: States) -> None:
         nearer = self.limit - (self.nearest[0] is not None)
         states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= nearer)]
         if self.wiring is not None and len(states):
@@ -58,7 +77,7 @@ class _NoChange(Goal):
         if self.wiring is not None and nearer >= 1:
             state = near_change(self.frame, self.wiring, self.bad, nearer, start)
             if state is not None:
-                self.judge(state[None], self.question.oracle.ask(state[None])[:, None])
+                self.judge(state[None], self.ask(state[None]))
 
 
 def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:

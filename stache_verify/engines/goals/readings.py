@@ -14,6 +14,7 @@ import numpy as np
 
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import equated
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import States
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
@@ -30,7 +31,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 class Violation:
     state: State
     seen: State
-    action: int
+    answer: Answer
 
 
 class Readings:
@@ -62,21 +63,24 @@ class Readings:
         return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= _LARGEST])
 
     def _first(self, codes: States, readings: Sequence[Reading]) -> Violation | None:
-        others = cache(lambda action: list(map(self._values, self._true_states(action, codes))))
+        others = cache(lambda answer: list(map(self._values, self._true_states(answer, codes))))
         for seen in readings:
             if not self.space.valid.holds_between(np.array([seen], object))[0]:
                 continue
-            action = self.rule.subject.oracle.replay_between(np.array(seen, float))
-            if (found := self._spelled(seen, seen, action)) is not None:
+            answer = self.rule.subject.oracle.answer_between(np.array(seen, float), bool(self.rule.bad.forms))
+            if (found := self._spelled(seen, seen, answer)) is not None:
                 return found
-            for other in others(action):
-                if (found := self._spelled(self._where(self.rule.noise.reach, other, seen), seen, action)) is not None:
+            for other in others(answer):
+                if (found := self._spelled(self._where(self.rule.noise.reach, other, seen), seen, answer)) is not None:
                     return found
         return None
 
-    def _true_states(self, action: int, codes: States) -> Iterator[States]:
+    def _true_states(self, answer: Answer, codes: States) -> Iterator[States]:
         """Within reach of the suspect. If `when` is a box, the first is the nearest that can be bad."""
-        if not self.rule.noise.total or not self.rule.bad_actions(codes[None])[0, action]:
+        if (
+            not self.rule.noise.total
+            or not self.rule.given(*answer).may_hold(*self.rule.near(codes[None], codes[None]))[0]
+        ):
             return
         first, last = self.rule.hull
         yield codes.clip(first, last)
@@ -85,14 +89,14 @@ class Readings:
         ).any():  # the box's end may be an interval with a limit in it
             yield codes.clip(first + inset, last - inset)
         if (first < last)[np.array(self.rule.noise.reach) > 0].any():
-            yield from islice(self.rule.true_states(action, codes), _TRUE_STATES)
+            yield from islice(self.rule.true_states(answer, codes), _TRUE_STATES)
 
-    def _spelled(self, true: Reading, seen: Reading, action: int) -> Violation | None:
+    def _spelled(self, true: Reading, seen: Reading, answer: Answer) -> Violation | None:
         tried = set()
         for spell in (_binary, _decimal, _exact):
             pair = self._respelled(true, spell), self._respelled(seen, spell)
-            if pair not in tried and self.rule.broken_by(*pair, action):
-                return Violation(self._written(pair[0], spell), self._written(pair[1], spell), action)
+            if pair not in tried and self.rule.broken_by(*pair, answer):
+                return Violation(self._written(pair[0], spell), self._written(pair[1], spell), answer)
             tried.add(pair)
         return None
 

@@ -111,7 +111,7 @@ class _Flood:
                 states = np.repeat(origin, min(room, _RAY), axis=0)
                 states[:, column] += direction * np.arange(1, len(states) + 1)
                 states = states[np.logical_and.accumulate(self._is_new(states))]
-                same = self.question.oracle.ask(states) == self.question.action
+                same = self.question.ask(states) == self.question.action
                 yield self._admit(states[np.logical_and.accumulate(same)])
 
     def _is_new(self, states: States) -> Mask:
@@ -125,7 +125,7 @@ class _Flood:
         if self.asked >= self.most:
             raise Undecided(f"the region and its boundary have more than {self.most:,} states")
         self.question.oracle.budget.stage(f"region: {len(self.region.values):,} states so far")
-        same, ranks = self.question.oracle.ask(states) == self.question.action, self.space.rank(states)
+        same, ranks = self.question.ask(states) == self.question.action, self.space.rank(states)
         self.seen.add(self.space.key(states), 0)
         self.region.extend(ranks[same])
         self.boundary.extend(ranks[~same])

@@ -6,12 +6,16 @@ from collections import defaultdict
 import numpy as np
 
 from stache_verify.engines.bounds.descent import margins, suspects_in
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import Goal, Refuted
 from stache_verify.engines.cover.rule import Rule
+from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.readings import Readings, Violation
 from stache_verify.network.wiring import Wiring
 from stache_verify.runtime.budget import Undecided
-from stache_verify.space.arrays import Floats, Ints, Mask, Ranks, States
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.actions import Answer
+from stache_verify.space.arrays import Floats, Ints, Ranks, States, distinct
 from stache_verify.space.cells import Cells
 
 _PROBED = 16  # suspects at a time
@@ -24,49 +28,88 @@ class NoViolation(Goal):
         super().__init__(rule.frame, [self.oracle], rule, rule.possible, rule.noise if rule.noise.total else None)
         self.rule, self.counting, self._most_asked = rule, counting, most_asked
         self.violation: Violation | None = None
-        self.suspects: dict[int, list[Ranks]] = defaultdict(list)
+        self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # seen states, by their action
+        self._victims: list[Ranks] = []  # true states, where the rule compares outputs
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
         self._readings = Readings(rule)
-        wiring = self.oracle.wiring(rule.space)
-        self._wiring = wiring if isinstance(wiring, Wiring) else None
+        self._breaches: Breaches | None = None
 
-    def forbidden(self, cells: Cells) -> tuple[Mask, Floats]:
-        return self.rule.forbidden(*cells.box)
+    def wirings(self) -> list[Wiring]:
+        self._breaches = Breaches(self.rule)
+        return [self._breaches.wiring]
 
-    def judge(self, states: States, actions: Ints) -> None:
-        for action, seen in self.rule.suspects(states, actions[:, 0]):
-            self.violation = self.violation or self._on_grid(action, seen)
-            if self.counting:
-                self.suspects[action].append(self.rule.space.rank(seen))
-            elif self.violation is not None:
-                raise Refuted
+    def threats(self, cells: Cells) -> Threats:
+        return self._threats_in(*cells.box)
+
+    def advice(self, cells: Cells) -> Floats:
+        return super().advice(cells) if self._breaches is None else self._breaches.advice(*cells.box)
+
+    def ask(self, states: States) -> Ints:
+        """A controller has no action, and a rule that speaks only of scores has no use for it."""
+        if not self.oracle.heads or (self.rule.bad.forms and not self.rule.bad.spoken_heads):
+            return np.zeros((len(states), 1), np.int64)
+        return super().ask(states)
+
+    def judge(self, states: States, outcomes: Ints) -> None:
+        (self._judge_outputs if self.rule.bad.forms else self._judge_actions)(states, outcomes[:, 0])
         if (asked := self._asked + len(states)) > self._most_asked:
             raise Undecided(f"more than {self._most_asked:,} states would have to be asked")
         self._asked = asked
 
-    def scout(self, cell: Cells) -> None:
-        if self._wiring is not None and not self.counting:
-            self.probe(suspects_in(self._wiring, cell, self.rule.bad_actions), None)
+    def count(self) -> int:
+        """The true states that are bad, once the cover is whole."""
+        suspects = self._suspects.items()
+        found = [*self._victims, *(self.rule.victims(a, np.concatenate(parts), self._tick) for a, parts in suspects)]
+        return len(distinct(np.concatenate(found))) if found else 0
 
-    def probe(self, states: States, forbidden: Mask | None) -> None:
-        if self._wiring is None or self.counting or not len(states := states[self.rule.holds(states)]):
+    def scout(self, cell: Cells) -> None:
+        if self._breaches is not None and not self.counting:
+            self.probe(suspects_in(self._breaches.wiring, cell, lambda states: self._threats_in(states, states)))
+
+    def probe(self, states: States) -> None:
+        if self._breaches is None or self.counting or not len(states := states[self.rule.holds(states)]):
             return
-        lead = margins(self._wiring, states, self.rule.bad_actions(states))[0]
+        lead = margins(self._breaches.wiring, states, self._threats_in(states, states))[0]
         states = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
         if self.rule.space.has_reals:
             self._between_grid_points(states)
         else:
-            self.judge(states, self.oracle.ask(states)[:, None])
+            self.judge(states, self.ask(states))
+
+    def _threats_in(self, lo: Ints, hi: Ints) -> Threats:
+        if self._breaches is None:
+            raise InternalError("Bounds were asked for a property that has none. Please report this.")
+        return self._breaches.in_boxes(lo, hi)
+
+    def _judge_actions(self, states: States, actions: Ints) -> None:
+        for action, seen in self.rule.suspects(states, actions):
+            self.violation = self.violation or self._on_grid(action, seen)
+            if self.counting:
+                self._suspects[action].append(self.rule.space.rank(seen))
+            elif self.violation is not None:
+                raise Refuted
+
+    def _judge_outputs(self, states: States, actions: Ints) -> None:
+        for true, seen in self.rule.broken(states, actions):
+            nearest = self.rule.space.distance(true, seen).argmin()
+            self.violation = self.violation or self._replayed(true[nearest], seen[nearest])
+            if not self.counting:
+                raise Refuted
+            self._victims.append(distinct(self.rule.space.rank(true)))
 
     def _on_grid(self, action: int, seen: States) -> Violation | None:
         space = self.rule.space
-        true = next(self.rule.true_states(action, seen[0]), None)
+        true = next(self.rule.true_states(Answer(action), seen[0]), None)
         if true is None and len(victims := self.rule.victims(action, space.rank(seen), self._tick)):
             true = space.unrank(victims[:1])[0]
         if true is None:
             return None
         near = seen[self.rule.noise.reaches(seen, true)]
-        return Violation(space.state(true), space.state(near[space.distance(near, true).argmin()]), action)
+        return self._replayed(true, near[space.distance(near, true).argmin()])
+
+    def _replayed(self, true: States, seen: States) -> Violation:
+        answer = self.oracle.answer(seen, bool(self.rule.bad.forms))
+        return Violation(self.rule.space.state(true), self.rule.space.state(seen), answer)
 
     def _between_grid_points(self, states: States) -> None:
         """Replay float32 readings near the suspects. Only where none is in scope does another reading serve."""

@@ -72,6 +72,7 @@ class FunctionPolicy(Policy):
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
         bound.action, bound.head_sizes = action, head_sizes(action)
+        bound.control_count = len(action.names) if isinstance(action, Controls) else None
         return bound
 
     def evaluate(self, observations: Observations) -> Output:

@@ -11,7 +11,8 @@ import numpy as np
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import PolicyError
+from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.space.actions import head_columns
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.observation import Observations, count, take
 
@@ -48,7 +49,7 @@ class NearTieGuard:
     def __init__(self, policy: Policy, action_count: int | None, black_box: bool) -> None:
         self.policy, self.action_count = policy, action_count
         self.near_ties = 0
-        self._pass = None if black_box or policy.network is None else Float32Pass(policy.network)
+        self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._seen = 0
         self._wobble = 0.0  # the most that a batch has been seen to move a score, past what CLOSE allows
         self._least_trusted = np.inf  # the smallest lead that was taken from a batch
@@ -57,7 +58,7 @@ class NearTieGuard:
     def assumptions(self) -> list[str]:
         if self.policy.by_rank:
             return []
-        if self._pass is not None:
+        if self.forward is not None:
             return ["The network runs in IEEE float32, in any order of summation."]
         repeatable = "The policy is deterministic"
         if not self.policy.rowwise:
@@ -66,10 +67,15 @@ class NearTieGuard:
 
     def actions(self, observations: Callable[[], Observations], naming: Naming) -> Ints:
         """`observations` makes the batch afresh, since the user's code may write into what it is given."""
-        if self._pass is not None:
-            return self._by_network(self._pass, observations(), naming)
+        if self.policy.control_count is not None:
+            raise InputError(
+                "This question is about a choice among finitely many actions, and the domain has controls. "
+                "For where a controller goes, give the domain a [plant], or use rollouts."
+            )
+        if self.forward is not None:
+            return self._by_network(self.forward, observations(), naming)
         output = self.evaluate(observations(), naming)
-        actions, lead, size = output.actions.astype(np.int64), *_leads(output)
+        actions, lead, size = output.actions.astype(np.int64), *_leads(output, self.policy.head_sizes)
         if self.policy.by_rank:
             self.near_ties += int((lead == 0).sum())
             return actions
@@ -85,9 +91,9 @@ class NearTieGuard:
     def alone(self, observations: Observations, row: int, naming: Naming) -> Output:
         return self.evaluate(take(observations, np.array([row])), lambda _: naming(row))
 
-    def evaluate(self, observations: Observations, naming: Naming) -> Output:
-        """The runtime's own output, once it is known to make sense."""
-        output = self.policy.evaluate(observations)
+    def evaluate(self, observations: Observations, naming: Naming, variant: Policy | None = None) -> Output:
+        """The runtime's own output, or that of a variant of the policy, once it is known to make sense."""
+        output = (variant or self.policy).evaluate(observations)
         if len(output.actions) != count(observations):
             raise PolicyError(
                 f"The policy gave {len(output.actions)} answers for {count(observations)} states. Return one for each."
@@ -98,11 +104,15 @@ class NearTieGuard:
                 raise PolicyError(
                     f"The policy's scores hold NaN at {naming(row)}, so it has no action. Fix the policy."
                 )
-            if self.action_count not in (None, output.scores.shape[1]):
+            if not self.policy.head_sizes and self.action_count not in (None, output.scores.shape[1]):
                 raise PolicyError(
                     f"The policy gives {output.scores.shape[1]} scores, but the domain has {self.action_count} "
                     "actions. Use the domain that it was trained on, or correct `actions`."
                 )
+        if output.controls is not None and not (finite := np.isfinite(output.controls).all(axis=1)).all():
+            raise PolicyError(
+                f"The policy's controls are not finite at {naming(int(finite.argmin()))}. Fix the policy."
+            )
         most = self.action_count or limits.ACTIONS
         if (unknown := (output.actions < 0) | (output.actions >= most)).any():
             row = int(unknown.argmax())
@@ -170,15 +180,18 @@ def not_deterministic(state: str) -> PolicyError:
     )
 
 
-def _leads(output: Output) -> tuple[Floats, Floats]:
-    """By how much each row's best score leads the next, and the size of its scores."""
-    rows = len(output.actions)
-    if output.scores is None or output.scores.shape[1] < 2:
-        return np.full(rows, np.inf), np.ones(rows)
+def _leads(output: Output, heads: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """By how much each row's best score leads the next, in its closest head, and the size of those scores."""
+    lead, size = np.full(len(output.actions), np.inf), np.ones(len(output.actions))
+    if output.scores is None:
+        return lead, size
     scores = output.scores.astype(np.float64)
     if output.allowed is not None:
         scores[~output.allowed] = -np.inf
-    second, best = np.partition(scores, -2, axis=1)[:, -2:].T
-    with np.errstate(invalid="ignore"):
-        lead = np.where(best == second, 0, best - second)
-    return lead, np.maximum(*(np.where(np.isfinite(top), np.abs(top), 0) for top in (best, second)))
+    for part in head_columns(heads or scores.shape[1:]):
+        if part.stop - part.start > 1:
+            top = np.partition(scores[:, part], -2, axis=1)[:, -2:]
+            with np.errstate(invalid="ignore"):
+                lead = np.minimum(lead, np.where(top[:, 1] == top[:, 0], 0, top[:, 1] - top[:, 0]))
+            size = np.maximum(size, np.where(np.isfinite(top), np.abs(top), 0).max(axis=1))
+    return lead, size

@@ -7,16 +7,20 @@ from functools import cache, partial
 import numpy as np
 
 from stache_verify.network.wiring import Wiring, wire
+from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
 from stache_verify.policies.oracle.near_ties import NearTieGuard, not_deterministic
 from stache_verify.policies.oracle.parallel import ParallelAnswers
+from stache_verify.policies.oracle.ranges import OutputRanges, not_repeatable
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, InternalError
 from stache_verify.runtime.journal import Journal, key_of
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
+from stache_verify.space.outputs import Outputs
 from stache_verify.space.space import Space
-from stache_verify.space.statemap import ABSENT, StateMap
+from stache_verify.space.statemap import ABSENT
 
 _BATCH_NUMBERS = 1 << 22  # in one batch of observations
 _BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits and checkpoints keep up
@@ -37,10 +41,17 @@ class Oracle:
         self.parallel: ParallelAnswers | None = None  # if the user asked for workers
         # Makes an oracle like this one that knows nothing yet, from a budget. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
-        self._answers = StateMap(space)
-        self._paid_for: StateMap | None = None  # a checkpoint's answers, if they must be asked again
+        self.ranges = OutputRanges(self.guard)
+        self._actions, self._outputs = ActionMemory(space), RangeMemory(space)
         self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))
         self._rows = min(16, self._most_rows)
+
+    @property
+    def heads(self) -> tuple[int, ...]:
+        """How many scores each head has. A plain action is one head, and a controller has none."""
+        if self.policy.control_count is not None:
+            return ()
+        return self.policy.head_sizes or (self.action_count or 0,)
 
     def wiring(self, space: Space | None = None) -> Wiring | str:
         """What bounds need, over our space or its real counterpart; or why the policy can only be queried."""
@@ -52,46 +63,53 @@ class Oracle:
 
     def ask(self, states: States) -> Ints:
         """The action in each valid state. Raises Undecided when the budget ends; answers so far are kept."""
-        keys = self.space.key(states)
-        order = np.argsort(keys)
-        keys = keys[order]
-        first = np.ones(len(keys), bool)
-        first[1:] = keys[1:] != keys[:-1]
-        keys, rows = keys[first], order[first]
-        answers = self._answers.get(keys)
-        new = np.flatnonzero(answers == ABSENT)
-        if self._paid_for is not None:
-            paid = self._paid_for.get(keys[new]) != ABSENT
-            again, new = new[paid], new[~paid]
-            with self.budget.unmetered():
-                for part, found in self._answered(states[rows[again]]):
-                    answers[again[part]] = found
-                    self._answers.add(keys[again[part]], found)
-        unknown = states[rows[new]]
-        for part, found in self._answered(unknown):
-            answers[new[part]] = found
-            self.learn(unknown[part], found, keys[new[part]])
-        actions = np.empty(len(states), np.int64)
-        actions[order] = answers[np.cumsum(first) - 1]
-        return actions
+        return self._recall(self._actions, states)
 
-    def fresh_actions(self, states: States) -> Ints:
-        """One batch, straight from the policy: not counted, and not remembered."""
+    def enclose(self, states: States) -> Outputs:
+        """The scores or controls in each valid state. It keeps to the budget as `ask` does."""
+        if not len(states):
+            return Outputs.exactly(np.zeros((0, self.policy.control_count or sum(self.heads))))
+        rows = self._recall(self._outputs, states)
+        low, high = self._outputs.ranges[rows].transpose(1, 0, 2)
+        return Outputs(low, high, lambda chosen: self._settle(states[chosen], rows[chosen]))
+
+    def fresh(self, kind: bytes, states: States) -> Array:
+        """One batch for the memory of this name, straight from the policy: not counted, and not remembered."""
         self._require_valid(states)
-        return self.guard.actions(lambda: self.encoder.encode(states), lambda row: self.space.text(states[row]))
+        answer = self.guard.actions if kind == ActionMemory.name else self.ranges.enclose
+        return answer(lambda: self.encoder.encode(states), self._naming(states))
 
-    def learn(self, states: States, actions: Ints, keys: Array | None = None) -> None:
-        """Remember answers for distinct states that are not known yet."""
-        self._answers.add(self.space.key(states) if keys is None else keys, actions)
-        self.queries += len(states)
-        if self.checkpoint is not None:
-            record = np.column_stack((states, actions)).astype("<i4").tobytes()
-            self.checkpoint.append(self._answers_key(self.pinned), record)
+    def replay_outputs(self, states: States) -> Floats:
+        """As `replay`, for the scores or controls."""
+        self._require_valid(states)
+        rows, naming = self._outputs.numbers.get(self.space.key(states)), self._naming(states)
+        values = [self.ranges.alone(self.encoder.encode(state[None]), 0, self._naming(state[None])) for state in states]
+        for place, (row, own) in enumerate(zip(rows.tolist(), values, strict=True)):
+            if row != ABSENT:
+                low, high = self._outputs.ranges[row]
+                if ((own < low) | (own > high)).any():
+                    raise not_repeatable(naming(place))
+                self._outputs.ranges[row] = own
+        return np.array(values).reshape(len(states), -1 if len(states) else 0)
+
+    def answer(self, state: States, scores: bool = False) -> Answer:
+        """`replay` for one state, with the controls, or with the scores if they are wanted."""
+        if self.policy.control_count is not None:
+            return Answer(0, tuple(self.replay_outputs(state[None])[0].tolist()))
+        outputs = tuple(self.replay_outputs(state[None])[0].tolist()) if scores else ()
+        return Answer(int(self.replay(state[None])[0]), outputs)
+
+    def answer_between(self, reading: Floats, scores: bool = False) -> Answer:
+        if self.policy.control_count is not None:
+            return Answer(0, tuple(self.replay_outputs_between(reading).tolist()))
+        return Answer(
+            self.replay_between(reading), tuple(self.replay_outputs_between(reading).tolist()) if scores else ()
+        )
 
     def replay(self, states: States) -> Ints:
         """Each state alone through the user's runtime, whatever the budget. It must agree with any earlier answer."""
         self._require_valid(states)
-        known, actions = self._answers.get(self.space.key(states)), np.empty(len(states), np.int64)
+        known, actions = self._actions.numbers.get(self.space.key(states)), np.empty(len(states), np.int64)
         for row, state in enumerate(states):
             naming = self._naming(state[None])
             actions[row] = self.guard.evaluate(self.encoder.encode(state[None]), naming).actions[0]
@@ -112,6 +130,16 @@ class Oracle:
         """One reading alone through the user's runtime."""
         return int(self._between(reading[None], True)[0])
 
+    def enclose_between(self, values: Floats) -> Outputs:
+        """As `between`, for the scores or controls. The encoding must have a meaning for these readings."""
+        batches = (values[start : start + self._most_rows] for start in range(0, len(values), self._most_rows))
+        low, high = np.concatenate([self.ranges.enclose(*self._shown(batch)) for batch in batches]).transpose(1, 0, 2)
+        return Outputs(low, high, lambda rows: np.array([self.replay_outputs_between(row) for row in values[rows]]))
+
+    def replay_outputs_between(self, reading: Floats) -> Floats:
+        observations, naming = self._shown(reading[None])
+        return self.ranges.alone(observations(), 0, naming)
+
     def outputs(self, states: States) -> Iterator[Output]:
         """The runtime's batched scores, a batch at a time. Not counted as queries, and near ties are not settled."""
         for batch in self._chunks(states):
@@ -127,44 +155,84 @@ class Oracle:
 
         Unless `pinned`, each is asked again when it is needed, outside the budget, and only the new answer counts.
         """
-        records = checkpoint.read(self._answers_key(True))
-        if not self.pinned:
-            records += checkpoint.read(self._answers_key(False))
-        stored, samples, total = self._answers if self.pinned else StateMap(self.space), [], 0
-        for data in records:
-            rows = np.frombuffer(data, "<i4").reshape(-1, len(self.space) + 1).astype(np.int64)
-            samples.append(rows[:: max(1, len(rows) // _RECHECKED)].copy())
-            keys = self.space.key(rows[:, :-1])
-            new = stored.get(keys) == ABSENT
-            stored.add(keys[new], rows[new, -1])
-            total += int(new.sum())
-        if total and not self.pinned:
-            self._paid_for = stored
-        elif total:  # another release of the policy's runtime may round differently
-            rows = np.concatenate(samples)
-            rows = rows[:: max(1, len(rows) // _RECHECKED)]
-            if (self.fresh_actions(rows[:, :-1]) != rows[:, -1]).any():
-                raise InputError("The policy no longer acts as the checkpoint recorded. Use a new checkpoint file.")
+        total = self._resume(self._actions, checkpoint) + self._resume(self._outputs, checkpoint)
         self.checkpoint = checkpoint
         return total
 
-    def _answers_key(self, pinned: bool) -> bytes:
-        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it."""
-        return key_of(b"answers" if pinned else b"unpinned answers", self.policy.sha256.encode())
+    def _resume(self, memory: Memory, checkpoint: Journal) -> int:
+        records = checkpoint.read(self._key(memory, True))
+        if not self.pinned:
+            records += checkpoint.read(self._key(memory, False))
+        stored, samples, total = memory if self.pinned else type(memory)(self.space), [], 0
+        for states, answers in map(memory.read, records):
+            some = slice(None, None, max(1, len(states) // _RECHECKED))
+            samples.append((states[some].copy(), answers[some].copy()))
+            keys = self.space.key(states)
+            new = stored.numbers.get(keys) == ABSENT
+            stored.keep(keys[new], answers[new])
+            total += int(new.sum())
+        if total and not self.pinned:
+            memory.paid_for = stored.numbers
+        elif total:  # another release of the policy's runtime may round differently
+            states, answers = map(np.concatenate, zip(*samples, strict=True))
+            some = slice(None, None, max(1, len(states) // _RECHECKED))
+            if not memory.agree(self.fresh(memory.name, states[some]), answers[some]):
+                raise InputError("The policy no longer acts as the checkpoint recorded. Use a new checkpoint file.")
+        return total
 
-    def _answered(self, states: States) -> Iterator[tuple[slice, Ints]]:
+    def _key(self, memory: Memory, pinned: bool) -> bytes:
+        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it."""
+        return key_of(memory.name if pinned else b"unpinned " + memory.name, self.policy.sha256.encode())
+
+    def _recall(self, memory: Memory, states: States) -> Ints:
+        """The memory's number for each state, once the new ones have been asked about."""
+        keys = self.space.key(states)
+        order = np.argsort(keys)
+        keys = keys[order]
+        first = np.ones(len(keys), bool)
+        first[1:] = keys[1:] != keys[:-1]
+        keys, rows = keys[first], order[first]
+        numbers = memory.numbers.get(keys)
+        new = np.flatnonzero(numbers == ABSENT)
+        if memory.paid_for is not None:
+            paid = memory.paid_for.get(keys[new]) != ABSENT
+            again, new = new[paid], new[~paid]
+            with self.budget.unmetered():
+                for part, found in self._answered(memory.name, states[rows[again]]):
+                    numbers[again[part]] = memory.keep(keys[again[part]], found)
+        unknown = states[rows[new]]
+        for part, found in self._answered(memory.name, unknown):
+            numbers[new[part]] = memory.keep(keys[new[part]], found)
+            self.queries += len(found)
+            if self.checkpoint is not None:
+                self.checkpoint.append(self._key(memory, self.pinned), memory.record(unknown[part], found))
+        ordered = np.empty(len(states), np.int64)
+        ordered[order] = numbers[np.cumsum(first) - 1]
+        return ordered
+
+    def _settle(self, states: States, rows: Ints) -> Floats:
+        """The outputs in states whose ranges are in these rows of the memory. None is run alone twice."""
+        for state, row in zip(states, rows.tolist(), strict=True):
+            low, high = self._outputs.ranges[row]
+            if (low != high).any():
+                self.budget.tick()
+                self.replay_outputs(state[None])
+                self.guard.near_ties += 1
+        return self._outputs.ranges[rows, 0]
+
+    def _answered(self, kind: bytes, states: States) -> Iterator[tuple[slice, Array]]:
         done, total = 0, len(states)
         while done < total:
             self.budget.tick()
             rows = int(min(total - done, self.budget.queries_left))
             if self.parallel is not None and self.parallel.wanted(rows):
-                yield from self.parallel.answers(self, states[: done + rows], done, self._rows)
+                yield from self.parallel.answers(self, kind, states[: done + rows], done, self._rows)
                 done += rows
                 continue
             rows = int(max(1, min(self._rows, total - done, self.budget.queries_left)))
             self.budget.spend(rows)
             started = time.monotonic()
-            yield slice(done, done + rows), self.fresh_actions(states[done : done + rows])
+            yield slice(done, done + rows), self.fresh(kind, states[done : done + rows])
             done, seconds = done + rows, time.monotonic() - started
             if self.parallel is not None:
                 self.parallel.worked(rows, seconds, total)
@@ -176,6 +244,14 @@ class Oracle:
         return (states[start : start + self._most_rows] for start in range(0, len(states), self._most_rows))
 
     def _between(self, values: Floats, alone: bool) -> Ints:
+        observations, naming = self._shown(values)
+        return (
+            self.guard.evaluate(observations(), naming).actions if alone else self.guard.actions(observations, naming)
+        )
+
+    def _shown(self, values: Floats) -> tuple[Callable[[], Observations], Callable[[int], str]]:
+        """Readings as the guard takes them."""
+
         def observations() -> Observations:
             encoded = self.encoder.encode_between(values)
             if encoded is None:
@@ -185,9 +261,7 @@ class Oracle:
         def naming(row: int) -> str:
             return ",".join(f"{name}={value}" for name, value in zip(self.space.names, values[row], strict=True))
 
-        if alone:
-            return self.guard.evaluate(observations(), naming).actions
-        return self.guard.actions(observations, naming)
+        return observations, naming
 
     def _naming(self, states: States) -> Callable[[int], str]:
         return lambda row: self.space.text(states[row])

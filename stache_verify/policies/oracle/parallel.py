@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import WORTH_SENDING, Team
-from stache_verify.space.arrays import Ints, States
+from stache_verify.space.arrays import Array, States
 
 
 class Answerer(Protocol):
@@ -18,7 +18,7 @@ class Answerer(Protocol):
 
     @property
     def blank(self) -> Callable[[Budget], "Answerer"]: ...
-    def fresh_actions(self, states: States) -> Ints: ...
+    def fresh(self, kind: bytes, states: States) -> Array: ...
 
 
 class ParallelAnswers:
@@ -35,16 +35,18 @@ class ParallelAnswers:
     def wanted(self, rows: int) -> bool:
         return rows > 1 and self._pace * rows >= WORTH_SENDING and self.team.wanted(self._pace * rows)
 
-    def answers(self, oracle: Answerer, states: States, first: int, batch: int) -> Iterator[tuple[slice, Ints]]:
+    def answers(
+        self, oracle: Answerer, kind: bytes, states: States, first: int, batch: int
+    ) -> Iterator[tuple[slice, Array]]:
         """For `states[first:]`, in any order."""
         rows = min(batch, -(-(len(states) - first) // self.team.size))
-        items = ((start, states[start : start + rows]) for start in range(first, len(states), rows))
-        for (start, _), (actions, ties) in self.team.map(self._job, items, lambda x: (oracle.fresh_actions(x[1]), 0)):
-            oracle.budget.spend(len(actions))
+        items = ((start, kind, states[start : start + rows]) for start in range(first, len(states), rows))
+        for (start, _, _), (found, ties) in self.team.map(self._job, items, lambda x: (oracle.fresh(*x[1:]), 0)):
+            oracle.budget.spend(len(found))
             oracle.guard.near_ties += ties
-            yield slice(start, start + len(actions)), actions
+            yield slice(start, start + len(found)), found
 
 
-def _answer(oracle: Answerer, item: tuple[int, States]) -> tuple[Ints, int]:
+def _answer(oracle: Answerer, item: tuple[int, bytes, States]) -> tuple[Array, int]:
     before = oracle.guard.near_ties
-    return oracle.fresh_actions(item[1]), oracle.guard.near_ties - before
+    return oracle.fresh(*item[1:]), oracle.guard.near_ties - before

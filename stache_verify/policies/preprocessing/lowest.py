@@ -11,12 +11,14 @@ from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations
 
+LOWEST = "its lowest score"  # in the kind of such a policy
+
 
 class LowestPolicy(Wrapper):
     """It gives the scores negated, which rounds nothing. So everything else goes on taking the first highest."""
 
     def __init__(self, inner: Policy) -> None:
-        super().__init__(inner, "its lowest score", None)
+        super().__init__(inner, LOWEST, None)
 
     def adopt(self, inner: Policy) -> None:
         super().adopt(inner)

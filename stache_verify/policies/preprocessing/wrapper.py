@@ -28,6 +28,13 @@ class Wrapper(Policy):
         self.kind = f"{inner.kind} {'and' if isinstance(inner, Wrapper) else 'with'} {self.addition}"
         self.sha256 = digest(inner.sha256, self.signature)
 
+    def before_softmax(self) -> Policy:
+        if (inner := self.inner.before_softmax()) is self.inner:
+            return self
+        variant = copy.copy(self)
+        variant.inner = inner
+        return variant
+
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.inner.accepts(spec)
 

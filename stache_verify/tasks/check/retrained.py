@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted
+from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
 from stache_verify.checker.kernel.explanation import Decision
-from stache_verify.checker.kernel.reading import Rejected, require, require_same, whole_number
+from stache_verify.checker.kernel.factors import is_number
+from stache_verify.checker.kernel.reading import Rejected, fields, require, require_same, whole_number
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, load_properties, property_from_description
 from stache_verify.claims.rows import Rows
@@ -26,6 +27,7 @@ from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
+from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Frame
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
@@ -78,7 +80,9 @@ def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None
         recorded = certificate["policies"]
         encodings = [_encoding(domain, *pair) for pair in zip(recorded, policies, strict=True)]
         black_box = recorded[0]["black_box"] is True
-    return join(domain, policies, budget, black_box, encodings)
+    subject = join(domain, policies, budget, black_box, encodings)
+    with untrusted():
+        return with_stated_tolerance(subject, certificate)
 
 
 def _encoding(domain: Domain, recorded: Json, policy: Policy) -> str | None:
@@ -93,23 +97,27 @@ def _nothing(why: str) -> _Finding:
 
 
 def _decision(subject: Subject, claim: Json) -> _Finding:
-    """The same action, with a radius at least as large."""
-    space, oracle, name = subject.space, subject.oracle, subject.action_name
+    """The same action, or controls within their tolerance, with a radius at least as large."""
+    space, name = subject.space, subject.answer_name
     with untrusted():
         decision = Decision(own_world(subject), claim)
         require_same(claim["freeze"], [space.names[i] for i in decision.frozen], "claim.freeze")
-        seed, action, target = decision.seed, decision.action, decision.target
+        seed, before, target = decision.seed, Answer(decision.action), decision.target
+        if (controls := subject.domain.controls) is not None:
+            stated = fields(claim["action"], "claim.action", *controls.names)
+            require(all(map(is_number, stated)), "claim.action is not a number for each control")
+            before = Answer(0, tuple(map(float, stated)))
         frame = Frame(space, seed, tuple(decision.frozen))
         radius = _guaranteed_radius(claim, frame)
-    if (taken := int(oracle.replay(seed[None])[0])) != action:
-        reason = f"at {space.text(seed)} the action is now {name(taken)}, not {name(action)}"
+    question = Question.at(subject, frame, target)
+    if subject.differ(before, taken := question.answer):
+        reason = f"at {space.text(seed)} the action is now {name(taken)}, not {name(before)}"
         return _Finding(
             Status.REJECTED, reason, witness={"state": space.state(seed), "action": name(taken), "distance": 0}
         )
 
-    change = "change of action" if target is None else f"state with the action {name(target)}"
+    change = "change of action" if target is None else f"state with the action {subject.action_name(target)}"
     if radius > 1:
-        question = Question(oracle, frame, action, target)
         nearest = nearest_by_smt(question, within=radius - 1)
         if nearest.distance is not None:
             return _too_near(subject, question, nearest, change, radius)
@@ -118,7 +126,7 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
             return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
         with confirming(subject):
             decision.counterfactuals(nearest.cover, radius - 1, radius - 1)
-    scope = [f"At {space.text(seed)} the action is still {name(action)}."]
+    scope = [f"At {space.text(seed)} the action is {'now' if subject.tolerance else 'still'} {name(taken)}."]
     if frame.frozen:
         scope.append(f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}.")
     scope.append(f"There is no {change} " + ("at all." if radius > frame.diameter else f"nearer than {radius}."))
@@ -137,7 +145,7 @@ def _guaranteed_radius(claim: Json, frame: Frame) -> int:
 
 def _too_near(subject: Subject, question: Question, nearest: Nearest, change: str, radius: int) -> _Finding:
     space, state = subject.space, nearest.states[0]
-    action = subject.action_name(subject.oracle.replay(state[None])[0])
+    action = subject.answer_name(subject.oracle.answer(state))
     before = "there was none" if radius > question.frame.diameter else f"the radius was {radius}"
     reason = f"{before}, and now a {change} lies at distance {nearest.distance}: {space.text(state)} gives {action}"
     witness = {"state": space.state(state), "action": action, "distance": nearest.distance}

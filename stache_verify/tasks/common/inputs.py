@@ -3,12 +3,14 @@
 import logging
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject, join
+from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.load import load_domain
 from stache_verify.policies.load import load_policy
 from stache_verify.policies.oracle.parallel import ParallelAnswers
@@ -30,6 +32,7 @@ class Inputs(TypedDict, total=False):
     vecnormalize: Any
     mask: Any
     policy_output: Any
+    lowest: bool | Sequence[bool]
     env_args: Mapping[str, Any] | None
     encoding: str | None
     black_box: bool
@@ -39,6 +42,10 @@ class Inputs(TypedDict, total=False):
     progress: Progress | None
     workers: int | None
     ray: str | None
+
+
+class Changes(NamedTuple):
+    action_tolerance: GivenTolerance  # a domain with controls needs one, and no other takes one
 
 
 def start_budget(inputs: Inputs) -> Budget:
@@ -59,14 +66,17 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
             )
         return values or [None] * len(sources)
 
-    options = zip(sources, each("vecnormalize"), each("mask"), each("policy_output"), strict=True)
-    return [load_policy(source, vecnormalize=v, mask=m, output=o) for source, v, m, o in options]
+    lowest = each("lowest") if isinstance(inputs.get("lowest"), list | tuple) else [inputs.get("lowest")] * len(sources)
+    options = zip(sources, each("vecnormalize"), each("mask"), each("policy_output"), lowest, strict=True)
+    return [load_policy(source, vecnormalize=v, mask=m, output=o, lowest=bool(low)) for source, v, m, o, low in options]
 
 
-def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool = True) -> Subject:
+def prepare(
+    sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool = True, changes: Changes | None = None
+) -> Subject:
     """Load everything and resume any checkpoint. The time limit starts once that is done.
 
-    Unless the task works `on_grid`, a factor may lack a step.
+    Unless the task works `on_grid`, a factor may lack a step. A task about `changes` of action says what one is.
     """
     start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
@@ -74,8 +84,9 @@ def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool =
     loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
     if on_grid:
         loaded.space.require_grid("This question")
+    tolerance = changes and ActionTolerance.read(changes.action_tolerance, loaded.controls)
     policies = load_policies(sources, inputs)
-    subject = join(loaded, policies, start_budget(inputs), inputs.get("black_box", False))
+    subject = replace(join(loaded, policies, start_budget(inputs), inputs.get("black_box", False)), tolerance=tolerance)
     if team is not None:
         team.budget = subject.budget
         for oracle in subject.oracles:
@@ -98,7 +109,7 @@ def prepare(sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool =
 
 def seed_state(subject: Subject, state: TypedState) -> States:
     """The grid state for what the user typed, with a notice if it had to move and a warning if that matters."""
-    space = subject.space
+    space, oracle = subject.space, subject.oracle
     values = readings(space, state)
     seed = nearest_state(space, values)
     moved = [
@@ -109,12 +120,13 @@ def seed_state(subject: Subject, state: TypedState) -> States:
     if moved:
         log.info(f"The state was moved to the nearest grid point: {', '.join(moved)}.")
         exact = np.array([values], object)
-        raw = subject.oracle.between(exact.astype(float)) if space.valid.holds_between(exact)[0] else None
-        if raw is not None and raw[0] != (action := subject.oracle.replay(seed[None])[0]):
-            log.warning(
-                f"Rounding changes the action: {subject.action_name(raw[0])} for the values as given, "
-                f"{subject.action_name(action)} at the grid point. Use a finer grid, or `explain --tolerance`."
-            )
+        if space.valid.holds_between(exact)[0] and oracle.encoder.encode_between(exact.astype(float)) is not None:
+            raw, rounded = oracle.answer_between(exact[0].astype(float)), oracle.answer(seed)
+            if subject.differ(raw, rounded):
+                log.warning(
+                    f"Rounding changes the action: {subject.answer_name(raw)} for the values as given, "
+                    f"{subject.answer_name(rounded)} at the grid point. Use a finer grid, or `explain --tolerance`."
+                )
     return seed
 
 

@@ -12,7 +12,7 @@ _MAP_SQUARES = 2_500
 
 
 def counterfactual(subject: Subject, state: States, action: int) -> Counterfactual:
-    return Counterfactual(subject.space.state(state), subject.action_name(action), state)
+    return Counterfactual(subject.space.state(state), subject.action_at(state, action), state)
 
 
 def flips(subject: Subject, question: Question) -> tuple[Flip, ...]:
@@ -31,7 +31,7 @@ def _flip(subject: Subject, question: Question, column: int, most: int) -> Flip:
         states = np.repeat(question.seed[None], len(chosen), axis=0)
         states[:, column] = chosen[np.argsort(distance[chosen], kind="stable")]
         states = states[subject.space.is_valid(states)]
-        actions = subject.oracle.ask(states)
+        actions = question.ask(states)
         searched = min(2 * searched + 1, farthest)
         if (changed := question.changes(actions)).any():
             state, action = states[changed.argmax()], int(actions[changed.argmax()])

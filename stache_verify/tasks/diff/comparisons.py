@@ -13,7 +13,6 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.goals.difference import Tally, difference, scope_size
 from stache_verify.policies.oracle.near_ties import not_deterministic
-from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.diff import ChangedState
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
@@ -52,7 +51,7 @@ class Comparison:
         return Status.CHANGED if self.tally.total else Status.SAME if self.at_most == 0 else Status.UNKNOWN
 
     def claim(self, subject: Subject, when: str | None) -> Json:
-        name, witness = subject.action_name, self.witness
+        names, witness = subject.change_names, self.witness
         return {
             "status": self.status.value,
             "over": self.over,
@@ -62,10 +61,11 @@ class Comparison:
             "changed_at_least": self.tally.total,
             "changed_at_most": self.at_most,
             "changes": [
-                {"old": name(a), "new": name(b), "count": n} for (a, b), n in sorted(self.tally.counts.items())
+                {"old": names(*pair)[0], "new": names(*pair)[1], "count": count}
+                for pair, count in sorted(self.tally.counts.items())
             ],
             "witness": witness and {"state": witness.state, "old": witness.old, "new": witness.new},
-        }
+        } | subject.stated_tolerance()
 
     def certificate(self, subject: Subject, when: str | None) -> Json:
         """Confirmed by the checker; empty if there is none."""
@@ -117,7 +117,7 @@ def over_reachable(subject: Subject, when: Expression) -> Comparison:
     states = np.concatenate([graph.states(np.flatnonzero(~graph.ended)) for graph in graphs])
     states = states[np.unique(space.key(states), return_index=True)[1]]
     states = states[when.holds(states)]
-    actions, reason = _answers(subject, len(states), lambda oracle, part: oracle.ask(states[part]))
+    actions, reason = _answers(subject, len(states), lambda part: subject.compare(states[part]))
     tally, row = _counted(states, actions)
     stopped = graphs[0].stopped or graphs[1].stopped
     reason = stopped or reason
@@ -145,18 +145,18 @@ def over_rows(subject: Subject, when: Expression, source: Log, stopped: str | No
         log.warning(f"{problem}, and are not compared.")
     rows = rows[when.holds_between(rows.values)]
 
-    def ask(oracle: Oracle, part: slice) -> Ints:
-        subject.budget.spend(int((~rows[part].on_grid).sum()))  # the oracle counts only grid states
-        return rows[part].actions(oracle)
+    def ask(part: slice) -> Ints:
+        subject.budget.spend(2 * int((~rows[part].on_grid).sum()))  # the oracles count only grid states
+        return rows[part].compare(subject)
 
     actions, reason = _answers(subject, len(rows), ask)
     tally, row = _counted(rows.states, actions)
     witness, reason = None, stopped or reason
     if row is not None:
-        old, new = (rows.replay(oracle, row) for oracle in subject.oracles)
-        if [old, new] != actions[row].tolist():
+        old, new = (rows.answer(oracle, row) for oracle in subject.oracles)
+        if not subject.differ(old, new) or not (subject.tolerance or [old.action, new.action] == actions[row].tolist()):
             raise not_deterministic(f"the row {rows.state(row)}")
-        witness = ChangedState(rows.state(row), subject.action_name(old), subject.action_name(new))
+        witness = ChangedState(rows.state(row), subject.answer_name(old), subject.answer_name(new))
     return Comparison(
         "rows",
         None if stopped else len(rows),
@@ -185,13 +185,13 @@ def _cut_short(reason: str) -> str:
     return f"the comparison was cut short ({reason}). Give it a larger budget."
 
 
-def _answers(subject: Subject, count: int, ask: Callable[[Oracle, slice], Ints]) -> tuple[Ints, str | None]:
-    """Both policies' actions for as many of the first states as the budget allows, and why that is not all."""
+def _answers(subject: Subject, count: int, ask: Callable[[slice], Ints]) -> tuple[Ints, str | None]:
+    """Both policies' outcomes for as many of the first states as the budget allows, and why that is not all."""
     budget, parts, done = subject.budget, [np.zeros((0, 2), np.int64)], 0
 
     def both(most: int) -> Ints:
         part = slice(done, done + int(max(1, min(most, budget.queries_left / 2))))
-        return np.column_stack([ask(oracle, part) for oracle in subject.oracles])
+        return ask(part)
 
     budget.stage("comparing")
     try:
@@ -211,5 +211,5 @@ def _counted(states: States, actions: Ints) -> tuple[Tally, int | None]:
 
 
 def _replayed(subject: Subject, state: States) -> ChangedState:
-    old, new = (subject.action_name(oracle.replay(state[None])[0]) for oracle in subject.oracles)
+    old, new = (subject.answer_name(oracle.answer(state)) for oracle in subject.oracles)
     return ChangedState(subject.space.state(state), old, new)

@@ -54,7 +54,7 @@ class Summary:
         changes = []
         for place, (pair, count) in enumerate(ordered):
             boxes, total = self._boxes(pair, count) if place < _DESCRIBED_PAIRS else ([], None)
-            old, new = map(self.series.action_name, pair)
+            old, new = self.series.change_names(*pair)
             changes.append(Change(old, new, count, tuple(box.text(self.space) for box in boxes), total, (*boxes,)))
         return tuple(changes)
 
@@ -99,7 +99,7 @@ class Summary:
         return states[(np.abs(states - np.median(states, axis=0)) / self.space.sizes).sum(axis=1).argmin()]
 
     def costs(self) -> Costs | None:
-        if self.series.domain.dynamics is None or not self.found.tally.total:
+        if self.series.domain.dynamics is None or self.series.tolerance or not self.found.tally.total:
             return None
         members = self.found.members
         if not len(self._states) == self.found.tally.total <= _PRICED:
@@ -187,6 +187,8 @@ class Summary:
             allowed = min(_CHARTED, oracle.queries + (_EXTRA_QUERIES if oracle.policy.quick else _EXTRA_OPAQUE_QUERIES))
             if self.space.size > limits.AUDITED_PRODUCT:  # listing its valid states again may be slow
                 allowed = min(allowed, _CHARTED_SPARSE)
+            if self.series.tolerance is not None:
+                raise Undecided("`audit` gives them for a controller")
             if self._valid_count is None or self._valid_count > allowed:
                 raise Undecided("they need every valid state, and there are too many; `audit` gives them for a log")
             if not len(self._ranks):

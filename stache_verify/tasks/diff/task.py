@@ -11,12 +11,13 @@ import numpy as np
 
 from stache_verify.claims.property import load_properties
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.results.diff import Diff, DiffContext
 from stache_verify.results.sentences import counted
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.logs import Log, read_log
-from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_options, rollouts
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.comparisons import Comparison
@@ -50,6 +51,7 @@ def diff(
     max_return_drop: float | None = None,
     state: TypedState | None = None,
     figures: bool = True,
+    action_tolerance: GivenTolerance = None,
     **inputs: Unpack[Inputs],
 ) -> Diff:
     """`diff(old, new, domain)`: count the states in which the action changed, and apply the gates that are given.
@@ -57,6 +59,7 @@ def diff(
     The scope is `over` ("valid", the default, "reachable" or "rollouts") or the log `states`, narrowed by `when`.
     The gates are `spec`, `max_changed` and `max_return_drop`; the result's `passed` is their decision. Of more than
     two policies, or a list of them, the first is compared with the last, and `evolution` shows each one, at `state`.
+    For controls, `action_tolerance` says how far each may differ before the action has changed.
     `figures=False` saves the queries that only the report's maps need.
     """
     sources, domain = _sources(policies, old, new, domain)
@@ -65,7 +68,7 @@ def diff(
     share, drop = gates.share_limit(max_changed), gates.drop_limit(max_return_drop)
     check_rollout_options(count := EPISODES if episodes is None else episodes, seed)
 
-    series = prepare(sources, domain, inputs)
+    series = prepare(sources, domain, inputs, changes=Changes(action_tolerance))
     _require_comparable(series)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     premise = comparisons.premise(subject, when)
@@ -132,6 +135,7 @@ def diff(
             dict.fromkeys([*found.assumptions, *assumed, *(a for run in played for a in run.assumptions)])
         ),
         certificate=certificate,
+        action_tolerance=subject.tolerance and subject.tolerance.shown(),
         context=DiffContext.of(
             series,
             uncertified=found.proof if isinstance(found.proof, str) else None,

@@ -8,10 +8,12 @@ from typing import Any, TypeVar, Unpack, overload
 from stache_verify.checker.core import confirm_own
 from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
 from stache_verify.claims.subject import Action, Subject
+from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.engines.cover.coverage_query import coverage_query
 from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
+from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
@@ -22,7 +24,7 @@ from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
-from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.explain import second_engine
 from stache_verify.tasks.explain.region_budget import map_region, region_result
 
@@ -52,6 +54,7 @@ def explain(  # type: ignore[misc]
     smtlib: PathLike | None = None,
     tolerance: Scales | None = None,
     figures: bool = True,
+    action_tolerance: GivenTolerance = None,
     **inputs: Unpack[Inputs],
 ) -> Explanation | Tolerance:
     """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
@@ -59,6 +62,7 @@ def explain(  # type: ignore[misc]
     `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
     holds factors at the state's values, and `target` counts only that action as a change. With `tolerance`, a scale
     for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
+    For controls, `action_tolerance` says how far each may move before the action has changed.
     `figures=False` saves the queries that only the report's maps and charts need.
     """
     if tolerance is not None:
@@ -69,12 +73,14 @@ def explain(  # type: ignore[misc]
                 "--tolerance works between the grid points, so --engine bfs, --region, --freeze, --target and "
                 "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
             )
-        return explain_reading(prepare([policy], domain, inputs, on_grid=False), state, tolerance)
+        return explain_reading(
+            prepare([policy], domain, inputs, on_grid=False, changes=Changes(action_tolerance)), state, tolerance
+        )
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
     if smtlib is not None:
         require_writable(smtlib)
-    subject = prepare([policy], domain, inputs)
+    subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
     result = explain_seed(
         subject,
         seed_state(subject, state),
@@ -106,7 +112,7 @@ def explain_seed(
     """`explain`, for tasks that have a subject already."""
     oracle, space = subject.oracle, subject.space
     queries, near_ties = oracle.queries, oracle.guard.near_ties
-    question = Question(oracle, Frame(space, seed, frozen), _seed_action(subject, seed, target), target)
+    question = _question(subject, Frame(space, seed, frozen), target)
     nearest = _nearest(question, engine)
     extent, ball = (None, None) if region is False else map_region(question, engine, nearest, region is True)
     queries, near_ties = oracle.queries - queries, oracle.guard.near_ties - near_ties
@@ -142,6 +148,7 @@ def explain_seed(
         reason=reason,
         assumptions=tuple(certificate["assumptions"]),
         attribution=attached,
+        action_tolerance=subject.tolerance and subject.tolerance.shown(),
         certificate=certificate,
         context=_context(subject, question, nearest, figures),
     )
@@ -162,16 +169,16 @@ def _context(subject: Subject, question: Question, nearest: Nearest, figures: bo
     )
 
 
-def _seed_action(subject: Subject, seed: States, target: int | None) -> int:
+def _question(subject: Subject, frame: Frame, target: int | None) -> Question:
+    question = Question.at(subject, frame, target)
     with subject.budget.overtime():
-        if subject.budget.queries_left >= 1:
-            subject.oracle.ask(seed[None])
-    action = int(subject.oracle.replay(seed[None])[0])
-    if action == target:
+        if subject.budget.queries_left >= 1 and question.ask(question.seed[None])[0] != question.action:
+            raise not_deterministic(frame.space.text(question.seed))
+    if question.action == target:
         raise InputError(
-            f"The policy already takes {subject.action_name(action)} in this state. Choose another --target."
+            f"The policy already takes {subject.action_name(target)} in this state. Choose another --target."
         )
-    return action
+    return question
 
 
 def _nearest(question: Question, engine: str) -> Nearest:
@@ -200,7 +207,7 @@ def _claim(
     claim = {
         "status": "proved" if settled else "unknown",
         "state": subject.space.state(question.seed),
-        "action": subject.action_name(question.action),
+        "action": subject.answer_name(question.answer),
         "freeze": [subject.space.names[i] for i in frame.frozen],
         "target": None if question.target is None else subject.action_name(question.target),
         "radius": nearest.distance if settled else None,
@@ -212,7 +219,7 @@ def _claim(
         "ball": frame.ball(nearest.distance if settled and nearest.distance else nearest.at_least - 1),
         "region": region,
     }
-    return claim, {"cover": nearest.cover, "region": shown}
+    return claim | subject.stated_tolerance(), {"cover": nearest.cover, "region": shown}
 
 
 def _attribution(subject: Subject, question: Question) -> Any:

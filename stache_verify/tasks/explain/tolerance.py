@@ -25,6 +25,7 @@ from stache_verify.results.context import Context
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError
+from stache_verify.space.actions import Answer, Heads
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
@@ -43,7 +44,7 @@ class _Reading:
     subject: Subject
     values: list[Fraction]
     scale: dict[int, Fraction]
-    action: int
+    answer: Answer
 
     def box(self, radius: Fraction) -> dict[int, tuple[Fraction, Fraction]]:
         return {i: (self.values[i] - radius * unit, self.values[i] + radius * unit) for i, unit in self.scale.items()}
@@ -62,11 +63,20 @@ class _Reading:
         space = self.subject.space
         return Property(
             f"the action holds within {exact_text(radius)} of the scale",
-            always=f"action == {self.subject.action_name(self.action)!r}",
+            always=self._same_action(),
             when=" and ".join(map(_equation, space.factors, self.values)),
             over="reals",
             tolerance=dict(sorted((space.names[i], radius * unit) for i, unit in self.scale.items())),
         )
+
+    def _same_action(self) -> str:
+        tolerance, action = self.subject.tolerance, self.subject.domain.action
+        if tolerance is not None:
+            controls = zip(tolerance.controls.names, map(Fraction, self.answer.outputs), tolerance.amounts, strict=True)
+            return " and ".join(_between(name, own - amount, own + amount) for name, own, amount in controls)
+        if isinstance(action, Heads):
+            return " and ".join(f"{head} == {own!r}" for head, own in action.named(self.answer.action).items())
+        return f"action == {self.subject.action_name(self.answer.action)!r}"
 
     def distance(self, flip: Violation) -> Fraction:
         names = self.subject.space.names
@@ -75,7 +85,14 @@ class _Reading:
     def flipped(self, flip: Violation) -> Json:
         factors = self.subject.space.factors
         state = {f.name: float(Fraction(flip.seen[f.name])) if f.fractional else flip.seen[f.name] for f in factors}
-        return {"state": state, "action": self.subject.action_name(flip.action)}
+        return {"state": state, "action": self.subject.answer_name(flip.answer)}
+
+
+def _between(name: str, low: Fraction, high: Fraction) -> str:
+    if "/" in exact_text(low) + exact_text(high):  # expressions cannot divide
+        scale = math.lcm(low.denominator, high.denominator)
+        return f"{low * scale} <= {scale} * {name} <= {high * scale}"
+    return f"{exact_text(low)} <= {name} <= {exact_text(high)}"
 
 
 def _equation(factor: Factor, value: Fraction) -> str:
@@ -101,7 +118,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
     return Tolerance(
         status=Status.PROVED if reason is None else Status.UNKNOWN,
         state={f.name: _shown(f, value) for f, value in zip(space.factors, reading.values, strict=True)},
-        action=subject.action_name(reading.action),
+        action=subject.answer_name(reading.answer),
         scale={space.names[i]: float(unit) for i, unit in reading.scale.items()},
         radius_at_least=float(proved or 0),
         radius_at_most=float(reading.distance(flip)) if flip else None,
@@ -112,6 +129,7 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
         assumptions=proof.assumptions,
         certificate=proof.certificate,
         context=Context.of(subject),
+        action_tolerance=subject.tolerance and subject.tolerance.shown(),
     )
 
 
@@ -165,7 +183,7 @@ def _reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, 
     if subject.oracle.encoder.encode_between(row.astype(float)) is None:
         name = subject.oracle.encoder.name
         raise InputError(f"The {name} encoding has no meaning between the grid points. Leave --tolerance out.")
-    return _Reading(subject, values, scale, subject.oracle.replay_between(row[0].astype(float)))
+    return _Reading(subject, values, scale, subject.oracle.answer_between(row[0].astype(float)))
 
 
 def _scale(space: Space, tolerance: str | Mapping[str, Any]) -> dict[int, Fraction]:

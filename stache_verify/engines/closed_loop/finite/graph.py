@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from stache_verify.claims.document import Json, pack_states
+from stache_verify.claims.subject import Subject
+from stache_verify.runtime import limits
 from stache_verify.space.arrays import BATCH, Array, Floats, Mask, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.noise import Noise
@@ -81,14 +83,29 @@ class Graph:
     def batches(self, nodes: Array) -> Iterator[States]:
         return (self.states(nodes[start : start + BATCH]) for start in range(0, len(nodes), BATCH))
 
-    def holds(self, expression: Expression) -> Mask:
-        """For each choice. An expression that speaks of the action is false where there is none."""
+    def holds(self, expression: Expression, subject: Subject) -> Mask:
+        """For each choice. An expression that speaks of the policy is false where there is no action.
+
+        Under noise, several seen states may lead to one choice. It is enough that the scores of one of them will do.
+        """
         owner, action = self.moves.owner, self.moves.action
         found = np.empty(len(owner), bool)
         for start in range(0, len(owner), BATCH):
             part = slice(start, start + BATCH)
-            found[part] = expression.holds(self.states(owner[part]), np.maximum(action[part], 0).astype(np.int64))
+            if expression.forms:
+                found[part] = self._holds_for_some_scores(expression, subject, owner[part], action[part])
+            else:
+                found[part] = expression.holds(self.states(owner[part]), np.maximum(action[part], 0).astype(np.int64))
         return found & (action != NO_ACTION) if expression.uses_action else found
+
+    def _holds_for_some_scores(self, expression: Expression, subject: Subject, owner: Array, action: Array) -> Mask:
+        nodes = np.unique(owner[action != NO_ACTION]).astype(np.int64)
+        states, met = self.states(nodes), [nodes[:0]]
+        for rows, seen in self.noise.around(states) if len(nodes) else ():
+            subject.budget.tick()
+            kept = subject.meets(expression, states[rows], seen)
+            met.append(np.unique(nodes[rows[kept]] * limits.ACTIONS + subject.oracle.ask(seen[kept])))
+        return np.isin(owner.astype(np.int64) * limits.ACTIONS + action, np.concatenate(met))
 
     def listed(self, values: Array) -> list[int]:
         """A number for each node, as certificates hold them."""

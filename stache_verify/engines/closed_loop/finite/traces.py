@@ -9,6 +9,7 @@ from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Mov
 from stache_verify.results.proof import Step, Witness
 from stache_verify.runtime import limits
 from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.expression import Expression
 
 _LOOP_WORK = 20_000_000  # edges that the search for the shortest loop may visit, beyond its first try
 _CALL_WORK = 10_000  # the fixed cost of one try, in edges
@@ -76,8 +77,12 @@ def slowest_path(moves: Moves, ranks: Ints, start: int, steps: int) -> list[int]
     return path
 
 
-def witness(subject: Subject, graph: Graph, moves: Moves, walk: list[int], last: Mask | None = None) -> Witness:
-    """The walk as a trace by these moves. Unless it closes a loop, it ends with one of the `last` choices, or any."""
+def witness(
+    subject: Subject, graph: Graph, moves: Moves, walk: list[int], broken: Expression, last: Mask | None = None
+) -> Witness:
+    """The walk as a trace by these moves. If `last` is given, it ends with one of those choices, and `broken` holds
+    there. Otherwise that holds at every step.
+    """
     loop = walk.index(walk[-1]) if walk.index(walk[-1]) < len(walk) - 1 else None
     path = np.array(walk if loop is None else walk[:-1])
     following, position = np.full(moves.nodes, -1), np.zeros(moves.nodes, np.int64)
@@ -89,7 +94,9 @@ def witness(subject: Subject, graph: Graph, moves: Moves, walk: list[int], last:
 
     space, states, terminated = subject.space, graph.states(path), bool(graph.ended[walk[-1]])
     wanted = position[moves.owner[usable]] * limits.ACTIONS + moves.action[usable]
-    seen = _misreadings(subject, graph, states[: len(path) - terminated], wanted)
+    seen = _misreadings(
+        subject, graph, states[: len(path) - terminated], wanted, broken, 0 if last is None else len(path) - 1
+    )
     steps = [
         Step(space.state(state), subject.action_name(action), None if (shown == state).all() else space.state(shown))
         for state, shown, action in zip(states, seen, subject.oracle.ask(seen), strict=False)
@@ -99,12 +106,19 @@ def witness(subject: Subject, graph: Graph, moves: Moves, walk: list[int], last:
     return Witness(steps[-1].state, steps[-1].action, tuple(steps), steps[-1].seen, loop, terminated)
 
 
-def _misreadings(subject: Subject, graph: Graph, states: States, wanted: Ints) -> States:
-    """For each state the nearest within the noise, itself if possible, in which the policy takes a wanted action."""
+def _misreadings(
+    subject: Subject, graph: Graph, states: States, wanted: Ints, broken: Expression, first: int
+) -> States:
+    """For each state the nearest within the noise, itself if possible, in which the policy takes a wanted action.
+
+    From the row `first` on, its scores there must also make `broken` hold.
+    """
     best, distances = states.copy(), np.full(len(states), np.iinfo(np.int64).max)
     for rows, seen in graph.noise.around(states):
         distance = subject.space.distance(states[rows], seen)
         better = np.isin(rows * limits.ACTIONS + subject.oracle.ask(seen), wanted) & (distance < distances[rows])
+        if broken.forms:
+            better &= (rows < first) | subject.meets(broken, states[rows], seen)
         found = np.flatnonzero(better)[np.argsort(distance[better], kind="stable")]
         found = found[np.unique(rows[found], return_index=True)[1]]
         best[rows[found]], distances[rows[found]] = seen[found], distance[found]

@@ -39,14 +39,15 @@ def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Jso
 
 
 def _always(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
-    premise, condition = prop.premise(subject.space, subject.action), prop.condition(subject.space, subject.action)
+    premise, condition = prop.premise(subject.space, subject.returns), prop.condition(subject.space, subject.returns)
     moves, acting_only = graph.moves, premise.uses_action or condition.uses_action
-    relevant = graph.holds(premise) & ((moves.action != NO_ACTION) | (not acting_only))
-    bad = relevant & ~graph.holds(condition)
+    relevant = graph.holds(premise, subject) & ((moves.action != NO_ACTION) | (not acting_only))
+    broken = premise & ~condition
+    bad = graph.holds(broken, subject)
     failing, found = moves.owners(bad), None
     if failing.any():
         path = Paths(moves.adjacency(), np.arange(len(graph.initial))).to_nearest(np.flatnonzero(failing))
-        found = witness(subject, graph, moves, path, bad)
+        found = witness(subject, graph, moves, path, broken, bad)
     total = int((~graph.ended if acting_only else ~graph.twin).sum())
     scope = f"Over the {_states(total)} {'in which the policy acts' if acting_only else 'that the policy reaches'}"
     if prop.when is not None:
@@ -74,7 +75,8 @@ def _narrowed(graph: Graph, premise: Expression, nodes: Mask) -> str:
 
 def _avoiding(subject: Subject, graph: Graph, prop: Property) -> Moves:
     """The choices that do not meet the goal. An adversary takes no other, so a node left with none is a goal."""
-    return graph.moves.only(~graph.holds(prop.condition(subject.space, subject.action)))
+    missed = ~prop.condition(subject.space, subject.returns)
+    return graph.moves.only(graph.holds(missed, subject) | (missed.uses_action & (graph.moves.action == NO_ACTION)))
 
 
 def _eventually(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
@@ -88,7 +90,7 @@ def _eventually(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict
     if not violations:
         return Verdict(prop.name, Status.PROVED, False, 0, scope=scope), proof
     walk, distance = _failing_walk(graph, moves, steps, prop.within)
-    found = witness(subject, graph, moves, walk)
+    found = witness(subject, graph, moves, walk, ~prop.condition(subject.space, subject.returns))
     verdict = Verdict(prop.name, Status.VIOLATED, False, violations, witness=found, scope=scope)
     return verdict, proof | {"distance": graph.listed(distance)}
 

@@ -1,0 +1,103 @@
+"""What a change of action is for a controller: some control differs by more than its tolerance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from stache_verify.runtime.errors import InputError, choices
+from stache_verify.space.actions import Answer, Controls
+from stache_verify.space.arrays import Ints, Mask
+from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.outputs import Outputs
+
+GivenTolerance = str | float | Mapping[str, Any] | None
+
+UNMOVED = 0
+
+
+@dataclass(frozen=True)
+class ActionTolerance:
+    controls: Controls
+    amounts: tuple[Fraction, ...]
+
+    @staticmethod
+    def read(given: GivenTolerance, controls: Controls | None) -> "ActionTolerance | None":
+        """From one number for all controls, or from one for each: a mapping, or text such as `torque=0.2`."""
+        if controls is None and given is not None:
+            raise InputError("--action-tolerance is for a domain with `controls`, and this one has none. Leave it out.")
+        if controls is None:
+            return None
+        example = ",".join(f"{name}=0.1" for name in controls.names[:8])
+        if given is None:
+            raise InputError(
+                "A control is a real number, so nearly every state changes it a little. Say what counts as a change "
+                f"with --action-tolerance {example}, or one number for all (in Python: action_tolerance=)."
+            )
+        named = _by_name(given, controls)
+        if missing := [name for name in controls.names if name not in named]:
+            raise InputError(f"--action-tolerance has no amount for {missing[0]}. Give each control one: {example}.")
+        amounts = tuple(exact(named[name], f"The action tolerance of {name}") for name in controls.names)
+        if min(amounts) < 0:
+            raise InputError("--action-tolerance is negative. Give how far a control may move, either way.")
+        return ActionTolerance(controls, amounts)
+
+    def moves(self, old: Outputs, new: Outputs) -> Ints:
+        """For each row, exactly: UNMOVED, or for the first control j that changes, 2j + 1 if it falls and 2j + 2 if
+        it rises.
+        """
+
+        def beyond(rows: Ints, both: Outputs) -> tuple[Mask, Mask]:
+            count, found = len(self.amounts), []
+            for control, amount in enumerate(self.amounts):
+                for way in (-amount.denominator, amount.denominator):
+                    found.append(both.signs({control: -way, count + control: way}, (-amount.numerator,) * 2))
+            must, may = np.array(found).transpose(1, 2, 0) > 0
+            return must, may
+
+        moved = old.beside(new).settled(beyond)
+        return np.where(moved.any(axis=1), moved.argmax(axis=1) + 1, UNMOVED)
+
+    def outcomes(self, old: Outputs, new: Outputs) -> Ints:
+        """(n, 2): UNMOVED and the move. Like two policies' actions, they differ just where there is a change."""
+        moves = self.moves(old, new)
+        return np.column_stack((np.full_like(moves, UNMOVED), moves))
+
+    def separates(self, old: Answer, new: Answer) -> bool:
+        return bool(self.moves(*(Outputs.exactly(np.array([answer.outputs])) for answer in (old, new)))[0])
+
+    def move_names(self, move: int) -> tuple[str, str]:
+        """What a move goes from and to, in words."""
+        control, rises = divmod(move - 1, 2)
+        name = self.controls.names[control]
+        return name, f"{'higher' if rises else 'lower'} {name}"
+
+    def describe(self) -> dict[str, str]:
+        """Exact JSON, for certificates. `read` takes it back."""
+        return {name: exact_text(amount) for name, amount in zip(self.controls.names, self.amounts, strict=True)}
+
+    def shown(self) -> dict[str, float]:
+        return dict(zip(self.controls.names, map(float, self.amounts), strict=True))
+
+    @property
+    def sentence(self) -> str:
+        limits = " or ".join(f"{name} differs by more than {amount}" for name, amount in self.describe().items())
+        return f"The action changes where {limits}."
+
+
+def _by_name(given: Any, controls: Controls) -> Mapping[str, Any]:
+    if isinstance(given, str) and "=" in given:
+        parts = (part.partition("=") for part in given.strip("{}[]() ").split(",") if part.strip())
+        pairs = [(name.strip(), amount) for name, _, amount in parts]
+    elif isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        return dict.fromkeys(controls.names, given)
+    for name, _ in pairs:
+        if name not in controls.names:
+            raise InputError(f"--action-tolerance names {name!r:.80}, no control. {choices(str(name), controls.names)}")
+    if len(dict(pairs)) < len(pairs):
+        raise InputError("--action-tolerance names a control twice. Give each once.")
+    return dict(pairs)

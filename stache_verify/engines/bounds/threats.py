@@ -1,0 +1,199 @@
+"""What bounds must rule out in a cell, in the one form that every goal takes towards them.
+
+A threat is a way for the policy's outputs to be bad. It has a few remedies, and any one of them, proved throughout a
+cell, rules it out there. A remedy is a linear claim: that the leader of a head beats one of its rivals, or that the
+outputs lie in a half-space. So each threat that is live in a cell gives a group of claims, and the cell closes when
+each of its groups has one that is proved.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stache_verify.network.enclosure import Claims
+from stache_verify.space.actions import head_columns
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
+
+_NEVER = -1e30  # the constant of a claim that cannot hold
+
+
+class Demand(NamedTuple):
+    """What must be proved in some cells."""
+
+    claims: Claims
+    groups: Ints  # (groups, most remedies): the places of each group's claims. Groups may share a claim
+    owners: Ints  # the cell of each group
+    remedies: Ints  # the remedy that each claim is
+    leaders: Ints  # (cells, heads)
+
+
+@dataclass(frozen=True)
+class Threats:
+    """Remedies are numbered: one for each score, which says that its action is beaten; then the half-spaces
+    `weights · outputs + constants > 0`; and last, as padding, one that never holds.
+
+    An array with a row for each cell may have just one row, which then serves them all.
+    """
+
+    heads: tuple[int, ...]  # how many actions each has; one for a plain action, none for a controller
+    remedies: Ints  # (threats, most remedies)
+    live: Mask  # (cells, threats)
+    weights: Floats  # (cells, half-spaces, outputs)
+    constants: Floats  # (cells, half-spaces)
+    loose: Floats | None = None  # (cells, factors): what the half-spaces lose by each factor's range in the cell
+
+    @classmethod
+    def of(cls, heads: Sequence[int], remedies: Sequence[Sequence[int]], weights: Floats, constants: Floats) -> Self:
+        """All live in every cell, with the same (half-spaces, outputs) weights."""
+        table = np.full((len(remedies), max([1, *map(len, remedies)])), sum(heads) + len(constants))
+        for row, own in zip(table, remedies, strict=True):
+            row[: len(own)] = own
+        return cls(tuple(heads), table, np.ones((1, len(table)), bool), weights[None], constants[None])
+
+    @classmethod
+    def of_actions(cls, heads: Sequence[int], remedies: Sequence[Sequence[int]]) -> Self:
+        return cls.of(heads, remedies, np.zeros((0, sum(heads))), np.zeros(0))
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        parts = {name: getattr(self, name) for name in ("live", "weights", "constants", "loose")}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None and len(part) > 1})
+
+    @property
+    def remedy_count(self) -> int:
+        return sum(self.heads) + self.constants.shape[1] + 1
+
+    def fingerprint(self) -> list[bytes]:
+        arrays = (np.array(self.heads), self.remedies, self.live, self.weights, self.constants)
+        return [type(self).__name__.encode(), *(array.tobytes() for array in arrays)]
+
+    def choose(self, outputs: Floats) -> tuple[Ints, Mask]:
+        """For cells with these typical outputs: each head's leader, and the threats that are live.
+
+        The leader is the best action that is not a threat on its own.
+        """
+        live = np.broadcast_to(self.live, (len(outputs), len(self.remedies)))
+        barred = np.zeros((len(outputs), self.remedy_count), bool)
+        rows, threats = np.nonzero(live & (self.remedies[:, 1:] == self.remedy_count - 1).all(axis=1))
+        barred[rows, self.remedies[threats, 0]] = True
+        scores = sum(self.heads)
+        return self._best(np.where(barred[:, :scores], -np.inf, outputs[:, :scores])), live
+
+    def demand(self, outputs: Floats, gaps: Floats) -> Demand:
+        """For cells with these typical outputs, in each of which a leader must lead by its gap."""
+        leaders, live = self.choose(outputs)
+        owners, threats = np.nonzero(live)
+        wanted = owners[:, None] * self.remedy_count + self.remedies[threats]
+        distinct, groups = np.unique(wanted, return_inverse=True)
+        rows, remedies = np.divmod(distinct, self.remedy_count)
+        claims = self._claims(rows, remedies, leaders, gaps)
+        return Demand(claims, groups.reshape(wanted.shape), owners, remedies, leaders)
+
+    def margins(self, outputs: Floats) -> tuple[Floats, Floats]:
+        """At single outputs: by how much the worst live threat is escaped, and the weights of that claim."""
+        (leaders, live), rows, scores = self.choose(outputs), np.arange(len(outputs)), sum(self.heads)
+        if not len(self.remedies):
+            return np.full(len(outputs), np.inf), np.zeros(outputs.shape)
+        values = np.full((len(outputs), self.remedy_count), _NEVER)
+        leading = leaders[:, self._head_of]
+        values[:, :scores] = np.where(
+            leading == np.arange(scores), _NEVER, outputs[rows[:, None], leading] - outputs[:, :scores]
+        )
+        values[:, scores:-1] = (self.weights @ outputs[:, :, None])[:, :, 0] + self.constants
+        escaped = values[:, self.remedies[:, 0]]
+        for remedies in self.remedies.T[1:]:
+            np.maximum(escaped, values[:, remedies], out=escaped)
+        escaped[~live] = np.inf
+        worst = self.remedies[escaped.argmin(axis=1)]
+        best = worst[rows, values[rows[:, None], worst].argmax(axis=1)]
+        return escaped.min(axis=1), self._claims(rows, best, leaders, np.zeros(len(rows))).weights
+
+    def entry(self, leaders: Ints, proved: Mask) -> list[list[int]]:
+        """What a certificate says of a closed cell, given which remedies were proved there.
+
+        For each head with a beaten action: the leader, then those that it is not shown to beat. If there are
+        half-spaces, a second list: i for the one numbered 2i - 1, and -i for the one before.
+        """
+        actions = []
+        for leader, part in zip(leaders.tolist(), head_columns(self.heads), strict=True):
+            if proved[part].any():
+                actions += [leader, *(a for a in (part.start + np.flatnonzero(~proved[part])).tolist() if a != leader)]
+        if not self.constants.shape[1]:
+            return [actions]
+        halves = np.flatnonzero(proved[sum(self.heads) : -1]).tolist()
+        return [actions, [half // 2 + 1 if half % 2 else -(half // 2 + 1) for half in halves]]
+
+    @property
+    def _head_of(self) -> Ints:
+        return np.repeat(np.arange(len(self.heads)), self.heads)
+
+    def _best(self, scores: Floats) -> Ints:
+        best = [part.start + scores[:, part].argmax(axis=1) for part in head_columns(self.heads)]
+        return np.array(best, np.int64).reshape(len(self.heads), len(scores)).T
+
+    def _claims(self, rows: Ints, remedies: Ints, leaders: Ints, gaps: Floats) -> Claims:
+        weights, constants = np.zeros((len(rows), self.weights.shape[2])), np.full(len(rows), _NEVER)
+        scores = sum(self.heads)
+        beaten = np.flatnonzero(remedies < scores)
+        rivals = remedies[beaten]
+        leader = leaders[rows[beaten], self._head_of[rivals]]
+        weights[beaten, leader] += 1
+        weights[beaten, rivals] -= 1
+        constants[beaten] = np.where(leader == rivals, _NEVER, -gaps[rows[beaten]])
+        halves = np.flatnonzero((scores <= remedies) & (remedies < self.remedy_count - 1))
+        own = remedies[halves] - scores
+        weights[halves] = self.weights[rows[halves] % len(self.weights), own]
+        constants[halves] = self.constants[rows[halves] % len(self.constants), own]
+        return Claims(rows, weights, constants)
+
+
+class AnyOtherAction(Threats):
+    """Pins a policy to whichever action it seems to take in each cell."""
+
+    @classmethod
+    def among(cls, heads: Sequence[int]) -> Self:
+        return cls.of_actions(heads, [[score] for score in range(sum(heads))])
+
+    def choose(self, outputs: Floats) -> tuple[Ints, Mask]:
+        leaders = self._best(outputs)
+        return leaders, leaders[:, self._head_of] != np.arange(sum(self.heads))
+
+    def entry(self, leaders: Ints, proved: Mask) -> list[list[int]]:
+        return [leaders.tolist()]
+
+
+class AnyMove(Threats):
+    """Holds each control within its tolerance. The only leader is the move, as `ActionTolerance.moves` numbers it.
+
+    Each control has four half-spaces: it has not fallen, it has not risen, it has fallen, and it has risen.
+    """
+
+    @classmethod
+    def beyond(cls, tolerances: Sequence[float], differences: Floats, origins: Floats) -> Self:
+        """A control's change is its row of `differences · outputs`, less its origin."""
+        signs, allowed = np.array([1, -1, -1, 1]), np.array([1, 1, -1, -1])
+        weights = (differences[:, None] * signs[:, None]).reshape(4 * len(origins), -1)
+        constants = (np.outer(tolerances, allowed) - np.outer(origins, signs)).ravel()
+        return cls.of((), [[half] for half in range(len(constants))], weights, constants)
+
+    def choose(self, outputs: Floats) -> tuple[Ints, Mask]:
+        moves = self._moves(outputs)[:, None]
+        control, kind = np.divmod(np.arange(len(self.remedies)), 4)
+        stays = (kind < 2) & ((moves == 0) | (control < (moves - 1) // 2))
+        return moves, stays | ((kind >= 2) & (2 * control + kind - 1 == moves))
+
+    def entry(self, leaders: Ints, proved: Mask) -> list[list[int]]:
+        return [leaders.tolist()]
+
+    def _moves(self, outputs: Floats) -> Ints:
+        return np.zeros(len(outputs), np.int64)
+
+
+class AnyOtherMove(AnyMove):
+    """Pins the controls to whichever move, or none, they seem to make in each cell."""
+
+    def _moves(self, outputs: Floats) -> Ints:
+        held = outputs @ self.weights[0].T + self.constants > 0
+        moved = held.reshape(len(outputs), -1, 4)[:, :, 2:].reshape(len(outputs), -1)
+        return np.where(moved.any(axis=1), moved.argmax(axis=1) + 1, 0)

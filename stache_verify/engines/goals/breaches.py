@@ -1,0 +1,191 @@
+"""The ways in which an `always` property can be broken, as threats for bounds.
+
+What is bad is written as a disjunction. Each of its terms has guards, which are conditions on the true state, an action
+for each head that the property speaks of, and comparisons of the outputs. A term is live where its guards may hold.
+Beating one of its actions rules it out, and so does turning one of its comparisons the other way.
+"""
+
+import itertools
+import math
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.cover.rule import Rule
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.wiring import Wiring
+from stache_verify.runtime import limits
+from stache_verify.space import intervals
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
+from stache_verify.space.forms import OUTPUTS, Form
+from stache_verify.space.syntax import COMPARISONS, Node, apply
+
+_BEYOND_OUTPUTS = 2**200  # times the largest weight: a constant past this decides a claim on its own
+
+
+class _Term(NamedTuple):
+    guards: tuple[Node, ...] = ()
+    remedies: tuple[int, ...] = ()
+
+
+class Breaches:
+    """Raises Unreadable if the policy has no bounds, or the property has too many terms for them.
+
+    Form i has the half-spaces 2i, in which it is negative, and 2i + 1, in which it is positive.
+    """
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.space, oracle = rule, rule.space, rule.subject.oracle
+        own = oracle.wiring(rule.space)
+        if isinstance(own, str):
+            raise Unreadable(own)
+        self._heads, self._width, self._sign = oracle.heads, own.network.width, oracle.policy.score_sign
+        self._limits = own.network.limits
+        self._numbers = {form: number for number, form in enumerate(rule.bad.forms)}
+        # A factor that enters a comparison linearly becomes one more output, so that a bound keeps it in step.
+        sloped = {column for form in self._numbers for column in form.slopes}
+        self._followed = [column for column in own.linear.tolist() if column in sloped]
+        self._spans = {column: 2 ** int(self.space.sizes[column]).bit_length() for column in self._followed}
+        self.wiring: Wiring = own.beside(own.codes(self._spans)) if self._followed else own
+
+        terms = [term for action in rule.bad.cases for term in self._terms_with(action)]
+        guards = {guard: None for term in terms for guard in term.guards}
+        self._guards, places = [replace(rule.bad, root=guard) for guard in guards], dict(zip(guards, itertools.count()))
+        self._needs = [[places[guard] for guard in term.guards] for term in terms]
+        weights, constants = self._half_spaces(*rule.frame.whole.box)
+        self._threats = Threats.of(self._heads, [term.remedies for term in terms], weights[0], constants[0])
+
+    def in_boxes(self, lo: Ints, hi: Ints) -> Threats:
+        """For boxes of seen states."""
+        near = self.rule.near(lo, hi)
+        threats = replace(self._threats, live=self._live([guard.may_hold(*near) for guard in self._guards], len(lo)))
+        if self._speaks_of_state:
+            weights, constants = self._half_spaces(lo, hi)
+            threats = replace(threats, weights=weights, constants=constants, loose=self._losses(lo, hi))
+        return threats
+
+    def advice(self, lo: Ints, hi: Ints) -> Floats:
+        """The splits that would tell more of the guards of live terms."""
+        found = [self.rule.within_reach(guard, lo, hi) for guard in self._guards]
+        live, advice = self._live([may for may, _ in found], len(lo)), np.zeros(lo.shape)
+        matters = np.zeros((len(found), len(lo)), bool)
+        for needs, rows in zip(self._needs, live.T, strict=True):
+            matters[needs] |= rows
+        for (_, split), rows in zip(found, matters, strict=True):
+            np.maximum(advice, split * rows[:, None], out=advice)
+        return np.where(hi > lo, advice, 0)
+
+    def _losses(self, lo: Ints, hi: Ints) -> Floats:
+        """The most that a form loses to each factor of which it is given only the range."""
+        losses, shares = np.zeros(lo.shape), (hi - lo) / self.space.sizes
+        for form in self._numbers:
+            scale, rest, own = self._scale(form), intervals.span(form.rest, lo, hi), np.zeros(lo.shape)
+            columns = sorted(form.rest.columns)
+            lost = _divided((rest.high - rest.low).astype(object), scale)[:, None]
+            own[:, columns] = lost * shares[:, columns] / (shares[:, columns].sum(axis=1, keepdims=True) + 1e-300)
+            for column, slope in form.slopes.items():
+                if column not in self._spans or self.rule.noise.reach[column]:
+                    own[:, column] += _divided(abs(slope) * (hi - lo)[:, column].astype(object), scale) / 4
+            np.maximum(losses, own, out=losses)
+        return losses
+
+    def _scale(self, form: Form) -> int:
+        """Divided by this, no weight of the form's claims passes 1."""
+        sizes = (abs(slope) * self._spans.get(column, 0) for column, slope in form.slopes.items())
+        return max([*map(abs, form.weights.values()), *sizes])
+
+    @cached_property
+    def _speaks_of_state(self) -> bool:
+        return any(form.offset.columns for form in self._numbers)
+
+    def _live(self, may: list[Mask], boxes: int) -> Mask:
+        table = np.array(may, bool).reshape(len(may), boxes)
+        return np.array([table[needs].all(axis=0) for needs in self._needs], bool).reshape(-1, boxes).T
+
+    def _terms_with(self, action: int) -> list[_Term]:
+        bad, starts = self.rule.bad, [part.start for part in head_columns(self._heads)]
+        own = head_actions(np.array(action), bad.heads).tolist() if bad.spoken_heads else []
+        beaten = tuple(starts[head] + own[head] for head in bad.spoken_heads)
+        return [_Term(guards, beaten + remedies) for guards, remedies in self._terms(bad.given(action).root, True)]
+
+    def _terms(self, node: Node, wanted: bool) -> list[_Term]:
+        """The ways for a condition to have the truth value `wanted`."""
+        if OUTPUTS not in node.columns:
+            return [_Term((node if wanted else apply("not", node),))]
+        if node.operation in COMPARISONS:
+            return self._comparison(node, wanted)
+        if node.operation == "not":
+            return self._terms(node.operands[0], not wanted)
+        of_state = [operand for operand in node.operands if OUTPUTS not in operand.columns]
+        operands = [operand for operand in node.operands if OUTPUTS in operand.columns]
+        if of_state:
+            operands.append(apply(node.operation, *of_state))
+        parts = [self._terms(operand, wanted) for operand in operands]
+        if (node.operation == "or") == wanted:
+            return [term for part in parts for term in part]
+        if math.prod(map(len, parts)) > limits.LINEAR_CASES:
+            raise Unreadable(f"the property can be broken in more than {limits.LINEAR_CASES:,} ways")
+        return [
+            _Term(sum((term.guards for term in terms), ()), sum((term.remedies for term in terms), ()))
+            for terms in itertools.product(*parts)
+        ]
+
+    def _comparison(self, node: Node, wanted: bool) -> list[_Term]:
+        on_the_left = node.operands[0].operation == "form"
+        form: Form = node.operands[0 if on_the_left else 1].value
+        bad_sign, strict = -1 if on_the_left == wanted else 1, (node.operation == "less") == wanted
+        if strict and self._never(form, bad_sign):
+            return []
+        return [_Term((), (sum(self._heads) + 2 * self._numbers[form] + (bad_sign < 0),))]
+
+    def _never(self, form: Form, sign: int) -> bool:
+        """Whether a final clip keeps the form from having this sign. A strict bound cannot show that."""
+        least, most = self._limits
+        ends = [(weight, (most if sign * weight > 0 else least)[output]) for output, weight in form.weights.items()]
+        if form.offset.columns or not all(math.isfinite(end) for _, end in ends):
+            return False
+        offset = int(intervals.span(form.offset, *self.rule.frame.whole.box).low[0])
+        return sign * (offset + sum(weight * Fraction(end) for weight, end in ends)) <= 0
+
+    def _half_spaces(self, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
+        """For each box of seen states: claims that give a form its sign for every true state that could be bad."""
+        weights = np.zeros((len(lo), 2 * len(self._numbers), self._width + len(self._followed)))
+        constants = np.zeros(weights.shape[:2])
+        first, last = self.rule.near(lo, hi)
+        if self.rule.noise.total and self._speaks_of_state:
+            first, last = first.clip(*self.rule.hull), last.clip(*self.rule.hull)
+        for form, number in self._numbers.items():
+            rest, scale = intervals.span(form.rest, first, last), self._scale(form)
+            for half, sign, end in ((2 * number, -1, rest.high), (2 * number + 1, 1, rest.low)):
+                least: Array = sign * end.astype(object)
+                for output, weight in form.weights.items():
+                    weights[:, half, output] = self._sign * sign * weight / scale
+                for column, slope in form.slopes.items():
+                    follows, steps = self._true_steps(column, sign * slope > 0, (lo, hi), (first, last))
+                    least = least + sign * slope * steps.astype(object)
+                    if column in self._spans:
+                        unit = scale * self.space.factors[column].axis.codes_per_step
+                        place = self._width + self._followed.index(column)
+                        weights[:, half, place] = follows * (sign * slope * self._spans[column] / unit)
+                constants[:, half] = _divided(least, scale)
+        return weights, constants
+
+    def _true_steps(
+        self, column: int, from_below: bool, seen: tuple[Ints, Ints], true: tuple[Ints, Ints]
+    ) -> tuple[Mask, Ints]:
+        """A factor's true count of steps is no less (or no more) than these, plus the seen count where it follows."""
+        factor, reach, side = self.space.factors[column], self.rule.noise.reach[column], 0 if from_below else 1
+        shift, end = -reach if from_below else reach, true[side][:, column]
+        straight = column in self._spans and (factor.kind == "numerical" or not reach)
+        follows = straight & (end == seen[side][:, column] + shift)
+        return follows, np.where(follows, shift // factor.axis.codes_per_step, factor.axis.span(end, end)[side])
+
+
+def _divided(whole: Array, scale: int) -> Floats:
+    """Python's whole numbers of any size, with one rounding."""
+    return np.asarray(np.clip(whole, -_BEYOND_OUTPUTS * scale, _BEYOND_OUTPUTS * scale) / scale, np.float64)
