@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -108,6 +109,8 @@ def finish(
         print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
     else:
         show(result)
+    if certificate is not None and (call := result.context.call) is not None:
+        result = replace(result, context=replace(result.context, call=replace(call, certificate=str(certificate))))
     writers = (
         (certificate, "Certificate", "save_certificate"),
         (report, "Report", "save_report"),

@@ -20,10 +20,10 @@ def save_report(result: Any, path: PathLike) -> None:
     page.save(result, path)
 
 
-def save_figure(result: Any, path: PathLike, figure: str | None) -> None:
+def save_figure(result: Any, path: PathLike, figure: str | None, caption: bool) -> None:
     from stache_verify.report.exports import figure_file
 
-    figure_file.save(result, path, figure)
+    figure_file.save(result, path, figure, caption)
 
 
 def save_junit(result: Any, path: PathLike) -> None:
@@ -36,3 +36,9 @@ def save_csv(result: Any, path: PathLike) -> None:
     from stache_verify.report.exports import csv
 
     csv.save(result, path)
+
+
+def to_frame(result: Any, table: str | None) -> Any:
+    from stache_verify.report.exports import frames
+
+    return frames.frame(result, table)

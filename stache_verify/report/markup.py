@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from stache_verify.results.readable import reading
+
 _LONGEST = 4_000  # characters of any one text
 _VOID = {"meta", "br"}
 
@@ -16,7 +18,7 @@ Content = str | int | Iterable["Content"] | None
 
 def clip(value: object, most: int) -> str:
     """On one line, with control characters spelled out (XML forbids them), and at most `most` characters long."""
-    text = str(value)[: most + 1].replace("\n", " ")
+    text = reading(value)[: most + 1].replace("\n", " ")
     if not text.isprintable():
         text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     return text if len(text) <= most else f"{text[: most - 1]}…"

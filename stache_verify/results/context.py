@@ -1,11 +1,12 @@
 """What a report needs to know besides a result's findings. It is in no JSON, and may change between releases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.domain import Domain
+from stache_verify.results.call import Call
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Context:
 
     domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment
     policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
+    call: Call | None = field(default=None, kw_only=True)  # None for a result that is part of another
 
     @classmethod
     def of(cls, subject: Subject, **own: Any) -> Self:

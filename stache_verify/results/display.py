@@ -6,23 +6,53 @@ Results know nothing of reports. They call whatever fills `Result.forms`, and th
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 if TYPE_CHECKING:
     from stache_verify.claims.document import Json
     from stache_verify.runtime.files import PathLike
 
+_REPR_LINE, _REPR_VALUE = 130, 40  # characters
+
 
 class Forms(Protocol):
     def notebook_html(self, result: Any) -> str: ...
     def save_report(self, result: Any, path: PathLike) -> None: ...
-    def save_figure(self, result: Any, path: PathLike, figure: str | None) -> None: ...
+    def save_figure(self, result: Any, path: PathLike, figure: str | None, caption: bool) -> None: ...
     def save_junit(self, result: Any, path: PathLike) -> None: ...
     def save_csv(self, result: Any, path: PathLike) -> None: ...
+    def to_frame(self, result: Any, table: str | None) -> Any: ...
 
 
 class Result:
     forms: ClassVar[Forms]
+
+    def __init_subclass__(cls) -> None:
+        """A dataclass would write a repr of many pages, unless its class has one of its own."""
+        cls.__repr__ = vars(cls).get("__repr__", _short_repr)  # type: ignore[method-assign]
+
+    def to_frame(self, table: str | None = None) -> Any:
+        """A table as a pandas data frame: a list of objects in `to_dict()`, by default the first that has rows."""
+        return self.forms.to_frame(self, table)
+
+
+def _short_repr(result: Any) -> str:
+    """The short fields as far as a line holds them, with a count in place of each list."""
+    text = ""
+    for field in dataclasses.fields(result):
+        value = getattr(result, field.name)
+        if not field.repr or value is None:
+            continue
+        if isinstance(value, tuple | dict):
+            shown = f"[{len(value)}]" if isinstance(value, tuple) else str(value)
+        else:
+            shown = f"{value:.6g}" if isinstance(value, float) else str(value)
+        if len(shown) <= _REPR_VALUE:
+            if len(text) + len(part := f" {field.name}={shown}") > _REPR_LINE:
+                return f"<{type(result).__name__}{text} …>"
+            text += part
+    return f"<{type(result).__name__}{text}>"
 
 
 class Displayed(Result):
@@ -33,9 +63,12 @@ class Displayed(Result):
         """Write the report: one HTML file that needs no network."""
         self.forms.save_report(self, path)
 
-    def save_figure(self, path: PathLike, figure: str | None = None) -> None:
-        """Write one figure of the report (by default its first) as SVG or PNG, by the file's ending."""
-        self.forms.save_figure(self, path, figure)
+    def save_figure(self, path: PathLike, figure: str | None = None, *, caption: bool = False) -> None:
+        """Write one figure of the report (by default its first) as PDF, SVG or PNG, by the file's ending.
+
+        The verdict and the caption are in the file's metadata. With `caption` they are drawn too.
+        """
+        self.forms.save_figure(self, path, figure, caption)
 
 
 class Certified(Displayed):

@@ -1,7 +1,7 @@
 """Numbers as people read them. JSON and certificates keep every digit."""
 
 import math
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
@@ -19,9 +19,25 @@ def reading(value: object) -> str:
     """A factor's value. A long one is rounded to six digits, all shown; a short one or a label stays as it is."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value):
         return str(value)
-    if float(f"{value:.{_TYPED_DIGITS}g}") == value or abs(value) >= 1e15:
+    if _is_short(value) or abs(value) >= 1e15:
         return str(value)
     return f"{value:.0f}" if abs(value) >= 1e5 else f"{value:#.6g}"
+
+
+def inward(low: float, high: float) -> tuple[str, str]:
+    """The ends of a proved range, rounded so that they stay inside it and keep most of its width."""
+    if _is_short(low) and _is_short(high):
+        return str(low), str(high)
+    for digits in range(6, 17):
+        first = float(Context(digits, ROUND_CEILING).create_decimal(repr(low)))
+        last = float(Context(digits, ROUND_FLOOR).create_decimal(repr(high)))
+        if last - first >= 0.99 * (high - low):
+            return str(first), str(last)
+    return str(low), str(high)
+
+
+def _is_short(value: float | np.floating) -> bool:
+    return bool(float(f"{value:.{_TYPED_DIGITS}g}") == value)
 
 
 def percent_at_most(share: float) -> str:

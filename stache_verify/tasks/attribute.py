@@ -20,11 +20,13 @@ from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.arrays import States
 from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
 
 log = logging.getLogger("stache_verify")
 
 
+@recorded
 def attribute(
     policy: Any = None,
     domain: Any = None,

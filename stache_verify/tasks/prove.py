@@ -16,6 +16,7 @@ from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.noise import Noise
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
 
 log = logging.getLogger("stache_verify")
@@ -36,6 +37,7 @@ class _Part:
         return {"properties": list(self.group), "reachable": self.reachable, "proofs": self.proofs}
 
 
+@recorded
 def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **inputs: Unpack[Inputs]) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys."""
     props = load_properties(spec)

@@ -17,10 +17,12 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
 from stache_verify.tasks.explain.task import explain_seed
 
 
+@recorded
 def tube(
     policy: Any,
     domain: Any,

@@ -128,8 +128,22 @@ def test_an_svg_file_stands_alone(results, tmp_path, name):
     results("odd explanation").save_figure(tmp_path / "figure.SVG", name)
     root = ElementTree.parse(tmp_path / "figure.SVG").getroot()
     texts = [element.text for element in root.iter("{http://www.w3.org/2000/svg}text")]
-    assert texts[0].startswith("PROVED")
+    assert root.find("{http://www.w3.org/2000/svg}title").text.startswith("PROVED")
+    assert not any("PROVED" in text for text in texts)
     assert any(text.startswith(ODD) for text in texts)
+
+
+def test_a_caption_is_drawn_on_request(results, tmp_path):
+    results("odd explanation").save_figure(tmp_path / "figure.svg", caption=True)
+    assert ElementTree.parse(tmp_path / "figure.svg").find(".//{*}text").text.startswith("PROVED")
+
+
+def test_a_pdf_is_vector_art_and_the_same_each_time(results, tmp_path):
+    for name in ("a.pdf", "b.PDF"):
+        results("odd audit").save_figure(tmp_path / name)
+    content = (tmp_path / "a.pdf").read_bytes()
+    assert content.startswith(b"%PDF") and content == (tmp_path / "b.PDF").read_bytes()
+    assert b"/Subtype /Image" not in content and b"/Type3" not in content
 
 
 def test_a_png_shows_the_region_and_is_the_same_each_time(results, tmp_path):

@@ -13,7 +13,7 @@ from scipy import ndimage
 import stache_verify as sv
 from stache_verify import Domain, Factor
 from stache_verify.report.figures.drawing import Drawing
-from stache_verify.report.figures.png import png
+from stache_verify.report.figures.rendering import rendered
 from stache_verify.report.figures.squares import dots
 from stache_verify.report.html.page import sheet_of
 from tests.report.support import figure, lines, parsed, squares, text_of
@@ -125,4 +125,4 @@ def test_after_the_time_limit_the_maps_get_only_their_grace(monkeypatch, grace, 
 
 def test_a_png_shows_every_dot_of_a_state_that_is_not_valid():
     drawing = Drawing(200, 10, [dots([(5 + 9.13 * i, 5) for i in range(20)])])
-    assert ndimage.label(imread(io.BytesIO(png(drawing)))[..., 0] < 0.9)[1] == 20
+    assert ndimage.label(imread(io.BytesIO(rendered(drawing, "png")))[..., 0] < 0.9)[1] == 20

@@ -16,20 +16,23 @@ from stache_verify.runtime.files import PathLike, write_atomically
 
 
 def require_figure_path(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in (".svg", ".png"):
-        raise InputError(f"Cannot tell the format of the figure {path}. End its name in .svg or .png.")
+    if Path(path).suffix.lower() not in (".pdf", ".svg", ".png"):
+        raise InputError(f"Cannot tell the format of the figure {path}. End its name in .pdf, .svg or .png.")
 
 
-def save(result: Any, path: PathLike, figure: str | None = None) -> None:
+def save(result: Any, path: PathLike, figure: str | None = None, caption: bool = False) -> None:
     require_figure_path(path)
     sheet = sheet_of(result)
-    drawing = _headed(sheet, _chosen(result, sheet, figure))
-    if Path(path).suffix.lower() == ".svg":
-        write_atomically(path, f"{svg(drawing, sheet.headline, alone=True)}\n")
+    verdict, (text, drawing) = f"{sheet.verdict.upper()}: {sheet.headline}", _chosen(result, sheet, figure)
+    if caption or not drawing.shapes:  # where there is nothing to draw, the verdict says why
+        drawing = _captioned(drawing, verdict, text)
+    description = clip(f"{verdict} {text}".strip(), 2000)
+    if (kind := Path(path).suffix.lower()[1:]) == "svg":
+        write_atomically(path, f"{svg(drawing, description, alone=True)}\n")
     else:
-        from stache_verify.report.figures.png import png
+        from stache_verify.report.figures.rendering import rendered
 
-        write_atomically(path, png(drawing))
+        write_atomically(path, rendered(drawing, kind, description))
 
 
 def _chosen(result: Any, sheet: Sheet, name: str | None) -> tuple[str, Drawing]:
@@ -43,11 +46,9 @@ def _chosen(result: Any, sheet: Sheet, name: str | None) -> tuple[str, Drawing]:
     raise InputError(f"The report has no figure {name!r}. {remedy}")
 
 
-def _headed(sheet: Sheet, figure: tuple[str, Drawing]) -> Drawing:
-    """Away from its page, a figure still carries the verdict and its caption."""
-    caption, drawing = figure
+def _captioned(drawing: Drawing, verdict: str, caption: str) -> Drawing:
     whole = Drawing(max(drawing.width, 420), 0)
-    _write(whole, f"{sheet.verdict.upper()}: {sheet.headline}", 13, bold=True)
+    _write(whole, verdict, 13, bold=True)
     whole.place(drawing, 0, whole.height + 12)
     whole.height += 8
     _write(whole, caption, 11, bold=False)

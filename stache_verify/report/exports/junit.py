@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
-from stache_verify.report.wording import audit_phrases, simulation_phrases
+from stache_verify.report.wording import audit_phrases, record, simulation_phrases
 from stache_verify.report.wording.changes import change_text, headline
 from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
@@ -89,10 +89,21 @@ def save(result: object, path: PathLike) -> None:
             _add(element, tag, case.details, message=case.message, type=str(case.status))
         else:
             _add(element, "system-out", [case.message, *case.details])
-    _add(suite, "system-out", [f"Assumed: {text}" for text in getattr(result, "assumptions", ())])
+    _add(suite, "system-out", _about(result))
     ElementTree.indent(root)
     xml = ElementTree.tostring(root, encoding="unicode")
     write_atomically(path, f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n')
+
+
+def _about(result: object) -> list[str]:
+    lines = [f"Assumed: {text}" for text in getattr(result, "assumptions", ())]
+    if (context := getattr(result, "context", None)) is None:
+        return lines
+    lines += [f"{heading}: {text}" for heading, text in record.entries(context)]
+    for name, _, values, step in map(record.factor_cells, context.domain.space.factors):
+        lines.append(f"Range of {name}: {values}" + ("" if step is None else f", in steps of {step}"))
+    certified = bool(getattr(result, "certificate", None))
+    return lines + [f"{heading}: {command}" for heading, command, _ in record.commands(context, certified)]
 
 
 def _add(parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), **attributes: str) -> ElementTree.Element:

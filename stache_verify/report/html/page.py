@@ -6,14 +6,16 @@ from functools import cache
 from importlib import import_module, resources
 from typing import Any
 
-from stache_verify.claims.document import Json
 from stache_verify.report.figures.drawing import COLOURS
-from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, note, tone
-from stache_verify.report.markup import Markup, tag
+from stache_verify.report.html.sheet import MOST_CHOICES, Sheet, badge, long_table, note, tone
+from stache_verify.report.markup import Markup, clip, tag
+from stache_verify.report.wording import record
+from stache_verify.results.context import Context
 from stache_verify.results.display import module_name
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _ROOT = ".stache-report"
+_RANGES = 16  # factors whose range is in view; the rest are folded
 
 
 def sheet_of(result: Any) -> Sheet:
@@ -37,16 +39,16 @@ def page(result: Any) -> str:
         tag("title", f"{sheet.kind}, {sheet.context.domain.name}: {sheet.verdict}"),
         tag("style", Markup(css)),
     )
-    body = tag("body", tag("main", _article(sheet)))
+    body = tag("body", tag("main", _article(sheet, result)))
     return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
 def fragment(result: Any) -> str:
     """Its styles reach nothing outside it and it has no ids, so a notebook can show any number of them."""
-    return f"{tag('style', Markup(_css()))}{_article(sheet_of(result))}"
+    return f"{tag('style', Markup(_css()))}{_article(sheet_of(result), result)}"
 
 
-def _article(sheet: Sheet) -> Markup:
+def _article(sheet: Sheet, result: Any) -> Markup:
     assumed = tag("h2", "Assumptions"), tag("ul", (tag("li", text) for text in sheet.assumptions))
     header = tag(
         "header",
@@ -55,13 +57,22 @@ def _article(sheet: Sheet) -> Markup:
         sheet.summary,
         tag("div", assumed, class_="assumed") if sheet.assumptions else None,
     )
-    footer = tag("footer", map(_policy_note, sheet.context.policies))
+    footer = _record(sheet.context, bool(getattr(result, "certificate", None)))
     return tag("div", tag("article", header, sheet.sections, footer), class_=_ROOT[1:])
 
 
-def _policy_note(policy: Json) -> Markup:
-    unpinned = "" if policy["pinned"] else " The hash does not cover what the policy loads."
-    return note(f"Policy: {policy['kind']}, SHA-256 ", tag("code", policy["sha256"]), f".{unpinned}")
+def _record(context: Context, certified: bool) -> Markup:
+    listed = [(tag("dt", heading), tag("dd", text)) for heading, text in record.entries(context)]
+    for heading, command, remark in record.commands(context, certified):
+        listed.append((tag("dt", heading), tag("dd", tag("code", command), note(remark) if remark else None)))
+    cells = map(record.factor_cells, context.domain.space.factors)
+    ranges = [[clip(name, 60), kind, clip(values, 400), step] for name, kind, values, step in cells]
+    return tag(
+        "footer",
+        tag("h2", "For the record"),
+        tag("dl", listed, class_="record"),
+        long_table(["factor", "kind", "range", "step"], ranges, _RANGES),
+    )
 
 
 @cache

@@ -10,6 +10,7 @@ from stache_verify.results.context import Context
 from stache_verify.space.space import State
 
 MOST_CHOICES = 66  # every pair of twelve factors
+NOT_KNOWN = Markup("–")  # a cell without a value
 _FACTORS_SHOWN = 16
 _FACTOR_COLUMNS = 8  # with more factors than this, a state takes one column
 
@@ -103,7 +104,8 @@ def choice(label: str, panes: Sequence[tuple[str, Content]]) -> Markup:
 
 
 def table(headings: Sequence[Content], rows: Iterable[Sequence[Content] | None]) -> Markup:
-    """A row that is None stands for rows left out."""
+    """A row that is None stands for rows left out. A column of nothing but None and NOT_KNOWN is dropped."""
+    headings, rows = _known_columns(headings, list(rows))
     gap = tag("td", "…", colspan=len(headings))
     body = (tag("tr", gap if row is None else (tag("td", cell) for cell in row)) for row in rows)
     head = tag("tr", (tag("th", text, scope="col") for text in headings))
@@ -115,6 +117,16 @@ def long_table(headings: Sequence[Content], rows: Sequence[Sequence[Content]], f
     if len(rows) <= first + 2:
         return table(headings, rows)
     return joined(table(headings, rows[:first]), more(f"{len(rows) - first:,} more", table(headings, rows[first:])))
+
+
+def _known_columns(
+    headings: Sequence[Content], rows: list[Sequence[Content] | None]
+) -> tuple[Sequence[Content], list[Sequence[Content] | None]]:
+    if not (filled := [row for row in rows if row is not None]):
+        return headings, rows
+    columns = enumerate(zip(*filled, strict=False))
+    kept = [i for i, cells in columns if any(cell is not None and cell is not NOT_KNOWN for cell in cells)]
+    return [headings[i] for i in kept], [row and [row[i] for i in kept] for row in rows]
 
 
 def state_chips(state: State, frozen: Sequence[str] = ()) -> Markup:

@@ -104,11 +104,11 @@ def _evolution(result: Diff) -> Iterator[RenderableType]:
 
 def _stage_cells(stage: Stage) -> list[str]:
     def number(value: float | None, form: str = ",") -> str:
-        return "-" if value is None else format(value, form)
+        return "" if value is None else format(value, form)
 
     counts = map(number, (stage.changed, stage.regions, stage.largest_region))
     region = ("" if stage.region_size is None or stage.region_complete else "≥ ") + number(stage.region_size)
-    action = "-" if stage.action is None else str(stage.action)
+    action = "" if stage.action is None else str(stage.action)
     return [stage.policy, *counts, number(stage.mean_radius, ".2f"), action, number(stage.radius), region]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from stache_verify.results.readable import reading
 from stache_verify.results.sentences import state_text
 from stache_verify.space.space import State
 
@@ -14,7 +15,7 @@ _COLUMNS = 7  # with more factors than this, a state takes one column
 
 def plain(value: object, style: str = "") -> Text:
     """The user's text as text: neither markup nor control characters."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value)), style)
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in reading(value)), style)
 
 
 def step_table(state: State, *headings: str) -> Table:

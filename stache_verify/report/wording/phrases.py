@@ -1,6 +1,7 @@
 """The sentences that the terminal and the HTML report share."""
 
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
+from stache_verify.results.readable import reading
 from stache_verify.results.sentences import counted
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
@@ -19,7 +20,7 @@ TUBE_ENDINGS = {
 
 
 def state_in_words(state: State) -> str:
-    return ", ".join(f"{name} {value}" for name, value in state.items())
+    return ", ".join(f"{name} {reading(value)}" for name, value in state.items())
 
 
 def counterfactual_text(result: Explanation, counterfactual: Counterfactual) -> str:

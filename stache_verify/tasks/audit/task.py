@@ -34,6 +34,7 @@ from stache_verify.tasks.audit.ranking import rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
 from stache_verify.tasks.common import near_state, scopes
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
 from stache_verify.tasks.common.policy_slices import policy_slices
 
@@ -56,6 +57,7 @@ class _Scope:
     stopped: str | None = None
 
 
+@recorded
 def audit(
     policy: Any,
     domain: Any,

@@ -13,6 +13,7 @@ from stache_verify.results.simulation import Played, Simulation, SimulationConte
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.tolerances import TypedTolerance, read_tolerance
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
 from stache_verify.tasks.common.player import Episode, Player, playing
 from stache_verify.tasks.common.scopes import EPISODES, check_rollout_options
@@ -26,6 +27,7 @@ log = logging.getLogger("stache_verify")
 _RANDOM_NOISE = "A property's `noise` or `tolerance` is drawn at random at each step. The worst case may be far worse."
 
 
+@recorded
 def simulate(
     policy: Any,
     domain: Any,

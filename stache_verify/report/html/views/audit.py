@@ -7,6 +7,7 @@ from stache_verify.report.figures.charts import Bar, bars, columns
 from stache_verify.report.figures.maps import elsewhere
 from stache_verify.report.figures.policy import radius_map
 from stache_verify.report.html.sheet import (
+    NOT_KNOWN,
     Sheet,
     beside,
     facts,
@@ -23,6 +24,7 @@ from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording.audit_phrases import grid_notice, ranking_text
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
+from stache_verify.results.readable import number
 from stache_verify.results.sentences import counted
 
 _COLUMNS = 30
@@ -83,10 +85,10 @@ def _facts(result: Audit) -> Content:
             f"{result.states:,}",
             None if result.rows is None else f"distinct, in {counted(result.rows, 'row')}",
         ),
-        ("Regions", "not counted" if result.regions is None else f"{result.regions:,}", "that they lie in"),
     ]
     uncompared = result.uncompared and f"{counted(result.uncompared, 'row')} could not be compared"
     counts = (
+        ("Regions", result.regions, "that they lie in"),
         ("Log mismatches", result.log_mismatches, uncompared or "rows with another action"),
         ("Rounding flips", result.rounding_flips, "rows that flip on the grid"),
         ("Outside", result.outside, "rows beyond the domain"),
@@ -94,7 +96,7 @@ def _facts(result: Audit) -> Content:
     tiles += [(name, f"{count:,}", remark) for name, count, remark in counts if count is not None]
     if result.returns:
         mean = sum(result.returns) / len(result.returns)
-        tiles.append(("Mean return", f"{mean:.4g}", counted(len(result.returns), "episode")))
+        tiles.append(("Mean return", number(mean), counted(len(result.returns), "episode")))
     return facts(*tiles)
 
 
@@ -159,19 +161,22 @@ def _ranking(result: Audit) -> Content:
 
 
 def _region_cells(region: BrittleRegion) -> list[Content]:
+    risk = tag("b", number(region.risk, 3))
+    if region.region is None:  # the state stands alone
+        return [NOT_KNOWN, NOT_KNOWN, risk]
     size = f"{region.states:,}" + (f" of {region.size:,}" if region.size not in (None, region.states) else "")
-    return ["not known" if region.region is None else f"#{region.region}", size, tag("b", f"{region.risk:.3g}")]
+    return [f"#{region.region}", size, risk]
 
 
 def _state_cells(worst: BrittleState) -> list[Content]:
     flip = f"{clip(worst.action, 30)} → {clip(worst.counterfactual.action, 30)}"
-    cost = "unknown" if worst.cost is None else f"{worst.cost:.3g}"
+    cost = NOT_KNOWN if worst.cost is None else number(worst.cost, 3)
     cells = state_cells(worst.counterfactual.state, worst.state, with_rest=True)
     return [
         *cells,
         flip,
         f"{worst.radius:,}",
-        f"{worst.visits:,.0f}" if worst.visits >= 100 else f"{worst.visits:.3g}",
+        number(worst.visits, 3),
         cost,
         *([clip(worst.place, 80)] if worst.place else []),
     ]

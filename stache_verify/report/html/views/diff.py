@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stache_verify.report.figures.charts import Bar, bars, shares
 from stache_verify.report.figures.drawing import side_by_side
 from stache_verify.report.html.sheet import (
+    NOT_KNOWN,
     Sheet,
     badge,
     beside,
@@ -201,13 +202,13 @@ def _stage_bar(stage: Stage, value: int | None, exact: bool) -> Bar:
 
 def _stage_cells(stage: Stage) -> list[Content]:
     def number(value: int | None) -> str:
-        return "–" if value is None else f"{value:,}"
+        return NOT_KNOWN if value is None else f"{value:,}"
 
     return [
         tail(stage.policy, 60),
         *map(number, (stage.changed, stage.regions, stage.largest_region)),
-        "–" if stage.mean_radius is None else f"{stage.mean_radius:.3g}",
-        "–" if stage.action is None else clip(stage.action, 60),
+        NOT_KNOWN if stage.mean_radius is None else f"{stage.mean_radius:.3g}",
+        NOT_KNOWN if stage.action is None else clip(stage.action, 60),
         number(stage.radius),
-        ("" if stage.region_size is None or stage.region_complete else "≥ ") + number(stage.region_size),
+        number(stage.region_size) if stage.region_size is None or stage.region_complete else f"≥ {stage.region_size:,}",
     ]

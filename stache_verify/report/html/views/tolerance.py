@@ -1,9 +1,10 @@
 """A raw reading: the box around it in which the action is proved to hold, and the nearest flip that was found."""
 
 from stache_verify.report.figures.charts import Bar, bars
-from stache_verify.report.html.sheet import Sheet, facts, long_table, note, state_chips, undecided
+from stache_verify.report.html.sheet import NOT_KNOWN, Sheet, facts, long_table, note, state_chips, undecided
 from stache_verify.report.html.views.explanation import action_text
 from stache_verify.report.markup import Content, clip, tag
+from stache_verify.results.readable import inward, reading
 from stache_verify.results.tolerance import Tolerance
 
 
@@ -34,10 +35,9 @@ def _headline(result: Tolerance) -> str:
 
 
 def _row(result: Tolerance, name: str) -> list[Content]:
-    """Numbers are written in full: a rounded end could lie outside what is proved."""
-    low, high = ("–", "–") if result.box is None else result.box[name]
-    flip = "–" if result.flip is None else tag("mark", str(result.flip["state"][name]))
-    return [tag("b", clip(name, 60)), *map(str, (result.state[name], result.scale[name], low, high)), flip]
+    ends = (NOT_KNOWN, NOT_KNOWN) if result.box is None else inward(*result.box[name])
+    flip = NOT_KNOWN if result.flip is None else tag("mark", reading(result.flip["state"][name]))
+    return [tag("b", clip(name, 60)), reading(result.state[name]), reading(result.scale[name]), *ends, flip]
 
 
 def _bounds(made: Sheet, result: Tolerance) -> Content:

@@ -1,4 +1,4 @@
-"""A drawing as PNG, through matplotlib, which brings its own font."""
+"""A drawing as PNG or PDF, through matplotlib, which brings its own font."""
 
 import io
 import warnings
@@ -13,18 +13,23 @@ from stache_verify.report.figures.svg import FILE_MARGIN
 
 _POINTS_PER_INCH = 72  # so that a point, matplotlib's unit for type and lines, is one pixel of the drawing
 _SCALE = 2
+_TRUE_TYPE = 42  # journals refuse the Type 3 fonts that matplotlib embeds by default
 _ALIGNMENT = {"start": "left", "middle": "center", "end": "right"}
 
 
-def png(drawing: Drawing) -> bytes:
+def rendered(drawing: Drawing, kind: str, description: str = "") -> bytes:
+    """`kind` is "png" or "pdf". The file holds no date, so the same drawing gives the same bytes."""
+    about = {"Software": None, "Description": description}
+    if kind == "pdf":
+        about = {"Creator": None, "Producer": None, "CreationDate": None, "Subject": description}
     width, height = drawing.width + 2 * FILE_MARGIN, drawing.height + 2 * FILE_MARGIN
-    with style.context("default"), warnings.catch_warnings():
+    with style.context(["default", {"pdf.fonttype": _TRUE_TYPE}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((width / _POINTS_PER_INCH, height / _POINTS_PER_INCH), dpi=_POINTS_PER_INCH * _SCALE)
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()
         _draw(axes, drawing, FILE_MARGIN, FILE_MARGIN)
-        figure.savefig(file := io.BytesIO(), format="png", metadata={"Software": None})
+        figure.savefig(file := io.BytesIO(), format=kind, metadata=about)
     return file.getvalue()
 
 

@@ -1,0 +1,34 @@
+"""The command line that gives a result again, and the one that checks its certificate."""
+
+import shlex
+from dataclasses import dataclass
+
+CERTIFICATE = "CERTIFICATE.json"
+
+_FOR_EACH_POLICY = ("--vecnormalize", "--mask", "--policy-output")
+_FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")
+
+
+@dataclass(frozen=True)
+class Call:
+    command: str
+    policies: tuple[str, ...]
+    options: tuple[tuple[str, ...], ...]  # each is a flag, and its value if it takes one
+    stand_ins: tuple[str, ...] = ()  # words in capitals, where Python was given an object and not a file
+    certificate: str | None = None  # where the command wrote it
+
+    def again(self) -> str:
+        return _line(self.command, self.policies, *self.options)
+
+    def check(self) -> str:
+        """Of a series, a certificate is about the first policy and the last."""
+        policies = [("--policy", policy) for policy in self.policies]
+        groups = [policies, *([given for given in self.options if given[0] == flag] for flag in _FOR_EACH_POLICY)]
+        own = [given for group in groups for given in group[:1] + group[1:][-1:]]
+        wanted = (*_FOR_CHECK, "--spec") if self.command == "prove" else _FOR_CHECK
+        shared = [given for given in self.options if given[0] in wanted]
+        return _line("check", (self.certificate or CERTIFICATE,), *own, *shared)
+
+
+def _line(command: str, *parts: tuple[str, ...]) -> str:
+    return shlex.join(["stache-verify", command, *(word for part in parts for word in part)])

@@ -1,0 +1,99 @@
+"""From a task's arguments to its command line, for the report. A keyword and its flag have the same name."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import wraps
+from numbers import Number
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from stache_verify.results.call import Call
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NO_PART = ("progress", "figures", "smtlib", "checkpoint", "workers", "ray")  # of what is asked
+_FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output")
+_FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
+_FILES = ("domain", "spec", "states", "background")
+
+
+def recorded(task: Callable[P, R]) -> Callable[P, R]:
+    """Have the result's context say how the task was called."""
+    signature = inspect.signature(task)
+
+    @wraps(task)
+    def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
+        result: Any = task(*arguments, **keywords)
+        given = dict(signature.bind(*arguments, **keywords).arguments)
+        for name, value in given.pop("inputs", {}).items():
+            given[name] = None if value is False else value
+        defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
+        chosen = {name: value for name, value in given.items() if not _is_default(value, defaults.get(name))}
+        return replace(result, context=replace(result.context, call=_Writer().call(task.__name__, chosen)))
+
+    return recording
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is None or (type(value) is type(default) and value == default)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.stand_ins: list[str] = []
+
+    def call(self, command: str, given: dict[str, Any]) -> Call:
+        sources = _policies(given)
+        numbered = [f"POLICY{number}" for number in range(1, len(sources) + 1)] if sources[1:] else ["POLICY"]
+        policies = tuple(self._file(source, name) for source, name in zip(sources, numbered, strict=True))
+        options = [option for key, value in given.items() if key not in _NO_PART for option in self._flags(key, value)]
+        return Call(command, policies, tuple(options), tuple(self.stand_ins))
+
+    def _flags(self, keyword: str, value: Any) -> Iterator[tuple[str, ...]]:
+        flag = f"--{keyword.replace('_', '-')}"
+        if isinstance(value, bool):
+            yield (flag if value else f"--no-{flag[2:]}",)
+        elif keyword in _FOR_EACH_POLICY:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                yield flag, self._file(each, keyword.upper())
+        elif keyword in _FOR_EACH_KEY:
+            for key, each in value.items():
+                text = repr(each) if keyword == "env_args" and not isinstance(each, str) else self._value(each, key)
+                yield _FOR_EACH_KEY[keyword], f"{key}={text}"
+        elif keyword in _FILES:
+            yield flag, self._file(value, keyword.upper())
+        elif text := self._value(value, keyword):
+            yield flag, text
+
+    def _value(self, value: Any, name: str) -> str:
+        if isinstance(value, Mapping):
+            return ",".join(f"{key}={self._value(each, name)}" for key, each in value.items())
+        if isinstance(value, set | frozenset):
+            value = sorted(value)
+        if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
+            return ",".join(self._value(each, name) for each in value)
+        return str(value) if isinstance(value, Number | np.generic) else self._file(value, name.upper())
+
+    def _file(self, source: Any, stand_in: str) -> str:
+        if source is None or isinstance(source, str | os.PathLike):
+            return "none" if source is None else os.fspath(source)
+        self.stand_ins.append(stand_in)
+        return stand_in
+
+
+def _policies(given: dict[str, Any]) -> list[Any]:
+    """Takes them out of `given`. Those of `diff` may end in the domain, be named, or come as one list."""
+    listed = list(given.pop("policies", ()))
+    if listed and "domain" not in given:
+        given["domain"] = listed.pop()
+    if "old" in given:
+        listed.insert(0, given.pop("old"))
+    if "new" in given:
+        listed.append(given.pop("new"))
+    if len(listed) == 1 and isinstance(listed[0], list | tuple):
+        return list(listed[0])
+    return listed or [given.pop("policy", None)]
