@@ -35,7 +35,7 @@ def indicator_score(oracle: Oracle, game: Game, heads: Combinations | None) -> S
         if heads is not None:
             taken, actions = heads.outcome(taken), heads.outcome(actions)
         outcomes = np.bincount(actions, game.weights, minlength=int(taken.max(initial=0)) + 1)
-        return outcomes[taken]
+        return np.asarray(outcomes[taken], np.float64)
 
     return score
 

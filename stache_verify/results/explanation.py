@@ -10,6 +10,7 @@ from stache_verify.claims.subject import Action
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.results.display import Certified
+from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Ints, Mask, Ranks, States, locate
 from stache_verify.space.boxes import Box
@@ -84,8 +85,9 @@ class ExplanationContext(Context):
     seed: States
     cells: dict[str, int]  # how many were closed for each reason
     only_queries: str | None  # why no bounds could be used
-    flips: tuple[Flip, ...]  # these two are for the figures, and left out without them
+    flips: tuple[Flip, ...]  # these are for the figures, and left out without them
     action_map: ActionMap | None
+    slices: tuple[PolicySlice, ...]  # for heads and controls
 
 
 @dataclass(frozen=True)

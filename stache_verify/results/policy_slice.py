@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass
 
-from stache_verify.space.arrays import Ints, States
+from stache_verify.space.arrays import Floats, Ints, Mask, States
 
 NOT_VALID = -1  # in place of an action
 
 
 @dataclass(frozen=True)
 class PolicySlice:
-    """Each policy's actions over one or two factors, with the other factors as in `seed`."""
+    """Each policy's action, or one of its heads or controls, over one or two factors. The others are as in `seed`."""
 
     seed: States
     columns: tuple[int, ...]
     strides: tuple[int, ...]  # of so many values of each factor, one was asked about
-    actions: Ints  # indexed by the policy, and then by each factor
+    actions: Ints  # indexed by the policy, and then by each factor; for a control, 0 in every valid state
+    part: int = 0  # which head or control
+    values: Floats | None = None  # of the control, indexed like `actions`
+    tolerance: float = 0  # by how much it may differ without being a change
+
+    def differs(self, one: int, other: int) -> Mask:
+        """Between two of the policies."""
+        answers = self.actions if self.values is None else self.values
+        return abs(answers[one] - answers[other]) > self.tolerance  # type: ignore[no-any-return]

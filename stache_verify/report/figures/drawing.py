@@ -29,6 +29,19 @@ COLOURS = {
     "violet-fill": ("#d9c2ec", "#523a6e"),
     "sand-fill": ("#f6eeb0", "#4f4a1e"),
 }
+# From a control's lowest values to its highest: violet, through a neutral middle, to green.
+LEVELS = {
+    "level-0": ("#a584cf", "#7d55b3"),
+    "level-1": ("#bba1dc", "#654794"),
+    "level-2": ("#d2c0e9", "#4e3a73"),
+    "level-3": ("#e8def4", "#382e52"),
+    "level-4": ("#f7f7f4", "#23272e"),
+    "level-5": ("#dbf0da", "#213a2e"),
+    "level-6": ("#b5e0b6", "#234f36"),
+    "level-7": ("#8bcc93", "#25653f"),
+    "level-8": ("#5fb474", "#277c49"),
+}
+COLOURS |= LEVELS
 
 
 @dataclass(frozen=True)

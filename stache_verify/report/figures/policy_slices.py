@@ -1,6 +1,6 @@
 """Policies side by side over one or two factors: a colour for each action, and the changed squares hatched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import ndimage
@@ -18,20 +18,20 @@ from stache_verify.report.figures.drawing import (
     swatch,
     text_width,
 )
+from stache_verify.report.figures.shading import Shading
 from stache_verify.report.figures.slices import Axis
 from stache_verify.report.figures.ticks import TICK_SIZE, ticks
 from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.space.arrays import Array, Mask
 
-_FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "rule")  # the commonest actions get one
 _LABEL_SIZE = 11
 _STRIP = 56  # the height of a slice over one factor
 
 
 class SlicePanels:
-    def __init__(self, domain: Domain, plane: PolicySlice, fills: Mapping[int, str]) -> None:
-        self.domain, self.plane, self.fills = domain, plane, fills
+    def __init__(self, domain: Domain, plane: PolicySlice, shading: Shading) -> None:
+        self.plane, self.shading, self.fills = plane, shading, shading.fills
         self.factors = [domain.space.factors[column] for column in plane.columns]
         self.axes = [
             Axis.binned(column, 0, factor.size - 1, stride)
@@ -40,19 +40,25 @@ class SlicePanels:
 
     def drawing(self, titles: Mapping[int, str]) -> Drawing:
         """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
-        shown = self.plane.actions[list(titles)]
-        changed = shown != np.concatenate((shown[:1], shown[:-1]))
+        policies = list(titles)
+        shown = self.shading.classes(self.plane)[policies]
+        changed = [self.plane.differs(*pair) for pair in zip(policies, policies[:1] + policies, strict=False)]
         side = 330 if len(titles) <= 2 else 200
         panels = (self._with_axes(self._panel(*pair, side)) for pair in zip(shown, changed, strict=True))
         whole = side_by_side([*zip(titles.values(), panels, strict=True)]) if len(titles) > 1 else next(panels)
         taken = set(np.unique(shown).tolist())
-        keys: list[Key] = [(self._name(a), swatch(fill, "wall")) for a, fill in self.fills.items() if a in taken]
+        keys: list[Key] = [
+            (self.shading.names[a], swatch(fill, "wall")) for a, fill in self.fills.items() if a in taken
+        ]
+        if self.shading.part is not None:
+            keys.insert(0, (f"{clip(self.shading.part, 24)}:", lambda x, y: []))
         if taken - {NOT_VALID, *self.fills}:
             keys.append(("other actions", swatch("panel", "wall")))
         if NOT_VALID in taken:
             keys.append(squares.INVALID)
         if len(titles) > 1:
-            keys.append(("action changed", _changed_sample))
+            change = "action changed" if self.plane.values is None else f"moved by more than {self.plane.tolerance:g}"
+            keys.append((change, _changed_sample))
         whole.add_legend([*keys, squares.SEED])
         return whole
 
@@ -78,7 +84,7 @@ class SlicePanels:
 
     def _label(self, action: int, free: Mask, size: squares.Size) -> list[Text]:
         """The action's name where it has most room, so that colour is not the only cue."""
-        name = self._name(action)
+        name = self.shading.names[action]
         needed = np.ceil(np.array([_LABEL_SIZE + 2, text_width(name, _LABEL_SIZE)]) / size[::-1]).astype(int) | 1
         fits = ndimage.minimum_filter(free, tuple(needed), mode="constant")
         depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), size[::-1])[1:-1, 1:-1]
@@ -100,18 +106,6 @@ class SlicePanels:
         whole.add(Text(left + panel.width / 2, panel.height + 29, names[0], anchor="middle", bold=True))
         whole.add(*(Text(7, panel.height / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))
         return whole
-
-    def _name(self, action: int) -> str:
-        named = self.domain.action
-        return clip(named.labels[action], 24) if named is not None and named.labels else f"action {action}"
-
-
-def action_fills(planes: Sequence[PolicySlice]) -> dict[int, str]:
-    """The same in every slice."""
-    taken = np.concatenate([plane.actions.ravel() for plane in planes])
-    actions, counts = np.unique(taken[taken != NOT_VALID], return_counts=True)
-    commonest = actions[np.argsort(-counts, kind="stable")[: len(_FILLS)]]
-    return dict(zip(sorted(commonest.tolist()), _FILLS, strict=False))
 
 
 def _changed_sample(x: float, y: float) -> list[Shape]:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from stache_verify.report.terminal.attribution import signed_bars
 from stache_verify.report.terminal.steps import plain
-from stache_verify.report.wording import phrases
+from stache_verify.report.wording import actions, phrases
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.sentences import counted
 
@@ -47,11 +47,12 @@ def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
     yield "Action", plain(result.action, "bold")
     yield "Radius", phrases.radius_text(result)
     if (best := result.best_counterfactual) is not None:
-        yield "Nearest found", f"{phrases.counterfactual_text(result, best)}: {best.action}"
+        yield "Nearest found", f"{phrases.counterfactual_text(result, best)}: {actions.outcome(result, best)}"
     if count := result.counterfactual_count:
         yield "Counterfactuals", f"{count:,} minimal"
         for counterfactual in result.counterfactuals[:_COUNTERFACTUALS]:
-            yield "", f"  {phrases.counterfactual_text(result, counterfactual)}: {counterfactual.action}"
+            moves = phrases.counterfactual_text(result, counterfactual)
+            yield "", f"  {moves}: {actions.outcome(result, counterfactual)}"
         if count > _COUNTERFACTUALS:
             yield "", f"  and {count - _COUNTERFACTUALS:,} more (--json lists them)"
     if (region := result.region) is not None:

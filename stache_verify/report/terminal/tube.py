@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain, shown_steps, state_cells, step_table
+from stache_verify.report.wording import actions
 from stache_verify.report.wording.phrases import TUBE_ENDINGS
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.sentences import counted
@@ -15,7 +16,7 @@ def render(result: Tube) -> list[RenderableType]:
     if result.reason is not None:
         headline = plain(f"Unknown: {result.reason}.", "bold yellow")
     elif result.radius is None:
-        headline = plain("No valid state takes another action.", "bold green")
+        headline = plain(f"N{actions.nowhere(result.steps[0].action_tolerance)[1:]}.", "bold green")
     else:
         headline = plain(f"The least radius along the trajectory is {result.radius}.", "bold green")
     chance = "" if result.seed is None else f" The dynamics are random; this is the trajectory of seed {result.seed}."
@@ -28,7 +29,10 @@ def render(result: Tube) -> list[RenderableType]:
     if result.weakest is not None and (step := result.steps[result.weakest]).counterfactuals:
         flip = step.counterfactuals[0]
         changes = (f"{name} {was} → {flip.state[name]}" for name, was in step.state.items() if was != flip.state[name])
-        parts.append(plain(f"At step {result.weakest}, {', '.join(changes)} turns {step.action} into {flip.action}."))
+        turns = f"turns {step.action} into {flip.action}"
+        if isinstance(step.action, dict):
+            turns = f"gives {actions.instead(step.action, flip.action, step.action_tolerance)}"
+        parts.append(plain(f"At step {result.weakest}, {', '.join(changes)} {turns}."))
     return parts + [plain(f"Assumed: {assumption}", "dim") for assumption in result.assumptions]
 
 

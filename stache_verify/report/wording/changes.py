@@ -1,5 +1,6 @@
 """A diff in plain words, for every form of report."""
 
+from stache_verify.report.wording import actions
 from stache_verify.results.diff import ChangedState, Diff
 from stache_verify.results.sentences import state_text
 
@@ -7,6 +8,8 @@ from stache_verify.results.sentences import state_text
 def headline(result: Diff) -> str:
     """How much changed, in a sentence."""
     if result.status == "same":
+        if result.action_tolerance is not None:
+            return "The policies agree within the action tolerance throughout."
         return "The policies take the same action throughout."
     if result.changed is not None:
         share = f" of {result.states:,} ({100 * result.changed / result.states:.3g}%)" if result.states else ""
@@ -17,5 +20,5 @@ def headline(result: Diff) -> str:
     return f"No change was found{most and ', and there are '}{most}, but the comparison is unfinished: {result.reason}."
 
 
-def change_text(change: ChangedState) -> str:
-    return f"{state_text(change.state)}: {change.old} → {change.new}"
+def change_text(change: ChangedState, tolerance: actions.Amounts = None) -> str:
+    return f"{state_text(change.state)}: {actions.change(change.old, change.new, tolerance)}"

@@ -1,7 +1,10 @@
-"""Policy maps for a domain that is no grid world: each policy's actions over two factors, through one state."""
+"""Policy maps for a domain that is no grid world: each policy's actions over two factors, through one state.
+
+Each head or control has maps of its own.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from itertools import combinations
 
@@ -9,13 +12,16 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.policies.oracle.near_ties import NotDeterministic
+from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Ints, States
+from stache_verify.space.actions import head_actions, head_sizes
+from stache_verify.space.arrays import Floats, Ints, States
 
 # How many factors are paired, and the squares along a side. An opaque policy may be slow, so it is asked less.
 _FULL, _BRIEF = (4, 40), (2, 16)
+_MOST_SLICES = 24
 _PROBES = 8  # states along each factor, to choose the factors; fewer if together they would outnumber a slice
 _GRACE_SECONDS = 1.0  # a diff of a large domain usually ends by the clock, and still deserves its maps
 
@@ -32,13 +38,14 @@ def policy_slices(series: Subject, seed: States) -> tuple[PolicySlice, ...]:
         raise  # this puts the claims in doubt too
     except InputError as error:
         raise Undecided(f"they reach beyond the scope, and there: {str(error).rstrip('.')}") from None
-    return tuple(sorted(slices, key=_interest, reverse=True))
+    return tuple(sorted(slices, key=_interest, reverse=True)[:_MOST_SLICES])
 
 
 def _interest(found: PolicySlice) -> tuple[float, int]:
     """The share that changed from the first policy to the last, and the length of the last one's boundaries."""
-    first, last = found.actions[0], found.actions[-1]
-    return float(np.mean(first != last)), sum(int(np.count_nonzero(np.diff(last, axis=i))) for i in range(last.ndim))
+    last = (found.actions if found.values is None else found.values)[-1]
+    boundaries = sum(int(np.count_nonzero(abs(np.diff(last, axis=i)) > found.tolerance)) for i in range(last.ndim))
+    return float(np.mean(found.differs(0, -1))), boundaries
 
 
 def _slices(series: Subject, seed: States, paired: int, side: int) -> list[PolicySlice]:
@@ -47,31 +54,51 @@ def _slices(series: Subject, seed: States, paired: int, side: int) -> list[Polic
         probes = int(np.clip(side**2 // len(columns), 2, _PROBES))
         columns = sorted(sorted(columns, key=lambda column: -_switches(series, seed, column, probes))[:paired])
     planes = combinations(columns, min(len(columns), 2)) if columns else ()
-    return [_slice(series, seed, plane, side if len(plane) == 2 else 3 * side) for plane in planes]
+    return [found for plane in planes for found in _over(series, seed, plane, side if len(plane) == 2 else 3 * side)]
 
 
 def _switches(series: Subject, seed: States, column: int, probes: int) -> int:
     """How often the policies' actions change along one factor."""
     codes = np.linspace(0, series.space.sizes[column] - 1, probes).round().astype(np.int64)
-    actions = _actions(series, seed, [column], [np.union1d(codes, seed[[column]])])
-    return int(np.count_nonzero(np.diff(actions[:, actions[0] != NOT_VALID])))
+    answers = _answers(series, seed, [column], [np.union1d(codes, seed[[column]])])
+    steps = np.diff(answers[:, ~np.isnan(answers[0, :, 0])], axis=1)
+    return int(np.count_nonzero(abs(steps) > _tolerances(series)))
 
 
-def _slice(series: Subject, seed: States, columns: Sequence[int], side: int) -> PolicySlice:
+def _tolerances(series: Subject) -> list[float]:
+    """For each head or control, or for the one action."""
+    if series.tolerance is not None:
+        return list(series.tolerance.shown().values())
+    return [0.0] * max(len(head_sizes(series.domain.action)), 1)
+
+
+def _over(series: Subject, seed: States, columns: Sequence[int], side: int) -> Iterator[PolicySlice]:
     sizes = [series.space.factors[column].size for column in columns]
     strides = [math.ceil(size / side) for size in sizes]
     codes = [
         np.minimum(np.arange(0, size, stride) + seed[column] % stride, size - 1)  # the seed's own is among them
         for column, size, stride in zip(columns, sizes, strides, strict=True)
     ]
-    return PolicySlice(seed, (*columns,), (*strides,), _actions(series, seed, columns, codes))
+    answers = np.moveaxis(_answers(series, seed, columns, codes), -1, 0)
+    for part, (own, tolerance) in enumerate(zip(answers, _tolerances(series), strict=True)):
+        values = None if series.tolerance is None else own
+        actions = np.where(np.isnan(own), NOT_VALID, own if values is None else 0).astype(np.int64)
+        yield PolicySlice(seed, (*columns,), (*strides,), actions, part, values, tolerance)
 
 
-def _actions(series: Subject, seed: States, columns: Sequence[int], codes: Sequence[Ints]) -> Ints:
-    """With one dimension for the policy, and then one for each column."""
+def _answers(series: Subject, seed: States, columns: Sequence[int], codes: Sequence[Ints]) -> Floats:
+    """With a dimension for the policy, one for each column, and one for the head or control. NaN where not valid."""
     states = np.tile(seed, (*map(len, codes), 1))
     states[..., columns] = np.stack(np.meshgrid(*codes, indexing="ij"), axis=-1)
     valid = series.space.is_valid(states.reshape(-1, len(seed))).reshape(states.shape[:-1])
-    actions = np.full((len(series.oracles), *valid.shape), NOT_VALID)
-    actions[:, valid] = [oracle.ask(states[valid]) for oracle in series.oracles]
-    return actions
+    answers = np.full((len(series.oracles), *valid.shape, len(_tolerances(series))), np.nan)
+    answers[:, valid] = [_asked(series, oracle, states[valid]) for oracle in series.oracles]
+    return answers
+
+
+def _asked(series: Subject, oracle: Oracle, states: States) -> Floats:
+    if series.tolerance is not None:
+        ranges = oracle.enclose(states)
+        return (ranges.low + ranges.high) / 2
+    sizes, actions = head_sizes(series.domain.action), oracle.ask(states)
+    return (head_actions(actions, sizes) if sizes else actions[:, None]).astype(np.float64)

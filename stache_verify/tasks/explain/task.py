@@ -20,11 +20,13 @@ from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike, require_writable, write_atomically
+from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
 from stache_verify.tasks.explain.region_budget import map_region, region_result
 
@@ -128,7 +130,7 @@ def explain_seed(
     certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
     confirm_own(subject, certificate)
 
-    attached = _if_affordable(subject, lambda: _attribution(subject, question)) if attribution else None
+    attached = _if_affordable(subject, lambda: _attribution(subject, question, nearest)) if attribution else None
     if attached is not None:
         certificate["attachments"]["attribution"] = attached.to_dict()
     found = zip(nearest.states[:LISTED_COUNTERFACTUALS], nearest.actions.tolist(), strict=False)
@@ -155,10 +157,12 @@ def explain_seed(
 
 
 def _context(subject: Subject, question: Question, nearest: Nearest, figures: bool) -> ExplanationContext:
-    flips = action_map = None
+    flips = action_map = slices = None
     if figures:
         flips = _if_affordable(subject, lambda: near_state.flips(subject, question))
         action_map = _if_affordable(subject, lambda: near_state.action_map(subject, question.seed))
+        if isinstance(subject.domain.returns, Controls | Heads):
+            slices = _if_affordable(subject, lambda: policy_slices(subject, question.seed))
     return ExplanationContext.of(
         subject,
         seed=question.seed,
@@ -166,6 +170,7 @@ def _context(subject: Subject, question: Question, nearest: Nearest, figures: bo
         only_queries=nearest.only_queries,
         flips=flips or (),
         action_map=action_map,
+        slices=slices or (),
     )
 
 
@@ -222,10 +227,13 @@ def _claim(
     return claim | subject.stated_tolerance(), {"cover": nearest.cover, "region": shown}
 
 
-def _attribution(subject: Subject, question: Question) -> Any:
+def _attribution(subject: Subject, question: Question, nearest: Nearest) -> Any:
+    """Of several controls, that which the first counterfactual changes."""
     from stache_verify.tasks.attribute import attached_attribution
 
-    return attached_attribution(subject, question.seed, question.action)
+    moved = question.tolerance is not None and len(nearest.actions) > 0
+    control = (int(nearest.actions[0]) - 1) // 2 if moved else 0
+    return attached_attribution(subject, question.seed, question.action, control)
 
 
 def _if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:

@@ -1,5 +1,6 @@
 """An explanation: the verdict, the map, the counterfactuals, the region, and what is attached to them."""
 
+from stache_verify.claims.subject import Action
 from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.figures.maps import elsewhere
 from stache_verify.report.figures.region_map import region_map
@@ -20,9 +21,10 @@ from stache_verify.report.html.sheet import (
     warning,
 )
 from stache_verify.report.html.views import attribution
+from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.html.views.region_section import add_region
 from stache_verify.report.markup import Content, clip, tag
-from stache_verify.report.wording import phrases
+from stache_verify.report.wording import actions, phrases
 from stache_verify.results.explanation import Counterfactual, Explanation, Flip
 from stache_verify.space.numbers import exact_text
 
@@ -39,6 +41,9 @@ def sheet(result: Explanation) -> Sheet:
     made.sections.append(tag("section", beside(_map(made, result), listed)))
     if result.region is not None:
         add_region(made, result, result.region)
+    if result.context.slices:
+        figures = slice_figures(made, "policy", result.context.domain, result.context.slices, {0: ""})
+        made.section("Policy map", note("Through this state:"), figures, certified=False)
     parts = [_flips(made, result)]
     if result.attribution is not None:
         title = heading(result.attribution.question, certified=False)
@@ -52,18 +57,20 @@ def sheet(result: Explanation) -> Sheet:
 
 def _headline(result: Explanation) -> str:
     takes = f"The policy takes {action_text(result.action)}."
-    change = "another action" if result.target is None else action_text(result.target)
+    change = actions.another(result.action_tolerance) if result.target is None else action_text(result.target)
     frozen = f"With {', '.join(result.freeze) if len(result.freeze) < 5 else f'{len(result.freeze)} factors'} frozen, "
     if result.counterfactual_count is None:
         claim = f"the distance to {change} is not settled: it is {phrases.radius_text(result)}"
     elif result.radius is None:
-        claim = f"no valid state takes {change}"
+        claim = actions.nowhere(result.action_tolerance, change=change)
     else:
         claim = f"the nearest state with {change} is {phrases.counted(result.radius, 'step')} away"
     return f"{takes} {sentence(frozen * bool(result.freeze) + claim)}"
 
 
-def action_text(action: str | int) -> str:
+def action_text(action: Action) -> str:
+    if isinstance(action, dict):
+        return clip(action, 120)
     return f"“{clip(action, 60)}”" if isinstance(action, str) else f"action {action}"
 
 
@@ -123,7 +130,7 @@ def counterfactuals(result: Explanation) -> Content:
         [
             *state_cells(found.state, result.state),
             *([_moves(result, found)] if units else []),
-            tag("b", clip(found.action, 60)),
+            tag("b", clip(actions.outcome(result, found), 120)),
         ]
         for found in listed
     ]
@@ -155,7 +162,9 @@ def _flip_bar(result: Explanation, flip: Flip) -> Bar:
         text = "never, on its own" if flip.exhausted else f"none within {flip.searched:,}"
         return Bar(flip.factor, 0, text, hollow=True)
     change = f"{result.state[flip.factor]} → {flip.counterfactual.state[flip.factor]}"
-    return Bar(flip.factor, flip.distance, f"{flip.distance:,} ({change}: {action_text(flip.counterfactual.action)})")
+    taken = flip.counterfactual.action
+    outcome = clip(actions.outcome(result, flip.counterfactual), 60) if isinstance(taken, dict) else action_text(taken)
+    return Bar(flip.factor, flip.distance, f"{flip.distance:,} ({change}: {outcome})")
 
 
 def _work(result: Explanation) -> Content:

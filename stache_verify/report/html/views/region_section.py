@@ -38,9 +38,10 @@ def add_region(made: Sheet, result: Explanation, region: Region) -> None:
     left_out = (
         f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}. For any other pair: "
     )
+    kept = "the action" if result.action_tolerance is None else "each control within its tolerance"
     made.section(
         "Robustness region",
-        tag("p", f"The states joined to this one by steps that keep the action: {phrases.region_text(region)}."),
+        tag("p", f"The states joined to this one by steps that keep {kept}: {phrases.region_text(region)}."),
         None if region.complete else warning("Incomplete: a state that is not drawn in the region may still be in it."),
         choice("Factors", panes) if panes else None,
         note(left_out, tag("code", 'save_figure(path, "region:a,b")')) if len(ranked) > _FACTORS else None,

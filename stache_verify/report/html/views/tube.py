@@ -19,6 +19,7 @@ from stache_verify.report.html.views.explanation import action_text, counterfact
 from stache_verify.report.html.views.region_section import add_region
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.terminal.steps import shown_steps
+from stache_verify.report.wording import actions
 from stache_verify.report.wording.phrases import TUBE_ENDINGS
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.proof import Step
@@ -63,7 +64,7 @@ def _headline(result: Tube) -> str:
     if result.reason is not None:
         return "The least radius along the trajectory is not settled."
     if result.radius is None:
-        return "No valid state takes another action."
+        return sentence(actions.nowhere(result.steps[0].action_tolerance))
     return sentence(f"the least radius along the trajectory is {result.radius:,}, at step {result.weakest}")
 
 
