@@ -103,7 +103,8 @@ class Environment:
 
     def _behind(self, env: Any, observation: Any) -> Any:
         """The state behind an array, or None."""
-        entries, encoder, factors = np.ravel(observation), self._encoder, range(len(self.space))
+        encoder, factors = self._encoder, range(len(self.space))
+        entries = encoder.spec.entries(observation) if encoder else np.ravel(observation)
         columns = encoder.columns or () if encoder else ()
         if len(entries) == len(columns) and set(factors) <= set(columns):
             return entries[[columns.index(column) for column in factors]]

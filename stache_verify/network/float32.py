@@ -1,17 +1,19 @@
 """Our own float32 run of a network, which tells for each row whether every other float32 run takes the same action."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from stache_verify.network.enclosure import Enclosure, Zonotopes
 from stache_verify.network.graph import Network, Node, add_to
-from stache_verify.network.operations import Affine, Elementwise, Relu
+from stache_verify.network.operations import Affine, Elementwise, Erf, Gelu, Relu
 from stache_verify.network.rounding import LARGEST, TINY, gamma
 from stache_verify.space.actions import head_columns, joint_code
 from stache_verify.space.arrays import Floats, Ints, Mask
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
+_QUICK_WEIGHTS = 2**16  # of convolutions and sums, which we run as matrices of mostly zeros
 _HUGE = 2.0**128  # above every finite float32
 
 
@@ -42,6 +44,13 @@ class Float32Pass:
                         add_to(costs, iter([(node.operands[0], step.relative_error * influence)]))
                     add_to(influences, ((o, (step.steepest + step.relative_error) * influence) for o in node.operands))
             self.costs = {node: cost.astype(np.float32) for node, cost in costs.items()}
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it costs about what the runtime does. After a product of values, every row needs the tighter test."""
+        written_out = sum(layer.weight.size for layer in self.network.layers if layer.spare)
+        by_python = any(isinstance(node.operation, Erf | Gelu) for node in self.network.nodes)
+        return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
     def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
         """The costs and the influences of its inputs. The output has no `influence`: there the worst score counts."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.operations import Affine, Clip, Elementwise, Operation
+from stache_verify.network.operations import Affine, Clip, Elementwise, Operation, joined
 from stache_verify.network.rounding import SOFTMAX_GAP, UNIT
 from stache_verify.space.arrays import Array, Floats, Ints
 
@@ -41,10 +41,11 @@ class Network:
     """`output` is the controls, or the scores. An action is their first maximum; after a softmax if `softmax`."""
 
     output: Node
-    one_hot: tuple[int, ...] = ()  # if given, entry i of the observation is first made one-hot among one_hot[i]
+    one_hot: tuple[int, ...] = ()  # if given, entry i is first made one-hot among one_hot[i], unless that is 0
     softmax: bool = False
     order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
     stretch: float = 1.0  # by how much a runtime that fuses its scalings into other steps may move a value's size
+    parts: tuple[tuple[str, int], ...] = ()  # of a dict: their keys and widths, in order
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -98,10 +99,15 @@ class Network:
             made[node] = replace(node, operands=tuple(made[operand] for operand in node.operands))
         return replace(self, output=made[self.output])
 
-    def inputs(self, observations: Array) -> Floats:
+    def flat(self, observations: Any) -> Array:
+        """The entries of each observation, in the order that the graph takes them."""
+        parts = [observations[key] for key, _ in self.parts] or [observations]
+        flat = joined([part.reshape(len(part), -1) for part in parts])
+        return flat if self.order is None else flat[:, self.order]
+
+    def inputs(self, observations: Any) -> Floats:
         """What the input node holds, as float32: each observation flattened row by row, then made one-hot."""
-        flat = observations.reshape(len(observations), -1)
-        flat = flat if self.order is None else flat[:, self.order]
+        flat = self.flat(observations)
         return one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
 
     def values(self, inputs: Floats) -> dict[Node, Floats]:
@@ -147,7 +153,9 @@ def add_to(pending: dict[Node, Floats], parts: Iterator[tuple[Node, Floats]]) ->
 
 
 def one_hot(flat: Array, sizes: tuple[int, ...]) -> Floats:
-    """A float32 block for each column of whole numbers."""
-    blocks = np.zeros((len(flat), sum(sizes)), np.float32)
-    np.put_along_axis(blocks, flat.astype(np.int64) + np.cumsum((0, *sizes[:-1])), 1, axis=1)
+    """A float32 block for each column of whole numbers. A column whose size is 0 stays as it is."""
+    hot, widths = np.array(sizes) > 0, np.maximum(sizes, 1)
+    blocks, starts = np.zeros((len(flat), widths.sum()), np.float32), np.cumsum(widths) - widths
+    blocks[:, starts[~hot]] = flat[:, ~hot]
+    np.put_along_axis(blocks, flat[:, hot].astype(np.int64) + starts[hot], 1, axis=1)
     return blocks

@@ -1,6 +1,6 @@
 """A network's input as an affine function of a state's features, which is what bounds need of an encoding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,12 +68,12 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring | str:
 def _wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
         raise Unreadable("some of its weights are not finite")
-    if encoder.formulas is not None:
-        return _through_formulas(network, encoder.formulas, space)
+    if (formulas := encoder.formulas) is not None:
+        return _through_formulas(network, formulas.select(_taken(network, encoder, formulas.results)), space)
     if not encoder.separable:
         raise Unreadable(f"the {encoder.name} encoding does not give each factor inputs of its own")
-    entries = np.array([-1 if column is None else column for column in encoder.columns or ()], np.int64)
-    entries = entries if network.order is None or not len(entries) else entries[network.order]
+    columns = [-1 if column is None else column for column in encoder.columns or ()]
+    entries = np.array(_taken(network, encoder, columns) if columns else [], np.int64)
     direct = encoder.columns is not None and not network.one_hot
     linear = [i for i, factor in enumerate(space.factors) if direct and factor.numbers is None]
     if np.delete(space.reals, linear).any():
@@ -86,6 +86,11 @@ def _wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
     return _tabulate(network, space, linear, entries, inputs)
 
 
+def _taken(network: Network, encoder: Encoder, labels: Sequence[int]) -> list[int]:
+    """From a label for each entry of the encoder's vector, those of the entries that the graph takes, in its order."""
+    return list(network.flat(encoder.spec.fold(np.array([labels])))[0].tolist())
+
+
 def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wiring:
     """The observation's nodes go before the network's, and the input becomes the factors' own values.
 
@@ -93,15 +98,13 @@ def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wir
     """
     if network.one_hot:
         raise Unreadable("it takes whole numbers, and the observation has real expressions")
-    if network.order is not None:
-        formulas = formulas.select([formulas.results[entry] for entry in network.order])
     about = {
         place: min(columns)
         for place, (term, columns) in enumerate(zip(formulas.terms, formulas.columns(), strict=True))
         if term.operation in COMPARISONS and len(columns) == 1 and not space.reals[min(columns)]
     }
     looked_up = formulas.select(list(about)) if about else None
-    joined = replace(network.after(graph_of(formulas.given(list(about)))), order=None)
+    joined = replace(network.after(graph_of(formulas.given(list(about)))), order=None, parts=())
     linear = [i for i, factor in enumerate(space.factors) if factor.numbers is None and i not in about.values()]
 
     def inputs(states: States) -> Floats:

@@ -12,6 +12,8 @@ from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
+LOWEST_ASSUMPTION = "The action is the first lowest score."
+
 Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNormalize in its training
 
 

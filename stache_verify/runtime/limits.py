@@ -25,6 +25,7 @@ LINEAR_CASES = 4096  # into which a comparison of scores or controls, or a prope
 EXPRESSION_NODES = 200_000  # with shorthands written out
 EXPONENT = 64  # after `**`, either way
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
+WRITTEN_OUT_WEIGHTS = 1 << 25  # of a network's convolutions, scalings and copies, as matrices; the same past it
 OBSERVATION_AXES = 8
 
 PLANT_NAMES = 1000  # in `let`, and in `disturbance`

@@ -1,8 +1,12 @@
 """What a policy sees. Domains make observations and policies take them; they meet here."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from stache_verify.space.arrays import Array, Floats, States
 from stache_verify.space.formulas import Formulas
@@ -21,6 +25,21 @@ class ObservationSpec:
     parts: tuple[tuple[str, "ObservationSpec"], ...] = ()
     # For an array of whole numbers, where known: the least and the greatest value of each entry, flattened.
     whole: tuple[tuple[int, int], ...] | None = None
+
+    def fold(self, rows: Array) -> Observations:
+        """A batch of this form from flat rows, which fill a dict's parts in order, and each part row by row."""
+        if self.kind != "dict":
+            return rows.reshape(len(rows), *self.shape).astype(
+                np.int64 if self.kind == "index" else rows.dtype, copy=False
+            )
+        pieces = np.split(rows, np.cumsum([math.prod(part.shape) for _, part in self.parts])[:-1], axis=1)
+        return {key: part.fold(piece) for (key, part), piece in zip(self.parts, pieces, strict=True)}
+
+    def entries(self, observation: Any) -> Array:
+        """Of one observation, flat, as `fold` takes them."""
+        if self.parts and isinstance(observation, Mapping) and all(key in observation for key, _ in self.parts):
+            return np.concatenate([np.ravel(observation[key]) for key, _ in self.parts])
+        return np.ravel(observation)
 
     def __str__(self) -> str:
         if self.kind == "index":

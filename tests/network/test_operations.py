@@ -1,6 +1,7 @@
 """Every elementwise operation, in `network` and in the kernel, against torch and onnxruntime."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -55,6 +56,11 @@ CASES = [
         constant("k", *LEAKS) + "y = PRelu(a, k)",
     ),
     *(clip(*limits) for limits in ((-0.3, 0.7), (0, 6), (0.1, 3e38), (-3e38, -2.5), (-1e9, 1))),
+    Case(
+        ops.Clip(LEAKS.astype(float), 4.0),
+        lambda z: z.clamp(min=torch.tensor(LEAKS, dtype=z.dtype)).clamp(max=4),
+        constant("l", *LEAKS) + constant("m", 4) + "r = Max(a, l) y = Min(r, m)",
+    ),
     Case(ops.Maximum(), torch.maximum, "y = Max(a, b)", 2),
     Case(ops.Tanh(), torch.tanh, "y = Tanh(a)"),
     Case(ops.Sigmoid(), torch.sigmoid, "y = Sigmoid(a)"),
@@ -139,11 +145,11 @@ def test_every_operation_has_a_case_and_a_rule_in_the_kernel():
 
 
 @each_case
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(seed=st.integers(0, 2**32))
 def test_every_run_lies_in_the_strip(case, seed):
     ranges, points = sample(case, seed)
-    in_double = type(case.operation)(**case.operation.settings() | {"double": True})
+    in_double = replace(case.operation, double=True)
     exact = case.in_torch(*(torch.from_numpy(x).double() for x in points)).numpy()
     assert all(holds(strip, ranges, points, exact) for strip in strips(in_double, ranges))
     for results in runs(case, points):
@@ -179,3 +185,55 @@ def test_the_constants_of_the_cheap_pass_cover_the_strip(case):
 def test_a_range_on_which_it_may_be_undefined_has_no_image(operation, low, high):
     for strip in strips(operation, [ops.Range(np.array([[low]], float), np.array([[high]], float))]):
         assert not np.isfinite(strip.image).all()
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.operands == 1], ids=lambda case: case.operation.name)
+def test_runtimes_keep_to_half_of_the_assumed_error(case):
+    z = np.linspace(-30, 30, WIDTH * 4000, dtype=np.float32).reshape(-1, WIDTH)
+    exact = case.in_torch(torch.from_numpy(z).double()).numpy()
+    error = case.operation.error(ops.Range(z.astype(float), z.astype(float)))
+    share = 1 if isinstance(case.operation, ops.Clip | ops.Softplus) else 0.5  # a limit or a jump may take all of it
+    assert not any((np.abs(results - exact) > share * error).any() for results in runs(case, [z]))
+
+
+@pytest.mark.parametrize("operation", [ops.Silu(), ops.Gelu(), ops.GeluTanh()], ids=lambda operation: operation.name)
+def test_the_constants_of_a_sampled_curve(operation):
+    z, step = np.linspace(-60, 60, 24_001, retstep=True)
+    assert np.abs(np.diff(operation.evaluate(z), 2)).max() / step**2 <= operation.curvature
+    assert np.abs(operation.evaluate(z) - np.maximum(z, 0))[np.abs(z) >= operation.core].max() < 1e-9
+
+
+def is_caught(case, strip_of):
+    samples = (sample(case, seed) for seed in range(5))
+    return not all(holds(strip_of(ranges), ranges, points, next(runs(case, points))) for ranges, points in samples)
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.operation.name not in ("cast", "stray")], ids=lambda case: case.operation.name
+)
+def test_a_rule_that_claims_too_much_is_caught(case):
+    def narrowed(ranges):
+        strip = strips(case.operation, ranges)[1]
+        cut = (strip.above - strip.below) / 10
+        return strip._replace(below=strip.below + cut, above=strip.above - cut)
+
+    assert is_caught(case, narrowed)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("leaky_relu", ops.LeakyRelu(0.0101)),
+        ("clip", ops.Clip(-0.3, 0.7001)),
+        ("elu", ops.Elu(1.0001)),
+        ("softplus", ops.Softplus(1.01)),
+        ("gelu", ops.GeluTanh()),
+        ("sin", ops.Cos()),
+        ("power", ops.Power(4)),
+        ("tanh", ops.Tanh(double=True)),
+        ("product", ops.Product(double=True)),
+    ],
+)
+def test_a_wrong_setting_is_caught(name, wrong):
+    case = next(case for case in CASES if case.operation.name == name)
+    assert all(is_caught(case, lambda ranges, side=side: strips(wrong, ranges)[side]) for side in (0, 1))

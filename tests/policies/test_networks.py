@@ -116,10 +116,7 @@ def test_a_forward_of_its_own_is_read(way, tmp_path):
     ("code", "reason"),
     [
         (lambda s, x: plain(s, x) if x.sum() > 100 else -plain(s, x), "cannot be traced"),
-        (lambda s, x: plain(s, x) + x[:, :3], "slice"),
-        (lambda s, x: plain(s, x) + plain(s, x), "two branches"),
-        (lambda s, x: s.b(s.a(x).sigmoid()), "sigmoid"),
-        (lambda s, x: s.b(s.a(x).clamp(-1, 2)), "not symmetric"),
+        (lambda s, x: s.b(s.a(x).floor()), "the operator floor"),
         (lambda s, x: plain(s, x).softmax(-1) * s.mean[:3], "after a softmax"),
         (lambda s, x: plain(s, x).half().float(), "float16"),
         (lambda s, x: plain(s, x) * (1 if random.random() < 2 else -1), "random"),
@@ -144,7 +141,7 @@ def test_what_is_not_understood_is_only_queried(code, reason, capfd):
         (lambda m: setattr(m[1], "forward", torch.abs), "replaced"),
         (lambda m: nn.utils.parametrizations.weight_norm(m[0]), "parametrised"),
         (lambda m: m.double(), "float64"),
-        (lambda m: m.insert(1, nn.BatchNorm1d(8)), "BatchNorm1d"),
+        (lambda m: m.insert(1, nn.Softshrink()), "Softshrink"),
     ],
 )
 def test_an_altered_sequential_is_only_queried(change, reason):
@@ -184,6 +181,7 @@ def test_dict_observations(tmp_path):
     torch.onnx.export(module, (example, {}), tmp_path / "policy.onnx", dynamo=False, input_names=["b", "a"])
     for source in (module, exported(module, tmp_path, example), tmp_path / "policy.onnx"):
         np.testing.assert_allclose(bound(source, spec).evaluate(observations).scores, expected, atol=1e-5)
+        assert_reads(bound(source, spec), observations, expected)
         assert not load_policy(source).accepts(VECTOR)
 
 
@@ -338,9 +336,7 @@ def test_onnx_without_a_batch_axis_and_as_a_session(tmp_path):
     [
         ([PRODUCT, node("ArgMax", "z", axis=1, select_last_index=1)], "ties"),
         ([PRODUCT, node("Softmax", "z", axis=0)], "axis"),
-        ([PRODUCT, node("ArgMin", "z", axis=1)], "ArgMin"),
-        ([node("Gemm", "x w", alpha=-1.0)], "Gemm"),
-        ([PRODUCT, node("Mul", "z z")], "two branches"),
+        ([PRODUCT, node("Floor", "z")], "Floor"),
         ([node("Cast", "x", "i", to=7), node("Cast", "i", "f", to=1), node("MatMul", "f w")], "whole"),
         ([PRODUCT, node("Cast", "z", to=7)], "casts"),
     ],
@@ -348,6 +344,13 @@ def test_onnx_without_a_batch_axis_and_as_a_session(tmp_path):
 def test_onnx_graphs_that_are_only_queried(nodes, reason, tmp_path):
     policy = bound(graph_file(tmp_path / "a.onnx", nodes))
     assert policy.network is None and reason in policy.unreadable
+
+
+def test_an_argmin_is_the_argmax_of_negated_scores_and_keeps_its_identity(tmp_path):
+    scores = bound(graph_file(tmp_path / "a.onnx", [node("MatMul", "x w")])).evaluate(GRID).scores
+    policy = bound(graph_file(tmp_path / "b.onnx", [PRODUCT, node("ArgMin", "z", axis=1)]))
+    assert_reads(policy, GRID, -scores)
+    assert policy.score_sign == -1 and "lowest" not in policy.identity() and "lowest" in policy.assumptions[0]
 
 
 def test_onnx_weights_in_a_file_of_their_own(tmp_path):

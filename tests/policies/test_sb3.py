@@ -126,7 +126,10 @@ def test_every_activation(tmp_path):
         model = make(DQN, activation_fn=getattr(torch.nn, name))
         policy = bound(saved(model, tmp_path))
         assert_predicts(policy, model, GRID[::40])
-        assert (policy.network is not None) == (name in ("ReLU", "Tanh", "Identity"))
+        if name in ("RReLU", "LogSigmoid") or name.endswith("shrink"):
+            assert policy.network is None and name in policy.unreadable
+        else:
+            assert_reads(policy, GRID, own_scores(model, GRID))
         assert load_policy(model).sha256 == policy.sha256
         hashes.add(policy.sha256)
     assert len(hashes) == len(ACTIVATIONS)
@@ -180,11 +183,12 @@ def test_images_that_are_not_scaled(tmp_path):
 
 @pytest.mark.parametrize(("algorithm", "kwargs"), [(DQN, {}), (PPO, {}), (A2C, {"share_features_extractor": False})])
 def test_convolutions(algorithm, kwargs, tmp_path):
-    space, spec, observations = images(36, 40, 3)
+    space, spec, observations = images(44, 52, 3)
     model = make(algorithm, space, "CnnPolicy", features_extractor_kwargs={"features_dim": 8}, **kwargs)
     policy = bound(saved(model, tmp_path), spec)
     assert_predicts(policy, model, observations)
-    assert (policy.network, policy.sha256) == (None, load_policy(model).sha256)
+    assert policy.sha256 == load_policy(model).sha256
+    assert policy.network is None and "written out" in policy.unreadable
     if algorithm is not DQN:
         theirs = model.policy.predict_values(model.policy.obs_to_tensor(observations)[0]).detach()[:, 0]
         np.testing.assert_allclose(policy.values(observations), theirs, atol=1e-4)
@@ -196,7 +200,9 @@ def test_a_dict_keeps_its_saved_order(tmp_path):
     model = make(PPO, space, "MultiInputPolicy", features_extractor_kwargs={"cnn_output_dim": 4})
     spec = ObservationSpec("dict", parts=tuple((key, parts[key][1]) for key in sorted(parts)))
     policy = bound(saved(model, tmp_path), spec)
-    assert_predicts(policy, model, {key: parts[key][2][:6] for key in sorted(parts)})
+    observations = {key: parts[key][2][:6] for key in sorted(parts)}
+    assert_predicts(policy, model, observations)
+    assert_reads(policy, observations, own_scores(model, observations))
     assert policy.sha256 == load_policy(model).sha256
     assert not policy.accepts(ObservationSpec("dict", parts=spec.parts[1:]))
 
@@ -294,7 +300,9 @@ def test_vecnormalize_of_some_keys_or_of_rewards_only(tmp_path):
     env.save(tmp_path / "stats.pkl")
     spec = ObservationSpec("dict", parts=(("a", VECTOR), ("b", VECTOR)))
     policy = bound(saved(model, tmp_path), spec, vecnormalize=tmp_path / "stats.pkl")
-    assert_predicts(policy, model, {"a": GRID[::20], "b": GRID[::-20]}, env.normalize_obs)
+    observations = {"a": GRID[::20], "b": GRID[::-20]}
+    assert_predicts(policy, model, observations, env.normalize_obs)
+    assert_reads(policy, observations, own_scores(model, env.normalize_obs(observations)))
     model, env = trained_with_statistics(norm_obs=False)
     env.save(tmp_path / "stats.pkl")
     assert_predicts(bound(saved(model, tmp_path), vecnormalize=tmp_path / "stats.pkl"), model, GRID[::20])

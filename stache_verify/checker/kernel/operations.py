@@ -114,7 +114,7 @@ def absolute(node: Node, z: Range) -> Strip:
 def clip(node: Node, z: Range) -> Strip:
     """The runtime may hold a limit in another precision, which matters if the result gets there."""
     limits = [node["least"], node["most"]]
-    largest = max((abs(limit) for limit in limits if np.isfinite(limit)), default=0)
+    largest = np.nan_to_num(np.abs(np.hstack(limits)), posinf=0).max()
     strip = curve(lambda x: np.clip(x, *limits), lambda _: limits, z, 0.0)
     return strip._replace(error=UNIT * np.minimum(largest, 2 * size(strip.image)))
 

@@ -1,6 +1,7 @@
 """The standard encodings, which any space has."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -75,24 +76,70 @@ def standard_encoder(space: Space, name: object) -> Encoder:
     return kinds[spelling(name)](space)
 
 
-def give_shape(encoder: Encoder, shape: Any) -> tuple[int, ...]:
-    """Have a standard encoder fill this shape with its entries, row by row."""
-    listed = isinstance(shape, list | tuple) and 1 <= len(shape) <= limits.OBSERVATION_AXES
-    if not listed or not all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) > 0 for n in shape):
-        raise InputError(
-            f"The observation's `shape` is {str(shape)[:80]}. Give from 1 to the limit of {limits.OBSERVATION_AXES} "
-            "positive whole numbers, such as [5, 5]."
-        )
+def give_shape(encoder: Encoder, shape: Any) -> tuple[Any, ...]:
+    """Have a standard encoder fill this shape with its entries, row by row. Returns it as a certificate has it.
+
+    A table, or a list of pairs, makes a dict: each key has a shape, or the count of an index.
+    """
+    pairs = list(shape.items()) if isinstance(shape, Mapping) else shape
+    if isinstance(pairs, list | tuple) and pairs and all(map(_is_named, pairs)):
+        return _give_parts(encoder, dict(pairs))
+    sizes = _sizes(shape)
     if not isinstance(encoder, VectorEncoder | OneHotIndexEncoder | OneHotEncoder):
         raise InputError(f"The {encoder.name} encoding takes no `shape`. Remove it, or use a vector or a one-hot.")
-    sizes, entries = tuple(map(int, shape)), math.prod(encoder.spec.shape)
-    if math.prod(sizes) != entries:
+    if math.prod(sizes) != (entries := math.prod(encoder.spec.shape)):
         raise InputError(
             f"The observation's `shape` {str(list(sizes))[:80]} does not hold the {entries:,} entries of its "
             f"{encoder.name} encoding. Give sizes whose product is {entries:,}, or change the entries."
         )
     encoder.spec = replace(encoder.spec, shape=sizes)
     return sizes
+
+
+def _give_parts(encoder: Encoder, forms: dict[str, Any]) -> tuple[Any, ...]:
+    if not isinstance(encoder, VectorEncoder):
+        raise InputError(f"The {encoder.name} encoding cannot be divided into parts. Use a vector.")
+    shapes = {key: () if _is_size(form) else _sizes(form) for key, form in forms.items()}
+    if (held := sum(map(math.prod, shapes.values()))) != len(encoder.ranges):
+        raise InputError(
+            f"The parts in the observation's `shape` hold {held:,} entries, and its vector has "
+            f"{len(encoder.ranges):,}. List in `items` the entries of each part, one part after another."
+        )
+    parts, end = {}, 0
+    for key, shape in shapes.items():
+        start, end = end, end + math.prod(shape)
+        whole = tuple(filter(None, encoder.ranges[start:end]))
+        if shape:
+            parts[key] = ObservationSpec("array", shape, whole=whole if len(whole) == math.prod(shape) else None)
+        elif whole and 0 <= whole[0][0] <= whole[0][1] < forms[key]:
+            parts[key] = ObservationSpec("index", dtype="int64", count=int(forms[key]))
+            encoder.indices += [column for column in encoder.columns[start:end] if column is not None]
+        else:
+            raise InputError(
+                f"The observation's part {key!r} is an index below {forms[key]:,}, but its item is not always such a "
+                f"whole number. For an array of {forms[key]:,} numbers, write [{forms[key]}]."
+            )
+    encoder.spec = ObservationSpec("dict", parts=tuple(parts.items()))
+    return tuple([key, list(part.shape) or part.count] for key, part in parts.items())
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    if not (
+        isinstance(shape, list | tuple) and 1 <= len(shape) <= limits.OBSERVATION_AXES and all(map(_is_size, shape))
+    ):
+        raise InputError(
+            f"The observation's `shape` is {str(shape)[:80]}. Give from 1 to the limit of {limits.OBSERVATION_AXES} "
+            "positive whole numbers, such as [5, 5]."
+        )
+    return tuple(map(int, shape))
+
+
+def _is_size(number: Any) -> bool:
+    return isinstance(number, Integral) and not isinstance(number, bool) and int(number) > 0
+
+
+def _is_named(pair: Any) -> bool:
+    return isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)
 
 
 def spelling(name: object) -> str:

@@ -16,7 +16,7 @@ from stache_verify.space.formula_parser import FormulaParser
 from stache_verify.space.formulas import Formulas
 from stache_verify.space.named_states import values_text
 from stache_verify.space.numbers import exact, exact_text
-from stache_verify.space.observation import Encoder, ObservationSpec
+from stache_verify.space.observation import Encoder, Observations, ObservationSpec
 from stache_verify.space.space import Space
 
 Item = int | Fraction | str  # a factor's column, a constant, or the text of a real expression
@@ -42,7 +42,9 @@ class VectorEncoder(Encoder):
         for entry, column in enumerate(self.columns):
             if column is not None:
                 self._entries.setdefault(column, []).append(entry)
-        whole = tuple(filter(None, map(self._whole, self._items)))
+        self.ranges = [self._whole(item) for item in self._items]  # of the entries that are whole numbers
+        self.indices: list[int] = []  # the factors that are an index in a dict
+        whole = tuple(filter(None, self.ranges))
         width = len(self._items)
         self.spec = ObservationSpec("array", (width,), whole=whole if len(whole) == width else None)
 
@@ -58,24 +60,27 @@ class VectorEncoder(Encoder):
 
         return parser.formulas([place(item) for item in self._items])
 
-    def encode(self, states: States) -> Array:
+    def encode(self, states: States) -> Observations:
         if self.formulas is not None:
-            return self.encode_between(self.space.floats(states))
+            return self.spec.fold(self._computed(self.formulas, self.space.floats(states)))
         observations = self._blank(len(states))
         for column, entries in self._entries.items():
             table, codes = self._tables.get(column), states[:, column]
             values = self.space.factors[column].floats(codes) if table is None else table[codes]
             for entry in entries:
                 observations[:, entry] = values
-        return observations.reshape(len(states), *self.spec.shape)
+        return self.spec.fold(observations)
 
-    def encode_between(self, values: Floats) -> Array:
+    def encode_between(self, values: Floats) -> Observations | None:
+        """An index has no meaning between whole numbers."""
+        if (values[:, self.indices] % 1).any():
+            return None
         if self.formulas is not None:
-            return self._computed(self.formulas, values).reshape(len(values), *self.spec.shape)
+            return self.spec.fold(self._computed(self.formulas, values))
         observations = self._blank(len(values))
         for column, entries in self._entries.items():
             observations[:, entries] = values[:, column, None]
-        return observations.reshape(len(values), *self.spec.shape)
+        return self.spec.fold(observations)
 
     def items(self) -> list[Any] | None:
         """Exact JSON: a factor's name, {"constant": text} or {"expression": text}."""

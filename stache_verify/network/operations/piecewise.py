@@ -1,6 +1,5 @@
 """Operations made of straight pieces."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,25 +72,26 @@ class LeakyRelu(Kinked):
 
 @dataclass(frozen=True, eq=False)
 class Clip(Activation):
-    """Either limit may be infinite."""
+    """A limit may be infinite, and there may be one for each entry."""
 
     name = "clip"
     steepest = 1.0
     rises = True
-    least: float
-    most: float
+    least: Floats | float
+    most: Floats | float
 
     @property
     def absolute_error(self) -> float:
         """The runtime may hold a limit in another precision."""
-        return UNIT * max((abs(limit) for limit in (self.least, self.most) if math.isfinite(limit)), default=0)
+        limits = np.abs(np.append(self.least, self.most))
+        return UNIT * float(limits[np.isfinite(limits)].max(initial=0))
 
     def float32_error(self, *ranges: Range) -> Floats:
         """A limit that the result stays far from costs nothing."""
         return np.minimum(self.absolute_error, 2 * UNIT * self.image(*ranges).size)
 
     def evaluate(self, *operands: Floats) -> Floats:
-        return np.clip(operands[0], self.least, self.most)
+        return np.clip(operands[0], *(np.asarray(limit, operands[0].dtype) for limit in (self.least, self.most)))
 
     def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
         return (((self.least < operands[0]) & (operands[0] < self.most)).astype(float),)

@@ -1,159 +1,329 @@
-"""Reading a computation as a `Network`, one operation at a time.
+"""A tensor under construction: a shape whose entries lie in nodes of the graph, and the steps that extend the graph.
 
 Proofs rest on this reading, so it is structural: an operation is either understood exactly, or `Unreadable`.
 Each rounded step of the runtime becomes a node of its own; only exact steps, such as a reshape, are folded away.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stache_verify.network.graph import Network, Node, Unreadable
-from stache_verify.network.operations import Activation, Affine, Clip, Relu
-from stache_verify.space.arrays import Array
+from stache_verify.network.operations import Affine, Cast, Clip, Elementwise, Relu, Stray
+from stache_verify.network.readers.source import Part, Source
+from stache_verify.runtime import limits
+from stache_verify.space.arrays import Array, Floats, Ints
 
-_WIDEST_DIAGONAL = 2048  # a diagonal layer is stored as a full matrix
+GOES_ON = "it goes on computing after a softmax or an argmax"
+MIXES_ROWS = "it mixes the rows of a batch"
+MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each of which rounds them again
 _MOST_STRETCH = 2.0**60
+
+
+class Scaling(Affine):
+    """Each output is one input times a constant. A runtime may apply it elsewhere than it is written."""
+
+
+class Step(NamedTuple):
+    """How a tensor was made, so that a formula that an exporter has spelt out can be recognised."""
+
+    name: str
+    operands: tuple["Tensor", ...]
+    constant: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A value computed from one observation, with the `shape` that it has in a batch of one."""
+    """A value computed from one observation, with the shape that it has in a batch of one."""
 
-    shape: tuple[int, ...]
-    node: Node | None = None  # None for the observation itself
-    one_hot: tuple[int, ...] = ()
-    order: Array | None = None
+    source: Source
+    nodes: tuple[Node, ...]
+    entries: Ints  # where each of its values lies in the nodes, joined
     dtype: str = "float32"
-    rows: int = 1  # the size of the batch, where a graph fixes it; `shape` still starts with 1
-    needs_whole: bool = False  # whether the reading holds only for observations of whole numbers
+    made: Step | None = None
+    terms: int = 0  # of the sum that it comes from, with which a runtime may merge a later addition
+    merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
+    awaits_bias: bool = False  # whether the last step was a bare product with a matrix
     softmax: bool = False
     normalised: int = 0  # how many softmax-like steps have been applied
-    chosen: bool = False  # whether this is already the argmax
-    fused: bool = False  # whether the runtime may merge a scaling into the steps beside it
-    awaits_bias: bool = False  # whether the last step was a bare product with a matrix
+    chosen: bool = False  # whether this is already the argmax of its node
+    negated: bool = False  # whether it was an argmin, so that the node holds the scores negated
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.entries.shape
 
     @property
     def width(self) -> int:
-        return math.prod(self.shape)
+        return self.entries.size
 
     @property
     def full_shape(self) -> tuple[int, ...]:
-        return self.shape if self.rows == 1 else (self.rows, *self.shape[1:])
+        return self.shape if self.source.rows == 1 else (self.source.rows, *self.shape[1:])
+
+    @property
+    def is_row(self) -> bool:
+        """Whether all its axes but one have length 1, as with scores or controls."""
+        return self.width == max(self.shape, default=1)
+
+    @property
+    def is_node(self) -> bool:
+        """Whether it is all of one node, in order."""
+        return len(self.nodes) == 1 and np.array_equal(self.entries.ravel(), np.arange(self.nodes[0].width))
+
+    def node(self) -> Node:
+        """Its values in a node of their own."""
+        if self.is_node:
+            return self.source.rounded(self.nodes[0])
+        return self._weighted(self.places()[..., None], 1, 0, exact=True).nodes[0]
+
+    def places(self) -> Ints:
+        """The position of each value, when it is flattened."""
+        return np.arange(self.width).reshape(self.shape)
+
+    def holding(self, node: Node, shape: tuple[int, ...]) -> "Tensor":
+        return Tensor(self.source, (node,), np.arange(node.width).reshape(shape))
+
+    def axis(self, axis: int) -> int:
+        """Counted from the front. Nothing may be computed along the axis of a fixed batch."""
+        axis = range(len(self.shape))[axis]
+        if axis == 0 and self.source.rows > 1:
+            raise Unreadable(MIXES_ROWS)
+        return axis
+
+    # Steps that change no value
+
+    def picked(self, entries: Ints) -> "Tensor":
+        """Other entries of the same nodes."""
+        if np.array_equal(entries.ravel(), self.entries.ravel()):
+            return self if entries.shape == self.shape else replace(self, entries=entries, made=None)
+        if self.softmax or self.chosen:
+            raise Unreadable(GOES_ON)
+        if not entries.size:
+            raise Unreadable("it has an empty tensor")
+        return replace(self, entries=entries, made=None, awaits_bias=False)
 
     def rearrange(self, change: Callable[[Array], Array]) -> "Tensor":
-        """Any change of shape that keeps the values in their order. NumPy works it out on a stand-in."""
-        try:
-            shape = change(np.empty(self.full_shape, bool)).shape
-        except (ValueError, IndexError, TypeError):
-            raise Unreadable("it has a reshape that does not fit") from None
-        if self.rows > 1 and shape[:1] != (self.rows,):
-            raise Unreadable("it mixes the rows of a batch")
-        return replace(self, shape=shape if self.rows == 1 else (1, *shape[1:]))
+        """Any reshape, slice or copy. `change` does it to a stand-in, which has the whole batch."""
+        return self.from_stand_in(change(self.stand_in()))
+
+    def stand_in(self) -> Floats:
+        return np.broadcast_to(self.entries, self.full_shape).astype(np.float64, order="C")
+
+    def from_stand_in(self, changed: Array) -> "Tensor":
+        entries = np.asarray(changed).astype(np.int64)
+        if self.source.rows == 1:
+            return self.picked(entries)
+        if entries.shape[:1] != (self.source.rows,) or (entries != entries[:1]).any():
+            raise Unreadable(MIXES_ROWS)
+        return self.picked(entries[:1])
 
     def cast(self, dtype: str) -> "Tensor":
         """Only casts that change no number, and the observation's own cast to float32."""
-        if dtype == self.dtype or (self.chosen and dtype in ("int64", "int32")):
+        if dtype == self.dtype:
+            return self
+        if self.chosen and dtype in ("int64", "int32"):
             return replace(self, dtype=dtype)
-        if self.node or self.softmax or self.chosen or dtype not in ("float32", "int64"):
+        observed = all(map(self.source.is_observed, self.nodes))
+        if not observed or self.softmax or self.chosen or dtype not in ("float32", "int64"):
             raise Unreadable(f"it casts to {dtype}")
-        return replace(self, dtype=dtype, needs_whole=self.needs_whole or dtype == "int64")
+        if dtype == "int64" and self.source.flat in self.nodes:
+            self.source.require_whole(self._observed_entries(f"it casts to {dtype}"), dtype)
+        return replace(self, dtype=dtype)
 
     def make_one_hot(self, count: int, dtype: str) -> "Tensor":
-        if self.node or self.one_hot or self.chosen or self.width != 1 or self.dtype not in ("int64", "int32"):
-            raise Unreadable("it makes something other than an index one-hot")
-        return replace(self, shape=(*self.shape, count), one_hot=(count,), dtype=dtype, needs_whole=True)
+        reason = "it makes something other than an index one-hot"
+        if self.chosen or self.dtype not in ("int64", "int32"):
+            raise Unreadable(reason)
+        nodes = tuple(self.source.one_hot(entry, count) for entry in self._observed_entries(reason).ravel().tolist())
+        return Tensor(self.source, nodes, np.arange(self.width * count).reshape(*self.shape, count), dtype)
+
+    # Linear steps
+
+    def weighted(self, places: Ints, weights: ArrayLike, bias: ArrayLike = 0, **settings: Any) -> "Tensor":
+        """Each result is `bias` and a weighted sum over the last axis of `places`, in which -1 stands for nothing.
+
+        `settings` are those of `Affine`.
+        """
+        self.require_computable()
+        return self._weighted(places, weights, bias, **settings)
 
     def linear(self, weight: Array, bias: Array | None) -> "Tensor":
-        if weight.ndim != 2 or weight.shape[1] != self.width or self.shape[-1:] != (self.width,):
-            raise Unreadable("it applies a linear layer to more than one row of an observation")
+        """Along its last axis."""
+        if weight.ndim != 2 or self.shape[-1:] != weight.shape[1:]:
+            raise Unreadable("it has a product with a matrix that does not fit")
+        self.axis(-1)
         shape = (*self.shape[:-1], len(weight))
-        added = np.zeros(len(weight)) if bias is None else _spread(bias, shape)
-        return replace(self._then(Affine(weight.astype(np.float64), added)), shape=shape, awaits_bias=bias is None)
+        added = np.zeros(shape) if bias is None else bias
+        if self.is_node and self.width == weight.shape[1]:
+            self.require_computable()
+            result = self.holding(self.nodes[0].then(Affine(weight.astype(np.float64), spread(added, shape))), shape)
+        else:
+            places = np.broadcast_to(self.places()[..., None, :], (*shape, weight.shape[1]))
+            result = self.weighted(places, weight, added)
+        return replace(result, terms=weight.shape[1], awaits_bias=bias is None)
 
-    def shift(self, constant: Array) -> "Tensor":
+    def shift(self, constant: Array, spare: int = 0) -> "Tensor":
         """Adding a bias after a bare product is one of the summation orders of a single layer."""
-        bias = _spread(constant, self.shape)
-        if self.awaits_bias and self.node and isinstance(product := self.node.operation, Affine):
-            return replace(self, node=replace(self.node, operation=replace(product, bias=bias)), awaits_bias=False)
-        return self._then(diagonal(np.ones(self.width), bias))
+        tensor, last = self.spread_over(constant.shape), self.nodes[0]
+        if tensor.awaits_bias and isinstance(product := last.operation, Affine):
+            biased = replace(last, operation=replace(product, bias=spread(constant, tensor.shape)))
+            return replace(tensor, nodes=(biased,), awaits_bias=False)
+        if tensor is self and not constant.any():
+            return self
+        places = tensor.places()[..., None]
+        if isinstance(last.operation, Stray):  # a variance, whose range only an exact step keeps above 0
+            return tensor.weighted(places, 1, constant, exact=True).activate(Cast())
+        spare = spare if self.merged is None else max(spare, self.terms)
+        return tensor._by_constant("shift", constant, tensor.weighted(places, 1, constant, spare=spare))
 
-    def scale(self, constant: Array) -> "Tensor":
-        return self._then(diagonal(_spread(constant, self.shape), np.zeros(self.width)))
+    def scale(self, constant: Array, spare: int = 0) -> "Tensor":
+        tensor = self.spread_over(constant.shape)
+        if tensor is self and (constant == 1).all():
+            return self
+        scaled = tensor.weighted(tensor.places()[..., None], constant[..., None], kind=Scaling, spare=spare)
+        return tensor._by_constant("scale", constant, scaled)
 
     def divide(self, constant: Array) -> "Tensor":
         if not constant.all():
             raise Unreadable("it divides by zero")
-        return self.scale(1 / constant.astype(np.float64))
+        return self.scale(np.asarray(1 / constant.astype(np.float64)))
 
-    def activate(self, activation: Activation) -> "Tensor":
-        """The observation passes a rounded step first, whose error term covers its cast to float32."""
-        return (self if self.node else self.scale(np.ones(())))._then(activation)
+    def negate(self) -> "Tensor":
+        return replace(self.weighted(self.places()[..., None], -1, exact=True), made=Step("scale", (self,), -1))
 
-    def clip(self, low: float | None, high: float | None) -> "Tensor":
-        if low == 0 and high in (None, math.inf):
-            return self.activate(Relu())
-        if low is None or high is None or low != -high or not 0 < high < 1e38:
-            raise Unreadable("it clips to a range that is not symmetric")
-        return self.activate(Clip(-float(np.float32(high)), float(np.float32(high))))
+    def spread_over(self, shape: tuple[int, ...]) -> "Tensor":
+        """Broadcast against a value of that shape."""
+        both = np.broadcast_shapes(self.shape, shape)
+        if self.source.rows > 1 and (len(both) != len(self.shape) or both[0] != 1):
+            raise Unreadable(MIXES_ROWS)
+        return self.picked(np.broadcast_to(self.entries, both))
+
+    # Other steps
+
+    def activate(self, operation: Elementwise, *others: "Tensor") -> "Tensor":
+        """The operands must have one shape."""
+        for operand in (self, *others):
+            operand.require_computable()
+        node = self.node().then(operation, *(other.node() for other in others))
+        step = Step(operation.name, (self, *others), getattr(operation, "exponent", 0))
+        return replace(self.holding(node, self.shape), made=step)
+
+    def clip(self, low: ArrayLike | None, high: ArrayLike | None) -> "Tensor":
+        """A limit is a number, an array with one for each entry, or None."""
+        with np.errstate(over="ignore"):
+            least = np.asarray(-math.inf if low is None else low, np.float32).astype(np.float64)
+            most = np.asarray(math.inf if high is None else high, np.float32).astype(np.float64)
+        if not ((least < 1e38).all() and (most > -1e38).all()):
+            raise Unreadable("it clips to a limit that is NaN or infinite")
+        least = np.minimum(least, most) if (least > most).any() else least  # where they cross, the upper one wins
+        least, most = np.where(least < -1e38, -math.inf, least), np.where(most > 1e38, math.inf, most)
+        tensor = self.spread_over(least.shape).spread_over(most.shape)
+        if not least.any() and np.isinf(most).all():
+            return tensor.activate(Relu())
+        return tensor.activate(Clip(*(x.item() if x.size == 1 else spread(x, tensor.shape) for x in (least, most))))
+
+    # The choice of an action
 
     def normalise(self, axis: int, *, log: bool) -> "Tensor":
         """A softmax or a log-softmax. The most that may follow one another are SB3's: a log-softmax, then a softmax."""
-        self._require_last(axis)
+        self._require_actions(axis)
         if self.normalised > (0 if log else 1):
             raise Unreadable("it applies more than one softmax")
-        return replace(self, softmax=True, normalised=1 if log else 2, awaits_bias=False)
+        return replace(self, softmax=True, normalised=1 if log else 2, awaits_bias=False, made=None)
 
     def argmax(self, axis: int, *, keep: bool) -> "Tensor":
-        self._require_last(axis)
-        return replace(self, shape=(*self.shape[:-1], *[1] * keep), dtype="int64", chosen=True, awaits_bias=False)
+        self._require_actions(axis)
+        entries = np.zeros((1,) * (len(self.shape) - (not keep)), np.int64)
+        return Tensor(self.source, (self.node(),), entries, "int64", softmax=self.softmax, chosen=True)
 
-    def subtract(self, other: "Tensor | LogSum") -> "Tensor":
-        """Of two computed values, only a log-softmax written out: x - logsumexp(x)."""
-        if not isinstance(other, LogSum) or other.of is not self:
-            raise Unreadable("it joins two branches")
-        return self.normalise(other.axis, log=True)
+    def argmin(self, axis: int, *, keep: bool) -> "Tensor":
+        """The first lowest is the first highest of the negatives."""
+        return replace(self.negate().argmax(axis, keep=keep), negated=True)
 
     def network(self) -> Network:
-        if not self.chosen and self.width != max(self.shape, default=1):
-            raise Unreadable("its output is not a row of scores")
-        if self.node is None:
+        output = self.nodes[0] if self.chosen else self.node()
+        if output.operation is None or self.source.rounded(self.source.flat) is output:
             raise Unreadable("it has no layers")
-        network = Network(self.node, self.one_hot, self.softmax, self.order)
+        network = replace(self.source.network(output), softmax=self.softmax)
         if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
             raise Unreadable("some of its weights are NaN or infinite")
-        return replace(network, stretch=_stretch(network)) if self.fused else network
+        return replace(network, stretch=_stretch(network)) if self.source.fused else network
 
-    def _require_last(self, axis: int) -> None:
+    def require_computable(self) -> None:
         self._require_float32()
-        if self.width < 2 or axis not in (-1, len(self.shape) - 1) or self.shape[-1:] != (self.width,):
+        if self.softmax or self.chosen:
+            raise Unreadable(GOES_ON)
+
+    def _require_actions(self, axis: int) -> None:
+        self._require_float32()
+        if self.width < 2 or self.shape[self.axis(axis)] != self.width:
             raise Unreadable("it takes a softmax or a maximum along an axis other than the actions")
 
     def _require_float32(self) -> None:
         if self.dtype != "float32":
             raise Unreadable(f"it computes in {self.dtype}, not float32")
 
-    def _then(self, step: Affine | Activation) -> "Tensor":
-        self._require_float32()
-        if self.softmax or self.chosen:
-            raise Unreadable("it goes on computing after a softmax or an argmax")
-        return replace(self, node=(self.node or Node(self.width)).then(step), awaits_bias=False)
+    def _observed_entries(self, otherwise: str) -> Ints:
+        if self.nodes != (self.source.flat,):
+            raise Unreadable(otherwise)
+        return self.entries
+
+    def _by_constant(self, name: str, constant: Array, result: "Tensor") -> "Tensor":
+        if self.merged == MOST_MERGED:
+            raise Unreadable(f"more than {MOST_MERGED} scalings and shifts follow a convolution")
+        made = Step(name, (self,), float(constant.flat[0])) if constant.size == 1 else None
+        return replace(result, made=made, terms=self.terms, merged=None if self.merged is None else self.merged + 1)
+
+    def _weighted(
+        self, places: Ints, weights: ArrayLike, bias: ArrayLike, kind: type[Affine] = Affine, **settings: Any
+    ) -> "Tensor":
+        shape, nodes = places.shape[:-1], self.nodes
+        inputs = sum(node.width for node in nodes)
+        matrix = self.source.matrix(math.prod(shape), inputs)
+        used = places >= 0
+        rows, columns = np.nonzero(used.reshape(len(matrix), -1))[0], self.entries.ravel()[places[used]]
+        if len(np.unique(rows * inputs + columns)) < len(rows):  # adding up their weights would hide a rounding
+            return self.holding(self.node(), self.shape)._weighted(places, weights, bias, kind, **settings)
+        matrix[rows, columns] = np.broadcast_to(weights, places.shape)[used]
+        first, *others = map(self.source.rounded, nodes) if settings.get("exact") else nodes
+        return self.holding(first.then(kind(matrix, spread(bias, shape), **settings), *others), shape)
 
 
-@dataclass(frozen=True, eq=False)
-class LogSum:
-    """The logsumexp of a value along an axis, which is kept."""
-
-    of: Tensor
-    axis: int
+def observed(parts: Sequence[Part], rows: int = 1) -> list[Tensor]:
+    """The inputs of a network. `rows` is the size of its batch, or 0 if it has no batch axis."""
+    source, tensors, start = Source(parts, rows or 1), [], 0
+    for part in parts:
+        if part.dtype in ("float16", "bool"):
+            raise Unreadable(f"its input is {part.dtype}")
+        entries = start + np.arange(math.prod(part.shape))
+        start += len(entries)
+        if part.transposed:
+            entries = entries.reshape(*part.shape[-2:], -1).transpose(2, 0, 1)
+        if not part.dtype.startswith("float"):
+            source.require_whole(entries, part.dtype)
+        tensors.append(
+            Tensor(source, (source.flat,), entries.reshape((1, *part.shape) if rows else part.shape), part.dtype)
+        )
+    return tensors
 
 
 def diagonal(scale: Array, shift: Array) -> Affine:
-    if len(scale) > _WIDEST_DIAGONAL:
-        raise Unreadable(f"it scales or shifts more than {_WIDEST_DIAGONAL:,} values at once")
+    if len(scale) ** 2 > limits.WRITTEN_OUT_WEIGHTS:
+        raise Unreadable(f"it scales or shifts more than {math.isqrt(limits.WRITTEN_OUT_WEIGHTS):,} values at once")
     return Affine(np.diag(scale.astype(np.float64)), shift.astype(np.float64))
+
+
+def spread(constant: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """A value for each entry of a tensor, flat."""
+    try:
+        return np.broadcast_to(constant, shape).astype(np.float64).ravel()
+    except ValueError:
+        raise Unreadable("it spreads a value over a larger constant") from None
 
 
 def _stretch(network: Network) -> float:
@@ -162,16 +332,8 @@ def _stretch(network: Network) -> float:
     """
     stretch = 1.0
     for layer in network.layers:
-        scales = np.abs(layer.weight[layer.weight != 0])
-        if layer.fan_in == 1 and len(scales) == np.count_nonzero(layer.weight.diagonal()):
+        if isinstance(layer, Scaling) and len(scales := np.abs(layer.weight[layer.weight != 0])):
             stretch *= max(scales.max(), 1 / scales.min())
     if stretch > _MOST_STRETCH:
         raise Unreadable("its scale factors are so extreme that the runtime may lose them when it merges steps")
     return float(stretch)
-
-
-def _spread(constant: Array, shape: tuple[int, ...]) -> Array:
-    try:
-        return np.broadcast_to(constant, shape).astype(np.float64).ravel()
-    except ValueError:
-        raise Unreadable("it spreads a value over a larger constant") from None

@@ -45,10 +45,24 @@ class Node:
     def operation(self) -> str:
         return self.target.split(".")[1]
 
+    @property
+    def operands(self) -> list[str]:
+        return names_in([*self.positional.values(), *self.keywords.values()])
+
+    @property
+    def results(self) -> list[str]:
+        return names_in(self.outputs)
+
     def apply(self, values: dict[str, Any]) -> None:
         keywords = {name: resolve(value, values) for name, value in self.keywords.items()}
         result = function(self.target)(*(resolve(value, values) for value in self.positional.values()), **keywords)
         _assign(self.outputs[0] if len(self.outputs) == 1 else self.outputs, result, values)
+
+
+def names_in(argument: Any) -> list[str]:
+    if isinstance(argument, list):
+        return [name for item in argument for name in names_in(item)]
+    return [argument.text] if isinstance(argument, Name) else []
 
 
 def resolve(argument: Any, values: dict[str, Any]) -> Any:

@@ -1,18 +1,20 @@
 """What ONNX models and torch networks share: how observations are fed to them, and which output is the answer."""
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from stache_verify.network.graph import Network, Unreadable
-from stache_verify.network.readers.tensor import Tensor
+from stache_verify.network.readers.source import Part, Source
+from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.formats.port_names import match_keys
-from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
 from stache_verify.space.arrays import Array
@@ -67,15 +69,10 @@ class InputLayout:
     inlets: tuple[Inlet, ...]
     rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
 
-    def start(self) -> Tensor:
-        """The input, from which to read the network."""
-        inlet = self.inlets[0]
-        if inlet.key is not None:
-            raise Unreadable("its observation is a dict")
-        if inlet.dtype in ("float16", "bool"):
-            raise Unreadable(f"its input is {inlet.dtype}")
-        shape, whole = inlet.shape if self.rows == 0 else (1, *inlet.shape), not inlet.dtype.startswith("float")
-        return Tensor(shape, dtype=inlet.dtype, rows=self.rows or 1, needs_whole=whole)
+    def start(self) -> list[Tensor]:
+        """The inputs, from which to read the network."""
+        parts = [Part(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
+        return observed(parts, 1 if self.rows is None else self.rows)
 
 
 class NetworkPolicy(Policy):
@@ -104,6 +101,8 @@ class NetworkPolicy(Policy):
         if any(inlet.transposed for inlet in bound.layout.inlets):
             bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
         bound.read_network(bound.layout, spec)
+        if bound.score_sign < 0:
+            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, LOWEST_ASSUMPTION)))
         require_actions(bound, action)
         return bound
 
@@ -112,27 +111,27 @@ class NetworkPolicy(Policy):
         self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
         try:
             tensor = self.read(layout)
-            network = self._as_declared(tensor.network(), tensor.chosen)
-            if spec is not None and tensor.needs_whole and not _is_whole(spec, layout.inlets[0].dtype, tensor.one_hot):
+            network = self._as_declared(tensor.network(), tensor)
+            if spec is not None and not _is_whole(spec, tensor.source):
                 raise Unreadable(NOT_WHOLE)
         except Unreadable as reason:
             self.unreadable = str(reason)
             return
-        if layout.inlets[0].transposed:
-            network = replace(network, order=channels_first(layout.inlets[0].shape))
-        self.network = network
+        self.network, self.score_sign = network, -1 if tensor.negated else 1
         if isinstance(self.action, Controls):
             self.control_count = network.width
         else:
             self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
 
-    def _as_declared(self, network: Network, chosen: bool) -> Network:
+    def _as_declared(self, network: Network, output: Tensor) -> Network:
         """The network of the scores or controls that `evaluate` gives. Only the domain says which its outputs are."""
+        if not output.is_row:
+            raise Unreadable("its output is not a row of numbers")
         if not isinstance(self.action, Controls | Heads):
             if network.width < 2:
                 raise Unreadable("its output is not a row of scores")
             return network
-        if chosen or network.softmax:
+        if output.chosen or network.softmax:
             raise Unreadable("it takes one softmax or maximum of all its outputs")
         if isinstance(self.action, Controls) or network.width == sum(self.head_sizes):
             return network
@@ -193,7 +192,8 @@ class GraphPolicy(NetworkPolicy):
         if len(ports) == 1 and first.shape and None not in first.shape[1:]:
             own = tuple(size or 1 for size in first.shape[1:])
             self.read_network(InputLayout((Inlet(None, own, first.dtype),), first.shape[0]))
-        self.one_hot = self.network.one_hot if self.network else ()
+        is_index = self.network is not None and self.network.order is None and len(self.network.one_hot) == 1
+        self.one_hot = self.network.one_hot if self.network and is_index else ()
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
         parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
@@ -258,20 +258,21 @@ def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
     return [(spec.shape, False)] + ([((spec.shape[2], *spec.shape[:2]), True)] if image else [])
 
 
-def channels_first(shape: tuple[int, ...]) -> Array:
-    """Where each entry of a flat image of this shape lies in the same image with its channels last."""
-    return np.arange(np.prod(shape)).reshape(*shape[1:], shape[0]).transpose(2, 0, 1).ravel()
+def _is_whole(spec: ObservationSpec, source: Source) -> bool:
+    """Whether the observations are whole numbers wherever the reading needs that, in the ranges that it needs."""
+    if not source.whole:
+        return True
+    given = dict(spec.parts)
+    low, high = np.vstack([_whole_ranges(part) for part in [given[key] for key in source.keys] or [spec]]).T
+    return all((least <= low[at]).all() and (high[at] <= most).all() for at, least, most in source.whole)
 
 
-def _is_whole(spec: ObservationSpec, dtype: str, one_hot: tuple[int, ...]) -> bool:
-    """Whether every observation is whole numbers that pass unchanged through float32 and the input's own type."""
-    ranges = ((0, spec.count - 1),) if spec.kind == "index" else spec.whole
-    if ranges is None and spec.dtype == "uint8":
-        ranges = ((0, 255),)
-    least, most = (0, one_hot[0] - 1) if one_hot else (-(2**24), 2**24)
-    if not dtype.startswith("float"):
-        least, most = max(least, np.iinfo(dtype).min), min(most, np.iinfo(dtype).max)
-    return ranges is not None and all(least <= low and high <= most for low, high in ranges)
+def _whole_ranges(spec: ObservationSpec) -> Array:
+    """For each entry, its least and its greatest value; infinite unless it is known to be whole."""
+    if spec.kind == "index":
+        return np.array([[0, spec.count - 1]])
+    unknown = (0, 255) if spec.dtype == "uint8" else (-np.inf, np.inf)
+    return np.broadcast_to(np.array(spec.whole or unknown, float), (math.prod(spec.shape), 2))
 
 
 def _spec_of(observations: Observations) -> ObservationSpec:

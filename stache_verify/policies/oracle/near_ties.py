@@ -50,6 +50,7 @@ class NearTieGuard:
         self.policy, self.action_count = policy, action_count
         self.near_ties = 0
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
+        self._by_weights = self.forward is not None and self.forward.is_quick
         self._seen = 0
         self._wobble = 0.0  # the most that a batch has been seen to move a score, past what CLOSE allows
         self._least_trusted = np.inf  # the smallest lead that was taken from a batch
@@ -58,12 +59,13 @@ class NearTieGuard:
     def assumptions(self) -> list[str]:
         if self.policy.by_rank:
             return []
-        if self.forward is not None:
-            return ["The network runs in IEEE float32, in any order of summation."]
+        ieee = [] if self.forward is None else ["The network runs in IEEE float32, in any order of summation."]
+        if self._by_weights:
+            return ieee
         repeatable = "The policy is deterministic"
         if not self.policy.rowwise:
             repeatable += ", and in a batch it acts as it does on each row alone, near ties apart"
-        return [f"{repeatable} (spot-checked)."]
+        return [*ieee, f"{repeatable} (spot-checked)."]
 
     def actions(self, observations: Callable[[], Observations], naming: Naming) -> Ints:
         """`observations` makes the batch afresh, since the user's code may write into what it is given."""
@@ -72,7 +74,7 @@ class NearTieGuard:
                 "This question is about a choice among finitely many actions, and the domain has controls. "
                 "For where a controller goes, give the domain a [plant], or use rollouts."
             )
-        if self.forward is not None:
+        if self.forward is not None and self._by_weights:
             return self._by_network(self.forward, observations(), naming)
         output = self.evaluate(observations(), naming)
         actions, lead, size = output.actions.astype(np.int64), *_leads(output, self.policy.head_sizes)
@@ -123,7 +125,7 @@ class NearTieGuard:
         return output
 
     def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
-        reading = forward.read(forward.network.inputs(np.asarray(observations)))
+        reading = forward.read(forward.network.inputs(observations))
         rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
         theirs = self.evaluate(take(observations, rows), lambda row: naming(int(rows[row])))
         if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():

@@ -61,7 +61,7 @@ class OutputRanges:
     def _proved(
         self, forward: Float32Pass, observations: Observations, values: Floats, naming: Naming
     ) -> tuple[Floats, Floats]:
-        low, high = forward.enclose(forward.network.inputs(np.asarray(observations)))
+        low, high = forward.enclose(forward.network.inputs(observations))
         if self._policy.score_sign < 0:
             low, high = -high, -low
         if (wrong := ((values < low) | (values > high)).any(axis=1)).any():

@@ -6,7 +6,7 @@ import numpy as np
 
 from stache_verify.network.operations import Affine
 from stache_verify.policies.answers import read_scores
-from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations
@@ -23,7 +23,7 @@ class LowestPolicy(Wrapper):
     def adopt(self, inner: Policy) -> None:
         super().adopt(inner)
         self.score_sign, self.score_kind = -1, f"negated {inner.score_kind}"
-        self.assumptions = (*inner.assumptions, "The action is the first lowest score.")
+        self.assumptions = (*inner.assumptions, LOWEST_ASSUMPTION)
         self.network = network = inner.network
         if network is not None and network.softmax:
             self.network, self.unreadable = None, "its lowest probabilities may all round to zero"

@@ -119,6 +119,21 @@ def _number(value: Any) -> float:
     return float(safe_pickle.array(value) if isinstance(value, safe_pickle.Record) else value)
 
 
+def _steps(scaling: Scaling | None, width: int) -> Floats:
+    """A scale, a shift and a limit for each entry of a part. Without statistics they change nothing."""
+    if scaling is None:
+        return np.repeat([[1], [0], [np.inf]], width, axis=1)
+    if scaling.mean.size != width:
+        raise Unreadable("its statistics do not apply to a plain vector")
+    if scaling.mean.dtype != np.float64 or scaling.deviation.dtype != np.float64:
+        raise Unreadable("its statistics are not float64")
+    if scaling.dtype == "float16":
+        raise Unreadable("it normalises float16 observations")
+    limit = float(np.float32(scaling.clip)) if scaling.clip < np.finfo(np.float32).max else np.inf
+    deviation = scaling.deviation.ravel()
+    return np.array([1 / deviation, -scaling.mean.ravel() / deviation, np.full(width, limit)])
+
+
 class NormalizedPolicy(Wrapper, TakesMask):
     def __init__(self, inner: Policy, statistics: Statistics) -> None:
         self.statistics = statistics
@@ -156,17 +171,17 @@ class NormalizedPolicy(Wrapper, TakesMask):
             self.network, self.unreadable = None, str(reason)
 
     def _before(self, network: Network) -> Network:
-        scaling = self.statistics.get(None)
-        if scaling is None or network.one_hot or scaling.mean.size != network.input_width:
+        if not self.statistics:
+            return network
+        if network.one_hot and None in self.statistics:
             raise Unreadable("its statistics do not apply to a plain vector")
-        if scaling.mean.dtype != np.float64 or scaling.deviation.dtype != np.float64:
-            raise Unreadable("its statistics are not float64")
-        if scaling.dtype == "float16":
-            raise Unreadable("it normalises float16 observations")
-        deviation = scaling.deviation.ravel()
-        scaled = Node(network.input_width).then(diagonal(1 / deviation, -scaling.mean.ravel() / deviation))
-        if scaling.clip < np.finfo(np.float32).max:
-            limit = float(np.float32(scaling.clip))
+        parts: list[tuple[str | None, int]] = [*network.parts] or [(None, network.input_width)]
+        steps = np.hstack([_steps(self.statistics.get(key), width) for key, width in parts])
+        steps = steps if network.order is None else steps[:, network.order]
+        scale, shift, limit = np.repeat(steps, np.maximum(network.one_hot or 1, 1), axis=1)
+        scaled = Node(network.input_width).then(diagonal(scale, shift))
+        if np.isfinite(limit).any():
+            limit = limit[0] if (limit == limit[0]).all() else limit
             scaled = scaled.then(Clip(-limit, limit))
         return network.after(scaled)
 

@@ -20,7 +20,7 @@ from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats
-from stache_verify.space.observation import Observations
+from stache_verify.space.observation import Observations, take
 from stache_verify.tables.logs import read_log
 
 HORIZON = 1000  # steps in an episode, where the environment sets no limit
@@ -150,7 +150,7 @@ class Player:
         encoder = self.oracle.encoder
         if self.domain.has_env and not self.oracle.policy.by_rank:
             return _as_batch(self.domain.observation_of(encoder, self.env, observation))
-        if isinstance(encoder, VectorEncoder) and np.shape(observation) == encoder.spec.shape:
+        if isinstance(encoder, VectorEncoder) and np.shape(observation) == encoder.spec.shape != ():
             return np.array(observation, np.float32)[None]  # with the entries that the domain holds constant
         if (between := encoder.encode_between(values[None])) is not None:
             return between
@@ -165,9 +165,14 @@ class Player:
     def _misread(self, seen: Any, values: Floats, read: Floats) -> Observations:
         """Only what the misread factors decide is replaced. Where no observation stands for `read`, nothing is."""
         encoder = self.oracle.encoder
-        if isinstance(encoder, VectorEncoder):
-            true, false = encoder.encode_between(np.stack((values, read)))
-            return np.where(true == false, np.reshape(seen, true.shape), false)[None]
+        if (
+            isinstance(encoder, VectorEncoder)
+            and (both := encoder.encode_between(np.stack((values, read)))) is not None
+        ):
+            true, false = (encoder.spec.entries(take(both, row)) for row in (0, 1))
+            return encoder.spec.fold(
+                np.where(true == false, encoder.spec.entries(seen), false)[None].astype(np.float32)
+            )
         state = named_states.snap_states(self.space, read[None])[0]
         if not self.space.is_valid(state)[0]:
             return seen

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers.onnx_session import start_session
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.patches import keeps_methods
@@ -81,15 +82,6 @@ def _numbers(session: Any, outputs: list[str], inputs: dict[str, Array]) -> list
         return [part.tobytes() for part in map(np.asarray, session.run(outputs, inputs)) if part.dtype.kind in "biuf"]
     except Exception:  # onnxruntime's errors have no common root
         return None
-
-
-def start_session(model: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # its errors reach the user through ours
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
 class OnnxPolicy(GraphPolicy, TakesMask):
@@ -174,15 +166,13 @@ class OnnxPolicy(GraphPolicy, TakesMask):
 
     def read(self, layout: InputLayout) -> Tensor:
         from stache_verify.network.readers.onnx_graph import read_graph
-        from stache_verify.policies.formats.onnx.parts import Model
 
         if len(layout.inlets) > len(self.ports):
             raise Unreadable("its mask is part of its observation")
-        model = self.model
+        inputs: dict[str, Any] = {port.name: tensor for port, tensor in zip(self.ports, layout.start(), strict=True)}
         if self.mask is not None:
-            ones = np.ones([size or 1 for size in self.mask.shape], self.mask.dtype)[:1]
-            model = Model(model).with_constant(_MASK, ones).serialized()
-        return read_graph(model, self.ports[0].name, layout.start(), self.output)
+            inputs[_MASK] = np.ones((1, self.mask.shape[1] or 1), self.mask.dtype)
+        return read_graph(self.model, inputs, self.output)
 
     def _open(self, model: bytes) -> None:
         self.session = self._start(model)

@@ -11,7 +11,6 @@ from onnx import helper, numpy_helper
 
 from stache_verify.policies.formats.onnx.file import messages_in
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
@@ -52,14 +51,6 @@ class Model:
         called = _called(graph, functions)
         _keep(functions, [(function.domain, function.name) in called for function in functions])
         return part
-
-    def with_constant(self, name: str, value: Array) -> "Model":
-        """With one of its inputs fixed."""
-        fixed = Model(self.serialized())
-        graph = fixed._model.graph
-        _keep(graph.input, [port.name != name for port in graph.input])
-        graph.initializer.append(numpy_helper.from_array(value, name))
-        return fixed
 
     def randomness(self) -> str | None:
         """What draws random numbers, if anything does: in subgraphs and functions too."""

@@ -1,14 +1,19 @@
 """Reading a live torch module with code of its own, from a real trace."""
 
 import copy
+import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from stache_verify.network.graph import Network, Unreadable
+from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
+from stache_verify.network.rounding import LARGEST
 from stache_verify.policies.formats.patches import class_name
 from stache_verify.policies.formats.pytorch.eager import require_same_steps
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
@@ -17,6 +22,7 @@ from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.arrays import Array
 
 _PROBES = 24
+_LARGEST_PROBE = 100  # of a whole number
 
 
 def is_plain(module: nn.Module) -> bool:
@@ -24,7 +30,27 @@ def is_plain(module: nn.Module) -> bool:
     return all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
 
 
-def trace(module: nn.Module, start: Tensor) -> Tensor:
+class _FromOneTensor(nn.Module):
+    """A module that takes a dict, with its parts given flat and joined."""
+
+    def __init__(self, module: nn.Module, parts: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.module, self.forms = module, [(key, part.shape, part.dtype) for key, part in parts.items()]
+
+    def forward(self, flat: torch.Tensor) -> Any:
+        pieces = zip(flat.split([math.prod(shape) for _, shape, _ in self.forms]), self.forms, strict=True)
+        return self.module({key: x.reshape(shape).to(getattr(torch, dtype)) for x, (key, shape, dtype) in pieces})
+
+
+def read_traced(module: nn.Module, inputs: list[Tensor]) -> Tensor:
+    keys = inputs[0].source.keys
+    if not keys:
+        return _trace(module, inputs[0])
+    flat = concatenate([part.cast("float32").rearrange(np.ravel) for part in inputs], 0)
+    return _trace(_FromOneTensor(module, dict(zip(keys, inputs, strict=True))), flat)
+
+
+def _trace(module: nn.Module, start: Tensor) -> Tensor:
     """`torch.export` follows the code on tensors without values, so it fails wherever the path depends on them.
 
     What it cannot see is a memory, which it would freeze into the graph, and a path that only real tensors take. So a
@@ -43,21 +69,21 @@ def trace(module: nn.Module, start: Tensor) -> Tensor:
         raise Unreadable("its `forward` uses operators that we do not read") from None
     except Exception:  # torch.export raises many kinds
         raise Unreadable("its `forward` cannot be traced, as when it branches on the observation") from None
-    tensor = read_program_graph(program, start, 0)
+    tensor = read_program_graph(program, [start], 0)
     _require_agreement(module, start, tensor)
     return tensor
 
 
 def _require_agreement(module: nn.Module, start: Tensor, tensor: Tensor) -> None:
-    network, generator = tensor.network(), np.random.default_rng(0)
+    network, generator = replace(tensor.network(), parts=()), np.random.default_rng(0)
     for probe in range(_PROBES):
-        observation: Array
-        if tensor.needs_whole:
-            observation = generator.integers(0, network.one_hot[0] if network.one_hot else 4, start.shape)
-        else:
-            observation = generator.normal(size=start.shape) * 10.0 ** (probe % 3 - 1)
-        observation = np.asarray(observation, start.dtype)
-        scores, size = _scores(network, observation)
+        flat = generator.normal(size=start.source.flat.width) * 10.0 ** (probe % 3 - 1)
+        for entries, _, most in sorted(start.source.whole, key=lambda whole: -whole.most):
+            flat[entries] = generator.integers(0, min(most, _LARGEST_PROBE), len(entries), endpoint=True)
+        scores, size = _scores(network, flat)
+        if not size < LARGEST:  # it is undefined there, or overflows
+            continue
+        observation = np.asarray(flat[start.entries], start.dtype)
         try:
             with torch.no_grad():
                 answer = np.asarray(module(torch.from_numpy(observation.copy()))).ravel()
@@ -71,5 +97,6 @@ def _require_agreement(module: nn.Module, start: Tensor, tensor: Tensor) -> None
 
 def _scores(network: Network, observation: Array) -> tuple[Array, float]:
     """In float64, with the size of the largest value on the way."""
-    values = network.values(network.inputs(observation[None]).astype(np.float64))
-    return values[network.output][0], max(float(np.abs(value).max()) for value in values.values())
+    with np.errstate(all="ignore"):
+        values = network.values(network.inputs(observation[None]).astype(np.float64))
+    return values[network.output][0], float(np.max([np.abs(value).max() for value in values.values()]))

@@ -14,7 +14,7 @@ from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
-from stache_verify.policies.formats.pytorch.layers import is_plain, trace
+from stache_verify.policies.formats.pytorch.layers import is_plain, read_traced
 from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import is_pinned
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
@@ -108,7 +108,9 @@ class ModulePolicy(NetworkPolicy):
             raise Unreadable("it has hooks, replaced methods or special tensors")
         if any(torch.nn.utils.parametrize.is_parametrized(part) for part in self.module.modules()):
             raise Unreadable("its weights are parametrised")
-        return read_layers(self.module.module, start) if self.plain else trace(self.module, start)
+        if self.plain and not start[0].source.keys:
+            return read_layers(self.module.module, start[0])
+        return read_traced(self.module, start)
 
     def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
         parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}

@@ -7,7 +7,6 @@ graph is read as JSON and the weights as raw bytes; a node can only name one of 
 import json
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,11 +55,11 @@ class Program:
         """
         wanted, needed = {self.outputs[output].text}, set()
         for node in reversed(self.nodes):
-            if wanted.intersection(_names(node.outputs)) or _writes(node):
+            if wanted.intersection(node.results) or _writes(node):
                 _refuse_random(node)
-                wanted |= _operands(node)
+                wanted |= set(node.operands)
                 needed.add(node)
-        checks = {node for node in self.nodes if not any(_names(node.outputs)) and _operands(node) <= wanted}
+        checks = {node for node in self.nodes if not node.results and set(node.operands) <= wanted}
         places = [place for place, name in enumerate(self.inputs) if name in wanted] or [0]
         return replace(
             self,
@@ -180,17 +179,6 @@ def _nodes(graph: dict[str, Any], scope: str) -> list[Node]:
 
 def _renamings(sources: list[Name], targets: list[Name]) -> list[Node]:
     return [Node("aten.alias.default", {"self": a}, {}, [b]) for a, b in zip(sources, targets, strict=True)]
-
-
-def _names(argument: Any) -> Iterator[str]:
-    if isinstance(argument, list):
-        yield from (name for item in argument for name in _names(item))
-    elif isinstance(argument, Name):
-        yield argument.text
-
-
-def _operands(node: Node) -> set[str]:
-    return set(_names([*node.positional.values(), *node.keywords.values()]))
 
 
 def _writes(node: Node) -> bool:

@@ -1,29 +1,43 @@
 """Reading the steps of a rebuilt SB3 policy as a graph."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.operations import Relu, Tanh
-from stache_verify.network.readers.tensor import Tensor
+from stache_verify.network.readers.branches import concatenate
+from stache_verify.network.readers.source import Part
+from stache_verify.network.readers.tensor import Tensor, observed
+from stache_verify.network.readers.torch_layers import read_layers
+from stache_verify.network.readers.torch_operators import OPERATORS
 from stache_verify.policies.formats.gym_spaces import Declared
-from stache_verify.policies.formats.ports import channels_first
-from stache_verify.policies.formats.sb3.weights import Tower
+from stache_verify.policies.formats.sb3.weights import STATELESS, Step, Tower
 
 
-def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: bool) -> Tensor:
-    """With `channels_last`, for images in the environment's layout."""
-    if space.kind == "Dict":
-        raise Unreadable("its observation is a dict")
-    if len(tower.extractors[0]) > 1:
-        raise Unreadable("it has convolutions")
-    tensor = Tensor((1, space.width), one_hot=space.sizes, order=channels_first(space.shape) if channels_last else None)
-    if scales_images:
-        tensor = tensor.divide(np.array(255.0))
-    for step in tower.head:
-        if step.name == "Linear":
-            tensor = tensor.linear(step.weight.numpy(), None if step.bias is None else step.bias.numpy())
-        elif step.name in ("ReLU", "Tanh"):
-            tensor = tensor.activate(Relu() if step.name == "ReLU" else Tanh())
-        elif step.name != "Identity":
-            raise Unreadable(f"its activation is {step.name}, not ReLU or tanh")
+def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: Collection[str | None]) -> Tensor:
+    """`channels_last` has the keys of the images that are in the environment's layout; None for the whole space."""
+    declared: list[tuple[str | None, Declared]] = [*space.parts] or [(None, space)]
+    inputs = observed([Part(key, part.shape, transposed=key in channels_last) for key, part in declared])
+    features = [
+        _read_steps(steps, _preprocessed(tensor, part, scales_images))
+        for steps, tensor, (_, part) in zip(tower.extractors, inputs, declared, strict=True)
+    ]
+    return _read_steps(tower.head, concatenate(features, 1))
+
+
+def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor:
+    """SB3's `preprocess_obs`."""
+    if part.sizes:
+        whole, indices = tensor.cast("int64"), tensor.entries.reshape(-1, 1)
+        blocks = [whole.picked(index).make_one_hot(n, "float32") for index, n in zip(indices, part.sizes, strict=True)]
+        return concatenate(blocks, 1)
+    return tensor.divide(np.array(255.0)) if part.image and scales_images else tensor
+
+
+def _read_steps(steps: tuple[Step, ...], tensor: Tensor) -> Tensor:
+    for step in steps:
+        if step.name in STATELESS:
+            tensor = read_layers(STATELESS[step.name], tensor)
+        else:
+            arguments = {"self": tensor, "weight": step.weight, "bias": step.bias, "stride": step.stride}
+            tensor = OPERATORS[step.name.lower()](arguments)
     return tensor

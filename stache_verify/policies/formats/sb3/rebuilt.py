@@ -55,17 +55,17 @@ class SB3Policy(TakesMask):
             )
         require_actions(self, action)
         given = dict(spec.parts)
-        pairs = [(part, given[key]) for key, part in self.space.parts] or [(self.space, spec)]
+        parts: list[Any] = [(key, part, given[key]) for key, part in self.space.parts] or [(None, self.space, spec)]
         bound = copy.copy(self)
-        if any(part.transposes(form.shape) for part, form in pairs):
+        if moved := [key for key, part, form in parts if part.transposes(form.shape)]:
             bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
-            bound.read_channels_last()
-        if self.space.kind == "MultiDiscrete" and spec.whole is None:
+            bound.read_channels_last(moved)
+        if any(part.kind == "MultiDiscrete" and form.whole is None for _, part, form in parts):
             bound.network, bound.unreadable = None, NOT_WHOLE
         return bound
 
-    def read_channels_last(self) -> None:
-        """Make `network` fit images in the environment's layout."""
+    def read_channels_last(self, keys: list[str | None]) -> None:
+        """Make `network` fit these images in the environment's layout."""
 
 
 class RebuiltPolicy(SB3Policy):
@@ -81,7 +81,7 @@ class RebuiltPolicy(SB3Policy):
         self.sha256 = digest(
             "SB3", family, self.space.signature(), self.scales_images, ending.signature(), self.actor.signature()
         )
-        self._read(channels_last=False)
+        self._read(channels_last=[])
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         with torch.no_grad():
@@ -122,10 +122,10 @@ class RebuiltPolicy(SB3Policy):
         if not fits:
             raise PolicyError(f"The policy's weights do not fit the spaces that it declares. {WAY_ROUND}")
 
-    def read_channels_last(self) -> None:
-        self._read(channels_last=True)
+    def read_channels_last(self, keys: list[str | None]) -> None:
+        self._read(channels_last=keys)
 
-    def _read(self, *, channels_last: bool) -> None:
+    def _read(self, *, channels_last: list[str | None]) -> None:
         try:
             self.network = self.ending.network(read_tower(self.actor, self.space, self.scales_images, channels_last))
         except Unreadable as reason:

@@ -1,0 +1,72 @@
+"""Activations that have settings to check, or that are made of others."""
+
+import math
+
+import numpy as np
+
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.operations import Abs, Elu, Gelu, GeluTanh, LeakyRelu, Softplus, Tanh
+from stache_verify.network.readers.branches import divide, multiply
+from stache_verify.network.readers.tensor import Tensor, spread
+from stache_verify.space.arrays import Array
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
+
+
+def leaky_relu(tensor: Tensor, leak: Array | float) -> Tensor:
+    """`leak` is a number, or is broadcast over the tensor."""
+    leaks = spread(leak, tensor.shape)
+    if not np.isfinite(leaks).all():
+        raise Unreadable("some of its weights are NaN or infinite")
+    return tensor.activate(LeakyRelu(leaks))
+
+
+def prelu(tensor: Tensor, weight: Array) -> Tensor:
+    """torch's, with one leak or one for each channel."""
+    return leaky_relu(tensor, weight.reshape((-1, *[1] * (len(tensor.shape) - 2)) if weight.size > 1 else ()))
+
+
+def elu(tensor: Tensor, alpha: float, scale: float = 1, input_scale: float = 1) -> Tensor:
+    """scale * (x if x > 0 else alpha * (exp(input_scale * x) - 1))"""
+    _require_moderate("an ELU", alpha, input_scale)
+    curved = tensor.scale(np.array(input_scale)).activate(Elu(alpha * input_scale))
+    return curved.scale(np.array(scale / input_scale))
+
+
+def celu(tensor: Tensor, alpha: float) -> Tensor:
+    _require_moderate("an ELU", alpha)
+    return elu(tensor, alpha, input_scale=1 / alpha)
+
+
+def softplus(tensor: Tensor, beta: float, threshold: float) -> Tensor:
+    """torch's."""
+    _require_moderate("a softplus", beta)
+    if not threshold <= _HIGHEST_THRESHOLD:
+        raise Unreadable(f"it has a softplus that may overflow, since its threshold is above {_HIGHEST_THRESHOLD}")
+    return tensor.activate(Softplus(beta, threshold))
+
+
+def gelu(tensor: Tensor, approximate: str) -> Tensor:
+    return tensor.activate({"none": Gelu, "tanh": GeluTanh}[approximate]())
+
+
+def hard_sigmoid(tensor: Tensor, slope: float = 1 / 6, middle: float = 0.5) -> Tensor:
+    return tensor.scale(np.array(slope)).shift(np.array(middle)).clip(0, 1)
+
+
+def hard_swish(tensor: Tensor) -> Tensor:
+    return multiply(tensor, hard_sigmoid(tensor))
+
+
+def mish(tensor: Tensor) -> Tensor:
+    return multiply(tensor, tensor.activate(Softplus(1, math.inf)).activate(Tanh()))
+
+
+def softsign(tensor: Tensor) -> Tensor:
+    return divide(tensor, tensor.activate(Abs()).shift(np.array(1.0)))
+
+
+def _require_moderate(what: str, *settings: float) -> None:
+    if not all(1e-6 <= setting <= 1e6 for setting in settings):
+        raise Unreadable(f"it has {what} with a setting that is not between 1e-6 and 1e6")

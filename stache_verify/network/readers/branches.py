@@ -1,0 +1,168 @@
+"""Steps on several values, each of which is a tensor or a constant: joining, sums, products and maxima."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stache_verify.network.graph import Node, Unreadable
+from stache_verify.network.operations import Affine, Maximum, Power, Product, Reciprocal, Sqrt
+from stache_verify.network.readers.gates import as_gated
+from stache_verify.network.readers.tensor import GOES_ON, Step, Tensor
+from stache_verify.space.arrays import Array, Floats
+
+Value = Tensor | Array
+
+_HIGHEST_POWER = 16
+
+
+@dataclass(frozen=True, eq=False)
+class LogSum:
+    """The logsumexp of a value along an axis, which is kept. It is understood only as a part of a log-softmax."""
+
+    of: Tensor
+    axis: int
+
+
+def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
+    """A stand-in for each value, and a tensor whose `from_stand_in` reads any rearrangement of them.
+
+    If the first value is a single constant, it stands in as 0, which is what padding fills in.
+    """
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(values) == 1:
+        return tensors[0], [tensors[0].stand_in()]
+    if any(tensor.softmax or tensor.chosen for tensor in tensors):
+        raise Unreadable(GOES_ON)
+    if len({str(value.dtype) for value in values}) > 1:
+        raise Unreadable("it joins values of different types")
+    starts: dict[Node, int] = {}
+    stand_ins = []
+    for value in values:
+        nodes, entries = (value.nodes, value.stand_in()) if isinstance(value, Tensor) else _constant(value, tensors[0])
+        for node in nodes:
+            starts.setdefault(node, sum(known.width for known in starts))
+        places = np.concatenate([starts[node] + np.arange(node.width) for node in nodes])
+        stand_ins.append(np.asarray(places[entries.astype(np.int64)], np.float64))
+    nothing, terms = np.zeros(0, np.int64), max(tensor.terms for tensor in tensors)
+    return Tensor(tensors[0].source, tuple(starts), nothing, tensors[0].dtype, terms=terms), stand_ins
+
+
+def _constant(array: Array, beside: Tensor) -> tuple[tuple[Node], Array]:
+    numbers, entries = np.unique(array, return_inverse=True)
+    anchor = beside.nodes[0]
+    step = Affine(beside.source.matrix(len(numbers), anchor.width), numbers.astype(np.float64), exact=True)
+    return (anchor.then(step),), entries.reshape(array.shape)
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Tensor:
+    whole, stand_ins = join(values)
+    return whole.from_stand_in(np.concatenate(stand_ins, axis))
+
+
+def add(a: Value, b: Value) -> Tensor:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return _sum(a, b, 1)
+    tensor, constant = _tensor_first(a, b)
+    return tensor.shift(constant)
+
+
+def subtract(a: Value, b: Value | LogSum) -> Tensor:
+    if isinstance(b, LogSum):
+        if b.of is not a:
+            raise Unreadable("it has a logsumexp that is no part of a log-softmax")
+        return b.of.normalise(b.axis, log=True)
+    if isinstance(b, Tensor):
+        return _sum(a, b, -1) if isinstance(a, Tensor) else b.negate().shift(a)
+    return add(a, np.asarray(-b))
+
+
+def multiply(a: Value, b: Value) -> Tensor:
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        tensor, constant = _tensor_first(a, b)
+        return tensor.scale(constant)
+    if a is b:
+        return a.activate(Power(2))
+    a, b = alike(a, b)
+    return as_gated(a, b) or a.activate(Product(), b)
+
+
+def divide(a: Value, b: Value) -> Tensor:
+    if isinstance(b, Tensor):
+        return multiply(a, b.activate(Reciprocal()))
+    return _tensor_first(a, b)[0].divide(b)
+
+
+def power(tensor: Tensor, exponent: float) -> Tensor:
+    if exponent < 0:
+        return power(tensor, -exponent).activate(Reciprocal())
+    if exponent == 0.5:
+        return tensor.activate(Sqrt())
+    if exponent not in range(1, _HIGHEST_POWER + 1):
+        raise Unreadable(f"it has a power of {exponent:g}")
+    return tensor if exponent == 1 else tensor.activate(Power(int(exponent)))
+
+
+def maximum(a: Value, b: Value) -> Tensor:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        a, b = alike(a, b)
+        return a.activate(Maximum(), b)
+    tensor, constant = _tensor_first(a, b)
+    return tensor.clip(constant, None)
+
+
+def minimum(a: Value, b: Value) -> Tensor:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return maximum(a.negate(), b.negate()).negate()
+    tensor, constant = _tensor_first(a, b)
+    return tensor.clip(None, constant)
+
+
+def matmul(a: Value, b: Value) -> Tensor:
+    """One of the two is a constant vector or matrix."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        raise Unreadable("it multiplies two computed matrices")
+    tensor, constant = _tensor_first(a, b)
+    turned = tensor is b and len(tensor.shape) > 1
+    if turned:
+        tensor.axis(-2)
+        tensor = tensor.picked(tensor.entries.swapaxes(-1, -2))
+    result = tensor.linear(np.atleast_2d(constant.T if constant is b else constant), None)
+    if constant.ndim == 1:
+        return result.picked(result.entries[..., 0])
+    return result.picked(result.entries.swapaxes(-1, -2)) if turned else result
+
+
+def scaled_layer(tensor: Tensor, weight: Array, added: Value | None, alpha: float, beta: float) -> Tensor:
+    """alpha * (tensor @ weight.T) + beta * added, as one call of a matrix routine computes it."""
+    if alpha == beta == 1 and not isinstance(added, Tensor):
+        return tensor.linear(weight, added)
+    tensor.source.fused = True
+    product = tensor.linear(weight, None).scale(np.array(alpha))
+    if added is None:
+        return product
+    if isinstance(added, Tensor):
+        return add(product, added.scale(np.array(beta)))
+    return product.shift(np.asarray(beta * added.astype(np.float64)), spare=product.terms)
+
+
+def alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Broadcast to one shape."""
+    return a.spread_over(b.shape), b.spread_over(a.shape)
+
+
+def _sum(a: Tensor, b: Tensor, sign: int) -> Tensor:
+    """The runtime may add the terms of one operand's sum straight onto the other operand."""
+    a, b = alike(a, b)
+    whole, stand_ins = join([a, b])
+    pairs = whole.from_stand_in(np.stack(stand_ins, axis=-1))
+    result = pairs.weighted(pairs.places(), [1, sign], spare=whole.terms)
+    return replace(result, made=Step("sum", (a, b), sign), terms=whole.terms)
+
+
+def _tensor_first(a: Value, b: Value) -> tuple[Tensor, Array]:
+    if isinstance(a, Tensor) and isinstance(b, np.ndarray):
+        return a, b
+    if isinstance(b, Tensor) and isinstance(a, np.ndarray):
+        return b, a
+    raise Unreadable("it computes with a comparison or a logsumexp")

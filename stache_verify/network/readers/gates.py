@@ -1,0 +1,131 @@
+"""Recognising SiLU, GELU and softplus where they are spelt out in smaller steps, as exporters do.
+
+One operation is bounded more tightly than its parts, and a runtime may well fuse them. The steps are multiplied out
+into terms, so that their order does not matter. No two terms may merge, since a cancellation would hide rounding.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.operations import Gelu, GeluTanh, Silu, Softplus, Stray
+from stache_verify.network.readers.tensor import Tensor
+
+# A term is coefficient * x^power * curve(inner terms). Its key is the power and the curve's name, or "" for none.
+Terms = dict[tuple[int, str], float]
+
+_DEPTH = 8
+_ROUNDING = 2.0**-21  # constants this close to the true ones are within the operation's own error
+_NEARLY = 1e-3  # more than a runtime lets pass when it fuses the steps
+_ROOT = math.sqrt(2 / math.pi)
+# For each curve: the operation, the terms that make it, and the terms inside the curve.
+_GATED: dict[str, tuple[Any, Terms, Terms]] = {
+    "sigmoid": (Silu, {(1, "sigmoid"): 1}, {(1, ""): 1}),
+    "erf": (Gelu, {(1, ""): 0.5, (1, "erf"): 0.5}, {(1, ""): math.sqrt(0.5)}),
+    "tanh": (GeluTanh, {(1, ""): 0.5, (1, "tanh"): 0.5}, {(1, ""): _ROOT, (3, ""): _ROOT * 0.044715}),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Exceeds:
+    """Where a tensor is above a number. It is understood only as the threshold of a softplus."""
+
+    of: Tensor
+    limit: float
+
+
+class _NoFormula(Exception):
+    pass
+
+
+class _Expansion:
+    """Of tensors as formulas in `x` with at most one curve."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.x, self.curve = x, ""
+        self.inner: Terms = {}
+
+    def terms(self, tensor: Tensor, depth: int = _DEPTH) -> Terms:
+        if tensor is self.x:
+            return {(1, ""): 1}
+        if tensor.made is None or not depth:
+            raise _NoFormula
+        name, operands, constant = tensor.made
+        first, *others = (self.terms(operand, depth - 1) for operand in operands)
+        if name == "scale" and 1e-3 < abs(constant) < 1e3:
+            return _times(first, {(0, ""): constant})
+        if name == "shift":
+            return _plus(first, {(0, ""): constant})
+        if name == "sum":
+            return _plus(first, _times(others[0], {(0, ""): constant}))
+        if name == "product":
+            return _times(first, others[0])
+        if name == "power" and list(first) == [(1, "")]:
+            return {(int(constant), ""): first[1, ""] ** constant}
+        if (name in _GATED or _is_bare_softplus(tensor)) and not self.curve:
+            self.curve, self.inner = name, first
+            return {(0, name): 1}
+        raise _NoFormula
+
+
+def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
+    """The product of the two, if it is a multiple of a SiLU or a GELU."""
+    unscaled = [factor.made.operands[0] for factor in (a, b) if factor.made and factor.made.name == "scale"]
+    for x in (a, b, *unscaled):
+        expansion = _Expansion(x)
+        try:
+            terms = _times(expansion.terms(a), expansion.terms(b))
+        except _NoFormula:
+            continue
+        if expansion.curve not in _GATED:
+            continue
+        operation, outer, inner = _GATED[expansion.curve]
+        multiple = terms.get((1, expansion.curve), 0) / outer[1, expansion.curve]
+        miss = _miss(terms, _times(outer, {(0, ""): multiple})) + _miss(expansion.inner, inner)
+        if miss < _NEARLY:
+            result = x.activate(operation())
+            return (result if miss < _ROUNDING else result.activate(Stray(2 * miss), x)).scale(np.array(multiple))
+    return None
+
+
+def as_softplus(condition: Any, x: Any, curved: Any) -> Tensor:
+    """`x if beta * x > threshold else softplus(beta * x) / beta`"""
+    if isinstance(condition, Exceeds) and isinstance(x, Tensor) and isinstance(curved, Tensor):
+        expansion = _Expansion(x)
+        try:
+            compared, terms = expansion.terms(condition.of), expansion.terms(curved)
+        except _NoFormula:
+            compared = terms = {}
+        beta = compared.get((1, ""), 0)
+        alike = beta > 0 and expansion.inner == compared == {(1, ""): beta}
+        if alike and _miss(terms, {(0, "softplus"): 1 / beta}) < _ROUNDING / 4:
+            return x.activate(Softplus(beta, condition.limit))
+    raise Unreadable("it has the operator Where")
+
+
+def _is_bare_softplus(tensor: Tensor) -> bool:
+    step = tensor.nodes[0].operation
+    return isinstance(step, Softplus) and (step.beta, step.threshold) == (1, math.inf)
+
+
+def _miss(terms: Terms, wanted: Terms) -> float:
+    """The relative differences of the coefficients, together."""
+    if terms.keys() != wanted.keys() or not all(wanted.values()):
+        return math.inf
+    return sum(abs(terms[key] / wanted[key] - 1) for key in wanted)
+
+
+def _plus(a: Terms, b: Terms) -> Terms:
+    if a.keys() & b.keys():
+        raise _NoFormula
+    return a | b
+
+
+def _times(a: Terms, b: Terms) -> Terms:
+    """There is one curve at most, so at most one of two names is not empty."""
+    if len(a) > 1 and len(b) > 1:
+        raise _NoFormula
+    return {(p + q, f + g): c * d for (p, f), c in a.items() for (q, g), d in b.items()}

@@ -1,0 +1,256 @@
+"""The ONNX operators that compute: one small function, or one line of the table, for each that we understand."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from stache_verify.network import operations
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers import activations, branches, reductions, windows
+from stache_verify.network.readers.branches import LogSum
+from stache_verify.network.readers.gates import Exceeds, as_softplus
+from stache_verify.network.readers.tensor import Tensor
+from stache_verify.space.arrays import Array
+
+
+def is_computed(value: Any) -> bool:
+    """Whether it depends on the observation."""
+    return isinstance(value, Tensor | LogSum | Exceeds)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node, with the value of each input: computed, a constant array, or None if it is left out.
+
+    The runtime has checked the graph's types, so the constants beside a float32 tensor are float32 too.
+    """
+
+    inputs: list[Any]
+    attributes: dict[str, Any]
+    opset: int
+
+    @property
+    def tensor(self) -> Tensor:
+        if not isinstance(self.inputs[0], Tensor):
+            raise Unreadable("it computes a weight or a setting from the observation")
+        return self.inputs[0]
+
+    def value(self, position: int) -> Any:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def constant(self, position: int, attribute: str = "") -> Any:
+        """An input that must not depend on the observation. Older opsets give many of them as attributes."""
+        if attribute in self.attributes:
+            return np.asarray(self.attributes[attribute])
+        if is_computed(self.value(position)):
+            raise Unreadable("it computes a weight or a setting from the observation")
+        return self.value(position)
+
+    def setting(self, name: str, default: Any) -> Any:
+        value = self.attributes.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def _axes(call: Call) -> Any:
+    axes = call.constant(1, "axes")
+    return None if axes is None else tuple(axes.ravel().tolist())
+
+
+def _gemm(call: Call) -> Tensor:
+    if not is_computed(call.inputs[0]):  # the transpose of B' A' + C'
+        flipped = {"transA": not call.setting("transB", 0), "transB": not call.setting("transA", 0)}
+        added = call.constant(2)
+        inputs = [call.inputs[1], call.inputs[0], None if added is None else np.atleast_2d(added).T]
+        return _gemm(Call(inputs, call.attributes | flipped, call.opset)).rearrange(np.transpose)
+    tensor = call.tensor.rearrange(np.transpose) if call.setting("transA", 0) else call.tensor
+    weight = call.constant(1) if call.setting("transB", 0) else call.constant(1).T
+    return branches.scaled_layer(tensor, weight, call.value(2), call.setting("alpha", 1), call.setting("beta", 1))
+
+
+def _window(call: Call, kernel: Any) -> windows.Window:
+    ones, mode = [1] * len(kernel), call.setting("auto_pad", "NOTSET")
+    strides, dilations = call.setting("strides", ones), call.setting("dilations", ones)
+    before, after = np.reshape(call.setting("pads", [0] * 2 * len(kernel)), (2, -1))
+    overhang = bool(call.setting("ceil_mode", 0))
+    if mode != "NOTSET" and (overhang or max(dilations) > 1 or before.any() or after.any()):
+        raise Unreadable("it has an automatic padding together with pads, dilations or ceil_mode")
+    if mode.startswith("SAME"):
+        space = np.array(call.tensor.shape[2:])
+        needed = (-(-space // strides) - 1) * strides + np.array(kernel) - space
+        if (needed < 0).any():
+            raise Unreadable("it has an automatic padding with a stride that is longer than its kernel")
+        before = (needed + (mode == "SAME_LOWER")) // 2
+        after = needed - before
+    return windows.Window(kernel, strides, dilations, before.tolist(), after.tolist(), overhang)
+
+
+def _conv(call: Call) -> Tensor:
+    weight = call.constant(1)
+    window = _window(call, weight.shape[2:])
+    return windows.convolve(call.tensor, weight, call.constant(2), window, call.setting("group", 1))
+
+
+def _max_pool(call: Call) -> Tensor:
+    if any(isinstance(node.operation, operations.Affine) and not node.operation.fan_in for node in call.tensor.nodes):
+        raise Unreadable("it pads before a MaxPool, and the runtime may leave that padding out")
+    return windows.max_pool(
+        call.tensor, _window(call, call.attributes["kernel_shape"]).positions(call.tensor.shape[2:])
+    )
+
+
+def _average_pool(call: Call) -> Tensor:
+    window = _window(call, call.attributes["kernel_shape"])
+    padded = window if call.setting("count_include_pad", 0) else None
+    return windows.average_pool(call.tensor, window.positions(call.tensor.shape[2:]), padded)
+
+
+def _reduce(call: Call, reduction: Callable[..., Tensor]) -> Tensor:
+    if not _axes(call) and call.setting("noop_with_empty_axes", 0):
+        return call.tensor
+    return reduction(call.tensor, _axes(call), bool(call.setting("keepdims", 1)))
+
+
+def _globally(call: Call, reduction: Callable[..., Tensor]) -> Tensor:
+    return reduction(call.tensor, range(2, len(call.tensor.shape)), True)
+
+
+def _batch_norm(call: Call) -> Tensor:
+    if call.setting("training_mode", 0) or not call.setting("spatial", 1):
+        raise Unreadable("it has a BatchNormalization that is in training mode, or not by channel")
+    weight, bias, mean, variance = (call.constant(position) for position in range(1, 5))
+    return reductions.batch_norm(call.tensor, mean, variance, call.setting("epsilon", 1e-5), weight, bias)
+
+
+def _norm(call: Call, norm: Callable[..., Tensor]) -> Tensor:
+    if call.setting("stash_type", 1) != 1:
+        raise Unreadable("it normalises in another type than float32")
+    axes = range(call.tensor.axis(call.setting("axis", -1)), len(call.tensor.shape))
+    return norm(call.tensor, axes, call.setting("epsilon", 1e-5), call.value(1), call.value(2))
+
+
+def _number(call: Call, operator: str) -> float:
+    """The second input, as one number that does not change the first one's shape."""
+    constant = call.constant(1)
+    if constant.size != 1 or constant.ndim > len(call.tensor.shape):
+        raise Unreadable(f"it has the operator {operator}")
+    return float(constant.item())
+
+
+def _selu(call: Call) -> Tensor:
+    alpha, scale = call.setting("alpha", activations.SELU_ALPHA), call.setting("gamma", activations.SELU_SCALE)
+    return activations.elu(call.tensor, alpha, scale)
+
+
+def _softmax(call: Call, *, log: bool) -> Tensor:
+    return call.tensor.normalise(call.attributes.get("axis", -1 if call.opset >= 13 else 1), log=log)
+
+
+def _log_sum(call: Call) -> LogSum:
+    (axis,) = _axes(call)
+    if not call.attributes.get("keepdims", 1):
+        raise Unreadable("it has the operator ReduceLogSumExp")
+    return LogSum(call.inputs[0], axis)
+
+
+def _choose(call: Call, choice: Callable[..., Tensor]) -> Tensor:
+    if call.attributes.get("select_last_index", 0):
+        raise Unreadable("it breaks ties towards the last action")
+    return choice(call.inputs[0], call.attributes.get("axis", 0), keep=bool(call.attributes.get("keepdims", 1)))
+
+
+def _one_hot(call: Call) -> Tensor:
+    depth, levels = call.constant(1), call.constant(2)
+    if call.attributes.get("axis", -1) != -1 or levels.tolist() != [0, 1]:
+        raise Unreadable("it has a OneHot that is not of zeros and ones along the last axis")
+    return call.inputs[0].make_one_hot(int(depth.item()), levels.dtype.name)
+
+
+def _equal(call: Call) -> Tensor:
+    """How torch's newer exporter writes a one-hot: the index compared with 0, 1, 2 ..."""
+    index, counted = call.inputs[0], call.constant(1)
+    if index.shape[-1:] != (1,) or counted.ndim != 1 or counted.tolist() != list(range(len(counted))):
+        raise Unreadable("it has the operator Equal")
+    return index.rearrange(lambda array: array[..., 0]).make_one_hot(len(counted), "bool")
+
+
+def _type(call: Call) -> str:
+    return helper.tensor_dtype_to_np_dtype(call.attributes["to"]).name
+
+
+def _cast_like(call: Call) -> Any:
+    value, dtype = call.inputs[0], str(call.inputs[1].dtype)
+    return value.cast(dtype) if isinstance(value, Tensor) else value.astype(dtype)
+
+
+def _shape(shape: tuple[int, ...], call: Call) -> Array:
+    return np.array(shape[call.attributes.get("start", 0) : call.attributes.get("end")], np.int64)
+
+
+def _activation(operation: operations.Elementwise) -> Callable[[Call], Tensor]:
+    return lambda call: call.tensor.activate(operation)
+
+
+def _pairwise(step: Callable[[Any, Any], Tensor]) -> Callable[[Call], Tensor]:
+    return lambda call: reduce(step, call.inputs)
+
+
+OPERATORS: dict[str, Callable[[Call], Any]] = {
+    "Identity": lambda call: call.inputs[0],
+    "Dropout": lambda call: call.inputs[0],  # one in training mode was refused when the file was read
+    "Gemm": _gemm,
+    "MatMul": lambda call: branches.matmul(*call.inputs),
+    "Conv": _conv,
+    "MaxPool": _max_pool,
+    "AveragePool": _average_pool,
+    "GlobalMaxPool": partial(_globally, reduction=reductions.largest),
+    "GlobalAveragePool": partial(_globally, reduction=reductions.mean),
+    "ReduceSum": partial(_reduce, reduction=reductions.total),
+    "ReduceMean": partial(_reduce, reduction=reductions.mean),
+    "ReduceMax": partial(_reduce, reduction=reductions.largest),
+    "ReduceMin": partial(_reduce, reduction=reductions.smallest),
+    "BatchNormalization": _batch_norm,
+    "LayerNormalization": partial(_norm, norm=reductions.layer_norm),
+    "RMSNormalization": partial(_norm, norm=reductions.rms_norm),
+    "Add": _pairwise(branches.add),
+    "Sum": _pairwise(branches.add),
+    "Sub": _pairwise(branches.subtract),
+    "Mul": _pairwise(branches.multiply),
+    "Div": _pairwise(branches.divide),
+    "Max": _pairwise(branches.maximum),
+    "Min": _pairwise(branches.minimum),
+    "Neg": lambda call: call.tensor.negate(),
+    "Pow": lambda call: branches.power(call.tensor, _number(call, "Pow")),
+    **{
+        name: _activation(getattr(operations, name)())
+        for name in ("Relu", "Tanh", "Sigmoid", "Erf", "Exp", "Sin", "Cos", "Abs", "Sqrt", "Reciprocal")
+    },
+    "Softplus": _activation(operations.Softplus(1, math.inf)),
+    "Greater": lambda call: Exceeds(call.tensor, _number(call, "Greater")),
+    "Where": lambda call: as_softplus(*call.inputs),
+    "LeakyRelu": lambda call: activations.leaky_relu(call.tensor, call.setting("alpha", 0.01)),
+    "PRelu": lambda call: activations.leaky_relu(call.tensor, call.constant(1)),
+    "Elu": lambda call: activations.elu(call.tensor, call.setting("alpha", 1)),
+    "Selu": _selu,
+    "Celu": lambda call: activations.celu(call.tensor, call.setting("alpha", 1)),
+    "Gelu": lambda call: activations.gelu(call.tensor, call.setting("approximate", "none")),
+    "HardSigmoid": lambda c: activations.hard_sigmoid(c.tensor, c.setting("alpha", 0.2), c.setting("beta", 0.5)),
+    "HardSwish": lambda call: activations.hard_swish(call.tensor),
+    "Mish": lambda call: activations.mish(call.tensor),
+    "Softsign": lambda call: activations.softsign(call.tensor),
+    "Clip": lambda call: call.tensor.clip(call.constant(1, "min"), call.constant(2, "max")),
+    "Softmax": partial(_softmax, log=False),
+    "LogSoftmax": partial(_softmax, log=True),
+    "ReduceLogSumExp": _log_sum,
+    "ArgMax": partial(_choose, choice=Tensor.argmax),
+    "ArgMin": partial(_choose, choice=Tensor.argmin),
+    "OneHot": _one_hot,
+    "Equal": _equal,
+    "Cast": lambda call: call.tensor.cast(_type(call)),
+    "CastLike": _cast_like,
+    "Shape": lambda call: _shape(call.tensor.full_shape, call),
+}

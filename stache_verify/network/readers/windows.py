@@ -1,0 +1,106 @@
+"""Convolutions and pooling, on tensors of shape (batch, channels, *space). Each window is written out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers.reductions import largest_of
+from stache_verify.network.readers.tensor import MOST_MERGED, Tensor
+from stache_verify.space.arrays import Array, Ints
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides. Each field but the last has a number for each axis of space."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    before: Sequence[int]  # padding
+    after: Sequence[int]
+    overhang: bool = False  # whether a last window may reach past the padding, as with `ceil_mode`
+
+    def positions(self, space: Sequence[int]) -> list[Ints]:
+        """For each axis, the positions that each window covers."""
+        found = []
+        axes = zip(space, self.kernel, self.strides, self.dilations, self.before, self.after, strict=True)
+        for size, kernel, stride, dilation, before, after in axes:
+            last = size + after - dilation * (kernel - 1) - 1
+            starts = np.arange(-before, last + 1, stride)
+            if self.overhang and len(starts) and starts[-1] < last and starts[-1] + stride < size:
+                starts = np.append(starts, starts[-1] + stride)
+            if not len(starts):
+                raise Unreadable("it has a kernel that is larger than its input")
+            found.append(starts[:, None] + dilation * np.arange(kernel))
+        return found
+
+
+def adaptive(space: Sequence[int], outputs: Sequence[int | None]) -> list[Ints]:
+    """The positions of torch's adaptive pooling, with -1 where a window is shorter than the longest."""
+    found = []
+    for size, wanted in zip(space, outputs, strict=True):
+        edges = np.arange((wanted or size) + 1) * size
+        starts, ends = edges[:-1] // (wanted or size), -(-edges[1:] // (wanted or size))
+        positions = starts[:, None] + np.arange((ends - starts).max())
+        found.append(np.where(positions < ends[:, None], positions, -1))
+    return found
+
+
+def convolve(tensor: Tensor, weight: Array, bias: Array | None, window: Window, groups: int) -> Tensor:
+    """`weight` is (outputs, inputs of a group, *kernel)."""
+    positions = window.positions(tensor.shape[2:])
+    space, batch, outputs = [len(axis) for axis in positions], tensor.shape[0], len(weight)
+    tensor.source.require_room(batch * outputs * math.prod(space) * max(tensor.width, weight[0].size))
+    places = _places(tensor, positions).reshape(batch, groups, weight.shape[1], *space, -1)
+    places = np.moveaxis(places, 2, -2).reshape(batch, groups, *space, -1).repeat(outputs // groups, axis=1)
+    by_output = (outputs, *[1] * len(space))
+    added = 0 if bias is None else bias.reshape(by_output)
+    result = tensor.weighted(places, weight.reshape(*by_output, -1), added, spare=2 * MOST_MERGED)
+    return replace(result, terms=places.shape[-1], merged=0)
+
+
+def max_pool(tensor: Tensor, positions: list[Ints]) -> Tensor:
+    places = _pooled(tensor, positions)
+    return largest_of(tensor, np.where(places < 0, places.max(axis=-1, keepdims=True), places))
+
+
+def average_pool(tensor: Tensor, positions: list[Ints], padded: Window | None = None) -> Tensor:
+    """If the window is given, its padding counts among the values."""
+    places = _pooled(tensor, positions)
+    counted = places >= 0
+    if padded is not None:
+        ends = [size + after for size, after in zip(tensor.shape[2:], padded.after, strict=True)]
+        counted = _inside([axis < end for axis, end in zip(positions, ends, strict=True)])
+    return tensor.weighted(places, 1 / counted.sum(axis=-1, keepdims=True), spare=places.shape[-1])
+
+
+def _pooled(tensor: Tensor, positions: list[Ints]) -> Ints:
+    places = _places(tensor, positions)
+    if (places < 0).all(axis=-1).any():
+        raise Unreadable("it pools a window that holds only padding")
+    return places
+
+
+def _places(tensor: Tensor, positions: list[Ints]) -> Ints:
+    """(batch, channels, *windows, kernel): places in the tensor, and -1 for padding."""
+    space = tensor.shape[2:]
+    tensor.source.require_room(math.prod(tensor.shape[:2]) * math.prod(axis.size for axis in positions))
+    inside = _inside([(axis >= 0) & (axis < size) for axis, size in zip(positions, space, strict=True)])
+    offsets = np.ravel_multi_index(_crossed(positions), space, mode="clip").reshape(inside.shape)
+    planes = tensor.places().reshape(*tensor.shape[:2], -1)
+    return np.where(inside, planes[:, :, offsets], -1)
+
+
+def _inside(masks: list[Array]) -> Array:
+    crossed = np.all(_crossed(masks), axis=0)
+    return crossed.reshape(*crossed.shape[: len(masks)], -1)
+
+
+def _crossed(arrays: list[Array]) -> tuple[Array, ...]:
+    """Each (windows, kernel) array of one axis, spread over (*windows, *kernel) of all."""
+    count = len(arrays)
+    others = ([axis for axis in range(2 * count) if axis % count != own] for own in range(count))
+    return tuple(np.broadcast_arrays(*(np.expand_dims(a, axes) for a, axes in zip(arrays, others, strict=True))))
