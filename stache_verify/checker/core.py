@@ -194,6 +194,8 @@ def _about(subject: Subject) -> Iterator[str]:
     yield f"Domain: {subject.domain.name} ({origin.removesuffix(' {}')}): {', '.join(ranges)}{more}."
     if space.valid_text:
         yield f"Only states where {' '.join(space.valid_text.split())}."
+    if subject.domain.plant is not None:
+        yield f"Plant: {subject.domain.plant.summary()}. Its equations are in the certificate's domain."
 
 
 @contextmanager

@@ -10,10 +10,12 @@ from typing import Any
 
 from stache_verify.claims.probability import READING
 from stache_verify.claims.subject import Subject
+from stache_verify.domains.plant.plant import Plant
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Actions
 from stache_verify.space.expression import Expression
+from stache_verify.space.formulas import Formulas
 from stache_verify.space.noise import Noise
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
@@ -59,6 +61,17 @@ class Property:
             return Expression.always(space.factors)
         return space.expression(self.when, f"`when` of the property {self.name!r}", action)
 
+    def on_plant(self, plant: Plant) -> tuple[Formulas, Formulas | None]:
+        """The condition and the premise, as real expressions."""
+        key = "always" if self.eventually is None else "eventually"
+        condition = plant.condition(getattr(self, key), f"`{key}` of the property {self.name!r}")
+        return condition, None if self.when is None else plant.condition(
+            self.when, f"`when` of the property {self.name!r}"
+        )
+
+    def is_about_plant(self, subject: Subject) -> bool:
+        return self.over == "reachable" and subject.domain.plant is not None
+
     def space_of(self, grid: Space) -> Space:
         """Where the states lie that the policy may see. Over the reals, that is past the domain's edge too."""
         if self.over != "reals":
@@ -89,6 +102,12 @@ class Property:
 
     def require_fit(self, subject: Subject) -> None:
         """Refuse a property that the domain cannot give a meaning to."""
+        if self.over == "reachable" and (plant := subject.domain.plant) is not None:
+            return self._require_fit_plant(subject, plant)
+        if self.always is not None and self.within is not None:
+            raise InputError(
+                f"In the property {self.name!r}: `always` takes `within` only on a domain with a [plant]. Remove it."
+            )
         space = self.space_of(subject.space)
         self.condition(space, subject.returns)
         self.premise(space, subject.returns)
@@ -98,10 +117,25 @@ class Property:
         elif self.over == "valid":
             space.require_grid(f"The property {self.name!r}")
 
+    def _require_fit_plant(self, subject: Subject, plant: Plant) -> None:
+        self.on_plant(plant)
+        with self._naming():
+            self.tolerance_in(subject.space)
+            if self.noise:
+                raise InputError("`noise` counts grid steps, and a plant's runs have none. Use `tolerance`.")
+            if self.at_least is not None:
+                raise InputError("a plant has no probabilities, only the worst case. Remove `at_least`.")
+        for oracle in subject.oracles:
+            subject.domain.require_plant_fits(oracle.encoder)
+
 
 def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
     """What verdicts on these properties rest on."""
+    of_plant = any(prop.is_about_plant(subject) for prop in props)
+    props = [prop for prop in props if not prop.is_about_plant(subject)]
     found = subject.assumptions(grid=any(prop.over != "reals" for prop in props))
+    if subject.domain.plant is not None and of_plant:
+        found += subject.domain.plant.assumptions()
     if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
         found.append(subject.domain.dynamics.origin)
     if any(_stops_at_the_edge(prop, subject.space) for prop in props):
@@ -191,8 +225,9 @@ def _require_meaning(prop: Property, keys: set[str]) -> None:
     faults = {
         "it has neither `always` nor `eventually`. Give one of them.": not keys & {"always", "eventually"},
         "it has both `always` and `eventually`. Make two properties of it.": keys >= {"always", "eventually"},
-        "`within` and `at_least` belong to `eventually`, not `always`. Remove them.": (
-            always and keys & {"within", "at_least"}
+        "`at_least` belongs to `eventually`, not `always`. Remove it.": always and "at_least" in keys,
+        '`within` counts the steps of a run. Remove it, or on a [plant] add over = "reachable".': (
+            always and "within" in keys and prop.over != "reachable"
         ),
         "`when` belongs to `always`; `eventually` starts from the initial states. Remove it.": (
             not always and "when" in keys

@@ -15,6 +15,8 @@ from stache_verify.domains.encoders.standard import IndexEncoder, give_shape, st
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, View
 from stache_verify.domains.grid_map import GridMap
+from stache_verify.domains.plant.plant import as_floats
+from stache_verify.domains.plant.real import compare_with_env
 from stache_verify.domains.plant.table import read_plant
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
@@ -101,6 +103,7 @@ class Domain:
         self.plant = None if plant is None else read_plant(plant, self.space, self.returns)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
+        self._fit_the_plant: set[str] = set()  # the encodings that are known to
 
         fits = discount is None or (isinstance(discount, Real) and 0 <= float(discount) <= 1)
         _require(fits, "discount", discount, "a number from 0 to 1")
@@ -181,6 +184,18 @@ class Domain:
             check_dynamics(self)
             self._dynamics_checked = True
         return self._dynamics
+
+    def require_plant_fits(self, encoder: Encoder) -> None:
+        """That the policy can be shown any real state, and that the plant's environment behaves as described."""
+        if self.plant is None or encoder.name in self._fit_the_plant:
+            return
+        if encoder.encode_between(as_floats(self.plant.initial)[0][None]) is None:
+            raise InputError(
+                f"A plant's states lie between the grid points, where the {encoder.name} encoding has no meaning. "
+                "Give a policy that takes a vector; [observation] `items` can describe its entries."
+            )
+        compare_with_env(self.plant, encoder)
+        self._fit_the_plant.add(encoder.name)
 
     def terminal_value(self, states: States) -> Floats:
         """The value of each state, were it entered by terminating."""

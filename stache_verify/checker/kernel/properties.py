@@ -6,6 +6,7 @@ from typing import Any
 from .factors import require_grid
 from .noise import Noise
 from .reading import fields, list_of, require, whole_number
+from .space import Space
 from .world import World
 
 _KEYS = "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance"
@@ -16,8 +17,8 @@ class Property:
     """`condition` is what must hold: always where `premise` does, or eventually."""
 
     def __init__(self, world: World, stated: Any) -> None:
-        self.name: str = fields(stated, "a property", "name", *_KEYS)[0]
-        _require_meaning(stated)
+        require_meaning(stated)
+        self.name: str = stated["name"]
         self.stated, self.over, self.within = stated, stated["over"], stated["within"]
         self.eventually = stated["eventually"] is not None
         self.at_least = None if stated["at_least"] is None else Fraction(stated["at_least"])
@@ -25,17 +26,14 @@ class Property:
 
         space = world.space
         frozen = frozenset(map(space.column, stated["freeze"]))
-        amounts = {space.column(name): Fraction(t) for name, t in stated["tolerance"].items()}
-        require(len(amounts) == len(stated["tolerance"]), "`tolerance` names a factor twice")
-        require(min(amounts.values(), default=0) >= 0, "a tolerance is negative")
-        self.tolerance = {column: t for column, t in amounts.items() if column not in frozen}
+        self.tolerance = tolerance_of(space, stated)
         if self.over == "reals":
             space = space.over_reals(self.tolerance, world.version)
         else:
             require_grid(space.factors)
         self.space = space
         self.noise = Noise.within(space, stated["noise"], frozen)
-        if amounts:
+        if stated["tolerance"]:
             self.noise = Noise.tolerating(space, self.tolerance)
         text = stated["eventually" if self.eventually else "always"]
         self.condition = space.condition(text, world.heads, world.controls)
@@ -49,8 +47,18 @@ class Property:
         )
 
 
-def _require_meaning(stated: dict[str, Any]) -> None:
+def tolerance_of(space: Space, stated: dict[str, Any]) -> dict[int, Fraction]:
+    """By column, without the frozen factors."""
+    frozen = set(map(space.column, stated["freeze"]))
+    amounts = {space.column(name): Fraction(t) for name, t in stated["tolerance"].items()}
+    require(len(amounts) == len(stated["tolerance"]), "`tolerance` names a factor twice")
+    require(min(amounts.values(), default=0) >= 0, "a tolerance is negative")
+    return {column: t for column, t in amounts.items() if column not in frozen}
+
+
+def require_meaning(stated: Any, of_plant: bool = False) -> None:
     """A key that its kind of property would ignore must be empty."""
+    fields(stated, "a property", "name", *_KEYS)
     given = {key for key in _KEYS if stated[key] is not None}
     texts = [stated[key] for key in ("name", *given & {"always", "when", "eventually", "at_least"})]
     require(list_of(texts, str) and list_of(stated["freeze"], str), "a property is malformed")
@@ -65,7 +73,9 @@ def _require_meaning(stated: dict[str, Any]) -> None:
         unused, scopes = {"eventually", "within", "at_least"}, ["valid", "reachable", "reals"]
     else:
         unused, scopes = {"when"}, ["reachable"]
+    if of_plant:
+        unused = unused - {"within"} | {"at_least"}
     known = given & {"always", "eventually"} and stated["over"] in scopes
     require(known and not given & unused, "a property has keys that do not go together")
-    mixed = stated["noise"] and (amounts or stated["over"] == "reals")
+    mixed = stated["noise"] and (amounts or of_plant or stated["over"] == "reals")
     require(not mixed, "a property has `noise` beside `tolerance`, or over the reals")

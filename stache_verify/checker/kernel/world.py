@@ -82,6 +82,7 @@ class World:
         tick: Tick = lambda: None,
     ) -> None:
         self.version, self.policies, self.tick, self._dynamics = version, policies, tick, dynamics
+        self.domain = domain
         factors = map(read_factor, domain["factors"])
         self.space = Space(factors, domain["valid"], domain["shorthands"])
         self.controls: list[str] = domain.get("controls", [])

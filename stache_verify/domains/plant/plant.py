@@ -87,6 +87,24 @@ class Plant:
         """Whether an episode ends on entering each state."""
         return np.zeros(len(states), bool) if self.ends is None else self.ends.evaluate(states)[:, 0] == 1
 
+    def assumptions(self) -> list[str]:
+        evidence = "taken on trust" if self.env is None else f"compared with {self.env.name} on seeded steps only"
+        slack = f", to within {float(self.slack):g} in each factor" if self.slack else ""
+        found = [f"Each step follows the plant's equations in real arithmetic{slack}. They are {evidence}."]
+        if self.space.valid_text:
+            found.append("`valid` does not narrow a plant's runs: the policy acts in whatever state a run reaches.")
+        return found
+
+    def summary(self) -> str:
+        """Where its runs start and end, and what disturbs them."""
+        initial = dict(zip(self.space.names, self.initial, strict=True))
+        parts = [f"starts at {_ranges_text(initial)}"]
+        if self.disturbance:
+            parts.append(f"disturbed by {_ranges_text(self.disturbance)}")
+        if self.equations.ends is not None:
+            parts.append(f"ends where {' '.join(self.equations.ends.split())}")
+        return "; ".join(parts)
+
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `let` is a list, since its order matters and an object's keys may be sorted."""
         described = {
@@ -129,6 +147,10 @@ def as_floats(ranges: Sequence[Range]) -> tuple[Floats, Floats]:
 
 def _range_texts(ranges: Mapping[str, Range]) -> dict[str, list[str]]:
     return {name: [exact_text(end) for end in ends] for name, ends in ranges.items()}
+
+
+def _ranges_text(ranges: Mapping[str, Range]) -> str:
+    return ", ".join(f"{name} {'..'.join(dict.fromkeys(ends))}" for name, ends in _range_texts(ranges).items())
 
 
 def _within_limit(formulas: Formulas, subject: str) -> Formulas:
