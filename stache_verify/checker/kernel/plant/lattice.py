@@ -1,0 +1,99 @@
+"""P8: a lattice of cells in linear coordinates, and sets of cells as runs of consecutive keys."""
+
+import base64
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..reading import require
+from .loop import BATCH
+from .zonotopes import Array, Zonotopes, rounding, spanned
+
+_MOST_BYTES = 1 << 31  # of the runs, unpacked
+_MOST_LINES = 1 << 22  # of cells, listed at a time
+
+
+def reals(value: Any, what: str, *shape: int) -> Array:
+    array = np.array(value)
+    fits = array.shape == shape and array.dtype.kind in "fi"
+    require(fits and (np.abs(array) < 1e100).all(), f"{what} is not {shape} finite numbers")
+    return array.astype(float)
+
+
+class Lattice:
+    """The cell with whole coordinates i is centre + (i + y) @ edges, for y from -1/2 to 1/2.
+
+    Its key has the digits i + side / 2 in base `side`. A run is a first key and one past its last.
+    """
+
+    def __init__(self, centre: Any, edges: Any, width: int) -> None:
+        self.centre = reals(centre, "the lattice's centre", width)
+        self.edges = reals(edges, "the lattice's matrix", width, width)
+        self.side = 1 << min(62 // width, 24)
+        self.places = self.side ** np.arange(width - 1, -1, -1)
+        require(np.linalg.slogdet(self.edges).sign, "the lattice's matrix is singular")
+        self.inverse = np.linalg.inv(self.edges)
+        missed = np.abs(self.edges @ self.inverse - np.eye(width))
+        missed += rounding(np.abs(self.edges) @ np.abs(self.inverse), width)
+        self.skew = missed.sum()  # a coordinate is off by at most this share of the largest
+        require(self.skew < 2**-20, "the lattice's matrix is singular, or nearly")
+
+    def cells(self, runs: Array) -> Iterator[Zonotopes]:
+        ends = np.cumsum(runs[:, 1] - runs[:, 0])
+        for start in range(0, count(runs), BATCH):
+            numbers = np.arange(start, min(start + BATCH, ends[-1]))
+            run = np.searchsorted(ends, numbers, "right")
+            keys = runs[run, 1] - (ends[run] - numbers)
+            whole = keys[:, None] // self.places % self.side - self.side // 2
+            size = np.abs(self.centre) + (1 + np.abs(whole)) @ np.abs(self.edges)
+            yield spanned(self.centre + whole @ self.edges, self.edges / 2, size)
+
+    def touched(self, sets: Zonotopes) -> Iterator[Array]:
+        """Runs that hold every cell of the block around each set."""
+        offset, terms = sets.centre - self.centre, sum(sets.generators.shape[1:])
+        middle, reach = offset @ self.inverse, np.abs(sets.generators @ self.inverse).sum(axis=1)
+        reach += rounding((np.abs(offset) + sets.reach) @ np.abs(self.inverse) + 1, terms)
+        reach += 2 * self.skew * (np.abs(middle) + reach).max(axis=1, keepdims=True)
+        require((np.abs(middle) + reach < self.side // 2 - 1).all(), "a set leaves the lattice")
+        first, last = (np.rint(end).astype(np.int64) for end in (middle - reach, middle + reach))
+        keys, spans = (first + self.side // 2) @ self.places, last - first + 1
+        ends = np.cumsum(spans[:, :-1].prod(axis=1))
+        require(spans[:, :-1].prod(axis=1, dtype=float).sum() < 2**62, "a set has too many cells")
+        for start in range(0, ends[-1], _MOST_LINES):
+            numbers = np.arange(start, min(start + _MOST_LINES, ends[-1]))
+            block = np.searchsorted(ends, numbers, "right")
+            firsts, rest = keys[block], ends[block] - 1 - numbers
+            for axis, place in enumerate(self.places[:-1]):
+                rest, digit = np.divmod(rest, spans[block, axis])
+                firsts += digit * place
+            yield np.column_stack((firsts, firsts + spans[block, -1]))
+
+    def unpacked(self, text: str) -> Array:
+        """Gaps and lengths in turn, as 64-bit numbers: all lowest bytes, then all second ones..."""
+        stream = zlib.decompressobj()
+        data = stream.decompress(base64.b64decode(text, validate=True), _MOST_BYTES)
+        require(stream.eof and not stream.unused_data, "the cells are damaged, or too many")
+        steps = np.frombuffer(data, np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()
+        ends = np.cumsum(steps)
+        inside = (ends > 0).all() and (ends <= self.side * self.places[0]).all()
+        require(inside and (steps > 0).all(), "the cells are out of order")
+        return ends.reshape(-1, 2)
+
+
+def count(runs: Array) -> int:
+    return int((runs[:, 1] - runs[:, 0]).sum())
+
+
+def covered(runs: Array, by: Array) -> bool:
+    """Whether each run lies within one of the others, which are in order."""
+    before = np.searchsorted(by.ravel(), runs[:, 0], "right")
+    return bool((before % 2).all() and (runs[:, 1] <= by.ravel()[before]).all())
+
+
+def union(runs: Array) -> Array:
+    runs = runs[np.argsort(runs[:, 0])]
+    reached = np.maximum.accumulate(runs[:, 1])
+    firsts = np.flatnonzero(runs[:, 0] > np.append(-1, reached[:-1]))
+    return np.column_stack((runs[firsts, 0], np.maximum.reduceat(runs[:, 1], firsts)))

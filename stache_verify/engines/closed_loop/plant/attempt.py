@@ -1,0 +1,26 @@
+"""What a search for a proof about a plant has achieved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stache_verify.space.arrays import Floats
+
+Boxes = tuple[Floats, Floats]  # the low corners and the high ones, (n, factors) each
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """If it is unknown, `steps` and `share` come from the search's own enclosures. No certificate holds them."""
+
+    method: str  # "flow", "sweep" or "invariant"
+    proof: dict[str, Any] | None = None  # None if it is unknown
+    reason: str | None = None  # why it is unknown
+    # Proved: within which the goal is met, or for which `always` holds, with None for all time.
+    # Unknown: up to which no run breaks the property, or None if not even step 0 is shown.
+    steps: int | None = None
+    share: float = 0.0  # of the initial box, from which the property is proved
+    size: int = 0  # pieces of a flow, or cells
+    vacuous: bool = False  # `when` surely holds nowhere
+    tube: Boxes | None = None  # around what is proved, for each step; an invariant has one box
+    boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
+    open: Boxes | None = None  # the starts from which nothing is proved

@@ -1,0 +1,115 @@
+"""The proofs on a lattice. Sets are replaced by the cells that they touch, so branches merge and nothing grows wide.
+
+That happens only once in a stride of several steps, since it is what loses precision.
+"""
+
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
+from stache_verify.engines.closed_loop.plant.coordinates import lattices
+from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, merged, packed
+from stache_verify.engines.closed_loop.plant.pieces import WHOLE, Pieces, even_pieces
+from stache_verify.engines.closed_loop.plant.search import Search, Setback
+from stache_verify.engines.closed_loop.plant.survey import Survey
+from stache_verify.space.arrays import Ints
+
+Json = dict[str, Any]
+
+_STRIDE = 5
+_BATCH = 1024  # cells
+_ROUND = 16  # batches
+_MOST_PIECES = 1 << 15
+_MOST_CELLS = 50_000_000
+
+
+class LatticeSearch(Search):
+    def __init__(self, follower: Follower, within: int | None, steps: int, runs: Survey) -> None:
+        super().__init__(follower, within, steps)
+        self._survey, self.stride = runs, _STRIDE
+        self.failed_size = 0  # of the try that had the `setback`
+
+    def rounds(self) -> Iterator[None]:
+        ranges = np.diff(np.array(self.loop.initial, float))[:, 0]
+        for lattice in lattices(self._survey):
+            self._begin()
+            pieces, splits = even_pieces(ranges * np.abs(lattice.inverse).max(axis=1), 1, _MOST_PIECES)
+            self.size = 0
+            proof = yield from self._try(lattice, pieces)
+            if proof is not None:
+                stated = {"centre": lattice.centre.tolist(), "edges": lattice.edges.tolist(), "stride": self.stride}
+                shared = self.follower.describe(self.method, splits + [WHOLE] * len(pieces))
+                self._succeed(shared | {"lattice": stated} | proof)
+            if proof is not None or self.size > _MOST_CELLS:
+                return
+
+    @abstractmethod
+    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
+        """Returns its own part of the proof."""
+
+    def _images(self, batch: Batch, step: int | None) -> Generator[None, None, tuple[Ints, int] | None]:
+        """The cells in which a batch of any size lands, and its last step. None if there is a fault."""
+        parts = [replace(batch, owners=batch.owners[i : i + _BATCH]) for i in range(0, len(batch.owners), _BATCH)]
+        runs, last_step = np.zeros((0, 2), np.int64), 0
+        for start in range(0, len(parts), _ROUND):
+            for found in self._results(parts[start : start + _ROUND], step or 0):
+                if found.fault.any():
+                    self.setback, self.failed_size = Setback.first_in(found, step), self.size
+                    return None
+                runs, last_step = merged(np.vstack([runs, found.runs])), max(last_step, int(found.last_step.max()))
+                yield
+        self.size = max(self.size, int(np.diff(runs).sum()))
+        return None if self.size > _MOST_CELLS else (runs, last_step)
+
+
+class Invariant(LatticeSearch):
+    """Adds the images of its cells until there are no new ones. The outermost go first, so a failure comes early."""
+
+    method = "invariant"
+
+    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
+        listed, waiting, distances = np.zeros((0, 2), np.int64), np.zeros(0, np.int64), np.zeros(0)
+        owners: Pieces | Ints = pieces
+        while len(owners):
+            if (landed := (yield from self._images(Batch(owners, self.stride, lattice), None))) is None:
+                return None
+            keys = keys_of(landed[0])
+            new = keys[~holds(listed, keys)]
+            listed, waiting = merged(np.vstack([listed, landed[0]])), np.append(waiting, new)
+            distances = np.append(distances, np.linalg.norm(lattice.coordinates(new), axis=1))
+            self.size = int(np.diff(listed).sum())
+            self.follower.budget.stage(f"closing an invariant of {self.size:,} cells, {len(waiting):,} of them new")
+            taken = np.zeros(len(waiting), bool)
+            count = min(len(waiting), _BATCH * int(np.clip(self.size // (32 * _BATCH), 1, _ROUND)))
+            taken[np.argpartition(-distances, count - 1)[:count]] = True
+            owners, waiting, distances = np.sort(waiting[taken]), waiting[~taken], distances[~taken]
+        return {"cells": packed(listed)}
+
+    def _succeed(self, proof: Json) -> None:
+        super()._succeed(proof)
+        if self.proved is not None and self.proved.tube is not None:
+            low, high = self.proved.tube
+            self.proved = replace(self.proved, tube=(low.min(axis=0)[None], high.max(axis=0)[None]))
+
+
+class Sweep(LatticeSearch):
+    """A flow whose sets become cells after each stride. It is for loops that branch too often for pieces."""
+
+    method = "sweep"
+
+    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
+        owners: Pieces | Ints = pieces
+        step = 0
+        while True:
+            self.follower.budget.stage(f"sweeping {len(owners):,} cells at step {step:,}")
+            final = self.steps - step <= self.stride
+            batch = Batch(owners, min(self.stride, self.steps - step), lattice, final and self.must_finish)
+            if (landed := (yield from self._images(batch, step))) is None:
+                return None
+            if final or not len(landed[0]):
+                return {"steps": step + landed[1] if self.must_finish else self.steps}
+            owners, step = keys_of(landed[0]), step + self.stride

@@ -1,0 +1,67 @@
+"""Simulated runs, from which the proofs take their units, coordinates and horizons. Nothing proved rests on them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.engines.closed_loop.plant.loop import Loop
+from stache_verify.runtime.budget import Budget
+from stache_verify.space.actions import head_columns
+from stache_verify.space.arrays import Floats
+
+_RUNS = 256
+_LINGERING = 0.95  # how likely a disturbance or a misreading is to stay at the same extreme for another step
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    before: Floats  # each state in which the policy acted,
+    after: Floats  # and the next
+    last_step: int | None  # by which every run had ended or met its goal
+
+    @cached_property
+    def states(self) -> Floats:
+        return np.vstack([self.before, self.after])
+
+    @cached_property
+    def units(self) -> Floats:
+        """A typical size of each factor's moves."""
+        spans = np.ptp(self.states, axis=0)
+        return np.where(spans > 0, spans, 1e-3 * np.maximum(np.abs(self.states[0]), 1e-3))
+
+
+def survey(loop: Loop, steps: int, budget: Budget) -> Survey:
+    random = np.random.default_rng(0)
+    low, high = np.array(loop.initial, float).T
+    places = random.random((_RUNS, loop.width))
+    places[::2] = places[::2].round()
+    states = first = low + places * (high - low)
+    extremes = np.array([*((-t, t) for t in loop.tolerance), *loop.disturbance], float)
+    upper = random.random((_RUNS, len(extremes))) < 0.5
+    before, after = [first], [first]
+    for step in range(1, steps + 1):
+        budget.tick()
+        upper = upper ^ (random.random(upper.shape) > _LINGERING)
+        misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
+        given = np.hstack([states, _answers(loop, states + misread), pushed])
+        moved = loop.equations.evaluate(given)
+        going = (np.abs(moved) < 1e30).all(axis=1)
+        before.append(states[going])
+        after.append(moved[going])
+        if loop.ends is not None:
+            going &= loop.ends.evaluate(moved)[:, 0] == 0
+        if loop.eventually:
+            going &= loop.condition.evaluate(given if loop.uses_action else moved)[:, 0] == 0
+        states, upper = moved[going], upper[going]
+        if not len(states):
+            return Survey(np.vstack(before), np.vstack(after), step)
+    return Survey(np.vstack(before), np.vstack(after), None)
+
+
+def _answers(loop: Loop, seen: Floats) -> Floats:
+    network = loop.wiring.network
+    outputs = network.values(loop.wiring.offset + seen @ loop.wiring.matrix)[network.output]
+    if not loop.heads:
+        return outputs
+    return np.column_stack([outputs[:, columns].argmax(axis=1) for columns in head_columns(loop.heads)])
