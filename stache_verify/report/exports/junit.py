@@ -50,7 +50,9 @@ def _certificate(result: Check) -> Iterator[Case]:
 
 @cases.register
 def _gates(result: Diff) -> Iterator[Case]:
-    shown = [result.scope, *([f"Witness: {change_text(result.witness)}"] if result.witness else ())]
+    shown = [result.scope]
+    if result.witness:
+        shown.append(f"Witness: {change_text(result.witness, result.action_tolerance)}")
     if not result.gates:
         yield Case("same actions", result.status, headline(result), shown)
     witnesses = {f"property: {change.name}": change.new_verdict.witness for change in result.properties}

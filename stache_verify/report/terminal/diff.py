@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stache_verify.report.terminal.steps import plain
+from stache_verify.report.wording import actions
 from stache_verify.report.wording.changes import change_text, headline
 from stache_verify.results.diff import Change, Costs, Diff, Radii, Returns, Stage
 from stache_verify.results.sentences import counted, state_text, witness_lines
@@ -20,10 +21,10 @@ _CHANGES, _BOXES, _WORST, _TRACE = 6, 2, 3, 8
 def render(result: Diff) -> list[RenderableType]:
     parts = [_word(result.status.value) + plain(f"{result.policies[0]} → {result.policies[-1]}", "bold")]
     lines = [plain(f"{result.scope} {headline(result)}")]
-    lines += [plain(f"For example at {change_text(result.witness)}")] if result.witness else []
+    lines += [plain(f"For example at {change_text(result.witness, result.action_tolerance)}")] if result.witness else []
     found: list[RenderableType] = [*parts, *_indented(lines)]
     sections = {
-        "What changed": _changes(result.changes),
+        "What changed": _changes(result.changes, result.action_tolerance),
         "What it costs": _costs(result.costs),
         "Radius, where the action is unchanged": _radii(result.radii),
         "Return": _returns(result.returns),
@@ -45,7 +46,7 @@ def _indented(parts: Iterable[RenderableType]) -> list[RenderableType]:
     return [Padding(part, (0, 0, 0, 2), expand=False) for part in parts]
 
 
-def _changes(changes: tuple[Change, ...]) -> Iterator[RenderableType]:
+def _changes(changes: tuple[Change, ...], tolerance: actions.Amounts) -> Iterator[RenderableType]:
     if not changes:
         return
     table = Table(box=None, pad_edge=False, show_header=False)
@@ -56,10 +57,11 @@ def _changes(changes: tuple[Change, ...]) -> Iterator[RenderableType]:
         if where and change.box_count != len(where):
             more = "more" if change.box_count is None else f"{change.box_count - len(where):,} more"
             where[-1] += plain(f"  and {more}", "dim")
-        table.add_row(plain(f"{change.old} → {change.new}"), f"{change.count:,}", Text("\n").join(where))
+        move = actions.change(change.old, change.new, tolerance)
+        table.add_row(plain(move), f"{change.count:,}", Text("\n").join(where))
     yield table
     if rest := changes[_CHANGES:]:
-        yield plain(f"and {sum(c.count for c in rest):,} in {counted(len(rest), 'other pair')} of actions", "dim")
+        yield plain(f"and {sum(c.count for c in rest):,} in {counted(len(rest), 'other kind')} of change", "dim")
 
 
 def _costs(costs: Costs | None) -> Iterator[Text]:

@@ -4,6 +4,7 @@ from rich.console import RenderableType
 
 from stache_verify.report.terminal.explanation import summary
 from stache_verify.report.terminal.steps import plain
+from stache_verify.report.wording import actions
 from stache_verify.report.wording.phrases import state_in_words
 from stache_verify.results.readable import inward
 from stache_verify.results.tolerance import Tolerance
@@ -22,7 +23,8 @@ def render(result: Tolerance) -> list[RenderableType]:
             rows.append(("", f"  {name} {low} to {high} (±{result.radius_at_least * result.scale[name]:.5g})"))
     if result.flip is not None:
         moved = ", ".join(f"{name} {result.flip['state'][name]:.7g}" for name in result.scale)
-        rows.append(("Flips", f"at {result.radius_at_most:.5g} × the scale: {moved}: {result.flip['action']}"))
+        outcome = actions.instead(result.action, result.flip["action"], result.action_tolerance)
+        rows.append(("Flips", f"at {result.radius_at_most:.5g} × the scale: {moved}: {outcome}"))
     else:
         rows.append(("Flips", "none was found"))
     return summary(result.reason, rows, result.assumptions)

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the HTML report share."""
 
+from stache_verify.report.wording import actions
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
 from stache_verify.results.readable import reading
 from stache_verify.results.sentences import counted
@@ -37,12 +38,14 @@ def counterfactual_text(result: Explanation, counterfactual: Counterfactual) -> 
 
 
 def radius_text(result: Explanation) -> str:
-    change = "another action" if result.target is None else f"the action {result.target}"
+    tolerance = result.action_tolerance
+    change = actions.another(tolerance) if result.target is None else f"the action {result.target}"
     if result.counterfactual_count is None:
         most = f", at most {result.radius_at_most:,}" if result.radius_at_most else ""
         return f"at least {result.radius_at_least:,}{most}"
     if result.radius is None:
-        return f"none: no valid state{' with those factors' if result.freeze else ''} takes {change}"
+        states = "valid state with those factors" if result.freeze else "valid state"
+        return f"none: {actions.nowhere(tolerance, states, change)}"
     return f"{result.radius:,}: the nearest state with {change} is {counted(result.radius, 'step')} away"
 
 

@@ -23,6 +23,7 @@ from stache_verify.report.html.sheet import (
 from stache_verify.report.html.views.diff_maps import add_maps, spaced, tail
 from stache_verify.report.html.views.proof import details
 from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.wording import actions
 from stache_verify.results.diff import Change, Costs, Diff, PropertyChange, Radii, Stage
 from stache_verify.results.sentences import counted, finding, statement
 
@@ -61,10 +62,16 @@ def sheet(result: Diff) -> Sheet:
 def _headline(result: Diff) -> str:
     scope = "the scope" if result.states is None else counted(result.states, "state")
     if result.status == "same":
-        found = "The scope is empty" if result.states == 0 else f"The policies act the same in all of {scope}"
+        same = "act the same" if result.action_tolerance is None else "agree within the action tolerance"
+        found = "The scope is empty" if result.states == 0 else f"The policies {same} in all of {scope}"
     elif result.status == "changed":
         at_least = "at least " if result.changed is None else ""
-        found = f"The action changed in {at_least}{result.changed_at_least:,} of {scope}"
+        changed = (
+            "The action changed"
+            if result.action_tolerance is None
+            else f"There is {actions.another(result.action_tolerance)}"
+        )
+        found = f"{changed} in {at_least}{result.changed_at_least:,} of {scope}"
     else:
         found = "No change was found, but none is ruled out"
     if not result.gates:
@@ -99,20 +106,23 @@ def _left_out(count: int, noun: str) -> Content:
 
 def _changes(made: Sheet, result: Diff) -> Iterator[Content]:
     if (witness := result.witness) is not None:
-        yield tag(
-            "p", "For example, ", tag("b", clip(witness.old, 60)), " became ", tag("b", clip(witness.new, 60)), " in:"
-        )
+        moved = actions.change(witness.old, witness.new, result.action_tolerance)
+        yield tag("p", "For example, ", tag("b", clip(moved, 160)), " in:")
         yield state_chips(witness.state)
     if result.changes:
-        rows = [Bar(_move(change), change.count, f"{change.count:,}") for change in result.changes[:8]]
+        rows = [Bar(_move(result, change), change.count, f"{change.count:,}") for change in result.changes[:8]]
         caption = f"The most frequent changes{' found so far' if result.changed is None else ''}, in states."
         yield made.figure("changes", bars(rows, 320), caption)
-        listed = [[tag("b", _move(change)), f"{change.count:,}", _boxes(change)] for change in result.changes[:_ROWS]]
+        listed = [
+            [tag("b", _move(result, change)), f"{change.count:,}", _boxes(change)] for change in result.changes[:_ROWS]
+        ]
         yield long_table(["change", "states", "where (a factor that is not named takes any value)"], listed, 6)
         yield _left_out(len(result.changes), "change")
 
 
-def _move(change: Change) -> str:
+def _move(result: Diff, change: Change) -> str:
+    if isinstance(change.old, dict) or result.action_tolerance is not None:
+        return clip(actions.change(change.old, change.new, result.action_tolerance), 80)
     return f"{clip(change.old, 40)} → {clip(change.new, 40)}"
 
 

@@ -35,6 +35,8 @@ def slice_figures(
             caption += " Hatched squares differ from the map before, in the scope or not."
         if sampled := [f"{n:,} values of {factor}" for n, factor in zip(plane.strides, shown, strict=True) if n > 1]:
             caption += f" A square shows one state out of {' by '.join(sampled)}, so a thin band can be missed."
+        if shading.part is not None:
+            caption += " Not certified."
         drawing = SlicePanels(domain, plane, shading).drawing(titles)
         own, label = f"{name}:{','.join(names)}", " × ".join(shown)
         if shading.part is not None:

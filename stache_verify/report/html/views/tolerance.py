@@ -4,6 +4,7 @@ from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.html.sheet import NOT_KNOWN, Sheet, facts, long_table, note, state_chips, undecided
 from stache_verify.report.html.views.explanation import action_text
 from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.wording import actions
 from stache_verify.results.readable import inward, reading
 from stache_verify.results.tolerance import Tolerance
 
@@ -12,10 +13,11 @@ def sheet(result: Tolerance) -> Sheet:
     made = Sheet("Tolerance", result.context, result.status.value, _headline(result), result.assumptions)
     proved = "nothing" if result.box is None else f"{result.radius_at_least} ×"
     flip = "none found" if result.radius_at_most is None else f"{result.radius_at_most:.5g} ×"
+    outcome = result.flip and actions.instead(result.action, result.flip["action"], result.action_tolerance)
     tiles = facts(
         ("Action", clip(result.action, 60), None),
         ("Proved error", proved, "in multiples of each sensor's scale"),
-        ("Nearest flip", flip, result.flip and f"to {clip(result.flip['action'], 60)}"),
+        ("Nearest flip", flip, f"to {clip(outcome, 60)}" if outcome else None),
     )
     made.summary += [undecided(result.reason), state_chips(result.state), tiles]
     rows = [_row(result, name) for name in result.scale]
@@ -28,10 +30,11 @@ def _headline(result: Tolerance) -> str:
     takes = f"The policy takes {action_text(result.action)}."
     if result.box is None:
         return f"{takes} No box around the reading is proved."
+    holds = "It does so" if result.action_tolerance is None else "It stays within the action tolerance"
     if result.whole_range:
-        return f"{takes} It does so over the whole range of each listed sensor."
+        return f"{takes} {holds} over the whole range of each listed sensor."
     error = f"up to {result.radius_at_least} times its scale"
-    return f"{takes} It does so with every listed sensor off by {error}."
+    return f"{takes} {holds} with every listed sensor off by {error}."
 
 
 def _row(result: Tolerance, name: str) -> list[Content]:
