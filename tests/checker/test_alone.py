@@ -22,12 +22,16 @@ EXAMPLES = ROOT / "certificates/examples"
 
 
 def test_it_imports_only_the_standard_library_and_numpy():
-    nodes = [node for path in KERNEL.rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    depths = {
+        node: len(path.relative_to(KERNEL).parts)
+        for path in KERNEL.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+    }
+    names = [alias.name for node in depths if isinstance(node, ast.Import) for alias in node.names]
+    froms = [node for node in depths if isinstance(node, ast.ImportFrom)]
     names += [node.module for node in froms if not node.level]
     assert {name.split(".")[0] for name in names} - sys.stdlib_module_names == {"numpy"}
-    assert max(node.level for node in froms) == 1
+    assert all(node.level <= depths[node] for node in froms)  # no relative import climbs out of it
 
 
 def plain(oracle, source, modules):
