@@ -112,6 +112,8 @@ class Subject:
         for oracle in self.oracles:
             if not oracle.policy.by_rank:
                 found.append(f"The policy sees the {oracle.encoder.name} encoding: {oracle.encoder.spec}.")
+            if oracle.encoder.formulas is not None:
+                found.append("The observation's expressions are computed in float64, and then rounded to float32.")
             found += [*oracle.policy.assumptions, *oracle.guard.assumptions]
             if oracle.policy.control_count is None and oracle.policy.score_sign > 0:
                 found.append(HIGHEST_ASSUMPTION)

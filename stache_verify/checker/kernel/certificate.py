@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from .difference import confirm_difference
 from .explanation import confirm_explanation
+from .factors import require_grid
 from .proof import confirm_proof
 from .reading import Confirmed, Json, Tick, fields, list_of, require
 from .world import Dynamics, Policy, World
@@ -50,6 +51,8 @@ def confirm(
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
     world = World(certificate["domain"], version, policies, dynamics, tick)
+    if certificate["kind"] != "prove":
+        require_grid(world.space.factors)
     return KINDS[certificate["kind"]].confirm(world, certificate["claim"], certificate["proof"])
 
 
