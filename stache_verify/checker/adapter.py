@@ -92,8 +92,6 @@ class LoadedPolicy:
         )
         try:
             wiring = self.oracle.wiring(Space(axes))
-            if isinstance(wiring, str):
-                raise Unreadable(wiring)
             return wiring.plain() | {"score_sign": self.oracle.policy.score_sign}
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from None

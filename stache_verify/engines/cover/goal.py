@@ -7,7 +7,6 @@ import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounds
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.network.graph import Unreadable
 from stache_verify.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.arrays import Floats, Ints, Mask, States
@@ -40,10 +39,7 @@ class Goal(ABC):
 
     def wirings(self) -> list[Wiring]:
         """The networks that are bounded over each cell. Raises Unreadable if there can be only queries."""
-        found = [oracle.wiring(self.frame.space) for oracle in self.oracles]
-        if reasons := [wiring for wiring in found if isinstance(wiring, str)]:
-            raise Unreadable(reasons[0])
-        return [wiring for wiring in found if isinstance(wiring, Wiring)]
+        return [oracle.wiring(self.frame.space) for oracle in self.oracles]
 
     @abstractmethod
     def threats(self, cells: Cells) -> Threats:

@@ -42,8 +42,6 @@ class Breaches:
     def __init__(self, rule: Rule) -> None:
         self.rule, self.space, oracle = rule, rule.space, rule.subject.oracle
         own = oracle.wiring(rule.space)
-        if isinstance(own, str):
-            raise Unreadable(own)
         self._heads, self._width, self._sign = oracle.heads, own.network.width, oracle.policy.score_sign
         self._limits = own.network.limits
         self._numbers = {form: number for number, form in enumerate(rule.bad.forms)}

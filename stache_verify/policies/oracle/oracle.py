@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from stache_verify.network.graph import Unreadable
 from stache_verify.network.wiring import Wiring, wire
 from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
 from stache_verify.policies.oracle.near_ties import NearTieGuard, not_deterministic
@@ -53,12 +54,12 @@ class Oracle:
             return ()
         return self.policy.head_sizes or (self.action_count or 0,)
 
-    def wiring(self, space: Space | None = None) -> Wiring | str:
-        """What bounds need, over our space or its real counterpart; or why the policy can only be queried."""
+    def wiring(self, space: Space | None = None) -> Wiring:
+        """What bounds need, over our space or its real counterpart. Raises Unreadable if there are none."""
         if self.black_box:
-            return "--black-box was given"
+            raise Unreadable("--black-box was given")
         if self.policy.network is None:
-            return self.policy.unreadable
+            raise Unreadable(self.policy.unreadable)
         return wire(self.policy.network, self.encoder, space or self.space)
 
     def ask(self, states: States) -> Ints:
