@@ -57,15 +57,8 @@ class Wiring:
         return self.network.plain() | features
 
 
-def wire(network: Network, encoder: Encoder, space: Space) -> Wiring | str:
-    """The wiring, or why there is none. `space` may have real factors where the encoder's has a grid."""
-    try:
-        return _wire(network, encoder, space)
-    except Unreadable as why:
-        return str(why)
-
-
-def _wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
+def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
+    """Raises Unreadable if there is no wiring. `space` may have real factors where the encoder's has a grid."""
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
         raise Unreadable("some of its weights are not finite")
     if (formulas := encoder.formulas) is not None:

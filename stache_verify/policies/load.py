@@ -12,7 +12,7 @@ import numpy as np
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
-from stache_verify.policies.policy import Hint, Policy, needs_mask
+from stache_verify.policies.policy import Hint, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
 from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, read_statistics
@@ -66,7 +66,7 @@ def load_policy(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
             "Leave it out."
         )
-    if mask is not None and not lowest and hasattr(loaded.policy, "expect_mask"):
+    if mask is not None and not lowest and isinstance(loaded.policy, TakesMask):
         loaded.policy.expect_mask()
     policy = _with_statistics(loaded, vecnormalize)
     if lowest and needs_mask(policy):

@@ -94,6 +94,9 @@ class TakesMask(Policy):
 
     needs_mask = False
 
+    def expect_mask(self) -> None:
+        """The user has a mask. A policy that can run with one or without now `needs_mask`."""
+
     @abstractmethod
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         """`allowed` is given only if `needs_mask`."""

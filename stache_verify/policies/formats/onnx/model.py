@@ -88,6 +88,8 @@ class OnnxPolicy(GraphPolicy, TakesMask):
     """Its `ports` are the inputs that the observation must fill. The session may have more: see `run`."""
 
     kind = "ONNX model"
+    session: Any
+    model: bytes  # what the session runs
 
     def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
         from stache_verify.policies.formats.onnx.parts import Model
@@ -128,7 +130,6 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         return twin
 
     def expect_mask(self) -> None:
-        """The user has a mask. If the model has an input for one, it goes there."""
         self.needs_mask = self.mask is not None
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
