@@ -21,6 +21,8 @@ from stache_verify.space.space import State
 Outcome = Literal["passed", "failed", "unknown"]
 Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
 
+NEAR_TIE = 0.1  # of the median lead of the old policy's best score over its next
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -66,6 +68,16 @@ class PropertyChange:
     def to_dict(self) -> Json:
         named = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
         return named | {"old_verdict": self.old_verdict.to_dict(), "new_verdict": self.new_verdict.to_dict()}
+
+
+@dataclass(frozen=True)
+class NearTies:
+    """The changed states in which the old policy scored the new action nearly as high as its own."""
+
+    count: int
+    looked_at: int
+    sampled: bool  # whether those are only a sample of the changed states
+    within: float  # how near, in the old policy's scores
 
 
 @dataclass(frozen=True)
@@ -164,6 +176,7 @@ class Diff(Certified, Tested):
     certificate: Json = field(repr=False, compare=False)  # empty if there is none
     context: DiffContext = field(repr=False, compare=False)
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
+    near_ties: NearTies | None = None  # with `max_changed`, if the old policy has scores
 
     @property
     def outcome(self) -> Outcome:
@@ -184,7 +197,7 @@ class Diff(Certified, Tested):
         super().save_certificate(path)
 
     def to_dict(self) -> Json:
-        def plain(part: Radii | Costs | Returns | ChangedState | None) -> Json | None:
+        def plain(part: Radii | Costs | Returns | NearTies | ChangedState | None) -> Json | None:
             if part is None:
                 return None
             return {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(part).items()}
@@ -205,6 +218,7 @@ class Diff(Certified, Tested):
             "changes": [change.to_dict() for change in self.changes],
             "properties": [change.to_dict() for change in self.properties],
             "gates": [asdict(gate) for gate in self.gates],
+            "near_ties": plain(self.near_ties),
             "radii": plain(self.radii),
             "costs": plain(self.costs),
             "returns": plain(self.returns),

@@ -12,11 +12,11 @@ import numpy as np
 
 from stache_verify.space import intervals
 from stache_verify.space.actions import Actions, head_actions, heads_of, joint_code
-from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.axis import GridAxis
 from stache_verify.space.equations import Equation, equations_of
 from stache_verify.space.factor import Factor
-from stache_verify.space.forms import Form, forms_in, relaxed, with_forms
+from stache_verify.space.forms import OUTPUTS, Form, forms_in, relaxed, with_forms
 from stache_verify.space.outputs import Outputs
 from stache_verify.space.parser import parse
 from stache_verify.space.syntax import Node, apply, constant, leaf, times
@@ -165,15 +165,17 @@ class Expression:
         heads = self._head_actions(actions, len(lo))
         return intervals.truth(self.root, np.hstack((lo, heads)), np.hstack((hi, heads)), self._dtype, signs)
 
-    def holds_between(self, values: Array, actions: Ints | None = None) -> Mask:
+    def holds_between(self, values: Array, actions: Ints | None = None, outputs: Floats | None = None) -> Mask:
         """For rows of values in the factors' own units (labels by position), on the grid or between its points.
 
         Exact for rows of Fractions. Rows of floats count as on a grid point when they are within rounding of one,
-        and are evaluated in float64 unless the expression has numbers too long for it.
+        and are evaluated in float64 unless the expression has numbers too long for it. `outputs` are each row's scores
+        or controls, if the expression speaks of them.
         """
-        exactly = values.dtype == object or self.root.magnitude >= 2**53
+        nodes = [self.root, *(form.offset for form in self.forms)]
+        exactly = values.dtype == object or max(node.magnitude for node in nodes) >= 2**53
         columns: list[Any] = [None] * len(self.factors) + list(self._head_actions(actions, len(values)).T)
-        for column in self.root.columns & set(range(len(self.factors))):
+        for column in {column for node in nodes for column in node.columns if 0 <= column < len(self.factors)}:
             factor, readings = self.factors[column], values[:, column]
             if not factor.on_grid:
                 distinct, which = np.unique(readings, return_inverse=True)
@@ -182,6 +184,8 @@ class Expression:
                 columns[column] = (readings - factor.low) / factor.step
             else:
                 columns[column] = _positions(factor, readings, exactly)
+        if outputs is not None:  # they come last, where OUTPUTS points
+            columns.append(np.vectorize(Fraction, [object])(outputs) if exactly else outputs)
         return self._evaluate(columns, object if exactly else np.float64, len(values))
 
     def over(self, lo: Ints, hi: Ints) -> intervals.Verdicts:
@@ -220,6 +224,9 @@ def _value(node: Node, columns: Sequence[Any], dtype: type) -> Any:
         return columns[node.value].astype(dtype, copy=False)
     if node.operation == "table":
         return np.array(node.value[1], dtype)[columns[node.value[0]]]
+    if node.operation == "form":
+        weighted = (weight * columns[OUTPUTS][:, output] for output, weight in node.value.weights.items())
+        return sum(weighted, _value(node.value.offset, columns, dtype))
     operands = (_value(operand, columns, dtype) for operand in node.operands)
     if node.operation == "if":
         return np.where(*operands)

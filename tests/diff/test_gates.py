@@ -107,9 +107,49 @@ def test_an_onnx_export_acts_like_its_zip(tmp_path):
 def test_the_gate_of_a_property(old, new, trend, outcome):
     prop = Property("p", always="x > 0")
     before, after = (Verdict("p", Status(status), violations=count) for status, count in (old, new))
-    assert gates._trend(prop, before, after) == trend
+    assert gates._trend(before, after) == trend
     change = PropertyChange("p", before.status, after.status, trend, before, after, prop)
     assert gates.property_gate(change).status == outcome
+
+
+@pytest.mark.parametrize(("now", "outcome"), [(0.4, "failed"), (0.5, "passed"), (0.6, "passed"), (None, "unknown")])
+def test_a_probability_that_fell_fails(now, outcome):
+    before, after = (Verdict("p", Status.VIOLATED, probability=chance) for chance in (0.5, now))
+    trend = gates._trend(before, after)
+    change = PropertyChange("p", before.status, after.status, trend, before, after, Property("p", eventually="x > 0"))
+    assert gates.property_gate(change).status == outcome
+
+
+def test_an_inverted_policy_does_not_pass_a_rule_over_the_reals():
+    domain = Domain([Factor.numerical("x", 0, 1, 0.125)], actions=2)
+    rule = [{"name": "p", "always": "action == 1", "over": "reals"}]
+    old, inverted = torch.nn.Linear(1, 2), torch.nn.Linear(1, 2)
+    for net, sign in ((old, 1), (inverted, -1)):
+        net.load_state_dict({"weight": sign * torch.tensor([[0.0], [1]]), "bias": sign * torch.tensor([0.1, 0])})
+    result = diff(old, inverted, domain, spec=rule, figures=False)
+    assert (result.properties[0].old, result.properties[0].new, result.passed) == ("violated", "violated", False)
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [(0, "unknown"), (0.25, "passed")])
+def test_rows_that_were_not_compared_may_have_changed(limit, outcome):
+    line, table = Domain([Factor.numerical("x", 0, 3)], actions=2), np.zeros(4, int)
+    assert diff(table, table, line, states=[[0], [1], [2], [9]], max_changed=limit).outcome == outcome
+
+
+@pytest.mark.parametrize("states", [None, np.arange(101.0)[:, None]])
+def test_near_ties_tell_a_nudged_boundary_from_an_inverted_policy(states):
+    def leaning(slope, middle):
+        return lambda observation: np.array([0, slope * (observation[0] - middle)])
+
+    def ties(old, new):
+        line = Domain([Factor.numerical("x", 0, 100)], actions=2)
+        return diff(old, new, line, states=states, max_changed=0.5, figures=False)
+
+    nudged = ties(leaning(1, 49.5), leaning(1, 51.5))
+    assert (nudged.near_ties.count, nudged.near_ties.looked_at) == (2, 2)
+    assert "2 of the changes (100%) fell within a near tie" in nudged.gates[0].detail
+    assert 4 <= ties(leaning(1, 49.5), leaning(-1, 49.5)).near_ties.count <= 6  # a tenth of a median lead of 25
+    assert ties(lambda o: 0, leaning(1, 51.5)).near_ties is None
 
 
 @pytest.mark.parametrize(("limit", "outcome"), [(0.3, "passed"), ("30%", "passed"), (0.29999, "failed"), (0, "failed")])

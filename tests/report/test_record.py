@@ -22,6 +22,7 @@ CALLS = {
     "prove": lambda: sv.prove("a b.npy", spec="s.toml", cross_check=False, black_box=False, **LAKE),
     "tube": lambda: sv.tube("a b.npy", state={"row": 0, "col": 1}, steps=2, region=False, **LAKE),
     "audit": lambda: sv.audit("a b.npy", over="reachable", **LAKE),
+    "diff": lambda: sv.diff(["a b.npy", "a b.npy", "c.npy"], when="row > 0", max_changed=0.5, **LAKE),
     "simulate": lambda: sv.simulate("a b.npy", episodes=2, seed=3, tolerance={"row": 1}, **LAKE),
 }
 

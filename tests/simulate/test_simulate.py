@@ -100,6 +100,35 @@ def test_a_fault_touches_one_sensor_and_whole_steps_stay_in_range():
         sv.simulate(from_five, ramp(), tolerance="y=0.5")
 
 
+@pytest.mark.parametrize("scale", ["", "1e30 * "])
+def test_controls_are_played_and_judged_beside_the_state(scale):
+    domain = ramp(gymnasium.spaces.Box(-9, 9, (1,), float), controls=["push"])
+    spec = [{"name": "p", "always": f"{scale}(push - 0.25 * x) <= {scale}2"}]
+    result = sv.simulate(lambda o: [o[0] / 2], domain, episodes=10, spec=spec, tolerance="x=1")
+    test = result.properties[0]
+    assert (result.mean_return, test.failures, test.seed, test.action) == (8.25, 3, 7, {"push": 4.5})
+    assert {fault.fault: fault.drop for fault in result.faults}["low"] == 1.5
+
+
+def test_heads_and_scores_are_judged():
+    domain = ramp(gymnasium.spaces.MultiDiscrete([2, 3]), actions={"gear": 2, "pedal": ["off", "half", "full"]})
+    spec = [{"name": "p", "always": "pedal != 'full'"}]
+    result = sv.simulate(lambda o: [1, 2 * from_five(o)], domain, episodes=10, spec=spec)
+    assert (result.mean_return, result.properties[0].action) == (6.6, {"gear": 1, "pedal": "full"})
+    spec = [{"name": "p", "always": "score('push') - score('rest') <= 3"}]
+    for lowest in (False, True):
+        result = sv.simulate(lambda o: np.array([5, o[0]]), ramp(), episodes=10, spec=spec, lowest=lowest)
+        assert result.properties[0].failures == 3
+
+
+def test_a_plant_gives_its_environment_and_real_expressions(tmp_path):
+    run(["init", "Pendulum-v1", "--plant", "-o", str(tmp_path / "d.toml")])
+    rules = {"never": "cos(angle) > 1", "at once": "sin(angle) ** 2 <= 1 and torque == 0.5"}
+    spec = [{"name": name, "eventually": text} for name, text in rules.items()]
+    result = sv.simulate(lambda o: [0.5], tmp_path / "d.toml", episodes=1, spec=spec, env_args={"max_episode_steps": 5})
+    assert (result.env, [test.failures for test in result.properties]) == ("Pendulum-v1", [1, 0])
+
+
 def test_a_table_is_misread_on_its_grid():
     table = np.eye(4)[[2, 2, 1, 0, 1, 0, 1, 0, 2, 1, 1, 0, 0, 2, 2, 0]]
     result = sv.simulate(table, "FrozenLake-v1", env_args={"is_slippery": False}, episodes=2, tolerance="row=1")

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import metadata
 from numbers import Integral
 from typing import Any
@@ -19,7 +20,7 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Floats
+from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.observation import Observations, take
 from stache_verify.tables.logs import read_log
 
@@ -35,9 +36,19 @@ class Episode:
     seed: int
     values: list[Floats] = field(default_factory=list)  # the true state at each step, unrounded
     outputs: list[Output] = field(default_factory=list)  # what the policy gave there, as a batch of one
+    scores: list[Floats] = field(default_factory=list)  # as properties speak of them, if they were asked for
     total: float = 0.0  # the return, undiscounted
     ended: bool = False  # by the environment itself, and not by `HORIZON`
     last: Any = None  # the observation after the last step
+
+    @property
+    def actions(self) -> Ints:
+        return np.concatenate([output.actions for output in self.outputs]).astype(np.int64)
+
+    @property
+    def controls(self) -> Floats | None:
+        rows = [output.controls for output in self.outputs if output.controls is not None]
+        return np.concatenate(rows).astype(np.float64) if rows else None
 
 
 def episode_limit(env: Any) -> int:
@@ -75,7 +86,7 @@ class Player:
     def __init__(self, subject: Subject, oracle: Oracle, env: Any) -> None:
         self.domain, self.space, self.oracle, self.env = subject.domain, subject.space, oracle, env
         self.horizon = episode_limit(env)
-        self.moves = Moves(self.domain.returns or subject.action, env.action_space)
+        self.moves = Moves(subject.returns, env.action_space)
         by_rank = type(env.observation_space).__name__ == "Discrete" and env.observation_space.n == self.space.size
         # For a domain that does not know its environment:
         self.plain = Environment(self.space, "", None, by_rank, self.domain.encoders.get("vector"))
@@ -106,13 +117,17 @@ class Player:
             found.append(f"{cut:,} of the episodes were cut off after {self.horizon:,} steps.")
         return found
 
-    def play(self, episode: Episode, misreading: Misreading | None = None) -> Episode:
+    def play(self, episode: Episode, misreading: Misreading | None = None, scores: bool = False) -> Episode:
         observation = self._run(self.env.reset, seed=episode.seed)[0]
         for _ in range(self.horizon):
             self.oracle.budget.tick()
             self.oracle.budget.spend(1)
             values = self.values(observation)
-            output = self._answer(observation, values, values if misreading is None else misreading(values))
+            read = values if misreading is None else misreading(values)
+            naming = partial(self._naming, read)
+            if scores:
+                episode.scores.append(self.oracle.ranges.alone(self._shown(observation, values, read), 0, naming))
+            output = self.oracle.guard.evaluate(self._shown(observation, values, read), naming)
             episode.values.append(values)
             episode.outputs.append(output)
             move = self.moves.of(output.actions[0], None if output.controls is None else output.controls[0])
@@ -140,11 +155,12 @@ class Player:
     def _run(self, method: Any, *arguments: Any, **keywords: Any) -> Any:
         return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
 
-    def _answer(self, observation: Any, values: Floats, read: Floats) -> Output:
+    def _naming(self, read: Floats, _row: int) -> str:
+        return named_states.values_text(self.space, read)
+
+    def _shown(self, observation: Any, values: Floats, read: Floats) -> Observations:
         seen = self._seen(observation, values)
-        if read is not values and (read != values).any():
-            seen = self._misread(seen, values, read)
-        return self.oracle.guard.evaluate(seen, lambda _: named_states.values_text(self.space, read))
+        return seen if read is values or (read == values).all() else self._misread(seen, values, read)
 
     def _seen(self, observation: Any, values: Floats) -> Observations:
         encoder = self.oracle.encoder

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats, States
+from stache_verify.space.arrays import Floats, Ints, States
 from stache_verify.space.noise import Noise
+from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import Log, read_log
 from stache_verify.tasks.common.player import Episode, playing
 
@@ -57,7 +58,7 @@ def rollouts(
     The policy acts on each real observation alone, as it would when deployed, inside the domain or not.
     """
     check_rollout_options(episodes, seed)
-    values, actions, returns, cut, stopped = [], [], [], 0, None
+    steps, returns, cut, stopped = [], [], 0, None
     with playing(subject, oracle, env) as player:
         for number in range(episodes):
             episode = Episode(int(seed) + number)
@@ -67,16 +68,33 @@ def rollouts(
                 cut += not episode.ended
             except STOPS as stop:
                 stopped = subject.budget.stopped_by(stop)
-            values += episode.values[: len(episode.outputs)]  # Ctrl-C may come between the two
-            actions += [int(output.actions[0]) for output in episode.outputs]
+            if count := len(episode.outputs):
+                steps.append(_Steps(episode.seed, np.array(episode.values[:count]), episode.actions, episode.controls))
             if stopped is not None:
                 break
         assumptions = player.assumptions(seed, len(returns), cut)
-    return Rollouts(_as_log(subject, values, actions), np.array(returns), tuple(assumptions), stopped)
+    return Rollouts(_as_log(subject, steps), np.array(returns), tuple(assumptions), stopped)
 
 
-def _as_log(subject: Subject, values: list[Floats], actions: list[int]) -> Log:
-    if not values:
+class _Steps(NamedTuple):
+    """What is kept of an episode."""
+
+    seed: int
+    values: Floats
+    actions: Ints
+    controls: Floats | None
+
+
+def _as_log(subject: Subject, played: list[_Steps]) -> Log:
+    """An episode is named by its seed."""
+    if not played:
         states = np.zeros((0, len(subject.space)), np.int64)
         return Log(states.astype(float), states, np.zeros(0, bool), states[:, 0], states[:, 0], "The rollouts")
-    return replace(read_log(np.array(values), subject.space), actions=np.array(actions), label="The rollouts")
+    seeds, values, actions, controls = zip(*played, strict=True)
+    lengths = list(map(len, values))
+    numbers, steps = np.repeat(np.arange(len(played)), lengths), np.concatenate(list(map(np.arange, lengths)))
+    log = read_log(np.concatenate(values), subject.space)
+    log = replace(log, label="The rollouts", episodes=Episodes(numbers, seeds, steps), unit="row")
+    if subject.domain.controls is None:
+        return replace(log, actions=np.concatenate(actions))
+    return replace(log, controls=np.concatenate(controls))

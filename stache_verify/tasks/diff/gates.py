@@ -10,10 +10,9 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
-from stache_verify.results.diff import Gate, Outcome, PropertyChange, Returns, Trend
-from stache_verify.results.plant import PlantVerdict
+from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns, Trend
 from stache_verify.results.proof import Verdict
-from stache_verify.results.sentences import finding
+from stache_verify.results.sentences import counted, finding
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.numbers import exact
 from stache_verify.tasks.common.scopes import Rollouts
@@ -41,22 +40,35 @@ def drop_limit(given: Any) -> float | None:
     return float(drop)
 
 
-def changed_gate(found: Comparison, limit: Fraction) -> Gate:
-    least, most, size = found.tally.total, found.at_most, found.size
-    allowed = f"the limit is {_percent(limit)}"
+def changed_gate(found: Comparison, limit: Fraction, near_ties: NearTies | None = None) -> Gate:
+    """Rows that could not be compared may all have changed, so it passes only if it would then too."""
+    least, most, size, outside = found.tally.total, found.at_most, found.size, found.outside
     if size == 0:
         return Gate("max-changed", "unknown", "The scope is empty, so nothing was compared.")
-    if most == 0:
-        return Gate("max-changed", "passed", f"Nothing changed; {allowed}.")
-    if size is None or most is None:
-        detail = f"At least {least:,} changed, in a scope whose size is not known; {allowed}."
-        return Gate("max-changed", "failed" if least and not limit else "unknown", detail)
-    status: Outcome = "failed" if least > limit * size else "passed" if most <= limit * size else "unknown"
-    if least == most:
-        detail = f"{least:,} of {size:,} changed ({_percent(Fraction(least, size))})"
+    status: Outcome
+    if most == 0 and size is None:
+        status, detail = "unknown" if outside else "passed", "Nothing changed"
+    elif size is None or most is None:
+        status = "failed" if least and not limit else "unknown"
+        detail = f"At least {least:,} changed, in a scope whose size is not known"
     else:
-        detail = f"From {_percent(Fraction(least, size))} to {_percent(Fraction(most, size))} of {size:,} changed"
-    return Gate("max-changed", status, f"{detail}; {allowed}.")
+        passes = most + outside <= limit * (size + outside)
+        status = "failed" if least > limit * size else "passed" if passes else "unknown"
+        if least == most:
+            detail = f"{least:,} of {size:,} changed ({_percent(Fraction(least, size))})" if most else "Nothing changed"
+        else:
+            detail = f"From {_percent(Fraction(least, size))} to {_percent(Fraction(most, size))} of {size:,} changed"
+    if outside:
+        detail += f", and {counted(outside, 'row')} could not be compared"
+    detail += f"; the limit is {_percent(limit)}."
+    return Gate("max-changed", status, detail if near_ties is None else f"{detail} {_near_tie_text(near_ties)}")
+
+
+def _near_tie_text(ties: NearTies) -> str:
+    share = f"{ties.count / ties.looked_at:.0%}"
+    amount = f"About {share} of the changes" if ties.sampled else f"{ties.count:,} of the changes ({share})"
+    near = f"it scored the new action within {ties.within:.3g} of its own"
+    return f"{amount} fell within a near tie of the old policy: {near}."
 
 
 def _percent(share: Fraction) -> str:
@@ -86,13 +98,13 @@ def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[
         return [], []
     old, new = (prove_properties(replace(subject, oracles=(oracle,)), props) for oracle in subject.oracles)
     changes = [
-        PropertyChange(prop.name, before.status, after.status, _trend(prop, before, after), before, after, prop)
+        PropertyChange(prop.name, before.status, after.status, _trend(before, after), before, after, prop)
         for prop, before, after in zip(props, old.properties, new.properties, strict=True)
     ]
     return changes, [*old.assumptions, *new.assumptions]
 
 
-def _trend(prop: Property, old: Verdict, new: Verdict) -> Trend:
+def _trend(old: Verdict, new: Verdict) -> Trend:
     if new.status == "proved":
         return "fixed" if old.status == "violated" else "kept" if old.status == "proved" else "unknown"
     if "unknown" in (old.status, new.status):
@@ -103,27 +115,22 @@ def _trend(prop: Property, old: Verdict, new: Verdict) -> Trend:
         gain = new.probability - old.probability
         return "still violated" if abs(gain) <= 2 * _PROBABILITY_DIGITS else "better" if gain > 0 else "worse"
     if old.violations is None or new.violations is None:
-        uncountable = prop.over == "reals" or isinstance(new, PlantVerdict)
-        return "still violated" if uncountable else "unknown"
-    return (
-        "worse"
-        if new.violations > old.violations
-        else "better"
-        if new.violations < old.violations
-        else "still violated"
-    )
+        return "unknown"
+    if new.violations == old.violations:
+        return "still violated"
+    return "worse" if new.violations > old.violations else "better"
 
 
 def property_gate(change: PropertyChange) -> Gate:
-    """It fails if the property held and is now violated, or has more violations than before."""
+    """It fails if the property held and is now violated, or is violated more often or more probably than before."""
     old, new = change.old_verdict, change.new_verdict
     status: Outcome = "passed"
-    if change.trend == "broke" or (change.trend == "worse" and new.violations is not None):
+    if change.trend in ("broke", "worse"):
         status = "failed"
     elif change.trend == "unknown" and new.status != "proved":
         status = "unknown"
     before, now = (finding(change.prop, verdict) for verdict in (old, new))
     detail = f"Before: {before[0].lower()}{before[1:]} Now: {now[0].lower()}{now[1:]}"
     if change.trend == "unknown" and old.status == new.status == "violated":
-        detail += " The violations could not be counted, so there may be more."
+        detail += " The violations could not be counted, so there may be more now."
     return Gate(f"property: {change.name}", status, detail)

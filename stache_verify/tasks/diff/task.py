@@ -12,14 +12,17 @@ import numpy as np
 from stache_verify.claims.property import load_properties
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
+from stache_verify.domains.logged import read_states
 from stache_verify.results.diff import Diff, DiffContext
 from stache_verify.results.sentences import counted
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.typed import TypedState
-from stache_verify.tables.logs import Log, read_log
+from stache_verify.tables.logs import Log
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_options, rollouts
 from stache_verify.tasks.diff import comparisons, gates
+from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
 from stache_verify.tasks.diff.summary import Summary
 
@@ -35,6 +38,7 @@ _SCOPE_WORDS = {
 }
 
 
+@recorded
 def diff(
     *policies: Any,
     domain: Any = None,
@@ -72,7 +76,7 @@ def diff(
     _require_comparable(series)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     premise = comparisons.premise(subject, when)
-    rows = None if states is None else read_log(states, subject.space, with_actions=False)
+    rows = None if states is None else read_states(states, subject.domain, with_actions=False)
     centre = None if state is None else seed_state(subject, state)
     for prop in props:
         prop.require_fit(subject)
@@ -97,11 +101,13 @@ def diff(
     certificate = found.certificate(subject, when)
     if found.size == 0:
         log.warning("The scope is empty, so the policies are the same only vacuously. Check --when.")
+    queries = subject.budget.queries
+    ties = None if share is None else near_ties(subject, found, premise)
     decided = [gates.property_gate(change) for change in properties]
-    decided += [] if share is None else [gates.changed_gate(found, share)]
+    decided += [] if share is None else [gates.changed_gate(found, share, ties)]
     decided += [] if drop is None else [gates.return_gate(returns, stopped, drop)]
 
-    queries, names = subject.budget.queries, _names(sources)
+    names = _names(sources)
     summary = Summary(series, found, premise, centre)
     changes = summary.changes()
     maps = summary.maps() if figures else ()
@@ -135,6 +141,7 @@ def diff(
             dict.fromkeys([*found.assumptions, *assumed, *(a for run in played for a in run.assumptions)])
         ),
         certificate=certificate,
+        near_ties=ties,
         action_tolerance=subject.tolerance and subject.tolerance.shown(),
         context=DiffContext.of(
             series,

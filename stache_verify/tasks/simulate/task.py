@@ -71,15 +71,17 @@ def run_episodes(
         groups.setdefault(watch.noisiness, []).append(watch)
     truthful, played, cut, reason = groups.pop(Noisiness(), []), [], 0, None
     with playing(subject, subject.oracle, env, arguments) as player:
+        scores = any(watch.needs_scores for watch in watches)
         try:
             for number, seed in enumerate(seeds, 1):
                 subject.budget.stage(f"episode {number:,} of {len(seeds):,}")
-                episode = player.play(Episode(seed))
+                episode = player.play(Episode(seed), scores=scores)
                 _judge(player, episode, truthful)
                 played.append(Played(seed, episode.total, len(episode.outputs)))
                 cut += not episode.ended
                 for noisiness, group in groups.items():
-                    _judge(player, player.play(Episode(seed), noisiness.misreading(subject.space, seed)), group)
+                    misreading = noisiness.misreading(subject.space, seed)
+                    _judge(player, player.play(Episode(seed), misreading, scores), group)
                 trials.play(player, episode)
         except STOPS as stop:
             reason = subject.budget.stopped_by(stop)

@@ -6,10 +6,13 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.domains.plant.plant import Plant
 from stache_verify.results.proof import Step
 from stache_verify.results.simulation import PropertyTest
 from stache_verify.space import named_states
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.formulas import Formulas
 from stache_verify.tasks.common.player import Episode
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.misreadings import Noisiness
@@ -24,8 +27,9 @@ class Watch:
         self.subject, self.prop = subject, prop
         self.noisiness = Noisiness.of(prop, subject.space)
         key = "always" if prop.eventually is None else "eventually"
-        self._holds = _condition(subject, getattr(prop, key), f"`{key}` of the property {prop.name!r}", prop)
-        self._applies = _condition(subject, prop.when or "true", f"`when` of the property {prop.name!r}", prop)
+        self._holds, scored = _condition(subject, getattr(prop, key), f"`{key}` of the property {prop.name!r}", prop)
+        self._applies, scoped = _condition(subject, prop.when or "true", f"`when` of the property {prop.name!r}", prop)
+        self.needs_scores = scored or scoped
         self.episodes = self.in_scope = self.failures = 0
         self._first: tuple[int, int, Step] | None = None  # the first failure: its seed, its step, and what was there
 
@@ -65,18 +69,35 @@ class Watch:
         state = named_states.state_between(self.subject.space, states[step])
         if step == len(episode.outputs):
             return Step(state, None)
-        output, controls = episode.outputs[step], self.subject.domain.controls
-        if controls is not None and output.controls is not None:
-            return Step(state, controls.named(output.controls[0]))
-        return Step(state, self.subject.action_name(int(output.actions[0])))
+        controls = () if episode.controls is None else tuple(episode.controls[step].tolist())
+        return Step(state, self.subject.answer_name(Answer(int(episode.actions[step]), controls)))
 
 
-def _condition(subject: Subject, text: str, what: str, prop: Property) -> Condition:
-    expression = subject.space.expression(text, what, subject.action)
+def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[Condition, bool]:
+    """Also whether it speaks of scores. It is read as `prove` reads it: with a plant, as a real expression."""
+    if (plant := subject.domain.plant) is not None and prop.over == "reachable":
+        return _real_condition(plant, plant.condition(text, what)), False
+    expression = subject.space.expression(text, what, subject.returns)
+    scored = bool(expression.forms) and subject.domain.controls is None
 
     def holds(episode: Episode, states: Floats) -> Mask:
         if not expression.uses_action:
             return expression.holds_between(states)
-        return expression.holds_between(states[:-1], np.concatenate([output.actions for output in episode.outputs]))
+        return expression.holds_between(
+            states[:-1], episode.actions, np.array(episode.scores) if scored else episode.controls
+        )
+
+    return holds, scored
+
+
+def _real_condition(plant: Plant, formulas: Formulas) -> Condition:
+    width = len(plant.space)
+    uses_action = any(column >= width for column in formulas.columns()[formulas.results[0]])
+
+    def holds(episode: Episode, states: Floats) -> Mask:
+        if not uses_action:
+            return formulas.evaluate(np.pad(states, ((0, 0), (0, formulas.width - width))))[:, 0] == 1
+        answers = plant.answers(episode.actions if episode.controls is None else episode.controls)
+        return formulas.evaluate(np.hstack((states[:-1], answers)))[:, 0] == 1
 
     return holds

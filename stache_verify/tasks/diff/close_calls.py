@@ -1,0 +1,116 @@
+"""How much of a change lies where the old policy hardly cared. It is an estimate, and decides no gate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stache_verify.claims.rows import Rows
+from stache_verify.claims.subject import Subject
+from stache_verify.policies.policy import Output
+from stache_verify.results.diff import NEAR_TIE, NearTies
+from stache_verify.runtime.budget import STOPS
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import Floats, Ints, States
+from stache_verify.space.expression import Expression
+from stache_verify.tasks.diff.comparisons import Comparison
+
+_SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # states; an opaque policy may be slow
+_BATCH = 256
+_GRACE_SECONDS = 2.0  # a diff of a large domain usually ends by the clock
+
+
+def near_ties(subject: Subject, found: Comparison, when: Expression) -> NearTies | None:
+    """None if nothing changed, if the old policy has no scores, or if the budget ends."""
+    if not found.tally.total or subject.tolerance is not None or subject.budget.interrupted:
+        return None
+    most = _SAMPLED if all(oracle.policy.quick for oracle in subject.oracles) else _SAMPLED_OPAQUE
+    try:
+        with subject.budget.overtime(_GRACE_SECONDS):
+            if isinstance(found.members, Rows):
+                scope, changed, new = _sampled_rows(subject, found.members, most)
+            else:
+                scope, changed, new = _sampled_states(subject, found, when, most)
+            if not len(new):
+                return None
+            typical = float(np.median(_leads(subject, _scores(subject, scope))))
+            gaps = _gaps(subject, _scores(subject, changed), new)
+    except (*STOPS, _NoScores):
+        return None
+    within = NEAR_TIE * typical if np.isfinite(typical) else 0.0
+    return NearTies(int((gaps <= within).sum()), len(gaps), len(gaps) < found.tally.total, within)
+
+
+class _NoScores(Exception):
+    """The old policy gives only its action."""
+
+
+def _spaced(count: int, most: int) -> Ints:
+    return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)
+
+
+def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, Ints]:
+    """The scope, its changed rows, and the new policy's actions in those."""
+    scope = rows[_spaced(len(rows), 5 * most)]
+    old, new = scope.compare(subject).T
+    return scope[_spaced(len(scope), most)], scope[old != new], new[old != new]
+
+
+def _sampled_states(subject: Subject, found: Comparison, when: Expression, most: int) -> tuple[States, States, Ints]:
+    """As `_sampled_rows`. Cells that changed as a whole are drawn from in proportion to their sizes."""
+    space, tally, random = subject.space, found.tally, np.random.default_rng(0)
+    listed, actions = tally.listed(len(space))
+    boxes = [(*cells.box, new) for (_, new), cells in tally.cells.items()]
+    sizes = [np.prod(hi - lo + 1.0, axis=1) for lo, hi, _ in boxes]
+    in_cells = sum(float(size.sum()) for size in sizes)
+    rate = min(1.0, most / tally.total)
+    rows = _spaced(len(listed), round(rate * (tally.total - in_cells)))
+    states, new = [listed[rows]], [actions[rows, 1]]
+    for (lo, hi, action), size in zip(boxes, sizes, strict=True):
+        cells = random.choice(len(size), round(rate * size.sum()), p=size / size.sum())
+        states.append(random.integers(lo[cells], hi[cells], endpoint=True))
+        new.append(np.full(len(cells), action))
+    changed = np.concatenate(states)
+    if isinstance(found.members, np.ndarray):
+        return found.members[_spaced(len(found.members), most)], changed, np.concatenate(new)
+    drawn = random.integers(space.sizes, size=(most, len(space)))
+    scope = drawn[(space.valid & when).holds(drawn)]
+    return scope if len(scope) else changed, changed, np.concatenate(new)
+
+
+def _scores(subject: Subject, scope: Rows | States) -> Floats:
+    """The old policy's, with minus infinity for an action that its mask bars."""
+    parts = []
+    for output in _outputs(subject, scope):
+        if output.scores is None:
+            raise _NoScores
+        parts.append(np.where(True if output.allowed is None else output.allowed, output.scores, -np.inf))
+    return np.concatenate(parts).astype(np.float64)
+
+
+def _outputs(subject: Subject, scope: Rows | States) -> Iterator[Output]:
+    old = subject.oracles[0]
+    for start in range(0, len(scope), _BATCH):
+        subject.budget.tick()
+        part = scope[start : start + _BATCH]
+        if isinstance(part, Rows) and (seen := old.encoder.encode_between(part.values)) is not None:
+            yield old.guard.evaluate(seen, lambda _: "a row of the scope")
+        else:
+            yield from old.outputs(part.states if isinstance(part, Rows) else part)
+
+
+def _heads(subject: Subject, scores: Floats) -> tuple[int, ...]:
+    return subject.oracles[0].policy.head_sizes or (scores.shape[1],)
+
+
+def _leads(subject: Subject, scores: Floats) -> Floats:
+    """Of the best score over the next, in the closest head."""
+    heads = [np.sort(scores[:, part]) for part in head_columns(_heads(subject, scores)) if part.stop - part.start > 1]
+    return np.min([ordered[:, -1] - ordered[:, -2] for ordered in heads], axis=0)
+
+
+def _gaps(subject: Subject, scores: Floats, new: Ints) -> Floats:
+    """Of the best score over that of the new action, in the widest head."""
+    sizes = _heads(subject, scores)
+    heads = zip(head_columns(sizes), head_actions(new, sizes).T, strict=True)
+    rows = np.arange(len(new))
+    return np.max([scores[:, part].max(axis=1) - scores[rows, part.start + own] for part, own in heads], axis=0)
