@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from stache_verify.network.graph import Network, Node
-from stache_verify.network.operations import Affine, Clip, Tanh
+from stache_verify.network.operations import Clip, Tanh
 from stache_verify.network.readers.tensor import Tensor, diagonal
 from stache_verify.policies.answers import binary_network, binary_scores
 from stache_verify.policies.formats.gym_spaces import Declared
@@ -178,17 +178,7 @@ def heads_of(actions: Declared) -> tuple[int, ...]:
 
 
 def _clipped(node: Node, low: Array, high: Array) -> Node:
-    """A `Clip` has one pair of limits. Controls with other limits are taken apart, and put together again after it."""
-    limits = list(zip(map(float, low), map(float, high), strict=True))
-    if len(set(limits)) == 1:
-        return node.then(Clip(*limits[0]))
-    picks = {pair: np.eye(node.width)[[own == pair for own in limits]] for pair in limits}
-    first, *others = (node.then(_copy(pick)).then(Clip(*pair)) for pair, pick in picks.items())
-    return first.then(_copy(np.vstack(list(picks.values())).T), *others)
-
-
-def _copy(selection: Array) -> Affine:
-    return Affine(selection, np.zeros(len(selection)), exact=True)
+    return node.then(Clip(low.astype(np.float64), high.astype(np.float64)))
 
 
 def _normalised(logits: torch.Tensor) -> torch.Tensor:
