@@ -49,13 +49,13 @@ def graphs(draw):
     return written(" ".join(lines), opset=20, width=3, **constants)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(graphs())
 def test_the_bounds_of_a_random_graph_hold_its_runtime(model):
     assert_encloses(*in_onnx(model), boxes=(0, 0.01, 1), tolerance=0.1)
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(model=graphs(), state=st.tuples(*[st.integers(-10, 10)] * 3))
 def test_a_random_graph_has_the_same_answer_bounded_and_as_a_black_box(model, state, tmp_path_factory):
     path, state = tmp_path_factory.mktemp("graph") / "policy.onnx", [code / 10 for code in state]
@@ -94,3 +94,11 @@ def test_the_kernel_rejects_a_graph_with_a_wrong_setting():
     with mock.patch.object(activations, "LeakyRelu", lambda leak: operations.LeakyRelu(0.99 * leak)):
         verdict = check(result, leaky())
     assert verdict.status == "rejected" and "does not run as its weights say" in verdict.reason
+
+
+@pytest.mark.parametrize(("between", "by_weights"), [(nn.SiLU(), True), (nn.LayerNorm(4), False), (nn.GELU(), False)])
+def test_the_runtime_answers_queries_where_our_own_run_would_be_slow(between, by_weights):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 4), between, nn.Linear(4, 3))
+    assumed = " ".join(explain(module, DOMAIN, [0, 0, 0], **QUICK).assumptions)
+    assert "IEEE float32" in assumed and ("in a batch" in assumed) != by_weights

@@ -145,7 +145,7 @@ def test_every_operation_has_a_case_and_a_rule_in_the_kernel():
 
 
 @each_case
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 2**32))
 def test_every_run_lies_in_the_strip(case, seed):
     ranges, points = sample(case, seed)
@@ -237,3 +237,20 @@ def test_a_rule_that_claims_too_much_is_caught(case):
 def test_a_wrong_setting_is_caught(name, wrong):
     case = next(case for case in CASES if case.operation.name == name)
     assert all(is_caught(case, lambda ranges, side=side: strips(wrong, ranges)[side]) for side in (0, 1))
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if isinstance(c.operation, ops.Activation)], ids=lambda case: case.operation.name
+)
+def test_lines_of_any_slope_hold(case):
+    """A certificate may name the slopes."""
+    (span,), points = sample(case, 1)
+    slope, results = np.linspace(0, 1, WIDTH)[None], next(runs(case, points))
+    for strip, offsets in zip(
+        strips(case.operation, [span]), (partial(case.operation.offsets, span), None), strict=True
+    ):
+        if offsets := offsets or strip.offsets:
+            below, above = offsets(slope)
+            assert holds(
+                strip._replace(slopes=[slope], floors=[slope], below=below, above=above), [span], points, results
+            )

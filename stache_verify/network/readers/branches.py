@@ -37,7 +37,7 @@ def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
     if len({str(value.dtype) for value in values}) > 1:
         raise Unreadable("it joins values of different types")
     starts: dict[Node, int] = {}
-    stand_ins = []
+    stand_ins: list[Floats] = []
     for value in values:
         nodes, entries = (value.nodes, value.stand_in()) if isinstance(value, Tensor) else _constant(value, tensors[0])
         for node in nodes:
