@@ -1,10 +1,12 @@
 """Steps 9 and 10: a `prove` claim. The properties of a part share one reachable set, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from .always import UNKNOWN, confirm_always
 from .closed_loop import Avoidance, Loop
+from .plant.verdicts import confirm_runs, is_about_runs
 from .probability import confirm_probability
 from .properties import Property
 from .reading import Confirmed, Json, Rejected, fields, list_of, require, require_same, vector
@@ -39,21 +41,32 @@ def confirm_part(
     world: World, spec: Sequence[Json], verdicts: Sequence[Json], part: Json
 ) -> list[str]:
     """For each property, a sentence on what was confirmed."""
-    props, proofs, loop = [Property(world, stated) for stated in spec], part["proofs"], None
-    one_each = isinstance(proofs, list) and len(proofs) == len(props)
+    proofs, loop = part["proofs"], None
+    one_each = isinstance(proofs, list) and len(proofs) == len(spec)
     require(one_each, "a part does not have one proof for each property")
+    if any(is_about_runs(world, stated) for stated in spec):
+        require(len(spec) == 1 and part["reachable"] is None, "a plant's property shares its part")
+        with _naming(spec[0]["name"]):
+            return [f"{spec[0]['name']}: {confirm_runs(world, spec[0], verdicts[0], proofs[0])}"]
+    props = [Property(world, stated) for stated in spec]
     if part["reachable"] is not None:
         shared = all(prop.over == "reachable" and prop.noise == props[0].noise for prop in props)
         require(shared, "one reachable set is given for another scope, or for different noise")
         loop = Loop(world, world.policies[0], props[0].noise, part["reachable"])
     sentences = []
     for prop, verdict, proof in zip(props, verdicts, proofs, strict=True):
-        try:
+        with _naming(prop.name):
             sentence = f"{prop.name}: {_confirm_property(world, prop, verdict, proof, loop)}"
-        except Rejected as fault:
-            raise type(fault)(f"in the property {prop.name[:200]!r}, {fault}") from None
         sentences.append(f"{sentence} {_EDGE}" if prop.stops_at_edge(world.version) else sentence)
     return sentences
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Rejected as fault:
+        raise type(fault)(f"in the property {name[:200]!r}, {fault}") from None
 
 
 def _confirm_property(

@@ -1,0 +1,35 @@
+"""The verdict on a property of a plant's runs: proved by a flow or an invariant, or violated."""
+
+from typing import Any
+
+from ..always import UNKNOWN
+from ..properties import require_meaning, tolerance_of
+from ..reading import Json, require_same
+from ..world import World
+from .equations import Plant
+from .proofs import confirm_plant_proof
+from .witness import confirm_run
+
+
+def is_about_runs(world: World, stated: Json) -> bool:
+    return "plant" in world.domain and stated.get("over") == "reachable"
+
+
+def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> str:
+    """A sentence on what was confirmed."""
+    require_meaning(stated, of_plant=True)
+    tolerance = tolerance_of(world.space, stated)
+    blank = UNKNOWN | {"name": stated["name"], "witness": None}
+    if proof is None and verdict == blank:
+        return "unknown; nothing is claimed."
+    plant = Plant(world.domain)
+    if proof is None:
+        witness = verdict.get("witness")
+        sentence = confirm_run(world, plant, stated, tolerance, witness)
+        found: Json = {"status": "violated", "vacuous": False, "witness": witness}
+    else:
+        sentence, steps, vacuous = confirm_plant_proof(world, plant, stated, proof)
+        found = {"status": "proved", "vacuous": vacuous, "violations": 0, "steps": steps}
+        sentence += ", vacuously: `when` holds nowhere" if vacuous else ""
+    require_same(verdict, blank | found, "the verdict")
+    return f"{found['status']}; {sentence}."

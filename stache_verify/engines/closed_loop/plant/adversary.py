@@ -1,0 +1,84 @@
+"""What a run leaves open: its start, and at each step the disturbances and the sensors' errors.
+
+A plan fixes them all, as a row of numbers from -1 to 1, so that a search can vary it and a replay repeat it. First
+comes the place in the initial box. Then each disturbance and each inexact sensor has a rule that pushes one way or the
+other by a weighted sum of the state, a constant and a fixed random series. That covers a steady push, one in time with
+a swing, and noise.
+"""
+
+import itertools
+
+import numpy as np
+
+from stache_verify.domains.plant.plant import as_floats
+from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.space.arrays import Floats
+
+_GAIN = 16  # so that most rules push with all their strength
+_SERIES = 1021
+_OPTIONS = 24  # that a greedy run tries at each step
+
+
+class Adversary:
+    def __init__(self, question: Question) -> None:
+        plant, random = question.plant, np.random.default_rng(0)
+        self.width, self._tolerance = len(plant.space), question.tolerance
+        self._initial, self._disturbance = as_floats(plant.initial), as_floats(list(plant.disturbance.values()))
+        self.disturbances, self._sensors = len(plant.disturbance), np.flatnonzero(question.tolerance)
+        self.channels = self.disturbances + len(self._sensors)
+        self.may_be_calm = all(low <= 0 <= high for low, high in plant.disturbance.values())
+        self._series = random.uniform(-1, 1, (_SERIES, self.channels))
+        pushes = _corners(self.channels, _OPTIONS - 8, random)
+        self.options = np.vstack((pushes, np.zeros(self.channels), random.uniform(-1, 1, (7, self.channels))))
+        low, high = self._initial
+        self.centre, self.scale = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+
+    def plans(self, count: int, random: np.random.Generator) -> Floats:
+        """Starts in the corners and the middle first, then anywhere. Each rule heeds only some of its terms."""
+        starts = random.uniform(-1, 1, (count, self.width))
+        corners = np.vstack((_corners(self.width, count // 4, random), np.zeros(self.width)))
+        placed = np.tile(corners, (max(1, count // 4 // len(corners)) if self.channels else 1, 1))[:count]
+        starts[: len(placed)] = placed
+        rules = random.uniform(-1, 1, (count, self.channels, self.width + 2))
+        rules *= random.random((count, 1, self.width + 2)) < 0.5
+        return np.hstack((starts, rules.reshape(count, -1)))
+
+    def places(self, starts: Floats) -> Floats:
+        """The reverse of `starts`."""
+        low, high = self._initial
+        return np.clip(2 * (starts - low) / np.where(high > low, high - low, 1) - 1, -1, 1)
+
+    def starts(self, plans: Floats) -> Floats:
+        return _between(*self._initial, plans[:, : self.width])
+
+    def pushes(self, plans: Floats, states: Floats, step: int) -> Floats:
+        """(n, channels), from -1 to 1."""
+        if not self.channels:
+            return np.zeros((len(plans), 0))
+        rules = plans[:, self.width :].reshape(len(plans), self.channels, -1)
+        feedback = np.einsum("nck,nk->nc", rules[:, :, :-2], (states - self.centre) / self.scale)
+        return np.clip(_GAIN * (feedback + rules[:, :, -2]) + 2 * rules[:, :, -1] * self._series[step % _SERIES], -1, 1)
+
+    def disturbance(self, pushes: Floats) -> Floats:
+        return _between(*self._disturbance, pushes[:, : self.disturbances]) if self.disturbances else pushes[:, :0]
+
+    def seen(self, states: Floats, pushes: Floats) -> Floats:
+        """Never further off than the tolerance, even by rounding."""
+        if not len(self._sensors):
+            return states
+        errors = np.zeros(states.shape)
+        errors[:, self._sensors] = pushes[:, self.disturbances :]
+        most = self._tolerance * (1 - 2.0**-50)
+        seen = states + most * errors
+        return np.where(np.abs(seen - states) >= most, np.nextafter(seen, states), seen)
+
+
+def _between(low: Floats, high: Floats, places: Floats) -> Floats:
+    """Exactly the ends at -1 and 1."""
+    return np.clip(low * (1 - places) / 2 + high * (1 + places) / 2, low, high)
+
+
+def _corners(width: int, most: int, random: np.random.Generator) -> Floats:
+    if 2**width <= most:
+        return np.array(list(itertools.product((-1.0, 1.0), repeat=width)))
+    return random.choice((-1.0, 1.0), (most, width))

@@ -1,0 +1,160 @@
+"""The search for a run that breaks a property. It proves nothing, and nothing that it finds counts until it replays.
+
+It runs many plans briefly, from the corners of the initial box and from samples, and the most harmful far past any
+episode's limit. Then it varies the most harmful ones, in ever smaller steps. Its effort is counted in runs and not in
+seconds, so the same input gives the same witness.
+"""
+
+import io
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.runs import Manner, Outcomes, Runs
+from stache_verify.engines.closed_loop.plant.witness import Replayed, replay
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.journal import key_of
+from stache_verify.runtime.workers.job import Job
+from stache_verify.space.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Effort:
+    runs: int  # in the first batch; the others are shares of it
+    brief: int  # steps
+    long: int
+    generations: int
+
+
+BEFORE_PROOF = Effort(runs=2048, brief=250, long=4000, generations=6)
+AFTER_PROOF = Effort(runs=16384, brief=500, long=20_000, generations=16)
+
+_ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
+_BATCH_NUMBERS = 1 << 22  # in the plans of one batch
+_PARENTS = 16
+_REPLAYS = 4  # from one batch
+
+
+class Falsifier:
+    def __init__(self, oracle: Oracle, question: Question) -> None:
+        self.oracle, self.question, self.runs = oracle, question, Runs(oracle, question)
+        self.count, self.longest = 0, 0  # runs so far, and the most steps that one was given
+        self.slowest: int | None = None  # for `eventually`: the latest arrival so far
+        self.strays = 0  # for `eventually`: the steps after which some run had still not arrived
+        self._random = np.random.default_rng(0)
+        self._best = self.runs.adversary.plans(1, self._random)[:0]  # the most harmful plans, worst first
+        self._harm, self._steps = np.zeros(0), np.zeros(0, np.int64)
+        self._job = Job(partial(_own_runs, oracle.blank, question), _outcomes)
+
+    def search(self, effort: Effort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
+        """`suspects` are boxes of starts that deserve half of the runs. Raises Undecided when the budget ends."""
+        for plans, manner in self._batches(effort, suspects):
+            found = self._run(plans, manner)
+            for row in np.flatnonzero(found.harm == np.inf)[:_REPLAYS]:
+                steps = min(2 * int(found.step[row]) + 16, limits.WITNESS_STEPS)
+                with self.runs.unmetered():
+                    if replayed := replay(self.runs, plans[row], replace(manner, steps=steps)):
+                        return replayed
+            self._learn(plans, manner, found)
+        return None
+
+    def examples(self, count: int, steps: int) -> list[Floats]:
+        """For pictures: the states of the most harmful run so far, and of some others."""
+        plans = np.vstack((self._best[:1], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
+        with self.runs.unmetered():
+            moments = list(self.runs.follow(plans, Manner(steps)))
+        rows, states = np.concatenate([m.rows for m in moments]), np.concatenate([m.states for m in moments])
+        return [states[rows == row] for row in range(count)]
+
+    def _batches(self, effort: Effort, suspects: tuple[Floats, Floats] | None) -> Iterator[tuple[Floats, Manner]]:
+        """Each is made once the one before has been run."""
+        adversary, within = self.runs.adversary, self.question.within
+        count = effort.runs // (_ROW_BY_ROW if self.oracle.policy.rowwise else 1)
+        count = max(min(count, _BATCH_NUMBERS // self._best.shape[1]), 32)
+        long = effort.long if within is None else min(within, limits.WITNESS_STEPS, 5 * effort.long)
+        brief = min(effort.brief, long)
+        plans = adversary.plans(count, self._random)
+        if suspects is not None and len(suspects[0]):
+            chosen = self._random.integers(len(suspects[0]), size=count // 2)
+            starts = self._random.uniform(suspects[0][chosen], suspects[1][chosen])
+            plans[-len(starts) :, : adversary.width] = adversary.places(starts)
+        yield plans, Manner(brief)
+        few = np.vstack((self._best, adversary.plans(max(count // 64, 8), self._random)))
+        if adversary.channels:
+            yield few[::4], Manner(brief, greedy=True)
+        if long > brief:
+            yield few, Manner(long)
+        for generation in range(effort.generations if len(self._best) else 0):
+            steps = min(long, 2 * int(self._steps[0]) + 16, 4 * brief)
+            yield self._varied(count // 8, 0.5 ** (1 + 8 * generation / effort.generations)), Manner(steps)
+
+    def _varied(self, count: int, size: float) -> Floats:
+        parents = self._best[(len(self._best) * self._random.random(count) ** 2).astype(int)]
+        sizes = size * 10 ** self._random.uniform(-1.5, 0.5, (count, 1))
+        return np.clip(parents + sizes * self._random.standard_normal(parents.shape), -1, 1)
+
+    def _learn(self, plans: Floats, manner: Manner, found: Outcomes) -> None:
+        if not self.count:  # from now on, a rule weighs each factor by how far it moves
+            reach = np.median(found.reach, axis=0)
+            self.runs.adversary.scale = np.where(reach > 0, reach, 1)
+        self.count, self.longest = self.count + len(plans), max(self.longest, manner.steps)
+        usable = np.isfinite(found.harm)
+        if self.question.eventually and (arrived := usable & ~found.unfinished).any():
+            self.slowest = max(self.slowest or 0, int(found.step[arrived].max()))
+        if self.question.eventually and found.unfinished.any() and manner.steps == self.longest:
+            self.strays = manner.steps
+        elif manner.steps > self.strays:
+            self.strays = 0
+        if not manner.greedy:
+            harm, steps = np.append(self._harm, found.harm[usable]), np.append(self._steps, found.step[usable])
+            order = np.argsort(-harm, kind="stable")[:_PARENTS]
+            self._best, self._harm, self._steps = (
+                np.vstack((self._best, plans[usable]))[order],
+                harm[order],
+                steps[order],
+            )
+
+    def _run(self, plans: Floats, manner: Manner) -> Outcomes:
+        """A checkpoint's record only steers the search, so it may be used whatever the policy's hash covers."""
+        self.oracle.budget.stage(f"simulating {len(plans):,} runs for {self.question.prop.name!r}")
+        about = json.dumps([self.question.prop.describe(), repr(manner), self.oracle.policy.sha256]).encode()
+        checkpoint, key = self.oracle.checkpoint, key_of(b"plant runs", about, plans.tobytes())
+        if checkpoint is not None and (records := checkpoint.read(key)):
+            return Outcomes(**np.load(io.BytesIO(records[0])))
+        found = self._spread(plans, manner)
+        if checkpoint is not None:
+            np.savez_compressed(record := io.BytesIO(), **found._asdict())
+            checkpoint.append(key, record.getvalue())
+        return found
+
+    def _spread(self, plans: Floats, manner: Manner) -> Outcomes:
+        team = self.oracle.parallel and self.oracle.parallel.team
+        if team is None or self.oracle.budget.max_queries is not None or not team.wanted():
+            started, found = time.monotonic(), self.runs.outcomes(plans, manner)
+            if team is not None:
+                team.worked(time.monotonic() - started)
+            return found
+        parts = np.array_split(plans, min(team.size, len(plans)))
+        items = [(number, part, manner, self.runs.adversary.scale) for number, part in enumerate(parts)]
+        done = {item[0]: result for item, result in team.map(self._job, items, partial(_outcomes, self.runs))}
+        self.oracle.queries += sum(queries for _, queries in done.values())
+        return Outcomes(*map(np.concatenate, zip(*(done[number][0] for number in sorted(done)), strict=True)))
+
+
+def _own_runs(blank: Callable[[Budget], Oracle], question: Question) -> Runs:
+    return Runs(blank(Budget()), question)
+
+
+def _outcomes(runs: Runs, item: tuple[int, Floats, Manner, Floats]) -> tuple[Outcomes, int]:
+    """With the queries that they took, which are left for the caller to count."""
+    _, plans, manner, runs.adversary.scale = item
+    before, found = runs.oracle.queries, runs.outcomes(plans, manner)
+    spent, runs.oracle.queries = runs.oracle.queries - before, before
+    return found, spent

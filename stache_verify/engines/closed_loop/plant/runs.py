@@ -1,0 +1,159 @@
+"""Many runs of the closed loop at once: the user's own runtime, and the plant's equations in float64."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.engines.closed_loop.plant.adversary import Adversary
+from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.named_states import values_text
+
+_LOST = 1e15  # past it a run is given up, before float32 overflows in the policy
+_LOOKAHEAD = 2  # steps, since a push reaches a position only through its speed
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a batch of plans is run."""
+
+    steps: int
+    greedy: bool = False  # each push is the one that does most harm soon, in place of the plan's rule
+    disturbed: bool = True
+    misread: bool = True
+
+
+class Moment(NamedTuple):
+    """One step of the runs that are still going. In a state that ends its episode, the answers mean nothing."""
+
+    step: int
+    rows: Ints  # of their plans
+    states: Floats
+    seen: Floats
+    answers: Floats
+    disturbances: Floats
+    ended: Mask
+    margin: Floats
+    broken: Mask  # the run up to here is a witness
+    loop: Ints  # the earlier step to which this one leads back, or -1
+
+
+class Outcomes(NamedTuple):
+    """For each plan."""
+
+    harm: Floats  # larger is nearer to breaking the property, and infinite if it does
+    step: Ints  # at which it was nearest
+    unfinished: Mask  # it was still going when the steps ran out
+    reach: Floats  # (n, k): how far it got from the middle of the initial box
+
+
+class Runs:
+    def __init__(self, oracle: Oracle, question: Question) -> None:
+        self.oracle, self.question, self.plant = oracle, question, question.plant
+        self.adversary = Adversary(question)
+        self.lost: Floats | None = None  # a state after which the equations gave no usable one
+
+    def answers(self, seen: Floats) -> Floats:
+        if (observations := self.oracle.encoder.encode_between(seen)) is None:
+            raise InternalError("A plant's state was shown through an encoding that has only the grid.")
+        self.oracle.budget.spend(len(seen))
+        self.oracle.queries += len(seen)
+        output = self.oracle.guard.evaluate(observations, lambda row: values_text(self.plant.space, seen[row]))
+        return self.plant.answers(output.actions if output.controls is None else output.controls)
+
+    @contextmanager
+    def unmetered(self) -> Iterator[None]:
+        """For replays and pictures, which neither the time limit nor that of queries may cut short."""
+        queries = self.oracle.queries
+        try:
+            with self.oracle.budget.unmetered():
+                yield
+        finally:
+            self.oracle.queries = queries
+
+    def follow(
+        self, plans: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
+    ) -> Iterator[Moment]:
+        """A run stops once it has broken the property, reached the goal, ended, or come back to an earlier state.
+
+        `advance` stands in for the equations. Loops are found by Brent's method: each state is compared with one mark,
+        which moves up whenever the step is a power of two.
+        """
+        question, rows, states = self.question, np.arange(len(plans)), self.adversary.starts(plans)
+        ended, mark, marked = np.zeros(len(plans), bool), states, 0
+        for step in range(manner.steps + 1):
+            self.oracle.budget.tick()
+            seen, disturbances = self._choices(plans[rows], states, step, manner)
+            answers = np.zeros((len(rows), len(self.plant.answer_names)))
+            if not ended.all():
+                answers[~ended] = self.answers(seen[~ended])
+            fails, margin = question.judge(states, answers)
+            if question.uses_answers:  # it skips a state in which the policy does not act
+                fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
+            going = ~ended & (fails if question.eventually else ~fails) & (step != question.within)
+            following = (advance or self.plant.step)(states, answers, disturbances) if going.any() else states
+            usable = (np.abs(following) < _LOST).all(axis=1)
+            if (going & ~usable).any():
+                self.lost = states[going & ~usable][0]
+            loops = going & (np.abs(following - mark) <= float(self.plant.slack) / 2).all(axis=1)
+            loops &= ~self.plant.ended(following) if loops.any() else False
+            broken = fails & (~going | loops) if question.eventually else fails
+            loop = np.where(loops, marked, -1)
+            yield Moment(step, rows, states, seen, answers, disturbances, ended, margin, broken, loop)
+            kept = going & usable & ~loops
+            if not kept.any():
+                return
+            rows, states, mark = rows[kept], following[kept], mark[kept]
+            ended = self.plant.ended(states)
+            if step & (step + 1) == 0:
+                mark, marked = states, step + 1
+
+    def outcomes(self, plans: Floats, manner: Manner) -> Outcomes:
+        """For `eventually`, harm is the time of arrival, read between two steps. It stops at the first witness."""
+        count = len(plans)
+        harm, nearest, before = np.full(count, -np.inf), np.zeros(count, np.int64), np.zeros(count)
+        unfinished, reach = np.zeros(count, bool), np.zeros((count, self.adversary.width))
+        for now in self.follow(plans, manner):
+            if self.question.eventually:
+                with np.errstate(all="ignore"):
+                    early = np.nan_to_num(np.clip(now.margin / (now.margin - before[now.rows]), 0, 1))
+                found = now.step - np.where(now.margin >= 0, early, np.tanh(now.margin))
+                before[now.rows] = now.margin
+            else:
+                found = -now.margin
+            found = np.where(now.broken, np.inf, found)
+            worse = (found > harm[now.rows]) | self.question.eventually
+            harm[now.rows[worse]], nearest[now.rows[worse]] = found[worse], now.step
+            reach[now.rows] = np.maximum(reach[now.rows], np.abs(now.states - self.adversary.centre))
+            if now.broken.any():
+                break
+            if now.step == manner.steps:
+                unfinished[now.rows] = (now.margin < 0) | (not self.question.eventually)
+        return Outcomes(harm, nearest, unfinished, reach)
+
+    def _choices(self, plans: Floats, states: Floats, step: int, manner: Manner) -> tuple[Floats, Floats]:
+        """What the policy sees, and the disturbances."""
+        pushes = self._greediest(states) if manner.greedy else self.adversary.pushes(plans, states, step)
+        disturbances = self.adversary.disturbance(pushes)
+        seen = self.adversary.seen(states, pushes) if manner.misread else states
+        return seen, disturbances if manner.disturbed else np.zeros(disturbances.shape)
+
+    def _greediest(self, states: Floats) -> Floats:
+        """Tries each option for a few steps on end. One that breaks the property at once comes first."""
+        adversary, options = self.adversary, self.adversary.options
+        pushes, tried = np.tile(options, (len(states), 1)), np.repeat(states, len(options), axis=0)
+        harm = np.zeros(len(tried))
+        for ahead in range(_LOOKAHEAD + 1):
+            answers = self.answers(adversary.seen(tried, pushes))
+            fails, margin = self.question.judge(tried, answers)
+            harm -= np.clip(margin, -_LOST, _LOST)
+            if ahead == 0 and self.question.uses_answers:
+                harm[fails] += 10 * _LOST
+            following = self.plant.step(tried, answers, adversary.disturbance(pushes))
+            tried = np.where(np.abs(following) < _LOST, following, tried)
+        return options[harm.reshape(len(states), -1).argmax(axis=1)]

@@ -1,0 +1,156 @@
+"""A verdict on a property of a plant's runs: look for a witness, then for a proof, then harder for a witness."""
+
+import json
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.plant.plant import Plant, as_floats
+from stache_verify.engines.closed_loop.plant import falsifier
+from stache_verify.engines.closed_loop.plant.attempt import Attempt
+from stache_verify.engines.closed_loop.plant.proofs import find_proof
+from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.witness import Replayed
+from stache_verify.results.plant import PlantVerdict, Scene
+from stache_verify.results.sentences import counted
+from stache_verify.results.status import Status
+from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.runtime.journal import key_of
+from stache_verify.space.named_states import values_text
+
+# Shares of the time that is left, so that one hard property or one stage does not take it all.
+_FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
+_DRAWN_RUNS, _DRAWN_STEPS = 12, 200
+
+
+def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
+    """Each stage is done for all properties before the next, and the proofs for all time come last."""
+    cases, budget = [_Case(subject, Question(plant, prop)) for prop in props], subject.budget
+    for done, case in enumerate(cases):
+        with budget.sharing(_FIRST_SEARCHES / (len(cases) - done)):
+            case.falsify(falsifier.BEFORE_PROOF)
+    unbroken = sorted((case for case in cases if case.found is None), key=lambda case: case.question.for_all_time)
+    for case in unbroken:
+        with budget.sharing(_LAST_PROOF if case is unbroken[-1] else _PROOF):
+            case.prove()
+    unproved = [case for case in unbroken if case.proof is None]
+    for done, case in enumerate(unproved):
+        with budget.sharing(1 / (len(unproved) - done)):
+            case.falsify(falsifier.AFTER_PROOF)
+    return [(case.verdict(), case.proof) for case in cases]
+
+
+class _Case:
+    """What is known of one property so far."""
+
+    def __init__(self, subject: Subject, question: Question) -> None:
+        self.subject, self.question, self.plant, self.prop = subject, question, question.plant, question.prop
+        self.falsifier = falsifier.Falsifier(subject.oracle, question)
+        self.found: Replayed | None = None
+        self.attempt: Attempt | None = None
+
+    @property
+    def proof(self) -> Json | None:
+        return None if self.attempt is None else self.attempt.proof
+
+    def falsify(self, effort: falsifier.Effort) -> None:
+        try:
+            self.found = self.falsifier.search(effort, self.attempt and self.attempt.open)
+        except STOPS as stop:
+            self.subject.budget.stopped_by(stop)  # after Ctrl-C, the proof stops too and gives that reason
+
+    def prove(self) -> None:
+        """A finished proof is kept in the checkpoint. The checker confirms it again, like a new one."""
+        oracle = self.subject.oracle
+        checkpoint = oracle.checkpoint if oracle.pinned else None
+        about = json.dumps([self.prop.describe(), oracle.policy.sha256, oracle.black_box])
+        key = key_of(b"plant proof", about.encode())
+        if checkpoint is not None and (records := checkpoint.read(key)):
+            self.attempt = _attempt_from(records[0])
+            return
+        self.attempt = find_proof(self.subject, self.prop)
+        if checkpoint is not None and self.attempt.proof is not None:
+            checkpoint.append(key, _record_of(self.attempt))
+
+    def verdict(self) -> PlantVerdict:
+        name, attempt, slowest = self.prop.name, self.attempt, self.falsifier.slowest
+        if self.found is not None:
+            witness, env = self.found.witness, self.plant.env.name if self.plant.env and self.found.in_env else None
+            scope, scene = self._witness_scope(self.found), self._scene(None, len(witness.trace or ()))
+            return PlantVerdict(
+                name, Status.VIOLATED, False, witness=witness, scope=scope, replayed_in=env, scene=scene
+            )
+        assert attempt is not None
+        steps = len(attempt.tube[0]) - 1 if attempt.tube is not None else 0
+        common: dict[str, Any] = {"steps": attempt.steps, "method": attempt.method, "size": attempt.size}
+        common |= {"sampled_steps": slowest, "scene": self._scene(attempt, steps)}
+        if attempt.proof is not None:
+            return PlantVerdict(name, Status.PROVED, attempt.vacuous, 0, scope=self._proved_scope(attempt), **common)
+        scope = self._open_scope(attempt)
+        return PlantVerdict(
+            name, Status.UNKNOWN, reason=attempt.reason, scope=scope, proved_share=attempt.share, **common
+        )
+
+    def _witness_scope(self, found: Replayed) -> str:
+        plant, trace = self.plant, found.witness.trace or ()
+        off = "float64 rounding" + (f" and the slack of {float(plant.slack):g}" if plant.slack else "")
+        said = f"The witness takes {counted(len(trace) - 1, 'step')}; each may be off the equations by {off}."
+        if plant.env is None:
+            return said
+        if found.in_env:
+            return f"{said} It is a run of {plant.env.name} itself."
+        if found.disturbed:
+            return f"{said} It needs a disturbance, so it was not replayed in {plant.env.name}."
+        return f"{said} From the same start, {plant.env.name} rounds otherwise and does not break the property."
+
+    def _proved_scope(self, attempt: Attempt) -> str:
+        runs = "Over every run from the initial box"
+        if self.question.eventually:
+            sampled = (
+                "" if self.falsifier.slowest is None else f"; the slowest simulated one took {self.falsifier.slowest:,}"
+            )
+            return f"{runs}: each arrives within {counted(attempt.steps or 0, 'step')}{sampled}."
+        return f"{runs}, " + (
+            "for all time." if self.prop.within is None else f"for {counted(self.prop.within, 'step')}."
+        )
+
+    def _open_scope(self, attempt: Attempt) -> str:
+        search, said = self.falsifier, []
+        if attempt.steps and not self.question.eventually:
+            said.append(f"It holds from every start for the first {counted(attempt.steps, 'step')}.")
+        if search.strays:
+            remedy = ": give `within`, and it is a witness" if self.prop.within is None else ""
+            said.append(f"A simulated run had not arrived after {counted(search.strays, 'step')}{remedy}.")
+        elif search.count:
+            said.append(
+                f"None of {search.count:,} simulated runs, of up to {counted(search.longest, 'step')}, breaks it."
+            )
+        if (lost := search.runs.lost) is not None:
+            said.append(f"After {values_text(self.plant.space, lost)} the equations give no state, or a huge one.")
+        return " ".join(said)
+
+    def _scene(self, attempt: Attempt | None, steps: int) -> Scene:
+        runs = []
+        with suppress(Undecided):
+            runs = self.falsifier.examples(_DRAWN_RUNS, min(steps or _DRAWN_STEPS, 10 * _DRAWN_STEPS))
+        low, high = as_floats(self.plant.initial)
+        proved = (None, None) if attempt is None else (attempt.tube, attempt.boxes)
+        return Scene((low[None], high[None]), self.question.limits(), runs, *proved)
+
+
+def _record_of(attempt: Attempt) -> bytes:
+    return json.dumps(
+        {field.name: getattr(attempt, field.name) for field in fields(attempt)}, default=np.ndarray.tolist
+    ).encode()
+
+
+def _attempt_from(record: bytes) -> Attempt:
+    given = json.loads(record)
+    return Attempt(
+        **given | {key: given[key] and tuple(map(np.array, given[key])) for key in ("tube", "boxes", "open")}
+    )

@@ -1,0 +1,84 @@
+"""From a plan that broke a property in a batch to a witness: one run, with the policy asked one state at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stache_verify.domains.plant.plant import Plant
+from stache_verify.domains.plant.real import real_plant
+from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
+from stache_verify.results.plant import PlantStep
+from stache_verify.results.proof import Witness
+from stache_verify.space.actions import Controls, Heads, NamedAction
+from stache_verify.space.arrays import Floats
+
+
+class Replayed(NamedTuple):
+    witness: Witness
+    in_env: bool  # it is a run of the real environment
+    disturbed: bool
+
+
+def replay(runs: Runs, plan: Floats, manner: Manner) -> Replayed | None:
+    """The plainest witness that the plan gives; None if, alone, it breaks nothing."""
+    plant = runs.plant
+    for plainer in _plainest_first(runs, manner):
+        if (moments := _broken_run(runs, plan, plainer)) is None:
+            continue
+        calm = not any(moment.disturbances.any() for moment in moments)
+        if plant.env is not None and calm:
+            with real_plant(plant, plant.env, runs.oracle.encoder) as real:
+                real.start(moments[0].states[0])
+                steps = replace(plainer, disturbed=False)
+                really = _broken_run(runs, plan, steps, lambda _, answers, __: real.step(answers[0])[None])
+            if really is not None:
+                return Replayed(_witness(plant, really), True, False)
+        return Replayed(_witness(plant, moments), False, not calm)
+    return None
+
+
+def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
+    calm = runs.adversary.disturbances > 0 and runs.adversary.may_be_calm
+    if runs.question.tolerance.any():
+        yield replace(manner, disturbed=not calm, misread=False, greedy=manner.greedy and not calm)
+    if calm:
+        yield replace(manner, disturbed=False)
+    yield manner
+
+
+def _broken_run(
+    runs: Runs, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
+) -> list[Moment] | None:
+    moments = list(runs.follow(plan[None], manner, advance))
+    return moments if moments[-1].broken[0] else None
+
+
+def _witness(plant: Plant, moments: list[Moment]) -> Witness:
+    last = moments[-1]
+    loop = None if last.loop[0] < 0 else int(last.loop[0])
+    steps = [_step(plant, moment, moves=moment is not last or loop is not None) for moment in moments]
+    return Witness(steps[-1].state, steps[-1].action, tuple(steps), steps[-1].seen, loop, bool(last.ended[0]))
+
+
+def _step(plant: Plant, moment: Moment, moves: bool) -> PlantStep:
+    def named(values: Floats) -> Any:
+        return dict(zip(plant.space.names, values[0].tolist(), strict=True))
+
+    if moment.ended[0]:
+        return PlantStep(named(moment.states), None)
+    seen = None if np.array_equal(moment.seen, moment.states) else named(moment.seen)
+    pushed = dict(zip(plant.disturbance, moment.disturbances[0].tolist(), strict=True))
+    return PlantStep(
+        named(moment.states), _action(plant, moment.answers[0]), seen, pushed if moves and pushed else None
+    )
+
+
+def _action(plant: Plant, answers: Floats) -> Any:
+    returns = plant.returns
+    if isinstance(returns, Controls):
+        return returns.named(answers)
+    if isinstance(returns, Heads):
+        return NamedAction({head.name: head.value(int(own)) for head, own in zip(returns.heads, answers, strict=True)})
+    return returns.value(int(answers[0]))
