@@ -28,10 +28,19 @@ def audit(
     env: Annotated[str | None, _scope("The Gymnasium id to roll out, if the domain names none.", "ID")] = None,
     episodes: Annotated[int | None, _scope("How many to roll out (20).", "N")] = None,
     seed: Annotated[int, _scope("Of the first episode (0).", "N")] = 0,
+    tolerance: Annotated[
+        str | None, _scope("Ask which unrounded rows these sensor errors can flip: vy=0.05,angle=0.02", "F=X,..")
+    ] = None,
+    freeze: Annotated[str | None, _scope("Factors that never change.", "F,..")] = None,
+    action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     csv: Annotated[
         Path | None,
-        Option(help="Write a row for each state, riskiest first.", metavar="FILE", rich_help_panel="Output"),
+        Option(
+            help="Write a row for each state, or under --tolerance for each row.",
+            metavar="FILE",
+            rich_help_panel="Output",
+        ),
     ] = None,
     report: options.Report = None,
     figure: options.Figure = None,
@@ -55,6 +64,9 @@ def audit(
             env=env,
             episodes=episodes,
             seed=seed,
+            tolerance=tolerance,
+            freeze=freeze,
+            action_tolerance=action_tolerance,
             figures=bool(report or figure),
             progress=progress,
             **inputs,

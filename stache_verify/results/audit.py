@@ -152,6 +152,7 @@ class Audit(Displayed, Tabulated, Tested):
     mismatches: tuple[Mismatch, ...]  # the first few
     uncompared: int | None  # rows without an action, or with one that the policy could not be asked about
     ignored_columns: tuple[str, ...]  # of the log
+    freeze: tuple[str, ...]  # the factors that radii and regions leave as they are
     rounding_flips: int | None  # None without rows
     outside: int | None
     returns: tuple[float, ...] | None  # of each finished episode
@@ -180,6 +181,7 @@ class Audit(Displayed, Tabulated, Tested):
             "log_mismatches": self.log_mismatches,
             "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
             "uncompared": self.uncompared,
+            "freeze": list(self.freeze),
             "ignored_columns": list(self.ignored_columns),
             "rounding_flips": self.rounding_flips,
             "outside": self.outside,

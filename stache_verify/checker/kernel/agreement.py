@@ -33,16 +33,24 @@ def compare_with_runtime(
     low, high = outputs(graph, states)
     singles = np.unique(np.linspace(0, len(states) - 1, _ALONE).astype(int))
     for rows in (np.arange(len(states)), *singles[:, None]):
-        actions, scores = _run(policy, cells.space, states[rows])
-        fits = np.ones(len(rows), bool)
-        taken = np.unravel_index(actions, world.sizes) if world.sizes else ()
-        for head, own in zip(spans(world.sizes), taken, strict=True):
-            fits &= _may_act(graph, low[rows, head], high[rows, head], own)
-        if scores is not None:
-            fits &= _may_score(graph, low[rows], high[rows], scores.astype(np.float64))
+        answers = _run(policy, cells.space, states[rows])
+        fits = agrees(world, graph, low[rows], high[rows], *answers)
         if not fits.all():
             state = cells.space.text(states[rows[fits.argmin()]])
             raise Mismatch(f"at {state} the policy does not run as its weights say")
+
+
+def agrees(
+    world: World, graph: Json, low: Array, high: Array, actions: Array, scores: Array | None
+) -> Array:
+    """For each row, whether the runtime's answer fits the graph's outputs from `low` to `high`."""
+    fits = np.ones(len(actions), bool)
+    taken = np.unravel_index(actions, world.sizes) if world.sizes else ()
+    for head, own in zip(spans(world.sizes), taken, strict=True):
+        fits &= _may_act(graph, low[:, head], high[:, head], own)
+    if scores is not None:
+        fits &= _may_score(graph, low, high, scores.astype(np.float64))
+    return fits
 
 
 def _run(policy: Policy, space: Space, states: Array) -> tuple[Array, Array | None]:

@@ -60,9 +60,9 @@ def slack(
     return found
 
 
-def outputs(graph: Graph, states: Array) -> tuple[Array, Array]:
-    """Any float32 run at each state gives outputs from the one array to the other."""
-    points = Moves(states, states)
+def outputs(graph: Graph, states: Array, up_to: Array = None) -> tuple[Array, Array]:
+    """The ends of any float32 run's outputs: at each state, or in its box `up_to` another."""
+    points = Moves(states, states if up_to is None else up_to)
     parts = [(np.zeros((0, graph["width"])),) * 2]
     with np.errstate(all="ignore"):
         for _, enclosure in _enclosures(graph, points, [{}] * len(states), lambda: None):

@@ -9,18 +9,14 @@ from rich.text import Text
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import audit_phrases as phrases
 from stache_verify.results.audit import Audit, BrittleState
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import state_text
 
 _ROWS, _MISMATCHES, _BAR = 10, 5, 30
 
 
 def render(result: Audit) -> list[RenderableType]:
-    parts: list[RenderableType] = []
-    if result.log_mismatches:
-        parts.append(plain(phrases.log_text(result), "bold red"))
-        parts += [plain(f"  {phrases.mismatch_text(mismatch)}") for mismatch in result.mismatches[:_MISMATCHES]]
-        if result.log_mismatches > _MISMATCHES:
-            parts.append(plain("  …"))
+    parts = mismatch_lines(result)
     if result.reason is not None:
         parts.append(plain(phrases.undecided_text(result), "bold yellow"))
     parts.append(plain(phrases.scope_text(result), "bold green" if result.status == "proved" else "bold"))
@@ -38,7 +34,15 @@ def render(result: Audit) -> list[RenderableType]:
     return [*parts, Text(), *(plain(f"Assumed: {assumption}", "dim") for assumption in result.assumptions)]
 
 
-def _table(*headings: str, right: Sequence[str] = ()) -> Table:
+def mismatch_lines(result: Audit | SensorAudit) -> list[RenderableType]:
+    if not result.log_mismatches:
+        return []
+    parts: list[RenderableType] = [plain(phrases.log_text(result), "bold red")]
+    parts += [plain(f"  {phrases.mismatch_text(mismatch)}") for mismatch in result.mismatches[:_MISMATCHES]]
+    return [*parts, plain("  …")] if result.log_mismatches > _MISMATCHES else parts
+
+
+def plain_table(*headings: str, right: Sequence[str] = ()) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
         table.add_column(heading, overflow="fold", justify="right" if heading in right else "left")
@@ -46,7 +50,7 @@ def _table(*headings: str, right: Sequence[str] = ()) -> Table:
 
 
 def _bars(heading: str, counts: list[tuple[str, int]]) -> Table:
-    table, most = _table(heading, "states", "", right=["states"]), max(count for _, count in counts)
+    table, most = plain_table(heading, "states", "", right=["states"]), max(count for _, count in counts)
     for label, count in counts:
         table.add_row(plain(label), f"{count:,}", Text("█" * round(_BAR * count / most) or "▏", "cyan"))
     return table
@@ -54,7 +58,7 @@ def _bars(heading: str, counts: list[tuple[str, int]]) -> Table:
 
 def _brittle(result: Audit) -> Table:
     numbers = ("region risk", "states", "radius", "visits", "cost")
-    table = _table(
+    table = plain_table(
         "region risk", "states", "riskiest state", "action", "radius", "nearest flip", "visits", "cost", right=numbers
     )
     for region in result.brittle[:_ROWS]:

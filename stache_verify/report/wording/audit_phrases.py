@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stache_verify.results.audit import Audit, BrittleState, Mismatch
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import counted, state_text
 
 _SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
@@ -51,7 +52,7 @@ def grid_notice(result: Audit) -> str:
     )
 
 
-def log_text(result: Audit) -> str:
+def log_text(result: Audit | SensorAudit) -> str:
     """Empty where the scope is no log."""
     if result.log_mismatches is None:
         return "No action was compared: the log has none." if result.over == "log" else ""
@@ -91,6 +92,11 @@ def checks(result: Audit) -> Iterator[tuple[str, str, str, list[str]]]:
     radii = [f"Radius {label}: {counted(count, 'state')}" for label, count in radius_bins(result, 20)]
     message = scope_text(result) if result.reason is None else undecided_text(result)
     yield "every state has its radius", status, message, [rows_text(result), *radii]
+    yield from log_checks(result, status)
+
+
+def log_checks(result: Audit | SensorAudit, status: str) -> Iterator[tuple[str, str, str, list[str]]]:
+    """`status` is that of the audit's own work."""
     if result.log_mismatches is not None:
         status = "violated" if result.log_mismatches else status if result.uncompared else "proved"
         yield "the logged actions are the policy's", status, log_text(result), [*map(mismatch_text, result.mismatches)]

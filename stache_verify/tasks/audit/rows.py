@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import UNMOVED, ActionTolerance
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.audit import Mismatch
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
+from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import BATCH, Floats, Ints, Mask
-from stache_verify.space.space import State
+from stache_verify.space.outputs import Outputs
+from stache_verify.space.space import Space, State
 from stache_verify.tables.logs import NO_ACTION, Log
 
 logger = logging.getLogger("stache_verify")
@@ -32,52 +35,92 @@ class LogComparison:
     mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows
 
 
-def compare(subject: Subject, log: Log, played: bool) -> LogComparison:
-    """`played` says that the actions are the policy's own, from its rollouts."""
-    own, rounded = np.full((2, len(log.lines)), NO_ACTION)
+def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> LogComparison:
+    """`played` says that the actions are the policy's own, from its rollouts. `rounding` also tries the grid.
+
+    For controls, the action of a row is how the policy's differ from the logged ones: UNMOVED, or a move.
+    """
+    logged = log.actions if log.controls is None else np.where(np.isnan(log.controls).any(axis=1), NO_ACTION, UNMOVED)
+    own, flipped = np.full(len(log.lines), NO_ACTION), np.zeros(len(log.lines), bool)
     done, stopped = 0, None
     try:
-        while done < len(own):
+        while done < len(own) and (rounding or (logged is not None and not played)):
             subject.budget.stage(f"{done:,} of {len(own):,} rows")
             subject.budget.tick()
             rows = np.arange(done, min(len(own), done + min(BATCH, 256 + done)))
-            inside = rows[~log.outside[rows]]
-            rounded[inside] = subject.oracle.ask(log.states[inside])
-            own[rows] = log.actions[rows] if played and log.actions is not None else _own(subject, log, rows, rounded)
+            if subject.tolerance is None:
+                own[rows], flipped[rows] = _actions(subject, log, rows, played, rounding)
+            else:
+                own[rows], flipped[rows] = _controls(subject, subject.tolerance, log, rows, rounding)
             done += len(rows)
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
-    flips = int(np.count_nonzero((own != rounded) & (own != NO_ACTION) & (rounded != NO_ACTION)))
-    if log.actions is None and not played:
-        warn_of_no_actions(log)
-    if played or log.actions is None:
+    flips = int(flipped.sum()) if rounding else None
+    if logged is None and not played and log.ignored:
+        logger.warning(
+            f"No action was compared. {log.label} has none under the heading `action`, and these columns were "
+            f"ignored: {', '.join(name[:40] for name in log.ignored[:40])}. If one holds the actions, rename it."
+        )
+    if played or logged is None:
         return LogComparison(rounding_flips=flips, stopped=stopped)
-    logged = log.actions != NO_ACTION
-    wrong, unasked = np.flatnonzero(logged & (own != NO_ACTION) & (own != log.actions)), logged & (own == NO_ACTION)
+    blank, unasked = logged == NO_ACTION, (logged != NO_ACTION) & (own == NO_ACTION)
     if unasked[:done].any():
         logger.warning(
             f"{unasked[:done].sum():,} logged action(s) could not be compared, the first at "
             f"{log.place(int(unasked.argmax()))}: the policy has no observation for those values."
         )
-    if not logged.all():
-        logger.warning(f"{(~logged).sum():,} row(s) have no action, the first at {log.place(int(logged.argmin()))}.")
-    listed = (_mismatch(subject, log, row, own[row], log.actions[row]) for row in wrong[:LISTED_MISMATCHES])
-    return LogComparison(len(wrong), tuple(listed), int((unasked | ~logged).sum()), flips, stopped, wrong)
+    if blank.any():
+        logger.warning(f"{blank.sum():,} row(s) have no action, the first at {log.place(int(blank.argmax()))}.")
+    wrong = np.flatnonzero(~blank & ~unasked & (own != logged))
+    listed = tuple(_mismatch(subject, log, row, own[row], logged[row]) for row in wrong[:LISTED_MISMATCHES])
+    return LogComparison(len(wrong), listed, int((unasked | blank).sum()), flips, stopped, wrong)
 
 
-def warn_of_no_actions(log: Log) -> None:
-    if log.ignored:
-        logger.warning(
-            f"No action was compared. {log.label} has none under the heading `action`, and these columns were "
-            f"ignored: {', '.join(name[:40] for name in log.ignored[:40])}. If one holds the actions, rename it."
-        )
+def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: bool) -> tuple[Ints, Mask]:
+    """The policy's action in each row, and whether it is another at the nearest grid state."""
+    asked, rounded = ~log.outside[rows], np.full(len(rows), NO_ACTION)
+    if not rounding:
+        asked &= named_states.snap_states(subject.space, log.values[rows])[1].all(axis=1)
+    rounded[asked] = subject.oracle.ask(log.states[rows[asked]])
+    own = log.actions[rows] if played and log.actions is not None else _own(subject, log, rows, rounded)
+    return own, (own != rounded) & (own != NO_ACTION) & asked
+
+
+def _controls(subject: Subject, tolerance: ActionTolerance, log: Log, rows: Ints, rounding: bool) -> tuple[Ints, Mask]:
+    """The same for a controller. One that has no observation between the grid points is asked only on them."""
+    oracle, values, inside = subject.oracle, log.values[rows], ~log.outside[rows]
+    moves, flipped = np.full(len(rows), NO_ACTION), np.zeros(len(rows), bool)
+    if (asked := np.flatnonzero(askable(subject, values))).size:
+        subject.budget.spend(len(asked))
+        own = oracle.enclose_between(values[asked])
+    else:
+        asked = np.flatnonzero(inside & named_states.snap_states(subject.space, values)[1].all(axis=1))
+        own = oracle.enclose(log.states[rows[asked]])
+    if log.controls is not None:
+        some = np.flatnonzero(~np.isnan(log.controls[rows[asked]]).any(axis=1))
+        moves[asked[some]] = tolerance.moves(Outputs.exactly(log.controls[rows[asked[some]]]), own[some])
+    if rounding:
+        some = np.flatnonzero(inside[asked])
+        flipped[asked[some]] = tolerance.moves(own[some], oracle.enclose(log.states[rows[asked[some]]])) != UNMOVED
+    return moves, flipped
+
+
+def askable(subject: Subject, values: Floats) -> Mask:
+    """The rows that are valid, and that the encoding has an observation for as they are."""
+    on_grid = named_states.snap_states(subject.space, values)[1]
+    whole = on_grid[:, [not factor.fractional for factor in subject.space.factors]].all(axis=1)
+    found = _meaningful(subject, values, on_grid)
+    for alike in (found & whole, found & ~whole):
+        if alike.any() and not _encodable(subject, values[alike.argmax()]):
+            found &= ~alike
+    return found
 
 
 def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
     """The policy's action on each row as it is, or NO_ACTION where it cannot be asked."""
     space, values, outside = subject.space, log.values[rows], log.outside[rows]
     on_grid = named_states.snap_states(space, values)[1]
-    actions = np.where(on_grid.all(axis=1), rounded[rows], NO_ACTION)
+    actions = np.where(on_grid.all(axis=1), rounded, NO_ACTION)
     between = ~outside & (values != space.floats(log.states[rows])).any(axis=1)
     beyond = outside & (False if log.actions is None else log.actions[rows] != NO_ACTION)
     if beyond.any():
@@ -113,12 +156,18 @@ def _encodable(subject: Subject, values: Floats) -> bool:
 
 
 def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) -> Mismatch:
-    space, oracle, values = subject.space, subject.oracle, log.values[row]
-    alone = oracle.replay_between(values) if _encodable(subject, values) else oracle.replay(log.states[row, None])[0]
-    if alone != action:
-        raise not_deterministic(named_states.values_text(space, values))
-    state: State = {
+    oracle, values = subject.oracle, log.values[row]
+    alone = oracle.answer_between(values) if _encodable(subject, values) else oracle.answer(log.states[row])
+    theirs = Answer(int(logged), () if log.controls is None else tuple(log.controls[row].tolist()))
+    if not subject.differ(theirs, alone) or (log.controls is None and alone.action != action):
+        raise not_deterministic(named_states.values_text(subject.space, values))
+    return Mismatch(log.place(row), logged_state(subject.space, values), *map(subject.answer_name, (theirs, alone)))
+
+
+def logged_state(space: Space, values: Floats) -> State:
+    """Unrounded; a value that is on the grid is written as the grid has it."""
+    codes = named_states.snap_states(space, values[None])[0][0]
+    return {
         factor.name: factor.value(code) if factor.labels or value == float(factor.number(code)) else value
-        for factor, code, value in zip(space.factors, log.states[row].tolist(), values.tolist(), strict=True)
+        for factor, code, value in zip(space.factors, codes.tolist(), values.tolist(), strict=True)
     }
-    return Mismatch(log.place(row), state, subject.action_name(logged), subject.action_name(action))

@@ -35,18 +35,19 @@ class Finding(NamedTuple):
     examples: list[list[int]]  # one for each of those
 
 
-def by_search(subject: Subject, ranks: Ranks, visits: Floats) -> tuple[Atlas, str | None]:
+def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int, ...] = ()) -> tuple[Atlas, str | None]:
     """The most visited states come first, in case the budget ends."""
-    atlas, oracle, budget = ListedAtlas(subject.space, ranks), subject.oracle, subject.budget
+    atlas, oracle, budget = ListedAtlas(subject.space, ranks, frozen), subject.oracle, subject.budget
     states, checkpoint = subject.space.unrank(ranks), oracle.checkpoint
-    key = key_of(b"audit" if oracle.pinned else b"unpinned audit", oracle.policy.sha256.encode())
+    name = "audit" if oracle.pinned else "unpinned audit"
+    key = key_of((f"{name} with {frozen} frozen" if frozen else name).encode(), oracle.policy.sha256.encode())
     try:
         atlas.actions[:] = oracle.ask(states)
         stored = [Finding(*json.loads(data)) for data in checkpoint.read(key)] if checkpoint else []
         _resume(subject, atlas, stored)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
-        for done, finding in enumerate(_findings(subject, states[rows]), len(ranks) - len(rows) + 1):
+        for done, finding in enumerate(_findings(subject, states[rows], frozen), len(ranks) - len(rows) + 1):
             _record(atlas, finding)
             if checkpoint is not None:
                 checkpoint.append(key, json.dumps(finding).encode())
@@ -66,18 +67,18 @@ def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding]) -> None
     seeds = np.array([finding.seed for finding in stored])
     audited = locate(atlas.ranks, atlas.space.rank(seeds))[1]
     with subject.budget.unmetered():
-        for finding in _findings(subject, seeds[audited]):
+        for finding in _findings(subject, seeds[audited], atlas.frozen):
             _record(atlas, finding)
 
 
-def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
+def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[Finding]:
     """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
     parallel, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
-    searcher, spent = _Searcher(subject), 0.0
+    searcher, spent = _Searcher(subject, frozen), 0.0
     for done, seed in enumerate(seeds):
         left = len(seeds) - done
         if parallel and budget.max_queries is None and left > 1 and parallel.team.wanted(left * spent / max(done, 1)):
-            job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own)), _Searcher.metered)
+            job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own), frozen), _Searcher.metered)
             answers = parallel.team.map(job, seeds[done:], lambda state: (searcher.search(state), 0, 0))
             for _, (finding, queries, ties) in answers:
                 budget.spend(queries)
@@ -94,14 +95,14 @@ def _findings(subject: Subject, seeds: States) -> Iterator[Finding]:
 class _Searcher:
     """Nearby searches share an oracle's answers, until those take too much memory."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, subject: Subject, frozen: tuple[int, ...]) -> None:
+        self.subject, self.frozen = subject, frozen
 
     def search(self, seed: States) -> Finding:
         if (old := self.subject.oracle).queries > _REMEMBERED:
             self.subject = replace(self.subject, oracles=(old.blank(old.budget),))
             self.subject.oracle.guard = old.guard
-        return _search(self.subject, seed)
+        return _search(self.subject, seed, self.frozen)
 
     def metered(self, seed: States) -> tuple[Finding, int, int]:
         """With the queries and the near ties that it took."""
@@ -110,9 +111,9 @@ class _Searcher:
         return self.search(seed), budget.queries - queries, guard.near_ties - ties
 
 
-def _search(subject: Subject, seed: States) -> Finding:
+def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> Finding:
     subject.budget.tick()
-    result = explain_seed(subject, seed, region=False, cross_check=False)
+    result = explain_seed(subject, seed, frozen=frozen, region=False, cross_check=False)
     if result.reason is not None:
         raise Undecided(result.reason)
     examples = {found.action: found.codes.tolist() for found in reversed(result.counterfactuals)}
@@ -141,7 +142,7 @@ def _find_regions(subject: Subject, atlas: Atlas, states: States) -> None:
         while len(rows) and not subject.budget.interrupted:
             inside, size = np.arange(len(rows)) == 0, None
             if allowance > 0:
-                question = Question(subject.oracle, Frame(subject.space, states[rows[0]]), action, None)
+                question = Question(subject.oracle, Frame(subject.space, states[rows[0]], atlas.frozen), action, None)
                 extent = bfs.exact(question, allowance, _REGION_LAYERS)
                 allowance -= len(extent.region) + len(extent.boundary)
                 inside |= locate(extent.region, atlas.ranks[rows])[1]

@@ -1,12 +1,14 @@
 """`audit`: the radius and the region of every state in a scope, and a ranking of the brittle ones."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.logged import read_states
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
@@ -22,20 +24,23 @@ from stache_verify.results.audit import (
     Table,
 )
 from stache_verify.results.policy_slice import PolicySlice
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.space.listing import TooHard, at_most, count_states
+from stache_verify.space.tolerances import TypedTolerance
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.ranking import rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
+from stache_verify.tasks.audit.sensors import audit_sensors, sensor_errors
 from stache_verify.tasks.common import near_state, scopes
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, prepare
+from stache_verify.tasks.common.inputs import Changes, Inputs, prepare
 from stache_verify.tasks.common.policy_slices import policy_slices
 
 log = logging.getLogger("stache_verify")
@@ -67,21 +72,35 @@ def audit(
     env: str | None = None,
     episodes: int | None = None,
     seed: int = 0,
+    tolerance: TypedTolerance | None = None,
+    freeze: str | Iterable[str] | None = None,
+    action_tolerance: GivenTolerance = None,
     figures: bool = True,
     **inputs: Unpack[Inputs],
-) -> Audit:
+) -> Audit | SensorAudit:
     """Find the radius and the region of many states, and rank those where a small change would cost most.
 
     `over` is "valid", "reachable" or "rollouts": `episodes` (20) of the domain's environment or the Gymnasium id
     `env`, reset with the seeds from `seed`. Giving `env` or `episodes` selects rollouts. `states` is instead a log:
     a file, an array, a data frame or a list of rows. Its `action` column, if any, is compared with the policy.
-    `figures=False` saves the queries that only the report's maps need.
+    With `tolerance`, each sensor's error, the unrounded rows of a log or of rollouts are judged instead: which can
+    such an error flip? `freeze` names factors that never change. `figures=False`
+    saves the queries that only the report's maps need.
     """
     chosen = _chosen_scope(over, states is not None, env is not None or episodes is not None)
     episodes = scopes.EPISODES if episodes is None else episodes
     scopes.check_rollout_options(episodes, seed)
-    subject = prepare([policy], domain, inputs)
-    return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), figures)
+    if tolerance is not None and chosen not in ("log", "rollouts"):
+        raise InputError(
+            "--tolerance judges rows as they were met. Give --states LOG or --over rollouts; for all states, prove a "
+            "property with a `tolerance`."
+        )
+    subject = prepare([policy], domain, inputs, on_grid=tolerance is None, changes=Changes(action_tolerance))
+    frozen = subject.space.columns(freeze)
+    if tolerance is None:
+        return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), frozen, figures)
+    errors = sensor_errors(subject, tolerance, frozen)
+    return audit_sensors(subject, errors, frozen, *_rows(subject, chosen, states, env, episodes, seed))
 
 
 def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
@@ -103,8 +122,7 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
     if over == "reachable":
         reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
         return _Scope(over, space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
-    played = scopes.rollouts(subject, subject.oracle, env, episodes, seed) if over == "rollouts" else None
-    rows = read_states(states, subject.domain, subject.action) if played is None else played.log
+    rows, played = _rows(subject, over, states, env, episodes, seed)
     if rows.outside.any():
         log.warning(
             f"{rows.outside.sum():,} of the {len(rows.lines):,} rows are outside the domain, and get no radius. The "
@@ -117,10 +135,19 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
     return _Scope(over, ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped)
 
 
-def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
+def _rows(
+    subject: Subject, over: Over, states: Any, env: str | None, episodes: int, seed: int
+) -> tuple[Log, scopes.Rollouts | None]:
+    if over == "log":
+        return read_states(states, subject.domain, subject.returns), None
+    played = scopes.rollouts(subject, subject.oracle, env, episodes, seed)
+    return played.log, played
+
+
+def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bool) -> Audit:
     rows = scope.rows
     compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
-    atlas, count, method, stopped = _atlas(subject, scope)
+    atlas, count, method, stopped = _atlas(subject, scope, frozen)
     visits, visits_from = _visits(subject, scope, atlas.ranks)
     ranking = rank(subject, atlas, visits, rows and _origins(subject, rows, compared))
     histogram, reason = _histogram(atlas.radii), scope.stopped or compared.stopped or stopped
@@ -145,6 +172,7 @@ def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
         mismatches=compared.listed,
         uncompared=compared.uncompared,
         ignored_columns=() if rows is None else rows.ignored,
+        freeze=tuple(subject.space.names[column] for column in frozen),
         rounding_flips=compared.rounding_flips,
         outside=None if rows is None else int(rows.outside.sum()),
         returns=scope.returns,
@@ -152,9 +180,14 @@ def _audit(subject: Subject, scope: _Scope, figures: bool) -> Audit:
         queries=subject.budget.queries,
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
-        assumptions=(*subject.assumptions(), *scope.assumptions),
+        assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen)),
         context=_context(subject, ranking.table, figures),
     )
+
+
+def _held(subject: Subject, frozen: tuple[int, ...]) -> list[str]:
+    names = ", ".join(subject.space.names[column] for column in frozen)
+    return [f"Counterfactuals and regions keep each state's own {names}."] if frozen else []
 
 
 def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
@@ -169,7 +202,7 @@ def _context(subject: Subject, table: Table, figures: bool) -> AuditContext:
     return AuditContext.of(subject, table=table, action_map=_map(subject, table, seed), slices=_slices(subject, seed))
 
 
-def _atlas(subject: Subject, scope: _Scope) -> tuple[Atlas, int, Any, str | None]:
+def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[Atlas, int, Any, str | None]:
     """Also how many states the scope has, the method, and why it stopped short."""
     space, budget, ranks = subject.space, subject.budget, scope.ranks
     if ranks is None:
@@ -177,20 +210,20 @@ def _atlas(subject: Subject, scope: _Scope) -> tuple[Atlas, int, Any, str | None
             count = _count_all(subject)
         except STOPS as stop:
             return ListedAtlas(space, np.zeros(0, space.rank_type)), 0, "enumeration", budget.stopped_by(stop)
-        atlas, stopped = by_enumeration(subject.oracle, count, None)
+        atlas, stopped = by_enumeration(subject.oracle, count, None, frozen)
         return atlas, count, "enumeration", stopped
     most = min(max(_ENUMERATED, _ENUMERATED_EACH * len(ranks)), limits.AUDITED_PRODUCT)
     most = int(min(most, budget.queries_left + subject.oracle.queries))
     try:
         count = count_states(space, space.valid, most, at_most(_COUNTING_EFFORT, budget.tick))
         if len(ranks) and count <= most and enumerable(space, count):
-            atlas, stopped = by_enumeration(subject.oracle, count, ranks, optional=True)
+            atlas, stopped = by_enumeration(subject.oracle, count, ranks, frozen, optional=True)
             return atlas, len(ranks), "enumeration", stopped
     except (TooHard, TooSlow):
         pass
     except STOPS as stop:
         return ListedAtlas(space, ranks), len(ranks), "search", budget.stopped_by(stop)
-    atlas, stopped = by_search(subject, ranks, np.ones(len(ranks)) if scope.visits is None else scope.visits)
+    atlas, stopped = by_search(subject, ranks, np.ones(len(ranks)) if scope.visits is None else scope.visits, frozen)
     return atlas, len(ranks), "search", stopped
 
 

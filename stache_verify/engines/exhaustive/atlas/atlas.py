@@ -12,8 +12,9 @@ from stache_verify.space.space import Space
 class Atlas(ABC):
     """A row for each of the sorted `ranks`. It starts with nothing known, and a row's radius is written last."""
 
-    def __init__(self, space: Space, ranks: Ranks) -> None:
-        self.space, self.ranks = space, ranks
+    def __init__(self, space: Space, ranks: Ranks, frozen: tuple[int, ...] = ()) -> None:
+        """Counterfactuals and regions leave the `frozen` factors as they are."""
+        self.space, self.ranks, self.frozen = space, ranks, frozen
         self.actions: Array = np.full(len(ranks), UNDECIDED, np.int16)
         self.radii: Array = np.broadcast_to(np.int16(UNDECIDED), len(ranks))
         self.regions: Array = np.zeros(len(ranks), np.int32)  # numbered from 1; 0 where not known
@@ -40,8 +41,8 @@ class Atlas(ABC):
 class ListedAtlas(Atlas):
     """One that keeps a minimal counterfactual for each row and action."""
 
-    def __init__(self, space: Space, ranks: Ranks) -> None:
-        super().__init__(space, ranks)
+    def __init__(self, space: Space, ranks: Ranks, frozen: tuple[int, ...] = ()) -> None:
+        super().__init__(space, ranks, frozen)
         self.radii = np.full(len(ranks), UNDECIDED, np.int64)
         self._kept: list[tuple[Ints, Ints, Ranks]] = []
 

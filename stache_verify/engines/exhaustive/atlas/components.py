@@ -15,15 +15,16 @@ Edges = Iterator[tuple[Array, Array]]  # pairs of labels
 _PIECE = 1 << 20  # entries handled at a time
 
 
-def dense_components(space: Space, actions: Array, tick: Tick) -> tuple[Array, Ints]:
+def dense_components(space: Space, actions: Array, frozen: tuple[int, ...], tick: Tick) -> tuple[Array, Ints]:
     """Each state's component, and each component's size. `actions` covers the product, with one value for holes."""
     starts, last = np.ones(space.size, bool), space.factors[-1]
-    if last.kind != "categorical":  # runs along the last factor are joined from the start, which spares most edges
+    # Runs along the last factor are joined from the start, which spares most edges.
+    if last.kind != "categorical" and len(space) - 1 not in frozen:
         starts[1:] = actions[1:] != actions[:-1]
         starts[:: last.size] = True
     labels = np.cumsum(starts, dtype=np.int32)
     labels -= 1
-    for _, factor, shape in reversed(list(axes(space))):
+    for _, factor, shape in reversed(list(axes(space, frozen))):
         tick()
         _merge(labels, _line_edges(factor, actions.reshape(shape), labels.reshape(shape)))
     return labels, _sizes(labels)
@@ -42,10 +43,12 @@ def _line_edges(factor: Factor, actions: Array, labels: Array) -> Edges:
         yield a[fresh], b[fresh]
 
 
-def sparse_components(space: Space, states: States, actions: Array, tick: Tick) -> tuple[Array, Ints]:
+def sparse_components(
+    space: Space, states: States, actions: Array, frozen: tuple[int, ...], tick: Tick
+) -> tuple[Array, Ints]:
     """The same for a list of all the valid states."""
     labels = np.arange(len(states), dtype=np.int32)
-    for column, factor, _ in axes(space):
+    for column, factor, _ in axes(space, frozen):
         tick()
         codes, rest = states[:, column], states.copy()
         rest[:, column] = 0

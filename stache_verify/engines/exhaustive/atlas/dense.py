@@ -16,9 +16,9 @@ _KEPT_BYTES = 1 << 28  # of distance fields; any more are made again when they a
 
 
 class DenseAtlas(Atlas):
-    def __init__(self, space: Space, ranks: Ranks, answers: Array) -> None:
+    def __init__(self, space: Space, ranks: Ranks, answers: Array, frozen: tuple[int, ...] = ()) -> None:
         """`answers` has an action, HOLE or UNDECIDED for each state of the product."""
-        super().__init__(space, ranks)
+        super().__init__(space, ranks, frozen)
         self._answers = answers
         self._audited: Ranks | slice = slice(None) if len(ranks) == space.size else ranks
         self.actions = answers[self._audited]
@@ -31,7 +31,7 @@ class DenseAtlas(Atlas):
         radii = self._radii(tick)
         self.flipping, self.radii = self._flipping(radii, tick), radii[self._audited]
         if self._complete:
-            labels, sizes = dense_components(self.space, self._answers, tick)
+            labels, sizes = dense_components(self.space, self._answers, self.frozen, tick)
             self.number_regions(labels[self._audited], sizes)
 
     def flips(self, rows: Ints) -> tuple[Ints, Ints]:
@@ -39,7 +39,7 @@ class DenseAtlas(Atlas):
         return np.concatenate(found), np.repeat(self.taken, [len(positions) for positions in found])
 
     def counterfactual(self, row: int, action: int) -> States:
-        return transform.nearest_source(self.space, self._field(action), int(self.ranks[row]))
+        return transform.nearest_source(self.space, self._field(action), int(self.ranks[row]), self.frozen)
 
     def _radii(self, tick: Tick) -> Array:
         far = transform.beyond(self.space)
@@ -53,7 +53,7 @@ class DenseAtlas(Atlas):
         return radii
 
     def _flipping(self, radii: Array, tick: Tick) -> Ints:
-        axes = list(transform.axes(self.space))
+        axes = list(transform.axes(self.space, self.frozen))
         moved = np.zeros(self.space.size, np.min_scalar_type(2 ** len(axes)))  # a bit for each factor that varies
         for action in self.taken:
             tick()
@@ -69,7 +69,7 @@ class DenseAtlas(Atlas):
     def _field(self, action: int) -> Array:
         if action in self._fields:
             return self._fields[action]
-        field = transform.distance_field(self.space, self._answers == action)
+        field = transform.distance_field(self.space, self._answers == action, self.frozen)
         if (len(self._fields) + 1) * field.nbytes <= _KEPT_BYTES:
             self._fields[action] = field
         return field

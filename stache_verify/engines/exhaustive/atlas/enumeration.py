@@ -33,7 +33,9 @@ def enumerable(space: Space, count: int) -> bool:
     return space.size <= limits.AUDITED_PRODUCT or count <= limits.AUDITED_SPARSE
 
 
-def by_enumeration(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool = False) -> tuple[Atlas, str | None]:
+def by_enumeration(
+    oracle: Oracle, count: int, ranks: Ranks | None, frozen: tuple[int, ...] = (), optional: bool = False
+) -> tuple[Atlas, str | None]:
     """The atlas of the sorted `ranks`, or of all `count` valid states; and why it is incomplete, if it is.
 
     An `optional` enumeration raises TooSlow rather than spend the time in vain.
@@ -43,7 +45,7 @@ def by_enumeration(oracle: Oracle, count: int, ranks: Ranks | None, optional: bo
     dense = space.size <= limits.AUDITED_PRODUCT and not sparse
     try:
         budget.stage("listing the valid states")
-        atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, optional)
+        atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
     # Answers that were paid for are worth a moment past the limit.
@@ -57,7 +59,9 @@ def by_enumeration(oracle: Oracle, count: int, ranks: Ranks | None, optional: bo
     return atlas, reason
 
 
-def _dense(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool) -> tuple[DenseAtlas, str | None]:
+def _dense(
+    oracle: Oracle, count: int, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool
+) -> tuple[DenseAtlas, str | None]:
     space = oracle.space
     valid = np.full(space.size, space.valid.trivial)
     if not space.valid.trivial:
@@ -67,17 +71,19 @@ def _dense(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool) -> t
     _require_all(len(listed), count)
     answers = np.full(space.size, HOLE, np.int16)
     answers[valid], reason = _answers(oracle, listed, optional)
-    return DenseAtlas(space, listed if ranks is None else ranks, answers), reason
+    return DenseAtlas(space, listed if ranks is None else ranks, answers, frozen), reason
 
 
-def _sparse(oracle: Oracle, count: int, ranks: Ranks | None, optional: bool) -> tuple[SparseAtlas, str | None]:
+def _sparse(
+    oracle: Oracle, count: int, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool
+) -> tuple[SparseAtlas, str | None]:
     space = oracle.space
     states = np.concatenate([np.zeros((0, len(space)), np.int64), *valid_states(space, tick=oracle.budget.tick)])
     states = states[np.unique(space.key(states), return_index=True)[1]]
     _require_all(len(states), count)
     listed = space.rank(states)
     answers, reason = _answers(oracle, listed, optional)
-    return SparseAtlas(space, listed if ranks is None else ranks, states, answers), reason
+    return SparseAtlas(space, listed if ranks is None else ranks, states, answers, frozen), reason
 
 
 def _require_all(listed: int, counted: int) -> None:

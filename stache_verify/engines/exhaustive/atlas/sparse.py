@@ -10,6 +10,7 @@ import numpy as np
 
 from stache_verify.engines.exhaustive.atlas.atlas import ListedAtlas
 from stache_verify.engines.exhaustive.atlas.components import sparse_components
+from stache_verify.engines.exhaustive.atlas.transform import beyond
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.runtime import limits
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, distinct
@@ -22,9 +23,11 @@ _NUMBERS = 1 << 21  # in the candidates of one batch
 
 
 class SparseAtlas(ListedAtlas):
-    def __init__(self, space: Space, ranks: Ranks, states: States, answers: Array) -> None:
+    def __init__(
+        self, space: Space, ranks: Ranks, states: States, answers: Array, frozen: tuple[int, ...] = ()
+    ) -> None:
         """`states` are all the valid ones in rank order, and `answers` has an action or UNDECIDED for each."""
-        super().__init__(space, ranks)
+        super().__init__(space, ranks, frozen)
         self._states, self._answers = states, answers
         self._audited = np.searchsorted(space.key(states), space.key(space.unrank(ranks)))
         self.actions = answers[self._audited]
@@ -33,10 +36,15 @@ class SparseAtlas(ListedAtlas):
         from scipy.spatial import KDTree
 
         points, periods = _embedded(self.space, self._states)
+        slices = np.zeros(len(points), np.int64)  # the states that agree on the frozen factors
+        if self.frozen:  # a further dimension puts the slices farther apart than any two states
+            slices = np.unique(self._states[:, self.frozen], axis=0, return_inverse=True)[1].ravel()
+            points, periods = np.column_stack((points, slices * float(beyond(self.space)))), np.append(periods, 0)
         for action in distinct(self.actions[self.actions != UNDECIDED]).tolist():
             rows, others = np.flatnonzero(self.actions == action), np.flatnonzero(self._answers != action)
-            if not len(others):
-                self.radii[rows] = NO_RADIUS
+            lonely = ~np.isin(slices[self._audited[rows]], slices[others])
+            self.radii[rows[lonely]] = NO_RADIUS
+            if not len(rows := rows[~lonely]):
                 continue
             tree, batch = KDTree(points[others], _LEAF, boxsize=periods if periods.any() else None), 16
             while len(rows):
@@ -45,7 +53,7 @@ class SparseAtlas(ListedAtlas):
                 rows, batch = rows[batch:], int(np.clip(batch * _NUMBERS // (pairs * len(self.space)), 1, 2 * batch))
                 batch = min(batch, 512)
         if len(self._answers) and UNDECIDED not in self._answers:
-            labels, sizes = sparse_components(self.space, self._states, self._answers, tick)
+            labels, sizes = sparse_components(self.space, self._states, self._answers, self.frozen, tick)
             self.number_regions(labels[self._audited], sizes)
 
     def _settle(self, rows: Ints, points: Floats, tree: Any, others: Ints) -> int:

@@ -21,18 +21,18 @@ def field_type(space: Space) -> type:
     return np.int16 if 2 * beyond(space) < np.iinfo(np.int16).max else np.int32
 
 
-def axes(space: Space) -> Iterator[tuple[int, Factor, tuple[int, int, int]]]:
+def axes(space: Space, frozen: tuple[int, ...]) -> Iterator[tuple[int, Factor, tuple[int, int, int]]]:
     """Each factor that varies, with the shape in which a field has it as the middle of three axes."""
     for column, (factor, stride) in enumerate(zip(space.factors, space.strides, strict=True)):
-        if factor.size > 1:
+        if factor.size > 1 and column not in frozen:
             yield column, factor, (-1, factor.size, stride)
 
 
-def distance_field(space: Space, sources: Mask) -> Array:
+def distance_field(space: Space, sources: Mask, frozen: tuple[int, ...] = ()) -> Array:
     """The distance from each state to the nearest source, or `beyond` if there is none."""
     field: Array = np.full(space.size, beyond(space), field_type(space))
     field[sources] = 0
-    for _, factor, shape in axes(space):
+    for _, factor, shape in axes(space, frozen):
         lines = field.reshape(shape)
         if factor.kind == "categorical":
             np.minimum(lines, lines.min(axis=1, keepdims=True) + 1, out=lines)
@@ -66,9 +66,9 @@ def descends(field: Array, factor: Factor, shape: tuple[int, int, int]) -> Mask:
     return lower.ravel()
 
 
-def nearest_source(space: Space, field: Array, rank: int) -> States:
+def nearest_source(space: Space, field: Array, rank: int, frozen: tuple[int, ...] = ()) -> States:
     """Along each factor in turn, go as far as stays on a shortest way. No nearest source then differs in it."""
-    for column, factor, _ in axes(space):
+    for column, factor, _ in axes(space, frozen):
         stride = space.strides[column]
         code = rank // stride % factor.size
         line = field[rank - code * stride :: stride][: factor.size]

@@ -25,6 +25,7 @@ from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording.audit_phrases import grid_notice, ranking_text
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 from stache_verify.results.readable import number
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import counted
 
 _COLUMNS = 30
@@ -45,7 +46,7 @@ def sheet(result: Audit) -> Sheet:
         made.summary.append(warning(notice))
     made.summary.append(_facts(result))
     if result.mismatches:
-        made.section("Logged actions that are not the policy's", _mismatches(result))
+        made.section("Logged actions that are not the policy's", mismatch_table(result))
     made.sections.append(tag("section", beside(_histogram(made, result), _factors(made, result))))
     if result.brittle:
         made.section("Where it is brittle", _ranking(result))
@@ -100,7 +101,7 @@ def _facts(result: Audit) -> Content:
     return facts(*tiles)
 
 
-def _mismatches(result: Audit) -> Content:
+def mismatch_table(result: Audit | SensorAudit) -> Content:
     shown = result.mismatches[:_ROWS]
     rows = [
         [clip(row.place, 80), *state_cells(row.state), tag("mark", clip(row.logged, 60)), clip(row.action, 60)]

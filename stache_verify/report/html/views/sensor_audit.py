@@ -1,0 +1,87 @@
+"""An audit under a tolerance: how many rows flip, by which sensors, when in an episode, and the costliest flips."""
+
+from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.html.sheet import Sheet, beside, facts, heading, long_table, more, note, table, warning
+from stache_verify.report.html.views.audit import mismatch_table
+from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.wording import sensor_phrases as phrases
+from stache_verify.report.wording.audit_phrases import log_text
+from stache_verify.results.readable import number
+from stache_verify.results.sensor_audit import SensorAudit
+
+_SENSORS = 12
+
+
+def sheet(result: SensorAudit) -> Sheet:
+    # Flippable rows break no property, so a finished audit is neither "proved" nor "violated".
+    verdict = {"violated": "mismatch", "unknown": "unknown"}.get(result.status, "audited")
+    headline = log_text(result) if result.log_mismatches else phrases.headline(result)
+    made = Sheet("Audit", result.context, verdict, headline, result.assumptions)
+    if result.reason is not None:
+        made.summary.append(warning(f"Incomplete: {result.reason}."))
+    made.summary.append(_facts(result))
+    if result.mismatches:
+        made.section("Logged actions that are not the policy's", mismatch_table(result))
+    made.sections.append(tag("section", beside(_sensors(made, result), _periods(made, result))))
+    if result.findings:
+        made.section("The costliest flips", note(phrases.ranking_text(result).replace("`", "")), _runs(result))
+    return made
+
+
+def _facts(result: SensorAudit) -> Content:
+    counts = result.tolerance
+    tiles = (
+        ("Stable", counts.stable, "rows, proved"),
+        ("Flippable", counts.flippable, "rows, each replayed"),
+        ("Undecided", counts.undecided, "rows"),
+        ("Log mismatches", result.log_mismatches, "rows with another action"),
+        ("Uncompared", result.uncompared or None, "rows"),
+    )
+    return facts(*((name, f"{count:,}", remark) for name, count, remark in tiles if count is not None))
+
+
+def _sensors(made: Sheet, result: SensorAudit) -> Content:
+    rows = [
+        Bar(f"{each.sensor} ± {number(each.tolerance)}", each.alone, _share(each.alone, result.rows))
+        for each in result.sensors[:_SENSORS]
+    ]
+    figure = made.figure("sensors", bars(rows), "The rows that a sensor's error flips while the others read true.")
+    listed = ([clip(each.sensor, 60), f"{each.alone:,}", f"{each.with_others:,}"] for each in result.sensors)
+    counts = more("As a table", table(["sensor", "flips alone", "with others"], listed))
+    return [heading("Which sensors flip decisions"), figure, counts]
+
+
+def _periods(made: Sheet, result: SensorAudit) -> Content:
+    rows = [
+        Bar(
+            phrases.period_text(each),
+            each.flippable / each.rows,
+            f"{phrases.share(each.flippable, each.rows)} of {each.rows:,}",
+        )
+        for each in result.periods
+    ]
+    if not rows:
+        return None
+    figure = made.figure("periods", bars(rows), f"The share of the rows that are flippable, by {result.periods_by}.")
+    names = [sensor.sensor for sensor in result.sensors[:_SENSORS]]
+    listed = ([phrases.period_text(p), *(_share(p.alone[name], p.rows) for name in names)] for p in result.periods)
+    by_sensor = more("By each sensor alone", table([f"{result.periods_by}s", *(clip(n, 40) for n in names)], listed))
+    return [heading("When in an episode" if result.periods_by == "step" else "Where in the log"), figure, by_sensor]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} ({phrases.share(part, whole)})"
+
+
+def _runs(result: SensorAudit) -> Content:
+    rows = [
+        [
+            clip(run.place, 80),
+            f"{run.rows:,}",
+            tag("mark", clip(phrases.misreading_text(run), 300)),
+            f"{clip(run.action, 60)} → {clip(run.flips_to, 60)}",
+            phrases.cost_text(run) or None,
+        ]
+        for run in result.findings
+    ]
+    return long_table(["where", "rows in the run", "misreading", "action", "cost"], rows)

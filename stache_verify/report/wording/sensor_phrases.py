@@ -1,0 +1,74 @@
+"""An audit under a tolerance in plain words, for every form of report."""
+
+from collections.abc import Iterator
+
+from stache_verify.report.wording.audit_phrases import log_checks
+from stache_verify.results.readable import number, reading
+from stache_verify.results.sensor_audit import Period, Run, SensorAudit
+from stache_verify.results.sentences import counted
+
+
+def headline(result: SensorAudit) -> str:
+    counts, rows = result.tolerance, counted(result.rows, "row" if result.returns is None else "step")
+    if counts.flippable:
+        part = share(counts.flippable, result.rows)
+        return f"A sensor error can change the action in {counts.flippable:,} of {rows} ({part})."
+    if counts.undecided or not result.rows:
+        return f"No sensor error was found that changes the action in any of {rows}."
+    return f"No sensor error within the tolerance changes the action in any of {rows}."
+
+
+def counts_text(result: SensorAudit) -> str:
+    counts = result.tolerance
+    return (
+        f"{counts.stable:,} stable (proved), {counts.flippable:,} flippable (replayed), {counts.undecided:,} undecided."
+    )
+
+
+def share(part: int, whole: int) -> str:
+    """Never 0% or 100% unless it is just that."""
+    percent = round(100 * part / max(whole, 1))
+    return "<1%" if part and not percent else ">99%" if part < whole and percent == 100 else f"{percent}%"
+
+
+def period_text(period: Period) -> str:
+    return str(period.first) if period.first == period.last else f"{period.first}..{period.last}"
+
+
+def leading_sensor(period: Period) -> str:
+    """The one that flips most rows of the period alone."""
+    name = max(period.alone, key=period.alone.__getitem__)
+    return f"{name} ({share(period.alone[name], period.rows)})" if period.alone[name] else ""
+
+
+def misreading_text(run: Run) -> str:
+    """Such as "vy -0.21 → -0.16"."""
+    changed = ((name, was, run.seen[name]) for name, was in run.state.items() if was != run.seen[name])
+    return ", ".join(f"{name} {_short(was)} → {_short(seen)}" for name, was, seen in changed)
+
+
+def _short(value: object) -> str:
+    return reading(float(f"{value:.6g}")) if isinstance(value, float) else str(value)
+
+
+def cost_text(run: Run) -> str:
+    return "" if run.cost is None else number(run.cost, 3)
+
+
+def ranking_text(result: SensorAudit) -> str:
+    merged = f"Near-equal rows that follow each other are merged, which leaves {counted(result.runs, 'run')}."
+    if result.cost_from is None:
+        return f"{merged} The policy gives no scores, so the longest come first."
+    cost = f"the gap between the two actions in the policy's {result.cost_from}"
+    if result.cost_from == "controls":
+        cost = "the largest change of a control"
+    return f"{merged} Cost is {cost}. `simulate --tolerance` measures what an error costs in return."
+
+
+def checks(result: SensorAudit) -> Iterator[tuple[str, str, str, list[str]]]:
+    """For a CI system: (name, status, message, details). A flippable row is a finding, and no failure."""
+    status = "proved" if result.reason is None else "unknown"
+    message = headline(result) if result.reason is None else f"Unknown: {result.reason}."
+    runs = [f"{run.place}: {misreading_text(run)}: {run.action} → {run.flips_to}" for run in result.findings]
+    yield "every row is stable or has a witness", status, message, [counts_text(result), *runs]
+    yield from log_checks(result, status)

@@ -1,0 +1,124 @@
+"""What `audit` returns under a tolerance: which rows a sensor error can flip, by which sensors, and when."""
+
+from dataclasses import asdict, dataclass, field
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Action
+from stache_verify.results.audit import Mismatch, Over
+from stache_verify.results.context import Context
+from stache_verify.results.display import Displayed, Tabulated, Tested
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
+from stache_verify.space.space import State
+from stache_verify.tables.episodes import Place
+from stache_verify.tables.logs import Log
+
+VERDICTS = ("undecided", "stable", "flippable")
+UNDECIDED, STABLE, FLIPPABLE = range(len(VERDICTS))
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    stable: int  # proved: no misreading changes the action
+    flippable: int  # a misreading that does was replayed
+    undecided: int
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """The counts are of flips that were found, so they are lower bounds."""
+
+    sensor: str
+    tolerance: float
+    alone: int  # rows that its error flips while the other sensors read true
+    with_others: int  # rows that no sensor was found to flip alone, and whose witness has its error
+
+
+@dataclass(frozen=True)
+class Period:
+    """Some steps of every episode; or some lines of a log that marks no episodes."""
+
+    first: int
+    last: int
+    rows: int
+    flippable: int
+    alone: dict[str, int]  # by sensor
+
+
+@dataclass(frozen=True)
+class Run:
+    """Flippable rows of one episode that are nearly equal and follow each other, told by the costliest."""
+
+    place: Place
+    rows: int
+    first_line: int
+    last_line: int
+    state: State  # as logged, unrounded
+    action: Action
+    seen: State  # the misreading
+    flips_to: Action
+    cost: float | None
+
+    def to_dict(self) -> Json:
+        return self.place.to_dict() | {name: value for name, value in vars(self).items() if name != "place"}
+
+
+@dataclass(frozen=True)
+class RowTable:
+    """An entry for each row of the log."""
+
+    log: Log
+    columns: list[int]  # of the sensors
+    verdicts: Array
+    answered: Mask  # whether the policy was asked about the row
+    answers: Array  # the action's code, or the controls
+    flips: Array  # the same for the witness
+    seen: Floats  # (rows, sensors) in the witness
+    alone: Mask  # (rows, sensors)
+    costs: Floats  # NaN where not known
+    mismatched: Ints  # the rows whose logged action is not the policy's
+
+
+@dataclass(frozen=True)
+class SensorAuditContext(Context):
+    table: RowTable
+    ranks: Ints  # for each row: the place of its run in the ranking, from 1; 0 unless it is flippable
+
+
+@dataclass(frozen=True)
+class SensorAudit(Displayed, Tabulated, Tested):
+    """The status is "violated" if a logged action is not the policy's, else "unknown" if a row is undecided."""
+
+    status: Status
+    over: Over
+    rows: int
+    tolerance: RowCounts
+    findings: tuple[Run, ...]  # the first few, costliest first
+    runs: int
+    cost_from: str | None  # "controls", or the kind of the policy's scores
+    sensors: tuple[Sensor, ...]  # the most flipping first
+    periods: tuple[Period, ...]
+    periods_by: str  # "step", "line" or "row"
+    freeze: tuple[str, ...]
+    action_tolerance: dict[str, float] | None
+    log_mismatches: int | None  # these six are as in an `Audit`
+    mismatches: tuple[Mismatch, ...]
+    uncompared: int | None
+    ignored_columns: tuple[str, ...]
+    outside: int
+    returns: tuple[float, ...] | None
+    queries: int
+    reason: str | None  # why something is left undecided
+    assumptions: tuple[str, ...]
+    context: SensorAuditContext = field(repr=False, compare=False)
+
+    def to_dict(self) -> Json:
+        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(self).items() if name != "context"}
+        return plain | {
+            "status": self.status.value,
+            "tolerance": asdict(self.tolerance),
+            "findings": [run.to_dict() for run in self.findings],
+            "sensors": [asdict(sensor) for sensor in self.sensors],
+            "periods": [asdict(period) for period in self.periods],
+            "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
+        }

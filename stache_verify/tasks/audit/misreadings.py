@@ -1,0 +1,118 @@
+"""A verdict on each row of a log under a tolerance. The kernel confirms the stable ones; flips are replayed."""
+
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.checker.adapter import own_world
+from stache_verify.checker.kernel import Mismatch
+from stache_verify.checker.kernel.misreadings import StableRows
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.misreadings.errors import SensorErrors
+from stache_verify.engines.misreadings.flips import Flips
+from stache_verify.engines.misreadings.pieces import PIECES, Pieces
+from stache_verify.network.graph import Unreadable
+from stache_verify.policies.oracle.near_ties import NotAsRead
+from stache_verify.policies.policy import Output
+from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED, RowTable
+from stache_verify.runtime.budget import STOPS
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import Floats, Ints
+from stache_verify.tables.logs import Log
+from stache_verify.tasks.audit.rows import askable
+
+_ROWS = 4096  # settled together; the first batches are smaller, so that a stop loses little
+
+
+class RowJudge:
+    def __init__(self, subject: Subject, errors: SensorErrors, log: Log, mismatched: Ints) -> None:
+        self.subject, self.errors, self.log = subject, errors, log
+        count, controls = len(log.lines), subject.domain.controls
+        answers = np.zeros(count, np.int32) if controls is None else np.zeros((count, len(controls.names)))
+        self.table = RowTable(
+            log,
+            errors.columns,
+            verdicts=np.full(count, UNDECIDED, np.int8),
+            answered=np.zeros(count, bool),
+            answers=answers,
+            flips=answers.copy(),
+            seen=log.values[:, errors.columns],
+            alone=np.zeros((count, len(errors)), bool),
+            costs=np.full(count, np.nan),
+            mismatched=mismatched,
+        )
+        self._pieces, self._unbounded = None, ""
+        try:
+            self._pieces = Pieces(subject, errors)
+        except Unreadable as why:
+            self._unbounded = str(why)
+
+    def judge(self) -> str | None:
+        """Fills in the table. Returns why some rows are undecided, if any is."""
+        budget, count, done = self.subject.budget, len(self.log.lines), 0
+        try:
+            while done < count:
+                budget.stage(f"sensor errors in {done:,} of {count:,} rows")
+                budget.tick()
+                rows = np.arange(done, min(count, done + min(_ROWS, 16 + 2 * done)))
+                if (asked := askable(self.subject, self.log.values[rows])).any():
+                    self._settle(rows[asked])
+                done += len(rows)
+        except STOPS as stop:
+            return budget.stopped_by(stop)
+        return self._why_undecided()
+
+    def _settle(self, rows: Ints) -> None:
+        flips, stable = Flips(self.subject, self.errors, self.log.values[rows]), np.zeros(len(rows), bool)
+        flips.try_each_sensor()
+        if self._pieces is not None and len((cover := self._pieces.cover(flips)).rows):
+            try:
+                stable[cover.rows] = self._kernel.confirm(
+                    flips.rows[cover.rows], flips.actions[cover.rows], cover.splits
+                )
+            except Mismatch as fault:
+                raise NotAsRead(str(fault)) from None
+        flips.try_samples(~stable)
+        flips.simplify()
+        table, found = self.table, np.flatnonzero(flips.found)
+        answers = flips.actions if self.subject.tolerance is None else flips.run(flips.rows).controls
+        if len(found):
+            true, misread = flips.replay(found)
+            table.flips[rows[found]] = misread.actions if misread.controls is None else misread.controls
+            table.costs[rows[found]] = _costs(true, misread, self.subject.oracle.policy.head_sizes)
+            table.seen[rows[found]] = flips.witnesses(found)[:, self.errors.columns]
+        table.answers[rows], table.alone[rows], table.answered[rows] = answers, flips.alone, True
+        table.verdicts[rows] = np.where(flips.found, FLIPPABLE, np.where(stable, STABLE, UNDECIDED))
+
+    @cached_property
+    def _kernel(self) -> StableRows:
+        amounts = self.subject.tolerance.amounts if self.subject.tolerance else ()
+        return StableRows(
+            own_world(self.subject), self.errors.tolerance, amounts, self.subject.space.valid.holds_between
+        )
+
+    def _why_undecided(self) -> str | None:
+        table, reasons = self.table, []
+        if not table.answered.all():
+            first = self.log.place(int(table.answered.argmin()))
+            reasons.append(f"the policy is not shown rows that are invalid or have no observation, such as {first}")
+        if (table.answered & (table.verdicts == UNDECIDED)).any():
+            if self._pieces is None:
+                reasons.append(f"no flip was found in some rows, and only bounds can prove none: {self._unbounded}")
+            else:
+                reasons.append(f"in some rows no flip was found, and {PIECES:,} pieces gave no proof")
+        return "; ".join(reasons) or None
+
+
+def _costs(true: Output, misread: Output, heads: tuple[int, ...]) -> Floats:
+    """The largest change of a control; or how much less the policy thinks of the flipped action, in the true state."""
+    if true.controls is not None and misread.controls is not None:
+        return np.asarray(np.abs(true.controls - misread.controls).max(axis=1))
+    if true.scores is None:
+        return np.full(len(true.actions), np.nan)
+    sizes = heads or true.scores.shape[1:]
+    starts = [head.start for head in head_columns(sizes)]
+    own, other = (np.take_along_axis(true.scores, head_actions(o.actions, sizes) + starts, 1) for o in (true, misread))
+    with np.errstate(invalid="ignore"):
+        gaps = np.abs(own.astype(np.float64) - other).sum(axis=1)
+    return np.where(np.isfinite(gaps), gaps, np.nan)
