@@ -23,6 +23,7 @@ _PolicyOutput = Annotated[
     str | None, Option("--policy-output", help="Which output of an ONNX file is the answer.", metavar="NAME")
 ]
 _Plant = Annotated[bool, Option("--plant", help="Add the equations of a classic-control task, for proofs of its runs.")]
+_States = Annotated[Path | None, Option("--states", help="Take the ranges and steps from this log.", metavar="LOG")]
 _Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
@@ -35,6 +36,7 @@ def init(
     as_json: options.Json = False,
     policy_output: _PolicyOutput = None,
     plant: _Plant = False,
+    states: _States = None,
 ) -> None:
     """Write a commented domain file for an environment or a policy."""
     from stache_verify.domains.arguments import parse_env_args
@@ -42,7 +44,16 @@ def init(
 
     with redirect_stdout(sys.stderr):  # an environment may print
         arguments = parse_env_args(env_args)
-        text = draft(source, output, env=env, env_args=arguments, force=force, policy_output=policy_output, plant=plant)
+        text = draft(
+            source,
+            output,
+            env=env,
+            env_args=arguments,
+            force=force,
+            policy_output=policy_output,
+            plant=plant,
+            states=states,
+        )
     if output is not None:
         logging.getLogger("stache_verify").info(
             "Wrote %s. Check its ranges and steps, then pass it as --domain.", output

@@ -15,6 +15,7 @@ from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import known
 from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
+from stache_verify.domains.drafting.from_log import fit_to_log
 from stache_verify.domains.drafting.plants import add_plant
 from stache_verify.domains.drafting.text import toml_text
 from stache_verify.domains.encoders.standard import STANDARD
@@ -39,12 +40,13 @@ def init(
     force: bool = False,
     policy_output: str | int | None = None,
     plant: bool = False,
+    states: Any = None,
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
     A policy's file does not name its environment. `env` does, for names and for rollouts where a bound is infinite.
     `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
-    An existing file is replaced only with `force`.
+    `states` is a log, from which the ranges and steps are then taken. An existing file is replaced only with `force`.
     """
     given = os.fspath(source)
     path = _policy_path(given)
@@ -52,6 +54,8 @@ def init(
         files.require_writable(output)
         if path is not None and path.resolve() == Path(output).resolve():
             raise InputError(f"{output} is the policy itself. Give another file name, such as domain.toml.")
+        if isinstance(states, str | os.PathLike) and Path(states).resolve() == Path(output).resolve():
+            raise InputError(f"{output} is the log itself. Give another file name, such as domain.toml.")
         if Path(output).is_file() and not force:
             raise InputError(f"{output} exists already. Give another file name, or pass --force to replace it.")
     if path is None and env is not None:
@@ -59,6 +63,8 @@ def init(
     if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
     draft = _from_id(given, env_args) if path is None else _from_policy(path, policy_output, env, env_args)
+    if states is not None:
+        fit_to_log(draft, states)
     if plant:
         add_plant(draft, env_args)
     text = toml_text(draft, draft.name if path is None else path.name)

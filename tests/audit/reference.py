@@ -15,6 +15,7 @@ class World:
     sizes: list
     holes: list
     table: np.ndarray
+    frozen: tuple = ()
 
     @property
     def states(self):
@@ -35,13 +36,15 @@ class World:
         return int(self.table[state])
 
     def distance(self, a, b):
+        if any(a[i] != b[i] for i in self.frozen):
+            return np.inf
         steps = [(kind, abs(x - y), size) for kind, size, x, y in zip(self.kinds, self.sizes, a, b, strict=True)]
         return sum({"numerical": d, "cyclic": min(d, size - d), "categorical": min(d, 1)}[k] for k, d, size in steps)
 
     def nearest(self, seed):
         """The radius and the minimal counterfactuals."""
         others = {state: self.distance(seed, state) for state in self.states if self.table[state] != self.table[seed]}
-        radius = min(others.values(), default=None)
+        radius = min(set(others.values()) - {np.inf}, default=None)
         return radius, [state for state, distance in others.items() if distance == radius]
 
     def regions(self):

@@ -58,6 +58,17 @@ def test_logged_states(method, world, data):
     assert_true_to(world, result, set(rows))
 
 
+@pytest.mark.parametrize("method", METHODS)
+@settings(max_examples=10)
+@given(worlds(), st.data())
+def test_frozen_factors(method, world, data):
+    world.frozen = data.draw(st.sets(st.sampled_from(range(len(world.sizes))), min_size=1, max_size=2))
+    rows = world.states[:: 1 + len(world.states) // 3] if method == "search" else world.states
+    with METHODS[method]():
+        result = audit(world.policy, world.domain(), states=np.array(rows), freeze=[f"f{i}" for i in world.frozen])
+    assert_true_to(world, result, rows)
+
+
 @settings(max_examples=12)
 @given(worlds(most=24))
 def test_audit_equals_explain_on_each_state(world):

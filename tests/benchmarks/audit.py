@@ -1,8 +1,8 @@
 """How `audit` scales. Each part yields rows of (work, measured, target, whether it is met), from one run.
 
-python -m tests.benchmarks.audit POLICIES [whole] [log] [workers]
+python -m tests.benchmarks.audit POLICIES [whole] [log] [tolerance] [workers]
 
-POLICIES is a folder with cartpole-dqn.zip and cartpole-ppo.zip from the RL Baselines3 Zoo.
+POLICIES is a folder with cartpole-dqn.zip, cartpole-ppo.zip and lunarlander-ppo.zip from the RL Baselines3 Zoo.
 """
 
 import os
@@ -23,6 +23,8 @@ from stache_verify import Domain, Factor, audit, load_policy  # noqa: E402
 from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict  # noqa: E402
 
 ENDS = {"x": 2.4, "velocity": 3, "angle": 0.2, "spin": 3}
+ERRORS = {"x": 0.01, "y": 0.01, "vx": 0.02, "vy": 0.05, "angle": 0.02, "spin": 0.02}
+LANDING_ROWS = 100_000
 SEARCHED_STATES, ROUNDS = 600, 5
 
 
@@ -43,35 +45,37 @@ def fresh(function, *arguments):
     return [sys.executable, "-c", script, __file__, *arguments]
 
 
-def bare_network(path):
+def bare_network(path, prefixes=("q_net.q_net.",), activation="ReLU"):
     import torch
 
     with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
         weights = torch.load(file, weights_only=True, map_location="cpu")
-    own = {key.removeprefix("q_net.q_net."): value for key, value in weights.items() if key.startswith("q_net.")}
+    own = [value for prefix in prefixes for key, value in weights.items() if key.startswith(prefix)]
     layers = []
-    for number in range(0, len(own), 2):
-        layers += [torch.nn.Linear(*reversed(own[f"{number}.weight"].shape)), torch.nn.ReLU()]
+    for weight in own[::2]:
+        layers += [torch.nn.Linear(*reversed(weight.shape)), getattr(torch.nn, activation)()]
     network = torch.nn.Sequential(*layers[:-1]).requires_grad_(False)
-    network.load_state_dict(own)
+    network.load_state_dict(dict(zip(network.state_dict(), own, strict=True)))
     return network
 
 
-def whole(policies):
-    """Against torch alone, on ready-made observations, at the quickest of several batch sizes."""
+def bare_seconds(network, observations):
+    """Torch alone, on ready-made observations, at the quickest of several batch sizes."""
     import torch
-
-    path, domain = policies / "cartpole-dqn.zip", grid(0.096, 0.1, 0.00625, 0.12)
-    space, network, policy = domain.space, bare_network(path), load_policy(path)
-    observations = torch.from_numpy(domain.encoders["vector"].encode(space.unrank(np.arange(space.size))))
 
     def forward(rows, batch):
         with torch.inference_mode():
-            for part in observations[:rows].split(batch):
+            for part in torch.from_numpy(observations[:rows]).split(batch):
                 network(part)
 
     batch = min((256, 1024, 4096, 16384), key=lambda batch: timed(lambda: forward(300_000, batch))[2])
-    bare = timed(lambda: forward(space.size, batch))[2]
+    return timed(lambda: forward(len(observations), batch))[2]
+
+
+def whole(policies):
+    path, domain = policies / "cartpole-dqn.zip", grid(0.096, 0.1, 0.00625, 0.12)
+    space, policy = domain.space, load_policy(path)
+    bare = bare_seconds(bare_network(path), domain.encoders["vector"].encode(space.unrank(np.arange(space.size))))
     result, _, cpu = timed(lambda: audit(policy, domain))
     work = f"all {result.states:,} states: {result.regions} regions, {result.near_ties:,} near ties"
     measured = f"{cpu:.1f} s: {cpu / bare:.2f} times the bare forward passes ({bare:.1f} s)"
@@ -101,9 +105,60 @@ def log(policies):
             np.savetxt(path, columns, "%.8g", ",", header=",".join([*ENDS, "action"]), comments="")
             output = subprocess.check_output(fresh(audit_log, policies / "cartpole-ppo.zip", path))
             costs.append([float(number) for number in output.split()])
+    yield from growth("logs of 250,000 and 1,000,000 rows", costs)
+
+
+def growth(work, costs):
+    """From the seconds and the memory of a job, and of one that is four times as large."""
     for (small, large), unit, digits in zip(np.transpose(costs), ("s", "MiB"), (1, 0), strict=True):
         measured = f"{small:.{digits}f} and {large:.{digits}f} {unit}: {large / small:.2f} times"
-        yield "logs of 250,000 and 1,000,000 rows", measured, "at most 5 times", large <= 5 * small
+        yield work, measured, "at most 5 times", large <= 5 * small
+
+
+def landings(network, count):
+    """The observations of the agent's own episodes, from seed 0 on."""
+    import gymnasium
+    import torch
+
+    env, rows, seed = gymnasium.make("LunarLander-v3"), [], 0
+    while len(rows) < count:
+        observation, ends, seed = env.reset(seed=seed)[0], [False], seed + 1
+        while not any(ends):
+            rows.append(observation)
+            observation, _, *ends, _ = env.step(int(network(torch.from_numpy(observation)).argmax()))
+    return np.array(rows[:count])
+
+
+def audit_errors(policy_path, log_path):
+    """In a fresh process: prints the CPU time, the growth of the peak memory, and the undecided and flippable rows."""
+    legs = [Factor.numerical(name, 0, 1) for name in ("left_leg", "right_leg")]
+    domain = Domain([*(Factor.numerical(name, -5, 5, real=True) for name in ERRORS), *legs], actions=4)
+    policy = load_policy(policy_path)
+    audit(policy, domain, states=np.zeros((1, 8)), tolerance=ERRORS)  # so that the run pays for no imports
+    before = resident("VmRSS")
+    result, _, cpu = timed(lambda: audit(policy, domain, states=log_path, tolerance=ERRORS))
+    print(cpu, resident("VmHWM") - before, result.tolerance.undecided, result.tolerance.flippable)
+
+
+def tolerance(policies):
+    path, costs = policies / "lunarlander-ppo.zip", []
+    network = bare_network(path, ("mlp_extractor.policy_net.", "action_net."), "Tanh")
+    rows = landings(network, LANDING_ROWS)
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (len(rows) // 4, len(rows)):
+            np.save(Path(folder, "log.npy"), rows[:count])
+            output = subprocess.check_output(fresh(audit_errors, path, Path(folder, "log.npy")))
+            costs.append([float(number) for number in output.split()])
+    cpu, _, undecided, flippable = costs[1]
+    passes, work = 10 * cpu / bare_seconds(network, np.tile(rows, (10, 1))), f"{len(rows):,} rows under a tolerance"
+    yield work, f"{cpu:.1f} s: {passes:.0f} forward passes a row", "at most 500", passes <= 500
+    yield (
+        work,
+        f"{undecided:,.0f} undecided, {flippable:,.0f} flippable",
+        "at most 1% undecided",
+        undecided <= len(rows) / 100,
+    )
+    yield from growth("a quarter of those rows, and all", [cost[:2] for cost in costs])
 
 
 def long_job(policies):
@@ -143,7 +198,7 @@ def over_rounds(values, digits):
 
 
 def main(arguments=None):
-    parts = {part.__name__: part for part in (whole, log, workers)}
+    parts = {part.__name__: part for part in (whole, log, tolerance, workers)}
     folder, *names = (sys.argv[1:] if arguments is None else arguments) or [""]
     if not Path(folder, "cartpole-dqn.zip").is_file() or set(names) - set(parts):
         print(__doc__)

@@ -20,6 +20,7 @@ from stache_verify.space.actions import read_action
 from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor, Kind, grid_factor
 
+INFINITE_BOUND = "A bound is infinite for"  # how the warnings about such ranges start
 _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass it as --domain file.py:name."
 
 
@@ -96,11 +97,11 @@ def from_spaces(name: str, observations: Any, actions: Any, known: Known | None,
     if open_ended := ", ".join(name for name, lacks in zip(names, unbounded, strict=True) if lacks):
         if seen is None:
             draft.warnings.append(
-                f"A bound is infinite for {open_ended}, and there is no environment to run, so those ranges are "
+                f"{INFINITE_BOUND} {open_ended}, and there is no environment to run, so those ranges are "
                 "placeholders. Edit them, or pass --env ENV_ID."
             )
         else:
-            draft.warnings.append(f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them.")
+            draft.warnings.append(f"{INFINITE_BOUND} {open_ended}; those ranges come from rollouts. Check them.")
     if known and known.angles:
         join_angles(draft, known.angles)
     _explain(draft, observations)

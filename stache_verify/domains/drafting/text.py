@@ -84,7 +84,9 @@ def _factor_lines(factor: Factor) -> list[str]:
     if factor.numbers is not None:
         return [*lines, f"values = [{', '.join(described['numbers'])}]"]
     lines += [f"low = {described['low']}", f"high = {described['high']}"]
-    return lines if factor.step == 1 else [*lines, f"step = {described['step']}  # {factor.size:,} values"]
+    if factor.step != 1 or factor.measured:
+        lines.append(f"step = {described['step']}  # {factor.size:,} values")
+    return [*lines, "real = true"] if factor.measured else lines
 
 
 def _example(factor: Factor) -> str:

@@ -1,0 +1,63 @@
+"""`prove --states`: how many rows of a log each property speaks of, on their unrounded values."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.logged import read_states
+from stache_verify.space import named_states
+from stache_verify.space.arrays import BATCH, Floats, Mask
+from stache_verify.tasks.audit.rows import askable
+
+log = logging.getLogger("stache_verify")
+
+
+def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> tuple[int, list[int]]:
+    """The number of rows, and for each property those in the domain where its `when` holds."""
+    rows, counts = read_states(source, subject.domain, with_actions=False), []
+    for prop in props:
+        prop.require_fit(subject)
+        # A plant's runs may leave the ranges, so those are no part of its claims.
+        values = rows.values if prop.is_about_plant(subject) else rows.values[~rows.outside]
+        batches = (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+        counts.append(sum(int(_premise(subject, prop, batch).sum()) for batch in batches))
+        if not counts[-1]:
+            log.warning(
+                f"None of the log's {len(rows.lines):,} rows is in the scope of the property {prop.name!r}, so it says "
+                "nothing of what the policy met there. Check its `when`, and the domain's ranges."
+            )
+    return len(rows.lines), counts
+
+
+def _premise(subject: Subject, prop: Property, values: Floats) -> Mask:
+    """Where `when` speaks of the action, that is the policy's own; rows that it cannot be shown are left out."""
+    if prop.when is None:
+        return np.ones(len(values), bool)
+    if (plant := subject.domain.plant) is not None and prop.is_about_plant(subject):
+        formulas = plant.condition(prop.when, f"`when` of the property {prop.name!r}")
+        values, actions, outputs = _answers(subject, values, False)
+        answers = plant.answers(actions if outputs is None else outputs)
+        return formulas.evaluate(np.hstack((values, answers)))[:, 0] == 1
+    premise = prop.premise(subject.space, subject.returns)
+    if not premise.uses_action:
+        return premise.holds_between(values)
+    return premise.holds_between(*_answers(subject, values, bool(premise.forms)))
+
+
+def _answers(subject: Subject, values: Floats, scores: bool) -> tuple[Floats, Any, Floats | None]:
+    """The rows that have an answer, their actions, and their controls or, if wanted, their scores."""
+    oracle, controller = subject.oracle, subject.domain.controls is not None
+    if (asked := askable(subject, values)).any():
+        given, act, enclose = values[asked], oracle.between, oracle.enclose_between
+    else:  # the policy knows only the grid
+        states, on_grid = named_states.snap_states(subject.space, values)
+        asked = on_grid.all(axis=1) & subject.space.is_valid(states)
+        given, act, enclose = states[asked], oracle.ask, oracle.enclose  # type: ignore[assignment]
+    with subject.budget.unmetered():
+        actions = np.zeros(len(given), np.int64) if controller else act(given)
+        ranges = enclose(given) if controller or scores else None
+    return values[asked], actions, None if ranges is None else (ranges.low + ranges.high) / 2
