@@ -58,6 +58,7 @@ class Verdict:
     cross_check: CrossCheck = "skipped"
     proved_share: float | None = None  # over the reals: of the scope's volume
     undecided: tuple[Json, ...] = ()  # over the reals: boxes that are left
+    log_rows_in_scope: int | None = None  # with a log: its rows in the domain where `when` holds
 
     def claim(self) -> Json:
         """The part that a certificate states."""
@@ -78,6 +79,7 @@ class Verdict:
             "cross_check": self.cross_check,
             "proved_share": self.proved_share,
             "undecided": list(self.undecided),
+            "log_rows_in_scope": self.log_rows_in_scope,
         }
 
 

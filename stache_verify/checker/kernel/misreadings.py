@@ -1,4 +1,4 @@
-"""Step 12: logged rows whose action no misreading within a tolerance can change.
+"""Step 13: logged rows whose action no misreading within a tolerance can change.
 
 A misreading is a move from the row. A real sensor moves from -1 to 1 times its tolerance. Any other
 moves by whole steps, within its tolerance and its range. Invalid misreadings are bounded too.
