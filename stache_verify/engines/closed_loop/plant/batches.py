@@ -19,7 +19,7 @@ from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.arrays import Floats, Ints
 
-_MOST_SETS = 1 << 15  # in a batch at once
+_MOST_SETS = 1 << 14  # in a batch at once
 _LEAST_BRANCHES = 64  # that each of its owners may have
 _STEP_COST = 100  # what a step costs however few its sets, as a number of sets
 _MOST_LINES = 1 << 23  # of cells in a batch's images

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,15 +22,17 @@ from stache_verify.engines.closed_loop.plant.search import Search, Setback
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.engines.closed_loop.plant.survey import Survey, survey
 from stache_verify.network.graph import Unreadable
-from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.runtime.budget import STOPS, Budget, Undecided
 from stache_verify.space.actions import Controls, head_sizes
 from stache_verify.space.space import Space
 
 _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
 _LONGEST_FLOW = 2000  # steps, unless the simulated runs take longer to end
-_HEAD_START = 300_000  # of work, for the flow
-_GLIMPSE = 30_000  # of work, for a flow that can only show how many steps are safe
+_GLIMPSED_STEPS = 50
+# Work is counted in steps of one set.
+_HEAD_START = 200_000
+_GLIMPSE = 30_000
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
 _MOST_KEPT = 24
@@ -40,6 +43,12 @@ _FAULTS = {
     Fault.BRANCHED: "the enclosure branches too often, since more than one action stays possible",
     Fault.LATE: "part of the enclosure is still under way",
 }
+
+
+class Turn(NamedTuple):
+    search: Search
+    wait: int = 0  # how much more work the others get
+    most: float = math.inf  # of its own
 
 
 def find_proof(subject: Subject, prop: Property) -> Attempt:
@@ -59,11 +68,12 @@ def find_proof(subject: Subject, prop: Property) -> Attempt:
     settings = Settings(runs.units, min(_REMEMBERED_STEPS * loop.uncertain, _MOST_KEPT) if disturbed else 0)
     checkpoint, team = oracle.checkpoint if oracle.pinned else None, oracle.parallel and oracle.parallel.team
     follower = Follower(loop, settings, budget, checkpoint, [oracle.policy.sha256, prop.describe()], team)
-    flow, others = _searches(follower, prop.within, runs)
+    turns = _turns(follower, prop.within, runs)
     try:
-        return _take_turns(flow, others, runs)
+        return _take_turns(turns, budget)
     except STOPS as stop:
-        return flow.unknown("; ".join([budget.stopped_by(stop), *_setbacks([flow, *others], subject.space.names)]))
+        setbacks = _setbacks([turn.search for turn in turns], subject.space.names)
+        return cast(Splitting, turns[0].search).unknown("; ".join([budget.stopped_by(stop), *setbacks]))
 
 
 def closed_loop(subject: Subject, prop: Property) -> Loop:
@@ -75,8 +85,8 @@ def closed_loop(subject: Subject, prop: Property) -> Loop:
     axes = (replace(f, size=3, low=Fraction(0), step=Fraction(2), numbers=None, real=True) for f in space.factors)
     wiring = subject.oracle.wiring(Space(axes))
     tolerance = np.zeros(len(space))
-    for name, amount in prop.tolerance.items():
-        tolerance[space.column(name)] = 0 if name in prop.freeze else amount
+    for column, amount in prop.tolerance_in(space).items():
+        tolerance[column] = amount
     return Loop(
         wiring,
         () if isinstance(plant.returns, Controls) else head_sizes(plant.returns) or (plant.returns.size,),
@@ -87,39 +97,35 @@ def closed_loop(subject: Subject, prop: Property) -> Loop:
         plant.ends,
         tolerance,
         prop.eventually is not None,
-        plant.condition(prop.eventually or prop.always, f"the property {prop.name!r}"),
-        None if prop.when is None else plant.condition(prop.when, f"`when` of the property {prop.name!r}"),
+        *prop.on_plant(plant),
     )
 
 
-def _searches(follower: Follower, within: int | None, runs: Survey) -> tuple[Splitting, list[LatticeSearch]]:
-    """A flow is followed as far as the property asks, but not much farther than any simulated run went."""
-    loop = follower.loop
-    steps = _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
-    if within is not None and (runs.last_step is None or loop.eventually) and within <= _LONGEST_FLOW:
+def _turns(follower: Follower, within: int | None, runs: Survey) -> list[Turn]:
+    """The flow is first in the list. It is followed as far as the property asks, or as any run is likely to go."""
+    loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
+    if within is not None and within <= max(steps, _LONGEST_FLOW):
         steps = within + loop.uses_action
-    elif within is not None:
-        steps = min(steps, within + loop.uses_action)
-    flow = Splitting(follower, within, steps)
-    others: list[LatticeSearch] = [] if loop.eventually else [Invariant(follower, within, steps, runs)]
-    if runs.last_step is not None or not flow.must_finish:
-        others.append(Sweep(follower, within, steps, runs))
-    return flow, others
+    elif runs.last_step is None and not loop.eventually:  # no flow would be long enough, but it shows the first steps
+        glimpse = Turn(Splitting(follower, within, _GLIMPSED_STEPS), wait=_GLIMPSE, most=_GLIMPSE)
+        return [glimpse, Turn(Invariant(follower, within, steps, runs))]
+    flow, sweep = Splitting(follower, within, steps), Turn(Sweep(follower, within, steps, runs), wait=_HEAD_START)
+    if loop.eventually:
+        return [Turn(flow), sweep]
+    short = min(steps, runs.last_step or steps) <= _SURVEYED
+    invariant = Turn(Invariant(follower, within, steps, runs), wait=_HEAD_START if short else 0)
+    return [Turn(flow, wait=0 if short else _HEAD_START), invariant, sweep]
 
 
-def _take_turns(flow: Splitting, others: list[LatticeSearch], runs: Survey) -> Attempt:
-    promising = flow.loop.eventually or runs.last_step is not None or not flow.must_finish
-    waits = dict.fromkeys(others, _HEAD_START if promising and flow.steps <= _SURVEYED else 0)
-    waiting: dict[Search, int] = {flow: 0 if promising else 10 * _GLIMPSE, **waits}
-    rounds = {search: search.rounds() for search in waiting}
-    most = _MOST_WORK if math.isinf(flow.follower.budget.seconds_left) else math.inf
-    while waiting:
-        search = min(waiting, key=lambda search: search.work + waiting[search])
-        if next(rounds[search], True) or (search is flow and not promising and flow.work > _GLIMPSE):
-            del waiting[search]
-        if search.proved is not None:
-            return search.proved
-        if sum(search.work for search in rounds) > most:
+def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
+    rounds = {turn: turn.search.rounds() for turn in turns}
+    while rounds:
+        turn = min(rounds, key=lambda turn: turn.search.work + turn.wait)
+        if next(rounds[turn], True) or turn.search.work > turn.most:
+            del rounds[turn]
+        if turn.search.proved is not None:
+            return turn.search.proved
+        if math.isinf(budget.seconds_left) and sum(turn.search.work for turn in turns) > _MOST_WORK:
             raise Undecided("the search has done all the work that it does without --time")
     raise Undecided("refining any further is of no use")
 

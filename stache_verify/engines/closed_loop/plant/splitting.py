@@ -42,7 +42,8 @@ class Splitting(Search):
                     self._share += batch.owners.shares[closed].sum()  # type: ignore[union-attr]
                     self.size, steps = self.size + int(closed.sum()), found.last_step[closed].max(initial=steps)
                     level.append(found)
-                    yield
+                    if len(level) < len(batches):
+                        yield
             fault, last_step, where, stretch = (np.concatenate([found[i] for found in level]) for i in range(4))
             failed, halvable = fault != Fault.NONE, (pieces.half > FINEST) & (ranges > 0)
             factors = np.where(failed, np.where(halvable, stretch + pieces.half * 1e-30, -1).argmax(axis=1), WHOLE)
@@ -53,6 +54,8 @@ class Splitting(Search):
             if 2 * failed.sum() > _MOST_PIECES or not halvable[failed].any(axis=1).all():
                 return
             pieces, splits = pieces.halved(factors), splits + factors.tolist()
+            if len(pieces):
+                yield
         self._succeed(
             self.follower.describe(self.method, splits) | {"steps": int(steps) if self.must_finish else self.steps}
         )

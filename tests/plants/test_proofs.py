@@ -1,0 +1,196 @@
+"""Proofs about plants whose answers are known, and the kernel's refusal of each way to spoil one."""
+
+import numpy as np
+import pytest
+
+from stache_verify.checker.kernel import Mismatch, Rejected
+from stache_verify.checker.kernel.plant.lattice import Lattice
+from stache_verify.engines.closed_loop.plant import batches, proofs
+from stache_verify.engines.closed_loop.plant.lattice import merged, packed
+from tests.plants.loops import Problem, domain_of, linear
+
+WINDY = {"initial": {"x": [-0.1, 0.1]}, "disturbance": {"wind": [-0.1, 0.1]}, "next": {"x": "x + u + wind"}}
+# Slow below 0.5 and quick above it: from 0 it takes 6 steps to pass 0.5 and 3 more to pass 1.
+CLIMB = {"initial": {"x": [0, 0.3]}, "ends": "x >= 1", "next": {"x": "x + (0.2 if action == 'quick' else 0.09)"}}
+
+
+def windy(plant=None, **prop):
+    """x keeps half of itself, so it stays within 0.2, and within 0.1 more for a sensor that is off by 0.1."""
+    return Problem(linear([[-0.5]]), domain_of(WINDY | (plant or {}), controls=["u"]), **prop)
+
+
+def climb(plant=None, **prop):
+    domain = domain_of(CLIMB | (plant or {}), actions=["slow", "quick"])
+    return Problem(linear([[0], [1]], [0.5, 0]), domain, **prop)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(proofs, "_MOST_WORK", 12_000)
+    monkeypatch.setattr(proofs, "_HEAD_START", 6_000)
+
+
+@pytest.mark.parametrize(
+    ("make", "prop", "method", "steps"),
+    [
+        (windy, {"always": "abs(x) <= 0.21"}, "invariant", None),
+        (windy, {"always": "abs(x) <= 0.31", "tolerance": {"x": 0.1}}, "invariant", None),
+        (windy, {"always": "abs(x) <= 0.21", "tolerance": {"x": 0.1}, "freeze": ["x"]}, "invariant", None),
+        (windy, {"always": "u < 0", "when": "x > 0.01"}, "invariant", None),
+        (windy, {"always": "abs(x) <= 0.21", "within": 10**12}, "invariant", 10**12),
+        (windy, {"always": "abs(x) <= 0.176", "within": 2}, "flow", 2),
+        (windy, {"always": "abs(x) <= 0.1", "within": 0}, "flow", 0),
+        (windy, {"always": "abs(x) <= 0.15", "plant": {"next": {"x": "clip(2 * x, -0.15, 0.15)"}}}, "invariant", None),
+        (climb, {"eventually": "x >= 1"}, "flow", 9),
+        (climb, {"eventually": "action == 'quick'", "within": 6}, "flow", 6),
+        (climb, {"eventually": "x >= 0"}, "flow", 0),
+        (climb, {"always": "x < 1.21"}, "flow", None),
+        (climb, {"always": "x < 1.001 or action == 'slow'"}, "flow", None),  # it does not act once it has ended
+    ],
+)
+def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
+    attempt = (problem := make(**prop)).attempt()
+    assert (attempt.method, attempt.steps, attempt.share, attempt.vacuous) == (method, steps, 1, False)
+    assert problem.confirm(attempt.proof)[1:] == (steps, False)
+
+
+@pytest.mark.parametrize(
+    ("make", "prop", "steps", "share", "why"),
+    [
+        (windy, {"always": "abs(x) <= 0.176", "within": 3}, 2, 0, "at step 3 the enclosure reaches states in which"),
+        (windy, {"always": "abs(x) <= 0.299", "tolerance": {"x": 0.1}}, None, 0, "finest lattice"),
+        (windy, {"always": "abs(x) <= 0.199", "plant": {"slack": 0.1, "disturbance": {"wind": 0}}}, None, 0, "may fail"),
+        (windy, {"always": "x < 9", "within": 1, "plant": {"next": {"x": "sqrt(x)"}}}, 0, 0.5, "has no value"),
+        (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.47, "at step 7 part of the enclosure is still under way"),
+        (climb, {"eventually": "x >= 1.3"}, 5, 0, "may fail"),  # the episode ends first
+        (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "under way"),
+        (climb, {"always": "action == 'slow'", "within": 3}, 2, 0.77, "may fail"),
+    ],
+)
+def test_false_properties_stay_unknown_and_say_how_far_they_hold(impatient, make, prop, steps, share, why):
+    attempt = make(**prop).attempt()
+    assert attempt.proof is None and why in attempt.reason
+    assert steps is None or attempt.steps == steps
+    assert attempt.share == pytest.approx(share, abs=0.01) and attempt.open is not None
+
+
+def test_a_premise_that_never_holds_is_vacuous():
+    attempt = (problem := windy(always="false", when="x > 5")).attempt()
+    assert attempt.vacuous and problem.confirm(attempt.proof).vacuous
+
+
+@pytest.fixture(scope="module")
+def swept():
+    """With a poor sensor either action is possible at every step, so pieces branch 2 ** 11 times. Cells merge."""
+    problem = climb(eventually="x >= 1", tolerance={"x": 2})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(proofs, "_HEAD_START", 0)
+        patch.setattr(batches, "_MOST_SETS", 0)
+        return problem, problem.attempt()
+
+
+def test_a_sweep_merges_branches(swept):
+    problem, attempt = swept
+    assert attempt.method == "sweep" and 12 <= attempt.steps <= 16  # 12 slow steps pass 1
+    assert problem.confirm(attempt.proof).steps == attempt.steps
+    with pytest.raises(Rejected, match="may not have met the goal"):
+        problem.confirm(attempt.proof | {"steps": attempt.steps - 1})
+
+
+def test_a_resumed_search_repeats_no_batch(tmp_path, monkeypatch):
+    def proof():
+        return windy(always="abs(x) <= 0.21", inputs={"checkpoint": tmp_path / "kept"}).attempt().proof
+
+    first = proof()
+    monkeypatch.delattr(batches, "Flow")
+    assert first is not None and proof() == first
+
+
+def test_without_bounds_nothing_is_proved():
+    attempt = windy(always="abs(x) <= 0.21", inputs={"black_box": True}).attempt()
+    assert attempt.proof is None and "--black-box" in attempt.reason
+
+
+@pytest.fixture(scope="module")
+def flow():
+    problem = climb(eventually="x >= 1", within=9)
+    return problem, problem.attempt().proof
+
+
+@pytest.mark.parametrize(
+    ("spoil", "changes", "says"),
+    [
+        (lambda p: {"steps": p["steps"] - 1}, {}, "may not have met the goal after 8"),
+        (lambda p: {"splits": p["splits"][:-1]}, {}, "leaves out a branch"),
+        (lambda p: {"splits": [*p["splits"], -1]}, {}, "past its tree"),
+        (lambda p: {"splits": [1, -1, -1]}, {}, "splits"),
+        (lambda p: {"units": [0]}, {}, "not positive"),
+        (lambda p: {"method": "guess"}, {}, "method is unknown"),
+        (lambda p: {"more": 1}, {}, "does not have just"),
+        (lambda p: {}, {"within": 8}, "too late"),
+        (lambda p: {}, {"eventually": "x >= 1.05"}, "may fail"),
+        (lambda p: {}, {"tolerance": {"x": "0.3"}}, "may not have met"),  # the slow branch counts too
+        (lambda p: {}, {"plant": {"next": {"x": "x + (0.2 if action == 'quick' else 0.07)"}}}, "may not have met"),
+        (lambda p: {}, {"plant": {"initial": {"x": ["-0.2", "0.3"]}}}, "may not have met"),
+        (lambda p: {}, {"plant": {"slack": "0.03"}}, "may not have met"),
+        (lambda p: {}, {"plant": {"ends": "x >= 0.9"}}, "may fail"),
+        (lambda p: {}, {"plant": {"next": {"x": "1 / x"}}}, "no bounds"),
+        (lambda p: {"steps": 3}, {"eventually": None, "always": "x < 5", "within": 4}, "only 3 steps"),
+        (lambda p: {"steps": 3}, {"eventually": None, "always": "x < 5", "within": None}, "only 3 steps"),
+        (lambda p: {"steps": 2}, {"eventually": None, "always": "action >= 0", "within": 2}, "only 1 steps"),
+    ],
+)
+def test_a_spoiled_flow_is_rejected(flow, spoil, changes, says):
+    problem, proof = flow
+    with pytest.raises(Rejected, match=says):
+        problem.confirm(proof | spoil(proof), **changes)
+
+
+@pytest.fixture(scope="module")
+def invariant():
+    plant = {"initial": {"x": [0.9, 1], "y": 0}, "next": {"x": "0.8 * x + 0.3 * y", "y": "0.8 * y + u"}}
+    problem = Problem(linear([[-0.3, 0]]), domain_of(plant, controls=["u"]), always="x > -0.5")
+    proof = problem.attempt().proof
+    assert problem.confirm(proof).steps is None
+    return problem, proof
+
+
+def test_no_cell_of_an_invariant_can_be_dropped(invariant):
+    problem, proof = invariant
+    runs = Lattice(proof["lattice"]["centre"], proof["lattice"]["edges"], 2).unpacked(proof["cells"])
+    keys = np.concatenate([np.arange(*run) for run in runs])
+    for dropped in keys[:: 1 + len(keys) // 8]:
+        rest = keys[keys != dropped]
+        with pytest.raises(Rejected, match="a cell that is not listed"):
+            problem.confirm(proof | {"cells": packed(merged(np.column_stack([rest, rest + 1])))})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "changes", "says"),
+    [
+        (lambda edges: [edges[0], edges[0]], {}, "singular"),
+        (lambda edges: [edges[0], [edges[0][0], edges[0][1] + 1e-14]], {}, "singular"),
+        (lambda edges: [edges[0], [0, 0]], {}, "singular"),
+        (lambda edges: [edges[0], [float("nan"), 1]], {}, "finite"),
+        (lambda edges: edges[:1], {}, "finite"),
+        (lambda edges: [edges[0], [entry / 2 for entry in edges[1]]], {}, "not listed"),
+        (list, {"plant": {"next": {"x": "0.95 * x + 0.3 * y", "y": "0.95 * y + u"}}}, "not listed|may fail"),
+        (list, {"plant": {"initial": {"x": ["0.9", "3"], "y": ["0", "0"]}}}, "not listed|may fail"),
+        (list, {"always": "x > -0.2"}, "may fail"),
+        (list, {"always": None, "eventually": "x > 7"}, "does not show that a goal is met"),
+    ],
+)
+def test_a_spoiled_invariant_is_rejected(invariant, spoil, changes, says):
+    problem, proof = invariant
+    lattice = proof["lattice"] | {"edges": spoil(proof["lattice"]["edges"])}
+    with pytest.raises(Rejected, match=says):
+        problem.confirm(proof | {"lattice": lattice}, **changes)
+
+
+def test_the_runtime_is_compared_with_the_graph_in_the_proved_set(invariant, monkeypatch):
+    problem, proof = invariant
+    guard, evaluate = problem.subject.oracle.guard, problem.subject.oracle.guard.evaluate
+    # Only far from the start does this runtime leave its weights.
+    monkeypatch.setattr(guard, "evaluate", lambda seen, naming: evaluate(seen + 0.01 * (seen[:, :1] < 0), naming))
+    with pytest.raises(Mismatch):
+        problem.confirm(proof)
