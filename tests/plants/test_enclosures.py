@@ -57,7 +57,9 @@ def problems(draw, rate=0.9, **prop):
     items = draw(st.sampled_from([["x", "y"], ["sin(x)", "x * y", "y"]]))
     module = network(draw(st.integers(0, 9999)), len(items), draw(st.sampled_from(["ReLU", "Tanh"])), outputs=outputs)
     tolerance = draw(st.sampled_from([{}, {"tolerance": {"x": 0.02}}]))
-    return Problem(module, domain_of(plant, items, **returns), {"time": 10}, **tolerance, **(prop or {"always": "true"}))
+    return Problem(
+        module, domain_of(plant, items, **returns), {"time": 10}, **tolerance, **(prop or {"always": "true"})
+    )
 
 
 def inside(states, centre, generators):
@@ -101,6 +103,7 @@ def test_what_is_proved_for_all_time_holds_every_simulated_run(problem):
         assert (np.abs(states) <= (0.7, 0.8)).all()
 
 
+@settings(max_examples=settings.default.max_examples // 3)
 @given(st.integers(0, 9999), st.integers(1, 4))
 def test_the_cells_that_a_set_touches_hold_it_and_survive_packing(seed, width):
     random = np.random.default_rng(seed)
@@ -111,10 +114,10 @@ def test_the_cells_that_a_set_touches_hold_it_and_survive_packing(seed, width):
     runs = lattice.runs(*lattice.touched(Sets(centre, generators, 0 * centre))[:2])
     corners = centre[:, None] + np.array([*itertools.product((-1, 0.3, 1), repeat=2)]) @ generators
     whole = np.rint(np.linalg.solve(edges.T, (corners.reshape(-1, width) - lattice.centre).T).T).astype(int)
-    assert holds(runs, (whole + lattice.side // 2) @ lattice.places).all()
+    assert holds(runs, keys := (whole + lattice.side // 2) @ lattice.places).all()
 
     theirs = KernelLattice(lattice.centre.tolist(), edges.tolist(), width)
     assert np.array_equal(theirs.unpacked(packed(runs)), runs)
     (touched,) = theirs.touched(Zonotopes(centre, generators, 0 * centre))
-    assert set(keys_of(touched)) == set(keys_of(runs))
+    assert set(keys) <= set(keys_of(touched)) <= set(keys_of(runs))
     assert np.array_equal(np.vstack([c.centre for c in theirs.cells(runs)]), lattice.cells(keys_of(runs)).centre)

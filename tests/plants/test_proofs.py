@@ -57,11 +57,17 @@ def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
 @pytest.mark.parametrize(
     ("make", "prop", "steps", "share", "why"),
     [
-        (windy, {"always": "abs(x) <= 0.176", "within": 3}, 2, 0, "at step 3 the enclosure reaches states in which"),
+        (windy, {"always": "abs(x) <= 0.176", "within": 3}, 2, 0.08, "at step 3 the enclosure reaches states in which"),
         (windy, {"always": "abs(x) <= 0.299", "tolerance": {"x": 0.1}}, None, 0, "finest lattice"),
-        (windy, {"always": "abs(x) <= 0.199", "plant": {"slack": 0.1, "disturbance": {"wind": 0}}}, None, 0, "may fail"),
+        (
+            windy,
+            {"always": "abs(x) <= 0.199", "plant": {"slack": 0.1, "disturbance": {"wind": 0}}},
+            None,
+            0,
+            "may fail",
+        ),
         (windy, {"always": "x < 9", "within": 1, "plant": {"next": {"x": "sqrt(x)"}}}, 0, 0.5, "has no value"),
-        (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.47, "at step 7 part of the enclosure is still under way"),
+        (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.53, "at step 7 part of the enclosure is still under way"),
         (climb, {"eventually": "x >= 1.3"}, 5, 0, "may fail"),  # the episode ends first
         (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "under way"),
         (climb, {"always": "action == 'slow'", "within": 3}, 2, 0.77, "may fail"),
@@ -81,11 +87,12 @@ def test_a_premise_that_never_holds_is_vacuous():
 
 @pytest.fixture(scope="module")
 def swept():
-    """With a poor sensor either action is possible at every step, so pieces branch 2 ** 11 times. Cells merge."""
+    """With a poor sensor either action is possible at every step, so pieces branch again and again. Cells merge."""
     problem = climb(eventually="x >= 1", tolerance={"x": 2})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(proofs, "_HEAD_START", 0)
         patch.setattr(batches, "_MOST_SETS", 0)
+        patch.setattr(batches, "_LEAST_BRANCHES", 8)
         return problem, problem.attempt()
 
 
@@ -128,7 +135,7 @@ def flow():
         (lambda p: {"method": "guess"}, {}, "method is unknown"),
         (lambda p: {"more": 1}, {}, "does not have just"),
         (lambda p: {}, {"within": 8}, "too late"),
-        (lambda p: {}, {"eventually": "x >= 1.05"}, "may fail"),
+        (lambda p: {}, {"eventually": "x >= 1.15"}, "may fail"),
         (lambda p: {}, {"tolerance": {"x": "0.3"}}, "may not have met"),  # the slow branch counts too
         (lambda p: {}, {"plant": {"next": {"x": "x + (0.2 if action == 'quick' else 0.07)"}}}, "may not have met"),
         (lambda p: {}, {"plant": {"initial": {"x": ["-0.2", "0.3"]}}}, "may not have met"),

@@ -6,7 +6,6 @@ are brought to one scale.
 
 import ast
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .factors import Factor
 from .reading import Rejected, require
+from .text import Text
 
 COMPARISONS = ("less", "at_most", "equal")
 OUTPUTS = -1  # among a node's columns, it says that scores or controls enter
@@ -87,7 +87,7 @@ class Parser:
         self.columns = {factor.name: column for column, factor in enumerate(self.factors)}
         self.named = {name: _output(index) for index, name in enumerate(controls)}
         self.label_numbers: dict[str, int] = {}
-        self.lines: list[bytes] = []
+        self.text = Text("true")  # the one that is being read
 
     def condition(self, text: str) -> Node:
         return self.truth(self.read(text))
@@ -99,22 +99,9 @@ class Parser:
         return apply("and", *(apply("at_most", *self.aligned(pair)[0]) for pair in pairs))
 
     def read(self, text: str) -> Term:
-        require(isinstance(text, str), "an expression is not text")
-        source = "[" + text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ") + "\n]"
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(source, mode="eval").body
-        except (SyntaxError, ValueError):
-            raise Rejected(f"{text[:80]!r} is not an expression") from None
-        if not isinstance(tree, ast.List) or len(tree.elts) != 1:
-            raise Rejected(f"{text[:80]!r} is not one expression")
-        outer, self.lines = self.lines, source.encode().split(b"\n")
-        term, self.lines = self.term(tree.elts[0]), outer
+        outer, self.text = self.text, Text(text)
+        term, self.text = self.term(self.text.tree), outer
         return term
-
-    def spelling(self, tree: ast.expr) -> str:
-        """Python would round a decimal, and normalise a name."""
-        return self.lines[tree.lineno - 1][tree.col_offset : tree.end_col_offset].decode()
 
     def term(self, tree: ast.expr) -> Term:
         match tree:
@@ -123,11 +110,11 @@ class Parser:
             case ast.Constant(value=int(whole)):
                 return _number(Fraction(whole))
             case ast.Constant(value=float()):
-                return _number(Fraction(self.spelling(tree).replace("_", "")))
+                return _number(self.text.decimal(tree))
             case ast.Constant(value=str(label)):
                 return Term("label", constant(self.label_number(label)), label=label)
             case ast.Name():
-                return self.name(self.spelling(tree))
+                return self.name(self.text.spelling(tree))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return Term("truth", apply("not", self.truth(self.term(operand))))
             case ast.BoolOp(op=joint, values=values):

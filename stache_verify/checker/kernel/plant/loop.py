@@ -10,6 +10,7 @@ import numpy as np
 
 from ..agreement import _may_act, _may_score
 from ..bounds import outputs
+from ..properties import tolerance_of
 from ..reading import Json, Mismatch, Rejected, require
 from ..world import World
 from .cases import NO, YES, Evaluation, Truth, all_of, cases, opposite
@@ -30,9 +31,8 @@ class Loop:
         self.premise = plant.condition(stated["when"] or "true")
         self.uses_action = self.condition.uses_action or self.premise.uses_action
         self.tolerance = np.zeros(len(plant.names))
-        for name, amount in stated["tolerance"].items():
-            if name not in stated["freeze"]:
-                self.tolerance[world.space.column(name)] = Fraction(amount)
+        for column, amount in tolerance_of(world.space, stated).items():
+            self.tolerance[column] = amount
         # A real axis has two codes for each step, so on these a code is the value itself.
         zero, two = Fraction(0), Fraction(2)
         axes = [

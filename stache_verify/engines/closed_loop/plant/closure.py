@@ -20,7 +20,6 @@ from stache_verify.space.arrays import Ints
 
 Json = dict[str, Any]
 
-_STRIDE = 5
 _BATCH = 1024  # cells
 _ROUND = 16  # batches
 _MOST_PIECES = 1 << 15
@@ -28,10 +27,9 @@ _MOST_CELLS = 50_000_000
 
 
 class LatticeSearch(Search):
-    def __init__(self, follower: Follower, within: int | None, steps: int, runs: Survey) -> None:
+    def __init__(self, follower: Follower, within: int | None, steps: int, runs: Survey, stride: int) -> None:
         super().__init__(follower, within, steps)
-        self._survey, self.stride = runs, _STRIDE
-        self.failed_size = 0  # of the try that had the `setback`
+        self._survey, self.stride = runs, stride
 
     def rounds(self) -> Iterator[None]:
         ranges = np.diff(np.array(self.loop.initial, float))[:, 0]
@@ -58,7 +56,7 @@ class LatticeSearch(Search):
         for start in range(0, len(parts), _ROUND):
             for found in self._results(parts[start : start + _ROUND], step or 0):
                 if found.fault.any():
-                    self.setback, self.failed_size = Setback.first_in(found, step), self.size
+                    self.setback = Setback.first_in(found, step, self.size)
                     return None
                 runs, last_step = merged(np.vstack([runs, found.runs])), max(last_step, int(found.last_step.max()))
                 yield

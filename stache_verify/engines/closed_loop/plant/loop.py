@@ -69,6 +69,10 @@ class Loop:
         return any(term.operation == "variable" and term.value >= self.width for term in terms)
 
     @property
+    def disturbed(self) -> bool:
+        return bool(self.disturbance or self.tolerance.any())
+
+    @property
     def uncertain(self) -> int:
         """How many generators a step adds."""
         return len(self.disturbance) + (0 if self.heads else self.wiring.network.width)

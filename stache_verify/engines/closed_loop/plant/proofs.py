@@ -15,7 +15,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.plant.attempt import Attempt
 from stache_verify.engines.closed_loop.plant.batches import Follower
-from stache_verify.engines.closed_loop.plant.closure import Invariant, LatticeSearch, Sweep
+from stache_verify.engines.closed_loop.plant.closure import Invariant, Sweep
 from stache_verify.engines.closed_loop.plant.flow import Fault, Settings
 from stache_verify.engines.closed_loop.plant.loop import Loop
 from stache_verify.engines.closed_loop.plant.search import Search, Setback
@@ -30,6 +30,7 @@ _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
 _LONGEST_FLOW = 2000  # steps, unless the simulated runs take longer to end
 _GLIMPSED_STEPS = 50
+_STRIDE = 5  # steps from cells to cells
 # Work is counted in steps of one set.
 _HEAD_START = 200_000
 _GLIMPSE = 30_000
@@ -64,8 +65,7 @@ def find_proof(subject: Subject, prop: Property) -> Attempt:
         return Attempt("flow", reason=f"a proof about a plant needs bounds, and they are not used because {why}")
     except STOPS as stop:
         return Attempt("flow", reason=budget.stopped_by(stop))
-    disturbed = bool(loop.disturbance) or loop.tolerance.any()
-    settings = Settings(runs.units, min(_REMEMBERED_STEPS * loop.uncertain, _MOST_KEPT) if disturbed else 0)
+    settings = Settings(runs.units, min(_REMEMBERED_STEPS * loop.uncertain, _MOST_KEPT) if loop.disturbed else 0)
     checkpoint, team = oracle.checkpoint if oracle.pinned else None, oracle.parallel and oracle.parallel.team
     follower = Follower(loop, settings, budget, checkpoint, [oracle.policy.sha256, prop.describe()], team)
     turns = _turns(follower, prop.within, runs)
@@ -104,17 +104,22 @@ def closed_loop(subject: Subject, prop: Property) -> Loop:
 def _turns(follower: Follower, within: int | None, runs: Survey) -> list[Turn]:
     """The flow is first in the list. It is followed as far as the property asks, or as any run is likely to go."""
     loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
+
+    def on_lattices(kind: type[Invariant | Sweep], wait: int) -> list[Turn]:
+        """A disturbance widens the sets within a stride, however fine the cells. So a stride of 1 is tried too."""
+        strides = (_STRIDE, 1) if loop.disturbed else (_STRIDE,)
+        return [Turn(kind(follower, within, steps, runs, stride), wait) for stride in strides]
+
     if within is not None and within <= max(steps, _LONGEST_FLOW):
         steps = within + loop.uses_action
     elif runs.last_step is None and not loop.eventually:  # no flow would be long enough, but it shows the first steps
-        glimpse = Turn(Splitting(follower, within, _GLIMPSED_STEPS), wait=_GLIMPSE, most=_GLIMPSE)
-        return [glimpse, Turn(Invariant(follower, within, steps, runs))]
-    flow, sweep = Splitting(follower, within, steps), Turn(Sweep(follower, within, steps, runs), wait=_HEAD_START)
+        return [Turn(Splitting(follower, within, _GLIMPSED_STEPS), _GLIMPSE, most=_GLIMPSE), *on_lattices(Invariant, 0)]
+    flow, sweeps = Splitting(follower, within, steps), on_lattices(Sweep, _HEAD_START)
     if loop.eventually:
-        return [Turn(flow), sweep]
-    short = min(steps, runs.last_step or steps) <= _SURVEYED
-    invariant = Turn(Invariant(follower, within, steps, runs), wait=_HEAD_START if short else 0)
-    return [Turn(flow, wait=0 if short else _HEAD_START), invariant, sweep]
+        return [Turn(flow), *sweeps]
+    if min(steps, runs.last_step or steps) <= _SURVEYED:
+        return [Turn(flow), *on_lattices(Invariant, _HEAD_START), *sweeps]
+    return [Turn(flow, _HEAD_START), *on_lattices(Invariant, 0), *sweeps]
 
 
 def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
@@ -131,13 +136,13 @@ def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
 
 
 def _setbacks(searches: Sequence[Search], names: Sequence[str]) -> list[str]:
+    """That of the flow, and that of the finest lattice."""
     found = []
-    for search in searches:
-        if search.setback is not None:
-            tried = "following pieces of the initial box"
-            if isinstance(search, LatticeSearch):
-                tried = f"on the finest lattice that failed ({search.failed_size:,} cells)"
-            found.append(f"{tried}, {_described(search.setback, names)}")
+    if setback := searches[0].setback:
+        found.append(f"following pieces of the initial box, {_described(setback, names)}")
+    finest = max(searches[1:], key=lambda search: search.setback.size if search.setback else -1)
+    if setback := finest.setback:
+        found.append(f"on the finest lattice that failed ({setback.size:,} cells), {_described(setback, names)}")
     return found
 
 

@@ -16,12 +16,13 @@ class Setback(NamedTuple):
     fault: Fault
     where: Floats  # a box
     step: int | None  # not known in an invariant
+    size: int  # of the proof until then
 
     @staticmethod
-    def first_in(found: Followed, steps_before: int | None = 0) -> "Setback":
+    def first_in(found: Followed, steps_before: int | None, size: int) -> "Setback":
         row = np.where(found.fault != Fault.NONE, found.last_step, np.inf).argmin()
         step = None if steps_before is None else steps_before + int(found.last_step[row])
-        return Setback(Fault(found.fault[row]), found.where[row], step)
+        return Setback(Fault(found.fault[row]), found.where[row], step, size)
 
 
 class Picture:

@@ -48,7 +48,9 @@ class Splitting(Search):
             failed, halvable = fault != Fault.NONE, (pieces.half > FINEST) & (ranges > 0)
             factors = np.where(failed, np.where(halvable, stretch + pieces.half * 1e-30, -1).argmax(axis=1), WHOLE)
             if failed.any():
-                self.setback = Setback.first_in(level[0]._replace(fault=fault, last_step=last_step, where=where))
+                self.setback = Setback.first_in(
+                    level[0]._replace(fault=fault, last_step=last_step, where=where), 0, self.size
+                )
                 safe = last_step - (fault != Fault.LATE) - self.loop.uses_action
                 self._safe, self._open = max(self._safe, int(safe[failed].min())), pieces[failed]
             if 2 * failed.sum() > _MOST_PIECES or not halvable[failed].any(axis=1).all():
