@@ -43,7 +43,7 @@ class Problem:
             return confirm_plant_proof(own_world(self.subject), Plant(described), self.prop.describe() | changes, proof)
 
     def runs(self, steps, count=60):
-        """For each step, the states of the runs that have not ended. The real module acts; half the runs are extreme."""
+        """For each step, the states of the runs that have not ended. The real module acts."""
         random, names = np.random.default_rng(0), self.subject.space.names
         errors = [(-(t := self.prop.tolerance.get(name, Fraction(0))), t) for name in names]
 
