@@ -9,6 +9,7 @@ bound with its own code.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -105,12 +106,25 @@ class Enclosure:
                 self.values[node] = self._elementwise(node, node.operation)
         self.output = self.values[network.output]
 
-    def least(self, claims: Claims, slopes: Slopes | None = None) -> Least:
-        """A claim is proved where its bound is positive."""
-        bounds, coefficients, weights = self._least(self.network.output, claims.rows, claims.weights[:, None], slopes)
+    def least(self, claims: Claims, slopes: Slopes | None = None, signs: Slopes | None = None) -> Least:
+        """A claim is proved where its bound is positive.
+
+        With `signs` it is only about inputs at which the ReLUs marked 1 are on and those marked -1 are off. Each of
+        those has a multiplier for that constraint, in place of a slope.
+        """
+        bounds, coefficients, weights = self._least(
+            self.network.output, claims.rows, claims.weights[:, None], slopes, signs
+        )
         found = Least(bounds[:, 0], coefficients, {node: part[:, 0] for node, part in weights.items()})
         bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
         return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))
+
+    @cached_property
+    def units(self) -> dict[Node, Ints]:
+        """The numbers by which hints name the entries of the nodes that are not affine."""
+        bent = [node for node, value in self.values.items() if value.lines is not None]
+        starts = np.cumsum([0, *(node.width for node in bent)])
+        return {node: start + np.arange(node.width) for node, start in zip(bent, starts, strict=False)}
 
     def leads(self, rows: Ints, leaders: Ints, rivals: Ints) -> Claims:
         """The claims that each leader's score is so far above its rival's that the policy prefers it."""
@@ -203,7 +217,7 @@ class Enclosure:
         return sum(isinstance(earlier.operation, Elementwise) for earlier in before) >= 2
 
     def _least(
-        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None
+        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
         """As `Least`, for (sets, sums, width) weights. With `chosen` slopes there is one sum for each set."""
         pending, bound = {start: weights}, np.zeros(weights.shape[:2])
@@ -218,8 +232,12 @@ class Enclosure:
                 add_to(pending, node.shares(_times(weights, node.operation.weight)))
             elif chosen and node in chosen:
                 slopes, offsets = self.line(node, rows, weights[:, 0] > 0, chosen[node])
+                part = weights[:, 0] * slopes
+                if signs is not None:
+                    offsets, fixed = np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0)
+                    part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(chosen[node]))
                 bound += _dot(weights, offsets)
-                add_to(pending, iter([(node.operands[0], weights * slopes[:, None])]))
+                add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
                 up, down = np.maximum(weights, 0), np.minimum(weights, 0)
                 bound += _dot(up, lines.below[rows]) + _dot(down, lines.above[rows])

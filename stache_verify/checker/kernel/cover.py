@@ -89,8 +89,9 @@ class Cover:
         require(all(len(e.lists) == goal.lists for e in entries), "a bounded cell is malformed")
         listed = [[entry.lists[number] for entry in owned] for number in range(goal.lists)]
         least, hints = np.full(len(cells), np.inf), [entry.hints for entry in owned]
-        for graph, claims in goal.claims(cells, listed, graphs):
-            np.minimum.at(least, claims.rows, self._slack(graph, cells, claims, hints))
+        demands = goal.claims(cells, listed, graphs)
+        for (graph, claims), own in zip(demands, _by_graph(hints, len(demands)), strict=True):
+            np.minimum.at(least, claims.rows, self._slack(graph, cells, claims, own))
         goal.bounded(cells, listed, graphs)
         tightest_first = cells.within(self.limit)[np.argsort(least, kind="stable")].tightened()
         for policy, graph in zip(self.world.policies, graphs, strict=True):
@@ -105,6 +106,15 @@ class Cover:
         fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"
         require((found > 0).all(), fault)
         return found
+
+
+def _by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
+    """Where two graphs are bounded, the hints for the second are under the key `second`."""
+    if graphs == 1:
+        return [hints]
+    second = [hint.get("second", {}) for hint in hints]
+    require(all(isinstance(hint, dict) for hint in second), "a bounded cell has bad hints")
+    return [[{key: hint[key] for key in hint.keys() - {"second"}} for hint in hints], second]
 
 
 def moves_in(cells: Cells) -> Moves:

@@ -1,18 +1,21 @@
-"""Bounds over cells: whether linear claims about the outputs hold there, and if not, where to look and to split."""
+"""Bounds over cells: which are closed, with what hints, and for the rest where to look and where to split."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.engines.bounds.attempt import Attempt
+from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.network.enclosure import Claims, Enclosure, Least
+from stache_verify.network.operations import Clip, Elementwise, Relu
 from stache_verify.network.wiring import Wiring
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
+from stache_verify.space.listing import Tick, no_limit
 
-_EFFECT = 0.1  # the weight of a factor's own effect on a claim, beside its share of the relaxation's loss
-_SPARE = 2.0**-34  # of the outputs' scale: a claim must hold by this much, as the kernel rounds differently
+MANY_FACTORS = 14  # from here on, ReLUs are split before factors are
+_DEEP = 3  # activations in a network whose hidden ranges are worth a backward pass
 
 
 class Bounds(NamedTuple):
@@ -21,71 +24,63 @@ class Bounds(NamedTuple):
     leaders: Ints  # these two are what `Threats.entry` needs
     proved: Mask  # (cells, remedies): one for each live threat
     suspect: States  # where the bound is least
-    column: Ints  # the factor whose split promises most
+    suspicion: Floats  # from 0 up; above 1 if a threat comes true at the suspect
+    column: Ints  # the split that promises most
+    cut: Ints
+    hint_lines: Array  # bytes: a line of JSON for each cell. Like the rest, it can be joined and stored as an array
 
-
-class BoundedCells:
-    """The network enclosed over some cells. Ask it about any claims."""
-
-    def __init__(self, bounder: "Bounder", cells: Cells) -> None:
-        self.cells, self.geometry = cells, Geometry(bounder.frame, bounder.wiring, cells)
-        self.enclosure = Enclosure(bounder.wiring.network, self.geometry, "ranges" in bounder.hints)
-
-    def typical_outputs(self) -> Floats:
-        """In the middle of each cell or, in a ball, at its state nearest to the centre."""
-        output = self.enclosure.output
-        return np.nan_to_num(output.base if self.geometry.has_ball else (output.low + output.high) / 2)
-
-    def least(self, claims: Claims) -> Least:
-        """The kernel will confirm each claim whose bound is positive."""
-        found = self.enclosure.least(claims)
-        spare = _SPARE * (np.abs(claims.weights) * self.enclosure.output.scale[claims.rows]).sum(axis=1)
-        return found._replace(bound=np.nan_to_num(found.bound - spare, nan=-np.inf, neginf=-np.inf))
-
-    def advice(self, claims: Claims, found: Least, failed: Ints, loose: Floats | None = None) -> tuple[States, Ints]:
-        """For these of the claims: the state where the bound is least, and the factor whose split promises most."""
-        rows, coefficients = claims.rows[failed], np.nan_to_num(found.coefficients[failed])
-        blame = _EFFECT * self.geometry.spread(rows, coefficients[:, :, None])[:, :, 0]
-        if loose is not None:
-            blame += loose[rows][:, self.geometry.columns]
-        for node, value in self.enclosure.values.items():
-            if value.lines is None:
-                continue
-            # What its lines lose is blamed on the factors, in proportion to how much of its range each causes.
-            loss = np.abs(found.weights[node][failed]) * (value.lines.above - value.lines.below)[rows]
-            for operand in (self.enclosure.values[operand] for operand in node.operands):
-                spread = self.geometry.spread(rows, operand.forms[rows] if len(operand.forms) > 1 else operand.forms)
-                extent = np.maximum(spread.sum(axis=1), 1e-300)
-                blame += (spread @ (loss / extent)[:, :, None])[:, :, 0]
-        spans = (self.cells.hi - self.cells.lo)[rows][:, self.geometry.columns]
-        scores = np.where(spans > 0, np.nan_to_num(blame) + 1e-300 * spans, -1)
-        suspects = np.clip(self.geometry.minimiser(rows, coefficients), *self.cells[rows].box)
-        return suspects, self.geometry.columns[scores.argmax(axis=1)]
+    def hints(self, rows: Ints) -> list[dict[str, Any]]:
+        """What the kernel must know to compute the same bounds."""
+        lines = self.hint_lines.tobytes().split(b"\n")
+        return [json.loads(lines[row]) for row in rows.tolist()]
 
 
 class Bounder:
     def __init__(self, frame: Frame, wiring: Wiring) -> None:
         self.frame, self.wiring = frame, wiring
+        steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
+        activations = [step for step in steps if not isinstance(step, Clip) and not step.double]
+        self._backward = len(activations) >= _DEEP
+        many = np.count_nonzero(np.subtract(*frame.whole.box)) >= MANY_FACTORS
+        self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
         widest = max(node.width for node in wiring.network.nodes[1:])
-        self.batch = int(np.clip(2**19 // (widest * len(wiring.matrix)), 8, 512))
-        self.hints: dict[str, Any] = {}  # what the kernel must know to compute the same bound
+        self.batch = 8 if self.splits_relus else int(np.clip(2**19 // (widest * len(wiring.matrix)), 8, 512))
 
-    def bound(self, cells: Cells, threats: Threats) -> Bounds:
+    def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
-            bounded = BoundedCells(self, cells)
-            outputs, enclosure = bounded.typical_outputs(), bounded.enclosure
-            demand = threats.demand(outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1)))
-            found = bounded.least(demand.claims)
-            best = demand.groups[np.arange(len(demand.groups)), found.bound[demand.groups].argmax(axis=1)]
-            holds = found.bound[best] > 0
-            proved = np.zeros((len(cells), threats.remedy_count), bool)
-            proved[demand.owners[holds], demand.remedies[best[holds]]] = True
-            failed = best[~holds][np.argsort(found.bound[best[~holds]], kind="stable")]
-            rows, worst = np.unique(demand.claims.rows[failed], return_index=True)
-            closed = enclosure.finite.copy()
-            closed[rows] = False
-            suspect, column = np.clip(bounded.geometry.nearest, *cells.box), np.subtract(*cells.box).argmin(axis=1)
-            if len(rows):
-                suspect[rows], column[rows] = bounded.advice(demand.claims, found, failed[worst], threats.loose)
-            return Bounds(closed, threats.margins(outputs)[0] < 0, demand.leaders, proved, suspect, column)
+            attempt = Attempt(BoundedCells(self.frame, self.wiring, cells, self._backward), threats)
+            attempt.tune_slopes()
+            if self.splits_relus:
+                attempt.split_relus(tick)
+            closed = attempt.bounded.enclosure.finite.copy()
+            closed[attempt.claims.rows[attempt.failed]] = False
+            hopeless = threats.margins(attempt.outputs)[0] < 0
+            shown = attempt.demand.leaders, attempt.proved()
+            return Bounds(closed, hopeless, *shown, *self._advice(attempt, cells), attempt.hints(closed))
+
+    def _advice(self, attempt: Attempt, cells: Cells) -> tuple[States, Floats, Ints, Ints]:
+        bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))
+        suspect, suspicion = np.clip(bounded.geometry.nearest, *cells.box), np.zeros(len(cells))
+        column = np.subtract(*cells.box).argmin(axis=1)
+        rows, first = np.unique(attempt.claims.rows[failed], return_index=True)
+        if len(rows):
+            suspect[rows], column[rows] = bounded.advice(attempt.claims, attempt.found, failed[first], threats.loose)
+            network, bound = self.wiring.network, attempt.bound[failed[first]]
+            margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
+            suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
+        cut = (cells.lo[each, column] + cells.hi[each, column]) // 2
+        for row, state in attempt.failing.items():
+            suspect[row] = state
+            if (state != bounded.geometry.nearest[row]).any():
+                column[row], cut[row] = halfway(bounded.geometry.nearest[row], state)
+        return suspect, suspicion, column, cut
+
+
+def halfway(start: States, aim: States) -> tuple[int, int]:
+    """The (column, cut) halfway along the longest move from one state to another.
+
+    In a ball, the far part has much less room left, so a few such cuts leave a counterfactual alone in its cell.
+    """
+    column = int(np.abs(aim - start).argmax())
+    return column, int(start[column] + aim[column] - (aim[column] > start[column])) // 2

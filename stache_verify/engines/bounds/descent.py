@@ -1,6 +1,4 @@
-"""Gradient searches for states with bad outputs, ahead of any splitting. They only suggest: the oracle decides."""
-
-from collections.abc import Callable
+"""A gradient search for a near counterfactual, ahead of any splitting. It only suggests: the oracle decides."""
 
 import numpy as np
 
@@ -8,7 +6,7 @@ from stache_verify.engines.bounds.geometry import Geometry
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Floats, Ints, States
-from stache_verify.space.cells import Cells, Frame
+from stache_verify.space.cells import Frame
 
 _RUNGS = 24  # distances tried along each direction
 _ROUNDS = 12
@@ -65,22 +63,6 @@ def near_change(frame: Frame, wiring: Wiring, threats: Threats, limit: int, star
         if limit < 1:
             break
     return best
-
-
-def suspects_in(wiring: Wiring, cell: Cells, threats: Callable[[States], Threats]) -> States:
-    """States of one cell's box: seeded samples, and where signed gradient steps lead from the worst of them."""
-    (lo,), (hi,) = cell.box
-    states = np.random.default_rng(0).integers(lo, hi + 1, (8 * _STARTS, len(lo)))
-    lead, _ = margins(wiring, states, threats(states))
-    found, states = [states[lead < 0]], states[np.argsort(lead, kind="stable")[:_STARTS]]
-    for share in np.geomspace(0.3, 0.003, _ROUNDS):
-        lead, gradient = margins(wiring, states, threats(states))
-        found.append(states[lead < 0])
-        step = np.ceil(share * (hi - lo))[wiring.linear] * np.sign(gradient[:, : len(wiring.linear)])
-        states = states.copy()
-        states[:, wiring.linear] -= step.astype(np.int64)
-        states = np.clip(states, lo, hi)
-    return np.concatenate(found)
 
 
 def _centre(frame: Frame) -> States:

@@ -79,6 +79,31 @@ class Geometry:
         states[:, self.columns] += np.trunc((targets - states[:, self.columns]) * shares * (1 + 1e-12)).astype(np.int64)
         return states
 
+    def unit_moves(self, row: int) -> tuple[Floats, Floats, Floats]:
+        """One cell for a linear program: the moves of the features that can be made in part or whole, and the cost of
+        each. A row of the third array marks the moves of one tabled factor, which together are at most whole.
+        """
+        linear, features = self.wiring.linear, np.eye(len(self.wiring.matrix))
+        moves = [features[: len(linear)] * room[row, linear, None] for room in (-self.down, self.up)]
+        costs, owners = [self.down_cost[row, linear], self.up_cost[row, linear]], [np.full(2 * len(linear), -1)]
+        for number, (column, own) in enumerate(self.wiring.tabled):
+            codes = features[own]
+            moves.append(codes[self.lo[row, column] : self.hi[row, column] + 1] - codes[self.nearest[row, column]])
+            costs.append(np.full(len(moves[-1]), self.up_cost[row, column]))
+            owners.append(np.full(len(moves[-1]), number))
+        kept = np.vstack(moves).any(axis=1)
+        groups = np.concatenate(owners)[kept] == np.arange(len(self.wiring.tabled))[:, None]
+        return np.vstack(moves)[kept], np.concatenate(costs)[kept], groups.astype(float)
+
+    def state_after(self, row: int, moves: Floats) -> States:
+        """The state of a cell's box that is nearest to where some moves of the features lead."""
+        state = self.nearest[row].copy()
+        state[self.wiring.linear] += np.rint(moves[: len(self.wiring.linear)]).astype(np.int64)
+        for column, features in self.wiring.tabled:
+            if moves[features].max() > 0.5:
+                state[column] = moves[features].argmax()
+        return np.clip(state, self.lo[row], self.hi[row])
+
     def worst_inputs(self, rows: Ints, coefficients: Floats) -> Floats:
         return self.wiring.inputs(self.minimiser(rows, coefficients))
 

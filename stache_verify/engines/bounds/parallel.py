@@ -9,6 +9,7 @@ from stache_verify.engines.bounds.threats import Threats
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.cells import Cells
+from stache_verify.space.listing import Tick
 
 BATCHES = 4  # for each worker in a round
 
@@ -19,11 +20,11 @@ class ParallelBounder:
     def __init__(self, bounder: Bounder, team: Team) -> None:
         self.bounder, self.team, self._job = bounder, team, Job(lambda: bounder, _bound)
 
-    def bound(self, cells: Cells, threats: Threats) -> Bounds:
+    def bound(self, cells: Cells, threats: Threats, tick: Tick) -> Bounds:
         """As `Bounder.bound`, for any number of cells."""
         batch = self.bounder.batch
         if len(cells) <= batch:
-            started, bounds = time.monotonic(), self.bounder.bound(cells, threats)
+            started, bounds = time.monotonic(), self.bounder.bound(cells, threats, tick)
             if 2 * len(cells) > batch:  # a sign that more are waiting
                 self.team.worked(time.monotonic() - started)
                 self.team.wanted()

@@ -64,6 +64,10 @@ class Goal(ABC):
     def scout(self, cell: Cells) -> None:  # noqa: B027
         """A chance to search a cell for counterexamples before it is split."""
 
+    def counterexamples(self) -> States:
+        """The bad states that are known, and that the cover must still go round."""
+        return np.zeros((0, len(self.frame.space)), np.int64)
+
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
         """Which of these cells, where no threat is left, are settled with each network's leaders."""
         return np.ones(len(cells), bool)

@@ -71,6 +71,9 @@ class _NoChange(Goal):
             if lead.min() < 0:
                 self.descend(states[lead.argmin()])
 
+    def counterexamples(self) -> States:
+        return np.concatenate([super().counterexamples(), *(states for states, _ in self.nearest[1])])
+
     def descend(self, start: States | None) -> None:
         """Tighten the limit with the nearest counterfactual that gradients can find."""
         nearer = self.limit - (self.nearest[0] is not None)

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from stache_verify.engines.bounds.descent import margins, suspects_in
+from stache_verify.engines.bounds.descent import margins
+from stache_verify.engines.bounds.falsifier import Falsifier
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import Goal, Refuted
 from stache_verify.engines.cover.rule import Rule
@@ -19,6 +20,8 @@ from stache_verify.space.arrays import Floats, Ints, Ranks, States, distinct
 from stache_verify.space.cells import Cells
 
 _PROBED = 16  # suspects at a time
+_GUESSES = 64
+_FIRST_HUNT = 100  # suspects
 _PATIENCE = 8  # probes that may find only readings between two float32 numbers
 
 
@@ -33,9 +36,12 @@ class NoViolation(Goal):
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
         self._readings = Readings(rule)
         self._breaches: Breaches | None = None
+        self._falsifier: Falsifier | None = None
+        self._guesses, self._probed, self._next_hunt = np.zeros((0, len(rule.space)), np.int64), 0, _FIRST_HUNT
 
     def wirings(self) -> list[Wiring]:
         self._breaches = Breaches(self.rule)
+        self._falsifier = Falsifier(self._breaches.wiring, lambda states: self._threats_in(states, states))
         return [self._breaches.wiring]
 
     def threats(self, cells: Cells) -> Threats:
@@ -63,18 +69,35 @@ class NoViolation(Goal):
         return len(distinct(np.concatenate(found))) if found else 0
 
     def scout(self, cell: Cells) -> None:
-        if self._breaches is not None and not self.counting:
-            self.probe(suspects_in(self._breaches.wiring, cell, lambda states: self._threats_in(states, states)))
+        if self._falsifier is not None and not self.counting:
+            self._hunt(self._falsifier, *(ends[0] for ends in self.frame.tighten(cell)[1].box))
 
     def probe(self, states: States) -> None:
-        if self._breaches is None or self.counting or not len(states := states[self.rule.holds(states)]):
+        """The best of the bounds' suspects are kept, and searched from each time that their number has doubled."""
+        if self._falsifier is None or self.counting:
             return
-        lead = margins(self._breaches.wiring, states, self._threats_in(states, states))[0]
-        states = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
+        self._probed += len(states)
+        self._guesses = self._try(np.concatenate((self._guesses, states)))[:_GUESSES]
+        if self._probed >= self._next_hunt:
+            self._next_hunt = 2 * self._probed
+            self._hunt(self._falsifier, *self.rule.noise.widen(*(end[None] for end in self.rule.hull)))
+
+    def _hunt(self, falsifier: Falsifier, lo: Ints, hi: Ints) -> None:
+        for states in falsifier.in_box(lo.ravel(), hi.ravel(), self._guesses):
+            self._tick()
+            self._try(states)
+
+    def _try(self, states: States) -> States:
+        """Replay those of T that seem bad. Returns the others of T, the likeliest first."""
+        if self._falsifier is None or not len(states) or not len(states := states[self.rule.holds(states)]):
+            return states
+        lead = margins(self._falsifier.wiring, states, self._threats_in(states, states))[0]
+        states, count = states[np.argsort(lead, kind="stable")], min(_PROBED, int((lead <= 0).sum()))
         if self.rule.space.has_reals:
-            self._between_grid_points(states)
-        else:
-            self.judge(states, self.ask(states))
+            self._between_grid_points(states[:count])
+        elif count:
+            self.judge(states[:count], self.ask(states[:count]))
+        return states[count:]
 
     def _threats_in(self, lo: Ints, hi: Ints) -> Threats:
         if self._breaches is None:

@@ -1,0 +1,84 @@
+"""One try at closing a batch of cells, by ever dearer means: the usual lines, tuned slopes, then cases of ReLUs."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.bounds.tuning import as_cases, tune
+from stache_verify.network.enclosure import Claims, Least
+from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.listing import Tick
+
+_MOST_PROGRAMS = 100_000  # for one claim in one cell; then a factor is split after all
+
+
+class Attempt:
+    """Of each group of claims, only the one that comes nearest to holding is worked on."""
+
+    def __init__(self, bounded: BoundedCells, threats: Threats) -> None:
+        self.bounded, self.threats, enclosure = bounded, threats, bounded.enclosure
+        self.outputs = bounded.typical_outputs()
+        self.demand = threats.demand(self.outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1)))
+        self.claims, groups = self.demand.claims, self.demand.groups
+        self.found = bounded.least(self.claims)
+        self.bound = self.found.bound.copy()
+        self.needed = np.unique(groups[np.arange(len(groups)), self.bound[groups].argmax(axis=1)])
+        self.cases: dict[int, list[Any]] = {}  # by claim, where the usual lines were not enough
+        self.failing: dict[int, States] = {}  # by cell: a state near a point at which a claim really fails
+
+    @property
+    def failed(self) -> Ints:
+        """The claims that are needed and not proved, the lowest first."""
+        failed = self.needed[self.bound[self.needed] <= 0]
+        return failed[np.argsort(self.bound[failed], kind="stable")]
+
+    def tune_slopes(self) -> None:
+        if not len(failed := self.failed[np.isfinite(self.bound[self.failed])]):
+            return
+        claims, enclosure, found = Claims(*(field[failed] for field in self.claims)), self.bounded.enclosure, self.found
+        claims = claims._replace(constants=claims.constants - self.bounded.spare(claims))
+        weights = {node: part[failed] for node, part in found.weights.items()}
+        start = Least(found.bound[failed], found.coefficients[failed], weights)
+        self.bound[failed], slopes = tune(enclosure, claims, start, self.bounded.geometry.worst_inputs)
+        if (proved := self.bound[failed] > 0).any():
+            trees = as_cases(enclosure, {node: part[proved] for node, part in slopes.items()})
+            self.cases.update(zip(failed[proved].tolist(), trees, strict=True))
+
+    def split_relus(self, tick: Tick) -> None:
+        from stache_verify.engines.bounds.relu_cases import CaseSearch, Relaxation
+
+        failed, geometry = self.failed, self.bounded.geometry
+        for row in np.unique(self.claims.rows[failed]).tolist():
+            own = failed[self.claims.rows[failed] == row]
+            if not np.isfinite(self.bound[own]).all():
+                continue
+            relaxation = Relaxation(self.bounded.enclosure, geometry, row)
+            for claim in own.tolist() if relaxation.open_relus else ():
+                search = CaseSearch(relaxation, self.claims.weights[claim], self.claims.constants[claim])
+                outcome = search.run(_MOST_PROGRAMS, tick)
+                if outcome.worst is not None:
+                    self.failing[row] = geometry.state_after(row, outcome.worst)
+                if outcome.tree is None:
+                    break
+                self.bound[claim], self.cases[claim] = np.inf, outcome.tree
+
+    def proved(self) -> Mask:
+        """(cells, remedies)"""
+        proved, held = np.zeros((len(self.outputs), self.threats.remedy_count), bool), self._held()
+        proved[self.claims.rows[held], self.demand.remedies[held]] = True
+        return proved
+
+    def hints(self, closed: Mask) -> Array:
+        """For each closed cell, as JSON text. Claims are in the order of their cells and remedies, as in the kernel."""
+        usual = {"ranges": "backward"} if self.bounded.backward else {}
+        texts, held = [json.dumps(usual)] * len(closed), self._held()
+        for row in {int(self.claims.rows[claim]) for claim in self.cases}.intersection(np.flatnonzero(closed).tolist()):
+            own = held[self.claims.rows[held] == row].tolist()
+            texts[row] = json.dumps(usual | {"cases": [self.cases.get(claim) for claim in own]})
+        return np.frombuffer("\n".join([*texts, ""]).encode(), np.uint8)
+
+    def _held(self) -> Ints:
+        return self.needed[self.bound[self.needed] > 0]

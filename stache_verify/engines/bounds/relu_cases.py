@@ -1,0 +1,199 @@
+"""Branching on ReLUs, for cells with so many factors that halving one of them gains little (Ehlers 2017).
+
+One claim in one cell becomes a linear program, with a triangle for each ReLU that may be on or off. Where its optimum
+is too low, the ReLU that is most to blame is fixed, first off and then on. HiGHS is not trusted: the duals of each
+closed case are only hints, from which the bound is computed again, as the kernel will compute it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import highspy
+import numpy as np
+
+from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.network.enclosure import Claims, Enclosure
+from stache_verify.network.graph import Node
+from stache_verify.network.operations import Affine, Relu, joined
+from stache_verify.space.arrays import Floats, Ints
+
+_PENALTY = 100.0  # for breaking a sign, against the claim's own steepest term. With it no program is infeasible
+_ROUNDING = 2e-5  # of the outputs' scale: an optimum must pass this, to outlast the float32 terms that it leaves out
+_DIGITS = 7
+_OPTIONS = {"output_flag": False, "presolve": "off"}
+
+
+@dataclass
+class Outcome:
+    tree: list[Any] | None = None  # the kernel's tree of cases, if the claim is proved
+    worst: Floats | None = None  # the features' moves to a point at which it fails, if one was found
+    programs: int = 0
+
+
+@dataclass
+class _Leaves:
+    tree: list[Any] = field(default_factory=list)
+    signs: list[Floats] = field(default_factory=list)  # for each leaf, by open ReLU
+    numbers: list[Floats] = field(default_factory=list)
+
+
+class Relaxation:
+    """Every value in one cell as a linear form in some variables, the last of which is the constant 1.
+
+    The variables are the moves, then the result of each open ReLU, or the miss of each other bent line.
+    """
+
+    def __init__(self, enclosure: Enclosure, geometry: Geometry, row: int) -> None:
+        self.enclosure, self.row = enclosure, row
+        self.moves, self.costs, self.groups = geometry.unit_moves(row)
+        self.slack = None if geometry.slack is None else float(geometry.slack[row])
+        bent = {node: self._bent(node) for node, value in enclosure.values.items() if value.lines is not None}
+        count = len(self.moves) + sum(map(len, bent.values()))
+        self.lower, self.upper = np.zeros(count), np.ones(count)
+        first = np.zeros((count + 1, enclosure.network.input_width))
+        first[: len(self.moves)], first[-1] = self.moves @ geometry.forms[0], geometry.base[row]
+        self.forms, used = {enclosure.network.nodes[0]: first}, len(self.moves)
+        self.relus: list[tuple[Node, Ints, Ints]] = []  # a node, its open entries, and their variables
+        for node in enclosure.network.nodes[1:]:
+            operands = [self.forms[operand] for operand in node.operands]
+            if isinstance(node.operation, Affine):
+                self.forms[node] = joined(operands) @ node.operation.weight.T
+                self.forms[node][-1] += node.operation.bias
+            else:
+                self.forms[node] = self._through_lines(node, operands, bent[node], used + np.arange(len(bent[node])))
+                used += len(bent[node])
+
+    def _bent(self, node: Node) -> Ints:
+        operand, lines = self.enclosure.values[node.operands[0]], self.enclosure.values[node].lines
+        if isinstance(node.operation, Relu):
+            return np.flatnonzero((operand.low[self.row] < 0) & (operand.high[self.row] > 0))
+        return np.flatnonzero(lines.above[self.row] > lines.below[self.row])  # type: ignore[union-attr]
+
+    def _through_lines(self, node: Node, operands: list[Floats], entries: Ints, variables: Ints) -> Floats:
+        lines: Any = self.enclosure.values[node].lines
+        form: Floats = np.sum([x * slope[self.row] for x, slope in zip(operands, lines.slopes, strict=True)], axis=0)
+        if isinstance(node.operation, Relu):
+            form[:, entries], self.upper[variables] = 0, np.inf
+            self.relus.append((node, entries, variables))
+        else:
+            self.lower[variables], self.upper[variables] = (
+                lines.below[self.row, entries],
+                lines.above[self.row, entries],
+            )
+        form[variables, entries] = 1
+        return form
+
+    @property
+    def open_relus(self) -> int:
+        return sum(len(entries) for _, entries, _ in self.relus)
+
+    def of_relus(self, part: Callable[[Node], Floats]) -> Floats:
+        """The open ReLUs' entries of an array for each node."""
+        return np.concatenate([part(node)[..., entries] for node, entries, _ in self.relus], axis=-1)
+
+
+class CaseSearch:
+    """For each open ReLU y of z there are three rows: y >= z; y <= its chord; and y <= z, which holds once it is on."""
+
+    def __init__(self, relaxation: Relaxation, weights: Floats, constant: float) -> None:
+        self.relaxation, self.weights, self.constant = relaxation, weights, constant
+        values, row = relaxation.enclosure.values, relaxation.row
+        self.z = relaxation.of_relus(lambda node: relaxation.forms[node.operands[0]])
+        self.y = np.concatenate([variables for *_, variables in relaxation.relus]).astype(np.int32)
+        self.chord = relaxation.of_relus(lambda node: values[node].lines.slopes[0][row])  # type: ignore[union-attr]
+        self.above = relaxation.of_relus(lambda node: values[node].lines.above[row])  # type: ignore[union-attr]
+        objective = relaxation.forms[relaxation.enclosure.network.output] @ weights
+        self.unit = max(np.abs(objective[:-1]).max(), 1e-300)
+        self.enough = _ROUNDING * float(np.abs(weights) @ relaxation.enclosure.output.scale[row]) / self.unit
+        self.signs = np.zeros(len(self.y))
+        self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
+
+    def run(self, most_programs: int, tick: Callable[[], None]) -> Outcome:
+        """Depth first, so that each program starts from the basis of a near one."""
+        leaves, waiting = _Leaves(), [self.signs]
+        for solved in range(1, most_programs + 1):
+            if solved % 64 == 0:
+                tick()
+            self._fix(waiting.pop())
+            self.highs.run()
+            solution, status = self.highs.getSolution(), self.highs.getModelStatus()
+            if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
+                return Outcome(programs=solved)
+            duals = np.array(solution.row_dual[: 3 * len(self.y)]).reshape(3, -1)
+            if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
+                self._close(leaves, duals, np.array(solution.col_dual)[self.y])
+                if not waiting:
+                    return Outcome(self._confirmed(leaves), programs=solved)
+                continue
+            point = np.array(solution.col_value)
+            point[-1] = 1  # in place of the penalty's variable
+            blame = -duals[1] * self.above  # what each chord costs the bound (Bunel et al. 2020)
+            if self._fails_at(point) or blame.max() <= 0:
+                return Outcome(worst=point[: len(self.relaxation.moves)] @ self.relaxation.moves, programs=solved)
+            leaves.tree.append(relu := int(blame.argmax()))
+            waiting += [np.where(np.arange(len(self.y)) == relu, sign, self.signs) for sign in (1, -1)]
+        return Outcome(programs=most_programs)
+
+    def _program(self, costs: Floats, offset: float) -> Any:
+        relaxation, count = self.relaxation, len(self.y)
+        picks, ones, none = np.eye(len(costs))[self.y], np.ones((count, 1)), np.full(count, np.inf)
+        gap, under_chord = picks - self.z[:-1].T, picks - (self.z[:-1] * self.chord).T
+        limits = np.zeros((len(relaxation.groups) + 1, len(costs) + 1))
+        limits[:, : len(relaxation.moves)] = np.vstack((relaxation.groups, relaxation.costs))
+        matrix = np.vstack((np.block([[gap, ones], [under_chord, 0 * ones], [gap, -ones]]), limits))
+        room = [*np.ones(len(relaxation.groups)), np.inf if relaxation.slack is None else relaxation.slack]
+        self.chord_limits = self.above + self.chord * self.z[-1]
+        lower = np.concatenate((self.z[-1], -none, -none, np.full(len(room), -np.inf)))
+        upper = np.concatenate((none, self.chord_limits, none, room))
+        highs = highspy.Highs()
+        for name, value in (_OPTIONS | {"objective_bound": 2 * self.enough}).items():
+            highs.setOptionValue(name, value)
+        highs.addVars(len(costs) + 1, np.append(relaxation.lower, 0), np.append(relaxation.upper, np.inf))
+        highs.changeColsCost(len(costs) + 1, np.arange(len(costs) + 1, dtype=np.int32), np.append(costs, _PENALTY))
+        highs.changeObjectiveOffset(offset)
+        rows, columns = np.nonzero(matrix)
+        starts = np.searchsorted(rows, np.arange(len(matrix))).astype(np.int32)
+        highs.addRows(len(matrix), lower, upper, len(rows), starts, columns.astype(np.int32), matrix[rows, columns])
+        return highs
+
+    def _fix(self, signs: Floats) -> None:
+        for relu in np.flatnonzero(signs != self.signs).tolist():
+            sign, count = signs[relu], len(self.y)
+            self.highs.changeColBounds(self.y[relu], 0, 0 if sign < 0 else np.inf)
+            self.highs.changeRowBounds(count + relu, -np.inf, np.inf if sign else self.chord_limits[relu])
+            self.highs.changeRowBounds(2 * count + relu, -np.inf, self.z[-1, relu] if sign > 0 else np.inf)
+        self.signs = signs
+
+    def _fails_at(self, point: Floats) -> bool:
+        network = self.relaxation.enclosure.network
+        outputs = network.values((point @ self.relaxation.forms[network.nodes[0]])[None])[network.output][0]
+        return bool(outputs @ self.weights + self.constant <= self.enough * self.unit)
+
+    def _close(self, leaves: _Leaves, duals: Floats, reduced: Floats) -> None:
+        """The duals, as a multiplier for each fixed ReLU and a slope for each open one that enters positively."""
+        on_z, on_y = duals[0] + self.chord * duals[1] + duals[2], duals.sum(axis=0) + reduced
+        slopes = np.where(on_y > 1e-12, np.clip(on_z / np.maximum(on_y, 1e-12), 0, 1), np.nan)
+        multipliers = np.maximum(np.where(self.signs > 0, reduced, on_z), 0) * self.unit
+        leaves.tree.append(None)
+        leaves.signs.append(self.signs)
+        leaves.numbers.append(np.where(self.signs == 0, slopes, np.where(multipliers > 0, multipliers, np.nan)))
+
+    def _confirmed(self, leaves: _Leaves) -> list[Any] | None:
+        relaxation, count = self.relaxation, len(leaves.signs)
+        enclosure = relaxation.enclosure
+        units = relaxation.of_relus(enclosure.units.__getitem__)
+        short = [[float(f"{number:.{_DIGITS}g}") for number in row] for row in np.array(leaves.numbers).tolist()]
+        signs, numbers, first = {}, {}, 0
+        for node, entries, _ in relaxation.relus:
+            signs[node], numbers[node] = np.zeros((count, node.width)), np.full((count, node.width), np.nan)
+            signs[node][:, entries] = np.array(leaves.signs)[:, first : first + len(entries)]
+            numbers[node][:, entries] = np.array(short)[:, first : first + len(entries)]
+            first += len(entries)
+        claims = Claims(
+            np.full(count, relaxation.row), np.tile(self.weights, (count, 1)), np.full(count, self.constant)
+        )
+        if not (enclosure.least(claims, numbers, signs).bound > 1e-3 * self.enough * self.unit).all():
+            return None
+        written = ([x for pair in zip(units.tolist(), row, strict=True) if pair[1] >= 0 for x in pair] for row in short)
+        return [next(written) if step is None else int(units[step]) for step in leaves.tree]
