@@ -165,6 +165,8 @@ def load_properties(source: Any) -> list[Property]:
         return _properties(source)
     if isinstance(source, str) and "[[property]]" in source:
         raise InputError("The properties are given as TOML text. Give the path of a file, or a list of dicts.")
+    if os.fspath(source).lower().endswith(".vnnlib"):
+        raise InputError(f"{source} is VNN-LIB, which only `prove` and `check` take. Give properties in TOML.")
     table = files.read_toml(source, "property file")
     try:
         if "factor" in table and "property" not in table:

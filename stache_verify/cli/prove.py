@@ -5,13 +5,16 @@ from typer import Option
 
 from stache_verify.cli import options
 from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.runtime.errors import InputError
 
 
 @options.with_inputs()
 def prove(
     policy: options.Policy,
-    domain: options.Domain,
-    spec: Annotated[Path, Option(help="The properties, in TOML.", metavar="FILE", show_default=False)],
+    spec: Annotated[Path, Option(help="The properties: TOML, or .vnnlib.", metavar="FILE", show_default=False)],
+    domain: Annotated[
+        str | None, Option("--domain", help=f"{options.DOMAIN_HELP} VNN-LIB needs none.", metavar="DOMAIN")
+    ] = None,
     no_cross_check: Annotated[
         bool, Option("--no-cross-check", help="Do not enumerate the valid states as a second opinion.")
     ] = False,
@@ -20,13 +23,22 @@ def prove(
     report: options.Report = None,
     figure: options.Figure = None,
     junit: options.JUnit = None,
+    vnn_result: Annotated[
+        Path | None, Option(help="With VNN-LIB: write the competition's result file.", metavar="FILE")
+    ] = None,
     *,
     inputs: dict[str, Any],
 ) -> None:
     """Prove safety and liveness properties, in closed loop and under sensor noise, or find a trace that breaks them."""
+    from stache_verify.claims.vnnlib import is_vnnlib
+    from stache_verify.report.exports.vnn_result import save
     from stache_verify.tasks.prove import prove
 
-    check_outputs([output, report, figure, junit], [policy, domain, spec, *inputs.values()])
+    if vnn_result is not None and not is_vnnlib(spec):
+        raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
+    check_outputs([output, report, figure, junit, vnn_result], [policy, domain, spec, *inputs.values()])
     with working() as progress:
         result = prove(policy, domain, spec, cross_check=not no_cross_check, progress=progress, **inputs)
+    if vnn_result is not None:
+        save(result, vnn_result)
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit)

@@ -32,6 +32,9 @@ PLANT_NAMES = 1000  # in `let`, and in `disturbance`
 PLANT_TERMS = 10_000  # of a plant's equations, and of a condition on its runs
 WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a witness
 
+VNNLIB_NESTING = 40
+VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
+
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown

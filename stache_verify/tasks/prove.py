@@ -10,14 +10,17 @@ from stache_verify.checker.kernel.proof import confirm_part
 from stache_verify.claims.document import Json, make_certificate
 from stache_verify.claims.property import Property, assumptions_of, load_properties
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.vnnlib import is_vnnlib
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import decide
 from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, prepare
+from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
+from stache_verify.tasks.common.vnnlib import from_vnnlib
 
 log = logging.getLogger("stache_verify")
 
@@ -39,7 +42,16 @@ class _Part:
 
 @recorded
 def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **inputs: Unpack[Inputs]) -> Proof:
-    """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys."""
+    """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
+
+    It may also be the path of a VNN-LIB file, and `domain` is then None.
+    """
+    if is_vnnlib(spec):
+        (policy,) = load_policies([policy], inputs)
+        domain, spec = from_vnnlib(spec, policy, domain)
+        inputs.update(vecnormalize=None, mask=None, policy_output=None)
+    elif domain is None:
+        raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
     props = load_properties(spec)
     return prove_properties(prepare([policy], domain, inputs, on_grid=False), props, cross_check)
 

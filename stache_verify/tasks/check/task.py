@@ -13,6 +13,7 @@ from stache_verify.checker.core import check_certificate, domain_of, read_certif
 from stache_verify.checker.kernel import Rejected
 from stache_verify.claims.document import FORMAT, Json
 from stache_verify.claims.property import load_properties
+from stache_verify.claims.vnnlib import is_vnnlib
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.load import load_domain
 from stache_verify.policies.policy import Policy
@@ -24,6 +25,7 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.tasks.common.inputs import Inputs, load_policies, start_budget
+from stache_verify.tasks.common.vnnlib import from_vnnlib
 
 log = logging.getLogger("stache_verify")
 
@@ -70,9 +72,11 @@ class Against:
         start_budget(inputs)
         if domain is not None:
             domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
-        described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
         several = isinstance(policy, tuple) or (isinstance(policy, list) and _are_sources(policy))
         policies = load_policies(policy if several else [policy], inputs)
+        if is_vnnlib(spec):
+            domain, spec = from_vnnlib(spec, policies[-1], domain)
+        described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
         return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
 
     def check(self, source: PathLike | Json, budget: Budget) -> Check:

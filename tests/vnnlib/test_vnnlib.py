@@ -1,0 +1,177 @@
+"""VNN-LIB files on a network whose outputs are known: Y_0 = relu(X_0) + X_1, and Y_1 = X_0 - X_1."""
+
+import json
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import TensorProto, helper, numpy_helper
+
+from stache_verify import InputError, check, prove
+from stache_verify.claims.vnnlib import read_vnnlib
+from stache_verify.cli.main import run
+
+DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))
+BOX = "(assert (>= X_0 -1))\n(assert (<= X_0 1))\n(assert (and (<= 0 X_1) (<= X_1 1.0)))\n"
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    steps = [("MatMul", ["x", "w"], "z"), ("Add", ["z", "b"], "a"), ("Relu", ["a"], "h")]
+    steps += [("MatMul", ["h", "v"], "p"), ("Add", ["p", "c"], "y")]
+    values = {"w": [[1, 1, 0], [0, 0, 1]], "b": [0, 4, 4], "v": [[1, 0], [0, 1], [1, -1]], "c": [-4, 0]}
+    graph = helper.make_graph(
+        [helper.make_node(name, inputs, [output]) for name, inputs, output in steps],
+        "g",
+        *([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 2])] for name in "xy"),
+        [numpy_helper.from_array(np.float32(value), name) for name, value in values.items()],
+    )
+    path = tmp_path_factory.mktemp("vnnlib") / "net.onnx"
+    path.write_bytes(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9).SerializeToString()
+    )
+    return path
+
+
+def written(network, text):
+    path = network.with_name("p.vnnlib")
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+CORNERS = (
+    "(and (>= X_0 -1) (<= X_0 -0.5) (>= X_1 0.5) (<= X_1 1)) (and (>= X_0 0.5) (<= X_0 1) (>= X_1 0) (<= X_1 0.25))"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        (BOX + "(assert (>= Y_0 2.01))", "proved"),
+        (BOX + "(assert (>= Y_0 1.99))", "violated"),
+        (BOX + "(assert (or (and (>= Y_0 2.01)) (and (<= Y_1 (- 2.01)))))", "proved"),
+        (BOX + "(assert (or (>= Y_0 2.01) (<= Y_1 -1.99)))", "violated"),
+        (BOX + "(assert (>= Y_0 1.5)) (assert (>= Y_1 0.6))", "proved"),
+        (BOX + "(assert (<= (+ X_0 X_1) 1)) (assert (> Y_0 1.1))", "proved"),
+        (BOX + "(assert (>= (- Y_1 (* 2 Y_0)) (/ 1 3)))", "proved"),
+        (BOX + "(assert (not (< (- Y_0 X_1) 1.01)))", "proved"),
+        (BOX + f"(assert (>= Y_0 2.01{'3' * 900}e0))", "proved"),
+        (BOX + "(assert (<= Y_0 1e300))", "violated"),
+        (BOX + "(assert (<= Y_0 1e-300)) (assert (>= X_1 0.1))", "proved"),
+        (f"(assert (or {CORNERS})) (assert (>= Y_0 1.3))", "proved"),
+        (f"(assert (or {CORNERS})) (assert (>= Y_0 1.2))", "violated"),
+        (BOX + "(assert (or (and (<= X_0 0) (>= Y_0 1.1)) (and (>= X_0 0.5) (<= Y_0 0.4))))", "proved"),
+        (BOX + "(assert (>= X_0 2)) (assert (>= Y_0 0))", "proved"),
+    ],
+    ids=lambda value: value[-45:],
+)
+def test_a_verdict_is_the_true_one_and_its_certificate_is_about_the_file(network, text, status):
+    path = written(network, DECLARED + text)
+    result = prove(network, None, path, time=20)
+    assert result.status == status
+    assert check(result.certificate, network, spec=path).status == "accepted"
+
+
+def test_a_certificate_is_rejected_for_another_file(network):
+    certificate = prove(network, None, written(network, DECLARED + BOX + "(assert (>= Y_0 2.01))")).certificate
+    for other in (BOX + "(assert (>= Y_0 1.5))", BOX.replace("X_0 1)", "X_0 2)") + "(assert (>= Y_0 2.01))"):
+        assert check(certificate, network, spec=written(network, DECLARED + other)).status == "rejected"
+
+
+def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
+    text = DECLARED + BOX.replace("X_0 1)", "X_0 0.2)").replace("1.0", "0.3") + "(assert (>= Y_0 0.4999))"
+    result = network.with_name("result.txt")
+    assert (
+        run(["prove", str(network), "--spec", str(written(network, text)), "--vnn-result", str(result), "--json"]) == 1
+    )
+    values = {name: float(value) for name, value in re.findall(r"\((\w+) ([^()]+)\)", result.read_text())}
+    inputs = np.float32([[values["X_0"], values["X_1"]]])
+    assert result.read_text().startswith("sat\n((X_0 ") and inputs[0].tolist() == [values["X_0"], values["X_1"]]
+    assert Fraction(values["X_0"]) <= Fraction("0.2") and Fraction(values["X_1"]) <= Fraction("0.3")
+    outputs = onnxruntime.InferenceSession(network).run(None, {"x": inputs})[0][0].tolist()
+    assert outputs == [values["Y_0"], values["Y_1"]] and outputs[0] >= 0.4999
+    assert json.loads(capsys.readouterr().out)["status"] == "violated"
+    assert (
+        run(
+            [
+                "prove",
+                str(network),
+                "--spec",
+                str(written(network, text.replace("0.4999", "0.6"))),
+                "--vnn-result",
+                str(result),
+            ]
+        )
+        == 0
+    )
+    assert result.read_text() == "unsat\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DECLARED + BOX + "(assert (>= Y_2 0))", "line 8: 'Y_2' is neither"),
+        (DECLARED + BOX + "(assert (>= Y_0 0)", "line 8: .*never closed"),
+        (DECLARED + BOX + "(assert (>= Y_0 0)))", "line 8: .*outside any command"),
+        (DECLARED + BOX + "\n(assert (>= (* Y_0 Y_1) 0))", "line 9: .*not linear"),
+        (DECLARED + BOX + "(assert (>= Y_0 0,5))", "line 8: '0,5'"),
+        (DECLARED + BOX + "(assert (>= Y_0 1e99999))", "line 8: .*limit"),
+        (DECLARED + BOX + "(assert " + "(not " * 41, "line 8: .*limit of 40"),
+        (DECLARED + "(assert (<= X_0 1))", "line 1: X_0 is not bounded"),
+        (DECLARED + BOX + "(declare-const X_0 Real)", "line 8: X_0 is declared twice"),
+        ("; new\n(vnnlib-version <2.0>)", "line 2: .*VNN-LIB 2.0"),
+        ("", "does not declare X_0"),
+        (DECLARED + BOX + "(declare-const X_2 Real) (assert (= X_2 0))", "declares 3 inputs"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_file_is_refused_with_its_line(network, text, message):
+    with pytest.raises(InputError, match=message):
+        prove(network, None, written(network, text))
+
+
+WORDS = [
+    "(",
+    "(",
+    ")",
+    ")",
+    "assert",
+    "and",
+    "or",
+    "not",
+    "<=",
+    "=",
+    "+",
+    "-",
+    "*",
+    "/",
+    "X_0",
+    "Y_1",
+    "0",
+    "1e40",
+    ";",
+    "\n",
+]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=14), st.sampled_from(["{}", "(assert (<= ({}) 1))"])
+)
+def test_any_text_is_read_or_refused(network, words, frame):
+    try:
+        query = read_vnnlib(written(network, DECLARED + BOX + frame.format(" ".join(words))))
+    except InputError as error:
+        assert "p.vnnlib" in str(error)
+    else:
+        assert list(query.inputs) == ["X_0", "X_1"]
+
+
+def test_acas_xu_property_6_keeps_its_two_boxes(shared):
+    query = read_vnnlib(Path(shared, "acasxu/prop_6.vnnlib"))
+    assert query.property.when.count(" or ") == 1 and query.property.always.count(" or ") == 3
