@@ -97,10 +97,10 @@ def test_black_box_uses_no_bounds_and_gives_the_same_answer():
 def test_an_anytime_answer_has_its_own_certificate(monkeypatch):
     real, module = Bounder.bound, pyramid([100, 200, 300], 1e-3)
 
-    def interrupted(self, cells, forbidden):
+    def interrupted(self, cells, *rest):
         if cells.hi[:, -1].max() > 1000:
             raise KeyboardInterrupt
-        return real(self, cells, forbidden)
+        return real(self, cells, *rest)
 
     monkeypatch.setattr(Bounder, "bound", interrupted)
     result = explain(module, FINE, [1000] * 3, **QUICK)
