@@ -32,7 +32,10 @@ _OPTIONS = {
     "time": "seconds for each file, after which its tests fail as undecided",
 }
 _PER_POLICY = ("vecnormalize", "mask", "policy_output")
-_RETRAINED = "ignore the certificates' hashes, and prove their guarantees afresh for the policy"
+_SWITCHES = {
+    "retrained": "ignore the certificates' hashes, and prove their guarantees afresh for the policy",
+    "lowest": "the policy's scores are costs: its action is the first lowest",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,8 +43,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in _OPTIONS.items():
         group.addoption(f"--stache-{name.replace('_', '-')}", action="append", metavar="VALUE", help=text)
         parser.addini(f"stache_{name}", text, type="linelist")
-    group.addoption("--stache-retrained", action="store_true", help=_RETRAINED)
-    parser.addini("stache_retrained", _RETRAINED, type="bool", default=False)
+    for name, text in _SWITCHES.items():
+        group.addoption(f"--stache-{name}", action="store_true", help=text)
+        parser.addini(f"stache_{name}", text, type="bool", default=False)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -61,6 +65,9 @@ class _Settings:
 
     def values(self, name: str) -> list[str]:
         return list(self.config.getoption(f"stache_{name}") or self.config.getini(f"stache_{name}"))
+
+    def is_on(self, name: str) -> bool:
+        return bool(self.config.getoption(f"stache_{name}") or self.config.getini(f"stache_{name}"))
 
     def last(self, name: str) -> str | None:
         return next(reversed(self.values(name)), None)
@@ -91,6 +98,7 @@ class _Settings:
             **{name: self.sources(name) for name in _PER_POLICY},
             "env_args": parse_env_args(self.values("env_arg")) or None,
             "encoding": self.last("encoding"),
+            "lowest": self.is_on("lowest"),
             "time": None if seconds is None else float(exact(seconds, "stache_time")),
         }
 
@@ -98,8 +106,7 @@ class _Settings:
     def against(self) -> Against:
         from stache_verify.tasks.check.task import Against
 
-        retrained = bool(self.config.getoption("stache_retrained") or self.config.getini("stache_retrained"))
-        return Against.load(tuple(self.sources("policy")), self.domain, None, retrained, self.inputs)
+        return Against.load(tuple(self.sources("policy")), self.domain, None, self.is_on("retrained"), self.inputs)
 
 
 class _Collection:

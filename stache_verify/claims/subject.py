@@ -161,8 +161,6 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
             "Use the domain that it was trained on, or correct `actions`."
         )
     bound = policy.bind(domain.space, domain.returns, encoder.spec)
-    if domain.controls is not None:
-        bound.control_count = len(domain.controls.names)
     if not policy.by_rank:
         check_encoder(domain, encoder)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

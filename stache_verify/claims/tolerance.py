@@ -70,9 +70,7 @@ class ActionTolerance:
 
     def move_names(self, move: int) -> tuple[str, str]:
         """What a move goes from and to, in words."""
-        control, rises = divmod(move - 1, 2)
-        name = self.controls.names[control]
-        return name, f"{'higher' if rises else 'lower'} {name}"
+        return self.controls.names[(move - 1) // 2], self.controls.move_name(move)
 
     def describe(self) -> dict[str, str]:
         """Exact JSON, for certificates. `read` takes it back."""

@@ -20,6 +20,7 @@ def tube(
         ),
     ] = None,
     no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
+    action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     report: options.Report = None,
     figure: options.Figure = None,
@@ -39,6 +40,7 @@ def tube(
             seed=seed,
             region=region,
             cross_check=not no_cross_check,
+            action_tolerance=action_tolerance,
             progress=progress,
             **inputs,
         )

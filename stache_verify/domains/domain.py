@@ -80,7 +80,7 @@ class Domain:
         self.action, self.controls = read_action(actions), read_controls(controls)
         self._require_free_names()
         for shorthand in self.space.shorthands:  # a fault in one is reported now, not at its first use
-            self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.action)
+            self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.returns)
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
         self.encoding: str | None = None  # the user's choice
         self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the head of `describe`
@@ -153,9 +153,7 @@ class Domain:
         if dynamics is None:
             _require(initial is None, "dynamics", dynamics, "a function of (state, action), to go with `initial`")
             return None
-        if self.controls is not None:
-            raise InputError("`dynamics` takes one of finitely many actions, not controls. Leave it out.")
-        if self.action is None:
+        if (returns := self.returns) is None:
             raise InputError("The domain has dynamics but no `actions`. Give their names, or how many there are.")
         self.space.require_grid("A domain with `dynamics`")
         if isinstance(dynamics, Dynamics):
@@ -164,7 +162,7 @@ class Domain:
         _require(initial is not None, "initial", initial, "the states in which an episode starts")
         evidence = "compared with the real environment on seeded rollouts only" if self.has_env else "taken on trust"
         origin = f"The dynamics are those of the domain's own function, {evidence}."
-        return FunctionDynamics(self.space, self.action, dynamics, initial, origin)
+        return FunctionDynamics(self.space, returns, dynamics, initial, origin)
 
     @property
     def dynamics(self) -> Dynamics | None:

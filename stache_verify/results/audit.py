@@ -114,6 +114,7 @@ class Table:
     costs: Floats  # NaN where not known
     risks: Floats
     origins: Origins | None = None
+    controls: Floats | None = None  # a controller's, or NaN. Its actions are 0, and its flips are moves
 
 
 @dataclass(frozen=True)
@@ -162,12 +163,14 @@ class Audit(Displayed, Tabulated, Tested):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     context: AuditContext = field(repr=False, compare=False)
+    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     def to_dict(self) -> Json:
         histogram = self.radius_histogram.items()
         return {
             "status": self.status.value,
             "over": self.over,
+            "action_tolerance": self.action_tolerance,
             "states": self.states,
             "regions": self.regions,
             "radius_histogram": {"null" if radius is None else str(radius): count for radius, count in histogram},

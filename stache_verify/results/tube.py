@@ -26,6 +26,7 @@ class Tube(Displayed):
     assumptions: tuple[str, ...]
     queries: int
     context: Context = field(repr=False, compare=False)
+    action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     def to_dict(self) -> Json:
         return {
@@ -35,6 +36,7 @@ class Tube(Displayed):
             "weakest": self.weakest,
             "ending": self.ending,
             "seed": self.seed,
+            "action_tolerance": self.action_tolerance,
             "reason": self.reason,
             "queries": self.queries,
             "assumptions": list(self.assumptions),

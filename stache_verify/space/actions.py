@@ -56,6 +56,10 @@ class Controls:
     def named(self, values: Iterable[Any]) -> NamedAction:
         return NamedAction(zip(self.names, map(float, values), strict=True))
 
+    def move_name(self, move: int) -> str:
+        """2j + 1 stands for a fall of control j, and 2j + 2 for its rise."""
+        return f"{'lower' if move % 2 else 'higher'} {self.names[(move - 1) // 2]}"
+
 
 class Answer(NamedTuple):
     """What the user's runtime gives for one row alone."""

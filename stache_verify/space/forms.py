@@ -175,6 +175,9 @@ def _below(piece: _Piece, operation: Operation) -> Node:
 def _node(terms: Sum) -> Node:
     parts = [constant(terms.get(_ONE, 0))]
     for (kind, which), multiple in terms.items():
-        if kind != "one":
-            parts.append(times(which if kind == "other" else leaf(kind, *which, which[0]), multiple))  # type: ignore[arg-type]
+        if kind == "other":
+            parts.append(times(which, multiple))
+        elif kind != "one":
+            column, size = which
+            parts.append(times(leaf("real" if kind == "real" else "code", column, size, column), multiple))
     return apply("sum", *parts)

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.results.context import Context
 from stache_verify.results.explanation import Explanation
@@ -18,7 +19,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.explain.task import explain_seed
 
 
@@ -32,16 +33,17 @@ def tube(
     seed: int = 0,
     region: bool | None = None,
     cross_check: bool = True,
+    action_tolerance: GivenTolerance = None,
     **inputs: Unpack[Inputs],
 ) -> Tube:
     """Follow the policy from `state` and explain each step, up to a terminal state, a repeat or `steps` steps.
 
-    Where the dynamics are random, `seed` picks the trajectory. `region` and `cross_check` are as for `explain`.
+    Where the dynamics are random, `seed` picks the trajectory. The other options are as for `explain`.
     """
     for flag, value, least in (("steps", 1 if steps is None else steps, 1), ("seed", seed, 0)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise InputError(f"--{flag} is {value!r}. Give a whole number from {least}.")
-    subject = prepare([policy], domain, inputs)
+    subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
     walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
     explained: list[Explanation] = []
     reason = None
@@ -64,6 +66,7 @@ def tube(
         assumptions=(*subject.assumptions(), walk.dynamics.origin),
         queries=subject.oracle.queries,
         context=Context.of(subject),
+        action_tolerance=subject.tolerance and subject.tolerance.shown(),
     )
 
 
@@ -78,7 +81,8 @@ class _Trajectory:
         while self.ending == "budget":
             visited.add(state.tobytes())
             yield state
-            outcomes = self.dynamics.step(state[None], self.subject.oracle.replay(state[None]))
+            answer = self.subject.oracle.answer(state)
+            outcomes = self.dynamics.step(state[None], np.array([answer.outputs or answer.action]))
             self.by_chance |= len(outcomes.source) > 1
             drawn = self.random.choice(len(outcomes.source), p=outcomes.probability / outcomes.probability.sum())
             state = outcomes.successors[drawn]

@@ -46,7 +46,6 @@ def test_a_description_rebuilds_the_domain_even_with_its_keys_sorted(declared):
         ({"actions": {"left wheel": 2}}, "plain name"),
         ({"actions": {"steer": "left"}}, "actions.steer"),
         ({"actions": {f"h{i}": 2 for i in range(40)}}, "combinations"),
-        ({"controls": ["u"], "dynamics": len, "initial": (0, 0)}, "not controls"),
     ],
 )
 def test_faulty_declarations_are_refused(declared, says):

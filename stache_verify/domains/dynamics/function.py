@@ -11,7 +11,7 @@ from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.actions import Heads, head_actions
+from stache_verify.space.actions import Controls, Heads, head_actions
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.listing import valid_states
@@ -44,7 +44,9 @@ class _Listed(NamedTuple):
 
 
 class FunctionDynamics(Dynamics):
-    def __init__(self, space: Space, action: Factor, function: Callable[..., Any], initial: Any, origin: str) -> None:
+    def __init__(
+        self, space: Space, action: Factor | Controls, function: Callable[..., Any], initial: Any, origin: str
+    ) -> None:
         self.space, self.action, self.origin = space, action, origin
         self._function, self._given_initial = function, initial
         self._batches = 0
@@ -81,13 +83,13 @@ class FunctionDynamics(Dynamics):
             row = asked[differs.argmax()]
             raise InputError(
                 f"The domain's dynamics are not deterministic: asked again about {self.space.text(states[row])} under "
-                f"action {self.action.value(int(actions[row]))}, they gave other outcomes. Draw nothing at random; "
+                f"action {self._name(actions[row])}, they gave other outcomes. Draw nothing at random; "
                 "return every outcome, as a list of (probability, successor, reward, terminated)."
             )
 
     def _step(self, states: States, actions: Ints) -> Transitions:
         def pair(row: int) -> str:
-            return f"{self.space.text(states[row])} under action {self.action.value(int(actions[row]))}"
+            return f"{self.space.text(states[row])} under action {self._name(actions[row])}"
 
         if not len(states):
             return Transitions(np.zeros(0, np.int64), states.copy(), np.zeros(0), np.zeros(0), np.zeros(0, bool))
@@ -151,11 +153,17 @@ class FunctionDynamics(Dynamics):
         return parts[0] if len(parts) == 1 else _Listed(*map(_interleaved, zip(*parts, strict=True)))
 
     def _given_actions(self, actions: Ints, form: Callable[[Factor, Array], Any]) -> Any:
-        """With heads, the function is given a dict of their actions."""
+        """With heads or controls, the function is given a dict of them. Controls come as (n, controls) floats."""
+        if isinstance(self.action, Controls):
+            controls = actions.T if form is named_states.as_column else actions.T.tolist()
+            return dict(zip(self.action.names, controls, strict=True))
         if not isinstance(self.action, Heads):
             return form(self.action, actions)
         parts = zip(self.action.heads, head_actions(actions, self.action.sizes).T, strict=True)
         return {head.name: form(head, own) for head, own in parts}
+
+    def _name(self, action: Any) -> Any:
+        return self.action.named(action) if isinstance(self.action, Controls) else self.action.value(int(action))
 
     def _listed(self, source: Ints, outcome: _Outcome) -> _Listed:
         """From an outcome whose parts each hold a value for every row, or one for all."""

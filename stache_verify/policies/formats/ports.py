@@ -78,6 +78,7 @@ class InputLayout:
 class NetworkPolicy(Policy):
     layout: InputLayout | None = None
     action: Actions = None
+    gives_logits = False  # whether this is the variant that `before_softmax` gives
 
     @abstractmethod
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
@@ -90,6 +91,17 @@ class NetworkPolicy(Policy):
     @abstractmethod
     def read(self, layout: InputLayout) -> Tensor:
         """The chosen output as a function of the input. Raises Unreadable."""
+
+    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
+        """What goes into the chosen output's final softmax; None if it has none, or if that cannot be seen."""
+        return None
+
+    def before_softmax(self) -> Policy:
+        if isinstance(self.action, Controls) or (self.network is not None and not self.network.softmax):
+            return self
+        variant = copy.copy(self)
+        variant.gives_logits = True
+        return variant
 
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.fit(spec) is not None
@@ -109,6 +121,7 @@ class NetworkPolicy(Policy):
     def read_network(self, layout: InputLayout, spec: ObservationSpec | None = None) -> None:
         """Without `spec`, for observations in the policy's own layout."""
         self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
+        self.control_count = len(self.action.names) if isinstance(self.action, Controls) else None
         try:
             tensor = self.read(layout)
             network = self._as_declared(tensor.network(), tensor)
@@ -154,7 +167,7 @@ class NetworkPolicy(Policy):
         inputs = [inlet.array(observations) for inlet in layout.inlets]
         try:
             if layout.rows is None:
-                return self.run(layout, inputs)
+                return self._run(layout, inputs)
             return with_masks([self._one(layout, inputs, row) for row in range(count(observations))])
         except PolicyError:
             raise
@@ -163,11 +176,22 @@ class NetworkPolicy(Policy):
                 f"The policy raised {type(error).__name__}: {error!s:.400}. Fix it, or give the domain it was made for."
             ) from error
 
+    def _run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+        if self.gives_logits and (logits := self.logits(layout, inputs)) is not None:
+            return logits
+        answers = self.run(layout, inputs)
+        if self.gives_logits and self.network is not None and answers.dtype.kind == "f":
+            raise PolicyError(
+                "Scores are what goes into the policy's final softmax, and its runtime does not show that. "
+                "Give the policy without the softmax."
+            )
+        return answers
+
     def _one(self, layout: InputLayout, inputs: list[Array], row: int) -> Array:
         """A fixed batch is filled with copies of the one row."""
         if not layout.rows:
-            return self.run(layout, [array[row, ...] for array in inputs])
-        answer = self.run(layout, [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs])
+            return self._run(layout, [array[row, ...] for array in inputs])
+        answer = self._run(layout, [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs])
         return answer[0] if answer.shape[:1] == (layout.rows,) else answer
 
     def _require_fit(self, spec: ObservationSpec) -> InputLayout:

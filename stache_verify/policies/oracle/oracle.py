@@ -54,6 +54,10 @@ class Oracle:
             return ()
         return self.policy.head_sizes or (self.action_count or 0,)
 
+    @property
+    def _width(self) -> int:
+        return self.policy.control_count or sum(self.heads)
+
     def wiring(self, space: Space | None = None) -> Wiring:
         """What bounds need, over our space or its real counterpart. Raises Unreadable if there are none."""
         if self.black_box:
@@ -69,7 +73,7 @@ class Oracle:
     def enclose(self, states: States) -> Outputs:
         """The scores or controls in each valid state. It keeps to the budget as `ask` does."""
         if not len(states):
-            return Outputs.exactly(np.zeros((0, self.policy.control_count or sum(self.heads))))
+            return Outputs.exactly(np.zeros((0, self._width)))
         rows = self._recall(self._outputs, states)
         low, high = self._outputs.ranges[rows].transpose(1, 0, 2)
         return Outputs(low, high, lambda chosen: self._settle(states[chosen], rows[chosen]))
@@ -91,7 +95,7 @@ class Oracle:
                 if ((own < low) | (own > high)).any():
                     raise not_repeatable(naming(place))
                 self._outputs.ranges[row] = own
-        return np.array(values).reshape(len(states), -1 if len(states) else 0)
+        return np.array(values).reshape(len(states), -1 if len(states) else self._width)
 
     def answer(self, state: States, scores: bool = False) -> Answer:
         """`replay` for one state, with the controls, or with the scores if they are wanted."""

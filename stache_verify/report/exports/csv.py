@@ -67,13 +67,20 @@ def _columns(result: Audit, rows: Ints) -> list[list[Any]]:
     codes = space.unrank(table.ranks[rows]).T
     return [
         *(cells(column, factor.value) for factor, column in zip(space.factors, codes, strict=True)),
-        _actions(result, table.actions[rows]),
+        _actions(result, table.actions[rows]) if table.controls is None else _controls(result, table.controls[rows]),
         cells(table.radii[rows], lambda radius: {NO_RADIUS: "none", UNDECIDED: "unknown"}.get(radius, radius)),
         cells(table.regions[rows], lambda region: region or ""),
         numbers(table.visits[rows]),
     ]
 
 
+def _controls(result: Audit, values: Array) -> list[str]:
+    named = result.context.domain.controls
+    return ["" if named is None or np.isnan(row).any() else safe(str(named.named(row))) for row in values]
+
+
 def _actions(result: Audit, actions: Array) -> list[str]:
+    if (controls := result.context.domain.controls) is not None:
+        return cells(actions, controls.move_name)
     named = result.context.domain.action
     return cells(actions, lambda action: "" if action == UNDECIDED else named.value(action) if named else action)

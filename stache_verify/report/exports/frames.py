@@ -41,6 +41,11 @@ def _audited_states(result: Audit) -> dict[str, Any]:
         "cost": np.concatenate((table.costs, blank)),
         "risk": np.concatenate((table.risks, blank)),
     }
+    if domain.controls is not None and table.controls is not None:
+        moves = [domain.controls.move_name(move) for move in table.flips.tolist()]
+        found["flips_to"] = np.array([*moves, *[None] * len(unranked)], object)
+        del found["action"]
+        found = dict(zip(domain.controls.names, table.controls[rows].T, strict=True)) | found
     if (origins := table.origins) is not None:
         first, episodes = origins.first[rows], origins.log.episodes
         found["line"] = origins.log.lines[first]

@@ -60,7 +60,7 @@ def score_gaps(subject: Subject, states: States, actions: Array, rows: Ints, fli
 
 def _by_dynamics(subject: Subject, work: Callable[[Dynamics], T | None]) -> T | None:
     """A ranking must never cost the user a finished audit."""
-    if subject.domain.dynamics is None:
+    if subject.domain.dynamics is None or subject.domain.controls is not None:
         return None
     try:
         return work(subject.domain.require_dynamics("the ranking"))

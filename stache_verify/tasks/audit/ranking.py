@@ -11,9 +11,9 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
-from stache_verify.results.audit import BrittleRegion, BrittleState, Origins, Table
+from stache_verify.results.audit import UNDECIDED, BrittleRegion, BrittleState, Origins, Table
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import Array, Floats, Ints, States
+from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.common import near_state
 
@@ -35,8 +35,27 @@ def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None
     risks = visits[rows] * danger
     order = np.lexsort((rows, atlas.radii[rows], -danger, -risks))
     ranked = rows[order], flips[order], costs[order], risks[order]
-    table = Table(atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked, origins)
+    table = Table(
+        atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked, origins, _controls(subject, atlas)
+    )
     return Ranking(table, _grouped(subject, atlas, table), cost_from)
+
+
+def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
+    """In the rows that have a radius, for the table. A slow policy is not asked again."""
+    if subject.domain.controls is None:
+        return None
+    oracle, controls = subject.oracle, np.full((len(atlas.ranks), len(subject.domain.controls.names)), np.nan)
+    decided = np.flatnonzero(atlas.radii != UNDECIDED)
+    for rows in (decided[start : start + BATCH] for start in range(0, len(decided), BATCH)):
+        states = subject.space.unrank(atlas.ranks[rows])
+        if oracle.policy.quick:
+            controls[rows] = np.concatenate([np.asarray(output.controls) for output in oracle.outputs(states)])
+        else:
+            with subject.budget.unmetered():
+                known = oracle.enclose(states)
+            controls[rows] = (known.low + known.high) / 2
+    return controls
 
 
 def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints, Floats, str | None]:
@@ -47,6 +66,8 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
         return rows, rows, np.zeros(0), None
     subject.budget.stage("ranking")
     owners, flips = atlas.flips(rows)
+    if subject.tolerance is not None:
+        return rows, flips[np.unique(owners, return_index=True)[1]], np.full(len(rows), np.nan), None
     costs = flip_costs.lost_return(subject, space.unrank(atlas.ranks[rows]), owners, flips)
     source: str | None = "dynamics"
     if costs is None:
@@ -105,14 +126,13 @@ def _brittle_state(subject: Subject, atlas: Atlas, table: Table, place: int) -> 
     space, row, flip = subject.space, int(table.ranked[place]), int(table.flips[place])
     action, radius, cost = int(table.actions[row]), int(table.radii[row]), float(table.costs[place])
     state, other = space.unrank(table.ranks[row : row + 1])[0], atlas.counterfactual(row, flip)
-    if (
-        subject.oracle.replay(np.array([state, other])).tolist() != [action, flip]
-        or space.distance(state, other) != radius
-    ):
+    own, changed = subject.oracle.answer(state), subject.oracle.answer(other)
+    replays = subject.differ(own, changed) if subject.tolerance else (own.action, changed.action) == (action, flip)
+    if not replays or space.distance(state, other) != radius:
         raise InternalError(f"The counterfactual of {space.text(state)} does not replay. Please report this.")
     return BrittleState(
         state=space.state(state),
-        action=subject.action_name(action),
+        action=subject.answer_name(own),
         radius=radius,
         counterfactual=near_state.counterfactual(subject, other, flip),
         visits=float(table.visits[row]),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import UNMOVED
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.question import Question
@@ -31,7 +32,7 @@ class Finding(NamedTuple):
     seed: list[int]
     radius: int
     moved: list[int]  # the factors that some minimal counterfactual changes
-    actions: list[int]  # of the minimal counterfactuals
+    actions: list[int]  # the outcomes of the minimal counterfactuals
     examples: list[list[int]]  # one for each of those
 
 
@@ -40,9 +41,10 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     atlas, oracle, budget = ListedAtlas(subject.space, ranks, frozen), subject.oracle, subject.budget
     states, checkpoint = subject.space.unrank(ranks), oracle.checkpoint
     name = "audit" if oracle.pinned else "unpinned audit"
+    name += "" if subject.tolerance is None else f" of changes past {subject.tolerance.describe()}"
     key = key_of((f"{name} with {frozen} frozen" if frozen else name).encode(), oracle.policy.sha256.encode())
     try:
-        atlas.actions[:] = oracle.ask(states)
+        atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
         stored = [Finding(*json.loads(data)) for data in checkpoint.read(key)] if checkpoint else []
         _resume(subject, atlas, stored)
         rows = np.argsort(-visits, kind="stable")
@@ -54,7 +56,8 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
             budget.stage(f"{done:,} of {len(ranks):,} states")
     except STOPS as stop:
         return atlas, budget.stopped_by(stop)
-    _find_regions(subject, atlas, states)
+    if subject.tolerance is None:
+        _find_regions(subject, atlas, states)
     return atlas, "interrupted" if budget.interrupted else None
 
 
@@ -74,11 +77,16 @@ def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding]) -> None
 def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[Finding]:
     """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
     parallel, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
-    searcher, spent = _Searcher(subject, frozen), 0.0
+    searcher, spent, tolerance = _Searcher(subject, frozen), 0.0, subject.tolerance
+
+    def fresh_searcher() -> "_Searcher":
+        own = Budget()
+        return _Searcher(Subject(domain, (blank(own),), own, tolerance), frozen)
+
     for done, seed in enumerate(seeds):
         left = len(seeds) - done
         if parallel and budget.max_queries is None and left > 1 and parallel.team.wanted(left * spent / max(done, 1)):
-            job = Job(lambda: _Searcher(Subject(domain, (blank(own := Budget()),), own), frozen), _Searcher.metered)
+            job = Job(fresh_searcher, _Searcher.metered)
             answers = parallel.team.map(job, seeds[done:], lambda state: (searcher.search(state), 0, 0))
             for _, (finding, queries, ties) in answers:
                 budget.spend(queries)
@@ -101,7 +109,7 @@ class _Searcher:
     def search(self, seed: States) -> Finding:
         if (old := self.subject.oracle).queries > _REMEMBERED:
             self.subject = replace(self.subject, oracles=(old.blank(old.budget),))
-            self.subject.oracle.guard = old.guard
+            self.subject.oracle.guard, self.subject.oracle.ranges = old.guard, old.ranges
         return _search(self.subject, seed, self.frozen)
 
     def metered(self, seed: States) -> tuple[Finding, int, int]:
@@ -116,11 +124,13 @@ def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> Finding:
     result = explain_seed(subject, seed, frozen=frozen, region=False, cross_check=False)
     if result.reason is not None:
         raise Undecided(result.reason)
-    examples = {found.action: found.codes.tolist() for found in reversed(result.counterfactuals)}
-    moved = np.any([found.codes != seed for found in result.counterfactuals], axis=0)
-    actions = [subject.action_index(action) for action in examples]
+    states = np.array([found.codes for found in reversed(result.counterfactuals)], np.int64).reshape(-1, len(seed))
+    with subject.budget.overtime():
+        outcomes = Question.at(subject, Frame(subject.space, seed, frozen)).ask(states)
+    examples = dict(zip(outcomes.tolist(), states.tolist(), strict=True))
+    moved = (states != seed).any(axis=0)
     return Finding(
-        seed.tolist(), result.radius or NO_RADIUS, np.flatnonzero(moved).tolist(), actions, [*examples.values()]
+        seed.tolist(), result.radius or NO_RADIUS, np.flatnonzero(moved).tolist(), [*examples], [*examples.values()]
     )
 
 

@@ -1,19 +1,24 @@
 """Asking the policy once about every valid state, and charting the answers."""
 
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
+from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import UNMOVED, ActionTolerance
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.dense import HOLE, DenseAtlas
+from stache_verify.engines.exhaustive.atlas.moves import MoveAtlas
 from stache_verify.engines.exhaustive.atlas.sparse import SparseAtlas
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.audit import UNDECIDED
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import Array, Ranks
+from stache_verify.space.arrays import Array, Ranks, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 
@@ -59,6 +64,30 @@ def by_enumeration(
     return atlas, reason
 
 
+def by_sweep(
+    subject: Subject, tolerance: ActionTolerance, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool = False
+) -> tuple[Atlas, str | None]:
+    """`by_enumeration` for a controller. It charts nothing unless every valid state has been asked about."""
+    space, budget = subject.space, subject.budget
+    atlas: Atlas = ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks)
+
+    def remember(states: States) -> int:
+        subject.oracle.enclose(states)
+        return UNMOVED
+
+    try:
+        budget.stage("listing the valid states")
+        valid = np.sort(np.concatenate([space.rank(states) for states in valid_states(space, tick=budget.tick)]))
+        reason = _answers(subject.oracle, valid, optional, remember)[1]
+        if reason is None:
+            budget.stage("radii")
+            atlas = MoveAtlas(subject, tolerance, valid if ranks is None else ranks, valid, frozen)
+            atlas.chart(budget.tick)
+    except STOPS as stop:
+        reason = budget.stopped_by(stop)
+    return atlas, reason
+
+
 def _dense(
     oracle: Oracle, count: int, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool
 ) -> tuple[DenseAtlas, str | None]:
@@ -70,7 +99,7 @@ def _dense(
     listed = np.flatnonzero(valid)
     _require_all(len(listed), count)
     answers = np.full(space.size, HOLE, np.int16)
-    answers[valid], reason = _answers(oracle, listed, optional)
+    answers[valid], reason = _answers(oracle, listed, optional, oracle.ask)
     return DenseAtlas(space, listed if ranks is None else ranks, answers, frozen), reason
 
 
@@ -82,7 +111,7 @@ def _sparse(
     states = states[np.unique(space.key(states), return_index=True)[1]]
     _require_all(len(states), count)
     listed = space.rank(states)
-    answers, reason = _answers(oracle, listed, optional)
+    answers, reason = _answers(oracle, listed, optional, oracle.ask)
     return SparseAtlas(space, listed if ranks is None else ranks, states, answers, frozen), reason
 
 
@@ -91,8 +120,8 @@ def _require_all(listed: int, counted: int) -> None:
         raise InternalError(f"{counted:,} valid states were counted, but {listed:,} listed. Please report this.")
 
 
-def _answers(oracle: Oracle, ranks: Ranks, optional: bool) -> tuple[Array, str | None]:
-    """The action in each state; UNDECIDED, with the reason, from where the budget ended."""
+def _answers(oracle: Oracle, ranks: Ranks, optional: bool, ask: Callable[[States], Any]) -> tuple[Array, str | None]:
+    """What `ask` gives for each state; UNDECIDED, with the reason, from where the budget ended."""
     budget, answers = oracle.budget, np.full(len(ranks), UNDECIDED, np.int16)
     done, started = 0, time.monotonic()
     try:
@@ -100,7 +129,7 @@ def _answers(oracle: Oracle, ranks: Ranks, optional: bool) -> tuple[Array, str |
             budget.stage(f"{done:,} of {len(ranks):,} states")
             # Batches grow with the work done, so a stop in the middle of one loses little.
             rows = int(max(1, min(16 + done // 4, _BATCH_NUMBERS // len(oracle.space), budget.queries_left)))
-            answers[done : done + rows] = oracle.ask(oracle.space.unrank(ranks[done : done + rows]))
+            answers[done : done + rows] = ask(oracle.space.unrank(ranks[done : done + rows]))
             done, spent = done + rows, time.monotonic() - started
             if optional and spent > _TRIAL_SECONDS and spent * (len(ranks) - done) / done > budget.seconds_left:
                 raise TooSlow

@@ -19,7 +19,7 @@ from stache_verify.policies.formats.ports import GraphPolicy, Inlet, InputLayout
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import Actions
+from stache_verify.space.actions import Actions, Controls
 from stache_verify.space.arrays import Array, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
@@ -90,6 +90,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
     kind = "ONNX model"
     session: Any
     model: bytes  # what the session runs
+    runs_its_model = True
 
     def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
         from stache_verify.policies.formats.onnx.parts import Model
@@ -145,6 +146,20 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         elif self.mask is not None and _MASK not in dict(spec.parts):
             bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, _NO_MASK)))
         return bound
+
+    def before_softmax(self) -> Policy:
+        from stache_verify.policies.formats.onnx.logits import with_logits
+
+        if isinstance(self.action, Controls) or (found := with_logits(self.model, self.output)) is None:
+            return super().before_softmax()
+        if not self.runs_its_model:
+            raise PolicyError(
+                "Scores are what goes into the model's final softmax, and the session does not show that. "
+                "Give the .onnx file."
+            )
+        variant = copy.copy(self)
+        variant.session, variant.output = start_session(found[0]), found[1]
+        return variant
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         if allowed is None or self.mask is None or self.layout is None:

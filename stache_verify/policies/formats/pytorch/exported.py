@@ -15,6 +15,7 @@ from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.archive import Archive
 from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, choose_output
+from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
 from stache_verify.policies.formats.pytorch.program import Program, read_program
 from stache_verify.runtime.errors import PolicyError
@@ -34,6 +35,9 @@ class ExportPolicy(GraphPolicy):
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
         with torch.no_grad():
             return as_array(self.program.run([torch.from_numpy(array) for array in inputs], self.output)).copy()
+
+    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
+        return before_final_softmax(lambda: self.run(layout, inputs))
 
     def read(self, layout: InputLayout) -> Tensor:
         return read_program_graph(self.program, layout.start(), self.output)

@@ -15,6 +15,7 @@ from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
 from stache_verify.policies.formats.pytorch.layers import is_plain, read_traced
+from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import is_pinned
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
@@ -101,6 +102,9 @@ class ModulePolicy(NetworkPolicy):
         tensors = {inlet.key: torch.from_numpy(array) for inlet, array in zip(layout.inlets, inputs, strict=True)}
         with torch.no_grad():
             return as_array(self.module(tensors.get(None, tensors))).copy()
+
+    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
+        return before_final_softmax(lambda: self.run(layout, inputs))
 
     def read(self, layout: InputLayout) -> Tensor:
         start = layout.start()

@@ -1,0 +1,148 @@
+"""The atlas of a controller: for each state, how far it is to one whose controls differ by more than the tolerance.
+
+Each state has its own idea of a change, so there are no regions and no distance field for each action. Instead a field
+holds, for every state, the one within distance r whose control is highest (or lowest). One step along each factor
+takes it from r to r + 1, and a state's radius is the first r at which that extreme is past its tolerance.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.claims.tolerance import ActionTolerance
+from stache_verify.engines.exhaustive import bfs
+from stache_verify.engines.exhaustive.atlas import transform
+from stache_verify.engines.exhaustive.atlas.atlas import Atlas
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.results.audit import NO_RADIUS
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.arrays import BATCH, Array, Ints, Mask, Ranks, States
+from stache_verify.space.cells import Frame
+from stache_verify.space.factor import Factor
+from stache_verify.space.listing import Tick
+from stache_verify.space.outputs import Outputs
+
+
+class MoveAtlas(Atlas):
+    """Its actions are all 0, and a row's one flip is the first move that a minimal counterfactual makes."""
+
+    def __init__(
+        self, subject: Subject, tolerance: ActionTolerance, ranks: Ranks, valid: Ranks, frozen: tuple[int, ...]
+    ) -> None:
+        super().__init__(subject.space, ranks, frozen)
+        self.subject, self.tolerance, self._valid = subject, tolerance, valid
+        self._own = np.searchsorted(valid, ranks)  # each row's place among the valid states
+        self._moves = np.zeros(len(ranks), np.int64)
+        self.actions[:] = 0
+
+    def chart(self, tick: Tick) -> None:
+        """Where the outputs' ranges leave a comparison open, its two states are run alone and all is done again."""
+        while True:
+            outputs = self._outputs()
+            radii, moved, doubtful = self._sweep(outputs, tick)
+            if not doubtful.any():
+                self.flipping, self.radii = moved.sum(axis=0), radii
+                return
+            outputs.alone(np.flatnonzero(doubtful))
+
+    def flips(self, rows: Ints) -> tuple[Ints, Ints]:
+        return np.arange(len(rows)), self._moves[rows]
+
+    def counterfactual(self, row: int, action: int) -> States:
+        """Found by the paper's search, which so checks the radius too."""
+        question = Question.at(
+            self.subject, Frame(self.space, self.space.unrank(self.ranks[row : row + 1])[0], self.frozen)
+        )
+        with self.subject.budget.unmetered():
+            nearest = bfs.cutoff(question, int(self.radii[row]))
+        if nearest.distance is None and self.subject.budget.interrupted:
+            raise KeyboardInterrupt
+        if action not in nearest.actions:
+            raise InternalError(
+                f"The engines disagree on the radius of {self.space.text(question.seed)}. Please report this."
+            )
+        return np.asarray(nearest.states[nearest.actions == action][0])
+
+    def _outputs(self) -> Outputs:
+        oracle, unrank = self.subject.oracle, self.space.unrank
+        parts = [oracle.enclose(unrank(self._valid[i : i + BATCH])) for i in range(0, len(self._valid), BATCH)]
+        low, high = np.concatenate([part.low for part in parts]), np.concatenate([part.high for part in parts])
+        return Outputs(low, high, lambda rows: oracle.enclose(unrank(self._valid[rows])).alone(np.arange(len(rows))))
+
+    def _sweep(self, outputs: Outputs, tick: Tick) -> tuple[Ints, Mask, Mask]:
+        """Each row's radius, the factors that its minimal counterfactuals change, and the valid states in doubt."""
+        ways = [_Way(outputs, self.tolerance, move) for move in range(1, 2 * len(self.tolerance.amounts) + 1)]
+        fields = [way.field(self._valid, self.space.size) for way in ways]
+        radii, moved = np.full(len(self.ranks), NO_RADIUS), np.zeros((len(self.ranks), len(self.space)), bool)
+        last = np.full(len(self.ranks), len(self._valid) - 1)
+        rows = np.flatnonzero(np.any([way.beyond(self._own, last) for way in ways], axis=0))
+        for radius in range(1, transform.beyond(self.space)):
+            if not len(rows):
+                break
+            tick()
+            for way, field in reversed(list(zip(ways, fields, strict=True))):
+                for column, nearby in self._steps(field):
+                    found = rows[way.beyond(self._own[rows], nearby[self.ranks[rows]])]
+                    radii[found], moved[found, column], self._moves[found] = radius, True, way.move
+            rows = rows[radii[rows] == NO_RADIUS]
+        return radii, moved, np.any([way.doubtful() for way in ways], axis=0)
+
+    def _steps(self, field: Array) -> Iterator[tuple[int, Array]]:
+        """For each factor, the field one step along it. Meanwhile the field itself grows by all those steps."""
+        before = field.copy()
+        for column, factor, shape in transform.axes(self.space, self.frozen):
+            nearby = _neighbours_most(before.reshape(shape), factor).ravel()
+            np.maximum(field, nearby, out=field)
+            yield column, nearby
+
+
+class _Way:
+    """One move: a control's fall or its rise. The valid states have places, by how far they may go that way."""
+
+    def __init__(self, outputs: Outputs, tolerance: ActionTolerance, move: int) -> None:
+        control, rises = divmod(move - 1, 2)
+        low, high = outputs.low[:, control], outputs.high[:, control]
+        self.low, self.high = (low, high) if rises else (-high, -low)
+        self.move, self.amount, self.order = move, tolerance.amounts[control], np.argsort(self.high, kind="stable")
+        self._open = [np.zeros((0, 2), np.int64)]  # pairs of valid states whose ranges left a comparison open
+
+    def field(self, valid: Ranks, size: int) -> Array:
+        """Each state's own place, or -1 if it is not valid."""
+        field = np.full(size, -1, np.int32)
+        field[valid[self.order]] = np.arange(len(valid))
+        return field
+
+    def beyond(self, own: Ints, places: Array) -> Mask:
+        """Whether the state at each place is sure to be past the tolerance."""
+        others, found = self.order[places], np.zeros(len(own), bool)
+        rows = np.flatnonzero((places >= 0) & (self.high[others] - self.low[own] > float(self.amount) * (1 - 2**-40)))
+        pairs = np.column_stack((own[rows], others[rows]))
+        whole, offset = self.amount.denominator, -self.amount.numerator
+        least, most = Outputs(self.low[pairs], self.high[pairs], np.empty).signs(
+            {0: -whole, 1: whole}, (offset, offset)
+        )
+        self._open.append(pairs[(least <= 0) & (most > 0)])
+        found[rows] = least > 0
+        return found
+
+    def doubtful(self) -> Mask:
+        """The states of the open pairs. Where that was not enough before, also all that may be at such a limit."""
+        pairs = np.concatenate(self._open)
+        settled = pairs[self.low[pairs[:, 0]] == self.high[pairs[:, 0]], 0]
+        limits = np.unique(self.low[settled]) + float(self.amount)
+        found = np.searchsorted(limits, self.low) < np.searchsorted(limits, self.high)
+        found[pairs] = True
+        return found
+
+
+def _neighbours_most(lines: Array, factor: Factor) -> Array:
+    """The most that a state's neighbours hold along the middle axis. A category counts as its own neighbour too."""
+    if factor.kind == "categorical":
+        return np.broadcast_to(lines.max(axis=1, keepdims=True), lines.shape)
+    if factor.kind == "cyclic":
+        return np.asarray(np.maximum(np.roll(lines, 1, axis=1), np.roll(lines, -1, axis=1)))
+    most = np.full_like(lines, -1)
+    most[:, 1:] = lines[:, :-1]
+    np.maximum(most[:, :-1], lines[:, 1:], out=most[:, :-1])
+    return most
