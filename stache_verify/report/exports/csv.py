@@ -12,6 +12,7 @@ from stache_verify.report.exports.cells import cells, lines, numbers, places, sa
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.runtime.files import PathLike, write_atomically
+from stache_verify.space.actions import Heads, head_actions
 from stache_verify.space.arrays import BATCH, Array, Ints, locate
 
 _COLUMNS = ("action", "radius", "region", "visits", "flips_to", "cost", "risk")
@@ -26,9 +27,11 @@ def save(result: Audit | SensorAudit, path: PathLike) -> None:
 
 def _chunks(result: Audit) -> Iterator[bytes]:
     """The ranked states in their order, then the rest in rank order."""
-    table, names = result.context.table, result.context.domain.space.names
+    table, parts = result.context.table, _parts(result)
+    names = [*result.context.domain.space.names, *parts]
     taken = {name.casefold() for name in names}
-    columns = _COLUMNS if table.origins is None else _COLUMNS + _ORIGINS
+    columns = _COLUMNS[1:] if parts else _COLUMNS
+    columns += () if table.origins is None else _ORIGINS
     header = [*map(safe, names), *(f"audit_{name}" if name in taken else name for name in columns)]
     mismatched = _mismatched_lines(result)
     yield "\ufeff".encode() + lines([header])  # the mark tells Excel that this is UTF-8
@@ -67,16 +70,32 @@ def _columns(result: Audit, rows: Ints) -> list[list[Any]]:
     codes = space.unrank(table.ranks[rows]).T
     return [
         *(cells(column, factor.value) for factor, column in zip(space.factors, codes, strict=True)),
-        _actions(result, table.actions[rows]) if table.controls is None else _controls(result, table.controls[rows]),
+        *_answers(result, rows),
         cells(table.radii[rows], lambda radius: {NO_RADIUS: "none", UNDECIDED: "unknown"}.get(radius, radius)),
         cells(table.regions[rows], lambda region: region or ""),
         numbers(table.visits[rows]),
     ]
 
 
-def _controls(result: Audit, values: Array) -> list[str]:
-    named = result.context.domain.controls
-    return ["" if named is None or np.isnan(row).any() else safe(str(named.named(row))) for row in values]
+def _parts(result: Audit) -> list[str]:
+    """Each head or control has a column, in place of the action's."""
+    domain = result.context.domain
+    if domain.controls is not None:
+        return list(domain.controls.names)
+    return [head.name for head in domain.action.heads] if isinstance(domain.action, Heads) else []
+
+
+def _answers(result: Audit, rows: Ints) -> list[list[str]]:
+    table, named = result.context.table, result.context.domain.action
+    if table.controls is not None:
+        return [numbers(column) for column in table.controls[rows].T]
+    if not isinstance(named, Heads):
+        return [_actions(result, table.actions[rows])]
+    decided = table.actions[rows] != UNDECIDED
+    own = head_actions(np.where(decided, table.actions[rows], 0), named.sizes).T
+    return [
+        np.where(decided, cells(codes, head.value), "").tolist() for head, codes in zip(named.heads, own, strict=True)
+    ]
 
 
 def _actions(result: Audit, actions: Array) -> list[str]:

@@ -29,7 +29,8 @@ def render(result: Audit) -> list[RenderableType]:
     if flipping := [(factor.factor, factor.states) for factor in result.factors[:_ROWS] if factor.states]:
         parts += [Text(), _bars("flipped by", flipping)]
     if result.brittle:
-        parts += [Text(), plain("The most brittle regions, each with its riskiest state:", "bold"), _brittle(result)]
+        ranked = "regions, each with its riskiest state" if result.action_tolerance is None else "states"
+        parts += [Text(), plain(f"The most brittle {ranked}:", "bold"), _brittle(result)]
         parts.append(plain(phrases.ranking_text(result), "dim"))
     return [*parts, Text(), *(plain(f"Assumed: {assumption}", "dim") for assumption in result.assumptions)]
 
@@ -69,10 +70,13 @@ def _brittle(result: Audit) -> Table:
             _state(worst),
             plain(worst.action),
             f"{worst.radius:,}",
-            plain(phrases.flip_text(worst)),
+            plain(phrases.flip_text(worst, result.action_tolerance)),
             _number(worst.visits),
             "" if worst.cost is None else _number(worst.cost),
         )
+    if result.action_tolerance is not None:  # a controller has no regions and no costs
+        table.columns[0].header, table.columns[2].header = "risk", "state"
+        del table.columns[-1], table.columns[1]
     return table
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stache_verify.report.wording import actions
 from stache_verify.results.audit import Audit, BrittleState, Mismatch
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import counted, state_text
@@ -17,10 +18,12 @@ _VISITS = {
 
 
 def scope_text(result: Audit) -> str:
-    regions = (
-        "; their regions were not counted" if result.regions is None else f" in {counted(result.regions, 'region')}"
-    )
-    return f"{counted(result.states, _SCOPES[result.over])}{regions}."
+    states = counted(result.states, _SCOPES[result.over])
+    if result.action_tolerance is not None:
+        return f"{states}. A flip is {actions.another(result.action_tolerance)}."
+    if result.regions is None:
+        return f"{states}; their regions were not counted."
+    return f"{states} in {counted(result.regions, 'region')}."
 
 
 def undecided_text(result: Audit) -> str:
@@ -36,7 +39,7 @@ def rows_text(result: Audit) -> str:
     if result.returns:
         mean = sum(result.returns) / len(result.returns)
         rows += f" in {counted(len(result.returns), 'episode')} with a mean return of {mean:.6g}"
-    flips = f"{result.rounding_flips:,} with another action once rounded to the grid"
+    flips = f"{result.rounding_flips:,} with {actions.another(result.action_tolerance)} once rounded to the grid"
     return f"{rows}: {result.outside:,} outside the domain, {flips}."
 
 
@@ -63,16 +66,16 @@ def log_text(result: Audit | SensorAudit) -> str:
 
 
 def mismatch_text(mismatch: Mismatch) -> str:
-    actions = f"logged {mismatch.logged}, but the policy takes {mismatch.action}"
+    both = f"logged {mismatch.logged}, but the policy takes {mismatch.action}"
     place = str(mismatch.place)
-    return f"{place[0].upper()}{place[1:]}: {state_text(mismatch.state)}: {actions}"
+    return f"{place[0].upper()}{place[1:]}: {state_text(mismatch.state)}: {both}"
 
 
-def flip_text(brittle: BrittleState) -> str:
+def flip_text(brittle: BrittleState, tolerance: actions.Amounts) -> str:
     """Such as "col 1 → 2: north"."""
     other = brittle.counterfactual
     changes = (f"{name} {was} → {other.state[name]}" for name, was in brittle.state.items() if was != other.state[name])
-    return f"{', '.join(changes)}: {other.action}"
+    return f"{', '.join(changes)}: {actions.instead(brittle.action, other.action, tolerance)}"
 
 
 def ranking_text(result: Audit) -> str:

@@ -22,6 +22,7 @@ from stache_verify.report.html.sheet import (
 )
 from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.markup import Content, clip, tag
+from stache_verify.report.wording import actions
 from stache_verify.report.wording.audit_phrases import grid_notice, ranking_text
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 from stache_verify.results.readable import number
@@ -76,7 +77,8 @@ def _headline(result: Audit) -> str:
     if not radii:
         return f"None of {scope} has a counterfactual."
     count = result.radius_histogram[min(radii)]
-    return f"{count:,} of {scope} {'is' if count == 1 else 'are'} {counted(min(radii), 'step')} from another action."
+    away = f"{counted(min(radii), 'step')} from {actions.another(result.action_tolerance)}"
+    return f"{count:,} of {scope} {'is' if count == 1 else 'are'} {away}."
 
 
 def _facts(result: Audit) -> Content:
@@ -145,16 +147,17 @@ def _factors(made: Sheet, result: Audit) -> Content:
 
 
 def _ranking(result: Audit) -> Content:
-    lead = note(
-        f"Regions by their summed risk, each with its riskiest states and what flips them. {ranking_text(result)}"
-    )
+    ranked = "Regions by their summed risk, each with its riskiest states"
+    if result.action_tolerance is not None:
+        ranked = "The riskiest states,"
+    lead = note(f"{ranked} and what flips them. {ranking_text(result)}")
     state = state_headings(result.brittle[0].worst[0].state)
     headings = ["region", "its states", "risk", *state, "action", "radius", "visits", "cost"]
     if result.brittle[0].worst[0].place:
         headings.append("first at")
     each = 3 if len(result.brittle) > 3 else _ROWS
     rows = [
-        [*([None] * 3 if index else _region_cells(region)), *_state_cells(worst)]
+        [*([None] * 3 if index else _region_cells(region)), *_state_cells(worst, result.action_tolerance)]
         for region in result.brittle[:_ROWS]
         for index, worst in enumerate(region.worst[:each])
     ]
@@ -169,8 +172,10 @@ def _region_cells(region: BrittleRegion) -> list[Content]:
     return [f"#{region.region}", size, risk]
 
 
-def _state_cells(worst: BrittleState) -> list[Content]:
+def _state_cells(worst: BrittleState, tolerance: actions.Amounts) -> list[Content]:
     flip = f"{clip(worst.action, 30)} → {clip(worst.counterfactual.action, 30)}"
+    if isinstance(worst.action, dict):
+        flip = clip(actions.change(worst.action, worst.counterfactual.action, tolerance), 120)
     cost = NOT_KNOWN if worst.cost is None else number(worst.cost, 3)
     cells = state_cells(worst.counterfactual.state, worst.state, with_rest=True)
     return [
