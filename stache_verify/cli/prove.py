@@ -15,6 +15,9 @@ def prove(
     domain: Annotated[
         str | None, Option("--domain", help=f"{options.DOMAIN_HELP} VNN-LIB needs none.", metavar="DOMAIN")
     ] = None,
+    states: Annotated[
+        Path | None, Option(help="Count the rows of this log in each property's scope.", metavar="LOG")
+    ] = None,
     no_cross_check: Annotated[
         bool, Option("--no-cross-check", help="Do not enumerate the valid states as a second opinion.")
     ] = False,
@@ -36,9 +39,9 @@ def prove(
 
     if vnn_result is not None and not is_vnnlib(spec):
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
-    check_outputs([output, report, figure, junit, vnn_result], [policy, domain, spec, *inputs.values()])
+    check_outputs([output, report, figure, junit, vnn_result], [policy, domain, spec, states, *inputs.values()])
     with working() as progress:
-        result = prove(policy, domain, spec, cross_check=not no_cross_check, progress=progress, **inputs)
+        result = prove(policy, domain, spec, cross_check=not no_cross_check, states=states, progress=progress, **inputs)
     if vnn_result is not None:
         save(result, vnn_result)
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit)

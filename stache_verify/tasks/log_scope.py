@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.logged import read_states
+from stache_verify.results.proof import Proof
 from stache_verify.space import named_states
 from stache_verify.space.arrays import BATCH, Floats, Mask
 from stache_verify.tasks.audit.rows import askable
@@ -31,6 +33,15 @@ def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> t
                 "nothing of what the policy met there. Check its `when`, and the domain's ranges."
             )
     return len(rows.lines), counts
+
+
+def with_log_rows(proof: Proof, rows: int, counts: list[int]) -> Proof:
+    """The counts are no part of the certificate."""
+    verdicts = []
+    for verdict, count in zip(proof.properties, counts, strict=True):
+        scope = f"{verdict.scope} In its scope: {count:,} of the log's {rows:,} rows.".strip()
+        verdicts.append(replace(verdict, scope=scope, log_rows_in_scope=count))
+    return replace(proof, properties=tuple(verdicts))
 
 
 def _premise(subject: Subject, prop: Property, values: Floats) -> Mask:

@@ -21,6 +21,7 @@ from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
 from stache_verify.tasks.common.vnnlib import from_vnnlib
+from stache_verify.tasks.log_scope import rows_in_scope, with_log_rows
 
 log = logging.getLogger("stache_verify")
 
@@ -41,10 +42,13 @@ class _Part:
 
 
 @recorded
-def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **inputs: Unpack[Inputs]) -> Proof:
+def prove(
+    policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, states: Any = None, **inputs: Unpack[Inputs]
+) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
 
-    It may also be the path of a VNN-LIB file, and `domain` is then None.
+    It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
+    property's scope are counted.
     """
     if is_vnnlib(spec):
         (policy,) = load_policies([policy], inputs)
@@ -53,7 +57,11 @@ def prove(policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, **in
     elif domain is None:
         raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
     props = load_properties(spec)
-    return prove_properties(prepare([policy], domain, inputs, on_grid=False), props, cross_check)
+    subject = prepare([policy], domain, inputs, on_grid=False)
+    if states is None:
+        return prove_properties(subject, props, cross_check)
+    counted = rows_in_scope(subject, props, states)  # first, so that a bad log is refused before the work
+    return with_log_rows(prove_properties(subject, props, cross_check), *counted)
 
 
 def prove_properties(subject: Subject, props: Sequence[Property], cross_check: bool = True) -> Proof:

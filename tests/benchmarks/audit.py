@@ -129,36 +129,36 @@ def landings(network, count):
     return np.array(rows[:count])
 
 
-def audit_errors(policy_path, log_path):
+def audit_errors(policy_path, log_path, share):
     """In a fresh process: prints the CPU time, the growth of the peak memory, and the undecided and flippable rows."""
     legs = [Factor.numerical(name, 0, 1) for name in ("left_leg", "right_leg")]
     domain = Domain([*(Factor.numerical(name, -5, 5, real=True) for name in ERRORS), *legs], actions=4)
-    policy = load_policy(policy_path)
-    audit(policy, domain, states=np.zeros((1, 8)), tolerance=ERRORS)  # so that the run pays for no imports
+    policy, errors = load_policy(policy_path), {name: round(e * float(share), 9) for name, e in ERRORS.items()}
+    audit(policy, domain, states=np.zeros((1, 8)), tolerance=errors)  # so that the run pays for no imports
     before = resident("VmRSS")
-    result, _, cpu = timed(lambda: audit(policy, domain, states=log_path, tolerance=ERRORS))
+    result, _, cpu = timed(lambda: audit(policy, domain, states=log_path, tolerance=errors))
     print(cpu, resident("VmHWM") - before, result.tolerance.undecided, result.tolerance.flippable)
 
 
 def tolerance(policies):
-    path, costs = policies / "lunarlander-ppo.zip", []
+    """Most rows flip under the whole errors, and need no bound. Under a tenth of them, most must be proved."""
+    path = policies / "lunarlander-ppo.zip"
     network = bare_network(path, ("mlp_extractor.policy_net.", "action_net."), "Tanh")
     rows = landings(network, LANDING_ROWS)
-    with tempfile.TemporaryDirectory() as folder:
-        for count in (len(rows) // 4, len(rows)):
-            np.save(Path(folder, "log.npy"), rows[:count])
-            output = subprocess.check_output(fresh(audit_errors, path, Path(folder, "log.npy")))
-            costs.append([float(number) for number in output.split()])
-    cpu, _, undecided, flippable = costs[1]
-    passes, work = 10 * cpu / bare_seconds(network, np.tile(rows, (10, 1))), f"{len(rows):,} rows under a tolerance"
-    yield work, f"{cpu:.1f} s: {passes:.0f} forward passes a row", "at most 500", passes <= 500
-    yield (
-        work,
-        f"{undecided:,.0f} undecided, {flippable:,.0f} flippable",
-        "at most 1% undecided",
-        undecided <= len(rows) / 100,
-    )
-    yield from growth("a quarter of those rows, and all", [cost[:2] for cost in costs])
+    bare = bare_seconds(network, np.tile(rows, (10, 1))) / 10
+
+    def measure(count, share):
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(log_path := Path(folder, "log.npy"), rows[:count])
+            return list(map(float, subprocess.check_output(fresh(audit_errors, path, log_path, share)).split()))
+
+    for share in ("1", "0.1"):
+        cpu, memory, undecided, flippable = measure(len(rows), share)
+        work, passes = f"{len(rows):,} LunarLander rows, errors times {share}", cpu / bare
+        yield work, f"{cpu:.1f} s: {passes:.0f} forward passes a row", "at most 500", passes <= 500
+        counts = f"{undecided:,.0f} undecided, {flippable:,.0f} flippable"
+        yield work, counts, "at most 1% undecided", undecided <= len(rows) / 100
+    yield from growth("a quarter of those rows, and all", [measure(len(rows) // 4, share)[:2], [cpu, memory]])
 
 
 def long_job(policies):
