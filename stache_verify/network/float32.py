@@ -1,13 +1,15 @@
 """Our own float32 run of a network, which tells for each row whether every other float32 run takes the same action."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from stache_verify.network.enclosure import Enclosure, Zonotopes
 from stache_verify.network.graph import Network, Node, add_to
-from stache_verify.network.operations import Affine, Elementwise, Erf, Gelu, Relu
+from stache_verify.network.operations import Affine, Clip, Elementwise, Erf, Gelu, Relu
 from stache_verify.network.rounding import LARGEST, TINY, gamma
 from stache_verify.space.actions import head_columns, joint_code
 from stache_verify.space.arrays import Floats, Ints, Mask
@@ -71,7 +73,16 @@ class Float32Pass:
         return Reading(actions, scores, error, np.logical_and.reduce(sure))
 
     def enclose(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """In float64, ends between which every float32 run's outputs lie."""
+        """In float64, ends between which every float32 run's outputs lie. Deep in a final clip they meet."""
+        if isinstance(clip := self.network.output.operation, Clip):
+            low, high = self._before_clip.enclose(inputs)
+            least, most = self.network.limits
+            # The runtime may hold a limit in either precision.
+            inner_least, inner_most = (
+                np.maximum(clip.least, np.float32(clip.least), dtype=float),
+                np.minimum(clip.most, np.float32(clip.most), dtype=float),
+            )
+            return np.clip(low, least, inner_most), np.clip(high, inner_least, most)
         with np.errstate(all="ignore"):
             scores, error = self._run(inputs)
             low, high = scores - 2 * error[:, None], scores + 2 * error[:, None]
@@ -80,8 +91,11 @@ class Float32Pass:
                 enclosure = Enclosure(self.network, Zonotopes(inputs[part].astype(np.float64)))
                 finite, value = enclosure.finite[:, None], enclosure.output
                 low[part], high[part] = np.where(finite, value.low, -_HUGE), np.where(finite, value.high, _HUGE)
-        least, most = self.network.limits
-        return np.clip(low, least, most), np.clip(high, least, most)
+        return low, high
+
+    @cached_property
+    def _before_clip(self) -> "Float32Pass":
+        return Float32Pass(replace(self.network, output=self.network.output.operands[0]))
 
     def _run(self, inputs: Floats) -> tuple[Floats, Floats]:
         parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]

@@ -29,6 +29,12 @@ def test_a_threshold_is_compared_with_the_float32_output_exactly():
     assert verdict(tenth, MOTOR, always="u == 0.100000001490116119384765625").status == "proved"
 
 
+def test_states_deep_in_a_clip_need_not_be_run_alone():
+    policy = torch.nn.Sequential(linear([[4.1, 0]]), torch.nn.Hardtanh(-2, 2))
+    result = explain(policy, MOTOR, "1,0", action_tolerance=0, **QUICK)
+    assert (result.radius, result.region.size, result.near_ties) == (5, 5 * 17, 0)
+
+
 def test_a_row_is_judged_alone_where_a_batch_differs():
     wobbly = batched(lambda seen: seen[:, :1] + (1e-6 if len(seen) > 1 else 0))
     assert verdict(wobbly, MOTOR, always="u <= 0.5").violations == 4 * 17
