@@ -11,6 +11,7 @@ from stache_verify.claims.document import Json, make_certificate
 from stache_verify.claims.property import Property, assumptions_of, load_properties
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.vnnlib import is_vnnlib
+from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import decide
 from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
@@ -91,7 +92,9 @@ def prove_properties(subject: Subject, props: Sequence[Property], cross_check: b
 def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:
     for name, amount in prop.tolerance.items():
         factor = subject.space.factors[subject.space.column(name)]
-        if 0 < amount < factor.step and not (prop.over == "reals" and factor.fractional):
+        if 0 < amount < factor.step and not (
+            prop.is_about_plant(subject) or (prop.over == "reals" and factor.fractional)
+        ):
             log.warning(
                 f"In the property {prop.name!r}, the tolerance of {factor.name} is less than a step of the grid, so "
                 'that sensor is never off. Use a finer grid, or over = "reals".'
@@ -99,22 +102,36 @@ def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:
 
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
-    """The reals come last: a property over them may use up all the time without being settled."""
+    """The reals and a plant's runs come last: such a property may use up all the time without being settled."""
     groups: dict[Noise, Group] = {}
     for number, prop in enumerate(props):
-        if prop.over == "reachable":
+        if prop.over == "reachable" and not prop.is_about_plant(subject):
             groups.setdefault(prop.noise_in(subject.space), {})[number] = prop
     for noise in sorted(groups, key=lambda noise: noise.total):
         try:
             yield _in_closed_loop(subject, noise, groups[noise])
         except STOPS as stop:
             yield _unknown(groups[noise], subject.budget.stopped_by(stop))
+    of_plant = {number: prop for number, prop in enumerate(props) if prop.is_about_plant(subject)}
     for number, prop in sorted(enumerate(props), key=lambda pair: pair[1].over == "reals"):
         if prop.over != "reachable":
             try:
-                yield _in_open_loop(subject, number, prop, cross_check)
+                with subject.budget.sharing(0.5 if of_plant else 1):
+                    part = _in_open_loop(subject, number, prop, cross_check)
             except STOPS as stop:
-                yield _unknown({number: prop}, subject.budget.stopped_by(stop))
+                part = _unknown({number: prop}, subject.budget.stopped_by(stop))
+            yield part
+    if of_plant and subject.domain.plant is not None:
+        yield from _on_plant(subject, subject.domain.plant, of_plant)
+
+
+def _on_plant(subject: Subject, plant: Plant, group: Group) -> Iterator[_Part]:
+    from stache_verify.engines.closed_loop.plant.verdicts import decide_runs
+
+    for (number, prop), (verdict, proof) in zip(
+        group.items(), decide_runs(subject, plant, [*group.values()]), strict=True
+    ):
+        yield _Part({number: prop}, [verdict], [proof])
 
 
 def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> _Part:

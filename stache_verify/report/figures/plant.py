@@ -187,7 +187,7 @@ class PlantFigures:
 
     def _keys(self, filled: bool, planes: bool) -> Iterator[Key]:
         if filled:
-            yield "proved to hold every run" if self.proved else "as far as the proof got", swatch(self._colour)
+            yield "proved to contain every run" if self.proved else "as far as the proof got", swatch(self._colour)
         if planes:
             yield "initial box", swatch(None, "ink")
         if self.scene.runs:

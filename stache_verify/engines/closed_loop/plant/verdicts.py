@@ -25,7 +25,7 @@ from stache_verify.space.named_states import values_text
 
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
-_DRAWN_RUNS, _DRAWN_STEPS = 12, 200
+_DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 12, 100, 500
 
 
 def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
@@ -137,7 +137,7 @@ class _Case:
     def _scene(self, attempt: Attempt | None, steps: int) -> Scene:
         runs = []
         with suppress(Undecided):
-            runs = self.falsifier.examples(_DRAWN_RUNS, min(steps or _DRAWN_STEPS, 10 * _DRAWN_STEPS))
+            runs = self.falsifier.examples(_DRAWN_RUNS, min(steps or _DRAWN_STEPS, _MOST_DRAWN_STEPS))
         low, high = as_floats(self.plant.initial)
         proved = (None, None) if attempt is None else (attempt.tube, attempt.boxes)
         return Scene((low[None], high[None]), self.question.limits(), runs, *proved)

@@ -25,17 +25,15 @@ def replay(runs: Runs, plan: Floats, manner: Manner) -> Replayed | None:
     """The plainest witness that the plan gives; None if, alone, it breaks nothing."""
     plant = runs.plant
     for plainer in _plainest_first(runs, manner):
-        if (moments := _broken_run(runs, plan, plainer)) is None:
-            continue
-        calm = not any(moment.disturbances.any() for moment in moments)
+        calm = not (plainer.disturbed and plant.disturbance)
         if plant.env is not None and calm:
             with real_plant(plant, plant.env, runs.oracle.encoder) as real:
-                real.start(moments[0].states[0])
-                steps = replace(plainer, disturbed=False)
-                really = _broken_run(runs, plan, steps, lambda _, answers, __: real.step(answers[0])[None])
-            if really is not None:
-                return Replayed(_witness(plant, really), True, False)
-        return Replayed(_witness(plant, moments), False, not calm)
+                real.start(runs.adversary.starts(plan[None])[0])
+                moments = _broken_run(runs, plan, plainer, lambda _, answers, __: real.step(answers[0])[None])
+            if moments is not None:
+                return Replayed(_witness(plant, moments), in_env=True, disturbed=False)
+        if (moments := _broken_run(runs, plan, plainer)) is not None:
+            return Replayed(_witness(plant, moments), in_env=False, disturbed=not calm)
     return None
 
 

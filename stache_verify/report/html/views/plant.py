@@ -16,7 +16,7 @@ def pictures(made: Sheet, names: Sequence[str], verdict: PlantVerdict, number: i
     trace = verdict.witness and verdict.witness.trace
     witness = np.array([list(step.state.values()) for step in trace]) if trace else None
     figures = PlantFigures(names, verdict.scene, witness, verdict.status == "proved")
-    remark = "The simulated runs are examples, and prove nothing."
+    remark = "A line only joins the states of a run, and the simulated runs prove nothing."
     if verdict.scene.tube is not None:
         remark = f"The set is drawn a little larger than it is. {remark}"
     if (planes := figures.planes()) is not None:
