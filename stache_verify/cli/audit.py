@@ -25,7 +25,7 @@ def audit(
     states: Annotated[
         Path | None, _scope("The states of a log: CSV, JSON Lines, Parquet, HDF5, .npz, ...", "LOG")
     ] = None,
-    env: Annotated[str | None, _scope("The Gymnasium id to roll out, if the domain names none.", "ID")] = None,
+    env: Annotated[str | None, _scope("The Gymnasium id to roll out, and to price sensor errors in.", "ID")] = None,
     episodes: Annotated[int | None, _scope("How many to roll out (20).", "N")] = None,
     seed: Annotated[int, _scope("Of the first episode (0).", "N")] = 0,
     tolerance: Annotated[

@@ -47,7 +47,7 @@ Figure = Annotated[
     Path | None,
     Option(
         "--figure",
-        help="Write the main figure: .svg or .png.",
+        help="Write the main figure: .pdf, .svg or .png.",
         metavar="FILE",
         rich_help_panel=_OUTPUT,
         callback=figure_path,

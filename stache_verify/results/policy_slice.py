@@ -18,6 +18,7 @@ class PolicySlice:
     part: int = 0  # which head or control
     values: Floats | None = None  # of the control, indexed like `actions`
     tolerance: float = 0  # by how much it may differ without being a change
+    visits: Floats | None = None  # of a log or of rollouts, to each square, whatever the other factors were
 
     def differs(self, one: int, other: int) -> Mask:
         """Between two of the policies."""

@@ -7,6 +7,7 @@ from stache_verify.claims.subject import Action
 from stache_verify.results.audit import Mismatch, Over
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tabulated, Tested
+from stache_verify.results.simulation import Fault, FaultKind
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.space.space import State
@@ -32,6 +33,8 @@ class Sensor:
     tolerance: float
     alone: int  # rows that its error flips while the other sensors read true
     with_others: int  # rows that no sensor was found to flip alone, and whose witness has its error
+    fault: FaultKind | None = None  # given an environment: its costliest within the tolerance
+    drop: float | None = None  # in the mean return, under that fault; tested, not proved
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class SensorAudit(Displayed, Tabulated, Tested):
     findings: tuple[Run, ...]  # the first few, costliest first
     runs: int
     cost_from: str | None  # "controls", or the kind of the policy's scores
-    sensors: tuple[Sensor, ...]  # the most flipping first
+    sensors: tuple[Sensor, ...]  # the costliest first if that was measured, else the most flipping
     periods: tuple[Period, ...]
     periods_by: str  # "step", "line" or "row"
     freeze: tuple[str, ...]
@@ -111,6 +114,7 @@ class SensorAudit(Displayed, Tabulated, Tested):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
+    faults: tuple[Fault, ...] = ()  # given an environment, as in a `Simulation`
 
     def to_dict(self) -> Json:
         plain = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(self).items() if name != "context"}
@@ -119,6 +123,7 @@ class SensorAudit(Displayed, Tabulated, Tested):
             "tolerance": asdict(self.tolerance),
             "findings": [run.to_dict() for run in self.findings],
             "sensors": [asdict(sensor) for sensor in self.sensors],
+            "faults": [fault.to_dict() for fault in self.faults],
             "periods": [asdict(period) for period in self.periods],
             "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
         }

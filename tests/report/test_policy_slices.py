@@ -41,6 +41,17 @@ def test_a_slice_holds_each_policys_action_in_each_valid_state(sizes, holes, see
         assert np.array_equal(plane.actions, expected[:, *through])
 
 
+@pytest.mark.parametrize("policies", [1, 2])
+def test_a_log_is_drawn_over_the_map(policies):
+    tables, rows = np.random.default_rng(0).integers(0, 3, (2, 6 * 120)), [[0, 0], [0, 2], [5, 119], [0, 2]]
+    options = {"domain": grid(6, 120), "states": rows}
+    result = sv.audit(tables[0], **options) if policies == 1 else sv.diff(*tables, state=[0, 0], **options)
+    visits = result.context.slices[0].visits
+    assert (visits[0, 0], visits[5, 39], visits.sum()) == (3, 1, 4)
+    discs = [c for c in figure(result, "map" if policies == 1 else "maps").iter("circle") if c.get("fill") != "none"]
+    assert len(discs) == 2 * policies + 1  # one is in the legend
+
+
 def test_the_colours_and_the_hatching_are_the_policys():
     tables = np.random.default_rng(0).integers(0, 3, (2, 6, 6))
     drawn, cell = figure(sv.diff(*tables.reshape(2, -1), grid(6, 6)), "maps"), 330 / 6

@@ -19,6 +19,7 @@ from tests.report.support import NAMES
 LAKE = {"domain": "FrozenLake-v1", "env_args": {"is_slippery": False}}
 CALLS = {
     "attribute": lambda: sv.attribute(Path("a b.npy"), state=[1, 0], indicator=True, groups={"g": ["row"]}, **LAKE),
+    "explain": lambda: sv.explain("a b.npy", state=np.array([1, 1]), freeze={"row"}, attribution=False, **LAKE),
     "prove": lambda: sv.prove("a b.npy", spec="s.toml", cross_check=False, black_box=False, **LAKE),
     "tube": lambda: sv.tube("a b.npy", state={"row": 0, "col": 1}, steps=2, region=False, **LAKE),
     "audit": lambda: sv.audit("a b.npy", over="reachable", **LAKE),

@@ -129,6 +129,18 @@ def test_a_plant_gives_its_environment_and_real_expressions(tmp_path):
     assert (result.env, [test.failures for test in result.properties]) == ("Pendulum-v1", [1, 0])
 
 
+def test_an_audit_with_an_environment_ranks_sensors_by_cost_and_not_by_flips(tmp_path):
+    def policy(observation):
+        return int(observation[0] >= 5 or observation[1] >= 9)
+
+    options = {"states": [[0, 8], [1, 8], [4.5, 0]], "tolerance": "x=1,y=1"}
+    assert [each.sensor for each in sv.audit(policy, ramp(), **options).sensors] == ["y", "x"]
+    result = sv.audit(policy, ramp(), episodes=10, **options)
+    assert [(each.sensor, each.drop) for each in result.sensors] == [("x", 0.3), ("y", 0)]
+    assert (result.rows, result.to_dict()["sensors"][0]["fault"]) == (3, "low")
+    assert "What a faulty sensor costs" in result._repr_html_()
+
+
 def test_a_table_is_misread_on_its_grid():
     table = np.eye(4)[[2, 2, 1, 0, 1, 0, 1, 0, 2, 1, 1, 0, 0, 2, 2, 0]]
     result = sv.simulate(table, "FrozenLake-v1", env_args={"is_slippery": False}, episodes=2, tolerance="row=1")

@@ -8,6 +8,7 @@ from scipy import ndimage
 from stache_verify.domains.domain import Domain
 from stache_verify.report.figures import squares
 from stache_verify.report.figures.drawing import (
+    Circle,
     Drawing,
     Key,
     Outline,
@@ -59,6 +60,8 @@ class SlicePanels:
         if len(titles) > 1:
             change = "action changed" if self.plane.values is None else f"moved by more than {self.plane.tolerance:g}"
             keys.append((change, _changed_sample))
+        if self.plane.visits is not None:
+            keys.append(("visited; the larger, the more often", lambda x, y: [_visit(x, y, 4)]))
         whole.add_legend([*keys, squares.SEED])
         return whole
 
@@ -77,8 +80,13 @@ class SlicePanels:
             squares.slashes(squares.centres(changed, size), min(max(min(size), 8), 24) / 3, name="changed"),
             squares.edges(changed, size, "orange", 1.6),
         )
+        busy = seed | changed
+        if self.plane.visits is not None:
+            visits = np.atleast_2d(self.plane.visits.T)[::-1]
+            panel.add(*_visits(visits, size))
+            busy |= visits > 0
         for action, mask in taken.items():
-            panel.add(*(self._label(action, mask & ~seed & ~changed, size) or self._label(action, mask & ~seed, size)))
+            panel.add(*(self._label(action, mask & ~busy, size) or self._label(action, mask & ~seed, size)))
         panel.add(*squares.ring(*squares.centres(seed, size)[0], 5))
         return panel
 
@@ -106,6 +114,18 @@ class SlicePanels:
         whole.add(Text(left + panel.width / 2, panel.height + 29, names[0], anchor="middle", bold=True))
         whole.add(*(Text(7, panel.height / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))
         return whole
+
+
+def _visits(visits: Array, size: squares.Size) -> list[Circle]:
+    """Radii grow with the logarithm, or a parked system would hide all the rest."""
+    met, largest = visits > 0, min(min(size) / 2, 9)
+    shares = np.log1p(visits[met]) / np.log1p(visits.max(initial=1))
+    radii = largest * (0.3 + 0.65 * shares)
+    return [_visit(*centre, radius) for centre, radius in zip(squares.centres(met, size), radii.tolist(), strict=True)]
+
+
+def _visit(x: float, y: float, radius: float) -> Circle:
+    return Circle(x, y, radius, "muted", "paper", 0.5)
 
 
 def _changed_sample(x: float, y: float) -> list[Shape]:

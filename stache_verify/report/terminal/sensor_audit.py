@@ -5,13 +5,14 @@ from rich.table import Table
 from rich.text import Text
 
 from stache_verify.report.terminal.audit import mismatch_lines, plain_table
+from stache_verify.report.terminal.simulation import fault_parts
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import sensor_phrases as phrases
 from stache_verify.report.wording.audit_phrases import log_text
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SensorAudit
 
-_ROWS, _BAR = 10, 20
+_ROWS, _BAR, _FAULTS = 10, 20, 8
 
 
 def render(result: SensorAudit) -> list[RenderableType]:
@@ -21,6 +22,7 @@ def render(result: SensorAudit) -> list[RenderableType]:
     parts += [plain(phrases.headline(result), "bold"), plain(phrases.counts_text(result))]
     if not result.log_mismatches and (compared := log_text(result)):
         parts.append(plain(compared))
+    parts += fault_parts(result.faults, _FAULTS)
     if result.findings:
         parts += [Text(), _sensors(result), Text(), _periods(result), Text()]
         parts += [plain("The costliest flips:", "bold"), _runs(result), plain(phrases.ranking_text(result), "dim")]
@@ -32,11 +34,13 @@ def _bar(part: int, whole: int) -> Text:
 
 
 def _sensors(result: SensorAudit) -> Table:
-    numbers = ("off by", "flips alone", "with others")
+    numbers = ("off by", "return lost", "flips alone", "with others")
     table, most = plain_table("sensor", *numbers, "", right=numbers), max(sensor.alone for sensor in result.sensors)
     for sensor in result.sensors:
         counts = f"{sensor.alone:,}", f"{sensor.with_others:,}"
-        table.add_row(plain(sensor.sensor), number(sensor.tolerance), *counts, _bar(sensor.alone, most))
+        table.add_row(
+            plain(sensor.sensor), number(sensor.tolerance), phrases.drop_text(sensor), *counts, _bar(sensor.alone, most)
+        )
     return table
 
 

@@ -31,17 +31,17 @@ def render(result: Simulation) -> list[RenderableType]:
             word + plain(test.name, "bold"),
             *(Padding(line, (0, 0, 0, 2), expand=False) for line in lines),
         ]
-    parts += fault_parts(result.faults)
+    parts += fault_parts(result.faults, _FAULTS)
     return [*parts, Text(), *(plain(f"Assumed: {assumption}", "dim") for assumption in result.assumptions)]
 
 
-def fault_parts(faults: tuple[Fault, ...]) -> list[RenderableType]:
+def fault_parts(faults: tuple[Fault, ...], most: int) -> list[RenderableType]:
     if not faults:
         return []
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column, heading in enumerate(phrases.FAULT_HEADINGS):
         table.add_column(heading, overflow="fold", justify="left" if column < 2 else "right")
-    for fault in faults[:_FAULTS]:
+    for fault in faults[:most]:
         table.add_row(*map(plain, phrases.fault_cells(fault)), style="bold" if fault.costly else None)
-    rest = f" --json has {len(faults) - _FAULTS:,} more." if len(faults) > _FAULTS else ""
+    rest = f" --json has {len(faults) - most:,} more." if len(faults) > most else ""
     return [Text(), plain(phrases.worst_fault_text(faults), "bold"), table, plain(phrases.FAULTS_NOTE + rest, "dim")]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stache_verify.report.wording.audit_phrases import log_checks
 from stache_verify.results.readable import number, reading
-from stache_verify.results.sensor_audit import Period, Run, SensorAudit
+from stache_verify.results.sensor_audit import Period, Run, Sensor, SensorAudit
 from stache_verify.results.sentences import counted
 
 
@@ -29,6 +29,10 @@ def share(part: int, whole: int) -> str:
     """Never 0% or 100% unless it is just that."""
     percent = round(100 * part / max(whole, 1))
     return "<1%" if part and not percent else ">99%" if part < whole and percent == 100 else f"{percent}%"
+
+
+def drop_text(sensor: Sensor) -> str:
+    return "" if sensor.drop is None else f"{number(sensor.drop, 3)} ({sensor.fault})"
 
 
 def period_text(period: Period) -> str:
@@ -62,7 +66,8 @@ def ranking_text(result: SensorAudit) -> str:
     cost = f"the gap between the two actions in the policy's {result.cost_from}"
     if result.cost_from == "controls":
         cost = "the largest change of a control"
-    return f"{merged} Cost is {cost}. `simulate --tolerance` measures what an error costs in return."
+    hint = "" if result.faults else " Add --env to measure what each sensor's error costs in return."
+    return f"{merged} Cost is {cost}.{hint}"
 
 
 def checks(result: SensorAudit) -> Iterator[tuple[str, str, str, list[str]]]:

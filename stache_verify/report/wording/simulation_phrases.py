@@ -6,8 +6,8 @@ from stache_verify.results.sentences import counted, state_text
 from stache_verify.results.simulation import Fault, Interval, PropertyTest, Simulation
 
 FAULTS_NOTE = (
-    "Each fault is tried alone, on the same seeds. A drop whose 95% interval holds 0 may be chance, and so may one "
-    "in 40 of the others."
+    "Tested, not proved. Each fault is tried alone, on the same seeds. A drop whose 95% interval holds 0 may be "
+    "chance, and about one harmless fault in 40 will look costly."
 )
 FAULT_HEADINGS = ("sensor", "fault", "mean return", "drop", "95% interval", "worst seed")
 

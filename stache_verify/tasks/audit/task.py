@@ -34,6 +34,7 @@ from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.space.tolerances import TypedTolerance
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
+from stache_verify.tasks.audit.measured import with_measured_costs
 from stache_verify.tasks.audit.ranking import rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
@@ -41,7 +42,8 @@ from stache_verify.tasks.audit.sensors import audit_sensors, sensor_errors
 from stache_verify.tasks.common import near_state, scopes
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare
-from stache_verify.tasks.common.policy_slices import policy_slices
+from stache_verify.tasks.common.player import playing
+from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 
 log = logging.getLogger("stache_verify")
 
@@ -84,10 +86,11 @@ def audit(
     `env`, reset with the seeds from `seed`. Giving `env` or `episodes` selects rollouts. `states` is instead a log:
     a file, an array, a data frame or a list of rows. Its `action` column, if any, is compared with the policy.
     With `tolerance`, each sensor's error, the unrounded rows of a log or of rollouts are judged instead: which can
-    such an error flip? `freeze` names factors that never change. `figures=False`
-    saves the queries that only the report's maps need.
+    such an error flip? Given an environment too, the sensors are ranked by what their errors cost there in return.
+    `freeze` names factors that never change. `figures=False` saves the queries that only the report's maps need.
     """
-    chosen = _chosen_scope(over, states is not None, env is not None or episodes is not None)
+    rolled, logged = env is not None or episodes is not None, states is not None
+    chosen = _chosen_scope(over, logged, rolled and not (logged and tolerance is not None))
     episodes = scopes.EPISODES if episodes is None else episodes
     scopes.check_rollout_options(episodes, seed)
     if tolerance is not None and chosen not in ("log", "rollouts"):
@@ -100,7 +103,13 @@ def audit(
     if tolerance is None:
         return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), frozen, figures)
     errors = sensor_errors(subject, tolerance, frozen)
-    return audit_sensors(subject, errors, frozen, *_rows(subject, chosen, states, env, episodes, seed))
+    if rolled and logged:
+        with playing(subject, subject.oracle, env) as player:  # a wrong environment is refused before the long part
+            player.require_readable()
+    found = audit_sensors(subject, errors, frozen, *_rows(subject, chosen, states, env, episodes, seed))
+    if rolled or chosen == "rollouts":
+        return with_measured_costs(found, subject, errors.tolerance, env, range(seed, seed + episodes))
+    return found
 
 
 def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
@@ -181,7 +190,7 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
         assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen)),
-        context=_context(subject, ranking.table, figures),
+        context=_context(subject, ranking.table, figures, rows is not None),
     )
 
 
@@ -196,10 +205,11 @@ def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
     return Origins(rows, inside[first], compared.mismatched)
 
 
-def _context(subject: Subject, table: Table, figures: bool) -> AuditContext:
+def _context(subject: Subject, table: Table, figures: bool, met: bool) -> AuditContext:
     if not figures or (seed := _riskiest(subject, table)) is None:
         return AuditContext.of(subject, table=table, action_map=None, slices=())
-    return AuditContext.of(subject, table=table, action_map=_map(subject, table, seed), slices=_slices(subject, seed))
+    slices = _slices(subject, seed, (subject.space.unrank(table.ranks), table.visits) if met else None)
+    return AuditContext.of(subject, table=table, action_map=_map(subject, table, seed), slices=slices)
 
 
 def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[Atlas, int, Any, str | None]:
@@ -267,9 +277,9 @@ def _riskiest(subject: Subject, table: Table) -> States | None:
     return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
 
 
-def _slices(subject: Subject, seed: States) -> tuple[PolicySlice, ...]:
+def _slices(subject: Subject, seed: States, visited: Visited | None) -> tuple[PolicySlice, ...]:
     try:
-        return policy_slices(subject, seed)
+        return policy_slices(subject, seed, visited)
     except STOPS:
         return ()
 

@@ -140,6 +140,9 @@ class Player:
                 break
         return episode
 
+    def require_readable(self) -> None:
+        self.values(self._run(self.env.reset, seed=0)[0])
+
     def values(self, observation: Any) -> Floats:
         """The state behind the environment's latest observation."""
         if self.domain.has_env:

@@ -6,6 +6,7 @@ Each head or control has maps of its own.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -25,8 +26,10 @@ _MOST_SLICES = 24
 _PROBES = 8  # states along each factor, to choose the factors; fewer if together they would outnumber a slice
 _GRACE_SECONDS = 1.0  # a diff of a large domain usually ends by the clock, and still deserves its maps
 
+Visited = tuple[States, Floats]  # states, and how often each was met
 
-def policy_slices(series: Subject, seed: States) -> tuple[PolicySlice, ...]:
+
+def policy_slices(series: Subject, seed: States, visited: Visited | None = None) -> tuple[PolicySlice, ...]:
     """The most telling first. Raises Undecided if the budget ends, or a policy fails beyond the scope."""
     if series.domain.grid_map(seed) is not None:
         return ()
@@ -38,7 +41,14 @@ def policy_slices(series: Subject, seed: States) -> tuple[PolicySlice, ...]:
         raise  # this puts the claims in doubt too
     except InputError as error:
         raise Undecided(f"they reach beyond the scope, and there: {str(error).rstrip('.')}") from None
-    return tuple(sorted(slices, key=_interest, reverse=True)[:_MOST_SLICES])
+    slices = sorted(slices, key=_interest, reverse=True)[:_MOST_SLICES]
+    return tuple(found if visited is None else _with_visits(found, *visited) for found in slices)
+
+
+def _with_visits(found: PolicySlice, states: States, counts: Floats) -> PolicySlice:
+    visits = np.zeros(found.actions.shape[1:])
+    np.add.at(visits, tuple((states[:, found.columns] // found.strides).T), counts)
+    return replace(found, visits=visits)
 
 
 def _interest(found: PolicySlice) -> tuple[float, int]:

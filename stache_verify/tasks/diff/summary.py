@@ -26,7 +26,7 @@ from stache_verify.space.expression import Expression
 from stache_verify.space.listing import valid_states
 from stache_verify.tasks.audit.flip_costs import DISCOUNT, lost_return
 from stache_verify.tasks.common.near_state import action_map
-from stache_verify.tasks.common.policy_slices import policy_slices
+from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 from stache_verify.tasks.diff.comparisons import Comparison, identical
 from stache_verify.tasks.explain.task import explain_seed
 
@@ -86,10 +86,16 @@ class Summary:
         if (seed := self.seed if self._followed else self._typical_change()) is None:
             return ()
         try:
-            return policy_slices(self.series, seed)
+            return policy_slices(self.series, seed, self._visited())
         except STOPS as stop:
             self._leave_out("The maps", stop)
             return ()
+
+    def _visited(self) -> Visited | None:
+        if not isinstance(rows := self.found.members, Rows):
+            return None
+        states = rows.states[~rows.beyond]
+        return states, np.ones(len(states))
 
     def _typical_change(self) -> States | None:
         """The changed state nearest to the middle of them all. The witness tends to lie in a corner of the domain."""

@@ -25,6 +25,7 @@ from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
+from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
@@ -42,6 +43,7 @@ ENGINES = ("smt", "bfs")
 def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: None = None, **options: Any) -> Explanation: ...
 @overload
 def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: Scales, **options: Any) -> Tolerance: ...
+@recorded
 def explain(  # type: ignore[misc]
     policy: Any,
     domain: Any,

@@ -27,8 +27,9 @@ from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import Answer, Heads
 from stache_verify.space.factor import Factor
-from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
+from stache_verify.space.tolerances import read_tolerance
 from stache_verify.space.typed import TypedState, readings
 from stache_verify.tasks.prove import prove_properties
 
@@ -187,24 +188,14 @@ def _reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, 
 
 
 def _scale(space: Space, tolerance: str | Mapping[str, Any]) -> dict[int, Fraction]:
-    if isinstance(tolerance, str):
-        parts = [part.partition("=")[::2] for part in tolerance.strip("{}[]() ").split(",") if part.strip()]
-        if "=" not in tolerance and len(parts) == len(space):
-            parts = [(name, amount) for name, (amount, _) in zip(space.names, parts, strict=True)]
-    else:
-        parts = list(tolerance.items()) if isinstance(tolerance, Mapping) else []
-    if not parts or any(amount == "" for _, amount in parts):
-        raise InputError(f"The tolerance is {tolerance!r}. Give a scale for each sensor, as in angle=0.01,x=0.1.")
-    scale = {space.column(name): exact(amount, f"The tolerance of {name}") for name, amount in parts}
-    if len(scale) < len(parts) or min(scale.values()) < 0 or not any(scale.values()):
-        raise InputError("The tolerance needs each sensor once, with a positive scale. Give it as angle=0.01,x=0.1.")
-    for column in (column for column, unit in scale.items() if unit):
+    scale = read_tolerance(space, tolerance)
+    for column in scale:
         if not space.factors[column].fractional:
             raise InputError(
                 f"{space.names[column]} is not real-valued: that takes a numerical factor whose values are not all "
                 "whole. Leave it out of --tolerance, or give it a fractional step."
             )
-    return {column: unit for column, unit in sorted(scale.items()) if unit}
+    return scale
 
 
 def _shown(factor: Factor, value: Fraction) -> Any:

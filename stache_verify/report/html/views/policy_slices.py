@@ -33,6 +33,8 @@ def slice_figures(
             caption += f" A colour is its value to the nearest {shading.step:g}."
         if len(titles) > 1:
             caption += " Hatched squares differ from the map before, in the scope or not."
+        if plane.visits is not None and rest:
+            caption += " A disc marks visited states, whatever their other factors were, so their actions may differ."
         if sampled := [f"{n:,} values of {factor}" for n, factor in zip(plane.strides, shown, strict=True) if n > 1]:
             caption += f" A square shows one state out of {' by '.join(sampled)}, so a thin band can be missed."
         if shading.part is not None:

@@ -3,9 +3,11 @@
 from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.html.sheet import Sheet, beside, facts, heading, long_table, more, note, table, warning
 from stache_verify.report.html.views.audit import mismatch_table
+from stache_verify.report.html.views.simulation import fault_section
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording import sensor_phrases as phrases
 from stache_verify.report.wording.audit_phrases import log_text
+from stache_verify.report.wording.simulation_phrases import worst_fault_text
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SensorAudit
 
@@ -19,9 +21,13 @@ def sheet(result: SensorAudit) -> Sheet:
     made = Sheet("Audit", result.context, verdict, headline, result.assumptions)
     if result.reason is not None:
         made.summary.append(warning(f"Incomplete: {result.reason}."))
+    if result.faults:
+        made.summary.append(tag("p", tag("b", worst_fault_text(result.faults))))
     made.summary.append(_facts(result))
     if result.mismatches:
         made.section("Logged actions that are not the policy's", mismatch_table(result))
+    if result.faults:
+        made.section("What a faulty sensor costs", fault_section(made, result.faults), certified=False)
     made.sections.append(tag("section", beside(_sensors(made, result), _periods(made, result))))
     if result.findings:
         made.section("The costliest flips", note(phrases.ranking_text(result).replace("`", "")), _runs(result))
@@ -45,9 +51,15 @@ def _sensors(made: Sheet, result: SensorAudit) -> Content:
         Bar(f"{each.sensor} ± {number(each.tolerance)}", each.alone, _share(each.alone, result.rows))
         for each in result.sensors[:_SENSORS]
     ]
-    figure = made.figure("sensors", bars(rows), "The rows that a sensor's error flips while the others read true.")
-    listed = ([clip(each.sensor, 60), f"{each.alone:,}", f"{each.with_others:,}"] for each in result.sensors)
-    counts = more("As a table", table(["sensor", "flips alone", "with others"], listed))
+    caption = "The rows that a sensor's error flips while the others read true."
+    if result.faults:
+        caption += " The sensor that costs most return is first."
+    figure = made.figure("sensors", bars(rows), caption)
+    listed = (
+        [clip(each.sensor, 60), phrases.drop_text(each) or None, f"{each.alone:,}", f"{each.with_others:,}"]
+        for each in result.sensors
+    )
+    counts = more("As a table", table(["sensor", "return lost", "flips alone", "with others"], listed))
     return [heading("Which sensors flip decisions"), figure, counts]
 
 

@@ -20,6 +20,8 @@ def sheet(result: Simulation) -> Sheet:
     if result.reason is not None:
         made.summary.append(warning(phrases.unfinished_text(result)))
     made.summary.append(note(f"This is {LABEL}: another episode may do what none of these did."))
+    if result.faults:
+        made.summary.append(tag("p", tag("b", phrases.worst_fault_text(result.faults))))
     if result.mean_return is not None:
         made.summary.append(_facts(result, result.mean_return))
     if result.properties:
@@ -72,7 +74,6 @@ def fault_section(made: Sheet, faults: tuple[Fault, ...]) -> Content:
     if len(faults) > _BARS:
         caption += f" The worst {_BARS} of {len(faults):,} faults."
     return [
-        tag("p", phrases.worst_fault_text(faults)),
         made.figure("faults", bars(rows, 420), caption),
         long_table(phrases.FAULT_HEADINGS, [phrases.fault_cells(fault) for fault in faults[:_FAULTS]], _BARS),
         note(phrases.FAULTS_NOTE),
