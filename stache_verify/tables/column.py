@@ -32,7 +32,9 @@ class Column:
     def each(self, read: Callable[[Any], float]) -> Floats:
         """`read` is called once for each distinct cell. What it refuses is reported by its first line."""
         cells = self.cells.tolist() if isinstance(self.cells, np.ndarray) else self.cells
-        keys = cells if self.style else list(map(repr, cells))  # 1 and True differ, and a list has no hash
+        numeric = isinstance(self.cells, np.ndarray) and self.cells.ndim == 1 and self.cells.dtype.kind in "biuf"
+        plain = self.style or (numeric and not np.isnan(self.cells).any())
+        keys = cells if plain else list(map(repr, cells))  # 1 and True differ, and a list has no hash
         known = dict(zip(keys, cells, strict=True))
         for key, cell in known.items():
             try:

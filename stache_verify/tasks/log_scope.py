@@ -13,7 +13,7 @@ from stache_verify.domains.logged import read_states
 from stache_verify.results.proof import Proof
 from stache_verify.space import named_states
 from stache_verify.space.arrays import BATCH, Floats, Mask
-from stache_verify.tasks.audit.rows import askable
+from stache_verify.tasks.common.unrounded import askable
 
 log = logging.getLogger("stache_verify")
 

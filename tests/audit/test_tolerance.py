@@ -134,6 +134,8 @@ def test_sensors_periods_and_runs(tmp_path, capsys):
     rows = list(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))
     assert [row["verdict"] for row in rows] == ["stable"] + ["flippable"] * 42
     assert (rows[2]["episode"], rows[2]["flips_alone"], rows[42]["mismatch"]) == ("'=a", "x y", "yes")
+    result.save_junit(tmp_path / "audit.xml")
+    assert 'tests="2" failures="1" errors="0"' in (tmp_path / "audit.xml").read_text()
     show(result)
     assert "row 43 (episode b, step 0)" in capsys.readouterr().out
     assert "row 43 (episode b, step 0)" in result._repr_html_()

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
-from stache_verify.report.wording import audit_phrases, record, simulation_phrases
+from stache_verify.report.wording import audit_phrases, record, sensor_phrases, simulation_phrases
 from stache_verify.report.wording.changes import change_text, headline
 from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
 from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import finding, statement, witness_lines
 from stache_verify.results.simulation import LABEL, Simulation
 from stache_verify.runtime.files import PathLike, write_atomically
@@ -77,6 +78,11 @@ def _simulation(result: Simulation) -> Iterator[Case]:
     for prop, test in zip(result.context.spec, result.properties, strict=True):
         details = [statement(prop), simulation_phrases.failure_text(prop, test) if test.failures else ""]
         yield Case(test.name, test.status, f"{simulation_phrases.finding(prop, test)} This is {LABEL}.", details)
+
+
+@cases.register
+def _sensor_audit(result: SensorAudit) -> Iterator[Case]:
+    return (Case(*parts) for parts in sensor_phrases.checks(result))
 
 
 def save(result: object, path: PathLike) -> None:

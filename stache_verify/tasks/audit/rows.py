@@ -17,6 +17,7 @@ from stache_verify.space.arrays import BATCH, Floats, Ints, Mask
 from stache_verify.space.outputs import Outputs
 from stache_verify.space.space import Space, State
 from stache_verify.tables.logs import NO_ACTION, Log
+from stache_verify.tasks.common.unrounded import askable, encodable, meaningful
 
 logger = logging.getLogger("stache_verify")
 
@@ -105,17 +106,6 @@ def _controls(subject: Subject, tolerance: ActionTolerance, log: Log, rows: Ints
     return moves, flipped
 
 
-def askable(subject: Subject, values: Floats) -> Mask:
-    """The rows that are valid, and that the encoding has an observation for as they are."""
-    on_grid = named_states.snap_states(subject.space, values)[1]
-    whole = on_grid[:, [not factor.fractional for factor in subject.space.factors]].all(axis=1)
-    found = _meaningful(subject, values, on_grid)
-    for alike in (found & whole, found & ~whole):
-        if alike.any() and not _encodable(subject, values[alike.argmax()]):
-            found &= ~alike
-    return found
-
-
 def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
     """The policy's action on each row as it is, or NO_ACTION where it cannot be asked."""
     space, values, outside = subject.space, log.values[rows], log.outside[rows]
@@ -124,7 +114,7 @@ def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
     between = ~outside & (values != space.floats(log.states[rows])).any(axis=1)
     beyond = outside & (False if log.actions is None else log.actions[rows] != NO_ACTION)
     if beyond.any():
-        beyond[beyond] = _meaningful(subject, values[beyond], on_grid[beyond])
+        beyond[beyond] = meaningful(subject, values[beyond], on_grid[beyond])
     # An encoding may have a meaning between the points of the real factors only.
     whole = on_grid[:, [not factor.fractional for factor in space.factors]].all(axis=1)
     for alike in (whole, ~whole):
@@ -136,28 +126,16 @@ def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
     return actions
 
 
-def _meaningful(subject: Subject, values: Floats, on_grid: Mask) -> Mask:
-    """A sensor may leave its range; but an invalid state or an unknown category is never shown to the policy."""
-    space = subject.space
-    categories = [factor.kind == "categorical" for factor in space.factors]
-    snapped = np.where(on_grid, space.floats(named_states.snap_states(space, values)[0]), values)
-    return on_grid[:, categories].all(axis=1) & space.valid.holds_between(snapped)
-
-
 def _ask(subject: Subject, values: Floats, chosen: Mask, actions: Ints) -> None:
     """Fill in the chosen `actions`, if the encoding has an observation for such values."""
-    if chosen.any() and _encodable(subject, values[chosen.argmax()]):
+    if chosen.any() and encodable(subject, values[chosen.argmax()]):
         subject.budget.spend(int(chosen.sum()))
         actions[chosen] = subject.oracle.between(values[chosen])  # type: ignore[assignment]
 
 
-def _encodable(subject: Subject, values: Floats) -> bool:
-    return subject.oracle.encoder.encode_between(values[None]) is not None
-
-
 def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) -> Mismatch:
     oracle, values = subject.oracle, log.values[row]
-    alone = oracle.answer_between(values) if _encodable(subject, values) else oracle.answer(log.states[row])
+    alone = oracle.answer_between(values) if encodable(subject, values) else oracle.answer(log.states[row])
     theirs = Answer(int(logged), () if log.controls is None else tuple(log.controls[row].tolist()))
     if not subject.differ(theirs, alone) or (log.controls is None and alone.action != action):
         raise not_deterministic(named_states.values_text(subject.space, values))
