@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -18,6 +18,7 @@ GivenTolerance = str | float | Mapping[str, Any] | None
 UNMOVED = 0
 
 
+@final
 @dataclass(frozen=True)
 class ActionTolerance:
     controls: Controls

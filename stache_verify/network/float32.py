@@ -59,7 +59,7 @@ class Float32Pass:
         terms = step.fan_in + step.spare
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
-        self.constant += own.max() if influence is None else influence @ own
+        self.constant += float(own.max() if influence is None else influence @ own)
         spread = step.sizes.max(axis=0) if influence is None else influence @ step.sizes
         cost = relative * spread + tiny * (1 if influence is None else influence.sum())
         overflow = step.sizes.max(axis=0) * self.network.stretch / LARGEST  # huge for a row whose sums might overflow

@@ -108,7 +108,7 @@ def read_scores(given: Array, heads: Sequence[int] = ()) -> Output:
 
 def allows_an_action(allowed: Mask, heads: Sequence[int]) -> Mask:
     parts = head_columns(heads or allowed.shape[1:])
-    return np.logical_and.reduce([allowed[:, part].any(axis=1) for part in parts])  # type: ignore[no-any-return]
+    return np.logical_and.reduce([allowed[:, part].any(axis=1) for part in parts])
 
 
 def best_allowed(scores: Array, allowed: Mask | None, heads: Sequence[int] = ()) -> Ints:

@@ -1,6 +1,7 @@
 """Step 11: a `diff` claim is worked out again from its proof and the two policies, and compared."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,8 @@ class Changes:
 
     def show(self, state: Json, old: Array, new: Array) -> None:
         """The witness, with each policy's action or controls as a batch of one."""
-        differs, name = old != new, self.world.action_name
+        name: Callable[[Any], Any] = self.world.action_name
+        differs = old != new
         if self.tolerance is not None:
             differs, name = (
                 self.tolerance.moves(exactly(old), exactly(new)),

@@ -133,10 +133,12 @@ def _negative(x: Sum | Choice, relation: str) -> Node:
         return apply("or", apply("and", x.test, parts[0]), otherwise)
     outputs = sorted(term for term in x if type(term) is int and x[term])
     unit = (math.gcd(*x.values()) or 1) * (-1 if outputs and x[outputs[0]] < 0 else 1)
-    terms = [(term, multiple // unit) for term, multiple in x.items() if multiple]
+    terms: list[tuple[Any, int]] = [
+        (term, multiple // unit) for term, multiple in x.items() if multiple
+    ]
     form = Form(
         tuple((output, x[output] // unit) for output in outputs),
-        frozenset((*term, multiple) for term, multiple in terms if type(term) is tuple),
+        frozenset((t[0], t[1], t[2], multiple) for t, multiple in terms if type(t) is tuple),
         frozenset(pair for pair in terms if type(pair[0]) not in (int, tuple)),
     )
     side = Node("form", (), form, frozenset([OUTPUTS]), 1) if outputs else form.offset()

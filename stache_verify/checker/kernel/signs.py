@@ -75,8 +75,8 @@ class ListedSigns:
             steps = codes // per_step if sign * slope > 0 else -(-codes // per_step)
             least = least + sign * slope * steps.astype(object)
             if column in divisors:
-                weight = sign * slope * divisors[column] / (scale * per_step)
-                weights[:, graph["width"] + list(divisors).index(column)] = follows * weight
+                share = sign * slope * divisors[column] / (scale * per_step)
+                weights[:, graph["width"] + list(divisors).index(column)] = follows * share
         return weights, np.clip(least, -_DECISIVE * scale, _DECISIVE * scale) / scale
 
     def _true_code(

@@ -88,7 +88,7 @@ class World:
         self.controls: list[str] = domain.get("controls", [])
         actions = None if self.controls else domain["actions"] or policies[0].action_count
         self.named_heads = list_of(actions, dict)
-        heads = actions if self.named_heads else [{"head": "action", "actions": actions}]
+        heads: Any = actions if self.named_heads else [{"head": "action", "actions": actions}]
         # A plain action is one head. There is none if it is not known how many actions there are.
         self.heads = [_head(head["head"], head["actions"]) for head in heads if actions]
         self.sizes = [head.size for head in self.heads]

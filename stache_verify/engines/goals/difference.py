@@ -151,7 +151,7 @@ class _SameAction(Goal):
 
     def _differ(self, leaders: Sequence[Ints]) -> Mask:
         old = leaders[0] if self.subject.tolerance is None else UNMOVED
-        return np.asarray((old != leaders[-1]).any(axis=1))
+        return np.asarray(np.not_equal(old, leaders[-1]).any(axis=1))
 
     def _report(self) -> None:
         self.budget.stage("counting the changes" if self.changed else "comparing: no change so far")
