@@ -1,5 +1,6 @@
 """Properties, radii and diffs of controls, scores and heads, against plain enumeration in exact arithmetic."""
 
+from collections import Counter
 from fractions import Fraction
 from unittest import mock
 
@@ -7,7 +8,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify import Domain, check, diff, explain, prove
+from stache_verify import Domain, audit, check, diff, explain, prove
 from stache_verify.engines.cover import method
 from tests.outputs.support import KINDS, PLANE, action_of, differ, domain_of, outputs_of, policy_of, written
 from tests.worlds import eager_bounds, network, worlds
@@ -135,3 +136,24 @@ def test_a_diff_counts_the_changes(world, kind, seed, data):
         result = diff(old, new, domain_of(world, kind), figures=False, **options)
     assert result.changed == sum(differ(kind, before[s], after[s], tolerance) for s in world.states)
     assert check(result, (old, new)).status == "accepted"
+
+
+@FEW
+@given(
+    worlds(most_size=9, most_states=80), st.sampled_from(["controls", "controls", "heads"]), seeds, styles, st.data()
+)
+def test_an_audit_gives_every_state_its_radius(world, kind, seed, style, data):
+    module = policy_of(world, kind, seed, style)
+    outputs, (a, b) = outputs_of(module, world.states), (data.draw(st.sampled_from(world.states)) for _ in "ab")
+    tolerance, frozen = abs(outputs[a][0] - outputs[b][0]), data.draw(st.sampled_from([None, None, "f0"]))
+    radii, moved = Counter(), Counter()
+    for state in world.states:
+        free = [s for s in world.states if not frozen or s[0] == state[0]]
+        changed = [s for s in free if differ(kind, outputs[state], outputs[s], tolerance)]
+        radii[radius := min((world.distance(s, state) for s in changed), default=None)] += 1
+        minimal = [s for s in changed if world.distance(s, state) == radius]
+        moved.update(name for i, name in enumerate(world.names) if any(s[i] != state[i] for s in minimal))
+    options = {"action_tolerance": tolerance} if kind == "controls" else {}
+    result = audit(module, domain_of(world, kind), freeze=frozen, figures=False, **options)
+    assert result.radius_histogram == radii and (result.regions is None) == (kind == "controls")
+    assert {found.factor: found.states for found in result.factors if found.states} == moved

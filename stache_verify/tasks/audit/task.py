@@ -1,6 +1,7 @@
 """`audit`: the radius and the region of every state in a scope, and a ranking of the brittle ones."""
 
 import logging
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -11,7 +12,7 @@ from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.logged import read_states
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
-from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
+from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, by_sweep, enumerable
 from stache_verify.results.audit import (
     NO_RADIUS,
     UNDECIDED,
@@ -163,7 +164,7 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
     decided = sum(histogram.values())
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
     factors = [FlippingFactor(name, states, states / max(decided, 1)) for name, states in flipping]
-    counted = atlas.regions.all() and (len(atlas.ranks) or reason is None)
+    counted = subject.tolerance is None and atlas.regions.all() and (len(atlas.ranks) or reason is None)
     return Audit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
         over=scope.over,
@@ -190,6 +191,7 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
         assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen)),
+        action_tolerance=subject.tolerance and subject.tolerance.shown(),
         context=_context(subject, ranking.table, figures, rows is not None),
     )
 
@@ -220,14 +222,14 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
             count = _count_all(subject)
         except STOPS as stop:
             return ListedAtlas(space, np.zeros(0, space.rank_type)), 0, "enumeration", budget.stopped_by(stop)
-        atlas, stopped = by_enumeration(subject.oracle, count, None, frozen)
+        atlas, stopped = _enumerated(subject, count, None, frozen)
         return atlas, count, "enumeration", stopped
     most = min(max(_ENUMERATED, _ENUMERATED_EACH * len(ranks)), limits.AUDITED_PRODUCT)
     most = int(min(most, budget.queries_left + subject.oracle.queries))
     try:
         count = count_states(space, space.valid, most, at_most(_COUNTING_EFFORT, budget.tick))
-        if len(ranks) and count <= most and enumerable(space, count):
-            atlas, stopped = by_enumeration(subject.oracle, count, ranks, frozen, optional=True)
+        if len(ranks) and count <= most and enumerable(space, count) and space.size <= _most_states(subject):
+            atlas, stopped = _enumerated(subject, count, ranks, frozen)
             return atlas, len(ranks), "enumeration", stopped
     except (TooHard, TooSlow):
         pass
@@ -237,8 +239,27 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
     return atlas, len(ranks), "search", stopped
 
 
+def _enumerated(subject: Subject, count: int, ranks: Ranks | None, frozen: tuple[int, ...]) -> tuple[Atlas, str | None]:
+    """For a part of the domain it is optional, since each of those states can be searched on its own."""
+    if subject.tolerance is None:
+        return by_enumeration(subject.oracle, count, ranks, frozen, optional=ranks is not None)
+    return by_sweep(subject, subject.tolerance, ranks, frozen, optional=ranks is not None)
+
+
+def _most_states(subject: Subject) -> float:
+    """Of a grid that is enumerated for a controller. Each control takes four times the memory that an action does."""
+    controls = subject.domain.controls
+    return math.inf if controls is None else limits.AUDITED_PRODUCT // (4 * len(controls.names))
+
+
 def _count_all(subject: Subject) -> int:
     space = subject.space
+    if space.size > _most_states(subject):
+        raise InputError(
+            f"The domain {subject.domain.name} is too large to audit whole: its grid has {space.size:,} states, and "
+            f"with its controls the limit is {_most_states(subject):,}. Audit the states that occur (--states LOG or "
+            "--over rollouts), or use larger steps."
+        )
     most = space.size if space.size <= limits.AUDITED_PRODUCT else limits.AUDITED_SPARSE
     subject.budget.stage("counting the valid states")
     count = count_states(space, space.valid, most, subject.budget.tick)
