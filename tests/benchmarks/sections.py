@@ -144,6 +144,12 @@ def closed_loop(folders, quick):
     return _printed_by("closed_loop", *(["chain"] if quick else []))
 
 
+def plants(folders, quick):
+    if not (folders.policies / "mountaincar-ppo.zip").is_file():
+        raise Absent(f"there is no {folders.policies / 'mountaincar-ppo.zip'}; give --policies")
+    return _printed_by("plants", str(folders.policies.resolve()), *(["mountaincar-ppo"] if quick else []))
+
+
 def audit(folders, quick):
     for policy in ("cartpole-dqn.zip", "cartpole-ppo.zip"):
         if not (folders.policies / policy).is_file():
@@ -163,4 +169,4 @@ def _notice(text):
 
 
 # The longest first, so that two at a time end together.
-SECTIONS = {section.__name__: section for section in (peers, hard, sweeps, targets, closed_loop, audit)}
+SECTIONS = {section.__name__: section for section in (peers, plants, hard, sweeps, targets, closed_loop, audit)}

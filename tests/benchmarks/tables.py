@@ -233,7 +233,9 @@ BLOCKS = {
     "hard": (hard, ("hard",)),
     "peers": (peers, ("peers",)),
     "closed_loop": (printed, ("closed_loop",)),
+    "plants": (printed, ("plants",)),
     "audit": (printed, ("audit",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
-ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps, "closed_loop": printed, "audit": printed}
+ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
+ALONE |= dict.fromkeys(("closed_loop", "plants", "audit"), printed)

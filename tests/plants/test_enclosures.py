@@ -87,7 +87,7 @@ def test_no_run_leaves_the_sets_and_both_implementations_find_the_same(problem, 
             assert inside(states, flow.sets.centre, flow.sets.generators)
             assert inside(states, theirs.centre, theirs.generators)
             ours = flow.sets.centre + flow.sets.reach
-            assert np.allclose(theirs.box()[1].max(axis=0), ours.max(axis=0), atol=1e-6)
+            assert np.allclose((theirs.centre + theirs.reach).max(axis=0), ours.max(axis=0), atol=1e-6)
 
 
 @settings(max_examples=max(4, settings.default.max_examples // 15))

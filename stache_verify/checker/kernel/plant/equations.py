@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..reading import Json, require
-from .cases import NO, Evaluation, Truth, cases
+from .cases import NO, Evaluation, Truth
 from .forms import Number
 from .formulas import Formulas
-from .zonotopes import Array, Zonotopes, joined
 
 
 class Condition(NamedTuple):
@@ -62,40 +59,6 @@ class Plant:
         if self.slack:
             after = [evaluation.linear([(1, x)], error=float(self.slack)) for x in after]
         return after, self.ends.at(evaluation, after) if self.ends else NO
-
-    def successors(self, states: Array, answers: Array, disturbances: Array) -> tuple[Array, ...]:
-        """Boxes that hold all that may follow these points: the row, low and high of each."""
-        found = self._at_points(
-            states, answers, disturbances, lambda e, given: (self.step(e, given)[0], [NO])
-        )
-        return np.concatenate([c.rows for c in found]), *joined([c.results for c in found]).box()
-
-    def truth(self, text: str | None, states: Array, answers: Array) -> tuple[Array, Array]:
-        """Whether a condition, or else `ends`, may hold at each point, and whether it may fail."""
-        asked = self.ends if text is None else self.condition(text)
-
-        def question(evaluation: Evaluation, given: list[Number]) -> Any:
-            return given[:1], [asked.at(evaluation, given) if asked else NO]
-
-        may = np.zeros((2, len(states)), bool)
-        for case in self._at_points(states, answers, states[:, :0], question):
-            np.logical_or.at(may.T, case.rows, np.hstack((case.may_hold, case.may_fail)))
-        return may[0], may[1]
-
-    def _at_points(self, states: Array, answers: Array, others: Array, question: Any) -> list[Any]:
-        """Actions are exact, so the points that share one go together."""
-        reals = np.hstack((states, answers[:, :0] if self.heads else answers, others)).astype(float)
-        points = Zonotopes(reals, np.zeros((len(reals), 0, reals.shape[1])), np.zeros_like(reals))
-        actions, found = answers[:, : len(self.heads)].astype(int), []
-        for action in set(map(tuple, actions.tolist())):
-            rows = np.flatnonzero((actions == action).all(axis=1))
-
-            def ask(evaluation: Evaluation, action: Sequence[int] = action) -> Any:
-                return question(evaluation, self.given(evaluation, action))
-
-            parts = cases(points.at(rows), ask, lambda: None)
-            found += [case._replace(rows=rows[case.rows]) for case in parts]
-        return found
 
     def given(self, evaluation: Evaluation, action: Sequence[int]) -> list[Number]:
         """All variables. The sets hold all but the action, which is exact."""

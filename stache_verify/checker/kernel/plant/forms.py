@@ -103,6 +103,8 @@ class Forms:
         strip = RULES[name].strip(node, *(self.form(x).range() for x in operands))
         defined = np.isfinite(strip.image[0]) & np.isfinite(strip.image[1])
         half = np.where(defined, (strip.above - strip.below) / 2, np.nan)
+        if name in ("sin", "cos"):  # where a wave turns is known only as well as its operand
+            half += rounding(self.form(operands[0]).size, 0)
         pairs = zip(strip.slopes, operands, strict=True)
         return self.linear(pairs, (strip.above + strip.below) / 2, half, sign)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..agreement import _may_act, _may_score
+from ..agreement import agrees
 from ..bounds import outputs
 from ..properties import tolerance_of
 from ..reading import Json, Mismatch, Rejected, require
@@ -21,6 +21,7 @@ from .zonotopes import Array, Zonotopes, folded, joined, rounding, with_variable
 
 BATCH = 4096  # sets
 _COMPARED = 1024  # states at which the runtime is compared with the graph
+_ALONE = 4  # of those, also run one by one
 
 
 class Loop:
@@ -70,18 +71,16 @@ class Loop:
 
     def compare_with_runtime(self) -> None:
         """Step 7, on states of the sets in which the policy was bounded."""
-        graph, heads, seen = self.graph, self.plant.heads, self._seen[:, 1:]
-        for readings in (seen, *seen[:4, None]) if len(seen) else ():
-            low, high = outputs(graph, readings)
-            actions, scores = self.world.policies[0].run_between(readings)
-            fits = np.ones(len(readings), bool)
-            for head, taken in enumerate(np.unravel_index(actions, heads) if heads else ()):
-                own = np.s_[:, sum(heads[:head]) : sum(heads[: head + 1])]
-                fits &= _may_act(graph, low[own], high[own], taken)
-            if scores is not None:
-                fits &= _may_score(graph, low, high, scores.astype(np.float64))
+        seen = self._seen[:, 1:]
+        for readings in (seen, *seen[:_ALONE, None]) if len(seen) else ():
+            answers = self.world.policies[0].run_between(readings)
+            fits = agrees(self.world, self.graph, *outputs(self.graph, readings), *answers)
             if not fits.all():
-                raise Mismatch(f"at {readings[fits.argmin()]} the policy does not run as read")
+                state = self._text(readings[fits.argmin()])
+                raise Mismatch(f"at {state} the policy does not run as its weights say")
+
+    def _text(self, state: Array) -> str:
+        return ",".join(f"{n}={x:.6g}" for n, x in zip(self.plant.names, state, strict=True))
 
     def _step(self, sets: Zonotopes) -> Zonotopes:
         self._sample(sets)
@@ -120,9 +119,7 @@ class Loop:
         fails, goes_on, relevant = np.concatenate([case.may_hold for case in found]).T
         require(np.isfinite(sets.centre + sets.reach).all(), "a set has no bounds")
         if fails.any():
-            pairs = zip(self.plant.names, sets.centre[fails.argmax()], strict=True)
-            state = ",".join(f"{name}={value:.6g}" for name, value in pairs)
-            raise Rejected(f"the property may fail near {state}")
+            raise Rejected(f"the property may fail near {self._text(sets.centre[fails.argmax()])}")
         self.relevant |= bool(relevant.any())
         return folded(sets.at(goes_on), self.units, self.kept)
 

@@ -37,11 +37,6 @@ class Zonotopes(NamedTuple):
     def at(self, rows: Array) -> "Zonotopes":
         return Zonotopes(*(part[rows] for part in self))
 
-    def box(self) -> tuple[Array, Array]:
-        reach = self.reach
-        reach += rounding(np.abs(self.centre) + reach, self.generators.shape[1])
-        return self.centre - reach, self.centre + reach
-
 
 def joined(parts: Sequence[Zonotopes]) -> Zonotopes:
     return Zonotopes(*map(np.concatenate, zip(*parts, strict=True)))

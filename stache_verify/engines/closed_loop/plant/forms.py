@@ -146,6 +146,8 @@ class Arithmetic:
         spans = [self._form(number).span for number in numbers]
         slopes, below, above, _ = step.lines(*spans)
         error = np.where(np.isfinite(step.image(*spans).size), (above - below) / 2, np.nan)
+        if isinstance(step, operations.Sin | operations.Cos):  # where a wave turns is known only as well as its operand
+            error += rounding(spans[0].size, 0)
         return self._sum(list(zip(slopes, numbers, strict=True)), (above + below) / 2, error, nonnegative)
 
     def _constant(self, number: Fraction) -> Number:
