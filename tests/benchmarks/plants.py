@@ -6,6 +6,7 @@ Each agent runs in a fresh process. The figures cover simulating, proving and th
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import time
@@ -33,11 +34,10 @@ NEAR_THE_TOP = "initial = { angle = [-0.1, 0.1], spin = [-0.2, 0.2] }"
 def write_domain(env, path):
     from stache_verify import init
 
-    init(env, plant=True).save(path)
+    text = init(env, plant=True)
     if env == "Pendulum-v1":
-        lines = path.read_text(encoding="utf-8").splitlines()
-        text = "\n".join(NEAR_THE_TOP if line.startswith("initial =") else line for line in lines)
-        path.write_text(text, encoding="utf-8")
+        text = re.sub(r"(?m)^initial = .*", NEAR_THE_TOP, text)
+    path.write_text(text, encoding="utf-8")
 
 
 def statistics(policy):
