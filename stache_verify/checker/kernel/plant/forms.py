@@ -92,7 +92,7 @@ class Forms:
     def linear(self, pairs: Any, offset: Array = 0, error: Array = 0, sign: bool = False) -> Form:
         """Each slope times its number, plus the offset, give or take the error."""
         parts = [(slope, self.form(number)) for slope, number in pairs]
-        terms = sum(slope * x.terms for slope, x in parts)
+        terms: Array = sum(slope * x.terms for slope, x in parts)
         terms[0] += offset
         size = sum((abs(slope) * x.size for slope, x in parts), abs(offset) + error)
         radius = sum((abs(slope) * x.radius for slope, x in parts), error)

@@ -13,7 +13,7 @@ from ..bounds import outputs
 from ..properties import tolerance_of
 from ..reading import Json, Mismatch, Rejected, require
 from ..world import World
-from .cases import NO, YES, Evaluation, Truth, all_of, cases, opposite
+from .cases import NO, YES, Case, Evaluation, Truth, all_of, cases, opposite
 from .equations import Plant
 from .forms import Form, Number, known_as
 from .policy import enclosed
@@ -85,7 +85,8 @@ class Loop:
     def _step(self, sets: Zonotopes) -> Zonotopes:
         self._sample(sets)
         low, high = np.array([*self.plant.disturbance.values()], float).reshape(-1, 2).T
-        half, found = (high - low) / 2 + rounding(np.abs(low) + np.abs(high), 0), []
+        half = (high - low) / 2 + rounding(np.abs(low) + np.abs(high), 0)
+        found: list[Case] = []
         for action, acted in self._answers(sets):
             pushed = with_variables(acted, (low + high) / 2, 0, half) if len(half) else acted
             found += cases(pushed, partial(self._advance, action), self.world.tick)
@@ -114,7 +115,7 @@ class Loop:
         premise = self.premise.at(evaluation, given)
         return [all_of(premise, unmet), opposite(ended), np.where(premise == NO, NO, YES)]
 
-    def _going_on(self, found: list[Any]) -> Zonotopes:
+    def _going_on(self, found: list[Case]) -> Zonotopes:
         sets = joined([case.results for case in found])
         fails, goes_on, relevant = np.concatenate([case.may_hold for case in found]).T
         require(np.isfinite(sets.centre + sets.reach).all(), "a set has no bounds")

@@ -19,7 +19,7 @@ class Readings(Moves):
     def __init__(self, sets: Zonotopes, tolerance: Array) -> None:
         errors = np.tile(np.diag(tolerance)[tolerance > 0], (sets.rows, 1, 1))
         self.base, self.generators = sets.centre, np.hstack((sets.generators, errors))
-        self.slack = self.slopes = None
+        self.slack, self.slopes = None, np.zeros((0, self.generators.shape[1]))
 
     def __len__(self) -> int:
         return len(self.base)
@@ -55,7 +55,7 @@ class Lines(Enclosure):
     def below(self, claims: Claims) -> tuple[Array, Array]:
         """No claim's left side is less than its constant + its slopes · e."""
         least, known = self.slack(claims), self.sets.generators.shape[1]
-        slopes = self.moves.slopes[:, :known]  # type: ignore[index]
+        slopes = self.moves.slopes[:, :known]
         fall = np.abs(slopes).sum(axis=1)
         require(
             (np.abs(least) + fall < -_IDLE).all(), "the policy has no bounds in one of its sets"

@@ -13,11 +13,12 @@ from stache_verify.engines.closed_loop.plant.flow import Fault, Flow, Settings, 
 from stache_verify.engines.closed_loop.plant.lattice import Lattice
 from stache_verify.engines.closed_loop.plant.loop import Loop
 from stache_verify.engines.closed_loop.plant.pieces import Pieces
+from stache_verify.engines.closed_loop.plant.sets import Sets
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.journal import Journal, key_of
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import Team
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.space.arrays import Array, Floats, Ints
 
 _MOST_SETS = 1 << 14  # in a batch at once
 _LEAST_BRANCHES = 64  # that each of its owners may have
@@ -33,8 +34,16 @@ class Batch:
     lattice: Lattice | None = None  # in which the sets that are left then land
     last: bool = False  # whether a set that is left then is too late
 
+    def sets(self, loop: Loop) -> Sets:
+        if isinstance(self.owners, Pieces):
+            return self.owners.sets(loop.initial)
+        if self.lattice is None:
+            raise TypeError("Keys mean nothing without their lattice.")
+        return self.lattice.cells(self.owners)
+
     def key(self) -> bytes:
-        arrays = [self.owners.middle, self.owners.half] if isinstance(self.owners, Pieces) else [self.owners]
+        owners = self.owners
+        arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, Pieces) else [owners]
         arrays += [] if self.lattice is None else [self.lattice.centre, self.lattice.edges]
         return key_of(f"{self.steps} {self.last}".encode(), *(array.tobytes() for array in arrays))
 
@@ -55,7 +64,7 @@ class Followed(NamedTuple):
 
 def follow(given: tuple[Loop, Settings], batch: Batch, budget: Budget | None = None) -> Followed:
     (loop, settings), owners, lattice = given, batch.owners, batch.lattice
-    sets = owners.sets(loop.initial) if isinstance(owners, Pieces) else lattice.cells(owners)  # type: ignore[union-attr]
+    sets = batch.sets(loop)
     flow, runs = Flow(loop, settings, sets, max(_LEAST_BRANCHES, _MOST_SETS // len(sets))), np.zeros((0, 2), np.int64)
     with np.errstate(all="ignore"):
         if isinstance(owners, Pieces):

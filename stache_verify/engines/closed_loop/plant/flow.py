@@ -60,13 +60,13 @@ class Flow:
     def _arrive(self, step: Step) -> None:
         owner, boxes, units = self.owner[step.source], boxes_of(step.sets), self.settings.units
         low, high = np.split(boxes, 2, axis=1)
-        lost = ~np.isfinite(boxes).all(axis=1)
+        lost = np.flatnonzero(~np.isfinite(boxes).all(axis=1))
         wide = step.goes_on & (high - low > _WIDEST * units).any(axis=1)
         crowded = np.bincount(owner[step.goes_on], minlength=len(self.fault))[owner] > self._most_branches
         self._blame(owner, boxes, crowded, Fault.BRANCHED)
         self._blame(owner, boxes, wide, Fault.GREW)
         self._blame(owner, boxes, step.bad, Fault.FAILS)
-        self._blame(owner[lost], boxes_of(self.sets[step.source[lost]]), lost[lost], Fault.GREW)
+        self.fault[owner[lost]], self.where[owner[lost]] = Fault.GREW, boxes_of(self.sets[step.source[lost]])
         self.last_step[owner], self.relevant = self.step, self.relevant or step.relevant
         self._visited.append((owner, boxes))
         going = step.goes_on & (self.fault[owner] == Fault.NONE)

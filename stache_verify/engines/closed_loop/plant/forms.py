@@ -53,7 +53,7 @@ class Form:
         return Range(np.maximum(low, 0) if self.nonnegative else low, self.terms[0] + reach)
 
 
-Number = Form | Fraction
+Number = Any  # a Form or a Fraction
 
 _EXACTLY: Rules = {
     "add": operator.add,
@@ -169,17 +169,17 @@ class Arithmetic:
         signed = _nonnegative(a) and _nonnegative(b)
         for factor, other in ((a, b), (b, a)):
             if _is_short(factor):
-                return self._sum([(float(factor), other)], signed=signed)  # type: ignore[arg-type]
+                return self._sum([(float(factor), other)], signed=signed)
         return self.apply("power", a, 2) if a is b else self._through(operations.Product(), a, b, nonnegative=signed)
 
     def _divide(self, a: Number, b: Number) -> Number:
         if _is_short(b) and b:
-            return self.apply("multiply", a, 1 / b)  # type: ignore[operator]
+            return self.apply("multiply", a, 1 / b)
         return self.apply("multiply", a, self._through(operations.Reciprocal(), b, nonnegative=_nonnegative(b)))
 
     def _power(self, a: Number, exponent: int) -> Number:
         if _is_short(a):
-            return a**exponent  # type: ignore[operator]
+            return a**exponent
         return self._through(operations.Power(exponent), a, nonnegative=exponent % 2 == 0)
 
     def _sqrt(self, a: Number) -> Number:
@@ -224,12 +224,12 @@ class Arithmetic:
         if isinstance(a, Form) and a.origin and _is_short(b):
             kind, *parts = a.origin
             if kind == "negate":
-                return self.apply("at_most", -b, *parts)  # type: ignore[operator]
+                return self.apply("at_most", -b, *parts)
             return (both if kind == "max" else either)(*(self.apply("at_most", part, b) for part in parts))
         if isinstance(b, Form) and b.origin and _is_short(a):
             kind, *parts = b.origin
             if kind == "negate":
-                return self.apply("at_most", *parts, -a)  # type: ignore[operator]
+                return self.apply("at_most", *parts, -a)
             return (either if kind == "max" else both)(*(self.apply("at_most", a, part) for part in parts))
         gap, number = self._subtract(a, b), len(self.comparisons)
         self.comparisons.append(self._form(gap))

@@ -49,7 +49,8 @@ class Pieces:
 
 def even_pieces(lengths: Floats, longest: float, most: int) -> tuple[Pieces, list[int]]:
     """The longest side is halved until none is longer than `longest`. Also gives the tree's levels above the pieces."""
-    pieces, splits = Pieces.whole(len(lengths)), []
+    pieces = Pieces.whole(len(lengths))
+    splits: list[int] = []
     while 2 * len(pieces) <= most and (sides := 2 * pieces.half[0] * lengths).max() > longest:
         factors = np.full(len(pieces), sides.argmax())
         pieces, splits = pieces.halved(factors), splits + factors.tolist()

@@ -66,7 +66,7 @@ def find_proof(subject: Subject, prop: Property) -> Attempt:
     except STOPS as stop:
         return Attempt("flow", reason=budget.stopped_by(stop))
     settings = Settings(runs.units, min(_REMEMBERED_STEPS * loop.uncertain, _MOST_KEPT) if loop.disturbed else 0)
-    checkpoint, team = oracle.checkpoint if oracle.pinned else None, oracle.parallel and oracle.parallel.team
+    checkpoint, team = oracle.checkpoint if oracle.pinned else None, oracle.parallel.team if oracle.parallel else None
     follower = Follower(loop, settings, budget, checkpoint, [oracle.policy.sha256, prop.describe()], team)
     turns = _turns(follower, prop.within, runs)
     try:

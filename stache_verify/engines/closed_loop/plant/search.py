@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,8 @@ class Picture:
 
     def __init__(self, units: Floats) -> None:
         self._units = units
-        self._tube = self._boxes = np.zeros((0, 2 * len(units)))
+        self._tube: Floats = np.zeros((0, 2 * len(units)))
+        self._boxes = self._tube
 
     def add(self, found: Followed, first_step: int = 0) -> None:
         width, stop = len(self._units), first_step + len(found.tube)
@@ -87,8 +88,8 @@ class Search(ABC):
             self._picture.add(found, first_step)
             yield found
 
-    def _succeed(self, proof: dict[str, object]) -> None:
-        steps = proof["steps"] - self.loop.uses_action if self.loop.eventually else self.within  # type: ignore[operator]
+    def _succeed(self, proof: dict[str, Any]) -> None:
+        steps = proof["steps"] - self.loop.uses_action if self.loop.eventually else self.within
         picture = self._picture
         self.proved = Attempt(
             self.method, proof, None, steps, 1.0, self.size, not self._relevant, picture.tube, picture.boxes
