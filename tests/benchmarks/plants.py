@@ -32,7 +32,7 @@ NEAR_THE_TOP = "initial = { angle = [-0.1, 0.1], spin = [-0.2, 0.2] }"
 
 
 def write_domain(env, path):
-    from stache_verify import init
+    from stache_verify.tasks.init import init
 
     text = init(env, plant=True)
     if env == "Pendulum-v1":
