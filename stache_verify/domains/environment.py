@@ -95,6 +95,9 @@ class Environment:
                 f"The environment's observation {str(observation)[:120]} is not a state of the domain. "
                 "Give the Domain `read_state=`, a function of (env, observation)."
             )
+        plain = isinstance(state, np.ndarray) and state.shape == (len(self.space),) and state.dtype.kind == "f"
+        if plain and not any(factor.labels for factor in self.space.factors) and np.isfinite(state).all():
+            return np.array(state, np.float64)  # the usual case, and it comes at every step of a rollout
         given = zip(self.space.factors, named_states.in_order(self.space, state, _STATE), strict=True)
         numbers = [named_states.as_numbers(factor, value, _STATE) for factor, value in given]
         if any(number.size != 1 or not np.isfinite(number) for number in numbers):

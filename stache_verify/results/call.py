@@ -22,7 +22,7 @@ class Call:
 
     def check(self) -> str:
         """Of a series, a certificate is about the first policy and the last."""
-        policies = [("--policy", policy) for policy in self.policies]
+        policies: list[tuple[str, ...]] = [("--policy", policy) for policy in self.policies]
         groups = [policies, *([given for given in self.options if given[0] == flag] for flag in _FOR_EACH_POLICY)]
         own = [given for group in groups for given in group[:1] + group[1:][-1:]]
         wanted = (*_FOR_CHECK, "--spec") if self.command == "prove" else _FOR_CHECK

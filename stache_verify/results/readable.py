@@ -19,9 +19,10 @@ def reading(value: object) -> str:
     """A factor's value. A long one is rounded to six digits, all shown; a short one or a label stays as it is."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value):
         return str(value)
-    if _is_short(value) or abs(value) >= 1e15:
+    size = abs(float(value))
+    if _is_short(value) or size >= 1e15:
         return str(value)
-    return f"{value:.0f}" if abs(value) >= 1e5 else f"{value:#.6g}"
+    return f"{value:.0f}" if size >= 1e5 else f"{value:#.6g}"
 
 
 def inward(low: float, high: float) -> tuple[str, str]:

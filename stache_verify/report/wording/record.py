@@ -22,9 +22,8 @@ def entries(context: Context) -> list[tuple[str, str]]:
     if valid := context.domain.space.valid_text:
         found.append(("Valid states", valid))
     versions = {"stache-verify": metadata.version("stache-verify"), "Python": platform.python_version()}
-    versions |= {"numpy": metadata.version("numpy")} | context.domain.origin.get("versions", {})
-    if context.domain.plant is not None and context.domain.plant.env is not None:
-        versions["gymnasium"] = metadata.version("gymnasium")
+    versions |= {name: metadata.version(name) for name in ("numpy", "gymnasium")}
+    versions |= context.domain.origin.get("versions", {})
     return [*found, ("Versions", ", ".join(f"{name} {version}" for name, version in versions.items()))]
 
 

@@ -24,6 +24,8 @@ def near_ties(subject: Subject, found: Comparison, when: Expression) -> NearTies
     if not found.tally.total or subject.tolerance is not None or subject.budget.interrupted:
         return None
     most = _SAMPLED if all(oracle.policy.quick for oracle in subject.oracles) else _SAMPLED_OPAQUE
+    scope: Rows | States
+    changed: Rows | States
     try:
         with subject.budget.overtime(_GRACE_SECONDS):
             if isinstance(found.members, Rows):

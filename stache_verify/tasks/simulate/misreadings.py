@@ -69,7 +69,8 @@ def sensors_of(space: Space, tolerance: Mapping[int, Fraction]) -> list[Sensor]:
 
 def faulty(sensor: Sensor, fault: FaultKind, seed: int) -> Misreading:
     """One sensor with one fault, for one episode."""
-    random, first = np.random.default_rng([seed, sensor.column]), []
+    random = np.random.default_rng([seed, sensor.column])
+    first: list[float] = []
 
     def misread(values: Floats) -> Floats:
         read, true = values.copy(), float(values[sensor.column])

@@ -61,8 +61,8 @@ class Watch:
             failure_rate_at_most=statistics.rate_at_most(self.failures, self.episodes),
             seed=seed,
             step=step,
-            state=where and where.state,
-            action=where and where.action,
+            state=where.state if where else None,
+            action=where.action if where else None,
         )
 
     def _step(self, episode: Episode, states: Floats, step: int) -> Step:
