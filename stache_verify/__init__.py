@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stache_verify.tasks.prove import prove as prove
     from stache_verify.tasks.simulate.task import simulate as simulate
     from stache_verify.tasks.tube import tube as tube
+    from stache_verify.tasks.why import why as why
 
 _Result.forms = _forms
 
@@ -44,6 +45,7 @@ _HOMES = {
     "prove": "tasks.prove",
     "simulate": "tasks.simulate.task",
     "tube": "tasks.tube",
+    "why": "tasks.why",
 }
 
 __all__ = list(_HOMES)

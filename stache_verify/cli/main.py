@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, simulate, tube
+from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, simulate, tube, why
 from stache_verify.runtime.errors import InputError, InternalError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(init.init)
 app.command()(explain.explain)
+app.command()(why.why)
 app.command()(check.check)
 app.command()(attribute.attribute)
 app.command()(prove.prove)

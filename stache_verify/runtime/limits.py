@@ -38,6 +38,7 @@ VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`
 REACHABLE_STATES = 50_000_000  # past it, a property is unknown
+QUERIED_FOR_A_SET = 30_000_000  # states; past it, `why` leaves a set of factors undecided
 
 EPISODES = 1_000_000
 CERTIFIED_READINGS = 10_000_000  # values of a log that a certificate lists

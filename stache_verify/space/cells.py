@@ -62,6 +62,13 @@ class Frame:
         self.diameter = hi[0, -1] = int(self.spans(Cells(lo, hi))[1].sum())
         self.whole = Cells(lo, hi)
 
+    @staticmethod
+    def of_box(space: Space, lo: Ints, hi: Ints) -> "Frame":
+        """Without a centre, and only this box of the space."""
+        frame = Frame(space)
+        frame.whole = Cells(np.append(lo, 0)[None], np.append(hi, 0)[None])
+        return frame
+
     def distance(self, states: States) -> Ints:
         return np.zeros(len(states), np.int64) if self.centre is None else self.space.distance(states, self.centre)
 

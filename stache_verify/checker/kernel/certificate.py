@@ -8,6 +8,7 @@ from .explanation import confirm_explanation
 from .factors import require_grid
 from .proof import confirm_proof
 from .reading import Confirmed, Json, Tick, fields, list_of, require
+from .reasons import confirm_reasons
 from .world import Dynamics, Policy, World
 
 FORMAT = "stache-verify certificate"
@@ -21,6 +22,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "explain": Kind(1, confirm_explanation),
+    "why": Kind(1, confirm_reasons),
     "prove": Kind(1, confirm_proof),
     "diff": Kind(2, confirm_difference),
 }

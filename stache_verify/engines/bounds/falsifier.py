@@ -18,13 +18,20 @@ _GRADIENT_STEPS = 10
 _NEIGHBOURS, _LOCAL_STEPS = 8, 16
 
 
+def samples(lo: Ints, hi: Ints, count: int, random: np.random.Generator) -> States:
+    """Inside, on the faces and at the corners: a network is often most extreme where its inputs are."""
+    states = random.integers(lo, hi, (count, len(lo)), endpoint=True)
+    at_end = random.random(states.shape) < random.choice([0, 0, 0.4, 1], (count, 1))
+    return np.where(at_end, np.where(random.random(states.shape) < 0.5, lo, hi), states)
+
+
 class Falsifier:
     def __init__(self, wiring: Wiring, threats: Callable[[States], Threats]) -> None:
         self.wiring, self.threats, self._random = wiring, threats, np.random.default_rng(0)
 
     def in_box(self, lo: Ints, hi: Ints, guesses: States) -> Iterator[States]:
         """States at which a threat seems to come true, from ever longer searches. `guesses` are tried as well."""
-        states = np.concatenate((guesses, self._samples(lo, hi)))
+        states = np.concatenate((guesses, samples(lo, hi, _SAMPLES, self._random)))
         margin = self._margins(states)
         yield states[margin <= 0]
         best = np.argsort(margin, kind="stable")[:_STARTS]
@@ -32,12 +39,6 @@ class Falsifier:
         for improve in (self._descend, self._wander) if np.isfinite(margin).any() else ():
             states, margin = improve(states, margin, lo, hi)
             yield states[margin <= 0]
-
-    def _samples(self, lo: Ints, hi: Ints) -> States:
-        """Inside, on the faces and at the corners: a network is often most extreme where its inputs are."""
-        states = self._random.integers(lo, hi, (_SAMPLES, len(lo)), endpoint=True)
-        at_end = self._random.random(states.shape) < self._random.choice([0, 0, 0.4, 1], (_SAMPLES, 1))
-        return np.where(at_end, np.where(self._random.random(states.shape) < 0.5, lo, hi), states)
 
     def _margins(self, states: States) -> Floats:
         network = self.wiring.network

@@ -41,7 +41,8 @@ class Thresholds:
 def _cuts(goal: Goal, comparison: Node, column: int) -> tuple[set[int], set[int]]:
     """The cuts before and after each range of codes in which the comparison holds."""
     line = goal.frame.whole[np.array([0])]
-    line.hi[0, np.arange(line.hi.shape[1]) != column] = 0
+    others = np.arange(line.hi.shape[1]) != column
+    line.hi[0, others] = line.lo[0, others]
     # By whether it surely holds. It does not around a limit that lies between two points of a real factor.
     starts: dict[bool, set[int]] = {True: set(), False: set()}
     ends: dict[bool, set[int]] = {True: set(), False: set()}

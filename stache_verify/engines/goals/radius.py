@@ -26,6 +26,19 @@ _CHEAP_BAND = 50  # cells
 _FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
 
 
+def change_threats(question: Question) -> Threats:
+    """The same in every cell: a control's move, the target in all heads at once, or another action in any head."""
+    heads = question.oracle.heads
+    if question.tolerance is not None:
+        amounts = list(map(float, question.tolerance.amounts))
+        return AnyMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
+    starts = np.array([part.start for part in head_columns(heads)])
+    if question.target is not None:
+        return Threats.of_actions(heads, [(starts + head_actions(np.array(question.target), heads)).tolist()])
+    others = np.delete(np.arange(sum(heads)), starts + head_actions(np.array(question.action), heads))
+    return Threats.of_actions(heads, others[:, None].tolist())
+
+
 class _NoChange(Goal):
     def __init__(self, question: Question) -> None:
         valid = question.frame.space.valid
@@ -37,16 +50,7 @@ class _NoChange(Goal):
 
     @cached_property
     def bad(self) -> Threats:
-        """The same in every cell: a control's move, the target in all heads at once, or another action in any head."""
-        question, heads = self.question, self.question.oracle.heads
-        if question.tolerance is not None:
-            amounts = list(map(float, question.tolerance.amounts))
-            return AnyMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
-        starts = np.array([part.start for part in head_columns(heads)])
-        if question.target is not None:
-            return Threats.of_actions(heads, [(starts + head_actions(np.array(question.target), heads)).tolist()])
-        others = np.delete(np.arange(sum(heads)), starts + head_actions(np.array(question.action), heads))
-        return Threats.of_actions(heads, others[:, None].tolist())
+        return change_threats(self.question)
 
     def threats(self, cells: Cells) -> Threats:
         return self.bad

@@ -9,6 +9,7 @@ from typing import Any
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
+from stache_verify.checker.kernel import reasons
 from stache_verify.checker.kernel.explanation import Decision
 from stache_verify.checker.kernel.factors import is_number
 from stache_verify.checker.kernel.reading import Rejected, fields, require, require_same, whole_number
@@ -20,6 +21,7 @@ from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import encoder_named
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.engines.goals.radius import nearest_by_smt
+from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
 from stache_verify.results.sentences import finding, state_text, witness_lines
@@ -28,6 +30,7 @@ from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.space.actions import Answer
+from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
@@ -57,10 +60,10 @@ def check_retrained(
         subject = _subject(certificate, policies, domain, budget)
         if kind == "diff":
             found = _same_actions(subject, claim, certificate["proof"])
+        elif kind == "prove":
+            found = _properties(subject, claim, certificate["version"])
         else:
-            found = (
-                _decision(subject, claim) if kind == "explain" else _properties(subject, claim, certificate["version"])
-            )
+            found = _decision(subject, claim) if kind == "explain" else _reasons(subject, claim)
     except Rejected as fault:
         found = _Finding(Status.REJECTED, str(fault))
     except STOPS as stop:
@@ -98,23 +101,16 @@ def _nothing(why: str) -> _Finding:
 
 def _decision(subject: Subject, claim: Json) -> _Finding:
     """The same action, or controls within their tolerance, with a radius at least as large."""
-    space, name = subject.space, subject.answer_name
+    space = subject.space
     with untrusted():
         decision = Decision(own_world(subject), claim)
         require_same(claim["freeze"], [space.names[i] for i in decision.frozen], "claim.freeze")
-        seed, before, target = decision.seed, Answer(decision.action), decision.target
-        if (controls := subject.domain.controls) is not None:
-            stated = fields(claim["action"], "claim.action", *controls.names)
-            require(all(map(is_number, stated)), "claim.action is not a number for each control")
-            before = Answer(0, tuple(map(float, stated)))
+        seed, before, target = decision.seed, _stated_answer(subject, decision, claim), decision.target
         frame = Frame(space, seed, tuple(decision.frozen))
         radius = _guaranteed_radius(claim, frame)
     question = Question.at(subject, frame, target)
-    if subject.differ(before, taken := question.answer):
-        reason = f"at {space.text(seed)} the action is now {name(taken)}, not {name(before)}"
-        return _Finding(
-            Status.REJECTED, reason, witness={"state": space.state(seed), "action": name(taken), "distance": 0}
-        )
+    if subject.differ(before, question.answer):
+        return _another_action(subject, question, before)
 
     change = "change of action" if target is None else f"state with the action {subject.action_name(target)}"
     if radius > 1:
@@ -126,11 +122,69 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
             return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
         with confirming(subject):
             decision.counterfactuals(nearest.cover, radius - 1, radius - 1)
-    scope = [f"At {space.text(seed)} the action is {'now' if subject.tolerance else 'still'} {name(taken)}."]
+    scope = [_same_action(subject, question)]
     if frame.frozen:
         scope.append(f"Held fixed throughout: {', '.join(space.names[i] for i in frame.frozen)}.")
     scope.append(f"There is no {change} " + ("at all." if radius > frame.diameter else f"nearer than {radius}."))
     return _Finding(Status.ACCEPTED, None, scope, subject.assumptions())
+
+
+def _stated_answer(subject: Subject, decision: Decision, claim: Json) -> Answer:
+    if (controls := subject.domain.controls) is None:
+        return Answer(decision.action)
+    stated = fields(claim["action"], "claim.action", *controls.names)
+    require(all(map(is_number, stated)), "claim.action is not a number for each control")
+    return Answer(0, tuple(map(float, stated)))
+
+
+def _same_action(subject: Subject, question: Question) -> str:
+    state, taken = subject.space.text(question.seed), subject.answer_name(question.answer)
+    return f"At {state} the action is {'now' if subject.tolerance else 'still'} {taken}."
+
+
+def _another_action(subject: Subject, question: Question, before: Answer) -> _Finding:
+    space, seed, taken = subject.space, question.seed, subject.answer_name(question.answer)
+    reason = f"at {space.text(seed)} the action is now {taken}, not {subject.answer_name(before)}"
+    return _Finding(Status.REJECTED, reason, witness={"state": space.state(seed), "action": taken, "distance": 0})
+
+
+def _reasons(subject: Subject, claim: Json) -> _Finding:
+    """The same action, or controls within their tolerance, with each sufficient set still sufficient."""
+    with untrusted():
+        checked = reasons.Surroundings(own_world(subject), claim)
+        before, best = _stated_answer(subject, checked, claim), claim["best_sufficient"]
+        stated = claim["sufficient"] + ([] if best is None else [best])
+        sets = [checked.read_set(names, "a sufficient set") for names in stated]
+        require_same(stated, list(map(checked.named, sets)), "claim.sufficient")
+    question = Question.at(subject, Frame(subject.space, checked.seed))
+    if subject.differ(before, question.answer):
+        return _another_action(subject, question, before)
+    if not sets:
+        return _nothing("it has no sufficient set")
+    around, scope = Surroundings(question, claim["reach"]), [_same_action(subject, question)]
+    if claim["reach"] is not None:
+        scope.append(f"Only states with each factor within distance {claim['reach']} of it count.")
+    undecided = None
+    for held in sets:
+        trial, named = Trial(question, around, held, FULL), f"{{{', '.join(checked.named(held))}}}"
+        try:
+            cover = trial.cover()
+        except TooLong:
+            undecided = around.too_large()
+            continue
+        if cover is None:
+            return _not_sufficient(subject, question, named, trial.counterexample)
+        with confirming(subject):
+            checked.confirm_sufficient(held, cover)
+        scope.append(f"The set {named} is still sufficient.")
+    return _Finding(Status.ACCEPTED if undecided is None else Status.UNKNOWN, undecided, scope, subject.assumptions())
+
+
+def _not_sufficient(subject: Subject, question: Question, named: str, state: States) -> _Finding:
+    space, action = subject.space, subject.answer_name(subject.oracle.answer(state))
+    witness = {"state": space.state(state), "action": action, "distance": int(space.distance(state, question.seed))}
+    reason = f"the set {named} was sufficient, and now {space.text(state)} gives {action}"
+    return _Finding(Status.REJECTED, reason, witness=witness)
 
 
 def _guaranteed_radius(claim: Json, frame: Frame) -> int:

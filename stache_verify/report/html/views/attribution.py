@@ -42,8 +42,13 @@ def content(made: Sheet, result: Attribution, length: float) -> list[Content]:
 
 def _bar(result: Attribution, player: str) -> Bar:
     value, error = result.values[player], (result.standard_errors or {}).get(player)
-    text = _number(result, value) + ("" if error is None else f" ± {_number(result, error)[1:]}")
-    return Bar(_label(result, player), value, text, "blue" if value >= 0 else "orange", error=error or 0)
+    colour = "blue" if value >= 0 else "orange"
+    return Bar(_label(result, player), value, value_text(result, player), colour, error=error or 0)
+
+
+def value_text(result: Attribution, player: str) -> str:
+    error = (result.standard_errors or {}).get(player)
+    return _number(result, result.values[player]) + ("" if error is None else f" ± {_number(result, error)[1:]}")
 
 
 def _number(result: Attribution, value: float) -> str:

@@ -1,0 +1,173 @@
+"""The goal of one set of factors: with those held at the seed's values, no state within reach changes the action."""
+
+import math
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.engines.bounds.descent import margins
+from stache_verify.engines.bounds.falsifier import Falsifier, samples
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.cover.branching import Refiner
+from stache_verify.engines.cover.goal import Goal, Refuted
+from stache_verify.engines.cover.tree import Entry, SplitTree
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.engines.goals.radius import change_threats
+from stache_verify.network.graph import Unreadable
+from stache_verify.network.wiring import Wiring
+from stache_verify.runtime import limits
+from stache_verify.space.arrays import Ints, States
+from stache_verify.space.cells import Cells, Frame, volume
+from stache_verify.space.expression import Expression
+from stache_verify.space.listing import TooHard, at_most, decided_boxes
+from stache_verify.space.syntax import apply, constant, leaf
+
+_GUESSES = (16, 256, 4096)  # states that are drawn and asked before a cover by queries, while they are few beside it
+_PROBED = 16  # suspects at a time
+_COUNTING_EFFORT = 100
+
+
+class Effort(NamedTuple):
+    """The most that one cover may take."""
+
+    cells: float
+    states: int
+
+
+SHORT = Effort(cells=4_000, states=200_000)
+FULL = Effort(cells=math.inf, states=limits.QUERIED_FOR_A_SET)
+
+
+class TooLong(Exception):
+    """A cover needs more than its effort."""
+
+
+class Surroundings:
+    """The states that count: the valid ones whose every factor is within `reach` of the seed's."""
+
+    def __init__(self, question: Question, reach: int | None) -> None:
+        self.space, self.seed, self.scope = question.frame.space, question.seed, question.frame.space.valid
+        self._lo, self._hi = np.zeros_like(self.seed), self.space.sizes - 1
+        for column in range(len(self.space)) if reach is not None else ():
+            self._restrict(column, reach or 0)
+        self.wiring: Wiring | None = None
+        self.only_queries: str | None = None  # why there are no bounds
+        try:
+            self.wiring = question.oracle.wiring()
+        except Unreadable as reason:
+            self.only_queries = str(reason)
+
+    def _restrict(self, column: int, reach: int) -> None:
+        factor, centre = self.space.factors[column], int(self.seed[column])
+        first, last = centre - reach, centre + reach
+        if reach and (factor.kind == "categorical" or (factor.kind == "cyclic" and last - first + 1 >= factor.size)):
+            return
+        if factor.kind == "cyclic" and (first < 0 or last >= factor.size):  # round the ring, so in two ranges
+            code = leaf("code", column, factor.size, column)
+            before = apply("at_most", code, constant(last % factor.size))
+            after = apply("at_most", constant(first % factor.size), code)
+            self.scope &= Expression(apply("or", before, after), self.space.factors)
+        else:
+            self._lo[column], self._hi[column] = max(first, 0), min(last, factor.size - 1)
+
+    def box(self, held: Collection[int]) -> tuple[Ints, Ints]:
+        """The least one around the states that agree with the seed on these factors."""
+        lo, hi, columns = self._lo.copy(), self._hi.copy(), list(held)
+        lo[columns] = hi[columns] = self.seed[columns]
+        return lo, hi
+
+    def size(self, held: Collection[int]) -> int:
+        """Of that box."""
+        lo, hi = self.box(held)
+        return math.prod((hi - lo + 1).tolist())
+
+    def too_large(self) -> str:
+        """Why sets stay undecided after the full effort, and what helps."""
+        cause = "bounds leave too much open" if self.only_queries is None else self.only_queries
+        return f"a set needs more than {FULL.states:,} queries, since {cause}; a smaller --reach leaves fewer states"
+
+
+class Trial(Goal):
+    """Its frame has no centre: T is a plain box, less what the scope removes."""
+
+    def __init__(self, question: Question, around: Surroundings, held: Collection[int], effort: Effort) -> None:
+        frame = Frame.of_box(around.space, *around.box(held))
+        super().__init__(frame, [question.oracle], around.scope, around.scope)
+        self.question, self.around, self.effort = question, around, effort
+        self.counterexample = question.seed  # until there is one
+        self.cells_bounded = self._asked = 0
+
+    def cover(self) -> list[Entry] | None:
+        """None if there is a `counterexample`. Raises TooLong after the effort, and Undecided after the budget."""
+        tree = SplitTree(self.frame.whole)
+        refiner, size = Refiner(self, tree, self.question.oracle.budget), self._size_at_most()
+        bounded = refiner.method.bounds_scope(size)
+        try:
+            if not bounded:
+                self._guess(size)
+            refiner.refine(0, self.frame.whole, bounded)
+            refiner.finish()
+        except Refuted:
+            return None
+        return tree.entries()
+
+    def wirings(self) -> list[Wiring]:
+        if self.around.wiring is None:
+            raise Unreadable(self.around.only_queries)
+        return [self.around.wiring]
+
+    @cached_property
+    def _bad(self) -> Threats:
+        return change_threats(self.question)
+
+    def threats(self, cells: Cells) -> Threats:
+        if self.cells_bounded > self.effort.cells:
+            raise TooLong
+        self.cells_bounded += len(cells)
+        return self._bad
+
+    def ask(self, states: States) -> Ints:
+        if self._asked > self.effort.states:
+            raise TooLong
+        self._asked += len(states)
+        return self.question.ask(states)[:, None]
+
+    def judge(self, states: States, outcomes: Ints) -> None:
+        changed, seed = states[self.question.changes(outcomes[:, 0])], self.question.seed
+        if len(changed):
+            simplest = np.lexsort((self.frame.space.distance(changed, seed), (changed != seed).sum(axis=1)))[0]
+            self.counterexample = changed[simplest]
+            raise Refuted
+
+    def scout(self, cell: Cells) -> None:
+        (lo,), (hi,) = cell.box
+        for states in Falsifier(self.wirings()[0], lambda _: self._bad).in_box(lo, hi, self.question.seed[None]):
+            self.probe(states)
+
+    def probe(self, states: States) -> None:
+        if len(states := states[self.scope.holds(states)]):
+            lead = margins(self.wirings()[0], states, self._bad)[0]
+            likeliest = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
+            self.judge(likeliest, self.ask(likeliest))
+
+    def _guess(self, size: int | None) -> None:
+        """Most sets that fail do so in many states, and a few draws find one sooner than a listing."""
+        (lo,), (hi,), random = *self.frame.whole.box, np.random.default_rng(0)
+        for count in _GUESSES:
+            if size is None or size > 4 * count:
+                states = samples(lo, hi, count, random)
+                states = states[self.scope.holds(states)]
+                self.judge(states, self.ask(states))
+        if size is not None and size > self.effort.states:
+            raise TooLong
+
+    def _size_at_most(self) -> int | None:
+        """Of T, closely. None if the scope is hard to count."""
+        tick = at_most(_COUNTING_EFFORT, self.question.oracle.budget.tick)
+        try:
+            parts = decided_boxes(self.frame, self.frame.whole, self.scope, tick)
+            return sum(volume(self.frame.space, *boxes.box) for _, boxes, _ in parts)
+        except TooHard:
+            return None

@@ -1,0 +1,174 @@
+"""All minimal sufficient and contrastive sets, by their duality (Ignatiev, Narodytska, Asher and Marques-Silva, 2020).
+
+Each family is the minimal hitting sets of the other. So Z3 proposes a least set that hits the contrastive sets so far.
+If a cover proves it sufficient, it is minimal. If not, the counterexample shrinks to a new contrastive set.
+
+Unlike theirs, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait until
+nothing else is left.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.engines.cover.tree import Entry
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.engines.goals.sufficiency import FULL, SHORT, Effort, Surroundings, TooLong, Trial
+from stache_verify.engines.reasons.hitting_sets import Factors, HittingSets
+from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.space.arrays import States
+
+_PULLS = 32  # states tried on the line from the seed to a witness
+
+
+@dataclass(frozen=True)
+class Found:
+    """The families hold only sets that are proved minimal, smallest first. Unless `reason` says why not, all."""
+
+    sufficient: list[Factors]
+    contrastive: list[Factors]
+    best_sufficient: Factors | None  # while none is known to be minimal
+    covers: dict[Factors, list[Entry]]  # of the sufficient sets, and of those that show a contrastive one minimal
+    witnesses: dict[Factors, States]  # the other way round, by the factors in which each differs from the seed
+    tried: int
+    cells_bounded: int
+    reason: str | None
+
+
+def find_reasons(question: Question, around: Surroundings) -> Found:
+    search, reason = _Search(question, around), None
+    try:
+        search.run()
+    except STOPS as stop:
+        reason = question.oracle.budget.stopped_by(stop)
+    return search.found(reason)
+
+
+def in_order(held: Factors) -> tuple[int, list[int]]:
+    return len(held), sorted(held)
+
+
+class _Search:
+    def __init__(self, question: Question, around: Surroundings) -> None:
+        self.question, self.around, self.budget = question, around, question.oracle.budget
+        self.everything = frozenset(range(len(question.seed)))
+        self.open_sets = HittingSets(len(self.everything), self.budget)
+        self.covers: dict[Factors, list[Entry]] = {}
+        self.witnesses: dict[Factors, States] = {}
+        self.too_long: dict[Factors, Effort] = {}  # the most that was spent on each in vain
+        self.tried = self.cells_bounded = 0
+
+    def run(self) -> None:
+        self._decide(self.everything, FULL)
+        postponed: list[Factors] = []
+        while True:
+            self.budget.stage(f"reasons: {self.tried:,} sets tried")
+            if (held := self.open_sets.least(postponed)) is not None:
+                if not self._settle(held, SHORT):
+                    postponed.append(held)
+                    if len(postponed) == 1:
+                        self._release_towards(held)
+            elif not postponed:
+                return
+            elif waiting := [held for held in postponed if self.too_long[held] != FULL or self._witness(held)]:
+                held = min(waiting, key=self.around.size)
+                if self._settle(held, FULL):
+                    postponed.remove(held)
+                    self.open_sets.reopen(held)
+            else:
+                raise Undecided(self.around.too_large())
+
+    def _settle(self, held: Factors, effort: Effort) -> bool:
+        sufficient = self._decide(held, effort)
+        if sufficient is False:
+            self._shrink(min(self._witness(held), key=in_order))
+        return sufficient is not None
+
+    def _decide(self, held: Factors, effort: Effort) -> bool | None:
+        """Whether the set is sufficient; None if that takes more than the effort."""
+        if self._witness(held):
+            return False
+        if any(known <= held for known in self.covers):
+            return True
+        if self.too_long.get(held) in (effort, FULL):
+            return None
+        trial = Trial(self.question, self.around, held, effort)
+        self.tried += 1
+        try:
+            cover = trial.cover()
+        except TooLong:
+            self.too_long[held] = effort
+            return None
+        finally:
+            self.cells_bounded += trial.cells_bounded
+        if cover is None:
+            self._keep(trial.counterexample)
+            return False
+        self.covers[held] = cover
+        self.open_sets.must_not_include(held)
+        return True
+
+    def _witness(self, held: Factors) -> list[Factors]:
+        """The known contrastive sets that leave this one alone."""
+        return [moved for moved in self.witnesses if moved.isdisjoint(held)]
+
+    def _keep(self, state: States) -> None:
+        """Note a counterexample, with as many factors as single queries allow put back, and the rest pulled in."""
+        seed = self.question.seed
+        while True:
+            moved = np.flatnonzero(state != seed)
+            self.witnesses[frozenset(moved.tolist())] = state
+            fewer = np.where(np.arange(len(seed)) == moved[:, None], seed, state)
+            if not len(fewer := self._changing(fewer)):
+                break
+            state = fewer[0]
+        numerical = [factor.kind == "numerical" for factor in self.around.space.factors]
+        shares = np.where(numerical, np.arange(1, _PULLS + 1)[:, None] / _PULLS, 1)
+        state = self._changing(seed + np.rint(shares * (state - seed)).astype(np.int64))[0]
+        self.witnesses[moved := frozenset(np.flatnonzero(state != seed).tolist())] = state
+        self.open_sets.must_hit(moved)
+
+    def _changing(self, states: States) -> States:
+        states = states[self.around.scope.holds(states)]
+        return states[self.question.changes(self.question.ask(states))]
+
+    def _shrink(self, moved: Factors) -> None:
+        """Down to a contrastive set that needs each of its factors, as far as short tries can tell."""
+        for column in sorted(moved):
+            held = self.everything - moved | {column}
+            if column in moved and self._decide(held, SHORT) is False:
+                moved = min(self._witness(held), key=in_order)
+
+    def _release_towards(self, aim: Factors) -> None:
+        """Let go of one factor after another, so that a run which is cut short has some small sufficient set."""
+        held = self.everything
+        for column in [*sorted(held - aim), *sorted(aim)]:
+            if self._decide(held - {column}, SHORT):
+                held -= {column}
+
+    def found(self, reason: str | None) -> Found:
+        covers, witnesses = sorted(self.covers, key=in_order), sorted(self.witnesses, key=in_order)
+        sufficient, needed_witnesses = _proved_minimal(covers, witnesses)
+        contrastive, needed_covers = _proved_minimal(witnesses, covers)
+        best = covers[0] if covers and not sufficient else None
+        return Found(
+            sufficient,
+            contrastive,
+            best,
+            {held: self.covers[held] for held in covers if held in needed_covers or held in sufficient or held == best},
+            {moved: self.witnesses[moved] for moved in witnesses if moved in needed_witnesses or moved in contrastive},
+            self.tried,
+            self.cells_bounded,
+            reason,
+        )
+
+
+def _proved_minimal(family: list[Factors], other: list[Factors]) -> tuple[list[Factors], set[Factors]]:
+    """The sets of which each factor is all that they share with some set of the other family; and those other sets."""
+    minimal, needed = [], set[Factors]()
+    for own in family:
+        showing = {min(shared): dual for dual in reversed(other) if len(shared := own & dual) == 1}
+        if len(showing) == len(own):
+            minimal.append(own)
+            needed.update(showing.values())
+    return minimal, needed

@@ -1,0 +1,71 @@
+"""What `why` returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stache_verify.claims.document import Json
+from stache_verify.claims.subject import Action
+from stache_verify.results.attribution import Attribution
+from stache_verify.results.context import Context
+from stache_verify.results.display import Certified
+from stache_verify.results.explanation import Counterfactual
+from stache_verify.results.status import Status
+from stache_verify.space.arrays import States
+from stache_verify.space.space import State
+
+Names = tuple[str, ...]  # a set of factors, in the domain's order
+
+
+@dataclass(frozen=True)
+class ReasonsContext(Context):
+    seed: States
+    cells_bounded: int
+    only_queries: str | None  # why no bounds could be used
+
+
+@dataclass(frozen=True)
+class Reasons(Certified):
+    """Each listed set is proved minimal. Unless the result is `complete`, there may be more."""
+
+    status: Status
+    state: State
+    action: Action
+    reach: int | None
+    sufficient: tuple[Names, ...]  # smallest first
+    contrastive: tuple[Names, ...]
+    witnesses: tuple[Counterfactual, ...]  # one for each contrastive set
+    best_sufficient: Names | None  # while no sufficient set is known to be minimal, the smallest that is proved
+    necessary: Names  # in every sufficient set
+    irrelevant: Names  # in no minimal one
+    complete: bool
+    sets_tried: int
+    queries: int
+    near_ties: int
+    action_tolerance: dict[str, float] | None  # for controls: how far each may move without a change
+    reason: str | None  # why it is not complete
+    assumptions: tuple[str, ...]
+    attribution: Attribution | None
+    certificate: Json = field(repr=False, compare=False)
+    context: ReasonsContext = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status.value,
+            "state": self.state,
+            "action": self.action,
+            "reach": self.reach,
+            "sufficient": list(map(list, self.sufficient)),
+            "contrastive": list(map(list, self.contrastive)),
+            "witnesses": [witness.to_dict() for witness in self.witnesses],
+            "best_sufficient": None if self.best_sufficient is None else list(self.best_sufficient),
+            "necessary": list(self.necessary),
+            "irrelevant": list(self.irrelevant),
+            "complete": self.complete,
+            "sets_tried": self.sets_tried,
+            "queries": self.queries,
+            "near_ties": self.near_ties,
+            "action_tolerance": self.action_tolerance,
+            "reason": self.reason,
+            "assumptions": list(self.assumptions),
+            "attribution": self.attribution and self.attribution.to_dict(),
+        }
