@@ -1,5 +1,7 @@
 """What people are shown of controls and heads."""
 
+import csv
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,3 +61,16 @@ def test_each_head_has_its_own_map():
     result = sv.explain(lambda seen: [int(seen[0] > 2), int(seen[1]) // 2], CAR, "2,0")
     assert "steer=east" in text_of(parsed(result)) and "steer=east, pedal" not in text_of(parsed(result))
     assert covered(figure(result, "policy:x,y:steer"), "action 1") == {(x, y) for x in (3, 4) for y in range(5)}
+
+
+def test_an_audits_csv_has_a_column_for_each_control_or_head(tmp_path):
+    def rows(result):
+        result.save_csv(tmp_path / "a.csv")
+        return list(csv.DictReader((tmp_path / "a.csv").read_text(encoding="utf-8-sig").splitlines()))
+
+    result = sv.audit(motors, MOTORS, action_tolerance=0.5)
+    assert "1 step from a change in a control of more than 0.5" in text_of(parsed(result))
+    assert len(found := rows(result)) == 24 and "action" not in found[0]
+    assert all([float(row["left"]), float(row["right"])] == motors([int(row["x"]), int(row["y"])]) for row in found)
+    found = rows(sv.audit(lambda seen: [int(seen[0] > 2), 2], CAR))
+    assert {(int(row["x"]) > 2, row["steer"], row["pedal"]) for row in found} == {(0, "west", "2"), (1, "east", "2")}
