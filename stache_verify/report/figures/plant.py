@@ -174,10 +174,10 @@ class PlantFigures:
             steps = np.arange(len(low))
             before, after = (steps - 0.5, steps + 0.5) if len(steps) > 1 else (np.zeros(1), np.full(1, last))
             panel.fill(*_usable(np.column_stack((before, low)), np.column_stack((after, high))), self._colour)
-        panel.runs([(np.arange(len(run)), run[:, column]) for run in scene.runs])
+        panel.runs([(np.arange(len(run), dtype=float), run[:, column]) for run in scene.runs])
         panel.limits((), self._limits(column))
         if self.witness is not None:
-            panel.witness(np.arange(len(self.witness)), self.witness[:, column])
+            panel.witness(np.arange(len(self.witness), dtype=float), self.witness[:, column])
         return panel.framed(counts_steps=True)
 
     def _together(self, panels: list[Drawing], filled: bool, planes: bool) -> Drawing:

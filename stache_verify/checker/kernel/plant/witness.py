@@ -33,7 +33,8 @@ _FLOAT64: dict[str, Callable[..., Any]] = {
     "and": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
     "or": lambda a, b: np.where((a == 1) | (b == 1), 1, a + b),
     "not": lambda a: 1 - a,
-} | {name: getattr(np, name) for name in (*_ARITHMETIC, *_FUNCTIONS)}
+    **{name: getattr(np, name) for name in (*_ARITHMETIC, *_FUNCTIONS)},
+}
 
 
 def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, witness: Any) -> str:
@@ -90,7 +91,8 @@ def _seen(plant: Plant, states: Array, steps: list[list[Any]], tolerance: Amount
 
 def _answers(world: World, seen: Array, steps: list[list[Any]]) -> tuple[Array, Array]:
     """As the policy gives them here, one state at a time, and as the trace states them."""
-    policy, rows = world.policies[0], []
+    policy = world.policies[0]
+    rows: list[Any] = []
     for reading in seen:
         world.tick()
         if world.controls:
@@ -128,7 +130,7 @@ def _require_steps(plant: Plant, variables: Array, following: Array, ended: bool
     require(right.all(), f"the equations do not allow step {right.argmin()} of the trace")
     due = np.zeros(len(following))
     due[-1] = ended
-    right = (_truth(plant.ends, following) if plant.ends else 0) == due
+    right = (_truth(plant.ends, following) if plant.ends else 0 * due) == due
     require(right.all(), f"the trace is wrong about whether step {right.argmin()} ends the episode")
 
 

@@ -22,7 +22,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
-from stache_verify.space.arrays import Floats
+from stache_verify.space.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,11 @@ class Effort:
     brief: int  # steps
     long: int
     generations: int
+    patient: bool = False  # long runs go on even if they have stopped spreading
 
 
 BEFORE_PROOF = Effort(runs=2048, brief=250, long=4000, generations=6)
-AFTER_PROOF = Effort(runs=16384, brief=500, long=20_000, generations=16)
+AFTER_PROOF = Effort(runs=16384, brief=500, long=20_000, generations=16, patient=True)
 
 _ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
 _BATCH_NUMBERS = 1 << 22  # in the plans of one batch
@@ -45,12 +46,13 @@ _REPLAYS = 4  # from one batch
 class Falsifier:
     def __init__(self, oracle: Oracle, question: Question) -> None:
         self.oracle, self.question, self.runs = oracle, question, Runs(oracle, question)
-        self.count, self.longest = 0, 0  # runs so far, and the most steps that one was given
+        self.count, self.longest = 0, 0  # runs so far, and the most steps that one took
         self.slowest: int | None = None  # for `eventually`: the latest arrival so far
         self.strays = 0  # for `eventually`: the steps after which some run had still not arrived
         self._random = np.random.default_rng(0)
         self._best = self.runs.adversary.plans(1, self._random)[:0]  # the most harmful plans, worst first
-        self._harm, self._steps = np.zeros(0), np.zeros(0, np.int64)
+        self._harm: Floats = np.zeros(0)
+        self._steps: Ints = np.zeros(0, np.int64)
         self._job = Job(partial(_own_runs, oracle.blank, question), _outcomes)
 
     def search(self, effort: Effort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
@@ -90,7 +92,7 @@ class Falsifier:
         if adversary.channels:
             yield few[::4], Manner(brief, greedy=True)
         if long > brief:
-            yield few, Manner(long)
+            yield few, Manner(long, patient=effort.patient)
         for generation in range(effort.generations if len(self._best) else 0):
             steps = min(long, 2 * int(self._steps[0]) + 16, 4 * brief)
             yield self._varied(count // 8, 0.5 ** (1 + 8 * generation / effort.generations)), Manner(steps)
@@ -104,14 +106,12 @@ class Falsifier:
         if not self.count:  # from now on, a rule weighs each factor by how far it moves
             reach = np.median(found.reach, axis=0)
             self.runs.adversary.scale = np.where(reach > 0, reach, 1)
-        self.count, self.longest = self.count + len(plans), max(self.longest, manner.steps)
+        self.count, self.longest = self.count + len(plans), max(self.longest, int(found.length.max()))
         usable = np.isfinite(found.harm)
         if self.question.eventually and (arrived := usable & ~found.unfinished).any():
             self.slowest = max(self.slowest or 0, int(found.step[arrived].max()))
-        if self.question.eventually and found.unfinished.any() and manner.steps == self.longest:
-            self.strays = manner.steps
-        elif manner.steps > self.strays:
-            self.strays = 0
+        if self.question.eventually and manner.steps >= self.strays:
+            self.strays = manner.steps if found.unfinished.any() else 0
         if not manner.greedy:
             harm, steps = np.append(self._harm, found.harm[usable]), np.append(self._steps, found.step[usable])
             order = np.argsort(-harm, kind="stable")[:_PARENTS]
@@ -135,7 +135,7 @@ class Falsifier:
         return found
 
     def _spread(self, plans: Floats, manner: Manner) -> Outcomes:
-        team = self.oracle.parallel and self.oracle.parallel.team
+        team = None if self.oracle.parallel is None else self.oracle.parallel.team
         if team is None or self.oracle.budget.max_queries is not None or not team.wanted():
             started, found = time.monotonic(), self.runs.outcomes(plans, manner)
             if team is not None:

@@ -15,6 +15,8 @@ from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.named_states import values_text
 
 _LOST = 1e15  # past it a run is given up, before float32 overflows in the policy
+_NOTABLE = 0.005  # a smaller gain in harm or in reach is not worth waiting for
+_LEAST_PATIENCE = 300  # steps
 _LOOKAHEAD = 2  # steps, since a push reaches a position only through its speed
 
 
@@ -26,6 +28,7 @@ class Manner:
     greedy: bool = False  # each push is the one that does most harm soon, in place of the plan's rule
     disturbed: bool = True
     misread: bool = True
+    patient: bool = True  # if not, `always` is given up once the runs have long stopped spreading
 
 
 class Moment(NamedTuple):
@@ -47,7 +50,8 @@ class Outcomes(NamedTuple):
     """For each plan."""
 
     harm: Floats  # larger is nearer to breaking the property, and infinite if it does
-    step: Ints  # at which it was nearest
+    step: Ints  # at which it was nearest, or nearly so
+    length: Ints  # the steps that it took
     unfinished: Mask  # it was still going when the steps ran out
     reach: Floats  # (n, k): how far it got from the middle of the initial box
 
@@ -118,23 +122,28 @@ class Runs:
         count = len(plans)
         harm, nearest, before = np.full(count, -np.inf), np.zeros(count, np.int64), np.zeros(count)
         unfinished, reach = np.zeros(count, bool), np.zeros((count, self.adversary.width))
+        noted, length, widest, spread_at = harm.copy(), nearest.copy(), np.zeros(self.adversary.width), 0
         for now in self.follow(plans, manner):
             if self.question.eventually:
                 with np.errstate(all="ignore"):
                     early = np.nan_to_num(np.clip(now.margin / (now.margin - before[now.rows]), 0, 1))
-                found = now.step - np.where(now.margin >= 0, early, np.tanh(now.margin))
+                found = now.step - np.where(now.margin >= 0, early, np.tanh(now.margin) / 2)
                 before[now.rows] = now.margin
             else:
                 found = -now.margin
             found = np.where(now.broken, np.inf, found)
-            worse = (found > harm[now.rows]) | self.question.eventually
-            harm[now.rows[worse]], nearest[now.rows[worse]] = found[worse], now.step
+            harm[now.rows], length[now.rows] = np.maximum(harm[now.rows], found), now.step
+            notable = (found > noted[now.rows] + _NOTABLE) | self.question.eventually
+            noted[now.rows[notable]], nearest[now.rows[notable]] = found[notable], now.step
             reach[now.rows] = np.maximum(reach[now.rows], np.abs(now.states - self.adversary.centre))
-            if now.broken.any():
+            if (reach > widest * (1 + _NOTABLE)).any():
+                widest, spread_at = reach.max(axis=0), now.step
+            settled = not (manner.patient or self.question.eventually) and now.step > 2 * spread_at + _LEAST_PATIENCE
+            if now.broken.any() or settled:
                 break
             if now.step == manner.steps:
                 unfinished[now.rows] = (now.margin < 0) | (not self.question.eventually)
-        return Outcomes(harm, nearest, unfinished, reach)
+        return Outcomes(harm, nearest, length, unfinished, reach)
 
     def _choices(self, plans: Floats, states: Floats, step: int, manner: Manner) -> tuple[Floats, Floats]:
         """What the policy sees, and the disturbances."""

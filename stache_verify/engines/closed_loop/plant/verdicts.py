@@ -60,7 +60,7 @@ class _Case:
 
     def falsify(self, effort: falsifier.Effort) -> None:
         try:
-            self.found = self.falsifier.search(effort, self.attempt and self.attempt.open)
+            self.found = self.falsifier.search(effort, None if self.attempt is None else self.attempt.open)
         except STOPS as stop:
             self.subject.budget.stopped_by(stop)  # after Ctrl-C, the proof stops too and gives that reason
 
@@ -121,7 +121,7 @@ class _Case:
 
     def _open_scope(self, attempt: Attempt) -> str:
         search, said = self.falsifier, []
-        if attempt.steps and not self.question.eventually:
+        if attempt.steps is not None and not self.question.eventually:
             said.append(f"It holds from every start for the first {counted(attempt.steps, 'step')}.")
         if search.strays:
             remedy = ": give `within`, and it is a witness" if self.prop.within is None else ""
