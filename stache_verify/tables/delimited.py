@@ -82,7 +82,10 @@ class Sheet:
         joined, counts = self.separator.join(texts), set(map(str.count, texts, repeat(self.separator)))
         if self.separator == _SPACES or counts != {self.width - 1} or any(s in joined for s in (*'"#`=', "--")):
             return None
-        cells = list(map(str.strip, joined.split(self.separator)))
+        joined = joined.replace("\n", "")
+        cells = joined.split(self.separator)
+        if " " in joined or not joined.isprintable():
+            cells = list(map(str.strip, cells))
         columns = [cells[i :: self.width] for i in range(self.width)]
         may_repeat = self.header and all(name in column for name, column in zip(self.header, columns, strict=True))
         return [lines, *columns] if any(map(all, columns)) and not may_repeat else None
