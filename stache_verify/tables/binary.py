@@ -122,7 +122,8 @@ class BinaryLog:
                 for name, group in _members(h5py, file)
                 if isinstance(group, h5py.Group) and (found := re.fullmatch(r"episode_?([0-9]{1,18})", name))
             )
-            parts = [self._group(h5py, group, number) for number, _, group in episodes or [(None, "", file)]]
+            parts = [self._group(h5py, group, number) for number, _, group in episodes]
+            parts = parts or [self._group(h5py, file, None)]
         with file:
             yield from parts
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.log_layout import Block
 
@@ -58,7 +58,8 @@ class EpisodeReader:
     def finished(self) -> Episodes | None:
         if not self._marked:
             return None
-        numbers, steps, ends = map(np.concatenate, (self._numbers, self._steps, self._ends))
+        numbers: Array = np.concatenate(self._numbers)
+        steps, ends = np.concatenate(self._steps), np.concatenate(self._ends)
         counted = bool(((np.abs(steps) < 2**53) & (steps == np.floor(steps))).all())
         names = tuple(self._names)
         if not names:  # an episode ends where a flag says so, or else where the steps start again

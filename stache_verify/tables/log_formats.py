@@ -219,7 +219,7 @@ def _aligned(
 ) -> tuple[Layout, dict[int, Any]]:
     """A cell for each row in each column. An episode may have one more observation than actions."""
     first = cells[layout.state[0]]
-    shape = first.shape if layout.packed and isinstance(first, np.ndarray) else ()
+    shape: tuple[int, ...] = first.shape if layout.packed and isinstance(first, np.ndarray) else ()
     if len(shape) == 3 and shape[1] > 1 and shape[2] == len(wanted.factors):  # (steps, environments, factors)
         kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions)}
         cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == shape[1:2] else c for i, c in kept.items()}

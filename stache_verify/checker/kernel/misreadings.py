@@ -143,7 +143,7 @@ class StableRows:
         ends, each = outputs(self.graph, self._codes(readings)), np.arange(len(readings))
         for part in (each, *each[:_ALONE, None]) if len(each) else ():
             answers = self.world.policies[0].run_between(readings[part])
-            fits = agrees(self.world, self.graph, *(end[part] for end in ends), *answers)
+            fits = agrees(self.world, self.graph, ends[0][part], ends[1][part], *answers)
             if not fits.all():
                 reading = readings[part[fits.argmin()]].tolist()
                 raise Mismatch(f"at {reading} the policy does not run as its weights say")

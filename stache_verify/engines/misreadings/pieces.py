@@ -13,7 +13,7 @@ from stache_verify.network.enclosure import Claims, Enclosure, Least, Zonotopes
 from stache_verify.network.graph import Unreadable
 from stache_verify.space import named_states
 from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.space.space import Space
 
 PIECES = 1024  # boxes that are bounded for one row before it is left undecided
@@ -98,7 +98,7 @@ class Pieces:
             output = Enclosure(self.wiring.network, Zonotopes(inputs)).output
         return np.hstack((output.high - amounts, -output.low - amounts))
 
-    def _bound(self, inputs: Floats, low: Floats, high: Floats, kept: Floats) -> tuple[Ints, Floats]:
+    def _bound(self, inputs: Floats, low: Floats, high: Floats, kept: Array) -> tuple[Ints, Floats]:
         """For each box: LEAF if it is closed, else the sensor to halve; and the move at which its bound is least."""
         middle, half = (low + high) / 2, (high - low) / 2
         boxes = Zonotopes(inputs + middle @ self._forms, half[:, :, None] * self._forms)
@@ -119,7 +119,7 @@ class Pieces:
         sensors[rows] = np.where(half[rows] > 0, blame + 1e-300 * half[rows], -1).argmax(axis=1)
         return sensors, suspects
 
-    def _claims(self, enclosure: Enclosure, kept: Floats) -> Claims:
+    def _claims(self, enclosure: Enclosure, kept: Array) -> Claims:
         """That each box keeps its action, or its controls within their limits."""
         count, sizes = len(kept), self.subject.oracle.heads
         if self.subject.tolerance:

@@ -19,7 +19,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.actions import head_actions, head_columns
 from stache_verify.space.arrays import Floats, Ints
 from stache_verify.tables.logs import Log
-from stache_verify.tasks.audit.rows import askable
+from stache_verify.tasks.common.unrounded import askable
 
 _ROWS = 4096  # settled together; the first batches are smaller, so that a stop loses little
 
