@@ -44,4 +44,5 @@ def fault_parts(faults: tuple[Fault, ...], most: int) -> list[RenderableType]:
     for fault in faults[:most]:
         table.add_row(*map(plain, phrases.fault_cells(fault)), style="bold" if fault.costly else None)
     rest = f" --json has {len(faults) - most:,} more." if len(faults) > most else ""
-    return [Text(), plain(phrases.worst_fault_text(faults), "bold"), table, plain(phrases.FAULTS_NOTE + rest, "dim")]
+    remark = plain(phrases.faults_note(faults) + rest, "dim")
+    return [Text(), plain(phrases.worst_fault_text(faults), "bold"), table, remark]

@@ -1,9 +1,10 @@
 """An audit under a tolerance in plain words, for every form of report."""
 
+import math
 from collections.abc import Iterator
 
 from stache_verify.report.wording.audit_phrases import log_checks
-from stache_verify.results.readable import number, reading
+from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import Period, Run, Sensor, SensorAudit
 from stache_verify.results.sentences import counted
 
@@ -46,13 +47,21 @@ def leading_sensor(period: Period) -> str:
 
 
 def misreading_text(run: Run) -> str:
-    """Such as "vy -0.21 → -0.16"."""
+    return ", ".join(misreadings(run))
+
+
+def misreadings(run: Run) -> list[str]:
+    """For each sensor that is off, such as "vy -0.21 → -0.16"."""
     changed = ((name, was, run.seen[name]) for name, was in run.state.items() if was != run.seen[name])
-    return ", ".join(f"{name} {_short(was)} → {_short(seen)}" for name, was, seen in changed)
+    return [f"{name} {_moved(was, seen)}" for name, was, seen in changed]
 
 
-def _short(value: object) -> str:
-    return reading(float(f"{value:.6g}")) if isinstance(value, float) else str(value)
+def _moved(was: object, seen: object) -> str:
+    """With three digits, or as many as it takes to show the size of the error."""
+    if not (isinstance(was, float) and isinstance(seen, float)):
+        return f"{was} → {seen}"
+    digits = 3 + int(math.log10(max(abs(was), abs(seen), abs(seen - was)) / abs(seen - was)))
+    return f"{number(was, digits)} → {number(seen, digits)}"
 
 
 def cost_text(run: Run) -> str:

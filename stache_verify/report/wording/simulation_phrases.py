@@ -5,10 +5,6 @@ from stache_verify.results.readable import number, percent_at_most
 from stache_verify.results.sentences import counted, state_text
 from stache_verify.results.simulation import Fault, Interval, PropertyTest, Simulation
 
-FAULTS_NOTE = (
-    "Tested, not proved. Each fault is tried alone, on the same seeds. A drop whose 95% interval holds 0 may be "
-    "chance, and about one harmless fault in 40 will look costly."
-)
 FAULT_HEADINGS = ("sensor", "fault", "mean return", "drop", "95% interval", "worst seed")
 
 
@@ -75,6 +71,15 @@ def fault_cells(fault: Fault) -> list[str]:
     return [fault.sensor, fault_text(fault), number(fault.mean_return), number(fault.drop, 3), interval, seed]
 
 
+def faults_note(faults: tuple[Fault, ...]) -> str:
+    least, most = min(fault.episodes for fault in faults), max(fault.episodes for fault in faults)
+    sample = counted(most, "episode") if least == most else f"{least:,} to {most:,} episodes"
+    return (
+        f"Tested, not proved. Each fault is tried alone, in {sample} with the same seeds. A drop whose 95% interval "
+        "holds 0 may be chance, and about one harmless fault in 40 will look costly."
+    )
+
+
 def worst_fault_text(faults: tuple[Fault, ...]) -> str:
     """What to do first. A stuck sensor is another kind of fault than one within its tolerance, so both are named."""
     within = [fault for fault in faults if fault.costly and fault.fault != "stuck"]
@@ -83,10 +88,12 @@ def worst_fault_text(faults: tuple[Fault, ...]) -> str:
         return "No fault lowers the return by more than chance would explain."
     if within:
         worst = within[0]
-        text = f"Within the tolerances, {worst.sensor} costs most: {fault_text(worst)}, it {_lowers(worst)}."
+        text = (
+            f"The costliest error within the tolerances is {worst.sensor} ({fault_text(worst)}): it {_lowers(worst)}."
+        )
     else:
         text = "No error within the tolerances lowers the return by more than chance would explain."
-    return f"{text} Stuck, {stuck[0].sensor} costs most: it {_lowers(stuck[0])}." if stuck else text
+    return f"{text} A stuck {stuck[0].sensor} {_lowers(stuck[0])}." if stuck else text
 
 
 def _lowers(fault: Fault) -> str:

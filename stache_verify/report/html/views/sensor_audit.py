@@ -90,7 +90,7 @@ def _runs(result: SensorAudit) -> Content:
         [
             clip(run.place, 80),
             f"{run.rows:,}",
-            tag("mark", clip(phrases.misreading_text(run), 300)),
+            [tag("div", tag("mark", clip(text, 100))) for text in phrases.misreadings(run)[:_SENSORS]],
             f"{clip(run.action, 60)} → {clip(run.flips_to, 60)}",
             phrases.cost_text(run) or None,
         ]

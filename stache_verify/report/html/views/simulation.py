@@ -70,13 +70,13 @@ def fault_section(made: Sheet, faults: tuple[Fault, ...]) -> Content:
         )
         for fault in faults[:_BARS]
     ]
-    caption = "The drop in mean return, with its paired 95% interval. A hollow bar may be chance."
+    caption = "The drop in mean return, with its paired 95% interval. A hollow bar is no clear loss."
     if len(faults) > _BARS:
         caption += f" The worst {_BARS} of {len(faults):,} faults."
     return [
         made.figure("faults", bars(rows, 420), caption),
         long_table(phrases.FAULT_HEADINGS, [phrases.fault_cells(fault) for fault in faults[:_FAULTS]], _BARS),
-        note(phrases.FAULTS_NOTE),
+        note(phrases.faults_note(faults)),
     ]
 
 
