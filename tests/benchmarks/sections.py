@@ -150,6 +150,10 @@ def plants(folders, quick):
     return _printed_by("plants", str(folders.policies.resolve()), *(["mountaincar-ppo"] if quick else []))
 
 
+def why(folders, quick):
+    return _printed_by("why", *(["4", "8"] if quick else []))
+
+
 def audit(folders, quick):
     for policy in ("cartpole-dqn.zip", "cartpole-ppo.zip"):
         if not (folders.policies / policy).is_file():
@@ -169,4 +173,4 @@ def _notice(text):
 
 
 # The longest first, so that two at a time end together.
-SECTIONS = {section.__name__: section for section in (peers, plants, hard, sweeps, targets, closed_loop, audit)}
+SECTIONS = {section.__name__: section for section in (peers, plants, hard, sweeps, targets, closed_loop, why, audit)}

@@ -1,9 +1,8 @@
 """`explain`: the radius, all minimal counterfactuals and the region of one decision, with a certificate."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from stache_verify.checker.core import confirm_own
 from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
@@ -13,11 +12,9 @@ from stache_verify.engines.cover.coverage_query import coverage_query
 from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
-from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
-from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike, require_writable, write_atomically
 from stache_verify.space.actions import Controls, Heads
@@ -26,14 +23,12 @@ from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
 from stache_verify.tasks.common.calls import recorded
+from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
 from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
 from stache_verify.tasks.explain.region_budget import map_region, region_result
 
-log = logging.getLogger("stache_verify")
-
-T = TypeVar("T")
 Scales = str | Mapping[str, Any]
 
 ENGINES = ("smt", "bfs")
@@ -116,7 +111,7 @@ def explain_seed(
     """`explain`, for tasks that have a subject already."""
     oracle, space = subject.oracle, subject.space
     queries, near_ties = oracle.queries, oracle.guard.near_ties
-    question = _question(subject, Frame(space, seed, frozen), target)
+    question = checked_question(subject, Frame(space, seed, frozen), target)
     nearest = _nearest(question, engine)
     extent, ball = (None, None) if region is False else map_region(question, engine, nearest, region is True)
     queries, near_ties = oracle.queries - queries, oracle.guard.near_ties - near_ties
@@ -132,7 +127,9 @@ def explain_seed(
     certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
     confirm_own(subject, certificate)
 
-    attached = _if_affordable(subject, lambda: _attribution(subject, question, nearest)) if attribution else None
+    attached = None
+    if attribution:
+        attached = if_affordable(subject, lambda: attribution_at(subject, question, nearest.actions))
     if attached is not None:
         certificate["attachments"]["attribution"] = attached.to_dict()
     found = zip(nearest.states[:LISTED_COUNTERFACTUALS], nearest.actions.tolist(), strict=False)
@@ -161,10 +158,10 @@ def explain_seed(
 def _context(subject: Subject, question: Question, nearest: Nearest, figures: bool) -> ExplanationContext:
     flips = action_map = slices = None
     if figures:
-        flips = _if_affordable(subject, lambda: near_state.flips(subject, question))
-        action_map = _if_affordable(subject, lambda: near_state.action_map(subject, question.seed))
+        flips = if_affordable(subject, lambda: near_state.flips(subject, question))
+        action_map = if_affordable(subject, lambda: near_state.action_map(subject, question.seed))
         if isinstance(subject.domain.returns, Controls | Heads):
-            slices = _if_affordable(subject, lambda: policy_slices(subject, question.seed))
+            slices = if_affordable(subject, lambda: policy_slices(subject, question.seed))
     return ExplanationContext.of(
         subject,
         seed=question.seed,
@@ -174,18 +171,6 @@ def _context(subject: Subject, question: Question, nearest: Nearest, figures: bo
         action_map=action_map,
         slices=slices or (),
     )
-
-
-def _question(subject: Subject, frame: Frame, target: int | None) -> Question:
-    question = Question.at(subject, frame, target)
-    with subject.budget.overtime():
-        if subject.budget.queries_left >= 1 and question.ask(question.seed[None])[0] != question.action:
-            raise not_deterministic(frame.space.text(question.seed))
-    if question.action == target:
-        raise InputError(
-            f"The policy already takes {subject.action_name(target)} in this state. Choose another --target."
-        )
-    return question
 
 
 def _nearest(question: Question, engine: str) -> Nearest:
@@ -227,27 +212,6 @@ def _claim(
         "region": region,
     }
     return claim | subject.stated_tolerance(), {"cover": nearest.cover, "region": shown}
-
-
-def _attribution(subject: Subject, question: Question, nearest: Nearest) -> Any:
-    """Of several controls, that which the first counterfactual changes."""
-    from stache_verify.tasks.attribute import attached_attribution
-
-    moved = question.tolerance is not None and len(nearest.actions) > 0
-    control = (int(nearest.actions[0]) - 1) // 2 if moved else 0
-    return attached_attribution(subject, question.seed, question.action, control)
-
-
-def _if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
-    """An attachment must never cost the user a finished proof."""
-    try:
-        subject.budget.tick()
-        return work()
-    except STOPS as stop:
-        subject.budget.stopped_by(stop)
-    except InputError as error:
-        log.warning(f"An uncertified attachment is left out. {error}")
-    return None
 
 
 def _coverage_query(result: Explanation) -> str:

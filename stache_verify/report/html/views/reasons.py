@@ -27,7 +27,7 @@ _DRAWN_SETS, _DRAWN_FACTORS, _LISTED_SETS = 12, 32, 200
 
 def sheet(result: Reasons) -> Sheet:
     headline = sentence(f"the policy takes {reason_phrases.headline(result, action_text(result.action))}")
-    made = Sheet("Reasons", result.context, result.status.value, clip(headline, 400), result.assumptions)
+    made = Sheet("Reasons", result.context, result.status.value, _unbroken(headline), result.assumptions)
     made.summary += [undecided(result.reason), state_chips(result.state), _facts(result)]
     if result.reach is not None:
         made.summary.append(note(sentence(reason_phrases.reach_text(result.reach))))
@@ -35,6 +35,11 @@ def sheet(result: Reasons) -> Sheet:
     made.sections.append(tag("section", beside(_sufficient(result), _contrastive(result))))
     made.section("How it was found", note(sentence(reason_phrases.effort_text(result))))
     return made
+
+
+def _unbroken(text: str) -> str:
+    """A line does not end between a factor and its value."""
+    return clip(text, 400).replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
 
 
 def _facts(result: Reasons) -> Content:
@@ -77,11 +82,12 @@ def _about_attribution(result: Reasons) -> Content:
 
 
 def _sufficient(result: Reasons) -> Content:
-    lead = note("With the factors of one set as they are, the action is the same whatever the rest.")
+    near = "" if result.reach is None else ", within reach"
+    lead = note(f"With the factors of one set as they are, the action is the same whatever the rest{near}.")
     if result.best_sufficient is not None:
-        proved = clip(reason_phrases.values(result, result.best_sufficient), 400)
+        proved = _unbroken(reason_phrases.values(result, result.best_sufficient))
         lead = warning(f"None is known to be minimal yet. This one is proved sufficient: {proved}.")
-    rows = [[clip(reason_phrases.values(result, held), 400) or "nothing at all"] for held in result.sufficient]
+    rows = [[_unbroken(reason_phrases.values(result, held)) or "nothing at all"] for held in result.sufficient]
     return [heading("Sufficient sets"), lead, _numbered(["held"], rows)]
 
 
