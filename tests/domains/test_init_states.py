@@ -20,7 +20,7 @@ def test_small_large_and_constant_readings(tmp_path, caplog):
     factors, values = drafted(tmp_path, "CartPole-v1", log)
     assert all(factor.fractional for factor in factors) and "infinite" not in caplog.text
     for factor, span in zip(factors[:3], np.ptp(values, axis=0), strict=False):
-        assert 200 <= span / factor.step <= 500 and factor.size < 1.2 * span / factor.step
+        assert 100 <= span / factor.step <= 250 and factor.size < 1.2 * span / factor.step
 
 
 def test_an_angle_comes_from_its_cosine_and_sine(tmp_path):
