@@ -1,13 +1,20 @@
 import json
 import xml.etree.ElementTree as ET
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stache_verify import InputError, check, diff, prove
+from stache_verify.claims.property import load_properties
 from stache_verify.engines.closed_loop.plant import falsifier, verdicts
+from stache_verify.engines.closed_loop.plant.question import Question
 from stache_verify.engines.closed_loop.plant.runs import Runs
+from stache_verify.runtime.workers.job import pack, release, work
+from stache_verify.tasks.common.inputs import prepare
 from tests.plants.support import always, eventually, line, linear, windy
 
 HALVING, IDLE = linear([-0.5]), linear([0.0])
@@ -124,3 +131,42 @@ def test_a_table_or_a_finite_horizon_without_a_plant_is_refused():
         prove(np.zeros((21, 2)), line({"actions": 2}, next={"x": "x"}), [SAFE])
     with pytest.raises(InputError, match=r"only on a domain with a \[plant\]"):
         prove(np.zeros((16, 4)), "FrozenLake-v1", [always("row < 9", within=3)])
+
+
+@settings(max_examples=12)
+@given(st.integers(2, 15), st.integers(0, 3), st.integers(0, 3), st.integers(0, 4))
+def test_the_search_meets_the_worst_case_of_a_linear_loop_and_never_passes_it(tenths, wind, error, steps):
+    gain, worst = tenths / 10, 0.1
+    reached = [worst := abs(1 - gain) * worst + wind / 10 + gain * error / 10 for _ in range(steps)]
+    domain = line(disturbance={"wind": [-wind / 10, wind / 10]}, next={"x": "x + u + wind"})
+    subject = prepare([linear([-gain])], domain, {})
+
+    def broken(share):
+        limit = share * max([0.1, *reached])
+        (prop,) = load_properties([always(f"abs(x) <= {limit}", within=steps, tolerance={"x": error / 10})])
+        search = falsifier.Falsifier(subject.oracle, Question(domain.plant, prop))
+        return search.search(falsifier.Effort(runs=512, brief=20, long=40, generations=2)) is not None
+
+    assert broken(0.99) and not broken(1.0001)
+
+
+def test_workers_get_all_that_they_need_and_find_the_same():
+    class Posted:
+        """A team whose work goes through the pickle that Ray would carry."""
+
+        size = 2
+
+        def wanted(self):
+            return True
+
+        def map(self, job, items, here):
+            return [(item, work(release(), *pack(job), item)) for item in reversed(items)]
+
+    def searched(team):
+        subject = prepare([HALVING], windy(), {})
+        subject.oracle.parallel = team and SimpleNamespace(team=team)
+        search = falsifier.Falsifier(subject.oracle, Question(subject.domain.plant, *load_properties([SAFE])))
+        assert search.search(falsifier.BEFORE_PROOF) is None
+        return subject.oracle.queries, search.examples(1, 5)[0].tolist()
+
+    assert searched(Posted()) == searched(None)

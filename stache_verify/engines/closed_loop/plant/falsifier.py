@@ -82,6 +82,8 @@ class Falsifier:
         count = max(min(count, _BATCH_NUMBERS // self._best.shape[1]), 32)
         long = effort.long if within is None else min(within, limits.WITNESS_STEPS, 5 * effort.long)
         brief = min(effort.brief, long)
+        if effort.patient and self.longest <= brief < long and len(self._best):  # time ran out before any long run
+            yield self._best, Manner(long)
         plans = adversary.plans(count, self._random)
         if suspects is not None and len(suspects[0]):
             chosen = self._random.integers(len(suspects[0]), size=count // 2)
