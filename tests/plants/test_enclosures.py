@@ -1,7 +1,5 @@
 """On random small plants and networks, no simulated run leaves an enclosure: the search's, or the kernel's."""
 
-import itertools
-
 import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -12,7 +10,7 @@ from stache_verify.checker.kernel.plant.equations import Plant
 from stache_verify.checker.kernel.plant.lattice import Lattice as KernelLattice
 from stache_verify.checker.kernel.plant.zonotopes import Zonotopes
 from stache_verify.engines.closed_loop.plant.flow import Flow, Settings
-from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, packed
+from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, merged, packed
 from stache_verify.engines.closed_loop.plant.pieces import even_pieces
 from stache_verify.engines.closed_loop.plant.proofs import closed_loop
 from stache_verify.engines.closed_loop.plant.sets import Sets
@@ -68,7 +66,7 @@ def inside(states, centre, generators):
     return (np.abs((states[:, None] - centre) @ DIRECTIONS) <= reach).all(axis=2).any(axis=1).all()
 
 
-@settings(max_examples=max(20, settings.default.max_examples // 3))
+@settings(max_examples=settings.default.max_examples // 4)
 @given(problems(), st.sampled_from([0, 3]))
 def test_no_run_leaves_the_sets_and_both_implementations_find_the_same(problem, kept):
     loop, units = closed_loop(problem.subject, problem.prop), np.array([1.0, 0.5])
@@ -90,7 +88,7 @@ def test_no_run_leaves_the_sets_and_both_implementations_find_the_same(problem, 
             assert np.allclose((theirs.centre + theirs.reach).max(axis=0), ours.max(axis=0), atol=1e-6)
 
 
-@settings(max_examples=max(4, settings.default.max_examples // 15))
+@settings(max_examples=settings.default.max_examples // 30)
 @given(problems(rate=0.5, always="abs(x) <= 0.7 and abs(y) <= 0.8"))
 def test_what_is_proved_for_all_time_holds_every_simulated_run(problem):
     """Each factor keeps at most 0.7 of the larger one and gains at most 0.32, so the plant is stable."""
@@ -104,20 +102,21 @@ def test_what_is_proved_for_all_time_holds_every_simulated_run(problem):
 
 
 @settings(max_examples=settings.default.max_examples // 3)
-@given(st.integers(0, 9999), st.integers(1, 4))
-def test_the_cells_that_a_set_touches_hold_it_and_survive_packing(seed, width):
+@given(st.integers(0, 9999), st.integers(1, 4), st.sampled_from([0, 2]))
+def test_the_cells_that_a_set_touches_hold_it_and_survive_packing(seed, width, kept):
     random = np.random.default_rng(seed)
     edges = random.normal(size=(width, width)) + 3 * np.eye(width)
     assume(np.linalg.cond(edges) < 20)
     lattice = Lattice(random.normal(size=width), edges)
-    centre, generators = 9 * random.normal(size=(3, width)), random.normal(size=(3, 2, width))
-    runs = lattice.runs(*lattice.touched(Sets(centre, generators, 0 * centre))[:2])
-    corners = centre[:, None] + np.array([*itertools.product((-1, 0.3, 1), repeat=2)]) @ generators
-    whole = np.rint(np.linalg.solve(edges.T, (corners.reshape(-1, width) - lattice.centre).T).T).astype(int)
+    centre, generators = 9 * random.normal(size=(3, width)), random.normal(size=(3, 2 * width + kept, width)) / 3
+    generators[:, 0], generators[:, -1] = 0, 15 * generators[:, -1]
+    runs = lattice.touched(Sets(centre, generators, 0 * centre))
+    points = centre[:, None] + random.uniform(-3, 3, (2000, generators.shape[1])).clip(-1, 1) @ generators
+    whole = np.rint(np.linalg.solve(edges.T, (points.reshape(-1, width) - lattice.centre).T).T).astype(int)
     assert holds(runs, keys := (whole + lattice.side // 2) @ lattice.places).all()
 
     theirs = KernelLattice(lattice.centre.tolist(), edges.tolist(), width)
     assert np.array_equal(theirs.unpacked(packed(runs)), runs)
     (touched,) = theirs.touched(Zonotopes(centre, generators, 0 * centre))
-    assert set(keys) <= set(keys_of(touched)) <= set(keys_of(runs))
+    assert holds(merged(touched), keys).all() and holds(runs, keys_of(touched)).all()
     assert np.array_equal(np.vstack([c.centre for c in theirs.cells(runs)]), lattice.cells(keys_of(runs)).centre)

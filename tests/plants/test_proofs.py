@@ -1,14 +1,20 @@
 """Proofs about plants whose answers are known, and the kernel's refusal of each way to spoil one."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from stache_verify import check
 from stache_verify.checker.kernel import Mismatch, Rejected
 from stache_verify.checker.kernel.plant.lattice import Lattice
 from stache_verify.engines.closed_loop.plant import batches, proofs
 from stache_verify.engines.closed_loop.plant.lattice import merged, packed
 from tests.plants.loops import Problem, domain_of, linear
+from tests.worlds import altered
 
+EXAMPLES = Path(__file__).resolve().parents[2] / "certificates/examples"
 WINDY = {"initial": {"x": [-0.1, 0.1]}, "disturbance": {"wind": [-0.1, 0.1]}, "next": {"x": "x + u + wind"}}
 # Slow below 0.5 and quick above it: from 0 it takes 6 steps to pass 0.5 and 3 more to pass 1.
 CLIMB = {"initial": {"x": [0, 0.3]}, "ends": "x >= 1", "next": {"x": "x + (0.2 if action == 'quick' else 0.09)"}}
@@ -26,8 +32,8 @@ def climb(plant=None, **prop):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(proofs, "_MOST_WORK", 12_000)
-    monkeypatch.setattr(proofs, "_HEAD_START", 6_000)
+    monkeypatch.setattr(proofs, "_MOST_WORK", 3_000)
+    monkeypatch.setattr(proofs, "_HEAD_START", 2_000)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +84,14 @@ def test_false_properties_stay_unknown_and_say_how_far_they_hold(impatient, make
     assert attempt.proof is None and why in attempt.reason
     assert steps is None or attempt.steps == steps
     assert attempt.share == pytest.approx(share, abs=0.01) and attempt.open is not None
+
+
+def test_a_slanted_disturbance_costs_little():
+    """Both modes feel the wind, with opposite signs in x. So x stays within 0.1 / 0.3 - 0.1 / 0.5, about 0.133."""
+    equations = {"x": "0.7 * x + 0.2 * y", "y": "y + u + wind"}
+    plant = {"initial": {"x": 0, "y": 0}, "disturbance": {"wind": [-0.1, 0.1]}, "next": equations}
+    problem = Problem(linear([[0, -0.5]]), domain_of(plant, controls=["u"]), {"time": 60}, always="abs(x) <= 0.15")
+    assert problem.confirm(problem.attempt().proof).steps is None
 
 
 def test_a_premise_that_never_holds_is_vacuous():
@@ -192,6 +206,22 @@ def test_a_spoiled_invariant_is_rejected(invariant, spoil, changes, says):
     lattice = proof["lattice"] | {"edges": spoil(proof["lattice"]["edges"])}
     with pytest.raises(Rejected, match=says):
         problem.confirm(proof | {"lattice": lattice}, **changes)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("domain", "plant", "next", "level"), "level + 0.2 * inflow - (0.02 if action == 'open' else 0)"),
+        (("proof", "parts", 0, "proofs", 0, "cells"), "not base64"),
+        (("proof", "parts", 0, "proofs", 0, "lattice", "stride"), 0),
+        (("proof", "parts", 1, "proofs", 0, "steps"), 6),
+        (("claim", "properties", 1, "steps"), 6),
+        (("claim", "properties", 0, "vacuous"), True),
+    ],
+)
+def test_check_rejects_an_altered_certificate(path, value):
+    certificate = json.loads((EXAMPLES / "version-2-prove-plant.json").read_text())
+    assert check(altered(certificate, path, value), f"{EXAMPLES / 'policies.py'}:valve").status == "rejected"
 
 
 def test_the_runtime_is_compared_with_the_graph_in_the_proved_set(invariant, monkeypatch):

@@ -1,6 +1,7 @@
 """P8: a lattice of cells in linear coordinates, and sets of cells as runs of consecutive keys."""
 
 import base64
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from .loop import BATCH
 from .zonotopes import Array, Zonotopes, rounding, spanned
 
 _MOST_BYTES = 1 << 31  # of the runs, unpacked
-_MOST_LINES = 1 << 22  # of cells, listed at a time
+_MOST_LINES = 1 << 20  # of cells, listed at a time
 
 
 def reals(value: Any, what: str, *shape: int) -> Array:
@@ -51,24 +52,34 @@ class Lattice:
             yield spanned(self.centre + whole @ self.edges, self.edges / 2, size)
 
     def touched(self, sets: Zonotopes) -> Iterator[Array]:
-        """Runs that hold every cell of the block around each set."""
-        offset, terms = sets.centre - self.centre, sum(sets.generators.shape[1:])
-        middle, reach = offset @ self.inverse, np.abs(sets.generators @ self.inverse).sum(axis=1)
-        reach += rounding((np.abs(offset) + sets.reach) @ np.abs(self.inverse) + 1, terms)
-        reach += 2 * self.skew * (np.abs(middle) + reach).max(axis=1, keepdims=True)
-        require((np.abs(middle) + reach < self.side // 2 - 1).all(), "a set leaves the lattice")
-        first, last = (np.rint(end).astype(np.int64) for end in (middle - reach, middle + reach))
-        keys, spans = (first + self.side // 2) @ self.places, last - first + 1
-        ends = np.cumsum(spans[:, :-1].prod(axis=1))
-        require(spans[:, :-1].prod(axis=1, dtype=float).sum() < 2**62, "a set has too many cells")
+        """Runs that hold every cell which a set touches. They lie along the last axis."""
+        placed = self._placed(sets)
+        first, last = (np.rint(placed.centre + way * placed.reach).astype(int) for way in (-1, 1))
+        spans = (last - first + 1)[:, :-1]
+        require(spans.prod(axis=1, dtype=float).sum() < 2**62, "a set has too many cells")
+        ends = np.cumsum(spans.prod(axis=1))
         for start in range(0, ends[-1], _MOST_LINES):
             numbers = np.arange(start, min(start + _MOST_LINES, ends[-1]))
-            block = np.searchsorted(ends, numbers, "right")
-            firsts, rest = keys[block], ends[block] - 1 - numbers
-            for axis, place in enumerate(self.places[:-1]):
-                rest, digit = np.divmod(rest, spans[block, axis])
-                firsts += digit * place
-            yield np.column_stack((firsts, firsts + spans[block, -1]))
+            rows = np.searchsorted(ends, numbers, "right")
+            low, high, rest = first[rows], last[rows], ends[rows] - 1 - numbers
+            for axis in range(spans.shape[1]):
+                rest, digit = np.divmod(rest, spans[rows, axis])
+                low[:, axis] = high[:, axis] = low[:, axis] + digit
+            if sets.generators.shape[1] > 2 * len(self.centre):  # some are kept
+                low, high = _trimmed(placed, rows, low, high)
+            runs = (np.stack((low, high), axis=1) + self.side // 2) @ self.places + (0, 1)
+            yield runs[(low <= high).all(axis=1)]
+
+    def _placed(self, sets: Zonotopes) -> Zonotopes:
+        """In the lattice's coordinates."""
+        offset, terms = sets.centre - self.centre, sum(sets.generators.shape[1:])
+        radius = rounding((np.abs(offset) + sets.reach) @ np.abs(self.inverse) + 1, terms)
+        placed = Zonotopes(offset @ self.inverse, sets.generators @ self.inverse, radius)
+        largest = (np.abs(placed.centre) + placed.reach).max(axis=1, keepdims=True)
+        require(
+            (largest * (1 + 2 * self.skew) < self.side // 2 - 1).all(), "a set leaves the lattice"
+        )
+        return placed._replace(radius=radius + 2 * self.skew * largest)
 
     def unpacked(self, text: str) -> Array:
         """Gaps and lengths in turn, as 64-bit numbers: all lowest bytes, then all second ones..."""
@@ -80,6 +91,23 @@ class Lattice:
         inside = (ends > 0).all() and (ends <= self.side * self.places[0]).all()
         require(inside and (steps > 0).all(), "the cells are out of order")
         return ends.reshape(-1, 2)
+
+
+def _trimmed(placed: Zonotopes, rows: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Lines of cells, cut to their set's shadow on each pair of axes i < j.
+
+    For any slope, y[j] - slope * y[i] is a linear form with a range. The generators give the best.
+    """
+    least, most = low.astype(float), high.astype(float)
+    for i, j in itertools.combinations(range(low.shape[1]), 2):
+        across, along = placed.generators[:, :, i], placed.generators[:, :, j]
+        for slope in np.divide(along, across, 0 * along, where=across != 0).clip(-1024, 1024).T:
+            half = np.abs(along - slope[:, None] * across).sum(axis=1) + placed.radius[:, j]
+            half += np.abs(slope) * (placed.radius[:, i] + 0.5)
+            middle = placed.centre[rows, j] + slope[rows] * (low[:, i] - placed.centre[rows, i])
+            least[:, j] = np.maximum(least[:, j], np.rint(middle - half[rows]))
+            most[:, j] = np.minimum(most[:, j], np.rint(middle + half[rows]))
+    return least.astype(int), most.astype(int)
 
 
 def count(runs: Array) -> int:

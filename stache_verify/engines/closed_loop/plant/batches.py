@@ -23,7 +23,6 @@ from stache_verify.space.arrays import Array, Floats, Ints
 _MOST_SETS = 1 << 14  # in a batch at once
 _LEAST_BRANCHES = 64  # that each of its owners may have
 _STEP_COST = 100  # what a step costs however few its sets, as a number of sets
-_MOST_LINES = 1 << 23  # of cells in a batch's images
 _CELLS_PER_SET = 200  # listing so many costs as much as a step of one set
 
 
@@ -76,11 +75,10 @@ def follow(given: tuple[Loop, Settings], batch: Batch, budget: Budget | None = N
         if batch.last:
             flow.give_up(Fault.LATE)
         elif lattice is not None and not flow.fault.any():
-            first, last, inside = lattice.touched(flow.sets)
-            if inside.all() and (last - first + 1.0)[:, :-1].prod(axis=1).sum() <= _MOST_LINES:
-                runs = lattice.runs(first, last)
-            else:
+            if (touched := lattice.touched(flow.sets)) is None:
                 flow.give_up(Fault.GREW)
+            else:
+                runs = touched
     visited = flow.visited()
     tube, boxes = np.array(list(map(hull, visited))), sketch(np.vstack(visited), settings.units)
     work = flow.work + _STEP_COST * flow.step + np.diff(runs).sum() // _CELLS_PER_SET

@@ -35,14 +35,14 @@ def _modes(before: Floats, after: Floats) -> tuple[Floats, Floats]:
     width = before.shape[1]
     fitted = np.linalg.lstsq(np.column_stack([before, np.ones(len(before))]), after)[0][:width]
     values, vectors = np.linalg.eig(fitted)  # it acts on rows, so these are the left eigenvectors of a step
-    covariance = before.T @ before / len(before) + 1e-6 * np.eye(width)
+    covariance = np.atleast_2d(np.cov(before.T))
     rows, rates = [], []
     for mode in np.argsort(np.abs(values)):
         pair = np.array([vectors[:, mode].real, vectors[:, mode].imag])
         if values[mode].imag == 0:
             rows.append(pair[0])
-        elif values[mode].imag > 0:  # a turning pair is whitened, so that its cells are about square
-            rows += list(np.linalg.solve(np.linalg.cholesky(pair @ covariance @ pair.T + 1e-15 * np.eye(2)), pair))
+        elif values[mode].imag > 0:  # in its plane a pair only turns, so any right angle will do: that of the runs
+            rows += list(np.linalg.eigh(pair @ covariance @ pair.T).eigenvectors.T @ pair)
         rates.append(abs(values[mode]))
     axes = np.array(rows) / np.linalg.norm(rows, axis=1, keepdims=True)
     if not np.linalg.cond(axes) < _WORST_CONDITION:

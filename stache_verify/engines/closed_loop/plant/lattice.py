@@ -2,6 +2,7 @@
 
 import base64
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from stache_verify.engines.closed_loop.plant.sets import Sets
 from stache_verify.space.arrays import Floats, Ints, Mask
 
 _MARGIN = 2.0**-14  # of a cell, around an image: far more than the kernel adds for its rounding
+_MOST_LINES = 1 << 23  # of cells, in the images of one batch
+_STEEPEST = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +46,45 @@ class Lattice:
         size = np.abs(self.centre) + (np.abs(whole) + 1) @ np.abs(self.edges)
         return Sets.spanned(self.centre + whole @ self.edges, self.edges / 2, size)
 
-    def touched(self, sets: Sets) -> tuple[Ints, Ints, Mask]:
-        """The first and last coordinates of a block of cells that holds each set, and whether it has keys."""
-        middle = (sets.centre - self.centre) @ self.inverse
-        reach = np.einsum("igj->ij", np.abs(sets.generators @ self.inverse)) + _MARGIN
-        inside = (np.abs(middle) + reach < self.side // 2 - 2).all(axis=1)
-        first, last = (np.rint(np.where(inside[:, None], middle + sign * reach, 0)) for sign in (-1, 1))
-        return first.astype(np.int64), last.astype(np.int64), inside
+    def touched(self, sets: Sets) -> Ints | None:
+        """The cells that the sets may touch; None if those are too many, or have no keys.
 
-    def runs(self, first: Ints, last: Ints) -> Ints:
-        """The cells of these blocks."""
-        keys, spans = (first + self.side // 2) @ self.places, last - first + 1
-        rows = np.arange(len(keys))
-        for axis, place in enumerate(self.places[:-1]):
-            counts = spans[rows, axis]
-            keys, rows = np.repeat(keys, counts) + _counting(counts) * place, np.repeat(rows, counts)
-        return merged(np.column_stack([keys, keys + spans[rows, -1]]))
+        Axis by axis, each choice of the coordinates so far gets the range of the next one.
+        """
+        middle, generators = (sets.centre - self.centre) @ self.inverse, sets.generators @ self.inverse
+        reach = np.einsum("igj->ij", np.abs(generators)) + _MARGIN
+        if not (np.abs(middle) + reach < self.side // 2 - 2).all():
+            return None
+        # Only a disturbance keeps generators, and makes a set long and slanted however small its cell was.
+        slanted = generators.shape[1] > 2 * len(self.centre)
+        rows, chosen = np.arange(len(sets)), np.zeros((len(sets), 0), np.int64)
+        for axis in range(len(self.centre)):
+            low, high = -reach[rows, axis], reach[rows, axis]
+            for earlier in range(axis if slanted else 0):
+                offset = chosen[:, earlier] - middle[rows, earlier]
+                for slope, width in _bands(generators[:, :, earlier], generators[:, :, axis]):
+                    centre = slope[rows] * offset
+                    low, high = np.maximum(low, centre - width[rows]), np.minimum(high, centre + width[rows])
+            first, last = (np.rint(middle[rows, axis] + end).astype(np.int64) for end in (low, high))
+            counts = np.maximum(last - first + 1, 0)
+            if axis == len(self.centre) - 1:
+                break
+            if counts.sum() > _MOST_LINES:
+                return None
+            chosen = np.column_stack([np.repeat(chosen, counts, axis=0), np.repeat(first, counts) + _counting(counts)])
+            rows = np.repeat(rows, counts)
+        keys = (np.column_stack([chosen, first]) + self.side // 2) @ self.places
+        return merged(np.column_stack([keys, keys + counts])[counts > 0])
+
+
+def _bands(across: Floats, along: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """Seen along two axes a set is a polygon, with a pair of sides for each generator: their slope, and half their gap.
+
+    The gap allows for any place across a cell.
+    """
+    for slope in np.clip(along / np.where(across == 0, np.inf, across), -_STEEPEST, _STEEPEST).T:
+        width = np.abs(along - slope[:, None] * across).sum(axis=1)
+        yield slope, width + np.abs(slope) * (0.5 + _MARGIN) + _MARGIN
 
 
 def merged(runs: Ints) -> Ints:
