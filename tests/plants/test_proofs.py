@@ -2,14 +2,16 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 
 from stache_verify import check
 from stache_verify.checker.kernel import Mismatch, Rejected
 from stache_verify.checker.kernel.plant.lattice import Lattice
-from stache_verify.engines.closed_loop.plant import batches, proofs
+from stache_verify.engines.closed_loop.plant import batches, closure, proofs
 from stache_verify.engines.closed_loop.plant.lattice import merged, packed
 from tests.plants.loops import Problem, domain_of, linear
 from tests.worlds import altered
@@ -102,7 +104,7 @@ def test_a_premise_that_never_holds_is_vacuous():
 @pytest.fixture(scope="module")
 def swept():
     """With a poor sensor either action is possible at every step, so pieces branch again and again. Cells merge."""
-    problem = climb(eventually="x >= 1", tolerance={"x": 2})
+    problem = climb(eventually="x >= 1", tolerance={"x": 2}, within=16)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(proofs, "_HEAD_START", 0)
         patch.setattr(batches, "_MOST_SETS", 0)
@@ -125,6 +127,22 @@ def test_a_resumed_search_repeats_no_batch(tmp_path, monkeypatch):
     first = proof()
     monkeypatch.delattr(batches, "Flow")
     assert first is not None and proof() == first
+
+
+def test_workers_find_the_same_proof(monkeypatch):
+    """A stand-in for the team, which sends the job and its results through a pickle and returns them out of order."""
+
+    def spread(job, batches, here):
+        sent.append(len(batches))
+        job = cloudpickle.loads(cloudpickle.dumps(job))
+        return [(batch, job.run(job.make(), cloudpickle.loads(cloudpickle.dumps(batch)))) for batch in batches[::-1]]
+
+    monkeypatch.setattr(closure, "_BATCH", 4)
+    problem, sent = windy(always="abs(x) <= 0.25"), []
+    alone = problem.attempt().proof
+    team = SimpleNamespace(wanted=lambda: True, worked=lambda seconds: None, map=spread)
+    problem.subject.oracle.parallel = SimpleNamespace(team=team)
+    assert problem.attempt().proof == alone is not None and sent
 
 
 def test_without_bounds_nothing_is_proved():

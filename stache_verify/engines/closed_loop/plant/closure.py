@@ -82,7 +82,7 @@ class Invariant(LatticeSearch):
             self.size = int(np.diff(listed).sum())
             self.follower.budget.stage(f"closing an invariant of {self.size:,} cells, {len(waiting):,} of them new")
             taken = np.zeros(len(waiting), bool)
-            count = min(len(waiting), _BATCH * int(np.clip(self.size // (32 * _BATCH), 1, _ROUND)))
+            count = min(len(waiting), _BATCH * int(np.clip(self.size // (8 * _BATCH), 1, _ROUND)))
             taken[np.argpartition(-distances, count - 1)[:count]] = True
             owners, waiting, distances = np.sort(waiting[taken]), waiting[~taken], distances[~taken]
         return {"cells": packed(listed)}

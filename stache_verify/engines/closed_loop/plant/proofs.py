@@ -29,7 +29,7 @@ from stache_verify.space.space import Space
 _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
 _LONGEST_FLOW = 2000  # steps, unless the simulated runs take longer to end
-_GLIMPSED_STEPS = 50
+_GLIMPSED_STEPS = 20
 _STRIDE = 5  # steps from cells to cells
 # Work is counted in steps of one set.
 _HEAD_START = 200_000
@@ -113,7 +113,7 @@ def _turns(follower: Follower, within: int | None, runs: Survey) -> list[Turn]:
     if within is not None and within <= max(steps, _LONGEST_FLOW):
         steps = within + loop.uses_action
     elif runs.last_step is None and not loop.eventually:  # no flow would be long enough, but it shows the first steps
-        return [Turn(Splitting(follower, within, _GLIMPSED_STEPS), _GLIMPSE, most=_GLIMPSE), *on_lattices(Invariant, 0)]
+        return [Turn(Splitting(follower, within, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
     flow, sweeps = Splitting(follower, within, steps), on_lattices(Sweep, _HEAD_START)
     if loop.eventually:
         return [Turn(flow), *sweeps]

@@ -37,6 +37,8 @@ class Splitting(Search):
                 break
             safe_steps = found.last_step - (found.fault != Fault.LATE) - self.loop.uses_action
             self._open, self._safe_steps = pieces[failed], max(self._safe_steps, int(safe_steps[failed].min()))
+            if not self.loop.eventually and not self.size and (found.fault == Fault.LATE).all():
+                return  # it has shown these steps, and no run ends in them
             self.setback = Setback.first_in(found, 0, self.size)
             if 2 * failed.sum() > _MOST_PIECES or not self._halvable(self._open).any(axis=1).all():
                 return
