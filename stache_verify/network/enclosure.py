@@ -19,7 +19,11 @@ from stache_verify.network.operations import Activation, Affine, Elementwise, Li
 from stache_verify.network.rounding import LARGEST, OWN_ROUNDING, UNIT
 from stache_verify.space.arrays import Floats, Ints, Mask
 
-_ROWS = 512  # bounded at a time, so that the arrays stay in the processor's cache
+_ROWS = 1024  # bounded at a time, so that the arrays stay in the processor's cache
+
+# Once it has freed one large block, glibc keeps that much memory at hand. Until then it returns each of our temporary
+# arrays to the system, and the page faults take as long as the arithmetic.
+np.empty(3 << 20)
 
 Slopes = dict[
     Node, Floats
@@ -239,9 +243,9 @@ class Enclosure:
                 bound += _dot(weights, offsets)
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
-                up, down = np.maximum(weights, 0), np.minimum(weights, 0)
+                down = np.minimum(weights, 0)
+                up, pairs = weights - down, zip(lines.floors, lines.slopes, strict=True)
                 bound += _dot(up, lines.below[rows]) + _dot(down, lines.above[rows])
-                pairs = zip(lines.floors, lines.slopes, strict=True)
                 parts = (
                     weights * s[rows, None] if f is s else up * f[rows, None] + down * s[rows, None] for f, s in pairs
                 )

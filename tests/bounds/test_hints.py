@@ -1,20 +1,25 @@
 """Hints make a bound tighter or looser, and never false."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stache_verify import Domain, Factor, check, explain
 from stache_verify.checker.kernel import bounds as kernel
 from stache_verify.checker.kernel.moves import Moves
+from stache_verify.engines.bounds import bounder
 from stache_verify.engines.bounds.geometry import Geometry
 from stache_verify.engines.bounds.tuning import as_cases, tune
 from stache_verify.network.enclosure import Claims, Enclosure
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
+from tests.bounds.test_bounds import networked_worlds
 from tests.bounds.test_claims import CUBE, STATES
-from tests.worlds import network
+from tests.worlds import by_definition, eager_bounds, network, stated
 
 
 class Cube:
@@ -85,3 +90,27 @@ def test_cases_that_leave_a_gap_or_are_out_of_range_are_refused(cases):
 def test_only_a_relu_can_be_split():
     with pytest.raises(ValueError, match="no free ReLU"):
         Cube(0, "Tanh").slack({"cases": [[0, [], []]]})
+
+
+@settings(max_examples=20)
+@given(networked_worlds().filter(lambda case: isinstance(case[1][1], torch.nn.ReLU)), st.data())
+def test_a_radius_by_cases_of_relus_is_the_true_one(case, data):
+    world, module, table = case
+    seed = data.draw(st.sampled_from(world.states))
+    with eager_bounds(), patch.object(bounder, "MANY_FACTORS", 1):
+        result = explain(module, world.domain, seed, region=False, cross_check=False, attribution=False, figures=False)
+    expected = by_definition(world, table, seed) | {"region": None}
+    assert stated(result, expected) == expected
+
+
+def test_many_factors_are_settled_by_cases_that_the_kernel_needs():
+    domain = Domain([Factor.numerical(f"x{i}", -1, 1, 0.02) for i in range(16)], actions=3)
+    module = network(4, 16)
+    options = {"region": False, "cross_check": False, "attribution": False, "figures": False, "time": 40}
+    result = explain(module, domain, [0] * 16, **options)
+    cover = result.certificate["proof"]["cover"]
+    hinted = [entry for entry in cover if isinstance(entry[-1], dict)]
+    split = [entry for entry in hinted if any(len(tree or ()) > 1 for tree in entry[-1]["cases"])]
+    assert result.status == "proved" and split and check(result, module).status == "accepted"
+    split[0].pop()
+    assert check(result.certificate, module).status == "rejected"

@@ -15,7 +15,7 @@ from .operations import RULES, TINY, UNIT, Node, Strip, strip_of
 LARGEST = 1e30  # past this a partial sum might overflow, and nothing is proved
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 OWN = 2.0**-48  # for each term of one of our own float64 sums: 32 times what it can lose
-_ROWS = 512  # bounded at a time, so that the arrays stay in the processor's cache
+_ROWS = 1024  # bounded at a time, so that the arrays stay in the processor's cache
 
 
 class Claims(NamedTuple):
@@ -214,7 +214,8 @@ class Enclosure:
                 gain, part = self._in_case(index, rows, weights[:, 0], *chosen[index])
                 least, parts = least + gain[:, None], [part[:, None]]
             else:
-                strip, up, down = self.strips[index], np.maximum(weights, 0), np.minimum(weights, 0)
+                strip, down = self.strips[index], np.minimum(weights, 0)
+                up = weights - down
                 least += _dot(up, strip.below[rows]) + _dot(down, strip.above[rows])
                 pairs = zip(strip.floors, strip.slopes, strict=True)
                 parts = [

@@ -16,8 +16,9 @@ from stache_verify.space.arrays import Floats, Ints
 
 Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form is least in the set of its row
 
-_ROUNDS = 4
+_ROUNDS = 5
 _FIRST_STEP, _DECAY = 0.5, 0.6  # as a share of the range of the activation's own slope
+_RECOVERED = 0.6  # of what its lines lose: a claim that lacks more is not tuned
 _HOPE = 2.0  # a claim is dropped unless it would hold after so many times the gain that one round seems to bring
 _TUNED = ("relu", "leaky_relu", "clip", "tanh", "sigmoid", "elu")
 _DIGITS = 3
@@ -27,8 +28,10 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
     """The best bound that was reached for each claim, and the slopes that give it."""
     nodes = [node for node in enclosure.values if node.operation is not None and node.operation.name in _TUNED]
     best, kept = found.bound.copy(), {node: np.full((len(claims.rows), node.width), np.nan) for node in nodes}
-    active, slopes = np.arange(len(claims.rows)), {node: part.copy() for node, part in kept.items()}
-    for step in _FIRST_STEP * _DECAY ** np.arange(_ROUNDS if nodes else 0):
+    active = np.flatnonzero(found.bound + _RECOVERED * _losses(enclosure, claims.rows, found, nodes) > 0)
+    slopes = {node: part[active] for node, part in kept.items()}
+    found = Least(found.bound[active], found.coefficients[active], {n: w[active] for n, w in found.weights.items()})
+    for step in _FIRST_STEP * _DECAY ** np.arange(_ROUNDS if len(active) else 0):
         rows = claims.rows[active]
         gain = _move_slopes(enclosure, rows, found, slopes, worst(rows, np.nan_to_num(found.coefficients)), step)
         hopeful = (best[active] <= 0) & (found.bound + _HOPE * gain > 0)
@@ -41,6 +44,13 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
         for node in nodes:
             kept[node][active[better]] = slopes[node][better]
     return best, kept
+
+
+def _losses(enclosure: Enclosure, rows: Ints, found: Least, nodes: list[Node]) -> Floats:
+    """The most that each claim loses to the gaps between lines."""
+    lines: dict[Node, Any] = {node: enclosure.values[node].lines for node in nodes}
+    parts = ((np.abs(found.weights[n]) * (lines[n].above - lines[n].below)[rows]).sum(axis=1) for n in nodes)
+    return sum(parts, np.zeros(len(rows)))
 
 
 def _move_slopes(enclosure: Enclosure, rows: Ints, found: Least, slopes: Slopes, inputs: Floats, step: float) -> Floats:
