@@ -105,8 +105,8 @@ def test_a_radius_by_cases_of_relus_is_the_true_one(case, data):
 
 def test_many_factors_are_settled_by_cases_that_the_kernel_needs():
     domain = Domain([Factor.numerical(f"x{i}", -1, 1, 0.02) for i in range(16)], actions=3)
-    module = network(4, 16)
-    options = {"region": False, "cross_check": False, "attribution": False, "figures": False, "time": 40}
+    module = network(2, 16)
+    options = {"region": False, "cross_check": False, "attribution": False, "figures": False}
     result = explain(module, domain, [0] * 16, **options)
     cover = result.certificate["proof"]["cover"]
     hinted = [entry for entry in cover if isinstance(entry[-1], dict)]

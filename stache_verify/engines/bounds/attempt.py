@@ -9,7 +9,7 @@ from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_cases, tune
 from stache_verify.network.enclosure import Claims, Least
-from stache_verify.space.arrays import Array, Ints, Mask, States
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.listing import Tick
 
 _MOST_PROGRAMS = 100_000  # for one claim in one cell; then a factor is split after all
@@ -60,10 +60,18 @@ class Attempt:
                 search = CaseSearch(relaxation, self.claims.weights[claim], self.claims.constants[claim])
                 outcome = search.run(_MOST_PROGRAMS, tick)
                 if outcome.worst is not None:
-                    self.failing[row] = geometry.state_after(row, outcome.worst)
+                    self.failing[row] = self._state_near(claim, outcome.worst)
                 if outcome.tree is None:
                     break
                 self.bound[claim], self.cases[claim] = np.inf, outcome.tree
+
+    def _state_near(self, claim: int, moves: Floats) -> States:
+        """Rounding may take a point back to where the claim holds, so a few steps further on are tried too."""
+        geometry, network = self.bounded.geometry, self.bounded.enclosure.network
+        scales = 1 + np.array([0, 1, 2, 4, 8]) / max(np.abs(moves).sum(), 1)
+        states = np.array([geometry.state_after(self.claims.rows[claim], scale * moves) for scale in scales])
+        outputs = network.values(geometry.wiring.inputs(states))[network.output]
+        return states[np.argmax(outputs @ self.claims.weights[claim] + self.claims.constants[claim] <= 0)]
 
     def proved(self) -> Mask:
         """(cells, remedies)"""

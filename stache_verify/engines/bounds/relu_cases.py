@@ -20,6 +20,7 @@ from stache_verify.space.arrays import Floats, Ints
 
 _PENALTY = 100.0  # for breaking a sign, against the claim's own steepest term. With it no program is infeasible
 _ROUNDING = 2e-5  # of the outputs' scale: an optimum must pass this, to outlast the float32 terms that it leaves out
+_PATIENCE = 16  # programs spent in looking for a still nearer point
 _DIGITS = 7
 _OPTIONS = {"output_flag": False, "presolve": "off"}
 
@@ -110,30 +111,43 @@ class CaseSearch:
         self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
 
     def run(self, most_programs: int, tick: Callable[[], None]) -> Outcome:
-        """Depth first, so that each program starts from the basis of a near one."""
-        leaves, waiting = _Leaves(), [self.signs]
-        for solved in range(1, most_programs + 1):
+        """Depth first, so that each program starts from the basis of a near one.
+
+        Where the claim fails in a ball, the ball shrinks and the search goes on a little, for a nearer point.
+        """
+        relaxation, leaves, waiting, worst = self.relaxation, _Leaves(), [self.signs], None
+        solved = 0
+        while (solved := solved + 1) <= most_programs:
             if solved % 64 == 0:
                 tick()
             self._fix(waiting.pop())
             self.highs.run()
             solution, status = self.highs.getSolution(), self.highs.getModelStatus()
             if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
-                return Outcome(programs=solved)
+                return Outcome(None, worst, solved)
             duals = np.array(solution.row_dual[: 3 * len(self.y)]).reshape(3, -1)
             if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
                 self._close(leaves, duals, np.array(solution.col_dual)[self.y])
                 if not waiting:
-                    return Outcome(self._confirmed(leaves), programs=solved)
+                    return Outcome(self._confirmed(leaves) if worst is None else None, worst, solved)
                 continue
             point = np.array(solution.col_value)
             point[-1] = 1  # in place of the penalty's variable
             blame = -duals[1] * self.above  # what each chord costs the bound (Bunel et al. 2020)
+            if blame.max() <= 0:  # no chord costs anything at the margin, yet the point may still lean on one
+                blame = np.where(self.signs == 0, point[self.y] - np.maximum(point @ self.z, 0), 0)
             if self._fails_at(point) or blame.max() <= 0:
-                return Outcome(worst=point[: len(self.relaxation.moves)] @ self.relaxation.moves, programs=solved)
+                shares = point[: len(relaxation.moves)]
+                worst, nearer = shares @ relaxation.moves, shares @ relaxation.costs - 1
+                if relaxation.slack is None or nearer < 0:
+                    return Outcome(None, worst, solved)
+                self.highs.changeRowBounds(self.highs.getNumRow() - 1, -np.inf, nearer)
+                waiting.append(self.signs)
+                most_programs = solved + _PATIENCE
+                continue
             leaves.tree.append(relu := int(blame.argmax()))
             waiting += [np.where(np.arange(len(self.y)) == relu, sign, self.signs) for sign in (1, -1)]
-        return Outcome(programs=most_programs)
+        return Outcome(None, worst, most_programs)
 
     def _program(self, costs: Floats, offset: float) -> Any:
         relaxation, count = self.relaxation, len(self.y)

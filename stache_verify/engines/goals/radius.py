@@ -68,8 +68,8 @@ class _NoChange(Goal):
             self.nearest, self.limit = (least, [*earlier, found]), least
 
     def probe(self, states: States) -> None:
-        nearer = self.limit - (self.nearest[0] is not None)
-        states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= nearer)]
+        """A suspect is usually at the limit itself. If it is bad, a nearer state may well be too."""
+        states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= self.limit)]
         if self.wiring is not None and len(states):
             lead = margins(self.wiring, states, self.bad)[0]
             if lead.min() < 0:
