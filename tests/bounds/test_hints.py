@@ -14,6 +14,7 @@ from stache_verify.checker.kernel.moves import Moves
 from stache_verify.engines.bounds import bounder
 from stache_verify.engines.bounds.geometry import Geometry
 from stache_verify.engines.bounds.tuning import as_cases, tune
+from stache_verify.engines.cover import method
 from stache_verify.network.enclosure import Claims, Enclosure
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
@@ -97,7 +98,7 @@ def test_only_a_relu_can_be_split():
 def test_a_radius_by_cases_of_relus_is_the_true_one(case, data):
     world, module, table = case
     seed = data.draw(st.sampled_from(world.states))
-    with eager_bounds(), patch.object(bounder, "MANY_FACTORS", 1):
+    with eager_bounds(), patch.object(bounder, "MANY_FACTORS", 1), patch.object(method, "_PROGRAM", 1):
         result = explain(module, world.domain, seed, region=False, cross_check=False, attribution=False, figures=False)
     expected = by_definition(world, table, seed) | {"region": None}
     assert stated(result, expected) == expected
@@ -110,7 +111,7 @@ def test_many_factors_are_settled_by_cases_that_the_kernel_needs():
     result = explain(module, domain, [0] * 16, **options)
     cover = result.certificate["proof"]["cover"]
     hinted = [entry for entry in cover if isinstance(entry[-1], dict)]
-    split = [entry for entry in hinted if any(len(tree or ()) > 1 for tree in entry[-1]["cases"])]
+    split = [entry for entry in hinted if any(len(tree or ()) > 1 for tree in entry[-1].get("cases", ()))]
     assert result.status == "proved" and split and check(result, module).status == "accepted"
     split[0].pop()
     assert check(result.certificate, module).status == "rejected"

@@ -64,6 +64,7 @@ class Refiner:
             raise Undecided("some cells stay undecided; the decision boundary may touch the scope")
 
     def _branch(self, work: Queue, until: float) -> None:
+        by_programs = all(bounder.splits_relus for bounder in self.bounders)
         while work and self.cells_bounded < until:
             self.budget.tick()
             if self.cells_bounded > _MOST_CELLS:
@@ -73,10 +74,10 @@ class Refiner:
             _, may, advice = self.goal.scope.over(*tight.box)
             for node in np.setdiff1d(nodes, nodes[rows[may]], assume_unique=True).tolist():
                 self.tree.close(node, OUTSIDE)
-            large = may & self.method.bounds_cells(tight)
+            large = may & self.method.bounds_cells(tight, by_programs)
             if (small := may & ~large).any():
                 self._query(nodes[rows[small]], tight[small])
-            if all(bounder.splits_relus for bounder in self.bounders):
+            if by_programs:
                 large &= ~self._split_off_counterexamples(work, nodes[rows], cells[rows], tight, large)
             if large.any():
                 self._bound(work, nodes[rows[large]], cells[rows[large]], tight[large], advice[large])

@@ -19,6 +19,7 @@ from stache_verify.space.listing import Tick, TooHard, at_most, states_in
 
 # The most states that are queried, where bounds could be used:
 QUERIED_CELL = 128  # in one cell: about what two bounds cost
+_PROGRAM = 128  # times as many where a bound needs linear programs
 QUERIED_STATES = 10_000  # in a ball, or in a property's scope
 _AWKWARD = 20  # times as many in a scope that boxes fit badly
 _SPARSE_BALL = 2_000_000  # in a ball of which few states are valid
@@ -38,10 +39,13 @@ class Method:
         except Unreadable as reason:
             self.only_queries = str(reason)
 
-    def bounds_cells(self, cells: Cells) -> Mask:
-        """Which cells to bound, in a cover that uses bounds."""
+    def bounds_cells(self, cells: Cells, by_programs: bool) -> Mask:
+        """Which cells to bound, in a cover that uses bounds. One `by_programs` needs HiGHS, and costs more."""
         if self._frame.space.has_reals:
             return np.ones(len(cells), bool)
+        if by_programs and self._frame.centre is not None:  # with many factors, the quick estimate is far too high
+            sizes = [self._frame.counts(cells[row : row + 1]).sum() for row in range(len(cells))]
+            return np.array([size > QUERIED_CELL * _PROGRAM for size in sizes], bool)
         return self._frame.size_at_most(cells) > QUERIED_CELL
 
     def bounds_band(self, near: int, asked: int, exceeds: Callable[[int], bool]) -> bool:
