@@ -137,7 +137,7 @@ def test_workers_find_the_same_proof(monkeypatch):
         job = cloudpickle.loads(cloudpickle.dumps(job))
         return [(batch, job.run(job.make(), cloudpickle.loads(cloudpickle.dumps(batch)))) for batch in batches[::-1]]
 
-    monkeypatch.setattr(closure, "_BATCH", 4)
+    monkeypatch.setattr(closure, "_BATCH", 1)
     problem, sent = windy(always="abs(x) <= 0.25"), []
     alone = problem.attempt().proof
     team = SimpleNamespace(wanted=lambda: True, worked=lambda seconds: None, map=spread)
