@@ -234,8 +234,9 @@ BLOCKS = {
     "peers": (peers, ("peers",)),
     "closed_loop": (printed, ("closed_loop",)),
     "plants": (printed, ("plants",)),
+    "why": (printed, ("why",)),
     "audit": (printed, ("audit",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
-ALONE |= dict.fromkeys(("closed_loop", "plants", "audit"), printed)
+ALONE |= dict.fromkeys(("closed_loop", "plants", "why", "audit"), printed)
