@@ -188,7 +188,7 @@ class _Reader:
     def linear(self, term: Term) -> Linear:
         if term.word is not None:
             if _NUMBER.fullmatch(term.word):
-                return Counter({_CONSTANT: _number(term)})  # type: ignore[dict-item]
+                return Counter({_CONSTANT: _number(term)})
             if term.word not in self.declared:
                 _refuse(term.line, f"{term.word[:40]!r} is neither a number nor declared above. Declare it first.")
             return Counter({term.word: 1})

@@ -69,6 +69,9 @@ class Claims(NamedTuple):
     weights: Floats
     constants: Floats
 
+    def take(self, places: Ints) -> "Claims":
+        return Claims(self.rows[places], self.weights[places], self.constants[places])
+
 
 class Least(NamedTuple):
     """For each claim: `bound` is below its left side, as is `bound + fall + coefficients · move`."""
@@ -224,7 +227,8 @@ class Enclosure:
         self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
         """As `Least`, for (sets, sums, width) weights. With `chosen` slopes there is one sum for each set."""
-        pending, bound = {start: weights}, np.zeros(weights.shape[:2])
+        pending = {start: weights}
+        bound: Floats = np.zeros(weights.shape[:2])
         for node in reversed(self.values):
             if node not in pending:
                 continue

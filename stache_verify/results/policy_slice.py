@@ -23,4 +23,4 @@ class PolicySlice:
     def differs(self, one: int, other: int) -> Mask:
         """Between two of the policies."""
         answers = self.actions if self.values is None else self.values
-        return abs(answers[one] - answers[other]) > self.tolerance  # type: ignore[no-any-return]
+        return abs(answers[one] - answers[other]) > self.tolerance

@@ -1,12 +1,11 @@
 """`attribute`: which factors made the decision, by Counterfactual Shapley Values. Nothing here is certified."""
 
-import logging
 from dataclasses import replace
 from typing import Any, Unpack
 
 from stache_verify.attribution.averaging import BINS
 from stache_verify.attribution.background import Survey
-from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, QUICK_LOOK, full_effort, quick_effort
+from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, full_effort
 from stache_verify.attribution.game import Groups, players_of
 from stache_verify.attribution.merging import SWEEPS
 from stache_verify.attribution.outcome import attribution_of
@@ -17,13 +16,11 @@ from stache_verify.results.attribution import Attribution, Baseline, Measure, On
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Controls, Heads
-from stache_verify.space.arrays import States
 from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
+from stache_verify.tasks.common.attached_attribution import noting_other_controls
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
-
-log = logging.getLogger("stache_verify")
 
 
 @recorded
@@ -99,33 +96,7 @@ def attribute(
     explained = own if action is None else _action_index(subject, action, request.part, own)
     rival = None if against is None else _action_index(subject, against, request.part, explained)
     found = attribution_of(subject, valuation, players, explained, rival)
-    return found if control is not None else _noting_other_controls(subject, found)
-
-
-def attached_attribution(subject: Subject, seed: States, action: int, control: int = 0) -> Attribution | None:
-    """The default attribution in bounded work, for `explain`; on a small domain, exactly that of `attribute`.
-
-    None where there is none to give, as for a policy without finite scores. Raises Undecided if the time ends.
-    """
-    oracle, tick = subject.oracle, subject.budget.tick
-    try:
-        output = next(oracle.outputs(seed[None]))
-        if output.scores is None and output.controls is None:
-            return None
-        request = Request(quick=True) if output.controls is None else Request("vanilla", quick=True, part=control)
-        survey = Survey(subject.domain, seed, QUICK_LOOK, tick)
-        if (effort := quick_effort(oracle, survey.sample.count)) is None:
-            return None
-        survey.effort = effort
-        valuation = PolicyValuation(request, survey, oracle)
-        found = attribution_of(subject, valuation, players_of(subject.space, None), int(action), None)
-    except InputError as error:  # a fault in states or dynamics that the explanation itself does not rest on
-        log.info(f"No attribution is attached. {error}")
-        return None
-    found = _noting_other_controls(subject, found)
-    if found.background_sampled or found.orders is not None:
-        return replace(found, notes=(*found.notes, "This is a quick estimate; `attribute` uses larger samples."))
-    return found
+    return found if control is not None else noting_other_controls(subject, found)
 
 
 def _word(given: object) -> Any:
@@ -170,13 +141,6 @@ def _require_plain_control(request: Request, action: Action | None) -> None:
                 f"{flag} is about a choice among actions, but the domain has controls, whose value is split. "
                 "Leave it out; --control NAME says which control."
             )
-
-
-def _noting_other_controls(subject: Subject, found: Attribution) -> Attribution:
-    if subject.domain.controls is None or len(subject.domain.controls.names) == 1:
-        return found
-    note = f"This is about {found.control} alone; `attribute --control NAME` splits another control."
-    return replace(found, notes=(*found.notes, note))
 
 
 def _action_index(subject: Subject, action: Action, head: int | None, others: int | None) -> int:

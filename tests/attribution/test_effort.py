@@ -16,7 +16,8 @@ from stache_verify.runtime.budget import Undecided
 from stache_verify.space.factor import Factor
 from stache_verify.space.listing import no_limit
 from stache_verify.space.space import Space
-from stache_verify.tasks.attribute import attached_attribution, attribute
+from stache_verify.tasks.attribute import attribute
+from stache_verify.tasks.common.attached_attribution import attached_attribution
 from stache_verify.tasks.common.inputs import prepare, seed_state
 from tests.attribution.support import vector
 

@@ -154,7 +154,8 @@ def settle_every_set(sufficient: list[Factors], contrastive: list[Factors], tick
         if not included or not missed:
             return False  # with all the other factors in, or all out
         counts = Counter(column for columns in included + missed for column in columns)
-        column = max(min(included + missed, key=len), key=counts.__getitem__)
+        smallest = min(included + missed, key=len)
+        column = max(smallest, key=counts.__getitem__)
         cases.append(([s - {column} for s in included], [c for c in missed if column not in c]))
         cases.append(([s for s in included if column not in s], [c - {column} for c in missed]))
     return True

@@ -8,7 +8,7 @@ import numpy as np
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_cases, tune
-from stache_verify.network.enclosure import Claims, Least
+from stache_verify.network.enclosure import Least
 from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.listing import Tick
 
@@ -38,7 +38,7 @@ class Attempt:
     def tune_slopes(self) -> None:
         if not len(failed := self.failed[np.isfinite(self.bound[self.failed])]):
             return
-        claims, enclosure, found = Claims(*(field[failed] for field in self.claims)), self.bounded.enclosure, self.found
+        claims, enclosure, found = self.claims.take(failed), self.bounded.enclosure, self.found
         claims = claims._replace(constants=claims.constants - self.bounded.spare(claims))
         weights = {node: part[failed] for node, part in found.weights.items()}
         start = Least(found.bound[failed], found.coefficients[failed], weights)

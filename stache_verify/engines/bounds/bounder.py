@@ -56,8 +56,8 @@ class Bounder:
             closed = attempt.bounded.enclosure.finite.copy()
             closed[attempt.claims.rows[attempt.failed]] = False
             hopeless = threats.margins(attempt.outputs)[0] < 0
-            shown = attempt.demand.leaders, attempt.proved()
-            return Bounds(closed, hopeless, *shown, *self._advice(attempt, cells), attempt.hints(closed))
+            leaders, proved, advice = attempt.demand.leaders, attempt.proved(), self._advice(attempt, cells)
+            return Bounds(closed, hopeless, leaders, proved, *advice, attempt.hints(closed))
 
     def _advice(self, attempt: Attempt, cells: Cells) -> tuple[States, Floats, Ints, Ints]:
         bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))

@@ -7,7 +7,7 @@ distance, and the cell's slack limits the total cost: a knapsack, whose fraction
 import numpy as np
 
 from stache_verify.network.wiring import Wiring
-from stache_verify.space.arrays import Floats, Ints, States
+from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.cells import Cells, Frame
 
 
@@ -37,7 +37,7 @@ class Geometry:
         self.base, self.forms = wiring.inputs(self.nearest), wiring.matrix[None]
         largest = np.ones((len(lo), len(wiring.matrix)))
         largest[:, : len(wiring.linear)] = hi[:, wiring.linear]
-        self.scale = np.abs(wiring.offset) + largest @ np.abs(wiring.matrix)
+        self.scale: Floats = np.abs(wiring.offset) + largest @ np.abs(wiring.matrix)
 
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
         """For (n or 1, features, m) coefficients: how far each can fall and rise in the box."""
@@ -111,7 +111,7 @@ class Geometry:
         linear = self.wiring.linear
         slopes = coefficients[:, : len(linear)]
 
-        def either(down: Floats, up: Floats) -> Floats:
+        def either(down: Array, up: Array) -> Array:
             return np.where(slopes > 0, down[:, linear][rows], up[:, linear][rows])
 
         gains, costs = [np.abs(slopes) * either(self.down, self.up)], [either(self.down_cost, self.up_cost)]

@@ -16,7 +16,7 @@ from stache_verify.engines.bounds.geometry import Geometry
 from stache_verify.network.enclosure import Claims, Enclosure
 from stache_verify.network.graph import Node
 from stache_verify.network.operations import Affine, Relu, joined
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.space.arrays import Array, Floats, Ints
 
 _PENALTY = 100.0  # for breaking a sign, against the claim's own steepest term. With it no program is infeasible
 _ROUNDING = 2e-5  # of the outputs' scale: an optimum must pass this, to outlast the float32 terms that it leaves out
@@ -54,7 +54,8 @@ class Relaxation:
         self.lower, self.upper = np.zeros(count), np.ones(count)
         first = np.zeros((count + 1, enclosure.network.input_width))
         first[: len(self.moves)], first[-1] = self.moves @ geometry.forms[0], geometry.base[row]
-        self.forms, used = {enclosure.network.nodes[0]: first}, len(self.moves)
+        self.forms: dict[Node, Floats] = {enclosure.network.nodes[0]: first}
+        used = len(self.moves)
         self.relus: list[tuple[Node, Ints, Ints]] = []  # a node, its open entries, and their variables
         for node in enclosure.network.nodes[1:]:
             operands = [self.forms[operand] for operand in node.operands]
@@ -89,7 +90,7 @@ class Relaxation:
     def open_relus(self) -> int:
         return sum(len(entries) for _, entries, _ in self.relus)
 
-    def of_relus(self, part: Callable[[Node], Floats]) -> Floats:
+    def of_relus(self, part: Callable[[Node], Array]) -> Array:
         """The open ReLUs' entries of an array for each node."""
         return np.concatenate([part(node)[..., entries] for node, entries, _ in self.relus], axis=-1)
 
@@ -107,7 +108,7 @@ class CaseSearch:
         objective = relaxation.forms[relaxation.enclosure.network.output] @ weights
         self.unit = max(np.abs(objective[:-1]).max(), 1e-300)
         self.enough = _ROUNDING * float(np.abs(weights) @ relaxation.enclosure.output.scale[row]) / self.unit
-        self.signs = np.zeros(len(self.y))
+        self.signs: Floats = np.zeros(len(self.y))
         self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
 
     def run(self, most_programs: int, tick: Callable[[], None]) -> Outcome:
@@ -198,7 +199,9 @@ class CaseSearch:
         enclosure = relaxation.enclosure
         units = relaxation.of_relus(enclosure.units.__getitem__)
         short = [[float(f"{number:.{_DIGITS}g}") for number in row] for row in np.array(leaves.numbers).tolist()]
-        signs, numbers, first = {}, {}, 0
+        signs: dict[Node, Floats] = {}
+        numbers: dict[Node, Floats] = {}
+        first = 0
         for node, entries, _ in relaxation.relus:
             signs[node], numbers[node] = np.zeros((count, node.width)), np.full((count, node.width), np.nan)
             signs[node][:, entries] = np.array(leaves.signs)[:, first : first + len(entries)]

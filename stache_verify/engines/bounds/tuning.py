@@ -38,7 +38,7 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
         if not hopeful.any():
             break
         active, slopes = active[hopeful], {node: part[hopeful] for node, part in slopes.items()}
-        found = enclosure.least(Claims(*(field[active] for field in claims)), slopes)
+        found = enclosure.least(claims.take(active), slopes)
         better = found.bound > best[active]
         best[active[better]] = found.bound[better]
         for node in nodes:

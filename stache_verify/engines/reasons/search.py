@@ -125,8 +125,9 @@ class _Search:
         numerical = [factor.kind == "numerical" for factor in self.around.space.factors]
         shares = np.where(numerical, np.arange(1, _PULLS + 1)[:, None] / _PULLS, 1)
         state = self._changing(seed + np.rint(shares * (state - seed)).astype(np.int64))[0]
-        self.witnesses[moved := frozenset(np.flatnonzero(state != seed).tolist())] = state
-        self.open_sets.must_hit(moved)
+        changed = frozenset(np.flatnonzero(state != seed).tolist())
+        self.witnesses[changed] = state
+        self.open_sets.must_hit(changed)
 
     def _changing(self, states: States) -> States:
         states = states[self.around.scope.holds(states)]

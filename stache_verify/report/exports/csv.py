@@ -30,7 +30,7 @@ def _chunks(result: Audit) -> Iterator[bytes]:
     table, parts = result.context.table, _parts(result)
     names = [*result.context.domain.space.names, *parts]
     taken = {name.casefold() for name in names}
-    columns = _COLUMNS[1:] if parts else _COLUMNS
+    columns: tuple[str, ...] = _COLUMNS[1:] if parts else _COLUMNS
     columns += () if table.origins is None else _ORIGINS
     header = [*map(safe, names), *(f"audit_{name}" if name in taken else name for name in columns)]
     mismatched = _mismatched_lines(result)

@@ -138,5 +138,5 @@ def _brittle_state(subject: Subject, atlas: Atlas, table: Table, place: int) -> 
         visits=float(table.visits[row]),
         cost=None if np.isnan(cost) else cost,
         risk=float(table.risks[place]),
-        place=table.origins and table.origins.log.place(table.origins.first[row]),
+        place=None if table.origins is None else table.origins.log.place(table.origins.first[row]),
     )

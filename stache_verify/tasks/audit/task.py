@@ -159,7 +159,7 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
     compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
     atlas, count, method, stopped = _atlas(subject, scope, frozen)
     visits, visits_from = _visits(subject, scope, atlas.ranks)
-    ranking = rank(subject, atlas, visits, rows and _origins(subject, rows, compared))
+    ranking = rank(subject, atlas, visits, None if rows is None else _origins(subject, rows, compared))
     histogram, reason = _histogram(atlas.radii), scope.stopped or compared.stopped or stopped
     decided = sum(histogram.values())
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)

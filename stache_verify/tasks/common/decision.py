@@ -12,6 +12,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Ints
 from stache_verify.space.cells import Frame
+from stache_verify.tasks.common.attached_attribution import attached_attribution
 
 log = logging.getLogger("stache_verify")
 
@@ -32,8 +33,6 @@ def checked_question(subject: Subject, frame: Frame, target: int | None) -> Ques
 
 def attribution_at(subject: Subject, question: Question, changes: Ints) -> Attribution | None:
     """`changes` are the outcomes of counterfactuals. Of several controls, it is about the one that the first moves."""
-    from stache_verify.tasks.attribute import attached_attribution
-
     moved = question.tolerance is not None and len(changes) > 0
     control = (int(changes[0]) - 1) // 2 if moved else 0
     return attached_attribution(subject, question.seed, question.action, control)

@@ -186,8 +186,8 @@ def _require_comparable(series: Subject) -> None:
 
 def _visited(played: Sequence[Rollouts]) -> Log:
     columns = ("values", "states", "outside", "lines")
-    joined = {name: np.concatenate([getattr(run.log, name) for run in played]) for name in columns}
-    return Log(actions=None, label=played[0].log.label, **joined)
+    values, states, outside, lines = (np.concatenate([getattr(run.log, name) for run in played]) for name in columns)
+    return Log(values, states, outside, actions=None, lines=lines, label=played[0].log.label)
 
 
 def _confirmed(compare: Callable[[Subject], Comparison], when: str | None) -> Callable[[Subject], int | None]:

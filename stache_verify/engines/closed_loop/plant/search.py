@@ -31,7 +31,7 @@ class Picture:
     def __init__(self, units: Floats) -> None:
         self._units = units
         self._tube: Floats = np.zeros((0, 2 * len(units)))
-        self._boxes = self._tube
+        self._boxes: Floats = self._tube
 
     def add(self, found: Followed, first_step: int = 0) -> None:
         width, stop = len(self._units), first_step + len(found.tube)

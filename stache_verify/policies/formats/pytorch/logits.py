@@ -15,7 +15,7 @@ _SOFTMAXES = {"_softmax", "_log_softmax", "_safe_softmax", "softmax", "log_softm
 
 class _Watch(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.steps: list[tuple[Array, Array]] = []  # each softmax's operand and result
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

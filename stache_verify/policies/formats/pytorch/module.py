@@ -21,6 +21,7 @@ from stache_verify.policies.formats.pytorch.pinning import is_pinned
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.actions import Controls
 from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec, take
@@ -83,7 +84,7 @@ class ModulePolicy(NetworkPolicy):
             self.takes = f"an array of {first.in_features:,} numbers"
             self.read_network(InputLayout((Inlet(None, (first.in_features,), self.dtype),)))
 
-    def bind(self, space: Space, action: Factor | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Factor | Controls | None, spec: ObservationSpec) -> Policy:
         if not self.plain and (layout := self.fit(spec)) is not None:
             spare = copy.deepcopy(self)
             refuse_history(lambda probe: spare._answer_or_none(layout, probe), _probes(spec))
