@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -153,11 +154,13 @@ def test_ctrl_c_reports_what_is_known():
 
 
 def test_a_checkpoint_holds_finished_searches(tmp_path):
+    pinned = torch.nn.Linear(3, 2)  # acts as `plane` does; a function's findings would be searched again
+    pinned.load_state_dict({"weight": torch.tensor([[0.0] * 3, [1.0] * 3]), "bias": torch.tensor([15_000.5, 0])})
     options = {"states": [[5000, 5000, 4990], [5000, 5000, 5009]], "checkpoint": tmp_path / "work"}
     with patch("stache_verify.tasks.audit.search._REGION_STATES", 0):
-        first = audit(plane, fine_grid(), **options)
+        first = audit(pinned, fine_grid(), **options)
         with patch("stache_verify.tasks.audit.search.explain_seed", side_effect=AssertionError):
-            second = audit(plane, fine_grid(), **options)
+            second = audit(pinned, fine_grid(), **options)
     assert first.radius_histogram == second.radius_histogram == {9: 1, 11: 1}
     assert (second.queries, second.brittle, second.factors) == (0, first.brittle, first.factors)
 

@@ -71,7 +71,7 @@ def _may_act(graph: Json, low: Array, high: Array, actions: Array) -> Array:
 
 def _may_score(graph: Json, low: Array, high: Array, scores: Array) -> Array:
     """After a softmax, a runtime may give the logits, the probabilities or their logarithms."""
-    fits: Array = ~((scores < low) | (scores > high)).any(axis=1)
+    fits = np.asarray(~((scores < low) | (scores > high)).any(axis=1))
     if graph["softmax"]:
         with np.errstate(all="ignore"):
             least = np.exp(low - np.logaddexp.reduce(high, axis=1, keepdims=True)) - _SOFTMAX
