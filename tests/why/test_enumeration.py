@@ -1,6 +1,7 @@
 """`why` against every subset, and what it still says when it is cut short."""
 
 import json
+import re
 from dataclasses import replace
 from unittest import mock
 
@@ -114,6 +115,18 @@ def test_a_black_box_beyond_listing_is_unknown_with_a_remedy_that_works():
     assert (result.status, result.contrastive, result.best_sufficient) == ("unknown", (("a",),), ("a", "c"))
     assert "--reach" in result.reason
     assert asked(policy, domain, [5000] * 3, reach=5).sufficient == (("a",),)
+
+
+def test_a_long_search_has_a_minimal_sufficient_set_early():
+    """Any five of the twelve switches change the action, so there are 792 contrastive sets, and 495 sufficient."""
+    domain = Domain([Factor.numerical(f"f{i}", 0, 1) for i in range(12)], actions=2)
+
+    def stop_early(text):
+        if (tried := re.match(r"reasons: (\d+) sets", text)) and int(tried[1]) > 70:
+            raise KeyboardInterrupt
+
+    result = asked(batched(lambda rows: (rows.sum(axis=1) >= 5).astype(int)), domain, [0] * 12, progress=stop_early)
+    assert (result.reason, {len(held) for held in result.sufficient}) == ("interrupted", {8})
 
 
 def test_a_checkpoint_resumes(tmp_path):

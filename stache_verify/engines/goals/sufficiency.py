@@ -1,7 +1,7 @@
 """The goal of one set of factors: with those held at the seed's values, no state within reach changes the action."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,6 +98,7 @@ class Trial(Goal):
         self.question, self.around, self.effort = question, around, effort
         self.counterexample = question.seed  # until there is one
         self.cells_bounded = self._asked = 0
+        self._searches: Iterator[States] = iter(())  # those of the falsifier that have not run yet
 
     def cover(self) -> list[Entry] | None:
         """None if there is a `counterexample`. Raises TooLong after the effort, and Undecided after the budget."""
@@ -142,11 +143,17 @@ class Trial(Goal):
             raise Refuted
 
     def scout(self, cell: Cells) -> None:
+        """Only the first and cheapest search, since one bound closes most sets that are sufficient."""
         (lo,), (hi,) = cell.box
-        for states in Falsifier(self.wirings()[0], lambda _: self._bad).in_box(lo, hi, self.question.seed[None]):
-            self.probe(states)
+        self._searches = Falsifier(self.wirings()[0], lambda _: self._bad).in_box(lo, hi, self.question.seed[None])
+        self._try(next(self._searches))
 
     def probe(self, states: States) -> None:
+        self._try(states)
+        for found in self._searches:
+            self._try(found)
+
+    def _try(self, states: States) -> None:
         if len(states := states[self.scope.holds(states)]):
             lead = margins(self.wirings()[0], states, self._bad)[0]
             likeliest = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]

@@ -19,6 +19,7 @@ from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.space.arrays import States
 
 _PULLS = 32  # states tried on the line from the seed to a witness
+_LONG = 4  # sets tried for each factor, after which a search may well be cut short
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,15 @@ class _Search:
     def run(self) -> None:
         self._decide(self.everything, FULL)
         postponed: list[Factors] = []
+        released = False
         while True:
             self.budget.stage(f"reasons: {self.tried:,} sets tried")
             if (held := self.open_sets.least(postponed)) is not None:
                 if not self._settle(held, SHORT):
                     postponed.append(held)
-                    if len(postponed) == 1:
-                        self._release_towards(held)
+                if not released and (postponed or self.tried > _LONG * len(self.everything)):
+                    self._release_towards(held)
+                    released = True
             elif not postponed:
                 return
             elif waiting := [held for held in postponed if self.too_long[held] != FULL or self._witness(held)]:
