@@ -113,6 +113,6 @@ class Survey:
 
 def too_large(domain: Domain, remedy: str) -> InputError:
     return InputError(
-        f"The domain {domain.name} is too large to write out: the limit is {limits.MODEL_PAIRS:,} pairs of a state "
+        f"The {domain.called} is too large to write out: the limit is {limits.MODEL_PAIRS:,} pairs of a state "
         f"and an action. {remedy}"
     )

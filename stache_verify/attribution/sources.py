@@ -186,7 +186,7 @@ class TaskValuation(Valuation):
         model = self._of_valid(pairs) if self.background == "valid" else self.survey.model(self._dynamics, pairs)
         if model is None and learning:
             raise InputError(
-                f"The domain {self.domain.name} is too large to retrain on: the limit is {pairs:,} pairs of a state "
+                f"The {self.domain.called} is too large to retrain on: the limit is {pairs:,} pairs of a state "
                 "and an action. Use --source resolve or interventional."
             )
         if model is None:

@@ -43,7 +43,7 @@ def from_log(log: Log, domain: Domain, kind: str = "log") -> Background:
     """Each row counts once, at its nearest grid point."""
     rows, outside = len(log.outside), int(log.outside.sum())
     if outside == rows:
-        raise InputError(f"No state of the {kind} lies inside the domain {domain.name}. Widen it, or use another log.")
+        raise InputError(f"No state of the {kind} lies inside the {domain.called}. Widen it, or use another log.")
     found = tallied(domain.space, kind, log.states[~log.outside])
     note = f"{outside:,} of the {rows:,} states of the {kind} are outside the domain, and are left out."
     return found.noting(note) if outside else found

@@ -1,6 +1,7 @@
 """The checker's door. It reads the file, holds it to the user's domain and flags, and hands it to the kernel."""
 
 import json
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +23,7 @@ from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LOWEST
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
-from stache_verify.runtime import files, limits
+from stache_verify.runtime import files, limits, signals
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, PolicyError
 from stache_verify.tables.logs import read_log
@@ -203,8 +204,12 @@ def confirming(subject: Subject) -> Iterator[World]:
     """For a task's check of its own work, on the answers already paid for. There a rejection is our fault."""
     subject.budget.stage("checking")
     try:
-        with subject.budget.overtime():
-            yield own_world(subject)
+        with signals.handled(signal.SIGINT):
+            with subject.budget.overtime():
+                yield own_world(subject)
+            if signals.asked_to_stop():  # it was held back, and now stops whatever would follow
+                subject.budget.stopped_by(KeyboardInterrupt())
+        subject.budget.settle()
     except Mismatch as fault:
         raise NotAsRead(str(fault)) from None
     except Rejected as fault:

@@ -157,7 +157,7 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
     plain = not (policy.by_rank or policy.head_sizes or isinstance(domain.action, Heads))
     if plain and count and policy.action_count not in (None, count):
         raise PolicyError(
-            f"The policy has {policy.action_count} actions, but the domain {domain.name} has {count}. "
+            f"The policy has {policy.action_count} actions, but the {domain.called} has {count}. "
             "Use the domain that it was trained on, or correct `actions`."
         )
     bound = policy.bind(domain.space, domain.returns, encoder.spec)

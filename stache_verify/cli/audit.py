@@ -1,14 +1,11 @@
-import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import Output, check_outputs, finish, working
 from stache_verify.runtime.errors import InputError
-
-log = logging.getLogger("stache_verify")
 
 _SCOPE = "Scope"
 
@@ -71,7 +68,4 @@ def audit(
             progress=progress,
             **inputs,
         )
-    if csv is not None:
-        result.save_csv(csv)
-        log.info(f"CSV written to {csv}.")
-    finish(result, as_json, report=report, figure=figure, junit=junit)
+    finish(result, as_json, report=report, figure=figure, junit=junit, others=[Output(csv, "CSV", result.save_csv)])

@@ -5,14 +5,15 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import typer
 
+from stache_verify.runtime import signals
 from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import require_writable
@@ -27,6 +28,12 @@ EXIT_CODES = {
 
 _QUIET_SECONDS = 1.0  # a run shorter than this shows no progress
 _LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal
+
+
+class Output(NamedTuple):
+    path: Path | None  # None if it was not asked for
+    what: str
+    write: Callable[[Path], None]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any] = ()) -> None:
@@ -100,25 +107,42 @@ def finish(
     report: Path | None = None,
     figure: Path | None = None,
     junit: Path | None = None,
+    others: Iterable[Output] = (),
     exit_code: int | None = None,
 ) -> NoReturn:
     """Print the result, write the files that were asked for, and exit by its status unless a code is given."""
+    with signals.held():
+        _print(result, as_json)
+        if certificate is not None and (call := result.context.call) is not None:
+            result = replace(result, context=replace(result.context, call=replace(call, certificate=str(certificate))))
+        usual = [
+            Output(certificate, "Certificate", lambda path: result.save_certificate(path)),
+            Output(junit, "JUnit results", lambda path: result.save_junit(path)),
+            Output(report, "Report", lambda path: result.save_report(path)),
+            Output(figure, "Figure", lambda path: result.save_figure(path)),
+        ]
+        _write_all([*others, *usual])
+    raise typer.Exit(EXIT_CODES[result.status] if exit_code is None else exit_code)
+
+
+def _print(result: Any, as_json: bool) -> None:
     from stache_verify.report.terminal import show
 
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
     else:
         show(result)
-    if certificate is not None and (call := result.context.call) is not None:
-        result = replace(result, context=replace(result.context, call=replace(call, certificate=str(certificate))))
-    writers = (
-        (certificate, "Certificate", "save_certificate"),
-        (report, "Report", "save_report"),
-        (figure, "Figure", "save_figure"),
-        (junit, "JUnit results", "save_junit"),
-    )
-    for path, what, method in writers:
+
+
+def _write_all(outputs: Iterable[Output]) -> None:
+    """A file that cannot be written costs none of the others."""
+    faults = []
+    for path, what, write in outputs:
         if path is not None:
-            getattr(result, method)(path)
-            log.info(f"{what} written to {path}.")
-    raise typer.Exit(EXIT_CODES[result.status] if exit_code is None else exit_code)
+            try:
+                write(path)
+                log.info(f"{what} written to {path}.")
+            except InputError as fault:
+                faults.append(str(fault))
+    if faults:
+        raise InputError("\n".join(faults))

@@ -25,7 +25,7 @@ def rebuild_domain(description: Any) -> Domain:
         raise _malformed("source")
     if needs_code(description):
         raise InputError(
-            f"The domain {str(description.get('name'))[:80]!r} is written in Python, and a certificate cannot hold its "
+            "The certificate's domain is written in Python, and a certificate cannot hold its "
             "code. Pass it as --domain file.py:name."
         )
     observation = _field(description, "observation", dict)

@@ -120,6 +120,11 @@ class Domain:
         """What a policy returns here."""
         return self.controls or self.action
 
+    @property
+    def called(self) -> str:
+        """What follows "the" in a message. A domain that was given no name is named "domain"."""
+        return "domain" if self.name == "domain" else f"domain {self.name}"
+
     def _require_free_names(self) -> None:
         if self.controls is not None and self.action is not None:
             raise InputError("The domain has both `actions` and `controls`. Keep the one that the policy returns.")
@@ -174,10 +179,10 @@ class Domain:
             needs = f"{purpose[:1].upper()}{purpose[1:]} needs dynamics"
             if self.plant is not None:
                 raise InputError(
-                    f"{needs} on a grid, and the domain {self.name} has a continuous plant. Ask `prove` about its "
+                    f"{needs} on a grid, and the {self.called} has a continuous plant. Ask `prove` about its "
                     'runs, with over = "reachable" or `eventually`.'
                 )
-            raise InputError(f"{needs}, and the domain {self.name} has none: {self.no_dynamics}.")
+            raise InputError(f"{needs}, and the {self.called} has none: {self.no_dynamics}.")
         if not self._dynamics_checked and self.origin["source"] != "builtin":
             check_dynamics(self)
             self._dynamics_checked = True
@@ -225,7 +230,7 @@ class Domain:
     def environment(self) -> Environment:
         if self._environment is None:
             raise InputError(
-                f"The domain {self.name} names no environment to run. Use a built-in, or a Python Domain with `env=`."
+                f"The {self.called} names no environment to run. Use a built-in, or a Python Domain with `env=`."
             )
         return self._environment
 

@@ -23,7 +23,7 @@ def encoder_named(domain: Domain, name: str) -> Encoder:
         return domain.encoders[spelling(name)]
     if spelling(name) not in STANDARD:
         known = dict.fromkeys([*domain.encoders, *STANDARD])
-        raise InputError(f"The domain {domain.name} has no encoding {str(name)[:80]!r}. {choices(str(name), known)}")
+        raise InputError(f"The {domain.called} has no encoding {str(name)[:80]!r}. {choices(str(name), known)}")
     return standard_encoder(domain.space, name)
 
 
@@ -68,6 +68,6 @@ def _misfit(
     if others:
         remedy = f"If it was trained that way, pass {' or '.join(others)}; otherwise give its own domain."
     return (
-        f"The policy takes {takes or 'another input'}, which fits no observation of the domain {domain.name}: "
+        f"The policy takes {takes or 'another input'}, which fits no observation of the {domain.called}: "
         f"{_listed(offered)}. {remedy}"
     )

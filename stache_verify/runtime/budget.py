@@ -3,20 +3,33 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime import signals
+from stache_verify.runtime.errors import InputError, StacheError
 
 Progress = Callable[[str], None]
 
+_GRACE_SECONDS = 5.0  # that a call of the policy may run on past the time limit
+_MOST_OWED = 1 / 3  # of the time limit, that a search leaves for its check
 
-class Undecided(Exception):
-    """The search must stop short. Engines catch this and report what they know; it never reaches the user."""
+
+class Undecided(StacheError):
+    """The search must stop short. Engines catch this and report what they know, if anything (exit 3)."""
 
 
-# Ctrl-C ends a search as a spent budget does: `except STOPS as stop: reason = budget.stopped_by(stop)`.
-STOPS = (Undecided, KeyboardInterrupt)
+# Each ends a search as a spent budget does: `except STOPS as stop: reason = budget.stopped_by(stop)`.
+STOPS = (Undecided, KeyboardInterrupt, MemoryError)
+
+_spare_memory = [bytes(64 << 20)]  # never touched, so it costs only addresses; given back to write a partial result
+
+
+def reason_for(stop: BaseException) -> str:
+    if isinstance(stop, MemoryError):
+        _spare_memory.clear()
+        return "memory ran out; narrow the question, or give --time or --max-queries"
+    return "interrupted" if isinstance(stop, KeyboardInterrupt) else str(stop)
 
 
 class Budget:
@@ -34,11 +47,22 @@ class Budget:
         self._stage = "working"
         self.max_queries = max_queries
         self.queries = 0
-        self.interrupted = False
+        self._interrupted = False
+        self._owed = 0.0  # seconds that the check of the work so far should take
+        self._slowest_call = 0.0
+
+    @property
+    def interrupted(self) -> bool:
+        return signals.asked_to_stop() or self._interrupted
+
+    @property
+    def unlimited(self) -> bool:
+        """Whether the user gave neither a time limit nor a limit on queries."""
+        return self._seconds is None and self.max_queries is None
 
     @property
     def seconds_left(self) -> float:
-        return min(self._deadline, self._share_ends) - time.monotonic()
+        return min(self._deadline - self._owed, self._share_ends) - time.monotonic()
 
     @property
     def queries_left(self) -> float:
@@ -54,7 +78,7 @@ class Budget:
         if self.interrupted:
             raise Undecided("interrupted")
         if self.seconds_left <= 0:
-            whose = "its share of the" if self._deadline > time.monotonic() else "the"
+            whose = "its share of the" if self._deadline - self._owed > time.monotonic() else "the"
             raise Undecided(f"{whose} time limit of {self._seconds:g} s was reached")
         self._report()
 
@@ -62,6 +86,29 @@ class Budget:
         if queries > self.queries_left:
             raise Undecided(f"the limit of {self.max_queries:,} queries was reached")
         self.queries += queries
+
+    def owe(self, seconds: float) -> None:
+        """The checker will need about so long for what was just proved, so the search must end that much sooner."""
+        self._owed = min(self._owed + seconds, _MOST_OWED * (self._seconds or 0))
+
+    def settle(self) -> None:
+        """All that was proved so far has been checked."""
+        self._owed = 0.0
+
+    @contextmanager
+    def calling_policy(self) -> Iterator[None]:
+        """Under a time limit, a call that hangs is ended. One that is as slow as earlier ones is not."""
+        if self._seconds is None:
+            yield
+            return
+        started, left = time.monotonic(), self.seconds_left
+        allowed = (self._seconds if left == math.inf else max(left, 0)) + max(_GRACE_SECONDS, 4 * self._slowest_call)
+        try:
+            with signals.alarm(allowed):
+                yield
+        except signals.Overdue:
+            raise Undecided(f"the policy gave no answer within the time limit of {self._seconds:g} s") from None
+        self._slowest_call = max(self._slowest_call, time.monotonic() - started)
 
     @contextmanager
     def sharing(self, share: float) -> Iterator[None]:
@@ -74,14 +121,15 @@ class Budget:
 
     @contextmanager
     def overtime(self, seconds: float = math.inf) -> Iterator[None]:
-        """At least so long, whatever the clock says. Checking what a search found gets all it needs, Ctrl-C apart."""
-        before = self._deadline, self._share_ends, self.interrupted
+        """At least so long, whatever the clock says. A check gets all that it needs, even after Ctrl-C."""
+        before = self._deadline, self._share_ends, self._interrupted
         self._share_ends = max(self._share_ends, time.monotonic() + seconds)
-        self._deadline, self.interrupted = max(self._deadline, time.monotonic() + seconds), False
+        self._deadline, self._interrupted = max(self._deadline, time.monotonic() + seconds + self._owed), False
         try:
-            yield
+            with signals.held() if seconds == math.inf else nullcontext():
+                yield
         finally:
-            self._deadline, self._share_ends, self.interrupted = before
+            self._deadline, self._share_ends, self._interrupted = before
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
@@ -96,10 +144,8 @@ class Budget:
 
     def stopped_by(self, stop: BaseException) -> str:
         """Why the search stopped, in words. After Ctrl-C every later stage stops too."""
-        if isinstance(stop, KeyboardInterrupt):
-            self.interrupted = True
-            return "interrupted"
-        return str(stop)
+        self._interrupted |= isinstance(stop, KeyboardInterrupt)
+        return reason_for(stop)
 
     def _report(self) -> None:
         if self._progress is not None:

@@ -82,10 +82,16 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
     """Afterwards the file holds either all of `content` or what it held before."""
     require_writable(path)
     data = content.encode("utf-8", errors="backslashreplace") if isinstance(content, str) else content
-    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
-        Path(path).write_bytes(data)
-        return
-    target = Path(path).resolve()
+    try:
+        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
+            Path(path).write_bytes(data)
+        else:
+            _replace(Path(path).resolve(), data)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {_cause(error)}. Choose another place.") from None
+
+
+def _replace(target: Path, data: bytes) -> None:
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -93,8 +99,6 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {_cause(error)}. Choose another place.") from None
     finally:
         draft.unlink(missing_ok=True)
 

@@ -120,7 +120,7 @@ def _about_part(subject: Subject, request: Request, control: str | None, head: s
         if given is None:
             continue
         if not names:
-            raise InputError(f"The domain {subject.domain.name} has no {what}s. Leave out --{what}.")
+            raise InputError(f"The {subject.domain.called} has no {what}s. Leave out --{what}.")
         if given not in names:
             raise InputError(f"There is no {what} {given!r:.80}. {choices(str(given), names)}")
         request = replace(request, part=names.index(given))

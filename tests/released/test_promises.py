@@ -11,7 +11,8 @@ import pytest
 import typer
 
 import stache_verify
-from stache_verify.cli.main import app, run
+from stache_verify.cli.app import app
+from stache_verify.cli.main import run
 from tests.released import cases
 
 RELEASE = Path(__file__).with_name("24b904e")

@@ -5,12 +5,14 @@ and that holds a policy to being deterministic.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.actions import head_columns
 from stache_verify.space.arrays import Floats, Ints, Mask
@@ -46,8 +48,8 @@ class NotAsRead(PolicyError):
 
 
 class NearTieGuard:
-    def __init__(self, policy: Policy, action_count: int | None, black_box: bool) -> None:
-        self.policy, self.action_count = policy, action_count
+    def __init__(self, policy: Policy, action_count: int | None, black_box: bool, budget: Budget) -> None:
+        self.policy, self.action_count, self.budget = policy, action_count, budget
         self.near_ties = 0
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._by_weights = self.forward is not None and self.forward.is_quick
@@ -95,7 +97,7 @@ class NearTieGuard:
 
     def evaluate(self, observations: Observations, naming: Naming, variant: Policy | None = None) -> Output:
         """The runtime's own output, or that of a variant of the policy, once it is known to make sense."""
-        output = (variant or self.policy).evaluate(observations)
+        output = self._call(variant or self.policy, observations, naming)
         if len(output.actions) != count(observations):
             raise PolicyError(
                 f"The policy gave {len(output.actions)} answers for {count(observations)} states. Return one for each."
@@ -123,6 +125,39 @@ class NearTieGuard:
                 f"{most - 1}. Fix the policy, or correct the domain's `actions`."
             )
         return output
+
+    def _call(self, policy: Policy, observations: Observations, naming: Naming) -> Output:
+        try:
+            with nullcontext() if policy.quick else self.budget.calling_policy():
+                return policy.evaluate(observations)
+        except PolicyError as error:
+            if isinstance(error.__cause__, MemoryError):
+                raise error.__cause__ from None
+            if error.__cause__ is None:  # a fault that we found, and not one that the user's code raised
+                raise
+            raise self._with_its_state(error, policy, observations, naming) from error.__cause__
+
+    def _with_its_state(
+        self, error: PolicyError, policy: Policy, observations: Observations, naming: Naming
+    ) -> PolicyError:
+        """Halve the batch down to the first row on which the policy raises."""
+        rows = np.arange(count(observations))
+        if len(rows) > 1:
+            while len(rows) > 1:
+                first, second = np.array_split(rows, 2)
+                rows = first if self._fault(policy, take(observations, first)) else second
+            if (own := self._fault(policy, take(observations, rows))) is None:
+                return PolicyError(f"{error} It does not raise on a state alone, so the batch may be the cause.")
+            error = own
+        return PolicyError(f"At {naming(int(rows[0]))}: {error}")
+
+    def _fault(self, policy: Policy, observations: Observations) -> PolicyError | None:
+        try:
+            with self.budget.calling_policy():
+                policy.evaluate(observations)
+        except PolicyError as error:
+            return error
+        return None
 
     def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
         reading = forward.read(forward.network.inputs(observations))
@@ -158,10 +193,13 @@ class NearTieGuard:
             if differs and self.policy.rowwise:
                 raise not_deterministic(naming(row))
             if not self.policy.rowwise and ((differs and clear[row]) or self._wobbles(batch, row, single)):
-                raise NotDeterministic(
-                    f"At {naming(row)} the policy acts differently in a batch than alone, or is not deterministic. "
-                    "Make each row independent of the others, or give it as a function of one observation."
-                )
+                raise _depends_on_batch(naming(row))
+
+    def two_answers(self, observations: Callable[[], Observations], naming: Naming) -> PolicyError:
+        """Why one state's action alone is not the one that it had before."""
+        actions = {int(self.evaluate(observations(), naming).actions[0]) for _ in range(_REPEATS)}
+        steady = len(actions) == 1 and not self.policy.rowwise
+        return _depends_on_batch(naming(0)) if steady else not_deterministic(naming(0))
 
     def _wobbles(self, batch: Output, row: int, single: Output) -> bool:
         """Widen what counts as close to what batching is seen to do. True if that puts earlier answers in doubt."""
@@ -179,6 +217,14 @@ def not_deterministic(state: str) -> PolicyError:
     return NotDeterministic(
         f"The policy is not deterministic: at {state} it gave two different actions. "
         "Make it take its best action, with no sampling, exploration, dropout or memory."
+    )
+
+
+def _depends_on_batch(state: str) -> PolicyError:
+    return NotDeterministic(
+        f"At {state} the policy acts differently in a batch than alone. Its rows affect each other, or a tie there "
+        "rounds differently in a batch. Return the scores, so that ties are settled one state at a time, or give "
+        "it as a function of one observation."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.wiring import Wiring, wire
 from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
-from stache_verify.policies.oracle.near_ties import NearTieGuard, not_deterministic
+from stache_verify.policies.oracle.near_ties import NearTieGuard
 from stache_verify.policies.oracle.parallel import ParallelAnswers
 from stache_verify.policies.oracle.ranges import OutputRanges, not_repeatable
 from stache_verify.policies.policy import Output, Policy
@@ -34,7 +34,7 @@ class Oracle:
     ) -> None:
         self.space, self.encoder, self.policy, self.budget, self.black_box = space, encoder, policy, budget, black_box
         self.action_count = action_count or policy.action_count
-        self.guard = NearTieGuard(policy, self.action_count, black_box)
+        self.guard = NearTieGuard(policy, self.action_count, black_box, budget)
         self.queries = 0  # distinct states that the policy was asked about in this run
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
@@ -119,8 +119,11 @@ class Oracle:
             naming = self._naming(state[None])
             actions[row] = self.guard.evaluate(self.encoder.encode(state[None]), naming).actions[0]
             if known[row] not in (ABSENT, actions[row]):
-                raise not_deterministic(naming(0))
+                raise self.two_answers(state)
         return actions
+
+    def two_answers(self, state: States) -> InputError:
+        return self.guard.two_answers(lambda: self.encoder.encode(state[None]), self._naming(state[None]))
 
     def between(self, values: Floats) -> Ints | None:
         """The actions for (n, k) readings as they are, on the grid or not; None if the encoding has only the grid."""

@@ -64,6 +64,11 @@ def read_statistics(source: Any) -> Statistics:
     if not isinstance(source, str | os.PathLike):
         return _live_statistics(source)
     data = files.read_bytes(source, "VecNormalize file", limits.POLICY_BYTES)
+    if data.startswith(b"PK") or os.fspath(source).lower().endswith(".onnx"):
+        raise PolicyError(
+            f"{source} looks like a saved model, not its statistics. Give --vecnormalize the file that "
+            "`VecNormalize.save` wrote, often vecnormalize.pkl, or `none` if it was trained without."
+        )
     try:
         record = safe_pickle.unpickle(data)
         if safe_pickle.name_of(record) != _CLASS:

@@ -69,7 +69,11 @@ def local(workers: int) -> Iterator[None]:
     short = len(tempfile.gettempdir()) <= _FOLDER_CHARACTERS or not os.access("/tmp", os.W_OK)
     scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=None if short else "/tmp", ignore_cleanup_errors=True)
     with scratch as folder, _single_machine(), _connected():
-        with patch.dict(os.environ, _PRIVATE | _FAIR | ONE_THREAD), patch("ray._private.node.Node.start_api_server"):
+        with (
+            patch.dict(os.environ, _PRIVATE | _FAIR | ONE_THREAD),
+            patch("ray._private.node.Node.start_api_server"),
+            _keeping_sigterm(),
+        ):
             ray.init(
                 "local",
                 num_cpus=workers,
@@ -93,7 +97,8 @@ def connected(address: str) -> Iterator[None]:
             stack.enter_context(_single_machine())
         stack.enter_context(_connected())
         try:
-            ray.init(address, **_QUIET)
+            with _keeping_sigterm():
+                ray.init(address, **_QUIET)
         except Exception as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray.") from None
         yield
@@ -108,6 +113,15 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray makes SIGTERM end the program at once. A handler that was there before it stays in charge."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -256,7 +256,7 @@ def _count_all(subject: Subject) -> int:
     space = subject.space
     if space.size > _most_states(subject):
         raise InputError(
-            f"The domain {subject.domain.name} is too large to audit whole: its grid has {space.size:,} states, and "
+            f"The {subject.domain.called} is too large to audit whole: its grid has {space.size:,} states, and "
             f"with its controls the limit is {_most_states(subject):,}. Audit the states that occur (--states LOG or "
             "--over rollouts), or use larger steps."
         )
@@ -265,12 +265,12 @@ def _count_all(subject: Subject) -> int:
     count = count_states(space, space.valid, most, subject.budget.tick)
     if not enumerable(space, count):
         raise InputError(
-            f"The domain {subject.domain.name} is too large to audit whole: its grid has {space.size:,} states. The "
+            f"The {subject.domain.called} is too large to audit whole: its grid has {space.size:,} states. The "
             f"limit is {limits.AUDITED_PRODUCT:,}, or {limits.AUDITED_SPARSE:,} valid ones in a larger grid. Audit the "
             "states that occur (--states LOG, --over rollouts or --over reachable), or use larger steps."
         )
     if not count:
-        raise InputError(f"The domain {subject.domain.name} has no valid state. Correct `valid`.")
+        raise InputError(f"The {subject.domain.called} has no valid state. Correct `valid`.")
     return count
 
 

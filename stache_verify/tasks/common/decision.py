@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.question import Question
-from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.attribution import Attribution
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
@@ -23,7 +22,7 @@ def checked_question(subject: Subject, frame: Frame, target: int | None) -> Ques
     question = Question.at(subject, frame, target)
     with subject.budget.overtime():
         if subject.budget.queries_left >= 1 and question.ask(question.seed[None])[0] != question.action:
-            raise not_deterministic(frame.space.text(question.seed))
+            raise subject.oracle.two_answers(question.seed)
     if question.action == target:
         raise InputError(
             f"The policy already takes {subject.action_name(target)} in this state. Choose another --target."

@@ -79,7 +79,7 @@ def _made(subject: Subject, env: str | None, arguments: Mapping[str, Any]) -> An
         if not isinstance(own.source, str):
             return Environment(domain.space, own.source, None, False).make()
         return make(own.source, {name: float(number) for name, number in own.arguments.items()} | dict(arguments))
-    raise InputError(f"The domain {domain.name} names no environment to run. Give its Gymnasium id with --env.")
+    raise InputError(f"The {domain.called} names no environment to run. Give its Gymnasium id with --env.")
 
 
 class Player:
@@ -151,7 +151,7 @@ class Player:
             return self.plain.values(self.env, observation)
         except InputError:
             raise InputError(
-                f"The environment's observation {str(observation)[:120]} is not that of the domain {self.domain.name}. "
+                f"The environment's observation {str(observation)[:120]} is not that of the {self.domain.called}. "
                 "Give the --env that the domain describes, or a Python Domain with `env=` and `read_state=`."
             ) from None
 

@@ -1,0 +1,119 @@
+"""Ctrl-C, SIGTERM, and the alarm that ends a call which hangs.
+
+Once a search is under way, the first signal only asks it to stop. It does so between two batches, as at a time limit,
+so that its work is checked and written. A second signal raises KeyboardInterrupt wherever the program is.
+"""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+log = logging.getLogger("stache_verify")
+
+_ECHO_SECONDS = 1.0  # `timeout` signals a program and then its group, which is one request
+_NOTICE_SECONDS = 2.0  # work that has not looked up by then may hang, and is interrupted
+
+
+class Overdue(BaseException):
+    """Raised inside a call that has outlasted its alarm. The user's `except Exception` does not catch it."""
+
+
+@dataclass
+class _State:
+    searching: bool = False  # before that there is nothing to lose
+    holds: int = 0
+    asked_at: float | None = None
+    reminder: threading.Timer | None = None
+
+
+_state = _State()
+
+
+def was_signalled() -> bool:
+    return _state.asked_at is not None
+
+
+def asked_to_stop() -> bool:
+    """For a search, between two batches."""
+    _state.searching = True
+    _cancel_reminder()
+    return was_signalled() and not _state.holds
+
+
+@contextmanager
+def handled(*numbers: int) -> Iterator[None]:
+    """Take over these signals, unless the program ignores them or has handlers of its own."""
+    usual = (signal.SIG_DFL, signal.default_int_handler)
+    ours = [number for number in numbers if _in_main_thread() and signal.getsignal(number) in usual]
+    before = {number: signal.signal(number, _on_signal) for number in ours}
+    if before:
+        _state.searching = False
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if before:
+            _cancel_reminder()
+            _state.asked_at = None
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Work that only a second signal cuts short."""
+    _cancel_reminder()
+    _state.holds += 1
+    try:
+        yield
+    finally:
+        _state.holds -= 1
+
+
+@contextmanager
+def alarm(seconds: float) -> Iterator[None]:
+    """Raise Overdue after so long. It takes the main thread of a Unix program that has no alarm of its own."""
+    if not (hasattr(signal, "setitimer") and _in_main_thread()) or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, _on_alarm)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)  # again each second, for code that swallows it
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _on_alarm(number: int, frame: Any) -> None:
+    raise Overdue
+
+
+def _on_signal(number: int, frame: Any) -> None:
+    if _state.asked_at is not None:
+        if time.monotonic() - _state.asked_at >= _ECHO_SECONDS:
+            raise KeyboardInterrupt
+        return
+    _state.asked_at = time.monotonic()
+    if _state.holds:
+        log.info("What was found is being checked and saved. Interrupt again to give that up.")
+    elif _state.searching and hasattr(signal, "pthread_kill"):
+        _state.reminder = threading.Timer(_NOTICE_SECONDS, signal.pthread_kill, (threading.get_ident(), number))
+        _state.reminder.daemon = True
+        _state.reminder.start()
+    else:
+        raise KeyboardInterrupt
+
+
+def _cancel_reminder() -> None:
+    if _state.reminder is not None:
+        _state.reminder.cancel()
+        _state.reminder = None
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
