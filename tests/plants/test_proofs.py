@@ -18,6 +18,7 @@ from tests.worlds import altered
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "certificates/examples"
 WINDY = {"initial": {"x": [-0.1, 0.1]}, "disturbance": {"wind": [-0.1, 0.1]}, "next": {"x": "x + u + wind"}}
+STILL = {"initial": {"x": 0}, "disturbance": {"wind": 0}}
 # Slow below 0.5 and quick above it: from 0 it takes 6 steps to pass 0.5 and 3 more to pass 1.
 CLIMB = {"initial": {"x": [0, 0.3]}, "ends": "x >= 1", "next": {"x": "x + (0.2 if action == 'quick' else 0.09)"}}
 
@@ -49,6 +50,8 @@ def impatient(monkeypatch):
         (windy, {"always": "abs(x) <= 0.176", "within": 2}, "flow", 2),
         (windy, {"always": "abs(x) <= 0.1", "within": 0}, "flow", 0),
         (windy, {"always": "abs(x) <= 0.15", "plant": {"next": {"x": "clip(2 * x, -0.15, 0.15)"}}}, "invariant", None),
+        (windy, {"always": "abs(x) <= 0.03", "plant": STILL | {"slack": 0.01}}, "invariant", None),
+        (windy, {"always": "abs(x) <= 1e-9", "plant": STILL}, "invariant", None),
         (climb, {"eventually": "x >= 1"}, "flow", 9),
         (climb, {"eventually": "action == 'quick'", "within": 6}, "flow", 6),
         (climb, {"eventually": "x >= 0"}, "flow", 0),

@@ -54,8 +54,9 @@ class Flow:
         self.fault[self.owner], self.where[self.owner] = fault, boxes_of(self.sets)
 
     def visited(self) -> list[Floats]:
-        """For each step, boxes around the sets of the owners that have no fault."""
-        return [boxes[self.fault[owner] == Fault.NONE] for owner, boxes in self._visited]
+        """For each step, boxes around the sets of the owners that have no fault. For `always`, being late is none."""
+        sound = (self.fault == Fault.NONE) | ((self.fault == Fault.LATE) & (not self.loop.eventually))
+        return [boxes[sound[owner]] for owner, boxes in self._visited]
 
     def _arrive(self, step: Step) -> None:
         owner, boxes, units = self.owner[step.source], boxes_of(step.sets), self.settings.units

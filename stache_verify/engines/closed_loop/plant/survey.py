@@ -27,8 +27,7 @@ class Survey:
     @cached_property
     def units(self) -> Floats:
         """A typical size of each factor's moves."""
-        spans = np.ptp(self.states, axis=0)
-        return np.where(spans > 0, spans, 1e-3 * np.maximum(np.abs(self.states[0]), 1e-3))
+        return np.maximum(np.ptp(self.states, axis=0), 1e-4 * np.abs(self.states).max(axis=0) + 1e-6)
 
 
 def survey(loop: Loop, steps: int, budget: Budget) -> Survey:
@@ -45,7 +44,7 @@ def survey(loop: Loop, steps: int, budget: Budget) -> Survey:
         upper = upper ^ (random.random(upper.shape) > _LINGERING)
         misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
         given = np.hstack([states, _answers(loop, states + misread), pushed])
-        moved = loop.equations.evaluate(given)
+        moved = loop.equations.evaluate(given) + loop.slack * np.where(upper[:, : loop.width], 1, -1)
         going = (np.abs(moved) < 1e30).all(axis=1)
         before.append(states[going])
         after.append(moved[going])
