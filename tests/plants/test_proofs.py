@@ -35,7 +35,7 @@ def climb(plant=None, **prop):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(proofs, "_MOST_WORK", 3_000)
+    monkeypatch.setattr(proofs, "_MOST_WORK", 6_000)
     monkeypatch.setattr(proofs, "_HEAD_START", 2_000)
 
 
@@ -79,6 +79,7 @@ def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
         ),
         (windy, {"always": "x < 9", "within": 1, "plant": {"next": {"x": "sqrt(x)"}}}, 0, 0.5, "has no value"),
         (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.53, "at step 7 part of the enclosure is still under way"),
+        (climb, {"always": "x > -1", "plant": {"ends": "x < -1"}}, 20, 0, "cells without closing (x "),  # it drifts
         (climb, {"eventually": "x >= 1.3"}, 5, 0, "may fail"),  # the episode ends first
         (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "under way"),
         (climb, {"always": "action == 'slow'", "within": 3}, 2, 0.77, "may fail"),
@@ -97,6 +98,12 @@ def test_a_slanted_disturbance_costs_little():
     plant = {"initial": {"x": 0, "y": 0}, "disturbance": {"wind": [-0.1, 0.1]}, "next": equations}
     problem = Problem(linear([[0, -0.5]]), domain_of(plant, controls=["u"]), {"time": 60}, always="abs(x) <= 0.15")
     assert problem.confirm(problem.attempt().proof).steps is None
+
+
+def test_an_invariant_may_be_empty(monkeypatch):
+    monkeypatch.setattr(proofs, "_HEAD_START", -1000)
+    attempt = (problem := climb({"ends": "x >= 0"}, always="x < 5")).attempt()
+    assert (attempt.method, attempt.size) == ("invariant", 0) and problem.confirm(attempt.proof).steps is None
 
 
 def test_a_premise_that_never_holds_is_vacuous():

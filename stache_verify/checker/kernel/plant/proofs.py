@@ -40,8 +40,12 @@ def confirm_plant_proof(world: World, plant: Plant, stated: Json, proof: Any) ->
         else:
             steps, sentence = _flow(loop, starts, proof, stated["within"])
         loop.compare_with_runtime()
-    sentence += f", from {pieces.rows:,} pieces of the initial box"
+    sentence += f"; the initial box is in {_counted(pieces.rows, 'piece')}"
     return Shown(sentence, steps, not loop.relevant)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _pieces(plant: Plant, splits: Any) -> Zonotopes:
@@ -82,11 +86,11 @@ def _flow(loop: Loop, sets: Iterable[Zonotopes], proof: Json, within: int | None
     if loop.eventually:
         require(not under_way, f"a run may not have met the goal after {shown:,} steps")
         require(within is None or shown <= within, f"it shows {shown:,} steps, which is too late")
-        return shown, f"every run meets the goal within {shown:,} steps"
+        return shown, f"every run meets the goal by step {shown:,}"
     if not under_way:
-        return within, f"it holds until every run has ended, within {steps:,} steps"
+        return within, f"it holds until every run has ended, by step {steps:,}"
     require(within is not None and shown >= within, f"it shows only {shown:,} steps")
-    return within, f"it holds for {within:,} steps"
+    return within, f"it holds up to step {within:,}"
 
 
 def _invariant(loop: Loop, starts: Iterable[Zonotopes], proof: Json) -> str:
@@ -97,7 +101,7 @@ def _invariant(loop: Loop, starts: Iterable[Zonotopes], proof: Json) -> str:
     for what, sets in (("the start", starts), ("a cell", lattice.cells(runs))):
         for touched in _images(loop, lattice, sets, stride):
             require(covered(touched, runs), f"{what} leads to a cell that is not listed")
-    return f"it holds for all time: no run leaves an invariant of {count(runs):,} cells"
+    return f"it holds for all time: no run leaves an invariant of {_counted(count(runs), 'cell')}"
 
 
 def _lattice(loop: Loop, proof: Json) -> tuple[Lattice, int]:

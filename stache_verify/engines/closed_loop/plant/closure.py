@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.engines.closed_loop.plant.attempt import Boxes
 from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
 from stache_verify.engines.closed_loop.plant.coordinates import lattices
 from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, merged, packed
@@ -87,11 +88,11 @@ class Invariant(LatticeSearch):
             owners, waiting, distances = np.sort(waiting[taken]), waiting[~taken], distances[~taken]
         return {"cells": packed(listed)}
 
-    def _succeed(self, proof: Json) -> None:
-        super()._succeed(proof)
-        if self.proved is not None and self.proved.tube is not None:
-            low, high = self.proved.tube
-            self.proved = replace(self.proved, tube=(low.min(axis=0)[None], high.max(axis=0)[None]))
+    @property
+    def tube(self) -> Boxes | None:
+        """One box, since its cells belong to no one step."""
+        steps = super().tube
+        return None if steps is None else (steps[0].min(axis=0)[None], steps[1].max(axis=0)[None])
 
 
 class Sweep(LatticeSearch):

@@ -24,6 +24,7 @@ from stache_verify.engines.closed_loop.plant.survey import Survey, survey
 from stache_verify.network.graph import Unreadable
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
 from stache_verify.space.actions import Controls, head_sizes
+from stache_verify.space.arrays import Floats
 from stache_verify.space.space import Space
 
 _SURVEYED = 300  # steps, for `always`
@@ -136,18 +137,25 @@ def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
 
 
 def _setbacks(searches: Sequence[Search], names: Sequence[str]) -> list[str]:
-    """That of the flow, and that of the finest lattice."""
+    """That of the flow, that of the finest lattice, and how far an unfinished invariant had spread."""
     found = []
     if setback := searches[0].setback:
         found.append(f"following pieces of the initial box, {_described(setback, names)}")
     finest = max(searches[1:], key=lambda search: search.setback.size if search.setback else -1)
     if setback := finest.setback:
         found.append(f"on the finest lattice that failed ({setback.size:,} cells), {_described(setback, names)}")
+    largest = max(searches[1:], key=lambda search: search.size)
+    if isinstance(largest, Invariant) and largest.tube is not None and largest.size:
+        spread = _ranges(np.concatenate(largest.tube).ravel(), names)
+        found.append(f"an invariant had grown to {largest.size:,} cells without closing ({spread})")
     return found
 
 
 def _described(setback: Setback, names: Sequence[str]) -> str:
-    ranges = zip(names, *np.split(setback.where, 2), strict=True)
-    place = ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in ranges)
     when = "" if setback.step is None else f"at step {setback.step:,} "
-    return f"{when}{_FAULTS[setback.fault]} ({place})"
+    return f"{when}{_FAULTS[setback.fault]} ({_ranges(setback.where, names)})"
+
+
+def _ranges(box: Floats, names: Sequence[str]) -> str:
+    ranges = zip(names, *np.split(box, 2), strict=True)
+    return ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in ranges)

@@ -78,6 +78,10 @@ class Search(ABC):
         """Whether a run that is still under way after `steps` spoils the proof."""
         return self.loop.eventually or self.within is None or self.steps < self.within + self.loop.uses_action
 
+    @property
+    def tube(self) -> Boxes | None:
+        return self._picture.tube
+
     def _begin(self) -> None:
         """A new try."""
         self._picture, self._relevant = Picture(self.follower.settings.units), False
@@ -90,7 +94,5 @@ class Search(ABC):
 
     def _succeed(self, proof: dict[str, Any]) -> None:
         steps = proof["steps"] - self.loop.uses_action if self.loop.eventually else self.within
-        picture = self._picture
-        self.proved = Attempt(
-            self.method, proof, None, steps, 1.0, self.size, not self._relevant, picture.tube, picture.boxes
-        )
+        drawn = self.tube, self._picture.boxes
+        self.proved = Attempt(self.method, proof, None, steps, 1.0, self.size, not self._relevant, *drawn)
