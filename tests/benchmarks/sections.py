@@ -161,6 +161,12 @@ def audit(folders, quick):
     return _printed_by("audit", str(folders.policies.resolve()), *(["whole"] if quick else []))
 
 
+def speed(folders, quick):
+    if not (folders.policies.parent / "acasxu").is_dir():
+        raise Absent(f"there is no acasxu beside {folders.policies}; give --policies")
+    return _printed_by("speed", str(folders.policies.resolve().parent), *(["far_state"] if quick else []))
+
+
 def _printed_by(script, *arguments):
     command = [sys.executable, "-m", f"tests.benchmarks.{script}", *arguments]
     run = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, timeout=3600)
@@ -173,4 +179,6 @@ def _notice(text):
 
 
 # The longest first, so that two at a time end together.
-SECTIONS = {section.__name__: section for section in (peers, plants, hard, sweeps, targets, closed_loop, why, audit)}
+SECTIONS = {
+    section.__name__: section for section in (peers, plants, speed, hard, sweeps, targets, closed_loop, why, audit)
+}

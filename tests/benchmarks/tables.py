@@ -235,8 +235,9 @@ BLOCKS = {
     "closed_loop": (printed, ("closed_loop",)),
     "plants": (printed, ("plants",)),
     "why": (printed, ("why",)),
+    "speed": (printed, ("speed",)),
     "audit": (printed, ("audit",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
-ALONE |= dict.fromkeys(("closed_loop", "plants", "why", "audit"), printed)
+ALONE |= dict.fromkeys(("closed_loop", "plants", "speed", "why", "audit"), printed)

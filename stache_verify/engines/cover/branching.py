@@ -55,7 +55,7 @@ class Refiner:
         self.goal.scout(cell)
         work = Queue()
         work.add(np.array([node]), cell)
-        self._branch(work, self.cells_bounded + _TURN if self.real else math.inf)
+        self._branch(work, min(self.cells_bounded + _TURN, self.most_postponed) if self.real else math.inf)
         self._postponed.extend(work)
 
     def finish(self) -> None:

@@ -33,11 +33,13 @@ from stache_verify.space.tolerances import read_tolerance
 from stache_verify.space.typed import TypedState, readings
 from stache_verify.tasks.prove import prove_properties
 
-_PRECISION = Fraction(1, 1000)  # the bisection ends when its two ends are this near, relatively
 _ATTEMPTS = 40
-_UNDECIDED_ATTEMPTS = 3  # a box that is neither proved nor refuted costs most, so few are allowed
 _FAR = 10**6
-_CELLS = 20_000  # how many cells the attempt on one box may bound
+# The rounds of bisection: the cells that one attempt may bound, the attempts that may stay undecided, and how near the
+# two ends must come, relatively. With many sensors, halving some of them gains little, so less is tried.
+_ROUNDS = ((1, 8, Fraction(1, 1000)), (500, 3, Fraction(1, 1000)), (20_000, 3, Fraction(1, 1000)))
+_WIDE_ROUNDS = ((1, 8, Fraction(1, 100)), (200, 3, Fraction(8, 100)))
+_FEW_SENSORS = 10
 
 
 @dataclass(frozen=True)
@@ -136,25 +138,32 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
 
 def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str | None]:
     """The largest proved radius, the nearest flip, and why the search ended early if it did."""
-    budget = reading.subject.budget
-    low, high, flip, radius, undecided = Fraction(0), None, None, _first_radius(reading.whole_radius), 0
-    for _ in range(_ATTEMPTS):
-        budget.stage(f"proved within {float(low):g} of the scale")
-        found = search(Rule.of(reading.subject, reading.holds_within(radius))[0], None, False, cells=_CELLS)
-        if found.violation is not None:
-            flip, high = found.violation, min(radius, reading.distance(found.violation))
-        elif found.violations is not None:
-            low = radius
-        elif budget.interrupted or budget.seconds_left <= 0:
-            return low or None, flip, found.reason
-        else:
-            high, undecided = radius, undecided + 1
-        if (high is None and low >= reading.whole_radius) or undecided >= _UNDECIDED_ATTEMPTS:
-            break
-        if high is not None and high - low <= _PRECISION * high:
-            break
-        radius = _short(4 * low if high is None else (low + high) / 2 if low else high / 4)
+    budget, low, flip = reading.subject.budget, Fraction(0), None
+    for cells, patience, precision in _ROUNDS if len(reading.scale) <= _FEW_SENSORS else _WIDE_ROUNDS:
+        high = reading.distance(flip) if flip else None  # what an earlier round could not decide is open again
+        for _ in range(_ATTEMPTS):
+            if high is None and low and low >= reading.whole_radius:
+                return low, flip, None
+            if not patience or (high is not None and high - low <= precision * high):
+                break
+            radius = _next_radius(reading, low, high)
+            budget.stage(f"proved within {float(low):g} of the scale")
+            found = search(Rule.of(reading.subject, reading.holds_within(radius))[0], None, False, cells=cells)
+            if found.violation is not None:
+                flip, high = found.violation, min(radius, reading.distance(found.violation))
+            elif found.violations is not None:
+                low = radius
+            elif budget.interrupted or budget.seconds_left <= 0:
+                return low or None, flip, found.reason
+            else:
+                high, patience = radius, patience - 1
     return low or None, flip, None
+
+
+def _next_radius(reading: _Reading, low: Fraction, high: Fraction | None) -> Fraction:
+    if high is None:
+        return _short(4 * low) if low else _first_radius(reading.whole_radius)
+    return _short((low + high) / 2 if low else high / 4)
 
 
 def _first_radius(whole: Fraction) -> Fraction:

@@ -1,0 +1,99 @@
+"""The speed of bounds: ACAS Xu, many factors, and boxes around the readings of wide controllers.
+
+Run as `python -m tests.benchmarks.speed SHARED [PART...]`, where SHARED holds `acasxu/` and `policies/`.
+"""
+
+import csv
+import statistics
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stache_verify import Domain, Factor, explain, load_policy, prove
+from stache_verify.policies.preprocessing.normalize import read_statistics
+from tests.benchmarks.cases import SEED, Folders, Untrained, random_states, sequential
+from tests.benchmarks.markdown import table, verdict
+
+_HARDEST = ("ACASXU_run2a_3_3_batch_2000.onnx", "prop_2.vnnlib")
+_RADIUS_ONLY = {"region": False, "cross_check": False, "attribution": False, "figures": False}
+
+
+def timed(task, *arguments, **options):
+    started = time.process_time()
+    return task(*arguments, **options), time.process_time() - started
+
+
+def acas(shared):
+    """The forward rate is taken between the instances, since the machine's pace drifts."""
+    widths, random = (5, *[50] * 6, 5), np.random.default_rng(SEED)
+    yardstick = sequential((random.normal(size=(b, a)), np.zeros(b), b != 5 and "relu") for a, b in pairwise(widths))
+    batch, rates, times, wrong, undecided = torch.randn(2048, 5), [], [], 0, 0
+    for row in csv.DictReader((shared / "acasxu/verdicts.csv").read_text().splitlines()):
+        if (row["network"], row["property"]) != _HARDEST:
+            result, seconds = timed(
+                prove, shared / "acasxu" / row["network"], None, shared / "acasxu" / row["property"], time=116
+            )
+            found = {"proved": "unsat", "violated": "sat"}.get(result.status.value)
+            wrong, undecided = wrong + (found not in (None, row["verdict"])), undecided + (found is None)
+            times.append(seconds)
+            with torch.inference_mode():
+                rates.append(20 * len(batch) / timed(lambda: [yardstick(batch) for _ in range(20)])[1])
+    work, passes = "ACAS Xu, all but property 2 on 3_3", sum(times) * statistics.median(rates)
+    yield work, f"{wrong} wrong and {undecided} undecided of {len(times)}", "none", verdict(not wrong + undecided)
+    took = f"{sum(times):.0f} s, median {statistics.median(times):.2f} s: {passes / 1e6:.0f} million forward passes"
+    yield work, took, "150 million", verdict(passes <= 1.5e8)
+
+
+def factors(shared):
+    for count, wanted in ((32, 4), (64, 3)):
+        source = Untrained(count, 64)
+        runs = [timed(explain, *source.load(), state, time=60, **_RADIUS_ONLY) for state in random_states(source, 4)]
+        exact = sum(result.status == "proved" for result, _ in runs)
+        each = (
+            f"{r.radius} in {s:.1f} s" if r.status == "proved" else f"{r.radius_at_least} to {r.radius_at_most}"
+            for r, s in runs
+        )
+        yield source.name, f"{exact} of 4 exact; radii {', '.join(each)}", f"{wanted} of 4", verdict(exact >= wanted)
+
+
+def far_state(shared):
+    source = Folders(shared / "policies", shared / "cases/domains").stored("cartpole-dqn.zip", "cartpole-fine")
+    result, seconds = timed(explain, *source.load(), random_states(source, 2)[1], time=120, **_RADIUS_ONLY)
+    found = f"radius {result.radius_at_least} to {result.radius_at_most} in {seconds:.0f} s"
+    yield "the CartPole DQN's farthest seeded state", found, "exact", verdict(result.status == "proved")
+
+
+def readings(shared, count=20):
+    """Readings are drawn from the policy's own statistics. A sensor's scale is a hundredth of its deviation."""
+    for name in ("halfcheetah-trpo", "bipedalwalker-ppo"):
+        saved = shared / "policies" / f"{name}-stats.pkl"
+        scaling, policy = (
+            read_statistics(saved)[None],
+            load_policy(shared / "policies" / f"{name}.zip", vecnormalize=saved),
+        )
+        ends = np.round(scaling.mean + np.outer((-8, 8), scaling.deviation), 3).T.tolist()
+        sensors = [Factor.numerical(f"s{i}", *pair, real=True) for i, pair in enumerate(ends)]
+        domain = Domain(sensors, controls=[f"u{i}" for i in range(policy.control_count)])
+        scale = {sensor.name: float(f"{d / 100:.2g}") for sensor, d in zip(sensors, scaling.deviation, strict=True)}
+        states = np.random.default_rng(SEED).normal(scaling.mean, scaling.deviation, (count, len(sensors))).round(4)
+        runs = [
+            timed(explain, policy, domain, state, tolerance=scale, action_tolerance=0.1, time=10) for state in states
+        ]
+        ratios = [result.radius_at_least / (result.radius_at_most or np.inf) for result, _ in runs]
+        near, seconds = (
+            sum(q >= 0.9 and s <= 10 for q, (_, s) in zip(ratios, runs, strict=True)),
+            statistics.median(s for _, s in runs),
+        )
+        found = f"{near} of {count} within 10% in 10 s (least ratio {min(ratios):.2f}), median {seconds:.1f} s"
+        yield f"`explain --tolerance`, {name}", found, "18 of 20 in 10 s", verdict(near >= 0.9 * count)
+
+
+PARTS = {part.__name__: part for part in (acas, factors, far_state, readings)}
+
+if __name__ == "__main__":
+    rows = [row for name in sys.argv[2:] or PARTS for row in PARTS[name](Path(sys.argv[1]))]
+    print(table(("work", "measured", "target", "result"), rows))
