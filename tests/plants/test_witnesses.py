@@ -73,6 +73,19 @@ def test_rounding_alone_is_no_violation():
     assert prove(IDLE, domain, [always("x <= 0.3", within=1)]).status != "violated"
 
 
+@pytest.mark.parametrize(
+    ("plant", "status"),
+    [
+        ({"ends": "sqrt(x) > 9"}, "unknown"),
+        ({"next": {"x": "x if sqrt(x) > 9 else x - 1"}}, "unknown"),
+        ({"ends": "x >= 0 and sqrt(x) > 9"}, "violated"),
+    ],
+)
+def test_a_run_through_an_expression_without_a_value_is_no_witness(plant, status):
+    domain = line(**{"initial": {"x": -1}, "next": {"x": "x - 1"}} | plant)
+    assert prove(IDLE, domain, [always("x >= -2.5", within=3)]).status == status
+
+
 def test_a_misreading_can_break_a_property_of_the_action():
     domain, homing = line(STEPS, next={"x": "x + 0.1 * (2 * action - 1)"}), linear([1.0], [-1.0])
     prop = always("action == 'down'", when="x >= 0.04", tolerance={"x": 0.05})

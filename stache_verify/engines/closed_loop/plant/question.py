@@ -11,6 +11,19 @@ from stache_verify.space.formulas import COMPARISONS, CONDITIONS, FLOAT64, Formu
 
 _DOUBT = 1e-10  # a condition that fails by less may owe that to rounding
 
+# A condition is 1 or 0, or NaN if it turns on a number that has no value.
+_THREE_VALUED = {
+    **FLOAT64,
+    **{
+        name: lambda a, b, own=FLOAT64[name]: np.where(np.isnan(a) | np.isnan(b), np.nan, own(a, b))
+        for name in COMPARISONS
+    },
+    "and": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
+    "or": lambda a, b: np.where((a == 1) | (b == 1), 1, a + b),
+    "not": lambda a: 1 - a,
+    "if": lambda test, yes, no: np.where(test == 1, yes, np.where(test == 0, no, np.nan)),
+}
+
 
 class Judged(NamedTuple):
     fails: Mask
@@ -51,6 +64,15 @@ class Question:
                     signs = (1, -1) if mirrored else (1,)
                     found |= {(factor.value, sign * float(terms[other].value)) for sign in signs}
         return sorted(limit for limit in found if limit[0] < len(self.plant.space))
+
+
+def has_values(formulas: Formulas | None, variables: Floats) -> bool:
+    """In every row. Plain float64 would take sqrt(-1) < 1 for false, and go on."""
+    if formulas is None:
+        return True
+    with np.errstate(all="ignore"):
+        values = formulas.interpret(_THREE_VALUED, list(variables.T))
+    return not any(np.isnan(values[place]).any() for place in formulas.results)
 
 
 def _measure(condition: Formulas, variables: Floats) -> tuple[Mask, Floats]:

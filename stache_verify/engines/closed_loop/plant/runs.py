@@ -100,12 +100,14 @@ class Runs:
             if question.uses_answers:  # it skips a state in which the policy does not act
                 fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
             going = ~ended & (fails if question.eventually else ~fails) & (step != question.within)
-            following = (advance or self.plant.step)(states, answers, disturbances) if going.any() else states
+            following = computed = self.plant.step(states, answers, disturbances)
+            if advance is not None and going.any():
+                following = advance(states, answers, disturbances)
             usable = (np.abs(following) < _LOST).all(axis=1)
             if (going & ~usable).any():
                 self.lost = states[going & ~usable][0]
-            loops = going & (np.abs(following - mark) <= float(self.plant.slack) / 2).all(axis=1)
-            loops &= ~self.plant.ended(following) if loops.any() else False
+            loops = going & (np.abs(computed - mark) <= float(self.plant.slack) / 2).all(axis=1)
+            loops &= ~self.plant.ended(mark) if loops.any() else False
             broken = fails & (~going | loops) if question.eventually else fails
             loop = np.where(loops, marked, -1)
             yield Moment(step, rows, states, seen, answers, disturbances, ended, margin, broken, loop)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.domains.plant.real import real_plant
+from stache_verify.engines.closed_loop.plant.question import Question, has_values
 from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
 from stache_verify.results.plant import PlantStep
 from stache_verify.results.proof import Witness
@@ -50,7 +51,20 @@ def _broken_run(
     runs: Runs, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
 ) -> list[Moment] | None:
     moments = list(runs.follow(plan[None], manner, advance))
-    return moments if moments[-1].broken[0] else None
+    return moments if moments[-1].broken[0] and _is_defined(runs.question, moments) else None
+
+
+def _is_defined(question: Question, moments: list[Moment]) -> bool:
+    """Whether each expression on which the witness rests has a value."""
+    plant, last = question.plant, moments[-1]
+    given = np.vstack([np.hstack((now.states, now.answers, now.disturbances)) for now in moments])
+    judged = given[:-1] if last.ended[0] and question.uses_answers else given
+    return (
+        has_values(plant.next, given if last.loop[0] >= 0 else given[:-1])
+        and has_values(plant.ends, given[1:])
+        and has_values(question.condition, judged if question.eventually else judged[-1:])
+        and has_values(question.premise, judged[-1:])
+    )
 
 
 def _witness(plant: Plant, moments: list[Moment]) -> Witness:
