@@ -76,7 +76,7 @@ def test_no_run_leaves_the_sets_and_both_implementations_find_the_same(problem, 
     flow, theirs = Flow(loop, Settings(units, kept), sets, 200), Zonotopes(sets.centre, sets.generators, sets.radius)
     with np.errstate(all="ignore"):
         for states in problem.runs(3):
-            flow.advance()
+            flow.advance(lambda: None)
             assume(not flow.fault.any())
             (theirs,) = list(checker.follow(theirs, 1)) or [None]
             if theirs is None or not len(flow.sets):

@@ -13,6 +13,7 @@ from stache_verify.checker.kernel import Mismatch, Rejected
 from stache_verify.checker.kernel.plant.lattice import Lattice
 from stache_verify.engines.closed_loop.plant import batches, closure, proofs
 from stache_verify.engines.closed_loop.plant.lattice import merged, packed
+from stache_verify.engines.closed_loop.plant.pieces import Pieces
 from tests.plants.loops import Problem, domain_of, linear
 from tests.worlds import altered
 
@@ -104,6 +105,15 @@ def test_an_invariant_may_be_empty(monkeypatch):
     monkeypatch.setattr(proofs, "_HEAD_START", -1000)
     attempt = (problem := climb({"ends": "x >= 0"}, always="x < 5")).attempt()
     assert (attempt.method, attempt.size) == ("invariant", 0) and problem.confirm(attempt.proof).steps is None
+
+
+def test_a_set_that_straddles_many_conditions_is_given_up_early():
+    """Each of the 20 waves takes both signs in the set, and no cut can tell where."""
+    waves = " + ".join(f"(sin({1000 + i} * x) > 0)" for i in range(20))
+    problem, passes = windy({"next": {"x": waves}}, always="x < 30"), []
+    loop = proofs.closed_loop(problem.subject, problem.prop)
+    step = loop.step(Pieces.whole(1).sets(loop.initial), lambda: passes.append(1))
+    assert np.isnan(step.sets.centre).all() and len(step.sets) == 16 and len(passes) == 5
 
 
 def test_a_premise_that_never_holds_is_vacuous():

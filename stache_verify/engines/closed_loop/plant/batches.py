@@ -11,7 +11,7 @@ import numpy as np
 
 from stache_verify.engines.closed_loop.plant.flow import Fault, Flow, Settings, hull, sketch
 from stache_verify.engines.closed_loop.plant.lattice import Lattice
-from stache_verify.engines.closed_loop.plant.loop import Loop
+from stache_verify.engines.closed_loop.plant.loop import Loop, Tick
 from stache_verify.engines.closed_loop.plant.pieces import Pieces
 from stache_verify.engines.closed_loop.plant.sets import Sets
 from stache_verify.runtime.budget import Budget
@@ -61,17 +61,15 @@ class Followed(NamedTuple):
     work: Any  # as a number of steps of one set
 
 
-def follow(given: tuple[Loop, Settings], batch: Batch, budget: Budget | None = None) -> Followed:
+def follow(given: tuple[Loop, Settings], batch: Batch, tick: Tick = lambda: None) -> Followed:
     (loop, settings), owners, lattice = given, batch.owners, batch.lattice
     sets = batch.sets(loop)
     flow, runs = Flow(loop, settings, sets, max(_LEAST_BRANCHES, _MOST_SETS // len(sets))), np.zeros((0, 2), np.int64)
     with np.errstate(all="ignore"):
         if isinstance(owners, Pieces):
-            flow.start()
+            flow.start(tick)
         while len(flow.sets) and flow.step < batch.steps and (lattice is None or not flow.fault.any()):
-            if budget is not None:
-                budget.tick()
-            flow.advance()
+            flow.advance(tick)
         if batch.last:
             flow.give_up(Fault.LATE)
         elif lattice is not None and not flow.fault.any():
@@ -116,7 +114,7 @@ class Follower:
             yield done[batch] or self._store(batch, self._here(batch))
 
     def _here(self, batch: Batch) -> Followed:
-        started, found = time.monotonic(), follow((self.loop, self.settings), batch, self.budget)
+        started, found = time.monotonic(), follow((self.loop, self.settings), batch, self.budget.tick)
         if self.team is not None:
             self.team.worked(time.monotonic() - started)
         return found

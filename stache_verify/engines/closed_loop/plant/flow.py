@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.loop import Loop, Step
+from stache_verify.engines.closed_loop.plant.loop import Loop, Step, Tick
 from stache_verify.engines.closed_loop.plant.sets import Sets
 from stache_verify.space.arrays import Floats, Ints, Mask
 
@@ -41,13 +41,13 @@ class Flow:
         self.stretch = np.zeros(sets.centre.shape)  # how long each of its edges has been, summed over the steps
         self._visited = [(self.owner, boxes_of(sets))]
 
-    def start(self) -> None:
+    def start(self, tick: Tick) -> None:
         self._visited.clear()
-        self._arrive(self.loop.start(self.sets))
+        self._arrive(self.loop.start(self.sets, tick))
 
-    def advance(self) -> None:
+    def advance(self, tick: Tick) -> None:
         self.step, self.work = self.step + 1, self.work + len(self.sets)
-        self._arrive(self.loop.step(self.sets))
+        self._arrive(self.loop.step(self.sets, tick))
 
     def give_up(self, fault: Fault) -> None:
         """On all that is still under way."""

@@ -25,7 +25,8 @@ TRUE, FALSE = -1, -2
 
 _EXACT_BITS = 256  # longer fractions become forms
 _NESTED_CHOICES = 16  # of min and max, through which a comparison looks
-_MOST_CUTS = 16  # of one set in one step
+_MOST_PARTS = 16  # of one set at once
+_BATCH = 1024  # sets, since every term's value is held
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,11 +270,17 @@ class Case(NamedTuple):
 Question = Callable[[Arithmetic], tuple[Sequence[Number], Sequence[Truth]]]
 
 
-def cases(sets: Sets, question: Question) -> Iterator[Case]:
-    """Together they hold all of the sets."""
-    rows: Ints = np.arange(len(sets))
+def cases(sets: Sets, question: Question, tick: Callable[[], None]) -> Iterator[Case]:
+    """Together they hold all of the sets. One that falls into too many parts is given up, with a result of NaN."""
+    for start in range(0, len(sets), _BATCH):
+        rows = np.arange(start, min(start + _BATCH, len(sets)))
+        yield from _cases(sets[rows], rows, question, tick)
+
+
+def _cases(sets: Sets, rows: Ints, question: Question, tick: Callable[[], None]) -> Iterator[Case]:
     assumed: dict[int, Ints] = {}
-    for cuts in range(_MOST_CUTS + 1):
+    while True:
+        tick()
         arithmetic = Arithmetic(sets, assumed)
         numbers, truths = question(arithmetic)
         results, answers = arithmetic.sets(numbers), [np.broadcast_to(truth, len(sets)) for truth in truths]
@@ -284,7 +291,8 @@ def cases(sets: Sets, question: Question) -> Iterator[Case]:
         split = np.flatnonzero(asked >= 0)
         gaps = arithmetic.sets(arithmetic.comparisons)
         centre, slopes, radius = (a[split, ..., asked[split]] for a in (gaps.centre, gaps.generators, gaps.radius))
-        defined = np.isfinite(centre + radius + slopes.sum(axis=1)) & (cuts < _MOST_CUTS)
+        few = 2 * np.bincount(rows[split])[rows[split]] <= _MOST_PARTS
+        defined = np.isfinite(centre + radius + slopes.sum(axis=1)) & few
         results.centre[split[~defined]] = np.nan
         done = np.setdiff1d(np.arange(len(sets)), split[defined])
         yield Case(rows[done], results[done], [answer[done] for answer in answers])

@@ -1,6 +1,6 @@
 """One step of the closed loop over sets of states: the sensors, the policy, the equations, and the property."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -27,6 +27,7 @@ from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.formulas import Formulas
 
 Limits = Sequence[tuple[Fraction, Fraction]]
+Tick = Callable[[], None]
 
 _CACHED_NUMBERS = 1 << 14  # in one layer of one batch, so that a bound stays in the processor's cache
 _FAR = -1e100  # the constant of a constraint that cuts nothing
@@ -77,7 +78,7 @@ class Loop:
         """How many generators a step adds."""
         return len(self.disturbance) + (0 if self.heads else self.wiring.network.width)
 
-    def start(self, sets: Sets) -> Step:
+    def start(self, sets: Sets, tick: Tick) -> Step:
         """Step 0, for pieces of the initial box."""
         if self.uses_action:
             return Step(sets, np.arange(len(sets)), np.zeros(len(sets), bool), np.ones(len(sets), bool), False)
@@ -87,9 +88,9 @@ class Loop:
             state = [arithmetic.between(variable, *limits) for variable, limits in pairs]
             return arithmetic.variables, self._judge(arithmetic, state, FALSE)
 
-        return _gathered(list(cases(sets, question)))
+        return _gathered(list(cases(sets, question, tick)))
 
-    def step(self, sets: Sets) -> Step:
+    def step(self, sets: Sets, tick: Tick) -> Step:
         found: list[Case] = []
         for rows, acted, action in self._choices(sets) if self.heads else self._controls(sets):
             limits = np.array(self.disturbance, float).reshape(-1, 2)
@@ -98,7 +99,7 @@ class Loop:
                 half = np.diff(limits)[:, 0] / 2 + rounding(np.abs(limits).sum(axis=1), 0)
                 acted = acted.extended(middle, np.zeros(1), half[None])
             question = partial(self._advance, action=action)
-            found += [case._replace(rows=rows[case.rows]) for case in cases(acted, question)]
+            found += [case._replace(rows=rows[case.rows]) for case in cases(acted, question, tick)]
         return _gathered(found)
 
     def _advance(self, arithmetic: Arithmetic, action: list[Fraction]) -> tuple[Sequence[Number], Sequence[Truth]]:
