@@ -13,6 +13,7 @@ import numpy as np
 from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.axis import Axis, GridAxis, RealAxis, Span
 from stache_verify.space.outputs import Signs
+from stache_verify.space.sides import Sides, sides_of
 from stache_verify.space.syntax import COMPARISONS, Node
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
@@ -57,7 +58,9 @@ class _Boxes:
     def truth(self, node: Node) -> tuple[Mask, Mask]:
         if node not in self.known:
             must, may = self.decide(node)
-            self.known[node] = np.broadcast_to(must, len(self.lo)), np.broadcast_to(may, len(self.lo))
+            if np.shape(must) != (len(self.lo),):  # it is the same in every box
+                must, may = np.full(len(self.lo), must), np.full(len(self.lo), may)
+            self.known[node] = must, may
         return self.known[node]
 
     def decide(self, node: Node) -> tuple[Any, Any]:
@@ -70,11 +73,16 @@ class _Boxes:
             if node.operation == "at_most":
                 return a.high <= b.low, ~_below(b, a)
             return (a.high <= b.low) & (b.high <= a.low), ~(_below(a, b) | _below(b, a))
+        if node.operation == "and":
+            sides = sides_of(node)
+            must, may = (each.all(axis=1) for each in sides.truth(self.lo, self.hi))
+            for other_must, other_may in map(self.truth, sides.rest):
+                must, may = must & other_must, may & other_may
+            return must, may
         musts, mays = zip(*map(self.truth, node.operands), strict=True)
         if node.operation == "not":
             return ~mays[0], ~musts[0]
-        join = np.logical_and if node.operation == "and" else np.logical_or
-        return reduce(join, musts), reduce(join, mays)
+        return reduce(np.logical_or, musts), reduce(np.logical_or, mays)
 
     def range(self, node: Node) -> Span:
         if node.operation == "constant":
@@ -113,8 +121,10 @@ class _Boxes:
         undecided = undecided & (must != may)
         if not undecided.any():
             return
+        if node.operation == "and":
+            self.advise_sides(sides_of(node), undecided, wanted, split)
         if node.operation not in COMPARISONS:
-            for operand in node.operands:
+            for operand in sides_of(node).rest if node.operation == "and" else node.operands:
                 self.advise(operand, undecided, wanted != (node.operation == "not"), split)
             return
         place = np.ix_(np.flatnonzero(undecided), np.array(sorted(node.columns), np.int64))
@@ -123,6 +133,13 @@ class _Boxes:
         if node.operation == "equal" and wanted:
             score = np.where(bits > 0, 4 * EQUATION - 100 * bits.sum(axis=1, keepdims=True) - bits, 0)
         split[place] = np.maximum(split[place], score)
+
+    def advise_sides(self, sides: Sides, undecided: Mask, wanted: bool, split: Floats) -> None:
+        """As `advise` scores each of their comparisons."""
+        bits = np.log2((self.hi - self.lo)[:, sides.columns] + 1.0)
+        score = np.where(sides.equated & wanted & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
+        crossed = undecided[:, None] & ~sides.truth(self.lo, self.hi)[0]
+        split[:, sides.columns] = np.maximum(split[:, sides.columns], score * crossed)
 
 
 def _below(a: Span, b: Span) -> Any:

@@ -203,6 +203,23 @@ def hull(space: Space, condition: Expression, tick: Tick = no_limit) -> tuple[In
     return lo, hi
 
 
+def box_around(space: Space, condition: Expression) -> tuple[Ints, Ints]:
+    """A box that holds `hull`, at little cost: by bisection, each end passes slabs that intervals show to be empty."""
+    start, end = np.zeros(len(space), np.int64), space.sizes - 1
+    columns = np.array(sorted(condition.root.columns), np.int64)
+    own, top = columns[:, None] == np.arange(len(space)), end[columns]  # a row for each of the columns
+    lo, hi = np.zeros(own.shape, np.int64), np.tile(end, (len(columns), 1))
+    first, last = np.zeros_like(top), top
+    for bit in reversed(range(int(top.max(initial=0)).bit_length())):
+        later, sooner = np.minimum(first + 2**bit, top), np.maximum(last - 2**bit, 0)
+        below = np.where(own, np.maximum(later - 1, 0)[:, None], hi)
+        above = np.where(own, np.minimum(sooner + 1, top)[:, None], lo)
+        early, late = condition.may_hold(np.vstack((lo, above)), np.vstack((below, hi))).reshape(2, -1)
+        first, last = np.where(early, first, later), np.where(late, last, sooner)
+    start[columns], end[columns] = first, np.maximum(first, last)
+    return start, end
+
+
 def _parts_alone(space: Space, condition: Expression) -> Iterator[tuple[Expression, Cells]]:
     """Each independent part, with the box in which only its own factors vary."""
     for part in independent_parts(condition.root):

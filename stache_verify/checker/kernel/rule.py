@@ -94,8 +94,9 @@ class Rule:
         first, last = 0 * top, top
         for bit in reversed(range(int(top.max()).bit_length())):
             later, sooner = np.minimum(first + 2**bit, top), np.maximum(last - 2**bit, 0)
-            below = self.possible.over(lo, np.where(own, np.maximum(later - 1, 0), hi)).may
-            above = self.possible.over(np.where(own, np.minimum(sooner + 1, top), lo), hi).may
+            starts = np.vstack((lo, np.where(own, np.minimum(sooner + 1, top), lo)))
+            ends = np.vstack((np.where(own, np.maximum(later - 1, 0), hi), hi))
+            below, above = np.split(self.possible.with_signs(starts, ends, {})[1], 2)
             first, last = np.where(below, first, later), np.where(above, last, sooner)
         return first, np.maximum(first, last)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.expression import Expression
-from stache_verify.space.listing import Condition
+from stache_verify.space.listing import Condition, box_around
 from stache_verify.space.noise import Noise
 
 
@@ -36,6 +37,11 @@ class Goal(ABC):
     ) -> None:
         self.frame, self.oracles, self.scope, self.condition, self.noise = frame, oracles, scope, condition, noise
         self.limit = frame.diameter  # a counterexample may lower it
+
+    @cached_property
+    def hull(self) -> tuple[Ints, Ints]:
+        """A box around the states that meet `condition`."""
+        return box_around(self.frame.space, self.condition)
 
     def wirings(self) -> list[Wiring]:
         """The networks that are bounded over each cell. Raises Unreadable if there can be only queries."""

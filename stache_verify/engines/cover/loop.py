@@ -37,7 +37,8 @@ class Cegar:
 
     def close(self, node: int, cell: Cells, bounded: bool) -> None:
         """Cover an open leaf, which must be all that is left open within its distance, or raise Undecided."""
-        pending, far = {node: cell}, int(cell.hi[0, -1])
+        far = int(cell.hi[0, -1])
+        pending = self._cut_to_hull(node, cell) if self.frame.centre is None else {node: cell}
         while (state := self._solver.propose(self._within(far))) is not None:
             node, cell = self._cell_around(pending, state, bounded)
             self.refiner.refine(node, cell, bounded)
@@ -48,6 +49,21 @@ class Cegar:
             self._close_outside(node, cell, bounded)
         self.refiner.finish()
         self._solver.add(f"(not {self._within(far)})")  # proved, and it spares the solver the lemmas behind it
+
+    def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
+        """Cut off, all at once, what lies around the scope's box. Returns the leaves that stay open."""
+        goal, slabs = self.goal, dict[int, Cells]()
+        lo, hi = goal.noise.widen(*goal.hull) if goal.noise else goal.hull
+        for column, (first, last) in enumerate(zip(lo.tolist(), hi.tolist(), strict=True)):
+            if cell.lo[0, column] < first <= cell.hi[0, column]:
+                (below, slabs[below]), (node, cell) = self.tree.split_one(node, cell, column, first - 1)
+            if cell.lo[0, column] <= last < cell.hi[0, column]:
+                (node, cell), (above, slabs[above]) = self.tree.split_one(node, cell, column, last)
+        may = goal.scope.over(*Cells.join(list(slabs.values())).box).may if slabs else []
+        for slab in [slab for slab, kept in zip(slabs, may, strict=True) if not kept]:
+            self.tree.close(slab, OUTSIDE)
+            del slabs[slab]
+        return {node: cell, **slabs}
 
     def _within(self, far: int) -> str:
         return f"(<= {smtlib.DISTANCE} {min(far, self.goal.limit)})"

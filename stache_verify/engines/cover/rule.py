@@ -20,7 +20,7 @@ from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import Factor
 from stache_verify.space.intervals import Verdicts
-from stache_verify.space.listing import TooHard, at_most, states_in
+from stache_verify.space.listing import TooHard, at_most, box_around, states_in
 from stache_verify.space.noise import Noise
 from stache_verify.space.space import Space
 
@@ -87,16 +87,8 @@ class Rule:
 
     @cached_property
     def hull(self) -> tuple[Ints, Ints]:
-        """A box around the true states that could be bad: by bisection, each end passes slabs that have none."""
-        last, own = self.space.sizes - 1, np.eye(len(self.space), dtype=bool)
-        lo, hi = np.zeros(own.shape, np.int64), np.broadcast_to(last, own.shape)  # row i is for factor i
-        start, end = np.zeros_like(last), last
-        for bit in reversed(range(int(last.max()).bit_length())):
-            later, sooner = np.minimum(start + 2**bit, last), np.maximum(end - 2**bit, 0)
-            below, above = np.where(own, np.maximum(later - 1, 0), hi), np.where(own, np.minimum(sooner + 1, last), lo)
-            early, late = np.split(self.possible.may_hold(np.vstack((lo, above)), np.vstack((below, hi))), 2)
-            start, end = np.where(early, start, later), np.where(late, end, sooner)
-        return start, np.maximum(start, end)
+        """A box around the true states that could be bad."""
+        return box_around(self.space, self.possible)
 
     def holds(self, states: States) -> Mask:
         if not self.noise.total:
@@ -197,12 +189,13 @@ def _ranges(grid: Space, space: Space) -> tuple[Ints, Ints]:
 
 def _within_ranges(premise: Expression, grid: Space, space: Space) -> Expression:
     """That a true state lies within the grid's ranges, exactly. Limits that `premise` implies are left out."""
-    found, (first, last) = Expression.always(space.factors), _ranges(grid, space)
-    for i in np.flatnonzero(space.reals).tolist():
-        lo, hi = np.zeros((2, len(space)), np.int64), np.tile(space.sizes - 1, (2, 1))
-        hi[0, i], lo[1, i] = first[i], last[i]
-        if premise.may_hold(lo, hi).any():  # at or past either end
-            found &= Expression.between(space.factors, i, *_ends(grid.factors[i]))
+    reals, (first, last) = np.flatnonzero(space.reals), _ranges(grid, space)
+    own = reals[:, None] == np.arange(len(space))  # a row for each real factor
+    lo, hi = np.zeros(own.shape, np.int64), np.tile(space.sizes - 1, (len(reals), 1))
+    at_an_end = premise.may_hold(lo, np.where(own, first, hi)) | premise.may_hold(np.where(own, last, lo), hi)
+    found = Expression.always(space.factors)
+    for i in reals[at_an_end].tolist():
+        found &= Expression.between(space.factors, i, *_ends(grid.factors[i]))
     return found
 
 

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.cells import Cells
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
+from stache_verify.space.sides import sides_of
 from stache_verify.space.syntax import Node, apply, comparisons
 
 _COMPARISONS = 64
@@ -23,10 +25,11 @@ class Thresholds:
     def __init__(self, goal: Goal) -> None:
         single = [pair for pair in dict.fromkeys(comparisons(goal.condition.root)) if len(pair[0].columns) == 1]
         found = set()
-        for node, wanted in single[:_COMPARISONS]:
-            (column,) = node.columns
+        limits = (node if wanted else apply("not", node) for node, wanted in single)
+        for limit in islice((limit for limit in limits if not _spares_hull(goal, limit)), _COMPARISONS):
+            (column,) = limit.columns
             reach = goal.noise.reach[column] if goal.noise else 0  # noise widens the ranges that are wanted
-            before, after = _cuts(goal, node if wanted else apply("not", node), column)
+            before, after = _cuts(goal, limit, column)
             found |= {(column, cut - reach) for cut in before} | {(column, cut + reach) for cut in after}
         self._columns, self._cuts = np.array([(0, -1), *sorted(found)]).T
 
@@ -36,6 +39,13 @@ class Thresholds:
         usable = (lo <= self._cuts) & (self._cuts < hi) & (advice[:, self._columns] > 0)
         first = usable.argmax(axis=1)
         return np.where(usable.any(axis=1), self._columns[first], -1), self._cuts[first]
+
+
+def _spares_hull(goal: Goal, limit: Node) -> bool:
+    """Whether it rules out no part of the box to which the loop cuts first."""
+    (column,), (lo, hi) = limit.columns, goal.hull
+    side = sides_of(limit).by_column.get(column)
+    return side is not None and side.first <= lo[column] and hi[column] <= side.last
 
 
 def _cuts(goal: Goal, comparison: Node, column: int) -> tuple[set[int], set[int]]:

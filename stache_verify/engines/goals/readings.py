@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -45,11 +45,17 @@ class Readings:
         nearest = self.space.floats(codes[None])[0].clip(-_LARGEST, _LARGEST).astype(np.float32)
         ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
         rows = [nearest.tolist(), *np.nextafter(nearest, ways).tolist()]
-        values = self._values(codes)
-        readings = [self._where(self.space.reals, tuple(map(Fraction, row)), values) for row in rows]
-        states = np.array([self._codes(reading, codes) for reading in readings])
+        states, code = np.tile(codes, (len(rows), 1)), cache(self._code)  # a factor has three values at most
+        for column in np.flatnonzero(self.space.reals).tolist():
+            states[:, column] = [code(column, row[column]) for row in rows]
         in_scope = self.rule.holds(states)
-        return self._first(codes, [reading for reading, kept in zip(readings, in_scope, strict=True) if kept])
+        if not in_scope.any():
+            return None
+        values = self._values(codes)
+        return self._first(
+            codes,
+            [self._where(self.space.reals, tuple(map(Fraction, row)), values) for row in compress(rows, in_scope)],
+        )
 
     def as_suspected(self, codes: States) -> Violation | None:
         """By the suspect's own values. On the rim of a tolerance they may be just too far off, so also further in."""
@@ -119,12 +125,10 @@ class Readings:
         columns = enumerate(zip(self.space.factors, codes.tolist(), strict=True))
         return tuple(self._equated.get((i, code), factor.number(code)) for i, (factor, code) in columns)
 
-    def _codes(self, reading: Reading, others: States) -> list[int]:
-        """Of a reading's real values, or of the nearer end if one is off its axis; `others` has the rest."""
-        return [
-            min(max(factor.axis.code((value - factor.low) / factor.step), 0), factor.size - 1) if real else code
-            for factor, real, value, code in zip(self.space.factors, self.space.reals, reading, others, strict=True)
-        ]
+    def _code(self, column: int, value: float) -> int:
+        """Of a real factor's value, or of the nearer end if it is off the axis."""
+        factor = self.space.factors[column]
+        return min(max(factor.axis.code((Fraction(value) - factor.low) / factor.step), 0), factor.size - 1)
 
     @staticmethod
     def _where(chosen: Iterable[object], yes: Reading, no: Reading) -> Reading:

@@ -30,6 +30,7 @@ class NoViolation(Goal):
         self.oracle = rule.subject.oracle
         super().__init__(rule.frame, [self.oracle], rule, rule.possible, rule.noise if rule.noise.total else None)
         self.rule, self.counting, self._most_asked = rule, counting, most_asked
+        self.hull = rule.hull  # the same box, found once
         self.violation: Violation | None = None
         self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # seen states, by their action
         self._victims: list[Ranks] = []  # true states, where the rule compares outputs
