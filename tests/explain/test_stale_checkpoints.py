@@ -1,13 +1,15 @@
 """A checkpoint's answers count only if the hashes cover all that decided them."""
 
+import json
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from stache_verify import Domain, Factor, audit, diff, explain, prove
+from stache_verify import Domain, Factor, audit, diff, explain, load_policy, prove
 from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.journal import Journal, key_of
 from stache_verify.tasks.audit import search
 
 FACTORS = [Factor.numerical(name, 0, 29) for name in "xy"]
@@ -93,3 +95,20 @@ def test_work_that_is_done_again_costs_no_budget():
         budget.spend(100)
         assert budget.seconds_left == np.inf
     assert budget.queries_left == 0 and 0 < budget.seconds_left <= 60
+
+
+def test_what_a_release_without_pinning_stored_is_never_trusted(tmp_path, monkeypatch):
+    """It kept the work of a policy with a hook under the same keys as that of the policy without."""
+    monkeypatch.setattr(search, "_REGION_STATES", 0)
+    wide, work = Domain([Factor.numerical(name, 0, 10**5) for name in "xy"], actions=2), tmp_path / "work"
+    (tmp_path / "log.csv").write_text("x,y\n20,10\n")
+    run = {"states": tmp_path / "log.csv", "checkpoint": work, "black_box": True}
+    assert audit(past_25(), wide, **run).radius_histogram == {6: 1}
+    work.write_bytes(work.read_bytes().partition(b"\n")[0] + b"\n")
+    journal, sha256 = Journal(work, {}), load_policy(past_25()).sha256.encode()
+    answers = np.array([[x, y, 0] for y in range(40) for x in range(27) if x < 26 or y == 10], "<i4")
+    journal.append(key_of(b"answers", sha256), answers.tobytes())
+    journal.append(key_of(b"audit", sha256), json.dumps([[20, 10], 7, [0], [1], [[27, 10]]]).encode())
+
+    assert explain(past_25(), wide, [20, 10], region=False, checkpoint=work, black_box=True).radius == 6
+    assert audit(past_25(), wide, **run).radius_histogram == {6: 1}

@@ -161,36 +161,39 @@ class Oracle:
     def resume(self, checkpoint: Journal) -> int:
         """Take over a checkpoint's answers and add to it from now on. Returns how many it held.
 
-        Unless `pinned`, each is asked again when it is needed, outside the budget, and only the new answer counts.
+        An answer is trusted only if this oracle and the one that stored it are `pinned`. Any other is asked again when
+        it is needed, outside the budget, and only the new answer counts.
         """
         total = self._resume(self._actions, checkpoint) + self._resume(self._outputs, checkpoint)
         self.checkpoint = checkpoint
         return total
 
+    def checkpoint_key(self, name: bytes, pinned: bool) -> bytes:
+        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it. The
+        first release stored the work of both under the plain name.
+        """
+        return key_of(b"pinned " + name if pinned else name, self.policy.sha256.encode())
+
     def _resume(self, memory: Memory, checkpoint: Journal) -> int:
-        records = checkpoint.read(self._key(memory, True))
-        if not self.pinned:
-            records += checkpoint.read(self._key(memory, False))
-        stored, samples, total = memory if self.pinned else type(memory)(self.space), [], 0
-        for states, answers in map(memory.read, records):
-            some = slice(None, None, max(1, len(states) // _RECHECKED))
-            samples.append((states[some].copy(), answers[some].copy()))
-            keys = self.space.key(states)
-            new = stored.numbers.get(keys) == ABSENT
-            stored.keep(keys[new], answers[new])
-            total += int(new.sum())
-        if total and not self.pinned:
-            memory.paid_for = stored.numbers
-        elif total:  # another release of the policy's runtime may round differently
+        doubtful, samples, total = type(memory)(self.space), [], 0
+        for pinned in (True, False):
+            stored = memory if pinned and self.pinned else doubtful
+            for states, answers in map(memory.read, checkpoint.read(self.checkpoint_key(memory.name, pinned))):
+                keys = self.space.key(states)
+                new = stored.numbers.get(keys) == ABSENT
+                stored.keep(keys[new], answers[new])
+                total += int(new.sum())
+                if stored is memory:
+                    some = slice(None, None, max(1, len(states) // _RECHECKED))
+                    samples.append((states[some].copy(), answers[some].copy()))
+                else:
+                    memory.paid_for = doubtful.numbers
+        if samples:  # another release of the policy's runtime may round differently
             states, answers = map(np.concatenate, zip(*samples, strict=True))
             some = slice(None, None, max(1, len(states) // _RECHECKED))
             if not memory.agree(self.fresh(memory.name, states[some]), answers[some]):
                 raise InputError("The policy no longer acts as the checkpoint recorded. Use a new checkpoint file.")
         return total
-
-    def _key(self, memory: Memory, pinned: bool) -> bytes:
-        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it."""
-        return key_of(memory.name if pinned else b"unpinned " + memory.name, self.policy.sha256.encode())
 
     def _recall(self, memory: Memory, states: States) -> Ints:
         """The memory's number for each state, once the new ones have been asked about."""
@@ -213,7 +216,8 @@ class Oracle:
             numbers[new[part]] = memory.keep(keys[new[part]], found)
             self.queries += len(found)
             if self.checkpoint is not None:
-                self.checkpoint.append(self._key(memory, self.pinned), memory.record(unknown[part], found))
+                key = self.checkpoint_key(memory.name, self.pinned)
+                self.checkpoint.append(key, memory.record(unknown[part], found))
         ordered = np.empty(len(states), np.int64)
         ordered[order] = numbers[np.cumsum(first) - 1]
         return ordered

@@ -15,7 +15,6 @@ from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
-from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
 from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
 from stache_verify.space.cells import Frame
@@ -40,19 +39,20 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     """The most visited states come first, in case the budget ends."""
     atlas, oracle, budget = ListedAtlas(subject.space, ranks, frozen), subject.oracle, subject.budget
     states, checkpoint = subject.space.unrank(ranks), oracle.checkpoint
-    name = "audit" if oracle.pinned else "unpinned audit"
-    name += "" if subject.tolerance is None else f" of changes past {subject.tolerance.describe()}"
-    key = key_of((f"{name} with {frozen} frozen" if frozen else name).encode(), oracle.policy.sha256.encode())
+    name = "audit" if subject.tolerance is None else f"audit of changes past {subject.tolerance.describe()}"
+    about = (f"{name} with {frozen} frozen" if frozen else name).encode()
     try:
         atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
-        stored = [Finding(*json.loads(data)) for data in checkpoint.read(key)] if checkpoint else []
-        _resume(subject, atlas, stored)
+        if checkpoint is not None:
+            for pinned in (True, False):
+                stored = [Finding(*json.loads(data)) for data in checkpoint.read(oracle.checkpoint_key(about, pinned))]
+                _resume(subject, atlas, stored, trusted=pinned and oracle.pinned)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
         for done, finding in enumerate(_findings(subject, states[rows], frozen), len(ranks) - len(rows) + 1):
             _record(atlas, finding)
             if checkpoint is not None:
-                checkpoint.append(key, json.dumps(finding).encode())
+                checkpoint.append(oracle.checkpoint_key(about, oracle.pinned), json.dumps(finding).encode())
             budget.stage(f"{done:,} of {len(ranks):,} states")
     except STOPS as stop:
         return atlas, budget.stopped_by(stop)
@@ -61,9 +61,9 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     return atlas, "interrupted" if budget.interrupted else None
 
 
-def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding]) -> None:
-    """Unless the oracle is pinned, a stored finding only says which search an earlier run has paid for."""
-    if subject.oracle.pinned or not stored:
+def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding], trusted: bool) -> None:
+    """Unless it is trusted, a stored finding only says which search an earlier run has paid for."""
+    if trusted or not stored:
         for finding in stored:
             _record(atlas, finding)
         return
