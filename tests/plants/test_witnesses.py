@@ -198,3 +198,16 @@ def test_a_witness_does_not_pass_for_a_proof(certificates):
     policy, certificate = certificates["late"][0], copy.deepcopy(certificates["late"][1])
     certificate["claim"]["status"] = certificate["claim"]["properties"][0]["status"] = "proved"
     assert check(certificate, policy).status == "rejected"
+
+
+@pytest.mark.parametrize(("limit", "status"), [("x <= 0.45", "accepted"), ("x <= 0.5", "rejected")])
+def test_the_last_bits_of_a_stated_control_decide_nothing(limit, status):
+    """The true control is 0.25, so x is 0, 0.25 and 0.5. Another machine might have stated it a little higher."""
+    policy, domain = linear([0.0], bias=[0.25]), line(initial={"x": 0}, next={"x": "x + u"})
+    certificate = copy.deepcopy(violated(policy, domain, always("x <= 0.45", within=2))[1])
+    certificate["claim"]["spec"][0]["always"] = limit
+    witness = certificate["claim"]["properties"][0]["witness"]
+    for number, step in enumerate(witness["trace"]):
+        step.update(state={"x": number * 0.250001}, action={"u": 0.250001})
+    witness.update(state=step["state"], action=step["action"])
+    assert check(certificate, policy).status == status

@@ -1,6 +1,7 @@
 """A run of a plant that breaks a property. Each step is computed again on its own, in float64.
 
-So a step may be off the equations by rounding, as well as by the plant's slack.
+So a step may be off the equations by rounding, as well as by the plant's slack. Another machine may
+have rounded the controls otherwise. Then the run is made again, and it is ours that must fail.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,7 +50,8 @@ def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, wi
     states = np.array([_numbers(step[0], plant.names, "a state of the trace") for step in steps])
     _require_within(states[:1], plant.initial, "the trace does not start in the initial box")
     acting = steps[:-1] if ended else steps
-    ours, theirs = _answers(world, _seen(plant, states, acting, tolerance), acting)
+    seen = _seen(plant, states, acting, tolerance)
+    ours, theirs = _answers(world, seen, acting)
     following = states[1:]
     if loop is not None:
         require(not ended and stated["eventually"], "the witness has a loop that shows nothing")
@@ -57,11 +59,39 @@ def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, wi
         following = np.vstack((following, states[start]))
     moves = len(following)
     pushes = _disturbances(plant, [step[3] for step in steps], moves)
-    _require_steps(plant, np.hstack((states[:moves], theirs[:moves], pushes)), following, ended)
+    variables = np.hstack((states[:moves], theirs[:moves], pushes))
+    _require_steps(plant, variables, following, ended)
+    sentence = f"its trace of {len(states) - 1:,} steps replays, up to slack and float64 rounding"
+    if (ours != theirs).any():
+        again, ours = _run_again(world, plant, states, seen, variables, following)
+        following = again[1:] if loop is None else np.vstack((again[1:], again[loop]))
+        states, sentence = again, f"{sentence}, with this machine's controls"
+        _require_steps(plant, np.hstack((states[:moves], ours[:moves], pushes)), following, ended)
     answers = np.vstack((ours, ours[-1]))[: len(states)]  # the policy is not asked where a run ends
     _require_broken(plant, stated, np.hstack((states, answers)), ended, loop is not None)
-    sentence = f"its trace of {len(states) - 1:,} steps replays, up to slack and float64 rounding"
-    return sentence if (ours == theirs).all() else f"{sentence}, and the controls' last bits"
+    return sentence
+
+
+def _run_again(
+    world: World, plant: Plant, states: Array, seen: Array, variables: Array, following: Array
+) -> tuple[Array, Array]:
+    """Our states and controls, under the trace's start, sensor errors, disturbances and slack."""
+    width, slack = states.shape[1], float(plant.slack)
+    off = (following - _computed(plant, variables)).clip(-slack, slack)
+    again, controls = states.copy(), []
+    for step, error in enumerate(seen - states[: len(seen)]):
+        world.tick()
+        controls.append(world.policies[0].outputs_between(again[step] + error))
+        if step + 1 < len(again):
+            pushes = variables[step, width + len(world.controls) :]
+            own = np.hstack((again[step], controls[-1], pushes))
+            again[step + 1] = _computed(plant, own[None])[0] + off[step]
+            require(np.isfinite(again[step + 1]).all(), f"step {step} of the trace has no value")
+    return again, np.array(controls)
+
+
+def _computed(plant: Plant, variables: Array) -> Array:
+    return np.column_stack(_values(plant.equations, plant.next, variables))
 
 
 def _numbers(given: Any, names: Sequence[str], what: str) -> list[float]:
@@ -124,7 +154,7 @@ def _disturbances(plant: Plant, given: list[Any], moves: int) -> Array:
 def _require_steps(plant: Plant, variables: Array, following: Array, ended: bool) -> None:
     if not len(following):
         return
-    computed = np.column_stack(_values(plant.equations, plant.next, variables))
+    computed = _computed(plant, variables)
     sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following))).max(axis=1)
     right = np.abs(computed - following).max(axis=1) <= float(plant.slack) + ROUNDING * sizes
     require(right.all(), f"the equations do not allow step {right.argmin()} of the trace")
