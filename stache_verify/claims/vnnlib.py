@@ -8,7 +8,7 @@ import decimal
 import math
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -42,7 +42,8 @@ _LARGEST = 3 * 10**38
 _MOST_BITS = 1000
 
 Linear = Counter[str]  # by variable, a Fraction
-Ranges = dict[str, tuple[Fraction | None, Fraction | None]]
+Ends = tuple[Fraction | None, Fraction | None]
+Ranges = dict[str, Ends]
 
 
 @dataclass(frozen=True)
@@ -118,14 +119,18 @@ def _commands(text: str) -> Iterator[Term]:
 class _Reader:
     def __init__(self) -> None:
         self.declared: dict[str, int] = {}  # with their lines
+        self.stated: dict[str, list[Ends]] = defaultdict(list)  # by each comparison of an input, in whichever case
 
     def query(self, text: str) -> Query:
-        asserted = []
+        asserted, asked = [], False
         for command in _commands(text):
+            asked |= command.head in ("check-sat", "exit")
             if command.head in _VERSION_2:
                 _refuse(command.line, f"`{command.head}` is VNN-LIB 2.0, and only 1.0 is read. Give the 1.0 file.")
             elif command.head == "declare-const":
                 self.declare(command)
+            elif command.head == "assert" and asked:
+                _refuse(command.line, "this comes after check-sat or exit. Move it up, or into a file of its own.")
             elif command.head == "assert" and len(command.parts) == 2:
                 asserted += self.conjuncts(command.parts[1])
             elif command.head not in _IGNORED:
@@ -161,29 +166,36 @@ class _Reader:
             _refuse(self.declared[name], f"{name} is not bounded on both sides in every case. Add {missing}.")
         if max(-low, high, low, -high) > _LARGEST:
             _refuse(self.declared[name], f"the range of {name} goes beyond float32. Give the limits that really occur.")
-        inner = _inward(low), -_inward(-high)
-        # A range without a float32 means its nearest. Limits that cross stay in the condition, which holds nowhere.
-        return inner if inner[0] <= inner[1] else (low, max(low, high))
+        # A range without a float32 means its nearest, so an end stays if moving it would cut off one of the cases.
+        first, last = _inward(low), -_inward(-high)
+        lows, highs = zip(*self.stated[name], strict=True)
+        first = low if any(end is not None and low <= end < first for end in highs) else first
+        last = high if any(end is not None and last < end <= high for end in lows) else last
+        # Limits that cross stay in the condition, which holds nowhere.
+        return (first, last) if first <= last else (low, max(low, high))
 
     def conjuncts(self, term: Term) -> list[Formula]:
         if term.head != "and":
             return [self.formula(term)]
         return [formula for part in term.parts[1:] for formula in self.conjuncts(part)]
 
-    def formula(self, term: Term) -> Formula:
+    def formula(self, term: Term, negated: bool = False) -> Formula:
+        """`negated` says whether it stands under an odd number of `not`."""
         head, arguments = term.head, term.parts[1:]
         if term.word in ("true", "false"):
             return Formula(term.word.title(), {}, False)
         if head in ("and", "or"):
-            return _joined(head, [self.formula(part) for part in arguments])
+            return _joined(head, [self.formula(part, negated) for part in arguments])
         if head == "not" and len(arguments) == 1:
-            inner = self.formula(arguments[0])
+            inner = self.formula(arguments[0], not negated)
             return Formula(f"not ({inner.text})", {}, inner.has_outputs)
         if head not in _COMPARISONS or len(arguments) < 2:
             _refuse(term.line, "this is no formula. Compare two terms with <=, >=, <, > or =; join with and, or, not.")
         sides = [self.linear(part) for part in arguments]
-        links = pairwise(sides)
-        return _joined("and", [_comparison(term.line, _COMPARISONS[head], _sum([a, _scaled(b, -1)])) for a, b in links])
+        links = [_comparison(term.line, _COMPARISONS[head], _sum([a, _scaled(b, -1)])) for a, b in pairwise(sides)]
+        for name, (low, high) in (pair for link in links for pair in link.ranges.items()):
+            self.stated[name].append((high, low) if negated else (low, high))
+        return _joined("and", links)
 
     def linear(self, term: Term) -> Linear:
         if term.word is not None:

@@ -67,6 +67,9 @@ CORNERS = (
         (f"(assert (or {CORNERS})) (assert (>= Y_0 1.2))", "violated"),
         (BOX + "(assert (or (and (<= X_0 0) (>= Y_0 1.1)) (and (>= X_0 0.5) (<= Y_0 0.4))))", "proved"),
         (BOX + "(assert (>= X_0 2)) (assert (>= Y_0 0))", "proved"),
+        (f"{BOX} (assert (or (<= X_0 -0.5) (= X_0 0.1))) (assert (>= Y_1 0.05))", "violated"),
+        (f"{BOX} (assert (or (= X_0 -0.1) (>= X_0 0.5))) (assert (<= Y_1 -1))", "violated"),
+        (BOX + "(assert (<= X_0 0.1)) (assert (not (< X_0 0.1))) (assert (>= Y_1 0.05))", "violated"),
     ],
     ids=lambda value: value[-45:],
 )
@@ -122,6 +125,7 @@ def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
         (DECLARED + BOX + "(assert (>= Y_0 0,5))", "line 8: '0,5'"),
         (DECLARED + BOX + "(assert (>= Y_0 1e99999))", "line 8: .*limit"),
         (DECLARED + BOX + "(assert " + "(not " * 41, "line 8: .*limit of 40"),
+        (DECLARED + BOX + "(check-sat)\n(assert (>= Y_0 9))", "line 9: .*after check-sat"),
         (DECLARED + "(assert (<= X_0 1))", "line 1: X_0 is not bounded"),
         (DECLARED + BOX + "(declare-const X_0 Real)", "line 8: X_0 is declared twice"),
         ("; new\n(vnnlib-version <2.0>)", "line 2: .*VNN-LIB 2.0"),
