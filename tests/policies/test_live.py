@@ -101,6 +101,20 @@ def test_a_session_with_overridden_weights_is_asked_itself(tmp_path):
             cloudpickle.dumps(policy)
 
 
+def test_a_session_keeps_its_bounds_under_options_that_leave_its_model_alone(tmp_path):
+    path, options = graph_file(tmp_path / "a.onnx", [node("MatMul", "x w")]), onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.optimized_model_filepath = 1, str(tmp_path / "optimised.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for source in (path, path.read_bytes()):
+        session = onnxruntime.InferenceSession(source, options)
+        (tmp_path / "optimised.onnx").unlink()
+        for policy in (bound(session), bound(session)):
+            assert policy.network is not None and not policy.pinned
+        assert session.get_session_options().optimized_model_filepath and not (tmp_path / "optimised.onnx").exists()
+    options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
+    assert bound(onnxruntime.InferenceSession(path, options)).network is None
+
+
 def test_a_session_is_pinned_only_if_it_holds_its_model(tmp_path, monkeypatch):
     path = graph_file(tmp_path / "a.onnx", [node("MatMul", "x w")])
     session, from_path = (onnxruntime.InferenceSession(source) for source in (path.read_bytes(), path))

@@ -3,10 +3,10 @@
 from typing import Any
 
 
-def start_session(model: bytes) -> Any:
+def start_session(model: bytes, options: Any = None) -> Any:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
+    options = options or onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors reach the user through ours
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)

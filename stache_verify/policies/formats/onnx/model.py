@@ -44,7 +44,7 @@ def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
         raise PolicyError("The onnxruntime session does not say which model it runs. Give the .onnx file instead.")
     content = data or files.read_bytes(str(path), "session's model file", limits.POLICY_BYTES)
     model = _model(content, Path(path) if path else None)
-    policy = SessionPolicy(session, model, str(path or "The ONNX model"), output)
+    policy = SessionPolicy(session, model, str(path or "The ONNX model"), output, _runs_model(session, content))
     if path and policy.runs_its_model:
         if not _agree(session, model, policy.declared):
             raise PolicyError(
@@ -62,11 +62,28 @@ def _model(data: bytes, path: Path | None) -> bytes:
     return self_contained(data, path)
 
 
+def _runs_model(session: Any, original: bytes) -> bool:
+    from stache_verify.policies.formats.onnx.options import keeps_model
+
+    if not set(session.get_providers()) <= _ON_THE_CPU or not keeps_methods(session, "run"):
+        return False
+    return not _has_options(session) or keeps_model(session, original)
+
+
+def _has_options(session: Any) -> bool:
+    return getattr(session, "_sess_options_initial", "unknown") is not None
+
+
 def _agree(theirs: Any, model: bytes, ports: list[Port]) -> bool:
     """One model under the same options gives the same bits."""
+    from stache_verify.policies.formats.onnx.options import options_of
     from stache_verify.policies.formats.onnx.parts import Model
 
-    ours, outputs, random = start_session(model), Model(model).deterministic_outputs(), np.random.default_rng(0)
+    try:
+        ours = start_session(model, options_of(theirs) if _has_options(theirs) else None)
+    except Exception:  # onnxruntime's errors have no common root
+        return False
+    outputs, random = Model(model).deterministic_outputs(), np.random.default_rng(0)
     for scale in (0, *[1, 2, -1, 30, -30, 1000] * 4):
         inputs = {}
         for port in ports:
@@ -218,26 +235,23 @@ def _with_mask(layout: InputLayout, mask: Port) -> InputLayout:
 class SessionPolicy(OnnxPolicy):
     """The user's own session is the runtime that is asked.
 
-    Session options can override weights, and do not show whether they did. So the model stands for the session only
-    if that was made with none.
+    With options it may round otherwise than its model does alone, so it is not pinned, and no worker stands in for it.
     """
 
-    def __init__(self, session: Any, model: bytes, label: str, output: str | int | None) -> None:
-        self.session, self._whole = session, model
-        without_options = getattr(session, "_sess_options_initial", "unknown") is None
-        on_the_cpu = set(session.get_providers()) <= _ON_THE_CPU
-        self.pinned = self.runs_its_model = without_options and on_the_cpu and keeps_methods(session, "run")
+    def __init__(self, session: Any, model: bytes, label: str, output: str | int | None, runs_its_model: bool) -> None:
+        self.session, self._whole, self.runs_its_model = session, model, runs_its_model
+        self.pinned = self._portable = runs_its_model and not _has_options(session)
         super().__init__(model, label, output)
 
     def __getstate__(self) -> dict[str, Any]:
-        if not self.runs_its_model:
+        if not self._portable:
             raise pickle.PicklingError("an onnxruntime session with options of its own cannot be sent to a worker")
         return super().__getstate__()
 
     def read(self, layout: InputLayout) -> Tensor:
         if not self.runs_its_model:
             raise Unreadable(
-                "its session has options, providers or code of its own, which may override the model's weights "
+                "its session has options, providers or code that may replace the model's weights or its arithmetic "
                 "(if they do not, give the .onnx file)"
             )
         return super().read(layout)

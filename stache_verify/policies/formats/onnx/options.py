@@ -1,0 +1,48 @@
+"""Whether the options of a user's onnxruntime session leave its model as it is.
+
+Most only say how to run it, such as on how many threads. But some replace its weights, and no attribute shows that.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from stache_verify.policies.formats.onnx.file import messages_in
+
+_APPROXIMATIONS = ("optimization.enable_gelu_approximation", "mlas.enable_gemm_fastmath_arm64_bfloat16")
+
+
+def options_of(session: Any) -> Any:
+    """A copy of its options, with which a further session writes no file."""
+    options = session._sess.session_options
+    options.optimized_model_filepath, options.enable_profiling = "", False
+    return options
+
+
+def keeps_model(session: Any, original: bytes) -> bool:
+    """`original` is the model as the session was given it.
+
+    Weights that lie outside the model's file can be replaced without a trace. Any others are replaced by name, and
+    options refuse a name that they hold already. A computed value counts too, since it may be folded into a weight.
+    """
+    options, messages = options_of(session), list(messages_in(onnx.load_model_from_string(original)))
+    tensors = [message for message in messages if isinstance(message, onnx.TensorProto)]
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
+        return False
+    computed = {name for message in messages if isinstance(message, onnx.NodeProto) for name in message.output}
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32))
+    try:
+        for name in (computed | {tensor.name for tensor in tensors}) - {""}:
+            options.add_initializer(name, value)
+    except RuntimeError:
+        return False
+    return not any(_is_set(options, key) for key in _APPROXIMATIONS)
+
+
+def _is_set(options: Any, key: str) -> bool:
+    try:
+        return bool(options.get_session_config_entry(key) != "0")
+    except RuntimeError:  # it has no such entry
+        return False
