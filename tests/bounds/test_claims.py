@@ -77,3 +77,12 @@ def test_an_export_that_writes_into_a_later_argument_is_not_read():
     program.nodes.extend([fresh, write])
     with pytest.raises(Unreadable, match="writes into another value"):
         read_program_graph(program, None, 0)
+
+
+def test_the_kernel_bounds_no_input_that_float32_cannot_hold():
+    """The sums are small enough, but the input itself would be cast to infinity."""
+    layer = torch.nn.Linear(1, 2)
+    layer.load_state_dict({"weight": torch.full((2, 1), 1e-30), "bias": torch.zeros(2)})
+    graph = prepare([layer], Domain([Factor.numerical("x", 0, 1)], actions=2), {}).oracle.wiring().plain()
+    low, high = kernel.outputs(graph, np.array([[3e38], [4e38]]))
+    assert np.isfinite(high - low).tolist() == [[True, True], [False, False]]

@@ -94,6 +94,7 @@ class Enclosure:
         self.errors: dict[int, Array] = {}  # of the input and of each affine node
         self.strips: dict[int, Strip] = {}  # of each other node, with its error inside
         self.values = [self._input()]
+        self.finite &= (self.values[0].size < 2.0**128 - 2.0**103).all(axis=1)  # or its cast does
         for node in graph["nodes"]:
             step = self._affine if node["operation"] == "affine" else self._elementwise
             self.values.append(step(node))
