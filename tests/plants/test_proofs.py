@@ -93,6 +93,15 @@ def test_false_properties_stay_unknown_and_say_how_far_they_hold(impatient, make
     assert attempt.share == pytest.approx(share, abs=0.01) and attempt.open is not None
 
 
+@pytest.mark.parametrize("condition", ["clip(sqrt(x), 0, 1) <= 1", "0 <= max(1 / x, 0)", "sqrt(x) == sqrt(x)"])
+def test_a_condition_is_not_proved_by_its_shape_where_it_has_no_value(impatient, condition):
+    proof = windy({"initial": {"x": [0.1, 0.2]}}, always=condition, within=0).attempt().proof
+    across_zero = windy(always=condition, within=0)
+    assert proof is not None and across_zero.attempt().proof is None
+    with pytest.raises(Rejected, match="no bounds"):
+        across_zero.confirm(proof)
+
+
 def test_a_slanted_disturbance_costs_little():
     """Both modes feel the wind, with opposite signs in x. So x stays within 0.1 / 0.3 - 0.1 / 0.5, about 0.133."""
     equations = {"x": "0.7 * x + 0.2 * y", "y": "y + u + wind"}

@@ -59,10 +59,12 @@ class Evaluation(Forms):
         return Form(terms, radius, a.signed and b.signed)
 
     def at_most(self, a: Number, b: Number) -> Truth:
-        if a is b or exact(a, b):
-            return YES if a is b or a <= b else NO
-        if (found := self.by_origin(a, b)) is not None:
-            return found
+        if exact(a, b):
+            return YES if a <= b else NO
+        if (found := YES if a is b else self.by_origin(a, b)) is not None:
+            # That holds only where the side has a value. Elsewhere it stands as a gap that is NaN.
+            self.gaps.append(self.form(b if exact(a) else a))
+            return np.where(np.isfinite(self.gaps[-1].size), found, len(self.gaps) - 1)
         self.gaps.append(self.linear([(1, a), (-1, b)]))
         (low, high), number = self.gaps[-1].range(), len(self.gaps) - 1
         known = self.assumed.get(number, np.zeros(self.rows, int))

@@ -218,7 +218,7 @@ class Arithmetic:
     def _equal(self, a: Number, b: Number) -> Truth:
         return both(self.apply("at_most", a, b), self.apply("at_most", b, a))
 
-    def _at_most(self, a: Number, b: Number) -> Truth:
+    def _by_shape(self, a: Number, b: Number) -> Truth | None:
         """A constant is compared with the operands of a min or max, so `clip(x, 0, 1) <= 1` holds exactly."""
         if a is b:
             return TRUE
@@ -232,6 +232,12 @@ class Arithmetic:
             if kind == "negate":
                 return self.apply("at_most", *parts, -a)
             return (either if kind == "max" else both)(*(self.apply("at_most", a, part) for part in parts))
+        return None
+
+    def _at_most(self, a: Number, b: Number) -> Truth:
+        if (found := self._by_shape(a, b)) is not None:  # but a side without a value leaves it open, on a gap of NaN
+            self.comparisons.append(self._form(b if _is_short(a) else a))
+            return np.where(np.isfinite(self.comparisons[-1].size), found, len(self.comparisons) - 1)
         gap, number = self._subtract(a, b), len(self.comparisons)
         self.comparisons.append(self._form(gap))
         (low, high), spare = self._form(gap).span, SPARE * (self._form(a).size + self._form(b).size)
