@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -67,14 +68,14 @@ def _flat(values: Iterable[Any]) -> Iterator[str | Path]:
 @contextmanager
 def working() -> Iterator[Progress]:
     """Show progress on stderr. Meanwhile anything that the user's code or a library prints goes there too."""
-    live = sys.stderr.isatty()
+    live, width = sys.stderr.isatty(), shutil.get_terminal_size().columns - 3
     shown = time.monotonic() + (_QUIET_SECONDS if live else _LOG_SECONDS)
 
     def progress(text: str) -> None:
         nonlocal shown
         if time.monotonic() >= shown:
             shown = time.monotonic() + (0.2 if live else _LOG_SECONDS)
-            print(f"\x1b[K{text[:100]} …\r" if live else f"{text} …\n", end="", file=sys.stderr, flush=True)
+            print(f"\x1b[K{text[:width]} …\r" if live else f"{text} …\n", end="", file=sys.stderr, flush=True)
 
     with _stdout_to_stderr():
         try:

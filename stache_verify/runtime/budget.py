@@ -1,5 +1,6 @@
 """How much time and how many queries a run may spend, and what it is doing now."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -8,15 +9,29 @@ from numbers import Integral, Real
 
 from stache_verify.runtime import signals
 from stache_verify.runtime.errors import InputError, StacheError
+from stache_verify.runtime.pace import Pace, duration
+
+log = logging.getLogger("stache_verify")
 
 Progress = Callable[[str], None]
 
 _GRACE_SECONDS = 5.0  # that a call of the policy may run on past the time limit
 _MOST_OWED = 1 / 3  # of the time limit, that a search leaves for its check
+_OPTIONAL_SECONDS = 30.0  # for each piece of work that nobody asked for
+
+# With no budget from the user, work is judged by its pace: long work gets a notice, and hopeless work is given up.
+TRIAL_SECONDS = 3.0  # before a rate is trusted
+_LONG_SECONDS = 60.0
+HOPELESS_SECONDS = 86_400.0
+_PATIENCE_SECONDS = 30.0  # for hopeless work, which a counterexample may still end
 
 
 class Undecided(StacheError):
     """The search must stop short. Engines catch this and report what they know, if anything (exit 3)."""
+
+
+class Hopeless(Undecided):
+    """At its pace the work would take more than a day, and the user gave no budget."""
 
 
 # Each ends a search as a spent budget does: `except STOPS as stop: reason = budget.stopped_by(stop)`.
@@ -43,6 +58,7 @@ class Budget:
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
         self._share_ends = math.inf  # of the work in hand
+        self._optional_ends = math.inf
         self._progress = progress
         self._stage = "working"
         self.max_queries = max_queries
@@ -50,6 +66,9 @@ class Budget:
         self._interrupted = False
         self._owed = 0.0  # seconds that the check of the work so far should take
         self._slowest_call = 0.0
+        self._paces: list[Pace] = []  # of the work in hand, and of the work within that
+        self._started, self._patience, self._noticed = time.monotonic(), _PATIENCE_SECONDS, False
+        self._in_overtime = False
 
     @property
     def interrupted(self) -> bool:
@@ -80,12 +99,37 @@ class Budget:
         if self.seconds_left <= 0:
             whose = "its share of the" if self._deadline - self._owed > time.monotonic() else "the"
             raise Undecided(f"{whose} time limit of {self._seconds:g} s was reached")
+        if time.monotonic() > self._optional_ends:
+            raise Undecided(f"the default effort of {_OPTIONAL_SECONDS:g} s is spent")
+        if self.unlimited and not self._in_overtime and self._optional_ends == math.inf:
+            self._look_ahead()
         self._report()
 
     def spend(self, queries: int) -> None:
         if queries > self.queries_left:
             raise Undecided(f"the limit of {self.max_queries:,} queries was reached")
         self.queries += queries
+        for pace in self._paces:
+            pace.ahead += queries * pace.per_query
+
+    @contextmanager
+    def following(self, pace: Pace) -> Iterator[Pace]:
+        """Show this work's progress, and act on the estimate of its time."""
+        self._paces.append(pace)
+        try:
+            yield pace
+        finally:
+            self._paces.pop()
+
+    @contextmanager
+    def optional(self) -> Iterator[None]:
+        """Work that nobody asked for is bounded by its time, since the cost of a state varies a millionfold."""
+        before = self._optional_ends
+        self._optional_ends = min(before, time.monotonic() + _OPTIONAL_SECONDS)
+        try:
+            yield
+        finally:
+            self._optional_ends = before
 
     def owe(self, seconds: float) -> None:
         """The checker will need about so long for what was just proved, so the search must end that much sooner."""
@@ -122,14 +166,15 @@ class Budget:
     @contextmanager
     def overtime(self, seconds: float = math.inf) -> Iterator[None]:
         """At least so long, whatever the clock says. A check gets all that it needs, even after Ctrl-C."""
-        before = self._deadline, self._share_ends, self._interrupted
+        before = self._deadline, self._share_ends, self._optional_ends, self._interrupted, self._in_overtime
+        self._optional_ends, self._in_overtime = max(self._optional_ends, time.monotonic() + seconds), True
         self._share_ends = max(self._share_ends, time.monotonic() + seconds)
         self._deadline, self._interrupted = max(self._deadline, time.monotonic() + seconds + self._owed), False
         try:
             with signals.held() if seconds == math.inf else nullcontext():
                 yield
         finally:
-            self._deadline, self._share_ends, self._interrupted = before
+            self._deadline, self._share_ends, self._optional_ends, self._interrupted, self._in_overtime = before
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
@@ -147,6 +192,24 @@ class Budget:
         self._interrupted |= isinstance(stop, KeyboardInterrupt)
         return reason_for(stop)
 
+    def _look_ahead(self) -> None:
+        for pace in self._paces:
+            if pace.steady and pace.seconds >= TRIAL_SECONDS and (left := pace.seconds_left or 0) > _LONG_SECONDS:
+                outlook = f"at this pace the rest would take about {duration(left)} ({pace.extent} so far)"
+                self._notice(f"This is a long run: {outlook}.")
+                if left > HOPELESS_SECONDS and pace.seconds >= self._patience:
+                    self._patience = TRIAL_SECONDS  # so that many hopeless properties end soon too
+                    raise Hopeless(f"{outlook}; ask about fewer states, or give --time to go on for so long")
+        if time.monotonic() - self._started > _LONG_SECONDS:
+            self._notice("This is a long run.")
+
+    def _notice(self, text: str) -> None:
+        if not self._noticed:
+            self._noticed = True
+            log.info(f"{text} --time SECONDS sets a limit, and Ctrl-C keeps what is done.")
+
     def _report(self) -> None:
         if self._progress is not None:
-            self._progress(f"{self._stage}, {self.queries:,} queries")
+            extent = [*self._paces[0].phrases()] if self._paces else []
+            queries = [f"{self.queries:,} queries"] if self.queries else []
+            self._progress(", ".join([self._stage, *extent, *queries]))

@@ -22,6 +22,11 @@ class StateMap:
         self._paged = space.rank_type is np.int64
         self._runs: list[tuple[Array, Array]] = []  # (page keys, for each page its values plus one)
 
+    @property
+    def growth(self) -> int:
+        """The bytes that it has grown by."""
+        return sum(known.nbytes + stored.nbytes for known, stored in self._runs)
+
     def get(self, keys: Array) -> Ints:
         """The stored number of each state, or ABSENT. Quickest for sorted keys."""
         if self._dense is not None:

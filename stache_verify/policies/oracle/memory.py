@@ -25,6 +25,11 @@ class Memory(ABC):
     def numbers(self) -> StateMap:
         return StateMap(self.space, self.dtype)
 
+    @property
+    def growth(self) -> int:
+        """The bytes that its answers take."""
+        return self.numbers.growth
+
     @abstractmethod
     def keep(self, keys: Array, answers: Array) -> Ints:
         """Store the answers for distinct states that are not known yet. Returns their numbers."""
@@ -75,6 +80,10 @@ class RangeMemory(Memory):
     def ranges(self) -> Floats:
         """(rows, 2, outputs): the low and the high ends. They meet once a state has been run alone."""
         return self._table.values.reshape(-1, 2, self._width)
+
+    @property
+    def growth(self) -> int:
+        return super().growth + self._table.values.nbytes
 
     def keep(self, keys: Array, answers: Array) -> Ints:
         self._width = answers.shape[2]

@@ -1,8 +1,9 @@
-"""The oracle: the one way to ask a policy about states. It batches, keeps to the budget and never asks twice."""
+"""The oracle: the one way to ask a policy about states. It batches, keeps to the budget and remembers answers."""
 
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,7 +26,10 @@ from stache_verify.space.statemap import ABSENT
 
 _BATCH_NUMBERS = 1 << 22  # in one batch of observations
 _BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits and checkpoints keep up
+_REMEMBERED_BYTES = 128 << 20  # of answers: some forty million states that lie together
 _RECHECKED = 64  # answers from a checkpoint that the policy is asked again
+
+M = TypeVar("M", bound=Memory)
 
 
 class Oracle:
@@ -35,7 +39,8 @@ class Oracle:
         self.space, self.encoder, self.policy, self.budget, self.black_box = space, encoder, policy, budget, black_box
         self.action_count = action_count or policy.action_count
         self.guard = NearTieGuard(policy, self.action_count, black_box, budget)
-        self.queries = 0  # distinct states that the policy was asked about in this run
+        self.queries = 0  # states that the policy was asked about in this run; distinct, unless it `forgot` some
+        self.forgot = False
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
         self.checkpoint: Journal | None = None
@@ -68,15 +73,17 @@ class Oracle:
 
     def ask(self, states: States) -> Ints:
         """The action in each valid state. Raises Undecided when the budget ends; answers so far are kept."""
+        self._actions = self._with_room(self._actions)
         return self._recall(self._actions, states)
 
     def enclose(self, states: States) -> Outputs:
         """The scores or controls in each valid state. It keeps to the budget as `ask` does."""
         if not len(states):
             return Outputs.exactly(np.zeros((0, self._width)))
-        rows = self._recall(self._outputs, states)
-        low, high = self._outputs.ranges[rows].transpose(1, 0, 2)
-        return Outputs(low, high, lambda chosen: self._settle(states[chosen], rows[chosen]))
+        memory = self._outputs = self._with_room(self._outputs)
+        rows = self._recall(memory, states)
+        low, high = memory.ranges[rows].transpose(1, 0, 2)
+        return Outputs(low, high, lambda chosen: self._settle(memory, states[chosen], rows[chosen]))
 
     def fresh(self, kind: bytes, states: States) -> Array:
         """One batch for the memory of this name, straight from the policy: not counted, and not remembered."""
@@ -86,15 +93,18 @@ class Oracle:
 
     def replay_outputs(self, states: States) -> Floats:
         """As `replay`, for the scores or controls."""
+        return self._replay_outputs(self._outputs, states)
+
+    def _replay_outputs(self, memory: RangeMemory, states: States) -> Floats:
         self._require_valid(states)
-        rows, naming = self._outputs.numbers.get(self.space.key(states)), self._naming(states)
+        rows, naming = memory.numbers.get(self.space.key(states)), self._naming(states)
         values = [self.ranges.alone(self.encoder.encode(state[None]), 0, self._naming(state[None])) for state in states]
         for place, (row, own) in enumerate(zip(rows.tolist(), values, strict=True)):
             if row != ABSENT:
-                low, high = self._outputs.ranges[row]
+                low, high = memory.ranges[row]
                 if ((own < low) | (own > high)).any():
                     raise not_repeatable(naming(place))
-                self._outputs.ranges[row] = own
+                memory.ranges[row] = own
         return np.array(values).reshape(len(states), -1 if len(states) else self._width)
 
     def answer(self, state: States, scores: bool = False) -> Answer:
@@ -195,6 +205,13 @@ class Oracle:
                 raise InputError("The policy no longer acts as the checkpoint recorded. Use a new checkpoint file.")
         return total
 
+    def _with_room(self, memory: M) -> M:
+        """A full memory starts afresh, unless the user has promised each state one query by a limit or a checkpoint."""
+        if memory.growth <= _REMEMBERED_BYTES or self.budget.max_queries is not None or self.checkpoint is not None:
+            return memory
+        self.forgot = True
+        return type(memory)(self.space)
+
     def _recall(self, memory: Memory, states: States) -> Ints:
         """The memory's number for each state, once the new ones have been asked about."""
         keys = self.space.key(states)
@@ -222,15 +239,15 @@ class Oracle:
         ordered[order] = numbers[np.cumsum(first) - 1]
         return ordered
 
-    def _settle(self, states: States, rows: Ints) -> Floats:
+    def _settle(self, memory: RangeMemory, states: States, rows: Ints) -> Floats:
         """The outputs in states whose ranges are in these rows of the memory. None is run alone twice."""
         for state, row in zip(states, rows.tolist(), strict=True):
-            low, high = self._outputs.ranges[row]
+            low, high = memory.ranges[row]
             if (low != high).any():
                 self.budget.tick()
-                self.replay_outputs(state[None])
+                self._replay_outputs(memory, state[None])
                 self.guard.near_ties += 1
-        return self._outputs.ranges[rows, 0]
+        return memory.ranges[rows, 0]
 
     def _answered(self, kind: bytes, states: States) -> Iterator[tuple[slice, Array]]:
         done, total = 0, len(states)

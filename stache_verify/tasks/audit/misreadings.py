@@ -16,6 +16,7 @@ from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Output
 from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED, RowTable
 from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.actions import head_actions, head_columns
 from stache_verify.space.arrays import Floats, Ints
 from stache_verify.tables.logs import Log
@@ -50,14 +51,15 @@ class RowJudge:
     def judge(self) -> str | None:
         """Fills in the table. Returns why some rows are undecided, if any is."""
         budget, count, done = self.subject.budget, len(self.log.lines), 0
+        budget.stage("trying sensor errors")
         try:
-            while done < count:
-                budget.stage(f"sensor errors in {done:,} of {count:,} rows")
-                budget.tick()
-                rows = np.arange(done, min(count, done + min(_ROWS, 16 + 2 * done)))
-                if (asked := askable(self.subject, self.log.values[rows])).any():
-                    self._settle(rows[asked])
-                done += len(rows)
+            with budget.following(Pace(count, "rows")) as pace:
+                while done < count:
+                    budget.tick()
+                    rows = np.arange(done, min(count, done + min(_ROWS, 16 + 2 * done)))
+                    if (asked := askable(self.subject, self.log.values[rows])).any():
+                        self._settle(rows[asked])
+                    pace.done = done = done + len(rows)
         except STOPS as stop:
             return budget.stopped_by(stop)
         return self._why_undecided()

@@ -11,6 +11,7 @@ from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.audit import Mismatch
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import BATCH, Floats, Ints, Mask
@@ -44,16 +45,17 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
     logged = log.actions if log.controls is None else np.where(np.isnan(log.controls).any(axis=1), NO_ACTION, UNMOVED)
     own, flipped = np.full(len(log.lines), NO_ACTION), np.zeros(len(log.lines), bool)
     done, stopped = 0, None
+    subject.budget.stage("replaying the log")
     try:
-        while done < len(own) and (rounding or (logged is not None and not played)):
-            subject.budget.stage(f"{done:,} of {len(own):,} rows")
-            subject.budget.tick()
-            rows = np.arange(done, min(len(own), done + min(BATCH, 256 + done)))
-            if subject.tolerance is None:
-                own[rows], flipped[rows] = _actions(subject, log, rows, played, rounding)
-            else:
-                own[rows], flipped[rows] = _controls(subject, subject.tolerance, log, rows, rounding)
-            done += len(rows)
+        with subject.budget.following(Pace(len(own), "rows")) as pace:
+            while done < len(own) and (rounding or (logged is not None and not played)):
+                subject.budget.tick()
+                rows = np.arange(done, min(len(own), done + min(BATCH, 256 + done)))
+                if subject.tolerance is None:
+                    own[rows], flipped[rows] = _actions(subject, log, rows, played, rounding)
+                else:
+                    own[rows], flipped[rows] = _controls(subject, subject.tolerance, log, rows, rounding)
+                pace.done = done = done + len(rows)
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
     flips = int(flipped.sum()) if rounding else None

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
+from stache_verify.runtime.pace import Pace
 from stache_verify.runtime.workers.job import Job
 from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
 from stache_verify.space.cells import Frame
@@ -22,7 +22,6 @@ from stache_verify.tasks.explain.task import explain_seed
 
 _REGION_STATES = 200_000  # how many states may be asked about, in all, to tell the regions apart
 _REGION_LAYERS = 5_000
-_REMEMBERED = 20_000_000  # how many of the policy's answers are kept from one state's search for the next
 
 
 class Finding(NamedTuple):
@@ -42,18 +41,21 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     name = "audit" if subject.tolerance is None else f"audit of changes past {subject.tolerance.describe()}"
     about = (f"{name} with {frozen} frozen" if frozen else name).encode()
     try:
-        atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
+        with budget.following(Pace(len(ranks), "states", per_query=1)):
+            atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
         if checkpoint is not None:
             for pinned in (True, False):
                 stored = [Finding(*json.loads(data)) for data in checkpoint.read(oracle.checkpoint_key(about, pinned))]
                 _resume(subject, atlas, stored, trusted=pinned and oracle.pinned)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
-        for done, finding in enumerate(_findings(subject, states[rows], frozen), len(ranks) - len(rows) + 1):
-            _record(atlas, finding)
-            if checkpoint is not None:
-                checkpoint.append(oracle.checkpoint_key(about, oracle.pinned), json.dumps(finding).encode())
-            budget.stage(f"{done:,} of {len(ranks):,} states")
+        with budget.following(Pace(len(ranks), "states", done=len(ranks) - len(rows))) as pace:
+            for finding in _findings(subject, states[rows], frozen):
+                _record(atlas, finding)
+                if checkpoint is not None:
+                    checkpoint.append(oracle.checkpoint_key(about, oracle.pinned), json.dumps(finding).encode())
+                pace.advance()
+                budget.stage("searching around each state")
     except STOPS as stop:
         return atlas, budget.stopped_by(stop)
     if subject.tolerance is None:
@@ -101,15 +103,12 @@ def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Itera
 
 
 class _Searcher:
-    """Nearby searches share an oracle's answers, until those take too much memory."""
+    """Nearby searches share an oracle's answers."""
 
     def __init__(self, subject: Subject, frozen: tuple[int, ...]) -> None:
         self.subject, self.frozen = subject, frozen
 
     def search(self, seed: States) -> Finding:
-        if (old := self.subject.oracle).queries > _REMEMBERED:
-            self.subject = replace(self.subject, oracles=(old.blank(old.budget),))
-            self.subject.oracle.guard, self.subject.oracle.ranges = old.guard, old.ranges
         return _search(self.subject, seed, self.frozen)
 
     def metered(self, seed: States) -> tuple[Finding, int, int]:

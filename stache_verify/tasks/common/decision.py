@@ -41,7 +41,8 @@ def if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
     """An attachment must never cost the user a finished proof."""
     try:
         subject.budget.tick()
-        return work()
+        with subject.budget.optional():
+            return work()
     except STOPS as stop:
         subject.budget.stopped_by(stop)
     except InputError as error:

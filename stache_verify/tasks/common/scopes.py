@@ -12,6 +12,7 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.arrays import Floats, Ints, States
 from stache_verify.space.noise import Noise
 from stache_verify.tables.episodes import Episodes
@@ -59,13 +60,14 @@ def rollouts(
     """
     check_rollout_options(episodes, seed)
     steps, returns, cut, stopped = [], [], 0, None
-    with playing(subject, oracle, env) as player:
+    subject.budget.stage("rollouts")
+    with playing(subject, oracle, env) as player, subject.budget.following(Pace(episodes, "episodes")) as pace:
         for number in range(episodes):
             episode = Episode(int(seed) + number)
             try:
-                subject.budget.stage(f"episode {number + 1:,} of {episodes:,}")
                 returns.append(player.play(episode).total)
                 cut += not episode.ended
+                pace.advance()
             except STOPS as stop:
                 stopped = subject.budget.stopped_by(stop)
             if count := len(episode.outputs):

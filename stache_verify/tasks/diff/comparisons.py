@@ -18,6 +18,7 @@ from stache_verify.results.status import Status
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.arrays import BATCH, Ints, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.noise import Noise
@@ -195,9 +196,11 @@ def _answers(subject: Subject, count: int, ask: Callable[[slice], Ints]) -> tupl
 
     budget.stage("comparing")
     try:
-        while done < count:
-            parts.append(both(min(BATCH, max(_FIRST_LOOK, 4 * done))))
-            done += len(parts[-1])
+        with budget.following(Pace(count, "states", per_query=1 / 2)) as pace:
+            while done < count:
+                parts.append(both(min(BATCH, max(_FIRST_LOOK, 4 * done))))
+                pace.advance(len(parts[-1]))
+                done += len(parts[-1])
     except STOPS as stop:
         return np.concatenate(parts), budget.stopped_by(stop)
     return np.concatenate(parts), None

@@ -12,6 +12,7 @@ from stache_verify.domains.builtins.registry import is_builtin
 from stache_verify.results.simulation import Played, Simulation, SimulationContext
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.tolerances import TypedTolerance, read_tolerance
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
@@ -70,11 +71,12 @@ def run_episodes(
     for watch in watches:
         groups.setdefault(watch.noisiness, []).append(watch)
     truthful, played, cut, reason = groups.pop(Noisiness(), []), [], 0, None
-    with playing(subject, subject.oracle, env, arguments) as player:
+    subject.budget.stage("simulating")
+    pace = Pace(len(seeds), "episodes")
+    with playing(subject, subject.oracle, env, arguments) as player, subject.budget.following(pace):
         scores = any(watch.needs_scores for watch in watches)
         try:
-            for number, seed in enumerate(seeds, 1):
-                subject.budget.stage(f"episode {number:,} of {len(seeds):,}")
+            for seed in seeds:
                 episode = player.play(Episode(seed), scores=scores)
                 _judge(player, episode, truthful)
                 played.append(Played(seed, episode.total, len(episode.outputs)))
@@ -83,6 +85,7 @@ def run_episodes(
                     misreading = noisiness.misreading(subject.space, seed)
                     _judge(player, player.play(Episode(seed), misreading, scores), group)
                 trials.play(player, episode)
+                pace.advance()
         except STOPS as stop:
             reason = subject.budget.stopped_by(stop)
         assumptions = [*player.assumptions(seeds.start, len(played), cut), *subject.assumptions(grid=False)]

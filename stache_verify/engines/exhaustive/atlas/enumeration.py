@@ -1,6 +1,5 @@
 """Asking the policy once about every valid state, and charting the answers."""
 
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -16,8 +15,9 @@ from stache_verify.engines.exhaustive.atlas.sparse import SparseAtlas
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.audit import UNDECIDED
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.budget import HOPELESS_SECONDS, STOPS
 from stache_verify.runtime.errors import InternalError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.arrays import Array, Ranks, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
@@ -30,7 +30,7 @@ _TRIAL_SECONDS = 0.5  # of queries, before their pace is judged
 
 
 class TooSlow(Exception):
-    """At this pace the time limit would end the enumeration."""
+    """At this pace the enumeration would not finish."""
 
 
 def enumerable(space: Space, count: int) -> bool:
@@ -123,16 +123,17 @@ def _require_all(listed: int, counted: int) -> None:
 def _answers(oracle: Oracle, ranks: Ranks, optional: bool, ask: Callable[[States], Any]) -> tuple[Array, str | None]:
     """What `ask` gives for each state; UNDECIDED, with the reason, from where the budget ended."""
     budget, answers = oracle.budget, np.full(len(ranks), UNDECIDED, np.int16)
-    done, started = 0, time.monotonic()
+    budget.stage("asking the policy")
     try:
-        while done < len(ranks):
-            budget.stage(f"{done:,} of {len(ranks):,} states")
-            # Batches grow with the work done, so a stop in the middle of one loses little.
-            rows = int(max(1, min(16 + done // 4, _BATCH_NUMBERS // len(oracle.space), budget.queries_left)))
-            answers[done : done + rows] = ask(oracle.space.unrank(ranks[done : done + rows]))
-            done, spent = done + rows, time.monotonic() - started
-            if optional and spent > _TRIAL_SECONDS and spent * (len(ranks) - done) / done > budget.seconds_left:
-                raise TooSlow
+        with budget.following(Pace(len(ranks), "states", per_query=1)) as pace:
+            while (done := int(pace.done)) < len(ranks):
+                # Batches grow with the work done, so a stop in the middle of one loses little.
+                rows = int(max(1, min(16 + done // 4, _BATCH_NUMBERS // len(oracle.space), budget.queries_left)))
+                answers[done : done + rows] = ask(oracle.space.unrank(ranks[done : done + rows]))
+                pace.advance(rows)
+                most = min(budget.seconds_left, HOPELESS_SECONDS)
+                if optional and pace.seconds > _TRIAL_SECONDS and (pace.seconds_left or 0) > most:
+                    raise TooSlow
     except STOPS as stop:
         return answers, budget.stopped_by(stop)
     return answers, None
