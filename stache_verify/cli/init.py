@@ -2,14 +2,13 @@
 
 import json
 import logging
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from stache_verify.cli import options
+from stache_verify.cli.output import working
 
 _Source = Annotated[
     str, Argument(help="A Gymnasium id, an SB3 .zip or an .onnx file.", metavar="ENV_ID_OR_POLICY", show_default=False)
@@ -42,7 +41,7 @@ def init(
     from stache_verify.domains.arguments import parse_env_args
     from stache_verify.tasks.init import init as draft
 
-    with redirect_stdout(sys.stderr):  # an environment may print
+    with working() as progress:
         arguments = parse_env_args(env_args)
         text = draft(
             source,
@@ -53,6 +52,7 @@ def init(
             policy_output=policy_output,
             plant=plant,
             states=states,
+            progress=progress,
         )
     if output is not None:
         logging.getLogger("stache_verify").info(

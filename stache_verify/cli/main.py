@@ -16,8 +16,16 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Notices(logging.Handler):
+    """Each is said once, though a property may be taken up several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        _say(f"Warning: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            _say(f"Warning: {text}" if record.levelno >= logging.WARNING else text)
 
 
 def _say(text: str) -> None:

@@ -17,7 +17,7 @@ Progress = Callable[[str], None]
 
 _GRACE_SECONDS = 5.0  # that a call of the policy may run on past the time limit
 _MOST_OWED = 1 / 3  # of the time limit, that a search leaves for its check
-_OPTIONAL_SECONDS = 30.0  # for each piece of work that nobody asked for
+_OPTIONAL_SECONDS = 60.0  # for each piece of work that nobody asked for
 
 # With no budget from the user, work is judged by its pace: long work gets a notice, and hopeless work is given up.
 TRIAL_SECONDS = 3.0  # before a rate is trusted
@@ -66,6 +66,8 @@ class Budget:
         self._interrupted = False
         self._owed = 0.0  # seconds that the check of the work so far should take
         self._slowest_call = 0.0
+        self.policy_seconds = 0.0  # measured under a time limit
+        self.share_done = 0.0  # of the work that was followed last
         self._paces: list[Pace] = []  # of the work in hand, and of the work within that
         self._started, self._patience, self._noticed = time.monotonic(), _PATIENCE_SECONDS, False
         self._in_overtime = False
@@ -120,6 +122,7 @@ class Budget:
             yield pace
         finally:
             self._paces.pop()
+            self.share_done = pace.done / (min(pace.total, 1e300) or 1)
 
     @contextmanager
     def optional(self) -> Iterator[None]:
@@ -145,7 +148,7 @@ class Budget:
         if self._seconds is None:
             yield
             return
-        started, left = time.monotonic(), self.seconds_left
+        started, left = time.monotonic(), self._deadline - time.monotonic()
         allowed = (self._seconds if left == math.inf else max(left, 0)) + max(_GRACE_SECONDS, 4 * self._slowest_call)
         try:
             with signals.alarm(allowed):
@@ -153,6 +156,7 @@ class Budget:
         except signals.Overdue:
             raise Undecided(f"the policy gave no answer within the time limit of {self._seconds:g} s") from None
         self._slowest_call = max(self._slowest_call, time.monotonic() - started)
+        self.policy_seconds += time.monotonic() - started
 
     @contextmanager
     def sharing(self, share: float) -> Iterator[None]:
@@ -210,6 +214,7 @@ class Budget:
 
     def _report(self) -> None:
         if self._progress is not None:
-            extent = [*self._paces[0].phrases()] if self._paces else []
+            limit = self._deadline - time.monotonic() if not self._in_overtime else math.inf
+            extent = [*self._paces[0].phrases(limit)] if self._paces else []
             queries = [f"{self.queries:,} queries"] if self.queries else []
             self._progress(", ".join([self._stage, *extent, *queries]))

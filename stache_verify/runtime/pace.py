@@ -41,11 +41,12 @@ class Pace:
             return None
         return (now - since) * max(min(self.total, 1e300) - reached, 0) / (reached - before)
 
-    def phrases(self) -> Iterator[str]:
+    def phrases(self, limit: float) -> Iterator[str]:
+        """For a progress line. `limit` is the seconds until the work is stopped."""
         if self.total < math.inf:
             yield self.extent
         if (left := self.seconds_left) is not None:
-            yield f"about {duration(left)} left"
+            yield f"about {duration(left)} left" + (f" but {duration(max(limit, 0))} allowed" if limit < left else "")
 
     @property
     def extent(self) -> str:

@@ -24,6 +24,7 @@ Tick = Callable[[], None]  # called between batches; it raises to stop the work
 _FEW = 32  # an undecided box of this many states is cheaper to list than to split
 _FAN = 8
 _BOXES = 1 << 13
+_ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13
 
 
 class Condition(Protocol):
@@ -174,6 +175,15 @@ def count_states(space: Space, condition: Expression, cap: float = math.inf, tic
         total *= found
         free -= part.root.columns
     return total * math.prod(space.factors[i].size for i in free)
+
+
+def estimate_states(space: Space, condition: Expression, tick: Tick = no_limit) -> int:
+    """`count_states` if that is quick, and else by random states. It is 0 where those are too few to tell."""
+    try:
+        return count_states(space, condition, tick=at_most(_ESTIMATING_EFFORT, tick))
+    except TooHard:
+        states = np.random.default_rng(0).integers(space.sizes, size=(_ESTIMATING_SAMPLES, len(space)))
+        return space.size * int(condition.holds(states).sum()) // len(states)
 
 
 def independent_parts(root: Node) -> list[Node]:

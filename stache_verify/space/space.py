@@ -18,6 +18,7 @@ from stache_verify.space.factor import Factor, Value
 State = dict[str, Value]  # as JSON and users see it
 
 _FEW_VALUES = 4
+_FEW_FACTORS = 16
 
 
 class Space:
@@ -58,6 +59,15 @@ class Space:
                     f"{purpose} needs a grid, and the factor {factor.name!r} has no `step`. Give it one, or keep to "
                     'properties with over = "reals" and to `explain --tolerance`.'
                 )
+
+    def affordable(self, states: int) -> int:
+        """How many states' neighbours can be walked here, for the cost of so many in a space of a few factors.
+
+        Past 64 bits a rank is a Python integer, and each of a state's neighbours takes a division for each factor.
+        """
+        if self.rank_type is np.int64 or len(self) <= _FEW_FACTORS:
+            return states
+        return max(states * _FEW_FACTORS**2 // len(self) ** 2, min(states, 4 * len(self)))
 
     def is_valid(self, states: States) -> Mask:
         return self.valid.holds(states)

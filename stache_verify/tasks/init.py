@@ -20,6 +20,7 @@ from stache_verify.domains.drafting.plants import add_plant
 from stache_verify.domains.drafting.text import toml_text
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.runtime import files
+from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def init(
     policy_output: str | int | None = None,
     plant: bool = False,
     states: Any = None,
+    progress: Progress | None = None,
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
@@ -62,7 +64,10 @@ def init(
         raise InputError(f"--env goes with a policy's file, and {given} is no file. Give one id, or check the path.")
     if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
-    draft = _from_id(given, env_args) if path is None else _from_policy(path, policy_output, env, env_args)
+    if path is None:
+        draft = _from_id(given, env_args, progress)
+    else:
+        draft = _from_policy(path, policy_output, env, env_args, progress)
     if states is not None:
         fit_to_log(draft, states)
     if plant:
@@ -84,27 +89,33 @@ def _policy_path(text: str) -> Path | None:
     return Path(f"{text}.zip") if os.path.isfile(f"{text}.zip") and not environment.registered(text) else None
 
 
-def _from_id(text: str, env_args: Mapping[str, Any] | None) -> Draft:
+def _from_id(text: str, env_args: Mapping[str, Any] | None, progress: Progress | None) -> Draft:
     if registry.is_builtin(text) and registry.current_id(text) != _DISCRETISED:
         return from_builtin(registry.load_builtin(text, env_args))
     env_id = environment.registered(text) or text
     with closing(environment.make(env_id, env_args)) as env:
-        return _drafted(env_id, env.observation_space, env.action_space, env)
+        return _drafted(env_id, env.observation_space, env.action_space, env, progress)
 
 
-def _drafted(env_id: str, observations: Any, actions: Any, env: Any) -> Draft:
-    return from_spaces(env_id, observations, actions, known.by_id(env_id, observations, actions), env)
+def _drafted(env_id: str, observations: Any, actions: Any, env: Any, progress: Progress | None) -> Draft:
+    return from_spaces(env_id, observations, actions, known.by_id(env_id, observations, actions), env, progress)
 
 
-def _from_policy(path: Path, output: str | int | None, env_id: str | None, env_args: Mapping[str, Any] | None) -> Draft:
+def _from_policy(
+    path: Path,
+    output: str | int | None,
+    env_id: str | None,
+    env_args: Mapping[str, Any] | None,
+    progress: Progress | None,
+) -> Draft:
     from stache_verify.tasks.common.saved_spaces import saved_spaces
 
     saved = saved_spaces(path, output)
     if env_id is not None:
-        return _with_environment(saved, env_id, env_args)
+        return _with_environment(saved, env_id, env_args, progress)
     if env_args:
         raise InputError("--env-arg needs an environment. Name the policy's with --env ENV_ID.")
-    draft = _by_looks(saved, path)
+    draft = _by_looks(saved, path, progress)
     if saved.outputs is not None and saved.actions is not None:
         taken, other = ("controls", "actions") if draft.controls else ("actions", "controls")
         draft.warnings.append(
@@ -114,7 +125,9 @@ def _from_policy(path: Path, output: str | int | None, env_id: str | None, env_a
     return draft
 
 
-def _with_environment(saved: "Saved", env_id: str, env_args: Mapping[str, Any] | None) -> Draft:
+def _with_environment(
+    saved: "Saved", env_id: str, env_args: Mapping[str, Any] | None, progress: Progress | None
+) -> Draft:
     continuous = type(saved.actions).__name__ == "Box" and registry.current_id(env_id) == _DISCRETISED
     if registry.is_builtin(env_id) and not continuous:
         return _fitted(registry.load_builtin(env_id, env_args), saved)
@@ -128,10 +141,10 @@ def _with_environment(saved: "Saved", env_id: str, env_args: Mapping[str, Any] |
             )
         if saved.outputs is None:  # a zip's own spaces hold what wrappers changed
             observations, actions = saved.observations, saved.actions
-        return _drafted(env_id, observations, actions, env)
+        return _drafted(env_id, observations, actions, env, progress)
 
 
-def _by_looks(saved: "Saved", path: Path) -> Draft:
+def _by_looks(saved: "Saved", path: Path, progress: Progress | None) -> Draft:
     observations, actions = saved.observations, saved.actions
     if getattr(actions, "n", None) == _TAXI_ACTIONS and _TAXI_STATES in (
         getattr(observations, "n", 0),
@@ -148,7 +161,7 @@ def _by_looks(saved: "Saved", path: Path) -> Draft:
     with closing(env):
         if saved.outputs is not None:
             observations, actions = env.observation_space, env.action_space
-        return _guessed(from_spaces(like.env_id, observations, actions, like, env), like.env_id)
+        return _guessed(from_spaces(like.env_id, observations, actions, like, env, progress), like.env_id)
 
 
 def _guessed(draft: Draft, env_id: str) -> Draft:

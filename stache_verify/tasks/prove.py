@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 from stache_verify.checker.core import confirming
@@ -18,6 +19,7 @@ from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.turns import in_turns
 from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
@@ -102,57 +104,64 @@ def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:
 
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
-    """The reals and a plant's runs come last: such a property may use up all the time without being settled."""
+    """The reals and a plant's runs come last: such a property may use up a budget without being settled."""
     groups: dict[Noise, Group] = {}
     for number, prop in enumerate(props):
         if prop.over == "reachable" and not prop.is_about_plant(subject):
             groups.setdefault(prop.noise_in(subject.space), {})[number] = prop
-    for noise in sorted(groups, key=lambda noise: noise.total):
-        try:
-            yield _in_closed_loop(subject, noise, groups[noise])
-        except STOPS as stop:
-            yield _unknown(groups[noise], subject.budget.stopped_by(stop))
-    of_plant = {number: prop for number, prop in enumerate(props) if prop.is_about_plant(subject)}
+    jobs = [
+        partial(_in_closed_loop, subject, noise, groups[noise])
+        for noise in sorted(groups, key=lambda noise: noise.total)
+    ]
     for number, prop in sorted(enumerate(props), key=lambda pair: pair[1].over == "reals"):
         if prop.over != "reachable":
-            try:
-                with subject.budget.sharing(0.5 if of_plant else 1):
-                    part = _in_open_loop(subject, number, prop, cross_check)
-            except STOPS as stop:
-                part = _unknown({number: prop}, subject.budget.stopped_by(stop))
-            yield part
+            jobs.append(partial(_in_open_loop, subject, number, prop, cross_check))
+    last = None
+    of_plant = {number: prop for number, prop in enumerate(props) if prop.is_about_plant(subject)}
     if of_plant and subject.domain.plant is not None:
-        yield from _on_plant(subject, subject.domain.plant, of_plant)
+        last = partial(_on_plant, subject, subject.domain.plant, of_plant)
+    for parts in in_turns(subject.budget, jobs, lambda parts: _worth(parts[0].verdicts), last):
+        yield from parts
 
 
-def _on_plant(subject: Subject, plant: Plant, group: Group) -> Iterator[_Part]:
+def _worth(verdicts: Sequence[Verdict]) -> float:
+    """Of two turns' answers, the one that decides more is kept."""
+    return sum((v.proved_share or 0) if v.status is Status.UNKNOWN else 1 for v in verdicts)
+
+
+def _on_plant(subject: Subject, plant: Plant, group: Group) -> list[_Part]:
     from stache_verify.engines.closed_loop.plant.verdicts import decide_runs
 
-    for (number, prop), (verdict, proof) in zip(
-        group.items(), decide_runs(subject, plant, [*group.values()]), strict=True
-    ):
-        yield _Part({number: prop}, [verdict], [proof])
+    decided = zip(group.items(), decide_runs(subject, plant, [*group.values()]), strict=True)
+    return [_Part({number: prop}, [verdict], [proof]) for (number, prop), (verdict, proof) in decided]
 
 
-def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> _Part:
+def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> list[_Part]:
     from stache_verify.engines.goals.always import decide_always
 
-    verdict, proof = decide_always(subject, prop, cross_check)
-    return _Part({number: prop}, [verdict], [proof])
+    try:
+        verdict, proof = decide_always(subject, prop, cross_check)
+    except STOPS as stop:
+        return [_unknown({number: prop}, subject.budget.stopped_by(stop))]
+    return [_Part({number: prop}, [verdict], [proof])]
 
 
-def _in_closed_loop(subject: Subject, noise: Noise, group: Group) -> _Part:
-    graph = explore(subject, subject.domain.require_dynamics("A property over reachable states"), noise)
-    verdicts, proofs = [], []
-    for prop in group.values():
+def _in_closed_loop(subject: Subject, noise: Noise, group: Group) -> list[_Part]:
+    try:
+        graph = explore(subject, subject.domain.require_dynamics("A property over reachable states"), noise)
+    except STOPS as stop:
+        return [_unknown(group, subject.budget.stopped_by(stop))]
+
+    def decided(prop: Property) -> tuple[Verdict, Json | None]:
         subject.budget.stage(f"deciding {prop.name!r}")
         try:
-            verdict, proof = decide(subject, graph, prop)
+            return decide(subject, graph, prop)
         except STOPS as stop:
-            verdict, proof = Verdict(prop.name, Status.UNKNOWN, reason=subject.budget.stopped_by(stop)), None
-        verdicts.append(verdict)
-        proofs.append(proof)
-    return _Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)
+            return Verdict(prop.name, Status.UNKNOWN, reason=subject.budget.stopped_by(stop)), None
+
+    found = in_turns(subject.budget, [partial(decided, prop) for prop in group.values()], lambda pair: _worth(pair[:1]))
+    verdicts, proofs = [verdict for verdict, _ in found], [proof for _, proof in found]
+    return [_Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)]
 
 
 def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:

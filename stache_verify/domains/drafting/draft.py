@@ -15,6 +15,7 @@ from stache_verify.domains.drafting import ranges
 from stache_verify.domains.drafting.known import Known
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import read_action
 from stache_verify.space.arrays import Floats
@@ -73,7 +74,9 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
     return draft
 
 
-def from_spaces(name: str, observations: Any, actions: Any, known: Known | None, env: Any) -> Draft:
+def from_spaces(
+    name: str, observations: Any, actions: Any, known: Known | None, env: Any, progress: Progress | None = None
+) -> Draft:
     """`env`, if there is one, is rolled out for the bounds that `observations` lacks. `actions` may be None."""
     entries = _entries(observations, "")
     if not 1 <= len(entries) <= limits.FACTORS:
@@ -81,7 +84,7 @@ def from_spaces(name: str, observations: Any, actions: Any, known: Known | None,
     draft = Draft(name, None)
     names = known.factors if known else _distinct([entry.name for entry in entries])
     unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
-    seen = ranges.observed(env, partial(_flat, observations)) if any(unbounded) and env is not None else None
+    seen = ranges.observed(env, partial(_flat, observations), progress) if any(unbounded) and env is not None else None
     if seen is not None and (seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all()):
         raise InputError(f"The observations of {name} are not finite numbers in its observation space. Correct them.")
     for i, (factor_name, entry) in enumerate(zip(names, entries, strict=True)):

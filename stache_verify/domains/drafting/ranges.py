@@ -1,15 +1,22 @@
 """A grid for a real factor: about 40 round steps over its bounds, or over what rollouts show where it has none."""
 
+import logging
 import math
+from collections.abc import Iterator
 from fractions import Fraction
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from stache_verify.runtime.budget import Budget, Progress, Undecided
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats
 
 ROLLOUT_STEPS = 5000
+ROLLOUT_SECONDS = 30  # a slow environment gets fewer steps
 UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest float
 
 _STEPS = 40
@@ -25,10 +32,10 @@ def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
     power = math.floor(math.log10((last - first) / _STEPS))
 
     def cost(digits: str, step: Fraction) -> float:
-        count = math.ceil(last / step) - math.floor(first / step)
+        steps = math.ceil(last / step) - math.floor(first / step)
         overhangs = (first / step).denominator != 1 or (last / step).denominator != 1
         whole = step.denominator == 1  # would make it a factor of whole numbers, with nothing between them
-        return abs(math.log(count / _STEPS)) + _ROUND[digits] + 0.3 * overhangs + 0.5 * whole
+        return abs(math.log(steps / _STEPS)) + _ROUND[digits] + 0.3 * overhangs + 0.5 * whole
 
     steps = [(digits, Fraction(digits) * Fraction(10) ** p) for digits in _ROUND for p in (power, power + 1)]
     _, step = min(steps, key=lambda candidate: cost(*candidate))
@@ -45,23 +52,39 @@ def widened(low: float, high: float, seen_low: float, seen_high: float) -> tuple
     return first, high if high < UNBOUNDED else max(seen_high, first) + margin
 
 
-def observed(env: Any, flatten: Any) -> Floats:
+def observed(env: Any, flatten: Any, progress: Progress | None = None) -> Floats:
     """The flat observations of seeded rollouts. Actions are random, and held for longer in some episodes."""
     random = np.random.default_rng(0)
     rows: list[Floats] = []
+    budget, pace = Budget(ROLLOUT_SECONDS, progress=progress), Pace(ROLLOUT_STEPS, "steps")
 
-    def run() -> None:
+    def run() -> Iterator[Floats]:
         env.action_space.seed(0)
-        episode = 0
-        while len(rows) < ROLLOUT_STEPS:
-            rows.append(flatten(env.reset(seed=episode)[0]))
+        for episode in count():
+            yield flatten(env.reset(seed=episode)[0])
             action, hold, over = env.action_space.sample(), (0.0, 0.5, 0.9)[episode % 3], False
-            while not over and len(rows) < ROLLOUT_STEPS:
+            while not over:
                 action = action if random.random() < hold else env.action_space.sample()
                 observation, _, terminated, truncated, _ = env.step(action)
-                rows.append(flatten(observation))
+                yield flatten(observation)
                 over = terminated or truncated
-            episode += 1
 
-    named_states.call(run, "environment", lambda: "in a rollout")
+    steps = run()
+    budget.stage("rollouts, for the bounds that the environment lacks")
+    try:
+        with budget.following(pace):
+            while len(rows) < ROLLOUT_STEPS:
+                budget.tick()
+                with budget.calling_policy():
+                    rows.append(named_states.call(next, "environment", lambda: "in a rollout", steps))
+                pace.advance()
+    except Undecided:
+        if budget.interrupted:
+            raise
+        if not rows:
+            raise InputError(f"The environment gave no observation within {ROLLOUT_SECONDS} s. Fix it.") from None
+        logging.getLogger("stache_verify").warning(
+            f"The environment is slow, so its rollouts ended after {ROLLOUT_SECONDS} s, at {len(rows):,} of "
+            f"{ROLLOUT_STEPS:,} steps. The ranges may be too narrow; --states LOG takes them from a log."
+        )
     return np.array(rows, np.float64)

@@ -9,6 +9,7 @@ from stache_verify.engines.bounds.bounder import Bounder, Bounds, halfway
 from stache_verify.engines.bounds.parallel import BATCHES, ParallelBounder
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.method import Method
 from stache_verify.engines.cover.queue import Queue
 from stache_verify.engines.cover.thresholds import Thresholds
@@ -31,7 +32,7 @@ class Refiner:
         self.real = self.frame.space.has_reals
         self.method = Method(goal, budget.tick)
         self.bounders = [Bounder(self.frame, wiring) for wiring in self.method.wirings]
-        self.cells_bounded = 0
+        self.cells_bounded, self.meter = 0, Meter(goal, budget)
         self._team = parallel.team if (parallel := goal.oracles[0].parallel) else None
         self._parallel = {bounder: ParallelBounder(bounder, self._team) for bounder in self.bounders if self._team}
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
@@ -106,6 +107,8 @@ class Refiner:
                 for pair in distinct(rows * limits.ACTIONS + taken).tolist():
                     seen[pair // limits.ACTIONS][policy].add(pair % limits.ACTIONS)
             self.goal.judge(states, outcomes)
+            self.meter.asked(len(states))
+        self.meter.queried(cells)
         for node, sets in zip(nodes.tolist(), seen, strict=True):
             self.tree.close(node, ["queried", *map(sorted, sets)] if sets[0] else OUTSIDE)
 
@@ -117,6 +120,7 @@ class Refiner:
         closed = np.logical_and.reduce([bounds.closed for bounds in found])
         closed[closed] = self.goal.accept(tight[closed], [bounds.leaders[closed] for bounds in found])
         rows = np.flatnonzero(closed)
+        self.meter.bounded(tight[rows], len(nodes))
         for row, hints, *second in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
             hints |= {"second": second[0]} if any(second) else {}
             shown = (part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row]))

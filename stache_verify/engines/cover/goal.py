@@ -27,6 +27,8 @@ class Goal(ABC):
     For the solver the scope is `condition`. With `noise`, it is the valid states within reach of one that meets it.
     """
 
+    certified_in_part = False  # whether a cover that is cut short still goes to the checker
+
     def __init__(
         self,
         frame: Frame,

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from stache_verify.engines.cover.tree import OUTSIDE, Entry
+from stache_verify.engines.exhaustive.outlook import Outlook
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
 from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.arrays import BATCH, Array, Growing, Ints, States, distinct, locate
 from stache_verify.space.statemap import ABSENT, StateMap
 
@@ -20,6 +22,12 @@ _SHELL_BYTES = 1 << 31
 
 def cutoff(question: Question, within: float = math.inf) -> Nearest:
     """Stops after the first shell with a counterfactual, or after the shell at distance `within`."""
+    with question.oracle.budget.following(Pace(math.inf, "states", per_query=1)) as pace:
+        return _cutoff(question, within, pace)
+
+
+def _cutoff(question: Question, within: float, pace: Pace) -> Nearest:
+    outlook = Outlook(question, pace, within)
     frame, oracle = question.frame, question.oracle
     shell = [(question.seed[None].astype(np.min_scalar_type(-int(frame.space.sizes.max()))), np.zeros(1, np.int16))]
     distance, taken, reason = 0, {question.action}, None
@@ -29,6 +37,8 @@ def cutoff(question: Question, within: float = math.inf) -> Nearest:
             if distance >= within:
                 raise Undecided(f"the search was held to distance {distance}")
             oracle.budget.stage(f"radius: at least {distance + 1}")
+            if within == math.inf:
+                outlook.before_band(distance + 1, distance + 1)
             following, size = [], 0
             for states, moved in _outward(question, shell):
                 following.append((states, moved))
@@ -38,6 +48,7 @@ def cutoff(question: Question, within: float = math.inf) -> Nearest:
                 valid = states.astype(np.int64)
                 valid = valid[frame.space.is_valid(valid)]
                 actions = question.ask(valid)
+                pace.advance(len(valid))
                 taken.update(distinct(actions).tolist())
                 if (changed := question.changes(actions)).any():
                     found.append((valid[changed], actions[changed]))

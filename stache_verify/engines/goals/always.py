@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +11,20 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.goal import Refuted
+from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.engines.cover.tree import Entry, leaves
+from stache_verify.engines.cover.tree import OPEN, Entry, leaves
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
-from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.budget import STOPS, Hopeless
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.listing import count_states
+from stache_verify.runtime.pace import Pace
+from stache_verify.space.listing import count_states, estimate_states
 
 log = logging.getLogger("stache_verify")
 
@@ -52,14 +56,27 @@ def search(
         )
     if cells is not None:
         loop.refiner.most_postponed = cells
-    try:
-        loop.close(0, rule.frame.whole, method.bounds_scope(size))
-        violations = goal.count()
-    except Refuted:
-        pass
-    except STOPS as stop:
-        reason = budget.stopped_by(stop)
+    goal.certified_in_part = rule.space.has_reals
+    with suppress(Refuted):
+        try:
+            bounded = method.bounds_scope(size)
+            with _progress(loop.refiner.meter, rule, size, bounded, most_asked):
+                loop.close(0, rule.frame.whole, bounded)
+            violations = goal.count()
+        except STOPS as stop:
+            reason = budget.stopped_by(stop)
+            if isinstance(stop, Hopeless) and not counting:
+                last_look(rule.frame, rule, budget, lambda states: goal.judge(states, goal.ask(states)))
     return Search(goal.violation, violations, loop.tree.entries(), reason, method.only_queries)
+
+
+def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: float) -> AbstractContextManager[Pace]:
+    """Under noise, more states are asked about than can be bad, so the total is too low."""
+    if bounded:
+        return meter.by_volume(lambda: rule.noise.widen(*rule.hull))
+    if size is None:
+        size = estimate_states(rule.space, rule.possible, rule.subject.budget.tick)
+    return meter.by_states(min(size or math.inf, most))
 
 
 def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
@@ -80,10 +97,10 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
         left = np.array([entry[0] == "open" for entry in entries])
         partial = {
             "proved_share": premise.share(cells[~left], cells[left]),
-            "undecided": largest_cells(rule, cells[left]),
+            "undecided": largest_cells(premise, rule.noise, cells[left]),
         }
         verdict = Verdict(prop.name, Status.UNKNOWN, reason=found.reason, scope=scope, **partial)  # type: ignore[arg-type]
-        return verdict, proof | {"cover": found.cover}
+        return verdict, proof | {"cover": found.cover if verdict.proved_share else [OPEN]}
 
     vacuous: bool | None = False
     if found.violation is None:

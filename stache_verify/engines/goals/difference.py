@@ -19,17 +19,19 @@ from stache_verify.claims.tolerance import UNMOVED
 from stache_verify.engines.bounds.bounder import Bounds
 from stache_verify.engines.bounds.threats import AnyOtherAction, AnyOtherMove, Threats
 from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.cover.tree import Entry, leaves
 from stache_verify.network.wiring import Wiring
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import STOPS, Budget, Undecided
+from stache_verify.runtime.budget import STOPS, Hopeless, Undecided
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.actions import head_columns, joint_code
 from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
-from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, states_in
+from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, estimate_states, hull, states_in
 
 log = logging.getLogger("stache_verify")
 
@@ -39,7 +41,8 @@ ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to
 # In a larger scope, without a budget from the user, counting stops here once a change is known.
 PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
 
-_KEPT = 2_000_000  # changed states, for summaries
+_KEPT = 2_000_000  # changed states, for summaries; fewer past `_KEPT_CODES`
+_KEPT_CODES = 16 * _KEPT
 _EXAMPLES = 100_000
 _SAMPLES = 2_048
 _COUNTING_EFFORT = 2_000
@@ -63,7 +66,7 @@ class Tally:
         changed = actions[:, 0] != actions[:, 1]
         pairs, counts = np.unique(actions[changed] @ [limits.ACTIONS, 1], return_counts=True)
         self.counts.update({divmod(p, limits.ACTIONS): n for p, n in zip(pairs.tolist(), counts.tolist(), strict=True)})
-        if changed.any() and self.kept < _KEPT:
+        if changed.any() and self.kept < min(_KEPT, _KEPT_CODES // states.shape[1]):
             self.parts.append((states[changed], actions[changed]))
             self.kept += int(changed.sum())
 
@@ -84,6 +87,8 @@ class Difference:
 
 
 class _SameAction(Goal):
+    certified_in_part = True
+
     def __init__(self, subject: Subject, scope: Expression) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
         self.subject, self.budget = subject, subject.budget
@@ -91,6 +96,7 @@ class _SameAction(Goal):
         self.probed = Tally()  # beside the cover, until a change is known
         self.impatient = False
         self.asked = self.cells = 0
+        self.pace: Pace | None = None
 
     @property
     def changed(self) -> bool:
@@ -131,6 +137,16 @@ class _SameAction(Goal):
             count = int(min(_SAMPLES, self.budget.queries_left / 4))
             return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True))
 
+    @cached_property
+    def _hull(self) -> tuple[Ints, Ints]:
+        try:
+            return hull(self.frame.space, self.condition, at_most(_COUNTING_EFFORT // 20))
+        except TooHard:
+            return self.frame.whole.box[0][0], self.frame.whole.box[1][0]
+
+    def around_scope(self) -> tuple[Ints, Ints]:
+        return self._hull
+
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
         """A changed cell is counted by its volume, so it must lie wholly in the scope."""
         changed, inside = self._differ(leaders), self.scope.over(*cells.box).must
@@ -155,6 +171,8 @@ class _SameAction(Goal):
 
     def _report(self) -> None:
         self.budget.stage("counting the changes" if self.changed else "comparing: no change so far")
+        if self.impatient and self.changed and self.pace is not None and self.pace.steady:
+            self.pace.total = PATIENCE_STATES
         if self.impatient and self.changed and (self.asked > PATIENCE_STATES or self.cells > PATIENCE_CELLS):
             raise Undecided("the default effort for counting is spent; give --time to count on, or narrow with --when")
 
@@ -171,26 +189,26 @@ def difference(subject: Subject, scope: Expression) -> Difference:
     """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows."""
     budget, size, reason = subject.budget, scope_size(subject, scope), None
     goal = _SameAction(subject, scope)
-    goal.impatient = _unlimited(budget) and (size is None or size > ALWAYS_COUNTED)
+    goal.impatient = budget.unlimited and (size is None or size > ALWAYS_COUNTED)
     loop = Cegar(goal, budget)
-    method, large = loop.refiner.method, is_large_comparison(size)
+    method, meter, large = loop.refiner.method, loop.refiner.meter, is_large_comparison(size)
     if large and method.only_queries is not None:
         log.info(f"Each state is queried, because one of the policies has no bounds: {method.only_queries}.")
     bounded = method.bounds_comparison(size)
     try:
         if large:
             goal.sample()
-        loop.close(0, goal.frame.whole, bounded)
+        total = estimate_states(subject.space, scope, budget.tick) if size is None and not bounded else size
+        with meter.by_volume(goal.around_scope) if bounded else meter.by_states(total or math.inf) as goal.pace:
+            loop.close(0, goal.frame.whole, bounded)
     except STOPS as stop:
         reason = budget.stopped_by(stop)
+        if isinstance(stop, Hopeless):
+            last_look(goal.frame, scope, budget, goal.probe, lambda: goal.changed)
     with budget.overtime():
         if size is None and reason is None and not bounded:  # listing them has turned out to be affordable
             size = count_states(subject.space, scope, tick=budget.tick)
         return _read_off(goal, loop.tree.entries(), size, reason)
-
-
-def _unlimited(budget: Budget) -> bool:
-    return budget.seconds_left == math.inf and budget.max_queries is None
 
 
 def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: str | None) -> Difference:

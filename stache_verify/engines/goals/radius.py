@@ -4,6 +4,7 @@ The ball is closed in bands of distance, nearest first, so that a run cut short 
 queries never holds more states than were asked about before it, or is one shell: so at most twice the ball is asked.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from stache_verify.engines.bounds.threats import AnyMove, Threats
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.tree import OUTSIDE
+from stache_verify.engines.exhaustive.outlook import Outlook
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.network.wiring import Wiring
 from stache_verify.runtime.budget import STOPS
@@ -40,6 +42,8 @@ def change_threats(question: Question) -> Threats:
 
 
 class _NoChange(Goal):
+    certified_in_part = True
+
     def __init__(self, question: Question) -> None:
         valid = question.frame.space.valid
         super().__init__(question.frame, [question.oracle], valid, valid)
@@ -94,20 +98,27 @@ def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:
     loop = Cegar(goal, budget)
     bands = _Bands(goal, loop)
     node, rest, near, reason = 0, question.frame.whole, 0, None
-    try:
-        while near <= goal.limit:
-            budget.stage(f"radius: at least {max(near, 1)}" + f", at most {goal.limit}" * (goal.nearest[0] is not None))
-            far, bounded = bands.next(near)
-            band = (node, rest)
-            if far < question.frame.diameter:
-                band, beyond = loop.tree.split_one(node, rest, len(question.seed), far)
-            loop.close(*band, bounded)
-            if far == question.frame.diameter:
-                node, near = -1, far + 1
-            else:
-                (node, rest), near = beyond, far + 1
-    except STOPS as stop:
-        reason = budget.stopped_by(stop)
+    with loop.refiner.meter.by_states(math.inf) as pace:
+        outlook = Outlook(question, pace, goal.limit)
+        try:
+            while near <= goal.limit:
+                at_most = "" if goal.nearest[0] is None else f", at most {goal.limit}"
+                budget.stage(f"radius: at least {max(near, 1)}{at_most}")
+                far, bounded = bands.next(near)
+                if loop.refiner.method.only_queries is not None:
+                    outlook.before_band(near, far)
+                band = (node, rest)
+                if far < question.frame.diameter:
+                    band, beyond = loop.tree.split_one(node, rest, len(question.seed), far)
+                loop.close(*band, bounded)
+                if far == question.frame.diameter:
+                    node, near = -1, far + 1
+                else:
+                    (node, rest), near = beyond, far + 1
+        except STOPS as stop:
+            reason = budget.stopped_by(stop)
+            if outlook.best is not None and goal.nearest[0] is None:
+                goal.judge(outlook.best[0], outlook.best[1][:, None])
     if node >= 0:
         loop.tree.close(node, OUTSIDE)  # beyond the radius, or beyond what a partial answer claims
     distance, found = goal.nearest

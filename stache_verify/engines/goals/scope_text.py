@@ -6,11 +6,14 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.engines.cover.rule import Rule
+from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, count_states, hull
+from stache_verify.space.noise import Noise
 
 _EFFORT = 300
 _LISTED_CELLS = 100
+_TRIED_POINTS, _HALVINGS = 32, 16
 
 
 def describe_scope(premise: Rule) -> str:
@@ -42,10 +45,10 @@ def describe_scope(premise: Rule) -> str:
     return sentence
 
 
-def largest_cells(rule: Rule, cells: Cells) -> tuple[Json, ...]:
-    """Each as {factor: [least, greatest]}."""
-    lo, hi = cells.box
-    order = np.argsort(-np.log(hi - lo + 1.0).sum(axis=1), kind="stable")[:_LISTED_CELLS]
+def largest_cells(rule: Rule, noise: Noise, cells: Cells) -> tuple[Json, ...]:
+    """Boxes of true states in the rule's scope that may be seen in these cells, as {factor: [least, greatest]}."""
+    lo, hi = _within_scope(rule, *noise.widen(*cells.box))
+    order = _largest_first(lo, hi)[:_LISTED_CELLS]
     lo, hi = rule.space.closure(lo, hi)
     return tuple(
         {
@@ -54,3 +57,33 @@ def largest_cells(rule: Rule, cells: Cells) -> tuple[Json, ...]:
         }
         for row in order
     )
+
+
+def _largest_first(lo: Ints, hi: Ints) -> Ints:
+    return np.argsort(-np.log(hi - lo + 1.0).sum(axis=1), kind="stable")
+
+
+def _within_scope(rule: Rule, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+    """A large part of each large box that lies wholly in the scope. If the scope has no width, the boxes that meet it."""
+    scope, (first, last), reals = rule.possible, rule.hull, rule.space.reals
+    inward = reals & (last - first > 2)  # an odd code is an interval, which may hold a limit of the scope
+    lo, hi = np.maximum(lo, first + inward * (first % 2)), np.minimum(hi, last - inward * (last % 2))
+    lo, hi = (ends[(lo <= hi).all(axis=1)] for ends in (lo, hi))
+    rows = np.flatnonzero(scope.may_hold(lo, hi))
+    rows = rows[_largest_first(lo[rows], hi[rows])[: 4 * _LISTED_CELLS]]
+    lo, hi = lo[rows], hi[rows]
+    random, inside = np.random.default_rng(0), scope.over(lo, hi).must
+    points, found = lo.copy(), inside.copy()
+    for _ in range(_TRIED_POINTS):
+        tried = random.integers(lo, hi, endpoint=True)
+        new = ~found & scope.over(*rule.space.closure(tried, tried)).must
+        points[new], found[new] = tried[new], True
+
+    def shrunk(scale: Floats) -> tuple[Ints, Ints]:
+        return points - ((points - lo) * scale).astype(np.int64), points + ((hi - points) * scale).astype(np.int64)
+
+    scale = inside[:, None].astype(float)
+    for halving in range(1, _HALVINGS + 1):
+        larger = np.minimum(scale + 0.5**halving, 1)
+        scale = np.where(scope.over(*rule.space.closure(*shrunk(larger))).must[:, None], larger, scale)
+    return (shrunk(scale)[0][found], shrunk(scale)[1][found]) if found.any() else (lo, hi)

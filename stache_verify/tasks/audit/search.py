@@ -59,7 +59,8 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     except STOPS as stop:
         return atlas, budget.stopped_by(stop)
     if subject.tolerance is None:
-        _find_regions(subject, atlas, states)
+        with budget.optional():
+            _find_regions(subject, atlas, states)
     return atlas, "interrupted" if budget.interrupted else None
 
 
@@ -145,7 +146,7 @@ def _record(atlas: ListedAtlas, finding: Finding) -> None:
 
 def _find_regions(subject: Subject, atlas: Atlas, states: States) -> None:
     """Number the regions that are small enough to map, and any that holds all the remaining states of its action."""
-    allowance, sizes = _REGION_STATES, []
+    allowance, sizes = subject.space.affordable(_REGION_STATES), []
     for action in distinct(atlas.actions).tolist():
         rows = np.flatnonzero(atlas.actions == action)
         while len(rows) and not subject.budget.interrupted:

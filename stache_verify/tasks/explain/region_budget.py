@@ -1,5 +1,7 @@
 """How much of a region `explain` maps: its states within a budget, or a ball that is known to lie in it."""
 
+from contextlib import nullcontext
+
 from stache_verify.checker.kernel.sets import MOST_LISTED_STATES
 from stache_verify.claims.document import Json
 from stache_verify.engines.exhaustive import bfs
@@ -18,15 +20,16 @@ def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool)
     frame = question.frame
     ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
     most = _REGION_STATES if frame.ball(frame.diameter) <= _LARGE_SPACE else _REGION_STATES_THERE
-    most = MOST_LISTED_STATES // 2 if in_full else most
+    most = MOST_LISTED_STATES // 2 if in_full else frame.space.affordable(most)
     if nearest.reason is not None or ball == frame.diameter or frame.ball(ball) > most:
         return None, ball
-    if engine == "bfs":
-        extent = bfs.exact(question, most)
-    else:
-        from stache_verify.engines.goals.region import region_by_smt
+    with nullcontext() if in_full else question.oracle.budget.optional():
+        if engine == "bfs":
+            extent = bfs.exact(question, most)
+        else:
+            from stache_verify.engines.goals.region import region_by_smt
 
-        extent = region_by_smt(question, most)
+            extent = region_by_smt(question, most)
     return extent, ball if extent.reason is not None and frame.ball(ball) > len(extent.region) else None
 
 

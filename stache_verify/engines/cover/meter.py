@@ -1,0 +1,79 @@
+"""How far a cover has come, and how long its check will take. These are estimates, and prove nothing."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from stache_verify.engines.cover.goal import Goal
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.pace import Pace
+from stache_verify.space.arrays import Ints
+from stache_verify.space.cells import Cells
+
+Box = tuple[Ints, Ints]
+
+_CHECK_OF_A_BOUND = 0.5  # of the search's time for that cell: the checker neither tunes nor attacks
+_SAMPLES = 2_048  # states from which the scope's part of some boxes is estimated
+_MEASURING_SECONDS = 0.5  # between two such estimates
+
+
+class Meter:
+    def __init__(self, goal: Goal, budget: Budget) -> None:
+        self._goal, self._budget = goal, budget
+        self._pace = Pace(math.inf, "states")
+        self._around_scope: Callable[[], Box] | None = None  # given where progress is a share of the scope's volume
+        self._unmeasured: list[Cells] = []
+        self._measured = self._marked = time.monotonic()
+        self._policy_seconds = budget.policy_seconds
+
+    @contextmanager
+    def by_states(self, total: float) -> Iterator[Pace]:
+        """For a cover of queries alone."""
+        self._pace = Pace(total, "states", per_query=1 / len(self._goal.oracles))
+        with self._budget.following(self._pace):
+            yield self._pace
+
+    @contextmanager
+    def by_volume(self, around_scope: Callable[[], Box]) -> Iterator[Pace]:
+        """For a cover with bounds. The last of its volume often takes most of the time, so the pace is not steady."""
+        self._pace, self._around_scope = Pace(math.inf, None, steady=False), around_scope
+        with self._budget.following(self._pace):
+            yield self._pace
+
+    def asked(self, states: int) -> None:
+        if self._around_scope is None:
+            self._pace.advance(states)
+
+    def queried(self, cells: Cells) -> None:
+        """The checker lists these cells again, but has the answers unless an oracle has forgotten them."""
+        spared = 0 if any(oracle.forgot for oracle in self._goal.oracles) else self._budget.policy_seconds
+        self._closed(cells, time.monotonic() - self._marked - max(spared - self._policy_seconds, 0))
+
+    def bounded(self, closed: Cells, tried: int) -> None:
+        self._closed(closed, (time.monotonic() - self._marked) * _CHECK_OF_A_BOUND * len(closed) / tried)
+
+    def _closed(self, cells: Cells, checking_seconds: float) -> None:
+        if self._goal.certified_in_part:
+            self._budget.owe(checking_seconds)
+        self._marked, self._policy_seconds = time.monotonic(), self._budget.policy_seconds
+        if self._around_scope is not None:
+            self._unmeasured.append(cells)
+            if self._marked - self._measured > _MEASURING_SECONDS:
+                around = self._around_scope()
+                if self._pace.total == math.inf:
+                    self._pace.total = self._in_scope(around[0][None], around[1][None], around) or math.inf
+                self._pace.advance(self._in_scope(*Cells.join(self._unmeasured).box, around))
+                self._unmeasured, self._measured = [], self._marked
+
+    def _in_scope(self, lo: Ints, hi: Ints, around: Box) -> float:
+        """The scope's volume in these boxes, as a share of the box around it."""
+        lo, hi = np.maximum(lo, around[0]), np.minimum(hi, around[1])
+        shares = (np.maximum(hi - lo + 1, 0) / (around[1] - around[0] + 1)).prod(axis=1)
+        if not shares.any():
+            return 0.0
+        random = np.random.default_rng(0)
+        rows = random.choice(len(shares), _SAMPLES, p=shares / shares.sum())
+        return float(shares.sum() * self._goal.scope.holds(random.integers(lo[rows], hi[rows], endpoint=True)).mean())

@@ -1,0 +1,78 @@
+"""How many states a search for the radius must ask about, by queries alone.
+
+That depends on the radius, which is not known. So once a search proves long, a little time goes to guessing a near
+counterfactual: along the axes and at random, and then by moving the best one towards the seed. The ball within its
+distance is the estimate. Searches do not use the guess, so their proofs do not depend on the clock.
+"""
+
+import math
+import time
+from functools import cached_property
+
+import numpy as np
+
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.runtime.budget import TRIAL_SECONDS
+from stache_verify.runtime.pace import Pace
+from stache_verify.space.arrays import Ints, States
+from stache_verify.space.listing import estimate_states
+
+_GUESSING = 0.15  # of the search's time
+_BATCH_SECONDS = 0.05
+_LARGEST_BATCH = 2_048
+
+
+class Outlook:
+    def __init__(self, question: Question, pace: Pace, within: float) -> None:
+        """The search looks no farther than `within`."""
+        self._question, self._frame, self._pace = question, question.frame, pace
+        self._random, self._spent = np.random.default_rng(0), 0.0
+        self.best: tuple[States, Ints] | None = None  # the nearest counterfactual guessed and its outcome, as one row
+        self._distance = int(min(question.frame.diameter, within))
+
+    def before_band(self, near: int, far: int) -> None:
+        """Every valid state nearer than `near` has been asked about, and those up to `far` come next."""
+        pace, budget = self._pace, self._question.oracle.budget
+        if near == 0 or budget.max_queries is not None:
+            return
+        if pace.seconds >= TRIAL_SECONDS / 3:
+            self._guess(near)
+            far = max(far, self._distance)
+        elif far > near or len(self._frame.space) < 3 * near:  # only a shell of many factors can be long by surprise
+            return
+        if self._frame.space.valid.trivial:
+            pace.total = self._frame.ball(far)
+        elif self._valid_states:
+            pace.total = min(self._valid_states, self._frame.ball(far) * int(pace.done) // self._frame.ball(near - 1))
+
+    @cached_property
+    def _valid_states(self) -> int:
+        return estimate_states(self._frame.space, self._frame.space.valid, self._question.oracle.budget.tick)
+
+    def _guess(self, near: int) -> None:
+        pace, space = self._pace, self._frame.space
+        count = int(np.clip(_BATCH_SECONDS * pace.done / pace.seconds, 8, _LARGEST_BATCH))
+        started, before, pace.total = time.monotonic() - self._spent, pace.per_query, math.inf
+        pace.per_query = 0
+        while self._spent < _GUESSING * pace.seconds and self._distance > near:
+            self._question.oracle.budget.tick()
+            states = self._candidates(count)
+            states = states[space.is_valid(states) & (self._frame.distance(states) < self._distance)]
+            outcomes = self._question.ask(states)
+            if len(rows := np.flatnonzero(self._question.changes(outcomes))):
+                row = rows[self._frame.distance(states[rows]).argmin()]
+                self.best, self._distance = (states[[row]], outcomes[[row]]), int(self._frame.distance(states[row]))
+            self._spent = time.monotonic() - started
+        pace.per_query = before
+
+    def _candidates(self, count: int) -> States:
+        """Each moves a random number of factors, by steps of a random size. Half start from the best guess."""
+        random, seed, (lo, hi) = self._random, self._question.seed, self._frame.whole.box
+        shape, reach = (count, len(seed)), np.minimum(hi - lo, self._distance) + 1.0
+        chosen = random.random(shape).argsort(axis=1) < len(seed) ** random.random((count, 1)) - 0.5
+        moves = chosen * random.uniform(-1, 1, shape) * (2 * reach) ** random.random((count, 1)) ** 0.5
+        if self.best is not None:
+            half = count // 2
+            undone = (random.random((half, len(seed))) < 0.3) * random.random((half, 1)) ** 2
+            moves[:half] = (self.best[0] - seed) * (1 - undone) + moves[:half] * random.random((half, 1)) ** 3
+        return (seed + np.rint(moves).astype(np.int64)).clip(lo, hi)

@@ -1,0 +1,47 @@
+"""Several jobs under one time limit. Each gets an even share, and what one leaves goes to those that need more.
+
+A job that is cut short starts again at its next turn. So the first turns are short: they settle the easy jobs, and
+show which of the rest are nearest to their end. Those go first, and the hardest inherits all that they leave.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from stache_verify.runtime.budget import Budget
+
+T = TypeVar("T")
+
+_FIRST_TURN = 0.15  # of an even share
+_SHORTEST_TURN = 1.0  # seconds, if an even share is that long
+
+
+def in_turns(
+    budget: Budget, jobs: Sequence[Callable[[], T]], worth: Callable[[T], Any], last: Callable[[], T] | None = None
+) -> list[T]:
+    """Each job's best result by `worth`. A job must return when its time is up. `last` is a job that has one turn."""
+    results: dict[int, T] = {}
+    every = [*jobs, *([last] if last else [])]
+    reached = dict.fromkeys(range(len(every)), -1.0)  # for each job that wants a turn, its share done in the last one
+
+    def take_turn(number: int, share: float) -> None:
+        budget.share_done = 0.0
+        with budget.sharing(share):
+            found, cut_short = every[number](), budget.seconds_left <= 0
+        results[number] = max(found, results.get(number, found), key=worth)
+        reached[number] = budget.share_done
+        if not cut_short or every[number] is last:
+            del reached[number]
+
+    if len(every) > 1 and 0 < budget.seconds_left < math.inf:
+        for number in range(len(jobs)):
+            even = 1 / (len(every) - number)
+            take_turn(number, min(even, max(_FIRST_TURN * even, _SHORTEST_TURN / max(budget.seconds_left, 1e-9))))
+    while reached:
+        order = sorted(reached, key=lambda number: -reached[number])
+        for place, number in enumerate(order):
+            if number in results and (budget.seconds_left <= 0 or budget.interrupted):
+                del reached[number]
+            else:
+                take_turn(number, 1 / (len(order) - place))
+    return [results[number] for number in range(len(every))]
