@@ -35,8 +35,8 @@ def in_turns(
 
     if len(every) > 1 and 0 < budget.seconds_left < math.inf:
         for number in range(len(jobs)):
-            even = 1 / (len(every) - number)
-            take_turn(number, min(even, max(_FIRST_TURN * even, _SHORTEST_TURN / max(budget.seconds_left, 1e-9))))
+            short = max(_FIRST_TURN / len(every), _SHORTEST_TURN / max(budget.seconds_left, _SHORTEST_TURN))
+            take_turn(number, min(short, 1 / (len(every) - number)))
     while reached:
         order = sorted(reached, key=lambda number: -reached[number])
         for place, number in enumerate(order):

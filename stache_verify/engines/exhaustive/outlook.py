@@ -18,6 +18,7 @@ from stache_verify.space.arrays import Ints, States
 from stache_verify.space.listing import estimate_states
 
 _GUESSING = 0.15  # of the search's time
+_SETTLED = 300  # guesses that come no nearer by a tenth, before the best is taken for the radius
 _BATCH_SECONDS = 0.05
 _LARGEST_BATCH = 2_048
 
@@ -26,7 +27,7 @@ class Outlook:
     def __init__(self, question: Question, pace: Pace, within: float) -> None:
         """The search looks no farther than `within`."""
         self._question, self._frame, self._pace = question, question.frame, pace
-        self._random, self._spent = np.random.default_rng(0), 0.0
+        self._random, self._spent, self._in_vain = np.random.default_rng(0), 0.0, 0
         self.best: tuple[States, Ints] | None = None  # the nearest counterfactual guessed and its outcome, as one row
         self._distance = int(min(question.frame.diameter, within))
 
@@ -37,7 +38,7 @@ class Outlook:
             return
         if pace.seconds >= TRIAL_SECONDS / 3:
             self._guess(near)
-            far = max(far, self._distance)
+            far = max(far, self._distance) if self._in_vain >= _SETTLED else far
         elif far > near or len(self._frame.space) < 3 * near:  # only a shell of many factors can be long by surprise
             return
         if self._frame.space.valid.trivial:
@@ -59,9 +60,12 @@ class Outlook:
             states = self._candidates(count)
             states = states[space.is_valid(states) & (self._frame.distance(states) < self._distance)]
             outcomes = self._question.ask(states)
+            self._in_vain += len(states)
             if len(rows := np.flatnonzero(self._question.changes(outcomes))):
                 row = rows[self._frame.distance(states[rows]).argmin()]
-                self.best, self._distance = (states[[row]], outcomes[[row]]), int(self._frame.distance(states[row]))
+                distance = int(self._frame.distance(states[row]))
+                self._in_vain = 0 if distance < 0.9 * self._distance else self._in_vain
+                self.best, self._distance = (states[[row]], outcomes[[row]]), distance
             self._spent = time.monotonic() - started
         pace.per_query = before
 
@@ -73,6 +77,7 @@ class Outlook:
         moves = chosen * random.uniform(-1, 1, shape) * (2 * reach) ** random.random((count, 1)) ** 0.5
         if self.best is not None:
             half = count // 2
-            undone = (random.random((half, len(seed))) < 0.3) * random.random((half, 1)) ** 2
-            moves[:half] = (self.best[0] - seed) * (1 - undone) + moves[:half] * random.random((half, 1)) ** 3
+            some, part, noise = random.random((3, half, 1))
+            undone = (random.random((half, len(seed))) < some) * np.minimum(2 * part**2, 1)
+            moves[:half] = (self.best[0] - seed) * (1 - undone) + moves[:half] * np.maximum(2 * noise - 1, 0) ** 2
         return (seed + np.rint(moves).astype(np.int64)).clip(lo, hi)

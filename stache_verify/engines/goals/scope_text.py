@@ -64,7 +64,7 @@ def _largest_first(lo: Ints, hi: Ints) -> Ints:
 
 
 def _within_scope(rule: Rule, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-    """A large part of each large box that lies wholly in the scope. If the scope has no width, the boxes that meet it."""
+    """A large part of each large box that lies wholly in the scope. If it has no width, the boxes that meet it."""
     scope, (first, last), reals = rule.possible, rule.hull, rule.space.reals
     inward = reals & (last - first > 2)  # an odd code is an interval, which may hold a limit of the scope
     lo, hi = np.maximum(lo, first + inward * (first % 2)), np.minimum(hi, last - inward * (last % 2))
