@@ -14,6 +14,7 @@ from stache_verify.claims.subject import Subject
 from stache_verify.network.graph import Unreadable
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
+from stache_verify.runtime import threads
 from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.named_states import values_text
 from stache_verify.space.observation import Observations
@@ -137,4 +138,5 @@ class LoadedDynamics:
 def own_world(subject: Subject) -> World:
     """For a task's check of its own work, on the answers already paid for."""
     policies = [LoadedPolicy(subject, oracle, _OWN_RERUNS) for oracle in subject.oracles]
-    return World(subject.domain.describe(), VERSION, policies, LoadedDynamics(subject), subject.budget.tick)
+    dynamics, tick = LoadedDynamics(subject), subject.budget.tick
+    return World(subject.domain.describe(), VERSION, policies, dynamics, tick, threads.each)

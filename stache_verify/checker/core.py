@@ -23,7 +23,7 @@ from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LOWEST
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
-from stache_verify.runtime import files, limits, signals
+from stache_verify.runtime import files, limits, signals, threads
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, PolicyError
 from stache_verify.tables.logs import read_log
@@ -143,7 +143,7 @@ def check_certificate(
             subject = with_stated_tolerance(subject, certificate)
             props = _within_limits(subject, kind, claim)
             loaded = [LoadedPolicy(subject, oracle) for oracle in subject.oracles]
-            found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick)
+            found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick, threads.each)
     except Rejected as fault:
         return Check(Status.REJECTED, str(fault), claim, kind)
     except STOPS as stop:

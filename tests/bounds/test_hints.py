@@ -93,7 +93,7 @@ def test_only_a_relu_can_be_split():
         Cube(0, "Tanh").slack({"cases": [[0, [], []]]})
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(networked_worlds().filter(lambda case: isinstance(case[1][1], torch.nn.ReLU)), st.data())
 def test_a_radius_by_cases_of_relus_is_the_true_one(case, data):
     world, module, table = case

@@ -3,7 +3,7 @@
 The steps B1 to B6 are those of docs/internals/soundness.md. All arithmetic is float64.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from .hints import Hints, as_arrays, cases_of, wants_backward
 from .moves import Array, Graph, Moves
 from .operations import RULES, TINY, UNIT, Node, Strip, strip_of
+from .reading import Each, Tick
 
 LARGEST = 1e30  # past this a partial sum might overflow, and nothing is proved
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
@@ -43,20 +44,25 @@ class Value(NamedTuple):
 
 
 def slack(
-    graph: Graph, moves: Moves, claims: Claims, hints: list[Hints], tick: Callable[[], None]
+    graph: Graph, moves: Moves, claims: Claims, hints: list[Hints], tick: Tick, each: Each = map
 ) -> Array:
     """For each claim, a number that is positive only if the claim holds."""
     found = np.full(len(claims.rows), -np.inf)
     order = np.argsort(claims.rows, kind="stable")
     rows = claims.rows[order]
-    with np.errstate(all="ignore"):
-        for start, enclosure in _enclosures(graph, moves, hints, tick):
-            part = order[slice(*np.searchsorted(rows, (start, start + len(enclosure.moves))))]
-            own = Claims(claims.rows[part] - start, claims.weights[part], claims.constants[part])
+
+    def of_batch(cells: slice) -> None:
+        part = order[slice(*np.searchsorted(rows, (cells.start, cells.stop)))]
+        own = Claims(claims.rows[part] - cells.start, claims.weights[part], claims.constants[part])
+        with np.errstate(all="ignore"):
+            enclosure = Enclosure(graph, moves[cells], hints[cells])
             if claims.leads is not None:
                 gaps = np.where(claims.leads[part], enclosure.gaps(own.rows), 0)
                 own = own._replace(constants=own.constants - gaps)
             found[part] = enclosure.slack(own)
+
+    for _ in each(of_batch, _batches(graph, len(moves))):
+        tick()
     return found
 
 
@@ -65,22 +71,18 @@ def outputs(graph: Graph, states: Array, up_to: Array = None) -> tuple[Array, Ar
     points = Moves(states, states if up_to is None else up_to)
     parts = [(np.zeros((0, graph["width"])),) * 2]
     with np.errstate(all="ignore"):
-        for _, enclosure in _enclosures(graph, points, [{}] * len(states), lambda: None):
+        for cells in _batches(graph, len(states)):
+            enclosure = Enclosure(graph, points[cells], [{}] * len(states[cells]))
             last, finite = enclosure.values[-1], enclosure.finite[:, None]
             parts.append((np.where(finite, last.low, -np.inf), np.where(finite, last.high, np.inf)))
     low, high = map(np.concatenate, zip(*parts, strict=True))
     return low, high
 
 
-def _enclosures(
-    graph: Graph, moves: Moves, hints: list[Hints], tick: Callable[[], None]
-) -> Iterator[tuple[int, "Enclosure"]]:
-    """The cells in batches, each with the row of its first."""
+def _batches(graph: Graph, cells: int) -> list[slice]:
     widest = max(len(node.get("bias", graph["offset"])) for node in graph["nodes"])
-    step = int(np.clip(2**18 // (len(graph["matrix"]) * widest), 1, 512))
-    for start in range(0, len(moves), step):
-        tick()
-        yield start, Enclosure(graph, moves[start : start + step], hints[start : start + step])
+    step = int(np.clip(2**18 // (len(graph["matrix"]) * widest), 1, 256))
+    return [slice(start, start + step) for start in range(0, cells, step)]
 
 
 class Enclosure:

@@ -7,7 +7,7 @@ from .difference import confirm_difference
 from .explanation import confirm_explanation
 from .factors import require_grid
 from .proof import confirm_proof
-from .reading import Confirmed, Json, Tick, fields, list_of, require
+from .reading import Confirmed, Each, Json, Tick, fields, list_of, require
 from .reasons import confirm_reasons
 from .world import Dynamics, Policy, World
 
@@ -36,6 +36,7 @@ def confirm(
     policies: Sequence[Policy],
     dynamics: Dynamics | None = None,
     tick: Tick = lambda: None,
+    each: Each = map,
 ) -> Confirmed:
     """Returns only if the whole claim is true of these policies on the certificate's domain.
 
@@ -52,7 +53,7 @@ def confirm(
         # Version 1 called some policies pinned that are not. No proof relies on what it says.
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
-    world = World(certificate["domain"], version, policies, dynamics, tick)
+    world = World(certificate["domain"], version, policies, dynamics, tick, each)
     if certificate["kind"] != "prove":
         require_grid(world.space.factors)
     return KINDS[certificate["kind"]].confirm(world, certificate["claim"], certificate["proof"])

@@ -100,7 +100,7 @@ class Cover:
     def _slack(self, graph: Json, cells: Cells, claims: Claims, hints: list[Json]) -> Array:
         """Step 6: every claim holds. Returns by how much."""
         try:
-            found = slack(graph, moves_in(cells), claims, hints, self.world.tick)
+            found = slack(graph, moves_in(cells), claims, hints, self.world.tick, self.world.each)
         except ValueError as error:
             raise Rejected(f"a bounded cell has bad hints: {error}") from None
         fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"

@@ -1,7 +1,7 @@
 """How the kernel says no, and how it reads values from a file that it does not trust."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Json = dict[str, Any]
 Tick = Callable[[], None]  # called between batches of work; it may raise to stop the check
+Each = Callable[..., Iterable[Any]]  # as `map`, perhaps on several threads
 
 BATCH = 1 << 16  # states handled at a time
 

@@ -9,7 +9,7 @@ import numpy as np
 from .conditions import Condition
 from .factors import Factor, read_factor
 from .outputs import Outputs
-from .reading import About, Array, Json, Rejected, Tick, fields, list_of, require
+from .reading import About, Array, Each, Json, Rejected, Tick, fields, list_of, require
 from .space import Space
 
 MOST_ACTIONS = 1 << 15
@@ -80,9 +80,10 @@ class World:
         policies: Sequence[Policy],
         dynamics: Dynamics | None = None,
         tick: Tick = lambda: None,
+        each: Each = map,
     ) -> None:
         self.version, self.policies, self.tick, self._dynamics = version, policies, tick, dynamics
-        self.domain = domain
+        self.domain, self.each = domain, each
         factors = map(read_factor, domain["factors"])
         self.space = Space(factors, domain["valid"], domain["shorthands"])
         self.controls: list[str] = domain.get("controls", [])

@@ -34,7 +34,7 @@ class Refiner:
         self.bounders = [Bounder(self.frame, wiring) for wiring in self.method.wirings]
         self.cells_bounded, self.meter = 0, Meter(goal, budget)
         self._team = parallel.team if (parallel := goal.oracles[0].parallel) else None
-        self._parallel = {bounder: ParallelBounder(bounder, self._team) for bounder in self.bounders if self._team}
+        self._parallel = [ParallelBounder(bounder, self._team) for bounder in self.bounders]
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
         self._postponed = Queue()
         self._stuck = False
@@ -154,8 +154,7 @@ class Refiner:
 
     def _bounds(self, number: int, cells: Cells, threats: Threats) -> Bounds:
         """From the checkpoint, if an earlier run got this far. The checker recomputes them in any case."""
-        oracle, bounder = self.goal.oracles[number], self.bounders[number]
-        bound = self._parallel.get(bounder, bounder).bound
+        oracle, bound = self.goal.oracles[number], self._parallel[number].bound
         if oracle.checkpoint is None:
             return bound(cells, threats, self.budget.tick)
         centre = self.frame.centre

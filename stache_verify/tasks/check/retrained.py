@@ -61,7 +61,7 @@ def check_retrained(
         if kind == "diff":
             found = _same_actions(subject, claim, certificate["proof"])
         elif kind == "prove":
-            found = _properties(subject, claim, certificate["version"])
+            found = _properties(subject, certificate)
         else:
             found = _decision(subject, claim) if kind == "explain" else _reasons(subject, claim)
     except Rejected as fault:
@@ -206,8 +206,9 @@ def _too_near(subject: Subject, question: Question, nearest: Nearest, change: st
     return _Finding(Status.REJECTED, reason, witness=witness)
 
 
-def _properties(subject: Subject, claim: Json, version: int) -> _Finding:
+def _properties(subject: Subject, certificate: Json) -> _Finding:
     """Every property that was proved."""
+    claim = certificate["claim"]
     with untrusted():
         props = load_properties([property_from_description(description) for description in claim["spec"]])
         pairs = list(zip(props, claim["properties"], strict=True))
@@ -225,7 +226,7 @@ def _properties(subject: Subject, claim: Json, version: int) -> _Finding:
     scope += [
         f"{prop.name}: Not proved before, so not examined." for prop, verdict in pairs if verdict["status"] != "proved"
     ]
-    if version == 1 and any(_passes_the_edge(prop, subject) for prop in held):
+    if certificate["version"] == 1 and any(_passes_the_edge(prop, subject) for prop in held):
         scope.append(
             "This proof includes misreadings past the domain's edge, which a version 1 certificate leaves out."
         )
@@ -236,6 +237,8 @@ def _properties(subject: Subject, claim: Json, version: int) -> _Finding:
     if proof.status == "unknown":
         return replace(found, status=Status.UNKNOWN, reason=f"the property {first.name!r} is undecided: {first.reason}")
     shown = {"probability": first.probability} if first.witness is None else first.witness.to_dict()
+    if "nearest_flip" in certificate["attachments"] and shown.get("seen"):  # from `explain --tolerance`
+        shown |= {"state": shown["seen"], "seen": None}
     scope += witness_lines(first.witness) if first.witness else ()
     reason = f"the property {first.name!r} was proved, and is now violated"
     return _Finding(Status.REJECTED, reason, scope, proof.assumptions, {"property": first.name} | shown)
