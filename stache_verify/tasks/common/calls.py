@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from stache_verify.results.call import Call
+from stache_verify.tasks.common.inputs import one_task
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,12 +23,13 @@ _FILES = ("domain", "spec", "states", "background")
 
 
 def recorded(task: Callable[P, R]) -> Callable[P, R]:
-    """Have the result's context say how the task was called."""
+    """Run it as `one_task`, and have the result's context say how the task was called."""
     signature = inspect.signature(task)
 
     @wraps(task)
     def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
-        result: Any = task(*arguments, **keywords)
+        with one_task():
+            result: Any = task(*arguments, **keywords)
         given = dict(signature.bind(*arguments, **keywords).arguments)
         for name, value in given.pop("inputs", {}).items():
             given[name] = None if value is False else value

@@ -1,8 +1,9 @@
 """From what the user gave to a Subject. Every task takes the same inputs and the same budget."""
 
 import logging
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple, TypedDict
@@ -23,6 +24,7 @@ from stache_verify.runtime.workers.team import Team
 from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState, nearest_state, readings
 
+_ENDINGS: ContextVar[ExitStack] = ContextVar("endings")
 log = logging.getLogger("stache_verify")
 
 
@@ -71,6 +73,14 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
     return [load_policy(source, vecnormalize=v, mask=m, output=o, lowest=bool(low)) for source, v, m, o, low in options]
 
 
+@contextmanager
+def one_task() -> Iterator[None]:
+    """The workers that `prepare` starts within it end with it."""
+    with ExitStack() as endings:
+        endings.callback(_ENDINGS.reset, _ENDINGS.set(endings))
+        yield
+
+
 def prepare(
     sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool = True, changes: Changes | None = None
 ) -> Subject:
@@ -91,7 +101,7 @@ def prepare(
         team.budget = subject.budget
         for oracle in subject.oracles:
             oracle.parallel = ParallelAnswers(oracle, team)
-        weakref.finalize(subject, team.close)  # no result holds the subject, so Ray ends when the task returns
+        _ENDINGS.get().callback(team.close)
     if (path := inputs.get("checkpoint")) is not None:
         about = {key: value for key, value in loaded.describe().items() if key != "versions"}
         encodings = [oracle.encoder.name for oracle in subject.oracles]
