@@ -33,8 +33,8 @@ class Side(NamedTuple):
     equated: bool = False
 
     def meet(self, other: "Side") -> "Side":
-        starts, ends = map(max, self[:2], other[:2]), map(min, self[2:4], other[2:4])
-        return Side(*starts, *ends, self.equated or other.equated)  # type: ignore[call-arg]
+        (first, sure_first), (sure_last, last) = map(max, self[:2], other[:2]), map(min, self[2:4], other[2:4])
+        return Side(first, sure_first, sure_last, last, self.equated or other.equated)
 
 
 @dataclass(frozen=True)

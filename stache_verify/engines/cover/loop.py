@@ -59,7 +59,7 @@ class Cegar:
                 (below, slabs[below]), (node, cell) = self.tree.split_one(node, cell, column, first - 1)
             if cell.lo[0, column] <= last < cell.hi[0, column]:
                 (node, cell), (above, slabs[above]) = self.tree.split_one(node, cell, column, last)
-        may = goal.scope.over(*Cells.join(list(slabs.values())).box).may if slabs else []
+        may = list(goal.scope.over(*Cells.join(list(slabs.values())).box).may) if slabs else []
         for slab in [slab for slab, kept in zip(slabs, may, strict=True) if not kept]:
             self.tree.close(slab, OUTSIDE)
             del slabs[slab]

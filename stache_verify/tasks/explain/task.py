@@ -38,8 +38,8 @@ ENGINES = ("smt", "bfs")
 def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: None = None, **options: Any) -> Explanation: ...
 @overload
 def explain(policy: Any, domain: Any, state: TypedState, *, tolerance: Scales, **options: Any) -> Tolerance: ...
-@recorded
-def explain(  # type: ignore[misc]
+@recorded  # type: ignore[misc]
+def explain(
     policy: Any,
     domain: Any,
     state: TypedState,
