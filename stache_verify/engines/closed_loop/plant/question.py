@@ -1,6 +1,7 @@
 """A property of a plant's runs in float64, for the search: whether it fails in a state, and how near it comes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from stache_verify.space.formulas import COMPARISONS, CONDITIONS, FLOAT64, Formu
 _DOUBT = 1e-10  # a condition that fails by less may owe that to rounding
 
 # A condition is 1 or 0, or NaN if it turns on a number that has no value.
-_THREE_VALUED = {
+_THREE_VALUED: dict[str, Callable[..., Any]] = {
     **FLOAT64,
     **{
         name: lambda a, b, own=FLOAT64[name]: np.where(np.isnan(a) | np.isnan(b), np.nan, own(a, b))
