@@ -178,7 +178,7 @@ def by_definition(world, table, seed, frozen=(), target=None):
         "counterfactuals": [
             {"state": dict(zip(world.names, s, strict=True)), "action": ACTIONS[table[s]]} for s in minimal
         ],
-        "region": {"size": len(region), "boundary": len(boundary), "complete": True},
+        "region": {"size": len(region), "boundary": len(boundary), "complete": True, "size_at_most": len(region)},
         "ball": sum(least is None or world.distance(s, seed) <= least for s in free),
     }
 

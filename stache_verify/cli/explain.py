@@ -22,6 +22,9 @@ def explain(
             show_default=False,
         ),
     ] = None,
+    gap: Annotated[
+        str | None, Option(help="Narrow the bracket on a large region's size to this share.", metavar="SHARE")
+    ] = None,
     freeze: Annotated[
         list[str] | None, Option(help="Hold these factors at the state's values.", metavar="F,..")
     ] = None,
@@ -56,6 +59,7 @@ def explain(
             state,
             engine=engine.lower(),
             region=region,
+            gap=gap,
             freeze=freeze,
             target=target,
             cross_check=not no_cross_check,

@@ -18,6 +18,9 @@ def prove(
     states: Annotated[
         Path | None, Option(help="Count the rows of this log in each property's scope.", metavar="LOG")
     ] = None,
+    gap: Annotated[
+        str | None, Option(help="Bracket the share of each scope that fails, to within this.", metavar="SHARE")
+    ] = None,
     no_cross_check: Annotated[
         bool, Option("--no-cross-check", help="Do not enumerate the valid states as a second opinion.")
     ] = False,
@@ -41,7 +44,9 @@ def prove(
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
     check_outputs([output, report, figure, junit, vnn_result], [policy, domain, spec, states, *inputs.values()])
     with working() as progress:
-        result = prove(policy, domain, spec, cross_check=not no_cross_check, states=states, progress=progress, **inputs)
+        result = prove(
+            policy, domain, spec, cross_check=not no_cross_check, states=states, gap=gap, progress=progress, **inputs
+        )
     if vnn_result is not None:
         save(result, vnn_result)
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit)

@@ -15,6 +15,7 @@ from stache_verify.results.status import Status
 from stache_verify.space.arrays import Ints, Mask, Ranks, States, locate
 from stache_verify.space.boxes import Box
 from stache_verify.space.cells import Frame
+from stache_verify.space.slabs import Slabs
 from stache_verify.space.space import State
 
 CrossCheck = Literal["agreed", "partial", "skipped"]
@@ -31,6 +32,17 @@ class Counterfactual:
 
 
 @dataclass(frozen=True)
+class Bracket:
+    """What cut cells show of a region. A state in neither set is undecided."""
+
+    inside: Slabs
+    outside: Slabs
+    reached: tuple[States, States]  # the region reaches these least and greatest codes of each factor
+    limits: tuple[States, States]  # and does not pass these
+    cells: int  # that were examined
+
+
+@dataclass(frozen=True)
 class Members:
     """The states that are known to lie in a region."""
 
@@ -40,8 +52,17 @@ class Members:
     ball: int | None  # if given, what is known of the region is this whole ball
     boxes: tuple[Box, ...]  # the largest few
     box_count: int
+    bracket: Bracket | None = None  # with one, the boxes may overlap, and are not all
 
     def contains(self, states: States) -> Mask:
+        found = self._lists(states)
+        if self.bracket is not None:
+            rows = np.all((self.frame.whole.box[0] <= states) & (states <= self.frame.whole.box[1]), axis=1)
+            rows &= self.frame.space.is_valid(states)
+            found[rows] |= self.bracket.inside.cover(states[rows], states[rows])
+        return found
+
+    def _lists(self, states: States) -> Mask:
         if self.ball is None:
             return locate(self.ranks, self.frame.space.rank(states))[1]
         lo, hi = self.frame.whole.box
@@ -50,15 +71,17 @@ class Members:
 
 @dataclass(frozen=True)
 class Region:
-    """If it is not `complete`, `size` and `boundary` are proved lower bounds."""
+    """If it is not `complete`, `size` and `boundary` are proved lower bounds, and `size_at_most` an upper one."""
 
     size: int
     boundary: int
     complete: bool
     members: Members = field(repr=False, compare=False)
+    size_at_most: int
 
     def to_dict(self) -> Json:
-        return {"size": self.size, "boundary": self.boundary, "complete": self.complete}
+        found = {"size": self.size, "boundary": self.boundary, "complete": self.complete}
+        return found | {"size_at_most": self.size_at_most}
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,19 @@ class Witness:
 
 
 @dataclass(frozen=True)
+class Share:
+    """Of a property's scope, the part in which it fails: by states, or over the reals by volume."""
+
+    at_least: float
+    at_most: float
+    holds_where: tuple[str, ...] = ()  # large boxes in which it holds, as conditions to add to `when`
+    reason: str | None = None  # why the two ends are further apart than was asked
+
+    def claim(self) -> Json:
+        return {"at_least": self.at_least, "at_most": self.at_most}
+
+
+@dataclass(frozen=True)
 class Verdict:
     name: str
     status: Status  # proved, violated or unknown
@@ -59,6 +72,7 @@ class Verdict:
     proved_share: float | None = None  # over the reals: of the scope's volume
     undecided: tuple[Json, ...] = ()  # over the reals: boxes that are left
     log_rows_in_scope: int | None = None  # with a log: its rows in the domain where `when` holds
+    violating_share: Share | None = None  # with a `gap`
 
     def claim(self) -> Json:
         """The part that a certificate states."""
@@ -70,10 +84,16 @@ class Verdict:
             "probability": self.probability,
             "witness": self.witness and self.witness.to_dict(),
         }
+        if self.violating_share is not None:
+            stated["violating_share"] = self.violating_share.claim()
         return stated if self.proved_share is None else stated | {"proved_share": self.proved_share}
 
     def to_dict(self) -> Json:
+        share = self.violating_share
         return self.claim() | {
+            "violating_share": share and share.claim(),
+            "holds_where": [] if share is None else list(share.holds_where),
+            "share_reason": share and share.reason,
             "reason": self.reason,
             "scope": self.scope,
             "cross_check": self.cross_check,

@@ -1,6 +1,7 @@
 """Properties, verdicts and witnesses in plain words, as results and every form of report give them."""
 
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 
 from stache_verify.claims.property import Property
 from stache_verify.results.plant import PlantStep, PlantVerdict
@@ -49,8 +50,22 @@ def finding(prop: Property, verdict: Verdict) -> str:
         parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else "it holds")
     if verdict.proved_share is not None and verdict.status == "unknown":
         parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of {whole_of(verdict)} is proved")
+    if (share := verdict.violating_share) is not None and share.at_most > 0:
+        parts.append(f"the violating share of its scope is {shares_text(share.at_least, share.at_most)}")
+        parts += [] if share.reason is None else [f"no closer, because {share.reason}"]
     sentence = "; ".join(parts).rstrip(".")
     return f"{sentence[:1].upper()}{sentence[1:]}."
+
+
+def shares_text(least: float, most: float) -> str:
+    """As percentages of four digits, rounded outward."""
+
+    def percent(share: float, rounding: str) -> str:
+        return f"{Context(4, rounding).create_decimal(str(share)).scaleb(2).normalize():f}%"
+
+    if least == most:
+        return percent(least, ROUND_HALF_EVEN if least < 0.9999 else ROUND_FLOOR)
+    return f"from {percent(least, ROUND_FLOOR)} to {percent(most, ROUND_CEILING)}"
 
 
 def whole_of(verdict: Verdict) -> str:

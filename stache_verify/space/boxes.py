@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stache_verify.space.arrays import Ints, Ranks
+from stache_verify.space.factor import Factor
+from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 
 # Below this many boxes, merging a factor at a time is tried from each starting factor.
@@ -29,6 +31,29 @@ class Box:
             spans = (f"{factor.value(a)}" + (f"..{factor.value(b)}" if b > a else "") for a, b in runs)
             parts.append(f"{factor.name} {'|'.join(spans)}")
         return ", ".join(parts) or "every state"
+
+    def condition(self, space: Space) -> str:
+        """The same as an expression, such as `when` takes."""
+        parts = []
+        for factor, runs in zip(space.factors, self.runs, strict=True):
+            if runs == ((0, factor.size - 1),):
+                continue
+            options = [text for first, last in runs for text in _run_conditions(factor, first, last)]
+            parts.append(options[0] if len(options) == 1 else f"({' or '.join(options)})")
+        return " and ".join(parts) or "True"
+
+
+def _run_conditions(factor: Factor, first: int, last: int) -> list[str]:
+    def value(code: int) -> str:
+        return repr(factor.labels[code]) if factor.labels else exact_text(factor.number(code))
+
+    if first == last or factor.labels or (factor.numbers and factor.kind != "numerical"):
+        return [f"{factor.name} == {value(code)}" for code in range(first, last + 1)]
+    if first == 0:
+        return [f"{factor.name} <= {value(last)}"]
+    if last == factor.size - 1:
+        return [f"{factor.name} >= {value(first)}"]
+    return [f"{value(first)} <= {factor.name} <= {value(last)}"]
 
 
 def merged_boxes(space: Space, ranks: Ranks) -> tuple[Ints, Ints]:

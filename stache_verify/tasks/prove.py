@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from typing import Any, Unpack
 
@@ -23,12 +24,15 @@ from stache_verify.runtime.turns import in_turns
 from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
+from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 from stache_verify.tasks.log_scope import rows_in_scope, with_log_rows
 
 log = logging.getLogger("stache_verify")
 
 Group = dict[int, Property]  # by their positions in the file
+
+_VERDICTS_TIME = 0.75  # with a gap, the rest is kept for the shares
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,22 @@ class _Part:
 
 @recorded
 def prove(
-    policy: Any, domain: Any, spec: Any, *, cross_check: bool = True, states: Any = None, **inputs: Unpack[Inputs]
+    policy: Any,
+    domain: Any,
+    spec: Any,
+    *,
+    cross_check: bool = True,
+    states: Any = None,
+    gap: float | str | None = None,
+    **inputs: Unpack[Inputs],
 ) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
 
     It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
-    property's scope are counted.
+    property's scope are counted. With `gap`, each `always` property over valid states or the reals gets its
+    `violating_share`, bracketed to within that.
     """
+    width = read_share(gap, "--gap")
     if is_vnnlib(spec):
         (policy,) = load_policies([policy], inputs)
         domain, spec = from_vnnlib(spec, policy, domain)
@@ -62,18 +75,24 @@ def prove(
     props = load_properties(spec)
     subject = prepare([policy], domain, inputs, on_grid=False)
     if states is None:
-        return prove_properties(subject, props, cross_check)
+        return prove_properties(subject, props, cross_check, width)
     counted = rows_in_scope(subject, props, states)  # first, so that a bad log is refused before the work
-    return with_log_rows(prove_properties(subject, props, cross_check), *counted)
+    return with_log_rows(prove_properties(subject, props, cross_check, width), *counted)
 
 
-def prove_properties(subject: Subject, props: Sequence[Property], cross_check: bool = True) -> Proof:
+def prove_properties(
+    subject: Subject, props: Sequence[Property], cross_check: bool = True, gap: Fraction | None = None
+) -> Proof:
     """`prove`, for tasks that have a subject already."""
     for prop in props:
         prop.require_fit(subject)
         _warn_of_idle_tolerance(subject, prop)
     queries = subject.oracle.queries
-    parts = list(_confirmed(subject, list(_decided(subject, props, cross_check))))
+    with subject.budget.sharing(1 if gap is None else _VERDICTS_TIME):
+        parts = list(_decided(subject, props, cross_check))
+    if gap is not None:
+        parts = _with_shares(subject, parts, float(gap))
+    parts = list(_confirmed(subject, parts))
     found = {number: verdict for part in parts for number, verdict in zip(part.group, part.verdicts, strict=True)}
     verdicts = tuple(found[number] for number in range(len(props)))
     for verdict in verdicts:
@@ -162,6 +181,22 @@ def _in_closed_loop(subject: Subject, noise: Noise, group: Group) -> list[_Part]
     found = in_turns(subject.budget, [partial(decided, prop) for prop in group.values()], lambda pair: _worth(pair[:1]))
     verdicts, proofs = [verdict for verdict, _ in found], [proof for _, proof in found]
     return [_Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)]
+
+
+def _with_shares(subject: Subject, parts: list[_Part], gap: float) -> list[_Part]:
+    from stache_verify.tasks.shares import with_share
+
+    found = list(parts)
+    places = [i for i, part in enumerate(parts) if all(prop.over != "reachable" for prop in part.group.values())]
+    if not places:
+        log.warning("--gap is for properties over valid states or the reals, and there is none.")
+    for done, place in enumerate(places):
+        (prop,), (verdict,), (proof,) = parts[place].group.values(), parts[place].verdicts, parts[place].proofs
+        if proof is not None:
+            with subject.budget.sharing(1 / (len(places) - done)):
+                verdict, proof = with_share(subject, prop, verdict, proof, gap)
+            found[place] = _Part(parts[place].group, [verdict], [proof])
+    return found
 
 
 def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:

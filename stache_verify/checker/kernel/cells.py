@@ -99,11 +99,17 @@ class Cells:
         hi = np.where(starts <= ends, ends, cells.lo).max(axis=0)
         return replace(cells, lo=lo, hi=hi)[(slack >= 0) & (cells.near <= most.sum(axis=1))]
 
-    def volume(self) -> int:
-        """Of the boxes together: states, with a real factor counted by its length in steps."""
+    def boxes(self, lo: Array, hi: Array) -> "Cells":
+        return replace(self, lo=lo, hi=hi)
+
+    def lengths(self) -> Array:
+        """(n, k): codes, or for a real factor its length in steps."""
         real = self.space.real & (self.space.sizes > 1)
-        widths = np.where(real, (self.hi + 1) // 2 - self.lo // 2, self.hi - self.lo + 1)
-        return int(widths.astype(object).prod(axis=1).sum())
+        return np.where(real, (self.hi + 1) // 2 - self.lo // 2, self.hi - self.lo + 1)
+
+    def volume(self) -> int:
+        """Of the boxes together."""
+        return int(self.lengths().astype(object).prod(axis=1).sum())
 
     def sizes(self, dtype: type) -> Array:
         """The states in each tightened cell, counted without listing them.

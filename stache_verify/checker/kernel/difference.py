@@ -12,6 +12,7 @@ from .claims import Listed, beside, contenders, leading, spans
 from .closed_loop import Loop
 from .conditions import Condition
 from .cover import Cover
+from .cuts import Cuts
 from .factors import Factor, is_number
 from .listing import count_states
 from .noise import Noise
@@ -58,9 +59,12 @@ class Changes:
         require(all((possible.sum(axis=1) == 1).all() for possible in heads), fault)
         return np.asarray(np.ravel_multi_index([head.argmax(axis=1) for head in heads], sizes))
 
-    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+    def pairs(self, listed: list[Listed]) -> tuple[Array, Array]:
         new = self._pinned(listed[-1])
-        old = self._pinned(listed[0]) if self.tolerance is None else 0 * new
+        return self._pinned(listed[0]) if self.tolerance is None else 0 * new, new
+
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        old, new = self.pairs(listed)
         inside = self.scope.over(cells.lo, cells.hi).must
         require(inside[old != new].all(), "a bounded cell of changes is not wholly in the scope")
         for a, b in set(zip(old[old != new].tolist(), new[old != new].tolist(), strict=True)):
@@ -115,6 +119,13 @@ class Changes:
         return dict(zip(("old", "new"), both, strict=True))
 
 
+class _Pinned(Changes):
+    """The goal of slabs, which are counted elsewhere."""
+
+    def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
+        self.found = self.pairs(listed)
+
+
 def _from_zero(moves: Array) -> Array:
     return np.column_stack((0 * moves, moves))
 
@@ -162,7 +173,10 @@ def _over_valid(world: World, when: Condition, claim: Json, proof: Json) -> Chan
         same = old.sha256 == new.sha256 and old.encoding == new.encoding
         require(same, "the policies are not identical")
         return found
-    _confirm_cover(found, *fields(proof, "the proof", "cover", "examples"))
+    if proof.keys() == {"cells"}:
+        _confirm_cuts(found, proof["cells"])
+    else:
+        _confirm_cover(found, *fields(proof, "the proof", "cover", "examples"))
     if claim["witness"] is not None:
         state = space.read_state(claim["witness"]["state"], "claim.witness.state")
         require(found.scope.holds(state[None])[0], "the witness is not in the scope")
@@ -182,6 +196,26 @@ def _confirm_cover(found: Changes, tree: Any, packed: Any) -> None:
         require(found.scope.holds(examples).all(), "an example is not in the scope")
         found.counts.clear()
         require(len(found.ask(examples)) == len(examples), "the policies agree on an example")
+
+
+def _confirm_cuts(found: Changes, tree: Any) -> None:
+    """Step 15, where a marked state is one that changes."""
+
+    def changed(states: Array) -> Array:
+        found.queried(states, outcomes := found.outcomes(states))
+        return np.asarray(outcomes[:, 0] != outcomes[:, 1])
+
+    cuts = Cuts(found.world, tree, Cells.whole(found.world.space), found.scope)
+    cuts.ask(changed)
+    goal = _Pinned(found.world, found.scope, found.tolerance.stated if found.tolerance else {})
+    cuts.confirm(np.arange(len(cuts.rows)), goal)
+    if len(cuts.rows):
+        old, new = goal.found
+        require(((old != new) == cuts.kinds).all(), "a slab is of the wrong kind")
+        for slab in np.flatnonzero((old != new) & cuts.sure[cuts.rows] & (cuts.amounts > 0)):
+            found.counts[int(old[slab]), int(new[slab])] += cuts.amounts[slab]
+    most = cuts.bracket(1)[1]
+    found.at_most = most if found.states is None else min(most, found.states)
 
 
 def _over_reachable(world: World, when: Condition, claim: Json, proof: Json) -> Changes:

@@ -1,14 +1,16 @@
 """Step 8: an `explain` claim is worked out again from its cover and the policy, and compared."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .bounds import Claims
+from .bracket import confirm_bracket
 from .cells import Cells
 from .claims import Listed, contenders, leading, spans
-from .cover import Cover
+from .cover import Cover, Goal
 from .outputs import exactly
 from .reading import (
     Array,
@@ -66,6 +68,12 @@ class Decision:
     def changes(self, actions: Array) -> Array:
         return actions != self.action if self.target is None else actions == self.target
 
+    def against(self, target: int | None) -> Goal:
+        """The goal that no state has this outcome or, with None, any but the state's own."""
+        goal = copy(self)
+        goal.target = target
+        return goal
+
     def distance(self, states: Array) -> Array:
         return self.space.distances(states, self.seed).sum(axis=1)
 
@@ -86,13 +94,14 @@ class Decision:
         (graph,), width = graphs, graphs[0]["width"]
         if self.tolerance is None:
             return [(graph, leading(self.world.sizes, listed[0], width))]
-        unmoved = np.zeros(len(cells), np.int64)
-        return [(graph, self.tolerance.claims(unmoved, np.eye(width), self.controls[0]))]
+        require(all(len(moves) == 1 for moves in listed[0]), "a bounded cell allows several moves")
+        moves = np.array(listed[0], np.int64)[:, 0]
+        return [(graph, self.tolerance.claims(moves, np.eye(width), self.controls[0]))]
 
     def bounded(self, cells: Cells, listed: list[Listed], graphs: list[Json]) -> None:
         fault, sizes = "a bounded cell allows the action to change", self.world.sizes
         if self.tolerance is not None:
-            return require(all(moves == [0] for moves in listed[0]), fault)
+            return require(not self.changes(np.array(listed[0])).any(), fault)
         possible, starts = contenders(sizes, listed[0])[0], [head.start for head in spans(sizes)]
         if self.target is None:
             own = np.add(starts, np.unravel_index(self.action, sizes))
@@ -130,8 +139,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
     best, at_most = (None, radius) if settled else _best(decision, claim["best_counterfactual"])
     require((region is None) == (claim["region"] is None), "a region and its proof go together")
     if region is not None:
-        unchanged = clear if decision.target is None else 0
-        confirm_region(world, decision.whole, decision.keeps, unchanged, claim["region"], region)
+        _confirm_region(decision, clear if decision.target is None else 0, claim["region"], region)
     found = {
         "status": "proved" if settled else "unknown",
         "state": world.space.state(decision.seed),
@@ -153,6 +161,19 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
         sentences.insert(1, decision.tolerance.sentence)
     require_same(claim, found, "claim")
     return Confirmed(sentences, settled)
+
+
+def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) -> None:
+    """Beside a bracket, `part` is a listed part of the region, which may be the larger."""
+    world, whole, keeps = decision.world, decision.whole, decision.keeps
+    if "bracket" not in proof:
+        return confirm_region(world, whole, keeps, unchanged, claim, proof)
+    part, shown, bracket = fields(proof, "the region's proof", "part", "proof", "bracket")
+    confirm_region(world, whole, keeps, unchanged, part, shown)
+    goals = [decision.against(decision.action), decision.against(None)]
+    least, most = confirm_bracket(world, whole, keeps, goals, bracket)
+    found = {"size": max(least, part["size"]), "size_at_most": most, "complete": False}
+    return require_same(claim, part | found, "claim.region")
 
 
 def _distances(claim: Json, settled: bool, diameter: int) -> tuple[int, int]:
@@ -192,6 +213,8 @@ def _sentences(state: str, claim: Json) -> list[str]:
     if (region := claim["region"]) and region["complete"]:
         sizes = f"size {region['size']:,}, boundary {region['boundary']:,}"
         lines.append(f"The region is connected and closed: {sizes}.")
+    elif region and "size_at_most" in region:
+        lines.append(f"The region's size is from {region['size']:,} to {region['size_at_most']:,}.")
     elif region:
         lines.append(f"The region's size is at least {region['size']:,}.")
     return lines

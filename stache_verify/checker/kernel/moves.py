@@ -91,7 +91,7 @@ class Moves:
             return gains.sum(axis=1)
         flat = [self.flat_cost[rows, column, None] for column, _ in tabled]
         costs = np.hstack([along(self.down_cost, self.up_cost), *flat])
-        return _knapsack(gains, costs, self.slack[rows])
+        return knapsack(gains, costs, self.slack[rows])
 
     def _drop(self, rows: Array, column: int, table: Array) -> Array:
         """What a tabled factor can gain by a move to any code of the cell."""
@@ -102,7 +102,7 @@ class Moves:
         return table[np.arange(len(rows)), self.base[rows, column].astype(np.int64)] - least
 
 
-def _knapsack(gains: Array, costs: Array, slack: Array) -> Array:
+def knapsack(gains: Array, costs: Array, slack: Array) -> Array:
     """At any price for a step, price * slack + the gains that exceed their price is a bound.
 
     The best price is the rate of the first gain that the slack cannot pay for.

@@ -10,6 +10,7 @@ from .plant.verdicts import confirm_runs, is_about_runs
 from .probability import confirm_probability
 from .properties import Property
 from .reading import Confirmed, Json, Rejected, fields, list_of, require, require_same, vector
+from .shares import confirm_share
 from .traces import confirm_trace
 from .world import World
 
@@ -76,6 +77,11 @@ def _confirm_property(
     require(verdict.keys() >= blank.keys(), "the verdict is incomplete")
     if proof is None and verdict == blank:
         return "unknown; nothing is claimed."
+    if prop.over != "reachable" and "violating_share" in verdict:
+        rest = {key: verdict[key] for key in verdict.keys() - {"violating_share"}}
+        shown = {key: proof[key] for key in proof.keys() - {"share"}}
+        sentence = confirm_always(world, prop, rest, shown)
+        return f"{sentence} {confirm_share(world, prop, verdict, proof['share'])}"
     if prop.over != "reachable":
         return confirm_always(world, prop, verdict, proof)
     witness, stated, steps = verdict["witness"], verdict["probability"], None

@@ -4,7 +4,7 @@ An inner entry replaces a cell by parts that fill it without overlap, and their 
 So the leaves fill the root, whatever the entries say.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -49,20 +49,28 @@ INNER: dict[str, Callable[[list[Any], Part], list[Part]]] = {"split": _split}
 REASONS = ("outside", "queried", "bounded", "open")
 
 
-def read_tree(world: World, tree: Any, whole: Cells) -> dict[str, Leaves]:
+def walk(tree: Any, whole: Cells) -> Iterator[tuple[list[Any], Part]]:
+    """Each leaf's entry, with its cell."""
     require(list_of(tree, list), "the cover is not a list of steps")
-    found: dict[str, list[Leaf]] = {reason: [] for reason in REASONS}
-    diameter = int(whole.far[0])
-    stack = [Part([*whole.lo[0].tolist(), 0], [*whole.hi[0].tolist(), diameter])]
+    stack = [Part([*whole.lo[0].tolist(), 0], [*whole.hi[0].tolist(), int(whole.far[0])])]
     for entry in tree:
         require(stack, "the cover has more cells than its splits make")
-        require(entry and entry[0] in (*INNER, *REASONS), "the cover has an unknown step")
+        require(entry and isinstance(entry[0], str), "the cover has an unknown step")
         if entry[0] in INNER:
             stack += reversed(INNER[entry[0]](entry, stack.pop()))
         else:
-            found[entry[0]].append(_leaf(world, entry, stack.pop(), diameter))
+            yield entry, stack.pop()
     require(not stack, "a cell is missing from the cover")
-    return {reason: Leaves(_cells(whole, leaves), leaves) for reason, leaves in found.items()}
+
+
+def read_tree(world: World, tree: Any, whole: Cells) -> dict[str, Leaves]:
+    found: dict[str, list[Leaf]] = {reason: [] for reason in REASONS}
+    for entry, part in walk(tree, whole):
+        require(entry[0] in REASONS, "the cover has an unknown step")
+        found[entry[0]].append(_leaf(world, entry, part, int(whole.far[0])))
+    return {
+        r: Leaves(cells_of(whole, [leaf.part for leaf in own]), own) for r, own in found.items()
+    }
 
 
 def _leaf(world: World, entry: list[Any], part: Part, diameter: int) -> Leaf:
@@ -82,8 +90,8 @@ def _leaf(world: World, entry: list[Any], part: Part, diameter: int) -> Leaf:
     return Leaf(part, rest, reach, hints)
 
 
-def _cells(whole: Cells, leaves: list[Leaf]) -> Cells:
-    ends = np.array([leaf.part for leaf in leaves], np.int64).reshape(-1, 2, whole.lo.shape[1] + 1)
+def cells_of(whole: Cells, parts: Sequence[Part]) -> Cells:
+    ends = np.array(parts, np.int64).reshape(-1, 2, whole.lo.shape[1] + 1)
     lo, hi, near, far = ends[:, 0, :-1], ends[:, 1, :-1], ends[:, 0, -1], ends[:, 1, -1]
-    copies = whole[np.zeros(len(leaves), np.int64)]
-    return replace(copies, lo=lo, hi=hi, near=near, far=far, owners=np.arange(len(leaves)))
+    copies = whole[np.zeros(len(parts), np.int64)]
+    return replace(copies, lo=lo, hi=hi, near=near, far=far, owners=np.arange(len(parts)))

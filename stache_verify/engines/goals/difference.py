@@ -8,7 +8,7 @@ pinned is whether their difference passes the tolerance.
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -86,7 +86,7 @@ class Difference:
     reason: str | None  # why the cover is not closed
 
 
-class _SameAction(Goal):
+class SameAction(Goal):
     certified_in_part = True
 
     def __init__(self, subject: Subject, scope: Expression) -> None:
@@ -107,7 +107,7 @@ class _SameAction(Goal):
         return [old, new] if self.subject.tolerance is None else [old.beside(new)]
 
     @cached_property
-    def _pinning(self) -> Threats:
+    def pinning(self) -> Threats:
         if (tolerance := self.subject.tolerance) is None:
             return AnyOtherAction.among(self.subject.oracle.heads)
         each = np.eye(len(tolerance.amounts))
@@ -115,7 +115,7 @@ class _SameAction(Goal):
 
     def threats(self, cells: Cells) -> Threats:
         self.cells += len(cells)  # each is about to be bounded
-        return self._pinning
+        return self.pinning
 
     def ask(self, states: States) -> Ints:
         return self.subject.compare(states)
@@ -149,13 +149,13 @@ class _SameAction(Goal):
 
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
         """A changed cell is counted by its volume, so it must lie wholly in the scope."""
-        changed, inside = self._differ(leaders), self.scope.over(*cells.box).must
+        changed, inside = self.differ(leaders), self.scope.over(*cells.box).must
         self.probe(cells.box[0][changed])
         self._report()
         return ~changed | inside
 
     def hopeless(self, found: Sequence[Bounds]) -> Mask:
-        return self._differ([bounds.leaders for bounds in found])
+        return self.differ([bounds.leaders for bounds in found])
 
     def pair(self, entry: Entry) -> Pair:
         """Of a bounded cell."""
@@ -165,7 +165,7 @@ class _SameAction(Goal):
         old, new = joint_code(np.array(entry[2:4]) - [part.start for part in head_columns(heads)], heads).tolist()
         return old, new
 
-    def _differ(self, leaders: Sequence[Ints]) -> Mask:
+    def differ(self, leaders: Sequence[Ints]) -> Mask:
         old = leaders[0] if self.subject.tolerance is None else UNMOVED
         return np.asarray(np.not_equal(old, leaders[-1]).any(axis=1))
 
@@ -185,10 +185,13 @@ def scope_size(subject: Subject, scope: Expression) -> int | None:
         return None
 
 
-def difference(subject: Subject, scope: Expression) -> Difference:
-    """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows."""
+def difference(subject: Subject, scope: Expression, in_bulk: Callable[[SameAction], None] | None = None) -> Difference:
+    """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows.
+
+    `in_bulk` is called first if there is a change, and there are bounds but too many states to be sure of a count.
+    """
     budget, size, reason = subject.budget, scope_size(subject, scope), None
-    goal = _SameAction(subject, scope)
+    goal = SameAction(subject, scope)
     goal.impatient = budget.unlimited and (size is None or size > ALWAYS_COUNTED)
     loop = Cegar(goal, budget)
     method, meter, large = loop.refiner.method, loop.refiner.meter, is_large_comparison(size)
@@ -198,6 +201,8 @@ def difference(subject: Subject, scope: Expression) -> Difference:
     try:
         if large:
             goal.sample()
+        if in_bulk is not None and bounded and goal.changed and (size is None or size > ALWAYS_COUNTED):
+            in_bulk(goal)
         total = estimate_states(subject.space, scope, budget.tick) if size is None and not bounded else size
         with meter.by_volume(goal.around_scope) if bounded else meter.by_states(total or math.inf) as goal.pace:
             loop.close(0, goal.frame.whole, bounded)
@@ -211,7 +216,7 @@ def difference(subject: Subject, scope: Expression) -> Difference:
         return _read_off(goal, loop.tree.entries(), size, reason)
 
 
-def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: str | None) -> Difference:
+def _read_off(goal: SameAction, cover: list[Entry], size: int | None, reason: str | None) -> Difference:
     """Count from the closed cells alone, so that a run cut short at any moment counts no state twice."""
     space = goal.frame.space
     entries, cells = leaves(cover, goal.frame.whole)
@@ -230,7 +235,7 @@ def _read_off(goal: _SameAction, cover: list[Entry], size: int | None, reason: s
     return Difference(size, tally, most, witness, cover, examples, None if tally.total == most else reason)
 
 
-def _queried(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
+def _queried(goal: SameAction, entries: list[Entry], cells: Cells) -> Tally:
     """The changes in the cells that queries have closed, from the answers already paid for."""
     tally = Tally()
     mixed = np.array([entry[0] == "queried" and len({*entry[1], *entry[2]}) > 1 for entry in entries])
@@ -239,7 +244,7 @@ def _queried(goal: _SameAction, entries: list[Entry], cells: Cells) -> Tally:
     return tally
 
 
-def _add_bounded(tally: Tally, goal: _SameAction, entries: list[Entry], cells: Cells) -> None:
+def _add_bounded(tally: Tally, goal: SameAction, entries: list[Entry], cells: Cells) -> None:
     changed: dict[Pair, list[int]] = {}
     for row, entry in enumerate(entries):
         if entry[0] == "bounded" and len(set(pair := goal.pair(entry))) > 1:
@@ -249,7 +254,7 @@ def _add_bounded(tally: Tally, goal: _SameAction, entries: list[Entry], cells: C
         tally.counts[pair] += volume(goal.frame.space, *tally.cells[pair].box)
 
 
-def _examples(goal: _SameAction) -> Tally:
+def _examples(goal: SameAction) -> Tally:
     """Some of the changed states that were seen anywhere, each once and in rank order."""
     space, tally = goal.frame.space, Tally()
     states, actions = Tally(parts=goal.probed.parts + goal.judged.parts).listed(len(space))

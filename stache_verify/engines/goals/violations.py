@@ -63,11 +63,14 @@ class NoViolation(Goal):
             raise Undecided(f"more than {self._most_asked:,} states would have to be asked")
         self._asked = asked
 
-    def count(self) -> int:
+    def victims(self) -> Ranks:
         """The true states that are bad, once the cover is whole."""
         suspects = self._suspects.items()
         found = [*self._victims, *(self.rule.victims(a, np.concatenate(parts), self._tick) for a, parts in suspects)]
-        return len(distinct(np.concatenate(found))) if found else 0
+        return distinct(np.concatenate([np.zeros(0, self.rule.space.rank_type), *found]))
+
+    def count(self) -> int:
+        return len(self.victims())
 
     def scout(self, cell: Cells) -> None:
         if self._falsifier is not None and not self.counting:

@@ -17,6 +17,7 @@ from stache_verify.space.arrays import Mask, States, locate
 
 _SMALL_MAP = 20  # squares along a side; a larger map is too fine for a panel
 _GAP = 14
+_UNDECIDED = ("undecided: the edge of the region is here", swatch("orange-tint", "rule"))
 _SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # of a panel, by how many are in a row
 
 
@@ -123,7 +124,15 @@ class Multiples:
         invalid = np.zeros(self.shape, bool)
         if space.valid_text is not None and not self.binned:
             invalid = ~space.is_valid(self.slicer.states(self.axes).reshape(-1, len(space)))
-        layers = (cut.inside, cut.touched, cut.boundary, invalid, cut.counterfactual, cut.seed)
+        layers = (
+            cut.inside,
+            cut.touched,
+            cut.boundary,
+            invalid,
+            cut.counterfactual,
+            cut.seed,
+            cut.undecided & ~invalid.reshape(cut.seed.shape),
+        )
         masks = np.stack([layer.reshape(self.shape) for layer in layers], axis=2)
         if self.on_map:
             states = self.slicer.states(self.axes).reshape(*self.shape, -1)
@@ -131,22 +140,26 @@ class Multiples:
         else:
             panels = [list(map(self._panel, row)) for row in masks]
         whole = self._arranged(panels)
-        inside, touched, boundary, invalid, counterfactual, _ = (layer.reshape(self.shape) for layer in layers)
-        rest = "outside the region" if self.slicer.region.complete else "not mapped"
+        inside, touched, boundary, invalid, counterfactual, _, undecided = (
+            layer.reshape(self.shape) for layer in layers
+        )
+        region = self.slicer.region
+        rest = "outside the region" if region.complete or region.members.bracket else "not mapped"
         shown = (
             (squares.SEED, True),
             (squares.REGION, inside.any()),
             (squares.PARTLY, (touched & ~inside).any()),
             (squares.BOUNDARY, (boundary & ~touched).any()),
+            (_UNDECIDED, undecided.any()),
             (squares.COUNTERFACTUAL, counterfactual.any()),
             (squares.INVALID, invalid.any() and not self.on_map),
-            ((rest, swatch("panel", "rule")), (~touched & ~boundary & ~invalid).any()),
+            ((rest, swatch("panel", "rule")), (~touched & ~boundary & ~invalid & ~undecided).any()),
         )
         whole.add_legend([*(key for key, used in shown if used), *self.keys.values()])
         return whole
 
     def _panel(self, masks: Mask) -> Drawing:
-        inside, touched, boundary, invalid, counterfactual, seed = masks[:, ::-1] if self.rising else masks
+        inside, touched, boundary, invalid, counterfactual, seed, undecided = masks[:, ::-1] if self.rising else masks
         width, height = (self.side, self.side) if len(self.plane) == 2 else (560, 44)
         size = (width / inside.shape[1], height / inside.shape[0])
         cell, frame = min(size), [box(0, 0, width, height)]
@@ -155,6 +168,7 @@ class Multiples:
             Outline(frame, "panel", "rule"),
             squares.filled(boundary & ~touched, size, "orange-tint", "boundary"),
             squares.filled(touched & ~inside, size, "blue-tint", "partly"),
+            squares.filled(undecided, size, "orange-tint", "undecided"),
             squares.filled(inside, size, "blue-fill", "region"),
             *([squares.rules(inside.shape, size)] if cell >= 12 else []),
             squares.edges(inside, size, "blue"),
@@ -173,10 +187,12 @@ class Multiples:
         if layout is None:
             return self._panel(masks)
         board = Map(domain, layout, self.side, widest=self.side if layout.width <= 10 else 800 / self.shape[1] - _GAP)
-        inside, _, boundary, invalid, counterfactual, seed = (board.squares(states[mask]) for mask in masks)
+        inside, _, boundary, invalid, counterfactual, seed, undecided = (board.squares(states[mask]) for mask in masks)
         board.terrain()
         board.shade(board.mask(boundary), "orange-tint", name="boundary")
         board.shade(board.mask(inside), "blue-fill", "blue", "region")
+        if undecided:
+            board.shade(board.mask(undecided), "orange-tint", name="undecided")
         board.frame(dict.fromkeys([*boundary, *seed]))
         plain = [square for square in boundary if square not in counterfactual]
         board.drawing.add(

@@ -52,6 +52,7 @@ class Slice:
     boundary: Mask
     counterfactual: Mask
     seed: Mask
+    undecided: Mask  # of a bracketed region: the bin is shown neither wholly inside nor wholly outside
 
 
 class _Nearby:
@@ -93,6 +94,8 @@ class Slicer:
         factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region.members.ball or 0
         wraps = factor.kind == "categorical" or (factor.kind == "cyclic" and not ball <= own < factor.size - ball)
         ends = [0, factor.size - 1] if ball and wraps else [max(own - ball, 0), min(own + ball, factor.size - 1)]
+        if (bracket := self.region.members.bracket) is not None:
+            ends += [int(end[column]) for end in bracket.limits]
         for nearby in (self._inside, self._boundary, self._counterfactuals):
             if len(codes := nearby.codes[column]):
                 ends += [int(codes.min()), int(codes.max())]
@@ -124,7 +127,13 @@ class Slicer:
             inside, touched = np.asarray(sum(np.ix_(*most)) <= ball), np.asarray(sum(np.ix_(*least)) <= ball)
         seed = np.zeros(inside.shape, bool)
         seed[tuple(axis.bins(self.seed[[axis.column]]) for axis in axes)] = True
-        return Slice(inside, touched, self._boundary.counts(axes) > 0, self._counterfactuals.counts(axes) > 0, seed)
+        boundary, undecided = self._boundary.counts(axes) > 0, np.zeros(inside.shape, bool)
+        if (bracket := self.region.members.bracket) is not None:
+            lo, hi = self.states(axes), self.states([Axis(axis.column, axis.stops, axis.stops) for axis in axes])
+            boxes = lo.reshape(-1, len(self.seed)), hi.reshape(-1, len(self.seed))
+            inside = touched = inside | bracket.inside.cover(*boxes).reshape(inside.shape)
+            boundary, undecided = undecided, ~inside & ~bracket.outside.cover(*boxes).reshape(inside.shape)
+        return Slice(inside, touched, boundary, self._counterfactuals.counts(axes) > 0, seed, undecided)
 
     def _distances(self, axis: Axis) -> tuple[Ints, Ints]:
         """The least and the greatest distance from the seed in each bin."""

@@ -9,10 +9,11 @@ from rich.text import Text
 from stache_verify.report.terminal.attribution import signed_bars
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import actions, phrases
-from stache_verify.results.explanation import Explanation
+from stache_verify.results.explanation import Explanation, Region
 from stache_verify.results.sentences import counted
 
 _COUNTERFACTUALS = 10
+_FACTORS = 12
 _WORTH_BOUNDS = 1_000  # queries; below this nobody needs to hear that bounds were not available
 
 
@@ -40,6 +41,15 @@ def summary(
     return [Text.assemble(("UNKNOWN", "bold yellow"), plain(f": {reason}. What is known so far:")), table]
 
 
+def _bracket_rows(result: Explanation, region: Region) -> Iterator[tuple[str, RenderableType]]:
+    if not (extents := phrases.extents(region)):
+        return
+    ranges = [f"{name} {reached}" for name, reached, _ in extents[:_FACTORS]]
+    yield "", f"  reaches {', '.join(ranges)}{', …' if len(extents) > _FACTORS else ''}"
+    for box in region.members.boxes:
+        yield "", f"  holds all of {box.text(result.context.domain.space)} ({box.size:,})"
+
+
 def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
     yield "State", phrases.state_in_words(result.state)
     if result.freeze:
@@ -57,6 +67,7 @@ def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:
             yield "", f"  and {count - _COUNTERFACTUALS:,} more (--json lists them)"
     if (region := result.region) is not None:
         yield "Region", phrases.region_text(region)
+        yield from _bracket_rows(result, region)
         boxes = region.members.boxes[:4] if region.complete else ()
         for box in boxes:
             yield "", f"  {box.text(result.context.domain.space)} ({box.size:,})"

@@ -41,6 +41,8 @@ def _details(prop: Property, verdict: Verdict) -> Iterator[RenderableType]:
     text = statement(prop)
     yield plain(text if len(text) <= _STATEMENT else f"{text[:_STATEMENT]}…", "dim")
     yield plain(f"{finding(prop, verdict)} {verdict.scope}".strip(), "yellow" if verdict.vacuous else "")
+    for condition in verdict.violating_share.holds_where if verdict.violating_share else ():
+        yield plain(f"It holds where {condition}")
     for box in verdict.undecided[:_BOXES]:
         yield plain(f"Undecided: {state_text(box)}")
     if (witness := verdict.witness) is not None and witness.trace is None:

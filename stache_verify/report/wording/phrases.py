@@ -3,7 +3,7 @@
 from stache_verify.report.wording import actions
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
 from stache_verify.results.readable import reading
-from stache_verify.results.sentences import counted
+from stache_verify.results.sentences import counted, shares_text
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
 
@@ -52,8 +52,31 @@ def radius_text(result: Explanation) -> str:
 def region_text(region: Region) -> str:
     if region.complete:
         return f"{counted(region.size, 'state')}, with {region.boundary:,} on its boundary"
+    if region.members.bracket is not None:
+        frame = region.members.frame
+        whole = frame.ball(frame.diameter)
+        sizes = f"from {region.size:,} to {region.size_at_most:,} states"
+        if region.size == region.size_at_most:
+            sizes = counted(region.size, "state")
+        grid = "the grid with those factors frozen" if frame.frozen else "the grid"
+        return f"{sizes}, which is {shares_text(region.size / whole, region.size_at_most / whole)} of {grid}"
     ball = "" if region.members.ball is None else f": all within distance {region.members.ball:,}"
     return f"at least {counted(region.size, 'state')}{ball} (not mapped in full)"
+
+
+def extents(region: Region) -> list[tuple[str, str, str]]:
+    """For each free factor of a bracketed region: its name, the range that it is shown to reach, and its limits."""
+    bracket, frame = region.members.bracket, region.members.frame
+    if bracket is None:
+        return []
+    found = []
+    for i, factor in enumerate(frame.space.factors):
+        reached, limits = (
+            f"{factor.value(lo[i])}..{factor.value(hi[i])}" for lo, hi in (bracket.reached, bracket.limits)
+        )
+        if i not in frame.frozen:
+            found.append((factor.name, reached, limits))
+    return found
 
 
 def effort_text(result: Explanation) -> str:

@@ -10,8 +10,9 @@ from stache_verify.checker.core import confirm_own
 from stache_verify.claims.document import Json, make_certificate, pack_states
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject
+from stache_verify.engines.brackets.changes import tightened_difference
 from stache_verify.engines.closed_loop.finite.explore import explore
-from stache_verify.engines.goals.difference import Tally, difference, scope_size
+from stache_verify.engines.goals.difference import Tally, scope_size
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.diff import ChangedState
 from stache_verify.results.status import Status
@@ -96,9 +97,10 @@ def over_valid(subject: Subject, when: Expression) -> Comparison:
     if identical(subject):
         size = scope_size(subject, scope)
         return Comparison("valid", size, Tally(), 0, None, None, None, {"identical": True}, subject.assumptions())
-    found = difference(subject, scope)
+    found, cells = tightened_difference(subject, scope)
     witness = None if found.witness is None else _replayed(subject, found.witness)
     proof = {"cover": found.cover, "examples": pack_states(space.rank(found.examples))}
+    proof = proof if cells is None else {"cells": cells}
     return Comparison(
         "valid",
         found.size,

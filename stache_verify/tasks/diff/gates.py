@@ -11,25 +11,21 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns, Trend
-from stache_verify.results.proof import Verdict
+from stache_verify.results.proof import Share, Verdict
 from stache_verify.results.sentences import counted, finding
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.numbers import exact
+from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.scopes import Rollouts
-from stache_verify.tasks.diff.comparisons import Comparison
+from stache_verify.tasks.diff.comparisons import Comparison, identical
 from stache_verify.tasks.prove import prove_properties
+from stache_verify.tasks.shares import with_compared_shares
 
 _PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
 
 
 def share_limit(given: Any) -> Fraction | None:
-    if given is None:
-        return None
-    percent = isinstance(given, str) and given.strip().endswith("%")
-    share = exact(given.strip()[:-1].strip() if percent else given, "--max-changed") / (100 if percent else 1)
-    if not 0 <= share <= 1:
-        raise InputError(f"--max-changed is {given}. Give a fraction from 0 to 1, such as 0.05, or a percentage: 5%.")
-    return share
+    return read_share(given, "--max-changed")
 
 
 def drop_limit(given: Any) -> float | None:
@@ -97,10 +93,17 @@ def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[
     if not props:
         return [], []
     old, new = (prove_properties(replace(subject, oracles=(oracle,)), props) for oracle in subject.oracles)
-    changes = [
-        PropertyChange(prop.name, before.status, after.status, _trend(before, after), before, after, prop)
-        for prop, before, after in zip(props, old.properties, new.properties, strict=True)
-    ]
+    changes = []
+    for place, (prop, before, after) in enumerate(zip(props, old.properties, new.properties, strict=True)):
+        trend = _trend(before, after)
+        if trend == "unknown" and before.status == after.status == "violated":
+            if identical(subject):
+                trend = "still violated"
+            elif prop.over != "reachable":
+                with subject.budget.sharing(1 / (len(props) - place + 1)):
+                    before, after = with_compared_shares(subject, prop, [before, after])
+                trend = _share_trend(before.violating_share, after.violating_share)
+        changes.append(PropertyChange(prop.name, before.status, after.status, trend, before, after, prop))
     return changes, [*old.assumptions, *new.assumptions]
 
 
@@ -121,6 +124,16 @@ def _trend(old: Verdict, new: Verdict) -> Trend:
     return "worse" if new.violations > old.violations else "better"
 
 
+def _share_trend(old: Share | None, new: Share | None) -> Trend:
+    if old is None or new is None:
+        return "unknown"
+    if new.at_least > old.at_most:
+        return "worse"
+    if new.at_most < old.at_least:
+        return "better"
+    return "still violated" if new.at_most == old.at_least else "unknown"
+
+
 def property_gate(change: PropertyChange) -> Gate:
     """It fails if the property held and is now violated, or is violated more often or more probably than before."""
     old, new = change.old_verdict, change.new_verdict
@@ -132,5 +145,5 @@ def property_gate(change: PropertyChange) -> Gate:
     before, now = (finding(change.prop, verdict) for verdict in (old, new))
     detail = f"Before: {before[0].lower()}{before[1:]} Now: {now[0].lower()}{now[1:]}"
     if change.trend == "unknown" and old.status == new.status == "violated":
-        detail += " The violations could not be counted, so there may be more now."
+        detail += " The violations could not be counted closely enough to compare, so there may be more now."
     return Gate(f"property: {change.name}", status, detail)

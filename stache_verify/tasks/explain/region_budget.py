@@ -1,36 +1,151 @@
-"""How much of a region `explain` maps: its states within a budget, or a ball that is known to lie in it."""
+"""How much of a region `explain` maps: its states within a budget, a ball that lies in it, or a bracket on its size."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from stache_verify.checker.kernel.sets import MOST_LISTED_STATES
-from stache_verify.claims.document import Json
+from stache_verify.claims.document import Json, pack_states
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
+from stache_verify.network.graph import Unreadable
 from stache_verify.results.explanation import Members, Region
+from stache_verify.runtime.budget import STOPS
 from stache_verify.space.boxes import largest_boxes
 from stache_verify.space.cells import Frame
 from stache_verify.space.listing import TooHard, at_most, states_in
 
+if TYPE_CHECKING:
+    from stache_verify.engines.brackets.region import Bracketed, RegionSurvey
+
 # The default budget for region and boundary, in states. In a large space it seldom closes, so we stop sooner.
 _REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
+_FIRST_LOOK = 5_000  # states: a region this small is listed before any cell is bounded
+_DEFAULT_GAP = 0.01
 
 
-def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool) -> tuple[Extent | None, int | None]:
-    """The region's states, or else the radius of a ball that lies in it, whichever shows more."""
-    frame = question.frame
-    ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
-    most = _REGION_STATES if frame.ball(frame.diameter) <= _LARGE_SPACE else _REGION_STATES_THERE
-    most = MOST_LISTED_STATES // 2 if in_full else frame.space.affordable(most)
-    if nearest.reason is not None or ball == frame.diameter or frame.ball(ball) > most:
-        return None, ball
-    with nullcontext() if in_full else question.oracle.budget.optional():
-        if engine == "bfs":
-            extent = bfs.exact(question, most)
+@dataclass(frozen=True)
+class Mapped:
+    """The region's states are those of the ball if there is one, and else of the extent. A bracket may add more."""
+
+    frame: Frame
+    extent: Extent | None
+    ball: int | None
+    complete: bool = False
+    bracketed: "Bracketed | None" = None
+    reason: str | None = None  # why the bracket is not narrower
+
+    @property
+    def listed(self) -> Json:
+        if self.ball is None and self.extent is not None:
+            return {"size": len(self.extent.region), "boundary": len(self.extent.boundary), "complete": self.complete}
+        return {"size": self.frame.ball(self.ball or 0), "boundary": 0, "complete": self.complete}
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        size = self.listed["size"]
+        if self.bracketed is not None:
+            return max(size, self.bracketed.size), self.bracketed.at_most
+        return size, size if self.complete else self.frame.ball(self.frame.diameter) - self.listed["boundary"]
+
+    def within(self, gap: float) -> bool:
+        return 1 - self.sizes[0] / self.sizes[1] <= gap and (gap > 0 or self.sizes[0] == self.sizes[1])
+
+    def shortfall(self, in_full: bool) -> str:
+        if self.reason is not None and not in_full:
+            return self.reason
+        return (self.extent and self.extent.reason) or "the region is too large to list"
+
+    def claim_and_proof(self) -> tuple[Json, Json]:
+        proof: Json = {"ball": self.ball}
+        if self.ball is None and self.extent is not None:
+            proof = {"states": pack_states(self.extent.region), "boundary": pack_states(self.extent.boundary)}
+        if self.bracketed is None:
+            return self.listed, proof
+        claim = self.listed | dict(zip(("size", "size_at_most"), self.sizes, strict=True))
+        return claim, {"part": self.listed, "proof": proof, "bracket": self.bracketed.proof}
+
+    def result(self) -> Region:
+        frame, extent, bracketed = self.frame, self.extent, self.bracketed
+        nothing = frame.space.rank(frame.whole.box[0][:0])
+        ranks, rim = (nothing, nothing) if extent is None or self.ball is not None else (extent.region, extent.boundary)
+        if bracketed is not None:
+            members = Members(
+                frame, ranks, rim, self.ball, (*bracketed.boxes,), len(bracketed.boxes), bracketed.bracket
+            )
         else:
-            from stache_verify.engines.goals.region import region_by_smt
+            boxes, count = largest_boxes(frame.space, ranks) if len(ranks) else ([], 0)
+            members = Members(frame, ranks, rim, self.ball, tuple(boxes), count)
+        return Region(self.sizes[0], self.listed["boundary"], self.complete, members, self.sizes[1])
 
-            extent = region_by_smt(question, most)
-    return extent, ball if extent.reason is not None and frame.ball(ball) > len(extent.region) else None
+
+def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool, gap: float | None) -> Mapped:
+    """A region is listed whenever it may be small enough. A bracket comes first, since it can show that it is not."""
+    frame, budget = question.frame, question.oracle.budget
+    ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
+    mapped = Mapped(frame, None, ball, nearest.reason is None and ball == frame.diameter)
+    if mapped.complete or (nearest.reason is not None and gap is None):
+        return mapped
+    states, bounded = frame.ball(frame.diameter), _has_bounds(question) and (engine == "smt" or gap is not None)
+    most = frame.space.affordable(_REGION_STATES if states <= _LARGE_SPACE else _REGION_STATES_THERE)
+    if in_full or (gap is not None and not bounded):
+        most = MOST_LISTED_STATES // 2
+
+    def listed(known: Mapped, limit: int) -> Mapped:
+        with nullcontext() if in_full or gap is not None else budget.optional():
+            return _listed(question, engine, known, limit)
+
+    if not bounded or states <= most:
+        return listed(mapped, most)
+    # Under a limit on queries, those of a bracket could be the ones that the list lacks.
+    mapped = listed(mapped, _FIRST_LOOK if budget.max_queries is None else most)
+    if mapped.complete:
+        return mapped
+    from stache_verify.engines.brackets.region import RegionSurvey
+
+    try:
+        budget.tick()
+        survey = RegionSurvey(question)
+    except STOPS as stop:
+        return replace(mapped, reason=budget.stopped_by(stop))
+    with budget.sharing(0.5):
+        reason = _refined(survey, _DEFAULT_GAP if gap is None else gap, survey.survey.default_cells)
+    if survey.size < most and budget.max_queries is None:
+        mapped = listed(replace(mapped, ball=ball), most)
+    if gap is not None and not mapped.complete:
+        reason = _refined(survey, gap, float("inf"))
+    if mapped.complete or (survey.size <= mapped.sizes[0] and survey.at_most >= mapped.sizes[1]):
+        return replace(mapped, reason=reason)
+    return replace(mapped, bracketed=survey.result(), reason=reason)
+
+
+def _has_bounds(question: Question) -> bool:
+    with suppress(Unreadable):
+        question.oracle.wiring(question.frame.space)
+        return True
+    return False
+
+
+def _refined(survey: "RegionSurvey", gap: float, cells: float) -> str | None:
+    try:
+        survey.refine(gap, cells)
+    except STOPS as stop:
+        return survey.survey.census.budget.stopped_by(stop)
+    return None
+
+
+def _listed(question: Question, engine: str, mapped: Mapped, most: int) -> Mapped:
+    """The region's states, or else the ball that lies in it, whichever shows more."""
+    if (size := mapped.listed["size"]) > most:
+        return mapped
+    if engine == "bfs":
+        extent = bfs.exact(question, most)
+    else:
+        from stache_verify.engines.goals.region import region_by_smt
+
+        extent = region_by_smt(question, most)
+    keeps_ball = extent.reason is not None and size > len(extent.region)
+    return Mapped(mapped.frame, extent, mapped.ball if keeps_ball else None, extent.reason is None)
 
 
 def _solid_ball(question: Question, unchanged: int) -> int:
@@ -45,11 +160,3 @@ def _solid_ball(question: Question, unchanged: int) -> int:
             beyond = radius
         radius = (solid + beyond) // 2
     return solid
-
-
-def region_result(frame: Frame, claim: Json, extent: Extent | None, ball: int | None) -> Region:
-    nothing = frame.space.rank(frame.whole.box[0][:0])
-    ranks, boundary = (nothing, nothing) if extent is None or ball is not None else (extent.region, extent.boundary)
-    boxes, count = largest_boxes(frame.space, ranks) if len(ranks) else ([], 0)
-    members = Members(frame, ranks, boundary, ball, tuple(boxes), count)
-    return Region(claim["size"], claim["boundary"], claim["complete"], members)

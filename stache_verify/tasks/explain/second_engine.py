@@ -6,11 +6,12 @@ import numpy as np
 
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
-from stache_verify.results.explanation import CrossCheck
+from stache_verify.results.explanation import Bracket, CrossCheck
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.arrays import locate
 
 BFS_STATES = 2_000_000  # valid or not
+_BRACKET_STATES = 10_000
 _BFS_LAYERS = 20_000  # a layer costs as much as some hundred states
 
 
@@ -38,6 +39,18 @@ def cross_check(question: Question, engine: str, nearest: Nearest, extent: Exten
     if whole and not in_part:
         return "agreed"
     return "partial" if other is not None and (other.at_least > 1 or other.reason is None) else "skipped"
+
+
+def check_bracket(question: Question, bracket: Bracket, least: int, most: int) -> None:
+    """BFS maps the whole region if it can afford to, and else the part around the seed."""
+    second = bfs.exact(question, BFS_STATES if most <= BFS_STATES // 2 else _BRACKET_STATES, _BFS_LAYERS)
+    members, rim = (
+        question.frame.space.unrank(ranks[:: len(ranks) // _BRACKET_STATES + 1])
+        for ranks in (second.region, second.boundary)
+    )
+    fits = len(second.region) <= most and (second.reason is not None or len(second.region) >= least)
+    if not fits or bracket.outside.cover(members, members).any() or bracket.inside.cover(rim, rim).any():
+        raise _disagreement("smt", f"a region of {least:,} to {most:,}", f"{len(second.region):,} states, or others")
 
 
 def _affordable_distance(question: Question, nearest: Nearest) -> float:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, Unpack, overload
 
 from stache_verify.checker.core import confirm_own
-from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate, pack_states
+from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate
 from stache_verify.claims.subject import Action, Subject
 from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.engines.cover.coverage_query import coverage_query
 from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.exhaustive import bfs
-from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
+from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
@@ -25,11 +25,14 @@ from stache_verify.tasks.common import near_state
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
 from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
-from stache_verify.tasks.explain.region_budget import map_region, region_result
+from stache_verify.tasks.explain.region_budget import Mapped, map_region
 
 Scales = str | Mapping[str, Any]
+
+_RADIUS_TIME = 0.75  # with a gap, the rest is kept for the region
 
 ENGINES = ("smt", "bfs")
 
@@ -54,6 +57,7 @@ def explain(
     tolerance: Scales | None = None,
     figures: bool = True,
     action_tolerance: GivenTolerance = None,
+    gap: float | str | None = None,
     **inputs: Unpack[Inputs],
 ) -> Explanation | Tolerance:
     """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
@@ -61,9 +65,13 @@ def explain(
     `region` is True to map it all, False to leave it out, and None to map it within a default budget. `freeze`
     holds factors at the state's values, and `target` counts only that action as a change. With `tolerance`, a scale
     for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
+    A region too large to list is bracketed, and `gap` narrows that until `size >= (1 - gap) * size_at_most`.
     For controls, `action_tolerance` says how far each may move before the action has changed.
     `figures=False` saves the queries that only the report's maps and charts need.
     """
+    width = read_share(gap, "--gap")
+    if width is not None and (region is False or tolerance is not None):
+        raise InputError("--gap is for the region, which --no-region and --tolerance leave out. Drop one of them.")
     if tolerance is not None:
         from stache_verify.tasks.explain.tolerance import explain_reading
 
@@ -90,6 +98,7 @@ def explain(
         cross_check=cross_check,
         attribution=attribution,
         figures=figures,
+        gap=None if width is None else float(width),
     )
     if smtlib is not None:
         write_atomically(smtlib, _coverage_query(result))
@@ -107,23 +116,28 @@ def explain_seed(
     cross_check: bool = True,
     attribution: bool = False,
     figures: bool = False,
+    gap: float | None = None,
 ) -> Explanation:
     """`explain`, for tasks that have a subject already."""
     oracle, space = subject.oracle, subject.space
     queries, near_ties = oracle.queries, oracle.guard.near_ties
     question = checked_question(subject, Frame(space, seed, frozen), target)
-    nearest = _nearest(question, engine)
-    extent, ball = (None, None) if region is False else map_region(question, engine, nearest, region is True)
+    with subject.budget.sharing(1 if gap is None else _RADIUS_TIME):
+        nearest = _nearest(question, engine)
+    mapped = None if region is False else map_region(question, engine, nearest, region is True, gap)
     queries, near_ties = oracle.queries - queries, oracle.guard.near_ties - near_ties
 
-    claim, proof = _claim(subject, question, nearest, extent, ball)
-    reason = nearest.reason
-    in_part = claim["region"] is not None and not claim["region"]["complete"]
-    if reason is None and in_part and (region or subject.budget.interrupted):
-        reason = extent.reason if extent is not None else "the region is too large to list"
+    claim, proof = _claim(subject, question, nearest, mapped)
+    reason, in_part = nearest.reason, mapped is not None and not mapped.complete
+    if reason is None and mapped is not None and in_part:
+        too_wide = gap is not None and not mapped.within(gap)
+        if too_wide or (region and gap is None) or subject.budget.interrupted:
+            reason = mapped.shortfall(in_full=gap is None and not subject.budget.interrupted)
     agreement = "skipped"
     if cross_check:
-        agreement = second_engine.cross_check(question, engine, nearest, extent, in_part)
+        agreement = second_engine.cross_check(question, engine, nearest, mapped.extent if mapped else None, in_part)
+        if mapped is not None and mapped.bracketed is not None:
+            second_engine.check_bracket(question, mapped.bracketed.bracket, *mapped.sizes)
     certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
     confirm_own(subject, certificate)
 
@@ -140,7 +154,7 @@ def explain_seed(
         **{key: claim[key] for key in ("radius", "radius_at_least", "radius_at_most")},
         counterfactuals=listed if nearest.reason is None else (),
         best_counterfactual=listed[0] if listed and nearest.reason is not None else None,
-        region=claim["region"] and region_result(question.frame, claim["region"], extent, ball),
+        region=None if mapped is None else mapped.result(),
         queries=queries,
         near_ties=near_ties,
         cross_check=agreement,  # type: ignore[arg-type]
@@ -183,19 +197,11 @@ def _nearest(question: Question, engine: str) -> Nearest:
     return replace(nearest, at_least=max(nearest.at_least, 1))
 
 
-def _claim(
-    subject: Subject, question: Question, nearest: Nearest, extent: Extent | None, ball: int | None
-) -> tuple[Json, Json]:
+def _claim(subject: Subject, question: Question, nearest: Nearest, mapped: Mapped | None) -> tuple[Json, Json]:
     frame, settled = question.frame, nearest.reason is None
     found = zip(nearest.states[: LISTED_COUNTERFACTUALS if settled else 1], nearest.actions.tolist(), strict=False)
     listed = [near_state.counterfactual(subject, *pair).to_dict() for pair in found]
-    region = shown = None
-    if ball is not None:
-        complete = settled and ball == frame.diameter
-        region, shown = {"size": frame.ball(ball), "boundary": 0, "complete": complete}, {"ball": ball}
-    elif extent is not None:
-        region = {"size": len(extent.region), "boundary": len(extent.boundary), "complete": extent.reason is None}
-        shown = {"states": pack_states(extent.region), "boundary": pack_states(extent.boundary)}  # type: ignore[dict-item]
+    region, shown = (None, None) if mapped is None else mapped.claim_and_proof()
     claim = {
         "status": "proved" if settled else "unknown",
         "state": subject.space.state(question.seed),

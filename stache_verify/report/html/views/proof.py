@@ -15,8 +15,17 @@ from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.terminal.steps import shown_steps
 from stache_verify.report.wording.phrases import CROSS_CHECK
 from stache_verify.results.plant import PlantStep, PlantVerdict
-from stache_verify.results.proof import Proof, Step, Verdict, Witness
-from stache_verify.results.sentences import counted, disturbance, ending, finding, misreading, statement, whole_of
+from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
+from stache_verify.results.sentences import (
+    counted,
+    disturbance,
+    ending,
+    finding,
+    misreading,
+    shares_text,
+    statement,
+    whole_of,
+)
 
 _ORDER = ("violated", "unknown", "proved")
 _LISTED, _DETAILED = 200, 20  # how many properties get a row in the table, and how many a section
@@ -58,7 +67,7 @@ def _headline(result: Proof) -> str:
 
 
 def _has_details(verdict: Verdict) -> bool:
-    if isinstance(verdict, PlantVerdict):
+    if isinstance(verdict, PlantVerdict) or (verdict.violating_share and verdict.violating_share.at_most):
         return True
     return verdict.witness is not None or (verdict.status == "unknown" and verdict.proved_share is not None)
 
@@ -76,6 +85,8 @@ def _row(number: int, prop: Property, verdict: Verdict) -> list[Content]:
 def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Iterator[Content]:
     if isinstance(verdict, PlantVerdict):
         yield list(pictures(made, domain.space.names, verdict, number))
+    if verdict.violating_share is not None and verdict.violating_share.at_most:
+        yield list(_violating_share(made, verdict.violating_share, number))
     if verdict.witness is not None:
         yield _witness(made, domain, verdict.witness, number)
     elif verdict.proved_share is not None:
@@ -85,6 +96,19 @@ def details(made: Sheet, domain: Domain, verdict: Verdict, number: int) -> Itera
             yield tag("h3", "The largest undecided boxes")
             yield long_table(state_headings(verdict.undecided[0]), rows, 6)
             yield note("--json lists more.") if len(verdict.undecided) > _BOXES else None
+
+
+def _violating_share(made: Sheet, share: Share, number: int) -> Iterator[Content]:
+    amounts = {"fails": share.at_least, "undecided": share.at_most - share.at_least, "holds": 1 - share.at_most}
+    parts = [
+        Bar(label, amount, shares_text(amount, amount), colour, hollow=label == "undecided")
+        for (label, amount), colour in zip(amounts.items(), ("red", "orange", "green"), strict=True)
+        if amount
+    ]
+    yield made.figure(f"violating-share-{number}", shares(parts), "The property's scope, by where it holds.")
+    if share.holds_where:
+        rows = [[tag("code", clip(condition, 600))] for condition in share.holds_where]
+        yield table(["large boxes in which it holds (add one to `when` to mend the rule)"], rows)
 
 
 def _share(made: Sheet, share: float, whole: str, number: int) -> Content:

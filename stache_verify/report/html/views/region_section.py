@@ -42,11 +42,25 @@ def add_region(made: Sheet, result: Explanation, region: Region) -> None:
     made.section(
         "Robustness region",
         tag("p", f"The states joined to this one by steps that keep {kept}: {phrases.region_text(region)}."),
-        None if region.complete else warning("Incomplete: a state that is not drawn in the region may still be in it."),
+        _caveat(region),
         choice("Factors", panes) if panes else None,
         note(left_out, tag("code", 'save_figure(path, "region:a,b")')) if len(ranked) > _FACTORS else None,
+        _extents(region),
         _boxes(result, region),
     )
+
+
+def _caveat(region: Region) -> Content:
+    if region.members.bracket is not None:
+        return note("The region is too large to list. Its edge lies in the undecided band, which --gap narrows.")
+    return (
+        None if region.complete else warning("Incomplete: a state that is not drawn in the region may still be in it.")
+    )
+
+
+def _extents(region: Region) -> Content:
+    rows = [[clip(cell, 80) for cell in row] for row in phrases.extents(region)]
+    return table(["factor", "the region reaches", "and stays within"], rows) if rows else None
 
 
 def pair_figure(result: Explanation, pair: str) -> tuple[str, Drawing]:
@@ -93,7 +107,7 @@ def _figure(
     if multiples.binned:
         widths = (f"{axis.widths[0]:,} values of {factors[axis.column].name}" for axis in multiples.binned)
         parts.append(f"A square holds {' by '.join(widths)}.")
-    if not slicer.region.complete:
+    if not slicer.region.complete and slicer.region.members.bracket is None:
         parts.append("The region is incomplete.")
     return " ".join(parts), multiples.drawing()
 
@@ -106,4 +120,6 @@ def _boxes(result: Explanation, region: Region) -> Content:
         size = region.size - sum(box.size for box in region.members.boxes)
         rows.append([counted(rest, "smaller box", "smaller boxes"), f"{size:,}"])
     title = "The region in boxes" if region.complete else "The mapped part in boxes"
+    if region.members.bracket is not None:
+        title = "Large boxes inside the region, which may overlap"
     return [tag("h3", title), table(["box (a factor that is not named takes any value)", "states"], rows)]

@@ -1,0 +1,62 @@
+"""Step 15: the share of an `always` property's scope in which it fails."""
+
+from typing import Any
+
+import numpy as np
+
+from .cells import Cells
+from .cuts import Cuts
+from .factors import is_number
+from .listing import count_states
+from .noise import Noise
+from .properties import Property
+from .reading import Array, Json, fields, require
+from .rule import Rule
+from .world import World
+
+
+def confirm_share(world: World, prop: Property, verdict: Json, tree: Any) -> str:
+    """The rest of the verdict is confirmed already. Without a tree, the share is of its count."""
+    stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
+    require(all(map(is_number, stated)), "the violating share is not two numbers")
+    scope, count = Rule(world, prop.premise, prop.noise).possible, verdict["violations"]
+    if tree is None:
+        require(count is not None, "a share has neither cells nor a count")
+        least = most = count and count / count_states(prop.space, scope, world.tick)
+    else:
+        cuts = Cuts(world, tree, Cells.whole(prop.space), scope)
+        _confirm_cuts(world, prop, cuts)
+        (good, good_at_most), (bad, bad_at_most) = cuts.bracket(0), cuts.bracket(1)
+        least = bad / (bad + good_at_most) if bad else 0
+        most = bad_at_most / (bad_at_most + good) if good else 1
+    shown = f"from {least:.6%} to {most:.6%} of its scope"
+    require(0 <= stated[0] <= least and most <= stated[1] <= 1, f"it is shown to fail in {shown}")
+    return f"It fails in {shown}."
+
+
+def _confirm_cuts(world: World, prop: Property, cuts: Cuts) -> None:
+    """An unmarked state is good with every misreading. A marked one is bad with one of them."""
+    broken, noise = prop.premise & ~prop.condition, prop.noise
+    rule = Rule(world, broken, noise)
+    require(not (noise.total and cuts.queried.any()), "a cell is queried under misreadings")
+    cuts.ask(lambda states: world.meets(rule.bad, states, states, rule.outcomes(states)[:, 0]))
+
+    cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(0)]]
+    reach = np.where(prop.space.numerical, noise.reach, prop.space.sizes * np.sign(noise.reach))
+    seen = cells.boxes(*noise.widened(cells.lo, cells.hi))
+    cuts.confirm(slabs, rule, seen, np.array([-reach, reach])[:, None])
+
+    cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(1)]]
+    shift = _misreading(noise, cells, cuts.spans[cuts.rows[slabs]])
+    kept = ~broken if prop.premise.uses_action else prop.premise & prop.condition
+    seen = cells.boxes(cells.lo + shift, cells.hi + shift)
+    cuts.confirm(slabs, Rule(world, kept, noise), seen, shift[None])
+
+
+def _misreading(noise: Noise, cells: Cells, spans: Array) -> Array:
+    """Towards the higher levels, as far as is surely allowed. A real reach was rounded up."""
+    space = cells.space
+    reach = np.maximum(noise.reach - 2 * space.real, 0) * space.numerical * (not noise.round)
+    room = [ends - ends % 2 * space.real for ends in (cells.lo, space.sizes - 1 - cells.hi)]
+    shift = (np.sign(spans) * reach).clip(-room[0], room[1])
+    return shift * space.valid.over(cells.lo + shift, cells.hi + shift).must[:, None]

@@ -1,0 +1,1 @@
+"""Counts too large to enumerate, bracketed by cells that their own linear bounds cut."""

@@ -1,0 +1,44 @@
+"""What a bracket counts: the marked states of a scope, such as those that keep an action or break a rule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.cover.thresholds import Thresholds
+from stache_verify.network.wiring import Wiring
+from stache_verify.runtime.budget import Budget
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.cells import Cells
+from stache_verify.space.expression import Expression
+from stache_verify.space.noise import Noise
+from stache_verify.space.space import Space
+
+UNMARKED, MARKED = 0, 1
+
+
+class Census(ABC):
+    """Without wirings, only queries settle a cell. With `noise`, a state is marked if some misreading of it is."""
+
+    noise: Noise | None = None
+    thresholds: Thresholds | None = None
+
+    def __init__(self, space: Space, whole: Cells, scope: Expression, wirings: list[Wiring], budget: Budget) -> None:
+        self.space, self.whole, self.scope, self.wirings, self.budget = space, whole, scope, wirings, budget
+
+    @abstractmethod
+    def sides(self, cells: Cells) -> list[Threats]:
+        """The ways to show what kind a state is. Each is for the networks' bounds to rule out."""
+
+    def kinds(self, side: int, leaders: Sequence[Ints]) -> Ints:
+        """What one of the `sides` shows, given each network's leaders."""
+        return np.full(len(leaders[0]), side)
+
+    @abstractmethod
+    def marks(self, states: States) -> Mask:
+        """By asking the policy."""
+
+    def advice(self, cells: Cells) -> Floats:
+        """(n, k): the higher, the more a split of that factor tells of the conditions in `sides`."""
+        return np.zeros(cells.box[0].shape)

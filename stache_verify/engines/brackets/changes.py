@@ -1,0 +1,78 @@
+"""How many valid states change their action between two policies, bracketed by cut cells."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.brackets.census import MARKED, Census
+from stache_verify.engines.brackets.survey import Survey
+from stache_verify.engines.cover.thresholds import Thresholds
+from stache_verify.engines.cover.tree import Entry
+from stache_verify.engines.goals.difference import Difference, Pair, SameAction, Tally, difference
+from stache_verify.runtime.budget import STOPS
+from stache_verify.space.arrays import Ints, Mask, States
+from stache_verify.space.cells import Cells
+from stache_verify.space.expression import Expression
+from stache_verify.space.listing import states_in
+
+_GAP = 0.01  # of the changed states
+_TIME_SHARE = 0.5
+_EFFORT = 4  # times the default budget of cells, where no time is given
+
+
+class _Changing(Census):
+    def __init__(self, goal: SameAction) -> None:
+        super().__init__(goal.frame.space, goal.frame.whole, goal.condition, goal.wirings(), goal.budget)
+        self.goal, self.thresholds = goal, Thresholds(goal)
+
+    def sides(self, cells: Cells) -> list[Threats]:
+        return [self.goal.pinning]
+
+    def kinds(self, side: int, leaders: Sequence[Ints]) -> Ints:
+        return self.goal.differ(leaders).astype(np.int64)
+
+    def marks(self, states: States) -> Mask:
+        return np.asarray(np.not_equal(*self.goal.ask(states).T))
+
+
+def tightened_difference(subject: Subject, scope: Expression) -> tuple[Difference, list[Entry] | None]:
+    """With the cut cells that show its counts, if they leave fewer states undecided than its cover does."""
+    brackets = []
+
+    def in_bulk(goal: SameAction) -> None:
+        with subject.budget.sharing(_TIME_SHARE):
+            brackets.append(_bracket(goal))
+
+    found = difference(subject, scope, in_bulk)
+    for counts, most, cells in brackets:
+        least, most = counts.total(), most if found.size is None else min(most, found.size)
+        if least and found.witness is not None and most - least < found.at_most - found.tally.total:
+            reason = None if least == most else found.reason
+            return replace(found, tally=replace(found.tally, counts=counts), at_most=most, reason=reason), cells
+    return found, None
+
+
+def _bracket(goal: SameAction) -> tuple[Counter[Pair], int, list[Entry]]:
+    survey, budget = Survey(_Changing(goal)), goal.budget
+    cells = _EFFORT * survey.default_cells if budget.seconds_left == np.inf else np.inf
+    try:
+        while survey.examined < cells:
+            least, most = survey.leaves.least[:, MARKED], survey.leaves.most[:, MARKED]
+            if least.sum() >= (1 - _GAP) * most.sum():
+                break
+            budget.stage("bracketing the changes")
+            survey.split(survey.worst(most - least))
+    except STOPS as stop:
+        budget.stopped_by(stop)
+    leaves, tally = survey.leaves, Tally()
+    with budget.overtime():
+        for _, states in states_in(goal.frame, leaves.cells[leaves.queried], goal.scope, budget.tick):
+            tally.add(states, goal.ask(states))
+    slabs = (leaves.kinds == MARKED) & (leaves.sure & ~leaves.queried)[:, None]
+    for lists, amount in zip(leaves.lists[slabs], leaves.amounts[slabs], strict=True):
+        tally.counts[goal.pair(["bounded", 0, *lists])] += amount
+    return +tally.counts, leaves.bracket(MARKED)[1], survey.entries()[0]

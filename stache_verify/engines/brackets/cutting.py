@@ -1,0 +1,232 @@
+"""Cutting cells along their own linear bounds.
+
+A bound that fails in a cell is still a linear function below its claim, so the claim holds wherever that function is
+positive. The cell's levels are laid out along the bound that is most in doubt, with the marked states at the top. Then
+a few points are tried: whatever is true at one becomes claims, and the levels in which they all hold become a slab.
+The band that is left narrows with the square of the cell's width, and a whole box only in proportion to it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
+from stache_verify.network.enclosure import Claims, Least
+from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.space.cells import Cells, Frame
+from stache_verify.space.slabs import NO_SLAB, Slabs
+
+SLABS = 4  # in one cell: one for each point that is tried
+_LEAST_LEVELS, _MOST_LEVELS = 32, 1024
+_FINENESS = 3  # levels for each factor, across what the bound loses: rounding to levels then adds little to that
+_SLENDER = 8
+_SPARE = 2.0**-10  # of a level, as the kernel rounds differently
+
+
+class _View(NamedTuple):
+    """What the policy may see in some cells: each code plus from `shifts[0]` to `shifts[1]`."""
+
+    networks: list[BoundedCells]
+    sides: list[Threats]
+    shifts: Ints  # (2, cells or 1, k)
+
+
+class _Bound(NamedTuple):
+    """One network's part in a statement."""
+
+    bounded: BoundedCells
+    claims: Claims
+    found: Least
+    values: Floats  # of the claims, at the points that were tried
+
+
+class _Statement(NamedTuple):
+    rows: Ints
+    kinds: Ints
+    bounds: list[_Bound]
+    threats: Threats
+    shown: list[tuple[Ints, Mask]]  # for each network: leaders and remedies, as `Threats.entry` takes them
+
+
+class Cutter:
+    """Cuts a batch of cells. `columns` are the factors to split next."""
+
+    def __init__(self, census: Census, cells: Cells) -> None:
+        self.census, self.cells, self.space = census, cells, census.space
+        lo, hi = cells.box
+        self.slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (len(lo), SLABS, 1)))
+        self.kinds = np.full((len(lo), SLABS), -1)
+        self.lists = np.full((len(lo), SLABS), None, object)  # what a certificate says of each slab
+        self.columns = ((hi - lo) / self.space.sizes).argmax(axis=1)
+        if census.wirings:
+            with np.errstate(all="ignore"):
+                self._cut()
+
+    def _cut(self) -> None:
+        (lo, hi), rows, noise = self.cells.box, np.arange(len(self.cells)), self.census.noise
+        plain = self._view(lo, hi, np.zeros((2, 1, len(self.space)), np.int64))
+        statements = list(self._statements(plain, rows, (lo + hi) // 2))
+        for statement in statements:
+            self._lay_out(statement)
+        if noise is not None:
+            return self._cut_misread()
+        self._add(0, plain, statements)
+        for place in range(1, SLABS if len(plain.sides) == 1 else SLABS - 1):
+            rows, points = self._untried(place)
+            self._add(place, plain, list(self._statements(plain, rows, points)))
+
+    def _cut_misread(self) -> None:
+        """A good state must be good with every misreading. For a bad one, that towards the top of the levels serves."""
+        (lo, hi), rows, space = self.cells.box, np.arange(len(self.cells)), self.space
+        if (noise := self.census.noise) is None:
+            return
+        numerical = np.array([factor.kind == "numerical" for factor in space.factors])
+        reach, spans = np.array(noise.reach) * numerical, self.slabs.spans
+        spans[:, ~numerical & (np.array(noise.reach) > 0)] = 0
+        wide = self._view(*noise.widen(lo, hi), np.array([-reach, reach])[:, None])
+        self._add(0, wide, list(self._statements(wide, rows, np.where(spans > 0, lo, hi), UNMARKED)))
+        sure = np.maximum(reach - 2 * space.reals, 0) * (noise.total == sum(noise.reach))  # a real reach is rounded up
+        below, above = (room - room % 2 * space.reals for room in (lo, space.sizes - 1 - hi))
+        shift = np.clip(np.sign(spans) * sure, -below, above)
+        shift *= space.valid.over(lo + shift, hi + shift).must[:, None]
+        moved = self._view(lo + shift, hi + shift, np.array([shift, shift]))
+        self._add(1, moved, list(self._statements(moved, rows, np.where(spans > 0, hi, lo) + shift, MARKED)))
+
+    def _view(self, lo: Ints, hi: Ints, shifts: Ints) -> _View:
+        cells, frame = Cells(*(np.pad(end, ((0, 0), (0, 1))) for end in (lo, hi))), Frame(self.space)
+        networks = [BoundedCells(frame, wiring, cells, backward=False) for wiring in self.census.wirings]
+        return _View(networks, self.census.sides(cells), shifts)
+
+    def _untried(self, place: int) -> tuple[Ints, States]:
+        """The cells with unsettled levels, and a point there: the top, the bottom, then the widest gap's middle."""
+        top, (first, last) = self.slabs.top, self.slabs.ends.transpose(2, 0, 1)
+        level = top * (place == 1)
+        if place > 2:
+            starts = np.sort(np.where(first <= last, first, top[:, None]), axis=1)[:, 1:]
+            stops = np.sort(np.where(first <= last, last, top[:, None]), axis=1)[:, :-1]
+            level = ((starts + stops) // 2)[np.arange(len(top)), (starts - stops).argmax(axis=1)]
+        rows = np.flatnonzero((top > 0) & ~((first <= level[:, None]) & (level[:, None] <= last)).any(axis=1))
+        slabs, share = self.slabs[rows], (level[rows] / top[rows])[:, None]
+        share = np.where(slabs.spans > 0, share, np.where(slabs.spans < 0, 1 - share, 0.5))
+        return rows, slabs.lo + np.rint(share * (slabs.hi - slabs.lo)).astype(np.int64)
+
+    def _statements(self, view: _View, rows: Ints, points: States, only: int | None = None) -> Iterator[_Statement]:
+        """What is true at a point in each of these cells, as claims about the whole cell."""
+        if not len(rows):
+            return
+        outputs = [np.nan_to_num(w.network.values(w.inputs(points))[w.network.output]) for w in self.census.wirings]
+        sides = np.full(len(rows), only or 0)
+        if only is None and len(view.sides) > 1:
+            sides = np.argmax([threats[rows].margins(outputs[0])[0] for threats in view.sides], axis=0)
+        for side in np.unique(sides).tolist():
+            own, threats = rows[sides == side], view.sides[side][rows[sides == side]]
+            parts = [_bound(n, threats, own, o[sides == side]) for n, o in zip(view.networks, outputs, strict=True)]
+            kinds = self.census.kinds(side, [leaders for _, (leaders, _) in parts])
+            yield _Statement(own, kinds, [bound for bound, _ in parts], threats, [shown for _, shown in parts])
+
+    def _lay_out(self, statement: _Statement) -> None:
+        """Each cell's spans and next split, from its claim that fails in the largest part of it."""
+        least = np.full(len(self.cells), np.inf)
+        way, loose = np.zeros(len(self.cells)), None
+        way[statement.rows] = np.where(statement.kinds == MARKED, 1, -1)
+        if statement.threats.loose is not None:
+            loose = np.zeros(self.slabs.lo.shape)
+            loose[statement.rows] = statement.threats.loose
+        for bounded, claims, found, values in statement.bounds:
+            rises = _rises(bounded, claims, found)
+            extent = np.abs(rises).sum(axis=1) + 1e-300
+            doubt = np.clip(np.nan_to_num(found.bound / extent), -1e30, 1e30)
+            order = np.argsort(doubt, kind="stable")
+            worst = order[np.unique(claims.rows[order], return_index=True)[1]]
+            if not len(worst := worst[doubt[worst] < least[claims.rows[worst]]]):
+                continue
+            rows, rises, extent = claims.rows[worst], rises[worst], extent[worst]
+            lost = np.maximum(values[worst] - found.bound[worst] - extent / 2, 1e-300)
+            levels = np.nan_to_num(_FINENESS * np.count_nonzero(rises, axis=1) * extent / lost)
+            levels = levels.clip(_LEAST_LEVELS, _MOST_LEVELS) * way[rows]
+            self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
+            self.columns[rows] = _not_slender(bounded, rows, bounded.advice(claims, found, worst, loose)[1])
+        if self.census.noise is None:
+            self.slabs.spans[statement.rows[least[statement.rows] > 0]] = 0
+
+    def _add(self, place: int, view: _View, statements: list[_Statement]) -> None:
+        for statement in statements:
+            rows, (first, last) = statement.rows, self._levels_shown(view, statement)
+            for earlier in range(place):  # keep the longer part beside each slab that is there already
+                start, stop = self.slabs.ends[rows, earlier].T
+                overlaps, lower = (start <= stop) & (first <= stop) & (start <= last), start - first > last - stop
+                first, last = np.where(overlaps & ~lower, stop + 1, first), np.where(overlaps & lower, start - 1, last)
+            for i in np.flatnonzero(first <= last).tolist():
+                parts = (statement.threats.entry(leaders[i], proved[i]) for leaders, proved in statement.shown)
+                self.lists[rows[i], place] = [numbers for part in parts for numbers in part]
+            kept = first <= last
+            self.slabs.ends[rows[kept], place] = np.column_stack((first, last))[kept]
+            self.kinds[rows[kept], place] = statement.kinds[kept]
+
+    def _levels_shown(self, view: _View, statement: _Statement) -> tuple[Ints, Ints]:
+        """The first and last level in which all its claims hold. Each claim rules out one end of the levels."""
+        (origin, widths), spans = self.slabs.frame(), self.slabs.spans
+        rates, first, last = spans / widths, np.zeros(len(spans)), self.slabs.top.astype(float)
+        shifted = rates * view.shifts
+        spare = _SPARE * (1 + np.abs(shifted).sum(axis=(0, 2)))
+        down, up = shifted.min(axis=0).sum(axis=1) - spare, shifted.max(axis=0).sum(axis=1) + spare
+        for bounded, claims, found, _ in statement.bounds:
+            last[~bounded.enclosure.finite] = -1
+            fails = ~(found.bound > 0)
+            rows, rises, geometry = claims.rows[fails], _rises(bounded, claims, found)[fails], bounded.geometry
+            lo, hi = geometry.lo[rows], geometry.hi[rows]
+            worst = (rates[rows] * (np.where(rises > 0, lo, hi) - origin[rows])).sum(axis=1)
+            climbs = rates[rows] * (hi - lo) * np.where(rises > 0, 1, -1)  # of the level, away from the worst corner
+            above = (climbs * np.abs(rises)).sum(axis=1) > 0
+            gains = np.maximum(np.where(above[:, None], climbs, -climbs), 0)
+            reach = _knapsack(gains, np.abs(rises), -found.bound[fails])
+            rounded = np.count_nonzero(spans[rows], axis=1)
+            np.maximum.at(first, rows[above], np.ceil(worst + reach - down[rows])[above])
+            np.minimum.at(last, rows[~above], np.floor(worst - reach - up[rows] - rounded)[~above])
+            last[rows[(rounded == 0) | (gains.sum(axis=1) <= reach + _SPARE)]] = -1
+        return first[statement.rows].astype(np.int64), last[statement.rows].astype(np.int64)
+
+
+def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats) -> tuple[_Bound, tuple[Ints, Mask]]:
+    """Against each live threat, the remedy that holds best at these outputs."""
+    enclosure = bounded.enclosure
+    demand = threats.demand(outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1))[rows])
+    owners, weights, constants = demand.claims
+    values = (weights * outputs[owners]).sum(axis=1) + constants
+    chosen = np.unique(demand.groups[np.arange(len(demand.groups)), values[demand.groups].argmax(axis=1)])
+    proved = np.zeros((len(rows), threats.remedy_count), bool)
+    proved[owners[chosen], demand.remedies[chosen]] = True
+    claims = Claims(rows[owners[chosen]], weights[chosen], constants[chosen])
+    return _Bound(bounded, claims, bounded.least(claims), values[chosen]), (demand.leaders, proved)
+
+
+def _not_slender(bounded: BoundedCells, rows: Ints, columns: Ints) -> Ints:
+    """A factor whose slopes cancel, as in |x|, gets no blame. It is split once it swings the first layer far more."""
+    values, geometry = bounded.enclosure.values, bounded.geometry
+    first = next((node for node, value in values.items() if value.lines is not None), None)
+    if first is None:
+        return columns
+    forms, swings = values[first.operands[0]].forms, np.zeros((len(rows), geometry.lo.shape[1]))
+    swings[:, geometry.columns] = geometry.spread(rows, forms[rows] if len(forms) > 1 else forms).sum(axis=2)
+    return np.where(
+        swings[np.arange(len(rows)), columns] * _SLENDER < swings.max(axis=1), swings.argmax(axis=1), columns
+    )
+
+
+def _rises(bounded: BoundedCells, claims: Claims, found: Least) -> Floats:
+    """(claims, k): what each bound gains from the low end of each factor to the high end. Tabled factors get 0."""
+    geometry = bounded.geometry
+    linear, rises = geometry.wiring.linear, np.zeros((len(claims.rows), geometry.lo.shape[1]))
+    rises[:, linear] = found.coefficients[:, : len(linear)] * (geometry.hi - geometry.lo)[claims.rows][:, linear]
+    return np.where(np.abs(rises) < 1e100, rises, 0)
+
+
+def _knapsack(gains: Floats, costs: Floats, purse: Floats) -> Floats:
+    """The most that each purse can gain, if any share of each item may be bought."""
+    order = np.argsort(-gains / (costs + 1e-300), axis=1)
+    gains, costs = np.take_along_axis(gains, order, axis=1), np.take_along_axis(costs, order, axis=1)
+    left = purse[:, None] - (costs.cumsum(axis=1) - costs)
+    return np.asarray((gains * np.where(costs > 0, np.clip(left / costs, 0, 1), 1)).sum(axis=1))

@@ -1,0 +1,263 @@
+"""A region's size, bracketed.
+
+From below it is the pieces that are joined to the seed, each by a pair of neighbouring states. A piece is one slab of
+a cell that keeps the action and has no hole. From above it is all that is not shown to take another action, less the
+cells that such cells wall off from the seed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import breadth_first_order
+
+from stache_verify.claims.document import Json
+from stache_verify.engines.bounds.threats import AnyOtherMove, Threats
+from stache_verify.engines.brackets.boxes import grown_boxes
+from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
+from stache_verify.engines.brackets.survey import Survey
+from stache_verify.engines.exhaustive.question import Question
+from stache_verify.results.explanation import Bracket
+from stache_verify.runtime.budget import Undecided
+from stache_verify.space.actions import head_actions, head_columns
+from stache_verify.space.arrays import BATCH, Array, Ints, Mask, States
+from stache_verify.space.boxes import Box
+from stache_verify.space.cells import Cells
+from stache_verify.space.slabs import NO_SLAB, Slabs
+
+_FIRST_REVIEW = 256  # cells
+_MOST_PAIRS = 20_000_000
+
+
+class _Keeping(Census):
+    """Marked states keep the seed's action. Raises Unreadable if the policy has no bounds."""
+
+    def __init__(self, question: Question) -> None:
+        space, oracle = question.frame.space, question.oracle
+        whole = Cells(question.frame.whole.lo, question.frame.whole.between(0, 0).hi)
+        super().__init__(space, whole, space.valid, [oracle.wiring(space)], oracle.budget)
+        self.question, heads = question, oracle.heads
+        if question.tolerance is not None:
+            amounts = list(map(float, question.tolerance.amounts))
+            self._sides: list[Threats] = [
+                AnyOtherMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
+            ]
+        else:
+            own = head_actions(np.array(question.action), heads) + [part.start for part in head_columns(heads)]
+            others = np.delete(np.arange(sum(heads)), own)
+            self._sides = [
+                Threats.of_actions(heads, remedies) for remedies in ([own.tolist()], others[:, None].tolist())
+            ]
+
+    def sides(self, cells: Cells) -> list[Threats]:
+        return self._sides
+
+    def kinds(self, side: int, leaders: Sequence[Ints]) -> Ints:
+        if self.question.tolerance is None:
+            return super().kinds(side, leaders)
+        return np.where(leaders[0][:, 0] == 0, MARKED, UNMARKED)
+
+    def marks(self, states: States) -> Mask:
+        return np.asarray(self.question.ask(states) == self.question.action)
+
+
+class _Links(NamedTuple):
+    """A tree over the joined leaves, the seed's first. Each hangs on an earlier one by a pair of neighbours."""
+
+    leaves: Ints
+    earlier: Ints
+    starts: States  # in the earlier one's piece
+    ends: States
+
+
+@dataclass(frozen=True)
+class Bracketed:
+    size: int
+    at_most: int
+    proof: Json
+    bracket: Bracket
+    boxes: list[Box]
+
+
+class RegionSurvey:
+    """Raises Unreadable if the policy has no bounds."""
+
+    def __init__(self, question: Question) -> None:
+        self.survey, self.seed, self.space = Survey(_Keeping(question)), question.seed, question.frame.space
+        self._pairs = np.zeros((0, 2), np.int64)  # of leaves that touch, and may both hold states that keep the action
+        self._kinds = np.array([factor.kind for factor in self.space.factors])
+        self._near: Mask = np.ones(1, bool)  # the leaves that are not shown to be cut off
+        self._grown = self.survey.leaves
+        self._review()
+
+    def refine(self, gap: float, cells: float = math.inf) -> None:
+        """Until the sizes are within `gap`, or so many cells have been examined. Raises what stops it sooner."""
+        survey, next_review = self.survey, float(max(_FIRST_REVIEW, self.survey.examined))
+        try:
+            while survey.examined < cells and not self.within(gap):
+                survey.census.budget.stage(f"region: from {self.size:,} to {self.at_most:,} states")
+                rows, at_once = self._next_round()
+                if len(rows):
+                    self._split(rows)
+                leaves = survey.leaves
+                hopeful = leaves.least[self._near, MARKED].sum() >= (1 - gap) * leaves.most[self._near, MARKED].sum()
+                if at_once or not len(rows) or survey.examined >= (1 if hopeful else 2) * next_review:
+                    stuck, next_review = not len(rows) and self._reviewed is leaves, 1.2 * survey.examined
+                    self._review()
+                    if stuck:
+                        raise Undecided("the cells cannot be refined further")
+        finally:
+            if self._reviewed is not survey.leaves:
+                self._review()
+
+    def within(self, gap: float) -> bool:
+        numerator, denominator = float(gap).as_integer_ratio()
+        return (self.at_most - self.size) * denominator <= numerator * self.at_most
+
+    def result(self) -> Bracketed:
+        survey, links, leaves = self.survey, self._links, self.survey.leaves
+        entries, places = survey.entries()
+        columns = (links.starts != links.ends).argmax(axis=1)
+        codes = links.ends[np.arange(len(columns)), columns]
+        table = np.column_stack((places[links.leaves], links.earlier, links.starts, columns, codes))
+        apart = self._passable() & ~self._near
+        proof = {"cells": entries, "links": table.tolist(), "apart": np.sort(places[apart]).tolist()}
+        (pieces, amounts), joined = self._pieces(), np.isin(np.arange(len(leaves)), links.leaves)
+        inside = replace(pieces, ends=np.where(joined[:, None, None], pieces.ends, NO_SLAB))
+        outside = survey.slabs(UNMARKED)
+        outside.ends[apart, 0, 0], outside.ends[apart, 0, 1] = 0, outside.top[apart]
+        reached = inside[joined].hull() if joined.any() else (self.seed, self.seed)
+        near = leaves.cells[self._near].box
+        bracket = Bracket(inside, outside, reached, (near[0].min(axis=0), near[1].max(axis=0)), survey.examined)
+        boxes = grown_boxes(inside, amounts * joined, survey.census.whole.box)
+        return Bracketed(self.size, self.at_most, proof, bracket, boxes)
+
+    def _next_round(self) -> tuple[Ints, bool]:
+        """The leaves to split, and whether to review the links at once.
+
+        The seed's leaf is split until a piece holds the seed, and a queried leaf until it is of one kind.
+        """
+        leaves, (pieces, amounts) = self.survey.leaves, self._pieces()
+        whole = amounts == leaves.volumes - leaves.counts[:, UNMARKED]
+        solid = (amounts / self.survey.volume).astype(float)
+        doubts = np.where(self._near & ~whole, np.maximum(leaves.most[:, MARKED] - solid, 1e-300), 0)
+        chosen, home = [self.survey.worst(doubts)], self._home()
+        if self._reviewed is leaves and len(self._links.leaves):
+            joined, rim = np.zeros((2, len(leaves)), bool)
+            joined[self._links.leaves] = True
+            rim[self._pairs[joined[self._pairs].sum(axis=1) == 1]] = True  # where the links end
+            loose = solid[self._near & ~joined].sum()
+            if loose > doubts.sum():  # the gap is mostly pieces that are neither joined nor cut off
+                boxes = pieces.volumes()
+                mixed = (boxes / self.survey.volume).astype(float) * (rim & self._near & (amounts != boxes))
+                return self.survey.worst(mixed), True
+            if loose > solid[joined].sum():
+                chosen.append(self.survey.worst(doubts * rim))
+        if not pieces[[home]].hold(self.seed[None], self.seed[None])[0] and leaves.columns[home] >= 0:
+            chosen.append(np.array([home]))
+        return np.unique(np.concatenate(chosen)), False
+
+    def _split(self, rows: Ints) -> None:
+        """Each pair of a leaf that is split gives way to those pairs of its children that still touch."""
+        if len(self._pairs) > _MOST_PAIRS:
+            raise Undecided(f"the limit of {_MOST_PAIRS:,} pairs of neighbouring cells was reached")
+        kept = np.ones(len(self.survey.leaves), bool)
+        kept[rows] = False
+        heirs = np.cumsum(kept) - 1
+        heirs[rows] = kept.sum() + 2 * np.arange(len(rows))
+        self.survey.split(rows)
+        siblings = heirs[rows, None] + [0, 1]
+        same = kept[self._pairs].all(axis=1)
+        old, found = self._pairs[~same], [siblings]
+        for second in ([0, 0], [0, 1], [1, 0], [1, 1]):
+            found.append(heirs[old[~(kept[old] & np.array(second, bool)).any(axis=1)]] + second)
+        new = np.concatenate(found)
+        new = new[self._passable()[new].all(axis=1)]
+        touching = [part[self._gaps(part).sum(axis=1) == 1] for part in np.array_split(new, len(new) // BATCH + 1)]
+        self._pairs = np.concatenate([heirs[self._pairs[same]], *touching])
+        self._near = np.append(self._near[kept], np.repeat(self._near[rows], 2))
+        self._grown = self.survey.leaves
+
+    def _gaps(self, pairs: Ints) -> Ints:
+        """(pairs, k): the least distance that each factor puts between the two boxes."""
+        (lo, hi), (a, b) = self.survey.leaves.cells.box, pairs.T
+        gaps = np.maximum(np.maximum(lo[a] - hi[b], lo[b] - hi[a]), 0)
+        for i in np.flatnonzero(self._kinds != "numerical").tolist():
+            around = self.space.sizes[i] - np.maximum(hi[a, i], hi[b, i]) + np.minimum(lo[a, i], lo[b, i])
+            gaps[:, i] = np.minimum(gaps[:, i], around if self._kinds[i] == "cyclic" else 1)
+        return np.asarray(gaps)
+
+    def _passable(self) -> Mask:
+        return np.asarray(self.survey.leaves.volumes > self.survey.leaves.counts[:, UNMARKED], bool)
+
+    def _home(self) -> int:
+        lo, hi = self.survey.leaves.cells.box
+        return int(((lo <= self.seed) & (self.seed <= hi)).all(axis=1).argmax())
+
+    def _pieces(self) -> tuple[Slabs, Array]:
+        """Each leaf's lowest marked slab, if it is surely connected, and its size."""
+        leaves, each = self.survey.leaves, np.arange(len(self.survey.leaves))
+        place = np.where(leaves.kinds == MARKED, leaves.ends[:, :, 0], np.iinfo(np.int64).max).argmin(axis=1)
+        slabs = Slabs(self.space, *leaves.cells.box, leaves.spans, leaves.ends[each, place][:, None])
+        (first, last), stride = slabs.ends[:, 0].T, np.ceil(np.abs(slabs.spans) / slabs.frame()[1]).max(axis=1)
+        solid = (first == 0) | (last == slabs.top) | (last - first >= 2 * stride)
+        solid &= leaves.sure & (leaves.kinds[each, place] == MARKED)
+        slabs.ends[~solid] = NO_SLAB
+        return slabs, leaves.amounts[each, place] * solid
+
+    def _review(self) -> None:
+        leaves, home, (pieces, amounts) = self.survey.leaves, self._home(), self._pieces()
+        if self._grown is not leaves:  # Ctrl-C came between the leaves and their pairs
+            self.survey.leaves = self._grown
+            return self._review()
+        near = np.isin(np.arange(len(leaves)), _reached(len(leaves), self._pairs, home)[0])
+        self._near, self._links, self._reviewed = near, self._linked(pieces, amounts > 0, home), leaves
+        self.size, self.at_most = int(amounts[self._links.leaves].sum()), leaves[near].bracket(MARKED)[1]
+
+    def _linked(self, pieces: Slabs, solid: Mask, home: int) -> _Links:
+        seed = self.seed[None]
+        if not pieces[[home]].hold(seed, seed)[0]:
+            return _Links(np.zeros(0, np.int64), np.zeros(0, np.int64), seed[:0], seed[:0])
+        pairs = self._pairs[solid[self._pairs].all(axis=1)]
+        parts = np.array_split(pairs, len(pairs) // BATCH + 1)
+        linked = np.concatenate([part[self._steps(pieces, part)[0]] for part in parts])
+        order, parents = _reached(len(pieces), linked, home)
+        given = np.isin(parents[order[1:]] * len(pieces) + order[1:], linked @ [len(pieces), 1])[:, None]
+        tree = np.column_stack((parents[order[1:]], order[1:]))
+        _, ours, theirs = self._steps(pieces, np.where(given, tree, tree[:, ::-1]))
+        places = np.zeros(len(pieces), np.int64)
+        places[order] = np.arange(len(order))
+        starts, ends = np.where(given, ours, theirs), np.where(given, theirs, ours)
+        return _Links(order, np.append(0, places[tree[:, 0]]), np.vstack((seed, starts)), np.vstack((seed, ends)))
+
+    def _steps(self, pieces: Slabs, pairs: Ints) -> tuple[Mask, States, States]:
+        """For leaves that touch: whether neighbours were found, one in each piece, and those two states.
+
+        On the face that they share, the corner deepest in either piece is tried, and then the middle.
+        """
+        a, b = pieces[pairs[:, 0]], pieces[pairs[:, 1]]
+        lo, hi = np.maximum(a.lo, b.lo), np.minimum(a.hi, b.hi)
+        across = lo > hi
+        upward = (a.hi < b.lo) ^ ((self._kinds == "cyclic") & (lo > hi + 1))
+        sides = np.where(upward, a.hi, a.lo), np.where(upward, b.lo, b.hi)
+        inward = [np.sign(p.spans) * np.where(p.ends[:, 0, :1] == 0, -1, 1) for p in (a, b)]
+        found, rows = (sides[0].copy(), sides[1].copy()), np.arange(len(pairs))
+        for way in (2 * inward[0] + inward[1], inward[0] + 2 * inward[1], 0 * lo):
+            point = np.where(way[rows] > 0, hi[rows], np.where(way[rows] < 0, lo[rows], (lo + hi)[rows] // 2))
+            held = np.ones(len(rows), bool)
+            for piece, side, states in zip((a, b), sides, found, strict=True):
+                states[rows] = np.where(across[rows], side[rows], point)
+                level, (first, last) = piece[rows].levels(states[rows]), piece.ends[rows, 0].T
+                held &= (first <= level) & (level <= last)
+            rows = rows[~held]
+        return ~np.isin(np.arange(len(pairs)), rows), *found
+
+
+def _reached(count: int, pairs: Ints, start: int) -> tuple[Ints, Ints]:
+    """The nodes that these edges lead to, breadth first, and the node from which each was reached."""
+    graph = coo_array((np.ones(len(pairs), np.int8), pairs.T.astype(np.int32)), shape=(count, count)).tocsr()
+    order, parents = breadth_first_order(graph, start, directed=False)
+    return order.astype(np.int64), parents.astype(np.int64)

@@ -1,0 +1,176 @@
+"""A tree of cut cells, grown where the most states are undecided. Its leaves bracket a census at every moment."""
+
+import time
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
+from stache_verify.engines.brackets.cutting import SLABS, Cutter
+from stache_verify.engines.cover.tree import OPEN, OUTSIDE, Entry, SplitTree
+from stache_verify.network.operations import Affine
+from stache_verify.runtime.budget import Undecided
+from stache_verify.space.arrays import Array, Floats, Ints, Mask
+from stache_verify.space.cells import Cells, Frame, volume
+from stache_verify.space.listing import states_in
+from stache_verify.space.slabs import NO_SLAB, Slabs
+
+MOST_CELLS = 600_000  # bounded in one survey: about what memory and a certificate can hold
+MOST_ASKED = 20_000_000
+
+_QUERIED, _QUERIED_BLINDLY = 64, 4_096  # states in a cell, with bounds and without
+_CHECK_SHARE = 0.5  # of the time that cells took, which the checker will need for them
+_LEAST_ROUND, _ROUND = 16, 8  # a round splits so many leaves, or one in so many
+_DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000  # in multiplications: about two seconds, with the check
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """A queried cell whose states are all of one kind counts as one slab of that kind."""
+
+    nodes: Ints
+    lo: Ints  # as `Cells` has them
+    hi: Ints
+    spans: Ints
+    ends: Ints
+    kinds: Ints  # (n, slabs): -1 where there is none
+    lists: Array
+    amounts: Array  # (n, slabs), exact
+    queried: Mask
+    sure: Mask  # what it counts lies in the scope
+    volumes: Array  # exact: no fewer than its states of the scope
+    counts: Array  # (n, 2), exact: by kind
+    least: Floats  # (n, 2): the bracket of each kind, as a share of the whole
+    most: Floats
+    columns: Ints  # the next split, or -1 if none is possible
+    cuts: Ints
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, rows: Array) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    @property
+    def cells(self) -> Cells:
+        return Cells(self.lo, self.hi)
+
+    def bracket(self, kind: int) -> tuple[int, int]:
+        """At least and at most so many states of the scope are of this kind."""
+        return int(self.counts[self.sure, kind].sum()), int((self.volumes - self.counts[:, 1 - kind]).sum())
+
+
+class Survey:
+    def __init__(self, census: Census) -> None:
+        self.census, self.space, self._tree = census, census.space, SplitTree(census.whole)
+        self.volume = volume(self.space, *census.whole.box)
+        self.examined = self._asked = 0
+        nodes = [node for wiring in census.wirings for node in wiring.network.nodes]
+        weights = sum(node.operation.weight.size for node in nodes if isinstance(node.operation, Affine))
+        features = max([len(wiring.matrix) for wiring in census.wirings], default=0)
+        self.default_cells = int(_DEFAULT_WORK / (weights * (features + 4) + _CELL_OVERHEAD)) + 1
+        self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))
+        self.leaves = self._examine(np.zeros(1, np.int64), census.whole)
+
+    def worst(self, doubts: Floats) -> Ints:
+        """The leaves to split in the next round, given the share that each leaves in doubt."""
+        doubts = np.where(self.leaves.columns < 0, 0, doubts)
+        count = np.count_nonzero(doubts)
+        rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // _ROUND))]
+        return rows[doubts[rows] >= doubts.max() / 64]
+
+    def split(self, rows: Ints) -> None:
+        """The other leaves keep their order, and two children of each follow. A stop leaves all as it was."""
+        if not len(rows):
+            raise Undecided("the cells cannot be refined further")
+        if self.examined > MOST_CELLS:
+            raise Undecided(f"the limit of {MOST_CELLS:,} cells was reached")
+        if self._asked > MOST_ASKED:
+            raise Undecided(f"more than {MOST_ASKED:,} states would have to be asked")
+        parents, step = self.leaves[rows], self._batch
+        nodes, cells = self._tree.split(parents.nodes, parents.cells, parents.columns, parents.cuts)
+        parts, started = [], time.monotonic()
+        for start in range(0, len(nodes), step):
+            self.census.budget.tick()
+            parts.append(self._examine(nodes[start : start + step], cells[start : start + step]))
+        self.census.budget.owe(_CHECK_SHARE * (time.monotonic() - started))
+        self.leaves = Leaves.join([self.leaves[np.delete(np.arange(len(self.leaves)), rows)], *parts])
+
+    def slabs(self, kind: int) -> Slabs:
+        """The set that is shown to be of this kind. A cell outside the scope counts as unmarked."""
+        leaves = self.leaves
+        ends = np.where((leaves.kinds == kind)[:, :, None], leaves.ends, NO_SLAB)
+        return Slabs(self.space, *leaves.cells.box, leaves.spans, ends)
+
+    def entries(self) -> tuple[list[Entry], Ints]:
+        """The tree as a certificate has it, and each leaf's place among the leaves there."""
+        leaves, rows = self.leaves, {}
+        parts = (leaves.nodes, leaves.spans, leaves.ends, leaves.kinds, leaves.lists, leaves.queried, leaves.volumes)
+        for row, (node, spans, *slabs, queried, size) in enumerate(zip(*(a.tolist() for a in parts), strict=True)):
+            listed = sorted(
+                [*ends, kind, *lists] for ends, kind, lists in zip(*slabs, strict=True) if lists is not None
+            )
+            empty = size == 0 and leaves.kinds[row, 0] == UNMARKED
+            entry: list[Any] = ["cut", spans, *listed] if listed else [*OUTSIDE] if empty else [*OPEN]
+            entry = ["queried"] if queried else entry
+            self._tree.close(node, entry)
+            rows[id(entry)] = row
+        entries = self._tree.entries()
+        return entries, np.argsort([rows[id(entry)] for entry in entries if entry[0] != "split"])
+
+    def _examine(self, nodes: Ints, cells: Cells) -> Leaves:
+        census, count, (lo, hi) = self.census, len(cells), cells.box
+        must, may, advice = census.scope.over(lo, hi)
+        slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (count, SLABS, 1)))
+        kinds, lists = np.full((count, SLABS), -1), np.full((count, SLABS), None, object)
+        volumes, columns = slabs.volumes() * may, (hi - lo).argmax(axis=1)
+        askable = census.noise is None and not self.space.has_reals
+        queried = may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
+        if len(rows := np.flatnonzero(~queried & (volumes > 0))):
+            cut = Cutter(census, cells[rows])
+            slabs.spans[rows], slabs.ends[rows], columns[rows] = cut.slabs.spans, cut.slabs.ends, cut.columns
+            kinds[rows], lists[rows] = cut.kinds, cut.lists
+        amounts = slabs.amounts()
+        counts = np.column_stack([(amounts * (kinds == kind)).sum(axis=1) for kind in (UNMARKED, MARKED)])
+        if queried.any():
+            counts[queried] = self._ask(cells[queried])
+            full = queried & (counts[:, MARKED] == volumes)
+            volumes[queried] = counts[queried].sum(axis=1)
+            slabs.ends[full, 0], kinds[full, 0], amounts[full, 0] = 0, MARKED, volumes[full]
+        clear = ~may | (queried & (counts[:, MARKED] == 0))
+        slabs.ends[clear, 0], kinds[clear, 0] = 0, UNMARKED
+        sure = must | queried
+        least, most = counts * sure[:, None] / self.volume, (volumes[:, None] - counts[:, ::-1]) / self.volume
+        settled = 2 * counts.sum(axis=1) > volumes
+        splits = self._splits(cells, columns, np.maximum(advice, census.advice(cells)), settled)
+        self.examined += count
+        shown = slabs.spans, slabs.ends, kinds, lists, amounts
+        counted = queried, sure, volumes, counts, least.astype(float), most.astype(float)
+        return Leaves(nodes, cells.lo, cells.hi, *shown, *counted, *splits)
+
+    def _ask(self, cells: Cells) -> Array:
+        counts, census = np.zeros((len(cells), 2), np.int64), self.census
+        for rows, states in states_in(Frame(self.space), cells, census.scope, census.budget.tick):
+            np.add.at(counts, (rows, census.marks(states).astype(np.int64)), 1)
+        self._asked += int(counts.sum())
+        return counts.astype(object)
+
+    def _splits(self, cells: Cells, columns: Ints, advice: Floats, settled: Mask) -> tuple[Ints, Ints]:
+        """A condition that crosses a cell comes first, unless the cell is thin that way and bounds settle little."""
+        rows, spans = np.arange(len(cells)), (cells.hi - cells.lo)[:, :-1]
+        advice = np.where(spans > 0, advice, 0)
+        lengths = spans / self.space.sizes
+        slender = lengths[rows, advice.argmax(axis=1)] < lengths[rows, columns] / 4
+        crossed = (advice.max(axis=1) > 0) & (settled | ~slender)
+        columns = np.where(crossed, advice.argmax(axis=1), columns)
+        columns = np.where(spans[rows, columns] > 0, columns, spans.argmax(axis=1))
+        cuts = (cells.lo[rows, columns] + cells.hi[rows, columns]) // 2
+        if self.census.thresholds is not None:
+            crossing, at = self.census.thresholds.inside(cells, advice)
+            columns, cuts = np.where(crossing < 0, columns, crossing), np.where(crossing < 0, cuts, at)
+        return np.where(spans.any(axis=1), columns, -1), cuts

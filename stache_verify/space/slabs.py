@@ -1,0 +1,118 @@
+"""Boxes cut into slabs, which follow a slanted boundary and can still be counted.
+
+In a box, a factor with the span a adds floor(|a| * u) to a state's level. Here u, from 0 to 1, is the share of the
+box's width that lies behind the state: below it if a is positive, and above it if negative.
+A slab is a range of levels.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.space.space import Space
+
+NO_SLAB = (0, -1)
+
+_EXACT = 2**53  # float64 holds whole numbers up to here
+_KEPT_BITS = 26
+_QUERIES = 64  # boxes compared with the cells at a time
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """Cells that do not overlap, each with a few slabs. The set that it stands for is their union."""
+
+    space: Space
+    lo: Ints  # (n, k)
+    hi: Ints
+    spans: Ints
+    ends: Ints  # (n, slabs, 2): the first and last level of each
+
+    def __len__(self) -> int:
+        return len(self.lo)
+
+    def __getitem__(self, rows: Array | slice | list[int]) -> Self:
+        return type(self)(self.space, self.lo[rows], self.hi[rows], self.spans[rows], self.ends[rows])
+
+    @property
+    def top(self) -> Ints:
+        """No level is higher."""
+        return np.abs(self.spans).sum(axis=1)
+
+    def frame(self) -> tuple[Ints, Ints]:
+        """The code in each cell from which each factor's share is measured, and its width in codes."""
+        lo, hi = self.space.closure(self.lo, self.hi)
+        return np.where(self.spans > 0, lo, hi), np.maximum(hi - lo + ~self.space.reals, 1)
+
+    def levels(self, states: States) -> Ints:
+        """Of one state in each cell."""
+        origin, widths = self.frame()
+        return (self.spans * (states - origin) // widths).sum(axis=1)
+
+    def hold(self, lo: Ints, hi: Ints) -> Mask:
+        """For one box inside each cell: whether it lies within a slab."""
+        lo, hi = self.space.closure(lo, hi)
+        least, most = (self.levels(np.where(self.spans > 0, a, b))[:, None] for a, b in ((lo, hi), (hi, lo)))
+        return np.asarray(((self.ends[:, :, 0] <= least) & (most <= self.ends[:, :, 1])).any(axis=1))
+
+    def cover(self, lo: Ints, hi: Ints) -> Mask:
+        """Whether each box lies in the set. The cells must fill some box around them all."""
+        covered = np.ones(len(lo), bool)
+        pending = [(np.arange(len(lo)), self)] if len(lo) else []
+        while pending:
+            rows, cells = pending.pop()
+            first, last = lo[rows].min(axis=0), hi[rows].max(axis=0)
+            cells = cells[((cells.lo <= last) & (first <= cells.hi)).all(axis=1)]
+            if len(rows) > _QUERIES:
+                rows = rows[np.argsort(lo[rows, ((last - first) / self.space.sizes).argmax()], kind="stable")]
+                pending += [(half, cells) for half in np.array_split(rows, 2)]
+                continue
+            boxes, met = np.nonzero(((cells.lo <= hi[rows, None]) & (lo[rows, None] <= cells.hi)).all(axis=2))
+            boxes, cells = rows[boxes], cells[met]
+            covered[boxes[~cells.hold(np.maximum(lo[boxes], cells.lo), np.minimum(hi[boxes], cells.hi))]] = False
+        return covered
+
+    def lengths(self) -> Ints:
+        return np.column_stack([f.axis.length(self.lo[:, i], self.hi[:, i]) for i, f in enumerate(self.space.factors)])
+
+    def volumes(self) -> Array:
+        """Of the whole cells, as Python's whole numbers."""
+        return np.asarray(self.lengths().astype(object).prod(axis=1))
+
+    def amounts(self) -> Array:
+        """(n, slabs): each one's volume. It is exact in a cell of up to 2^53 grid states, and else a little less."""
+        first, last = self.ends.transpose(2, 0, 1)
+        whole, lengths = last - first == self.top[:, None], self.lengths().tolist()
+        amounts = whole * self.volumes()[:, None]
+        for row in np.flatnonzero(((first <= last) & ~whole).any(axis=1)).tolist():
+            counts, unit = self._by_level(lengths[row], np.abs(self.spans[row]).tolist())
+            amounts[row] = [int(counts[a : b + 1].sum()) * unit for a, b in self.ends[row].tolist()]
+        return np.asarray(amounts)
+
+    def _by_level(self, lengths: list[int], spans: list[int]) -> tuple[Floats, int]:
+        """The volume at each level, by convolution, in whole numbers of a unit. Bits that would not fit are dropped."""
+        counts, total, unit = np.ones(1), 1, 1
+        for length, span, real in zip(lengths, spans, self.space.reals.tolist(), strict=True):
+            if span == 0:
+                unit *= length
+                continue
+            edges = (np.arange(span + 1) * length + span - 1) // span
+            each = np.full(span, length // span) if real else edges[1:] - edges[:-1]
+            if total * length > _EXACT:
+                coarser, shorter = max(total.bit_length() - _KEPT_BITS, 0), max(length.bit_length() - _KEPT_BITS, 0)
+                counts, total = np.floor(np.ldexp(counts, -coarser)), total >> coarser
+                each, length, unit = each >> shorter, length >> shorter, unit << (coarser + shorter)
+            counts, total = np.convolve(counts, each), total * length
+        return counts, unit
+
+    def hull(self) -> tuple[Ints, Ints]:
+        """The least and greatest code of each factor in the cells' first slabs, which must be connected, on a grid."""
+        (origin, widths), spans = self.frame(), np.maximum(np.abs(self.spans), 1)
+        own_top = np.abs(self.spans) * (widths - 1) // widths
+        needed = self.ends[:, 0, :1] - (own_top.sum(axis=1, keepdims=True) - own_top)
+        nearest = -(np.maximum(needed, 0) * widths // -spans)
+        furthest = np.minimum(-((self.ends[:, 0, 1:] + 1) * widths // -spans), widths) - 1
+        codes = origin + np.where(self.spans > 0, 1, -1) * np.array([nearest, furthest])
+        return codes.min(axis=(0, 1)), codes.max(axis=(0, 1))

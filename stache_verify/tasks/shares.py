@@ -1,0 +1,57 @@
+"""Violating shares: for `prove --gap`, and for two policies that both break a rule."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from stache_verify.checker.core import confirming
+from stache_verify.checker.kernel.properties import Property as StatedProperty
+from stache_verify.checker.kernel.shares import confirm_share
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.brackets.share import ShareSurvey
+from stache_verify.results.proof import Verdict
+from stache_verify.runtime.budget import STOPS
+
+_FIRST_GAP, _NARROWING = 0.3, 3
+_EFFORT = 10  # times the default budget of cells for each policy, where no time is given
+
+
+def with_share(subject: Subject, prop: Property, verdict: Verdict, proof: Json, gap: float) -> tuple[Verdict, Any]:
+    """Of an `always` property over valid states or the reals."""
+    try:
+        with subject.budget.overtime():  # so that a spent budget still leaves a bracket, however wide
+            survey = ShareSurvey(subject, prop, verdict.violations)
+        survey.refine(gap)
+        share, cells = survey.result()
+    except STOPS as stop:
+        subject.budget.stopped_by(stop)
+        return verdict, proof
+    return replace(verdict, violating_share=share), proof | {"share": cells}
+
+
+def with_compared_shares(subject: Subject, prop: Property, verdicts: list[Verdict]) -> list[Verdict]:
+    """Both policies' shares are narrowed together, until the brackets part or the effort is spent."""
+    each, budget = [replace(subject, oracles=(oracle,)) for oracle in subject.oracles], subject.budget
+    try:
+        surveys = [ShareSurvey(alone, prop, v.violations) for alone, v in zip(each, verdicts, strict=True)]
+        gap, effort = _FIRST_GAP, _EFFORT if budget.seconds_left == math.inf else math.inf
+        while True:
+            reached = [survey.refine(gap, effort) for survey in surveys]
+            (a, b), (c, d) = (survey.bracket() for survey in surveys)
+            if b < c or d < a or not any(reached) or max(b - a, d - c) == 0 or gap < 1e-9:
+                break
+            gap /= _NARROWING
+        return [_confirmed(*parts, prop) for parts in zip(each, surveys, verdicts, strict=True)]
+    except STOPS as stop:
+        budget.stopped_by(stop)
+        return verdicts
+
+
+def _confirmed(subject: Subject, survey: ShareSurvey, verdict: Verdict, prop: Property) -> Verdict:
+    share, cells = survey.result()
+    verdict = replace(verdict, violating_share=replace(share, reason=None))
+    with confirming(subject) as world:
+        confirm_share(world, StatedProperty(world, prop.describe()), verdict.claim(), cells)
+    return verdict
