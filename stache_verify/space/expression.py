@@ -19,7 +19,7 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.forms import OUTPUTS, Form, forms_in, relaxed, with_forms
 from stache_verify.space.outputs import Outputs
 from stache_verify.space.parser import parse
-from stache_verify.space.syntax import Node, apply, constant, leaf, times
+from stache_verify.space.syntax import Node, apply, conjuncts, constant, leaf, times
 
 _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "sum": operator.add,
@@ -144,7 +144,10 @@ class Expression:
         """A condition on states that holds wherever some answer of the policy's could meet this one."""
         if not self.uses_action:
             return self
-        return replace(self, root=relaxed(apply("or", *(self.given(action).root for action in self.cases))))
+        parts = [replace(self, root=part) for part in conjuncts(self.root)]
+        answered = replace(self, root=apply("and", *(part.root for part in parts if part.uses_action)))
+        some = relaxed(apply("or", *(answered.given(action).root for action in self.cases)))
+        return replace(self, root=apply("and", *(part.root for part in parts if not part.uses_action), some))
 
     def holds(self, states: States, actions: Ints | None = None, outputs: Outputs | None = None) -> Mask:
         """For each grid state, with the policy's action and its scores or controls if the expression speaks of them."""

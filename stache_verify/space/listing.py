@@ -5,7 +5,7 @@ qualify rather than the size of the boxes.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
@@ -16,8 +16,9 @@ from stache_verify.space.cells import Cells, Frame, codes_within, volume
 from stache_verify.space.equations import Equation, narrow
 from stache_verify.space.expression import Expression
 from stache_verify.space.intervals import Verdicts
+from stache_verify.space.sides import sides_of
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import Node, apply
+from stache_verify.space.syntax import Node, apply, conjuncts
 
 Tick = Callable[[], None]  # called between batches; it raises to stop the work
 
@@ -25,6 +26,7 @@ _FEW = 32  # an undecided box of this many states is cheaper to list than to spl
 _FAN = 8
 _BOXES = 1 << 13
 _ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13
+_BARREN = 128  # batches without a state: about a million boxes
 
 
 class Condition(Protocol):
@@ -41,7 +43,7 @@ def no_limit() -> None:
 
 
 class TooHard(Exception):
-    """Raised by the tick from `at_most`."""
+    """Raised by the tick from `at_most`, and by `Patience`."""
 
 
 def at_most(batches: int, tick: Tick = no_limit) -> Tick:
@@ -54,6 +56,20 @@ def at_most(batches: int, tick: Tick = no_limit) -> Tick:
             raise TooHard
 
     return counted
+
+
+class Patience:
+    """A tick that gives up on a listing which has long found nothing. Call `renew` when it finds states."""
+
+    def __init__(self, tick: Tick) -> None:
+        self._tick = tick
+        self.renew()
+
+    def __call__(self) -> None:
+        self._counted()
+
+    def renew(self) -> None:
+        self._counted = at_most(_BARREN, self._tick)
 
 
 def decided_boxes(
@@ -160,17 +176,24 @@ def _runs(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
         yield np.repeat(which[part], taken), np.arange(begin, end) + np.repeat(starts[which[part]] - before, taken)
 
 
-def count_states(space: Space, condition: Expression, cap: float = math.inf, tick: Tick = no_limit) -> int:
-    """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed."""
-    frame, total, free = Frame(space), 1, set(range(len(space)))
-    for part, box in _parts_alone(space, condition):
+def count_states(
+    space: Space, condition: Expression, cap: float = math.inf, tick: Tick = no_limit, patient: bool = True
+) -> int:
+    """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed.
+
+    Unless `patient`, it raises TooHard where it has long found nothing.
+    """
+    frame, total, free, patience = Frame(space), 1, set(range(len(space))), Patience(tick)
+    for part, box in parts_alone(space, condition):
         found = 0
-        for _, boxes, sure in decided_boxes(frame, box, part, tick):
+        for _, boxes, sure in _decided_part(frame, box, part, tick if patient else patience):
             if sure:
-                found += volume(space, *boxes.box)
+                more = volume(space, *boxes.box)
             else:
-                found += sum(int(part.holds(states).sum()) for _, states in _product_states(frame, boxes))
-            if found > cap:
+                more = sum(int(part.holds(states).sum()) for _, states in _product_states(frame, boxes))
+            if more:
+                patience.renew()
+            if (found := found + more) > cap:
                 break
         total *= found
         free -= part.root.columns
@@ -186,15 +209,22 @@ def estimate_states(space: Space, condition: Expression, tick: Tick = no_limit) 
         return space.size * int(condition.holds(states).sum()) // len(states)
 
 
+def _decided_part(
+    frame: Frame, box: Cells, part: Expression, tick: Tick, few: int = _FEW
+) -> Iterable[tuple[Ints, Cells, bool]]:
+    """As `decided_boxes`, but a range of one grid factor needs no search."""
+    sides = sides_of(part.root)
+    if sides.rest or frame.space.has_reals:
+        return decided_boxes(frame, box, part, tick, few)
+    for column, side in sides.by_column.items():
+        box.lo[0, column], box.hi[0, column] = max(side.first, 0), min(side.last, box.hi[0, column])
+    return [(np.zeros(1, np.int64), box, True)] if (box.lo <= box.hi).all() else []
+
+
 def independent_parts(root: Node) -> list[Node]:
     """A conjunction, regrouped into conditions that share no factor."""
     groups: list[tuple[frozenset[int], list[Node]]] = []
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if node.operation == "and":
-            pending += node.operands
-            continue
+    for node in reversed(conjuncts(root)):
         linked = [group for group in groups if group[0] & node.columns]
         groups = [group for group in groups if not group[0] & node.columns]
         members = [node, *(member for _, nodes in linked for member in nodes)]
@@ -204,10 +234,10 @@ def independent_parts(root: Node) -> list[Node]:
 
 def hull(space: Space, condition: Expression, tick: Tick = no_limit) -> tuple[Ints, Ints]:
     """The smallest box around the states that meet the condition. There must be some."""
-    lo, hi = np.zeros(len(space), np.int64), space.sizes - 1
-    for part, box in _parts_alone(space, condition):
+    frame, lo, hi = Frame(space), np.zeros(len(space), np.int64), space.sizes - 1
+    for part, box in parts_alone(space, condition):
         columns, ends = sorted(part.root.columns), []
-        for _, boxes, _ in decided_boxes(Frame(space), box, part, tick, few=1):
+        for _, boxes, _ in _decided_part(frame, box, part, tick, few=1):
             ends += [boxes.lo.min(axis=0)[columns], boxes.hi.max(axis=0)[columns]]
         lo[columns], hi[columns] = np.min(ends, axis=0), np.max(ends, axis=0)
     return lo, hi
@@ -230,9 +260,10 @@ def box_around(space: Space, condition: Expression) -> tuple[Ints, Ints]:
     return start, end
 
 
-def _parts_alone(space: Space, condition: Expression) -> Iterator[tuple[Expression, Cells]]:
+def parts_alone(space: Space, condition: Expression) -> Iterator[tuple[Expression, Cells]]:
     """Each independent part, with the box in which only its own factors vary."""
+    whole = Frame(space).whole
     for part in independent_parts(condition.root):
-        box = Frame(space).whole
+        box = whole[np.array([0])]
         box.hi[0, [i for i in range(len(space)) if i not in part.columns]] = 0
         yield replace(condition, root=part), box

@@ -1,6 +1,7 @@
 """Sensor noise: which states the policy may see in place of the true one. The relation is symmetric."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import BATCH, Ints, Mask, Ranks, States, distinct, locate
 from stache_verify.space.factor import Factor
+from stache_verify.space.listing import Tick, TooHard
 from stache_verify.space.space import Space
 
 
@@ -60,20 +62,33 @@ class Noise:
         apart = self.space.distances(states, other)
         return (apart <= self.reach).all(axis=1) & (apart.sum(axis=1) <= self.total)
 
-    def spread(self, ranks: Ranks, tick: Callable[[], None]) -> Ranks:
+    def spread(self, ranks: Ranks, tick: Tick) -> Ranks:
         """Every state within reach of one of these, valid or not, as sorted ranks. It costs what it returns."""
-        columns = set(range(len(self.space)))
+        return distinct(np.concatenate(self.layers(ranks, range(len(self.space)), tick)))
+
+    def layers(self, ranks: Ranks, columns: Iterable[int], tick: Tick, most: float = math.inf) -> list[Ranks]:
+        """The states within reach by misreading these columns, by how much of the total that takes at least.
+
+        Where the factors do not compete for the total, it takes none. Raises TooHard past `most` states.
+        """
         moving = {i for i in columns if self.reach[i]}
-        each_alone = self.total == sum(self.reach)
-        for free, steps in [({i}, self.reach[i]) for i in moving] if each_alone else [(moving, self.total)]:
-            layers = [ranks[:0], distinct(ranks)]
-            while len(layers) < steps + 2 and len(layers[-1]):
-                tick()
-                reached = [found for _, found in self.space.neighbours(layers[-1], columns - free)]
-                layer = distinct(np.concatenate(reached))
-                layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
-            ranks = np.concatenate(layers)
-        return distinct(ranks)
+        if self.total < sum(self.reach):
+            return self._outward(ranks, moving, self.total, tick, most)
+        for i in moving:
+            ranks = np.concatenate(self._outward(ranks, {i}, self.reach[i], tick, most))
+        return [ranks]
+
+    def _outward(self, ranks: Ranks, free: set[int], steps: int, tick: Tick, most: float) -> list[Ranks]:
+        layers, frozen = [ranks[:0], distinct(ranks)], set(range(len(self.space))) - free
+        count = len(ranks)
+        while len(layers) < steps + 2 and len(layers[-1]):
+            tick()
+            reached = [found for _, found in self.space.neighbours(layers[-1], frozen)]
+            layer = distinct(np.concatenate([ranks[:0], *reached]))
+            layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
+            if (count := count + len(layers[-1])) > most:
+                raise TooHard
+        return layers[1:]
 
     def around(self, states: States) -> Iterator[tuple[Ints, States]]:
         """Batches of (row of `states`, a valid state within reach of it). Each pair comes once, itself included."""

@@ -57,6 +57,18 @@ def times(node: Node, multiple: int) -> Node:
     return node if multiple == 1 else apply("product", constant(multiple), node)
 
 
+def conjuncts(node: Node) -> list[Node]:
+    """The conditions that `and` joins, however it is nested."""
+    found, pending = [], [node]
+    while pending:
+        node = pending.pop()
+        if node.operation == "and":
+            pending += reversed(node.operands)
+        else:
+            found.append(node)
+    return found
+
+
 def comparisons(node: Node, wanted: bool = True) -> list[tuple[Node, bool]]:
     """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
 

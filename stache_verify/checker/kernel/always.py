@@ -13,8 +13,9 @@ from .cover import Cover
 from .factors import Factor, is_number
 from .noise import Noise
 from .properties import Property
-from .reading import Array, Json, Rejected, fields, on_one_line, require, require_same
+from .reading import Array, Json, Rejected, fields, list_of, on_one_line, require, require_same
 from .rule import Rule
+from .sight import read_groups
 from .world import World
 
 UNKNOWN = {"status": "unknown", "vacuous": None, "violations": None, "probability": None}
@@ -64,6 +65,9 @@ def _rules(world: World, prop: Property) -> tuple[Rule, Rule]:
 
 
 def _confirm_cover(rule: Rule, tree: Any, partial: bool = False) -> Cover:
+    if list_of(tree, list) and tree and tree[0][:1] == ["groups"] and rule.world.version > 1:
+        rule.groups = read_groups(tree[0], rule.possible, rule.noise, rule.world.tick)
+        tree = tree[1:]
     cover = Cover(rule.world, tree, Cells.whole(rule.space), rule)
     cover.confirm(rule, partial)
     return cover

@@ -98,9 +98,15 @@ class Condition:
 
         return self.like(with_values(self.root, value))
 
-    def for_some_outputs(self) -> "Condition":
-        """It holds wherever some scores or controls would meet this one."""
-        return self.like(relaxed(self.root))
+    def for_some_answer(self) -> "Condition":
+        """It holds wherever some answer of the policy's would meet this one."""
+        own = [part for part in self.conjuncts if not self.like(part).uses_action]
+        rest = self.like(apply("and", *(p for p in self.conjuncts if self.like(p).uses_action)))
+        some = apply("or", *(rest.given(case).root for case in rest.cases()))
+        return self.like(apply("and", *own, relaxed(some)))
+
+    def necessary(self, lo: Array, hi: Array) -> tuple[Node, Array, Array]:
+        return self.root, lo, hi
 
     def over(self, lo: Array, hi: Array) -> Verdicts:
         return Boxes(lo, hi, self.dtype).verdicts(self.root)

@@ -14,8 +14,9 @@ from .cells import Cells
 from .claims import Listed
 from .listing import Scope, states_in
 from .moves import Moves
-from .reading import Array, Json, Rejected, require
+from .reading import Array, Json, Rejected, fields, require
 from .sets import locate
+from .sums import require_empty
 from .tree import read_tree
 from .world import MOST_ACTIONS, World
 
@@ -47,14 +48,23 @@ class Cover:
 
     def confirm(self, goal: Goal, partial: bool = False) -> None:
         require(partial or not self.leaves["open"].entries, "a cell of the cover is left open")
-        outside = self.leaves["outside"].cells.within(self.limit)
-        for _, states in states_in(outside, self.scope, self.world.tick):
-            state = self.space.text(states[0])
-            raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
+        self._confirm_outside()
         if self.leaves["bounded"].entries:
             self._confirm_bounded(goal)
         if self.leaves["queried"].entries:
             self._confirm_queried(goal)
+
+    def _confirm_outside(self) -> None:
+        """By the cases that a cell lists, or else by listing its states."""
+        cells, entries = self.leaves["outside"]
+        argued = np.array([bool(entry.hints) for entry in entries], bool)
+        for row in np.flatnonzero(argued).tolist():
+            (steps,) = fields(entries[row].hints, "an outside cell's proof", "cases")
+            root, lo, hi = self.scope.necessary(cells.lo[[row]], cells.hi[[row]])
+            require_empty(root, self.space.real, lo[0], hi[0], steps, self.world.tick)
+        for _, states in states_in(cells[~argued].within(self.limit), self.scope, self.world.tick):
+            state = self.space.text(states[0])
+            raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
 
     def _confirm_queried(self, goal: Goal) -> None:
         require(not self.space.real.any(), "a cell of real numbers cannot be queried")

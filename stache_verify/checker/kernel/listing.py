@@ -32,6 +32,9 @@ class Scope(Protocol):
 
     def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]: ...
 
+    def necessary(self, lo: Array, hi: Array) -> tuple[Node, Array, Array]:
+        """A condition and boxes. Where a given box holds a state of the scope, its own meets it."""
+
 
 def states_in(cells: Cells, scope: Scope, tick: Tick) -> Iterator[tuple[Array, Array]]:
     """Batches of (the cell's owner, a state of the scope in it). No batch is empty."""

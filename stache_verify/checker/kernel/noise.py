@@ -1,7 +1,7 @@
 """Step 9: which states the policy may see in place of the true one. The relation is symmetric."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
@@ -71,18 +71,29 @@ class Noise:
             yield owners[kept], seen[kept]
 
     def spread(self, ranks: Array, tick: Tick) -> Array:
-        """The ranks of all states within reach of one of these, valid or not, a layer at a time."""
-        moving = [column for column, reach in enumerate(self.reach) if reach]
-        stages = [(moving, self.total)] if self.round else [([i], self.reach[i]) for i in moving]
-        for columns, steps in stages:
-            layers = [ranks[:0], distinct(ranks)]
-            while len(layers) < steps + 2 and len(layers[-1]):
-                tick()
-                reached = [found for _, found in self.space.neighbours(layers[-1], columns)]
-                layer = distinct(np.concatenate(reached))
-                layers.append(layer[~locate(layers[-1], layer)[1] & ~locate(layers[-2], layer)[1]])
-            ranks = np.concatenate(layers)
-        return distinct(ranks)
+        """The ranks of all states within reach of one of these, valid or not."""
+        return distinct(np.concatenate(self.layers(ranks, range(len(self.reach)), tick)))
+
+    def layers(self, ranks: Array, columns: Iterable[int], tick: Tick) -> list[Array]:
+        """Those reached by misreading only these columns. In layer d, that takes d of the total.
+
+        Where the factors do not compete for the total, all count as taking none.
+        """
+        moving = [column for column in columns if self.reach[column]]
+        if self.round:
+            return self._outward(ranks, moving, self.total, tick)
+        for column in moving:
+            ranks = np.concatenate(self._outward(ranks, [column], self.reach[column], tick))
+        return [ranks]
+
+    def _outward(self, ranks: Array, columns: list[int], steps: int, tick: Tick) -> list[Array]:
+        layers = [ranks[:0], distinct(ranks)]
+        while len(layers) < steps + 2 and len(layers[-1]):
+            tick()
+            reached = [found for _, found in self.space.neighbours(layers[-1], columns)]
+            layer = distinct(np.concatenate([ranks[:0], *reached]))
+            layers.append(layer[~locate(layers[-1], layer)[1] & ~locate(layers[-2], layer)[1]])
+        return layers[1:]
 
 
 def _span(factor: Factor) -> int:

@@ -18,9 +18,10 @@ from .conditions import Condition
 from .factors import Factor
 from .intervals import Verdicts
 from .noise import Noise
-from .parser import apply
+from .parser import Node
 from .reading import Array, Json, require
 from .sets import distinct
+from .sight import Group
 from .signs import ListedSigns
 from .space import batches
 from .world import World, outputs_of
@@ -42,10 +43,9 @@ class Rule:
         true = self.space.true_states()
         self._ranges = np.array([_range_codes(factor) for factor in self.space.factors]).T
         self.bad, self.lists = true & bad, 2 if bad.forms else 1
-        each = [bad.given(case) for case in bad.cases()]
-        self._given = [true & condition for condition in each]
-        some = bad.like(apply("or", *(condition.root for condition in each)))
-        self.possible = true & some.for_some_outputs()
+        self._given = [true & bad.given(case) for case in bad.cases()]
+        self.possible = true & bad.for_some_answer()
+        self.groups: list[Group] = []  # that the cover names
         self._suspects: dict[int, list[Array]] = defaultdict(list)  # seen states, by their case
         self._victims: list[Array] = []  # true states, where the rule compares outputs
 
@@ -61,8 +61,23 @@ class Rule:
     def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         return (self.space.valid if self.noise.total else self.possible).narrowed(lo, hi)
 
+    def necessary(self, lo: Array, hi: Array) -> tuple[Node, Array, Array]:
+        return self.possible.root, *(self._near(lo, hi) if self.noise.total else (lo, hi))
+
     def holds(self, states: Array) -> Array:
-        return self.over(states, states).may if self.noise.total else self.possible.holds(states)
+        if not self.noise.total:
+            return self.possible.holds(states)
+        kept = self._may_be_seen(states) if self.groups else np.ones(len(states), bool)
+        kept[kept] = self.over(states[kept], states[kept]).may
+        return kept
+
+    def _may_be_seen(self, states: Array) -> Array:
+        """A factor in no group is misread by its distance from the hull at least."""
+        used = sum(group.distances(states) for group in self.groups)
+        if self.noise.round:
+            alone = ~np.any([group.own for group in self.groups], axis=0)
+            used += self._gaps(states, states)[0][:, alone].sum(axis=1)
+        return np.asarray(used <= self.noise.total)
 
     def over(self, lo: Array, hi: Array) -> Verdicts:
         if not self.noise.total:

@@ -78,8 +78,8 @@ def _leaf(world: World, entry: list[Any], part: Part, diameter: int) -> Leaf:
     reach, hints = 0, {}
     if reason == "bounded" and rest:
         reach = whole_number(rest.pop(0), "a cell's reach", 0, diameter)
-        if world.version > 1 and rest and isinstance(rest[-1], dict):
-            hints = rest.pop()
+    if reason in ("bounded", "outside") and world.version > 1 and rest and type(rest[-1]) is dict:
+        hints = rest.pop()
     counts = {"queried": [len(world.policies)], "bounded": [1, 2]}.get(reason, [0])
     if len(rest) not in counts or not all(list_of(numbers, int) for numbers in rest):
         raise Rejected(f"a cell marked {reason} is malformed")

@@ -45,6 +45,10 @@ class Goal(ABC):
         """A box around the states that meet `condition`."""
         return box_around(self.frame.space, self.condition)
 
+    def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
+        """A cell holds no state of T unless some state of its box here meets `condition`."""
+        return cells.box
+
     def wirings(self) -> list[Wiring]:
         """The networks that are bounded over each cell. Raises Unreadable if there can be only queries."""
         return [oracle.wiring(self.frame.space) for oracle in self.oracles]

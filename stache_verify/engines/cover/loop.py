@@ -2,8 +2,11 @@
 
 Z3 holds the factors, the scope, the distance and the lemmas so far, and knows nothing else of the policy. It
 proposes a state of T that no lemma covers. A cell around that state is closed, by queries or by bounds, and becomes
-a lemma; a counterexample on the way may tighten the distance. UNSAT is the proof.
+a lemma; a counterexample on the way may tighten the distance. At UNSAT the cells that are left hold no state of
+T, and where intervals cannot show the checker so, Z3 writes out its reasons.
 """
+
+from functools import cached_property
 
 import numpy as np
 
@@ -11,10 +14,11 @@ from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import Goal
 from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
 from stache_verify.engines.smt import smtlib
+from stache_verify.engines.smt.exclusion import Excluder
 from stache_verify.engines.smt.solver import Solver
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import States
+from stache_verify.space.arrays import Ints, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, states_in
 
@@ -22,12 +26,14 @@ _FIRST_CELL = 64  # states; each later cell may be some times all that is closed
 _GROWTH = 4
 _HALVINGS = 2  # in one refinement: each leaves one more open leaf for the solver to visit
 _CARVED_CELLS = 32  # refinements in which a cell is cut to the scope's own limits
-_EMPTINESS_EFFORT = 300
+_SPARSE_CELL = 20_000  # states of the product
+_QUICK_EFFORT, _EMPTINESS_EFFORT = 16, 300  # batches of boxes, before Z3 is asked for its cases and after
 
 
 class Cegar:
-    def __init__(self, goal: Goal, budget: Budget) -> None:
-        self.goal, self.frame, self.budget = goal, goal.frame, budget
+    def __init__(self, goal: Goal, budget: Budget, sparse: bool = False) -> None:
+        """If `sparse`, only few states of T are wanted, so each queried cell is a small one around Z3's state."""
+        self.goal, self.frame, self.budget, self._sparse = goal, goal.frame, budget, sparse
         self.tree = SplitTree(self.frame.whole)
         self.refiner = Refiner(goal, self.tree, budget)
         self._names = smtlib.variables(self.frame.space, "x")
@@ -50,15 +56,20 @@ class Cegar:
         self.refiner.finish()
         self._solver.add(f"(not {self._within(far)})")  # proved, and it spares the solver the lemmas behind it
 
-    def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
-        """Cut off, all at once, what lies around the scope's box. Returns the leaves that stay open."""
-        goal, slabs = self.goal, dict[int, Cells]()
-        lo, hi = goal.noise.widen(*goal.hull) if goal.noise else goal.hull
+    def _cut_to(self, node: int, cell: Cells, lo: Ints, hi: Ints) -> tuple[int, Cells, dict[int, Cells]]:
+        """The leaf that is the cell's part of a box, and the slabs around it."""
+        slabs: dict[int, Cells] = {}
         for column, (first, last) in enumerate(zip(lo.tolist(), hi.tolist(), strict=True)):
             if cell.lo[0, column] < first <= cell.hi[0, column]:
                 (below, slabs[below]), (node, cell) = self.tree.split_one(node, cell, column, first - 1)
             if cell.lo[0, column] <= last < cell.hi[0, column]:
                 (node, cell), (above, slabs[above]) = self.tree.split_one(node, cell, column, last)
+        return node, cell, slabs
+
+    def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
+        """Cut off, all at once, what lies around the scope's box. Returns the leaves that stay open."""
+        goal = self.goal
+        node, cell, slabs = self._cut_to(node, cell, *(goal.noise.widen(*goal.hull) if goal.noise else goal.hull))
         may = list(goal.scope.over(*Cells.join(list(slabs.values())).box).may) if slabs else []
         for slab in [slab for slab, kept in zip(slabs, may, strict=True) if not kept]:
             self.tree.close(slab, OUTSIDE)
@@ -75,6 +86,11 @@ class Cegar:
         if node is None:
             raise InternalError("The solver proposed a state that a lemma already covers. Please report this.")
         cell, halvings = pending.pop(node), 0
+        if self._sparse:
+            reach = int((_SPARSE_CELL ** (1 / len(state)) - 1) / 2)
+            node, cell, slabs = self._cut_to(node, cell, state - reach, state + reach)
+            pending |= slabs
+            return node, cell
         while True:
             cut = self.refiner.limit_inside(cell) if self._lemmas < _CARVED_CELLS else None
             if cut is None and not bounded and halvings < _HALVINGS:
@@ -94,18 +110,32 @@ class Cegar:
         return column, int(lo[column] + hi[column]) // 2
 
     def _close_outside(self, node: int, cell: Cells, bounded: bool) -> None:
-        """The solver has found no state of T here. The checker has only intervals, so they must see that too."""
-        goal, tick = self.goal, at_most(_EMPTINESS_EFFORT, self.budget.tick)
+        """The solver has found no state of T here. The checker must see that too: by intervals, or by Z3's cases."""
+        if self._lists_nothing(cell, 1 if self._sparse else _QUICK_EFFORT):
+            return self.tree.close(node, OUTSIDE)
+        if self.frame.centre is None:
+            (lo,), (hi,) = self.goal.true_boxes(cell)
+            if (steps := self._excluder.proof(lo, hi)) is not None:
+                return self.tree.close(node, [*OUTSIDE, {"cases": steps}])
+        if self._lists_nothing(cell, _EMPTINESS_EFFORT):
+            return self.tree.close(node, OUTSIDE)
+        return self.refiner.refine(node, cell, bounded)
+
+    @cached_property
+    def _excluder(self) -> Excluder:
+        return Excluder(self.frame.space, self.goal.condition.root, self.budget)
+
+    def _lists_nothing(self, cell: Cells, effort: int) -> bool:
+        goal, tick = self.goal, at_most(effort, self.budget.tick)
         try:
             found = next(states_in(self.frame, cell.between(0, goal.limit), goal.scope, tick), None)
         except TooHard:
-            return self.refiner.refine(node, cell, bounded)
-        if found is None:
-            return self.tree.close(node, OUTSIDE)
-        if goal.noise is None and not self.frame.space.has_reals:  # else intervals may see states that are not there
+            return False
+        # Under noise and over the reals, intervals may see states that are not there.
+        if found is not None and goal.noise is None and not self.frame.space.has_reals:
             state = self.frame.space.text(found[1][0])
             raise InternalError(f"The solver answered unsat, but no lemma covers {state}. Please report this.")
-        return self.refiner.refine(node, cell, bounded)
+        return found is None
 
 
 def _commands(goal: Goal, names: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.engines.cover.sight import Group
 from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import BATCH, Floats, Ints, Mask, Ranks, States, distinct
 from stache_verify.space.cells import Cells, Frame, volume
@@ -38,6 +39,7 @@ class Rule:
         self.bad = self.space.valid & bad
         self.possible = self.space.valid & bad.for_some_answer()
         self.equations = (self.space.valid if noise.total else self.possible).equations
+        self.groups: list[Group] = []  # with these, `holds` counts in only what can be seen
         self._given = {action: self.bad.given(action).for_some_outputs() for action in self.bad.cases}
 
     @staticmethod
@@ -93,9 +95,21 @@ class Rule:
     def holds(self, states: States) -> Mask:
         if not self.noise.total:
             return self.possible.holds(states)
+        kept = self._may_be_seen(states) if self.groups else np.ones(len(states), bool)
+        states = states[kept]
         if self.noise.total < sum(self.noise.reach):
-            return self.over(states, states).may
-        return self.space.is_valid(states) & self.possible.may_hold(*self.near(states, states))
+            kept[kept] = self.over(states, states).may
+        else:
+            kept[kept] = self.space.is_valid(states) & self.possible.may_hold(*self.near(states, states))
+        return kept
+
+    def _may_be_seen(self, states: States) -> Mask:
+        """A factor in no group is misread by its distance from the hull at least."""
+        used = sum(group.distances(states) for group in self.groups)
+        if self.noise.total < sum(self.noise.reach):
+            grouped = [column for group in self.groups for column in group.columns]
+            used += np.delete(self.noise.gaps(states, states, *self.hull)[0], grouped, axis=1).sum(axis=1)
+        return np.asarray(used <= self.noise.total)
 
     def within_reach(self, condition: Expression, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
         """Whether a condition may hold within reach of each box, and the splits that would tell more."""

@@ -10,7 +10,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.arrays import BATCH
 from stache_verify.space.cells import Frame
-from stache_verify.space.listing import count_states, valid_states
+from stache_verify.space.listing import TooHard, count_states, valid_states
 
 _PAIRS = 2_000_000
 
@@ -20,7 +20,9 @@ def compare_with_enumeration(rule: Rule, premise: Rule, violations: int | None) 
     try:
         box = math.prod(min(2 * reach + 1, f.size) for reach, f in zip(noise.reach, space.factors, strict=True))
         around = min(box, Frame(space, space.sizes // 2).ball(noise.total))
-        if violations is None or around * count_states(space, premise.possible, _PAIRS, budget.tick) > _PAIRS:
+        if violations is None:
+            return "skipped"
+        if around * count_states(space, premise.possible, _PAIRS, budget.tick, patient=False) > _PAIRS:
             return "skipped"
         budget.stage("cross-checking by enumeration")
         batches = valid_states(space, premise.possible, budget.tick)
@@ -33,7 +35,7 @@ def compare_with_enumeration(rule: Rule, premise: Rule, violations: int | None) 
             for rows, seen in noise.around(states):
                 broken[rows[rule.subject.meets(rule.bad, states[rows], seen)]] = True
             found += int(broken.sum())
-    except STOPS as stop:
+    except (TooHard, *STOPS) as stop:
         budget.stopped_by(stop)
         return "skipped"
     if found != violations:

@@ -15,21 +15,25 @@ from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.rule import Rule
+from stache_verify.engines.cover.sight import groups_of
 from stache_verify.engines.cover.tree import OPEN, Entry, leaves
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
+from stache_verify.engines.smt.solver import count_few
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Hopeless
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.listing import count_states, estimate_states
+from stache_verify.space.listing import TooHard, count_states, estimate_states
 
 log = logging.getLogger("stache_verify")
 
 COUNTED_STATES = 2_000_000
 _VACUITY_CELLS = 10_000
+_PROPOSED_STATES = 500  # that Z3 counts one by one
+_TABLE, _BOUNDED_TABLE = 10_000_000, 200_000  # entries for a group of factors under noise; bounds need few queries
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,17 @@ class Search:
 
 
 def search(
-    rule: Rule, size: int | None, counting: bool, most_asked: float = math.inf, cells: float | None = None
+    rule: Rule,
+    size: int | None,
+    counting: bool,
+    most_asked: float = math.inf,
+    cells: float | None = None,
+    sparse: bool = False,
 ) -> Search:
     """Look for a violation, or cover T. `size` is T's, if it is small. `cells` limits splitting over the reals."""
     budget = rule.subject.budget
     goal = NoViolation(rule, counting, most_asked)
-    loop = Cegar(goal, budget)
+    loop = Cegar(goal, budget, sparse)
     method, violations, reason = loop.refiner.method, None, None
     if rule.space.has_reals and method.only_queries is not None:
         raise InputError(
@@ -59,7 +68,9 @@ def search(
     goal.certified_in_part = rule.space.has_reals
     with suppress(Refuted):
         try:
-            bounded = method.bounds_scope(size)
+            bounded = method.bounds_scope(size) and not sparse
+            if rule.noise.total and not rule.space.has_reals:
+                rule.groups = groups_of(rule.possible, rule.noise, _BOUNDED_TABLE if bounded else _TABLE, budget.tick)
             with _progress(loop.refiner.meter, rule, size, bounded, most_asked):
                 loop.close(0, rule.frame.whole, bounded)
             violations = goal.count()
@@ -67,7 +78,8 @@ def search(
             reason = budget.stopped_by(stop)
             if isinstance(stop, Hopeless) and not counting:
                 last_look(rule.frame, rule, budget, lambda states: goal.judge(states, goal.ask(states)))
-    return Search(goal.violation, violations, loop.tree.entries(), reason, method.only_queries)
+    groups = [["groups", [group.columns for group in rule.groups]]] if rule.groups else []
+    return Search(goal.violation, violations, [*groups, *loop.tree.entries()], reason, method.only_queries)
 
 
 def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: float) -> AbstractContextManager[Pace]:
@@ -82,9 +94,9 @@ def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: f
 def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
     rule, premise = Rule.of(subject, prop)
     subject.budget.stage(f"proving {prop.name!r}")
-    size = _size(rule)
+    size, sparse = _size(rule)
     scope = describe_scope(premise)
-    found = search(rule, size, counting=size is not None)
+    found = search(rule, size, counting=size is not None, sparse=sparse)
     if found.only_queries and size is None:
         log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")
     if size == 0 and prop.when is None:
@@ -115,19 +127,24 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     return Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement), proof
 
 
-def _size(rule: Rule) -> int | None:
-    """How many true states could be bad, if they are few enough to count the violations among them."""
+def _size(rule: Rule) -> tuple[int | None, bool]:
+    """How many true states could be bad, if few enough to count the violations, and whether only Z3 could find them."""
     if rule.space.has_reals:
-        return None
-    size = count_states(rule.space, rule.possible, COUNTED_STATES, rule.subject.budget.tick)
-    return size if size <= COUNTED_STATES else None
+        return None, False
+    budget = rule.subject.budget
+    try:
+        size = count_states(rule.space, rule.possible, COUNTED_STATES, budget.tick, patient=False)
+    except TooHard:
+        few = count_few(rule.space, rule.possible.root, _PROPOSED_STATES, budget)
+        return few, few is not None
+    return size if size <= COUNTED_STATES else None, False
 
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     """A state in which `when` holds, or a cover that shows there is none, if a modest search finds either."""
     # On a grid and without the action, the first query settles it.
     size = None if premise.bad.uses_action or premise.space.has_reals else 0
-    found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS)
+    found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS, sparse=size == 0)
     if found.violation is not None:
         return False, proof | {"example": _witness(premise.subject, found.violation).to_dict()}
     return (None, proof) if found.violations is None else (True, proof | {"vacuity": found.cover})

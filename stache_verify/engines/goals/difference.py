@@ -9,6 +9,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -31,7 +32,16 @@ from stache_verify.space.actions import head_columns, joint_code
 from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame, volume
 from stache_verify.space.expression import Expression
-from stache_verify.space.listing import TooHard, at_most, count_states, decided_boxes, estimate_states, hull, states_in
+from stache_verify.space.listing import (
+    Patience,
+    TooHard,
+    at_most,
+    count_states,
+    decided_boxes,
+    estimate_states,
+    hull,
+    states_in,
+)
 
 log = logging.getLogger("stache_verify")
 
@@ -133,9 +143,10 @@ class SameAction(Goal):
     def sample(self) -> None:
         """Random states show most changes long before a walk in order would."""
         random = np.random.default_rng(0)
-        for _, boxes, _ in decided_boxes(self.frame, self.frame.whole, self.scope, self.budget.tick):
-            count = int(min(_SAMPLES, self.budget.queries_left / 4))
-            return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True))
+        with suppress(TooHard):
+            for _, boxes, _ in decided_boxes(self.frame, self.frame.whole, self.scope, Patience(self.budget.tick)):
+                count = int(min(_SAMPLES, self.budget.queries_left / 4))
+                return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True))
 
     @cached_property
     def _hull(self) -> tuple[Ints, Ints]:
@@ -179,7 +190,7 @@ class SameAction(Goal):
 
 def scope_size(subject: Subject, scope: Expression) -> int | None:
     try:
-        return count_states(subject.space, scope, tick=at_most(_COUNTING_EFFORT, subject.budget.tick))
+        return count_states(subject.space, scope, tick=at_most(_COUNTING_EFFORT, subject.budget.tick), patient=False)
     except (TooHard, *STOPS) as stop:
         subject.budget.stopped_by(stop)
         return None
@@ -212,7 +223,8 @@ def difference(subject: Subject, scope: Expression, in_bulk: Callable[[SameActio
             last_look(goal.frame, scope, budget, goal.probe, lambda: goal.changed)
     with budget.overtime():
         if size is None and reason is None and not bounded:  # listing them has turned out to be affordable
-            size = count_states(subject.space, scope, tick=budget.tick)
+            with suppress(TooHard):  # unless it was Z3 that ruled out most of the product
+                size = count_states(subject.space, scope, tick=budget.tick, patient=False)
         return _read_off(goal, loop.tree.entries(), size, reason)
 
 

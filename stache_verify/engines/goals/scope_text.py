@@ -26,7 +26,7 @@ def describe_scope(premise: Rule) -> str:
             sentence += " Misreadings past the ends of those ranges are included."
         return sentence
     try:
-        size = count_states(space, premise.possible, tick=at_most(_EFFORT))
+        size = count_states(space, premise.possible, tick=at_most(_EFFORT), patient=False)
         lo, hi = hull(space, premise.possible, at_most(_EFFORT)) if size else (0 * space.sizes, space.sizes - 1)
     except TooHard:
         sentence = "Over the valid states of the grid in which `when` holds."

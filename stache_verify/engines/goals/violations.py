@@ -45,6 +45,9 @@ class NoViolation(Goal):
         self._falsifier = Falsifier(self._breaches.wiring, lambda states: self._threats_in(states, states))
         return [self._breaches.wiring]
 
+    def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
+        return self.rule.near(*cells.box) if self.noise else cells.box
+
     def threats(self, cells: Cells) -> Threats:
         return self._threats_in(*cells.box)
 

@@ -89,7 +89,7 @@ def joined(operator: str, terms: Sequence[str], empty: str) -> str:
 def term(node: Node, names: Sequence[str]) -> str:
     """An expression's tree, for the state with these variables."""
     if node.operation == "constant":
-        return str(node.value).lower() if isinstance(node.value, bool) else _integer(node.value)
+        return str(node.value).lower() if isinstance(node.value, bool) else integer(node.value)
     if node.operation in ("code", "real"):
         return names[node.value]
     if node.operation == "table":
@@ -108,7 +108,7 @@ def is_linear(node: Node) -> bool:
     return all(map(is_linear, node.operands))
 
 
-def _integer(value: int) -> str:
+def integer(value: int) -> str:
     return str(value) if value >= 0 else f"(- {-value})"
 
 
@@ -121,7 +121,7 @@ def _extreme(better: str, operands: Sequence[str]) -> str:
 
 def _lookup(name: str, first: int, entries: Sequence[int]) -> str:
     if all(entry == entries[0] + offset for offset, entry in enumerate(entries)):
-        return f"(+ {name} {_integer(entries[0] - first)})"
+        return f"(+ {name} {integer(entries[0] - first)})"
     half = len(entries) // 2
     below, above = _lookup(name, first, entries[:half]), _lookup(name, first + half, entries[half:])
     return f"(ite (< {name} {first + half}) {below} {above})"

@@ -1,0 +1,87 @@
+"""Z3's proof that no state of a box meets a condition, in a form that the checker confirms in whole numbers.
+
+Z3 first says whether the box is empty, and which parts of the condition make it so. Those parts are then split into
+cases along their own sums. A case ends where the condition is false, or where Z3 finds Farkas multipliers that add its
+limits up to a contradiction. If the limits have real solutions and the condition holds there, only integrality can
+exclude the case, and it is split again round Z3's solution.
+"""
+
+import math
+from typing import Any
+
+from stache_verify.engines.smt import smtlib
+from stache_verify.engines.smt.cases import Case, Limit, Point, limits_of_box, opposite
+from stache_verify.engines.smt.lattice import split_around
+from stache_verify.engines.smt.solver import Session
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.errors import InternalError
+from stache_verify.space.arrays import Ints
+from stache_verify.space.space import Space
+from stache_verify.space.syntax import Node, apply, conjuncts
+
+Step = list[Any]  # as the certificate has it
+
+_MOST_STEPS = 20_000
+
+
+class Excluder:
+    def __init__(self, space: Space, condition: Node, budget: Budget) -> None:
+        self._space, self._budget, self._names = space, budget, smtlib.variables(space, "x")
+        self._parts = {f"part{i}": part for i, part in enumerate(conjuncts(condition))}
+        commands = smtlib.declare(space, self._names)
+        for name, part in self._parts.items():
+            commands.append(f"(declare-const {name} Bool) (assert (=> {name} {smtlib.term(part, self._names)}))")
+        self._states, self._reals = Session(commands, budget), Session([], budget)
+
+    def proof(self, lo: Ints, hi: Ints) -> list[Step] | None:
+        """None if the box holds a state, or if cases of linear sums do not show soon that it holds none."""
+        core = self._states.core(smtlib.in_box(self._space, lo, hi, self._names), list(self._parts))
+        if core is None:
+            return None
+        condition, box = apply("and", *(self._parts[name] for name in core)), limits_of_box(self._space, lo, hi)
+        steps: list[Step] = []
+        waiting: list[tuple[list[Limit], Point | None]] = [([], None)]  # each with a solution, if one is known
+        while waiting and len(steps) < _MOST_STEPS:
+            self._budget.tick()
+            limits, point = waiting.pop()
+            case = Case(self._space, [*box, *limits])
+            if (point := point or self._solution([*limits, *box])) is None:
+                steps.append(["farkas", self._multipliers([*limits, *box])[: len(limits)]])
+            elif (truth := case.truth(condition)).value is False:
+                steps.append(["false"])
+            elif split := truth.split or split_around(case, [*limits, *box], point):
+                weights = dict(split.weights)
+                steps.append(["split", [weights.get(column, 0) for column in range(len(lo))], split.most])
+                sides = opposite(self._space, split), split
+                waiting += [([*limits, side], point if side.holds_at(point) else None) for side in sides]
+            else:
+                return None
+        return None if waiting else steps
+
+    def _solution(self, limits: list[Limit]) -> Point | None:
+        """In real numbers."""
+        facts = []
+        for weights, most, strict in limits:
+            total = _weighted([(weight, self._names[column]) for column, weight in weights])
+            facts.append(f"({'<' if strict else '<='} {total} {smtlib.integer(most)})")
+        return self._reals.solve(self._names, facts)
+
+    def _multipliers(self, limits: list[Limit]) -> list[int]:
+        """For limits without a solution: times these, their sums cancel and leave 0 <= -1, or 0 < 0."""
+        names = [f"m{i}" for i in range(len(limits))]
+        by_column: list[list[tuple[int, str]]] = [[] for _ in self._names]
+        for limit, name in zip(limits, names, strict=True):
+            for column, weight in limit.weights:
+                by_column[column].append((weight, name))
+        total = _weighted([(limit.most, name) for limit, name in zip(limits, names, strict=True)])
+        strict = _weighted([(1, name) for limit, name in zip(limits, names, strict=True) if limit.strict])
+        facts = [f"(<= 0 {name})" for name in names] + [f"(= {_weighted(terms)} 0)" for terms in by_column]
+        found = self._reals.solve(names, [*facts, f"(<= {total} 0)", f"(= (- {strict} {total}) 1)"])
+        if found is None:
+            raise InternalError("Z3 found limits to have neither a solution nor multipliers. Please report this.")
+        denominator = math.lcm(*(multiplier.denominator for multiplier in found))
+        return [int(multiplier * denominator) for multiplier in found]
+
+
+def _weighted(terms: list[tuple[int, str]]) -> str:
+    return smtlib.joined("+", [f"(* {smtlib.integer(weight)} {name})" for weight, name in terms], "0")
