@@ -27,7 +27,8 @@ class Group:
     def __init__(self, columns: list[int], bad: Condition, noise: Noise, tick: Tick) -> None:
         self.bad, self.space, self.beyond = bad, noise.space, noise.total + 1
         self.own = np.isin(np.arange(len(self.space.factors)), columns)
-        alone, true, count = Cells.whole(self.space), [np.zeros(0, self.space.rank_type)], 0
+        alone, count = Cells.whole(self.space), 0
+        true: list[Array] = [np.zeros(0, self.space.rank_type)]
         alone.hi[0, ~self.own] = 0
         for _, states in states_in(alone, self, tick):
             require((count := count + len(states)) <= _MOST_LISTED, "a group has too many states")

@@ -28,7 +28,7 @@ class Group:
     def distances(self, seen: States) -> Ints:
         """The least that a misreading uses of the total in these factors. More than the total, if there is none."""
         space = self.noise.space
-        strides = np.array([space.strides[column] for column in self.columns], space.rank_type)
+        strides: Ranks = np.array([space.strides[column] for column in self.columns], space.rank_type)
         places, near = locate(self.ranks, seen[:, self.columns].astype(space.rank_type, copy=False) @ strides)
         found = np.full(len(seen), self.noise.total + 1)
         found[near] = self.used[places[near]]
@@ -47,7 +47,8 @@ def groups_of(bad: Expression, noise: Noise, most: int, tick: Tick) -> list[Grou
 
 def _group(part: Expression, box: Cells, noise: Noise, most: int, tick: Tick) -> Group:
     space, columns, patience = noise.space, sorted(part.root.columns), Patience(tick)
-    true, count = [np.zeros(0, space.rank_type)], 0
+    true: list[Ranks] = [np.zeros(0, space.rank_type)]
+    count = 0
     for _, states in states_in(Frame(space), box, part, patience):
         if (count := count + len(states)) > most:
             raise TooHard
