@@ -54,7 +54,7 @@ class Cuts:
         fault = "a cut cell is malformed"
         require(entry[0] == "cut" and len(entry) > 2 and list_of(entry[1:], list), fault)
         spans, slabs = entry[1], entry[2:]
-        require(list_of(spans, int) and len(spans) == self.spans.shape[1], fault)
+        require(list_of(spans, int) and len(spans) == len(self.spans[row]), fault)
         require((top := sum(map(abs, spans))) <= MOST_LEVELS, "a cut cell has too many levels")
         self.spans[row], before = spans, -1
         for slab in slabs:
