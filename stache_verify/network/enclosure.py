@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from stache_verify.network.graph import Network, Node, add_to
+from stache_verify.network.hull import Ball, Hull
 from stache_verify.network.operations import Activation, Affine, Elementwise, Lines, Range, joined
 from stache_verify.network.rounding import LARGEST, OWN_ROUNDING, UNIT
 from stache_verify.space.arrays import Floats, Ints, Mask
@@ -25,9 +26,9 @@ _ROWS = 1024  # bounded at a time, so that the arrays stay in the processor's ca
 # arrays to the system, and the page faults take as long as the arithmetic.
 np.empty(3 << 20)
 
-Slopes = dict[
-    Node, Floats
-]  # for each claim and each entry of an activation: the slope of its line, or NaN for the usual
+# For each claim and each entry of an activation: the slope of its line, or NaN for the usual. A negative number is the
+# share of its ceiling that is taken from the hull.
+Slopes = dict[Node, Floats]
 
 
 class InputSets(Protocol):
@@ -99,16 +100,17 @@ class Value:
 class Enclosure:
     """With `backward`, the range of each operand that bends is bounded as a claim is, from the third activation on.
 
-    Before that, the forward range is nearly as good.
+    Before that, the forward range is nearly as good. With a `ball`, the hull narrows ranges too.
     """
 
-    def __init__(self, network: Network, sets: InputSets, backward: bool = False) -> None:
+    def __init__(self, network: Network, sets: InputSets, backward: bool = False, ball: Ball | None = None) -> None:
         self.network, self.sets, self._backward = network, sets, backward
         self.finite: Mask = np.ones(len(sets.base), bool)  # where no float32 value can overflow
-        self.values = {network.nodes[0]: self._input()}
+        self.values = {network.nodes[0]: (first := self._input())}
+        self.hull = ball and Hull(ball, network.nodes[0], first.base, first.forms, first.radius)
         for node in network.nodes[1:]:
             if isinstance(node.operation, Affine):
-                self.values[node] = self._affine(node.operation, [self.values[o] for o in node.operands])
+                self.values[node] = self._affine(node, node.operation)
             elif isinstance(node.operation, Elementwise):
                 self.values[node] = self._elementwise(node, node.operation)
         self.output = self.values[network.output]
@@ -161,9 +163,9 @@ class Enclosure:
         error = OWN_ROUNDING * scale
         return Value(base, self.sets.forms, error, span.low - error, span.high + error, span.size, scale, error)
 
-    def _affine(self, step: Affine, operands: list[Value]) -> Value:
+    def _affine(self, node: Node, step: Affine) -> Value:
         def of_operands(name: str) -> Floats:
-            return joined([getattr(operand, name) for operand in operands])
+            return joined([getattr(self.values[operand], name) for operand in node.operands])
 
         base, forms = step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight)
         radius, (fall, rise) = of_operands("radius") @ step.sizes.T, self.sets.box_range(forms)
@@ -172,6 +174,8 @@ class Enclosure:
         error += OWN_ROUNDING * terms * (of_operands("scale") @ step.sizes.T + np.abs(step.bias))
         self.finite &= error.max(axis=1) < LARGEST * UNIT / self.network.stretch
         radius += error
+        if self.hull:
+            self.hull.through_affine(node, step, error)
         span = Range(base - fall - radius, base + rise + radius)
         if step.exact:  # a copy keeps what is known of its source, such as that a ReLU is not negative
             low, high = of_operands("low"), of_operands("high")
@@ -185,6 +189,8 @@ class Enclosure:
         for operand in node.operands:
             if self.sets.has_ball:
                 self._narrow_by_ball(self.values[operand], step.bends(*ranges))
+            if self.hull:
+                self._narrow_by_hull(self.hull, operand, step.bends(*ranges))
             if self._backward and self._is_deep(operand):
                 self._narrow_backward(operand, step.bends(*ranges))
         (slopes, below, above, floors), error = step.lines(*ranges), step.error(*ranges)
@@ -192,6 +198,8 @@ class Enclosure:
         scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
         own = 16 * OWN_ROUNDING * scale
         lines, (low, high) = Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges)
+        if self.hull:
+            self.hull.through_lines(node, lines, step.bends(*ranges), error)
         span = Range(low - error - own, high + error + own)
         self.finite &= span.size.max(axis=1) < LARGEST / self.network.stretch
         first, *others = (v.forms * slope[:, None] for v, slope in pairs)
@@ -205,6 +213,11 @@ class Enclosure:
         base, radius = value.base[place], value.radius[place]
         value.low[place] = np.maximum(value.low[place], base - radius - self.sets.fall(rows, coefficients))
         value.high[place] = np.minimum(value.high[place], base + radius + self.sets.fall(rows, -coefficients))
+
+    def _narrow_by_hull(self, hull: Hull, node: Node, wanted: Mask) -> None:
+        value, place = self.values[node], np.nonzero(wanted)
+        low, high = hull.span(node, *place)
+        value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], high)
 
     def _narrow_backward(self, node: Node, wanted: Mask) -> None:
         """Sets with about as many such entries go together, filled up with entries that stay as they are."""
@@ -227,7 +240,7 @@ class Enclosure:
         self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
         """As `Least`, for (sets, sums, width) weights. With `chosen` slopes there is one sum for each set."""
-        pending = {start: weights}
+        pending, planes = {start: weights}, []
         bound: Floats = np.zeros(weights.shape[:2])
         for node in reversed(self.values):
             if node not in pending:
@@ -239,11 +252,16 @@ class Enclosure:
                 bound += weights @ node.operation.bias
                 add_to(pending, node.shares(_times(weights, node.operation.weight)))
             elif chosen and node in chosen:
-                slopes, offsets = self.line(node, rows, weights[:, 0] > 0, chosen[node])
+                numbers = chosen[node]
+                if self.hull and (hulled := numbers < 0).any():
+                    taken = np.where(hulled, -numbers, 0) * np.minimum(weights[:, 0], 0)
+                    planes.append(self.hull.ceilings(node, rows, taken))
+                    weights, numbers = weights - taken[:, None], np.where(hulled, np.nan, numbers)
+                slopes, offsets = self.line(node, rows, weights[:, 0] > 0, numbers)
                 part = weights[:, 0] * slopes
                 if signs is not None:
                     offsets, fixed = np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0)
-                    part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(chosen[node]))
+                    part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(numbers))
                 bound += _dot(weights, offsets)
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
@@ -257,8 +275,11 @@ class Enclosure:
         weights, forms = pending[self.network.nodes[0]], self.sets.forms
         coefficients = _times(weights, forms[0].T) if len(forms) == 1 else weights @ forms[rows].transpose(0, 2, 1)
         coefficients = coefficients.reshape(bound.size, forms.shape[1])
-        falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients).reshape(bound.shape)
-        return bound + _dot(weights, self.sets.base[rows]) - falls, coefficients, pending
+        if self.hull and planes:
+            falls = -self.hull.least(rows, sum(planes, self.hull.plane_of(rows, coefficients)))
+        else:
+            falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients)
+        return bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending
 
 
 def _dot(weights: Floats, vectors: Floats) -> Floats:

@@ -19,7 +19,7 @@ from tests.benchmarks.harness import metered
 from tests.benchmarks.peers import SOLVERS
 from tests.benchmarks.problem import Problem, moves_within, radius_by
 
-SEARCH_ONLY = {"region": False, "cross_check": False, "attribution": False}
+SEARCH_ONLY = {"region": False, "cross_check": False, "attribution": False, "figures": False}
 _BATCHES = (128, 256, 512, 1024, 2048, 4096, 16384)
 _WARM_UP = Untrained(3, 4, "0.01")
 

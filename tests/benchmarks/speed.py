@@ -17,9 +17,9 @@ from stache_verify import Domain, Factor, explain, load_policy, prove
 from stache_verify.policies.preprocessing.normalize import read_statistics
 from tests.benchmarks.cases import SEED, Folders, Untrained, random_states, sequential
 from tests.benchmarks.markdown import table, verdict
+from tests.benchmarks.measures import SEARCH_ONLY
 
 _HARDEST = ("ACASXU_run2a_3_3_batch_2000.onnx", "prop_2.vnnlib")
-_RADIUS_ONLY = {"region": False, "cross_check": False, "attribution": False, "figures": False}
 
 
 def timed(task, *arguments, **options):
@@ -51,7 +51,7 @@ def acas(shared):
 def factors(shared):
     for count, wanted in ((32, 4), (64, 3)):
         source = Untrained(count, 64)
-        runs = [timed(explain, *source.load(), state, time=60, **_RADIUS_ONLY) for state in random_states(source, 4)]
+        runs = [timed(explain, *source.load(), state, time=60, **SEARCH_ONLY) for state in random_states(source, 4)]
         exact = sum(result.status == "proved" for result, _ in runs)
         each = (
             f"{r.radius} in {s:.1f} s" if r.status == "proved" else f"{r.radius_at_least} to {r.radius_at_most}"
@@ -62,7 +62,7 @@ def factors(shared):
 
 def far_state(shared):
     source = Folders(shared / "policies", shared / "cases/domains").stored("cartpole-dqn.zip", "cartpole-fine")
-    result, seconds = timed(explain, *source.load(), random_states(source, 2)[1], time=120, **_RADIUS_ONLY)
+    result, seconds = timed(explain, *source.load(), random_states(source, 2)[1], time=120, **SEARCH_ONLY)
     found = f"radius {result.radius_at_least} to {result.radius_at_most} in {seconds:.0f} s"
     yield "the CartPole DQN's farthest seeded state", found, "exact", verdict(result.status == "proved")
 

@@ -23,20 +23,25 @@ from tests.bounds.test_claims import CUBE, STATES
 from tests.worlds import by_definition, eager_bounds, network, stated
 
 
-class Cube:
-    """A seeded network on the whole cube, and one linear claim whose least value is exactly 0."""
+def distances(codes, centre):
+    return np.abs(codes - centre)
 
-    def __init__(self, seed, activation):
+
+class Cube:
+    """A seeded network on the cube or on a ball in it, and one linear claim whose least value there is exactly 0."""
+
+    def __init__(self, seed, activation, centre=None, radius=0):
         module, self.frame = network(seed, 3, activation), Frame(CUBE.space)
         self.wiring = prepare([module], CUBE, {}).oracle.wiring()
         weights = np.random.default_rng(seed).normal(size=(1, 3))
-        outputs = module(torch.tensor(CUBE.space.floats(STATES), dtype=torch.float32)).detach().numpy()
+        states = STATES if centre is None else STATES[distances(STATES, centre).sum(axis=1) <= radius]
+        outputs = module(torch.tensor(CUBE.space.floats(states), dtype=torch.float32)).detach().numpy()
+        self.moves = Moves(*self.frame.whole.box, distances, centre, np.array([radius]))
         self.claim = np.zeros(1, np.int64), weights, -(outputs @ weights.T).min(axis=0)
         self.units = 6 * (1 + seed % 3)
 
     def slack(self, hints):
-        moves = Moves(*self.frame.whole.box)
-        return kernel.slack(self.wiring.plain(), moves, kernel.Claims(*self.claim), [hints], lambda: None)[0]
+        return kernel.slack(self.wiring.plain(), self.moves, kernel.Claims(*self.claim), [hints], lambda: None)[0]
 
 
 @st.composite
@@ -45,7 +50,7 @@ def trees(draw, units, splits, fixed=()):
     if splits and draw(st.booleans()):
         unit = draw(st.sampled_from(free))
         return [unit, *(step for _ in "01" for step in draw(trees(units, splits - 1, (*fixed, unit))))]
-    slopes = draw(st.dictionaries(st.sampled_from(free), st.floats(0, 1)))
+    slopes = draw(st.dictionaries(st.sampled_from(free), st.floats(-1, 1)))
     multipliers = {unit: draw(st.floats(0, 3) | st.floats(0, 1e12)) for unit in fixed}
     return [[part for pair in (slopes | multipliers).items() for part in pair]]
 
@@ -55,6 +60,21 @@ def test_no_hints_prove_a_claim_that_fails_in_one_state(seed, activation, backwa
     cube = Cube(seed, activation)
     hints = {"cases": [data.draw(trees(cube.units, 4 if activation == "ReLU" else 0))]}
     assert cube.slack(hints | {"ranges": "backward"} if backward else hints) <= 0
+
+
+@given(st.integers(0, 9999), st.sampled_from(["ReLU", "ReLU", "Tanh", "Hardtanh"]), st.integers(0, 12), st.data())
+def test_nor_does_the_hull_in_a_ball(seed, activation, radius, data):
+    cube = Cube(seed, activation, STATES[seed % len(STATES)], radius)
+    shares = [[part for unit in range(cube.units) for part in (unit, -1)]]
+    tree = data.draw(st.just(shares) | trees(cube.units, 4 if activation == "ReLU" else 0))
+    assert cube.slack({"hull": True, "cases": [tree]}) <= 0
+
+
+def test_the_hull_raises_the_bound_in_a_ball_and_is_refused_in_a_box():
+    cubes = [Cube(seed, "ReLU", np.array([4, 4, 4]), 4) for seed in range(20)]
+    assert max(cube.slack({"hull": True}) - cube.slack({}) for cube in cubes) > 0.01
+    with pytest.raises(ValueError, match="needs a ball"):
+        Cube(0, "ReLU").slack({"hull": True})
 
 
 @pytest.mark.parametrize("activation", ["ReLU", "Tanh"])

@@ -1,6 +1,6 @@
 """Lower bounds on linear claims about a graph's outputs, over cells and for any float32 run.
 
-The steps B1 to B6 are those of docs/internals/soundness.md. All arithmetic is float64.
+The steps B1 to B7 are those of docs/internals/soundness.md. All arithmetic is float64.
 """
 
 from collections.abc import Callable
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .hints import Hints, as_arrays, cases_of, wants_backward
+from .hints import Hints, as_arrays, cases_of, switches
+from .hull import Hull
 from .moves import Array, Graph, Moves
 from .operations import RULES, TINY, UNIT, Node, Strip, strip_of
 from .reading import Each, Tick
@@ -90,13 +91,15 @@ class Enclosure:
 
     def __init__(self, graph: Graph, moves: Moves, hints: list[Hints]) -> None:
         self.graph, self.moves, self.hints = graph, moves, hints
-        self.backward = np.array([wants_backward(hint) for hint in hints])
+        self.backward, self.hulled = np.array([switches(hint) for hint in hints]).reshape(-1, 2).T
         self.nodes: list[Node] = [{}, *graph["nodes"]]
         self.finite = np.ones(len(moves), bool)  # where no float32 value can overflow
         self.errors: dict[int, Array] = {}  # of the input and of each affine node
         self.strips: dict[int, Strip] = {}  # of each other node, with its error inside
         self.values = [self._input()]
         self.finite &= (self.values[0].size < 2.0**128 - 2.0**103).all(axis=1)  # or its cast does
+        start = self.values[0].base, self.errors[0]
+        self.hull = Hull(graph, moves, *start) if self.hulled.any() else None
         for node in graph["nodes"]:
             step = self._affine if node["operation"] == "affine" else self._elementwise
             self.values.append(step(node))
@@ -142,6 +145,8 @@ class Enclosure:
             error += _rounding(node, sizes, x.size, largest, self.graph["stretch"])
         self.finite &= (error < LARGEST * UNIT / self.graph["stretch"]).all(axis=1)
         self.errors[len(self.values)], radius = error, radius + error
+        if self.hull:
+            self.hull.affine(node, error)
         low, high = base - fall - radius, base + rise + radius
         if node["exact"]:  # a copy keeps the range of its source
             middle = (x.low + x.high) / 2 @ weight.T + node["bias"]
@@ -164,6 +169,8 @@ class Enclosure:
         error = strip.error + 16 * OWN * scale
         below, above = strip.below - error, strip.above + error
         self.strips[len(self.values)] = strip._replace(below=below, above=above)
+        if self.hull:
+            self.hull.elementwise(node, self.strips[len(self.values)], rule.bends(node, *ranges))
         low, high = strip.image[0] - error, strip.image[1] + error
         size = np.maximum(-low, high)
         self.finite &= (size < LARGEST / self.graph["stretch"]).all(axis=1)
@@ -173,7 +180,7 @@ class Enclosure:
         return Value(base, sum(others, first), radius, low, high, size, scale + strip.error)
 
     def _narrow(self, index: int, wanted: Callable[[], Array]) -> None:
-        """B2. Ranges that matter are narrowed in place: by the ball and, if hinted, as in B4."""
+        """B2. Ranges that matter are narrowed in place: by the ball and as the hints say."""
         x = self.values[index]
         if self.moves.slack is not None:
             rows, units = place = np.nonzero(wanted())
@@ -181,6 +188,10 @@ class Enclosure:
             fall, rise = (self.moves.fall(self.graph, rows, sign * forms) for sign in (1, -1))
             x.low[place] = np.maximum(x.low[place], x.base[place] - x.radius[place] - fall)
             x.high[place] = np.minimum(x.high[place], x.base[place] + x.radius[place] + rise)
+        if self.hull:
+            place = np.nonzero(wanted() & self.hulled[:, None])
+            low, high = self.hull.ends(index, *place)
+            x.low[place], x.high[place] = np.fmax(x.low[place], low), np.fmin(x.high[place], high)
         if self.backward.any() and sum(earlier < index for earlier in self.strips) >= 2:
             self._narrow_backward(index, wanted() & self.backward[:, None])
 
@@ -204,6 +215,7 @@ class Enclosure:
         `weights` has several such sums for each of the cells `rows`.
         """
         pending, least = {start: weights}, np.zeros(weights.shape[:2])
+        planes = []
         while index := max(pending):
             node, weights = self.nodes[index], pending.pop(index)
             if node["operation"] == "affine":
@@ -214,7 +226,13 @@ class Enclosure:
                 before = _times(weights, node["weight"])
                 parts = np.split(before, ends[:-1], axis=2) if len(ends) > 1 else [before]
             elif chosen and index in chosen:
-                gain, part = self._in_case(index, rows, weights[:, 0], *chosen[index])
+                signs, numbers = chosen[index]
+                taken = np.where(numbers < 0, -numbers, 0) * np.minimum(weights[:, 0], 0)
+                if self.hull and taken.any():  # B7. This part of the weights goes to upper planes
+                    planes.append(self.hull.ceilings(index, rows, taken))
+                    weights = weights - taken[:, None]
+                numbers = np.where(numbers < 0, np.nan, numbers)
+                gain, part = self._in_case(index, rows, weights[:, 0], signs, numbers)
                 least, parts = least + gain[:, None], [part[:, None]]
             else:
                 strip, down = self.strips[index], np.minimum(weights, 0)
@@ -231,6 +249,8 @@ class Enclosure:
         forms = _times(weights, self.graph["matrix"].T).reshape(
             least.size, len(self.graph["matrix"])
         )
+        if self.hull and planes:
+            return least + self.hull.least(rows, sum(planes), forms)[:, None]
         falls = self.moves.fall(self.graph, np.repeat(rows, least.shape[1]), forms)
         return least - falls.reshape(least.shape)
 

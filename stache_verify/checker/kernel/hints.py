@@ -3,8 +3,8 @@
 `cases` has an entry for each of the cell's claims: null, or a tree in preorder. A whole number
 there is a ReLU unit, and is followed by the case in which it is off, then that in which it is on.
 So the leaves leave no case out. A leaf is a list unit, number, unit, number, ...: a multiplier for
-a unit that the case fixes, and a slope for any other. Units count through the graph's nodes that
-are not affine.
+a unit that the case fixes, and for any other a slope or, if negative, the share of its ceiling
+that comes from the hull. Units count through the graph's nodes that are not affine.
 """
 
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ class Case(NamedTuple):
     numbers: dict[int, float]
 
 
-def wants_backward(hints: Hints) -> bool:
-    _require(hints.keys() <= {"ranges", "cases"}, "a cell has an unknown hint")
-    _require(hints.get("ranges", "backward") == "backward", "a cell has an unknown hint")
-    return "ranges" in hints
+def switches(hints: Hints) -> tuple[bool, bool]:
+    """Whether hidden ranges are narrowed by a backward pass, and whether by the hull."""
+    known = hints.get("ranges", "backward") == "backward" and hints.get("hull", True) is True
+    _require(known and hints.keys() <= {"ranges", "hull", "cases"}, "a cell has an unknown hint")
+    return "ranges" in hints, "hull" in hints
 
 
 def cases_of(hints: Hints, claims: int, is_relu: Any) -> Iterator[tuple[int, Case]]:
@@ -50,8 +51,8 @@ def _case(signs: dict[int, int], leaf: list[Any], units: int) -> Case:
     _require(len(leaf) % 2 == 0, "a case has a unit without a number")
     for unit, number in zip(leaf[::2], leaf[1::2], strict=True):
         _require(type(unit) is int and 0 <= unit < units, "a case names an unknown unit")
-        most = _LARGEST_MULTIPLIER if unit in signs else 1
-        _require(type(number) in (int, float) and 0 <= number <= most, "a hint is out of range")
+        least, most = (0, _LARGEST_MULTIPLIER) if unit in signs else (-1, 1)
+        _require(type(number) in (int, float) and least <= number <= most, "a hint is out of range")
     return Case(signs, dict(zip(leaf[::2], leaf[1::2], strict=True)))
 
 

@@ -81,7 +81,7 @@ class Attempt:
 
     def hints(self, closed: Mask) -> Array:
         """For each closed cell, as JSON text. Claims are in the order of their cells and remedies, as in the kernel."""
-        usual = {"ranges": "backward"} if self.bounded.backward else {}
+        usual = self.bounded.hints
         texts, held = [json.dumps(usual)] * len(closed), self._held()
         for row in {int(self.claims.rows[claim]) for claim in self.cases}.intersection(np.flatnonzero(closed).tolist()):
             own = held[self.claims.rows[held] == row].tolist()

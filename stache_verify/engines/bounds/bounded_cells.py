@@ -13,9 +13,10 @@ _SPARE = 2.0**-34  # of the outputs' scale: a claim must hold by this much, as t
 
 
 class BoundedCells:
-    def __init__(self, frame: Frame, wiring: Wiring, cells: Cells, backward: bool) -> None:
-        self.cells, self.geometry, self.backward = cells, Geometry(frame, wiring, cells), backward
-        self.enclosure = Enclosure(wiring.network, self.geometry, backward)
+    def __init__(self, frame: Frame, wiring: Wiring, cells: Cells, backward: bool, hull: bool = False) -> None:
+        self.cells, self.geometry = cells, Geometry(frame, wiring, cells)
+        self.enclosure = Enclosure(wiring.network, self.geometry, backward, self.geometry.ball() if hull else None)
+        self.hints = ({"ranges": "backward"} if backward else {}) | ({"hull": True} if self.enclosure.hull else {})
 
     def typical_outputs(self) -> Floats:
         """In the middle of each cell or, in a ball, at its state nearest to the centre."""

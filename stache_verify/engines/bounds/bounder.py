@@ -49,7 +49,7 @@ class Bounder:
     def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
-            attempt = Attempt(BoundedCells(self.frame, self.wiring, cells, self._backward), threats)
+            attempt = Attempt(BoundedCells(self.frame, self.wiring, cells, self._backward, self.splits_relus), threats)
             attempt.tune_slopes()
             if self.splits_relus:
                 attempt.split_relus(tick)

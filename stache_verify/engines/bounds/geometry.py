@@ -6,6 +6,7 @@ distance, and the cell's slack limits the total cost: a knapsack, whose fraction
 
 import numpy as np
 
+from stache_verify.network.hull import Ball, knapsack
 from stache_verify.network.wiring import Wiring
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.cells import Cells, Frame
@@ -63,7 +64,7 @@ class Geometry:
         gains, costs, _ = self._items(rows, coefficients)
         if self.slack is None:
             return gains.sum(axis=1)
-        gains, shares, _ = self._knapsack(rows, gains, costs)
+        gains, shares, _ = knapsack(gains, costs, self.slack[rows])
         return np.einsum("ij,ij->i", gains, shares)
 
     def minimiser(self, rows: Ints, coefficients: Floats) -> States:
@@ -71,7 +72,7 @@ class Geometry:
         gains, costs, targets = self._items(rows, coefficients, aim=True)
         shares = np.ones(gains.shape)
         if self.slack is not None:
-            _, ordered, order = self._knapsack(rows, gains, costs)
+            _, ordered, order = knapsack(gains, costs, self.slack[rows])
             np.put_along_axis(shares, order, ordered, axis=1)
         shares[gains <= 0] = 0
         shares[:, len(self.wiring.linear) :] //= 1
@@ -91,9 +92,16 @@ class Geometry:
             moves.append(codes[self.lo[row, column] : self.hi[row, column] + 1] - codes[self.nearest[row, column]])
             costs.append(np.full(len(moves[-1]), self.up_cost[row, column]))
             owners.append(np.full(len(moves[-1]), number))
-        kept = np.vstack(moves).any(axis=1)
-        groups = np.concatenate(owners)[kept] == np.arange(len(self.wiring.tabled))[:, None]
-        return np.vstack(moves)[kept], np.concatenate(costs)[kept], groups.astype(float)
+        groups = np.concatenate(owners) == np.arange(len(self.wiring.tabled))[:, None]
+        return np.vstack(moves), np.concatenate(costs), groups.astype(float)
+
+    def ball(self) -> Ball | None:
+        """For the hull, which needs every factor to be a linear input. Its moves are those of `unit_moves`."""
+        if self.slack is None or self.wiring.tabled:
+            return None
+        pairs = (-self.down, self.up), (self.down_cost, self.up_cost)
+        steps, costs = (np.hstack([side[:, self.wiring.linear] for side in pair]) for pair in pairs)
+        return Ball(steps, costs, self.slack)
 
     def state_after(self, row: int, moves: Floats) -> States:
         """The state of a cell's box that is nearest to where some moves of the features lead."""
@@ -131,12 +139,3 @@ class Geometry:
         codes = np.arange(table.shape[1])
         inside = (self.lo[rows, column, None] <= codes) & (codes <= self.hi[rows, column, None])
         return (table - table[np.arange(len(rows)), self.nearest[rows, column], None]) * inside[:, :, None]
-
-    def _knapsack(self, rows: Ints, gains: Floats, costs: Floats) -> tuple[Floats, Floats, Ints]:
-        """The gains by falling rate, the share of each that the slack pays for, and that order."""
-        free = costs == 0
-        order = np.argsort(np.where(free, -np.inf, -gains / (costs + free)), axis=1)
-        flat = order + np.arange(0, gains.size, gains.shape[1])[:, None]
-        gains, costs = gains.ravel()[flat], costs.ravel()[flat]
-        left = self.slack[rows, None] - np.cumsum(costs, axis=1)  # type: ignore[index]
-        return gains, np.clip(1 + left / np.maximum(costs, 0.5), 0, 1), order

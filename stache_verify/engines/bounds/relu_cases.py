@@ -5,6 +5,7 @@ is too low, the ReLU that is most to blame is fixed, first off and then on. HiGH
 closed case are only hints, from which the bound is computed again, as the kernel will compute it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,7 +97,9 @@ class Relaxation:
 
 
 class CaseSearch:
-    """For each open ReLU y of z there are three rows: y >= z; y <= its chord; and y <= z, which holds once it is on."""
+    """For each open ReLU y of z there are rows: y >= z; y <= z, which holds once it is on; and until it is fixed, y is
+    under its chord and, in a ball, under the hull.
+    """
 
     def __init__(self, relaxation: Relaxation, weights: Floats, constant: float) -> None:
         self.relaxation, self.weights, self.constant = relaxation, weights, constant
@@ -105,6 +108,12 @@ class CaseSearch:
         self.y = np.concatenate([variables for *_, variables in relaxation.relus]).astype(np.int32)
         self.chord = relaxation.of_relus(lambda node: values[node].lines.slopes[0][row])  # type: ignore[union-attr]
         self.above = relaxation.of_relus(lambda node: values[node].lines.above[row])  # type: ignore[union-attr]
+        self.ceilings = [self.z * self.chord]  # as linear forms
+        self.ceilings[0][-1] += self.above
+        if hull := relaxation.enclosure.hull:
+            planes, forms = relaxation.of_relus(lambda node: hull.upper[node][row]), np.zeros(self.z.shape)
+            forms[: len(planes) - 1], forms[-1] = planes[1:], planes[0]
+            self.ceilings.append(forms)
         objective = relaxation.forms[relaxation.enclosure.network.output] @ weights
         self.unit = max(np.abs(objective[:-1]).max(), 1e-300)
         self.enough = _ROUNDING * float(np.abs(weights) @ relaxation.enclosure.output.scale[row]) / self.unit
@@ -126,7 +135,7 @@ class CaseSearch:
             solution, status = self.highs.getSolution(), self.highs.getModelStatus()
             if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
                 return Outcome(None, worst, solved)
-            duals = np.array(solution.row_dual[: 3 * len(self.y)]).reshape(3, -1)
+            duals = np.array(solution.row_dual[: (2 + len(self.ceilings)) * len(self.y)]).reshape(-1, len(self.y))
             if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
                 self._close(leaves, duals, np.array(solution.col_dual)[self.y])
                 if not waiting:
@@ -134,9 +143,10 @@ class CaseSearch:
                 continue
             point = np.array(solution.col_value)
             point[-1] = 1  # in place of the penalty's variable
-            blame = -duals[1] * self.above  # what each chord costs the bound (Bunel et al. 2020)
-            if blame.max() <= 0:  # no chord costs anything at the margin, yet the point may still lean on one
-                blame = np.where(self.signs == 0, point[self.y] - np.maximum(point @ self.z, 0), 0)
+            excess = np.where(self.signs == 0, point[self.y] - np.maximum(point @ self.z, 0), 0)
+            blame = -duals[2:].sum(axis=0) * excess  # what the bound loses where each ceiling is above its ReLU
+            if blame.max() <= 0:  # no ceiling costs anything at the margin, yet the point may still lean on one
+                blame = excess
             if self._fails_at(point) or blame.max() <= 0:
                 shares = point[: len(relaxation.moves)]
                 worst, nearer = shares @ relaxation.moves, shares @ relaxation.costs - 1
@@ -153,14 +163,13 @@ class CaseSearch:
     def _program(self, costs: Floats, offset: float) -> Any:
         relaxation, count = self.relaxation, len(self.y)
         picks, ones, none = np.eye(len(costs))[self.y], np.ones((count, 1)), np.full(count, np.inf)
-        gap, under_chord = picks - self.z[:-1].T, picks - (self.z[:-1] * self.chord).T
+        gap, under = picks - self.z[:-1].T, [[picks - ceiling[:-1].T, 0 * ones] for ceiling in self.ceilings]
         limits = np.zeros((len(relaxation.groups) + 1, len(costs) + 1))
         limits[:, : len(relaxation.moves)] = np.vstack((relaxation.groups, relaxation.costs))
-        matrix = np.vstack((np.block([[gap, ones], [under_chord, 0 * ones], [gap, -ones]]), limits))
+        matrix = np.vstack((np.block([[gap, ones], [gap, -ones], *under]), limits))
         room = [*np.ones(len(relaxation.groups)), np.inf if relaxation.slack is None else relaxation.slack]
-        self.chord_limits = self.above + self.chord * self.z[-1]
-        lower = np.concatenate((self.z[-1], -none, -none, np.full(len(room), -np.inf)))
-        upper = np.concatenate((none, self.chord_limits, none, room))
+        lower = np.append(self.z[-1], np.full(len(matrix) - count, -np.inf))
+        upper = np.concatenate((none, none, *(ceiling[-1] for ceiling in self.ceilings), room))
         highs = highspy.Highs()
         for name, value in (_OPTIONS | {"objective_bound": 2 * self.enough}).items():
             highs.setOptionValue(name, value)
@@ -176,8 +185,9 @@ class CaseSearch:
         for relu in np.flatnonzero(signs != self.signs).tolist():
             sign, count = signs[relu], len(self.y)
             self.highs.changeColBounds(self.y[relu], 0, 0 if sign < 0 else np.inf)
-            self.highs.changeRowBounds(count + relu, -np.inf, np.inf if sign else self.chord_limits[relu])
-            self.highs.changeRowBounds(2 * count + relu, -np.inf, self.z[-1, relu] if sign > 0 else np.inf)
+            self.highs.changeRowBounds(count + relu, -np.inf, self.z[-1, relu] if sign > 0 else np.inf)
+            for block, ceiling in enumerate(self.ceilings, 2):
+                self.highs.changeRowBounds(block * count + relu, -np.inf, np.inf if sign else ceiling[-1, relu])
         self.signs = signs
 
     def _fails_at(self, point: Floats) -> bool:
@@ -186,9 +196,11 @@ class CaseSearch:
         return bool(outputs @ self.weights + self.constant <= self.enough * self.unit)
 
     def _close(self, leaves: _Leaves, duals: Floats, reduced: Floats) -> None:
-        """The duals, as a multiplier for each fixed ReLU and a slope for each open one that enters positively."""
-        on_z, on_y = duals[0] + self.chord * duals[1] + duals[2], duals.sum(axis=0) + reduced
-        slopes = np.where(on_y > 1e-12, np.clip(on_z / np.maximum(on_y, 1e-12), 0, 1), np.nan)
+        """The duals, as a multiplier for each fixed ReLU and a slope or a share of the hull for each open one."""
+        on_z, on_y = duals[0] + duals[1] + self.chord * duals[2], duals.sum(axis=0) + reduced
+        hulled = np.clip(duals[3:].sum(axis=0) / np.minimum(duals[2:].sum(axis=0), -1e-12), 0, 1)
+        slopes = np.clip(on_z / np.maximum(on_y, 1e-12), 0, 1)
+        slopes = np.where(on_y > 1e-12, slopes, np.where(hulled > 0, -hulled, np.nan))
         multipliers = np.maximum(np.where(self.signs > 0, reduced, on_z), 0) * self.unit
         leaves.tree.append(None)
         leaves.signs.append(self.signs)
@@ -212,5 +224,6 @@ class CaseSearch:
         )
         if not (enclosure.least(claims, numbers, signs).bound > 1e-3 * self.enough * self.unit).all():
             return None
-        written = ([x for pair in zip(units.tolist(), row, strict=True) if pair[1] >= 0 for x in pair] for row in short)
+        pairs = (zip(units.tolist(), row, strict=True) for row in short)
+        written = ([x for pair in leaf if not math.isnan(pair[1]) for x in pair] for leaf in pairs)
         return [next(written) if step is None else int(units[step]) for step in leaves.tree]
