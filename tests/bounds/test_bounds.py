@@ -82,7 +82,8 @@ def test_scores_that_cross_by_a_millionth_in_one_state(at):
 
 def test_scores_that_only_touch_leave_the_whole_space_unchanged():
     result = explain(pyramid([5, 6, 7], 0), FINE, [1000] * 3, **QUICK)
-    assert result.radius is None and result.region.to_dict() == {"size": 2001**3, "boundary": 0, "complete": True}
+    whole = {"size": 2001**3, "size_at_most": 2001**3, "boundary": 0, "complete": True}
+    assert result.radius is None and result.region.to_dict() == whole
 
 
 def test_black_box_uses_no_bounds_and_gives_the_same_answer():

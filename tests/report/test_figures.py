@@ -84,7 +84,7 @@ def regions(draw):
     inside = (chance < draw(st.sampled_from([0.05, 0.9]))) | (states == seed).all(axis=1)
     inside = inside if ball is None else space.distance(states, seed) <= ball
     ranks = space.rank(states[inside & (ball is None)])
-    region = Region(int(inside.sum()), 0, False, Members(Frame(space, seed), ranks, ranks[:0], ball, (), 0))
+    region = Region(int(inside.sum()), 0, False, Members(Frame(space, seed), ranks, ranks[:0], ball, (), 0), space.size)
     return region, seed, states, inside, draw(st.permutations(range(len(sizes))))
 
 
@@ -111,7 +111,7 @@ def test_slices_agree_with_enumeration(case, chosen, shown, bins):
 def test_ticks_are_round_and_in_their_places():
     factor, seed = Factor.numerical("x", "-1.03", 2, "0.01"), np.array([100])
     space = Space([factor])
-    whole = Region(304, 0, True, Members(Frame(space, seed), seed[:0], seed[:0], 400, (), 0))
+    whole = Region(304, 0, True, Members(Frame(space, seed), seed[:0], seed[:0], 400, (), 0), 304)
     found = ticks(factor, Slicer(whole, seed, seed[None][:0], [0]).axis(0, 38), 4, stacked=False)
     assert [label for _, label in found] == ["-1", "0", "1", "2"]
     assert [position for position, _ in found] == [(code + 0.5) / 8 for code in (3, 103, 203, 303)]
