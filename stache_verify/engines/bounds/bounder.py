@@ -15,6 +15,7 @@ from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import Tick, no_limit
 
 MANY_FACTORS = 14  # from here on, ReLUs are split before factors are
+_IN_A_BALL, _RELUS_EACH = 8, 16  # where the hull helps, from so many factors on, with at most so many ReLUs for each
 _DEEP = 3  # activations in a network whose hidden ranges are worth a backward pass
 
 
@@ -41,7 +42,10 @@ class Bounder:
         steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
         activations = [step for step in steps if not isinstance(step, Clip) and not step.double]
         self._backward = len(activations) >= _DEEP
-        many = np.count_nonzero(np.subtract(*frame.whole.box)) >= MANY_FACTORS
+        factors = np.count_nonzero(np.subtract(*frame.whole.box))
+        relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
+        hulled = frame.centre is not None and not wiring.tabled
+        many = factors >= MANY_FACTORS or (hulled and factors >= max(_IN_A_BALL, relus / _RELUS_EACH))
         self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
         widest = max(node.width for node in wiring.network.nodes[1:])
         self.batch = 8 if self.splits_relus else int(np.clip(2**19 // (widest * len(wiring.matrix)), 8, 512))

@@ -19,7 +19,7 @@ from stache_verify.space.listing import Tick, TooHard, at_most, states_in
 
 # The most states that are queried, where bounds could be used:
 QUERIED_CELL = 128  # in one cell: about what two bounds cost
-_PROGRAM = 128  # times as many where a bound needs linear programs
+_PROGRAM = 32  # times as many where a bound needs linear programs
 QUERIED_STATES = 10_000  # in a ball, or in a property's scope
 _AWKWARD = 20  # times as many in a scope that boxes fit badly
 _SPARSE_BALL = 2_000_000  # in a ball of which few states are valid
