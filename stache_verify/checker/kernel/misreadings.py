@@ -48,7 +48,7 @@ class StableRows:
         """Which rows keep these actions. `splits` hints at how to cut their boxes."""
         codes = self._codes(rows)
         owners, low, high = self._leaves(codes, splits)
-        moves = Moves(self._moved(codes[owners], low), self._moved(codes[owners], high))
+        moves = Moves(self._end(codes[owners], low, -1), self._end(codes[owners], high, 1))
         if self.world.controls:
             least = self._within_amounts(
                 moves, *(end[owners] for end in outputs(self.graph, codes))
@@ -93,10 +93,11 @@ class StableRows:
         owners, low, high = map(np.concatenate, zip(*leaves, strict=True))
         return owners, low, high
 
-    def _moved(self, codes: Array, moves: Array) -> Array:
-        moved = codes.copy()
-        moved[:, self.columns] += moves * self.units
-        return moved
+    def _end(self, codes: Array, moves: Array, way: int) -> Array:
+        """Rounded outwards. A move may cancel its row, and leave a sum far below their errors."""
+        end, own, change = codes.copy(), codes[:, self.columns], moves * self.units
+        end[:, self.columns] = own + change + way * OWN * (np.abs(own) + np.abs(change))
+        return end
 
     def _leading(self, moves: Moves, actions: Array) -> Array:
         """For each box, a number that is positive only if each head keeps its action."""
