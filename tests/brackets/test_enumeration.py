@@ -179,3 +179,11 @@ def test_a_slab_is_counted_exactly(axes, data):
     states = np.array(list(itertools.product(*map(range, lengths))))
     levels = Counter((abs(spans) * np.where(spans > 0, states, lengths - 1 - states) // lengths).sum(1).tolist())
     assert slab.amounts()[0, 0] == slab.cover(states, states).sum() == sum(levels[n] for n in range(first, last + 1))
+
+
+def test_one_cut_follows_a_plane_across_short_and_long_factors():
+    """The action changes where 40 a + b passes 300.5, so 301 + 261 + ... + 61 states keep it."""
+    domain = Domain([Factor.numerical("a", 0, 6), Factor.numerical("b", 0, 598)], actions=2)
+    with eager_brackets():
+        region = explain(layers(([[0, 0], [40, 1]], [300.5, 0])), domain, (0, 0), gap=0.03, **PLAIN).region
+    assert region.members.bracket.cells == 1 and region.size <= 1267 <= region.size_at_most

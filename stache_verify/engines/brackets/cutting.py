@@ -147,6 +147,8 @@ class Cutter:
             lost = np.maximum(values[worst] - found.bound[worst] - extent / 2, 1e-300)
             levels = np.nan_to_num(_FINENESS * np.count_nonzero(rises, axis=1) * extent / lost)
             levels = levels.clip(_LEAST_LEVELS, _MOST_LEVELS) * way[rows]
+            # Levels are spread over a factor's whole width, which on a grid is one step more than from end to end.
+            rises = rises * self.slabs.frame()[1][rows] / np.maximum(bounded.geometry.hi - bounded.geometry.lo, 1)[rows]
             self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
             self.columns[rows] = _not_slender(bounded, rows, bounded.advice(claims, found, worst, loose)[1])
         if self.census.noise is None:
