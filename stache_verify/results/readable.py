@@ -15,6 +15,13 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:,.{digits}g}"
 
 
+def large(count: int, up: bool = False) -> str:
+    """From a billion on, four digits. They are rounded down unless `up`, so that a bound stays one."""
+    if count < 10**9:
+        return f"{count:,}"
+    return f"{Context(4, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(count):e}".replace("+", "")
+
+
 def reading(value: object) -> str:
     """A factor's value. A long one is rounded to six digits, all shown; a short one or a label stays as it is."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value):

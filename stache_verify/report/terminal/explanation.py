@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -10,6 +11,7 @@ from stache_verify.report.terminal.attribution import signed_bars
 from stache_verify.report.terminal.steps import plain
 from stache_verify.report.wording import actions, phrases
 from stache_verify.results.explanation import Explanation, Region
+from stache_verify.results.readable import large
 from stache_verify.results.sentences import counted
 
 _COUNTERFACTUALS = 10
@@ -45,9 +47,12 @@ def _bracket_rows(result: Explanation, region: Region) -> Iterator[tuple[str, Re
     if not (extents := phrases.extents(region)):
         return
     ranges = [f"{name} {reached}" for name, reached, _ in extents[:_FACTORS]]
-    yield "", f"  reaches {', '.join(ranges)}{', …' if len(extents) > _FACTORS else ''}"
-    for box in region.members.boxes:
-        yield "", f"  holds all of {box.text(result.context.domain.space)} ({box.size:,})"
+    lines = [f"reaches {', '.join(ranges)}{', …' if len(extents) > _FACTORS else ''}"]
+    lines += [
+        f"holds all of {box.text(result.context.domain.space)} ({large(box.size)})" for box in region.members.boxes
+    ]
+    for line in lines:
+        yield "", Padding(plain(line), (0, 0, 0, 2), expand=False)
 
 
 def _rows(result: Explanation) -> Iterator[tuple[str, RenderableType]]:

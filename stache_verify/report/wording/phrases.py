@@ -2,7 +2,7 @@
 
 from stache_verify.report.wording import actions
 from stache_verify.results.explanation import Counterfactual, Explanation, Region
-from stache_verify.results.readable import reading
+from stache_verify.results.readable import large, reading
 from stache_verify.results.sentences import counted, shares_text
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
@@ -55,7 +55,7 @@ def region_text(region: Region) -> str:
     if region.members.bracket is not None:
         frame = region.members.frame
         whole = frame.ball(frame.diameter)
-        sizes = f"from {region.size:,} to {region.size_at_most:,} states"
+        sizes = f"from {large(region.size)} to {large(region.size_at_most, up=True)} states"
         if region.size == region.size_at_most:
             sizes = counted(region.size, "state")
         grid = "the grid with those factors frozen" if frame.frozen else "the grid"

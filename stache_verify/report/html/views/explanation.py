@@ -26,6 +26,7 @@ from stache_verify.report.html.views.region_section import add_region
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording import actions, phrases
 from stache_verify.results.explanation import Counterfactual, Explanation, Flip
+from stache_verify.results.readable import large
 from stache_verify.space.numbers import exact_text
 
 _COUNTERFACTUALS = 100
@@ -83,17 +84,17 @@ def radius_figure(result: Explanation) -> str:
 def region_figure(result: Explanation) -> str:
     if (region := result.region) is None:
         return "not mapped"
-    if region.size < 10**12:
-        return f"{'' if region.complete else '≥ '}{region.size:,}"
-    digits = str(region.size)  # cut, not rounded, so that a lower bound stays one
-    return f"{'≈' if region.complete else '≥'} {digits[0]}.{digits[1:3]}e{len(digits) - 1}"
+    if not region.complete:
+        return f"≥ {large(region.size)}"
+    return f"{region.size:,}" if region.size < 10**12 else f"≈ {large(region.size)}"
 
 
 def _facts(result: Explanation) -> Content:
     count, region = result.counterfactual_count, result.region
     extent = None
     if region is not None:
-        extent = f"states; {region.boundary:,} on its boundary" if region.complete else "states; incomplete"
+        most = "incomplete" if region.members.bracket is None else f"at most {large(region.size_at_most, up=True)}"
+        extent = f"states; {f'{region.boundary:,} on its boundary' if region.complete else most}"
     return facts(
         ("Action", clip(result.action, 60), None if result.target is None else f"target: {result.target}"),
         ("Radius", radius_figure(result), "not settled" if count is None else "steps to a counterfactual"),
