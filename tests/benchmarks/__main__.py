@@ -17,7 +17,7 @@ os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL
 from stache_verify.runtime.files import write_atomically
 from tests.benchmarks import plot, tables
 from tests.benchmarks.cases import Absent, Folders
-from tests.benchmarks.sections import ROOT, SECTIONS
+from tests.benchmarks.sections import BOTH_CORES, ROOT, SECTIONS
 
 _PAGE, _PLOT = ROOT / "docs" / "internals" / "benchmarks.md", ROOT / "docs" / "images" / "scale.svg"
 _RESULTS = ROOT / "build" / "benchmarks"
@@ -31,9 +31,9 @@ def main():
     chosen = [name for name in SECTIONS if name in (options.sections or SECTIONS)]
     chosen = [] if options.redraw else chosen
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: _run(name, options, folder), [name for name in chosen if name != "audit"]))
-    if "audit" in chosen:  # alone, since it times two workers by the wall clock
-        _run("audit", options, folder)
+        list(pool.map(lambda name: _run(name, options, folder), [name for name in chosen if name not in BOTH_CORES]))
+    for name in (name for name in chosen if name in BOTH_CORES):
+        _run(name, options, folder)
     if not options.quick:
         _rewrite(
             {name: json.loads(path.read_text()) for name in SECTIONS if (path := folder / f"{name}.json").exists()}

@@ -34,7 +34,8 @@ _NAMED = {
 
 # How many visited states, and how many random ones.
 _PEER_POLICIES = ((("mountaincar-dqn.zip", "mountaincar"), 2, 1), (_CARTPOLE_DQN, 2, 3), (_LANDER_DQN, 2, 5))
-_PEER_NETWORKS = ((Untrained(4, 128), 2), (Untrained(8, 32), 3), (Untrained(8, 64), 3), (Untrained(32, 32), 1))
+_PEER_SHAPES = (4, 128), (8, 32), (8, 64), (16, 32), (32, 32), (32, 64), (64, 64)  # factors and width
+_PEER_NETWORKS = [(Untrained(*shape), 4) for shape in _PEER_SHAPES]
 
 
 def targets(folders, quick):
@@ -150,6 +151,16 @@ def plants(folders, quick):
     return _printed_by("plants", str(folders.policies.resolve()), *(["mountaincar-ppo"] if quick else []))
 
 
+def regions(folders, quick):
+    folders.stored(*_CARTPOLE_PPO)
+    places = (str(folder.resolve()) for folder in (folders.policies, folders.domains))
+    return _printed_by("regions", *places, *(["cartpole-ppo"] if quick else []))
+
+
+def threads(folders, quick):
+    return speed(folders, quick, "two_threads")
+
+
 def why(folders, quick):
     return _printed_by("why", *(["4", "8"] if quick else []))
 
@@ -161,10 +172,10 @@ def audit(folders, quick):
     return _printed_by("audit", str(folders.policies.resolve()), *(["whole"] if quick else []))
 
 
-def speed(folders, quick):
+def speed(folders, quick, *parts):
     if not (folders.policies.parent / "acasxu").is_dir():
         raise Absent(f"there is no acasxu beside {folders.policies}; give --policies")
-    return _printed_by("speed", str(folders.policies.resolve().parent), *(["far_state"] if quick else []))
+    return _printed_by("speed", str(folders.policies.resolve().parent), *(parts or ["far_state"] * quick))
 
 
 def _printed_by(script, *arguments):
@@ -180,5 +191,7 @@ def _notice(text):
 
 # The longest first, so that two at a time end together.
 SECTIONS = {
-    section.__name__: section for section in (peers, plants, speed, hard, sweeps, targets, closed_loop, why, audit)
+    section.__name__: section
+    for section in (peers, plants, speed, regions, hard, sweeps, targets, closed_loop, why, threads, audit)
 }
+BOTH_CORES = ("threads", "audit")  # these are timed by the wall clock, so they run alone

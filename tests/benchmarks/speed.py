@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from stache_verify import Domain, Factor, explain, load_policy, prove
 from stache_verify.policies.preprocessing.normalize import read_statistics
@@ -19,6 +20,7 @@ from tests.benchmarks.cases import SEED, Folders, Untrained, random_states, sequ
 from tests.benchmarks.markdown import table, verdict
 from tests.benchmarks.measures import SEARCH_ONLY
 
+_HARD = ("ACASXU_run2a_4_2_batch_2000.onnx", "prop_2.vnnlib")
 _HARDEST = ("ACASXU_run2a_3_3_batch_2000.onnx", "prop_2.vnnlib")
 
 
@@ -92,8 +94,24 @@ def readings(shared, count=20):
         yield f"`explain --tolerance`, {name}", found, "18 of 20 in 10 s", verdict(near >= 0.9 * count)
 
 
-PARTS = {part.__name__: part for part in (acas, factors, far_state, readings)}
+def two_threads(shared, rounds=3):
+    """By the wall clock. The runs take turns, since the machine's pace drifts."""
+
+    def seconds(threads):
+        with threadpool_limits(threads):
+            started = time.monotonic()
+            result = prove(shared / "acasxu" / _HARD[0], None, shared / "acasxu" / _HARD[1])
+        return time.monotonic() - started if result.status == "proved" else np.nan
+
+    one, two = np.array([(seconds(1), seconds(2)) for _ in range(rounds)]).T
+    gain = np.median(one / two)
+    found = f"{np.median(one):.1f} s on one, {np.median(two):.1f} s on two: {gain:.2f} times as fast"
+    yield "ACAS Xu, property 2 on 4_2", found, "1.6 times", verdict(gain >= 1.6)
+
+
+ON_ONE_CORE = acas, factors, far_state, readings
 
 if __name__ == "__main__":
-    rows = [row for name in sys.argv[2:] or PARTS for row in PARTS[name](Path(sys.argv[1]))]
+    named = {part.__name__: part for part in (*ON_ONE_CORE, two_threads)}
+    rows = [row for part in [named[name] for name in sys.argv[2:]] or ON_ONE_CORE for row in part(Path(sys.argv[1]))]
     print(table(("work", "measured", "target", "result"), rows))

@@ -236,8 +236,10 @@ BLOCKS = {
     "plants": (printed, ("plants",)),
     "why": (printed, ("why",)),
     "speed": (printed, ("speed",)),
+    "threads": (printed, ("threads",)),
+    "regions": (printed, ("regions",)),
     "audit": (printed, ("audit",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
-ALONE |= dict.fromkeys(("closed_loop", "plants", "speed", "why", "audit"), printed)
+ALONE |= dict.fromkeys(("closed_loop", "plants", "speed", "threads", "regions", "why", "audit"), printed)
