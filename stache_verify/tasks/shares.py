@@ -1,4 +1,4 @@
-"""Violating shares: for `prove --gap`, and for two policies that both break a rule."""
+"""Violating shares: for `prove --gap`, for two policies that both break a rule, and for a retrained one."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ from stache_verify.engines.brackets.share import ShareSurvey
 from stache_verify.results.proof import Verdict
 from stache_verify.runtime.budget import STOPS
 
-_FIRST_GAP, _NARROWING = 0.3, 3
+_FIRST_GAP, _LAST_GAP, _NARROWING = 0.3, 1e-9, 3
 _EFFORT = 10  # times the default budget of cells for each policy, where no time is given
 
 
@@ -40,13 +40,21 @@ def with_compared_shares(subject: Subject, prop: Property, verdicts: list[Verdic
         while True:
             reached = [survey.refine(gap, effort) for survey in surveys]
             (a, b), (c, d) = (survey.bracket() for survey in surveys)
-            if b < c or d < a or not any(reached) or max(b - a, d - c) == 0 or gap < 1e-9:
+            if b < c or d < a or not any(reached) or max(b - a, d - c) == 0 or gap < _LAST_GAP:
                 break
             gap /= _NARROWING
         return [_confirmed(*parts, prop) for parts in zip(each, surveys, verdicts, strict=True)]
     except STOPS as stop:
         budget.stopped_by(stop)
         return verdicts
+
+
+def with_share_beside(subject: Subject, prop: Property, verdict: Verdict, limit: float) -> Verdict:
+    """The share is narrowed until it lies on one side of the limit, or can be narrowed no further."""
+    survey, gap = ShareSurvey(subject, prop, verdict.violations), _FIRST_GAP
+    while survey.refine(gap) and gap > _LAST_GAP and survey.bracket()[0] <= limit < survey.bracket()[1]:
+        gap /= _NARROWING
+    return _confirmed(subject, survey, verdict, prop)
 
 
 def _confirmed(subject: Subject, survey: ShareSurvey, verdict: Verdict, prop: Property) -> Verdict:

@@ -1,6 +1,7 @@
 """No forged bracket is accepted: not a false link, an island counted in, or a slab that reaches too far."""
 
 import json
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -128,3 +129,12 @@ def test_a_share_cannot_be_narrowed(end, change):
     place = ("claim", "properties", 0, "violating_share", end)
     forged = altered(plain(result), place, getattr(result.properties[0].violating_share, end) + change)
     assert "is shown to fail in" in check(forged, policy).reason
+
+
+@pytest.mark.parametrize(
+    ("level", "status"), [(120.5, "accepted"), (130.5, "accepted"), (300, "accepted"), (100.5, "rejected")]
+)
+@pytest.mark.parametrize("bracketed", [eager_brackets, nullcontext])
+def test_a_retrained_policy_may_not_fail_in_a_larger_share(bracketed, level, status):
+    with bracketed():
+        assert check(plain(share()[0]), slope(level), retrained=True).status == status

@@ -24,6 +24,7 @@ from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
+from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import finding, state_text, witness_lines
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Budget
@@ -35,6 +36,7 @@ from stache_verify.space.cells import Frame
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
 from stache_verify.tasks.prove import prove_properties
+from stache_verify.tasks.shares import with_share_beside
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,7 @@ def _too_near(subject: Subject, question: Question, nearest: Nearest, change: st
 
 
 def _properties(subject: Subject, certificate: Json) -> _Finding:
-    """Every property that was proved."""
+    """Every property that was proved, and every limit on a violating share."""
     claim = certificate["claim"]
     with untrusted():
         props = load_properties([property_from_description(description) for description in claim["spec"]])
@@ -216,16 +218,40 @@ def _properties(subject: Subject, certificate: Json) -> _Finding:
             require(verdict["name"] == prop.name, "a verdict is not about its property")
             require(verdict["status"] in ("proved", "violated", "unknown"), "a verdict has an unknown status")
         held = [prop for prop, verdict in pairs if verdict["status"] == "proved"]
-        for prop in held:
+        others = [(prop, verdict.get("violating_share")) for prop, verdict in pairs if verdict["status"] != "proved"]
+        limits = [(prop, share["at_most"]) for prop, share in others if share is not None]
+        for prop, most in limits:
+            require(is_number(most) and prop.over != "reachable", "a violating share is malformed")
+        for prop in [*held, *(prop for prop, _ in limits)]:
             prop.require_fit(subject)
-    if not held:
+    if not held and not limits:
         return _nothing("none of its properties was proved")
+    findings = [_still_proved(subject, held, certificate)] if held else []
+    findings += [_share_within(subject, *limit) for limit in limits]
+    scope = [line for found in findings for line in found.scope]
+    scope += [f"{prop.name}: Not proved before, so not examined." for prop, share in others if share is None]
+    assumptions = list(dict.fromkeys(line for found in findings for line in found.assumptions))
+    worst = min(findings, key=lambda found: ("rejected", "unknown", "accepted").index(found.status))
+    return replace(worst, scope=scope, assumptions=assumptions)
+
+
+def _share_within(subject: Subject, prop: Property, most: float) -> _Finding:
+    proof = prove_properties(subject, [prop])
+    if (verdict := proof.properties[0]).status != "proved":
+        verdict = with_share_beside(subject, prop, verdict, most)
+    found = _Finding(Status.ACCEPTED, None, [f"{prop.name}: {finding(prop, verdict)}"], proof.assumptions)
+    if (share := verdict.violating_share) is None or share.at_most <= most:
+        return found
+    before = f"the property {prop.name!r} failed in at most {percent_at_most(most)} of its scope"
+    if share.at_least <= most:
+        return replace(found, status=Status.UNKNOWN, reason=f"{before}, and whether it still does is undecided")
+    return replace(found, status=Status.REJECTED, reason=f"{before}, and now fails in more")
+
+
+def _still_proved(subject: Subject, held: list[Property], certificate: Json) -> _Finding:
     proof = prove_properties(subject, held)
     now = list(zip(held, proof.properties, strict=True))
     scope = [f"{prop.name}: {finding(prop, verdict)}" for prop, verdict in now]
-    scope += [
-        f"{prop.name}: Not proved before, so not examined." for prop, verdict in pairs if verdict["status"] != "proved"
-    ]
     if certificate["version"] == 1 and any(_passes_the_edge(prop, subject) for prop in held):
         scope.append(
             "This proof includes misreadings past the domain's edge, which a version 1 certificate leaves out."
