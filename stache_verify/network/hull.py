@@ -42,7 +42,7 @@ class Hull:
         size = (np.abs(lower) + np.abs(upper)).sum(axis=1) @ step.sizes.T + np.abs(step.bias)
         self._keep(node, middle - half, middle + half, (step.bias - error, step.bias + error), size)
 
-    def through_lines(self, node: Node, lines: Lines, bends: Mask, error: Floats) -> None:
+    def through_lines(self, node: Node, lines: Lines, bends: Mask, error: Floats | float) -> None:
         lower, upper = np.zeros((2, *self.lower[node.operands[0]].shape))
         size, above = np.abs(lines.below) + np.abs(lines.above), lines.above
         for operand, floor, slope in zip(node.operands, lines.floors, lines.slopes, strict=True):
@@ -79,7 +79,7 @@ class Hull:
     def least(self, rows: Ints, planes: Floats) -> Floats:
         """Of each plane in the set of its row."""
         gains, shares, _ = knapsack(np.maximum(-planes[:, 1:], 0), self.ball.costs[rows], self.ball.slack[rows])
-        return planes[:, 0] - np.einsum("ij,ij->i", gains, shares)  # type: ignore[no-any-return]
+        return planes[:, 0] - np.einsum("ij,ij->i", gains, shares)
 
 
 def knapsack(gains: Floats, costs: Floats, slack: Floats) -> tuple[Floats, Floats, Ints]:

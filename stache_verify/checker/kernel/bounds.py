@@ -227,7 +227,8 @@ class Enclosure:
                 parts = np.split(before, ends[:-1], axis=2) if len(ends) > 1 else [before]
             elif chosen and index in chosen:
                 signs, numbers = chosen[index]
-                taken = np.where(numbers < 0, -numbers, 0) * np.minimum(weights[:, 0], 0)
+                shares = np.where(numbers < 0, -numbers, 0) * self.hulled[rows, None]
+                taken = shares * np.minimum(weights[:, 0], 0)
                 if self.hull and taken.any():  # B7. This part of the weights goes to upper planes
                     planes.append(self.hull.ceilings(index, rows, taken))
                     weights = weights - taken[:, None]

@@ -35,7 +35,8 @@ class Hull:
         self._add(*planes, bias - error, bias + error, size)
 
     def elementwise(self, node: Node, strip: Strip, bends: Array) -> None:
-        lower, upper, size = 0, 0, np.abs(strip.below) + np.abs(strip.above)
+        lower, upper = np.zeros((2, *self.planes[node["operands"][0]][0].shape))
+        size = np.abs(strip.below) + np.abs(strip.above)
         for operand, floor, slope in zip(node["operands"], strip.floors, strip.slopes, strict=True):
             low, high = self.planes[operand]
             lower += floor[:, None] * np.where(floor[:, None] > 0, low, high)
