@@ -102,6 +102,16 @@ def test_a_condition_is_not_proved_by_its_shape_where_it_has_no_value(impatient,
         across_zero.confirm(proof)
 
 
+@pytest.mark.parametrize("choice", ["max({}, 0)", "-min({}, 0)"])
+def test_a_range_whose_width_overflows_proves_nothing(impatient, choice):
+    """Each end of the range is finite. The next x is 2 at one of them."""
+    following = choice.format("x" + " * 1e50" * 6 + " * 1e8") + " / 1e50" * 6 + " / 1e8 + 1"
+    problem = windy({"initial": {"x": [-1, 1]}, "next": {"x": following}}, always="x <= 1.1", within=1)
+    with pytest.raises(Rejected, match="no bounds"):
+        problem.confirm({"method": "flow", "units": [1], "kept": 0, "splits": [-1], "steps": 1})
+    assert problem.attempt().proof is None
+
+
 def test_a_slanted_disturbance_costs_little():
     """Both modes feel the wind, with opposite signs in x. So x stays within 0.1 / 0.3 - 0.1 / 0.5, about 0.133."""
     equations = {"x": "0.7 * x + 0.2 * y", "y": "y + u + wind"}

@@ -1,5 +1,6 @@
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -78,6 +79,8 @@ def test_rounding_alone_is_no_violation():
     [
         ({"ends": "sqrt(x) > 9"}, "unknown"),
         ({"next": {"x": "x if sqrt(x) > 9 else x - 1"}}, "unknown"),
+        ({"next": {"x": "x - 2 * tanh(1 / (x + 1))"}}, "unknown"),
+        ({"ends": "1 / (x + 2) < -9"}, "unknown"),
         ({"ends": "x >= 0 and sqrt(x) > 9"}, "violated"),
     ],
 )
@@ -101,8 +104,6 @@ def test_heads_are_named_in_a_trace():
 
 
 def test_a_witness_is_a_run_of_the_real_environment_unless_it_needs_a_disturbance(tmp_path):
-    import gymnasium
-
     text, coasting = init("MountainCar-v0", plant=True), linear(*[[0.0, 0.0]] * 3, bias=[0.0, 1.0, 0.0])
     (tmp_path / "car.toml").write_text(
         text.replace("# disturbance", "disturbance").replace("velocity +", "velocity + wind +")
@@ -172,6 +173,9 @@ MUTATIONS = {
     "a wider limit": ("windy", restated(always="abs(x) <= 0.31"), "meets the property"),
     "a limit that is met exactly": ("control", restated(always="u <= 0.5"), "meets the property"),
     "a condition without a value": ("control", restated(always="sqrt(-u) > 1"), "meets the property"),
+    "a division by zero": ("control", restated(always="1 / (u - 0.5) < 1"), "meets the property"),
+    "an overflow": ("control", restated(always="exp(1600 * u)" + " / 1e50" * 7 + " < 1"), "meets the property"),
+    "an infinity that vanishes": ("loop", replanted(next={"x": "1 / (1 / (x - x)) - x"}), "do not allow step 0"),
     "another premise": ("windy", restated(when="abs(x) < 0.1"), "meets the property"),
     "a shorter horizon": ("windy", restated(within=1), "comes after"),
     "a longer deadline": ("late", restated(within=4), "could still reach"),
@@ -192,6 +196,38 @@ def test_a_false_witness_is_rejected(certificates, name):
     witness.update({key: witness["trace"][-1][key] for key in ("state", "action", "seen")})
     result = check(certificate, policy)
     assert result.status == "rejected" and fault in result.reason
+
+
+def clocked(following, **plant):
+    factors = [Factor.numerical(name, -1, 1, real=True) for name in "xt"]
+    table = {"initial": {"x": 0, "t": 1e12}, "next": {"x": following, "t": "t"}} | plant
+    return Domain(factors, items=["x"], controls=["u"], plant=table)
+
+
+@pytest.mark.parametrize("following", ["x", "x + 1e-15 * t", "x + (0.001 if t > 0 else t)"])
+def test_a_large_factor_lends_no_rounding_to_a_small_one(following):
+    certificate = copy.deepcopy(violated(IDLE, clocked("x + 0.05"), always("x < 0.01", within=1))[1])
+    certificate["domain"]["plant"]["next"]["x"] = following
+    result = check(certificate, IDLE)
+    assert result.status == "rejected" and "do not allow step 0" in result.reason
+
+
+class Hasty(gymnasium.Env):
+    action_space, observation_space = gymnasium.spaces.Box(-1, 1), gymnasium.spaces.Box(-9, 9, (3,))
+
+    def reset(self, *, seed=None):
+        self.state = np.zeros(2)
+        return np.zeros(3), {}
+
+    def step(self, action):
+        self.state = self.state + np.array([0.05 + 1e-14 * abs(self.state[1]), 0])
+        return np.zeros(3), 0, False, False, {}
+
+
+def test_a_real_run_that_is_off_by_more_than_rounding_gives_way_to_the_equations():
+    """Beside the large factor, the comparison with the environment does not see the difference."""
+    (verdict,) = prove(IDLE, clocked("x + 0.05", env=Hasty), [always("x < 0.01", within=1)]).properties
+    assert verdict.replayed_in is None and verdict.witness.state["x"] == 0.05
 
 
 def test_a_witness_does_not_pass_for_a_proof(certificates):

@@ -1,6 +1,6 @@
 """P4: affine arithmetic. A number is an exact Fraction, or a linear form in a set's generators.
 
-A number that may have no value is NaN, and so is all that is computed from it.
+A number that may have no value, or is huge, is NaN, and so is all that is computed from it.
 """
 
 import math
@@ -17,6 +17,7 @@ from .zonotopes import Array, Zonotopes, rounding
 Number = Any  # a Form or a Fraction
 
 _BITS = 256  # of the longest fraction that is kept exact
+_HUGE = 2**1000  # below it, a sum of a few sizes cannot overflow
 _DEPTH = 16  # of the origins that a form remembers
 
 
@@ -79,7 +80,7 @@ class Forms:
     def form(self, number: Number) -> Form:
         if isinstance(number, Form):
             return number
-        value = float(number) if abs(number) < 2**1000 else math.nan
+        value = float(number) if abs(number) < _HUGE else math.nan
         terms = np.append(value, np.zeros(self.length - 1))[:, None]
         return Form(terms, rounding(np.abs(terms[0]), 0), number >= 0)
 
@@ -96,7 +97,8 @@ class Forms:
         terms[0] += offset
         size = sum((abs(slope) * x.size for slope, x in parts), abs(offset) + error)
         radius = sum((abs(slope) * x.radius for slope, x in parts), error)
-        return Form(terms, radius + rounding(size, self.length), sign)
+        own = np.where(size < float(_HUGE), rounding(size, self.length), np.nan)
+        return Form(terms, radius + own, sign)
 
     def curve(self, name: str, operands: Any, sign: bool, **node: Any) -> Form:
         """The middle of the strip that operations.py puts around it."""

@@ -13,7 +13,7 @@ Term = tuple[Any, ...]  # an operation, then the places of its operands, or a le
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _ARITIES = dict.fromkeys(("sin", "cos", "tanh", "exp", "sqrt", "abs"), 1) | {"clip": 3}
-_CONDITIONS = ("at_most", "and", "or", "not")
+CONDITIONS = ("at_most", "and", "or", "not")
 _MOST_EXPONENT = 1000
 
 
@@ -57,14 +57,14 @@ class Formulas:
 
     def number(self, place: int) -> int:
         """A condition counts as 1 or 0."""
-        if self.terms[place][0] in _CONDITIONS:
+        if self.terms[place][0] in CONDITIONS:
             return self.add("if", place, self.constant(1), self.constant(0))
         return place
 
     def condition(self, place: int) -> int:
         if sorted(self.labels.get(place, ())) == ["false", "true"]:
             return self.has_label(place, "true")
-        require(self.terms[place][0] in _CONDITIONS, "a number stands where a condition belongs")
+        require(self.terms[place][0] in CONDITIONS, "a number stands where a condition belongs")
         return place
 
     def truth(self, holds: bool) -> int:
@@ -173,7 +173,7 @@ class Formulas:
             shared = [label for label in first if label in second]
             pairs = [self.add("and", *(self.has_label(s, name) for s in sides)) for name in shared]
             return self.joined("or", pairs or [self.truth(False)])
-        if any(self.terms[side][0] in _CONDITIONS for side in sides):
+        if any(self.terms[side][0] in CONDITIONS for side in sides):
             sides = [
                 self.has_label(side, "true") if "true" in self.labels.get(side, ()) else side
                 for side in sides

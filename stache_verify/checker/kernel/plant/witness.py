@@ -13,11 +13,12 @@ import numpy as np
 from ..reading import Array, Json, fields, list_of, require, require_same, whole_number
 from ..world import World
 from .equations import Condition, Plant
-from .formulas import Formulas
+from .formulas import CONDITIONS, Formulas
+from .zonotopes import LEAST
 
 Amounts = dict[int, Fraction]  # by column
 
-ROUNDING = 2.0**-44  # of the largest value before or after the step
+ROUNDING = 2.0**-44  # of each value that a step computes with
 OTHER_MACHINE = 2.0**-17  # of the largest control: how far the stated ones may be from ours
 _KEYS = "state", "action", "seen"
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "power"
@@ -155,13 +156,33 @@ def _require_steps(plant: Plant, variables: Array, following: Array, ended: bool
     if not len(following):
         return
     computed = _computed(plant, variables)
-    sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following))).max(axis=1)
-    right = np.abs(computed - following).max(axis=1) <= float(plant.slack) + ROUNDING * sizes
+    sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following)))
+    own = _leeway(plant, variables) + ROUNDING * np.abs(following) + LEAST
+    allowed = float(plant.slack) + np.fmin(own, ROUNDING * sizes.max(axis=1, keepdims=True))
+    right = (np.abs(computed - following) <= allowed).all(axis=1)
     require(right.all(), f"the equations do not allow step {right.argmin()} of the trace")
     due = np.zeros(len(following))
     due[-1] = ended
     right = (_truth(plant.ends, following) if plant.ends else 0 * due) == due
     require(right.all(), f"the trace is wrong about whether step {right.argmin()} ends the episode")
+
+
+def _leeway(plant: Plant, variables: Array) -> Array:
+    """How far each next value moves if every term of its equation is off by ROUNDING."""
+    values, moves = _terms(plant.equations, plant.next, variables), dict[int, Any]()
+    with np.errstate(all="ignore"):
+        for place, value in values.items():
+            operation, *operands = plant.equations.terms[place]
+            fixed = operation in ("constant", *CONDITIONS)
+            moves[place] = 0 if fixed else ROUNDING * np.abs(value)
+            for i, operand in enumerate(() if fixed or operation == "variable" else operands):
+                given = [values[other] for other in operands]
+                down, up = (
+                    _FLOAT64[operation](*given[:i], given[i] + move, *given[i + 1 :]) - value
+                    for move in (-moves[operand], moves[operand])
+                )
+                moves[place] = moves[place] + np.fmax(np.abs(down), np.abs(up))
+    return np.column_stack([moves[place] + np.zeros(len(variables)) for place in plant.next])
 
 
 def _require_broken(plant: Plant, stated: Json, variables: Array, ended: bool, loops: bool) -> None:
@@ -185,7 +206,12 @@ def _truth(condition: Condition, variables: Array) -> Array:
 
 
 def _values(formulas: Formulas, places: Sequence[int], variables: Array) -> list[Array]:
-    """For each row of the variables."""
+    values = _terms(formulas, places, variables)
+    return [values[place] + np.zeros(len(variables)) for place in places]
+
+
+def _terms(formulas: Formulas, places: Sequence[int], variables: Array) -> dict[int, Any]:
+    """All that these need, for each row. An infinity is no value: it would vanish in 1 / x."""
     values: dict[int, Any] = {}
     with np.errstate(all="ignore"):
         for place in formulas.needed(places):
@@ -195,5 +221,6 @@ def _values(formulas: Formulas, places: Sequence[int], variables: Array) -> list
             elif operation == "constant":
                 values[place] = np.float64(float(operands[0]))
             else:
-                values[place] = _FLOAT64[operation](*(values[operand] for operand in operands))
-    return [values[place] + np.zeros(len(variables)) for place in places]
+                value = _FLOAT64[operation](*(values[operand] for operand in operands))
+                values[place] = np.where(np.isfinite(value), value, np.nan)
+    return values

@@ -26,6 +26,7 @@ TRUE, FALSE = -1, -2
 _EXACT_BITS = 256  # longer fractions become forms
 _NESTED_CHOICES = 16  # of min and max, through which a comparison looks
 _MOST_PARTS = 16  # of one set at once
+_HUGE = 1e300  # a larger form counts as having no value, so that no sum of a few sizes overflows
 _BATCH = 1024  # sets, since every term's value is held
 
 
@@ -140,7 +141,7 @@ class Arithmetic:
             terms = terms + slope * form.terms
             error, size = error + steepness * form.radius, size + steepness * form.size
         terms[0] += offset
-        return Form(terms, error + rounding(size, self._length), signed)
+        return Form(terms, np.where(size < _HUGE, error + rounding(size, self._length), np.nan), signed)
 
     def _through(self, step: operations.Elementwise, *numbers: Number, nonnegative: bool = False) -> Form:
         """Where the operation may have no value, the result is NaN."""

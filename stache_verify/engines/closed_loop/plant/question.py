@@ -12,9 +12,12 @@ from stache_verify.space.formulas import COMPARISONS, CONDITIONS, FLOAT64, Formu
 
 _DOUBT = 1e-10  # a condition that fails by less may owe that to rounding
 
-# A condition is 1 or 0, or NaN if it turns on a number that has no value.
+# A condition is 1 or 0, or NaN if it turns on a number that has no value. An infinity is none.
 _THREE_VALUED: dict[str, Callable[..., Any]] = {
-    **FLOAT64,
+    **{
+        name: lambda *operands, own=own: np.nan_to_num(own(*operands), nan=np.nan, posinf=np.nan, neginf=np.nan)
+        for name, own in FLOAT64.items()
+    },
     **{
         name: lambda a, b, own=FLOAT64[name]: np.where(np.isnan(a) | np.isnan(b), np.nan, own(a, b))
         for name in COMPARISONS

@@ -106,7 +106,7 @@ class _Case:
             return f"{said} It is a run of {plant.env.name} itself."
         if found.disturbed:
             return f"{said} It needs a disturbance, so it was not replayed in {plant.env.name}."
-        return f"{said} From the same start, {plant.env.name} rounds otherwise and does not break the property."
+        return f"{said} From the same start, {plant.env.name} rounds otherwise, and its run is no witness."
 
     def _proved_scope(self, attempt: Attempt) -> str:
         runs = "Over every run from the initial box"

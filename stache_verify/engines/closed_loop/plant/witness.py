@@ -14,6 +14,9 @@ from stache_verify.results.plant import PlantStep
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
 from stache_verify.space.arrays import Floats
+from stache_verify.space.formulas import CONDITIONS, FLOAT64, Formulas
+
+_ROUNDING = 2.0**-45  # of each term of an equation: half of what the checker allows
 
 
 class Replayed(NamedTuple):
@@ -31,7 +34,7 @@ def replay(runs: Runs, plan: Floats, manner: Manner) -> Replayed | None:
             with real_plant(plant, plant.env, runs.oracle.encoder) as real:
                 real.start(runs.adversary.starts(plan[None])[0])
                 moments = _broken_run(runs, plan, plainer, lambda _, answers, __: real.step(answers[0])[None])
-            if moments is not None:
+            if moments is not None and _is_only_rounded(plant, moments):
                 return Replayed(_witness(plant, moments), in_env=True, disturbed=False)
         if (moments := _broken_run(runs, plan, plainer)) is not None:
             return Replayed(_witness(plant, moments), in_env=False, disturbed=not calm)
@@ -57,7 +60,7 @@ def _broken_run(
 def _is_defined(question: Question, moments: list[Moment]) -> bool:
     """Whether each expression on which the witness rests has a value."""
     plant, last = question.plant, moments[-1]
-    given = np.vstack([np.hstack((now.states, now.answers, now.disturbances)) for now in moments])
+    given = _variables(moments)
     judged = given[:-1] if last.ended[0] and question.uses_answers else given
     return (
         has_values(plant.next, given if last.loop[0] >= 0 else given[:-1])
@@ -65,6 +68,34 @@ def _is_defined(question: Question, moments: list[Moment]) -> bool:
         and has_values(question.condition, judged if question.eventually else judged[-1:])
         and has_values(question.premise, judged[-1:])
     )
+
+
+def _variables(moments: list[Moment]) -> Floats:
+    return np.vstack([np.hstack((now.states, now.answers, now.disturbances)) for now in moments])
+
+
+def _is_only_rounded(plant: Plant, moments: list[Moment]) -> bool:
+    """Whether each factor follows its own equation, up to the slack and the rounding of that equation's terms."""
+    given = _variables(moments)
+    before, after = given[:-1], given[1:, : len(plant.space)]
+    allowed = float(plant.slack) + _leeway(plant.next, before) + _ROUNDING * np.abs(after)
+    return not (np.abs(plant.next.evaluate(before) - after) > allowed).any()
+
+
+def _leeway(formulas: Formulas, variables: Floats) -> Floats:
+    moves: list[Any] = []
+    with np.errstate(all="ignore"):
+        values = formulas.interpret(FLOAT64, list(variables.T))
+        for (operation, operands, setting), value in zip(formulas.terms, values, strict=True):
+            fixed = operation in ("constant", *CONDITIONS)
+            move = 0.0 if fixed else _ROUNDING * np.abs(value)
+            given = [values[place] for place in operands] + ([] if setting is None else [setting])
+            for i, place in enumerate(() if fixed else operands):
+                ends = (given[i] - moves[place], given[i] + moves[place])
+                down, up = (FLOAT64[operation](*given[:i], end, *given[i + 1 :]) - value for end in ends)
+                move = move + np.fmax(np.abs(down), np.abs(up))
+            moves.append(move)
+    return np.column_stack([moves[place] + np.zeros(len(variables)) for place in formulas.results])
 
 
 def _witness(plant: Plant, moments: list[Moment]) -> Witness:
