@@ -1,6 +1,7 @@
 """The checker's door. It reads the file, holds it to the user's domain and flags, and hands it to the kernel."""
 
 import json
+import math
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from stache_verify.results.check import Check
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits, signals, threads
 from stache_verify.runtime.budget import STOPS, Budget
-from stache_verify.runtime.errors import InputError, InternalError, PolicyError
+from stache_verify.runtime.errors import InputError, InternalError, PolicyError, StacheError
 from stache_verify.tables.logs import read_log
 
 _SHOWN_FACTORS = 16
@@ -38,7 +39,7 @@ def read_certificate(source: files.PathLike | Json) -> Json:
         data = files.read_bytes(source, "certificate", limits.CERTIFICATE_BYTES)
         try:
             certificate = json.loads(
-                files.decode(data), object_pairs_hook=_without_repeats, parse_constant=_not_a_number
+                files.decode(data), object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
             )
         except (ValueError, RecursionError) as error:
             raise Rejected(f"the file is not JSON, or is cut short ({str(error)[:100]})") from None
@@ -53,8 +54,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     return table
 
 
-def _not_a_number(word: str) -> None:
-    raise Rejected(f"it holds {word}, which is not JSON")
+def _finite(word: str) -> float:
+    if not math.isfinite(number := float(word)):
+        raise Rejected(f"it holds {word[:40]}, which is not JSON, or not a finite number")
+    return number
 
 
 @contextmanager
@@ -68,7 +71,9 @@ def untrusted() -> Iterator[None]:
         raise
     except InputError as error:
         raise Rejected(f"it does not make sense: {error}") from None
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+    except (Rejected, StacheError, MemoryError):
+        raise
+    except Exception as error:  # the kernel tests no shape that the next step would fail on
         raise Rejected(f"it is malformed ({type(error).__name__}: {str(error)[:100]})") from None
 
 

@@ -9,10 +9,10 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,8 +28,8 @@ from stache_verify.space.numbers import exact_text
 
 NAME = "the bad case never occurs"
 
-_TOKEN = re.compile(r";[^\n]*|[()\n]|[^\s();]+")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,9})?", re.ASCII)
+_TOKEN = re.compile(r"(?P<gap>(?:\s++|;[^\n]*+)++)|[()]|[^\s();]+")
+_NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d{1,9})?", re.ASCII)
 _VARIABLE = re.compile(r"([XY])_(0|[1-9]\d{0,8})", re.ASCII)
 _VERSION_2 = ("vnnlib-version", "declare-network", "declare-input", "declare-output", "declare-hidden")
 _IGNORED = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "exit")
@@ -40,6 +40,8 @@ _PLACES = 160  # every float32, and every point halfway between two, is a decima
 _BEYOND = Fraction(10**39)  # more than any float32
 _LARGEST = 3 * 10**38
 _MOST_BITS = 1000
+_MOST_SCALE_BITS = 10_000  # of a comparison's common denominator; Python writes no number of over 4,300 digits
+_LEAST_DIGITS = 10  # that any number counts as
 
 Linear = Counter[str]  # by variable, a Fraction
 Ends = tuple[Fraction | None, Fraction | None]
@@ -94,16 +96,17 @@ def _refuse(line: int, problem: str) -> NoReturn:
 
 
 def _commands(text: str) -> Iterator[Term]:
-    line, inside = 1, list[Term]()
-    for token in (found[0] for found in _TOKEN.finditer(text)):
-        if token == "\n":
-            line += 1
+    line, words, inside = 1, 0, list[Term]()
+    for found in _TOKEN.finditer(text):
+        token = found[0]
+        if found["gap"]:
+            line += token.count("\n")
+        elif token != ")" and (words := words + 1) > limits.VNNLIB_WORDS:
+            _refuse(line, f"it passes the limit of {limits.VNNLIB_WORDS:,} words and brackets. Split the file.")
         elif token == "(":
             if len(inside) >= limits.VNNLIB_NESTING:
                 _refuse(line, f"it nests past the limit of {limits.VNNLIB_NESTING} brackets. Write it flatter.")
             inside.append(Term(line))
-        elif token.startswith(";"):
-            continue
         elif not inside:
             _refuse(line, f"{token[:40]!r} stands outside any command. Check the brackets; a comment starts with ;.")
         elif token != ")":
@@ -120,6 +123,7 @@ class _Reader:
     def __init__(self) -> None:
         self.declared: dict[str, int] = {}  # with their lines
         self.stated: dict[str, list[Ends]] = defaultdict(list)  # by each comparison of an input, in whichever case
+        self.digits = 0.0  # of the numbers so far
 
     def query(self, text: str) -> Query:
         asserted, asked = [], False
@@ -150,6 +154,9 @@ class _Reader:
         words = [part.word or "" for part in command.parts]
         if len(words) != 3 or not _VARIABLE.fullmatch(words[1]) or words[2] != "Real":
             _refuse(command.line, "declare an input as (declare-const X_0 Real), and an output as Y_0 likewise.")
+        most, what = (limits.FACTORS, "inputs") if words[1][0] == "X" else (limits.OUTPUT_NAMES, "outputs")
+        if int(words[1][2:]) >= most:
+            _refuse(command.line, f"{words[1]} is past the limit of {most:,} {what}. Give a smaller problem.")
         if self.declared.setdefault(words[1], command.line) != command.line:
             _refuse(command.line, f"{words[1]} is declared twice. Remove this line.")
 
@@ -192,7 +199,8 @@ class _Reader:
         if head not in _COMPARISONS or len(arguments) < 2:
             _refuse(term.line, "this is no formula. Compare two terms with <=, >=, <, > or =; join with and, or, not.")
         sides = [self.linear(part) for part in arguments]
-        links = [_comparison(term.line, _COMPARISONS[head], _sum([a, _scaled(b, -1)])) for a, b in pairwise(sides)]
+        differences = (self.sum(term, [a, _scaled(b, -1)]) for a, b in pairwise(sides))
+        links = [_comparison(term.line, _COMPARISONS[head], difference) for difference in differences]
         for name, (low, high) in (pair for link in links for pair in link.ranges.items()):
             self.stated[name].append((high, low) if negated else (low, high))
         return _joined("and", links)
@@ -200,21 +208,42 @@ class _Reader:
     def linear(self, term: Term) -> Linear:
         if term.word is not None:
             if _NUMBER.fullmatch(term.word):
-                return Counter({_CONSTANT: _number(term)})
+                self.count_digits(term, [number := _number(term)])
+                return Counter({_CONSTANT: number})
             if term.word not in self.declared:
                 _refuse(term.line, f"{term.word[:40]!r} is neither a number nor declared above. Declare it first.")
             return Counter({term.word: 1})
         forms = [self.linear(part) for part in term.parts[1:]]
         if term.head == "+" and forms:
-            return _sum(forms)
+            return self.sum(term, forms)
         if term.head == "-" and forms:
-            return _scaled(forms[0], -1) if len(forms) == 1 else _sum([forms[0], _scaled(_sum(forms[1:]), -1)])
+            kept = forms[:1] if len(forms) > 1 else []
+            return self.sum(term, [*kept, *(_scaled(form, -1) for form in forms[len(kept) :])])
         if term.head not in ("*", "/") or len(forms) < 2:
             _refuse(term.line, "this is no linear term. Use numbers, variables, +, - and * by a number.")
         product = forms[0]
         for form in forms[1:]:
             product = _product(term, product, form)
+            self.count_digits(term, product.values())
         return product
+
+    def sum(self, term: Term, forms: list[Linear]) -> Linear:
+        total: Linear = Counter()
+        for form in forms:
+            total.update(form)
+            self.count_digits(term, [total[name] for name in form])
+        return total
+
+    def count_digits(self, term: Term, numbers: Iterable[Any]) -> None:
+        """A few characters can stand for a long number, and exact sums grow, so the file's size bounds no work."""
+        self.digits += sum(max(_bits(number) * math.log10(2), _LEAST_DIGITS) for number in numbers)
+        if self.digits > limits.VNNLIB_TOTAL_DIGITS:
+            most = limits.VNNLIB_TOTAL_DIGITS
+            _refuse(term.line, f"its numbers, worked out, pass the limit of {most:,} digits in all. Round them.")
+
+
+def _bits(number: Fraction | int) -> int:
+    return max(abs(number.numerator), number.denominator).bit_length()
 
 
 def _number(term: Term) -> Fraction:
@@ -247,20 +276,13 @@ def _product(term: Term, left: Linear, right: Linear) -> Linear:
     if right.keys() - {_CONSTANT} or (term.head == "/" and not right[_CONSTANT]):
         _refuse(term.line, "this term is not linear. Multiply by a number, or divide by one that is not 0.")
     product = _scaled(left, right[_CONSTANT] if term.head == "*" else 1 / Fraction(right[_CONSTANT]))
-    if any(max(abs(x.numerator), x.denominator).bit_length() > 4 * limits.VNNLIB_DIGITS for x in product.values()):
+    if any(_bits(x) > 4 * limits.VNNLIB_DIGITS for x in product.values()):
         _refuse(term.line, "this product has too many digits. Multiply its numbers out, and round the result.")
     return product
 
 
 def _scaled(form: Linear, factor: Any) -> Linear:
     return Counter({name: weight * factor for name, weight in form.items()})
-
-
-def _sum(forms: list[Linear]) -> Linear:
-    total: Linear = Counter()
-    for form in forms:
-        total.update(form)
-    return total
 
 
 def _comparison(line: int, sign: str, difference: Linear) -> Formula:
@@ -273,10 +295,12 @@ def _comparison(line: int, sign: str, difference: Linear) -> Formula:
         if name.startswith("X"):
             ranges[name] = (None if sign[0] == "<" else limit, None if sign[0] == ">" else limit)
     numbers = (limit, *weights.values())
-    if max(max(abs(x.numerator), x.denominator) for x in numbers).bit_length() > _MOST_BITS:
+    if max(map(_bits, numbers)) > _MOST_BITS:
         _refuse(line, "a comparison of several variables has a number of more than 300 digits. Round it.")
     if not all(map(_is_plain_decimal, numbers)):
-        scale = math.lcm(*(number.denominator for number in numbers))
+        for scale in accumulate((number.denominator for number in numbers), math.lcm):
+            if scale.bit_length() > _MOST_SCALE_BITS:
+                _refuse(line, "a comparison's common denominator has more than 3,000 digits. Write decimals.")
         limit, weights = limit * scale, {name: weight * scale for name, weight in weights.items()}
     terms = (name if weight == 1 else f"{exact_text(weight)} * {name}" for name, weight in weights.items())
     left = " + ".join(terms).replace("+ -", "- ").replace("- 1 * ", "- ") or "0"

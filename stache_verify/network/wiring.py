@@ -8,6 +8,7 @@ import numpy as np
 
 from stache_verify.network.formulas import graph_of
 from stache_verify.network.graph import Network, Node, Unreadable
+from stache_verify.runtime import limits
 from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.formulas import COMPARISONS, Formulas
 from stache_verify.space.observation import Encoder
@@ -61,6 +62,8 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
     """Raises Unreadable if there is no wiring. `space` may have real factors where the encoder's has a grid."""
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
         raise Unreadable("some of its weights are not finite")
+    if len(network.nodes[1:]) - len(network.layers) > limits.BOUNDED_STEPS:
+        raise Unreadable(f"it has more than {limits.BOUNDED_STEPS:,} activations and other steps that are not affine")
     if (formulas := encoder.formulas) is not None:
         return _through_formulas(network, formulas.select(_taken(network, encoder, formulas.results)), space)
     if not encoder.separable:

@@ -26,6 +26,7 @@ EXPRESSION_NODES = 200_000  # with shorthands written out
 EXPONENT = 64  # after `**`, either way
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
 WRITTEN_OUT_WEIGHTS = 1 << 25  # of a network's convolutions, scalings and copies, as matrices; the same past it
+BOUNDED_STEPS = 1024  # of a network that are not affine, whose square is the work of a bound; the same past it
 OBSERVATION_AXES = 8
 
 PLANT_NAMES = 1000  # in `let`, and in `disturbance`
@@ -34,6 +35,8 @@ WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a wit
 
 VNNLIB_NESTING = 40
 VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
+VNNLIB_WORDS = 300_000  # with opening brackets
+VNNLIB_TOTAL_DIGITS = 10_000_000  # of all numbers written out, and of each step of their sums and products
 
 PROPERTIES = 10_000  # in one file
 PROPERTY_STEPS = 10**18  # `within` and `noise`

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from stache_verify.tables.npy import read_npy
 
 GZIP_START = b"\x1f\x8b"
 _NUMBER_BYTES = 8  # what a value takes once it is read, however small it is in the file
+_MEASURED_ROWS = 1024  # of text, at a time
 
 
 @dataclass(frozen=True)
@@ -93,24 +95,34 @@ class BinaryLog:
 
         def cells(place: int) -> Array:
             name = header[place]
-            own = (chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{name}."))
-            self._spend(sum(max(c.total_uncompressed_size, c.num_values * _NUMBER_BYTES) for c in own))
+            own = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{name}.")]
+            self._spend(spent := sum(max(c.total_uncompressed_size, c.num_values * _NUMBER_BYTES) for c in own))
             with self._reading("Parquet"):
+                if any(chunk.physical_type.endswith("BYTE_ARRAY") for chunk in own):  # repeated text is stored once
+                    batches = file.iter_batches(_MEASURED_ROWS, columns=[name], use_threads=False)
+                    for size in accumulate(sum(map(_written_out_bytes, batch.columns)) for batch in batches):
+                        self._spend(max(0, size - spent))
+                        spent = max(spent, size)
                 return _as_array(file.read([name], use_threads=False).flatten().column(name))
 
         return Part(header, cells)
 
     def _arrow(self, data: bytes) -> Part:
-        """Its size is not declared, so it is counted a batch at a time."""
-        arrow, batches = self._library("pyarrow"), []
+        """Its size is not declared, so it is counted a batch at a time, in a first pass that keeps nothing."""
+        arrow = self._library("pyarrow")
         with self._reading("Arrow"):
             file = arrow.ipc.open_file(data)
             for batch in map(file.get_batch, range(file.num_record_batches)):
                 self._spend(max(batch.nbytes, batch.num_rows * _NUMBER_BYTES))
                 batch.validate(full=True)
-                batches.append(batch)
-            table = arrow.Table.from_batches(batches, file.schema).flatten()
-        return Part(tuple(table.column_names), lambda place: _as_array(table.column(place)))
+            table = file.read_all().flatten()
+
+        def cells(place: int) -> Array:
+            column = table.column(place)
+            self._spend(max(0, sum(map(_written_out_bytes, column.chunks)) - column.nbytes))
+            return _as_array(column)
+
+        return Part(tuple(table.column_names), cells)
 
     def _hdf5(self, data: bytes) -> Iterator[Part]:
         """Arrays at the top, as D4RL has them, or a group for each episode, as Minari has."""
@@ -176,6 +188,21 @@ class BinaryLog:
 def _members(h5py: Any, group: Any) -> list[tuple[str, Any]]:
     """Links, which may lead to other files, are not followed."""
     return [(name, group[name]) for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)]
+
+
+def _written_out_bytes(array: Any) -> int:
+    """Of an Arrow array, with each use of a dictionary's text counted."""
+    import pyarrow as arrow
+    from pyarrow import compute
+
+    if isinstance(array, arrow.StructArray):
+        return sum(map(_written_out_bytes, array.flatten()))
+    if isinstance(array, arrow.ListArray | arrow.LargeListArray | arrow.FixedSizeListArray):
+        return _written_out_bytes(array.flatten())
+    texts = arrow.string(), arrow.large_string(), arrow.binary(), arrow.large_binary()
+    if isinstance(array, arrow.DictionaryArray) and array.dictionary.type in texts:
+        return int(compute.sum(compute.binary_length(array.dictionary).take(array.indices), min_count=0).as_py())
+    return int(array.nbytes)
 
 
 def _as_array(column: Any) -> Array:

@@ -130,6 +130,16 @@ def test_the_limit_on_what_a_log_unpacks_to(tmp_path, monkeypatch, form):
         rows(10_001)
 
 
+@pytest.mark.parametrize(("form", "dtype"), [("parquet", "object"), ("parquet", "category"), ("feather", "category")])
+def test_text_that_is_stored_once_counts_each_time(tmp_path, monkeypatch, form, dtype):
+    getattr(pd.DataFrame({"f0": ["0." + "0" * 48] * 3000}, dtype=dtype), f"to_{form}")(path := tmp_path / "log")
+    monkeypatch.setattr(limits, "LOG_BYTES", 180_000)
+    assert len(read_states(path, Domain(FACTORS[:1])).lines) == 3000
+    monkeypatch.setattr(limits, "LOG_BYTES", 140_000)
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        read_states(path, Domain(FACTORS[:1]))
+
+
 def test_hdf5_does_not_read_other_files(tmp_path):
     write_hdf5(tmp_path / "other", ARRAYS)
     with h5py.File(tmp_path / "log", "w") as file:

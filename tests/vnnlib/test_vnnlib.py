@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -174,6 +175,47 @@ def test_any_text_is_read_or_refused(network, words, frame):
         assert "p.vnnlib" in str(error)
     else:
         assert list(query.inputs) == ["X_0", "X_1"]
+
+
+def _sum_of(terms):
+    return f"(assert (<= Y_0 (+ {' '.join(terms)})))"
+
+
+MANY_OUTPUTS = "".join(f"(declare-const Y_{i} Real)" for i in range(2, 40))
+COSTLY = {
+    "limit of 512 inputs": "(declare-const X_512 Real)",
+    "limit of 1,000 outputs": "(declare-const Y_1000 Real)",
+    "300,000 words": _sum_of(["1"] * 300_000),
+    "digits in all": _sum_of(["1e-19999"] * 600),
+    "10,000,000 digits": _sum_of(f"(/ 1 {10**200 + i})" for i in range(600)),
+    "common denominator": MANY_OUTPUTS + _sum_of(f"(/ Y_{i} {10**200 + i})" for i in range(40)),
+    "neither a number": _sum_of(["1" * 10**6 + "x"]),
+}
+
+
+@pytest.mark.parametrize("message", COSTLY)
+def test_a_file_that_would_take_long_to_read_is_refused(network, message):
+    with pytest.raises(InputError, match=f"line 8: .*{message}"):
+        read_vnnlib(written(network, DECLARED + BOX + COSTLY[message]))
+
+
+def _applied(heads, parts):
+    return st.builds(
+        lambda head, rest: f"({head} {' '.join(rest)})", st.sampled_from(heads), st.lists(parts, max_size=3)
+    )
+
+
+ATOMS = ["X_0", "X_1", "Y_0", "Y_1", "0", "1", "-3", ".7", "3e38", "1e-46", "1e61", "1e-200", "1e290", "1e-19999"]
+TERMS = st.recursive(st.sampled_from(ATOMS), lambda inner: _applied("+-*/", inner), max_leaves=4)
+COMPARISONS = st.builds("({} {} {})".format, st.sampled_from(["<=", ">=", "<", ">", "="]), TERMS, TERMS)
+FORMULAS = st.recursive(COMPARISONS, lambda inner: _applied(["and", "or", "not"], inner), max_leaves=4)
+
+
+@given(st.lists(FORMULAS, min_size=1, max_size=2))
+def test_any_assertions_are_decided_or_refused(network, formulas):
+    path = written(network, DECLARED + BOX + "".join(f"(assert {formula})" for formula in formulas))
+    with suppress(InputError):
+        assert check(prove(network, None, path, time=0.2), network, spec=path).status == "accepted"
 
 
 def test_acas_xu_property_6_keeps_its_two_boxes(shared):
