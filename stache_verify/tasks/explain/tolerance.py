@@ -38,7 +38,7 @@ _FAR = 10**6
 # The rounds of bisection: the cells that one attempt may bound, the attempts that may stay undecided, and how near the
 # two ends must come, relatively. With many sensors, halving some of them gains little, so less is tried.
 _ROUNDS = ((1, 8, Fraction(1, 1000)), (500, 3, Fraction(1, 1000)), (20_000, 3, Fraction(1, 1000)))
-_WIDE_ROUNDS = ((1, 8, Fraction(1, 100)), (200, 3, Fraction(8, 100)))
+_WIDE_ROUNDS = ((1, 8, Fraction(1, 100)), (200, 3, Fraction(8, 100)), (5_000, 3, Fraction(8, 100)))
 _FEW_SENSORS = 10
 
 
