@@ -20,7 +20,7 @@ from stache_verify.network.operations import Activation, Affine, Elementwise, Li
 from stache_verify.network.rounding import LARGEST, OWN_ROUNDING, UNIT
 from stache_verify.space.arrays import Floats, Ints, Mask
 
-_ROWS = 1024  # bounded at a time, so that the arrays stay in the processor's cache
+_ENTRIES = 200_000  # at a time: arrays that fit the processor's cache, yet keep a thread off the interpreter a while
 
 # Once it has freed one large block, glibc keeps that much memory at hand. Until then it returns each of our temporary
 # arrays to the system, and the page faults take as long as the arithmetic.
@@ -225,7 +225,7 @@ class Enclosure:
         waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         while len(waiting):
             count = counts[waiting[0]]
-            rows, waiting = np.split(waiting, [max(1, _ROWS // (2 * count))])
+            rows, waiting = np.split(waiting, [max(1, _ENTRIES // (2 * count * node.width))])
             place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
             picks = (place[1][:, :, None] == np.arange(node.width)).astype(float)
             least = self._least(node, rows, np.hstack((picks, -picks)))[0]

@@ -271,6 +271,7 @@ def test_a_spoiled_invariant_is_rejected(invariant, spoil, changes, says):
         (("domain", "plant", "next", "level"), "level + 0.2 * inflow - (0.02 if action == 'open' else 0)"),
         (("proof", "parts", 0, "proofs", 0, "cells"), "not base64"),
         (("proof", "parts", 0, "proofs", 0, "lattice", "stride"), 0),
+        (("proof", "parts", 0, "proofs", 0, "lattice", "stride"), 10**9),
         (("proof", "parts", 1, "proofs", 0, "steps"), 6),
         (("claim", "properties", 1, "steps"), 6),
         (("claim", "properties", 0, "vacuous"), True),

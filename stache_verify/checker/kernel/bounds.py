@@ -17,7 +17,7 @@ from .reading import Each, Tick
 LARGEST = 1e30  # past this a partial sum might overflow, and nothing is proved
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 OWN = 2.0**-48  # for each term of one of our own float64 sums: 32 times what it can lose
-_ROWS = 1024  # bounded at a time, so that the arrays stay in the processor's cache
+_ROWS, _ENTRIES = 1024, 200_000  # at a time, so that the arrays stay in the processor's cache
 
 
 class Claims(NamedTuple):
@@ -201,7 +201,7 @@ class Enclosure:
         waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         while len(waiting):
             count = counts[waiting[0]]
-            rows, waiting = np.split(waiting, [max(1, _ROWS // (2 * count))])
+            rows, waiting = np.split(waiting, [max(1, _ENTRIES // (2 * count * wanted.shape[1]))])
             place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
             picks = (place[1][:, :, None] == np.arange(wanted.shape[1])).astype(float)
             least = self._least(index, rows, np.hstack((picks, -picks)))

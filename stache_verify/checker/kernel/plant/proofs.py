@@ -13,7 +13,7 @@ from .loop import BATCH, Loop
 from .zonotopes import Array, Zonotopes, spanned
 
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
-_MOST_STEPS = 10**18
+_MOST_STEPS, _LONGEST = 10**18, 100  # of a flow, and of a stride
 
 
 class Shown(NamedTuple):
@@ -106,7 +106,7 @@ def _invariant(loop: Loop, starts: Iterable[Zonotopes], proof: Json) -> str:
 
 def _lattice(loop: Loop, proof: Json) -> tuple[Lattice, int]:
     centre, edges, stride = fields(proof["lattice"], "the lattice", "centre", "edges", "stride")
-    return Lattice(centre, edges, len(loop.units)), whole_number(stride, "`stride`", 1, _MOST_STEPS)
+    return Lattice(centre, edges, len(loop.units)), whole_number(stride, "`stride`", 1, _LONGEST)
 
 
 def _images(loop: Loop, lattice: Lattice, sets: Iterable[Zonotopes], steps: int) -> Iterator[Array]:
