@@ -50,6 +50,12 @@ def acas(shared):
     yield work, took, "150 million", verdict(passes <= 1.5e8)
 
 
+def hardest(shared):
+    result, seconds = timed(prove, shared / "acasxu" / _HARDEST[0], None, shared / "acasxu" / _HARDEST[1], time=116)
+    found = f"{result.status.value} in {seconds:.0f} s"
+    yield "ACAS Xu, property 2 on 3_3", found, "proved in 116 s", verdict(result.status == "proved")
+
+
 def factors(shared):
     for count, wanted in ((32, 4), (64, 3)):
         source = Untrained(count, 64)
@@ -65,7 +71,8 @@ def factors(shared):
 def far_state(shared):
     source = Folders(shared / "policies", shared / "cases/domains").stored("cartpole-dqn.zip", "cartpole-fine")
     result, seconds = timed(explain, *source.load(), random_states(source, 2)[1], time=120, **SEARCH_ONLY)
-    found = f"radius {result.radius_at_least} to {result.radius_at_most} in {seconds:.0f} s"
+    radius = result.radius if result.status == "proved" else f"{result.radius_at_least} to {result.radius_at_most}"
+    found = f"radius {radius} in {seconds:.0f} s"
     yield "the CartPole DQN's farthest seeded state", found, "exact", verdict(result.status == "proved")
 
 
@@ -109,7 +116,7 @@ def two_threads(shared, rounds=3):
     yield "ACAS Xu, property 2 on 4_2", found, "1.6 times", verdict(gain >= 1.6)
 
 
-ON_ONE_CORE = acas, factors, far_state, readings
+ON_ONE_CORE = acas, hardest, factors, far_state, readings
 
 if __name__ == "__main__":
     named = {part.__name__: part for part in (*ON_ONE_CORE, two_threads)}
