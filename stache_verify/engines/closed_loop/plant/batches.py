@@ -74,7 +74,7 @@ def follow(given: tuple[Loop, Settings], batch: Batch, tick: Tick = lambda: None
             flow.give_up(Fault.LATE)
         elif lattice is not None and not flow.fault.any():
             if (touched := lattice.touched(flow.sets)) is None:
-                flow.give_up(Fault.GREW)
+                flow.give_up(Fault.SPREAD)
             else:
                 runs = touched
     visited = flow.visited()

@@ -19,6 +19,7 @@ class Fault(IntEnum):
     GREW = 2  # past all use, or to where an expression has no value
     BRANCHED = 3  # too often
     LATE = 4  # the goal was not reached in time
+    SPREAD = 5  # over more cells of the lattice than can be listed
 
 
 class Settings(NamedTuple):

@@ -44,6 +44,7 @@ _FAULTS = {
     Fault.GREW: "the enclosure grows without bound, or reaches states in which an expression has no value",
     Fault.BRANCHED: "the enclosure branches too often, since more than one action stays possible",
     Fault.LATE: "part of the enclosure is still under way",
+    Fault.SPREAD: "the enclosure covers more cells than can be listed",
 }
 
 
