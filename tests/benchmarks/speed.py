@@ -29,6 +29,10 @@ def timed(task, *arguments, **options):
     return task(*arguments, **options), time.process_time() - started
 
 
+def _prove_acas(shared, network, rule):
+    return prove(shared / "acasxu" / network, None, shared / "acasxu" / rule, time=116)
+
+
 def acas(shared):
     """The forward rate is taken between the instances, since the machine's pace drifts."""
     widths, random = (5, *[50] * 6, 5), np.random.default_rng(SEED)
@@ -36,9 +40,7 @@ def acas(shared):
     batch, rates, times, wrong, undecided = torch.randn(2048, 5), [], [], 0, 0
     for row in csv.DictReader((shared / "acasxu/verdicts.csv").read_text().splitlines()):
         if (row["network"], row["property"]) != _HARDEST:
-            result, seconds = timed(
-                prove, shared / "acasxu" / row["network"], None, shared / "acasxu" / row["property"], time=116
-            )
+            result, seconds = timed(_prove_acas, shared, row["network"], row["property"])
             found = {"proved": "unsat", "violated": "sat"}.get(result.status.value)
             wrong, undecided = wrong + (found not in (None, row["verdict"])), undecided + (found is None)
             times.append(seconds)
@@ -51,7 +53,7 @@ def acas(shared):
 
 
 def hardest(shared):
-    result, seconds = timed(prove, shared / "acasxu" / _HARDEST[0], None, shared / "acasxu" / _HARDEST[1], time=116)
+    result, seconds = timed(_prove_acas, shared, *_HARDEST)
     found = f"{result.status.value} in {seconds:.0f} s"
     yield "ACAS Xu, property 2 on 3_3", found, "proved in 116 s", verdict(result.status == "proved")
 
@@ -119,6 +121,7 @@ def two_threads(shared, rounds=3):
 ON_ONE_CORE = acas, hardest, factors, far_state, readings
 
 if __name__ == "__main__":
+    threadpool_limits(1)  # As in the full benchmark: CPU time would otherwise add up over the cores.
     named = {part.__name__: part for part in (*ON_ONE_CORE, two_threads)}
     rows = [row for part in [named[name] for name in sys.argv[2:]] or ON_ONE_CORE for row in part(Path(sys.argv[1]))]
     print(table(("work", "measured", "target", "result"), rows))
