@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from stache_verify import Domain, Factor, explain, load_policy, prove
 from stache_verify.policies.preprocessing.normalize import read_statistics
 from tests.benchmarks.cases import SEED, Folders, Untrained, random_states, sequential
-from tests.benchmarks.markdown import table, verdict
+from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict
 from tests.benchmarks.measures import SEARCH_ONLY
 
 _HARD = ("ACASXU_run2a_4_2_batch_2000.onnx", "prop_2.vnnlib")
@@ -31,6 +31,10 @@ def timed(task, *arguments, **options):
 
 def _prove_acas(shared, network, rule):
     return prove(shared / "acasxu" / network, None, shared / "acasxu" / rule, time=116)
+
+
+def _radius(result):
+    return str(result.radius) if result.status == "proved" else f"{result.radius_at_least} to {result.radius_at_most}"
 
 
 def acas(shared):
@@ -63,18 +67,14 @@ def factors(shared):
         source = Untrained(count, 64)
         runs = [timed(explain, *source.load(), state, time=60, **SEARCH_ONLY) for state in random_states(source, 4)]
         exact = sum(result.status == "proved" for result, _ in runs)
-        each = (
-            f"{r.radius} in {s:.1f} s" if r.status == "proved" else f"{r.radius_at_least} to {r.radius_at_most}"
-            for r, s in runs
-        )
+        each = (_radius(r) + (f" in {s:.1f} s" if r.status == "proved" else "") for r, s in runs)
         yield source.name, f"{exact} of 4 exact; radii {', '.join(each)}", f"{wanted} of 4", verdict(exact >= wanted)
 
 
 def far_state(shared):
     source = Folders(shared / "policies", shared / "cases/domains").stored("cartpole-dqn.zip", "cartpole-fine")
     result, seconds = timed(explain, *source.load(), random_states(source, 2)[1], time=120, **SEARCH_ONLY)
-    radius = result.radius if result.status == "proved" else f"{result.radius_at_least} to {result.radius_at_most}"
-    found = f"radius {radius} in {seconds:.0f} s"
+    found = f"radius {_radius(result)} in {seconds:.0f} s"
     yield "the CartPole DQN's farthest seeded state", found, "exact", verdict(result.status == "proved")
 
 
@@ -124,4 +124,4 @@ if __name__ == "__main__":
     threadpool_limits(1)  # As in the full benchmark: CPU time would otherwise add up over the cores.
     named = {part.__name__: part for part in (*ON_ONE_CORE, two_threads)}
     rows = [row for part in [named[name] for name in sys.argv[2:]] or ON_ONE_CORE for row in part(Path(sys.argv[1]))]
-    print(table(("work", "measured", "target", "result"), rows))
+    print(table(TARGET_HEADINGS, rows))

@@ -11,7 +11,7 @@ import pytest
 from stache_verify import check
 from stache_verify.checker.kernel import Mismatch, Rejected
 from stache_verify.checker.kernel.plant.lattice import Lattice
-from stache_verify.engines.closed_loop.plant import batches, closure, lattice, proofs
+from stache_verify.engines.closed_loop.plant import batches, closure, proofs
 from stache_verify.engines.closed_loop.plant.lattice import merged, packed
 from stache_verify.engines.closed_loop.plant.pieces import Pieces
 from tests.plants.loops import Problem, domain_of, linear
@@ -94,7 +94,7 @@ def test_false_properties_stay_unknown_and_say_how_far_they_hold(impatient, make
 
 
 def test_a_lattice_that_is_too_fine_is_not_blamed_on_the_enclosure(monkeypatch):
-    monkeypatch.setattr(closure, "lattices", lambda _: [lattice.Lattice(np.zeros(1), np.array([[1e-9]]))])
+    monkeypatch.setattr(closure, "lattices", lambda _: [closure.Lattice(np.zeros(1), np.array([[1e-9]]))])
     monkeypatch.setattr(closure, "_MOST_PIECES", 4)
     attempt = windy(always="abs(x) <= 0.21").attempt()
     assert attempt.proof is None and "covers more cells than can be listed" in attempt.reason
