@@ -10,7 +10,6 @@ import numpy as np
 from stache_verify.network.graph import Network, Node, Unreadable
 from stache_verify.network.operations import Clip
 from stache_verify.network.readers.tensor import diagonal
-from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.patches import keeps_methods
 from stache_verify.policies.policy import Output, Policy, TakesMask, needs_mask
@@ -21,6 +20,7 @@ from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
+from stache_verify.tables import safe_pickle
 
 _CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 _STACKED = "The VecNormalize statistics are those of one frame, and are applied to each frame of the stack."

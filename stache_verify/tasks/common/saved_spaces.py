@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.onnx.model import OnnxPolicy, load_onnx
@@ -19,6 +18,7 @@ from stache_verify.policies.formats.ports import Port
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.observation import ObservationSpec
+from stache_verify.tables import safe_pickle
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from stache_verify.policies.formats import safe_pickle
 from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.sb3.endings import ending_of
@@ -25,6 +24,7 @@ from stache_verify.policies.formats.sb3.weights import (
 from stache_verify.policies.policy import Hint
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.tables import safe_pickle
 
 _CLIP_MEAN = 2.0  # the default of SAC and TQC
 
