@@ -48,7 +48,8 @@ def why(
     oracle, space = subject.oracle, subject.space
     question = checked_question(subject, Frame(space, seed_state(subject, state)), None)
     around = Surroundings(question, reach)
-    found = find_reasons(question, around)
+    about = {"seed": question.seed.tolist(), "reach": reach} | subject.stated_tolerance()
+    found = find_reasons(question, around, about)
     queries, near_ties = oracle.queries, oracle.guard.near_ties
 
     changed = [found.witnesses[moved] for moved in found.contrastive]

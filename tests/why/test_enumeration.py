@@ -15,6 +15,7 @@ from stache_verify import Domain, Factor, InputError, batched, check, why
 from stache_verify.checker.kernel.reasons import settle_every_set
 from stache_verify.engines.goals.sufficiency import Effort
 from stache_verify.engines.reasons import search
+from stache_verify.runtime.errors import InternalError
 from tests.why.reference import reasons_by_definition, subsets
 from tests.worlds import World, black_box, eager_bounds, network, network_actions, stated, tables, worlds
 
@@ -136,6 +137,26 @@ def test_a_checkpoint_resumes(tmp_path):
     second = asked(module, world.domain, [2, 2, 2], checkpoint=tmp_path / "work")
     assert (first.status, first.queries + second.queries) == ("unknown", whole.queries)
     assert second.certificate == whole.certificate
+
+
+@pytest.mark.parametrize("hashed", [True, False], ids=["a network", "a function"])
+def test_a_checkpoint_keeps_the_decided_sets_whatever_the_next_budget(tmp_path, hashed):
+    world, module = World(["numerical"] * 3, [6] * 3, None, lambda _: True), network(4, 3)
+    policy = module if hashed else lambda seen: int(seen[0] + seen[1] > 5)
+    whole = asked(policy, world.domain, [2, 2, 2], checkpoint=tmp_path / "work")
+    resumed = asked(policy, world.domain, [2, 2, 2], checkpoint=tmp_path / "work", time=1e-9)
+    assert (resumed.status, resumed.certificate) == ("proved", whole.certificate)
+    for other in ({"state": [2, 2, 3]}, {"state": [2, 2, 2], "reach": 1}):
+        assert why(policy, world.domain, **other, checkpoint=tmp_path / "work", time=1e-9).status == "unknown"
+
+
+def test_a_false_cover_in_a_checkpoint_is_not_believed(tmp_path, monkeypatch):
+    world, module = World(["numerical"] * 3, [6] * 3, None, lambda _: True), network(4, 3)
+    with monkeypatch.context() as patch, pytest.raises(InternalError):
+        patch.setattr("stache_verify.engines.reasons.search.Trial.cover", lambda _: [["outside"]])
+        asked(module, world.domain, [2, 2, 2], checkpoint=tmp_path / "work")
+    with pytest.raises(InternalError, match="checker rejects"):
+        asked(module, world.domain, [2, 2, 2], checkpoint=tmp_path / "work")
 
 
 @pytest.mark.parametrize("reach", [-1, 1.5, "2", True])

@@ -5,17 +5,24 @@ If a cover proves it sufficient, it is minimal. If not, the counterexample shrin
 
 Unlike theirs, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait until
 nothing else is left.
+
+A checkpoint gets the outcome of each try. A resumed search takes the same path again, and its budget starts only at the
+first set that has no record. The checker confirms resumed sets like new ones.
 """
 
+import json
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
+from stache_verify.claims.document import Json
 from stache_verify.engines.cover.tree import Entry
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.engines.goals.sufficiency import FULL, SHORT, Effort, Surroundings, TooLong, Trial
 from stache_verify.engines.reasons.hitting_sets import Factors, HittingSets
 from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.runtime.journal import key_of
 from stache_verify.space.arrays import States
 
 _PULLS = 32  # states tried on the line from the seed to a witness
@@ -36,10 +43,12 @@ class Found:
     reason: str | None
 
 
-def find_reasons(question: Question, around: Surroundings) -> Found:
-    search, reason = _Search(question, around), None
+def find_reasons(question: Question, around: Surroundings, about: Json) -> Found:
+    """`about` is what tells this question from others in a checkpoint, beside the policy and the domain."""
+    search, reason = _Search(question, around, about), None
     try:
-        search.run()
+        with search.replaying:
+            search.run()
     except STOPS as stop:
         reason = question.oracle.budget.stopped_by(stop)
     return search.found(reason)
@@ -50,7 +59,7 @@ def in_order(held: Factors) -> tuple[int, list[int]]:
 
 
 class _Search:
-    def __init__(self, question: Question, around: Surroundings) -> None:
+    def __init__(self, question: Question, around: Surroundings, about: Json) -> None:
         self.question, self.around, self.budget = question, around, question.oracle.budget
         self.everything = frozenset(range(len(question.seed)))
         self.open_sets = HittingSets(len(self.everything), self.budget)
@@ -58,8 +67,13 @@ class _Search:
         self.witnesses: dict[Factors, States] = {}
         self.too_long: dict[Factors, Effort] = {}  # the most that was spent on each in vain
         self.tried = self.cells_bounded = 0
+        self.replaying = ExitStack()  # holds the budget still, until it is closed
+        name = b"reasons " + json.dumps([about, question.oracle.black_box], sort_keys=True).encode()
+        self._key = question.oracle.checkpoint_key(name, question.oracle.pinned)
 
     def run(self) -> None:
+        if self.question.oracle.checkpoint is not None:
+            self.replaying.enter_context(self.budget.unmetered())
         self._decide(self.everything, FULL)
         postponed: list[Factors] = []
         released = False
@@ -95,21 +109,40 @@ class _Search:
             return True
         if self.too_long.get(held) in (effort, FULL):
             return None
-        trial = Trial(self.question, self.around, held, effort)
         self.tried += 1
+        outcome = self._outcome(held, effort)
+        if "counterexample" in outcome:
+            self._keep(np.array(outcome["counterexample"], np.int64))
+            return False
+        if "cover" not in outcome:
+            self.too_long[held] = effort
+            return None
+        self.covers[held] = outcome["cover"]
+        self.open_sets.must_not_include(held)
+        return True
+
+    def _outcome(self, held: Factors, effort: Effort) -> Json:
+        """From the checkpoint if it has one. A policy that its hash does not pin may have changed, and is retried."""
+        oracle, key = self.question.oracle, key_of(self._key, json.dumps([sorted(held), effort]).encode())
+        if oracle.checkpoint is None:
+            return self._try(held, effort)
+        if records := oracle.checkpoint.read(key):
+            return dict(json.loads(records[0])) if oracle.pinned else self._try(held, effort)
+        self.replaying.close()
+        outcome = self._try(held, effort)
+        oracle.checkpoint.append(key, json.dumps(outcome).encode())
+        return outcome
+
+    def _try(self, held: Factors, effort: Effort) -> Json:
+        """A cover, a counterexample, or neither if that takes more than the effort."""
+        trial = Trial(self.question, self.around, held, effort)
         try:
             cover = trial.cover()
         except TooLong:
-            self.too_long[held] = effort
-            return None
+            return {}
         finally:
             self.cells_bounded += trial.cells_bounded
-        if cover is None:
-            self._keep(trial.counterexample)
-            return False
-        self.covers[held] = cover
-        self.open_sets.must_not_include(held)
-        return True
+        return {"counterexample": trial.counterexample.tolist()} if cover is None else {"cover": cover}
 
     def _witness(self, held: Factors) -> list[Factors]:
         """The known contrastive sets that leave this one alone."""
