@@ -165,7 +165,7 @@ def load_properties(source: Any) -> list[Property]:
         return _properties(source)
     if isinstance(source, str) and "[[property]]" in source:
         raise InputError("The properties are given as TOML text. Give the path of a file, or a list of dicts.")
-    if os.fspath(source).lower().endswith(".vnnlib"):
+    if os.fspath(source).lower().endswith((".vnnlib", ".vnnlib.gz")):
         raise InputError(f"{source} is VNN-LIB, which only `prove` and `check` take. Give properties in TOML.")
     table = files.read_toml(source, "property file")
     try:

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,6 +26,7 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact_text
 
 NAME = "the bad case never occurs"
+DOMAIN_NAME = "VNN-LIB inputs"
 
 _TOKEN = re.compile(r"(?P<gap>(?:\s++|;[^\n]*+)++)|[()]|[^\s();]+")
 _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d{1,9})?", re.ASCII)
@@ -76,15 +76,17 @@ class Query:
 
     def domain(self, shape: tuple[int, ...] | None = None) -> Domain:
         factors = [Factor.numerical(name, *ends, real=True) for name, ends in self.inputs.items()]
-        return data_domain(factors, ["vector"], name="VNN-LIB inputs", controls=self.outputs, shape=shape)
+        return data_domain(factors, ["vector"], name=DOMAIN_NAME, controls=self.outputs, shape=shape)
 
 
 def is_vnnlib(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".vnnlib", ".smt2")
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return os.fspath(source).lower().removesuffix(".gz").endswith((".vnnlib", ".smt2"))
 
 
 def read_vnnlib(path: files.PathLike) -> Query:
-    text = files.decode(files.read_bytes(path, "VNN-LIB file", limits.TEXT_FILE_BYTES), f"The VNN-LIB file {path}")
+    text = files.decode(files.read_unzipped(path, "VNN-LIB file", limits.TEXT_FILE_BYTES), f"The VNN-LIB file {path}")
     try:
         return _Reader().query(text)
     except InputError as error:

@@ -1,25 +1,39 @@
 """The commands. Each imports its task when it runs, so that --help is quick."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, simulate, tube, why
+from stache_verify.runtime.overwrites import sparing_inputs
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(explain.explain)
-app.command()(why.why)
-app.command()(check.check)
-app.command()(attribute.attribute)
-app.command()(prove.prove)
-app.command()(tube.tube)
-app.command()(audit.audit)
-app.command()(simulate.simulate)
-app.command()(diff.diff)
+
+
+def _add(command: Callable[..., None]) -> None:
+    @wraps(command)
+    def guarded(**arguments: Any) -> None:
+        with sparing_inputs(arguments):
+            command(**arguments)
+
+    app.command()(guarded)
+
+
+_add(demo.demo)
+_add(init.init)
+_add(explain.explain)
+_add(why.why)
+_add(check.check)
+_add(attribute.attribute)
+_add(prove.prove)
+_add(tube.tube)
+_add(audit.audit)
+_add(simulate.simulate)
+_add(diff.diff)
 
 
 def _print_version(wanted: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import EXIT_CODES, check_outputs, finish, working
+from stache_verify.cli.output import EXIT_CODES, finish, working
 from stache_verify.runtime.errors import InputError
 
 
@@ -66,7 +66,6 @@ def attribute(
     """Say which factors made a decision, by Counterfactual Shapley Values. Not certified."""
     from stache_verify.tasks.attribute import attribute as run
 
-    check_outputs([report, figure], [policy, domain, background, inputs["vecnormalize"], inputs["mask"]])
     given: dict[str, Any] = {
         "measure": measure,
         "on": on,

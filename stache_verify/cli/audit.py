@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import Output, check_outputs, finish, working
+from stache_verify.cli.output import Output, finish, working
 from stache_verify.runtime.errors import InputError
 
 _SCOPE = "Scope"
@@ -51,7 +51,6 @@ def audit(
     over = over and over.strip().lower()
     if over == "valid" and (env is not None or episodes is not None):
         raise InputError("--env and --episodes are for rollouts. Give --over rollouts, or leave them out.")
-    check_outputs([csv, report, figure, junit], [policy, domain, states, *inputs.values()])
     with working() as progress:
         result = audit(
             policy,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import finish, working
 
 
 @options.with_inputs("black_box", "checkpoint", "workers", "ray")
@@ -24,7 +24,6 @@ def check(
     """Confirm a certificate with the independent checker, which needs no solver."""
     from stache_verify.tasks.check.task import check
 
-    check_outputs([junit], [certificate, policy, domain, spec, *inputs.values()])
     with working() as progress:
         result = check(certificate, tuple(policy), domain, spec=spec, retrained=retrained, progress=progress, **inputs)
     finish(result, as_json, junit=junit)

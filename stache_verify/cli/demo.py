@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import finish, working
 from stache_verify.runtime.errors import InputError
-from stache_verify.runtime.files import write_atomically
+from stache_verify.runtime.files import require_writable, write_atomically
 
 _STATE = "row=0,col=1,passenger=Y,destination=G"
 
@@ -24,7 +24,8 @@ def demo(folder: Annotated[Path, Option(help="Where its files go.", metavar="PAT
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create the folder {folder}: {error.strerror}. Give another --folder.") from None
-    check_outputs([policy, certificate, report])
+    for path in (policy, certificate, report):
+        require_writable(path)
     network = (resources.files("stache_verify") / "data" / policy.name).read_bytes()
     if policy.exists() and policy.read_bytes() != network:
         raise InputError(f"{policy} exists and is not the demo's network. Give another --folder.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, log, working
+from stache_verify.cli.output import finish, log, working
 
 _SCOPE, _GATES = "Scope", "Gates"
 _EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
@@ -46,7 +46,6 @@ def diff(
 
     if len(policies) < 2:
         raise InputError("A diff needs two policies. Give the old one, then the new one.")
-    check_outputs([output, report, figure, junit], [policies, domain, states, spec, *inputs.values()])
     with working() as progress:
         result = diff(
             *policies,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import Output, finish, working
 
 
 @options.with_inputs()
@@ -47,11 +47,10 @@ def explain(
     inputs: dict[str, Any],
 ) -> None:
     """Prove how far the nearest change of action is, list the counterfactuals and map the region."""
-    from stache_verify.tasks.explain.task import explain
+    from stache_verify.tasks.explain.task import explain, save_coverage_query
 
     task: Callable[..., Any] = explain  # its result type depends on --tolerance
 
-    check_outputs([output, report, figure, smtlib], [policy, domain, *inputs.values()])
     with working() as progress:
         result = task(
             policy,
@@ -64,11 +63,12 @@ def explain(
             target=target,
             cross_check=not no_cross_check,
             attribution=not no_attribution,
-            smtlib=smtlib,
+            smtlib=None if tolerance is None else smtlib,  # the task refuses the two together
             tolerance=tolerance,
             figures=bool(report or figure),
             action_tolerance=action_tolerance,
             progress=progress,
             **inputs,
         )
-    finish(result, as_json, certificate=output, report=report, figure=figure)
+    query = Output(smtlib, "Coverage query", lambda path: save_coverage_query(result, path))
+    finish(result, as_json, certificate=output, report=report, figure=figure, others=[query])

@@ -1,11 +1,13 @@
 """The `stache-verify` program: its signals, notices and exit status. It imports little before Ctrl-C is safe."""
 
+import argparse
 import logging
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 from stache_verify.cli import streams
 from stache_verify.runtime import signals
@@ -50,6 +52,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def _status_of(arguments: Sequence[str] | None) -> int:
     try:
+        _withdraw_earlier_verdict(sys.argv[1:] if arguments is None else arguments)
         from stache_verify.cli.app import app
 
         app(args=arguments, prog_name="stache-verify")
@@ -71,6 +74,22 @@ def _status_of(arguments: Sequence[str] | None) -> int:
         _say(f"Internal error: {type(error).__name__}: {error}. Set STACHE_VERIFY_DEBUG=1 for details, and report it.")
         return 4
     return 0
+
+
+def _withdraw_earlier_verdict(arguments: Sequence[str]) -> None:
+    """A harness reads --vnn-result however the run ends, so this comes before even the flags can be refused.
+
+    Only a file that starts with a verdict is changed. Any other may be an input, named here by mistake.
+    """
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--vnn-result", nargs="?")
+    path = parser.parse_known_args(arguments)[0].vnn_result
+    if path is not None and os.path.isfile(path) and "--help" not in arguments:
+        with suppress(OSError), open(path, "r+b") as file:  # an unwritable file is refused with the other outputs
+            if file.readline(80).strip() in (b"sat", b"unsat", b"timeout"):
+                file.seek(0)
+                file.write(b"unknown\n")
+                file.truncate()
 
 
 def _stopped(stop: BaseException) -> int:

@@ -17,7 +17,6 @@ import typer
 from stache_verify.runtime import signals
 from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
-from stache_verify.runtime.files import require_writable
 
 log = logging.getLogger("stache_verify")
 
@@ -37,17 +36,6 @@ class Output(NamedTuple):
     write: Callable[[Path], None]
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any] = ()) -> None:
-    """Refuse, before any work, an output that cannot be written or that would overwrite an input or another output."""
-    taken = {Path(str(source).rpartition(".py:")[0] + ".py" if ".py:" in str(source) else source).resolve()
-             for source in _flat(inputs)}  # fmt: skip
-    for path in filter(None, outputs):
-        require_writable(path)
-        if path.resolve() in taken and not path.is_char_device():
-            raise InputError(f"{path} is already an input or output of this command. Give another file name.")
-        taken.add(path.resolve())
-
-
 def figure_path(path: Path | None) -> Path | None:
     """Refuse a figure's ending as soon as the flag is read."""
     if path is not None:
@@ -55,14 +43,6 @@ def figure_path(path: Path | None) -> Path | None:
 
         require_figure_path(path)
     return path
-
-
-def _flat(values: Iterable[Any]) -> Iterator[str | Path]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _flat(value)
-        elif isinstance(value, str | Path):
-            yield value
 
 
 @contextmanager
@@ -137,13 +117,15 @@ def _print(result: Any, as_json: bool) -> None:
 
 def _write_all(outputs: Iterable[Output]) -> None:
     """A file that cannot be written costs none of the others."""
-    faults = []
+    faults: list[Exception] = []
     for path, what, write in outputs:
         if path is not None:
             try:
                 write(path)
                 log.info(f"{what} written to {path}.")
-            except InputError as fault:
-                faults.append(str(fault))
+            except Exception as fault:
+                faults.append(fault)
+    for unforeseen in (fault for fault in faults if not isinstance(fault, InputError)):
+        raise unforeseen
     if faults:
-        raise InputError("\n".join(faults))
+        raise InputError("\n".join(map(str, faults)))

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import Output, finish, working
 from stache_verify.runtime.errors import InputError
 
 
@@ -42,11 +42,9 @@ def prove(
 
     if vnn_result is not None and not is_vnnlib(spec):
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
-    check_outputs([output, report, figure, junit, vnn_result], [policy, domain, spec, states, *inputs.values()])
     with working() as progress:
         result = prove(
             policy, domain, spec, cross_check=not no_cross_check, states=states, gap=gap, progress=progress, **inputs
         )
-    if vnn_result is not None:
-        save(result, vnn_result)
-    finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit)
+    others = [Output(vnn_result, "Result", lambda path: save(result, path))]
+    finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, others=others)

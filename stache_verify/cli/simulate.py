@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import finish, working
 
 
 def _flag(metavar: str, text: str) -> Any:
@@ -30,7 +30,6 @@ def simulate(
     """Run the real environment, count failures, and measure what each sensor fault costs. Tested, not proved."""
     from stache_verify.tasks.simulate.task import simulate
 
-    check_outputs([report, figure, junit], [policy, domain, spec, *inputs.values()])
     with working() as progress:
         result = simulate(
             policy,

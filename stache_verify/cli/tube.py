@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import finish, working
 
 
 @options.with_inputs()
@@ -30,7 +30,6 @@ def tube(
     """Follow the policy from a state, prove the radius and the region at each step, and point out the weakest."""
     from stache_verify.tasks.tube import tube
 
-    check_outputs([report, figure], [policy, domain, *inputs.values()])
     with working() as progress:
         result = tube(
             policy,

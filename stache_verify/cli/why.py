@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from stache_verify.cli import options
-from stache_verify.cli.output import check_outputs, finish, working
+from stache_verify.cli.output import finish, working
 
 
 @options.with_inputs()
@@ -26,7 +26,6 @@ def why(
     """Prove which sets of factors settle a decision, whatever the rest, and which can change it."""
     from stache_verify.tasks.why import why
 
-    check_outputs([output, report, figure], [policy, domain, *inputs.values()])
     with working() as progress:
         result = why(
             policy,

@@ -1,6 +1,7 @@
 """What a report needs to know besides a result's findings. It is in no JSON, and may change between releases."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from stache_verify.claims.document import Json
@@ -19,6 +20,7 @@ class Context:
     domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment
     policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
     call: Call | None = field(default=None, kw_only=True)  # None for a result that is part of another
+    input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # which the save methods never replace
 
     @classmethod
     def of(cls, subject: Subject, **own: Any) -> Self:

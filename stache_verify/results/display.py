@@ -36,6 +36,13 @@ class Result:
         """A table as a pandas data frame: a list of objects in `to_dict()`, by default the first that has rows."""
         return self.forms.to_frame(self, table)
 
+    def _unless_input(self, path: PathLike) -> PathLike:
+        """The path, unless the result was made from that file."""
+        from stache_verify.runtime.overwrites import require_no_input
+
+        require_no_input(path, getattr(getattr(self, "context", self), "input_files", ()))
+        return path
+
 
 def _short_repr(result: Any) -> str:
     """The short fields as far as a line holds them, with a count in place of each list."""
@@ -61,14 +68,14 @@ class Displayed(Result):
 
     def save_report(self, path: PathLike) -> None:
         """Write the report: one HTML file that needs no network."""
-        self.forms.save_report(self, path)
+        self.forms.save_report(self, self._unless_input(path))
 
     def save_figure(self, path: PathLike, figure: str | None = None, *, caption: bool = False) -> None:
         """Write one figure of the report (by default its first) as PDF, SVG or PNG, by the file's ending.
 
         The verdict and the caption are in the file's metadata. With `caption` they are drawn too.
         """
-        self.forms.save_figure(self, path, figure, caption)
+        self.forms.save_figure(self, self._unless_input(path), figure, caption)
 
 
 class Certified(Displayed):
@@ -78,19 +85,19 @@ class Certified(Displayed):
         """Write the certificate, for `check`."""
         from stache_verify.claims.document import save_certificate
 
-        save_certificate(self.certificate, path)
+        save_certificate(self.certificate, self._unless_input(path))
 
 
 class Tested(Result):
     def save_junit(self, path: PathLike) -> None:
         """Write the result as JUnit XML, for a CI system."""
-        self.forms.save_junit(self, path)
+        self.forms.save_junit(self, self._unless_input(path))
 
 
 class Tabulated(Result):
     def save_csv(self, path: PathLike) -> None:
         """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
-        self.forms.save_csv(self, path)
+        self.forms.save_csv(self, self._unless_input(path))
 
 
 def module_name(result: Any) -> str:

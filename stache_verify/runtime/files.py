@@ -1,9 +1,12 @@
 """Reading files as people save them, and writing files so that nothing is ever half written."""
 
+import gzip
+import io
 import os
 import re
 import secrets
 import tomllib
+import zlib
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -12,8 +15,9 @@ import charset_normalizer
 
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from stache_verify.runtime.overwrites import PathLike as PathLike
+from stache_verify.runtime.overwrites import note_input
+from stache_verify.runtime.overwrites import require_writable as require_writable
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
@@ -28,12 +32,31 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
         raise InputError(f"The {what} {path} does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the {what} {path}: {_cause(error)}. Give a readable file.") from None
+    note_input(path)
     if max(size, len(data)) > limit:
         raise InputError(
             f"The {what} {path} is larger than the limit of {limit // limits.MEBIBYTE} MiB. Give a smaller one."
         )
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the {what} itself. Fetch it with `git lfs pull`.")
+    return data
+
+
+def read_unzipped(path: PathLike, what: str, limit: int) -> bytes:
+    """As `read_bytes`, and unpacked if the name ends in .gz. The limit holds for the unpacked content too."""
+    data = read_bytes(path, what, limit)
+    if not os.fspath(path).lower().endswith(".gz"):
+        return data
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(
+            f"The {what} {path} is not a whole gzip file. Download it again, or take .gz off its name."
+        ) from None
+    if len(data) > limit:
+        raise InputError(
+            f"The {what} {path} unpacks to more than the limit of {limit // limits.MEBIBYTE} MiB. Give a smaller one."
+        )
     return data
 
 
@@ -65,17 +88,6 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
             f"The {what} {path} is not valid TOML: {error}. "
             'Text needs straight quotes ("..."), and decimals a point (0.5).'
         ) from None
-
-
-def require_writable(path: PathLike) -> None:
-    """Refuse an output path before the work starts rather than after it."""
-    target = Path(path)
-    if target.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
-    if not target.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:

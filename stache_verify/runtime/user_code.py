@@ -10,6 +10,7 @@ from typing import Any
 
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.overwrites import note_input
 
 _REFERENCE = re.compile(r"(.+\.py):([^:/\\]*)", re.IGNORECASE | re.DOTALL)
 
@@ -42,6 +43,7 @@ def load_object(reference: str, what: str) -> UserObject:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(f"Running {path} raised {type(error).__name__}: {error}. Fix the file.") from error
+    _note_modules_in(folder)
     first, *attributes = name.split(".")
     if first not in vars(module):
         public = [key for key, value in vars(module).items() if key[0] != "_" and type(value) is not types.ModuleType]
@@ -50,6 +52,14 @@ def load_object(reference: str, what: str) -> UserObject:
     for attribute in attributes:
         value = _attribute(value, attribute, f"{path}:{name}")
     return UserObject(value, name, digest)
+
+
+def _note_modules_in(folder: str) -> None:
+    """What the user's file imports from its own folder is an input too."""
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and file.startswith(folder) and "site-packages" not in file:
+            note_input(file)
 
 
 def _attribute(owner: Any, name: str, reference: str) -> Any:

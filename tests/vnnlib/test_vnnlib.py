@@ -1,5 +1,6 @@
 """VNN-LIB files on a network whose outputs are known: Y_0 = relu(X_0) + X_1, and Y_1 = X_0 - X_1."""
 
+import gzip
 import json
 import re
 from contextlib import suppress
@@ -68,9 +69,16 @@ CORNERS = (
         (f"(assert (or {CORNERS})) (assert (>= Y_0 1.2))", "violated"),
         (BOX + "(assert (or (and (<= X_0 0) (>= Y_0 1.1)) (and (>= X_0 0.5) (<= Y_0 0.4))))", "proved"),
         (BOX + "(assert (>= X_0 2)) (assert (>= Y_0 0))", "proved"),
-        (f"{BOX} (assert (or (<= X_0 -0.5) (= X_0 0.1))) (assert (>= Y_1 0.05))", "violated"),
-        (f"{BOX} (assert (or (= X_0 -0.1) (>= X_0 0.5))) (assert (<= Y_1 -1))", "violated"),
-        (BOX + "(assert (<= X_0 0.1)) (assert (not (< X_0 0.1))) (assert (>= Y_1 0.05))", "violated"),
+        (f"{BOX} (assert (or (<= X_0 -0.5) (= X_0 0.1))) (assert (>= Y_1 0.05))", "unknown"),
+        (f"{BOX} (assert (or (= X_0 -0.1) (>= X_0 0.5))) (assert (<= Y_1 -1))", "unknown"),
+        (BOX + "(assert (<= X_0 0.1)) (assert (not (< X_0 0.1))) (assert (>= Y_1 0.05))", "unknown"),
+        (f"{BOX} (assert (or (<= X_0 -0.5) (= X_0 0.125))) (assert (>= Y_1 0.05))", "violated"),
+        (f"{BOX} (assert (or (= X_0 0.1) (>= X_0 0.99))) (assert (<= Y_1 0))", "violated"),
+        ("(assert (= X_0 0.1)) (assert (= X_1 1)) (assert (>= Y_0 0))", "unknown"),
+        ("(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 0))", "unknown"),
+        ("(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 2))", "proved"),
+        ("(assert (= X_0 16777217)) (assert (= X_1 1)) (assert (>= Y_0 0))", "unknown"),
+        ("(assert (= X_0 0.5)) (assert (= X_1 1)) (assert (>= Y_0 0))", "violated"),
     ],
     ids=lambda value: value[-45:],
 )
@@ -93,8 +101,8 @@ def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
     assert (
         run(["prove", str(network), "--spec", str(written(network, text)), "--vnn-result", str(result), "--json"]) == 1
     )
-    values = {name: float(value) for name, value in re.findall(r"\((\w+) ([^()]+)\)", result.read_text())}
-    inputs = np.float32([[values["X_0"], values["X_1"]]])
+    values = {name: Fraction(value) for name, value in re.findall(r"\((\w+) ([^()]+)\)", result.read_text())}
+    inputs = np.float32([[float(values["X_0"]), float(values["X_1"])]])
     assert result.read_text().startswith("sat\n((X_0 ") and inputs[0].tolist() == [values["X_0"], values["X_1"]]
     assert Fraction(values["X_0"]) <= Fraction("0.2") and Fraction(values["X_1"]) <= Fraction("0.3")
     outputs = onnxruntime.InferenceSession(network).run(None, {"x": inputs})[0][0].tolist()
@@ -114,6 +122,38 @@ def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
         == 0
     )
     assert result.read_text() == "unsat\n"
+
+
+def test_a_bad_case_that_only_the_cast_brings_about_is_not_sat(tmp_path):
+    ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1])] for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", *ports)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    (relu := tmp_path / "relu.onnx").write_bytes(model.SerializeToString())
+    text = "(declare-const X_0 Real) (declare-const Y_0 Real) (assert (<= 0 X_0 1)) (assert (> Y_0 X_0))"
+    assert prove(relu, None, written(relu, text), time=1).status == "unknown"
+
+
+def test_a_gzipped_file_is_read_and_a_cut_one_refused(network):
+    packed = gzip.compress((DECLARED + BOX + "(assert (>= Y_0 2.01))").encode())
+    (path := network.with_name("p.VNNLIB.gz")).write_bytes(packed)
+    assert check(prove(network, None, path), network, spec=path).proved
+    path.write_bytes(packed[:-9])
+    with pytest.raises(InputError, match="not a whole gzip file"):
+        prove(network, None, path)
+
+
+@pytest.mark.parametrize("flags", [[], ["--time", "soon"], ["--no-such-flag"], ["-o", "missing/c.json"]], ids=str)
+def test_a_refusal_leaves_no_earlier_verdict(network, flags):
+    (result := network.with_name("result.txt")).write_text("sat\n((X_0 1))\n")
+    assert run(["prove", str(network), "--spec", str(written(network, "(")), *flags, f"--vnn-result={result}"]) == 2
+    assert result.read_text() == "unknown\n"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")
+def test_a_result_file_that_cannot_be_written_loses_nothing_else(network, tmp_path, capsys):
+    spec, certificate = written(network, DECLARED + BOX + "(assert (>= Y_0 2.01))"), tmp_path / "c.json"
+    assert run(["prove", str(network), "--spec", str(spec), "--vnn-result", "/dev/full", "-o", str(certificate)]) == 2
+    assert "PROVED" in capsys.readouterr().out and check(certificate, network).proved
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stache_verify.claims import vnnlib
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
@@ -52,10 +53,11 @@ def search(
     most_asked: float = math.inf,
     cells: float | None = None,
     sparse: bool = False,
+    float32_only: bool = False,
 ) -> Search:
     """Look for a violation, or cover T. `size` is T's, if it is small. `cells` limits splitting over the reals."""
     budget = rule.subject.budget
-    goal = NoViolation(rule, counting, most_asked)
+    goal = NoViolation(rule, counting, most_asked, float32_only)
     loop = Cegar(goal, budget, sparse)
     method, violations, reason = loop.refiner.method, None, None
     if rule.space.has_reals and method.only_queries is not None:
@@ -96,7 +98,8 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     subject.budget.stage(f"proving {prop.name!r}")
     size, sparse = _size(rule)
     scope = describe_scope(premise)
-    found = search(rule, size, counting=size is not None, sparse=sparse)
+    float32_only = subject.domain.name == vnnlib.DOMAIN_NAME  # its witness is a pair of the network's own tensors
+    found = search(rule, size, counting=size is not None, sparse=sparse, float32_only=float32_only)
     if found.only_queries and size is None:
         log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")
     if size == 0 and prop.when is None:

@@ -35,8 +35,9 @@ class Violation:
 
 
 class Readings:
-    def __init__(self, rule: Rule) -> None:
-        self.rule, self.space = rule, rule.space
+    def __init__(self, rule: Rule, float32_only: bool = False) -> None:
+        """With `float32_only`, a reading counts only if it is exactly what the network is given."""
+        self.rule, self.space, self._float32_only = rule, rule.space, float32_only
         self._equated = equated(rule.bad) if rule.space.has_reals else {}
         self._random = np.random.default_rng(0)
 
@@ -98,8 +99,10 @@ class Readings:
             yield from islice(self.rule.true_states(answer, codes), _TRUE_STATES)
 
     def _spelled(self, true: Reading, seen: Reading, answer: Answer) -> Violation | None:
+        if self._float32_only and any(Fraction(float(np.float32(float(value)))) != value for value in seen):
+            return None
         tried = set()
-        for spell in (_binary, _decimal, _exact):
+        for spell in (_binary,) if self._float32_only else (_binary, _decimal, _exact):
             pair = self._respelled(true, spell), self._respelled(seen, spell)
             if pair not in tried and self.rule.broken_by(*pair, answer):
                 return Violation(self._written(pair[0], spell), self._written(pair[1], spell), answer)

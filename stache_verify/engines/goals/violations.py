@@ -23,10 +23,11 @@ _PROBED = 16  # suspects at a time
 _GUESSES = 64
 _FIRST_HUNT = 100  # suspects
 _PATIENCE = 8  # probes that may find only readings between two float32 numbers
+_FLOAT32_PATIENCE = 64  # the same, where such a reading is no witness
 
 
 class NoViolation(Goal):
-    def __init__(self, rule: Rule, counting: bool, most_asked: float = math.inf) -> None:
+    def __init__(self, rule: Rule, counting: bool, most_asked: float = math.inf, float32_only: bool = False) -> None:
         self.oracle = rule.subject.oracle
         super().__init__(rule.frame, [self.oracle], rule, rule.possible, rule.noise if rule.noise.total else None)
         self.rule, self.counting, self._most_asked = rule, counting, most_asked
@@ -36,6 +37,7 @@ class NoViolation(Goal):
         self._victims: list[Ranks] = []  # true states, where the rule compares outputs
         self._tick, self._asked, self._inexact = self.oracle.budget.tick, 0, 0
         self._readings = Readings(rule)
+        self._float32_readings = Readings(rule, float32_only=True) if float32_only else None
         self._breaches: Breaches | None = None
         self._falsifier: Falsifier | None = None
         self._guesses, self._probed, self._next_hunt = np.zeros((0, len(rule.space)), np.int64), 0, _FIRST_HUNT
@@ -143,6 +145,8 @@ class NoViolation(Goal):
 
     def _between_grid_points(self, states: States) -> None:
         """Replay float32 readings near the suspects. Only where none is in scope does another reading serve."""
+        if self._float32_readings is not None:
+            return self._at_float32_numbers(self._float32_readings, states)
         for codes in states:
             if (found := self._readings.in_float32(codes)) is not None:
                 self.violation = found
@@ -151,3 +155,15 @@ class NoViolation(Goal):
         self._inexact += self.violation is not None
         if self._inexact > _PATIENCE:
             raise Refuted
+
+    def _at_float32_numbers(self, exact: Readings, states: States) -> None:
+        for codes in states:
+            if (found := exact.in_float32(codes)) is not None:
+                self.violation = found
+                raise Refuted
+        self._inexact += any(map(self._readings.as_suspected, states))
+        if self._inexact > _FLOAT32_PATIENCE:
+            raise Undecided(
+                "the bad case was found only at real inputs that no float32 equals, and a witness must be exactly "
+                "what the network is given; write each fixed input and limit as a float32 number, or widen it"
+            )

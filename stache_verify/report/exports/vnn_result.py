@@ -1,8 +1,6 @@
 """The result file of the VNN competition: one word, and after `sat` the inputs and outputs of the witness."""
 
-from fractions import Fraction
-
-import numpy as np
+from decimal import Decimal
 
 from stache_verify.results.proof import Proof
 from stache_verify.runtime.files import PathLike, write_atomically
@@ -13,7 +11,7 @@ def save(result: Proof, path: PathLike) -> None:
     if verdict.witness is None:
         late = "time limit" in (verdict.reason or "")
         return write_atomically(path, "unsat\n" if verdict.status == "proved" else "timeout\n" if late else "unknown\n")
-    inputs = {name: float(np.float32(float(Fraction(value)))) for name, value in verdict.witness.state.items()}
-    values = inputs | dict(verdict.witness.action)  # type: ignore[arg-type]
-    written = (f"({name} {np.format_float_positional(value, trim='0')})" for name, value in values.items())
+    values = verdict.witness.state | dict(verdict.witness.action)  # type: ignore[arg-type]
+    # Every digit is written, since a shorter decimal is another number and may miss an assertion.
+    written = (f"({name} {Decimal(float(value)):f})" for name, value in values.items())
     return write_atomically(path, "sat\n(" + "\n ".join(written) + ")\n")

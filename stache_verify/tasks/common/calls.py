@@ -11,31 +11,33 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from stache_verify.results.call import Call
+from stache_verify.runtime.overwrites import sparing_inputs
 from stache_verify.tasks.common.inputs import one_task
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NO_PART = ("progress", "figures", "smtlib", "checkpoint", "workers", "ray")  # of what is asked
+_NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # of what is asked
 _FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output")
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
 _FILES = ("domain", "spec", "states", "background")
 
 
 def recorded(task: Callable[P, R]) -> Callable[P, R]:
-    """Run it as `one_task`, and have the result's context say how the task was called."""
+    """Run it as `one_task`, and have the result's context say how the task was called and what it read."""
     signature = inspect.signature(task)
 
     @wraps(task)
     def recording(*arguments: P.args, **keywords: P.kwargs) -> R:
-        with one_task():
+        with one_task(), sparing_inputs(keywords) as read:
             result: Any = task(*arguments, **keywords)
         given = dict(signature.bind(*arguments, **keywords).arguments)
         for name, value in given.pop("inputs", {}).items():
             given[name] = None if value is False else value
         defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
         chosen = {name: value for name, value in given.items() if not _is_default(value, defaults.get(name))}
-        return replace(result, context=replace(result.context, call=_Writer().call(task.__name__, chosen)))
+        call = _Writer().call(task.__name__, chosen)
+        return replace(result, context=replace(result.context, call=call, input_files=frozenset(read)))
 
     return recording
 

@@ -16,7 +16,7 @@ from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.runtime.files import PathLike, require_writable, write_atomically
+from stache_verify.runtime.files import PathLike, write_atomically
 from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
@@ -85,8 +85,6 @@ def explain(
         )
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
-    if smtlib is not None:
-        require_writable(smtlib)
     subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
     result = explain_seed(
         subject,
@@ -101,7 +99,7 @@ def explain(
         gap=None if width is None else float(width),
     )
     if smtlib is not None:
-        write_atomically(smtlib, _coverage_query(result))
+        save_coverage_query(result, smtlib)
     return result
 
 
@@ -220,7 +218,7 @@ def _claim(subject: Subject, question: Question, nearest: Nearest, mapped: Mappe
     return claim | subject.stated_tolerance(), {"cover": nearest.cover, "region": shown}
 
 
-def _coverage_query(result: Explanation) -> str:
+def save_coverage_query(result: Explanation, path: PathLike) -> None:
     space, region = result.context.domain.space, result.region
     frame = Frame(space, result.context.seed, space.columns(result.freeze))
     if result.counterfactual_count is None:
@@ -230,4 +228,4 @@ def _coverage_query(result: Explanation) -> str:
     closed = None
     if region and region.complete and region.members.ball is None:
         closed = region.members.ranks, region.members.boundary_ranks
-    return coverage_query(frame, limit, result.certificate["proof"]["cover"], closed)
+    write_atomically(path, coverage_query(frame, limit, result.certificate["proof"]["cover"], closed))

@@ -1,0 +1,85 @@
+"""No output replaces an input, or another output.
+
+A command's outputs are known from its arguments. Its inputs are every file that it reads, which includes those that
+other files name, such as an ONNX model's weights. All are read while it loads, so a clash is refused before the work.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stache_verify.runtime.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_OUTPUTS = ("output", "report", "figure", "csv", "junit", "smtlib", "vnn_result", "violations")
+_LATE_INPUTS = ("checkpoint", "states", "background", "certificate")  # may be a folder, or be opened only later
+_DATA_SUFFIXES = (".json", ".parquet", ".arrow", ".hdf5", ".h5")  # of the files that make up an input folder
+
+
+class _Files(NamedTuple):
+    outputs: list[PathLike]
+    inputs: set[Path]
+
+
+_RUNNING: ContextVar[tuple[_Files, ...]] = ContextVar("running", default=())  # a command, and the task within it
+
+
+@contextmanager
+def sparing_inputs(arguments: Mapping[str, Any]) -> Iterator[set[Path]]:
+    """Around a command or a task with these arguments. Gives the set in which its inputs are collected."""
+    own = _Files([], set())
+    for path in _paths(arguments, _OUTPUTS):
+        require_writable(path)
+        if any(_same(path, other) for other in own.outputs):
+            raise InputError(f"{path} is already an input or output of this command. Give another file name.")
+        own.outputs.append(path)
+    token = _RUNNING.set((*_RUNNING.get(), own))
+    try:
+        for path in _paths(arguments, _LATE_INPUTS):
+            note_input(path)
+        yield own.inputs
+    finally:
+        _RUNNING.reset(token)
+
+
+def note_input(path: PathLike) -> None:
+    """Refuse a file or a folder that the running command would write over."""
+    source = Path(os.path.realpath(path))
+    for running in _RUNNING.get():
+        running.inputs.add(source)
+        for output in running.outputs:
+            require_no_input(output, [source])
+
+
+def require_no_input(output: PathLike, inputs: Collection[Path]) -> None:
+    target = Path(os.path.realpath(output))
+    is_data = target.suffix.lower() in _DATA_SUFFIXES and os.path.exists(target)
+    for source in inputs:
+        if _same(target, source) or (is_data and target.is_relative_to(source)):
+            raise InputError(f"{output} is already an input, and writing it would lose that. Give another file name.")
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse an output path before the work starts rather than after it."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+
+
+def _paths(arguments: Mapping[str, Any], names: Collection[str]) -> list[PathLike]:
+    return [arguments[name] for name in names if isinstance(arguments.get(name), str | os.PathLike)]
+
+
+def _same(one: PathLike, other: PathLike) -> bool:
+    """Through links of either kind. Nothing is lost by writing twice to a device such as /dev/null."""
+    if os.path.exists(one) and os.path.exists(other):
+        return os.path.samefile(one, other) and not Path(one).is_char_device()
+    return os.path.realpath(one) == os.path.realpath(other)
