@@ -73,6 +73,8 @@ class Verdict:
     undecided: tuple[Json, ...] = ()  # over the reals: boxes that are left
     log_rows_in_scope: int | None = None  # with a log: its rows in the domain where `when` holds
     violating_share: Share | None = None  # with a `gap`
+    until_end: bool = False  # `always` is proved of runs that can end, and nothing is claimed of what would follow
+    ends_by: int | None = None  # with `until_end`: the step by which every run has ended, if that is shown
 
     def claim(self) -> Json:
         """The part that a certificate states."""
@@ -96,6 +98,8 @@ class Verdict:
             "share_reason": share and share.reason,
             "reason": self.reason,
             "scope": self.scope,
+            "until_end": self.until_end,
+            "ends_by": self.ends_by,
             "cross_check": self.cross_check,
             "proved_share": self.proved_share,
             "undecided": list(self.undecided),

@@ -47,7 +47,8 @@ def finding(prop: Property, verdict: Verdict) -> str:
         where = "state" if prop.eventually is None else "initial state"
         parts.append(f"it fails in {counted(verdict.violations, where)}" if verdict.violations else "it fails")
     elif verdict.status == "proved":
-        parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else "it holds")
+        holds = "it holds until a run ends" if verdict.until_end else "it holds"
+        parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else holds)
     if verdict.proved_share is not None and verdict.status == "unknown":
         parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of {whole_of(verdict)} is proved")
     if (share := verdict.violating_share) is not None and share.at_most > 0:

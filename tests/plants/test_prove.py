@@ -144,7 +144,7 @@ def test_the_search_meets_the_worst_case_of_a_linear_loop_and_never_passes_it(te
     def broken(share):
         limit = share * max([0.1, *reached])
         (prop,) = load_properties([always(f"abs(x) <= {limit}", within=steps, tolerance={"x": error / 10})])
-        search = falsifier.Falsifier(subject.oracle, Question(domain.plant, prop))
+        search = falsifier.Falsifier(subject, Question(domain.plant, prop))
         return search.search(falsifier.Effort(runs=512, brief=20, long=40, generations=2)) is not None
 
     assert broken(0.99) and not broken(1.0001)
@@ -165,7 +165,7 @@ def test_workers_get_all_that_they_need_and_find_the_same():
     def searched(team):
         subject = prepare([HALVING], windy(), {})
         subject.oracle.parallel = team and SimpleNamespace(team=team)
-        search = falsifier.Falsifier(subject.oracle, Question(subject.domain.plant, *load_properties([SAFE])))
+        search = falsifier.Falsifier(subject, Question(subject.domain.plant, *load_properties([SAFE])))
         assert search.search(falsifier.BEFORE_PROOF) is None
         return subject.oracle.queries, search.examples(1, 5)[0].tolist()
 

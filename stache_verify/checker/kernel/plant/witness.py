@@ -1,25 +1,30 @@
-"""A run of a plant that breaks a property. Each step is computed again on its own, in float64.
+"""A trace that breaks a property of a plant. It counts only if a true run does as it says.
 
-So a step may be off the equations by rounding, as well as by the plant's slack. Another machine may
-have rounded the controls otherwise. Then the run is made again, and it is ours that must fail.
+Each step of the trace is first compared with the equations in float64, which shows only that the
+trace is a fair picture. The verdict rests on the run that is then made in real arithmetic.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..reading import Array, Json, fields, list_of, require, require_same, whole_number
 from ..world import World
-from .equations import Condition, Plant
+from .equations import Plant
 from .formulas import CONDITIONS, Formulas
+from .reals import Real
+from .run import DIGITS, Run, State, Unclear
 from .zonotopes import LEAST
 
 Amounts = dict[int, Fraction]  # by column
 
 ROUNDING = 2.0**-44  # of each value that a step computes with
 OTHER_MACHINE = 2.0**-17  # of the largest control: how far the stated ones may be from ours
+_DRIFT = 2.0**-10  # of a factor's largest value: how far the true run may be from the trace
+_ROOM = Fraction(1, 2**40)  # of a value: the room for a run that only tends to a loop
 _KEYS = "state", "action", "seen"
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "power"
 _FUNCTIONS = "sin", "cos", "tanh", "exp", "sqrt", "abs", "clip"
@@ -37,6 +42,17 @@ _FLOAT64: dict[str, Callable[..., Any]] = {
     "not": lambda a: 1 - a,
     **{name: getattr(np, name) for name in (*_ARITHMETIC, *_FUNCTIONS)},
 }
+
+
+class Trace(NamedTuple):
+    """With a row for each step that has one. The policy is not asked where a run ends."""
+
+    states: Array
+    seen: Array
+    answers: Array  # as the policy gives them here
+    pushes: Array
+    loop: int | None
+    ended: bool
 
 
 def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, witness: Any) -> str:
@@ -61,38 +77,115 @@ def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, wi
     moves = len(following)
     pushes = _disturbances(plant, [step[3] for step in steps], moves)
     variables = np.hstack((states[:moves], theirs[:moves], pushes))
-    _require_steps(plant, variables, following, ended)
-    sentence = f"its trace of {len(states) - 1:,} steps replays, up to slack and float64 rounding"
-    if (ours != theirs).any():
-        again, ours = _run_again(world, plant, states, seen, variables, following)
-        following = again[1:] if loop is None else np.vstack((again[1:], again[loop]))
-        states, sentence = again, f"{sentence}, with this machine's controls"
-        _require_steps(plant, np.hstack((states[:moves], ours[:moves], pushes)), following, ended)
-    answers = np.vstack((ours, ours[-1]))[: len(states)]  # the policy is not asked where a run ends
-    _require_broken(plant, stated, np.hstack((states, answers)), ended, loop is not None)
-    return sentence
+    _require_steps(plant, variables, following)
+    replay = _Replay(
+        world, plant, stated, tolerance, Trace(states, seen, ours, pushes, loop, ended)
+    )
+    for digits in DIGITS[:-1]:
+        with suppress(Unclear):
+            return replay.confirm(digits)
+    return replay.confirm(DIGITS[-1])
 
 
-def _run_again(
-    world: World, plant: Plant, states: Array, seen: Array, variables: Array, following: Array
-) -> tuple[Array, Array]:
-    """Our states and controls, under the trace's start, sensor errors, disturbances and slack."""
-    width, slack = states.shape[1], float(plant.slack)
-    off = (following - _computed(plant, variables)).clip(-slack, slack)
-    again, controls = states.copy(), []
-    for step, error in enumerate(seen - states[: len(seen)]):
-        world.tick()
-        controls.append(world.policies[0].outputs_between(again[step] + error))
-        if step + 1 < len(again):
-            pushes = variables[step, width + len(world.controls) :]
-            own = np.hstack((again[step], controls[-1], pushes))
-            again[step + 1] = _computed(plant, own[None])[0] + off[step]
-            require(np.isfinite(again[step + 1]).all(), f"step {step} of the trace has no value")
-    return again, np.array(controls)
+class _Replay:
+    """Makes the true run, with this machine's controls. It must break the property."""
+
+    def __init__(
+        self, world: World, plant: Plant, stated: Json, tolerance: Amounts, trace: Trace
+    ) -> None:
+        self.world, self.plant, self.trace = world, plant, trace
+        self.goal, self.within = stated["eventually"], stated["within"]
+        self.condition = plant.condition(self.goal or stated["always"])
+        self.premise = plant.condition(stated["when"] or "true")
+        self.errors = [tolerance.get(column, Fraction(0)) for column in range(len(plant.names))]
+        sizes = np.abs(trace.states).max(axis=0)
+        self.drift = _DRIFT * sizes + ROUNDING * sizes.max() + LEAST
+        items = world.domain["observation"]["items"] or ()
+        computed = any(isinstance(item, dict) and "expression" in item for item in items)
+        plain = world.policies[0].encoding == "vector" and not computed
+        self.shown_as = np.float32 if plain else np.float64
+
+    def confirm(self, digits: int) -> str:
+        run, steps = Run(self.plant, digits, self.trace.states[0]), len(self.trace.states) - 1
+        if self.trace.loop is not None:
+            self.follow(run, range(self.trace.loop))
+            self.require_loop(run, self.trace.loop)
+        else:
+            self.follow(run, range(steps))
+            self.require_broken(run, steps)
+        return f"a run in real arithmetic follows its trace of {steps:,} steps, and breaks it"
+
+    def follow(self, run: Run, steps: range) -> None:
+        trace, ends = self.trace, self.plant.ends
+        for step in steps:
+            self.world.tick()
+            answers, run.steps = self.answers(run, step), step
+            if self.goal:
+                reached = run.meets(self.condition, answers, "the goal")
+                require(not reached, "the witness reaches the goal")
+            after = step + 1 if step + 1 < len(trace.states) else trace.loop
+            run.advance(answers, trace.pushes[step], trace.states[after])
+            ended = ends is not None and run.meets(ends, (), "`ends`")
+            due = trace.ended and after == len(trace.states) - 1
+            require(ended == due, f"the trace is wrong about whether step {step} ends the episode")
+            if (np.abs(run.floats() - trace.states[after]) > self.drift).any():
+                raise Unclear(f"rounding has taken the trace off the true run by step {step + 1:,}")
+
+    def answers(self, run: Run, step: int) -> Array:
+        """The run's enclosure must be so narrow that the policy sees the same all over it."""
+        stated, reading = self.trace.seen[step], run.toward(self.trace.seen[step], self.errors)
+        low, high = np.array(reading, float).T
+        if (self.shown_as(low) != self.shown_as(high)).any():
+            raise Unclear(f"at step {step:,}, what the policy sees is too close to call")
+        if (self.shown_as(low) == self.shown_as(stated)).all():
+            return np.asarray(self.trace.answers[step])
+        answers = _answer(self.world, low)
+        same = self.world.controls or (answers == self.trace.answers[step]).all()
+        require(same, f"without rounding, the policy acts otherwise at step {step} of the trace")
+        return answers
+
+    def require_broken(self, run: Run, steps: int) -> None:
+        """A property that speaks of the policy skips the state in which a run ends."""
+        ended = self.trace.ended
+        skips = ended and (self.condition.uses_action or self.premise.uses_action)
+        answers = () if ended else self.answers(run, steps)
+        if self.goal:
+            reached = not skips and run.meets(self.condition, answers, "the goal")
+            require(not reached, "the witness reaches the goal")
+            require(ended or steps == self.within, "the witness could still reach the goal")
+        else:
+            relevant = not skips and run.meets(self.premise, answers, "`when`")
+            fails = relevant and not run.meets(self.condition, answers, "`always`")
+            require(fails, "the witness meets the property")
+            in_time = self.within is None or steps <= self.within
+            require(in_time, "the witness comes after the steps in question")
+
+    def require_loop(self, run: Run, start: int) -> None:
+        """One round must lead a box around the state into itself. Then every later round does."""
+        box = run.state
+        for _ in range(len(box) + 2):  # widening one factor may widen another
+            run.state = box
+            self.follow(run, range(start, len(self.trace.states)))
+            pairs = list(zip(box, run.state, strict=True))
+            if all(_holds(*pair) for pair in pairs):
+                return
+            box = _widened(run, pairs)
+        raise Unclear("without rounding, the run is not shown to stay in the trace's loop")
 
 
-def _computed(plant: Plant, variables: Array) -> Array:
-    return np.column_stack(_values(plant.equations, plant.next, variables))
+def _holds(outer: Real, inner: Real) -> bool:
+    return bool(outer.low <= inner.low and inner.high <= outer.high)
+
+
+def _widened(run: Run, pairs: list[tuple[Real, Real]]) -> State:
+    """Each factor that a round took out of its range gets one that holds both, with some room."""
+    box = []
+    for before, after in pairs:
+        low, high = Fraction(min(before.low, after.low)), Fraction(max(before.high, after.high))
+        room = _ROOM * max(-low, high) + Fraction(LEAST)
+        below, above = (run.reals.decimals(Real.exactly(end)) for end in (low - room, high + room))
+        box.append(before if _holds(before, after) else Real(below.low, above.high))
+    return box
 
 
 def _numbers(given: Any, names: Sequence[str], what: str) -> list[float]:
@@ -120,17 +213,17 @@ def _seen(plant: Plant, states: Array, steps: list[list[Any]], tolerance: Amount
     return seen
 
 
+def _answer(world: World, reading: Array) -> Array:
+    world.tick()
+    policy = world.policies[0]
+    if world.controls:
+        return np.array(policy.outputs_between(reading), float)
+    return np.array(np.unravel_index(policy.run_between(reading[None])[0][0], world.sizes), float)
+
+
 def _answers(world: World, seen: Array, steps: list[list[Any]]) -> tuple[Array, Array]:
     """As the policy gives them here, one state at a time, and as the trace states them."""
-    policy = world.policies[0]
-    rows: list[Any] = []
-    for reading in seen:
-        world.tick()
-        if world.controls:
-            rows.append(policy.outputs_between(reading))
-        else:
-            rows.append(np.unravel_index(policy.run_between(reading[None])[0][0], world.sizes))
-    ours = np.array(rows, float)
+    ours = np.array([_answer(world, reading) for reading in seen])
     if world.controls:
         theirs = np.array([_numbers(step[1], world.controls, "an action") for step in steps])
         wrong = (np.abs(theirs - ours) > OTHER_MACHINE * np.abs(ours).max(axis=0)).any(axis=1)
@@ -152,24 +245,21 @@ def _disturbances(plant: Plant, given: list[Any], moves: int) -> Array:
     return values
 
 
-def _require_steps(plant: Plant, variables: Array, following: Array, ended: bool) -> None:
+def _require_steps(plant: Plant, variables: Array, following: Array) -> None:
     if not len(following):
         return
-    computed = _computed(plant, variables)
+    values = _terms(plant.equations, plant.next, variables)
+    computed = np.column_stack([values[place] + np.zeros(len(variables)) for place in plant.next])
     sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following)))
-    own = _leeway(plant, variables) + ROUNDING * np.abs(following) + LEAST
+    own = _leeway(plant, values, len(variables)) + ROUNDING * np.abs(following) + LEAST
     allowed = float(plant.slack) + np.fmin(own, ROUNDING * sizes.max(axis=1, keepdims=True))
     right = (np.abs(computed - following) <= allowed).all(axis=1)
     require(right.all(), f"the equations do not allow step {right.argmin()} of the trace")
-    due = np.zeros(len(following))
-    due[-1] = ended
-    right = (_truth(plant.ends, following) if plant.ends else 0 * due) == due
-    require(right.all(), f"the trace is wrong about whether step {right.argmin()} ends the episode")
 
 
-def _leeway(plant: Plant, variables: Array) -> Array:
+def _leeway(plant: Plant, values: dict[int, Any], rows: int) -> Array:
     """How far each next value moves if every term of its equation is off by ROUNDING."""
-    values, moves = _terms(plant.equations, plant.next, variables), dict[int, Any]()
+    moves: dict[int, Any] = {}
     with np.errstate(all="ignore"):
         for place, value in values.items():
             operation, *operands = plant.equations.terms[place]
@@ -182,32 +272,7 @@ def _leeway(plant: Plant, variables: Array) -> Array:
                     for move in (-moves[operand], moves[operand])
                 )
                 moves[place] = moves[place] + np.fmax(np.abs(down), np.abs(up))
-    return np.column_stack([moves[place] + np.zeros(len(variables)) for place in plant.next])
-
-
-def _require_broken(plant: Plant, stated: Json, variables: Array, ended: bool, loops: bool) -> None:
-    """A property that speaks of the policy skips the state in which a run ends."""
-    goal, within, steps = stated["eventually"], stated["within"], len(variables) - 1
-    condition = plant.condition(goal or stated["always"])
-    premise = plant.condition(stated["when"] or "true")
-    skips = ended and (condition.uses_action or premise.uses_action)
-    fails = _truth(condition, variables) == 0
-    if goal:
-        require((fails[:-1] if skips else fails).all(), "the witness reaches the goal")
-        require(ended or loops or steps == within, "the witness could still reach the goal")
-    else:
-        relevant = not skips and _truth(premise, variables)[-1] == 1
-        require(relevant and fails[-1], "the witness meets the property")
-        require(within is None or steps <= within, "the witness comes after the steps in question")
-
-
-def _truth(condition: Condition, variables: Array) -> Array:
-    return _values(condition.formulas, [condition.place], variables)[0]
-
-
-def _values(formulas: Formulas, places: Sequence[int], variables: Array) -> list[Array]:
-    values = _terms(formulas, places, variables)
-    return [values[place] + np.zeros(len(variables)) for place in places]
+    return np.column_stack([moves[place] + np.zeros(rows) for place in plant.next])
 
 
 def _terms(formulas: Formulas, places: Sequence[int], variables: Array) -> dict[int, Any]:

@@ -31,7 +31,7 @@ def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Jso
         return decide_probability(graph, moves, prop, _paths_scope(graph), subject.budget.tick)
     verdict, proof = (_always if prop.eventually is None else _eventually)(subject, graph, prop)
     if graph.stopped is None:
-        return verdict, proof
+        return _with_ends(graph, verdict) if prop.eventually is None and graph.ended.any() else verdict, proof
     if verdict.witness is None:
         raise Undecided(graph.stopped)
     scope = f"Over the first {_states(int((~graph.twin).sum()))} that the policy reaches: {graph.stopped}."
@@ -55,6 +55,17 @@ def _always(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Js
     violations = int((failing & ~graph.twin).sum())
     status = Status.PROVED if found is None else Status.VIOLATED
     return Verdict(prop.name, status, not relevant.any(), violations, witness=found, scope=f"{scope}."), {}
+
+
+def _with_ends(graph: Graph, verdict: Verdict) -> Verdict:
+    """`always` says nothing of what would follow the end of an episode, so its verdict says when runs end."""
+    latest = ranking(graph.moves, graph.ended, no_limit, every_choice=True, every_outcome=True)[: len(graph.initial)]
+    first, last = int(graph.depth[graph.ended].min()), None if (latest == NEVER).any() else int(latest.max())
+    said = f"Runs can end from step {first:,} on, and some can go on for ever."
+    if last is not None:
+        said = f"Every run ends by step {last:,}" + (f", the first at step {first:,}." if first < last else ".")
+    proved = verdict.status == Status.PROVED
+    return replace(verdict, scope=f"{verdict.scope} {said}", until_end=proved, ends_by=last if proved else None)
 
 
 def _narrowed(graph: Graph, premise: Expression, nodes: Mask) -> str:

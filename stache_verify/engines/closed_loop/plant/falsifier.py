@@ -14,9 +14,10 @@ from functools import partial
 
 import numpy as np
 
+from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.plant.question import Question
 from stache_verify.engines.closed_loop.plant.runs import Manner, Outcomes, Runs
-from stache_verify.engines.closed_loop.plant.witness import Replayed, replay
+from stache_verify.engines.closed_loop.plant.witness import Replayed, Replayer
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
@@ -44,8 +45,9 @@ _REPLAYS = 4  # from one batch
 
 
 class Falsifier:
-    def __init__(self, oracle: Oracle, question: Question) -> None:
-        self.oracle, self.question, self.runs = oracle, question, Runs(oracle, question)
+    def __init__(self, subject: Subject, question: Question) -> None:
+        self.oracle, self.question, self.runs = subject.oracle, question, Runs(subject.oracle, question)
+        self.replayer = Replayer(subject, self.runs)
         self.count, self.longest = 0, 0  # runs so far, and the most steps that one took
         self.slowest: int | None = None  # for `eventually`: the latest arrival so far
         self.strays = 0  # for `eventually`: the steps after which some run had still not arrived
@@ -53,7 +55,7 @@ class Falsifier:
         self._best = self.runs.adversary.plans(1, self._random)[:0]  # the most harmful plans, worst first
         self._harm: Floats = np.zeros(0)
         self._steps: Ints = np.zeros(0, np.int64)
-        self._job = Job(partial(_own_runs, oracle.blank, question), _outcomes)
+        self._job = Job(partial(_own_runs, self.oracle.blank, question), _outcomes)
 
     def search(self, effort: Effort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
         """`suspects` are boxes of starts that deserve half of the runs. Raises Undecided when the budget ends."""
@@ -62,8 +64,9 @@ class Falsifier:
             for row in np.flatnonzero(found.harm == np.inf)[:_REPLAYS]:
                 steps = min(2 * int(found.step[row]) + 16, limits.WITNESS_STEPS)
                 with self.runs.unmetered():
-                    if replayed := replay(self.runs, plans[row], replace(manner, steps=steps)):
+                    if replayed := self.replayer.replay(plans[row], replace(manner, steps=steps)):
                         return replayed
+                self.oracle.budget.tick()
             self._learn(plans, manner, found)
         return None
 
@@ -74,6 +77,12 @@ class Falsifier:
             moments = list(self.runs.follow(plans, Manner(steps)))
         rows, states = np.concatenate([m.rows for m in moments]), np.concatenate([m.states for m in moments])
         return [states[rows == row] for row in range(count)]
+
+    def endings(self, count: int, steps: int) -> list[int]:
+        """Of so many runs, the step of each that ends in time, in order."""
+        plans = self.runs.adversary.plans(count, np.random.default_rng(1))
+        with self.runs.unmetered():
+            return [now.step for now in self.runs.follow(plans, Manner(steps)) for _ in range(now.ended.sum())]
 
     def _batches(self, effort: Effort, suspects: tuple[Floats, Floats] | None) -> Iterator[tuple[Floats, Manner]]:
         """Each is made once the one before has been run."""

@@ -26,6 +26,7 @@ from stache_verify.space.named_states import values_text
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
 _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 12, 100, 500
+_TIMED_RUNS, _TIMED_STEPS = 64, 1000  # to say when runs end, where the proof does not
 
 
 def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
@@ -50,7 +51,7 @@ class _Case:
 
     def __init__(self, subject: Subject, question: Question) -> None:
         self.subject, self.question, self.plant, self.prop = subject, question, question.plant, question.prop
-        self.falsifier = falsifier.Falsifier(subject.oracle, question)
+        self.falsifier = falsifier.Falsifier(subject, question)
         self.found: Replayed | None = None
         self.attempt: Attempt | None = None
 
@@ -90,16 +91,26 @@ class _Case:
         common: dict[str, Any] = {"steps": attempt.steps, "method": attempt.method, "size": attempt.size}
         common |= {"sampled_steps": slowest, "scene": self._scene(attempt, steps)}
         if attempt.proof is not None:
+            common |= {"until_end": self._until_end, "ends_by": self._ends_by(attempt.proof)}
             return PlantVerdict(name, Status.PROVED, attempt.vacuous, 0, scope=self._proved_scope(attempt), **common)
         scope = self._open_scope(attempt)
         return PlantVerdict(
             name, Status.UNKNOWN, reason=attempt.reason, scope=scope, proved_share=attempt.share, **common
         )
 
+    @property
+    def _until_end(self) -> bool:
+        return not self.question.eventually and self.plant.ends is not None
+
+    def _ends_by(self, proof: Json) -> int | None:
+        """A proof that follows fewer steps than the property speaks of has shown that no run is left."""
+        steps, within = proof.get("steps"), self.prop.within
+        return steps if self._until_end and steps is not None and (within is None or steps < within) else None
+
     def _witness_scope(self, found: Replayed) -> str:
         plant, trace = self.plant, found.witness.trace or ()
-        off = "float64 rounding" + (f" and the slack of {float(plant.slack):g}" if plant.slack else "")
-        said = f"The witness takes {counted(len(trace) - 1, 'step')}; each may be off the equations by {off}."
+        slack = f", with its slack of {float(plant.slack):g}" if plant.slack else ""
+        said = f"The witness takes {counted(len(trace) - 1, 'step')}; the plant has this run in real arithmetic{slack}."
         if plant.env is None:
             return said
         if found.in_env:
@@ -115,15 +126,30 @@ class _Case:
                 "" if self.falsifier.slowest is None else f"; the slowest simulated one took {self.falsifier.slowest:,}"
             )
             return f"{runs}: each arrives within {counted(attempt.steps or 0, 'step')}{sampled}."
-        return f"{runs}, " + (
-            "for all time." if self.prop.within is None else f"for {counted(self.prop.within, 'step')}."
-        )
+        horizon = "all time" if self.prop.within is None else counted(self.prop.within, "step")
+        if not self._until_end:
+            return f"{runs}, for {horizon}."
+        until = "until" if self.prop.within is None else f"for {horizon} or until"
+        where = " ".join(str(self.plant.equations.ends).split())
+        return f"{runs}, {until} it ends where {where}. {self._endings(attempt)}"
+
+    def _endings(self, attempt: Attempt) -> str:
+        if (last := self._ends_by(attempt.proof or {})) is not None:
+            return f"Every run ends by step {last:,}."
+        steps = _TIMED_STEPS if self.prop.within is None else min(self.prop.within, _TIMED_STEPS)
+        ends = self.falsifier.endings(_TIMED_RUNS, steps)
+        if not ends:
+            return f"None of {_TIMED_RUNS} simulated runs had ended by step {steps:,}."
+        return f"Of {_TIMED_RUNS} simulated runs, {len(ends)} ended, from step {ends[0]:,} to step {ends[-1]:,}."
 
     def _open_scope(self, attempt: Attempt) -> str:
         search, said = self.falsifier, []
         if attempt.steps is not None and not self.question.eventually:
-            said.append(f"It holds from every start for the first {counted(attempt.steps, 'step')}.")
-        if search.strays:
+            until = ", or until a run ends" if self._until_end else ""
+            said.append(f"It holds from every start for the first {counted(attempt.steps, 'step')}{until}.")
+        if (doubt := search.replayer.doubt) is not None:
+            said.append(f"A run breaks it in float64, but is not confirmed in real arithmetic: {doubt}.")
+        elif search.strays:
             remedy = ": give `within`, and it is a witness" if self.prop.within is None else ""
             said.append(f"A simulated run had not arrived after {counted(search.strays, 'step')}{remedy}.")
         elif search.count:

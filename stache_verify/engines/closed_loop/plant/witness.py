@@ -1,22 +1,25 @@
-"""From a plan that broke a property in a batch to a witness: one run, with the policy asked one state at a time."""
+"""From a plan that broke a property in a batch to a witness: one run, which the kernel has confirmed."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from stache_verify.checker.adapter import own_world
+from stache_verify.checker.kernel import Rejected
+from stache_verify.checker.kernel.plant import equations
+from stache_verify.checker.kernel.plant.run import DIGITS, Run
+from stache_verify.checker.kernel.plant.witness import confirm_run
+from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.domains.plant.real import real_plant
-from stache_verify.engines.closed_loop.plant.question import Question, has_values
 from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
 from stache_verify.results.plant import PlantStep
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
 from stache_verify.space.arrays import Floats
-from stache_verify.space.formulas import CONDITIONS, FLOAT64, Formulas
-
-_ROUNDING = 2.0**-45  # of each term of an equation: half of what the checker allows
 
 
 class Replayed(NamedTuple):
@@ -25,20 +28,63 @@ class Replayed(NamedTuple):
     disturbed: bool
 
 
-def replay(runs: Runs, plan: Floats, manner: Manner) -> Replayed | None:
-    """The plainest witness that the plan gives; None if, alone, it breaks nothing."""
-    plant = runs.plant
-    for plainer in _plainest_first(runs, manner):
-        calm = not (plainer.disturbed and plant.disturbance)
-        if plant.env is not None and calm:
-            with real_plant(plant, plant.env, runs.oracle.encoder) as real:
-                real.start(runs.adversary.starts(plan[None])[0])
-                moments = _broken_run(runs, plan, plainer, lambda _, answers, __: real.step(answers[0])[None])
-            if moments is not None and _is_only_rounded(plant, moments):
-                return Replayed(_witness(plant, moments), in_env=True, disturbed=False)
-        if (moments := _broken_run(runs, plan, plainer)) is not None:
-            return Replayed(_witness(plant, moments), in_env=False, disturbed=not calm)
-    return None
+class Replayer:
+    """Runs a plan again, with the policy asked one state at a time."""
+
+    def __init__(self, subject: Subject, runs: Runs) -> None:
+        self.subject, self.runs, self.plant = subject, runs, runs.plant
+        self.doubt: str | None = None  # why the first run that broke the property in float64 is no witness
+
+    @cached_property
+    def _equations(self) -> equations.Plant:
+        return equations.Plant(self.subject.domain.describe())
+
+    def replay(self, plan: Floats, manner: Manner) -> Replayed | None:
+        """The plainest witness that the plan gives; None if it breaks nothing alone, or only through rounding."""
+        plant, start = self.plant, self.runs.adversary.starts(plan[None])[0]
+        for plainer in _plainest_first(self.runs, manner):
+            calm = not (plainer.disturbed and plant.disturbance)
+            if plant.env is not None and calm:
+                with real_plant(plant, plant.env, self.runs.oracle.encoder) as real:
+                    real.start(start)
+                    found = self._broken_run(plan, plainer, lambda _, answers, __: real.step(answers[0])[None])
+                if found is not None and self._is_confirmed(found):
+                    return Replayed(found, in_env=True, disturbed=False)
+            if (found := self._broken_run(plan, plainer)) is None:
+                continue
+            if self._is_confirmed(found) or (found := self._without_rounding(plan, plainer, start)):
+                return Replayed(found, in_env=False, disturbed=not calm)
+        return None
+
+    def _broken_run(
+        self, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
+    ) -> Witness | None:
+        moments = list(self.runs.follow(plan[None], manner, advance))
+        return _witness(self.plant, moments) if moments[-1].broken[0] else None
+
+    def _without_rounding(self, plan: Floats, manner: Manner, start: Floats) -> Witness | None:
+        """Where float64 strays from the true run, that one may still break the property, at a step of its own."""
+        run = Run(self._equations, DIGITS[-1], start)
+
+        def advance(_: Floats, answers: Floats, disturbances: Floats) -> Floats:
+            try:
+                run.advance(answers[0], disturbances[0])
+            except Rejected:
+                return np.full((1, len(start)), np.nan)
+            return np.array([run.floats()])
+
+        found = self._broken_run(plan, manner, advance)
+        return found if found is not None and self._is_confirmed(found) else None
+
+    def _is_confirmed(self, witness: Witness) -> bool:
+        prop = self.runs.question.prop
+        tolerance = prop.tolerance_in(self.plant.space)
+        try:
+            confirm_run(own_world(self.subject), self._equations, prop.describe(), tolerance, witness.to_dict())
+        except Rejected as fault:
+            self.doubt = self.doubt or str(fault)
+            return False
+        return True
 
 
 def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
@@ -48,54 +94,6 @@ def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
     if calm:
         yield replace(manner, disturbed=False)
     yield manner
-
-
-def _broken_run(
-    runs: Runs, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
-) -> list[Moment] | None:
-    moments = list(runs.follow(plan[None], manner, advance))
-    return moments if moments[-1].broken[0] and _is_defined(runs.question, moments) else None
-
-
-def _is_defined(question: Question, moments: list[Moment]) -> bool:
-    """Whether each expression on which the witness rests has a value."""
-    plant, last = question.plant, moments[-1]
-    given = _variables(moments)
-    judged = given[:-1] if last.ended[0] and question.uses_answers else given
-    return (
-        has_values(plant.next, given if last.loop[0] >= 0 else given[:-1])
-        and has_values(plant.ends, given[1:])
-        and has_values(question.condition, judged if question.eventually else judged[-1:])
-        and has_values(question.premise, judged[-1:])
-    )
-
-
-def _variables(moments: list[Moment]) -> Floats:
-    return np.vstack([np.hstack((now.states, now.answers, now.disturbances)) for now in moments])
-
-
-def _is_only_rounded(plant: Plant, moments: list[Moment]) -> bool:
-    """Whether each factor follows its own equation, up to the slack and the rounding of that equation's terms."""
-    given = _variables(moments)
-    before, after = given[:-1], given[1:, : len(plant.space)]
-    allowed = float(plant.slack) + _leeway(plant.next, before) + _ROUNDING * np.abs(after)
-    return not (np.abs(plant.next.evaluate(before) - after) > allowed).any()
-
-
-def _leeway(formulas: Formulas, variables: Floats) -> Floats:
-    moves: list[Any] = []
-    with np.errstate(all="ignore"):
-        values = formulas.interpret(FLOAT64, list(variables.T))
-        for (operation, operands, setting), value in zip(formulas.terms, values, strict=True):
-            fixed = operation in ("constant", *CONDITIONS)
-            move = 0.0 if fixed else _ROUNDING * np.abs(value)
-            given = [values[place] for place in operands] + ([] if setting is None else [setting])
-            for i, place in enumerate(() if fixed else operands):
-                ends = (given[i] - moves[place], given[i] + moves[place])
-                down, up = (FLOAT64[operation](*given[:i], end, *given[i + 1 :]) - value for end in ends)
-                move = move + np.fmax(np.abs(down), np.abs(up))
-            moves.append(move)
-    return np.column_stack([moves[place] + np.zeros(len(variables)) for place in formulas.results])
 
 
 def _witness(plant: Plant, moments: list[Moment]) -> Witness:

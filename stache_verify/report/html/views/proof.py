@@ -53,11 +53,17 @@ def sheet(result: Proof) -> Sheet:
 
 def _headline(result: Proof) -> str:
     total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
-    vacuous = sum(bool(verdict.vacuous) for verdict in result.properties)
-    caveat = f" {vacuous:,} {'holds' if vacuous == 1 else 'hold'} only vacuously." if vacuous else ""
+    limited = {
+        "vacuously": sum(bool(verdict.vacuous) for verdict in result.properties),
+        "until a run ends": sum(verdict.until_end for verdict in result.properties),
+    }
+    caveat = "".join(
+        f" {'It' if total == 1 else f'{count:,}'} {'holds' if count == 1 else 'hold'} only {how}."
+        for how, count in limited.items()
+        if count
+    )
     found = "undecided" if result.status == "unknown" else result.status.value
     if total == 1:
-        caveat = " It holds only vacuously." if vacuous else ""
         return f"“{clip(result.properties[0].name, 120)}” is {found}.{caveat}"
     if counts[result.status] == total:
         return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
