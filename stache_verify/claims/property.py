@@ -42,6 +42,7 @@ class Property:
     noise: int = 0
     freeze: tuple[str, ...] = ()
     tolerance: Mapping[str, Fraction] = field(default_factory=dict, hash=False)
+    of_one_state: bool = field(default=False, compare=False)  # its `when` gives each factor one value
 
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `property_from_description` reverses it."""
@@ -117,6 +118,15 @@ class Property:
         elif self.over == "valid":
             space.require_grid(f"The property {self.name!r}")
 
+    def require_provable(self, subject: Subject) -> None:
+        """Also refuse one whose proof would cover less than the domain seems to say. Stored proofs are not asked."""
+        self.require_fit(subject)
+        if self.over == "reals" and not self.of_one_state:
+            for factor in subject.space.factors:
+                factor.require_declared(f'The property {self.name!r}, with over = "reals",')
+        elif self.over == "reachable" and subject.domain.plant is not None:
+            subject.domain.plant.require_disturbances_used()
+
     def _require_fit_plant(self, subject: Subject, plant: Plant) -> None:
         self.on_plant(plant)
         with self._naming():
@@ -138,6 +148,9 @@ def assumptions_of(subject: Subject, props: Sequence[Property]) -> list[str]:
         found += subject.domain.plant.assumptions()
     if subject.domain.dynamics is not None and any(prop.over == "reachable" for prop in props):
         found.append(subject.domain.dynamics.origin)
+    whole = [factor.name for factor in subject.space.factors if factor.skips_reals and factor.size > 2]
+    if whole and any(prop.over == "reals" for prop in props):
+        found.append(f"Even over the reals, no number between the grid's values is covered for {', '.join(whole)}.")
     if any(_stops_at_the_edge(prop, subject.space) for prop in props):
         found.append(EDGE_ASSUMPTION)
     return [*found, READING] if any(prop.at_least is not None for prop in props) else found

@@ -23,6 +23,12 @@ _PolicyOutput = Annotated[
 ]
 _Plant = Annotated[bool, Option("--plant", help="Add the equations of a classic-control task, for proofs of its runs.")]
 _States = Annotated[Path | None, Option("--states", help="Take the ranges and steps from this log.", metavar="LOG")]
+_VecNormalize = Annotated[
+    str | None, Option("--vecnormalize", help="The policy's statistics, to take ranges from its runs.", metavar="FILE")
+]
+_Mask = Annotated[
+    str | None, Option("--mask", help="The policy's action mask, for those runs.", metavar="FILE.py:NAME")
+]
 _Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
@@ -36,6 +42,8 @@ def init(
     policy_output: _PolicyOutput = None,
     plant: _Plant = False,
     states: _States = None,
+    vecnormalize: _VecNormalize = None,
+    mask: _Mask = None,
 ) -> None:
     """Write a commented domain file for an environment or a policy."""
     from stache_verify.domains.arguments import parse_env_args
@@ -52,6 +60,8 @@ def init(
             policy_output=policy_output,
             plant=plant,
             states=states,
+            vecnormalize=vecnormalize,
+            mask=mask,
             progress=progress,
         )
     if output is not None:

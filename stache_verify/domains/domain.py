@@ -47,6 +47,7 @@ class Domain:
     plant: in place of those two, equations over the reals: a dict with the keys of a domain file's [plant].
     env, read_state: a Gymnasium id or a function that makes the real environment, and `read_state(env, observation)`
         to tell its state. The encoder and the dynamics are then compared with its rollouts.
+    env_args: for `gymnasium.make`, whenever the environment that `name` or the plant names is made.
     terminal_value, discount: for attributions, the value of a terminal state (a number or a function) and gamma.
 
     A function whose attribute `batched` is true takes a dict of arrays in place of a state.
@@ -58,7 +59,7 @@ class Domain:
         encoder: EncoderSource | Sequence[EncoderSource] | None = None,
         *,
         items: Sequence[str | float] | None = None,
-        shape: Sequence[int] | None = None,
+        shape: Sequence[int] | Mapping[str, Sequence[int] | int] | None = None,
         actions: Sequence[str] | int | Mapping[str, Sequence[str] | int] | None = None,
         controls: Sequence[str] | None = None,
         valid: str | None = None,
@@ -69,6 +70,7 @@ class Domain:
         plant: Mapping[str, Any] | None = None,
         env: str | Callable[[], Any] | None = None,
         read_state: Callable[[Any, Any], Any] | None = None,
+        env_args: Mapping[str, Any] | None = None,
         terminal_value: float | Callable[[Any], Any] = 0.0,
         discount: float | None = None,
         assumptions: Iterable[str] = (),
@@ -100,7 +102,9 @@ class Domain:
             raise InputError(
                 "The domain has `plant`, which gives its own start and steps. Remove `dynamics`, `initial`."
             )
-        self.plant = None if plant is None else read_plant(plant, self.space, self.returns)
+        _require(isinstance(env_args, Mapping | None), "env_args", env_args, "a table, such as { g = 9.81 }")
+        self.env_args = dict(env_args or {})
+        self.plant = None if plant is None else read_plant(plant, self.space, self.returns, self.env_args)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
         self._fit_the_plant: set[str] = set()  # the encodings that are known to

@@ -1,6 +1,7 @@
 """Domain files. Every key is checked: a misspelt `valid` that was ignored would change what is proved."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
 
-_KEYS = ("name", "actions", "controls", "valid", "factor", "shorthands", "observation", "plant")
+_KEYS = ("name", "env_args", "actions", "controls", "valid", "factor", "shorthands", "observation", "plant")
 _FACTOR_KEYS = ("name", "type", "low", "high", "step", "real", "values")
 _OBSERVATION_KEYS = ("encoding", "items", "shape")
 
@@ -18,7 +19,7 @@ _OBSERVATION_KEYS = ("encoding", "items", "shape")
 def read_domain_file(path: files.PathLike) -> Domain:
     table = files.read_toml(path, "domain file")
     try:
-        return _domain(table)
+        return domain_from_table(table)
     except InputError as error:
         raise InputError(f"{Path(path)}: {error}") from None
 
@@ -34,7 +35,7 @@ def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared:
     return domain
 
 
-def _domain(table: dict[str, Any]) -> Domain:
+def domain_from_table(table: dict[str, Any]) -> Domain:
     if "property" in table and "factor" not in table:
         raise InputError("This is a property file, not a domain. Pass it as --spec.")
     _require_keys(table, _KEYS, "the file")
@@ -62,7 +63,17 @@ def _domain(table: dict[str, Any]) -> Domain:
         valid=table.get("valid"),
         shorthands=shorthands,
         plant=table.get("plant"),
+        env_args=_with_floats(table.get("env_args")),
     )
+
+
+def _with_floats(value: Any) -> Any:
+    """The file's decimals are read exactly, and an environment expects floats."""
+    if isinstance(value, dict):
+        return {key: _with_floats(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _factor(entry: dict[str, Any], number: int) -> Factor:
@@ -80,11 +91,11 @@ def _factor(entry: dict[str, Any], number: int) -> Factor:
     if "values" in entry:
         if extra := [key for key in ("low", "high", "step") if key in entry]:
             raise InputError(f"The {place} has both `values` and `{extra[0]}`. Give the values or a range, not both.")
-        return listed_factor(name, kind, entry["values"])  # type: ignore[arg-type]
+        return listed_factor(name, kind, entry["values"]).declared(entry.get("real"))  # type: ignore[arg-type]
     if missing := [key for key in ("low", "high") if key not in entry]:
         raise InputError(f"The {place} has no `{missing[0]}`. Give it `low` and `high`, or a list of `values`.")
     if kind == "numerical":
-        return Factor.numerical(name, entry["low"], entry["high"], entry.get("step"), real=entry.get("real", False))
+        return Factor.numerical(name, entry["low"], entry["high"], entry.get("step"), real=entry.get("real"))
     return grid_factor(name, kind, entry["low"], entry["high"], entry.get("step", 1))  # type: ignore[arg-type]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
@@ -33,8 +33,9 @@ class Factor:
     in its range, and its `axis` says what its codes are. A domain's own factors are never `real`: claims over the
     reals use their `continuum`.
 
-    `measured` is the user's `real=True`. A `stepless` factor's grid is only a sketch of its range, for pictures and
-    samples. No claim may be made about it.
+    `measured` is the user's `real=True`, and `discrete` their `real=False`. The latter changes no claim's meaning, so
+    descriptions leave it out. A `stepless` factor's grid is only a sketch of its range, for pictures and samples. No
+    claim may be made about it.
     """
 
     name: str
@@ -47,19 +48,19 @@ class Factor:
     real: bool = False
     measured: bool = False
     stepless: bool = False
+    discrete: bool = field(default=False, compare=False)
 
     @staticmethod
-    def numerical(name: str, low: object, high: object, step: object = None, *, real: bool = False) -> "Factor":
+    def numerical(name: str, low: object, high: object, step: object = None, *, real: bool | None = None) -> "Factor":
         """Ordered values from `low` to `high`, a `step` of 1 apart by default; distance counts the steps.
 
         `real=True` says that every number in between can occur, even if the steps are whole. It may then have no
-        step, and only claims over the reals can use it.
+        step, and only claims over the reals can use it. `real=False` says that only its whole values can occur.
+        A claim over the reals needs one of the two, if there are more than two values and all are whole.
         """
-        if not isinstance(real, bool):
-            raise InputError(f"`real` of factor {name!r} is {str(real)[:80]!r}. Write true or false, without quotes.")
-        if real and step is None:
+        if real is True and step is None:
             return _stepless_factor(name, low, high)
-        return replace(grid_factor(name, "numerical", low, high, 1 if step is None else step), measured=real)
+        return grid_factor(name, "numerical", low, high, 1 if step is None else step).declared(real)
 
     @staticmethod
     def categorical(name: str, values: Iterable[object]) -> "Factor":
@@ -70,6 +71,33 @@ class Factor:
     def cyclic(name: str, values: Iterable[object]) -> "Factor":
         """Values on a ring; distance is the steps the short way round."""
         return listed_factor(name, "cyclic", values)
+
+    def declared(self, real: object) -> "Factor":
+        """With the user's `real`: true, false, or None if they did not say."""
+        if not isinstance(real, bool | None):
+            raise InputError(
+                f"`real` of factor {self.name!r} is {str(real)[:80]!r}. Write true or false, without quotes."
+            )
+        return replace(self, measured=real is True, discrete=real is False)
+
+    def require_declared(self, purpose: str) -> None:
+        """Refuse a `purpose` over the reals if it is in doubt whether the numbers between the values occur."""
+        if self.discrete and self.fractional:
+            raise InputError(
+                f"{purpose} covers every real value of {self.name!r}, since its values are not all whole, but that "
+                "factor says `real = false`. Remove that, or count it in a unit in which its values are whole."
+            )
+        if self.skips_reals and self.kind == "numerical" and self.size > 2 and not self.discrete:
+            ranged = "" if self.on_grid else ", with `low` and `high` in place of `values`,"
+            raise InputError(
+                f"{purpose} would cover only the whole values of the factor {self.name!r}. In the domain, give it "
+                f"`real = true`{ranged} if the numbers between them can occur, or `real = false` if they cannot."
+            )
+
+    @property
+    def skips_reals(self) -> bool:
+        """Whether it is a quantity of which even a claim over the reals covers only its own values."""
+        return self.kind != "categorical" and self.labels is None and not self.fractional
 
     @cached_property
     def axis(self) -> Axis:
@@ -221,6 +249,12 @@ class Factor:
 
 
 def factor_from_description(description: dict[str, Any]) -> Factor:
+    """In a certificate, whole values without `real` stand for themselves alone."""
+    factor = _described_factor(description)
+    return factor.declared(False) if factor.skips_reals else factor
+
+
+def _described_factor(description: dict[str, Any]) -> Factor:
     name, kind = description["name"], description["type"]
     if kind not in KINDS:
         raise InputError(f"Factor {name!r} has the type {kind!r}. {choices(str(kind), KINDS)}")

@@ -3,13 +3,16 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from stache_verify.claims.subject import join
 from stache_verify.domains import environment
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
@@ -17,11 +20,16 @@ from stache_verify.domains.drafting import known
 from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
 from stache_verify.domains.drafting.from_log import fit_to_log
 from stache_verify.domains.drafting.plants import add_plant
-from stache_verify.domains.drafting.text import toml_text
+from stache_verify.domains.drafting.ranges import Actor, Rollouts
+from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.domains.moves import Moves
+from stache_verify.policies.load import load_policy
 from stache_verify.runtime import files
-from stache_verify.runtime.budget import Progress
+from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.overwrites import note_input, sparing_inputs
+from stache_verify.space.arrays import Floats
 
 if TYPE_CHECKING:
     from stache_verify.tasks.common.saved_spaces import Saved
@@ -30,6 +38,13 @@ _log = logging.getLogger("stache_verify")
 
 _TAXI_STATES, _TAXI_ACTIONS = 500, 6
 _DISCRETISED = "Pendulum-v1"  # the built-in has a paper's 11 torques, where Gymnasium's takes any
+
+
+class _PolicyFile(NamedTuple):
+    path: Path
+    output: str | int | None
+    vecnormalize: Any
+    mask: Any
 
 
 def init(
@@ -42,36 +57,38 @@ def init(
     policy_output: str | int | None = None,
     plant: bool = False,
     states: Any = None,
+    vecnormalize: Any = None,
+    mask: Any = None,
     progress: Progress | None = None,
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
     A policy's file does not name its environment. `env` does, for names and for rollouts where a bound is infinite.
+    The policy acts in those rollouts, with its `vecnormalize` and `mask`. `env_args` are kept in the file.
     `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
     `states` is a log, from which the ranges and steps are then taken. An existing file is replaced only with `force`.
     """
     given = os.fspath(source)
     path = _policy_path(given)
-    if output is not None:
-        files.require_writable(output)
-        if path is not None and path.resolve() == Path(output).resolve():
-            raise InputError(f"{output} is the policy itself. Give another file name, such as domain.toml.")
-        if isinstance(states, str | os.PathLike) and Path(states).resolve() == Path(output).resolve():
-            raise InputError(f"{output} is the log itself. Give another file name, such as domain.toml.")
-        if Path(output).is_file() and not force:
-            raise InputError(f"{output} exists already. Give another file name, or pass --force to replace it.")
     if path is None and env is not None:
         raise InputError(f"--env goes with a policy's file, and {given} is no file. Give one id, or check the path.")
     if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
-    if path is None:
-        draft = _from_id(given, env_args, progress)
-    else:
-        draft = _from_policy(path, policy_output, env, env_args, progress)
-    if states is not None:
-        fit_to_log(draft, states)
+    if path is None and (vecnormalize is not None or mask is not None):
+        raise InputError(f"--vecnormalize and --mask go with a policy's file, and {given} is no file. Leave them out.")
+    with sparing_inputs({"output": output, "states": states}):
+        if path is not None:
+            note_input(path)
+        if output is not None and Path(output).is_file() and not force:
+            raise InputError(f"{output} exists already. Give another file name, or pass --force to replace it.")
+        if path is None:
+            draft = _from_id(given, env_args, progress)
+        else:
+            draft = _from_policy(_PolicyFile(path, policy_output, vecnormalize, mask), env, env_args, progress)
+        if states is not None:
+            fit_to_log(draft, states)
     if plant:
-        add_plant(draft, env_args)
+        add_plant(draft)
     text = toml_text(draft, draft.name if path is None else path.name)
     for warning in draft.warnings:
         _log.warning("%s", warning)
@@ -94,28 +111,23 @@ def _from_id(text: str, env_args: Mapping[str, Any] | None, progress: Progress |
         return from_builtin(registry.load_builtin(text, env_args))
     env_id = environment.registered(text) or text
     with closing(environment.make(env_id, env_args)) as env:
-        return _drafted(env_id, env.observation_space, env.action_space, env, progress)
-
-
-def _drafted(env_id: str, observations: Any, actions: Any, env: Any, progress: Progress | None) -> Draft:
-    return from_spaces(env_id, observations, actions, known.by_id(env_id, observations, actions), env, progress)
+        observations, actions = env.observation_space, env.action_space
+        like = known.by_id(env_id, observations, actions)
+        draft = from_spaces(env_id, observations, actions, like, Rollouts(env, progress))
+    return replace(draft, env_args=dict(env_args or {}))
 
 
 def _from_policy(
-    path: Path,
-    output: str | int | None,
-    env_id: str | None,
-    env_args: Mapping[str, Any] | None,
-    progress: Progress | None,
+    policy: _PolicyFile, env_id: str | None, env_args: Mapping[str, Any] | None, progress: Progress | None
 ) -> Draft:
     from stache_verify.tasks.common.saved_spaces import saved_spaces
 
-    saved = saved_spaces(path, output)
+    saved = saved_spaces(policy.path, policy.output)
     if env_id is not None:
-        return _with_environment(saved, env_id, env_args, progress)
+        return _with_environment(policy, saved, env_id, env_args, progress)
     if env_args:
         raise InputError("--env-arg needs an environment. Name the policy's with --env ENV_ID.")
-    draft = _by_looks(saved, path, progress)
+    draft = _by_looks(policy, saved, progress)
     if saved.outputs is not None and saved.actions is not None:
         taken, other = ("controls", "actions") if draft.controls else ("actions", "controls")
         draft.warnings.append(
@@ -126,7 +138,7 @@ def _from_policy(
 
 
 def _with_environment(
-    saved: "Saved", env_id: str, env_args: Mapping[str, Any] | None, progress: Progress | None
+    policy: _PolicyFile, saved: "Saved", env_id: str, env_args: Mapping[str, Any] | None, progress: Progress | None
 ) -> Draft:
     continuous = type(saved.actions).__name__ == "Box" and registry.current_id(env_id) == _DISCRETISED
     if registry.is_builtin(env_id) and not continuous:
@@ -134,17 +146,61 @@ def _with_environment(
     env_id = environment.registered(env_id) or env_id
     with closing(environment.make(env_id, env_args)) as env:
         observations, actions = env.observation_space, env.action_space
-        if _size(observations) != _size(saved.observations) or not _acts_in(saved, actions):
-            raise InputError(
-                f"The policy takes {saved.takes} and {_gives(saved)}, but {env_id} has {observations} and {actions}. "
-                "Give the environment that it was trained on."
-            )
+        alike = saved.outputs is not None or _layout(observations) == _layout(saved.observations)
+        if not alike or not _acts_in(saved, actions):
+            raise _misfit(saved, env_id, env)
         if saved.outputs is None:  # a zip's own spaces hold what wrappers changed
             observations, actions = saved.observations, saved.actions
-        return _drafted(env_id, observations, actions, env, progress)
+        like = known.by_id(env_id, observations, actions)
+        draft = _played(policy, saved, partial(from_spaces, env_id, observations, actions, like), env, progress)
+    return replace(draft, env_args=dict(env_args or {}))
 
 
-def _by_looks(saved: "Saved", path: Path, progress: Progress | None) -> Draft:
+def _played(
+    policy: _PolicyFile, saved: "Saved", make_draft: Callable[..., Draft], env: Any, progress: Progress | None
+) -> Draft:
+    """A draft whose observation the policy takes, with the missing bounds from its own runs in `env`."""
+    first = make_draft()
+    own_shape = saved.observations.shape  # an exported network may take the same numbers in another shape
+    for shape in (first.shape, *([list(own_shape)] if own_shape else [])):
+        with suppress(InputError):
+            domain = domain_of(replace(first, shape=shape))
+            if saved.accepts(domain.encoders[first.encoding].spec):
+                break
+    else:
+        raise _misfit(saved, first.name, env)
+    return replace(make_draft(Rollouts(env, progress, partial(_actor, policy, domain, env))), shape=shape)
+
+
+def _actor(policy: _PolicyFile, domain: Domain, env: Any) -> Actor | None:
+    """None if the policy cannot be run from its file alone. Its spaces still give a draft."""
+    try:
+        loaded = load_policy(policy.path, vecnormalize=policy.vecnormalize, mask=policy.mask, output=policy.output)
+        oracle = join(domain, [loaded], Budget(), encodings=list(domain.encoders)).oracle
+        moves = Moves(domain.returns, env.action_space)
+    except InputError as error:
+        if policy.vecnormalize is not None or policy.mask is not None:
+            raise
+        _log.warning("The policy cannot be run, so the ranges may miss states that it reaches. %s", error)
+        return None
+
+    def act(observation: Floats) -> Any:
+        shown = oracle.encoder.spec.fold(observation[None].astype(np.float32))
+        output = oracle.guard.evaluate(shown, lambda _: f"the observation {observation.tolist()}")
+        return moves.of(output.actions[0], None if output.controls is None else output.controls[0])
+
+    return act
+
+
+def _misfit(saved: "Saved", env_id: str, env: Any) -> InputError:
+    return InputError(
+        f"The policy takes {saved.takes} and {_gives(saved)}, but {env_id} has {env.observation_space} and "
+        f"{env.action_space}. Give the environment that it was trained on."
+    )
+
+
+def _by_looks(policy: _PolicyFile, saved: "Saved", progress: Progress | None) -> Draft:
+    path = policy.path
     observations, actions = saved.observations, saved.actions
     if getattr(actions, "n", None) == _TAXI_ACTIONS and _TAXI_STATES in (
         getattr(observations, "n", 0),
@@ -153,15 +209,16 @@ def _by_looks(saved: "Saved", path: Path, progress: Progress | None) -> Draft:
         return _guessed(_fitted(registry.load_builtin("Taxi-v4"), saved), "Taxi-v4")
     like = known.by_looks(f"{path.resolve().parent.name} {path.stem}", observations, actions)
     if like is None:
-        return from_spaces(path.stem, observations, actions, None, None)
+        return from_spaces(path.stem, observations, actions, None)
     try:
         env = environment.make(like.env_id)
     except InputError:  # such as Box2D not being installed
-        return _guessed(from_spaces(like.env_id, observations, actions, like, None), like.env_id)
+        return _guessed(from_spaces(like.env_id, observations, actions, like), like.env_id)
     with closing(env):
         if saved.outputs is not None:
             observations, actions = env.observation_space, env.action_space
-        return _guessed(from_spaces(like.env_id, observations, actions, like, env, progress), like.env_id)
+        make_draft = partial(from_spaces, like.env_id, observations, actions, like)
+        return _guessed(_played(policy, saved, make_draft, env, progress), like.env_id)
 
 
 def _guessed(draft: Draft, env_id: str) -> Draft:
@@ -204,6 +261,11 @@ def _acts_in(saved: "Saved", actions: Any) -> bool:
 def _size(space: Any) -> int | None:
     """How many numbers a value of it has; None for a Dict or a Tuple."""
     return None if space.shape is None else math.prod(space.shape)
+
+
+def _layout(space: Any) -> Any:
+    """Its size, or that of each part of a Dict."""
+    return {key: _layout(part) for key, part in space.items()} if isinstance(space, Mapping) else _size(space)
 
 
 def _gives(saved: "Saved") -> str:

@@ -85,7 +85,7 @@ def prove_properties(
 ) -> Proof:
     """`prove`, for tasks that have a subject already."""
     for prop in props:
-        prop.require_fit(subject)
+        prop.require_provable(subject)
         _warn_of_idle_tolerance(subject, prop)
     queries = subject.oracle.queries
     with subject.budget.sharing(1 if gap is None else _VERDICTS_TIME):

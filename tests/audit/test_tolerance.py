@@ -24,7 +24,7 @@ from stache_verify.tasks.common.inputs import Changes, prepare
 FACTORS = [
     Factor.numerical("x", -1, 1, 0.5),
     Factor.numerical("y", -1, 1, real=True),
-    Factor.numerical("gear", 1, 7, 2),
+    Factor.numerical("gear", 1, 7, 2, real=False),
 ]
 RETURNS = {"actions": {"actions": 4}, "heads": {"actions": {"a": 2, "b": 2}}, "controls": {"controls": list("abcd")}}
 KEPT = 0.3  # how far a control may move

@@ -23,7 +23,9 @@ def between(low, high):
 
 
 def domain(low=0, high=4, step=None):
-    return Domain([Factor.numerical("x", low, high, step, real=True), Factor.numerical("gear", 1, 3)], actions=2)
+    return Domain(
+        [Factor.numerical("x", low, high, step, real=True), Factor.numerical("gear", 1, 3, real=False)], actions=2
+    )
 
 
 def never(**keys):

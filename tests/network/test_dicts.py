@@ -13,7 +13,7 @@ from tests.policies.test_sb3 import make
 from tests.worlds import eager_bounds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-FACTORS = [*(Factor.numerical(name, -1, 1, 0.125) for name in "xyz"), Factor.numerical("room", 0, 3)]
+FACTORS = [*(Factor.numerical(name, -1, 1, 0.125) for name in "xyz"), Factor.numerical("room", 0, 3, real=False)]
 QUICK = {"cross_check": False, "attribution": False, "region": False}
 
 

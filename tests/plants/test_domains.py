@@ -43,7 +43,8 @@ def test_a_drafted_plant_follows_its_environment_from_its_own_resets(tmp_path, e
             before, action = np.array([env.unwrapped.state], float), env.action_space.sample()
             ended = env.step(action)[2]
             ours = plant.step(before, plant.answers(np.array([action])))
-            assert np.abs(ours - env.unwrapped.state).max() <= plant.slack and plant.ended(ours) == ended
+            assert np.abs(ours - env.unwrapped.state).max() <= plant.slack
+            assert plant.ended(ours) == (ended and env_id != "CartPole-v1")  # there, to end is to fail
             if ended:
                 break
     description = json.loads(json.dumps(domain.describe(), sort_keys=True))

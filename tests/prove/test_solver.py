@@ -14,8 +14,8 @@ from stache_verify.runtime.budget import Undecided
 from tests.checker.test_mutations import places
 from tests.worlds import altered
 
-WIDE = Domain([Factor.numerical(name, 0, 999) for name in "abcdef"], actions=2)
-SMALL = Domain([Factor.numerical(name, 0, 4) for name in "abc"], actions=2)
+WIDE = Domain([Factor.numerical(name, 0, 999, real=False) for name in "abcdef"], actions=2)
+SMALL = Domain([Factor.numerical(name, 0, 4, real=False) for name in "abc"], actions=2)
 TOTAL = "a + b + c + d + e + f"
 COVER = ("proof", "parts", 0, "proofs", 0, "cover")
 STAY = batched(lambda seen: np.zeros(len(seen), int))

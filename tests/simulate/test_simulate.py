@@ -33,7 +33,7 @@ class Ramp(gymnasium.Env):
 
 
 def ramp(space=None, **declared):
-    factors = [sv.Factor.numerical("x", 0, 12, 0.5), sv.Factor.numerical("y", 0, 9)]
+    factors = [sv.Factor.numerical("x", 0, 12, 0.5), sv.Factor.numerical("y", 0, 9, real=False)]
     return sv.Domain(factors, env=lambda: Ramp(space), **(declared or {"actions": ["rest", "push"]}))
 
 

@@ -28,8 +28,8 @@ def blackjack(arguments: Arguments) -> Domain:
     arguments.flag("sab", True)
     domain = Domain(
         [
-            Factor.numerical("player_sum", 0, 31),
-            Factor.numerical("dealer_card", 0, 10),
+            Factor.numerical("player_sum", 0, 31, real=False),
+            Factor.numerical("dealer_card", 0, 10, real=False),
             Factor.categorical("usable_ace", [False, True]),
         ],
         [_TupleEncoder(), "vector", "one_hot", "index", "one_hot_index"],

@@ -51,7 +51,7 @@ def _grid_world(rows: Sequence[str], goal_value: float, initial: Any) -> Domain:
 
     terrain = {(x, y): _TERRAIN[c] for y, row in enumerate(rows) for x, c in enumerate(row) if c in _TERRAIN}
     return GridDomain(
-        [Factor.numerical("row", 0, height - 1), Factor.numerical("col", 0, width - 1)],
+        [Factor.numerical("row", 0, height - 1, real=False), Factor.numerical("col", 0, width - 1, real=False)],
         ["index", "one_hot_index", "vector", "one_hot"],
         actions=list(_MOVES),
         valid=f"not ({on('#')})" if "#" in squares else None,

@@ -103,7 +103,10 @@ def _toy_text(
     **declared: Any,
 ) -> Domain:
     """`decode` is the environment's own reading of its state number, so that conformance tests our ranks."""
-    factors = [Factor.numerical("row", 0, grid_map.height - 1), Factor.numerical("col", 0, grid_map.width - 1)]
+    factors = [
+        Factor.numerical("row", 0, grid_map.height - 1, real=False),
+        Factor.numerical("col", 0, grid_map.width - 1, real=False),
+    ]
     factors += more_factors
     make_env = partial(environment.make, env_id, env_args)
 

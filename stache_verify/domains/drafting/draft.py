@@ -4,7 +4,6 @@ import keyword
 import math
 import re
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from stache_verify.domains.drafting import ranges
 from stache_verify.domains.drafting.known import Known
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import read_action
 from stache_verify.space.arrays import Floats
@@ -35,7 +33,8 @@ class Draft:
     control_ranges: str = ""  # in words
     encoding: str = "vector"
     items: list[str] | None = None
-    shape: list[int] | None = None
+    shape: list[int] | dict[str, list[int] | int] | None = None  # the last for the parts of a dict
+    env_args: dict[str, Any] = field(default_factory=dict)
     valid: str | None = None
     shorthands: dict[str, str] = field(default_factory=dict)
     plant: dict[str, Any] | None = None  # with the keys of [plant]
@@ -61,6 +60,7 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
         for f in domain.space.factors
     ]
     draft = Draft(domain.name, actions, factors, encoding=standard or "vector")
+    draft.env_args = {key: value for key, value in domain.origin["arguments"].items() if key != "seed"}
     draft.valid, draft.shorthands = domain.space.valid_text, domain.space.shorthands
     draft.notes.append(
         f"{domain.name} is built in: --domain {domain.name} needs no file, and has what a file cannot hold, "
@@ -75,16 +75,17 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
 
 
 def from_spaces(
-    name: str, observations: Any, actions: Any, known: Known | None, env: Any, progress: Progress | None = None
+    name: str, observations: Any, actions: Any, known: Known | None, rollouts: ranges.Rollouts | None = None
 ) -> Draft:
-    """`env`, if there is one, is rolled out for the bounds that `observations` lacks. `actions` may be None."""
+    """`rollouts` are made only if `observations` lacks a bound. `actions` may be None."""
     entries = _entries(observations, "")
     if not 1 <= len(entries) <= limits.FACTORS:
         raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
     draft = Draft(name, None)
     names = known.factors if known else _distinct([entry.name for entry in entries])
     unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
-    seen = ranges.observed(env, partial(_flat, observations), progress) if any(unbounded) and env is not None else None
+    seen = rollouts.observed(partial(_flat, observations)) if any(unbounded) and rollouts is not None else None
+    acting = "random actions" if rollouts is None else rollouts.acting
     if seen is not None and (seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all()):
         raise InputError(f"The observations of {name} are not finite numbers in its observation space. Correct them.")
     for i, (factor_name, entry) in enumerate(zip(names, entries, strict=True)):
@@ -93,10 +94,11 @@ def from_spaces(
         low, high = entry.low, entry.high
         if unbounded[i]:
             usual = known.usual[i] if known and known.usual else (-1.0, 1.0)
-            low, high, draft.remarks[factor_name] = _missing_bounds(entry, None if seen is None else seen[:, i], usual)
+            own = None if seen is None else seen[:, i]
+            low, high, draft.remarks[factor_name] = _missing_bounds(entry, own, usual, acting)
         draft.factors.append(_factor(factor_name, entry.kind, low, high))
-        if draft.factors[-1].step > 1 and not draft.factors[-1].fractional:
-            draft.remarks.setdefault(factor_name, "If this is a count or a code, set step = 1.")
+        if draft.factors[-1].step > 1 and draft.factors[-1].denominator == 1:
+            draft.remarks.setdefault(factor_name, "If this is a count or a code, set step = 1 and real = false.")
     if open_ended := ", ".join(name for name, lacks in zip(names, unbounded, strict=True) if lacks):
         if seen is None:
             draft.warnings.append(
@@ -160,6 +162,8 @@ def _explain(draft: Draft, observations: Any) -> None:
             "The observation is one number. If it packs several quantities, replace its factor by one for each, the "
             "most significant first: the index stays the same, and distances gain a meaning."
         )
+    elif kind == "Dict" and all(part.shape is not None for part in observations.values()):
+        draft.shape = {str(key): _form(part) for key, part in observations.items()}
     elif kind in ("Dict", "Tuple"):
         draft.warnings.append(
             f"The observation is a {kind}; this file joins its numbers into one vector, in order. For a policy that "
@@ -169,7 +173,14 @@ def _explain(draft: Draft, observations: Any) -> None:
         draft.shape = list(observations.shape)
 
 
-def _missing_bounds(entry: _Entry, seen: Floats | None, usual: tuple[float, float]) -> tuple[float, float, str]:
+def _form(part: Any) -> list[int] | int:
+    """Of one part of a Dict: the count of an index, or a shape."""
+    return int(part.n) if type(part).__name__ == "Discrete" and not part.start else list(part.shape) or [1]
+
+
+def _missing_bounds(
+    entry: _Entry, seen: Floats | None, usual: tuple[float, float], acting: str
+) -> tuple[float, float, str]:
     if seen is None:
         width = usual[1] - usual[0]
         low = entry.low if entry.low > -ranges.UNBOUNDED else min(usual[0], entry.high - width)
@@ -177,19 +188,21 @@ def _missing_bounds(entry: _Entry, seen: Floats | None, usual: tuple[float, floa
         return low, high, "PLACEHOLDER: a bound is infinite. Set the range that the policy meets."
     low, high = ranges.widened(entry.low, entry.high, float(seen.min()), float(seen.max()))
     remark = (
-        f"A bound is infinite. {len(seen):,} steps of rollouts with random actions saw {seen.min():.3g} to "
+        f"A bound is infinite. {len(seen):,} steps of rollouts with {acting} saw {seen.min():.3g} to "
         f"{seen.max():.3g}; the range is that, widened. Nothing is claimed outside it."
     )
     return low, high, remark
 
 
 def _factor(name: str, kind: Kind | None, low: float, high: float) -> Factor:
-    if kind is None:
-        return grid_factor(name, "numerical", *ranges.round_grid(low, high))
-    first, last = int(np.floor(low)), int(np.ceil(high))
-    if last - first < limits.VALUES_PER_FACTOR:
-        return grid_factor(name, kind, first, last)
-    return grid_factor(name, kind, *(Fraction(round(number)) for number in ranges.round_grid(first, last)))
+    """Only a grid that holds every value that can occur says `real = false`."""
+    first, last = math.floor(low), math.ceil(high)
+    if kind is not None and last - first < limits.VALUES_PER_FACTOR:
+        return grid_factor(name, kind, first, last).declared(False if kind == "numerical" else None)
+    if kind == "categorical":
+        return grid_factor(name, kind, *map(round, ranges.round_grid(first, last)))
+    factor = grid_factor(name, "numerical", *ranges.round_grid(low, high))
+    return factor if factor.fractional else factor.declared(True)
 
 
 def _entries(space: Any, name: str) -> list[_Entry]:

@@ -15,17 +15,19 @@ _MARGIN = Fraction(1, 20)  # of the range seen, added on each side
 
 
 def fit_to_log(draft: Draft, source: Any) -> None:
-    domain = Domain(draft.factors, draft.encoding, items=draft.items)
+    domain = Domain(
+        draft.factors, draft.encoding, items=draft.items, shape=draft.shape if isinstance(draft.shape, dict) else None
+    )
     log = read_states(source, domain, with_actions=False)
     for i, factor in enumerate(draft.factors):
         low, high = float(log.values[:, i].min()), float(log.values[:, i].max())
         if factor.kind != "numerical" or factor.labels or factor.numbers:
             continue
-        whole = not factor.fractional and not (log.values[:, i] % 1).any() and high - low < limits.VALUES_PER_FACTOR
+        whole = factor.denominator == 1 and not (log.values[:, i] % 1).any() and high - low < limits.VALUES_PER_FACTOR
         if not whole:
             draft.factors[i] = _real_factor(factor, Fraction(low), Fraction(high))
         elif factor.step != 1 or low < factor.low or high > factor.number(factor.size - 1):
-            draft.factors[i] = Factor.numerical(factor.name, int(low), int(high))
+            draft.factors[i] = Factor.numerical(factor.name, int(low), int(high), real=False)
         else:
             continue  # a count keeps the environment's own range, which holds the log
         draft.remarks[factor.name] = f"The log has {low:.4g} to {high:.4g}. Nothing is claimed outside this range."
@@ -43,4 +45,4 @@ def _real_factor(drafted: Factor, low: Fraction, high: Fraction) -> Factor:
     step = max((digit * power for digit in (2, 5) if digit * power * _STEPS <= high - low), default=power)
     margin = _MARGIN * (high - low)
     first, last = math.floor((low - margin) / step) * step, math.ceil((high + margin) / step) * step
-    return Factor.numerical(drafted.name, first, last, step, real=step.denominator == 1)
+    return Factor.numerical(drafted.name, first, last, step, real=step.denominator == 1 or None)

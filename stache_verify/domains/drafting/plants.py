@@ -1,23 +1,28 @@
 """The plants of Gymnasium's five classic-control tasks, with the constants of the environment at hand."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from stache_verify.domains import environment
 from stache_verify.domains.drafting.draft import Draft, join_angles
+from stache_verify.domains.drafting.text import domain_of
 from stache_verify.runtime.errors import InputError
 
 Table = dict[str, Any]
 
+_BY_HAND = "Leave --plant out, and write [plant] in the file yourself."
+_RESETS = 20
 _PI_ABOVE = 3.1415926536
 _FLOAT64_SLACK = 1e-12
 _ACROBOT_ANGLES = (("angle_1", "cos_1", "sin_1"), ("angle_2", "cos_2", "sin_2"))
 
 
-def add_plant(draft: Draft, env_args: Mapping[str, Any] | None) -> None:
-    """To a draft that is named after its environment."""
+def add_plant(draft: Draft) -> None:
+    """To a draft that is named after its environment. Where ending is the failure, the plant has no `ends`."""
     unknown = InputError(
         f"There are no equations at hand for {draft.name}. --plant knows CartPole, MountainCar, MountainCarContinuous, "
         "Pendulum and Acrobot, as Gymnasium gives them; name a policy's with --env. For any other, leave the flag out "
@@ -25,25 +30,40 @@ def add_plant(draft: Draft, env_args: Mapping[str, Any] | None) -> None:
     )
     if not (env_id := environment.registered(draft.name)):
         raise unknown
-    with closing(environment.make(env_id, env_args)) as env:
+    with closing(environment.make(env_id, draft.env_args)) as env:
         if (equations := _BY_CLASS.get(type(env.unwrapped).__name__)) is None:
             raise unknown
         table = equations(env.unwrapped)
+        _require_starts(env_id, env, table["initial"])
     if {"cos_1", "sin_2"} <= {factor.name for factor in draft.factors}:
         join_angles(draft, _ACROBOT_ANGLES)
     if [factor.name for factor in draft.factors] != list(table["next"]) or draft.encoding != "vector":
         raise unknown
-    numbers = {key: value for key, value in (env_args or {}).items() if type(value) in (int, float)}
-    draft.plant = {"env": env_id, **({"env_args": numbers} if numbers else {}), **table}
+    draft.plant = {"env": env_id, **table}
+    try:
+        domain = domain_of(draft)
+        domain.require_plant_fits(domain.encoders["vector"])
+    except InputError as error:
+        raise InputError(f"The equations at hand do not fit {env_id} as it is made here. {_BY_HAND} {error}") from None
+
+
+def _require_starts(env_id: str, env: Any, initial: Table) -> None:
+    for seed in range(_RESETS):
+        env.reset(seed=seed)
+        for (name, ends), value in zip(initial.items(), env.unwrapped.state, strict=True):
+            if not np.min(ends) <= value <= np.max(ends):
+                raise InputError(
+                    f"{env_id} can start at {name} = {value:g}, which Gymnasium's own does not. {_BY_HAND}"
+                )
 
 
 def _cartpole(env: Any) -> Table:
+    """Its episode ends when it has failed. With that as `ends`, a falling pole would keep any wider limit."""
     mass, moment = f"{env.total_mass:.15g}", f"{env.polemass_length:.15g}"
     tipping = f"({env.gravity} * sin(angle) - cos(angle) * push)"
     inertia = f"({env.length} * (4 / 3 - {env.masspole} * cos(angle) ** 2 / {mass}))"
     return {
         "initial": {name: [-0.05, 0.05] for name in ("x", "velocity", "angle", "spin")},
-        "ends": f"abs(x) > {env.x_threshold} or abs(angle) > {env.theta_threshold_radians}",
         "slack": _FLOAT64_SLACK,
         "let": {
             "force": f"{env.force_mag:g} * (2 * action - 1)",

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import count
 from typing import Any
@@ -21,7 +22,7 @@ UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest
 
 _STEPS = 40
 _ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # leading digits, and how odd they look
-_MARGIN = 0.25  # of the range seen, added on each side: a trained policy goes where random actions do not
+_MARGIN = 0.25  # of the range seen, added on each side: other episodes go further
 
 
 def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
@@ -52,8 +53,29 @@ def widened(low: float, high: float, seen_low: float, seen_high: float) -> tuple
     return first, high if high < UNBOUNDED else max(seen_high, first) + margin
 
 
-def observed(env: Any, flatten: Any, progress: Progress | None = None) -> Floats:
-    """The flat observations of seeded rollouts. Actions are random, and held for longer in some episodes."""
+Actor = Callable[[Floats], Any]  # from a flat observation to what the environment's `step` takes
+
+
+@dataclass
+class Rollouts:
+    """`load_actor` gives the policy, or None if it cannot be run. It is called only if rollouts are needed."""
+
+    env: Any
+    progress: Progress | None
+    load_actor: Callable[[], Actor | None] = lambda: None
+    acting: str = "random actions"  # who acted, in words
+
+    def observed(self, flatten: Any) -> Floats:
+        """The flat observations of the policy's own runs, and of random ones, which show what lies around those."""
+        seen = _observed(self.env, flatten, None, self.progress)
+        if (actor := self.load_actor()) is None:
+            return seen
+        self.acting = "the policy and with random actions"
+        return np.vstack((seen, _observed(self.env, flatten, actor, self.progress)))
+
+
+def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | None) -> Floats:
+    """Of seeded rollouts. Without an `actor`, actions are random, and held for longer in some episodes."""
     random = np.random.default_rng(0)
     rows: list[Floats] = []
     budget, pace = Budget(ROLLOUT_SECONDS, progress=progress), Pace(ROLLOUT_STEPS, "steps")
@@ -65,7 +87,7 @@ def observed(env: Any, flatten: Any, progress: Progress | None = None) -> Floats
             action, hold, over = env.action_space.sample(), (0.0, 0.5, 0.9)[episode % 3], False
             while not over:
                 action = action if random.random() < hold else env.action_space.sample()
-                observation, _, terminated, truncated, _ = env.step(action)
+                observation, _, terminated, truncated, _ = env.step(action if actor is None else actor(rows[-1]))
                 yield flatten(observation)
                 over = terminated or truncated
 

@@ -1,9 +1,16 @@
 """A draft as a commented TOML file."""
 
+import re
 import textwrap
+import tomllib
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
+from stache_verify.domains.domain import Domain
+from stache_verify.domains.domain_file import domain_from_table
 from stache_verify.domains.drafting.draft import Draft
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 
 _WIDTH = 100
@@ -17,11 +24,18 @@ _PLANT_ADVICE = {
 }
 
 
+def domain_of(draft: Draft) -> Domain:
+    """As its file would be read."""
+    return domain_from_table(tomllib.loads(toml_text(draft, draft.name), parse_float=Decimal))
+
+
 def toml_text(draft: Draft, source: str) -> str:
     lines = _comment(f"A domain for {source}, written by `stache-verify init`. Edit it freely.")
     for paragraph in (*draft.notes, *draft.warnings):
         lines += ["#", *_comment(paragraph)]
     lines += ["", f"name = {_value(draft.name)}", ""]
+    if draft.env_args:
+        lines += ["# For gymnasium.make, whenever this environment is run.", f"env_args = {_value(draft.env_args)}", ""]
     lines += [*_action_lines(draft), ""]
     lines += _comment("States that break `valid` are never shown to the policy, and are in no result.")
     example = f"# valid = {_value(_example(draft.factors[0]))}"
@@ -41,6 +55,8 @@ def toml_text(draft: Draft, source: str) -> str:
         'What the policy sees: "vector" (the factors\' values in order), "index" (the state\'s row-major rank), '
         '"one_hot_index" or "one_hot" (for each factor).'
     )
+    if isinstance(draft.shape, dict):
+        lines += _comment("`shape` divides the vector into the parts of a dict. For one flat vector, remove it.")
     given = {"encoding": draft.encoding, "items": draft.items, "shape": draft.shape}
     lines += [f"{key} = {_value(value)}" for key, value in given.items() if value]
     return "\n".join([*lines, *(_plant_lines(draft.plant) if draft.plant else ()), ""])
@@ -53,6 +69,11 @@ def _plant_lines(plant: dict[str, Any]) -> list[str]:
     )
     lines = ["", *_comment(advice), "[plant]"]
     for key, value in plant.items():
+        if key == "slack" and "ends" not in plant:
+            lines += _comment(
+                "There is no `ends`, so runs go on for ever, even after a failure. State what must not happen as an "
+                "`always` property."
+            )
         if key == "let":
             lines += _comment("To allow for a push that is chosen anew at each step, name it here and use it below.")
             lines.append("# disturbance = { wind = [-0.0001, 0.0001] }")
@@ -81,12 +102,13 @@ def _factor_lines(factor: Factor) -> list[str]:
     lines = [f"name = {_value(factor.name)}", f"type = {_value(factor.kind)}"]
     if factor.labels is not None:
         return [*lines, f"values = {_value(described['labels'])}"]
+    declared = ["real = true"] * factor.measured + ["real = false  # only these values occur"] * factor.discrete
     if factor.numbers is not None:
-        return [*lines, f"values = [{', '.join(described['numbers'])}]"]
+        return [*lines, f"values = [{', '.join(described['numbers'])}]", *declared]
     lines += [f"low = {described['low']}", f"high = {described['high']}"]
     if factor.step != 1 or factor.measured:
         lines.append(f"step = {described['step']}  # {factor.size:,} values")
-    return [*lines, "real = true"] if factor.measured else lines
+    return lines + declared
 
 
 def _example(factor: Factor) -> str:
@@ -98,12 +120,21 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(printable, _WIDTH - 2, break_on_hyphens=False)]
 
 
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", str(name)) else _value(name)
+
+
 def _value(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_value(inner)}' for key, inner in value.items())} }}"
+        return f"{{ {', '.join(f'{_key(key)} = {_value(inner)}' for key, inner in value.items())} }}"
+    if isinstance(value, Real):
+        return str(value).lower()
     if not isinstance(value, str):
-        return str(value)
+        raise InputError(
+            f"A domain file cannot hold the environment's argument {value!r:.80}, only numbers, true, false, text and "
+            "lists. Leave it out, or register the environment with it under an id of its own."
+        )
     text = value.encode(errors="replace").decode().replace("\\", "\\\\").replace('"', '\\"')
     return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text) + '"'

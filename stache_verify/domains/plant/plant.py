@@ -35,6 +35,13 @@ class EnvSource:
 
     source: str | Callable[[], Any]
     arguments: Mapping[str, Fraction] = field(default_factory=dict)
+    other_arguments: Mapping[str, Any] = field(default_factory=dict)  # not numbers, so no certificate holds them
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """All its arguments, as `gymnasium.make` takes them."""
+        numbers = {key: int(n) if n.denominator == 1 else float(n) for key, n in self.arguments.items()}
+        return {**numbers, **self.other_arguments}
 
     @property
     def name(self) -> str:
@@ -87,10 +94,27 @@ class Plant:
         """Whether an episode ends on entering each state."""
         return np.zeros(len(states), bool) if self.ends is None else self.ends.evaluate(states)[:, 0] == 1
 
+    @property
+    def unused_disturbances(self) -> list[str]:
+        """Those on which no next value depends, directly or through `let`."""
+        used = {term.value for term in self.next.terms if term.operation == "variable"}
+        columns = enumerate(self.disturbance, len(self.space) + len(self.answer_names))
+        return [name for column, name in columns if column not in used]
+
+    def require_disturbances_used(self) -> None:
+        for name in self.unused_disturbances:
+            raise InputError(
+                f"No equation of [plant.next] uses the disturbance {name!r}, directly or through `let`, so a proof "
+                f'would say nothing of it. Add it where it acts, as in "... + {name}", or remove it from `disturbance`.'
+            )
+
     def assumptions(self) -> list[str]:
         evidence = "taken on trust" if self.env is None else f"compared with {self.env.name} on seeded steps only"
         slack = f", to within {float(self.slack):g} in each factor" if self.slack else ""
         found = [f"Each step follows the plant's equations in real arithmetic{slack}. They are {evidence}."]
+        found += [
+            f"The disturbance {name} is in no equation, so it has no effect." for name in self.unused_disturbances
+        ]
         if self.space.valid_text:
             found.append("`valid` does not narrow a plant's runs: the policy acts in whatever state a run reaches.")
         return found

@@ -131,8 +131,7 @@ def real_plant(plant: Plant, source: EnvSource, encoder: Encoder) -> Iterator[Re
     if callable(source.source):
         env = environment.Environment(plant.space, source.source, None, False).make()
     else:
-        numbers = {key: int(n) if n.denominator == 1 else float(n) for key, n in source.arguments.items()}
-        env = environment.make(source.source, numbers)
+        env = environment.make(source.source, source.keywords)
     with closing(env), warnings.catch_warnings(action="ignore"):
         yield (real := RealPlant(plant, encoder, env, source.name))
     real.require_same()

@@ -19,7 +19,8 @@ KEYS = ("env", "env_args", "initial", "ends", "disturbance", "slack", "let", "ne
 _RESERVED = ("action", "pi", "true", "false")
 
 
-def read_plant(table: Any, space: Space, returns: Actions) -> Plant:
+def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str, Any]) -> Plant:
+    """`env_args` are the domain's own."""
     if not isinstance(table, Mapping):
         raise InputError("`plant` is not a table. Write a line [plant], then `initial`; in Python, give a dict.")
     for key in table:
@@ -46,7 +47,7 @@ def read_plant(table: Any, space: Space, returns: Actions) -> Plant:
         list(_ranges(initial, "initial").values()),
         _ranges(disturbance, "disturbance"),
         slack,
-        _env(table),
+        _env(table, env_args),
     )
 
 
@@ -134,17 +135,21 @@ def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Range]:
     return ranges
 
 
-def _env(table: Mapping[str, Any]) -> EnvSource | None:
-    """An id may come from an untrusted file. So it names no module, and its arguments are plain numbers."""
+def _env(table: Mapping[str, Any], env_args: Mapping[str, Any]) -> EnvSource | None:
+    """An id may come from an untrusted file. So it names no module, and the plant's arguments are plain numbers."""
     source, given = table.get("env"), _inner_table(table, "env_args")
     if given and not isinstance(source, str):
         raise InputError("`env_args` of [plant] goes with a Gymnasium id. Give `env` one, or remove the arguments.")
+    if given and env_args:
+        raise InputError("`env_args` stands both at the top of the domain and in [plant]. Keep all at the top.")
     if source is None:
         return None
+    given = given or {name: value for name, value in env_args.items() if type(value) in (int, float)}
     if not callable(source) and (not isinstance(source, str) or ":" in source or not source.strip()):
         raise InputError(
             f"`env` of [plant] is {source!r:.80}. Give a registered Gymnasium id without a module, such as "
             '"CartPole-v1"; in Python, a function that makes the environment will do too.'
         )
     arguments: dict[str, Fraction] = {str(name): exact(given[name], f"{name} in `env_args`") for name in given}
-    return EnvSource(source, dict(sorted(arguments.items())))
+    others = {name: value for name, value in env_args.items() if name not in given}
+    return EnvSource(source, dict(sorted(arguments.items())), others)

@@ -29,6 +29,7 @@ class SensorErrors:
                     f"{factor.name} has whole values, and its tolerance is less than a step. Give at least "
                     f"{factor.step}, or declare the factor with `real = true`."
                 )
+            factor.require_declared("--tolerance")
         self.whole = np.array([not factor.fractional for factor, _ in pairs])
         self.units = np.array([float(amount if factor.fractional else factor.step) for factor, amount in pairs])
         self._reach = np.array([1.0 if f.fractional else float(amount // f.step) for f, amount in pairs])

@@ -79,7 +79,7 @@ def diff(
     rows = None if states is None else read_states(states, subject.domain, with_actions=False)
     centre = None if state is None else seed_state(subject, state)
     for prop in props:
-        prop.require_fit(subject)
+        prop.require_provable(subject)
     if over == "reachable":
         subject.domain.require_dynamics("--over reachable")
 

@@ -70,6 +70,7 @@ class _Reading:
             when=" and ".join(map(_equation, space.factors, self.values)),
             over="reals",
             tolerance=dict(sorted((space.names[i], radius * unit) for i, unit in self.scale.items())),
+            of_one_state=True,
         )
 
     def _same_action(self) -> str:
@@ -202,7 +203,7 @@ def _scale(space: Space, tolerance: str | Mapping[str, Any]) -> dict[int, Fracti
         if not space.factors[column].fractional:
             raise InputError(
                 f"{space.names[column]} is not real-valued: that takes a numerical factor whose values are not all "
-                "whole. Leave it out of --tolerance, or give it a fractional step."
+                "whole, or that has `real = true`. Leave it out of --tolerance, or give it that."
             )
     return scale
 

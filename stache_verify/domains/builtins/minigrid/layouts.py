@@ -59,7 +59,10 @@ def empty(arguments: Arguments) -> Domain:
         *(size, size, lambda f, x, y: [((x == f["goal_x"]) & (y == f["goal_y"]), Tile.GOAL)]),
         goal="x == goal_x and y == goal_y",
         start=f"{start} and goal_x == {size - 2} and goal_y == {size - 2}",
-        others=[Factor.numerical("goal_x", 1, size - 2), Factor.numerical("goal_y", 1, size - 2)],
+        others=[
+            Factor.numerical("goal_x", 1, size - 2, real=False),
+            Factor.numerical("goal_y", 1, size - 2, real=False),
+        ],
         assumptions=[f"The goal's square is a factor, though every episode has it at ({size - 2}, {size - 2})."],
     )
     return _domain(arguments, layout)
@@ -95,7 +98,7 @@ def lava_gap(arguments: Arguments) -> Domain:
         goal=f"x == {size - 2} and y == {size - 2}",
         lava="x == gap_x and y != gap_y",
         start="x == 1 and y == 1 and dir == 'right'",
-        drawn=[Factor.numerical("gap_x", 2, size - 3), Factor.numerical("gap_y", 1, size - 2)],
+        drawn=[Factor.numerical("gap_x", 2, size - 3, real=False), Factor.numerical("gap_y", 1, size - 2, real=False)],
     )
     return _domain(arguments, layout)
 
@@ -124,11 +127,14 @@ def door_key(arguments: Arguments) -> Domain:
         goal=f"x == {last} and y == {last}",
         rules=["(x != wall_x or (y == door_y and door == 'open'))", f"(({carried}) if carrying else ({lying}))"],
         start="x < wall_x and key_x < wall_x and door == 'locked' and not carrying",
-        drawn=[Factor.numerical("wall_x", 2, size - 3), Factor.numerical("door_y", 1, size - 3)],
+        drawn=[
+            Factor.numerical("wall_x", 2, size - 3, real=False),
+            Factor.numerical("door_y", 1, size - 3, real=False),
+        ],
         others=[
             Factor.categorical("door", DOOR_STATES),
-            Factor.numerical("key_x", 1, last),
-            Factor.numerical("key_y", 1, last),
+            Factor.numerical("key_x", 1, last, real=False),
+            Factor.numerical("key_y", 1, last, real=False),
             Factor.categorical("carrying", [False, True]),
         ],
         weight=weight,
@@ -166,7 +172,10 @@ def _domain(arguments: Arguments, layout: _Layout) -> Domain:
     first = read_fields(env)
 
     pinned = {} if seed is None else {factor.name: first[factor.name] for factor in layout.drawn}
-    agent = [Factor.numerical("x", 1, layout.width - 2), Factor.numerical("y", 1, layout.height - 2)]
+    agent = [
+        Factor.numerical("x", 1, layout.width - 2, real=False),
+        Factor.numerical("y", 1, layout.height - 2, real=False),
+    ]
     agent.append(Factor.categorical("dir", DIRECTIONS))
     factors = tuple(factor for factor in (*agent, *layout.drawn, *layout.others) if factor.name not in pinned)
     shorthands = {"goal": layout.goal, "lava": layout.lava} | {name: str(value) for name, value in pinned.items()}
