@@ -27,11 +27,12 @@ _OPTIONS = {
     "vecnormalize": "SB3's statistics, or 'none', for each policy",
     "mask": "the function that gives the allowed actions, for each policy",
     "policy_output": "which of several outputs to use, for each policy",
+    "rescale_actions": "the environment's range, LOW..HIGH, under RescaleAction, or 'none', for each policy",
     "env_arg": "KEY=VALUE for gymnasium.make",
     "encoding": "how a state becomes an observation",
     "time": "seconds for each file, after which its tests fail as undecided",
 }
-_PER_POLICY = ("vecnormalize", "mask", "policy_output")
+_PER_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")
 _SWITCHES = {
     "retrained": "ignore the certificates' hashes, and prove their guarantees afresh for the policy",
     "lowest": "the policy's scores are costs: its action is the first lowest",

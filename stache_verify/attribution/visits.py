@@ -1,6 +1,5 @@
 """Where the policy itself goes: its expected visits in an episode, from the model or from the real environment."""
 
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ from stache_verify.attribution.background import Background, Survey, tallied
 from stache_verify.attribution.model import explore
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.environment import closing
 from stache_verify.domains.moves import Moves
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InputError

@@ -10,11 +10,12 @@ from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
+from stache_verify.domains.real_environment import check_control_range
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.actions import Actions, Answer, Heads, NamedAction
+from stache_verify.space.actions import Actions, Answer, Heads, NamedAction, range_text
 from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.expression import Expression
 from stache_verify.space.factor import action_factor
@@ -123,6 +124,19 @@ class Subject:
             found.append(GRID_ASSUMPTION)
         return list(dict.fromkeys(found))
 
+    def compare_with_environment(self) -> None:
+        """Refuse an encoding or a range of controls that differs from the environment's, or ranges that differ."""
+        for oracle in self.oracles:
+            check_control_range(self.domain, oracle.policy.control_range)
+            if not oracle.policy.by_rank:
+                check_encoder(self.domain, oracle.encoder)
+        ranges = list(dict.fromkeys(range_text(*own) for each in self.oracles if (own := each.policy.control_range)))
+        if len(ranges) > 1:
+            raise PolicyError(
+                f"One policy's controls range over {ranges[0]} and another's over {ranges[1]}. Give --rescale-actions "
+                "once for each: the environment's range if it was trained under RescaleAction, or else `none`."
+            )
+
     def identities(self) -> list[dict[str, Any]]:
         return [
             oracle.policy.identity() | {"encoding": oracle.encoder.name, "black_box": oracle.black_box}
@@ -136,11 +150,17 @@ def join(
     budget: Budget,
     black_box: bool = False,
     encodings: Sequence[str | None] | None = None,
+    compare: bool = True,
 ) -> Subject:
-    """Give each policy the encoding that fits it, or the one that a certificate recorded."""
+    """Give each policy the encoding that fits it, or the one that a certificate recorded, and `compare` both with
+    the environment.
+    """
     named = encodings or [None] * len(policies)
     oracles = tuple(_oracle(domain, *pair, budget, black_box) for pair in zip(policies, named, strict=True))
-    return Subject(domain, oracles, budget)
+    subject = Subject(domain, oracles, budget)
+    if compare:
+        subject.compare_with_environment()
+    return subject
 
 
 def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget, black_box: bool) -> Oracle:
@@ -160,7 +180,6 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
             f"The policy has {policy.action_count} actions, but the {domain.called} has {count}. "
             "Use the domain that it was trained on, or correct `actions`."
         )
-    bound = policy.bind(domain.space, domain.returns, encoder.spec)
-    if not policy.by_rank:
-        check_encoder(domain, encoder)
+    with budget.watching(loading=True), budget.calling("policy"):  # a module is tried out and traced as it is bound
+        bound = policy.bind(domain.space, domain.returns, encoder.spec)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

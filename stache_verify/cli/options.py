@@ -14,6 +14,7 @@ _POLICY, _DOMAIN, _BUDGET, _OUTPUT = "Policy", "Domain", "Budget", "Output"
 
 POLICY_HELP = "An SB3 .zip, .onnx, torch export (.pt2), table (.npy, .npz, .csv) or file.py:name."
 DOMAIN_HELP = "A built-in's Gymnasium id, a TOML file or file.py:name."
+RESCALE_HELP = "The environment's range, for an agent trained under RescaleAction; or 'none'."
 
 Policy = Annotated[str, Argument(help=POLICY_HELP, metavar="POLICY", show_default=False)]
 Domain = Annotated[str, Option("--domain", help=DOMAIN_HELP, metavar="DOMAIN", show_default=False)]
@@ -60,6 +61,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "vecnormalize": (list[str] | None, "--vecnormalize", "SB3's statistics, or 'none'.", "FILE", _POLICY),
     "mask": (list[str] | None, "--mask", "The function that gives the allowed actions.", "FILE.py:NAME", _POLICY),
     "policy_output": (list[str] | None, "--policy-output", "Which of several outputs to use.", "NAME", _POLICY),
+    "rescale_actions": (list[str] | None, "--rescale-actions", RESCALE_HELP, "LOW..HIGH", _POLICY),
     "lowest": (bool, "--lowest", "The scores are costs: the action is the first lowest.", None, _POLICY),
     "black_box": (bool, "--black-box", "Never look at the weights.", None, _POLICY),
     "env_args": (list[str] | None, "--env-arg", "An argument for gymnasium.make; repeatable.", "KEY=VALUE", _DOMAIN),

@@ -4,13 +4,13 @@ A rollout can only refute. What passes stays an assumption, and results say so.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.environment import closing
 from stache_verify.domains.moves import Moves
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states

@@ -2,12 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stache_verify.runtime.budget import Undecided, users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.arrays import Floats, States
@@ -39,13 +41,23 @@ def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
         if (folder := str(file.parent.resolve())) not in sys.path:
             sys.path.append(folder)
         env_id = f"{file.name.removesuffix('.py')}:{name}"
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with users_code("environment"), warnings.catch_warnings(action="ignore"):
+        try:
             return gymnasium.make(registered(env_id) or env_id, **{"disable_env_checker": True, **(arguments or {})})
-    except Exception as error:
-        cause = str(error).strip() or type(error).__name__
-        cause += "" if cause[-1] in ".?!" else "."
-        raise InputError(f"Gymnasium cannot make {env_id}: {cause} Check the id and its arguments.") from error
+        except Exception as error:
+            cause = str(error).strip() or type(error).__name__
+            cause += "" if cause[-1] in ".?!" else "."
+            raise InputError(f"Gymnasium cannot make {env_id}: {cause} Check the id and its arguments.") from error
+
+
+@contextmanager
+def closing(env: Any) -> Iterator[Any]:
+    """An environment that hangs in a step often hangs in `close` too, which must not cost the work that is done."""
+    try:
+        yield env
+    finally:
+        with suppress(Undecided), users_code("environment"):
+            env.close()
 
 
 class Environment:
@@ -75,9 +87,8 @@ class Environment:
 
     def index_count(self) -> int | None:
         """The size of its observation space, if that is Discrete."""
-        env = self.make()
-        env.close()
-        return int(env.observation_space.n) if type(env.observation_space).__name__ == "Discrete" else None
+        with closing(self.make()) as env:
+            return int(env.observation_space.n) if type(env.observation_space).__name__ == "Discrete" else None
 
     def values(self, env: Any, observation: Any) -> Floats:
         if self._read_state is not None:
@@ -110,12 +121,11 @@ class Environment:
         entries = encoder.spec.entries(observation) if encoder else np.ravel(observation)
         columns = encoder.columns or () if encoder else ()
         if len(entries) == len(columns) and set(factors) <= set(columns):
-            return entries[[columns.index(column) for column in factors]]
+            return _unrounded(env, entries[[columns.index(column) for column in factors]])
         if encoder is None or encoder.formulas is None:
-            return entries if len(entries) == len(factors) else None
+            return _unrounded(env, entries) if len(entries) == len(factors) else None
         # Expressions cannot be undone. Classic control keeps a `state`, which counts if it gives this observation.
-        state = np.ravel(getattr(getattr(env, "unwrapped", env), "state", ()))
-        if len(state) != len(factors) or len(entries) != len(columns) or state.dtype.kind not in "iuf":
+        if (state := own_state(env, len(factors))) is None or len(entries) != len(columns):
             return None
         formulas = encoder.formulas
 
@@ -127,7 +137,7 @@ class Environment:
         # Pendulum lets its angle grow turn after turn. Outside its range, the same pose within one turn stands for it.
         for i, factor in enumerate(self.space.factors):
             if not factor.low <= state[i] <= factor.number(factor.size - 1):
-                turned = state.astype(np.float64)
+                turned = state.copy()
                 middle = float(factor.low + factor.number(factor.size - 1)) / 2
                 turned[i] -= 2 * np.pi * round((turned[i] - middle) / (2 * np.pi))
                 state = turned if explains(turned) else state
@@ -154,6 +164,22 @@ class Environment:
         if encoder.name in ("one_hot", "one_hot_index") and isinstance(env.observation_space, discrete):
             observation = gymnasium.spaces.flatten(env.observation_space, observation)
         return _typed(observation, encoder.spec)
+
+
+def own_state(env: Any, width: int) -> Floats | None:
+    """`env.unwrapped.state`, where classic control keeps its state in float64, if it is so many numbers."""
+    try:
+        state = np.array(getattr(env, "unwrapped", env).state, np.float64).ravel()
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return state if len(state) == width else None
+
+
+def _unrounded(env: Any, observed: Any) -> Any:
+    """The environment's own state, if these entries of its observation are that state rounded to float32."""
+    state = own_state(env, len(observed))
+    with np.errstate(over="ignore"):
+        return state if state is not None and np.array_equal(state.astype(np.float32), observed) else observed
 
 
 def _typed(observation: Any, spec: ObservationSpec) -> Any:

@@ -12,6 +12,7 @@ from stache_verify.domains.domain import Domain
 from stache_verify.domains.domain_file import read_domain_file
 from stache_verify.domains.encoder_choice import encoder_named
 from stache_verify.runtime import files, user_code
+from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 
@@ -51,7 +52,8 @@ def _from_file(text: str) -> Domain:
 
 
 def _from_python(reference: str) -> Domain:
-    found = user_code.load_object(reference, "domain")
+    with users_code("domain's file"):
+        found = user_code.load_object(reference, "domain")
     value = found.value
     if callable(value) and not isinstance(value, type):
         value = named_states.call(value, f"function {found.name}", lambda: "called without arguments")

@@ -6,8 +6,22 @@ from typing import Any
 import numpy as np
 
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import Actions, Controls, head_actions, head_sizes
+from stache_verify.space.actions import Actions, Controls, head_actions, head_sizes, range_text
 from stache_verify.space.arrays import Floats
+
+
+def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) -> None:
+    """Refuse a policy whose `control_range` is not that of the action space, as SB3's own `load` does."""
+    if own is None or type(space).__name__ != "Box" or len(own[0]) not in (1, math.prod(space.shape)):
+        return
+    low, high = space.low.ravel(), space.high.ravel()
+    bounded = np.isfinite(low) & np.isfinite(high)  # nothing can be rescaled to an endless range
+    if (bounded & ~(np.isclose(own[0], low, 1e-6, 0) & np.isclose(own[1], high, 1e-6, 0))).any():
+        raise InputError(
+            f"The policy's controls range over {range_text(*own)}, but {env} takes {range_text(low, high)}. "
+            f"If it was trained under RescaleAction, give --rescale-actions {range_text(low, high)}. "
+            "If its controls reach the environment as they are, give --rescale-actions none."
+        )
 
 
 class Moves:

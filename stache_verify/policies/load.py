@@ -16,7 +16,9 @@ from stache_verify.policies.policy import Hint, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
 from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, read_statistics
+from stache_verify.policies.preprocessing.rescale import RescaledPolicy
 from stache_verify.runtime import files, limits, user_code
+from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import PolicyError
 
 _KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
@@ -39,6 +41,7 @@ def load_policy(
     mask: str | Callable[..., Any] | None = None,
     output: str | int | None = None,
     lowest: bool = False,
+    rescale_actions: str | None = None,
 ) -> Policy:
     """Load a policy without running any pickle; what cannot be loaded faithfully raises PolicyError.
 
@@ -48,6 +51,8 @@ def load_policy(
     `mask` is a function, or `"file.py:name"`, from an observation to one flag per action.
     `output` chooses among a network's outputs, by name or position.
     `lowest` says that its scores are costs: the action is the first minimum.
+    `rescale_actions` is the environment's range of controls, such as `"-2..2"`, for an agent that was trained under
+    Gymnasium's RescaleAction; or `"none"` to say that its controls reach the environment as they are.
     """
     mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
     sha256 = None
@@ -56,11 +61,14 @@ def load_policy(
         if isinstance(source, str | os.PathLike):
             raise PolicyError(f"The name holds the text {source!r:.80}, not a policy. Give {_KINDS}.")
     if isinstance(source, Policy):
-        if vecnormalize is not None or mask is not None or output is not None or lowest:
+        if vecnormalize is not None or mask is not None or output is not None or lowest or rescale_actions is not None:
             raise PolicyError("The policy is already loaded. Give its options, such as a mask, where it is loaded.")
         return source
-    is_path = isinstance(source, str | os.PathLike)
-    loaded = _from_file(Path(source), output) if is_path else _from_object(source, sha256, output)
+    if isinstance(source, str | os.PathLike):
+        loaded = _from_file(Path(source), output)
+    else:
+        with users_code("policy"):  # a live model is tried out as it is loaded
+            loaded = _from_object(source, sha256, output)
     if output is not None and not loaded.has_outputs:
         raise PolicyError(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
@@ -68,9 +76,13 @@ def load_policy(
         )
     if mask is not None and not lowest and isinstance(loaded.policy, TakesMask):
         loaded.policy.expect_mask()
+    if _is_none(rescale_actions):
+        loaded.policy.control_range, rescale_actions = None, None
     policy = _with_statistics(loaded, vecnormalize)
     if lowest and needs_mask(policy):
         raise PolicyError("A MaskablePPO policy takes its most probable action. Leave out --lowest.")
+    if rescale_actions is not None:
+        policy = RescaledPolicy(policy, rescale_actions)
     return _with_mask(LowestPolicy(policy) if lowest else policy, mask)
 
 
@@ -82,7 +94,8 @@ def _is_none(option: object) -> bool:
 def _user_object(reference: str, what: str) -> tuple[Any, str]:
     import cloudpickle
 
-    found = user_code.load_object(reference, what)
+    with users_code(f"{what}'s file"):
+        found = user_code.load_object(reference, what)
     for name, module in list(sys.modules.items()):
         if name.startswith("_stache_user_"):  # another process cannot import it, so its code must travel
             cloudpickle.register_pickle_by_value(module)

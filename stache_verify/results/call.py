@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 CERTIFICATE = "CERTIFICATE.json"
 
-_FOR_EACH_POLICY = ("--vecnormalize", "--mask", "--policy-output")
+_FOR_EACH_POLICY = ("--vecnormalize", "--mask", "--policy-output", "--rescale-actions")
 _FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")
 
 

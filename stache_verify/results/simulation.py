@@ -22,22 +22,27 @@ class Played:
     """An episode with sound sensors."""
 
     seed: int
-    total: float  # its return, undiscounted
-    steps: int
+    total: float | None  # its return, undiscounted; None on a plant without an environment
+    steps: int  # with those past the episode's end that a property needed
 
 
 @dataclass(frozen=True)
 class PropertyTest:
     name: str
-    status: Literal["passed", "failed", "unknown"]  # unknown: no episode was finished
+    status: Literal["passed", "failed", "unknown"]  # unknown: the episodes leave it open
     episodes: int
     episodes_in_scope: int  # in which `when` held at some step
     failures: int  # episodes
-    failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound
+    failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound, with the undecided episodes as failures
     seed: int | None  # of the first failure
     step: int | None  # at which that episode broke `always`, or was out of steps for `eventually`
     state: State | None  # the true one at that step
     action: Action | None
+    steps: int  # the last step at which any episode was judged
+    undecided: int  # episodes that neither kept nor broke it, as when they stopped short of its horizon
+    why_undecided: str | None  # of the first one
+    ended: int  # episodes that kept `always` until they terminated, short of its horizon
+    ended_within: int | None  # the steps of the longest of those
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,9 @@ class SimulationContext(Context):
 
 @dataclass(frozen=True)
 class Simulation(Displayed, Tested):
-    status: Status  # violated if a property failed; else unknown if the budget ended first; else tested
-    env: str
+    status: Status  # violated if a property failed; else unknown if one is, or the budget ended first; else tested
+    env: str | None  # None for a plant without one, or if it could not be made in time
+    plant: bool  # whether the episodes are runs of the domain's plant
     episodes: int  # that were finished
     mean_return: float | None
     return_interval: Interval | None  # 95%
@@ -82,11 +88,17 @@ class Simulation(Displayed, Tested):
     assumptions: tuple[str, ...]
     context: SimulationContext = field(repr=False, compare=False)
 
+    @property
+    def worst(self) -> Played:
+        """The episode with the least return."""
+        return min(self.played, key=lambda each: each.total or 0)
+
     def to_dict(self) -> Json:
         return {
             "status": self.status.value,
             "evidence": LABEL,
             "env": self.env,
+            "plant": self.plant,
             "episodes": self.episodes,
             "seed": self.seed,
             "mean_return": self.mean_return,

@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from numbers import Integral, Real
 
 from stache_verify.runtime import signals
@@ -15,7 +16,8 @@ log = logging.getLogger("stache_verify")
 
 Progress = Callable[[str], None]
 
-_GRACE_SECONDS = 5.0  # that a call of the policy may run on past the time limit
+_GRACE_SECONDS = 5.0  # that a call of the user's code may run on past the time limit
+_LOADING_GRACE_SECONDS = 30.0  # the same, for a file or a module that is being loaded
 _MOST_OWED = 1 / 3  # of the time limit, that a search leaves for its check
 _OPTIONAL_SECONDS = 60.0  # for each piece of work that nobody asked for
 
@@ -38,6 +40,15 @@ class Hopeless(Undecided):
 STOPS = (Undecided, KeyboardInterrupt, MemoryError)
 
 _spare_memory = [bytes(64 << 20)]  # never touched, so it costs only addresses; given back to write a partial result
+
+
+_watching: ContextVar["Budget | None"] = ContextVar("watching", default=None)
+
+
+def users_code(what: str) -> AbstractContextManager[None]:
+    """Put it around a call of the user's code: under a task's time limit, one that hangs raises Undecided."""
+    budget = _watching.get()
+    return nullcontext() if budget is None or signals.alarm_is_set() else budget.calling(what)
 
 
 def reason_for(stop: BaseException) -> str:
@@ -65,7 +76,7 @@ class Budget:
         self.queries = 0
         self._interrupted = False
         self._owed = 0.0  # seconds that the check of the work so far should take
-        self._slowest_call = 0.0
+        self._grace, self._slowest_call = _GRACE_SECONDS, 0.0
         self.policy_seconds = 0.0  # measured under a time limit
         self.share_done = 0.0  # of the work that was followed last
         self._paces: list[Pace] = []  # of the work in hand, and of the work within that
@@ -143,20 +154,39 @@ class Budget:
         self._owed = 0.0
 
     @contextmanager
-    def calling_policy(self) -> Iterator[None]:
-        """Under a time limit, a call that hangs is ended. One that is as slow as earlier ones is not."""
-        if self._seconds is None:
+    def calling(self, what: str) -> Iterator[None]:
+        """Under a time limit, a call of the user's code that hangs is ended. One as slow as earlier ones is not."""
+        if self._seconds is None or signals.alarm_is_set():
             yield
             return
         started, left = time.monotonic(), self._deadline - time.monotonic()
-        allowed = (self._seconds if left == math.inf else max(left, 0)) + max(_GRACE_SECONDS, 4 * self._slowest_call)
+        allowed = (self._seconds if left == math.inf else max(left, 0)) + max(self._grace, 4 * self._slowest_call)
         try:
             with signals.alarm(allowed):
                 yield
         except signals.Overdue:
-            raise Undecided(f"the policy gave no answer within the time limit of {self._seconds:g} s") from None
+            raise Undecided(f"the {what} gave no answer within the time limit of {self._seconds:g} s") from None
         self._slowest_call = max(self._slowest_call, time.monotonic() - started)
-        self.policy_seconds += time.monotonic() - started
+
+    @contextmanager
+    def calling_policy(self) -> Iterator[None]:
+        started = time.monotonic()
+        with self.calling("policy"):
+            yield
+        if self._seconds is not None:
+            self.policy_seconds += time.monotonic() - started
+
+    @contextmanager
+    def watching(self, loading: bool = False) -> Iterator[None]:
+        """Within it, `users_code` is held to this budget. While `loading`, that code may import large libraries."""
+        token, before = _watching.set(self), (self._grace, self._slowest_call)
+        if loading:
+            self._grace = _LOADING_GRACE_SECONDS
+        try:
+            yield
+        finally:
+            self._grace, self._slowest_call = before
+            _watching.reset(token)
 
     @contextmanager
     def sharing(self, share: float) -> Iterator[None]:

@@ -27,6 +27,7 @@ class Overdue(BaseException):
 class _State:
     searching: bool = False  # before that there is nothing to lose
     holds: int = 0
+    alarm_is_set: bool = False
     asked_at: float | None = None
     reminder: threading.Timer | None = None
 
@@ -74,19 +75,34 @@ def held() -> Iterator[None]:
         _state.holds -= 1
 
 
+def alarm_is_set() -> bool:
+    return _state.alarm_is_set
+
+
 @contextmanager
 def alarm(seconds: float) -> Iterator[None]:
-    """Raise Overdue after so long. It takes the main thread of a Unix program that has no alarm of its own."""
-    if not (hasattr(signal, "setitimer") and _in_main_thread()) or signal.getitimer(signal.ITIMER_REAL)[0]:
+    """Raise Overdue after so long. It takes the main thread of a Unix program.
+
+    An alarm of the program's own, such as a test's timeout, is left alone if it is due first, and else put back after.
+    """
+    if not (hasattr(signal, "setitimer") and _in_main_thread()):
+        yield
+        return
+    started, (due, interval) = time.monotonic(), signal.getitimer(signal.ITIMER_REAL)
+    if 0 < due <= seconds:
         yield
         return
     before = signal.signal(signal.SIGALRM, _on_alarm)
     try:
+        _state.alarm_is_set = True
         signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)  # again each second, for code that swallows it
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        _state.alarm_is_set = False
         signal.signal(signal.SIGALRM, before)
+        if due:
+            signal.setitimer(signal.ITIMER_REAL, max(due - (time.monotonic() - started), 1e-3), interval)
 
 
 def _on_alarm(number: int, frame: Any) -> None:

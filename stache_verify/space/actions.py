@@ -13,7 +13,7 @@ import numpy as np
 
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Ints
+from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.factor import Factor, action_factor
 
 
@@ -119,6 +119,15 @@ def read_controls(controls: Any) -> Controls | None:
         raise InputError(f'The domain\'s `controls` is {controls!r:.80}. Give a list of names, such as ["torque"].')
     _require_names(controls, "control")
     return Controls(tuple(controls))
+
+
+def range_text(low: Floats, high: Floats) -> str:
+    """Of controls, as --rescale-actions takes it: one range if all have the same, else one for each."""
+    ends = [
+        [np.format_float_positional(np.float32(end), trim="-") for end in pair] for pair in zip(low, high, strict=True)
+    ]
+    ranges = ["..".join(pair) for pair in ends]
+    return ",".join(ranges if len(set(ranges)) > 1 else ranges[:1])
 
 
 def describe_action(action: Factor | None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor
@@ -69,11 +70,12 @@ def is_batched(function: object) -> bool:
 
 def call(function: Callable[..., Any], what: str, where: Callable[[], str], *arguments: Any) -> Any:
     """Run the user's function; whatever it raises is bad input."""
-    try:
-        return function(*arguments)
-    except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}".rstrip(".: ")
-        raise InputError(f"The domain's {what} ({where()}) raised {cause}. Fix it.") from error
+    with users_code(what):
+        try:
+            return function(*arguments)
+        except (Exception, SystemExit) as error:
+            cause = f"{type(error).__name__}: {error}".rstrip(".: ")
+            raise InputError(f"The domain's {what} ({where()}) raised {cause}. Fix it.") from error
 
 
 def _true_position(factor: Factor) -> int | None:

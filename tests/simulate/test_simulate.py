@@ -63,14 +63,15 @@ def test_failures_are_counted_by_episode(prop, failures, seed, step):
     assert test.status == ("failed" if failures else "passed")
 
 
-def test_a_probability_fails_only_when_the_sample_rules_it_out():
-    assert tried(eventually="x >= 5", at_least=0.9).status == "passed"  # 2 of 10 may be chance at 10%
+def test_a_probability_is_decided_only_when_the_sample_decides_it():
+    assert tried(eventually="x >= 5", at_least=0.4).status == "passed"
+    assert tried(eventually="x >= 5", at_least=0.9).status == "unknown"  # 2 of 10 may be chance at 10%
     assert tried(eventually="x >= 5", at_least=0.99).status == "failed"
 
 
-def test_a_scope_that_is_never_entered_is_pointed_out(caplog):
-    assert tried(always="false", when="x > 20").episodes_in_scope == 0
-    assert "No episode entered" in caplog.text
+def test_a_scope_that_is_never_entered_is_no_pass():
+    test = tried(always="false", when="x > 20")
+    assert (test.episodes_in_scope, test.status) == (0, "unknown")
 
 
 @pytest.mark.parametrize("noise", [{"tolerance": {"x": 3}}, {"noise": 8, "freeze": ["y"]}])

@@ -9,6 +9,7 @@ import numpy as np
 
 from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
+from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.actions import Controls, Heads, head_actions
@@ -131,11 +132,12 @@ class FunctionDynamics(Dynamics):
         if isinstance(moves, dict):
             moves = [dict(zip(moves, own, strict=True)) for own in zip(*moves.values(), strict=True)]
         asked = zip(named_states.as_dicts(self.space, values), moves, strict=True)
-        for row, (state, action) in enumerate(asked):
-            for outcome in _outcomes(named_states.call(self._function, "dynamics", where, state, action), 1):
-                successor = named_states.in_order(self.space, outcome.successor, _SUCCESSOR)
-                found.append(_Outcome(outcome.probability, successor, outcome.reward, outcome.terminated))
-                source.append(row)
+        with users_code("dynamics"):  # one alarm for the batch is cheaper than one for each call
+            for row, (state, action) in enumerate(asked):
+                for outcome in _outcomes(named_states.call(self._function, "dynamics", where, state, action), 1):
+                    successor = named_states.in_order(self.space, outcome.successor, _SUCCESSOR)
+                    found.append(_Outcome(outcome.probability, successor, outcome.reward, outcome.terminated))
+                    source.append(row)
         probability, successors, reward, terminated = zip(*found, strict=True)
         columns = list(zip(*successors, strict=True))
         return self._listed(np.array(source), _Outcome(probability, columns, reward, terminated))

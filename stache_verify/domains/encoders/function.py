@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.arrays import Array, Floats, States
@@ -68,9 +69,10 @@ class FunctionEncoder(Encoder):
             given = named_states.call(self._function, "encoder", lambda: f"in a batch from {where()}", batch)
             return _batch(given, len(values))
         rows: list[Any] = []
-        for state in named_states.as_dicts(self.space, values):
-            given = named_states.call(self._function, "encoder", lambda: f"at {where(len(rows))}", state)
-            rows.append(_copied(given))
+        with users_code("encoder"):  # one alarm for the batch is cheaper than one for each call
+            for state in named_states.as_dicts(self.space, values):
+                given = named_states.call(self._function, "encoder", lambda: f"at {where(len(rows))}", state)
+                rows.append(_copied(given))
         return _stacked(rows)
 
 

@@ -1,5 +1,7 @@
 """A simulation in plain words, for every form of report."""
 
+from fractions import Fraction
+
 from stache_verify.claims.property import Property
 from stache_verify.results.readable import number, percent_at_most
 from stache_verify.results.sentences import counted, state_text
@@ -9,21 +11,26 @@ FAULT_HEADINGS = ("sensor", "fault", "mean return", "drop", "95% interval", "wor
 
 
 def headline(result: Simulation) -> str:
-    sample = f"{counted(result.episodes, 'episode')} of {result.env}"
+    source = "the plant" if result.plant else result.env or "the environment"
+    sample = f"{counted(result.episodes, 'episode')} of {source}"
     if not result.episodes:
-        return f"No episode of {result.env} was finished."
+        return f"No episode of {source} was finished."
+    properties = counted(len(result.properties), "property", "properties")
     if failed := sum(test.status == "failed" for test in result.properties):
-        return f"{failed:,} of {counted(len(result.properties), 'property', 'properties')} failed in {sample}."
+        return f"{failed:,} of {properties} failed in {sample}."
+    if unknown := sum(test.status == "unknown" for test in result.properties):
+        return f"{unknown:,} of {properties} stayed undecided in {sample}."
     if result.properties:
         return f"No property failed in {sample}."
     return f"The mean return is {number(result.mean_return or 0)} in {sample}."
 
 
 def return_text(result: Simulation) -> str:
+    if result.mean_return is None:
+        return "The plant has no environment to give rewards, so there is no return."
     spread = "" if result.return_interval is None else f" (95% interval {span(result.return_interval)})"
-    worst = min(result.played, key=lambda each: each.total)
-    least = f"the least is {number(worst.total)}, at seed {worst.seed}"
-    return f"Mean return {number(result.mean_return or 0)}{spread}; {least}."
+    least = f"the least is {number(result.worst.total or 0)}, at seed {result.worst.seed}"
+    return f"Mean return {number(result.mean_return)}{spread}; {least}."
 
 
 def unfinished_text(result: Simulation) -> str:
@@ -37,18 +44,28 @@ def finding(prop: Property, test: PropertyTest) -> str:
         return "No episode was finished."
     count = f"{test.failures:,}" if test.failures else "None"
     text = f"{count} of {counted(test.episodes, 'episode')} failed. "
+    if test.undecided:
+        text += f"{test.undecided:,} left it undecided: {test.why_undecided}. "
     text += f"With 95% confidence, the failure rate is at most {percent_at_most(test.failure_rate_at_most)}."
     if prop.at_least is not None:
         text += f" The property allows {number(100 * float(1 - prop.at_least))}%"
         if test.status == "failed":
             text += ", and with 95% confidence the rate is higher."
         else:
-            text += "." if test.failure_rate_at_most <= 1 - prop.at_least else ", which these episodes leave open."
+            text += "." if test.status == "passed" else f", which these episodes leave open. {_more(prop.at_least)}"
+    if test.ended:
+        text += f" {test.ended:,} terminated within {counted(test.ended_within or 0, 'step')}; no later step is tested."
+    elif prop.eventually is None and test.status == "passed":
+        text += f" It was tested up to step {test.steps:,}."
     if not test.episodes_in_scope:
         text += " No episode entered its scope, so it was not put to the test."
     elif test.episodes_in_scope < test.episodes:
         text += f" Only {test.episodes_in_scope:,} entered its scope."
     return text
+
+
+def _more(at_least: Fraction) -> str:
+    return "No sample can show a probability of 1." if at_least == 1 else "Run more --episodes."
 
 
 def failure_text(prop: Property, test: PropertyTest) -> str:

@@ -34,6 +34,7 @@ class Inputs(TypedDict, total=False):
     vecnormalize: Any
     mask: Any
     policy_output: Any
+    rescale_actions: str | Sequence[str] | None
     lowest: bool | Sequence[bool]
     env_args: Mapping[str, Any] | None
     encoding: str | None
@@ -69,34 +70,48 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
         return values or [None] * len(sources)
 
     lowest = each("lowest") if isinstance(inputs.get("lowest"), list | tuple) else [inputs.get("lowest")] * len(sources)
-    options = zip(sources, each("vecnormalize"), each("mask"), each("policy_output"), lowest, strict=True)
-    return [load_policy(source, vecnormalize=v, mask=m, output=o, lowest=bool(low)) for source, v, m, o, low in options]
+    options = map(each, ("vecnormalize", "mask", "policy_output", "rescale_actions"))
+    return [
+        load_policy(source, vecnormalize=statistics, mask=mask, output=output, rescale_actions=ranges, lowest=bool(low))
+        for source, statistics, mask, output, ranges, low in zip(sources, *options, lowest, strict=True)
+    ]
 
 
 @contextmanager
 def one_task() -> Iterator[None]:
-    """The workers that `prepare` starts within it end with it."""
+    """The workers that `prepare` starts within it end with it, as does its budget's watch on the user's code."""
     with ExitStack() as endings:
         endings.callback(_ENDINGS.reset, _ENDINGS.set(endings))
         yield
 
 
 def prepare(
-    sources: Sequence[Any], domain: Any, inputs: Inputs, on_grid: bool = True, changes: Changes | None = None
+    sources: Sequence[Any],
+    domain: Any,
+    inputs: Inputs,
+    on_grid: bool = True,
+    changes: Changes | None = None,
+    compare: bool = True,
 ) -> Subject:
     """Load everything and resume any checkpoint. The time limit starts once that is done.
 
     Unless the task works `on_grid`, a factor may lack a step. A task about `changes` of action says what one is.
+    Without `compare`, the task itself must call the subject's `compare_with_environment`.
     """
-    start_budget(inputs)  # a bad limit is refused before the slow part
+    for_loading = start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
     team = None if workers is None and address is None else Team(workers, address)
-    loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
-    if on_grid:
-        loaded.space.require_grid("This question")
-    tolerance = changes and ActionTolerance.read(changes.action_tolerance, loaded.controls)
-    policies = load_policies(sources, inputs)
-    subject = replace(join(loaded, policies, start_budget(inputs), inputs.get("black_box", False)), tolerance=tolerance)
+    with for_loading.watching(loading=True):
+        loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
+        if on_grid:
+            loaded.space.require_grid("This question")
+        tolerance = changes and ActionTolerance.read(changes.action_tolerance, loaded.controls)
+        policies = load_policies(sources, inputs)
+    budget = start_budget(inputs)
+    if (endings := _ENDINGS.get(None)) is not None:
+        endings.enter_context(budget.watching())
+    subject = join(loaded, policies, budget, inputs.get("black_box", False), compare=compare)
+    subject = replace(subject, tolerance=tolerance)
     if team is not None:
         team.budget = subject.budget
         for oracle in subject.oracles:

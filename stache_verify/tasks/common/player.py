@@ -1,21 +1,22 @@
 """One episode of the real environment. The policy acts on each observation alone, as it would when deployed."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.domains.builtins.registry import current_id
 from stache_verify.domains.encoders.vector import VectorEncoder
-from stache_verify.domains.environment import Environment, make
-from stache_verify.domains.moves import Moves
+from stache_verify.domains.environment import Environment, closing
+from stache_verify.domains.moves import Moves, require_same_range
+from stache_verify.domains.real_environment import make_real
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
@@ -39,6 +40,7 @@ class Episode:
     scores: list[Floats] = field(default_factory=list)  # as properties speak of them, if they were asked for
     total: float = 0.0  # the return, undiscounted
     ended: bool = False  # by the environment itself, and not by `HORIZON`
+    stop: Literal["terminated", "truncated", "diverged"] | None = None  # why it cannot be played on
     last: Any = None  # the observation after the last step
 
     @property
@@ -52,9 +54,13 @@ class Episode:
 
 
 def episode_limit(env: Any) -> int:
+    return _own_limit(env) or HORIZON
+
+
+def _own_limit(env: Any) -> int | None:
     own = getattr(getattr(env, "unwrapped", env), "max_steps", None)
     limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or own
-    return int(limit) if isinstance(limit, Integral) else HORIZON
+    return int(limit) if isinstance(limit, Integral) else None
 
 
 @contextmanager
@@ -62,31 +68,20 @@ def playing(
     subject: Subject, oracle: Oracle, env: str | None, arguments: Mapping[str, Any] | None = None
 ) -> Iterator["Player"]:
     """In the domain's own environment, or in the Gymnasium id `env`, made with these arguments."""
-    with closing(_made(subject, env, arguments or {})) as real:
+    with closing(make_real(subject.domain, env, arguments or {})) as real:
         yield Player(subject, oracle, real)
 
 
-def _made(subject: Subject, env: str | None, arguments: Mapping[str, Any]) -> Any:
-    domain = subject.domain
-    if env is not None and not isinstance(env, str):
-        raise InputError(f"--env is {str(env)[:80]}. Give a Gymnasium id, or give the Domain its own `env=`.")
-    named = env is not None and current_id(env).casefold() != current_id(domain.name).casefold()
-    if domain.has_env and not named and not arguments:
-        return domain.make_env()
-    if env is not None:
-        return make(current_id(env), arguments)
-    if domain.plant is not None and (own := domain.plant.env) is not None:
-        if not isinstance(own.source, str):
-            return Environment(domain.space, own.source, None, False).make()
-        return make(own.source, {name: float(number) for name, number in own.arguments.items()} | dict(arguments))
-    raise InputError(f"The {domain.called} names no environment to run. Give its Gymnasium id with --env.")
-
-
 class Player:
+    """`env` is None only in a subclass that takes its own steps. Its episodes then have no rewards."""
+
     def __init__(self, subject: Subject, oracle: Oracle, env: Any) -> None:
         self.domain, self.space, self.oracle, self.env = subject.domain, subject.space, oracle, env
-        self.horizon = episode_limit(env)
+        self.horizon, self.has_limit = episode_limit(env), _own_limit(env) is not None
+        if env is None:
+            return
         self.moves = Moves(subject.returns, env.action_space)
+        require_same_range(oracle.policy.control_range, env.action_space, self.name)
         by_rank = type(env.observation_space).__name__ == "Discrete" and env.observation_space.n == self.space.size
         # For a domain that does not know its environment:
         self.plain = Environment(self.space, "", None, by_rank, self.domain.encoders.get("vector"))
@@ -95,6 +90,10 @@ class Player:
     def name(self) -> str:
         spec = getattr(self.env, "spec", None)
         return str(spec.id) if spec else type(getattr(self.env, "unwrapped", self.env)).__name__
+
+    @property
+    def name_with_versions(self) -> str:
+        return f"{self.name} ({', '.join(f'{name} {version}' for name, version in self.versions().items())})"
 
     def versions(self) -> dict[str, str]:
         """Of Gymnasium, of the package that holds the environment, and of the physics engine behind it."""
@@ -108,20 +107,27 @@ class Player:
 
     def assumptions(self, first_seed: int, finished: int, cut: int) -> list[str]:
         """For a result that rests on `finished` episodes, of which the horizon `cut` some short."""
-        versions = ", ".join(f"{name} {version}" for name, version in self.versions().items())
         found = [
             f"The rollouts are a sample: {finished:,} episodes, reset with the seeds from {first_seed}.",
-            f"The environment is {self.name} ({versions}).",
+            f"The environment is {self.name_with_versions}.",
         ]
         if cut:
             found.append(f"{cut:,} of the episodes were cut off after {self.horizon:,} steps.")
         return found
 
-    def play(self, episode: Episode, misreading: Misreading | None = None, scores: bool = False) -> Episode:
-        observation = self._run(self.env.reset, seed=episode.seed)[0]
-        for _ in range(self.horizon):
+    def play(
+        self, episode: Episode, misreading: Misreading | None = None, scores: bool = False, steps: int | None = None
+    ) -> Episode:
+        """Until the environment ends the episode or, with `steps`, until it has so many, past the time limit too.
+
+        The episode that was played last can be played on.
+        """
+        if not episode.outputs:
+            episode.last = self._reset(episode.seed)
+        while episode.stop is None and len(episode.outputs) < (steps or self.horizon) and (steps or not episode.ended):
             self.oracle.budget.tick()
             self.oracle.budget.spend(1)
+            observation = episode.last
             values = self.values(observation)
             read = values if misreading is None else misreading(values)
             naming = partial(self._naming, read)
@@ -130,18 +136,11 @@ class Player:
             output = self.oracle.guard.evaluate(self._shown(observation, values, read), naming)
             episode.values.append(values)
             episode.outputs.append(output)
-            move = self.moves.of(output.actions[0], None if output.controls is None else output.controls[0])
-            observation, reward, terminated, truncated, _ = self._run(self.env.step, move)
-            episode.total, episode.last = episode.total + float(reward), observation
-            if not np.isfinite(episode.total):
-                raise InputError(f"The environment gave the reward {reward}. Have it give finite numbers.")
-            if terminated or truncated:
-                episode.ended = True
-                break
+            self._step(episode, output)
         return episode
 
     def require_readable(self) -> None:
-        self.values(self._run(self.env.reset, seed=0)[0])
+        self.values(self._reset(0))
 
     def values(self, observation: Any) -> Floats:
         """The state behind the environment's latest observation."""
@@ -154,6 +153,28 @@ class Player:
                 f"The environment's observation {str(observation)[:120]} is not that of the {self.domain.called}. "
                 "Give the --env that the domain describes, or a Python Domain with `env=` and `read_state=`."
             ) from None
+
+    def _reset(self, seed: int) -> Any:
+        return self._run(self.env.reset, seed=seed)[0]
+
+    def _step(self, episode: Episode, output: Output) -> None:
+        """Gymnasium's TimeLimit only raises a flag, so the episode can go on. Any other truncation stops it."""
+        episode.last, terminated, truncated = self._step_environment(episode, output)
+        time_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None) or math.inf
+        if terminated:
+            episode.stop = "terminated"
+        elif truncated and len(episode.outputs) < time_limit:
+            episode.stop = "truncated"
+
+    def _step_environment(self, episode: Episode, output: Output) -> tuple[Any, bool, bool]:
+        """The observation, and whether it terminated or truncated. Rewards count until it first does."""
+        move = self.moves.of(output.actions[0], None if output.controls is None else output.controls[0])
+        observation, reward, terminated, truncated, _ = self._run(self.env.step, move)
+        if not episode.ended and len(episode.outputs) <= self.horizon:
+            episode.total, episode.ended = episode.total + float(reward), bool(terminated or truncated)
+        if not np.isfinite(episode.total):
+            raise InputError(f"The environment gave the reward {reward}. Have it give finite numbers.")
+        return observation, terminated, truncated
 
     def _run(self, method: Any, *arguments: Any, **keywords: Any) -> Any:
         return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")

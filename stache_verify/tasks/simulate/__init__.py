@@ -1,1 +1,1 @@
-"""`simulate`: episodes of the real environment, with failure rates and the cost of sensor faults."""
+"""`simulate`: episodes of a plant or of the real environment, with failure rates and the cost of sensor faults."""

@@ -25,6 +25,7 @@ class Sensor:
     factor: Factor
     column: int
     tolerance: Fraction  # in its own units; labels count steps
+    in_plant: bool = False  # whose states are all real
 
     @property
     def steps(self) -> int:
@@ -37,12 +38,12 @@ class Sensor:
         return ("noisy", "stuck") if self.factor.kind == "categorical" else ("high", "low", "noisy", "stuck")
 
     def biased(self, value: float, sign: int) -> float:
-        if self.factor.fractional:
+        if self.factor.fractional or self.in_plant:
             return value + sign * float(self.tolerance)
         return stepped(self.factor, value, sign * self.steps)
 
     def noisy(self, value: float, random: np.random.Generator) -> float:
-        if self.factor.fractional:
+        if self.factor.fractional or self.in_plant:
             return value + random.uniform(-1, 1) * float(self.tolerance)
         if self.factor.kind == "categorical" and self.steps:
             return stepped(self.factor, value, int(random.integers(self.factor.size)))
@@ -56,10 +57,10 @@ def stepped(factor: Factor, value: float, steps: int) -> float:
     return float(factor.floats(moved)[0] + (value - factor.floats(code)[0]))
 
 
-def sensors_of(space: Space, tolerance: Mapping[int, Fraction]) -> list[Sensor]:
-    sensors = [Sensor(space.factors[column], column, amount) for column, amount in tolerance.items()]
+def sensors_of(space: Space, tolerance: Mapping[int, Fraction], in_plant: bool = False) -> list[Sensor]:
+    sensors = [Sensor(space.factors[column], column, amount, in_plant) for column, amount in tolerance.items()]
     for sensor in sensors:
-        if not sensor.factor.fractional and not sensor.steps:
+        if not (sensor.factor.fractional or in_plant or sensor.steps):
             raise InputError(
                 f"{sensor.factor.name} moves in whole steps, and its tolerance of {exact_text(sensor.tolerance)} is "
                 "less than one. Give at least a step, leave it out, or declare the factor `real = true`."
@@ -96,12 +97,12 @@ class Noisiness:
     moving: tuple[int, ...] = ()
 
     @staticmethod
-    def of(prop: Property, space: Space) -> "Noisiness":
+    def of(prop: Property, space: Space, in_plant: bool) -> "Noisiness":
         if prop.noise:
             noise = prop.noise_in(space)
             return Noisiness((), noise.total, tuple(np.flatnonzero(noise.reach).tolist()))
-        amounts = sorted(prop.tolerance_in(space).items())
-        return Noisiness(tuple(Sensor(space.factors[column], column, amount) for column, amount in amounts if amount))
+        amounts = {column: amount for column, amount in sorted(prop.tolerance_in(space).items()) if amount}
+        return Noisiness(tuple(sensors_of(space, amounts, in_plant)))
 
     def misreading(self, space: Space, seed: int) -> Misreading:
         random = np.random.default_rng([seed, len(space)])

@@ -1,7 +1,7 @@
-"""`simulate`: run the real environment, count the episodes that break a property, and price each sensor fault."""
+"""`simulate`: run the plant or the real environment, count failing episodes, and price each sensor fault."""
 
-import logging
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,21 +9,23 @@ import numpy as np
 from stache_verify.claims.property import Property, load_properties
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.builtins.registry import is_builtin
+from stache_verify.domains.plant.plant import Plant
 from stache_verify.results.simulation import Played, Simulation, SimulationContext
 from stache_verify.results.status import Status
+from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.tolerances import TypedTolerance, read_tolerance
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
-from stache_verify.tasks.common.player import Episode, Player, playing
+from stache_verify.tasks.common.player import Episode, Misreading, Player, playing
 from stache_verify.tasks.common.scopes import EPISODES, check_rollout_options
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.faults import FaultTrials
 from stache_verify.tasks.simulate.misreadings import Noisiness, Sensor, sensors_of
+from stache_verify.tasks.simulate.plant_player import playing_plant
 from stache_verify.tasks.simulate.watch import Watch
-
-log = logging.getLogger("stache_verify")
 
 _RANDOM_NOISE = "A property's `noise` or `tolerance` is drawn at random at each step. The worst case may be far worse."
 
@@ -42,6 +44,9 @@ def simulate(
 ) -> Simulation:
     """Run `episodes` of the domain's environment, or of the Gymnasium id `env`, reset with the seeds from `seed`.
 
+    A domain with a plant runs that plant, from its starts and under its disturbances; an environment then only gives
+    the rewards.
+
     The result is tested, not proved. It counts the episodes that break each property of `spec`. Each sensor of
     `tolerance`, alone and on the same seeds, reads high, reads low, is noisy and is stuck.
     """
@@ -49,9 +54,16 @@ def simulate(
     props = [] if spec is None else load_properties(spec)
     # A built-in is made with its environment's arguments. Any other domain takes none, so they go to the environment.
     arguments = None if isinstance(domain, str) and is_builtin(domain) else inputs.pop("env_args", None)
-    subject = prepare([policy], domain, inputs, on_grid=False)
-    sensors = [] if tolerance is None else sensors_of(subject.space, read_tolerance(subject.space, tolerance))
-    return run_episodes(subject, env, range(seed, seed + episodes), props, sensors, arguments)
+    subject = prepare([policy], domain, inputs, on_grid=False, compare=False)
+    plant = subject.domain.plant
+    amounts = {} if tolerance is None else read_tolerance(subject.space, tolerance)
+    if plant is not None and plant.env is None and env is None and (amounts or not props):
+        raise InputError(
+            "A plant gives no rewards, so there is no return to measure. Give --spec without --tolerance to test "
+            "properties on its runs, or name its environment with `env` in [plant] or with --env."
+        )
+    sensors = sensors_of(subject.space, amounts, plant is not None)
+    return run_episodes(subject, env, range(seed, seed + episodes), props, sensors, arguments, plant)
 
 
 def run_episodes(
@@ -61,8 +73,9 @@ def run_episodes(
     props: Sequence[Property] = (),
     sensors: Sequence[Sensor] = (),
     arguments: Mapping[str, Any] | None = None,
+    plant: Plant | None = None,
 ) -> Simulation:
-    """`simulate`, for tasks that have a subject already.
+    """`simulate`, for tasks that have a subject already. The episodes are runs of `plant`, if one is given.
 
     Each seed gets all its episodes before the next one starts, so a budget cuts every question short alike.
     """
@@ -70,34 +83,32 @@ def run_episodes(
     groups: dict[Noisiness, list[Watch]] = {}
     for watch in watches:
         groups.setdefault(watch.noisiness, []).append(watch)
-    truthful, played, cut, reason = groups.pop(Noisiness(), []), [], 0, None
+    truthful, played, cut, reason, player = groups.pop(Noisiness(), []), [], 0, None, None
     subject.budget.stage("simulating")
-    pace = Pace(len(seeds), "episodes")
-    with playing(subject, subject.oracle, env, arguments) as player, subject.budget.following(pace):
-        scores = any(watch.needs_scores for watch in watches)
-        try:
+    try:
+        with (
+            _playing(subject, plant, env, arguments or {}) as player,
+            subject.budget.following(Pace(len(seeds), "episodes")) as pace,
+        ):
             for seed in seeds:
-                episode = player.play(Episode(seed), scores=scores)
-                _judge(player, episode, truthful)
-                played.append(Played(seed, episode.total, len(episode.outputs)))
+                episode = _watched(player, seed, None, truthful)
+                played.append(Played(seed, None if player.env is None else episode.total, len(episode.outputs)))
                 cut += not episode.ended
                 for noisiness, group in groups.items():
-                    misreading = noisiness.misreading(subject.space, seed)
-                    _judge(player, player.play(Episode(seed), misreading, scores), group)
+                    _watched(player, seed, noisiness.misreading(subject.space, seed), group)
                 trials.play(player, episode)
                 pace.advance()
-        except STOPS as stop:
-            reason = subject.budget.stopped_by(stop)
-        assumptions = [*player.assumptions(seeds.start, len(played), cut), *subject.assumptions(grid=False)]
-        name, versions = player.name, player.versions()
-    tests, returns = tuple(watch.result() for watch in watches), [each.total for each in played]
-    for test in tests:
-        if test.episodes and not test.episodes_in_scope:
-            log.warning(f"No episode entered the scope of the property {test.name!r}, so it was not put to the test.")
-    failed = any(test.status == "failed" for test in tests)
+    except STOPS as stop:
+        reason = subject.budget.stopped_by(stop)
+    assumptions = [*(player.assumptions(seeds.start, len(played), cut) if player else ()), *subject.assumptions(False)]
+    tests = tuple(watch.result() for watch in watches)
+    returns, statuses = [each.total for each in played if each.total is not None], {test.status for test in tests}
+    decided = reason is None and "unknown" not in statuses
+    real = player if player and player.env is not None else None
     return Simulation(
-        status=Status.VIOLATED if failed else Status.TESTED if reason is None else Status.UNKNOWN,
-        env=name,
+        status=Status.VIOLATED if "failed" in statuses else Status.TESTED if decided else Status.UNKNOWN,
+        env=real.name if real else env,
+        plant=plant is not None,
         episodes=len(played),
         mean_return=statistics.mean(returns),
         return_interval=statistics.interval(returns),
@@ -106,15 +117,34 @@ def run_episodes(
         played=tuple(played),
         seed=seeds.start,
         reason=reason,
-        versions=versions,
+        versions=real.versions() if real else {},
         assumptions=(*assumptions, _RANDOM_NOISE) if groups else tuple(assumptions),
         context=SimulationContext.of(subject, spec=tuple(props), episodes_wanted=len(seeds)),
     )
 
 
-def _judge(player: Player, episode: Episode, watches: Sequence[Watch]) -> None:
-    """Right after the episode, while the environment still holds its last state."""
-    if watches:
+def _playing(
+    subject: Subject, plant: Plant | None, env: str | None, arguments: Mapping[str, Any]
+) -> AbstractContextManager[Player]:
+    subject.compare_with_environment()
+    if plant is None:
+        return playing(subject, subject.oracle, env, arguments)
+    return playing_plant(subject, plant, env, arguments)
+
+
+def _watched(player: Player, seed: int, misreading: Misreading | None, watches: Sequence[Watch]) -> Episode:
+    """The environment's episode, and then as many more steps as the properties need to be decided."""
+    scores = any(watch.needs_scores for watch in watches)
+    episode = player.play(Episode(seed), misreading, scores, 1 if player.env is None else None)
+    while watches:
         states = np.array([*episode.values, player.values(episode.last)])
-        for watch in watches:
-            watch.judge(episode, states)
+        states = states if np.isfinite(states[-1]).all() else states[:-1]
+        findings = {watch: watch.finding(player, episode, states) for watch in watches}
+        wanted = [watch.last_step(player) + 1 for watch, found in findings.items() if found.outcome == "undecided"]
+        steps = min(max(wanted, default=0), 2 * len(episode.outputs), max(player.horizon, limits.WITNESS_STEPS + 1))
+        if episode.stop is not None or steps <= len(episode.outputs):
+            for watch, found in findings.items():
+                watch.record(found, episode, states)
+            break
+        player.play(episode, misreading, scores, steps)
+    return episode

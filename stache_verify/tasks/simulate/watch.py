@@ -1,68 +1,125 @@
 """A property, tried on episodes. Its conditions speak of the true, unrounded states."""
 
+from collections import Counter
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
+from stache_verify.engines.closed_loop.plant.question import has_values
 from stache_verify.results.proof import Step
 from stache_verify.results.simulation import PropertyTest
 from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.formulas import Formulas
-from stache_verify.tasks.common.player import Episode
+from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.misreadings import Noisiness
 
-# From an episode and all its states, the last included: whether a condition holds in each. No action is taken in the
-# last, so a condition that speaks of the action gives one truth fewer.
-Condition = Callable[[Episode, Floats], Mask]
+_WHY_UNDECIDED = {
+    "truncated": "the environment cut the episode off after {steps:,} steps; raise its own limit, or lower `within`",
+    "diverged": "the plant's equations gave no usable state at step {steps:,}",
+    None: "the episode was given up after {steps:,} steps; give the property a `within` of no more than that",
+}
+_NO_VALUE = "the property compares a number that has no value, such as the root of a negative one"
+
+
+class Truths(NamedTuple):
+    """No action is taken in an episode's last state, so a condition that speaks of the action has one truth fewer."""
+
+    holds: Mask  # in each state
+    has_values: Callable[[Ints], bool] = lambda _: True  # whether the condition means something at these steps
+
+
+Condition = Callable[[Episode, Floats], Truths]  # from an episode and all its states, the last included
+
+
+class Finding(NamedTuple):
+    """What an episode shows of the property so far."""
+
+    outcome: Literal["held", "failed", "undecided"]
+    step: int  # the last that matters
+    in_scope: bool
+    why_undecided: str = ""
 
 
 class Watch:
     def __init__(self, subject: Subject, prop: Property) -> None:
         self.subject, self.prop = subject, prop
-        self.noisiness = Noisiness.of(prop, subject.space)
+        self.noisiness = Noisiness.of(prop, subject.space, prop.is_about_plant(subject))
         key = "always" if prop.eventually is None else "eventually"
         self._holds, scored = _condition(subject, getattr(prop, key), f"`{key}` of the property {prop.name!r}", prop)
         self._applies, scoped = _condition(subject, prop.when or "true", f"`when` of the property {prop.name!r}", prop)
         self.needs_scores = scored or scoped
-        self.episodes = self.in_scope = self.failures = 0
+        self._outcomes: Counter[str] = Counter()
+        self._in_scope = self._steps = 0
+        self._ended_after: list[int] = []  # the steps of each episode that kept `always` until it terminated
+        self._why_undecided = ""  # of the first such episode
         self._first: tuple[int, int, Step] | None = None  # the first failure: its seed, its step, and what was there
 
-    def judge(self, episode: Episode, states: Floats) -> None:
-        holds, applies = self._holds(episode, states), self._applies(episode, states)
-        steps = min(len(holds), len(applies), len(states) if self.prop.within is None else self.prop.within + 1)
-        holds, applies = holds[:steps], applies[:steps]
-        if self.prop.eventually is not None:
-            failed, step = not holds.any(), steps - 1
-        else:
-            failed, step = bool((applies & ~holds).any()), int((applies & ~holds).argmax())
-        self.episodes += 1
-        self.in_scope += bool(applies.any())
-        self.failures += failed
-        if failed and self._first is None:
-            self._first = episode.seed, step, self._step(episode, states, step)
+    def last_step(self, player: Player) -> int:
+        return player.horizon if self.prop.within is None else self.prop.within
+
+    def finding(self, player: Player, episode: Episode, states: Floats) -> Finding:
+        """An episode that stopped short of the horizon decides nothing, unless it terminated."""
+        condition, premise = self._holds(episode, states), self._applies(episode, states)
+        steps = min(len(condition.holds), len(premise.holds), self.last_step(player) + 1)
+        holds, applies, always = condition.holds[:steps], premise.holds[:steps], self.prop.eventually is None
+        settles = applies & ~holds if always else holds
+        step = int(settles.argmax()) if settles.any() else steps - 1
+        in_scope = bool(applies.any()) or not always
+        if not (premise.has_values(np.arange(step + 1)) and condition.has_values(np.flatnonzero(applies[: step + 1]))):
+            return Finding("undecided", step, in_scope, _NO_VALUE)
+        if settles.any():
+            return Finding("failed" if always else "held", step, in_scope)
+        if self.prop.within is not None:
+            complete = step == self.prop.within
+        else:  # the environment's time limit is the horizon; without one, only `always` takes ours
+            complete = episode.stop == "truncated" or (len(states) > player.horizon and (always or player.has_limit))
+        if complete or episode.stop == "terminated":
+            return Finding("held" if always else "failed", step, in_scope)
+        return Finding("undecided", step, in_scope, _WHY_UNDECIDED[episode.stop].format(steps=len(episode.outputs)))
+
+    def record(self, finding: Finding, episode: Episode, states: Floats) -> None:
+        self._outcomes[finding.outcome] += 1
+        self._in_scope += finding.in_scope
+        self._steps = max(self._steps, finding.step)
+        self._why_undecided = self._why_undecided or finding.why_undecided
+        if finding.outcome == "failed" and self._first is None:
+            self._first = episode.seed, finding.step, self._step(episode, states, finding.step)
+        early = self.prop.within is None or len(episode.outputs) < self.prop.within
+        if finding.outcome == "held" and self.prop.eventually is None and episode.stop == "terminated" and early:
+            self._ended_after.append(len(episode.outputs))
 
     def result(self) -> PropertyTest:
         seed, step, where = self._first or (None, None, None)
-        broken = self.failures > 0
-        if self.prop.at_least is not None:  # it allows some failures, so one alone shows nothing
-            broken = statistics.rate_at_least(self.failures, self.episodes) > 1 - self.prop.at_least
+        episodes, failures, undecided = self._outcomes.total(), self._outcomes["failed"], self._outcomes["undecided"]
+        rate_at_most = statistics.rate_at_most(failures + undecided, episodes)
+        if self.prop.at_least is None:
+            failed, passed = failures > 0, self._in_scope > 0 and not undecided
+        else:  # it allows some failures, so the sample must put their rate on one side of that allowance
+            failed = statistics.rate_at_least(failures, episodes) > 1 - self.prop.at_least
+            passed = episodes > 0 and rate_at_most <= 1 - self.prop.at_least
         return PropertyTest(
             name=self.prop.name,
-            status="failed" if broken else "passed" if self.episodes else "unknown",
-            episodes=self.episodes,
-            episodes_in_scope=self.in_scope,
-            failures=self.failures,
-            failure_rate_at_most=statistics.rate_at_most(self.failures, self.episodes),
+            status="failed" if failed else "passed" if passed else "unknown",
+            episodes=episodes,
+            episodes_in_scope=self._in_scope,
+            failures=failures,
+            failure_rate_at_most=rate_at_most,
             seed=seed,
             step=step,
             state=where.state if where else None,
             action=where.action if where else None,
+            steps=self._steps,
+            undecided=undecided,
+            why_undecided=self._why_undecided or None,
+            ended=len(self._ended_after),
+            ended_within=max(self._ended_after, default=None),
         )
 
     def _step(self, episode: Episode, states: Floats, step: int) -> Step:
@@ -80,24 +137,25 @@ def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[
     expression = subject.space.expression(text, what, subject.returns)
     scored = bool(expression.forms) and subject.domain.controls is None
 
-    def holds(episode: Episode, states: Floats) -> Mask:
+    def truths(episode: Episode, states: Floats) -> Truths:
         if not expression.uses_action:
-            return expression.holds_between(states)
-        return expression.holds_between(
-            states[:-1], episode.actions, np.array(episode.scores) if scored else episode.controls
-        )
+            return Truths(expression.holds_between(states))
+        outputs = np.array(episode.scores) if scored else episode.controls
+        return Truths(expression.holds_between(np.array(episode.values), episode.actions, outputs))
 
-    return holds, scored
+    return truths, scored
 
 
 def _real_condition(plant: Plant, formulas: Formulas) -> Condition:
     width = len(plant.space)
     uses_action = any(column >= width for column in formulas.columns()[formulas.results[0]])
 
-    def holds(episode: Episode, states: Floats) -> Mask:
-        if not uses_action:
-            return formulas.evaluate(np.pad(states, ((0, 0), (0, formulas.width - width))))[:, 0] == 1
-        answers = plant.answers(episode.actions if episode.controls is None else episode.controls)
-        return formulas.evaluate(np.hstack((states[:-1], answers)))[:, 0] == 1
+    def truths(episode: Episode, states: Floats) -> Truths:
+        if uses_action:
+            answers = plant.answers(episode.actions if episode.controls is None else episode.controls)
+            variables = np.hstack((episode.values, answers))
+        else:
+            variables = np.pad(states, ((0, 0), (0, formulas.width - width)))
+        return Truths(formulas.evaluate(variables)[:, 0] == 1, lambda steps: has_values(formulas, variables[steps]))
 
-    return holds
+    return truths

@@ -38,8 +38,9 @@ class SB3Policy(TakesMask):
         self.space = space
         self.takes = str(space)
         self.head_sizes = heads_of(actions)
-        if actions.kind == "Box":
+        if actions.bounds is not None:
             self.control_count = actions.width
+            self.control_range = actions.bounds[0].ravel(), actions.bounds[1].ravel()
         else:
             self.action_count = math.prod(self.head_sizes or actions.sizes)
         self.needs_mask = family == "MaskablePPO"

@@ -33,18 +33,17 @@ def sheet(result: Simulation) -> Sheet:
         made.section("Properties", table(["test", "property", "finding"], rows), rest if pairs[_PROPERTIES:] else None)
     if result.faults:
         made.section("What a faulty sensor costs", fault_section(made, result.faults))
-    if result.played:
+    if result.mean_return is not None:
         made.section("Returns", _histogram(made, result))
     return made
 
 
 def _facts(result: Simulation, mean: float) -> Content:
-    worst = min(result.played, key=lambda each: each.total)
     interval = result.return_interval and f"95% interval {phrases.span(result.return_interval)}"
     return facts(
         ("Episodes", f"{result.episodes:,}", f"seeds {result.seed} to {result.played[-1].seed}"),
         ("Mean return", number(mean), interval),
-        ("Least return", number(worst.total), f"seed {worst.seed}"),
+        ("Least return", number(result.worst.total or 0), f"seed {result.worst.seed}"),
         ("Steps", f"{sum(each.steps for each in result.played):,}", "with sound sensors"),
     )
 
@@ -81,7 +80,7 @@ def fault_section(made: Sheet, faults: tuple[Fault, ...]) -> Content:
 
 
 def _histogram(made: Sheet, result: Simulation) -> Content:
-    returns = [each.total for each in result.played]
+    returns = [each.total or 0 for each in result.played]
     values, counts = np.unique(returns, return_counts=True)
     if len(values) > _BINS:
         counts, edges = np.histogram(returns, _BINS)

@@ -1,0 +1,119 @@
+"""One run of a plant: a random start in its initial box, a random disturbance at each step, and its own equations.
+
+A plant has no rewards. Where there is an environment, it is put in each state of the run to give that step's reward.
+"""
+
+import copy
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.environment import closing
+from stache_verify.domains.plant.plant import EnvSource, Plant, as_floats
+from stache_verify.domains.plant.real import compare_with_env
+from stache_verify.domains.real_environment import make_real
+from stache_verify.engines.closed_loop.plant.question import has_values
+from stache_verify.policies.policy import Output
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.arrays import Floats
+from stache_verify.space.observation import Observations
+from stache_verify.tasks.common.player import Episode, Misreading, Player
+
+_LARGEST = 1e15  # past it a run is given up, before float32 overflows in the policy
+
+
+@contextmanager
+def playing_plant(subject: Subject, plant: Plant, env: str | None, arguments: Mapping[str, Any]) -> Iterator[Player]:
+    """The rewards are those of the Gymnasium id `env`, or else of the plant's own environment, if it has one."""
+    plant.require_disturbances_used()
+    subject.domain.require_plant_fits(subject.oracle.encoder)
+    if env is None and plant.env is None and not arguments:
+        yield PlantPlayer(subject, plant, None)
+        return
+    make = partial(make_real, subject.domain, env, arguments)
+    with closing(make()) as real:
+        if env is not None or arguments:
+            _require_same_equations(subject, plant, EnvSource(make))
+        yield PlantPlayer(subject, plant, real)
+
+
+def _require_same_equations(subject: Subject, plant: Plant, source: EnvSource) -> None:
+    """Otherwise --env and --env-arg would seem to change a run that only the equations decide."""
+    beside = copy.copy(plant)
+    beside.env = source
+    try:
+        compare_with_env(beside, subject.oracle.encoder)
+    except InputError as error:
+        raise InputError(
+            "`simulate` runs the domain's plant, which does not fit the environment of --env and --env-arg. Leave "
+            f"those out, or give a domain without [plant] to run that environment alone. The misfit: {error}"
+        ) from None
+
+
+class PlantPlayer(Player):
+    """Its observation is the state itself."""
+
+    def __init__(self, subject: Subject, plant: Plant, env: Any) -> None:
+        super().__init__(subject, subject.oracle, env)
+        self.plant = plant
+        self._initial, self._disturbance = as_floats(plant.initial), as_floats(list(plant.disturbance.values()))
+        self._random = np.random.default_rng(0)
+        self._variables: list[Floats] = []  # of the equations, at each step of the run in hand
+
+    def assumptions(self, first_seed: int, finished: int, cut: int) -> list[str]:
+        found = [
+            f"The runs are a sample: {finished:,} episodes, drawn with the seeds from {first_seed}.",
+            f"Each follows the plant's equations in float64, with no slack. The plant {self.plant.summary()}.",
+            "Starts and disturbances are drawn uniformly from their ranges. The worst case may be far worse.",
+        ]
+        if self.env is not None:
+            found.append(f"The rewards are those of {self.name_with_versions}, until it ends its episode.")
+        return found
+
+    def play(
+        self, episode: Episode, misreading: Misreading | None = None, scores: bool = False, steps: int | None = None
+    ) -> Episode:
+        with warnings.catch_warnings(action="ignore"):  # of overflow, and of states that the environment never has
+            super().play(episode, misreading, scores, steps)
+        if self._variables:
+            variables = np.vstack(self._variables)
+            following = np.array([*episode.values[1:], episode.last])
+            usable = np.isfinite(following).all(axis=1)
+            if not (has_values(self.plant.next, variables[usable]) and has_values(self.plant.ends, following[usable])):
+                raise InputError(
+                    f"In the run of seed {episode.seed}, a condition in [plant] compares a number that has no value, "
+                    "such as the root of a negative one. Correct the equations."
+                )
+        return episode
+
+    def values(self, observation: Any) -> Floats:
+        return np.asarray(observation)
+
+    def _reset(self, seed: int) -> Floats:
+        if self.env is not None:
+            super()._reset(seed)
+        self._random, self._variables = np.random.default_rng(seed), []
+        return self._random.uniform(*self._initial)
+
+    def _step(self, episode: Episode, output: Output) -> None:
+        state = episode.values[-1]
+        if self.env is not None and not episode.ended:
+            self.env.unwrapped.state = state.copy()
+            self._step_environment(episode, output)
+        answers = self.plant.answers(output.actions if output.controls is None else output.controls)
+        variables = state[None], answers, self._random.uniform(*self._disturbance)[None]
+        self._variables.append(np.hstack(variables))
+        episode.last = following = self.plant.step(*variables)[0]
+        if np.isfinite(following).all() and self.plant.ended(following[None])[0]:
+            episode.ended, episode.stop = True, "terminated"
+        elif not (np.abs(following) < _LARGEST).all():
+            episode.stop = "diverged"
+
+    def _shown(self, observation: Any, values: Floats, read: Floats) -> Observations:
+        seen: Any = self.oracle.encoder.encode_between(read[None])  # never None, by `require_plant_fits`
+        return seen

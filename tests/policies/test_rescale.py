@@ -1,0 +1,89 @@
+"""An agent that was trained under RescaleAction is refused until its rescaling is stated, and then proved with it."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import TD3
+
+import stache_verify as sv
+
+FACTORS = [sv.Factor.numerical("angle", -3, 3, 0.5), sv.Factor.numerical("spin", -8, 8, 0.5)]
+ITEMS = ["cos(angle)", "sin(angle)", "spin"]
+PLANT = {
+    "env": "Pendulum-v1",
+    "initial": {"angle": [-1, 1], "spin": [-1, 1]},
+    "slack": 1e-7,
+    "let": {"turning": "clip(spin + 0.05 * (15 * sin(angle) + 3 * clip(torque, -2, 2)), -8, 8)"},
+    "next": {"angle": "angle + 0.05 * turning", "spin": "turning"},
+}
+
+
+def pendulum(**declared):
+    return sv.Domain(FACTORS, items=ITEMS, controls=["torque"], **declared)
+
+
+def rescaled():
+    return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+
+
+def trained_in(env):
+    model = TD3("MlpPolicy", env, policy_kwargs={"net_arch": []}, buffer_size=1)
+    model.actor.mu[0].load_state_dict({"weight": torch.tensor([[0, -3, -0.5]]), "bias": torch.zeros(1)})
+    return model
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return trained_in(rescaled())
+
+
+def at_most(limit):
+    return [{"name": "p", "always": f"torque <= {limit}", "over": "reals"}]
+
+
+@pytest.mark.parametrize("declared", [{"plant": PLANT}, {"env": "Pendulum-v1"}, {"name": "Pendulum-v1"}])
+def test_a_domain_that_stands_for_the_environment_refuses_it(agent, declared):
+    with pytest.raises(sv.InputError, match=r"range over -1\.\.1, but .* takes -2\.\.2.*--rescale-actions -2\.\.2"):
+        sv.prove(agent, pendulum(**declared), at_most(1.5))
+
+
+def test_rollouts_and_comparisons_refuse_it(agent):
+    with pytest.raises(sv.InputError, match="RescaleAction"):
+        sv.simulate(agent, pendulum(), env="Pendulum-v1")
+    with pytest.raises(sv.InputError, match="RescaleAction"):
+        sv.audit(agent, pendulum(), over="rollouts", env="Pendulum-v1", action_tolerance=0.1)
+    with pytest.raises(sv.InputError, match="RescaleAction"):
+        sv.diff(agent, trained_in("Pendulum-v1"), pendulum(), action_tolerance=0.1)
+
+
+def test_the_stated_rescaling_is_proved_and_certified(agent):
+    domain = pendulum(name="Pendulum-v1")
+    assert sv.prove(agent, domain, at_most(1.5), rescale_actions="none").status == "proved"
+    assert sv.prove(agent, domain, at_most(1.5), rescale_actions="-2..2").status == "violated"
+    proof = sv.prove(agent, pendulum(), at_most(2), rescale_actions="-2..2")
+    assert proof.status == "proved" and any("from -1..1 to -2..2" in text for text in proof.assumptions)
+    assert sv.check(proof, agent, rescale_actions="-2..2").status == "accepted"
+    for other in (None, "-3..3"):
+        assert sv.check(proof, agent, rescale_actions=other).status == "rejected"
+
+
+def test_the_controls_are_those_of_the_wrapper(agent):
+    env = gymnasium.make("Pendulum-v1")
+    env.action_space = gymnasium.spaces.Box(-0.3, 1.7)
+    wrapper = gymnasium.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))
+    policy = sv.load_policy(agent, rescale_actions="-0.3..1.7")
+    for row in np.random.default_rng(0).uniform(-1, 1, (20, 3)).astype(np.float32):
+        assert policy.evaluate(row[None]).controls[0] == wrapper.action(agent.predict(row, deterministic=True)[0])
+
+
+def test_an_environment_that_rescales_gives_the_same_return(agent):
+    wrapped = sv.simulate(agent, pendulum(env=rescaled), episodes=1)
+    stated = sv.simulate(agent, pendulum(), env="Pendulum-v1", episodes=1, rescale_actions="-2..2")
+    assert wrapped.mean_return == stated.mean_return
+
+
+@pytest.mark.parametrize("ranges", ["2", "2..-2", "0..inf", "a..b", "-2..2,0..1", "0..1e-44", "-1..1..2"])
+def test_bad_ranges_are_refused(agent, ranges):
+    with pytest.raises(sv.InputError, match="ange"):
+        sv.load_policy(agent, rescale_actions=ranges)
