@@ -46,6 +46,8 @@ class Network:
     order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
     stretch: float = 1.0  # by how much a runtime that fuses its scalings into other steps may move a value's size
     parts: tuple[tuple[str, int], ...] = ()  # of a dict: their keys and widths, in order
+    # Entries, in the graph's order, that the runtime takes as integers. The graph holds only where they are whole.
+    whole: tuple[int, ...] = ()
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -106,9 +108,16 @@ class Network:
         return flat if self.order is None else flat[:, self.order]
 
     def inputs(self, observations: Any) -> Floats:
-        """What the input node holds, as float32: each observation flattened row by row, then made one-hot."""
+        """What the input node holds, as float32: each observation flattened row by row, then made one-hot.
+
+        A row for which the graph does not hold is NaN, so that nothing is concluded about it.
+        """
         flat = self.flat(observations)
-        return one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
+        inputs = one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
+        if not self.whole or flat.dtype.kind != "f":
+            return inputs
+        taken = flat[:, self.whole]
+        return np.where((taken != np.floor(taken)).any(axis=1, keepdims=True), np.float32(np.nan), inputs)
 
     def values(self, inputs: Floats) -> dict[Node, Floats]:
         """Of every node, in the precision of `inputs`."""

@@ -30,6 +30,7 @@ class Wiring:
     matrix: Floats
     linear: Ints
     tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
+    whole: tuple[int, ...] = ()  # the columns of factors between whose whole values the network does not hold
 
     def inputs(self, states: States) -> Floats:
         """In float64."""
@@ -43,7 +44,8 @@ class Wiring:
         if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
             raise Unreadable("the two policies see the factors in different ways")
         offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
-        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix)
+        whole = tuple(sorted({*self.whole, *other.whole}))
+        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix, whole=whole)
 
     def codes(self, spans: Mapping[int, int]) -> "Wiring":
         """On the same features, a network that gives the codes of some linear factors, each divided by its span."""
@@ -55,7 +57,7 @@ class Wiring:
     def plain(self) -> dict[str, Any]:
         """The graph from a state's features to the outputs, as lists, dicts and arrays, for the kernel."""
         features = {"offset": self.offset, "matrix": self.matrix, "linear": self.linear, "tabled": list(self.tabled)}
-        return self.network.plain() | features
+        return self.network.plain() | features | {"whole": list(self.whole)}
 
 
 def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
@@ -64,12 +66,16 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
         raise Unreadable("some of its weights are not finite")
     if len(network.nodes[1:]) - len(network.layers) > limits.BOUNDED_STEPS:
         raise Unreadable(f"it has more than {limits.BOUNDED_STEPS:,} activations and other steps that are not affine")
-    if (formulas := encoder.formulas) is not None:
-        return _through_formulas(network, formulas.select(_taken(network, encoder, formulas.results)), space)
-    if not encoder.separable:
-        raise Unreadable(f"the {encoder.name} encoding does not give each factor inputs of its own")
     columns = [-1 if column is None else column for column in encoder.columns or ()]
     entries = np.array(_taken(network, encoder, columns) if columns else [], np.int64)
+    whole = tuple(sorted(set(entries[list(network.whole)].tolist()) - {-1})) if columns else ()
+    if real := [space.names[column] for column in whole if space.reals[column]]:
+        raise Unreadable(f"it takes {real[0]} as an integer, and here that is a real number")
+    if (formulas := encoder.formulas) is not None:
+        wiring = _through_formulas(network, formulas.select(_taken(network, encoder, formulas.results)), space)
+        return replace(wiring, whole=whole)
+    if not encoder.separable:
+        raise Unreadable(f"the {encoder.name} encoding does not give each factor inputs of its own")
     direct = encoder.columns is not None and not network.one_hot
     linear = [i for i, factor in enumerate(space.factors) if direct and factor.numbers is None]
     if np.delete(space.reals, linear).any():
@@ -79,7 +85,7 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
         observations: Array = encoder.encode(states)  # type: ignore[assignment]
         return network.inputs(observations).astype(np.float64)
 
-    return _tabulate(network, space, linear, entries, inputs)
+    return replace(_tabulate(network, space, linear, entries, inputs), whole=whole)
 
 
 def _taken(network: Network, encoder: Encoder, labels: Sequence[int]) -> list[int]:
@@ -100,7 +106,7 @@ def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wir
         if term.operation in COMPARISONS and len(columns) == 1 and not space.reals[min(columns)]
     }
     looked_up = formulas.select(list(about)) if about else None
-    joined = replace(network.after(graph_of(formulas.given(list(about)))), order=None, parts=())
+    joined = replace(network.after(graph_of(formulas.given(list(about)))), order=None, parts=(), whole=())
     linear = [i for i, factor in enumerate(space.factors) if factor.numbers is None and i not in about.values()]
 
     def inputs(states: States) -> Floats:

@@ -61,6 +61,7 @@ class StableRows:
     def _codes(self, rows: Array) -> Array:
         """In float64. Their rounding is within what a bound allows for its input."""
         codes, tabled = np.empty(rows.shape), dict(self.graph["tabled"])
+        require(not (rows[:, self.graph["whole"]] % 1).any(), "the policy drops a row's fraction")
         for column, factor in enumerate(self.factors):
             if column in tabled:
                 listed = {float(factor.number(code)): code for code in range(factor.size)}

@@ -78,7 +78,7 @@ class Pieces:
         return Cover(np.flatnonzero(closed), [sensors[closed[owners]] for owners, sensors in levels])
 
     def _inputs(self, rows: Floats) -> tuple[Floats, Mask]:
-        """The graph's input at each row, and the rows that have none: a looked-up factor is between its values."""
+        """The graph's input at each row, and the rows that have none: a looked-up or cast factor is off its grid."""
         space, wiring = self.subject.space, self.wiring
         inputs, missing = np.tile(wiring.offset, (len(rows), 1)), np.zeros(len(rows), bool)
         for feature, column in enumerate(wiring.linear):
@@ -89,7 +89,7 @@ class Pieces:
             codes = named_states.nearest_codes(space.factors[column], rows[:, column])
             inputs += wiring.matrix[features][codes]
             missing |= space.factors[column].floats(codes) != rows[:, column]
-        return inputs, missing
+        return inputs, missing | (rows[:, list(wiring.whole)] % 1).any(axis=1)
 
     def _control_limits(self, inputs: Floats) -> Floats:
         """(rows, 2 * controls): each control, and then its negative, must stay above these."""

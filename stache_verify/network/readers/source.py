@@ -1,7 +1,8 @@
 """Where a reading starts: the observation, and what is learnt about it on the way."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ class Source:
         self._rounded = self.flat.then(Cast())
         self._one_hots: dict[Node, int] = {}
         self._weights = 0
+        self._on_trial = False
 
     def rounded(self, node: Node) -> Node:
         """The observation is cast to float32. A rounded sum allows for that; before any other step it is a node."""
@@ -60,9 +62,19 @@ class Source:
 
     def one_hot(self, entry: int, count: int) -> Node:
         self.whole.append(Whole(np.array([entry]), 0, count - 1))
-        node = Node(count)
+        known = (node for node, its in self._one_hots.items() if (its, node.width) == (entry, count))
+        node = next(known, Node(count)) if self._on_trial else Node(count)
         self._one_hots[node] = entry
         return node
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """For a second reading that is only compared with the first. It shares the leaves, and has room of its own."""
+        weights, self._weights, self._on_trial = self._weights, 0, True
+        try:
+            yield
+        finally:
+            self._weights, self._on_trial = weights, False
 
     def matrix(self, outputs: int, inputs: int) -> Floats:
         """Zeros, for a step that is written out as a matrix although the runtime holds none."""
@@ -84,11 +96,13 @@ class Source:
         hot = [leaf for leaf in leaves if leaf is not self.flat]
         plain = self.flat.width if self.flat in leaves else 0
         order = np.array([*range(plain), *(self._one_hots[leaf] for leaf in hot)])
+        whole = [entry for needed in self.whole for entry in needed.entries.tolist()]
         return Network(
             output if len(leaves) == 1 else self._on_one_input(nodes, leaves),
             one_hot=(0,) * plain + tuple(leaf.width for leaf in hot) if hot else (),
             order=None if np.array_equal(order, np.arange(self.flat.width)) else order,
             parts=self.parts,
+            whole=tuple(np.flatnonzero(np.isin(order, whole)).tolist()),
         )
 
     def _on_one_input(self, nodes: Sequence[Node], leaves: list[Node]) -> Node:
