@@ -1,17 +1,21 @@
 """Activations that have settings to check, or that are made of others."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from stache_verify.network.graph import Unreadable
-from stache_verify.network.operations import Abs, Elu, Gelu, GeluTanh, LeakyRelu, Softplus, Tanh
+from stache_verify.network.operations import Abs, Elu, Exp, Gelu, GeluTanh, LeakyRelu, Softplus, Stray, Tanh
 from stache_verify.network.readers.branches import divide, multiply
-from stache_verify.network.readers.tensor import Tensor, spread
+from stache_verify.network.readers.gates import LOG1P_EXP, Exceeds, elu_constants, softplus_beta
+from stache_verify.network.readers.tensor import Scaling, Step, Tensor, spread
 from stache_verify.space.arrays import Array
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
+_EXPM1_ROUNDINGS = 16  # far below 0, its error is that of a function whose value is 1
 
 
 def leaky_relu(tensor: Tensor, leak: Array | float) -> Tensor:
@@ -65,6 +69,47 @@ def mish(tensor: Tensor) -> Tensor:
 
 def softsign(tensor: Tensor) -> Tensor:
     return divide(tensor, tensor.activate(Abs()).shift(np.array(1.0)))
+
+
+def expm1(tensor: Tensor) -> Tensor:
+    result = tensor.activate(Exp()).shift(np.array(-1.0), spare=_EXPM1_ROUNDINGS)
+    return replace(result, made=Step("expm1", (tensor,)))
+
+
+def log1p(tensor: Tensor) -> Tensor:
+    """Only of an exponential. That stays in the graph, so that no bound holds where it overflows."""
+    if tensor.made is None or tensor.made.name != "exp":
+        raise Unreadable("it has the operator log1p")
+    curved = tensor.made.operands[0].activate(Softplus(1, math.inf)).activate(Stray(0), tensor)
+    return replace(curved, made=Step(LOG1P_EXP, tensor.made.operands))
+
+
+def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
+    """Only as exporters spell out a softplus, an ELU or a PReLU."""
+    if isinstance(condition, Exceeds) and isinstance(x, Tensor) and isinstance(otherwise, Tensor):
+        otherwise.require_computable()
+        if (beta := softplus_beta(condition, x, otherwise)) is not None:
+            return softplus(x, beta, condition.limit)
+        if condition.of is x and condition.limit == 0:
+            if (constants := elu_constants(x, otherwise)) is not None:
+                return elu(x, constants[0], input_scale=constants[1])
+            if (leaks := _factors(x, otherwise)) is not None:
+                return leaky_relu(x, leaks)
+    raise Unreadable("it has the operator Where")
+
+
+def _factors(x: Tensor, scaled: Tensor) -> Array | None:
+    """The constants, if `scaled` is `x` times one for each entry."""
+    node = scaled.nodes[0]
+    if (
+        not isinstance(node.operation, Scaling)
+        or not scaled.is_node
+        or (node.operands, scaled.shape) != (x.nodes, x.shape)
+    ):
+        return None
+    factors = node.operation.weight[x.places(), x.entries]
+    only = np.count_nonzero(factors) == np.count_nonzero(node.operation.weight) and not node.operation.bias.any()
+    return factors if only else None
 
 
 def _require_moderate(what: str, *settings: float) -> None:

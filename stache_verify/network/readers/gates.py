@@ -1,4 +1,4 @@
-"""Recognising SiLU, GELU and softplus where they are spelt out in smaller steps, as exporters do.
+"""Recognising SiLU, GELU, ELU and softplus where they are spelt out in smaller steps, as exporters do.
 
 One operation is bounded more tightly than its parts, and a runtime may well fuse them. The steps are multiplied out
 into terms, so that their order does not matter. No two terms may merge, since a cancellation would hide rounding.
@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
 from stache_verify.network.operations import Gelu, GeluTanh, Silu, Softplus, Stray
 from stache_verify.network.readers.tensor import Tensor
 
 # A term is coefficient * x^power * curve(inner terms). Its key is the power and the curve's name, or "" for none.
 Terms = dict[tuple[int, str], float]
+
+LOG1P_EXP = "log1p of exp"  # the step that is a softplus wherever its exponential does not overflow
 
 _DEPTH = 8
 _ROUNDING = 2.0**-21  # constants this close to the true ones are within the operation's own error
@@ -31,7 +32,7 @@ _GATED: dict[str, tuple[Any, Terms, Terms]] = {
 
 @dataclass(frozen=True, eq=False)
 class Exceeds:
-    """Where a tensor is above a number. It is understood only as the threshold of a softplus."""
+    """Where a tensor is above a number. It is understood only as the kink or the threshold of an activation."""
 
     of: Tensor
     limit: float
@@ -65,9 +66,9 @@ class _Expansion:
             return _times(first, others[0])
         if name == "power" and list(first) == [(1, "")]:
             return {(int(constant), ""): first[1, ""] ** constant}
-        if (name in _GATED or _is_bare_softplus(tensor)) and not self.curve:
-            self.curve, self.inner = name, first
-            return {(0, name): 1}
+        if (name in (*_GATED, "expm1", LOG1P_EXP) or _is_bare_softplus(tensor)) and not self.curve:
+            self.curve, self.inner = "softplus" if name == LOG1P_EXP else name, first
+            return {(0, self.curve): 1}
         raise _NoFormula
 
 
@@ -91,19 +92,28 @@ def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
     return None
 
 
-def as_softplus(condition: Any, x: Any, curved: Any) -> Tensor:
-    """`x if beta * x > threshold else softplus(beta * x) / beta`"""
-    if isinstance(condition, Exceeds) and isinstance(x, Tensor) and isinstance(curved, Tensor):
-        expansion = _Expansion(x)
-        try:
-            compared, terms = expansion.terms(condition.of), expansion.terms(curved)
-        except _NoFormula:
-            compared = terms = {}
-        beta = compared.get((1, ""), 0)
-        alike = beta > 0 and expansion.inner == compared == {(1, ""): beta}
-        if alike and _miss(terms, {(0, "softplus"): 1 / beta}) < _ROUNDING / 4:
-            return x.activate(Softplus(beta, condition.limit))
-    raise Unreadable("it has the operator Where")
+def softplus_beta(condition: Exceeds, x: Tensor, curved: Tensor) -> float | None:
+    """If these are `x if beta * x > threshold else softplus(beta * x) / beta`."""
+    expansion = _Expansion(x)
+    try:
+        compared, terms = expansion.terms(condition.of), expansion.terms(curved)
+    except _NoFormula:
+        return None
+    beta = compared.get((1, ""), 0)
+    alike = beta > 0 and expansion.inner == compared == {(1, ""): beta}
+    return beta if alike and _miss(terms, {(0, "softplus"): 1 / beta}) < _ROUNDING / 4 else None
+
+
+def elu_constants(x: Tensor, curved: Tensor) -> tuple[float, float] | None:
+    """a and b, if `curved` is `a * expm1(b * x)`."""
+    expansion = _Expansion(x)
+    try:
+        terms = expansion.terms(curved)
+    except _NoFormula:
+        return None
+    if (list(terms), list(expansion.inner)) != ([(0, "expm1")], [(1, "")]):
+        return None
+    return terms[0, "expm1"], expansion.inner[1, ""]
 
 
 def _is_bare_softplus(tensor: Tensor) -> bool:

@@ -8,8 +8,9 @@ from onnx import helper, numpy_helper
 
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers.branches import join
-from stache_verify.network.readers.onnx_operators import OPERATORS, Call, is_computed
-from stache_verify.network.readers.onnx_session import start_session
+from stache_verify.network.readers.onnx_fusions import same_function
+from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, Call, is_computed
+from stache_verify.network.readers.onnx_session import optimised, start_session
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.space.arrays import Array
 
@@ -19,28 +20,93 @@ _REARRANGING = (
     *("GatherElements", "GatherND", "Expand", "Tile", "Pad", "SpaceToDepth", "DepthToSpace"),
 )
 _ON_CONSTANTS = ("Constant", "ConstantOfShape", "Range", "Mod", "Floor", "Log", "ReduceProd", *_REARRANGING, *OPERATORS)
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+
+_Steps = dict[tuple[str, ...], tuple[onnx.NodeProto, Call]]  # the file's nodes, by the names of their outputs
 
 
 def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name: str) -> Tensor:
-    """An input is a part of the observation, or a constant."""
+    """An input is a part of the observation, or a constant. The result holds with and without the optimiser."""
     model = onnx.load_model_from_string(serialized)
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     if len(opsets) != 1 or opsets[0] < 7 or model.functions:
         raise Unreadable("it uses local functions, or an ONNX opset before 7")
     try:
-        values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-        values |= {"": None, **inputs}
+        values, steps = _given(model.graph, inputs), {}
         for node in _needed(model.graph, output_name):
-            attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-            results = _apply(node, Call([values[name] for name in node.input], attributes, opsets[0]))
-            values |= {name: result for name, result in zip(node.output, results, strict=False) if name}
+            call = _call(node, values, opsets[0])
+            values |= _named(node, _apply(node, call))
+            steps[tuple(node.output)] = (node, call)
         result = values[output_name]
-    except (ValueError, TypeError, LookupError, AttributeError):
+    except _MALFORMED:
         raise Unreadable("its graph has a form that we do not know") from None
     if not isinstance(result, Tensor):
         raise Unreadable("its output is not computed from the observation by steps that we read")
+    graph = _optimised_graph(serialized)
+    with result.source.on_trial():
+        rewritten = _given(graph, inputs)
+        for node in _needed(graph, output_name):
+            rewritten |= _as_stated(node, _call(node, rewritten, opsets[0]), steps, values)
+    if rewritten.get(output_name) is not result:
+        raise Unreadable("onnxruntime's optimiser replaces its output by another value")
     result.source.fused = True
     return result
+
+
+def _optimised_graph(serialized: bytes) -> onnx.GraphProto:
+    try:
+        return onnx.load_model_from_string(optimised(serialized)).graph
+    except Exception as error:  # onnxruntime's errors have no common root
+        raise Unreadable(f"onnxruntime cannot show what its optimiser makes of it ({error!s:.200})") from None
+
+
+def _as_stated(node: onnx.NodeProto, call: Call, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
+    """The results of a node of the optimised graph. Each that the file has too must be the file's, and becomes it."""
+    if (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before):
+        return {name: stated[name] for name in node.output if name and name in stated}
+    rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"
+    try:
+        fused = FUSED.get(node.op_type)
+        results = _named(node, [fused(call)] if fused else _apply(node, call))
+    except (Unreadable, *_MALFORMED):
+        raise Unreadable(f"{rewrites} that we do not read") from None
+    for name, result in results.items():
+        if isinstance(result, Tensor) and isinstance(stated.get(name), Tensor):
+            if not same_function(stated[name], result):
+                raise Unreadable(
+                    f"{rewrites} that computes another function than the file states (export those steps as the "
+                    "standard formula, or as one operator)"
+                )
+            results[name] = stated[name]
+    return results
+
+
+def _is_unchanged(node: onnx.NodeProto, call: Call, stated_node: onnx.NodeProto, stated_call: Call) -> bool:
+    def same(a: Any, b: Any) -> bool:
+        return a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b))
+
+    if (node.op_type, len(call.inputs)) != (stated_node.op_type, len(stated_call.inputs)) or node.domain:
+        return False
+    # The runtime writes out the attributes that the file leaves at their defaults.
+    declared = onnx.defs.get_schema(node.op_type, call.opset).attributes.items()
+    defaults = {name: helper.get_attribute_value(a.default_value) for name, a in declared if a.default_value.type}
+    settings_agree = defaults | call.attributes == defaults | stated_call.attributes
+    return settings_agree and all(map(same, call.inputs, stated_call.inputs))
+
+
+def _given(graph: onnx.GraphProto, inputs: dict[str, Tensor | Array]) -> dict[str, Any]:
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | {"": None, **inputs}
+
+
+def _call(node: onnx.NodeProto, values: dict[str, Any], opset: int) -> Call:
+    if missing := [name for name in node.input if name not in values]:
+        raise Unreadable(f"its {node.op_type} takes {missing[0]!r:.80}, a value that we do not read")
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return Call([values[name] for name in node.input], attributes, opset)
+
+
+def _named(node: onnx.NodeProto, results: list[Any]) -> dict[str, Any]:
+    return {name: result for name, result in zip(node.output, results, strict=False) if name}
 
 
 def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:

@@ -13,7 +13,7 @@ from stache_verify.network import operations
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum
-from stache_verify.network.readers.gates import Exceeds, as_softplus
+from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.space.arrays import Array
 
@@ -191,6 +191,47 @@ def _shape(shape: tuple[int, ...], call: Call) -> Array:
     return np.array(shape[call.attributes.get("start", 0) : call.attributes.get("end")], np.int64)
 
 
+def _then_activate(tensor: Tensor, call: Call, settings: list[float]) -> Tensor:
+    """The activation that the optimiser has made a part of a layer."""
+    name = call.setting("activation", "Identity")
+    named = dict(zip(("min", "max") if name == "Clip" else ("alpha", "beta"), settings, strict=False))
+    prefixed = {
+        key.removeprefix("activation_"): value for key, value in call.attributes.items() if "activation_" in key
+    }
+    return OPERATORS[name](Call([tensor], named | prefixed, call.opset))
+
+
+def _fused_conv(call: Call) -> Tensor:
+    return _then_activate(_plus(_conv(call), call.value(3)), call, call.setting("activation_params", []))
+
+
+def _fused_matmul(call: Call) -> Tensor:
+    if call.setting("transBatchA", 0) or call.setting("transBatchB", 0):
+        raise Unreadable("it transposes its batch")
+
+    def turned(value: Any, flag: str) -> Any:
+        if not call.setting(flag, 0) or len(value.shape) < 2:
+            return value
+        return value.rearrange(np.matrix_transpose) if isinstance(value, Tensor) else np.matrix_transpose(value)
+
+    product = branches.matmul(turned(call.inputs[0], "transA"), turned(call.inputs[1], "transB"))
+    return _then_activate(product.scale(np.array(call.setting("alpha", 1))), call, [])
+
+
+def _quick_gelu(call: Call) -> Tensor:
+    gate = call.tensor.scale(np.array(call.attributes["alpha"])).activate(operations.Sigmoid())
+    return branches.multiply(call.tensor, gate)
+
+
+def _skip_layer_norm(call: Call) -> Tensor:
+    total = _plus(_plus(call.tensor, call.value(4)), call.inputs[1])
+    return reductions.layer_norm(total, [-1], call.attributes["epsilon"], call.inputs[2], call.value(3))
+
+
+def _plus(tensor: Tensor, added: Any) -> Tensor:
+    return tensor if added is None else branches.add(tensor, added)
+
+
 def _activation(operation: operations.Elementwise) -> Callable[[Call], Tensor]:
     return lambda call: call.tensor.activate(operation)
 
@@ -231,7 +272,7 @@ OPERATORS: dict[str, Callable[[Call], Any]] = {
     },
     "Softplus": _activation(operations.Softplus(1, math.inf)),
     "Greater": lambda call: Exceeds(call.tensor, _number(call, "Greater")),
-    "Where": lambda call: as_softplus(*call.inputs),
+    "Where": lambda call: activations.where(*call.inputs),
     "LeakyRelu": lambda call: activations.leaky_relu(call.tensor, call.setting("alpha", 0.01)),
     "PRelu": lambda call: activations.leaky_relu(call.tensor, call.constant(1)),
     "Elu": lambda call: activations.elu(call.tensor, call.setting("alpha", 1)),
@@ -253,4 +294,16 @@ OPERATORS: dict[str, Callable[[Call], Any]] = {
     "Cast": lambda call: call.tensor.cast(_type(call)),
     "CastLike": _cast_like,
     "Shape": lambda call: _shape(call.tensor.full_shape, call),
+}
+# onnxruntime's own operators, into which its optimiser fuses several steps.
+FUSED: dict[str, Callable[[Call], Tensor]] = {
+    "FusedGemm": lambda call: _then_activate(_gemm(call), call, []),
+    "FusedConv": _fused_conv,
+    **dict.fromkeys(("FusedMatMul", "FusedMatMulActivation"), _fused_matmul),
+    "Gelu": OPERATORS["Gelu"],
+    "BiasGelu": lambda call: activations.gelu(branches.add(*call.inputs), "none"),
+    "FastGelu": lambda call: activations.gelu(_plus(call.tensor, call.value(1)), "tanh"),
+    "QuickGelu": _quick_gelu,
+    "SimplifiedLayerNormalization": OPERATORS["RMSNormalization"],
+    "SkipLayerNormalization": _skip_layer_norm,
 }

@@ -1,12 +1,29 @@
 """Starting onnxruntime: in one way for a policy, and for the single steps that a reading leaves to it."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
+# These only put a convolution's channels in the order that suits the processor, with operators of their own.
+_LAYOUT_OPTIMISERS = ("NchwcTransformer", "NhwcTransformer")
 
-def start_session(model: bytes, options: Any = None) -> Any:
+
+def start_session(model: bytes, options: Any = None, **settings: Any) -> Any:
     import onnxruntime
 
     options = options or onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors reach the user through ours
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False, **settings)
+
+
+def optimised(model: bytes) -> bytes:
+    """The model as a session with the default options rewrites it before running it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(saved := Path(folder, "optimised.onnx"))
+        start_session(model, options, disabled_optimizers=_LAYOUT_OPTIMISERS)
+        return saved.read_bytes()

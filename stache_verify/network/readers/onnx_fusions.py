@@ -1,0 +1,78 @@
+"""Whether a step that onnxruntime's optimiser wrote computes what the steps that it replaced do.
+
+The optimiser goes by the shape of a graph. It takes a formula that is only nearly a GELU or a LayerNorm for the real
+thing, and then runs another function than the file states. So both forms are read, from the values that they share,
+and compared in float64. They are short formulas, and their operands are drawn afresh, so that no layer before or after
+them can hide a difference.
+"""
+
+import numpy as np
+
+from stache_verify.network.graph import Network, Node
+from stache_verify.network.operations import Affine, Elementwise, joined
+from stache_verify.network.readers.tensor import Tensor
+from stache_verify.network.rounding import TINY, UNIT
+from stache_verify.space.arrays import Floats
+
+_SCALES = 10.0 ** np.arange(-8, 8, 0.5)  # of the operands; small ones show a changed epsilon, large ones a lost limit
+_LEEWAY = 8 * UNIT  # of an affine step's terms, for constants that were rounded again. Its error bound has 12 to spare.
+_FLOAT64_LEEWAY = 2.0**-48
+
+
+def same_function(stated: Tensor, rewritten: Tensor) -> bool:
+    kinds = {(t.shape, t.dtype, t.softmax, t.chosen, t.negated) for t in (stated, rewritten)}
+    if len(kinds) > 1:
+        return False
+    operands, steps = _difference(stated, rewritten)
+    drawn = {node: _draw(node.width, seed) for seed, node in enumerate(operands)}
+    with np.errstate(all="ignore"):
+        values, leeways = _evaluate(steps, drawn)
+        ours, theirs, leeway = _entries(stated, values), _entries(rewritten, values), _entries(stated, leeways)
+        defined = np.isfinite(ours) & np.isfinite(leeway)  # no bound holds anywhere else
+        close = np.abs(ours - theirs) <= leeway + TINY
+    return bool(defined.any(axis=0).all() and close[defined].all())
+
+
+def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Node]]:
+    """The latest nodes from which both are computed, and in order, the nodes that lead from those to either."""
+    users = {node: {0} for node in stated.nodes}
+    for node in rewritten.nodes:
+        users.setdefault(node, set()).add(1)
+    operands, steps = [], []
+    for node in reversed(Network(Node(0, operands=tuple(users))).nodes):
+        if len(users.get(node, ())) == 1 and node.operands:
+            steps.append(node)
+            for operand in node.operands:
+                users.setdefault(operand, set()).update(users[node])
+        elif node in users:
+            operands.append(node)
+    return operands, steps[::-1]
+
+
+def _entries(tensor: Tensor, values: dict[Node, Floats]) -> Floats:
+    """Of an argmax, the scores."""
+    return joined([values[node] for node in tensor.nodes])[:, slice(None) if tensor.chosen else tensor.entries.ravel()]
+
+
+def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, Floats], dict[Node, Floats]]:
+    """Each node's values, and how far from them those of another form of the same steps may be."""
+    values, leeways = dict(drawn), {node: np.zeros(value.shape) for node, value in drawn.items()}
+    for node in steps:
+        step, operands = node.operation, [values[operand] for operand in node.operands]
+        inherited = [leeways[operand] for operand in node.operands]
+        if isinstance(step, Affine):
+            values[node] = step.evaluate(*operands)
+            share = _FLOAT64_LEEWAY if step.exact else _LEEWAY
+            terms = share * np.abs(joined(operands)) + joined(inherited)
+            leeways[node] = terms @ step.sizes.T + share * np.abs(step.bias)
+        elif isinstance(step, Elementwise):
+            values[node] = step.evaluate(*operands)
+            passed = (np.abs(slope) * part for slope, part in zip(step.derivatives(*operands), inherited, strict=True))
+            leeways[node] = sum(passed, _FLOAT64_LEEWAY * np.abs(values[node]))
+    return values, leeways
+
+
+def _draw(width: int, seed: int) -> Floats:
+    """Rows of each scale: with both signs, and positive for a formula that takes a root."""
+    signed = np.random.default_rng(seed).normal(size=(len(_SCALES), width)) * _SCALES[:, None]
+    return np.vstack((signed, np.abs(signed)))
