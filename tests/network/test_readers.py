@@ -11,11 +11,13 @@ from torch import nn
 from torch.nn import functional as F
 
 from stache_verify.network.graph import Unreadable
+from stache_verify.network.readers import torch_graph
 from stache_verify.network.readers.onnx_graph import read_graph
 from stache_verify.network.readers.source import Part
 from stache_verify.network.readers.tensor import observed
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.network.readers.torch_layers import read_layers
+from stache_verify.network.readers.torch_nodes import function
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
 from stache_verify.runtime import limits
 from tests.network.support import WIDTH, assert_encloses, in_onnx, written
@@ -108,12 +110,70 @@ def test_plain_layers():
         assert_encloses(read_layers(module, start()[0]).network(), in_torch(module), size=2)
 
 
-@pytest.mark.parametrize("rows", [1, 3])
-def test_torch_exports(rows):
-    module = Together(layers() if rows == 1 else layers()[-8:-5], CODE)
+def filled_in(x):
+    shift = torch.zeros(WIDTH)
+    shift[3] = 2
+    shift *= 3
+    return x + shift
+
+
+def only_in_torch():
+    volumes = (nn.Conv3d(1, 2, 2), nn.MaxPool3d(2), nn.AvgPool3d(2), nn.AdaptiveMaxPool3d(2), nn.AdaptiveAvgPool3d(2))
+    modules = [
+        *(image(layer, shape=(1, 2, 2, 3)) for layer in volumes),
+        *(nn.Sequential(nn.Tanh(), kind(inplace=True)) for kind in (nn.Mish, nn.CELU, nn.Hardswish)),
+        *(nn.RMSNorm(WIDTH), nn.AlphaDropout(), image(nn.AdaptiveMaxPool1d(5), shape=(1, 12))),
+    ]
+    code = [
+        filled_in,
+        lambda x: x * torch.tensor([1.0, 2.0] * 6).to(x) + torch.tensor([1, 2] * 6) * x.new_tensor(0.5),
+        lambda x: x * torch.arange(WIDTH) + torch.linspace(0, 1, WIDTH) - torch.tensor(2.0, dtype=torch.float64),
+        lambda x: x @ torch.ones(WIDTH, WIDTH).tril() + torch.full_like(x, 2) + x.new_ones(WIDTH),
+        lambda x: x.index_select(1, torch.tensor([1, 0])) - x.gather(1, torch.tensor([[4, 4]])),
+        lambda x: x.roll(2, 1).flip(1).view_as(x).type_as(x).repeat(1, 2).narrow(1, 3, 12).square(),
+    ]
+    return nn.ModuleList(modules).eval(), code
+
+
+@cache
+def exported(rows):
+    modules, code = only_in_torch()
+    module = Together(layers()[-8:-5], CODE) if rows > 1 else Together(layers() + modules, CODE + code)
     with quietly():
-        program = program_of(torch.export.export(module, (torch.zeros(rows, WIDTH),)))
+        return module, torch.export.export(module, (torch.zeros(rows, WIDTH),))
+
+
+@pytest.mark.parametrize(("rows", "decomposed"), [(1, False), (1, True), (3, False)])
+def test_torch_exports(rows, decomposed):
+    module, export = exported(rows)
+    with quietly():
+        program = program_of(export.run_decompositions() if decomposed else export)
     assert_encloses(read_program_graph(program, start(rows), 0).network(), in_torch(module, rows), size=2)
+
+
+def test_every_operator_with_a_reader_is_run_from_a_file():
+    for name in (*torch_graph.OPERATORS, *torch_graph._REARRANGING):
+        packet = getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"_{name}", None)
+        for overload in {"default", "Tensor", "dim"}.intersection(packet.overloads() if packet else ()):
+            operator = getattr(packet, overload)
+            if torch._C._dispatch_has_kernel(operator.name()):
+                assert function(str(operator)) is operator
+
+
+def test_an_export_that_writes_into_its_buffer_is_not_read_and_keeps_it():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, x):
+            return x + self.calls.add_(1)
+
+    with quietly():
+        program = program_of(torch.export.export(Counting(), (torch.zeros(1, WIDTH),)))
+    with pytest.raises(Unreadable, match="its own weights or buffers"):
+        read_program_graph(program, start(), 0)
+    assert [constant.item() for constant in program.constants.values()] == [0]
 
 
 @pytest.mark.parametrize("opset", [13, 20])

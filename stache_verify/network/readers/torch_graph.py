@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -17,7 +18,13 @@ _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
 _REARRANGING = """
     view unsafe_view reshape flatten unflatten squeeze unsqueeze permute transpose t numpy_T movedim expand repeat flip
     roll select slice narrow index index_select gather split split_with_sizes chunk unbind cat concat concatenate stack
+    view_as reshape_as expand_as
 """.split()  # noqa: SIM905
+# The argument of which each takes only the shape and the type.
+_PATTERN = {
+    **dict.fromkeys(("view_as", "reshape_as", "expand_as", "type_as", "to"), "other"),
+    **dict.fromkeys(("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"), "self"),
+}
 
 
 class Program(Protocol):
@@ -35,9 +42,11 @@ def read_program_graph(program: Program, inputs: Sequence[Any], output: int) -> 
     """An input is a part of the observation, or a constant."""
     if any(node.operation in ("item", "_local_scalar_dense") for node in program.nodes):
         raise Unreadable("it turns a tensor into a Python number")
-    needed = _needed(program, program.outputs[output])
-    _require_no_side_effects(program, program.outputs[output])
-    values: dict[str, Any] = {**program.constants, **dict(zip(program.inputs, inputs, strict=True))}
+    building = _writes_of_constants(program)
+    needed = _needed(program, program.outputs[output], building)
+    _require_no_side_effects(program, program.outputs[output], building)
+    constants = {name: constant.detach().clone() for name, constant in program.constants.items()}
+    values: dict[str, Any] = {**constants, **dict(zip(program.inputs, inputs, strict=True))}
     try:
         used = {program.outputs[output].text, *(name for node in needed for name in node.operands)}
         for node in needed:
@@ -45,15 +54,26 @@ def read_program_graph(program: Program, inputs: Sequence[Any], output: int) -> 
         result = values[program.outputs[output].text]
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError):
         raise Unreadable("its graph has a form that we do not know") from None
+    if any(constant._version for constant in constants.values()):
+        raise Unreadable("it changes its own weights or buffers in place")
     if not isinstance(result, Tensor):
         raise Unreadable("its output is not computed from the observation by steps that we read")
     return result
 
 
-def _needed(program: Program, output: Name) -> list[Node]:
+def _writes_of_constants(program: Program) -> set[Node]:
+    """The in-place steps on constants alone, as when `forward` fills in a tensor. They are simply run in their turn."""
+    computed = set(program.inputs)
+    for node in program.nodes:
+        if computed.intersection(node.operands):
+            computed.update(node.results)
+    return {node for node in program.nodes if _written(node) and computed.isdisjoint(node.operands)}
+
+
+def _needed(program: Program, output: Name, building: set[Node]) -> list[Node]:
     wanted, nodes = {output.text}, []
     for node in reversed(program.nodes):
-        if wanted.intersection(node.results):
+        if wanted.intersection(node.results) or node in building:
             wanted.update(node.operands)
             nodes.append(node)
     return nodes[::-1]
@@ -70,7 +90,7 @@ def _written(node: Node) -> list[int]:
     return [*written, len(declared)] if updates else written
 
 
-def _require_no_side_effects(program: Program, output: Name) -> None:
+def _require_no_side_effects(program: Program, output: Name, building: set[Node]) -> None:
     """An in-place step also changes every view of its input. It is like any other only if nothing else uses them, but
     for earlier steps that computed a new value.
     """
@@ -80,7 +100,7 @@ def _require_no_side_effects(program: Program, output: Name) -> None:
     for node in program.nodes:
         if node.operation in COMPUTING and not _written(node):
             uses.subtract(node.operands)
-        if not _written(node):
+        if not _written(node) or node in building:
             continue
         if _written(node) != [0] or isinstance(next(iter(node.positional.values()), None), list):
             raise Unreadable(f"its {node.operation} writes into another value than its first")
@@ -95,6 +115,10 @@ def _require_no_side_effects(program: Program, output: Name) -> None:
 
 
 def _apply(node: Node, values: dict[str, Any], used: set[str]) -> None:
+    key = _PATTERN.get(node.operation, "")
+    if isinstance(pattern := resolve(node.positional.get(key), values), Tensor):
+        blank = torch.zeros(pattern.full_shape, dtype=getattr(torch, pattern.dtype))
+        node = replace(node, positional=node.positional | {key: blank})
     if not any(is_computed(values[name]) for name in node.operands):
         node.apply(values)  # on constants alone, so torch's own result is the runtime's
         return

@@ -23,6 +23,8 @@ _LISTED = """
     split split_with_sizes chunk unbind select slice narrow index index_put index_select gather where masked_fill
     fill broadcast_tensors arange zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full eye
     __and__ __or__ __invert__ floor_divide item _unsafe_view _assert_async _assert_scalar _assert_tensor_metadata
+    max_pool3d max_pool1d_with_indices adaptive_max_pool1d adaptive_max_pool3d adaptive_avg_pool3d _convolution _stack
+    addmm rsub abs gelu mish roll linspace logspace diag diag_embed tril triu outer zero repeat_interleave
 """
 _OPERATORS = frozenset(_LISTED.split())
 

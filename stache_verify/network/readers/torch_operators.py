@@ -15,6 +15,7 @@ from stache_verify.network import operations
 from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum
+from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.tensor import Tensor
 
 Arguments = dict[str, Any]
@@ -23,15 +24,17 @@ Reader = Callable[[Arguments], Any]
 
 def is_computed(value: Any) -> bool:
     """Whether it depends on the observation."""
-    return isinstance(value, Tensor | LogSum)
+    return isinstance(value, Tensor | LogSum | Exceeds)
 
 
 def operand(value: Any) -> Any:
-    """Computed, or None, or else an array. A Python number is rounded to float32 first, as torch does."""
+    """Computed, or None, or else an array. Single numbers and whole ones are rounded to float32, as torch does."""
     if value is None or is_computed(value):
         return value
     if isinstance(value, torch.Tensor) and value.dtype != torch.float32:
-        raise Unreadable(f"it has a constant of {value.dtype}, not float32")
+        if value.is_complex() or (value.is_floating_point() and value.ndim):
+            raise Unreadable(f"it has a constant of {value.dtype}, not float32")
+        value = value.float()
     with np.errstate(over="ignore"):
         return value.detach().numpy() if isinstance(value, torch.Tensor) else np.array(value, np.float32)
 
@@ -57,6 +60,20 @@ def _binary(step: Callable[[Any, Any], Tensor], first: str = "self", second: str
         return step(left, right)
 
     return read
+
+
+def _batched_product(a: Arguments) -> Tensor:
+    """Of a constant that is one matrix throughout its batch."""
+    factors = [operand(a["self"]), operand(a["mat2"])]
+    if any(not is_computed(factor) and (factor != factor[:1]).any() for factor in factors):
+        raise Unreadable("it has a batch of different matrices")
+    return branches.matmul(*(factor if is_computed(factor) else factor[0] for factor in factors))
+
+
+def _exceeds(a: Arguments) -> Exceeds:
+    if not isinstance(a["other"], int | float):
+        raise Unreadable("it has the operator gt")
+    return Exceeds(a["self"], float(operand(a["other"])))
 
 
 def _clamp(a: Arguments) -> Tensor:
@@ -179,9 +196,7 @@ def _choose(arguments: Arguments, choice: Callable[..., Tensor]) -> Tensor:
 
 
 def _cast(arguments: Arguments) -> Tensor:
-    if "other" in arguments:
-        raise Unreadable("it casts to the type of another tensor")
-    tensor, dtype = arguments["self"], arguments.get("dtype")
+    tensor, dtype = arguments["self"], arguments["other"].dtype if "other" in arguments else arguments.get("dtype")
     return tensor if dtype is None else tensor.cast(str(dtype).removeprefix("torch."))
 
 
@@ -208,6 +223,7 @@ COMPUTING: dict[str, Reader] = {
     "addmm": _addmm,
     "mm": _binary(branches.matmul, second="mat2"),
     "matmul": _binary(branches.matmul),
+    "bmm": _batched_product,
     **dict.fromkeys(("conv1d", "conv2d", "conv3d", "convolution"), _convolution),
     **_POOLS,
     "add": _binary(branches.add),
@@ -243,6 +259,10 @@ COMPUTING: dict[str, Reader] = {
     "hardsigmoid": lambda a: activations.hard_sigmoid(a["self"]),
     "hardswish": lambda a: activations.hard_swish(a["self"]),
     "mish": lambda a: activations.mish(a["self"]),
+    "expm1": lambda a: activations.expm1(a["self"]),
+    "log1p": lambda a: activations.log1p(a["self"]),
+    "gt": _exceeds,
+    "where": lambda a: activations.where(a["condition"], a["self"], a["other"]),
     **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _clamp),
     "hardtanh": lambda a: a["self"].clip(a.get("min_val", -1), a.get("max_val", 1)),
     "relu6": lambda a: a["self"].clip(0, 6),
@@ -257,9 +277,9 @@ OPERATORS: dict[str, Reader] = {
     "argmax": partial(_choose, choice=Tensor.argmax),
     "argmin": partial(_choose, choice=Tensor.argmin),
     "one_hot": _one_hot,
-    "to": _cast,
-    "to_copy": _cast,
+    **dict.fromkeys(("to", "to_copy", "type_as"), _cast),
     "sym_size": lambda a: a["self"].full_shape[a["dim"]],
     # Dropout in training mode was refused when the program was read.
-    **dict.fromkeys(("dropout", "feature_dropout", "alias", "detach", "contiguous"), lambda a: a["self"]),
+    **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout"), lambda a: a["self"]),
+    **dict.fromkeys(("alias", "detach", "contiguous"), lambda a: a["self"]),
 }
