@@ -1,6 +1,5 @@
 """A log read against a domain: where it holds observations, the states behind them."""
 
-import logging
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.domains.domain import Domain
+from stache_verify.domains.encoders.standard import IndexEncoder
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.space.actions import Actions
 from stache_verify.space.arrays import Floats
@@ -15,21 +15,22 @@ from stache_verify.space.factor import Factor
 from stache_verify.tables.column import Column
 from stache_verify.tables.logs import Log, in_order, read_log
 
-log = logging.getLogger("stache_verify")
-
 
 def read_states(source: Any, domain: Domain, action: Actions = None, *, with_actions: bool = True) -> Log:
-    decoder = _Decoder(domain)
-    rows = read_log(source, domain.space, action or domain.returns, with_actions=with_actions, decode=decoder)
-    if decoder.misfit is not None:
-        log.warning(decoder.misfit)
-    return rows
+    known = (each for each in domain.encoders.values() if isinstance(each, VectorEncoder | IndexEncoder))
+    return read_log(
+        source,
+        domain.space,
+        action or domain.returns,
+        with_actions=with_actions,
+        decode=_Decoder(domain),
+        observation=next((encoder.spec for encoder in known), None),
+    )
 
 
 class _Decoder:
     def __init__(self, domain: Domain) -> None:
         self.domain, self.space = domain, domain.space
-        self.misfit: str | None = None  # about the first observation that the domain does not give back
 
     def __call__(self, columns: list[Column]) -> list[Column]:
         vector = self.domain.encoders.get("vector")
@@ -64,11 +65,12 @@ class _Decoder:
                 )
         for i, cells in computed.items():
             constant = items[i].get("constant")
-            if self.misfit is None and constant and not (same := np.isclose(cells, float(Fraction(constant)))).all():
+            if constant and not (same := np.isclose(cells, float(Fraction(constant)))).all():
                 row = int(same.argmin())
-                self.misfit = (
-                    f"{columns[i].place} {columns[i].lines[row]}: entry {i} of the observation is {cells[row]:g}, but "
-                    f"the domain holds it at {constant}, and so the policy is shown that. Make it a factor."
+                raise columns[i].fault(
+                    row,
+                    f"entry {i} of the observation is {cells[row]:g}, but the domain holds it at {constant}, so the "
+                    "policy would be shown another observation than it met. Make that entry a factor.",
                 )
         return found
 

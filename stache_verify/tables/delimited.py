@@ -1,6 +1,7 @@
 """CSV and its relatives, as people and spreadsheets save them.
 
 The layout is worked out from the first rows. The rest is then read once, a block at a time, with its line numbers.
+Python's `csv` splits every line.
 """
 
 import csv
@@ -8,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 from stache_verify.runtime.errors import InputError
@@ -18,6 +19,8 @@ from stache_verify.tables.numerals import NUMBER, NumberStyle, decimal_mark, is_
 _SAMPLE = 200  # rows from which the layout is told
 _BLOCK = 1 << 12
 _SPACES = " "  # as a separator: any run of white space
+
+_COMMENT_SIGNS = "#%/"  # NumPy's, MATLAB's and C's, as they stand before a header
 
 _NOT_DATA = re.compile(
     r"""
@@ -43,8 +46,6 @@ class Sheet:
         self.commented_out: set[int] = set()  # lines that look like rows, but were taken as comments
         self._names = {name.casefold() for name in names}
         self._numeric: list[int] | None = None  # the columns of numbers, once the layout is known
-        if "\0" in text[:65536]:
-            raise InputError(f"{label} is not a text file. Save it as CSV.")
         declared = re.match(r'\s*"?sep=([^"\n])"?[,;\t ]*\n', text, re.IGNORECASE)
         self._first_line = declared[0].count("\n") + 1 if declared else 1
         self.separator = declared[1] if declared else self._find_separator()
@@ -55,13 +56,9 @@ class Sheet:
         self.width = max(widths, key=lambda width: (widths[width], width))
         numeric = _numeric_columns(sample, self.width)
         header, self._first_line = _find_header(sample, self.width, numeric, self._names)
-        self.header_in_comment = header is None  # as `numpy.savetxt` writes one; but it may be just a comment
-        cells = self._commented_header() if header is None else header[1]
-        if header and len(header[1]) < self.width:
-            written = next(islice(self._lines(), header[0] - 1, None))
-            cells = [*header[1], ""] if written.rstrip(" \n").endswith(self.separator) else cells
-        # R and pandas' `to_string` leave the column of row names without a header.
-        self.header = None if cells is None else [""] * (self.width - len(cells)) + cells
+        self.header_line: int | None = None  # of a header that was found in a comment or a title
+        self.header_in_comment = False  # true if it has only spaces between its names, so that it may be a sentence
+        self.header = self._header_above() if header is None else self._fitted(header, sample)
         self.width = len(self.header) if self.header else self.width
         self._numeric = numeric
         before = islice(enumerate(self._lines(), 1), header[0] if header else 0, self._first_line - 1)
@@ -72,23 +69,9 @@ class Sheet:
         """The data, `size` lines at a time, or all at once."""
         style, rest = NumberStyle(self._decimal_marks(), self.separator == ";"), self._body()
         while batch := list(islice(rest, size)):
-            if block := self._tidy(batch) or list(zip(*self._padded(batch, rest), strict=True)):
+            if block := list(zip(*self._padded(batch, rest), strict=True)):
                 named = zip(self.header or [""] * self.width, block[1:], strict=True)
                 yield [Column(name, cells, block[0], f"{self.label}, line", style) for name, cells in named]
-
-    def _tidy(self, batch: list[Line]) -> list[Any] | None:
-        """The line numbers and the columns, if the lines are all full rows of unquoted data. It halves the time."""
-        lines, texts = zip(*batch, strict=True)
-        joined, counts = self.separator.join(texts), set(map(str.count, texts, repeat(self.separator)))
-        if self.separator == _SPACES or counts != {self.width - 1} or any(s in joined for s in (*'"#`=', "--")):
-            return None
-        joined = joined.replace("\n", "")
-        cells = joined.split(self.separator)
-        if " " in joined or not joined.isprintable():
-            cells = list(map(str.strip, cells))
-        columns = [cells[i :: self.width] for i in range(self.width)]
-        may_repeat = self.header and all(name in column for name, column in zip(self.header, columns, strict=True))
-        return [lines, *columns] if any(map(all, columns)) and not may_repeat else None
 
     def _padded(self, batch: list[Line], rest: Iterator[Line]) -> Iterator[tuple[Any, ...]]:
         """Each row's line and cells. Those missing at its end are empty; a repeated header is passed over."""
@@ -111,17 +94,14 @@ class Sheet:
             for number, line in batch or self._body():
                 if start or line.lstrip()[:1] not in "#-=+|:`" or self._is_data(number, line):
                     start = start or number
-                    yield " ".join(line.split()) + "\n" if separator == _SPACES else line
+                    yield line
             while start and (more := next(iter(rest), None)):
                 yield more[1]
             if start:
                 raise csv.Error
 
         try:
-            for row in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
-                cells = list(map(str.strip, row))
-                while cells and not cells[-1]:
-                    cells.pop()
+            for cells in _split(lines(), separator):
                 if cells:
                     yield start, cells
                 start = 0
@@ -135,7 +115,10 @@ class Sheet:
         """A row may start with #, as in "#1 retry", where the first column holds free text."""
         if not _NOT_DATA.fullmatch(line):
             return True
-        if self._numeric is None or not self._marked_row(line):
+        if self._numeric is None:
+            return False
+        if not self._marked_row(line):
+            self._require_same_order(number, line)
             return False
         spaced = line.lstrip().startswith("# ")
         if 0 in self._numeric or not self.header or (spaced and self.header[0].casefold() in self._names):
@@ -145,13 +128,22 @@ class Sheet:
 
     def _marked_row(self, line: str) -> bool:
         """Whether it starts with #, and but for that is like the rows: as many cells, and numbers among them."""
-        if not line.lstrip().startswith("#") or len(line) > csv.field_size_limit():
+        if not line.lstrip().startswith("#"):
             return False
-        rest = line.strip().lstrip("# ")
-        cells = rest.split() if self.separator == _SPACES else next(csv.reader([rest], delimiter=self.separator), [])
-        if len(cells) != self.width or [cell.strip() for cell in cells] == self.header:
+        cells = _comment_cells(line, self.separator)
+        cells += [""] * line.rstrip().endswith(self.separator) * (self.width - len(cells))
+        if len(cells) != self.width or cells == self.header:
             return False
         return any(is_number(cell.strip(" []").partition(" ")[0]) for cell in cells) or not self._numeric
+
+    def _require_same_order(self, number: int, comment: str) -> None:
+        """Files that were joined have a header each, and the rows below one follow its order."""
+        cells = _comment_cells(comment, self.separator)
+        if self.header and cells != self.header and sorted(cells) == sorted(self.header):
+            raise InputError(
+                f"{self.label}, line {number}: this header has the columns in another order than the first. "
+                "Give all the rows one order."
+            )
 
     def _lines(self) -> Iterator[str]:
         """One at a time, so that a long file is never in memory twice."""
@@ -196,14 +188,70 @@ class Sheet:
             sample.extend(islice(self._rows(separator), _SAMPLE))
         return sample or [(0, [""])]
 
-    def _commented_header(self) -> list[str] | None:
-        for line in reversed(list(islice(self._lines(), self._first_line - 1))):
-            if line.lstrip().startswith("#"):
-                content = line.lstrip("# \t").rpartition(":")[2].strip().rstrip(".")
-                for cells in (content.split(self.separator), re.split(r"\s*[,;]\s*", content), content.split()):
-                    if len(cells) == self.width and not all(map(is_number, cells)):
-                        return [cell.strip().strip('"') for cell in cells]
-        return None
+    def _fitted(self, header: Row, sample: list[Row]) -> list[str]:
+        """A name for each column. A header that would put its names over the wrong columns is refused."""
+        line, cells = header
+        rows = [row for number, row in sample if number > line]
+        if self.separator == _SPACES and rows and len(cells) > max(map(len, rows)):
+            cells = cells if cells[0].strip(_COMMENT_SIGNS) else cells[1:]
+            if len(cells) > self.width:  # a name with a space in it
+                raise self._misfit(line, cells)
+        if len(cells) >= self.width:
+            return cells
+        if next(islice(self._lines(), line - 1, None)).rstrip(" \n").endswith(self.separator):
+            return [*cells, ""]
+        # R and pandas' `to_string` leave the column of row names without a header.
+        first = [row[0] for row in rows if len(row) == self.width]
+        row_names = len(set(first)) == len(first) and all(name.isdecimal() or not is_number(name) for name in first)
+        if not row_names and (len(cells) > 1 or cells[0].casefold() in self._names):
+            raise self._misfit(line, cells)
+        return ["", *cells]
+
+    def _header_above(self) -> list[str] | None:
+        """From a comment, as `numpy.savetxt` writes it, or from a title that has the expected names.
+
+        Of several, it is the one with most of those names, and then the last.
+        """
+        found = []
+        for number, line in islice(enumerate(self._lines(), 1), self._first_line - 1):
+            is_comment = line.lstrip().startswith("#")
+            for text in (line, line.rpartition(":")[2].strip().rstrip(".")):  # as in "# columns: x, y."
+                for separator in dict.fromkeys((self.separator, ",", ";", "\t", _SPACES)):
+                    cells = _comment_cells(text, separator)
+                    known = sum(cell.casefold() in self._names for cell in cells)
+                    fits, punctuated = len(cells) == self.width, separator != _SPACES and len(cells) > 1
+                    nearly_fits = punctuated and len(cells) > 2 and abs(len(cells) - self.width) == 1
+                    is_header = known > 1 or (is_comment and (fits or nearly_fits))
+                    if is_header and not all(map(is_number, cells)):
+                        found.append((fits, known, punctuated, number, len(found), cells))
+        if not found:
+            return None
+        fits, _, punctuated, self.header_line, _, cells = max(found)
+        if not fits:
+            raise self._misfit(self.header_line, cells)
+        self.header_in_comment = not punctuated
+        return cells
+
+    def _misfit(self, line: int, names: list[str]) -> InputError:
+        return InputError(
+            f"{self.label}, line {line}: this reads as a header of {len(names)} names, but the rows have {self.width} "
+            "values. Give each column one name, or remove the line if it is no header."
+        )
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """The cells of each row: stripped, and without empty ones at the end."""
+    if separator == _SPACES:
+        lines = (re.sub(r"[^\S\n]", " ", line) for line in lines)
+    for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
+        cells = list(map(str.strip, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        yield cells
+
+
+def _comment_cells(line: str, separator: str) -> list[str]:
+    return next(_split([line.strip().lstrip(f"{_COMMENT_SIGNS} \t")[: csv.field_size_limit()]], separator))
 
 
 def _numeric_columns(sample: list[Row], width: int) -> list[int]:
@@ -221,7 +269,8 @@ def _find_header(sample: list[Row], width: int, numeric: list[int], names: set[s
         # pandas' default header: a name or nothing above a column of numbers, then 0, 1, 2 ...
         counts = 0 in numeric and width > 1 and not is_number(cells[0]) and cells[1:] in (counted[:-1], counted[1:])
         is_data = (2 * numbers > len(numeric) and not counts) if numeric else (len(cells) >= width and not known)
-        if is_data or (len(cells) > 1 and (is_number(cells[0]) or (numbers and is_empty(cells[0])))):
+        like_a_row = is_number(cells[0]) or (numbers and (is_empty(cells[0]) or len(cells) >= width))
+        if is_data or (len(cells) > 1 and like_a_row):
             untitled.append(line)  # a faulty first row is no title
         if is_data:
             break

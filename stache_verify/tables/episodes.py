@@ -1,5 +1,6 @@
 """Where a row lies in the user's log: its line, its episode and its step."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +79,16 @@ class EpisodeReader:
         whole = text.isdecimal() and len(text) < 19 and str(int(text)) == text
         name = int(text) if whole else None if is_empty(cell) else text
         return self._names.setdefault(name, len(self._names))
+
+
+def episode_name(path: str) -> int | str:
+    """Of an episode that has its own group or folder: the number in "episode_7" or "7", and any other name whole."""
+    return int(found[1]) if (found := re.fullmatch(r"(?:episode_?)?([0-9]{1,18})", path)) else path
+
+
+def natural_order(name: str) -> list[int | str]:
+    """A sort key that puts "episode_2" before "episode_10"."""
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def positions(episodes: Ints) -> Ints:

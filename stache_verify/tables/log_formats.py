@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,9 +16,12 @@ import numpy as np
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.arrays import Array
-from stache_verify.tables.binary import GZIP_START, BinaryLog, Part
+from stache_verify.tables.binary import GZIP_START, TABLE_STARTS, BinaryLog, Part
 from stache_verify.tables.column import Column
+from stache_verify.tables.data_frames import unframed
 from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.folders import folder_parts, minari_hdf5
+from stache_verify.tables.hdf5 import HDF5_START, hdf5_parts
 from stache_verify.tables.log_layout import (
     HEADINGS,
     OBSERVATION,
@@ -28,9 +32,10 @@ from stache_verify.tables.log_layout import (
     layout_of,
     listed,
     loose,
-    names_something,
 )
 from stache_verify.tables.npy import NPY_START, read_npy
+from stache_verify.tables.sb3_buffers import PICKLE_START, buffer_part, is_buffer, saved_buffer
+from stache_verify.tables.summary_rows import summary_rows
 
 log = logging.getLogger("stache_verify")
 
@@ -39,7 +44,6 @@ _FORMS = "CSV, JSON Lines, Parquet, HDF5, .npy or .npz"
 _VALUE = r"(?:\{\s*[\"'}]|\[\s*[-\d\[{\"\]])"
 _JSON = re.compile(r"(?:\s*+(?:#|//|```).*+\n)*+\s*+" + _VALUE)
 _FENCED_JSON = re.compile(r"^```\w*\s*\n\s*+" + _VALUE, re.MULTILINE)
-_TOTAL = re.compile(r"^(?:(?:grand |sub-?)?(totals?)|sum|mean|average):?$", re.IGNORECASE | re.MULTILINE)
 
 Blocks = Iterator[Block]
 Record = tuple[int, Any]  # with its line
@@ -51,17 +55,16 @@ def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
         return "The log", _from_memory(source, wanted, "The log")
     label = f"The log {os.fspath(source)}"
     binary = BinaryLog(label)
+    source = minari_hdf5(Path(source)) or source
     if os.path.isdir(source):
-        return label, _from_parts(binary.minari(Path(source)), wanted, label)
+        return label, _from_parts(folder_parts(binary, Path(source)), wanted, label)
     data = files.read_bytes(source, "log", limits.LOG_BYTES)
     if data.startswith(GZIP_START):
         data = binary.gunzip(data)
     if data.startswith(NPY_START):
         return label, _from_array(read_npy(data, label), wanted, label)
-    if (parts := binary.parts(data)) is not None:
+    if (parts := _binary_parts(binary, data, wanted)) is not None:
         return label, _from_parts(parts, wanted, label)
-    if data.startswith((GZIP_START, b"\xd0\xcf\x11\xe0", b"\x80")):
-        raise InputError(f"{label} is a workbook, a pickle or another binary file. Save it as {_FORMS}.")
     text = files.decode(data, label)
     if _JSON.match(text):
         return label, _from_json(text, wanted, label)
@@ -70,10 +73,32 @@ def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
     return label, _from_sheet(Sheet(text, label, (*wanted.factors, *wanted.outputs, *HEADINGS)), wanted)
 
 
+def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[Part] | None:
+    """None for text."""
+    if data.startswith(b"PK\x03\x04"):
+        return [binary.npz(data)]
+    if data.startswith(TABLE_STARTS):
+        return [binary.table(data)]
+    if data.startswith(HDF5_START):
+        return hdf5_parts(binary, data, wanted)
+    if data.startswith(PICKLE_START) and (buffer := saved_buffer(data)) is not None:
+        return [buffer_part(binary, buffer)]
+    if data.startswith((GZIP_START, b"\xd0\xcf\x11\xe0", PICKLE_START)):
+        raise InputError(
+            f"{binary.label} is a workbook, a pickle that is not a whole SB3 buffer, or another binary file. "
+            f"Save it as {_FORMS}."
+        )
+    return None
+
+
 def _from_sheet(sheet: Sheet, wanted: Wanted) -> Blocks:
-    header = tuple(sheet.header or ())
-    named = header and (not sheet.header_in_comment or names_something(header, wanted))
-    layout = layout_of(header if named else tuple(range(sheet.width)), wanted, sheet.label)
+    named = sheet.header is not None
+    try:
+        layout = layout_of(tuple(sheet.header or range(sheet.width)), wanted, sheet.label)
+    except InputError as error:
+        if sheet.header_line is None:
+            raise
+        raise InputError(f"{error} Line {sheet.header_line} is taken as the header; if it is not, remove it.") from None
     totals: list[int] = []
     for number, columns in enumerate(sheet.blocks()):
         if number == 0 and not named and layout.actions and _counts_rows(columns[0].cells):
@@ -81,7 +106,7 @@ def _from_sheet(sheet: Sheet, wanted: Wanted) -> Blocks:
                 f"{sheet.label} has no header, and its first column may be {wanted.factors[0]} or a row number. "
                 "Add a line with the columns' names."
             )
-        if rows := _totals(columns, layout):
+        if rows := summary_rows(columns, layout):
             totals += [columns[0].lines[row] for row in sorted(rows)]
             columns = [column.without(rows) for column in columns]
         if columns[0].lines:
@@ -95,19 +120,11 @@ def _counts_rows(cells: Sequence[str]) -> bool:
     return len(cells) > 2 and any(list(cells) == [str(i + first) for i in range(len(cells))] for first in (0, 1))
 
 
-def _totals(columns: list[Column], layout: Layout) -> set[int]:
-    """The rows that a spreadsheet labels as sums. A run may be called "mean" too, but then it has actions."""
-    if 0 in layout.state or 0 in layout.actions or not _TOTAL.search("\n".join(set(columns[0].cells))):
-        return set()
-    labels = ((row, found) for row, cell in enumerate(columns[0].cells) if (found := _TOTAL.fullmatch(cell)))
-    return {row for row, found in labels if found[1] or not any(columns[i].cells[row] for i in layout.actions)}
-
-
 def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
     """A value on each line, or the whole file as one."""
     values = _json_values(text, label)
     head = list(islice(values, 2))
-    if len(head) == 1 and _holds_rows(whole := head[0][1]):
+    if len(head) == 1 and (_holds_rows(whole := head[0][1]) or unframed(whole, wanted) is not None):
         return _from_memory(whole, wanted, label)
     return _from_records(chain(head, values), wanted, label, "line")
 
@@ -123,7 +140,9 @@ def _is_episode(record: Any) -> bool:
     """Whether it holds a list of observations, and a list of as many actions or one fewer."""
     if not isinstance(record, Mapping):
         return False
-    lists = {loose(key): part for key, part in record.items() if _is_list(part) and len(part)}
+    # The keys of a Dict observation all have as many rows, so the first stands for them.
+    firsts = {key: next(iter(part.values()), None) if isinstance(part, dict) else part for key, part in record.items()}
+    lists = {loose(key): part for key, part in firsts.items() if _is_list(part) and len(part)}
     seen = next((lists[name] for name in OBSERVATION + STATE if name in lists), None)
     if seen is None:
         return False
@@ -151,6 +170,10 @@ def _json_values(text: str, label: str) -> Iterator[Record]:
 
 
 def _from_memory(source: Any, wanted: Wanted, label: str) -> Blocks:
+    if is_buffer(fields := getattr(source, "__dict__", None)):
+        return _from_parts([buffer_part(BinaryLog(label), fields)], wanted, label)
+    if (frame := unframed(source, wanted)) is not None:
+        source = frame
     if isinstance(source, np.ndarray):
         return _from_array(source, wanted, label)
     if isinstance(source, Mapping) or hasattr(source, "columns"):
@@ -187,7 +210,7 @@ def _from_parts(parts: Iterable[Part], wanted: Wanted, label: str) -> Blocks:
         if part.header == ("arr_0",):  # what `numpy.savez` calls an array without a name
             yield from _from_array(np.asarray(part.cells(0)), wanted, label)
             continue
-        layout = layout_of(part.header, wanted, label)
+        layout = layout_of(part.header, wanted, f"{label}, in {part.name}," if part.name else label)
         cells = {i: _plain(part.cells(i)) for i in chain(*layout.roles)}
         layout, cells = _aligned(layout, cells, wanted, layout.packed or part.episode is not None, label)
         lines = range(before + 1, before + len(cells[layout.state[0]]) + 1)
@@ -218,11 +241,11 @@ def _aligned(
     layout: Layout, cells: dict[int, Any], wanted: Wanted, episodic: bool, label: str
 ) -> tuple[Layout, dict[int, Any]]:
     """A cell for each row in each column. An episode may have one more observation than actions."""
-    first = cells[layout.state[0]]
-    shape: tuple[int, ...] = first.shape if layout.packed and isinstance(first, np.ndarray) else ()
-    if len(shape) == 3 and shape[1] > 1 and shape[2] == len(wanted.factors):  # (steps, environments, factors)
-        kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions)}
-        cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == shape[1:2] else c for i, c in kept.items()}
+    if layout.packed and (leading := _steps_and_environments(cells[layout.state[0]], layout, wanted)):
+        # Flags and steps would join the rows of different environments, unless a column names their episodes.
+        marks = chain(*layout.roles[2:]) if layout.episode else ()
+        kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions, *marks)}
+        cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == leading[1:] else c for i, c in kept.items()}
     lengths = {i: len(column) for i, column in cells.items() if _is_list(column)}
     count = lengths.get(layout.state[0], -1)
     short = {i for i in (*layout.actions, *layout.ends) if lengths.get(i) == count - 1 and episodic}
@@ -231,6 +254,14 @@ def _aligned(
         raise InputError(f"{label} has columns that are not lists of one length. Give each a value for every row.")
     episode, step, ends = (tuple(i for i in places if i in fitting) for places in layout.roles[2:])
     return replace(layout, episode=episode, step=step, ends=ends), fitting
+
+
+def _steps_and_environments(arrays: Any, layout: Layout, wanted: Wanted) -> tuple[int, ...]:
+    """The first two axes, if the observations are those of several environments in step."""
+    if not isinstance(arrays, np.ndarray) or arrays.ndim < 3 or arrays.shape[1] < 2 or not arrays.size:
+        return ()
+    entries = wanted.entries if layout.vector == "observation" else None
+    return arrays.shape[:2] if math.prod(arrays.shape[2:]) == (entries or len(wanted.factors)) else ()
 
 
 def _from_records(records: Iterator[Record], wanted: Wanted, label: str, unit: str) -> Blocks:

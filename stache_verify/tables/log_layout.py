@@ -15,7 +15,11 @@ STATE = ("state", "states")
 ACTION = ("action", "actions", "act", "acts")
 _EPISODE = ("episode", "episodes", "episode_id", "episode_index", "eps_id", "ep")
 _STEP = ("step", "steps", "timestep", "time_step", "frame_index", "t")
-_END = ("done", "dones", "terminal", "terminals", "terminated", "terminations", "truncated", "truncations", "timeouts")
+_END = (
+    *("done", "dones", "terminal", "terminals", "terminated", "terminations"),
+    *("truncated", "truncations", "timeouts", "next.done"),
+)
+_LEROBOT_OBSERVATION = ("observation.state", "observation.environment_state")
 HEADINGS = (*OBSERVATION, *STATE, *ACTION)
 
 _NUMBERED = re.compile(r"([a-z]+)[_./\[]*(?:index_)?([0-9]{1,7})\]?")  # obs_3, obs[3], observations/_index_3
@@ -30,6 +34,8 @@ class Wanted(NamedTuple):
 
     factors: tuple[str, ...]
     outputs: tuple[str, ...] = ()  # of its heads or controls
+    keys: tuple[str, ...] = ()  # of a Dict observation, in the order of its entries
+    entries: int | None = None  # in an observation, or under its first key; None for one per factor
 
     @property
     def action_width(self) -> int:
@@ -56,7 +62,7 @@ class Layout:
     state: Places
     actions: Places = ()
     vector: str | None = None  # "state" or "observation", where the entries go by position and not by name
-    packed: bool = False  # one column holds all the entries
+    packed: bool = False  # each of the state's columns holds arrays
     episode: Places = ()
     step: Places = ()
     ends: Places = ()
@@ -69,7 +75,7 @@ class Layout:
     def block(self, column: Callable[[int], Column], wanted: Wanted) -> Block:
         state, actions, episode, step, ends = ([column(i) for i in places] for places in self.roles)
         if self.packed:
-            state = entries(state[0])
+            state = [entry for arrays in state for entry in entries(arrays)]
         observed = self.vector == "observation" or len(state) != len(wanted.factors)
         return Block(state, observed, actions, next(iter(episode), None), next(iter(step), None), ends, self.ignored)
 
@@ -85,7 +91,8 @@ def listed(names: Sequence[Any]) -> str:
 def names_something(header: Header, wanted: Wanted) -> bool:
     """Whether any heading is one that a log may have."""
     stems = (found[1] if (found := _NUMBERED.fullmatch(name)) else name for name in map(loose, header))
-    return any(_bearing(header, wanted.factors)) or any(stem in HEADINGS for stem in stems)
+    names = (*wanted.factors, *wanted.keys, *_LEROBOT_OBSERVATION)
+    return any(_bearing(header, names)) or any(stem in HEADINGS for stem in stems)
 
 
 @lru_cache(maxsize=64)
@@ -94,7 +101,7 @@ def layout_of(header: Header, wanted: Wanted, where: str) -> Layout:
     found = _bearing(header, wanted.factors)
     if named and not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
         return _by_position(named, wanted, where)  # a header that counts 0, 1, 2 ... stands for none
-    state, vector, packed = _state(header, found, wanted.factors, where)
+    state, vector, packed = _state(header, found, wanted, where)
     free = {i: loose(header[i]) for i in named if i not in state}
     actions = _actions(header, free, wanted.outputs, where)
     free = {i: name for i, name in free.items() if i not in actions}
@@ -113,10 +120,12 @@ def _by_position(named: list[int], wanted: Wanted, where: str) -> Layout:
     return Layout(tuple(named[:count]), tuple(named[count:]))
 
 
-def _state(header: Header, found: list[Places], factors: Header, where: str) -> tuple[Places, str | None, bool]:
-    """A column for each factor; else numbered columns; else one column of arrays."""
+def _state(header: Header, found: list[Places], wanted: Wanted, where: str) -> tuple[Places, str | None, bool]:
+    """A column for each factor; else one for each key of a Dict; else numbered columns; else one column of arrays."""
     if all(found):
-        return _one_each(found, factors, where), None, False
+        return _one_each(found, wanted.factors, where), None, False
+    if wanted.keys and all(by_key := _bearing(header, wanted.keys)):
+        return _one_each(by_key, wanted.keys, where), "observation", True
     headings = dict(enumerate(map(loose, header)))
     for vector, stems in (("observation", OBSERVATION), ("state", STATE)):
         if numbered := _numbered(headings, stems, where):
@@ -124,10 +133,17 @@ def _state(header: Header, found: list[Places], factors: Header, where: str) -> 
     for i, name in headings.items():
         if name in OBSERVATION + STATE:
             return (i,), "state" if name in STATE else "observation", True
-    missing = [name for name, places in zip(factors, found, strict=True) if not places]
+    if len(lerobot := _called(headings, _LEROBOT_OBSERVATION)) == 1:
+        return lerobot, "observation", True
+    missing = [name for name, places in zip(wanted.factors, found, strict=True) if not places]
+    remedy = "or give the observation as obs or as obs_0, obs_1, ..."
+    if wanted.keys:
+        remedy = f"or after each key of the observation: {listed(wanted.keys)}."
+    elif any(_WITHIN.match(name) for name in headings.values()):
+        remedy = "or, for a Dict observation, list its keys in the domain's `shape`."
     raise InputError(
         f"{where} has no column for {listed(missing)}; it has {listed(header)}. "
-        "Name a column after each factor, or give the observation as obs or as obs_0, obs_1, ..."
+        f"Name a column after each factor, {remedy}"
     )
 
 

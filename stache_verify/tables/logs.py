@@ -1,5 +1,6 @@
 """A log of states as a deployed system writes it, read in time and memory linear in its rows."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from stache_verify.space import named_states
 from stache_verify.space.actions import Actions, Controls, Heads, joint_code
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor
+from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space
 from stache_verify.tables.array_cells import entries
 from stache_verify.tables.column import Column, is_empty, unwrapped
@@ -44,14 +46,21 @@ class Log:
 
 
 def read_log(
-    source: Any, space: Space, action: Actions = None, *, with_actions: bool = True, decode: Decoder | None = None
+    source: Any,
+    space: Space,
+    action: Actions = None,
+    *,
+    with_actions: bool = True,
+    decode: Decoder | None = None,
+    observation: ObservationSpec | None = None,
 ) -> Log:
-    """From a file or a Minari dataset, an array, a data frame, a dict of columns or a list of rows.
+    """From a file or a dataset's folder, an array, a data frame, a dict of columns or a list of rows.
 
     docs/reference/logs.md says how the columns are found. `action` gives the actions' names; without `with_actions`
-    their column is not looked at. Without `decode`, an observation is the factors in their order.
+    their column is not looked at. Without `decode` and `observation`, its form, an observation is the factors in
+    their order.
     """
-    label, blocks = blocks_of(source, Wanted(space.names, _output_names(action)))
+    label, blocks = blocks_of(source, _wanted(space, action, observation))
     values, actions, lines, episodes = [], [], [], EpisodeReader()
     for block in blocks:
         columns = (decode or in_order(space))(block.state) if block.observed else block.state
@@ -95,6 +104,12 @@ def in_order(space: Space) -> Decoder:
         return columns
 
     return decode
+
+
+def _wanted(space: Space, action: Actions, observation: ObservationSpec | None) -> Wanted:
+    parts = dict(observation.parts) if observation else {}
+    first = next(iter(parts.values()), observation)
+    return Wanted(space.names, _output_names(action), tuple(parts), math.prod(first.shape) if first else None)
 
 
 def _output_names(action: Actions) -> tuple[str, ...]:

@@ -119,7 +119,9 @@ def test_actions_as_people_save_them(content, tmp_path):
         (text().replace("-3.0", "#DIV/0!"), "line 3: score 1 is '#DIV/0!'"),
         ("left,stay,right,action\n" + text().replace("\n", ",left\n"), "line 4: the action is not the first"),
         ("0.5\n" * 6, "line 1: .*unknown action"),
-        (b"\x00\x01\x02\x00\x00\x00binary", "not a text file"),
+        (b"\x00\x01\x02\x00\x00\x00binary", "line 1: .*unknown action"),
+        pytest.param(bytes(range(256)) * 3, "not a text file", id="binary"),
+        ("# R,S,L\n" + text(), "'R', which is not an action"),
     ],
 )
 def test_text_that_is_refused(content, words, tmp_path):

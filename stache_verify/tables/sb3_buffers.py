@@ -1,0 +1,101 @@
+"""Stable-Baselines3's replay and rollout buffers as logs, live or pickled. A pickle is never run.
+
+A buffer holds arrays of shape (steps, environments, ...), allocated whole and filled up to `pos`. The rows are given
+one environment after another, oldest first.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from stache_verify.runtime.errors import InputError
+from stache_verify.space.arrays import Array
+from stache_verify.tables import safe_pickle
+from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, Part
+
+PICKLE_START = b"\x80"
+_FIELDS = {"observations", "actions", "action_space", "pos", "full", "buffer_size", "n_envs"}
+
+Fields = Mapping[str, Any]  # a buffer's attributes
+
+
+def is_buffer(fields: Any) -> TypeGuard[Fields]:
+    return isinstance(fields, dict) and fields.keys() >= _FIELDS
+
+
+def saved_buffer(data: bytes) -> Fields | None:
+    """None if the pickle is damaged, or holds anything else."""
+    try:
+        fields = safe_pickle.unpickle(data).state
+    except safe_pickle.MALFORMED:
+        return None
+    return fields if is_buffer(fields) else None
+
+
+def buffer_part(binary: BinaryLog, fields: Fields) -> Part:
+    try:
+        columns = _Buffer(binary, fields).columns()
+    except InputError:
+        raise
+    except (*safe_pickle.MALFORMED, ZeroDivisionError):
+        raise InputError(f"{binary.label} is a damaged SB3 buffer, or one of an unknown kind. Save it again.") from None
+    header = tuple(columns)
+    return Part(header, lambda place: columns[header[place]])
+
+
+class _Buffer:
+    def __init__(self, binary: BinaryLog, fields: Fields) -> None:
+        self.binary, self.fields = binary, fields
+        self.is_rollout = "episode_starts" in fields
+        self.size, self.environments, self.position = (
+            int(_array(fields[name])) for name in ("buffer_size", "n_envs", "pos")
+        )
+
+    def columns(self) -> dict[str, Array]:
+        observations = self.fields["observations"]
+        if isinstance(observations, dict):
+            named = {f"observations/{key}": part for key, part in observations.items()}
+        else:
+            named = {"observations": observations}
+        columns = {name: self._filled(array) for name, array in named.items()}
+        columns["actions"] = self._as_taken(self._filled(self.fields["actions"]))
+        columns["episode"] = self._episodes()
+        return {
+            name: array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]) for name, array in columns.items()
+        }
+
+    def _filled(self, saved: Any, may_be_flattened: bool = True) -> Array:
+        """(environments, steps, ...), with only the steps that were recorded."""
+        array = _array(saved)
+        if may_be_flattened and self.fields.get("generator_ready"):  # training flattens a rollout buffer in place
+            array = array.reshape(self.environments, self.size, *array.shape[1:])
+        else:
+            array = array.reshape(self.size, self.environments, *array.shape[2:]).swapaxes(0, 1)
+        if self.fields["full"]:
+            # To save memory, the oldest observation may have been replaced by the one after the newest.
+            replaced = int(bool(self.fields.get("optimize_memory_usage")))
+            array = np.roll(array, -self.position, axis=1)[:, replaced:]
+        else:
+            array = array[:, : self.position]
+        self.binary.spend(array.size * NUMBER_BYTES)
+        return array
+
+    def _as_taken(self, actions: Array) -> Array:
+        """A rollout buffer has controls before they are clipped to their range, and a replay buffer scaled to ±1."""
+        space = self.fields["action_space"]
+        bounds = space.state if isinstance(space, safe_pickle.Record) else vars(space)
+        if "low" not in bounds:
+            return actions
+        low, high = _array(bounds["low"]).ravel(), _array(bounds["high"]).ravel()
+        return np.clip(actions, low, high) if self.is_rollout else low + 0.5 * (actions + 1) * (high - low)
+
+    def _episodes(self) -> Array:
+        flags = self._filled(self.fields["episode_starts" if self.is_rollout else "dones"], False) > 0
+        starts = flags if self.is_rollout else np.roll(flags, 1, axis=1)
+        starts[:, :1] = True
+        return np.cumsum(starts).reshape(starts.shape) - 1
+
+
+def _array(value: Any) -> Array:
+    return safe_pickle.array(value) if isinstance(value, safe_pickle.Record) else np.asarray(value)

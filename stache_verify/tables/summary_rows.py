@@ -1,0 +1,34 @@
+"""The rows of a spreadsheet that sum up the others, and so are not states."""
+
+import re
+from collections import Counter
+
+from stache_verify.tables.column import Column
+from stache_verify.tables.log_layout import Layout
+
+_LABEL = re.compile(
+    r"""^(?:
+        (?P<total> (?:\w+\ ){0,2} (?:sub-?)?total[se]? | totaal | gesamt(?:ergebnis|summe)? | summe | somme | suma )
+        | sum | mean | average | avg | median
+        | (?P<statistic> min | max | std | count )
+    ) (?:\ \(.*\))? :?$""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+
+
+def summary_rows(columns: list[Column], layout: Layout) -> set[int]:
+    """Those with a label such as "Total", "Run 2 total" or "Mean", in a column that is neither state nor action.
+
+    A run may be called "mean" too, but then it has actions. Past the first column, a label that recurs is a value
+    such as a mode. "Min" and its like count only beside another summary.
+    """
+    found: dict[int, re.Match[str]] = {}
+    for place, column in enumerate(columns):
+        if place in layout.state or place in layout.actions or not _LABEL.search("\n".join(set(column.cells))):
+            continue
+        uses = Counter(column.cells)
+        for row, cell in enumerate(column.cells):
+            label = _LABEL.fullmatch(cell) if place == 0 or uses[cell] == 1 else None
+            if label and (label["total"] or not any(columns[i].cells[row] for i in layout.actions)):
+                found[row] = label
+    return set() if all(label["statistic"] for label in found.values()) else set(found)
