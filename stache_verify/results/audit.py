@@ -68,7 +68,7 @@ class FlippingFactor:
 
     factor: str
     states: int
-    share: float  # of the states whose radius is settled
+    share: float | None  # of the states whose radius is settled; None if none is
 
     def to_dict(self) -> Json:
         return {"factor": self.factor, "states": self.states, "share": self.share}
@@ -135,7 +135,7 @@ class AuditContext(Context):
 
 @dataclass(frozen=True)
 class Audit(Displayed, Tabulated, Tested):
-    """The status is "violated" if a logged action is not the policy's, else "unknown" if the budget ended first."""
+    """The status is "violated" if a logged action is not the policy's, else "unknown" if there is a `reason`."""
 
     status: Status
     over: Over
@@ -155,6 +155,7 @@ class Audit(Displayed, Tabulated, Tested):
     ignored_columns: tuple[str, ...]  # of the log
     freeze: tuple[str, ...]  # the factors that radii and regions leave as they are
     rounding_flips: int | None  # None without rows
+    rounded_rows: int | None  # those that were tried for it: all inside the domain, unless the budget ended first
     outside: int | None
     returns: tuple[float, ...] | None  # of each finished episode
     method: Literal["enumeration", "search"]
@@ -187,6 +188,7 @@ class Audit(Displayed, Tabulated, Tested):
             "freeze": list(self.freeze),
             "ignored_columns": list(self.ignored_columns),
             "rounding_flips": self.rounding_flips,
+            "rounded_rows": self.rounded_rows,
             "outside": self.outside,
             "returns": None if self.returns is None else list(self.returns),
             "method": self.method,

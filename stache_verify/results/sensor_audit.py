@@ -46,6 +46,7 @@ class Period:
     rows: int
     flippable: int
     alone: dict[str, int]  # by sensor
+    undecided: int  # rows that may be flippable too
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class RowTable:
     alone: Mask  # (rows, sensors)
     costs: Floats  # NaN where not known
     mismatched: Ints  # the rows whose logged action is not the policy's
+    uncompared: Ints  # the rows whose logged action was not compared with it
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, InputError, audit
-from stache_verify.report.wording.audit_phrases import grid_notice
+from stache_verify.report.wording.audit_phrases import checks, grid_notice, log_text
 
 
 def dial(**options):
@@ -77,10 +77,38 @@ def test_a_policy_that_fails_outside_the_domain_is_still_audited():
     assert (result.status, result.outside, result.uncompared) == ("proved", 1, 1)
 
 
-def test_a_log_wholly_outside_says_so(caplog):
-    result = audit(threshold, dial(), states=[[3.0]])
-    assert (result.states, result.regions, result.outside, result.brittle) == (0, 0, 1, ())
-    assert "outside the domain" in caplog.text
+@pytest.mark.parametrize("tolerance", [None, "x=0.1"])
+@pytest.mark.parametrize(
+    ("rows", "message"), [([[3.0], [-1.0]], "all 2 rows are outside the domain.* x=3"), ({"x": []}, "has no rows")]
+)
+def test_an_audit_of_no_row_is_refused(rows, message, tolerance):
+    with pytest.raises(InputError, match=message):
+        audit(threshold, dial(), states=rows, tolerance=tolerance)
+
+
+def test_rollouts_wholly_outside_are_refused():
+    domain = Domain([Factor.numerical(name, 5, 6, 0.5) for name in ("x", "speed")], actions=3)
+    with pytest.raises(InputError, match="all 200 rows are outside"):
+        audit(lambda x: 1, domain, env="MountainCar-v0", episodes=1)
+
+
+def test_actions_of_which_none_can_be_compared_do_not_pass(tmp_path):
+    result = audit(np.array([0, 0, 1, 1, 1]), dial(), states={"x": [0.35, 0.6], "action": [1, 0]})
+    assert (result.status, result.uncompared) == ("unknown", 2)
+    assert [status for _, status, _, _ in checks(result)] == ["unknown", "unknown"]
+    assert log_text(result) == "No logged action was compared."
+
+
+def test_a_spent_budget_gives_shares_of_the_rows_that_were_tried():
+    result = audit(threshold, dial(), states={"x": [0.35] * 10_000, "action": [1] * 10_000}, max_queries=300)
+    assert (result.status, result.rounding_flips, result.rounded_rows) == ("unknown", 256, 256)
+    assert "100% of the 256 rows that were tried" in grid_notice(result)
+    assert "of the 256 compared. 9,744 rows could not be compared" in log_text(result)
+
+
+def test_an_enumeration_says_that_the_checker_does_not_confirm_it():
+    result = audit(threshold, dial())
+    assert result.method == "enumeration" and "The checker does not confirm them" in result.assumptions[-1]
 
 
 def balance(x):

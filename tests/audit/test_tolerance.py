@@ -167,6 +167,23 @@ def test_a_spent_budget_leaves_rows_undecided():
     assert result.status == "unknown" and 0 < result.tolerance.stable == 200 - result.tolerance.undecided < 200
 
 
+def test_no_share_counts_an_undecided_row_as_stable(tmp_path, capsys):
+    log = {"obs": [[0.03, 0]] * 400, "action": [1] * 400}
+    result = audit(SLOPE, PLANE, states=log, tolerance="x=0.1", max_queries=500)
+    assert (result.tolerance.flippable, result.tolerance.undecided) == (16, 384)
+    assert [period["undecided"] for period in result.to_dict()["periods"]] == [24] + [40] * 9
+    result.save_junit(tmp_path / "audit.xml")
+    show(result)
+    printed = " ".join(capsys.readouterr().out.split())
+    for text in (printed, result._repr_html_()):
+        assert "at least 16 of 400 rows (4% to 100%, with 384 undecided)" in text and "40% to 100%" in text
+        assert "(4%)" not in text and "(0%)" not in text and " 0%" not in text
+    assert "384 undecided" in (tmp_path / "audit.xml").read_text()
+    audit(SLOPE, PLANE, states=log, tolerance="x=0.1", max_queries=300).save_csv(tmp_path / "rows.csv")
+    rows = csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines())
+    assert [row["mismatch"] for row in rows] == [""] * 256 + ["unknown"] * 144
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -23,8 +23,8 @@ def chunks(result: SensorAudit) -> Iterator[bytes]:
         "action", "mismatch", "verdict", "flips_to", *(f"seen_{n}" for n in sensors), "flips_alone", "cost", "rank"
     )
     yield "\ufeff".encode() + lines([map(safe, [*own("line", "episode", "step"), *space.names, *after])])
-    mismatched = np.zeros(len(log.lines), bool)
-    mismatched[table.mismatched] = True
+    mismatch = np.full(len(log.lines), "", object)
+    mismatch[table.mismatched], mismatch[table.uncompared] = "yes", "unknown"
     for start in range(0, len(log.lines), BATCH):
         rows = np.arange(start, min(start + BATCH, len(log.lines)))
         flippable = table.verdicts[rows] == FLIPPABLE
@@ -32,7 +32,7 @@ def chunks(result: SensorAudit) -> Iterator[bytes]:
             *places(log, rows),
             *map(_values, space.factors, log.values[rows].T),
             _where(table.answered[rows], _answers(result, table.answers[rows])),
-            _where(mismatched[rows], ["yes"] * len(rows)),
+            mismatch[rows].tolist(),
             cells(table.verdicts[rows], VERDICTS.__getitem__),
             _where(flippable, _answers(result, table.flips[rows])),
             *(_where(flippable, seen) for seen in table.seen[rows].T.tolist()),

@@ -28,6 +28,7 @@ def render(result: Audit) -> list[RenderableType]:
         parts += [Text(), _bars("radius", phrases.radius_bins(result, _ROWS))]
     if flipping := [(factor.factor, factor.states) for factor in result.factors[:_ROWS] if factor.states]:
         parts += [Text(), _bars("flipped by", flipping)]
+        parts += [plain(phrases.decided_text(result), "dim")] if result.undecided else []
     if result.brittle:
         ranked = "regions, each with its riskiest state" if result.action_tolerance is None else "states"
         parts += [Text(), plain(f"The most brittle {ranked}:", "bold"), _brittle(result)]

@@ -24,7 +24,9 @@ def render(result: SensorAudit) -> list[RenderableType]:
         parts.append(plain(compared))
     parts += fault_parts(result.faults, _FAULTS)
     if result.findings:
-        parts += [Text(), _sensors(result), Text(), _periods(result), Text()]
+        parts += [Text(), _sensors(result)]
+        parts += [plain(phrases.undecided_note(result), "dim")] if result.tolerance.undecided else []
+        parts += [Text(), _periods(result), Text()]
         parts += [plain("The costliest flips:", "bold"), _runs(result), plain(phrases.ranking_text(result), "dim")]
     return [*parts, Text(), *(plain(f"Assumed: {assumption}", "dim") for assumption in result.assumptions)]
 
@@ -47,7 +49,8 @@ def _sensors(result: SensorAudit) -> Table:
 def _periods(result: SensorAudit) -> Table:
     table = plain_table(f"{result.periods_by}s", "rows", "flippable", "", "mostly by", right=("rows", "flippable"))
     for period in result.periods:
-        share, bar = phrases.share(period.flippable, period.rows), _bar(period.flippable, period.rows)
+        share = phrases.share_range(period.flippable, period.undecided, period.rows)
+        bar = _bar(period.flippable, period.rows)
         table.add_row(
             phrases.period_text(period), f"{period.rows:,}", share, bar, plain(phrases.leading_sensor(period))
         )

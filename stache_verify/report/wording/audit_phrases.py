@@ -18,7 +18,11 @@ _VISITS = {
 
 
 def scope_text(result: Audit) -> str:
+    if not result.states:  # the budget ended first
+        return f"The {_SCOPES[result.over]}s were not counted."
     states = counted(result.states, _SCOPES[result.over])
+    if result.reason is not None and result.over in ("reachable", "rollouts"):
+        states = f"At least {states}"
     if result.action_tolerance is not None:
         return f"{states}. A flip is {actions.another(result.action_tolerance)}."
     if result.regions is None:
@@ -40,18 +44,20 @@ def rows_text(result: Audit) -> str:
         mean = sum(result.returns) / len(result.returns)
         rows += f" in {counted(len(result.returns), 'episode')} with a mean return of {mean:.6g}"
     flips = f"{result.rounding_flips:,} with {actions.another(result.action_tolerance)} once rounded to the grid"
+    if untried := result.rows - (result.outside or 0) - (result.rounded_rows or 0):
+        flips += f", out of {result.rounded_rows:,} that were tried; {untried:,} were not"
     return f"{rows}: {result.outside:,} outside the domain, {flips}."
 
 
 def grid_notice(result: Audit) -> str:
     """Empty unless rounding changes the action of many rows."""
-    flips, inside = result.rounding_flips or 0, (result.rows or 0) - (result.outside or 0)
-    if flips <= _MISLEADING * inside:
+    flips, tried = result.rounding_flips or 0, result.rounded_rows or 0
+    if flips <= _MISLEADING * tried:
         return ""
     return (
-        f"The grid misleads: rounding to it changes the action of {flips / inside:.0%} of the rows, so these radii "
-        "describe states that the policy did not meet. Audit the rows as they are with --tolerance SENSOR=ERROR, "
-        "or draft a finer grid with `init --states`."
+        f"The grid misleads: rounding to it changes the action of {flips / tried:.0%} of the {tried:,} rows that were "
+        "tried, so these radii describe states that the policy did not meet. Audit the rows as they are with "
+        "--tolerance SENSOR=ERROR, or draft a finer grid with `init --states`."
     )
 
 
@@ -59,10 +65,22 @@ def log_text(result: Audit | SensorAudit) -> str:
     """Empty where the scope is no log."""
     if result.log_mismatches is None:
         return "No action was compared: the log has none." if result.over == "log" else ""
-    rest = f" {counted(result.uncompared, 'row')} could not be compared." if result.uncompared else ""
+    compared = (result.rows or 0) - (result.uncompared or 0)
+    if not compared:
+        return "No logged action was compared."
+    among = ""
+    if result.uncompared:
+        among = f" of the {compared:,} compared. {counted(result.uncompared, 'row')} could not be compared"
     if result.log_mismatches:
-        return f"The logged action is not the policy's in {counted(result.log_mismatches, 'row')}.{rest}"
-    return f"No logged action differs from the policy's.{rest}"
+        return f"The logged action is not the policy's in {counted(result.log_mismatches, 'row')}{among}."
+    return f"No logged action differs from the policy's{among and ' in any row'}{among}."
+
+
+def decided_text(result: Audit) -> str:
+    """Empty if every state has its radius."""
+    if not result.undecided:
+        return ""
+    return f"Only the {result.states - result.undecided:,} of {result.states:,} states that have a radius are counted."
 
 
 def mismatch_text(mismatch: Mismatch) -> str:
@@ -86,6 +104,8 @@ def ranking_text(result: Audit) -> str:
     part = ""
     if result.ranked < total:
         part = f" The {result.ranked:,} states with the most visits and least radii are ranked."
+    if result.undecided:
+        part += f" The {counted(result.undecided, 'undecided state')} may be riskier."
     return f"Risk is visits × cost / radius². Visits: {_VISITS[result.visits_from]}. Cost: {cost}.{part}"
 
 
@@ -106,7 +126,7 @@ def log_checks(result: Audit | SensorAudit, status: str) -> Iterator[tuple[str, 
 
 
 def radius_bins(result: Audit, most: int) -> list[tuple[str, int]]:
-    """The histogram in at most so many bins of equal width, and one for states without a counterfactual."""
+    """At most so many bins of equal width, then the states without a counterfactual and the undecided."""
     counts = {radius: count for radius, count in result.radius_histogram.items() if radius is not None}
     width = 1 if len(counts) <= most else -(-max(counts) // most)
     bins: dict[str, int] = {}
@@ -114,4 +134,5 @@ def radius_bins(result: Audit, most: int) -> list[tuple[str, int]]:
         first = (radius - 1) // width * width + 1
         label = f"{first:,}" if width == 1 else f"{first:,}..{first + width - 1:,}"
         bins[label] = bins.get(label, 0) + count
-    return [*bins.items(), *([("none", result.radius_histogram[None])] if None in result.radius_histogram else [])]
+    rest = (("none", result.radius_histogram.get(None, 0)), ("undecided", result.undecided))
+    return [*bins.items(), *((label, count) for label, count in rest if count)]

@@ -11,11 +11,16 @@ from stache_verify.results.sentences import counted
 
 def headline(result: SensorAudit) -> str:
     counts, rows = result.tolerance, counted(result.rows, "row" if result.returns is None else "step")
+    if not result.rows:
+        return "No row was judged."
     if counts.flippable:
-        part = share(counts.flippable, result.rows)
+        part = share_range(counts.flippable, counts.undecided, result.rows)
+        if counts.undecided:
+            found = f"at least {counts.flippable:,} of {rows}"
+            return f"A sensor error can change the action in {found} ({part}, with {counts.undecided:,} undecided)."
         return f"A sensor error can change the action in {counts.flippable:,} of {rows} ({part})."
-    if counts.undecided or not result.rows:
-        return f"No sensor error was found that changes the action in any of {rows}."
+    if counts.undecided:
+        return f"Whether a sensor error can change the action is undecided in {counts.undecided:,} of {rows}."
     return f"No sensor error within the tolerance changes the action in any of {rows}."
 
 
@@ -32,6 +37,20 @@ def share(part: int, whole: int) -> str:
     return "<1%" if part and not percent else ">99%" if part < whole and percent == 100 else f"{percent}%"
 
 
+def share_range(found: int, undecided: int, whole: int) -> str:
+    """From what was found to what it would be with every undecided row, such as "3% to 40%"."""
+    if undecided == whole:
+        return "undecided"
+    least, most = share(found, whole), share(min(found + undecided, whole), whole)
+    return least if least == most else f"{least} to {most}"
+
+
+def undecided_note(result: SensorAudit) -> str:
+    """For the sensors' counts. Empty if every row is decided."""
+    undecided = result.tolerance.undecided
+    return f"The counts leave out {counted(undecided, 'undecided row')}, so they may be higher." if undecided else ""
+
+
 def drop_text(sensor: Sensor) -> str:
     return "" if sensor.drop is None else f"{number(sensor.drop, 3)} ({sensor.fault})"
 
@@ -43,7 +62,8 @@ def period_text(period: Period) -> str:
 def leading_sensor(period: Period) -> str:
     """The one that flips most rows of the period alone."""
     name = max(period.alone, key=period.alone.__getitem__)
-    return f"{name} ({share(period.alone[name], period.rows)})" if period.alone[name] else ""
+    count = period.alone[name]
+    return f"{name} ({share_range(count, period.undecided, period.rows)})" if count else ""
 
 
 def misreading_text(run: Run) -> str:
@@ -70,6 +90,8 @@ def cost_text(run: Run) -> str:
 
 def ranking_text(result: SensorAudit) -> str:
     merged = f"Near-equal rows that follow each other are merged, which leaves {counted(result.runs, 'run')}."
+    if result.tolerance.undecided:
+        merged += " An undecided row may have a costlier flip."
     if result.cost_from is None:
         return f"{merged} The policy gives no scores, so the longest come first."
     cost = f"the gap between the two actions in the policy's {result.cost_from}"

@@ -20,13 +20,14 @@ from stache_verify.runtime.pace import Pace
 from stache_verify.space.actions import head_actions, head_columns
 from stache_verify.space.arrays import Floats, Ints
 from stache_verify.tables.logs import Log
+from stache_verify.tasks.audit.rows import LogComparison
 from stache_verify.tasks.common.unrounded import askable
 
 _ROWS = 4096  # settled together; the first batches are smaller, so that a stop loses little
 
 
 class RowJudge:
-    def __init__(self, subject: Subject, errors: SensorErrors, log: Log, mismatched: Ints) -> None:
+    def __init__(self, subject: Subject, errors: SensorErrors, log: Log, compared: LogComparison) -> None:
         self.subject, self.errors, self.log = subject, errors, log
         count, controls = len(log.lines), subject.domain.controls
         answers = np.zeros(count, np.int32) if controls is None else np.zeros((count, len(controls.names)))
@@ -40,7 +41,8 @@ class RowJudge:
             seen=log.values[:, errors.columns],
             alone=np.zeros((count, len(errors)), bool),
             costs=np.full(count, np.nan),
-            mismatched=mismatched,
+            mismatched=compared.mismatched,
+            uncompared=compared.unasked,
         )
         self._pieces, self._unbounded = None, ""
         try:

@@ -23,6 +23,10 @@ from stache_verify.tasks.common.unrounded import askable, encodable, meaningful
 logger = logging.getLogger("stache_verify")
 
 LISTED_MISMATCHES = 100
+_NONE_COMPARED = (
+    "no logged action could be compared, since the policy has no observation for the values of those rows. "
+    "Log values that are on the grid, or leave the actions out"
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,10 @@ class LogComparison:
     listed: tuple[Mismatch, ...] = ()
     uncompared: int | None = None
     rounding_flips: int | None = None
-    stopped: str | None = None
+    rounded: int | None = None  # the rows that were tried at their nearest grid state
+    reason: str | None = None  # why it decides nothing of some rows: the budget ended, or no action could be compared
     mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows
+    unasked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # rows whose action was not compared
 
 
 def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> LogComparison:
@@ -58,14 +64,14 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
                 pace.done = done = done + len(rows)
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
-    flips = int(flipped.sum()) if rounding else None
+    flips, rounded = (int(flipped.sum()), int((~log.outside[:done]).sum())) if rounding else (None, None)
     if logged is None and not played and log.ignored:
         logger.warning(
             f"No action was compared. {log.label} has none under the heading `action`, and these columns were "
             f"ignored: {', '.join(name[:40] for name in log.ignored[:40])}. If one holds the actions, rename it."
         )
     if played or logged is None:
-        return LogComparison(rounding_flips=flips, stopped=stopped)
+        return LogComparison(rounding_flips=flips, rounded=rounded, reason=stopped)
     blank, unasked = logged == NO_ACTION, (logged != NO_ACTION) & (own == NO_ACTION)
     if unasked[:done].any():
         logger.warning(
@@ -76,7 +82,11 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
         logger.warning(f"{blank.sum():,} row(s) have no action, the first at {log.place(int(blank.argmax()))}.")
     wrong = np.flatnonzero(~blank & ~unasked & (own != logged))
     listed = tuple(_mismatch(subject, log, row, own[row], logged[row]) for row in wrong[:LISTED_MISMATCHES])
-    return LogComparison(len(wrong), listed, int((unasked | blank).sum()), flips, stopped, wrong)
+    uncompared = unasked | blank
+    reason = stopped or (_NONE_COMPARED if uncompared.all() else None)
+    return LogComparison(
+        len(wrong), listed, int(uncompared.sum()), flips, rounded, reason, wrong, np.flatnonzero(unasked)
+    )
 
 
 def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: bool) -> tuple[Ints, Mask]:

@@ -54,9 +54,9 @@ def audit_sensors(
 ) -> SensorAudit:
     _require_readings(subject, log)
     compared = compare(subject, log, played is not None, rounding=False)
-    judge = RowJudge(subject, errors, log, compared.mismatched)
+    judge = RowJudge(subject, errors, log, compared)
     reason, table = judge.judge(), judge.table
-    reason = (played and played.stopped) or compared.stopped or reason
+    reason = (played and played.stopped) or reason or compared.reason
     runs = _ranked(table, list(_runs(errors, table)))
     ranks = np.zeros(len(log.lines), np.int64)
     for rank, rows in enumerate(runs, 1):
@@ -117,8 +117,9 @@ def _periods(errors: SensorErrors, table: RowTable) -> Iterator[Period]:
     for first in range(start, end + 1, length):
         if (rows := (first <= times) & (times < first + length)).any():
             alone = dict(zip(names, table.alone[rows].sum(axis=0).tolist(), strict=True))
-            flippable = int((table.verdicts[rows] == FLIPPABLE).sum())
-            yield Period(first, min(end, first + length - 1), int(rows.sum()), flippable, alone)
+            counts = np.bincount(table.verdicts[rows], minlength=3).tolist()
+            last = min(end, first + length - 1)
+            yield Period(first, last, int(rows.sum()), counts[FLIPPABLE], alone, counts[UNDECIDED])
 
 
 def _runs(errors: SensorErrors, table: RowTable) -> Iterator[Ints]:

@@ -32,6 +32,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.space.listing import TooHard, at_most, count_states
+from stache_verify.space.named_states import values_text
 from stache_verify.space.tolerances import TypedTolerance
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
@@ -52,6 +53,13 @@ SCOPES = ("valid", "reachable", "rollouts")
 # For a part of the domain, all of it is enumerated up to this many valid states, or this many for each audited one.
 _ENUMERATED, _ENUMERATED_EACH = 20_000_000, 20_000
 _COUNTING_EFFORT = 2_000  # counting the valid states is given up after this many batches
+_CONFIRMED = {
+    "enumeration": (
+        "The radii and regions are worked out from the policy's action in every valid state. The checker does not "
+        "confirm them; `explain` gives one state a certificate that it does confirm."
+    ),
+    "search": "The checker confirms each radius when it is found. It does not confirm the regions or the ranking.",
+}
 
 
 @dataclass(frozen=True)
@@ -131,6 +139,8 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
         return _Scope(over)
     if over == "reachable":
         reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
+        if not len(reached.states) and reached.stopped is None:
+            raise InputError("Every episode has ended at its start, so there is no state to audit. Correct `initial`.")
         return _Scope(over, space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
     rows, played = _rows(subject, over, states, env, episodes, seed)
     if rows.outside.any():
@@ -148,10 +158,16 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
 def _rows(
     subject: Subject, over: Over, states: Any, env: str | None, episodes: int, seed: int
 ) -> tuple[Log, scopes.Rollouts | None]:
-    if over == "log":
-        return read_states(states, subject.domain, subject.returns), None
-    played = scopes.rollouts(subject, subject.oracle, env, episodes, seed)
-    return played.log, played
+    """At least one of them is inside the domain, unless the budget ended the rollouts."""
+    played = None if over == "log" else scopes.rollouts(subject, subject.oracle, env, episodes, seed)
+    rows = read_states(states, subject.domain, subject.returns) if played is None else played.log
+    if rows.outside.all() and not (played and played.stopped):
+        first = f" The first has {values_text(subject.space, rows.values[0])}." if len(rows.lines) else ""
+        raise InputError(
+            f"{rows.label}: all {len(rows.lines):,} rows are outside the {subject.domain.called}, so there is nothing "
+            f"to audit.{first} Check the columns and their units, or widen the domain."
+        )
+    return rows, played
 
 
 def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bool) -> Audit:
@@ -160,10 +176,10 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
     atlas, count, method, stopped = _atlas(subject, scope, frozen)
     visits, visits_from = _visits(subject, scope, atlas.ranks)
     ranking = rank(subject, atlas, visits, None if rows is None else _origins(subject, rows, compared))
-    histogram, reason = _histogram(atlas.radii), scope.stopped or compared.stopped or stopped
+    histogram, reason = _histogram(atlas.radii), scope.stopped or stopped or compared.reason
     decided = sum(histogram.values())
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
-    factors = [FlippingFactor(name, states, states / max(decided, 1)) for name, states in flipping]
+    factors = [FlippingFactor(name, states, states / decided if decided else None) for name, states in flipping]
     counted = subject.tolerance is None and atlas.regions.all() and (len(atlas.ranks) or reason is None)
     return Audit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
@@ -184,13 +200,14 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
         ignored_columns=() if rows is None else rows.ignored,
         freeze=tuple(subject.space.names[column] for column in frozen),
         rounding_flips=compared.rounding_flips,
+        rounded_rows=compared.rounded,
         outside=None if rows is None else int(rows.outside.sum()),
         returns=scope.returns,
         method=method,
         queries=subject.budget.queries,
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
-        assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen)),
+        assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen), _CONFIRMED[method]),
         action_tolerance=subject.tolerance and subject.tolerance.shown(),
         context=_context(subject, ranking.table, figures, rows is not None),
     )

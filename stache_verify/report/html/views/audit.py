@@ -23,7 +23,7 @@ from stache_verify.report.html.sheet import (
 from stache_verify.report.html.views.policy_slices import slice_figures
 from stache_verify.report.markup import Content, clip, tag
 from stache_verify.report.wording import actions
-from stache_verify.report.wording.audit_phrases import grid_notice, ranking_text
+from stache_verify.report.wording.audit_phrases import decided_text, grid_notice, ranking_text
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SensorAudit
@@ -40,9 +40,8 @@ def sheet(result: Audit) -> Sheet:
     verdict = {"violated": "mismatch", "unknown": "unknown"}.get(result.status, "audited")
     made = Sheet("Audit", result.context, verdict, _headline(result), result.assumptions)
     if result.reason is not None:
-        made.summary.append(
-            warning(f"Incomplete: {result.reason}. {counted(result.undecided, 'state')} left undecided.")
-        )
+        left = f" {counted(result.undecided, 'state')} left undecided." if result.undecided else ""
+        made.summary.append(warning(f"Incomplete: {result.reason}.{left}"))
     if notice := grid_notice(result):
         made.summary.append(warning(notice))
     made.summary.append(_facts(result))
@@ -61,7 +60,7 @@ def sheet(result: Audit) -> Sheet:
     if result.context.slices:
         figures = slice_figures(made, "map", domain, result.context.slices, {0: ""})
         through = note(f"Through {'the riskiest' if result.brittle else 'this'} state:")
-        made.section("Policy map", through, figures, certified=False)
+        made.section("Policy map", through, figures)
     return made
 
 
@@ -73,7 +72,7 @@ def _headline(result: Audit) -> str:
         [r for r in result.radius_histogram if r is not None],
     )
     if result.reason is not None:
-        return f"The audit of {scope} is incomplete."
+        return f"The audit of {scope} is incomplete." if result.states else "The audit is incomplete."
     if not radii:
         return f"None of {scope} has a counterfactual."
     count = result.radius_histogram[min(radii)]
@@ -85,7 +84,7 @@ def _facts(result: Audit) -> Content:
     tiles: list[tuple[str, Content, Content]] = [
         (
             "States",
-            f"{result.states:,}",
+            f"{result.states:,}" if result.states else NOT_KNOWN,
             None if result.rows is None else f"distinct, in {counted(result.rows, 'row')}",
         ),
     ]
@@ -93,7 +92,7 @@ def _facts(result: Audit) -> Content:
     counts = (
         ("Regions", result.regions, "that they lie in"),
         ("Log mismatches", result.log_mismatches, uncompared or "rows with another action"),
-        ("Rounding flips", result.rounding_flips, "rows that flip on the grid"),
+        ("Rounding flips", result.rounding_flips, f"of {counted(result.rounded_rows or 0, 'row')} tried on the grid"),
         ("Outside", result.outside, "rows beyond the domain"),
     )
     tiles += [(name, f"{count:,}", remark) for name, count, remark in counts if count is not None]
@@ -139,8 +138,9 @@ def _histogram(made: Sheet, result: Audit) -> Content:
 
 
 def _factors(made: Sheet, result: Audit) -> Content:
-    rows = [Bar(f.factor, f.states, f"{f.states:,} ({f.share:.0%})") for f in result.factors[:_FACTORS]]
-    caption = "The states in which some minimal counterfactual changes the factor."
+    shown = [each for each in result.factors[:_FACTORS] if each.share is not None]
+    rows = [Bar(each.factor, each.states, f"{each.states:,} ({each.share:.0%})") for each in shown]
+    caption = f"The states in which some minimal counterfactual changes the factor. {decided_text(result)}".strip()
     if len(result.factors) > _FACTORS:
         caption += f" The first {_FACTORS} of {len(result.factors):,} factors."
     return [heading("Which factors flip decisions"), made.figure("factors", bars(rows), caption)] if rows else None

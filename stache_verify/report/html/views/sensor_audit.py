@@ -47,11 +47,19 @@ def _facts(result: SensorAudit) -> Content:
 
 
 def _sensors(made: Sheet, result: SensorAudit) -> Content:
+    undecided = result.tolerance.undecided
     rows = [
-        Bar(f"{each.sensor} ± {number(each.tolerance)}", each.alone, _share(each.alone, result.rows))
+        Bar(
+            f"{each.sensor} ± {number(each.tolerance)}",
+            each.alone,
+            _share(each.alone, undecided, result.rows),
+            hollow=bool(undecided),
+        )
         for each in result.sensors[:_SENSORS]
     ]
-    caption = "The rows that a sensor's error flips while the others read true."
+    caption = (
+        f"The rows that a sensor's error flips while the others read true. {phrases.undecided_note(result)}".strip()
+    )
     if result.faults:
         caption += " The sensor that costs most return is first."
     figure = made.figure("sensors", bars(rows), caption)
@@ -68,21 +76,28 @@ def _periods(made: Sheet, result: SensorAudit) -> Content:
         Bar(
             phrases.period_text(each),
             each.flippable / each.rows,
-            f"{phrases.share(each.flippable, each.rows)} of {each.rows:,}",
+            f"{phrases.share_range(each.flippable, each.undecided, each.rows)}, of {each.rows:,} rows",
+            hollow=bool(each.undecided),
         )
         for each in result.periods
     ]
     if not rows:
         return None
-    figure = made.figure("periods", bars(rows), f"The share of the rows that are flippable, by {result.periods_by}.")
+    caption = f"The share of the rows that are flippable, by {result.periods_by}."
+    if result.tolerance.undecided:
+        caption += " Where rows are undecided, the bar is hollow and shows the least that the share can be."
+    figure = made.figure("periods", bars(rows), caption)
     names = [sensor.sensor for sensor in result.sensors[:_SENSORS]]
-    listed = ([phrases.period_text(p), *(_share(p.alone[name], p.rows) for name in names)] for p in result.periods)
+    listed = (
+        [phrases.period_text(p), *(_share(p.alone[name], p.undecided, p.rows) for name in names)]
+        for p in result.periods
+    )
     by_sensor = more("By each sensor alone", table([f"{result.periods_by}s", *(clip(n, 40) for n in names)], listed))
     return [heading("When in an episode" if result.periods_by == "step" else "Where in the log"), figure, by_sensor]
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{part:,} ({phrases.share(part, whole)})"
+def _share(found: int, undecided: int, whole: int) -> str:
+    return f"{found:,} ({phrases.share_range(found, undecided, whole)})"
 
 
 def _runs(result: SensorAudit) -> Content:
