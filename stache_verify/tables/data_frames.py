@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from stache_verify.tables.log_layout import Wanted, names_something
+from stache_verify.tables.summary_rows import require_no_total
 
 
-def unframed(value: Any, wanted: Wanted) -> dict[Any, list[Any]] | list[Any] | None:
+def unframed(value: Any, wanted: Wanted, where: str) -> dict[Any, list[Any]] | list[Any] | None:
     """The columns or the rows of a frame in the orient "columns" (the default), "index", "split" or "table".
 
     None for any other value. The remaining orients are plain lists.
@@ -15,16 +16,19 @@ def unframed(value: Any, wanted: Wanted) -> dict[Any, list[Any]] | list[Any] | N
         return None
     has_headings = names_something(tuple(value), wanted)
     if isinstance(rows := value.get("data"), list) and not has_headings:
+        require_no_total(index if isinstance(index := value.get("index"), list) else (), where)
         return rows if "schema" in value else _by_column(value.get("columns"), rows)
     if not all(isinstance(inner, Mapping) for inner in value.values()):
         return None
     first = next(iter(value.values()))
     if names_something(tuple(first), wanted):
+        require_no_total(value, where)
         return None if has_headings else list(value.values())  # one record with nested parts; or the orient "index"
     if any(column.keys() != first.keys() for column in value.values()):
         return None
     if len(value) == 1 and not all(str(label).isdecimal() for label in first):  # perhaps one Dict observation
         return None
+    require_no_total(first, where)
     return {name: [column[label] for label in first] for name, column in value.items()}
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from stache_verify.runtime.errors import InputError
 from stache_verify.tables.column import Column, is_empty
@@ -33,6 +33,16 @@ _NOT_DATA = re.compile(
 
 Line = tuple[int, str]  # with its number
 Row = tuple[int, list[str]]  # its first line, and its cells: stripped, and without empty ones at the end
+
+
+class _Candidate(NamedTuple):
+    """A line above the rows, split in one way, that may be their header."""
+
+    fits: bool  # whether it has a name for each column
+    known: int  # how many of its names are expected ones
+    punctuated: bool  # whether more than spaces separate them
+    line: int
+    cells: list[str]
 
 
 class Sheet:
@@ -212,25 +222,27 @@ class Sheet:
 
         Of several, it is the one with most of those names, and then the last.
         """
-        found = []
+        found: list[_Candidate] = []
         for number, line in islice(enumerate(self._lines(), 1), self._first_line - 1):
             is_comment = line.lstrip().startswith("#")
             for text in (line, line.rpartition(":")[2].strip().rstrip(".")):  # as in "# columns: x, y."
                 for separator in dict.fromkeys((self.separator, ",", ";", "\t", _SPACES)):
                     cells = _comment_cells(text, separator)
                     known = sum(cell.casefold() in self._names for cell in cells)
-                    fits, punctuated = len(cells) == self.width, separator != _SPACES and len(cells) > 1
+                    punctuated = separator != _SPACES and len(cells) > 1
+                    # The last columns may be empty in every row, and then the rows are shorter than the header.
+                    fits = len(cells) == self.width or (punctuated and known > 1 and len(cells) > self.width)
                     nearly_fits = punctuated and len(cells) > 2 and abs(len(cells) - self.width) == 1
                     is_header = known > 1 or (is_comment and (fits or nearly_fits))
                     if is_header and not all(map(is_number, cells)):
-                        found.append((fits, known, punctuated, number, len(found), cells))
+                        found.append(_Candidate(fits, known, punctuated, number, cells))
         if not found:
             return None
-        fits, _, punctuated, self.header_line, _, cells = max(found)
-        if not fits:
-            raise self._misfit(self.header_line, cells)
-        self.header_in_comment = not punctuated
-        return cells
+        best = max(reversed(found), key=lambda each: (each.fits, each.known, each.punctuated, each.line))
+        if not best.fits:
+            raise self._misfit(best.line, best.cells)
+        self.header_line, self.header_in_comment = best.line, not best.punctuated
+        return best.cells
 
     def _misfit(self, line: int, names: list[str]) -> InputError:
         return InputError(

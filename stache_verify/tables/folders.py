@@ -47,7 +47,8 @@ def folder_parts(binary: BinaryLog, folder: Path) -> Iterator[Part]:
 
 def _data_files(folder: Path, label: str) -> list[Path]:
     """By the writers' convention, a name that starts with a dot or an underscore holds no rows."""
-    paths, notes = [], []
+    paths: list[Path] = []
+    notes: list[Path] = []
     for path in folder.rglob("*"):
         inner = path.relative_to(folder)
         hidden = any(re.fullmatch(r"[._][^=]*", name) for name in inner.parts)

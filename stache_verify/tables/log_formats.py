@@ -35,7 +35,7 @@ from stache_verify.tables.log_layout import (
 )
 from stache_verify.tables.npy import NPY_START, read_npy
 from stache_verify.tables.sb3_buffers import PICKLE_START, buffer_part, is_buffer, saved_buffer
-from stache_verify.tables.summary_rows import summary_rows
+from stache_verify.tables.summary_rows import require_no_total, summary_rows
 
 log = logging.getLogger("stache_verify")
 
@@ -124,7 +124,7 @@ def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
     """A value on each line, or the whole file as one."""
     values = _json_values(text, label)
     head = list(islice(values, 2))
-    if len(head) == 1 and (_holds_rows(whole := head[0][1]) or unframed(whole, wanted) is not None):
+    if len(head) == 1 and (_holds_rows(whole := head[0][1]) or unframed(whole, wanted, label) is not None):
         return _from_memory(whole, wanted, label)
     return _from_records(chain(head, values), wanted, label, "line")
 
@@ -141,7 +141,9 @@ def _is_episode(record: Any) -> bool:
     if not isinstance(record, Mapping):
         return False
     # The keys of a Dict observation all have as many rows, so the first stands for them.
-    firsts = {key: next(iter(part.values()), None) if isinstance(part, dict) else part for key, part in record.items()}
+    firsts: dict[Any, Any] = {
+        key: next(iter(part.values()), None) if isinstance(part, dict) else part for key, part in record.items()
+    }
     lists = {loose(key): part for key, part in firsts.items() if _is_list(part) and len(part)}
     seen = next((lists[name] for name in OBSERVATION + STATE if name in lists), None)
     if seen is None:
@@ -172,11 +174,12 @@ def _json_values(text: str, label: str) -> Iterator[Record]:
 def _from_memory(source: Any, wanted: Wanted, label: str) -> Blocks:
     if is_buffer(fields := getattr(source, "__dict__", None)):
         return _from_parts([buffer_part(BinaryLog(label), fields)], wanted, label)
-    if (frame := unframed(source, wanted)) is not None:
+    if (frame := unframed(source, wanted, label)) is not None:
         source = frame
     if isinstance(source, np.ndarray):
         return _from_array(source, wanted, label)
     if isinstance(source, Mapping) or hasattr(source, "columns"):
+        require_no_total(getattr(source, "index", ()), label)
         return _from_parts([_as_part(source)], wanted, label)
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise InputError(f"{label} is {source!r:.80}. Give a file ({_FORMS}), an array or a list of dicts.")

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
+from stache_verify.runtime.errors import InputError
 from stache_verify.tables.column import Column
 from stache_verify.tables.log_layout import Layout
 
@@ -32,3 +34,10 @@ def summary_rows(columns: list[Column], layout: Layout) -> set[int]:
             if label and (label["total"] or not any(columns[i].cells[row] for i in layout.actions)):
                 found[row] = label
     return set() if all(label["statistic"] for label in found.values()) else set(found)
+
+
+def require_no_total(labels: Iterable[object], where: str) -> None:
+    """For the row labels of a data frame, which `frame.loc["Total"] = frame.sum()` extends."""
+    for text in labels:
+        if isinstance(text, str) and (label := _LABEL.fullmatch(text)) and not label["statistic"]:
+            raise InputError(f"{where} has a row labelled {text[:40]!r}, which sums up the others. Remove that row.")

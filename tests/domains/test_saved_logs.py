@@ -97,6 +97,13 @@ def test_objects():
         assert_is_the_log(read_states(source, DOMAIN))
 
 
+def test_a_frame_with_a_row_of_totals_is_refused():
+    frame = pd.concat([NUMBERED, NUMBERED.sum().to_frame("Total").T])
+    for source in (frame, *map(frame.to_dict, ("dict", "index", "split"))):
+        with pytest.raises(InputError, match="a row labelled 'Total'"):
+            read_states(source, DOMAIN)
+
+
 def test_several_environments_in_step():
     log = read_states({"obs": SEEN[:4].reshape(2, 2, 12), "actions": np.reshape(TAKEN[:4], (2, 2))}, DOMAIN)
     assert (log.values.tolist(), log.actions.tolist()) == (SEEN[:4].tolist(), TAKEN[:4])
@@ -260,6 +267,7 @@ def pump(tmp_path, text, **options):
         ("run,level,load\nRun 1,1,5\nRun 1 Total,1,5\nSumme,1,5\nMax,1,5\n", [2], "not states: 3, 4, 5."),
         ("n,run,level,load\n1,a,1,5\n2,b,1,2\n,TOTAL (2 rows):,2,7\n", [2, 3], "not states: 4."),
         ("driver,level,load,mode\nMax,1,5,total\nAda,1,2,total\n", [2, 3], ""),
+        ("# load,level,action\n5,1,\n5,2,\n", [2, 3], ""),
         ("obs\n[1 5]\n[2 5]\n", [2, 3], ""),
         ("obs,action\n[1 5],hold\n[2 5],pump\n", [2, 3], ""),
     ],
