@@ -25,7 +25,7 @@ def diff(
     states: Annotated[Path | None, _flag(_SCOPE, "LOG", "Compare on a log's rows, unrounded.")] = None,
     when: Annotated[str | None, _flag(_SCOPE, "EXPR", "Only the states that meet this.")] = None,
     state: Annotated[str | None, _flag(_SCOPE, "STATE", "Follow this state's region across the policies.")] = None,
-    spec: Annotated[Path | None, _flag(_GATES, "FILE", "Fail if a property broke, or has more violations.")] = None,
+    spec: Annotated[Path | None, _flag(_GATES, "FILE", "Fail if any state newly violates a property.")] = None,
     max_changed: Annotated[str | None, _flag(_GATES, "FRACTION", "Fail if more of the scope changed.")] = None,
     max_return_drop: Annotated[float | None, _flag(_GATES, "X", "Fail if the mean return fell by more.")] = None,
     env: Annotated[str | None, _flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,

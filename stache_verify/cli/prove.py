@@ -29,6 +29,14 @@ def prove(
     report: options.Report = None,
     figure: options.Figure = None,
     junit: options.JUnit = None,
+    violations: Annotated[
+        Path | None,
+        Option(
+            help="Write the violating states, to retrain on: .csv, .jsonl or .json.",
+            metavar="FILE",
+            rich_help_panel="Output",
+        ),
+    ] = None,
     vnn_result: Annotated[
         Path | None, Option(help="With VNN-LIB: write the competition's result file.", metavar="FILE")
     ] = None,
@@ -44,7 +52,18 @@ def prove(
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
     with working() as progress:
         result = prove(
-            policy, domain, spec, cross_check=not no_cross_check, states=states, gap=gap, progress=progress, **inputs
+            policy,
+            domain,
+            spec,
+            cross_check=not no_cross_check,
+            states=states,
+            gap=gap,
+            violations=violations is not None,
+            progress=progress,
+            **inputs,
         )
-    others = [Output(vnn_result, "Result", lambda path: save(result, path))]
+    others = [
+        Output(vnn_result, "Result", lambda path: save(result, path)),
+        Output(violations, "Violating states", result.save_violations),
+    ]
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, others=others)

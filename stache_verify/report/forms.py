@@ -38,6 +38,12 @@ def save_csv(result: Any, path: PathLike) -> None:
     csv.save(result, path)
 
 
+def save_violations(result: Any, path: PathLike) -> None:
+    from stache_verify.report.exports import violations
+
+    violations.save(result, path)
+
+
 def to_frame(result: Any, table: str | None) -> Any:
     from stache_verify.report.exports import frames
 

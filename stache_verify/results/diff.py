@@ -10,7 +10,7 @@ from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
-from stache_verify.results.proof import Verdict
+from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
@@ -64,9 +64,14 @@ class PropertyChange:
     old_verdict: Verdict = field(repr=False)
     new_verdict: Verdict = field(repr=False)
     prop: Property = field(repr=False, compare=False)
+    newly_violating: int | None = None  # states that violate it under the new policy only; None if not counted
+    witness: Witness | None = None  # for one of those
+    reason: str | None = None  # why the violations could not be compared
 
     def to_dict(self) -> Json:
-        named = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
+        named: Json = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
+        witness = self.witness and self.witness.to_dict()
+        named |= {"newly_violating": self.newly_violating, "witness": witness, "reason": self.reason}
         return named | {"old_verdict": self.old_verdict.to_dict(), "new_verdict": self.new_verdict.to_dict()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
@@ -10,6 +11,8 @@ from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import CrossCheck
 from stache_verify.results.status import Status
+from stache_verify.runtime.files import PathLike
+from stache_verify.space.arrays import Ranks
 from stache_verify.space.space import State
 
 
@@ -75,6 +78,8 @@ class Verdict:
     violating_share: Share | None = None  # with a `gap`
     until_end: bool = False  # `always` is proved of runs that can end, and nothing is claimed of what would follow
     ends_by: int | None = None  # with `until_end`: the step by which every run has ended, if that is shown
+    # The ranks of the states that `violations` counts, or of some if it is None. For `eventually` they are the starts.
+    failing: Ranks | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def claim(self) -> Json:
         """The part that a certificate states."""
@@ -108,6 +113,19 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class ViolatingState:
+    """A state to retrain on. For `eventually`, it is a start from which the goal is missed."""
+
+    property: str
+    state: State  # the true one
+    seen: State | None  # the misreading that breaks the property, if it takes one
+    observation: Any  # what the policy is given, as nested lists, before any VecNormalize
+    action: Action | None  # what it does; None where the property fails whatever it does there
+    allowed: tuple[Action, ...] | None  # the actions that keep the property; None unless it is about the choice of one
+    allowed_indices: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
 class ProofContext(Context):
     spec: tuple[Property, ...]  # one for each verdict
 
@@ -122,6 +140,11 @@ class Proof(Certified, Tested):
     queries: int
     certificate: Json = field(repr=False, compare=False)
     context: ProofContext = field(repr=False, compare=False)
+    violating_states: tuple[ViolatingState, ...] | None = field(default=None, repr=False)  # if they were asked for
+
+    def save_violations(self, path: PathLike) -> None:
+        """Write `violating_states`: as CSV or JSON Lines if the name ends in .csv or .jsonl, and otherwise as JSON."""
+        self.forms.save_violations(self, self._unless_input(path))
 
     def to_dict(self) -> Json:
         return {

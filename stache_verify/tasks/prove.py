@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any, Unpack
@@ -20,6 +20,7 @@ from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.turns import in_turns
 from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
@@ -57,13 +58,15 @@ def prove(
     cross_check: bool = True,
     states: Any = None,
     gap: float | str | None = None,
+    violations: bool | PathLike = False,
     **inputs: Unpack[Inputs],
 ) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
 
     It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
     property's scope are counted. With `gap`, each `always` property over valid states or the reals gets its
-    `violating_share`, bracketed to within that.
+    `violating_share`, bracketed to within that. With `violations=True` the result has `violating_states`
+    to retrain on; given a path, they are written there too.
     """
     width = read_share(gap, "--gap")
     if is_vnnlib(spec):
@@ -74,10 +77,17 @@ def prove(
         raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
     props = load_properties(spec)
     subject = prepare([policy], domain, inputs, on_grid=False)
-    if states is None:
-        return prove_properties(subject, props, cross_check, width)
-    counted = rows_in_scope(subject, props, states)  # first, so that a bad log is refused before the work
-    return with_log_rows(prove_properties(subject, props, cross_check, width), *counted)
+    counted = None if states is None else rows_in_scope(subject, props, states)  # a bad log is refused before the work
+    proof = prove_properties(subject, props, cross_check, width)
+    if counted is not None:
+        proof = with_log_rows(proof, *counted)
+    if violations:
+        from stache_verify.tasks.violating_states import violating_states
+
+        proof = replace(proof, violating_states=tuple(violating_states(subject, proof)))
+        if violations is not True:
+            proof.save_violations(violations)
+    return proof
 
 
 def prove_properties(

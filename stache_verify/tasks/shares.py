@@ -1,6 +1,5 @@
-"""Violating shares: for `prove --gap`, for two policies that both break a rule, and for a retrained one."""
+"""Violating shares: for `prove --gap` and for a retrained one."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +14,6 @@ from stache_verify.results.proof import Verdict
 from stache_verify.runtime.budget import STOPS
 
 _FIRST_GAP, _LAST_GAP, _NARROWING = 0.3, 1e-9, 3
-_EFFORT = 10  # times the default budget of cells for each policy, where no time is given
 
 
 def with_share(subject: Subject, prop: Property, verdict: Verdict, proof: Json, gap: float) -> tuple[Verdict, Any]:
@@ -29,24 +27,6 @@ def with_share(subject: Subject, prop: Property, verdict: Verdict, proof: Json, 
         subject.budget.stopped_by(stop)
         return verdict, proof
     return replace(verdict, violating_share=share), proof | {"share": cells}
-
-
-def with_compared_shares(subject: Subject, prop: Property, verdicts: list[Verdict]) -> list[Verdict]:
-    """Both policies' shares are narrowed together, until the brackets part or the effort is spent."""
-    each, budget = [replace(subject, oracles=(oracle,)) for oracle in subject.oracles], subject.budget
-    try:
-        surveys = [ShareSurvey(alone, prop, v.violations) for alone, v in zip(each, verdicts, strict=True)]
-        gap, effort = _FIRST_GAP, _EFFORT if budget.seconds_left == math.inf else math.inf
-        while True:
-            reached = [survey.refine(gap, effort) for survey in surveys]
-            (a, b), (c, d) = (survey.bracket() for survey in surveys)
-            if b < c or d < a or not any(reached) or max(b - a, d - c) == 0 or gap < _LAST_GAP:
-                break
-            gap /= _NARROWING
-        return [_confirmed(*parts, prop) for parts in zip(each, surveys, verdicts, strict=True)]
-    except STOPS as stop:
-        budget.stopped_by(stop)
-        return verdicts
 
 
 def with_share_beside(subject: Subject, prop: Property, verdict: Verdict, limit: float) -> Verdict:

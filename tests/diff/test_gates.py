@@ -1,6 +1,7 @@
 """The gates tell a good retraining from a bad one."""
 
 from importlib import resources
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import gymnasium
@@ -9,12 +10,9 @@ import pytest
 import torch
 from stable_baselines3 import DQN, PPO
 
-from stache_verify import Domain, Factor, check, diff
-from stache_verify.claims.property import Property
-from stache_verify.results.diff import PropertyChange
+from stache_verify import Domain, Factor, InputError, check, diff
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
-from stache_verify.tasks.diff import gates
 from tests.diff.support import command, corridor, walker, write_line
 
 CARTPOLE = Domain(
@@ -90,34 +88,19 @@ def test_an_onnx_export_acts_like_its_zip(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "trend", "outcome"),
     [
-        (("proved", 0), ("proved", 0), "kept", "passed"),
-        (("proved", 0), ("violated", 1), "broke", "failed"),
-        (("proved", 0), ("violated", None), "broke", "failed"),
-        (("proved", 0), ("unknown", None), "unknown", "unknown"),
-        (("violated", 2), ("proved", 0), "fixed", "passed"),
-        (("violated", 2), ("violated", 1), "better", "passed"),
-        (("violated", 2), ("violated", 2), "still violated", "passed"),
-        (("violated", 2), ("violated", 3), "worse", "failed"),
-        (("violated", 2), ("violated", None), "unknown", "unknown"),
-        (("violated", 2), ("unknown", None), "unknown", "unknown"),
-        (("unknown", None), ("violated", 1), "unknown", "unknown"),
-        (("unknown", None), ("proved", 0), "unknown", "passed"),
+        ("proved", "proved", "kept", "passed"),
+        ("proved", "violated", "broke", "failed"),
+        ("proved", "unknown", "unknown", "unknown"),
+        ("violated", "proved", "fixed", "passed"),
+        ("violated", "unknown", "unknown", "unknown"),
+        ("unknown", "proved", "unknown", "passed"),
     ],
 )
-def test_the_gate_of_a_property(old, new, trend, outcome):
-    prop = Property("p", always="x > 0")
-    before, after = (Verdict("p", Status(status), violations=count) for status, count in (old, new))
-    assert gates._trend(before, after) == trend
-    change = PropertyChange("p", before.status, after.status, trend, before, after, prop)
-    assert gates.property_gate(change).status == outcome
-
-
-@pytest.mark.parametrize(("now", "outcome"), [(0.4, "failed"), (0.5, "passed"), (0.6, "passed"), (None, "unknown")])
-def test_a_probability_that_fell_fails(now, outcome):
-    before, after = (Verdict("p", Status.VIOLATED, probability=chance) for chance in (0.5, now))
-    trend = gates._trend(before, after)
-    change = PropertyChange("p", before.status, after.status, trend, before, after, Property("p", eventually="x > 0"))
-    assert gates.property_gate(change).status == outcome
+def test_the_gate_of_a_property(monkeypatch, old, new, trend, outcome):
+    proofs = (SimpleNamespace(properties=[Verdict("p", Status(status))], assumptions=()) for status in (old, new))
+    monkeypatch.setattr("stache_verify.tasks.diff.properties.prove_properties", lambda *_: next(proofs))
+    result = diff(walker(), walker(x0=1), corridor(), spec=[{"name": "p", "always": "x >= 0"}], figures=False)
+    assert (result.properties[0].trend, result.outcome) == (trend, outcome)
 
 
 def test_an_inverted_policy_does_not_pass_a_rule_over_the_reals():
@@ -160,6 +143,8 @@ def test_the_share_is_compared_exactly(limit, outcome):
 def test_an_empty_scope_or_unfinished_episodes_pass_no_gate(caplog):
     assert diff(walker(), walker(x0=1), corridor(), when="x > 9", max_changed=0.1).outcome == "unknown"
     assert "scope is empty" in caplog.text
+    with pytest.raises(InputError, match="nothing would be compared"):
+        diff(walker(), walker(x0=1), corridor(), when="x > 9")
     table = np.zeros(16, int)
     assert diff(table, table, "FrozenLake-v1", max_return_drop=1, max_queries=5).outcome == "unknown"
 

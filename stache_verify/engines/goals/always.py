@@ -3,7 +3,7 @@
 import logging
 import math
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Hopeless
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
+from stache_verify.space.arrays import Ranks
 from stache_verify.space.listing import TooHard, count_states, estimate_states
 
 log = logging.getLogger("stache_verify")
@@ -44,6 +45,7 @@ class Search:
     cover: list[Entry]
     reason: str | None  # why the search stopped short
     only_queries: str | None
+    failing: Ranks | None  # the states that `violations` counts
 
 
 def search(
@@ -59,7 +61,7 @@ def search(
     budget = rule.subject.budget
     goal = NoViolation(rule, counting, most_asked, float32_only)
     loop = Cegar(goal, budget, sparse)
-    method, violations, reason = loop.refiner.method, None, None
+    method, failing, reason = loop.refiner.method, None, None
     if rule.space.has_reals and method.only_queries is not None:
         raise InputError(
             f"A claim between the grid points needs a network that we can read, but {method.only_queries}. Queries "
@@ -75,13 +77,14 @@ def search(
                 rule.groups = groups_of(rule.possible, rule.noise, _BOUNDED_TABLE if bounded else _TABLE, budget.tick)
             with _progress(loop.refiner.meter, rule, size, bounded, most_asked):
                 loop.close(0, rule.frame.whole, bounded)
-            violations = goal.count()
+            failing = goal.victims()
         except STOPS as stop:
             reason = budget.stopped_by(stop)
             if isinstance(stop, Hopeless) and not counting:
                 last_look(rule.frame, rule, budget, lambda states: goal.judge(states, goal.ask(states)))
     groups = [["groups", [group.columns for group in rule.groups]]] if rule.groups else []
-    return Search(goal.violation, violations, [*groups, *loop.tree.entries()], reason, method.only_queries)
+    violations = None if failing is None else len(failing)
+    return Search(goal.violation, violations, [*groups, *loop.tree.entries()], reason, method.only_queries, failing)
 
 
 def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: float) -> AbstractContextManager[Pace]:
@@ -127,7 +130,8 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     )
     status = Status.PROVED if found.violation is None else Status.VIOLATED
     witness = _witness(subject, found.violation) if found.violation else None
-    return Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement), proof
+    verdict = Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement)
+    return replace(verdict, failing=found.failing), proof
 
 
 def _size(rule: Rule) -> tuple[int | None, bool]:

@@ -17,7 +17,7 @@ from stache_verify.engines.cover.thresholds import equated
 from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import States
 from stache_verify.space.numbers import exact_text
-from stache_verify.space.space import State
+from stache_verify.space.space import Space, State
 
 Reading = tuple[Fraction, ...]  # exact, in the factors' own units
 
@@ -68,6 +68,16 @@ class Readings:
             suspects.append(np.where(self.space.reals & (reach > _OVERSHOOT), inward, codes))
         readings = dict.fromkeys(map(self._values, suspects))
         return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= _LARGEST])
+
+    def at(self, true: States, seen: States) -> Violation | None:
+        """By just this true state and this reading of it."""
+        oracle, scores = self.rule.subject.oracle, bool(self.rule.bad.forms)
+        if self.space.has_reals:
+            answer = oracle.answer_between(np.array(self._values(seen), float), scores)
+            return self._spelled(self._values(true), self._values(seen), answer)
+        answer = oracle.answer(seen, scores)
+        broken = self.rule.given(*answer).holds(true[None])[0]
+        return Violation(self.space.state(true), self.space.state(seen), answer) if broken else None
 
     def _first(self, codes: States, readings: Sequence[Reading]) -> Violation | None:
         others = cache(lambda answer: list(map(self._values, self._true_states(answer, codes))))
@@ -136,6 +146,19 @@ class Readings:
     @staticmethod
     def _where(chosen: Iterable[object], yes: Reading, no: Reading) -> Reading:
         return tuple(a if choice else b for choice, a, b in zip(chosen, yes, no, strict=True))
+
+
+def values_of(space: Space, state: State) -> Reading:
+    """Of a state as a witness writes it."""
+    return tuple(
+        Fraction(state[factor.name]) if real else factor.reading(state[factor.name])
+        for factor, real in zip(space.factors, space.reals, strict=True)
+    )
+
+
+def codes_of(space: Space, state: State) -> States:
+    columns = zip(space.factors, space.reals, values_of(space, state), strict=True)
+    return np.array([f.axis.code((value - f.low) / f.step) if real else f.nearest(value) for f, real, value in columns])
 
 
 def _binary(value: Fraction) -> Fraction:

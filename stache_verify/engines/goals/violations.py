@@ -74,9 +74,6 @@ class NoViolation(Goal):
         found = [*self._victims, *(self.rule.victims(a, np.concatenate(parts), self._tick) for a, parts in suspects)]
         return distinct(np.concatenate([np.zeros(0, self.rule.space.rank_type), *found]))
 
-    def count(self) -> int:
-        return len(self.victims())
-
     def scout(self, cell: Cells) -> None:
         if self._falsifier is not None and not self.counting:
             self._hunt(self._falsifier, *(ends[0] for ends in self.frame.tighten(cell)[1].box))

@@ -56,7 +56,7 @@ def _gates(result: Diff) -> Iterator[Case]:
         shown.append(f"Witness: {change_text(result.witness, result.action_tolerance)}")
     if not result.gates:
         yield Case("same actions", result.status, headline(result), shown)
-    witnesses = {f"property: {change.name}": change.new_verdict.witness for change in result.properties}
+    witnesses = {f"property: {change.name}": change.witness for change in result.properties}
     for gate in result.gates:
         witness = witnesses.get(gate.name)
         details = shown if gate.name == "max-changed" else [*witness_lines(witness)] if witness else ()

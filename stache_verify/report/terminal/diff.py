@@ -120,8 +120,8 @@ def _gates(result: Diff) -> Iterator[RenderableType]:
         change = properties.get(gate.name)
         yield _word(gate.status) + plain(gate.name, "bold") + plain(f" ({change.trend})" if change else "")
         lines = []
-        if change and gate.status == "failed" and change.new_verdict.witness:
-            lines = list(witness_lines(change.new_verdict.witness))
+        if change and change.witness:
+            lines = list(witness_lines(change.witness))
         if len(lines) > _TRACE:
             lines[_TRACE // 2 : -_TRACE // 2] = ["…"]
         yield from _indented([plain(gate.detail), *(plain(line, "dim") for line in lines)])

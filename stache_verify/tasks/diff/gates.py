@@ -1,27 +1,19 @@
 """The gates of `diff`. Every retraining changes something, so they decide whether this one may ship."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from stache_verify.claims.property import Property
-from stache_verify.claims.subject import Subject
-from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns, Trend
-from stache_verify.results.proof import Share, Verdict
+from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns
+from stache_verify.results.plant import PlantVerdict
 from stache_verify.results.sentences import counted, finding
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.numbers import exact
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.scopes import Rollouts
-from stache_verify.tasks.diff.comparisons import Comparison, identical
-from stache_verify.tasks.prove import prove_properties
-from stache_verify.tasks.shares import with_compared_shares
-
-_PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
+from stache_verify.tasks.diff.comparisons import Comparison
 
 
 def share_limit(given: Any) -> Fraction | None:
@@ -88,54 +80,8 @@ def return_gate(returns: Returns | None, stopped: str | None, limit: float) -> G
     return Gate("max-return-drop", "passed" if returns.drop <= limit else "failed", detail)
 
 
-def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[PropertyChange], list[str]]:
-    """Each property proved for both policies, and what the verdicts assume."""
-    if not props:
-        return [], []
-    old, new = (prove_properties(replace(subject, oracles=(oracle,)), props) for oracle in subject.oracles)
-    changes = []
-    for place, (prop, before, after) in enumerate(zip(props, old.properties, new.properties, strict=True)):
-        trend = _trend(before, after)
-        if trend == "unknown" and before.status == after.status == "violated":
-            if identical(subject):
-                trend = "still violated"
-            elif prop.over != "reachable":
-                with subject.budget.sharing(1 / (len(props) - place + 1)):
-                    before, after = with_compared_shares(subject, prop, [before, after])
-                trend = _share_trend(before.violating_share, after.violating_share)
-        changes.append(PropertyChange(prop.name, before.status, after.status, trend, before, after, prop))
-    return changes, [*old.assumptions, *new.assumptions]
-
-
-def _trend(old: Verdict, new: Verdict) -> Trend:
-    if new.status == "proved":
-        return "fixed" if old.status == "violated" else "kept" if old.status == "proved" else "unknown"
-    if "unknown" in (old.status, new.status):
-        return "unknown"
-    if old.status == "proved":
-        return "broke"
-    if old.probability is not None and new.probability is not None:
-        gain = new.probability - old.probability
-        return "still violated" if abs(gain) <= 2 * _PROBABILITY_DIGITS else "better" if gain > 0 else "worse"
-    if old.violations is None or new.violations is None:
-        return "unknown"
-    if new.violations == old.violations:
-        return "still violated"
-    return "worse" if new.violations > old.violations else "better"
-
-
-def _share_trend(old: Share | None, new: Share | None) -> Trend:
-    if old is None or new is None:
-        return "unknown"
-    if new.at_least > old.at_most:
-        return "worse"
-    if new.at_most < old.at_least:
-        return "better"
-    return "still violated" if new.at_most == old.at_least else "unknown"
-
-
 def property_gate(change: PropertyChange) -> Gate:
-    """It fails if the property held and is now violated, or is violated more often or more probably than before."""
+    """It fails if any state newly violates the property, or if a probability that is too low fell."""
     old, new = change.old_verdict, change.new_verdict
     status: Outcome = "passed"
     if change.trend in ("broke", "worse"):
@@ -144,6 +90,12 @@ def property_gate(change: PropertyChange) -> Gate:
         status = "unknown"
     before, now = (finding(change.prop, verdict) for verdict in (old, new))
     detail = f"Before: {before[0].lower()}{before[1:]} Now: {now[0].lower()}{now[1:]}"
-    if change.trend == "unknown" and old.status == new.status == "violated":
-        detail += " The violations could not be counted closely enough to compare, so there may be more now."
+    where = "state" if change.prop.eventually is None and not isinstance(new, PlantVerdict) else "initial state"
+    if change.trend == "worse" and change.witness is not None:
+        amount = f"at least one {where}" if change.newly_violating is None else counted(change.newly_violating, where)
+        detail += f" It newly fails in {amount}, where the old policy kept it."
+    elif change.newly_violating == 0 and new.status == "violated":
+        detail += f" It newly fails in no {where}."
+    elif change.reason is not None:
+        detail += f" Whether it got worse is undecided: {change.reason}."
     return Gate(f"property: {change.name}", status, detail)

@@ -24,6 +24,7 @@ from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
+from stache_verify.tasks.diff.properties import property_changes
 from stache_verify.tasks.diff.summary import Summary
 
 log = logging.getLogger("stache_verify")
@@ -88,7 +89,7 @@ def diff(
     if over == "rollouts" or any(option is not None for option in (env, episodes, drop)):
         played = [rollouts(subject, oracle, env, count, seed) for oracle in subject.oracles]
         returns, stopped = gates.returns_of(env or subject.domain.name, *played), played[0].stopped or played[1].stopped
-    properties, assumed = gates.property_changes(subject, props)
+    properties, assumed = property_changes(subject, props)
 
     def compare(pair: Subject) -> Comparison:
         if rows is not None:
@@ -99,6 +100,8 @@ def diff(
 
     found = compare(subject)
     certificate = found.certificate(subject, when)
+    if found.size == 0 and found.reason is None and not props and share is None and drop is None:
+        raise InputError("No state or row is in the scope, so nothing would be compared. Widen --when or the scope.")
     if found.size == 0:
         log.warning("The scope is empty, so the policies are the same only vacuously. Check --when.")
     queries = subject.budget.queries

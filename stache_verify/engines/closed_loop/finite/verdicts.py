@@ -14,10 +14,10 @@ from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Mov
 from stache_verify.engines.closed_loop.finite.probability import decide_probability
 from stache_verify.engines.closed_loop.finite.ranking import NEVER, beyond, ranking
 from stache_verify.engines.closed_loop.finite.traces import Paths, shortest_lasso, slowest_path, witness
-from stache_verify.results.proof import Verdict
+from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import Undecided
-from stache_verify.space.arrays import Ints, Mask
+from stache_verify.space.arrays import Array, Ints, Mask, Ranks, distinct
 from stache_verify.space.expression import Expression
 from stache_verify.space.listing import no_limit
 
@@ -38,13 +38,23 @@ def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Jso
     return replace(verdict, violations=None, scope=scope), None
 
 
-def _always(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
+def witness_among(subject: Subject, graph: Graph, prop: Property, failing: Ranks) -> Witness | None:
+    """A witness for one of these states, which are some of a verdict's `failing`."""
+    among = np.isin(subject.space.rank(graph.states(np.arange(graph.moves.nodes))), failing)
+    return (_always if prop.eventually is None else _eventually)(subject, graph, prop, among)[0].witness
+
+
+def _ranks(subject: Subject, graph: Graph, nodes: Array) -> Ranks:
+    return distinct(subject.space.rank(graph.states(nodes)))
+
+
+def _always(subject: Subject, graph: Graph, prop: Property, among: Mask | bool = True) -> tuple[Verdict, Json]:
     premise, condition = prop.premise(subject.space, subject.returns), prop.condition(subject.space, subject.returns)
     moves, acting_only = graph.moves, premise.uses_action or condition.uses_action
     relevant = graph.holds(premise, subject) & ((moves.action != NO_ACTION) | (not acting_only))
     broken = premise & ~condition
     bad = graph.holds(broken, subject)
-    failing, found = moves.owners(bad), None
+    failing, found = moves.owners(bad) & among, None
     if failing.any():
         path = Paths(moves.adjacency(), np.arange(len(graph.initial))).to_nearest(np.flatnonzero(failing))
         found = witness(subject, graph, moves, path, broken, bad)
@@ -54,7 +64,8 @@ def _always(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Js
         scope += _narrowed(graph, premise, moves.owners(relevant) & ~graph.twin)
     violations = int((failing & ~graph.twin).sum())
     status = Status.PROVED if found is None else Status.VIOLATED
-    return Verdict(prop.name, status, not relevant.any(), violations, witness=found, scope=f"{scope}."), {}
+    verdict = Verdict(prop.name, status, not relevant.any(), violations, witness=found, scope=f"{scope}.")
+    return replace(verdict, failing=_ranks(subject, graph, np.flatnonzero(failing))), {}
 
 
 def _with_ends(graph: Graph, verdict: Verdict) -> Verdict:
@@ -90,31 +101,34 @@ def _avoiding(subject: Subject, graph: Graph, prop: Property) -> Moves:
     return graph.moves.only(graph.holds(missed, subject) | (missed.uses_action & (graph.moves.action == NO_ACTION)))
 
 
-def _eventually(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json]:
+def _eventually(subject: Subject, graph: Graph, prop: Property, among: Mask | bool = True) -> tuple[Verdict, Json]:
     moves, tick = _avoiding(subject, graph, prop), no_limit if graph.stopped else subject.budget.tick
     steps = ranking(moves, ~moves.owners(), tick, every_choice=True, every_outcome=True)
     needed, scope = steps[: len(graph.initial)], _paths_scope(graph)
-    violations = int(beyond(needed, prop.within).sum())
+    starts = np.flatnonzero(np.broadcast_to(among, moves.nodes)[: len(needed)])
+    failing = _ranks(subject, graph, starts[beyond(needed[starts], prop.within)])
     if (needed != NEVER).all():
         scope += f" The slowest takes {needed.max():,} step{'s' * int(needed.max() != 1)}."
     proof: Json = {"steps": graph.listed(steps), "distance": None}
-    if not violations:
+    if not len(failing):
         return Verdict(prop.name, Status.PROVED, False, 0, scope=scope), proof
-    walk, distance = _failing_walk(graph, moves, steps, prop.within)
+    walk, distance = _failing_walk(graph, moves, steps, prop.within, starts)
     found = witness(subject, graph, moves, walk, ~prop.condition(subject.space, subject.returns))
-    verdict = Verdict(prop.name, Status.VIOLATED, False, violations, witness=found, scope=scope)
+    verdict = Verdict(prop.name, Status.VIOLATED, False, len(failing), witness=found, scope=scope, failing=failing)
     return verdict, proof | {"distance": graph.listed(distance)}
 
 
-def _failing_walk(graph: Graph, moves: Moves, steps: Ints, within: int | None) -> tuple[list[int], Ints]:
+def _failing_walk(
+    graph: Graph, moves: Moves, steps: Ints, within: int | None, initial: Array
+) -> tuple[list[int], Ints]:
     """The shortest way to end, to loop or to run out of steps; and each node's distance while the goal is avoided."""
-    adjacency, initial = moves.adjacency(), np.arange(len(graph.initial))
+    adjacency = moves.adjacency()
     paths = Paths(adjacency, initial)
     ending = paths.to_nearest(np.flatnonzero(graph.ended & (steps == NEVER)))
     looping = shortest_lasso(adjacency, paths, graph.ended, len(ending) or moves.nodes + 1)
     walk = looping or ending
     if within is not None and not walk:
-        walk = slowest_path(moves, steps, int(np.argmax(steps[initial] > within)), within)
+        walk = slowest_path(moves, steps, int(initial[np.argmax(steps[initial] > within)]), within)
     elif within is not None and len(walk) - bool(looping) > within + 1:
         walk = walk[: within + 1]
     return walk, paths.distance

@@ -1,6 +1,7 @@
 """A diff: the gates, what changed, the policies side by side, and the regions over training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stache_verify.report.figures.charts import Bar, bars, shares
 from stache_verify.report.figures.drawing import side_by_side
@@ -141,9 +142,9 @@ def _properties(made: Sheet, result: Diff) -> Iterator[Content]:
     yield long_table(["", "property", "old", "new", "trend"], rows)
     yield _left_out(len(numbered), "row")
     for number, change in numbered[:_WITNESSES]:
-        if change.trend == "broke":
+        if change.witness is not None:
             yield tag("h3", f"How the new policy breaks {number}. {clip(change.name, 200)}")
-            yield details(made, result.context.domain, change.new_verdict, number)
+            yield details(made, result.context.domain, replace(change.new_verdict, witness=change.witness), number)
 
 
 def _property(number: int, change: PropertyChange) -> list[Content]:

@@ -1,0 +1,125 @@
+"""Whether a new policy breaks an `always` property in a state where an old one keeps it, in a scope too large to list.
+
+Random states show most such regressions. To rule them out, the new policy's cover may skip a cell in which bounds show
+that the old policy breaks the property throughout. On a grid, what is left is queried and compared state by state.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.bounds.bounder import Bounder
+from stache_verify.engines.cover.branching import Refiner
+from stache_verify.engines.cover.goal import Refuted
+from stache_verify.engines.cover.loop import Cegar
+from stache_verify.engines.cover.queue import Queue
+from stache_verify.engines.cover.rule import Rule
+from stache_verify.engines.cover.tree import OPEN, Entry, SplitTree
+from stache_verify.engines.goals.always import search
+from stache_verify.engines.goals.breaches import Breaches
+from stache_verify.engines.goals.true_states import TrueStates
+from stache_verify.engines.goals.violations import NoViolation
+from stache_verify.network.graph import Unreadable
+from stache_verify.results.proof import Witness
+from stache_verify.space.arrays import BATCH, Floats, Ints, States
+from stache_verify.space.cells import Cells
+from stache_verify.space.expression import Expression
+
+_BROKEN_BEFORE = "broken before"  # marks a leaf that the old policy's bounds close; the entry for those follows it
+_TRIED = 2  # candidates from one batch
+_PROOFS, _PROOF_CELLS = 40, 500  # attempts to prove that the old policy keeps the rule under every misreading
+
+
+@dataclass(frozen=True)
+class Covers:
+    """Two covers with the same splits. Each cell is closed in one of them, and open in the other."""
+
+    new_keeps: list[Entry]
+    old_breaks: list[Entry]
+    queried_violations: int  # of the new policy, in its queried cells. The old policy has each of them too.
+
+
+def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witness | None) -> Witness | Covers:
+    """A state in which only the new policy fails, or covers that show there is none. Raises Undecided otherwise.
+
+    `known` is where the new policy is known to fail.
+    """
+    goal = _NoNewViolation(Rule.of(new, prop)[0], Rule.of(old, prop)[0])
+    loop = Cegar(goal, new.budget)
+    loop.refiner = _SkippingRefiner(goal, loop.tree)
+    with suppress(Refuted):
+        for states in goal.new.draws(known):
+            goal.probe(states)
+        loop.close(0, goal.frame.whole, loop.refiner.method.bounds_scope(None))
+        victims = goal.victims()
+        for start in range(0, len(victims), BATCH):
+            goal.require_failed_before(goal.rule.space.unrank(victims[start : start + BATCH]))
+        entries = loop.tree.entries()
+        new_keeps = [OPEN if entry[0] == _BROKEN_BEFORE else entry for entry in entries]
+        old_breaks = [e[1:] if e[0] == _BROKEN_BEFORE else e if e[0] == "split" else OPEN for e in entries]
+        return Covers(new_keeps, old_breaks, len(victims))
+    assert goal.regression is not None
+    return goal.regression
+
+
+class _NoNewViolation(NoViolation):
+    def __init__(self, new: Rule, old: Rule) -> None:
+        super().__init__(new, counting=True)
+        self.new, self.old = TrueStates(new), TrueStates(old)
+        self.regression: Witness | None = None
+        self._proofs = 0
+
+    def probe(self, states: States) -> None:
+        true = self.new.candidates(states)
+        failed, seen = self.new.failures(true)
+        true, seen = true[failed], seen[failed]
+        for row in np.flatnonzero(~self.old.failures(true)[0])[:_TRIED]:
+            if (found := self.new.witness(true[row], seen[row])) is not None and self._kept_before(true[row]):
+                self.regression = found
+                raise Refuted
+
+    def require_failed_before(self, victims: States) -> None:
+        if len(kept := victims[~self.old.failures(victims, thorough=True)[0]]):
+            self.regression = self.new.witness(kept[0], self.new.failures(kept[:1], thorough=True)[1][0])
+            raise Refuted
+
+    def _kept_before(self, true: States) -> bool:
+        """Whether the old policy is shown to keep the rule there, under every misreading."""
+        rule = self.old.rule
+        if not rule.noise.total:
+            return self.old.witness(true, true) is None
+        if (tried := self._proofs) >= _PROOFS:
+            return False
+        self._proofs, bad = tried + 1, rule.bad
+        for column, (factor, code) in enumerate(zip(rule.space.factors, true.tolist(), strict=True)):
+            value = factor.low + factor.step * (code // factor.axis.codes_per_step)
+            leeway = factor.step * bool(rule.space.reals[column])  # a witness writes the value as a float
+            bad &= Expression.between(rule.space.factors, column, value - leeway, value + leeway)
+        there = Rule(rule.subject, rule.prop, bad, rule.noise)
+        return search(there, None, counting=False, cells=_PROOF_CELLS).violations == 0
+
+
+class _SkippingRefiner(Refiner):
+    def __init__(self, goal: _NoNewViolation, tree: SplitTree) -> None:
+        old = goal.old.rule
+        super().__init__(goal, tree, old.subject.budget)
+        premise, condition = (part(old.space, old.subject.returns) for part in (old.prop.premise, old.prop.condition))
+        self._old: tuple[Breaches, Bounder] | None = None
+        with suppress(Unreadable):
+            keeping = Breaches(Rule(old.subject, old.prop, old.possible & ~(premise & ~condition), old.noise))
+            self._old = keeping, Bounder(self.frame, keeping.wiring)
+
+    def _bound(self, work: Queue, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> None:
+        left = np.ones(len(nodes), bool)
+        if self._old is not None:
+            keeping, bounder = self._old
+            found = bounder.bound(tight, threats := keeping.in_boxes(*tight.box), self.budget.tick)
+            left, rows = ~found.closed, np.flatnonzero(found.closed)
+            for row, hints in zip(rows.tolist(), found.hints(rows), strict=True):
+                shown = [*threats.entry(found.leaders[row], found.proved[row]), *([hints] if hints else [])]
+                self.tree.close(int(nodes[row]), [_BROKEN_BEFORE, "bounded", int(tight.hi[row, -1]), *shown])
+        if left.any():
+            super()._bound(work, nodes[left], cells[left], tight[left], advice[left])

@@ -1,0 +1,149 @@
+"""How each property fared under a retraining. It got worse if any state violates it that did not before."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.checker.core import confirming
+from stache_verify.checker.kernel.cells import Cells
+from stache_verify.checker.kernel.cover import Cover
+from stache_verify.checker.kernel.properties import Property as StatedProperty
+from stache_verify.checker.kernel.reading import require
+from stache_verify.checker.kernel.rule import Rule as StatedRule
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.closed_loop.finite.explore import explore
+from stache_verify.engines.closed_loop.finite.verdicts import witness_among
+from stache_verify.engines.closed_loop.plant.samples import SampledRuns
+from stache_verify.engines.cover.rule import Rule
+from stache_verify.engines.goals.new_violations import Covers, find_new_violation
+from stache_verify.engines.goals.true_states import TrueStates
+from stache_verify.results.diff import PropertyChange, Trend
+from stache_verify.results.proof import Verdict, Witness
+from stache_verify.runtime.budget import STOPS
+from stache_verify.space.arrays import Floats, Ranks
+from stache_verify.tasks.diff.comparisons import identical
+from stache_verify.tasks.prove import prove_properties
+
+_PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
+_WITNESS_SECONDS = 10.0  # past the time limit, to show how a state that is known to fail does so
+_STARTS = 3  # of a plant, from which the old policy is proved
+
+
+class _Finding(NamedTuple):
+    trend: Trend
+    newly_violating: int | None = None
+    witness: Witness | None = None
+    reason: str | None = None
+
+
+def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[PropertyChange], list[str]]:
+    """Each property proved for both policies, and what the verdicts assume."""
+    if not props:
+        return [], []
+    budget, changes = subject.budget, []
+    old, new = (replace(subject, oracles=(oracle,)) for oracle in subject.oracles)
+    proofs = prove_properties(old, props), prove_properties(new, props)
+    for place, (prop, before, after) in enumerate(zip(props, *(proof.properties for proof in proofs), strict=True)):
+        if after.status == "proved":
+            found = _Finding({"proved": "kept", "violated": "fixed"}.get(before.status, "unknown"), 0)  # type: ignore[arg-type]
+        elif after.status == "unknown":
+            found = _Finding("unknown")
+        elif before.status == "proved":
+            found = _Finding("broke", after.violations, after.witness)
+        elif identical(subject):
+            found = _Finding("still violated", 0)
+        else:
+            budget.stage(f"comparing the violations of {prop.name!r}")
+            try:
+                with budget.optional() if budget.unlimited else budget.sharing(1 / (len(props) - place + 1)):
+                    found = _compared(old, new, prop, before, after)
+            except STOPS as stop:
+                found = _Finding("unknown", reason=budget.stopped_by(stop))
+        changes.append(
+            PropertyChange(prop.name, before.status, after.status, found.trend, before, after, prop, *found[1:])
+        )
+    return changes, [*proofs[0].assumptions, *proofs[1].assumptions]
+
+
+def _compared(old: Subject, new: Subject, prop: Property, before: Verdict, after: Verdict) -> _Finding:
+    """The new policy violates the property, and the old one is not known to keep it."""
+    if prop.at_least is not None:
+        return _by_probability(before.probability, after.probability)
+    if prop.is_about_plant(new) and after.witness is not None:
+        return _by_starts(old, new, prop, after.witness)
+    if before.violations is not None and before.failing is not None and after.failing is not None:
+        newly, whole = np.setdiff1d(after.failing, before.failing), after.violations is not None
+        if len(newly):
+            return _Finding("worse", len(newly) if whole else None, _witness(new, prop, newly))
+        if whole:
+            return _Finding("still violated" if after.violations == before.violations else "better", 0)
+    if prop.over == "reachable":
+        return _Finding("unknown", reason="the budget ended before all reachable states were explored")
+    found = find_new_violation(old, new, prop, after.witness)
+    if isinstance(found, Witness):
+        return _Finding("worse", witness=found)
+    _confirm(old, new, prop, found)
+    return _Finding("still violated", 0)
+
+
+def _by_probability(old: float | None, new: float | None) -> _Finding:
+    """A probability of 0 is exact, and any other is as close as it is certified."""
+    if old is None or new is None:
+        return _Finding("unknown", reason="the two probabilities are not known closely enough")
+    if new >= old:
+        return _Finding("better" if new > old + 2 * _PROBABILITY_DIGITS else "still violated")
+    if new == 0 or new < old - 2 * _PROBABILITY_DIGITS:
+        return _Finding("worse")
+    return _Finding("unknown", reason=f"the probability seems to fall by {old - new:.1g}, which is within its rounding")
+
+
+def _witness(new: Subject, prop: Property, newly: Ranks) -> Witness | None:
+    """For one of these failing states. If that takes too long, it is the state alone."""
+    first = new.space.unrank(newly[:1])
+    with suppress(*STOPS), new.budget.overtime(_WITNESS_SECONDS):
+        if prop.over == "reachable":
+            graph = explore(new, new.domain.require_dynamics("The property"), prop.noise_in(new.space))
+            found = witness_among(new, graph, prop, newly)
+        else:
+            states = TrueStates(Rule.of(new, prop)[0])
+            found = states.witness(first[0], states.failures(first, thorough=True)[1][0])
+        if found is not None:
+            return found
+    return Witness(new.space.state(first[0]), None)
+
+
+def _confirm(old: Subject, new: Subject, prop: Property, covers: Covers) -> None:
+    for subject, tree, count in ((new, covers.new_keeps, covers.queried_violations), (old, covers.old_breaks, 0)):
+        with confirming(subject) as world:
+            stated = StatedProperty(world, prop.describe())
+            broken = stated.premise & ~stated.condition
+            rule = StatedRule(world, broken, stated.noise)
+            if subject is old:
+                rule = StatedRule(world, rule.possible & ~broken, stated.noise)
+            Cover(world, tree, Cells.whole(rule.space), rule).confirm(rule, partial=True)
+            require(rule.violations() == count, "the queried cells have other violations")
+
+
+def _by_starts(old: Subject, new: Subject, prop: Property, witness: Witness) -> _Finding:
+    """A plant's start newly violates if the old policy is proved from it, and the new one has a witness from it."""
+    before, after = SampledRuns(old, prop, witness), SampledRuns(new, prop, witness)
+    starts = after.starts[after.broken() & ~before.broken()]
+    for start in starts[:: len(starts) // _STARTS + 1]:
+        if _from_start(old, prop, start).status == "proved" and (found := _from_start(new, prop, start).witness):
+            return _Finding("worse", witness=found)
+    return _Finding("unknown", reason="a plant's failing starts cannot be listed; narrow `initial` or mend the policy")
+
+
+def _from_start(subject: Subject, prop: Property, start: Floats) -> Verdict:
+    domain = copy.copy(subject.domain)
+    domain.plant = plant = copy.copy(domain.plant)
+    assert plant is not None
+    plant.initial = tuple((Fraction(value), Fraction(value)) for value in start.tolist())
+    named = replace(prop, name=f"{prop.name}, from {start.tolist()}")  # a checkpoint tells proofs apart by the name
+    return prove_properties(replace(subject, domain=domain), [named]).properties[0]
