@@ -43,10 +43,10 @@ def test_resuming_a_policy_whose_hash_pins_nothing_warns(tmp_path, caplog):
         assert ("asked again" in caplog.text) == resumed
 
 
-@pytest.mark.parametrize(("amount", "idle"), [(0.05, True), (0.1, False)])
-def test_a_tolerance_below_one_step_warns(caplog, amount, idle):
-    prove(lambda _: 0, line(1, 0.1), [ALWAYS_FIRST[0] | {"tolerance": {"x": amount}}])
-    assert ("never off" in caplog.text) == idle
+def test_a_tolerance_below_one_step_is_refused():
+    assert prove(lambda _: 0, line(1, 0.1), [ALWAYS_FIRST[0] | {"tolerance": {"x": 0.1}}]).status == "proved"
+    with pytest.raises(InputError, match="would never be off"):
+        prove(lambda _: 0, line(1, 0.1), [ALWAYS_FIRST[0] | {"tolerance": {"x": 0.05}}])
 
 
 @pytest.mark.parametrize("make", [Factor.categorical, Factor.cyclic])

@@ -125,7 +125,16 @@ class Property:
             for factor in subject.space.factors:
                 factor.require_declared(f'The property {self.name!r}, with over = "reals",')
         elif self.over == "reachable" and subject.domain.plant is not None:
-            subject.domain.plant.require_disturbances_used()
+            return subject.domain.plant.require_disturbances_used()
+        space = self.space_of(subject.space)
+        reach = self.noise_in(space).reach
+        for column, amount in self.tolerance_in(space).items():
+            if amount and not reach[column] and space.sizes[column] > 1:
+                raise InputError(
+                    f"In the property {self.name!r}, the tolerance of {space.names[column]} is less than a step of the "
+                    "grid, so that sensor would never be off. Give a step or more, a finer grid, or for a real "
+                    'factor over = "reals".'
+                )
 
     def _require_fit_plant(self, subject: Subject, plant: Plant) -> None:
         self.on_plant(plant)

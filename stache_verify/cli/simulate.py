@@ -27,7 +27,7 @@ def simulate(
     *,
     inputs: dict[str, Any],
 ) -> None:
-    """Run the real environment, count failures, and measure what each sensor fault costs. Tested, not proved."""
+    """Run the domain's plant or real environment, count failures, and price each sensor fault. Tested, not proved."""
     from stache_verify.tasks.simulate.task import simulate
 
     with working() as progress:

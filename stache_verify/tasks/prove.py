@@ -96,7 +96,6 @@ def prove_properties(
     """`prove`, for tasks that have a subject already."""
     for prop in props:
         prop.require_provable(subject)
-        _warn_of_idle_tolerance(subject, prop)
     queries = subject.oracle.queries
     with subject.budget.sharing(1 if gap is None else _VERDICTS_TIME):
         parts = list(_decided(subject, props, cross_check))
@@ -118,18 +117,6 @@ def prove_properties(
     spent = subject.oracle.queries - queries
     context = ProofContext.of(subject, spec=tuple(props))
     return Proof(status, verdicts, tuple(assumptions), spent, certificate, context)
-
-
-def _warn_of_idle_tolerance(subject: Subject, prop: Property) -> None:
-    for name, amount in prop.tolerance.items():
-        factor = subject.space.factors[subject.space.column(name)]
-        if 0 < amount < factor.step and not (
-            prop.is_about_plant(subject) or (prop.over == "reals" and factor.fractional)
-        ):
-            log.warning(
-                f"In the property {prop.name!r}, the tolerance of {factor.name} is less than a step of the grid, so "
-                'that sensor is never off. Use a finer grid, or over = "reals".'
-            )
 
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:

@@ -12,7 +12,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.plant.question import Question
 from stache_verify.engines.closed_loop.plant.samples import SampledRuns
-from stache_verify.engines.closed_loop.plant.witness import replay
+from stache_verify.engines.closed_loop.plant.witness import Replayer
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.readings import codes_of, values_of
 from stache_verify.engines.goals.true_states import TrueStates
@@ -60,7 +60,8 @@ def _steps(subject: Subject, prop: Property, verdict: Verdict, witness: Witness)
     if prop.is_about_plant(subject):
         sample = SampledRuns(subject, prop, witness)
         plans = sample.plans[sample.broken()]
-        replays = (replay(sample.runs, plan, sample.manner) for plan in plans[:: len(plans) // _RUNS + 1])
+        replayer = Replayer(subject, sample.runs)
+        replays = (replayer.replay(plan, sample.manner) for plan in plans[:: len(plans) // _RUNS + 1])
         yield from (_failing_step(prop, found.witness) for found in replays if found)
     else:
         yield from islice(_drawn(TrueStates(Rule.of(subject, prop)[0]), witness), _DRAWN - 1)

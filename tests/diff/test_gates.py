@@ -113,7 +113,7 @@ def test_an_inverted_policy_does_not_pass_a_rule_over_the_reals():
     assert (result.properties[0].old, result.properties[0].new, result.passed) == ("violated", "violated", False)
 
 
-@pytest.mark.parametrize(("limit", "outcome"), [(0, "unknown"), (0.25, "passed")])
+@pytest.mark.parametrize(("limit", "outcome"), [(None, "unknown"), (0, "unknown"), (0.25, "passed")])
 def test_rows_that_were_not_compared_may_have_changed(limit, outcome):
     line, table = Domain([Factor.numerical("x", 0, 3)], actions=2), np.zeros(4, int)
     assert diff(table, table, line, states=[[0], [1], [2], [9]], max_changed=limit).outcome == outcome

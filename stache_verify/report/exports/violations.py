@@ -17,15 +17,15 @@ def save(result: Proof, path: PathLike) -> None:
     rows, name = [vars(state) for state in result.violating_states], os.fspath(path).lower()
     if name.endswith(".csv"):
         factors = result.context.domain.space.names
-        header = [
+        header: list[object] = [
             *factors,
             *(f"violation_{key}" if key in factors else key for key in ("property", "action", *_AS_JSON)),
         ]
-        cells = (
+        cells: list[list[object]] = [
             [*row["state"].values(), row["property"], _text(row["action"]), *(_json(row[key]) for key in _AS_JSON)]
             for row in rows
-        )
-        write_atomically(path, lines(map(safe, line) for line in (header, *cells)))
+        ]
+        write_atomically(path, lines(map(safe, line) for line in [header, *cells]))
     elif name.endswith((".jsonl", ".ndjson")):
         write_atomically(path, "".join(f"{json.dumps(row)}\n" for row in rows))
     else:

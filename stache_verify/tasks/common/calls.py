@@ -18,7 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # of what is asked
-_FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output")
+_FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
 _FILES = ("domain", "spec", "states", "background")
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -109,6 +110,8 @@ def diff(
     decided = [gates.property_gate(change) for change in properties]
     decided += [] if share is None else [gates.changed_gate(found, share, ties)]
     decided += [] if drop is None else [gates.return_gate(returns, stopped, drop)]
+    if not decided and found.status == "same" and found.outside:
+        decided = [gates.changed_gate(found, Fraction(0))]  # the rows that were left out may have changed
 
     names = _names(sources)
     summary = Summary(series, found, premise, centre)
