@@ -36,8 +36,7 @@ def make_for_plant(domain: Domain, arguments: Mapping[str, Any]) -> Any:
 
 
 def _arguments_of(domain: Domain) -> dict[str, Any]:
-    exact = {} if domain.plant is None or domain.plant.env is None else domain.plant.env.arguments
-    return {name: int(n) if n.denominator == 1 else float(n) for name, n in exact.items()} | domain.env_args
+    return dict(domain.env_args if domain.plant is None or domain.plant.env is None else domain.plant.env.keywords)
 
 
 def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:

@@ -132,3 +132,17 @@ def test_a_run_that_decides_nothing_is_unknown(following, prop, why, monkeypatch
 def test_a_plant_without_rewards_prices_no_fault():
     with pytest.raises(sv.InputError, match="gives no rewards"):
         sv.simulate(lambda o: [0.0], plant("h"), tolerance="h=0.1")
+
+
+@pytest.mark.parametrize(
+    ("following", "ends", "always", "status"),
+    [
+        ("h + 0.1", "h >= 1", "h <= 1.05", "unknown"),  # in float64 it misses the end, and breaks the property
+        ("h + 0.1", "h >= 0.95", "h < 1", "unknown"),  # in float64 it stays a hair below 1
+        ("h + 0.1", "h >= 0.95", "h <= 1.05", "tested"),
+        ("h + 0.125", "h >= 1", "h <= 1 and u == 0", "tested"),
+        ("h + 0.125", "h >= 1", "h < 1", "violated"),
+    ],
+)
+def test_rounding_decides_no_property(following, ends, always, status):
+    assert tried(plant(following, ends=ends), always=always, within=20).status == status

@@ -38,6 +38,7 @@ class Episode:
     values: list[Floats] = field(default_factory=list)  # the true state at each step, unrounded
     outputs: list[Output] = field(default_factory=list)  # what the policy gave there, as a batch of one
     scores: list[Floats] = field(default_factory=list)  # as properties speak of them, if they were asked for
+    disturbances: list[Floats] = field(default_factory=list)  # at each step, if it is a run of a plant
     total: float = 0.0  # the return, undiscounted
     ended: bool = False  # by the environment itself, and not by `HORIZON`
     stop: Literal["terminated", "truncated", "diverged"] | None = None  # why it cannot be played on
@@ -51,6 +52,11 @@ class Episode:
     def controls(self) -> Floats | None:
         rows = [output.controls for output in self.outputs if output.controls is not None]
         return np.concatenate(rows).astype(np.float64) if rows else None
+
+    @property
+    def answers(self) -> Floats | Ints:
+        """The controls, or else the actions."""
+        return self.actions if (controls := self.controls) is None else controls
 
 
 def episode_limit(env: Any) -> int:

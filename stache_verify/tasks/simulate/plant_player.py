@@ -63,7 +63,6 @@ class PlantPlayer(Player):
         self.plant = plant
         self._initial, self._disturbance = as_floats(plant.initial), as_floats(list(plant.disturbance.values()))
         self._random = np.random.default_rng(0)
-        self._variables: list[Floats] = []  # of the equations, at each step of the run in hand
 
     def assumptions(self, first_seed: int, finished: int, cut: int) -> list[str]:
         found = [
@@ -80,15 +79,14 @@ class PlantPlayer(Player):
     ) -> Episode:
         with warnings.catch_warnings(action="ignore"):  # of overflow, and of states that the environment never has
             super().play(episode, misreading, scores, steps)
-        if self._variables:
-            variables = np.vstack(self._variables)
-            following = np.array([*episode.values[1:], episode.last])
-            usable = np.isfinite(following).all(axis=1)
-            if not (has_values(self.plant.next, variables[usable]) and has_values(self.plant.ends, following[usable])):
-                raise InputError(
-                    f"In the run of seed {episode.seed}, a condition in [plant] compares a number that has no value, "
-                    "such as the root of a negative one. Correct the equations."
-                )
+        variables = np.hstack((episode.values, self.plant.answers(episode.answers), episode.disturbances))
+        following = np.array([*episode.values[1:], episode.last])
+        usable = np.isfinite(following).all(axis=1)
+        if not (has_values(self.plant.next, variables[usable]) and has_values(self.plant.ends, following[usable])):
+            raise InputError(
+                f"In the run of seed {episode.seed}, a condition in [plant] compares a number that has no value, "
+                "such as the root of a negative one. Correct the equations."
+            )
         return episode
 
     def values(self, observation: Any) -> Floats:
@@ -97,7 +95,7 @@ class PlantPlayer(Player):
     def _reset(self, seed: int) -> Floats:
         if self.env is not None:
             super()._reset(seed)
-        self._random, self._variables = np.random.default_rng(seed), []
+        self._random = np.random.default_rng(seed)
         return self._random.uniform(*self._initial)
 
     def _step(self, episode: Episode, output: Output) -> None:
@@ -106,9 +104,8 @@ class PlantPlayer(Player):
             self.env.unwrapped.state = state.copy()
             self._step_environment(episode, output)
         answers = self.plant.answers(output.actions if output.controls is None else output.controls)
-        variables = state[None], answers, self._random.uniform(*self._disturbance)[None]
-        self._variables.append(np.hstack(variables))
-        episode.last = following = self.plant.step(*variables)[0]
+        episode.disturbances.append(self._random.uniform(*self._disturbance))
+        episode.last = following = self.plant.step(state[None], answers, episode.disturbances[-1][None])[0]
         if np.isfinite(following).all() and self.plant.ended(following[None])[0]:
             episode.ended, episode.stop = True, "terminated"
         elif not (np.abs(following) < _LARGEST).all():

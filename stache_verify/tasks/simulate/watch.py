@@ -18,6 +18,7 @@ from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.formulas import Formulas
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
+from stache_verify.tasks.simulate.close_calls import rests_on_rounding
 from stache_verify.tasks.simulate.misreadings import Noisiness
 
 _WHY_UNDECIDED = {
@@ -26,6 +27,7 @@ _WHY_UNDECIDED = {
     None: "the episode was given up after {steps:,} steps; give the property a `within` of no more than that",
 }
 _NO_VALUE = "the property compares a number that has no value, such as the root of a negative one"
+_ROUNDING = "float64 rounding decides a comparison in the property or in `ends`; move its limit off the run's own value"
 
 
 class Truths(NamedTuple):
@@ -85,6 +87,10 @@ class Watch:
         return Finding("undecided", step, in_scope, _WHY_UNDECIDED[episode.stop].format(steps=len(episode.outputs)))
 
     def record(self, finding: Finding, episode: Episode, states: Floats) -> None:
+        plant = self.subject.domain.plant if self.prop.is_about_plant(self.subject) else None
+        decided = finding.outcome != "undecided"
+        if plant and decided and rests_on_rounding(self.subject, plant, self.prop, episode, finding.step):
+            finding = finding._replace(outcome="undecided", why_undecided=_ROUNDING)
         self._outcomes[finding.outcome] += 1
         self._in_scope += finding.in_scope
         self._steps = max(self._steps, finding.step)
@@ -152,7 +158,7 @@ def _real_condition(plant: Plant, formulas: Formulas) -> Condition:
 
     def truths(episode: Episode, states: Floats) -> Truths:
         if uses_action:
-            answers = plant.answers(episode.actions if episode.controls is None else episode.controls)
+            answers = plant.answers(episode.answers)
             variables = np.hstack((episode.values, answers))
         else:
             variables = np.pad(states, ((0, 0), (0, formulas.width - width)))

@@ -1,0 +1,61 @@
+"""Comparisons in a plant's run that float64 may have decided wrongly, as when ten steps of 0.1 miss `t >= 1`."""
+
+import numpy as np
+
+from stache_verify.checker.kernel.plant import equations
+from stache_verify.checker.kernel.plant.run import DIGITS, Run, Unclear
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.domains.plant.plant import Plant
+from stache_verify.space.arrays import Floats, Mask
+from stache_verify.space.formulas import COMPARISONS, FLOAT64, Formulas
+from stache_verify.tasks.common.player import Episode
+
+_CLOSE = 1e-9  # the gap between a comparison's sides, as a share of their size or of 1
+
+
+def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: Episode, last_step: int) -> bool:
+    """Whether the property's conditions or `ends` come out otherwise in real arithmetic, where they are close to a tie.
+
+    The exact run takes the episode's own actions and disturbances.
+    """
+    answers = plant.answers(episode.answers)
+    states = np.array([*episode.values, episode.last])
+    variables = np.hstack((states, np.vstack((answers, np.full(answers.shape[1], np.nan)))))  # no action in the last
+    judged = np.arange(len(states)) <= last_step
+    entered = judged.copy()  # the states that `ends` was asked about
+    entered[0], entered[-1] = False, judged[-1] or (episode.stop == "terminated" and judged[-2])
+    condition, premise = prop.on_plant(plant)
+    given = [(prop.always or prop.eventually, condition, judged), (prop.when, premise, judged)]
+    ties = [
+        (text, formulas, steps & _close_to_a_tie(formulas, variables))
+        for text, formulas, steps in (*given, (plant.equations.ends, plant.ends, entered))
+        if text is not None and formulas is not None
+    ]
+    if not any(close.any() for _, _, close in ties):
+        return False
+    exact = equations.Plant(subject.domain.describe())
+    try:
+        for text, formulas, close in ties:
+            run, meant = Run(exact, DIGITS[0], states[0]), exact.condition(text)
+            for step in np.flatnonzero(close):
+                while run.steps < step:
+                    subject.budget.tick()
+                    run.advance(answers[run.steps], episode.disturbances[run.steps], states[run.steps + 1])
+                in_floats = formulas.evaluate(variables[[step], : formulas.width])[0, 0] == 1
+                if run.meets(meant, np.nan_to_num(variables[step, states.shape[1] :]), text) != in_floats:
+                    return True
+    except Unclear:
+        return True
+    return False
+
+
+def _close_to_a_tie(formulas: Formulas, variables: Floats) -> Mask:
+    close = np.zeros(len(variables), bool)
+    with np.errstate(all="ignore"):
+        values = formulas.interpret(FLOAT64, list(variables.T))
+        for term in formulas.terms:
+            if term.operation in COMPARISONS:
+                left, right = (values[operand] for operand in term.operands)
+                close |= np.isclose(left, right, _CLOSE, _CLOSE)
+    return close
