@@ -24,7 +24,7 @@ class RescaledPolicy(Wrapper):
 
     def __init__(self, inner: Policy, ranges: object) -> None:
         self.target = _read_ranges(ranges)
-        self.source = inner.control_range or (np.float32([-1]), np.float32([1]))
+        self.source = inner.control_range or (np.array([-1], np.float32), np.array([1], np.float32))
         if inner.control_count is not None:
             self._require_count(inner.control_count)
         # Both are float32, as in the wrapper's `rescale_box`.
