@@ -240,9 +240,8 @@ class CertificateTest(_Test):
         result = self.file.settings.against.check_among(self.path, budget := start_budget(self.file.settings.inputs))
         if budget.interrupted:
             raise KeyboardInterrupt
-        if result.status != "accepted" or not result.proved:
-            truthful = "not proved: the certificate is truthful, but it holds a violation, a change or a partial answer"
-            pytest.fail("\n".join([f"{result.status}: {result.reason}" if result.reason else truthful, *result.scope]))
+        if not result.proved:
+            pytest.fail("\n".join(["{}: {}".format(*result.outcome), *result.scope]))
 
 
 class PropertyTest(_Test):
@@ -259,3 +258,5 @@ class PropertyTest(_Test):
             pytest.fail("\n".join([f"{verdict.status}: {case.message}", *case.details]))
         if verdict.vacuous:
             self.warn(UserWarning(f"The property {self.name!r} is vacuous: `when` holds nowhere in its scope."))
+        elif verdict.vacuous is None:
+            self.warn(UserWarning(f"The property {self.name!r} may be vacuous: `when` was not shown to hold anywhere."))

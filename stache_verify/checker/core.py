@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_world
-from stache_verify.checker.kernel import Mismatch, Rejected, World, confirm
+from stache_verify.checker.kernel import Mismatch, Rejected, TooCostly, World, confirm
 from stache_verify.checker.kernel.certificate import KINDS, require_known
 from stache_verify.checker.kernel.reading import require, require_same
+from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
 from stache_verify.claims.rows import ROUNDED, Rows
@@ -29,7 +30,7 @@ from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, PolicyError, StacheError
 from stache_verify.tables.logs import read_log
 
-_SHOWN_FACTORS = 16
+_DEEPEST = 32  # lists and objects inside one another, in a claim
 
 
 def read_certificate(source: files.PathLike | Json) -> Json:
@@ -44,7 +45,17 @@ def read_certificate(source: files.PathLike | Json) -> Json:
         except (ValueError, RecursionError) as error:
             raise Rejected(f"the file is not JSON, or is cut short ({str(error)[:100]})") from None
     require_known(certificate)
+    _require_shallow(certificate["claim"])
     return certificate
+
+
+def _require_shallow(claim: Json) -> None:
+    """A result repeats the claim, and deep nesting would overflow the stack of whatever prints it."""
+    level: list[Any] = [claim]
+    for _ in range(_DEEPEST):
+        inside = (part.values() if isinstance(part, dict) else part for part in level)
+        level = [value for values in inside for value in values if isinstance(value, dict | list)]
+    require(not level, "its claim is nested too deeply")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
@@ -148,13 +159,16 @@ def check_certificate(
             subject = with_stated_tolerance(subject, certificate)
             props = _within_limits(subject, kind, claim)
             loaded = [LoadedPolicy(subject, oracle) for oracle in subject.oracles]
-            found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick, threads.each)
+            patient = not budget.unlimited
+            found = confirm(certificate, loaded, LoadedDynamics(subject), budget.tick, threads.each, patient)
     except Rejected as fault:
         return Check(Status.REJECTED, str(fault), claim, kind)
+    except TooCostly as work:
+        return Check(Status.UNKNOWN, f"it asks the checker {work}; give --time to go on for so long", claim, kind)
     except STOPS as stop:
         return Check(Status.UNKNOWN, budget.stopped_by(stop), claim, kind)
-    scope, assumptions = (*_about(subject), *found.scope), tuple(_assumptions(subject, certificate, props))
-    return Check(Status.ACCEPTED, None, claim, kind, scope, assumptions, found.proved)
+    scope, assumptions = (*about(subject, certificate), *found.scope), tuple(_assumptions(subject, certificate, props))
+    return Check(Status.ACCEPTED, None, found.claim, kind, scope, assumptions, found.proved)
 
 
 def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
@@ -183,25 +197,6 @@ def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> 
     if over == "reachable":
         return [*subject.assumptions(), subject.domain.require_dynamics("The certificate").origin]
     return assumptions_of(subject, props) if props else subject.assumptions()
-
-
-def _about(subject: Subject) -> Iterator[str]:
-    for oracle in subject.oracles:
-        yield f"Policy: {oracle.policy.kind}, SHA-256 {oracle.policy.sha256[:16]}."
-    space, description = subject.space, subject.domain.describe()
-    ranges = (
-        f"{f.name} {f.value(0)}..{f.value(f.size - 1)} ({'real' if f.stepless else f'{f.size:,} {f.kind}'})"
-        for f in space.factors[:_SHOWN_FACTORS]
-    )
-    origin = (
-        f"built-in {json.dumps(description['arguments'])}" if description["source"] == "builtin" else "user-defined"
-    )
-    more = ", ..." if len(space) > _SHOWN_FACTORS else ""
-    yield f"Domain: {subject.domain.name} ({origin.removesuffix(' {}')}): {', '.join(ranges)}{more}."
-    if space.valid_text:
-        yield f"Only states where {' '.join(space.valid_text.split())}."
-    if subject.domain.plant is not None:
-        yield f"Plant: {subject.domain.plant.summary()}. Its equations are in the certificate's domain."
 
 
 @contextmanager

@@ -6,6 +6,12 @@ from typing import Any
 from stache_verify.results.display import Tested
 from stache_verify.results.status import Status
 
+_SHORTFALLS = {
+    Status.VIOLATED: "records a violated property",
+    Status.CHANGED: "records that the policies differ",
+    Status.UNKNOWN: "does not prove everything asked",
+}
+
 
 @dataclass(frozen=True)
 class Check(Tested):
@@ -16,7 +22,7 @@ class Check(Tested):
 
     status: Status  # accepted, rejected, or unknown where neither could be shown
     reason: str | None
-    claim: Any  # as the file states it; None if the file is not a certificate
+    claim: Any  # as the file states it, with `vacuous` only as shown if it is accepted; None if it is no certificate
     kind: str | None = None
     scope: tuple[str, ...] = ()  # what was confirmed, in the checker's own words
     assumptions: tuple[str, ...] = ()  # the checker's own, not the file's
@@ -25,6 +31,20 @@ class Check(Tested):
     retrained: bool = False
     file: str | None = None  # its name within a folder
     certificates: tuple["Check", ...] = ()  # for a folder, the check of each
+
+    @property
+    def outcome(self) -> tuple[Status, str]:
+        """For a test, which only a full proof passes: how it ends, and why."""
+        if self.status != "accepted":
+            return self.status, self.reason or self.status.value
+        if self.proved:
+            return self.status, "the guarantee holds for this policy too" if self.retrained else "proved"
+        stated = self.claim.get("status")
+        status = Status(stated) if stated in ("violated", "changed") else Status.UNKNOWN
+        held = (
+            "what the certificate guarantees holds for this policy" if self.retrained else "the certificate is truthful"
+        )
+        return status, f"{held}, but it {_SHORTFALLS[status]}"
 
     def to_dict(self) -> dict[str, Any]:
         return {

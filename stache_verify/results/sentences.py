@@ -49,6 +49,7 @@ def finding(prop: Property, verdict: Verdict) -> str:
     elif verdict.status == "proved":
         holds = "it holds until a run ends" if verdict.until_end else "it holds"
         parts.append("it holds only vacuously: `when` is true nowhere in its scope" if verdict.vacuous else holds)
+        parts += ["vacuity is undecided: no state in which `when` is true was found"] if verdict.vacuous is None else []
     if verdict.proved_share is not None and verdict.status == "unknown":
         parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of {whole_of(verdict)} is proved")
     if (share := verdict.violating_share) is not None and share.at_most > 0:

@@ -132,7 +132,7 @@ def test_a_share_cannot_be_narrowed(end, change):
 
 
 @pytest.mark.parametrize(
-    ("level", "status"), [(120.5, "accepted"), (130.5, "accepted"), (300, "accepted"), (100.5, "rejected")]
+    ("level", "status"), [(120.5, "accepted"), (130.5, "unknown"), (300, "accepted"), (100.5, "rejected")]
 )
 @pytest.mark.parametrize("bracketed", [eager_brackets, nullcontext])
 def test_a_retrained_policy_may_not_fail_in_a_larger_share(bracketed, level, status):

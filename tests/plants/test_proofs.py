@@ -62,8 +62,9 @@ def impatient(monkeypatch):
 )
 def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
     attempt = (problem := make(**prop)).attempt()
-    assert (attempt.method, attempt.steps, attempt.share, attempt.vacuous) == (method, steps, 1, False)
-    assert problem.confirm(attempt.proof)[1:] == (steps, False)
+    vacuous = None if "when" in prop else False  # it takes a run to show that `when` holds
+    assert (attempt.method, attempt.steps, attempt.share, attempt.vacuous) == (method, steps, 1, vacuous)
+    assert problem.confirm(attempt.proof)[1:] == (steps, vacuous)
 
 
 @pytest.mark.parametrize(

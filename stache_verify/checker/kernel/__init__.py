@@ -5,7 +5,17 @@ the steps that the files name are those of docs/internals/soundness.md.
 """
 
 from .certificate import confirm
+from .effort import TooCostly
 from .reading import Confirmed, Mismatch, Rejected
 from .world import Dynamics, Policy, World
 
-__all__ = ["Confirmed", "Dynamics", "Mismatch", "Policy", "Rejected", "World", "confirm"]
+__all__ = [
+    "Confirmed",
+    "Dynamics",
+    "Mismatch",
+    "Policy",
+    "Rejected",
+    "TooCostly",
+    "World",
+    "confirm",
+]

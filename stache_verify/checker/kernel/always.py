@@ -13,7 +13,7 @@ from .cover import Cover
 from .factors import Factor, is_number
 from .noise import Noise
 from .properties import Property
-from .reading import Array, Json, Rejected, fields, list_of, on_one_line, require, require_same
+from .reading import Array, Json, Rejected, fields, list_of, require, require_same
 from .rule import Rule
 from .sight import read_groups
 from .world import World
@@ -52,9 +52,7 @@ def confirm_always(world: World, prop: Property, claim: Json, proof: Any) -> str
             example is None and vacuity is None, "only a proved property has proof of its `when`"
         )
     require_same(claim, found, "the verdict")
-    if found["vacuous"]:
-        sentence += ", vacuously"
-    return f"{found['status']}; {sentence} [{_in_words(prop.stated)}]."
+    return f"{found['status']}; {sentence}."
 
 
 def _rules(world: World, prop: Property) -> tuple[Rule, Rule]:
@@ -167,13 +165,3 @@ def _steps_if_close(prop: Property, rule: Rule, readings: Array) -> list[Array] 
             return None
         columns.append(steps)
     return columns if rule.space.valid.holds_at(columns, object).all() else None
-
-
-def _in_words(stated: Json) -> str:
-    parts = [] if stated["when"] is None else [f"when {stated['when']}"]
-    parts.append(f"always {stated['always']}")
-    if stated["noise"]:
-        parts.append(f"noise {stated['noise']}")
-    parts += [f"{name} ±{float(Fraction(t)):g}" for name, t in stated["tolerance"].items()]
-    frozen = f" (not in {', '.join(stated['freeze'])})" if stated["freeze"] else ""
-    return on_one_line(", ".join(parts)) + frozen

@@ -37,10 +37,12 @@ def confirm(
     dynamics: Dynamics | None = None,
     tick: Tick = lambda: None,
     each: Each = map,
+    patient: bool = True,
 ) -> Confirmed:
     """Returns only if the whole claim is true of these policies on the certificate's domain.
 
     A fault raises Rejected. A file of the wrong shape may raise any other exception instead.
+    Unless `patient`, a listing that would take very long raises TooCostly.
     """
     require_known(certificate)
     version, recorded = certificate["version"], certificate["policies"]
@@ -53,7 +55,7 @@ def confirm(
         # Version 1 called some policies pinned that are not. No proof relies on what it says.
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
-    world = World(certificate["domain"], version, policies, dynamics, tick, each)
+    world = World(certificate["domain"], version, policies, dynamics, tick, each, patient)
     if certificate["kind"] != "prove":
         require_grid(world.space.factors)
     return KINDS[certificate["kind"]].confirm(world, certificate["claim"], certificate["proof"])

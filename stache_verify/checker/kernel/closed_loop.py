@@ -28,10 +28,12 @@ class Loop:
         require(not world.controls, "a finite closed loop takes actions, not controls")
         acting, ended, depth = fields(listed, "the reachable set", "acting", "ended", "depth")
         self.world, self.space, self.noise = world, world.space, noise
-        acting = StateSet(self.space, acting, "the acting set").ranks()
-        self.ranks = np.append(acting, StateSet(self.space, ended, "the ended set").ranks())
-        self.acting, self.size = len(acting), len(self.ranks)
+        acting = StateSet(self.space, acting, "the acting set")
+        ended = StateSet(self.space, ended, "the ended set")
+        self.acting, self.size = acting.size, acting.size + ended.size
+        # The file lists a depth for each state. So once they match, the sets are safe to write out.
         self.depth = vector(depth, "the depths", self.size, 0, self.size - 1)
+        self.ranks = np.append(acting.ranks(), ended.ranks())
         states, self.initial_probability = world.dynamics.initial()
         self.initial = self._nodes(states, np.zeros(len(states), bool), "initial")
         columns = map(np.concatenate, zip(*self._choices(policy, noise), strict=True))

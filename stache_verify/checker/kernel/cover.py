@@ -3,6 +3,7 @@
 Each leaf's reason is checked afresh. Whether what they do there is bad is for a `Goal` to say.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -54,6 +55,9 @@ class Cover:
         if self.leaves["queried"].entries:
             self._confirm_queried(goal)
 
+    def _states_in(self, cells: Cells) -> Iterator[tuple[Array, Array]]:
+        return states_in(cells.within(self.limit), self.scope, self.world.tick, self.world.patient)
+
     def _confirm_outside(self) -> None:
         """By the cases that a cell lists, or else by listing its states."""
         cells, entries = self.leaves["outside"]
@@ -62,7 +66,7 @@ class Cover:
             (steps,) = fields(entries[row].hints, "an outside cell's proof", "cases")
             root, lo, hi = self.scope.necessary(cells.lo[[row]], cells.hi[[row]])
             require_empty(root, self.space.real, lo[0], hi[0], steps, self.world.tick)
-        for _, states in states_in(cells[~argued].within(self.limit), self.scope, self.world.tick):
+        for _, states in self._states_in(cells[~argued]):
             state = self.space.text(states[0])
             raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
 
@@ -73,7 +77,7 @@ class Cover:
             np.sort([row * MOST_ACTIONS + a for row, e in enumerate(entries) for a in e.lists[i]])
             for i in range(len(policies))
         ]
-        for rows, states in states_in(cells.within(self.limit), self.scope, self.world.tick):
+        for rows, states in self._states_in(cells):
             outcomes = goal.outcomes(states)
             for allowed, taken in zip(listed, outcomes.T, strict=True):
                 if not (known := locate(allowed, rows * MOST_ACTIONS + taken)[1]).all():

@@ -4,7 +4,7 @@ What marks a state is for the claim to say. A cut cell lists slabs, each wholly 
 unmarked by bounds. Nothing is claimed of the levels between them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +40,7 @@ class Cuts:
         self.rows, self.ends, self.kinds = table[:, 0], table[:, 1:3], table[:, 3]
         self.listed = [slab[4] for slab in slabs]
         reasons = np.array([entry[0] for entry in entries])
-        stray = next(states_in(self.cells[reasons == "outside"], scope, world.tick), None)
+        stray = next(self._states_in(reasons == "outside"), None)
         require(stray is None, "a cell is marked outside, but holds a state of the scope")
         self.queried = reasons == "queried"
         self.sure = self.queried | scope.over(self.cells.lo, self.cells.hi).must
@@ -49,6 +49,9 @@ class Cuts:
         self.volumes[self.queried | (reasons == "outside")] = 0
         self.counts = np.zeros((2, len(entries)), object)
         np.add.at(self.counts, (self.kinds, self.rows), self.amounts)
+
+    def _states_in(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        return states_in(self.cells[rows], self.scope, self.world.tick, self.world.patient)
 
     def _read(self, row: int, entry: list[Any]) -> list[Any]:
         fault = "a cut cell is malformed"
@@ -82,7 +85,7 @@ class Cuts:
         """Count the queried cells, state by state."""
         require(not (self.queried.any() and self.scope.real), "real numbers cannot be queried")
         found = np.zeros(self.counts.shape, np.int64)
-        for rows, states in states_in(self.cells[self.queried], self.scope, self.world.tick):
+        for rows, states in self._states_in(self.queried):
             np.add.at(found, (marks(states).astype(np.int64), rows), 1)
         self.counts += found.astype(object)
         self.volumes += found.sum(axis=0).astype(object)

@@ -137,7 +137,7 @@ def _on_rows(policy: Policy, rows: Array) -> Outputs:
 
 def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
     require(claim["over"] in [*_SCOPES], "claim.over is unknown")
-    confirm, scope = _SCOPES[claim["over"]]
+    confirm, _ = _SCOPES[claim["over"]]
     found = confirm(world, world.space.condition(claim["when"]), claim, proof)
     least = found.counts.total()
     most = least if found.at_most is None else found.at_most
@@ -154,18 +154,18 @@ def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
         "changes": [found.names(*pair) | {"count": count} for pair, count in changes],
         "witness": found.witness,
     }
-    sentences = _sentences(scope, due)
+    lines = sentences(due)
     if found.tolerance is not None:
         due |= found.tolerance.stated
-        sentences.insert(1, found.tolerance.sentence)
+        lines.insert(1, found.tolerance.sentence)
     require_same(claim, due, "claim")
-    return Confirmed(sentences, most == 0)
+    return Confirmed(lines, most == 0, claim)
 
 
 def _over_valid(world: World, when: Condition, claim: Json, proof: Json) -> Changes:
     space, found = world.space, Changes(world, world.space.valid & when, claim)
     if claim["states"] is not None:
-        found.states = count_states(space, found.scope, world.tick)
+        found.states = count_states(space, found.scope, world.tick, world.patient)
     if proof.keys() == {"identical"} and proof["identical"] is True:
         old, new = world.policies
         pinned = old.pinned and new.pinned
@@ -192,9 +192,11 @@ def _confirm_cover(found: Changes, tree: Any, packed: Any) -> None:
     left = cover.leaves["open"].cells
     most = found.counts.total() + left[found.scope.over(left.lo, left.hi).may].volume()
     found.at_most = most if found.states is None else min(most, found.states)
-    if len(examples := space.unrank(StateSet(space, packed, "the set of examples").ranks())):
-        require(found.scope.holds(examples).all(), "an example is not in the scope")
+    listed = StateSet(space, packed, "the set of examples")
+    if listed.size:
         found.counts.clear()
+    for examples in (space.unrank(ranks) for _, ranks in listed.batches()):
+        require(found.scope.holds(examples).all(), "an example is not in the scope")
         require(len(found.ask(examples)) == len(examples), "the policies agree on an example")
 
 
@@ -281,13 +283,17 @@ _SCOPES = {
     "reachable": (_over_reachable, "the states in which either policy, on its own, acts"),
     "rows": (_over_rows, "the rows that the certificate lists, wherever they came from"),
 }
+_IF_EMPTY = {0: ", vacuously: there is none.", None: "; that there is any was not shown."}
 
 
-def _sentences(scope: str, claim: Json) -> list[str]:
+def sentences(claim: Json) -> list[str]:
+    _, scope = _SCOPES[claim["over"]]
     where = "" if claim["when"] is None else f", where {on_one_line(claim['when'])}"
     size = "not counted" if claim["states"] is None else f"{claim['states']:,}"
     if claim["status"] == "same":
-        finding = "The two policies take the same action in each."
+        finding = "The two policies take the same action in each" + _IF_EMPTY.get(
+            claim["states"], "."
+        )
     elif claim["changed"] is not None:
         finding = f"The action changes in {claim['changed']:,} of them."
     else:

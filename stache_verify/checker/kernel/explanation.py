@@ -160,7 +160,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
         found |= decision.tolerance.stated
         sentences.insert(1, decision.tolerance.sentence)
     require_same(claim, found, "claim")
-    return Confirmed(sentences, settled)
+    return Confirmed(sentences, settled, claim)
 
 
 def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) -> None:

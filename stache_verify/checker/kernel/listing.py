@@ -13,6 +13,7 @@ import numpy as np
 
 from .cells import Cells
 from .conditions import Condition
+from .effort import Effort
 from .intervals import Verdicts
 from .parser import Node, apply
 from .reading import BATCH, Array, Tick, require
@@ -20,6 +21,7 @@ from .space import Space
 
 _FEW = 32  # an undecided box of so many states is cheaper to list than to split
 _BOXES = 1 << 13  # at a time
+_COUNTING_BATCHES = 1024  # more than a listing gets, since a count never finds a state
 _LARGEST_COUNT = 1 << 20  # cells times distances, in a count that is made to compare with
 
 
@@ -36,27 +38,34 @@ class Scope(Protocol):
         """A condition and boxes. Where a given box holds a state of the scope, its own meets it."""
 
 
-def states_in(cells: Cells, scope: Scope, tick: Tick) -> Iterator[tuple[Array, Array]]:
+def states_in(
+    cells: Cells, scope: Scope, tick: Tick, patient: bool = True
+) -> Iterator[tuple[Array, Array]]:
     """Batches of (the cell's owner, a state of the scope in it). No batch is empty."""
-    for boxes, sure in _decided(cells, scope, tick):
-        for owners, states in _counted(boxes):
-            tick()
-            if sure:
-                yield owners, states
-            elif (kept := scope.holds(states)).any():
-                yield owners[kept], states[kept]
+    effort = Effort(tick, patient, len(cells))
+    for boxes, sure in _decided(cells, scope, effort.tick):
+        for number, (owners, states) in enumerate(_counted(boxes)):
+            effort.tick()
+            kept = slice(None) if sure else scope.holds(states)
+            if len(found := states[kept]):
+                effort.fruitless = 0
+                yield owners[kept], found
+            if number == 0:  # after the first states, which may show a fault at once
+                effort.require_listable(boxes)
 
 
-def count_states(space: Space, condition: Condition, tick: Tick) -> int:
+def count_states(space: Space, condition: Condition, tick: Tick, patient: bool = True) -> int:
     """Conditions that share no factor are counted apart."""
     total, free = 1, set(range(len(space.factors)))
     for root in _independent_parts(condition):
         part, alone, found = condition.like(root), Cells.whole(space), 0
         alone.hi[0, [i for i in range(len(space.factors)) if i not in root.columns]] = 0
-        for boxes, sure in _decided(alone, part, tick):
+        effort = Effort(tick, patient, _COUNTING_BATCHES)
+        for boxes, sure in _decided(alone, part, effort.tick):
             if sure:
                 found += boxes.volume()
             else:
+                effort.require_listable(boxes)
                 found += sum(int(part.holds(states).sum()) for _, states in _counted(boxes))
         total, free = total * found, free - root.columns
     return total * math.prod(space.factors[i].size for i in free)

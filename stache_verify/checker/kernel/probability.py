@@ -112,7 +112,10 @@ class _Bounds:
         low = high = self._exact(self.game.goal.astype(int), _denominator(one)) * one
         for _ in range(whole_number(count, "the count of rounds", 0, min(within, _MOST_ROUNDS))):
             self.loop.world.tick()
+            before = low, high
             low, high = self._step(low, one, up=False), self._step(high, one, up=True)
+            if all(map(np.array_equal, before, (low, high))):
+                break  # no later round changes them
         complete = count == within or (high == self._step(high, one, up=True)).all()
         return self._mean(low, one), self._mean(high, one) if complete else Fraction(1)
 

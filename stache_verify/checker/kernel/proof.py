@@ -8,13 +8,17 @@ from .always import UNKNOWN, confirm_always
 from .closed_loop import Avoidance, Loop
 from .plant.verdicts import confirm_runs, is_about_runs
 from .probability import confirm_probability
-from .properties import Property
+from .properties import Property, described
 from .reading import Confirmed, Json, Rejected, fields, list_of, require, require_same, vector
 from .shares import confirm_share
 from .traces import confirm_trace
 from .world import World
 
 _EDGE = "Misreadings past the domain's edge are left out."
+_VACUITY = {
+    True: "It holds only vacuously: `when` is true nowhere in its scope.",
+    None: "Vacuity is undecided: `when` was not shown to be true anywhere in its scope.",
+}
 
 
 def confirm_proof(world: World, claim: Any, proof: Any) -> Confirmed:
@@ -28,38 +32,47 @@ def confirm_proof(world: World, claim: Any, proof: Any) -> Confirmed:
     require(all(list_of(numbers, int) and numbers for numbers in members), "a part is empty")
     covered = sorted(number for numbers in members for number in numbers)
     require(covered == list(range(len(spec))), "the parts do not cover each property once")
-    scope: dict[int, str] = {}
+    confirmed: dict[int, tuple[Json, str]] = {}
     for numbers, part in zip(members, parts, strict=True):
         stated, claimed = [spec[i] for i in numbers], [verdicts[i] for i in numbers]
-        scope.update(zip(numbers, confirm_part(world, stated, claimed, part), strict=True))
+        confirmed.update(zip(numbers, confirm_part(world, stated, claimed, part), strict=True))
+    verdicts, sentences = zip(*(confirmed[number] for number in covered), strict=True)
     found = {verdict["status"] for verdict in verdicts}
     worst = next(word for word in ("violated", "unknown", "proved") if word in found)
     require_same(status, worst, "the claim's status")
-    return Confirmed([scope[number] for number in covered], worst == "proved")
+    scope = list(map(_line, spec, verdicts, sentences))
+    return Confirmed(scope, worst == "proved", claim | {"properties": list(verdicts)})
+
+
+def _line(stated: Json, verdict: Json, sentence: str) -> str:
+    if verdict["status"] == "proved" and verdict["vacuous"] is not False:
+        sentence += f" {_VACUITY[verdict['vacuous']]}"
+    return described(stated, sentence)
 
 
 def confirm_part(
     world: World, spec: Sequence[Json], verdicts: Sequence[Json], part: Json
-) -> list[str]:
-    """For each property, a sentence on what was confirmed."""
+) -> list[tuple[Json, str]]:
+    """For each property, the verdict that was confirmed, and the same in words."""
     proofs, loop = part["proofs"], None
     one_each = isinstance(proofs, list) and len(proofs) == len(spec)
     require(one_each, "a part does not have one proof for each property")
     if any(is_about_runs(world, stated) for stated in spec):
         require(len(spec) == 1 and part["reachable"] is None, "a plant's property shares its part")
         with _naming(spec[0]["name"]):
-            return [f"{spec[0]['name']}: {confirm_runs(world, spec[0], verdicts[0], proofs[0])}"]
+            return [confirm_runs(world, spec[0], verdicts[0], proofs[0])]
     props = [Property(world, stated) for stated in spec]
     if part["reachable"] is not None:
         shared = all(prop.over == "reachable" and prop.noise == props[0].noise for prop in props)
         require(shared, "one reachable set is given for another scope, or for different noise")
         loop = Loop(world, world.policies[0], props[0].noise, part["reachable"])
-    sentences = []
+    confirmed = []
     for prop, verdict, proof in zip(props, verdicts, proofs, strict=True):
         with _naming(prop.name):
-            sentence = f"{prop.name}: {_confirm_property(world, prop, verdict, proof, loop)}"
-        sentences.append(f"{sentence} {_EDGE}" if prop.stops_at_edge(world.version) else sentence)
-    return sentences
+            sentence = _confirm_property(world, prop, verdict, proof, loop)
+        sentence += f" {_EDGE}" if prop.stops_at_edge(world.version) else ""
+        confirmed.append((verdict, sentence))
+    return confirmed
 
 
 @contextmanager
@@ -114,8 +127,8 @@ def _always(prop: Property, loop: Loop, proof: Any, steps: int | None) -> tuple[
     require(steps == shortest, fault)
     count, vacuous = loop.count(failing), not relevant.any()
     sentence = f"it fails in {count:,} of {loop.count(loop.owner[scope]):,} reachable states"
-    if vacuous:
-        sentence += ", vacuously: `when` holds in none"
+    if loop.acting < loop.size:
+        sentence += "; runs can end, and nothing is claimed after that"
     return _counted(count) | {"vacuous": vacuous}, sentence
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from .factors import require_grid
 from .noise import Noise
-from .reading import fields, list_of, require, whole_number
+from .reading import fields, list_of, on_one_line, quoted_if_odd, require, whole_number
 from .space import Space
 from .world import World
 
 _KEYS = "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance"
+_TEXTS = "when", "always", "eventually"
 _MOST_STEPS = 10**18
 
 
@@ -54,6 +55,18 @@ def tolerance_of(space: Space, stated: dict[str, Any]) -> dict[int, Fraction]:
     require(len(amounts) == len(stated["tolerance"]), "`tolerance` names a factor twice")
     require(min(amounts.values(), default=0) >= 0, "a tolerance is negative")
     return {column: t for column, t in amounts.items() if column not in frozen}
+
+
+def described(stated: dict[str, Any], finding: str) -> str:
+    """The property's name, what was found, and all that it says, with its numbers as written."""
+    parts = [f"{key} {on_one_line(stated[key])}" for key in _TEXTS if stated[key] is not None]
+    parts += [
+        f"{key} {stated[key]}" for key in ("over", "within", "at_least") if stated[key] is not None
+    ]
+    parts += [f"noise {stated['noise']}"] if stated["noise"] else []
+    parts += [f"tolerance {name} ±{amount}" for name, amount in stated["tolerance"].items()]
+    parts += [f"freeze {', '.join(stated['freeze'])}"] if stated["freeze"] else []
+    return f"{quoted_if_odd(stated['name'])}: {finding} [{'; '.join(parts)}]"
 
 
 def require_meaning(stated: Any, of_plant: bool = False) -> None:

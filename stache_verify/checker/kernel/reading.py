@@ -1,6 +1,7 @@
 """How the kernel says no, and how it reads values from a file that it does not trust."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ class Mismatch(Rejected):
 class Confirmed(NamedTuple):
     scope: list[str]  # what was confirmed, a sentence each
     proved: bool  # nothing in the claim is violated or unknown
+    claim: Json  # as it was confirmed
 
 
 class About(float):
@@ -90,10 +92,18 @@ def _same_value(claimed: Any, found: Any) -> bool:
 
 def in_words(action: Any) -> str:
     if not isinstance(action, dict):
-        return str(action)
+        return quoted_if_odd(str(action))
     parts = (f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}" for k, v in action.items())
     return ", ".join(parts)
 
 
 def on_one_line(text: str) -> str:
-    return " ".join(text.split())
+    """In quotes where joining its lines could change a comment or a label."""
+    joined = " ".join(text.split())
+    return joined if joined == text or not re.search("[#'\"]", text) else json.dumps(text)
+
+
+def quoted_if_odd(name: str) -> str:
+    """So that no name can pass for several, or for a verdict."""
+    plain = name.isprintable() and name == name.strip() and not re.search(r'^$|[,:;"\[\\]', name)
+    return name if plain else json.dumps(name, ensure_ascii=False)

@@ -30,8 +30,6 @@ from .world import World
 
 Factors = frozenset[int]  # columns
 
-_SPELT_OUT = 8  # sets of each kind, in the sentences
-
 
 class Surroundings(Decision):
     """The valid states with each factor within reach, and the goal that none changes the action."""
@@ -90,6 +88,7 @@ def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
     for names, tree in (fields(entry, "a cover", "held", "cover") for entry in covers):
         held = around.read_set(names, "what a cover holds")
         require_same(names, around.named(held), "what a cover holds")
+        require(held not in covered, "a set has two covers")
         around.confirm_sufficient(held, tree)
         covered.add(held)
     listed = dict(around.witnessed(witness["state"]) for witness in claim["witnesses"])
@@ -123,7 +122,7 @@ def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
         found |= around.tolerance.stated
         sentences.insert(1, around.tolerance.sentence)
     require_same(claim, found, "claim")
-    return Confirmed(sentences, complete)
+    return Confirmed(sentences, complete, claim)
 
 
 def _in_order(family: set[Factors]) -> list[Factors]:
@@ -167,9 +166,8 @@ def _sentences(state: str, claim: Json) -> list[str]:
         lines.append(f"Only states with each factor within distance {claim['reach']} of it count.")
     for kind in ("sufficient", "contrastive"):
         sets = [f"{{{', '.join(names)}}}" for names in claim[kind]]
-        more = f", and {len(sets) - _SPELT_OUT:,} more" if len(sets) > _SPELT_OUT else ""
         which = f"All minimal {kind} sets" if claim["complete"] else f"Minimal {kind} sets so far"
-        lines.append(f"{which}: {', '.join(sets[:_SPELT_OUT]) or 'none'}{more}.")
+        lines.append(f"{which}: {', '.join(sets) or 'none'}.")
     if (best := claim["best_sufficient"]) is not None:
         lines.append(f"Sufficient, and perhaps not minimal: {{{', '.join(best)}}}.")
     return lines

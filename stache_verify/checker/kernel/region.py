@@ -39,7 +39,7 @@ def confirm_region(
 
 def _ball(world: World, whole: Cells, radius: int) -> Json:
     """A ball without holes is connected: each state has a neighbour nearer to the centre."""
-    holes = states_in(whole.within(radius), ~world.space.valid, world.tick)
+    holes = states_in(whole.within(radius), ~world.space.valid, world.tick, world.patient)
     require(next(holes, None) is None, "the region's ball holds an invalid state")
     return {"size": whole.ball(radius), "boundary": 0}
 

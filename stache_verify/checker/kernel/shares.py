@@ -22,16 +22,16 @@ def confirm_share(world: World, prop: Property, verdict: Json, tree: Any) -> str
     scope, count = Rule(world, prop.premise, prop.noise).possible, verdict["violations"]
     if tree is None:
         require(count is not None, "a share has neither cells nor a count")
-        least = most = count and count / count_states(prop.space, scope, world.tick)
+        least = most = count and count / count_states(prop.space, scope, world.tick, world.patient)
     else:
         cuts = Cuts(world, tree, Cells.whole(prop.space), scope)
         _confirm_cuts(world, prop, cuts)
         (good, good_at_most), (bad, bad_at_most) = cuts.bracket(0), cuts.bracket(1)
         least = bad / (bad + good_at_most) if bad else 0
         most = bad_at_most / (bad_at_most + good) if good else 1
-    shown = f"from {least:.6%} to {most:.6%} of its scope"
-    require(0 <= stated[0] <= least and most <= stated[1] <= 1, f"it is shown to fail in {shown}")
-    return f"It fails in {shown}."
+    fault = f"it is shown to fail in a share from {least!r} to {most!r} of its scope"
+    require(0 <= stated[0] <= least and most <= stated[1] <= 1, fault)
+    return f"It fails in a share from {stated[0]!r} to {stated[1]!r} of its scope."
 
 
 def _confirm_cuts(world: World, prop: Property, cuts: Cuts) -> None:

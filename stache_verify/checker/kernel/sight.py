@@ -66,7 +66,10 @@ class Group:
 
 def read_groups(entry: list[Any], bad: Condition, noise: Noise, tick: Tick) -> list[Group]:
     lists = len(entry) == 2 and list_of(entry[1], list)
-    require(lists and all(list_of(group, int) for group in entry[1]), "the groups are malformed")
+    require(
+        lists and all(list_of(group, int) and group for group in entry[1]),
+        "the groups are malformed",
+    )
     columns = [column for group in entry[1] for column in group]
     known = set(columns) & set(range(len(noise.space.factors)))
     require(len(known) == len(columns), "the groups name a factor twice, or an unknown one")

@@ -24,6 +24,8 @@ Direction = frozenset[tuple[int, int]]  # weights in lowest terms
 Top = tuple[Fraction | int, bool]  # an upper end, and whether it may be reached
 Truth = bool | None  # None if it is not decided
 
+_MOST_STEPS = 20_000  # for one cell
+
 
 class Sum(NamedTuple):
     """The weighted positions of the factors, plus something from `low` to `high`."""
@@ -50,12 +52,15 @@ class Limit(NamedTuple):
 def require_empty(root: Node, real: Array, lo: Array, hi: Array, steps: Any, tick: Tick) -> None:
     """`root` is the condition, `real` has a flag for each factor, and `lo` and `hi` are codes."""
     require(list_of(steps, list), "the cases of an outside cell are not a list of steps")
+    require(len(steps) <= _MOST_STEPS, f"an outside cell has over {_MOST_STEPS:,} steps")
     box = _ends(real.tolist(), lo.tolist(), hi.tolist())
-    waiting: list[list[Limit]] = [[]]
+    limits: list[Limit] = []
+    waiting: list[tuple[int, list[Limit]]] = [(0, [])]  # how many limits a case keeps, and its own
     for step in steps:
         tick()
         require(waiting, "an outside cell has more cases than its splits make")
-        limits = waiting.pop()
+        kept, own = waiting.pop()
+        limits[kept:] = own
         if step == ["false"]:
             ruled_out = Case(box, limits).truth(root) is False
             require(ruled_out, "a cell is marked outside, but a case of it is not ruled out")
@@ -64,7 +69,7 @@ def require_empty(root: Node, real: Array, lo: Array, hi: Array, steps: Any, tic
         else:
             require(len(step) == 3 and step[0] == "split", "an outside cell has an unknown step")
             below, above = _sides(step[1], step[2], real)
-            waiting += [[*limits, above], [*limits, below]]
+            waiting += [(len(limits), [above]), (len(limits), [below])]
     require(not waiting, "a case of an outside cell is missing")
 
 

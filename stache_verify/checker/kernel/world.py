@@ -81,9 +81,10 @@ class World:
         dynamics: Dynamics | None = None,
         tick: Tick = lambda: None,
         each: Each = map,
+        patient: bool = True,
     ) -> None:
         self.version, self.policies, self.tick, self._dynamics = version, policies, tick, dynamics
-        self.domain, self.each = domain, each
+        self.domain, self.each, self.patient = domain, each, patient
         factors = map(read_factor, domain["factors"])
         self.space = Space(factors, domain["valid"], domain["shorthands"])
         self.controls: list[str] = domain.get("controls", [])

@@ -46,7 +46,7 @@ def _properties(result: Proof) -> Iterator[Case]:
 def _certificate(result: Check) -> Iterator[Case]:
     for each in result.certificates or [result]:
         name = each.file or f"{each.kind or 'the'} certificate"
-        yield Case(name, each.status, each.reason or each.status.value, each.scope)
+        yield Case(name, *each.outcome, each.scope)
 
 
 @cases.register

@@ -21,12 +21,7 @@ def render(result: Check) -> list[RenderableType]:
 
 
 def _remark(result: Check) -> Text:
-    if result.status != "accepted":
-        return plain(f": {result.reason}")
-    if result.retrained:
-        return plain(": the guarantee holds for this policy too")
-    lacking = "that the policies are the same" if result.kind == "diff" else "everything asked"
-    return plain("" if result.proved else f": the certificate is truthful, but it does not prove {lacking}")
+    return plain("" if result.proved and not result.retrained else f": {result.outcome[1]}")
 
 
 def _indented(lines: Iterable[Text]) -> list[RenderableType]:

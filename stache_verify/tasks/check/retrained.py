@@ -3,16 +3,18 @@
 Only the domain and the claim are read. The old proof is not, so the file serves as a specification.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
-from stache_verify.checker.kernel import reasons
+from stache_verify.checker.kernel import difference, reasons
 from stache_verify.checker.kernel.explanation import Decision
 from stache_verify.checker.kernel.factors import is_number
+from stache_verify.checker.kernel.properties import described
 from stache_verify.checker.kernel.reading import Rejected, fields, require, require_same, whole_number
+from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, load_properties, property_from_description
 from stache_verify.claims.rows import Rows
@@ -24,6 +26,7 @@ from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
+from stache_verify.results.proof import Verdict, overall
 from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import finding, state_text, witness_lines
 from stache_verify.results.status import Status
@@ -46,6 +49,7 @@ class _Finding:
     scope: Sequence[str] = ()
     assumptions: Sequence[str] = ()
     witness: Any = None
+    vacuous: Mapping[str, bool | None] = field(default_factory=dict)  # of the properties that were examined, by name
 
 
 def check_retrained(
@@ -66,12 +70,18 @@ def check_retrained(
             found = _properties(subject, certificate)
         else:
             found = _decision(subject, claim) if kind == "explain" else _reasons(subject, claim)
+        change = [subject.tolerance.sentence] if subject.tolerance else []
+        found = replace(found, scope=[*about(subject, certificate), *change, *found.scope])
+        if kind == "prove":
+            verdicts = [verdict | {"vacuous": found.vacuous.get(verdict["name"])} for verdict in claim["properties"]]
+            claim = claim | {"properties": verdicts}
     except Rejected as fault:
         found = _Finding(Status.REJECTED, str(fault))
     except STOPS as stop:
         found = _Finding(Status.UNKNOWN, budget.stopped_by(stop))
-    scope, assumptions, holds = tuple(found.scope), tuple(found.assumptions), found.status == "accepted"
-    return Check(found.status, found.reason, claim, kind, scope, assumptions, holds, found.witness, retrained=True)
+    scope, assumptions = tuple(found.scope), tuple(found.assumptions)
+    proved = found.status == "accepted" and claim is not None and claim.get("status") in ("proved", "same")
+    return Check(found.status, found.reason, claim, kind, scope, assumptions, proved, found.witness, retrained=True)
 
 
 def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None, budget: Budget) -> Subject:
@@ -217,6 +227,7 @@ def _properties(subject: Subject, certificate: Json) -> _Finding:
         for prop, verdict in pairs:
             require(verdict["name"] == prop.name, "a verdict is not about its property")
             require(verdict["status"] in ("proved", "violated", "unknown"), "a verdict has an unknown status")
+        require_same(claim["status"], overall(Status(v["status"]) for _, v in pairs).value, "the claim's status")
         held = [prop for prop, verdict in pairs if verdict["status"] == "proved"]
         others = [(prop, verdict.get("violating_share")) for prop, verdict in pairs if verdict["status"] != "proved"]
         limits = [(prop, share["at_most"]) for prop, share in others if share is not None]
@@ -227,22 +238,40 @@ def _properties(subject: Subject, certificate: Json) -> _Finding:
     if not held and not limits:
         return _nothing("none of its properties was proved")
     findings = [_still_proved(subject, held, certificate)] if held else []
-    findings += [_share_within(subject, *limit) for limit in limits]
+    findings += [_share_within(subject, *limit, _is_certified(subject, certificate)) for limit in limits]
     scope = [line for found in findings for line in found.scope]
-    scope += [f"{prop.name}: Not proved before, so not examined." for prop, share in others if share is None]
+    skipped = (prop.describe() for prop, share in others if share is None)
+    scope += [described(stated, "Not proved before, so not examined.") for stated in skipped]
     assumptions = list(dict.fromkeys(line for found in findings for line in found.assumptions))
     worst = min(findings, key=lambda found: ("rejected", "unknown", "accepted").index(found.status))
-    return replace(worst, scope=scope, assumptions=assumptions)
+    vacuous = {name: shown for found in findings for name, shown in found.vacuous.items()}
+    return replace(worst, scope=scope, assumptions=assumptions, vacuous=vacuous)
 
 
-def _share_within(subject: Subject, prop: Property, most: float) -> _Finding:
+def _is_certified(subject: Subject, certificate: Json) -> bool:
+    """Whether this is the very policy that the certificate was made for."""
+    oracle, (recorded,) = subject.oracle, certificate["policies"]
+    same = (recorded["sha256"], recorded["encoding"]) == (oracle.policy.sha256, oracle.encoder.name)
+    return same and oracle.policy.pinned
+
+
+def _examined(now: Sequence[tuple[Property, Verdict]], assumptions: Sequence[str]) -> _Finding:
+    scope = [described(prop.describe(), f"{finding(prop, verdict)} {verdict.scope}".strip()) for prop, verdict in now]
+    return _Finding(Status.ACCEPTED, None, scope, assumptions, vacuous={v.name: v.vacuous for _, v in now})
+
+
+def _share_within(subject: Subject, prop: Property, most: float, unchanged: bool) -> _Finding:
+    """A share does not say which states fail. So another policy passes only if none does."""
     proof = prove_properties(subject, [prop])
     if (verdict := proof.properties[0]).status != "proved":
         verdict = with_share_beside(subject, prop, verdict, most)
-    found = _Finding(Status.ACCEPTED, None, [f"{prop.name}: {finding(prop, verdict)}"], proof.assumptions)
-    if (share := verdict.violating_share) is None or share.at_most <= most:
+    found = _examined([(prop, verdict)], proof.assumptions)
+    if (share := verdict.violating_share) is None or share.at_most <= (most if unchanged else 0):
         return found
     before = f"the property {prop.name!r} failed in at most {percent_at_most(most)} of its scope"
+    if share.at_most <= most:
+        moved = "but perhaps in other states: `diff OLD NEW --spec` finds any state that newly fails"
+        return replace(found, status=Status.UNKNOWN, reason=f"{before}, and fails in no more, {moved}")
     if share.at_least <= most:
         return replace(found, status=Status.UNKNOWN, reason=f"{before}, and whether it still does is undecided")
     return replace(found, status=Status.REJECTED, reason=f"{before}, and now fails in more")
@@ -250,13 +279,13 @@ def _share_within(subject: Subject, prop: Property, most: float) -> _Finding:
 
 def _still_proved(subject: Subject, held: list[Property], certificate: Json) -> _Finding:
     proof = prove_properties(subject, held)
-    now = list(zip(held, proof.properties, strict=True))
-    scope = [f"{prop.name}: {finding(prop, verdict)}" for prop, verdict in now]
+    found = _examined(list(zip(held, proof.properties, strict=True)), proof.assumptions)
+    scope = list(found.scope)
     if certificate["version"] == 1 and any(_passes_the_edge(prop, subject) for prop in held):
         scope.append(
             "This proof includes misreadings past the domain's edge, which a version 1 certificate leaves out."
         )
-    found = _Finding(Status.ACCEPTED, None, scope, proof.assumptions)
+    found = replace(found, scope=scope)
     if proof.status == "proved":
         return found
     first = next(verdict for verdict in proof.properties if verdict.status == proof.status)
@@ -267,7 +296,7 @@ def _still_proved(subject: Subject, held: list[Property], certificate: Json) -> 
         shown |= {"state": shown["seen"], "seen": None}
     scope += witness_lines(first.witness) if first.witness else ()
     reason = f"the property {first.name!r} was proved, and is now violated"
-    return _Finding(Status.REJECTED, reason, scope, proof.assumptions, {"property": first.name} | shown)
+    return replace(found, status=Status.REJECTED, reason=reason, scope=scope, witness={"property": first.name} | shown)
 
 
 def _passes_the_edge(prop: Property, subject: Subject) -> bool:
@@ -298,6 +327,4 @@ def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
         return _Finding(Status.REJECTED, reason, witness=found.claim(subject, claim["when"])["witness"])
     if found.status == "unknown":
         return _Finding(Status.UNKNOWN, found.reason)
-    return _Finding(
-        Status.ACCEPTED, None, ["These policies take the same action throughout its scope."], found.assumptions
-    )
+    return _Finding(Status.ACCEPTED, None, difference.sentences(found.claim(subject, claim["when"])), found.assumptions)

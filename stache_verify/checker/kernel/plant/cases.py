@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..reading import Tick
+from ..reading import Tick, require
 from .forms import Form, Forms, Number, exact
 from .formulas import Formulas
 from .zonotopes import Array, Zonotopes, cut
 
 Truth = Any  # for each set, or for all: YES, NO, or the number of a comparison that leaves it open
 YES, NO = -1, -2
+
+_PARTS, _MORE_PARTS = 32, 1 << 12  # at a time: for each set, and in all
 
 
 def opposite(a: Truth) -> Truth:
@@ -101,8 +103,10 @@ Question = Callable[[Evaluation], tuple[list[Number], list[Truth]]]
 def cases(sets: Zonotopes, question: Question, tick: Tick) -> Iterator[Case]:
     """Together they hold every point of the sets."""
     rows, assumed = np.arange(sets.rows), dict[int, Array]()
+    most = _PARTS * sets.rows + _MORE_PARTS
     while len(rows):
         tick()
+        require(len(rows) <= most, "its sets straddle too many comparisons")
         evaluation = Evaluation(sets, assumed)
         numbers, truths = question(evaluation)
         asked = np.array([np.broadcast_to(t, len(rows)) for t in evaluation.tests + truths]).T

@@ -12,7 +12,8 @@ from ..reading import require
 from .loop import BATCH
 from .zonotopes import Array, Zonotopes, rounding, spanned
 
-_MOST_BYTES = 1 << 31  # of the runs, unpacked
+MOST_CELLS = 1 << 26  # of an invariant, or of a sweep at one step
+_FREE_BYTES, _MOST_EXPANSION = 1 << 26, 64  # unpacked: so many, and so many for each character
 _MOST_LINES = 1 << 20  # of cells, listed at a time
 
 
@@ -56,7 +57,7 @@ class Lattice:
         placed = self._placed(sets)
         first, last = (np.rint(placed.centre + way * placed.reach).astype(int) for way in (-1, 1))
         spans = (last - first + 1)[:, :-1]
-        require(spans.prod(axis=1, dtype=float).sum() < 2**62, "a set has too many cells")
+        require(spans.prod(axis=1, dtype=float).sum() < 2**32, "a set has too many cells")
         ends = np.cumsum(spans.prod(axis=1))
         for start in range(0, ends[-1], _MOST_LINES):
             numbers = np.arange(start, min(start + _MOST_LINES, ends[-1]))
@@ -84,12 +85,14 @@ class Lattice:
     def unpacked(self, text: str) -> Array:
         """Gaps and lengths in turn, as 64-bit numbers: all lowest bytes, then all second ones..."""
         stream = zlib.decompressobj()
-        data = stream.decompress(base64.b64decode(text, validate=True), _MOST_BYTES)
+        most = min(_FREE_BYTES + _MOST_EXPANSION * len(text), 16 * MOST_CELLS)
+        data = stream.decompress(base64.b64decode(text, validate=True), most)
         require(stream.eof and not stream.unused_data, "the cells are damaged, or too many")
         steps = np.frombuffer(data, np.uint8).reshape(8, -1).T.copy().view("<i8").ravel()
         ends = np.cumsum(steps)
         inside = (ends > 0).all() and (ends <= self.side * self.places[0]).all()
         require(inside and (steps > 0).all(), "the cells are out of order")
+        require(steps[1::2].sum() <= MOST_CELLS, f"an invariant has over {MOST_CELLS:,} cells")
         return ends.reshape(-1, 2)
 
 

@@ -1,5 +1,6 @@
 """P7: the closed loop over sets of states. Whatever might break the property is a fault."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -20,6 +21,7 @@ from .policy import enclosed
 from .zonotopes import Array, Zonotopes, folded, joined, rounding, with_variables
 
 BATCH = 4096  # sets
+_BRANCHES, _MORE_BRANCHES = 128, 1 << 18  # at one step: for each first set, and in all
 _COMPARED = 1024  # states at which the runtime is compared with the graph
 _ALONE = 4  # of those, also run one by one
 
@@ -59,12 +61,15 @@ class Loop:
 
     def follow(self, sets: Zonotopes, steps: int) -> Iterator[Zonotopes]:
         """In batches, sets that hold every run which is still under way after so many steps."""
-        waiting = [(sets, steps)]
+        waiting, most = [(sets, steps)], _BRANCHES * sets.rows + _MORE_BRANCHES
+        stepped = Counter[int]()  # sets, by the steps that they have left
         while waiting:
             sets, left = waiting.pop()
             if sets.rows > 2 * BATCH:
                 waiting += [(sets.at(half), left) for half in (np.s_[BATCH:], np.s_[:BATCH])]
             elif sets.rows and left:
+                stepped[left] += sets.rows
+                require(stepped[left] <= most, "its sets branch too often")
                 waiting.append((self._step(sets), left - 1))
             elif sets.rows:
                 yield sets

@@ -5,51 +5,73 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..properties import tolerance_of
 from ..reading import Json, fields, require, vector, whole_number
+from ..space import batches
 from ..world import World
 from .equations import Plant
-from .lattice import Lattice, count, covered, reals, union
+from .lattice import MOST_CELLS, Lattice, count, covered, reals, union
 from .loop import BATCH, Loop
+from .witness import confirm_run
 from .zonotopes import Array, Zonotopes, spanned
 
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
-_MOST_STEPS, _LONGEST = 10**18, 100  # of a flow, and of a stride
+# No search goes past these, and each multiplies the work that a short file can ask for.
+MOST_STEPS = {"always": 2_001, "eventually": 20_101}  # of a flow or a sweep
+MOST_STRIDE, MOST_KEPT = 5, 24
 
 
 class Shown(NamedTuple):
     sentence: str
     steps: int | None  # within which the goal is met, or for which `always` holds; None for ever
-    vacuous: bool  # `when` surely holds nowhere
+    vacuous: bool | None  # whether `when` holds nowhere; None if that is undecided
 
 
 def confirm_plant_proof(world: World, plant: Plant, stated: Json, proof: Any) -> Shown:
     """Returns only if the property holds of every run."""
     require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
     method = proof["method"]
-    fields(proof, "the proof", "method", "units", "kept", "splits", *_KEYS[method])
+    keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
+    fields(proof, "the proof", "method", "units", "kept", "splits", *keys)
     require(not stated["noise"] and stated["at_least"] is None, "a plant has no grid and no chance")
     units = reals(proof["units"], "`units`", len(plant.names))
     require((units > 1e-100).all(), "`units` are not positive")
     with np.errstate(all="ignore"):
-        loop = Loop(world, plant, stated, units, whole_number(proof["kept"], "`kept`", 0, 1024))
-        pieces = _pieces(plant, proof["splits"])
-        parts = (pieces.at(np.s_[i : i + BATCH]) for i in range(0, pieces.rows, BATCH))
-        starts = map(loop.start, parts)
+        kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)
+        loop, pieces = Loop(world, plant, stated, units, kept), _pieces(plant, proof["splits"])
+        starts = (loop.start(_sets(plant, part)) for part in batches(pieces, BATCH))
         if method == "invariant":
             steps, sentence = stated["within"], _invariant(loop, starts, proof)
         else:
             steps, sentence = _flow(loop, starts, proof, stated["within"])
         loop.compare_with_runtime()
-    sentence += f"; the initial box is in {_counted(pieces.rows, 'piece')}"
-    return Shown(sentence, steps, not loop.relevant)
+    if plant.ends and not loop.eventually:
+        sentence += "; nothing is claimed once a run has ended"
+    sentence += f"; the initial box is in {_counted(len(pieces), 'piece')}"
+    return Shown(sentence, steps, _vacuous(loop, stated, proof.get("example")))
+
+
+def _vacuous(loop: Loop, stated: Json, example: Any) -> bool | None:
+    """The sets can show only that `when` holds nowhere. That it holds somewhere takes a run."""
+    if example is not None:
+        tolerance = tolerance_of(loop.world.space, stated)
+        confirm_run(loop.world, loop.plant, stated | {"always": "false"}, tolerance, example)
+        skipped = example["terminated"] and loop.uses_action
+        require(not skipped, "the example of `when` is a state in which the policy does not act")
+    elif stated["when"] is not None:
+        return None if loop.relevant else True
+    return False
 
 
 def _counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def _pieces(plant: Plant, splits: Any) -> Zonotopes:
-    """A tree, level by level. A node is -1 for a piece, or the factor along which it is halved."""
+def _pieces(plant: Plant, splits: Any) -> Array:
+    """Each piece's middle, then its half widths, as shares of the initial box.
+
+    `splits` is a tree, level by level. A node is -1 for a piece, or the factor that is halved.
+    """
     width = len(plant.names)
     nodes = vector(splits, "`splits`", len(splits), -1, width - 1)
     middle = half = np.full((1, width), 0.5)
@@ -63,7 +85,11 @@ def _pieces(plant: Plant, splits: Any) -> Zonotopes:
         middle, half = middle + move * np.resize([-1, 1], len(move))[:, None], half - move
         require((half > 2**-50).all(), "`splits` is too deep to be exact")
     require(not len(nodes), "`splits` goes on past its tree")
-    middle, half = np.split(np.vstack(leaves), 2, axis=1)
+    return np.vstack(leaves)
+
+
+def _sets(plant: Plant, pieces: Array) -> Zonotopes:
+    (middle, half), width = np.split(pieces, 2, axis=1), len(plant.names)
     low, high = np.array(plant.initial, float).T
     size = np.broadcast_to(np.abs(low) + np.abs(high), middle.shape)
     return spanned(
@@ -73,19 +99,23 @@ def _pieces(plant: Plant, splits: Any) -> Zonotopes:
 
 def _flow(loop: Loop, sets: Iterable[Zonotopes], proof: Json, within: int | None) -> Any:
     """In a sweep, the cells that the sets touch take their place after each stride."""
-    left = steps = whole_number(proof["steps"], "`steps`", 0, _MOST_STEPS)
+    most = MOST_STEPS["eventually" if loop.eventually else "always"]
+    left = steps = whole_number(proof["steps"], "`steps`", 0, most)
+    shown = steps - loop.uses_action  # the last state of which the property was asked
+    require(
+        within is None or shown <= within, f"it follows {shown:,} steps, past `within`: too late"
+    )
     if "lattice" in proof:
         lattice, stride = _lattice(loop, proof)
         while left > stride:
             runs = np.zeros((0, 2), np.int64)
             for touched in _images(loop, lattice, sets, stride):
                 runs = union(np.vstack((runs, touched)))
+                require(count(runs) <= MOST_CELLS, f"a sweep has over {MOST_CELLS:,} cells")
             sets, left = lattice.cells(runs), left - stride if len(runs) else 0
     under_way = sum(last.rows for part in sets for last in loop.follow(part, left))
-    shown = steps - loop.uses_action  # the last state of which the property was asked
     if loop.eventually:
         require(not under_way, f"a run may not have met the goal after {shown:,} steps")
-        require(within is None or shown <= within, f"it shows {shown:,} steps, which is too late")
         return shown, f"every run meets the goal by step {shown:,}"
     if not under_way:
         return within, f"it holds until every run has ended, by step {steps:,}"
@@ -101,12 +131,14 @@ def _invariant(loop: Loop, starts: Iterable[Zonotopes], proof: Json) -> str:
     for what, sets in (("the start", starts), ("a cell", lattice.cells(runs))):
         for touched in _images(loop, lattice, sets, stride):
             require(covered(touched, runs), f"{what} leads to a cell that is not listed")
-    return f"it holds for all time: no run leaves an invariant of {_counted(count(runs), 'cell')}"
+    span = "for as long as a run lasts" if loop.plant.ends else "for all time"
+    return f"it holds {span}: no run leaves an invariant of {_counted(count(runs), 'cell')}"
 
 
 def _lattice(loop: Loop, proof: Json) -> tuple[Lattice, int]:
     centre, edges, stride = fields(proof["lattice"], "the lattice", "centre", "edges", "stride")
-    return Lattice(centre, edges, len(loop.units)), whole_number(stride, "`stride`", 1, _LONGEST)
+    stride = whole_number(stride, "`stride`", 1, MOST_STRIDE)
+    return Lattice(centre, edges, len(loop.units)), stride
 
 
 def _images(loop: Loop, lattice: Lattice, sets: Iterable[Zonotopes], steps: int) -> Iterator[Array]:

@@ -15,13 +15,13 @@ def is_about_runs(world: World, stated: Json) -> bool:
     return "plant" in world.domain and stated.get("over") == "reachable"
 
 
-def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> str:
-    """A sentence on what was confirmed."""
+def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple[Json, str]:
+    """The verdict that was confirmed, and the same in words."""
     require_meaning(stated, of_plant=True)
     tolerance = tolerance_of(world.space, stated)
     blank = UNKNOWN | {"name": stated["name"], "witness": None}
     if proof is None and verdict == blank:
-        return "unknown; nothing is claimed."
+        return verdict, "unknown; nothing is claimed."
     plant = Plant(world.domain)
     if proof is None:
         witness = verdict.get("witness")
@@ -30,6 +30,8 @@ def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> str:
     else:
         sentence, steps, vacuous = confirm_plant_proof(world, plant, stated, proof)
         found = {"status": "proved", "vacuous": vacuous, "violations": 0, "steps": steps}
-        sentence += ", vacuously: `when` holds nowhere" if vacuous else ""
+        # In a file whose proof has no key `example`, false says only that `when` may hold.
+        if vacuous is None and "example" not in proof and verdict.get("vacuous") is False:
+            verdict = verdict | {"vacuous": None}
     require_same(verdict, blank | found, "the verdict")
-    return f"{found['status']}; {sentence}."
+    return verdict, f"{found['status']}; {sentence}."

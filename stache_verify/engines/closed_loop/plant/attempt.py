@@ -20,7 +20,7 @@ class Attempt:
     steps: int | None = None
     share: float = 0.0  # of the initial box, from which the property is proved
     size: int = 0  # pieces of a flow, or cells
-    vacuous: bool = False  # `when` surely holds nowhere
+    vacuous: bool | None = None  # whether `when` holds nowhere; None if that is undecided
     tube: Boxes | None = None  # around what is proved, for each step; an invariant has one box
     boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
     open: Boxes | None = None  # the starts from which nothing is proved

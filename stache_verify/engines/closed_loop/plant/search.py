@@ -94,5 +94,6 @@ class Search(ABC):
 
     def _succeed(self, proof: dict[str, Any]) -> None:
         steps = proof["steps"] - self.loop.uses_action if self.loop.eventually else self.within
+        vacuous = False if self.loop.premise is None else None if self._relevant else True
         drawn = self.tube, self._picture.boxes
-        self.proved = Attempt(self.method, proof, None, steps, 1.0, self.size, not self._relevant, *drawn)
+        self.proved = Attempt(self.method, proof, None, steps, 1.0, self.size, vacuous, *drawn)

@@ -15,6 +15,7 @@ from stache_verify.engines.closed_loop.plant import falsifier
 from stache_verify.engines.closed_loop.plant.attempt import Attempt
 from stache_verify.engines.closed_loop.plant.proofs import find_proof
 from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.vacuity import with_example
 from stache_verify.engines.closed_loop.plant.witness import Replayed
 from stache_verify.results.plant import PlantVerdict, Scene
 from stache_verify.results.sentences import counted
@@ -39,6 +40,8 @@ def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[t
     for case in unbroken:
         with budget.sharing(_LAST_PROOF if case is unbroken[-1] else _PROOF):
             case.prove()
+        if case.attempt is not None:
+            case.attempt = with_example(subject, case.question, case.attempt)
     unproved = [case for case in unbroken if case.proof is None]
     for done, case in enumerate(unproved):
         with budget.sharing(1 / (len(unproved) - done)):
