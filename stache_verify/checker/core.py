@@ -82,7 +82,7 @@ def untrusted() -> Iterator[None]:
         raise
     except InputError as error:
         raise Rejected(f"it does not make sense: {error}") from None
-    except (Rejected, StacheError, MemoryError):
+    except (Rejected, TooCostly, StacheError, MemoryError):
         raise
     except Exception as error:  # the kernel tests no shape that the next step would fail on
         raise Rejected(f"it is malformed ({type(error).__name__}: {str(error)[:100]})") from None

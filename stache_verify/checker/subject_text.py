@@ -18,7 +18,7 @@ def about(subject: Subject, certificate: Json) -> list[str]:
         how = f"{oracle.encoder.name} encoding" + (", as a black box" if oracle.black_box else "")
         lines.append(f"Policy: {oracle.policy.kind}, SHA-256 {oracle.policy.sha256}, {how}.")
     lines += _domain(subject)
-    if certificate["claim"].get("over") == "rows":
+    if certificate["kind"] == "diff" and certificate["claim"]["over"] == "rows":
         rows = json.dumps(certificate["proof"]["rows"], sort_keys=True, default=str)
         lines.append(f"Rows: those under proof.rows in the file, SHA-256 {hashlib.sha256(rows.encode()).hexdigest()}.")
     return lines

@@ -1,6 +1,7 @@
 """What `check` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from stache_verify.results.display import Tested
@@ -9,7 +10,7 @@ from stache_verify.results.status import Status
 _SHORTFALLS = {
     Status.VIOLATED: "records a violated property",
     Status.CHANGED: "records that the policies differ",
-    Status.UNKNOWN: "does not prove everything asked",
+    Status.UNKNOWN: "is a partial answer",
 }
 
 
@@ -31,6 +32,7 @@ class Check(Tested):
     retrained: bool = False
     file: str | None = None  # its name within a folder
     certificates: tuple["Check", ...] = ()  # for a folder, the check of each
+    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # no save replaces one
 
     @property
     def outcome(self) -> tuple[Status, str]:

@@ -64,7 +64,7 @@ def _rules(world: World, prop: Property) -> tuple[Rule, Rule]:
 
 def _confirm_cover(rule: Rule, tree: Any, partial: bool = False) -> Cover:
     if list_of(tree, list) and tree and tree[0][:1] == ["groups"] and rule.world.version > 1:
-        rule.groups = read_groups(tree[0], rule.possible, rule.noise, rule.world.tick)
+        rule.groups = read_groups(tree[0], rule.possible, rule.noise, rule.world)
         tree = tree[1:]
     cover = Cover(rule.world, tree, Cells.whole(rule.space), rule)
     cover.confirm(rule, partial)

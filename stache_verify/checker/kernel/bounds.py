@@ -4,6 +4,7 @@ The steps B1 to B7 are those of docs/internals/soundness.md. All arithmetic is f
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -261,17 +262,18 @@ class Enclosure:
         is_relu = np.repeat(
             [self.nodes[i]["operation"] == "relu" for i in widths], [*widths.values()]
         )
-        owners, cases = [], []
-        for row, hint in enumerate(self.hints):
-            own = np.flatnonzero(claims.rows == row)
-            for claim, case in cases_of(hint, len(own), is_relu) if "cases" in hint else ():
-                owners.append(own[claim])
-                cases.append(case)
-        least, ends = np.full(len(claims.rows), np.nan), np.cumsum([*widths.values()], dtype=int)
-        least[owners] = np.inf
-        for start in range(0, len(cases), _ROWS):
-            part = owners[start : start + _ROWS]
-            arrays = as_arrays(cases[start : start + _ROWS], len(is_relu))
+        owned = [np.flatnonzero(claims.rows == row) for row in range(len(self.hints))]
+        cases = (
+            (own[claim], case)
+            for own, hint in zip(owned, self.hints, strict=True)
+            if "cases" in hint
+            for claim, case in cases_of(hint, len(own), is_relu)
+        )
+        least, ends = np.full(len(claims.rows), np.inf), np.cumsum([*widths.values()], dtype=int)
+        met = np.zeros(len(least), bool)
+        while batch := list(islice(cases, _ROWS)):  # all at once, deep cases would fill the memory
+            part = [owner for owner, _ in batch]
+            arrays = as_arrays([case for _, case in batch], len(is_relu))
             by_node = zip(
                 widths, *(np.split(array, ends, axis=1) for array in arrays), strict=False
             )
@@ -279,7 +281,8 @@ class Enclosure:
             weights = claims.weights[part, None]
             found = self._least(len(self.values) - 1, claims.rows[part], weights, chosen)
             np.minimum.at(least, part, found[:, 0])
-        return least
+            met[part] = True
+        return np.where(met, least, np.nan)
 
     def _in_case(
         self, index: int, rows: Array, weights: Array, signs: Array, numbers: Array

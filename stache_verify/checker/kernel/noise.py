@@ -74,22 +74,25 @@ class Noise:
         """The ranks of all states within reach of one of these, valid or not."""
         return distinct(np.concatenate(self.layers(ranks, range(len(self.reach)), tick)))
 
-    def layers(self, ranks: Array, columns: Iterable[int], tick: Tick) -> list[Array]:
+    def layers(
+        self, ranks: Array, columns: Iterable[int], tick: Tick, most: float = math.inf
+    ) -> list[Array]:
         """Those reached by misreading only these columns. In layer d, that takes d of the total.
 
         Where the factors do not compete for the total, all count as taking none.
         """
         moving = [column for column in columns if self.reach[column]]
         if self.round:
-            return self._outward(ranks, moving, self.total, tick)
+            return self._outward(ranks, moving, self.total, tick, most)
         for column in moving:
-            ranks = np.concatenate(self._outward(ranks, [column], self.reach[column], tick))
+            ranks = np.concatenate(self._outward(ranks, [column], self.reach[column], tick, most))
         return [ranks]
 
-    def _outward(self, ranks: Array, columns: list[int], steps: int, tick: Tick) -> list[Array]:
+    def _outward(self, ranks: Array, columns: list[int], steps: int, tick: Tick, most: float) -> list[Array]:
         layers = [ranks[:0], distinct(ranks)]
         while len(layers) < steps + 2 and len(layers[-1]):
             tick()
+            require(sum(map(len, layers)) <= most, "a group has too many states")
             reached = [found for _, found in self.space.neighbours(layers[-1], columns)]
             layer = distinct(np.concatenate([ranks[:0], *reached]))
             layers.append(layer[~locate(layers[-1], layer)[1] & ~locate(layers[-2], layer)[1]])

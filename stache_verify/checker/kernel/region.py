@@ -22,19 +22,19 @@ def confirm_region(
     complete = fields(claim, "claim.region", "size", "boundary", "complete")[2] is True
     if isinstance(proof, dict) and proof.keys() == {"ball"}:
         radius = whole_number(proof["ball"], "the region's ball", 0, unchanged)
-        found = _ball(world, whole, radius)
         complete &= radius == int(whole.far[0])
+        require_same(claim, _ball(world, whole, radius) | {"complete": complete}, "claim.region")
     else:
         inner, outer = fields(proof, "the region's proof", "states", "boundary")
         region = StateSet(world.space, inner, "the region")
         boundary = StateSet(world.space, outer, "the boundary")
+        found = {"size": region.size, "boundary": boundary.size, "complete": complete}
+        require_same(claim, found, "claim.region")  # first, so that the claim limits the work
         seed = world.space.rank(np.asarray(whole.centres))
         require(region.find(seed)[0][0], "the region lacks the state itself")
         _confirm_actions(world, whole, region, keeps, True)
         _confirm_actions(world, whole, boundary, keeps, False)
         _confirm_shape(world, whole, region, boundary, complete)
-        found = {"size": region.size, "boundary": boundary.size}
-    require_same(claim, found | {"complete": complete}, "claim.region")
 
 
 def _ball(world: World, whole: Cells, radius: int) -> Json:

@@ -15,25 +15,26 @@ from .intervals import Verdicts
 from .listing import states_in
 from .noise import Noise
 from .parser import Node
-from .reading import Array, Tick, list_of, require
+from .reading import Array, list_of, require
 from .sets import locate
+from .world import World
 
-_MOST_LISTED = 1 << 25  # true states of one group
+_MOST_LISTED = 1 << 25  # states of one group, true or within reach of one
 
 
 class Group:
     """As a scope, it is the codes at which the condition may hold, whatever the other factors."""
 
-    def __init__(self, columns: list[int], bad: Condition, noise: Noise, tick: Tick) -> None:
+    def __init__(self, columns: list[int], bad: Condition, noise: Noise, world: World) -> None:
         self.bad, self.space, self.beyond = bad, noise.space, noise.total + 1
         self.own = np.isin(np.arange(len(self.space.factors)), columns)
         alone, count = Cells.whole(self.space), 0
         true: list[Array] = [np.zeros(0, self.space.rank_type)]
         alone.hi[0, ~self.own] = 0
-        for _, states in states_in(alone, self, tick):
+        for _, states in states_in(alone, self, world.tick, world.patient):
             require((count := count + len(states)) <= _MOST_LISTED, "a group has too many states")
             true.append(self.space.rank(states))
-        layers = noise.layers(np.concatenate(true), columns, tick)
+        layers = noise.layers(np.concatenate(true), columns, world.tick, _MOST_LISTED)
         ranks = np.concatenate(layers)
         order = np.argsort(ranks)
         self.ranks = ranks[order]
@@ -64,7 +65,7 @@ class Group:
         return found
 
 
-def read_groups(entry: list[Any], bad: Condition, noise: Noise, tick: Tick) -> list[Group]:
+def read_groups(entry: list[Any], bad: Condition, noise: Noise, world: World) -> list[Group]:
     lists = len(entry) == 2 and list_of(entry[1], list)
     require(
         lists and all(list_of(group, int) and group for group in entry[1]),
@@ -74,4 +75,4 @@ def read_groups(entry: list[Any], bad: Condition, noise: Noise, tick: Tick) -> l
     known = set(columns) & set(range(len(noise.space.factors)))
     require(len(known) == len(columns), "the groups name a factor twice, or an unknown one")
     require(noise.total and not noise.space.real.any(), "groups are only for noise on a grid")
-    return [Group(group, bad, noise, tick) for group in entry[1]]
+    return [Group(group, bad, noise, world) for group in entry[1]]

@@ -71,7 +71,8 @@ def check_retrained(
         else:
             found = _decision(subject, claim) if kind == "explain" else _reasons(subject, claim)
         change = [subject.tolerance.sentence] if subject.tolerance else []
-        found = replace(found, scope=[*about(subject, certificate), *change, *found.scope])
+        with untrusted():
+            found = replace(found, scope=[*about(subject, certificate), *change, *found.scope])
         if kind == "prove":
             verdicts = [verdict | {"vacuous": found.vacuous.get(verdict["name"])} for verdict in claim["properties"]]
             claim = claim | {"properties": verdicts}

@@ -24,6 +24,7 @@ from stache_verify.runtime import files, limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
+from stache_verify.runtime.overwrites import sparing_inputs
 from stache_verify.tasks.common.inputs import Inputs, load_policies, start_budget
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 
@@ -46,6 +47,12 @@ def check(
     ignored, and what the certificate guarantees is proved afresh for this policy.
     """
     source = certificate.certificate if isinstance(certificate, Certified) else certificate
+    with sparing_inputs({"certificate": source}) as read:
+        result = _check(source, policy, domain, spec, retrained, inputs)
+    return replace(result, input_files=frozenset(read))
+
+
+def _check(source: PathLike | Json, policy: Any, domain: Any, spec: Any, retrained: bool, inputs: Inputs) -> Check:
     paths = certificates_in(Path(source)) if isinstance(source, str | os.PathLike) and os.path.isdir(source) else None
     against, budget = Against.load(policy, domain, spec, retrained, inputs), start_budget(inputs)
     if paths is None or isinstance(source, dict):
