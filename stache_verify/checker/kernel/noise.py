@@ -88,7 +88,9 @@ class Noise:
             ranks = np.concatenate(self._outward(ranks, [column], self.reach[column], tick, most))
         return [ranks]
 
-    def _outward(self, ranks: Array, columns: list[int], steps: int, tick: Tick, most: float) -> list[Array]:
+    def _outward(
+        self, ranks: Array, columns: list[int], steps: int, tick: Tick, most: float
+    ) -> list[Array]:
         layers = [ranks[:0], distinct(ranks)]
         while len(layers) < steps + 2 and len(layers[-1]):
             tick()
