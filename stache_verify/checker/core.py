@@ -23,6 +23,7 @@ from stache_verify.domains.domain import Domain
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LOWEST
+from stache_verify.policies.preprocessing.rescale import RESCALED
 from stache_verify.results.check import Check
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits, signals, threads
@@ -115,6 +116,8 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
     another = "it is about another policy: the hashes differ (to test a retrained policy, use --retrained)"
     if any(LOWEST in e["kind"] and p.score_sign > 0 for e, p in zip(recorded, policies, strict=True)):
         another = "it is about a policy that takes its lowest score (give --lowest)"
+    if any(RESCALED in e["kind"] and RESCALED not in p.kind for e, p in zip(recorded, policies, strict=True)):
+        another = "it is about a policy whose controls are rescaled (give --rescale-actions)"
     try:
         subject = join(domain, policies, budget, opaque[0], encodings)
     except InputError as error:

@@ -76,23 +76,24 @@ class Against:
     def load(policy: Any, domain: Any, spec: Any, retrained: bool, inputs: Inputs) -> "Against":
         if inputs.get("checkpoint") is not None:
             raise InputError("A check asks the policy afresh, so it takes no checkpoint. Leave it out.")
-        start_budget(inputs)
-        if domain is not None:
-            domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
         several = isinstance(policy, tuple) or (isinstance(policy, list) and _are_sources(policy))
-        policies = load_policies(policy if several else [policy], inputs)
+        with start_budget(inputs).watching(loading=True):
+            if domain is not None:
+                domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
+            policies = load_policies(policy if several else [policy], inputs)
         if is_vnnlib(spec):
             domain, spec = from_vnnlib(spec, policies[-1], domain)
         described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
         return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
 
     def check(self, source: PathLike | Json, budget: Budget) -> Check:
-        domain = self.domain or self._with_flags(source)
-        if not self.retrained:
-            return check_certificate(source, self.policies, domain, self.spec, budget)
-        from stache_verify.tasks.check.retrained import check_retrained
+        with budget.watching():
+            domain = self.domain or self._with_flags(source)
+            if not self.retrained:
+                return check_certificate(source, self.policies, domain, self.spec, budget)
+            from stache_verify.tasks.check.retrained import check_retrained
 
-        return check_retrained(source, self.policies, domain, self.spec, budget)
+            return check_retrained(source, self.policies, domain, self.spec, budget)
 
     def _with_flags(self, source: PathLike | Json) -> Domain | None:
         """Given `env_args` or `encoding` alone, the certificate must be about its own domain with those."""
