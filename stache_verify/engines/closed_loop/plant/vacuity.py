@@ -18,7 +18,7 @@ def with_example(subject: Subject, question: Question, attempt: Attempt) -> Atte
     never, example = Question(question.plant, replace(question.prop, always="false")), None
     try:
         with subject.budget.sharing(_TIME):
-            found = Falsifier(subject.oracle, never).search(BEFORE_PROOF)
+            found = Falsifier(subject, never).search(BEFORE_PROOF)
         # A property that speaks of the policy skips the state in which a run ends.
         if found is not None and not (found.witness.terminated and question.uses_answers):
             example = found.witness.to_dict()
