@@ -77,6 +77,8 @@ def load_policy(
     if mask is not None and not lowest and isinstance(loaded.policy, TakesMask):
         loaded.policy.expect_mask()
     if _is_none(rescale_actions):
+        if loaded.policy.control_range is not None:
+            loaded.policy.assumptions += ("The policy's controls reach the environment as they are, not rescaled.",)
         loaded.policy.control_range, rescale_actions = None, None
     policy = _with_statistics(loaded, vecnormalize)
     if lowest and needs_mask(policy):

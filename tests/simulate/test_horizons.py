@@ -74,7 +74,7 @@ def test_a_horizon_is_run_past_the_time_limit_or_left_unknown(counted, arguments
 def test_episodes_that_terminate_are_reported(counted):
     result = counted({"terminates": 3}, always="h < 9", within=50)
     assert (result.status, result.properties[0].ended, result.properties[0].ended_within) == ("tested", 2, 3)
-    assert "2 terminated within 3 steps" in result._repr_html_()
+    assert "2 episodes terminated within 3 steps" in result._repr_html_()
 
 
 def test_the_state_is_judged_and_not_its_float32_observation(counted):

@@ -54,7 +54,8 @@ def finding(prop: Property, test: PropertyTest) -> str:
         else:
             text += "." if test.status == "passed" else f", which these episodes leave open. {_more(prop.at_least)}"
     if test.ended:
-        text += f" {test.ended:,} terminated within {counted(test.ended_within or 0, 'step')}; no later step is tested."
+        within = counted(test.ended_within or 0, "step")
+        text += f" {counted(test.ended, 'episode')} terminated within {within}, so nothing later is tested there."
     elif prop.eventually is None and test.status == "passed":
         text += f" It was tested up to step {test.steps:,}."
     if not test.episodes_in_scope:
