@@ -94,8 +94,8 @@ def test_only_expressions_without_the_action_see_a_state_entered_by_terminating(
 def test_the_scope_is_given_as_the_grid_has_it():
     proof = prove(first, ruin(9, 4), {"name": "p", "always": "True", "when": "abs(x - 3) < 0.5", "over": "reachable"})
     assert (
-        proof.properties[0].scope
-        == "Over the 10 states that the policy reaches; `when` holds in 1, with x = 3. Runs can end from step 4 on, and some can go on for ever."
+        proof.properties[0].scope == "Over the 10 states that the policy reaches; `when` holds in 1, with x = 3. "
+        "Runs can end from step 4 on, and some can go on for ever."
     )
 
 
