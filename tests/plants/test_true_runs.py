@@ -138,6 +138,10 @@ def test_a_clock_ends_its_run_on_the_exact_step(tick, steps):
     assert witness.terminated and len(witness.trace) == steps + 1
 
 
+def test_a_goal_that_only_a_late_clock_reaches_is_missed():
+    assert violated(IDLE, line(**CLOCK, ends="x >= 1"), eventually("x >= 1.05"))[0].witness.state == {"x": 1}
+
+
 def test_a_chaotic_plant_gets_the_trace_of_its_true_run():
     domain = pair("4 * x * (1 - x)", initial={"x": 0.3, "t": 0})
     trace = column(violated(IDLE, domain, always("t < 9.95 or x < 0.5", within=130))[0].witness)

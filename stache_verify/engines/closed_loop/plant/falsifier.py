@@ -63,11 +63,14 @@ class Falsifier:
             found = self._run(plans, manner)
             for row in np.flatnonzero(found.harm == np.inf)[:_REPLAYS]:
                 steps = min(2 * int(found.step[row]) + 16, limits.WITNESS_STEPS)
-                with self.runs.unmetered():
-                    if replayed := self.replayer.replay(plans[row], replace(manner, steps=steps)):
-                        return replayed
+                if replayed := self.replayer.replay(plans[row], replace(manner, steps=steps)):
+                    return replayed
                 self.oracle.budget.tick()
             self._learn(plans, manner, found)
+        plant = self.runs.plant
+        if plant.ends is not None and not plant.slack and len(self._best) and self.longest < effort.brief:
+            # Rounding can also hide a violation, as when a clock ends each run a step late.
+            return self.replayer.without_rounding(self._best[0], Manner(self.longest + 1))
         return None
 
     def examples(self, count: int, steps: int) -> list[Floats]:

@@ -21,6 +21,8 @@ from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
 from stache_verify.space.arrays import Floats
 
+_MOST_WASTED = 8000  # steps of runs that are not confirmed: each costs far more than a simulated one
+
 
 class Replayed(NamedTuple):
     witness: Witness
@@ -34,6 +36,7 @@ class Replayer:
     def __init__(self, subject: Subject, runs: Runs) -> None:
         self.subject, self.runs, self.plant = subject, runs, runs.plant
         self.doubt: str | None = None  # why the first run that broke the property in float64 is no witness
+        self._wasted = 0  # the steps of all such runs
 
     @cached_property
     def _equations(self) -> equations.Plant:
@@ -41,20 +44,30 @@ class Replayer:
 
     def replay(self, plan: Floats, manner: Manner) -> Replayed | None:
         """The plainest witness that the plan gives; None if it breaks nothing alone, or only through rounding."""
-        plant, start = self.plant, self.runs.adversary.starts(plan[None])[0]
         for plainer in _plainest_first(self.runs, manner):
-            calm = not (plainer.disturbed and plant.disturbance)
-            if plant.env is not None and calm:
-                with real_plant(plant, plant.env, self.runs.oracle.encoder) as real:
-                    real.start(start)
-                    found = self._broken_run(plan, plainer, lambda _, answers, __: real.step(answers[0])[None])
-                if found is not None and self._is_confirmed(found):
-                    return Replayed(found, in_env=True, disturbed=False)
-            if (found := self._broken_run(plan, plainer)) is None:
-                continue
-            if self._is_confirmed(found) or (found := self._without_rounding(plan, plainer, start)):
-                return Replayed(found, in_env=False, disturbed=not calm)
+            if self._wasted > _MOST_WASTED:
+                return None
+            with self.runs.unmetered():
+                if (real := self._in_env(plan, plainer)) is not None and self._is_confirmed(real):
+                    return Replayed(real, in_env=True, disturbed=False)
+                if (found := self._broken_run(plan, plainer)) is None:
+                    continue
+                if self._is_confirmed(found):
+                    return Replayed(found, in_env=False, disturbed=self._is_disturbed(plainer))
+            self._wasted += len(found.trace or ())
+            if found.loop is None and (exact := self.without_rounding(plan, plainer)) is not None:
+                return exact
         return None
+
+    def _is_disturbed(self, manner: Manner) -> bool:
+        return manner.disturbed and bool(self.plant.disturbance)
+
+    def _in_env(self, plan: Floats, manner: Manner) -> Witness | None:
+        if self.plant.env is None or self._is_disturbed(manner):
+            return None
+        with real_plant(self.plant, self.plant.env, self.runs.oracle.encoder) as real:
+            real.start(self.runs.adversary.starts(plan[None])[0])
+            return self._broken_run(plan, manner, lambda _, answers, __: real.step(answers[0])[None])
 
     def _broken_run(
         self, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
@@ -62,8 +75,9 @@ class Replayer:
         moments = list(self.runs.follow(plan[None], manner, advance))
         return _witness(self.plant, moments) if moments[-1].broken[0] else None
 
-    def _without_rounding(self, plan: Floats, manner: Manner, start: Floats) -> Witness | None:
-        """Where float64 strays from the true run, that one may still break the property, at a step of its own."""
+    def without_rounding(self, plan: Floats, manner: Manner) -> Replayed | None:
+        """Where float64 strays from the true run, that one may break the property, at a step of its own."""
+        start = self.runs.adversary.starts(plan[None])[0]
         run = Run(self._equations, DIGITS[-1], start)
 
         def advance(_: Floats, answers: Floats, disturbances: Floats) -> Floats:
@@ -74,7 +88,9 @@ class Replayer:
             return np.array([run.floats()])
 
         found = self._broken_run(plan, manner, advance)
-        return found if found is not None and self._is_confirmed(found) else None
+        if found is None or not self._is_confirmed(found):
+            return None
+        return Replayed(found, in_env=False, disturbed=self._is_disturbed(manner))
 
     def _is_confirmed(self, witness: Witness) -> bool:
         prop = self.runs.question.prop
@@ -82,7 +98,8 @@ class Replayer:
         try:
             confirm_run(own_world(self.subject), self._equations, prop.describe(), tolerance, witness.to_dict())
         except Rejected as fault:
-            self.doubt = self.doubt or str(fault)
+            remedy = "" if witness.loop is None else "; with `within`, a witness needs no loop"
+            self.doubt = self.doubt or f"{fault}{remedy}"
             return False
         return True
 
