@@ -29,6 +29,7 @@ _VecNormalize = Annotated[
 _Mask = Annotated[
     str | None, Option("--mask", help="The policy's action mask, for those runs.", metavar="FILE.py:NAME")
 ]
+_Rescale = Annotated[str | None, Option("--rescale-actions", help=options.RESCALE_HELP, metavar="LOW..HIGH")]
 _Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 
 
@@ -44,6 +45,7 @@ def init(
     states: _States = None,
     vecnormalize: _VecNormalize = None,
     mask: _Mask = None,
+    rescale_actions: _Rescale = None,
 ) -> None:
     """Write a commented domain file for an environment or a policy."""
     from stache_verify.domains.arguments import parse_env_args
@@ -62,6 +64,7 @@ def init(
             states=states,
             vecnormalize=vecnormalize,
             mask=mask,
+            rescale_actions=rescale_actions,
             progress=progress,
         )
     if output is not None:

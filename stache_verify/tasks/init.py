@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,14 +17,15 @@ from stache_verify.domains import environment
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import known
-from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
+from stache_verify.domains.drafting.draft import INFINITE_BOUND, Draft, from_builtin, from_spaces
 from stache_verify.domains.drafting.from_log import fit_to_log
 from stache_verify.domains.drafting.plants import add_plant
 from stache_verify.domains.drafting.ranges import Actor, Rollouts
 from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
-from stache_verify.domains.moves import Moves
+from stache_verify.domains.moves import Moves, require_same_range
 from stache_verify.policies.load import load_policy
+from stache_verify.policies.policy import Policy
 from stache_verify.runtime import files
 from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError
@@ -45,6 +46,11 @@ class _PolicyFile(NamedTuple):
     output: str | int | None
     vecnormalize: Any
     mask: Any
+    rescale_actions: str | None
+
+    def load(self) -> Policy:
+        options = self._asdict()
+        return load_policy(options.pop("path"), **options)
 
 
 def init(
@@ -59,12 +65,13 @@ def init(
     states: Any = None,
     vecnormalize: Any = None,
     mask: Any = None,
+    rescale_actions: str | None = None,
     progress: Progress | None = None,
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
     A policy's file does not name its environment. `env` does, for names and for rollouts where a bound is infinite.
-    The policy acts in those rollouts, with its `vecnormalize` and `mask`. `env_args` are kept in the file.
+    The policy acts in those rollouts, with its `vecnormalize`, `mask` and `rescale_actions`. The file keeps `env_args`.
     `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
     `states` is a log, from which the ranges and steps are then taken. An existing file is replaced only with `force`.
     """
@@ -74,8 +81,9 @@ def init(
         raise InputError(f"--env goes with a policy's file, and {given} is no file. Give one id, or check the path.")
     if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
-    if path is None and (vecnormalize is not None or mask is not None):
-        raise InputError(f"--vecnormalize and --mask go with a policy's file, and {given} is no file. Leave them out.")
+    options = {"--vecnormalize": vecnormalize, "--mask": mask, "--rescale-actions": rescale_actions}
+    for flag in (flag for flag, value in options.items() if path is None and value is not None):
+        raise InputError(f"{flag} goes with a policy's file, and {given} is no file. Leave it out.")
     with sparing_inputs({"output": output, "states": states}):
         if path is not None:
             note_input(path)
@@ -84,7 +92,8 @@ def init(
         if path is None:
             draft = _from_id(given, env_args, progress)
         else:
-            draft = _from_policy(_PolicyFile(path, policy_output, vecnormalize, mask), env, env_args, progress)
+            policy = _PolicyFile(path, policy_output, vecnormalize, mask, rescale_actions)
+            draft = _from_policy(policy, env, env_args, progress)
         if states is not None:
             fit_to_log(draft, states)
     if plant:
@@ -110,7 +119,7 @@ def _from_id(text: str, env_args: Mapping[str, Any] | None, progress: Progress |
     if registry.is_builtin(text) and registry.current_id(text) != _DISCRETISED:
         return from_builtin(registry.load_builtin(text, env_args))
     env_id = environment.registered(text) or text
-    with closing(environment.make(env_id, env_args)) as env:
+    with environment.closing(environment.make(env_id, env_args)) as env:
         observations, actions = env.observation_space, env.action_space
         like = known.by_id(env_id, observations, actions)
         draft = from_spaces(env_id, observations, actions, like, Rollouts(env, progress))
@@ -144,13 +153,13 @@ def _with_environment(
     if registry.is_builtin(env_id) and not continuous:
         return _fitted(registry.load_builtin(env_id, env_args), saved)
     env_id = environment.registered(env_id) or env_id
-    with closing(environment.make(env_id, env_args)) as env:
+    with environment.closing(environment.make(env_id, env_args)) as env:
         observations, actions = env.observation_space, env.action_space
         alike = saved.outputs is not None or _layout(observations) == _layout(saved.observations)
         if not alike or not _acts_in(saved, actions):
             raise _misfit(saved, env_id, env)
-        if saved.outputs is None:  # a zip's own spaces hold what wrappers changed
-            observations, actions = saved.observations, saved.actions
+        if saved.outputs is None:  # a zip's own space holds what wrappers changed
+            observations = saved.observations
         like = known.by_id(env_id, observations, actions)
         draft = _played(policy, saved, partial(from_spaces, env_id, observations, actions, like), env, progress)
     return replace(draft, env_args=dict(env_args or {}))
@@ -169,19 +178,24 @@ def _played(
                 break
     else:
         raise _misfit(saved, first.name, env)
-    return replace(make_draft(Rollouts(env, progress, partial(_actor, policy, domain, env))), shape=shape)
+    if policy.rescale_actions is not None:
+        require_same_range(policy.load().control_range, env.action_space, first.name)
+    elif saved.outputs is None and type(saved.actions).__name__ == "Box":
+        require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, first.name)
+    warnings: list[str] = []
+    draft = make_draft(Rollouts(env, progress, partial(_actor, policy, domain, env, warnings)))
+    return replace(draft, shape=shape, warnings=draft.warnings + warnings)
 
 
-def _actor(policy: _PolicyFile, domain: Domain, env: Any) -> Actor | None:
-    """None if the policy cannot be run from its file alone. Its spaces still give a draft."""
+def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -> Actor | None:
+    """None, with a warning, if the policy cannot be run from its file alone. Its spaces still give a draft."""
     try:
-        loaded = load_policy(policy.path, vecnormalize=policy.vecnormalize, mask=policy.mask, output=policy.output)
-        oracle = join(domain, [loaded], Budget(), encodings=list(domain.encoders)).oracle
+        oracle = join(domain, [policy.load()], Budget(), encodings=list(domain.encoders)).oracle
         moves = Moves(domain.returns, env.action_space)
     except InputError as error:
         if policy.vecnormalize is not None or policy.mask is not None:
             raise
-        _log.warning("The policy cannot be run, so the ranges may miss states that it reaches. %s", error)
+        warnings.append(f"{INFINITE_BOUND} some factors, and their ranges may miss what the policy reaches. {error}")
         return None
 
     def act(observation: Floats) -> Any:
@@ -214,10 +228,10 @@ def _by_looks(policy: _PolicyFile, saved: "Saved", progress: Progress | None) ->
         env = environment.make(like.env_id)
     except InputError:  # such as Box2D not being installed
         return _guessed(from_spaces(like.env_id, observations, actions, like), like.env_id)
-    with closing(env):
+    with environment.closing(env):
         if saved.outputs is not None:
-            observations, actions = env.observation_space, env.action_space
-        make_draft = partial(from_spaces, like.env_id, observations, actions, like)
+            observations = env.observation_space
+        make_draft = partial(from_spaces, like.env_id, observations, env.action_space, like)
         return _guessed(_played(policy, saved, make_draft, env, progress), like.env_id)
 
 

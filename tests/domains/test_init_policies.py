@@ -107,6 +107,15 @@ def test_an_exported_network_of_several_inputs_takes_its_file(tmp_path):
     assert prove(tmp_path / "m.onnx", domain, ANYTHING).status == "proved"
 
 
+def test_an_agent_with_another_range_of_controls_needs_its_rescaling(tmp_path):
+    env = gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+    PPO("MlpPolicy", env, policy_kwargs={"net_arch": []}).save(policy := tmp_path / "m.zip")
+    for options in ({}, {"env": "Pendulum-v1"}, {"rescale_actions": "-3..3"}):
+        with pytest.raises(InputError, match=r"--rescale-actions -2\.\.2"):
+            init(policy, **options)
+    assert "-2 to 2" in init(policy, plant=True, rescale_actions="-2..2").replace("\n# ", " ")
+
+
 def test_another_dict_than_the_policys_is_refused(tmp_path):
     path = saved(tmp_path / "m.zip", spaces.Dict({"depth": Ladder.observation_space}), Ladder.action_space)
     with pytest.raises(InputError, match="trained on"):

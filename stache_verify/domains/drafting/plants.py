@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def add_plant(draft: Draft) -> None:
     )
     if not (env_id := environment.registered(draft.name)):
         raise unknown
-    with closing(environment.make(env_id, draft.env_args)) as env:
+    with environment.closing(environment.make(env_id, draft.env_args)) as env:
         if (equations := _BY_CLASS.get(type(env.unwrapped).__name__)) is None:
             raise unknown
         table = equations(env.unwrapped)

@@ -6,7 +6,7 @@ Real steps can only refute the equations. What passes stays an assumption, and r
 import copy
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -132,7 +132,7 @@ def real_plant(plant: Plant, source: EnvSource, encoder: Encoder) -> Iterator[Re
         env = environment.Environment(plant.space, source.source, None, False).make()
     else:
         env = environment.make(source.source, source.keywords)
-    with closing(env), warnings.catch_warnings(action="ignore"):
+    with environment.closing(env), warnings.catch_warnings(action="ignore"):
         yield (real := RealPlant(plant, encoder, env, source.name))
     real.require_same()
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..reading import Array, Json, fields, list_of, require, require_same, whole_number
+from ..reading import Array, Json, Rejected, fields, list_of, require, require_same, whole_number
 from ..world import World
 from .equations import Plant
 from .formulas import CONDITIONS, Formulas
@@ -163,14 +163,15 @@ class _Replay:
     def require_loop(self, run: Run, start: int) -> None:
         """One round must lead a box around the state into itself. Then every later round does."""
         box = run.state
-        for _ in range(len(box) + 2):  # widening one factor may widen another
-            run.state = box
-            self.follow(run, range(start, len(self.trace.states)))
-            pairs = list(zip(box, run.state, strict=True))
-            if all(_holds(*pair) for pair in pairs):
-                return
-            box = _widened(run, pairs)
-        raise Unclear("without rounding, the run is not shown to stay in the trace's loop")
+        with suppress(Unclear):  # the box is wider than any rounding, so more digits would not help
+            for _ in range(len(box) + 2):  # widening one factor may widen another
+                run.state = box
+                self.follow(run, range(start, len(self.trace.states)))
+                pairs = list(zip(box, run.state, strict=True))
+                if all(_holds(*pair) for pair in pairs):
+                    return
+                box = _widened(run, pairs)
+        raise Rejected("the run is not shown to stay in the trace's loop for ever")
 
 
 def _holds(outer: Real, inner: Real) -> bool:

@@ -55,7 +55,7 @@ class Replayer:
                 if self._is_confirmed(found):
                     return Replayed(found, in_env=False, disturbed=self._is_disturbed(plainer))
             self._wasted += len(found.trace or ())
-            if found.loop is None and (exact := self.without_rounding(plan, plainer)) is not None:
+            if (exact := self.without_rounding(plan, plainer)) is not None:
                 return exact
         return None
 
