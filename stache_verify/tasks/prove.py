@@ -72,7 +72,7 @@ def prove(
     if is_vnnlib(spec):
         (policy,) = load_policies([policy], inputs)
         domain, spec = from_vnnlib(spec, policy, domain)
-        inputs.update({"vecnormalize": None, "mask": None, "policy_output": None})
+        inputs.update({"vecnormalize": None, "mask": None, "policy_output": None, "rescale_actions": None})
     elif domain is None:
         raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
     props = load_properties(spec)
