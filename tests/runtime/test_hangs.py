@@ -93,3 +93,12 @@ def test_a_later_alarm_of_the_program_is_put_back():
         assert 400 < signal.getitimer(signal.ITIMER_REAL)[0] < 500
     finally:
         signal.setitimer(signal.ITIMER_REAL, *before)
+
+
+def test_dynamics_that_hang_in_a_check_leave_it_unknown():
+    def stay(observation):
+        return 0
+
+    proof = sv.prove(stay, sv.Domain(FACTORS, actions=2, initial=[0], dynamics=lambda s, a: [1]), SPEC)
+    stuck = sv.Domain(FACTORS, actions=2, initial=[0], dynamics=hang)
+    assert sv.check(proof, stay, stuck, time=0.2).status == "unknown"
