@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from stache_verify.attribution.model import Model, explore
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.domains.environment import closing
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, locate
