@@ -12,6 +12,7 @@ import numpy as np
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
+from stache_verify.policies.formats.ports import MEANS, NetworkPolicy
 from stache_verify.policies.policy import Hint, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
@@ -49,12 +50,14 @@ def load_policy(
     torch module, onnxruntime session, array or callable.
     `vecnormalize` is SB3's statistics: a path, a live VecNormalize, or `"none"` to say that there are none.
     `mask` is a function, or `"file.py:name"`, from an observation to one flag per action.
-    `output` chooses among a network's outputs, by name or position.
+    `output` chooses among a network's outputs, by name or position; `"NAME:means"` takes the first half of one.
     `lowest` says that its scores are costs: the action is the first minimum.
     `rescale_actions` is the environment's range of controls, such as `"-2..2"`, for an agent that was trained under
     Gymnasium's RescaleAction; or `"none"` to say that its controls reach the environment as they are.
     """
     mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
+    if means := isinstance(output, str) and output.endswith(MEANS):
+        output = str(output).removesuffix(MEANS)
     sha256 = None
     if isinstance(source, str | os.PathLike) and user_code.is_reference(os.fspath(source)):
         source, sha256 = _user_object(os.fspath(source), "policy")
@@ -74,6 +77,8 @@ def load_policy(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
             "Leave it out."
         )
+    if means and isinstance(loaded.policy, NetworkPolicy):
+        loaded.policy.take_means()
     if mask is not None and not lowest and isinstance(loaded.policy, TakesMask):
         loaded.policy.expect_mask()
     if _is_none(rescale_actions):
@@ -175,10 +180,16 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _
     return _Loaded(FunctionPolicy(source, sha256 or digest("function", code_digest(source))))
 
 
+def suffix_of(path: Path) -> str:
+    """In lower case, and of the unpacked file if it is gzipped."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _from_file(path: Path, output: str | int | None) -> _Loaded:
     if not os.path.exists(path) and os.path.isfile(f"{path}.zip"):  # SB3's `save` and `load` add it too
         path = Path(f"{path}.zip")
-    data, suffix = files.read_bytes(path, "policy file", limits.POLICY_BYTES), path.suffix.lower()
+    data = files.read_unzipped(path, "policy file", limits.POLICY_BYTES)
+    suffix = suffix_of(path)
     if not data:
         raise PolicyError(f"{path} is empty, so it is incomplete. Download or save it again.")
     if is_zip(data) or suffix in (".zip", ".npz", ".pt2"):

@@ -34,6 +34,10 @@ def layer_norm(difference="x, m", quotient="d, sd", last="y"):
     )
 
 
+RESIDUAL = (
+    "i = Reshape(x, s) t = Tanh(i) p = MatMul(t, w) a = Add(p, b) r = Add(a, i) "
+    "n = LayerNormalization<epsilon=0.01>(r, g, b) y = Flatten(n)"
+)
 RMS = "s = Pow(x, two) v = ReduceMean<axes=[-1]>(s) ve = Add(v, eps) sd = Sqrt(ve) n = Div(x, sd) y = Mul(n, g)"
 
 
@@ -45,6 +49,7 @@ def operators(model):
     ("body", "constants", "fused"),
     [
         (layer_norm(), NORM, "LayerNormalization"),
+        (RESIDUAL, NORM | {"s": [1, 1, WIDTH], "w": SQUARE}, "SkipLayerNormalization"),
         (RMS, NORM, "SimplifiedLayerNormalization"),
         (ERF, GELU, "Gelu"),
         (HALVED_LAST, GELU, "Gelu"),
@@ -63,7 +68,7 @@ def operators(model):
     ],
 )
 def test_a_faithful_fusion_is_read(body, constants, fused):
-    model = written(body, opset=13, **constants)
+    model = written(body, opset=17 if body == RESIDUAL else 13, **constants)
     assert fused in operators(model)
     assert_encloses(*in_onnx(model), size=2)
 

@@ -56,7 +56,7 @@ def _entries(tensor: Tensor, values: dict[Node, Floats]) -> Floats:
 
 def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, Floats], dict[Node, Floats]]:
     """Each node's values, and how far from them those of another form of the same steps may be."""
-    values, leeways = dict(drawn), {node: np.zeros(value.shape) for node, value in drawn.items()}
+    values, leeways = dict(drawn), {node: np.zeros_like(value) for node, value in drawn.items()}
     for node in steps:
         step, operands = node.operation, [values[operand] for operand in node.operands]
         inherited = [leeways[operand] for operand in node.operands]

@@ -42,20 +42,26 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
         raise Unreadable("its graph has a form that we do not know") from None
     if not isinstance(result, Tensor):
         raise Unreadable("its output is not computed from the observation by steps that we read")
-    graph = _optimised_graph(serialized)
-    with result.source.on_trial():
-        rewritten = _given(graph, inputs)
-        for node in _needed(graph, output_name):
-            rewritten |= _as_stated(node, _call(node, rewritten, opsets[0]), steps, values)
-    if rewritten.get(output_name) is not result:
-        raise Unreadable("onnxruntime's optimiser replaces its output by another value")
+    for graph in _optimised_graphs(serialized):
+        with result.source.on_trial():
+            rewritten = _given(graph, inputs)
+            for node in _needed(graph, output_name):
+                if not rewritten.keys() >= set(node.input):
+                    raise Unreadable(f"onnxruntime's optimiser gives its {node.op_type} a value that we do not read")
+                rewritten |= _as_stated(node, _call(node, rewritten, opsets[0]), steps, values)
+        if rewritten.get(output_name) is not result:
+            raise Unreadable("onnxruntime's optimiser replaces its output by another value")
     result.source.fused = True
     return result
 
 
-def _optimised_graph(serialized: bytes) -> onnx.GraphProto:
+def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
+    """A LayerNorm that is fused again, with a bias before it, is also taken alone: the bias would hide its epsilon."""
     try:
-        return onnx.load_model_from_string(optimised(serialized)).graph
+        graphs = [onnx.load_model_from_string(optimised(serialized)).graph]
+        if any(node.op_type == "SkipLayerNormalization" for node in graphs[0].node):
+            graphs.append(onnx.load_model_from_string(optimised(serialized, "SkipLayerNormFusion")).graph)
+        return graphs
     except Exception as error:  # onnxruntime's errors have no common root
         raise Unreadable(f"onnxruntime cannot show what its optimiser makes of it ({error!s:.200})") from None
 
@@ -99,8 +105,6 @@ def _given(graph: onnx.GraphProto, inputs: dict[str, Tensor | Array]) -> dict[st
 
 
 def _call(node: onnx.NodeProto, values: dict[str, Any], opset: int) -> Call:
-    if missing := [name for name in node.input if name not in values]:
-        raise Unreadable(f"its {node.op_type} takes {missing[0]!r:.80}, a value that we do not read")
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     return Call([values[name] for name in node.input], attributes, opset)
 

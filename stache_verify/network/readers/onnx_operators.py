@@ -14,6 +14,7 @@ from stache_verify.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum
 from stache_verify.network.readers.gates import Exceeds
+from stache_verify.network.readers.softmax import softmax
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.space.arrays import Array
 
@@ -147,7 +148,10 @@ def _selu(call: Call) -> Tensor:
 
 
 def _softmax(call: Call, *, log: bool) -> Tensor:
-    return call.tensor.normalise(call.attributes.get("axis", -1 if call.opset >= 13 else 1), log=log)
+    tensor, axis = call.tensor, call.attributes.get("axis", -1 if call.opset >= 13 else 1)
+    if tensor.shape[axis] in (1, tensor.width):
+        return tensor.normalise(axis, log=log)
+    return softmax(tensor, [axis] if call.opset >= 13 else range(tensor.axis(axis), len(tensor.shape)), log=log)
 
 
 def _log_sum(call: Call) -> LogSum:

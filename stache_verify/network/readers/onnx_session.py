@@ -17,13 +17,13 @@ def start_session(model: bytes, options: Any = None, **settings: Any) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False, **settings)
 
 
-def optimised(model: bytes) -> bytes:
-    """The model as a session with the default options rewrites it before running it."""
+def optimised(model: bytes, *left_out: str) -> bytes:
+    """The model as a session with the default options rewrites it, but for the optimisers that are `left_out`."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(saved := Path(folder, "optimised.onnx"))
-        start_session(model, options, disabled_optimizers=_LAYOUT_OPTIMISERS)
+        start_session(model, options, disabled_optimizers=[*_LAYOUT_OPTIMISERS, *left_out])
         return saved.read_bytes()

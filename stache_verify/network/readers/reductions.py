@@ -1,7 +1,7 @@
 """Sums, means and maxima along axes, and the normalisations that are made of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +19,12 @@ _SCALE_ROUNDINGS = 8  # in computing a BatchNorm's factor from its statistics
 
 
 def total(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
-    return tensor.weighted(_groups(tensor, axes, keep), 1)
+    return tensor.weighted(groups_along(tensor, axes, keep), 1)
 
 
 def mean(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
     """It may be a running mean, which rounds more often than a sum."""
-    groups = _groups(tensor, axes, keep)
+    groups = groups_along(tensor, axes, keep)
     if tensor.made and tensor.made.name == "power" and tensor.made.constant == 2:
         return _mean_square(tensor, tensor.made.operands[0], groups)
     return tensor.weighted(groups, 1 / groups.shape[-1], spare=2 * groups.shape[-1])
@@ -51,7 +51,7 @@ def _merged(places: Ints) -> Ints:
 
 
 def largest(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
-    return largest_of(tensor, _groups(tensor, axes, keep))
+    return largest_of(tensor, groups_along(tensor, axes, keep))
 
 
 def smallest(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
@@ -59,17 +59,21 @@ def smallest(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
 
 
 def largest_of(tensor: Tensor, groups: Ints) -> Tensor:
-    """Over the last axis of `groups`, which holds places in the tensor. Pairs meet in rounds."""
+    return in_pairs(tensor, groups, maximum)
+
+
+def in_pairs(tensor: Tensor, groups: Ints, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Over the last axis of `groups`, which holds places in the tensor. Pairs are combined in rounds."""
     tensor.require_computable()
     left = tensor.picked(tensor.entries.ravel()[groups])
     while half := left.shape[-1] // 2:
-        winners = maximum(*(left.picked(left.entries[..., start : start + half]) for start in (0, half)))
+        winners = combine(*(left.picked(left.entries[..., start : start + half]) for start in (0, half)))
         left = concatenate([winners, left.picked(left.entries[..., -1:])], -1) if left.shape[-1] % 2 else winners
     return left.picked(left.entries[..., 0])
 
 
 def variance(tensor: Tensor, axes: Axes, keep: bool, correction: float) -> Tensor:
-    count = _groups(tensor, axes, keep).shape[-1]
+    count = groups_along(tensor, axes, keep).shape[-1]
     if count <= correction:
         raise Unreadable("it takes the variance of too few values")
     biased = mean(power(subtract(tensor, mean(tensor, axes, True)), 2), axes, keep)
@@ -105,7 +109,7 @@ def batch_norm(
     return result if bias is None else result.shift(by_channel(bias), spare=tensor.terms)
 
 
-def _groups(tensor: Tensor, axes: Axes, keep: bool) -> Ints:
+def groups_along(tensor: Tensor, axes: Axes, keep: bool) -> Ints:
     """Places in the tensor, in the shape of the result and with one more axis for those that each result takes."""
     along = sorted({tensor.axis(axis) for axis in axes or range(len(tensor.shape))})
     shape = [1 if axis in along else size for axis, size in enumerate(tensor.shape) if keep or axis not in along]

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from stache_verify.network.graph import Network, Unreadable
+from stache_verify.network.readers.softmax import probabilities
 from stache_verify.network.readers.source import Part, Source
 from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
+from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.port_names import match_keys
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
@@ -23,7 +25,9 @@ from stache_verify.space.space import Space
 
 CHANNELS_MOVED = "The image's channels are moved first, as SB3 does, and nothing else is done to it outside the policy."
 NOT_WHOLE = "it takes whole numbers, and the observations are not known to be whole"
+MEANS = ":means"  # after an output's name or position
 
+_MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
 _MEMORIES = ("recurrent_in", "state_ins")  # as Unity ML-Agents, Godot RL and RLlib name them
 # How an observation may fit an input, the plainest first: (with more axes of length 1, under a batch axis).
 _WAYS = ((False, True), (False, False), (True, True), (True, False))
@@ -78,7 +82,9 @@ class InputLayout:
 class NetworkPolicy(Policy):
     layout: InputLayout | None = None
     action: Actions = None
+    output_name = "0"  # of the chosen output, as --policy-output takes it
     gives_logits = False  # whether this is the variant that `before_softmax` gives
+    only_means = False  # whether the output is means and then log deviations, of which the means are the answer
 
     @abstractmethod
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
@@ -95,6 +101,11 @@ class NetworkPolicy(Policy):
     def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
         """What goes into the chosen output's final softmax; None if it has none, or if that cannot be seen."""
         return None
+
+    def take_means(self) -> None:
+        self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
+        self.assumptions = (*self.assumptions, _MEANS_TAKEN)
+        self.network, self.action_count = None, None  # until it is bound
 
     def before_softmax(self) -> Policy:
         if isinstance(self.action, Controls) or (self.network is not None and not self.network.softmax):
@@ -115,8 +126,18 @@ class NetworkPolicy(Policy):
         bound.read_network(bound.layout, spec)
         if bound.score_sign < 0:
             bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, LOWEST_ASSUMPTION)))
+        if isinstance(action, Controls):
+            bound.require_no_deviations(bound.control_count, action)
         require_actions(bound, action)
         return bound
+
+    def require_no_deviations(self, outputs: int | None, controls: Controls) -> None:
+        if outputs == 2 * len(controls.names) and not self.only_means:
+            raise PolicyError(
+                f"The policy gives {outputs:,} numbers, twice as many as the domain's controls "
+                f"({', '.join(controls.names):.200}). If they are the means and then the log deviations, as RLlib "
+                f"exports them, give --policy-output {self.output_name}{MEANS}. Otherwise correct `controls`."
+            )
 
     def read_network(self, layout: InputLayout, spec: ObservationSpec | None = None) -> None:
         """Without `spec`, for observations in the policy's own layout."""
@@ -124,6 +145,10 @@ class NetworkPolicy(Policy):
         self.control_count = len(self.action.names) if isinstance(self.action, Controls) else None
         try:
             tensor = self.read(layout)
+            if self.only_means:
+                tensor = tensor.picked(_means(tensor.entries))
+            if isinstance(self.action, Controls) and tensor.softmax and not tensor.chosen:
+                tensor = probabilities(tensor)
             network = self._as_declared(tensor.network(), tensor)
             if spec is not None and not _is_whole(spec, tensor.source):
                 raise Unreadable(NOT_WHOLE)
@@ -138,7 +163,7 @@ class NetworkPolicy(Policy):
 
     def _as_declared(self, network: Network, output: Tensor) -> Network:
         """The network of the scores or controls that `evaluate` gives. Only the domain says which its outputs are."""
-        if not output.is_row:
+        if not output.is_row and not isinstance(self.action, Controls):
             raise Unreadable("its output is not a row of numbers")
         if not isinstance(self.action, Controls | Heads):
             if network.width < 2:
@@ -155,6 +180,9 @@ class NetworkPolicy(Policy):
     def evaluate(self, observations: Observations) -> Output:
         layout = self.layout or self._require_fit(_spec_of(observations))
         answers = self.answers(layout, observations)
+        if isinstance(self.action, Controls) and answers.ndim > 1 and len(answers) == count(observations) > 0:
+            answers = answers.reshape(len(answers), -1)  # a matrix of controls counts row by row
+            self.require_no_deviations(answers.shape[1], self.action)
         single = answers.dtype.kind == "f" and answers.size == count(observations)
         if single and not isinstance(self.action, Controls | Heads):
             raise PolicyError(
@@ -179,7 +207,7 @@ class NetworkPolicy(Policy):
     def _run(self, layout: InputLayout, inputs: list[Array]) -> Array:
         if self.gives_logits and (logits := self.logits(layout, inputs)) is not None:
             return logits
-        answers = self.run(layout, inputs)
+        answers = _means(self.run(layout, inputs)) if self.only_means else self.run(layout, inputs)
         if self.gives_logits and self.network is not None and answers.dtype.kind == "f":
             raise PolicyError(
                 "Scores are what goes into the policy's final softmax, and its runtime does not show that. "
@@ -205,6 +233,8 @@ class NetworkPolicy(Policy):
 
 class GraphPolicy(NetworkPolicy):
     """A network that declares its inputs. The observation fills the `ports`, and need not fill the `spare` ones."""
+
+    mixes_rows = False  # whether the rows of a batch would affect each other, so that each is run alone
 
     def __init__(self, ports: Sequence[Port], spare: Collection[str] = ()) -> None:
         self.ports, self.spare = tuple(ports), frozenset(spare)
@@ -232,7 +262,8 @@ class GraphPolicy(NetworkPolicy):
             inlets = [_inlet(p, key, parts[key], padded, batched) for p, key in zip(self.ports, keys, strict=True)]
             sizes = {port.shape[0] for port in self.ports if port.shape} - {None} if batched else {0}
             if None not in inlets and len(sizes) <= 1:
-                return InputLayout(tuple(filter(None, inlets)), sizes.pop() if sizes else None)
+                rows = sizes.pop() if sizes else 1 if self.mixes_rows else None
+                return InputLayout(tuple(filter(None, inlets)), rows)
         return None
 
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
@@ -280,6 +311,15 @@ def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
     """The shapes in which an observation may be fed, and whether each is transposed: an image has a second one."""
     image = len(spec.shape) == 3 and spec.dtype == "uint8"
     return [(spec.shape, False)] + ([((spec.shape[2], *spec.shape[:2]), True)] if image else [])
+
+
+def _means(outputs: Array) -> Array:
+    if not outputs.ndim or outputs.shape[-1] % 2:
+        raise PolicyError(
+            f"The policy's output is not an even number of values, so it is not means and then log deviations. "
+            f"Leave {MEANS} out of --policy-output."
+        )
+    return outputs[..., : outputs.shape[-1] // 2]
 
 
 def _is_whole(spec: ObservationSpec, source: Source) -> bool:

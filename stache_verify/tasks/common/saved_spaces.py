@@ -13,8 +13,9 @@ from gymnasium import spaces
 
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
-from stache_verify.policies.formats.onnx.model import OnnxPolicy, load_onnx
+from stache_verify.policies.formats.onnx.model import OnnxPolicy
 from stache_verify.policies.formats.ports import Port
+from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.observation import ObservationSpec
@@ -31,9 +32,9 @@ class Saved:
 
 
 def saved_spaces(path: Path, output: str | int | None) -> Saved:
-    content = files.read_bytes(path, "policy file", limits.POLICY_BYTES)
-    if path.suffix.lower() == ".onnx":
-        return _of_onnx(load_onnx(content, path, output))
+    if suffix_of(path) == ".onnx" and isinstance(policy := load_policy(path, output=output), OnnxPolicy):
+        return _of_onnx(policy)
+    content = files.read_unzipped(path, "policy file", limits.POLICY_BYTES)
     archive = Archive(content, str(path)) if is_zip(content) or path.suffix.lower() == ".zip" else None
     if archive is None or "data" not in archive:
         raise InputError(
@@ -113,7 +114,7 @@ def _guessed_actions(policy: OnnxPolicy, answer: Any) -> Any:
         while steps and getattr(steps[-1], "fan_in", 0) == 1:  # a rescaling
             steps.pop()
         limited = bool(steps) and getattr(steps[-1], "name", "") in ("tanh", "clip")
-    if answer.size == 1 or limited or "continuous" in policy.output:
+    if answer.size == 1 or limited or policy.only_means or "continuous" in policy.output:
         return spaces.Box(-np.inf, np.inf, (answer.size,))
     return spaces.Discrete(answer.size)
 

@@ -115,8 +115,9 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         whole, self.label = Model(model), label
         names = list(whole.outputs)
         self.output = names[choose_output(names, output, list(whole.outputs.values()))]
-        self.sha256 = digest("ONNX", model, self.output)
+        self.output_name, self.sha256 = self.output, digest("ONNX", model, self.output)
         part = whole.deterministic_part_for(self.output, label)
+        self.mixes_rows = part.mixes_rows()
         # A part may be fused otherwise than the user's file, and round otherwise. So the file is run if it can be.
         if part.inputs == whole.inputs and whole.randomness() is None:
             with suppress(PolicyError):

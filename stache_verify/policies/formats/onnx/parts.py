@@ -4,6 +4,7 @@ Exporters put more into a file than a deployed policy uses, such as a sampled ac
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -13,6 +14,7 @@ from stache_verify.policies.formats.onnx.file import messages_in
 from stache_verify.runtime.errors import PolicyError
 
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceL2")
 
 
 class Model:
@@ -63,6 +65,14 @@ class Model:
                 return "a Dropout in training mode"
         return None
 
+    def mixes_rows(self) -> bool:
+        """Whether the rows of a batch may affect each other, as when they share the scale of a dynamic quantisation."""
+        messages = list(messages_in(self._model))
+        nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
+        constants = {message.name: message for message in messages if isinstance(message, onnx.TensorProto)}
+        constants |= {node.output[0]: node.attribute[0].t for node in nodes if _is_constant_tensor(node)}
+        return any(_spans_batch(node, constants) for node in nodes)
+
     def deterministic_outputs(self) -> list[str]:
         return [name for name in self.outputs if self.part_for(name).randomness() is None]
 
@@ -80,6 +90,26 @@ def _described(tensor: onnx.TypeProto.Tensor) -> str:
     known = tensor.elem_type in helper.get_all_tensor_dtypes()
     kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if known else "no tensor"
     return f"{kind}, shape {[axis.dim_value or axis.dim_param or None for axis in tensor.shape.dim]}"
+
+
+def _is_constant_tensor(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["value"]
+
+
+def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
+    if node.op_type.startswith("DynamicQuantize"):  # Linear, and onnxruntime's own MatMul and LSTM
+        return True
+    if node.op_type == "QuantizeLinear":
+        return not constants.keys() >= set(node.input[1:2])
+    if node.op_type in ("Softmax", "LogSoftmax"):
+        return any(attribute.name == "axis" and attribute.i == 0 for attribute in node.attribute)
+    if node.op_type not in _REDUCTIONS:
+        return False
+    axes = [axis for attribute in node.attribute if attribute.name == "axes" for axis in attribute.ints]
+    for name in constants.keys() & node.input[1:]:
+        with suppress(ValueError, TypeError, KeyError):  # the runtime names what is wrong with a damaged one
+            axes += numpy_helper.to_array(constants[name]).ravel().tolist()
+    return not axes or 0 in axes
 
 
 def _used_by(node: onnx.NodeProto) -> list[str]:
@@ -119,7 +149,7 @@ def _may_train(dropout: onnx.NodeProto, messages: list[Any], nodes: list[onnx.No
     tensors = [m for m in messages if isinstance(m, onnx.TensorProto) and m.name == flag]
     for node in nodes:
         if flag in node.output:
-            if node.op_type != "Constant" or [attribute.name for attribute in node.attribute] != ["value"]:
+            if not _is_constant_tensor(node):
                 return True
             tensors.append(node.attribute[0].t)
     try:

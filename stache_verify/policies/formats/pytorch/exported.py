@@ -15,6 +15,7 @@ from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.archive import Archive
 from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, choose_output
+from stache_verify.policies.formats.pytorch.batches import spans_batch
 from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
 from stache_verify.policies.formats.pytorch.program import Program, read_program
@@ -27,9 +28,11 @@ class ExportPolicy(GraphPolicy):
 
     def __init__(self, program: Program, output: str | int | None) -> None:
         self.output = choose_output(program.output_names, output)
+        self.output_name = program.output_names[self.output]
         self.program = program.part_for(self.output)
         self.sha256 = digest("torch export", program.signature(), self.output)
         self.pinned = all(map(is_hashed_exactly, program.constants.values()))
+        self.mixes_rows = any(spans_batch(n.operation, n.positional | n.keywords) for n in self.program.nodes)
         super().__init__(self.program.ports, spare=[p.name for p in program.ports if p not in self.program.ports])
 
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:

@@ -14,6 +14,7 @@ from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
+from stache_verify.policies.formats.pytorch.batches import mixes_rows
 from stache_verify.policies.formats.pytorch.layers import is_plain, read_traced
 from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.memory import refuse_history
@@ -69,11 +70,11 @@ class ModulePolicy(NetworkPolicy):
     def __init__(self, module: torch.nn.Module, output: str | int | None) -> None:
         _require_forward(module)
         self.module = _Chosen(snapshot(module), output)
-        own = self.module.module
+        self.output_name, own = str(output or 0), self.module.module
         self.altered = any(map(is_altered, own.modules()))
         self.plain = is_plain(own) and not self.altered  # so it is read from its layers, without a trace
         self.pinned = is_pinned(own)
-        self.sha256 = digest("torch module", module_digest(own), str(output or 0))
+        self.sha256 = digest("torch module", module_digest(own), self.output_name)
         types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
         self.dtype = "float64" if types == {torch.float64} else "float16" if types == {torch.float16} else "float32"
         self.input_layouts: dict[ObservationSpec, InputLayout | None] = {}
@@ -130,6 +131,8 @@ class ModulePolicy(NetworkPolicy):
         """Whole batches if their rows come out as they do alone; else the module was written for one observation."""
         together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
         if together is not None and alone is not None and together.size == alone.size:
+            if not self.plain and mixes_rows(lambda: self._answers(InputLayout(inlets), example)):
+                return InputLayout(inlets, 1)
             numbers = together.dtype.kind == "f"
             if not numbers or np.allclose(together.ravel(), alone.ravel(), rtol=1e-2, atol=1e-2, equal_nan=True):
                 return InputLayout(inlets)

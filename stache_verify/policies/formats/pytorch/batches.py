@@ -1,0 +1,36 @@
+"""Whether torch's steps let the rows of a batch affect each other, as a dynamic quantisation's shared scale does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_REDUCTIONS = ("max", "min", "amax", "amin", "aminmax", "mean", "sum", "std", "var")
+_SCALED_BY_BATCH = ("dynamic", "choose_qparams", "moving_avg_obs", "quantized_lstm", "quantized_gru")
+
+
+def spans_batch(operator: str, arguments: dict[str, Any]) -> bool:
+    """Of one step, with its arguments by the names in torch's schema."""
+    if any(word in operator for word in _SCALED_BY_BATCH):
+        return True
+    axes = arguments.get("dim")
+    axes = [axes] if isinstance(axes, int) else axes
+    return operator in _REDUCTIONS and "other" not in arguments and (not axes or 0 in axes)
+
+
+class _Watch(TorchDispatchMode):
+    spans = False
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        named = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False))
+        if args and torch.is_tensor(args[0]) and args[0].is_floating_point():  # `one_hot` checks its indices' range
+            self.spans |= spans_batch(operator.overloadpacket.__name__, named | (kwargs or {}))
+        return operator(*args, **(kwargs or {}))
+
+
+def mixes_rows(run: Callable[[], object]) -> bool:
+    """Whether any step that `run` takes spans the batch."""
+    with _Watch() as watch:
+        run()
+    return watch.spans
