@@ -205,3 +205,9 @@ def test_any_numbers_come_back(rows, marks, title, named):
     sheet = Sheet(title + "\n".join(map(separator.join, lines)), "table")
     (columns,) = sheet.blocks()
     assert np.column_stack([column.numbers("it") for column in columns]).tolist() == rows
+
+
+def test_a_comment_of_shortened_action_names_is_not_read_by_position(tmp_path):
+    with pytest.raises(InputError, match="the column 'R', which is not an action"):
+        from_text("# R S L\n" + text(" ", order=(2, 1, 0)), tmp_path)
+    assert from_text("# my Q table\n" + text(" "), tmp_path).evaluate(np.arange(6)).actions.tolist() == BEST

@@ -157,7 +157,8 @@ class Reading:
             numbers = [int(part[2]) for part in parts if part]
             if min(numbers) <= 1 and sorted(numbers) == list(range(min(numbers), min(numbers) + len(numbers))):
                 return [self.columns[i] for i in np.argsort(numbers)]
-        if not labels or (self.in_comment and 2 * len(known) < len(codes)):
+        short = all(any(_plain(label).startswith(_plain(c.name)) for label in labels) for c in self.columns)
+        if not labels or (self.in_comment and 2 * len(known) < len(codes) and not short):
             if labels:
                 read_as = ", ".join(labels)
                 _LOG.info(
