@@ -39,14 +39,12 @@ class Check(Tested):
         """For a test, which only a full proof passes: how it ends, and why."""
         if self.status != "accepted":
             return self.status, self.reason or self.status.value
+        held = "the guarantee holds for this policy too" if self.retrained else "it is truthful"
         if self.proved:
-            return self.status, "the guarantee holds for this policy too" if self.retrained else "proved"
+            return self.status, held
         stated = self.claim.get("status")
         status = Status(stated) if stated in ("violated", "changed") else Status.UNKNOWN
-        held = (
-            "what the certificate guarantees holds for this policy" if self.retrained else "the certificate is truthful"
-        )
-        return status, f"{held}, but it {_SHORTFALLS[status]}"
+        return status, f"{held}, but the certificate {_SHORTFALLS[status]}"
 
     def to_dict(self) -> dict[str, Any]:
         return {

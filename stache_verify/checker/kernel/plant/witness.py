@@ -25,6 +25,7 @@ ROUNDING = 2.0**-44  # of each value that a step computes with
 OTHER_MACHINE = 2.0**-17  # of the largest control: how far the stated ones may be from ours
 _DRIFT = 2.0**-10  # of a factor's largest value: how far the true run may be from the trace
 _ROOM = Fraction(1, 2**40)  # of a value: the room for a run that only tends to a loop
+_STEPS = 1024  # compared at a time, since each term of the equations keeps a number for each
 _KEYS = "state", "action", "seen"
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "power"
 _FUNCTIONS = "sin", "cos", "tanh", "exp", "sqrt", "abs", "clip"
@@ -77,7 +78,9 @@ def confirm_run(world: World, plant: Plant, stated: Json, tolerance: Amounts, wi
     moves = len(following)
     pushes = _disturbances(plant, [step[3] for step in steps], moves)
     variables = np.hstack((states[:moves], theirs[:moves], pushes))
-    _require_steps(plant, variables, following)
+    for first in range(0, moves, _STEPS):
+        world.tick()
+        _require_steps(plant, variables[first:][:_STEPS], following[first:][:_STEPS], first)
     replay = _Replay(
         world, plant, stated, tolerance, Trace(states, seen, ours, pushes, loop, ended)
     )
@@ -246,16 +249,14 @@ def _disturbances(plant: Plant, given: list[Any], moves: int) -> Array:
     return values
 
 
-def _require_steps(plant: Plant, variables: Array, following: Array) -> None:
-    if not len(following):
-        return
+def _require_steps(plant: Plant, variables: Array, following: Array, first: int) -> None:
     values = _terms(plant.equations, plant.next, variables)
     computed = np.column_stack([values[place] + np.zeros(len(variables)) for place in plant.next])
     sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following)))
     own = _leeway(plant, values, len(variables)) + ROUNDING * np.abs(following) + LEAST
     allowed = float(plant.slack) + np.fmin(own, ROUNDING * sizes.max(axis=1, keepdims=True))
     right = (np.abs(computed - following) <= allowed).all(axis=1)
-    require(right.all(), f"the equations do not allow step {right.argmin()} of the trace")
+    require(right.all(), f"the equations do not allow step {first + right.argmin()} of the trace")
 
 
 def _leeway(plant: Plant, values: dict[int, Any], rows: int) -> Array:
