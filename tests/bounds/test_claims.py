@@ -58,6 +58,8 @@ def test_scalings_that_a_runtime_may_lose_by_merging_them_get_no_bounds():
     spec = [{"name": "p", "always": "action == 0", "over": "reals"}]
     assert prove(scaled_product(1e-3), domain, spec).status == "proved"
     with pytest.raises(InputError, match="merges steps"):
+        prove(scaled_product(1e-12), domain, spec)
+    with pytest.raises(InputError, match="another function than the file states"):  # the merged scale is 0
         prove(scaled_product(1e-24), domain, spec)
 
 
