@@ -24,7 +24,7 @@ from stache_verify.domains.drafting.ranges import Actor, Rollouts
 from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.domains.moves import Moves, require_same_range
-from stache_verify.policies.load import load_policy
+from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime import files
 from stache_verify.runtime.budget import Budget, Progress
@@ -79,7 +79,7 @@ def init(
     path = _policy_path(given)
     if path is None and env is not None:
         raise InputError(f"--env goes with a policy's file, and {given} is no file. Give one id, or check the path.")
-    if policy_output is not None and (path is None or path.suffix.lower() != ".onnx"):
+    if policy_output is not None and (path is None or suffix_of(path) != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
     options = {"--vecnormalize": vecnormalize, "--mask": mask, "--rescale-actions": rescale_actions}
     for flag in (flag for flag, value in options.items() if path is None and value is not None):
@@ -110,7 +110,7 @@ def _policy_path(text: str) -> Path | None:
     """None for an id. SB3's `save` adds .zip to a name, and its `load` does not need it."""
     if registry.is_builtin(text):
         return None
-    if os.path.isfile(text) or text.lower().endswith((".zip", ".onnx")):
+    if os.path.isfile(text) or text.lower().endswith((".zip", ".onnx", ".onnx.gz")):
         return Path(text)
     return Path(f"{text}.zip") if os.path.isfile(f"{text}.zip") and not environment.registered(text) else None
 
