@@ -140,11 +140,16 @@ def test_the_share_is_compared_exactly(limit, outcome):
     assert diff(walker(), walker(x0=1, x1=1, x2=1), corridor(), max_changed=limit).outcome == outcome
 
 
-def test_an_empty_scope_or_unfinished_episodes_pass_no_gate(caplog):
-    assert diff(walker(), walker(x0=1), corridor(), when="x > 9", max_changed=0.1).outcome == "unknown"
-    assert "scope is empty" in caplog.text
+@pytest.mark.parametrize(
+    "gate", [{}, {"max_changed": 0.1}, {"spec": [{"name": "acts", "always": "action >= 0"}]}, {"max_return_drop": 1}]
+)
+@pytest.mark.parametrize("over", ["valid", "reachable", "rollouts"])
+def test_an_empty_scope_is_refused_whatever_the_gate(gate, over):
     with pytest.raises(InputError, match="nothing would be compared"):
-        diff(walker(), walker(x0=1), corridor(), when="x > 9")
+        diff(np.zeros(16, int), np.ones(16, int), "FrozenLake-v1", over=over, when="row > 9", episodes=2, **gate)
+
+
+def test_unfinished_episodes_pass_no_gate():
     table = np.zeros(16, int)
     assert diff(table, table, "FrozenLake-v1", max_return_drop=1, max_queries=5).outcome == "unknown"
 

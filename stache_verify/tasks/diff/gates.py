@@ -31,8 +31,6 @@ def drop_limit(given: Any) -> float | None:
 def changed_gate(found: Comparison, limit: Fraction, near_ties: NearTies | None = None) -> Gate:
     """Rows that could not be compared may all have changed, so it passes only if it would then too."""
     least, most, size, outside = found.tally.total, found.at_most, found.size, found.outside
-    if size == 0:
-        return Gate("max-changed", "unknown", "The scope is empty, so nothing was compared.")
     status: Outcome
     if most == 0 and size is None:
         status, detail = "unknown" if outside else "passed", "Nothing changed"

@@ -1,6 +1,5 @@
 """`diff`: exactly where a retrained policy acts differently, and whether it may ship."""
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,8 +26,6 @@ from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
 from stache_verify.tasks.diff.properties import property_changes
 from stache_verify.tasks.diff.summary import Summary
-
-log = logging.getLogger("stache_verify")
 
 SCOPES = ("valid", "reachable", "rollouts")
 
@@ -100,11 +97,9 @@ def diff(
         return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(pair, premise)
 
     found = compare(subject)
-    certificate = found.certificate(subject, when)
-    if found.size == 0 and found.reason is None and not props and share is None and drop is None:
-        raise InputError("No state or row is in the scope, so nothing would be compared. Widen --when or the scope.")
     if found.size == 0:
-        log.warning("The scope is empty, so the policies are the same only vacuously. Check --when.")
+        raise InputError("No state or row is in the scope, so nothing would be compared. Widen --when or the scope.")
+    certificate = found.certificate(subject, when)
     queries = subject.budget.queries
     ties = None if share is None else near_ties(subject, found, premise)
     decided = [gates.property_gate(change) for change in properties]
