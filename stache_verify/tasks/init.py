@@ -17,7 +17,7 @@ from stache_verify.domains import environment
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import known
-from stache_verify.domains.drafting.draft import INFINITE_BOUND, Draft, from_builtin, from_spaces
+from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
 from stache_verify.domains.drafting.from_log import fit_to_log
 from stache_verify.domains.drafting.plants import add_plant
 from stache_verify.domains.drafting.ranges import Actor, Rollouts
@@ -70,7 +70,7 @@ def init(
 ) -> str:
     """The text of a commented domain file for a Gymnasium id, an SB3 zip or an ONNX file, also written to `output`.
 
-    A policy's file does not name its environment. `env` does, for names and for rollouts where a bound is infinite.
+    A policy's file does not name its environment. `env` does, for names and for the rollouts that give ranges.
     The policy acts in those rollouts, with its `vecnormalize`, `mask` and `rescale_actions`. The file keeps `env_args`.
     `policy_output` chooses among the outputs of an ONNX file. `plant` adds the equations of a classic-control task.
     `states` is a log, from which the ranges and steps are then taken. An existing file is replaced only with `force`.
@@ -96,6 +96,7 @@ def init(
             draft = _from_policy(policy, env, env_args, progress)
         if states is not None:
             fit_to_log(draft, states)
+    draft.warnings = draft.range_warnings + draft.warnings
     if plant:
         add_plant(draft)
     text = toml_text(draft, draft.name if path is None else path.name)
@@ -168,7 +169,7 @@ def _with_environment(
 def _played(
     policy: _PolicyFile, saved: "Saved", make_draft: Callable[..., Draft], env: Any, progress: Progress | None
 ) -> Draft:
-    """A draft whose observation the policy takes, with the missing bounds from its own runs in `env`."""
+    """A draft whose observation the policy takes, with ranges from its own runs in `env`."""
     first = make_draft()
     own_shape = saved.observations.shape  # an exported network may take the same numbers in another shape
     for shape in (first.shape, *([list(own_shape)] if own_shape else [])):
@@ -184,7 +185,7 @@ def _played(
         require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, first.name)
     warnings: list[str] = []
     draft = make_draft(Rollouts(env, progress, partial(_actor, policy, domain, env, warnings)))
-    return replace(draft, shape=shape, warnings=draft.warnings + warnings)
+    return replace(draft, shape=shape, range_warnings=draft.range_warnings + warnings)
 
 
 def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -> Actor | None:
@@ -195,7 +196,7 @@ def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -
     except InputError as error:
         if policy.vecnormalize is not None or policy.mask is not None:
             raise
-        warnings.append(f"{INFINITE_BOUND} some factors, and their ranges may miss what the policy reaches. {error}")
+        warnings.append(f"The policy could not be run, so the ranges may miss what it reaches. {error}")
         return None
 
     def act(observation: Floats) -> Any:

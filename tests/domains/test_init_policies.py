@@ -89,6 +89,19 @@ def test_the_policy_takes_the_file_and_its_own_runs_are_in_range(tmp_path, env, 
     assert ends(domain.space.factors[0])[1] >= 200 and "rollouts with the policy" in text
 
 
+@pytest.mark.parametrize(
+    ("declared", "least", "most"),
+    [(50, 200, 300), (10**6, 200, 300), (1000, 1000, 1000)],
+    ids=["passed", "far too wide", "fitting"],
+)
+def test_finite_bounds_give_way_to_the_policys_runs_where_they_mislead(tmp_path, monkeypatch, declared, least, most):
+    monkeypatch.setattr(Ladder, "observation_space", spaces.Box(0, declared, (1,)))
+    assert ends(drafted(tmp_path, "Ladder-v0")[0].space.factors[0]) == (0, declared)
+    domain, text = drafted(tmp_path, climber(tmp_path / "m.zip", "Ladder-v0"), env="Ladder-v0", force=True)
+    low, high = ends(domain.space.factors[0])
+    assert low == 0 and least <= high <= most and ("The declared bounds" in text) == (high != declared)
+
+
 def test_a_normalised_policy_is_run_with_its_statistics(tmp_path, caplog):
     env = VecNormalize(DummyVecEnv([lambda: gymnasium.make("Ladder-v0")]))
     policy = climber(tmp_path / "m.zip", env)

@@ -19,7 +19,6 @@ from stache_verify.space.actions import read_action
 from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor, Kind, grid_factor
 
-INFINITE_BOUND = "A bound is infinite for"  # how the warnings about such ranges start
 _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass it as --domain file.py:name."
 
 
@@ -40,6 +39,7 @@ class Draft:
     plant: dict[str, Any] | None = None  # with the keys of [plant]
     notes: list[str] = field(default_factory=list)  # for the top of the file
     warnings: list[str] = field(default_factory=list)  # for there, and for the terminal
+    range_warnings: list[str] = field(default_factory=list)  # likewise, unless the ranges are then fitted to a log
 
 
 @dataclass(frozen=True)
@@ -77,15 +77,20 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
 def from_spaces(
     name: str, observations: Any, actions: Any, known: Known | None, rollouts: ranges.Rollouts | None = None
 ) -> Draft:
-    """`rollouts` are made only if `observations` lacks a bound. `actions` may be None."""
+    """`rollouts` are made if a bound is missing, or to try an unknown task's on its policy. `actions` may be None."""
     entries = _entries(observations, "")
     if not 1 <= len(entries) <= limits.FACTORS:
         raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
     draft = Draft(name, None)
     names = known.factors if known else _distinct([entry.name for entry in entries])
     unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
-    seen = rollouts.observed(partial(_flat, observations)) if any(unbounded) and rollouts is not None else None
-    acting = "random actions" if rollouts is None else rollouts.acting
+    seen, by_policy, tried, misfits = None, False, False, []
+    if rollouts is not None:
+        # A wrapper may have changed what the policy sees. Its bounds are then not those of the environment's runs.
+        tried = observations == rollouts.env.observation_space
+        doubted = tried and known is None and any(entry.kind is None for entry in entries)
+        if any(unbounded) or (doubted and rollouts.load_actor is not None):
+            seen, by_policy = rollouts.observed(partial(_flat, observations)), rollouts.policy_acted
     if seen is not None and (seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all()):
         raise InputError(f"The observations of {name} are not finite numbers in its observation space. Correct them.")
     for i, (factor_name, entry) in enumerate(zip(names, entries, strict=True)):
@@ -95,18 +100,31 @@ def from_spaces(
         if unbounded[i]:
             usual = known.usual[i] if known and known.usual else (-1.0, 1.0)
             own = None if seen is None else seen[:, i]
-            low, high, draft.remarks[factor_name] = _missing_bounds(entry, own, usual, acting)
+            low, high, draft.remarks[factor_name] = _missing_bounds(entry, own, usual, by_policy)
+        elif seen is not None and tried and entry.kind is None:
+            low, high = ranges.corrected(low, high, seen[:, i].min(), seen[:, i].max(), by_policy and known is None)
+            if (low, high) != (entry.low, entry.high):
+                misfits.append(factor_name)
+                declared = f"The declared bounds are {entry.low:g} to {entry.high:g}."
+                draft.remarks[factor_name] = f"{declared} {_from_runs(seen[:, i], by_policy)}"
         draft.factors.append(_factor(factor_name, entry.kind, low, high))
         if draft.factors[-1].step > 1 and draft.factors[-1].denominator == 1:
             draft.remarks.setdefault(factor_name, "If this is a count or a code, set step = 1 and real = false.")
     if open_ended := ", ".join(name for name, lacks in zip(names, unbounded, strict=True) if lacks):
         if seen is None:
-            draft.warnings.append(
-                f"{INFINITE_BOUND} {open_ended}, and there is no environment to run, so those ranges are "
+            draft.range_warnings.append(
+                f"A bound is infinite for {open_ended}, and there is no environment to run, so those ranges are "
                 "placeholders. Edit them, or pass --env ENV_ID."
             )
         else:
-            draft.warnings.append(f"{INFINITE_BOUND} {open_ended}; those ranges come from rollouts. Check them.")
+            draft.range_warnings.append(
+                f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them."
+            )
+    if misfits:
+        draft.range_warnings.append(
+            f"The declared bounds of {', '.join(misfits)} are passed by runs, or far wider than all runs; "
+            "those ranges come from rollouts. Check them."
+        )
     if known and known.angles:
         join_angles(draft, known.angles)
     _explain(draft, observations)
@@ -179,7 +197,7 @@ def _form(part: Any) -> list[int] | int:
 
 
 def _missing_bounds(
-    entry: _Entry, seen: Floats | None, usual: tuple[float, float], acting: str
+    entry: _Entry, seen: Floats | None, usual: tuple[float, float], by_policy: bool
 ) -> tuple[float, float, str]:
     if seen is None:
         width = usual[1] - usual[0]
@@ -187,11 +205,15 @@ def _missing_bounds(
         high = entry.high if entry.high < ranges.UNBOUNDED else max(usual[1], low + width)
         return low, high, "PLACEHOLDER: a bound is infinite. Set the range that the policy meets."
     low, high = ranges.widened(entry.low, entry.high, float(seen.min()), float(seen.max()))
-    remark = (
-        f"A bound is infinite. {len(seen):,} steps of rollouts with {acting} saw {seen.min():.3g} to "
-        f"{seen.max():.3g}; the range is that, widened. Nothing is claimed outside it."
+    return low, high, f"A bound is infinite. {_from_runs(seen, by_policy)}"
+
+
+def _from_runs(seen: Floats, by_policy: bool) -> str:
+    acting = "the policy and with random actions" if by_policy else "random actions"
+    return (
+        f"{len(seen):,} steps of rollouts with {acting} saw {seen.min():.3g} to {seen.max():.3g}; "
+        "the range is that, widened. Nothing is claimed outside it."
     )
-    return low, high, remark
 
 
 def _factor(name: str, kind: Kind | None, low: float, high: float) -> Factor:

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.drafting.draft import INFINITE_BOUND, Draft
+from stache_verify.domains.drafting.draft import Draft
 from stache_verify.domains.logged import read_states
 from stache_verify.runtime import limits
 from stache_verify.space.factor import Factor
@@ -31,7 +31,7 @@ def fit_to_log(draft: Draft, source: Any) -> None:
         else:
             continue  # a count keeps the environment's own range, which holds the log
         draft.remarks[factor.name] = f"The log has {low:.4g} to {high:.4g}. Nothing is claimed outside this range."
-    draft.warnings = [warning for warning in draft.warnings if not warning.startswith(INFINITE_BOUND)]
+    draft.range_warnings = []
     draft.notes.append(f"The ranges and steps are fitted to the {len(log.lines):,} rows of a log.")
 
 

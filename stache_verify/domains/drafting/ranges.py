@@ -1,4 +1,4 @@
-"""A grid for a real factor: about 40 round steps over its bounds, or over what rollouts show where it has none."""
+"""A grid for a real factor: about 40 round steps over its bounds, or over what rollouts show where those mislead."""
 
 import logging
 import math
@@ -23,6 +23,7 @@ UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest
 _STEPS = 40
 _ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # leading digits, and how odd they look
 _MARGIN = 0.25  # of the range seen, added on each side: other episodes go further
+_LOOSE = 20  # bounds that are so many times as wide as all runs would leave them two steps of the grid
 
 
 def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
@@ -53,24 +54,37 @@ def widened(low: float, high: float, seen_low: float, seen_high: float) -> tuple
     return first, high if high < UNBOUNDED else max(seen_high, first) + margin
 
 
+def corrected(low: float, high: float, seen_low: float, seen_high: float, by_policy: bool) -> tuple[float, float]:
+    """Finite declared bounds, unless runs pass them or the policy's runs fill almost none of them."""
+    margin = _MARGIN * (seen_high - seen_low)
+    first, last = seen_low - margin, seen_high + margin
+    if not by_policy or not 0 < _LOOSE * (seen_high - seen_low) < high - low:
+        first, last = min(first, low), max(last, high)
+    rounding = 1e-6 * max(abs(low), abs(high))  # the bounds are float32 numbers, and an observation may not be
+    return (
+        first if seen_low < low - rounding else max(first, low),
+        last if seen_high > high + rounding else min(last, high),
+    )
+
+
 Actor = Callable[[Floats], Any]  # from a flat observation to what the environment's `step` takes
 
 
 @dataclass
 class Rollouts:
-    """`load_actor` gives the policy, or None if it cannot be run. It is called only if rollouts are needed."""
+    """`load_actor`, if there is a policy, gives it, or None if it cannot be run. Only rollouts call it."""
 
     env: Any
     progress: Progress | None
-    load_actor: Callable[[], Actor | None] = lambda: None
-    acting: str = "random actions"  # who acted, in words
+    load_actor: Callable[[], Actor | None] | None = None
+    policy_acted: bool = False
 
     def observed(self, flatten: Any) -> Floats:
         """The flat observations of the policy's own runs, and of random ones, which show what lies around those."""
         seen = _observed(self.env, flatten, None, self.progress)
-        if (actor := self.load_actor()) is None:
+        if self.load_actor is None or (actor := self.load_actor()) is None:
             return seen
-        self.acting = "the policy and with random actions"
+        self.policy_acted = True
         return np.vstack((seen, _observed(self.env, flatten, actor, self.progress)))
 
 
@@ -92,7 +106,7 @@ def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | 
                 over = terminated or truncated
 
     steps = run()
-    budget.stage("rollouts, for the bounds that the environment lacks")
+    budget.stage("rollouts, for the ranges")
     try:
         with budget.following(pace):
             while len(rows) < ROLLOUT_STEPS:
