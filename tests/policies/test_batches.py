@@ -1,5 +1,7 @@
 """A network whose rows would affect each other in a batch is run a row at a time."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +11,7 @@ from onnx import numpy_helper, parser
 from torch import nn
 
 import stache_verify as sv
+from stache_verify.runtime.journal import Journal, key_of
 from tests.policies.support import GRID, bound
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -50,6 +53,23 @@ def test_a_dynamically_quantised_onnx_graph(body, live, tmp_path):
     assert session.run(None, {"x": ROWS})[0].ravel().tolist() != alone
     policy = bound(session if live else path)
     assert policy.rowwise and policy.evaluate(ROWS).actions.tolist() == alone
+
+
+def test_batched_answers_in_a_checkpoint_are_asked_again(tmp_path, caplog):
+    path, work = saved(f"{QUANTISED} t = MatMul(d, w)", tmp_path), tmp_path / "work"
+    domain = sv.Domain([sv.Factor.numerical(name, -2, 2) for name in "abcd"], actions=3)
+    run = partial(sv.prove, path, domain, [{"name": "first", "always": "action == 0"}], checkpoint=work)
+    violations = run().properties[0].violations
+    assert run().queries == 0 and "asked again" not in caplog.text
+
+    # As release 0.1.0 stored them. A single wrong answer escapes the sample that is compared on resuming.
+    codes = np.indices([5] * 4).reshape(4, -1).T
+    answers = bound(path).evaluate((codes - 2).astype(np.float32)).actions.copy()
+    answers[1] = 0 if answers[1] else 1
+    work.write_bytes(work.read_bytes().partition(b"\n")[0] + b"\n")
+    key = key_of(b"pinned answers", sv.load_policy(path).sha256.encode())
+    Journal(work, {}).append(key, np.column_stack((codes, answers)).astype("<i4").tobytes())
+    assert run().properties[0].violations == violations and "asked again" in caplog.text
 
 
 def test_a_fixed_scale_keeps_the_batch(tmp_path):

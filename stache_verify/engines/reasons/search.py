@@ -69,7 +69,7 @@ class _Search:
         self.tried = self.cells_bounded = 0
         self.replaying = ExitStack()  # holds the budget still, until it is closed
         name = b"reasons " + json.dumps([about, question.oracle.black_box], sort_keys=True).encode()
-        self._key = question.oracle.checkpoint_key(name, question.oracle.pinned)
+        self._key = question.oracle.checkpoint_key(name)
 
     def run(self) -> None:
         if self.question.oracle.checkpoint is not None:

@@ -234,8 +234,6 @@ class NetworkPolicy(Policy):
 class GraphPolicy(NetworkPolicy):
     """A network that declares its inputs. The observation fills the `ports`, and need not fill the `spare` ones."""
 
-    mixes_rows = False  # whether the rows of a batch would affect each other, so that each is run alone
-
     def __init__(self, ports: Sequence[Port], spare: Collection[str] = ()) -> None:
         self.ports, self.spare = tuple(ports), frozenset(spare)
         self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)

@@ -29,6 +29,10 @@ _BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits a
 _REMEMBERED_BYTES = 128 << 20  # of answers: some forty million states that lie together
 _RECHECKED = 64  # answers from a checkpoint that the policy is asked again
 
+# The origins of a checkpoint's work, which one hash does not tell apart. A hook leaves the hash as it is but unpins
+# the policy, and release 0.1.0 stored as _PINNED what a policy that mixes its rows had answered in batches.
+_UNPINNED, _PINNED, _PINNED_BY_ROW = b"", b"pinned ", b"pinned, row by row "
+
 M = TypeVar("M", bound=Memory)
 
 
@@ -171,24 +175,34 @@ class Oracle:
     def resume(self, checkpoint: Journal) -> int:
         """Take over a checkpoint's answers and add to it from now on. Returns how many it held.
 
-        An answer is trusted only if this oracle and the one that stored it are `pinned`. Any other is asked again when
+        An answer is trusted only if this oracle is `pinned`, and one like it stored it. Any other is asked again when
         it is needed, outside the budget, and only the new answer counts.
         """
         total = self._resume(self._actions, checkpoint) + self._resume(self._outputs, checkpoint)
         self.checkpoint = checkpoint
         return total
 
-    def checkpoint_key(self, name: bytes, pinned: bool) -> bytes:
-        """Two keys, since a policy that is not pinned may share its hash with one that is, as a hook leaves it. The
-        first release stored the work of both under the plain name.
-        """
-        return key_of(b"pinned " + name if pinned else name, self.policy.sha256.encode())
+    @property
+    def asks_again(self) -> bool:
+        """Whether the checkpoint held answers that are not trusted."""
+        return self._actions.paid_for is not None or self._outputs.paid_for is not None
+
+    def checkpoint_key(self, name: bytes) -> bytes:
+        """Under which this oracle stores its work."""
+        origin = _UNPINNED if not self.pinned else _PINNED_BY_ROW if self.policy.mixes_rows else _PINNED
+        return key_of(origin + name, self.policy.sha256.encode())
+
+    def stored(self, checkpoint: Journal, name: bytes) -> Iterator[tuple[bool, list[bytes]]]:
+        """The records of each origin for a policy with this hash, and whether they are trusted."""
+        for origin in (_PINNED_BY_ROW, _PINNED, _UNPINNED):
+            key = key_of(origin + name, self.policy.sha256.encode())
+            yield self.pinned and key == self.checkpoint_key(name), checkpoint.read(key)
 
     def _resume(self, memory: Memory, checkpoint: Journal) -> int:
         doubtful, samples, total = type(memory)(self.space), [], 0
-        for pinned in (True, False):
-            stored = memory if pinned and self.pinned else doubtful
-            for states, answers in map(memory.read, checkpoint.read(self.checkpoint_key(memory.name, pinned))):
+        for trusted, records in self.stored(checkpoint, memory.name):
+            stored = memory if trusted else doubtful
+            for states, answers in map(memory.read, records):
                 keys = self.space.key(states)
                 new = stored.numbers.get(keys) == ABSENT
                 stored.keep(keys[new], answers[new])
@@ -233,8 +247,7 @@ class Oracle:
             numbers[new[part]] = memory.keep(keys[new[part]], found)
             self.queries += len(found)
             if self.checkpoint is not None:
-                key = self.checkpoint_key(memory.name, self.pinned)
-                self.checkpoint.append(key, memory.record(unknown[part], found))
+                self.checkpoint.append(self.checkpoint_key(memory.name), memory.record(unknown[part], found))
         ordered = np.empty(len(states), np.int64)
         ordered[order] = numbers[np.cumsum(first) - 1]
         return ordered

@@ -44,16 +44,15 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
         with budget.following(Pace(len(ranks), "states", per_query=1)):
             atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
         if checkpoint is not None:
-            for pinned in (True, False):
-                stored = [Finding(*json.loads(data)) for data in checkpoint.read(oracle.checkpoint_key(about, pinned))]
-                _resume(subject, atlas, stored, trusted=pinned and oracle.pinned)
+            for trusted, records in oracle.stored(checkpoint, about):
+                _resume(subject, atlas, [Finding(*json.loads(data)) for data in records], trusted)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
         with budget.following(Pace(len(ranks), "states", done=len(ranks) - len(rows))) as pace:
             for finding in _findings(subject, states[rows], frozen):
                 _record(atlas, finding)
                 if checkpoint is not None:
-                    checkpoint.append(oracle.checkpoint_key(about, oracle.pinned), json.dumps(finding).encode())
+                    checkpoint.append(oracle.checkpoint_key(about), json.dumps(finding).encode())
                 pace.advance()
                 budget.stage("searching around each state")
     except STOPS as stop:

@@ -124,10 +124,10 @@ def prepare(
         journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings})
         if answers := sum(oracle.resume(journal) for oracle in subject.oracles):
             log.info(f"Resumed from {path}: {answers:,} states are answered already.")
-            if not all(oracle.pinned for oracle in subject.oracles):
+            if any(oracle.asks_again for oracle in subject.oracles):
                 log.warning(
-                    "The hashes do not cover all that the policy or the encoder may load, so the checkpoint's answers "
-                    "are asked again as they are needed, outside --time and --max-queries."
+                    "The hashes do not cover all that decided the checkpoint's answers, such as what the policy loads "
+                    "or an older release's batches. They are asked again as needed, outside --time and --max-queries."
                 )
     return subject
 
