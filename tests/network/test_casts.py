@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # It brakes if the whole part of x is above 2.25, that is, from x = 3 on.
 WEIGHT, BIAS = [[0.0, 1.0], [0.0, 0.0]], [0.0, -2.25]
-FACTORS = [sv.Factor.numerical("x", 0, 10), sv.Factor.numerical("hit", 0, 1)]
+FACTORS = [sv.Factor.numerical("x", 0, 10, real=False), sv.Factor.numerical("hit", 0, 1)]
 DOMAIN = sv.Domain(FACTORS, actions=["go", "brake"])
 
 
