@@ -96,6 +96,37 @@ def test_a_torch_network_that_scales_by_its_batch(exported):
     assert bound(source).evaluate(ROWS).actions.tolist() == [module(row[None]).item() for row in torch.tensor(ROWS)]
 
 
+class Scaled(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+
+    def forward(self, x):
+        return (x / (1 + self.size(x)) @ torch.from_numpy(WEIGHT) + torch.tensor([0.3, 0, -0.2])).argmax(1)
+
+
+SIZES = {
+    "a norm": lambda x: x.norm(1),
+    "an axis counted from the end": lambda x: x.abs().amax(-2, keepdim=True),
+    "the batch as one row": lambda x: x.abs().reshape(1, -1).amax(1),
+}
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("form", ["module", "export", "onnx"])
+def test_a_network_that_was_written_for_one_observation(size, form, tmp_path):
+    source = module = Scaled(SIZES[size]).eval()
+    grid = torch.cartesian_prod(*[torch.arange(-2.0, 3)] * 4)
+    if form == "export":
+        source = torch.export.export(module, (torch.ones(2, 4),), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    elif form == "onnx":
+        source = tmp_path / "m.onnx"
+        torch.onnx.export(module, (grid,), source, input_names=["x"], dynamic_axes={"x": {0: "n"}}, dynamo=False)
+    domain = sv.Domain([sv.Factor.numerical(name, -2, 2) for name in "abcd"], actions=3)
+    (verdict,) = sv.prove(source, domain, [{"name": "first", "always": "action == 0"}]).properties
+    assert verdict.violations == sum(module(row[None]).item() != 0 for row in grid) > 0
+
+
 def test_diff_counts_what_quantising_a_torch_module_changes():
     old, new = quantised()
     domain = sv.Domain([sv.Factor.numerical(name, -2, 2) for name in "abcd"], actions=3)

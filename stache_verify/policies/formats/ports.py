@@ -4,7 +4,8 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.port_names import match_keys
+from stache_verify.policies.formats.row_mixing import differs_in_a_batch
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
@@ -120,6 +122,8 @@ class NetworkPolicy(Policy):
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
         bound.layout, bound.action = self._require_fit(spec), action
+        if bound.layout.rows is None and differs_in_a_batch(partial(bound.answers, bound.layout), spec):
+            bound.layout, bound.mixes_rows = replace(bound.layout, rows=1), True
         bound.rowwise = bound.layout.rows is not None
         if any(inlet.transposed for inlet in bound.layout.inlets):
             bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))

@@ -14,7 +14,6 @@ from stache_verify.policies.formats.onnx.file import messages_in
 from stache_verify.runtime.errors import PolicyError
 
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-_REDUCTIONS = ("ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceL2")
 
 
 class Model:
@@ -103,7 +102,7 @@ def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -
         return not constants.keys() >= set(node.input[1:2])
     if node.op_type in ("Softmax", "LogSoftmax"):
         return any(attribute.name == "axis" and attribute.i == 0 for attribute in node.attribute)
-    if node.op_type not in _REDUCTIONS:
+    if not node.op_type.startswith("Reduce"):
         return False
     axes = [axis for attribute in node.attribute if attribute.name == "axes" for axis in attribute.ints]
     for name in constants.keys() & node.input[1:]:

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_REDUCTIONS = ("max", "min", "amax", "amin", "aminmax", "mean", "sum", "std", "var")
+_REDUCTIONS = (
+    *("max", "min", "amax", "amin", "aminmax", "mean", "sum", "std", "var"),
+    *("norm", "linalg_vector_norm", "logsumexp", "cumsum", "softmax", "_softmax", "log_softmax", "_log_softmax"),
+)
 _SCALED_BY_BATCH = ("dynamic", "choose_qparams", "moving_avg_obs", "quantized_lstm", "quantized_gru")
 
 

@@ -131,11 +131,10 @@ class ModulePolicy(NetworkPolicy):
         """Whole batches if their rows come out as they do alone; else the module was written for one observation."""
         together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
         if together is not None and alone is not None and together.size == alone.size:
-            if not self.plain and mixes_rows(lambda: self._answers(InputLayout(inlets), example)):
-                return InputLayout(inlets, 1)
             numbers = together.dtype.kind == "f"
             if not numbers or np.allclose(together.ravel(), alone.ravel(), rtol=1e-2, atol=1e-2, equal_nan=True):
-                return InputLayout(inlets)
+                mixes = not self.plain and mixes_rows(lambda: self._answers(InputLayout(inlets), example))
+                return InputLayout(inlets, 1 if mixes else None)
         if self._answers(InputLayout(inlets, 0), example) is not None:
             return InputLayout(inlets, 0)
         return None if alone is None else InputLayout(inlets, 1)
