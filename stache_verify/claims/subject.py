@@ -10,7 +10,7 @@ from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
-from stache_verify.domains.real_environment import check_control_range
+from stache_verify.domains.real_environment import check_control_range, check_observation_range
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.budget import Budget
@@ -125,9 +125,10 @@ class Subject:
         return list(dict.fromkeys(found))
 
     def compare_with_environment(self) -> None:
-        """Refuse an encoding or a range of controls that differs from the environment's, or ranges that differ."""
+        """Refuse an encoding or a range that differs from the environment's, or ranges of controls that differ."""
         for oracle in self.oracles:
             check_control_range(self.domain, oracle.policy.control_range)
+            check_observation_range(self.domain, oracle.policy.observation_range)
             if not oracle.policy.by_rank:
                 check_encoder(self.domain, oracle.encoder)
         ranges = list(dict.fromkeys(range_text(*own) for each in self.oracles if (own := each.policy.control_range)))

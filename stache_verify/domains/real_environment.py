@@ -1,9 +1,11 @@
-"""The real environment that a domain stands for: making it, and holding a controller's range to it."""
+"""The real environment that a domain stands for: making it, and holding a policy's ranges to it."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from stache_verify.domains import environment
 from stache_verify.domains.builtins.registry import current_id
@@ -39,6 +41,31 @@ def _arguments_of(domain: Domain) -> dict[str, Any]:
     return dict(domain.env_args if domain.plant is None or domain.plant.env is None else domain.plant.env.keywords)
 
 
+def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) -> None:
+    """Refuse a policy whose `observation_range` is one that RescaleObservation gives, and not the environment's.
+
+    Other differences are no sign of it, since environments change their bounds between versions.
+    """
+    if own is None or type(space).__name__ != "Box" or space.shape != own[0].shape or space.dtype.kind != "f":
+        return
+    if np.unique(own[0]).tolist() not in ([-1], [0]) or (own[1] != 1).any():
+        return
+    if space.is_bounded() and ((space.low != own[0]) | (space.high != own[1])).any():
+        raise InputError(
+            f"The policy's observations range over {own[0].min():g}..1, but {env} gives {space}. It seems to be "
+            "trained under RescaleObservation, and would be shown the wrong numbers. For a plant, write the rescaling "
+            "in the observation's `items`, and remove `env` from [plant]. Otherwise register the environment with "
+            "its wrapper, and give that id with --env."
+        )
+
+
+def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
+    """A plant shows the policy what its environment would. Any other domain may be in the policy's own units."""
+    if own is not None and domain.plant is not None and domain.plant.env is not None:
+        space = _space_of(partial(make_for_plant, domain, {}), "observation_space")
+        require_unscaled(own, space, domain.plant.env.name)
+
+
 def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
     """A domain that has no environment may still be named after one, as those from `init` are."""
     if own is None:
@@ -49,7 +76,11 @@ def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> No
     if not makers and (env_id := environment.registered(domain.name)):
         makers[env_id] = partial(make_real, domain, env_id, {})
     for name, make in makers.items():
-        space = None
-        with suppress(InputError), environment.closing(make()) as env:  # its package may not be installed here
-            space = env.action_space
-        require_same_range(own, space, name)
+        require_same_range(own, _space_of(make, "action_space"), name)
+
+
+def _space_of(make: Callable[[], Any], which: str) -> Any:
+    """None if the environment cannot be made: its package may not be installed here."""
+    with suppress(InputError), environment.closing(make()) as env:
+        return getattr(env, which, None)
+    return None

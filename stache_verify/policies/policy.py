@@ -48,6 +48,7 @@ class Policy(ABC):
     head_sizes: tuple[int, ...] = ()  # the actions of each head, if it has heads
     control_count: int | None = None  # if it is a controller
     control_range: tuple[Floats, Floats] | None = None  # the lows and highs of its action space, if it declares one
+    observation_range: tuple[Floats, Floats] | None = None  # likewise, of a Box of observations
     score_sign = 1  # -1 where `Output.scores` and `network` give the user's scores negated
     score_kind = "scores"  # or "Q-values", "logits"
     rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone

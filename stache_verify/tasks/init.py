@@ -24,6 +24,7 @@ from stache_verify.domains.drafting.ranges import Actor, Rollouts
 from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.domains.moves import Moves, require_same_range
+from stache_verify.domains.real_environment import require_unscaled
 from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime import files
@@ -171,6 +172,8 @@ def _played(
 ) -> Draft:
     """A draft whose observation the policy takes, with ranges from its own runs in `env`."""
     first = make_draft()
+    if saved.outputs is None and type(saved.observations).__name__ == "Box":
+        require_unscaled((saved.observations.low, saved.observations.high), env.observation_space, first.name)
     own_shape = saved.observations.shape  # an exported network may take the same numbers in another shape
     for shape in (first.shape, *([list(own_shape)] if own_shape else [])):
         with suppress(InputError):

@@ -4,9 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from stable_baselines3 import TD3
+from stable_baselines3 import PPO, TD3
 
 import stache_verify as sv
+from stache_verify.tasks.init import init
 
 FACTORS = [sv.Factor.numerical("angle", -3, 3, 0.5), sv.Factor.numerical("spin", -8, 8, 0.5)]
 ITEMS = ["cos(angle)", "sin(angle)", "spin"]
@@ -87,3 +88,28 @@ def test_an_environment_that_rescales_gives_the_same_return(agent):
 def test_bad_ranges_are_refused(agent, ranges):
     with pytest.raises(sv.InputError, match="ange"):
         sv.load_policy(agent, rescale_actions=ranges)
+
+
+def test_an_agent_with_rescaled_observations_is_refused_until_they_are_stated(tmp_path, monkeypatch):
+    def wrapped():
+        return gymnasium.wrappers.RescaleObservation(gymnasium.make("MountainCar-v0"), np.float32(-1), np.float32(1))
+
+    PPO("MlpPolicy", wrapped(), policy_kwargs={"net_arch": []}, seed=0).save(agent := tmp_path / "agent.zip")
+    text, domain = init("MountainCar-v0", plant=True), tmp_path / "car.toml"
+    spec = [{"name": "left", "always": "position <= 0", "over": "reachable", "within": 2}]
+    domain.write_text(text)
+    init("MountainCar-v0", grid := tmp_path / "grid.toml")
+    for refused in (
+        lambda: sv.prove(agent, domain, spec),
+        lambda: sv.simulate(agent, grid, env="MountainCar-v0", episodes=1),
+        lambda: init(agent, env="MountainCar-v0", plant=True),
+    ):
+        with pytest.raises(sv.InputError, match="RescaleObservation"):
+            refused()
+
+    items = 'items = ["(position + 0.3) / 0.9", "velocity / 0.07"]'
+    domain.write_text(text.replace('env = "MountainCar-v0"', "").replace('encoding = "vector"', items))
+    assert sv.prove(agent, domain, spec).status == "proved"
+    monkeypatch.setitem(gymnasium.registry, "Wrapped-v0", gymnasium.envs.registration.EnvSpec("Wrapped-v0", wrapped))
+    init(agent, grid, env="Wrapped-v0", force=True)
+    assert sv.simulate(agent, grid, env="Wrapped-v0", episodes=1).mean_return == -200

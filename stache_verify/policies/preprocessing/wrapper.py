@@ -10,7 +10,7 @@ from stache_verify.space.space import Space
 
 _SAME = (
     *("pinned", "assumptions", "rowwise", "mixes_rows", "by_rank", "takes", "unreadable"),
-    *("action_count", "head_sizes", "control_count", "control_range", "score_kind", "score_sign"),
+    *("action_count", "head_sizes", "control_count", "control_range", "observation_range", "score_kind", "score_sign"),
 )
 
 

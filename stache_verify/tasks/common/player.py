@@ -16,7 +16,7 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, closing
 from stache_verify.domains.moves import Moves, require_same_range
-from stache_verify.domains.real_environment import make_real
+from stache_verify.domains.real_environment import make_real, require_unscaled
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
@@ -88,6 +88,8 @@ class Player:
             return
         self.moves = Moves(subject.returns, env.action_space)
         require_same_range(oracle.policy.control_range, env.action_space, self.name)
+        if not self.domain.has_env:  # a domain with an environment of its own makes the observations itself
+            require_unscaled(oracle.policy.observation_range, env.observation_space, self.name)
         by_rank = type(env.observation_space).__name__ == "Discrete" and env.observation_space.n == self.space.size
         # For a domain that does not know its environment:
         self.plain = Environment(self.space, "", None, by_rank, self.domain.encoders.get("vector"))

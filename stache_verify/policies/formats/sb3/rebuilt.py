@@ -36,7 +36,7 @@ class SB3Policy(TakesMask):
         self.kind = f"SB3 {algorithm}"
         self.family = family
         self.space = space
-        self.takes = str(space)
+        self.takes, self.observation_range = str(space), space.bounds
         self.head_sizes = heads_of(actions)
         if actions.bounds is not None:
             self.control_count = actions.width
