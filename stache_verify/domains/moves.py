@@ -19,7 +19,8 @@ def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) 
     if (bounded & ~(np.isclose(own[0], low, 1e-6, 0) & np.isclose(own[1], high, 1e-6, 0))).any():
         raise InputError(
             f"The policy's controls range over {range_text(*own)}, but {env} takes {range_text(low, high)}. "
-            f"If it was trained under RescaleAction, give --rescale-actions {range_text(low, high)}. "
+            f"If it was trained under RescaleAction or RLlib's normalize_actions, "
+            f"give --rescale-actions {range_text(low, high)}. "
             "If its controls reach the environment as they are, give --rescale-actions none."
         )
 

@@ -53,17 +53,26 @@ def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) ->
     if space.is_bounded() and ((space.low != own[0]) | (space.high != own[1])).any():
         raise InputError(
             f"The policy's observations range over {own[0].min():g}..1, but {env} gives {space}. It seems to be "
-            "trained under RescaleObservation, and would be shown the wrong numbers. For a plant, write the rescaling "
-            "in the observation's `items`, and remove `env` from [plant]. Otherwise register the environment with "
-            "its wrapper, and give that id with --env."
+            "trained under RescaleObservation, and would be shown the wrong numbers. Write the rescaling in the "
+            "observation's `items`, and remove any `env` from [plant]. Or register the environment with its wrapper, "
+            "and give that id to `init` and `simulate` as --env."
         )
 
 
 def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
-    """A plant shows the policy what its environment would. Any other domain may be in the policy's own units."""
-    if own is not None and domain.plant is not None and domain.plant.env is not None:
+    """A plant shows the policy what its environment would. A grid that is named after an environment is in that
+    one's units too, unless it fits the policy's range or its `items` compute the observation.
+    """
+    if own is None:
+        return
+    if domain.plant is not None and domain.plant.env is not None:
         space = _space_of(partial(make_for_plant, domain, {}), "observation_space")
         require_unscaled(own, space, domain.plant.env.name)
+    elif not domain.has_env and (vector := domain.encoders.get("vector")) is not None and vector.formulas is None:
+        least, most = float(own[0].min()), float(own[1].max())
+        fits = all(least <= f.number(0) and f.number(f.size - 1) <= most for f in domain.space.factors)
+        if not fits and most == 1 and (env_id := environment.registered(domain.name)):
+            require_unscaled(own, _space_of(partial(make_real, domain, env_id, {}), "observation_space"), env_id)
 
 
 def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:

@@ -25,6 +25,7 @@ from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.domains.moves import Moves, require_same_range
 from stache_verify.domains.real_environment import require_unscaled
+from stache_verify.policies.formats.ports import MEANS
 from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime import files
@@ -182,7 +183,7 @@ def _played(
                 break
     else:
         raise _misfit(saved, first.name, env)
-    if policy.rescale_actions is not None:
+    if policy.rescale_actions is not None or str(policy.output).endswith(MEANS):
         require_same_range(policy.load().control_range, env.action_space, first.name)
     elif saved.outputs is None and type(saved.actions).__name__ == "Box":
         require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, first.name)

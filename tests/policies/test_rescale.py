@@ -1,5 +1,7 @@
 """An agent that was trained under RescaleAction is refused until its rescaling is stated, and then proved with it."""
 
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -101,6 +103,7 @@ def test_an_agent_with_rescaled_observations_is_refused_until_they_are_stated(tm
     init("MountainCar-v0", grid := tmp_path / "grid.toml")
     for refused in (
         lambda: sv.prove(agent, domain, spec),
+        lambda: sv.explain(agent, grid, [0, 0]),
         lambda: sv.simulate(agent, grid, env="MountainCar-v0", episodes=1),
         lambda: init(agent, env="MountainCar-v0", plant=True),
     ):
@@ -113,3 +116,16 @@ def test_an_agent_with_rescaled_observations_is_refused_until_they_are_stated(tm
     monkeypatch.setitem(gymnasium.registry, "Wrapped-v0", gymnasium.envs.registration.EnvSpec("Wrapped-v0", wrapped))
     init(agent, grid, env="Wrapped-v0", force=True)
     assert sv.simulate(agent, grid, env="Wrapped-v0", episodes=1).mean_return == -200
+
+
+def test_the_means_of_an_rllib_export_are_refused_until_their_rescaling_is_stated(tmp_path):
+    layer, path = torch.nn.Linear(3, 2), tmp_path / "net.onnx"
+    layer.load_state_dict({"weight": torch.zeros(2, 3), "bias": torch.tensor([0.75, -1])})
+    torch.onnx.export(layer, (torch.zeros(1, 3),), path, output_names=["output"], dynamo=False)
+    domain, spec = pendulum(name="Pendulum-v1"), [{"name": "gentle", "always": "torque <= 1"}]
+    prove = partial(sv.prove, path, domain, spec, policy_output="output:means")
+    for refused in (prove, partial(init, path, env="Pendulum-v1", policy_output="output:means")):
+        with pytest.raises(sv.InputError, match=r"--rescale-actions -2\.\.2"):
+            refused()
+    assert prove(rescale_actions="-2..2").status == "violated"
+    assert prove(rescale_actions="none").status == "proved"

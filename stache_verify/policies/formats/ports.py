@@ -107,6 +107,7 @@ class NetworkPolicy(Policy):
     def take_means(self) -> None:
         self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
         self.assumptions = (*self.assumptions, _MEANS_TAKEN)
+        self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's, by default
         self.network, self.action_count = None, None  # until it is bound
 
     def before_softmax(self) -> Policy:
