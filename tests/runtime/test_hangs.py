@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import stache_verify as sv
+from stache_verify.claims.subject import join
 from stache_verify.runtime import budget, signals
+from stache_verify.tasks.audit import flip_costs
 
 FACTORS = [sv.Factor.numerical("x", 0, 3)]
 SPEC = [{"name": "p", "always": "x <= 3", "over": "reachable"}]
@@ -66,6 +68,18 @@ def test_a_simulation_keeps_the_episodes_before_the_hang(stuck, hangs, episodes)
 def test_a_hang_in_the_comparison_with_the_environment_stops_the_task():
     with pytest.raises(budget.Undecided, match="the environment gave no answer"):
         sv.explain(lambda o: 0, sv.Domain(FACTORS, actions=2, env=Stuck), [0], time=0.2)
+
+
+def test_an_environment_that_hangs_on_closing_does_not_hold_up_an_audit():
+    def make():
+        return Stuck(("close",))
+
+    domain = sv.Domain(FACTORS, actions=2, initial=[0], dynamics=lambda state, _: [state["x"]], env=make)
+    subject = join(domain, [sv.load_policy(lambda o: 0)], budget.Budget(0.2), compare=False)
+    started = time.monotonic()
+    with subject.budget.watching():
+        flip_costs.expected_visits(subject, np.arange(4))
+    assert time.monotonic() - started < 5
 
 
 def test_dynamics_that_hang_leave_a_property_unknown():
