@@ -8,14 +8,20 @@ if TYPE_CHECKING:
     from stache_verify.runtime.files import PathLike
 
 
+def summary(result: Any) -> str:
+    from stache_verify.report import terminal
+
+    return terminal.summary(result)
+
+
 def notebook_html(result: Any) -> str:
-    from stache_verify.report.html import page
+    from stache_verify.report import page
 
     return page.fragment(result)
 
 
 def save_report(result: Any, path: PathLike) -> None:
-    from stache_verify.report.html import page
+    from stache_verify.report import page
 
     page.save(result, path)
 

@@ -16,11 +16,14 @@ class Markup(str):
 Content = str | int | Iterable["Content"] | None
 
 
+def printable(text: str) -> str:
+    """With control characters spelled out: XML forbids them, and a terminal would obey them."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def clip(value: object, most: int) -> str:
-    """On one line, with control characters spelled out (XML forbids them), and at most `most` characters long."""
-    text = reading(value)[: most + 1].replace("\n", " ")
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """On one line, printable, and at most `most` characters long."""
+    text = printable(reading(value)[: most + 1].replace("\n", " "))
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 

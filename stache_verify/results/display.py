@@ -17,6 +17,7 @@ _REPR_LINE, _REPR_VALUE = 130, 40  # characters
 
 
 class Forms(Protocol):
+    def summary(self, result: Any) -> str: ...
     def notebook_html(self, result: Any) -> str: ...
     def save_report(self, result: Any, path: PathLike) -> None: ...
     def save_figure(self, result: Any, path: PathLike, figure: str | None, caption: bool) -> None: ...
@@ -32,6 +33,10 @@ class Result:
     def __init_subclass__(cls) -> None:
         """A dataclass would write a repr of many pages, unless its class has one of its own."""
         cls.__repr__ = vars(cls).get("__repr__", _short_repr)  # type: ignore[method-assign]
+
+    def __str__(self) -> str:
+        """The summary that the command prints."""
+        return self.forms.summary(self)
 
     def to_frame(self, table: str | None = None) -> Any:
         """A table as a pandas data frame: a list of objects in `to_dict()`, by default the first that has rows."""
@@ -99,8 +104,3 @@ class Tabulated(Result):
     def save_csv(self, path: PathLike) -> None:
         """Write a row for each state, riskiest first. No cell can run as a formula in a spreadsheet."""
         self.forms.save_csv(self, self._unless_input(path))
-
-
-def module_name(result: Any) -> str:
-    """A kind of result has one module name in `results`, in `report.terminal` and in `report.html.views`."""
-    return type(result).__module__.rpartition(".")[2]

@@ -32,6 +32,14 @@ def reading(value: object) -> str:
     return f"{value:.0f}" if size >= 1e5 else f"{value:#.6g}"
 
 
+def precise_reading(value: object) -> str:
+    """Nine digits, which tell any two float32 apart; or all digits, if nine would round it to a typical limit."""
+    if not isinstance(value, float | np.floating) or not math.isfinite(value) or _is_short(value):
+        return str(value)
+    rounded = f"{value:.{_TYPED_DIGITS}g}"
+    return repr(float(value)) if float(rounded) == float(f"{value:.6g}") else rounded
+
+
 def inward(low: float, high: float) -> tuple[str, str]:
     """The ends of a proved range, rounded so that they stay inside it and keep most of its width."""
     if _is_short(low) and _is_short(high):

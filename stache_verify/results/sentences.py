@@ -6,7 +6,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 from stache_verify.claims.property import Property
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
-from stache_verify.results.readable import reading
+from stache_verify.results.readable import precise_reading, reading
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import State
 
@@ -87,9 +87,14 @@ def state_text(state: State, separator: str = ",") -> str:
     return separator.join(f"{name}={reading(value)}" for name, value in state.items())
 
 
+def precise(state: State) -> State:
+    """For a witness, which often lies just beyond a limit: with its numbers as texts that do not round onto it."""
+    return {name: precise_reading(value) for name, value in state.items()}
+
+
 def misreading(step: Step | Witness) -> str:
     """The factors that were misread, with the values seen; empty if there are none."""
-    return state_text({name: value for name, value in (step.seen or {}).items() if value != step.state[name]})
+    return state_text(precise({name: value for name, value in (step.seen or {}).items() if value != step.state[name]}))
 
 
 def disturbance(step: Step | Witness) -> str:
@@ -121,4 +126,4 @@ def witness_lines(witness: Witness) -> Iterator[str]:
 def _step_text(step: Step | Witness) -> str:
     seen = f", seen as {misreading(step)}" if step.seen else ""
     pushed = f", then {disturbance(step)}" if disturbance(step) else ""
-    return state_text(step.state) + seen + ("" if step.action is None else f": {step.action}") + pushed
+    return state_text(precise(step.state)) + seen + ("" if step.action is None else f": {step.action}") + pushed

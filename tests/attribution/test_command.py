@@ -4,25 +4,15 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
 from stache_verify.cli.main import run
 from stache_verify.domains.domain import Domain
-from stache_verify.report.terminal.attribution import render, signed_bars
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.attribute import attribute
 
 TAXI = str(files("stache_verify") / "data" / "taxi-dqn.zip")
 COMMAND = ["attribute", TAXI, "--domain", "Taxi-v4", "--state", "0,0,R,Y"]
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-
-
-def printed(*renderables):
-    console = Console(width=100, color_system=None)
-    with console.capture() as captured:
-        for renderable in renderables:
-            console.print(renderable)
-    return captured.get()
 
 
 def test_the_flags_give_the_result_of_the_keywords(capfd, tmp_path):
@@ -43,23 +33,26 @@ def test_the_task_needs_no_policy(capfd):
 
 @pytest.mark.parametrize(
     ("flags", "code", "message"),
-    [("--max-queries 5", 3, "Unknown: the limit of 5"), ("--on x", 2, "no --on"), ("--group =row", 2, "needs a name")],
+    [
+        ("--max-queries 5", 3, "No values were computed. The limit of 5"),
+        ("--on x", 2, "no --on"),
+        ("--group =row", 2, "needs a name"),
+    ],
 )
 def test_exit_codes(capfd, flags, code, message):
     assert run([*COMMAND, *flags.split()]) == code
     assert message in "".join(capfd.readouterr())
 
 
-def test_bars_are_signed_ranked_and_show_names_as_text():
+def test_bars_are_signed_ranked_and_show_names_as_text(monkeypatch):
+    monkeypatch.setattr("stache_verify.report.views.attribution._BARS_ALONE", 3)
     domain = Domain([Factor.numerical(name, 0, 2) for name in ("[red]a", "b\x1b", "c", "d")])
-    result = attribute(lambda o: [9 + o @ [1, -2, 0.25, 0.25], 0], domain, [2] * 4)
-    first, second, rest = printed(signed_bars(result, rows=3)).splitlines()
+    printed = str(attribute(lambda o: [9 + o @ [1, -2, 0.25, 0.25], 0], domain, [2] * 4))
+    first, second, rest = (line for line in printed.splitlines() if "│" in line)
     assert first.split() == ["b\\x1b", "=", "2", "-2.000", "█" * 16 + "│"]
     assert second.split() == ["[red]a", "=", "2", "+1.000", "│" + "█" * 8]
-    assert rest.split() == ["2", "others", "+0.500"]
-    assert "They sum to -0.5: 8 with every factor seen, less 8.5 with none." in " ".join(
-        printed(*render(result)).split()
-    )
+    assert rest.split() == ["2", "others", "+0.500", "│" + "░" * 4]
+    assert "sum to -0.5: 8 with every factor seen, less 8.5 with none." in " ".join(printed.split())
 
 
 def test_the_shapley_example_covers_six_environments(capsys, monkeypatch):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, InputError, audit
-from stache_verify.report.wording.audit_phrases import checks, grid_notice, log_text
+from stache_verify.report.exports.junit import cases
+from stache_verify.report.views.audit import grid_notice, log_text
 
 
 def dial(**options):
@@ -95,7 +96,7 @@ def test_rollouts_wholly_outside_are_refused():
 def test_actions_of_which_none_can_be_compared_do_not_pass(tmp_path):
     result = audit(np.array([0, 0, 1, 1, 1]), dial(), states={"x": [0.35, 0.6], "action": [1, 0]})
     assert (result.status, result.uncompared) == ("unknown", 2)
-    assert [status for _, status, _, _ in checks(result)] == ["unknown", "unknown"]
+    assert [case.status for case in cases(result)] == ["unknown", "unknown"]
     assert log_text(result) == "No logged action was compared."
 
 

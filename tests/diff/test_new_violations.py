@@ -149,6 +149,6 @@ def test_every_output_shows_the_new_state(tmp_path, monkeypatch, capfd):
     assert status == 1 and "Witness: x=3: high" in printed
     assert ElementTree.parse("j.xml").find(".//failure").text == "Witness: x=3: high"
     page = (tmp_path / "r.html").read_text()
-    assert "newly fails in 1 state" in page and "How the new policy breaks" in page
+    assert "newly fails in 1 state" in page and "<td>3</td><td><b>high</b></td>" in page
     found = json.loads(json.dumps(command(capfd, *line, "--json")[1]))["properties"][0]
     assert (found["trend"], found["newly_violating"], found["witness"]["state"]) == ("worse", 1, {"x": 3})

@@ -52,7 +52,7 @@ def test_the_report_draws_the_proved_set_the_limits_and_the_witness(mixed, tmp_p
     def parts(figure):
         drawn = page.split(f'data-figure="{figure}"')[1]
         svg = ET.fromstring(drawn[drawn.index("<svg") : drawn.index("</svg>") + 6])
-        return {path.get("data-name") for path in svg.iter("path")} - {None}
+        return {group.get("data-name") for group in svg.iter("g")} - {None}
 
     assert parts("time-1") == {"proved set", "sample runs", "limits"}
     assert parts("time-2") == {"witness", "sample runs", "limits"}

@@ -6,7 +6,6 @@ import pytest
 
 from stache_verify import Domain, Factor, InputError, audit, check, diff, load_domain, prove
 from stache_verify.domains.builtins.registry import BUILTINS
-from stache_verify.report.html.views.proof import sheet
 from stache_verify.results.sentences import finding
 from stache_verify.tasks.init import init
 from tests.plants.support import always, line, linear, windy
@@ -29,7 +28,7 @@ def test_a_proof_of_runs_that_end_says_so_and_by_when():
     assert brief["until_end"] and brief["ends_by"] is None and "from step 3 to step 3" in brief["scope"]
     assert "all time" not in ever["scope"]
     assert finding(result.context.spec[0], result.properties[0]).startswith("It holds until a run ends")
-    assert "2 hold only until a run ends" in sheet(result).headline
+    assert "2 hold only until a run ends" in str(result)
 
 
 def test_a_plant_without_ends_is_proved_for_all_time():

@@ -1,10 +1,11 @@
-import re
 from xml.etree import ElementTree
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.path import Path
 
-from stache_verify.report.figures.svg import svg
-from stache_verify.report.html.page import fragment, sheet_of
+from stache_verify.report.document import figures_in, view
+from stache_verify.report.page import fragment
 
 ODD = '<b>&"'
 _KINDS = ["explanation", "attribution", "proof", "reals", "tolerance", "tube", "audit", "diff"]
@@ -21,22 +22,33 @@ def text_of(element):
     return "".join(element.itertext())
 
 
+def figures(result):
+    return {found.name: found for found in figures_in(view(result).sections)}
+
+
 def figure(result, name):
-    return ElementTree.fromstring(svg(sheet_of(result).figures[name][1], name))
+    """The matplotlib figure."""
+    figures(result)[name].draw(drawn := Figure(dpi=72))
+    return drawn
 
 
-def lines(element, name):
-    """For each path called `name`, its lines as lists of points."""
+def written(result, name):
+    """The texts in a figure of the page."""
+    return [element.text for element in parsed(result).iterfind(f".//figure[@data-figure='{name}']//text")]
+
+
+def _strokes(drawn, name):
+    paths = [patch.get_path() for patch in drawn.findobj(lambda artist: artist.get_gid() == name)]
+    return [line for path in paths for line in np.split(path.vertices, np.flatnonzero(path.codes == Path.MOVETO)[1:])]
+
+
+def lines(drawn, name):
+    """For each panel that has part of the shape called `name`: its lines, in points from the panel's top left."""
     found = []
-    for path in element.iterfind(f".//path[@data-name='{name}']"):
-        found.append([])
-        x = y = None
-        for command, numbers in re.findall(r"([MHVL])([-\d. ]+)", path.get("d")):
-            values = [float(number) for number in numbers.split()]
-            x, y = {"H": (values[0], y), "V": (x, values[0])}.get(command, values)
-            found[-1] += [[]] * (command == "M")
-            found[-1][-1].append((x, y))
-    return found
+    for start, _, end, *_ in _strokes(drawn, "panels"):
+        inside = [line for line in _strokes(drawn, name) if ((start <= line[0]) & (line[0] <= end)).all()]
+        found.append([list(map(tuple, (line - start).tolist())) for line in inside])
+    return [own for own in found if own]
 
 
 def squares(boxes, cell):
@@ -45,9 +57,8 @@ def squares(boxes, cell):
     return {(x, y) for left, top, right, bottom in corners for x in range(left, right) for y in range(top, bottom)}
 
 
-def cell_size(element, across):
-    """Of the first map in a figure, from its background."""
-    return float(re.match(r"M0 0H([\d.]+)", element.find(".//g/path").get("d"))[1]) / across
+def cell_size(drawn, across):
+    return _strokes(drawn, "panels")[0][1, 0] / across
 
 
 def taxi_table(seed):

@@ -69,7 +69,7 @@ def test_figures_follow_the_dark_theme_but_print_light(show, results):
 
     def colours(scheme, media="screen"):
         page.emulate_media(color_scheme=scheme, media=media)
-        return style(page, ".stache-report", "backgroundColor"), style(page, "[data-name=path]", "stroke")
+        return style(page, ".stache-report", "backgroundColor"), style(page, "[data-name=path] path", "stroke")
 
     light, dark = colours("light"), colours("dark")
     assert light == colours("dark", "print") == ("rgb(255, 255, 255)", "rgb(31, 98, 184)")

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import stache_verify as sv
-from stache_verify.report.figures.slices import Slicer
-from stache_verify.report.figures.ticks import ticks
+from stache_verify.report.figures.board import Board
+from stache_verify.report.figures.slices import BinnedAxis, Slicer
 from stache_verify.results.explanation import Members, Region
 from stache_verify.space.cells import Frame
 from stache_verify.space.factor import Factor
@@ -53,7 +54,7 @@ def test_a_diff_marks_the_squares_that_changed(results):
     _, _, passenger, destination = result.context.seed
     old, new = (taxi_table(seed).argmax(axis=1).reshape(5, 5, 5, 4)[:, :, passenger, destination] for seed in (0, 1))
     drawn = figure(result, "maps")
-    cell = cell_size(drawn.find("g"), 5)
+    cell = cell_size(drawn, 5)
     assert squares(*lines(drawn, "changed"), cell) == {(x, y) for y, x in np.argwhere(old != new).tolist()}
 
 
@@ -109,12 +110,10 @@ def test_slices_agree_with_enumeration(case, chosen, shown, bins):
 
 
 def test_ticks_are_round_and_in_their_places():
-    factor, seed = Factor.numerical("x", "-1.03", 2, "0.01"), np.array([100])
-    space = Space([factor])
-    whole = Region(304, 0, True, Members(Frame(space, seed), seed[:0], seed[:0], 400, (), 0), 304)
-    found = ticks(factor, Slicer(whole, seed, seed[None][:0], [0]).axis(0, 38), 4, stacked=False)
-    assert [label for _, label in found] == ["-1", "0", "1", "2"]
-    assert [position for position, _ in found] == [(code + 0.5) / 8 for code in (3, 103, 203, 303)]
+    board = Board(Figure(), (1, 1, 38), (4, 4), 1)
+    board.label_factor(0, Factor.numerical("x", "-1.03", 2, "0.01"), BinnedAxis.binned(0, 0, 303, 8))
+    assert [label.get_text() for label in board.axes.get_xticklabels()] == ["-1", "0", "1", "2"]
+    assert board.axes.get_xticks() / 4 == pytest.approx([(code + 0.5) / 8 for code in (3, 103, 203, 303)])
 
 
 def test_a_larger_value_is_drawn_higher_and_further_right():
@@ -135,7 +134,7 @@ def test_an_svg_file_stands_alone(results, tmp_path, name):
 
 def test_a_caption_is_drawn_on_request(results, tmp_path):
     results("odd explanation").save_figure(tmp_path / "figure.svg", caption=True)
-    assert ElementTree.parse(tmp_path / "figure.svg").find(".//{*}text").text.startswith("PROVED")
+    assert any(e.text.startswith("PROVED") for e in ElementTree.parse(tmp_path / "figure.svg").iterfind(".//{*}text"))
 
 
 def test_a_pdf_is_vector_art_and_the_same_each_time(results, tmp_path):

@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 import stache_verify as sv
 from stache_verify import Domain, Factor
-from stache_verify.report.figures.drawing import LEVELS
+from stache_verify.report.figures.palette import LEVELS
 from stache_verify.report.figures.shading import Shading
-from stache_verify.report.html.page import sheet_of
 from stache_verify.results.policy_slice import PolicySlice
-from tests.report.support import figure, lines, parsed, squares, text_of
+from tests.report.support import figure, figures, lines, parsed, squares, text_of
 
 FACTORS = [Factor.numerical("x", 0, 4), Factor.numerical("y", 0, 4)]
 MOTORS = Domain(FACTORS, controls=["left", "right"], valid="x + y < 8")
@@ -43,9 +42,9 @@ def test_an_explanation_names_and_maps_the_control_that_moves():
     assert "takes left=0.125, right=0." in text and "a change in a control of more than 0.5" in text
     assert "right=-1 (-1)" in text and "right=1 (+1)" in text and "another action" not in text
     assert result.attribution.control == "right"
-    assert "right over x and y" in sheet_of(result).figures["policy"][0]
+    assert "right over x and y" in figures(result)["policy"].caption
     assert covered(figure(result, "policy"), "action 8") == {(x, 4) for x in range(4)}
-    assert "policy:x,y:left" in sheet_of(result).figures
+    assert "policy:x,y:left" in figures(result)
 
 
 def test_a_diff_marks_only_what_passes_the_tolerance():

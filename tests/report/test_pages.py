@@ -9,10 +9,10 @@ import pytest
 
 import stache_verify as sv
 from stache_verify import Domain, Factor
-from stache_verify.report.figures.drawing import COLOURS
-from stache_verify.report.html.page import page
+from stache_verify.report.figures.palette import COLOURS
+from stache_verify.report.page import page
 from stache_verify.results.status import Status
-from tests.report.support import NAMES, ODD, figure, parsed, text_of
+from tests.report.support import NAMES, ODD, figure, parsed, text_of, written
 
 SMALL = 600_000  # characters
 
@@ -28,9 +28,12 @@ def test_verdict_and_assumptions_come_first_and_nothing_is_fetched(results, name
     header = root.find("article")[0]
     assert header.find("div/h1") is not None
     assert texts(header, "div[@class='assumed']/ul/li") == list(result.assumptions)
-    assert not {key for element in root.iter() for key in element.attrib} & {"id", "src", "href", "style"}
-    assert "default-src 'none'" in page(result)
-    assert "<script" not in page(result)
+    assert not {key for element in root.iter() for key in element.attrib} & {"src", "style"}
+    ids = [element.get("id") for element in root.iterfind(".//*[@id]")]
+    assert len(set(ids)) == len(ids)
+    assert {element.get("href") for element in root.iterfind(".//*[@href]")} <= {f"#{own}" for own in ids}
+    assert "default-src 'none'" in (whole := page(result))
+    assert "<script" not in whole
 
 
 @pytest.mark.parametrize(
@@ -89,15 +92,10 @@ def test_an_attribution_that_was_cut_short_has_no_bars(results):
 
 def test_attribution_bars_go_the_way_of_their_sign(results):
     result = replace(results("odd attribution"), values={ODD: 3.0, "kind": -1.0, "day": 0.0})
-    drawn = figure(result, "attribution")
-    assert {"+3.000", "−1.000", "+0.000"} <= set(texts(drawn, "text"))
-    assert [path.get("d")[:1] for path in drawn.iterfind("path")] == ["M"] * 3  # two bars and the zero line
-    (up, up_end), (down, down_end) = (
-        (float(d[1:].split()[0]), float(d.split("H")[1].split("V")[0]))
-        for d in (path.get("d") for path in drawn.findall("path")[:2])
-    )
-    assert up == pytest.approx(down_end, abs=0.1)
-    assert up_end - up == pytest.approx(3 * (down_end - down), abs=0.5)
+    assert {"+3.000", "-1.000", "+0.000"} <= set(written(result, "attribution"))
+    (axes,) = figure(result, "attribution").axes
+    assert [(bar.get_x(), bar.get_width()) for bar in axes.patches] == [(0, 3), (0, -1), (0, 0)]
+    assert axes.get_xlim() == (-1, 3)
 
 
 def test_a_vacuous_proof_says_so_in_its_headline(results):
@@ -115,16 +113,14 @@ def test_a_tube_points_out_its_weakest_step_however_long(results):
     tube = results("odd tube")
     strong = replace(tube.steps[0], radius=9)
     long = replace(tube, steps=(strong,) * 7_000 + (tube.steps[0],) + (strong,) * 3_000, weakest=7_000)
-    assert "7000 ▼" in texts(parsed(long), ".//mark")
-    assert f"▼ {tube.steps[0].radius}" in texts(figure(long, "radius"), "text")
+    assert "▼ 7000" in texts(parsed(long), ".//mark")
+    assert f"▼ {tube.steps[0].radius}" in written(long, "radius")
     assert len(page(long)) < SMALL
 
 
 def test_an_audits_histogram_loses_no_state(results):
     audit = replace(results("taxi audit"), radius_histogram={**dict.fromkeys(range(1, 1001), 1), None: 5}, undecided=7)
-    assert (
-        sum(map(int, texts(parsed(audit).find(".//figure[@data-figure='histogram']/../details"), ".//td[2]"))) == 1012
-    )
+    assert sum(bar.get_width() for bar in figure(audit, "histogram").axes[0].patches) == 1012
 
 
 def test_a_violation_among_many_properties_is_listed(results):
@@ -143,7 +139,7 @@ def test_an_unfinished_diff_is_not_called_the_same(results):
     unfinished = {"changed": None, "changed_at_least": 0, "changes": (), "witness": None, "reason": "the time ran out"}
     header = parsed(replace(results("taxi diff"), status=Status.UNKNOWN, **unfinished)).find("article/header")
     assert texts(header, "div/span") == ["? unknown"]
-    assert "none is ruled out" in text_of(header)
+    assert "the comparison is unfinished" in text_of(header)
 
 
 def test_a_region_of_a_million_states_makes_a_small_page():

@@ -12,11 +12,9 @@ from scipy import ndimage
 
 import stache_verify as sv
 from stache_verify import Domain, Factor
-from stache_verify.report.figures.drawing import Drawing
-from stache_verify.report.figures.rendering import rendered
-from stache_verify.report.figures.squares import dots
-from stache_verify.report.html.page import sheet_of
-from tests.report.support import figure, lines, parsed, squares, text_of
+from stache_verify.report.figures.board import DOT, Board
+from stache_verify.report.figures.writer import file_bytes
+from tests.report.support import figure, figures, lines, parsed, squares, text_of, written
 
 
 def grid(*sizes, **options):
@@ -24,7 +22,7 @@ def grid(*sizes, **options):
 
 
 def captions(result):
-    return {name: caption for name, (caption, _) in sheet_of(result).figures.items()}
+    return {name: found.caption for name, found in figures(result).items()}
 
 
 @given(st.lists(st.sampled_from([2, 3, 5]), min_size=1, max_size=5), st.booleans(), st.integers(0, 1000))
@@ -48,8 +46,7 @@ def test_a_log_is_drawn_over_the_map(policies):
     result = sv.audit(tables[0], **options) if policies == 1 else sv.diff(*tables, state=[0, 0], **options)
     visits = result.context.slices[0].visits
     assert (visits[0, 0], visits[5, 39], visits.sum()) == (3, 1, 4)
-    discs = [c for c in figure(result, "map" if policies == 1 else "maps").iter("circle") if c.get("fill") != "none"]
-    assert len(discs) == 2 * policies + 1  # one is in the legend
+    assert list(map(len, lines(figure(result, "map" if policies == 1 else "maps"), "visits"))) == [2] * policies
 
 
 def test_the_colours_and_the_hatching_are_the_policys():
@@ -102,7 +99,7 @@ def test_an_audit_is_drawn_through_its_riskiest_state(tmp_path):
 
 def test_more_actions_than_colours_share_one_key():
     domain = Domain([Factor.numerical("level", 0, 8)], actions=9)
-    assert "other actions" in text_of(figure(sv.audit(np.arange(9), domain), "map"))
+    assert "other actions" in written(sv.audit(np.arange(9), domain), "map")
 
 
 def test_a_policy_that_works_only_in_the_scope_loses_only_the_maps():
@@ -135,5 +132,8 @@ def test_after_the_time_limit_the_maps_get_only_their_grace(monkeypatch, grace, 
 
 
 def test_a_png_shows_every_dot_of_a_state_that_is_not_valid():
-    drawing = Drawing(200, 10, [dots([(5 + 9.13 * i, 5) for i in range(20)])])
-    assert ndimage.label(imread(io.BytesIO(rendered(drawing, "png")))[..., 0] < 0.9)[1] == 20
+    def draw(empty):
+        board = Board(empty, (1, 1, 20), (9.13, 10), 1)
+        board.stamp(board.centres(np.ones(board.shape, bool)), DOT, 1.6)
+
+    assert ndimage.label(imread(io.BytesIO(file_bytes(draw, "png", "")))[..., 0] < 0.7)[1] == 20

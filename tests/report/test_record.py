@@ -12,7 +12,7 @@ import pytest
 
 import stache_verify as sv
 from stache_verify.cli.main import run
-from stache_verify.report.html.sheet import NOT_KNOWN, table
+from stache_verify.report.document import Table
 from stache_verify.results.readable import inward, number, percent_at_most, reading
 from tests.report.support import NAMES
 
@@ -85,8 +85,8 @@ def test_frames_hold_the_results_rows(results):
 
 
 def test_a_column_that_says_nothing_is_dropped():
-    drawn = table(["a", "b", "c", "d"], [[0, NOT_KNOWN, "–", None], None, [0, None, "–", 1]])
-    assert re.findall(">(.)</th>", drawn) == ["a", "c", "d"]
+    table = Table("abcd", [["0", "", "–", None], None, ["0", None, "–", "1"]], list)
+    assert [column.heading for column in table.columns(3, 8)] == ["a", "c", "d"]
 
 
 def test_rounding_never_claims_more():

@@ -184,7 +184,7 @@ def test_the_command_runs_an_environment_from_this_folder(module, tmp_path, monk
     line = f"simulate p.py:act --domain d.toml --env {module}:Ramp-v0 --env-arg length=5 --spec s.toml --episodes 4"
     assert run(f"{line} --tolerance x=1 --junit j.xml --report r.html --figure f.svg".split()) == 1
     shown = capsys.readouterr().out
-    assert "TESTED, NOT PROVED" in shown and "--seed 2 --episodes 1" in shown
+    assert "tested, not proved" in shown and "--seed 2 --episodes 1" in shown
     assert [case.get("name") for case in ElementTree.parse("j.xml").findall(".//failure/..")] == ["<low>"]
     assert "<low>" not in (tmp_path / "r.html").read_text()
     assert run(f"{line} --json".split()) == 1

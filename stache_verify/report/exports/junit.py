@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
-from stache_verify.report.wording import audit_phrases, record, sensor_phrases, simulation_phrases
-from stache_verify.report.wording.changes import change_text, headline
+from stache_verify.report import record
+from stache_verify.report.views import audit, diff, sensor_audit, simulation
 from stache_verify.results.audit import Audit
 from stache_verify.results.check import Check
 from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
 from stache_verify.results.sensor_audit import SensorAudit
-from stache_verify.results.sentences import finding, statement, witness_lines
+from stache_verify.results.sentences import counted, finding, statement, witness_lines
 from stache_verify.results.simulation import LABEL, Simulation
 from stache_verify.runtime.files import PathLike, write_atomically
 
@@ -22,78 +22,107 @@ _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
-class Case:
+class JUnitCase:
     name: str
     status: str
     message: str
     details: Sequence[str] = ()
+    vacuous: bool = False  # it passes, but tested nothing, so a CI system shows it as skipped
 
 
 @singledispatch
-def cases(result: object) -> Iterator[Case]:
+def cases(result: object) -> Iterator[JUnitCase]:
     """The test cases of a result. Register one such function for each class of result."""
     raise TypeError(f"A {type(result).__name__} has no JUnit form.")
 
 
 @cases.register
-def _properties(result: Proof) -> Iterator[Case]:
+def _properties(result: Proof) -> Iterator[JUnitCase]:
     for prop, verdict in zip(result.context.spec, result.properties, strict=True):
         details = [statement(prop), verdict.scope, *(witness_lines(verdict.witness) if verdict.witness else ())]
-        yield Case(verdict.name, verdict.status, finding(prop, verdict), details)
+        yield JUnitCase(verdict.name, verdict.status, finding(prop, verdict), details, bool(verdict.vacuous))
 
 
 @cases.register
-def _certificate(result: Check) -> Iterator[Case]:
+def _certificate(result: Check) -> Iterator[JUnitCase]:
     for each in result.certificates or [result]:
         name = each.file or f"{each.kind or 'the'} certificate"
-        yield Case(name, *each.outcome, each.scope)
+        yield JUnitCase(name, *each.outcome, each.scope)
 
 
 @cases.register
-def _gates(result: Diff) -> Iterator[Case]:
+def _gates(result: Diff) -> Iterator[JUnitCase]:
     shown = [result.scope]
     if result.witness:
-        shown.append(f"Witness: {change_text(result.witness, result.action_tolerance)}")
+        shown.append(f"Witness: {diff.change_text(result.witness, result.action_tolerance)}")
     if not result.gates:
-        yield Case("same actions", result.status, headline(result), shown)
+        yield JUnitCase("same actions", result.status, diff.count_text(result), shown)
     witnesses = {f"property: {change.name}": change.witness for change in result.properties}
     for gate in result.gates:
         witness = witnesses.get(gate.name)
         details = shown if gate.name == "max-changed" else [*witness_lines(witness)] if witness else ()
-        yield Case(gate.name, gate.status, gate.detail, details)
+        yield JUnitCase(gate.name, gate.status, gate.detail, details)
 
 
 @cases.register
-def _audit(result: Audit) -> Iterator[Case]:
-    return (Case(*parts) for parts in audit_phrases.checks(result))
+def _audit(result: Audit) -> Iterator[JUnitCase]:
+    details = list(map(str, audit.facts(result)))
+    details += [
+        f"Radius {bar.label}: {counted(int(bar.value), 'state')}" for bar in audit.radius_bars(result) if bar.value
+    ]
+    return _audit_cases(result, "every state has its radius", audit.radius_text(result), details)
 
 
 @cases.register
-def _simulation(result: Simulation) -> Iterator[Case]:
-    faults = ["{}, {}: mean return {}".format(*simulation_phrases.fault_cells(fault)) for fault in result.faults]
+def _sensor_audit(result: SensorAudit) -> Iterator[JUnitCase]:
+    """A flippable row is a finding, and no failure."""
+    details = list(map(str, sensor_audit.facts(result)))
+    details += [
+        f"{r.place}: {', '.join(sensor_audit.misreadings(r))}: {r.action} → {r.flips_to}" for r in result.findings
+    ]
+    return _audit_cases(result, "every row is stable or has a witness", sensor_audit.flips_text(result), details)
+
+
+def _audit_cases(result: Audit | SensorAudit, name: str, message: str, details: list[str]) -> Iterator[JUnitCase]:
+    """The audit's own work, and then the comparison with the logged actions."""
+    status = "proved" if result.reason is None else "unknown"
+    yield JUnitCase(name, status, message if result.reason is None else f"Unknown: {result.reason}. {message}", details)
+    if result.log_mismatches is not None:
+        status = "violated" if result.log_mismatches else status if result.uncompared else "proved"
+        mismatches = list(map(audit.mismatch_text, result.mismatches))
+        yield JUnitCase("the logged actions are the policy's", status, audit.log_text(result), mismatches)
+
+
+@cases.register
+def _simulation(result: Simulation) -> Iterator[JUnitCase]:
+    faults = ["{}, {}: mean return {}".format(*simulation.fault_cells(fault)) for fault in result.faults]
     if result.reason is None:
-        yield Case("episodes", "passed", f"{simulation_phrases.return_text(result)} This is {LABEL}.", faults)
+        yield JUnitCase(
+            "episodes", "passed", f"{' '.join(map(str, simulation.facts(result)))} This is {LABEL}.", faults
+        )
     else:
-        yield Case("episodes", "unknown", simulation_phrases.unfinished_text(result), faults)
+        yield JUnitCase("episodes", "unknown", simulation.unfinished_text(result), faults)
     for prop, test in zip(result.context.spec, result.properties, strict=True):
-        details = [statement(prop), simulation_phrases.failure_text(prop, test) if test.failures else ""]
-        yield Case(test.name, test.status, f"{simulation_phrases.finding(prop, test)} This is {LABEL}.", details)
-
-
-@cases.register
-def _sensor_audit(result: SensorAudit) -> Iterator[Case]:
-    return (Case(*parts) for parts in sensor_phrases.checks(result))
+        details = [statement(prop), simulation.failure_text(prop, test) if test.failures else ""]
+        yield JUnitCase(test.name, test.status, f"{simulation.finding(prop, test)} This is {LABEL}.", details)
 
 
 def save(result: object, path: PathLike) -> None:
     found, suite_name = list(cases(result)), f"stache-verify.{type(result).__name__.lower()}"
-    tags = [_TAGS.get(case.status) for case in found]
-    counts = {"tests": len(found), "failures": tags.count("failure"), "errors": tags.count("error"), "skipped": 0}
+    tags = [_TAGS.get(case.status, "skipped" if case.vacuous else None) for case in found]
+    counts = {
+        "tests": len(found),
+        "failures": tags.count("failure"),
+        "errors": tags.count("error"),
+        "skipped": tags.count("skipped"),
+    }
     root = ElementTree.Element("testsuites")
     suite = _add(root, "testsuite", name=suite_name, **{key: str(count) for key, count in counts.items()})
     for case, tag in zip(found, tags, strict=True):
         element = _add(suite, "testcase", name=case.name, classname=suite_name)
-        if tag:
+        if tag == "skipped":
+            _add(element, tag, case.details, message=case.message)
+        elif tag:
             _add(element, tag, case.details, message=case.message, type=str(case.status))
         else:
             _add(element, "system-out", [case.message, *case.details])

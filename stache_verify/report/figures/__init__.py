@@ -1,1 +1,1 @@
-"""Figures. Each is a `Drawing`, which the page shows as SVG and `export` saves as SVG or PNG."""
+"""Figures. Each is a function that draws on an empty matplotlib figure, and `writer` makes SVG, PNG or PDF of it."""

@@ -3,130 +3,79 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import ndimage
 
 from stache_verify.domains.domain import Domain
-from stache_verify.report.figures import squares
-from stache_verify.report.figures.drawing import (
-    Circle,
-    Drawing,
-    Key,
-    Outline,
-    Shape,
-    Text,
-    box,
-    side_by_side,
-    swatch,
-    text_width,
-)
+from stache_verify.report.figures.board import DOT, RING, SLASH, Board, Symbol, swatch
+from stache_verify.report.figures.charts import Legend
 from stache_verify.report.figures.shading import Shading
-from stache_verify.report.figures.slices import Axis
-from stache_verify.report.figures.ticks import TICK_SIZE, ticks
+from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.space.arrays import Array, Mask
 
-_LABEL_SIZE = 11
 _STRIP = 56  # the height of a slice over one factor
+_VISIT = Symbol(RING.shape, "paper", "muted", 0.5)
 
 
-class SlicePanels:
-    def __init__(self, domain: Domain, plane: PolicySlice, shading: Shading) -> None:
-        self.plane, self.shading, self.fills = plane, shading, shading.fills
-        self.factors = [domain.space.factors[column] for column in plane.columns]
-        self.axes = [
-            Axis.binned(column, 0, factor.size - 1, stride)
-            for column, stride, factor in zip(plane.columns, plane.strides, self.factors, strict=True)
-        ]
-
-    def drawing(self, titles: Mapping[int, str]) -> Drawing:
-        """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
-        policies = list(titles)
-        shown = self.shading.classes(self.plane)[policies]
-        changed = [self.plane.differs(*pair) for pair in zip(policies, policies[:1] + policies, strict=False)]
-        side = 330 if len(titles) <= 2 else 200
-        panels = (self._with_axes(self._panel(*pair, side)) for pair in zip(shown, changed, strict=True))
-        whole = side_by_side([*zip(titles.values(), panels, strict=True)]) if len(titles) > 1 else next(panels)
-        taken = set(np.unique(shown).tolist())
-        keys: list[Key] = [
-            (self.shading.names[a], swatch(fill, "wall")) for a, fill in self.fills.items() if a in taken
-        ]
-        if self.shading.part is not None:
-            keys.insert(0, (f"{clip(self.shading.part, 24)}:", lambda x, y: []))
-        if taken - {NOT_VALID, *self.fills}:
-            keys.append(("other actions", swatch("panel", "wall")))
-        if NOT_VALID in taken:
-            keys.append(squares.INVALID)
-        if len(titles) > 1:
-            change = "action changed" if self.plane.values is None else f"moved by more than {self.plane.tolerance:g}"
-            keys.append((change, _changed_sample))
-        if self.plane.visits is not None:
-            keys.append(("visited; the larger, the more often", lambda x, y: [_visit(x, y, 4)]))
-        whole.add_legend([*keys, squares.SEED])
-        return whole
-
-    def _panel(self, actions: Array, changed: Array, side: float) -> Drawing:
-        seed: Array = np.zeros(actions.shape, bool)
-        seed[tuple(axis.bins(self.plane.seed[[axis.column]]) for axis in self.axes)] = True
-        actions, changed, seed = (np.atleast_2d(layer.T)[::-1] for layer in (actions, changed, seed))
-        panel = Drawing(side, side if len(self.axes) == 2 else _STRIP)
-        size = (panel.width / actions.shape[1], panel.height / actions.shape[0])
-        taken = {action: actions == action for action in np.unique(actions).tolist() if action != NOT_VALID}
-        panel.add(
-            Outline([box(0, 0, panel.width, panel.height)], "panel", "rule"),
-            *(squares.filled(mask, size, self.fills.get(a, "panel"), f"action {a}") for a, mask in taken.items()),
-            *(squares.edges(mask, size, "wall", 0.6) for mask in taken.values()),
-            squares.dots(squares.centres(actions == NOT_VALID, size)),
-            squares.slashes(squares.centres(changed, size), min(max(min(size), 8), 24) / 3, name="changed"),
-            squares.edges(changed, size, "orange", 1.6),
-        )
-        busy = seed | changed
-        if self.plane.visits is not None:
-            visits = np.atleast_2d(self.plane.visits.T)[::-1]
-            panel.add(*_visits(visits, size))
-            busy |= visits > 0
+def policy_panels(
+    domain: Domain, plane: PolicySlice, shading: Shading, titles: Mapping[int, str], figure: Figure
+) -> Legend:
+    """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
+    policies, factors = list(titles), [domain.space.factors[column] for column in plane.columns]
+    axes = [
+        BinnedAxis.binned(c, 0, f.size - 1, n) for c, f, n in zip(plane.columns, factors, plane.strides, strict=True)
+    ]
+    actions = _upright(shading.classes(plane)[policies])
+    changed = _upright([plane.differs(*pair) for pair in zip(policies, policies[:1] + policies, strict=False)])
+    at_seed = np.zeros([len(axis) for axis in axes], bool)
+    at_seed[tuple(axis.bins(plane.seed[[axis.column]]) for axis in axes)] = True
+    seed = _upright([at_seed] * len(policies))
+    side = 330 if len(titles) <= 2 else 220
+    square = (side / actions.shape[2], (side if len(axes) == 2 else _STRIP) / actions.shape[1])
+    board = Board(figure, actions.shape, square, 3, gap=30)
+    if shading.part is not None:
+        board.legend[f"{clip(shading.part, 24)}:"] = swatch(None)
+    taken = {action: actions == action for action in np.unique(actions).tolist() if action != NOT_VALID}
+    for action, mask in taken.items():
+        label = shading.names[action] if action in shading.fills else "other actions"
+        board.fill(mask, shading.fills.get(action, "panel"), label=label, name=f"action {action}")
+    for mask in taken.values():
+        board.outline(mask, "wall", 0.6)
+    board.stamp(board.centres(actions == NOT_VALID), DOT, 1.6, label="not valid")
+    change = "action changed" if plane.values is None else f"moved by more than {plane.tolerance:g}"
+    board.stamp(board.centres(changed), SLASH, np.clip(min(square), 8, 24) / 3, label=change, name="changed")
+    board.outline(changed, "orange", 1.6)
+    visits = np.zeros(actions.shape) if plane.visits is None else _upright([plane.visits] * len(policies))
+    # Radii grow with the logarithm, or a system that stands still would hide all other visits.
+    radii = min(min(square) / 2, 9) * (0.3 + 0.65 * np.log1p(visits[visits > 0]) / np.log1p(visits.max(initial=1)))
+    board.stamp(board.centres(visits > 0), _VISIT, radii[:, None], label="visited (larger: more often)", name="visits")
+    for panel, title in enumerate(titles.values()):
+        board.title(panel, title)
         for action, mask in taken.items():
-            panel.add(*(self._label(action, mask & ~busy, size) or self._label(action, mask & ~seed, size)))
-        panel.add(*squares.ring(*squares.centres(seed, size)[0], 5))
-        return panel
-
-    def _label(self, action: int, free: Mask, size: squares.Size) -> list[Text]:
-        """The action's name where it has most room, so that colour is not the only cue."""
-        name = self.shading.names[action]
-        needed = np.ceil(np.array([_LABEL_SIZE + 2, text_width(name, _LABEL_SIZE)]) / size[::-1]).astype(int) | 1
-        fits = ndimage.minimum_filter(free, tuple(needed), mode="constant")
-        depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), size[::-1])[1:-1, 1:-1]
-        deepest = squares.centres(fits & (depth == depth.max()), size)
-        return [Text(*deepest[len(deepest) // 2], name, _LABEL_SIZE, "middle")] if deepest else []
-
-    def _with_axes(self, panel: Drawing) -> Drawing:
-        (across, *down), names = self.axes, [clip(factor.name, 30) for factor in self.factors]
-        width, height = panel.width / len(across), panel.height / len(self.axes[-1])
-        beside = ticks(self.factors[1], down[0], height, stacked=True) if down else []
-        below = ticks(self.factors[0], across, width, stacked=False)
-        overhang = max(text_width(text, TICK_SIZE) for _, text in below) / 2
-        left = max([overhang, *(26 + text_width(text, TICK_SIZE) for _, text in beside)])
-        whole = Drawing(left + panel.width + overhang, panel.height + 36)
-        whole.place(panel, left, 0)
-        whole.add(*(Text(left - 5, panel.height - at * height, text, TICK_SIZE, "end", "muted") for at, text in beside))
-        for at, text in below:
-            whole.add(Text(left + at * width, panel.height + 11, text, TICK_SIZE, "middle", "muted"))
-        whole.add(Text(left + panel.width / 2, panel.height + 29, names[0], anchor="middle", bold=True))
-        whole.add(*(Text(7, panel.height / 2, name, anchor="middle", bold=True, upright=True) for name in names[1:]))
-        return whole
+            free = (mask & ~seed)[panel]
+            _name_action(board, panel, shading.names[action], [free & ~changed[panel] & (visits[panel] == 0), free])
+    board.stamp(board.centres(seed), Symbol(RING.shape, "paper", width=4), 5)  # sets the ring off from a disc
+    board.stamp(board.centres(seed), RING, 5, label="this state")
+    for index, (factor, axis) in enumerate(zip(factors, axes, strict=True)):
+        board.label_factor(index, factor, axis, rising=index == 1)
+    return board.legend
 
 
-def _visits(visits: Array, size: squares.Size) -> list[Circle]:
-    """Radii grow with the logarithm, or a parked system would hide all the rest."""
-    met, largest = visits > 0, min(min(size) / 2, 9)
-    shares = np.log1p(visits[met]) / np.log1p(visits.max(initial=1))
-    radii = largest * (0.3 + 0.65 * shares)
-    return [_visit(*centre, radius) for centre, radius in zip(squares.centres(met, size), radii.tolist(), strict=True)]
+def _upright(layers: object) -> Array:
+    """From [policy, first factor, second factor] to a board's masks, with the second factor rising."""
+    return np.atleast_3d(np.asarray(layers)).transpose(0, 2, 1)[:, ::-1]
 
 
-def _visit(x: float, y: float, radius: float) -> Circle:
-    return Circle(x, y, radius, "muted", "paper", 0.5)
-
-
-def _changed_sample(x: float, y: float) -> list[Shape]:
-    return [*swatch(None, "orange")(x, y), squares.slashes([(x, y)], 4)]
+def _name_action(board: Board, panel: int, name: str, areas: list[Mask]) -> None:
+    """Write the name in the middle of the first area that holds it, so that colour is not the only cue."""
+    text, square = board.write((0, 0), name, 11), board.square[::-1]
+    squares_needed = np.ceil(text.get_window_extent().size[::-1] / square).astype(int) | 1
+    for free in areas:
+        fits = ndimage.minimum_filter(free, tuple(squares_needed), mode="constant")
+        depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), square)[1:-1, 1:-1]
+        if len(deepest := np.argwhere(fits & (depth == depth.max()))):
+            text.set_position(board.origins[panel] + (deepest[len(deepest) // 2][::-1] + 0.5) * board.square)
+            return
+    text.remove()

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from stache_verify.results.explanation import Region
+from stache_verify.results.explanation import Explanation, Region
 from stache_verify.space.arrays import Ints, Mask, Ranks, States
 from stache_verify.space.space import Space
 
@@ -17,7 +17,7 @@ _SHOWN_WHOLE = 16  # values; of a factor with more, only the part around the reg
 
 
 @dataclass(frozen=True)
-class Axis:
+class BinnedAxis:
     """Bin i holds the codes from `starts[i]` to `stops[i]`, inclusive."""
 
     column: int
@@ -25,10 +25,10 @@ class Axis:
     stops: Ints
 
     @staticmethod
-    def binned(column: int, first: int, last: int, width: int) -> "Axis":
+    def binned(column: int, first: int, last: int, width: int) -> "BinnedAxis":
         """The codes from `first` to `last`, in bins of one width; the last bin may be narrower."""
         starts = np.arange(first, last + 1, width)
-        return Axis(column, starts, np.minimum(starts + width - 1, last))
+        return BinnedAxis(column, starts, np.minimum(starts + width - 1, last))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -55,6 +55,20 @@ class Slice:
     undecided: Mask  # of a bracketed region: the bin is shown neither wholly inside nor wholly outside
 
 
+@dataclass(frozen=True)
+class PanelLimits:
+    """The most that one figure holds."""
+
+    bins: int  # along each side of a panel
+    across: int  # how many panels stand in a row
+    down: int
+
+
+def counterfactual_states(result: Explanation) -> States:
+    codes = [counterfactual.codes for counterfactual in result.counterfactuals]
+    return np.array(codes, np.int64).reshape(-1, len(result.context.seed))
+
+
 class _Nearby:
     """The states of a set that differ from the seed in a few of the given columns, and in no other."""
 
@@ -72,7 +86,7 @@ class _Nearby:
             ranks, moved, codes = ranks[kept] // base, moved[kept], {i: found[kept] for i, found in codes.items()}
         self.codes, self._moved, self._columns = codes, moved, columns
 
-    def counts(self, axes: Sequence[Axis]) -> Ints:
+    def counts(self, axes: Sequence[BinnedAxis]) -> Ints:
         free = sum(1 << self._columns.index(axis.column) for axis in axes)
         rows, shape = np.flatnonzero(self._moved & ~free == 0), [len(axis) for axis in axes]
         bins = np.array([axis.bins(self.codes[axis.column][rows]) for axis in axes])
@@ -101,23 +115,23 @@ class Slicer:
                 ends += [int(codes.min()), int(codes.max())]
         return min(ends), max(ends)
 
-    def axis(self, column: int, most: int) -> Axis:
+    def axis(self, column: int, most: int) -> BinnedAxis:
         """At most `most` bins of equal width, over the region and a margin."""
         size, (first, last) = self.space.factors[column].size, self._extents[column]
         margin = size if size <= _SHOWN_WHOLE else 2
         first, last = max(first - margin, 0), min(last + margin, size - 1)
-        return Axis.binned(column, first, last, math.ceil((last - first + 1) / most))
+        return BinnedAxis.binned(column, first, last, math.ceil((last - first + 1) / most))
 
-    def facets(self, column: int, most: int) -> Axis:
+    def facets(self, column: int, most: int) -> BinnedAxis:
         """At most `most` single values, spread over the region, the seed's among them."""
         size, own = self.space.factors[column].size, self.seed[column]
         first, last = (0, size - 1) if size <= most else self._extents[column]
         inset = (last - first + 1) // (2 * most)  # at its very ends a region is mostly a speck
         codes = np.unique(np.linspace(first + inset, last - inset, most).round().astype(np.int64))
         codes[np.abs(codes - own).argmin()] = own
-        return Axis(column, codes, codes)
+        return BinnedAxis(column, codes, codes)
 
-    def cut(self, axes: Sequence[Axis]) -> Slice:
+    def cut(self, axes: Sequence[BinnedAxis]) -> Slice:
         """The other factors keep the seed's values."""
         if (ball := self.region.members.ball) is None:
             counts = self._inside.counts(axes)
@@ -129,13 +143,13 @@ class Slicer:
         seed[tuple(axis.bins(self.seed[[axis.column]]) for axis in axes)] = True
         boundary, undecided = self._boundary.counts(axes) > 0, np.zeros(inside.shape, bool)
         if (bracket := self.region.members.bracket) is not None:
-            lo, hi = self.states(axes), self.states([Axis(axis.column, axis.stops, axis.stops) for axis in axes])
+            lo, hi = self.states(axes), self.states([BinnedAxis(axis.column, axis.stops, axis.stops) for axis in axes])
             boxes = lo.reshape(-1, len(self.seed)), hi.reshape(-1, len(self.seed))
             inside = touched = inside | bracket.inside.cover(*boxes).reshape(inside.shape)
             boundary, undecided = undecided, ~inside & ~bracket.outside.cover(*boxes).reshape(inside.shape)
         return Slice(inside, touched, boundary, self._counterfactuals.counts(axes) > 0, seed, undecided)
 
-    def _distances(self, axis: Axis) -> tuple[Ints, Ints]:
+    def _distances(self, axis: BinnedAxis) -> tuple[Ints, Ints]:
         """The least and the greatest distance from the seed in each bin."""
         key = (axis.column, axis.starts.tobytes(), axis.stops.tobytes())
         if key not in self._spans:
@@ -145,7 +159,7 @@ class Slicer:
             self._spans[key] = least, most
         return self._spans[key]
 
-    def states(self, axes: Sequence[Axis]) -> States:
+    def states(self, axes: Sequence[BinnedAxis]) -> States:
         """The first state of each bin, with one dimension for each axis."""
         states = np.tile(self.seed, (*map(len, axes), 1))
         for axis, codes in zip(axes, np.ix_(*(axis.starts for axis in axes)), strict=True):

@@ -1,0 +1,238 @@
+"""What a report says, whatever shows it. A view builds a `Document`; the terminal and the web page render it.
+
+The page shows every block. The terminal shows a summary: it skips `PageOnly` blocks and figures, and prints only the
+first rows of a table. What it skips is never built, since blocks hold functions and not their products.
+A plain string is always shown as text, so users' names need no escaping here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from stache_verify.results.readable import reading
+from stache_verify.space.space import State
+
+if TYPE_CHECKING:
+    from stache_verify.report.figures.charts import Bar, Draw
+
+# The symbol and the tone of each verdict. Any other has no symbol and a plain tone.
+VERDICTS = {
+    **dict.fromkeys(("proved", "accepted", "same", "passed"), ("✓", "good")),
+    **dict.fromkeys(("violated", "rejected", "failed", "mismatch"), ("✗", "bad")),
+    "changed": ("≠", "bad"),
+    "unknown": ("?", "open"),
+    "vacuous": ("!", "open"),
+}
+_TONES = ("bad", "open", "good", "plain")  # the most urgent first
+
+
+@dataclass(frozen=True)
+class Styled:
+    text: Inline
+    style: Literal["strong", "note", "warning", "code", "marked", "verdict"]
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A labelled row in the terminal, and a tile on the page. The value and the remark read as one phrase."""
+
+    label: str
+    value: str | State
+    remark: str = ""  # starts with what joins it to the value, such as ": " or " "
+    second_line: str = ""
+    lead_in: str = ""  # the terminal adds it to the remark, to introduce the rows that it lists under the fact
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.value}{self.remark}."
+
+
+@dataclass(frozen=True)
+class Table:
+    """A row for each item that is shown. An item that is None stands for rows left out. Empty columns are dropped."""
+
+    headings: Sequence[str]
+    items: Sequence[Any]
+    cells: Callable[[Any], Sequence[Cell]]
+    _: KW_ONLY
+    summary_rows: int = 10  # the terminal prints so many, and the page folds away most of the others
+    page_rows: int = 100
+    rest: Callable[[int], str] | None = None  # says what is left out, given the number of rows shown
+    line: Callable[[Any], Inline] | None = None  # if given, the terminal prints an item as this line, not in columns
+    summary_headings: bool = True
+    folded_under: str | None = None  # the page folds the whole table under this title, and the terminal skips it
+
+    def left_out(self, shown: int) -> str:
+        if self.rest is not None:
+            return self.rest(shown)
+        return f"and {len(self.items) - shown:,} more (--json lists them)" if len(self.items) > shown else ""
+
+    def columns(self, rows: int, most_factors: int) -> list[TableColumn]:
+        """For the first `rows` items. A state with at most `most_factors` factors gets a column for each."""
+        filled = [[None] * len(self.headings) if item is None else self.cells(item) for item in self.items[:rows]]
+        columns = []
+        for heading, cells in zip(self.headings, zip(*filled, strict=True), strict=bool(filled)):
+            if isinstance(cells[0], dict) and len(cells[0]) <= most_factors:
+                columns += [TableColumn(name, [c and reading(c[name]) for c in cells], True) for name in cells[0]]
+            elif any(cells):
+                columns.append(TableColumn(heading, cells))
+        return columns
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    heading: str
+    cells: Sequence[Cell]
+    is_factor: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str  # by which `save_figure` finds it
+    caption: str
+    draw: Draw
+    summary_bars: Sequence[Bar] = ()  # if given, the terminal shows the figure as these bars
+
+
+@dataclass(frozen=True)
+class FigureChoice:
+    """Figures, each with its label, of which the reader picks one at a time."""
+
+    figures: Sequence[tuple[str, Figure]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: Inline
+    blocks: Block
+    _: KW_ONLY
+    certified: bool = True
+    under: str | None = None  # the terminal lists the blocks under the fact with this label, in place of the title
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """On the page, where there is room."""
+
+    blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class PageOnly:
+    build: Callable[[], Block]
+
+
+@dataclass(frozen=True)
+class VerdictEntry:
+    verdict: str
+    name: str
+    lines: Block
+    statement: str = ""  # of the property
+    evidence: Block = None  # such as a witness; the page has it below the list
+    caveat: str = ""  # a second badge on the page, such as "vacuous"
+
+
+@dataclass(frozen=True)
+class VerdictList:
+    """Properties, gates or certificates, each with its own verdict."""
+
+    entries: Sequence[VerdictEntry]
+    name_column: int = 10  # where the terminal starts the names
+
+    def most_urgent_first(self) -> list[tuple[int, VerdictEntry]]:
+        """Each entry with its number, counted from 1 in the given order."""
+        return sorted(
+            enumerate(self.entries, 1), key=lambda item: _TONES.index(tone(item[1].caveat or item[1].verdict))
+        )
+
+
+Inline = str | Styled | tuple["Inline", ...]  # the parts of a tuple follow each other on one line
+Cell = Inline | State | list[Inline] | None  # the parts of a list stand above each other
+Block = (
+    Inline
+    | Fact
+    | Table
+    | Figure
+    | FigureChoice
+    | Section
+    | SideBySide
+    | PageOnly
+    | VerdictList
+    | Iterable["Block"]
+    | None
+)
+
+
+@dataclass(frozen=True)
+class Document:
+    kind: str  # such as "Explanation"
+    verdict: str
+    headline: str
+    assumptions: Sequence[str]
+    overview: Block = None  # warnings and facts; the page has them between the headline and the assumptions
+    sections: Block = None
+    _: KW_ONLY
+    work: Sequence[str] = ()  # how the result was found
+    opening: Block = None  # the terminal starts with this; by default, with the verdict and the headline
+    closing: Block = None  # the terminal prints this after the sections
+    main_figures: Sequence[str] = ()  # `save_figure` takes the first of these that exists, or else the first of all
+    extra_figure: Callable[[str], Figure | None] = lambda name: None  # by name, one that is not on the page
+
+
+def view(result: Any) -> Document:
+    """A kind of result has one module name in `results` and in `report.views`."""
+    module = type(result).__module__.rpartition(".")[2]
+    return import_module(f"stache_verify.report.views.{module}").view(result)
+
+
+def flattened(block: Block, *, for_page: bool) -> Iterator[Any]:
+    """The single blocks in a list or a generator of them, however deeply nested."""
+    if isinstance(block, PageOnly):
+        yield from flattened(block.build() if for_page else None, for_page=for_page)
+    elif isinstance(block, list | Iterator):
+        for part in block:
+            yield from flattened(part, for_page=for_page)
+    elif block:
+        yield block
+
+
+def figures_in(block: Block) -> Iterator[Figure]:
+    for part in flattened(block, for_page=True):
+        if isinstance(part, Figure):
+            yield part
+        elif isinstance(part, FigureChoice):
+            yield from (figure for _, figure in part.figures)
+        elif isinstance(part, Section | SideBySide):
+            yield from figures_in(part.blocks)
+        elif isinstance(part, VerdictList):
+            yield from figures_in([entry.evidence for _, entry in part.most_urgent_first()])
+
+
+def tone(verdict: str) -> str:
+    return VERDICTS.get(verdict, ("", "plain"))[1]
+
+
+def strong(*text: Inline) -> Styled:
+    return Styled(text, "strong")
+
+
+def note(*text: Inline) -> Styled:
+    return Styled(text, "note")
+
+
+def warning(*text: Inline) -> Styled:
+    return Styled(text, "warning")
+
+
+def code(text: str) -> Styled:
+    return Styled(text, "code")
+
+
+def marked(text: str) -> Styled:
+    return Styled(text, "marked")
+
+
+def badge(verdict: str) -> Styled:
+    return Styled(verdict, "verdict")

@@ -1,0 +1,117 @@
+"""A figure as a file or as part of a page. The same figure always gives the same bytes."""
+
+import io
+import re
+import textwrap
+import warnings
+from typing import Any
+from xml.etree import ElementTree
+
+from matplotlib import figure as matplotlib_figure
+from matplotlib import style
+from matplotlib.backends.backend_svg import RendererSVG
+from matplotlib.transforms import Bbox
+
+from stache_verify.report.figures.charts import POINTS_PER_INCH, Draw
+from stache_verify.report.figures.palette import colour
+from stache_verify.report.markup import Content, Markup, clip, tag
+
+_STYLE = {
+    "font.size": 12,
+    "text.parse_math": False,  # a dollar sign in a user's name is not a formula
+    "svg.fonttype": "none",  # text stays text
+    "pdf.fonttype": 42,  # TrueType: journals refuse the Type 3 fonts that matplotlib embeds by default
+    "path.snap": False,
+    # The axes fill the figure. Their labels and the legend lie outside it, and the file is cut to hold them all.
+    **{f"figure.subplot.{side}": at for side, at in (("left", 0), ("bottom", 0), ("right", 1), ("top", 1))},
+    "axes.facecolor": "none",
+    "axes.labelweight": "bold",
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.titley": 1,
+    "axes.formatter.useoffset": False,
+    "xtick.labelsize": 10,
+    "ytick.labelsize": 10,
+    "legend.frameon": False,
+    "legend.handlelength": 1.2,
+    "legend.handleheight": 1.2,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.2,
+    **dict.fromkeys(("text.color", "axes.labelcolor"), colour("ink")),
+    **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color", "legend.labelcolor"), colour("muted")),
+}
+_PNG_SCALE = 2
+_LEGEND_COLUMN = 125  # the points of a figure's width that are allowed for each column of its legend
+_WIDE = 600  # on a narrow screen, a figure that is wider than this scrolls and does not shrink
+_PAGE_MARGIN, _FILE_MARGIN = 3, 16
+_NEEDLESS_IN_PATH = re.compile(r"(?<=\.\d)\d+|\s+(?=[A-Za-z])|(?<=[A-Za-z])\s+")  # digits past a tenth, and spaces
+
+
+def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str] | None = None) -> bytes:
+    """`kind` is "svg", "png" or "pdf". `caption` is a text to write above the figure, and one for below."""
+    metadata = {
+        "svg": {"Title": description, "Creator": None, "Date": None},
+        "png": {"Description": description, "Software": None},
+        "pdf": {"Subject": description, "Creator": None, "Producer": None, "CreationDate": None},
+    }
+    return _saved(draw, "file", _FILE_MARGIN, caption, format=kind, metadata=metadata[kind])
+
+
+def inline_svg(draw: Draw, name: str, label: str) -> Markup:
+    """For a page: it takes the page's font and background, and its colours are attributes that a theme can swap."""
+    root = ElementTree.fromstring(_saved(draw, name, _PAGE_MARGIN, None, format="svg", facecolor="none"))
+    width, height = (round(float(root.attrib[side].removesuffix("pt"))) for side in ("width", "height"))
+    size = {
+        "viewBox": root.get("viewBox"),
+        "width": width,
+        "height": height,
+        "class": "wide" if width > _WIDE else None,
+    }
+    return tag("svg", map(_element, root), **size, role="img", aria_label=label, stroke_linejoin="round")
+
+
+def _saved(draw: Draw, id_salt: str, margin: float, caption: tuple[str, str] | None, **options: Any) -> bytes:
+    """Cropped to what is drawn. The salt makes the ids in an SVG repeatable, and different in each figure."""
+    with style.context(["default", _STYLE | {"svg.hashsalt": id_salt}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = matplotlib_figure.Figure((0.1, 0.1), dpi=POINTS_PER_INCH)
+        keys = draw(figure)
+        renderer = RendererSVG(1, 1, io.StringIO())  # only measures text
+        box = Bbox.union([axes.get_tightbbox(renderer) or axes.bbox for axes in figure.axes] or [Bbox.unit()])
+        to_figure = figure.transFigure.inverted().transform
+        if keys:
+            corner = tuple(to_figure(box.p0))
+            columns = max(2, round(box.width / _LEGEND_COLUMN))
+            legend = figure.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=corner, ncols=columns)
+            box = Bbox.union([box, legend.get_window_extent(renderer)])
+        if caption is not None:
+            above, below = (textwrap.fill(clip(text, 600), int(max(box.width, 420) / 8)) for text in caption)
+            (left, top), (_, bottom) = to_figure([(box.x0, box.y1 + 10), (box.x0, box.y0 - 10)])
+            texts = (
+                figure.text(left, top, above, va="bottom", weight="bold"),
+                figure.text(left, bottom, below, va="top", color=colour("muted")),
+            )
+            box = Bbox.union([box, *(text.get_window_extent(renderer) for text in texts)])
+        inches = box.padded(margin).transformed(figure.dpi_scale_trans.inverted())
+        figure.savefig(file := io.BytesIO(), bbox_inches=inches, dpi=POINTS_PER_INCH * _PNG_SCALE, **options)
+    return file.getvalue()
+
+
+def _element(element: ElementTree.Element) -> Content:
+    """The page's security policy forbids style attributes, so each style becomes an attribute of its own."""
+    name = element.tag.rpartition("}")[2]
+    if name in ("metadata", "style"):
+        return None
+    attributes: dict[str, str] = {key.rpartition("}")[2]: value for key, value in element.attrib.items()}
+    attributes |= dict(re.findall(r"([\w-]+): ([^;]+)", attributes.pop("style", "")))
+    attributes.pop("font-family", None)
+    if name == "path" and "id" in attributes:  # a marker: it takes its colour from each use, which a theme can reach
+        attributes.pop("stroke", None)
+    if "d" in attributes:
+        attributes["d"] = Markup(_NEEDLESS_IN_PATH.sub("", attributes["d"]))
+    # A group's id is either the `gid` that a figure gave to a shape, or a serial number that every figure repeats.
+    if name == "g" and not re.search(r"_\d+$|^$", group := attributes.pop("id", "")):
+        attributes["data-name"] = group
+    content = [element.text if name == "text" else None, map(_element, element)]
+    return content if name == "g" and not attributes else tag(name, content, **attributes)

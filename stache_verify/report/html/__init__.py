@@ -1,1 +1,0 @@
-"""A result as a web page."""

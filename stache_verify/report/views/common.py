@@ -1,0 +1,52 @@
+"""The phrases and blocks that several views share."""
+
+from collections.abc import Mapping
+
+from stache_verify.report.document import Inline, Styled, marked, warning
+from stache_verify.results.readable import reading
+from stache_verify.results.sentences import counted
+from stache_verify.space.space import State
+
+CROSS_CHECK = {
+    "agreed": "both engines agree",
+    "partial": "both engines agree as far as compared",
+    "skipped": "no second engine",
+}
+BOX_HEADING = "where (a factor that is not named takes any value)"
+_STEPS_AT_EACH_END = 20
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def undecided(reason: str | None) -> Styled | None:
+    return None if reason is None else warning(f"Undecided: {reason.rstrip('.')}. Below is only what is known so far.")
+
+
+def moves(old: State, new: State, units: Mapping[str, str] | None = None) -> Inline:
+    """Such as "col 1 → 2, row 0 → 1", with each change marked and followed by its text in `units`."""
+    parts: list[Inline] = []
+    for name in (name for name in old if old[name] != new[name]):
+        parts += [", ", f"{name} ", marked(f"{reading(old[name])} → {reading(new[name])}"), (units or {}).get(name, "")]
+    return tuple(parts[1:])
+
+
+def effort(queries: int, bounded_cells: int, near_ties: int) -> str:
+    cells = f" and {counted(bounded_cells, 'bounded cell')}" if bounded_cells else ""
+    ties = f" ({counted(near_ties, 'near tie')})" if near_ties else ""
+    return f"{counted(queries, 'query', 'queries')}{ties}{cells}"
+
+
+def without_bounds(why: str | None, many_queries: bool) -> list[str]:
+    """After only a few queries, nobody needs to hear that bounds were not available."""
+    return [f"No bounds were used, only queries: {why}."] if why and many_queries else []
+
+
+def shown_steps(count: int, kept: int | None = None) -> list[int | None]:
+    """Of a long run, the two ends and the `kept` step, with None for each gap."""
+    ends = {*range(min(count, _STEPS_AT_EACH_END)), *range(max(0, count - _STEPS_AT_EACH_END), count), kept or 0}
+    shown: list[int | None] = []
+    for number in sorted(ends):
+        shown += [number] if number == 0 or number - 1 in ends else [None, number]
+    return shown

@@ -1,0 +1,232 @@
+"""A diff: the gates, what changed and what it costs, the policies side by side, and the regions over training."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from stache_verify.report.document import (
+    Block,
+    Cell,
+    Document,
+    Fact,
+    Figure,
+    Inline,
+    PageOnly,
+    Section,
+    SideBySide,
+    Table,
+    VerdictEntry,
+    VerdictList,
+    badge,
+    code,
+    marked,
+    note,
+    strong,
+)
+from stache_verify.report.figures.charts import Bar, bars, shares, titled_bars
+from stache_verify.report.views import actions, maps
+from stache_verify.report.views.common import BOX_HEADING
+from stache_verify.report.views.proof import evidence
+from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage
+from stache_verify.results.readable import large
+from stache_verify.results.sentences import counted, precise, state_text, statement
+
+_DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
+_NAME_COLUMN = 9
+_BOXES, _MAPS, _DRAWN_STAGES = 2, 6, 24
+
+
+def view(result: Diff) -> Document:
+    old, new, gates = result.policies[0], result.policies[-1], _gates(result)
+    example = f"For example at {change_text(result.witness, result.action_tolerance)}" if result.witness else None
+    sections: list[Block] = [
+        PageOnly(lambda: [Section("Gates", gates), maps.compared_maps(result.context, _map_titles(result))]),
+        Section("What changed", _changes(result)),
+        SideBySide([_costs(result.costs), _radii(result.radii)]),
+        _returns(result.returns),
+        Section("Over training", _evolution(result) if result.evolution else None, certified=False),
+        Section("Left out", map(note, result.notes)),
+    ]
+    decision, status = _DECISIONS[result.outcome] if result.gates else "", result.status.value
+    return Document(
+        "Diff",
+        result.outcome if result.gates else status,
+        f"{decision} {count_text(result)}".strip(),
+        result.assumptions,
+        [
+            PageOnly(lambda: [("From ", code(old), " to ", code(new), f". {result.scope}"), *_tiles(result)]),
+            Section("", example),
+        ],
+        sections,
+        opening=[
+            (badge(status), " " * (_NAME_COLUMN - len(status)), strong(f"{old} → {new}")),
+            Section("", f"{result.scope} {count_text(result)}"),
+        ],
+        closing=gates and [gates, strong(decision)],
+        main_figures=("maps", "training", "changes"),
+    )
+
+
+def count_text(result: Diff) -> str:
+    """How much changed, in a sentence."""
+    if result.status == "same":
+        same = "take the same action" if result.action_tolerance is None else "agree within the action tolerance"
+        on_grid = result.over in ("valid", "reachable") and any(
+            f.fractional for f in result.context.domain.space.factors
+        )
+        return f"The policies {same} {'at every grid point of the scope' if on_grid else 'throughout'}."
+    changed = (
+        "The action changed"
+        if result.action_tolerance is None
+        else f"There is {actions.another(result.action_tolerance)}"
+    )
+    if result.changed is not None:
+        share = f" of {result.states:,} ({100 * result.changed / result.states:.3g}%)" if result.states else ""
+        return f"{changed} in {result.changed:,}{share}."
+    most = "" if result.changed_at_most in (None, result.states) else f"at most {result.changed_at_most:,}"
+    if result.status == "changed":
+        return f"{changed} in at least {result.changed_at_least:,}{most and ' and '}{most}: {result.reason}."
+    return f"No change was found{most and ', and there are '}{most}, but the comparison is unfinished: {result.reason}."
+
+
+def change_text(change: ChangedState, tolerance: actions.Amounts = None) -> str:
+    return f"{state_text(precise(change.state))}: {actions.change(change.old, change.new, tolerance)}"
+
+
+def _tiles(result: Diff) -> Iterator[Fact]:
+    yield Fact("States", "unknown" if result.states is None else f"{result.states:,}", f" {result.over}")
+    yield Fact("Changed", f"{'≥ ' * (result.changed is None)}{result.changed_at_least:,}")
+    if result.outside:
+        yield Fact("Not compared", f"{result.outside:,}", " rows of the log")
+    if result.gates:
+        yield Fact(
+            "Gates passed", f"{sum(gate.status == 'passed' for gate in result.gates):,} of {len(result.gates):,}"
+        )
+
+
+def _gates(result: Diff) -> VerdictList | None:
+    properties, entries = {f"property: {change.name}": change for change in result.properties}, []
+    for number, gate in enumerate(result.gates, 1):
+        if (change := properties.get(gate.name)) is None:
+            entries.append(VerdictEntry(gate.status, gate.name, [gate.detail]))
+            continue
+        stated = PageOnly(partial(code, statement(change.prop)))
+        witness = evidence(result.context.domain, change.new_verdict, change.witness, number) if change.witness else ()
+        entries.append(
+            VerdictEntry(
+                gate.status, f"{gate.name} ({change.trend})", [stated, gate.detail], evidence=list(witness) or None
+            )
+        )
+    return VerdictList(entries, _NAME_COLUMN) if entries else None
+
+
+def _changes(result: Diff) -> Block:
+    def move(change: Change) -> str:
+        return actions.change(change.old, change.new, result.action_tolerance)
+
+    def cells(change: Change) -> list[Cell]:
+        where: list[Inline] = list(change.boxes[:_BOXES])
+        if where and change.box_count != len(where):
+            more = "" if change.box_count is None else f"{change.box_count - len(where):,} "
+            where[-1] = (where[-1], note(f"  and {more}more"))
+        return [strong(move(change)), f"{change.count:,}", where]
+
+    def rest(shown: int) -> str:
+        others = result.changes[shown:]
+        return (
+            f"and {sum(c.count for c in others):,} in {counted(len(others), 'other kind')} of change" if others else ""
+        )
+
+    rows = [Bar(move(change), change.count, f"{change.count:,}") for change in result.changes[:8]]
+    caption = f"The most frequent changes{' found so far' if result.changed is None else ''}, in states."
+    table = Table(
+        ("change", "states", BOX_HEADING), result.changes, cells, summary_rows=6, rest=rest, summary_headings=False
+    )
+    return [Figure("changes", caption, bars(rows, 320)), table] if rows else None
+
+
+def _costs(costs: Costs | None) -> Block:
+    if costs is None:
+        return None
+    parts = [
+        Bar("cost return", costs.costly, f"{costs.costly:,}", "orange"),
+        Bar("are harmless ties", costs.harmless, f"{costs.harmless:,}", "wall", hollow=True),
+        Bar("gain", costs.better, f"{costs.better:,}"),
+    ]
+    worst = Table(
+        ("state", "action", "loss"),
+        costs.worst,
+        lambda change: (change.state, f"{change.old} → {change.new}", f"{change.cost:.4g}"),
+        summary_rows=3,
+        line=lambda change: f"{change_text(change)} costs {change.cost:.4g}",
+    )
+    counts = ", ".join(f"{part.note} {part.label}" for part in parts) + "."
+    figure = Figure("costs", "The changed states, by what the new action does to the return.", shares(parts))
+    return Section("What it costs", [counts, figure, worst, note(costs.basis)], certified=False)
+
+
+def _radii(radii: Radii | None) -> Block:
+    if radii is None:
+        return None
+    counts = f"Of {counted(radii.compared, 'state')}, it shrank in {radii.shrank:,} and grew in {radii.grew:,}."
+    boxes = Table(["it shrank at"], radii.boxes, lambda box: [box], summary_rows=_BOXES, line="It shrank at {}".format)
+    drops = [(shrunk.state, marked(f"{shrunk.old or 'unbounded'} → {shrunk.new}")) for shrunk in radii.worst]
+    worst = Table(
+        ("state", "radius"), drops, list, summary_rows=1, line=lambda row: (f"Most at {state_text(row[0])}: ", row[1])
+    )
+    return Section("Radius, where the action is unchanged", [counts, boxes, worst], certified=False)
+
+
+def _returns(returns: Returns | None) -> Block:
+    if returns is None:
+        return None
+    error = "" if returns.standard_error is None else f" (standard error of the change: {returns.standard_error:.3g})"
+    sample = f" on average over {counted(returns.episodes, 'episode')} of {returns.env}{error}."
+    return Section("Return", (strong(f"{returns.old:.6g} → {returns.new:.6g}"), sample), certified=False)
+
+
+def _evolution(result: Diff) -> Iterator[Block]:
+    drawn = [result.evolution[i] for i in _spaced(len(result.evolution), _DRAWN_STAGES)]
+    measures = {
+        "Regions": [_stage_bar(stage, stage.regions, True) for stage in drawn],
+        "Region at this state": [_stage_bar(stage, stage.region_size, stage.region_complete) for stage in drawn],
+    }
+    if charts := {title: rows for title, rows in measures.items() if any(row.value for row in rows)}:
+        some = f" {len(drawn)} of the {len(result.evolution):,} policies." * (len(drawn) < len(result.evolution))
+        yield Figure("training", f"Each policy in order, oldest first.{some}", titled_bars(charts, 160))
+    headings, count = (
+        ("policy", "changed", "regions", "largest", "mean radius", "action", "radius", "region"),
+        len(result.evolution),
+    )
+    yield Table(headings, result.evolution, _stage_cells, summary_rows=count, page_rows=count)
+    if result.state is not None and any(stage.action is not None for stage in result.evolution):
+        yield note(f"The action, the radius and the region are at {state_text(result.state, ', ')}.")
+
+
+def _stage_bar(stage: Stage, value: int | None, exact: bool) -> Bar:
+    text = "not known" if value is None else f"{'' if exact else '≥ '}{large(value)}"
+    return Bar(_tail(stage.policy, 24), min(value or 0, 10**300), text, hollow=value is None or not exact)
+
+
+def _stage_cells(stage: Stage) -> list[str]:
+    def text(value: object, form: str = ",") -> str:
+        return "" if value is None else format(value, form)
+
+    region = text(stage.region_size) and f"{'' if stage.region_complete else '≥ '}{large(stage.region_size or 0)}"
+    counts = map(text, (stage.changed, stage.regions, stage.largest_region))
+    return [stage.policy, *counts, text(stage.mean_radius, ".2f"), text(stage.action, ""), text(stage.radius), region]
+
+
+def _map_titles(result: Diff) -> dict[int, str]:
+    count = len(result.policies)
+    names = ["old", "new"] if count == 2 else [str(i + 1) for i in range(count)]
+    return {i: ": ".join(dict.fromkeys((names[i], _tail(result.policies[i], 26)))) for i in _spaced(count, _MAPS)}
+
+
+def _spaced(count: int, most: int) -> list[int]:
+    """Evenly spaced positions, with the first and the last."""
+    return sorted({round(i * (count - 1) / (most - 1)) for i in range(most)})
+
+
+def _tail(name: str, most: int) -> str:
+    """Checkpoints' names differ at the end."""
+    return name if len(name) <= most else f"…{name[1 - most :]}"

@@ -1,0 +1,169 @@
+"""The verdicts of `prove`, each violation with its witness."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stache_verify.claims.property import Property
+from stache_verify.domains.domain import Domain
+from stache_verify.report.document import (
+    Block,
+    Cell,
+    Document,
+    Figure,
+    PageOnly,
+    Section,
+    SideBySide,
+    Table,
+    VerdictEntry,
+    VerdictList,
+    code,
+    marked,
+    note,
+    strong,
+    warning,
+)
+from stache_verify.report.figures.charts import Bar, shares
+from stache_verify.report.markup import clip
+from stache_verify.report.views import maps
+from stache_verify.report.views.common import CROSS_CHECK, shown_steps
+from stache_verify.results.plant import PlantStep, PlantVerdict
+from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
+from stache_verify.results.sentences import (
+    counted,
+    disturbance,
+    ending,
+    finding,
+    misreading,
+    precise,
+    shares_text,
+    state_text,
+    statement,
+    whole_of,
+    witness_lines,
+)
+
+
+def view(result: Proof) -> Document:
+    pairs = enumerate(zip(result.context.spec, result.properties, strict=True), 1)
+    verdicts = VerdictList([_entry(result.context.domain, number, *pair) for number, pair in pairs])
+    headline, section = _headline(result), PageOnly(lambda: Section("Properties", verdicts))
+    return Document(
+        "Proof", result.status, headline, result.assumptions, None, section, opening=[verdicts, " ", strong(headline)]
+    )
+
+
+def _headline(result: Proof) -> str:
+    total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
+    limited = {
+        "vacuously": sum(bool(verdict.vacuous) for verdict in result.properties),
+        "until a run ends": sum(verdict.until_end for verdict in result.properties),
+    }
+    caveat = "".join(
+        f" {'It' if total == 1 else f'{count:,}'} {'holds' if count == 1 else 'hold'} only {how}."
+        for how, count in limited.items()
+        if count
+    )
+    found = "undecided" if result.status == "unknown" else result.status.value
+    if total == 1:
+        return f"“{clip(result.properties[0].name, 120)}” is {found}.{caveat}"
+    if counts[result.status] == total:
+        return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
+    tally = ", ".join(f"{counts[word]:,} {word}" for word in ("violated", "unknown", "proved") if counts[word])
+    return f"Of {total:,} properties: {tally}.{caveat}"
+
+
+def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> VerdictEntry:
+    found, scope = finding(prop, verdict), note(f" {verdict.scope}")
+    lines: list[Block] = [(warning(found) if verdict.vacuous else found, scope)]
+    if verdict.cross_check != "skipped":
+        lines.append(PageOnly(lambda: note(f"Cross-check: {CROSS_CHECK[verdict.cross_check]}.")))
+    details = list(evidence(domain, verdict, verdict.witness, number)) or None
+    return VerdictEntry(
+        verdict.status, verdict.name, lines, statement(prop), details, "vacuous" * bool(verdict.vacuous)
+    )
+
+
+def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: int) -> Iterator[Block]:
+    """What there is to show of the property with this number, besides its finding."""
+    if isinstance(verdict, PlantVerdict):
+        yield PageOnly(lambda: _plant_figures(domain.space.names, verdict, witness, number))
+    if verdict.violating_share is not None and verdict.violating_share.at_most:
+        yield _violating_share(verdict.violating_share, number)
+    if witness is not None:
+        yield _witness(domain, witness, number)
+    elif verdict.proved_share is not None and verdict.status == "unknown":
+        yield _proved_share(verdict.proved_share, whole_of(verdict), number)
+        yield Table(
+            ["the largest undecided boxes"],
+            [{name: a if a == b else f"{a} to {b}" for name, (a, b) in box.items()} for box in verdict.undecided],
+            lambda box: [box],
+            summary_rows=3,
+            page_rows=30,
+            line=lambda box: f"Undecided: {state_text(box, ', ')}",
+        )
+
+
+def _plant_figures(
+    names: Sequence[str], verdict: PlantVerdict, witness: Witness | None, number: int
+) -> Iterator[Block]:
+    from stache_verify.report.figures.plant import MOST_FACTORS, PlantFigures
+
+    if verdict.scene is None:
+        return
+    states = np.array([list(step.state.values()) for step in witness.trace]) if witness and witness.trace else None
+    figures = PlantFigures(names, verdict.scene, states, verdict.status == "proved")
+    remark = "A line only joins the states of a run, and the simulated runs prove nothing."
+    if verdict.scene.tube is not None:
+        remark = f"The set is drawn a little larger than it is. {remark}"
+    if len(names) > 1:
+        yield Figure(f"plane-{number}", f"The runs of property {number} in the phase plane. {remark}", figures.planes)
+    yield Figure(f"time-{number}", f"The runs of property {number} over time.", figures.over_time)
+    if len(names) > MOST_FACTORS:
+        yield note(
+            f"Only {MOST_FACTORS} of the {len(names):,} factors are drawn, first those that the property limits."
+        )
+
+
+def _violating_share(share: Share, number: int) -> Block:
+    amounts = {"fails": share.at_least, "undecided": share.at_most - share.at_least, "holds": 1 - share.at_most}
+    parts = [
+        Bar(label, amount, shares_text(amount, amount), colour, hollow=label == "undecided")
+        for (label, amount), colour in zip(amounts.items(), ("red", "orange", "green"), strict=True)
+        if amount
+    ]
+    heading = "large boxes in which it holds (add one to `when` to mend the rule)"
+    boxes = Table([heading], share.holds_where, lambda where: [code(where)], line="It holds where {}".format)
+    return [Figure(f"violating-share-{number}", "The property's scope, by where it holds.", shares(parts)), boxes]
+
+
+def _proved_share(share: float, whole: str, number: int) -> Figure:
+    proved = int(share * 10**6)  # rounded down, so that a part never reads as the whole
+    parts = [
+        Bar("proved", share, f"{proved / 10**4:g}%", "green"),
+        Bar("undecided", 1 - share, f"{(10**6 - proved) / 10**4:g}%", "orange", hollow=True),
+    ]
+    return Figure(f"share-{number}", f"{whole.capitalize()}. Nothing is claimed of the undecided part.", shares(parts))
+
+
+def _witness(domain: Domain, witness: Witness, number: int) -> Block:
+    steps, traced = witness.trace or (Step(witness.state, witness.action, witness.seen),), witness.trace is not None
+
+    def cells(index: int) -> list[Cell]:
+        step = steps[index]
+        state = precise(step.state) if index == len(steps) - 1 else step.state
+        seen, action = misreading(step), None if step.action is None else strong(str(step.action))
+        return [str(index) if traced else None, state, seen and marked(seen), action, disturbance(step)]
+
+    numbers, line = shown_steps(len(steps)), None if traced else lambda _: next(witness_lines(witness))
+    table = Table(
+        ("step", "state", "seen as", "action", "disturbance"), numbers, cells, summary_rows=len(numbers), line=line
+    )
+    if isinstance(steps[0], PlantStep):
+        return [table, ending(witness)]
+    what = f"A trace of {counted(len(steps) - 1, 'step')} that breaks" if traced else "A state that breaks"
+    caption, ringed = f"{what} property {number}.", (len(steps) - 1, "last step" if len(steps) > 1 else "the witness")
+    path = PageOnly(lambda: maps.path_figure(f"witness-{number}", caption, domain, steps, ringed, witness.loop))
+    misread = PageOnly(lambda: maps.misread_figure(f"misread-{number}", domain, steps) if traced else None)
+    return SideBySide([path, [table, ending(witness), misread]])

@@ -1,1 +1,0 @@
-"""The sentences that every form of report shares."""
