@@ -1,4 +1,4 @@
-"""The forms that a result can take, as `results.display.Forms` asks for them. Each is loaded on first use."""
+"""The forms that a result can take, as `results.display.ResultForms` asks for them. Each is loaded on first use."""
 
 from __future__ import annotations
 

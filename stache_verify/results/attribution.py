@@ -1,8 +1,9 @@
 """What `attribute` returns, and what `explain` attaches. No part of it is certified."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
+from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed
@@ -81,31 +82,9 @@ class Attribution(Displayed):
         ]
         return ", ".join(parts) + "."
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "certified": False,
-            "state": self.state,
-            "action": self.action,
-            "measure": self.measure,
-            "against": self.against,
-            "on": self.on,
-            "source": self.source,
-            "baseline": self.baseline,
-            "scores": self.scores,
-            "values": dict(self.values),
-            "standard_errors": self.standard_errors and dict(self.standard_errors),
-            "orders": self.orders,
-            "full_value": self.full_value,
-            "empty_value": self.empty_value,
-            "groups": {name: list(factors) for name, factors in self.groups.items()},
-            "background": self.background,
-            "background_states": self.background_states,
-            "background_sampled": self.background_sampled,
-            "discount": self.discount,
-            "notes": list(self.notes),
-            "assumptions": list(self.assumptions),
-            "reason": self.reason,
-        } | {key: name for key, name in (("control", self.control), ("head", self.head)) if name is not None}
+    def to_dict(self) -> Json:
+        found = {"certified": False} | super().to_dict()
+        return {key: value for key, value in found.items() if value is not None or key not in ("control", "head")}
 
     def _named(self, action: Action) -> str:
         if isinstance(action, dict):

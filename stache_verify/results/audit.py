@@ -6,7 +6,7 @@ from typing import Literal
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
 from stache_verify.results.context import Context
-from stache_verify.results.display import Displayed, Tabulated, Tested
+from stache_verify.results.display import Displayed, Tabulated, Tested, json_fields
 from stache_verify.results.explanation import ActionMap, Counterfactual
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
@@ -32,16 +32,9 @@ class BrittleState:
     place: Place | None = None  # of the first row of a log or a rollout that is at this state
 
     def to_dict(self) -> Json:
-        return {
-            "state": self.state,
-            "action": self.action,
-            "radius": self.radius,
-            "counterfactual": self.counterfactual.to_dict(),
-            "visits": self.visits,
-            "cost": self.cost,
-            "risk": self.risk,
-            **(self.place.to_dict() if self.place else {}),
-        }
+        found = json_fields(self)
+        place = found.pop("place") or {}
+        return found | place
 
 
 @dataclass(frozen=True)
@@ -69,9 +62,6 @@ class FlippingFactor:
     factor: str
     states: int
     share: float | None  # of the states whose radius is settled; None if none is
-
-    def to_dict(self) -> Json:
-        return {"factor": self.factor, "states": self.states, "share": self.share}
 
 
 @dataclass(frozen=True)
@@ -167,33 +157,5 @@ class Audit(Displayed, Tabulated, Tested):
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     def to_dict(self) -> Json:
-        histogram = self.radius_histogram.items()
-        return {
-            "status": self.status.value,
-            "over": self.over,
-            "action_tolerance": self.action_tolerance,
-            "states": self.states,
-            "regions": self.regions,
-            "radius_histogram": {"null" if radius is None else str(radius): count for radius, count in histogram},
-            "undecided": self.undecided,
-            "brittle": [region.to_dict() for region in self.brittle],
-            "ranked": self.ranked,
-            "visits_from": self.visits_from,
-            "cost_from": self.cost_from,
-            "factors": [factor.to_dict() for factor in self.factors],
-            "rows": self.rows,
-            "log_mismatches": self.log_mismatches,
-            "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
-            "uncompared": self.uncompared,
-            "freeze": list(self.freeze),
-            "ignored_columns": list(self.ignored_columns),
-            "rounding_flips": self.rounding_flips,
-            "rounded_rows": self.rounded_rows,
-            "outside": self.outside,
-            "returns": None if self.returns is None else list(self.returns),
-            "method": self.method,
-            "queries": self.queries,
-            "near_ties": self.near_ties,
-            "reason": self.reason,
-            "assumptions": list(self.assumptions),
-        }
+        histogram = {"null" if radius is None else str(radius): n for radius, n in self.radius_histogram.items()}
+        return super().to_dict() | {"radius_histogram": histogram}

@@ -45,18 +45,3 @@ class Check(Tested):
         stated = self.claim.get("status")
         status = Status(stated) if stated in ("violated", "changed") else Status.UNKNOWN
         return status, f"{held}, but the certificate {_SHORTFALLS[status]}"
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "status": self.status.value,
-            "reason": self.reason,
-            "claim": self.claim,
-            "kind": self.kind,
-            "scope": list(self.scope),
-            "assumptions": list(self.assumptions),
-            "proved": self.proved,
-            "witness": self.witness,
-            "retrained": self.retrained,
-            "file": self.file,
-            "certificates": [entry.to_dict() for entry in self.certificates],
-        }

@@ -1,6 +1,6 @@
 """What `diff` returns. Only the scope, the counts and the witness are certified; the rest describes them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stache_verify.claims.document import Json
@@ -202,36 +202,4 @@ class Diff(Certified, Tested):
         super().save_certificate(path)
 
     def to_dict(self) -> Json:
-        def plain(part: Radii | Costs | Returns | NearTies | ChangedState | None) -> Json | None:
-            if part is None:
-                return None
-            return {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(part).items()}
-
-        return {
-            "status": self.status.value,
-            "outcome": self.outcome,
-            "policies": list(self.policies),
-            "over": self.over,
-            "when": self.when,
-            "action_tolerance": self.action_tolerance,
-            "scope": self.scope,
-            "states": self.states,
-            "changed": self.changed,
-            "changed_at_least": self.changed_at_least,
-            "changed_at_most": self.changed_at_most,
-            "witness": plain(self.witness),
-            "changes": [change.to_dict() for change in self.changes],
-            "properties": [change.to_dict() for change in self.properties],
-            "gates": [asdict(gate) for gate in self.gates],
-            "near_ties": plain(self.near_ties),
-            "radii": plain(self.radii),
-            "costs": plain(self.costs),
-            "returns": plain(self.returns),
-            "evolution": [asdict(stage) for stage in self.evolution],
-            "state": self.state,
-            "outside": self.outside,
-            "queries": self.queries,
-            "reason": self.reason,
-            "notes": list(self.notes),
-            "assumptions": list(self.assumptions),
-        }
+        return {"status": self.status.value, "outcome": self.outcome} | super().to_dict()

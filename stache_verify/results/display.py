@@ -7,6 +7,7 @@ Results know nothing of reports. They call whatever fills `Result.forms`, and th
 from __future__ import annotations
 
 import dataclasses
+from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _REPR_LINE, _REPR_VALUE = 130, 40  # characters
 
 
-class Forms(Protocol):
+class ResultForms(Protocol):
     def summary(self, result: Any) -> str: ...
     def notebook_html(self, result: Any) -> str: ...
     def save_report(self, result: Any, path: PathLike) -> None: ...
@@ -28,7 +29,7 @@ class Forms(Protocol):
 
 
 class Result:
-    forms: ClassVar[Forms]
+    forms: ClassVar[ResultForms]
 
     def __init_subclass__(cls) -> None:
         """A dataclass would write a repr of many pages, unless its class has one of its own."""
@@ -37,6 +38,10 @@ class Result:
     def __str__(self) -> str:
         """The summary that the command prints."""
         return self.forms.summary(self)
+
+    def to_dict(self) -> Json:
+        """What --json prints."""
+        return json_fields(self)
 
     def to_frame(self, table: str | None = None) -> Any:
         """A table as a pandas data frame: a list of objects in `to_dict()`, by default the first that has rows."""
@@ -48,6 +53,22 @@ class Result:
 
         require_no_input(path, getattr(getattr(self, "context", self), "input_files", ()))
         return path
+
+
+def json_fields(data: Any, **replaced: Any) -> Json:
+    """The fields of a dataclass as JSON, but for those declared with `repr=False`, such as a certificate."""
+    names = (field.name for field in dataclasses.fields(data) if field.repr)
+    return {name: replaced[name] if name in replaced else _json(getattr(data, name)) for name in names}
+
+
+def _json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return value.to_dict() if hasattr(value, "to_dict") else json_fields(value)
+    if isinstance(value, tuple):
+        return [_json(part) for part in value]
+    if type(value) is dict:  # not a subclass, such as an action that prints its heads by name
+        return {key: _json(part) for key, part in value.items()}
+    return value.value if isinstance(value, Enum) else value
 
 
 def _short_repr(result: Any) -> str:

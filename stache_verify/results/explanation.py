@@ -1,7 +1,7 @@
 """What `explain` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -79,10 +79,6 @@ class Region:
     members: Members = field(repr=False, compare=False)
     size_at_most: int
 
-    def to_dict(self) -> Json:
-        found = {"size": self.size, "boundary": self.boundary, "complete": self.complete}
-        return found | {"size_at_most": self.size_at_most}
-
 
 @dataclass(frozen=True)
 class Flip:
@@ -140,28 +136,3 @@ class Explanation(Certified):
     certificate: Json = field(repr=False, compare=False)
     context: ExplanationContext = field(repr=False, compare=False)
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "status": self.status.value,
-            "state": self.state,
-            "action": self.action,
-            "radius": self.radius,
-            "radius_at_least": self.radius_at_least,
-            "radius_at_most": self.radius_at_most,
-            "counterfactual_count": self.counterfactual_count,
-            "counterfactuals": [counterfactual.to_dict() for counterfactual in self.counterfactuals],
-            "best_counterfactual": self.best_counterfactual and self.best_counterfactual.to_dict(),
-            "region": self.region and self.region.to_dict(),
-            "ball": self.ball,
-            "queries": self.queries,
-            "near_ties": self.near_ties,
-            "cross_check": self.cross_check,
-            "engine": self.engine,
-            "freeze": list(self.freeze),
-            "target": self.target,
-            "action_tolerance": self.action_tolerance,
-            "reason": self.reason,
-            "assumptions": list(self.assumptions),
-            "attribution": self.attribution and self.attribution.to_dict(),
-        }

@@ -146,14 +146,6 @@ class Proof(Certified, Tested):
         """Write `violating_states`: as CSV or JSON Lines if the name ends in .csv or .jsonl, and otherwise as JSON."""
         self.forms.save_violations(self, self._unless_input(path))
 
-    def to_dict(self) -> Json:
-        return {
-            "status": self.status.value,
-            "properties": [verdict.to_dict() for verdict in self.properties],
-            "queries": self.queries,
-            "assumptions": list(self.assumptions),
-        }
-
 
 def overall(statuses: Iterable[str]) -> Status:
     """One violation settles it; otherwise one unknown does."""

@@ -1,7 +1,6 @@
 """What `why` returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
@@ -47,25 +46,3 @@ class Reasons(Certified):
     attribution: Attribution | None
     certificate: Json = field(repr=False, compare=False)
     context: ReasonsContext = field(repr=False, compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "status": self.status.value,
-            "state": self.state,
-            "action": self.action,
-            "reach": self.reach,
-            "sufficient": list(map(list, self.sufficient)),
-            "contrastive": list(map(list, self.contrastive)),
-            "witnesses": [witness.to_dict() for witness in self.witnesses],
-            "best_sufficient": None if self.best_sufficient is None else list(self.best_sufficient),
-            "necessary": list(self.necessary),
-            "irrelevant": list(self.irrelevant),
-            "complete": self.complete,
-            "sets_tried": self.sets_tried,
-            "queries": self.queries,
-            "near_ties": self.near_ties,
-            "action_tolerance": self.action_tolerance,
-            "reason": self.reason,
-            "assumptions": list(self.assumptions),
-            "attribution": self.attribution and self.attribution.to_dict(),
-        }

@@ -1,6 +1,6 @@
 """What `audit` returns under a tolerance: which rows a sensor error can flip, by which sensors, and when."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
@@ -117,15 +117,3 @@ class SensorAudit(Displayed, Tabulated, Tested):
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
     faults: tuple[Fault, ...] = ()  # given an environment, as in a `Simulation`
-
-    def to_dict(self) -> Json:
-        plain = {name: list(v) if isinstance(v, tuple) else v for name, v in vars(self).items() if name != "context"}
-        return plain | {
-            "status": self.status.value,
-            "tolerance": asdict(self.tolerance),
-            "findings": [run.to_dict() for run in self.findings],
-            "sensors": [asdict(sensor) for sensor in self.sensors],
-            "faults": [fault.to_dict() for fault in self.faults],
-            "periods": [asdict(period) for period in self.periods],
-            "mismatches": [mismatch.to_dict() for mismatch in self.mismatches],
-        }

@@ -1,13 +1,13 @@
 """What `simulate` returns. All of it is measured on a sample of episodes; none of it is proved."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
 from stache_verify.results.context import Context
-from stache_verify.results.display import Displayed, Tested
+from stache_verify.results.display import Displayed, Tested, json_fields
 from stache_verify.results.status import Status
 from stache_verify.space.space import State
 
@@ -61,9 +61,6 @@ class Fault:
         """Whether the drop is more than chance would explain."""
         return self.drop_interval is not None and self.drop_interval[0] > 0
 
-    def to_dict(self) -> Json:
-        return asdict(self) | {"drop_interval": self.drop_interval and list(self.drop_interval)}
-
 
 @dataclass(frozen=True)
 class SimulationContext(Context):
@@ -94,19 +91,6 @@ class Simulation(Displayed, Tested):
         return min(self.played, key=lambda each: each.total or 0)
 
     def to_dict(self) -> Json:
-        return {
-            "status": self.status.value,
-            "evidence": LABEL,
-            "env": self.env,
-            "plant": self.plant,
-            "episodes": self.episodes,
-            "seed": self.seed,
-            "mean_return": self.mean_return,
-            "return_interval": self.return_interval and list(self.return_interval),
-            "faults": [fault.to_dict() for fault in self.faults],
-            "properties": [asdict(test) for test in self.properties],
-            "played": [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played],
-            "reason": self.reason,
-            "versions": self.versions,
-            "assumptions": list(self.assumptions),
-        }
+        played = [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played]
+        first = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` gives the first list
+        return first | json_fields(self, played=played)

@@ -32,19 +32,3 @@ class Tolerance(Certified):
     certificate: Json = field(repr=False, compare=False)
     context: Context = field(repr=False, compare=False)
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
-
-    def to_dict(self) -> Json:
-        return {
-            "status": self.status.value,
-            "state": self.state,
-            "action": self.action,
-            "action_tolerance": self.action_tolerance,
-            "scale": self.scale,
-            "radius_at_least": self.radius_at_least,
-            "radius_at_most": self.radius_at_most,
-            "box": self.box and {name: list(ends) for name, ends in self.box.items()},
-            "whole_range": self.whole_range,
-            "flip": self.flip,
-            "reason": self.reason,
-            "assumptions": list(self.assumptions),
-        }

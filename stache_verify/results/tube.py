@@ -5,7 +5,7 @@ from typing import Literal
 
 from stache_verify.claims.document import Json
 from stache_verify.results.context import Context
-from stache_verify.results.display import Displayed
+from stache_verify.results.display import Displayed, json_fields
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 
@@ -29,18 +29,7 @@ class Tube(Displayed):
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
 
     def to_dict(self) -> Json:
-        return {
-            "status": self.status.value,
-            "steps": [_step(step) for step in self.steps],
-            "radius": self.radius,
-            "weakest": self.weakest,
-            "ending": self.ending,
-            "seed": self.seed,
-            "action_tolerance": self.action_tolerance,
-            "reason": self.reason,
-            "queries": self.queries,
-            "assumptions": list(self.assumptions),
-        }
+        return json_fields(self, steps=[_step(step) for step in self.steps])
 
 
 def _step(step: Explanation) -> Json:
