@@ -65,7 +65,7 @@ class FlippingFactor:
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class LogMismatch:
     """A row of the log whose action is not the policy's."""
 
     place: Place
@@ -91,7 +91,7 @@ class Origins:
 
 
 @dataclass(frozen=True)
-class Table:
+class AuditTable:
     """A row for each audited state, in rank order."""
 
     ranks: Ranks
@@ -118,7 +118,7 @@ class AuditMap(ActionMap):
 
 @dataclass(frozen=True)
 class AuditContext(Context):
-    table: Table
+    table: AuditTable
     action_map: AuditMap | None  # these two are for the figures, and left out without them
     slices: tuple[PolicySlice, ...]  # where there is no grid world
 
@@ -140,7 +140,7 @@ class Audit(Displayed, Tabulated, Tested):
     factors: tuple[FlippingFactor, ...]  # the most flipping first
     rows: int | None  # of the log, or steps of the rollouts
     log_mismatches: int | None  # None without a log that has actions
-    mismatches: tuple[Mismatch, ...]  # the first few
+    mismatches: tuple[LogMismatch, ...]  # the first few
     uncompared: int | None  # rows without an action, or with one that the policy could not be asked about
     ignored_columns: tuple[str, ...]  # of the log
     freeze: tuple[str, ...]  # the factors that radii and regions leave as they are

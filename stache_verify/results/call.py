@@ -10,7 +10,7 @@ _FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")
 
 
 @dataclass(frozen=True)
-class Call:
+class CommandLine:
     command: str
     policies: tuple[str, ...]
     options: tuple[tuple[str, ...], ...]  # each is a flag, and its value if it takes one

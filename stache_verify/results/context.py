@@ -7,7 +7,7 @@ from typing import Any, Self
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.domain import Domain
-from stache_verify.results.call import Call
+from stache_verify.results.call import CommandLine
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Context:
 
     domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment
     policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
-    call: Call | None = field(default=None, kw_only=True)  # None for a result that is part of another
+    call: CommandLine | None = field(default=None, kw_only=True)  # None for a result that is part of another
     input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # which the save methods never replace
 
     @classmethod

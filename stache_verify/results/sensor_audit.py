@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
-from stache_verify.results.audit import Mismatch, Over
+from stache_verify.results.audit import LogMismatch, Over
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tabulated, Tested
-from stache_verify.results.simulation import Fault, FaultKind
+from stache_verify.results.simulation import FaultKind, SensorFault
 from stache_verify.results.status import Status
 from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.space.space import State
@@ -26,7 +26,7 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
-class Sensor:
+class SensorFlips:
     """The counts are of flips that were found, so they are lower bounds."""
 
     sensor: str
@@ -50,7 +50,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Run:
+class FlipRun:
     """Flippable rows of one episode that are nearly equal and follow each other, told by the costliest."""
 
     place: Place
@@ -98,16 +98,16 @@ class SensorAudit(Displayed, Tabulated, Tested):
     over: Over
     rows: int
     tolerance: RowCounts
-    findings: tuple[Run, ...]  # the first few, costliest first
+    findings: tuple[FlipRun, ...]  # the first few, costliest first
     runs: int
     cost_from: str | None  # "controls", or the kind of the policy's scores
-    sensors: tuple[Sensor, ...]  # the costliest first if that was measured, else the most flipping
+    sensors: tuple[SensorFlips, ...]  # the costliest first if that was measured, else the most flipping
     periods: tuple[Period, ...]
     periods_by: str  # "step", "line" or "row"
     freeze: tuple[str, ...]
     action_tolerance: dict[str, float] | None
     log_mismatches: int | None  # these six are as in an `Audit`
-    mismatches: tuple[Mismatch, ...]
+    mismatches: tuple[LogMismatch, ...]
     uncompared: int | None
     ignored_columns: tuple[str, ...]
     outside: int
@@ -116,4 +116,4 @@ class SensorAudit(Displayed, Tabulated, Tested):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
-    faults: tuple[Fault, ...] = ()  # given an environment, as in a `Simulation`
+    faults: tuple[SensorFault, ...] = ()  # given an environment, as in a `Simulation`

@@ -27,7 +27,7 @@ class Played:
 
 
 @dataclass(frozen=True)
-class PropertyTest:
+class SimulatedProperty:
     name: str
     status: Literal["passed", "failed", "unknown"]  # unknown: the episodes leave it open
     episodes: int
@@ -46,7 +46,7 @@ class PropertyTest:
 
 
 @dataclass(frozen=True)
-class Fault:
+class SensorFault:
     sensor: str
     fault: FaultKind
     tolerance: float
@@ -76,8 +76,8 @@ class Simulation(Displayed, Tested):
     episodes: int  # that were finished
     mean_return: float | None
     return_interval: Interval | None  # 95%
-    properties: tuple[PropertyTest, ...]
-    faults: tuple[Fault, ...]  # the worst first
+    properties: tuple[SimulatedProperty, ...]
+    faults: tuple[SensorFault, ...]  # the worst first
     played: tuple[Played, ...]
     seed: int  # of the first episode
     reason: str | None  # why some episodes were not played
@@ -92,5 +92,5 @@ class Simulation(Displayed, Tested):
 
     def to_dict(self) -> Json:
         played = [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played]
-        first = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` gives the first list
+        first: Json = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` gives the first list
         return first | json_fields(self, played=played)

@@ -21,7 +21,7 @@ from stache_verify.report.document import (
 from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.views import actions, maps
 from stache_verify.report.views.common import moves, undecided
-from stache_verify.results.audit import Audit, BrittleRegion, BrittleState, Mismatch
+from stache_verify.results.audit import Audit, BrittleRegion, BrittleState, LogMismatch
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import counted, state_text
@@ -94,7 +94,7 @@ def log_text(result: Audit | SensorAudit) -> str:
     return f"No logged action differs from the policy's{among and ' in any row'}{among}."
 
 
-def mismatch_text(mismatch: Mismatch) -> str:
+def mismatch_text(mismatch: LogMismatch) -> str:
     both, place = f"logged {mismatch.logged}, but the policy takes {mismatch.action}", str(mismatch.place)
     return f"{place[0].upper()}{place[1:]}: {state_text(mismatch.state)}: {both}"
 

@@ -21,7 +21,7 @@ from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.views.audit import audit_document
 from stache_verify.report.views.simulation import fault_section, worst_fault
 from stache_verify.results.readable import number
-from stache_verify.results.sensor_audit import Period, Run, Sensor, SensorAudit
+from stache_verify.results.sensor_audit import FlipRun, Period, SensorAudit, SensorFlips
 from stache_verify.results.sentences import counted
 
 _SENSORS = 12
@@ -76,7 +76,7 @@ def _count(found: int, undecided: int, whole: int) -> str:
 def _sensors(result: SensorAudit) -> Section:
     undecided = result.tolerance.undecided
 
-    def cells(each: Sensor) -> list[Cell]:
+    def cells(each: SensorFlips) -> list[Cell]:
         lost = None if each.drop is None else f"{number(each.drop, 3)} ({each.fault})"
         return [each.sensor, number(each.tolerance), lost, f"{each.alone:,}", f"{each.with_others:,}"]
 
@@ -121,7 +121,7 @@ def _periods(result: SensorAudit) -> Section:
 
 
 def _costliest(result: SensorAudit) -> Section:
-    def cells(run: Run) -> list[Cell]:
+    def cells(run: FlipRun) -> list[Cell]:
         wrong, cost = misreadings(run), None if run.cost is None else number(run.cost, 3)
         shown: list[Inline] = [
             *map(marked, wrong[:_SENSORS]),
@@ -144,7 +144,7 @@ def _costliest(result: SensorAudit) -> Section:
     )
 
 
-def misreadings(run: Run) -> list[str]:
+def misreadings(run: FlipRun) -> list[str]:
     """For each sensor that is off, such as "vy -0.21 → -0.16"."""
     return [f"{name} {_moved(was, run.seen[name])}" for name, was in run.state.items() if was != run.seen[name]]
 

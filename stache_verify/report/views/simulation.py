@@ -23,7 +23,7 @@ from stache_verify.report.figures.charts import Bar, bars, columns
 from stache_verify.report.markup import clip
 from stache_verify.results.readable import number, percent_at_most
 from stache_verify.results.sentences import counted, state_text, statement
-from stache_verify.results.simulation import LABEL, Fault, Interval, PropertyTest, Simulation
+from stache_verify.results.simulation import LABEL, Interval, SensorFault, SimulatedProperty, Simulation
 
 _FAULTS, _BINS = 12, 12
 
@@ -80,12 +80,12 @@ def facts(result: Simulation) -> Iterator[Fact]:
         yield Fact("Least return", number(result.worst.total or 0), f", at seed {result.worst.seed}")
 
 
-def _entry(prop: Property, test: PropertyTest) -> VerdictEntry:
+def _entry(prop: Property, test: SimulatedProperty) -> VerdictEntry:
     lines = [finding(prop, test), failure_text(prop, test) if test.failures else None]
     return VerdictEntry(test.status, test.name, lines, statement(prop))
 
 
-def finding(prop: Property, test: PropertyTest) -> str:
+def finding(prop: Property, test: SimulatedProperty) -> str:
     if not test.episodes:
         return "No episode was finished."
     count = f"{test.failures:,}" if test.failures else "None"
@@ -112,7 +112,7 @@ def finding(prop: Property, test: PropertyTest) -> str:
     return text
 
 
-def failure_text(prop: Property, test: PropertyTest) -> str:
+def failure_text(prop: Property, test: SimulatedProperty) -> str:
     """The first failure, and how to replay it."""
     what = "broke it at" if prop.eventually is None else "had not met it by"
     action = "" if test.action is None else f": {test.action}"
@@ -120,10 +120,10 @@ def failure_text(prop: Property, test: PropertyTest) -> str:
     return f"Seed {test.seed} {what} {where}. Replay it with --seed {test.seed} --episodes 1."
 
 
-def worst_fault(faults: tuple[Fault, ...]) -> Block:
+def worst_fault(faults: tuple[SensorFault, ...]) -> Block:
     """What to do first. A stuck sensor is another kind of fault than one within its tolerance, so both are named."""
 
-    def lowers(fault: Fault) -> str:
+    def lowers(fault: SensorFault) -> str:
         return f"lowers the return from {number(fault.mean_return + fault.drop)} to {number(fault.mean_return)}"
 
     within = next((fault for fault in faults if fault.costly and fault.fault != "stuck"), None)
@@ -137,7 +137,7 @@ def worst_fault(faults: tuple[Fault, ...]) -> Block:
     return strong(f"{text} A stuck {stuck.sensor} {lowers(stuck)}." if stuck else text) if faults else None
 
 
-def fault_section(faults: tuple[Fault, ...]) -> Block:
+def fault_section(faults: tuple[SensorFault, ...]) -> Block:
     if not faults:
         return None
     caption = "The drop in mean return, with its paired 95% interval. A hollow bar is no clear loss."
@@ -157,18 +157,18 @@ def fault_section(faults: tuple[Fault, ...]) -> Block:
     return Section("What a faulty sensor costs", content, certified=False)
 
 
-def _fault_text(fault: Fault) -> str:
+def _fault_text(fault: SensorFault) -> str:
     amount = number(fault.tolerance)
     return {"high": f"{amount} high", "low": f"{amount} low", "noisy": f"noisy, ±{amount}"}.get(fault.fault, "stuck")
 
 
-def fault_cells(fault: Fault) -> list[str]:
+def fault_cells(fault: SensorFault) -> list[str]:
     interval = "" if fault.drop_interval is None else _span(fault.drop_interval, 3)
     seed = str(fault.seed) if fault.drop > 0 else ""
     return [fault.sensor, _fault_text(fault), number(fault.mean_return), number(fault.drop, 3), interval, seed]
 
 
-def _fault_bar(fault: Fault) -> Bar:
+def _fault_bar(fault: SensorFault) -> Bar:
     label, colour = f"{clip(fault.sensor, 14)} {_fault_text(fault)}", "orange" if fault.fault == "stuck" else "blue"
     error = 0 if fault.drop_interval is None else fault.drop_interval[1] - fault.drop
     return Bar(label, fault.drop, number(fault.drop, 3), colour, hollow=not fault.costly, error=error)

@@ -11,7 +11,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
-from stache_verify.results.audit import UNDECIDED, BrittleRegion, BrittleState, Origins, Table
+from stache_verify.results.audit import UNDECIDED, AuditTable, BrittleRegion, BrittleState, Origins
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.tasks.audit import flip_costs
@@ -24,7 +24,7 @@ _RESCORED = 2_000  # an opaque policy may be slow, so it is asked again for the 
 
 @dataclass(frozen=True)
 class Ranking:
-    table: Table
+    table: AuditTable
     brittle: tuple[BrittleRegion, ...]
     cost_from: str | None
 
@@ -35,7 +35,7 @@ def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None
     risks = visits[rows] * danger
     order = np.lexsort((rows, atlas.radii[rows], -danger, -risks))
     ranked = rows[order], flips[order], costs[order], risks[order]
-    table = Table(
+    table = AuditTable(
         atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked, origins, _controls(subject, atlas)
     )
     return Ranking(table, _grouped(subject, atlas, table), cost_from)
@@ -104,7 +104,7 @@ def _candidates(radii: Array, visits: Floats, most: int) -> Ints:
     return np.sort(np.append(sure, tied[np.arange(wanted) * len(tied) // wanted]))
 
 
-def _grouped(subject: Subject, atlas: Atlas, table: Table) -> tuple[BrittleRegion, ...]:
+def _grouped(subject: Subject, atlas: Atlas, table: AuditTable) -> tuple[BrittleRegion, ...]:
     regions = table.regions[table.ranked].astype(np.int64)
     alone = -1 - np.arange(len(regions))
     _, first, groups = np.unique(np.where(regions > 0, regions, alone), return_index=True, return_inverse=True)
@@ -122,7 +122,7 @@ def _grouped(subject: Subject, atlas: Atlas, table: Table) -> tuple[BrittleRegio
     return tuple(found)
 
 
-def _brittle_state(subject: Subject, atlas: Atlas, table: Table, place: int) -> BrittleState:
+def _brittle_state(subject: Subject, atlas: Atlas, table: AuditTable, place: int) -> BrittleState:
     space, row, flip = subject.space, int(table.ranked[place]), int(table.flips[place])
     action, radius, cost = int(table.actions[row]), int(table.radii[row]), float(table.costs[place])
     state, other = space.unrank(table.ranks[row : row + 1])[0], atlas.counterfactual(row, flip)

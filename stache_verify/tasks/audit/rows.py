@@ -8,7 +8,7 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import UNMOVED, ActionTolerance
 from stache_verify.policies.oracle.near_ties import not_deterministic
-from stache_verify.results.audit import Mismatch
+from stache_verify.results.audit import LogMismatch
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
@@ -34,7 +34,7 @@ class LogComparison:
     """If the budget ended, the counts are of the rows before that."""
 
     mismatches: int | None = None
-    listed: tuple[Mismatch, ...] = ()
+    listed: tuple[LogMismatch, ...] = ()
     uncompared: int | None = None
     rounding_flips: int | None = None
     rounded: int | None = None  # the rows that were tried at their nearest grid state
@@ -145,13 +145,13 @@ def _ask(subject: Subject, values: Floats, chosen: Mask, actions: Ints) -> None:
         actions[chosen] = subject.oracle.between(values[chosen])  # type: ignore[assignment]
 
 
-def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) -> Mismatch:
+def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) -> LogMismatch:
     oracle, values = subject.oracle, log.values[row]
     alone = oracle.answer_between(values) if encodable(subject, values) else oracle.answer(log.states[row])
     theirs = Answer(int(logged), () if log.controls is None else tuple(log.controls[row].tolist()))
     if not subject.differ(theirs, alone) or (log.controls is None and alone.action != action):
         raise not_deterministic(named_states.values_text(subject.space, values))
-    return Mismatch(log.place(row), logged_state(subject.space, values), *map(subject.answer_name, (theirs, alone)))
+    return LogMismatch(log.place(row), logged_state(subject.space, values), *map(subject.answer_name, (theirs, alone)))
 
 
 def logged_state(space: Space, values: Floats) -> State:

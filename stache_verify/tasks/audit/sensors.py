@@ -12,13 +12,13 @@ from stache_verify.results.sensor_audit import (
     FLIPPABLE,
     STABLE,
     UNDECIDED,
+    FlipRun,
     Period,
     RowCounts,
     RowTable,
-    Run,
-    Sensor,
     SensorAudit,
     SensorAuditContext,
+    SensorFlips,
 )
 from stache_verify.results.status import Status
 from stache_verify.runtime.errors import InputError
@@ -100,10 +100,12 @@ def _claim(errors: SensorErrors) -> str:
     return f"Each row is judged as one decision. These sensors may be off, all at once: {limits}. The rest read true."
 
 
-def _sensors(errors: SensorErrors, table: RowTable) -> tuple[Sensor, ...]:
+def _sensors(errors: SensorErrors, table: RowTable) -> tuple[SensorFlips, ...]:
     joint = (table.seen != table.log.values[:, errors.columns])[~table.alone.any(axis=1)].sum(axis=0)
     counts = zip(errors.tolerance.items(), table.alone.sum(axis=0).tolist(), joint.tolist(), strict=True)
-    sensors = (Sensor(errors.space.names[i], float(amount), alone, others) for (i, amount), alone, others in counts)
+    sensors = (
+        SensorFlips(errors.space.names[i], float(amount), alone, others) for (i, amount), alone, others in counts
+    )
     return tuple(sorted(sensors, key=lambda sensor: (-sensor.alone, -sensor.with_others)))
 
 
@@ -149,7 +151,7 @@ def _ranked(table: RowTable, runs: list[Ints]) -> list[Ints]:
     return sorted(runs, key=lambda rows: (-costs[rows].max(), -len(rows), rows[0]))
 
 
-def _finding(subject: Subject, table: RowTable, rows: Ints) -> Run:
+def _finding(subject: Subject, table: RowTable, rows: Ints) -> FlipRun:
     """Its row and its misreading are each run alone."""
     row, log, space = int(rows[np.nan_to_num(table.costs[rows]).argmax()]), table.log, subject.space
     true, seen = log.values[row], log.values[row].copy()
@@ -157,7 +159,7 @@ def _finding(subject: Subject, table: RowTable, rows: Ints) -> Run:
     own, flipped = map(subject.oracle.answer_between, (true, seen))
     if not subject.differ(own, flipped):
         raise not_deterministic(values_text(space, seen))
-    return Run(
+    return FlipRun(
         place=log.place(row),
         rows=len(rows),
         first_line=int(log.lines[rows[0]]),

@@ -19,10 +19,10 @@ from stache_verify.results.audit import (
     Audit,
     AuditContext,
     AuditMap,
+    AuditTable,
     FlippingFactor,
     Origins,
     Over,
-    Table,
 )
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.sensor_audit import SensorAudit
@@ -224,7 +224,7 @@ def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
     return Origins(rows, inside[first], compared.mismatched)
 
 
-def _context(subject: Subject, table: Table, figures: bool, met: bool) -> AuditContext:
+def _context(subject: Subject, table: AuditTable, figures: bool, met: bool) -> AuditContext:
     if not figures or (seed := _riskiest(subject, table)) is None:
         return AuditContext.of(subject, table=table, action_map=None, slices=())
     slices = _slices(subject, seed, (subject.space.unrank(table.ranks), table.visits) if met else None)
@@ -309,7 +309,7 @@ def _histogram(radii: Array) -> dict[int | None, int]:
     }
 
 
-def _riskiest(subject: Subject, table: Table) -> States | None:
+def _riskiest(subject: Subject, table: AuditTable) -> States | None:
     """Or the first state, if none is ranked."""
     row = int(table.ranked[0]) if len(table.ranked) else 0
     return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
@@ -322,7 +322,7 @@ def _slices(subject: Subject, seed: States, visited: Visited | None) -> tuple[Po
         return ()
 
 
-def _map(subject: Subject, table: Table, seed: States) -> AuditMap | None:
+def _map(subject: Subject, table: AuditTable, seed: States) -> AuditMap | None:
     try:
         if (plane := near_state.action_map(subject, seed)) is None:
             return None

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from stache_verify.results.call import Call
+from stache_verify.results.call import CommandLine
 from stache_verify.runtime.overwrites import sparing_inputs
 from stache_verify.tasks.common.inputs import one_task
 
@@ -50,12 +50,12 @@ class _Writer:
     def __init__(self) -> None:
         self.stand_ins: list[str] = []
 
-    def call(self, command: str, given: dict[str, Any]) -> Call:
+    def call(self, command: str, given: dict[str, Any]) -> CommandLine:
         sources = _policies(given)
         numbered = [f"POLICY{number}" for number in range(1, len(sources) + 1)] if sources[1:] else ["POLICY"]
         policies = tuple(self._file(source, name) for source, name in zip(sources, numbered, strict=True))
         options = [option for key, value in given.items() if key not in _NO_PART for option in self._flags(key, value)]
-        return Call(command, policies, tuple(options), tuple(self.stand_ins))
+        return CommandLine(command, policies, tuple(options), tuple(self.stand_ins))
 
     def _flags(self, keyword: str, value: Any) -> Iterator[tuple[str, ...]]:
         flag = f"--{keyword.replace('_', '-')}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stache_verify.results.simulation import Fault, FaultKind
+from stache_verify.results.simulation import FaultKind, SensorFault
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.misreadings import Sensor, faulty
@@ -20,7 +20,7 @@ class FaultTrials:
             played = player.play(Episode(sound.seed), faulty(sensor, fault, sound.seed))
             pairs.append((played.total, sound.total, sound.seed))
 
-    def faults(self) -> tuple[Fault, ...]:
+    def faults(self) -> tuple[SensorFault, ...]:
         """The worst first. One without a finished episode is left out."""
         found = []
         for (sensor, fault), pairs in self._pairs.items():
@@ -28,7 +28,7 @@ class FaultTrials:
                 continue
             returns, drops = [own for own, _, _ in pairs], [sound - own for own, sound, _ in pairs]
             found.append(
-                Fault(
+                SensorFault(
                     sensor=sensor.factor.name,
                     fault=fault,
                     tolerance=float(sensor.tolerance),

@@ -11,7 +11,7 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.plant.question import has_values
 from stache_verify.results.proof import Step
-from stache_verify.results.simulation import PropertyTest
+from stache_verify.results.simulation import SimulatedProperty
 from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
 from stache_verify.space.arrays import Floats, Ints, Mask
@@ -101,7 +101,7 @@ class Watch:
         if finding.outcome == "held" and self.prop.eventually is None and episode.stop == "terminated" and early:
             self._ended_after.append(len(episode.outputs))
 
-    def result(self) -> PropertyTest:
+    def result(self) -> SimulatedProperty:
         seed, step, where = self._first or (None, None, None)
         episodes, failures, undecided = self._outcomes.total(), self._outcomes["failed"], self._outcomes["undecided"]
         rate_at_most = statistics.rate_at_most(failures + undecided, episodes)
@@ -110,7 +110,7 @@ class Watch:
         else:  # it allows some failures, so the sample must put their rate on one side of that allowance
             failed = statistics.rate_at_least(failures, episodes) > 1 - self.prop.at_least
             passed = episodes > 0 and rate_at_most <= 1 - self.prop.at_least
-        return PropertyTest(
+        return SimulatedProperty(
             name=self.prop.name,
             status="failed" if failed else "passed" if passed else "unknown",
             episodes=episodes,
