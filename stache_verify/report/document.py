@@ -42,8 +42,9 @@ class Fact:
     label: str
     value: str | State
     remark: str = ""  # starts with what joins it to the value, such as ": " or " "
+    # The terminal adds these two before the rows that it lists under the fact. A tile leaves them out.
+    lead_in: str = ""  # continues the remark
     second_line: str = ""
-    lead_in: str = ""  # the terminal adds it to the remark, to introduce the rows that it lists under the fact
 
     def __str__(self) -> str:
         return f"{self.label}: {self.value}{self.remark}."

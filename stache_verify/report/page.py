@@ -133,10 +133,8 @@ def _text(text: Cell, most: int = 4_000) -> Markup:
 
 def _tile(fact: model.Fact) -> Markup:
     value = tag("dd", clip(fact.value, 120), class_="long" if len(fact.value) > 18 else None)
-    remarks = (
-        tag("dd", clip(text.lstrip(":;, "), 300), class_="note") for text in (fact.remark, fact.second_line) if text
-    )
-    return tag("div", tag("dt", fact.label), value, remarks)
+    remark = tag("dd", clip(fact.remark.lstrip(":;, "), 300), class_="note") if fact.remark else None
+    return tag("div", tag("dt", fact.label), value, remark)
 
 
 def _chips(state: State) -> Content:

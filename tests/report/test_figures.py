@@ -112,8 +112,11 @@ def test_slices_agree_with_enumeration(case, chosen, shown, bins):
 def test_ticks_are_round_and_in_their_places():
     board = Board(Figure(), (1, 1, 38), (4, 4), 1)
     board.label_factor(0, Factor.numerical("x", "-1.03", 2, "0.01"), BinnedAxis.binned(0, 0, 303, 8))
-    assert [label.get_text() for label in board.axes.get_xticklabels()] == ["-1", "0", "1", "2"]
-    assert board.axes.get_xticks() / 4 == pytest.approx([(code + 0.5) / 8 for code in (3, 103, 203, 303)])
+    *ticks, _name = board.figure.texts
+    assert [tick.get_text() for tick in ticks] == ["-1", "0", "1", "2"]
+    assert [tick.get_position()[0] / 4 for tick in ticks] == pytest.approx(
+        [(code + 0.5) / 8 for code in (3, 103, 203, 303)]
+    )
 
 
 def test_a_larger_value_is_drawn_higher_and_further_right():

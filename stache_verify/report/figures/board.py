@@ -1,21 +1,26 @@
 """Panels of squares, on which maps and slices of a grid are drawn.
 
-A figure may have thirty panels and a page dozens of figures. So all panels share one matplotlib `Axes`, whose unit is
-the point with y pointing down, and each layer is one shape across all panels. A mask is indexed [panel, down, across].
+A figure may have thirty panels and a page dozens of figures, and matplotlib's `Axes` are too slow for so many. So the
+panels are drawn on the figure itself, in points from its top left, and each layer is one shape across all panels.
+A mask is indexed [panel, down, across].
 """
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
 
-from stache_verify.report.figures.charts import Legend, panels
+from stache_verify.report.figures.charts import POINTS_PER_INCH, Legend
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.markup import clip
@@ -79,16 +84,17 @@ class Board:
         self.panel_size = self.square * (shape[2], shape[1])
         self.origins = np.column_stack(np.divmod(range(shape[0]), self.columns)[::-1]) * (self.panel_size + gap)
         width, height = self.origins.max(axis=0) + self.panel_size
-        (self.axes,) = panels(figure, (width, height))
-        self.axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[], frame_on=False)
-        self.axes.tick_params(left=False, bottom=False, length=0, pad=5)
+        figure.set_size_inches(width / POINTS_PER_INCH, height / POINTS_PER_INCH)
+        self.figure, self.size = figure, (width, height)
+        self._transform = Affine2D().scale(1 / width, -1 / height).translate(0, 1) + figure.transFigure
         self.legend: Legend = {}
+        self._ruler = RendererSVG(1, 1, io.StringIO())
         self.add(copies(SQUARE, self.origins, self.panel_size), "panel", "rule", name="panels")
 
     def add(self, path: Path, fill: str | None, stroke: str | None, width: float = 1, name: str | None = None) -> None:
         if len(path):
             paints: dict[str, Any] = {"fc": colour(fill), "ec": colour(stroke), "lw": width}
-            self.axes.add_artist(PathPatch(path, **paints, capstyle="round", gid=name, clip_on=False, in_layout=False))
+            self.figure.add_artist(PathPatch(path, **paints, capstyle="round", gid=name, transform=self._transform))
 
     def corners(self, places: Array) -> Floats:
         """The top left corner of each square, given as (panel, down, across)."""
@@ -125,25 +131,38 @@ class Board:
             sample = symbol.sample(3 if symbol is DOT else 7 if label in self.legend else 11)
             self.legend[label] = (self.legend[label], sample) if label in self.legend else sample
 
-    def write(self, point: Iterable[float], text: str, size: float, role: str = "ink", **options: Any) -> Any:
-        options = {"ha": "center", "va": "center_baseline", "in_layout": False, **options}
+    def write(self, point: Iterable[float], text: str, size: float, role: str = "ink", **options: Any) -> Text:
+        """A text that may reach outside the panels needs `in_layout=True`, or the figure is cropped without it."""
+        options = {"ha": "center", "va": "center_baseline", "rotation_mode": "anchor", "in_layout": False, **options}
         x, y = point
-        return self.axes.text(x, y, text, size=size, color=colour(role), **options)
+        return self.figure.text(x, y, text, transform=self._transform, size=size, color=colour(role), **options)
+
+    def measure(self, text: Text) -> Floats:
+        """Its width and its height."""
+        return np.array(text.get_window_extent(self._ruler).size)
 
     def title(self, panel: int, text: str, *, bold: bool = True, at_right: bool = False) -> None:
         (left, top), (width, height) = self.origins[panel], self.panel_size
         point = (left + width + 13, top + height / 2) if at_right else (left + width / 2, top - 10)
-        options = {"weight": "bold" if bold else "normal", "rotation": 90 * at_right, "rotation_mode": "anchor"}
+        options = {"weight": "bold" if bold else "normal", "rotation": 90 * at_right}
         self.write(point, text, 10.5, "ink" if bold else "muted", in_layout=True, **options)
 
     def label_side(self, side: int, name: str, ticks: Ticks) -> None:
         """Side 0 is below the panels, and side 1 is to their left."""
-        axis, starts = (self.axes.xaxis, self.axes.yaxis)[side], np.unique(self.origins[:, side])
-        labels = [label for _, label in ticks] * len(starts)
-        crowded = side == 0 and len(ticks) * max(map(len, labels), default=0) > self.panel_size[0] / 6
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        axis.set_ticks([start + at * self.square[side] for start in starts for at, _ in ticks], labels, **slant)
-        axis.set_label_text(clip(name, 30))
+        (width, height), starts = self.size, np.unique(self.origins[:, side])
+        crowded = len(ticks) * max(len(label) for _, label in ticks) > self.panel_size[0] / 6
+        placing: dict[str, Any] = {"ha": "right"} if side else {"ha": "right", "rotation": 40} if crowded else {}
+        places = [(start + at * self.square[side], label) for start in starts for at, label in ticks]
+        texts = [
+            self.write((-5, at) if side else (at, height + 11), label, 10, "muted", **placing) for at, label in places
+        ]
+        # Every panel has the same labels, so those of the first tell how much room they need.
+        first = texts[: len(ticks)]
+        room = max(self.measure(text)[1 - side] for text in first) + 18
+        point = (-room, height / 2) if side else (width / 2, height + room)
+        self.write(point, clip(name, 30), 12, weight="bold", rotation=90 * side, in_layout=True)
+        for text in (*first, texts[-1]):
+            text.set_in_layout(True)
 
     def label_factor(self, side: int, factor: Factor, axis: BinnedAxis, *, rising: bool = False) -> None:
         """With as many values as fit along a panel. If `rising`, the first value is at the bottom."""

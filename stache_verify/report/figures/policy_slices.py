@@ -71,7 +71,7 @@ def _upright(layers: object) -> Array:
 def _name_action(board: Board, panel: int, name: str, areas: list[Mask]) -> None:
     """Write the name in the middle of the first area that holds it, so that colour is not the only cue."""
     text, square = board.write((0, 0), name, 11), board.square[::-1]
-    squares_needed = np.ceil(text.get_window_extent().size[::-1] / square).astype(int) | 1
+    squares_needed = np.ceil(board.measure(text)[::-1] / square).astype(int) | 1
     for free in areas:
         fits = ndimage.minimum_filter(free, tuple(squares_needed), mode="constant")
         depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), square)[1:-1, 1:-1]

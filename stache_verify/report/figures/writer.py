@@ -78,7 +78,9 @@ def _saved(draw: Draw, id_salt: str, margin: float, caption: tuple[str, str] | N
         figure = matplotlib_figure.Figure((0.1, 0.1), dpi=POINTS_PER_INCH)
         keys = draw(figure)
         renderer = RendererSVG(1, 1, io.StringIO())  # only measures text
-        box = Bbox.union([axes.get_tightbbox(renderer) or axes.bbox for axes in figure.axes] or [Bbox.unit()])
+        outer_texts = (text for text in figure.texts if text.get_in_layout() and text.get_text())
+        parts = (part.get_tightbbox(renderer) for part in (*figure.axes, *outer_texts))
+        box = Bbox.union([figure.bbox, *filter(None, parts)])
         to_figure = figure.transFigure.inverted().transform
         if keys:
             corner = tuple(to_figure(box.p0))

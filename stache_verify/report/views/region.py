@@ -48,7 +48,7 @@ def fact(region: Region) -> Fact:
         "Region",
         f"{region.size:,}" if region.size == region.size_at_most else size,
         share,
-        reaches and f"reaches {reaches}",
+        second_line=reaches and f"reaches {reaches}",
     )
 
 
