@@ -206,7 +206,7 @@ class PropertyFile(_File):
             names = [prop.name for prop in load_properties(self.path)]
         except InputError:
             names = ["properties"]  # this test fails with the same error, and the other files still run
-        return (PropertyTest.from_parent(self, name=name) for name in names)
+        return (PropertyItem.from_parent(self, name=name) for name in names)
 
     @cached_property
     def proof(self) -> Proof:
@@ -244,7 +244,7 @@ class CertificateTest(_Test):
             pytest.fail("\n".join(["{}: {}".format(*result.outcome), *result.scope]))
 
 
-class PropertyTest(_Test):
+class PropertyItem(_Test):
     def runtest(self) -> None:
         from stache_verify.report.exports.junit import cases
 

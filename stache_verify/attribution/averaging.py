@@ -6,8 +6,7 @@ import numpy as np
 
 from stache_verify.attribution.background import Background
 from stache_verify.attribution.scores import Score
-from stache_verify.space.arrays import Floats, Ints, Mask, States
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
 from stache_verify.space.space import Space
 
 BINS = 10

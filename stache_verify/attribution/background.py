@@ -5,15 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from stache_verify.attribution.effort import Effort
-from stache_verify.attribution.model import Model, every_action, explore
+from stache_verify.attribution.effort import AttributionEffort
+from stache_verify.attribution.model import TransitionModel, every_action, explore
 from stache_verify.attribution.sampling import Sample, sample_valid
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.kernel.arrays import Floats, States, Tick
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats, States
-from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
 
 _STARTS_PER_PAIR = 16  # listing the initial states is this much cheaper than a step
@@ -27,7 +26,7 @@ class Background:
     sampled: bool = False
     notes: tuple[str, ...] = ()
 
-    def thinned(self, space: Space, effort: Effort) -> "Background":
+    def thinned(self, space: Space, effort: AttributionEffort) -> "Background":
         """Itself if it is small enough, else a seeded sample of it."""
         if len(self.states) <= effort.listed:
             return self
@@ -49,12 +48,12 @@ def tallied(space: Space, kind: str, states: States, weights: Floats | None = No
     return Background(kind, states[first], totals / totals.sum())
 
 
-class Survey:
+class BackgroundSurvey:
     """What one domain offers around one valid state. Each part is worked out at most once."""
 
-    def __init__(self, domain: Domain, state: States, effort: Effort, tick: Tick) -> None:
+    def __init__(self, domain: Domain, state: States, effort: AttributionEffort, tick: Tick) -> None:
         self.domain, self.space, self.state, self.effort, self.tick = domain, domain.space, state, effort, tick
-        self._model: Model | None = None
+        self._model: TransitionModel | None = None
 
     @cached_property
     def sample(self) -> Sample:
@@ -103,7 +102,7 @@ class Survey:
         judged = cautious or (self.domain.has_env and self.domain.origin["source"] == "builtin")
         return None if judged and self.space.size > most and self.sample.count > most else dynamics.initial()
 
-    def model(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> Model | None:
+    def model(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> TransitionModel | None:
         """Under every action, from the initial states."""
         if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs, cautious)):
             start = self.space.unrank(dynamics.reachable_ranks()) if hasattr(dynamics, "reachable_ranks") else starts[0]

@@ -19,7 +19,7 @@ _LEAST_QUERIES = 1024  # enough for every state of a small domain, whatever the 
 
 
 @dataclass(frozen=True)
-class Effort:
+class AttributionEffort:
     orders: int | None  # None: all coalitions
     listed: int  # a background of up to this many states is taken whole
     sample: int  # draws from a larger one
@@ -29,10 +29,12 @@ class Effort:
 
 
 # With which `explain` counts and samples the valid states, before it knows what else it can afford.
-QUICK_LOOK = Effort(orders=None, listed=BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13)
+QUICK_LOOK = AttributionEffort(orders=None, listed=BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13)
 
 
-def full_effort(oracle: Oracle | None, players: int, orders: int | None, size: int | None, seed: int) -> Effort:
+def full_effort(
+    oracle: Oracle | None, players: int, orders: int | None, size: int | None, seed: int
+) -> AttributionEffort:
     """For `attribute`. Where there are many coalitions, a background that must be sampled gets fewer draws."""
     sample = size or BACKGROUND_STATES
     if size is None and oracle is not None:
@@ -40,10 +42,10 @@ def full_effort(oracle: Oracle | None, players: int, orders: int | None, size: i
         queries = 1 << 20 if oracle.policy.rowwise else 1 << 23
         if oracle.space.size > queries:
             sample = int(np.clip(queries // coalitions, _LEAST_SAMPLE, BACKGROUND_STATES))
-    return Effort(orders, size or BACKGROUND_STATES, sample, 1 << 30, limits.MODEL_PAIRS // 16, seed)
+    return AttributionEffort(orders, size or BACKGROUND_STATES, sample, 1 << 30, limits.MODEL_PAIRS // 16, seed)
 
 
-def quick_effort(oracle: Oracle, valid_count: float) -> Effort | None:
+def quick_effort(oracle: Oracle, valid_count: float) -> AttributionEffort | None:
     """For `explain`: some milliseconds of arithmetic, or about a thousand calls of a function.
 
     None if the queries that are left would not pay for the least that means anything.

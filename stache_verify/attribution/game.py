@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
 from stache_verify.results.attribution import Measure
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.space import Space
 
 TIE = 1e-9

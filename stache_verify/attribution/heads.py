@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from stache_verify.attribution.game import Game
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.heads import head_actions, head_columns
 
 
 @dataclass(frozen=True)

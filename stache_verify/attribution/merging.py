@@ -11,11 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from stache_verify.attribution.game import Game, Successor
-from stache_verify.attribution.model import Model
+from stache_verify.attribution.model import TransitionModel
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, locate
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States, locate
-from stache_verify.space.listing import Tick
 
 DISCOUNT = 0.99  # where the domain gives none
 SWEEPS = 5000  # of Q-learning
@@ -28,7 +27,7 @@ _STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 Solver = Callable[[Ints], Floats]  # from each state's merged state to their (merged states, actions) Q-values
 
 
-def resolve(model: Model, merged: Ints, discount: float, tick: Tick) -> Floats:
+def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -> Floats:
     from scipy.sparse import csr_array
 
     sizes, actions = np.bincount(merged), model.reward.shape[1]
@@ -50,7 +49,7 @@ def resolve(model: Model, merged: Ints, discount: float, tick: Tick) -> Floats:
     )
 
 
-def retrain(model: Model, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
+def retrain(model: TransitionModel, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
     """In each sweep, every merged state tries every action once, from one of its states drawn at random.
 
     Step sizes fall as 1/k, slowly enough for values to travel the discount's horizon. The second half is averaged,
@@ -88,7 +87,7 @@ class _View:
 
 
 class Observers:
-    def __init__(self, domain: Domain, model: Model, solve: Solver) -> None:
+    def __init__(self, domain: Domain, model: TransitionModel, solve: Solver) -> None:
         self.domain, self.space, self.model, self._solve = domain, domain.space, model, solve
 
     @cached_property

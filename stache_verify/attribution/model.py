@@ -9,8 +9,7 @@ import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.domains.dynamics.walk import Walk
-from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States, locate
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States, Tick, locate
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT
 
@@ -18,7 +17,7 @@ Choice = Callable[[States], Ints]  # (n, m): the actions to follow from each sta
 
 
 @dataclass(frozen=True)
-class Model:
+class TransitionModel:
     """Pair i is the (i % m)th action of state i // m. Only the outcomes that do not terminate are listed."""
 
     states: States  # those in which an action is taken
@@ -40,7 +39,9 @@ def every_action(count: int) -> Choice:
     return lambda states: np.broadcast_to(np.arange(count), (len(states), count))
 
 
-def explore(space: Space, dynamics: Dynamics, start: States, choose: Choice, most: int, tick: Tick) -> Model | None:
+def explore(
+    space: Space, dynamics: Dynamics, start: States, choose: Choice, most: int, tick: Tick
+) -> TransitionModel | None:
     """Everything that follows from the distinct states `start`, or None if that is more than `most` pairs."""
     width = choose(start[:1]).shape[1]
     if len(start) * width > most:
@@ -86,11 +87,11 @@ class _Listing(Walk):
     def _joined(self, name: str) -> Array:
         return np.concatenate(self.parts.pop(name))
 
-    def model(self) -> Model:
+    def model(self) -> TransitionModel:
         states, ends = self._joined("states"), self._joined("terminal")
         order = np.argsort(keys := self.space.key(states))
         keys = keys[order]
         successor = np.concatenate([order[locate(keys, part)[0]].astype(np.int32) for part in self.parts.pop("key")])
         terminal = ends[self.acting.get(self.space.key(ends)) == ABSENT]
         reward = self._joined("reward").reshape(-1, self.width)
-        return Model(states, terminal, reward, self._joined("pair"), successor, self._joined("probability"))
+        return TransitionModel(states, terminal, reward, self._joined("pair"), successor, self._joined("probability"))

@@ -8,12 +8,12 @@ from stache_verify.attribution.game import Game, Players, best_action, game_of
 from stache_verify.attribution.shapley import Shares, exact_shares, from_zero, sampled_shares
 from stache_verify.attribution.sources import Valuation
 from stache_verify.claims.subject import Action, Subject
+from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import Controls, Heads
-from stache_verify.space.arrays import Floats, Mask
 
 _DIGITS = 13  # of the largest number; what lies beyond is the noise of float64 sums
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stache_verify.space.arrays import Floats, Ints, States
-from stache_verify.space.expression import Expression
-from stache_verify.space.listing import Tick, independent_parts
+from stache_verify.kernel.arrays import Floats, Ints, States, Tick
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.language.integers import independent_parts
 from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes
@@ -61,7 +61,7 @@ class _Sampler:
     """For one condition. Its samples hold only the columns that the condition reads."""
 
     def __init__(
-        self, space: Space, condition: Expression, known: States, random: np.random.Generator, work: int, tick: Tick
+        self, space: Space, condition: Condition, known: States, random: np.random.Generator, work: int, tick: Tick
     ) -> None:
         self.condition, self.known, self.random, self.tick = condition, known, random, tick
         self.columns = sorted(condition.root.columns)

@@ -6,11 +6,11 @@ import numpy as np
 
 from stache_verify.attribution.game import Game
 from stache_verify.attribution.heads import Combinations
+from stache_verify.kernel.arrays import Floats, States
+from stache_verify.kernel.heads import head_columns
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import head_columns
-from stache_verify.space.arrays import Floats, States
 
 Score = Callable[[States], Floats]  # for valid states
 

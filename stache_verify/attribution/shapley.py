@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stache_verify.space.arrays import Floats, Mask
+from stache_verify.kernel.arrays import Floats, Mask
 
 Worth = Callable[[Mask], Floats]  # v(C) for each row of (coalitions, players)
 

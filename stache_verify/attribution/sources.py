@@ -8,17 +8,17 @@ import numpy as np
 
 from stache_verify.attribution import merging, scores
 from stache_verify.attribution.averaging import Conditional, Interventional
-from stache_verify.attribution.background import Background, Survey, too_large
+from stache_verify.attribution.background import Background, BackgroundSurvey, too_large
 from stache_verify.attribution.game import Game, successors_of
 from stache_verify.attribution.heads import Combinations
-from stache_verify.attribution.model import Model, every_action, explore
+from stache_verify.attribution.model import TransitionModel, every_action, explore
 from stache_verify.attribution.request import NAMED_BACKGROUNDS, Request
 from stache_verify.attribution.shapley import Worth
+from stache_verify.kernel.arrays import Floats, Mask, States, locate
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.actions import head_sizes
-from stache_verify.space.arrays import Floats, Mask, States, locate
 from stache_verify.space.listing import count_states, valid_states
 
 
@@ -32,7 +32,7 @@ class Valuation(ABC):
     discount: float | None = None
     allowed: Mask | None = None  # by a masked policy, in the state
 
-    def __init__(self, request: Request, survey: Survey) -> None:
+    def __init__(self, request: Request, survey: BackgroundSurvey) -> None:
         self.request, self.survey = request, survey
         self.domain, self.space, self.state = survey.domain, survey.space, survey.state
         sizes = head_sizes(self.domain.action)
@@ -53,7 +53,7 @@ class Valuation(ABC):
 class PolicyValuation(Valuation):
     """`interventional` and `conditional`."""
 
-    def __init__(self, request: Request, survey: Survey, oracle: Oracle) -> None:
+    def __init__(self, request: Request, survey: BackgroundSurvey, oracle: Oracle) -> None:
         super().__init__(request, survey)
         self.oracle, self._notes = oracle, list[str]()
         self._mean: Interventional | Conditional | None = None
@@ -145,7 +145,7 @@ class TaskValuation(Valuation):
 
     discount: float
 
-    def __init__(self, request: Request, survey: Survey) -> None:
+    def __init__(self, request: Request, survey: BackgroundSurvey) -> None:
         super().__init__(request, survey)
         self._dynamics = self.domain.require_dynamics(f"the source {request.source}")
         given = (request.discount, self.domain.discount, merging.DISCOUNT)
@@ -180,7 +180,7 @@ class TaskValuation(Valuation):
             self._observers = merging.Observers(self.domain, model, solve)
         return self._observers
 
-    def _model(self) -> Model:
+    def _model(self) -> TransitionModel:
         learning = self.request.source == "retrain"
         pairs = limits.RETRAIN_PAIRS if learning else limits.MODEL_PAIRS
         model = self._of_valid(pairs) if self.background == "valid" else self.survey.model(self._dynamics, pairs)
@@ -198,7 +198,7 @@ class TaskValuation(Valuation):
             )
         return model
 
-    def _of_valid(self, pairs: int) -> Model | None:
+    def _of_valid(self, pairs: int) -> TransitionModel | None:
         space, tick, actions = self.space, self.survey.tick, self.domain.action.size if self.domain.action else 1
         if count_states(space, space.valid, pairs // actions, tick) > pairs // actions:
             return None

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.attribution.background import Background, Survey, tallied
+from stache_verify.attribution.background import Background, BackgroundSurvey, tallied
 from stache_verify.attribution.model import explore
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.environment import closing
-from stache_verify.domains.moves import Moves
+from stache_verify.domains.moves import EnvActions
+from stache_verify.kernel.arrays import locate
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import locate
 from stache_verify.space.observation import Observations
 from stache_verify.tables.logs import Log, read_log
 
@@ -25,7 +25,7 @@ _MOST_STEPS = 100_000
 _SPENT = 1e-15  # the probability that an episode is still running
 
 
-def visited(survey: Survey, oracle: Oracle) -> Background:
+def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
     domain = survey.domain
     if domain.dynamics is not None:
         found = _from_model(survey, oracle, domain.require_dynamics("the policy's visits"))
@@ -49,7 +49,7 @@ def from_log(log: Log, domain: Domain, kind: str = "log") -> Background:
     return found.noting(note) if outside else found
 
 
-def _from_model(survey: Survey, oracle: Oracle, dynamics: Dynamics) -> Background | None:
+def _from_model(survey: BackgroundSurvey, oracle: Oracle, dynamics: Dynamics) -> Background | None:
     space, pairs = survey.space, survey.effort.pairs
     if (starts := survey.starts(dynamics, pairs)) is None:
         return None
@@ -89,7 +89,7 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
         return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
 
     with closing(domain.make_env()) as env:
-        moves = Moves(domain.returns, env.action_space)
+        moves = EnvActions(domain.returns, env.action_space)
         while len(rows) < ROLLOUT_STEPS:
             observation = run(env.reset, seed=int(random.integers(2**31)))[0]
             for _ in range(HORIZON):

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.checker.kernel import Mismatch, Rejected, World
-from stache_verify.checker.kernel.factors import Factor as KernelFactor
-from stache_verify.claims.document import VERSION, Json
+from stache_verify.claims.document import VERSION
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel import Rejected, RuntimeMismatch, World
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.factors import Dimension
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime import threads
-from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.named_states import values_text
 from stache_verify.space.observation import Observations
 from stache_verify.space.space import Space
@@ -31,7 +32,7 @@ class LoadedPolicy:
     def __init__(self, subject: Subject, oracle: Oracle, reruns: float = math.inf) -> None:
         self.subject, self.oracle, self._reruns = subject, oracle, reruns
         self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
-        self.action_count = oracle.action_count
+        self.action_count, self.score_sign = oracle.action_count, oracle.policy.score_sign
         self._from_weights = oracle.policy.network is not None and not oracle.black_box and bool(oracle.heads)
 
     def act(self, states: States) -> Ints:
@@ -84,7 +85,7 @@ class LoadedPolicy:
         observations, space = self._observations(readings), self.oracle.space
         return _joined([self.oracle.guard.evaluate(observations, lambda row: values_text(space, readings[row]))])
 
-    def graph(self, factors: Sequence[KernelFactor]) -> Json:
+    def graph(self, factors: Sequence[Dimension]) -> Wiring:
         axes = (
             replace(ours, size=theirs.size, low=theirs.low, step=theirs.step, numbers=None, real=True)
             if theirs.real
@@ -92,10 +93,9 @@ class LoadedPolicy:
             for ours, theirs in zip(self.oracle.space.factors, factors, strict=True)
         )
         try:
-            wiring = self.oracle.wiring(Space(axes))
-            return wiring.plain() | {"score_sign": self.oracle.policy.score_sign}
+            return self.oracle.wiring(Space(axes))
         except Unreadable as why:
-            raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from None
+            raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from why
 
     def _rows(self, readings: Floats) -> Rows:
         space = self.subject.space
@@ -112,7 +112,7 @@ class LoadedPolicy:
     def _require(self, agrees: bool, readings: Floats) -> None:
         if not agrees:
             state = values_text(self.oracle.space, readings[0])
-            raise Mismatch(f"at {state} the policy does not run as its weights say")
+            raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 
 
 def _joined(outputs: list[Output]) -> tuple[Ints, Floats | None]:
@@ -139,4 +139,6 @@ def own_world(subject: Subject) -> World:
     """For a task's check of its own work, on the answers already paid for."""
     policies = [LoadedPolicy(subject, oracle, _OWN_RERUNS) for oracle in subject.oracles]
     dynamics, tick = LoadedDynamics(subject), subject.budget.tick
-    return World(subject.domain.describe(), VERSION, policies, dynamics, tick, threads.each)
+    return World(
+        subject.domain.describe(), VERSION, policies, dynamics, tick, threads.each, ledger=subject.oracle.ledger
+    )

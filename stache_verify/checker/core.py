@@ -9,9 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_world
-from stache_verify.checker.kernel import Mismatch, Rejected, TooCostly, World, confirm
-from stache_verify.checker.kernel.certificate import KINDS, require_known
-from stache_verify.checker.kernel.reading import require, require_same
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
@@ -20,6 +17,9 @@ from stache_verify.claims.subject import Subject, join
 from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel import Rejected, RuntimeMismatch, TooCostly, World, confirm
+from stache_verify.kernel.certificate import confirm_claim, require_known
+from stache_verify.kernel.reading import require, require_same
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LOWEST
@@ -78,7 +78,7 @@ def untrusted() -> Iterator[None]:
     try:
         yield
     except NotAsRead as error:
-        raise Mismatch(error.fault) from None
+        raise RuntimeMismatch(error.fault) from None
     except PolicyError:
         raise
     except InputError as error:
@@ -213,7 +213,7 @@ def confirming(subject: Subject) -> Iterator[World]:
             if signals.asked_to_stop():  # it was held back, and now stops whatever would follow
                 subject.budget.stopped_by(KeyboardInterrupt())
         subject.budget.settle()
-    except Mismatch as fault:
+    except RuntimeMismatch as fault:
         raise NotAsRead(str(fault)) from None
     except Rejected as fault:
         raise InternalError(f"The checker rejects our own proof: {fault}. Please report this.") from None
@@ -221,4 +221,4 @@ def confirming(subject: Subject) -> Iterator[World]:
 
 def confirm_own(subject: Subject, certificate: Json) -> None:
     with confirming(subject) as world:
-        KINDS[certificate["kind"]].confirm(world, certificate["claim"], certificate["proof"])
+        confirm_claim(world, certificate)

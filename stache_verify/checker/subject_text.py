@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stache_verify.checker.kernel.reading import on_one_line, quoted_if_odd
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.reading import on_one_line, quoted_if_odd
 from stache_verify.space.factor import Factor
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import BATCH, Ranks
 from stache_verify.runtime import files
-from stache_verify.space.arrays import BATCH, Ranks
 
 Json = dict[str, Any]
 
 FORMAT = "stache-verify certificate"
-VERSION = 2
+VERSION = 3
 LISTED_COUNTERFACTUALS = 10_000
 
 _LINE = 120

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats, distinct
+from stache_verify.kernel.arrays import Array, Floats, distinct
 
 READING = (
     "A transition probability within 2^-50 of a fraction with a denominator up to a million is that fraction, and any "

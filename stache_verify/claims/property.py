@@ -11,12 +11,13 @@ from typing import Any
 from stache_verify.claims.probability import READING
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.plant.model import RunProperty
+from stache_verify.kernel.reading import Rejected
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Actions
-from stache_verify.space.expression import Expression
-from stache_verify.space.formulas import Formulas
-from stache_verify.space.noise import Noise
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
@@ -52,23 +53,18 @@ class Property:
             "tolerance": {name: exact_text(amount) for name, amount in self.tolerance.items()},
         }
 
-    def condition(self, space: Space, action: Actions) -> Expression:
+    def condition(self, space: Space, action: Actions) -> Condition:
         """What must hold: always, or eventually."""
         key = "always" if self.eventually is None else "eventually"
         return space.expression(getattr(self, key), f"`{key}` of the property {self.name!r}", action)
 
-    def premise(self, space: Space, action: Actions) -> Expression:
+    def premise(self, space: Space, action: Actions) -> Condition:
         if self.when is None:
-            return Expression.always(space.factors)
+            return Condition.always(space.factors)
         return space.expression(self.when, f"`when` of the property {self.name!r}", action)
 
-    def on_plant(self, plant: Plant) -> tuple[Formulas, Formulas | None]:
-        """The condition and the premise, as real expressions."""
-        key = "always" if self.eventually is None else "eventually"
-        condition = plant.condition(getattr(self, key), f"`{key}` of the property {self.name!r}")
-        return condition, None if self.when is None else plant.condition(
-            self.when, f"`when` of the property {self.name!r}"
-        )
+    def on_plant(self, plant: Plant) -> RunProperty:
+        return RunProperty(plant, plant.space, self.describe())
 
     def is_about_plant(self, subject: Subject) -> bool:
         return self.over == "reachable" and subject.domain.plant is not None
@@ -88,11 +84,14 @@ class Property:
         frozen = {space.column(name) for name in self.freeze}
         return {column: amount for column, amount in amounts.items() if column not in frozen}
 
-    def noise_in(self, space: Space) -> Noise:
+    def noise_in(self, space: Space) -> Sensors:
         with self._naming():
             if not self.tolerance:
-                return Noise.within(space, self.noise, [space.column(name) for name in self.freeze])
-            return Noise.tolerating(space, self.tolerance_in(space))
+                return Sensors.within(space, self.noise, [space.column(name) for name in self.freeze])
+            try:
+                return Sensors.tolerating(space, self.tolerance_in(space))
+            except Rejected as fault:
+                raise InputError(f"{fault}. Use `noise` with `freeze` for it.") from None
 
     @contextmanager
     def _naming(self) -> Iterator[None]:

@@ -6,13 +6,15 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.factors import Value
+from stache_verify.kernel.language.outputs import Outputs
+from stache_verify.kernel.space import State
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
-from stache_verify.space.factor import Factor, Value
+from stache_verify.space.factor import Factor
 from stache_verify.space.named_states import snap_states
-from stache_verify.space.outputs import Outputs
-from stache_verify.space.space import Space, State
+from stache_verify.space.space import Space
 from stache_verify.tables.logs import Log
 
 ROUNDED = "A policy whose encoding has only grid states sees each row at its nearest one."

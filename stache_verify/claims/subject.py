@@ -11,13 +11,13 @@ from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
 from stache_verify.domains.real_environment import check_control_range, check_observation_range
+from stache_verify.kernel.arrays import Ints, Mask, States
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.actions import Actions, Answer, Heads, NamedAction, range_text
-from stache_verify.space.arrays import Ints, Mask, States
-from stache_verify.space.expression import Expression
 from stache_verify.space.factor import action_factor
 from stache_verify.space.space import Space
 
@@ -63,7 +63,7 @@ class Subject:
         controls = self.domain.controls
         return self.action_name(action) if controls is None else self.answer_name(self.oracle.answer(state))
 
-    def meets(self, condition: Expression, true: States, seen: States) -> Mask:
+    def meets(self, condition: Condition, true: States, seen: States) -> Mask:
         """For each true state, with the policy's answer in the state that it sees there."""
         actions = self.oracle.ask(seen) if condition.spoken_heads else None
         return condition.holds(true, actions, self.oracle.enclose(seen) if condition.forms else None)

@@ -7,15 +7,14 @@ from typing import Any, final
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.language.outputs import Outputs
+from stache_verify.kernel.tolerance import UNMOVED, control_moves, move_names
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Answer, Controls
-from stache_verify.space.arrays import Ints, Mask
 from stache_verify.space.numbers import exact, exact_text
-from stache_verify.space.outputs import Outputs
 
 GivenTolerance = str | float | Mapping[str, Any] | None
-
-UNMOVED = 0
 
 
 @final
@@ -49,17 +48,7 @@ class ActionTolerance:
         """For each row, exactly: UNMOVED, or for the first control j that changes, 2j + 1 if it falls and 2j + 2 if
         it rises.
         """
-
-        def beyond(rows: Ints, both: Outputs) -> tuple[Mask, Mask]:
-            count, found = len(self.amounts), []
-            for control, amount in enumerate(self.amounts):
-                for way in (-amount.denominator, amount.denominator):
-                    found.append(both.signs({control: -way, count + control: way}, (-amount.numerator,) * 2))
-            must, may = np.array(found).transpose(1, 2, 0) > 0
-            return must, may
-
-        moved = old.beside(new).settled(beyond)
-        return np.where(moved.any(axis=1), moved.argmax(axis=1) + 1, UNMOVED)
+        return control_moves(self.amounts, old, new)
 
     def outcomes(self, old: Outputs, new: Outputs) -> Ints:
         """(n, 2): UNMOVED and the move. Like two policies' actions, they differ just where there is a change."""
@@ -71,7 +60,7 @@ class ActionTolerance:
 
     def move_names(self, move: int) -> tuple[str, str]:
         """What a move goes from and to, in words."""
-        return self.controls.names[(move - 1) // 2], self.controls.move_name(move)
+        return move_names(self.controls.names, move)
 
     def describe(self) -> dict[str, str]:
         """Exact JSON, for certificates. `read` takes it back."""

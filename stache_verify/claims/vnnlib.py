@@ -49,12 +49,12 @@ Ranges = dict[str, Ends]
 
 
 @dataclass(frozen=True)
-class Term:
+class SExpression:
     """A word, or a list in brackets."""
 
     line: int
     word: str | None = None
-    parts: list["Term"] = field(default_factory=list)
+    parts: list["SExpression"] = field(default_factory=list)
 
     @property
     def head(self) -> str | None:
@@ -97,8 +97,8 @@ def _refuse(line: int, problem: str) -> NoReturn:
     raise InputError(f"line {line}: {problem}")
 
 
-def _commands(text: str) -> Iterator[Term]:
-    line, words, inside = 1, 0, list[Term]()
+def _commands(text: str) -> Iterator[SExpression]:
+    line, words, inside = 1, 0, list[SExpression]()
     for found in _TOKEN.finditer(text):
         token = found[0]
         if found["gap"]:
@@ -108,11 +108,11 @@ def _commands(text: str) -> Iterator[Term]:
         elif token == "(":
             if len(inside) >= limits.VNNLIB_NESTING:
                 _refuse(line, f"it nests past the limit of {limits.VNNLIB_NESTING} brackets. Write it flatter.")
-            inside.append(Term(line))
+            inside.append(SExpression(line))
         elif not inside:
             _refuse(line, f"{token[:40]!r} stands outside any command. Check the brackets; a comment starts with ;.")
         elif token != ")":
-            inside[-1].parts.append(Term(line, token))
+            inside[-1].parts.append(SExpression(line, token))
         elif len(inside) > 1:
             inside[-2].parts.append(inside.pop())
         else:
@@ -152,7 +152,7 @@ class _Reader:
         ends = {name: self.range_of(name, ranges) for name in inputs}
         return Query(ends, outputs, Property(NAME, f"not ({bad})", when, over="reals"))
 
-    def declare(self, command: Term) -> None:
+    def declare(self, command: SExpression) -> None:
         words = [part.word or "" for part in command.parts]
         if len(words) != 3 or not _VARIABLE.fullmatch(words[1]) or words[2] != "Real":
             _refuse(command.line, "declare an input as (declare-const X_0 Real), and an output as Y_0 likewise.")
@@ -183,12 +183,12 @@ class _Reader:
         # Limits that cross stay in the condition, which holds nowhere.
         return (first, last) if first <= last else (low, max(low, high))
 
-    def conjuncts(self, term: Term) -> list[Formula]:
+    def conjuncts(self, term: SExpression) -> list[Formula]:
         if term.head != "and":
             return [self.formula(term)]
         return [formula for part in term.parts[1:] for formula in self.conjuncts(part)]
 
-    def formula(self, term: Term, negated: bool = False) -> Formula:
+    def formula(self, term: SExpression, negated: bool = False) -> Formula:
         """`negated` says whether it stands under an odd number of `not`."""
         head, arguments = term.head, term.parts[1:]
         if term.word in ("true", "false"):
@@ -207,7 +207,7 @@ class _Reader:
             self.stated[name].append((high, low) if negated else (low, high))
         return _joined("and", links)
 
-    def linear(self, term: Term) -> Linear:
+    def linear(self, term: SExpression) -> Linear:
         if term.word is not None:
             if _NUMBER.fullmatch(term.word):
                 self.count_digits(term, [number := _number(term)])
@@ -229,14 +229,14 @@ class _Reader:
             self.count_digits(term, product.values())
         return product
 
-    def sum(self, term: Term, forms: list[Linear]) -> Linear:
+    def sum(self, term: SExpression, forms: list[Linear]) -> Linear:
         total: Linear = Counter()
         for form in forms:
             total.update(form)
             self.count_digits(term, [total[name] for name in form])
         return total
 
-    def count_digits(self, term: Term, numbers: Iterable[Any]) -> None:
+    def count_digits(self, term: SExpression, numbers: Iterable[Any]) -> None:
         """A few characters can stand for a long number, and exact sums grow, so the file's size bounds no work."""
         self.digits += sum(max(_bits(number) * math.log10(2), _LEAST_DIGITS) for number in numbers)
         if self.digits > limits.VNNLIB_TOTAL_DIGITS:
@@ -248,7 +248,7 @@ def _bits(number: Fraction | int) -> int:
     return max(abs(number.numerator), number.denominator).bit_length()
 
 
-def _number(term: Term) -> Fraction:
+def _number(term: SExpression) -> Fraction:
     number = decimal.Decimal(term.word or "")
     if max(len(term.word or ""), abs(number.adjusted())) > limits.VNNLIB_DIGITS:
         _refuse(term.line, f"a number passes the limit of {limits.VNNLIB_DIGITS:,} digits. Round it.")
@@ -272,7 +272,7 @@ def _shortened(limit: Fraction) -> Fraction:
     return Fraction(2 * math.floor(limit * 10**_PLACES) + 1, 2 * 10**_PLACES)
 
 
-def _product(term: Term, left: Linear, right: Linear) -> Linear:
+def _product(term: SExpression, left: Linear, right: Linear) -> Linear:
     if term.head == "*" and left.keys() <= {_CONSTANT}:
         left, right = right, left
     if right.keys() - {_CONSTANT} or (term.head == "/" and not right[_CONSTANT]):

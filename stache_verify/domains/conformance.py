@@ -11,11 +11,11 @@ import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.environment import closing
-from stache_verify.domains.moves import Moves
+from stache_verify.domains.moves import EnvActions
+from stache_verify.kernel.arrays import Floats
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.actions import Actions, Controls, Heads
-from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, take
 from stache_verify.space.space import Space
@@ -87,14 +87,14 @@ def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) 
     return given
 
 
-def _moves(domain: Modelled, env: Any) -> Moves | None:
+def _moves(domain: Modelled, env: Any) -> EnvActions | None:
     """None where the domain has no actions to try, so that the environment must draw its own.
 
     An encoding can be compared even if the policy's actions reach the environment through a function of the user's.
     """
     if type(env.action_space).__name__ != "Discrete" and not isinstance(domain.returns, Controls | Heads):
         return None
-    moves = Moves(domain.returns, env.action_space)
+    moves = EnvActions(domain.returns, env.action_space)
     return None if isinstance(domain.returns, Controls) else moves
 
 
@@ -163,7 +163,7 @@ def check_dynamics(domain: Modelled) -> None:
     if dynamics is None or action is None or not domain.has_env:
         return
     with closing(domain.make_env()) as env:
-        Moves(action, env.action_space)
+        EnvActions(action, env.action_space)
     moments = list(_rollouts(domain, _DYNAMICS_STEPS))
     states = _real_states(domain, moments)
     starts = np.array([moment.action is None for moment in moments])

@@ -18,11 +18,11 @@ from stache_verify.domains.grid_map import GridMap
 from stache_verify.domains.plant.plant import as_floats
 from stache_verify.domains.plant.real import compare_with_env
 from stache_verify.domains.plant.table import read_plant
+from stache_verify.kernel.arrays import Floats, States
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.actions import Actions, Heads, describe_action, read_action, read_controls
-from stache_verify.space.arrays import Floats, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, take
 from stache_verify.space.space import Space

@@ -7,9 +7,10 @@ from typing import Any
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoders.standard import spelling
+from stache_verify.kernel.factors import KINDS
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.factor import KINDS, Factor, grid_factor, listed_factor
+from stache_verify.space.factor import Factor, grid_factor, listed_factor
 
 _KEYS = ("name", "env_args", "actions", "controls", "valid", "factor", "shorthands", "observation", "plant")
 _FACTOR_KEYS = ("name", "type", "low", "high", "step", "real", "values")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats, States
 from stache_verify.runtime.budget import Undecided, users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Floats, States
 from stache_verify.space.observation import Encoder, ObservationSpec
 from stache_verify.space.space import Space
 

@@ -9,8 +9,8 @@ import numpy as np
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoders.standard import IndexEncoder
 from stache_verify.domains.encoders.vector import VectorEncoder
+from stache_verify.kernel.arrays import Floats
 from stache_verify.space.actions import Actions
-from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor
 from stache_verify.tables.column import Column
 from stache_verify.tables.logs import Log, in_order, read_log

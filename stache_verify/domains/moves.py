@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.heads import head_actions
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import Actions, Controls, head_actions, head_sizes, range_text
-from stache_verify.space.arrays import Floats
+from stache_verify.space.actions import Actions, Controls, head_sizes, range_text
 
 
 def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) -> None:
@@ -25,7 +26,7 @@ def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) 
         )
 
 
-class Moves:
+class EnvActions:
     """Refuses an action space that is not the domain's. A Discrete one may take the joint code of several heads."""
 
     def __init__(self, returns: Actions, space: Any) -> None:

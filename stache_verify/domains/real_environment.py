@@ -11,8 +11,8 @@ from stache_verify.domains import environment
 from stache_verify.domains.builtins.registry import current_id
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.moves import require_same_range
+from stache_verify.kernel.arrays import Floats
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats
 
 
 def make_real(domain: Domain, env: str | None, arguments: Mapping[str, Any]) -> Any:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.network.enclosure import Enclosure, Zonotopes
-from stache_verify.network.graph import Network, Node, add_to
-from stache_verify.network.operations import Affine, Clip, Elementwise, Erf, Gelu, Relu
-from stache_verify.network.rounding import LARGEST, TINY, gamma
-from stache_verify.space.actions import head_columns, joint_code
-from stache_verify.space.arrays import Floats, Ints, Mask
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.heads import head_columns, joint_code
+from stache_verify.kernel.network.enclosure import Enclosure
+from stache_verify.kernel.network.graph import Network, Node, add_to
+from stache_verify.kernel.network.inputs import Zonotope
+from stache_verify.kernel.network.operations import Affine, Clip, Elementwise, Erf, Gelu, Relu
+from stache_verify.kernel.network.rounding import LARGEST, TINY, gamma
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
 _QUICK_WEIGHTS = 2**16  # of convolutions and sums, which we run as matrices of mostly zeros
 _HUGE = 2.0**128  # above every finite float32
 
 
-class Reading(NamedTuple):
+class Float32Answers(NamedTuple):
     actions: Ints
     scores: Floats
     error: Floats  # of each of the row's scores, in this run and in any other; not finite if we cannot tell cheaply
@@ -65,12 +66,12 @@ class Float32Pass:
         overflow = step.sizes.max(axis=0) * self.network.stretch / LARGEST  # huge for a row whose sums might overflow
         return cost + overflow, (1 + 2 * relative) * spread
 
-    def read(self, inputs: Floats) -> Reading:
+    def read(self, inputs: Floats) -> Float32Answers:
         with np.errstate(all="ignore"):
             scores, error = self._run(inputs)
             own, sure = zip(*(self._choice(inputs, scores, error, p) for p in head_columns(self.heads)), strict=True)
         actions = own[0] if len(own) == 1 else joint_code(np.column_stack(own), self.heads)
-        return Reading(actions, scores, error, np.logical_and.reduce(sure))
+        return Float32Answers(actions, scores, error, np.logical_and.reduce(sure))
 
     def enclose(self, inputs: Floats) -> tuple[Floats, Floats]:
         """In float64, ends between which every float32 run's outputs lie. Deep in a final clip they meet."""
@@ -88,7 +89,7 @@ class Float32Pass:
             low, high = scores - 2 * error[:, None], scores + 2 * error[:, None]
             unknown = np.flatnonzero(~np.isfinite(high - low).all(axis=1))
             for part in (unknown[start : start + _ROWS] for start in range(0, len(unknown), _ROWS)):
-                enclosure = Enclosure(self.network, Zonotopes(inputs[part].astype(np.float64)))
+                enclosure = Enclosure(self.network, Zonotope.points(inputs[part].astype(np.float64)))
                 finite, value = enclosure.finite[:, None], enclosure.output
                 low[part], high[part] = np.where(finite, value.low, -_HUGE), np.where(finite, value.high, _HUGE)
         return low, high
@@ -123,6 +124,6 @@ class Float32Pass:
 
     def _may_differ(self, inputs: Floats, actions: Ints, close: Mask) -> Ints:
         """The tighter test: each row is a set of one input. Errors reach the scores with their signs, and cancel."""
-        enclosure = Enclosure(self.network, Zonotopes(inputs.astype(np.float64)))
+        enclosure = Enclosure(self.network, Zonotope.points(inputs.astype(np.float64)))
         rows, rivals = np.nonzero(close)
         return rows[enclosure.least(enclosure.leads(rows, actions[rows], rivals)).bound <= 0]

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network import operations
-from stache_verify.network.graph import Node, Unreadable
-from stache_verify.network.operations import Affine
+from stache_verify.kernel.language.terms import FLOAT64, Formulas, Rules
+from stache_verify.kernel.network import operations
+from stache_verify.kernel.network.graph import Node, Unreadable
+from stache_verify.kernel.network.operations import Affine
 from stache_verify.runtime import limits
-from stache_verify.space.formulas import FLOAT64, Formulas, Rules
 
 
 @dataclass(eq=False)

@@ -1,63 +1,20 @@
-"""A network's input as an affine function of a state's features, which is what bounds need of an encoding."""
+"""Joins a network to an encoding, so that bounds can start from the codes of a state."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.language.terms import COMPARISONS, Formulas
+from stache_verify.kernel.network.graph import Network, Unreadable
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.network.formulas import graph_of
-from stache_verify.network.graph import Network, Node, Unreadable
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Array, Floats, Ints, States
-from stache_verify.space.formulas import COMPARISONS, Formulas
 from stache_verify.space.observation import Encoder
 from stache_verify.space.space import Space
 
 _MOST_FEATURES = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Wiring:
-    """Up to its cast to float32, the input is `offset + features @ matrix`.
-
-    The first features are the codes of the `linear` factors. Each factor in `tabled` then has one feature per code,
-    which is 1 for the code that it takes and 0 for the others.
-    """
-
-    network: Network
-    offset: Floats
-    matrix: Floats
-    linear: Ints
-    tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
-    whole: tuple[int, ...] = ()  # the columns of factors between whose whole values the network does not hold
-
-    def inputs(self, states: States) -> Floats:
-        """In float64."""
-        inputs = self.offset + states[:, self.linear] @ self.matrix[: len(self.linear)]
-        for column, features in self.tabled:
-            inputs += self.matrix[features][states[:, column]]
-        return inputs
-
-    def beside(self, other: "Wiring") -> "Wiring":
-        """Both networks on one state. The outputs are ours, and then the other's."""
-        if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
-            raise Unreadable("the two policies see the factors in different ways")
-        offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
-        whole = tuple(sorted({*self.whole, *other.whole}))
-        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix, whole=whole)
-
-    def codes(self, spans: Mapping[int, int]) -> "Wiring":
-        """On the same features, a network that gives the codes of some linear factors, each divided by its span."""
-        matrix = np.zeros((len(self.matrix), len(spans)))
-        for place, (column, span) in enumerate(spans.items()):
-            matrix[self.linear.tolist().index(column), place] = 1 / span
-        return replace(self, network=Network(Node(len(spans))), offset=np.zeros(len(spans)), matrix=matrix)
-
-    def plain(self) -> dict[str, Any]:
-        """The graph from a state's features to the outputs, as lists, dicts and arrays, for the kernel."""
-        features = {"offset": self.offset, "matrix": self.matrix, "linear": self.linear, "tabled": list(self.tabled)}
-        return self.network.plain() | features | {"whole": list(self.whole)}
 
 
 def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Network
-from stache_verify.network.operations import Affine
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.heads import head_columns, joint_code
+from stache_verify.kernel.network.graph import Network
+from stache_verify.kernel.network.operations import Affine
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.actions import Actions, Controls, Heads, head_columns, head_sizes, joint_code
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
+from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
 from stache_verify.space.factor import Factor
 
 _REMEDY = "Return one action (its index or name), or one score per action."

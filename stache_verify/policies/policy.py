@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stache_verify.network.graph import Network
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.network.graph import Network
 from stache_verify.space.actions import Actions
-from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 

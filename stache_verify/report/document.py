@@ -12,8 +12,8 @@ from dataclasses import KW_ONLY, dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
+from stache_verify.kernel.space import State
 from stache_verify.results.readable import reading
-from stache_verify.space.space import State
 
 if TYPE_CHECKING:
     from stache_verify.report.figures.charts import Bar, Draw

@@ -8,6 +8,7 @@ from importlib import resources
 from itertools import groupby
 from typing import Any
 
+from stache_verify.kernel.space import State
 from stache_verify.report import document as model
 from stache_verify.report import record
 from stache_verify.report.document import Block, Cell, Document, Section, Table, badge, code, note, strong, tone
@@ -17,7 +18,6 @@ from stache_verify.report.markup import Content, Markup, clip, joined, tag
 from stache_verify.results.context import Context
 from stache_verify.results.readable import reading
 from stache_verify.runtime.files import PathLike, write_atomically
-from stache_verify.space.space import State
 
 _ROOT = ".stache-report"
 _ELEMENTS = {"strong": "b", "code": "code", "marked": "mark", "warning": "b"}

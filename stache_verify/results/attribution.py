@@ -5,10 +5,10 @@ from typing import Literal
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed
 from stache_verify.space.actions import NamedAction
-from stache_verify.space.space import State
 
 Measure = Literal["vanilla", "cd", "acd"]
 On = Literal["q", "v"]

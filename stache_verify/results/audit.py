@@ -5,13 +5,13 @@ from typing import Literal
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States
+from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tabulated, Tested, json_fields
 from stache_verify.results.explanation import ActionMap, Counterfactual
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States
-from stache_verify.space.space import State
 from stache_verify.tables.episodes import Place
 from stache_verify.tables.logs import Log
 

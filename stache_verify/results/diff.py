@@ -6,6 +6,8 @@ from typing import Literal
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import States
+from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import ActionMap
@@ -14,9 +16,7 @@ from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
-from stache_verify.space.arrays import States
-from stache_verify.space.boxes import Box
-from stache_verify.space.space import State
+from stache_verify.space.boxes import CodeBox
 
 Outcome = Literal["passed", "failed", "unknown"]
 Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
@@ -48,7 +48,7 @@ class Change:
     count: int
     boxes: tuple[str, ...]  # the largest few, in words; a log's rows are placed at their nearest grid states
     box_count: int | None  # of the whole partition; None if the states were too many to keep
-    code_boxes: tuple[Box, ...] = field(repr=False, compare=False)
+    code_boxes: tuple[CodeBox, ...] = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
         boxes = [{"where": text, "size": box.size} for text, box in zip(self.boxes, self.code_boxes, strict=True)]

@@ -7,16 +7,16 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import Ints, Mask, Ranks, States, locate
+from stache_verify.kernel.space import State
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.results.display import Certified
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import Ints, Mask, Ranks, States, locate
-from stache_verify.space.boxes import Box
+from stache_verify.space.boxes import CodeBox
 from stache_verify.space.cells import Frame
 from stache_verify.space.slabs import Slabs
-from stache_verify.space.space import State
 
 CrossCheck = Literal["agreed", "partial", "skipped"]
 
@@ -50,7 +50,7 @@ class Members:
     ranks: Ranks  # sorted
     boundary_ranks: Ranks
     ball: int | None  # if given, what is known of the region is this whole ball
-    boxes: tuple[Box, ...]  # the largest few
+    boxes: tuple[CodeBox, ...]  # the largest few
     box_count: int
     bracket: Bracket | None = None  # with one, the boxes may overlap, and are not all
 

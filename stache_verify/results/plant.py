@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
+from stache_verify.kernel.arrays import Floats
 from stache_verify.results.proof import Step, Verdict
-from stache_verify.space.arrays import Floats
 
 Boxes = tuple[Floats, Floats]  # the lows and the highs, each (n, k)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
 
 NOT_VALID = -1  # in place of an action
 

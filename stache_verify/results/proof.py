@@ -7,13 +7,13 @@ from typing import Any
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import Ranks
+from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
 from stache_verify.results.display import Certified, Tested
 from stache_verify.results.explanation import CrossCheck
 from stache_verify.results.status import Status
 from stache_verify.runtime.files import PathLike
-from stache_verify.space.arrays import Ranks
-from stache_verify.space.space import State
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import States
+from stache_verify.kernel.space import State
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.results.display import Certified
 from stache_verify.results.explanation import Counterfactual
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import States
-from stache_verify.space.space import State
 
 Names = tuple[str, ...]  # a set of factors, in the domain's order
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.space import State
 from stache_verify.results.audit import LogMismatch, Over
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tabulated, Tested
 from stache_verify.results.simulation import FaultKind, SensorFault
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
-from stache_verify.space.space import State
 from stache_verify.tables.episodes import Place
 from stache_verify.tables.logs import Log
 

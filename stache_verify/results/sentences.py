@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 
 from stache_verify.claims.property import Property
+from stache_verify.kernel.space import State
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
 from stache_verify.results.readable import precise_reading, reading
 from stache_verify.space.numbers import exact_text
-from stache_verify.space.space import State
 
 _LISTED_STEPS = 1000
 

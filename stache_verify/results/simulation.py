@@ -6,10 +6,10 @@ from typing import Literal
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Action
+from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
 from stache_verify.results.display import Displayed, Tested, json_fields
 from stache_verify.results.status import Status
-from stache_verify.space.space import State
 
 LABEL = "tested, not proved"
 

@@ -36,6 +36,9 @@ class Journal:
         else:
             files.write_atomically(path, json.dumps(_FORMAT | digests) + "\n")
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._records
+
     def read(self, key: bytes) -> list[bytes]:
         """The data that earlier runs stored under a key."""
         if key not in self._records:

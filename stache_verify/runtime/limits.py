@@ -1,5 +1,7 @@
 """The stated limits on input. Anything past one is refused at once; docs/reference/limits.md lists them."""
 
+from stache_verify.kernel.language import limits as _language
+
 MEBIBYTE = 2**20
 
 TEXT_FILE_BYTES = 16 * MEBIBYTE  # domain, property and Python files
@@ -16,14 +18,14 @@ SHORTHANDS = 1000
 OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
 MAP_SQUARES = 16_384  # of a built-in's map
 EPISODE_STEPS = 1_000_000_000  # an environment's time limit
-NUMBER_DIGITS = 60  # of a number, and the size of its exponent
-RANGE_DIGITS = 330  # the same for an end of a factor without a step, so that any float64 can be written out
+NUMBER_DIGITS = _language.NUMBER_DIGITS
+RANGE_DIGITS = 330  # of an end of a factor without a step, so that any float64 can be written out
 
-EXPRESSION_CHARACTERS = 200_000
-EXPRESSION_NESTING = 100
-LINEAR_CASES = 4096  # into which a comparison of scores or controls, or a property, is written out
-EXPRESSION_NODES = 200_000  # with shorthands written out
-EXPONENT = 64  # after `**`, either way
+EXPRESSION_CHARACTERS = _language.EXPRESSION_CHARACTERS
+EXPRESSION_NESTING = _language.EXPRESSION_NESTING
+LINEAR_CASES = _language.LINEAR_CASES
+EXPRESSION_NODES = _language.EXPRESSION_NODES
+EXPONENT = _language.EXPONENT
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
 WRITTEN_OUT_WEIGHTS = 1 << 25  # of a network's convolutions, scalings and copies, as matrices; the same past it
 BOUNDED_STEPS = 1024  # of a network that are not affine, whose square is the work of a bound; the same past it

@@ -9,9 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _MOST = 4  # more would mostly wait for the interpreter
+
+# Once it has freed one large block, glibc keeps that much memory at hand. Until then it returns each temporary array to
+# the system, and the page faults take as long as the arithmetic.
+np.empty(3 << 20)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

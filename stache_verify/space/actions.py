@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.tolerance import move_names
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.factor import Factor, action_factor
 
 
@@ -58,7 +59,7 @@ class Controls:
 
     def move_name(self, move: int) -> str:
         """2j + 1 stands for a fall of control j, and 2j + 2 for its rise."""
-        return f"{'lower' if move % 2 else 'higher'} {self.names[(move - 1) // 2]}"
+        return move_names(self.names, move)[1]
 
 
 class Answer(NamedTuple):
@@ -80,21 +81,6 @@ def heads_of(action: Actions) -> tuple[Factor, ...]:
 
 def head_sizes(action: Actions) -> tuple[int, ...]:
     return action.sizes if isinstance(action, Heads) else ()
-
-
-def joint_code(parts: Ints, sizes: Sequence[int]) -> Ints:
-    """Of (n, heads) actions."""
-    return np.asarray(np.ravel_multi_index(tuple(parts.T), sizes), np.int64)
-
-
-def head_actions(codes: Ints, sizes: Sequence[int]) -> Ints:
-    """(n, heads): the reverse of `joint_code`."""
-    return np.stack(np.unravel_index(codes, sizes), axis=-1)
-
-
-def head_columns(sizes: Sequence[int]) -> list[slice]:
-    """Where each head's scores lie among the joined ones."""
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
 def read_action(actions: Any) -> Factor | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stache_verify.space.arrays import Ints, Ranks
+from stache_verify.kernel.arrays import Ints, Ranks
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
@@ -14,7 +14,7 @@ _WORTH_RETRYING = 5_000
 
 
 @dataclass(frozen=True)
-class Box:
+class CodeBox:
     """For each factor, the codes that it takes, as inclusive runs."""
 
     runs: tuple[tuple[tuple[int, int], ...], ...]
@@ -78,7 +78,7 @@ def _merge_along(space: Space, lo: Ints, hi: Ints, column: int) -> tuple[Ints, I
     return lo[np.append(True, ~joins)], hi[np.append(~joins, True)]
 
 
-def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[Box], int]:
+def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[CodeBox], int]:
     """The largest boxes of a partition of the states (sorted, distinct ranks), and how many boxes it has in all."""
     if len(ranks) <= _WORTH_RETRYING and len(space) <= 12:
         states, k = space.unrank(ranks), len(space)
@@ -89,10 +89,12 @@ def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[Box],
     sizes = (hi - lo + 1).prod(axis=1)
     chosen = np.argsort(-sizes, kind="stable")[:most]
     spans = (zip(lo[i].tolist(), hi[i].tolist(), strict=True) for i in chosen)
-    return [Box(tuple((span,) for span in box), int(sizes[i])) for i, box in zip(chosen, spans, strict=True)], len(lo)
+    return [CodeBox(tuple((span,) for span in box), int(sizes[i])) for i, box in zip(chosen, spans, strict=True)], len(
+        lo
+    )
 
 
-def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[Box]:
+def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[CodeBox]:
     """Merge boxes that differ in one factor only, adjacent there or not."""
     boxes: list[tuple[tuple[int, ...], ...]] = [tuple((code,) for code in state) for state in states.tolist()]
     for column in order:
@@ -100,7 +102,7 @@ def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[Box]:
         for box in boxes:
             groups.setdefault(box[:column] + box[column + 1 :], []).extend(box[column])
         boxes = [(*rest[:column], tuple(sorted(codes)), *rest[column:]) for rest, codes in groups.items()]
-    return [Box(tuple(map(_as_runs, box)), int(np.prod([len(codes) for codes in box]))) for box in boxes]
+    return [CodeBox(tuple(map(_as_runs, box)), int(np.prod([len(codes) for codes in box]))) for box in boxes]
 
 
 def _as_runs(codes: tuple[int, ...]) -> tuple[tuple[int, int], ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
@@ -123,7 +123,7 @@ class Frame:
     def ball(self, radius: int) -> int:
         """The states of the product within `radius`, valid or not."""
         if radius >= self.diameter:
-            return volume(self.space, *self.whole.box)
+            return self.space.volume(*self.whole.box)
         return int(self.counts(self.whole.between(0, radius)).sum()) if radius >= 0 else 0
 
     def size_at_most(self, cells: Cells) -> Floats:
@@ -147,12 +147,6 @@ def codes_within(piece: tuple[Array, ...], lo: Array, hi: Array, near: int | Arr
     start = first + np.where(slope > 0, near - base, np.where(slope < 0, base - far, 0))
     end = np.where(slope == 0, flat_end, first + np.where(slope > 0, far - base, base - near))
     return np.maximum(np.maximum(start, first), lo), np.minimum(np.minimum(end, last), hi)
-
-
-def volume(space: Space, lo: Ints, hi: Ints) -> int:
-    """Of disjoint boxes together: states, with a real factor counted by its length in steps of its own."""
-    widths = np.column_stack([factor.axis.length(lo[:, i], hi[:, i]) for i, factor in enumerate(space.factors)])
-    return int(widths.astype(object).prod(axis=1).sum())
 
 
 def _pieces(factor: Factor, centre: int) -> list[tuple[int, int, int, int]]:

@@ -1,4 +1,4 @@
-"""A factor: one finite dimension of the state. Inside the product a value is its code, 0 to size - 1."""
+"""Factors as users declare them, and their values as users type them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,48 +6,25 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.factors import KINDS, Dimension, Kind
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Array, Floats, Ints
-from stache_verify.space.axis import Axis, GridAxis, RealAxis
 from stache_verify.space.numbers import exact, exact_text
 
-Kind = Literal["numerical", "categorical", "cyclic"]
-KINDS = ("numerical", "categorical", "cyclic")
-Value = int | float | str
-
-_FINEST = 10**10  # the most pieces into which a real factor is cut
 _SKETCH_STEPS = 100
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class Factor:
-    """Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`.
+class Factor(Dimension):
+    """One dimension of the state. Build one with `Factor.numerical`, `Factor.categorical` or `Factor.cyclic`."""
 
-    Its values are the grid `low + code * step`, or `numbers`, or `labels`. A `real` factor stands for every number
-    in its range, and its `axis` says what its codes are. A domain's own factors are never `real`: claims over the
-    reals use their `continuum`.
-
-    `measured` is the user's `real=True`, and `discrete` their `real=False`. The latter changes no claim's meaning, so
-    descriptions leave it out. A `stepless` factor's grid is only a sketch of its range, for pictures and samples. No
-    claim may be made about it.
-    """
-
-    name: str
-    kind: Kind
-    size: int
-    low: Fraction = Fraction(0)
-    step: Fraction = Fraction(1)
-    numbers: tuple[Fraction, ...] | None = None
-    labels: tuple[str, ...] | None = None
-    real: bool = False
-    measured: bool = False
-    stepless: bool = False
+    # The user has said `real = false`. That changes no claim's meaning, so descriptions leave it out.
     discrete: bool = field(default=False, compare=False)
 
     @staticmethod
@@ -100,18 +77,6 @@ class Factor:
         return self.kind != "categorical" and self.labels is None and not self.fractional
 
     @cached_property
-    def axis(self) -> Axis:
-        return RealAxis(self.size) if self.real else GridAxis(self.size)
-
-    @property
-    def on_grid(self) -> bool:
-        return self.numbers is None and self.labels is None
-
-    @cached_property
-    def denominator(self) -> int:
-        return math.lcm(*(number.denominator for number in self.numbers or (self.low, self.step)))
-
-    @cached_property
     def _positions(self) -> dict[str, int]:
         """Labels by their own spelling, and in lower case where that leaves no doubt."""
         folded: dict[str, list[int]] = {}
@@ -120,47 +85,8 @@ class Factor:
         loose = {label: codes[0] for label, codes in folded.items() if len(codes) == 1}
         return loose | {label: code for code, label in enumerate(self.labels or ())}
 
-    @property
-    def fractional(self) -> bool:
-        """Whether it samples a real quantity: declared so, or numerical and not all whole numbers."""
-        return self.measured or (self.kind == "numerical" and self.labels is None and self.denominator > 1)
-
-    def number(self, code: int) -> Fraction:
-        """The exact value; for a label, its position."""
-        if self.numbers is not None:
-            return self.numbers[code]
-        return self.low + self.step * Fraction(int(code), self.axis.codes_per_step)
-
-    def value(self, code: int) -> Value:
-        """The value as JSON and users see it."""
-        if self.labels is not None:
-            return self.labels[code]
-        if self.numbers is not None:
-            return (int if self.denominator == 1 else float)(self.numbers[code])
-        start, stride, scale = self._grid
-        return start + stride * int(code) if scale == 1 else (start + stride * int(code)) / scale
-
-    @cached_property
-    def _grid(self) -> tuple[int, int, int]:
-        """Integers with which the value of a code is (start + stride * code) / scale."""
-        scale = self.denominator * self.axis.codes_per_step
-        return int(self.low * scale), int(self.step * self.denominator), scale
-
-    def floats(self, codes: Ints) -> Floats:
-        """The float64 nearest to each exact value; for labels, their positions."""
-        if self.numbers is not None:
-            return self._float_table[codes]
-        start, stride, scale = self._grid
-        if max(abs(start) + stride * self.size, scale) < 2**53:  # one correctly rounded division
-            return (start + stride * codes) / scale
-        return ((start + stride * codes.astype(object)) / scale).astype(np.float64)
-
-    @cached_property
-    def _float_table(self) -> Floats:
-        return np.array([float(number) for number in self.numbers or ()])
-
     def distance(self, a: Any, b: Any) -> Array:
-        """Between codes, or arrays of them."""
+        """Between codes, or arrays of them. BFS measures with this, and the kernel has a distance of its own."""
         apart = np.abs(a - b)
         if self.kind == "numerical":
             return apart
@@ -193,12 +119,8 @@ class Factor:
         return self.number(code) if float(self.number(code)) == float(number) else number
 
     def nearest(self, number: Fraction) -> int:
-        """The code of the value nearest to a reading. Halfway between two, the upper one."""
-        if self.numbers is not None:
-            numbers = self.numbers
-            code = min(range(self.size), key=lambda i: (abs(numbers[i] - number), -numbers[i]))
-        else:
-            code = math.floor((number - self.low) / self.step + Fraction(1, 2))
+        """Refuses a number that is no value of a categorical factor."""
+        code = super().nearest(number)
         if self.kind == "categorical" and self.number(code) != number:
             listed = (str(self.value(i)) for i in range(min(self.size, 21)))
             raise InputError(f"{self.name} has no value {exact_text(number)}. {choices('', listed)}")
@@ -216,23 +138,6 @@ class Factor:
         if position.denominator != 1 or not 0 <= position < self.size:
             raise InputError(f"{self.name} has no value {text[:80]!r}. {choices(text, self.labels or ())}")
         return int(position)
-
-    def continuum(self, tolerance: Fraction = Fraction(0)) -> "Factor":
-        """The real factor that holds this one's range, and `tolerance` more at each end.
-
-        Its step is a power of ten over the grid's denominator, so most limits that users write are points. It is the
-        finest that leaves at most `_FINEST` pieces, so codes fit int64 however many decimals the values have.
-        """
-        first, last = self.number(0), self.number(self.size - 1)
-        denominator = math.lcm(first.denominator, last.denominator) if self.stepless else self.denominator
-        length, step = last - first + 2 * tolerance, Fraction(1, denominator)
-        while length > _FINEST * step:
-            step *= 10
-        while 0 < length <= _FINEST * step / 10:
-            step /= 10
-        low = first - math.ceil(tolerance / step) * step
-        size = 2 * math.ceil((last + tolerance - low) / step) + 1
-        return replace(self, size=size, low=low, step=step, numbers=None, real=True)
 
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `factor_from_description` reverses it."""

@@ -5,41 +5,24 @@ qualify rather than the size of the boxes.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
-from stache_verify.space.arrays import BATCH, Ints, Mask, States
-from stache_verify.space.cells import Cells, Frame, codes_within, volume
-from stache_verify.space.equations import Equation, narrow
-from stache_verify.space.expression import Expression
-from stache_verify.space.intervals import Verdicts
-from stache_verify.space.sides import sides_of
+from stache_verify.kernel.arrays import BATCH, Ints, States, Tick, no_limit
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.language.integers import independent_parts
+from stache_verify.kernel.language.sides import sides_of
+from stache_verify.kernel.listing import Scope
+from stache_verify.space.cells import Cells, Frame, codes_within
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import Node, apply, conjuncts
-
-Tick = Callable[[], None]  # called between batches; it raises to stop the work
 
 _FEW = 32  # an undecided box of this many states is cheaper to list than to split
 _FAN = 8
 _BOXES = 1 << 13
 _ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13
 _BARREN = 128  # batches without a state: about a million boxes
-
-
-class Condition(Protocol):
-    @property
-    def equations(self) -> list[Equation]: ...
-
-    def holds(self, states: States) -> Mask: ...
-
-    def over(self, lo: Ints, hi: Ints) -> Verdicts: ...
-
-
-def no_limit() -> None:
-    """The tick of work that runs to its end."""
 
 
 class TooHard(Exception):
@@ -73,7 +56,7 @@ class Patience:
 
 
 def decided_boxes(
-    frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_limit, few: int = _FEW
+    frame: Frame, cells: Cells, condition: Scope, tick: Tick = no_limit, few: int = _FEW
 ) -> Iterator[tuple[Ints, Cells, bool]]:
     """Disjoint parts of the cells that hold all their qualifying states: (row of `cells`, part, sure).
 
@@ -86,10 +69,11 @@ def decided_boxes(
         if len(boxes) > _BOXES:
             stack.append((owners[_BOXES:], boxes[_BOXES:]))
             owners, boxes = owners[:_BOXES], boxes[:_BOXES]
-        if condition.equations:
-            boxes = Cells(boxes.lo.copy(), boxes.hi.copy())
-            solvable = narrow(condition.equations, *boxes.box)
+        lo, hi = condition.narrowed(*(given := boxes.box))
+        if lo is not given[0]:
+            solvable = np.flatnonzero((lo <= hi).all(axis=1))
             owners, boxes = owners[solvable], boxes[solvable]
+            boxes.lo[:, :-1], boxes.hi[:, :-1] = lo[solvable], hi[solvable]
         rows, boxes = frame.tighten(boxes)
         owners = owners[rows]
         must, may, advice = condition.over(*boxes.box)
@@ -112,7 +96,7 @@ def _fan_out(cells: Cells, columns: Ints) -> tuple[Ints, Cells]:
     return parents, parts
 
 
-def states_in(frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_limit) -> Iterator[tuple[Ints, States]]:
+def states_in(frame: Frame, cells: Cells, condition: Scope, tick: Tick = no_limit) -> Iterator[tuple[Ints, States]]:
     """Batches of (row of `cells`, a qualifying state in it). No batch is empty."""
     for owners, boxes, sure in decided_boxes(frame, cells, condition, tick):
         for rows, states in _product_states(frame, boxes):
@@ -123,7 +107,7 @@ def states_in(frame: Frame, cells: Cells, condition: Condition, tick: Tick = no_
                 yield owners[rows[kept]], states[kept]
 
 
-def valid_states(space: Space, condition: Expression | None = None, tick: Tick = no_limit) -> Iterator[States]:
+def valid_states(space: Space, condition: Condition | None = None, tick: Tick = no_limit) -> Iterator[States]:
     """Batches of all the valid states, or of those that also meet a condition."""
     frame = Frame(space)
     for _, states in states_in(frame, frame.whole, space.valid & condition if condition else space.valid, tick):
@@ -177,7 +161,7 @@ def _runs(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
 
 
 def count_states(
-    space: Space, condition: Expression, cap: float = math.inf, tick: Tick = no_limit, patient: bool = True
+    space: Space, condition: Condition, cap: float = math.inf, tick: Tick = no_limit, patient: bool = True
 ) -> int:
     """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed.
 
@@ -188,7 +172,7 @@ def count_states(
         found = 0
         for _, boxes, sure in _decided_part(frame, box, part, tick if patient else patience):
             if sure:
-                more = volume(space, *boxes.box)
+                more = space.volume(*boxes.box)
             else:
                 more = sum(int(part.holds(states).sum()) for _, states in _product_states(frame, boxes))
             if more:
@@ -200,7 +184,7 @@ def count_states(
     return total * math.prod(space.factors[i].size for i in free)
 
 
-def estimate_states(space: Space, condition: Expression, tick: Tick = no_limit) -> int:
+def estimate_states(space: Space, condition: Condition, tick: Tick = no_limit) -> int:
     """`count_states` if that is quick, and else by random states. It is 0 where those are too few to tell."""
     try:
         return count_states(space, condition, tick=at_most(_ESTIMATING_EFFORT, tick))
@@ -210,7 +194,7 @@ def estimate_states(space: Space, condition: Expression, tick: Tick = no_limit) 
 
 
 def _decided_part(
-    frame: Frame, box: Cells, part: Expression, tick: Tick, few: int = _FEW
+    frame: Frame, box: Cells, part: Condition, tick: Tick, few: int = _FEW
 ) -> Iterable[tuple[Ints, Cells, bool]]:
     """As `decided_boxes`, but a range of one grid factor needs no search."""
     sides = sides_of(part.root)
@@ -221,18 +205,7 @@ def _decided_part(
     return [(np.zeros(1, np.int64), box, True)] if (box.lo <= box.hi).all() else []
 
 
-def independent_parts(root: Node) -> list[Node]:
-    """A conjunction, regrouped into conditions that share no factor."""
-    groups: list[tuple[frozenset[int], list[Node]]] = []
-    for node in reversed(conjuncts(root)):
-        linked = [group for group in groups if group[0] & node.columns]
-        groups = [group for group in groups if not group[0] & node.columns]
-        members = [node, *(member for _, nodes in linked for member in nodes)]
-        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
-    return [apply("and", *nodes) for _, nodes in groups]
-
-
-def hull(space: Space, condition: Expression, tick: Tick = no_limit) -> tuple[Ints, Ints]:
+def hull(space: Space, condition: Condition, tick: Tick = no_limit) -> tuple[Ints, Ints]:
     """The smallest box around the states that meet the condition. There must be some."""
     frame, lo, hi = Frame(space), np.zeros(len(space), np.int64), space.sizes - 1
     for part, box in parts_alone(space, condition):
@@ -243,24 +216,7 @@ def hull(space: Space, condition: Expression, tick: Tick = no_limit) -> tuple[In
     return lo, hi
 
 
-def box_around(space: Space, condition: Expression) -> tuple[Ints, Ints]:
-    """A box that holds `hull`, at little cost: by bisection, each end passes slabs that intervals show to be empty."""
-    start, end = np.zeros(len(space), np.int64), space.sizes - 1
-    columns = np.array(sorted(condition.root.columns), np.int64)
-    own, top = columns[:, None] == np.arange(len(space)), end[columns]  # a row for each of the columns
-    lo, hi = np.zeros(own.shape, np.int64), np.tile(end, (len(columns), 1))
-    first, last = np.zeros_like(top), top
-    for bit in reversed(range(int(top.max(initial=0)).bit_length())):
-        later, sooner = np.minimum(first + 2**bit, top), np.maximum(last - 2**bit, 0)
-        below = np.where(own, np.maximum(later - 1, 0)[:, None], hi)
-        above = np.where(own, np.minimum(sooner + 1, top)[:, None], lo)
-        early, late = condition.may_hold(np.vstack((lo, above)), np.vstack((below, hi))).reshape(2, -1)
-        first, last = np.where(early, first, later), np.where(late, last, sooner)
-    start[columns], end[columns] = first, np.maximum(first, last)
-    return start, end
-
-
-def parts_alone(space: Space, condition: Expression) -> Iterator[tuple[Expression, Cells]]:
+def parts_alone(space: Space, condition: Condition) -> Iterator[tuple[Condition, Cells]]:
     """Each independent part, with the box in which only its own factors vary."""
     whole = Frame(space).whole
     for part in independent_parts(condition.root):

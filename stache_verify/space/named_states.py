@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.space import State
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.space.factor import Factor
-from stache_verify.space.space import Space, State
+from stache_verify.space.space import Space
 
 # Arithmetic on grid values is off by a few units in the last place of its largest operand.
 _NOISE_32, _NOISE_64 = 4 * 2.0**-23, 4096 * 2.0**-52

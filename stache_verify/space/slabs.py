@@ -10,13 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Array, Ints, Mask, States
+from stache_verify.kernel.covers.slabs import volumes_below
 from stache_verify.space.space import Space
 
 NO_SLAB = (0, -1)
 
-_EXACT = 2**53  # float64 holds whole numbers up to here
-_KEPT_BITS = 26
 _QUERIES = 64  # boxes compared with the cells at a time
 
 
@@ -74,38 +73,20 @@ class Slabs:
             covered[boxes[~cells.hold(np.maximum(lo[boxes], cells.lo), np.minimum(hi[boxes], cells.hi))]] = False
         return covered
 
-    def lengths(self) -> Ints:
-        return np.column_stack([f.axis.length(self.lo[:, i], self.hi[:, i]) for i, f in enumerate(self.space.factors)])
-
     def volumes(self) -> Array:
         """Of the whole cells, as Python's whole numbers."""
-        return np.asarray(self.lengths().astype(object).prod(axis=1))
+        return np.asarray(self.space.lengths(self.lo, self.hi).astype(object).prod(axis=1))
 
     def amounts(self) -> Array:
         """(n, slabs): each one's volume. It is exact in a cell of up to 2^53 grid states, and else a little less."""
         first, last = self.ends.transpose(2, 0, 1)
-        whole, lengths = last - first == self.top[:, None], self.lengths().tolist()
+        whole, lengths = last - first == self.top[:, None], self.space.lengths(self.lo, self.hi).tolist()
         amounts = whole * self.volumes()[:, None]
         for row in np.flatnonzero(((first <= last) & ~whole).any(axis=1)).tolist():
-            counts, unit = self._by_level(lengths[row], np.abs(self.spans[row]).tolist())
-            amounts[row] = [int(counts[a : b + 1].sum()) * unit for a, b in self.ends[row].tolist()]
+            below, unit = volumes_below(lengths[row], self.spans[row].tolist(), self.space.reals.tolist())
+            starts, stops = below.take(self.ends[row].T + np.array([[0], [1]]), mode="clip")
+            amounts[row] = [int(max(amount, 0)) * unit for amount in stops - starts]
         return np.asarray(amounts)
-
-    def _by_level(self, lengths: list[int], spans: list[int]) -> tuple[Floats, int]:
-        """The volume at each level, by convolution, in whole numbers of a unit. Bits that would not fit are dropped."""
-        counts, total, unit = np.ones(1), 1, 1
-        for length, span, real in zip(lengths, spans, self.space.reals.tolist(), strict=True):
-            if span == 0:
-                unit *= length
-                continue
-            edges = (np.arange(span + 1) * length + span - 1) // span
-            each = np.full(span, length // span) if real else edges[1:] - edges[:-1]
-            if total * length > _EXACT:
-                coarser, shorter = max(total.bit_length() - _KEPT_BITS, 0), max(length.bit_length() - _KEPT_BITS, 0)
-                counts, total = np.floor(np.ldexp(counts, -coarser)), total >> coarser
-                each, length, unit = each >> shorter, length >> shorter, unit << (coarser + shorter)
-            counts, total = np.convolve(counts, each), total * length
-        return counts, unit
 
     def hull(self) -> tuple[Ints, Ints]:
         """The least and greatest code of each factor in the cells' first slabs, which must be connected, on a grid."""

@@ -1,27 +1,26 @@
-"""A space: a product of finite factors, less the states that `valid` removes."""
+"""A domain's states as users and searches see them: the kernel's product of factors, with messages that help."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, Ranks, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.space import FactorProduct
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.actions import Actions
-from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States
-from stache_verify.space.axis import RealAxis
-from stache_verify.space.expression import Expression
-from stache_verify.space.factor import Factor, Value
-
-State = dict[str, Value]  # as JSON and users see it
+from stache_verify.space.actions import Actions, Controls, heads_of
+from stache_verify.space.expression_errors import as_input_errors
+from stache_verify.space.factor import Factor
 
 _FEW_VALUES = 4
 _FEW_FACTORS = 16
 
 
-class Space:
+class Space(FactorProduct):
+    factors: tuple[Factor, ...]
+
     def __init__(
         self, factors: Iterable[Factor], valid: str | None = None, shorthands: Mapping[str, str] | None = None
     ) -> None:
@@ -30,26 +29,17 @@ class Space:
             raise InputError(f"There are {len(self.factors):,} factors. Give from 1 to the limit of {limits.FACTORS}.")
         if not all(isinstance(factor, Factor) for factor in self.factors):
             raise InputError("The factors must be Factor objects, such as Factor.numerical('x', 0, 9).")
-        self.names = tuple(factor.name for factor in self.factors)
-        self.shorthands = dict(shorthands or {})
-        names = [*self.names, *self.shorthands, "action"]
+        names = [*(factor.name for factor in self.factors), *(shorthands or {}), "action"]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"The name {twice[0]!r} is used twice. Give each factor and shorthand its own.")
-        self.valid_text = valid
-        self.valid = Expression.always(self.factors) if valid is None else self.expression(valid, "`valid`")
-        self.sizes: Ints = np.array([factor.size for factor in self.factors], np.int64)
-        self.reals: Mask = np.array([isinstance(factor.axis, RealAxis) for factor in self.factors])  # by column
-        self.has_reals = bool(self.reals.any())
-        self.size = math.prod(factor.size for factor in self.factors)  # of the product, valid or not
-        self.rank_type: type = np.int64 if self.size < 2**62 else object
-        self.strides = [math.prod(f.size for f in self.factors[i + 1 :]) for i in range(len(self.factors))]
+        with as_input_errors():
+            super().__init__(self.factors, valid, shorthands or {})
 
-    def __len__(self) -> int:
-        return len(self.factors)
-
-    def expression(self, text: str, what: str, action: Actions = None) -> Expression:
+    def expression(self, text: str, what: str, action: Actions = None) -> Condition:
         """Parse `text`, which messages call `what`. It may speak of the policy only if `action` is given."""
-        return Expression.parse(text, self.factors, self.shorthands, action, what)
+        controls = action.names if isinstance(action, Controls) else ()
+        with as_input_errors():
+            return Condition.parse(text, what, self.factors, self.shorthands, heads_of(action), controls)
 
     def require_grid(self, purpose: str) -> None:
         """Refuse a `purpose`, such as "An audit", if some factor has no step."""
@@ -87,41 +77,9 @@ class Space:
         parts = [part for name in listed for part in ([name] if name in self.names else str(name).split(","))]
         return tuple(sorted({self.column(part) for part in parts if part.strip()}))
 
-    def state(self, codes: States) -> State:
-        return {factor.name: factor.value(code) for factor, code in zip(self.factors, codes.tolist(), strict=True)}
-
-    def text(self, codes: States) -> str:
-        """One state, as `--state` takes it."""
-        return ",".join(f"{name}={value}" for name, value in self.state(codes).items())
-
-    def floats(self, states: States) -> Floats:
-        """The (n, k) values in the factors' own units, as float64; labels by position."""
-        values = np.empty(states.shape)
-        for i, factor in enumerate(self.factors):
-            values[:, i] = factor.floats(states[:, i])
-        return values
-
-    def closure(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """Boxes of codes, with each open end on a real axis moved out to its point."""
-        if not self.has_reals:
-            return lo, hi
-        first, last = RealAxis.closure(lo, hi)
-        return np.where(self.reals, first, lo), np.where(self.reals, last, hi)
-
     def distance(self, a: States, b: States) -> Ints:
-        """The hybrid distance; either side may be one state."""
+        """The hybrid distance; either side may be one state. Like `neighbours`, it shares no code with the kernel's."""
         return np.asarray(sum(factor.distance(a[..., i], b[..., i]) for i, factor in enumerate(self.factors)))
-
-    def distances(self, states: States, centre: States) -> Ints:
-        """(n, k): what each factor adds to the distance."""
-        apart = np.abs(states - centre)
-        for i, factor in enumerate(self.factors):
-            if factor.kind != "numerical":
-                apart[:, i] = factor.distance(states[:, i], centre[i])
-        return apart
-
-    def rank(self, states: States) -> Ranks:
-        return states.astype(self.rank_type, copy=False) @ np.array(self.strides, self.rank_type)
 
     def key(self, states: States) -> Array:
         """Sortable stand-ins for the states: ranks, or packed bytes where ranks would be slow Python integers."""
@@ -129,14 +87,6 @@ class Space:
             return self.rank(states)
         packed = np.ascontiguousarray(states, np.min_scalar_type(self.sizes.max() - 1).newbyteorder(">"))
         return packed.view(f"S{packed.itemsize * len(self)}").ravel()
-
-    def unrank(self, ranks: Ranks) -> States:
-        states = np.empty((len(ranks), len(self)), np.int64)
-        for i in reversed(range(len(self))):
-            above = ranks // self.factors[i].size
-            states[:, i] = ranks - above * self.factors[i].size
-            ranks = above
-        return states
 
     def neighbours(self, ranks: Ranks, frozen: Iterable[int] = ()) -> Iterator[tuple[Ints, Ranks]]:
         """The states at distance 1 from a set, valid or not, in batches of (which of `ranks`, its neighbour's rank).
@@ -168,14 +118,6 @@ class Space:
             part = ranks[start : start + BATCH + 1]
             first[start + 1 : start + len(part)] = (np.diff(part) != 1) | (part[1:] % self.factors[-1].size == 0)
         return first
-
-    def over_reals(self, tolerance: Mapping[int, Fraction] | None = None) -> "Space":
-        """This space with every real number in the range of each fractional factor, or within its tolerance of it."""
-        factors = [
-            factor.continuum((tolerance or {}).get(i, Fraction(0))) if factor.fractional else factor
-            for i, factor in enumerate(self.factors)
-        ]
-        return Space(factors, self.valid_text, self.shorthands)
 
     def describe(self) -> dict[str, Any]:
         factors = [factor.describe() for factor in self.factors]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Ints, distinct, locate
+from stache_verify.kernel.arrays import Array, Ints, distinct, locate
 from stache_verify.space.space import Space
 
 ABSENT = -1

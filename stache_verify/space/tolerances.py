@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from stache_verify.kernel.sensors import Sensors, codes_within
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.numbers import exact
+from stache_verify.space.factor import Factor
+from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
 TypedTolerance = str | Mapping[str, Any]
@@ -25,3 +27,26 @@ def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fractio
     if len(scale) < len(parts) or min(scale.values()) < 0 or not any(scale.values()):
         raise InputError("The tolerance needs each sensor once, with a positive scale. Give it as angle=0.01,x=0.1.")
     return {column: unit for column, unit in sorted(scale.items()) if unit}
+
+
+def require_a_step(factor: Factor, amount: Fraction) -> None:
+    """A sensor of whole values that may be off by less than a step would never be off."""
+    if not factor.fractional and not codes_within(factor, amount):
+        raise InputError(
+            f"{factor.name} moves in whole steps, and its tolerance of {exact_text(amount)} is less than a step. "
+            "Give at least a step, leave it out, or declare the factor `real = true`."
+        )
+
+
+def sensors_of_readings(space: Space, tolerance: Mapping[int, Fraction]) -> Sensors:
+    """For readings that are taken as they are, such as the rows of a log."""
+    for column, amount in tolerance.items():
+        factor = space.factors[column]
+        if not factor.fractional and (factor.kind != "numerical" or factor.numbers or factor.labels):
+            raise InputError(
+                f"{factor.name} is no evenly spaced or real quantity, so an error of some size has no meaning for "
+                "it. Leave it out of --tolerance; an audit without that flag counts changes of any factor."
+            )
+        require_a_step(factor, amount)
+        factor.require_declared("--tolerance")
+    return Sensors.tolerating(space.unrounded(), tolerance)

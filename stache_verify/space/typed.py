@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array, States
 from stache_verify.space.space import Space
 
 TypedState = str | Mapping[str, Any] | Sequence[Any] | Array

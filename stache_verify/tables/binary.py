@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
 from stache_verify.tables.log_layout import Header
 from stache_verify.tables.npy import read_npy
 
@@ -25,7 +25,7 @@ _MEASURED_ROWS = 1024  # of text, at a time
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     """A table, or one episode of a dataset."""
 
     header: Header
@@ -48,7 +48,7 @@ class BinaryLog:
             file.rewind()
             return file.read()
 
-    def npz(self, data: bytes) -> Part:
+    def npz(self, data: bytes) -> TablePart:
         with self.reading("zip"):
             archive = zipfile.ZipFile(io.BytesIO(data))
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
@@ -62,13 +62,13 @@ class BinaryLog:
             self.spend(max(0, array.size * NUMBER_BYTES - members[place].file_size))
             return array
 
-        return Part(tuple(member.filename.removesuffix(".npy") for member in members), cells)
+        return TablePart(tuple(member.filename.removesuffix(".npy") for member in members), cells)
 
-    def table(self, data: bytes) -> Part:
+    def table(self, data: bytes) -> TablePart:
         """Of data that has one of `TABLE_STARTS`."""
         return self._parquet(data) if data.startswith(b"PAR1") else self._arrow(data)
 
-    def _parquet(self, data: bytes) -> Part:
+    def _parquet(self, data: bytes) -> TablePart:
         with self.reading("Parquet"):
             file = self.library("pyarrow.parquet").ParquetFile(io.BytesIO(data))
             header = tuple(file.schema_arrow.empty_table().flatten().column_names)
@@ -87,9 +87,9 @@ class BinaryLog:
                         spent = max(spent, size)
                 return _as_array(file.read([name], use_threads=False).flatten().column(name))
 
-        return Part(header, cells, rows=file.metadata.num_rows)
+        return TablePart(header, cells, rows=file.metadata.num_rows)
 
-    def _arrow(self, data: bytes) -> Part:
+    def _arrow(self, data: bytes) -> TablePart:
         """Its size is not declared, so it is counted a batch at a time, in a first pass that keeps nothing."""
         arrow = self.library("pyarrow")
         with self.reading("Arrow"):
@@ -104,7 +104,7 @@ class BinaryLog:
             self.spend(max(0, sum(map(_written_out_bytes, column.chunks)) - column.nbytes))
             return _as_array(column)
 
-        return Part(tuple(table.column_names), cells, rows=table.num_rows)
+        return TablePart(tuple(table.column_names), cells, rows=table.num_rows)
 
     def spend(self, size: int) -> None:
         self._unpacked += size

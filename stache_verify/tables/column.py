@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats
 from stache_verify.tables.numerals import NumberStyle
 
 _TRUTHS = {"false": 0.0, "true": 1.0}

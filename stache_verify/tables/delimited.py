@@ -45,7 +45,7 @@ class _Candidate(NamedTuple):
     cells: list[str]
 
 
-class Sheet:
+class DelimitedTable:
     """The table in `text` (from `files.decode`), which messages call `label`.
 
     `names` are column names that the caller expects. They only help to tell the header from titles and from data.

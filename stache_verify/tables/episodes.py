@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
 from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.log_layout import Block
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.tables.binary import NUMBER_BYTES, TABLE_STARTS, BinaryLog, Part
+from stache_verify.tables.binary import NUMBER_BYTES, TABLE_STARTS, BinaryLog, TablePart
 from stache_verify.tables.episodes import episode_name, natural_order
 from stache_verify.tables.log_layout import ACTION, listed, loose
 
@@ -25,7 +25,7 @@ def minari_hdf5(folder: Path) -> Path | None:
     return next((path for path in (folder / "data/main_data.hdf5", folder / "main_data.hdf5") if path.is_file()), None)
 
 
-def folder_parts(binary: BinaryLog, folder: Path) -> Iterator[Part]:
+def folder_parts(binary: BinaryLog, folder: Path) -> Iterator[TablePart]:
     """A part for each file, at any depth, in the order of their names."""
     if (folder / "data/metadata.json").is_file() or (folder / "meta/info.json").is_file():  # Minari; LeRobot
         folder = folder / "data"
@@ -62,7 +62,7 @@ def _data_files(folder: Path, label: str) -> list[Path]:
     return sorted(paths, key=lambda path: natural_order(path.as_posix()))
 
 
-def _with_partitions(binary: BinaryLog, part: Part, partitions: dict[str, str]) -> Part:
+def _with_partitions(binary: BinaryLog, part: TablePart, partitions: dict[str, str]) -> TablePart:
     """A folder such as `episode=3` gives a column that the files in it leave out."""
     added = {unquote(name): value for name, value in partitions.items() if unquote(name) not in part.header}
     header = (*part.header, *added)
@@ -77,7 +77,7 @@ def _with_partitions(binary: BinaryLog, part: Part, partitions: dict[str, str]) 
     return replace(part, header=header, cells=cells)
 
 
-def _without_padding(part: Part) -> Part:
+def _without_padding(part: TablePart) -> TablePart:
     """In Minari's Arrow files the last observation has an action of zeros, which nobody took."""
 
     def cells(place: int) -> Any:

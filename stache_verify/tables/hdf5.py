@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
-from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, Part
+from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, TablePart
 from stache_verify.tables.episodes import episode_name, natural_order
 from stache_verify.tables.log_layout import ACTION, HEADINGS, Wanted, layout_of, listed, loose, names_something
 
@@ -22,7 +22,7 @@ _EPISODE_LIKE = re.compile(r"(ep|episode|demo|traj|trajectory|run|rollout)(?![a-
 _BESIDE_THE_ROWS = re.compile(r"next|infos?$", re.IGNORECASE)  # groups that hold further columns of a table
 
 
-def hdf5_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterator[Part]:
+def hdf5_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterator[TablePart]:
     h5py = binary.library("h5py")
     with binary.reading("HDF5"):
         file = h5py.File(io.BytesIO(data))
@@ -42,7 +42,7 @@ class _Walk:
         self.unread: list[str] = []  # groups with arrays, outside every table
         self._seen: set[Any] = set()  # a group may have several names, and may hold itself
 
-    def parts(self, group: Any, in_table: bool = False) -> Iterator[Part]:
+    def parts(self, group: Any, in_table: bool = False) -> Iterator[TablePart]:
         """A group that looks like an episode is a part even if it lacks the state, so that the log is refused."""
         if group.id in self._seen:
             return
@@ -69,7 +69,7 @@ class _Walk:
             self.unread.append(part.name)
         yield from below
 
-    def part(self, group: Any) -> Part:
+    def part(self, group: Any) -> TablePart:
         """The group's arrays, with those of a Dict observation or action named as in `observations/goal`."""
         found = self._members(group)
         for name in [name for name in found if loose(name) in HEADINGS and isinstance(found[name], self.h5py.Group)]:
@@ -85,13 +85,13 @@ class _Walk:
             with self.binary.reading("HDF5"):
                 return np.asarray(array[()])
 
-        return Part(header, cells, episode_name(path) if path else None, path)
+        return TablePart(header, cells, episode_name(path) if path else None, path)
 
     def _members(self, group: Any) -> dict[str, Any]:
         links = {name: group.get(name, getlink=True) for name in sorted(group, key=natural_order)}
         return {name: group[name] if isinstance(link, self.h5py.HardLink) else link for name, link in links.items()}
 
-    def _has_state(self, part: Part) -> bool:
+    def _has_state(self, part: TablePart) -> bool:
         try:
             layout_of(part.header, self.wanted, "")
         except InputError:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
-from stache_verify.tables.binary import GZIP_START, TABLE_STARTS, BinaryLog, Part
+from stache_verify.tables.binary import GZIP_START, TABLE_STARTS, BinaryLog, TablePart
 from stache_verify.tables.column import Column
 from stache_verify.tables.data_frames import unframed
-from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.delimited import DelimitedTable
 from stache_verify.tables.folders import folder_parts, minari_hdf5
 from stache_verify.tables.hdf5 import HDF5_START, hdf5_parts
 from stache_verify.tables.log_layout import (
@@ -70,10 +70,10 @@ def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
         return label, _from_json(text, wanted, label)
     if _FENCED_JSON.search(text, 0, 1 << 16):
         raise InputError(f"{label} is Markdown, with JSON in a code fence. Keep only what is inside the fence.")
-    return label, _from_sheet(Sheet(text, label, (*wanted.factors, *wanted.outputs, *HEADINGS)), wanted)
+    return label, _from_sheet(DelimitedTable(text, label, (*wanted.factors, *wanted.outputs, *HEADINGS)), wanted)
 
 
-def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[Part] | None:
+def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[TablePart] | None:
     """None for text."""
     if data.startswith(b"PK\x03\x04"):
         return [binary.npz(data)]
@@ -91,7 +91,7 @@ def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[Pa
     return None
 
 
-def _from_sheet(sheet: Sheet, wanted: Wanted) -> Blocks:
+def _from_sheet(sheet: DelimitedTable, wanted: Wanted) -> Blocks:
     named = sheet.header is not None
     try:
         layout = layout_of(tuple(sheet.header or range(sheet.width)), wanted, sheet.label)
@@ -186,11 +186,11 @@ def _from_memory(source: Any, wanted: Wanted, label: str) -> Blocks:
     return _from_records(enumerate(source, 1), wanted, label, "row")
 
 
-def _as_part(table: Any, episode: int | None = None) -> Part:
+def _as_part(table: Any, episode: int | None = None) -> TablePart:
     if isinstance(table, Mapping):
         table = _flat(table)
     header = tuple(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
-    return Part(header, lambda place: table[header[place]], episode)
+    return TablePart(header, lambda place: table[header[place]], episode)
 
 
 def _from_array(array: Array, wanted: Wanted, label: str) -> Blocks:
@@ -206,7 +206,7 @@ def _from_array(array: Array, wanted: Wanted, label: str) -> Blocks:
     return _from_memory(dict(enumerate(table.T)), wanted, label)
 
 
-def _from_parts(parts: Iterable[Part], wanted: Wanted, label: str) -> Blocks:
+def _from_parts(parts: Iterable[TablePart], wanted: Wanted, label: str) -> Blocks:
     """Rows are numbered through all the parts."""
     before = 0
     for part in parts:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, Mask, States
+from stache_verify.kernel.heads import joint_code
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.actions import Actions, Controls, Heads, joint_code
-from stache_verify.space.arrays import BATCH, Array, Floats, Ints, Mask, States
+from stache_verify.space.actions import Actions, Controls, Heads
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space

@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
 
 NPY_START = b"\x93NUMPY"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.space.arrays import Array
+from stache_verify.kernel.arrays import Array
 
 # What a damaged or unexpected pickle can raise, here or in whoever looks into its records.
 MALFORMED = (

@@ -9,10 +9,10 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
 from stache_verify.tables import safe_pickle
-from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, Part
+from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, TablePart
 
 PICKLE_START = b"\x80"
 _FIELDS = {"observations", "actions", "action_space", "pos", "full", "buffer_size", "n_envs"}
@@ -33,7 +33,7 @@ def saved_buffer(data: bytes) -> Fields | None:
     return fields if is_buffer(fields) else None
 
 
-def buffer_part(binary: BinaryLog, fields: Fields) -> Part:
+def buffer_part(binary: BinaryLog, fields: Fields) -> TablePart:
     try:
         columns = _Buffer(binary, fields).columns()
     except InputError:
@@ -41,7 +41,7 @@ def buffer_part(binary: BinaryLog, fields: Fields) -> Part:
     except (*safe_pickle.MALFORMED, ZeroDivisionError):
         raise InputError(f"{binary.label} is a damaged SB3 buffer, or one of an unknown kind. Save it again.") from None
     header = tuple(columns)
-    return Part(header, lambda place: columns[header[place]])
+    return TablePart(header, lambda place: columns[header[place]])
 
 
 class _Buffer:

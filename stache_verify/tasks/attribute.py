@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from stache_verify.attribution.averaging import BINS
-from stache_verify.attribution.background import Survey
+from stache_verify.attribution.background import BackgroundSurvey
 from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, full_effort
 from stache_verify.attribution.game import Groups, players_of
 from stache_verify.attribution.merging import SWEEPS
@@ -86,7 +86,7 @@ def attribute(
     sampled = None if len(players) <= exact_up_to else int(orders)
     effort = full_effort(oracle, len(players), sampled, background_size, seed)
     subject.budget.stage("attributing")
-    survey = Survey(subject.domain, codes, effort, subject.budget.tick)
+    survey = BackgroundSurvey(subject.domain, codes, effort, subject.budget.tick)
     valuation: Valuation
     if oracle is None or request.of_task:
         valuation = TaskValuation(request, survey)

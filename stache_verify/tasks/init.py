@@ -20,11 +20,12 @@ from stache_verify.domains.drafting import known
 from stache_verify.domains.drafting.draft import Draft, from_builtin, from_spaces
 from stache_verify.domains.drafting.from_log import fit_to_log
 from stache_verify.domains.drafting.plants import add_plant
-from stache_verify.domains.drafting.ranges import Actor, Rollouts
+from stache_verify.domains.drafting.ranges import Actor, DraftRollouts
 from stache_verify.domains.drafting.text import domain_of, toml_text
 from stache_verify.domains.encoders.standard import STANDARD
-from stache_verify.domains.moves import Moves, require_same_range
+from stache_verify.domains.moves import EnvActions, require_same_range
 from stache_verify.domains.real_environment import require_unscaled
+from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.formats.ports import MEANS
 from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.policies.policy import Policy
@@ -32,7 +33,6 @@ from stache_verify.runtime import files
 from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.overwrites import note_input, sparing_inputs
-from stache_verify.space.arrays import Floats
 
 if TYPE_CHECKING:
     from stache_verify.tasks.common.saved_spaces import Saved
@@ -125,7 +125,7 @@ def _from_id(text: str, env_args: Mapping[str, Any] | None, progress: Progress |
     with environment.closing(environment.make(env_id, env_args)) as env:
         observations, actions = env.observation_space, env.action_space
         like = known.by_id(env_id, observations, actions)
-        draft = from_spaces(env_id, observations, actions, like, Rollouts(env, progress))
+        draft = from_spaces(env_id, observations, actions, like, DraftRollouts(env, progress))
     return replace(draft, env_args=dict(env_args or {}))
 
 
@@ -188,7 +188,7 @@ def _played(
     elif saved.outputs is None and type(saved.actions).__name__ == "Box":
         require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, first.name)
     warnings: list[str] = []
-    draft = make_draft(Rollouts(env, progress, partial(_actor, policy, domain, env, warnings)))
+    draft = make_draft(DraftRollouts(env, progress, partial(_actor, policy, domain, env, warnings)))
     return replace(draft, shape=shape, range_warnings=draft.range_warnings + warnings)
 
 
@@ -196,7 +196,7 @@ def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -
     """None, with a warning, if the policy cannot be run from its file alone. Its spaces still give a draft."""
     try:
         oracle = join(domain, [policy.load()], Budget(), encodings=list(domain.encoders)).oracle
-        moves = Moves(domain.returns, env.action_space)
+        moves = EnvActions(domain.returns, env.action_space)
     except InputError as error:
         if policy.vecnormalize is not None or policy.mask is not None:
             raise

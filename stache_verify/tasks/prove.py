@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, Unpack
 
 from stache_verify.checker.core import confirming
-from stache_verify.checker.kernel.proof import confirm_part
 from stache_verify.claims.document import Json, make_certificate
 from stache_verify.claims.property import Property, assumptions_of, load_properties
 from stache_verify.claims.subject import Subject
@@ -16,13 +15,14 @@ from stache_verify.claims.vnnlib import is_vnnlib
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import decide
+from stache_verify.kernel.kinds.proof import confirm_part
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.turns import in_turns
-from stache_verify.space.noise import Noise
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
 from stache_verify.tasks.common.percentages import read_share
@@ -121,7 +121,7 @@ def prove_properties(
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
     """The reals and a plant's runs come last: such a property may use up a budget without being settled."""
-    groups: dict[Noise, Group] = {}
+    groups: dict[Sensors, Group] = {}
     for number, prop in enumerate(props):
         if prop.over == "reachable" and not prop.is_about_plant(subject):
             groups.setdefault(prop.noise_in(subject.space), {})[number] = prop
@@ -162,7 +162,7 @@ def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bo
     return [_Part({number: prop}, [verdict], [proof])]
 
 
-def _in_closed_loop(subject: Subject, noise: Noise, group: Group) -> list[_Part]:
+def _in_closed_loop(subject: Subject, noise: Sensors, group: Group) -> list[_Part]:
     try:
         graph = explore(subject, subject.domain.require_dynamics("A property over reachable states"), noise)
     except STOPS as stop:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from stache_verify.checker.core import confirming
-from stache_verify.checker.kernel.properties import Property as StatedProperty
-from stache_verify.checker.kernel.shares import confirm_share
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.brackets.share import ShareSurvey
+from stache_verify.kernel.kinds.shares import confirm_share
+from stache_verify.kernel.properties import StatedProperty
 from stache_verify.results.proof import Verdict
 from stache_verify.runtime.budget import STOPS
 

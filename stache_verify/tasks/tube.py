@@ -10,16 +10,16 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.dynamics.transitions import Dynamics
+from stache_verify.kernel.arrays import States
 from stache_verify.results.context import Context
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 from stache_verify.tasks.explain.task import explain_seed
 
 
@@ -43,7 +43,7 @@ def tube(
     for flag, value, least in (("steps", 1 if steps is None else steps, 1), ("seed", seed, 0)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise InputError(f"--{flag} is {value!r}. Give a whole number from {least}.")
-    subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
+    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
     walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
     explained: list[Explanation] = []
     reason = None

@@ -10,16 +10,16 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.samples import SampledRuns
 from stache_verify.engines.closed_loop.plant.witness import Replayer
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.readings import codes_of, values_of
 from stache_verify.engines.goals.true_states import TrueStates
+from stache_verify.kernel.arrays import Mask, States
 from stache_verify.results.proof import Proof, Step, Verdict, ViolatingState, Witness
 from stache_verify.results.sentences import counted
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.arrays import Mask, States
 from stache_verify.space.observation import Observations, take
 
 log = logging.getLogger("stache_verify")
@@ -115,9 +115,9 @@ def _allowed(subject: Subject, prop: Property, steps: list[Step]) -> Mask | None
     if prop.eventually is not None or subject.domain.controls is not None:
         return None
     if (plant := subject.domain.plant) is not None and prop.is_about_plant(subject):
-        question, values = Question(plant, prop), np.array([list(step.state.values()) for step in steps], float)
+        question, values = RunJudge(plant, prop), np.array([list(step.state.values()) for step in steps], float)
         each = (question.judge(values, plant.answers(np.full(len(steps), action))).fails for action in actions)
-        return ~np.column_stack(list(each)) if question.uses_answers else None
+        return ~np.column_stack(list(each)) if question.uses_action else None
     rule = Rule.of(subject, prop)[0]
     if rule.bad.forms or not rule.bad.spoken_heads:
         return None

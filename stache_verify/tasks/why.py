@@ -21,7 +21,7 @@ from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
-from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 
 
 @recorded
@@ -44,7 +44,7 @@ def why(
     if reach is not None and (isinstance(reach, bool) or not isinstance(reach, Integral) or reach < 0):
         raise InputError(f"The reach is {reach!r:.80}. Give --reach a whole number of steps, such as 3.")
     reach = None if reach is None else int(reach)
-    subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
+    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
     oracle, space = subject.oracle, subject.space
     question = checked_question(subject, Frame(space, seed_state(subject, state)), None)
     around = Surroundings(question, reach)

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from stache_verify.attribution.sampling import sample_valid
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel.arrays import no_limit
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.factor import Factor
-from stache_verify.space.listing import no_limit
 from stache_verify.space.space import Space
 from stache_verify.tasks.attribute import attribute
 from stache_verify.tasks.common.attached_attribution import attached_attribution

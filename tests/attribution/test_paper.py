@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from stache_verify.attribution import merging
-from stache_verify.attribution.background import Survey
+from stache_verify.attribution.background import BackgroundSurvey
 from stache_verify.attribution.effort import QUICK_LOOK
 from stache_verify.attribution.game import best_action, game_of, successors_of
 from stache_verify.attribution.model import every_action, explore
 from stache_verify.domains.load import load_domain
+from stache_verify.kernel.arrays import no_limit
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.listing import no_limit
 from stache_verify.tasks.attribute import attribute
 from tests.attribution.support import vector
 
@@ -39,13 +39,13 @@ def solved_once(monkeypatch):
         return known[merged.tobytes()]
 
     monkeypatch.setattr(merging, "resolve", remembered)
-    first_model, models = Survey.model, []
+    first_model, models = BackgroundSurvey.model, []
 
     def model(*arguments):
         models[:] = models or [first_model(*arguments)]
         return models[0]
 
-    monkeypatch.setattr(Survey, "model", model)
+    monkeypatch.setattr(BackgroundSurvey, "model", model)
 
 
 @pytest.mark.parametrize("key", NAMES)
@@ -53,7 +53,7 @@ def test_every_reference_value(shared, solved_once, key):
     reference = json.loads((shared / "cases" / "attribution.json").read_text())["reference"]["environments"][key]
     domain, count = load_domain(NAMES[key]), len(reference["actions"])
     assert (list(domain.action.labels), domain.discount) == (reference["actions"], reference["discount"])
-    model = Survey(domain, None, QUICK_LOOK, no_limit).model(domain.dynamics, 10**6)
+    model = BackgroundSurvey(domain, None, QUICK_LOOK, no_limit).model(domain.dynamics, 10**6)
     assert len(model.states) == reference["weighted_states"]
     for terminal in reference["terminal_values"]:
         assert domain.terminal_value(np.array([terminal["state"]])) == terminal["value"]

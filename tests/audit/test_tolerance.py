@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+from dataclasses import replace
 from fractions import Fraction
 from unittest.mock import patch
 
@@ -14,12 +15,14 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, audit
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel import Mismatch, Rejected
-from stache_verify.checker.kernel.misreadings import StableRows
+from stache_verify.engines.misreadings.flips import Flips
 from stache_verify.engines.misreadings.pieces import Pieces
+from stache_verify.kernel import Rejected, RuntimeMismatch
+from stache_verify.kernel.kinds.misreadings import StableRows
 from stache_verify.report.terminal import show
 from stache_verify.results.sensor_audit import FLIPPABLE, STABLE
-from stache_verify.tasks.common.inputs import Changes, prepare
+from stache_verify.space.tolerances import sensors_of_readings
+from stache_verify.tasks.common.inputs import WhatChanges, prepare
 
 FACTORS = [
     Factor.numerical("x", -1, 1, 0.5),
@@ -91,33 +94,43 @@ def test_a_narrow_flip_is_found_by_splitting_and_a_black_box_is_never_stable():
     assert opaque.tolerance.flippable >= 1 and "--black-box" in opaque.reason
 
 
-def kernel(policy, domain=PLANE, amounts=()):
-    subject = prepare([policy], domain, {}, on_grid=False, changes=Changes(amounts[0] if amounts else None))
-    return StableRows(own_world(subject), {0: Fraction(1, 10)}, amounts, subject.space.valid.holds_between)
+def kernel(policy, rows, actions, domain=PLANE, amounts=()):
+    subject = prepare([policy], domain, {}, on_grid=False, changes=WhatChanges(amounts[0] if amounts else None))
+    sensors = sensors_of_readings(subject.space, {0: Fraction(1, 10)})
+    return StableRows(own_world(subject), sensors, amounts, np.array(rows), np.array(actions))
+
+
+def every_reading(readings):
+    return np.ones(len(readings), bool)
 
 
 def test_the_kernel_refuses_false_claims():
-    stable, rows, leaves = kernel(SPIKE), np.array([[0.2, 0], [0.47, 0], [0.2, 0], [0.3995, 0]]), np.full(4, -1)
-    actions = np.array([0, 0, 1, 0])
-    assert stable.confirm(rows, actions, [leaves]).tolist() == [True, False, False, False]
-    assert stable.confirm(rows, actions, [leaves + 1, np.tile(leaves, 2)]).tolist() == [True, False, False, False]
-    for splits in ([], [leaves + 1], [leaves + 1, leaves]):  # a half is left out
-        with pytest.raises(Rejected, match="splits"):
-            stable.confirm(rows, actions, splits)
+    rows, leaf, halve = [[0.2, 0], [0.47, 0], [0.2, 0], [0.3995, 0]], ["bounded"], ["split", 0, 2**52]
+    stable = kernel(SPIKE, rows, [0, 0, 1, 0])
+    assert stable.confirm([leaf] * 4, every_reading).tolist() == [True, False, False, False]
+    assert stable.confirm([halve, leaf, leaf] * 4, every_reading).tolist() == [True, False, False, False]
+    assert not stable.confirm([halve, leaf, ["open"]] * 4, every_reading).any()
+    for tree in ([], [leaf] * 3, [halve, leaf] * 4):  # a row or a half is left out
+        with pytest.raises(Rejected):
+            stable.confirm(tree, every_reading)
     controller = Domain(FACTORS[:2], controls=["a", "b"])
     for amount, holds in ((Fraction(101, 1000), True), (Fraction(99, 1000), False)):
-        assert kernel(SLOPE, controller, (amount,) * 2).confirm(rows, 0 * actions, [leaves]).tolist() == [holds] * 4
+        stable = kernel(SLOPE, rows, [0] * 4, controller, (amount,) * 2)
+        assert stable.confirm([leaf] * 4, every_reading).tolist() == [holds] * 4
 
 
 def test_the_kernel_compares_the_runtime_with_the_graph():
-    stable = kernel(SLOPE)
-    stable.graph["offset"] = stable.graph["offset"] + 0.5
-    with pytest.raises(Mismatch, match="does not run as its weights say"):
-        stable.confirm(np.array([[0.3, 0]]), np.array([1]), [np.array([-1])])
+    stable = kernel(SLOPE, [[0.3, 0]], [1])
+    stable.graph = replace(stable.graph, offset=stable.graph.offset + 0.5)
+    with pytest.raises(RuntimeMismatch, match="does not run as its weights say"):
+        stable.confirm([["bounded"]], every_reading)
 
 
 def test_a_search_that_closes_every_box_proves_nothing_false():
-    with patch.object(Pieces, "_bound", lambda self, inputs, low, high, kept: (-1, low)):
+    with (
+        patch.object(Pieces, "cover", lambda self: [["bounded"]] * len(self.rows.rows)),
+        patch.object(Flips, "attack", lambda *_: None),
+    ):
         assert audit(SPIKE, PLANE, states=[[0.47, 0], [0.2, 0]], tolerance="x=0.1").tolerance.stable == 1
 
 

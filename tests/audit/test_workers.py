@@ -1,4 +1,4 @@
-"""Workers, on a real Ray that the tests start on loopback."""
+"""Workers: real processes, and a real Ray that the tests start on loopback."""
 
 import math
 import os
@@ -15,11 +15,9 @@ import pytest
 from stache_verify import Domain, Factor, InputError, audit, diff, explain, prove
 from stache_verify.cli.main import run
 from stache_verify.engines.bounds.bounder import Bounder
-from stache_verify.runtime.workers import cluster
 from stache_verify.runtime.workers.team import Team
+from tests.audit.private_ray import private_ray
 from tests.audit.reference import claims
-
-ray = pytest.importorskip("ray")
 
 GRID = Domain([Factor.numerical("x", 0, 29), Factor.cyclic("y", range(20))], actions=3, valid="x != y")
 FINE = Domain([Factor.numerical(name, -1, 1, 0.002) for name in "xyz"], actions=["low", "high"])
@@ -44,21 +42,17 @@ def policy(x):
 @contextmanager
 def eager(queries=True):
     """Workers start at once. Gives a list that gets the function behind each result that one sends back."""
-    received, spread = [], Team._spread
+    received, collect = [], Team._collect
 
-    def counted(self, job, waiting, running):
-        results = spread(self, job, waiting, running)
-        while True:
-            try:
-                yield next(results)
-            except StopIteration as end:
-                return end.value
-            received.append(job.run.__name__)
+    def counted(self, job, items, waiting, running, done):
+        before, failure = len(done), collect(self, job, items, waiting, running, done)
+        received.extend([job.run.__name__] * (len(done) - before))
+        return failure
 
     with (
         patch.multiple("stache_verify.runtime.workers.team", TRIAL=0, LONG=0),
         patch("stache_verify.policies.oracle.parallel.WORTH_SENDING", 1e-9 if queries else math.inf),
-        patch.object(Team, "_spread", counted),
+        patch.object(Team, "_collect", counted),
     ):
         yield received
 
@@ -74,7 +68,6 @@ def test_the_claims_survive_a_killed_worker(tmp_path, monkeypatch):
     assert (tmp_path / "killed" / "done again").exists()
     assert (claims(together), together.queries) == (claims(alone), alone.queries)
     assert received
-    assert not ray.is_initialized()
 
 
 def network(margin):
@@ -89,22 +82,7 @@ def network(margin):
     return module
 
 
-@pytest.fixture(scope="class")
-def address():
-    with cluster.local(2):
-        yield ray.get_runtime_context().gcs_address
-
-
-@pytest.mark.usefixtures("address")
-class TestOnOneCluster:
-    def test_it_listens_on_loopback_and_has_no_api_server(self, address):
-        import psutil  # Ray brings its own
-
-        processes = psutil.Process().children(recursive=True)
-        listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
-        assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"} == {address.split(":")[0]}
-        assert not [p for p in processes if any(part.endswith("dashboard.py") for part in p.cmdline())]
-
+class TestOnLocalProcesses:
     def test_searches_are_spread(self):
         domain = Domain([Factor.numerical(name, 0, 9_999) for name in "xy"], actions=2)
         options = {"states": [[5000, 4990 + i] for i in range(6)]}
@@ -149,13 +127,30 @@ class TestOnOneCluster:
         assert (result.status, received) == ("proved", [])
         assert "cannot pickle" in caplog.text
 
+
+@pytest.fixture(scope="class")
+def address():
+    pytest.importorskip("ray")
+    with private_ray(2) as found:
+        yield found
+
+
+class TestOnRay:
+    def test_the_cluster_that_the_program_has_joined_is_used_and_left_running(self, address, caplog):
+        caplog.set_level("INFO")
+        with eager() as received:
+            together = audit(policy := lambda x: int(x[0] > 3), GRID, workers=2)
+        assert claims(together) == claims(audit(policy, GRID)) and received
+        assert "2 Ray workers" in caplog.text and sys.modules["ray"].is_initialized()
+
     def test_another_process_joins_by_address(self, address):
         script = (
-            "import logging, sys, ray, stache_verify as s, stache_verify.runtime.workers.team as t\n"
+            "import logging, sys, stache_verify as s, stache_verify.runtime.workers.team as t\n"
             "logging.basicConfig(level='INFO')\n"
             "t.TRIAL = t.LONG = t.WORTH_SENDING = 0\n"
             "line = s.Domain([s.Factor.numerical('x', 0, 99)], actions=2)\n"
-            "print(s.explain(lambda x: int(x[0] > 70), line, [0], ray=sys.argv[1]).radius, ray.is_initialized())"
+            "print(s.explain(lambda x: int(x[0] > 70), line, [0], ray=sys.argv[1]).radius,"
+            " sys.modules['ray'].is_initialized())"
         )
         done = subprocess.run([sys.executable, "-c", script, address], capture_output=True, text=True, timeout=120)
         assert done.stdout.split() == ["71", "False"], done.stderr
@@ -163,18 +158,22 @@ class TestOnOneCluster:
         assert "cannot be used" not in done.stderr
 
 
-def test_a_small_job_imports_no_ray():
-    script = (
-        "import sys, stache_verify as s\n"
-        "s.audit(lambda x: 0, s.Domain([s.Factor.numerical('x', 0, 99)]), workers=2)\n"
-        "sys.exit('ray' in sys.modules)"
+def test_local_workers_need_no_ray_and_no_guard_around_the_script(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import logging, sys, stache_verify as s, stache_verify.runtime.workers.team as t\n"
+        "sys.modules['ray'] = None\n"
+        "logging.basicConfig(level='INFO')\n"
+        "t.TRIAL = t.LONG = t.WORTH_SENDING = 0\n"
+        "print(s.audit(lambda x: 0, s.Domain([s.Factor.numerical('x', 0, 99)]), workers=2).status)"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    done = subprocess.run([sys.executable, tmp_path / "job.py"], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["proved"], done.stderr
+    assert "spread over 2 workers" in done.stderr and "cannot be used" not in done.stderr
 
 
 def test_a_missing_extra_gives_the_remedy(capsys):
     with patch.dict(sys.modules, ray=None):
-        assert run(["audit", "policy.npy", "--domain", "Taxi-v4", "--workers", "2"]) == 2
+        assert run(["audit", "policy.npy", "--domain", "Taxi-v4", "--ray", "auto"]) == 2
     assert "pip install 'stache-verify[ray]'" in capsys.readouterr().err
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.engines.bounds.bounder import Bounder
+from stache_verify.kernel.network.rounding import FUNCTION_ERROR
 from stache_verify.network.float32 import Float32Pass
-from stache_verify.network.rounding import FUNCTION_ERROR
 from tests.worlds import ACTIONS, by_definition, conditions, eager_bounds, network, network_actions, stated, worlds
 
 STYLES = ["plain", "plain", "huge", "cancelling", "tied"]
@@ -83,7 +83,7 @@ def test_scores_that_cross_by_a_millionth_in_one_state(at):
 def test_scores_that_only_touch_leave_the_whole_space_unchanged():
     result = explain(pyramid([5, 6, 7], 0), FINE, [1000] * 3, **QUICK)
     whole = {"size": 2001**3, "size_at_most": 2001**3, "boundary": 0, "complete": True}
-    assert result.radius is None and result.region.to_dict() == whole
+    assert result.radius is None and result.to_dict()["region"] == whole
 
 
 def test_black_box_uses_no_bounds_and_gives_the_same_answer():

@@ -1,4 +1,4 @@
-"""Linear claims about outputs, in the engine and in the kernel, against every state of the cell."""
+"""Linear claims about outputs against every state of the cell."""
 
 import itertools
 
@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 from stache_verify import Domain, Factor, InputError, load_policy, prove
-from stache_verify.checker.kernel import bounds as kernel
-from stache_verify.checker.kernel.moves import Moves
-from stache_verify.engines.bounds.geometry import Geometry
-from stache_verify.network.enclosure import Claims, Enclosure
+from stache_verify.engines.bounds.geometry import inputs_in
+from stache_verify.kernel.network.bounds import output_ranges
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
 from tests.worlds import network
@@ -24,21 +23,17 @@ STATES = np.array(list(itertools.product(range(9), repeat=3)))
 
 
 @given(st.integers(0, 9999), st.sampled_from(["ReLU", "Tanh", "Hardtanh"]), st.booleans(), st.booleans())
-def test_both_bounds_are_equal_and_lie_below_every_state(seed, activation, in_ball, backward):
+def test_a_bound_lies_below_every_state(seed, activation, in_ball, backward):
     module, random = network(seed, 3, activation), np.random.default_rng(seed)
     wiring, space = prepare([module], CUBE, {}).oracle.wiring(), CUBE.space
     frame = Frame(space, random.integers(0, 9, 3) if in_ball else None)
     cell = frame.tighten(frame.whole.between(0, int(random.integers(0, 9))))[1]
     claims = np.zeros(4, np.int64), random.normal(size=(4, 3)), random.normal(size=4)
 
-    ours = Enclosure(wiring.network, Geometry(frame, wiring, cell), backward).least(Claims(*claims)).bound
-    moves, hints = Moves(*cell.box, space.distances, frame.centre, cell.hi[:, -1]), {"ranges": "backward"}
-    theirs = kernel.slack(wiring.plain(), moves, kernel.Claims(*claims), [hints if backward else {}], lambda: None)
-
+    bound = Enclosure(wiring.network, inputs_in(frame, wiring, cell), backward).least(Claims(*claims)).bound
     inside = STATES[frame.distance(STATES) <= cell.hi[0, -1]]
     outputs = module(torch.tensor(space.floats(inside), dtype=torch.float32)).detach().numpy()
-    assert (theirs <= (outputs @ claims[1].T + claims[2]).min(axis=0)).all()
-    np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+    assert (bound <= (outputs @ claims[1].T + claims[2]).min(axis=0)).all()
 
 
 def scaled_product(scale):
@@ -64,9 +59,9 @@ def test_scalings_that_a_runtime_may_lose_by_merging_them_get_no_bounds():
 
 
 def test_an_export_that_writes_into_a_later_argument_is_not_read():
-    from stache_verify.network.graph import Unreadable
+    from stache_verify.kernel.network.graph import Unreadable
     from stache_verify.network.readers.torch_graph import read_program_graph
-    from stache_verify.network.readers.torch_nodes import Name, Node
+    from stache_verify.network.readers.torch_nodes import Name, TorchNode
 
     module = torch.nn.Linear(2, 2).eval()
     policy = load_policy(torch.export.export(module, (torch.zeros(1, 2),)))
@@ -74,8 +69,8 @@ def test_an_export_that_writes_into_a_later_argument_is_not_read():
     program, spare = policy.program, Name("spare")
     program.constants["spare"] = torch.zeros(2, 2)
     targets = {"min": program.outputs[0], "max": Name(next(iter(program.constants)))}
-    fresh = Node("aten.clone.default", {"self": spare}, {}, [Name("fresh")])
-    write = Node("aten.aminmax.out", {"self": Name("fresh")}, {"dim": 0} | targets, [Name("a"), Name("b")])
+    fresh = TorchNode("aten.clone.default", {"self": spare}, {}, [Name("fresh")])
+    write = TorchNode("aten.aminmax.out", {"self": Name("fresh")}, {"dim": 0} | targets, [Name("a"), Name("b")])
     program.nodes.extend([fresh, write])
     with pytest.raises(Unreadable, match="writes into another value"):
         read_program_graph(program, None, 0)
@@ -85,6 +80,6 @@ def test_the_kernel_bounds_no_input_that_float32_cannot_hold():
     """The sums are small enough, but the input itself would be cast to infinity."""
     layer = torch.nn.Linear(1, 2)
     layer.load_state_dict({"weight": torch.full((2, 1), 1e-30), "bias": torch.zeros(2)})
-    graph = prepare([layer], Domain([Factor.numerical("x", 0, 1)], actions=2), {}).oracle.wiring().plain()
-    low, high = kernel.outputs(graph, np.array([[3e38], [4e38]]))
+    graph = prepare([layer], Domain([Factor.numerical("x", 0, 1)], actions=2), {}).oracle.wiring()
+    low, high = output_ranges(graph, np.array([[3e38], [4e38]]))
     assert np.isfinite(high - low).tolist() == [[True, True], [False, False]]

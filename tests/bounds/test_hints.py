@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain
-from stache_verify.checker.kernel import bounds as kernel
-from stache_verify.checker.kernel.moves import Moves
 from stache_verify.engines.bounds import bounder
-from stache_verify.engines.bounds.geometry import Geometry
+from stache_verify.engines.bounds.geometry import minimiser
 from stache_verify.engines.bounds.tuning import as_cases, tune
 from stache_verify.engines.cover import method
-from stache_verify.network.enclosure import Claims, Enclosure
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.network.bounds import margins
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.inputs import Ball, Box
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
 from tests.bounds.test_bounds import networked_worlds
@@ -36,12 +37,17 @@ class Cube:
         weights = np.random.default_rng(seed).normal(size=(1, 3))
         states = STATES if centre is None else STATES[distances(STATES, centre).sum(axis=1) <= radius]
         outputs = module(torch.tensor(CUBE.space.floats(states), dtype=torch.float32)).detach().numpy()
-        self.moves = Moves(*self.frame.whole.box, distances, centre, np.array([radius]))
+        self.sets = Box.between(self.wiring, *self.frame.whole.box)
+        if centre is not None:
+            self.sets = Ball.around(self.wiring, *self.frame.whole.box, centre, np.array([radius]), distances)
         self.claim = np.zeros(1, np.int64), weights, -(outputs @ weights.T).min(axis=0)
         self.units = 6 * (1 + seed % 3)
 
-    def slack(self, hints):
-        return kernel.slack(self.wiring.plain(), self.moves, kernel.Claims(*self.claim), [hints], lambda: None)[0]
+    def worst_inputs(self, rows, coefficients):
+        return self.wiring.inputs(minimiser(self.sets, rows, coefficients))
+
+    def slack(self, hints, ledger=None):
+        return margins(self.sets, Claims(*self.claim), np.zeros(1, bool), [hints], ledger=ledger)[0]
 
 
 @st.composite
@@ -73,7 +79,7 @@ def test_nor_does_the_hull_in_a_ball(seed, activation, radius, data):
 def test_the_hull_raises_the_bound_in_a_ball_and_is_refused_in_a_box():
     cubes = [Cube(seed, "ReLU", np.array([4, 4, 4]), 4) for seed in range(20)]
     assert max(cube.slack({"hull": True}) - cube.slack({}) for cube in cubes) > 0.01
-    with pytest.raises(ValueError, match="needs a ball"):
+    with pytest.raises(Rejected, match="needs a ball"):
         Cube(0, "ReLU").slack({"hull": True})
 
 
@@ -82,11 +88,10 @@ def test_tuned_slopes_raise_the_bound_and_the_kernel_reaches_it(activation):
     gains = []
     for seed in range(9):
         cube = Cube(seed, activation)
-        geometry = Geometry(cube.frame, cube.wiring, cube.frame.whole)
-        enclosure = Enclosure(cube.wiring.network, geometry)
+        enclosure = Enclosure(cube.wiring.network, cube.sets)
         usual = enclosure.least(Claims(*cube.claim)).bound
         nearly = Claims(*cube.claim[:2], cube.claim[2] - usual - 1e-3)
-        best, slopes = tune(enclosure, nearly, enclosure.least(nearly), geometry.worst_inputs)
+        best, slopes = tune(enclosure, nearly, enclosure.least(nearly), cube.worst_inputs)
         gains.append(best[0] + 1e-3)
         assert cube.slack({"cases": as_cases(enclosure, slopes)}) == pytest.approx(usual[0] + gains[-1], abs=1e-9)
     assert min(gains) > -1e-9 and np.median(gains) > 1e-3
@@ -94,7 +99,7 @@ def test_tuned_slopes_raise_the_bound_and_the_kernel_reaches_it(activation):
 
 def test_a_multiplier_closes_a_case_that_no_input_reaches():
     cube = Cube(0, "ReLU")
-    first = Enclosure(cube.wiring.network, Geometry(cube.frame, cube.wiring, cube.frame.whole))
+    first = Enclosure(cube.wiring.network, cube.sets)
     unit = int(np.argmax(first.values[cube.wiring.network.nodes[1]].low[0] > 0))
     assert cube.slack({"cases": [[unit, [unit, 1e6], []]]}) == pytest.approx(cube.slack({}))
 
@@ -104,12 +109,12 @@ def test_a_multiplier_closes_a_case_that_no_input_reaches():
     [[], [[]], [[0, []]], [[[], []]], [[0, 0, [], [], []]], [[99, [], []]], [[[0]]], [[[0, 2]]], [[0, [0, -1], []]]],
 )
 def test_cases_that_leave_a_gap_or_are_out_of_range_are_refused(cases):
-    with pytest.raises(ValueError, match="case|hint"):
+    with pytest.raises(Rejected, match="case|hint"):
         Cube(0, "ReLU").slack({"cases": cases})
 
 
 def test_only_a_relu_can_be_split():
-    with pytest.raises(ValueError, match="no free ReLU"):
+    with pytest.raises(Rejected, match="no free ReLU"):
         Cube(0, "Tanh").slack({"cases": [[0, [], []]]})
 
 

@@ -5,45 +5,42 @@ import itertools
 import numpy as np
 import pytest
 
-from stache_verify.checker.kernel.bounds import Claims, Enclosure
-from stache_verify.checker.kernel.factors import Factor
-from stache_verify.checker.kernel.moves import Moves
-from stache_verify.checker.kernel.space import Space
+from stache_verify.kernel.factors import Dimension
+from stache_verify.kernel.network import operations as ops
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.graph import Network, Node
+from stache_verify.kernel.network.hints import hinted_bounds
+from stache_verify.kernel.network.inputs import Ball
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.space import FactorProduct
 
 WIDTH, CELLS = 3, 6
-SINGLE = {"relu": lambda z: z.clip(0), "tanh": np.tanh, "abs": np.abs, "sin": np.sin}
-PAIRED = {"maximum": np.maximum, "product": np.multiply}
+STEPS = [ops.Relu] * 6 + [ops.Tanh, ops.Abs, ops.Sin, ops.Maximum, ops.Product]
+PAIRED = ("maximum", "product")
 
 
 def random_graph(random, factors):
     """Some nodes are used twice. Only an affine one takes the input, as it allows for its cast."""
-    nodes, scale = [], 10.0 ** random.choice([0, 0, 0, -6, 3])
+    nodes, scale = [Node(WIDTH)], 10.0 ** random.choice([0, 0, 0, -6, 3])
     for count in range(1, random.integers(4, 11)):
         affine = count % 2 or random.random() < 0.1
-        operands = [count - 1, int(random.integers(0 if affine else 1, count))]
+        others = [nodes[random.integers(0 if affine else 1, count)]]
         if affine:
-            operands = operands[: random.integers(1, 3)]
-            weight, bias = random.normal(size=(WIDTH, WIDTH * len(operands))), scale * random.normal(size=WIDTH)
-            step = {"weight": np.float32(weight).astype(float), "bias": np.float32(bias).astype(float)}
-            nodes.append({"operation": "affine", "operands": operands, "exact": False, "spare": 0} | step)
+            others = others[: random.integers(2)]
+            weight, bias = random.normal(size=(WIDTH, WIDTH * (1 + len(others)))), scale * random.normal(size=WIDTH)
+            step = ops.Affine(np.float32(weight).astype(float), np.float32(bias).astype(float))
         else:
-            name = random.choice(["relu"] * 6 + [*SINGLE, *PAIRED])
-            nodes.append({"operation": name, "operands": operands[: 1 + (name in PAIRED)], "double": False})
+            step = random.choice(STEPS)()
+            others = others[: step.name in PAIRED]
+        nodes.append(nodes[-1].then(step, *others))
     matrix = scale * random.normal(size=(factors, WIDTH))
-    inputs = {"matrix": matrix, "offset": -2 * matrix.sum(axis=0), "linear": np.arange(factors), "tabled": []}
-    return inputs | {"nodes": nodes, "width": WIDTH, "stretch": 1, "softmax": False}
+    return Wiring(Network(nodes[-1]), -2 * matrix.sum(axis=0), matrix, np.arange(factors), ())
 
 
 def run(graph, states):
-    """Every node, in float32."""
-    values = [graph["offset"] + states @ graph["matrix"]]
-    for node in graph["nodes"]:
-        operands = [np.float32(values[operand]) for operand in node["operands"]]
-        if node["operation"] == "affine":
-            values.append(np.hstack(operands) @ np.float32(node["weight"].T) + np.float32(node["bias"]))
-        else:
-            values.append((SINGLE | PAIRED)[node["operation"]](*operands))
-    return values
+    """Every node after the input, in float32."""
+    inputs = graph.inputs(states)
+    return graph.network.values(np.float32(inputs)) | {graph.network.nodes[0]: inputs}
 
 
 def random_tree(random, names, fixed=()):
@@ -51,7 +48,7 @@ def random_tree(random, names, fixed=()):
     if free and len(fixed) < 2 and random.random() < 0.4:
         unit = int(random.choice(free))
         return [unit, *(step for _ in "01" for step in random_tree(random, names, (*fixed, unit)))]
-    numbers = {u: random.choice([-1, -1, random.uniform(-1, 1)]) for u, name in enumerate(names) if name in SINGLE}
+    numbers = {u: random.choice([-1, -1, random.uniform(-1, 1)]) for u, name in enumerate(names) if name not in PAIRED}
     numbers |= {unit: random.choice([0, random.random()]) for unit in fixed}
     return [[part for unit, number in numbers.items() for part in (unit, float(number))]]
 
@@ -60,7 +57,9 @@ def random_tree(random, names, fixed=()):
 def test_ranges_and_bounds_hold_in_every_state(seed):
     random = np.random.default_rng(seed)
     kinds = random.choice(["numerical", "cyclic", "categorical"], 4)
-    space = Space((Factor(f"x{i}", kind, int(random.integers(1, 8))) for i, kind in enumerate(kinds)), None, {})
+    space = FactorProduct(
+        (Dimension(f"x{i}", kind, int(random.integers(1, 8))) for i, kind in enumerate(kinds)), None, {}
+    )
     graph, centre = random_graph(random, len(kinds)), random.integers(space.sizes)
     lo, hi = np.sort(random.integers(space.sizes, size=(2, CELLS, len(kinds))), axis=0)
     lo[:2], hi[:2] = 0, space.sizes - 1
@@ -68,16 +67,16 @@ def test_ranges_and_bounds_hold_in_every_state(seed):
     apart = space.distances(states, centre).sum(axis=1)
     boxed = ((lo[:, None] <= states) & (states <= hi[:, None])).all(axis=2)
     far = np.where(boxed, apart, 99).min(axis=1) + random.integers(5, size=CELLS)
-    names = [node["operation"] for node in graph["nodes"] if node["operation"] != "affine" for _ in range(WIDTH)]
-    choices = [("hull", True, 0.7), ("ranges", "backward", 0.3)]
-    hints = [{key: value for key, value, chance in choices if random.random() < chance} for _ in range(CELLS)]
-    hints = [hint | {"cases": [random_tree(random, names)]} for hint in hints]
+    bent = [node for node in graph.network.nodes[1:] if not isinstance(node.operation, ops.Affine)]
+    names = [node.operation.name for node in bent for _ in range(WIDTH)]
+    hints = [{"cases": [random_tree(random, names)]} for _ in range(CELLS)]
     claims = Claims(np.arange(CELLS), random.normal(size=(CELLS, WIDTH)), np.zeros(CELLS))
+    balls, switches = Ball.around(graph, lo, hi, centre, far, space.distances), random.random(2) < (0.3, 0.7)
     with np.errstate(all="ignore"):
-        enclosure = Enclosure(graph, Moves(lo, hi, space.distances, centre, far), hints)
-        least, values = enclosure.slack(claims), run(graph, states)
+        enclosure = Enclosure(graph.network, balls, *switches)
+        least, values = hinted_bounds(enclosure, claims, hints), run(graph, states)
     for cell in np.flatnonzero(enclosure.finite):
         inside = boxed[cell] & (apart <= far[cell])
-        assert least[cell] <= (values[-1][inside] @ claims.weights[cell]).min()
-        for value, found in zip(enclosure.values, values, strict=True):
-            assert ((value.low[cell] <= found[inside]) & (found[inside] <= value.high[cell])).all()
+        assert least[cell] <= (values[graph.network.output][inside] @ claims.weights[cell]).min()
+        for node, value in enclosure.values.items():
+            assert ((value.low[cell] <= values[node][inside]) & (values[node][inside] <= value.high[cell])).all()

@@ -7,8 +7,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from stache_verify import Domain, Factor, check, explain
-from stache_verify.checker.kernel import bounds as kernel
 from stache_verify.engines.bounds.bounder import Bounder
+from stache_verify.kernel.network import bounds
 from stache_verify.runtime import threads
 from tests.worlds import network
 
@@ -31,7 +31,7 @@ def test_the_certificate_is_the_same_on_any_number_of_threads():
         alone, before = certificate(1), set(names)
         assert certificate(3) == alone
     assert before == {"MainThread"} != names
-    one_by_one = patch.object(kernel, "_batches", lambda _, cells: [slice(i, i + 1) for i in range(cells)])
+    one_by_one = patch.object(bounds, "_batch_size", lambda _: 1)
     with patch.object(threads, "count", lambda: 3), one_by_one:
         assert check(alone, module).status == "accepted"
         with patch.object(threads, "each", lambda function, items: map(function, items[1:])):

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from stache_verify import Domain, Factor, check, diff, explain, load_policy, prove
-from stache_verify.checker.kernel import explanation
+from stache_verify.kernel.kinds import explanation
 from tests.brackets.support import eager_brackets, layers, two_islands
 from tests.checker.test_mutations import places
 from tests.worlds import altered

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import kernel
 import numpy as np
+from kernel.network.graph import Network, Node
+from kernel.network.operations import Affine, Relu
+from kernel.network.wiring import Wiring
 
 
 class Table:
     """A policy that is given as the action in each state."""
 
-    action_count = None
+    action_count, score_sign = None, 1
 
     def __init__(self, identity, given):
         self.sha256, self.encoding, self.pinned = identity["sha256"], identity["encoding"], identity["pinned"]
@@ -42,7 +45,9 @@ class Valve(Table):
 
     def graph(self, factors):
         scale = [float(factor.number(1) - factor.number(0)) for factor in factors]
-        return self.given["graph"] | {"offset": np.array([float(f.low) for f in factors]), "matrix": np.diag(scale)}
+        first, bias, second, last = (part.astype(float) for part in self.given["weights"])
+        network = Network(Node(len(factors)).then(Affine(first, bias)).then(Relu()).then(Affine(second, last)))
+        return Wiring(network, np.array([float(f.low) for f in factors]), np.diag(scale), np.arange(len(factors)), ())
 
 
 class Lake:

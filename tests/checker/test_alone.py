@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stache_verify import check, load_policy
-from stache_verify.checker import kernel
+from stache_verify import check, kernel, load_policy
 from stache_verify.checker.core import subject_of
 from stache_verify.runtime.budget import Budget
 from tests.worlds import altered
@@ -37,7 +36,7 @@ def test_it_imports_only_the_standard_library_and_numpy():
 def plain(oracle, source, modules):
     if (name := source.rpartition(":")[2]) in ("valve", "cautious_valve"):
         weights = [value.numpy() for value in modules[name].state_dict().values()]
-        return {"weights": weights, "graph": oracle.wiring().plain()}
+        return {"weights": weights}
     space = oracle.space
     return {"actions": oracle.ask(space.unrank(np.arange(space.size))).reshape(space.sizes)}
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stache_verify.checker.kernel.cells import Cells
-from stache_verify.checker.kernel.factors import Factor, read_factor
-from stache_verify.checker.kernel.listing import count_states, states_in
-from stache_verify.checker.kernel.noise import Noise
-from stache_verify.checker.kernel.space import Space
+from stache_verify.kernel.cells import SpaceCells
+from stache_verify.kernel.factors import Dimension, read_factor
+from stache_verify.kernel.listing import count_states, states_in
+from stache_verify.kernel.sensors import Sensors
+from stache_verify.kernel.space import FactorProduct
 from tests.worlds import worlds
 
 
@@ -23,7 +23,7 @@ def idle():
 def space_of(world, listed):
     """A factor of listed numbers is a table to expressions, and one on a grid is linear."""
     described = map(read_factor, world.domain.describe()["factors"])
-    return Space((f if listed else replace(f, numbers=()) for f in described), world.valid_text, {})
+    return FactorProduct((f if listed else replace(f, numbers=None) for f in described), world.valid_text, {})
 
 
 def flat(batches):
@@ -36,14 +36,14 @@ def test_cells_list_and_count_their_states(world, listed, data):
     random = np.random.default_rng(data.draw(st.integers(0, 999)))
     lo, hi = np.sort(random.integers(0, [*world.sizes, 9], (2, 6, len(centre) + 1)), axis=0)
     lo[0], hi[0] = 0, [*space.sizes - 1, 99]
-    cells = Cells(space, lo[:, :-1], hi[:, :-1], lo[:, -1], hi[:, -1], np.tile(centre, (6, 1)), np.arange(6))
+    cells = SpaceCells(space, lo[:, :-1], hi[:, :-1], lo[:, -1], hi[:, -1], np.tile(centre, (6, 1)), np.arange(6))
     points = np.array([[*state, world.distance(state, centre)] for state in world.product])
     inside = ((lo[:, None] <= points) & (points <= hi[:, None])).all(axis=2)
     due = [(row, world.product[i]) for row, i in np.argwhere(inside) if world.is_valid(world.product[i])]
     assert flat(states_in(cells, space.valid, idle)) == due
     tight = cells.tightened()
     assert tight.sizes(object).tolist() == inside.sum(axis=1)[tight.owners].tolist()
-    whole = Cells.whole(space, np.array(centre))
+    whole = SpaceCells.whole(space, np.array(centre))
     assert whole.far[0] == points[:, -1].max() and whole.ball(2) == (points[:, -1] <= 2).sum()
     assert count_states(space, space.valid, idle) == len(world.states)
 
@@ -51,7 +51,7 @@ def test_cells_list_and_count_their_states(world, listed, data):
 @given(worlds(most_size=7), st.integers(0, 3), st.booleans(), st.data())
 def test_noise_reaches_what_it_allows(world, amount, each, data):
     space, true = space_of(world, False), data.draw(st.sampled_from(world.states))
-    noise, row = Noise.within(space, amount), np.array([true])
+    noise, row = Sensors.within(space, amount), np.array([true])
     noise = replace(noise, total=sum(noise.reach)) if each else noise
     near = [s for s in world.product if (max if each else sum)(world.apart(s, true)) <= amount]
     assert flat(noise.around(row, idle)) == [(0, state) for state in near if world.is_valid(state)]
@@ -83,9 +83,9 @@ CONDITIONS = compared(NUMBERS) | joined(
 
 @given(CONDITIONS, st.booleans())
 def test_a_condition_means_what_python_finds_in_fractions(text, real):
-    x = Factor("x", "numerical", 9, Fraction(-1), Fraction(1, 2), limits=(Fraction(-1), Fraction(1)) if real else ())
-    y = Factor("y", "categorical", 3, numbers=(Fraction(3), Fraction(-5, 4), Fraction(1, 2)))
-    condition = Space([x, y], None, {}).condition(text)
+    x = Dimension("x", "numerical", 9, Fraction(-1), Fraction(1, 2), real=real)
+    y = Dimension("y", "categorical", 3, numbers=(Fraction(3), Fraction(-5, 4), Fraction(1, 2)))
+    condition = FactorProduct([x, y], None, {}).condition(text, "it")
     exact = text.replace("0.5", "F(1, 2)").replace("1.25", "F(5, 4)").replace("1e19", "10**19")
     python = eval(f"lambda x, y: {exact}", {"F": Fraction})
     nudges = [Fraction(n * 249_999, 10**6) for n in (-1, 0, 1)]
@@ -114,6 +114,6 @@ def test_a_condition_means_what_python_finds_in_fractions(text, real):
     ],
 )
 def test_the_real_axis(ends, tolerance, version, low, step, size):
-    factor = Factor("x", "numerical", len(ends), numbers=tuple(map(Fraction, ends)))
-    axis = factor.over_reals(Fraction(tolerance), version)
+    factor = Dimension("x", "numerical", len(ends), numbers=tuple(map(Fraction, ends)))
+    axis = factor.continuum(Fraction(tolerance), version)
     assert (axis.low, axis.step, axis.size) == (Fraction(low), Fraction(step), size)

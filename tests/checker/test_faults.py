@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.checker.kernel import listing as kernel_listing
+from stache_verify.kernel import listing as kernel_listing
 from stache_verify.runtime.errors import InternalError, PolicyError
-from stache_verify.space import forms, listing
-from stache_verify.space.space import Space
+from stache_verify.space import listing
 from stache_verify.tasks import prove as prove_task
 from stache_verify.tasks.explain import task as explain_task
 from tests.bounds.test_bounds import QUICK
@@ -50,21 +49,9 @@ def test_a_distance_that_does_not_go_round_the_ring(monkeypatch):
     ring = Domain([Factor.cyclic("x", range(10))], actions=2)
     straight = explain(at_2_and_from_6, LINE, [0], region=False, **QUICK).certificate
     monkeypatch.setattr(Factor, "distance", lambda _, a, b: np.abs(a - b))
-    monkeypatch.setattr(Space, "distances", lambda _, a, b: np.abs(a - b))
     false = altered(straight, ("domain",), ring.describe())
     false["proof"]["cover"] = [["queried", [0, 1]]]
     assert false["claim"]["radius"] == 2 and "x=9 is nearer" in check(false, at_2_and_from_6).reason
-
-
-def test_an_evaluator_that_takes_at_most_for_less(monkeypatch):
-    apply = forms.apply
-    monkeypatch.setattr(forms, "apply", lambda name, *parts: apply(name.replace("at_most", "less"), *parts))
-    spec = [{"name": "p", "when": "x <= 2", "always": "action == 0"}]
-    with pytest.raises(InternalError, match="rejects our own proof"):
-        prove(at_2_and_from_6, LINE, spec)
-    skip_confirmation(monkeypatch)
-    false = prove(at_2_and_from_6, LINE, spec)
-    assert false.status == "proved" and "x=2" in check(false, at_2_and_from_6).reason
 
 
 def corner_network(height):

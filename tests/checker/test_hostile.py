@@ -9,18 +9,17 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, prove
-from stache_verify.checker.kernel import Rejected, effort
-from stache_verify.checker.kernel.plant import proofs as kernel
-from stache_verify.checker.kernel.plant.lattice import MOST_CELLS
 from stache_verify.engines.closed_loop.plant import closure
 from stache_verify.engines.closed_loop.plant import proofs as search
-from stache_verify.engines.closed_loop.plant.lattice import packed
+from stache_verify.kernel import Rejected, effort
+from stache_verify.kernel.plant import proofs as kernel
+from stache_verify.kernel.plant.key_runs import MOST_CELLS, packed
 from tests.plants.loops import Problem, domain_of, linear
 from tests.worlds import altered
 
-FLOW = {"method": "flow", "units": [1, 1], "kept": 0, "splits": [-1], "steps": 3}
+FLOW = {"method": "flow", "units": [1, 1], "kept": 0, "pieces": [["piece"]], "steps": 3}
 LATTICE = {"centre": [0, 0], "edges": [[1e-6, 0], [0, 1e-6]], "stride": 1}
-INVARIANT = {"method": "invariant", "units": [1, 1], "kept": 0, "splits": [-1], "lattice": LATTICE}
+INVARIANT = {"method": "invariant", "units": [1, 1], "kept": 0, "pieces": [["piece"]], "lattice": LATTICE}
 COVER = "proof", "parts", 0, "proofs", 0, "cover"
 
 
@@ -44,7 +43,7 @@ def loop(following="x / 2", **prop):
     ],
 )
 def test_a_plant_s_proof_cannot_ask_for_endless_work(proof, prop, says, monkeypatch):
-    monkeypatch.setattr("stache_verify.checker.kernel.plant.loop._MORE_BRANCHES", 4096)
+    monkeypatch.setattr("stache_verify.kernel.plant.flow._MOST_SETS", 4096)
     with pytest.raises(Rejected, match=says):
         loop(**prop).confirm(proof)
 
@@ -58,7 +57,7 @@ def test_cells_that_unpack_large_are_not_unpacked():
 def test_the_kernel_allows_all_that_the_search_may_write():
     assert max(search._LONGEST_FLOW, 2 * search._SURVEYED + 100) < kernel.MOST_STEPS["always"]
     assert max(search._LONGEST_FLOW, 2 * search._SURVEYED_FOR_GOAL + 100) < kernel.MOST_STEPS["eventually"]
-    assert search._STRIDE <= kernel.MOST_STRIDE and search._MOST_KEPT <= kernel.MOST_KEPT
+    assert search._STRIDE <= kernel.MOST_STRIDE
     assert closure._MOST_CELLS < MOST_CELLS
 
 

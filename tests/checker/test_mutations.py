@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.checker.kernel.sets import StateSet
 from stache_verify.claims.document import pack_states
+from stache_verify.engines.branch.tree import leaves
 from stache_verify.engines.cover import branching
-from stache_verify.engines.cover.tree import leaves
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.sets import StateSet
 from stache_verify.space.cells import Frame
 from tests.bounds.test_bounds import FINE, QUICK, pyramid
 from tests.bounds.test_reals import PLANE, beyond, holds
@@ -147,7 +148,10 @@ def test_a_cell_widened_over_a_counterfactual_is_rejected():
     for i, entry in enumerate(tree):
         for cut in range(whole.hi[0, entry[1]]) if entry[0] == "split" else ():
             moved = [*tree[:i], ["split", entry[1], cut], *tree[i + 1 :]]
-            entries, cells = leaves(moved, whole)
+            try:
+                entries, cells = leaves(moved, whole)
+            except Rejected:  # a cut now lies outside its cell
+                continue
             if entries[((cells.lo <= point) & (point <= cells.hi)).all(axis=1).argmax()][0] != "queried":
                 tried += 1
                 assert check(altered(result.certificate, ("proof", "cover"), moved), module).status == "rejected"

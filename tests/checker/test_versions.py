@@ -62,7 +62,8 @@ def test_a_version_1_axis_near_the_end_of_int64(limit, status):
         (2, [{"trust": "me"}], "rejected"),
         (2, [{}, {}], "rejected"),
         (1, [{}], "rejected"),
-        (3, [], "rejected"),
+        (3, [{}], "accepted"),
+        (4, [], "rejected"),
     ],
 )
 def test_hints(version, hints, status):

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from stache_verify import Domain, Factor, check, diff, explain, prove
-from stache_verify.checker.kernel.reading import on_one_line
+from stache_verify.kernel.reading import on_one_line
 from tests.diff.support import corridor, walker
 from tests.plants.loops import linear
 from tests.worlds import altered

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -87,8 +86,8 @@ def test_a_boundary_that_both_share_over_the_reals_is_undecided():
 
 def test_the_kernel_rejects_a_cell_that_the_old_policy_does_not_break(monkeypatch):
     def forged(*arguments, find=properties.find_new_violation):
-        covers = find(*arguments)
-        return replace(covers, old_breaks=[next(entry for entry in covers.old_breaks if entry[0] == "bounded")])
+        tree = find(*arguments)
+        return [next(entry for entry in tree if entry[0] == "broken before")]
 
     monkeypatch.setattr(properties, "find_new_violation", forged)
     with pytest.raises(InternalError, match="checker rejects"):

@@ -121,7 +121,7 @@ def test_an_exported_network_of_several_inputs_takes_its_file(tmp_path):
     domain, _ = drafted(tmp_path, tmp_path / "m.onnx")
     assert prove(tmp_path / "m.onnx", domain, ANYTHING).status == "proved"
     (tmp_path / "m.onnx.gz").write_bytes(gzip.compress((tmp_path / "m.onnx").read_bytes()))
-    assert "shape = { speed = [1], place = [2] }" in init(tmp_path / "m.onnx.gz", policy_output=0)
+    assert "shape = {speed = [1], place = [2]}" in init(tmp_path / "m.onnx.gz", policy_output=0)
 
 
 def test_an_agent_with_another_range_of_controls_needs_its_rescaling(tmp_path):

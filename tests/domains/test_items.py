@@ -11,12 +11,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, check, explain, load_domain, prove
-from stache_verify.checker.kernel import bounds as kernel
 from stache_verify.domains.description import rebuild_domain
-from stache_verify.network import operations
-from stache_verify.network.graph import Network, Node
+from stache_verify.kernel.language.real_parser import RealParser
+from stache_verify.kernel.language.source import BadExpression
+from stache_verify.kernel.network import operations
+from stache_verify.kernel.network.bounds import output_ranges
+from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.network.wiring import wire
-from stache_verify.space.formula_parser import FormulaParser
 from tests.worlds import ACTIONS, World, by_definition, eager_bounds, network, stated
 
 PLAIN = {name: getattr(math, name) for name in ("sin", "cos", "tanh", "exp", "sqrt", "pi")}
@@ -54,7 +55,7 @@ def test_items_are_what_python_computes_and_the_kernel_encloses_them(items):
     assume(np.abs(expected).max() < 1e6)
     seen = domain.encoders["vector"].encode(states)
     assert seen.dtype == np.float32 and np.allclose(seen, expected, rtol=1e-6, atol=1e-9)
-    low, high = kernel.outputs(wire(identity(len(items)), domain.encoders["vector"], domain.space).plain(), states)
+    low, high = output_ranges(wire(identity(len(items)), domain.encoders["vector"], domain.space), states)
     assert ((low <= seen) & (seen <= high)).all()
     assert "1e17" in "".join(items) or (high - low <= 0.05 * (1 + np.abs(seen))).all()
 
@@ -169,13 +170,13 @@ def test_an_operand_that_is_used_twice_is_read_once():
 
 
 def test_lets_and_the_action_as_a_plant_uses_them():
-    parser = FormulaParser(["x", "action"], labels={"action": ["left", "right"]})
+    parser = RealParser(["x", "action"], labels={"action": ["left", "right"]})
     parser.let("push", "1 if action == 'right' else -1", "push")
     parser.let("unused", "exp(x)", "unused")
     formulas = parser.formulas([parser.number("x + push / 4", "x"), parser.condition("x + push >= 1", "ends")])
     assert formulas.evaluate(np.array([[0.5, 0], [0.5, 1]])).tolist() == [[0.25, 0], [0.75, 1]]
     assert "exp" not in [term.operation for term in formulas.terms]
-    with pytest.raises(InputError, match="taken already"):
+    with pytest.raises(BadExpression, match="taken already"):
         parser.let("x", "1", "x")
 
 

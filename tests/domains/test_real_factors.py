@@ -8,9 +8,9 @@ import torch
 
 import stache_verify as sv
 from stache_verify import Domain, Factor, InputError
-from stache_verify.checker.kernel import Rejected, World
-from stache_verify.checker.kernel.properties import Property
 from stache_verify.claims.property import load_properties
+from stache_verify.kernel import Rejected, World
+from stache_verify.kernel.properties import StatedProperty
 
 
 def between(low, high):
@@ -89,7 +89,7 @@ def test_a_claim_about_a_grid_is_rejected_once_the_step_is_taken_away():
         del result.certificate["domain"]["factors"][0]["step"]
         assert "no `step`" in sv.check(result.certificate, module).reason
     with pytest.raises(Rejected, match="x has no step"):
-        Property(World(domain().describe(), 2, []), load_properties([never(over="valid")])[0].describe())
+        StatedProperty(World(domain().describe(), 2, []), load_properties([never(over="valid")])[0].describe())
 
 
 @pytest.mark.parametrize(

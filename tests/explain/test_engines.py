@@ -69,7 +69,7 @@ def test_a_long_thin_region():
         [Factor.numerical("x", 0, 10**5), Factor.numerical("y", 0, 1)], actions=2, valid="x != 20000 or y == 1"
     )
     result = explain(policy, domain, [10_000, 0], cross_check=False)
-    assert result.region.to_dict() == {"size": 120_001, "size_at_most": 120_001, "boundary": 4, "complete": True}
+    assert result.to_dict()["region"] == {"size": 120_001, "size_at_most": 120_001, "boundary": 4, "complete": True}
 
 
 def test_a_sparse_valid_set_costs_its_states_and_not_the_product():
@@ -106,4 +106,4 @@ def test_a_region_across_a_large_categorical_factor(engine):
     domain = Domain([Factor.categorical("part", range(20_000)), Factor.numerical("x", 0, 3)], actions=2)
     result = explain(policy, domain, [0, 0], engine=engine)
     sizes = {"size": 2 * 19_980, "size_at_most": 2 * 19_980}
-    assert result.region.to_dict() == sizes | {"boundary": 19_980 + 2 * 20, "complete": True}
+    assert result.to_dict()["region"] == sizes | {"boundary": 19_980 + 2 * 20, "complete": True}

@@ -1,15 +1,15 @@
-"""Holding a graph's bounds, in `network` and in the kernel, against a runtime."""
+"""Holding a graph's bounds against a runtime."""
 
 import numpy as np
 from onnx import numpy_helper, parser
 
-from stache_verify.checker.kernel import bounds
-from stache_verify.checker.kernel.moves import Moves
-from stache_verify.network.enclosure import Claims, Enclosure, Zonotopes
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.inputs import Box, Zonotope
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.network.readers.onnx_graph import read_graph
 from stache_verify.network.readers.onnx_session import start_session
-from stache_verify.network.readers.source import Part
+from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import observed
 
 WIDTH = 12
@@ -17,15 +17,15 @@ CODES = 1024  # across a box
 
 
 def ranges(network, low, high):
-    """Of the outputs over one box of inputs: by the search's bound, and by the kernel's."""
+    """Of the outputs over one box of inputs: taken as a zonotope, and as a box of codes."""
     signs = np.vstack([np.eye(network.width), -np.eye(network.width)])
     claims, middle, half = (np.zeros(len(signs), int), signs, np.zeros(len(signs))), (low + high) / 2, (high - low) / 2
+    wiring = Wiring(network, low, np.diag(2 * half / CODES), np.arange(len(low)), ())
+    box = Box.between(wiring, np.zeros((1, len(low)), int), np.full((1, len(low)), CODES))
+    zonotope = Zonotope(middle[None], np.diag(half)[None], (abs(middle) + half)[None], 0)
     with np.errstate(all="ignore"):
-        ours = Enclosure(network, Zonotopes(middle[None], np.diag(half)[None])).least(Claims(*claims)).bound
-    features = {"offset": low, "matrix": np.diag(2 * half / CODES), "linear": np.arange(len(low)), "tabled": []}
-    cell = Moves(np.zeros((1, len(low)), int), np.full((1, len(low)), CODES))
-    its = bounds.slack(network.plain() | features, cell, bounds.Claims(*claims), [{}], lambda: None)
-    return [(found[: network.width], -found[network.width :]) for found in (ours, its)]
+        bounds = [Enclosure(network, sets).least(Claims(*claims)).bound for sets in (zonotope, box)]
+    return [(found[: network.width], -found[network.width :]) for found in bounds]
 
 
 def assert_encloses(network, run, size=1.0, boxes=(0, 1e-3, 0.3), tolerance=3e-3):
@@ -62,6 +62,6 @@ def in_onnx(model):
     """Its graph, and its runtime."""
     session = start_session(model)
     (given,), (output,) = session.get_inputs(), session.get_outputs()
-    (start,) = observed([Part(None, tuple(given.shape[1:]))])
+    (start,) = observed([ObservationPart(None, tuple(given.shape[1:]))])
     network = read_graph(model, {given.name: start}, output.name).network()
     return network, lambda row: session.run(None, {given.name: row[None]})[0]

@@ -9,8 +9,8 @@ from torch import nn
 
 import stache_verify as sv
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel.misreadings import StableRows
-from stache_verify.checker.kernel.reading import Rejected
+from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.space.tolerances import sensors_of_readings
 from stache_verify.tasks.common.inputs import prepare
 from tests.network.support import written
 
@@ -65,6 +65,6 @@ def test_a_misreading_of_an_unrounded_row_is_not_bounded(policy):
     result = sv.audit(policy, DOMAIN, states=[[3.5, 0], [6, 0]], tolerance={"x": 1}, figures=False)
     assert (result.tolerance.stable, result.tolerance.flippable) == (1, 1)
     subject = prepare([sv.load_policy(policy)], DOMAIN, {})
-    kernel = StableRows(own_world(subject), {0: Fraction(1)}, (), subject.space.valid.holds_between)
-    with pytest.raises(Rejected, match="fraction"):
-        kernel.confirm(np.array([[3.5, 0]]), np.array([1]), [np.array([-1])])
+    sensors = sensors_of_readings(subject.space, {0: Fraction(1)})
+    kernel = StableRows(own_world(subject), sensors, (), np.array([[3.5, 0]]), np.array([1]))
+    assert kernel.confirm([["bounded"]], subject.space.valid.holds_between).tolist() == [False]

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import stache_verify as sv
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import onnx_operators
 from stache_verify.network.readers.onnx_session import optimised
 from tests.network.support import WIDTH, assert_encloses, in_onnx, written

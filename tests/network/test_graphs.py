@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from stache_verify import Domain, Factor, check, explain
-from stache_verify.network import operations
+from stache_verify.kernel.network import operations
 from stache_verify.network.readers import activations
 from tests.network.support import assert_encloses, in_onnx, written
 from tests.worlds import eager_bounds
@@ -76,14 +76,17 @@ def leaky():
     return module
 
 
-def test_the_kernel_rejects_a_search_with_a_wrong_rule():
+def test_the_comparison_with_the_runtime_catches_a_wrong_rule():
     def lines(self, span):
         zero = np.zeros(span.low.shape)
         return operations.Lines((zero,), zero, zero, (zero,))
 
     with eager_bounds():
         assert explain(leaky(), DOMAIN, [0.5, 0, 0], **QUICK).radius == 11
-        with mock.patch.object(operations.LeakyRelu, "lines", lines), pytest.raises(Exception, match="checker"):
+        with (
+            mock.patch.object(operations.LeakyRelu, "lines", lines),
+            pytest.raises(Exception, match="Nothing is proved"),
+        ):
             explain(leaky(), DOMAIN, [0.5, 0, 0], **QUICK)
 
 

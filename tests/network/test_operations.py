@@ -1,4 +1,4 @@
-"""Every elementwise operation, in `network` and in the kernel, against torch and onnxruntime."""
+"""Every elementwise operation against torch and onnxruntime."""
 
 import math
 from dataclasses import replace
@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from onnx import parser
 from torch.nn import functional
 
-from stache_verify.checker.kernel import operations as kernel
-from stache_verify.network import operations as ops
-from stache_verify.network.rounding import LARGEST, OWN_ROUNDING
+from stache_verify.kernel.network import operations as ops
+from stache_verify.kernel.network.rounding import LARGEST, OWN_ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 WIDTH = 24
@@ -105,10 +104,17 @@ def points_in(span, rng):
     return np.clip(points, *span).astype(np.float32)
 
 
-def strips(operation, ranges):
-    """As `network` has it, and as the kernel has."""
-    ours = kernel.Strip(*operation.lines(*ranges), operation.image(*ranges), operation.error(*ranges))
-    return ours, kernel.strip_of({"operation": operation.name} | operation.settings(), *ranges)
+class Strip(NamedTuple):
+    slopes: Any
+    below: Any
+    above: Any
+    floors: Any
+    image: Any
+    error: Any
+
+
+def strip_of(operation, ranges):
+    return Strip(*operation.lines(*ranges), operation.image(*ranges), operation.error(*ranges))
 
 
 def holds(strip, ranges, points, results):
@@ -137,11 +143,11 @@ def sample(case, seed):
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.operation.name)
 
 
-def test_every_operation_has_a_case_and_a_rule_in_the_kernel():
+def test_every_operation_has_a_case():
     def named(kind):
         return {name for sub in kind.__subclasses__() for name in named(sub)} | {vars(kind).get("name")}
 
-    assert named(ops.Elementwise) - {None} == set(kernel.RULES) == {case.operation.name for case in CASES}
+    assert named(ops.Elementwise) - {None} == {case.operation.name for case in CASES}
 
 
 @each_case
@@ -151,20 +157,18 @@ def test_every_run_lies_in_the_strip(case, seed):
     ranges, points = sample(case, seed)
     in_double = replace(case.operation, double=True)
     exact = case.in_torch(*(torch.from_numpy(x).double() for x in points)).numpy()
-    assert all(holds(strip, ranges, points, exact) for strip in strips(in_double, ranges))
+    assert holds(strip_of(in_double, ranges), ranges, points, exact)
     for results in runs(case, points):
         assert results.dtype == np.float32
-        assert all(holds(strip, ranges, points, results) for strip in strips(case.operation, ranges))
+        assert holds(strip_of(case.operation, ranges), ranges, points, results)
 
 
 @each_case
-def test_strips_close_in_quadratically_and_alike_in_both_tables(case):
+def test_strips_close_in_quadratically(case):
     middle = np.linspace(0.8, 2.4, WIDTH)[None]
     ranges = [ops.Range(middle - 1e-4 + 5 * i, middle + 1e-4 + 5 * i) for i in range(case.operands)]
-    ours, its = strips(case.operation, ranges)
+    ours = strip_of(case.operation, ranges)
     assert (ours.above - ours.below).max() < 2e-5
-    np.testing.assert_allclose(ours.above + ours.error, its.above + its.error, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(ours.below - ours.error, its.below - its.error, rtol=0, atol=1e-9)
     slopes = case.operation.derivatives(*(span.low + 1e-4 for span in ranges))
     np.testing.assert_allclose(slopes, ours.slopes, rtol=1e-4, atol=1e-4)
 
@@ -183,8 +187,7 @@ def test_the_constants_of_the_cheap_pass_cover_the_strip(case):
     [(ops.Reciprocal(), -1, 1), (ops.Reciprocal(), 0, 1), (ops.Reciprocal(), -1, 0), (ops.Sqrt(), -1e-30, 1)],
 )
 def test_a_range_on_which_it_may_be_undefined_has_no_image(operation, low, high):
-    for strip in strips(operation, [ops.Range(np.array([[low]], float), np.array([[high]], float))]):
-        assert not np.isfinite(strip.image).all()
+    assert not np.isfinite(operation.image(ops.Range(np.array([[low]], float), np.array([[high]], float)))).all()
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.operands == 1], ids=lambda case: case.operation.name)
@@ -203,9 +206,9 @@ def test_the_constants_of_a_sampled_curve(operation):
     assert np.abs(operation.evaluate(z) - np.maximum(z, 0))[np.abs(z) >= operation.core].max() < 1e-9
 
 
-def is_caught(case, strip_of):
+def is_caught(case, rule):
     samples = (sample(case, seed) for seed in range(5))
-    return not all(holds(strip_of(ranges), ranges, points, next(runs(case, points))) for ranges, points in samples)
+    return not all(holds(rule(ranges), ranges, points, next(runs(case, points))) for ranges, points in samples)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +216,7 @@ def is_caught(case, strip_of):
 )
 def test_a_rule_that_claims_too_much_is_caught(case):
     def narrowed(ranges):
-        strip = strips(case.operation, ranges)[1]
+        strip = strip_of(case.operation, ranges)
         cut = (strip.above - strip.below) / 10
         return strip._replace(below=strip.below + cut, above=strip.above - cut)
 
@@ -236,7 +239,7 @@ def test_a_rule_that_claims_too_much_is_caught(case):
 )
 def test_a_wrong_setting_is_caught(name, wrong):
     case = next(case for case in CASES if case.operation.name == name)
-    assert all(is_caught(case, lambda ranges, side=side: strips(wrong, ranges)[side]) for side in (0, 1))
+    assert is_caught(case, partial(strip_of, wrong))
 
 
 @pytest.mark.parametrize(
@@ -246,11 +249,6 @@ def test_lines_of_any_slope_hold(case):
     """A certificate may name the slopes."""
     (span,), points = sample(case, 1)
     slope, results = np.linspace(0, 1, WIDTH)[None], next(runs(case, points))
-    for strip, offsets in zip(
-        strips(case.operation, [span]), (partial(case.operation.offsets, span), None), strict=True
-    ):
-        if offsets := offsets or strip.offsets:
-            below, above = offsets(slope)
-            assert holds(
-                strip._replace(slopes=[slope], floors=[slope], below=below, above=above), [span], points, results
-            )
+    below, above = case.operation.offsets(span, slope)
+    strip = strip_of(case.operation, [span])._replace(slopes=[slope], floors=[slope], below=below, above=above)
+    assert holds(strip, [span], points, results)

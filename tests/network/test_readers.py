@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import torch_graph
 from stache_verify.network.readers.onnx_graph import read_graph
-from stache_verify.network.readers.source import Part
+from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import observed
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.network.readers.torch_layers import read_layers
@@ -93,7 +93,7 @@ class Together(nn.Module):
 
 
 def start(rows=1):
-    return observed([Part(None, (WIDTH,))], rows)
+    return observed([ObservationPart(None, (WIDTH,))], rows)
 
 
 def in_torch(module, rows=1):
@@ -270,6 +270,6 @@ def test_nothing_is_computed_across_a_fixed_batch():
 
 
 def test_a_convolution_past_the_limit_is_refused_before_it_is_written_out():
-    (picture,) = observed([Part(None, (4, 840, 840))])
+    (picture,) = observed([ObservationPart(None, (4, 840, 840))])
     with pytest.raises(Unreadable, match=f"{limits.WRITTEN_OUT_WEIGHTS:,} weights"):
         read_layers(nn.Conv2d(4, 32, 8, 4), picture)

@@ -1,4 +1,4 @@
-"""Small plants and networks, and the two implementations of their proofs side by side."""
+"""Small plants and networks, with their proofs and simulated runs."""
 
 from fractions import Fraction
 
@@ -7,10 +7,10 @@ import torch
 
 from stache_verify import Domain, Factor
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel.plant.equations import Plant
-from stache_verify.checker.kernel.plant.proofs import confirm_plant_proof
 from stache_verify.claims.property import load_properties
 from stache_verify.engines.closed_loop.plant.proofs import find_proof
+from stache_verify.kernel.plant.model import PlantModel
+from stache_verify.kernel.plant.proofs import confirm_plant_proof
 from stache_verify.tasks.common.inputs import prepare
 
 
@@ -40,7 +40,9 @@ class Problem:
         described = self.subject.domain.describe()
         described = described | {"plant": described["plant"] | (plant or {})}
         with self.subject.budget.overtime():
-            return confirm_plant_proof(own_world(self.subject), Plant(described), self.prop.describe() | changes, proof)
+            return confirm_plant_proof(
+                own_world(self.subject), PlantModel.read(described), self.prop.describe() | changes, proof
+            )
 
     def runs(self, steps, count=60):
         """For each step, the states of the runs that have not ended. The real module acts."""

@@ -1,19 +1,15 @@
-"""On random small plants and networks, no simulated run leaves an enclosure: the search's, or the kernel's."""
+"""On random small plants and networks, no simulated run leaves an enclosure."""
 
 import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel.plant import loop as kernel
-from stache_verify.checker.kernel.plant.equations import Plant
-from stache_verify.checker.kernel.plant.lattice import Lattice as KernelLattice
-from stache_verify.checker.kernel.plant.zonotopes import Zonotopes
-from stache_verify.engines.closed_loop.plant.flow import Flow, Settings
-from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, merged, packed
-from stache_verify.engines.closed_loop.plant.pieces import even_pieces
 from stache_verify.engines.closed_loop.plant.proofs import closed_loop
-from stache_verify.engines.closed_loop.plant.sets import Sets
+from stache_verify.kernel.plant.flow import Course, Flow
+from stache_verify.kernel.plant.key_runs import holds, keys_in_batches, keys_of, packed, unpacked
+from stache_verify.kernel.plant.lattice import Lattice
+from stache_verify.kernel.plant.pieces import InitialPieces
+from stache_verify.kernel.plant.zonotopes import Folding, Zonotopes
 from tests.plants.loops import Problem, domain_of
 from tests.worlds import network
 
@@ -68,24 +64,13 @@ def inside(states, centre, generators):
 
 @settings(max_examples=settings.default.max_examples // 4)
 @given(problems(), st.sampled_from([0, 3]))
-def test_no_run_leaves_the_sets_and_both_implementations_find_the_same(problem, kept):
-    loop, units = closed_loop(problem.subject, problem.prop), np.array([1.0, 0.5])
-    sets = even_pieces(np.ones(2), 0, 2)[0].sets(loop.initial)
-    plant = Plant(problem.subject.domain.describe())
-    checker = kernel.Loop(own_world(problem.subject), plant, problem.prop.describe(), units, kept)
-    flow, theirs = Flow(loop, Settings(units, kept), sets, 200), Zonotopes(sets.centre, sets.generators, sets.radius)
-    with np.errstate(all="ignore"):
-        for states in problem.runs(3):
-            flow.advance(lambda: None)
-            assume(not flow.fault.any())
-            (theirs,) = list(checker.follow(theirs, 1)) or [None]
-            if theirs is None or not len(flow.sets):
-                assert not len(states)
-                return
-            assert inside(states, flow.sets.centre, flow.sets.generators)
-            assert inside(states, theirs.centre, theirs.generators)
-            ours = flow.sets.centre + flow.sets.reach
-            assert np.allclose((theirs.centre + theirs.reach).max(axis=0), ours.max(axis=0), atol=1e-6)
+def test_no_run_leaves_the_sets(problem, kept):
+    loop, folding = closed_loop(problem.subject, problem.prop), Folding(np.array([1.0, 0.5]), kept)
+    halves = InitialPieces.of([["split", 0], ["piece"], ["piece"]], 2)
+    for steps, states in enumerate(problem.runs(3), 1):
+        flow = Flow(loop, folding, halves, Course(steps), lambda: None)
+        assume(not flow.fault.any())
+        assert inside(states, flow.sets.centre, flow.sets.generators)
 
 
 @settings(max_examples=settings.default.max_examples // 30)
@@ -110,13 +95,9 @@ def test_the_cells_that_a_set_touches_hold_it_and_survive_packing(seed, width, k
     lattice = Lattice(random.normal(size=width), edges)
     centre, generators = 9 * random.normal(size=(3, width)), random.normal(size=(3, 2 * width + kept, width)) / 3
     generators[:, 0], generators[:, -1] = 0, 15 * generators[:, -1]
-    runs = lattice.touched(Sets(centre, generators, 0 * centre))
+    runs = lattice.touched(Zonotopes(centre, generators, 0 * centre))
     points = centre[:, None] + random.uniform(-3, 3, (2000, generators.shape[1])).clip(-1, 1) @ generators
     whole = np.rint(np.linalg.solve(edges.T, (points.reshape(-1, width) - lattice.centre).T).T).astype(int)
-    assert holds(runs, keys := (whole + lattice.side // 2) @ lattice.places).all()
-
-    theirs = KernelLattice(lattice.centre.tolist(), edges.tolist(), width)
-    assert np.array_equal(theirs.unpacked(packed(runs)), runs)
-    (touched,) = theirs.touched(Zonotopes(centre, generators, 0 * centre))
-    assert holds(merged(touched), keys).all() and holds(runs, keys_of(touched)).all()
-    assert np.array_equal(np.vstack([c.centre for c in theirs.cells(runs)]), lattice.cells(keys_of(runs)).centre)
+    assert holds(runs, (whole + lattice.side // 2) @ lattice.places).all()
+    assert np.array_equal(unpacked(packed(runs), lattice.side**width), runs)
+    assert np.array_equal(np.concatenate([*keys_in_batches(runs, 100)]), keys_of(runs))

@@ -2,18 +2,17 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
 import pytest
 
 from stache_verify import check
-from stache_verify.checker.kernel import Mismatch, Rejected
-from stache_verify.checker.kernel.plant.lattice import Lattice
 from stache_verify.engines.closed_loop.plant import batches, closure, proofs
-from stache_verify.engines.closed_loop.plant.lattice import merged, packed
-from stache_verify.engines.closed_loop.plant.pieces import Pieces
+from stache_verify.kernel import Rejected, RuntimeMismatch
+from stache_verify.kernel.plant import proofs as kernel
+from stache_verify.kernel.plant.key_runs import merged, packed, unpacked
+from stache_verify.kernel.plant.pieces import InitialPieces, tree_of_levels
 from tests.plants.loops import Problem, domain_of, linear
 from tests.worlds import altered
 
@@ -116,7 +115,7 @@ def test_a_range_whose_width_overflows_proves_nothing(impatient, choice):
     following = choice.format("x" + " * 1e50" * 6 + " * 1e8") + " / 1e50" * 6 + " / 1e8 + 1"
     problem = windy({"initial": {"x": [-1, 1]}, "next": {"x": following}}, always="x <= 1.1", within=1)
     with pytest.raises(Rejected, match="no bounds"):
-        problem.confirm({"method": "flow", "units": [1], "kept": 0, "splits": [-1], "steps": 1})
+        problem.confirm({"method": "flow", "units": [1], "kept": 0, "pieces": [["piece"]], "steps": 1})
     assert problem.attempt().proof is None
 
 
@@ -139,8 +138,8 @@ def test_a_set_that_straddles_many_conditions_is_given_up_early():
     waves = " + ".join(f"(sin({1000 + i} * x) > 0)" for i in range(20))
     problem, passes = windy({"next": {"x": waves}}, always="x < 30"), []
     loop = proofs.closed_loop(problem.subject, problem.prop)
-    step = loop.step(Pieces.whole(1).sets(loop.initial), lambda: passes.append(1))
-    assert np.isnan(step.sets.centre).all() and len(step.sets) == 16 and len(passes) == 5
+    step = loop.step(InitialPieces.whole(1).sets(loop.plant.initial), lambda: passes.append(1))
+    assert np.isnan(step.sets.centre).all() and len(step.sets) == 32 and len(passes) == 6
 
 
 def test_a_premise_that_never_holds_is_vacuous():
@@ -172,24 +171,61 @@ def test_a_resumed_search_repeats_no_batch(tmp_path, monkeypatch):
         return windy(always="abs(x) <= 0.21", inputs={"checkpoint": tmp_path / "kept"}).attempt().proof
 
     first = proof()
-    monkeypatch.delattr(batches, "Flow")
+    monkeypatch.delattr(batches, "_Watcher")
     assert first is not None and proof() == first
 
 
 def test_workers_find_the_same_proof(monkeypatch):
-    """A stand-in for the team, which sends the job and its results through a pickle and returns them out of order."""
+    """A stand-in for the team, which sends the job and its items through a pickle."""
 
-    def spread(job, batches, here):
+    def spread(job, batches, here, store):
         sent.append(len(batches))
         job = cloudpickle.loads(cloudpickle.dumps(job))
-        return [(batch, job.run(job.make(), cloudpickle.loads(cloudpickle.dumps(batch)))) for batch in batches[::-1]]
+        return [job.run(job.make(), cloudpickle.loads(cloudpickle.dumps(batch))) for batch in batches]
 
     monkeypatch.setattr(closure, "_BATCH", 1)
     problem, sent = windy(always="abs(x) <= 0.25"), []
     alone = problem.attempt().proof
-    team = SimpleNamespace(wanted=lambda: True, worked=lambda seconds: None, map=spread)
-    problem.subject.oracle.parallel = SimpleNamespace(team=team)
+    monkeypatch.setattr(problem.subject.oracle.team, "map", spread)
     assert problem.attempt().proof == alone is not None and sent
+
+
+@pytest.mark.parametrize(
+    ("make", "prop"),
+    [(windy, {"always": "abs(x) <= 0.21"}), (climb, {"eventually": "x >= 1"}), (climb, {"always": "x < 2"})],
+)
+def test_what_the_kernel_followed_in_the_search_is_not_followed_again(make, prop, monkeypatch):
+    proof = (problem := make(**prop)).attempt().proof
+    afresh = make(**prop).confirm(proof)
+    monkeypatch.delattr(kernel, "Flow")
+    assert problem.confirm(proof) == afresh
+    with pytest.raises(NameError):  # the records are of no use to another property, or to other hints
+        problem.confirm(proof, **{key: f"({value}) and x < 9" for key, value in prop.items()})
+    with pytest.raises(NameError):
+        problem.confirm(proof | {"kept": proof["kept"] + 1})
+
+
+def test_a_piece_that_failed_in_the_search_is_not_taken_for_proved(impatient):
+    problem = climb(always="action == 'slow'", within=3)
+    assert 0 < problem.attempt().share < 1
+    folding = proofs.survey(proofs.closed_loop(problem.subject, problem.prop), 4, problem.subject.budget).units.tolist()
+    forged = {
+        "method": "flow",
+        "units": folding,
+        "kept": 0,
+        "pieces": closure.even_tree(np.array([128.0]), 128),
+        "steps": 4,
+    }
+    with pytest.raises(Rejected, match="may fail"):
+        problem.confirm(forged)
+
+
+def test_a_version_2_tree_is_read_level_by_level():
+    split, piece = ["split", 0], ["piece"]
+    assert tree_of_levels([0, 1, -1, -1, 0, -1, -1], 2) == [split, ["split", 1], piece, split, piece, piece, piece]
+    for splits in ([], [0, -1], [-1, -1], [-1, 0, -1], [2, -1, -1], None):
+        with pytest.raises(Rejected, match="splits"):
+            tree_of_levels(splits, 2)
 
 
 def test_without_bounds_nothing_is_proved():
@@ -207,9 +243,10 @@ def flow():
     ("spoil", "changes", "says"),
     [
         (lambda p: {"steps": p["steps"] - 1}, {}, "may not have met the goal after 8"),
-        (lambda p: {"splits": p["splits"][:-1]}, {}, "leaves out a branch"),
-        (lambda p: {"splits": [*p["splits"], -1]}, {}, "past its tree"),
-        (lambda p: {"splits": [1, -1, -1]}, {}, "splits"),
+        (lambda p: {"pieces": p["pieces"][:-1]}, {}, "a cell is missing"),
+        (lambda p: {"pieces": [*p["pieces"], ["piece"]]}, {}, "more cells than"),
+        (lambda p: {"pieces": [["split", 1], ["piece"], ["piece"]]}, {}, "a split's column"),
+        (lambda p: {"pieces": [*p["pieces"][:-1], ["open"]]}, {}, "unknown step"),
         (lambda p: {"units": [0]}, {}, "not positive"),
         (lambda p: {"method": "guess"}, {}, "method is unknown"),
         (lambda p: {"more": 1}, {}, "does not have just"),
@@ -243,7 +280,7 @@ def invariant():
 
 def test_no_cell_of_an_invariant_can_be_dropped(invariant):
     problem, proof = invariant
-    runs = Lattice(proof["lattice"]["centre"], proof["lattice"]["edges"], 2).unpacked(proof["cells"])
+    runs = unpacked(proof["cells"], 2**48)
     keys = np.concatenate([np.arange(*run) for run in runs])
     for dropped in keys[:: 1 + len(keys) // 8]:
         rest = keys[keys != dropped]
@@ -295,5 +332,5 @@ def test_the_runtime_is_compared_with_the_graph_in_the_proved_set(invariant, mon
     guard, evaluate = problem.subject.oracle.guard, problem.subject.oracle.guard.evaluate
     # Only far from the start does this runtime leave its weights.
     monkeypatch.setattr(guard, "evaluate", lambda seen, naming: evaluate(seen + 0.01 * (seen[:, :1] < 0), naming))
-    with pytest.raises(Mismatch):
+    with pytest.raises(RuntimeMismatch):
         problem.confirm(proof)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stache_verify import InputError, check, diff, prove
 from stache_verify.claims.property import load_properties
 from stache_verify.engines.closed_loop.plant import falsifier, verdicts
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.runs import Runs
 from stache_verify.runtime.workers.job import pack, release, work
 from stache_verify.tasks.common.inputs import prepare
@@ -24,7 +24,7 @@ SAFE, UNSAFE = always("abs(x) <= 0.24"), always("abs(x) <= 0.18")
 @pytest.fixture(autouse=True)
 def little_effort(monkeypatch):
     for name in ("BEFORE_PROOF", "AFTER_PROOF"):
-        monkeypatch.setattr(falsifier, name, falsifier.Effort(runs=64, brief=20, long=40, generations=1))
+        monkeypatch.setattr(falsifier, name, falsifier.SimulationEffort(runs=64, brief=20, long=40, generations=1))
 
 
 @pytest.fixture
@@ -144,8 +144,8 @@ def test_the_search_meets_the_worst_case_of_a_linear_loop_and_never_passes_it(te
     def broken(share):
         limit = share * max([0.1, *reached])
         (prop,) = load_properties([always(f"abs(x) <= {limit}", within=steps, tolerance={"x": error / 10})])
-        search = falsifier.Falsifier(subject, Question(domain.plant, prop))
-        return search.search(falsifier.Effort(runs=512, brief=20, long=40, generations=2)) is not None
+        search = falsifier.Falsifier(subject, RunJudge(domain.plant, prop))
+        return search.search(falsifier.SimulationEffort(runs=512, brief=20, long=40, generations=2)) is not None
 
     assert broken(0.99) and not broken(1.0001)
 
@@ -165,7 +165,7 @@ def test_workers_get_all_that_they_need_and_find_the_same():
     def searched(team):
         subject = prepare([HALVING], windy(), {})
         subject.oracle.parallel = team and SimpleNamespace(team=team)
-        search = falsifier.Falsifier(subject, Question(subject.domain.plant, *load_properties([SAFE])))
+        search = falsifier.Falsifier(subject, RunJudge(subject.domain.plant, *load_properties([SAFE])))
         assert search.search(falsifier.BEFORE_PROOF) is None
         return subject.oracle.queries, search.examples(1, 5)[0].tolist()
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, prove
-from stache_verify.checker.kernel.plant.reals import Real, Reals
+from stache_verify.kernel.plant.reals import Real, Reals
 from tests.plants.support import always, eventually, line, linear
 from tests.plants.test_witnesses import IDLE, STEPS, column, violated
 
@@ -45,7 +45,7 @@ def test_an_operation_on_wide_numbers_holds_its_result_on_any_numbers_within_the
     results = {"add": x + y, "subtract": x - y, "multiply": x * y, "min": min(x, y), "max": max(x, y)}
     for name, result in results.items():
         assert reals.do(name, a, b).low <= result <= reals.do(name, a, b).high
-    power, quotient = reals.do("power", a, Real.exactly(exponent)), reals.do("divide", a, b)
+    power, quotient = reals.do("power", a, exponent), reals.do("divide", a, b)
     assert power.low <= x**exponent <= power.high
     assert quotient is None if b.low <= 0 <= b.high else quotient.low <= x / y <= quotient.high
     assert reals.do("at_most", a, b) in (None, x <= y)

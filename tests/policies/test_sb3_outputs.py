@@ -11,8 +11,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from stable_baselines3.sac.policies import Actor
 
 from stache_verify import load_policy
+from stache_verify.kernel.heads import head_actions
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import Controls, head_actions, read_action
+from stache_verify.space.actions import Controls, read_action
 from stache_verify.space.observation import ObservationSpec
 from tests.policies.support import GRID, VECTOR, Toy, bound, box, exact_scores
 from tests.policies.test_live import replace

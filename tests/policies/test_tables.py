@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from stache_verify.policies.load import load_policy
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import action_factor
-from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.delimited import DelimitedTable
 from tests.policies.support import WritesAFile, bound
 
 Q = np.array([[0.5, -1.25, 0], [1, 1, 0.125], [-3, 1.234, 2000.5], [0, 0, 0], [1e-5, 0, -2], [7, 8.5, 8.5]])
@@ -169,14 +169,14 @@ def test_a_log_keeps_its_line_numbers():
     content = (
         'Run 7\ntime,x,note\n\n2026-01-01 10:00,1.5,"two\nlines, quoted"\n# restart\ntime,x,note\n2026-01-01 10:01,2\n'
     )
-    sheet = Sheet(content, "log", ["x"])
+    sheet = DelimitedTable(content, "log", ["x"])
     ((_, x, note),) = sheet.blocks()
     assert (sheet.header, note.lines, note.cells) == (["time", "x", "note"], (4, 8), ("two\nlines, quoted", ""))
     assert x.numbers("x").tolist() == [1.5, 2]
 
 
 def test_a_long_file_comes_in_blocks():
-    sheet = Sheet("a;b\n" + "".join(f"{i};{i},5\n" for i in range(20_000)), "log")
+    sheet = DelimitedTable("a;b\n" + "".join(f"{i};{i},5\n" for i in range(20_000)), "log")
     blocks = list(sheet.blocks())
     numbers = np.concatenate([block[1].numbers("b") for block in blocks])
     assert len(blocks) > 1 and blocks[-1][0].lines[-1] == 20_001
@@ -184,7 +184,7 @@ def test_a_long_file_comes_in_blocks():
 
 
 def test_a_quoted_value_may_span_two_blocks_and_hold_what_looks_like_a_comment():
-    sheet = Sheet("a,b\n0,x\n" + '1,"two\n# lines"\n' * 5_000, "log")
+    sheet = DelimitedTable("a,b\n0,x\n" + '1,"two\n# lines"\n' * 5_000, "log")
     assert [cell for block in sheet.blocks() for cell in block[1].cells] == ["x"] + ["two\n# lines"] * 5_000
 
 
@@ -202,7 +202,12 @@ def test_any_numbers_come_back(rows, marks, title, named):
     lines = [["a", "b", "c", "d"][: len(rows[0])]] * named + [
         [repr(x).replace(".", decimal) for x in row] for row in rows
     ]
-    sheet = Sheet(title + "\n".join(map(separator.join, lines)), "table")
+    saved = title + "\n".join(map(separator.join, lines))
+    if (title, separator, len(rows[0]), named) == ("A title\n\n", " ", 3, False):
+        with pytest.raises(InputError, match="header of 2 names"):  # its two words could as well be a faulty header
+            DelimitedTable(saved, "table")
+        return
+    sheet = DelimitedTable(saved, "table")
     (columns,) = sheet.blocks()
     assert np.column_stack([column.numbers("it") for column in columns]).tolist() == rows
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel import Rejected
-from stache_verify.checker.kernel.proof import confirm_proof
 from stache_verify.claims.property import load_properties
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.kinds.proof import confirm_proof
 from stache_verify.tasks.check.task import check
 from stache_verify.tasks.common.inputs import prepare
 from stache_verify.tasks.prove import prove, prove_properties

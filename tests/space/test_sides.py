@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, prove
-from stache_verify.space.sides import sides_of
+from stache_verify.kernel.language.sides import sides_of
 from stache_verify.space.space import Space
 from tests.worlds import network
 

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify import Factor, InputError
-from stache_verify.checker.kernel.sets import StateSet
 from stache_verify.claims.document import pack_states
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.sensors import Sensors
+from stache_verify.kernel.sets import StateSet
 from stache_verify.space.boxes import largest_boxes, merged_boxes
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import count_states, states_in
-from stache_verify.space.noise import Noise
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import StateMap
 from stache_verify.space.typed import parse_state
@@ -40,7 +41,7 @@ def test_a_cell_lists_and_counts_its_states(world, data):
 @given(worlds(), st.integers(0, 3), st.data())
 def test_noise_reaches_what_the_distance_allows(world, distance, data):
     space, true = world.domain.space, data.draw(st.sampled_from(world.states))
-    noise, row = Noise.within(space, distance), np.array([true])
+    noise, row = Sensors.within(space, distance), np.array([true])
     near = [s for s in world.product if world.distance(s, true) <= distance]
     seen = [tuple(state) for _, states in noise.around(row) for state in states.tolist()]
     assert sorted(seen) == [state for state in near if world.is_valid(state)]
@@ -171,6 +172,13 @@ def test_a_bad_state_is_refused(typed, says):
 
 def test_a_tolerance_counts_the_even_steps_of_listed_numbers():
     space = Space([Factor.cyclic("heading", range(0, 360, 15)), Factor.cyclic("gear", [1, 2, 4])])
-    assert Noise.tolerating(space, {0: Fraction(40)}).reach == (2, 0)
-    with pytest.raises(InputError, match="no even steps"):
-        Noise.tolerating(space, {1: Fraction(1)})
+    assert Sensors.tolerating(space, {0: Fraction(40)}).reach == (2, 0)
+    with pytest.raises(Rejected, match="no even steps"):
+        Sensors.tolerating(space, {1: Fraction(1)})
+
+
+@pytest.mark.parametrize(("text", "holds"), [("not true", False), ("true or x > 1", True), ("not (1 == 2)", True)])
+def test_a_constant_condition_stays_a_truth_value(text, holds):
+    condition, state = Space([Factor.numerical("x", 0, 3)]).expression(text, "it"), np.zeros((1, 1), np.int64)
+    for found in (condition.holds(state), *condition.over(state, state)[:2]):
+        assert found.dtype == bool and found.tolist() == [holds]

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, batched, check, why
-from stache_verify.checker.kernel.reasons import settle_every_set
-from stache_verify.engines.goals.sufficiency import Effort
+from stache_verify.engines.goals.sufficiency import CoverEffort
 from stache_verify.engines.reasons import search
+from stache_verify.kernel.kinds.reasons import settle_every_set
 from stache_verify.runtime.errors import InternalError
 from tests.why.reference import reasons_by_definition, subsets
 from tests.worlds import World, black_box, eager_bounds, network, network_actions, stated, tables, worlds
@@ -105,7 +105,7 @@ def test_what_is_listed_when_the_budget_ends_is_minimal(most):
 @pytest.mark.parametrize("states", [0, 3, 9])
 def test_sets_that_are_put_off_are_decided_later(states):
     world, policy, expected = _rare_changes(states)
-    with mock.patch.object(search, "SHORT", Effort(0, states)):
+    with mock.patch.object(search, "SHORT", CoverEffort(0, states)):
         assert stated(asked(policy, world.domain, [1] * 5), expected) == expected
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from stache_verify.domains import environment
 from stache_verify.domains.arguments import Arguments
 from stache_verify.domains.domain import Domain
-from stache_verify.space.arrays import Array, States
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, ObservationSpec
 

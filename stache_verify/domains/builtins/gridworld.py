@@ -5,7 +5,7 @@ from typing import Any
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap
-from stache_verify.space.arrays import States
+from stache_verify.kernel.arrays import States
 
 
 class GridDomain(Domain):

@@ -13,7 +13,7 @@ import numpy as np
 from stache_verify.domains.arguments import Arguments
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
-from stache_verify.space.arrays import Floats, Ints, Mask, States, distinct
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States, distinct
 from stache_verify.space.factor import Factor
 
 _MINES, _LOSS = 2, -20.0

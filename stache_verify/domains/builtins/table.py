@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
-from stache_verify.space.arrays import Floats, Ints, States
+from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.space.space import Space
 
 

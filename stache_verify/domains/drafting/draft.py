@@ -13,11 +13,12 @@ from stache_verify.domains.domain import Domain
 from stache_verify.domains.drafting import ranges
 from stache_verify.domains.drafting.known import Known
 from stache_verify.domains.encoders.standard import STANDARD
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.factors import Kind
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import read_action
-from stache_verify.space.arrays import Floats
-from stache_verify.space.factor import Factor, Kind, grid_factor
+from stache_verify.space.factor import Factor, grid_factor
 
 _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass it as --domain file.py:name."
 
@@ -75,7 +76,7 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
 
 
 def from_spaces(
-    name: str, observations: Any, actions: Any, known: Known | None, rollouts: ranges.Rollouts | None = None
+    name: str, observations: Any, actions: Any, known: Known | None, rollouts: ranges.DraftRollouts | None = None
 ) -> Draft:
     """`rollouts` are made if a bound is missing, or to try an unknown task's on its policy. `actions` may be None."""
     entries = _entries(observations, "")

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats
 from stache_verify.runtime.budget import Budget, Progress, Undecided
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Floats
 
 ROLLOUT_STEPS = 5000
 ROLLOUT_SECONDS = 30  # a slow environment gets fewer steps
@@ -71,7 +71,7 @@ Actor = Callable[[Floats], Any]  # from a flat observation to what the environme
 
 
 @dataclass
-class Rollouts:
+class DraftRollouts:
     """`load_actor`, if there is a policy, gives it, or None if it cannot be run. Only rollouts call it."""
 
     env: Any

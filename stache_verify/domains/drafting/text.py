@@ -1,11 +1,15 @@
 """A draft as a commented TOML file."""
 
-import re
 import textwrap
 import tomllib
+from collections.abc import Mapping
 from decimal import Decimal
-from numbers import Real
 from typing import Any
+
+import numpy as np
+import tomlkit
+from tomlkit.exceptions import ConvertError
+from tomlkit.items import Item
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.domain_file import domain_from_table
@@ -49,7 +53,7 @@ def toml_text(draft: Draft, source: str) -> str:
         lines += ["", "[[factor]]", *_comment(draft.remarks.get(factor.name, "")), *_factor_lines(factor)]
     if draft.shorthands:
         lines += ["", "# Named expressions, for `valid` and for properties.", "[shorthands]"]
-        lines += [f"{name} = {_value(text)}" for name, text in draft.shorthands.items()]
+        lines += _entries(draft.shorthands)
     lines += ["", "[observation]"]
     lines += _comment(
         'What the policy sees: "vector" (the factors\' values in order), "index" (the state\'s row-major rank), '
@@ -58,7 +62,7 @@ def toml_text(draft: Draft, source: str) -> str:
     if isinstance(draft.shape, dict):
         lines += _comment("`shape` divides the vector into the parts of a dict. For one flat vector, remove it.")
     given = {"encoding": draft.encoding, "items": draft.items, "shape": draft.shape}
-    lines += [f"{key} = {_value(value)}" for key, value in given.items() if value]
+    lines += _entries({key: value for key, value in given.items() if value})
     return "\n".join([*lines, *(_plant_lines(draft.plant) if draft.plant else ()), ""])
 
 
@@ -79,7 +83,7 @@ def _plant_lines(plant: dict[str, Any]) -> list[str]:
             lines.append("# disturbance = { wind = [-0.0001, 0.0001] }")
         if key in ("let", "next"):
             lines += ["", *_comment(_PLANT_ADVICE[key]), f"[plant.{key}]"]
-            lines += [f"{name} = {_value(text)}" for name, text in value.items()]
+            lines += _entries(value)
         else:
             lines += [*_comment(_PLANT_ADVICE.get(key, "")), f"{key} = {_value(value)}"]
     return lines
@@ -120,21 +124,26 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(printable, _WIDTH - 2, break_on_hyphens=False)]
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", str(name)) else _value(name)
+def _entries(table: Mapping[str, Any]) -> list[str]:
+    return [f"{tomlkit.key(name).as_string()} = {_value(value)}" for name, value in table.items()]
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
+    return _inline(value).as_string()
+
+
+def _inline(value: Any) -> Item:
+    """For one line, so a dict becomes an inline table."""
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_key(key)} = {_value(inner)}' for key, inner in value.items())} }}"
-    if isinstance(value, Real):
-        return str(value).lower()
-    if not isinstance(value, str):
+        (table := tomlkit.inline_table()).update({str(key): _inline(inner) for key, inner in value.items()})
+        return table
+    if isinstance(value, list | tuple):
+        (array := tomlkit.array()).extend(map(_inline, value))
+        return array
+    try:
+        return tomlkit.item(value.item() if isinstance(value, np.generic) else value)
+    except ConvertError:
         raise InputError(
             f"A domain file cannot hold the environment's argument {value!r:.80}, only numbers, true, false, text and "
             "lists. Leave it out, or register the environment with it under an id of its own."
-        )
-    text = value.encode(errors="replace").decode().replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08X}" for c in text) + '"'
+        ) from None

@@ -9,11 +9,12 @@ import numpy as np
 
 from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.heads import head_actions
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.actions import Controls, Heads, head_actions
-from stache_verify.space.arrays import Array, Floats, Ints, States
+from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.factor import Factor
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space

@@ -6,8 +6,8 @@ from dataclasses import fields
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Transitions
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array, Floats, Ints, States
 from stache_verify.space.space import Space
 
 _SUM_TOLERANCE = 1e-6  # a few float32 roundings

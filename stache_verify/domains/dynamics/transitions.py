@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
 
 
 @dataclass(frozen=True)

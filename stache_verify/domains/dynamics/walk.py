@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
-from stache_verify.space.arrays import BATCH, Array, Ints, States
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import BATCH, Array, Ints, States, Tick
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT, StateMap
 

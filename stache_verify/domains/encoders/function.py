@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats, States
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Array, Floats, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
 from stache_verify.space.space import Space

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from stache_verify.domains.encoders.vector import VectorEncoder
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Array, States
 from stache_verify.space.observation import Encoder, ObservationSpec
 from stache_verify.space.space import Space
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats, States
+from stache_verify.kernel.axis import RealAxis
+from stache_verify.kernel.language.real_parser import RealParser
+from stache_verify.kernel.language.terms import Formulas
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array, Floats, States
-from stache_verify.space.axis import RealAxis
+from stache_verify.space.expression_errors import as_input_errors
 from stache_verify.space.factor import Factor
-from stache_verify.space.formula_parser import FormulaParser
-from stache_verify.space.formulas import Formulas
 from stache_verify.space.named_states import values_text
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
@@ -51,14 +52,15 @@ class VectorEncoder(Encoder):
     def as_formulas(self) -> Formulas:
         """Every entry as a real expression in the factors' values."""
         labels = {factor.name: factor.labels for factor in self.space.factors if factor.labels}
-        parser = FormulaParser(self.space.names, labels, self.space.shorthands)
+        parser = RealParser(self.space.names, labels, self.space.shorthands)
 
         def place(item: Item) -> int:
             if isinstance(item, str):
                 return parser.number(item, f"the observation's item {item[:80]!r}")
             return parser.variable(item) if isinstance(item, int) else parser.constant(item)
 
-        return parser.formulas([place(item) for item in self._items])
+        with as_input_errors():
+            return parser.formulas([place(item) for item in self._items])
 
     def encode(self, states: States) -> Observations:
         if self.formulas is not None:

@@ -7,26 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Floats
+from stache_verify.kernel.heads import head_actions
+from stache_verify.kernel.language.terms import Formulas
+from stache_verify.kernel.plant.model import Answers, Equations, Limits, PlantModel
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import Controls, Heads, head_actions
-from stache_verify.space.arrays import Array, Floats
+from stache_verify.space.actions import Controls, Heads
+from stache_verify.space.expression_errors import as_input_errors
 from stache_verify.space.factor import Factor
-from stache_verify.space.formula_parser import FormulaParser
-from stache_verify.space.formulas import Formulas
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
-
-Range = tuple[Fraction, Fraction]
-
-
-@dataclass(frozen=True)
-class Equations:
-    """As the user wrote them."""
-
-    let: Mapping[str, str]
-    next: Mapping[str, str]  # in the factors' order
-    ends: str | None
 
 
 @dataclass(frozen=True)
@@ -48,35 +39,23 @@ class EnvSource:
         return self.source if isinstance(self.source, str) else "the domain's environment"
 
 
-class Plant:
-    """Made by `read_plant`. The variables of `next` are the factors, then the answers, then the disturbances.
+class Plant(PlantModel):
+    """Made by `read_plant`. To the kernel's model it adds steps in float64, and what users are told."""
 
-    The answers are what the policy returns, as numbers: the action's index, that of each head, or each control.
-    """
-
+    @as_input_errors()
     def __init__(
         self,
         space: Space,
         returns: Factor | Controls,
         equations: Equations,
-        initial: Sequence[Range],
-        disturbance: Mapping[str, Range],
+        initial: Sequence[Limits],
+        disturbance: Mapping[str, Limits],
         slack: Fraction,
         env: EnvSource | None,
     ) -> None:
-        self.space, self.returns, self.equations, self.env = space, returns, equations, env
-        self.initial, self.disturbance, self.slack = tuple(initial), dict(sorted(disturbance.items())), slack
-        self.answer_names = answer_names(returns)
-        parser = self._parser(*self.answer_names, *self.disturbance)
-        for name, text in equations.let.items():
-            parser.let(name, text, f"`{name}` of [plant.let]")
-        places = [parser.number(text, f"`{name}` of [plant.next]") for name, text in equations.next.items()]
-        self.next = _within_limit(parser.formulas(places), "The plant's equations have")
-        self.ends = None if equations.ends is None else self._condition(equations.ends, "`ends` of [plant]", ())
-
-    def condition(self, text: object, what: str) -> Formulas:
-        """A condition of a property, in the factors and then the answers."""
-        return self._condition(text, what, self.answer_names)
+        super().__init__(equations, space.shorthands, _answers(returns), initial, disturbance, slack)
+        self.space, self.returns, self.env = space, returns, env
+        _within_limit(self.next, "The plant's equations have")
 
     def answers(self, actions: Array) -> Floats:
         """(n, answers), from the action codes or the controls that the oracle gives."""
@@ -147,33 +126,33 @@ class Plant:
         arguments = {name: exact_text(number) for name, number in self.env.arguments.items()}
         return described | {"env": self.env.source, "env_args": arguments}
 
-    def _parser(self, *more: str) -> FormulaParser:
-        named = self.returns.heads if isinstance(self.returns, Heads) else [self.returns]
-        labels = {one.name: one.labels for one in named if isinstance(one, Factor) and one.labels and one.name in more}
-        return FormulaParser([*self.space.names, *more], labels, self.space.shorthands)
-
+    @as_input_errors()
     def _condition(self, text: object, what: str, more: Sequence[str]) -> Formulas:
-        parser = self._parser(*more)
-        return _within_limit(parser.formulas([parser.condition(text, what)]), f"In {what}: there are")
+        return _within_limit(super()._condition(text, what, more), f"In {what}: there are")
 
 
 def answer_names(returns: Factor | Controls) -> tuple[str, ...]:
+    return tuple(_answers(returns).labels)
+
+
+def _answers(returns: Factor | Controls) -> Answers:
     if isinstance(returns, Controls):
-        return returns.names
-    return tuple(head.name for head in returns.heads) if isinstance(returns, Heads) else ("action",)
+        return Answers(dict.fromkeys(returns.names, ()), ())
+    heads = {head.name: head for head in returns.heads} if isinstance(returns, Heads) else {"action": returns}
+    return Answers({name: head.labels or () for name, head in heads.items()}, tuple(h.size for h in heads.values()))
 
 
-def as_floats(ranges: Sequence[Range]) -> tuple[Floats, Floats]:
+def as_floats(ranges: Sequence[Limits]) -> tuple[Floats, Floats]:
     """The lows and the highs, each as the nearest float64."""
     ends = np.array([[float(end) for end in pair] for pair in ranges]).reshape(-1, 2)
     return ends[:, 0], ends[:, 1]
 
 
-def _range_texts(ranges: Mapping[str, Range]) -> dict[str, list[str]]:
+def _range_texts(ranges: Mapping[str, Limits]) -> dict[str, list[str]]:
     return {name: [exact_text(end) for end in ends] for name, ends in ranges.items()}
 
 
-def _ranges_text(ranges: Mapping[str, Range]) -> str:
+def _ranges_text(ranges: Mapping[str, Limits]) -> str:
     return ", ".join(f"{name} {'..'.join(dict.fromkeys(ends))}" for name, ends in _range_texts(ranges).items())
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from stache_verify.domains import environment
-from stache_verify.domains.moves import Moves
+from stache_verify.domains.moves import EnvActions
 from stache_verify.domains.plant.plant import EnvSource, Plant, as_floats
+from stache_verify.kernel.arrays import Array, Floats, Mask
+from stache_verify.kernel.heads import joint_code
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import Controls, head_sizes, joint_code
-from stache_verify.space.arrays import Array, Floats, Mask
+from stache_verify.space.actions import Controls, head_sizes
 from stache_verify.space.named_states import call, values_text
 from stache_verify.space.observation import Encoder
 
@@ -31,7 +32,7 @@ class RealPlant:
 
     def __init__(self, plant: Plant, encoder: Encoder, env: Any, name: str) -> None:
         self.plant, self.encoder, self.env, self.name = plant, encoder, env, name
-        self._moves = Moves(plant.returns, env.action_space)
+        self._moves = EnvActions(plant.returns, env.action_space)
         self._steps: list[tuple[Floats, Floats, Floats, bool, Any]] = []
         self.terminated = False
 

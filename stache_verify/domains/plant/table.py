@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains.plant.plant import EnvSource, Equations, Plant, Range, answer_names
+from stache_verify.domains.plant.plant import EnvSource, Plant, answer_names
+from stache_verify.kernel.plant.model import Equations, Limits
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Actions
@@ -121,7 +122,7 @@ def _texts(given: Mapping[str, Any], key: str) -> dict[str, str]:
     return texts
 
 
-def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Range]:
+def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Limits]:
     ranges = {}
     for name, value in given.items():
         what = f"{name} in `{key}` of [plant]"

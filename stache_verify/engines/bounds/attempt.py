@@ -1,27 +1,29 @@
 """One try at closing a batch of cells, by ever dearer means: the usual lines, tuned slopes, then cases of ReLUs."""
 
-import json
 from typing import Any
 
 import numpy as np
 
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.geometry import minimiser, state_after
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_cases, tune
-from stache_verify.network.enclosure import Least
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
+from stache_verify.kernel.network.enclosure import Least
+from stache_verify.kernel.network.hints import Switches
+from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.reading import Json
 
 _MOST_PROGRAMS = 100_000  # for one claim in one cell; then a factor is split after all
 
 
-class Attempt:
+class BoundAttempt:
     """Of each group of claims, only the one that comes nearest to holding is worked on."""
 
     def __init__(self, bounded: BoundedCells, threats: Threats) -> None:
         self.bounded, self.threats, enclosure = bounded, threats, bounded.enclosure
         self.outputs = bounded.typical_outputs()
-        self.demand = threats.demand(self.outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1)))
+        self.demand = threats.demand(self.outputs, enclosure.required_lead)
         self.claims, groups = self.demand.claims, self.demand.groups
         self.found = bounded.least(self.claims)
         self.bound = self.found.bound.copy()
@@ -42,7 +44,10 @@ class Attempt:
         claims = claims._replace(constants=claims.constants - self.bounded.spare(claims))
         weights = {node: part[failed] for node, part in found.weights.items()}
         start = Least(found.bound[failed], found.coefficients[failed], weights)
-        self.bound[failed], slopes = tune(enclosure, claims, start, self.bounded.geometry.worst_inputs)
+        sets = self.bounded.sets
+        self.bound[failed], slopes = tune(
+            enclosure, claims, start, lambda *form: sets.wiring.inputs(minimiser(sets, *form))
+        )
         if (proved := self.bound[failed] > 0).any():
             trees = as_cases(enclosure, {node: part[proved] for node, part in slopes.items()})
             self.cases.update(zip(failed[proved].tolist(), trees, strict=True))
@@ -50,12 +55,12 @@ class Attempt:
     def split_relus(self, tick: Tick) -> None:
         from stache_verify.engines.bounds.relu_cases import CaseSearch, Relaxation
 
-        failed, geometry = self.failed, self.bounded.geometry
+        failed = self.failed
         for row in np.unique(self.claims.rows[failed]).tolist():
             own = failed[self.claims.rows[failed] == row]
             if not np.isfinite(self.bound[own]).all():
                 continue
-            relaxation = Relaxation(self.bounded.enclosure, geometry, row)
+            relaxation = Relaxation(self.bounded.enclosure, self.bounded.sets, row)
             for claim in own.tolist() if relaxation.open_relus else ():
                 search = CaseSearch(relaxation, self.claims.weights[claim], self.claims.constants[claim])
                 outcome = search.run(_MOST_PROGRAMS, tick)
@@ -67,10 +72,10 @@ class Attempt:
 
     def _state_near(self, claim: int, moves: Floats) -> States:
         """Rounding may take a point back to where the claim holds, so a few steps further on are tried too."""
-        geometry, network = self.bounded.geometry, self.bounded.enclosure.network
+        sets, network = self.bounded.sets, self.bounded.enclosure.network
         scales = 1 + np.array([0, 1, 2, 4, 8]) / max(np.abs(moves).sum(), 1)
-        states = np.array([geometry.state_after(self.claims.rows[claim], scale * moves) for scale in scales])
-        outputs = network.values(geometry.wiring.inputs(states))[network.output]
+        states = np.array([state_after(sets, self.claims.rows[claim], scale * moves) for scale in scales])
+        outputs = network.values(sets.wiring.inputs(states))[network.output]
         return states[np.argmax(outputs @ self.claims.weights[claim] + self.claims.constants[claim] <= 0)]
 
     def proved(self) -> Mask:
@@ -79,14 +84,19 @@ class Attempt:
         proved[self.claims.rows[held], self.demand.remedies[held]] = True
         return proved
 
-    def hints(self, closed: Mask) -> Array:
-        """For each closed cell, as JSON text. Claims are in the order of their cells and remedies, as in the kernel."""
-        usual = self.bounded.hints
-        texts, held = [json.dumps(usual)] * len(closed), self._held()
+    def finish(self, closed: Mask, ledger: Ledger) -> list[Json]:
+        """Has the kernel keep the bounds of the closed cells, and returns each cell's hints.
+
+        Claims are in the order of their cells and remedies, which is the order in which the kernel reads them.
+        """
+        enclosure, held = self.bounded.enclosure, self._held()
+        held = held[closed[self.claims.rows[held]]]
+        hints = [usual := Switches.of(enclosure).written()] * len(closed)
         for row in {int(self.claims.rows[claim]) for claim in self.cases}.intersection(np.flatnonzero(closed).tolist()):
             own = held[self.claims.rows[held] == row].tolist()
-            texts[row] = json.dumps(usual | {"cases": [self.cases.get(claim) for claim in own]})
-        return np.frombuffer("\n".join([*texts, ""]).encode(), np.uint8)
+            hints[row] = usual | {"cases": [self.cases.get(claim) for claim in own]}
+        ledger.record(enclosure, self.claims.take(held), hints)
+        return hints
 
     def _held(self) -> Ints:
         return self.needed[self.bound[self.needed] > 0]

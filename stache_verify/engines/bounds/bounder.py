@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.bounds.attempt import Attempt
+from stache_verify.engines.bounds.attempt import BoundAttempt
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.network.operations import Clip, Elementwise, Relu
-from stache_verify.network.wiring import Wiring
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
+from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.network.operations import Clip, Elementwise, Relu
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.space.cells import Cells, Frame
-from stache_verify.space.listing import Tick, no_limit
 
 MANY_FACTORS = 14  # from here on, ReLUs are split before factors are
 _IN_A_BALL, _RELUS_EACH = 8, 16  # where the hull helps, from so many factors on, with at most so many ReLUs for each
@@ -37,8 +38,8 @@ class Bounds(NamedTuple):
 
 
 class Bounder:
-    def __init__(self, frame: Frame, wiring: Wiring) -> None:
-        self.frame, self.wiring = frame, wiring
+    def __init__(self, frame: Frame, wiring: Wiring, ledger: Ledger) -> None:
+        self.frame, self.wiring, self._ledger = frame, wiring, ledger
         steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
         activations = [step for step in steps if not isinstance(step, Clip) and not step.double]
         self._backward = len(activations) >= _DEEP
@@ -53,7 +54,8 @@ class Bounder:
     def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
-            attempt = Attempt(BoundedCells(self.frame, self.wiring, cells, self._backward, self.splits_relus), threats)
+            sets = inputs_in(self.frame, self.wiring, cells)
+            attempt = BoundAttempt(BoundedCells(sets, self._backward, self.splits_relus), threats)
             attempt.tune_slopes()
             if self.splits_relus:
                 attempt.split_relus(tick)
@@ -61,23 +63,26 @@ class Bounder:
             closed[attempt.claims.rows[attempt.failed]] = False
             hopeless = threats.margins(attempt.outputs)[0] < 0
             leaders, proved, advice = attempt.demand.leaders, attempt.proved(), self._advice(attempt, cells)
-            return Bounds(closed, hopeless, leaders, proved, *advice, attempt.hints(closed))
+            lines = "".join(f"{json.dumps(hints)}\n" for hints in attempt.finish(closed, self._ledger))
+            return Bounds(closed, hopeless, leaders, proved, *advice, np.frombuffer(lines.encode(), np.uint8))
 
-    def _advice(self, attempt: Attempt, cells: Cells) -> tuple[States, Floats, Ints, Ints]:
+    def _advice(self, attempt: BoundAttempt, cells: Cells) -> tuple[States, Floats, Ints, Ints]:
         bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))
-        suspect, suspicion = np.clip(bounded.geometry.nearest, *cells.box), np.zeros(len(cells))
+        suspect, suspicion = np.clip(bounded.sets.anchor, *cells.box), np.zeros(len(cells))
         column = np.subtract(*cells.box).argmin(axis=1)
         rows, first = np.unique(attempt.claims.rows[failed], return_index=True)
         if len(rows):
-            suspect[rows], column[rows] = bounded.advice(attempt.claims, attempt.found, failed[first], threats.loose)
+            spans = cells.box[1] - cells.box[0]
+            worst, column[rows] = bounded.advice(attempt.claims, attempt.found, failed[first], spans, threats.loose)
+            suspect[rows] = np.clip(worst, *cells[rows].box)
             network, bound = self.wiring.network, attempt.bound[failed[first]]
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
             suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
         cut = (cells.lo[each, column] + cells.hi[each, column]) // 2
         for row, state in attempt.failing.items():
             suspect[row] = state
-            if (state != bounded.geometry.nearest[row]).any():
-                column[row], cut[row] = halfway(bounded.geometry.nearest[row], state)
+            if (state != bounded.sets.anchor[row]).any():
+                column[row], cut[row] = halfway(bounded.sets.anchor[row], state)
         return suspect, suspicion, column, cut
 
 

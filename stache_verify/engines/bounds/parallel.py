@@ -1,57 +1,66 @@
-"""A bounder's batches, shared among threads or workers. The checker recomputes every bound here in any case."""
+"""A bounder's batches: shared among threads or workers, and kept in the checkpoint.
+
+The kernel's ledger has only the bounds that this process computed. The checker computes the others itself.
+"""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.threats import Threats
+from stache_verify.kernel.arrays import no_limit
+from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import threads
+from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
-from stache_verify.runtime.workers.team import Team
+from stache_verify.runtime.workers.store import Store
 from stache_verify.space.cells import Cells
-from stache_verify.space.listing import Tick
 
-BATCHES = 4  # for each worker in a round
-_LEAST_SHARE = 8  # of a batch: on less than an eighth, threads only take turns with the interpreter
+_BATCHES = 4  # for each worker in a round
+_LEAST_SHARE = 8  # on less than an eighth of a batch, threads only take turns with the interpreter
 
-_Batch = tuple[int, Cells, Threats]
+_Work = tuple[Cells, Threats]
 
 
 class ParallelBounder:
-    def __init__(self, bounder: Bounder, team: Team | None) -> None:
-        self.bounder, self.team, self._job = bounder, team, Job(lambda: bounder, _bound)
+    def __init__(self, bounder: Bounder, oracle: Oracle, compared: Sequence[Oracle]) -> None:
+        """The bounder is for `oracle`, which is one of the policies that are `compared`."""
+        self.bounder, self._team, self._budget = bounder, oracle.team, oracle.budget
+        self._job, self._hashes = Job(lambda: bounder, _bound), [o.policy.sha256.encode() for o in (oracle, *compared)]
+        repeated = None if all(each.pinned for each in compared) else oracle.budget
+        self._store = Store(oracle.checkpoint, Bounds, self._key, repeated)
 
-    def bound(self, cells: Cells, threats: Threats, tick: Tick) -> Bounds:
+    @property
+    def round(self) -> int:
+        """How many cells keep all the workers busy."""
+        return self.bounder.batch * max(_BATCHES * self._team.size, 1)
+
+    def bound(self, cells: Cells, threats: Threats) -> Bounds:
         """As `Bounder.bound`, for any number of cells."""
-        batch = self.bounder.batch
-        if self.team and len(cells) > batch:
-            done = self.team.map(self._job, _parts(cells, threats, batch), lambda item: _bound(self.bounder, item))
-            return _joined(bounds for _, bounds in sorted(done, key=lambda pair: pair[0][0]))
-        started, bounds = time.monotonic(), self._here(cells, threats, tick)
-        if self.team and 2 * len(cells) > batch:  # a sign that more are waiting
-            self.team.worked(time.monotonic() - started)
-            self.team.wanted()
-        return bounds
+        return self._store.through((cells, threats), self._shared_out)
 
-    def _here(self, cells: Cells, threats: Threats, tick: Tick) -> Bounds:
-        """Cases of ReLUs stay on this thread, since they can take long and must heed the budget."""
-        shares = min(threads.count(), _LEAST_SHARE * len(cells) // self.bounder.batch)
-        if shares < 2 or self.bounder.splits_relus:
-            return self.bounder.bound(cells, threats, tick)
-        parts = _parts(cells, threats, -(-len(cells) // shares))
-        return _joined(threads.each(lambda item: _bound(self.bounder, item), parts))
+    def _shared_out(self, work: _Work) -> Bounds:
+        (cells, threats), bounder, team, started = work, self.bounder, self._team, time.monotonic()
+        size = bounder.batch
+        # Cases of ReLUs stay on this thread, since they can take long and must heed the budget.
+        threaded = not bounder.splits_relus and (shares := min(threads.count(), _LEAST_SHARE * len(cells) // size)) > 1
+        if threaded and not team.size:
+            size = min(size, -(-len(cells) // shares))
+        parts = [(cells[start : start + size], threats[start : start + size]) for start in range(0, len(cells), size)]
+        tick = no_limit if threaded else self._budget.tick
+        found = list(team.map(self._job, parts, lambda part: bounder.bound(*part, tick), threaded=threaded))
+        if not team.size and 2 * len(cells) > bounder.batch:  # a sign that more are waiting
+            team.worked(time.monotonic() - started)
+            team.wanted()
+        return found[0] if len(found) == 1 else Bounds(*map(np.concatenate, zip(*found, strict=True)))
 
-
-def _parts(cells: Cells, threats: Threats, size: int) -> list[_Batch]:
-    parts = [slice(start, start + size) for start in range(0, len(cells), size)]
-    return [(part.start, cells[part], threats[part]) for part in parts]
-
-
-def _bound(bounder: Bounder, item: _Batch) -> Bounds:
-    return bounder.bound(*item[1:])
+    def _key(self, work: _Work) -> bytes:
+        (cells, threats), frame = work, self.bounder.frame
+        arrays = (cells.lo, cells.hi, frame.space.sizes, *(() if frame.centre is None else (frame.centre,)))
+        return key_of(b"hinted", *self._hashes, *(array.tobytes() for array in arrays), *threats.fingerprint())
 
 
-def _joined(parts: Iterable[Bounds]) -> Bounds:
-    return Bounds(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+def _bound(bounder: Bounder, work: _Work) -> Bounds:
+    return bounder.bound(*work)

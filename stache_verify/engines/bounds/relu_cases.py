@@ -2,7 +2,7 @@
 
 One claim in one cell becomes a linear program, with a triangle for each ReLU that may be on or off. Where its optimum
 is too low, the ReLU that is most to blame is fixed, first off and then on. HiGHS is not trusted: the duals of each
-closed case are only hints, from which the bound is computed again, as the kernel will compute it.
+closed case are only hints, from which the kernel computes the bound.
 """
 
 import math
@@ -13,11 +13,13 @@ from typing import Any
 import highspy
 import numpy as np
 
-from stache_verify.engines.bounds.geometry import Geometry
-from stache_verify.network.enclosure import Claims, Enclosure
-from stache_verify.network.graph import Node
-from stache_verify.network.operations import Affine, Relu, joined
-from stache_verify.space.arrays import Array, Floats, Ints
+from stache_verify.engines.bounds.geometry import unit_moves
+from stache_verify.kernel.arrays import Array, Floats, Ints
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.graph import Node
+from stache_verify.kernel.network.hints import bounds_by_cases
+from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.operations import Affine, Relu, joined
 
 _PENALTY = 100.0  # for breaking a sign, against the claim's own steepest term. With it no program is infeasible
 _ROUNDING = 2e-5  # of the outputs' scale: an optimum must pass this, to outlast the float32 terms that it leaves out
@@ -27,7 +29,7 @@ _OPTIONS = {"output_flag": False, "presolve": "off"}
 
 
 @dataclass
-class Outcome:
+class CasesOutcome:
     tree: list[Any] | None = None  # the kernel's tree of cases, if the claim is proved
     worst: Floats | None = None  # the features' moves to a point at which it fails, if one was found
     programs: int = 0
@@ -36,8 +38,7 @@ class Outcome:
 @dataclass
 class _Leaves:
     tree: list[Any] = field(default_factory=list)
-    signs: list[Floats] = field(default_factory=list)  # for each leaf, by open ReLU
-    numbers: list[Floats] = field(default_factory=list)
+    numbers: list[Floats] = field(default_factory=list)  # for each leaf, by open ReLU
 
 
 class Relaxation:
@@ -46,15 +47,15 @@ class Relaxation:
     The variables are the moves, then the result of each open ReLU, or the miss of each other bent line.
     """
 
-    def __init__(self, enclosure: Enclosure, geometry: Geometry, row: int) -> None:
+    def __init__(self, enclosure: Enclosure, sets: Box, row: int) -> None:
         self.enclosure, self.row = enclosure, row
-        self.moves, self.costs, self.groups = geometry.unit_moves(row)
-        self.slack = None if geometry.slack is None else float(geometry.slack[row])
+        self.moves, self.costs, self.groups = unit_moves(sets, row)
+        self.slack = float(sets.slack[row]) if isinstance(sets, Ball) else None
         bent = {node: self._bent(node) for node, value in enclosure.values.items() if value.lines is not None}
         count = len(self.moves) + sum(map(len, bent.values()))
         self.lower, self.upper = np.zeros(count), np.ones(count)
         first = np.zeros((count + 1, enclosure.network.input_width))
-        first[: len(self.moves)], first[-1] = self.moves @ geometry.forms[0], geometry.base[row]
+        first[: len(self.moves)], first[-1] = self.moves @ sets.forms[0], sets.base[row]
         self.forms: dict[Node, Floats] = {enclosure.network.nodes[0]: first}
         used = len(self.moves)
         self.relus: list[tuple[Node, Ints, Ints]] = []  # a node, its open entries, and their variables
@@ -120,7 +121,7 @@ class CaseSearch:
         self.signs: Floats = np.zeros(len(self.y))
         self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
 
-    def run(self, most_programs: int, tick: Callable[[], None]) -> Outcome:
+    def run(self, most_programs: int, tick: Callable[[], None]) -> CasesOutcome:
         """Depth first, so that each program starts from the basis of a near one.
 
         Where the claim fails in a ball, the ball shrinks and the search goes on a little, for a nearer point.
@@ -134,12 +135,12 @@ class CaseSearch:
             self.highs.run()
             solution, status = self.highs.getSolution(), self.highs.getModelStatus()
             if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
-                return Outcome(None, worst, solved)
+                return CasesOutcome(None, worst, solved)
             duals = np.array(solution.row_dual[: (2 + len(self.ceilings)) * len(self.y)]).reshape(-1, len(self.y))
             if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
                 self._close(leaves, duals, np.array(solution.col_dual)[self.y])
                 if not waiting:
-                    return Outcome(self._confirmed(leaves) if worst is None else None, worst, solved)
+                    return CasesOutcome(self._confirmed(leaves) if worst is None else None, worst, solved)
                 continue
             point = np.array(solution.col_value)
             point[-1] = 1  # in place of the penalty's variable
@@ -151,14 +152,14 @@ class CaseSearch:
                 shares = point[: len(relaxation.moves)]
                 worst, nearer = shares @ relaxation.moves, shares @ relaxation.costs - 1
                 if relaxation.slack is None or nearer < 0:
-                    return Outcome(None, worst, solved)
+                    return CasesOutcome(None, worst, solved)
                 self.highs.changeRowBounds(self.highs.getNumRow() - 1, -np.inf, nearer)
                 waiting.append(self.signs)
                 most_programs = solved + _PATIENCE
                 continue
             leaves.tree.append(relu := int(blame.argmax()))
             waiting += [np.where(np.arange(len(self.y)) == relu, sign, self.signs) for sign in (1, -1)]
-        return Outcome(None, worst, most_programs)
+        return CasesOutcome(None, worst, most_programs)
 
     def _program(self, costs: Floats, offset: float) -> Any:
         relaxation, count = self.relaxation, len(self.y)
@@ -203,27 +204,17 @@ class CaseSearch:
         slopes = np.where(on_y > 1e-12, slopes, np.where(hulled > 0, -hulled, np.nan))
         multipliers = np.maximum(np.where(self.signs > 0, reduced, on_z), 0) * self.unit
         leaves.tree.append(None)
-        leaves.signs.append(self.signs)
         leaves.numbers.append(np.where(self.signs == 0, slopes, np.where(multipliers > 0, multipliers, np.nan)))
 
     def _confirmed(self, leaves: _Leaves) -> list[Any] | None:
-        relaxation, count = self.relaxation, len(leaves.signs)
-        enclosure = relaxation.enclosure
-        units = relaxation.of_relus(enclosure.units.__getitem__)
-        short = [[float(f"{number:.{_DIGITS}g}") for number in row] for row in np.array(leaves.numbers).tolist()]
-        signs: dict[Node, Floats] = {}
-        numbers: dict[Node, Floats] = {}
-        first = 0
-        for node, entries, _ in relaxation.relus:
-            signs[node], numbers[node] = np.zeros((count, node.width)), np.full((count, node.width), np.nan)
-            signs[node][:, entries] = np.array(leaves.signs)[:, first : first + len(entries)]
-            numbers[node][:, entries] = np.array(short)[:, first : first + len(entries)]
-            first += len(entries)
-        claims = Claims(
-            np.full(count, relaxation.row), np.tile(self.weights, (count, 1)), np.full(count, self.constant)
+        """The tree as a certificate has it, if the kernel proves the claim with it."""
+        enclosure, row = self.relaxation.enclosure, self.relaxation.row
+        units = self.relaxation.of_relus(enclosure.units.__getitem__).tolist()
+        pairs = (zip(units, numbers.tolist(), strict=True) for numbers in leaves.numbers)
+        written = (
+            [x for unit, number in leaf if not math.isnan(number) for x in (unit, float(f"{number:.{_DIGITS}g}"))]
+            for leaf in pairs
         )
-        if not (enclosure.least(claims, numbers, signs).bound > 1e-3 * self.enough * self.unit).all():
-            return None
-        pairs = (zip(units.tolist(), row, strict=True) for row in short)
-        written = ([x for pair in leaf if not math.isnan(pair[1]) for x in pair] for leaf in pairs)
-        return [next(written) if step is None else int(units[step]) for step in leaves.tree]
+        tree = [next(written) if step is None else units[step] for step in leaves.tree]
+        claim = Claims(np.array([row]), self.weights[None], np.array([self.constant]))
+        return tree if bounds_by_cases(enclosure, claim, [tree])[0] > 1e-3 * self.enough * self.unit else None

@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stache_verify.network.enclosure import Claims
-from stache_verify.space.actions import head_columns
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.heads import head_columns
+from stache_verify.kernel.network.enclosure import Claims
 
 _NEVER = -1e30  # the constant of a claim that cannot hold
 

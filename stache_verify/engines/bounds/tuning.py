@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.enclosure import Claims, Enclosure, Least, Slopes
-from stache_verify.network.graph import Node
-from stache_verify.network.operations import Activation, Affine, Range
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least, Slopes
+from stache_verify.kernel.network.graph import Node
+from stache_verify.kernel.network.operations import Activation, Affine, Range
 
 Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form is least in the set of its row
 

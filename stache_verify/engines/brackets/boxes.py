@@ -5,9 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.space.arrays import Ints
-from stache_verify.space.boxes import Box
-from stache_verify.space.cells import volume
+from stache_verify.kernel.arrays import Ints
+from stache_verify.space.boxes import CodeBox
 from stache_verify.space.slabs import Slabs
 from stache_verify.space.space import Space
 
@@ -17,13 +16,13 @@ _LEAST_STEP = 1 / 8  # of a factor's range, at first
 _GROWN_FACTORS = 16
 
 
-def grown_boxes(inside: Slabs, amounts: Ints, within: tuple[Ints, Ints]) -> list[Box]:
+def grown_boxes(inside: Slabs, amounts: Ints, within: tuple[Ints, Ints]) -> list[CodeBox]:
     """Each starts from the slab of the greatest amount that no earlier one touches. They may overlap.
 
     The cells of `inside` must fill the box `within`, and `amounts` is for each cell's first slab.
     """
     space, amounts = inside.space, amounts.copy()
-    found: list[Box] = []
+    found: list[CodeBox] = []
     while len(found) < _BOXES and amounts.max() > 0:
         row = int(amounts.argmax())
         lo, hi = _start(inside[[row]])
@@ -35,7 +34,7 @@ def grown_boxes(inside: Slabs, amounts: Ints, within: tuple[Ints, Ints]) -> list
         lo, hi = _rounded(space, lo, hi)
         if (lo <= hi).all():
             runs = tuple((span,) for span in zip(lo[0].tolist(), hi[0].tolist(), strict=True))
-            found.append(Box(runs, volume(space, lo, hi)))
+            found.append(CodeBox(runs, space.volume(lo, hi)))
     return sorted(found, key=lambda box: -box.size)
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.thresholds import Thresholds
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime.budget import Budget
-from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells
-from stache_verify.space.expression import Expression
-from stache_verify.space.noise import Noise
 from stache_verify.space.space import Space
 
 UNMARKED, MARKED = 0, 1
@@ -21,10 +21,10 @@ UNMARKED, MARKED = 0, 1
 class Census(ABC):
     """Without wirings, only queries settle a cell. With `noise`, a state is marked if some misreading of it is."""
 
-    noise: Noise | None = None
+    noise: Sensors | None = None
     thresholds: Thresholds | None = None
 
-    def __init__(self, space: Space, whole: Cells, scope: Expression, wirings: list[Wiring], budget: Budget) -> None:
+    def __init__(self, space: Space, whole: Cells, scope: Condition, wirings: list[Wiring], budget: Budget) -> None:
         self.space, self.whole, self.scope, self.wirings, self.budget = space, whole, scope, wirings, budget
 
     @abstractmethod

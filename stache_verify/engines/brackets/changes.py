@@ -1,7 +1,7 @@
 """How many valid states change their action between two policies, bracketed by cut cells."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +9,14 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, Census
-from stache_verify.engines.brackets.survey import Survey
+from stache_verify.engines.brackets.survey import CellSurvey
+from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.cover.thresholds import Thresholds
-from stache_verify.engines.cover.tree import Entry
 from stache_verify.engines.goals.difference import Difference, Pair, SameAction, Tally, difference
+from stache_verify.kernel.arrays import Ints, Mask, States
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.arrays import Ints, Mask, States
 from stache_verify.space.cells import Cells
-from stache_verify.space.expression import Expression
 from stache_verify.space.listing import states_in
 
 _GAP = 0.01  # of the changed states
@@ -39,7 +39,7 @@ class _Changing(Census):
         return np.asarray(np.not_equal(*self.goal.ask(states).T))
 
 
-def tightened_difference(subject: Subject, scope: Expression) -> tuple[Difference, list[Entry] | None]:
+def tightened_difference(subject: Subject, scope: Condition) -> tuple[Difference, list[Entry] | None]:
     """With the cut cells that show its counts, if they leave fewer states undecided than its cover does."""
     brackets = []
 
@@ -57,15 +57,19 @@ def tightened_difference(subject: Subject, scope: Expression) -> tuple[Differenc
 
 
 def _bracket(goal: SameAction) -> tuple[Counter[Pair], int, list[Entry]]:
-    survey, budget = Survey(_Changing(goal)), goal.budget
+    survey, budget = CellSurvey(_Changing(goal)), goal.budget
     cells = _EFFORT * survey.default_cells if budget.seconds_left == np.inf else np.inf
-    try:
+
+    def rounds() -> Iterator[Ints]:
         while survey.examined < cells:
             least, most = survey.leaves.least[:, MARKED], survey.leaves.most[:, MARKED]
             if least.sum() >= (1 - _GAP) * most.sum():
-                break
+                return
             budget.stage("bracketing the changes")
-            survey.split(survey.worst(most - least))
+            yield survey.worst(most - least)
+
+    try:
+        survey.grow(rounds())
     except STOPS as stop:
         budget.stopped_by(stop)
     leaves, tally = survey.leaves, Tally()

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.geometry import columns_of, inputs_in, spread
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
-from stache_verify.network.enclosure import Claims, Least
-from stache_verify.space.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.network.enclosure import Claims, Least
+from stache_verify.kernel.network.inputs import knapsack
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
@@ -23,7 +25,7 @@ SLABS = 4  # in one cell: one for each point that is tried
 _LEAST_LEVELS, _MOST_LEVELS = 32, 1024
 _FINENESS = 3  # levels for each factor, across what the bound loses: rounding to levels then adds little to that
 _SLENDER = 8
-_SPARE = 2.0**-10  # of a level, as the kernel rounds differently
+_SPARE = 2.0**-10  # of a level, since a check on another machine rounds otherwise
 
 
 class _View(NamedTuple):
@@ -97,7 +99,7 @@ class Cutter:
 
     def _view(self, lo: Ints, hi: Ints, shifts: Ints) -> _View:
         cells, frame = Cells(*(np.pad(end, ((0, 0), (0, 1))) for end in (lo, hi))), Frame(self.space)
-        networks = [BoundedCells(frame, wiring, cells, backward=False) for wiring in self.census.wirings]
+        networks = [BoundedCells(inputs_in(frame, wiring, cells)) for wiring in self.census.wirings]
         return _View(networks, self.census.sides(cells), shifts)
 
     def _untried(self, place: int) -> tuple[Ints, States]:
@@ -148,9 +150,11 @@ class Cutter:
             levels = np.nan_to_num(_FINENESS * np.count_nonzero(rises, axis=1) * extent / lost)
             levels = levels.clip(_LEAST_LEVELS, _MOST_LEVELS) * way[rows]
             # Levels are spread over a factor's whole width, which on a grid is one step more than from end to end.
-            rises = rises * self.slabs.frame()[1][rows] / np.maximum(bounded.geometry.hi - bounded.geometry.lo, 1)[rows]
+            rises = rises * self.slabs.frame()[1][rows] / np.maximum(bounded.sets.hi - bounded.sets.lo, 1)[rows]
             self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
-            self.columns[rows] = _not_slender(bounded, rows, bounded.advice(claims, found, worst, loose)[1])
+            self.columns[rows] = _not_slender(
+                bounded, rows, bounded.advice(claims, found, worst, self.slabs.hi - self.slabs.lo, loose)[1]
+            )
         if self.census.noise is None:
             self.slabs.spans[statement.rows[least[statement.rows] > 0]] = 0
 
@@ -178,13 +182,13 @@ class Cutter:
         for bounded, claims, found, _ in statement.bounds:
             last[~bounded.enclosure.finite] = -1
             fails = ~(found.bound > 0)
-            rows, rises, geometry = claims.rows[fails], _rises(bounded, claims, found)[fails], bounded.geometry
-            lo, hi = geometry.lo[rows], geometry.hi[rows]
+            rows, rises, sets = claims.rows[fails], _rises(bounded, claims, found)[fails], bounded.sets
+            lo, hi = sets.lo[rows], sets.hi[rows]
             worst = (rates[rows] * (np.where(rises > 0, lo, hi) - origin[rows])).sum(axis=1)
             climbs = rates[rows] * (hi - lo) * np.where(rises > 0, 1, -1)  # of the level, away from the worst corner
             above = (climbs * np.abs(rises)).sum(axis=1) > 0
             gains = np.maximum(np.where(above[:, None], climbs, -climbs), 0)
-            reach = _knapsack(gains, np.abs(rises), -found.bound[fails])
+            reach = knapsack(gains, np.abs(rises), np.minimum(-found.bound[fails], 1e300))
             rounded = np.count_nonzero(spans[rows], axis=1)
             np.maximum.at(first, rows[above], np.ceil(worst + reach - down[rows])[above])
             np.minimum.at(last, rows[~above], np.floor(worst - reach - up[rows] - rounded)[~above])
@@ -195,7 +199,7 @@ class Cutter:
 def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats) -> tuple[_Bound, tuple[Ints, Mask]]:
     """Against each live threat, the remedy that holds best at these outputs."""
     enclosure = bounded.enclosure
-    demand = threats.demand(outputs, enclosure.network.required_gap(enclosure.output.size.max(axis=1))[rows])
+    demand = threats.demand(outputs, enclosure.required_lead[rows])
     owners, weights, constants = demand.claims
     values = (weights * outputs[owners]).sum(axis=1) + constants
     chosen = np.unique(demand.groups[np.arange(len(demand.groups)), values[demand.groups].argmax(axis=1)])
@@ -207,12 +211,12 @@ def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats)
 
 def _not_slender(bounded: BoundedCells, rows: Ints, columns: Ints) -> Ints:
     """A factor whose slopes cancel, as in |x|, gets no blame. It is split once it swings the first layer far more."""
-    values, geometry = bounded.enclosure.values, bounded.geometry
+    values, sets = bounded.enclosure.values, bounded.sets
     first = next((node for node, value in values.items() if value.lines is not None), None)
     if first is None:
         return columns
-    forms, swings = values[first.operands[0]].forms, np.zeros((len(rows), geometry.lo.shape[1]))
-    swings[:, geometry.columns] = geometry.spread(rows, forms[rows] if len(forms) > 1 else forms).sum(axis=2)
+    forms, swings = values[first.operands[0]].forms, np.zeros((len(rows), sets.lo.shape[1]))
+    swings[:, columns_of(sets.wiring)] = spread(sets, rows, forms[rows] if len(forms) > 1 else forms).sum(axis=2)
     return np.where(
         swings[np.arange(len(rows)), columns] * _SLENDER < swings.max(axis=1), swings.argmax(axis=1), columns
     )
@@ -220,15 +224,7 @@ def _not_slender(bounded: BoundedCells, rows: Ints, columns: Ints) -> Ints:
 
 def _rises(bounded: BoundedCells, claims: Claims, found: Least) -> Floats:
     """(claims, k): what each bound gains from the low end of each factor to the high end. Tabled factors get 0."""
-    geometry = bounded.geometry
-    linear, rises = geometry.wiring.linear, np.zeros((len(claims.rows), geometry.lo.shape[1]))
-    rises[:, linear] = found.coefficients[:, : len(linear)] * (geometry.hi - geometry.lo)[claims.rows][:, linear]
+    sets = bounded.sets
+    linear, rises = sets.wiring.linear, np.zeros((len(claims.rows), sets.lo.shape[1]))
+    rises[:, linear] = found.coefficients[:, : len(linear)] * (sets.hi - sets.lo)[claims.rows][:, linear]
     return np.where(np.abs(rises) < 1e100, rises, 0)
-
-
-def _knapsack(gains: Floats, costs: Floats, purse: Floats) -> Floats:
-    """The most that each purse can gain, if any share of each item may be bought."""
-    order = np.argsort(-gains / (costs + 1e-300), axis=1)
-    gains, costs = np.take_along_axis(gains, order, axis=1), np.take_along_axis(costs, order, axis=1)
-    left = purse[:, None] - (costs.cumsum(axis=1) - costs)
-    return np.asarray((gains * np.where(costs > 0, np.clip(left / costs, 0, 1), 1)).sum(axis=1))

@@ -6,7 +6,7 @@ cells that such cells wall off from the seed.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,13 +18,13 @@ from stache_verify.claims.document import Json
 from stache_verify.engines.bounds.threats import AnyOtherMove, Threats
 from stache_verify.engines.brackets.boxes import grown_boxes
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
-from stache_verify.engines.brackets.survey import Survey
+from stache_verify.engines.brackets.survey import CellSurvey
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States
+from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.results.explanation import Bracket
 from stache_verify.runtime.budget import Undecided
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import BATCH, Array, Ints, Mask, States
-from stache_verify.space.boxes import Box
+from stache_verify.space.boxes import CodeBox
 from stache_verify.space.cells import Cells
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
@@ -79,14 +79,14 @@ class Bracketed:
     at_most: int
     proof: Json
     bracket: Bracket
-    boxes: list[Box]
+    boxes: list[CodeBox]
 
 
 class RegionSurvey:
     """Raises Unreadable if the policy has no bounds."""
 
     def __init__(self, question: Question) -> None:
-        self.survey, self.seed, self.space = Survey(_Keeping(question)), question.seed, question.frame.space
+        self.survey, self.seed, self.space = CellSurvey(_Keeping(question)), question.seed, question.frame.space
         self._pairs = np.zeros((0, 2), np.int64)  # of leaves that touch, and may both hold states that keep the action
         self._kinds = np.array([factor.kind for factor in self.space.factors])
         self._near: Mask = np.ones(1, bool)  # the leaves that are not shown to be cut off
@@ -95,23 +95,29 @@ class RegionSurvey:
 
     def refine(self, gap: float, cells: float = math.inf) -> None:
         """Until the sizes are within `gap`, or so many cells have been examined. Raises what stops it sooner."""
-        survey, next_review = self.survey, float(max(_FIRST_REVIEW, self.survey.examined))
         try:
-            while survey.examined < cells and not self.within(gap):
-                survey.census.budget.stage(f"region: from {self.size:,} to {self.at_most:,} states")
-                rows, at_once = self._next_round()
-                if len(rows):
-                    self._split(rows)
-                leaves = survey.leaves
-                hopeful = leaves.least[self._near, MARKED].sum() >= (1 - gap) * leaves.most[self._near, MARKED].sum()
-                if at_once or not len(rows) or survey.examined >= (1 if hopeful else 2) * next_review:
-                    stuck, next_review = not len(rows) and self._reviewed is leaves, 1.2 * survey.examined
-                    self._review()
-                    if stuck:
-                        raise Undecided("the cells cannot be refined further")
+            self.survey.grow(self._rounds(gap, cells))
         finally:
-            if self._reviewed is not survey.leaves:
+            if self._reviewed is not self.survey.leaves:
                 self._review()
+
+    def _rounds(self, gap: float, cells: float) -> Iterator[Ints]:
+        survey, next_review = self.survey, float(max(_FIRST_REVIEW, self.survey.examined))
+        while survey.examined < cells and not self.within(gap):
+            survey.budget.stage(f"region: from {self.size:,} to {self.at_most:,} states")
+            rows, at_once = self._next_round()
+            if len(rows):
+                if len(self._pairs) > _MOST_PAIRS:
+                    raise Undecided(f"the limit of {_MOST_PAIRS:,} pairs of neighbouring cells was reached")
+                yield rows
+                self._pair_children(rows)
+            leaves = survey.leaves
+            hopeful = leaves.least[self._near, MARKED].sum() >= (1 - gap) * leaves.most[self._near, MARKED].sum()
+            if at_once or not len(rows) or survey.examined >= (1 if hopeful else 2) * next_review:
+                stuck, next_review = not len(rows) and self._reviewed is leaves, 1.2 * survey.examined
+                self._review()
+                if stuck:
+                    raise Undecided("the cells cannot be refined further")
 
     def within(self, gap: float) -> bool:
         numerator, denominator = float(gap).as_integer_ratio()
@@ -156,19 +162,16 @@ class RegionSurvey:
                 return self.survey.worst(mixed), True
             if loose > solid[joined].sum():
                 chosen.append(self.survey.worst(doubts * rim))
-        if not pieces[[home]].hold(self.seed[None], self.seed[None])[0] and leaves.columns[home] >= 0:
+        if not pieces[[home]].hold(self.seed[None], self.seed[None])[0] and leaves.splittable[home]:
             chosen.append(np.array([home]))
         return np.unique(np.concatenate(chosen)), False
 
-    def _split(self, rows: Ints) -> None:
-        """Each pair of a leaf that is split gives way to those pairs of its children that still touch."""
-        if len(self._pairs) > _MOST_PAIRS:
-            raise Undecided(f"the limit of {_MOST_PAIRS:,} pairs of neighbouring cells was reached")
-        kept = np.ones(len(self.survey.leaves), bool)
+    def _pair_children(self, rows: Ints) -> None:
+        """These leaves have just been split. Each of their pairs gives way to the children's pairs that still touch."""
+        kept = np.ones(len(self._grown), bool)
         kept[rows] = False
         heirs = np.cumsum(kept) - 1
         heirs[rows] = kept.sum() + 2 * np.arange(len(rows))
-        self.survey.split(rows)
         siblings = heirs[rows, None] + [0, 1]
         same = kept[self._pairs].all(axis=1)
         old, found = self._pairs[~same], [siblings]

@@ -1,6 +1,7 @@
 """The share of an `always` property's scope in which it fails, and large boxes in which it holds."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 
@@ -11,21 +12,21 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.boxes import grown_boxes
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
-from stache_verify.engines.brackets.survey import Survey
+from stache_verify.engines.brackets.survey import CellSurvey
+from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import Thresholds
-from stache_verify.engines.cover.tree import Entry
 from stache_verify.engines.goals.always import COUNTED_STATES
 from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.violations import NoViolation
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States, distinct
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.proof import Share
 from stache_verify.runtime.budget import STOPS, Undecided
-from stache_verify.space.arrays import Floats, Mask, States, distinct
-from stache_verify.space.boxes import Box, largest_boxes
+from stache_verify.space.boxes import CodeBox, largest_boxes
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import count_states, states_in, valid_states
-from stache_verify.space.noise import Noise
 from stache_verify.space.slabs import Slabs
 
 _DIGITS = 10**9  # a share is rounded outward to these
@@ -48,7 +49,7 @@ class _Failing(Census):
         wirings = [breaches.wiring for breaches in self._breaches[:1]]
         super().__init__(space, self.rule.frame.whole, premise.possible, wirings, subject.budget)
         self.noise = noise if noise.total else None
-        either = Rule(subject, prop, premise.bad & (self.rule.bad | kept), Noise.within(space, 0))
+        either = Rule(subject, prop, premise.bad & (self.rule.bad | kept), Sensors.within(space, 0))
         self.thresholds = Thresholds(NoViolation(either, counting=False))
 
     def sides(self, cells: Cells) -> list[Threats]:
@@ -66,36 +67,40 @@ class ShareSurvey:
 
     def __init__(self, subject: Subject, prop: Property, violations: int | None) -> None:
         self.census, self.violations = _Failing(subject, prop), violations
-        self.survey: Survey | None = None
+        self.survey: CellSurvey | None = None
         self._reason: str | None = None
         self._size = 1  # of the scope, where the share is exact
         if violations:
             self._size = count_states(self.census.space, self.census.scope, COUNTED_STATES, subject.budget.tick)
         if violations is None or (violations and self._size > COUNTED_STATES):
-            self.survey = Survey(self.census)
+            self.survey = CellSurvey(self.census)
 
     def refine(self, gap: float, effort: float = math.inf) -> bool:
         """Whether the bracket became as narrow as `gap`. `effort` is in default budgets of cells."""
         if (survey := self.survey) is None:
             return True
-        self._reason, checked, before = None, _PATIENCE / 4, math.inf
+        self._reason = None
         try:
             if not self.census.wirings and self.census.noise is not None:
                 raise Undecided("under misreadings, a share of so many states needs a network that we can read")
-            while survey.examined < effort * survey.default_cells:
-                (good, bad), (good_at_most, bad_at_most) = survey.leaves.least.sum(0), survey.leaves.most.sum(0)
-                width = (bad_at_most / (bad_at_most + good) if good else 1) - (bad and bad / (bad + good_at_most))
-                if width <= gap and np.subtract(*self.bracket()[::-1]) <= gap:
-                    return True
-                if self.census.noise is not None and survey.examined > checked:
-                    if width > 0.9 * before:
-                        raise Undecided("the misreadings are too wide for bounds to narrow it further")
-                    checked, before = 4 * survey.examined, width
-                self.census.budget.stage(f"violating share: to within {width:.2%}")
-                survey.split(survey.worst((survey.leaves.most - survey.leaves.least).sum(axis=1)))
+            survey.grow(self._rounds(survey, gap, effort * survey.default_cells))
         except STOPS as stop:
             self._reason = self.census.budget.stopped_by(stop)
-        return False
+        return self._reason is None and bool(np.subtract(*self.bracket()[::-1]) <= gap)
+
+    def _rounds(self, survey: CellSurvey, gap: float, most_cells: float) -> Iterator[Ints]:
+        checked, before = _PATIENCE / 4, math.inf
+        while survey.examined < most_cells:
+            (good, bad), (good_at_most, bad_at_most) = survey.leaves.least.sum(0), survey.leaves.most.sum(0)
+            width = (bad_at_most / (bad_at_most + good) if good else 1) - (bad and bad / (bad + good_at_most))
+            if width <= gap and np.subtract(*self.bracket()[::-1]) <= gap:
+                return
+            if self.census.noise is not None and survey.examined > checked:
+                if width > 0.9 * before:
+                    raise Undecided("the misreadings are too wide for bounds to narrow it further")
+                checked, before = 4 * survey.examined, width
+            self.census.budget.stage(f"violating share: to within {width:.2%}")
+            yield survey.worst((survey.leaves.most - survey.leaves.least).sum(axis=1))
 
     def bracket(self) -> tuple[float, float]:
         if self.survey is None:
@@ -109,7 +114,7 @@ class ShareSurvey:
 
     def result(self) -> tuple[Share, list[Entry] | None]:
         """With the cells that show it, unless it is exact."""
-        boxes: list[Box] = []
+        boxes: list[CodeBox] = []
         with self.census.budget.overtime(), suppress(Undecided):  # a limit on queries may leave no boxes
             if self.survey is not None:
                 boxes = self._grown_boxes(self.survey)
@@ -118,7 +123,7 @@ class ShareSurvey:
         holds = tuple(box.condition(self.census.space) for box in boxes)
         return Share(*self.bracket(), holds, self._reason), None if self.survey is None else self.survey.entries()[0]
 
-    def _grown_boxes(self, survey: Survey) -> list[Box]:
+    def _grown_boxes(self, survey: CellSurvey) -> list[CodeBox]:
         good, leaves = survey.slabs(UNMARKED), survey.leaves
         amounts = leaves.amounts * (leaves.kinds == UNMARKED) * leaves.sure[:, None]
         order = np.argsort(-amounts, axis=1, kind="stable")[:, :, None]
@@ -127,7 +132,7 @@ class ShareSurvey:
             return []
         return grown_boxes(good, amounts.max(axis=1), (lo.min(axis=0)[None], good.hi[scope].max(axis=0)[None]))
 
-    def _listed_boxes(self) -> list[Box]:
+    def _listed_boxes(self) -> list[CodeBox]:
         """From the answers that the count has paid for."""
         rule, space, tick = self.census.rule, self.census.space, self.census.budget.tick
         goal = NoViolation(rule, counting=True)

@@ -1,6 +1,7 @@
 """A tree of cut cells, grown where the most states are undecided. Its leaves bracket a census at every moment."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -8,15 +9,16 @@ import numpy as np
 
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.cutting import SLABS, Cutter
-from stache_verify.engines.cover.tree import OPEN, OUTSIDE, Entry, SplitTree
-from stache_verify.network.operations import Affine
+from stache_verify.engines.branch.frontier import Splits
+from stache_verify.engines.branch.loop import Goal, branch, examine
+from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, batches
+from stache_verify.kernel.network.operations import Affine
 from stache_verify.runtime.budget import Undecided
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
-from stache_verify.space.cells import Cells, Frame, volume
+from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import states_in
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
-MOST_CELLS = 600_000  # bounded in one survey: about what memory and a certificate can hold
 MOST_ASKED = 20_000_000
 
 _QUERIED, _QUERIED_BLINDLY = 64, 4_096  # states in a cell, with bounds and without
@@ -26,7 +28,7 @@ _DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000  # in multiplications: about two 
 
 
 @dataclass(frozen=True)
-class Leaves:
+class SurveyedLeaves:
     """A queried cell whose states are all of one kind counts as one slab of that kind."""
 
     nodes: Ints
@@ -43,8 +45,7 @@ class Leaves:
     counts: Array  # (n, 2), exact: by kind
     least: Floats  # (n, 2): the bracket of each kind, as a share of the whole
     most: Floats
-    columns: Ints  # the next split, or -1 if none is possible
-    cuts: Ints
+    splittable: Mask
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -65,41 +66,59 @@ class Leaves:
         return int(self.counts[self.sure, kind].sum()), int((self.volumes - self.counts[:, 1 - kind]).sum())
 
 
-class Survey:
+class CellSurvey(Goal):
+    """The goal that few states are left undecided. No leaf is ever closed for good: each may be split again."""
+
+    most_cells = 600_000
+
     def __init__(self, census: Census) -> None:
-        self.census, self.space, self._tree = census, census.space, SplitTree(census.whole)
-        self.volume = volume(self.space, *census.whole.box)
-        self.examined = self._asked = 0
+        super().__init__(SplitTree(census.whole), census.budget)
+        self.census, self.space = census, census.space
+        self.volume = self.space.volume(*census.whole.box)
+        self._asked, self._rounds, self._kept = 0, iter(list[Ints]()), list[SurveyedLeaves]()
         nodes = [node for wiring in census.wirings for node in wiring.network.nodes]
         weights = sum(node.operation.weight.size for node in nodes if isinstance(node.operation, Affine))
         features = max([len(wiring.matrix) for wiring in census.wirings], default=0)
         self.default_cells = int(_DEFAULT_WORK / (weights * (features + 4) + _CELL_OVERHEAD)) + 1
         self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))
-        self.leaves = self._examine(np.zeros(1, np.int64), census.whole)
+        with census.budget.overtime():
+            examine(self, np.zeros(1, np.int64), census.whole)
 
     def worst(self, doubts: Floats) -> Ints:
         """The leaves to split in the next round, given the share that each leaves in doubt."""
-        doubts = np.where(self.leaves.columns < 0, 0, doubts)
+        doubts = np.where(self.leaves.splittable, doubts, 0)
         count = np.count_nonzero(doubts)
         rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // _ROUND))]
         return rows[doubts[rows] >= doubts.max() / 64]
 
-    def split(self, rows: Ints) -> None:
-        """The other leaves keep their order, and two children of each follow. A stop leaves all as it was."""
+    def grow(self, rounds: Iterator[Ints]) -> None:
+        """Splits the rows of `leaves` that each round gives.
+
+        After a round the other leaves keep their order, and two children of each split one follow. If the budget ends
+        within a round, the leaves stay as they were before it.
+        """
+        self._rounds = rounds
+        branch(self)
+
+    def choose(self) -> Splits | None:
+        if (rows := next(self._rounds, None)) is None:
+            return None
         if not len(rows):
             raise Undecided("the cells cannot be refined further")
-        if self.examined > MOST_CELLS:
-            raise Undecided(f"the limit of {MOST_CELLS:,} cells was reached")
         if self._asked > MOST_ASKED:
             raise Undecided(f"more than {MOST_ASKED:,} states would have to be asked")
-        parents, step = self.leaves[rows], self._batch
-        nodes, cells = self._tree.split(parents.nodes, parents.cells, parents.columns, parents.cuts)
+        self._kept = [self.leaves[np.delete(np.arange(len(self.leaves)), rows)]]
+        order = np.argsort(waiting := self.frontier.waiting().nodes)
+        return self.frontier.take(order[np.searchsorted(waiting, self.leaves.nodes[rows], sorter=order)])
+
+    def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()
-        for start in range(0, len(nodes), step):
-            self.census.budget.tick()
-            parts.append(self._examine(nodes[start : start + step], cells[start : start + step]))
-        self.census.budget.owe(_CHECK_SHARE * (time.monotonic() - started))
-        self.leaves = Leaves.join([self.leaves[np.delete(np.arange(len(self.leaves)), rows)], *parts])
+        for rows in batches(np.arange(len(nodes)), self._batch):
+            self.budget.tick()
+            parts.append(self._examine(nodes[rows], cells[rows]))
+        self.budget.owe(_CHECK_SHARE * (time.monotonic() - started))
+        self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, *(leaves for leaves, _ in parts)])
+        return Splits.join([splits for _, splits in parts])
 
     def slabs(self, kind: int) -> Slabs:
         """The set that is shown to be of this kind. A cell outside the scope counts as unmarked."""
@@ -118,12 +137,12 @@ class Survey:
             empty = size == 0 and leaves.kinds[row, 0] == UNMARKED
             entry: list[Any] = ["cut", spans, *listed] if listed else [*OUTSIDE] if empty else [*OPEN]
             entry = ["queried"] if queried else entry
-            self._tree.close(node, entry)
+            self.tree.close(node, entry)
             rows[id(entry)] = row
-        entries = self._tree.entries()
+        entries = self.tree.entries()
         return entries, np.argsort([rows[id(entry)] for entry in entries if entry[0] != "split"])
 
-    def _examine(self, nodes: Ints, cells: Cells) -> Leaves:
+    def _examine(self, nodes: Ints, cells: Cells) -> tuple[SurveyedLeaves, Splits]:
         census, count, (lo, hi) = self.census, len(cells), cells.box
         must, may, advice = census.scope.over(lo, hi)
         slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (count, SLABS, 1)))
@@ -147,11 +166,11 @@ class Survey:
         sure = must | queried
         least, most = counts * sure[:, None] / self.volume, (volumes[:, None] - counts[:, ::-1]) / self.volume
         settled = 2 * counts.sum(axis=1) > volumes
-        splits = self._splits(cells, columns, np.maximum(advice, census.advice(cells)), settled)
-        self.examined += count
+        columns, cuts = self._splits(cells, columns, np.maximum(advice, census.advice(cells)), settled)
         shown = slabs.spans, slabs.ends, kinds, lists, amounts
         counted = queried, sure, volumes, counts, least.astype(float), most.astype(float)
-        return Leaves(nodes, cells.lo, cells.hi, *shown, *counted, *splits)
+        splits = Splits(nodes, cells, columns, cuts, np.zeros(count))[columns >= 0]
+        return SurveyedLeaves(nodes, cells.lo, cells.hi, *shown, *counted, columns >= 0), splits
 
     def _ask(self, cells: Cells) -> Array:
         counts, census = np.zeros((len(cells), 2), np.int64), self.census

@@ -2,9 +2,9 @@
 
 import json
 
-from stache_verify.engines.cover.tree import Entry, leaves
+from stache_verify.engines.branch.tree import Entry, leaves
 from stache_verify.engines.smt import smtlib
-from stache_verify.space.arrays import Ranks
+from stache_verify.kernel.arrays import Ranks
 from stache_verify.space.boxes import merged_boxes
 from stache_verify.space.cells import Frame
 

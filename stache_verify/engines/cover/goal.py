@@ -8,20 +8,20 @@ import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounds
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.listing import Scope, box_around
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.oracle import Oracle
-from stache_verify.space.arrays import Floats, Ints, Mask, States
 from stache_verify.space.cells import Cells, Frame
-from stache_verify.space.expression import Expression
-from stache_verify.space.listing import Condition, box_around
-from stache_verify.space.noise import Noise
 
 
 class Refuted(Exception):
     """A goal has seen enough: it holds a counterexample, and does not count them."""
 
 
-class Goal(ABC):
+class CoverGoal(ABC):
     """T is the states within `limit` of the frame's centre that meet `scope`.
 
     For the solver the scope is `condition`. With `noise`, it is the valid states within reach of one that meets it.
@@ -33,9 +33,9 @@ class Goal(ABC):
         self,
         frame: Frame,
         oracles: Sequence[Oracle],
-        scope: Condition,
-        condition: Expression,
-        noise: Noise | None = None,
+        scope: Scope,
+        condition: Condition,
+        noise: Sensors | None = None,
     ) -> None:
         self.frame, self.oracles, self.scope, self.condition, self.noise = frame, oracles, scope, condition, noise
         self.limit = frame.diameter  # a counterexample may lower it

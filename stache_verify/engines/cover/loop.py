@@ -10,15 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
+from stache_verify.engines.branch.tree import OUTSIDE, SplitTree
 from stache_verify.engines.cover.branching import Refiner
-from stache_verify.engines.cover.goal import Goal
-from stache_verify.engines.cover.tree import OUTSIDE, SplitTree
+from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.smt import smtlib
 from stache_verify.engines.smt.exclusion import Excluder
 from stache_verify.engines.smt.solver import Solver
+from stache_verify.kernel.arrays import Ints, States
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import Ints, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, states_in
 
@@ -31,7 +31,7 @@ _QUICK_EFFORT, _EMPTINESS_EFFORT = 16, 300  # batches of boxes, before Z3 is ask
 
 
 class Cegar:
-    def __init__(self, goal: Goal, budget: Budget, sparse: bool = False) -> None:
+    def __init__(self, goal: CoverGoal, budget: Budget, sparse: bool = False) -> None:
         """If `sparse`, only few states of T are wanted, so each queried cell is a small one around Z3's state."""
         self.goal, self.frame, self.budget, self._sparse = goal, goal.frame, budget, sparse
         self.tree = SplitTree(self.frame.whole)
@@ -138,7 +138,7 @@ class Cegar:
         return found is None
 
 
-def _commands(goal: Goal, names: list[str]) -> list[str]:
+def _commands(goal: CoverGoal, names: list[str]) -> list[str]:
     frame, space = goal.frame, goal.frame.space
     facts = [smtlib.in_cell(space, frame.whole, names)]
     lines = [*smtlib.declare(space, names), *smtlib.declare_distance(frame, names)]

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.cover.goal import CoverGoal
+from stache_verify.kernel.arrays import Ints
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import Ints
 from stache_verify.space.cells import Cells
 
 Box = tuple[Ints, Ints]
@@ -21,7 +21,7 @@ _MEASURING_SECONDS = 0.5  # between two such estimates
 
 
 class Meter:
-    def __init__(self, goal: Goal, budget: Budget) -> None:
+    def __init__(self, goal: CoverGoal, budget: Budget) -> None:
         self._goal, self._budget = goal, budget
         self._pace = Pace(math.inf, "states")
         self._around_scope: Callable[[], Box] | None = None  # given where progress is a share of the scope's volume

@@ -9,13 +9,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from stache_verify.engines.cover.goal import Goal
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.wiring import Wiring
-from stache_verify.space.arrays import Mask
+from stache_verify.engines.cover.goal import CoverGoal
+from stache_verify.kernel.arrays import Mask, Tick
+from stache_verify.kernel.language.intervals import EQUATION
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.space.cells import Cells
-from stache_verify.space.intervals import EQUATION
-from stache_verify.space.listing import Tick, TooHard, at_most, states_in
+from stache_verify.space.listing import TooHard, at_most, states_in
 
 # The most states that are queried, where bounds could be used:
 QUERIED_CELL = 128  # in one cell: about what two bounds cost
@@ -30,7 +30,7 @@ _LISTING_EFFORT = 300
 
 
 class Method:
-    def __init__(self, goal: Goal, tick: Tick) -> None:
+    def __init__(self, goal: CoverGoal, tick: Tick) -> None:
         self._goal, self._frame, self._tick = goal, goal.frame, tick
         self.wirings: list[Wiring] = []
         self.only_queries: str | None = None  # why there are no bounds

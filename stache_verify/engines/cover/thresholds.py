@@ -8,13 +8,13 @@ from itertools import islice
 
 import numpy as np
 
-from stache_verify.engines.cover.goal import Goal
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.engines.cover.goal import CoverGoal
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.language.integers import IntegerTerm, apply, comparisons
+from stache_verify.kernel.language.sides import sides_of
 from stache_verify.space.cells import Cells
-from stache_verify.space.expression import Expression
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
-from stache_verify.space.sides import sides_of
-from stache_verify.space.syntax import Node, apply, comparisons
 
 _COMPARISONS = 64
 _CUTS_EACH = 8
@@ -22,7 +22,7 @@ _EFFORT = 16  # rounds of splitting: enough to reach single codes of a real fact
 
 
 class Thresholds:
-    def __init__(self, goal: Goal) -> None:
+    def __init__(self, goal: CoverGoal) -> None:
         single = [pair for pair in dict.fromkeys(comparisons(goal.condition.root)) if len(pair[0].columns) == 1]
         found = set()
         limits = (node if wanted else apply("not", node) for node, wanted in single)
@@ -41,14 +41,14 @@ class Thresholds:
         return np.where(usable.any(axis=1), self._columns[first], -1), self._cuts[first]
 
 
-def _spares_hull(goal: Goal, limit: Node) -> bool:
+def _spares_hull(goal: CoverGoal, limit: IntegerTerm) -> bool:
     """Whether it rules out no part of the box to which the loop cuts first."""
     (column,), (lo, hi) = limit.columns, goal.hull
     side = sides_of(limit).by_column.get(column)
     return side is not None and side.first <= lo[column] and hi[column] <= side.last
 
 
-def _cuts(goal: Goal, comparison: Node, column: int) -> tuple[set[int], set[int]]:
+def _cuts(goal: CoverGoal, comparison: IntegerTerm, column: int) -> tuple[set[int], set[int]]:
     """The cuts before and after each range of codes in which the comparison holds."""
     line = goal.frame.whole[np.array([0])]
     others = np.arange(line.hi.shape[1]) != column
@@ -68,7 +68,7 @@ def _cuts(goal: Goal, comparison: Node, column: int) -> tuple[set[int], set[int]
     return set(), set()
 
 
-def equated(condition: Expression) -> dict[tuple[int, int], Fraction]:
+def equated(condition: Condition) -> dict[tuple[int, int], Fraction]:
     """By (column, code): the values between two points of a real factor that a condition's equations single out."""
     found = {}
     for node, _ in comparisons(condition.root):
@@ -82,7 +82,7 @@ def equated(condition: Expression) -> dict[tuple[int, int], Fraction]:
     return found
 
 
-def _value(node: Node, steps: int) -> int:
+def _value(node: IntegerTerm, steps: int) -> int:
     """Of sums and products of one real factor. Raises ArithmeticError for anything else."""
     if node.operation in ("constant", "real"):
         return steps if node.operation == "real" else int(node.value)

@@ -11,10 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
+from stache_verify.engines.attack.draws import in_ball
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import Ints, States
 from stache_verify.runtime.budget import TRIAL_SECONDS
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import Ints, States
 from stache_verify.space.listing import estimate_states
 
 _GUESSING = 0.15  # of the search's time
@@ -57,7 +58,7 @@ class Outlook:
         pace.per_query = 0
         while self._spent < _GUESSING * pace.seconds and self._distance > near:
             self._question.oracle.budget.tick()
-            states = self._candidates(count)
+            states = in_ball(self._frame, self._distance, count, self._random, self.best and self.best[0][0])
             states = states[space.is_valid(states) & (self._frame.distance(states) < self._distance)]
             outcomes = self._question.ask(states)
             self._in_vain += len(states)
@@ -68,16 +69,3 @@ class Outlook:
                 self.best, self._distance = (states[[row]], outcomes[[row]]), distance
             self._spent = time.monotonic() - started
         pace.per_query = before
-
-    def _candidates(self, count: int) -> States:
-        """Each moves a random number of factors, by steps of a random size. Half start from the best guess."""
-        random, seed, (lo, hi) = self._random, self._question.seed, self._frame.whole.box
-        shape, reach = (count, len(seed)), np.minimum(hi - lo, self._distance) + 1.0
-        chosen = random.random(shape).argsort(axis=1) < len(seed) ** random.random((count, 1)) - 0.5
-        moves = chosen * random.uniform(-1, 1, shape) * (2 * reach) ** random.random((count, 1)) ** 0.5
-        if self.best is not None:
-            half = count // 2
-            some, part, noise = random.random((3, half, 1))
-            undone = (random.random((half, len(seed))) < some) * np.minimum(2 * part**2, 1)
-            moves[:half] = (self.best[0] - seed) * (1 - undone) + moves[:half] * np.maximum(2 * noise - 1, 0) ** 2
-        return (seed + np.rint(moves).astype(np.int64)).clip(lo, hi)

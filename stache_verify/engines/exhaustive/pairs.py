@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from stache_verify.engines.cover.rule import Rule
+from stache_verify.kernel.arrays import BATCH
 from stache_verify.results.explanation import CrossCheck
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import BATCH
 from stache_verify.space.cells import Frame
 from stache_verify.space.listing import TooHard, count_states, valid_states
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import ActionTolerance
-from stache_verify.engines.cover.tree import Entry
+from stache_verify.engines.branch.tree import Entry
+from stache_verify.kernel.arrays import Ints, Mask, Ranks, States
+from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import Ints, Mask, Ranks, States
 from stache_verify.space.cells import Frame
-from stache_verify.space.outputs import Outputs
 
 
 @dataclass(frozen=True)

@@ -11,23 +11,22 @@ from stache_verify.claims import vnnlib
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.engines.branch.tree import OPEN, Entry, leaves
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.engines.cover.sight import groups_of
-from stache_verify.engines.cover.tree import OPEN, Entry, leaves
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
 from stache_verify.engines.smt.solver import count_few
+from stache_verify.kernel.arrays import Ranks
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Hopeless
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import Ranks
 from stache_verify.space.listing import TooHard, count_states, estimate_states
 
 log = logging.getLogger("stache_verify")
@@ -74,7 +73,7 @@ def search(
         try:
             bounded = method.bounds_scope(size) and not sparse
             if rule.noise.total and not rule.space.has_reals:
-                rule.groups = groups_of(rule.possible, rule.noise, _BOUNDED_TABLE if bounded else _TABLE, budget.tick)
+                rule.add_groups(_BOUNDED_TABLE if bounded else _TABLE)
             with _progress(loop.refiner.meter, rule, size, bounded, most_asked):
                 loop.close(0, rule.frame.whole, bounded)
             failing = goal.victims()

@@ -8,7 +8,6 @@ Beating one of its actions rules it out, and so does turning one of its comparis
 import itertools
 import math
 from dataclasses import replace
-from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,20 +15,18 @@ import numpy as np
 
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.covers.signs import SignClaims, divided
+from stache_verify.kernel.heads import head_actions, head_columns
+from stache_verify.kernel.language import intervals
+from stache_verify.kernel.language.integers import COMPARISONS, IntegerTerm, apply
+from stache_verify.kernel.language.linear_forms import OUTPUTS, LinearForm
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.runtime import limits
-from stache_verify.space import intervals
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
-from stache_verify.space.forms import OUTPUTS, Form
-from stache_verify.space.syntax import COMPARISONS, Node, apply
-
-_BEYOND_OUTPUTS = 2**200  # times the largest weight: a constant past this decides a claim on its own
 
 
 class _Term(NamedTuple):
-    guards: tuple[Node, ...] = ()
+    guards: tuple[IntegerTerm, ...] = ()
     remedies: tuple[int, ...] = ()
 
 
@@ -41,16 +38,9 @@ class Breaches:
 
     def __init__(self, rule: Rule) -> None:
         self.rule, self.space, oracle = rule, rule.space, rule.subject.oracle
-        own = oracle.wiring(rule.space)
-        self._heads, self._width, self._sign = oracle.heads, own.network.width, oracle.policy.score_sign
-        self._limits = own.network.limits
+        self._signs = SignClaims(rule, oracle.wiring(rule.space), oracle.policy.score_sign)
+        self._heads, self.wiring = oracle.heads, self._signs.wiring
         self._numbers = {form: number for number, form in enumerate(rule.bad.forms)}
-        # A factor that enters a comparison linearly becomes one more output, so that a bound keeps it in step.
-        sloped = {column for form in self._numbers for column in form.slopes}
-        self._followed = [column for column in own.linear.tolist() if column in sloped]
-        self._spans = {column: 2 ** int(self.space.sizes[column]).bit_length() for column in self._followed}
-        self.wiring: Wiring = own.beside(own.codes(self._spans)) if self._followed else own
-
         terms = [term for action in rule.bad.cases for term in self._terms_with(action)]
         guards = {guard: None for term in terms for guard in term.guards}
         self._guards, places = [replace(rule.bad, root=guard) for guard in guards], dict(zip(guards, itertools.count()))
@@ -82,20 +72,15 @@ class Breaches:
         """The most that a form loses to each factor of which it is given only the range."""
         losses, shares = np.zeros(lo.shape), (hi - lo) / self.space.sizes
         for form in self._numbers:
-            scale, rest, own = self._scale(form), intervals.span(form.rest, lo, hi), np.zeros(lo.shape)
+            scale, rest, own = self._signs.scale(form), intervals.span(form.rest, lo, hi), np.zeros(lo.shape)
             columns = sorted(form.rest.columns)
-            lost = _divided((rest.high - rest.low).astype(object), scale)[:, None]
+            lost = divided((rest.high - rest.low).astype(object), scale)[:, None]
             own[:, columns] = lost * shares[:, columns] / (shares[:, columns].sum(axis=1, keepdims=True) + 1e-300)
             for column, slope in form.slopes.items():
-                if column not in self._spans or self.rule.noise.reach[column]:
-                    own[:, column] += _divided(abs(slope) * (hi - lo)[:, column].astype(object), scale) / 4
+                if column not in self._signs.divisors or self.rule.noise.reach[column]:
+                    own[:, column] += divided(abs(slope) * (hi - lo)[:, column].astype(object), scale) / 4
             np.maximum(losses, own, out=losses)
         return losses
-
-    def _scale(self, form: Form) -> int:
-        """Divided by this, no weight of the form's claims passes 1."""
-        sizes = (abs(slope) * self._spans.get(column, 0) for column, slope in form.slopes.items())
-        return max([*map(abs, form.weights.values()), *sizes])
 
     @cached_property
     def _speaks_of_state(self) -> bool:
@@ -111,7 +96,7 @@ class Breaches:
         beaten = tuple(starts[head] + own[head] for head in bad.spoken_heads)
         return [_Term(guards, beaten + remedies) for guards, remedies in self._terms(bad.given(action).root, True)]
 
-    def _terms(self, node: Node, wanted: bool) -> list[_Term]:
+    def _terms(self, node: IntegerTerm, wanted: bool) -> list[_Term]:
         """The ways for a condition to have the truth value `wanted`."""
         if OUTPUTS not in node.columns:
             return [_Term((node if wanted else apply("not", node),))]
@@ -133,57 +118,24 @@ class Breaches:
             for terms in itertools.product(*parts)
         ]
 
-    def _comparison(self, node: Node, wanted: bool) -> list[_Term]:
+    def _comparison(self, node: IntegerTerm, wanted: bool) -> list[_Term]:
         on_the_left = node.operands[0].operation == "form"
-        form: Form = node.operands[0 if on_the_left else 1].value
+        form: LinearForm = node.operands[0 if on_the_left else 1].value
         bad_sign, strict = -1 if on_the_left == wanted else 1, (node.operation == "less") == wanted
         if strict and self._never(form, bad_sign):
             return []
         return [_Term((), (sum(self._heads) + 2 * self._numbers[form] + (bad_sign < 0),))]
 
-    def _never(self, form: Form, sign: int) -> bool:
+    def _never(self, form: LinearForm, sign: int) -> bool:
         """Whether a final clip keeps the form from having this sign. A strict bound cannot show that."""
-        least, most = self._limits
-        ends = [(weight, (most if sign * weight > 0 else least)[output]) for output, weight in form.weights.items()]
-        if form.offset.columns or not all(math.isfinite(end) for _, end in ends):
-            return False
-        offset = int(intervals.span(form.offset, *self.rule.frame.whole.box).low[0])
-        return sign * (offset + sum(weight * Fraction(end) for weight, end in ends)) <= 0
+        least, most = self._signs.by_clip(form, self.rule.frame.whole.box)
+        return not form.offset.columns and bool(most[0] <= 0 if sign > 0 else least[0] >= 0)
 
     def _half_spaces(self, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
         """For each box of seen states: claims that give a form its sign for every true state that could be bad."""
-        weights = np.zeros((len(lo), 2 * len(self._numbers), self._width + len(self._followed)))
-        constants = np.zeros(weights.shape[:2])
-        first, last = self.rule.near(lo, hi)
-        if self.rule.noise.total and self._speaks_of_state:
-            first, last = first.clip(*self.rule.hull), last.clip(*self.rule.hull)
+        weights = np.zeros((len(lo), 2 * len(self._numbers), self.wiring.network.width))
+        constants, true = np.zeros(weights.shape[:2]), self._signs.true_boxes(lo, hi)
         for form, number in self._numbers.items():
-            rest, scale = intervals.span(form.rest, first, last), self._scale(form)
-            for half, sign, end in ((2 * number, -1, rest.high), (2 * number + 1, 1, rest.low)):
-                least: Array = sign * end.astype(object)
-                for output, weight in form.weights.items():
-                    weights[:, half, output] = self._sign * sign * weight / scale
-                for column, slope in form.slopes.items():
-                    follows, steps = self._true_steps(column, sign * slope > 0, (lo, hi), (first, last))
-                    least = least + sign * slope * steps.astype(object)
-                    if column in self._spans:
-                        unit = scale * self.space.factors[column].axis.codes_per_step
-                        place = self._width + self._followed.index(column)
-                        weights[:, half, place] = follows * (sign * slope * self._spans[column] / unit)
-                constants[:, half] = _divided(least, scale)
+            for half, sign in ((2 * number, -1), (2 * number + 1, 1)):
+                weights[:, half], constants[:, half] = self._signs.claim(form, sign, (lo, hi), true)
         return weights, constants
-
-    def _true_steps(
-        self, column: int, from_below: bool, seen: tuple[Ints, Ints], true: tuple[Ints, Ints]
-    ) -> tuple[Mask, Ints]:
-        """A factor's true count of steps is no less (or no more) than these, plus the seen count where it follows."""
-        factor, reach, side = self.space.factors[column], self.rule.noise.reach[column], 0 if from_below else 1
-        shift, end = -reach if from_below else reach, true[side][:, column]
-        straight = column in self._spans and (factor.kind == "numerical" or not reach)
-        follows = straight & (end == seen[side][:, column] + shift)
-        return follows, np.where(follows, shift // factor.axis.codes_per_step, factor.axis.span(end, end)[side])
-
-
-def _divided(whole: Array, scale: int) -> Floats:
-    """Python's whole numbers of any size, with one rounding."""
-    return np.asarray(np.clip(whole, -_BEYOND_OUTPUTS * scale, _BEYOND_OUTPUTS * scale) / scale, np.float64)

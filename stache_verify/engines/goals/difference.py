@@ -12,32 +12,33 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import UNMOVED
+from stache_verify.engines.attack.draws import in_scope
 from stache_verify.engines.bounds.bounder import Bounds
 from stache_verify.engines.bounds.threats import AnyOtherAction, AnyOtherMove, Threats
-from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.branch.tree import Entry, leaves
+from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
-from stache_verify.engines.cover.tree import Entry, leaves
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Ints, Mask, States
+from stache_verify.kernel.heads import head_columns, joint_code
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Hopeless, Undecided
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.actions import head_columns, joint_code
-from stache_verify.space.arrays import Ints, Mask, States
-from stache_verify.space.cells import Cells, Frame, volume
-from stache_verify.space.expression import Expression
+from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import (
     Patience,
     TooHard,
     at_most,
     count_states,
-    decided_boxes,
     estimate_states,
     hull,
     states_in,
@@ -54,7 +55,7 @@ PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
 _KEPT = 2_000_000  # changed states, for summaries; fewer past `_KEPT_CODES`
 _KEPT_CODES = 16 * _KEPT
 _EXAMPLES = 100_000
-_SAMPLES = 2_048
+_SAMPLED_BATCHES = 5  # about 5,000 states
 _COUNTING_EFFORT = 2_000
 
 
@@ -96,10 +97,10 @@ class Difference:
     reason: str | None  # why the cover is not closed
 
 
-class SameAction(Goal):
+class SameAction(CoverGoal):
     certified_in_part = True
 
-    def __init__(self, subject: Subject, scope: Expression) -> None:
+    def __init__(self, subject: Subject, scope: Condition) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
         self.subject, self.budget = subject, subject.budget
         self.judged = Tally()  # in the cover's cells, closed or not
@@ -142,11 +143,9 @@ class SameAction(Goal):
 
     def sample(self) -> None:
         """Random states show most changes long before a walk in order would."""
-        random = np.random.default_rng(0)
         with suppress(TooHard):
-            for _, boxes, _ in decided_boxes(self.frame, self.frame.whole, self.scope, Patience(self.budget.tick)):
-                count = int(min(_SAMPLES, self.budget.queries_left / 4))
-                return self.probe(random.integers(*boxes[random.integers(len(boxes), size=count)].box, endpoint=True))
+            for states in islice(in_scope(self.frame, self.scope, Patience(self.budget.tick)), _SAMPLED_BATCHES):
+                self.probe(states[: int(min(len(states), self.budget.queries_left / 4))])
 
     @cached_property
     def _hull(self) -> tuple[Ints, Ints]:
@@ -188,7 +187,7 @@ class SameAction(Goal):
             raise Undecided("the default effort for counting is spent; give --time to count on, or narrow with --when")
 
 
-def scope_size(subject: Subject, scope: Expression) -> int | None:
+def scope_size(subject: Subject, scope: Condition) -> int | None:
     try:
         return count_states(subject.space, scope, tick=at_most(_COUNTING_EFFORT, subject.budget.tick), patient=False)
     except (TooHard, *STOPS) as stop:
@@ -196,7 +195,7 @@ def scope_size(subject: Subject, scope: Expression) -> int | None:
         return None
 
 
-def difference(subject: Subject, scope: Expression, in_bulk: Callable[[SameAction], None] | None = None) -> Difference:
+def difference(subject: Subject, scope: Condition, in_bulk: Callable[[SameAction], None] | None = None) -> Difference:
     """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows.
 
     `in_bulk` is called first if there is a change, and there are bounds but too many states to be sure of a count.
@@ -236,7 +235,7 @@ def _read_off(goal: SameAction, cover: list[Entry], size: int | None, reason: st
     _add_bounded(tally, goal, entries, cells)
     left = cells[np.array([entry[0] == "open" for entry in entries])]
     left = left[goal.scope.over(*left.box).may]
-    most = tally.total + volume(space, *left.box)
+    most = tally.total + space.volume(*left.box)
     most = most if size is None else min(most, size)
 
     examples = cells.box[0][:0]
@@ -263,7 +262,7 @@ def _add_bounded(tally: Tally, goal: SameAction, entries: list[Entry], cells: Ce
             changed.setdefault(pair, []).append(row)
     for pair, rows in changed.items():
         tally.cells[pair] = cells[np.array(rows)]
-        tally.counts[pair] += volume(goal.frame.space, *tally.cells[pair].box)
+        tally.counts[pair] += goal.frame.space.volume(*tally.cells[pair].box)
 
 
 def _examples(goal: SameAction) -> Tally:

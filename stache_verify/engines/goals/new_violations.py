@@ -5,45 +5,36 @@ that the old policy breaks the property throughout. On a grid, what is left is q
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.bounder import Bounder
+from stache_verify.engines.branch.frontier import Splits
+from stache_verify.engines.branch.tree import Entry, SplitTree
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.loop import Cegar
-from stache_verify.engines.cover.queue import Queue
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.engines.cover.tree import OPEN, Entry, SplitTree
 from stache_verify.engines.goals.always import search
 from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.true_states import TrueStates
 from stache_verify.engines.goals.violations import NoViolation
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import BATCH, Floats, Ints, States
+from stache_verify.kernel.kinds.regression import BROKEN_BEFORE
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.results.proof import Witness
-from stache_verify.space.arrays import BATCH, Floats, Ints, States
+from stache_verify.runtime.budget import Undecided
 from stache_verify.space.cells import Cells
-from stache_verify.space.expression import Expression
 
-_BROKEN_BEFORE = "broken before"  # marks a leaf that the old policy's bounds close; the entry for those follows it
 _TRIED = 2  # candidates from one batch
 _PROOFS, _PROOF_CELLS = 40, 500  # attempts to prove that the old policy keeps the rule under every misreading
 
 
-@dataclass(frozen=True)
-class Covers:
-    """Two covers with the same splits. Each cell is closed in one of them, and open in the other."""
-
-    new_keeps: list[Entry]
-    old_breaks: list[Entry]
-    queried_violations: int  # of the new policy, in its queried cells. The old policy has each of them too.
-
-
-def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witness | None) -> Witness | Covers:
-    """A state in which only the new policy fails, or covers that show there is none. Raises Undecided otherwise.
+def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witness | None) -> Witness | list[Entry]:
+    """A state in which only the new policy fails, or a tree that shows there is none. Raises Undecided otherwise.
 
     `known` is where the new policy is known to fail.
     """
@@ -57,11 +48,9 @@ def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witnes
         victims = goal.victims()
         for start in range(0, len(victims), BATCH):
             goal.require_failed_before(goal.rule.space.unrank(victims[start : start + BATCH]))
-        entries = loop.tree.entries()
-        new_keeps = [OPEN if entry[0] == _BROKEN_BEFORE else entry for entry in entries]
-        old_breaks = [e[1:] if e[0] == _BROKEN_BEFORE else e if e[0] == "split" else OPEN for e in entries]
-        return Covers(new_keeps, old_breaks, len(victims))
-    assert goal.regression is not None
+        return loop.tree.entries()
+    if goal.regression is None:
+        raise Undecided("a state seems to violate it newly, but that does not replay")
     return goal.regression
 
 
@@ -97,7 +86,7 @@ class _NoNewViolation(NoViolation):
         for column, (factor, code) in enumerate(zip(rule.space.factors, true.tolist(), strict=True)):
             value = factor.low + factor.step * (code // factor.axis.codes_per_step)
             leeway = factor.step * bool(rule.space.reals[column])  # a witness writes the value as a float
-            bad &= Expression.between(rule.space.factors, column, value - leeway, value + leeway)
+            bad &= Condition.between(rule.space.factors, column, value - leeway, value + leeway)
         there = Rule(rule.subject, rule.prop, bad, rule.noise)
         return search(there, None, counting=False, cells=_PROOF_CELLS).violations == 0
 
@@ -110,9 +99,9 @@ class _SkippingRefiner(Refiner):
         self._old: tuple[Breaches, Bounder] | None = None
         with suppress(Unreadable):
             keeping = Breaches(Rule(old.subject, old.prop, old.possible & ~(premise & ~condition), old.noise))
-            self._old = keeping, Bounder(self.frame, keeping.wiring)
+            self._old = keeping, Bounder(self.frame, keeping.wiring, old.subject.oracle.ledger)
 
-    def _bound(self, work: Queue, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> None:
+    def _bound(self, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> Splits:
         left = np.ones(len(nodes), bool)
         if self._old is not None:
             keeping, bounder = self._old
@@ -120,6 +109,5 @@ class _SkippingRefiner(Refiner):
             left, rows = ~found.closed, np.flatnonzero(found.closed)
             for row, hints in zip(rows.tolist(), found.hints(rows), strict=True):
                 shown = [*threats.entry(found.leaders[row], found.proved[row]), *([hints] if hints else [])]
-                self.tree.close(int(nodes[row]), [_BROKEN_BEFORE, "bounded", int(tight.hi[row, -1]), *shown])
-        if left.any():
-            super()._bound(work, nodes[left], cells[left], tight[left], advice[left])
+                self.tree.close(int(nodes[row]), [BROKEN_BEFORE, "bounded", int(tight.hi[row, -1]), *shown])
+        return super()._bound(nodes[left], cells[left], tight[left], advice[left]) if left.any() else Splits.none(cells)

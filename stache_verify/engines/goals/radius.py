@@ -9,17 +9,17 @@ from functools import cached_property
 
 import numpy as np
 
-from stache_verify.engines.bounds.descent import margins, near_change
+from stache_verify.engines.attack.margin import Margin
+from stache_verify.engines.attack.nearest import near_change
 from stache_verify.engines.bounds.threats import AnyMove, Threats
-from stache_verify.engines.cover.goal import Goal
+from stache_verify.engines.branch.tree import OUTSIDE
+from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.loop import Cegar
-from stache_verify.engines.cover.tree import OUTSIDE
 from stache_verify.engines.exhaustive.outlook import Outlook
 from stache_verify.engines.exhaustive.question import Nearest, Question
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Ints, States
+from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Ints, States
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
@@ -41,14 +41,14 @@ def change_threats(question: Question) -> Threats:
     return Threats.of_actions(heads, others[:, None].tolist())
 
 
-class _NoChange(Goal):
+class _NoChange(CoverGoal):
     certified_in_part = True
 
     def __init__(self, question: Question) -> None:
         valid = question.frame.space.valid
         super().__init__(question.frame, [question.oracle], valid, valid)
         self.question = question
-        self.wiring: Wiring | None = None
+        self.margin: Margin | None = None  # once bounds are used
         self.nearest: tuple[int | None, list[tuple[States, Ints]]] = (None, [])
         self.asked = 0
 
@@ -74,8 +74,8 @@ class _NoChange(Goal):
     def probe(self, states: States) -> None:
         """A suspect is usually at the limit itself. If it is bad, a nearer state may well be too."""
         states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= self.limit)]
-        if self.wiring is not None and len(states):
-            lead = margins(self.wiring, states, self.bad)[0]
+        if self.margin is not None and len(states):
+            lead = self.margin.at(states)
             if lead.min() < 0:
                 self.descend(states[lead.argmin()])
 
@@ -85,8 +85,8 @@ class _NoChange(Goal):
     def descend(self, start: States | None) -> None:
         """Tighten the limit with the nearest counterfactual that gradients can find."""
         nearer = self.limit - (self.nearest[0] is not None)
-        if self.wiring is not None and nearer >= 1:
-            state = near_change(self.frame, self.wiring, self.bad, nearer, start)
+        if self.margin is not None and nearer >= 1:
+            state = near_change(self.margin, self.frame, nearer, start)
             if state is not None:
                 self.judge(state[None], self.ask(state[None]))
 
@@ -135,13 +135,13 @@ class _Bands:
         self.width, self.cells_before = 1, 0
 
     def next(self, near: int) -> tuple[int, bool]:
-        if self.goal.wiring is None:
+        if self.goal.margin is None:
             far = self._queried_end(near)
             if not self.refiner.method.bounds_band(
                 near, self.goal.asked, lambda most: self._count(near, far, most) > most
             ):
                 return far, False
-            self.goal.wiring = self.refiner.bounders[0].wiring
+            self.goal.margin = Margin.against(self.refiner.bounders[0].wiring, self.goal.bad)
             self.goal.descend(None)
         return self._bounded_end(near), True
 

@@ -14,10 +14,11 @@ import numpy as np
 
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import equated
+from stache_verify.kernel.arrays import States
+from stache_verify.kernel.space import State
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import States
 from stache_verify.space.numbers import exact_text
-from stache_verify.space.space import Space, State
+from stache_verify.space.space import Space
 
 Reading = tuple[Fraction, ...]  # exact, in the factors' own units
 

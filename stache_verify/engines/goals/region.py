@@ -13,9 +13,10 @@ import numpy as np
 from stache_verify.engines.exhaustive.question import Extent, Question
 from stache_verify.engines.smt import smtlib
 from stache_verify.engines.smt.solver import Solver
+from stache_verify.kernel.arrays import BATCH, Mask, Ranks, States, distinct
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import BATCH, Growing, Mask, Ranks, States, distinct
+from stache_verify.space.growing import Growing
 from stache_verify.space.statemap import ABSENT, StateMap
 
 _LEAST_GROWTH = 4  # codes

@@ -6,10 +6,10 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, count_states, hull
-from stache_verify.space.noise import Noise
 
 _EFFORT = 300
 _LISTED_CELLS = 100
@@ -45,7 +45,7 @@ def describe_scope(premise: Rule) -> str:
     return sentence
 
 
-def largest_cells(rule: Rule, noise: Noise, cells: Cells) -> tuple[Json, ...]:
+def largest_cells(rule: Rule, noise: Sensors, cells: Cells) -> tuple[Json, ...]:
     """Boxes of true states in the rule's scope that may be seen in these cells, as {factor: [least, greatest]}."""
     lo, hi = _within_scope(rule, *noise.widen(*cells.box))
     order = _largest_first(lo, hi)[:_LISTED_CELLS]

@@ -3,41 +3,43 @@
 import math
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.bounds.descent import margins
-from stache_verify.engines.bounds.falsifier import Falsifier, samples
+from stache_verify.engines.attack.attack import Candidates, attack
+from stache_verify.engines.attack.draws import in_scope
+from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.branch.tree import Entry, SplitTree
 from stache_verify.engines.cover.branching import Refiner
-from stache_verify.engines.cover.goal import Goal, Refuted
-from stache_verify.engines.cover.tree import Entry, SplitTree
+from stache_verify.engines.cover.goal import CoverGoal, Refuted
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.engines.goals.radius import change_threats
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Ints, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.language.integers import apply, constant, leaf
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Ints, States
-from stache_verify.space.cells import Cells, Frame, volume
-from stache_verify.space.expression import Expression
+from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
-from stache_verify.space.syntax import apply, constant, leaf
 
-_GUESSES = (16, 256, 4096)  # states that are drawn and asked before a cover by queries, while they are few beside it
+_GUESSES = 5  # batches of random states that are asked before a cover by queries, while they are few beside it
 _PROBED = 16  # suspects at a time
 _COUNTING_EFFORT = 100
 
 
-class Effort(NamedTuple):
+class CoverEffort(NamedTuple):
     """The most that one cover may take."""
 
     cells: float
     states: int
 
 
-SHORT = Effort(cells=4_000, states=200_000)
-FULL = Effort(cells=math.inf, states=limits.QUERIED_FOR_A_SET)
+SHORT = CoverEffort(cells=4_000, states=200_000)
+FULL = CoverEffort(cells=math.inf, states=limits.QUERIED_FOR_A_SET)
 
 
 class TooLong(Exception):
@@ -68,7 +70,7 @@ class Surroundings:
             code = leaf("code", column, factor.size, column)
             before = apply("at_most", code, constant(last % factor.size))
             after = apply("at_most", constant(first % factor.size), code)
-            self.scope &= Expression(apply("or", before, after), self.space.factors)
+            self.scope &= Condition(apply("or", before, after), self.space.factors)
         else:
             self._lo[column], self._hi[column] = max(first, 0), min(last, factor.size - 1)
 
@@ -89,16 +91,16 @@ class Surroundings:
         return f"a set needs more than {FULL.states:,} queries, since {cause}; a smaller --reach leaves fewer states"
 
 
-class Trial(Goal):
+class Trial(CoverGoal):
     """Its frame has no centre: T is a plain box, less what the scope removes."""
 
-    def __init__(self, question: Question, around: Surroundings, held: Collection[int], effort: Effort) -> None:
+    def __init__(self, question: Question, around: Surroundings, held: Collection[int], effort: CoverEffort) -> None:
         frame = Frame.of_box(around.space, *around.box(held))
         super().__init__(frame, [question.oracle], around.scope, around.scope)
         self.question, self.around, self.effort = question, around, effort
         self.counterexample = question.seed  # until there is one
         self.cells_bounded = self._asked = 0
-        self._searches: Iterator[States] = iter(())  # those of the falsifier that have not run yet
+        self._searches: Iterator[Candidates] = iter(())  # those of the attack that have not run yet
 
     def cover(self) -> list[Entry] | None:
         """None if there is a `counterexample`. Raises TooLong after the effort, and Undecided after the budget."""
@@ -123,6 +125,10 @@ class Trial(Goal):
     def _bad(self) -> Threats:
         return change_threats(self.question)
 
+    @cached_property
+    def _margin(self) -> Margin:
+        return Margin.against(self.wirings()[0], self._bad)
+
     def threats(self, cells: Cells) -> Threats:
         if self.cells_bounded > self.effort.cells:
             raise TooLong
@@ -144,29 +150,26 @@ class Trial(Goal):
 
     def scout(self, cell: Cells) -> None:
         """Only the first and cheapest search, since one bound closes most sets that are sufficient."""
-        (lo,), (hi,) = cell.box
-        self._searches = Falsifier(self.wirings()[0], lambda _: self._bad).in_box(lo, hi, self.question.seed[None])
-        self._try(next(self._searches))
+        self._searches = attack(self._margin, *cell.box, guesses=self.question.seed[None])
+        self._try(next(self._searches).bad.states)
 
     def probe(self, states: States) -> None:
         self._try(states)
         for found in self._searches:
-            self._try(found)
+            self._try(found.bad.states)
 
     def _try(self, states: States) -> None:
         if len(states := states[self.scope.holds(states)]):
-            lead = margins(self.wirings()[0], states, self._bad)[0]
+            lead = self._margin.at(states)
             likeliest = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
             self.judge(likeliest, self.ask(likeliest))
 
     def _guess(self, size: int | None) -> None:
         """Most sets that fail do so in many states, and a few draws find one sooner than a listing."""
-        (lo,), (hi,), random = *self.frame.whole.box, np.random.default_rng(0)
-        for count in _GUESSES:
-            if size is None or size > 4 * count:
-                states = samples(lo, hi, count, random)
-                states = states[self.scope.holds(states)]
-                self.judge(states, self.ask(states))
+        for states in islice(in_scope(self.frame, self.scope, self.question.oracle.budget.tick), _GUESSES):
+            if size is not None and size <= 4 * len(states):
+                break
+            self.judge(states, self.ask(states))
         if size is not None and size > self.effort.states:
             raise TooLong
 
@@ -175,6 +178,6 @@ class Trial(Goal):
         tick = at_most(_COUNTING_EFFORT, self.question.oracle.budget.tick)
         try:
             parts = decided_boxes(self.frame, self.frame.whole, self.scope, tick)
-            return sum(volume(self.frame.space, *boxes.box) for _, boxes, _ in parts)
+            return sum(self.frame.space.volume(*boxes.box) for _, boxes, _ in parts)
         except TooHard:
             return None

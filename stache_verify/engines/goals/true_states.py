@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stache_verify.engines.bounds.falsifier import samples
+from stache_verify.engines.attack.draws import in_boxes
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.readings import Readings, codes_of
+from stache_verify.kernel.arrays import Mask, States
 from stache_verify.results.proof import Witness
-from stache_verify.space.arrays import Mask, States
 
 _DRAWS, _ROUNDS = 2_048, 16
 _MISREADINGS = 16  # drawn for each true state
@@ -25,7 +25,7 @@ class TrueStates:
         """Batches of states that could be bad: first from all over the scope, then at all distances from a witness."""
         lo, hi = self.rule.hull
         for _ in range(_ROUNDS):
-            yield self.candidates(samples(lo, hi, _DRAWS, self._random))
+            yield self.candidates(in_boxes(np.tile(lo, (_DRAWS, 1)), np.tile(hi, (_DRAWS, 1)), self._random))
         for _ in range(_ROUNDS) if witness else ():
             scales = 10 ** self._random.uniform(-5, 0, (_DRAWS, 1)) * (hi - lo + 1)
             steps = np.rint(self._random.normal(size=scales.shape) * scales).astype(np.int64)

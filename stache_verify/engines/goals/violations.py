@@ -5,18 +5,18 @@ from collections import defaultdict
 
 import numpy as np
 
-from stache_verify.engines.bounds.descent import margins
-from stache_verify.engines.bounds.falsifier import Falsifier
+from stache_verify.engines.attack.attack import attack
+from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.engines.cover.goal import Goal, Refuted
+from stache_verify.engines.cover.goal import CoverGoal, Refuted
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.readings import Readings, Violation
-from stache_verify.network.wiring import Wiring
+from stache_verify.kernel.arrays import Floats, Ints, Ranks, States, distinct
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import Floats, Ints, Ranks, States, distinct
 from stache_verify.space.cells import Cells
 
 _PROBED = 16  # suspects at a time
@@ -26,7 +26,7 @@ _PATIENCE = 8  # probes that may find only readings between two float32 numbers
 _FLOAT32_PATIENCE = 64  # the same, where such a reading is no witness
 
 
-class NoViolation(Goal):
+class NoViolation(CoverGoal):
     def __init__(self, rule: Rule, counting: bool, most_asked: float = math.inf, float32_only: bool = False) -> None:
         self.oracle = rule.subject.oracle
         super().__init__(rule.frame, [self.oracle], rule, rule.possible, rule.noise if rule.noise.total else None)
@@ -39,12 +39,13 @@ class NoViolation(Goal):
         self._readings = Readings(rule)
         self._float32_readings = Readings(rule, float32_only=True) if float32_only else None
         self._breaches: Breaches | None = None
-        self._falsifier: Falsifier | None = None
+        self._margin: Margin | None = None
+        self._random = np.random.default_rng(0)
         self._guesses, self._probed, self._next_hunt = np.zeros((0, len(rule.space)), np.int64), 0, _FIRST_HUNT
 
     def wirings(self) -> list[Wiring]:
         self._breaches = Breaches(self.rule)
-        self._falsifier = Falsifier(self._breaches.wiring, lambda states: self._threats_in(states, states))
+        self._margin = Margin(self._breaches.wiring, lambda states, _: self._threats_in(states, states))
         return [self._breaches.wiring]
 
     def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
@@ -75,29 +76,29 @@ class NoViolation(Goal):
         return distinct(np.concatenate([np.zeros(0, self.rule.space.rank_type), *found]))
 
     def scout(self, cell: Cells) -> None:
-        if self._falsifier is not None and not self.counting:
-            self._hunt(self._falsifier, *(ends[0] for ends in self.frame.tighten(cell)[1].box))
+        if self._margin is not None and not self.counting:
+            self._hunt(*self.frame.tighten(cell)[1].box)
 
     def probe(self, states: States) -> None:
         """The best of the bounds' suspects are kept, and searched from each time that their number has doubled."""
-        if self._falsifier is None or self.counting:
+        if self._margin is None or self.counting:
             return
         self._probed += len(states)
         self._guesses = self._try(np.concatenate((self._guesses, states)))[:_GUESSES]
         if self._probed >= self._next_hunt:
             self._next_hunt = 2 * self._probed
-            self._hunt(self._falsifier, *self.rule.noise.widen(*(end[None] for end in self.rule.hull)))
+            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)))
 
-    def _hunt(self, falsifier: Falsifier, lo: Ints, hi: Ints) -> None:
-        for states in falsifier.in_box(lo.ravel(), hi.ravel(), self._guesses):
+    def _hunt(self, lo: Ints, hi: Ints) -> None:
+        for found in attack(self._margin, lo, hi, guesses=self._guesses, random=self._random):
             self._tick()
-            self._try(states)
+            self._try(found.bad.states)
 
     def _try(self, states: States) -> States:
         """Replay those of T that seem bad. Returns the others of T, the likeliest first."""
-        if self._falsifier is None or not len(states) or not len(states := states[self.rule.holds(states)]):
+        if self._margin is None or not len(states) or not len(states := states[self.rule.holds(states)]):
             return states
-        lead = margins(self._falsifier.wiring, states, self._threats_in(states, states))[0]
+        lead = self._margin.at(states)
         states, count = states[np.argsort(lead, kind="stable")], min(_PROBED, int((lead <= 0).sum()))
         if self.rule.space.has_reals:
             self._between_grid_points(states[:count])
@@ -119,7 +120,7 @@ class NoViolation(Goal):
                 raise Refuted
 
     def _judge_outputs(self, states: States, actions: Ints) -> None:
-        for true, seen in self.rule.broken(states, actions):
+        for true, seen in self.rule.broken(states, actions, self.oracle.enclose(states), self._tick):
             nearest = self.rule.space.distance(true, seen).argmin()
             self.violation = self.violation or self._replayed(true[nearest], seen[nearest])
             if not self.counting:

@@ -6,35 +6,40 @@ from typing import Any
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import UNMOVED
-from stache_verify.engines.misreadings.errors import SensorErrors
+from stache_verify.engines.attack.attack import AttackEffort, attack
+from stache_verify.engines.attack.margin import Margin
+from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
+from stache_verify.kernel.kinds.misreadings import all_moves, moves_in
+from stache_verify.kernel.sensors import Sensors
+from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Output
-from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.named_states import values_text
 
-_CORNERS, _DRAWS = 32, 32  # misreadings that are tried in a row that no bound settles
+ONE_STEP = AttackEffort(draws=0, starts=1, gradient_steps=1, local_steps=0, first_step=1)  # for a row, before bounds
+LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)  # if no bound settles it
+_ATTACKED = 1 << 14  # misreadings at a time
 
 
 class Flips:
     """For a batch of valid rows: their actions, and a witness for each that is known to flip."""
 
-    def __init__(self, subject: Subject, errors: SensorErrors, rows: Floats) -> None:
-        self.subject, self.errors, self.rows = subject, errors, rows
+    def __init__(self, subject: Subject, sensors: Sensors, rows: Floats) -> None:
+        self.subject, self.sensors, self.rows = subject, sensors, rows
         subject.budget.spend(len(rows))
         self._controls = subject.oracle.enclose_between(rows) if subject.tolerance else None
         self.actions: Any = np.zeros(len(rows), np.int64) if subject.tolerance else subject.oracle.between(rows)
-        self.low, self.high = errors.box(rows)
+        self.low, self.high = sensors.moves(rows)
         self.found = np.zeros(len(rows), bool)
         self.moves = np.zeros(self.low.shape)  # of the witness
         self.alone = np.zeros(self.low.shape, bool)  # which sensors flip the row with no other error
 
     def witnesses(self, rows: Ints) -> Floats:
-        return self.errors.readings(self.rows[rows], self.moves[rows])
+        return self.sensors.misread(self.rows[rows], self.moves[rows])
 
     def attempt(self, rows: Ints, moves: Floats) -> Mask:
         """Which of these moves flip their rows. Each that does becomes the row's witness."""
-        readings, flips = self.errors.readings(self.rows[rows], moves), np.zeros(len(rows), bool)
+        readings, flips = self.sensors.misread(self.rows[rows], moves), np.zeros(len(rows), bool)
         valid = np.flatnonzero(self.subject.space.valid.holds_between(readings))
         if len(valid):
             self.subject.budget.tick()
@@ -46,26 +51,27 @@ class Flips:
 
     def try_each_sensor(self) -> None:
         """Alone, at both ends of its tolerance."""
-        for sensor in reversed(range(len(self.errors))):
-            only = np.arange(len(self.errors)) == sensor
+        for sensor in reversed(range(len(self.sensors.columns))):
+            only = np.arange(len(self.sensors.columns)) == sensor
             for end in (self.low, self.high):
                 rows = np.flatnonzero(~self.alone[:, sensor])
                 self.alone[rows, sensor] = self.attempt(rows, end[rows] * only)
 
-    def try_samples(self, open_rows: Mask) -> None:
-        """Corners, all of them for up to five sensors, and then seeded moves of any size."""
-        random, count = np.random.default_rng(0), len(self.errors)
-        corners = np.arange(min(_CORNERS, 2**count))[:, None] >> np.arange(min(count, 5)) & 1
-        corners = np.hstack((corners, random.integers(2, size=(len(corners), count - corners.shape[1]))))
-        for shares in np.vstack((corners, random.random((_DRAWS, count)))):
-            rows = np.flatnonzero(open_rows & ~self.found)
-            self.attempt(rows, self.low[rows] + shares * (self.high - self.low)[rows])
+    def attack(self, open_rows: Mask, margin: Margin | None, effort: AttackEffort) -> None:
+        """Each of these rows that is not known to flip is attacked, starting from its true reading."""
+        for rows in batches(np.flatnonzero(open_rows & ~self.found), _ATTACKED // (1 + effort.draws)):
+            (lo, hi), own = all_moves(self.sensors, self.rows[rows]), margin and margin.of_boxes(rows)
+            for found in attack(own, lo, hi, effort, guesses=(lo + hi) // 2):
+                states, owners, _ = found.bad
+                low, high = moves_in(self.sensors, states, states)
+                fresh = ~self.found[rows[owners]]
+                self.attempt(rows[owners[fresh]], np.where(high > -low, high, low)[fresh])
 
     def simplify(self) -> None:
         """Each sensor in turn reads true again, wherever the flip does not need its error."""
-        for sensor in range(len(self.errors)):
+        for sensor in range(len(self.sensors.columns)):
             rows = np.flatnonzero((self.moves[:, sensor] != 0) & (np.count_nonzero(self.moves, axis=1) > 1))
-            self.attempt(rows, self.moves[rows] * (np.arange(len(self.errors)) != sensor))
+            self.attempt(rows, self.moves[rows] * (np.arange(len(self.sensors.columns)) != sensor))
         self.alone |= (self.moves != 0) & (np.count_nonzero(self.moves, axis=1) == 1)[:, None]
 
     def replay(self, rows: Ints) -> tuple[Output, Output]:

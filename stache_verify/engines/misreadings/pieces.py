@@ -1,142 +1,97 @@
-"""Bounds over the misreadings of many rows at once. A box that its bound leaves open is attacked, and then halved."""
-
-from dataclasses import replace
-from fractions import Fraction
-from typing import NamedTuple
+"""The goal that each row of a log keeps its action under every misreading. The rows are the roots of one tree."""
 
 import numpy as np
 
-from stache_verify.claims.subject import Subject
-from stache_verify.engines.misreadings.errors import SensorErrors
+from stache_verify.engines.attack.margin import Margin
+from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.branch.frontier import Splits
+from stache_verify.engines.branch.loop import Goal, branch, examine
+from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
 from stache_verify.engines.misreadings.flips import Flips
-from stache_verify.network.enclosure import Claims, Enclosure, Least, Zonotopes
-from stache_verify.network.graph import Unreadable
-from stache_verify.space import named_states
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Array, Floats, Ints, Mask
-from stache_verify.space.space import Space
+from stache_verify.kernel.arrays import Ints, Mask, batches
+from stache_verify.kernel.kinds.misreadings import StableRows, all_moves, moves_in
+from stache_verify.space.cells import Cells
 
 PIECES = 1024  # boxes that are bounded for one row before it is left undecided
-LEAF = -1  # in place of the sensor along which a box is halved
-
-_SPARE = 2.0**-34  # of the outputs' scale: a claim must hold by this much, as the kernel rounds differently
-_EFFECT = 0.1  # the weight of a sensor's own effect on a claim, beside its share of what the relaxation loses
+_BOUNDED: Entry = ["bounded"]
 
 
-class Cover(NamedTuple):
-    """The rows whose bounds closed, and level by level, the sensor along which each of their boxes is halved."""
+def margin_of(rows: StableRows) -> Margin:
+    """For an attack on boxes of misreadings, in which each box is that of the row with its number."""
+    count = rows.constants.shape[1]
+    each = Threats((), np.arange(count)[:, None], np.ones((1, count), bool), rows.weights, rows.constants)
 
-    rows: Ints
-    splits: list[Ints]
+    def codes(states: Ints, owners: Ints) -> np.ndarray:
+        return rows.moved(owners, moves_in(rows.sensors, states, states)[0], 0)
+
+    return Margin(rows.graph, lambda _, owners: each[owners], codes)
 
 
-class Pieces:
-    """Raises Unreadable where the policy has no bounds."""
+class Pieces(Goal):
+    """A cell's last column is its row. A box that its bound leaves open is tried at its worst corner, and halved."""
 
-    def __init__(self, subject: Subject, errors: SensorErrors) -> None:
-        self.subject, self.errors = subject, errors
-        # On such an axis a real factor's code is its value.
-        axes = (
-            replace(factor, size=3, low=Fraction(0), step=Fraction(2), numbers=None, real=True)
-            if factor.fractional
-            else factor
-            for factor in subject.space.factors
-        )
-        self.wiring = subject.oracle.wiring(Space(axes))
-        linear = self.wiring.linear.tolist()
-        if not set(errors.columns) <= set(linear):
-            raise Unreadable("a sensor with a tolerance is one-hot, or is compared in the observation")
-        per_move = np.where(errors.whole, 1, errors.units)[:, None]
-        self._forms = per_move * self.wiring.matrix[[linear.index(column) for column in errors.columns]]
-        widest = max(node.width for node in self.wiring.network.nodes)
-        self._batch = int(np.clip(2**17 // (widest * len(errors)), 8, 512))
+    def __init__(self, rows: StableRows, flips: Flips) -> None:
+        numbers = np.arange(len(rows.rows))
+        whole = Cells(*(np.column_stack((ends, numbers)) for ends in all_moves(rows.sensors, rows.rows)))
+        super().__init__(SplitTree(whole), flips.subject.budget)
+        self.rows, self.flips, self._spent = rows, flips, np.where(rows.readable, 0, PIECES)
+        widest = max(node.width for node in rows.graph.network.nodes)
+        self._batch = int(np.clip(2**18 // (widest * len(rows.graph.matrix)), 8, 512))
 
-    def cover(self, flips: Flips) -> Cover:
-        """Of the rows that are not known to flip. The flips that turn up are added to `flips`."""
-        inputs, given_up = self._inputs(flips.rows)
-        limits = self._control_limits(inputs) if self.subject.tolerance else None
-        owners = np.flatnonzero(~flips.found & ~given_up)
-        low, high, spent, levels = flips.low[owners], flips.high[owners], np.zeros(len(inputs), np.int64), []
-        while len(owners):
-            sensors, suspects = np.full(len(owners), LEAF), np.empty(low.shape)
-            for start in range(0, len(owners), self._batch):
-                self.subject.budget.tick()
-                part = slice(start, start + self._batch)
-                kept = flips.actions[owners[part]] if limits is None else limits[owners[part]]
-                with np.errstate(all="ignore"):
-                    sensors[part], suspects[part] = self._bound(inputs[owners[part]], low[part], high[part], kept)
-            levels.append((owners, sensors))
-            failed = np.flatnonzero(sensors != LEAF)
-            flips.attempt(owners[failed], suspects[failed])
-            spent += 2 * np.bincount(owners[failed], minlength=len(spent))
-            given_up |= spent >= PIECES
-            given_up[owners[failed[(low == high).all(axis=1)[failed]]]] = True
-            failed = failed[~(flips.found | given_up)[owners[failed]]]
-            low, high = self.errors.halves(low[failed], high[failed], sensors[failed])
-            owners = np.tile(owners[failed], 2)
-        closed = ~flips.found & ~given_up
-        return Cover(np.flatnonzero(closed), [sensors[closed[owners]] for owners, sensors in levels])
+    def cover(self) -> list[Entry]:
+        """The tree for the kernel. The flips that turn up on the way are added to `flips`."""
+        roots = np.flatnonzero(self._is_open(np.arange(len(self._spent))))
+        examine(self, roots, self.tree.whole[roots])
+        branch(self)
+        for root in np.flatnonzero(~self._is_open(np.arange(len(self._spent)))).tolist():
+            self.tree.close(root, OPEN)
+        return self.tree.entries()
 
-    def _inputs(self, rows: Floats) -> tuple[Floats, Mask]:
-        """The graph's input at each row, and the rows that have none: a looked-up or cast factor is off its grid."""
-        space, wiring = self.subject.space, self.wiring
-        inputs, missing = np.tile(wiring.offset, (len(rows), 1)), np.zeros(len(rows), bool)
-        for feature, column in enumerate(wiring.linear):
-            factor, values = space.factors[column], rows[:, column]
-            codes = values if factor.fractional else (values - float(factor.low)) / float(factor.step)
-            inputs += codes[:, None] * wiring.matrix[feature]
-        for column, features in wiring.tabled:
-            codes = named_states.nearest_codes(space.factors[column], rows[:, column])
-            inputs += wiring.matrix[features][codes]
-            missing |= space.factors[column].floats(codes) != rows[:, column]
-        return inputs, missing | (rows[:, list(wiring.whole)] % 1).any(axis=1)
+    def choose(self) -> Splits | None:
+        if not self.frontier:
+            return None
+        splits = self.frontier.take_oldest(self.most_cells)
+        return splits[self._is_open(splits.cells.lo[:, -1])]
 
-    def _control_limits(self, inputs: Floats) -> Floats:
-        """(rows, 2 * controls): each control, and then its negative, must stay above these."""
-        amounts = np.array([float(amount) for amount in self.subject.tolerance.amounts])  # type: ignore[union-attr]
-        with np.errstate(all="ignore"):
-            output = Enclosure(self.wiring.network, Zonotopes(inputs)).output
-        return np.hstack((output.high - amounts, -output.low - amounts))
+    def examine(self, nodes: Ints, cells: Cells) -> Splits:
+        owners, (lo, hi), sensors = cells.lo[:, -1], cells.box, self.rows.sensors
+        closed, columns, upper = np.zeros(len(nodes), bool), (hi - lo).argmax(axis=1), np.zeros(lo.shape, bool)
+        for part in batches(np.arange(len(nodes)), self._batch):
+            self.budget.tick()
+            with np.errstate(all="ignore"):
+                closed[part], failed, columns[failed], upper[failed] = self._bound(part, owners, lo, hi)
+        for node in nodes[closed].tolist():
+            self.tree.close(node, _BOUNDED)
+        low, high = moves_in(sensors, lo[~closed], hi[~closed])
+        self.flips.attempt(owners[~closed], np.where(upper[~closed][:, sensors.columns], high, low))
+        self._spent += 2 * np.bincount(owners[~closed], minlength=len(self._spent))
+        self._spent[owners[~closed & (lo == hi).all(axis=1)]] = PIECES
+        return Splits.halves(nodes, cells, columns)[~closed & self._is_open(owners)]
 
-    def _bound(self, inputs: Floats, low: Floats, high: Floats, kept: Array) -> tuple[Ints, Floats]:
-        """For each box: LEAF if it is closed, else the sensor to halve; and the move at which its bound is least."""
-        middle, half = (low + high) / 2, (high - low) / 2
-        boxes = Zonotopes(inputs + middle @ self._forms, half[:, :, None] * self._forms)
-        enclosure = Enclosure(self.wiring.network, boxes)
-        claims, output = self._claims(enclosure, kept), enclosure.output
-        sensors, suspects = np.where(enclosure.finite, LEAF, half.argmax(axis=1)), middle.copy()
-        if not len(claims.rows):
-            return sensors, suspects
-        found = enclosure.least(claims)
-        ends = np.where(claims.weights > 0, output.low[claims.rows], output.high[claims.rows])
-        bound = np.fmax(found.bound, (claims.weights * ends).sum(axis=1) + claims.constants)  # a clip has sharp ends
-        bound -= _SPARE * (np.abs(claims.weights) * output.scale[claims.rows]).sum(axis=1)
+    def _is_open(self, rows: Ints) -> Mask:
+        """Neither known to flip, nor given up."""
+        return ~self.flips.found[rows] & (self._spent[rows] < PIECES)
+
+    def _bound(self, part: Ints, owners: Ints, lo: Ints, hi: Ints) -> tuple[Mask, Ints, Ints, Mask]:
+        """Which of some boxes are closed, and those that have a failed claim.
+
+        For the latter it also gives the factor to halve, and in which factors the bound is least at the upper end.
+        """
+        owners, lo, hi, world = owners[part], lo[part], hi[part], self.rows.world
+        bounded, claims = BoundedCells(self.rows.boxes(owners, lo, hi)), self.rows.claims(owners)
+        enclosure, output = bounded.enclosure, bounded.enclosure.output
+        if not world.controls:
+            claims = claims._replace(constants=-enclosure.required_lead[claims.rows])
+        bound = (found := bounded.least(claims)).bound
+        if world.controls:  # the range of a final clip is sharper than its lines
+            ends = np.where(claims.weights > 0, output.low[claims.rows], output.high[claims.rows])
+            bound = np.fmax(bound, (claims.weights * ends).sum(axis=1) + claims.constants - bounded.spare(claims))
         failed = np.flatnonzero(~(bound > 0))
         failed = failed[np.argsort(bound[failed], kind="stable")]
         rows, worst = np.unique(claims.rows[failed], return_index=True)
-        suspects[rows] -= np.sign(np.nan_to_num(found.coefficients[failed[worst]])) * half[rows]
-        blame = np.nan_to_num(_blame(enclosure, found, rows, failed[worst]))
-        sensors[rows] = np.where(half[rows] > 0, blame + 1e-300 * half[rows], -1).argmax(axis=1)
-        return sensors, suspects
-
-    def _claims(self, enclosure: Enclosure, kept: Array) -> Claims:
-        """That each box keeps its action, or its controls within their limits."""
-        count, sizes = len(kept), self.subject.oracle.heads
-        if self.subject.tolerance:
-            picks = np.eye(enclosure.network.width)
-            weights = np.tile(np.vstack((picks, -picks)), (count, 1))
-            return Claims(np.repeat(np.arange(count), kept.shape[1]), weights, -kept.ravel())
-        leaders = np.repeat(head_actions(kept, sizes) + [head.start for head in head_columns(sizes)], sizes, axis=1)
-        rows, rivals = np.nonzero(leaders != np.arange(sum(sizes)))
-        return enclosure.leads(rows, leaders[rows, rivals], rivals)
-
-
-def _blame(enclosure: Enclosure, found: Least, rows: Ints, claims: Ints) -> Floats:
-    """What each operation's lines lose is shared among the sensors, by how much of its operand's range each causes."""
-    blame = _EFFECT * np.abs(found.coefficients[claims])
-    for node, value in enclosure.values.items():
-        if value.lines is not None:
-            loss = np.abs(found.weights[node][claims]) * (value.lines.above - value.lines.below)[rows]
-            for spread in (np.abs(enclosure.values[operand].forms[rows]) for operand in node.operands):
-                blame += np.einsum("rsu,ru->rs", spread, loss / np.maximum(spread.sum(axis=1), 1e-300))
-    return blame
+        closed = enclosure.finite & ~np.isin(np.arange(len(part)), rows)
+        if world.ledger is not None:
+            world.ledger.record(enclosure, claims.take(np.flatnonzero(closed[claims.rows])), [{}] * len(part))
+        suspects, columns = bounded.advice(claims, found, failed[worst], hi - lo)
+        return closed, part[rows], columns, 2 * suspects > (bounded.sets.lo + bounded.sets.hi)[rows]

@@ -17,13 +17,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from stache_verify.claims.document import Json
-from stache_verify.engines.cover.tree import Entry
+from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.exhaustive.question import Question
-from stache_verify.engines.goals.sufficiency import FULL, SHORT, Effort, Surroundings, TooLong, Trial
+from stache_verify.engines.goals.sufficiency import FULL, SHORT, CoverEffort, Surroundings, TooLong, Trial
 from stache_verify.engines.reasons.hitting_sets import Factors, HittingSets
+from stache_verify.kernel.arrays import States
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
-from stache_verify.space.arrays import States
 
 _PULLS = 32  # states tried on the line from the seed to a witness
 _LONG = 4  # sets tried for each factor, after which a search may well be cut short
@@ -65,7 +65,7 @@ class _Search:
         self.open_sets = HittingSets(len(self.everything), self.budget)
         self.covers: dict[Factors, list[Entry]] = {}
         self.witnesses: dict[Factors, States] = {}
-        self.too_long: dict[Factors, Effort] = {}  # the most that was spent on each in vain
+        self.too_long: dict[Factors, CoverEffort] = {}  # the most that was spent on each in vain
         self.tried = self.cells_bounded = 0
         self.replaying = ExitStack()  # holds the budget still, until it is closed
         name = b"reasons " + json.dumps([about, question.oracle.black_box], sort_keys=True).encode()
@@ -95,13 +95,13 @@ class _Search:
             else:
                 raise Undecided(self.around.too_large())
 
-    def _settle(self, held: Factors, effort: Effort) -> bool:
+    def _settle(self, held: Factors, effort: CoverEffort) -> bool:
         sufficient = self._decide(held, effort)
         if sufficient is False:
             self._shrink(min(self._witness(held), key=in_order))
         return sufficient is not None
 
-    def _decide(self, held: Factors, effort: Effort) -> bool | None:
+    def _decide(self, held: Factors, effort: CoverEffort) -> bool | None:
         """Whether the set is sufficient; None if that takes more than the effort."""
         if self._witness(held):
             return False
@@ -121,7 +121,7 @@ class _Search:
         self.open_sets.must_not_include(held)
         return True
 
-    def _outcome(self, held: Factors, effort: Effort) -> Json:
+    def _outcome(self, held: Factors, effort: CoverEffort) -> Json:
         """From the checkpoint if it has one. A policy that its hash does not pin may have changed, and is retried."""
         oracle, key = self.question.oracle, key_of(self._key, json.dumps([sorted(held), effort]).encode())
         if oracle.checkpoint is None:
@@ -133,7 +133,7 @@ class _Search:
         oracle.checkpoint.append(key, json.dumps(outcome).encode())
         return outcome
 
-    def _try(self, held: Factors, effort: Effort) -> Json:
+    def _try(self, held: Factors, effort: CoverEffort) -> Json:
         """A cover, a counterexample, or neither if that takes more than the effort."""
         trial = Trial(self.question, self.around, held, effort)
         try:

@@ -10,9 +10,9 @@ from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple
 
-from stache_verify.space.arrays import Ints
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.language.integers import COMPARISONS, IntegerTerm
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import COMPARISONS, Node
 
 Weights = tuple[tuple[int, int], ...]  # (column, weight), sorted and without zeros
 Point = list[Fraction]  # a position for each factor
@@ -21,7 +21,7 @@ _Top = tuple[Fraction | int, bool]  # the upper end of a sum, and whether it may
 _FEW_VALUES = 16  # a product is split into the values of its narrower side, if it has no more
 
 
-class Limit(NamedTuple):
+class SolverLimit(NamedTuple):
     """The weighted sum is at most `most`, or if `strict` below it."""
 
     weights: Weights
@@ -39,7 +39,7 @@ class Number(NamedTuple):
     weights: Weights = ()
     low: int = 0
     high: int = 0
-    split: Limit | None = None
+    split: SolverLimit | None = None
 
     def times(self, multiple: int) -> "Number":
         low, high = sorted((self.low * multiple, self.high * multiple))
@@ -51,7 +51,7 @@ class Number(NamedTuple):
 
 class Truth(NamedTuple):
     value: bool | None
-    split: Limit | None = None  # one that helps to decide it, if there is any
+    split: SolverLimit | None = None  # one that helps to decide it, if there is any
 
 
 def value_at(weights: Weights, point: Point) -> Fraction:
@@ -71,7 +71,7 @@ def _added(parts: list[Number]) -> Number:
     return Number(kept, sum(part.low for part in parts), sum(part.high for part in parts), _any_split(parts))
 
 
-def _any_split(parts: Iterable[Number | Truth]) -> Limit | None:
+def _any_split(parts: Iterable[Number | Truth]) -> SolverLimit | None:
     return next((part.split for part in parts if part.split), None)
 
 
@@ -80,11 +80,11 @@ def _lowest_terms(weights: Weights) -> tuple[Weights, int]:
     return tuple((column, weight // unit) for column, weight in weights), unit
 
 
-def limits_of_box(space: Space, lo: Ints, hi: Ints) -> list[Limit]:
+def limits_of_box(space: Space, lo: Ints, hi: Ints) -> list[SolverLimit]:
     limits = []
     for column, (factor, first, last) in enumerate(zip(space.factors, lo.tolist(), hi.tolist(), strict=True)):
         low, high, low_open, high_open = factor.axis.span(first, last)
-        limits += [Limit(((column, -1),), -low, low_open), Limit(((column, 1),), high, high_open)]
+        limits += [SolverLimit(((column, -1),), -low, low_open), SolverLimit(((column, 1),), high, high_open)]
     return limits
 
 
@@ -92,14 +92,14 @@ def is_whole(space: Space, weights: Weights) -> bool:
     return not any(space.reals[column] for column, _ in weights)
 
 
-def opposite(space: Space, limit: Limit) -> Limit:
+def opposite(space: Space, limit: SolverLimit) -> SolverLimit:
     """The other side of a split."""
     whole = is_whole(space, limit.weights)
-    return Limit(scaled(limit.weights, -1), -limit.most - whole, not whole)
+    return SolverLimit(scaled(limit.weights, -1), -limit.most - whole, not whole)
 
 
-class Case:
-    def __init__(self, space: Space, limits: Iterable[Limit]) -> None:
+class SolverCase:
+    def __init__(self, space: Space, limits: Iterable[SolverLimit]) -> None:
         """The limits must include a box, and have a solution in real numbers."""
         self.space = space
         self._tops: dict[Weights, _Top] = {}
@@ -108,7 +108,7 @@ class Case:
             top = most if unit == 1 else Fraction(most, unit), not strict
             self._tops[direction] = min(top, self._tops.get(direction, top))
 
-    def truth(self, node: Node) -> Truth:
+    def truth(self, node: IntegerTerm) -> Truth:
         if node.operation == "constant":
             return Truth(bool(node.value))
         if node.operation in COMPARISONS:
@@ -147,9 +147,9 @@ class Case:
         if gap.low < gap.high:
             return Truth(None, gap.split)
         if not is_whole(self.space, gap.weights):
-            return Truth(None, Limit(gap.weights, -gap.low))
+            return Truth(None, SolverLimit(gap.weights, -gap.low))
         direction, unit = _lowest_terms(gap.weights)  # in lowest terms, a split rounds its two sides inward
-        return Truth(None, Limit(direction, -gap.low // unit))
+        return Truth(None, SolverLimit(direction, -gap.low // unit))
 
     def _compared(self, relation: str, gap: Number) -> Truth:
         down, up = self._at_most_zero(gap), self._at_most_zero(gap.times(-1))
@@ -161,7 +161,7 @@ class Case:
             return Truth(False)
         return Truth(True) if down.value and up.value else Truth(None, down.split or up.split)
 
-    def _number(self, node: Node) -> Number:
+    def _number(self, node: IntegerTerm) -> Number:
         if node.operation == "constant":
             return Number((), node.value, node.value)
         if node.operation in ("code", "real"):
@@ -186,7 +186,7 @@ class Case:
     def _entry(self, column: int, table: tuple[int, ...]) -> Number:
         first, last = self.ends(Number(((column, 1),)))
         entries = table[first : last + 1]
-        split = Limit(((column, 1),), (first + last) // 2) if min(entries) < max(entries) else None
+        split = SolverLimit(((column, 1),), (first + last) // 2) if min(entries) < max(entries) else None
         return Number((), min(entries), max(entries), split)
 
     def _greater(self, a: Number, b: Number) -> Number:

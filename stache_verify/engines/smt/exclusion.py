@@ -10,14 +10,14 @@ import math
 from typing import Any
 
 from stache_verify.engines.smt import smtlib
-from stache_verify.engines.smt.cases import Case, Limit, Point, limits_of_box, opposite
+from stache_verify.engines.smt.cases import Point, SolverCase, SolverLimit, limits_of_box, opposite
 from stache_verify.engines.smt.lattice import split_around
 from stache_verify.engines.smt.solver import Session
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.language.integers import IntegerTerm, apply, conjuncts
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import Ints
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import Node, apply, conjuncts
 
 Step = list[Any]  # as the certificate has it
 
@@ -25,7 +25,7 @@ _MOST_STEPS = 20_000
 
 
 class Excluder:
-    def __init__(self, space: Space, condition: Node, budget: Budget) -> None:
+    def __init__(self, space: Space, condition: IntegerTerm, budget: Budget) -> None:
         self._space, self._budget, self._names = space, budget, smtlib.variables(space, "x")
         self._parts = {f"part{i}": part for i, part in enumerate(conjuncts(condition))}
         commands = smtlib.declare(space, self._names)
@@ -40,11 +40,11 @@ class Excluder:
             return None
         condition, box = apply("and", *(self._parts[name] for name in core)), limits_of_box(self._space, lo, hi)
         steps: list[Step] = []
-        waiting: list[tuple[list[Limit], Point | None]] = [([], None)]  # each with a solution, if one is known
+        waiting: list[tuple[list[SolverLimit], Point | None]] = [([], None)]  # each with a solution, if one is known
         while waiting and len(steps) < _MOST_STEPS:
             self._budget.tick()
             limits, point = waiting.pop()
-            case = Case(self._space, [*box, *limits])
+            case = SolverCase(self._space, [*box, *limits])
             if (point := point or self._solution([*limits, *box])) is None:
                 steps.append(["farkas", self._multipliers([*limits, *box])[: len(limits)]])
             elif (truth := case.truth(condition)).value is False:
@@ -58,7 +58,7 @@ class Excluder:
                 return None
         return None if waiting else steps
 
-    def _solution(self, limits: list[Limit]) -> Point | None:
+    def _solution(self, limits: list[SolverLimit]) -> Point | None:
         """In real numbers."""
         facts = []
         for weights, most, strict in limits:
@@ -66,7 +66,7 @@ class Excluder:
             facts.append(f"({'<' if strict else '<='} {total} {smtlib.integer(most)})")
         return self._reals.solve(self._names, facts)
 
-    def _multipliers(self, limits: list[Limit]) -> list[int]:
+    def _multipliers(self, limits: list[SolverLimit]) -> list[int]:
         """For limits without a solution: times these, their sums cancel and leave 0 <= -1, or 0 < 0."""
         names = [f"m{i}" for i in range(len(limits))]
         by_column: list[list[tuple[int, str]]] = [[] for _ in self._names]

@@ -12,20 +12,20 @@ from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.engines.smt.cases import Case, Limit, Number, Point, Weights, is_whole, value_at
+from stache_verify.engines.smt.cases import Number, Point, SolverCase, SolverLimit, Weights, is_whole, value_at
 
 
-def split_around(case: Case, limits: Sequence[Limit], point: Point) -> Limit | None:
+def split_around(case: SolverCase, limits: Sequence[SolverLimit], point: Point) -> SolverLimit | None:
     """A split of a whole sum that has the point on neither side. None if the point is a state."""
 
-    def looseness(limit: Limit) -> tuple[int, Fraction]:
+    def looseness(limit: SolverLimit) -> tuple[int, Fraction]:
         low, high = case.ends(Number(limit.weights))
         return high - low, limit.most - value_at(limit.weights, point)
 
     whole = [limit for limit in limits if is_whole(case.space, limit.weights)]
     for weights in _basis([limit.weights for limit in sorted(whole, key=looseness)], len(point)):
         if value_at(weights, point).denominator > 1:
-            return Limit(weights, math.floor(value_at(weights, point)))
+            return SolverLimit(weights, math.floor(value_at(weights, point)))
     return None
 
 

@@ -5,11 +5,11 @@ A state is one variable per factor, holding its position. Names are generated, s
 
 from collections.abc import Iterable, Sequence
 
-from stache_verify.space.arrays import Ints
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.language.integers import IntegerTerm
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import Node
 
 DISTANCE = "distance"
 
@@ -86,7 +86,7 @@ def joined(operator: str, terms: Sequence[str], empty: str) -> str:
     return f"({operator} {' '.join(terms)})" if len(terms) > 1 else terms[0] if terms else empty
 
 
-def term(node: Node, names: Sequence[str]) -> str:
+def term(node: IntegerTerm, names: Sequence[str]) -> str:
     """An expression's tree, for the state with these variables."""
     if node.operation == "constant":
         return str(node.value).lower() if isinstance(node.value, bool) else integer(node.value)
@@ -102,7 +102,7 @@ def term(node: Node, names: Sequence[str]) -> str:
     return f"({_OPERATORS.get(node.operation, node.operation)} {' '.join(operands)})"
 
 
-def is_linear(node: Node) -> bool:
+def is_linear(node: IntegerTerm) -> bool:
     if node.operation == "product" and all(operand.operation != "constant" for operand in node.operands):
         return False
     return all(map(is_linear, node.operands))

@@ -10,10 +10,10 @@ import numpy as np
 import z3
 
 from stache_verify.engines.smt import smtlib
+from stache_verify.kernel.arrays import States
+from stache_verify.kernel.language.integers import IntegerTerm
 from stache_verify.runtime.budget import Budget, Undecided
-from stache_verify.space.arrays import States
 from stache_verify.space.space import Space
-from stache_verify.space.syntax import Node
 
 _LONGEST_CALL_SECONDS = 600
 _CONSTANTS = {"Int": z3.Int, "Real": z3.Real}
@@ -90,7 +90,7 @@ class Solver(Session):
         return np.array([axis.code(position) for axis, position in zip(self._axes, positions, strict=True)])
 
 
-def count_few(space: Space, condition: Node, most: int, budget: Budget) -> int | None:
+def count_few(space: Space, condition: IntegerTerm, most: int, budget: Budget) -> int | None:
     """The grid states that meet the condition, found one by one. None if there are more than `most`."""
     names = smtlib.variables(space, "x")
     solver = Solver(space, names, [*smtlib.declare(space, names), f"(assert {smtlib.term(condition, names)})"], budget)

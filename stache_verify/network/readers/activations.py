@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.operations import Abs, Elu, Exp, Gelu, GeluTanh, LeakyRelu, Softplus, Stray, Tanh
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.operations import Abs, Elu, Exp, Gelu, GeluTanh, LeakyRelu, Softplus, Stray, Tanh
 from stache_verify.network.readers.branches import divide, multiply
 from stache_verify.network.readers.gates import LOG1P_EXP, Exceeds, elu_constants, softplus_beta
-from stache_verify.network.readers.tensor import Scaling, Step, Tensor, spread
-from stache_verify.space.arrays import Array
+from stache_verify.network.readers.tensor import ScaleByConstants, Tensor, TensorOrigin, spread
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
@@ -73,7 +73,7 @@ def softsign(tensor: Tensor) -> Tensor:
 
 def expm1(tensor: Tensor) -> Tensor:
     result = tensor.activate(Exp()).shift(np.array(-1.0), spare=_EXPM1_ROUNDINGS)
-    return replace(result, made=Step("expm1", (tensor,)))
+    return replace(result, made=TensorOrigin("expm1", (tensor,)))
 
 
 def log1p(tensor: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def log1p(tensor: Tensor) -> Tensor:
     if tensor.made is None or tensor.made.name != "exp":
         raise Unreadable("it has the operator log1p")
     curved = tensor.made.operands[0].activate(Softplus(1, math.inf)).activate(Stray(0), tensor)
-    return replace(curved, made=Step(LOG1P_EXP, tensor.made.operands))
+    return replace(curved, made=TensorOrigin(LOG1P_EXP, tensor.made.operands))
 
 
 def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
@@ -102,7 +102,7 @@ def _factors(x: Tensor, scaled: Tensor) -> Array | None:
     """The constants, if `scaled` is `x` times one for each entry."""
     node = scaled.nodes[0]
     if (
-        not isinstance(node.operation, Scaling)
+        not isinstance(node.operation, ScaleByConstants)
         or not scaled.is_node
         or (node.operands, scaled.shape) != (x.nodes, x.shape)
     ):

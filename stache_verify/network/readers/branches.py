@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stache_verify.network.graph import Node, Unreadable
-from stache_verify.network.operations import Affine, Maximum, Power, Product, Reciprocal, Sqrt
+from stache_verify.kernel.arrays import Array, Floats
+from stache_verify.kernel.network.graph import Node, Unreadable
+from stache_verify.kernel.network.operations import Affine, Maximum, Power, Product, Reciprocal, Sqrt
 from stache_verify.network.readers.gates import as_gated
-from stache_verify.network.readers.tensor import GOES_ON, Step, Tensor
-from stache_verify.space.arrays import Array, Floats
+from stache_verify.network.readers.tensor import GOES_ON, Tensor, TensorOrigin
 
 Value = Tensor | Array
 
@@ -157,7 +157,7 @@ def _sum(a: Tensor, b: Tensor, sign: int) -> Tensor:
     whole, stand_ins = join([a, b])
     pairs = whole.from_stand_in(np.stack(stand_ins, axis=-1))
     result = pairs.weighted(pairs.places(), [1, sign], spare=whole.terms)
-    return replace(result, made=Step("sum", (a, b), sign), terms=whole.terms)
+    return replace(result, made=TensorOrigin("sum", (a, b), sign), terms=whole.terms)
 
 
 def _tensor_first(a: Value, b: Value) -> tuple[Tensor, Array]:

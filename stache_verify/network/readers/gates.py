@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.operations import Gelu, GeluTanh, Silu, Softplus, Stray
+from stache_verify.kernel.network.operations import Gelu, GeluTanh, Silu, Softplus, Stray
 from stache_verify.network.readers.tensor import Tensor
 
 # A term is coefficient * x^power * curve(inner terms). Its key is the power and the curve's name, or "" for none.

@@ -8,11 +8,11 @@ them can hide a difference.
 
 import numpy as np
 
-from stache_verify.network.graph import Network, Node
-from stache_verify.network.operations import Affine, Elementwise, joined
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.network.graph import Network, Node
+from stache_verify.kernel.network.operations import Affine, Elementwise, joined
+from stache_verify.kernel.network.rounding import TINY, UNIT
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.network.rounding import TINY, UNIT
-from stache_verify.space.arrays import Floats
 
 _SCALES = 10.0 ** np.arange(-8, 8, 0.5)  # of the operands; small ones show a changed epsilon, large ones a lost limit
 _LEEWAY = 8 * UNIT  # of an affine step's terms, for constants that were rounded again. Its error bound has 12 to spare.

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.branches import join
 from stache_verify.network.readers.onnx_fusions import same_function
-from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, Call, is_computed
+from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall, is_computed
 from stache_verify.network.readers.onnx_session import optimised, start_session
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.space.arrays import Array
 
 _IR_VERSION = 9
 _REARRANGING = (
@@ -22,7 +22,7 @@ _REARRANGING = (
 _ON_CONSTANTS = ("Constant", "ConstantOfShape", "Range", "Mod", "Floor", "Log", "ReduceProd", *_REARRANGING, *OPERATORS)
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 
-_Steps = dict[tuple[str, ...], tuple[onnx.NodeProto, Call]]  # the file's nodes, by the names of their outputs
+_Steps = dict[tuple[str, ...], tuple[onnx.NodeProto, OnnxCall]]  # the file's nodes, by the names of their outputs
 
 
 def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name: str) -> Tensor:
@@ -66,7 +66,7 @@ def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
         raise Unreadable(f"onnxruntime cannot show what its optimiser makes of it ({error!s:.200})") from None
 
 
-def _as_stated(node: onnx.NodeProto, call: Call, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
+def _as_stated(node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
     """The results of a node of the optimised graph. Each that the file has too must be the file's, and becomes it."""
     if (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before):
         return {name: stated[name] for name in node.output if name and name in stated}
@@ -87,7 +87,7 @@ def _as_stated(node: onnx.NodeProto, call: Call, steps: _Steps, stated: dict[str
     return results
 
 
-def _is_unchanged(node: onnx.NodeProto, call: Call, stated_node: onnx.NodeProto, stated_call: Call) -> bool:
+def _is_unchanged(node: onnx.NodeProto, call: OnnxCall, stated_node: onnx.NodeProto, stated_call: OnnxCall) -> bool:
     def same(a: Any, b: Any) -> bool:
         return a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b))
 
@@ -104,9 +104,9 @@ def _given(graph: onnx.GraphProto, inputs: dict[str, Tensor | Array]) -> dict[st
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | {"": None, **inputs}
 
 
-def _call(node: onnx.NodeProto, values: dict[str, Any], opset: int) -> Call:
+def _call(node: onnx.NodeProto, values: dict[str, Any], opset: int) -> OnnxCall:
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return Call([values[name] for name in node.input], attributes, opset)
+    return OnnxCall([values[name] for name in node.input], attributes, opset)
 
 
 def _named(node: onnx.NodeProto, results: list[Any]) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
     return nodes[::-1]
 
 
-def _apply(node: onnx.NodeProto, call: Call) -> list[Any]:
+def _apply(node: onnx.NodeProto, call: OnnxCall) -> list[Any]:
     """Its outputs, or the first of them."""
     computed = any(map(is_computed, call.inputs))
     known = (*OPERATORS, *_REARRANGING) if computed else _ON_CONSTANTS
@@ -134,7 +134,7 @@ def _apply(node: onnx.NodeProto, call: Call) -> list[Any]:
     return _rearrange(node, call) if node.op_type in _REARRANGING else [OPERATORS[node.op_type](call)]
 
 
-def _rearrange(node: onnx.NodeProto, call: Call) -> list[Tensor]:
+def _rearrange(node: onnx.NodeProto, call: OnnxCall) -> list[Tensor]:
     if node.op_type == "Pad":
         return [_pad(node, call)]
     moved = len(call.inputs) if node.op_type == "Concat" else 1
@@ -143,7 +143,7 @@ def _rearrange(node: onnx.NodeProto, call: Call) -> list[Tensor]:
     return [whole.from_stand_in(changed) for changed in _run(node, [*stand_ins, *others], call.opset)]
 
 
-def _pad(node: onnx.NodeProto, call: Call) -> Tensor:
+def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
     """The stand-in is padded with zeros, which stand for the value."""
     value = call.constant(2, "value")
     whole, (_, stand_in) = join([np.asarray(0 if value is None else value.item(), np.float32), call.inputs[0]])

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from stache_verify.network import operations
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network import operations
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum
 from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.softmax import softmax
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.space.arrays import Array
 
 
 def is_computed(value: Any) -> bool:
@@ -25,7 +25,7 @@ def is_computed(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Call:
+class OnnxCall:
     """A node, with the value of each input: computed, a constant array, or None if it is left out.
 
     The runtime has checked the graph's types, so the constants beside a float32 tensor are float32 too.
@@ -57,23 +57,23 @@ class Call:
         return value.decode() if isinstance(value, bytes) else value
 
 
-def _axes(call: Call) -> Any:
+def _axes(call: OnnxCall) -> Any:
     axes = call.constant(1, "axes")
     return None if axes is None else tuple(axes.ravel().tolist())
 
 
-def _gemm(call: Call) -> Tensor:
+def _gemm(call: OnnxCall) -> Tensor:
     if not is_computed(call.inputs[0]):  # the transpose of B' A' + C'
         flipped = {"transA": not call.setting("transB", 0), "transB": not call.setting("transA", 0)}
         added = call.constant(2)
         inputs = [call.inputs[1], call.inputs[0], None if added is None else np.atleast_2d(added).T]
-        return _gemm(Call(inputs, call.attributes | flipped, call.opset)).rearrange(np.transpose)
+        return _gemm(OnnxCall(inputs, call.attributes | flipped, call.opset)).rearrange(np.transpose)
     tensor = call.tensor.rearrange(np.transpose) if call.setting("transA", 0) else call.tensor
     weight = call.constant(1) if call.setting("transB", 0) else call.constant(1).T
     return branches.scaled_layer(tensor, weight, call.value(2), call.setting("alpha", 1), call.setting("beta", 1))
 
 
-def _window(call: Call, kernel: Any) -> windows.Window:
+def _window(call: OnnxCall, kernel: Any) -> windows.Window:
     ones, mode = [1] * len(kernel), call.setting("auto_pad", "NOTSET")
     strides, dilations = call.setting("strides", ones), call.setting("dilations", ones)
     before, after = np.reshape(call.setting("pads", [0] * 2 * len(kernel)), (2, -1))
@@ -90,13 +90,13 @@ def _window(call: Call, kernel: Any) -> windows.Window:
     return windows.Window(kernel, strides, dilations, before.tolist(), after.tolist(), overhang)
 
 
-def _conv(call: Call) -> Tensor:
+def _conv(call: OnnxCall) -> Tensor:
     weight = call.constant(1)
     window = _window(call, weight.shape[2:])
     return windows.convolve(call.tensor, weight, call.constant(2), window, call.setting("group", 1))
 
 
-def _max_pool(call: Call) -> Tensor:
+def _max_pool(call: OnnxCall) -> Tensor:
     if any(isinstance(node.operation, operations.Affine) and not node.operation.fan_in for node in call.tensor.nodes):
         raise Unreadable("it pads before a MaxPool, and the runtime may leave that padding out")
     return windows.max_pool(
@@ -104,37 +104,37 @@ def _max_pool(call: Call) -> Tensor:
     )
 
 
-def _average_pool(call: Call) -> Tensor:
+def _average_pool(call: OnnxCall) -> Tensor:
     window = _window(call, call.attributes["kernel_shape"])
     padded = window if call.setting("count_include_pad", 0) else None
     return windows.average_pool(call.tensor, window.positions(call.tensor.shape[2:]), padded)
 
 
-def _reduce(call: Call, reduction: Callable[..., Tensor]) -> Tensor:
+def _reduce(call: OnnxCall, reduction: Callable[..., Tensor]) -> Tensor:
     if not _axes(call) and call.setting("noop_with_empty_axes", 0):
         return call.tensor
     return reduction(call.tensor, _axes(call), bool(call.setting("keepdims", 1)))
 
 
-def _globally(call: Call, reduction: Callable[..., Tensor]) -> Tensor:
+def _globally(call: OnnxCall, reduction: Callable[..., Tensor]) -> Tensor:
     return reduction(call.tensor, range(2, len(call.tensor.shape)), True)
 
 
-def _batch_norm(call: Call) -> Tensor:
+def _batch_norm(call: OnnxCall) -> Tensor:
     if call.setting("training_mode", 0) or not call.setting("spatial", 1):
         raise Unreadable("it has a BatchNormalization that is in training mode, or not by channel")
     weight, bias, mean, variance = (call.constant(position) for position in range(1, 5))
     return reductions.batch_norm(call.tensor, mean, variance, call.setting("epsilon", 1e-5), weight, bias)
 
 
-def _norm(call: Call, norm: Callable[..., Tensor]) -> Tensor:
+def _norm(call: OnnxCall, norm: Callable[..., Tensor]) -> Tensor:
     if call.setting("stash_type", 1) != 1:
         raise Unreadable("it normalises in another type than float32")
     axes = range(call.tensor.axis(call.setting("axis", -1)), len(call.tensor.shape))
     return norm(call.tensor, axes, call.setting("epsilon", 1e-5), call.value(1), call.value(2))
 
 
-def _number(call: Call, operator: str) -> float:
+def _number(call: OnnxCall, operator: str) -> float:
     """The second input, as one number that does not change the first one's shape."""
     constant = call.constant(1)
     if constant.size != 1 or constant.ndim > len(call.tensor.shape):
@@ -142,39 +142,39 @@ def _number(call: Call, operator: str) -> float:
     return float(constant.item())
 
 
-def _selu(call: Call) -> Tensor:
+def _selu(call: OnnxCall) -> Tensor:
     alpha, scale = call.setting("alpha", activations.SELU_ALPHA), call.setting("gamma", activations.SELU_SCALE)
     return activations.elu(call.tensor, alpha, scale)
 
 
-def _softmax(call: Call, *, log: bool) -> Tensor:
+def _softmax(call: OnnxCall, *, log: bool) -> Tensor:
     tensor, axis = call.tensor, call.attributes.get("axis", -1 if call.opset >= 13 else 1)
     if tensor.shape[axis] in (1, tensor.width):
         return tensor.normalise(axis, log=log)
     return softmax(tensor, [axis] if call.opset >= 13 else range(tensor.axis(axis), len(tensor.shape)), log=log)
 
 
-def _log_sum(call: Call) -> LogSum:
+def _log_sum(call: OnnxCall) -> LogSum:
     (axis,) = _axes(call)
     if not call.attributes.get("keepdims", 1):
         raise Unreadable("it has the operator ReduceLogSumExp")
     return LogSum(call.inputs[0], axis)
 
 
-def _choose(call: Call, choice: Callable[..., Tensor]) -> Tensor:
+def _choose(call: OnnxCall, choice: Callable[..., Tensor]) -> Tensor:
     if call.attributes.get("select_last_index", 0):
         raise Unreadable("it breaks ties towards the last action")
     return choice(call.inputs[0], call.attributes.get("axis", 0), keep=bool(call.attributes.get("keepdims", 1)))
 
 
-def _one_hot(call: Call) -> Tensor:
+def _one_hot(call: OnnxCall) -> Tensor:
     depth, levels = call.constant(1), call.constant(2)
     if call.attributes.get("axis", -1) != -1 or levels.tolist() != [0, 1]:
         raise Unreadable("it has a OneHot that is not of zeros and ones along the last axis")
     return call.inputs[0].make_one_hot(int(depth.item()), levels.dtype.name)
 
 
-def _equal(call: Call) -> Tensor:
+def _equal(call: OnnxCall) -> Tensor:
     """How torch's newer exporter writes a one-hot: the index compared with 0, 1, 2 ..."""
     index, counted = call.inputs[0], call.constant(1)
     if index.shape[-1:] != (1,) or counted.ndim != 1 or counted.tolist() != list(range(len(counted))):
@@ -182,34 +182,34 @@ def _equal(call: Call) -> Tensor:
     return index.rearrange(lambda array: array[..., 0]).make_one_hot(len(counted), "bool")
 
 
-def _type(call: Call) -> str:
+def _type(call: OnnxCall) -> str:
     return helper.tensor_dtype_to_np_dtype(call.attributes["to"]).name
 
 
-def _cast_like(call: Call) -> Any:
+def _cast_like(call: OnnxCall) -> Any:
     value, dtype = call.inputs[0], str(call.inputs[1].dtype)
     return value.cast(dtype) if isinstance(value, Tensor) else value.astype(dtype)
 
 
-def _shape(shape: tuple[int, ...], call: Call) -> Array:
+def _shape(shape: tuple[int, ...], call: OnnxCall) -> Array:
     return np.array(shape[call.attributes.get("start", 0) : call.attributes.get("end")], np.int64)
 
 
-def _then_activate(tensor: Tensor, call: Call, settings: list[float]) -> Tensor:
+def _then_activate(tensor: Tensor, call: OnnxCall, settings: list[float]) -> Tensor:
     """The activation that the optimiser has made a part of a layer."""
     name = call.setting("activation", "Identity")
     named = dict(zip(("min", "max") if name == "Clip" else ("alpha", "beta"), settings, strict=False))
     prefixed = {
         key.removeprefix("activation_"): value for key, value in call.attributes.items() if "activation_" in key
     }
-    return OPERATORS[name](Call([tensor], named | prefixed, call.opset))
+    return OPERATORS[name](OnnxCall([tensor], named | prefixed, call.opset))
 
 
-def _fused_conv(call: Call) -> Tensor:
+def _fused_conv(call: OnnxCall) -> Tensor:
     return _then_activate(_plus(_conv(call), call.value(3)), call, call.setting("activation_params", []))
 
 
-def _fused_matmul(call: Call) -> Tensor:
+def _fused_matmul(call: OnnxCall) -> Tensor:
     if call.setting("transBatchA", 0) or call.setting("transBatchB", 0):
         raise Unreadable("it transposes its batch")
 
@@ -222,12 +222,12 @@ def _fused_matmul(call: Call) -> Tensor:
     return _then_activate(product.scale(np.array(call.setting("alpha", 1))), call, [])
 
 
-def _quick_gelu(call: Call) -> Tensor:
+def _quick_gelu(call: OnnxCall) -> Tensor:
     gate = call.tensor.scale(np.array(call.attributes["alpha"])).activate(operations.Sigmoid())
     return branches.multiply(call.tensor, gate)
 
 
-def _skip_layer_norm(call: Call) -> Tensor:
+def _skip_layer_norm(call: OnnxCall) -> Tensor:
     total = _plus(_plus(call.tensor, call.value(4)), call.inputs[1])
     return reductions.layer_norm(total, [-1], call.attributes["epsilon"], call.inputs[2], call.value(3))
 
@@ -236,15 +236,15 @@ def _plus(tensor: Tensor, added: Any) -> Tensor:
     return tensor if added is None else branches.add(tensor, added)
 
 
-def _activation(operation: operations.Elementwise) -> Callable[[Call], Tensor]:
+def _activation(operation: operations.Elementwise) -> Callable[[OnnxCall], Tensor]:
     return lambda call: call.tensor.activate(operation)
 
 
-def _pairwise(step: Callable[[Any, Any], Tensor]) -> Callable[[Call], Tensor]:
+def _pairwise(step: Callable[[Any, Any], Tensor]) -> Callable[[OnnxCall], Tensor]:
     return lambda call: reduce(step, call.inputs)
 
 
-OPERATORS: dict[str, Callable[[Call], Any]] = {
+OPERATORS: dict[str, Callable[[OnnxCall], Any]] = {
     "Identity": lambda call: call.inputs[0],
     "Dropout": lambda call: call.inputs[0],  # one in training mode was refused when the file was read
     "Gemm": _gemm,
@@ -300,7 +300,7 @@ OPERATORS: dict[str, Callable[[Call], Any]] = {
     "Shape": lambda call: _shape(call.tensor.full_shape, call),
 }
 # onnxruntime's own operators, into which its optimiser fuses several steps.
-FUSED: dict[str, Callable[[Call], Tensor]] = {
+FUSED: dict[str, Callable[[OnnxCall], Tensor]] = {
     "FusedGemm": lambda call: _then_activate(_gemm(call), call, []),
     "FusedConv": _fused_conv,
     **dict.fromkeys(("FusedMatMul", "FusedMatMulActivation"), _fused_matmul),

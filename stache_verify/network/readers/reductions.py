@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.operations import Power, Stray
+from stache_verify.kernel.arrays import Array, Ints
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.operations import Power, Stray
+from stache_verify.kernel.network.rounding import UNIT
 from stache_verify.network.readers.branches import Value, add, concatenate, maximum, multiply, power, subtract
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.network.rounding import UNIT
-from stache_verify.space.arrays import Array, Ints
 
 Axes = Sequence[int] | None  # None, or none, for all
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.network.operations import Exp, Softplus, Stray
+from stache_verify.kernel.network.operations import Exp, Softplus, Stray
+from stache_verify.kernel.network.rounding import FUNCTION_ERROR, TINY, UNIT
 from stache_verify.network.readers.branches import add, subtract
 from stache_verify.network.readers.reductions import Axes, groups_along, in_pairs
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.network.rounding import FUNCTION_ERROR, TINY, UNIT
 
 # Each exponent is rounded, and an exponential that does not underflow has one below 104. That counts in the numerator
 # and in the sum, and again if a log-softmax comes first.

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.network.graph import Network, Node, Unreadable
-from stache_verify.network.operations import Affine, Cast
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.network.graph import Network, Node, Unreadable
+from stache_verify.kernel.network.operations import Affine, Cast
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Floats, Ints
 
 _EXACT = 2**24  # float32 holds every whole number up to this
 
 
-class Part(NamedTuple):
+class ObservationPart(NamedTuple):
     """The observation, or the part of it under `key`, as the network takes it."""
 
     key: str | None
@@ -33,10 +33,10 @@ class Whole(NamedTuple):
     most: int
 
 
-class Source:
+class GraphInput:
     """One for each reading. Its leaves stand for the flat observation, and for single entries made one-hot."""
 
-    def __init__(self, parts: Sequence[Part], rows: int) -> None:
+    def __init__(self, parts: Sequence[ObservationPart], rows: int) -> None:
         self.parts = tuple((part.key, math.prod(part.shape)) for part in parts if part.key is not None)
         self.keys = [key for key, _ in self.parts]
         self.rows = rows  # the size of the batch, where a graph fixes it. It is filled with copies of one row.

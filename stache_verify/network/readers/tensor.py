@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stache_verify.network.graph import Network, Node, Unreadable
-from stache_verify.network.operations import Affine, Cast, Clip, Elementwise, Relu, Stray
-from stache_verify.network.readers.source import Part, Source
+from stache_verify.kernel.arrays import Array, Floats, Ints
+from stache_verify.kernel.network.graph import Network, Node, Unreadable
+from stache_verify.kernel.network.operations import Affine, Cast, Clip, Elementwise, Relu, Stray
+from stache_verify.network.readers.source import GraphInput, ObservationPart
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Array, Floats, Ints
 
 GOES_ON = "it goes on computing after a softmax or an argmax"
 MIXES_ROWS = "it mixes the rows of a batch"
@@ -24,11 +24,11 @@ MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each
 _MOST_STRETCH = 2.0**60
 
 
-class Scaling(Affine):
+class ScaleByConstants(Affine):
     """Each output is one input times a constant. A runtime may apply it elsewhere than it is written."""
 
 
-class Step(NamedTuple):
+class TensorOrigin(NamedTuple):
     """How a tensor was made, so that a formula that an exporter has spelt out can be recognised."""
 
     name: str
@@ -40,11 +40,11 @@ class Step(NamedTuple):
 class Tensor:
     """A value computed from one observation, with the shape that it has in a batch of one."""
 
-    source: Source
+    source: GraphInput
     nodes: tuple[Node, ...]
     entries: Ints  # where each of its values lies in the nodes, joined
     dtype: str = "float32"
-    made: Step | None = None
+    made: TensorOrigin | None = None
     terms: int = 0  # of the sum that it comes from, with which a runtime may merge a later addition
     merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
     awaits_bias: bool = False  # whether the last step was a bare product with a matrix
@@ -185,7 +185,7 @@ class Tensor:
         tensor = self.spread_over(constant.shape)
         if tensor is self and (constant == 1).all():
             return self
-        scaled = tensor.weighted(tensor.places()[..., None], constant[..., None], kind=Scaling, spare=spare)
+        scaled = tensor.weighted(tensor.places()[..., None], constant[..., None], kind=ScaleByConstants, spare=spare)
         return tensor._by_constant("scale", constant, scaled)
 
     def divide(self, constant: Array) -> "Tensor":
@@ -194,7 +194,7 @@ class Tensor:
         return self.scale(np.asarray(1 / constant.astype(np.float64)))
 
     def negate(self) -> "Tensor":
-        return replace(self.weighted(self.places()[..., None], -1, exact=True), made=Step("scale", (self,), -1))
+        return replace(self.weighted(self.places()[..., None], -1, exact=True), made=TensorOrigin("scale", (self,), -1))
 
     def spread_over(self, shape: tuple[int, ...]) -> "Tensor":
         """Broadcast against a value of that shape."""
@@ -210,7 +210,7 @@ class Tensor:
         for operand in (self, *others):
             operand.require_computable()
         node = self.node().then(operation, *(other.node() for other in others))
-        step = Step(operation.name, (self, *others), getattr(operation, "exponent", 0))
+        step = TensorOrigin(operation.name, (self, *others), getattr(operation, "exponent", 0))
         return replace(self.holding(node, self.shape), made=step)
 
     def clip(self, low: ArrayLike | None, high: ArrayLike | None) -> "Tensor":
@@ -276,7 +276,7 @@ class Tensor:
     def _by_constant(self, name: str, constant: Array, result: "Tensor") -> "Tensor":
         if self.merged == MOST_MERGED:
             raise Unreadable(f"more than {MOST_MERGED} scalings and shifts follow a convolution")
-        made = Step(name, (self,), float(constant.flat[0])) if constant.size == 1 else None
+        made = TensorOrigin(name, (self,), float(constant.flat[0])) if constant.size == 1 else None
         return replace(result, made=made, terms=self.terms, merged=None if self.merged is None else self.merged + 1)
 
     def _weighted(
@@ -294,9 +294,9 @@ class Tensor:
         return self.holding(first.then(kind(matrix, spread(bias, shape), **settings), *others), shape)
 
 
-def observed(parts: Sequence[Part], rows: int = 1) -> list[Tensor]:
+def observed(parts: Sequence[ObservationPart], rows: int = 1) -> list[Tensor]:
     """The inputs of a network. `rows` is the size of its batch, or 0 if it has no batch axis."""
-    source, tensors, start = Source(parts, rows or 1), [], 0
+    source, tensors, start = GraphInput(parts, rows or 1), [], 0
     for part in parts:
         if part.dtype in ("float16", "bool"):
             raise Unreadable(f"its input is {part.dtype}")
@@ -332,7 +332,7 @@ def _stretch(network: Network) -> float:
     """
     stretch = 1.0
     for layer in network.layers:
-        if isinstance(layer, Scaling) and len(scales := np.abs(layer.weight[layer.weight != 0])):
+        if isinstance(layer, ScaleByConstants) and len(scales := np.abs(layer.weight[layer.weight != 0])):
             stretch *= max(scales.max(), 1 / scales.min())
     if stretch > _MOST_STRETCH:
         raise Unreadable("its scale factors are so extreme that the runtime may lose them when it merges steps")

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import torch
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.branches import join
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.network.readers.torch_nodes import Name, Node, function, names_in, resolve
+from stache_verify.network.readers.torch_nodes import Name, TorchNode, function, names_in, resolve
 from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, is_computed, operand
 
 _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
@@ -27,18 +27,18 @@ _PATTERN = {
 }
 
 
-class Program(Protocol):
+class ReadableProgram(Protocol):
     @property
     def constants(self) -> dict[str, torch.Tensor]: ...
     @property
     def inputs(self) -> list[str]: ...
     @property
-    def nodes(self) -> list[Node]: ...
+    def nodes(self) -> list[TorchNode]: ...
     @property
     def outputs(self) -> list[Name]: ...
 
 
-def read_program_graph(program: Program, inputs: Sequence[Any], output: int) -> Tensor:
+def read_program_graph(program: ReadableProgram, inputs: Sequence[Any], output: int) -> Tensor:
     """An input is a part of the observation, or a constant."""
     if any(node.operation in ("item", "_local_scalar_dense") for node in program.nodes):
         raise Unreadable("it turns a tensor into a Python number")
@@ -61,7 +61,7 @@ def read_program_graph(program: Program, inputs: Sequence[Any], output: int) -> 
     return result
 
 
-def _writes_of_constants(program: Program) -> set[Node]:
+def _writes_of_constants(program: ReadableProgram) -> set[TorchNode]:
     """The in-place steps on constants alone, as when `forward` fills in a tensor. They are simply run in their turn."""
     computed = set(program.inputs)
     for node in program.nodes:
@@ -70,7 +70,7 @@ def _writes_of_constants(program: Program) -> set[Node]:
     return {node for node in program.nodes if _written(node) and computed.isdisjoint(node.operands)}
 
 
-def _needed(program: Program, output: Name, building: set[Node]) -> list[Node]:
+def _needed(program: ReadableProgram, output: Name, building: set[TorchNode]) -> list[TorchNode]:
     wanted, nodes = {output.text}, []
     for node in reversed(program.nodes):
         if wanted.intersection(node.results) or node in building:
@@ -79,7 +79,7 @@ def _needed(program: Program, output: Name, building: set[Node]) -> list[Node]:
     return nodes[::-1]
 
 
-def _written(node: Node) -> list[int]:
+def _written(node: TorchNode) -> list[int]:
     """The positions of the arguments into which a node writes."""
     if not node.target.startswith("aten."):
         return []
@@ -90,7 +90,7 @@ def _written(node: Node) -> list[int]:
     return [*written, len(declared)] if updates else written
 
 
-def _require_no_side_effects(program: Program, output: Name, building: set[Node]) -> None:
+def _require_no_side_effects(program: ReadableProgram, output: Name, building: set[TorchNode]) -> None:
     """An in-place step also changes every view of its input. It is like any other only if nothing else uses them, but
     for earlier steps that computed a new value.
     """
@@ -114,7 +114,7 @@ def _require_no_side_effects(program: Program, output: Name, building: set[Node]
             name = None if maker is None or maker.operation in COMPUTING else next(iter(maker.operands), None)
 
 
-def _apply(node: Node, values: dict[str, Any], used: set[str]) -> None:
+def _apply(node: TorchNode, values: dict[str, Any], used: set[str]) -> None:
     key = _PATTERN.get(node.operation, "")
     if isinstance(pattern := resolve(node.positional.get(key), values), Tensor):
         blank = torch.zeros(pattern.full_shape, dtype=getattr(torch, pattern.dtype))
@@ -138,7 +138,7 @@ def _apply(node: Node, values: dict[str, Any], used: set[str]) -> None:
         raise Unreadable(f"it has the operator {node.operation}")
 
 
-def _rearrange(node: Node, values: dict[str, Any]) -> None:
+def _rearrange(node: TorchNode, values: dict[str, Any]) -> None:
     moved = names_in(next(iter(node.positional.values())))
     if any(is_computed(values[name]) for name in node.operands[len(moved) :]):
         raise Unreadable(f"its {node.operation} takes positions from the observation")

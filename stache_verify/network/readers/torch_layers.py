@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.activations import softsign
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_operators import OPERATORS

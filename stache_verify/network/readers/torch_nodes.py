@@ -37,7 +37,7 @@ class Name:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class TorchNode:
     target: str  # such as "aten.linear.default"
     positional: dict[str, Any]
     keywords: dict[str, Any]

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from stache_verify.network import operations
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network import operations
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum
 from stache_verify.network.readers.gates import Exceeds

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array, Ints
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.reductions import largest_of
 from stache_verify.network.readers.tensor import MOST_MERGED, Tensor
-from stache_verify.space.arrays import Array, Ints
 
 
 @dataclass(frozen=True)

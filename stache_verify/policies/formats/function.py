@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.policies.answers import action_code, as_array, read_answers, with_masks
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
-from stache_verify.space.arrays import Array
 from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 from stache_verify.space.observation import ObservationSpec
 from stache_verify.tables import safe_pickle
 

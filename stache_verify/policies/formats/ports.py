@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Network, Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.network.readers.softmax import probabilities
-from stache_verify.network.readers.source import Part, Source
+from stache_verify.network.readers.source import GraphInput, ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.digest import digest
@@ -21,7 +22,6 @@ from stache_verify.policies.formats.row_mixing import differs_in_a_batch
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
-from stache_verify.space.arrays import Array
 from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
@@ -77,7 +77,7 @@ class InputLayout:
 
     def start(self) -> list[Tensor]:
         """The inputs, from which to read the network."""
-        parts = [Part(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
+        parts = [ObservationPart(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
         return observed(parts, 1 if self.rows is None else self.rows)
 
 
@@ -325,7 +325,7 @@ def _means(outputs: Array) -> Array:
     return outputs[..., : outputs.shape[-1] // 2]
 
 
-def _is_whole(spec: ObservationSpec, source: Source) -> bool:
+def _is_whole(spec: ObservationSpec, source: GraphInput) -> bool:
     """Whether the observations are whole numbers wherever the reading needs that, in the ranges that it needs."""
     if not source.whole:
         return True

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 from stache_verify.space.observation import Observations, ObservationSpec, take
 
 _SCALES = np.tile([0.1, 1, 1, 10], 6)  # of the rows that are compared

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Floats, Growing, Ints, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
+from stache_verify.space.growing import Growing
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import StateMap
 

@@ -9,13 +9,13 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.heads import head_columns
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.actions import head_columns
-from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.observation import Observations, count, take
 
 Naming = Callable[[int], str]  # a row's state, for messages

@@ -7,8 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
-from stache_verify.network.wiring import Wiring, wire
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States
+from stache_verify.kernel.language.outputs import Outputs
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.network.wiring import wire
 from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
 from stache_verify.policies.oracle.near_ties import NearTieGuard
 from stache_verify.policies.oracle.parallel import ParallelAnswers
@@ -17,10 +21,9 @@ from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, InternalError
 from stache_verify.runtime.journal import Journal, key_of
+from stache_verify.runtime.workers.team import Team
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
-from stache_verify.space.outputs import Outputs
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT
 
@@ -48,9 +51,11 @@ class Oracle:
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
         self.checkpoint: Journal | None = None
+        self.team = Team()  # without workers, unless the user asked for some
         self.parallel: ParallelAnswers | None = None  # if the user asked for workers
         # Makes an oracle like this one that knows nothing yet, from a budget. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
+        self.ledger = Ledger()  # the bounds that the kernel has computed for searches on this policy
         self.ranges = OutputRanges(self.guard)
         self._actions, self._outputs = ActionMemory(space), RangeMemory(space)
         self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.team import WORTH_SENDING, Team
-from stache_verify.space.arrays import Array, States
 
 
 class Answerer(Protocol):
@@ -38,15 +38,16 @@ class ParallelAnswers:
     def answers(
         self, oracle: Answerer, kind: bytes, states: States, first: int, batch: int
     ) -> Iterator[tuple[slice, Array]]:
-        """For `states[first:]`, in any order."""
+        """For `states[first:]`."""
         rows = min(batch, -(-(len(states) - first) // self.team.size))
-        items = ((start, kind, states[start : start + rows]) for start in range(first, len(states), rows))
-        for (start, _, _), (found, ties) in self.team.map(self._job, items, lambda x: (oracle.fresh(*x[1:]), 0)):
+        items = [(kind, states[start : start + rows]) for start in range(first, len(states), rows)]
+        answers = self.team.map(self._job, items, lambda item: (oracle.fresh(*item), 0))
+        for start, (found, ties) in zip(range(first, len(states), rows), answers, strict=True):
             oracle.budget.spend(len(found))
             oracle.guard.near_ties += ties
             yield slice(start, start + len(found)), found
 
 
-def _answer(oracle: Answerer, item: tuple[int, bytes, States]) -> tuple[Array, int]:
+def _answer(oracle: Answerer, item: tuple[bytes, States]) -> tuple[Array, int]:
     before = oracle.guard.near_ties
-    return oracle.fresh(*item[1:]), oracle.guard.near_ties - before
+    return oracle.fresh(*item), oracle.guard.near_ties - before

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Floats
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.oracle.near_ties import CLOSE, Naming, NearTieGuard, NotAsRead, NotDeterministic
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Floats
 from stache_verify.space.observation import Observations, take
 
 _REPEATS = 24  # of the first state

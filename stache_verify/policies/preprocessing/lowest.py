@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.network.operations import Affine
+from stache_verify.kernel.network.operations import Affine
 from stache_verify.policies.answers import read_scores
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper

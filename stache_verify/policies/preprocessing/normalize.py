@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Network, Node, Unreadable
-from stache_verify.network.operations import Clip
+from stache_verify.kernel.arrays import Array, Floats, Mask
+from stache_verify.kernel.network.graph import Network, Node, Unreadable
+from stache_verify.kernel.network.operations import Clip
 from stache_verify.network.readers.tensor import diagonal
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.patches import keeps_methods
@@ -17,7 +18,6 @@ from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.actions import Actions
-from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 from stache_verify.tables import safe_pickle

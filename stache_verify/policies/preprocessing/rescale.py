@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.network.graph import Network
-from stache_verify.network.operations import Clip
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.network.graph import Network
+from stache_verify.kernel.network.operations import Clip
 from stache_verify.network.readers.tensor import diagonal
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls, range_text
-from stache_verify.space.arrays import Floats
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 

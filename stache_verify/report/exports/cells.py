@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Ints
+from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.tables.logs import Log
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs fold the full-width forms

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import BATCH, Array, Ints, locate
+from stache_verify.kernel.heads import head_actions
 from stache_verify.report.exports import sensor_csv
 from stache_verify.report.exports.cells import cells, lines, numbers, places, safe
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.runtime.files import PathLike, write_atomically
-from stache_verify.space.actions import Heads, head_actions
-from stache_verify.space.arrays import BATCH, Array, Ints, locate
+from stache_verify.space.actions import Heads
 
 _COLUMNS = ("action", "radius", "region", "visits", "flips_to", "cost", "risk")
 _ORIGINS = ("line", "episode", "step", "mismatched_lines")  # where the states come from a log

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 
 

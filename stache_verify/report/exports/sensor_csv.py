@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Mask
 from stache_verify.report.exports.cells import cells, lines, numbers, places, safe
 from stache_verify.results.sensor_audit import FLIPPABLE, VERDICTS, SensorAudit
-from stache_verify.space.arrays import BATCH, Array, Floats, Mask
 from stache_verify.space.factor import Factor
 
 

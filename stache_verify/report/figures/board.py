@@ -20,11 +20,11 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 
+from stache_verify.kernel.arrays import Array, Floats, Mask
 from stache_verify.report.figures.charts import POINTS_PER_INCH, Legend
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.markup import clip
-from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.factor import Factor
 
 Ticks = list[tuple[float, str]]  # a position counted in squares from the left or the top, and its label

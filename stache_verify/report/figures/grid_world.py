@@ -10,6 +10,8 @@ from matplotlib.path import Path
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap, Square
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.space import State
 from stache_verify.report.figures.board import RING, SQUARE, Board, Symbol, copies, lines, swatch
 from stache_verify.report.figures.charts import Legend
 from stache_verify.report.markup import clip
@@ -17,8 +19,6 @@ from stache_verify.results.audit import NO_RADIUS, UNDECIDED, AuditMap
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.proof import Step
 from stache_verify.results.sentences import misreading
-from stache_verify.space.arrays import Array, Floats, Ints, Mask, States
-from stache_verify.space.space import State
 
 _WAVE = np.array([(-1, 0.2), (-0.5, -0.2), (0, 0.2), (0.5, -0.2), (1, 0.2)])
 _BOX = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)])

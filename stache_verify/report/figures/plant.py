@@ -9,12 +9,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch, Rectangle
 
+from stache_verify.kernel.arrays import Floats
 from stache_verify.report.figures.board import SQUARE, copies, runs
 from stache_verify.report.figures.charts import Legend, panels
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.markup import clip
 from stache_verify.results.plant import Scene
-from stache_verify.space.arrays import Floats
 
 MOST_FACTORS = 6
 _PLANE_SIZE, _TIME_SIZE, _GAP = (340, 260), (340, 150), (90, 55)

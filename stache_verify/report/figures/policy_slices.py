@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel.arrays import Array, Mask
 from stache_verify.report.figures.board import DOT, RING, SLASH, Board, Symbol, swatch
 from stache_verify.report.figures.charts import Legend
 from stache_verify.report.figures.shading import Shading
 from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
-from stache_verify.space.arrays import Array, Mask
 
 _STRIP = 56  # the height of a slice over one factor
 _VISIT = Symbol(RING.shape, "paper", "muted", 0.5)

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap
+from stache_verify.kernel.arrays import Mask, locate
 from stache_verify.report.figures.board import DASH, DIAMOND, DOT, RING, SLASH, Board, swatch
 from stache_verify.report.figures.charts import Legend
 from stache_verify.report.figures.grid_world import WorldBoard, layout_at, map_columns
 from stache_verify.report.figures.slices import BinnedAxis, PanelLimits, Slicer, counterfactual_states
 from stache_verify.report.markup import clip
 from stache_verify.results.explanation import Explanation
-from stache_verify.space.arrays import Mask, locate
 
 _SMALL_MAP = 20  # squares along a side; a larger map is too fine for a panel
 _SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # of a panel, by how many are in a row

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel.arrays import Ints
 from stache_verify.report.figures.palette import LEVELS
 from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.space.actions import Heads
-from stache_verify.space.arrays import Ints
 
 _FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "rule")  # the commonest actions get one
 

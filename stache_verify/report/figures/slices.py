@@ -8,8 +8,8 @@ from itertools import groupby
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Ints, Mask, Ranks, States
 from stache_verify.results.explanation import Explanation, Region
-from stache_verify.space.arrays import Ints, Mask, Ranks, States
 from stache_verify.space.space import Space
 
 _MOST_MOVED = 4  # two factors within a panel, and two between panels

@@ -1,1 +1,1 @@
-"""Scale-out on Ray, which is imported only once a job has proved to be long."""
+"""One `map` over threads, local processes, a Ray cluster and a checkpoint. Start at `team.py`."""

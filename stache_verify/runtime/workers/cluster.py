@@ -1,13 +1,4 @@
-"""Starting a private Ray on loopback, or joining a cluster.
-
-Left to itself a local Ray reaches outward in three ways, and its public options turn off none of them:
-- It finds its own address by routing towards a public DNS server, and listens there, even if told to use 127.0.0.1.
-- Its API server starts without the dashboard too, and asks the clouds' metadata services where it runs, even with
-  usage reporting off.
-- On a machine with TPUs it asks Google's metadata service about them.
-So we switch to its single-machine mode, start no API server and declare no accelerators. If a release of Ray lacks
-one of the names that this takes, the start fails rather than go ahead.
-"""
+"""Workers on a Ray cluster. Ray is imported only once a job has proved to be long."""
 
 import importlib.util
 import ipaddress
@@ -15,31 +6,25 @@ import logging
 import os
 import signal
 import socket
-import tempfile
+import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.workers.job import ONE_THREAD, RETRIES, release, work
 
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
-
-_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-_FAIR = {"RAY_worker_niceness": "0"}  # or on a busy machine the workers would be slower than this process alone
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_STORE_BYTES = 1 << 30  # Ray would reserve a third of the memory; anything larger than this spills to disk
-_FOLDER_CHARACTERS = 25  # Ray's sockets lie deep in its folder, and a socket's path has about 100 characters at most
+# With this, Ray takes the machine's address to be 127.0.0.1. Otherwise it looks for the one that leads outside.
+_SINGLE_MACHINE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _CONNECT_SECONDS = 5
 
 
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
-        raise InputError("--workers and --ray need Ray, which is not installed. Run: pip install 'stache-verify[ray]'")
+        raise InputError("--ray needs Ray, which is not installed. Run: pip install 'stache-verify[ray]'")
 
 
 def require_reachable(address: Any) -> None:
@@ -62,50 +47,41 @@ def _host_and_port(address: Any) -> tuple[str, int]:
     raise InputError(f"--ray is {str(address)[:80]!r}. Give HOST:PORT, ray://HOST:PORT or auto.")
 
 
-@contextmanager
-def local(workers: int) -> Iterator[None]:
-    import ray
-
-    short = len(tempfile.gettempdir()) <= _FOLDER_CHARACTERS or not os.access("/tmp", os.W_OK)
-    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=None if short else "/tmp", ignore_cleanup_errors=True)
-    with scratch as folder, _single_machine(), _connected():
-        with (
-            patch.dict(os.environ, _PRIVATE | _FAIR | ONE_THREAD),
-            patch("ray._private.node.Node.start_api_server"),
-            _keeping_sigterm(),
-        ):
-            ray.init(
-                "local",
-                num_cpus=workers,
-                num_gpus=0,
-                resources={"TPU": 0},
-                include_dashboard=False,
-                object_store_memory=_STORE_BYTES,
-                _node_ip_address="127.0.0.1",
-                _temp_dir=folder,
-                **_QUIET,
-            )
-        yield
+def is_joined() -> bool:
+    """Whether the user's program has called `ray.init`."""
+    return (ray := sys.modules.get("ray")) is not None and ray.is_initialized()
 
 
-@contextmanager
-def connected(address: str) -> Iterator[None]:
-    import ray
+class Cluster:
+    """A `team.Pool`. It joins the cluster at the address, unless the program has joined one already."""
 
-    with ExitStack() as stack:
-        if address != "auto" and _is_loopback(_host_and_port(address)[0]):
-            stack.enter_context(_single_machine())
-        stack.enter_context(_connected())
-        try:
-            with _keeping_sigterm():
-                ray.init(address, **_QUIET)
-        except Exception as error:
-            raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray.") from None
-        yield
+    name = "Ray worker"
 
+    def __init__(self, address: str | None, most: int, endings: ExitStack) -> None:
+        if address not in (None, "auto") and _is_loopback(_host_and_port(address)[0]) and "ray" not in sys.modules:
+            os.environ.setdefault(_SINGLE_MACHINE, "0")  # Ray reads it as it is imported
+        import ray
 
-def _single_machine() -> Any:
-    return patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        if address is not None and not ray.is_initialized():
+            endings.enter_context(_connection(address))
+        self._ray, self._references = ray, dict[Future[Any], Any]()
+        self._task = ray.remote(num_cpus=1, max_retries=RETRIES, runtime_env={"env_vars": ONE_THREAD})(work)
+        self.size = min(most, cores := max(int(ray.cluster_resources().get("CPU", 0)), 1))
+        self.takes_more = most >= cores
+
+    def share(self, packed: bytes) -> Any:
+        return self._ray.put(packed)
+
+    def submit(self, name: str, shared: Any, item: Any) -> Future[Any]:
+        reference = self._task.remote(release(), name, shared, item)
+        future: Future[Any] = reference.future()
+        self._references[future] = reference
+        future.add_done_callback(self._references.pop)
+        return future
+
+    def cancel(self, future: Future[Any]) -> None:
+        if (reference := self._references.get(future)) is not None:
+            self._ray.cancel(reference)
 
 
 def _is_loopback(host: str) -> bool:
@@ -116,23 +92,20 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextmanager
-def _keeping_sigterm() -> Iterator[None]:
+def _connection(address: str) -> Iterator[None]:
     """Ray makes SIGTERM end the program at once. A handler that was there before it stays in charge."""
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    if callable(handler) and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
-
-
-@contextmanager
-def _connected() -> Iterator[None]:
-    """Afterwards Ray is shut down, and the program has its own handler for SIGTERM back."""
     import ray
 
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, may_set = signal.getsignal(signal.SIGTERM), threading.current_thread() is threading.main_thread()
     try:
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error} Check --ray.") from None
+        if callable(handler) and may_set:
+            signal.signal(signal.SIGTERM, handler)
         yield
     finally:
         ray.shutdown()
-        if handler is not None and threading.current_thread() is threading.main_thread():
+        if handler is not None and may_set:
             signal.signal(signal.SIGTERM, handler)

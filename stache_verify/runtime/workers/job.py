@@ -1,4 +1,4 @@
-"""A kind of work, and how it travels to a worker that shares no disk with us."""
+"""A kind of work, and how it travels to a worker, which may be on another machine."""
 
 import sys
 import uuid
@@ -10,6 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+RETRIES = 3  # after a worker has died
 _KEPT_JOBS = 4  # in each worker
 
 
@@ -61,7 +65,7 @@ def release() -> str:
 _made: dict[str, tuple[Job, Any]] = {}
 
 
-def work(expected: str, name: str, packed: bytes, item: Any) -> Any:
+def work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
     """Runs in a worker. An error comes back as a value: Ray prints the traceback of any that nobody collects."""
     try:
         return _work(expected, name, packed, item)
@@ -69,7 +73,7 @@ def work(expected: str, name: str, packed: bytes, item: Any) -> Any:
         return WorkerFailed(f"{type(error).__name__}: {error}")
 
 
-def _work(expected: str, name: str, packed: bytes, item: Any) -> Any:
+def _work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
     """The only pickle that it loads is the one that `pack` made in this run."""
     import cloudpickle
 
@@ -78,7 +82,7 @@ def _work(expected: str, name: str, packed: bytes, item: Any) -> Any:
     if name not in _made:
         if len(_made) >= _KEPT_JOBS:
             del _made[next(iter(_made))]
-        job = cloudpickle.loads(packed)
+        job = cloudpickle.loads(packed if isinstance(packed, bytes) else packed.read_bytes())
         _made[name] = job, job.make()
     job, made = _made[name]
     return job.run(made, item)

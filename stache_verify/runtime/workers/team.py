@@ -1,50 +1,70 @@
 """The workers of one run. They only ever save time: whatever they fail to do is done in this process instead."""
 
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack
-from itertools import islice
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
-from stache_verify.runtime import limits
+from stache_verify.runtime import limits, threads
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.workers import cluster
-from stache_verify.runtime.workers.job import Job, WorkerFailed, pack, release, work
+from stache_verify.runtime.workers.job import RETRIES, Job, WorkerFailed, pack
+from stache_verify.runtime.workers.processes import Processes
+from stache_verify.runtime.workers.store import Store
 
 log = logging.getLogger("stache_verify")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Seconds of work in this process. Ray and its workers take a few to start, so a shorter job is better off without.
+# Seconds of work in this process. Workers take a few to start, so a shorter job is better off without.
 TRIAL, LONG = 1.0, 8.0
 WORTH_SENDING = 0.02
 _QUEUED = 2  # items for each worker, so that none waits for us
-_RETRIES = 3  # of an item whose worker died
 _POLL_SECONDS = 0.2
 
 
+class Pool(Protocol):
+    name: str  # of one worker, for messages
+    size: int
+    takes_more: bool  # whether items beyond `size` wait their turn. If not, they would take more of a cluster's cores
+
+    def share(self, packed: bytes) -> Any:
+        """Something small by which every worker can get these bytes."""
+
+    def submit(self, name: str, shared: Any, item: Any) -> Future[Any]: ...
+
+    def cancel(self, future: Future[Any]) -> None: ...
+
+
 class Team:
-    def __init__(self, workers: int | None, address: str | None) -> None:
+    def __init__(self, workers: int | None = None, address: str | None = None) -> None:
         """Checks the request and starts nothing. With an address, `workers` caps the share of the cluster."""
         whole = isinstance(workers, Integral) and not isinstance(workers, bool)
         if workers is not None and not (whole and 1 <= workers <= limits.WORKERS):
             raise InputError(
                 f"--workers is {workers!r}. Give a whole number from 1 to the limit of {limits.WORKERS:,}."
             )
-        cluster.require_ray()
         if address is not None:
+            cluster.require_ray()
             cluster.require_reachable(address)
-        self._workers, self._address = workers and int(workers), address
+        self._most, self._address = int(workers or limits.WORKERS), address
         self.budget = Budget()  # replaced by the run's own, once its clock starts
-        self.size = 0  # how many workers are running
-        self._spent, self._closed = 0.0, address is None and workers == 1
-        self._stack = ExitStack()
-        self._sent: WeakKeyDictionary[Job, tuple[str, Any]] = WeakKeyDictionary()
+        self._spent, self._may_start = 0.0, address is not None or workers not in (None, 1)
+        self._pool: Pool | None = None
+        self._deaths, self._endings = 0, ExitStack()
+        self._shared: WeakKeyDictionary[Job, tuple[str, Any]] = WeakKeyDictionary()
+
+    @property
+    def size(self) -> int:
+        """How many workers are running."""
+        return 0 if self._pool is None else self._pool.size
 
     def worked(self, seconds: float) -> None:
         """Count work that was done here and could have been spread."""
@@ -53,86 +73,96 @@ class Team:
     def wanted(self, ahead: float = 0) -> bool:
         """Whether to spread work now, with so many seconds of it in sight. This is what starts the workers."""
         long = self._spent >= TRIAL and self._spent + ahead >= LONG and self.budget.seconds_left > LONG
-        if long and not self.size and not self._closed:
+        if long and self._may_start:
             self._start()
         return self.size > 0
 
-    def map(self, job: Job, items: Iterable[Item], here: Callable[[Item], Result]) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, in any order. `here` does in this process what the job does in a worker."""
-        waiting: Iterator[Item] = iter(items)
-        running: dict[Any, Item] = {}
+    def map(
+        self,
+        job: Job,
+        items: Sequence[Item],
+        here: Callable[[Item], Result],
+        store: Store[Item, Any] | None = None,
+        threaded: bool = False,
+    ) -> Iterator[Result]:
+        """Each item's result, in order. `here` does in this process what the job does in a worker.
+
+        What the `store` has from an earlier run is not done again. The rest is done here, each item when its result is
+        asked for, until the work has proved long enough for workers. Without workers, `threaded` work uses threads.
+        """
+        if threaded and store is None and not self.size:
+            yield from threads.each(here, items)
+            return
+        waiting = deque(place for place, item in enumerate(items) if store is None or not store.has(item))
+        running: dict[Future[Any], int] = {}
+        done: dict[int, Result] = {}
+        new, seconds, failure = set(waiting), 0.0, None
         try:
-            failure = yield from self._spread(job, waiting, running)
+            for place, item in enumerate(items):
+                if store is not None and place not in new:
+                    yield store.through(item, here)
+                    continue
+                spread = len(waiting) + len(running) > 1 or bool(running)
+                while place not in done and spread and failure is None and self.wanted(seconds * len(waiting)):
+                    failure = self._collect(job, items, waiting, running, done)
+                if place not in done:
+                    started, done[place] = time.monotonic(), here(item)
+                    seconds = time.monotonic() - started
+                    self.worked(seconds if len(items) > 1 else 0)
+                    if waiting and waiting[0] == place:
+                        waiting.popleft()
+                    if failure is not None and self.size:  # had the policy been at fault, `here` would have said so
+                        self._give_up(failure)
+                result = done.pop(place)
+                yield result if store is None else store.keep(item, result)
         finally:
-            self._cancel(running)
-        for rest in (running.values(), waiting):
-            for item in rest:
-                self.budget.tick()
-                yield item, here(item)  # if the fault is the policy's, it comes out here as it would without workers
-                if failure is not None and self.size:
-                    self._give_up(failure)
+            for future in running if self._pool is not None else ():
+                self._pool.cancel(future)  # type: ignore[union-attr]
 
     def close(self) -> None:
-        self.size, self._closed = 0, True
-        self._sent.clear()
-        self._stack.close()
+        self._pool, self._may_start = None, False
+        self._shared.clear()
+        self._endings.close()
 
-    def _spread(self, job: Job, waiting: Iterator[Item], running: dict[Any, Item]) -> Any:
-        """Yields as `map` does. Returns the error that stopped the workers, if one did."""
-        if not self.size:
-            return None
-        import ray
-
+    def _collect(
+        self, job: Job, items: Sequence[Any], waiting: deque[int], running: dict[Future[Any], int], done: dict[int, Any]
+    ) -> Exception | None:
+        """Keeps the workers busy, and waits a moment for results. Returns the error that stopped them, if one did."""
+        self.budget.tick()
+        pool: Pool = self._pool  # type: ignore[assignment]
         try:
-            if job not in self._sent:
+            if job not in self._shared:
                 name, packed = pack(job)
-                self._sent[job] = name, ray.put(packed)
+                self._shared[job] = name, pool.share(packed)
+            while waiting and len(running) < pool.size * (_QUEUED if pool.takes_more else 1):
+                running[pool.submit(*self._shared[job], items[waiting[0]])] = waiting[0]
+                waiting.popleft()
+            for future in sorted(wait(running, _POLL_SECONDS, FIRST_COMPLETED).done, key=running.__getitem__):
+                if isinstance(result := future.result(), WorkerFailed):
+                    return result
+                done[running.pop(future)] = result
+        except BrokenExecutor as error:
+            if (deaths := self._deaths + 1) > RETRIES:
+                return error
+            self._deaths = deaths
+            waiting.extendleft(sorted(running.values(), reverse=True))
+            running.clear()
         except Exception as error:
             return error
-        while True:
-            for item in islice(waiting, max(0, self._at_once - len(running))):
-                running[self._task.remote(release(), *self._sent[job], item)] = item
-            if not running:
-                return None
-            self.budget.tick()
-            try:
-                done = [(ref, ray.get(ref)) for ref in ray.wait(list(running), timeout=_POLL_SECONDS)[0]]
-            except Exception as error:
-                return error
-            for ref, result in done:
-                if isinstance(result, WorkerFailed):
-                    return result
-                yield running.pop(ref), result
-
-    def _cancel(self, running: dict[Any, Any]) -> None:
-        if running and self.size:
-            import ray
-
-            for ref in running:
-                ray.cancel(ref)
+        return None
 
     def _start(self) -> None:
-        self._closed = True  # so that a start that fails is not tried again
+        self._may_start = False  # so that a start that fails is not tried again
         try:
-            import ray
-
-            own = self._address is None and not ray.is_initialized()
-            most = self._workers or limits.WORKERS
-            if own:
-                most = min(most, max(os.cpu_count() or 1, 2))
-                self._stack.enter_context(cluster.local(most))
-            elif self._address is not None and not ray.is_initialized():
-                self._stack.enter_context(cluster.connected(self._address))
-            options = {} if own else {"runtime_env": {"env_vars": cluster.ONE_THREAD}}
-            self._task = ray.remote(num_cpus=1, max_retries=_RETRIES, **options)(work)
-            cores = max(int(ray.cluster_resources().get("CPU", 0)), 1)
+            if self._address is None and not cluster.is_joined():
+                self._pool = Processes(self._most, self._endings)
+            else:
+                self._pool = cluster.Cluster(self._address, self._most, self._endings)
         except InputError:
             raise
         except Exception as error:
             return self._give_up(error)
-        self.size = min(most, cores)
-        self._at_once = self.size if most < cores else _QUEUED * self.size
-        log.info(f"The work is spread over {self.size} Ray worker{'s' if self.size > 1 else ''}.")
+        log.info(f"The work is spread over {self.size} {self._pool.name}{'s' if self.size > 1 else ''}.")
 
     def _give_up(self, error: Exception) -> None:
         first_line = str(error).strip().partition("\n")[0][:300]

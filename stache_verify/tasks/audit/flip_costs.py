@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from stache_verify.attribution.model import Model, explore
+from stache_verify.attribution.model import TransitionModel, explore
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.environment import closing
+from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States, locate
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, locate
 from stache_verify.space.space import Space
 from stache_verify.tasks.common.player import HORIZON, episode_limit
 
@@ -73,14 +73,14 @@ def _by_dynamics(subject: Subject, work: Callable[[Dynamics], T | None]) -> T | 
     return None
 
 
-def _follow(subject: Subject, dynamics: Dynamics, start: States) -> Model | None:
+def _follow(subject: Subject, dynamics: Dynamics, start: States) -> TransitionModel | None:
     def choose(states: States) -> Ints:
         return subject.oracle.ask(states)[:, None]
 
     return explore(subject.space, dynamics, start, choose, _MODEL_STATES, subject.budget.tick)
 
 
-def _rows_in(space: Space, model: Model, states: States) -> Ints:
+def _rows_in(space: Space, model: TransitionModel, states: States) -> Ints:
     keys = space.key(model.states)
     order = np.argsort(keys)
     return order[np.searchsorted(keys[order], space.key(states))]

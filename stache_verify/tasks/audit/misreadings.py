@@ -1,24 +1,21 @@
 """A verdict on each row of a log under a tolerance. The kernel confirms the stable ones; flips are replayed."""
 
-from functools import cached_property
-
 import numpy as np
 
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel import Mismatch
-from stache_verify.checker.kernel.misreadings import StableRows
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.misreadings.errors import SensorErrors
-from stache_verify.engines.misreadings.flips import Flips
-from stache_verify.engines.misreadings.pieces import PIECES, Pieces
-from stache_verify.network.graph import Unreadable
+from stache_verify.engines.misreadings.flips import LAST_TRY, ONE_STEP, Flips
+from stache_verify.engines.misreadings.pieces import PIECES, Pieces, margin_of
+from stache_verify.kernel import Rejected, RuntimeMismatch
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.heads import head_actions, head_columns
+from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Output
 from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED, RowTable
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Floats, Ints
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit.rows import LogComparison
 from stache_verify.tasks.common.unrounded import askable
@@ -27,28 +24,24 @@ _ROWS = 4096  # settled together; the first batches are smaller, so that a stop 
 
 
 class RowJudge:
-    def __init__(self, subject: Subject, errors: SensorErrors, log: Log, compared: LogComparison) -> None:
-        self.subject, self.errors, self.log = subject, errors, log
+    def __init__(self, subject: Subject, sensors: Sensors, log: Log, compared: LogComparison) -> None:
+        self.subject, self.sensors, self.log = subject, sensors, log
         count, controls = len(log.lines), subject.domain.controls
         answers = np.zeros(count, np.int32) if controls is None else np.zeros((count, len(controls.names)))
         self.table = RowTable(
             log,
-            errors.columns,
+            sensors.columns,
             verdicts=np.full(count, UNDECIDED, np.int8),
             answered=np.zeros(count, bool),
             answers=answers,
             flips=answers.copy(),
-            seen=log.values[:, errors.columns],
-            alone=np.zeros((count, len(errors)), bool),
+            seen=log.values[:, sensors.columns],
+            alone=np.zeros((count, len(sensors.columns)), bool),
             costs=np.full(count, np.nan),
             mismatched=compared.mismatched,
             uncompared=compared.unasked,
         )
-        self._pieces, self._unbounded = None, ""
-        try:
-            self._pieces = Pieces(subject, errors)
-        except Unreadable as why:
-            self._unbounded = str(why)
+        self._unbounded: str | None = None  # why the policy has no bounds
 
     def judge(self) -> str | None:
         """Fills in the table. Returns why some rows are undecided, if any is."""
@@ -67,16 +60,17 @@ class RowJudge:
         return self._why_undecided()
 
     def _settle(self, rows: Ints) -> None:
-        flips, stable = Flips(self.subject, self.errors, self.log.values[rows]), np.zeros(len(rows), bool)
+        flips, stable = Flips(self.subject, self.sensors, self.log.values[rows]), np.zeros(len(rows), bool)
         flips.try_each_sensor()
-        if self._pieces is not None and len((cover := self._pieces.cover(flips)).rows):
+        margin = None
+        if (claims := self._claims(flips)) is not None:
+            flips.attack(~stable, margin := margin_of(claims), ONE_STEP)
+            tree = Pieces(claims, flips).cover()
             try:
-                stable[cover.rows] = self._kernel.confirm(
-                    flips.rows[cover.rows], flips.actions[cover.rows], cover.splits
-                )
-            except Mismatch as fault:
+                stable = claims.confirm(tree, self.subject.space.valid.holds_between)
+            except RuntimeMismatch as fault:
                 raise NotAsRead(str(fault)) from None
-        flips.try_samples(~stable)
+        flips.attack(~stable, margin, LAST_TRY)
         flips.simplify()
         table, found = self.table, np.flatnonzero(flips.found)
         answers = flips.actions if self.subject.tolerance is None else flips.run(flips.rows).controls
@@ -84,16 +78,20 @@ class RowJudge:
             true, misread = flips.replay(found)
             table.flips[rows[found]] = misread.actions if misread.controls is None else misread.controls
             table.costs[rows[found]] = _costs(true, misread, self.subject.oracle.policy.head_sizes)
-            table.seen[rows[found]] = flips.witnesses(found)[:, self.errors.columns]
+            table.seen[rows[found]] = flips.witnesses(found)[:, self.sensors.columns]
         table.answers[rows], table.alone[rows], table.answered[rows] = answers, flips.alone, True
         table.verdicts[rows] = np.where(flips.found, FLIPPABLE, np.where(stable, STABLE, UNDECIDED))
 
-    @cached_property
-    def _kernel(self) -> StableRows:
+    def _claims(self, flips: Flips) -> StableRows | None:
+        """What bounds must show of these rows. None if the policy has no bounds."""
+        if self._unbounded is not None:
+            return None
         amounts = self.subject.tolerance.amounts if self.subject.tolerance else ()
-        return StableRows(
-            own_world(self.subject), self.errors.tolerance, amounts, self.subject.space.valid.holds_between
-        )
+        try:
+            return StableRows(own_world(self.subject), self.sensors, amounts, flips.rows, flips.actions)
+        except Rejected as why:
+            self._unbounded = str(why.__cause__ or why)
+            return None
 
     def _why_undecided(self) -> str | None:
         table, reasons = self.table, []
@@ -101,7 +99,7 @@ class RowJudge:
             first = self.log.place(int(table.answered.argmin()))
             reasons.append(f"the policy is not shown rows that are invalid or have no observation, such as {first}")
         if (table.answered & (table.verdicts == UNDECIDED)).any():
-            if self._pieces is None:
+            if self._unbounded is not None:
                 reasons.append(f"no flip was found in some rows, and only bounds can prove none: {self._unbounded}")
             else:
                 reasons.append(f"in some rows no flip was found, and {PIECES:,} pieces gave no proof")

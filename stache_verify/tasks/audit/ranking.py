@@ -11,9 +11,9 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.results.audit import UNDECIDED, AuditTable, BrittleRegion, BrittleState, Origins
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.common import near_state
 

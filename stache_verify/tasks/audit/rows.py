@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import UNMOVED, ActionTolerance
+from stache_verify.claims.tolerance import ActionTolerance
+from stache_verify.kernel.arrays import BATCH, Floats, Ints, Mask
+from stache_verify.kernel.language.outputs import Outputs
+from stache_verify.kernel.space import State
+from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.audit import LogMismatch
 from stache_verify.runtime.budget import STOPS
@@ -14,9 +18,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
 from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import BATCH, Floats, Ints, Mask
-from stache_verify.space.outputs import Outputs
-from stache_verify.space.space import Space, State
+from stache_verify.space.space import Space
 from stache_verify.tables.logs import NO_ACTION, Log
 from stache_verify.tasks.common.unrounded import askable, encodable, meaningful
 

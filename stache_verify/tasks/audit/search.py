@@ -1,22 +1,22 @@
 """Where the domain is too large to enumerate: one search for each state, confirmed by the checker."""
 
 import json
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import UNMOVED
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import Floats, Ranks, States, distinct, locate
+from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
 from stache_verify.runtime.pace import Pace
 from stache_verify.runtime.workers.job import Job
-from stache_verify.space.arrays import Floats, Ranks, States, distinct, locate
+from stache_verify.runtime.workers.team import Team
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.explain.task import explain_seed
 
@@ -24,7 +24,7 @@ _REGION_STATES = 200_000  # how many states may be asked about, in all, to tell 
 _REGION_LAYERS = 5_000
 
 
-class Finding(NamedTuple):
+class SearchFinding(NamedTuple):
     """Plain data, as a checkpoint holds it."""
 
     seed: list[int]
@@ -45,7 +45,7 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
             atlas.actions[:] = oracle.ask(states) if subject.tolerance is None else UNMOVED
         if checkpoint is not None:
             for trusted, records in oracle.stored(checkpoint, about):
-                _resume(subject, atlas, [Finding(*json.loads(data)) for data in records], trusted)
+                _resume(subject, atlas, [SearchFinding(*json.loads(data)) for data in records], trusted)
         rows = np.argsort(-visits, kind="stable")
         rows = rows[atlas.radii[rows] == UNDECIDED]
         with budget.following(Pace(len(ranks), "states", done=len(ranks) - len(rows))) as pace:
@@ -63,7 +63,7 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
     return atlas, "interrupted" if budget.interrupted else None
 
 
-def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding], trusted: bool) -> None:
+def _resume(subject: Subject, atlas: ListedAtlas, stored: list[SearchFinding], trusted: bool) -> None:
     """Unless it is trusted, a stored finding only says which search an earlier run has paid for."""
     if trusted or not stored:
         for finding in stored:
@@ -76,30 +76,21 @@ def _resume(subject: Subject, atlas: ListedAtlas, stored: list[Finding], trusted
             _record(atlas, finding)
 
 
-def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[Finding]:
+def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[SearchFinding]:
     """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
-    parallel, budget, domain, blank = subject.oracle.parallel, subject.budget, subject.domain, subject.oracle.blank
-    searcher, spent, tolerance = _Searcher(subject, frozen), 0.0, subject.tolerance
+    budget, domain, blank = subject.budget, subject.domain, subject.oracle.blank
+    searcher, tolerance = _Searcher(subject, frozen), subject.tolerance
 
     def fresh_searcher() -> "_Searcher":
         own = Budget()
         return _Searcher(Subject(domain, (blank(own),), own, tolerance), frozen)
 
-    for done, seed in enumerate(seeds):
-        left = len(seeds) - done
-        if parallel and budget.max_queries is None and left > 1 and parallel.team.wanted(left * spent / max(done, 1)):
-            job = Job(fresh_searcher, _Searcher.metered)
-            answers = parallel.team.map(job, seeds[done:], lambda state: (searcher.search(state), 0, 0))
-            for _, (finding, queries, ties) in answers:
-                budget.spend(queries)
-                subject.oracle.guard.near_ties += ties
-                yield finding
-            return
-        started = time.monotonic()
-        yield searcher.search(seed)
-        spent += (seconds := time.monotonic() - started)
-        if parallel and left > 1:
-            parallel.team.worked(seconds)
+    team, job = subject.oracle.team if budget.max_queries is None else Team(), Job(fresh_searcher, _Searcher.metered)
+    for finding, queries, ties in team.map(job, list(seeds), lambda seed: (searcher.search(seed), 0, 0)):
+        if queries:
+            budget.spend(queries)
+        subject.oracle.guard.near_ties += ties
+        yield finding
 
 
 class _Searcher:
@@ -108,17 +99,17 @@ class _Searcher:
     def __init__(self, subject: Subject, frozen: tuple[int, ...]) -> None:
         self.subject, self.frozen = subject, frozen
 
-    def search(self, seed: States) -> Finding:
+    def search(self, seed: States) -> SearchFinding:
         return _search(self.subject, seed, self.frozen)
 
-    def metered(self, seed: States) -> tuple[Finding, int, int]:
+    def metered(self, seed: States) -> tuple[SearchFinding, int, int]:
         """With the queries and the near ties that it took."""
         budget, guard = self.subject.budget, self.subject.oracle.guard
         queries, ties = budget.queries, guard.near_ties
         return self.search(seed), budget.queries - queries, guard.near_ties - ties
 
 
-def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> Finding:
+def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> SearchFinding:
     subject.budget.tick()
     result = explain_seed(subject, seed, frozen=frozen, region=False, cross_check=False)
     if result.reason is not None:
@@ -128,12 +119,12 @@ def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> Finding:
         outcomes = Question.at(subject, Frame(subject.space, seed, frozen)).ask(states)
     examples = dict(zip(outcomes.tolist(), states.tolist(), strict=True))
     moved = (states != seed).any(axis=0)
-    return Finding(
+    return SearchFinding(
         seed.tolist(), result.radius or NO_RADIUS, np.flatnonzero(moved).tolist(), [*examples], [*examples.values()]
     )
 
 
-def _record(atlas: ListedAtlas, finding: Finding) -> None:
+def _record(atlas: ListedAtlas, finding: SearchFinding) -> None:
     """A checkpoint's finding may be from another log, so it is placed by its state."""
     (row,), (audited,) = locate(atlas.ranks, atlas.space.rank(np.array([finding.seed])))
     if audited and atlas.radii[row] == UNDECIDED:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.misreadings.errors import SensorErrors
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.sensor_audit import (
     FLIPPABLE,
@@ -22,10 +23,10 @@ from stache_verify.results.sensor_audit import (
 )
 from stache_verify.results.status import Status
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Ints
 from stache_verify.space.named_states import values_text
 from stache_verify.space.numbers import exact_text
-from stache_verify.space.tolerances import TypedTolerance, read_tolerance
+from stache_verify.space.space import Space
+from stache_verify.space.tolerances import TypedTolerance, read_tolerance, sensors_of_readings
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit.misreadings import RowJudge
 from stache_verify.tasks.audit.rows import compare, logged_state
@@ -38,7 +39,7 @@ _PERIODS = 10
 _NEAR = 0.01  # of its range: how far a real factor without a tolerance may move within one run
 
 
-def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int, ...]) -> SensorErrors:
+def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int, ...]) -> Sensors:
     """A frozen sensor reads true."""
     space, oracle = subject.space, subject.oracle
     amounts = {column: amount for column, amount in read_tolerance(space, tolerance).items() if column not in frozen}
@@ -46,18 +47,18 @@ def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int
         raise InputError("--freeze holds every sensor of --tolerance, so nothing can be misread. Leave one free.")
     if oracle.checkpoint is not None or oracle.parallel is not None:
         logger.warning("Rows under --tolerance are bounded in this process, and are not kept in a checkpoint.")
-    return SensorErrors(space, amounts)
+    return sensors_of_readings(space, amounts)
 
 
 def audit_sensors(
-    subject: Subject, errors: SensorErrors, frozen: tuple[int, ...], log: Log, played: Rollouts | None
+    subject: Subject, errors: Sensors, frozen: tuple[int, ...], log: Log, played: Rollouts | None
 ) -> SensorAudit:
     _require_readings(subject, log)
     compared = compare(subject, log, played is not None, rounding=False)
     judge = RowJudge(subject, errors, log, compared)
     reason, table = judge.judge(), judge.table
     reason = (played and played.stopped) or reason or compared.reason
-    runs = _ranked(table, list(_runs(errors, table)))
+    runs = _ranked(table, list(_runs(subject.space, errors, table)))
     ranks = np.zeros(len(log.lines), np.int64)
     for rank, rows in enumerate(runs, 1):
         ranks[rows] = rank
@@ -95,21 +96,21 @@ def _require_readings(subject: Subject, log: Log) -> None:
         raise InputError(f"The {encoder.name} encoding has no meaning between the grid points. Leave --tolerance out.")
 
 
-def _claim(errors: SensorErrors) -> str:
-    limits = ", ".join(f"{errors.space.names[i]} by {exact_text(amount)}" for i, amount in errors.tolerance.items())
+def _claim(errors: Sensors) -> str:
+    limits = ", ".join(f"{errors.space.names[i]} by {exact_text(amount)}" for i, amount in errors.tolerance)
     return f"Each row is judged as one decision. These sensors may be off, all at once: {limits}. The rest read true."
 
 
-def _sensors(errors: SensorErrors, table: RowTable) -> tuple[SensorFlips, ...]:
+def _sensors(errors: Sensors, table: RowTable) -> tuple[SensorFlips, ...]:
     joint = (table.seen != table.log.values[:, errors.columns])[~table.alone.any(axis=1)].sum(axis=0)
-    counts = zip(errors.tolerance.items(), table.alone.sum(axis=0).tolist(), joint.tolist(), strict=True)
+    counts = zip(errors.tolerance, table.alone.sum(axis=0).tolist(), joint.tolist(), strict=True)
     sensors = (
         SensorFlips(errors.space.names[i], float(amount), alone, others) for (i, amount), alone, others in counts
     )
     return tuple(sorted(sensors, key=lambda sensor: (-sensor.alone, -sensor.with_others)))
 
 
-def _periods(errors: SensorErrors, table: RowTable) -> Iterator[Period]:
+def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
     """Of equal length; those without rows are left out."""
     times = table.log.episodes.steps if table.log.episodes else table.log.lines
     if not len(times):
@@ -124,15 +125,15 @@ def _periods(errors: SensorErrors, table: RowTable) -> Iterator[Period]:
             yield Period(first, last, int(rows.sum()), counts[FLIPPABLE], alone, counts[UNDECIDED])
 
 
-def _runs(errors: SensorErrors, table: RowTable) -> Iterator[Ints]:
+def _runs(space: Space, errors: Sensors, table: RowTable) -> Iterator[Ints]:
     """A run goes on through an episode's flippable rows while they stay near its first."""
     rows, log = np.flatnonzero(table.verdicts == FLIPPABLE), table.log
     episodes = log.episodes.numbers[rows] if log.episodes else np.zeros(len(rows), np.int64)
     order = np.argsort(episodes, kind="stable")
     rows, near = rows[order], [0.0]
-    for i, factor in enumerate(errors.space.factors):
+    for i, factor in enumerate(space.factors):
         span = float(factor.number(factor.size - 1) - factor.number(0))
-        near.append(float(errors.tolerance.get(i, _NEAR * span if factor.fractional else 0)))
+        near.append(float(dict(errors.tolerance).get(i, _NEAR * span if factor.fractional else 0)))
     points, start = np.column_stack((episodes[order], log.values[rows])), 0
     while start < len(rows):
         length = 16  # doubled until the run ends, so that the whole takes linear time

@@ -13,6 +13,7 @@ from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.logged import read_states
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, by_sweep, enumerable
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.results.audit import (
     NO_RADIUS,
     UNDECIDED,
@@ -30,7 +31,6 @@ from stache_verify.results.status import Status
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.arrays import BATCH, Array, Floats, Ranks, States, locate
 from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.space.named_states import values_text
 from stache_verify.space.tolerances import TypedTolerance
@@ -43,7 +43,7 @@ from stache_verify.tasks.audit.search import by_search
 from stache_verify.tasks.audit.sensors import audit_sensors, sensor_errors
 from stache_verify.tasks.common import near_state, scopes
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Changes, Inputs, prepare
+from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare
 from stache_verify.tasks.common.player import playing
 from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 
@@ -107,7 +107,7 @@ def audit(
             "--tolerance judges rows as they were met. Give --states LOG or --over rollouts; for all states, prove a "
             "property with a `tolerance`."
         )
-    subject = prepare([policy], domain, inputs, on_grid=tolerance is None, changes=Changes(action_tolerance))
+    subject = prepare([policy], domain, inputs, on_grid=tolerance is None, changes=WhatChanges(action_tolerance))
     frozen = subject.space.columns(freeze)
     if tolerance is None:
         return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), frozen, figures)
@@ -117,7 +117,7 @@ def audit(
             player.require_readable()
     found = audit_sensors(subject, errors, frozen, *_rows(subject, chosen, states, env, episodes, seed))
     if rolled or chosen == "rollouts":
-        return with_measured_costs(found, subject, errors.tolerance, env, range(seed, seed + episodes))
+        return with_measured_costs(found, subject, dict(errors.tolerance), env, range(seed, seed + episodes))
     return found
 
 

@@ -9,11 +9,6 @@ from typing import Any
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
-from stache_verify.checker.kernel import difference, reasons
-from stache_verify.checker.kernel.explanation import Decision
-from stache_verify.checker.kernel.factors import is_number
-from stache_verify.checker.kernel.properties import described
-from stache_verify.checker.kernel.reading import Rejected, fields, require, require_same, whole_number
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property, load_properties, property_from_description
@@ -24,6 +19,12 @@ from stache_verify.domains.encoder_choice import encoder_named
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
+from stache_verify.kernel.arrays import States
+from stache_verify.kernel.factors import is_number
+from stache_verify.kernel.kinds import difference, reasons
+from stache_verify.kernel.kinds.explanation import Decision
+from stache_verify.kernel.properties import described
+from stache_verify.kernel.reading import Rejected, fields, require, require_same, whole_number
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
 from stache_verify.results.proof import Verdict, overall
@@ -34,7 +35,6 @@ from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
@@ -164,7 +164,7 @@ def _another_action(subject: Subject, question: Question, before: Answer) -> _Fi
 def _reasons(subject: Subject, claim: Json) -> _Finding:
     """The same action, or controls within their tolerance, with each sufficient set still sufficient."""
     with untrusted():
-        checked = reasons.Surroundings(own_world(subject), claim)
+        checked = reasons.StatesWithinReach(own_world(subject), claim)
         before, best = _stated_answer(subject, checked, claim), claim["best_sufficient"]
         stated = claim["sufficient"] + ([] if best is None else [best])
         sets = [checked.read_set(names, "a sufficient set") for names in stated]

@@ -3,16 +3,16 @@
 import logging
 from dataclasses import replace
 
-from stache_verify.attribution.background import Survey
+from stache_verify.attribution.background import BackgroundSurvey
 from stache_verify.attribution.effort import QUICK_LOOK, quick_effort
 from stache_verify.attribution.game import players_of
 from stache_verify.attribution.outcome import attribution_of
 from stache_verify.attribution.request import Request
 from stache_verify.attribution.sources import PolicyValuation
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import States
 from stache_verify.results.attribution import Attribution
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import States
 
 log = logging.getLogger("stache_verify")
 
@@ -28,7 +28,7 @@ def attached_attribution(subject: Subject, seed: States, action: int, control: i
         if output.scores is None and output.controls is None:
             return None
         request = Request(quick=True) if output.controls is None else Request("vanilla", quick=True, part=control)
-        survey = Survey(subject.domain, seed, QUICK_LOOK, tick)
+        survey = BackgroundSurvey(subject.domain, seed, QUICK_LOOK, tick)
         if (effort := quick_effort(oracle, survey.sample.count)) is None:
             return None
         survey.effort = effort

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import Ints
 from stache_verify.results.attribution import Attribution
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Ints
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.attached_attribution import attached_attribution
 

@@ -13,6 +13,7 @@ import numpy as np
 from stache_verify.claims.subject import Subject, join
 from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.load import load_domain
+from stache_verify.kernel.arrays import States
 from stache_verify.policies.load import load_policy
 from stache_verify.policies.oracle.parallel import ParallelAnswers
 from stache_verify.policies.policy import Policy
@@ -21,7 +22,6 @@ from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.journal import Journal
 from stache_verify.runtime.workers.team import Team
-from stache_verify.space.arrays import States
 from stache_verify.space.typed import TypedState, nearest_state, readings
 
 _ENDINGS: ContextVar[ExitStack] = ContextVar("endings")
@@ -47,7 +47,7 @@ class Inputs(TypedDict, total=False):
     ray: str | None
 
 
-class Changes(NamedTuple):
+class WhatChanges(NamedTuple):
     action_tolerance: GivenTolerance  # a domain with controls needs one, and no other takes one
 
 
@@ -90,7 +90,7 @@ def prepare(
     domain: Any,
     inputs: Inputs,
     on_grid: bool = True,
-    changes: Changes | None = None,
+    changes: WhatChanges | None = None,
     compare: bool = True,
 ) -> Subject:
     """Load everything and resume any checkpoint. The time limit starts once that is done.
@@ -115,7 +115,7 @@ def prepare(
     if team is not None:
         team.budget = subject.budget
         for oracle in subject.oracles:
-            oracle.parallel = ParallelAnswers(oracle, team)
+            oracle.team, oracle.parallel = team, ParallelAnswers(oracle, team)
         _ENDINGS.get().callback(team.close)
     if (path := inputs.get("checkpoint")) is not None:
         about = {key: value for key, value in loaded.describe().items() if key != "versions"}

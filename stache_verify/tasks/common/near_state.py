@@ -4,8 +4,8 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import States
 from stache_verify.results.explanation import ActionMap, Counterfactual, Flip
-from stache_verify.space.arrays import States
 
 _AXIS_STATES = 20_000  # how many states the single-factor flips may ask about, for all factors together
 _MAP_SQUARES = 2_500

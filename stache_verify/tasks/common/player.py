@@ -15,13 +15,13 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import Environment, closing
-from stache_verify.domains.moves import Moves, require_same_range
+from stache_verify.domains.moves import EnvActions, require_same_range
 from stache_verify.domains.real_environment import make_real, require_unscaled
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Floats, Ints
 from stache_verify.space.observation import Observations, take
 from stache_verify.tables.logs import read_log
 
@@ -86,7 +86,7 @@ class Player:
         self.horizon, self.has_limit = episode_limit(env), _own_limit(env) is not None
         if env is None:
             return
-        self.moves = Moves(subject.returns, env.action_space)
+        self.moves = EnvActions(subject.returns, env.action_space)
         require_same_range(oracle.policy.control_range, env.action_space, self.name)
         if not self.domain.has_env:  # a domain with an environment of its own makes the observations itself
             require_unscaled(oracle.policy.observation_range, env.observation_space, self.name)

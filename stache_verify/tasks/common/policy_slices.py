@@ -12,13 +12,14 @@ from itertools import combinations
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import Floats, Ints, States
+from stache_verify.kernel.heads import head_actions
 from stache_verify.policies.oracle.near_ties import NotDeterministic
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import head_actions, head_sizes
-from stache_verify.space.arrays import Floats, Ints, States
+from stache_verify.space.actions import head_sizes
 
 # How many factors are paired, and the squares along a side. An opaque policy may be slow, so it is asked less.
 _FULL, _BRIEF = (4, 40), (2, 16)

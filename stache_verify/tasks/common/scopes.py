@@ -8,13 +8,13 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.explore import explore
+from stache_verify.kernel.arrays import Floats, Ints, States
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import Floats, Ints, States
-from stache_verify.space.noise import Noise
 from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import Log, read_log
 from stache_verify.tasks.common.player import Episode, playing
@@ -31,7 +31,7 @@ class Reached:
 def reachable(subject: Subject, oracle: Oracle, purpose: str = "--over reachable") -> Reached:
     """From any initial state, by this policy's own actions. If the budget ends, the layers that were finished."""
     dynamics = subject.domain.require_dynamics(purpose)
-    graph = explore(replace(subject, oracles=(oracle,)), dynamics, Noise.within(subject.space, 0))
+    graph = explore(replace(subject, oracles=(oracle,)), dynamics, Sensors.within(subject.space, 0))
     return Reached(graph.states(graph.order[: int((~graph.ended).sum())]), graph.stopped)
 
 

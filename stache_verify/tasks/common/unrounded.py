@@ -3,8 +3,8 @@
 import numpy as np
 
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.space import named_states
-from stache_verify.space.arrays import Floats, Mask
 
 
 def askable(subject: Subject, values: Floats) -> Mask:

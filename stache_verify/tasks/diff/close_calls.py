@@ -6,12 +6,12 @@ import numpy as np
 
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import Floats, Ints, States
+from stache_verify.kernel.heads import head_actions, head_columns
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.policy import Output
 from stache_verify.results.diff import NEAR_TIE, NearTies
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.actions import head_actions, head_columns
-from stache_verify.space.arrays import Floats, Ints, States
-from stache_verify.space.expression import Expression
 from stache_verify.tasks.diff.comparisons import Comparison
 
 _SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # states; an opaque policy may be slow
@@ -19,7 +19,7 @@ _BATCH = 256
 _GRACE_SECONDS = 2.0  # a diff of a large domain usually ends by the clock
 
 
-def near_ties(subject: Subject, found: Comparison, when: Expression) -> NearTies | None:
+def near_ties(subject: Subject, found: Comparison, when: Condition) -> NearTies | None:
     """None if nothing changed, if the old policy has no scores, or if the budget ends."""
     if not found.tally.total or subject.tolerance is not None or subject.budget.interrupted:
         return None
@@ -57,7 +57,7 @@ def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, 
     return scope[_spaced(len(scope), most)], scope[old != new], new[old != new]
 
 
-def _sampled_states(subject: Subject, found: Comparison, when: Expression, most: int) -> tuple[States, States, Ints]:
+def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: int) -> tuple[States, States, Ints]:
     """As `_sampled_rows`. Cells that changed as a whole are drawn from in proportion to their sizes."""
     space, tally, random = subject.space, found.tally, np.random.default_rng(0)
     listed, actions = tally.listed(len(space))

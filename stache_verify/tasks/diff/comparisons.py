@@ -13,6 +13,9 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.brackets.changes import tightened_difference
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.goals.difference import Tally, scope_size
+from stache_verify.kernel.arrays import BATCH, Ints, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.diff import ChangedState
 from stache_verify.results.status import Status
@@ -20,9 +23,6 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import BATCH, Ints, States
-from stache_verify.space.expression import Expression
-from stache_verify.space.noise import Noise
 from stache_verify.tables.logs import Log
 
 log = logging.getLogger("stache_verify")
@@ -78,9 +78,9 @@ class Comparison:
         return certificate
 
 
-def premise(subject: Subject, when: str | None) -> Expression:
+def premise(subject: Subject, when: str | None) -> Condition:
     if when is None:
-        return Expression.always(subject.space.factors)
+        return Condition.always(subject.space.factors)
     if not isinstance(when, str):
         raise InputError(f'`when` is {str(when)[:80]}. Give an expression in quotes, such as "x < 3".')
     return subject.space.expression(when, "--when")
@@ -92,7 +92,7 @@ def identical(subject: Subject) -> bool:
     return pinned and old.policy.sha256 == new.policy.sha256 and old.encoder.name == new.encoder.name
 
 
-def over_valid(subject: Subject, when: Expression) -> Comparison:
+def over_valid(subject: Subject, when: Condition) -> Comparison:
     space, scope = subject.space, subject.space.valid & when
     if identical(subject):
         size = scope_size(subject, scope)
@@ -114,9 +114,9 @@ def over_valid(subject: Subject, when: Expression) -> Comparison:
     )
 
 
-def over_reachable(subject: Subject, when: Expression) -> Comparison:
+def over_reachable(subject: Subject, when: Condition) -> Comparison:
     space, dynamics = subject.space, subject.domain.require_dynamics("--over reachable")
-    graphs = [explore(replace(subject, oracles=(o,)), dynamics, Noise.within(space, 0)) for o in subject.oracles]
+    graphs = [explore(replace(subject, oracles=(o,)), dynamics, Sensors.within(space, 0)) for o in subject.oracles]
     states = np.concatenate([graph.states(np.flatnonzero(~graph.ended)) for graph in graphs])
     states = states[np.unique(space.key(states), return_index=True)[1]]
     states = states[when.holds(states)]
@@ -138,7 +138,7 @@ def over_reachable(subject: Subject, when: Expression) -> Comparison:
     )
 
 
-def over_rows(subject: Subject, when: Expression, source: Log, stopped: str | None = None) -> Comparison:
+def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | None = None) -> Comparison:
     """`stopped` says why `source` lacks some of the rows that it should have."""
     rows = Rows.of(subject, source)
     if outside := len(source.values) - len(rows):

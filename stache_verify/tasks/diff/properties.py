@@ -9,24 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming
-from stache_verify.checker.kernel.cells import Cells
-from stache_verify.checker.kernel.cover import Cover
-from stache_verify.checker.kernel.properties import Property as StatedProperty
-from stache_verify.checker.kernel.reading import require
-from stache_verify.checker.kernel.rule import Rule as StatedRule
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import witness_among
 from stache_verify.engines.closed_loop.plant.samples import SampledRuns
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.engines.goals.new_violations import Covers, find_new_violation
+from stache_verify.engines.goals.new_violations import find_new_violation
 from stache_verify.engines.goals.true_states import TrueStates
+from stache_verify.kernel.arrays import Floats, Ranks
+from stache_verify.kernel.kinds.regression import confirm_no_new_violation
 from stache_verify.results.diff import PropertyChange, Trend
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.runtime.budget import STOPS
-from stache_verify.space.arrays import Floats, Ranks
 from stache_verify.tasks.diff.comparisons import identical
 from stache_verify.tasks.prove import prove_properties
 
@@ -88,7 +85,8 @@ def _compared(old: Subject, new: Subject, prop: Property, before: Verdict, after
     found = find_new_violation(old, new, prop, after.witness)
     if isinstance(found, Witness):
         return _Finding("worse", witness=found)
-    _confirm(old, new, prop, found)
+    with confirming(new) as world:
+        confirm_no_new_violation(own_world(old), world, prop.describe(), found)
     return _Finding("still violated", 0)
 
 
@@ -116,18 +114,6 @@ def _witness(new: Subject, prop: Property, newly: Ranks) -> Witness | None:
         if found is not None:
             return found
     return Witness(new.space.state(first[0]), None)
-
-
-def _confirm(old: Subject, new: Subject, prop: Property, covers: Covers) -> None:
-    for subject, tree, count in ((new, covers.new_keeps, covers.queried_violations), (old, covers.old_breaks, 0)):
-        with confirming(subject) as world:
-            stated = StatedProperty(world, prop.describe())
-            broken = stated.premise & ~stated.condition
-            rule = StatedRule(world, broken, stated.noise)
-            if subject is old:
-                rule = StatedRule(world, rule.possible & ~broken, stated.noise)
-            Cover(world, tree, Cells.whole(rule.space), rule).confirm(rule, partial=True)
-            require(rule.violations() == count, "the queried cells have other violations")
 
 
 def _by_starts(old: Subject, new: Subject, prop: Property, witness: Witness) -> _Finding:

@@ -12,6 +12,8 @@ from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
 from stache_verify.engines.exhaustive.atlas.enumeration import by_enumeration
 from stache_verify.engines.goals.difference import Pair, scope_size
+from stache_verify.kernel.arrays import Floats, Ints, Ranks, States, distinct
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.audit import NO_RADIUS
 from stache_verify.results.diff import Change, ChangedState, Costs, Radii, Shrunk, Stage
@@ -19,10 +21,8 @@ from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
-from stache_verify.space.arrays import Floats, Ints, Ranks, States, distinct
-from stache_verify.space.boxes import Box, largest_boxes
-from stache_verify.space.cells import Cells, volume
-from stache_verify.space.expression import Expression
+from stache_verify.space.boxes import CodeBox, largest_boxes
+from stache_verify.space.cells import Cells
 from stache_verify.space.listing import valid_states
 from stache_verify.tasks.audit.flip_costs import DISCOUNT, lost_return
 from stache_verify.tasks.common.near_state import action_map
@@ -41,7 +41,7 @@ _EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000  # for radii, beyond t
 class Summary:
     """Each part is left out, with a note, where it cannot be afforded: it must never cost a finished comparison."""
 
-    def __init__(self, series: Subject, found: Comparison, when: Expression, state: States | None) -> None:
+    def __init__(self, series: Subject, found: Comparison, when: Condition, state: States | None) -> None:
         self.series, self.space, self.found, self.when = series, series.space, found, when
         self.old, self.new = series.oracles[0], series.oracles[-1]
         self.seed, self._followed = found.seed if state is None else state, state is not None
@@ -58,20 +58,20 @@ class Summary:
             changes.append(Change(old, new, count, tuple(box.text(self.space) for box in boxes), total, (*boxes,)))
         return tuple(changes)
 
-    def _boxes(self, pair: Pair, count: int) -> tuple[list[Box], int | None]:
+    def _boxes(self, pair: Pair, count: int) -> tuple[list[CodeBox], int | None]:
         states = self._states[(self._actions == pair).all(axis=1)]
         boxes, total = largest_boxes(self.space, distinct(self.space.rank(states)), _BOXES) if len(states) else ([], 0)
         shown = len(states)
         if (cells := self.found.tally.cells.get(pair)) is not None:
             boxes = sorted([*boxes, *self._largest(cells)], key=lambda box: -box.size)[:_BOXES]
-            total, shown = total + len(cells), shown + volume(self.space, *cells.box)
+            total, shown = total + len(cells), shown + self.space.volume(*cells.box)
         return boxes, total if shown == count else None
 
-    def _largest(self, cells: Cells) -> list[Box]:
+    def _largest(self, cells: Cells) -> list[CodeBox]:
         lo, hi = cells.box
         rows = np.argsort(-np.log(hi - lo + 1.0).sum(axis=1), kind="stable")[:_BOXES]
         spans = (tuple((span,) for span in zip(lo[i].tolist(), hi[i].tolist(), strict=True)) for i in rows)
-        return [Box(runs, volume(self.space, lo[[i]], hi[[i]])) for i, runs in zip(rows, spans, strict=True)]
+        return [CodeBox(runs, self.space.volume(lo[[i]], hi[[i]])) for i, runs in zip(rows, spans, strict=True)]
 
     def maps(self) -> tuple[ActionMap, ...]:
         def drawn(seed: States) -> tuple[ActionMap, ...]:

@@ -19,7 +19,7 @@ from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_options, rollouts
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.close_calls import near_ties
@@ -71,7 +71,7 @@ def diff(
     share, drop = gates.share_limit(max_changed), gates.drop_limit(max_return_drop)
     check_rollout_options(count := EPISODES if episodes is None else episodes, seed)
 
-    series = prepare(sources, domain, inputs, changes=Changes(action_tolerance))
+    series = prepare(sources, domain, inputs, changes=WhatChanges(action_tolerance))
     _require_comparable(series)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     premise = comparisons.premise(subject, when)

@@ -4,11 +4,11 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from stache_verify.checker.kernel.sets import MOST_LISTED_STATES
 from stache_verify.claims.document import Json, pack_states
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.sets import MOST_LISTED_STATES
 from stache_verify.results.explanation import Members, Region
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.boxes import largest_boxes

@@ -6,9 +6,9 @@ import numpy as np
 
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Extent, Nearest, Question
+from stache_verify.kernel.arrays import locate
 from stache_verify.results.explanation import Bracket, CrossCheck
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import locate
 
 BFS_STATES = 2_000_000  # valid or not
 _BRACKET_STATES = 10_000

@@ -8,23 +8,23 @@ from stache_verify.checker.core import confirm_own
 from stache_verify.claims.document import LISTED_COUNTERFACTUALS, Json, make_certificate
 from stache_verify.claims.subject import Action, Subject
 from stache_verify.claims.tolerance import GivenTolerance
+from stache_verify.engines.branch.tree import reasons
 from stache_verify.engines.cover.coverage_query import coverage_query
-from stache_verify.engines.cover.tree import reasons
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Nearest, Question
+from stache_verify.kernel.arrays import States
 from stache_verify.results.explanation import Explanation, ExplanationContext
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike, write_atomically
 from stache_verify.space.actions import Controls, Heads
-from stache_verify.space.arrays import States
 from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
-from stache_verify.tasks.common.inputs import Changes, Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
@@ -81,11 +81,11 @@ def explain(
                 "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
             )
         return explain_reading(
-            prepare([policy], domain, inputs, on_grid=False, changes=Changes(action_tolerance)), state, tolerance
+            prepare([policy], domain, inputs, on_grid=False, changes=WhatChanges(action_tolerance)), state, tolerance
         )
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
-    subject = prepare([policy], domain, inputs, changes=Changes(action_tolerance))
+    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
     result = explain_seed(
         subject,
         seed_state(subject, state),

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from stache_verify.checker.kernel.plant import equations
-from stache_verify.checker.kernel.plant.run import DIGITS, Run, Unclear
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
-from stache_verify.space.arrays import Floats, Mask
-from stache_verify.space.formulas import COMPARISONS, FLOAT64, Formulas
+from stache_verify.kernel.arrays import Floats, Mask
+from stache_verify.kernel.language.terms import COMPARISONS, FLOAT64, Formulas
+from stache_verify.kernel.plant.run import DIGITS, TrueRun, Unclear
 from stache_verify.tasks.common.player import Episode
 
 _CLOSE = 1e-9  # the gap between a comparison's sides, as a share of their size or of 1
@@ -25,25 +24,18 @@ def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: E
     judged = np.arange(len(states)) <= last_step
     entered = judged.copy()  # the states that `ends` was asked about
     entered[0], entered[-1] = False, judged[-1] or (episode.stop == "terminated" and judged[-2])
-    condition, premise = prop.on_plant(plant)
-    given = [(prop.always or prop.eventually, condition, judged), (prop.when, premise, judged)]
-    ties = [
-        (text, formulas, steps & _close_to_a_tie(formulas, variables))
-        for text, formulas, steps in (*given, (plant.equations.ends, plant.ends, entered))
-        if text is not None and formulas is not None
-    ]
-    if not any(close.any() for _, _, close in ties):
-        return False
-    exact = equations.Plant(subject.domain.describe())
+    stated = prop.on_plant(plant)
+    given = (stated.condition, judged), (stated.premise, judged), (plant.ends, entered)
+    ties = [(formulas, steps & _close_to_a_tie(formulas, variables)) for formulas, steps in given if formulas]
     try:
-        for text, formulas, close in ties:
-            run, meant = Run(exact, DIGITS[0], states[0]), exact.condition(text)
+        for formulas, close in ties:
+            run = TrueRun(plant, DIGITS[0], states[0])
             for step in np.flatnonzero(close):
                 while run.steps < step:
                     subject.budget.tick()
                     run.advance(answers[run.steps], episode.disturbances[run.steps], states[run.steps + 1])
                 in_floats = formulas.evaluate(variables[[step], : formulas.width])[0, 0] == 1
-                if run.meets(meant, np.nan_to_num(variables[step, states.shape[1] :]), text) != in_floats:
+                if run.meets(formulas, np.nan_to_num(variables[step, states.shape[1] :]), "a condition") != in_floats:
                     return True
     except Unclear:
         return True

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from stache_verify.results.simulation import FaultKind, SensorFault
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
-from stache_verify.tasks.simulate.misreadings import Sensor, faulty
+from stache_verify.tasks.simulate.misreadings import NoisySensor, faulty
 
 
 class FaultTrials:
-    def __init__(self, sensors: Sequence[Sensor]) -> None:
+    def __init__(self, sensors: Sequence[NoisySensor]) -> None:
         # For each sensor and fault: (the faulty return, the sound return, the seed) of each episode.
-        self._pairs: dict[tuple[Sensor, FaultKind], list[tuple[float, float, int]]] = {
+        self._pairs: dict[tuple[NoisySensor, FaultKind], list[tuple[float, float, int]]] = {
             (sensor, fault): [] for sensor in sensors for fault in sensor.faults
         }
 

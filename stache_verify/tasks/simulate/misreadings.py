@@ -3,23 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
 
 import numpy as np
 
 from stache_verify.claims.property import Property
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.sensors import codes_within
 from stache_verify.results.simulation import FaultKind
-from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats
 from stache_verify.space.factor import Factor
 from stache_verify.space.named_states import nearest_codes
-from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
+from stache_verify.space.tolerances import require_a_step
 from stache_verify.tasks.common.player import Misreading
 
 
 @dataclass(frozen=True)
-class Sensor:
+class NoisySensor:
     """A real quantity is off by any amount, past the domain's edge too. Any other is off by steps, within its range."""
 
     factor: Factor
@@ -29,8 +28,7 @@ class Sensor:
 
     @property
     def steps(self) -> int:
-        gaps = [abs(b - a) for a, b in pairwise(self.factor.numbers or ())]
-        return min(int(self.tolerance / min(gaps, default=self.factor.step)), self.factor.size)
+        return min(codes_within(self.factor, self.tolerance), self.factor.size)
 
     @property
     def faults(self) -> tuple[FaultKind, ...]:
@@ -57,18 +55,14 @@ def stepped(factor: Factor, value: float, steps: int) -> float:
     return float(factor.floats(moved)[0] + (value - factor.floats(code)[0]))
 
 
-def sensors_of(space: Space, tolerance: Mapping[int, Fraction], in_plant: bool = False) -> list[Sensor]:
-    sensors = [Sensor(space.factors[column], column, amount, in_plant) for column, amount in tolerance.items()]
-    for sensor in sensors:
-        if not (sensor.factor.fractional or in_plant or sensor.steps):
-            raise InputError(
-                f"{sensor.factor.name} moves in whole steps, and its tolerance of {exact_text(sensor.tolerance)} is "
-                "less than one. Give at least a step, leave it out, or declare the factor `real = true`."
-            )
+def sensors_of(space: Space, tolerance: Mapping[int, Fraction], in_plant: bool = False) -> list[NoisySensor]:
+    sensors = [NoisySensor(space.factors[column], column, amount, in_plant) for column, amount in tolerance.items()]
+    for sensor in () if in_plant else sensors:
+        require_a_step(sensor.factor, sensor.tolerance)
     return sensors
 
 
-def faulty(sensor: Sensor, fault: FaultKind, seed: int) -> Misreading:
+def faulty(sensor: NoisySensor, fault: FaultKind, seed: int) -> Misreading:
     """One sensor with one fault, for one episode."""
     random = np.random.default_rng([seed, sensor.column])
     first: list[float] = []
@@ -92,7 +86,7 @@ def faulty(sensor: Sensor, fault: FaultKind, seed: int) -> Misreading:
 class Noisiness:
     """A property's `tolerance` or `noise`, drawn at random. Properties with the same one share their episodes."""
 
-    sensors: tuple[Sensor, ...] = ()  # all are off at once, each uniformly
+    sensors: tuple[NoisySensor, ...] = ()  # all are off at once, each uniformly
     distance: int = 0  # or so many steps at most, dealt among the `moving` columns
     moving: tuple[int, ...] = ()
 

@@ -18,9 +18,9 @@ from stache_verify.domains.plant.plant import EnvSource, Plant, as_floats
 from stache_verify.domains.plant.real import compare_with_env
 from stache_verify.domains.real_environment import make_real
 from stache_verify.engines.closed_loop.plant.question import has_values
+from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.policy import Output
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Floats
 from stache_verify.space.observation import Observations
 from stache_verify.tasks.common.player import Episode, Misreading, Player
 

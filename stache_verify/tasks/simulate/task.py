@@ -23,7 +23,7 @@ from stache_verify.tasks.common.player import Episode, Misreading, Player, playi
 from stache_verify.tasks.common.scopes import EPISODES, check_rollout_options
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.faults import FaultTrials
-from stache_verify.tasks.simulate.misreadings import Noisiness, Sensor, sensors_of
+from stache_verify.tasks.simulate.misreadings import Noisiness, NoisySensor, sensors_of
 from stache_verify.tasks.simulate.plant_player import playing_plant
 from stache_verify.tasks.simulate.watch import Watch
 
@@ -71,7 +71,7 @@ def run_episodes(
     env: str | None,
     seeds: range,
     props: Sequence[Property] = (),
-    sensors: Sequence[Sensor] = (),
+    sensors: Sequence[NoisySensor] = (),
     arguments: Mapping[str, Any] | None = None,
     plant: Plant | None = None,
 ) -> Simulation:

@@ -10,12 +10,12 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.plant.question import has_values
+from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.language.terms import Formulas
 from stache_verify.results.proof import Step
 from stache_verify.results.simulation import SimulatedProperty
 from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
-from stache_verify.space.arrays import Floats, Ints, Mask
-from stache_verify.space.formulas import Formulas
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.close_calls import rests_on_rounding
@@ -40,7 +40,7 @@ class Truths(NamedTuple):
 Condition = Callable[[Episode, Floats], Truths]  # from an episode and all its states, the last included
 
 
-class Finding(NamedTuple):
+class EpisodeFinding(NamedTuple):
     """What an episode shows of the property so far."""
 
     outcome: Literal["held", "failed", "undecided"]
@@ -66,7 +66,7 @@ class Watch:
     def last_step(self, player: Player) -> int:
         return player.horizon if self.prop.within is None else self.prop.within
 
-    def finding(self, player: Player, episode: Episode, states: Floats) -> Finding:
+    def finding(self, player: Player, episode: Episode, states: Floats) -> EpisodeFinding:
         """An episode that stopped short of the horizon decides nothing, unless it terminated."""
         condition, premise = self._holds(episode, states), self._applies(episode, states)
         steps = min(len(condition.holds), len(premise.holds), self.last_step(player) + 1)
@@ -75,18 +75,20 @@ class Watch:
         step = int(settles.argmax()) if settles.any() else steps - 1
         in_scope = bool(applies.any()) or not always
         if not (premise.has_values(np.arange(step + 1)) and condition.has_values(np.flatnonzero(applies[: step + 1]))):
-            return Finding("undecided", step, in_scope, _NO_VALUE)
+            return EpisodeFinding("undecided", step, in_scope, _NO_VALUE)
         if settles.any():
-            return Finding("failed" if always else "held", step, in_scope)
+            return EpisodeFinding("failed" if always else "held", step, in_scope)
         if self.prop.within is not None:
             complete = step == self.prop.within
         else:  # the environment's time limit is the horizon; without one, only `always` takes ours
             complete = episode.stop == "truncated" or (len(states) > player.horizon and (always or player.has_limit))
         if complete or episode.stop == "terminated":
-            return Finding("held" if always else "failed", step, in_scope)
-        return Finding("undecided", step, in_scope, _WHY_UNDECIDED[episode.stop].format(steps=len(episode.outputs)))
+            return EpisodeFinding("held" if always else "failed", step, in_scope)
+        return EpisodeFinding(
+            "undecided", step, in_scope, _WHY_UNDECIDED[episode.stop].format(steps=len(episode.outputs))
+        )
 
-    def record(self, finding: Finding, episode: Episode, states: Floats) -> None:
+    def record(self, finding: EpisodeFinding, episode: Episode, states: Floats) -> None:
         plant = self.subject.domain.plant if self.prop.is_about_plant(self.subject) else None
         decided = finding.outcome != "undecided"
         if plant and decided and rests_on_rounding(self.subject, plant, self.prop, episode, finding.step):

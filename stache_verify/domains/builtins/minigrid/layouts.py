@@ -18,15 +18,15 @@ from stache_verify.domains.builtins.minigrid.world import (
     DOOR_STATES,
     STEPS,
     Fields,
+    GridWorld,
     Tile,
-    World,
     read_fields,
 )
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap, Terrain
+from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
@@ -182,7 +182,7 @@ def _domain(arguments: Arguments, layout: _Layout) -> Domain:
     running = "not goal" if layout.lava == "False" else "not goal and not lava"
     valid = " and ".join([running, *layout.rules])
     space = Space(factors, valid, shorthands)
-    world = World(
+    world = GridWorld(
         layout.width, layout.height, factors, pinned, layout.contents, view, env.see_through_walls, env.mission
     )
 
@@ -246,7 +246,7 @@ def _read_state(names: Sequence[str], env: Any, observation: Any) -> list[int]:
 
 
 @lru_cache(maxsize=4096)
-def _map(world: World, facing: int, *others: int) -> GridMap:
+def _map(world: GridWorld, facing: int, *others: int) -> GridMap:
     tiles = world.tiles(world.fields(np.array([[0, 0, facing, *others]])))[:, :, 0].tolist()
     squares = (((x, y), tile) for x, column in enumerate(tiles) for y, tile in enumerate(column))
     terrain = {square: _TERRAIN[tile] for square, tile in squares if tile in _TERRAIN}

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stache_verify.domains.builtins.minigrid.world import AGENT, CHANNELS, STEPS, Fields, Tile, World
+from stache_verify.domains.builtins.minigrid.world import AGENT, CHANNELS, STEPS, Fields, GridWorld, Tile
 from stache_verify.domains.environment import View
-from stache_verify.space.arrays import Array, States
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
 
 Form = Literal["dict", "image", "vector", "flat"]
@@ -31,10 +31,10 @@ _LETTERS, _MISSION_LENGTH = "abcdefghijklmnopqrstuvwxyz ,", 96  # FlatObsWrapper
 class MiniGridEncoder(Encoder):
     pinned = True
 
-    def __init__(self, world: World, name: str) -> None:
+    def __init__(self, world: GridWorld, name: str) -> None:
         full, self._form = ENCODINGS[name]
         self.name, self._world = name, world
-        self._image: Callable[[World, Fields], Array] = _full_image if full else _partial_image
+        self._image: Callable[[GridWorld, Fields], Array] = _full_image if full else _partial_image
         shape = (world.width, world.height, 3) if full else (world.view, world.view, 3)
         self._mission = _letters(world.mission) if self._form == "flat" else np.zeros(0, np.uint8)
         if self._form in ("vector", "flat"):
@@ -66,7 +66,7 @@ def _channels(tiles: Array) -> Array:
     return CHANNELS.take(np.ascontiguousarray(np.moveaxis(tiles, -1, 0)), axis=0)
 
 
-def _full_image(world: World, fields: Fields) -> Array:
+def _full_image(world: GridWorld, fields: Fields) -> Array:
     """The agent covers its square, and what it carries is not shown."""
     image = _channels(world.tiles(fields))
     agent = np.stack(np.broadcast_arrays(AGENT, 0, fields["dir"]), axis=1)
@@ -74,7 +74,7 @@ def _full_image(world: World, fields: Fields) -> Array:
     return image
 
 
-def _partial_image(world: World, fields: Fields) -> Array:
+def _partial_image(world: GridWorld, fields: Fields) -> Array:
     """The view turns with the agent, who stands in the middle of its last row, where its load is shown."""
     middle, last = world.view // 2, world.view - 1
     right = np.arange(world.view, dtype=np.int16)[:, None, None] - middle

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.domains.builtins.minigrid.world import CHANNELS, Tile, World, read_fields
+from stache_verify.domains.builtins.minigrid.world import CHANNELS, GridWorld, Tile, read_fields
 from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
-from stache_verify.space.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 
@@ -24,7 +24,7 @@ class SteppedDynamics(Dynamics):
     def __init__(
         self,
         env_id: str,
-        world: World,
+        world: GridWorld,
         space: Space,
         make_env: Callable[[], Any],
         start: str,

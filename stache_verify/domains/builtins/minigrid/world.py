@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, States
+from stache_verify.kernel.arrays import Array, States
 from stache_verify.space.factor import Factor
 
 DIRECTIONS = ("right", "down", "left", "up")
@@ -30,7 +30,7 @@ AGENT = 10
 
 
 @dataclass(frozen=True, eq=False)
-class World:
+class GridWorld:
     width: int
     height: int
     factors: tuple[Factor, ...]

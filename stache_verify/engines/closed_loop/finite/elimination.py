@@ -7,8 +7,7 @@ import numpy as np
 
 from stache_verify.claims.probability import DENOMINATOR_BITS
 from stache_verify.engines.closed_loop.finite.graph import Moves
-from stache_verify.space.arrays import Array, Ints, Mask
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import Array, Ints, Mask, Tick
 
 Row = dict[int, Fraction]  # from a node to its coefficient
 

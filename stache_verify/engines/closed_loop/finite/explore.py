@@ -8,13 +8,13 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.domains.dynamics.walk import Walk
 from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Moves
+from stache_verify.kernel.arrays import BATCH, Array, Ints, States, distinct, locate
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
-from stache_verify.space.arrays import BATCH, Array, Ints, States, distinct, locate
-from stache_verify.space.noise import Noise
 
 
-def explore(subject: Subject, dynamics: Dynamics, noise: Noise) -> Graph:
+def explore(subject: Subject, dynamics: Dynamics, noise: Sensors) -> Graph:
     """If the budget ends, the graph holds the layers that were finished, and says why it `stopped`."""
     search = _Search(subject, dynamics, noise)
     try:
@@ -40,7 +40,7 @@ class _Column:
 
 
 class _Search(Walk):
-    def __init__(self, subject: Subject, dynamics: Dynamics, noise: Noise) -> None:
+    def __init__(self, subject: Subject, dynamics: Dynamics, noise: Sensors) -> None:
         super().__init__(subject.space, dynamics, subject.budget.tick)
         self.subject, self.noise = subject, noise
         self.start, self.initial = dynamics.initial()

@@ -13,10 +13,10 @@ import numpy as np
 
 from stache_verify.claims.document import Json, pack_states
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Mask, States
+from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import BATCH, Array, Floats, Mask, States
-from stache_verify.space.expression import Expression
-from stache_verify.space.noise import Noise
 
 NO_ACTION = -1
 
@@ -67,7 +67,7 @@ class Moves:
 class Graph:
     """Nodes are in breadth-first order, the initial ones first."""
 
-    noise: Noise
+    noise: Sensors
     codes: Array  # (n, k), in the smallest type that holds them
     ended: Mask
     twin: Mask  # ended, in a state in which the policy also acts
@@ -83,7 +83,7 @@ class Graph:
     def batches(self, nodes: Array) -> Iterator[States]:
         return (self.states(nodes[start : start + BATCH]) for start in range(0, len(nodes), BATCH))
 
-    def holds(self, expression: Expression, subject: Subject) -> Mask:
+    def holds(self, expression: Condition, subject: Subject) -> Mask:
         """For each choice. An expression that speaks of the policy is false where there is no action.
 
         Under noise, several seen states may lead to one choice. It is enough that the scores of one of them will do.
@@ -98,7 +98,7 @@ class Graph:
                 found[part] = expression.holds(self.states(owner[part]), np.maximum(action[part], 0).astype(np.int64))
         return found & (action != NO_ACTION) if expression.uses_action else found
 
-    def _holds_for_some_scores(self, expression: Expression, subject: Subject, owner: Array, action: Array) -> Mask:
+    def _holds_for_some_scores(self, expression: Condition, subject: Subject, owner: Array, action: Array) -> Mask:
         nodes = np.unique(owner[action != NO_ACTION]).astype(np.int64)
         states, met = self.states(nodes), [nodes[:0]]
         for rows, seen in self.noise.around(states) if len(nodes) else ():

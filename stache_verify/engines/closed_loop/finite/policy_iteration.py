@@ -13,8 +13,7 @@ import numpy as np
 
 from stache_verify.engines.closed_loop.finite.graph import Moves
 from stache_verify.engines.closed_loop.finite.ranking import NEVER
-from stache_verify.space.arrays import Array, Floats, Ints
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import Array, Floats, Ints, Tick
 
 DENOMINATOR = 2**80
 

@@ -17,10 +17,9 @@ from stache_verify.engines.closed_loop.finite.elimination import solve_exactly
 from stache_verify.engines.closed_loop.finite.graph import Graph, Moves
 from stache_verify.engines.closed_loop.finite.policy_iteration import DENOMINATOR, Refinement
 from stache_verify.engines.closed_loop.finite.ranking import NEVER, beyond, ranking
+from stache_verify.kernel.arrays import Array, Ints, Mask, Tick, distinct
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
-from stache_verify.space.arrays import Array, Ints, Mask, distinct
-from stache_verify.space.listing import Tick
 
 _EXACT_WORK = 10**11  # edges times rounds times bits
 _SWEEPS, _SWEEP_WORK = 20_000, 3 * 10**8  # rounds, and edges times rounds, where the equations cannot be solved

@@ -3,8 +3,7 @@
 import numpy as np
 
 from stache_verify.engines.closed_loop.finite.graph import Moves
-from stache_verify.space.arrays import Array, Ints, Mask
-from stache_verify.space.listing import Tick
+from stache_verify.kernel.arrays import Array, Ints, Mask, Tick
 
 NEVER = -1
 

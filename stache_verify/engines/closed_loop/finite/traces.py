@@ -6,10 +6,10 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Moves
+from stache_verify.kernel.arrays import Array, Ints, Mask, States
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.results.proof import Step, Witness
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Array, Ints, Mask, States
-from stache_verify.space.expression import Expression
 
 _LOOP_WORK = 20_000_000  # edges that the search for the shortest loop may visit, beyond its first try
 _CALL_WORK = 10_000  # the fixed cost of one try, in edges
@@ -78,7 +78,7 @@ def slowest_path(moves: Moves, ranks: Ints, start: int, steps: int) -> list[int]
 
 
 def witness(
-    subject: Subject, graph: Graph, moves: Moves, walk: list[int], broken: Expression, last: Mask | None = None
+    subject: Subject, graph: Graph, moves: Moves, walk: list[int], broken: Condition, last: Mask | None = None
 ) -> Witness:
     """The walk as a trace by these moves. If `last` is given, it ends with one of those choices, and `broken` holds
     there. Otherwise that holds at every step.
@@ -106,9 +106,7 @@ def witness(
     return Witness(steps[-1].state, steps[-1].action, tuple(steps), steps[-1].seen, loop, terminated)
 
 
-def _misreadings(
-    subject: Subject, graph: Graph, states: States, wanted: Ints, broken: Expression, first: int
-) -> States:
+def _misreadings(subject: Subject, graph: Graph, states: States, wanted: Ints, broken: Condition, first: int) -> States:
     """For each state the nearest within the noise, itself if possible, in which the policy takes a wanted action.
 
     From the row `first` on, its scores there must also make `broken` hold.

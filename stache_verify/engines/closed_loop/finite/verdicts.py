@@ -14,12 +14,11 @@ from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Mov
 from stache_verify.engines.closed_loop.finite.probability import decide_probability
 from stache_verify.engines.closed_loop.finite.ranking import NEVER, beyond, ranking
 from stache_verify.engines.closed_loop.finite.traces import Paths, shortest_lasso, slowest_path, witness
+from stache_verify.kernel.arrays import Array, Ints, Mask, Ranks, distinct, no_limit
+from stache_verify.kernel.language.conditions import Condition
 from stache_verify.results.proof import Verdict, Witness
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import Undecided
-from stache_verify.space.arrays import Array, Ints, Mask, Ranks, distinct
-from stache_verify.space.expression import Expression
-from stache_verify.space.listing import no_limit
 
 
 def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Json | None]:
@@ -79,7 +78,7 @@ def _with_ends(graph: Graph, verdict: Verdict) -> Verdict:
     return replace(verdict, scope=f"{verdict.scope} {said}", until_end=proved, ends_by=last if proved else None)
 
 
-def _narrowed(graph: Graph, premise: Expression, nodes: Mask) -> str:
+def _narrowed(graph: Graph, premise: Condition, nodes: Mask) -> str:
     """What `when` leaves of the reachable states."""
     if not nodes.any():
         return "; `when` holds in none"

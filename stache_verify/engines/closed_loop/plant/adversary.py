@@ -11,8 +11,8 @@ import itertools
 import numpy as np
 
 from stache_verify.domains.plant.plant import as_floats
-from stache_verify.engines.closed_loop.plant.question import Question
-from stache_verify.space.arrays import Floats
+from stache_verify.engines.closed_loop.plant.question import RunJudge
+from stache_verify.kernel.arrays import Floats
 
 _GAIN = 16  # so that most rules push with all their strength
 _SERIES = 1021
@@ -20,12 +20,12 @@ _OPTIONS = 24  # that a greedy run tries at each step
 
 
 class Adversary:
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: RunJudge) -> None:
         plant, random = question.plant, np.random.default_rng(0)
-        self.width, self._tolerance = len(plant.space), question.tolerance
+        self.width, self._sensors = len(plant.space), question.sensors
         self._initial, self._disturbance = as_floats(plant.initial), as_floats(list(plant.disturbance.values()))
-        self.disturbances, self._sensors = len(plant.disturbance), np.flatnonzero(question.tolerance)
-        self.channels = self.disturbances + len(self._sensors)
+        self.disturbances = len(plant.disturbance)
+        self.channels = self.disturbances + len(self._sensors.columns)
         self.may_be_calm = all(low <= 0 <= high for low, high in plant.disturbance.values())
         self._series = random.uniform(-1, 1, (_SERIES, self.channels))
         pushes = _corners(self.channels, _OPTIONS - 8, random)
@@ -63,14 +63,7 @@ class Adversary:
         return _between(*self._disturbance, pushes[:, : self.disturbances]) if self.disturbances else pushes[:, :0]
 
     def seen(self, states: Floats, pushes: Floats) -> Floats:
-        """Never further off than the tolerance, even by rounding."""
-        if not len(self._sensors):
-            return states
-        errors = np.zeros(states.shape)
-        errors[:, self._sensors] = pushes[:, self.disturbances :]
-        most = self._tolerance * (1 - 2.0**-50)
-        seen = states + most * errors
-        return np.where(np.abs(seen - states) >= most, np.nextafter(seen, states), seen)
+        return self._sensors.misread(states, pushes[:, self.disturbances :]) if self._sensors.columns else states
 
 
 def _between(low: Floats, high: Floats, places: Floats) -> Floats:

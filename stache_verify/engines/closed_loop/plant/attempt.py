@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stache_verify.space.arrays import Floats
+from stache_verify.kernel.arrays import Floats
 
 Boxes = tuple[Floats, Floats]  # the low corners and the high ones, (n, factors) each
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
+class ProofAttempt:
     """If it is unknown, `steps` and `share` come from the search's own enclosures. No certificate holds them."""
 
     method: str  # "flow", "sweep" or "invariant"

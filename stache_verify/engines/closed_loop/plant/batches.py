@@ -1,59 +1,58 @@
 """The unit of work: a batch of sets, followed for some steps. A checkpoint keeps it, and a worker can do it."""
 
-import io
 import json
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.flow import Fault, Flow, Settings, hull, sketch
-from stache_verify.engines.closed_loop.plant.lattice import Lattice
-from stache_verify.engines.closed_loop.plant.loop import Loop, Tick
-from stache_verify.engines.closed_loop.plant.pieces import Pieces
-from stache_verify.engines.closed_loop.plant.sets import Sets
+from stache_verify.engines.closed_loop.plant.pictures import hull, sketch
+from stache_verify.kernel.arrays import Array, Floats, Ints, Tick, no_limit
+from stache_verify.kernel.covers.splits import Entry
+from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.plant.flow import Course, FlowFault, Owners
+from stache_verify.kernel.plant.key_runs import count
+from stache_verify.kernel.plant.logbook import Logbook
+from stache_verify.kernel.plant.loop import ClosedLoop, Successors
+from stache_verify.kernel.plant.pieces import InitialPieces
+from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.journal import Journal, key_of
 from stache_verify.runtime.workers.job import Job
+from stache_verify.runtime.workers.store import Store
 from stache_verify.runtime.workers.team import Team
-from stache_verify.space.arrays import Array, Floats, Ints
 
 _MOST_SETS = 1 << 14  # in a batch at once
 _LEAST_BRANCHES = 64  # that each of its owners may have
+_WIDEST = 100  # times the simulated range: a set so wide will not become useful again
 _STEP_COST = 100  # what a step costs however few its sets, as a number of sets
 _CELLS_PER_SET = 200  # listing so many costs as much as a step of one set
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    owners: Pieces | Ints  # or the keys of cells
-    steps: int
-    lattice: Lattice | None = None  # in which the sets that are left then land
-    last: bool = False  # whether a set that is left then is too late
-
-    def sets(self, loop: Loop) -> Sets:
-        if isinstance(self.owners, Pieces):
-            return self.owners.sets(loop.initial)
-        if self.lattice is None:
-            raise TypeError("Keys mean nothing without their lattice.")
-        return self.lattice.cells(self.owners)
+    owners: Owners
+    course: Course
+    must_end: bool = False  # whether a set that is left after the course is too late
 
     def key(self) -> bytes:
-        owners = self.owners
-        arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, Pieces) else [owners]
-        arrays += [] if self.lattice is None else [self.lattice.centre, self.lattice.edges]
-        return key_of(f"{self.steps} {self.last}".encode(), *(array.tobytes() for array in arrays))
+        owners, (steps, lattice, _) = self.owners, self.course
+        arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, InitialPieces) else [owners.keys]
+        lattice = lattice if isinstance(owners, InitialPieces) else owners.lattice
+        arrays += [] if lattice is None else [lattice.centre, lattice.edges]
+        landing = "" if self.course.margin or lattice is None else f" {self.course.lattice is None}"
+        return key_of(f"{steps} {self.must_end}{landing}".encode(), *(array.tobytes() for array in arrays))
 
 
 class Followed(NamedTuple):
-    """The first four are as in `Flow`."""
+    """The first three are as in `Flow`."""
 
     fault: Ints
     last_step: Ints
     where: Floats
-    stretch: Floats
+    stretch: Floats  # for each owner, how long each of its edges has been, summed over the steps
     runs: Ints  # the cells in which the sets have landed
     tube: Floats  # for each step, a box around the owners that have no fault
     boxes: Floats  # a sketch of the same
@@ -61,70 +60,64 @@ class Followed(NamedTuple):
     work: Any  # as a number of steps of one set
 
 
-def follow(given: tuple[Loop, Settings], batch: Batch, tick: Tick = lambda: None) -> Followed:
-    (loop, settings), owners, lattice = given, batch.owners, batch.lattice
-    sets = batch.sets(loop)
-    flow, runs = Flow(loop, settings, sets, max(_LEAST_BRANCHES, _MOST_SETS // len(sets))), np.zeros((0, 2), np.int64)
-    with np.errstate(all="ignore"):
-        if isinstance(owners, Pieces):
-            flow.start(tick)
-        while len(flow.sets) and flow.step < batch.steps and (lattice is None or not flow.fault.any()):
-            flow.advance(tick)
-        if batch.last:
-            flow.give_up(Fault.LATE)
-        elif lattice is not None and not flow.fault.any():
-            if (touched := lattice.touched(flow.sets)) is None:
-                flow.give_up(Fault.SPREAD)
-            else:
-                runs = touched
-    visited = flow.visited()
-    tube, boxes = np.array(list(map(hull, visited))), sketch(np.vstack(visited), settings.units)
-    work = flow.work + _STEP_COST * flow.step + np.diff(runs).sum() // _CELLS_PER_SET
-    return Followed(flow.fault, flow.last_step, flow.where, flow.stretch, runs, tube, boxes, flow.relevant, work)
+class _Watcher:
+    """Gives up on owners whose sets are too wide or too many, and notes what guides the search and its pictures."""
+
+    def __init__(self, units: Floats, owners: int) -> None:
+        self._units, self._most_branches = units, max(_LEAST_BRANCHES, _MOST_SETS // owners)
+        self.stretch = np.zeros((owners, len(units)))
+        self.visited: dict[int, list[tuple[Ints, Floats]]] = {}  # by step: boxes, with their owners
+        self._branches = np.zeros(owners, np.int64)  # at the latest step
+
+    def __call__(self, step: int, found: Successors, owner: Ints, boxes: Floats) -> Ints:
+        if step not in self.visited:
+            self.visited[step], self._branches[:] = [], 0
+        self.visited[step].append((owner, boxes))
+        (low, high), width = np.split(boxes, 2, axis=1), len(self._units)
+        wide = found.goes_on & (high - low > _WIDEST * self._units).any(axis=1)
+        self._branches += np.bincount(owner[found.goes_on], minlength=len(self._branches))
+        going = found.goes_on & ~found.bad & ~wide & np.isfinite(boxes).all(axis=1)
+        self.stretch[owner[going]] += np.abs(found.sets.generators[going, :width]) @ (1 / self._units)
+        crowded = self._branches[owner] > self._most_branches
+        return np.where(wide, FlowFault.GREW, np.where(crowded, FlowFault.BRANCHED, FlowFault.NONE))
+
+
+def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
+    watcher = _Watcher(units := logbook.folding.units, len(batch.owners))
+    flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
+    # For `always`, an owner that is merely late has kept the property at each step that is drawn.
+    sound = (flow.fault == FlowFault.NONE) | ((flow.fault == FlowFault.LATE) & (not logbook.loop.prop.eventually))
+    visited = [np.vstack([boxes[sound[owner]] for owner, boxes in parts]) for parts in watcher.visited.values()]
+    if not isinstance(batch.owners, InitialPieces):
+        visited.insert(0, batch.owners.lattice.cells(batch.owners.keys[sound]).boxes)
+    tube, boxes = np.array(list(map(hull, visited))), sketch(np.vstack(visited), units)
+    work = max(flow.work, len(batch.owners)) + _STEP_COST * flow.step + count(flow.landed) // _CELLS_PER_SET
+    relevant = flow.relevant[flow.fault == FlowFault.NONE].any()
+    return Followed(flow.fault, flow.last_step, flow.where, watcher.stretch, flow.landed, tube, boxes, relevant, work)
 
 
 @dataclass(eq=False)
 class Follower:
     """Does batches for one property. The results are the same with workers or without, resumed or not."""
 
-    loop: Loop
-    settings: Settings
+    loop: ClosedLoop
+    folding: Folding
     budget: Budget
     checkpoint: Journal | None = None
     about: Any = None  # JSON for the policy and the property, to tell their records from others
-    team: Team | None = None
+    team: Team = field(default_factory=Team)
+    ledger: Ledger | None = None
 
     def __post_init__(self) -> None:
-        given = self.loop, self.settings
-        self._job = Job(lambda: given, follow)
-        self._name = key_of(b"plant", json.dumps(self.about, sort_keys=True).encode(), self.settings.units.tobytes())
+        self._logbook = Logbook(self.loop, self.folding, self.ledger)
+        self._job = Job(partial(Logbook, self.loop, self.folding, None), follow)
+        name = key_of(b"plant", json.dumps(self.about, sort_keys=True).encode(), self.folding.units.tobytes())
+        self._store: Store[Batch, Followed] = Store(self.checkpoint, Followed, lambda batch: key_of(name, batch.key()))
 
-    def describe(self, method: str, splits: list[int]) -> dict[str, Any]:
+    def describe(self, method: str, pieces: list[Entry]) -> dict[str, Any]:
         """What every proof holds."""
-        return {"method": method, "units": self.settings.units.tolist(), "kept": self.settings.kept, "splits": splits}
+        return {"method": method, "units": self.folding.units.tolist(), "kept": self.folding.kept, "pieces": pieces}
 
     def results(self, batches: Sequence[Batch]) -> Iterator[Followed]:
         """In order. Without workers each is computed when it is asked for."""
-        done = {batch: self._stored(batch) for batch in batches}
-        waiting = [batch for batch in batches if done[batch] is None]
-        if len(waiting) > 1 and self.team is not None and self.team.wanted():
-            for batch, found in self.team.map(self._job, waiting, self._here):
-                done[batch] = self._store(batch, found)
-        for batch in batches:
-            yield done[batch] or self._store(batch, self._here(batch))
-
-    def _here(self, batch: Batch) -> Followed:
-        started, found = time.monotonic(), follow((self.loop, self.settings), batch, self.budget.tick)
-        if self.team is not None:
-            self.team.worked(time.monotonic() - started)
-        return found
-
-    def _stored(self, batch: Batch) -> Followed | None:
-        records = [] if self.checkpoint is None else self.checkpoint.read(key_of(self._name, batch.key()))
-        return Followed(**np.load(io.BytesIO(records[0]))) if records else None
-
-    def _store(self, batch: Batch, found: Followed) -> Followed:
-        if self.checkpoint is not None:
-            np.savez_compressed(data := io.BytesIO(), **found._asdict())
-            self.checkpoint.append(key_of(self._name, batch.key()), data.getvalue())
-        return found
+        return self.team.map(self._job, batches, partial(follow, self._logbook, tick=self.budget.tick), self._store)

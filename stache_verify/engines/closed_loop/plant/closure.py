@@ -13,11 +13,15 @@ import numpy as np
 from stache_verify.engines.closed_loop.plant.attempt import Boxes
 from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
 from stache_verify.engines.closed_loop.plant.coordinates import lattices
-from stache_verify.engines.closed_loop.plant.lattice import Lattice, holds, keys_of, merged, packed
-from stache_verify.engines.closed_loop.plant.pieces import WHOLE, Pieces, even_pieces
-from stache_verify.engines.closed_loop.plant.search import Search, Setback
-from stache_verify.engines.closed_loop.plant.survey import Survey
-from stache_verify.space.arrays import Ints
+from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
+from stache_verify.engines.closed_loop.plant.survey import RunSurvey
+from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.covers.splits import Entry
+from stache_verify.kernel.plant.flow import Course, Owners
+from stache_verify.kernel.plant.key_runs import NO_RUNS, count, holds, keys_of, merged, packed
+from stache_verify.kernel.plant.lattice import Lattice, LatticeCells
+from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
+from stache_verify.kernel.plant.proofs import SPARE_MARGIN
 
 Json = dict[str, Any]
 
@@ -27,33 +31,41 @@ _MOST_PIECES = 1 << 15
 _MOST_CELLS = 50_000_000
 
 
-class LatticeSearch(Search):
-    def __init__(self, follower: Follower, within: int | None, steps: int, runs: Survey, stride: int) -> None:
-        super().__init__(follower, within, steps)
+def even_tree(lengths: Floats, most: int) -> list[Entry]:
+    """Halves the longest side of a box, until none is longer than 1 or there would be more than `most` pieces."""
+    if most < 2 or not lengths.max() > 1:
+        return [PIECE]
+    column = int(lengths.argmax())
+    return [["split", column], *even_tree(lengths / (1 + np.eye(len(lengths))[column]), most // 2) * 2]
+
+
+class LatticeSearch(ProofSearch):
+    def __init__(self, follower: Follower, steps: int, runs: RunSurvey, stride: int) -> None:
+        super().__init__(follower, steps)
         self._survey, self.stride = runs, stride
 
     def rounds(self) -> Iterator[None]:
-        ranges = np.diff(np.array(self.loop.initial, float))[:, 0]
+        ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
         for lattice in lattices(self._survey):
             self._begin()
-            pieces, splits = even_pieces(ranges * np.abs(lattice.inverse).max(axis=1), 1, _MOST_PIECES)
+            tree = even_tree(ranges * np.abs(lattice.inverse).max(axis=1), _MOST_PIECES)
             self.size = 0
-            proof = yield from self._try(lattice, pieces)
+            proof = yield from self._try(lattice, InitialPieces.of(tree, len(ranges)))
             if proof is not None:
                 stated = {"centre": lattice.centre.tolist(), "edges": lattice.edges.tolist(), "stride": self.stride}
-                shared = self.follower.describe(self.method, splits + [WHOLE] * len(pieces))
+                shared = self.follower.describe(self.method, tree)
                 self._succeed(shared | {"lattice": stated} | proof)
             if proof is not None or self.size > _MOST_CELLS:
                 return
 
     @abstractmethod
-    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
+    def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
         """Returns its own part of the proof."""
 
     def _images(self, batch: Batch, step: int | None) -> Generator[None, None, tuple[Ints, int] | None]:
         """The cells in which a batch of any size lands, and its last step. None if there is a fault."""
         parts = [replace(batch, owners=batch.owners[i : i + _BATCH]) for i in range(0, len(batch.owners), _BATCH)]
-        runs, last_step = np.zeros((0, 2), np.int64), 0
+        runs, last_step = NO_RUNS, 0
         for start in range(0, len(parts), _ROUND):
             for found in self._results(parts[start : start + _ROUND], step or 0):
                 if found.fault.any():
@@ -61,7 +73,7 @@ class LatticeSearch(Search):
                     return None
                 runs, last_step = merged(np.vstack([runs, found.runs])), max(last_step, int(found.last_step.max()))
                 yield
-        self.size = max(self.size, int(np.diff(runs).sum()))
+        self.size = max(self.size, count(runs))
         return None if self.size > _MOST_CELLS else (runs, last_step)
 
 
@@ -70,22 +82,27 @@ class Invariant(LatticeSearch):
 
     method = "invariant"
 
-    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
-        listed, waiting, distances = np.zeros((0, 2), np.int64), np.zeros(0, np.int64), np.zeros(0)
-        owners: Pieces | Ints = pieces
+    def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
+        listed, waiting, distances = NO_RUNS, np.zeros(0, np.int64), np.zeros(0)
+        owners: Owners = pieces
+        course = Course(self.stride, lattice, SPARE_MARGIN)
         while len(owners):
-            if (landed := (yield from self._images(Batch(owners, self.stride, lattice), None))) is None:
+            if (landed := (yield from self._images(Batch(owners, course), None))) is None:
                 return None
             keys = keys_of(landed[0])
             new = keys[~holds(listed, keys)]
             listed, waiting = merged(np.vstack([listed, landed[0]])), np.append(waiting, new)
             distances = np.append(distances, np.linalg.norm(lattice.coordinates(new), axis=1))
-            self.size = int(np.diff(listed).sum())
+            self.size = count(listed)
             self.follower.budget.stage(f"closing an invariant of {self.size:,} cells, {len(waiting):,} of them new")
             taken = np.zeros(len(waiting), bool)
-            count = min(len(waiting), _BATCH * int(np.clip(self.size // (8 * _BATCH), 1, _ROUND)))
-            taken[np.argpartition(-distances, count - 1)[:count]] = True
-            owners, waiting, distances = np.sort(waiting[taken]), waiting[~taken], distances[~taken]
+            size = min(len(waiting), _BATCH * int(np.clip(self.size // (8 * _BATCH), 1, _ROUND)))
+            taken[np.argpartition(-distances, size - 1)[:size]] = True
+            owners, waiting, distances = (
+                LatticeCells(lattice, np.sort(waiting[taken])),
+                waiting[~taken],
+                distances[~taken],
+            )
         return {"cells": packed(listed)}
 
     @property
@@ -100,15 +117,17 @@ class Sweep(LatticeSearch):
 
     method = "sweep"
 
-    def _try(self, lattice: Lattice, pieces: Pieces) -> Generator[None, None, Json | None]:
-        owners: Pieces | Ints = pieces
+    def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
+        owners: Owners = pieces
         step = 0
         while True:
             self.follower.budget.stage(f"sweeping {len(owners):,} cells at step {step:,}")
             final = self.steps - step <= self.stride
-            batch = Batch(owners, min(self.stride, self.steps - step), lattice, final and self.must_finish)
+            batch = Batch(
+                owners, Course(self.steps - step) if final else Course(self.stride, lattice), final and self.must_finish
+            )
             if (landed := (yield from self._images(batch, step))) is None:
                 return None
             if final or not len(landed[0]):
                 return {"steps": step + landed[1] if self.must_finish else self.steps}
-            owners, step = keys_of(landed[0]), step + self.stride
+            owners, step = LatticeCells(lattice, keys_of(landed[0])), step + self.stride

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.lattice import Lattice
-from stache_verify.engines.closed_loop.plant.survey import Survey
-from stache_verify.space.arrays import Floats
+from stache_verify.engines.closed_loop.plant.survey import RunSurvey
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.plant.lattice import Lattice, side_of
 
 _FIRST_CELLS = 4.0  # from the centre to the farthest simulated state, along each axis
 _FAST = 0.5  # a mode that keeps less of itself in a step forgets its errors at once, and gets half as many cells
@@ -19,14 +20,18 @@ _WORST_CONDITION = 300.0  # past it, the modes are nearly parallel
 _GROWTH = 4.0  # of the number of cells from one lattice to the next
 
 
-def lattices(runs: Survey) -> Iterator[Lattice]:
+def lattices(runs: RunSurvey) -> Iterator[Lattice]:
     centre, width = (runs.states.min(axis=0) + runs.states.max(axis=0)) / 2, len(runs.units)
     axes, rates = _modes((runs.before - centre) / runs.units, (runs.after - centre) / runs.units)
     reach = np.abs((runs.states - centre) / runs.units @ axes.T).max(axis=0)
     edges = np.linalg.inv(axes / np.maximum(reach, 0.02)[:, None]).T * runs.units
     cells = _FIRST_CELLS * np.where(rates < _FAST * rates.max(), 0.5, 1)
-    while 8 * cells.max() < Lattice(centre, edges).side:
-        yield Lattice(centre, edges / cells[:, None])
+    while 8 * cells.max() < side_of(width):
+        try:
+            lattice = Lattice(centre, edges / cells[:, None])
+        except Rejected:  # the factors' sizes differ too much for an exact enough inverse
+            return
+        yield lattice
         cells = cells * _GROWTH ** (1 / width)
 
 

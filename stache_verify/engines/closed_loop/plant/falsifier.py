@@ -5,7 +5,6 @@ episode's limit. Then it varies the most harmful ones, in ever smaller steps. It
 seconds, so the same input gives the same witness.
 """
 
-import io
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -15,19 +14,20 @@ from functools import partial
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.runs import Manner, Outcomes, Runs
 from stache_verify.engines.closed_loop.plant.witness import Replayed, Replayer
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
-from stache_verify.space.arrays import Floats, Ints
+from stache_verify.runtime.workers.store import Store
 
 
 @dataclass(frozen=True)
-class Effort:
+class SimulationEffort:
     runs: int  # in the first batch; the others are shares of it
     brief: int  # steps
     long: int
@@ -35,8 +35,8 @@ class Effort:
     patient: bool = False  # long runs go on even if they have stopped spreading
 
 
-BEFORE_PROOF = Effort(runs=2048, brief=250, long=4000, generations=6)
-AFTER_PROOF = Effort(runs=16384, brief=500, long=20_000, generations=16, patient=True)
+BEFORE_PROOF = SimulationEffort(runs=2048, brief=250, long=4000, generations=6)
+AFTER_PROOF = SimulationEffort(runs=16384, brief=500, long=20_000, generations=16, patient=True)
 
 _ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
 _BATCH_NUMBERS = 1 << 22  # in the plans of one batch
@@ -45,7 +45,7 @@ _REPLAYS = 4  # from one batch
 
 
 class Falsifier:
-    def __init__(self, subject: Subject, question: Question) -> None:
+    def __init__(self, subject: Subject, question: RunJudge) -> None:
         self.oracle, self.question, self.runs = subject.oracle, question, Runs(subject.oracle, question)
         self.replayer = Replayer(subject, self.runs)
         self.count, self.longest = 0, 0  # runs so far, and the most steps that one took
@@ -57,7 +57,7 @@ class Falsifier:
         self._steps: Ints = np.zeros(0, np.int64)
         self._job = Job(partial(_own_runs, self.oracle.blank, question), _outcomes)
 
-    def search(self, effort: Effort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
+    def search(self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
         """`suspects` are boxes of starts that deserve half of the runs. Raises Undecided when the budget ends."""
         for plans, manner in self._batches(effort, suspects):
             found = self._run(plans, manner)
@@ -87,7 +87,9 @@ class Falsifier:
         with self.runs.unmetered():
             return [now.step for now in self.runs.follow(plans, Manner(steps)) for _ in range(now.ended.sum())]
 
-    def _batches(self, effort: Effort, suspects: tuple[Floats, Floats] | None) -> Iterator[tuple[Floats, Manner]]:
+    def _batches(
+        self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None
+    ) -> Iterator[tuple[Floats, Manner]]:
         """Each is made once the one before has been run."""
         adversary, within = self.runs.adversary, self.question.within
         count = effort.runs // (_ROW_BY_ROW if self.oracle.policy.rowwise else 1)
@@ -139,36 +141,31 @@ class Falsifier:
         """A checkpoint's record only steers the search, so it may be used whatever the policy's hash covers."""
         self.oracle.budget.stage(f"simulating {len(plans):,} runs for {self.question.prop.name!r}")
         about = json.dumps([self.question.prop.describe(), repr(manner), self.oracle.policy.sha256]).encode()
-        checkpoint, key = self.oracle.checkpoint, key_of(b"plant runs", about, plans.tobytes())
-        if checkpoint is not None and (records := checkpoint.read(key)):
-            return Outcomes(**np.load(io.BytesIO(records[0])))
-        found = self._spread(plans, manner)
-        if checkpoint is not None:
-            np.savez_compressed(record := io.BytesIO(), **found._asdict())
-            checkpoint.append(key, record.getvalue())
-        return found
+        store: Store[Floats, Outcomes] = Store(
+            self.oracle.checkpoint, Outcomes, lambda plans: key_of(b"plant runs", about, plans.tobytes())
+        )
+        return store.through(plans, partial(self._spread, manner=manner))
 
     def _spread(self, plans: Floats, manner: Manner) -> Outcomes:
-        team = None if self.oracle.parallel is None else self.oracle.parallel.team
-        if team is None or self.oracle.budget.max_queries is not None or not team.wanted():
+        team = self.oracle.team
+        if self.oracle.budget.max_queries is not None or not team.wanted():
             started, found = time.monotonic(), self.runs.outcomes(plans, manner)
-            if team is not None:
-                team.worked(time.monotonic() - started)
+            team.worked(time.monotonic() - started)
             return found
         parts = np.array_split(plans, min(team.size, len(plans)))
-        items = [(number, part, manner, self.runs.adversary.scale) for number, part in enumerate(parts)]
-        done = {item[0]: result for item, result in team.map(self._job, items, partial(_outcomes, self.runs))}
-        self.oracle.queries += sum(queries for _, queries in done.values())
-        return Outcomes(*map(np.concatenate, zip(*(done[number][0] for number in sorted(done)), strict=True)))
+        items = [(part, manner, self.runs.adversary.scale) for part in parts]
+        each, queries = zip(*team.map(self._job, items, partial(_outcomes, self.runs)), strict=True)
+        self.oracle.queries += sum(queries)
+        return Outcomes(*map(np.concatenate, zip(*each, strict=True)))
 
 
-def _own_runs(blank: Callable[[Budget], Oracle], question: Question) -> Runs:
+def _own_runs(blank: Callable[[Budget], Oracle], question: RunJudge) -> Runs:
     return Runs(blank(Budget()), question)
 
 
-def _outcomes(runs: Runs, item: tuple[int, Floats, Manner, Floats]) -> tuple[Outcomes, int]:
+def _outcomes(runs: Runs, item: tuple[Floats, Manner, Floats]) -> tuple[Outcomes, int]:
     """With the queries that they took, which are left for the caller to count."""
-    _, plans, manner, runs.adversary.scale = item
+    plans, manner, runs.adversary.scale = item
     before, found = runs.oracle.queries, runs.outcomes(plans, manner)
     spent, runs.oracle.queries = runs.oracle.queries - before, before
     return found, spent

@@ -5,27 +5,25 @@ The methods that could prove the property take turns, by the work that each has 
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from fractions import Fraction
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.plant.attempt import Attempt
+from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Follower
 from stache_verify.engines.closed_loop.plant.closure import Invariant, Sweep
-from stache_verify.engines.closed_loop.plant.flow import Fault, Settings
-from stache_verify.engines.closed_loop.plant.loop import Loop
-from stache_verify.engines.closed_loop.plant.search import Search, Setback
+from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
-from stache_verify.engines.closed_loop.plant.survey import Survey, survey
-from stache_verify.network.graph import Unreadable
+from stache_verify.engines.closed_loop.plant.survey import RunSurvey, survey
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.plant.flow import FlowFault
+from stache_verify.kernel.plant.loop import ClosedLoop
+from stache_verify.kernel.plant.proofs import MOST_KEPT
+from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
-from stache_verify.space.actions import Controls, head_sizes
-from stache_verify.space.arrays import Floats
-from stache_verify.space.space import Space
 
 _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
@@ -37,40 +35,40 @@ _HEAD_START = 200_000
 _GLIMPSE = 30_000
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
-_MOST_KEPT = 24
 
 _FAULTS = {
-    Fault.FAILS: "the enclosure reaches states in which the property may fail",
-    Fault.GREW: "the enclosure grows without bound, or reaches states in which an expression has no value",
-    Fault.BRANCHED: "the enclosure branches too often, since more than one action stays possible",
-    Fault.LATE: "part of the enclosure is still under way",
-    Fault.SPREAD: "the enclosure covers more cells than can be listed",
+    FlowFault.FAILS: "the enclosure reaches states in which the property may fail",
+    FlowFault.GREW: "the enclosure grows without bound, or reaches states in which an expression has no value",
+    FlowFault.BRANCHED: "the enclosure branches too often, since more than one action stays possible",
+    FlowFault.LATE: "part of the enclosure is still under way",
+    FlowFault.SPREAD: "the enclosure covers more cells than can be listed",
 }
 
 
 class Turn(NamedTuple):
-    search: Search
+    search: ProofSearch
     wait: int = 0  # how much more work the others get
     most: float = math.inf  # of its own
 
 
-def find_proof(subject: Subject, prop: Property) -> Attempt:
+def find_proof(subject: Subject, prop: Property) -> ProofAttempt:
     """A spent budget or Ctrl-C gives an unknown that says how far the search has come."""
     oracle, budget = subject.oracle, subject.budget
     try:
         loop = closed_loop(subject, prop)
         budget.stage(f"surveying the runs for {prop.name!r}")
-        most = _SURVEYED_FOR_GOAL if loop.eventually else _SURVEYED
+        most = _SURVEYED_FOR_GOAL if loop.prop.eventually else _SURVEYED
         with np.errstate(all="ignore"):
             runs = survey(loop, most if prop.within is None else min(most, prop.within + 1), budget)
     except Unreadable as why:
-        return Attempt("flow", reason=f"a proof about a plant needs bounds, and they are not used because {why}")
+        return ProofAttempt("flow", reason=f"a proof about a plant needs bounds, and they are not used because {why}")
     except STOPS as stop:
-        return Attempt("flow", reason=budget.stopped_by(stop))
-    settings = Settings(runs.units, min(_REMEMBERED_STEPS * loop.uncertain, _MOST_KEPT) if loop.disturbed else 0)
-    checkpoint, team = oracle.checkpoint if oracle.pinned else None, oracle.parallel.team if oracle.parallel else None
-    follower = Follower(loop, settings, budget, checkpoint, [oracle.policy.sha256, prop.describe()], team)
-    turns = _turns(follower, prop.within, runs)
+        return ProofAttempt("flow", reason=budget.stopped_by(stop))
+    plant = loop.plant
+    added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
+    folding = Folding(runs.units, min(_REMEMBERED_STEPS * added, MOST_KEPT) if _is_disturbed(loop) else 0)
+    checkpoint, about = oracle.checkpoint if oracle.pinned else None, [oracle.policy.sha256, prop.describe()]
+    turns = _turns(Follower(loop, folding, budget, checkpoint, about, oracle.team, oracle.ledger), runs)
     try:
         return _take_turns(turns, budget)
     except STOPS as stop:
@@ -78,53 +76,42 @@ def find_proof(subject: Subject, prop: Property) -> Attempt:
         return cast(Splitting, turns[0].search).unknown("; ".join([budget.stopped_by(stop), *setbacks]))
 
 
-def closed_loop(subject: Subject, prop: Property) -> Loop:
+def closed_loop(subject: Subject, prop: Property) -> ClosedLoop:
     """Raises Unreadable if the policy has no graph."""
-    plant, space = subject.domain.plant, subject.space
-    if plant is None:
+    if subject.domain.plant is None:
         raise TypeError("The domain has no plant.")
-    # A real axis has two codes for each step, so on these a code is the value itself.
-    axes = (replace(f, size=3, low=Fraction(0), step=Fraction(2), numbers=None, real=True) for f in space.factors)
-    wiring = subject.oracle.wiring(Space(axes))
-    tolerance = np.zeros(len(space))
-    for column, amount in prop.tolerance_in(space).items():
-        tolerance[column] = amount
-    return Loop(
-        wiring,
-        () if isinstance(plant.returns, Controls) else head_sizes(plant.returns) or (plant.returns.size,),
-        plant.initial,
-        tuple(plant.disturbance.values()),
-        float(plant.slack),
-        plant.next,
-        plant.ends,
-        tolerance,
-        prop.eventually is not None,
-        *prop.on_plant(plant),
-    )
+    return ClosedLoop(prop.on_plant(subject.domain.plant), subject.oracle.wiring(subject.space.unrounded(every=True)))
 
 
-def _turns(follower: Follower, within: int | None, runs: Survey) -> list[Turn]:
+def _is_disturbed(loop: ClosedLoop) -> bool:
+    return bool(loop.plant.disturbance or loop.prop.tolerance.any())
+
+
+def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     """The flow is first in the list. It is followed as far as the property asks, or as any run is likely to go."""
     loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
+    within = loop.prop.within
 
     def on_lattices(kind: type[Invariant | Sweep], wait: int) -> list[Turn]:
         """A disturbance widens the sets within a stride, however fine the cells. So a stride of 1 is tried too."""
-        strides = (_STRIDE, 1) if loop.disturbed else (_STRIDE,)
-        return [Turn(kind(follower, within, steps, runs, stride), wait) for stride in strides]
+        strides = (_STRIDE, 1) if _is_disturbed(loop) else (_STRIDE,)
+        return [Turn(kind(follower, steps, runs, stride), wait) for stride in strides]
 
     if within is not None and within <= max(steps, _LONGEST_FLOW):
-        steps = within + loop.uses_action
-    elif runs.last_step is None and not loop.eventually:  # no flow would be long enough, but it shows the first steps
-        return [Turn(Splitting(follower, within, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
-    flow, sweeps = Splitting(follower, within, steps), on_lattices(Sweep, _HEAD_START)
-    if loop.eventually:
+        steps = within + loop.prop.uses_action
+    elif (
+        runs.last_step is None and not loop.prop.eventually
+    ):  # no flow would be long enough, but it shows the first steps
+        return [Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
+    flow, sweeps = Splitting(follower, steps), on_lattices(Sweep, _HEAD_START)
+    if loop.prop.eventually:
         return [Turn(flow), *sweeps]
     if min(steps, runs.last_step or steps) <= _SURVEYED:
         return [Turn(flow), *on_lattices(Invariant, _HEAD_START), *sweeps]
     return [Turn(flow, _HEAD_START), *on_lattices(Invariant, 0), *sweeps]
 
 
-def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
+def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt:
     rounds = {turn: turn.search.rounds() for turn in turns}
     while rounds:
         turn = min(rounds, key=lambda turn: turn.search.work + turn.wait)
@@ -137,7 +124,7 @@ def _take_turns(turns: list[Turn], budget: Budget) -> Attempt:
     raise Undecided("refining any further is of no use")
 
 
-def _setbacks(searches: Sequence[Search], names: Sequence[str]) -> list[str]:
+def _setbacks(searches: Sequence[ProofSearch], names: Sequence[str]) -> list[str]:
     """That of the flow, that of the finest lattice, and how far an unfinished invariant had spread."""
     found = []
     if setback := searches[0].setback:

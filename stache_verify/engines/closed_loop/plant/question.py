@@ -1,32 +1,17 @@
 """A property of a plant's runs in float64, for the search: whether it fails in a state, and how near it comes."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.domains.plant.plant import Plant
-from stache_verify.space.arrays import Floats, Mask
-from stache_verify.space.formulas import COMPARISONS, CONDITIONS, FLOAT64, Formulas
+from stache_verify.kernel.arrays import Floats, Mask
+from stache_verify.kernel.language.terms import COMPARISONS, CONDITIONS, FLOAT64, FLOAT64_OR_NAN, Formulas
+from stache_verify.kernel.plant.model import RunProperty
+from stache_verify.kernel.sensors import Sensors
 
 _DOUBT = 1e-10  # a condition that fails by less may owe that to rounding
-
-# A condition is 1 or 0, or NaN if it turns on a number that has no value. An infinity is none.
-_THREE_VALUED: dict[str, Callable[..., Any]] = {
-    **{
-        name: lambda *operands, own=own: np.nan_to_num(own(*operands), nan=np.nan, posinf=np.nan, neginf=np.nan)
-        for name, own in FLOAT64.items()
-    },
-    **{
-        name: lambda a, b, own=FLOAT64[name]: np.where(np.isnan(a) | np.isnan(b), np.nan, own(a, b))
-        for name in COMPARISONS
-    },
-    "and": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
-    "or": lambda a, b: np.where((a == 1) | (b == 1), 1, a + b),
-    "not": lambda a: 1 - a,
-    "if": lambda test, yes, no: np.where(test == 1, yes, np.where(test == 0, no, np.nan)),
-}
 
 
 class Judged(NamedTuple):
@@ -34,20 +19,15 @@ class Judged(NamedTuple):
     margin: Floats  # positive where it holds, and the smaller the nearer it is to failing
 
 
-class Question:
-    """`condition` is what must hold: for `always` with its `when`, and for `eventually` the goal."""
+class RunJudge(RunProperty):
+    plant: Plant
 
     def __init__(self, plant: Plant, prop: Property) -> None:
-        self.plant, self.prop = plant, prop
-        self.eventually, self.within = prop.eventually is not None, prop.within
-        self.for_all_time = not self.eventually and prop.within is None
-        self.condition, self.premise = prop.on_plant(plant)
-        given = [self.condition] if self.premise is None else [self.condition, self.premise]
-        columns = [term.value for formulas in given for term in formulas.terms if term.operation == "variable"]
-        self.uses_answers = max(columns, default=0) >= len(plant.space)
-        self.tolerance = np.zeros(len(plant.space))
-        for column, amount in prop.tolerance_in(plant.space).items():
-            self.tolerance[column] = amount
+        super().__init__(plant, plant.space, prop.describe())
+        self.prop, self.for_all_time = prop, not self.eventually and prop.within is None
+        self.sensors = Sensors.tolerating(
+            plant.space.unrounded(every=True), dict(sorted(prop.tolerance_in(plant.space).items()))
+        )
 
     def judge(self, states: Floats, answers: Floats) -> Judged:
         variables = np.hstack((states, answers))
@@ -75,7 +55,7 @@ def has_values(formulas: Formulas | None, variables: Floats) -> bool:
     if formulas is None:
         return True
     with np.errstate(all="ignore"):
-        values = formulas.interpret(_THREE_VALUED, list(variables.T))
+        values = formulas.interpret(FLOAT64_OR_NAN, list(variables.T))
     return not any(np.isnan(values[place]).any() for place in formulas.results)
 
 

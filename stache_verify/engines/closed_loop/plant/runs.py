@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stache_verify.engines.closed_loop.plant.adversary import Adversary
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
+from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import Floats, Ints, Mask
 from stache_verify.space.named_states import values_text
 
 _LOST = 1e15  # past it a run is given up, before float32 overflows in the policy
@@ -57,7 +57,7 @@ class Outcomes(NamedTuple):
 
 
 class Runs:
-    def __init__(self, oracle: Oracle, question: Question) -> None:
+    def __init__(self, oracle: Oracle, question: RunJudge) -> None:
         self.oracle, self.question, self.plant = oracle, question, question.plant
         self.adversary = Adversary(question)
         self.lost: Floats | None = None  # a state after which the equations gave no usable one
@@ -97,7 +97,7 @@ class Runs:
             if not ended.all():
                 answers[~ended] = self.answers(seen[~ended])
             fails, margin = question.judge(states, answers)
-            if question.uses_answers:  # it skips a state in which the policy does not act
+            if question.uses_action:  # it skips a state in which the policy does not act
                 fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
             going = ~ended & (fails if question.eventually else ~fails) & (step != question.within)
             following = computed = self.plant.step(states, answers, disturbances)
@@ -163,7 +163,7 @@ class Runs:
             answers = self.answers(adversary.seen(tried, pushes))
             fails, margin = self.question.judge(tried, answers)
             harm -= np.clip(margin, -_LOST, _LOST)
-            if ahead == 0 and self.question.uses_answers:
+            if ahead == 0 and self.question.uses_action:
                 harm[fails] += 10 * _LOST
             following = self.plant.step(tried, answers, adversary.disturbance(pushes))
             tried = np.where(np.abs(following) < _LOST, following, tried)

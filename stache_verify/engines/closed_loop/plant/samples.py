@@ -4,10 +4,10 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.runs import Manner, Runs
+from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.results.proof import Witness
-from stache_verify.space.arrays import Floats, Mask
 
 _RUNS, _LEAST_STEPS = 256, 250
 
@@ -17,7 +17,7 @@ class SampledRuns:
 
     def __init__(self, subject: Subject, prop: Property, witness: Witness) -> None:
         assert subject.domain.plant is not None and witness.trace is not None
-        self.runs = Runs(subject.oracle, Question(subject.domain.plant, prop))
+        self.runs = Runs(subject.oracle, RunJudge(subject.domain.plant, prop))
         adversary, start = self.runs.adversary, np.array([list(witness.trace[0].state.values())], float)
         self.plans = adversary.plans(_RUNS, np.random.default_rng(0))
         self.plans[0, : adversary.width] = adversary.places(start)[0]

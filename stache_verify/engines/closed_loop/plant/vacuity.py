@@ -3,24 +3,24 @@
 from dataclasses import replace
 
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.plant.attempt import Attempt
+from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.falsifier import BEFORE_PROOF, Falsifier
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.runtime.budget import STOPS
 
 _TIME = 0.25  # of what is left
 
 
-def with_example(subject: Subject, question: Question, attempt: Attempt) -> Attempt:
+def with_example(subject: Subject, question: RunJudge, attempt: ProofAttempt) -> ProofAttempt:
     """Adds a run on which `when` holds, which is a witness against "when ..., always false", if one is found."""
     if attempt.proof is None or question.prop.when is None or attempt.vacuous:
         return attempt
-    never, example = Question(question.plant, replace(question.prop, always="false")), None
+    never, example = RunJudge(question.plant, replace(question.prop, always="false")), None
     try:
         with subject.budget.sharing(_TIME):
             found = Falsifier(subject, never).search(BEFORE_PROOF)
         # A property that speaks of the policy skips the state in which a run ends.
-        if found is not None and not (found.witness.terminated and question.uses_answers):
+        if found is not None and not (found.witness.terminated and question.uses_action):
             example = found.witness.to_dict()
     except STOPS as stop:
         subject.budget.stopped_by(stop)

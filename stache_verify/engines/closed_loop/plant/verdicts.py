@@ -12,9 +12,9 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant, as_floats
 from stache_verify.engines.closed_loop.plant import falsifier
-from stache_verify.engines.closed_loop.plant.attempt import Attempt
+from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.proofs import find_proof
-from stache_verify.engines.closed_loop.plant.question import Question
+from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.vacuity import with_example
 from stache_verify.engines.closed_loop.plant.witness import Replayed
 from stache_verify.results.plant import PlantVerdict, Scene
@@ -32,7 +32,7 @@ _TIMED_RUNS, _TIMED_STEPS = 64, 1000  # to say when runs end, where the proof do
 
 def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
     """Each stage is done for all properties before the next, and the proofs for all time come last."""
-    cases, budget = [_Case(subject, Question(plant, prop)) for prop in props], subject.budget
+    cases, budget = [_Case(subject, RunJudge(plant, prop)) for prop in props], subject.budget
     for done, case in enumerate(cases):
         with budget.sharing(_FIRST_SEARCHES / (len(cases) - done)):
             case.falsify(falsifier.BEFORE_PROOF)
@@ -52,17 +52,17 @@ def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[t
 class _Case:
     """What is known of one property so far."""
 
-    def __init__(self, subject: Subject, question: Question) -> None:
+    def __init__(self, subject: Subject, question: RunJudge) -> None:
         self.subject, self.question, self.plant, self.prop = subject, question, question.plant, question.prop
         self.falsifier = falsifier.Falsifier(subject, question)
         self.found: Replayed | None = None
-        self.attempt: Attempt | None = None
+        self.attempt: ProofAttempt | None = None
 
     @property
     def proof(self) -> Json | None:
         return None if self.attempt is None else self.attempt.proof
 
-    def falsify(self, effort: falsifier.Effort) -> None:
+    def falsify(self, effort: falsifier.SimulationEffort) -> None:
         try:
             self.found = self.falsifier.search(effort, None if self.attempt is None else self.attempt.open)
         except STOPS as stop:
@@ -122,7 +122,7 @@ class _Case:
             return f"{said} It needs a disturbance, so it was not replayed in {plant.env.name}."
         return f"{said} From the same start, {plant.env.name} rounds otherwise, and its run is no witness."
 
-    def _proved_scope(self, attempt: Attempt) -> str:
+    def _proved_scope(self, attempt: ProofAttempt) -> str:
         runs = "Over every run from the initial box"
         if self.question.eventually:
             sampled = (
@@ -136,7 +136,7 @@ class _Case:
         where = " ".join(str(self.plant.equations.ends).split())
         return f"{runs}, {until} it ends where {where}. {self._endings(attempt)}"
 
-    def _endings(self, attempt: Attempt) -> str:
+    def _endings(self, attempt: ProofAttempt) -> str:
         if (last := self._ends_by(attempt.proof or {})) is not None:
             return f"Every run ends by step {last:,}."
         steps = _TIMED_STEPS if self.prop.within is None else min(self.prop.within, _TIMED_STEPS)
@@ -145,7 +145,7 @@ class _Case:
             return f"None of {_TIMED_RUNS} simulated runs had ended by step {steps:,}."
         return f"Of {_TIMED_RUNS} simulated runs, {len(ends)} ended, from step {ends[0]:,} to step {ends[-1]:,}."
 
-    def _open_scope(self, attempt: Attempt) -> str:
+    def _open_scope(self, attempt: ProofAttempt) -> str:
         search, said = self.falsifier, []
         if attempt.steps is not None and not self.question.eventually:
             until = ", or until a run ends" if self._until_end else ""
@@ -163,7 +163,7 @@ class _Case:
             said.append(f"After {values_text(self.plant.space, lost)} the equations give no state, or a huge one.")
         return " ".join(said)
 
-    def _scene(self, attempt: Attempt | None, steps: int) -> Scene:
+    def _scene(self, attempt: ProofAttempt | None, steps: int) -> Scene:
         runs = []
         with suppress(Undecided):
             runs = self.falsifier.examples(_DRAWN_RUNS, min(steps or _DRAWN_STEPS, _MOST_DRAWN_STEPS))
@@ -172,14 +172,14 @@ class _Case:
         return Scene((low[None], high[None]), self.question.limits(), runs, *proved)
 
 
-def _record_of(attempt: Attempt) -> bytes:
+def _record_of(attempt: ProofAttempt) -> bytes:
     return json.dumps(
         {field.name: getattr(attempt, field.name) for field in fields(attempt)}, default=np.ndarray.tolist
     ).encode()
 
 
-def _attempt_from(record: bytes) -> Attempt:
+def _attempt_from(record: bytes) -> ProofAttempt:
     given = json.loads(record)
-    return Attempt(
+    return ProofAttempt(
         **given | {key: given[key] and tuple(map(np.array, given[key])) for key in ("tube", "boxes", "open")}
     )

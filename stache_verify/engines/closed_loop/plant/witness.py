@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.kernel import Rejected
-from stache_verify.checker.kernel.plant import equations
-from stache_verify.checker.kernel.plant.run import DIGITS, Run
-from stache_verify.checker.kernel.plant.witness import confirm_run
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.domains.plant.real import real_plant
 from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
+from stache_verify.kernel import Rejected
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.plant.run import DIGITS, TrueRun
+from stache_verify.kernel.plant.witness import confirm_run
 from stache_verify.results.plant import PlantStep
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
-from stache_verify.space.arrays import Floats
 
 _MOST_WASTED = 8000  # steps of runs that are not confirmed: each costs far more than a simulated one
 
@@ -37,10 +35,6 @@ class Replayer:
         self.subject, self.runs, self.plant = subject, runs, runs.plant
         self.doubt: str | None = None  # why the first run that broke the property in float64 is no witness
         self._wasted = 0  # the steps of all such runs
-
-    @cached_property
-    def _equations(self) -> equations.Plant:
-        return equations.Plant(self.subject.domain.describe())
 
     def replay(self, plan: Floats, manner: Manner) -> Replayed | None:
         """The plainest witness that the plan gives; None if it breaks nothing alone, or only through rounding."""
@@ -78,7 +72,7 @@ class Replayer:
     def without_rounding(self, plan: Floats, manner: Manner) -> Replayed | None:
         """Where float64 strays from the true run, that one may break the property, at a step of its own."""
         start = self.runs.adversary.starts(plan[None])[0]
-        run = Run(self._equations, DIGITS[-1], start)
+        run = TrueRun(self.plant, DIGITS[-1], start)
 
         def advance(_: Floats, answers: Floats, disturbances: Floats) -> Floats:
             try:
@@ -93,10 +87,8 @@ class Replayer:
         return Replayed(found, in_env=False, disturbed=self._is_disturbed(manner))
 
     def _is_confirmed(self, witness: Witness) -> bool:
-        prop = self.runs.question.prop
-        tolerance = prop.tolerance_in(self.plant.space)
         try:
-            confirm_run(own_world(self.subject), self._equations, prop.describe(), tolerance, witness.to_dict())
+            confirm_run(own_world(self.subject), self.runs.question, witness.to_dict())
         except Rejected as fault:
             remedy = "" if witness.loop is None else "; with `within`, a witness needs no loop"
             self.doubt = self.doubt or f"{fault}{remedy}"

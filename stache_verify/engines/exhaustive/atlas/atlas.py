@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Ints, Ranks, States
 from stache_verify.results.audit import UNDECIDED
-from stache_verify.space.arrays import Array, Ints, Ranks, States
 from stache_verify.space.space import Space
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from stache_verify.engines.exhaustive.atlas.transform import axes
-from stache_verify.space.arrays import Array, Ints, States
+from stache_verify.kernel.arrays import Array, Ints, States, Tick
 from stache_verify.space.factor import Factor
-from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
 
 Edges = Iterator[tuple[Array, Array]]  # pairs of labels

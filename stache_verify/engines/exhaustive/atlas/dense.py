@@ -5,9 +5,8 @@ import numpy as np
 from stache_verify.engines.exhaustive.atlas import transform
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
 from stache_verify.engines.exhaustive.atlas.components import dense_components
+from stache_verify.kernel.arrays import Array, Ints, Ranks, States, Tick
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
-from stache_verify.space.arrays import Array, Ints, Ranks, States
-from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
 
 HOLE = -2  # in place of an action

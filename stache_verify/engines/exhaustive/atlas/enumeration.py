@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import UNMOVED, ActionTolerance
+from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.dense import HOLE, DenseAtlas
 from stache_verify.engines.exhaustive.atlas.moves import MoveAtlas
 from stache_verify.engines.exhaustive.atlas.sparse import SparseAtlas
+from stache_verify.kernel.arrays import Array, Ranks, States
+from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.audit import UNDECIDED
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import HOPELESS_SECONDS, STOPS
 from stache_verify.runtime.errors import InternalError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.arrays import Array, Ranks, States
 from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 

@@ -15,13 +15,12 @@ from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.atlas import transform
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
 from stache_verify.engines.exhaustive.question import Question
+from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, Ranks, States, Tick
+from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.results.audit import NO_RADIUS
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.arrays import BATCH, Array, Ints, Mask, Ranks, States
 from stache_verify.space.cells import Frame
 from stache_verify.space.factor import Factor
-from stache_verify.space.listing import Tick
-from stache_verify.space.outputs import Outputs
 
 
 class MoveAtlas(Atlas):

@@ -11,10 +11,9 @@ import numpy as np
 from stache_verify.engines.exhaustive.atlas.atlas import ListedAtlas
 from stache_verify.engines.exhaustive.atlas.components import sparse_components
 from stache_verify.engines.exhaustive.atlas.transform import beyond
+from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States, Tick, distinct
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.runtime import limits
-from stache_verify.space.arrays import Array, Floats, Ints, Ranks, States, distinct
-from stache_verify.space.listing import Tick
 from stache_verify.space.space import Space
 
 _CORNERS = 8  # the most dimensions for one categorical factor

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stache_verify.space.arrays import Array, Mask, States
+from stache_verify.kernel.arrays import Array, Mask, States
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 

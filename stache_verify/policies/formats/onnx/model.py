@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array, Mask
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.onnx_session import start_session
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.digest import digest
@@ -20,7 +21,6 @@ from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls
-from stache_verify.space.arrays import Array, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -77,13 +77,13 @@ def _has_options(session: Any) -> bool:
 def _agree(theirs: Any, model: bytes, ports: list[Port]) -> bool:
     """One model under the same options gives the same bits."""
     from stache_verify.policies.formats.onnx.options import options_of
-    from stache_verify.policies.formats.onnx.parts import Model
+    from stache_verify.policies.formats.onnx.parts import OnnxModel
 
     try:
         ours = start_session(model, options_of(theirs) if _has_options(theirs) else None)
     except Exception:  # onnxruntime's errors have no common root
         return False
-    outputs, random = Model(model).deterministic_outputs(), np.random.default_rng(0)
+    outputs, random = OnnxModel(model).deterministic_outputs(), np.random.default_rng(0)
     for scale in (0, *[1, 2, -1, 30, -30, 1000] * 4):
         inputs = {}
         for port in ports:
@@ -110,9 +110,9 @@ class OnnxPolicy(GraphPolicy, TakesMask):
     runs_its_model = True
 
     def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
-        from stache_verify.policies.formats.onnx.parts import Model
+        from stache_verify.policies.formats.onnx.parts import OnnxModel
 
-        whole, self.label = Model(model), label
+        whole, self.label = OnnxModel(model), label
         names = list(whole.outputs)
         self.output = names[choose_output(names, output, list(whole.outputs.values()))]
         self.output_name, self.sha256 = self.output, digest("ONNX", model, self.output)

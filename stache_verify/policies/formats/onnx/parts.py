@@ -16,7 +16,7 @@ from stache_verify.runtime.errors import PolicyError
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
-class Model:
+class OnnxModel:
     def __init__(self, serialized: bytes) -> None:
         self._model = onnx.load_model_from_string(serialized)
 
@@ -34,8 +34,8 @@ class Model:
         """By name, each in words."""
         return {port.name: _described(port.type.tensor_type) for port in self._model.graph.output}
 
-    def part_for(self, output: str) -> "Model":
-        part = Model(self.serialized())
+    def part_for(self, output: str) -> "OnnxModel":
+        part = OnnxModel(self.serialized())
         graph, wanted, needed = part._model.graph, {output}, set()
         makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
         waiting = [output]
@@ -75,7 +75,7 @@ class Model:
     def deterministic_outputs(self) -> list[str]:
         return [name for name in self.outputs if self.part_for(name).randomness() is None]
 
-    def deterministic_part_for(self, output: str, label: str) -> "Model":
+    def deterministic_part_for(self, output: str, label: str) -> "OnnxModel":
         part = self.part_for(output)
         if (cause := part.randomness()) is not None:
             remedy = "Export it in eval mode, with deterministic=True."

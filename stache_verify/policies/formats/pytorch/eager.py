@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.pytorch.program import Program
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.policies.answers import as_array
@@ -20,7 +21,6 @@ from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
 from stache_verify.policies.formats.pytorch.program import Program, read_program
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 
 
 class ExportPolicy(GraphPolicy):

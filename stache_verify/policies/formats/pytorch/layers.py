@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from stache_verify.network.graph import Network, Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Network, Unreadable
+from stache_verify.kernel.network.rounding import LARGEST
 from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
-from stache_verify.network.rounding import LARGEST
 from stache_verify.policies.formats.patches import class_name
 from stache_verify.policies.formats.pytorch.eager import require_same_steps
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
 from stache_verify.policies.formats.pytorch.memory import require_no_memory
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 
 _PROBES = 24
 _LARGEST_PROBE = 100  # of a whole number

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.policies.answers import as_array
-from stache_verify.space.arrays import Array
 
 _SOFTMAXES = {"_softmax", "_log_softmax", "_safe_softmax", "softmax", "log_softmax"}
 

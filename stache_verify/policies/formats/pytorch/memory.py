@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.policies.formats.patches import LIBRARIES, class_name
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.arrays import Array
 from stache_verify.space.observation import Observations
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)

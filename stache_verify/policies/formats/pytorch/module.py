@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.network.graph import Unreadable
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
@@ -23,7 +24,6 @@ from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_d
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Controls
-from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec, take
 from stache_verify.space.space import Space

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from stache_verify.network.readers.torch_nodes import WAY_ROUND, Name, Node, function
+from stache_verify.network.readers.torch_nodes import WAY_ROUND, Name, TorchNode, function
 from stache_verify.policies.formats.archive import Archive, too_large
 from stache_verify.policies.formats.ports import Port
 from stache_verify.runtime import limits
@@ -32,7 +32,7 @@ class Program:
     constants: dict[str, torch.Tensor]
     inputs: list[str]
     ports: list[Port]
-    nodes: list[Node]
+    nodes: list[TorchNode]
     outputs: list[Name]
     output_names: list[str]
 
@@ -159,8 +159,8 @@ def _leaf_names(tree: str, fallback: list[str]) -> list[str]:
     return [other if key is None else str(key) for key, other in zip(found, fallback, strict=True)]
 
 
-def _nodes(graph: dict[str, Any], scope: str) -> list[Node]:
-    nodes: list[Node] = []
+def _nodes(graph: dict[str, Any], scope: str) -> list[TorchNode]:
+    nodes: list[TorchNode] = []
     for position, node in enumerate(graph["nodes"]):
         target, outputs = node["target"].removeprefix("torch.ops."), [_argument(o, scope) for o in node["outputs"]]
         if target == "higher_order.wrap_with_set_grad_enabled":  # a `with torch.no_grad()` block: put it in line
@@ -173,19 +173,19 @@ def _nodes(graph: dict[str, Any], scope: str) -> list[Node]:
         arguments: dict[bool, dict[str, Any]] = {True: {}, False: {}}
         for entry in node["inputs"]:
             arguments[entry["kind"] == 1][entry["name"]] = _argument(entry["arg"], scope)
-        nodes.append(Node(target, arguments[True], arguments[False], outputs))
+        nodes.append(TorchNode(target, arguments[True], arguments[False], outputs))
     return nodes
 
 
-def _renamings(sources: list[Name], targets: list[Name]) -> list[Node]:
-    return [Node("aten.alias.default", {"self": a}, {}, [b]) for a, b in zip(sources, targets, strict=True)]
+def _renamings(sources: list[Name], targets: list[Name]) -> list[TorchNode]:
+    return [TorchNode("aten.alias.default", {"self": a}, {}, [b]) for a, b in zip(sources, targets, strict=True)]
 
 
-def _writes(node: Node) -> bool:
+def _writes(node: TorchNode) -> bool:
     return hasattr(operation := function(node.target), "_schema") and operation._schema.is_mutable
 
 
-def _refuse_random(node: Node) -> None:
+def _refuse_random(node: TorchNode) -> None:
     target, operation, arguments = node.target, function(node.target), node.positional | node.keywords
     seeded = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
     declared = [argument.name for argument in operation._schema.arguments] if hasattr(operation, "_schema") else []

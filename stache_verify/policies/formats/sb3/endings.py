@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from stache_verify.network.graph import Network, Node
-from stache_verify.network.operations import Clip, Tanh
+from stache_verify.kernel.arrays import Array, Mask
+from stache_verify.kernel.heads import head_columns, joint_code
+from stache_verify.kernel.network.graph import Network, Node
+from stache_verify.kernel.network.operations import Clip, Tanh
 from stache_verify.network.readers.tensor import Tensor, diagonal
 from stache_verify.policies.answers import binary_network, binary_scores
 from stache_verify.policies.formats.gym_spaces import Declared
@@ -19,8 +21,6 @@ from stache_verify.policies.formats.sb3.weights import WITH_CRITIC
 from stache_verify.policies.policy import Output
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import head_columns, joint_code
-from stache_verify.space.arrays import Array, Mask
 
 _BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
 
@@ -86,7 +86,7 @@ class Quantiles(Choice):
 
 
 @dataclass(frozen=True)
-class Switches(Ending):
+class BinaryHeads(Ending):
     """MultiBinary: one logit for each head, whose sigmoid is rounded."""
 
     count: int
@@ -159,7 +159,7 @@ def ending_of(actions: Declared, family: str, *, squashes: bool, clip_mean: floa
             )
         return Control(low, high, squashes, clip_mean)
     if actions.kind == "MultiBinary" and family != "MaskablePPO":  # which gives each head two logits
-        return Switches(len(heads_of(actions)))
+        return BinaryHeads(len(heads_of(actions)))
     kind = Quantiles if family == "QRDQN" else Choice
     return kind(heads_of(actions) or actions.sizes, bool(heads_of(actions)), family in WITH_CRITIC)
 

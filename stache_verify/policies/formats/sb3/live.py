@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from stache_verify.kernel.arrays import Array, Floats, Mask
+from stache_verify.kernel.heads import joint_code
 from stache_verify.policies.answers import binary_scores
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.gym_spaces import declared_space
@@ -13,7 +15,7 @@ from stache_verify.policies.formats.patches import class_name, is_patched, keeps
 from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
-from stache_verify.policies.formats.sb3.endings import Choice, Control, Ending, Switches, ending_of
+from stache_verify.policies.formats.sb3.endings import BinaryHeads, Choice, Control, Ending, ending_of
 from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy
 from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
@@ -23,13 +25,11 @@ from stache_verify.policies.formats.sb3.weights import (
     STATELESS,
     WITH_ACTOR,
     WITH_CRITIC,
-    Step,
+    Sb3Layer,
     Weights,
 )
 from stache_verify.policies.policy import Hint, Output
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import joint_code
-from stache_verify.space.arrays import Array, Floats, Mask
 from stache_verify.space.observation import Observations, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
@@ -118,7 +118,7 @@ def _ends_so(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) ->
     if not isinstance(ending, Control):
         if isinstance(ending, Choice) and ending.has_heads:
             return not last_layers and tuple(getattr(distribution, "action_dims", ())) == ending.sizes
-        return not last_layers and (kind == "BernoulliDistribution") == isinstance(ending, Switches)
+        return not last_layers and (kind == "BernoulliDistribution") == isinstance(ending, BinaryHeads)
     theirs = list(last_layers)
     if kind == "SquashedDiagGaussianDistribution" or getattr(distribution, "bijector", None) is not None:
         theirs.append(torch.nn.Tanh())
@@ -168,7 +168,7 @@ def _leaves(module: Any) -> list[torch.nn.Module]:
     return [module]
 
 
-def _same(step: Step, module: Any) -> bool:
+def _same(step: Sb3Layer, module: Any) -> bool:
     if type(module) is not getattr(torch.nn, step.name):
         return False
     for name in ("weight", "bias"):  # the state dict leaves out a plain tensor, and its hooks may change the others

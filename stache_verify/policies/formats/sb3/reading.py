@@ -5,18 +5,18 @@ from collections.abc import Collection
 import numpy as np
 
 from stache_verify.network.readers.branches import concatenate
-from stache_verify.network.readers.source import Part
+from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.network.readers.torch_operators import OPERATORS
 from stache_verify.policies.formats.gym_spaces import Declared
-from stache_verify.policies.formats.sb3.weights import STATELESS, Step, Tower
+from stache_verify.policies.formats.sb3.weights import STATELESS, Sb3Layer, Tower
 
 
 def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: Collection[str | None]) -> Tensor:
     """`channels_last` has the keys of the images that are in the environment's layout; None for the whole space."""
     declared: list[tuple[str | None, Declared]] = [*space.parts] or [(None, space)]
-    inputs = observed([Part(key, part.shape, transposed=key in channels_last) for key, part in declared])
+    inputs = observed([ObservationPart(key, part.shape, transposed=key in channels_last) for key, part in declared])
     features = [
         _read_steps(steps, _preprocessed(tensor, part, scales_images))
         for steps, tensor, (_, part) in zip(tower.extractors, inputs, declared, strict=True)
@@ -33,7 +33,7 @@ def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor
     return tensor.divide(np.array(255.0)) if part.image and scales_images else tensor
 
 
-def _read_steps(steps: tuple[Step, ...], tensor: Tensor) -> Tensor:
+def _read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
     for step in steps:
         if step.name in STATELESS:
             tensor = read_layers(STATELESS[step.name], tensor)

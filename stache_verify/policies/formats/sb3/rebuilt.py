@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from stache_verify.network.graph import Unreadable, one_hot
+from stache_verify.kernel.arrays import Floats, Mask
+from stache_verify.kernel.network.graph import Unreadable, one_hot
 from stache_verify.policies.answers import require_actions
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared
@@ -17,7 +18,6 @@ from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, W
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions
-from stache_verify.space.arrays import Floats, Mask
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 

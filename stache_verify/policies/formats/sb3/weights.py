@@ -49,7 +49,7 @@ _FOR_TRAINING = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Sb3Layer:
     name: str  # "Linear", "Conv2d", "Flatten" or an activation
     weight: Any = None
     bias: Any = None
@@ -73,8 +73,8 @@ STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "
 class Tower:
     """The way from an observation to the last linear layer of the actor, or of the critic."""
 
-    extractors: tuple[tuple[Step, ...], ...]  # one for each part of a Dict, else one
-    head: tuple[Step, ...]
+    extractors: tuple[tuple[Sb3Layer, ...], ...]  # one for each part of a Dict, else one
+    head: tuple[Sb3Layer, ...]
 
     def __call__(self, parts: list[torch.Tensor]) -> torch.Tensor:
         features = [_run(steps, part) for steps, part in zip(self.extractors, parts, strict=True)]
@@ -84,7 +84,7 @@ class Tower:
         return [[step.signature() for step in steps] for steps in (*self.extractors, self.head)]
 
 
-def _run(steps: tuple[Step, ...], x: torch.Tensor) -> torch.Tensor:
+def _run(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
     for step in steps:
         x = step(x)
     return x
@@ -134,29 +134,31 @@ class Weights:
         shared = self._stack("mlp_extractor.shared_net")
         return Tower(extractors, (*shared, *self._stack(f"mlp_extractor.{hidden}"), self._layer(last)))
 
-    def _extractors(self, prefix: str) -> tuple[tuple[Step, ...], ...]:
+    def _extractors(self, prefix: str) -> tuple[tuple[Sb3Layer, ...], ...]:
         prefixes = [f"{prefix}.extractors.{key}" for key, _ in self.space.parts] or [prefix]
-        return tuple(self._nature(p) if f"{p}.cnn.0.weight" in self.tensors else (Step("Flatten"),) for p in prefixes)
+        return tuple(
+            self._nature(p) if f"{p}.cnn.0.weight" in self.tensors else (Sb3Layer("Flatten"),) for p in prefixes
+        )
 
-    def _nature(self, prefix: str) -> tuple[Step, ...]:
+    def _nature(self, prefix: str) -> tuple[Sb3Layer, ...]:
         convolutions = [self._layer(f"{prefix}.cnn.{2 * i}", "Conv2d", s) for i, s in enumerate(NATURE_STRIDES)]
-        steps = (step for convolution in convolutions for step in (convolution, Step("ReLU")))
-        return (*steps, Step("Flatten"), self._layer(f"{prefix}.linear.0"), Step("ReLU"))
+        steps = (step for convolution in convolutions for step in (convolution, Sb3Layer("ReLU")))
+        return (*steps, Sb3Layer("Flatten"), self._layer(f"{prefix}.linear.0"), Sb3Layer("ReLU"))
 
-    def _stack(self, prefix: str) -> tuple[Step, ...]:
+    def _stack(self, prefix: str) -> tuple[Sb3Layer, ...]:
         """Linear layers at positions 0, 2, 4 ..., each with the activation after it."""
-        steps: list[Step] = []
+        steps: list[Sb3Layer] = []
         while f"{prefix}.{len(steps)}.weight" in self.tensors:
             steps.append(self._layer(f"{prefix}.{len(steps)}"))
             slope = self._take(f"{prefix}.{len(steps)}.weight") if self.activation == "PReLU" else None
-            steps.append(Step(self.activation, slope))
+            steps.append(Sb3Layer(self.activation, slope))
         return tuple(steps)
 
-    def _layer(self, prefix: str, name: str = "Linear", stride: int = 1) -> Step:
+    def _layer(self, prefix: str, name: str = "Linear", stride: int = 1) -> Sb3Layer:
         weight = self._take(f"{prefix}.weight")
         if weight is None or weight.ndim != (2 if name == "Linear" else 4):
             raise PolicyError(f"The policy lacks the standard SB3 layer {prefix!r}. {WAY_ROUND}")
-        return Step(name, weight, self._take(f"{prefix}.bias"), stride)
+        return Sb3Layer(name, weight, self._take(f"{prefix}.bias"), stride)
 
     def _take(self, key: str) -> torch.Tensor | None:
         self.used.add(key)

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.policies.answers import action_code
 from stache_verify.runtime.errors import InputError, PolicyError, choices
-from stache_verify.space.arrays import Array, Ints
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 from stache_verify.tables.column import Column
-from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.delimited import DelimitedTable
 from stache_verify.tables.numerals import is_number
 
 _LOG = logging.getLogger("stache_verify")
@@ -20,10 +20,12 @@ _INDEX_NAME = re.compile(r"(?i)|#|unnamed: \d+|index|idx|id|s|rank|obs|observati
 _SCORE_PREFIX = re.compile(r"(?i)^(q|q.?values?|score|value|action|a)[\W_]+(s,\s*)?")
 
 
-class Reading:
+class ColumnReading:
     """One reading of a sheet's columns, for one domain. Each step takes away the rows or columns that it explains."""
 
-    def __init__(self, sheet: Sheet, columns: list[Column], space: Space | None, action: Factor | None) -> None:
+    def __init__(
+        self, sheet: DelimitedTable, columns: list[Column], space: Space | None, action: Factor | None
+    ) -> None:
         self.label, self.columns, self.lines = sheet.label, columns, columns[0].lines
         self.named, self.in_comment = sheet.header is not None, sheet.header_in_comment
         self.space, self.action, self.labels = space, action, (action.labels if action else None) or ()

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.policies.answers import with_masks
 from stache_verify.policies.formats.archive import Archive
-from stache_verify.policies.formats.table.columns import Reading
+from stache_verify.policies.formats.table.columns import ColumnReading
 from stache_verify.policies.formats.table.policy import TablePolicy
 from stache_verify.runtime import files
 from stache_verify.runtime.errors import InputError, PolicyError
-from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
-from stache_verify.tables.delimited import Sheet
+from stache_verify.tables.delimited import DelimitedTable
 from stache_verify.tables.npy import NPY_START, read_npy
 
 
@@ -58,14 +58,14 @@ def _array_table(array: Array, label: str) -> TablePolicy:
 
 
 def _text_table(text: str, label: str) -> TablePolicy:
-    sheet = Sheet(text, label, ("action", "state"))
+    sheet = DelimitedTable(text, label, ("action", "state"))
     columns = [column for column in next(sheet.blocks(None), []) if any(column.cells)]
     if not columns:
         raise PolicyError(f"{label} has a header but no rows. Give a row for each state.")
 
     def entries(space: Space | None, action: Factor | None) -> Array:
         try:
-            return Reading(sheet, columns, space, action).entries()
+            return ColumnReading(sheet, columns, space, action).entries()
         except InputError as error:
             raise PolicyError(str(error)) from None
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stache_verify.kernel.arrays import Array
 from stache_verify.policies.answers import read_actions, read_scores
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.actions import Actions, Controls, Heads
-from stache_verify.space.arrays import Array
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space

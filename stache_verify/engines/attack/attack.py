@@ -1,0 +1,102 @@
+"""Looking for bad states in boxes, many boxes at once: random states, then gradient steps, then local search."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stache_verify.engines.attack.draws import in_boxes
+from stache_verify.engines.attack.margin import Margin
+from stache_verify.kernel.arrays import Floats, Ints, States
+
+_NEIGHBOURS = 8  # that each local step tries
+
+
+class AttackEffort(NamedTuple):
+    """For each box."""
+
+    draws: int
+    starts: int  # the best of the draws and guesses, from which the steps set out
+    gradient_steps: int
+    local_steps: int
+    first_step: float = 0.3  # as a share of the box's width
+
+
+THOROUGH = AttackEffort(draws=1024, starts=32, gradient_steps=10, local_steps=16)
+
+
+class Candidates(NamedTuple):
+    states: States
+    owners: Ints  # the box of each
+    margins: Floats
+
+    def where(self, rows: Ints) -> "Candidates":
+        return Candidates(self.states[rows], self.owners[rows], self.margins[rows])
+
+    def improved(self, other: "Candidates") -> "Candidates":
+        """The better of each pair."""
+        better = other.margins < self.margins
+        states = np.where(better[:, None], other.states, self.states)
+        return Candidates(states, self.owners, np.minimum(self.margins, other.margins))
+
+    @property
+    def bad(self) -> "Candidates":
+        return self.where(np.flatnonzero(self.margins <= 0))
+
+
+def attack(
+    margin: Margin | None,
+    lo: Ints,
+    hi: Ints,
+    effort: AttackEffort = THOROUGH,
+    guesses: States | None = None,
+    random: np.random.Generator | None = None,
+) -> Iterator[Candidates]:
+    """States of the (n, k) boxes with their margins: first all that it draws, then the best of ever longer searches.
+
+    Without a `margin` nothing tells one state from another, so it gives all of its draws. `guesses` are tried too:
+    any number for a single box, or else one for each box.
+    """
+    random = random or np.random.default_rng(0)
+    owners = np.repeat(np.arange(len(lo)), effort.draws)
+    states = in_boxes(lo[owners], hi[owners], random)
+    if guesses is not None:
+        states, owners = np.vstack((guesses, states)), np.append(np.arange(len(guesses)) % len(lo), owners)
+    if margin is None:
+        yield Candidates(states, owners, np.zeros(len(states)))
+        return
+    found = Candidates(states, owners, margin.at(states, owners))
+    yield found
+    order = np.lexsort((found.margins, owners))
+    place_in_box = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    found = found.where(order[place_in_box < effort.starts])
+    for improve in (_descend, _wander) if np.isfinite(found.margins).any() else ():
+        found = improve(margin, found, lo[found.owners], hi[found.owners], effort, random)
+        yield found
+
+
+def _descend(
+    margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
+) -> Candidates:
+    """Ever shorter steps against the sign of the gradient. Keeps the best state of each path."""
+    states, linear = best.states, margin.wiring.linear
+    for share in effort.first_step * np.geomspace(1, 0.01, THOROUGH.gradient_steps)[: effort.gradient_steps]:
+        margins, gradient = margin.with_gradient(states, best.owners)
+        best, steps = best.improved(Candidates(states, best.owners, margins)), np.zeros(states.shape, np.int64)
+        steps[:, linear] = np.ceil(share * (hi - lo))[:, linear] * np.sign(gradient[:, : len(linear)])
+        states = np.clip(states - steps, lo, hi)
+    return best.improved(Candidates(states, best.owners, margin.at(states, best.owners)))
+
+
+def _wander(
+    margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
+) -> Candidates:
+    """Random neighbours at many scales. They follow a narrow valley, across which a gradient only zigzags."""
+    rows, (lo, hi) = np.arange(len(lo)), (lo[:, None], hi[:, None])
+    shape, owners = (len(rows), _NEIGHBOURS, lo.shape[2]), np.repeat(best.owners, _NEIGHBOURS)
+    for largest in np.geomspace(0.3, 0.01, effort.local_steps):
+        scales = largest * 10 ** random.uniform(-2, 0, (*shape[:2], 1)) * (hi - lo + 1)
+        near = np.clip(best.states[:, None] + np.rint(random.normal(size=shape) * scales).astype(np.int64), lo, hi)
+        found = margin.at(near.reshape(-1, shape[2]), owners).reshape(shape[:2])
+        best = best.improved(Candidates(near[rows, found.argmin(axis=1)], best.owners, found.min(axis=1)))
+    return best

@@ -1,0 +1,50 @@
+"""How far a state is from being bad, by the policy's graph in float64."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.kernel.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.network.wiring import Wiring
+
+
+@dataclass(frozen=True)
+class Margin:
+    """By how much a state escapes its worst threat. At 0 or below, it seems to be bad.
+
+    Where many boxes are attacked at once, `owners` says which box each state is in.
+    """
+
+    wiring: Wiring
+    threats: Callable[[States, Ints], Threats]
+    codes: Callable[[States, Ints], Array] = lambda states, owners: states  # as the wiring takes each state
+
+    @staticmethod
+    def against(wiring: Wiring, threats: Threats) -> "Margin":
+        """With the same threats in every state."""
+        return Margin(wiring, lambda states, owners: threats)
+
+    def of_boxes(self, chosen: Ints) -> "Margin":
+        """For an attack on only some of the boxes, which numbers them from 0."""
+        return Margin(
+            self.wiring,
+            lambda states, owners: self.threats(states, chosen[owners]),
+            lambda states, owners: self.codes(states, chosen[owners]),
+        )
+
+    def at(self, states: States, owners: Ints | None = None) -> Floats:
+        return self._run(states, owners, gradient=False)[0]
+
+    def with_gradient(self, states: States, owners: Ints | None = None) -> tuple[Floats, Floats]:
+        """The gradient is by the wiring's features."""
+        return self._run(states, owners, gradient=True)
+
+    def _run(self, states: States, owners: Ints | None, gradient: bool) -> tuple[Floats, Floats]:
+        network, owners = self.wiring.network, np.zeros(len(states), np.int64) if owners is None else owners
+        with np.errstate(all="ignore"):
+            values = network.values(self.wiring.inputs(self.codes(states, owners)))
+            margin, weights = self.threats(states, owners).margins(values[network.output])
+            slopes = np.nan_to_num(network.gradient(values, weights) @ self.wiring.matrix.T) if gradient else weights
+        return np.where(np.isnan(margin), np.inf, margin), slopes

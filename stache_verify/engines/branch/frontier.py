@@ -1,0 +1,103 @@
+"""The leaves of a search that are still open, and the orders in which a goal may take them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stache_verify.kernel.arrays import Array, Floats, Ints
+from stache_verify.space.cells import Cells
+
+_WINDOW = 16  # rounds: only so many of the newest leaves compete for a place in a mixed round
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Open leaves. Each would be split in its column, into the codes up to its cut and those past it."""
+
+    nodes: Ints
+    cells: Cells
+    columns: Ints
+    cuts: Ints
+    priority: Floats  # the higher, the sooner
+
+    @staticmethod
+    def halves(nodes: Ints, cells: Cells, columns: Ints, priority: Floats | None = None) -> "Splits":
+        place = np.arange(len(nodes)), columns
+        cuts = cells.lo[place] + (cells.hi[place] - cells.lo[place]) // 2
+        return Splits(nodes, cells, columns, cuts, np.zeros(len(nodes)) if priority is None else priority)
+
+    @staticmethod
+    def none(cells: Cells) -> "Splits":
+        """Of the same width as these cells."""
+        return Splits.halves(np.zeros(0, np.int64), cells[:0], np.zeros(0, np.int64))
+
+    @staticmethod
+    def join(parts: "list[Splits]") -> "Splits":
+        arrays = (np.concatenate([getattr(part, name) for part in parts]) for name in ("columns", "cuts", "priority"))
+        return Splits(np.concatenate([p.nodes for p in parts]), Cells.join([p.cells for p in parts]), *arrays)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, rows: Array | slice) -> "Splits":
+        return Splits(self.nodes[rows], self.cells[rows], self.columns[rows], self.cuts[rows], self.priority[rows])
+
+
+class Frontier:
+    """Each way of taking leaves removes them, and needs there to be some."""
+
+    def __init__(self) -> None:
+        self._parts: list[Splits] = []  # oldest first
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def add(self, splits: Splits) -> None:
+        if len(splits):
+            self._parts.append(splits)
+
+    def extend(self, other: "Frontier") -> None:
+        self._parts += other._parts
+
+    def waiting(self) -> Splits:
+        """All of them, which stay where they are."""
+        self._parts = [Splits.join(self._parts)] if len(self._parts) > 1 else self._parts
+        return self._parts[0]
+
+    def take(self, rows: Ints) -> Splits:
+        """These rows of `waiting`, in this order."""
+        every, self._parts = self.waiting(), []
+        self.add(every[np.delete(np.arange(len(every)), rows)])
+        return every[rows]
+
+    def take_oldest(self, most: int) -> Splits:
+        """Breadth first."""
+        return self._from_end(most, newest=False)
+
+    def take_best(self, most: int) -> Splits:
+        return self.take(np.argsort(-self.waiting().priority, kind="stable")[:most])
+
+    def take_mixed(self, most: int) -> Splits:
+        """Half are the oldest, which are the largest, so a run cut short has proved the most that it can.
+
+        The other half have the highest priority among the newest. Depth first alone would get trapped on the rim of a
+        violation, and breadth first alone takes long to reach a small one.
+        """
+        oldest = self.take_oldest(-(-most // 2))
+        if not self._parts:
+            return oldest
+        newest = self._from_end(_WINDOW * most, newest=True)
+        chosen = np.zeros(len(newest), bool)
+        chosen[np.argsort(-newest.priority, kind="stable")[: most - len(oldest)]] = True
+        self.add(newest[~chosen])
+        return Splits.join([oldest, newest[chosen]])
+
+    def _from_end(self, most: int, newest: bool) -> Splits:
+        parts, count = [], 0
+        while self._parts and count < most:
+            parts.append(self._parts.pop(-1 if newest else 0))
+            count += len(parts[-1])
+        found = parts[0] if len(parts) == 1 else Splits.join(parts[::-1] if newest else parts)
+        if count > most:
+            self._parts.insert(len(self._parts) if newest else 0, found[:-most] if newest else found[most:])
+        return found[-most:] if newest else found[:most]

@@ -1,0 +1,41 @@
+"""Names for the arrays that pass between modules, and how work on them is done in batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+States = NDArray[np.int64]  # (n, k) codes; one state alone is (k,)
+Ranks = NDArray[Any]  # row-major ranks: int64, or Python integers where the product passes 2^62
+
+Tick = Callable[[], None]  # called between batches of work; it raises to stop the work
+Each = Callable[..., Iterable[Any]]  # works as `map` does, perhaps on several threads
+
+BATCH = 1 << 16  # states handled at a time
+
+
+def distinct(values: Array) -> Array:
+    """The sorted distinct values. Several times faster than `np.unique`, which hashes."""
+    ordered = np.sort(values, axis=None)
+    return ordered[np.concatenate(([True], ordered[1:] != ordered[:-1]))] if len(ordered) else ordered
+
+
+def locate(ordered: Array, values: Array) -> tuple[Ints, Mask]:
+    """For each value, its position in the sorted array `ordered`, and whether it really is there."""
+    if not len(ordered):
+        return np.zeros(len(values), np.int64), np.zeros(len(values), bool)
+    position = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
+    return position, ordered[position] == values
+
+
+def batches(values: Array, size: int = BATCH) -> Iterator[Array]:
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def no_limit() -> None:
+    """The tick of work that runs to its end."""

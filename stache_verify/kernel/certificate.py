@@ -1,0 +1,85 @@
+"""Step 1: is this a certificate that we know, is it about these policies, and does it hold?"""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from .arrays import Each, Tick
+from .factors import require_grid
+from .reading import Confirmed, Json, fields, list_of, require
+from .world import TrustedDynamics, TrustedPolicy, World
+
+FORMAT = "stache-verify certificate"
+VERSIONS = (1, 2, 3)
+
+
+class Kind(NamedTuple):
+    policies: int
+    module: str  # in `kinds/`. It is loaded only for a certificate of this kind, so that an assessor may skip the rest
+    function: str  # from the world, the claim and the proof, to what is confirmed
+
+
+KINDS = {
+    "explain": Kind(1, "explanation", "confirm_explanation"),
+    "why": Kind(1, "reasons", "confirm_reasons"),
+    "prove": Kind(1, "proof", "confirm_proof"),
+    "diff": Kind(2, "difference", "confirm_difference"),
+}
+_PARTS = {"format", "version", "kind", "domain", "policies", "claim", "proof"}
+_UNCHECKED = {"assumptions", "attachments"}  # for the reader
+_IDENTITY = {"kind": str, "sha256": str, "pinned": bool, "encoding": str, "black_box": bool}
+
+
+def confirm(
+    certificate: Any,
+    policies: Sequence[TrustedPolicy],
+    dynamics: TrustedDynamics | None = None,
+    tick: Tick = lambda: None,
+    each: Each = map,
+    patient: bool = True,
+) -> Confirmed:
+    """Returns only if the whole claim is true of these policies on the certificate's domain.
+
+    A fault raises Rejected. A file of the wrong shape may raise any other exception instead.
+    Unless `patient`, a listing that would take very long raises TooCostly.
+    """
+    require_known(certificate)
+    version, recorded = certificate["version"], certificate["policies"]
+    require(len(policies) == len(recorded), f"it is about {len(recorded)} policies")
+    for entry, policy in zip(recorded, policies, strict=True):
+        require(entry["sha256"] == policy.sha256, "it is about another policy: the hashes differ")
+        require(entry["encoding"] == policy.encoding, f"it is about the {entry['encoding']} encoding")
+        # Version 1 called some policies pinned that are not. No proof relies on what it says.
+        lenient = version == 1 and entry["pinned"]
+        require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
+    world = World(certificate["domain"], version, policies, dynamics, tick, each, patient)
+    if certificate["kind"] != "prove":
+        require_grid(world.space.factors)
+    return confirm_claim(world, certificate)
+
+
+def confirm_claim(world: World, certificate: Json) -> Confirmed:
+    kind = KINDS[certificate["kind"]]
+    confirm_kind = getattr(import_module(f".kinds.{kind.module}", __package__), kind.function)
+    return confirm_kind(world, certificate["claim"], certificate["proof"])
+
+
+def require_known(certificate: Any) -> None:
+    """The outer form, which needs no policy."""
+    named = isinstance(certificate, dict) and certificate.get("format") == FORMAT
+    require(named, "the file is not a certificate")
+    known = type(certificate.get("version")) is int and certificate["version"] in VERSIONS
+    require(known, "its format version is unknown; a later release may read it")
+    odd = sorted(certificate.keys() ^ (_PARTS | _UNCHECKED))
+    require(not odd, f"it has unknown or missing parts: {odd}")
+    require(certificate["kind"] in [*KINDS], "its kind is unknown")
+    objects = all(isinstance(certificate[key], dict) for key in ("claim", "proof", "attachments"))
+    require(objects and list_of(certificate["assumptions"], str), "it is malformed")
+    marked = certificate["attachments"].get("certified") is False
+    require(marked, "its attachments are not marked as uncertified")
+    recorded, count = certificate["policies"], KINDS[certificate["kind"]].policies
+    fits = isinstance(recorded, list) and len(recorded) == count
+    require(fits, "it names too few policies for its kind, or too many")
+    for entry in recorded:
+        types = list(map(type, fields(entry, "a policy's identity", *_IDENTITY)))
+        require(types == [*_IDENTITY.values()], "a policy's identity is malformed")

@@ -1,0 +1,151 @@
+"""Step 7: a bound speaks of the graph, so the user's own runtime is compared with the graph.
+
+This is a test and not a proof. Its states are seeded, and all lie in the claim's scope.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array, Floats, Tick
+from ..cells import SpaceCells
+from ..heads import head_columns
+from ..listing import Scope, states_in
+from ..network.bounds import output_ranges
+from ..network.wiring import Wiring
+from ..reading import RuntimeMismatch
+from ..space import FactorProduct
+from ..world import TrustedPolicy, World
+
+_CELLS = 32  # of each sort: the tightest, the largest, and any
+_CORNERS = 256  # of the box around all cells
+_DRAWS = 48  # of each sort of state, from each sort of cell
+_ALONE = 4  # states that are also run one by one
+_PATIENCE = 64  # batches spent in listing a scope that draws seldom hit
+_SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
+
+
+def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cells: SpaceCells, scope: Scope) -> None:
+    """`cells` are the bounded ones, the tightest first."""
+    if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
+        return
+    low, high = output_ranges(graph, states)
+    singles = np.unique(np.linspace(0, len(states) - 1, _ALONE).astype(int))
+    for rows in (np.arange(len(states)), *singles[:, None]):
+        answers = _run(policy, cells.space, states[rows])
+        fits = agrees(world, graph, low[rows], high[rows], *answers)
+        if not fits.all():
+            state = cells.space.text(states[rows[fits.argmin()]])
+            raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
+
+
+def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Floats) -> None:
+    """For the first policy, at readings between the grid points. `codes` are the same as the graph takes them."""
+    (low, high), each = output_ranges(graph, codes), np.arange(len(readings))
+    for rows in (each, *each[:_ALONE, None]) if len(each) else ():
+        fits = agrees(world, graph, low[rows], high[rows], *world.policies[0].run_between(readings[rows]))
+        if not fits.all():
+            pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=True)
+            state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
+            raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
+
+
+def agrees(world: World, graph: Wiring, low: Array, high: Array, actions: Array, scores: Array | None) -> Array:
+    """For each row, whether the runtime's answer fits the graph's outputs from `low` to `high`."""
+    fits = np.ones(len(actions), bool)
+    taken = np.unravel_index(actions, world.sizes) if world.sizes else ()
+    for head, own in zip(head_columns(world.sizes), taken, strict=True):
+        fits &= _may_act(graph, low[:, head], high[:, head], own)
+    if scores is not None:
+        fits &= _may_score(graph, low, high, scores.astype(np.float64))
+    return fits
+
+
+def _run(policy: TrustedPolicy, space: FactorProduct, states: Array) -> tuple[Array, Array | None]:
+    if not space.has_reals:
+        return policy.run(states)
+    readings = np.empty(states.shape)
+    for column, factor in enumerate(space.factors):
+        codes, which = np.unique(states[:, column], return_inverse=True)
+        readings[:, column] = np.array([float(factor.number(c)) for c in codes.tolist()])[which]
+    return policy.run_between(readings)
+
+
+def _may_act(graph: Wiring, low: Array, high: Array, actions: Array) -> Array:
+    """Unless another action clearly leads the one that was taken."""
+    gap = _SOFTMAX * (1 + np.abs(high).max(axis=1) / 256) if graph.network.softmax else 0
+    return ~(high[np.arange(len(actions)), actions] + gap < low.max(axis=1))
+
+
+def _may_score(graph: Wiring, low: Array, high: Array, scores: Array) -> Array:
+    """After a softmax, a runtime may give the logits, the probabilities or their logarithms."""
+    fits = np.asarray(~((scores < low) | (scores > high)).any(axis=1))
+    if graph.network.softmax:
+        with np.errstate(all="ignore"):
+            least = np.exp(low - np.logaddexp.reduce(high, axis=1, keepdims=True)) - _SOFTMAX
+            most = np.exp(high - np.logaddexp.reduce(low, axis=1, keepdims=True)) + _SOFTMAX
+            for shares in (scores, np.exp(scores)):
+                fits |= ~((shares < least) | (shares > most)).any(axis=1)
+    return fits
+
+
+def _sample(cells: SpaceCells, scope: Scope, tick: Tick) -> Array:
+    """Corners of all the cells together, then corners and inner states of some of them."""
+    random = np.random.default_rng(0)
+    largest = np.argsort(-np.log2(cells.hi - cells.lo + 1.0).sum(axis=1), kind="stable")
+    chosen = [np.arange(len(cells)), largest, random.permutation(len(cells))]
+    some = cells[np.concatenate([random.choice(rows[:_CELLS], _DRAWS) for rows in chosen])]
+    lo, hi = cells.lo.min(axis=0, keepdims=True), cells.hi.max(axis=0, keepdims=True)
+    hull = replace(cells[:1], lo=lo, hi=hi, far=cells.far.max(keepdims=True))
+    hull = hull[np.zeros(_CORNERS, np.int64)]
+    draws = [(hull, _corners(hull, random)), (some, _corners(some, random))]
+    draws.append((some, random.integers(some.lo, some.hi, endpoint=True)))
+    states = np.concatenate([_pulled_in(boxes, drawn, random) for boxes, drawn in draws])
+    states = _shown(cells.space, scope, states)
+    if len(states) < _DRAWS:
+        states = np.vstack((states, _listed(cells[:_CELLS], scope, tick)))
+    return states[np.sort(np.unique(states, axis=0, return_index=True)[1])]
+
+
+def _corners(cells: SpaceCells, random: np.random.Generator) -> Array:
+    """The rows count through the corners of the first 8 factors, from the lowest to the highest."""
+    upper = random.random(cells.lo.shape) < 0.5
+    bits = np.arange(min(8, upper.shape[1]))
+    upper[:, bits] = np.arange(len(upper))[:, None] >> bits & 1
+    upper[0], upper[-1] = False, True
+    return np.where(upper, cells.hi, cells.lo)
+
+
+def _pulled_in(cells: SpaceCells, states: Array, random: np.random.Generator) -> Array:
+    """From the code nearest the centre, factors move towards a state while the distance lasts."""
+    if cells.centres is None:
+        return states
+    start, rows = cells.centres.clip(cells.lo, cells.hi), np.arange(len(states))[:, None]
+    slack = cells.far - cells.space.distances(start, cells.centres).sum(axis=1)
+    order = random.random(states.shape).argsort(axis=1)
+    wanted, moves = np.abs(states - start)[rows, order], np.empty_like(states)
+    moves[rows, order] = (slack[:, None] - (wanted.cumsum(axis=1) - wanted)).clip(0, wanted)
+    pulled = start + np.sign(states - start) * moves
+    return pulled[cells.space.distances(pulled, cells.centres).sum(axis=1) <= cells.far]
+
+
+def _shown(space: FactorProduct, scope: Scope, states: Array) -> Array:
+    """Those of the scope that are sure to be valid: the policy is never shown another."""
+    return states[scope.holds(states) & space.valid.over(states, states).must]
+
+
+def _listed(cells: SpaceCells, scope: Scope, tick: Tick) -> Array:
+    found, patience = [cells.lo[:0]], iter(range(_PATIENCE))
+
+    def counting() -> None:
+        tick()
+        if next(patience, None) is None:
+            raise TimeoutError
+
+    with suppress(TimeoutError):
+        for _, states in states_in(cells, scope, counting):
+            found.append(_shown(cells.space, scope, states[:: 1 + len(states) // _DRAWS]))
+            if sum(map(len, found)) >= _DRAWS:
+                break
+    return np.concatenate(found)

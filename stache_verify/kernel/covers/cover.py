@@ -1,0 +1,131 @@
+"""Step 5: a cover shows what the policies do in T, the states of a scope within some distance.
+
+Each leaf's reason is checked afresh. Whether what they do there is bad is for a `CoverRule` to say.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..arrays import Array, locate
+from ..cells import SpaceCells
+from ..listing import Scope, states_in
+from ..network.bounds import margins
+from ..network.inputs import Ball, Box
+from ..network.wiring import Wiring
+from ..reading import Json, Rejected, fields, require
+from ..world import MOST_ACTIONS, World
+from .agreement import compare_with_runtime
+from .claims import Listed, Obligations
+from .leaves import read_tree
+from .sums import require_empty
+
+
+class CoverRule(Protocol):
+    """Any method raises Rejected if what it is shown goes against the claim."""
+
+    lists: int  # in the entry of a bounded cell
+
+    def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
+        """What the bounded cells list, as claims on the policies' graphs or on one made of them."""
+
+    def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
+        """Those claims hold. What they leave possible must not be bad."""
+
+    def outcomes(self, states: Array) -> Array:
+        """(states, policies): small whole numbers, such as the actions."""
+
+    def queried(self, states: Array, outcomes: Array) -> None:
+        """Each state of T in a queried cell comes once."""
+
+
+class Cover:
+    def __init__(self, world: World, tree: Any, whole: SpaceCells, scope: Scope, limit: int = 0) -> None:
+        self.world, self.space, self.scope, self.limit = world, whole.space, scope, limit
+        self.leaves = read_tree(world, tree, whole)
+
+    def confirm(self, goal: CoverRule, partial: bool = False) -> None:
+        require(partial or not self.leaves["open"].entries, "a cell of the cover is left open")
+        self._confirm_outside()
+        if self.leaves["bounded"].entries:
+            self._confirm_bounded(goal)
+        if self.leaves["queried"].entries:
+            self._confirm_queried(goal)
+
+    def _states_in(self, cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
+        return states_in(cells.within(self.limit), self.scope, self.world.tick, self.world.patient)
+
+    def _confirm_outside(self) -> None:
+        """By the cases that a cell lists, or else by listing its states."""
+        cells, entries = self.leaves["outside"]
+        argued = np.array([bool(entry.hints) for entry in entries], bool)
+        for row in np.flatnonzero(argued).tolist():
+            (steps,) = fields(entries[row].hints, "an outside cell's proof", "cases")
+            root, lo, hi = self.scope.necessary(cells.lo[[row]], cells.hi[[row]])
+            require_empty(root, self.space.reals, lo[0], hi[0], steps, self.world.tick)
+        for _, states in self._states_in(cells[~argued]):
+            state = self.space.text(states[0])
+            raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
+
+    def _confirm_queried(self, goal: CoverRule) -> None:
+        require(not self.space.has_reals, "a cell of real numbers cannot be queried")
+        (cells, entries), policies = self.leaves["queried"], self.world.policies
+        listed = [
+            np.sort([row * MOST_ACTIONS + a for row, e in enumerate(entries) for a in e.lists[i]])
+            for i in range(len(policies))
+        ]
+        for rows, states in self._states_in(cells):
+            outcomes = goal.outcomes(states)
+            for allowed, taken in zip(listed, outcomes.T, strict=True):
+                if not (known := locate(allowed, rows * MOST_ACTIONS + taken)[1]).all():
+                    where = f"at {self.space.text(states[known.argmin()])}"
+                    raise Rejected(f"{where} the policy takes an action that its cell does not list")
+            goal.queried(states, outcomes)
+
+    def _confirm_bounded(self, goal: CoverRule) -> None:
+        cells, entries = self.leaves["bounded"]
+        reach = np.array([entry.reach for entry in entries])
+        require((reach >= cells.within(self.limit).far).all(), "a bound stops short of its cell")
+        cells = cells.within(reach).tightened()
+        hinted = {row for row, entry in enumerate(entries) if entry.hints}
+        require(hinted <= set(cells.owners.tolist()), "a cell that holds no state has hints")
+        graphs = self.world.graphs(self.space.factors)
+        if not len(cells):
+            return
+        owned = [entries[row] for row in cells.owners.tolist()]
+        require(all(len(e.lists) == goal.lists for e in entries), "a bounded cell is malformed")
+        listed = [[entry.lists[number] for entry in owned] for number in range(goal.lists)]
+        least, hints = np.full(len(cells), np.inf), [entry.hints for entry in owned]
+        demands = goal.claims(cells, listed, graphs)
+        for due, own in zip(demands, _by_graph(hints, len(demands)), strict=True):
+            np.minimum.at(least, due.claims.rows, self._margins(cells, due, own))
+        goal.bounded(cells, listed, graphs)
+        tightest_first = cells.within(self.limit)[np.argsort(least, kind="stable")].tightened()
+        for policy, graph in zip(self.world.policies, graphs, strict=True):
+            compare_with_runtime(self.world, policy, graph, tightest_first, self.scope)
+
+    def _margins(self, cells: SpaceCells, due: Obligations, hints: list[Json]) -> Array:
+        """Step 6: every claim holds. Returns by how much."""
+        world, sets = self.world, inputs_of(due.wiring, cells)
+        found = margins(sets, due.claims, due.leads, hints, world.tick, world.each, world.ledger)
+        fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"
+        require((found > 0).all(), fault)
+        return found
+
+
+def _by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
+    """Where two graphs are bounded, the hints for the second are under the key `second`."""
+    if graphs == 1:
+        return [hints]
+    second = [hint.get("second", {}) for hint in hints]
+    require(all(isinstance(hint, dict) for hint in second), "a bounded cell has bad hints")
+    return [[{key: hint[key] for key in hint.keys() - {"second"}} for hint in hints], second]
+
+
+def inputs_of(wiring: Wiring, cells: SpaceCells) -> Box:
+    """The cells of one tree as a bound takes them."""
+    lo, hi = cells.space.closure(cells.lo, cells.hi)
+    if cells.centres is None:
+        return Box.between(wiring, lo, hi)
+    return Ball.around(wiring, lo, hi, cells.centres[0], cells.far, cells.space.distances)

@@ -1,0 +1,122 @@
+"""Step 15: a tree of cut cells brackets how many states of a scope are marked.
+
+What marks a state is for the claim to say. A cut cell lists slabs, each wholly marked or wholly
+unmarked by bounds. Nothing is claimed of the levels between them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..cells import SpaceCells
+from ..language.conditions import Condition
+from ..listing import states_in
+from ..network.bounds import margins
+from ..reading import list_of, require
+from ..world import World
+from .agreement import compare_with_runtime
+from .cover import CoverRule
+from .leaves import cells_of, leaves_of
+from .slabs import MOST_LEVELS, Slab, volumes_below
+
+
+class Cuts:
+    """`volumes` has at least each leaf's states of the scope. `counts[kind]` has those that are
+    unmarked (0) or marked (1) if they are in the scope, as all are in a leaf that is `sure`.
+    """
+
+    def __init__(self, world: World, tree: Any, whole: SpaceCells, scope: Condition) -> None:
+        whole = replace(whole, centres=None, far=0 * whole.far)
+        entries, parts = zip(*leaves_of(tree, whole), strict=True)
+        self.world, self.scope, self.cells = world, scope, cells_of(whole, parts)
+        self.spans = np.zeros(self.cells.lo.shape, np.int64)
+        slabs: list[Any] = []
+        for row, entry in enumerate(entries):
+            if entry not in (["outside"], ["queried"], ["open"]):
+                slabs += [(row, *slab[:3], slab[3:]) for slab in self._read(row, entry)]
+        table = np.array([slab[:4] for slab in slabs], np.int64).reshape(-1, 4)
+        self.rows, self.ends, self.kinds = table[:, 0], table[:, 1:3], table[:, 3]
+        self.listed = [slab[4] for slab in slabs]
+        reasons = np.array([entry[0] for entry in entries])
+        stray = next(self._states_in(reasons == "outside"), None)
+        require(stray is None, "a cell is marked outside, but holds a state of the scope")
+        self.queried = reasons == "queried"
+        self.sure = self.queried | scope.over(self.cells.lo, self.cells.hi).must
+        self.volumes = self.cells.lengths().astype(object).prod(axis=1)
+        self.amounts = self._amounts()
+        self.volumes[self.queried | (reasons == "outside")] = 0
+        self.counts = np.zeros((2, len(entries)), object)
+        np.add.at(self.counts, (self.kinds, self.rows), self.amounts)
+
+    def _states_in(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        return states_in(self.cells[rows], self.scope, self.world.tick, self.world.patient)
+
+    def _read(self, row: int, entry: list[Any]) -> list[Any]:
+        fault = "a cut cell is malformed"
+        require(entry[0] == "cut" and len(entry) > 2 and list_of(entry[1:], list), fault)
+        spans, slabs = entry[1], entry[2:]
+        require(list_of(spans, int) and len(spans) == len(self.spans[row]), fault)
+        require((top := sum(map(abs, spans))) <= MOST_LEVELS, "a cut cell has too many levels")
+        self.spans[row], before = spans, -1
+        for slab in slabs:
+            require(list_of(slab[:3], int) and len(slab) > 3 and slab[2] in (0, 1), fault)
+            require(all(list_of(numbers, int) for numbers in slab[3:]), fault)
+            require(before < slab[0] <= slab[1] <= top, "a cell's slabs overlap, or pass its end")
+            before = slab[1]
+        return slabs
+
+    def _amounts(self) -> Array:
+        """Of each slab."""
+        amounts, known = self.volumes[self.rows], -1
+        lengths, real = self.cells.lengths(), self.cells.space.reals.tolist()
+        require(lengths.max() < 2**50, "a factor is too long to cut")
+        whole = self.ends[:, 1] - self.ends[:, 0] == np.abs(self.spans).sum(axis=1)[self.rows]
+        for slab in np.flatnonzero(~whole).tolist():
+            if (row := self.rows[slab]) != known:
+                self.world.tick()
+                below, unit = volumes_below(lengths[row].tolist(), self.spans[row].tolist(), real)
+            start, stop = below.take(self.ends[slab] + (0, 1), mode="clip")
+            amounts[slab], known = int(stop - start) * unit, row
+        return amounts
+
+    def ask(self, marks: Callable[[Array], Array]) -> None:
+        """Count the queried cells, state by state."""
+        require(not (self.queried.any() and self.cells.space.has_reals), "real numbers cannot be queried")
+        found = np.zeros(self.counts.shape, np.int64)
+        for rows, states in self._states_in(self.queried):
+            np.add.at(found, (marks(states).astype(np.int64), rows), 1)
+        self.counts += found.astype(object)
+        self.volumes += found.sum(axis=0).astype(object)
+
+    def confirm(self, slabs: Array, goal: CoverRule, seen: Any = None, shifts: Any = None) -> None:
+        """These slabs meet the goal. Under misreadings, `Slab.seen_from` explains the other two."""
+        if not len(slabs):
+            return
+        true, spans = self.cells[self.rows[slabs]], self.spans[self.rows[slabs]]
+        if seen is None:
+            seen, shifts = true, np.zeros((1, *spans.shape))
+        world, space, own = self.world, true.space, [self.listed[slab] for slab in slabs]
+        graphs = world.graphs(space.factors)
+        straight = not any(np.delete(spans, graph.linear, axis=1).any() for graph in graphs)
+        require(straight, "a cell is cut along a factor that is no linear input")
+        require(all(len(lists) == goal.lists for lists in own), "a slab is malformed")
+        listed = [[lists[number] for lists in own] for number in range(goal.lists)]
+        for wiring, claims, leads in goal.claims(seen, listed, graphs):
+            sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
+            found = margins(sets, claims, leads, [{}] * len(seen), world.tick)
+            require((found > 0).all(), "the network's bounds do not hold throughout a slab")
+        goal.bounded(seen, listed, graphs)
+        small_first = true[np.argsort(self.volumes[self.rows[slabs]], kind="stable")]
+        for policy, graph in zip(world.policies, graphs, strict=True):
+            compare_with_runtime(world, policy, graph, small_first, self.scope)
+
+    def of_kind(self, kind: int) -> Array:
+        return np.flatnonzero(self.kinds == kind)
+
+    def bracket(self, kind: int, rows: Any = slice(None)) -> tuple[int, int]:
+        """At least and at most so many states of the scope, in these leaves, are of this kind."""
+        least, most = self.counts[kind] * self.sure, self.volumes - self.counts[1 - kind]
+        return int(sum(least[rows])), int(sum(most[rows]))

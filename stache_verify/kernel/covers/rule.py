@@ -1,0 +1,74 @@
+"""Step 9: the goal of a cover for an `always` property: no answer of the policy makes a true state bad."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ..arrays import Ints, Ranks, States, distinct
+from ..cells import SpaceCells
+from ..heads import head_actions, head_columns
+from ..language.conditions import Condition
+from ..network.enclosure import Claims
+from ..network.wiring import Wiring
+from ..reading import require
+from ..sensors import Sensors
+from ..world import World, outputs_of
+from .claims import Listed, Obligations, contenders, leading
+from .seen_states import SeenStates
+from .signs import SignClaims
+
+
+class NothingBad(SeenStates):
+    """It is both a cover's scope and its `cover.CoverRule`."""
+
+    def __init__(self, world: World, bad: Condition, noise: Sensors) -> None:
+        super().__init__(bad, noise)
+        self.world, self.lists = world, 2 if bad.forms else 1
+        self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # seen states, by their action
+        self._victims: list[Ranks] = []  # true states, where the rule compares outputs
+
+    def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
+        if not self.bad.forms:
+            return [leading(self.world.sizes, listed[0], graphs[0])]
+        signs = self._signs(graphs[0])
+        due = leading(self.world.sizes, listed[0], signs.wiring).plus(signs.listed(cells.lo, cells.hi, listed[1]))
+        # A cell that rests on a clip alone gets the claim 1 > 0, to show that nothing overflows.
+        rows = np.setdiff1d(np.arange(len(cells)), due.claims.rows)
+        return [due.plus(Claims(rows, np.zeros((len(rows), signs.wiring.network.width)), np.ones(len(rows))))]
+
+    def _signs(self, graph: Wiring) -> SignClaims:
+        return SignClaims(self, graph, self.world.policies[0].score_sign)
+
+    def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
+        (lo, hi), spoken = self.near(cells.lo, cells.hi), self.bad.spoken_heads
+        may_win = contenders(self.world.sizes, listed[0])[0]
+        starts: Ints = np.array([head.start for head in head_columns(self.world.sizes)], np.int64)
+        signs = self._signs(graphs[0]).ranges(cells.lo, cells.hi, listed[1]) if self.bad.forms else {}
+        for action, bad in self.by_action.items():
+            scores = (starts + head_actions(np.array(action), self.world.sizes))[spoken] if spoken else starts[:0]
+            rows = may_win[:, scores].all(axis=1)
+            own = {form: (least[rows], most[rows]) for form, (least, most) in signs.items()}
+            allowed = rows.any() and bad.with_signs(lo[rows], hi[rows], own)[1].any()
+            require(not allowed, "a bounded cell allows a bad action")
+
+    def outcomes(self, states: States) -> Ints:
+        """The action, or 0 for a controller or a rule that speaks only of scores."""
+        if self.world.controls or (self.bad.forms and not self.bad.spoken_heads):
+            return np.zeros((len(states), 1), np.int64)
+        return self.world.policies[0].act(states)[:, None]
+
+    def queried(self, states: States, outcomes: Ints) -> None:
+        if self.bad.forms:
+            found = self.broken(states, outcomes[:, 0], outputs_of(self.world.policies[0], states), self.world.tick)
+            self._victims += [distinct(self.space.rank(true)) for true, _ in found]
+            return
+        for action, seen in self.suspects(states, outcomes[:, 0]):
+            self._suspects[action].append(self.space.rank(seen))
+
+    def violations(self) -> int:
+        return len(self.violating())
+
+    def violating(self) -> Ranks:
+        """The true states that are bad because of what the policy does in the queried cells."""
+        found = [self.victims(a, np.concatenate(parts), self.world.tick) for a, parts in self._suspects.items()]
+        return distinct(np.concatenate([np.zeros(0, self.space.rank_type), *self._victims, *found]))

@@ -1,0 +1,130 @@
+"""Step 9: the states that a cover of an `always` property must examine.
+
+The cover is of the states that the policy sees. One counts if it is valid and, for some answer of the policy, a true
+state within the sensors' reach of it would be bad. Over the reals, a seen state may lie past the domain's edge.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Ints, Mask, Ranks, States, Tick, batches, distinct
+from ..factors import Dimension
+from ..language.conditions import Condition
+from ..language.integers import IntegerTerm
+from ..language.intervals import Verdicts
+from ..language.outputs import Outputs
+from ..listing import box_around
+from ..sensors import Sensors
+from .sight import Group
+
+
+class SeenStates:
+    """A `listing.Scope`. `bad` is a condition on a true state and on the policy's answer in the seen one."""
+
+    def __init__(self, bad: Condition, noise: Sensors) -> None:
+        self.noise, self.space, true = noise, noise.space, noise.space.true_states()
+        self.bad = true & bad
+        self.possible = true & bad.for_some_answer()  # the true states that some answer could make bad
+        self.by_action = {action: self.bad.given(action) for action in self.bad.cases}
+        self.groups: list[Group] = []  # with these, `holds` counts in fewer of the states that cannot be seen
+        self.true_ranges: Ints = np.array([_true_codes(factor) for factor in self.space.factors]).T
+        self._for_some_outputs = {action: own.for_some_outputs() for action, own in self.by_action.items()}
+
+    def given(self, action: int, outputs: Sequence[float] = ()) -> Condition:
+        """The true states that are bad with this answer. Without the outputs, those that some outputs could make so."""
+        if outputs and self.bad.forms:
+            return self.bad.given(action, outputs)
+        return self._for_some_outputs[int(self.bad.case_of(np.array([action]))[0])]
+
+    def near(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes that hold every true state within reach of these seen ones."""
+        lo, hi = self.noise.widen(lo, hi)
+        return lo.clip(*self.true_ranges), hi.clip(*self.true_ranges)
+
+    @cached_property
+    def hull(self) -> tuple[Ints, Ints]:
+        """A box around the true states that could be bad."""
+        return box_around(self.space, self.possible)
+
+    def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        return (self.space.valid if self.noise.total else self.possible).narrowed(lo, hi)
+
+    def necessary(self, lo: Ints, hi: Ints) -> tuple[IntegerTerm, Ints, Ints]:
+        return self.possible.root, *(self.near(lo, hi) if self.noise.total else (lo, hi))
+
+    def over(self, lo: Ints, hi: Ints) -> Verdicts:
+        if not self.noise.total:
+            return self.possible.over(lo, hi)
+        valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.near(lo, hi))
+        must, may, advice = (valid.must & near.must, valid.may & near.may, np.maximum(valid.split, near.split))
+        if self.noise.is_ball:  # `near` spends the whole total on every factor, so it holds far too much
+            least, most = self.noise.gaps(lo, hi, *self.hull)
+            within = most.sum(axis=1) <= self.noise.total
+            must, may = must & within, may & (least.sum(axis=1) <= self.noise.total)
+            advice = np.maximum(advice, np.log2(most - least + 1.0) * ~within[:, None])
+        return Verdicts(must, may, np.where(hi > lo, advice, 0))
+
+    def holds(self, states: States) -> Mask:
+        if not self.noise.total:
+            return self.possible.holds(states)
+        kept = self._within_total(states) if self.groups or self.noise.is_ball else np.ones(len(states), bool)
+        states = states[kept]
+        kept[kept] = self.space.valid.holds(states) & self.possible.may_hold(*self.near(states, states))
+        return kept
+
+    def _within_total(self, states: States) -> Mask:
+        """Distance adds up over the groups. A factor in no group is misread by its distance from the hull at least."""
+        used = sum(group.distances(states) for group in self.groups)
+        if self.noise.is_ball:
+            grouped = [column for group in self.groups for column in group.columns]
+            used += np.delete(self.noise.gaps(states, states, *self.hull)[0], grouped, axis=1).sum(axis=1)
+        return np.asarray(used <= self.noise.total)
+
+    def suspects(self, seen: States, actions: Ints) -> Iterator[tuple[int, States]]:
+        """By action, the seen grid states that may make a true state bad. Without noise, just those that do."""
+        cases = self.bad.case_of(actions)
+        for action in distinct(cases).tolist():
+            states, bad = seen[cases == action], self.given(action)
+            states = states[bad.may_hold(*self.near(states, states)) if self.noise.total else bad.holds(states)]
+            if len(states):
+                yield action, states
+
+    def victims(self, action: int, seen: Ranks, tick: Tick) -> Ranks:
+        """The true states that are bad because the policy takes this action in one of the seen ones."""
+        near, bad = self.noise.spread(seen, tick), self.given(action)
+        return np.concatenate([near[:0], *(part[bad.holds(self.space.unrank(part))] for part in batches(near))])
+
+    def broken(self, seen: States, actions: Ints, outputs: Outputs, tick: Tick) -> Iterator[tuple[States, States]]:
+        """Where `bad` compares outputs: batches of (a true grid state that is bad, the seen one that makes it so)."""
+        rows = np.flatnonzero(self.bad.answered(*self.near(seen, seen), actions, outputs)[1])
+        for places, true in self.noise.around(seen[rows], tick):
+            own = rows[places]
+            if (bad := self.bad.holds(true, actions[own], outputs[own])).any():
+                yield true[bad], seen[own[bad]]
+
+    def may_be_misread(
+        self, true: Sequence[Fraction], seen: Sequence[Fraction], tolerance: Mapping[int, Fraction]
+    ) -> bool:
+        """Exactly, for readings in the factors' own units: both are valid, and each is within reach of the other."""
+        used = 0
+        for column, (factor, a, b) in enumerate(zip(self.space.factors, true, seen, strict=True)):
+            if factor.real:
+                first, last = factor.ends
+                if not first <= min(a, b) <= max(a, b) <= last or abs(a - b) > tolerance.get(column, 0):
+                    return False
+                continue
+            codes = np.array([factor.nearest(a), factor.nearest(b)])
+            used += (steps := int(self.space.distances(codes[0], codes[1], column)))
+            if steps > self.noise.reach[column] or used > self.noise.total:
+                return False
+        return bool(self.space.valid.holds_between(np.array([list(true), list(seen)], object)).all())
+
+
+def _true_codes(factor: Dimension) -> list[int]:
+    """The codes that hold the least and the greatest true value."""
+    if factor.limits is None:
+        return [0, factor.size - 1]
+    return [factor.axis.code((limit - factor.low) / factor.step) for limit in factor.limits]

@@ -1,0 +1,116 @@
+"""Step 9: the linear claims that give one of a property's forms a sign throughout a cell.
+
+A form speaks of the true state and of the outputs in the seen one, so its claim must hold for every such pair. A
+bounded cell lists i if form i is positive throughout, and -i if it is negative.
+"""
+
+import numpy as np
+
+from ..arrays import Array, Floats, Ints, Mask
+from ..language.intervals import span
+from ..language.linear_forms import LinearForm
+from ..language.outputs import Outputs, Signs
+from ..network.enclosure import Claims
+from ..network.operations import Clip
+from ..network.rounding import LARGEST
+from ..network.wiring import Wiring
+from ..reading import require
+from .claims import Listed, flattened
+from .seen_states import SeenStates
+
+Boxes = tuple[Ints, Ints]
+
+_DECISIVE = 2**200  # a constant past this, with no weight past 1, decides a claim on its own
+
+
+class SignClaims:
+    """The claims are about `wiring`: the policy's graph, with one more output for each linear factor that a form has.
+
+    That output is the factor's code over its `divisors` entry. So a bound keeps the factor in step with the policy.
+    """
+
+    def __init__(self, scope: SeenStates, graph: Wiring, score_sign: int) -> None:
+        self.scope, self.forms, self._network, self._score_sign = (scope, scope.bad.forms, graph.network, score_sign)
+        sloped = {column for form in self.forms for column in form.slopes}
+        self.divisors = {c: 2 ** scope.space.factors[c].size.bit_length() for c in graph.linear.tolist() if c in sloped}
+        self.wiring = graph.with_codes(self.divisors)
+
+    def listed(self, lo: Ints, hi: Ints, listed: Listed) -> Claims:
+        """For boxes of seen states, the claims that they list."""
+        (rows, numbers), (first, last) = self._read(listed), self.true_boxes(lo, hi)
+        weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
+        for number in np.unique(numbers).tolist():
+            own, form, sign = (rows[numbers == number], self.forms[abs(number) - 1], 1 if number > 0 else -1)
+            found = self.claim(form, sign, (lo[own], hi[own]), (first[own], last[own]))
+            weights[numbers == number], constants[numbers == number] = found
+        return Claims(rows, weights, constants)
+
+    def ranges(self, lo: Ints, hi: Ints, listed: Listed) -> dict[LinearForm, Signs]:
+        """What each form's sign can be in each box, once the claims that it lists are proved."""
+        (rows, numbers), true, found = self._read(listed), self.true_boxes(lo, hi), {}
+        for number, form in enumerate(self.forms, 1):
+            least, most = found[form] = self.by_clip(form, true)
+            for sign in (-1, 1):
+                least[rows[numbers == sign * number]] = most[rows[numbers == sign * number]] = sign
+        return found
+
+    def by_clip(self, form: LinearForm, true: Boxes) -> Signs:
+        """What a final clip leaves possible. It can show that a limit is never passed, which a strict bound cannot."""
+        count = len(true[0])
+        if not isinstance(self._network.output.operation, Clip) or self._score_sign < 0:
+            return np.full(count, -1), np.full(count, 1)
+        # Any claim that holds in the cell shows that no output passes LARGEST.
+        least, most = (np.tile(end.clip(-2 * LARGEST, 2 * LARGEST), (count, 1)) for end in self._network.limits)
+        return Outputs(least, most, least.__getitem__).signs(form.weights, span(form.offset, *true)[:2])
+
+    def true_boxes(self, lo: Ints, hi: Ints) -> Boxes:
+        """Around the true states that could be bad, within reach of each box of seen ones."""
+        first, last = self.scope.near(lo, hi)
+        if not self.scope.noise.total or not any(form.offset.columns for form in self.forms):
+            return first, last
+        return first.clip(*self.scope.hull), last.clip(*self.scope.hull)
+
+    def scale(self, form: LinearForm) -> int:
+        """Divided by this, no weight of the form's claims passes 1."""
+        sizes = (abs(slope) * self.divisors.get(column, 0) for column, slope in form.slopes.items())
+        return max([*map(abs, form.weights.values()), *sizes])
+
+    def claim(self, form: LinearForm, sign: int, seen: Boxes, true: Boxes) -> tuple[Floats, Floats]:
+        """For each box, the weights and the constant of a lower bound on sign * form / scale."""
+        scale, width, rest = self.scale(form), self._network.width, span(form.rest, *true)
+        weights = np.zeros((len(seen[0]), self.wiring.network.width))
+        for output, weight in form.weights.items():
+            require(output < width, "a form has an unknown output")
+            weights[:, output] = self._score_sign * sign * weight / scale
+        least: Array = sign * np.broadcast_to(rest.low if sign > 0 else rest.high, len(weights)).astype(object)
+        for column, slope in form.slopes.items():
+            follows, steps = self._true_steps(column, sign * slope > 0, seen, true)
+            least = least + sign * slope * steps.astype(object)
+            if column in self.divisors:
+                unit = scale * self.scope.space.factors[column].axis.codes_per_step
+                share = sign * slope * self.divisors[column] / unit
+                weights[:, width + list(self.divisors).index(column)] = follows * share
+        return weights, divided(least, scale)
+
+    def _true_steps(self, column: int, from_below: bool, seen: Boxes, true: Boxes) -> tuple[Mask, Ints]:
+        """A factor's true count of steps is at least (or at most) these steps, plus the seen count where it `follows`.
+
+        The seen count, less the sensor's reach, is always such a bound, unless a misreading can wrap round.
+        """
+        factor, reach, side = (self.scope.space.factors[column], self.scope.noise.reach[column], 0 if from_below else 1)
+        shift, end = -reach if from_below else reach, true[side][:, column]
+        straight = column in self.divisors and (factor.kind == "numerical" or not reach)
+        follows = straight & (end == seen[side][:, column] + shift)
+        codes = np.where(follows, shift, end)
+        return follows, factor.axis.span(codes, codes)[side]
+
+    def _read(self, listed: Listed) -> tuple[Ints, Ints]:
+        rows, numbers = flattened(listed)
+        known = (numbers != 0) & (-len(self.forms) <= numbers) & (numbers <= len(self.forms))
+        require(known.all(), "a cell lists the sign of an unknown form")
+        return rows, numbers
+
+
+def divided(whole: Array, scale: int) -> Floats:
+    """Python's whole numbers of any size, divided with one rounding."""
+    return np.asarray(np.clip(whole, -_DECISIVE * scale, _DECISIVE * scale) / scale, np.float64)

@@ -1,0 +1,212 @@
+"""Step 5: a proof by cases that no state of a box meets a condition, where intervals cannot tell.
+
+Intervals take each comparison alone, so they miss that `s < 9` and `s > 9` exclude each other.
+Here a case is the box and some limits on sums of positions. The proof is a tree in preorder:
+
+    ["split", weights, cut]    the case with this sum at most `cut` follows, then that with more
+    ["false"]                  within the case's limits, the condition is false
+    ["farkas", multipliers]    the limits so far, times these and added up, hold nowhere in the box
+
+A split leaves no state out, whatever its numbers. All arithmetic is exact.
+"""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ..arrays import Array, Tick
+from ..language.integers import COMPARISONS, IntegerTerm
+from ..reading import list_of, require
+
+Weights = dict[int, int]  # by column, without zeros
+Direction = frozenset[tuple[int, int]]  # weights in lowest terms
+Top = tuple[Fraction | int, bool]  # an upper end, and whether it may be reached
+Truth = bool | None  # None if it is not decided
+
+_MOST_STEPS = 20_000  # for one cell
+
+
+class Sum(NamedTuple):
+    """The weighted positions of the factors, plus something from `low` to `high`."""
+
+    weights: Weights
+    low: int = 0
+    high: int = 0
+
+    def times(self, multiple: int) -> "Sum":
+        weights = {column: w * multiple for column, w in self.weights.items() if multiple}
+        return Sum(weights, *sorted((self.low * multiple, self.high * multiple)))
+
+    def less(self, other: "Sum") -> "Sum":
+        return _total([self, other.times(-1)])
+
+
+class SumLimit(NamedTuple):
+    """`excess`, in which `low` is `high`, is at most 0. If `strict`, it is below 0."""
+
+    excess: Sum
+    strict: bool
+
+
+def require_empty(root: IntegerTerm, real: Array, lo: Array, hi: Array, steps: Any, tick: Tick) -> None:
+    """`root` is the condition, `real` has a flag for each factor, and `lo` and `hi` are codes."""
+    require(list_of(steps, list), "the cases of an outside cell are not a list of steps")
+    require(len(steps) <= _MOST_STEPS, f"an outside cell has over {_MOST_STEPS:,} steps")
+    box = _ends(real.tolist(), lo.tolist(), hi.tolist())
+    limits: list[SumLimit] = []
+    waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # how many limits a case keeps, and its own
+    for step in steps:
+        tick()
+        require(waiting, "an outside cell has more cases than its splits make")
+        kept, own = waiting.pop()
+        limits[kept:] = own
+        if step == ["false"]:
+            ruled_out = SumCase(box, limits).truth(root) is False
+            require(ruled_out, "a cell is marked outside, but a case of it is not ruled out")
+        elif len(step) == 2 and step[0] == "farkas":
+            _require_contradiction(box, limits, step[1])
+        else:
+            require(len(step) == 3 and step[0] == "split", "an outside cell has an unknown step")
+            below, above = _sides(step[1], step[2], real)
+            waiting += [(len(limits), [above]), (len(limits), [below])]
+    require(not waiting, "a case of an outside cell is missing")
+
+
+def _ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top]:
+    """Of each position and of its negative. On a real axis an odd code is an open interval."""
+    ends: dict[Direction, Top] = {}
+    for column, is_real in enumerate(real):
+        for sign, code in ((1, hi[column]), (-1, -lo[column])):
+            top = ((code + 1) // 2, code % 2 == 0) if is_real else (code, True)
+            ends[frozenset([(column, sign)])] = top
+    return ends
+
+
+def _sides(listed: Any, cut: Any, real: Array) -> tuple[SumLimit, SumLimit]:
+    """A sum of grid positions is whole, so if it passes the cut, it does so by 1 at least."""
+    whole = list_of(listed, int) and len(listed) == len(real) and type(cut) is int
+    require(whole and any(listed), "a split of a sum needs whole weights, not all 0, and a cut")
+    weights = {column: weight for column, weight in enumerate(listed) if weight}
+    strict = any(real[column] for column in weights)
+    start = cut if strict else cut + 1
+    above = Sum(weights, -start, -start).times(-1)
+    return SumLimit(Sum(weights, -cut, -cut), False), SumLimit(above, strict)
+
+
+def _require_contradiction(box: dict[Direction, Top], limits: list[SumLimit], listed: Any) -> None:
+    """Within the limits the total is at most 0, or below it. In the box it must never be."""
+    whole = list_of(listed, int) and len(listed) == len(limits) and min(listed, default=0) >= 0
+    require(whole, "a case needs a whole multiplier, from 0 up, for each split above it")
+    used = [(limit, multiple) for limit, multiple in zip(limits, listed, strict=True) if multiple]
+    total = _total(limit.excess.times(multiple) for limit, multiple in used)
+    strict = any(limit.strict for limit, _ in used)
+    never = SumCase(box, []).is_below_zero(total.times(-1), strictly=not strict)
+    require(never, "a cell is marked outside, but its multipliers show no contradiction")
+
+
+def _total(parts: Iterable[Sum]) -> Sum:
+    weights: Weights = {}
+    low = high = 0
+    for part in parts:
+        for column, weight in part.weights.items():
+            weights[column] = weights.get(column, 0) + weight
+        low, high = low + part.low, high + part.high
+    return Sum({column: weight for column, weight in weights.items() if weight}, low, high)
+
+
+def _lowest_terms(weights: Weights) -> tuple[Direction, int]:
+    unit = math.gcd(*weights.values())
+    return frozenset((column, weight // unit) for column, weight in weights.items()), unit
+
+
+class SumCase:
+    """A limit bounds each multiple of its own sum. Any other sum is bounded factor by factor."""
+
+    def __init__(self, box: dict[Direction, Top], limits: list[SumLimit]) -> None:
+        self.tops = dict(box)
+        for excess, strict in limits:
+            direction, unit = _lowest_terms(excess.weights)
+            top = Fraction(-excess.low, unit), not strict
+            self.tops[direction] = min(top, self.tops.get(direction, top))
+
+    def top(self, number: Sum) -> Top:
+        ends = [
+            (abs(weight), *self.tops[frozenset([(column, 1 if weight > 0 else -1)])])
+            for column, weight in number.weights.items()
+        ]
+        top: Top = sum(size * end for size, end, _ in ends), all(reached for *_, reached in ends)
+        direction, unit = _lowest_terms(number.weights)
+        if direction in self.tops:
+            end, reached = self.tops[direction]
+            top = min(top, (unit * end, reached))
+        return top[0] + number.high, top[1]
+
+    def is_below_zero(self, number: Sum, strictly: bool = False) -> bool:
+        """Throughout the case. Unless `strictly`, it may be 0."""
+        return self.top(number) <= (0, not strictly)
+
+    def ends(self, number: Sum) -> tuple[int, int]:
+        return math.floor(-self.top(number.times(-1))[0]), math.ceil(self.top(number)[0])
+
+    def truth(self, node: IntegerTerm) -> Truth:
+        if node.operation == "constant":
+            return bool(node.value)
+        if node.operation in COMPARISONS:
+            left, right = map(self.number, node.operands)
+            return self.compare(node.operation, left.less(right))
+        found = {self.truth(operand) for operand in node.operands}
+        if node.operation == "not":
+            return None if None in found else False in found
+        deciding = node.operation == "or"
+        return deciding if deciding in found else None if None in found else not deciding
+
+    def compare(self, relation: str, gap: Sum) -> Truth:
+        """Whether the gap is "less" than 0, "at_most" 0 or "equal" to it."""
+        below, turned = self.is_below_zero, gap.times(-1)
+        if relation == "equal":
+            holds, fails = below(gap) and below(turned), below(gap, True) or below(turned, True)
+        else:
+            holds, fails = below(gap, relation == "less"), below(turned, relation == "at_most")
+        return False if fails else True if holds else None
+
+    def number(self, node: IntegerTerm) -> Sum:
+        """Exact where the case makes the node linear, and otherwise a range."""
+        if node.operation == "constant":
+            return Sum({}, node.value, node.value)
+        if node.operation in ("code", "real"):
+            return Sum({node.value: 1})
+        if node.operation == "table":
+            first, last = self.ends(Sum({node.value[0]: 1}))
+            entries = node.value[1][first : max(last + 1, 0)] or (0,)  # none if the case is empty
+            return Sum({}, min(entries), max(entries))
+        if node.operation == "if":
+            return self.choice(self.truth(node.operands[0]), *map(self.number, node.operands[1:]))
+        parts = [self.number(operand) for operand in node.operands]
+        if node.operation == "abs":
+            return self.greater(parts[0], parts[0].times(-1))
+        if node.operation == "min":
+            return reduce(self.greater, (part.times(-1) for part in parts)).times(-1)
+        if node.operation == "sum":
+            return _total(parts)
+        return reduce({"max": self.greater, "product": self.product}[node.operation], parts)
+
+    def choice(self, test: Truth, yes: Sum, no: Sum) -> Sum:
+        if test is not None:
+            return yes if test else no
+        ends = [*self.ends(yes), *self.ends(no)]
+        return Sum({}, min(ends), max(ends))
+
+    def greater(self, a: Sum, b: Sum) -> Sum:
+        for one, other in ((a, b), (b, a)):
+            if self.is_below_zero(other.less(one)):
+                return one
+        return Sum({}, *map(max, self.ends(a), self.ends(b)))
+
+    def product(self, a: Sum, b: Sum) -> Sum:
+        for (low, high), other in ((self.ends(a), b), (self.ends(b), a)):
+            if low == high:
+                return other.times(low)
+        corners = [x * y for x in self.ends(a) for y in self.ends(b)]
+        return Sum({}, min(corners), max(corners))

@@ -1,0 +1,154 @@
+"""Step 13: logged rows whose action no misreading within a tolerance can change.
+
+The misreadings of a row are a box of codes, which a split tree divides. For a sensor of whole numbers a code is a move
+in steps. For a real one it is one of `PIECES` equal, closed parts of the moves from -1 to 1. A factor without a
+tolerance has the one code 0. Invalid misreadings are bounded too.
+"""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from ..covers.agreement import compare_on_readings
+from ..covers.splits import walk
+from ..heads import head_actions, head_columns
+from ..network.bounds import margins, output_ranges
+from ..network.enclosure import Claims
+from ..network.inputs import Box
+from ..network.rounding import OWN_ROUNDING
+from ..reading import require
+from ..sensors import Sensors
+from ..world import World
+
+PIECES = 2**53  # so that the ends of each are float64 numbers
+_COMPARED = 64  # readings of each sort that the runtime is asked about, in each batch of rows
+
+
+def moves_in(sensors: Sensors, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
+    """The least and the greatest move of each sensor in boxes of codes, exactly."""
+    first, last, half = lo[:, sensors.columns], hi[:, sensors.columns], PIECES // 2
+    return np.where(sensors.whole, first, (first - half) / half), np.where(
+        sensors.whole, last, (last + 1 - half) / half
+    )
+
+
+def all_moves(sensors: Sensors, rows: Floats) -> tuple[Ints, Ints]:
+    """For each row, the box of codes that holds all its misreadings."""
+    (low, high), (lo, hi) = sensors.moves(rows), np.zeros((2, *rows.shape), np.int64)
+    lo[:, sensors.columns], hi[:, sensors.columns] = (low * sensors.whole, np.where(sensors.whole, high, PIECES - 1))
+    return lo, hi
+
+
+class StableRows:
+    """A batch of rows with their actions. `sensors` are on the world's unrounded space.
+
+    For a controller, `amounts` say how far each control may move. A row's claims are `weights · outputs + constants >
+    0`.
+    """
+
+    def __init__(
+        self, world: World, sensors: Sensors, amounts: Sequence[Fraction], rows: Floats, actions: Ints
+    ) -> None:
+        self.world, self.sensors, self.rows = world, sensors, rows
+        (self.graph,) = world.graphs(sensors.space.factors)
+        require(
+            set(sensors.columns) <= set(self.graph.linear), "a sensor is one-hot, or is compared in the observation"
+        )
+        require(len(amounts) == len(world.controls), "each control needs its tolerance")
+        self.codes, self.readable = self._codes(rows)
+        self.weights, self.constants = self._controls_stay(amounts) if world.controls else self._actions_lead(actions)
+
+    def confirm(self, tree: object, may_show: Callable[[Floats], Mask]) -> Mask:
+        """Which rows are stable. The tree has a root for each row, and its leaves are "bounded" or "open".
+
+        `may_show` tells which readings are valid. It only chooses those on which the runtime is tested.
+        """
+        leaves, stable = list(walk(tree, *all_moves(self.sensors, self.rows))), self.readable.copy()
+        stable[[part.root for entry, part in leaves if entry != ["bounded"]]] = False
+        if not (parts := [part for _, part in leaves if stable[part.root]]):
+            return stable
+        lo, hi, owners = map(np.array, zip(*parts, strict=True))
+        least = self._margins(owners, self.boxes(owners, lo, hi))
+        self._compare_with_runtime(owners, *moves_in(self.sensors, lo, hi), least, may_show)
+        stable[owners[~(least > 0)]] = False
+        return stable
+
+    def boxes(self, owners: Ints, lo: Ints, hi: Ints) -> Box:
+        """The graph's inputs for these boxes of codes, each of which is of the row `owners[i]`."""
+        low, high = moves_in(self.sensors, lo, hi)
+        return Box.between(self.graph, self.moved(owners, low, -1), self.moved(owners, high, 1))
+
+    def moved(self, owners: Ints, moves: Floats, way: int) -> Floats:
+        """The graph's codes after some moves, rounded down or up as `way` says.
+
+        The rounding is by the size of both terms, since a move may cancel its row and leave far less than their errors.
+        """
+        end, columns = self.codes[owners], self.sensors.columns
+        change = moves * np.where(self.sensors.whole, 1, self.sensors.units)
+        end[:, columns] += change + way * OWN_ROUNDING * (np.abs(end[:, columns]) + np.abs(change))
+        return end
+
+    def claims(self, owners: Ints) -> Claims:
+        """Of boxes that belong to these rows. One about an action must also hold by the required lead."""
+        weights, constants = self.weights[owners], self.constants[owners]
+        rows = np.repeat(np.arange(len(owners)), constants.shape[1])
+        return Claims(rows, weights.reshape(len(rows), self.graph.network.width), constants.ravel())
+
+    def _codes(self, rows: Floats) -> tuple[Floats, Mask]:
+        """The rows as the graph takes them, and which it can take.
+
+        A looked-up factor must be at one of its values, and one that the policy casts to an integer must be whole. The
+        codes are float64. Their rounding is within what a bound allows for its input.
+        """
+        codes, tabled = np.empty(rows.shape), dict(self.graph.tabled)
+        for column, factor in enumerate(self.sensors.space.factors):
+            if column in tabled:
+                listed = {float(factor.number(code)): code for code in range(factor.size)}
+                codes[:, column] = [listed.get(value, -1) for value in rows[:, column].tolist()]
+            else:
+                codes[:, column] = (rows[:, column] - float(factor.low)) / float(factor.number(1) - factor.number(0))
+        whole = np.all(rows[:, list(self.graph.whole)] % 1 == 0, axis=1)
+        readable = np.asarray(whole & np.all(codes[:, list(tabled)] >= 0, axis=1))
+        return np.where(readable[:, None], codes, 0), readable
+
+    def _actions_lead(self, actions: Ints) -> tuple[Floats, Floats]:
+        sizes, picks = self.world.sizes, np.eye(self.graph.network.width)
+        leaders = np.repeat(head_actions(actions, sizes) + [head.start for head in head_columns(sizes)], sizes, axis=1)
+        rows, rivals = np.nonzero(leaders != np.arange(len(picks)))
+        shape = len(actions), len(picks) - len(sizes)
+        return (picks[leaders[rows, rivals]] - picks[rivals]).reshape(*shape, len(picks)), np.zeros(shape)
+
+    def _controls_stay(self, amounts: Sequence[Fraction]) -> tuple[Floats, Floats]:
+        """Each control stays above its highest value at the row, less its amount. So does its negative."""
+        (low, high), picks = output_ranges(self.graph, self.codes), np.eye(self.graph.network.width)
+        own, room = np.hstack((high, -low)), np.tile(np.array(amounts, float), 2)
+        weights = np.broadcast_to(np.vstack((picks, -picks)), (*own.shape, len(picks)))
+        return weights, room - own - OWN_ROUNDING * (np.abs(own) + room)
+
+    def _margins(self, owners: Ints, boxes: Box) -> Floats:
+        """For each box, a number that is positive only if all its claims hold."""
+        world, claims = self.world, self.claims(owners)
+        leads = np.full(len(claims.rows), not world.controls)
+        least = margins(boxes, claims, leads, [{}] * len(boxes), world.tick, ledger=world.ledger).reshape(
+            len(boxes), -1
+        )
+        if world.controls:  # the range of a final clip is sharper than its lines
+            again = np.flatnonzero(~(least > 0).all(axis=1))
+            low, high = output_ranges(self.graph, boxes.lo[again], boxes.hi[again])
+            least[again] = np.fmax(least[again], np.hstack((low, -high)) + self.constants[owners[again]])
+        return least.min(axis=1, initial=np.inf)
+
+    def _compare_with_runtime(
+        self, owners: Ints, low: Floats, high: Floats, least: Floats, may_show: Callable[[Floats], Mask]
+    ) -> None:
+        """Step 7, at corners of the tightest boxes and inside some others."""
+        random = np.random.default_rng(0)
+        tightest, others = np.argsort(least)[:_COMPARED], random.permutation(len(least))[:_COMPARED]
+        chosen = np.concatenate((tightest, others))
+        shares = random.random((len(chosen), low.shape[1]))
+        shares[: len(tightest)] = shares[: len(tightest)].round()
+        readings = self.sensors.misread(self.rows[owners[chosen]], low[chosen] + shares * (high - low)[chosen])
+        readings = readings[may_show(readings)]
+        compare_on_readings(self.world, self.graph, readings, self._codes(readings)[0])

@@ -1,0 +1,144 @@
+"""Step 10: `at_least`. 0 and 1 come from rankings, all else from a bracket in whole numbers."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, distinct
+from ..reading import fields, require, vector, whole_number
+from .closed_loop import Avoidance
+
+PRECISION = Fraction(1, 10**9)  # a probability is stated only if its bracket is no wider
+_DENOMINATOR_BITS = 13_000
+_MOST_ROUNDS = 250_000
+
+
+def confirm_probability(
+    game: Avoidance, at_least: Fraction, within: int | None, stated: Any, proof: Any
+) -> tuple[str, str]:
+    """The status that the proof shows, and the bracket in words. `stated` must lie in it."""
+    keys = "hope", "steps", "risk", "lower", "upper", "rounds"
+    hope, steps, risk, lower, upper, rounds = fields(proof, "the proof", *keys)
+    hope = game.ranking(hope, "hope", game.goal, np.maximum, np.minimum)
+    hopeless = hope == game.never
+    if within is None:
+        require(steps is None and rounds is None, "the proof counts steps, but there is no `within`")
+        risk = game.ranking(risk, "risk", hopeless, np.minimum, np.minimum)
+        certain = bool(game.late(risk, None).all())
+    else:
+        require(risk is None and lower is None, "the proof ignores `within`")
+        certain = not game.late(game.steps(steps), within).any()
+    if certain or game.late(hope, within).all():
+        exactly = f"exactly {int(certain)}"
+        require([lower, upper, rounds] == [None] * 3, "the proof brackets a probability of 0 or 1")
+        require(type(stated) in (int, float) and stated == certain, f"the probability is {exactly}")
+        return "proved" if int(certain) >= at_least else "violated", exactly
+
+    bounds = _Bounds(game)
+    if within is None:
+        low, high = bounds.lower(lower, hopeless), Fraction(1)
+    else:
+        low, high = bounds.after(rounds, within)
+    if upper is not None:
+        high = min(high, bounds.upper(upper))
+    bracket = _confirm_stated(stated, low, high)
+    if at_least == 1 or high < at_least:
+        return "violated", bracket
+    return "proved" if low >= at_least else "unknown", bracket
+
+
+def _confirm_stated(stated: Any, low: Fraction, high: Fraction) -> str:
+    bracket = f"from {float(low)!r} to {float(high)!r}"
+    if high - low <= PRECISION:
+        inside = type(stated) is float and float(low) - 2**-53 <= stated <= float(high) + 2**-53
+        require(inside and 0 < stated < 1, f"the probability is {bracket}, not {str(stated)[:40]}")
+    else:
+        require(stated is None, f"a probability is stated, but the proof shows only {bracket}")
+    return bracket
+
+
+def _meaning(probability: float) -> Fraction:
+    """A simple fraction within 2^-50, such as a third; else the decimal that Python prints."""
+    given = Fraction(probability)
+    simple = given.limit_denominator(10**6)
+    return simple if simple and abs(simple - given) * 2**50 <= 1 else Fraction(repr(probability))
+
+
+def _weights(probability: Array, starts: Array) -> Array:
+    """Whole numbers, exactly in proportion within each row; int64 only if they are small."""
+    values = distinct(probability)
+    which = np.searchsorted(values, probability)
+    fractions = [_meaning(value) for value in values.tolist()]
+    common = 1
+    for fraction in fractions:
+        if (common := math.lcm(common, fraction.denominator)) >= 2**31:
+            above, below = np.array([f.as_integer_ratio() for f in fractions], object)[which].T
+            lengths = np.diff(starts, append=len(which))
+            return above * (np.repeat(np.lcm.reduceat(below, starts), lengths) // below)
+    return np.array([int(fraction * common) for fraction in fractions], np.int64)[which]
+
+
+class _Bounds:
+    """Vectors of probabilities, as numerators over a denominator that is called `one`."""
+
+    def __init__(self, game: Avoidance) -> None:
+        self.game, self.loop = game, game.loop
+        self.weights = _weights(game.probability, game.starts)
+        self.totals = np.add.reduceat(self.weights, game.starts)
+        self.initial = _weights(self.loop.initial_probability, np.array([0])).astype(object)
+
+    def lower(self, listed: Any, hopeless: Array) -> Fraction:
+        """Noise can hold a path for ever only among hopeless nodes, so 0 there stops cheating."""
+        values, one = self._read(listed, "the lower vector")
+        fault = "may never reach the goal, yet has a lower bound above 0"
+        self.loop.require_each(~hopeless | (values == 0), fault)
+        stepped = self._step(values, one, up=False)
+        self.loop.require_each(values <= stepped, "has too high a lower bound")
+        return self._mean(values, one)
+
+    def upper(self, listed: Any) -> Fraction:
+        values, one = self._read(listed, "the upper vector")
+        stepped = self._step(values, one, up=True)
+        self.loop.require_each(values >= stepped, "has too low an upper bound")
+        return self._mean(values, one)
+
+    def after(self, rounds: Any, within: int) -> tuple[Fraction, Fraction]:
+        """So many steps, rounded down and up. Too few give an upper bound only if at rest."""
+        count, one = fields(rounds, "`rounds`", "count", "denominator")
+        low = high = self._exact(self.game.goal.astype(int), _denominator(one)) * one
+        for _ in range(whole_number(count, "the count of rounds", 0, min(within, _MOST_ROUNDS))):
+            self.loop.world.tick()
+            before = low, high
+            low, high = self._step(low, one, up=False), self._step(high, one, up=True)
+            if all(map(np.array_equal, before, (low, high))):
+                break  # no later round changes them
+        complete = count == within or (high == self._step(high, one, up=True)).all()
+        return self._mean(low, one), self._mean(high, one) if complete else Fraction(1)
+
+    def _step(self, values: Array, one: int, up: bool) -> Array:
+        """One at the goal; elsewhere the least expectation over the choices, rounded."""
+        game, stepped = self.game, np.full_like(values, one)
+        sums = np.add.reduceat(self.weights * values[game.target], game.starts)
+        means = -(-sums // self.totals) if up else sums // self.totals
+        stepped[game.open] = np.minimum.reduceat(means, game.firsts)
+        return stepped
+
+    def _read(self, listed: Any, what: str) -> tuple[Array, int]:
+        one, numerators = fields(listed, what, "denominator", "numerators")
+        return self._exact(vector(numerators, what, self.loop.size, 0, _denominator(one)), one), one
+
+    def _exact(self, values: Array, one: int) -> Array:
+        """In machine integers only where no sum can overflow."""
+        return values.astype(np.int64 if int(self.totals.max()) * one < 2**63 else object)
+
+    def _mean(self, values: Array, one: int) -> Fraction:
+        total = (self.initial * values[self.loop.initial].astype(object)).sum()
+        return Fraction(total, self.initial.sum() * one)
+
+
+def _denominator(one: Any) -> int:
+    fits = type(one) is int and one > 0 and one.bit_length() <= _DENOMINATOR_BITS
+    require(fits, "a denominator is out of range")
+    return int(one)

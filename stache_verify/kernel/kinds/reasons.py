@@ -1,0 +1,162 @@
+"""Step 14: a `why` claim is worked out again from covers, witnesses and their duality.
+
+A cover shows that the factors which it holds are sufficient, and a witness that those in which it
+differs are contrastive. A sufficient set meets every contrastive one. So a factor is needed in a
+set of one kind if it is all that the set shares with some set of the other kind.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Tick
+from ..cells import SpaceCells
+from ..covers.cover import Cover
+from ..language.integers import IntegerTerm, apply, constant, leaf
+from ..reading import Confirmed, Json, Rejected, fields, in_words, list_of, require, require_same
+from ..world import World
+from .explanation import Decision
+
+Factors = frozenset[int]  # columns
+
+
+class StatesWithinReach(Decision):
+    """The valid states with each factor within reach, and the goal that none changes the action."""
+
+    def __init__(self, world: World, claim: Json) -> None:
+        super().__init__(world, claim | {"freeze": [], "target": None})
+        reach, longest = claim["reach"], int(self.space.sizes.max())
+        require(reach is None or (type(reach) is int and reach >= 0), "claim.reach is no distance")
+        self.reach = longest if reach is None else min(reach, longest)
+        starts, ends = self.whole.runs((0, slice(None)), 0, self.reach)
+        self.lo = np.where(starts <= ends, starts, self.seed).min(axis=0)
+        self.hi = np.where(starts <= ends, ends, self.seed).max(axis=0)
+        rings = np.flatnonzero(self.space.cyclic & (self.space.sizes > 2 * self.reach + 1)).tolist()
+        near = (self._in_runs(ring, starts[:, ring], ends[:, ring]) for ring in rings)
+        self.scope = replace(self.space.valid, root=apply("and", self.space.valid.root, *near))
+
+    def _in_runs(self, column: int, starts: Array, ends: Array) -> IntegerTerm:
+        code = leaf("code", column, self.space.factors[column].size, column)
+        after = (apply("at_most", constant(start), code) for start in starts.tolist())
+        before = (apply("at_most", code, constant(end)) for end in ends.tolist())
+        return apply("or", *(apply("and", *run) for run in zip(after, before, strict=True)))
+
+    def read_set(self, names: Any, what: str) -> Factors:
+        require(list_of(names, str), f"{what} is not a list of factors")
+        return frozenset(column for column, name in enumerate(self.space.names) if name in names)
+
+    def named(self, columns: Factors) -> list[str]:
+        return [self.space.names[column] for column in sorted(columns)]
+
+    def confirm_sufficient(self, held: Factors, tree: Any) -> None:
+        box, columns = SpaceCells.whole(self.space), list(held)
+        box.lo[0], box.hi[0] = self.lo, self.hi
+        box.lo[0, columns] = box.hi[0, columns] = self.seed[columns]
+        Cover(self.world, tree, box, self.scope).confirm(self)
+
+    def queried(self, states: Array, outcomes: Array) -> None:
+        if len(changed := states[self.changes(outcomes[:, 0])]):
+            state = self.space.text(changed[0])
+            raise Rejected(f"a set is not sufficient: the action changes at {state}")
+
+    def witnessed(self, stated: Any) -> tuple[Factors, Json]:
+        """The factors in which a witness differs, and the witness as it is replayed."""
+        state = self.space.read_state(stated, "a witness")
+        apart = self.space.distances(state, self.seed)
+        require(apart.max() <= self.reach, "a witness is out of reach")
+        return frozenset(np.flatnonzero(apart).tolist()), self.replayed(state[None])[0]
+
+
+def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
+    around = StatesWithinReach(world, claim)
+    covers, others = fields(proof, "the proof", "covers", "witnesses")
+    action = world.name_alone(around.policy, around.seed)
+    require_same(claim["action"], action, "claim.action")
+    require(list_of(covers, dict) and list_of(others, dict), "the proof is malformed")
+    covered = set()
+    for names, tree in (fields(entry, "a cover", "held", "cover") for entry in covers):
+        held = around.read_set(names, "what a cover holds")
+        require_same(names, around.named(held), "what a cover holds")
+        require(held not in covered, "a set has two covers")
+        around.confirm_sufficient(held, tree)
+        covered.add(held)
+    listed = dict(around.witnessed(witness["state"]) for witness in claim["witnesses"])
+    witnessed = {*listed, *(around.witnessed(state)[0] for state in others)}
+
+    sufficient = _in_order({around.read_set(s, "a sufficient set") for s in claim["sufficient"]})
+    contrastive, best = _in_order({*listed}), claim["best_sufficient"]
+    best = None if best is None else around.read_set(best, "claim.best_sufficient")
+    require({*sufficient, best} <= {*covered, None}, "a sufficient set has no cover")
+    _require_minimal(around, "sufficient", sufficient, witnessed)
+    _require_minimal(around, "contrastive", contrastive, covered)
+    if complete := claim["complete"] is True:
+        whole = settle_every_set(sufficient, contrastive, world.tick)
+        require(whole, "it is marked complete, but a minimal set is left out")
+    unused = frozenset(range(len(around.seed))).difference(*sufficient)
+    found = {
+        "status": "proved" if complete else "unknown",
+        "state": world.space.state(around.seed),
+        "action": action,
+        "reach": claim["reach"],
+        "sufficient": list(map(around.named, sufficient)),
+        "contrastive": list(map(around.named, contrastive)),
+        "witnesses": [listed[moved] for moved in contrastive],
+        "best_sufficient": None if best is None else around.named(best),
+        "necessary": [around.named(moved)[0] for moved in contrastive if len(moved) == 1],
+        "irrelevant": around.named(unused) if complete else [],
+        "complete": complete,
+    }
+    sentences = _sentences(world.space.text(around.seed), found)
+    if around.tolerance is not None:
+        found |= around.tolerance.stated
+        sentences.insert(1, around.tolerance.sentence)
+    require_same(claim, found, "claim")
+    return Confirmed(sentences, complete, claim)
+
+
+def _in_order(family: set[Factors]) -> list[Factors]:
+    return sorted(family, key=lambda columns: (len(columns), sorted(columns)))
+
+
+def _require_minimal(around: StatesWithinReach, kind: str, family: list[Factors], other: set[Factors]) -> None:
+    for own in family:
+        around.world.tick()
+        needed = {column for dual in other if len(own & dual) == 1 for column in own & dual}
+        require(needed == own, f"the {kind} set {around.named(own)} is not shown to be minimal")
+
+
+def settle_every_set(sufficient: list[Factors], contrastive: list[Factors], tick: Tick) -> bool:
+    """Whether every set of factors includes one of the first or misses one of the second.
+
+    Then no other set is minimal. A case has what is left of both lists once some factors are put
+    in or out. It is split on the commonest factor of its smallest set, after Fredman and Khachiyan.
+    """
+    cases = [(sufficient, contrastive)]
+    while cases:
+        tick()
+        included, missed = cases.pop()
+        if not all(included) or not all(missed):
+            continue
+        if not included or not missed:
+            return False  # with all the other factors in, or all out
+        counts = Counter(column for columns in included + missed for column in columns)
+        smallest = min(included + missed, key=len)
+        column = max(smallest, key=counts.__getitem__)
+        cases.append(([s - {column} for s in included], [c for c in missed if column not in c]))
+        cases.append(([s for s in included if column not in s], [c - {column} for c in missed]))
+    return True
+
+
+def _sentences(state: str, claim: Json) -> list[str]:
+    lines = [f"At {state} the action is {in_words(claim['action'])}."]
+    if claim["reach"] is not None:
+        lines.append(f"Only states with each factor within distance {claim['reach']} of it count.")
+    for kind in ("sufficient", "contrastive"):
+        sets = [f"{{{', '.join(names)}}}" for names in claim[kind]]
+        which = f"All minimal {kind} sets" if claim["complete"] else f"Minimal {kind} sets so far"
+        lines.append(f"{which}: {', '.join(sets) or 'none'}.")
+    if (best := claim["best_sufficient"]) is not None:
+        lines.append(f"Sufficient, and perhaps not minimal: {{{', '.join(best)}}}.")
+    return lines

@@ -1,0 +1,33 @@
+"""The verdict on a property of a plant's runs: proved by a flow or an invariant, or violated."""
+
+from typing import Any
+
+from ..plant.model import PlantModel, RunProperty
+from ..plant.proofs import confirm_plant_proof
+from ..plant.witness import confirm_run
+from ..properties import require_meaning, tolerance_of
+from ..reading import Json, require_same
+from ..world import World
+from .always import UNKNOWN
+
+
+def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple[Json, str]:
+    """The verdict that was confirmed, and the same in words."""
+    require_meaning(stated, of_plant=True)
+    tolerance_of(world.space, stated)  # even an unknown verdict must be of a property that has a meaning
+    blank = UNKNOWN | {"name": stated["name"], "witness": None}
+    if proof is None and verdict == blank:
+        return verdict, "unknown; nothing is claimed."
+    plant = PlantModel.read(world.domain)
+    if proof is None:
+        witness = verdict.get("witness")
+        sentence = confirm_run(world, RunProperty(plant, world.space, stated), witness)
+        found: Json = {"status": "violated", "vacuous": False, "witness": witness}
+    else:
+        sentence, steps, vacuous = confirm_plant_proof(world, plant, stated, proof)
+        found = {"status": "proved", "vacuous": vacuous, "violations": 0, "steps": steps}
+        # In a file whose proof has no key `example`, false says only that `when` may hold.
+        if vacuous is None and "example" not in proof and verdict.get("vacuous") is False:
+            verdict = verdict | {"vacuous": None}
+    require_same(verdict, blank | found, "the verdict")
+    return verdict, f"{found['status']}; {sentence}."

@@ -1,0 +1,63 @@
+"""Step 15: the share of an `always` property's scope in which it fails."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..cells import SpaceCells
+from ..covers.cuts import Cuts
+from ..covers.rule import NothingBad
+from ..factors import is_number
+from ..listing import count_states
+from ..properties import StatedProperty
+from ..reading import Json, fields, require
+from ..sensors import Sensors
+from ..world import World
+
+
+def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: Any) -> str:
+    """The rest of the verdict is confirmed already. Without a tree, the share is of its count."""
+    stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
+    require(all(map(is_number, stated)), "the violating share is not two numbers")
+    scope, count = NothingBad(world, prop.premise, prop.noise).possible, verdict["violations"]
+    if tree is None:
+        require(count is not None, "a share has neither cells nor a count")
+        least = most = count and count / count_states(prop.space, scope, world.tick, world.patient)
+    else:
+        cuts = Cuts(world, tree, SpaceCells.whole(prop.space), scope)
+        _confirm_cuts(world, prop, cuts)
+        (good, good_at_most), (bad, bad_at_most) = cuts.bracket(0), cuts.bracket(1)
+        least = bad / (bad + good_at_most) if bad else 0
+        most = bad_at_most / (bad_at_most + good) if good else 1
+    fault = f"it is shown to fail in a share from {least!r} to {most!r} of its scope"
+    require(0 <= stated[0] <= least and most <= stated[1] <= 1, fault)
+    return f"It fails in a share from {stated[0]!r} to {stated[1]!r} of its scope."
+
+
+def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
+    """An unmarked state is good with every misreading. A marked one is bad with one of them."""
+    broken, noise = prop.premise & ~prop.condition, prop.noise
+    rule = NothingBad(world, broken, noise)
+    require(not (noise.total and cuts.queried.any()), "a cell is queried under misreadings")
+    cuts.ask(lambda states: world.meets(rule.bad, states, states, rule.outcomes(states)[:, 0]))
+
+    cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(0)]]
+    reach = np.where(prop.space.numerical, noise.reach, prop.space.sizes * np.sign(noise.reach))
+    seen = cells.boxes(*noise.widen(cells.lo, cells.hi))
+    cuts.confirm(slabs, rule, seen, np.array([-reach, reach])[:, None])
+
+    cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(1)]]
+    shift = _misreading(noise, cells, cuts.spans[cuts.rows[slabs]])
+    kept = ~broken if prop.premise.uses_action else prop.premise & prop.condition
+    seen = cells.boxes(cells.lo + shift, cells.hi + shift)
+    cuts.confirm(slabs, NothingBad(world, kept, noise), seen, shift[None])
+
+
+def _misreading(noise: Sensors, cells: SpaceCells, spans: Array) -> Array:
+    """Towards the higher levels, as far as is surely allowed. A real reach was rounded up."""
+    space = cells.space
+    reach = np.maximum(noise.reach - 2 * space.reals, 0) * space.numerical * (not noise.is_ball)
+    room = [ends - ends % 2 * space.reals for ends in (cells.lo, space.sizes - 1 - cells.hi)]
+    shift = (np.sign(spans) * reach).clip(-room[0], room[1])
+    return shift * space.valid.over(cells.lo + shift, cells.hi + shift).must[:, None]

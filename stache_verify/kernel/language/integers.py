@@ -1,0 +1,95 @@
+"""A condition as whole-number arithmetic on a state's codes. `lowering.py` makes it from the parser's terms."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+IntegerOperation = Literal[
+    "constant",  # value: an integer or a truth value
+    "code",  # value: a column
+    "real",  # value: the column of a real factor; the number of steps from its low end, not always whole
+    "table",  # value: (column, an integer per code)
+    "output",  # value: the index of a score or control. Only while a comparison is being read
+    "form",  # value: a LinearForm. It stands for a number that has the form's sign
+    "sum", "product", "abs", "min", "max", "if",
+    "less", "at_most", "equal",
+    "and", "or", "not",
+]  # fmt: skip
+
+COMPARISONS = ("less", "at_most", "equal")
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerTerm:
+    operation: IntegerOperation
+    operands: tuple["IntegerTerm", ...]
+    value: Any
+    magnitude: int  # no value of this term, or of one inside it, is larger
+    columns: frozenset[int]  # that it speaks of
+    count: int  # of the terms in it, written out
+
+
+def leaf(operation: IntegerOperation, value: Any, magnitude: int, column: int | None = None) -> IntegerTerm:
+    return IntegerTerm(operation, (), value, magnitude, frozenset(() if column is None else (column,)), 1)
+
+
+def constant(value: int) -> IntegerTerm:
+    return leaf("constant", value, abs(value))
+
+
+def apply(operation: IntegerOperation, *operands: IntegerTerm) -> IntegerTerm:
+    if operation in ("and", "or") and not operands:
+        return constant(operation == "and")
+    if operation in ("and", "or", "sum", "product", "min", "max") and len(operands) == 1:
+        return operands[0]
+    magnitude = max(operand.magnitude for operand in operands)
+    if operation == "sum":
+        magnitude = sum(operand.magnitude for operand in operands)
+    elif operation == "product":
+        left, right = operands
+        magnitude = max(magnitude, left.magnitude * right.magnitude)
+    columns = frozenset().union(*(operand.columns for operand in operands))
+    return IntegerTerm(operation, operands, None, magnitude, columns, 1 + sum(operand.count for operand in operands))
+
+
+def times(node: IntegerTerm, multiple: int) -> IntegerTerm:
+    if multiple == 1:  # first, so that a truth value stays one
+        return node
+    return (
+        constant(node.value * multiple) if node.operation == "constant" else apply("product", constant(multiple), node)
+    )
+
+
+def conjuncts(node: IntegerTerm) -> list[IntegerTerm]:
+    """The conditions that `and` joins, however it is nested."""
+    found, pending = [], [node]
+    while pending:
+        node = pending.pop()
+        if node.operation == "and":
+            pending += reversed(node.operands)
+        else:
+            found.append(node)
+    return found
+
+
+def independent_parts(root: IntegerTerm) -> list[IntegerTerm]:
+    """A conjunction, regrouped into conditions that share no factor."""
+    groups: list[tuple[frozenset[int], list[IntegerTerm]]] = []
+    for node in reversed(conjuncts(root)):
+        linked = [group for group in groups if group[0] & node.columns]
+        groups = [group for group in groups if not group[0] & node.columns]
+        members = [node, *(member for _, nodes in linked for member in nodes)]
+        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
+    return [apply("and", *nodes) for _, nodes in groups]
+
+
+def comparisons(node: IntegerTerm, wanted: bool = True) -> list[tuple[IntegerTerm, bool]]:
+    """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
+
+    One that chooses between two numbers can help either way, and is listed with both.
+    """
+    if node.operation in ("and", "or", "not"):
+        wanted = wanted != (node.operation == "not")
+        return [found for operand in node.operands for found in comparisons(operand, wanted)]
+    inner = {found: None for operand in node.operands for found, _ in comparisons(operand)}
+    both = [(found, truth) for found in inner for truth in (True, False)]
+    return [(node, wanted), *both] if node.operation in COMPARISONS else both

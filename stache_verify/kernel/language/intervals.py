@@ -1,0 +1,194 @@
+"""A condition on boxes of codes, in exact interval arithmetic.
+
+A condition gives (must, may): it holds in every state of the box, and it is not ruled out for all of them. On a
+single grid state the two agree. An end of an interval can be open, which only real factors bring about.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from ..axis import Axis, GridAxis, RealAxis, Span
+from .integers import COMPARISONS, IntegerTerm
+from .outputs import Signs
+from .sides import Sides, sides_of
+
+# A split score from here up says that an equation must hold in the box, so that few of its states qualify.
+EQUATION = 1e6
+
+_AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis}
+
+
+class Verdicts(NamedTuple):
+    must: Mask
+    may: Mask
+    split: (
+        Floats  # (n, k): the higher, the more a split of that factor helps to decide; 0 if it cannot. It proves nothing
+    )
+
+
+def evaluate(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type) -> Verdicts:
+    boxes = _Boxes(lo, hi, dtype)
+    must, may = boxes.truth(root)
+    split = np.zeros(lo.shape)
+    boxes.advise(root, must != may, True, split)
+    return Verdicts(must, may, split)
+
+
+def possible(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type) -> Mask:
+    return _Boxes(lo, hi, dtype).truth(root)[1]
+
+
+def truth(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs]) -> tuple[Mask, Mask]:
+    """(must, may), where the signs of the tree's forms lie in these ranges."""
+    return _Boxes(lo, hi, dtype, signs).truth(root)
+
+
+def span(number: IntegerTerm, lo: Ints, hi: Ints) -> Span:
+    """Of a number in each box. One that is the same in all may have just one entry."""
+    return _Boxes(lo, hi, np.int64 if number.magnitude < 2**62 else object).range(number)
+
+
+class _Boxes:
+    def __init__(self, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs] | None = None) -> None:
+        self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs or {}
+        self.known: dict[IntegerTerm, tuple[Mask, Mask]] = {}
+
+    def truth(self, node: IntegerTerm) -> tuple[Mask, Mask]:
+        if node not in self.known:
+            must, may = self.decide(node)
+            if np.shape(must) != (len(self.lo),):  # it is the same in every box
+                must, may = np.full(len(self.lo), must), np.full(len(self.lo), may)
+            self.known[node] = must, may
+        return self.known[node]
+
+    def decide(self, node: IntegerTerm) -> tuple[Any, Any]:
+        if node.operation == "constant":
+            return node.value, node.value
+        if node.operation in COMPARISONS:
+            a, b = map(self.range, node.operands)
+            if node.operation == "less":
+                return _below(a, b), ~(b.high <= a.low)
+            if node.operation == "at_most":
+                return a.high <= b.low, ~_below(b, a)
+            return (a.high <= b.low) & (b.high <= a.low), ~(_below(a, b) | _below(b, a))
+        if node.operation == "and":
+            sides = sides_of(node)
+            must, may = (each.all(axis=1) for each in sides.truth(self.lo, self.hi))
+            for other_must, other_may in map(self.truth, sides.rest):
+                must, may = must & other_must, may & other_may
+            return must, may
+        musts, mays = zip(*map(self.truth, node.operands), strict=True)
+        if node.operation == "not":
+            return ~mays[0], ~musts[0]
+        return reduce(np.logical_or, musts), reduce(np.logical_or, mays)
+
+    def range(self, node: IntegerTerm) -> Span:
+        if node.operation == "constant":
+            value: Any = np.array([node.value], self.dtype)
+            return Span(value, value)
+        if node.operation in _AXES:
+            lo: Any = self.lo[:, node.value].astype(self.dtype)
+            hi: Any = self.hi[:, node.value].astype(self.dtype)
+            return _AXES[node.operation].span(lo, hi)
+        if node.operation == "form":
+            return Span(*self.signs[node.value])
+        if node.operation == "table":
+            return self.table(*node.value)
+        if node.operation == "if":
+            (must, may), yes, no = self.truth(node.operands[0]), *map(self.range, node.operands[1:])
+            either = Span(np.minimum(yes.low, no.low), np.maximum(yes.high, no.high))
+            return _select(must, yes, _select(may, either, no))
+        parts = [self.range(operand) for operand in node.operands]
+        for fixed, other in ((0, 1), (1, 0)) if node.operation == "product" else ():
+            if not node.operands[fixed].columns:
+                return _scaled(parts[other], parts[fixed].low[:1])
+        return _absolute(parts[0]) if node.operation == "abs" else reduce(_BINARY[node.operation], parts)
+
+    def table(self, column: int, entries: tuple[int, ...]) -> Span:
+        table: Any = np.array(entries, self.dtype)
+        lo, hi = self.lo[:, column], self.hi[:, column]
+        if (table[:-1] <= table[1:]).all():
+            return Span(table[lo], table[hi])
+        whole = Span(np.array([min(entries)], self.dtype), np.array([max(entries)], self.dtype))
+        return _select(lo == hi, Span(table[lo], table[lo]), whole)
+
+    def advise(self, node: IntegerTerm, undecided: Mask, wanted: bool, split: Floats) -> None:
+        """Score the factors of the comparisons that leave a box undecided.
+
+        An equation goes first, the one with the fewest candidates, by its narrowest factor: fixing its factors one
+        by one lists its solutions without a search of the product. Otherwise the widest factor goes first.
+        """
+        must, may = self.truth(node)
+        undecided = undecided & (must != may)
+        if not undecided.any():
+            return
+        if node.operation == "and":
+            self.advise_sides(sides_of(node), undecided, wanted, split)
+        if node.operation not in COMPARISONS:
+            for operand in sides_of(node).rest if node.operation == "and" else node.operands:
+                self.advise(operand, undecided, wanted != (node.operation == "not"), split)
+            return
+        place = np.ix_(np.flatnonzero(undecided), np.array(sorted(node.columns), np.int64))
+        bits = np.log2(self.hi[place] - self.lo[place] + 1.0)
+        score = bits
+        if node.operation == "equal" and wanted:
+            score = np.where(bits > 0, 4 * EQUATION - 100 * bits.sum(axis=1, keepdims=True) - bits, 0)
+        split[place] = np.maximum(split[place], score)
+
+    def advise_sides(self, sides: Sides, undecided: Mask, wanted: bool, split: Floats) -> None:
+        """As `advise` scores each of their comparisons."""
+        bits = np.log2((self.hi - self.lo)[:, sides.columns] + 1.0)
+        score = np.where(sides.equated & wanted & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
+        crossed = undecided[:, None] & ~sides.truth(self.lo, self.hi)[0]
+        split[:, sides.columns] = np.maximum(split[:, sides.columns], score * crossed)
+
+
+def _below(a: Span, b: Span) -> Any:
+    return (a.high < b.low) | ((a.high == b.low) & (a.high_open | b.low_open))
+
+
+def _select(condition: Any, yes: Span, no: Span) -> Span:
+    return Span(*(np.where(condition, x, y) for x, y in zip(yes, no, strict=True)))
+
+
+def _negative(a: Span) -> Span:
+    return Span(-a.high, -a.low, a.high_open, a.low_open)
+
+
+def _sum(a: Span, b: Span) -> Span:
+    return Span(a.low + b.low, a.high + b.high, a.low_open | b.low_open, a.high_open | b.high_open)
+
+
+def _scaled(a: Span, multiple: Any) -> Span:
+    """Unlike another product, one with a constant keeps its open ends. `multiple` is an array of that one number."""
+    if (multiple < 0).any():
+        return _negative(_scaled(a, -multiple))
+    low, high = a.low * multiple, a.high * multiple
+    return Span(low, high, a.low_open, a.high_open) if multiple.any() else Span(low, high)
+
+
+def _product(a: Span, b: Span) -> Span:
+    corners = [x * y for x in a[:2] for y in b[:2]]
+    return Span(reduce(np.minimum, corners), reduce(np.maximum, corners))
+
+
+def _maximum(a: Span, b: Span) -> Span:
+    low_open = ((a.low >= b.low) & a.low_open) | ((b.low >= a.low) & b.low_open)
+    high_open = ((a.high < b.high) | a.high_open) & ((b.high < a.high) | b.high_open)
+    return Span(np.maximum(a.low, b.low), np.maximum(a.high, b.high), low_open, high_open)
+
+
+def _minimum(a: Span, b: Span) -> Span:
+    return _negative(_maximum(_negative(a), _negative(b)))
+
+
+def _absolute(a: Span) -> Span:
+    both = _maximum(a, _negative(a))
+    return both._replace(low=np.maximum(both.low, 0), low_open=both.low_open & (both.low >= 0))
+
+
+_BINARY = {"sum": _sum, "product": _product, "min": _minimum, "max": _maximum}

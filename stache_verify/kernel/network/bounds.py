@@ -1,0 +1,74 @@
+"""Bounds over any number of boxes or balls, in batches that fit the processor's cache."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import Array, Each, Floats, Ints, Mask, Tick, batches, no_limit
+from ..reading import Json, require
+from .enclosure import Claims, Enclosure
+from .hints import Switches, hinted_bounds
+from .inputs import Box
+from .ledger import Ledger
+from .rounding import OWN_ROUNDING
+from .wiring import Wiring
+
+
+def margins(
+    sets: Box,
+    claims: Claims,
+    leads: Mask,
+    hints: Sequence[Json],
+    tick: Tick = no_limit,
+    each: Each = map,
+    ledger: Ledger | None = None,
+) -> Floats:
+    """For each claim, a number that is positive only if the claim holds throughout its set.
+
+    A claim marked in `leads` says that one score beats another, so it must hold by enough to survive a softmax.
+    `hints` has an entry for each set.
+    """
+    order = np.argsort(claims.rows, kind="stable")
+    bare = claims._replace(constants=np.zeros(len(order))).take(order)
+    required, least = (ledger or Ledger()).recall(sets, bare, hints)
+    starts = np.searchsorted(bare.rows, np.arange(len(sets) + 1))
+
+    def bound(batch: tuple[Switches, Ints]) -> None:
+        switches, rows = batch
+        counts = starts[rows + 1] - starts[rows]
+        places = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        own = bare.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
+        with np.errstate(all="ignore"):
+            enclosure = Enclosure(sets.wiring.network, sets[rows], *switches)
+            fits = Switches.of(enclosure) == switches
+            require(fits, "a bounded cell has bad hints: `hull` needs a ball, and factors that are linear inputs")
+            least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()])
+            required[rows] = enclosure.required_lead
+
+    alike: dict[Switches, list[int]] = defaultdict(list)
+    for row in np.flatnonzero(np.isnan(required)).tolist():
+        alike[Switches.read(hints[row])].append(row)
+    size = _batch_size(sets.wiring)
+    for _ in each(bound, [(key, part) for key, rows in alike.items() for part in batches(np.array(rows), size)]):
+        tick()
+    constants = claims.constants - np.where(leads, required[claims.rows], 0)
+    found = least[np.argsort(order)] + constants - OWN_ROUNDING * np.abs(constants)
+    return np.where(np.isnan(found), -np.inf, found)
+
+
+def output_ranges(wiring: Wiring, states: Array, up_to: Array | None = None) -> tuple[Floats, Floats]:
+    """Ends between which the outputs of every float32 run lie: at each state, or in its box `up_to` another."""
+    boxes = Box.between(wiring, states, states if up_to is None else up_to)
+    low, high = np.empty((2, len(states), wiring.network.width))
+    with np.errstate(all="ignore"):
+        for rows in batches(np.arange(len(states)), _batch_size(wiring)):
+            enclosure = Enclosure(wiring.network, boxes[rows])
+            output, finite = enclosure.output, enclosure.finite[:, None]
+            low[rows], high[rows] = (np.where(finite, output.low, -np.inf), np.where(finite, output.high, np.inf))
+    return low, high
+
+
+def _batch_size(wiring: Wiring) -> int:
+    widest = max(node.width for node in wiring.network.nodes)
+    return int(np.clip(2**18 // (len(wiring.matrix) * widest), 1, 256))

@@ -1,0 +1,291 @@
+"""Lower bounds on linear claims about a network's outputs, over many sets of inputs at once and for any float32 run.
+
+Forward, each value is a linear form in the set's features, give or take a radius. That yields its range, and on the
+ranges each activation lies between two lines. Backward (CROWN, Zhang et al. 2018), a claim becomes one linear form in
+the features, which the set minimises. A step's float32 rounding enters as a nudge to its result.
+
+The steps B1 to B7 are those of docs/internals/soundness.md. All arithmetic is float64, and allows for its own rounding.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from .graph import Network, Node, add_to
+from .hull import Hull
+from .inputs import Ball, InputSet
+from .operations import Activation, Affine, Elementwise, Lines, Range, joined
+from .rounding import LARGEST, OWN_ROUNDING, UNIT
+
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
+_ENTRIES = 200_000  # at a time: few enough for the processor's cache, and enough for a call to NumPy to pay off
+
+# For each claim and each entry of an activation: the slope of its line, or NaN for the usual. A negative number is the
+# share of its ceiling that is taken from the hull.
+Slopes = dict[Node, Floats]
+
+
+class Claims(NamedTuple):
+    """`weights[i] · outputs + constants[i] > 0` throughout the set `rows[i]`."""
+
+    rows: Ints
+    weights: Floats
+    constants: Floats
+
+    def plus(self, other: "Claims") -> "Claims":
+        rows, constants = (np.append(self.rows, other.rows), np.append(self.constants, other.constants))
+        return Claims(rows, np.vstack((self.weights, other.weights)), constants)
+
+    def take(self, places: Ints) -> "Claims":
+        return Claims(self.rows[places], self.weights[places], self.constants[places])
+
+
+class Least(NamedTuple):
+    """For each claim, a number below its left side. It is the least value in the set of a linear function of the moves,
+    which is below the left side too.
+    """
+
+    bound: Floats
+    coefficients: Floats  # of that function
+    weights: dict[Node, Floats]  # of each node's result on the way back. Searches read them to choose a split
+
+
+@dataclass(frozen=True)
+class Value:
+    """Of one node in each set: `base + move @ forms`, give or take `radius`, and from `low` to `high`."""
+
+    base: Floats
+    forms: Floats
+    radius: Floats
+    low: Floats
+    high: Floats
+    size: Floats  # no larger than this; zero only if it is surely zero
+    scale: Floats  # no term of the linear form is larger
+    error: Floats | None = None  # of an affine step or the input
+    lines: Lines | None = None  # of an elementwise step, its error included
+
+
+class Enclosure:
+    """Every node of a network over some sets. Nothing in it can be changed once it is made.
+
+    The two switches only narrow the ranges of hidden values. With `backward`, from the third activation on, each is
+    bounded as a claim is; before that, the forward range is nearly as good. `hull` is for a ball without tabled
+    factors.
+    """
+
+    def __init__(self, network: Network, sets: InputSet, backward: bool = False, hull: bool = False) -> None:
+        self.network, self.sets, self.backward = network, sets, backward
+        self.values = {network.nodes[0]: (first := self._input())}
+        self.finite: Mask = np.asarray(
+            (first.size < _FLOAT32_LIMIT).all(axis=1)
+        )  # the sets in which no float32 value overflows
+        self.hull = Hull(sets, network.nodes[0]) if hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
+        for node in network.nodes[1:]:
+            if isinstance(node.operation, Affine):
+                self.values[node] = self._affine(node, node.operation)
+            elif isinstance(node.operation, Elementwise):
+                self.values[node] = self._elementwise(node, node.operation)
+        self.output = self.values[network.output]
+        for value in self.values.values():
+            lines = () if value.lines is None else (value.lines.below, value.lines.above, *value.lines.slopes)
+            for array in (self.finite, value.low, value.high, value.size, *lines):
+                array.flags.writeable = False
+
+    @cached_property
+    def required_lead(self) -> Floats:
+        """B5. In each set, by how much one score must beat another for the policy to prefer it, after a softmax too."""
+        return self.network.required_gap(self.output.size.max(axis=1))
+
+    def least(self, claims: Claims, slopes: Slopes | None = None, signs: Slopes | None = None) -> Least:
+        """A claim is proved where its bound is positive.
+
+        B6. With `signs` it is only about inputs at which the ReLUs marked 1 are on and those marked -1 are off. Such a
+        ReLU of z is a straight line, and sign * z >= 0. So any multiple of that may be taken from the claim, and its
+        entry in `slopes` is that multiple.
+        """
+        bounds, coefficients, weights = self._least(
+            self.network.output, claims.rows, claims.weights[:, None], slopes, signs
+        )
+        found = Least(bounds[:, 0], coefficients, {node: part[:, 0] for node, part in weights.items()})
+        bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
+        return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))
+
+    @cached_property
+    def units(self) -> dict[Node, Ints]:
+        """The numbers by which hints name the entries of the nodes that are not affine."""
+        bent = [node for node, value in self.values.items() if value.lines is not None]
+        starts = np.cumsum([0, *(node.width for node in bent)])
+        return {node: start + np.arange(node.width) for node, start in zip(bent, starts, strict=False)}
+
+    def leads(self, rows: Ints, leaders: Ints, rivals: Ints) -> Claims:
+        """The claims that each leader's score is so far above its rival's that the policy prefers it."""
+        weights = np.zeros((len(rows), self.network.width))
+        weights[np.arange(len(rows)), leaders] += 1
+        weights[np.arange(len(rows)), rivals] -= 1
+        return Claims(rows, weights, -self.required_lead[rows])
+
+    def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats | None = None) -> tuple[Floats, Floats]:
+        """The slopes and offsets of an activation's lower lines where `rising`, and of its upper ones elsewhere."""
+        step, lines, operand = (node.operation, self.values[node].lines, self.values[node.operands[0]])
+        if lines is None or not isinstance(step, Activation):
+            raise ValueError("only an activation takes a slope")
+        usual = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
+        offsets = np.where(rising, lines.below[rows], lines.above[rows])
+        if slopes is None:
+            return usual, offsets
+        span, given = Range(operand.low[rows], operand.high[rows]), ~np.isnan(slopes)
+        slopes = np.where(given, slopes, usual)
+        below, above = step.offsets(span, slopes)
+        error = step.error(span) + 16 * OWN_ROUNDING * (operand.scale[rows] * slopes + np.abs(below) + np.abs(above))
+        return slopes, np.where(given, np.where(rising, below - error, above + error), offsets)
+
+    def _input(self) -> Value:
+        base, (fall, rise) = self.sets.base, self.sets.box_range(self.sets.forms)
+        span, scale, error = Range(base - fall, base + rise), self.sets.scale, self.sets.error
+        return Value(base, self.sets.forms, error, span.low - error, span.high + error, span.size, scale, error)
+
+    def _affine(self, node: Node, step: Affine) -> Value:
+        """B1. The linear form passes through the step, and the step's rounding joins the radius."""
+
+        def of_operands(name: str) -> Floats:
+            return joined([getattr(self.values[operand], name) for operand in node.operands])
+
+        base, forms = (step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight))
+        radius, (fall, rise) = of_operands("radius") @ step.sizes.T, self.sets.box_range(forms)
+        error = step.error(of_operands("size"), np.maximum(fall - base, base + rise) + radius, self.network.stretch)
+        terms = step.weight.shape[1] + forms.shape[1] + 16
+        error += OWN_ROUNDING * terms * (of_operands("scale") @ step.sizes.T + np.abs(step.bias))
+        self.finite &= error.max(axis=1) < LARGEST * UNIT / self.network.stretch
+        radius += error
+        if self.hull:
+            self.hull.through_affine(node, step, error)
+        span = Range(base - fall - radius, base + rise + radius)
+        if step.exact:  # a copy keeps what is known of its source, such as that a ReLU is not negative
+            low, high = of_operands("low"), of_operands("high")
+            middle, half = step.evaluate((low + high) / 2), (high - low) / 2 @ step.sizes.T + error
+            span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))
+        return Value(base, forms, radius, *span, span.size, np.abs(base) + fall + rise + radius, error)
+
+    def _elementwise(self, node: Node, step: Elementwise) -> Value:
+        """B2 narrows the operands' ranges in place. B3 puts two parallel lines around the operation on those ranges."""
+        operands = [self.values[operand] for operand in node.operands]
+        ranges = [Range(operand.low, operand.high) for operand in operands]
+        for operand in node.operands:
+            if isinstance(self.sets, Ball):
+                self._narrow_by_ball(self.values[operand], step.bends(*ranges))
+            if self.hull:
+                self._narrow_by_hull(self.hull, operand, step.bends(*ranges))
+            if self.backward and self._is_deep(operand):
+                self._narrow_backward(operand, step.bends(*ranges))
+        (slopes, below, above, floors), error = step.lines(*ranges), step.error(*ranges)
+        pairs = list(zip(operands, slopes, strict=True))
+        scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
+        own = 16 * OWN_ROUNDING * scale
+        lines, (low, high) = (Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges))
+        if self.hull:
+            self.hull.through_lines(node, lines, step.bends(*ranges), error)
+        span = Range(low - error - own, high + error + own)
+        self.finite &= span.size.max(axis=1) < LARGEST / self.network.stretch
+        first, *others = (v.forms * slope[:, None] for v, slope in pairs)
+        base = sum((v.base * slope for v, slope in pairs), (above + below) / 2)
+        radius = sum((v.radius * np.abs(slope) for v, slope in pairs), (lines.above - lines.below) / 2)
+        return Value(base, sum(others, first), radius, *span, span.size, scale + error, lines=lines)
+
+    def _narrow_by_ball(self, value: Value, wanted: Mask) -> None:
+        rows, units = place = np.nonzero(wanted)
+        coefficients = value.forms[rows if len(value.forms) > 1 else 0, :, units]
+        base, radius = value.base[place], value.radius[place]
+        value.low[place] = np.maximum(value.low[place], base - radius - self.sets.fall(rows, coefficients))
+        value.high[place] = np.minimum(value.high[place], base + radius + self.sets.fall(rows, -coefficients))
+
+    def _narrow_by_hull(self, hull: Hull, node: Node, wanted: Mask) -> None:
+        value, place = self.values[node], np.nonzero(wanted)
+        low, high = hull.span(node, *place)
+        value.low[place], value.high[place] = (np.fmax(value.low[place], low), np.fmin(value.high[place], high))
+
+    def _narrow_backward(self, node: Node, wanted: Mask) -> None:
+        """Sets with similar numbers of wanted entries are bounded together, padded to equal length."""
+        value, counts = self.values[node], wanted.sum(axis=1)
+        waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        while len(waiting):
+            count = counts[waiting[0]]
+            rows, waiting = np.split(waiting, [max(1, _ENTRIES // (2 * count * node.width))])
+            place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
+            picks = (place[1][:, :, None] == np.arange(node.width)).astype(float)
+            least = self._least(node, rows, np.hstack((picks, -picks)))[0]
+            low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
+            value.low[place], value.high[place] = (np.fmax(value.low[place], low), np.fmin(value.high[place], -negated))
+
+    def _is_deep(self, node: Node) -> bool:
+        before = self.network.nodes[: self.network.nodes.index(node)]
+        return sum(isinstance(earlier.operation, Elementwise) for earlier in before) >= 2
+
+    def _least(
+        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
+    ) -> tuple[Floats, Floats, dict[Node, Floats]]:
+        """B4. Going back from the node `start`, each weighted sum of its entries becomes a linear function below it.
+
+        `weights` has the shape (sets, sums, width), with one sum for each set if slopes are `chosen`. Returns the
+        fields of `Least`.
+        """
+        pending, planes = {start: weights}, []
+        bound: Floats = np.zeros(weights.shape[:2])
+        for node in reversed(self.values):
+            if node not in pending:
+                continue
+            weights, value = pending[node], self.values[node]
+            if value.error is not None:
+                bound -= _dot(np.abs(weights), value.error[rows])
+            if isinstance(node.operation, Affine):
+                bound += weights @ node.operation.bias
+                add_to(pending, node.shares(_times(weights, node.operation.weight)))
+            elif chosen and node in chosen:
+                shares, numbers = (np.fmax(-chosen[node], 0), np.where(chosen[node] < 0, np.nan, chosen[node]))
+                if self.hull and shares.any():  # B7. This part of the negative weights goes to the hull's upper planes
+                    taken = shares * np.minimum(weights[:, 0], 0)
+                    planes.append(self.hull.ceilings(node, rows, taken))
+                    weights = weights - taken[:, None]
+                slopes, offsets = self.line(node, rows, weights[:, 0] > 0, numbers)
+                part = weights[:, 0] * slopes
+                if signs is not None:
+                    offsets, fixed = (np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0))
+                    part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(numbers))
+                bound += _dot(weights, offsets)
+                add_to(pending, iter([(node.operands[0], part[:, None])]))
+            elif (lines := value.lines) is not None:
+                down = np.minimum(weights, 0)
+                up, pairs = weights - down, zip(lines.floors, lines.slopes, strict=True)
+                bound += _dot(up, lines.below[rows]) + _dot(down, lines.above[rows])
+                parts = (
+                    weights * s[rows, None] if f is s else up * f[rows, None] + down * s[rows, None] for f, s in pairs
+                )
+                add_to(pending, zip(node.operands, parts, strict=True))
+        weights, forms = pending[self.network.nodes[0]], self.sets.forms
+        coefficients = _times(weights, forms[0].T) if len(forms) == 1 else weights @ forms[rows].transpose(0, 2, 1)
+        coefficients = coefficients.reshape(bound.size, forms.shape[1])
+        if self.hull and planes:
+            falls = -self.hull.least(rows, sum(planes, self.hull.plane_of(rows, coefficients)))
+        else:
+            falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients)
+        return (bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending)
+
+
+def _dot(weights: Floats, vectors: Floats) -> Floats:
+    """Each set's rows of weights with its own vector."""
+    return (weights @ vectors[:, :, None])[:, :, 0]
+
+
+def _times(weights: Floats, matrix: Floats) -> Floats:
+    return (weights.reshape(-1, len(matrix)) @ matrix).reshape(*weights.shape[:2], matrix.shape[1])
+
+
+def _through(forms: Floats, weight: Floats) -> Floats:
+    """The linear forms after an affine step."""
+    flat, shape = (forms.reshape(len(forms) * forms.shape[1], forms.shape[2]), (*forms.shape[:2], len(weight)))
+    live = np.flatnonzero(flat.any(axis=0))  # a ReLU that is off in all these sets needs no work
+    if len(live) < 0.7 * flat.shape[1]:
+        return (flat[:, live] @ weight.T[live]).reshape(shape)
+    return (flat @ weight.T).reshape(shape)

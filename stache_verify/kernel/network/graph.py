@@ -1,0 +1,159 @@
+"""A network as a graph of operations on flat vectors. Readers translate into it; every bound is computed from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Floats, Ints
+from .operations import Affine, Clip, Elementwise, Operation, joined
+from .rounding import SOFTMAX_GAP, UNIT
+
+
+class Unreadable(Exception):
+    """There is no graph to bound. Its text finishes the sentence "Bounds are not used because ..."."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A vector that is computed from others. The graph's one input has no operation."""
+
+    width: int
+    operation: Operation | None = None
+    operands: tuple["Node", ...] = ()
+
+    def then(self, operation: Operation, *others: "Node") -> "Node":
+        width = len(operation.bias) if isinstance(operation, Affine) else self.width
+        return Node(width, operation, (self, *others))
+
+    def shares(self, weights: Floats) -> Iterator[tuple["Node", Floats]]:
+        """Each operand of an affine node, with its own columns of an array that is about them all."""
+        start = 0
+        for operand in self.operands:
+            yield operand, weights[..., start : start + operand.width]
+            start += operand.width
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`output` is the controls, or the scores. An action is their first maximum; after a softmax if `softmax`."""
+
+    output: Node
+    one_hot: tuple[int, ...] = ()  # if given, entry i is first made one-hot among one_hot[i], unless that is 0
+    softmax: bool = False
+    order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
+    stretch: float = 1.0  # by how much a runtime that fuses its scalings into other steps may move a value's size
+    parts: tuple[tuple[str, int], ...] = ()  # of a dict: their keys and widths, in order
+    # Entries, in the graph's order, that the runtime takes as integers. The graph holds only where they are whole.
+    whole: tuple[int, ...] = ()
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All that the output depends on, each after its operands. The input is first, and the output last."""
+        done: dict[Node, None] = {}
+        stack = [self.output]
+        while stack:
+            waiting = [operand for operand in stack[-1].operands if operand not in done]
+            if waiting:
+                stack.append(waiting[0])
+            else:
+                done[stack.pop()] = None
+        return tuple(done)
+
+    @property
+    def width(self) -> int:
+        return self.output.width
+
+    @property
+    def input_width(self) -> int:
+        return self.nodes[0].width
+
+    @property
+    def layers(self) -> list[Affine]:
+        return [node.operation for node in self.nodes if isinstance(node.operation, Affine)]
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """No output of any run lies past these, not even by rounding: those of a final clip, in either precision."""
+        clip = self.output.operation
+        ends = (clip.least, clip.most) if isinstance(clip, Clip) else (-np.inf, np.inf)
+        least, most = (np.full(self.width, end, np.float64) for end in ends)
+        return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))
+
+    def beside(self, other: "Network") -> "Network":
+        """Both at once: the inputs are ours and then the other's, and so are the outputs."""
+        both, start = Node(self.input_width + other.input_width), self.input_width
+        picks = np.eye(both.width)
+        ours, theirs = (
+            network.after(both.then(Affine(pick, np.zeros(len(pick)), exact=True))).output
+            for network, pick in ((self, picks[:start]), (other, picks[start:]))
+        )
+        width = ours.width + theirs.width
+        joined = ours.then(Affine(np.eye(width), np.zeros(width), exact=True), theirs)
+        return Network(joined, softmax=self.softmax, stretch=max(self.stretch, other.stretch))
+
+    def after(self, front: Node) -> "Network":
+        """This network on the result of another graph, whose input becomes ours."""
+        made = {self.nodes[0]: front}
+        for node in self.nodes[1:]:
+            made[node] = replace(node, operands=tuple(made[operand] for operand in node.operands))
+        return replace(self, output=made[self.output])
+
+    def flat(self, observations: Any) -> Array:
+        """The entries of each observation, in the order that the graph takes them."""
+        parts = [observations[key] for key, _ in self.parts] or [observations]
+        flat = joined([part.reshape(len(part), -1) for part in parts])
+        return flat if self.order is None else flat[:, self.order]
+
+    def inputs(self, observations: Any) -> Floats:
+        """What the input node holds, as float32: each observation flattened row by row, then made one-hot.
+
+        A row for which the graph does not hold is NaN, so that nothing is concluded about it.
+        """
+        flat = self.flat(observations)
+        inputs = one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
+        if not self.whole or flat.dtype.kind != "f":
+            return inputs
+        taken = flat[:, self.whole]
+        return np.where((taken != np.floor(taken)).any(axis=1, keepdims=True), np.float32(np.nan), inputs)
+
+    def values(self, inputs: Floats) -> dict[Node, Floats]:
+        """Of every node, in the precision of `inputs`."""
+        values = {self.nodes[0]: inputs}
+        for node in self.nodes:
+            if node.operation is not None:
+                values[node] = node.operation.evaluate(*(values[operand] for operand in node.operands))
+        return values
+
+    def gradient(self, values: dict[Node, Floats], weights: Floats) -> Floats:
+        """Of `weights · output` by the input, row by row, where the nodes have these values."""
+        pending = {self.output: weights}
+        for node in reversed(self.nodes[1:]):
+            weights, operation = pending.pop(node), node.operation
+            if isinstance(operation, Affine):
+                add_to(pending, node.shares(weights @ operation.weight))
+            elif isinstance(operation, Elementwise):
+                slopes = operation.derivatives(*(values[operand] for operand in node.operands))
+                add_to(pending, zip(node.operands, (weights * slope for slope in slopes), strict=True))
+        return pending[self.nodes[0]]
+
+    def required_gap(self, largest_score: Array) -> Array:
+        """The lead, in computed scores, that makes sure of the action."""
+        return SOFTMAX_GAP + UNIT * largest_score if self.softmax else np.zeros(np.shape(largest_score))
+
+
+def add_to(pending: dict[Node, Floats], parts: Iterator[tuple[Node, Floats]]) -> None:
+    """On the way back through a graph, a node that several others use collects a part from each."""
+    for node, part in parts:
+        pending[node] = pending[node] + part if node in pending else part
+
+
+def one_hot(flat: Array, sizes: tuple[int, ...]) -> Floats:
+    """A float32 block for each column of whole numbers. A column whose size is 0 stays as it is."""
+    hot, widths = np.array(sizes) > 0, np.maximum(sizes, 1)
+    blocks, starts = np.zeros((len(flat), widths.sum()), np.float32), np.cumsum(widths) - widths
+    blocks[:, starts[~hot]] = flat[:, ~hot]
+    np.put_along_axis(blocks, flat[:, hot].astype(np.int64) + starts[hot], 1, axis=1)
+    return blocks

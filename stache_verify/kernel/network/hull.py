@@ -1,0 +1,81 @@
+"""B7. In a ball, a ReLU lies under the plane through its values at the ball's corners (Behl et al. 2021).
+
+A chord must allow every unit its own worst point. But a ball has little room for moves along several factors at once,
+and with many factors the planes, which know that, are far closer. An input is the anchor plus a share of each move, one
+down and one up for each factor. A **plane** is a constant, then a coefficient for each share.
+"""
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from .graph import Node
+from .inputs import Ball, knapsack
+from .operations import Affine, Lines, Relu, joined
+
+_OWN = 2.0**-30  # of a plane's terms: more than our own float64 sums over them can lose
+
+
+class Hull:
+    """Each node lies between the planes `lower` and `upper`, which have the shape (sets, 1 + moves, width)."""
+
+    def __init__(self, ball: Ball, first: Node) -> None:
+        """Every factor must be a linear input."""
+        self._steps, self._costs = (np.hstack((-ball.down, ball.up)), np.hstack((ball.down_cost, ball.up_cost)))
+        self._slack = ball.slack
+        self.lower: dict[Node, Floats] = {}
+        self.upper: dict[Node, Floats] = {}
+        plane = np.hstack((ball.base[:, None], self._steps[:, :, None] * np.hstack((ball.forms, ball.forms))))
+        self._keep(first, plane, plane.copy(), (-ball.error, ball.error), np.abs(plane).sum(axis=1))
+
+    def through_affine(self, node: Node, step: Affine, error: Floats) -> None:
+        lower, upper = (joined([side[operand] for operand in node.operands]) for side in (self.lower, self.upper))
+        middle, half = (lower + upper) / 2 @ step.weight.T, (upper - lower) / 2 @ step.sizes.T
+        size = (np.abs(lower) + np.abs(upper)).sum(axis=1) @ step.sizes.T + np.abs(step.bias)
+        self._keep(node, middle - half, middle + half, (step.bias - error, step.bias + error), size)
+
+    def through_lines(self, node: Node, lines: Lines, bends: Mask, error: Floats | float) -> None:
+        lower, upper = np.zeros((2, *self.lower[node.operands[0]].shape))
+        size, above = np.abs(lines.below) + np.abs(lines.above), lines.above
+        for operand, floor, slope in zip(node.operands, lines.floors, lines.slopes, strict=True):
+            low, high = self.lower[operand], self.upper[operand]
+            lower += floor[:, None] * np.where(floor[:, None] > 0, low, high)
+            upper += slope[:, None] * np.where(slope[:, None] > 0, high, low)
+            size += (np.abs(low) + np.abs(high)).sum(axis=1) * (1 + np.abs(floor) + np.abs(slope))
+        if isinstance(node.operation, Relu):
+            upper, above = (np.where(bends[:, None], self._over_relu(high), upper), np.where(bends, error, above))
+        self._keep(node, lower, upper, (lines.below, above), size)
+
+    def _over_relu(self, plane: Floats) -> Floats:
+        """A plane above the ReLU of a plane z0 + sum(s * z).
+
+        A whole move takes the part q of the slack, so the q * s add up to 1 at most. Then the plane equals
+        (1 - sum(q * s)) * z0 + sum(s * (q * z0 + z)), in which no multiple is negative. And the ReLU of a sum is at
+        most the sum of the ReLUs.
+        """
+        parts = np.minimum(self._costs / np.maximum(self._slack, 1)[:, None], 1)[:, :, None]
+        at_anchor = np.maximum(plane[:, :1], 0)
+        return np.hstack((at_anchor, np.maximum(parts * plane[:, :1] + plane[:, 1:], 0) - parts * at_anchor))
+
+    def _keep(self, node: Node, lower: Floats, upper: Floats, offsets: tuple[Floats, Floats], size: Floats) -> None:
+        lower[:, 0] += offsets[0] - _OWN * size
+        upper[:, 0] += offsets[1] + _OWN * size
+        self.lower[node], self.upper[node] = lower, upper
+
+    def span(self, node: Node, rows: Ints, units: Ints) -> tuple[Floats, Floats]:
+        """The range of each of a node's `units` in the set of its row."""
+        return self.least(rows, self.lower[node][rows, :, units]), -self.least(rows, -self.upper[node][rows, :, units])
+
+    def ceilings(self, node: Node, rows: Ints, weights: Floats) -> Floats:
+        """For each of the sets `rows`, a weighted sum of the node's upper planes."""
+        total = np.zeros((len(rows), self.upper[node].shape[1]))
+        for row in np.unique(rows).tolist():
+            total[rows == row] = weights[rows == row] @ self.upper[node][row].T
+        return total
+
+    def plane_of(self, rows: Ints, coefficients: Floats) -> Floats:
+        """A linear function of the features, written as a plane."""
+        return np.pad(np.hstack((coefficients, coefficients)) * self._steps[rows], ((0, 0), (1, 0)))
+
+    def least(self, rows: Ints, planes: Floats) -> Floats:
+        """The least value of each plane in the set of its row."""
+        return planes[:, 0] - knapsack(np.maximum(-planes[:, 1:], 0), self._costs[rows], self._slack[rows])

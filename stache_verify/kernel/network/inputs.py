@@ -1,0 +1,223 @@
+"""The sets of inputs over which a network is bounded: boxes, balls and zonotopes, many at once.
+
+A bound turns a claim about the outputs into a linear function of the inputs. So all that it asks of a set is how far
+such a function can fall in it. All arithmetic is float64.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..arrays import Array, Floats, Ints, States
+from .rounding import OWN_ROUNDING, own_rounding
+from .wiring import Wiring
+
+
+class InputSet(ABC):
+    """Set i is the inputs `base[i] + move @ forms[i]`, for each move that it allows. It always allows the move 0."""
+
+    @property
+    @abstractmethod
+    def base(self) -> Floats:
+        """(n, inputs)"""
+
+    @property
+    @abstractmethod
+    def forms(self) -> Floats:
+        """(n or 1, features, inputs)"""
+
+    @property
+    @abstractmethod
+    def scale(self) -> Floats:
+        """(n, inputs): no term that went into an input is larger."""
+
+    @property
+    @abstractmethod
+    def error(self) -> Floats:
+        """(n, inputs): more than float64 has lost in computing an input."""
+
+    @abstractmethod
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        """How far each of (n or 1, features, m) linear functions can fall, and rise, in the box around the moves."""
+
+    @abstractmethod
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        """How far each of (m, features) linear functions can fall in the set `rows[i]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Box(InputSet):
+    """The states whose codes lie from `lo` to `hi`. Every field but the wiring has a row for each set."""
+
+    wiring: Wiring
+    lo: Array  # (n, factors). The ends of a linear factor need not be whole
+    hi: Array
+    anchor: Array  # the state of each box from which moves are measured
+
+    @staticmethod
+    def between(wiring: Wiring, lo: Array, hi: Array) -> "Box":
+        return Box(wiring, lo, hi, lo + (hi - lo) // 2)
+
+    def __len__(self) -> int:
+        return len(self.lo)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
+
+    def table(self) -> Floats:
+        """A row for each set, with every number of it that a bound reads."""
+        return np.column_stack([getattr(self, field.name) for field in fields(self)[1:]]).astype(float)
+
+    @cached_property
+    def down(self) -> Floats:
+        """(n, linear factors): how far each can move down from the anchor."""
+        return (self.anchor - self.lo)[:, self.wiring.linear].astype(float)
+
+    @cached_property
+    def up(self) -> Floats:
+        return (self.hi - self.anchor)[:, self.wiring.linear].astype(float)
+
+    @cached_property
+    def base(self) -> Floats:
+        return self.wiring.inputs(self.anchor)
+
+    @property
+    def forms(self) -> Floats:
+        return self.wiring.matrix[None]
+
+    @cached_property
+    def scale(self) -> Floats:
+        linear, sizes = self.wiring.linear, np.abs(self.wiring.matrix)
+        largest = np.maximum(np.abs(self.lo), np.abs(self.hi))[:, linear]
+        tabled = sum(sizes[features].max(axis=0) for _, features in self.wiring.tabled)
+        return np.abs(self.wiring.offset) + largest @ sizes[: len(linear)] + tabled
+
+    @property
+    def error(self) -> Floats:
+        return OWN_ROUNDING * self.scale
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        slopes, down, up = forms[:, : len(self.wiring.linear)], self.down[:, None], self.up[:, None]
+        middle, half = ((up - down) / 2 @ slopes)[:, 0], ((up + down) / 2 @ np.abs(slopes))[:, 0]
+        fall, rise = half - middle, half + middle
+        for column, features in self.wiring.tabled:
+            change = self.changes(np.arange(len(self)), column, forms[:, features])
+            fall, rise = fall - change.min(axis=1), rise + change.max(axis=1)
+        return fall, rise
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        return self.drops(rows, coefficients).sum(axis=1)
+
+    def drops(self, rows: Ints, coefficients: Floats) -> Floats:
+        """How far each function falls by the worst move of one factor: the linear factors, then the tabled ones."""
+        slopes = coefficients[:, : len(self.wiring.linear)]
+        parts = [np.abs(slopes) * np.where(slopes > 0, self.down[rows], self.up[rows])]
+        for column, features in self.wiring.tabled:
+            parts.append(-self.changes(rows, column, coefficients[:, features, None]).min(axis=1))
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def changes(self, rows: Ints, column: int, table: Floats) -> Floats:
+        """(rows, codes, m): what moving a tabled factor to each code adds. It is 0 for codes outside the box."""
+        table = np.broadcast_to(table, (len(rows), *table.shape[1:]))
+        codes, at_anchor = np.arange(table.shape[1]), self.anchor[rows, column].astype(np.int64)
+        inside = (self.lo[rows, column, None] <= codes) & (codes <= self.hi[rows, column, None])
+        return np.where(inside[:, :, None], table - table[np.arange(len(rows)), at_anchor, None], 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ball(Box):
+    """The states of a box that lie within some distance of a centre. The anchor is the one nearest to the centre.
+
+    Each move from there uses up distance, so the worst moves are a knapsack problem.
+    """
+
+    down_cost: Floats  # (n, linear factors): the distance that the whole move down uses
+    up_cost: Floats
+    tabled_cost: Floats  # (n, tabled factors): the least distance that any move uses
+    slack: Floats  # (n,): the distance that is left at the anchor
+
+    @staticmethod
+    def around(
+        wiring: Wiring, lo: Ints, hi: Ints, centre: States, far: Ints, distances: Callable[[States, States], Ints]
+    ) -> "Ball":
+        """`distances` gives what each factor adds to the distance between two states."""
+        inside, to_lo, to_hi = ((lo <= centre) & (centre <= hi), distances(lo, centre), distances(hi, centre))
+        anchor = np.where(inside, centre, np.where(to_lo <= to_hi, lo, hi))
+        nearest = np.where(inside, 0, np.minimum(to_lo, to_hi))
+        # Round a ring or among categories, distance does not grow with every step. All that is sure there is that a
+        # move away from the centre itself costs 1.
+        steady = (to_lo - nearest == anchor - lo) & (to_hi - nearest == hi - anchor)
+        down, up = (np.where(steady, move, inside)[:, wiring.linear] * 1.0 for move in (anchor - lo, hi - anchor))
+        tabled = inside[:, [column for column, _ in wiring.tabled]] * 1.0
+        return Ball(wiring, lo, hi, anchor, down, up, tabled, (far - nearest.sum(axis=1)) * 1.0)
+
+    def costs(self, rows: Ints, coefficients: Floats) -> Floats:
+        """The distance that each of the moves in `drops` uses."""
+        rising = coefficients[:, : len(self.wiring.linear)] > 0
+        linear = np.where(rising, self.down_cost[rows], self.up_cost[rows])
+        return np.hstack((linear, self.tabled_cost[rows])) if self.wiring.tabled else linear
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        return knapsack(self.drops(rows, coefficients), self.costs(rows, coefficients), self.slack[rows])
+
+
+class Zonotope(InputSet):
+    """Each feature moves from -1 to 1."""
+
+    def __init__(self, base: Floats, forms: Floats, scale: Floats, terms: int) -> None:
+        """Each input was computed as a sum of so many `terms`."""
+        self._base, self._forms, self._scale, self._terms = base, forms, scale, terms
+
+    @staticmethod
+    def points(inputs: Floats) -> "Zonotope":
+        """A set for each input, which holds nothing else."""
+        return Zonotope(inputs, np.zeros((1, 0, inputs.shape[1])), np.abs(inputs), 0)
+
+    @staticmethod
+    def spanned(wiring: Wiring, centre: Floats, generators: Floats) -> "Zonotope":
+        """The inputs for the wiring's features `centre[i] + e @ generators[i]`, with each e from -1 to 1."""
+        extent = np.abs(centre) + np.abs(generators).sum(axis=1)
+        scale = np.abs(wiring.offset) + extent @ np.abs(wiring.matrix)
+        base, forms = wiring.offset + centre @ wiring.matrix, generators @ wiring.matrix
+        return Zonotope(base, forms, scale, sum(generators.shape[1:]))
+
+    @property
+    def base(self) -> Floats:
+        return self._base
+
+    @property
+    def forms(self) -> Floats:
+        return self._forms
+
+    @property
+    def scale(self) -> Floats:
+        return self._scale
+
+    @property
+    def error(self) -> Floats:
+        return own_rounding(self._scale, self._terms)
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        reach = np.einsum("ifm->im", np.abs(forms))
+        return reach, reach
+
+    def fall(self, rows: Ints, coefficients: Floats) -> Floats:
+        return np.abs(coefficients).sum(axis=1)
+
+
+def knapsack(gains: Floats, costs: Floats, budget: Floats) -> Floats:
+    """For each row, no less than its budget can gain, if any share of each item may be bought. Nothing is negative.
+
+    Put any price on a unit of cost. No purchase gains more than the budget is worth at that price, plus what each item
+    gains beyond its own price. So the result is sound however the price is chosen. The best price is the rate of gain
+    of the first item that the budget cannot pay for, when the items are bought by falling rate.
+    """
+    rates = gains / np.where(costs > 0, costs, 1)
+    order = np.argsort(-rates, axis=1) + np.arange(0, gains.size, gains.shape[1])[:, None]
+    unpaid = np.cumsum(costs.ravel()[order], axis=1) > budget[:, None]
+    price = np.where(unpaid[:, -1], rates.ravel()[order[np.arange(len(order)), unpaid.argmax(axis=1)]], 0)
+    return price * budget + np.maximum(gains - price[:, None] * costs, 0).sum(axis=1)

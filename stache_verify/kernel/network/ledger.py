@@ -1,0 +1,65 @@
+"""The bounds that the kernel has computed during a search, so that the check of that search need not repeat them.
+
+A search cannot hand in a number. It can only ask the kernel to bound some claims and keep the results. They are found
+again by a hash of all that went into them: the graph, the set, the hints and the claims' weights. So a search that
+asks about the wrong things costs time and nothing else. `check` has no ledger, and computes everything afresh.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..reading import Json
+from .enclosure import Claims, Enclosure
+from .hints import Switches, hinted_bounds
+from .inputs import Box
+
+_MOST_SETS = 2_000_000  # about 300 MB. Later ones are bounded again when they are checked
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._entries: dict[bytes, bytes] = {}  # for each set, float64s: its required lead, then each claim's bound
+        self.flows: dict[bytes, object] = {}  # kept by `plant/logbook.py`
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy for another process starts empty."""
+        return Ledger, ()
+
+    def record(self, enclosure: Enclosure, claims: Claims, hints: Sequence[Json]) -> None:
+        """`claims` are in the order of their rows, and `hints` has an entry for each of the enclosure's sets."""
+        sets = enclosure.sets
+        if not len(claims.rows) or len(self._entries) > _MOST_SETS:
+            return
+        if not isinstance(sets, Box) or enclosure.network is not sets.wiring.network:
+            raise TypeError("Only bounds on a wiring's own network, over boxes or balls, are kept.")
+        bounds = hinted_bounds(enclosure, claims._replace(constants=np.zeros(len(claims.rows))), hints)
+        switches = [Switches.of(enclosure)] * len(sets)
+        for row, own, key in _keys(sets, claims, switches, hints):
+            self._entries[key] = enclosure.required_lead[row].tobytes() + bounds[own].tobytes()
+
+    def recall(self, sets: Box, claims: Claims, hints: Sequence[Json]) -> tuple[Floats, Floats]:
+        """Each set's required lead, and each claim's bound without its constant. Both are NaN where none is kept."""
+        leads, bounds = np.full(len(sets), np.nan), np.full(len(claims.rows), np.nan)
+        for row, own, key in _keys(sets, claims, list(map(Switches.read, hints)), hints) if self._entries else ():
+            if (entry := self._entries.get(key)) is not None:
+                numbers = np.frombuffer(entry)
+                leads[row], bounds[own] = numbers[0], numbers[1:]
+        return leads, bounds
+
+
+def _keys(
+    sets: Box, claims: Claims, switches: Sequence[Switches], hints: Sequence[Json]
+) -> Iterator[tuple[int, slice, bytes]]:
+    """For each set that has claims: its row, where its claims lie among all, and its hash."""
+    if (np.diff(claims.rows) < 0).any():
+        raise ValueError("The claims are not in the order of their rows.")
+    starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
+    table, weights = sets.table(), claims.weights + 0.0  # adding 0 turns -0.0 into 0.0
+    shared = sets.wiring.digest + type(sets).__name__.encode()
+    for row in np.flatnonzero(np.diff(starts)).tolist():
+        own = slice(starts[row], starts[row + 1])
+        about = f"{own.stop - own.start} {switches[row]} {hints[row].get('cases')!r}".encode()
+        yield (row, own, hashlib.blake2b(shared + table[row].tobytes() + weights[own].tobytes() + about).digest()[:20])

@@ -1,0 +1,17 @@
+"""The operations of a graph. Each says once how it evaluates, how two lines enclose it, and how far float32 can stray.
+
+docs/internals/operations.md lists them, and says how to add one.
+"""
+
+from .affine import Affine, joined
+from .arithmetic import Cast, Power, Product, Reciprocal, Sqrt, Stray
+from .base import Activation, Elementwise, Lines, Operation, Range
+from .gated import Gelu, GeluTanh, Silu
+from .piecewise import Abs, Clip, LeakyRelu, Maximum, Relu
+from .smooth import Cos, Elu, Erf, Exp, Sigmoid, Sin, Softplus, Tanh
+
+__all__ = [
+    "Abs", "Activation", "Affine", "Cast", "Clip", "Cos", "Elementwise", "Elu", "Erf", "Exp", "Gelu", "GeluTanh",
+    "LeakyRelu", "Lines", "Maximum", "Operation", "Power", "Product", "Range", "Reciprocal", "Relu", "Sigmoid", "Silu",
+    "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
+]  # fmt: skip

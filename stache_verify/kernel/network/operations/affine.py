@@ -1,0 +1,76 @@
+"""Everything linear: layers, convolutions, sums, means and copies."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...arrays import Floats
+from ..rounding import TINY, gamma
+from .base import Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Operation):
+    """`weight @ x + bias`, where x is the operands joined. The arrays are float64 copies of the runtime's numbers.
+
+    It stands for one rounded step of the runtime. Two steps are two nodes: multiplying their weights together would
+    hide the rounding between them. An `exact` one rounds nothing, as when values are only copied or negated, or is
+    computed in float64, whose rounding every bound allows for. `spare` counts roundings besides those of its own sum,
+    as when the runtime may merge it into a longer sum before it.
+    """
+
+    name = "affine"
+    weight: Floats  # (outputs, inputs)
+    bias: Floats
+    exact: bool = False
+    spare: int = 0
+
+    @cached_property
+    def sizes(self) -> Floats:
+        return np.abs(self.weight)
+
+    @cached_property
+    def row_sizes(self) -> Floats:
+        return self.sizes.sum(axis=1)
+
+    @cached_property
+    def fan_in(self) -> int:
+        """The most nonzero weights that any one output has."""
+        return int(np.count_nonzero(self.weight, axis=1).max())
+
+    @cached_property
+    def _float32(self) -> tuple[Floats, Floats]:
+        return np.ascontiguousarray(self.weight.T, np.float32), self.bias.astype(np.float32)
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        weight, bias = self._float32 if operands[0].dtype == np.float32 else (self.weight.T, self.bias)
+        result = joined(operands) @ weight
+        result += bias
+        return result
+
+    def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
+        """Float64 bound on its float32 rounding, for any x and exact result no larger than those given.
+
+        No partial sum is larger than the positive terms together or the negative terms together, which is half of
+        (all the terms' sizes + the result's size). Terms that are exactly zero add no rounding.
+        """
+        if self.exact:
+            return np.zeros(outputs.shape)
+        terms = np.minimum(np.count_nonzero(inputs, axis=1), self.fan_in)[:, None]
+        error = inputs @ self.sizes.T
+        error += np.abs(self.bias)
+        error += outputs
+        error *= gamma(terms + self.spare) / 2
+        error += (
+            TINY * stretch * (inputs.sum(axis=1, keepdims=True) + self.row_sizes.max() + 2 * (terms + self.spare) + 2)
+        )
+        return error
+
+
+def joined(arrays: "tuple[Floats, ...] | list[Floats]") -> Floats:
+    """Side by side along the last axis. A first axis of length 1 stands for every row."""
+    if len(arrays) == 1:
+        return arrays[0]
+    rows = max(map(len, arrays))
+    return np.concatenate([np.broadcast_to(array, (rows, *array.shape[1:])) for array in arrays], axis=-1)

@@ -1,0 +1,128 @@
+"""What every operation must say about itself."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ...arrays import Floats, Mask
+from ..rounding import DOUBLE
+
+
+class Range(NamedTuple):
+    low: Floats
+    high: Floats
+
+    @property
+    def size(self) -> Floats:
+        return np.maximum(-self.low, self.high)
+
+
+class Lines(NamedTuple):
+    """slopes · operands + below <= result <= slopes · operands + above, with a slope for each operand.
+
+    The lower line also holds with `floors` for its slopes. Where they differ, they lose less on the way back.
+    """
+
+    slopes: tuple[Floats, ...]
+    below: Floats
+    above: Floats
+    floors: tuple[Floats, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def evaluate(self, *operands: Floats) -> Floats:
+        """On (rows, width) arrays, in their precision."""
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Operation):
+    """Entry i of its result depends on entry i of each operand. All but `evaluate` is float64.
+
+    Where it may be undefined on a range, its image is not finite, and so no bound is made.
+    """
+
+    double: bool = field(default=False, kw_only=True)  # computed in float64, not by a float32 runtime
+
+    @property
+    def steepest(self) -> float:
+        """No slope anywhere is larger. If this is finite, the next two bound `float32_error` on any range."""
+        return math.inf
+
+    @property
+    def absolute_error(self) -> float:
+        return 0.0
+
+    @property
+    def relative_error(self) -> float:
+        """A share of the first operand's size."""
+        return 0.0
+
+    @abstractmethod
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        """By each operand. Only searches use them."""
+
+    @abstractmethod
+    def lines(self, *ranges: Range) -> Lines:
+        """Around the exact result, for operands in these ranges."""
+
+    @abstractmethod
+    def image(self, *ranges: Range) -> Range:
+        """Holds the exact result, for operands in these ranges."""
+
+    def bends(self, *ranges: Range) -> Mask:
+        """Where narrower ranges would give closer lines."""
+        return np.ones(ranges[0].low.shape, bool)
+
+    def error(self, *ranges: Range) -> Floats | float:
+        """Of the runtime's result from the exact one."""
+        return self.float32_error(*ranges) * (DOUBLE if self.double else 1.0)
+
+    def float32_error(self, *ranges: Range) -> Floats | float:
+        if not self.relative_error:
+            return self.absolute_error
+        return self.absolute_error + self.relative_error * ranges[0].size
+
+
+class Activation(Elementwise):
+    """A function of one operand. Its lines have the slope of its chord, and follow from its `turns`."""
+
+    rises: ClassVar[bool] = False  # whether it never falls
+
+    @abstractmethod
+    def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
+        """Every z inside the span at which f(z) - slope * z may be least or greatest: kinks, and where f has that
+        slope. Further points do no harm.
+        """
+
+    def lines(self, *ranges: Range) -> Lines:
+        ((low, high),) = ranges
+        at_low, at_high = self.evaluate(low), self.evaluate(high)
+        slope = np.clip((at_high - at_low) / np.maximum(high - low, 1e-300), -self.steepest, self.steepest)
+        return Lines((slope,), *self._extremes(ranges[0], at_low, at_high, slope), (slope,))
+
+    def image(self, *ranges: Range) -> Range:
+        at_low, at_high = map(self.evaluate, ranges[0])
+        if self.rises:
+            return Range(at_low, at_high)
+        return self._extremes(ranges[0], at_low, at_high, np.zeros(at_low.shape))
+
+    def offsets(self, span: Range, slope: Floats) -> Range:
+        """The `below` and `above` of lines with any slope."""
+        return self._extremes(span, self.evaluate(span.low), self.evaluate(span.high), slope)
+
+    def _extremes(self, span: Range, at_low: Floats, at_high: Floats, slope: Floats) -> Range:
+        """Of f(z) - slope * z."""
+        ends = at_low - slope * span.low, at_high - slope * span.high
+        least, most = np.minimum(*ends), np.maximum(*ends)
+        for turn in self.turns(slope, span):
+            z = np.clip(turn, *span)
+            gap = self.evaluate(z) - slope * z
+            least, most = np.minimum(least, gap), np.maximum(most, gap)
+        return Range(least, most)

@@ -1,0 +1,129 @@
+"""Operations made of straight pieces."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...arrays import Floats, Mask
+from ..rounding import STEP_ERROR, TINY, UNIT
+from .base import Activation, Elementwise, Lines, Range
+
+
+class Kinked(Activation):
+    """Straight on either side of 0."""
+
+    def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
+        return [0.0]
+
+    def bends(self, *ranges: Range) -> Mask:
+        return (ranges[0].low < 0) & (ranges[0].high > 0)
+
+
+class Relu(Kinked):
+    name, steepest, rises = "relu", 1.0, True
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.maximum(operands[0], 0)
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return ((operands[0] > 0).astype(float),)
+
+    def lines(self, *ranges: Range) -> Lines:
+        """Any line through 0 with a slope from 0 to 1 lies below it. The one chosen leans to the longer side."""
+        positive, negative = np.maximum(ranges[0].high, 0), np.maximum(-ranges[0].low, 0)
+        slope = positive / np.maximum(positive + negative, 1e-300)
+        return Lines((slope,), np.zeros(slope.shape), slope * negative, (np.clip(4 * slope - 1.5, 0, 1),))
+
+
+class Abs(Kinked):
+    name, steepest, absolute_error = "abs", 1.0, TINY
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.abs(operands[0])
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return (np.sign(operands[0]),)
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu(Kinked):
+    name = "leaky_relu"
+    leak: Floats | float  # the slope below 0. A PReLU has one for each entry.
+
+    @property
+    def steepest(self) -> float:
+        return max(1.0, float(np.abs(self.leak).max()))
+
+    @property
+    def absolute_error(self) -> float:
+        return 2 * TINY * self.steepest
+
+    @property
+    def relative_error(self) -> float:
+        return STEP_ERROR * self.steepest
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        (z,) = operands
+        return np.where(z > 0, z, z * np.asarray(self.leak, z.dtype))
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return (np.where(operands[0] > 0, 1.0, self.leak),)
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Activation):
+    """A limit may be infinite, and there may be one for each entry."""
+
+    name = "clip"
+    steepest = 1.0
+    rises = True
+    least: Floats | float
+    most: Floats | float
+
+    @property
+    def absolute_error(self) -> float:
+        """The runtime may hold a limit in another precision."""
+        limits = np.abs(np.append(self.least, self.most))
+        return UNIT * float(limits[np.isfinite(limits)].max(initial=0))
+
+    def float32_error(self, *ranges: Range) -> Floats:
+        """A limit that the result stays far from costs nothing."""
+        return np.minimum(self.absolute_error, 2 * UNIT * self.image(*ranges).size)
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.clip(operands[0], *(np.asarray(limit, operands[0].dtype) for limit in (self.least, self.most)))
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return (((self.least < operands[0]) & (operands[0] < self.most)).astype(float),)
+
+    def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
+        return [self.least, self.most]
+
+    def bends(self, *ranges: Range) -> Mask:
+        return (ranges[0].low < self.least) | (ranges[0].high > self.most)
+
+
+class Maximum(Elementwise):
+    """Of two operands: b + relu(a - b)."""
+
+    name, steepest, absolute_error = "maximum", 1.0, TINY
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.maximum(*operands)
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        first = (operands[0] >= operands[1]).astype(float)
+        return first, 1 - first
+
+    def lines(self, *ranges: Range) -> Lines:
+        a, b = ranges
+        (slope,), below, above, (floor,) = Relu().lines(Range(a.low - b.high, a.high - b.low))
+        return Lines((slope, 1 - slope), below, above, (floor, 1 - floor))
+
+    def image(self, *ranges: Range) -> Range:
+        a, b = ranges
+        return Range(np.maximum(a.low, b.low), np.maximum(a.high, b.high))
+
+    def bends(self, *ranges: Range) -> Mask:
+        a, b = ranges
+        return (a.low < b.high) & (b.low < a.high)

@@ -1,0 +1,69 @@
+"""A network whose input is an affine function of a state's features. That is all that bounds need of an encoding."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Floats, Ints, States
+from .graph import Network, Node, Unreadable
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """Up to its cast to float32, the input is `offset + features @ matrix`.
+
+    The first features are the codes of the `linear` factors. Each factor in `tabled` then has one feature per code,
+    which is 1 for the code that it takes and 0 for the others.
+    """
+
+    network: Network
+    offset: Floats
+    matrix: Floats
+    linear: Ints
+    tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
+    whole: tuple[int, ...] = ()  # the factors that the policy casts to integers: the graph holds only at whole values
+
+    def inputs(self, states: States) -> Floats:
+        """In float64."""
+        inputs = self.offset + states[:, self.linear] @ self.matrix[: len(self.linear)]
+        for column, features in self.tabled:
+            inputs += self.matrix[features][states[:, column]]
+        return inputs
+
+    def beside(self, other: "Wiring") -> "Wiring":
+        """Both networks on one state. The outputs are ours, and then the other's."""
+        if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
+            raise Unreadable("the two policies see the factors in different ways")
+        offset, matrix = (np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix)))
+        whole = tuple(sorted({*self.whole, *other.whole}))
+        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix, whole=whole)
+
+    def with_codes(self, divisors: Mapping[int, int]) -> "Wiring":
+        """With more outputs: the codes of some linear factors, each divided by a power of two."""
+        if not divisors:
+            return self
+        matrix = np.zeros((len(self.matrix), len(divisors)))
+        for place, (column, divisor) in enumerate(divisors.items()):
+            matrix[self.linear.tolist().index(column), place] = 1 / divisor
+        codes = replace(self, network=Network(Node(len(divisors))), offset=np.zeros(len(divisors)), matrix=matrix)
+        return self.beside(codes)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Two wirings with the same digest have the same bounds."""
+        network, digest = self.network, hashlib.sha256()
+        places = {node: place for place, node in enumerate(network.nodes)}
+        parts: list[object] = [self.offset, self.matrix, self.linear, self.tabled, network.softmax, network.stretch]
+        for node in network.nodes[1:]:
+            parts += [type(step := node.operation), [places[operand] for operand in node.operands]]
+            parts += [getattr(step, setting.name) for setting in fields(step)] if step else []
+        for part in parts:
+            if isinstance(part, np.ndarray):
+                digest.update(f"{part.dtype}{part.shape}".encode())
+                digest.update(np.ascontiguousarray(part).data)
+            else:
+                digest.update(f"{part!r};".encode())
+        return digest.digest()

@@ -1,0 +1,146 @@
+"""P5: conditions over sets of states.
+
+A comparison that holds in only part of a set is never blurred. The set is cut in two, and each part is evaluated again
+with its answer assumed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Ints, Tick
+from ..language.terms import Formulas
+from .forms import AffineForm, Number, SetArithmetic, is_exact
+from .zonotopes import Zonotopes
+
+Truth = Ints | int  # for each set, or for all: TRUE, FALSE, or the number of a comparison that leaves it open
+TRUE, FALSE = -1, -2
+
+_MOST_PARTS = 32  # of one set at once
+_BATCH = 1024  # sets at a time, since the value of every term is held
+
+
+def negation(a: Truth) -> Truth:
+    return np.where(a < 0, TRUE + FALSE - a, a)
+
+
+def both(a: Truth, b: Truth) -> Truth:
+    return np.where((a == TRUE) | (b == FALSE), b, a)
+
+
+def either(a: Truth, b: Truth) -> Truth:
+    return np.where((a == FALSE) | (b == TRUE), b, a)
+
+
+class Evaluation(SetArithmetic):
+    """One pass over some sets. `assumed` has, for some comparisons, each set's answer, or 0 where it has none."""
+
+    def __init__(self, sets: Zonotopes, assumed: dict[int, Ints]) -> None:
+        super().__init__(sets)
+        self.comparisons: list[AffineForm] = []  # each asks whether its form is at most 0
+        self.choices: list[Truth] = []  # the condition of each `if`
+        self._assumed = assumed
+
+    def values(self, formulas: Formulas, variables: Sequence[Number]) -> list[Any]:
+        """A Number or a Truth for each of the formulas' results."""
+        rules: dict[str, Callable[..., Any]] = {"and": both, "or": either, "not": negation, "if": self._choose}
+        for term in formulas.terms:
+            rules.setdefault(term.operation, partial(self.apply, term.operation))
+        found = formulas.interpret(rules, variables)
+        return [found[place] for place in formulas.results]
+
+    def _choose(self, condition: Truth, yes: Number, no: Number) -> Number:
+        if np.ndim(condition) == 0:
+            return yes if condition == TRUE else no
+        self.choices.append(condition)
+        a, b, taken = self._form(yes), self._form(no), condition == TRUE
+        nonnegative = a.nonnegative and b.nonnegative
+        return AffineForm(np.where(taken, a.terms, b.terms), np.where(taken, a.radius, b.radius), nonnegative)
+
+    def _less(self, a: Number, b: Number) -> Truth:
+        return negation(self.apply("at_most", b, a))
+
+    def _equal(self, a: Number, b: Number) -> Truth:
+        return both(self.apply("at_most", a, b), self.apply("at_most", b, a))
+
+    def _by_shape(self, a: Number, b: Number) -> Truth | None:
+        """A constant is compared with the operands of a min or max, so `clip(x, 0, 1) <= 1` holds exactly."""
+        if a is b:
+            return TRUE
+        if isinstance(a, AffineForm) and a.origin and is_exact(b):
+            kind, *parts = a.origin
+            if kind == "negate":
+                return self.apply("at_most", -b, *parts)
+            return (both if kind == "max" else either)(*(self.apply("at_most", part, b) for part in parts))
+        if isinstance(b, AffineForm) and b.origin and is_exact(a):
+            kind, *parts = b.origin
+            if kind == "negate":
+                return self.apply("at_most", *parts, -a)
+            return (either if kind == "max" else both)(*(self.apply("at_most", a, part) for part in parts))
+        return None
+
+    def _at_most(self, a: Number, b: Number) -> Truth:
+        if is_exact(a) and is_exact(b):
+            return TRUE if a <= b else FALSE
+        if (found := self._by_shape(a, b)) is not None:
+            # That is so only where the side has a value. Elsewhere the comparison stays open, and cutting gives NaN.
+            self.comparisons.append(self._form(b if is_exact(a) else a))
+            return np.where(np.isfinite(self.comparisons[-1].size), found, len(self.comparisons) - 1)
+        gap, number = self._subtract(a, b), len(self.comparisons)
+        self.comparisons.append(self._form(gap))
+        low, high = self._form(gap).span
+        found = np.where(high <= 0, TRUE, np.where(low > 0, FALSE, number))
+        assumed = self._assumed.get(number, np.zeros(self._count, np.int64))
+        return np.where(assumed < 0, assumed, found)
+
+
+class Answered(NamedTuple):
+    """Parts of some sets, in each of which every question has one answer."""
+
+    rows: Ints  # the set that each came from
+    results: Zonotopes  # NaN if an expression may have no value there
+    answers: list[Ints]
+
+
+Asking = Callable[[Evaluation], tuple[Sequence[Number], Sequence[Truth]]]
+
+
+def cases(sets: Zonotopes, question: Asking, tick: Tick) -> Iterator[Answered]:
+    """Together they hold all of the sets. One that falls into too many parts is given up, with a result of NaN."""
+    for start in range(0, len(sets), _BATCH):
+        rows = np.arange(start, min(start + _BATCH, len(sets)))
+        yield from _cases(sets[rows], rows, question, tick)
+
+
+def _cases(sets: Zonotopes, rows: Ints, question: Asking, tick: Tick) -> Iterator[Answered]:
+    assumed: dict[int, Ints] = {}
+    while True:
+        tick()
+        evaluation = Evaluation(sets, assumed)
+        numbers, truths = question(evaluation)
+        results, answers = (evaluation.sets(numbers), [np.broadcast_to(truth, len(sets)) for truth in truths])
+        # For each set, the first comparison that matters and is open. It is negative where there is none.
+        asked = np.asarray(reduce(lambda a, b: np.where(a >= 0, a, b), [*evaluation.choices, *answers]))
+        if (asked < 0).all():
+            yield Answered(rows, results, answers)
+            return
+        split = np.flatnonzero(asked >= 0)
+        used, which = np.unique(asked[split], return_inverse=True)
+        gaps = evaluation.sets([evaluation.comparisons[number] for number in used])
+        centre, slopes, radius = (a[split, ..., which] for a in (gaps.centre, gaps.generators, gaps.radius))
+        few = 2 * np.bincount(rows[split])[rows[split]] <= _MOST_PARTS
+        defined = np.isfinite(centre + radius + slopes.sum(axis=1)) & few
+        results.centre[split[~defined]] = np.nan
+        done = np.setdiff1d(np.arange(len(sets)), split[defined])
+        yield Answered(rows[done], results[done], [answer[done] for answer in answers])
+        twice, sign = np.tile(np.flatnonzero(defined), 2), np.repeat([1, -1], defined.sum())
+        constants = sign * centre[twice] - radius[twice]
+        sets, possible = sets[split[twice]].cut(constants[:, None], (sign[:, None] * slopes[twice])[:, None])
+        sets, source, answer = (sets[possible], split[twice][possible], np.where(sign > 0, TRUE, FALSE)[possible])
+        if not len(sets):
+            return
+        rows, assumed = rows[source], {number: known[source] for number, known in assumed.items()}
+        for number in np.unique(asked[source]).tolist():
+            assumed[number] = np.where(asked[source] == number, answer, assumed.get(number, 0))

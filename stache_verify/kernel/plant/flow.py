@@ -1,0 +1,133 @@
+"""Following sets through the closed loop for some steps. Every proof about a plant is made of this.
+
+The sets begin as pieces of the initial box or as cells of a lattice. Those are their owners.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Tick
+from .key_runs import NO_RUNS
+from .lattice import Lattice, LatticeCells
+from .loop import ClosedLoop, Successors
+from .pieces import InitialPieces
+from .zonotopes import Folding, Zonotopes
+
+Owners = InitialPieces | LatticeCells
+
+SAMPLES = 1024  # states at which the runtime is compared with the graph
+_BATCH = 8192  # sets that take a step together
+_MOST_SETS = 1 << 19  # of one flow at one step
+
+
+class FlowFault(IntEnum):
+    NONE = 0
+    FAILS = 1  # the property may fail
+    GREW = 2  # past all use, or to where an expression has no value
+    BRANCHED = 3  # too often
+    LATE = 4  # the goal was not reached in time
+    SPREAD = 5  # over more cells of the lattice than can be listed
+
+
+class Course(NamedTuple):
+    """How far the sets are followed."""
+
+    steps: int
+    lattice: Lattice | None = None  # in which the sets that are left then land
+    margin: float = 0  # a share of a cell, by which they are widened first
+
+
+# A search's own reasons to give up. It gets a step's number and sets, with their owners and boxes, and gives each set a
+# fault or none. That can only make a proof fail.
+Watch = Callable[[int, Successors, Ints, Floats], Ints]
+
+
+class Flow:
+    """What became of the owners. One that has a fault is followed no further. On a lattice, one fault ends them all."""
+
+    def __init__(
+        self, loop: ClosedLoop, folding: Folding, owners: Owners, course: Course, tick: Tick, watch: Watch | None = None
+    ) -> None:
+        self.loop, self.folding, self.owners, self.course = loop, folding, owners, course
+        self._watch, self._tick, self._random = watch, tick, np.random.default_rng(0)
+        self.fault = np.zeros(len(owners), np.int64)  # this and the next three: for each owner
+        self.last_step = np.zeros(len(owners), np.int64)  # at which it had a set
+        self.relevant = np.zeros(len(owners), bool)  # whether `when` may hold in one of its sets
+        self.where = np.zeros((len(owners), 2 * loop.width))  # a box in which its fault arose
+        self.step, self.work, self.landed = 0, 0, NO_RUNS  # work is counted in steps of one set
+        self.owner: Ints = np.arange(len(owners))  # of each set that is under way
+        self._samples = [(self.owner[:0], np.zeros((0, loop.width)))]
+        with np.errstate(all="ignore"):
+            if isinstance(owners, InitialPieces):
+                self.sets = owners.sets(loop.plant.initial)
+                self._move(loop.start)
+            else:
+                self.sets = owners.lattice.cells(owners.keys)
+            while len(self.sets) and self.step < course.steps and not self._is_spoilt:
+                self.step, self.work = self.step + 1, self.work + len(self.sets)
+                self._sample()
+                self._move(loop.step)
+            if course.lattice is not None and not self._is_spoilt:
+                self._land(course.lattice)
+
+    @property
+    def samples(self) -> Floats:
+        """In random order, some readings at which the policy was bounded, of the owners that have no fault."""
+        owners, readings = map(np.concatenate, zip(*self._samples, strict=True))
+        return self._random.permutation(readings[self.fault[owners] == FlowFault.NONE])
+
+    def give_up(self, fault: FlowFault) -> None:
+        """On the owners that are still under way."""
+        self._blame(self.owner, fault, self.sets.boxes)
+        self.sets, self.owner = self.sets[:0], self.owner[:0]
+
+    @property
+    def _is_spoilt(self) -> bool:
+        return self.course.lattice is not None and bool(self.fault.any())
+
+    def _move(self, step: Callable[[Zonotopes, Tick], Successors]) -> None:
+        moved, owners = [], []
+        for start in range(0, len(self.sets), _BATCH):
+            before = self.sets[start : start + _BATCH]
+            found = step(before, self._tick)
+            owner, boxes = self.owner[start + found.source], found.sets.boxes
+            faults = (
+                np.zeros(len(owner), np.int64) if self._watch is None else self._watch(self.step, found, owner, boxes)
+            )
+            faults = np.where(found.bad, FlowFault.FAILS, faults)
+            if (lost := ~np.isfinite(boxes).all(axis=1)).any():
+                faults[lost], boxes[lost] = FlowFault.GREW, before[found.source[lost]].boxes
+            self._blame(
+                owner[faults != FlowFault.NONE], faults[faults != FlowFault.NONE], boxes[faults != FlowFault.NONE]
+            )
+            self.last_step[owner], self.relevant[owner[found.relevant]] = self.step, True
+            going = found.goes_on & (self.fault[owner] == FlowFault.NONE)
+            moved.append(found.sets[going].folded(self.folding))
+            owners.append(owner[going])
+            if sum(map(len, owners)) > _MOST_SETS:
+                self._blame(self.owner, FlowFault.BRANCHED, self.sets.boxes)
+                self.last_step[self.owner] = self.step
+                break
+        self.sets, self.owner = Zonotopes.joined(moved), np.concatenate(owners)
+        if not (sound := self.fault[self.owner] == FlowFault.NONE).all():
+            self.sets, self.owner = self.sets[sound], self.owner[sound]
+
+    def _land(self, lattice: Lattice) -> None:
+        if (touched := lattice.touched(self.sets, self.course.margin)) is None:
+            self.give_up(FlowFault.SPREAD)
+        else:
+            self.landed = touched
+
+    def _blame(self, owners: Ints, faults: Ints | FlowFault, boxes: Floats) -> None:
+        self.fault[owners], self.where[owners] = faults, boxes
+
+    def _sample(self) -> None:
+        """Corners of a few sets, misread by the full tolerance."""
+        rows = self._random.integers(len(self.sets), size=1 + SAMPLES // max(self.step, min(self.course.steps, 64)))
+        generators = self.sets.generators[rows]
+        signs = 2 * self._random.integers(2, size=(len(rows), sum(generators.shape[1:]))) - 1
+        corners = self.sets.centre[rows] + np.einsum("ig,igk->ik", signs[:, self.loop.width :], generators)
+        self._samples.append((self.owner[rows], corners + signs[:, : self.loop.width] * self.loop.prop.tolerance))

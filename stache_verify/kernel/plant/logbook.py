@@ -1,0 +1,91 @@
+"""The flows that the kernel has followed during a search, so that the check of that search need not repeat them.
+
+It is the part of a `Ledger` that is about plants, and works in the same way: a search can only ask for a flow to be
+followed and kept. A record is found again by a hash of the loop, the hints and the lattices.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Tick
+from ..network.ledger import Ledger
+from .flow import SAMPLES, Course, Flow, FlowFault, Owners, Watch
+from .key_runs import NO_RUNS, covered, merged, runs_of
+from .lattice import Lattice, LatticeCells
+from .loop import ClosedLoop
+from .pieces import InitialPieces
+from .zonotopes import Folding
+
+_FEWEST_SAMPLES = 16  # that a record keeps
+
+
+class FlowOutcome(NamedTuple):
+    """Of owners that were followed without a fault."""
+
+    under_way: bool  # whether any run is left
+    last_step: int  # at which there was a set
+    landed: Ints  # the runs of the cells in which those that are left have landed
+    relevant: bool  # whether `when` may hold anywhere on the way
+    samples: Floats
+
+    @staticmethod
+    def of(flow: Flow) -> "FlowOutcome":
+        sound = flow.fault == FlowFault.NONE
+        last_step, relevant = (int(flow.last_step[sound].max(initial=0)), bool(flow.relevant[sound].any()))
+        return FlowOutcome(bool(len(flow.sets)), last_step, flow.landed, relevant, flow.samples)
+
+
+class _Page:
+    """The records that have one hash. Pieces are numbered as they come, so that all owners have keys."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[bytes, int] = {}
+        self.records: list[tuple[Ints, int, FlowOutcome]] = []  # the runs of the owners' keys, and the steps
+
+    def keys(self, pieces: InitialPieces) -> Ints:
+        rows = np.hstack((pieces.lo, pieces.hi))
+        return np.array([self.numbers.setdefault(row.tobytes(), len(self.numbers)) for row in rows], np.int64)
+
+
+class Logbook:
+    """Without a ledger it keeps nothing."""
+
+    def __init__(self, loop: ClosedLoop, folding: Folding, ledger: Ledger | None) -> None:
+        self.loop, self.folding, self._ledger = loop, folding, ledger
+
+    def follow(self, owners: Owners, course: Course, tick: Tick, watch: Watch, must_end: bool) -> Flow:
+        """Keeps what is shown of the owners without a fault. If runs `must_end`, being under way at the end is one."""
+        flow = Flow(self.loop, self.folding, owners, course, tick, watch)
+        if must_end:
+            flow.give_up(FlowFault.LATE)
+        rows = np.flatnonzero(flow.fault == FlowFault.NONE)
+        if self._ledger is not None and len(rows) and (course.lattice is None or len(rows) == len(owners)):
+            page = self._page(owners.lattice if isinstance(owners, LatticeCells) else None, course)
+            keys = owners.keys[rows] if isinstance(owners, LatticeCells) else page.keys(owners[rows])
+            outcome, kept = (FlowOutcome.of(flow), max(_FEWEST_SAMPLES, SAMPLES // (1 + len(page.records))))
+            page.records.append((runs_of(keys), course.steps, outcome._replace(samples=outcome.samples[:kept].copy())))
+        return flow
+
+    def recall(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> list[FlowOutcome] | None:
+        """Outcomes that together are of just these pieces, or these runs of the lattice's cells. Or else None."""
+        if self._ledger is None or not (page := self._page(lattice, course)).records:
+            return None
+        wanted = runs_of(page.keys(owners)) if isinstance(owners, InitialPieces) else owners
+        found = [
+            (runs, outcome)
+            for runs, steps, outcome in page.records
+            if steps == course.steps or (not outcome.under_way and outcome.last_step <= course.steps)
+            if covered(runs, wanted)
+        ]
+        complete = covered(wanted, merged(np.vstack([NO_RUNS, *(runs for runs, _ in found)])))
+        return [outcome for _, outcome in found] if complete else None
+
+    def _page(self, start: Lattice | None, course: Course) -> _Page:
+        assert self._ledger is not None
+        lattices = [each and (each.centre.tolist(), each.edges.tolist()) for each in (start, course.lattice)]
+        about = repr((lattices, course.margin, self.folding.units.tolist(), self.folding.kept)).encode()
+        page = self._ledger.flows.setdefault(hashlib.sha256(self.loop.digest + about).digest(), _Page())
+        assert isinstance(page, _Page)
+        return page

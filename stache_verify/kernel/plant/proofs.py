@@ -1,0 +1,180 @@
+"""The three proofs about a plant: a flow, a sweep over a lattice, and an invariant set of cells."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..covers.agreement import compare_on_readings
+from ..reading import Json, Rejected, fields, require, whole_number
+from ..world import World
+from .flow import SAMPLES, Course, Flow, FlowFault, Owners
+from .key_runs import MOST_CELLS, NO_RUNS, count, covered, keys_in_batches, merged, unpacked
+from .lattice import Lattice, LatticeCells
+from .logbook import FlowOutcome, Logbook
+from .loop import ClosedLoop
+from .model import PlantModel, RunProperty
+from .pieces import InitialPieces, tree_of_levels
+from .witness import confirm_run
+from .zonotopes import Folding
+
+_KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
+# No search goes past these, and each multiplies the work that a short file can ask for.
+MOST_STEPS = {"always": 2_001, "eventually": 20_101}  # of a flow or a sweep
+MOST_STRIDE, MOST_KEPT = 5, 24
+SPARE_MARGIN = 2.0**-14  # of a cell. A search adds it to an invariant's images, for machines that round otherwise
+_BATCH = 1024  # owners
+
+_FAULTS = {
+    FlowFault.FAILS: "the property may fail",
+    FlowFault.GREW: "a set has no bounds, or straddles too many comparisons,",
+    FlowFault.BRANCHED: "its sets branch too often",
+    FlowFault.SPREAD: "a set leaves the lattice, or has too many cells,",
+}
+
+
+class Shown(NamedTuple):
+    sentence: str
+    steps: int | None  # within which the goal is met, or for which `always` holds; None for ever
+    vacuous: bool | None  # whether `when` holds nowhere; None if that is undecided
+
+
+def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: Any) -> Shown:
+    """Returns only if the property holds of every run."""
+    require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
+    method, width, division = (proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits")
+    keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
+    fields(proof, "the proof", "method", "units", "kept", division, *keys)
+    require(not stated["noise"] and stated["at_least"] is None, "a plant has no grid and no chance")
+    folding = Folding(_numbers(proof["units"], "`units`", width), whole_number(proof["kept"], "`kept`", 0, MOST_KEPT))
+    require((folding.units > 1e-100).all(), "`units` are not positive")
+    prop = RunProperty(plant, world.space, stated)
+    reach = _Reach(world, ClosedLoop(prop, world.policies[0].graph(world.space.unrounded(every=True).factors)), folding)
+    pieces = InitialPieces.of(proof["pieces"] if world.version > 2 else tree_of_levels(proof["splits"], width), width)
+    if method == "invariant":
+        steps, sentence = prop.within, _invariant(reach, pieces, proof)
+    else:
+        steps, sentence = _flow(reach, pieces, proof)
+    compare_on_readings(world, reach.loop.wiring, reach.samples, reach.samples)
+    if plant.ends and not prop.eventually:
+        sentence += "; nothing is claimed once a run has ended"
+    sentence += f"; the initial box is in {_counted(len(pieces), 'piece')}"
+    return Shown(sentence, steps, _vacuous(reach, stated, proof.get("example")))
+
+
+class _Reach:
+    """Follows owners on behalf of one proof. Any fault rejects that proof."""
+
+    def __init__(self, world: World, loop: ClosedLoop, folding: Folding) -> None:
+        self.world, self.loop, self.folding = world, loop, folding
+        self.relevant = False  # whether `when` may hold anywhere so far
+        self.samples: Floats = np.zeros((0, loop.width))
+        self._logbook, self._lots = Logbook(loop, folding, world.ledger), np.zeros(0)
+        self._random = np.random.default_rng(0)
+
+    def outcomes(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> Iterator[FlowOutcome]:
+        """Of some pieces, or of some runs of the lattice's cells. A margin is allowed in the logbook, but not added."""
+        recalled = self._logbook.recall(lattice, owners, course)
+        fresh = (found for part in _batches(lattice, owners) for found in self._follow(part, course._replace(margin=0)))
+        for outcome in fresh if recalled is None else recalled:
+            self.world.tick()
+            self.relevant |= outcome.relevant
+            lots = np.append(self._lots, self._random.random(len(outcome.samples)))  # the lowest lots so far stay
+            kept = np.argsort(lots)[:SAMPLES]
+            self._lots, self.samples = lots[kept], np.vstack((self.samples, outcome.samples))[kept]
+            yield outcome
+
+    def _follow(self, owners: Owners, course: Course) -> Iterator[FlowOutcome]:
+        flow = Flow(self.loop, self.folding, owners, course, self.world.tick)
+        if not flow.fault.any():
+            yield FlowOutcome.of(flow)
+            return
+        first = int(np.flatnonzero(flow.fault)[0])
+        fault, (low, high) = FlowFault(flow.fault[first]), np.split(flow.where[first], 2)
+        if len(owners) == 1 or fault not in (FlowFault.BRANCHED, FlowFault.SPREAD):
+            near = zip(self.loop.plant.names, (low + high) / 2, strict=True)
+            raise Rejected(f"{_FAULTS[fault]} near {','.join(f'{name}={value:.6g}' for name, value in near)}")
+        del flow  # fewer owners at a time may stay within the limits
+        yield from self._follow(owners[: len(owners) // 2], course)
+        yield from self._follow(owners[len(owners) // 2 :], course)
+
+
+def _batches(lattice: Lattice | None, owners: InitialPieces | Ints) -> Iterator[Owners]:
+    if isinstance(owners, InitialPieces):
+        return (owners[start : start + _BATCH] for start in range(0, len(owners), _BATCH))
+    assert lattice is not None
+    return (LatticeCells(lattice, keys) for keys in keys_in_batches(owners, _BATCH))
+
+
+def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None, str]:
+    """In a sweep, the cells that the sets touch take their place after each stride."""
+    prop, within = reach.loop.prop, reach.loop.prop.within
+    left = steps = whole_number(proof["steps"], "`steps`", 0, MOST_STEPS["eventually" if prop.eventually else "always"])
+    shown = steps - prop.uses_action  # the last state of which the property was asked
+    require(within is None or shown <= within, f"it follows {shown:,} steps, past `within`: too late")
+    owners: InitialPieces | Ints = pieces
+    cells_of = None  # the lattice, once the owners are its cells
+    if "lattice" in proof:
+        lattice, stride = _lattice(reach, proof)
+        while left > stride:
+            runs = NO_RUNS
+            for outcome in reach.outcomes(cells_of, owners, Course(stride, lattice)):
+                runs = merged(np.vstack((runs, outcome.landed)))
+                require(count(runs) <= MOST_CELLS, f"a sweep has over {MOST_CELLS:,} cells")
+            cells_of, owners, left = lattice, runs, left - stride if len(runs) else 0
+    under_way = sum(outcome.under_way for outcome in reach.outcomes(cells_of, owners, Course(left)))
+    if prop.eventually:
+        require(not under_way, f"a run may not have met the goal after {shown:,} steps")
+        return shown, f"every run meets the goal by step {shown:,}"
+    if not under_way:
+        return within, f"it holds until every run has ended, by step {steps:,}"
+    require(within is not None and shown >= within, f"it shows only {shown:,} steps")
+    return within, f"it holds up to step {within:,}"
+
+
+def _invariant(reach: _Reach, pieces: InitialPieces, proof: Json) -> str:
+    """After a stride the runs are in the cells, and after each further stride they are again."""
+    require(not reach.loop.prop.eventually, "an invariant does not show that a goal is met")
+    lattice, stride = _lattice(reach, proof)
+    runs, course = (unpacked(proof["cells"], lattice.side**reach.loop.width), Course(stride, lattice, SPARE_MARGIN))
+    for outcome in reach.outcomes(None, pieces, course):
+        require(covered(outcome.landed, runs), "the start leads to a cell that is not listed")
+    for outcome in reach.outcomes(lattice, runs, course):
+        require(covered(outcome.landed, runs), "a cell leads to a cell that is not listed")
+    span = "for as long as a run lasts" if reach.loop.plant.ends else "for all time"
+    return f"it holds {span}: no run leaves an invariant of {_counted(count(runs), 'cell')}"
+
+
+def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
+    """The sets can show only that `when` holds nowhere. That it holds somewhere takes a run."""
+    if example is not None:
+        confirm_run(
+            reach.world, RunProperty(reach.loop.plant, reach.world.space, stated | {"always": "false"}), example
+        )
+        skipped = example["terminated"] and reach.loop.prop.uses_action
+        require(not skipped, "the example of `when` is a state in which the policy does not act")
+    elif stated["when"] is not None:
+        return None if reach.relevant else True
+    return False
+
+
+def _lattice(reach: _Reach, proof: Json) -> tuple[Lattice, int]:
+    (centre, edges, stride), width = (
+        fields(proof["lattice"], "the lattice", "centre", "edges", "stride"),
+        reach.loop.width,
+    )
+    stride = whole_number(stride, "`stride`", 1, MOST_STRIDE)
+    centre = _numbers(centre, "the lattice's centre", width)
+    return Lattice(centre, _numbers(edges, "the lattice's matrix", width, width)), stride
+
+
+def _numbers(value: object, what: str, *shape: int) -> Floats:
+    array = np.array(value)
+    fits = array.shape == shape and array.dtype.kind in "fi"
+    require(fits and (np.abs(array) < 1e100).all(), f"{what} is not {shape} finite numbers")
+    return array.astype(float)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

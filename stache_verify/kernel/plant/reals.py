@@ -1,0 +1,194 @@
+"""Single real numbers, for following one run: exact fractions, or else two decimals around them.
+
+Every rounding is outward, so a comparison that is answered has that answer in real arithmetic.
+"""
+
+import operator
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
+from fractions import Fraction
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from ..language.terms import Formulas
+
+_EXACT = {"add": operator.add, "subtract": operator.sub}
+_EXACT |= {"multiply": operator.mul, "divide": operator.truediv}
+_BITS = 256  # of the longest fraction that is kept exact
+_LARGEST_ANGLE = 2**100
+_SATURATED = 1000  # from here on, tanh is within 1e-868 of its limit
+
+
+class Real(NamedTuple):
+    """A number from `low` to `high`. Either they are one Fraction, or both are Decimals."""
+
+    low: Any
+    high: Any
+
+    @staticmethod
+    def exactly(number: Any) -> "Real":
+        return Real(fraction := Fraction(number), fraction)
+
+    @property
+    def exact(self) -> bool:
+        return type(self.low) is Fraction
+
+
+_ONE, _TWO = Real.exactly(1), Real.exactly(2)
+
+
+class Reals:
+    """The operations of a plant's terms, to so many digits (at most 800).
+
+    None stands for a number that may have no value, and for a condition that may go either way.
+    """
+
+    def __init__(self, digits: int) -> None:
+        self.digits = digits
+        self.down = Context(digits, ROUND_FLOOR, Emin=-9999, Emax=9999, traps=[])
+        self.up = Context(digits, ROUND_CEILING, Emin=-9999, Emax=9999, traps=[])
+
+    def values(self, formulas: Formulas, given: Sequence[Real]) -> list[Any]:
+        """A Real, a bool or None for each of the formulas' results."""
+        found = formulas.interpret({term.operation: partial(self.do, term.operation) for term in formulas.terms}, given)
+        return [found[place] for place in formulas.results]
+
+    def do(self, operation: str, *operands: Any) -> Any:
+        if operation == "if":
+            return None if operands[0] is None else operands[1 if operands[0] else 2]
+        if operation in ("and", "or") and (operation == "or") in operands:
+            return operation == "or"
+        if None in operands:
+            return None
+        if operation in ("and", "or", "not"):
+            return operands[0] != (operation == "not")
+        if operation in _EXACT:
+            return self.arithmetic(operation, *operands)
+        return getattr(self, operation)(*operands)
+
+    def decimals(self, x: Real) -> Real:
+        if not x.exact:
+            return x
+        ratio = x.low.as_integer_ratio()
+        return Real(self.down.divide(*ratio), self.up.divide(*ratio))
+
+    def arithmetic(self, operation: str, a: Real, b: Real) -> Real | None:
+        if operation == "divide" and b.low <= 0 <= b.high:
+            return None
+        if a.exact and b.exact:
+            result = Real(number := _EXACT[operation](a.low, b.low), number)
+            short = max(map(int.bit_length, number.as_integer_ratio())) <= _BITS
+            return result if short else _finite(*self.decimals(result))
+        a, b = self.decimals(a), self.decimals(b)
+        below, above = getattr(self.down, operation), getattr(self.up, operation)
+        return _finite(min(below(x, y) for x in a for y in b), max(above(x, y) for x in a for y in b))
+
+    def at_most(self, a: Real, b: Real) -> bool | None:
+        return True if a.high <= b.low else False if a.low > b.high else None
+
+    def less(self, a: Real, b: Real) -> Any:
+        return self.do("not", self.at_most(b, a))
+
+    def equal(self, a: Real, b: Real) -> Any:
+        return self.do("and", self.at_most(a, b), self.at_most(b, a))
+
+    def constant(self, number: Fraction) -> Real:
+        return Real(number, number)
+
+    def negate(self, x: Real) -> Real:
+        return Real.exactly(-x.low) if x.exact else Real(x.high.copy_negate(), x.low.copy_negate())
+
+    def max(self, a: Real, b: Real) -> Real:
+        if a.high <= b.low or b.high <= a.low:
+            return b if a.high <= b.low else a
+        return Real(*map(max, self.decimals(a), self.decimals(b)))
+
+    def min(self, a: Real, b: Real) -> Real:
+        return self.negate(self.max(self.negate(a), self.negate(b)))
+
+    def abs(self, x: Real) -> Real:
+        return self.max(self.max(x, self.negate(x)), Real.exactly(0))
+
+    def clip(self, x: Real, least: Real, most: Real) -> Real:
+        return self.min(self.max(x, least), most)
+
+    def power(self, x: Real, exponent: int) -> Any:
+        """By squaring, for a whole exponent from 2."""
+        result = _ONE
+        for bit in f"{exponent:b}":
+            result = self.do("multiply", *[self.do("abs", result)] * 2)
+            result = self.do("multiply", result, x) if bit == "1" else result
+        return result
+
+    def sqrt(self, x: Real) -> Real | None:
+        if x.low < 0:
+            return None
+        root = Real.exactly(self.down.sqrt(self.decimals(x).low))
+        return root if root.low**2 == x.low == x.high else self._rising(self.down.sqrt, x)
+
+    def exp(self, x: Real) -> Real | None:
+        return _ONE if x.low == x.high == 0 else self._rising(self.down.exp, x)
+
+    def _rising(self, function: Any, x: Real) -> Real | None:
+        """Decimal's sqrt and exp round to the nearest, whatever the context says."""
+        low, high = map(function, self.decimals(x))
+        return _finite(self.down.next_minus(low), self.up.next_plus(high))
+
+    def tanh(self, x: Real) -> Any:
+        x = self.clip(x, Real.exactly(-_SATURATED), Real.exactly(_SATURATED))
+        growth = self.do("exp", self.do("multiply", _TWO, x))
+        return self.do("subtract", _ONE, self.do("divide", _TWO, self.do("add", growth, _ONE)))
+
+    def cos(self, x: Real) -> Real | None:
+        return _ONE if x.low == x.high == 0 else self._wave(x, 0)
+
+    def sin(self, x: Real) -> Real | None:
+        return x if x.low == x.high == 0 else self._wave(x, 1)
+
+    def _wave(self, x: Real, which: int) -> Real | None:
+        """The cosine or the sine. Neither moves by more than its angle does."""
+        low, high = self.decimals(x)
+        if not -_LARGEST_ANGLE < low < _LARGEST_ANGLE:
+            return None
+        error = self.up.add(self.up.subtract(high, low), Decimal(f"1e-{self.digits}"))
+        return self._around(_cosine_and_sine(low, self.digits)[which], error)
+
+    def pi(self) -> Real | None:
+        return self._pi
+
+    @cached_property
+    def _pi(self) -> Real | None:
+        """Adding its sine to a number near pi cubes its error, down to that of the rounding."""
+        near = Decimal(3)
+        for _ in range(8):
+            near = self.down.add(near, _cosine_and_sine(near, self.digits)[1])
+        return self._around(near, Decimal(f"1e{2 - self.digits}"))
+
+    def _around(self, middle: Decimal, error: Decimal) -> Real | None:
+        return _finite(self.down.subtract(middle, error), self.up.add(middle, error))
+
+
+def _finite(low: Decimal, high: Decimal) -> Real | None:
+    return Real(low, high) if low.is_finite() and high.is_finite() else None
+
+
+def _cosine_and_sine(angle: Decimal, digits: int) -> tuple[Decimal, Decimal]:
+    """Each to within 10^-digits: Taylor's series for a small part of the angle, then doublings.
+
+    The series has fewer than 1,000 terms and each doubling about doubles the error. The working
+    precision has ten more digits for the first, and one more for each doubling.
+    """
+    doublings = int(angle).bit_length() + 4
+    precision = digits + 10 + doublings
+    with localcontext(Context(precision)):
+        part, term, sums = angle / 2**doublings, Decimal(1), [Decimal(0)] * 4
+        for n in count():
+            sums[n % 4] += term
+            term = term * part / (n + 1)
+            if not term or term.adjusted() < -precision:
+                break
+        cosine, sine = sums[0] - sums[2], sums[1] - sums[3]
+        for _ in range(doublings):
+            cosine, sine = cosine * cosine - sine * sine, 2 * cosine * sine
+    return cosine, sine

@@ -1,0 +1,74 @@
+"""One true run of a plant, in real arithmetic, kept as near to a trace as the plant allows.
+
+Where the slack covers the trace's rounding, the run passes through the trace's own numbers.
+Otherwise it is the run from the trace's start, which drifts off the trace as rounding adds up.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from ..arrays import Floats
+from ..language.terms import Formulas
+from ..reading import Rejected
+from .model import PlantModel
+from .reals import Real, Reals
+
+DIGITS = (40, 160, 640)  # tried in turn: an enclosure widens at each step, so a long run needs more
+
+RealState = list[Real]
+
+
+class Unclear(Rejected):
+    """The run rests on a number without a value, or on a comparison that is too close to call."""
+
+
+class TrueRun:
+    def __init__(self, plant: PlantModel, digits: int, start: Floats) -> None:
+        self.plant, self.reals, self.steps = plant, Reals(digits), 0
+        self.state = _inside(start, plant.initial)
+
+    def floats(self) -> list[float]:
+        return [float(x.low) for x in self.state]
+
+    def advance(self, answers: Floats, pushes: Floats, target: Floats | None = None) -> None:
+        """The slack is used to come near the `target`, which by default is the nearest floats."""
+        plant = self.plant
+        given = [*self.state, *map(Real.exactly, answers)]
+        given += _inside(pushes, [*plant.disturbance.values()])
+        self.state = [self._clear(value, "the next state") for value in self.reals.values(plant.next, given)]
+        aims = self.floats() if target is None else target
+        self.state = self.toward(aims, [plant.slack] * len(aims))
+        self.steps += 1
+
+    def toward(self, target: Any, amounts: Sequence[Fraction]) -> RealState:
+        """The state, with each factor moved toward its target by at most its amount."""
+        moved = []
+        for x, aim, amount in zip(self.state, map(_written, target), amounts, strict=True):
+            if amount and x.high <= aim + amount and x.low >= aim - amount:
+                x = Real.exactly(aim)
+            elif amount:
+                move = min(max(aim - Fraction(x.low), -amount), amount)
+                x = self._clear(self.reals.do("add", x, Real.exactly(move)), "the state")
+            moved.append(x)
+        return moved
+
+    def meets(self, condition: Formulas, answers: Any, what: str) -> bool:
+        (holds,) = self.reals.values(condition, [*self.state, *map(Real.exactly, answers)])
+        return bool(self._clear(holds, what))
+
+    def _clear(self, value: Any, what: str) -> Any:
+        if value is None:
+            raise Unclear(f"at step {self.steps:,}, {what} has no value, or is too close to call")
+        return value
+
+
+def _written(number: float) -> Fraction:
+    """A number of a trace is the decimal that JSON shows, so that -1.2 meets a limit of -1.2."""
+    return Fraction(repr(float(number)))
+
+
+def _inside(numbers: Floats, ranges: Sequence[tuple[Fraction, Fraction]]) -> RealState:
+    """An end such as 1/3 has no float, and the nearest one stands for it."""
+    pairs = zip(map(_written, numbers), ranges, strict=True)
+    return [Real.exactly(min(max(number, low), high)) for number, (low, high) in pairs]

@@ -1,0 +1,111 @@
+"""P2 and P3: sets of real states, many at once, and the two ways in which they change shape: cutting and folding.
+
+All arithmetic is float64, and every result is widened by more than its rounding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, Mask
+from ..network.rounding import OWN_ROUNDING
+
+LEAST = 1e-290  # more than underflow can lose
+_SKEW = 2.0**-40  # how far the axes of a fold may be from orthogonal, with room to spare
+
+
+def rounding(size: Floats, terms: int) -> Floats:
+    """More than a float64 sum of so many products can lose, if their sizes add up to `size`."""
+    return OWN_ROUNDING * (terms + 16) * size + LEAST
+
+
+class Folding(NamedTuple):
+    """Hints for `Zonotopes.folded`. A proof states them, and any values are sound."""
+
+    units: Floats  # a typical size of each factor. Angles are measured after dividing by it
+    kept: int  # how many of the latest generators stay as they are
+
+
+@dataclass(frozen=True)
+class Zonotopes:
+    """Set i is `centre[i] + e @ generators[i]` for every e from -1 to 1, give or take `radius[i]`.
+
+    Between steps the radius is 0, and for k factors the generators are: k that span the piece or cell in which the run
+    began, k that hold all errors so far, and the latest controls' errors and disturbances, oldest first.
+    """
+
+    centre: Floats  # (n, variables)
+    generators: Floats  # (n, g, variables)
+    radius: Floats
+
+    @staticmethod
+    def spanned(centre: Floats, edges: Floats, size: Floats) -> "Zonotopes":
+        """Parallelepipeds with these half edges, which were computed from terms up to `size`."""
+        count, width = centre.shape
+        errors = rounding(size, width)[:, None] * np.eye(width)
+        generators = np.concatenate([np.broadcast_to(edges, (count, width, width)), errors], axis=1)
+        return Zonotopes(centre, generators, np.zeros(centre.shape))
+
+    @staticmethod
+    def joined(parts: Sequence["Zonotopes"]) -> "Zonotopes":
+        return Zonotopes(*map(np.concatenate, zip(*((p.centre, p.generators, p.radius) for p in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.centre)
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> "Zonotopes":
+        return Zonotopes(self.centre[rows], self.generators[rows], self.radius[rows])
+
+    @property
+    def reach(self) -> Floats:
+        return np.einsum("igj->ij", np.abs(self.generators)) + self.radius
+
+    @property
+    def boxes(self) -> Floats:
+        """A row for each set: the low corner of the box around it, then the high corner."""
+        reach = self.reach
+        return np.hstack([self.centre - reach, self.centre + reach])
+
+    def extended(self, centre: Floats, slopes: Floats, error: Floats) -> "Zonotopes":
+        """With further variables, each of which has its error as a generator of its own."""
+        (count, old, width), new = self.generators.shape, centre.shape[1]
+        generators = np.zeros((count, old + new, width + new))
+        generators[:, :old, :width], generators[:, :old, width:] = self.generators, slopes
+        generators[:, old:, width:] = error[:, None] * np.eye(new)
+        return Zonotopes(np.hstack([self.centre, centre]), generators, np.hstack([self.radius, np.zeros(centre.shape)]))
+
+    def cut(self, constants: Floats, slopes: Floats) -> tuple["Zonotopes", Mask]:
+        """Smaller sets that keep every point where `constants + slopes @ e <= 0`, and whether there may be one.
+
+        Each set has several constraints, (n, c) and (n, c, g). Each e loses the part of its range in which a
+        constraint fails even if all the others help.
+        """
+        sizes = np.abs(slopes)
+        total = sizes.sum(axis=2)
+        room = total - constants + rounding(total + np.abs(constants), sizes.shape[2])
+        length = room[:, :, None] / np.maximum(sizes, LEAST) + OWN_ROUNDING
+        low = np.where(slopes < 0, 1 - length, -1).max(axis=1, initial=-1)
+        high = np.where(slopes > 0, length - 1, 1).min(axis=1, initial=1)
+        empty = (room < 0).any(axis=1) | (low > high).any(axis=1)
+        centre = self.centre + np.einsum("ig,igj->ij", (low + high) / 2, self.generators)
+        radius = self.radius + rounding(np.abs(self.centre) + self.reach, sizes.shape[2])
+        return Zonotopes(centre, self.generators * ((high - low) / 2)[:, :, None], radius), ~empty
+
+    def folded(self, folding: Folding) -> "Zonotopes":
+        """With no radius, and at most `kept` of the latest generators. The rest joins the errors.
+
+        Those are held in a box that turns with the flow (Lohner's QR method), since one along the axes would grow
+        at every turn. Any orthogonal axes would do. A set whose axes are not orthogonal becomes NaN.
+        """
+        (units, kept), (count, total, width) = folding, self.generators.shape
+        first_kept = max(2 * width, total - kept)
+        errors, own = (self.generators[:, width:first_kept] / units, (self.radius / units)[:, None] * np.eye(width))
+        basis = np.linalg.qr((errors[:, :width] + own).transpose(0, 2, 1))[0]
+        lengths = np.einsum("igj->ij", np.abs(np.concatenate([errors, own], axis=1) @ basis))
+        lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + LEAST
+        lengths[~(np.abs(basis @ basis.mT - np.eye(width)) <= _SKEW / 16).all(axis=(1, 2))] = np.nan
+        box = basis.transpose(0, 2, 1) * lengths[:, :, None] * units
+        generators = np.concatenate([self.generators[:, :width], box, self.generators[:, first_kept:]], axis=1)
+        return Zonotopes(self.centre, generators, np.zeros((count, width)))

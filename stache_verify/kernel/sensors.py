@@ -1,0 +1,167 @@
+"""What the policy may see in place of the true state. The relation is symmetric.
+
+A sensor of a real quantity may be off by any amount up to its tolerance, past the end of its range too. Any other is
+off by whole steps, as many as its tolerance holds, and stays in its range. That is so for codes and for readings alike.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from .arrays import Floats, Ints, Mask, Ranks, States, Tick, distinct, locate, no_limit
+from .cells import SpaceCells
+from .factors import Dimension
+from .listing import states_in
+from .reading import Rejected, require
+from .space import FactorProduct
+
+
+class TooMany(Rejected):
+    """More states would have to be listed than the caller allows."""
+
+
+@dataclass(frozen=True)
+class Sensors:
+    space: FactorProduct
+    reach: tuple[int, ...]  # the most distance in each factor
+    total: int  # the most in all together
+    tolerance: tuple[tuple[int, Fraction], ...] = ()  # (column, amount in its own units), if the reach was given so
+
+    @staticmethod
+    def within(space: FactorProduct, distance: int, frozen: Collection[int] = ()) -> "Sensors":
+        """`noise = distance`. With distance 0 the policy sees the true state."""
+        reach = tuple(0 if i in frozen else min(distance, _span(f)) for i, f in enumerate(space.factors))
+        return Sensors(space, reach, min(distance, sum(reach)))
+
+    @staticmethod
+    def tolerating(space: FactorProduct, tolerance: Mapping[int, Fraction]) -> "Sensors":
+        """`tolerance`: by column, in the factor's own units (labels count steps); all may be off at once."""
+        reach = [0] * len(space)
+        for i, amount in tolerance.items():
+            factor = space.factors[i]
+            even = len(_gaps(factor)) == 1 and (factor.kind != "categorical" or factor.labels)
+            require(even, f"{factor.name} has no even steps to measure a tolerance in")
+            reach[i] = min(codes_within(factor, amount), _span(factor))
+        return Sensors(space, tuple(reach), sum(reach), tuple(tolerance.items()))
+
+    @property
+    def is_ball(self) -> bool:
+        """Whether the factors compete for the total. Then a box around the misreadings holds far more than them."""
+        return self.total < sum(self.reach)
+
+    def widen(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes that hold every state within reach of the given boxes, and perhaps more."""
+        space, reach, last = self.space, np.array(self.reach), self.space.sizes - 1
+        whole = (space.cyclic & ((lo < reach) | (last - hi < reach))) | (space.categorical & (reach > 0))
+        lo, hi = (lo - np.minimum(reach, lo), hi + np.minimum(reach, last - hi))  # written so that nothing overflows
+        return np.where(whole, 0, lo), np.where(whole, last, hi)
+
+    def gaps(self, lo: Ints, hi: Ints, first: Ints, last: Ints) -> tuple[Ints, Ints]:
+        """(n, k): the least and the most that each factor of a box can be away from the box `first` to `last`."""
+        space = self.space
+        least, most = (np.maximum(first - hi, lo - last).clip(0), np.maximum(first - lo, hi - last).clip(0))
+        way_round = space.sizes - (np.maximum(hi, last) - np.minimum(lo, first))
+        least = np.minimum(least, np.where(space.cyclic, way_round, np.where(space.categorical, 1, least)))
+        return least, np.minimum(most, least + np.where(space.categorical, np.minimum(hi - lo, 1), hi - lo))
+
+    def reaches(self, states: States, other: States) -> Mask:
+        """Which of the states are within reach of `other`, which is one state or one for each."""
+        apart = self.space.distances(states, other)
+        return (apart <= self.reach).all(axis=1) & (apart.sum(axis=1) <= self.total)
+
+    def spread(self, ranks: Ranks, tick: Tick) -> Ranks:
+        """Every state within reach of one of these, valid or not, as sorted ranks. It costs what it returns."""
+        return distinct(np.concatenate(self.layers(ranks, range(len(self.space)), tick)))
+
+    def layers(self, ranks: Ranks, columns: Iterable[int], tick: Tick, most: float = math.inf) -> list[Ranks]:
+        """The states within reach by misreading these columns, by how much of the total that takes at least.
+
+        Where the factors do not compete for the total, it takes none. Raises TooMany past `most` states.
+        """
+        moving = {i for i in columns if self.reach[i]}
+        if self.is_ball:
+            return self._outward(ranks, moving, self.total, tick, most)
+        for i in moving:
+            ranks = np.concatenate(self._outward(ranks, {i}, self.reach[i], tick, most))
+        return [ranks]
+
+    def _outward(self, ranks: Ranks, free: set[int], steps: int, tick: Tick, most: float) -> list[Ranks]:
+        """The states at each distance up to `steps`, if only the `free` columns move."""
+        layers, count = [ranks[:0], distinct(ranks)], len(ranks)
+        while len(layers) < steps + 2 and len(layers[-1]):
+            tick()
+            reached = [found for _, found in self.space.adjacent(layers[-1], sorted(free))]
+            layer = distinct(np.concatenate([ranks[:0], *reached]))
+            layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
+            if (count := count + len(layers[-1])) > most:
+                raise TooMany("too many states lie within reach")
+        return layers[1:]
+
+    def around(self, states: States, tick: Tick = no_limit) -> Iterator[tuple[Ints, States]]:
+        """Batches of (a row of the valid `states`, a valid state within reach of it). Each pair comes once."""
+        rows = np.arange(len(states))
+        if not self.total:
+            yield from [(rows, states)] if len(rows) else []
+            return
+        far, centres = (np.full_like(rows, self.total), states) if self.is_ball else (0 * rows, None)
+        cells = SpaceCells(self.space, *self.widen(states, states), 0 * rows, far, centres, rows)
+        for owners, seen in states_in(cells, self.space.valid, tick):
+            if not self.space.cyclic.any():
+                yield owners, seen
+            elif (kept := self.reaches(seen, states[owners])).any():  # a box that wraps round a ring holds all of it
+                yield owners[kept], seen[kept]
+
+    # The rest is for readings, which are floats in the factors' own units. A misreading is then a move from one, with
+    # a number for each of `columns`. A real sensor moves from -1 to 1 times its tolerance, and any other counts steps.
+
+    @cached_property
+    def columns(self) -> list[int]:
+        return [column for column, _ in self.tolerance]
+
+    @cached_property
+    def whole(self) -> Mask:
+        """Which of `columns` move by whole steps."""
+        return ~self.space.reals[self.columns]
+
+    @cached_property
+    def units(self) -> Floats:
+        """How far a move of 1 takes each of `columns`."""
+        factors = self.space.factors
+        return np.array([float(amount if factors[i].real else factors[i].step) for i, amount in self.tolerance])
+
+    def moves(self, readings: Floats) -> tuple[Floats, Floats]:
+        """The least and the greatest move of each sensor from each reading."""
+        ends = np.array([self.space.factors[column].ends for column in self.columns], float).reshape(-1, 2).T
+        first, last = ((end - readings[:, self.columns]) / np.where(self.whole, self.units, 1) for end in ends)
+        reach = np.array(self.reach, float)[self.columns]
+        low, high = np.ceil(first).clip(-reach, 0), np.floor(last).clip(0, reach)
+        return np.where(self.whole, low, -1.0), np.where(self.whole, high, 1.0)
+
+    def misread(self, readings: Floats, moves: Floats) -> Floats:
+        """The readings after these moves. They are rounded towards the true ones, so none passes its tolerance."""
+        true, moves = readings[:, self.columns], np.where(self.whole, np.round(moves), moves)
+        most = np.where(self.whole, self.units, self.units * (1 - 2.0**-50))
+        moved, seen = true + moves * most, readings.copy()
+        seen[:, self.columns] = np.where(~self.whole & (np.abs(moved - true) >= most), np.nextafter(moved, true), moved)
+        return seen
+
+
+def codes_within(factor: Dimension, amount: Fraction) -> int:
+    """How many codes a sensor may be off with this tolerance. Between uneven values, the smallest gap counts."""
+    return factor.axis.reach(amount / min(_gaps(factor)))
+
+
+def _gaps(factor: Dimension) -> set[Fraction]:
+    return {abs(b - a) for a, b in pairwise(factor.numbers or ())} or {factor.step}
+
+
+def _span(factor: Dimension) -> int:
+    """The greatest distance between two of its values."""
+    if factor.kind == "categorical":
+        return min(1, factor.size - 1)
+    return factor.size // 2 if factor.kind == "cyclic" else factor.size - 1

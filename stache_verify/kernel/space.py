@@ -1,0 +1,151 @@
+"""Step 2: the product of the factors, its valid states, and the distance between two states."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from .arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States, batches
+from .axis import RealAxis
+from .factors import Dimension, Value
+from .language.conditions import Condition
+from .language.integers import apply
+from .reading import fields, require
+
+State = dict[str, Value]  # as JSON and users see it
+
+
+class FactorProduct:
+    """States are (n, k) arrays of codes. A state's rank is its row-major place in the product."""
+
+    def __init__(self, factors: Iterable[Dimension], valid: str | None, shorthands: Mapping[str, str]) -> None:
+        self.factors, self.valid_text, self.shorthands = tuple(factors), valid, dict(shorthands)
+        self.names, sizes = (tuple(factor.name for factor in self.factors), [factor.size for factor in self.factors])
+        self.sizes: Ints = np.array(sizes, np.int64)
+        self.size = math.prod(sizes)  # valid or not
+        self.rank_type: type = np.int64 if self.size < 2**62 else object
+        self.strides = [math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
+        # Each of these masks has an entry for each factor.
+        self.reals: Mask = np.array([factor.real for factor in self.factors])
+        self.cyclic: Mask = np.array([factor.kind == "cyclic" for factor in self.factors])
+        self.categorical: Mask = np.array([factor.kind == "categorical" for factor in self.factors])
+        self.numerical: Mask = ~self.cyclic & ~self.categorical
+        self.has_reals = bool(self.reals.any())
+        self.valid = self.condition(valid, "`valid`")
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+    def condition(
+        self, text: str | None, what: str, heads: Sequence[Dimension] = (), controls: Sequence[str] = ()
+    ) -> Condition:
+        """Messages call the text `what`. No text is the condition that always holds."""
+        if text is None:
+            return Condition.always(self.factors)
+        return Condition.parse(text, what, self.factors, self.shorthands, heads, controls)
+
+    def true_states(self) -> Condition:
+        """Valid, and not past the range of a real factor, where only misreadings lie."""
+        limits = [
+            Condition.between(self.factors, column, *factor.limits).root
+            for column, factor in enumerate(self.factors)
+            if factor.limits and factor.limits != factor.ends
+        ]
+        return self.valid & Condition(apply("and", *limits), self.factors)
+
+    def over_reals(self, tolerance: Mapping[int, Fraction] | None = None, version: int = 2) -> Self:
+        """With every real number in the range of each fractional factor, or within its tolerance of that range."""
+        factors = [
+            factor.continuum((tolerance or {}).get(column, Fraction(0)), version) if factor.fractional else factor
+            for column, factor in enumerate(self.factors)
+        ]
+        return type(self)(factors, self.valid_text, self.shorthands)
+
+    def unrounded(self, every: bool = False) -> Self:
+        """For readings off the grid: the code of each fractional factor, or of `every` factor, is its value."""
+        return type(self)([f.unrounded() if every or f.fractional else f for f in self.factors], None, {})
+
+    def column(self, name: str) -> int:
+        """A property may name a factor in any letter case, where that leaves no doubt."""
+        if name in self.names:
+            return self.names.index(name)
+        folded = [known.casefold() for known in self.names]
+        require(folded.count(name.strip().casefold()) == 1, f"there is no factor {name[:80]!r}")
+        return folded.index(name.strip().casefold())
+
+    def read_state(self, value: Any, what: str, valid: bool = True) -> Array:
+        pairs = zip(self.factors, fields(value, what, *self.names), strict=True)
+        codes = np.array([factor.code(item, what) for factor, item in pairs], np.int64)
+        require(not valid or self.valid.holds(codes[None])[0], f"{what} is not a valid state")
+        return codes
+
+    def state(self, codes: States) -> State:
+        return {factor.name: factor.value(code) for factor, code in zip(self.factors, codes.tolist(), strict=True)}
+
+    def text(self, codes: States) -> str:
+        """One state, as `--state` takes it."""
+        return ",".join(f"{name}={value}" for name, value in self.state(codes).items())
+
+    def floats(self, states: States) -> Floats:
+        """The (n, k) values in the factors' own units, with a label as its position."""
+        values = np.empty(states.shape)
+        for column, factor in enumerate(self.factors):
+            values[:, column] = factor.floats(states[:, column])
+        return values
+
+    def closure(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes of codes, with each open end on a real axis moved out to its point."""
+        if not self.has_reals:
+            return lo, hi
+        first, last = RealAxis.closure(lo, hi)
+        return np.where(self.reals, first, lo), np.where(self.reals, last, hi)
+
+    def lengths(self, lo: Ints, hi: Ints) -> Ints:
+        """(n, k): how many codes each box has in each factor. For a real factor, it is the length in steps."""
+        return np.where(self.reals & (self.sizes > 1), (hi + 1) // 2 - lo // 2, hi - lo + 1)
+
+    def volume(self, lo: Ints, hi: Ints) -> int:
+        """Of disjoint boxes together: the product of each one's `lengths`."""
+        return int(self.lengths(lo, hi).astype(object).prod(axis=1).sum())
+
+    def distances(self, states: Array, centre: Array, column: Any = slice(None)) -> Array:
+        """What each factor adds to the distance: its steps, the short way round a ring, or 1."""
+        apart = np.abs(states - centre)
+        if self.numerical[column].all():
+            return apart
+        apart = np.where(self.cyclic[column], np.minimum(apart, self.sizes[column] - apart), apart)
+        return np.where(self.categorical[column], np.minimum(apart, 1), apart)
+
+    def rank(self, states: States) -> Ranks:
+        return states.astype(self.rank_type, copy=False) @ np.array(self.strides, self.rank_type)
+
+    def unrank(self, ranks: Ranks) -> States:
+        states = np.empty((len(ranks), len(self.factors)), np.int64)
+        for column in reversed(range(len(self.factors))):
+            above = ranks // self.factors[column].size
+            states[:, column], ranks = ranks - above * self.factors[column].size, above
+        return states
+
+    def adjacent(self, ranks: Array, columns: Iterable[int]) -> Iterator[tuple[Array, Array]]:
+        """Batches of (which of `ranks`, the rank of a state at distance 1 from it, valid or not).
+
+        States that differ only in one categorical factor are all neighbours of each other, so the
+        first of them speaks for the rest.
+        """
+        states = self.unrank(ranks)
+        for column in columns:
+            size, codes, stride = self.factors[column].size, states[:, column], self.strides[column]
+            if self.numerical[column]:
+                for move, end in ((-1, 0), (1, size - 1)):
+                    rows = np.flatnonzero(codes != end)
+                    yield rows, ranks[rows] + move * stride
+                continue
+            lines = ranks - codes.astype(self.rank_type) * stride
+            rows, moves = np.arange(len(ranks)), np.unique([1, size - 1])
+            if self.categorical[column] and size > 3:
+                rows, moves = np.unique(lines, return_index=True)[1], np.arange(1, size)
+            for part in batches(moves, max(1, BATCH // max(1, len(rows)))):
+                moved: Array = ((codes[rows] + part[:, None]) % size).astype(self.rank_type)
+                yield np.tile(rows, len(part)), (lines[rows] + moved * stride).ravel()

@@ -1,0 +1,56 @@
+"""The results of one kind of work, kept in a checkpoint. Each result is a named tuple of arrays."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.journal import Journal, key_of
+
+Item = TypeVar("Item")
+Result = TypeVar("Result", bound=tuple[Any, ...])
+
+
+@dataclass(frozen=True)
+class Store(Generic[Item, Result]):
+    """Without a journal it keeps nothing. Nothing in it is taken as proof: it only spares a search its work."""
+
+    journal: Journal | None
+    kind: type[Result]
+    key: Callable[[Item], bytes]
+    # Given if the policy may have changed since. Then all that is kept is that the work was paid for, and it is done
+    # again outside this budget.
+    repeat_outside: Budget | None = None
+
+    def has(self, item: Item) -> bool:
+        return self.journal is not None and self._key(item) in self.journal
+
+    def through(self, item: Item, compute: Callable[[Item], Result]) -> Result:
+        """The item's result from an earlier run, or else computed and kept."""
+        if self.journal is None or not self.has(item):
+            return self.keep(item, compute(item))
+        if self.repeat_outside is not None:
+            with self.repeat_outside.unmetered():
+                return compute(item)
+        record = io.BytesIO(self.journal.read(self._key(item))[0])
+        first = np.load(record)
+        if not isinstance(first, np.ndarray):
+            return self.kind(**first)
+        arrays = [first]  # a record may also be one array after another
+        while record.tell() < record.getbuffer().nbytes:
+            arrays.append(np.load(record))
+        return self.kind(*arrays)
+
+    def keep(self, item: Item, result: Result) -> Result:
+        if self.journal is not None:
+            record = io.BytesIO()
+            if self.repeat_outside is None:
+                np.savez_compressed(record, **result._asdict())  # type: ignore[attr-defined]
+            self.journal.append(self._key(item), record.getvalue())
+        return result
+
+    def _key(self, item: Item) -> bytes:
+        return self.key(item) if self.repeat_outside is None else key_of(b"unpinned", self.key(item))
