@@ -115,13 +115,13 @@ class Threats:
         For each head with a beaten action: the leader, then those that it is not shown to beat. If there are
         half-spaces, a second list: i for the one numbered 2i - 1, and -i for the one before.
         """
-        actions = []
+        actions, shown = [], proved.tolist()
         for leader, part in zip(leaders.tolist(), head_columns(self.heads), strict=True):
-            if proved[part].any():
-                actions += [leader, *(a for a in (part.start + np.flatnonzero(~proved[part])).tolist() if a != leader)]
+            if any(shown[part]):
+                actions += [leader, *(a for a in range(part.start, part.stop) if not shown[a] and a != leader)]
         if not self.constants.shape[1]:
             return [actions]
-        halves = np.flatnonzero(proved[sum(self.heads) : -1]).tolist()
+        halves = [half for half, holds in enumerate(shown[sum(self.heads) : -1]) if holds]
         return [actions, [half // 2 + 1 if half % 2 else -(half // 2 + 1) for half in halves]]
 
     @property

@@ -28,6 +28,8 @@ class Switches(NamedTuple):
 
     @staticmethod
     def read(hints: Json) -> "Switches":
+        if not hints:
+            return _NO_SWITCHES
         known = hints.get("ranges", "backward") == "backward" and hints.get("hull", True) is True
         _require(known and hints.keys() <= {"ranges", "hull", "cases"}, "one is unknown")
         return Switches("ranges" in hints, "hull" in hints)
@@ -38,6 +40,9 @@ class Switches(NamedTuple):
 
     def written(self) -> Json:
         return ({"ranges": "backward"} if self.backward else {}) | ({"hull": True} if self.hull else {})
+
+
+_NO_SWITCHES = Switches(False, False)
 
 
 class ReluCase(NamedTuple):

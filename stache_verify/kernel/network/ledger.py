@@ -37,8 +37,9 @@ class Ledger:
             raise TypeError("Only bounds on a wiring's own network, over boxes or balls, are kept.")
         bounds = hinted_bounds(enclosure, claims._replace(constants=np.zeros(len(claims.rows))), hints)
         switches = [Switches.of(enclosure)] * len(sets)
+        leads, packed = enclosure.required_lead.astype(np.float64).tobytes(), bounds.astype(np.float64).tobytes()
         for row, own, key in _keys(sets, claims, switches, hints):
-            self._entries[key] = enclosure.required_lead[row].tobytes() + bounds[own].tobytes()
+            self._entries[key] = leads[8 * row : 8 * row + 8] + packed[8 * own.start : 8 * own.stop]
 
     def recall(self, sets: Box, claims: Claims, hints: Sequence[Json]) -> tuple[Floats, Floats]:
         """Each set's required lead, and each claim's bound without its constant. Both are NaN where none is kept."""
@@ -58,8 +59,9 @@ def _keys(
         raise ValueError("The claims are not in the order of their rows.")
     starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
     table, weights = sets.table(), claims.weights + 0.0  # adding 0 turns -0.0 into 0.0
-    shared = sets.wiring.digest + type(sets).__name__.encode()
+    shared = sets.wiring.digest + type(sets).__name__.encode() + b";"
+    prefixes, ends = {each: shared + bytes(each) for each in set(switches)}, starts.tolist()
     for row in np.flatnonzero(np.diff(starts)).tolist():
-        own = slice(starts[row], starts[row + 1])
-        about = f"{own.stop - own.start} {switches[row]} {hints[row].get('cases')!r}".encode()
-        yield (row, own, hashlib.blake2b(shared + table[row].tobytes() + weights[own].tobytes() + about).digest()[:20])
+        own, cases = slice(ends[row], ends[row + 1]), repr(hints[row]["cases"]) if "cases" in hints[row] else ""
+        numbers = (own.stop - own.start).to_bytes(8) + table[row].tobytes() + weights[own].tobytes()
+        yield row, own, hashlib.blake2b(prefixes[switches[row]] + numbers + cases.encode(), digest_size=20).digest()
