@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = NDArray[Any]  # only where the type of the entries varies, as when they may be Python integers of any size
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
-States = NDArray[np.int64]  # (n, k) codes; one state alone is (k,)
-Ranks = NDArray[Any]  # row-major ranks: int64, or Python integers where the product passes 2^62
+States = NDArray[np.int64]  # the codes of n states with k factors, of shape (n, k); a single state is (k,)
+Ranks = NDArray[Any]  # each state's row-major index: int64, or Python integers if there are 2^62 states or more
 
 Tick = Callable[[], None]  # called between batches of work; it raises to stop the work
 Each = Callable[..., Iterable[Any]]  # works as `map` does, perhaps on several threads
@@ -38,4 +38,4 @@ def batches(values: Array, size: int = BATCH) -> Iterator[Array]:
 
 
 def no_limit() -> None:
-    """The tick of work that runs to its end."""
+    """A `Tick` that never stops the work."""

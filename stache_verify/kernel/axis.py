@@ -1,7 +1,7 @@
 """What a factor's codes stand for: points alone, or points and the intervals between them.
 
-A position counts steps from the factor's first value. Expressions and the solver work on positions, and cells on
-codes. All arithmetic here is exact, on whole numbers or on arrays of them.
+A value's position is its number of steps from the factor's first value. Expressions and the solver work on positions,
+while states and cells hold codes. All arithmetic here is exact, on whole numbers or on arrays of them.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 
 class Span(NamedTuple):
-    """From one number to another. An open end is not included."""
+    """An interval of whole numbers, or an array of such intervals. An open end is not included."""
 
     low: Any
     high: Any
@@ -26,8 +26,8 @@ class GridAxis:
     size: int
 
     codes_per_step: ClassVar[int] = 1
-    sort: ClassVar[str] = "Int"  # of a position, in SMT-LIB
-    leaf: ClassVar[Literal["code"]] = "code"  # of a position, in an expression's tree
+    sort: ClassVar[str] = "Int"  # the SMT-LIB sort of a position
+    leaf: ClassVar[Literal["code"]] = "code"  # the operation of the `IntegerTerm` that reads a position
 
     @property
     def steps(self) -> int:
@@ -49,7 +49,7 @@ class GridAxis:
 
     @staticmethod
     def reach(steps: Fraction) -> int:
-        """The most by which the codes differ, of two values that are at most this many steps apart."""
+        """The greatest difference between the codes of two values that are at most `steps` apart."""
         return math.floor(steps)
 
 

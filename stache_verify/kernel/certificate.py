@@ -14,9 +14,9 @@ VERSIONS = (1, 2, 3)
 
 
 class Kind(NamedTuple):
-    policies: int
+    policies: int  # how many the claim is about
     module: str  # in `kinds/`. It is loaded only for a certificate of this kind, so that an assessor may skip the rest
-    function: str  # from the world, the claim and the proof, to what is confirmed
+    function: str  # in that module. It takes the world, the claim and the proof, and returns a `Confirmed`
 
 
 KINDS = {
@@ -26,7 +26,7 @@ KINDS = {
     "diff": Kind(2, "difference", "confirm_difference"),
 }
 _PARTS = {"format", "version", "kind", "domain", "policies", "claim", "proof"}
-_UNCHECKED = {"assumptions", "attachments"}  # for the reader
+_UNCHECKED = {"assumptions", "attachments"}  # information for people, on which no proof relies
 _IDENTITY = {"kind": str, "sha256": str, "pinned": bool, "encoding": str, "black_box": bool}
 
 
@@ -49,7 +49,8 @@ def confirm(
     for entry, policy in zip(recorded, policies, strict=True):
         require(entry["sha256"] == policy.sha256, "it is about another policy: the hashes differ")
         require(entry["encoding"] == policy.encoding, f"it is about the {entry['encoding']} encoding")
-        # Version 1 called some policies pinned that are not. No proof relies on what it says.
+        # A policy is pinned if its hash covers all that decides an action. Version 1 files may say so wrongly. That
+        # is harmless, since a proof that needs it asks the loaded policy and not the file.
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
     world = World(certificate["domain"], version, policies, dynamics, tick, each, patient)
@@ -65,7 +66,7 @@ def confirm_claim(world: World, certificate: Json) -> Confirmed:
 
 
 def require_known(certificate: Any) -> None:
-    """The outer form, which needs no policy."""
+    """Check the certificate's format, version, kind and top-level keys. This needs no policy."""
     named = isinstance(certificate, dict) and certificate.get("format") == FORMAT
     require(named, "the file is not a certificate")
     known = type(certificate.get("version")) is int and certificate["version"] in VERSIONS

@@ -1,6 +1,6 @@
-"""Listings that a few bytes can ask for, and that may take years: the kernel can be told to stop.
+"""Limits on the work of listing states, since a tiny certificate can ask for a listing that takes years.
 
-Stopping is no rejection, since a long search can write a true certificate that needs as much.
+Reaching a limit does not reject the certificate: a long search can write a true one that needs as much work.
 """
 
 import math
@@ -10,9 +10,9 @@ import numpy as np
 from .arrays import Tick
 from .cells import SpaceCells
 
-_FRUITLESS_BATCHES = 512  # in a row, without a state of the scope
-_MOST_STATES = 10**9  # of one box
-_COUNTED_DISTANCES = 1 << 16
+_FRUITLESS_BATCHES = 512  # the most batches in a row that may find no state of the scope
+_MOST_STATES = 10**9  # that are listed in one box
+_COUNTED_DISTANCES = 1 << 16  # only this many distances of a cell are counted, so that the count itself is quick
 
 
 class TooCostly(Exception):
@@ -20,7 +20,10 @@ class TooCostly(Exception):
 
 
 class ListingEffort:
-    """Watches one listing, which gets `more` batches. A `patient` one only passes the ticks on."""
+    """Raises TooCostly if one listing takes too long, unless it is `patient`.
+
+    `fruitless` counts the batches since the listing last found a state. `more` is added to the limit on that count.
+    """
 
     def __init__(self, tick: Tick, patient: bool, more: int) -> None:
         self._tick, self._patient, self._more, self.fruitless = tick, patient, more, 0

@@ -20,15 +20,15 @@ Kind = Literal["numerical", "categorical", "cyclic"]
 KINDS = ("numerical", "categorical", "cyclic")
 Value = int | float | str  # as JSON and users see it
 
-_MOST_PIECES = 10**10  # into which a real axis is cut
+_MOST_PIECES = 10**10  # the most intervals that a real axis may have
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """A factor's values are the grid `low + code * step`, or `numbers`, or `labels`.
+    """A factor. Its values are the grid `low + code * step`, or `numbers`, or `labels`.
 
-    One that is `real` stands for every number in its range, and its `axis` says what its codes are. A domain's own
-    factors are never that: claims over the reals use their `continuum`.
+    A `real` factor takes every number in its range, and its `axis` says what its codes stand for. The factors of a
+    domain are never `real` themselves: a claim over the reals replaces them by their `continuum`.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Dimension:
     real: bool = False
     measured: bool = False  # the user has said `real = true`
     stepless: bool = False  # the user has given no step, so no claim may be about its grid
-    limits: tuple[Fraction, Fraction] | None = None  # of a continuum's true values. Misreadings may lie past them
+    limits: tuple[Fraction, Fraction] | None = None  # a continuum's true range. Only misreadings lie past it
 
     @cached_property
     def axis(self) -> Axis:
@@ -89,13 +89,13 @@ class Dimension:
         return ((start + stride * codes.astype(object)) / scale).astype(np.float64)
 
     def nearest(self, number: Fraction) -> int:
-        """The code of the value nearest to a reading. Halfway between two, the upper one."""
+        """The code of the value nearest to `number`. Halfway between two values, the upper one is taken."""
         if (numbers := self.numbers) is not None:
             return min(range(self.size), key=lambda code: (abs(numbers[code] - number), -numbers[code]))
         return math.floor((number - self.low) / self.step + Fraction(1, 2))
 
     def code(self, value: object, what: str) -> int:
-        """The code of a value in a certificate, which must be written just as `value` gives it."""
+        """The code of a value from a certificate. It must be written exactly as the method `value` writes it."""
         code = -1
         if type(value) in (str, int, float) and not self.on_grid:
             code = self._codes.get(value, -1)
@@ -106,11 +106,11 @@ class Dimension:
         return code
 
     def continuum(self, tolerance: Fraction = Fraction(0), version: int = 2) -> Self:
-        """The real factor that holds this one's range, and `tolerance` more at each end.
+        """The real factor that covers this one's range, and `tolerance` more at each end.
 
-        Its step is a power of ten over the grid's denominator, so most limits that users write are points. It is the
-        finest that leaves at most `_MOST_PIECES` pieces. In certificates of `version` 1 the axis ends with the range,
-        and is never coarser than the grid.
+        Its step is a power of ten over the grid's denominator, so that most thresholds that users write fall on a point
+        of the axis. It is the finest such step that leaves at most `_MOST_PIECES` intervals. In certificates of
+        `version` 1 the axis does not extend past the range, and is never coarser than the grid.
         """
         (first, last), margin = self.ends, tolerance if version > 1 else 0
         denominator = math.lcm(first.denominator, last.denominator) if self.stepless else self.denominator
@@ -125,7 +125,7 @@ class Dimension:
         return replace(self, size=size, low=low, step=step, numbers=None, real=True, limits=(first, last))
 
     def unrounded(self) -> Self:
-        """For a graph that takes readings as they are: a real factor whose code is the value itself."""
+        """A real factor whose code is the value itself. It serves to build a graph that takes readings off the grid."""
         return replace(self, size=3, low=Fraction(0), step=Fraction(RealAxis.codes_per_step), numbers=None, real=True)
 
     @cached_property

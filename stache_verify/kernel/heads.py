@@ -9,7 +9,7 @@ from .arrays import Ints
 
 
 def joint_code(parts: Ints, sizes: Sequence[int]) -> Ints:
-    """One number for each row of (n, heads) actions: its row-major place among all their combinations."""
+    """One number for each row of (n, heads) actions: its row-major index among all combinations of actions."""
     return np.asarray(np.ravel_multi_index(tuple(parts.T), sizes), np.int64)
 
 

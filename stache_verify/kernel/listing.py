@@ -1,7 +1,7 @@
-"""Step 4: the states of some cells that meet a condition, without a walk over the whole product.
+"""Step 4: list the states of some cells that meet a condition, without visiting every state of the space.
 
-Boxes are split until intervals decide the condition or few states are left. Those that remain are
-written out a factor at a time, and how many came out is compared with how many there must be.
+Boxes are split until interval arithmetic decides the condition or few states are left. The states of the remaining
+boxes are enumerated one factor at a time. As a safeguard, their number is compared with an independent count.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .arrays import BATCH, Array, Ints, Tick
+from .arrays import BATCH, Ints, Mask, States, Tick
 from .cells import SpaceCells
 from .effort import ListingEffort
 from .language.conditions import Condition
@@ -20,27 +20,35 @@ from .language.intervals import Verdicts
 from .reading import require
 from .space import FactorProduct
 
-_FEW = 32  # an undecided box of so many states is cheaper to list than to split
-_BOXES = 1 << 13  # at a time
-_COUNTING_BATCHES = 1024  # more than a listing gets, since a count never finds a state
-_LARGEST_COUNT = 1 << 20  # cells times distances, in a count that is made to compare with
+_FEW = 32  # an undecided box with at most this many states is cheaper to list than to split
+_BOXES = 1 << 13  # examined at a time
+_COUNTING_BATCHES = 1024  # added to the limit on fruitless batches for a count, which never yields a state
+_LARGEST_COUNT = 1 << 20  # the safeguard count is skipped if cells times distances exceeds this
 
 
 class Scope(Protocol):
-    """A set of states. Its tests may count in more states than it has, never fewer."""
+    """The set of states that a claim is about. Its tests may include extra states, but never leave one out."""
 
-    def holds(self, states: Array) -> Array: ...
+    def holds(self, states: States) -> Mask: ...
 
-    def over(self, lo: Array, hi: Array) -> Verdicts: ...
+    def over(self, lo: Ints, hi: Ints) -> Verdicts:
+        """For each box: whether all its states surely belong, and whether any may."""
 
-    def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]: ...
+    def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Boxes within the given ones that keep all their states of the scope."""
 
-    def necessary(self, lo: Array, hi: Array) -> tuple[IntegerTerm, Array, Array]:
-        """A condition and boxes. Where a given box holds a state of the scope, its own meets it."""
+    def necessary(self, lo: Ints, hi: Ints) -> tuple[IntegerTerm, Ints, Ints]:
+        """A necessary condition for the scope, and a new box for each given one.
+
+        If a given box has a state of the scope, then some state of its new box meets the condition.
+        """
 
 
-def states_in(cells: SpaceCells, scope: Scope, tick: Tick, patient: bool = True) -> Iterator[tuple[Array, Array]]:
-    """Batches of (the cell's owner, a state of the scope in it). No batch is empty."""
+def states_in(cells: SpaceCells, scope: Scope, tick: Tick, patient: bool = True) -> Iterator[tuple[Ints, States]]:
+    """The states of the scope in the cells, as batches of (each state's entry of `cells.owners`, the states).
+
+    No batch is empty.
+    """
     effort = ListingEffort(tick, patient, len(cells))
     for boxes, sure in _decided(cells, scope, effort.tick):
         for number, (owners, states) in enumerate(_counted(boxes)):
@@ -49,12 +57,12 @@ def states_in(cells: SpaceCells, scope: Scope, tick: Tick, patient: bool = True)
             if len(found := states[kept]):
                 effort.fruitless = 0
                 yield owners[kept], found
-            if number == 0:  # after the first states, which may show a fault at once
+            if number == 0:  # only after the first batch, since that may be enough to reject the certificate
                 effort.require_listable(boxes)
 
 
 def count_states(space: FactorProduct, condition: Condition, tick: Tick, patient: bool = True) -> int:
-    """Conditions that share no factor are counted apart."""
+    """The number of states that meet the condition. Parts of it that share no factor are counted separately."""
     total, free = 1, set(range(len(space.factors)))
     for root in independent_parts(condition.root):
         part, alone, found = replace(condition, root=root), SpaceCells.whole(space), 0
@@ -71,10 +79,13 @@ def count_states(space: FactorProduct, condition: Condition, tick: Tick, patient
 
 
 def box_around(space: FactorProduct, condition: Condition) -> tuple[Ints, Ints]:
-    """A box around the states that meet a condition. By bisection, each side passes all that intervals rule out."""
+    """A box around the states that meet a condition.
+
+    Each side is moved inward by bisection, past the codes that interval arithmetic rules out.
+    """
     start, end = np.zeros(len(space), np.int64), space.sizes - 1
     columns = np.array(sorted(condition.root.columns), np.int64)
-    own, top = (columns[:, None] == np.arange(len(space)), end[columns])  # a row for each of the columns
+    own, top = columns[:, None] == np.arange(len(space)), end[columns]  # a row for each of the columns
     lo, hi = np.zeros(own.shape, np.int64), np.tile(end, (len(columns), 1))
     first, last = np.zeros_like(top), top
     for bit in reversed(range(int(top.max(initial=0)).bit_length())):
@@ -88,7 +99,7 @@ def box_around(space: FactorProduct, condition: Condition) -> tuple[Ints, Ints]:
 
 
 def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[SpaceCells, bool]]:
-    """Disjoint parts that hold the cells' states of the scope, and whether they hold no other."""
+    """Disjoint cells that hold all the given cells' states of the scope, and whether they lie wholly in the scope."""
     stack = [cells] if len(cells) else []
     while stack:
         tick()
@@ -108,8 +119,8 @@ def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[Spac
             stack.append(boxes[wide].split(advice[wide].argmax(axis=1), 8))
 
 
-def _counted(cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
-    """Every state of tightened cells, with its owner. Two methods must agree on their number."""
+def _counted(cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
+    """Batches of (owners, states) for every state of tightened cells. Their number is checked against `sizes`."""
     listed = np.zeros(len(cells), np.int64)
     for rows, states in _written_out(cells):
         listed += np.bincount(rows, minlength=len(cells))
@@ -119,17 +130,20 @@ def _counted(cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
 
 
 class _Prefixes(NamedTuple):
-    """The first few codes of some states: each adds one code to a prefix of the batch `before`."""
+    """A batch of partial states. Prefix i is the prefix `parents[i]` of the batch `before`, followed by `codes[i]`."""
 
-    rows: Array  # of the cells
-    used: Array  # the distance so far
+    rows: Ints  # the cell that each prefix lies in
+    used: Ints  # the distance so far
     codes: Any = None
     parents: Any = None
     before: Any = None
 
 
-def _written_out(cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
-    """A prefix is kept only while the factors after it can still bring it into the range."""
+def _written_out(cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
+    """Batches of (rows of the cells, states) for every state of the cells, built one factor at a time.
+
+    A prefix is kept only if the remaining factors can still bring its distance into the cell's range.
+    """
     least, most = (span.sum(axis=1)[:, None] - span.cumsum(axis=1) for span in cells.spans())
     near, far = cells.near[:, None] - most, cells.far[:, None] - least
 
@@ -154,14 +168,14 @@ def _written_out(cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
             yield batch.rows, _states(batch, width)
 
 
-def _states(batch: _Prefixes, width: int) -> Array:
+def _states(batch: _Prefixes, width: int) -> States:
     states, which = np.empty((len(batch.rows), width), np.int64), np.arange(len(batch.rows))
     for column in reversed(range(width)):
         states[:, column], which, batch = batch.codes[which], batch.parents[which], batch.before
     return states
 
 
-def _integers(starts: Array, ends: Array) -> Iterator[tuple[Array, Array]]:
+def _integers(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Every integer of each inclusive run, in batches of (which run, the integer)."""
     runs, starts = np.flatnonzero(starts <= ends), starts.copy()
     while len(runs):

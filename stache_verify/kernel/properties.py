@@ -4,7 +4,7 @@ from fractions import Fraction
 from typing import Any
 
 from .factors import require_grid
-from .reading import fields, list_of, on_one_line, quoted_if_odd, require, whole_number
+from .reading import Json, fields, list_of, on_one_line, quoted_if_odd, require, whole_number
 from .sensors import Sensors
 from .space import FactorProduct
 from .world import World
@@ -15,7 +15,7 @@ _MOST_STEPS = 10**18
 
 
 class StatedProperty:
-    """`condition` is what must hold: always where `premise` does, or eventually."""
+    """A parsed property. Its `condition` must hold eventually, or else always where its `premise` (`when`) holds."""
 
     def __init__(self, world: World, stated: Any) -> None:
         require_meaning(stated)
@@ -41,15 +41,15 @@ class StatedProperty:
         self.premise = space.condition(stated["when"], "`when`", world.heads, world.controls)
 
     def stops_at_edge(self, version: int) -> bool:
-        """Whether some misreading would lie past the domain's edge, and is left out."""
+        """Whether misreadings are cut off at the end of some factor's range, which the verdict must then mention."""
         return any(
             reach and factor.kind == "numerical" and not (factor.real and version > 1)
             for factor, reach in zip(self.space.factors, self.noise.reach, strict=True)
         )
 
 
-def tolerance_of(space: FactorProduct, stated: dict[str, Any]) -> dict[int, Fraction]:
-    """By column, without the frozen factors."""
+def tolerance_of(space: FactorProduct, stated: Json) -> dict[int, Fraction]:
+    """Each sensor's tolerance, by the column of its factor. Frozen factors are left out."""
     frozen = set(map(space.column, stated["freeze"]))
     amounts = {space.column(name): Fraction(t) for name, t in stated["tolerance"].items()}
     require(len(amounts) == len(stated["tolerance"]), "`tolerance` names a factor twice")
@@ -57,8 +57,8 @@ def tolerance_of(space: FactorProduct, stated: dict[str, Any]) -> dict[int, Frac
     return {column: t for column, t in amounts.items() if column not in frozen}
 
 
-def described(stated: dict[str, Any], finding: str) -> str:
-    """The property's name, what was found, and all that it says, with its numbers as written."""
+def described(stated: Json, finding: str) -> str:
+    """One line with the property's name, the finding, and the whole property with its numbers as they were written."""
     parts = [f"{key} {on_one_line(stated[key])}" for key in _TEXTS if stated[key] is not None]
     parts += [f"{key} {stated[key]}" for key in ("over", "within", "at_least") if stated[key] is not None]
     parts += [f"noise {stated['noise']}"] if stated["noise"] else []
@@ -68,7 +68,7 @@ def described(stated: dict[str, Any], finding: str) -> str:
 
 
 def require_meaning(stated: Any, of_plant: bool = False) -> None:
-    """A key that its kind of property would ignore must be empty."""
+    """Reject a malformed property. A key that this kind of property would ignore must be empty."""
     fields(stated, "a property", "name", *_KEYS)
     given = {key for key in _KEYS if stated[key] is not None}
     texts = [stated[key] for key in ("name", *given & {"always", "when", "eventually", "at_least"})]

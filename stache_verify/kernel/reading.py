@@ -1,4 +1,4 @@
-"""How the kernel says no, and how it reads values from a file that it does not trust."""
+"""How the kernel rejects a certificate, and how it reads values from a file that it does not trust."""
 
 import json
 import re
@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 class Rejected(Exception):
-    """The certificate does not tell the truth, or does not show it. The message names the fault."""
+    """The certificate's claim is false, or its proof does not establish it. The message names the fault."""
 
 
 class RuntimeMismatch(Rejected):
@@ -26,13 +26,13 @@ class Confirmed(NamedTuple):
 
 
 class About(float):
-    """A control, as this machine computes it. Another machine may state its last bits otherwise."""
+    """A control as this machine computes it. It is compared with a tolerance, since machines round differently."""
 
     def matches(self, stated: Any) -> bool:
         return type(stated) in (int, float) and abs(stated - self) <= 1e-4 * max(1, abs(self))
 
 
-def require(condition: Any, fault: str) -> None:
+def require(condition: object, fault: str) -> None:
     if not condition:
         raise Rejected(fault)
 
@@ -44,17 +44,18 @@ def fields(value: Any, what: str, *keys: str) -> list[Any]:
     return [value[key] for key in keys]
 
 
-def list_of(value: Any, *types: type) -> bool:
+def list_of(value: object, *types: type) -> bool:
     return isinstance(value, list) and set(map(type, value)) <= set(types)
 
 
-def whole_number(value: Any, what: str, least: int, most: int) -> int:
+def whole_number(value: object, what: str, least: int, most: int) -> int:
     if type(value) is not int or not least <= value <= most:
         raise Rejected(f"{what} is not a whole number from {least} to {most}")
     return value
 
 
 def vector(value: Any, what: str, length: int, least: int, most: int) -> Array:
+    """A list of `length` whole numbers from `least` to `most`, as an array."""
     fits = list_of(value, int) and len(value) == length > 0
     limit = most if most < 2**63 else "its denominator"
     fault = f"{what} is not {length} whole numbers from {least} to {limit}"
@@ -62,8 +63,8 @@ def vector(value: Any, what: str, length: int, least: int, most: int) -> Array:
     return np.array(value, np.int64 if most < 2**62 else object)
 
 
-def require_same(claimed: Any, found: Any, what: str) -> None:
-    """JSON equality, in which true is not 1, and no key is missing or extra."""
+def require_same(claimed: object, found: object, what: str) -> None:
+    """Require equality as JSON: true is not 1, and no key may be missing or extra."""
     if isinstance(claimed, dict) and isinstance(found, dict):
         if odd := sorted(claimed.keys() ^ found.keys()):
             raise Rejected(f"{what} has unknown or missing keys: {', '.join(odd)[:200]}")
@@ -79,13 +80,13 @@ def require_same(claimed: Any, found: Any, what: str) -> None:
         raise Rejected(f"{what} is {stated}, but the checker finds {due}")
 
 
-def _same_value(claimed: Any, found: Any) -> bool:
+def _same_value(claimed: object, found: object) -> bool:
     if isinstance(found, About):
         return found.matches(claimed)
     return bool(claimed == found) and isinstance(claimed, bool) == isinstance(found, bool)
 
 
-def in_words(action: Any) -> str:
+def in_words(action: object) -> str:
     if not isinstance(action, dict):
         return quoted_if_odd(str(action))
     parts = (f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}" for k, v in action.items())
@@ -93,12 +94,12 @@ def in_words(action: Any) -> str:
 
 
 def on_one_line(text: str) -> str:
-    """In quotes where joining its lines could change a comment or a label."""
+    """An expression on one line. It is quoted as JSON if joining its lines could change a comment or a label in it."""
     joined = " ".join(text.split())
     return joined if joined == text or not re.search("[#'\"]", text) else json.dumps(text)
 
 
 def quoted_if_odd(name: str) -> str:
-    """So that no name can pass for several, or for a verdict."""
+    """Quote a name that has separators or unprintable characters, so that it cannot pass for a list or a verdict."""
     plain = name.isprintable() and name == name.strip() and not re.search(r'^$|[,:;"\[\\]', name)
     return name if plain else json.dumps(name, ensure_ascii=False)

@@ -1,7 +1,8 @@
-"""What the policy may see in place of the true state. The relation is symmetric.
+"""Sensor error: which states the policy may see in place of the true one. Such a seen state is a misreading.
 
-A sensor of a real quantity may be off by any amount up to its tolerance, past the end of its range too. Any other is
-off by whole steps, as many as its tolerance holds, and stays in its range. That is so for codes and for readings alike.
+Two states are within reach if one may be misread as the other; the relation is symmetric. A sensor of a real quantity
+may be off by any amount up to its tolerance, even past the end of its range. Any other sensor is off by as many whole
+steps as fit in its tolerance, and stays in its range. This holds both for codes and for float readings.
 """
 
 import math
@@ -28,19 +29,19 @@ class TooMany(Rejected):
 @dataclass(frozen=True)
 class Sensors:
     space: FactorProduct
-    reach: tuple[int, ...]  # the most distance in each factor
-    total: int  # the most in all together
-    tolerance: tuple[tuple[int, Fraction], ...] = ()  # (column, amount in its own units), if the reach was given so
+    reach: tuple[int, ...]  # the greatest error of each factor, as a distance between codes
+    total: int  # the greatest sum of those errors
+    tolerance: tuple[tuple[int, Fraction], ...] = ()  # (column, amount in its own units), if made by `tolerating`
 
     @staticmethod
     def within(space: FactorProduct, distance: int, frozen: Collection[int] = ()) -> "Sensors":
-        """`noise = distance`. With distance 0 the policy sees the true state."""
+        """For a property's `noise`: the errors add up to at most `distance`. With 0 the policy sees the true state."""
         reach = tuple(0 if i in frozen else min(distance, _span(f)) for i, f in enumerate(space.factors))
         return Sensors(space, reach, min(distance, sum(reach)))
 
     @staticmethod
     def tolerating(space: FactorProduct, tolerance: Mapping[int, Fraction]) -> "Sensors":
-        """`tolerance`: by column, in the factor's own units (labels count steps); all may be off at once."""
+        """For a property's `tolerance`: by column, in the factor's units (steps, for labels). All may err at once."""
         reach = [0] * len(space)
         for i, amount in tolerance.items():
             factor = space.factors[i]
@@ -51,20 +52,20 @@ class Sensors:
 
     @property
     def is_ball(self) -> bool:
-        """Whether the factors compete for the total. Then a box around the misreadings holds far more than them."""
+        """Whether `total` keeps the factors from all being off by their full reach, so that misreadings form no box."""
         return self.total < sum(self.reach)
 
     def widen(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """Boxes that hold every state within reach of the given boxes, and perhaps more."""
         space, reach, last = self.space, np.array(self.reach), self.space.sizes - 1
         whole = (space.cyclic & ((lo < reach) | (last - hi < reach))) | (space.categorical & (reach > 0))
-        lo, hi = (lo - np.minimum(reach, lo), hi + np.minimum(reach, last - hi))  # written so that nothing overflows
+        lo, hi = lo - np.minimum(reach, lo), hi + np.minimum(reach, last - hi)  # written so that nothing overflows
         return np.where(whole, 0, lo), np.where(whole, last, hi)
 
     def gaps(self, lo: Ints, hi: Ints, first: Ints, last: Ints) -> tuple[Ints, Ints]:
-        """(n, k): the least and the most that each factor of a box can be away from the box `first` to `last`."""
+        """(n, k): by factor, the least and greatest distance from a state of each box to the box `first`..`last`."""
         space = self.space
-        least, most = (np.maximum(first - hi, lo - last).clip(0), np.maximum(first - lo, hi - last).clip(0))
+        least, most = np.maximum(first - hi, lo - last).clip(0), np.maximum(first - lo, hi - last).clip(0)
         way_round = space.sizes - (np.maximum(hi, last) - np.minimum(lo, first))
         least = np.minimum(least, np.where(space.cyclic, way_round, np.where(space.categorical, 1, least)))
         return least, np.minimum(most, least + np.where(space.categorical, np.minimum(hi - lo, 1), hi - lo))
@@ -75,13 +76,13 @@ class Sensors:
         return (apart <= self.reach).all(axis=1) & (apart.sum(axis=1) <= self.total)
 
     def spread(self, ranks: Ranks, tick: Tick) -> Ranks:
-        """Every state within reach of one of these, valid or not, as sorted ranks. It costs what it returns."""
+        """The sorted ranks of all states within reach of these, valid or not. The work grows only with the result."""
         return distinct(np.concatenate(self.layers(ranks, range(len(self.space)), tick)))
 
     def layers(self, ranks: Ranks, columns: Iterable[int], tick: Tick, most: float = math.inf) -> list[Ranks]:
-        """The states within reach by misreading these columns, by how much of the total that takes at least.
+        """The states within reach of these if only `columns` are misread. Layer d has those that need d of `total`.
 
-        Where the factors do not compete for the total, it takes none. Raises TooMany past `most` states.
+        Unless `is_ball`, the total limits nothing, and there is just one layer. Raises TooMany past `most` states.
         """
         moving = {i for i in columns if self.reach[i]}
         if self.is_ball:
@@ -113,14 +114,16 @@ class Sensors:
         for owners, seen in states_in(cells, self.space.valid, tick):
             if not self.space.cyclic.any():
                 yield owners, seen
-            elif (kept := self.reaches(seen, states[owners])).any():  # a box that wraps round a ring holds all of it
+            elif (kept := self.reaches(seen, states[owners])).any():  # `widen` may take a cyclic factor whole
                 yield owners[kept], seen[kept]
 
-    # The rest is for readings, which are floats in the factors' own units. A misreading is then a move from one, with
-    # a number for each of `columns`. A real sensor moves from -1 to 1 times its tolerance, and any other counts steps.
+    # The methods below work on readings, which are floats in the factors' own units. A misreading is then a reading
+    # plus a move, which has a number for each of `columns`. For a real sensor that is a multiple of its tolerance, from
+    # -1 to 1. For any other it is a number of steps.
 
     @cached_property
     def columns(self) -> list[int]:
+        """The factors that have a tolerance."""
         return [column for column, _ in self.tolerance]
 
     @cached_property
@@ -130,7 +133,7 @@ class Sensors:
 
     @cached_property
     def units(self) -> Floats:
-        """How far a move of 1 takes each of `columns`."""
+        """For each of `columns`, the size of a move of 1 in the factor's own units."""
         factors = self.space.factors
         return np.array([float(amount if factors[i].real else factors[i].step) for i, amount in self.tolerance])
 
@@ -161,7 +164,7 @@ def _gaps(factor: Dimension) -> set[Fraction]:
 
 
 def _span(factor: Dimension) -> int:
-    """The greatest distance between two of its values."""
+    """The greatest distance between two values of a factor."""
     if factor.kind == "categorical":
         return min(1, factor.size - 1)
     return factor.size // 2 if factor.kind == "cyclic" else factor.size - 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,11 +18,11 @@ State = dict[str, Value]  # as JSON and users see it
 
 
 class FactorProduct:
-    """States are (n, k) arrays of codes. A state's rank is its row-major place in the product."""
+    """The state space. States are (n, k) arrays of codes. A state's rank is its row-major index in the product."""
 
     def __init__(self, factors: Iterable[Dimension], valid: str | None, shorthands: Mapping[str, str]) -> None:
         self.factors, self.valid_text, self.shorthands = tuple(factors), valid, dict(shorthands)
-        self.names, sizes = (tuple(factor.name for factor in self.factors), [factor.size for factor in self.factors])
+        self.names, sizes = tuple(factor.name for factor in self.factors), [factor.size for factor in self.factors]
         self.sizes: Ints = np.array(sizes, np.int64)
         self.size = math.prod(sizes)  # valid or not
         self.rank_type: type = np.int64 if self.size < 2**62 else object
@@ -41,13 +41,13 @@ class FactorProduct:
     def condition(
         self, text: str | None, what: str, heads: Sequence[Dimension] = (), controls: Sequence[str] = ()
     ) -> Condition:
-        """Messages call the text `what`. No text is the condition that always holds."""
+        """Parse a condition, which error messages call `what`. None stands for the condition that always holds."""
         if text is None:
             return Condition.always(self.factors)
         return Condition.parse(text, what, self.factors, self.shorthands, heads, controls)
 
     def true_states(self) -> Condition:
-        """Valid, and not past the range of a real factor, where only misreadings lie."""
+        """The states that can occur: valid, and within each real factor's range. Only misreadings lie past it."""
         limits = [
             Condition.between(self.factors, column, *factor.limits).root
             for column, factor in enumerate(self.factors)
@@ -56,7 +56,7 @@ class FactorProduct:
         return self.valid & Condition(apply("and", *limits), self.factors)
 
     def over_reals(self, tolerance: Mapping[int, Fraction] | None = None, version: int = 2) -> Self:
-        """With every real number in the range of each fractional factor, or within its tolerance of that range."""
+        """The space in which each fractional factor takes every real number in its range, widened by its tolerance."""
         factors = [
             factor.continuum((tolerance or {}).get(column, Fraction(0)), version) if factor.fractional else factor
             for column, factor in enumerate(self.factors)
@@ -64,7 +64,7 @@ class FactorProduct:
         return type(self)(factors, self.valid_text, self.shorthands)
 
     def unrounded(self, every: bool = False) -> Self:
-        """For readings off the grid: the code of each fractional factor, or of `every` factor, is its value."""
+        """The space for readings off the grid: each fractional factor, or `every` factor, has its value as its code."""
         return type(self)([f.unrounded() if every or f.fractional else f for f in self.factors], None, {})
 
     def column(self, name: str) -> int:
@@ -75,7 +75,7 @@ class FactorProduct:
         require(folded.count(name.strip().casefold()) == 1, f"there is no factor {name[:80]!r}")
         return folded.index(name.strip().casefold())
 
-    def read_state(self, value: Any, what: str, valid: bool = True) -> Array:
+    def read_state(self, value: object, what: str, valid: bool = True) -> States:
         pairs = zip(self.factors, fields(value, what, *self.names), strict=True)
         codes = np.array([factor.code(item, what) for factor, item in pairs], np.int64)
         require(not valid or self.valid.holds(codes[None])[0], f"{what} is not a valid state")
@@ -107,11 +107,15 @@ class FactorProduct:
         return np.where(self.reals & (self.sizes > 1), (hi + 1) // 2 - lo // 2, hi - lo + 1)
 
     def volume(self, lo: Ints, hi: Ints) -> int:
-        """Of disjoint boxes together: the product of each one's `lengths`."""
+        """The total volume of disjoint boxes. That of one box is the product of its `lengths`."""
         return int(self.lengths(lo, hi).astype(object).prod(axis=1).sum())
 
-    def distances(self, states: Array, centre: Array, column: Any = slice(None)) -> Array:
-        """What each factor adds to the distance: its steps, the short way round a ring, or 1."""
+    def distances(self, states: States, centre: States, column: int | slice = slice(None)) -> Ints:
+        """What each factor adds to the distance between two states.
+
+        A numerical factor adds its steps, a cyclic one its steps the shorter way round, and a categorical one 1 if it
+        differs.
+        """
         apart = np.abs(states - centre)
         if self.numerical[column].all():
             return apart
@@ -128,11 +132,11 @@ class FactorProduct:
             states[:, column], ranks = ranks - above * self.factors[column].size, above
         return states
 
-    def adjacent(self, ranks: Array, columns: Iterable[int]) -> Iterator[tuple[Array, Array]]:
-        """Batches of (which of `ranks`, the rank of a state at distance 1 from it, valid or not).
+    def adjacent(self, ranks: Ranks, columns: Iterable[int]) -> Iterator[tuple[Ints, Ranks]]:
+        """Batches of (an index into `ranks`, the rank of a state at distance 1 from that one, valid or not).
 
-        States that differ only in one categorical factor are all neighbours of each other, so the
-        first of them speaks for the rest.
+        States that differ only in one categorical factor are all neighbours of each other. So, to save work, the
+        neighbours along such a factor may be given only for the first of those states.
         """
         states = self.unrank(ranks)
         for column in columns:

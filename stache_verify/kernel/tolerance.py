@@ -1,7 +1,7 @@
 """Steps 8 and 11: a controller's action changes if a control differs by more than its tolerance.
 
-A move is 0 if none does. Else, for the first control j that does, it is 2j + 1 if that falls and
-2j + 2 if it rises.
+A move is a number that says how the action changes. It is 0 if no control differs by that much. Otherwise, if j is the
+first control that does, it is 2j + 1 if that control falls and 2j + 2 if it rises.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from .arrays import Array, Ints, Mask
+from .arrays import Floats, Ints, Mask
 from .language.outputs import Outputs
 from .network.enclosure import Claims
 from .reading import Json, fields, list_of, require
@@ -35,12 +35,14 @@ def control_moves(amounts: Sequence[Fraction], old: Outputs, new: Outputs) -> In
 
 
 def move_names(controls: Sequence[str], move: int) -> tuple[str, str]:
-    """What a move goes from and to, in words."""
+    """The old and the new action of a move, in words: for example "torque" and "lower torque"."""
     name = controls[(move - 1) // 2]
     return name, f"{'lower' if move % 2 else 'higher'} {name}"
 
 
 class StatedTolerance:
+    """A claim's `action_tolerance`: by how much each control may differ before the action counts as changed."""
+
     def __init__(self, controls: list[str], claim: Json) -> None:
         texts = fields(claim.get("action_tolerance"), "claim.action_tolerance", *controls)
         require(list_of(texts, str), "an action tolerance is no text")
@@ -50,13 +52,14 @@ class StatedTolerance:
         limits = (f"{name} by more than {t}" for name, t in zip(controls, texts, strict=True))
         self.sentence = f"A change of action is a change of {' or of '.join(limits)}."
 
-    def moves(self, old: Outputs, new: Outputs) -> Array:
+    def moves(self, old: Outputs, new: Outputs) -> Ints:
         return control_moves(self.amounts, old, new)
 
-    def claims(self, moves: Array, changes: Array, origins: Array) -> Claims:
-        """That each cell has its move. Control j changes by changes[j] · outputs - origins[j].
+    def claims(self, moves: Ints, changes: Floats, origins: Floats) -> Claims:
+        """The linear claims that cell i has the move `moves[i]` throughout.
 
-        Each earlier control has neither fallen nor risen, and that of the move has.
+        Control j changes by `changes[j] · outputs - origins[j]`. The control that the move names must pass its
+        tolerance in the move's direction, and each earlier one must stay within its own. For move 0, all must stay.
         """
         require(((moves >= 0) & (moves <= 2 * len(origins))).all(), "a cell lists an unknown move")
         parts = []

@@ -6,14 +6,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .arrays import Array, Each, Tick
-from .factors import Dimension, read_factor
+from .arrays import Each, Floats, Ints, Mask, States, Tick
+from .factors import Dimension, Value, read_factor
 from .language.conditions import Condition
 from .language.outputs import Outputs
 from .network.ledger import Ledger
 from .network.wiring import Wiring
 from .reading import About, Json, Rejected, fields, list_of, require
-from .space import FactorProduct
+from .space import FactorProduct, State
 
 MOST_ACTIONS = 1 << 15
 
@@ -21,7 +21,8 @@ MOST_ACTIONS = 1 << 15
 class TrustedPolicy(Protocol):
     """A policy together with its encoding. States are (n, k) codes, and are always valid.
 
-    Readings are (n, k) floats in the factors' own units, with a label as its position.
+    Readings are (n, k) floats in the factors' own units, with a label as its position. To run a state alone is to run
+    it as a batch of one. That defines the policy's answer, since a larger batch may round differently.
     """
 
     sha256: str
@@ -30,47 +31,48 @@ class TrustedPolicy(Protocol):
     action_count: int | None
     score_sign: int  # -1 if the policy's own scores are the negatives of its graph's outputs
 
-    def act(self, states: Array) -> Array:
-        """The index of the action that each state would get alone; with heads, their code."""
+    def act(self, states: States) -> Ints:
+        """The index of the action that each state would get alone. With several heads, it is their joint code."""
 
-    def act_alone(self, states: Array) -> Array:
-        """The same, by running the states one by one."""
+    def act_alone(self, states: States) -> Ints:
+        """As `act`, but by really running the states one by one."""
 
-    def act_on_rows(self, readings: Array, alone: bool) -> Array:
-        """The same for the rows of a log. Raises Rejected if the policy cannot be shown one."""
+    def act_on_rows(self, readings: Floats, alone: bool) -> Ints:
+        """As `act`, or as `act_alone`, for the rows of a log. Raises Rejected if a row cannot be encoded."""
 
-    def outputs(self, states: Array) -> tuple[Array, Array]:
-        """Low and high ends for the scores or controls that each state would get alone."""
+    def outputs(self, states: States) -> tuple[Floats, Floats]:
+        """Lower and upper bounds on the scores or controls that each state would get alone."""
 
-    def outputs_alone(self, states: Array) -> Array:
-        """Those themselves, in float64, by running the states one by one."""
+    def outputs_alone(self, states: States) -> Floats:
+        """The scores or controls in float64, by running the states one by one."""
 
-    def outputs_on_rows(self, readings: Array, alone: bool) -> tuple[Array, Array]:
-        """The ends for the rows of a log. They meet if the rows are run `alone`."""
+    def outputs_on_rows(self, readings: Floats, alone: bool) -> tuple[Floats, Floats]:
+        """As `outputs`, for the rows of a log. If the rows are run `alone`, the two bounds are equal."""
 
-    def outputs_between(self, reading: Array) -> Array:
-        """For one reading between the points of the grid, run alone."""
+    def outputs_between(self, reading: Floats) -> Floats:
+        """The scores or controls for one reading, which may lie between the points of the grid, run alone."""
 
-    def run(self, states: Array) -> tuple[Array, Array | None]:
+    def run(self, states: States) -> tuple[Ints, Floats | None]:
         """One batch through the user's own runtime: its actions, and the graph's outputs."""
 
-    def run_between(self, readings: Array) -> tuple[Array, Array | None]:
-        """The same for readings between the points of the grid."""
+    def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
+        """As `run`, for readings that may lie between the points of the grid."""
 
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
-        """From the codes of these factors to the outputs. Raises Rejected if there is none.
+        """The policy as a graph from the codes of these factors to the outputs. Raises Rejected if it has none.
 
-        The first highest score wins.
+        The action is the one with the highest output, and in a tie the first of those.
         """
 
 
 class TrustedDynamics(Protocol):
-    def initial(self) -> tuple[Array, Array]:
+    def initial(self) -> tuple[States, Floats]:
         """The distinct initial states, and their positive probabilities."""
 
-    def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        """For each outcome: the row that it comes from, its state, its positive probability, and
-        whether it terminates. Every row has an outcome, and they come in the order of the rows.
+    def step(self, states: States, actions: Ints) -> tuple[Ints, States, Floats, Mask]:
+        """Every outcome of taking each action in its state: (input rows, next states, probabilities, terminated).
+
+        The probabilities are positive. Every input row has an outcome, and the outcomes come in the order of the rows.
         """
 
 
@@ -114,13 +116,13 @@ class World:
         require(all(graph.network.width == width for graph in graphs), "a policy has other outputs")
         return graphs
 
-    def action_name(self, action: int) -> Any:
+    def action_name(self, action: int) -> Value | State:
         if not self.named_heads:
             return self._action.value(int(action))
         parts = zip(self.heads, np.unravel_index(action, self.sizes), strict=True)
         return {head.name: head.value(int(own)) for head, own in parts}
 
-    def action_index(self, name: Any, what: str) -> int:
+    def action_index(self, name: object, what: str) -> int:
         require(not self.controls, f"{what} names an action, and the policy has controls")
         if not self.named_heads:
             return self._action.code(name, what)
@@ -131,22 +133,22 @@ class World:
     def _action(self) -> Dimension:
         return self.heads[0] if self.heads else _head("action", MOST_ACTIONS)
 
-    def control_names(self, values: Array) -> Json:
+    def control_names(self, values: Floats) -> Json:
         return dict(zip(self.controls, map(About, values), strict=True))
 
-    def name_alone(self, policy: TrustedPolicy, state: Array) -> Any:
-        """The action or the controls in one state, run alone."""
+    def name_alone(self, policy: TrustedPolicy, state: States) -> Value | Json:
+        """The action or the controls in one state, run alone, as a certificate writes them."""
         if self.controls:
             return self.control_names(policy.outputs_alone(state[None])[0])
         return self.action_name(policy.act_alone(state[None])[0])
 
-    def meets(self, condition: Condition, true: Array, seen: Array, actions: Array) -> Array:
-        """For each true state, with the first policy's action and outputs in the seen one."""
+    def meets(self, condition: Condition, true: States, seen: States, actions: Ints) -> Mask:
+        """Whether each true state meets the condition, given the action and the first policy's outputs in `seen`."""
         outputs = outputs_of(self.policies[0], seen) if condition.forms else None
         return condition.holds(true, actions, outputs)
 
 
-def outputs_of(policy: TrustedPolicy, states: Array) -> Outputs:
+def outputs_of(policy: TrustedPolicy, states: States) -> Outputs:
     return Outputs(*policy.outputs(states), lambda rows: policy.outputs_alone(states[rows]))
 
 

@@ -27,7 +27,7 @@ def margins(
     """For each claim, a number that is positive only if the claim holds throughout its set.
 
     A claim marked in `leads` says that one score beats another, so it must hold by enough to survive a softmax.
-    `hints` has an entry for each set.
+    `hints` has an entry for each set. Claims that the `ledger` already holds are not bounded again.
     """
     order = np.argsort(claims.rows, kind="stable")
     bare = claims._replace(constants=np.zeros(len(order))).take(order)
@@ -58,14 +58,14 @@ def margins(
 
 
 def output_ranges(wiring: Wiring, states: Array, up_to: Array | None = None) -> tuple[Floats, Floats]:
-    """Ends between which the outputs of every float32 run lie: at each state, or in its box `up_to` another."""
+    """Bounds on the outputs of every float32 run: at each state or, with `up_to`, over the box between the two."""
     boxes = Box.between(wiring, states, states if up_to is None else up_to)
     low, high = np.empty((2, len(states), wiring.network.width))
     with np.errstate(all="ignore"):
         for rows in batches(np.arange(len(states)), _batch_size(wiring)):
             enclosure = Enclosure(wiring.network, boxes[rows])
             output, finite = enclosure.output, enclosure.finite[:, None]
-            low[rows], high[rows] = (np.where(finite, output.low, -np.inf), np.where(finite, output.high, np.inf))
+            low[rows], high[rows] = np.where(finite, output.low, -np.inf), np.where(finite, output.high, np.inf)
     return low, high
 
 

@@ -1,8 +1,9 @@
 """Lower bounds on linear claims about a network's outputs, over many sets of inputs at once and for any float32 run.
 
-Forward, each value is a linear form in the set's features, give or take a radius. That yields its range, and on the
-ranges each activation lies between two lines. Backward (CROWN, Zhang et al. 2018), a claim becomes one linear form in
-the features, which the set minimises. A step's float32 rounding enters as a nudge to its result.
+In the forward pass, each node's value is a linear form in the set's features, give or take a radius. That yields its
+range, and on that range each activation lies between two lines. In the backward pass (CROWN, Zhang et al. 2018), a
+claim becomes one linear form in the features, which is minimised over the set. The float32 rounding of an operation is
+treated as an unknown addition to its result, no larger than its error bound.
 
 The steps B1 to B7 are those of docs/internals/soundness.md. All arithmetic is float64, and allows for its own rounding.
 """
@@ -21,10 +22,10 @@ from .operations import Activation, Affine, Elementwise, Lines, Range, joined
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
-_ENTRIES = 200_000  # at a time: few enough for the processor's cache, and enough for a call to NumPy to pay off
+_ENTRIES = 200_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
 
-# For each claim and each entry of an activation: the slope of its line, or NaN for the usual. A negative number is the
-# share of its ceiling that is taken from the hull.
+# For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
+# says that the share s of the neuron's upper bound is taken from the hull's plane, and the rest from its default line.
 Slopes = dict[Node, Floats]
 
 
@@ -36,7 +37,7 @@ class Claims(NamedTuple):
     constants: Floats
 
     def plus(self, other: "Claims") -> "Claims":
-        rows, constants = (np.append(self.rows, other.rows), np.append(self.constants, other.constants))
+        rows, constants = np.append(self.rows, other.rows), np.append(self.constants, other.constants)
         return Claims(rows, np.vstack((self.weights, other.weights)), constants)
 
     def take(self, places: Ints) -> "Claims":
@@ -44,44 +45,41 @@ class Claims(NamedTuple):
 
 
 class Least(NamedTuple):
-    """For each claim, a number below its left side. It is the least value in the set of a linear function of the moves,
-    which is below the left side too.
-    """
+    """The result of the backward pass: a linear function of the features that lies below each claim's left side."""
 
-    bound: Floats
+    bound: Floats  # the least value of that function in the set, and so a lower bound on the left side
     coefficients: Floats  # of that function
-    weights: dict[Node, Floats]  # of each node's result on the way back. Searches read them to choose a split
+    weights: dict[Node, Floats]  # of each node's result in the backward pass. Searches read them to choose a split
 
 
 @dataclass(frozen=True)
 class Value:
-    """Of one node in each set: `base + move @ forms`, give or take `radius`, and from `low` to `high`."""
+    """The value of one node in each set: `base + move @ forms`, give or take `radius`, and from `low` to `high`."""
 
     base: Floats
     forms: Floats
     radius: Floats
     low: Floats
     high: Floats
-    size: Floats  # no larger than this; zero only if it is surely zero
-    scale: Floats  # no term of the linear form is larger
-    error: Floats | None = None  # of an affine step or the input
-    lines: Lines | None = None  # of an elementwise step, its error included
+    size: Floats  # a bound on the absolute value; zero only if the value is surely zero
+    scale: Floats  # a bound on each term of the linear form, from which our own float64 rounding is bounded
+    error: Floats | None = None  # the rounding error bound of an affine step, or of the input
+    lines: Lines | None = None  # the lines around an elementwise step, widened by its rounding error
 
 
 class Enclosure:
-    """Every node of a network over some sets. Nothing in it can be changed once it is made.
+    """Bounds on every node of a network over some sets of inputs. Nothing in it can be changed once it is made.
 
-    The two switches only narrow the ranges of hidden values. With `backward`, from the third activation on, each is
-    bounded as a claim is; before that, the forward range is nearly as good. `hull` is for a ball without tabled
-    factors.
+    Two options narrow the ranges of hidden values, at a cost in time. With `backward`, the input of each activation
+    from the third on is also bounded by a backward pass; before the third, the forward range is nearly as good. `hull`
+    uses the planes of `hull.py`, and applies only to a ball without tabled factors.
     """
 
     def __init__(self, network: Network, sets: InputSet, backward: bool = False, hull: bool = False) -> None:
         self.network, self.sets, self.backward = network, sets, backward
         self.values = {network.nodes[0]: (first := self._input())}
-        self.finite: Mask = np.asarray(
-            (first.size < _FLOAT32_LIMIT).all(axis=1)
-        )  # the sets in which no float32 value overflows
+        # The sets in which no float32 value can overflow. No claim is proved in any other.
+        self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
         self.hull = Hull(sets, network.nodes[0]) if hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
         for node in network.nodes[1:]:
             if isinstance(node.operation, Affine):
@@ -100,11 +98,11 @@ class Enclosure:
         return self.network.required_gap(self.output.size.max(axis=1))
 
     def least(self, claims: Claims, slopes: Slopes | None = None, signs: Slopes | None = None) -> Least:
-        """A claim is proved where its bound is positive.
+        """A lower bound on each claim's left side. A claim is proved where its bound is positive.
 
-        B6. With `signs` it is only about inputs at which the ReLUs marked 1 are on and those marked -1 are off. Such a
-        ReLU of z is a straight line, and sign * z >= 0. So any multiple of that may be taken from the claim, and its
-        entry in `slopes` is that multiple.
+        B6. With `signs`, the bound holds only for inputs at which the ReLUs marked 1 are on and those marked -1 are
+        off. Such a ReLU of z is a straight line, and sign * z >= 0. So subtracting a nonnegative multiple of sign * z
+        from the claim cannot raise it. The ReLU's entry in `slopes` is that (Lagrange) multiplier.
         """
         bounds, coefficients, weights = self._least(
             self.network.output, claims.rows, claims.weights[:, None], slopes, signs
@@ -115,21 +113,24 @@ class Enclosure:
 
     @cached_property
     def units(self) -> dict[Node, Ints]:
-        """The numbers by which hints name the entries of the nodes that are not affine."""
+        """For each node that is not affine, the numbers by which hints name its neurons."""
         bent = [node for node, value in self.values.items() if value.lines is not None]
         starts = np.cumsum([0, *(node.width for node in bent)])
         return {node: start + np.arange(node.width) for node, start in zip(bent, starts, strict=False)}
 
     def leads(self, rows: Ints, leaders: Ints, rivals: Ints) -> Claims:
-        """The claims that each leader's score is so far above its rival's that the policy prefers it."""
+        """The claims that, in the set `rows[i]`, the score `leaders[i]` beats `rivals[i]` by the required lead."""
         weights = np.zeros((len(rows), self.network.width))
         weights[np.arange(len(rows)), leaders] += 1
         weights[np.arange(len(rows)), rivals] -= 1
         return Claims(rows, weights, -self.required_lead[rows])
 
     def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats | None = None) -> tuple[Floats, Floats]:
-        """The slopes and offsets of an activation's lower lines where `rising`, and of its upper ones elsewhere."""
-        step, lines, operand = (node.operation, self.values[node].lines, self.values[node.operands[0]])
+        """The slopes and offsets of an activation's lower lines where `rising`, and of its upper lines elsewhere.
+
+        Any given slope is sound, since its offset is computed here so that the line clears the function.
+        """
+        step, lines, operand = node.operation, self.values[node].lines, self.values[node.operands[0]]
         if lines is None or not isinstance(step, Activation):
             raise ValueError("only an activation takes a slope")
         usual = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
@@ -153,7 +154,7 @@ class Enclosure:
         def of_operands(name: str) -> Floats:
             return joined([getattr(self.values[operand], name) for operand in node.operands])
 
-        base, forms = (step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight))
+        base, forms = step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight)
         radius, (fall, rise) = of_operands("radius") @ step.sizes.T, self.sets.box_range(forms)
         error = step.error(of_operands("size"), np.maximum(fall - base, base + rise) + radius, self.network.stretch)
         terms = step.weight.shape[1] + forms.shape[1] + 16
@@ -184,7 +185,7 @@ class Enclosure:
         pairs = list(zip(operands, slopes, strict=True))
         scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
         own = 16 * OWN_ROUNDING * scale
-        lines, (low, high) = (Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges))
+        lines, (low, high) = Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges)
         if self.hull:
             self.hull.through_lines(node, lines, step.bends(*ranges), error)
         span = Range(low - error - own, high + error + own)
@@ -204,10 +205,13 @@ class Enclosure:
     def _narrow_by_hull(self, hull: Hull, node: Node, wanted: Mask) -> None:
         value, place = self.values[node], np.nonzero(wanted)
         low, high = hull.span(node, *place)
-        value.low[place], value.high[place] = (np.fmax(value.low[place], low), np.fmin(value.high[place], high))
+        value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], high)
 
     def _narrow_backward(self, node: Node, wanted: Mask) -> None:
-        """Sets with similar numbers of wanted entries are bounded together, padded to equal length."""
+        """Narrow the `wanted` neurons' ranges by a backward pass.
+
+        Sets with similar numbers of such neurons are batched together, padded to equal length.
+        """
         value, counts = self.values[node], wanted.sum(axis=1)
         waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         while len(waiting):
@@ -217,7 +221,7 @@ class Enclosure:
             picks = (place[1][:, :, None] == np.arange(node.width)).astype(float)
             least = self._least(node, rows, np.hstack((picks, -picks)))[0]
             low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
-            value.low[place], value.high[place] = (np.fmax(value.low[place], low), np.fmin(value.high[place], -negated))
+            value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], -negated)
 
     def _is_deep(self, node: Node) -> bool:
         before = self.network.nodes[: self.network.nodes.index(node)]
@@ -226,7 +230,7 @@ class Enclosure:
     def _least(
         self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
-        """B4. Going back from the node `start`, each weighted sum of its entries becomes a linear function below it.
+        """B4. The backward pass from the node `start`: a lower bound on each weighted sum of its entries.
 
         `weights` has the shape (sets, sums, width), with one sum for each set if slopes are `chosen`. Returns the
         fields of `Least`.
@@ -243,7 +247,7 @@ class Enclosure:
                 bound += weights @ node.operation.bias
                 add_to(pending, node.shares(_times(weights, node.operation.weight)))
             elif chosen and node in chosen:
-                shares, numbers = (np.fmax(-chosen[node], 0), np.where(chosen[node] < 0, np.nan, chosen[node]))
+                shares, numbers = np.fmax(-chosen[node], 0), np.where(chosen[node] < 0, np.nan, chosen[node])
                 if self.hull and shares.any():  # B7. This part of the negative weights goes to the hull's upper planes
                     taken = shares * np.minimum(weights[:, 0], 0)
                     planes.append(self.hull.ceilings(node, rows, taken))
@@ -251,7 +255,7 @@ class Enclosure:
                 slopes, offsets = self.line(node, rows, weights[:, 0] > 0, numbers)
                 part = weights[:, 0] * slopes
                 if signs is not None:
-                    offsets, fixed = (np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0))
+                    offsets, fixed = np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0)
                     part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(numbers))
                 bound += _dot(weights, offsets)
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
@@ -270,11 +274,11 @@ class Enclosure:
             falls = -self.hull.least(rows, sum(planes, self.hull.plane_of(rows, coefficients)))
         else:
             falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients)
-        return (bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending)
+        return bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending
 
 
 def _dot(weights: Floats, vectors: Floats) -> Floats:
-    """Each set's rows of weights with its own vector."""
+    """For each set, the dot product of each of its rows of weights with its vector."""
     return (weights @ vectors[:, :, None])[:, :, 0]
 
 
@@ -284,7 +288,7 @@ def _times(weights: Floats, matrix: Floats) -> Floats:
 
 def _through(forms: Floats, weight: Floats) -> Floats:
     """The linear forms after an affine step."""
-    flat, shape = (forms.reshape(len(forms) * forms.shape[1], forms.shape[2]), (*forms.shape[:2], len(weight)))
+    flat, shape = forms.reshape(len(forms) * forms.shape[1], forms.shape[2]), (*forms.shape[:2], len(weight))
     live = np.flatnonzero(flat.any(axis=0))  # a ReLU that is off in all these sets needs no work
     if len(live) < 0.7 * flat.shape[1]:
         return (flat[:, live] @ weight.T[live]).reshape(shape)

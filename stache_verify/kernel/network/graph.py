@@ -1,4 +1,4 @@
-"""A network as a graph of operations on flat vectors. Readers translate into it; every bound is computed from it."""
+"""A network as a graph of operations on flat vectors. Policies are translated into it, and every bound is about it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Node:
         return Node(width, operation, (self, *others))
 
     def shares(self, weights: Floats) -> Iterator[tuple["Node", Floats]]:
-        """Each operand of an affine node, with its own columns of an array that is about them all."""
+        """For an affine node: each operand, with the columns of `weights` that belong to it."""
         start = 0
         for operand in self.operands:
             yield operand, weights[..., start : start + operand.width]
@@ -38,14 +38,18 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`output` is the controls, or the scores. An action is their first maximum; after a softmax if `softmax`."""
+    """`output` holds the controls or the scores. The action has the first highest score, after any `softmax`."""
 
     output: Node
-    one_hot: tuple[int, ...] = ()  # if given, entry i is first made one-hot among one_hot[i], unless that is 0
+    one_hot: tuple[
+        int, ...
+    ] = ()  # if given, entry i is first one-hot encoded with one_hot[i] classes, unless that is 0
     softmax: bool = False
     order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
-    stretch: float = 1.0  # by how much a runtime that fuses its scalings into other steps may move a value's size
-    parts: tuple[tuple[str, int], ...] = ()  # of a dict: their keys and widths, in order
+    # A runtime may merge a scaling into a neighbouring step. Its intermediate values can then be larger or smaller
+    # than the graph's by up to this factor, which matters for overflow and underflow.
+    stretch: float = 1.0
+    parts: tuple[tuple[str, int], ...] = ()  # if the observation is a dict: its keys and their widths, in order
     # Entries, in the graph's order, that the runtime takes as integers. The graph holds only where they are whole.
     whole: tuple[int, ...] = ()
 
@@ -76,14 +80,14 @@ class Network:
 
     @property
     def limits(self) -> tuple[Floats, Floats]:
-        """No output of any run lies past these, not even by rounding: those of a final clip, in either precision."""
+        """The limits of a final clip, in whichever precision is wider. No output passes them, not even by rounding."""
         clip = self.output.operation
         ends = (clip.least, clip.most) if isinstance(clip, Clip) else (-np.inf, np.inf)
         least, most = (np.full(self.width, end, np.float64) for end in ends)
         return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))
 
     def beside(self, other: "Network") -> "Network":
-        """Both at once: the inputs are ours and then the other's, and so are the outputs."""
+        """The two networks side by side as one: this one's inputs and outputs come first, then the other's."""
         both, start = Node(self.input_width + other.input_width), self.input_width
         picks = np.eye(both.width)
         ours, theirs = (
@@ -95,7 +99,7 @@ class Network:
         return Network(joined, softmax=self.softmax, stretch=max(self.stretch, other.stretch))
 
     def after(self, front: Node) -> "Network":
-        """This network on the result of another graph, whose input becomes ours."""
+        """This network applied to the node `front` of another graph. That graph's input is the new input."""
         made = {self.nodes[0]: front}
         for node in self.nodes[1:]:
             made[node] = replace(node, operands=tuple(made[operand] for operand in node.operands))
@@ -120,7 +124,7 @@ class Network:
         return np.where((taken != np.floor(taken)).any(axis=1, keepdims=True), np.float32(np.nan), inputs)
 
     def values(self, inputs: Floats) -> dict[Node, Floats]:
-        """Of every node, in the precision of `inputs`."""
+        """The value of every node, in the precision of `inputs`."""
         values = {self.nodes[0]: inputs}
         for node in self.nodes:
             if node.operation is not None:
@@ -128,7 +132,7 @@ class Network:
         return values
 
     def gradient(self, values: dict[Node, Floats], weights: Floats) -> Floats:
-        """Of `weights · output` by the input, row by row, where the nodes have these values."""
+        """The gradient of `weights · output` with respect to the input, row by row, given the nodes' `values`."""
         pending = {self.output: weights}
         for node in reversed(self.nodes[1:]):
             weights, operation = pending.pop(node), node.operation
@@ -139,19 +143,19 @@ class Network:
                 add_to(pending, zip(node.operands, (weights * slope for slope in slopes), strict=True))
         return pending[self.nodes[0]]
 
-    def required_gap(self, largest_score: Array) -> Array:
-        """The lead, in computed scores, that makes sure of the action."""
+    def required_gap(self, largest_score: Floats) -> Floats:
+        """By how much one computed score must exceed another for its action to be preferred, even after a softmax."""
         return SOFTMAX_GAP + UNIT * largest_score if self.softmax else np.zeros(np.shape(largest_score))
 
 
 def add_to(pending: dict[Node, Floats], parts: Iterator[tuple[Node, Floats]]) -> None:
-    """On the way back through a graph, a node that several others use collects a part from each."""
+    """Add each part to its node's total. In a backward pass, a node gets a part from every node that uses it."""
     for node, part in parts:
         pending[node] = pending[node] + part if node in pending else part
 
 
 def one_hot(flat: Array, sizes: tuple[int, ...]) -> Floats:
-    """A float32 block for each column of whole numbers. A column whose size is 0 stays as it is."""
+    """One-hot encode column i with `sizes[i]` classes, as float32. A column whose size is 0 stays as it is."""
     hot, widths = np.array(sizes) > 0, np.maximum(sizes, 1)
     blocks, starts = np.zeros((len(flat), widths.sum()), np.float32), np.cumsum(widths) - widths
     blocks[:, starts[~hot]] = flat[:, ~hot]

@@ -1,10 +1,12 @@
-"""A bounded cell's hints. They choose among ways to bound it, and every choice is sound.
+"""The hints of a bounded cell. They only choose among ways to bound it, so a wrong hint cannot prove a false claim.
 
-`ranges` and `hull` turn on the two switches of an `Enclosure`. `cases` has an entry for each of the cell's claims:
-null, or a tree in preorder. A whole number there names a ReLU unit. It is followed by the case in which that unit is
-off, and then by the case in which it is on, so the leaves leave no case out. A leaf is a list: unit, number, unit,
-number, ... The number is a multiplier if the case fixes the unit. Otherwise it is the slope of the unit's line or, if
-negative, the share of its upper line that comes from the hull. Units count through the nodes that are not affine.
+`ranges` and `hull` turn on the options `backward` and `hull` of an `Enclosure`. `cases` has an entry for each of the
+cell's claims: null, or a tree of case splits in preorder. A whole number there names a ReLU unit (a neuron). It is
+followed by the case in which that unit is off, and then by the case in which it is on, so the leaves leave no case out.
+
+A leaf is a list: unit, number, unit, number, ... If the case fixes the unit, the number is its Lagrange multiplier.
+Otherwise it is the slope of the unit's line or, if negative, minus the share of its upper bound that comes from the
+hull. Units are numbered consecutively through the nodes that are not affine.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,6 +25,8 @@ _CASES = 1024  # bounded at a time
 
 
 class Switches(NamedTuple):
+    """The two options of an `Enclosure`."""
+
     backward: bool
     hull: bool
 
@@ -47,11 +51,11 @@ _NO_SWITCHES = Switches(False, False)
 
 class ReluCase(NamedTuple):
     signs: dict[int, int]  # by unit: -1 if it is off, and 1 if it is on
-    numbers: dict[int, float]  # by unit
+    numbers: dict[int, float]  # by unit: its multiplier, slope or share
 
 
 def hinted_bounds(enclosure: Enclosure, claims: Claims, hints: Sequence[Json]) -> Floats:
-    """A number below each claim's left side: the better of the usual bound and that by its cases.
+    """A lower bound on each claim's left side: the better of the plain bound and the bound by its hinted cases.
 
     `hints` has an entry for each of the enclosure's sets.
     """
@@ -75,9 +79,9 @@ def bounds_by_cases(enclosure: Enclosure, claims: Claims, trees: Sequence[object
     is_relu = np.repeat([isinstance(node.operation, Relu) for node in units], [node.width for node in units])
     listed = ((claim, case) for claim, tree in enumerate(trees) if tree is not None for case in _cases(tree, is_relu))
     least = np.array([-np.inf if tree is None else np.inf for tree in trees])
-    while batch := list(islice(listed, _CASES)):  # all at once, deep cases would fill the memory
+    while batch := list(islice(listed, _CASES)):  # in batches, since a deep tree's cases would fill the memory
         owners, cases = zip(*batch, strict=True)
-        signs, numbers = (np.zeros((len(cases), len(is_relu))), np.full((len(cases), len(is_relu)), np.nan))
+        signs, numbers = np.zeros((len(cases), len(is_relu))), np.full((len(cases), len(is_relu)), np.nan)
         for row, case in enumerate(cases):
             signs[row, list(case.signs)] = list(case.signs.values())
             numbers[row, list(case.numbers)] = list(case.numbers.values())

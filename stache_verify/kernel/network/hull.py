@@ -1,8 +1,10 @@
 """B7. In a ball, a ReLU lies under the plane through its values at the ball's corners (Behl et al. 2021).
 
-A chord must allow every unit its own worst point. But a ball has little room for moves along several factors at once,
-and with many factors the planes, which know that, are far closer. An input is the anchor plus a share of each move, one
-down and one up for each factor. A **plane** is a constant, then a coefficient for each share.
+The usual upper line of a ReLU, its chord, depends only on the range of its input. But in a ball the factors cannot all
+move far at once. The planes use that, and with many factors they are far tighter.
+
+Each factor has two moves from the ball's anchor: down to one end of the box, and up to the other. An input is the
+anchor plus a share, from 0 to 1, of each move. A plane is a constant, then a coefficient for each of those shares.
 """
 
 import numpy as np
@@ -12,15 +14,15 @@ from .graph import Node
 from .inputs import Ball, knapsack
 from .operations import Affine, Lines, Relu, joined
 
-_OWN = 2.0**-30  # of a plane's terms: more than our own float64 sums over them can lose
+_OWN = 2.0**-30  # relative to a plane's terms: more than our own float64 sums over them can lose
 
 
 class Hull:
     """Each node lies between the planes `lower` and `upper`, which have the shape (sets, 1 + moves, width)."""
 
     def __init__(self, ball: Ball, first: Node) -> None:
-        """Every factor must be a linear input."""
-        self._steps, self._costs = (np.hstack((-ball.down, ball.up)), np.hstack((ball.down_cost, ball.up_cost)))
+        """`first` is the network's input node. The ball must have no tabled factor."""
+        self._steps, self._costs = np.hstack((-ball.down, ball.up)), np.hstack((ball.down_cost, ball.up_cost))
         self._slack = ball.slack
         self.lower: dict[Node, Floats] = {}
         self.upper: dict[Node, Floats] = {}
@@ -42,15 +44,15 @@ class Hull:
             upper += slope[:, None] * np.where(slope[:, None] > 0, high, low)
             size += (np.abs(low) + np.abs(high)).sum(axis=1) * (1 + np.abs(floor) + np.abs(slope))
         if isinstance(node.operation, Relu):
-            upper, above = (np.where(bends[:, None], self._over_relu(high), upper), np.where(bends, error, above))
+            upper, above = np.where(bends[:, None], self._over_relu(high), upper), np.where(bends, error, above)
         self._keep(node, lower, upper, (lines.below, above), size)
 
     def _over_relu(self, plane: Floats) -> Floats:
-        """A plane above the ReLU of a plane z0 + sum(s * z).
+        """A plane above the ReLU of the plane z0 + sum(s * z), where s is the share of each move.
 
-        A whole move takes the part q of the slack, so the q * s add up to 1 at most. Then the plane equals
-        (1 - sum(q * s)) * z0 + sum(s * (q * z0 + z)), in which no multiple is negative. And the ReLU of a sum is at
-        most the sum of the ReLUs.
+        A whole move uses at least the fraction q of the ball's slack, so the q * s add up to 1 at most. The plane
+        equals (1 - sum(q * s)) * z0 + sum(s * (q * z0 + z)), in which no multiplier is negative. Such multipliers can
+        be taken out of a ReLU, and the ReLU of a sum is at most the sum of the ReLUs.
         """
         parts = np.minimum(self._costs / np.maximum(self._slack, 1)[:, None], 1)[:, :, None]
         at_anchor = np.maximum(plane[:, :1], 0)

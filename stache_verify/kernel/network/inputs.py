@@ -1,7 +1,7 @@
 """The sets of inputs over which a network is bounded: boxes, balls and zonotopes, many at once.
 
-A bound turns a claim about the outputs into a linear function of the inputs. So all that it asks of a set is how far
-such a function can fall in it. All arithmetic is float64.
+A bound turns a claim about the outputs into a linear function of the inputs. So all that it needs to know of a set is
+how far such a function can fall below its value at the set's base point. All arithmetic is float64.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +18,10 @@ from .wiring import Wiring
 
 
 class InputSet(ABC):
-    """Set i is the inputs `base[i] + move @ forms[i]`, for each move that it allows. It always allows the move 0."""
+    """An array of n sets. Set i is the inputs `base[i] + move @ forms[i]`, for each move that it allows.
+
+    A move is a vector with an entry for each feature. Every set allows the move 0.
+    """
 
     @property
     @abstractmethod
@@ -33,12 +36,12 @@ class InputSet(ABC):
     @property
     @abstractmethod
     def scale(self) -> Floats:
-        """(n, inputs): no term that went into an input is larger."""
+        """(n, inputs): a bound on the size of each term from which an input was computed."""
 
     @property
     @abstractmethod
     def error(self) -> Floats:
-        """(n, inputs): more than float64 has lost in computing an input."""
+        """(n, inputs): a bound on the float64 rounding in computing an input."""
 
     @abstractmethod
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
@@ -69,7 +72,7 @@ class Box(InputSet):
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
 
     def table(self) -> Floats:
-        """A row for each set, with every number of it that a bound reads."""
+        """A row for each set, with every number that its bounds depend on. The ledger hashes these rows."""
         return np.column_stack([getattr(self, field.name) for field in fields(self)[1:]]).astype(float)
 
     @cached_property
@@ -121,7 +124,7 @@ class Box(InputSet):
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def changes(self, rows: Ints, column: int, table: Floats) -> Floats:
-        """(rows, codes, m): what moving a tabled factor to each code adds. It is 0 for codes outside the box."""
+        """(rows, codes, m): how m functions change if a tabled factor moves to each code; 0 outside the box."""
         table = np.broadcast_to(table, (len(rows), *table.shape[1:]))
         codes, at_anchor = np.arange(table.shape[1]), self.anchor[rows, column].astype(np.int64)
         inside = (self.lo[rows, column, None] <= codes) & (codes <= self.hi[rows, column, None])
@@ -145,11 +148,11 @@ class Ball(Box):
         wiring: Wiring, lo: Ints, hi: Ints, centre: States, far: Ints, distances: Callable[[States, States], Ints]
     ) -> "Ball":
         """`distances` gives what each factor adds to the distance between two states."""
-        inside, to_lo, to_hi = ((lo <= centre) & (centre <= hi), distances(lo, centre), distances(hi, centre))
+        inside, to_lo, to_hi = (lo <= centre) & (centre <= hi), distances(lo, centre), distances(hi, centre)
         anchor = np.where(inside, centre, np.where(to_lo <= to_hi, lo, hi))
         nearest = np.where(inside, 0, np.minimum(to_lo, to_hi))
-        # Round a ring or among categories, distance does not grow with every step. All that is sure there is that a
-        # move away from the centre itself costs 1.
+        # For a cyclic or categorical factor, distance need not grow with every step. Then only a lower bound on the
+        # cost is used, which enlarges the set: 1 for a move away from the centre itself, and otherwise 0.
         steady = (to_lo - nearest == anchor - lo) & (to_hi - nearest == hi - anchor)
         down, up = (np.where(steady, move, inside)[:, wiring.linear] * 1.0 for move in (anchor - lo, hi - anchor))
         tabled = inside[:, [column for column, _ in wiring.tabled]] * 1.0
@@ -166,10 +169,10 @@ class Ball(Box):
 
 
 class Zonotope(InputSet):
-    """Each feature moves from -1 to 1."""
+    """The sets in which each feature moves from -1 to 1, independently of the others."""
 
     def __init__(self, base: Floats, forms: Floats, scale: Floats, terms: int) -> None:
-        """Each input was computed as a sum of so many `terms`."""
+        """`terms` is the length of the sums by which the inputs were computed, for the bound on their rounding."""
         self._base, self._forms, self._scale, self._terms = base, forms, scale, terms
 
     @staticmethod
@@ -210,11 +213,12 @@ class Zonotope(InputSet):
 
 
 def knapsack(gains: Floats, costs: Floats, budget: Floats) -> Floats:
-    """For each row, no less than its budget can gain, if any share of each item may be bought. Nothing is negative.
+    """The fractional knapsack problem: for each row, an upper bound on the gain that its budget can buy.
 
-    Put any price on a unit of cost. No purchase gains more than the budget is worth at that price, plus what each item
-    gains beyond its own price. So the result is sound however the price is chosen. The best price is the rate of gain
-    of the first item that the budget cannot pay for, when the items are bought by falling rate.
+    No gain or cost may be negative. The bound is by duality. Put any price on a unit of cost: no purchase gains more
+    than the budget is worth at that price, plus what each item gains beyond its own price. So the result is sound
+    however the price is chosen. The best price is the gain per cost of the first item that the budget cannot pay for,
+    when the items are bought in falling order of that rate.
     """
     rates = gains / np.where(costs > 0, costs, 1)
     order = np.argsort(-rates, axis=1) + np.arange(0, gains.size, gains.shape[1])[:, None]

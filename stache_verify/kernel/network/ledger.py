@@ -1,8 +1,8 @@
-"""The bounds that the kernel has computed during a search, so that the check of that search need not repeat them.
+"""A cache of the bounds that the kernel computed during a search, so that checking its result need not repeat them.
 
-A search cannot hand in a number. It can only ask the kernel to bound some claims and keep the results. They are found
-again by a hash of all that went into them: the graph, the set, the hints and the claims' weights. So a search that
-asks about the wrong things costs time and nothing else. `check` has no ledger, and computes everything afresh.
+A search cannot store a number of its own. It can only ask the kernel to bound some claims and keep the results. They
+are looked up by a hash of all that went into them: the graph, the set, the hints and the claims' weights. So a search
+that asks about the wrong things only wastes time. `check` has no ledger, and computes everything afresh.
 """
 
 import hashlib
@@ -29,7 +29,10 @@ class Ledger:
         return Ledger, ()
 
     def record(self, enclosure: Enclosure, claims: Claims, hints: Sequence[Json]) -> None:
-        """`claims` are in the order of their rows, and `hints` has an entry for each of the enclosure's sets."""
+        """Bound the claims, and keep the results.
+
+        `claims` must be in the order of their rows. `hints` has an entry for each of the enclosure's sets.
+        """
         sets = enclosure.sets
         if not len(claims.rows) or len(self._entries) > _MOST_SETS:
             return

@@ -1,4 +1,4 @@
-"""A network whose input is an affine function of a state's features. That is all that bounds need of an encoding."""
+"""A network together with its encoding, which must be an affine function from a state's features to the input."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ from .graph import Network, Node, Unreadable
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
-    """Up to its cast to float32, the input is `offset + features @ matrix`.
+    """Up to its cast to float32, the network's input is `offset + features @ matrix`.
 
-    The first features are the codes of the `linear` factors. Each factor in `tabled` then has one feature per code,
-    which is 1 for the code that it takes and 0 for the others.
+    The first features are the codes of the `linear` factors. The `tabled` factors follow, one-hot: each has a feature
+    for each of its codes, which is 1 for the code that it takes and 0 for the others.
     """
 
     network: Network
@@ -27,17 +27,17 @@ class Wiring:
     whole: tuple[int, ...] = ()  # the factors that the policy casts to integers: the graph holds only at whole values
 
     def inputs(self, states: States) -> Floats:
-        """In float64."""
+        """The network's input for each state, in float64."""
         inputs = self.offset + states[:, self.linear] @ self.matrix[: len(self.linear)]
         for column, features in self.tabled:
             inputs += self.matrix[features][states[:, column]]
         return inputs
 
     def beside(self, other: "Wiring") -> "Wiring":
-        """Both networks on one state. The outputs are ours, and then the other's."""
+        """Both networks on one state. This one's outputs come first, then the other's."""
         if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
             raise Unreadable("the two policies see the factors in different ways")
-        offset, matrix = (np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix)))
+        offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
         whole = tuple(sorted({*self.whole, *other.whole}))
         return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix, whole=whole)
 

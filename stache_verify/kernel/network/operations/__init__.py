@@ -1,4 +1,4 @@
-"""The operations of a graph. Each says once how it evaluates, how two lines enclose it, and how far float32 can stray.
+"""The operations of a graph. Each defines its value, two lines that enclose it, and a bound on its float32 error.
 
 docs/internals/operations.md lists them, and says how to add one.
 """

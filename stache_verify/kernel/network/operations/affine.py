@@ -15,9 +15,9 @@ class Affine(Operation):
     """`weight @ x + bias`, where x is the operands joined. The arrays are float64 copies of the runtime's numbers.
 
     It stands for one rounded step of the runtime. Two steps are two nodes: multiplying their weights together would
-    hide the rounding between them. An `exact` one rounds nothing, as when values are only copied or negated, or is
-    computed in float64, whose rounding every bound allows for. `spare` counts roundings besides those of its own sum,
-    as when the runtime may merge it into a longer sum before it.
+    hide the rounding between them. An `exact` step has no float32 error: it only copies or negates values, or it is
+    computed in float64, whose rounding every bound allows for. `spare` is the number of further roundings to allow for,
+    as when the runtime may merge the step into a longer sum before it.
     """
 
     name = "affine"
@@ -50,7 +50,7 @@ class Affine(Operation):
         return result
 
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
-        """Float64 bound on its float32 rounding, for any x and exact result no larger than those given.
+        """A bound on the step's float32 rounding, given bounds on the absolute values of x and of the exact result.
 
         No partial sum is larger than the positive terms together or the negative terms together, which is half of
         (all the terms' sizes + the result's size). Terms that are exactly zero add no rounding.

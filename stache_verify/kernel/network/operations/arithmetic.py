@@ -19,7 +19,7 @@ class Product(Elementwise):
         return operands[1], operands[0]
 
     def lines(self, *ranges: Range) -> Lines:
-        """The tangent plane at the middle (p, q) misses a * b by (a - p) * (b - q)."""
+        """The tangent plane at the middle (p, q) of the ranges differs from a * b by (a - p) * (b - q)."""
         a, b = ranges
         p, q = (a.low + a.high) / 2, (b.low + b.high) / 2
         miss, slopes = (a.high - a.low) * (b.high - b.low) / 4, (q, p)
@@ -50,7 +50,7 @@ class Power(Activation):
         return [-turn, turn]
 
     def float32_error(self, *ranges: Range) -> Floats:
-        """By the runtime's `pow`, or by repeated products."""
+        """Holds whether the runtime uses `pow` or repeated products."""
         return (FUNCTION_ERROR + self.exponent * UNIT) * ranges[0].size ** self.exponent + self.exponent * TINY
 
 
@@ -77,7 +77,7 @@ class Reciprocal(Activation):
 
 
 class Sqrt(Activation):
-    """Of a range that reaches below 0, the image is NaN."""
+    """The image of a range that reaches below 0 is NaN, so no bound is made there."""
 
     name, rises = "sqrt", True
 
@@ -95,7 +95,7 @@ class Sqrt(Activation):
 
 
 class Unchanged(Elementwise):
-    """Exactly, it is its first operand."""
+    """An operation whose exact result is its first operand. It only adds a rounding error."""
 
     def evaluate(self, *operands: Floats) -> Floats:
         return operands[0]
@@ -104,7 +104,7 @@ class Unchanged(Elementwise):
         return np.ones(operands[0].shape), *(np.zeros(other.shape) for other in operands[1:])
 
     def lines(self, *ranges: Range) -> Lines:
-        slopes, zero = (self.derivatives(*(span.low for span in ranges)), np.zeros(ranges[0].low.shape))
+        slopes, zero = self.derivatives(*(span.low for span in ranges)), np.zeros(ranges[0].low.shape)
         return Lines(slopes, zero, zero, slopes)
 
     def image(self, *ranges: Range) -> Range:
@@ -122,7 +122,7 @@ class Cast(Unchanged):
 
 @dataclass(frozen=True, eq=False)
 class Stray(Unchanged):
-    """A value that the runtime reaches in a way of its own, and misses by at most a share of the second operand."""
+    """A value that the runtime computes by another formula. Its error is at most `share` times the second operand."""
 
     name = "stray"
     share: float

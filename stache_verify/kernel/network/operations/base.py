@@ -1,4 +1,4 @@
-"""What every operation must say about itself."""
+"""The interface of an operation: its value, its linear relaxation and its rounding error."""
 
 import math
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ class Range(NamedTuple):
 class Lines(NamedTuple):
     """slopes · operands + below <= result <= slopes · operands + above, with a slope for each operand.
 
-    The lower line also holds with `floors` for its slopes. Where they differ, they lose less on the way back.
+    `floors` are other slopes with which the lower line also holds. The backward pass uses them, as they lose less.
     """
 
     slopes: tuple[Floats, ...]
@@ -38,7 +38,7 @@ class Operation(ABC):
 
     @abstractmethod
     def evaluate(self, *operands: Floats) -> Floats:
-        """On (rows, width) arrays, in their precision."""
+        """The result for (rows, width) arrays, in their precision."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Elementwise(Operation):
 
     @property
     def steepest(self) -> float:
-        """No slope anywhere is larger. If this is finite, the next two bound `float32_error` on any range."""
+        """A Lipschitz constant. If it is finite, `absolute_error` and `relative_error` bound the error on any range."""
         return math.inf
 
     @property
@@ -61,27 +61,27 @@ class Elementwise(Operation):
 
     @property
     def relative_error(self) -> float:
-        """A share of the first operand's size."""
+        """The error that comes on top of `absolute_error`, as a share of the first operand's absolute value."""
         return 0.0
 
     @abstractmethod
     def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
-        """By each operand. Only searches use them."""
+        """The derivative with respect to each operand. Only searches use them, so no proof depends on them."""
 
     @abstractmethod
     def lines(self, *ranges: Range) -> Lines:
-        """Around the exact result, for operands in these ranges."""
+        """Two lines that enclose the exact result, for operands in these ranges."""
 
     @abstractmethod
     def image(self, *ranges: Range) -> Range:
-        """Holds the exact result, for operands in these ranges."""
+        """A range that holds the exact result, for operands in these ranges."""
 
     def bends(self, *ranges: Range) -> Mask:
-        """Where narrower ranges would give closer lines."""
+        """Where the operation may not be linear on these ranges, so that narrower ones would give tighter lines."""
         return np.ones(ranges[0].low.shape, bool)
 
     def error(self, *ranges: Range) -> Floats | float:
-        """Of the runtime's result from the exact one."""
+        """A bound on the difference between the runtime's result and the exact one."""
         return self.float32_error(*ranges) * (DOUBLE if self.double else 1.0)
 
     def float32_error(self, *ranges: Range) -> Floats | float:
@@ -91,14 +91,15 @@ class Elementwise(Operation):
 
 
 class Activation(Elementwise):
-    """A function of one operand. Its lines have the slope of its chord, and follow from its `turns`."""
+    """A function f of one operand. Its lines have the slope of its chord, and their offsets follow from `turns`."""
 
-    rises: ClassVar[bool] = False  # whether it never falls
+    rises: ClassVar[bool] = False  # whether it is nondecreasing
 
     @abstractmethod
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
-        """Every z inside the span at which f(z) - slope * z may be least or greatest: kinks, and where f has that
-        slope. Further points do no harm.
+        """Every z inside the span at which f(z) - slope * z may be least or greatest.
+
+        Those are the kinks of f, and the points where it has that slope. Further points do no harm.
         """
 
     def lines(self, *ranges: Range) -> Lines:
@@ -118,7 +119,7 @@ class Activation(Elementwise):
         return self._extremes(span, self.evaluate(span.low), self.evaluate(span.high), slope)
 
     def _extremes(self, span: Range, at_low: Floats, at_high: Floats, slope: Floats) -> Range:
-        """Of f(z) - slope * z."""
+        """The range of f(z) - slope * z over the span."""
         ends = at_low - slope * span.low, at_high - slope * span.high
         least, most = np.minimum(*ends), np.maximum(*ends)
         for turn in self.turns(slope, span):

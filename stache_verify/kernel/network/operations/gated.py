@@ -14,7 +14,7 @@ from ..rounding import FUNCTION_ERROR, TINY
 from .base import Activation, Range
 from .smooth import erf, sigmoid
 
-_PIECES = 8
+_PIECES = 8  # intervals between the samples
 _TAIL = 1e-9
 
 

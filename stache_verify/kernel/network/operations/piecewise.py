@@ -29,7 +29,10 @@ class Relu(Kinked):
         return ((operands[0] > 0).astype(float),)
 
     def lines(self, *ranges: Range) -> Lines:
-        """Any line through 0 with a slope from 0 to 1 lies below it. The one chosen leans to the longer side."""
+        """The upper line is the chord. Any line through 0 with a slope from 0 to 1 lies below the ReLU.
+
+        The lower slope in `floors` is nearer to 1 if the range is mostly positive, and nearer to 0 if mostly negative.
+        """
         positive, negative = np.maximum(ranges[0].high, 0), np.maximum(-ranges[0].low, 0)
         slope = positive / np.maximum(positive + negative, 1e-300)
         return Lines((slope,), np.zeros(slope.shape), slope * negative, (np.clip(4 * slope - 1.5, 0, 1),))
@@ -87,7 +90,7 @@ class Clip(Activation):
         return UNIT * float(limits[np.isfinite(limits)].max(initial=0))
 
     def float32_error(self, *ranges: Range) -> Floats:
-        """A limit that the result stays far from costs nothing."""
+        """A limit's rounding matters only if the result can reach it, so the result's size bounds the error too."""
         return np.minimum(self.absolute_error, 2 * UNIT * self.image(*ranges).size)
 
     def evaluate(self, *operands: Floats) -> Floats:
@@ -104,7 +107,7 @@ class Clip(Activation):
 
 
 class Maximum(Elementwise):
-    """Of two operands: b + relu(a - b)."""
+    """The greater of two operands, which is bounded as b + relu(a - b)."""
 
     name, steepest, absolute_error = "maximum", 1.0, TINY
 

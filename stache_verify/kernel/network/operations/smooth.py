@@ -46,7 +46,7 @@ class Sigmoid(Activation):
         return (sigmoid(operands[0]) * sigmoid(-operands[0]),)
 
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
-        """It is (1 + tanh(z / 2)) / 2."""
+        """From those of tanh, since sigmoid(z) = (1 + tanh(z / 2)) / 2."""
         return [2 * turn for turn in Tanh().turns(4 * slope, span)]
 
 
@@ -124,7 +124,7 @@ class Softplus(Activation):
         return float(np.logaddexp(0, -self.threshold))
 
     def error(self, *ranges: Range) -> Floats | float:
-        """The jump is as high in float64."""
+        """The jump at the threshold is no rounding error, so it is just as large in float64."""
         return super().error(*ranges) + self._jump / self.beta
 
     def float32_error(self, *ranges: Range) -> Floats:
@@ -141,7 +141,7 @@ class Softplus(Activation):
 
 
 class Wave(Activation):
-    """Its slope is cos(z + phase)."""
+    """Sine or cosine: a function whose derivative is cos(z + phase)."""
 
     steepest, absolute_error, relative_error = 1.0, FUNCTION_ERROR, STEP_ERROR
     phase: ClassVar[float]
@@ -150,7 +150,10 @@ class Wave(Activation):
         return (np.cos(operands[0] + self.phase),)
 
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
-        """Two in each period. From one period to the next the gap changes by a constant, so the outermost do."""
+        """Each period has two points with this slope. Only the first and the last of each sort in the span matter.
+
+        That is because f(z) - slope * z changes by a constant from one period to the next.
+        """
         angle, period = np.arccos(slope), 2 * math.pi
         turns: list[Floats | float] = []
         for turn in (angle - self.phase, -angle - self.phase):
