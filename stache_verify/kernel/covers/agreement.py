@@ -1,6 +1,6 @@
-"""Step 7: a bound speaks of the graph, so the user's own runtime is compared with the graph.
+"""Step 7: bounds are about the graph, so the user's own runtime is compared with the graph.
 
-This is a test and not a proof. Its states are seeded, and all lie in the claim's scope.
+This is a test and not a proof. Its states are drawn with a fixed seed, and all lie in the claim's scope.
 """
 
 from contextlib import suppress
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array, Floats, Tick
+from ..arrays import Floats, Ints, Mask, States, Tick
 from ..cells import SpaceCells
 from ..heads import head_columns
 from ..listing import Scope, states_in
@@ -18,16 +18,19 @@ from ..reading import RuntimeMismatch
 from ..space import FactorProduct
 from ..world import TrustedPolicy, World
 
-_CELLS = 32  # of each sort: the tightest, the largest, and any
+_CELLS = 32  # of each of three sorts: those with the smallest margins, the largest cells, and random ones
 _CORNERS = 256  # of the box around all cells
-_DRAWS = 48  # of each sort of state, from each sort of cell
+_DRAWS = 48  # corners, and as many inner states, from each sort of cell
 _ALONE = 4  # states that are also run one by one
-_PATIENCE = 64  # batches spent in listing a scope that draws seldom hit
+_PATIENCE = 64  # the most batches spent on listing the scope, if too few random draws land in it
 _SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
 
 
 def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cells: SpaceCells, scope: Scope) -> None:
-    """`cells` are the bounded ones, the tightest first."""
+    """Raise RuntimeMismatch if the policy's answer in a sampled state does not fit the graph's bounds there.
+
+    `cells` are the bounded cells, in rising order of their margins.
+    """
     if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
         return
     low, high = output_ranges(graph, states)
@@ -41,7 +44,7 @@ def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cel
 
 
 def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Floats) -> None:
-    """For the first policy, at readings between the grid points. `codes` are the same as the graph takes them."""
+    """The same test for the first policy, at readings off the grid. `codes` are those readings as graph inputs."""
     (low, high), each = output_ranges(graph, codes), np.arange(len(readings))
     for rows in (each, *each[:_ALONE, None]) if len(each) else ():
         fits = agrees(world, graph, low[rows], high[rows], *world.policies[0].run_between(readings[rows]))
@@ -51,7 +54,7 @@ def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Fl
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 
 
-def agrees(world: World, graph: Wiring, low: Array, high: Array, actions: Array, scores: Array | None) -> Array:
+def agrees(world: World, graph: Wiring, low: Floats, high: Floats, actions: Ints, scores: Floats | None) -> Mask:
     """For each row, whether the runtime's answer fits the graph's outputs from `low` to `high`."""
     fits = np.ones(len(actions), bool)
     taken = np.unravel_index(actions, world.sizes) if world.sizes else ()
@@ -62,7 +65,7 @@ def agrees(world: World, graph: Wiring, low: Array, high: Array, actions: Array,
     return fits
 
 
-def _run(policy: TrustedPolicy, space: FactorProduct, states: Array) -> tuple[Array, Array | None]:
+def _run(policy: TrustedPolicy, space: FactorProduct, states: States) -> tuple[Ints, Floats | None]:
     if not space.has_reals:
         return policy.run(states)
     readings = np.empty(states.shape)
@@ -72,14 +75,14 @@ def _run(policy: TrustedPolicy, space: FactorProduct, states: Array) -> tuple[Ar
     return policy.run_between(readings)
 
 
-def _may_act(graph: Wiring, low: Array, high: Array, actions: Array) -> Array:
-    """Unless another action clearly leads the one that was taken."""
+def _may_act(graph: Wiring, low: Floats, high: Floats, actions: Ints) -> Mask:
+    """Whether each action fits the bounds: it does unless another action's score is surely higher."""
     gap = _SOFTMAX * (1 + np.abs(high).max(axis=1) / 256) if graph.network.softmax else 0
     return ~(high[np.arange(len(actions)), actions] + gap < low.max(axis=1))
 
 
-def _may_score(graph: Wiring, low: Array, high: Array, scores: Array) -> Array:
-    """After a softmax, a runtime may give the logits, the probabilities or their logarithms."""
+def _may_score(graph: Wiring, low: Floats, high: Floats, scores: Floats) -> Mask:
+    """Whether the scores fit the bounds. With a softmax they may be logits, probabilities or log-probabilities."""
     fits = np.asarray(~((scores < low) | (scores > high)).any(axis=1))
     if graph.network.softmax:
         with np.errstate(all="ignore"):
@@ -90,8 +93,8 @@ def _may_score(graph: Wiring, low: Array, high: Array, scores: Array) -> Array:
     return fits
 
 
-def _sample(cells: SpaceCells, scope: Scope, tick: Tick) -> Array:
-    """Corners of all the cells together, then corners and inner states of some of them."""
+def _sample(cells: SpaceCells, scope: Scope, tick: Tick) -> States:
+    """States of the scope to test: corners of the box around all cells, then corners and inner states of some."""
     random = np.random.default_rng(0)
     largest = np.argsort(-np.log2(cells.hi - cells.lo + 1.0).sum(axis=1), kind="stable")
     chosen = [np.arange(len(cells)), largest, random.permutation(len(cells))]
@@ -108,8 +111,8 @@ def _sample(cells: SpaceCells, scope: Scope, tick: Tick) -> Array:
     return states[np.sort(np.unique(states, axis=0, return_index=True)[1])]
 
 
-def _corners(cells: SpaceCells, random: np.random.Generator) -> Array:
-    """The rows count through the corners of the first 8 factors, from the lowest to the highest."""
+def _corners(cells: SpaceCells, random: np.random.Generator) -> States:
+    """A corner of each cell. The rows run through every corner of the first 8 factors; the rest are random."""
     upper = random.random(cells.lo.shape) < 0.5
     bits = np.arange(min(8, upper.shape[1]))
     upper[:, bits] = np.arange(len(upper))[:, None] >> bits & 1
@@ -117,8 +120,12 @@ def _corners(cells: SpaceCells, random: np.random.Generator) -> Array:
     return np.where(upper, cells.hi, cells.lo)
 
 
-def _pulled_in(cells: SpaceCells, states: Array, random: np.random.Generator) -> Array:
-    """From the code nearest the centre, factors move towards a state while the distance lasts."""
+def _pulled_in(cells: SpaceCells, states: States, random: np.random.Generator) -> States:
+    """Move each state towards its cell's centre until it is within the cell's distance, or else drop it.
+
+    Starting from the box's state nearest to the centre, the factors take their values in random order until the
+    distance is used up.
+    """
     if cells.centres is None:
         return states
     start, rows = cells.centres.clip(cells.lo, cells.hi), np.arange(len(states))[:, None]
@@ -130,12 +137,13 @@ def _pulled_in(cells: SpaceCells, states: Array, random: np.random.Generator) ->
     return pulled[cells.space.distances(pulled, cells.centres).sum(axis=1) <= cells.far]
 
 
-def _shown(space: FactorProduct, scope: Scope, states: Array) -> Array:
-    """Those of the scope that are sure to be valid: the policy is never shown another."""
+def _shown(space: FactorProduct, scope: Scope, states: States) -> States:
+    """The states that are in the scope and surely valid. The policy must never be shown an invalid state."""
     return states[scope.holds(states) & space.valid.over(states, states).must]
 
 
-def _listed(cells: SpaceCells, scope: Scope, tick: Tick) -> Array:
+def _listed(cells: SpaceCells, scope: Scope, tick: Tick) -> States:
+    """Some states of the scope, found by listing the cells for at most `_PATIENCE` batches."""
     found, patience = [cells.lo[:0]], iter(range(_PATIENCE))
 
     def counting() -> None:

@@ -1,7 +1,8 @@
-"""Step 6: what a bounded cell lists becomes linear claims on a graph, all of which must hold.
+"""Step 6: the actions and signs that a bounded cell lists become linear claims on a graph, which must all hold.
 
-A cell's claims come in this order: one for each beaten action, by the place of its score, and
-then one for each sign, as listed.
+A cell lists the actions that may be taken in it. The first one is its leader, which must beat every action that is not
+listed. A cell's claims come in this order: one for each such beaten action, by the index of its score, and then one for
+each listed sign (see `signs.py`).
 """
 
 from collections.abc import Sequence
@@ -36,15 +37,15 @@ class Obligations(NamedTuple):
 
 
 def flattened(listed: Listed) -> tuple[Ints, Ints]:
-    """Every number, after the row of its cell."""
+    """All the listed numbers in one array: (the row of each number's cell, the numbers)."""
     rows = np.repeat(np.arange(len(listed)), [len(numbers) for numbers in listed])
     return rows, np.array([number for numbers in listed for number in numbers], np.int64)
 
 
 def contenders(heads: Sequence[int], listed: Listed) -> tuple[Mask, Ints]:
-    """(cells, scores): the actions that may win, and the leader of each one's head.
+    """Two arrays of shape (cells, scores): whether each action may be taken, and the leader of that action's head.
 
-    The first that is listed of a head is its leader. If none is, any of them may win.
+    A head's leader is the first of its actions that the cell lists. If the cell lists none, any of them may be taken.
     """
     rows, scores = flattened(listed)
     require(((scores >= 0) & (scores < sum(heads))).all(), "a cell lists an unknown action")
@@ -59,7 +60,7 @@ def contenders(heads: Sequence[int], listed: Listed) -> tuple[Mask, Ints]:
 
 
 def leading(heads: Sequence[int], listed: Listed, wiring: Wiring) -> Obligations:
-    """That each leader beats the actions of its head that are not listed."""
+    """The claims that each leader beats the actions of its head that are not listed."""
     possible, leaders = contenders(heads, listed)
     rows, rivals = np.nonzero(~possible)
     weights, each = np.zeros((len(rows), wiring.network.width)), np.arange(len(rows))

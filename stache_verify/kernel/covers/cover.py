@@ -1,14 +1,16 @@
-"""Step 5: a cover shows what the policies do in T, the states of a scope within some distance.
+"""Step 5: a cover shows what the policies do in every state of a scope, up to some distance from a centre.
 
-Each leaf's reason is checked afresh. Whether what they do there is bad is for a `CoverRule` to say.
+A split tree divides the states into cells. Each is marked `outside` (it has no state of the scope), `queried` (the
+policy is run on each such state), `bounded` (bounds on the network limit what the policy does) or `open` (nothing is
+claimed). Each mark is checked here. A `CoverRule` then says whether what the policies do goes against the claim.
 """
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from ..arrays import Array, locate
+from ..arrays import Floats, Ints, States, locate
 from ..cells import SpaceCells
 from ..listing import Scope, states_in
 from ..network.bounds import margins
@@ -23,41 +25,44 @@ from .sums import require_empty
 
 
 class CoverRule(Protocol):
-    """Any method raises Rejected if what it is shown goes against the claim."""
+    """What a kind of claim demands of a cover. Any method raises Rejected if it is shown something that refutes it."""
 
-    lists: int  # in the entry of a bounded cell
+    lists: int  # how many lists of numbers the entry of a bounded cell must have
 
     def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
-        """What the bounded cells list, as claims on the policies' graphs or on one made of them."""
+        """Turn what the bounded cells list into linear claims, on the policies' graphs or on one made from them."""
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
-        """Those claims hold. What they leave possible must not be bad."""
+        """Called once those linear claims are proved. Reject if they still allow something bad."""
 
-    def outcomes(self, states: Array) -> Array:
-        """(states, policies): small whole numbers, such as the actions."""
+    def outcomes(self, states: States) -> Ints:
+        """What each policy does in each state, as small whole numbers such as actions, of shape (states, policies)."""
 
-    def queried(self, states: Array, outcomes: Array) -> None:
-        """Each state of T in a queried cell comes once."""
+    def queried(self, states: States, outcomes: Ints) -> None:
+        """Take in the outcomes of a batch. Each state of the scope in a queried cell is passed exactly once."""
 
 
 class Cover:
-    def __init__(self, world: World, tree: Any, whole: SpaceCells, scope: Scope, limit: int = 0) -> None:
+    """The cover that `tree` makes of the cell `whole`. Only states of `scope` within the distance `limit` count."""
+
+    def __init__(self, world: World, tree: object, whole: SpaceCells, scope: Scope, limit: int = 0) -> None:
         self.world, self.space, self.scope, self.limit = world, whole.space, scope, limit
         self.leaves = read_tree(world, tree, whole)
 
-    def confirm(self, goal: CoverRule, partial: bool = False) -> None:
+    def confirm(self, rule: CoverRule, partial: bool = False) -> None:
+        """Check every leaf. Open leaves are allowed only if `partial`."""
         require(partial or not self.leaves["open"].entries, "a cell of the cover is left open")
         self._confirm_outside()
         if self.leaves["bounded"].entries:
-            self._confirm_bounded(goal)
+            self._confirm_bounded(rule)
         if self.leaves["queried"].entries:
-            self._confirm_queried(goal)
+            self._confirm_queried(rule)
 
-    def _states_in(self, cells: SpaceCells) -> Iterator[tuple[Array, Array]]:
+    def _states_in(self, cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
         return states_in(cells.within(self.limit), self.scope, self.world.tick, self.world.patient)
 
     def _confirm_outside(self) -> None:
-        """By the cases that a cell lists, or else by listing its states."""
+        """No such cell has a state of the scope: by its proof by cases if it has one, and otherwise by listing."""
         cells, entries = self.leaves["outside"]
         argued = np.array([bool(entry.hints) for entry in entries], bool)
         for row in np.flatnonzero(argued).tolist():
@@ -68,7 +73,7 @@ class Cover:
             state = self.space.text(states[0])
             raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
 
-    def _confirm_queried(self, goal: CoverRule) -> None:
+    def _confirm_queried(self, rule: CoverRule) -> None:
         require(not self.space.has_reals, "a cell of real numbers cannot be queried")
         (cells, entries), policies = self.leaves["queried"], self.world.policies
         listed = [
@@ -76,14 +81,14 @@ class Cover:
             for i in range(len(policies))
         ]
         for rows, states in self._states_in(cells):
-            outcomes = goal.outcomes(states)
+            outcomes = rule.outcomes(states)
             for allowed, taken in zip(listed, outcomes.T, strict=True):
                 if not (known := locate(allowed, rows * MOST_ACTIONS + taken)[1]).all():
                     where = f"at {self.space.text(states[known.argmin()])}"
                     raise Rejected(f"{where} the policy takes an action that its cell does not list")
-            goal.queried(states, outcomes)
+            rule.queried(states, outcomes)
 
-    def _confirm_bounded(self, goal: CoverRule) -> None:
+    def _confirm_bounded(self, rule: CoverRule) -> None:
         cells, entries = self.leaves["bounded"]
         reach = np.array([entry.reach for entry in entries])
         require((reach >= cells.within(self.limit).far).all(), "a bound stops short of its cell")
@@ -94,19 +99,19 @@ class Cover:
         if not len(cells):
             return
         owned = [entries[row] for row in cells.owners.tolist()]
-        require(all(len(e.lists) == goal.lists for e in entries), "a bounded cell is malformed")
-        listed = [[entry.lists[number] for entry in owned] for number in range(goal.lists)]
+        require(all(len(e.lists) == rule.lists for e in entries), "a bounded cell is malformed")
+        listed = [[entry.lists[number] for entry in owned] for number in range(rule.lists)]
         least, hints = np.full(len(cells), np.inf), [entry.hints for entry in owned]
-        demands = goal.claims(cells, listed, graphs)
+        demands = rule.claims(cells, listed, graphs)
         for due, own in zip(demands, _by_graph(hints, len(demands)), strict=True):
             np.minimum.at(least, due.claims.rows, self._margins(cells, due, own))
-        goal.bounded(cells, listed, graphs)
+        rule.bounded(cells, listed, graphs)
         tightest_first = cells.within(self.limit)[np.argsort(least, kind="stable")].tightened()
         for policy, graph in zip(self.world.policies, graphs, strict=True):
             compare_with_runtime(self.world, policy, graph, tightest_first, self.scope)
 
-    def _margins(self, cells: SpaceCells, due: Obligations, hints: list[Json]) -> Array:
-        """Step 6: every claim holds. Returns by how much."""
+    def _margins(self, cells: SpaceCells, due: Obligations, hints: list[Json]) -> Floats:
+        """Step 6: require that every claim holds, and return the margin of each."""
         world, sets = self.world, inputs_of(due.wiring, cells)
         found = margins(sets, due.claims, due.leads, hints, world.tick, world.each, world.ledger)
         fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"
@@ -115,7 +120,7 @@ class Cover:
 
 
 def _by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
-    """Where two graphs are bounded, the hints for the second are under the key `second`."""
+    """Each graph's hints for each cell. With two graphs, those for the second are under the key `second`."""
     if graphs == 1:
         return [hints]
     second = [hint.get("second", {}) for hint in hints]
@@ -124,7 +129,7 @@ def _by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
 
 
 def inputs_of(wiring: Wiring, cells: SpaceCells) -> Box:
-    """The cells of one tree as a bound takes them."""
+    """The cells as sets of network inputs: boxes, or balls if they have a centre. They must all share that centre."""
     lo, hi = cells.space.closure(cells.lo, cells.hi)
     if cells.centres is None:
         return Box.between(wiring, lo, hi)

@@ -1,7 +1,7 @@
-"""Step 15: a tree of cut cells brackets how many states of a scope are marked.
+"""Step 15: lower and upper bounds on how many states of a scope are marked, from a split tree with cut cells.
 
-What marks a state is for the claim to say. A cut cell lists slabs, each wholly marked or wholly
-unmarked by bounds. Nothing is claimed of the levels between them.
+Each kind of claim has its own meaning of marked, such as "keeps the action". A cut cell lists slabs (see `slabs.py`),
+and bounds show each slab to be wholly marked or wholly unmarked. Nothing is claimed of the states between slabs.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Ints, Mask, States
 from ..cells import SpaceCells
 from ..language.conditions import Condition
 from ..listing import states_in
@@ -24,11 +24,15 @@ from .slabs import MOST_LEVELS, Slab, volumes_below
 
 
 class Cuts:
-    """`volumes` has at least each leaf's states of the scope. `counts[kind]` has those that are
-    unmarked (0) or marked (1) if they are in the scope, as all are in a leaf that is `sure`.
+    """The leaves of such a tree, and their slabs.
+
+    For each leaf, `volumes` is an upper bound on its number of states in the scope. `counts[kind]` is the number of its
+    states that are known to be unmarked (kind 0) or marked (kind 1), provided that they are in the scope. In a leaf
+    that is `sure`, all counted states are. For each slab, `rows` gives its leaf, `ends` its first and last level,
+    `kinds` its kind and `amounts` its volume.
     """
 
-    def __init__(self, world: World, tree: Any, whole: SpaceCells, scope: Condition) -> None:
+    def __init__(self, world: World, tree: object, whole: SpaceCells, scope: Condition) -> None:
         whole = replace(whole, centres=None, far=0 * whole.far)
         entries, parts = zip(*leaves_of(tree, whole), strict=True)
         self.world, self.scope, self.cells = world, scope, cells_of(whole, parts)
@@ -51,7 +55,7 @@ class Cuts:
         self.counts = np.zeros((2, len(entries)), object)
         np.add.at(self.counts, (self.kinds, self.rows), self.amounts)
 
-    def _states_in(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+    def _states_in(self, rows: Mask) -> Iterator[tuple[Ints, States]]:
         return states_in(self.cells[rows], self.scope, self.world.tick, self.world.patient)
 
     def _read(self, row: int, entry: list[Any]) -> list[Any]:
@@ -69,7 +73,7 @@ class Cuts:
         return slabs
 
     def _amounts(self) -> Array:
-        """Of each slab."""
+        """The volume of each slab."""
         amounts, known = self.volumes[self.rows], -1
         lengths, real = self.cells.lengths(), self.cells.space.reals.tolist()
         require(lengths.max() < 2**50, "a factor is too long to cut")
@@ -82,8 +86,8 @@ class Cuts:
             amounts[slab], known = int(stop - start) * unit, row
         return amounts
 
-    def ask(self, marks: Callable[[Array], Array]) -> None:
-        """Count the queried cells, state by state."""
+    def ask(self, marks: Callable[[States], Mask]) -> None:
+        """Count the marked and the unmarked states of the queried cells, by calling `marks` on all of them."""
         require(not (self.queried.any() and self.cells.space.has_reals), "real numbers cannot be queried")
         found = np.zeros(self.counts.shape, np.int64)
         for rows, states in self._states_in(self.queried):
@@ -91,8 +95,8 @@ class Cuts:
         self.counts += found.astype(object)
         self.volumes += found.sum(axis=0).astype(object)
 
-    def confirm(self, slabs: Array, goal: CoverRule, seen: Any = None, shifts: Any = None) -> None:
-        """These slabs meet the goal. Under misreadings, `Slab.seen_from` explains the other two."""
+    def confirm(self, slabs: Ints, rule: CoverRule, seen: SpaceCells | None = None, shifts: Any = None) -> None:
+        """Check by bounds that these slabs satisfy the rule. `Slab.seen_from` explains `seen` and `shifts`."""
         if not len(slabs):
             return
         true, spans = self.cells[self.rows[slabs]], self.spans[self.rows[slabs]]
@@ -102,21 +106,21 @@ class Cuts:
         graphs = world.graphs(space.factors)
         straight = not any(np.delete(spans, graph.linear, axis=1).any() for graph in graphs)
         require(straight, "a cell is cut along a factor that is no linear input")
-        require(all(len(lists) == goal.lists for lists in own), "a slab is malformed")
-        listed = [[lists[number] for lists in own] for number in range(goal.lists)]
-        for wiring, claims, leads in goal.claims(seen, listed, graphs):
+        require(all(len(lists) == rule.lists for lists in own), "a slab is malformed")
+        listed = [[lists[number] for lists in own] for number in range(rule.lists)]
+        for wiring, claims, leads in rule.claims(seen, listed, graphs):
             sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
             found = margins(sets, claims, leads, [{}] * len(seen), world.tick)
             require((found > 0).all(), "the network's bounds do not hold throughout a slab")
-        goal.bounded(seen, listed, graphs)
+        rule.bounded(seen, listed, graphs)
         small_first = true[np.argsort(self.volumes[self.rows[slabs]], kind="stable")]
         for policy, graph in zip(world.policies, graphs, strict=True):
             compare_with_runtime(world, policy, graph, small_first, self.scope)
 
-    def of_kind(self, kind: int) -> Array:
+    def of_kind(self, kind: int) -> Ints:
         return np.flatnonzero(self.kinds == kind)
 
-    def bracket(self, kind: int, rows: Any = slice(None)) -> tuple[int, int]:
-        """At least and at most so many states of the scope, in these leaves, are of this kind."""
+    def bracket(self, kind: int, rows: Mask | slice = slice(None)) -> tuple[int, int]:
+        """Lower and upper bounds on the number of the scope's states of this kind in the leaves `rows`."""
         least, most = self.counts[kind] * self.sure, self.volumes - self.counts[1 - kind]
         return int(sum(least[rows])), int(sum(most[rows]))

@@ -15,12 +15,12 @@ from .splits import Entry, LeafBox, walk
 class Leaf(NamedTuple):
     part: LeafBox
     lists: list[list[int]]  # the outcomes in a queried cell, or what bounds show in a bounded one
-    reach: int
+    reach: int  # of a bounded cell: the distance from the centre up to which its bounds are claimed
     hints: Json
 
 
 class Leaves(NamedTuple):
-    """Those that are closed for one reason. A cell's owner is its place in `entries`."""
+    """The leaves that have the same one of the `REASONS`. A cell's owner is its index in `entries`."""
 
     cells: SpaceCells
     entries: list[Leaf]
@@ -33,7 +33,7 @@ def leaves_of(tree: object, whole: SpaceCells) -> Iterator[tuple[Entry, LeafBox]
     return walk(tree, np.column_stack((whole.lo, [0])), np.column_stack((whole.hi, whole.far)))
 
 
-def read_tree(world: World, tree: Any, whole: SpaceCells) -> dict[str, Leaves]:
+def read_tree(world: World, tree: object, whole: SpaceCells) -> dict[str, Leaves]:
     found: dict[str, list[Leaf]] = {reason: [] for reason in REASONS}
     for entry, part in leaves_of(tree, whole):
         require(entry[0] in REASONS, "the cover has an unknown step")

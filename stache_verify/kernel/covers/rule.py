@@ -1,4 +1,7 @@
-"""Step 9: the goal of a cover for an `always` property: no answer of the policy makes a true state bad."""
+"""Step 9: the rule of a cover for an `always` property: nothing that the policy does makes a true state bad.
+
+A true state is bad if it breaks the property, given the policy's answer in a state that it may be seen as.
+"""
 
 from collections import defaultdict
 
@@ -19,20 +22,24 @@ from .signs import SignClaims
 
 
 class NothingBad(SeenStates):
-    """It is both a cover's scope and its `cover.CoverRule`."""
+    """Both a cover's scope and its `cover.CoverRule`. It rejects a bounded cell that allows anything bad.
+
+    Violations in queried cells are collected instead, and `violating` returns them.
+    """
 
     def __init__(self, world: World, bad: Condition, noise: Sensors) -> None:
         super().__init__(bad, noise)
         self.world, self.lists = world, 2 if bad.forms else 1
-        self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # seen states, by their action
-        self._victims: list[Ranks] = []  # true states, where the rule compares outputs
+        self._suspects: dict[int, list[Ranks]] = defaultdict(list)  # by action: seen states that may cause a violation
+        self._victims: list[Ranks] = []  # violating true states; used only if `bad` compares outputs
 
     def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
         if not self.bad.forms:
             return [leading(self.world.sizes, listed[0], graphs[0])]
         signs = self._signs(graphs[0])
         due = leading(self.world.sizes, listed[0], signs.wiring).plus(signs.listed(cells.lo, cells.hi, listed[1]))
-        # A cell that rests on a clip alone gets the claim 1 > 0, to show that nothing overflows.
+        # A cell may have no claim, if the limits of a final clip suffice. It gets the claim 1 > 0, whose bound fails if
+        # anything in the network may overflow.
         rows = np.setdiff1d(np.arange(len(cells)), due.claims.rows)
         return [due.plus(Claims(rows, np.zeros((len(rows), signs.wiring.network.width)), np.ones(len(rows))))]
 

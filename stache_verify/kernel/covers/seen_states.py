@@ -1,7 +1,8 @@
 """Step 9: the states that a cover of an `always` property must examine.
 
-The cover is of the states that the policy sees. One counts if it is valid and, for some answer of the policy, a true
-state within the sensors' reach of it would be bad. Over the reals, a seen state may lie past the domain's edge.
+The cover divides the states that the policy sees, not the true ones. A seen state is in its scope if it is valid and,
+for some answer of the policy, a true state within the sensors' reach of it would be bad. An answer is an action, with
+the scores or controls. Over the reals, a seen state may lie past the domain's edge.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +30,7 @@ class SeenStates:
         self.bad = true & bad
         self.possible = true & bad.for_some_answer()  # the true states that some answer could make bad
         self.by_action = {action: self.bad.given(action) for action in self.bad.cases}
-        self.groups: list[Group] = []  # with these, `holds` counts in fewer of the states that cannot be seen
+        self.groups: list[Group] = []  # optional tables with which `holds` rules out more states; see `sight.py`
         self.true_ranges: Ints = np.array([_true_codes(factor) for factor in self.space.factors]).T
         self._for_some_outputs = {action: own.for_some_outputs() for action, own in self.by_action.items()}
 
@@ -59,8 +60,8 @@ class SeenStates:
         if not self.noise.total:
             return self.possible.over(lo, hi)
         valid, near = self.space.valid.over(lo, hi), self.possible.over(*self.near(lo, hi))
-        must, may, advice = (valid.must & near.must, valid.may & near.may, np.maximum(valid.split, near.split))
-        if self.noise.is_ball:  # `near` spends the whole total on every factor, so it holds far too much
+        must, may, advice = valid.must & near.must, valid.may & near.may, np.maximum(valid.split, near.split)
+        if self.noise.is_ball:  # `near` lets every factor be off by its full reach at once, which is far too loose
             least, most = self.noise.gaps(lo, hi, *self.hull)
             within = most.sum(axis=1) <= self.noise.total
             must, may = must & within, may & (least.sum(axis=1) <= self.noise.total)
@@ -76,7 +77,10 @@ class SeenStates:
         return kept
 
     def _within_total(self, states: States) -> Mask:
-        """Distance adds up over the groups. A factor in no group is misread by its distance from the hull at least."""
+        """Whether a lower bound on each seen state's distance from every possibly bad state is within the total.
+
+        Distance adds up over the groups. A factor in no group adds at least its distance from the box `hull`.
+        """
         used = sum(group.distances(states) for group in self.groups)
         if self.noise.is_ball:
             grouped = [column for group in self.groups for column in group.columns]
@@ -84,7 +88,7 @@ class SeenStates:
         return np.asarray(used <= self.noise.total)
 
     def suspects(self, seen: States, actions: Ints) -> Iterator[tuple[int, States]]:
-        """By action, the seen grid states that may make a true state bad. Without noise, just those that do."""
+        """By action, the seen grid states that may make a true state bad. Without noise, exactly those that do."""
         cases = self.bad.case_of(actions)
         for action in distinct(cases).tolist():
             states, bad = seen[cases == action], self.given(action)
@@ -98,7 +102,7 @@ class SeenStates:
         return np.concatenate([near[:0], *(part[bad.holds(self.space.unrank(part))] for part in batches(near))])
 
     def broken(self, seen: States, actions: Ints, outputs: Outputs, tick: Tick) -> Iterator[tuple[States, States]]:
-        """Where `bad` compares outputs: batches of (a true grid state that is bad, the seen one that makes it so)."""
+        """Batches of (bad true grid states, the seen states that make them so), for a `bad` that compares outputs."""
         rows = np.flatnonzero(self.bad.answered(*self.near(seen, seen), actions, outputs)[1])
         for places, true in self.noise.around(seen[rows], tick):
             own = rows[places]
@@ -108,7 +112,7 @@ class SeenStates:
     def may_be_misread(
         self, true: Sequence[Fraction], seen: Sequence[Fraction], tolerance: Mapping[int, Fraction]
     ) -> bool:
-        """Exactly, for readings in the factors' own units: both are valid, and each is within reach of the other."""
+        """Whether two readings, in the factors' own units, are both valid and within reach of each other. Exact."""
         used = 0
         for column, (factor, a, b) in enumerate(zip(self.space.factors, true, seen, strict=True)):
             if factor.real:

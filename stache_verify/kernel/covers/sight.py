@@ -1,15 +1,15 @@
-"""Step 9: a closer test of which grid states lie within reach of a true state that could be bad.
+"""Step 9: a tighter test of which grid states lie within the sensors' reach of a true state that could be bad.
 
-The certificate may name disjoint groups of factors. For each, the checker lists the codes that
-such a true state may have there, and how far all nearby codes are from the nearest of them.
-Distances add up over the factors, so any groups give a distance that is never too large.
+The certificate may name disjoint groups of factors. For each group, the kernel lists the values that such a true state
+may have in those factors, and tabulates the distance from all nearby values to the nearest of them. Distance adds up
+over the factors, so the sum over the groups is a lower bound on the true distance, whichever groups are named.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Tick, locate
+from ..arrays import Ints, Mask, Ranks, States, Tick, locate
 from ..cells import SpaceCells
 from ..language.conditions import Condition
 from ..language.integers import IntegerTerm
@@ -19,11 +19,14 @@ from ..reading import list_of, require
 from ..sensors import Sensors
 from ..world import World
 
-_MOST_LISTED = 1 << 25  # states of one group, true or within reach of one
+_MOST_LISTED = 1 << 25  # entries in one group's table
 
 
 class Group:
-    """As a scope, it is the codes at which the condition may hold, whatever the other factors."""
+    """The table of distances for one group of factors.
+
+    It is also a `listing.Scope`: the values of its factors at which `bad` may hold, for some values of the others.
+    """
 
     def __init__(
         self,
@@ -38,9 +41,9 @@ class Group:
         self.columns = columns
         self.bad, self.space, self.beyond = bad, noise.space, noise.total + 1
         self.own = np.isin(np.arange(len(self.space.factors)), columns)
-        self._strides: Array = np.array([self.space.strides[column] for column in columns], self.space.rank_type)
+        self._strides: Ranks = np.array([self.space.strides[column] for column in columns], self.space.rank_type)
         alone, count = SpaceCells.whole(self.space), 0
-        true: list[Array] = [np.zeros(0, self.space.rank_type)]
+        true: list[Ranks] = [np.zeros(0, self.space.rank_type)]
         alone.hi[0, ~self.own] = 0
         for _, states in states_in(alone, self, tick, patient):
             require((count := count + len(states)) <= _MOST_LISTED, "a group has too many states")
@@ -51,25 +54,25 @@ class Group:
         self.ranks = ranks[order]
         self.used = np.repeat(np.arange(len(layers)), [len(layer) for layer in layers])[order]
 
-    def _with_any_others(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+    def _with_any_others(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         return lo * self.own, np.where(self.own, hi, self.space.sizes - 1)
 
-    def narrowed(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+    def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         lo, hi = self.bad.narrowed(*self._with_any_others(lo, hi))
         return lo * self.own, hi * self.own
 
-    def over(self, lo: Array, hi: Array) -> Verdicts:
+    def over(self, lo: Ints, hi: Ints) -> Verdicts:
         must, may, advice = self.bad.over(*self._with_any_others(lo, hi))
         return Verdicts(must, may, advice * self.own)
 
-    def necessary(self, lo: Array, hi: Array) -> tuple[IntegerTerm, Array, Array]:
+    def necessary(self, lo: Ints, hi: Ints) -> tuple[IntegerTerm, Ints, Ints]:
         return self.bad.root, *self._with_any_others(lo, hi)
 
-    def holds(self, states: Array) -> Array:
+    def holds(self, states: States) -> Mask:
         return self.bad.may_hold(*self._with_any_others(states, states))
 
-    def distances(self, seen: Array) -> Array:
-        """The least that a misreading uses of the total in these factors."""
+    def distances(self, seen: States) -> Ints:
+        """For each seen state, a lower bound on how far these factors were misread, if the true state is bad."""
         places, near = locate(self.ranks, seen[:, self.columns].astype(self._strides.dtype) @ self._strides)
         found = np.full(len(seen), self.beyond)
         found[near] = self.used[places[near]]

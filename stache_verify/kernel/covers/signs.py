@@ -1,7 +1,7 @@
-"""Step 9: the linear claims that give one of a property's forms a sign throughout a cell.
+"""Step 9: the linear claims that fix the sign of one of a property's linear forms throughout a cell.
 
-A form speaks of the true state and of the outputs in the seen one, so its claim must hold for every such pair. A
-bounded cell lists i if form i is positive throughout, and -i if it is negative.
+A form (see `language/linear_forms.py`) depends on the true state and on the outputs in the seen one, so its claim must
+hold for every such pair. A bounded cell lists i if form i is positive throughout, and -i if it is negative.
 """
 
 import numpy as np
@@ -20,17 +20,18 @@ from .seen_states import SeenStates
 
 Boxes = tuple[Ints, Ints]
 
-_DECISIVE = 2**200  # a constant past this, with no weight past 1, decides a claim on its own
+_DECISIVE = 2**200  # constants are clipped to this. No weight exceeds 1, so one this large decides a claim alone
 
 
 class SignClaims:
-    """The claims are about `wiring`: the policy's graph, with one more output for each linear factor that a form has.
+    """The claims are about `wiring`: the policy's graph, with an extra output for each linear factor in a form.
 
-    That output is the factor's code over its `divisors` entry. So a bound keeps the factor in step with the policy.
+    That output is the factor's code divided by its entry in `divisors`. A bound can then use how the factor and the
+    policy's outputs vary together, instead of taking each at its worst.
     """
 
     def __init__(self, scope: SeenStates, graph: Wiring, score_sign: int) -> None:
-        self.scope, self.forms, self._network, self._score_sign = (scope, scope.bad.forms, graph.network, score_sign)
+        self.scope, self.forms, self._network, self._score_sign = scope, scope.bad.forms, graph.network, score_sign
         sloped = {column for form in self.forms for column in form.slopes}
         self.divisors = {c: 2 ** scope.space.factors[c].size.bit_length() for c in graph.linear.tolist() if c in sloped}
         self.wiring = graph.with_codes(self.divisors)
@@ -40,7 +41,7 @@ class SignClaims:
         (rows, numbers), (first, last) = self._read(listed), self.true_boxes(lo, hi)
         weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
         for number in np.unique(numbers).tolist():
-            own, form, sign = (rows[numbers == number], self.forms[abs(number) - 1], 1 if number > 0 else -1)
+            own, form, sign = rows[numbers == number], self.forms[abs(number) - 1], 1 if number > 0 else -1
             found = self.claim(form, sign, (lo[own], hi[own]), (first[own], last[own]))
             weights[numbers == number], constants[numbers == number] = found
         return Claims(rows, weights, constants)
@@ -55,7 +56,11 @@ class SignClaims:
         return found
 
     def by_clip(self, form: LinearForm, true: Boxes) -> Signs:
-        """What a final clip leaves possible. It can show that a limit is never passed, which a strict bound cannot."""
+        """The signs that the limits of a final clip leave possible for the form.
+
+        This can show that an output never passes a limit which it does reach. A bound cannot, since its claims are
+        strict.
+        """
         count = len(true[0])
         if not isinstance(self._network.output.operation, Clip) or self._score_sign < 0:
             return np.full(count, -1), np.full(count, 1)
@@ -64,14 +69,14 @@ class SignClaims:
         return Outputs(least, most, least.__getitem__).signs(form.weights, span(form.offset, *true)[:2])
 
     def true_boxes(self, lo: Ints, hi: Ints) -> Boxes:
-        """Around the true states that could be bad, within reach of each box of seen ones."""
+        """For each box of seen states, a box around the true states within reach of it that could be bad."""
         first, last = self.scope.near(lo, hi)
         if not self.scope.noise.total or not any(form.offset.columns for form in self.forms):
             return first, last
         return first.clip(*self.scope.hull), last.clip(*self.scope.hull)
 
     def scale(self, form: LinearForm) -> int:
-        """Divided by this, no weight of the form's claims passes 1."""
+        """The number by which the form is divided, so that no weight of its claims exceeds 1."""
         sizes = (abs(slope) * self.divisors.get(column, 0) for column, slope in form.slopes.items())
         return max([*map(abs, form.weights.values()), *sizes])
 
@@ -93,11 +98,12 @@ class SignClaims:
         return weights, divided(least, scale)
 
     def _true_steps(self, column: int, from_below: bool, seen: Boxes, true: Boxes) -> tuple[Mask, Ints]:
-        """A factor's true count of steps is at least (or at most) these steps, plus the seen count where it `follows`.
+        """A bound on a factor's true position in each box, from below or from above: (follows, steps).
 
-        The seen count, less the sensor's reach, is always such a bound, unless a misreading can wrap round.
+        Where `follows` is true, the bound is the seen position plus `steps`, which is minus or plus the sensor's reach.
+        That is sound unless a misreading can wrap round. Elsewhere the bound is just `steps`, the end of the true box.
         """
-        factor, reach, side = (self.scope.space.factors[column], self.scope.noise.reach[column], 0 if from_below else 1)
+        factor, reach, side = self.scope.space.factors[column], self.scope.noise.reach[column], 0 if from_below else 1
         shift, end = -reach if from_below else reach, true[side][:, column]
         straight = column in self.divisors and (factor.kind == "numerical" or not reach)
         follows = straight & (end == seen[side][:, column] + shift)
@@ -112,5 +118,5 @@ class SignClaims:
 
 
 def divided(whole: Array, scale: int) -> Floats:
-    """Python's whole numbers of any size, divided with one rounding."""
+    """Python integers of any size, divided by `scale` with a single rounding."""
     return np.asarray(np.clip(whole, -_DECISIVE * scale, _DECISIVE * scale) / scale, np.float64)

@@ -1,33 +1,35 @@
-"""Step 15: a slab is the states of a box whose level lies in a range.
+"""Step 15: a slab is the part of a box between two parallel planes: the states whose level lies in a range.
 
-A factor with the span a adds floor(|a| * u) to the level. Here u, from 0 to 1, is the share of
-the box's width that lies behind the state: below it if a is positive, and above it if negative.
+The level is a nearly linear function with whole values. Each factor has a whole coefficient a, called its span, and
+adds floor(|a| * u) to the level. Here u, from 0 to 1, is how far across the box the state lies in that factor: measured
+from the low end if a is positive, and from the high end if a is negative.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints
+from ..arrays import Floats, Ints, States
 from ..cells import SpaceCells
 from ..network.inputs import Box, knapsack
 from ..network.wiring import Wiring
 
 MOST_LEVELS = 4096
-_EXACT, _KEPT_BITS = 2**53, 26  # float64 holds whole numbers up to the first
-_SPARE = 2.0**-20  # of a level: far more than float64 can lose in placing a slab's two sides
+_EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
+_SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
-def levels(cells: SpaceCells, spans: Array, states: Array) -> Array:
-    """Of a grid state in each cell."""
+def levels(cells: SpaceCells, spans: Ints, states: States) -> Ints:
+    """The level of `states[i]`, a grid state, in cell i."""
     behind = np.where(spans > 0, states - cells.lo, cells.hi - states)
     return (np.abs(spans) * behind // (cells.hi - cells.lo + 1)).sum(axis=1)
 
 
-def volumes_below(lengths: list[int], spans: list[int], real: list[bool]) -> tuple[Array, int]:
-    """In one box: the volume below each level, as whole numbers of some unit.
+def volumes_below(lengths: list[int], spans: list[int], real: list[bool]) -> tuple[Floats, int]:
+    """For one box: the volume below each level in whole multiples of a unit, and that unit.
 
-    They are exact up to 2^53 grid states. Past that, low bits are dropped, which only loses volume.
+    The factors' own counts by level are convolved. The result is exact up to 2^53 grid states. Past that, low bits are
+    dropped, so the volume between two levels can only come out too small.
     """
     counts, most, unit = np.ones(1), 1, 1
     for length, span, is_real in zip(lengths, map(abs, spans), real, strict=True):
@@ -54,24 +56,28 @@ class Slab(Box):
 
     @staticmethod
     def seen_from(wiring: Wiring, true: SpaceCells, spans: Ints, ends: Ints, seen: SpaceCells, shifts: Ints) -> "Slab":
-        """What the policy sees, within `seen`, when the true state lies between the levels `ends` of `true`.
+        """A slab around what the policy may see in `seen`, if the true state is in the levels `ends` of `true`.
 
-        A seen code is the true one plus from shifts[0] to shifts[1]. If the parts of a level were not rounded down, it
-        would be linear in the codes, and would be higher by less than 1 for each factor.
+        A seen code is the true one plus a shift from shifts[0] to shifts[1]. Without its rounding down, the level would
+        be linear in the codes, and higher by less than 1 for each factor. The slab's upper side allows for that.
         """
         space = true.space
-        (lo, hi), box = (space.closure(true.lo, true.hi), Box.between(wiring, *space.closure(seen.lo, seen.hi)))
+        (lo, hi), box = space.closure(true.lo, true.hi), Box.between(wiring, *space.closure(seen.lo, seen.hi))
         rates = spans / np.maximum(hi - lo + ~space.reals, 1)
-        at_anchor, shifted = ((rates * (box.anchor - np.where(spans > 0, lo, hi))).sum(axis=1), rates * shifts)
+        at_anchor, shifted = (rates * (box.anchor - np.where(spans > 0, lo, hi))).sum(axis=1), rates * shifts
         spare = _SPARE * (1 + np.abs(shifted).sum(axis=(0, 2)))
         least = ends[:, 0] + shifted.min(axis=0).sum(axis=1) - at_anchor - spare
         most = ends[:, 1] + shifted.max(axis=0).sum(axis=1) - at_anchor + (spans != 0).sum(axis=1) + spare
         return Slab(wiring, box.lo, box.hi, box.anchor, rates[:, wiring.linear], least, most)
 
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
-        """Each side of the slab limits the fall. It is a knapsack problem, from the corner furthest from that side."""
+        """The least of three upper bounds: that for the box, and those for the box cut by each side of the slab.
+
+        With one side it is a knapsack problem. Start at the corner furthest from that side: each factor's move from
+        there gains some fall, and uses up some of the room to the side.
+        """
         linear, drops = len(self.wiring.linear), self.drops(rows, coefficients)
-        slopes, rates, down, up = (coefficients[:, :linear], self.rates[rows], self.down[rows], self.up[rows])
+        slopes, rates, down, up = coefficients[:, :linear], self.rates[rows], self.down[rows], self.up[rows]
         found, of_tabled = drops.sum(axis=1), drops[:, linear:].sum(axis=1)
         for way, limit in ((1, self.most), (-1, -self.least)) if linear else ():
             rising = way * rates > 0

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..arrays import Ints
 from ..reading import list_of, require, whole_number
 
-Entry = list[Any]  # a word, then what goes with that word
+Entry = list[Any]  # a keyword such as "split" or "bounded", then its arguments
 
 
 class LeafBox(NamedTuple):
@@ -37,12 +37,12 @@ def walk(tree: object, lo: Ints, hi: Ints) -> Iterator[tuple[Entry, LeafBox]]:
 
 
 def _halves(entry: Entry, part: LeafBox) -> tuple[LeafBox, LeafBox]:
-    """The upper one first."""
+    """The two boxes that a split makes. The upper one comes first, so that the lower is popped first from a stack."""
     require(len(entry) in (2, 3), 'a split is not ["split", column, cut]')
     lo, hi, root = part
     column = whole_number(entry[1], "a split's column", 0, len(lo) - 1)
     cut = entry[2] if len(entry) == 3 else (lo[column] + hi[column]) // 2
     cut = whole_number(cut, "a split's cut", lo[column], hi[column] - 1)
-    return LeafBox([*lo[:column], cut + 1, *lo[column + 1 :]], hi, root), LeafBox(
-        lo, [*hi[:column], cut, *hi[column + 1 :]], root
-    )
+    upper = LeafBox([*lo[:column], cut + 1, *lo[column + 1 :]], hi, root)
+    lower = LeafBox(lo, [*hi[:column], cut, *hi[column + 1 :]], root)
+    return upper, lower

@@ -5,7 +5,7 @@ Here a case is the box and some limits on sums of positions. The proof is a tree
 
     ["split", weights, cut]    the case with this sum at most `cut` follows, then that with more
     ["false"]                  within the case's limits, the condition is false
-    ["farkas", multipliers]    the limits so far, times these and added up, hold nowhere in the box
+    ["farkas", multipliers]    the case's limits, times these and added up, hold nowhere in the box (Farkas' lemma)
 
 A split leaves no state out, whatever its numbers. All arithmetic is exact.
 """
@@ -16,7 +16,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ..arrays import Array, Tick
+from ..arrays import Ints, Mask, Tick
 from ..language.integers import COMPARISONS, IntegerTerm
 from ..reading import list_of, require
 
@@ -44,19 +44,22 @@ class Sum(NamedTuple):
 
 
 class SumLimit(NamedTuple):
-    """`excess`, in which `low` is `high`, is at most 0. If `strict`, it is below 0."""
+    """The constraint `excess <= 0`, or `excess < 0` if `strict`. Its `low` and `high` are the same constant."""
 
     excess: Sum
     strict: bool
 
 
-def require_empty(root: IntegerTerm, real: Array, lo: Array, hi: Array, steps: Any, tick: Tick) -> None:
-    """`root` is the condition, `real` has a flag for each factor, and `lo` and `hi` are codes."""
+def require_empty(root: IntegerTerm, real: Mask, lo: Ints, hi: Ints, steps: Any, tick: Tick) -> None:
+    """Check the proof `steps` that the condition `root` holds nowhere in the box of codes from `lo` to `hi`.
+
+    `real` says which factors are real.
+    """
     require(list_of(steps, list), "the cases of an outside cell are not a list of steps")
     require(len(steps) <= _MOST_STEPS, f"an outside cell has over {_MOST_STEPS:,} steps")
     box = _ends(real.tolist(), lo.tolist(), hi.tolist())
     limits: list[SumLimit] = []
-    waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # how many limits a case keeps, and its own
+    waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # for each case: how many limits it inherits, and its new one
     for step in steps:
         tick()
         require(waiting, "an outside cell has more cases than its splits make")
@@ -75,7 +78,7 @@ def require_empty(root: IntegerTerm, real: Array, lo: Array, hi: Array, steps: A
 
 
 def _ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top]:
-    """Of each position and of its negative. On a real axis an odd code is an open interval."""
+    """The upper end of each factor's position, and of its negative. On a real axis an odd code is an open interval."""
     ends: dict[Direction, Top] = {}
     for column, is_real in enumerate(real):
         for sign, code in ((1, hi[column]), (-1, -lo[column])):
@@ -84,8 +87,8 @@ def _ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top
     return ends
 
 
-def _sides(listed: Any, cut: Any, real: Array) -> tuple[SumLimit, SumLimit]:
-    """A sum of grid positions is whole, so if it passes the cut, it does so by 1 at least."""
+def _sides(listed: Any, cut: Any, real: Mask) -> tuple[SumLimit, SumLimit]:
+    """The two limits of a split. A sum of grid positions is whole, so if it exceeds the cut, it is cut + 1 or more."""
     whole = list_of(listed, int) and len(listed) == len(real) and type(cut) is int
     require(whole and any(listed), "a split of a sum needs whole weights, not all 0, and a cut")
     weights = {column: weight for column, weight in enumerate(listed) if weight}
@@ -96,7 +99,7 @@ def _sides(listed: Any, cut: Any, real: Array) -> tuple[SumLimit, SumLimit]:
 
 
 def _require_contradiction(box: dict[Direction, Top], limits: list[SumLimit], listed: Any) -> None:
-    """Within the limits the total is at most 0, or below it. In the box it must never be."""
+    """The limits imply that their weighted total is at most 0, or below 0. Require that it is so nowhere in the box."""
     whole = list_of(listed, int) and len(listed) == len(limits) and min(listed, default=0) >= 0
     require(whole, "a case needs a whole multiplier, from 0 up, for each split above it")
     used = [(limit, multiple) for limit, multiple in zip(limits, listed, strict=True) if multiple]
@@ -122,7 +125,10 @@ def _lowest_terms(weights: Weights) -> tuple[Direction, int]:
 
 
 class SumCase:
-    """A limit bounds each multiple of its own sum. Any other sum is bounded factor by factor."""
+    """Evaluates a condition within a box and some limits.
+
+    A limit bounds its own sum and the multiples of that sum. Any other sum is bounded factor by factor, from the box.
+    """
 
     def __init__(self, box: dict[Direction, Top], limits: list[SumLimit]) -> None:
         self.tops = dict(box)
@@ -144,7 +150,7 @@ class SumCase:
         return top[0] + number.high, top[1]
 
     def is_below_zero(self, number: Sum, strictly: bool = False) -> bool:
-        """Throughout the case. Unless `strictly`, it may be 0."""
+        """Whether the number is at most 0 throughout the case or, if `strictly`, below 0."""
         return self.top(number) <= (0, not strictly)
 
     def ends(self, number: Sum) -> tuple[int, int]:
@@ -172,7 +178,7 @@ class SumCase:
         return False if fails else True if holds else None
 
     def number(self, node: IntegerTerm) -> Sum:
-        """Exact where the case makes the node linear, and otherwise a range."""
+        """The node as a sum: exact where the case makes it linear, and otherwise a constant range."""
         if node.operation == "constant":
             return Sum({}, node.value, node.value)
         if node.operation in ("code", "real"):

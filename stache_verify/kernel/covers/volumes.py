@@ -1,4 +1,4 @@
-"""How much of a real scope's volume lies in the closed cells of an unfinished cover."""
+"""The share of a real scope's volume that lies in the closed cells of an unfinished cover: those that are not open."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,13 +6,13 @@ from ..arrays import Tick
 from ..cells import SpaceCells
 from .seen_states import SeenStates
 
-_MOST_BOXES = 400_000  # that are split further
+_MOST_BOXES = 400_000  # with more undecided boxes than this, none is split further
 
 
 def closed_shares(
     scope: SeenStates, left_open: SpaceCells, closed: Sequence[SpaceCells], tick: Tick
 ) -> Iterator[float]:
-    """Ever better lower bounds on that share, to six places."""
+    """An endless series of improving lower bounds on that share, rounded down to six decimal places."""
     for (_, undecided), *others in zip(*(_volumes(scope, cells, tick) for cells in (left_open, *closed)), strict=True):
         inside = sum(least for least, _ in others)
         yield 10**6 * inside // (inside + undecided or 1) / 10**6

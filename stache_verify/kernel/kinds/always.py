@@ -1,4 +1,7 @@
-"""Step 9: a verdict on `always`, off the closed loop: a witness by replay, all else by a cover."""
+"""Step 9: the verdict on an `always` property over the valid states or the reals.
+
+A violation is confirmed by replaying its witness. A proof, or a count of violations, is confirmed by a cover.
+"""
 
 import re
 from fractions import Fraction
@@ -24,7 +27,7 @@ UNKNOWN = {"status": "unknown", "vacuous": None, "violations": None, "probabilit
 _VOLUME_ROUNDS = 24
 
 
-def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: Any) -> str:
+def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: object) -> str:
     tree, example, vacuity = fields(proof, "its proof", "cover", "example", "vacuity")
     rule, premise = _rules(world, prop)
     witness, real = claim["witness"], prop.space.has_reals
@@ -54,9 +57,9 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: Any) 
 
 
 def _rules(world: World, prop: StatedProperty) -> tuple[NothingBad, NothingBad]:
-    """The property's own rule, and the one that holds just if the property is vacuous."""
-    heard = prop.premise.uses_action or prop.over == "reals"
-    premise = NothingBad(world, prop.premise, prop.noise if heard else Sensors.within(prop.space, 0))
+    """The property's own rule, and one that counts `when` as bad, and so holds only if the property is vacuous."""
+    noisy = prop.premise.uses_action or prop.over == "reals"
+    premise = NothingBad(world, prop.premise, prop.noise if noisy else Sensors.within(prop.space, 0))
     return NothingBad(world, prop.premise & ~prop.condition, prop.noise), premise
 
 
@@ -69,7 +72,8 @@ def _confirm_cover(rule: NothingBad, tree: Any, partial: bool = False) -> Cover:
     return cover
 
 
-def _vacuous(prop: StatedProperty, premise: NothingBad, example: Any, vacuity: Any) -> bool | None:
+def _vacuous(prop: StatedProperty, premise: NothingBad, example: object, vacuity: object) -> bool | None:
+    """Whether `when` holds nowhere: False by an `example`, True by the cover `vacuity`, and None with neither."""
     if example is not None:
         require(vacuity is None, "`when` is said both to hold somewhere and to hold nowhere")
         _confirm_witness(prop, premise, example, "the example of `when`")
@@ -82,7 +86,7 @@ def _vacuous(prop: StatedProperty, premise: NothingBad, example: Any, vacuity: A
 
 
 def _confirm_share(cover: Cover, premise: NothingBad, stated: Any) -> None:
-    """At least so much of the scope's volume, to six places, lies in cells that are not open."""
+    """Require that at least the `stated` share of the scope's volume lies in cells that are not open."""
     require(is_number(stated) and 0 <= stated < 1, "the proved share is not from 0 to below 1")
     left_open, *closed = (cover.leaves[reason].cells for reason in ("open", "outside", "bounded"))
     for share in islice(closed_shares(premise, left_open, closed, premise.world.tick), _VOLUME_ROUNDS):
@@ -91,7 +95,7 @@ def _confirm_share(cover: Cover, premise: NothingBad, stated: Any) -> None:
     raise Rejected(f"only a share of {share} is shown")
 
 
-def _confirm_witness(prop: StatedProperty, rule: NothingBad, witness: Any, what: str) -> None:
+def _confirm_witness(prop: StatedProperty, rule: NothingBad, witness: object, what: str) -> None:
     keys = "state", "seen", "action", "trace", "loop", "terminated"
     state, seen, name, *rest = fields(witness, what, *keys)
     require_same(rest, [None, None, False], f"{what}'s trace, loop and end")
@@ -100,7 +104,8 @@ def _confirm_witness(prop: StatedProperty, rule: NothingBad, witness: Any, what:
     action = 0 if world.controls else world.action_index(name, what)
     compared = bool(world.controls or rule.bad.forms)
     if space.has_reals:
-        # A JSON number may stand for its binary value or its decimal. Both have one observation.
+        # A JSON number may mean its exact binary value or the decimal as written. Either will do, since both round to
+        # the same float, and so the policy sees the same.
         pairs = [_readings(rule, states, decimal, what) for decimal in (False, True)]
         close = [pair for pair in pairs if rule.may_be_misread(pair[0], pair[1], prop.tolerance)]
         require(close, fault)

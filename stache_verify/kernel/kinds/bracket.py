@@ -1,11 +1,15 @@
-"""Step 15: a region's size, between the pieces that are joined to the state and all not cut off."""
+"""Step 15: lower and upper bounds on the size of a region, the connected states around a seed that keep its action.
+
+The lower bound adds up pieces that keep the action and are linked to the seed. The upper bound counts every state that
+may keep the action, except in the cells listed as `apart`, which are shown to be cut off from the seed.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..arrays import BATCH, Array
+from ..arrays import BATCH, Array, Ints, Mask, States
 from ..cells import SpaceCells
 from ..covers.cover import CoverRule
 from ..covers.cuts import Cuts
@@ -15,14 +19,17 @@ from ..world import World
 
 
 def confirm_bracket(
-    world: World, whole: SpaceCells, keeps: Callable[[Array], Array], goals: list[CoverRule], proof: Any
+    world: World, whole: SpaceCells, keeps: Callable[[States], Mask], rules: list[CoverRule], proof: object
 ) -> tuple[int, int]:
-    """Marked states keep the action. `goals` are for unmarked slabs, and for marked ones."""
+    """Returns the two bounds. A state is marked if it `keeps` the action.
+
+    `rules` has the rule for unmarked slabs, and then the rule for marked ones.
+    """
     tree, links, apart = fields(proof, "the region's bracket", "cells", "links", "apart")
     cuts = Cuts(world, tree, whole, world.space.valid)
     cuts.ask(keeps)
-    for kind, goal in enumerate(goals):
-        cuts.confirm(cuts.of_kind(kind), goal)
+    for kind, rule in enumerate(rules):
+        cuts.confirm(cuts.of_kind(kind), rule)
     seed, cells = np.asarray(whole.centres), cuts.cells
     require(list_of(apart, int) and min(apart, default=0) >= 0, "`apart` is not a list of cells")
     near = cuts.volumes > cuts.counts[0]
@@ -32,13 +39,16 @@ def confirm_bracket(
     return _joined(cuts, seed, links), cuts.bracket(1, near)[1]
 
 
-def _holds(cells: SpaceCells, states: Array) -> Array:
+def _holds(cells: SpaceCells, states: States) -> Mask:
     return np.asarray(((cells.lo <= states) & (states <= cells.hi)).all(axis=1))
 
 
-def _joined(cuts: Cuts, seed: Array, links: Any) -> int:
-    """A link is a leaf, the place of an earlier link, a state of that one's piece, and the column
-    and code of its neighbour in this leaf's piece. The first starts and ends at the state itself.
+def _joined(cuts: Cuts, seed: States, links: Any) -> int:
+    """The total size of the pieces that `links` connect to the seed. A leaf has one piece: see `_pieces`.
+
+    A link is a list: a leaf, the index of an earlier link, a state in that link's piece, and a column and a code.
+    Setting that column to that code must give a neighbouring state in this leaf's piece. The first link ends at the
+    seed.
     """
     width = seed.shape[1]
     even = list_of(links, list) and all(list_of(k, int) and len(k) == width + 4 for k in links)
@@ -59,15 +69,20 @@ def _joined(cuts: Cuts, seed: Array, links: Any) -> int:
         require(inside.all(), "a link is false: one of its states is not in its piece")
     steps = cells.space.distances(starts, ends).sum(axis=1)
     require((ends[0] == seed).all() and (steps <= 1).all(), "a link is false: it is no single step")
-    # Of a step up and a step down the levels, one stays in a slab that is as thick as both.
+    # Each piece must itself be connected. It is if it holds the lowest or highest corner of its box. It is too if it is
+    # two steps thick: then either a step up the levels or a step down stays inside it, so a path can always go on.
     step = -(np.abs(spans) // (cells.lo - cells.hi - 1)).min(axis=1)
     thick = (first == 0) | (last == np.abs(spans).sum(axis=1)) | (last - first >= 2 * step)
     require((thick & cuts.sure[leaves]).all(), "a linked piece may have holes, or fall apart")
     return int(sum(amounts[leaves]))
 
 
-def _pieces(cuts: Cuts) -> tuple[Array, Array, Array]:
-    """Each leaf's first and last level and size: of its first marked slab, or of all of it."""
+def _pieces(cuts: Cuts) -> tuple[Ints, Ints, Array]:
+    """The first level, last level and size of each leaf's piece.
+
+    The piece is the leaf's first marked slab, or the whole of a queried leaf that is all marked. Other leaves have
+    none, and get an empty range of levels.
+    """
     amounts, marked = cuts.counts[1].copy(), cuts.of_kind(1)
     full = cuts.queried & (amounts == cuts.cells.lengths().astype(object).prod(axis=1))
     first, last = np.zeros(len(full), np.int64), full - 1
@@ -78,7 +93,10 @@ def _pieces(cuts: Cuts) -> tuple[Array, Array, Array]:
 
 
 def _touch(ours: SpaceCells, theirs: SpaceCells, world: World) -> bool:
-    """Whether two boxes, one of each, hold neighbours. Runs of boxes go first, by their hulls."""
+    """Whether a state in one of `ours` is a neighbour of a state in one of `theirs`.
+
+    To avoid comparing all pairs, a long list of boxes is first tested by the box around it, and then halved.
+    """
     space, stack = world.space, [(ours, theirs)]
     while stack:
         world.tick()

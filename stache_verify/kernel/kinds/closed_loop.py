@@ -1,11 +1,11 @@
-"""Step 10: the closed loop, rebuilt by one step from each listed state. Nothing is searched for."""
+"""Step 10: the graph of a finite closed loop, rebuilt by one step from each state that the certificate lists."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..arrays import Array, batches, distinct, locate
+from ..arrays import Array, Ints, Mask, States, batches, distinct, locate
 from ..language.conditions import Condition
 from ..reading import Rejected, fields, require, vector
 from ..sensors import Sensors
@@ -16,22 +16,25 @@ _BATCH = 1 << 14
 
 
 class Loop:
-    """Nodes are the listed states: those in which the policy acts, then those that end a run.
+    """The nodes are the listed states: first those in which the policy acts, then those in which a run has ended.
 
-    An acting node has a choice for each action that the noise allows. An ended one has one choice,
-    to stay, with the action -1. Each choice has an `owner`, an `action` and a `degree`: so many
-    outcomes, each with a `target` and a `probability`. Building a Loop confirms that its nodes are
-    just the reachable ones, each at its true depth.
+    An acting node has a choice for each action that the policy may take under the noise. An ended node has one choice,
+    to stay, with the action -1. Each choice has an `owner` (its node), an `action` and a `degree` (its number of
+    outcomes). Each outcome has a `target` node and a `probability`.
+
+    Building a Loop confirms that the nodes are exactly the reachable states. Every initial state and every successor
+    must be listed, so none is missing. Each other node's depth must be 1 more than the least of its predecessors', so
+    each is reachable, in that many steps and no fewer.
     """
 
-    def __init__(self, world: World, policy: TrustedPolicy, noise: Sensors, listed: Any) -> None:
+    def __init__(self, world: World, policy: TrustedPolicy, noise: Sensors, listed: object) -> None:
         require(not world.controls, "a finite closed loop takes actions, not controls")
         acting, ended, depth = fields(listed, "the reachable set", "acting", "ended", "depth")
         self.world, self.space, self.noise = world, world.space, noise
         acting = StateSet(self.space, acting, "the acting set")
         ended = StateSet(self.space, ended, "the ended set")
         self.acting, self.size = acting.size, acting.size + ended.size
-        # The file lists a depth for each state. So once they match, the sets are safe to write out.
+        # The file lists a depth for each state. Checking their number first stops a short file from filling the memory.
         self.depth = vector(depth, "the depths", self.size, 0, self.size - 1)
         self.ranks = np.append(acting.ranks(), ended.ranks())
         states, self.initial_probability = world.dynamics.initial()
@@ -61,7 +64,7 @@ class Loop:
         ones = np.ones_like(ended)
         yield ended, -ones.astype(np.int16), ones, ended, np.ones(len(ended))
 
-    def _nodes(self, states: Array, ended: Array, kind: str) -> Array:
+    def _nodes(self, states: States, ended: Mask, kind: str) -> NDArray[np.int32]:
         ranks, nodes = self.space.rank(states), np.empty(len(states), np.int32)
         for chosen, first, last in ((~ended, 0, self.acting), (ended, self.acting, self.size)):
             position, found = locate(self.ranks[first:last], ranks[chosen])
@@ -71,13 +74,13 @@ class Loop:
             nodes[chosen] = first + position
         return nodes
 
-    def require_each(self, holds: Array, fault: str) -> None:
+    def require_each(self, holds: Mask, fault: str) -> None:
         if not holds.all():
             (state,) = self.space.unrank(self.ranks[[holds.argmin()]])
             raise Rejected(f"the state {self.space.text(state)} {fault}")
 
-    def holds(self, condition: Condition) -> Array:
-        """For each choice. A condition that speaks of the policy is false at an ended node."""
+    def holds(self, condition: Condition) -> Mask:
+        """Whether the condition holds for each choice. One that speaks of the policy is false at an ended node."""
         if condition.forms:
             return self._holds_for_some_scores(condition)
         parts = []
@@ -86,8 +89,8 @@ class Loop:
             parts.append(met & (actions >= 0) if condition.uses_action else met)
         return np.concatenate(parts)
 
-    def _holds_for_some_scores(self, condition: Condition) -> Array:
-        """Of any seen state that leads to the choice."""
+    def _holds_for_some_scores(self, condition: Condition) -> Mask:
+        """For each choice: whether the condition holds with the scores of some seen state that leads to that choice."""
         met = [np.zeros(0, np.int64)]
         for nodes in batches(np.arange(self.acting), _BATCH):
             states = self.space.unrank(self.ranks[nodes])
@@ -98,13 +101,17 @@ class Loop:
         choices = self.owner.astype(np.int64) * MOST_ACTIONS + self.action
         return np.isin(choices, np.concatenate(met)) & (self.action >= 0)
 
-    def count(self, nodes: Array) -> int:
-        """Of the states behind these nodes."""
+    def count(self, nodes: Ints) -> int:
+        """The number of distinct states among these nodes. A state may be both an acting and an ended node."""
         return len(distinct(self.ranks[nodes]))
 
 
 class Avoidance:
-    """The choices that miss a goal; noise gains nothing by others. A node with none is a goal."""
+    """The loop as a game in which the noise tries to keep a run from meeting a condition.
+
+    Only the choices that miss the condition are kept, since the noise gains nothing by the others. A node that has such
+    a choice is `open`, and any other is a `goal`.
+    """
 
     def __init__(self, loop: Loop, condition: Condition) -> None:
         kept = loop.holds(~condition) | (condition.uses_action & (loop.action < 0))
@@ -116,8 +123,13 @@ class Avoidance:
         self.goal[self.open] = False
         self.never = loop.size  # more steps than any ranking needs
 
-    def ranking(self, listed: Any, what: str, seeds: Array, of_choices: np.ufunc, of_outcomes: np.ufunc) -> Array:
-        """0 at the seeds, and elsewhere 1 + the best or worst successor. That has one solution."""
+    def ranking(self, listed: object, what: str, seeds: Mask, of_choices: np.ufunc, of_outcomes: np.ufunc) -> Ints:
+        """Check a listed ranking of the nodes, and return it. The file's -1 becomes `never`.
+
+        A seed has rank 0. Any other node has 1 + its successors' ranks, combined by `of_outcomes` within each choice
+        and by `of_choices` across them. These equations have only one solution, so a ranking that meets them is the
+        true one.
+        """
         ranks = vector(listed, f"the ranking `{what}`", self.loop.size, -1, self.never - 1)
         ranks[ranks < 0] = self.never
         due = np.full(self.loop.size, self.never)
@@ -127,11 +139,11 @@ class Avoidance:
         self.loop.require_each(ranks == due.clip(0, self.never), f"has a wrong rank in `{what}`")
         return ranks
 
-    def steps(self, listed: Any) -> Array:
+    def steps(self, listed: object) -> Ints:
         """Within how many steps every path from each node meets the goal."""
         return self.ranking(listed, "steps", self.goal, np.maximum, np.maximum)
 
-    def late(self, ranks: Array, within: int | None) -> Array:
-        """For each initial state."""
+    def late(self, ranks: Ints, within: int | None) -> Mask:
+        """For each initial state: whether its rank exceeds `within`, or is `never`."""
         most = self.never - 1 if within is None else min(within, self.never - 1)
         return ranks[self.loop.initial] > most

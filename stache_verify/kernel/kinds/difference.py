@@ -1,4 +1,4 @@
-"""Step 11: a `diff` claim is worked out again from its proof and the two policies, and compared."""
+"""Step 11: a `diff` claim is worked out again from its proof and the two policies, and must equal the stated one."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, distinct
+from ..arrays import Array, Floats, Ints, Mask, States, distinct
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover
@@ -27,10 +27,10 @@ from .closed_loop import Loop
 
 
 class ShownChanges:
-    """What has been shown so far. It is also the goal of a cover, which counts every change.
+    """The changes of action that have been confirmed so far. It is also a `CoverRule`, which counts every change.
 
-    A state has two outcomes, which differ if it changes: the actions or, for controllers, 0 and
-    the move from the old controls to the new.
+    A state has two outcomes, which differ if its action changes. They are the old and the new action or, for
+    controllers, 0 and the move from the old controls to the new (see `tolerance.py`).
     """
 
     def __init__(self, world: World, scope: Condition, claim: Json) -> None:
@@ -39,22 +39,22 @@ class ShownChanges:
         self.lists = 1 if world.controls else 2
         self.states: int | None = None  # in the scope
         self.counts: Counter[tuple[int, int]] = Counter()  # by old and new action
-        self.at_most: int | None = None  # None if `counts` has all there are
+        self.at_most: int | None = None  # an upper bound on the number of changes; None if `counts` is complete
         self.witness: Json | None = None
 
     def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
         if self.tolerance is None:
             pairs = zip(graphs, listed, strict=True)
             return [leading(self.world.sizes, own, graph) for graph, own in pairs]
-        each, moves = np.eye(graphs[0].network.width), self._pinned(listed[0])
+        each, moves = np.eye(graphs[0].network.width), self._only_outcome(listed[0])
         claims = self.tolerance.claims(moves, np.hstack((-each, each)), np.zeros(len(each)))
         try:
             return [Obligations.linear(graphs[0].beside(graphs[1]), claims)]
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but {why}") from None
 
-    def _pinned(self, listed: Listed) -> Array:
-        """The one outcome that each cell allows."""
+    def _only_outcome(self, listed: Listed) -> Ints:
+        """The one outcome that each cell allows. A cell that allows several is rejected."""
         fault, sizes = "a bounded cell allows several actions", self.world.sizes
         if self.tolerance is not None:
             require(all(len(moves) == 1 for moves in listed), fault)
@@ -63,9 +63,9 @@ class ShownChanges:
         require(all((possible.sum(axis=1) == 1).all() for possible in heads), fault)
         return np.asarray(np.ravel_multi_index([head.argmax(axis=1) for head in heads], sizes))
 
-    def pairs(self, listed: list[Listed]) -> tuple[Array, Array]:
-        new = self._pinned(listed[-1])
-        return self._pinned(listed[0]) if self.tolerance is None else 0 * new, new
+    def pairs(self, listed: list[Listed]) -> tuple[Ints, Ints]:
+        new = self._only_outcome(listed[-1])
+        return self._only_outcome(listed[0]) if self.tolerance is None else 0 * new, new
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
         old, new = self.pairs(listed)
@@ -74,29 +74,29 @@ class ShownChanges:
         for a, b in set(zip(old[old != new].tolist(), new[old != new].tolist(), strict=True)):
             self.counts[a, b] += cells[(old == a) & (new == b)].volume()
 
-    def outcomes(self, states: Array) -> Array:
+    def outcomes(self, states: States) -> Ints:
         if self.tolerance is None:
             return np.column_stack([policy.act(states) for policy in self.world.policies])
         return _from_zero(self.tolerance.moves(*(outputs_of(p, states) for p in self.world.policies)))
 
-    def outcomes_on_rows(self, rows: Array) -> Array:
+    def outcomes_on_rows(self, rows: Floats) -> Ints:
         if self.tolerance is None:
             return np.column_stack([p.act_on_rows(rows, False) for p in self.world.policies])
         return _from_zero(self.tolerance.moves(*(_on_rows(p, rows) for p in self.world.policies)))
 
-    def queried(self, states: Array, outcomes: Array) -> None:
+    def queried(self, states: States | Floats, outcomes: Ints) -> None:
         old, new = outcomes[outcomes[:, 0] != outcomes[:, 1]].T
         pairs, counts = np.unique(old * MOST_ACTIONS + new, return_counts=True)
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             self.counts[divmod(pair, MOST_ACTIONS)] += count
 
-    def ask(self, states: Array) -> Array:
+    def ask(self, states: States) -> States:
         """Counts these states, and returns those that change."""
         outcomes = self.outcomes(states)
         self.queried(states, outcomes)
         return states[outcomes[:, 0] != outcomes[:, 1]]
 
-    def replay(self, state: Array) -> None:
+    def replay(self, state: States) -> None:
         alone = [
             (policy.outputs_alone if self.tolerance else policy.act_alone)(state[None])
             for policy in self.world.policies
@@ -104,11 +104,11 @@ class ShownChanges:
         self.show(self.world.space.state(state), *alone)
 
     def show(self, state: Json, old: Array, new: Array) -> None:
-        """The witness, with each policy's action or controls as a batch of one."""
+        """Record the witness. `old` and `new` are each policy's action or controls there, as a batch of one."""
         name: Callable[[Any], Any] = self.world.action_name
         differs = old != new
         if self.tolerance is not None:
-            differs, name = (self.tolerance.moves(Outputs.exactly(old), Outputs.exactly(new)), self.world.control_names)
+            differs, name = self.tolerance.moves(Outputs.exactly(old), Outputs.exactly(new)), self.world.control_names
         require(differs[0], "the policies agree on the witness")
         self.witness = {"state": state, "old": name(old[0]), "new": name(new[0])}
 
@@ -118,18 +118,18 @@ class ShownChanges:
         return dict(zip(("old", "new"), both, strict=True))
 
 
-class _Pinned(ShownChanges):
-    """The goal of slabs, which are counted elsewhere."""
+class _SlabOutcomes(ShownChanges):
+    """The rule for slabs. It only records their old and new outcomes, since `_confirm_cuts` does the counting."""
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
         self.found = self.pairs(listed)
 
 
-def _from_zero(moves: Array) -> Array:
+def _from_zero(moves: Ints) -> Ints:
     return np.column_stack((0 * moves, moves))
 
 
-def _on_rows(policy: TrustedPolicy, rows: Array) -> Outputs:
+def _on_rows(policy: TrustedPolicy, rows: Floats) -> Outputs:
     low, high = policy.outputs_on_rows(rows, False)
     return Outputs(low, high, lambda some: policy.outputs_on_rows(rows[some], True)[0])
 
@@ -183,8 +183,8 @@ def _over_valid(world: World, when: Condition, claim: Json, proof: Json) -> Show
     return found
 
 
-def _confirm_cover(found: ShownChanges, tree: Any, packed: Any) -> None:
-    """The cover bounds the changes from above. Examples, if any, replace its lower bound."""
+def _confirm_cover(found: ShownChanges, tree: object, packed: object) -> None:
+    """The cover bounds the number of changes from both sides. Listed examples, if any, replace its lower bound."""
     space = found.world.space
     cover = Cover(found.world, tree, SpaceCells.whole(space), found.scope)
     cover.confirm(found, partial=True)
@@ -199,19 +199,19 @@ def _confirm_cover(found: ShownChanges, tree: Any, packed: Any) -> None:
         require(len(found.ask(examples)) == len(examples), "the policies agree on an example")
 
 
-def _confirm_cuts(found: ShownChanges, tree: Any) -> None:
+def _confirm_cuts(found: ShownChanges, tree: object) -> None:
     """Step 15, where a marked state is one that changes."""
 
-    def changed(states: Array) -> Array:
+    def changed(states: States) -> Mask:
         found.queried(states, outcomes := found.outcomes(states))
         return np.asarray(outcomes[:, 0] != outcomes[:, 1])
 
     cuts = Cuts(found.world, tree, SpaceCells.whole(found.world.space), found.scope)
     cuts.ask(changed)
-    goal = _Pinned(found.world, found.scope, found.tolerance.stated if found.tolerance else {})
-    cuts.confirm(np.arange(len(cuts.rows)), goal)
+    rule = _SlabOutcomes(found.world, found.scope, found.tolerance.stated if found.tolerance else {})
+    cuts.confirm(np.arange(len(cuts.rows)), rule)
     if len(cuts.rows):
-        old, new = goal.found
+        old, new = rule.found
         require(((old != new) == cuts.kinds).all(), "a slab is of the wrong kind")
         for slab in np.flatnonzero((old != new) & cuts.sure[cuts.rows] & (cuts.amounts > 0)):
             found.counts[int(old[slab]), int(new[slab])] += cuts.amounts[slab]
@@ -253,7 +253,7 @@ def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> Shown
     return found
 
 
-def _readings(factor: Dimension, column: list[Any]) -> Array:
+def _readings(factor: Dimension, column: list[object]) -> Floats:
     if factor.labels:
         return np.array([factor.code(value, "a row") for value in column], np.float64)
     require(all(map(is_number, column)), f"in a row, {factor.name} is no number")

@@ -1,4 +1,4 @@
-"""Step 8: an `explain` claim is worked out again from its cover and the policy, and compared."""
+"""Step 8: an `explain` claim is worked out again from its cover and the policy, and must equal the stated one."""
 
 from copy import copy
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Floats, Ints, Mask, States
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover, CoverRule
@@ -23,9 +23,9 @@ LISTED_COUNTERFACTUALS = 10_000
 
 
 class Decision:
-    """The state that is explained, and the goal of a cover: no change of action within `clear`.
+    """The state that is explained, `seed`. It is also a `CoverRule`: no change of action within the distance `clear`.
 
-    An outcome is the action or, for a controller, its move from the state's own controls.
+    An outcome is the action or, for a controller, its move from the seed's controls (see `tolerance.py`).
     """
 
     lists = 1
@@ -45,32 +45,32 @@ class Decision:
         self.clear, self.found = 0, [self.whole.lo[:0]]
 
     @cached_property
-    def controls(self) -> Array:
+    def controls(self) -> Floats:
         return self.policy.outputs_alone(self.seed[None])
 
-    def outcomes(self, states: Array) -> Array:
+    def outcomes(self, states: States) -> Ints:
         if self.tolerance is None:
             return self.policy.act(states)[:, None]
         own = Outputs.exactly(self.controls.repeat(len(states), axis=0))
         return self.tolerance.moves(own, outputs_of(self.policy, states))[:, None]
 
-    def keeps(self, states: Array) -> Array:
+    def keeps(self, states: States) -> Mask:
         return self.outcomes(states)[:, 0] == self.action
 
-    def changes(self, actions: Array) -> Array:
+    def changes(self, actions: Ints) -> Mask:
         return actions != self.action if self.target is None else actions == self.target
 
     def against(self, target: int | None) -> CoverRule:
-        """The goal that no state has this outcome or, with None, any but the state's own."""
-        goal = copy(self)
-        goal.target = target
-        return goal
+        """A copy whose rule is that no state has the outcome `target` or, for None, any outcome but the seed's."""
+        rule = copy(self)
+        rule.target = target
+        return rule
 
-    def distance(self, states: Array) -> Array:
+    def distance(self, states: States) -> Ints:
         return self.space.distances(states, self.seed).sum(axis=1)
 
-    def counterfactuals(self, tree: Any, clear: int, limit: int) -> Array:
-        """All within `limit`, in the order of their ranks. None may lie within `clear`."""
+    def counterfactuals(self, tree: object, clear: int, limit: int) -> States:
+        """Check the cover, and return all counterfactuals within `limit`, by rank. None may lie within `clear`."""
         if self.tolerance is None:
             taken = self.world.name_alone(self.policy, self.seed)
             require_same(self.world.action_name(self.action), taken, "claim.action")
@@ -93,21 +93,22 @@ class Decision:
         fault, sizes = "a bounded cell allows the action to change", self.world.sizes
         if self.tolerance is not None:
             return require(not self.changes(np.array(listed[0])).any(), fault)
-        possible, starts = (contenders(sizes, listed[0])[0], [head.start for head in head_columns(sizes)])
+        possible, starts = contenders(sizes, listed[0])[0], [head.start for head in head_columns(sizes)]
         if self.target is None:
             own = np.add(starts, np.unravel_index(self.action, sizes))
             return require(not np.delete(possible, own, axis=1).any(), fault)
         target = np.add(starts, np.unravel_index(self.target, sizes))
         return require(not possible[:, target].all(axis=1).any(), fault)
 
-    def queried(self, states: Array, outcomes: Array) -> None:
+    def queried(self, states: States, outcomes: Ints) -> None:
         changed = states[self.changes(outcomes[:, 0])]
         if (near := self.distance(changed) <= self.clear).any():
             state = self.space.text(changed[near.argmax()])
             raise Rejected(f"the counterfactual {state} is nearer than claimed")
         self.found.append(changed)
 
-    def replayed(self, states: Array) -> list[Json]:
+    def replayed(self, states: States) -> list[Json]:
+        """Run each counterfactual alone, require that it changes the action, and return it as a claim writes it."""
         if self.tolerance is None:
             outcomes = self.policy.act_alone(states)
             names = list(map(self.world.action_name, outcomes))
@@ -155,20 +156,20 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
 
 
 def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) -> None:
-    """Beside a bracket, `part` is a listed part of the region, which may be the larger."""
+    """A proof with a `bracket` also has a listed `part` of the region. The larger of their lower bounds counts."""
     world, whole, keeps = decision.world, decision.whole, decision.keeps
     if "bracket" not in proof:
         return confirm_region(world, whole, keeps, unchanged, claim, proof)
     part, shown, bracket = fields(proof, "the region's proof", "part", "proof", "bracket")
     confirm_region(world, whole, keeps, unchanged, part, shown)
-    goals = [decision.against(decision.action), decision.against(None)]
-    least, most = confirm_bracket(world, whole, keeps, goals, bracket)
+    rules = [decision.against(decision.action), decision.against(None)]
+    least, most = confirm_bracket(world, whole, keeps, rules, bracket)
     found = {"size": max(least, part["size"]), "size_at_most": most, "complete": False}
     return require_same(claim, part | found, "claim.region")
 
 
 def _distances(claim: Json, settled: bool, diameter: int) -> tuple[int, int]:
-    """How far the claim says that there is no counterfactual, and how far the cover must reach."""
+    """The distance within which the claim denies any counterfactual, and the distance that the cover must reach."""
     if not settled:
         least = whole_number(claim["radius_at_least"], "claim.radius_at_least", 1, diameter + 1)
         return least - 1, least - 1

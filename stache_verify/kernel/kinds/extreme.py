@@ -1,7 +1,7 @@
-"""A bracket on the greatest value of `weights · outputs` over a scope, for the first policy's scores or controls.
+"""Lower and upper bounds on the greatest value of `weights · outputs` over a scope, for the first policy.
 
-A witness shows that the value gets `at_least` so high. A cover, all of whose cells are bounded or outside, shows that
-it is `at_most` so high.
+A witness state shows that the greatest value is `at_least` the one. A cover, all of whose cells are bounded or outside
+the scope, shows that it is `at_most` the other.
 """
 
 from fractions import Fraction
@@ -41,7 +41,7 @@ class NoHigher:
         return [Obligations.linear(graphs[0], claims)]
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
-        """The claims say it all."""
+        """There is nothing more to check: the linear claims are the whole rule."""
 
     def outcomes(self, states: States) -> Ints:
         raise Rejected("a cell of an extreme is queried")
@@ -53,7 +53,7 @@ class NoHigher:
 def confirm_extreme(
     world: World, space: FactorProduct, scope: Condition, weights: Floats, found: Extreme, tree: object
 ) -> None:
-    """`space` is the world's own, or that over the reals. The scope is its true states that meet the condition."""
+    """`space` is the world's own, or its version over the reals. Only its true states that meet `scope` count."""
     scope, policy = space.true_states() & scope, world.policies[0]
     if found.at_most != np.inf:
         Cover(world, tree, SpaceCells.whole(space), scope).confirm(NoHigher(weights * policy.score_sign, found.at_most))
@@ -68,7 +68,6 @@ def confirm_extreme(
 
 
 def value_of(weights: Floats, outputs: Floats) -> Fraction:
-    """Exactly."""
-    return sum(
-        (Fraction(w) * Fraction(y) for w, y in zip(weights.tolist(), outputs.tolist(), strict=True)), Fraction(0)
-    )
+    """`weights · outputs`, in exact arithmetic."""
+    pairs = zip(weights.tolist(), outputs.tolist(), strict=True)
+    return sum((Fraction(w) * Fraction(y) for w, y in pairs), Fraction(0))

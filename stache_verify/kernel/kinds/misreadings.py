@@ -1,8 +1,8 @@
-"""Step 13: logged rows whose action no misreading within a tolerance can change.
+"""Step 13: rows of a log that are stable: no misreading within the sensors' tolerances can change their action.
 
-The misreadings of a row are a box of codes, which a split tree divides. For a sensor of whole numbers a code is a move
-in steps. For a real one it is one of `PIECES` equal, closed parts of the moves from -1 to 1. A factor without a
-tolerance has the one code 0. Invalid misreadings are bounded too.
+The misreadings of a row are a box of codes, which a split tree divides. For a sensor that errs by whole steps, a code
+is a number of steps. For a real sensor, it is one of `PIECES` equal, closed intervals of the moves from -1 to 1 times
+its tolerance. A factor without a tolerance has the one code 0. Invalid misreadings are bounded too.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,23 +29,23 @@ _COMPARED = 64  # readings of each sort that the runtime is asked about, in each
 def moves_in(sensors: Sensors, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
     """The least and the greatest move of each sensor in boxes of codes, exactly."""
     first, last, half = lo[:, sensors.columns], hi[:, sensors.columns], PIECES // 2
-    return np.where(sensors.whole, first, (first - half) / half), np.where(
-        sensors.whole, last, (last + 1 - half) / half
-    )
+    least = np.where(sensors.whole, first, (first - half) / half)
+    greatest = np.where(sensors.whole, last, (last + 1 - half) / half)
+    return least, greatest
 
 
 def all_moves(sensors: Sensors, rows: Floats) -> tuple[Ints, Ints]:
     """For each row, the box of codes that holds all its misreadings."""
     (low, high), (lo, hi) = sensors.moves(rows), np.zeros((2, *rows.shape), np.int64)
-    lo[:, sensors.columns], hi[:, sensors.columns] = (low * sensors.whole, np.where(sensors.whole, high, PIECES - 1))
+    lo[:, sensors.columns], hi[:, sensors.columns] = low * sensors.whole, np.where(sensors.whole, high, PIECES - 1)
     return lo, hi
 
 
 class StableRows:
-    """A batch of rows with their actions. `sensors` are on the world's unrounded space.
+    """A batch of rows with their actions. `sensors` must be on the world's unrounded space.
 
-    For a controller, `amounts` say how far each control may move. A row's claims are `weights · outputs + constants >
-    0`.
+    For a controller, `amounts` say how far each control may move. Row i is stable if its claims
+    `weights[i] · outputs + constants[i] > 0` hold for all its misreadings.
     """
 
     def __init__(
@@ -81,9 +81,9 @@ class StableRows:
         return Box.between(self.graph, self.moved(owners, low, -1), self.moved(owners, high, 1))
 
     def moved(self, owners: Ints, moves: Floats, way: int) -> Floats:
-        """The graph's codes after some moves, rounded down or up as `way` says.
+        """The graph's codes for the rows `owners` after some moves, rounded down if `way` is -1 and up if it is 1.
 
-        The rounding is by the size of both terms, since a move may cancel its row and leave far less than their errors.
+        The allowance for rounding is relative to both terms and not to their sum, which may be tiny if they cancel.
         """
         end, columns = self.codes[owners], self.sensors.columns
         change = moves * np.where(self.sensors.whole, 1, self.sensors.units)
@@ -91,15 +91,15 @@ class StableRows:
         return end
 
     def claims(self, owners: Ints) -> Claims:
-        """Of boxes that belong to these rows. One about an action must also hold by the required lead."""
+        """The claims for boxes of the rows `owners`. A claim about an action must also hold by the required lead."""
         weights, constants = self.weights[owners], self.constants[owners]
         rows = np.repeat(np.arange(len(owners)), constants.shape[1])
         return Claims(rows, weights.reshape(len(rows), self.graph.network.width), constants.ravel())
 
     def _codes(self, rows: Floats) -> tuple[Floats, Mask]:
-        """The rows as the graph takes them, and which it can take.
+        """The rows as the graph takes them, and which of the rows it can take at all.
 
-        A looked-up factor must be at one of its values, and one that the policy casts to an integer must be whole. The
+        A tabled factor must be at one of its values, and one that the policy casts to an integer must be whole. The
         codes are float64. Their rounding is within what a bound allows for its input.
         """
         codes, tabled = np.empty(rows.shape), dict(self.graph.tabled)
@@ -121,7 +121,7 @@ class StableRows:
         return (picks[leaders[rows, rivals]] - picks[rivals]).reshape(*shape, len(picks)), np.zeros(shape)
 
     def _controls_stay(self, amounts: Sequence[Fraction]) -> tuple[Floats, Floats]:
-        """Each control stays above its highest value at the row, less its amount. So does its negative."""
+        """The claims that each control, and its negative, stays above its highest value at the row less its amount."""
         (low, high), picks = output_ranges(self.graph, self.codes), np.eye(self.graph.network.width)
         own, room = np.hstack((high, -low)), np.tile(np.array(amounts, float), 2)
         weights = np.broadcast_to(np.vstack((picks, -picks)), (*own.shape, len(picks)))
@@ -131,9 +131,8 @@ class StableRows:
         """For each box, a number that is positive only if all its claims hold."""
         world, claims = self.world, self.claims(owners)
         leads = np.full(len(claims.rows), not world.controls)
-        least = margins(boxes, claims, leads, [{}] * len(boxes), world.tick, ledger=world.ledger).reshape(
-            len(boxes), -1
-        )
+        least = margins(boxes, claims, leads, [{}] * len(boxes), world.tick, ledger=world.ledger)
+        least = least.reshape(len(boxes), -1)
         if world.controls:  # the range of a final clip is sharper than its lines
             again = np.flatnonzero(~(least > 0).all(axis=1))
             low, high = output_ranges(self.graph, boxes.lo[again], boxes.hi[again])

@@ -1,4 +1,9 @@
-"""Step 10: `at_least`. 0 and 1 come from rankings, all else from a bracket in whole numbers."""
+"""Step 10: a property with `at_least`: the probability of meeting the goal, under the worst noise.
+
+Rankings (see `Avoidance.ranking`) show that it is exactly 0 or 1. `hope` counts the steps to the goal with the luckiest
+outcomes, and a node where that is `never` is hopeless. `risk` counts the steps to a hopeless node, and `steps` those to
+the goal with the worst outcomes. Any other probability is bracketed by vectors that are checked in whole numbers.
+"""
 
 import math
 from fractions import Fraction
@@ -6,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, distinct
+from ..arrays import Array, Floats, Ints, Mask, distinct
 from ..reading import fields, require, vector, whole_number
 from .closed_loop import Avoidance
 
@@ -16,7 +21,7 @@ _MOST_ROUNDS = 250_000
 
 
 def confirm_probability(
-    game: Avoidance, at_least: Fraction, within: int | None, stated: Any, proof: Any
+    game: Avoidance, at_least: Fraction, within: int | None, stated: object, proof: object
 ) -> tuple[str, str]:
     """The status that the proof shows, and the bracket in words. `stated` must lie in it."""
     keys = "hope", "steps", "risk", "lower", "upper", "rounds"
@@ -60,14 +65,17 @@ def _confirm_stated(stated: Any, low: Fraction, high: Fraction) -> str:
 
 
 def _meaning(probability: float) -> Fraction:
-    """A simple fraction within 2^-50, such as a third; else the decimal that Python prints."""
+    """The exact probability that a float means: a simple fraction within 2^-50, such as 1/3, or else its decimal."""
     given = Fraction(probability)
     simple = given.limit_denominator(10**6)
     return simple if simple and abs(simple - given) * 2**50 <= 1 else Fraction(repr(probability))
 
 
-def _weights(probability: Array, starts: Array) -> Array:
-    """Whole numbers, exactly in proportion within each row; int64 only if they are small."""
+def _weights(probability: Floats, starts: Ints) -> Array:
+    """Whole numbers in exact proportion to the probabilities, within each group that begins at one of `starts`.
+
+    They are int64 only if they are small, and otherwise Python integers.
+    """
     values = distinct(probability)
     which = np.searchsorted(values, probability)
     fractions = [_meaning(value) for value in values.tolist()]
@@ -81,7 +89,7 @@ def _weights(probability: Array, starts: Array) -> Array:
 
 
 class _Bounds:
-    """Vectors of probabilities, as numerators over a denominator that is called `one`."""
+    """Checks bounds on each node's probability. A vector of them holds numerators over a denominator called `one`."""
 
     def __init__(self, game: Avoidance) -> None:
         self.game, self.loop = game, game.loop
@@ -89,8 +97,12 @@ class _Bounds:
         self.totals = np.add.reduceat(self.weights, game.starts)
         self.initial = _weights(self.loop.initial_probability, np.array([0])).astype(object)
 
-    def lower(self, listed: Any, hopeless: Array) -> Fraction:
-        """Noise can hold a path for ever only among hopeless nodes, so 0 there stops cheating."""
+    def lower(self, listed: object, hopeless: Mask) -> Fraction:
+        """A vector that one step cannot lower is a lower bound, if it is 0 at the hopeless nodes.
+
+        Without that condition, a cycle that never meets the goal could support any value. The noise can keep a run from
+        the goal for ever only by way of hopeless nodes, so no other cycle can.
+        """
         values, one = self._read(listed, "the lower vector")
         fault = "may never reach the goal, yet has a lower bound above 0"
         self.loop.require_each(~hopeless | (values == 0), fault)
@@ -98,14 +110,18 @@ class _Bounds:
         self.loop.require_each(values <= stepped, "has too high a lower bound")
         return self._mean(values, one)
 
-    def upper(self, listed: Any) -> Fraction:
+    def upper(self, listed: object) -> Fraction:
+        """A vector that one step cannot raise is an upper bound, since the probabilities are the least fixed point."""
         values, one = self._read(listed, "the upper vector")
         stepped = self._step(values, one, up=True)
         self.loop.require_each(values >= stepped, "has too low an upper bound")
         return self._mean(values, one)
 
-    def after(self, rounds: Any, within: int) -> tuple[Fraction, Fraction]:
-        """So many steps, rounded down and up. Too few give an upper bound only if at rest."""
+    def after(self, rounds: object, within: int) -> tuple[Fraction, Fraction]:
+        """Bounds on the probability of the goal `within` some steps, by value iteration rounded down and up.
+
+        With fewer rounds than `within`, the upper values count only if they have reached a fixed point.
+        """
         count, one = fields(rounds, "`rounds`", "count", "denominator")
         low = high = self._exact(self.game.goal.astype(int), _denominator(one)) * one
         for _ in range(whole_number(count, "the count of rounds", 0, min(within, _MOST_ROUNDS))):
@@ -118,14 +134,14 @@ class _Bounds:
         return self._mean(low, one), self._mean(high, one) if complete else Fraction(1)
 
     def _step(self, values: Array, one: int, up: bool) -> Array:
-        """One at the goal; elsewhere the least expectation over the choices, rounded."""
+        """One Bellman step: probability 1 at a goal, and elsewhere the least expectation over the choices, rounded."""
         game, stepped = self.game, np.full_like(values, one)
         sums = np.add.reduceat(self.weights * values[game.target], game.starts)
         means = -(-sums // self.totals) if up else sums // self.totals
         stepped[game.open] = np.minimum.reduceat(means, game.firsts)
         return stepped
 
-    def _read(self, listed: Any, what: str) -> tuple[Array, int]:
+    def _read(self, listed: object, what: str) -> tuple[Array, int]:
         one, numerators = fields(listed, what, "denominator", "numerators")
         return self._exact(vector(numerators, what, self.loop.size, 0, _denominator(one)), one), one
 

@@ -1,4 +1,4 @@
-"""Steps 9 and 10: a `prove` claim. The properties of a part share one reachable set, or none.
+"""Steps 9 and 10: a `prove` claim. Its proof has parts, and the properties of a part may share one reachable set.
 
 The code for each scope is loaded only when a property has that scope.
 """

@@ -1,7 +1,5 @@
 """Step 10: the verdict on a property of the states that a finite closed loop can reach."""
 
-from typing import Any
-
 from ..properties import StatedProperty
 from ..reading import Json, fields, require, require_same, vector
 from ..world import World
@@ -11,7 +9,7 @@ from .probability import confirm_probability
 from .traces import confirm_trace
 
 
-def confirm_reachable(world: World, prop: StatedProperty, verdict: Json, proof: Any, loop: Loop | None) -> str:
+def confirm_reachable(world: World, prop: StatedProperty, verdict: Json, proof: object, loop: Loop | None) -> str:
     """Returns the verdict in words. `loop` is the reachable set, if the certificate has one."""
     blank = UNKNOWN | {"name": prop.name}
     witness, stated, steps = verdict["witness"], verdict["probability"], None
@@ -34,7 +32,7 @@ def confirm_reachable(world: World, prop: StatedProperty, verdict: Json, proof: 
     return f"{found['status']}; {sentence}."
 
 
-def _always(prop: StatedProperty, loop: Loop, proof: Any, steps: int | None) -> tuple[Json, str]:
+def _always(prop: StatedProperty, loop: Loop, proof: object, steps: int | None) -> tuple[Json, str]:
     require(proof == {}, "the proof holds more than the reachable set")
     scope = (loop.action >= 0) | (not (prop.premise & prop.condition).uses_action)
     relevant = scope & loop.holds(prop.premise)
@@ -49,7 +47,8 @@ def _always(prop: StatedProperty, loop: Loop, proof: Any, steps: int | None) -> 
     return _counted(count) | {"vacuous": vacuous}, sentence
 
 
-def _eventually(game: Avoidance, within: int | None, proof: Any, steps: int | None) -> tuple[Json, str]:
+def _eventually(game: Avoidance, within: int | None, proof: object, steps: int | None) -> tuple[Json, str]:
+    """`steps` is the length of the witness, if any. The proof's `distance` shows that no shorter run fails and ends."""
     listed, distance = fields(proof, "the proof", "steps", "distance")
     late, loop = game.late(game.steps(listed), within), game.loop
     complete = late.any() == (steps is not None) == (distance is not None)

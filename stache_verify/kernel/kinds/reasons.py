@@ -1,8 +1,9 @@
-"""Step 14: a `why` claim is worked out again from covers, witnesses and their duality.
+"""Step 14: a `why` claim is worked out again from its covers and witnesses, and must equal the stated one.
 
-A cover shows that the factors which it holds are sufficient, and a witness that those in which it
-differs are contrastive. A sufficient set meets every contrastive one. So a factor is needed in a
-set of one kind if it is all that the set shares with some set of the other kind.
+A set of factors is sufficient if holding them fixed keeps the action, which a cover shows. It is contrastive if
+changing only them can change the action, which a witness shows. Every sufficient set shares a factor with every
+contrastive one. So a factor cannot be dropped from a set of one kind if it is all that the set shares with some set of
+the other kind.
 """
 
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Tick
+from ..arrays import Ints, States, Tick
 from ..cells import SpaceCells
 from ..covers.cover import Cover
 from ..language.integers import IntegerTerm, apply, constant, leaf
@@ -23,7 +24,7 @@ Factors = frozenset[int]  # columns
 
 
 class StatesWithinReach(Decision):
-    """The valid states with each factor within reach, and the goal that none changes the action."""
+    """The valid states with each factor within `reach` of the seed, and the rule that none changes the action."""
 
     def __init__(self, world: World, claim: Json) -> None:
         super().__init__(world, claim | {"freeze": [], "target": None})
@@ -37,7 +38,7 @@ class StatesWithinReach(Decision):
         near = (self._in_runs(ring, starts[:, ring], ends[:, ring]) for ring in rings)
         self.scope = replace(self.space.valid, root=apply("and", self.space.valid.root, *near))
 
-    def _in_runs(self, column: int, starts: Array, ends: Array) -> IntegerTerm:
+    def _in_runs(self, column: int, starts: Ints, ends: Ints) -> IntegerTerm:
         code = leaf("code", column, self.space.factors[column].size, column)
         after = (apply("at_most", constant(start), code) for start in starts.tolist())
         before = (apply("at_most", code, constant(end)) for end in ends.tolist())
@@ -50,18 +51,18 @@ class StatesWithinReach(Decision):
     def named(self, columns: Factors) -> list[str]:
         return [self.space.names[column] for column in sorted(columns)]
 
-    def confirm_sufficient(self, held: Factors, tree: Any) -> None:
+    def confirm_sufficient(self, held: Factors, tree: object) -> None:
         box, columns = SpaceCells.whole(self.space), list(held)
         box.lo[0], box.hi[0] = self.lo, self.hi
         box.lo[0, columns] = box.hi[0, columns] = self.seed[columns]
         Cover(self.world, tree, box, self.scope).confirm(self)
 
-    def queried(self, states: Array, outcomes: Array) -> None:
+    def queried(self, states: States, outcomes: Ints) -> None:
         if len(changed := states[self.changes(outcomes[:, 0])]):
             state = self.space.text(changed[0])
             raise Rejected(f"a set is not sufficient: the action changes at {state}")
 
-    def witnessed(self, stated: Any) -> tuple[Factors, Json]:
+    def witnessed(self, stated: object) -> tuple[Factors, Json]:
         """The factors in which a witness differs, and the witness as it is replayed."""
         state = self.space.read_state(stated, "a witness")
         apart = self.space.distances(state, self.seed)
@@ -128,10 +129,11 @@ def _require_minimal(around: StatesWithinReach, kind: str, family: list[Factors]
 
 
 def settle_every_set(sufficient: list[Factors], contrastive: list[Factors], tick: Tick) -> bool:
-    """Whether every set of factors includes one of the first or misses one of the second.
+    """Whether every set of factors includes a listed sufficient set or is disjoint from a listed contrastive one.
 
-    Then no other set is minimal. A case has what is left of both lists once some factors are put
-    in or out. It is split on the commonest factor of its smallest set, after Fredman and Khachiyan.
+    If so, the lists hold every minimal set. It is checked by cases: a case has what remains of both lists once some
+    factors are put in the set or left out. It is split on the commonest factor of its smallest set, after Fredman and
+    Khachiyan.
     """
     cases = [(sufficient, contrastive)]
     while cases:
@@ -140,7 +142,7 @@ def settle_every_set(sufficient: list[Factors], contrastive: list[Factors], tick
         if not all(included) or not all(missed):
             continue
         if not included or not missed:
-            return False  # with all the other factors in, or all out
+            return False  # put all undecided factors in, or all out: that set is settled by neither list
         counts = Counter(column for columns in included + missed for column in columns)
         smallest = min(included + missed, key=len)
         column = max(smallest, key=counts.__getitem__)

@@ -1,11 +1,10 @@
-"""Step 8: a region's states take the action, are connected, and are enclosed by its boundary."""
+"""Step 8: a region's states all take the seed's action, are connected, and are enclosed by its boundary."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, distinct
+from ..arrays import Ints, Mask, Ranks, States, distinct
 from ..cells import SpaceCells
 from ..listing import states_in
 from ..reading import Json, Rejected, fields, require, require_same, whole_number
@@ -13,10 +12,10 @@ from ..sets import StateSet
 from ..space import FactorProduct
 from ..world import World
 
-Keeps = Callable[[Array], Array]  # whether each state keeps the action
+Keeps = Callable[[States], Mask]  # whether each state keeps the action
 
 
-def confirm_region(world: World, whole: SpaceCells, keeps: Keeps, unchanged: int, claim: Any, proof: Any) -> None:
+def confirm_region(world: World, whole: SpaceCells, keeps: Keeps, unchanged: int, claim: object, proof: object) -> None:
     """Every valid state within the distance `unchanged` is already known to take the action."""
     complete = fields(claim, "claim.region", "size", "boundary", "complete")[2] is True
     if isinstance(proof, dict) and proof.keys() == {"ball"}:
@@ -28,7 +27,7 @@ def confirm_region(world: World, whole: SpaceCells, keeps: Keeps, unchanged: int
         region = StateSet(world.space, inner, "the region")
         boundary = StateSet(world.space, outer, "the boundary")
         found = {"size": region.size, "boundary": boundary.size, "complete": complete}
-        require_same(claim, found, "claim.region")  # first, so that the claim limits the work
+        require_same(claim, found, "claim.region")  # first, so that no more states are listed than the claim states
         seed = world.space.rank(np.asarray(whole.centres))
         require(region.find(seed)[0][0], "the region lacks the state itself")
         _confirm_actions(world, whole, region, keeps, True)
@@ -55,7 +54,10 @@ def _confirm_actions(world: World, whole: SpaceCells, listed: StateSet, keeps: K
 
 
 def _confirm_shape(world: World, whole: SpaceCells, region: StateSet, boundary: StateSet, complete: bool) -> None:
-    """States in a row along the last factor are joined, so each such run is one node."""
+    """Check that the region is connected and touches all its boundary; if `complete`, that it has no other neighbour.
+
+    Consecutive states along the last factor are neighbours, so each run of them is one node in the test of connection.
+    """
     space, free = world.space, np.flatnonzero(whole.lo[0] < whole.hi[0]).tolist()
     starts = np.concatenate([numbers[_run_starts(space, r)] for numbers, r in region.batches()])
     touched, links = np.zeros(boundary.size, bool), [np.zeros(0, np.int64)]
@@ -74,17 +76,17 @@ def _confirm_shape(world: World, whole: SpaceCells, region: StateSet, boundary: 
     require(_connected(len(starts), np.concatenate(links)), "the region is not connected")
 
 
-def _run_starts(space: FactorProduct, ranks: Array) -> Array:
+def _run_starts(space: FactorProduct, ranks: Ranks) -> Mask:
     return np.append(True, (np.diff(ranks) != 1) | (ranks[1:] % space.factors[-1].size == 0))
 
 
-def _require_invalid(space: FactorProduct, states: Array) -> None:
+def _require_invalid(space: FactorProduct, states: States) -> None:
     if (valid := space.valid.holds(states)).any():
         state = space.text(states[valid.argmax()])
         raise Rejected(f"the region's neighbour {state} is not in it or its boundary")
 
 
-def _connected(count: int, links: Array) -> bool:
+def _connected(count: int, links: Ints) -> bool:
     """Union-find over all links at once: hook each larger root under a smaller, then flatten."""
     root, (a, b) = np.arange(count), np.divmod(links, count)
     while len(a):

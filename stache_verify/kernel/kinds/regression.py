@@ -1,4 +1,4 @@
-"""That a new policy breaks an `always` property only in states where an old policy breaks it too.
+"""The claim that a new policy breaks an `always` property only in states where an old policy breaks it too.
 
 One split tree divides the states that the policies may see. A leaf `["broken before", ...]` holds the entry of a cell
 in which bounds show that the old policy breaks the property throughout. Every other leaf is a cell of the new policy's
@@ -38,7 +38,7 @@ def confirm_no_new_violation(old: World, new: World, stated: Json, tree: list[En
 
 
 def _require_broken(rule: NothingBad, true: States) -> None:
-    """Each of these states, under at least one misreading."""
+    """Require that the rule's policy breaks the property in each of these states, under at least one misreading."""
     fails = np.zeros(len(true), bool)
     for rows, seen in rule.noise.around(true, rule.world.tick):
         rows, seen = rows[~fails[rows]], seen[~fails[rows]]

@@ -1,4 +1,4 @@
-"""The verdict on a property of a plant's runs: proved by a flow or an invariant, or violated."""
+"""Step 12: the verdict on a property of a plant's runs: proved by a flow, a sweep or an invariant, or violated."""
 
 from typing import Any
 

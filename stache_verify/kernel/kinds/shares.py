@@ -1,10 +1,8 @@
 """Step 15: the share of an `always` property's scope in which it fails."""
 
-from typing import Any
-
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Ints
 from ..cells import SpaceCells
 from ..covers.cuts import Cuts
 from ..covers.rule import NothingBad
@@ -16,8 +14,8 @@ from ..sensors import Sensors
 from ..world import World
 
 
-def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: Any) -> str:
-    """The rest of the verdict is confirmed already. Without a tree, the share is of its count."""
+def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: object) -> str:
+    """The rest of the verdict must be confirmed already. Without a tree, the share comes from its `violations`."""
     stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
     require(all(map(is_number, stated)), "the violating share is not two numbers")
     scope, count = NothingBad(world, prop.premise, prop.noise).possible, verdict["violations"]
@@ -36,7 +34,7 @@ def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: Any) 
 
 
 def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
-    """An unmarked state is good with every misreading. A marked one is bad with one of them."""
+    """An unmarked state meets the property under every misreading. A marked one breaks it under at least one."""
     broken, noise = prop.premise & ~prop.condition, prop.noise
     rule = NothingBad(world, broken, noise)
     require(not (noise.total and cuts.queried.any()), "a cell is queried under misreadings")
@@ -54,8 +52,12 @@ def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
     cuts.confirm(slabs, NothingBad(world, kept, noise), seen, shift[None])
 
 
-def _misreading(noise: Sensors, cells: SpaceCells, spans: Array) -> Array:
-    """Towards the higher levels, as far as is surely allowed. A real reach was rounded up."""
+def _misreading(noise: Sensors, cells: SpaceCells, spans: Ints) -> Ints:
+    """For each marked slab, the shift of codes that serves as its misreading: towards the higher levels.
+
+    It must be one that the sensors surely allow. The reach of a real factor was rounded up, so one step (two codes) is
+    taken off it. The shift is 0 where it might lead to an invalid state.
+    """
     space = cells.space
     reach = np.maximum(noise.reach - 2 * space.reals, 0) * space.numerical * (not noise.is_ball)
     room = [ends - ends % 2 * space.reals for ends in (cells.lo, space.sizes - 1 - cells.hi)]

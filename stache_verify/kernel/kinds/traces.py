@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Ints, Mask, States
 from ..properties import StatedProperty
 from ..reading import fields, require, require_same, whole_number
 from ..sensors import Sensors
 from ..world import TrustedDynamics, World
 
 
-def confirm_trace(world: World, prop: StatedProperty, witness: Any) -> int:
-    """That it can happen and breaks the property. Returns how many steps it takes."""
+def confirm_trace(world: World, prop: StatedProperty, witness: object) -> int:
+    """Check that the witness's trace can happen and breaks the property. Returns its number of steps."""
     keys = "state", "action", "seen"
     *last, trace, loop, ended = fields(witness, "the witness", *keys, "trace", "loop", "terminated")
     require(isinstance(trace, list) and trace and type(ended) is bool, "the witness has no trace")
@@ -35,7 +35,7 @@ def confirm_trace(world: World, prop: StatedProperty, witness: Any) -> int:
     return len(states) - 1
 
 
-def _replay(world: World, noise: Sensors, steps: list[list[Any]]) -> tuple[Array, Array, Array]:
+def _replay(world: World, noise: Sensors, steps: list[list[Any]]) -> tuple[States, States, Ints]:
     space = world.space
     states = np.array([space.read_state(state, "a state of the trace") for state, _, _ in steps])
     seen = states.copy()
@@ -50,7 +50,7 @@ def _replay(world: World, noise: Sensors, steps: list[list[Any]]) -> tuple[Array
     return states, seen, actions
 
 
-def _require_possible(dynamics: TrustedDynamics, states: Array, actions: Array, following: Array, ended: bool) -> None:
+def _require_possible(dynamics: TrustedDynamics, states: States, actions: Ints, following: States, ended: bool) -> None:
     starts = (dynamics.initial()[0] == states[0]).all(axis=1).any()
     require(starts, "the trace does not start in an initial state")
     if count := len(following):
@@ -60,7 +60,7 @@ def _require_possible(dynamics: TrustedDynamics, states: Array, actions: Array, 
         require(not missed.any(), f"the dynamics do not allow step {missed.argmax()} of the trace")
 
 
-def _require_broken(prop: StatedProperty, premise: Array, met: Array, *, ended: bool, loops: bool) -> None:
+def _require_broken(prop: StatedProperty, premise: Mask, met: Mask, *, ended: bool, loops: bool) -> None:
     """A property that speaks of the policy skips the state in which a run ends."""
     skips = ended and (prop.condition.uses_action or prop.premise.uses_action)
     if prop.eventually:
