@@ -6,6 +6,7 @@ fill the root, whatever the entries say.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ..arrays import Ints
@@ -25,7 +26,8 @@ class LeafBox(NamedTuple):
 def walk(tree: object, lo: Ints, hi: Ints) -> Iterator[tuple[Entry, LeafBox]]:
     """Each leaf's entry, with its box. Each row of `lo` and `hi` is a root, and their trees follow in turn."""
     require(list_of(tree, list), "the cover is not a list of steps")
-    stack = list(map(LeafBox, lo.tolist(), hi.tolist(), range(len(lo))))[::-1]
+    roots = (LeafBox(lo[root].tolist(), hi[root].tolist(), root) for root in range(len(lo)))
+    stack = [*islice(roots, 1)]
     for entry in tree if isinstance(tree, list) else ():
         require(stack, "the cover has more cells than its splits make")
         require(entry and isinstance(entry[0], str), "the cover has an unknown step")
@@ -33,6 +35,7 @@ def walk(tree: object, lo: Ints, hi: Ints) -> Iterator[tuple[Entry, LeafBox]]:
             stack += _halves(entry, stack.pop())
         else:
             yield entry, stack.pop()
+            stack = stack or [*islice(roots, 1)]
     require(not stack, "a cell is missing from the cover")
 
 

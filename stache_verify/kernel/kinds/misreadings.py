@@ -65,11 +65,16 @@ class StableRows:
 
         `may_show` tells which readings are valid. It only chooses those on which the runtime is tested.
         """
-        leaves, stable = list(walk(tree, *all_moves(self.sensors, self.rows))), self.readable.copy()
-        stable[[part.root for entry, part in leaves if entry != ["bounded"]]] = False
-        if not (parts := [part for _, part in leaves if stable[part.root]]):
+        numbers, stable, width = list[int](), self.readable.copy(), self.rows.shape[1]
+        for entry, part in walk(tree, *all_moves(self.sensors, self.rows)):
+            if entry == ["bounded"]:
+                numbers += [part.root, *part.lo, *part.hi]
+            else:
+                stable[part.root] = False
+        table = np.array(numbers, np.int64).reshape(-1, 1 + 2 * width)
+        if not len(table := table[stable[table[:, 0]]]):
             return stable
-        lo, hi, owners = map(np.array, zip(*parts, strict=True))
+        owners, lo, hi = table[:, 0], table[:, 1 : 1 + width], table[:, 1 + width :]
         least = self._margins(owners, self.boxes(owners, lo, hi))
         self._compare_with_runtime(owners, *moves_in(self.sensors, lo, hi), least, may_show)
         stable[owners[~(least > 0)]] = False
