@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
-from stache_verify.claims.probability import READING
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.plant.model import RunProperty
+from stache_verify.kernel.probabilities import READING
 from stache_verify.kernel.reading import Rejected
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import files, limits

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from stache_verify.claims.probability import meaning, whole_weights
 from stache_verify.domains.domain import Domain
 from stache_verify.engines.closed_loop.finite import elimination, policy_iteration, probability
+from stache_verify.kernel.probabilities import meaning, whole_weights
 from stache_verify.space.factor import Factor
 from stache_verify.tasks.prove import prove
 from tests.prove.systems import first, line, ruin

@@ -5,19 +5,15 @@ outcomes, and a node where that is `never` is hopeless. `risk` counts the steps 
 the goal with the worst outcomes. Any other probability is bracketed by vectors that are checked in whole numbers.
 """
 
-import math
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Mask, distinct
+from ..arrays import Array, Mask
+from ..probabilities import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from ..reading import fields, require, vector, whole_number
 from .closed_loop import Avoidance
-
-PRECISION = Fraction(1, 10**9)  # a probability is stated only if its bracket is no wider
-_DENOMINATOR_BITS = 13_000
-_MOST_ROUNDS = 250_000
 
 
 def confirm_probability(
@@ -64,38 +60,14 @@ def _confirm_stated(stated: Any, low: Fraction, high: Fraction) -> str:
     return bracket
 
 
-def _meaning(probability: float) -> Fraction:
-    """The exact probability that a float means: a simple fraction within 2^-50, such as 1/3, or else its decimal."""
-    given = Fraction(probability)
-    simple = given.limit_denominator(10**6)
-    return simple if simple and abs(simple - given) * 2**50 <= 1 else Fraction(repr(probability))
-
-
-def _weights(probability: Floats, starts: Ints) -> Array:
-    """Whole numbers in exact proportion to the probabilities, within each group that begins at one of `starts`.
-
-    They are int64 only if they are small, and otherwise Python integers.
-    """
-    values = distinct(probability)
-    which = np.searchsorted(values, probability)
-    fractions = [_meaning(value) for value in values.tolist()]
-    common = 1
-    for fraction in fractions:
-        if (common := math.lcm(common, fraction.denominator)) >= 2**31:
-            above, below = np.array([f.as_integer_ratio() for f in fractions], object)[which].T
-            lengths = np.diff(starts, append=len(which))
-            return above * (np.repeat(np.lcm.reduceat(below, starts), lengths) // below)
-    return np.array([int(fraction * common) for fraction in fractions], np.int64)[which]
-
-
 class _Bounds:
     """Checks bounds on each node's probability. A vector of them holds numerators over a denominator called `one`."""
 
     def __init__(self, game: Avoidance) -> None:
         self.game, self.loop = game, game.loop
-        self.weights = _weights(game.probability, game.starts)
+        self.weights = whole_weights(game.probability, game.starts)
         self.totals = np.add.reduceat(self.weights, game.starts)
-        self.initial = _weights(self.loop.initial_probability, np.array([0])).astype(object)
+        self.initial = whole_weights(self.loop.initial_probability, np.array([0])).astype(object)
 
     def lower(self, listed: object, hopeless: Mask) -> Fraction:
         """A vector that one step cannot lower is a lower bound, if it is 0 at the hopeless nodes.
@@ -124,7 +96,7 @@ class _Bounds:
         """
         count, one = fields(rounds, "`rounds`", "count", "denominator")
         low = high = self._exact(self.game.goal.astype(int), _denominator(one)) * one
-        for _ in range(whole_number(count, "the count of rounds", 0, min(within, _MOST_ROUNDS))):
+        for _ in range(whole_number(count, "the count of rounds", 0, min(within, ROUNDS))):
             self.loop.world.tick()
             before = low, high
             low, high = self._step(low, one, up=False), self._step(high, one, up=True)
@@ -155,6 +127,6 @@ class _Bounds:
 
 
 def _denominator(one: Any) -> int:
-    fits = type(one) is int and one > 0 and one.bit_length() <= _DENOMINATOR_BITS
+    fits = type(one) is int and one > 0 and one.bit_length() <= DENOMINATOR_BITS
     require(fits, "a denominator is out of range")
     return int(one)

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.claims.probability import DENOMINATOR_BITS
 from stache_verify.engines.closed_loop.finite.graph import Moves
 from stache_verify.kernel.arrays import Array, Ints, Mask, Tick
+from stache_verify.kernel.probabilities import DENOMINATOR_BITS
 
 Row = dict[int, Fraction]  # from a node to its coefficient
 

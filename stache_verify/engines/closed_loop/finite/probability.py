@@ -11,13 +11,13 @@ from fractions import Fraction
 import numpy as np
 
 from stache_verify.claims.document import Json
-from stache_verify.claims.probability import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from stache_verify.claims.property import Property
 from stache_verify.engines.closed_loop.finite.elimination import solve_exactly
 from stache_verify.engines.closed_loop.finite.graph import Graph, Moves
 from stache_verify.engines.closed_loop.finite.policy_iteration import DENOMINATOR, Refinement
 from stache_verify.engines.closed_loop.finite.ranking import NEVER, beyond, ranking
 from stache_verify.kernel.arrays import Array, Ints, Mask, Tick, distinct
+from stache_verify.kernel.probabilities import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
 
