@@ -16,7 +16,8 @@ from stache_verify.kernel.probabilities import READING
 from stache_verify.kernel.reading import Rejected
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import files, limits
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.table_forms import Key, TableForm, name_in_quotes, one_of, place_of
 from stache_verify.space.actions import Actions
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
@@ -25,8 +26,6 @@ SCOPES = ("valid", "reachable", "reals")
 EDGE_ASSUMPTION = (
     "A factor on a grid is misread only within its range: misreadings past the domain's edge are left out."
 )
-
-_KEYS = ("name", "always", "when", "eventually", "over", "within", "at_least", "noise", "freeze", "tolerance")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Property:
 
     def describe(self) -> dict[str, Any]:
         """Exact JSON, for certificates. `property_from_description` reverses it."""
-        return {key: getattr(self, key) for key in _KEYS} | {
+        return {key: getattr(self, key) for key in _PROPERTY.keys} | {
             "at_least": None if self.at_least is None else exact_text(self.at_least),
             "freeze": list(self.freeze),
             "tolerance": {name: exact_text(amount) for name, amount in self.tolerance.items()},
@@ -199,7 +198,7 @@ def load_properties(source: Any) -> list[Property]:
 
 def _listed_in(table: Mapping[str, Any]) -> Any:
     for key in table:
-        if key in _KEYS:
+        if key in _PROPERTY.keys:
             raise InputError(f"`{key}` stands outside any property. Put it below a line [[property]].")
         if key != "property":
             raise InputError(f"There is an unknown key {str(key)[:80]!r}. Start each property with [[property]].")
@@ -227,19 +226,11 @@ def _properties(given: Any) -> list[Property]:
 
 
 def _property(entry: Mapping[str, Any], number: int) -> Property:
-    name = entry.get("name")
-    place = f"property {name[:200]!r}" if isinstance(name, str) and name.strip() else f"property number {number}"
-    for key in entry:
-        if key not in _KEYS:
-            raise InputError(f"There is an unknown key {str(key)[:80]!r} in the {place}. {choices(str(key), _KEYS)}")
-    if not isinstance(name, str) or not name.strip():
-        raise InputError(f'The {place} has no name. Give it one, such as name = "never falls in".')
-    given = {key: value for key, value in entry.items() if value is not None}
+    given = _PROPERTY.read(entry, place := place_of(entry, "property", number))
     try:
-        found = Property(name, **{key: _READERS[key](value, key) for key, value in given.items() if key != "name"})
-        _require_meaning(found, set(given))
+        _require_meaning(found := Property(**given), set(given))
     except InputError as error:
-        raise InputError(f"In the {place}: {error}") from None
+        raise InputError(f"In {place}: {error}") from None
     return found if found.eventually is None else replace(found, over="reachable")
 
 
@@ -275,12 +266,6 @@ def _text(value: Any, key: str) -> str:
     return value
 
 
-def _scope(value: Any, key: str) -> str:
-    if (word := str(value).strip().lower()) not in SCOPES:
-        raise InputError(f"`{key}` is {str(value)[:80]!r}. {choices(word, SCOPES)}")
-    return word
-
-
 def _steps(value: Any, key: str) -> int:
     number = exact(value, f"`{key}`")
     if number.denominator != 1 or not 0 <= number <= limits.PROPERTY_STEPS:
@@ -311,14 +296,16 @@ def _amounts(value: Any, key: str) -> dict[str, Fraction]:
     return amounts
 
 
-_READERS: dict[str, Any] = {
-    "always": _text,
-    "when": _text,
-    "eventually": _text,
-    "over": _scope,
-    "within": _steps,
-    "at_least": _probability,
-    "noise": _steps,
-    "freeze": _names,
-    "tolerance": _amounts,
-}
+_PROPERTY = TableForm(
+    {
+        "name": Key(name_in_quotes, 'Give it one, such as name = "never falls in".'),
+        **dict.fromkeys(("always", "when", "eventually"), Key(_text)),
+        "over": Key(one_of(*SCOPES)),
+        "within": Key(_steps),
+        "at_least": Key(_probability),
+        "noise": Key(_steps),
+        "freeze": Key(_names),
+        "tolerance": Key(_amounts),
+    },
+    "Start each with [[property]]; in Python, give dicts.",
+)

@@ -83,7 +83,7 @@ def test_a_file_as_people_save_it_is_the_same_domain(tmp_path, saved):
     ("old", "new", "says"),
     [
         ("valid =", "vaild =", "'vaild'.*Did you mean 'valid'"),
-        ("step = 0.005", "steps = 0.005", "'steps' in factor 'y'.*'step'"),
+        ("step = 0.005", "steps = 0.005", "'steps' in the factor 'y'.*'step'"),
         ("items =", "item =", "'item'.*'items'"),
         ("step = 90", 'step = 90\nvalid = "y > 0"', "`valid`.*top of the file"),
         ("[shorthands]", '[shorthands]\nvalid = "y > 0"', "`valid`.*top of the file"),

@@ -1,4 +1,4 @@
-"""A plant from its table: `[plant]` in a domain file, or a dict with the same keys. Every key is checked."""
+"""A plant from its table: `[plant]` in a domain file, or a dict with the same keys."""
 
 import keyword
 from collections.abc import Mapping
@@ -10,23 +10,20 @@ import numpy as np
 from stache_verify.domains.plant.plant import EnvSource, Plant, answer_names
 from stache_verify.kernel.plant.model import Equations, Limits
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.table_forms import Key, TableForm
 from stache_verify.space.actions import Actions
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
 KEYS = ("env", "env_args", "initial", "ends", "disturbance", "slack", "let", "next")
-
+_PLANT = TableForm(dict.fromkeys(KEYS, Key()), "Write a line [plant], then `initial`; in Python, give a dict.")
 _RESERVED = ("action", "pi", "true", "false")
 
 
 def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str, Any]) -> Plant:
     """`env_args` are the domain's own."""
-    if not isinstance(table, Mapping):
-        raise InputError("`plant` is not a table. Write a line [plant], then `initial`; in Python, give a dict.")
-    for key in table:
-        if key not in KEYS:
-            raise InputError(f"There is an unknown key {str(key)[:80]!r} in [plant]. {choices(str(key), KEYS)}")
+    table = _PLANT.read(table, "[plant]")
     if returns is None:
         raise InputError("The domain has a plant, but neither `actions` nor `controls`. Give what the policy returns.")
     for factor in space.factors:
