@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from .arrays import BATCH, Array, Floats, Ints, Mask, Ranks, States, batches
+from .arrays import BATCH, Floats, Ints, Mask, Ranks, States, batches
 from .axis import RealAxis
 from .factors import Dimension, Value
 from .language.conditions import Condition
@@ -151,5 +151,5 @@ class FactorProduct:
             if self.categorical[column] and size > 3:
                 rows, moves = np.unique(lines, return_index=True)[1], np.arange(1, size)
             for part in batches(moves, max(1, BATCH // max(1, len(rows)))):
-                moved: Array = ((codes[rows] + part[:, None]) % size).astype(self.rank_type)
+                moved: Ranks = ((codes[rows] + part[:, None]) % size).astype(self.rank_type)
                 yield np.tile(rows, len(part)), (lines[rows] + moved * stride).ravel()

@@ -21,6 +21,7 @@ from .agreement import compare_with_runtime
 from .cover import CoverRule
 from .leaves import cells_of, leaves_of
 from .slabs import MOST_LEVELS, Slab, volumes_below
+from .splits import Entry
 
 
 class Cuts:
@@ -58,7 +59,7 @@ class Cuts:
     def _states_in(self, rows: Mask) -> Iterator[tuple[Ints, States]]:
         return states_in(self.cells[rows], self.scope, self.world.tick, self.world.patient)
 
-    def _read(self, row: int, entry: list[Any]) -> list[Any]:
+    def _read(self, row: int, entry: Entry) -> list[Any]:
         fault = "a cut cell is malformed"
         require(entry[0] == "cut" and len(entry) > 2 and list_of(entry[1:], list), fault)
         spans, slabs = entry[1], entry[2:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def read_tree(world: World, tree: object, whole: SpaceCells) -> dict[str, Leaves
     return {r: Leaves(cells_of(whole, [leaf.part for leaf in own]), own) for r, own in found.items()}
 
 
-def _leaf(world: World, entry: list[Any], part: LeafBox, diameter: int) -> Leaf:
+def _leaf(world: World, entry: Entry, part: LeafBox, diameter: int) -> Leaf:
     reason, *rest = entry
     reach, hints = 0, {}
     if reason == "bounded" and rest:

@@ -5,8 +5,6 @@ may have in those factors, and tabulates the distance from all nearby values to 
 over the factors, so the sum over the groups is a lower bound on the true distance, whichever groups are named.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ..arrays import Ints, Mask, Ranks, States, Tick, locate
@@ -18,6 +16,7 @@ from ..listing import states_in
 from ..reading import list_of, require
 from ..sensors import Sensors
 from ..world import World
+from .splits import Entry
 
 _MOST_LISTED = 1 << 25  # entries in one group's table
 
@@ -79,7 +78,7 @@ class Group:
         return found
 
 
-def read_groups(entry: list[Any], bad: Condition, noise: Sensors, world: World) -> list[Group]:
+def read_groups(entry: Entry, bad: Condition, noise: Sensors, world: World) -> list[Group]:
     lists = len(entry) == 2 and list_of(entry[1], list)
     require(lists and all(list_of(group, int) and group for group in entry[1]), "the groups are malformed")
     columns = [column for group in entry[1] for column in group]

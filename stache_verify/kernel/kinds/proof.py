@@ -22,7 +22,7 @@ _VACUITY = {
 }
 
 
-def confirm_proof(world: World, claim: Any, proof: Any) -> Confirmed:
+def confirm_proof(world: World, claim: Json, proof: object) -> Confirmed:
     status, verdicts, spec = fields(claim, "the claim", "status", "properties", "spec")
     require(list_of(spec, dict) and spec, "the claim lists no properties")
     one_each = list_of(verdicts, dict) and len(verdicts) == len(spec)

@@ -1,4 +1,8 @@
-"""A condition on states, and perhaps on the policy's answer. It is evaluated exactly, on states and on boxes."""
+"""A condition on states, and perhaps on the policy's answer: its action, scores or controls.
+
+It is evaluated exactly, on states and on boxes. On a box the result is two masks (must, may): the condition surely
+holds in every state of the box, and it is not ruled out for all of them.
+"""
 
 import itertools
 import operator
@@ -96,6 +100,7 @@ class Condition:
 
     @cached_property
     def spoken_heads(self) -> list[int]:
+        """The heads of the action that it mentions."""
         return sorted(column - len(self.factors) for column in self.root.columns if column >= len(self.factors))
 
     @cached_property
@@ -105,12 +110,12 @@ class Condition:
 
     @cached_property
     def cases(self) -> list[int]:
-        """An action for each way in which the heads that it speaks of can act. The other heads take their first."""
+        """One joint action for each combination of actions of the `spoken_heads`. The other heads take their first."""
         choices = (range(size if head in self.spoken_heads else 1) for head, size in enumerate(self.heads))
         return joint_code(np.array(list(itertools.product(*choices))), self.heads).tolist() if self.heads else [0]
 
     def case_of(self, actions: Ints) -> Ints:
-        """For each action, the one among `cases` that agrees with it in the heads that are spoken of."""
+        """For each action, the one among `cases` that agrees with it in the `spoken_heads`."""
         if not self.spoken_heads:
             return np.zeros_like(actions)
         spoken = np.isin(np.arange(len(self.heads)), self.spoken_heads)
@@ -118,7 +123,7 @@ class Condition:
 
     @cached_property
     def equations(self) -> list[Equation]:
-        """Linear equations that every qualifying state meets."""
+        """Linear equations that hold in every state that meets the condition."""
         return [] if self.uses_action else equations_of(self.root)
 
     @property
@@ -145,7 +150,7 @@ class Condition:
         return replace(self, root=with_forms(fix(self.root), value) if outputs else fix(self.root))
 
     def for_some_outputs(self) -> "Condition":
-        """What is left if each comparison of scores or controls may go either way."""
+        """A weaker condition, which holds wherever some scores or controls could make this one hold."""
         return replace(self, root=relaxed(self.root))
 
     def for_some_answer(self) -> "Condition":
@@ -158,7 +163,7 @@ class Condition:
         return replace(self, root=apply("and", *(part.root for part in parts if not part.uses_action), some))
 
     def holds(self, states: States, actions: Ints | None = None, outputs: Outputs | None = None) -> Mask:
-        """For each grid state, with the policy's action and its scores or controls if the expression speaks of them."""
+        """Whether each grid state meets it. Pass the actions, and the scores or controls, if it mentions them."""
         if self.forms and outputs is not None:
             return outputs.settled(
                 lambda rows, known: self.answered(
@@ -181,11 +186,11 @@ class Condition:
         return intervals.truth(self.root, lo, hi, self._dtype, signs)
 
     def holds_between(self, values: Array, actions: Ints | None = None, outputs: Floats | None = None) -> Mask:
-        """For rows of values in the factors' own units (labels by position), on the grid or between its points.
+        """Whether each row of values meets it. They are in the factors' own units, and may lie between grid points.
 
-        Exact for rows of Fractions. Rows of floats count as on a grid point when they are within rounding of one,
-        and are evaluated in float64 unless the expression has numbers too long for it. `outputs` are each row's scores
-        or controls, if the expression speaks of them.
+        A label is given by its position. The result is exact for rows of Fractions. Floats count as on a grid point
+        when they are within rounding of one, and are evaluated in float64 unless the expression has numbers too long
+        for that. `outputs` are each row's scores or controls, if the expression mentions them.
         """
         nodes = [self.root, *(form.offset for form in self.forms)]
         exactly = values.dtype == object or max(node.magnitude for node in nodes) >= 2**53
@@ -199,12 +204,12 @@ class Condition:
                 columns[column] = (readings - factor.low) / factor.step
             else:
                 columns[column] = _positions(factor, readings, exactly)
-        if outputs is not None:  # they come last, where OUTPUTS points
+        if outputs is not None:  # they come last, since OUTPUTS is the index -1
             columns.append(np.vectorize(Fraction, [object])(outputs) if exactly else outputs)
         return self._evaluate(columns, object if exactly else np.float64, len(values))
 
     def over(self, lo: Ints, hi: Ints) -> intervals.Verdicts:
-        """For each box of codes. The expression must not speak of the action: see `given`."""
+        """The verdicts for each box of codes. The condition must not mention the policy: apply `given` first."""
         return intervals.evaluate(self.root, lo, hi, self._dtype)
 
     def may_hold(self, lo: Ints, hi: Ints) -> Mask:
@@ -212,7 +217,7 @@ class Condition:
         return intervals.possible(self.root, lo, hi, self._dtype)
 
     def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """Smaller boxes that keep every state which meets it. One without any may come back with `hi` below `lo`."""
+        """Smaller boxes that keep every state which meets it. A box without any may come back with `hi` below `lo`."""
         return narrow(self.equations, lo, hi)
 
     def necessary(self, lo: Ints, hi: Ints) -> tuple[IntegerTerm, Ints, Ints]:
@@ -229,7 +234,7 @@ class Condition:
 
 
 def _positions(factor: Dimension, readings: Array, exactly: bool) -> Array:
-    """Of float readings, in steps from the factor's low end. Exactly, each is taken as its shortest decimal."""
+    """Float readings as steps from the factor's low end. If `exactly`, each is taken as its shortest decimal."""
     steps = (readings - float(factor.low)) / float(factor.step)
     on_point = np.abs(steps - np.rint(steps)) < 1e-9
     if not exactly:
@@ -240,7 +245,10 @@ def _positions(factor: Dimension, readings: Array, exactly: bool) -> Array:
 
 
 def _value(node: IntegerTerm, columns: Sequence[Any], dtype: type) -> Any:
-    """Not a nested function: one that calls itself is a reference cycle, which would keep each batch in memory."""
+    """Evaluate a term on columns of codes.
+
+    It is not nested in its caller: a recursive closure is a reference cycle, which would keep each batch in memory.
+    """
     if node.operation == "constant":
         return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
     if node.operation in ("code", "real"):

@@ -25,7 +25,7 @@ class Equation:
 
 
 def equations_of(node: IntegerTerm) -> list[Equation]:
-    """Those that hold in every state that meets the condition."""
+    """Linear equations that hold in every state that meets the condition `node`."""
     if node.operation == "and":
         return [equation for operand in node.operands for equation in equations_of(operand)]
     if node.operation != "equal" or node.magnitude >= 2**58:
@@ -64,13 +64,13 @@ def narrow(equations: list[Equation], lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
     lo, hi = lo.copy(), hi.copy()
     possible = np.ones(len(lo), bool)
     for equation in equations * _PASSES:
-        first, last, coefficients = (lo[:, equation.columns], hi[:, equation.columns], equation.coefficients)
+        first, last, coefficients = lo[:, equation.columns], hi[:, equation.columns], equation.coefficients
         least, most = np.sort(np.stack((first * coefficients, last * coefficients)), axis=0)
-        # Each term makes up what the others leave.
+        # Each term equals the total less the other terms, so their ranges limit it.
         below = equation.total - (most.sum(axis=1, keepdims=True) - most)
         above = equation.total - (least.sum(axis=1, keepdims=True) - least)
-        below, above = (np.where(coefficients > 0, below, above), np.where(coefficients > 0, above, below))
-        new_first, new_last = (np.maximum(first, -(-below // coefficients)), np.minimum(last, above // coefficients))
+        below, above = np.where(coefficients > 0, below, above), np.where(coefficients > 0, above, below)
+        new_first, new_last = np.maximum(first, -(-below // coefficients)), np.minimum(last, above // coefficients)
         possible &= (new_first <= new_last).all(axis=1)
         lo[:, equation.columns] = np.where(possible[:, None], new_first, first)
         hi[:, equation.columns] = np.where(possible[:, None], new_last, last)

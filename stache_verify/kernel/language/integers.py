@@ -6,9 +6,9 @@ from typing import Any, Literal
 IntegerOperation = Literal[
     "constant",  # value: an integer or a truth value
     "code",  # value: a column
-    "real",  # value: the column of a real factor; the number of steps from its low end, not always whole
+    "real",  # value: the column of a real factor. It stands for the steps from its low end, which need not be whole
     "table",  # value: (column, an integer per code)
-    "output",  # value: the index of a score or control. Only while a comparison is being read
+    "output",  # value: the index of a score or control. It occurs only until its comparison becomes a "form"
     "form",  # value: a LinearForm. It stands for a number that has the form's sign
     "sum", "product", "abs", "min", "max", "if",
     "less", "at_most", "equal",
@@ -24,8 +24,8 @@ class IntegerTerm:
     operands: tuple["IntegerTerm", ...]
     value: Any
     magnitude: int  # no value of this term, or of one inside it, is larger
-    columns: frozenset[int]  # that it speaks of
-    count: int  # of the terms in it, written out
+    columns: frozenset[int]  # the columns that it depends on
+    count: int  # the number of terms in it, if shared ones are written out each time
 
 
 def leaf(operation: IntegerOperation, value: Any, magnitude: int, column: int | None = None) -> IntegerTerm:
@@ -85,7 +85,7 @@ def independent_parts(root: IntegerTerm) -> list[IntegerTerm]:
 def comparisons(node: IntegerTerm, wanted: bool = True) -> list[tuple[IntegerTerm, bool]]:
     """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
 
-    One that chooses between two numbers can help either way, and is listed with both.
+    The test of an `if` between two numbers can help either way, and is listed with both truth values.
     """
     if node.operation in ("and", "or", "not"):
         wanted = wanted != (node.operation == "not")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Array, Floats, Ints, Mask
 from ..axis import Axis, GridAxis, RealAxis, Span
 from .integers import COMPARISONS, IntegerTerm
 from .outputs import Signs
@@ -25,9 +25,8 @@ _AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis
 class Verdicts(NamedTuple):
     must: Mask
     may: Mask
-    split: (
-        Floats  # (n, k): the higher, the more a split of that factor helps to decide; 0 if it cannot. It proves nothing
-    )
+    # (n, k): how much a split of each factor would help to decide the box; 0 if it cannot. No proof relies on it.
+    split: Floats
 
 
 def evaluate(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type) -> Verdicts:
@@ -48,7 +47,7 @@ def truth(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any
 
 
 def span(number: IntegerTerm, lo: Ints, hi: Ints) -> Span:
-    """Of a number in each box. One that is the same in all may have just one entry."""
+    """The range of a numerical term in each box. If that is the same in all boxes, it may have just one entry."""
     return _Boxes(lo, hi, np.int64 if number.magnitude < 2**62 else object).range(number)
 
 
@@ -117,10 +116,11 @@ class _Boxes:
         return _select(lo == hi, Span(table[lo], table[lo]), whole)
 
     def advise(self, node: IntegerTerm, undecided: Mask, wanted: bool, split: Floats) -> None:
-        """Score the factors of the comparisons that leave a box undecided.
+        """Add to `split` a score for each factor of the comparisons that leave a box undecided.
 
-        An equation goes first, the one with the fewest candidates, by its narrowest factor: fixing its factors one
-        by one lists its solutions without a search of the product. Otherwise the widest factor goes first.
+        Equations come first. Of those, the one with the fewest candidate states wins, and of its factors the narrowest:
+        fixing its factors one by one lists its solutions without a search of all states. For other comparisons the
+        widest factor wins.
         """
         must, may = self.truth(node)
         undecided = undecided & (must != may)
@@ -140,18 +140,18 @@ class _Boxes:
         split[place] = np.maximum(split[place], score)
 
     def advise_sides(self, sides: Sides, undecided: Mask, wanted: bool, split: Floats) -> None:
-        """As `advise` scores each of their comparisons."""
+        """The same scores as `advise` gives, for the comparisons that are gathered in `sides`."""
         bits = np.log2((self.hi - self.lo)[:, sides.columns] + 1.0)
         score = np.where(sides.equated & wanted & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
         crossed = undecided[:, None] & ~sides.truth(self.lo, self.hi)[0]
         split[:, sides.columns] = np.maximum(split[:, sides.columns], score * crossed)
 
 
-def _below(a: Span, b: Span) -> Any:
+def _below(a: Span, b: Span) -> Mask:
     return (a.high < b.low) | ((a.high == b.low) & (a.high_open | b.low_open))
 
 
-def _select(condition: Any, yes: Span, no: Span) -> Span:
+def _select(condition: Mask, yes: Span, no: Span) -> Span:
     return Span(*(np.where(condition, x, y) for x, y in zip(yes, no, strict=True)))
 
 
@@ -163,8 +163,8 @@ def _sum(a: Span, b: Span) -> Span:
     return Span(a.low + b.low, a.high + b.high, a.low_open | b.low_open, a.high_open | b.high_open)
 
 
-def _scaled(a: Span, multiple: Any) -> Span:
-    """Unlike another product, one with a constant keeps its open ends. `multiple` is an array of that one number."""
+def _scaled(a: Span, multiple: Array) -> Span:
+    """The product with a constant, which keeps open ends open. `multiple` is an array of that one number."""
     if (multiple < 0).any():
         return _negative(_scaled(a, -multiple))
     low, high = a.low * multiple, a.high * multiple

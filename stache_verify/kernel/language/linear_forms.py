@@ -1,8 +1,8 @@
 """Comparisons in which a policy's scores or controls enter linearly.
 
-Such a comparison becomes a condition on the signs of linear forms: `abs`,
-`min`, `max` and if-else are written out as and, or and not. So all that an expression needs to know of the outputs is
-a sign for each form, and a bound can settle that. For example, max(a, b) < c becomes a - c < 0 and b - c < 0.
+Such a comparison becomes a condition on the signs of linear forms: `abs`, `min`, `max` and if-else are written out as
+and, or and not. For example, max(a, b) < c becomes a - c < 0 and b - c < 0. So all that an expression needs to know of
+the outputs is the sign of each form, and a bound on the network can settle that.
 """
 
 import math
@@ -23,12 +23,15 @@ _ONE: Summand = ("one", 0)
 
 
 class NotLinear(Exception):
-    """Its text says what is wrong, and what to do."""
+    """A comparison cannot be written with linear forms. The message says what is wrong, and what to do."""
 
 
 @dataclass(frozen=True)
 class LinearForm:
-    """A sum with outputs among its terms, in lowest terms, and with the first output's multiple positive."""
+    """A sum with whole coefficients, some of whose terms are outputs.
+
+    It is normalised, so that equal forms compare equal: in lowest terms, with the first output's coefficient positive.
+    """
 
     terms: frozenset[tuple[Summand, int]]
 
@@ -38,17 +41,17 @@ class LinearForm:
 
     @cached_property
     def slopes(self) -> dict[int, int]:
-        """By column, the multiple of a factor's count of steps."""
+        """By column, the coefficient of each factor's position."""
         return dict(sorted((which[0], multiple) for (kind, which), multiple in self.terms if kind in ("code", "real")))
 
     @cached_property
     def rest(self) -> IntegerTerm:
-        """All but the weights and the slopes."""
+        """What is neither an output nor a factor's position: the constant, and nonlinear terms of the state."""
         return _node({term: multiple for term, multiple in self.terms if term[0] in ("one", "other")})
 
     @cached_property
     def offset(self) -> IntegerTerm:
-        """All but the weights."""
+        """The part that depends only on the state."""
         return _node({term: multiple for term, multiple in self.terms if term[0] != "output"})
 
 
@@ -64,7 +67,7 @@ _Piece = Sum | _Branch
 
 
 def compare(operation: IntegerOperation, left: IntegerTerm, right: IntegerTerm, factors: int) -> IntegerTerm:
-    """A comparison of two numbers, of which the first `factors` columns are the state's."""
+    """The comparison of two numerical terms, written with forms if it has outputs. The state has `factors` columns."""
     if OUTPUTS not in left.columns | right.columns:
         return apply(operation, left, right)
     difference = _plus(_pieces(left, factors), _scaled(_pieces(right, factors), -1))
@@ -74,7 +77,7 @@ def compare(operation: IntegerOperation, left: IntegerTerm, right: IntegerTerm, 
 
 
 def forms_in(node: IntegerTerm) -> list[LinearForm]:
-    """Each once, from left to right. A certificate numbers them in this order."""
+    """The forms in a condition, each once, from left to right. A certificate numbers them in this order."""
     if node.operation == "form":
         return [node.value]
     parts = (forms_in(operand) for operand in node.operands if OUTPUTS in operand.columns)
@@ -82,7 +85,7 @@ def forms_in(node: IntegerTerm) -> list[LinearForm]:
 
 
 def with_forms(node: IntegerTerm, value_of: Callable[[LinearForm], IntegerTerm]) -> IntegerTerm:
-    """With a number of the same sign in place of each form."""
+    """The condition with each form replaced by `value_of(form)`, which must have the same sign."""
     if OUTPUTS not in node.columns:
         return node
     if node.operation == "form":
@@ -91,7 +94,7 @@ def with_forms(node: IntegerTerm, value_of: Callable[[LinearForm], IntegerTerm])
 
 
 def relaxed(node: IntegerTerm, wanted: bool = True) -> IntegerTerm:
-    """With every comparison of outputs going the way that helps the whole to be `wanted`."""
+    """The condition with each comparison of outputs replaced by the truth value that helps it to be `wanted`."""
     if OUTPUTS not in node.columns:
         return node
     if node.operation in COMPARISONS:
@@ -157,7 +160,7 @@ def _count(piece: _Piece) -> int:
 
 
 def _below(piece: _Piece, operation: IntegerOperation) -> IntegerTerm:
-    """That the piece is "less" than zero, or "at_most" zero."""
+    """The condition that the piece is "less" than zero, or "at_most" zero."""
     if isinstance(piece, _Branch):
         parts = [_below(part, operation) for part in piece.pieces]
         if piece.test is None:

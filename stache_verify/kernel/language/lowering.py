@@ -30,7 +30,7 @@ class Lowering:
     def __init__(
         self, terms: Sequence[Term], factors: Sequence[Dimension], heads: Sequence[Dimension], what: str
     ) -> None:
-        self._terms, self._variables, self._width, self._what = (terms, [*factors, *heads], len(factors), what)
+        self._terms, self._variables, self._width, self._what = terms, [*factors, *heads], len(factors), what
         self._done: dict[int, Scaled] = {}  # by place, so that a shorthand that is named twice is one term
         self._label_numbers: dict[str, int] = {}
 
@@ -58,15 +58,15 @@ class Lowering:
             case "output":
                 return Scaled(leaf("output", value, 1, linear_forms.OUTPUTS))
             case "add" | "subtract":
-                run = self._run(place, "add", "subtract")
-                return _aligned("sum", [_negative(part) if joint == "subtract" else part for joint, part in run])
+                chain = self._chain(place, "add", "subtract")
+                return _aligned("sum", [_negative(part) if joint == "subtract" else part for joint, part in chain])
             case "negate":
                 return _negative(self._value(operands[0]))
             case "multiply":
                 a, b = map(self._value, operands)
                 return Scaled(apply("product", a.numerator, b.numerator), a.scale * b.scale)
             case "min" | "max" | "and" | "or":
-                return _aligned(operation, [part for _, part in self._run(place, operation)])
+                return _aligned(operation, [part for _, part in self._chain(place, operation)])
             case "abs" | "not":
                 return _aligned(operation, [self._value(operands[0])])
             case "if":
@@ -77,8 +77,8 @@ class Lowering:
         sides = _aligned("sum", [self._value(operand) for operand in operands]).numerator.operands
         return Scaled(self._compared(cast(IntegerOperation, operation), *sides))
 
-    def _run(self, place: int, *operations: str) -> list[tuple[str, Scaled]]:
-        """The operands of a run such as `a + b - c`, each with the operation before it. A run may be long."""
+    def _chain(self, place: int, *operations: str) -> list[tuple[str, Scaled]]:
+        """The operands of a chain such as `a + b - c`, each with the operation before it, found without recursion."""
         later = []
         while self._terms[place].operation in operations and place not in self._done:
             operation, (place, right), _ = self._terms[place]
@@ -86,7 +86,7 @@ class Lowering:
         return [(joint, self._value(operand)) for joint, operand in [("", place), *reversed(later)]]
 
     def _variable(self, column: int) -> Scaled:
-        """Its value, or for labels its position."""
+        """A variable's value, or for labels its position."""
         factor, scale = self._variables[column], self._variables[column].denominator
         for label in factor.labels or ():
             self._label_number(label)

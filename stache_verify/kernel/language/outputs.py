@@ -1,7 +1,8 @@
 """What is known of a policy's real outputs, its scores or controls, and how they are compared with a threshold.
 
-The outputs that count are those of the user's runtime on that row alone. A batch is quicker, but gives only a range
-for each. Most comparisons come out the same throughout the range; the other rows are run alone.
+The true outputs are those that the user's runtime gives for a row run alone. A batch is quicker but may round
+differently, so it gives only a range for each. Most comparisons come out the same throughout the range. The rows for
+which one does not are run alone.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,7 +23,7 @@ Signs = tuple[Ints, Ints]  # for each row, the least and the greatest that a num
 class Outputs:
     low: Floats  # (n, outputs), in float64
     high: Floats
-    alone: Callable[[Ints], Floats]  # the outputs themselves, for these rows
+    alone: Callable[[Ints], Floats]  # runs these rows alone, and returns their true outputs
 
     @staticmethod
     def exactly(values: Floats) -> "Outputs":
@@ -40,7 +41,10 @@ class Outputs:
         return Outputs(low, high, lambda rows: np.hstack((self.alone(rows), other.alone(rows))))
 
     def settled(self, test: Callable[[Ints, "Outputs"], tuple[Mask, Mask]]) -> Mask:
-        """The result of a `test`, which says for some rows and their outputs what must hold and what may."""
+        """The result of `test` for the true outputs. Only the rows that their ranges leave undecided are run alone.
+
+        `test` takes some rows and their outputs, and returns (must, may).
+        """
         must, may = test(np.arange(len(self)), self)
         found, doubtful = np.array(must), np.unique(np.nonzero(must != may)[0])
         if len(doubtful):
@@ -48,9 +52,12 @@ class Outputs:
         return found
 
     def signs(self, weights: Mapping[int, int], offsets: tuple[Array | int, Array | int]) -> Signs:
-        """Of `weights · outputs` plus an offset in a range, exactly. Both are whole numbers of any size."""
+        """The exact signs of `weights · outputs + offset`, for an offset between the two `offsets`.
+
+        The weights and the offsets are whole numbers of any size.
+        """
         columns, multiples = list(weights), np.array(list(weights.values()), object)
-        low, high, rising = (self.low[:, columns], self.high[:, columns], (multiples > 0).astype(bool))
+        low, high, rising = self.low[:, columns], self.high[:, columns], (multiples > 0).astype(bool)
         ends = np.where(rising, low, high), np.where(rising, high, low)
         pairs = zip(ends, offsets, strict=True)
         least, most = (_signs(values, multiples, np.broadcast_to(offset, len(self))) for values, offset in pairs)

@@ -19,13 +19,13 @@ OPERATORS: dict[type, Operation] = {ast.Add: "add", ast.Sub: "subtract", ast.Mul
 
 
 class Parser(ABC):
-    """Reads expressions that share their variables and names. Each expression is known by its place in `terms`.
+    """Parses expressions that share their variables and names. Each result is a place: an index into `terms`.
 
     A variable with `labels` holds a label's position. `shorthands` are expressions that are read when they are named.
     """
 
     language: ClassVar[str]  # what an expression may hold, for messages
-    chained: ClassVar[tuple[type, ...]]  # the operators of which a long run does not count as nesting
+    chained: ClassVar[tuple[type, ...]]  # operators whose chains, such as a + b + c, do not count as nesting
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Parser(ABC):
         self.terms: list[Term] = []
         self.width, self._shorthands = len(variables), shorthands or {}
         self._named = {name: self.variable(column) for column, name in enumerate(variables)}
-        # For each term that is a label, those that it can be.
+        # For each term whose value is a label, the labels that it can take.
         self._labels = {self._named[name]: tuple(own) for name, own in (labels or {}).items()}
 
     def number(self, text: object, what: str) -> int:
@@ -67,7 +67,7 @@ class Parser(ABC):
 
     @abstractmethod
     def _same_label(self, source: Source, a: int, b: int) -> int:
-        """That two labels, neither of which is just a quoted one, have the same name."""
+        """The condition that two label-valued terms have the same label."""
 
     def _add(self, operation: Operation, *operands: int, value: object = None) -> int:
         self.terms.append(Term(operation, operands, value))
@@ -115,9 +115,7 @@ class Parser(ABC):
     def _term(self, source: Source, tree: ast.expr, depth: int) -> int:
         if depth > limits.EXPRESSION_NESTING:
             source.too_deep()
-        if (
-            len(self.terms) > 2 * limits.EXPRESSION_NODES
-        ):  # a repeated term is not merged yet, so there is room to spare
+        if len(self.terms) > 2 * limits.EXPRESSION_NODES:  # twice the limit, since repeated terms are not merged yet
             source.refuse(f"written out, it passes the limit of {limits.EXPRESSION_NODES:,} terms. Shorten it.")
         return self._lower(source, tree, depth + 1)
 
@@ -167,7 +165,7 @@ class Parser(ABC):
         return self._named[name] if name in self._named else self._built_in(source, name)
 
     def _built_in(self, source: Source, name: str) -> int:
-        """A name that the user has not given to anything."""
+        """The term for a name that the user has not defined: a built-in constant, or else an error."""
         if name in ("true", "false"):
             return self._truth(name == "true")
         if self._is_known_label(name):
@@ -178,7 +176,7 @@ class Parser(ABC):
         return any(label in self._labels.get(variable, ()) for variable in range(self.width))
 
     def _chain(self, source: Source, tree: ast.expr, depth: int) -> int:
-        """Without recursion, since a sum may be long."""
+        """A chain such as `a + b - c`. It is read without recursion, since it may be long."""
         later = []
         while isinstance(tree, ast.BinOp) and isinstance(tree.op, self.chained):
             later.append((OPERATORS[type(tree.op)], tree.right))
@@ -200,7 +198,7 @@ class Parser(ABC):
         return self._add("if", test, self._as_number(source, yes), self._as_number(source, no))
 
     def _comparisons(self, source: Source, tree: ast.Compare, depth: int) -> int:
-        """A run such as `0 < x <= 1`."""
+        """A comparison, or a chain of them such as `0 < x <= 1`."""
         left, links = self._term(source, tree.left, depth), []
         for operator, operand in zip(tree.ops, tree.comparators, strict=True):
             if isinstance(operator, ast.In | ast.NotIn):

@@ -17,7 +17,7 @@ _USAGE = {name: f"{name}(x)" for name in ("sin", "cos", "tanh", "exp", "sqrt", "
 
 
 class RealParser(Parser):
-    """For example:
+    """Parses real expressions into `Formulas`. For example:
 
     parser = RealParser(["position", "action"], labels={"action": ["left", "right"]})
     parser.let("push", "1 if action == 'right' else -1", "`push`")

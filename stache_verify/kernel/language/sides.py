@@ -1,7 +1,7 @@
 """The limits that a conjunction puts on single factors, gathered into one box of codes.
 
-A box in `when` is dozens of comparisons. Gathered, they cost a few array operations, however many there are. The
-verdicts are just those that intervals give for the comparisons one by one.
+A `when` that describes a box has dozens of comparisons. Gathered, they cost a few array operations, however many there
+are. The verdicts are the same as interval arithmetic gives for the comparisons one by one.
 """
 
 import math
@@ -21,19 +21,19 @@ _REMEMBERED = 4096
 
 
 class Side(NamedTuple):
-    """A limit may hold on the codes `first` to `last`, and surely does on `sure_first` to `sure_last`.
+    """The limits on one factor. They may hold on the codes `first` to `last`, and surely do on the `sure_` range.
 
-    They differ where the limit lies between two points of a real factor.
+    The two ranges differ where a limit lies between two points of a real factor.
     """
 
     first: int = -1
     sure_first: int = -1
     sure_last: int = _FAR
     last: int = _FAR
-    equated: bool = False
+    equated: bool = False  # whether a limit comes from an equation
 
     def meet(self, other: "Side") -> "Side":
-        (first, sure_first), (sure_last, last) = (map(max, self[:2], other[:2]), map(min, self[2:4], other[2:4]))
+        (first, sure_first), (sure_last, last) = map(max, self[:2], other[:2]), map(min, self[2:4], other[2:4])
         return Side(first, sure_first, sure_last, last, self.equated or other.equated)
 
 
@@ -86,7 +86,7 @@ class _Line(NamedTuple):
         return _Line(self.offset * multiple, self.slope * multiple, self.real)
 
     def plus(self, other: "_Line") -> "_Line | None":
-        """None if the factor comes twice: then intervals see less than the line would."""
+        """None if both mention the factor, since interval arithmetic would then give a weaker verdict than the sum."""
         if self.slope and other.slope:
             return None
         return _Line(self.offset + other.offset, self.slope + other.slope, self.real or other.real)
@@ -140,7 +140,7 @@ def _line(node: IntegerTerm) -> _Line | None:
 
 
 def _not_positive(line: _Line, strict: bool) -> Side:
-    """Where the line is at most 0, or if `strict` below it. A falling line is mirrored, and so are its codes."""
+    """The codes at which the line is at most 0 or, if `strict`, below 0. A falling line is solved by mirroring it."""
     limit = Fraction(-line.offset, abs(line.slope))
     if not line.real:
         last = sure = math.ceil(limit) - 1 if strict else math.floor(limit)

@@ -28,7 +28,7 @@ class Source:
             self.refuse('there is no expression. Write one in quotes, such as "x < 3".')
         if len(text) > limits.EXPRESSION_CHARACTERS:
             self.refuse(f"it is longer than the limit of {limits.EXPRESSION_CHARACTERS:,} characters. Shorten it.")
-        # In brackets, it may span lines.
+        # Brackets around the text let it span several lines.
         bracketed = "[" + text.replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ") + "\n]"
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -45,7 +45,7 @@ class Source:
         self.tree, self._lines = tree.elts[0], bracketed.encode().split(b"\n")
 
     def spelling(self, part: ast.expr) -> str:
-        """As the user wrote it: Python would round a number, and normalise the letters of a name."""
+        """A part as the user wrote it. Python's own tree rounds numbers, and normalises the letters of names."""
         end = part.end_col_offset if part.end_lineno == part.lineno else None
         return self._lines[part.lineno - 1][part.col_offset : end].decode()
 

@@ -1,7 +1,7 @@
 """The tree that an expression becomes, and its meaning in float64.
 
-Trees are kept as one list of terms, each after its operands. Nothing is simplified and constants stay exact, so that
-each arithmetic can give the terms its own meaning: see `Formulas.interpret`.
+A tree is kept as one list of terms, each after its operands; a term's place is its index there. Nothing is simplified
+and constants stay exact, so that the same terms can be evaluated in any arithmetic: see `Formulas.interpret`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ Operation = Literal[
 COMPARISONS = ("less", "at_most", "equal")
 CONDITIONS = (*COMPARISONS, "and", "or", "not")
 
-_HELD_NUMBERS = 1 << 22  # at once, while evaluating
+_HELD_NUMBERS = 1 << 22  # the most intermediate values that are kept in memory at once
 
 
 class Term(NamedTuple):
@@ -69,8 +69,8 @@ FLOAT64: Rules = {
     "not": np.logical_not,
 }
 
-# Plain float64 takes sqrt(-1) < 1 for false. Here a number without a value is NaN, and so is an infinity, which would
-# vanish in 1 / x. A condition is 1 or 0, or NaN if it turns on such a number.
+# Rules in which an undefined value is never lost. Plain float64 takes sqrt(-1) < 1 for false, and 1 / infinity for 0.
+# Here an undefined or infinite number is NaN. A condition is 1 or 0, or NaN if its result depends on such a number.
 FLOAT64_OR_NAN: Rules = {
     **{
         name: lambda *operands, own=own: np.where(np.isfinite(value := own(*operands)), value, np.nan)
@@ -108,7 +108,7 @@ class Formulas:
 
         Where an expression has no value, as in sqrt(-1), the result is not finite.
         """
-        results, batch = (np.empty((len(variables), len(self.results))), 1 + _HELD_NUMBERS // len(self.terms))
+        results, batch = np.empty((len(variables), len(self.results))), 1 + _HELD_NUMBERS // len(self.terms)
         for rows in (slice(start, start + batch) for start in range(0, len(variables), batch)):
             with np.errstate(all="ignore"):
                 values = self.interpret(FLOAT64, list(np.ascontiguousarray(variables[rows].T, np.float64)))

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, States
+from ..arrays import Array, Floats, Ints, Mask, States
 from .rounding import OWN_ROUNDING, own_rounding
 from .wiring import Wiring
 
@@ -68,7 +68,7 @@ class Box(InputSet):
     def __len__(self) -> int:
         return len(self.lo)
 
-    def __getitem__(self, rows: Array | slice) -> Self:
+    def __getitem__(self, rows: Ints | Mask | slice) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
 
     def table(self) -> Floats:

@@ -1,7 +1,7 @@
 """P5: conditions over sets of states.
 
-A comparison that holds in only part of a set is never blurred. The set is cut in two, and each part is evaluated again
-with its answer assumed.
+If a comparison holds in only part of a set, the set is cut in two along it. Each part is then evaluated again, with the
+comparison assumed true in one and false in the other. Every state lies in the part that assumes its true answer.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,10 @@ from ..language.terms import Formulas
 from .forms import AffineForm, Number, SetArithmetic, is_exact
 from .zonotopes import Zonotopes
 
-Truth = Ints | int  # for each set, or for all: TRUE, FALSE, or the number of a comparison that leaves it open
+Truth = Ints | int  # for each set, or for all: TRUE, FALSE, or the index of a comparison that leaves it undecided
 TRUE, FALSE = -1, -2
 
-_MOST_PARTS = 32  # of one set at once
+_MOST_PARTS = 32  # that one set may be cut into at a time
 _BATCH = 1024  # sets at a time, since the value of every term is held
 
 
@@ -35,7 +35,10 @@ def either(a: Truth, b: Truth) -> Truth:
 
 
 class Evaluation(SetArithmetic):
-    """One pass over some sets. `assumed` has, for some comparisons, each set's answer, or 0 where it has none."""
+    """One evaluation of formulas over some sets.
+
+    `assumed` maps the index of a comparison to each set's assumed answer: TRUE, FALSE, or 0 for none.
+    """
 
     def __init__(self, sets: Zonotopes, assumed: dict[int, Ints]) -> None:
         super().__init__(sets)
@@ -66,7 +69,10 @@ class Evaluation(SetArithmetic):
         return both(self.apply("at_most", a, b), self.apply("at_most", b, a))
 
     def _by_shape(self, a: Number, b: Number) -> Truth | None:
-        """A constant is compared with the operands of a min or max, so `clip(x, 0, 1) <= 1` holds exactly."""
+        """Compare a constant with the operands of a min or max, so that `clip(x, 0, 1) <= 1` is exactly true.
+
+        Returns None if the two sides do not have that shape.
+        """
         if a is b:
             return TRUE
         if isinstance(a, AffineForm) and a.origin and is_exact(b):
@@ -85,7 +91,7 @@ class Evaluation(SetArithmetic):
         if is_exact(a) and is_exact(b):
             return TRUE if a <= b else FALSE
         if (found := self._by_shape(a, b)) is not None:
-            # That is so only where the side has a value. Elsewhere the comparison stays open, and cutting gives NaN.
+            # That answer counts only where the other side is defined. Elsewhere it stays undecided, and ends as NaN.
             self.comparisons.append(self._form(b if is_exact(a) else a))
             return np.where(np.isfinite(self.comparisons[-1].size), found, len(self.comparisons) - 1)
         gap, number = self._subtract(a, b), len(self.comparisons)
@@ -108,7 +114,10 @@ Asking = Callable[[Evaluation], tuple[Sequence[Number], Sequence[Truth]]]
 
 
 def cases(sets: Zonotopes, question: Asking, tick: Tick) -> Iterator[Answered]:
-    """Together they hold all of the sets. One that falls into too many parts is given up, with a result of NaN."""
+    """Cut the sets into parts in which the question has one answer. Together the parts cover the sets.
+
+    A set that needs too many parts is given up, with a result of NaN.
+    """
     for start in range(0, len(sets), _BATCH):
         rows = np.arange(start, min(start + _BATCH, len(sets)))
         yield from _cases(sets[rows], rows, question, tick)
@@ -120,8 +129,8 @@ def _cases(sets: Zonotopes, rows: Ints, question: Asking, tick: Tick) -> Iterato
         tick()
         evaluation = Evaluation(sets, assumed)
         numbers, truths = question(evaluation)
-        results, answers = (evaluation.sets(numbers), [np.broadcast_to(truth, len(sets)) for truth in truths])
-        # For each set, the first comparison that matters and is open. It is negative where there is none.
+        results, answers = evaluation.sets(numbers), [np.broadcast_to(truth, len(sets)) for truth in truths]
+        # For each set, the index of the first undecided comparison that matters; negative if there is none.
         asked = np.asarray(reduce(lambda a, b: np.where(a >= 0, a, b), [*evaluation.choices, *answers]))
         if (asked < 0).all():
             yield Answered(rows, results, answers)
@@ -138,7 +147,7 @@ def _cases(sets: Zonotopes, rows: Ints, question: Asking, tick: Tick) -> Iterato
         twice, sign = np.tile(np.flatnonzero(defined), 2), np.repeat([1, -1], defined.sum())
         constants = sign * centre[twice] - radius[twice]
         sets, possible = sets[split[twice]].cut(constants[:, None], (sign[:, None] * slopes[twice])[:, None])
-        sets, source, answer = (sets[possible], split[twice][possible], np.where(sign > 0, TRUE, FALSE)[possible])
+        sets, source, answer = sets[possible], split[twice][possible], np.where(sign > 0, TRUE, FALSE)[possible]
         if not len(sets):
             return
         rows, assumed = rows[source], {number: known[source] for number, known in assumed.items()}

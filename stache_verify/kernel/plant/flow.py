@@ -1,6 +1,7 @@
-"""Following sets through the closed loop for some steps. Every proof about a plant is made of this.
+"""Following sets of states through the closed loop for some steps. Every proof about a plant is built from this.
 
-The sets begin as pieces of the initial box or as cells of a lattice. Those are their owners.
+Each set begins as a piece of the initial box or as a cell of a lattice, which is called its owner. A step may cut a set
+into several, and they keep that owner.
 """
 
 from collections.abc import Callable
@@ -26,27 +27,30 @@ _MOST_SETS = 1 << 19  # of one flow at one step
 class FlowFault(IntEnum):
     NONE = 0
     FAILS = 1  # the property may fail
-    GREW = 2  # past all use, or to where an expression has no value
-    BRANCHED = 3  # too often
+    GREW = 2  # a set has no finite bounds, or an expression may be undefined in it
+    BRANCHED = 3  # the sets were cut into too many
     LATE = 4  # the goal was not reached in time
-    SPREAD = 5  # over more cells of the lattice than can be listed
+    SPREAD = 5  # the sets touch more cells of the lattice than can be listed
 
 
 class Course(NamedTuple):
     """How far the sets are followed."""
 
     steps: int
-    lattice: Lattice | None = None  # in which the sets that are left then land
-    margin: float = 0  # a share of a cell, by which they are widened first
+    lattice: Lattice | None = None  # if given, the remaining sets then land: the cells that they touch are listed
+    margin: float = 0  # the share of a cell by which the sets are widened before they land
 
 
-# A search's own reasons to give up. It gets a step's number and sets, with their owners and boxes, and gives each set a
-# fault or none. That can only make a proof fail.
+# Lets a search give up early. It gets a step's number and sets, with their owners and boxes, and returns a `FlowFault`
+# for each set. It can only add faults, so it cannot make a false proof pass.
 Watch = Callable[[int, Successors, Ints, Floats], Ints]
 
 
 class Flow:
-    """What became of the owners. One that has a fault is followed no further. On a lattice, one fault ends them all."""
+    """Follows the owners' sets when it is made, and holds the results.
+
+    An owner with a fault is followed no further. If the course ends on a lattice, any fault stops the whole flow.
+    """
 
     def __init__(
         self, loop: ClosedLoop, folding: Folding, owners: Owners, course: Course, tick: Tick, watch: Watch | None = None
@@ -54,10 +58,10 @@ class Flow:
         self.loop, self.folding, self.owners, self.course = loop, folding, owners, course
         self._watch, self._tick, self._random = watch, tick, np.random.default_rng(0)
         self.fault = np.zeros(len(owners), np.int64)  # this and the next three: for each owner
-        self.last_step = np.zeros(len(owners), np.int64)  # at which it had a set
+        self.last_step = np.zeros(len(owners), np.int64)  # the last step at which it had a set
         self.relevant = np.zeros(len(owners), bool)  # whether `when` may hold in one of its sets
         self.where = np.zeros((len(owners), 2 * loop.width))  # a box in which its fault arose
-        self.step, self.work, self.landed = 0, 0, NO_RUNS  # work is counted in steps of one set
+        self.step, self.work, self.landed = 0, 0, NO_RUNS  # `work` counts each step of each set
         self.owner: Ints = np.arange(len(owners))  # of each set that is under way
         self._samples = [(self.owner[:0], np.zeros((0, loop.width)))]
         with np.errstate(all="ignore"):
@@ -66,11 +70,11 @@ class Flow:
                 self._move(loop.start)
             else:
                 self.sets = owners.lattice.cells(owners.keys)
-            while len(self.sets) and self.step < course.steps and not self._is_spoilt:
+            while len(self.sets) and self.step < course.steps and not self._must_stop:
                 self.step, self.work = self.step + 1, self.work + len(self.sets)
                 self._sample()
                 self._move(loop.step)
-            if course.lattice is not None and not self._is_spoilt:
+            if course.lattice is not None and not self._must_stop:
                 self._land(course.lattice)
 
     @property
@@ -80,12 +84,12 @@ class Flow:
         return self._random.permutation(readings[self.fault[owners] == FlowFault.NONE])
 
     def give_up(self, fault: FlowFault) -> None:
-        """On the owners that are still under way."""
-        self._blame(self.owner, fault, self.sets.boxes)
+        """Give this fault to every owner that still has a set, and drop those sets."""
+        self._record_fault(self.owner, fault, self.sets.boxes)
         self.sets, self.owner = self.sets[:0], self.owner[:0]
 
     @property
-    def _is_spoilt(self) -> bool:
+    def _must_stop(self) -> bool:
         return self.course.lattice is not None and bool(self.fault.any())
 
     def _move(self, step: Callable[[Zonotopes, Tick], Successors]) -> None:
@@ -94,21 +98,20 @@ class Flow:
             before = self.sets[start : start + _BATCH]
             found = step(before, self._tick)
             owner, boxes = self.owner[start + found.source], found.sets.boxes
-            faults = (
-                np.zeros(len(owner), np.int64) if self._watch is None else self._watch(self.step, found, owner, boxes)
-            )
+            faults = np.zeros(len(owner), np.int64)
+            if self._watch is not None:
+                faults = self._watch(self.step, found, owner, boxes)
             faults = np.where(found.bad, FlowFault.FAILS, faults)
             if (lost := ~np.isfinite(boxes).all(axis=1)).any():
                 faults[lost], boxes[lost] = FlowFault.GREW, before[found.source[lost]].boxes
-            self._blame(
-                owner[faults != FlowFault.NONE], faults[faults != FlowFault.NONE], boxes[faults != FlowFault.NONE]
-            )
+            faulty = faults != FlowFault.NONE
+            self._record_fault(owner[faulty], faults[faulty], boxes[faulty])
             self.last_step[owner], self.relevant[owner[found.relevant]] = self.step, True
             going = found.goes_on & (self.fault[owner] == FlowFault.NONE)
             moved.append(found.sets[going].folded(self.folding))
             owners.append(owner[going])
             if sum(map(len, owners)) > _MOST_SETS:
-                self._blame(self.owner, FlowFault.BRANCHED, self.sets.boxes)
+                self._record_fault(self.owner, FlowFault.BRANCHED, self.sets.boxes)
                 self.last_step[self.owner] = self.step
                 break
         self.sets, self.owner = Zonotopes.joined(moved), np.concatenate(owners)
@@ -121,11 +124,11 @@ class Flow:
         else:
             self.landed = touched
 
-    def _blame(self, owners: Ints, faults: Ints | FlowFault, boxes: Floats) -> None:
+    def _record_fault(self, owners: Ints, faults: Ints | FlowFault, boxes: Floats) -> None:
         self.fault[owners], self.where[owners] = faults, boxes
 
     def _sample(self) -> None:
-        """Corners of a few sets, misread by the full tolerance."""
+        """Keep corners of a few sets, misread by the full tolerance, for the comparison with the runtime."""
         rows = self._random.integers(len(self.sets), size=1 + SAMPLES // max(self.step, min(self.course.steps, 64)))
         generators = self.sets.generators[rows]
         signs = 2 * self._random.integers(2, size=(len(rows), sum(generators.shape[1:]))) - 1

@@ -1,6 +1,6 @@
-"""P4: arithmetic over sets of states. A number is an exact Fraction, or an affine form in a set's generators.
+"""P4: affine arithmetic. Over a set of states, a number is an exact Fraction or an affine form in its generators.
 
-A number that may have no value, or is huge, is NaN, and so is all that is computed from it.
+A number that may be undefined, or is huge, is NaN, and so is all that is computed from it.
 """
 
 import math
@@ -26,7 +26,10 @@ _HUGE = 1e300  # a larger form counts as having no value, so that no sum of a fe
 
 @dataclass(frozen=True, eq=False)
 class AffineForm:
-    """`terms[0] + e @ terms[1:]`, give or take `radius`. The last axis has an entry for each set, or one for all."""
+    """`terms[0] + e @ terms[1:]`, give or take `radius`, where e has a number from -1 to 1 for each generator.
+
+    The last axis has an entry for each set, or a single one for all.
+    """
 
     terms: Floats
     radius: Floats
@@ -49,7 +52,7 @@ class AffineForm:
         return Range(np.maximum(low, 0) if self.nonnegative else low, self.terms[0] + reach)
 
 
-Number = Any  # a AffineForm or a Fraction
+Number = Any  # an AffineForm or a Fraction
 
 _EXACTLY: Rules = {
     "add": operator.add,
@@ -64,7 +67,7 @@ _CURVES = {"sin": operations.Sin(), "cos": operations.Cos(), "tanh": operations.
 
 
 class SetArithmetic:
-    """The operations on numbers, over some sets. An operation that is repeated gives the very same object."""
+    """Arithmetic over some sets. Results are cached, so that equal terms are one object and are known to be equal."""
 
     def __init__(self, sets: Zonotopes) -> None:
         stacked = np.concatenate([sets.centre[:, None], sets.generators], axis=1).transpose(2, 1, 0).copy()
@@ -87,13 +90,13 @@ class SetArithmetic:
         return self._sum([(1.0, number)], error=by) if by else number
 
     def between(self, number: AffineForm, least: Fraction, most: Fraction) -> Number:
-        """A number that is known to lie within these limits, so that a comparison with one of them is exact."""
+        """The number, marked as lying within these limits, so that a comparison with one of them is exact."""
         if least == most:
             return least
         return replace(number, origin=("min", replace(number, origin=("max", number, least)), most))
 
     def sets(self, numbers: Sequence[Number]) -> Zonotopes:
-        terms, radius = (np.empty((len(numbers), self._length, self._count)), np.empty((len(numbers), self._count)))
+        terms, radius = np.empty((len(numbers), self._length, self._count)), np.empty((len(numbers), self._count))
         for column, form in enumerate(map(self._form, numbers)):
             terms[column], radius[column] = form.terms, form.radius
         return Zonotopes(terms[:, 0].T, terms[:, 1:].T, radius.T)
@@ -106,7 +109,11 @@ class SetArithmetic:
         return AffineForm(terms, rounding(np.abs(terms[0]), 0), number >= 0)
 
     def _sum(
-        self, parts: list[tuple[Any, Number]], offset: Any = 0.0, error: Any = 0.0, nonnegative: bool = False
+        self,
+        parts: list[tuple[Any, Number]],
+        offset: Floats | float = 0.0,
+        error: Floats | float = 0.0,
+        nonnegative: bool = False,
     ) -> AffineForm:
         """The sum of `offset` and of each slope times its number, give or take `error`."""
         terms, size = np.zeros((self._length, 1)), np.abs(offset) + error
@@ -118,7 +125,7 @@ class SetArithmetic:
         return AffineForm(terms, np.where(size < _HUGE, error + rounding(size, self._length), np.nan), nonnegative)
 
     def _through(self, step: operations.Elementwise, *numbers: Number, nonnegative: bool = False) -> AffineForm:
-        """The middle of the two lines around the operation. Where that may have no value, the result is NaN."""
+        """Apply an operation by the line midway between the two that enclose it. NaN where it may be undefined."""
         spans = [self._form(number).span for number in numbers]
         slopes, below, above, _ = step.lines(*spans)
         error = np.where(np.isfinite(step.image(*spans).size), (above - below) / 2, np.nan)
@@ -173,7 +180,7 @@ class SetArithmetic:
         return _marked(self._extreme(a, b, -1.0, _nonnegative(a) and _nonnegative(b)), "min", a, b)
 
     def _extreme(self, a: Number, b: Number, sign: float, nonnegative: bool) -> AffineForm:
-        """It is b + sign * relu(sign * (a - b))."""
+        """The maximum for `sign` 1, or the minimum for -1, as b + sign * relu(sign * (a - b))."""
         (slope,), _, above, _ = operations.Relu().lines(self._sum([(sign, a), (-sign, b)]).span)
         error = above / 2 + rounding(self._form(a).size + self._form(b).size, 0)
         return self._sum([(slope, a), (1 - slope, b)], sign * above / 2, error, nonnegative)

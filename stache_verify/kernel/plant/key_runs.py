@@ -1,4 +1,4 @@
-"""Sets of whole numbers as runs. A run is a row: its first key, and the one after its last."""
+"""Sets of lattice cells, as runs of consecutive keys. A run is a row: its first key, and the one after its last."""
 
 import base64
 import zlib
@@ -11,7 +11,8 @@ from ..reading import require
 
 MOST_CELLS = 1 << 26  # of an invariant, or of a sweep at one step
 NO_RUNS: Ints = np.zeros((0, 2), np.int64)
-_FREE_BYTES, _MOST_EXPANSION = (1 << 26, 64)  # packed runs may unpack to so many bytes, and so many for each character
+# Against decompression bombs: a text may unpack to _FREE_BYTES, plus _MOST_EXPANSION bytes for each of its characters.
+_FREE_BYTES, _MOST_EXPANSION = 1 << 26, 64
 
 
 def merged(runs: Ints) -> Ints:
@@ -47,18 +48,22 @@ def holds(runs: Ints, keys: Ints) -> Mask:
 
 
 def covered(runs: Ints, by: Ints) -> bool:
-    """Whether each run lies within one of the others."""
+    """Whether every one of `runs` lies within one of the runs `by`."""
     before = np.searchsorted(by.ravel(), runs[:, 0], "right")
     return bool((before % 2).all() and (runs[:, 1] <= by.ravel()[before]).all())
 
 
 def counting(counts: Ints) -> Ints:
-    """From 0 up to each count, one after the other."""
+    """The concatenation of range(count) for each of the counts."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def packed(runs: Ints) -> str:
-    """The gaps and lengths as 64-bit numbers, with all their lowest bytes first, since most others are 0."""
+    """The runs as text: their gaps and lengths as 64-bit numbers, compressed with zlib and written in base64.
+
+    The lowest bytes of all numbers come first, then the next, and so on. That compresses well, as most high bytes are
+    0.
+    """
     steps = np.diff(runs.ravel(), prepend=0).astype("<u8")
     return base64.b64encode(zlib.compress(steps.view(np.uint8).reshape(-1, 8).T.tobytes())).decode()
 

@@ -11,7 +11,7 @@ from .key_runs import counting, merged
 from .zonotopes import Zonotopes, rounding
 
 _MOST_LINES = 1 << 23  # rows of cells along the last axis, in the images of one batch
-_STEEPEST = 1024  # slope of a band
+_STEEPEST = 1024  # the greatest slope that `_bands` uses
 
 
 def side_of(width: int) -> int:
@@ -32,7 +32,8 @@ class Lattice:
         require(np.linalg.slogdet(edges).sign, "the lattice's matrix is singular")
         self.inverse = np.linalg.inv(edges)
         missed = np.abs(edges @ self.inverse - np.eye(width)) + rounding(np.abs(edges) @ np.abs(self.inverse), width)
-        self._skew = missed.sum()  # through the inexact inverse, a coordinate is off by this share of the largest
+        # The inverse is inexact, so a computed coordinate may be off by this share of the largest coordinate.
+        self._skew = missed.sum()
         require(self._skew < 2**-20, "the lattice's matrix is singular, or nearly")
 
     def coordinates(self, keys: Ints) -> Ints:
@@ -44,9 +45,10 @@ class Lattice:
         return Zonotopes.spanned(self.centre + whole @ self.edges, self.edges / 2, size)
 
     def touched(self, sets: Zonotopes, margin: float = 0) -> Ints | None:
-        """The cells that the sets may touch, if widened by `margin` of a cell. None if those are too many to list.
+        """The runs of the cells that the sets may touch, once widened by `margin` of a cell.
 
-        Axis by axis, each choice of the coordinates so far gets the range of the next one.
+        Returns None if a set leaves the lattice, or if the cells are too many to list. They are listed axis by axis:
+        each choice of the coordinates so far gets the range of the next one.
         """
         offset, generators = sets.centre - self.centre, sets.generators @ self.inverse
         middle, reach = offset @ self.inverse, np.einsum("igj->ij", np.abs(generators))
@@ -57,7 +59,8 @@ class Lattice:
         reach += radius
         if not (largest * (1 + 2 * self._skew) < self.side // 2 - 1).all():
             return None
-        # Only a disturbance keeps generators, and makes a set long and slanted however small its cell was.
+        # Further generators, as from a disturbance, can make a set long and slanted. Then `_bands` trims the box
+        # around it.
         slanted = generators.shape[1] > 2 * len(self.centre)
         rows, chosen = np.arange(len(sets)), np.zeros((len(sets), 0), np.int64)
         for axis in range(len(self.centre)):
@@ -66,7 +69,7 @@ class Lattice:
                 offset = chosen[:, earlier] - middle[rows, earlier]
                 for slope, width in _bands(generators, radius, earlier, axis):
                     centre = slope[rows] * offset
-                    low, high = (np.maximum(low, centre - width[rows]), np.minimum(high, centre + width[rows]))
+                    low, high = np.maximum(low, centre - width[rows]), np.minimum(high, centre + width[rows])
             first, last = (np.rint(middle[rows, axis] + end).astype(np.int64) for end in (low, high))
             counts = np.maximum(last - first + 1, 0)
             if axis == len(self.centre) - 1:
@@ -80,9 +83,10 @@ class Lattice:
 
 
 def _bands(generators: Floats, radius: Floats, i: int, j: int) -> Iterator[tuple[Floats, Floats]]:
-    """For any slope, y[j] - slope * y[i] has a range over a set, which is widened for any place across a cell.
+    """Slanted bands that hold each set's projection on the axes i and j, as pairs (slope, half width).
 
-    Gives some slopes, each with half that range. Those of the set's own generators give the narrowest bands.
+    For any slope, y[j] - slope * y[i] has a range over the set. It is widened so that it holds with y[i] taken at the
+    middle of its cell. The slopes of the set's own generators give the narrowest bands.
     """
     across, along = generators[:, :, i], generators[:, :, j]
     for slope in np.clip(along / np.where(across == 0, np.inf, across), -_STEEPEST, _STEEPEST).T:

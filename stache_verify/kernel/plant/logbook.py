@@ -1,7 +1,8 @@
-"""The flows that the kernel has followed during a search, so that the check of that search need not repeat them.
+"""A cache of the flows that the kernel followed during a search, so that checking its result need not repeat them.
 
-It is the part of a `Ledger` that is about plants, and works in the same way: a search can only ask for a flow to be
-followed and kept. A record is found again by a hash of the loop, the hints and the lattices.
+It is the part of a `Ledger` that is about plants, and is safe for the same reason: a search cannot store a result, but
+can only ask the kernel to follow a flow and keep it. Records are looked up by a hash of the loop, the hints and the
+lattices.
 """
 
 import hashlib
@@ -18,22 +19,22 @@ from .loop import ClosedLoop
 from .pieces import InitialPieces
 from .zonotopes import Folding
 
-_FEWEST_SAMPLES = 16  # that a record keeps
+_FEWEST_SAMPLES = 16  # a record keeps up to this many samples, or more if it is among the first
 
 
 class FlowOutcome(NamedTuple):
-    """Of owners that were followed without a fault."""
+    """The result of a flow, for those of its owners that had no fault."""
 
-    under_way: bool  # whether any run is left
-    last_step: int  # at which there was a set
-    landed: Ints  # the runs of the cells in which those that are left have landed
+    under_way: bool  # whether any set remains at the end
+    last_step: int  # the last step at which there was a set
+    landed: Ints  # the lattice cells that the remaining sets touch, as runs of keys
     relevant: bool  # whether `when` may hold anywhere on the way
     samples: Floats
 
     @staticmethod
     def of(flow: Flow) -> "FlowOutcome":
         sound = flow.fault == FlowFault.NONE
-        last_step, relevant = (int(flow.last_step[sound].max(initial=0)), bool(flow.relevant[sound].any()))
+        last_step, relevant = int(flow.last_step[sound].max(initial=0)), bool(flow.relevant[sound].any())
         return FlowOutcome(bool(len(flow.sets)), last_step, flow.landed, relevant, flow.samples)
 
 
@@ -56,7 +57,10 @@ class Logbook:
         self.loop, self.folding, self._ledger = loop, folding, ledger
 
     def follow(self, owners: Owners, course: Course, tick: Tick, watch: Watch, must_end: bool) -> Flow:
-        """Keeps what is shown of the owners without a fault. If runs `must_end`, being under way at the end is one."""
+        """Follow the owners, and record the outcome of those without a fault.
+
+        With `must_end`, an owner that still has a set at the end gets the fault LATE.
+        """
         flow = Flow(self.loop, self.folding, owners, course, tick, watch)
         if must_end:
             flow.give_up(FlowFault.LATE)
@@ -64,12 +68,12 @@ class Logbook:
         if self._ledger is not None and len(rows) and (course.lattice is None or len(rows) == len(owners)):
             page = self._page(owners.lattice if isinstance(owners, LatticeCells) else None, course)
             keys = owners.keys[rows] if isinstance(owners, LatticeCells) else page.keys(owners[rows])
-            outcome, kept = (FlowOutcome.of(flow), max(_FEWEST_SAMPLES, SAMPLES // (1 + len(page.records))))
+            outcome, kept = FlowOutcome.of(flow), max(_FEWEST_SAMPLES, SAMPLES // (1 + len(page.records)))
             page.records.append((runs_of(keys), course.steps, outcome._replace(samples=outcome.samples[:kept].copy())))
         return flow
 
     def recall(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> list[FlowOutcome] | None:
-        """Outcomes that together are of just these pieces, or these runs of the lattice's cells. Or else None."""
+        """Recorded outcomes that together are about exactly these pieces or cells, or None if there are none such."""
         if self._ledger is None or not (page := self._page(lattice, course)).records:
             return None
         wanted = runs_of(page.keys(owners)) if isinstance(owners, InitialPieces) else owners

@@ -19,7 +19,7 @@ from .zonotopes import Zonotopes, rounding
 
 
 class Successors(NamedTuple):
-    """Where some sets lead. One may lead to several."""
+    """The sets that some sets lead to in one step. One set may lead to several."""
 
     sets: Zonotopes  # not finite where nothing could be bounded
     source: Ints  # the set that each came from
@@ -32,7 +32,7 @@ class ClosedLoop:
     """A policy, a plant and a property. The wiring's features must be the factors' own values."""
 
     def __init__(self, prop: RunProperty, wiring: Wiring) -> None:
-        self.prop, self.plant, self.wiring, self.width = (prop, prop.plant, wiring, len(prop.plant.names))
+        self.prop, self.plant, self.wiring, self.width = prop, prop.plant, wiring, len(prop.plant.names)
         fits = wiring.network.width == (sum(self.plant.heads) or len(self.plant.answer_names))
         require(fits and not wiring.tabled and not wiring.whole, "the policy does not fit the plant")
         self._policy = SetPolicy(wiring, self.plant.heads, prop.tolerance)

@@ -19,7 +19,7 @@ Limits = tuple[Fraction, Fraction]  # the least and the greatest value
 
 @dataclass(frozen=True)
 class Equations:
-    """As the user wrote them."""
+    """A plant's equations as the user wrote them."""
 
     let: Mapping[str, str]
     next: Mapping[str, str]  # in the factors' order
@@ -30,8 +30,8 @@ class Equations:
 class Answers:
     """What the policy returns, as numbers: the action's index, that of each head, or each control."""
 
-    labels: Mapping[str, Sequence[str]]  # by name. Empty for an answer that has none
-    heads: tuple[int, ...]  # how many actions each has. Empty for controls
+    labels: Mapping[str, Sequence[str]]  # the action labels of each answer, by its name; empty if it has none
+    heads: tuple[int, ...]  # the number of actions of each head; empty for controls
 
 
 class PlantModel:
@@ -47,8 +47,8 @@ class PlantModel:
         slack: Fraction,
     ) -> None:
         self.equations, self.names, self._shorthands = equations, list(equations.next), shorthands
-        self.answer_names, self._labels, self.heads = (tuple(answers.labels), answers.labels, answers.heads)
-        self.initial, self.disturbance, self.slack = (tuple(initial), dict(sorted(disturbance.items())), slack)
+        self.answer_names, self._labels, self.heads = tuple(answers.labels), answers.labels, answers.heads
+        self.initial, self.disturbance, self.slack = tuple(initial), dict(sorted(disturbance.items())), slack
         require(slack >= 0, "the plant's slack is negative")
         require(all(low <= high for low, high in (*initial, *disturbance.values())), "a range of the plant is empty")
         parser = self._parser(*self.answer_names, *self.disturbance)
@@ -73,7 +73,7 @@ class PlantModel:
         )
 
     def condition(self, text: object, what: str) -> Formulas:
-        """A condition of a property, in the factors and then the answers."""
+        """Parse a condition of a property. Its variables are the factors, and then the policy's answers."""
         return self._condition(text, what, self.answer_names)
 
     def _condition(self, text: object, what: str, more: Sequence[str]) -> Formulas:
@@ -93,7 +93,7 @@ class RunProperty:
     def __init__(self, plant: PlantModel, space: FactorProduct, stated: Json) -> None:
         self.plant, self.eventually = plant, stated["eventually"] is not None
         self.within: int | None = stated["within"]
-        key, name = ("eventually" if self.eventually else "always", f"the property {stated['name']!r}")
+        key, name = "eventually" if self.eventually else "always", f"the property {stated['name']!r}"
         self.condition = plant.condition(stated[key], f"`{key}` of {name}")
         self.premise = None if stated["when"] is None else plant.condition(stated["when"], f"`when` of {name}")
         amounts = tolerance_of(space, stated)
@@ -106,7 +106,10 @@ class RunProperty:
 
     @cached_property
     def uses_action(self) -> bool:
-        """Then it is asked of a state and its action, as the state is left. Otherwise it is asked on arrival."""
+        """Whether the property mentions the policy's answer.
+
+        If so, it is checked on a state and its action as the run leaves that state. If not, it is checked on arrival.
+        """
         terms = [term for formulas in (self.condition, self.premise) if formulas for term in formulas.terms]
         return any(term.operation == "variable" and term.value >= len(self.plant.names) for term in terms)
 

@@ -39,7 +39,7 @@ class InitialPieces:
 
     @property
     def middle(self) -> Floats:
-        """As a share of each factor's initial range. It is exact, and so is `half`."""
+        """The middle of each piece, as a share of each factor's initial range. It is exact, and so is `half`."""
         return (self.lo + self.hi + 1) / (2 * CODES)
 
     @property
@@ -54,7 +54,10 @@ class InitialPieces:
 
 
 def tree_of_levels(splits: object, width: int) -> list[list[object]]:
-    """Version 2 lists the tree level by level. A node is -1 for a piece, or else the factor that is halved."""
+    """The split tree in preorder, from the `splits` of a version 2 certificate.
+
+    Those list the tree level by level. A node is -1 for a piece, or else the factor that is halved.
+    """
     require(isinstance(splits, list), "`splits` is no list")
     nodes = vector(splits, "`splits`", len(splits), -1, width - 1)  # type: ignore[arg-type]
     lower = (2 * np.cumsum(nodes >= 0) - 1).tolist()  # where each node's children are, if it has any

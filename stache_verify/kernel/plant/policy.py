@@ -15,11 +15,14 @@ from ..network.wiring import Wiring
 from .zonotopes import Zonotopes, rounding
 
 _CACHED_NUMBERS = 1 << 14  # in one layer of one batch, so that a bound stays in the processor's cache
-_FAR = -1e100  # the constant of a line that says nothing
+_FAR = -1e100  # the constant of a lower bound that is so low that it shows nothing
 
 
 class Acted(NamedTuple):
-    """Parts of some sets, and the action that the policy may take in them. Controls are further variables instead."""
+    """Parts of some sets, and an action that the policy may take in them.
+
+    A controller has no `action`: its controls are added to the sets as further variables.
+    """
 
     rows: Ints  # the set that each came from
     sets: Zonotopes  # NaN where the policy has no bounds
@@ -33,7 +36,7 @@ class SetPolicy:
     tolerance: Floats  # of each factor's sensor
 
     def answers(self, sets: Zonotopes) -> Iterator[Acted]:
-        """Together they hold every state of the sets with every answer that it may get."""
+        """Parts of the sets with answers. Every pair of a state and an answer that it may get lies in one of them."""
         return self._choices(sets) if self.heads else self._controls(sets)
 
     def _controls(self, sets: Zonotopes) -> Iterator[Acted]:
@@ -60,24 +63,24 @@ class SetPolicy:
         """For each action, the parts of the sets in which the policy may take it."""
         found = [self._branches(sets[part], enclosure, part.start) for part, enclosure in self._enclosures(sets)]
         rows, actions = (np.concatenate([branches[i] for branches in found]) for i in (0, 1))
-        parts, codes = (
-            Zonotopes.joined([branches[2] for branches in found]),
-            np.ravel_multi_index(actions.T, self.heads),
-        )
+        parts = Zonotopes.joined([branches[2] for branches in found])
+        codes = np.ravel_multi_index(actions.T, self.heads)
         for code, first in zip(*np.unique(codes, return_index=True), strict=True):
             yield Acted(rows[codes == code], parts[codes == code], list(map(Fraction, actions[first].tolist())))
 
     def _branches(self, sets: Zonotopes, enclosure: Enclosure, offset: int) -> tuple[Ints, Ints, Zonotopes]:
-        """An action is not taken where another surely beats it. Each is compared with the one that seems to lead.
+        """For each action that may be taken in a set: the set's row plus `offset`, the action, and the part of the set.
 
-        Entry [set, a, b] of `constant` and `slope` is a line. Where it is positive, b surely beats a.
+        An action is ruled out where another surely beats it. To save work, each is compared only with the one that
+        seems to lead. Entry [set, a, b] of `constant` and `slope` is a linear function: where it is positive, b surely
+        beats a.
         """
         count, known = len(sets), sets.generators.shape[1]
         rows, actions = np.arange(count), np.zeros((count, 0), np.int64)
         constants, slopes = np.zeros((count, 0)), np.zeros((count, 0, known))
         for columns in head_columns(self.heads):
-            size, leader = (columns.stop - columns.start, enclosure.output.base[:, columns].argmax(axis=1))
-            constant, slope = (np.full((count, size, size), _FAR), np.zeros((count, size, size, known)))
+            size, leader = columns.stop - columns.start, enclosure.output.base[:, columns].argmax(axis=1)
+            constant, slope = np.full((count, size, size), _FAR), np.zeros((count, size, size, known))
             row, rival = np.nonzero(np.arange(size) != leader[:, None])
             for winner, loser in ((leader[row], rival), (rival, leader[row])):
                 open_ = np.flatnonzero(_may_hold(constant, slope)[row, rival])
@@ -93,7 +96,7 @@ class SetPolicy:
         return offset + rows[possible], actions[possible], parts[possible]
 
     def _enclosures(self, sets: Zonotopes) -> Iterator[tuple[slice, Enclosure]]:
-        """The policy's graph over all that the sensors may report, a batch at a time."""
+        """Bounds on the policy's graph over all readings that the sensors may report, for a batch of sets at a time."""
         wiring, misread = self.wiring, np.diag(self.tolerance)[self.tolerance > 0]
         batch = max(64, _CACHED_NUMBERS // max(node.width for node in wiring.network.nodes))
         for part in (slice(start, start + batch) for start in range(0, len(sets), batch)):
@@ -110,10 +113,10 @@ def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Fl
     """
     bound, slopes, _ = enclosure.least(claims)
     fall = np.abs(slopes[:, :known]).sum(axis=1)
-    usable, constants = (np.abs(bound) + fall < -_FAR, bound + fall - rounding(np.abs(bound) + fall, known))
+    usable, constants = np.abs(bound) + fall < -_FAR, bound + fall - rounding(np.abs(bound) + fall, known)
     return np.where(usable, constants, _FAR), np.where(usable[:, None], slopes[:, :known], 0)
 
 
 def _may_hold(constants: Floats, slopes: Floats) -> Mask:
-    """For each set and action: False only if one of its lines is positive throughout the set, by a wide margin."""
+    """Whether each action may be taken in each set: it may unless one of its lines is clearly positive throughout."""
     return (constants <= 1.001 * np.einsum("iabg->iab", np.abs(slopes)) + 1e-9).all(axis=2)

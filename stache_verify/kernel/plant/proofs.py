@@ -1,4 +1,9 @@
-"""The three proofs about a plant: a flow, a sweep over a lattice, and an invariant set of cells."""
+"""The three kinds of proof about a plant. Each starts from pieces that fill the initial box.
+
+A flow follows the pieces for some steps. A sweep does too, but after each stride of a few steps it replaces the sets by
+the lattice cells that they touch. An invariant is a set of cells that the pieces reach in one stride, and that one more
+stride maps into itself. In all three, the property is checked at every step.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,11 +25,13 @@ from .witness import confirm_run
 from .zonotopes import Folding
 
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
-# No search goes past these, and each multiplies the work that a short file can ask for.
+# These limit the work that a short certificate can ask for. The search stays within them.
 MOST_STEPS = {"always": 2_001, "eventually": 20_101}  # of a flow or a sweep
 MOST_STRIDE, MOST_KEPT = 5, 24
-SPARE_MARGIN = 2.0**-14  # of a cell. A search adds it to an invariant's images, for machines that round otherwise
-_BATCH = 1024  # owners
+# The search widens an invariant's sets by this share of a cell, so that its proof also passes on a machine that rounds
+# differently.
+SPARE_MARGIN = 2.0**-14
+_BATCH = 1024  # owners that are followed at a time
 
 _FAULTS = {
     FlowFault.FAILS: "the property may fail",
@@ -36,14 +43,14 @@ _FAULTS = {
 
 class Shown(NamedTuple):
     sentence: str
-    steps: int | None  # within which the goal is met, or for which `always` holds; None for ever
+    steps: int | None  # the goal is met within this many steps, or `always` holds for this many; None means for ever
     vacuous: bool | None  # whether `when` holds nowhere; None if that is undecided
 
 
 def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: Any) -> Shown:
     """Returns only if the property holds of every run."""
     require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
-    method, width, division = (proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits")
+    method, width, division = proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits"
     keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
     fields(proof, "the proof", "method", "units", "kept", division, *keys)
     require(not stated["noise"] and stated["at_least"] is None, "a plant has no grid and no chance")
@@ -70,19 +77,23 @@ class _Reach:
         self.world, self.loop, self.folding = world, loop, folding
         self.relevant = False  # whether `when` may hold anywhere so far
         self.samples: Floats = np.zeros((0, loop.width))
-        self._logbook, self._lots = Logbook(loop, folding, world.ledger), np.zeros(0)
+        self._logbook, self._priorities = Logbook(loop, folding, world.ledger), np.zeros(0)
         self._random = np.random.default_rng(0)
 
     def outcomes(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> Iterator[FlowOutcome]:
-        """Of some pieces, or of some runs of the lattice's cells. A margin is allowed in the logbook, but not added."""
+        """The outcomes of following some pieces, or some cells of the lattice, from the logbook or else afresh.
+
+        The course's margin only serves to find the search's records. A fresh flow needs none.
+        """
         recalled = self._logbook.recall(lattice, owners, course)
         fresh = (found for part in _batches(lattice, owners) for found in self._follow(part, course._replace(margin=0)))
         for outcome in fresh if recalled is None else recalled:
             self.world.tick()
             self.relevant |= outcome.relevant
-            lots = np.append(self._lots, self._random.random(len(outcome.samples)))  # the lowest lots so far stay
-            kept = np.argsort(lots)[:SAMPLES]
-            self._lots, self.samples = lots[kept], np.vstack((self.samples, outcome.samples))[kept]
+            # Reservoir sampling: each reading gets a random priority, and those with the lowest so far are kept.
+            priorities = np.append(self._priorities, self._random.random(len(outcome.samples)))
+            kept = np.argsort(priorities)[:SAMPLES]
+            self._priorities, self.samples = priorities[kept], np.vstack((self.samples, outcome.samples))[kept]
             yield outcome
 
     def _follow(self, owners: Owners, course: Course) -> Iterator[FlowOutcome]:
@@ -108,10 +119,10 @@ def _batches(lattice: Lattice | None, owners: InitialPieces | Ints) -> Iterator[
 
 
 def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None, str]:
-    """In a sweep, the cells that the sets touch take their place after each stride."""
+    """Check a flow or a sweep. Returns the steps for `Shown`, and the verdict in words."""
     prop, within = reach.loop.prop, reach.loop.prop.within
     left = steps = whole_number(proof["steps"], "`steps`", 0, MOST_STEPS["eventually" if prop.eventually else "always"])
-    shown = steps - prop.uses_action  # the last state of which the property was asked
+    shown = steps - prop.uses_action  # the last step at whose state the property was checked
     require(within is None or shown <= within, f"it follows {shown:,} steps, past `within`: too late")
     owners: InitialPieces | Ints = pieces
     cells_of = None  # the lattice, once the owners are its cells
@@ -134,10 +145,10 @@ def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None
 
 
 def _invariant(reach: _Reach, pieces: InitialPieces, proof: Json) -> str:
-    """After a stride the runs are in the cells, and after each further stride they are again."""
+    """By induction: after one stride every run is in the listed cells, and after each further one it is again."""
     require(not reach.loop.prop.eventually, "an invariant does not show that a goal is met")
     lattice, stride = _lattice(reach, proof)
-    runs, course = (unpacked(proof["cells"], lattice.side**reach.loop.width), Course(stride, lattice, SPARE_MARGIN))
+    runs, course = unpacked(proof["cells"], lattice.side**reach.loop.width), Course(stride, lattice, SPARE_MARGIN)
     for outcome in reach.outcomes(None, pieces, course):
         require(covered(outcome.landed, runs), "the start leads to a cell that is not listed")
     for outcome in reach.outcomes(lattice, runs, course):
@@ -147,7 +158,7 @@ def _invariant(reach: _Reach, pieces: InitialPieces, proof: Json) -> str:
 
 
 def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
-    """The sets can show only that `when` holds nowhere. That it holds somewhere takes a run."""
+    """Whether `when` holds nowhere. The sets can show that; to show that it holds somewhere takes an `example` run."""
     if example is not None:
         confirm_run(
             reach.world, RunProperty(reach.loop.plant, reach.world.space, stated | {"always": "false"}), example
@@ -160,10 +171,8 @@ def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
 
 
 def _lattice(reach: _Reach, proof: Json) -> tuple[Lattice, int]:
-    (centre, edges, stride), width = (
-        fields(proof["lattice"], "the lattice", "centre", "edges", "stride"),
-        reach.loop.width,
-    )
+    centre, edges, stride = fields(proof["lattice"], "the lattice", "centre", "edges", "stride")
+    width = reach.loop.width
     stride = whole_number(stride, "`stride`", 1, MOST_STRIDE)
     centre = _numbers(centre, "the lattice's centre", width)
     return Lattice(centre, _numbers(edges, "the lattice's matrix", width, width)), stride

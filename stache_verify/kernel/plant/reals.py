@@ -1,10 +1,10 @@
-"""Single real numbers, for following one run: exact fractions, or else two decimals around them.
+"""Interval arithmetic for following one run: a real number is an exact fraction, or lies between two decimals.
 
 Every rounding is outward, so a comparison that is answered has that answer in real arithmetic.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, localcontext
 from fractions import Fraction
 from functools import cached_property, partial
@@ -27,7 +27,7 @@ class Real(NamedTuple):
     high: Any
 
     @staticmethod
-    def exactly(number: Any) -> "Real":
+    def exactly(number: Fraction | Decimal | float) -> "Real":
         return Real(fraction := Fraction(number), fraction)
 
     @property
@@ -39,9 +39,9 @@ _ONE, _TWO = Real.exactly(1), Real.exactly(2)
 
 
 class Reals:
-    """The operations of a plant's terms, to so many digits (at most 800).
+    """The operations of a plant's terms, with `digits` significant digits (at most 800).
 
-    None stands for a number that may have no value, and for a condition that may go either way.
+    None stands for a number that may be undefined, and for a condition that the intervals do not decide.
     """
 
     def __init__(self, digits: int) -> None:
@@ -114,7 +114,7 @@ class Reals:
         return self.min(self.max(x, least), most)
 
     def power(self, x: Real, exponent: int) -> Any:
-        """By squaring, for a whole exponent from 2."""
+        """By repeated squaring. The exponent is a whole number, 2 or more."""
         result = _ONE
         for bit in f"{exponent:b}":
             result = self.do("multiply", *[self.do("abs", result)] * 2)
@@ -130,8 +130,8 @@ class Reals:
     def exp(self, x: Real) -> Real | None:
         return _ONE if x.low == x.high == 0 else self._rising(self.down.exp, x)
 
-    def _rising(self, function: Any, x: Real) -> Real | None:
-        """Decimal's sqrt and exp round to the nearest, whatever the context says."""
+    def _rising(self, function: Callable[[Decimal], Decimal], x: Real) -> Real | None:
+        """Apply an increasing function. Decimal's sqrt and exp always round to nearest, so each end is moved out."""
         low, high = map(function, self.decimals(x))
         return _finite(self.down.next_minus(low), self.up.next_plus(high))
 
@@ -147,7 +147,7 @@ class Reals:
         return x if x.low == x.high == 0 else self._wave(x, 1)
 
     def _wave(self, x: Real, which: int) -> Real | None:
-        """The cosine or the sine. Neither moves by more than its angle does."""
+        """The cosine (`which` is 0) or the sine (1). No slope exceeds 1, so the width of x bounds their change."""
         low, high = self.decimals(x)
         if not -_LARGEST_ANGLE < low < _LARGEST_ANGLE:
             return None
@@ -159,7 +159,7 @@ class Reals:
 
     @cached_property
     def _pi(self) -> Real | None:
-        """Adding its sine to a number near pi cubes its error, down to that of the rounding."""
+        """By iterating x + sin(x) from 3. Each round cubes the error, until only that of the rounding is left."""
         near = Decimal(3)
         for _ in range(8):
             near = self.down.add(near, _cosine_and_sine(near, self.digits)[1])
@@ -174,10 +174,10 @@ def _finite(low: Decimal, high: Decimal) -> Real | None:
 
 
 def _cosine_and_sine(angle: Decimal, digits: int) -> tuple[Decimal, Decimal]:
-    """Each to within 10^-digits: Taylor's series for a small part of the angle, then doublings.
+    """Both to within 10^-digits: the Taylor series at a small fraction of the angle, then double-angle formulas.
 
-    The series has fewer than 1,000 terms and each doubling about doubles the error. The working
-    precision has ten more digits for the first, and one more for each doubling.
+    The series has fewer than 1,000 terms, and each doubling about doubles the error. So the working precision has ten
+    more digits for the series, and one more for each doubling.
     """
     doublings = int(angle).bit_length() + 4
     precision = digits + 10 + doublings

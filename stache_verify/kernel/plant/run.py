@@ -1,10 +1,10 @@
 """One true run of a plant, in real arithmetic, kept as near to a trace as the plant allows.
 
-Where the slack covers the trace's rounding, the run passes through the trace's own numbers.
-Otherwise it is the run from the trace's start, which drifts off the trace as rounding adds up.
+The plant's slack lets each next state differ a little from its equation. Where that covers the trace's rounding, the
+run passes through the trace's own numbers. Otherwise it drifts off the trace as the rounding adds up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -20,7 +20,7 @@ RealState = list[Real]
 
 
 class Unclear(Rejected):
-    """The run rests on a number without a value, or on a comparison that is too close to call."""
+    """The run depends on an undefined number, or on a comparison that this many digits do not decide."""
 
 
 class TrueRun:
@@ -32,7 +32,10 @@ class TrueRun:
         return [float(x.low) for x in self.state]
 
     def advance(self, answers: Floats, pushes: Floats, target: Floats | None = None) -> None:
-        """The slack is used to come near the `target`, which by default is the nearest floats."""
+        """Take one step with these answers and disturbances, using the slack to come near `target`.
+
+        The default target is the exact next state, rounded to floats.
+        """
         plant = self.plant
         given = [*self.state, *map(Real.exactly, answers)]
         given += _inside(pushes, [*plant.disturbance.values()])
@@ -41,7 +44,7 @@ class TrueRun:
         self.state = self.toward(aims, [plant.slack] * len(aims))
         self.steps += 1
 
-    def toward(self, target: Any, amounts: Sequence[Fraction]) -> RealState:
+    def toward(self, target: Floats | Sequence[float], amounts: Sequence[Fraction]) -> RealState:
         """The state, with each factor moved toward its target by at most its amount."""
         moved = []
         for x, aim, amount in zip(self.state, map(_written, target), amounts, strict=True):
@@ -53,7 +56,7 @@ class TrueRun:
             moved.append(x)
         return moved
 
-    def meets(self, condition: Formulas, answers: Any, what: str) -> bool:
+    def meets(self, condition: Formulas, answers: Iterable[float], what: str) -> bool:
         (holds,) = self.reals.values(condition, [*self.state, *map(Real.exactly, answers)])
         return bool(self._clear(holds, what))
 
@@ -69,6 +72,6 @@ def _written(number: float) -> Fraction:
 
 
 def _inside(numbers: Floats, ranges: Sequence[tuple[Fraction, Fraction]]) -> RealState:
-    """An end such as 1/3 has no float, and the nearest one stands for it."""
+    """The numbers, clipped to their ranges. An end such as 1/3 is no float, and its nearest float may lie outside."""
     pairs = zip(map(_written, numbers), ranges, strict=True)
     return [Real.exactly(min(max(number, low), high)) for number, (low, high) in pairs]

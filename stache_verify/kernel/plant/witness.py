@@ -1,7 +1,7 @@
-"""A trace that breaks a property of a plant. It counts only if a true run does as it says.
+"""A trace that breaks a property of a plant. It counts only if a run in real arithmetic does as it says.
 
-Each step of the trace is first compared with the equations in float64, which shows only that the
-trace is a fair picture. The verdict rests on the run that is then made in real arithmetic.
+Each step of the trace is first compared with the equations in float64. That only shows that the numbers which users
+read are close to the truth. The verdict rests on the run that is then made in real arithmetic (`run.py`).
 """
 
 from collections.abc import Sequence
@@ -15,31 +15,31 @@ from ..arrays import Floats
 from ..language.terms import CONDITIONS, FLOAT64_OR_NAN, Formulas
 from ..reading import Rejected, fields, list_of, require, require_same, whole_number
 from ..world import World
-from .model import PlantModel, RunProperty
+from .model import Limits, PlantModel, RunProperty
 from .reals import Real
 from .run import DIGITS, RealState, TrueRun, Unclear
 from .zonotopes import LEAST
 
-ROUNDING = 2.0**-44  # of each value that a step computes with
-OTHER_MACHINE = 2.0**-17  # of the largest control: how far the stated ones may be from ours
-_DRIFT = 2.0**-10  # of a factor's largest value: how far the true run may be from the trace
-_ROOM = Fraction(1, 2**40)  # of a value: the room for a run that only tends to a loop
+ROUNDING = 2.0**-44  # the relative error allowed to each value in a step of the trace
+OTHER_MACHINE = 2.0**-17  # how far a stated control may be from this machine's, relative to its largest value
+_DRIFT = 2.0**-10  # how far the true run may be from the trace, relative to the factor's largest value
+_ROOM = Fraction(1, 2**40)  # the relative widening of a box, for a run that converges to a loop without closing it
 _STEPS = 1024  # compared at a time, since each term of the equations keeps a number for each
 _KEYS = "state", "action", "seen"
 
 
 class Trace(NamedTuple):
-    """With a row for each step that has one. The policy is not asked where a run ends."""
+    """A witness as arrays, with a row for each step. The last step may lack a reading, an answer or a disturbance."""
 
     states: Floats
     seen: Floats
-    answers: Floats  # as the policy gives them here
-    pushes: Floats
-    loop: int | None
+    answers: Floats  # as the policy gives them on this machine
+    pushes: Floats  # the disturbances
+    loop: int | None  # the step to which the last one leads back, if the run repeats for ever
     ended: bool
 
 
-def confirm_run(world: World, prop: RunProperty, witness: Any) -> str:
+def confirm_run(world: World, prop: RunProperty, witness: object) -> str:
     """Returns a sentence on what was confirmed."""
     plant = prop.plant
     *last, trace, loop, ended = fields(witness, "the witness", *_KEYS, "trace", "loop", "terminated")
@@ -109,8 +109,8 @@ class _Replay:
                 raise Unclear(f"rounding has taken the trace off the true run by step {step + 1:,}")
 
     def answers(self, run: TrueRun, step: int) -> Floats:
-        """The run's enclosure must be so narrow that the policy sees the same all over it."""
-        stated, reading = (self.trace.seen[step], run.toward(self.trace.seen[step], self.prop.sensor_errors))
+        """The policy's answer at this step of the true run. The run's intervals must leave no doubt what it sees."""
+        stated, reading = self.trace.seen[step], run.toward(self.trace.seen[step], self.prop.sensor_errors)
         low, high = np.array(reading, float).T
         if (self.shown_as(low) != self.shown_as(high)).any():
             raise Unclear(f"at step {step:,}, what the policy sees is too close to call")
@@ -138,7 +138,7 @@ class _Replay:
             require(in_time, "the witness comes after the steps in question")
 
     def require_loop(self, run: TrueRun, start: int) -> None:
-        """One round must lead a box around the state into itself. Then every later round does."""
+        """Require that one round of the loop maps a box around the state into itself. Then every round does."""
         box = run.state
         with suppress(Unclear):  # the box is wider than any rounding, so more digits would not help
             for _ in range(len(box) + 2):  # widening one factor may widen another
@@ -156,7 +156,7 @@ def _holds(outer: Real, inner: Real) -> bool:
 
 
 def _widened(run: TrueRun, pairs: list[tuple[Real, Real]]) -> RealState:
-    """Each factor that a round took out of its range gets one that holds both, with some room."""
+    """The next box to try: each factor's range is widened, with some room, if the round took it outside."""
     box = []
     for before, after in pairs:
         low, high = Fraction(min(before.low, after.low)), Fraction(max(before.high, after.high))
@@ -166,14 +166,14 @@ def _widened(run: TrueRun, pairs: list[tuple[Real, Real]]) -> RealState:
     return box
 
 
-def _numbers(given: Any, names: Sequence[str], what: str) -> list[float]:
+def _numbers(given: object, names: Sequence[str], what: str) -> list[float]:
     values = fields(given, what, *names)
     require(list_of(values, int, float), f"{what} holds something other than a number")
     require(np.isfinite(np.array(values, float)).all(), f"{what} is not finite")
     return list(map(float, values))
 
 
-def _require_within(values: Floats, ranges: Sequence[Any], fault: str) -> None:
+def _require_within(values: Floats, ranges: Sequence[Limits], fault: str) -> None:
     low, high = np.array(ranges, float).reshape(-1, 2).T
     require(((low <= values) & (values <= high)).all(), fault)
 
@@ -198,7 +198,7 @@ def _answer(world: World, reading: Floats) -> Floats:
 
 
 def _answers(world: World, seen: Floats, steps: list[list[Any]]) -> tuple[Floats, Floats]:
-    """As the policy gives them here, one state at a time, and as the trace states them."""
+    """The policy's answers as this machine gives them, one state at a time, and as the trace states them."""
     ours = np.array([_answer(world, reading) for reading in seen])
     if world.controls:
         theirs = np.array([_numbers(step[1], world.controls, "an action") for step in steps])

@@ -1,6 +1,7 @@
-"""P2 and P3: sets of real states, many at once, and the two ways in which they change shape: cutting and folding.
+"""P2 and P3: zonotopes, which hold sets of real states, and two operations on them.
 
-All arithmetic is float64, and every result is widened by more than its rounding.
+Cutting shrinks a set to where some linear constraints may hold. Folding (order reduction) replaces many generators by a
+few that enclose them. All arithmetic is float64, and every result is widened by more than its rounding.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ _SKEW = 2.0**-40  # how far the axes of a fold may be from orthogonal, with room
 
 
 def rounding(size: Floats, terms: int) -> Floats:
-    """More than a float64 sum of so many products can lose, if their sizes add up to `size`."""
+    """A bound on the rounding of a float64 sum of `terms` products whose absolute values add up to `size`."""
     return OWN_ROUNDING * (terms + 16) * size + LEAST
 
 
@@ -42,7 +43,7 @@ class Zonotopes:
 
     @staticmethod
     def spanned(centre: Floats, edges: Floats, size: Floats) -> "Zonotopes":
-        """Parallelepipeds with these half edges, which were computed from terms up to `size`."""
+        """Parallelepipeds with these half edges. `size` bounds the terms that they were computed from, for rounding."""
         count, width = centre.shape
         errors = rounding(size, width)[:, None] * np.eye(width)
         generators = np.concatenate([np.broadcast_to(edges, (count, width, width)), errors], axis=1)
@@ -69,7 +70,7 @@ class Zonotopes:
         return np.hstack([self.centre - reach, self.centre + reach])
 
     def extended(self, centre: Floats, slopes: Floats, error: Floats) -> "Zonotopes":
-        """With further variables, each of which has its error as a generator of its own."""
+        """The sets with further variables: `centre + e @ slopes`, each with its `error` as a generator of its own."""
         (count, old, width), new = self.generators.shape, centre.shape[1]
         generators = np.zeros((count, old + new, width + new))
         generators[:, :old, :width], generators[:, :old, width:] = self.generators, slopes
@@ -79,8 +80,8 @@ class Zonotopes:
     def cut(self, constants: Floats, slopes: Floats) -> tuple["Zonotopes", Mask]:
         """Smaller sets that keep every point where `constants + slopes @ e <= 0`, and whether there may be one.
 
-        Each set has several constraints, (n, c) and (n, c, g). Each e loses the part of its range in which a
-        constraint fails even if all the others help.
+        Each set has c constraints: the arrays have the shapes (n, c) and (n, c, g). Each entry of e loses the part of
+        its range in which a constraint fails whatever the other entries are.
         """
         sizes = np.abs(slopes)
         total = sizes.sum(axis=2)
@@ -94,14 +95,14 @@ class Zonotopes:
         return Zonotopes(centre, self.generators * ((high - low) / 2)[:, :, None], radius), ~empty
 
     def folded(self, folding: Folding) -> "Zonotopes":
-        """With no radius, and at most `kept` of the latest generators. The rest joins the errors.
+        """Enclosing sets with no radius, and at most `kept` of the latest generators. The rest joins the error box.
 
-        Those are held in a box that turns with the flow (Lohner's QR method), since one along the axes would grow
-        at every turn. Any orthogonal axes would do. A set whose axes are not orthogonal becomes NaN.
+        That box turns with the flow (Lohner's QR method), since one along the fixed axes would grow at every rotation.
+        Any orthogonal axes are sound. A set whose computed axes are not orthogonal becomes NaN.
         """
         (units, kept), (count, total, width) = folding, self.generators.shape
         first_kept = max(2 * width, total - kept)
-        errors, own = (self.generators[:, width:first_kept] / units, (self.radius / units)[:, None] * np.eye(width))
+        errors, own = self.generators[:, width:first_kept] / units, (self.radius / units)[:, None] * np.eye(width)
         basis = np.linalg.qr((errors[:, :width] + own).transpose(0, 2, 1))[0]
         lengths = np.einsum("igj->ij", np.abs(np.concatenate([errors, own], axis=1) @ basis))
         lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + LEAST
