@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask, States, distinct
+from ..arrays import Array, Floats, Ints, Mask, States, distinct
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover
@@ -103,7 +103,7 @@ class ShownChanges:
         ]
         self.show(self.world.space.state(state), *alone)
 
-    def show(self, state: Json, old: Ints | Floats, new: Ints | Floats) -> None:
+    def show(self, state: Json, old: Array, new: Array) -> None:
         """Record the witness. `old` and `new` are each policy's action or controls there, as a batch of one."""
         name: Callable[[Any], Any] = self.world.action_name
         differs = old != new
