@@ -13,10 +13,10 @@ _NEIGHBOURS = 8  # that each local step tries
 
 
 class AttackEffort(NamedTuple):
-    """For each box."""
+    """How much work an attack spends on each box."""
 
     draws: int
-    starts: int  # the best of the draws and guesses, from which the steps set out
+    starts: int  # how many of the best draws and guesses are improved by the steps
     gradient_steps: int
     local_steps: int
     first_step: float = 0.3  # as a share of the box's width
@@ -52,10 +52,10 @@ def attack(
     guesses: States | None = None,
     random: np.random.Generator | None = None,
 ) -> Iterator[Candidates]:
-    """States of the (n, k) boxes with their margins: first all that it draws, then the best of ever longer searches.
+    """Batches of states of the (n, k) boxes with their margins: all draws, then the best after each kind of step.
 
-    Without a `margin` nothing tells one state from another, so it gives all of its draws. `guesses` are tried too:
-    any number for a single box, or else one for each box.
+    Without a `margin` the states cannot be ranked, so there are only the draws. `guesses` are tried too: any number for
+    a single box, or else one for each box.
     """
     random = random or np.random.default_rng(0)
     owners = np.repeat(np.arange(len(lo)), effort.draws)
@@ -78,7 +78,7 @@ def attack(
 def _descend(
     margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
 ) -> Candidates:
-    """Ever shorter steps against the sign of the gradient. Keeps the best state of each path."""
+    """Projected gradient descent: ever shorter steps against the gradient's sign. Keeps each path's best state."""
     states, linear = best.states, margin.wiring.linear
     for share in effort.first_step * np.geomspace(1, 0.01, THOROUGH.gradient_steps)[: effort.gradient_steps]:
         margins, gradient = margin.with_gradient(states, best.owners)
@@ -91,7 +91,7 @@ def _descend(
 def _wander(
     margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
 ) -> Candidates:
-    """Random neighbours at many scales. They follow a narrow valley, across which a gradient only zigzags."""
+    """Local search among random neighbours at many scales. It can follow a narrow valley, where gradients zigzag."""
     rows, (lo, hi) = np.arange(len(lo)), (lo[:, None], hi[:, None])
     shape, owners = (len(rows), _NEIGHBOURS, lo.shape[2]), np.repeat(best.owners, _NEIGHBOURS)
     for largest in np.geomspace(0.3, 0.01, effort.local_steps):

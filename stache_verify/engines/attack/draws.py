@@ -23,7 +23,7 @@ def in_boxes(lo: Ints, hi: Ints, random: np.random.Generator) -> States:
 
 
 def in_scope(frame: Frame, scope: Scope, tick: Tick, seed: int = 0) -> Iterator[States]:
-    """Ever larger batches of a scope's states, without end unless intervals find no box that may hold one."""
+    """Endless, ever larger batches of random states of a scope. There are none if no box is found that may hold one."""
     random, count = np.random.default_rng(seed), _FIRST_BATCH
     parts = [boxes for _, boxes, _ in islice(decided_boxes(frame, frame.whole, scope, tick), _BOX_BATCHES)]
     while parts:
@@ -35,7 +35,7 @@ def in_scope(frame: Frame, scope: Scope, tick: Tick, seed: int = 0) -> Iterator[
 
 
 def in_ball(frame: Frame, limit: int, count: int, random: np.random.Generator, best: States | None = None) -> States:
-    """States at all scales of distance up to `limit`, each of which spends its distance mostly on a few factors.
+    """Random states at all scales of distance up to `limit`. Each differs from the centre mostly in a few factors.
 
     Given the `best` state so far, half of them start from there, and undo some of its moves.
     """

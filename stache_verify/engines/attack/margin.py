@@ -12,14 +12,14 @@ from stache_verify.kernel.network.wiring import Wiring
 
 @dataclass(frozen=True)
 class Margin:
-    """By how much a state escapes its worst threat. At 0 or below, it seems to be bad.
+    """By how much a state misses the nearest way of being bad (a threat). At 0 or below, it seems to be bad.
 
     Where many boxes are attacked at once, `owners` says which box each state is in.
     """
 
     wiring: Wiring
     threats: Callable[[States, Ints], Threats]
-    codes: Callable[[States, Ints], Array] = lambda states, owners: states  # as the wiring takes each state
+    codes: Callable[[States, Ints], Array] = lambda states, owners: states  # turns states into the wiring's codes
 
     @staticmethod
     def against(wiring: Wiring, threats: Threats) -> "Margin":
@@ -38,7 +38,7 @@ class Margin:
         return self._run(states, owners, gradient=False)[0]
 
     def with_gradient(self, states: States, owners: Ints | None = None) -> tuple[Floats, Floats]:
-        """The gradient is by the wiring's features."""
+        """The margins, and their gradients with respect to the wiring's features."""
         return self._run(states, owners, gradient=True)
 
     def _run(self, states: States, owners: Ints | None, gradient: bool) -> tuple[Floats, Floats]:

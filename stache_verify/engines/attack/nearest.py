@@ -1,4 +1,4 @@
-"""The attack in a ball, where it matters how near to the centre a bad state is."""
+"""The attack in a ball, which looks for a bad state as near to the centre as possible."""
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from stache_verify.space.cells import Frame
 _RUNGS = 24  # distances tried along each direction
 _ROUNDS = 12
 _DRAWS = 2048
-_FOLLOWED = 4
+_FOLLOWED = 4  # bad states of the first round, from each of which the search starts again
 
 
 def near_change(margin: Margin, frame: Frame, limit: int, start: States | None) -> States | None:
-    """A valid state, as near to the centre as we can find and within `limit`, where a threat seems to come true.
+    """A valid state within `limit` that seems to be bad, as near to the centre as the search can find.
 
     Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
     `start`, the first round also walks along each axis and samples the ball.
@@ -38,7 +38,7 @@ def near_change(margin: Margin, frame: Frame, limit: int, start: States | None) 
         if not len(states):
             break
         lead, distance = margin.at(states), frame.distance(states)
-        if (lead < 0).any() and start is None and round_ == 0:  # the nearest may not lead to the best: follow several
+        if (lead < 0).any() and start is None and round_ == 0:  # the nearest so far may be a local optimum
             changed = np.flatnonzero(lead < 0)
             starts = states[changed[np.argsort(distance[changed], kind="stable")[: _FOLLOWED**2 : _FOLLOWED]]]
             reached = [near_change(margin, frame, int(frame.distance(s[None])[0]), s) for s in starts]

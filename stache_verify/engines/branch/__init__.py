@@ -1,1 +1,1 @@
-"""Branch and bound: the one loop that splits cells, whatever it is that they are to show."""
+"""Branch and bound: the one loop that splits cells. A `Goal` says what the cells are meant to show."""

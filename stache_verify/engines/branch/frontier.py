@@ -7,7 +7,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Array, Floats, Ints
 from stache_verify.space.cells import Cells
 
-_WINDOW = 16  # rounds: only so many of the newest leaves compete for a place in a mixed round
+_WINDOW = 16  # `take_mixed` looks for high priorities among this many rounds' worth of the newest leaves
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Splits:
 
     @staticmethod
     def none(cells: Cells) -> "Splits":
-        """Of the same width as these cells."""
+        """No splits, for cells with as many factors as these."""
         return Splits.halves(np.zeros(0, np.int64), cells[:0], np.zeros(0, np.int64))
 
     @staticmethod
@@ -44,7 +44,7 @@ class Splits:
 
 
 class Frontier:
-    """Each way of taking leaves removes them, and needs there to be some."""
+    """The open leaves of a search. Each `take` method removes the leaves that it returns, and needs at least one."""
 
     def __init__(self) -> None:
         self._parts: list[Splits] = []  # oldest first
@@ -60,7 +60,7 @@ class Frontier:
         self._parts += other._parts
 
     def waiting(self) -> Splits:
-        """All of them, which stay where they are."""
+        """All the open leaves, without removing them."""
         self._parts = [Splits.join(self._parts)] if len(self._parts) > 1 else self._parts
         return self._parts[0]
 
@@ -78,7 +78,7 @@ class Frontier:
         return self.take(np.argsort(-self.waiting().priority, kind="stable")[:most])
 
     def take_mixed(self, most: int) -> Splits:
-        """Half are the oldest, which are the largest, so a run cut short has proved the most that it can.
+        """Up to `most` leaves. Half are the oldest and so the largest: a search cut short has then proved the most.
 
         The other half have the highest priority among the newest. Depth first alone would get trapped on the rim of a
         violation, and breadth first alone takes long to reach a small one.

@@ -1,4 +1,4 @@
-"""The loop. A goal examines cells, and closes some. It says how the others would be split, and which to split next."""
+"""The branch-and-bound loop. A goal examines cells and closes some; it chooses how and when the others are split."""
 
 from abc import ABC, abstractmethod
 
@@ -10,7 +10,7 @@ from stache_verify.space.cells import Cells
 
 
 class Goal(ABC):
-    most_cells = 5_000_000  # that are examined: about what memory and a certificate can hold
+    most_cells = 5_000_000  # the most cells that are examined: about what memory and a certificate can hold
 
     def __init__(self, tree: SplitTree, budget: Budget) -> None:
         self.tree, self.budget, self.frontier, self.examined = tree, budget, Frontier(), 0
@@ -32,7 +32,10 @@ def examine(goal: Goal, nodes: Ints, cells: Cells) -> None:
 
 
 def branch_once(goal: Goal) -> bool:
-    """One round. Returns whether there was one. If the budget ends in it, its splits go back to the frontier."""
+    """Split and examine one round of leaves. Returns False if the goal chose none.
+
+    If the round is interrupted, as by the end of the budget, its splits go back to the frontier.
+    """
     if (splits := goal.choose()) is None:
         return False
     try:

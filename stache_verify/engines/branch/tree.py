@@ -1,4 +1,4 @@
-"""The split tree that an engine grows. Its leaves are disjoint cells that fill the frame, whatever their state."""
+"""The split tree that an engine grows. Its leaves, open or closed, are disjoint cells that together fill its roots."""
 
 from collections import Counter
 from typing import Any
@@ -17,13 +17,13 @@ OUTSIDE: Entry = ["outside"]
 
 class SplitTree:
     def __init__(self, whole: Cells) -> None:
-        """Each of these cells is a root, and its row is its node. Most trees have one."""
+        """Each of these cells is a root, whose node number is its row. Most trees have one root."""
         self.whole = whole
         self._entries: list[Entry] = [OPEN] * len(whole)
         self._left: dict[int, int] = {}  # the right child follows the left
 
     def split(self, nodes: Ints, cells: Cells, columns: Ints, cuts: Ints) -> tuple[Ints, Cells]:
-        """Split open leaves. Children 2i and 2i + 1 are those of node i."""
+        """Split open leaves, and return the children's nodes and cells. Rows 2i and 2i + 1 come from `nodes[i]`."""
         first = len(self._entries)
         self._entries += [OPEN] * (2 * len(nodes))
         for i, (node, column, cut) in enumerate(zip(nodes.tolist(), columns.tolist(), cuts.tolist(), strict=True)):

@@ -28,7 +28,7 @@ def require_ray() -> None:
 
 
 def require_reachable(address: Any) -> None:
-    """Ray itself takes minutes to give up on a wrong address."""
+    """Test the address quickly, since Ray itself takes minutes to give up on a wrong one."""
     if address != "auto":
         try:
             socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
@@ -93,7 +93,7 @@ def _is_loopback(host: str) -> bool:
 
 @contextmanager
 def _connection(address: str) -> Iterator[None]:
-    """Ray makes SIGTERM end the program at once. A handler that was there before it stays in charge."""
+    """Join the cluster for a while. Ray installs a SIGTERM handler that exits at once, so the program's is restored."""
     import ray
 
     handler, may_set = signal.getsignal(signal.SIGTERM), threading.current_thread() is threading.main_thread()

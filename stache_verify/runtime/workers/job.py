@@ -30,7 +30,7 @@ class Job:
 
 
 def pack(job: Job) -> tuple[str, bytes]:
-    """A name for the job, and the job with the user's own code by value."""
+    """A unique name for the job, and its pickle. That includes the user's own code, which a worker cannot import."""
     import cloudpickle
 
     registered = cloudpickle.list_registry_pickle_by_value()
@@ -74,7 +74,7 @@ def work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
 
 
 def _work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
-    """The only pickle that it loads is the one that `pack` made in this run."""
+    """Unpickle the job if this worker has not yet, and run the item. The pickle was made by `pack` in this run."""
     import cloudpickle
 
     if release() != expected:

@@ -16,13 +16,13 @@ Result = TypeVar("Result", bound=tuple[Any, ...])
 
 @dataclass(frozen=True)
 class Store(Generic[Item, Result]):
-    """Without a journal it keeps nothing. Nothing in it is taken as proof: it only spares a search its work."""
+    """A cache of results in the `journal`, or nowhere if that is None. It only saves work, and is never proof."""
 
     journal: Journal | None
     kind: type[Result]
     key: Callable[[Item], bytes]
-    # Given if the policy may have changed since. Then all that is kept is that the work was paid for, and it is done
-    # again outside this budget.
+    # Given if the policy may have changed since the earlier run. Then no result is kept, only the fact that the item
+    # was done. A resumed run does it again, without charging it to this budget.
     repeat_outside: Budget | None = None
 
     def has(self, item: Item) -> bool:

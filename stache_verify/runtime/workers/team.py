@@ -23,7 +23,8 @@ log = logging.getLogger("stache_verify")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Seconds of work in this process. Workers take a few to start, so a shorter job is better off without.
+# Workers take some seconds to start. So they start only after TRIAL seconds of work in this process, and only if the
+# whole job seems to take LONG seconds or more.
 TRIAL, LONG = 1.0, 8.0
 WORTH_SENDING = 0.02
 _QUEUED = 2  # items for each worker, so that none waits for us
@@ -36,7 +37,7 @@ class Pool(Protocol):
     takes_more: bool  # whether items beyond `size` wait their turn. If not, they would take more of a cluster's cores
 
     def share(self, packed: bytes) -> Any:
-        """Something small by which every worker can get these bytes."""
+        """Make these bytes available to every worker. Returns a small handle for `submit`."""
 
     def submit(self, name: str, shared: Any, item: Any) -> Future[Any]: ...
 
@@ -67,11 +68,11 @@ class Team:
         return 0 if self._pool is None else self._pool.size
 
     def worked(self, seconds: float) -> None:
-        """Count work that was done here and could have been spread."""
+        """Count seconds of work that was done in this process, and could have been spread over workers."""
         self._spent += seconds
 
     def wanted(self, ahead: float = 0) -> bool:
-        """Whether to spread work now, with so many seconds of it in sight. This is what starts the workers."""
+        """Whether to use workers, if `ahead` more seconds of work are expected. Starts them once that is worthwhile."""
         long = self._spent >= TRIAL and self._spent + ahead >= LONG and self.budget.seconds_left > LONG
         if long and self._may_start:
             self._start()
@@ -111,7 +112,7 @@ class Team:
                     self.worked(seconds if len(items) > 1 else 0)
                     if waiting and waiting[0] == place:
                         waiting.popleft()
-                    if failure is not None and self.size:  # had the policy been at fault, `here` would have said so
+                    if failure is not None and self.size:  # the item succeeded here, so the workers are at fault
                         self._give_up(failure)
                 result = done.pop(place)
                 yield result if store is None else store.keep(item, result)

@@ -1,9 +1,9 @@
-"""What a run leaves open: its start, and at each step the disturbances and the sensors' errors.
+"""The choices that determine a run: its start, and at each step the disturbances and the sensors' errors.
 
 A plan fixes them all, as a row of numbers from -1 to 1, so that a search can vary it and a replay repeat it. First
-comes the place in the initial box. Then each disturbance and each inexact sensor has a rule that pushes one way or the
-other by a weighted sum of the state, a constant and a fixed random series. That covers a steady push, one in time with
-a swing, and noise.
+comes the start's place in the initial box. Then each channel (a disturbance, or a sensor with a tolerance) has a rule
+that gives its value, or push, at each step. The rule is a weighted sum of the state, a constant and a fixed random
+series. So it can express a steady push, a push in time with an oscillation, and noise.
 """
 
 import itertools
@@ -15,8 +15,8 @@ from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.kernel.arrays import Floats
 
 _GAIN = 16  # so that most rules push with all their strength
-_SERIES = 1021
-_OPTIONS = 24  # that a greedy run tries at each step
+_SERIES = 1021  # steps, after which the random series repeats
+_OPTIONS = 24  # pushes that a greedy run tries at each step
 
 
 class Adversary:
@@ -34,7 +34,7 @@ class Adversary:
         self.centre, self.scale = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
     def plans(self, count: int, random: np.random.Generator) -> Floats:
-        """Starts in the corners and the middle first, then anywhere. Each rule heeds only some of its terms."""
+        """Random plans. The first start at the corners and the middle. Each rule uses a random half of its terms."""
         starts = random.uniform(-1, 1, (count, self.width))
         corners = np.vstack((_corners(self.width, count // 4, random), np.zeros(self.width)))
         placed = np.tile(corners, (max(1, count // 4 // len(corners)) if self.channels else 1, 1))[:count]
@@ -67,7 +67,7 @@ class Adversary:
 
 
 def _between(low: Floats, high: Floats, places: Floats) -> Floats:
-    """Exactly the ends at -1 and 1."""
+    """Map places from -1 to 1 onto the range from `low` to `high`, hitting the ends exactly."""
     return np.clip(low * (1 - places) / 2 + high * (1 + places) / 2, low, high)
 
 

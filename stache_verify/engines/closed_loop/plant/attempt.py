@@ -10,17 +10,17 @@ Boxes = tuple[Floats, Floats]  # the low corners and the high ones, (n, factors)
 
 @dataclass(frozen=True, eq=False)
 class ProofAttempt:
-    """If it is unknown, `steps` and `share` come from the search's own enclosures. No certificate holds them."""
+    """The outcome of the search. If it is unknown, `steps` and `share` are the search's word, in no certificate."""
 
     method: str  # "flow", "sweep" or "invariant"
     proof: dict[str, Any] | None = None  # None if it is unknown
     reason: str | None = None  # why it is unknown
-    # Proved: within which the goal is met, or for which `always` holds, with None for all time.
-    # Unknown: up to which no run breaks the property, or None if not even step 0 is shown.
+    # If proved: the steps within which the goal is met, or for which `always` holds, with None for all time.
+    # If unknown: the step up to which no run breaks the property, or None if not even step 0 is shown.
     steps: int | None = None
     share: float = 0.0  # of the initial box, from which the property is proved
     size: int = 0  # pieces of a flow, or cells
     vacuous: bool | None = None  # whether `when` holds nowhere; None if that is undecided
-    tube: Boxes | None = None  # around what is proved, for each step; an invariant has one box
+    tube: Boxes | None = None  # for each step, a box around the proved runs; an invariant has just one box
     boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
     open: Boxes | None = None  # the starts from which nothing is proved

@@ -25,17 +25,17 @@ from stache_verify.runtime.workers.store import Store
 from stache_verify.runtime.workers.team import Team
 
 _MOST_SETS = 1 << 14  # in a batch at once
-_LEAST_BRANCHES = 64  # that each of its owners may have
+_LEAST_BRANCHES = 64  # sets that each owner may always branch into, however large the batch
 _WIDEST = 100  # times the simulated range: a set so wide will not become useful again
-_STEP_COST = 100  # what a step costs however few its sets, as a number of sets
-_CELLS_PER_SET = 200  # listing so many costs as much as a step of one set
+_STEP_COST = 100  # the fixed cost of a step, counted as this many sets
+_CELLS_PER_SET = 200  # listing this many cells costs as much as one step of one set
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     owners: Owners
     course: Course
-    must_end: bool = False  # whether a set that is left after the course is too late
+    must_end: bool = False  # whether a set that remains at the end of the course is a fault
 
     def key(self) -> bytes:
         owners, (steps, lattice, _) = self.owners, self.course
@@ -47,7 +47,7 @@ class Batch:
 
 
 class Followed(NamedTuple):
-    """The first three are as in `Flow`."""
+    """The result of a batch. `fault`, `last_step` and `where` have a row for each owner, as in `Flow`."""
 
     fault: Ints
     last_step: Ints
@@ -55,8 +55,8 @@ class Followed(NamedTuple):
     stretch: Floats  # for each owner, how long each of its edges has been, summed over the steps
     runs: Ints  # the cells in which the sets have landed
     tube: Floats  # for each step, a box around the owners that have no fault
-    boxes: Floats  # a sketch of the same
-    relevant: Any
+    boxes: Floats  # a coarse cover of those owners' sets, to draw
+    relevant: Any  # whether `when` may hold in one of their sets
     work: Any  # as a number of steps of one set
 
 
@@ -115,9 +115,9 @@ class Follower:
         self._store: Store[Batch, Followed] = Store(self.checkpoint, Followed, lambda batch: key_of(name, batch.key()))
 
     def describe(self, method: str, pieces: list[Entry]) -> dict[str, Any]:
-        """What every proof holds."""
+        """The keys that every kind of proof has."""
         return {"method": method, "units": self.folding.units.tolist(), "kept": self.folding.kept, "pieces": pieces}
 
     def results(self, batches: Sequence[Batch]) -> Iterator[Followed]:
-        """In order. Without workers each is computed when it is asked for."""
+        """The batches' results, in order. Without workers, each is computed only when it is asked for."""
         return self.team.map(self._job, batches, partial(follow, self._logbook, tick=self.budget.tick), self._store)

@@ -1,6 +1,7 @@
-"""The proofs on a lattice. Sets are replaced by the cells that they touch, so branches merge and nothing grows wide.
+"""The searches for proofs on a lattice: a sweep, and an invariant.
 
-That happens only once in a stride of several steps, since it is what loses precision.
+Both replace sets by the lattice cells that they touch, which merges branches and keeps each set small. That loses
+precision, so it is done only once in each stride of several steps.
 """
 
 from abc import abstractmethod
@@ -60,10 +61,10 @@ class LatticeSearch(ProofSearch):
 
     @abstractmethod
     def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
-        """Returns its own part of the proof."""
+        """Try one lattice. Returns the keys of the proof that are special to this method, or None if it fails."""
 
     def _images(self, batch: Batch, step: int | None) -> Generator[None, None, tuple[Ints, int] | None]:
-        """The cells in which a batch of any size lands, and its last step. None if there is a fault."""
+        """The cells in which a batch of any size lands, and its last step with a set. None if that fails."""
         parts = [replace(batch, owners=batch.owners[i : i + _BATCH]) for i in range(0, len(batch.owners), _BATCH)]
         runs, last_step = NO_RUNS, 0
         for start in range(0, len(parts), _ROUND):
@@ -107,7 +108,7 @@ class Invariant(LatticeSearch):
 
     @property
     def tube(self) -> Boxes | None:
-        """One box, since its cells belong to no one step."""
+        """A single box, since an invariant's cells do not belong to any one step."""
         steps = super().tube
         return None if steps is None else (steps[0].min(axis=0)[None], steps[1].max(axis=0)[None])
 

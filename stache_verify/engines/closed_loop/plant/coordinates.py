@@ -15,8 +15,8 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.plant.lattice import Lattice, side_of
 
 _FIRST_CELLS = 4.0  # from the centre to the farthest simulated state, along each axis
-_FAST = 0.5  # a mode that keeps less of itself in a step forgets its errors at once, and gets half as many cells
-_WORST_CONDITION = 300.0  # past it, the modes are nearly parallel
+_FAST = 0.5  # a mode whose eigenvalue is below this share of the largest decays fast, and gets half as many cells
+_WORST_CONDITION = 300.0  # with a larger condition number, the modes are too nearly parallel to use
 _GROWTH = 4.0  # of the number of cells from one lattice to the next
 
 
@@ -36,7 +36,7 @@ def lattices(runs: RunSurvey) -> Iterator[Lattice]:
 
 
 def _modes(before: Floats, after: Floats) -> tuple[Floats, Floats]:
-    """A unit row for each coordinate, fastest first, and how much of itself each keeps in a step."""
+    """A unit row for each coordinate, the fastest to decay first, and the absolute value of each one's eigenvalue."""
     width = before.shape[1]
     fitted = np.linalg.lstsq(np.column_stack([before, np.ones(len(before))]), after)[0][:width]
     values, vectors = np.linalg.eig(fitted)  # it acts on rows, so these are the left eigenvectors of a step
@@ -46,7 +46,7 @@ def _modes(before: Floats, after: Floats) -> tuple[Floats, Floats]:
         pair = np.array([vectors[:, mode].real, vectors[:, mode].imag])
         if values[mode].imag == 0:
             rows.append(pair[0])
-        elif values[mode].imag > 0:  # in its plane a pair only turns, so any right angle will do: that of the runs
+        elif values[mode].imag > 0:  # a complex pair rotates its plane, so use the runs' principal axes in that plane
             rows += list(np.linalg.eigh(pair @ covariance @ pair.T).eigenvectors.T @ pair)
         rates.append(abs(values[mode]))
     axes = np.array(rows) / np.linalg.norm(rows, axis=1, keepdims=True)

@@ -1,8 +1,8 @@
 """The search for a run that breaks a property. It proves nothing, and nothing that it finds counts until it replays.
 
-It runs many plans briefly, from the corners of the initial box and from samples, and the most harmful far past any
-episode's limit. Then it varies the most harmful ones, in ever smaller steps. Its effort is counted in runs and not in
-seconds, so the same input gives the same witness.
+It runs many plans (see `adversary.py`) briefly, from the corners of the initial box and from random starts. The most
+harmful, which come nearest to breaking the property, are run far longer than an episode, and are then mutated by ever
+smaller amounts. Effort is counted in runs and not in seconds, so the same input gives the same witness.
 """
 
 import json
@@ -29,9 +29,9 @@ from stache_verify.runtime.workers.store import Store
 @dataclass(frozen=True)
 class SimulationEffort:
     runs: int  # in the first batch; the others are shares of it
-    brief: int  # steps
-    long: int
-    generations: int
+    brief: int  # steps of a brief run
+    long: int  # steps of a long run
+    generations: int  # rounds of mutation
     patient: bool = False  # long runs go on even if they have stopped spreading
 
 
@@ -40,7 +40,7 @@ AFTER_PROOF = SimulationEffort(runs=16384, brief=500, long=20_000, generations=1
 
 _ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
 _BATCH_NUMBERS = 1 << 22  # in the plans of one batch
-_PARENTS = 16
+_PARENTS = 16  # the most harmful plans, which are kept for mutation
 _REPLAYS = 4  # from one batch
 
 
@@ -82,7 +82,7 @@ class Falsifier:
         return [states[rows == row] for row in range(count)]
 
     def endings(self, count: int, steps: int) -> list[int]:
-        """Of so many runs, the step of each that ends in time, in order."""
+        """Simulate `count` runs. Returns the sorted steps at which they end, for those that end within `steps`."""
         plans = self.runs.adversary.plans(count, np.random.default_rng(1))
         with self.runs.unmetered():
             return [now.step for now in self.runs.follow(plans, Manner(steps)) for _ in range(now.ended.sum())]
@@ -90,7 +90,7 @@ class Falsifier:
     def _batches(
         self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None
     ) -> Iterator[tuple[Floats, Manner]]:
-        """Each is made once the one before has been run."""
+        """The batches of plans to run. Each is made only after the one before has been run, as it builds on that."""
         adversary, within = self.runs.adversary, self.question.within
         count = effort.runs // (_ROW_BY_ROW if self.oracle.policy.rowwise else 1)
         count = max(min(count, _BATCH_NUMBERS // self._best.shape[1]), 32)
@@ -138,7 +138,11 @@ class Falsifier:
             )
 
     def _run(self, plans: Floats, manner: Manner) -> Outcomes:
-        """A checkpoint's record only steers the search, so it may be used whatever the policy's hash covers."""
+        """Run the plans, or take their outcomes from the checkpoint.
+
+        Outcomes only steer the search, so a record may be used even if the policy's hash does not cover all its
+        behaviour.
+        """
         self.oracle.budget.stage(f"simulating {len(plans):,} runs for {self.question.prop.name!r}")
         about = json.dumps([self.question.prop.describe(), repr(manner), self.oracle.policy.sha256]).encode()
         store: Store[Floats, Outcomes] = Store(
@@ -164,7 +168,7 @@ def _own_runs(blank: Callable[[Budget], Oracle], question: RunJudge) -> Runs:
 
 
 def _outcomes(runs: Runs, item: tuple[Floats, Manner, Floats]) -> tuple[Outcomes, int]:
-    """With the queries that they took, which are left for the caller to count."""
+    """The outcomes of some plans, and the number of queries that they took, which the caller must count."""
     plans, manner, runs.adversary.scale = item
     before, found = runs.oracle.queries, runs.outcomes(plans, manner)
     spent, runs.oracle.queries = runs.oracle.queries - before, before

@@ -28,11 +28,11 @@ from stache_verify.runtime.budget import STOPS, Budget, Undecided
 _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
 _LONGEST_FLOW = 2000  # steps, unless the simulated runs take longer to end
-_GLIMPSED_STEPS = 20
-_STRIDE = 5  # steps from cells to cells
+_GLIMPSED_STEPS = 20  # of a short flow, so that an unknown verdict can say that the first steps are safe
+_STRIDE = 5  # steps between two landings on the lattice
 # Work is counted in steps of one set.
-_HEAD_START = 200_000
-_GLIMPSE = 30_000
+_HEAD_START = 200_000  # that the likeliest method gets before the others begin
+_GLIMPSE = 30_000  # the most for that short flow
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
 
@@ -47,8 +47,8 @@ _FAULTS = {
 
 class Turn(NamedTuple):
     search: ProofSearch
-    wait: int = 0  # how much more work the others get
-    most: float = math.inf  # of its own
+    wait: int = 0  # the work that the other searches do before this one begins
+    most: float = math.inf  # the work after which this one is stopped
 
 
 def find_proof(subject: Subject, prop: Property) -> ProofAttempt:
@@ -88,7 +88,7 @@ def _is_disturbed(loop: ClosedLoop) -> bool:
 
 
 def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
-    """The flow is first in the list. It is followed as far as the property asks, or as any run is likely to go."""
+    """The searches to try, with the flow first. It goes as far as the property asks, or as any run is likely to go."""
     loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
     within = loop.prop.within
 
@@ -99,9 +99,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
 
     if within is not None and within <= max(steps, _LONGEST_FLOW):
         steps = within + loop.prop.uses_action
-    elif (
-        runs.last_step is None and not loop.prop.eventually
-    ):  # no flow would be long enough, but it shows the first steps
+    elif runs.last_step is None and not loop.prop.eventually:
+        # No flow would be long enough for a proof, but a short one shows that the first steps are safe.
         return [Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
     flow, sweeps = Splitting(follower, steps), on_lattices(Sweep, _HEAD_START)
     if loop.prop.eventually:
@@ -125,7 +124,7 @@ def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt:
 
 
 def _setbacks(searches: Sequence[ProofSearch], names: Sequence[str]) -> list[str]:
-    """That of the flow, that of the finest lattice, and how far an unfinished invariant had spread."""
+    """Why there is no proof: how the flow and the finest lattice failed, and how far an open invariant had grown."""
     found = []
     if setback := searches[0].setback:
         found.append(f"following pieces of the initial box, {_described(setback, names)}")

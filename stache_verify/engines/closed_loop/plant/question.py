@@ -11,7 +11,7 @@ from stache_verify.kernel.language.terms import COMPARISONS, CONDITIONS, FLOAT64
 from stache_verify.kernel.plant.model import RunProperty
 from stache_verify.kernel.sensors import Sensors
 
-_DOUBT = 1e-10  # a condition that fails by less may owe that to rounding
+_DOUBT = 1e-10  # a condition that fails by less than this may fail only through rounding
 
 
 class Judged(NamedTuple):
@@ -51,7 +51,7 @@ class RunJudge(RunProperty):
 
 
 def has_values(formulas: Formulas | None, variables: Floats) -> bool:
-    """In every row. Plain float64 would take sqrt(-1) < 1 for false, and go on."""
+    """Whether the formulas are defined in every row. Plain float64 would silently take sqrt(-1) < 1 for false."""
     if formulas is None:
         return True
     with np.errstate(all="ignore"):
@@ -60,7 +60,10 @@ def has_values(formulas: Formulas | None, variables: Floats) -> bool:
 
 
 def _measure(condition: Formulas, variables: Floats) -> tuple[Mask, Floats]:
-    """A comparison's margin is the gap between its sides, as a share of the limit where that is a number."""
+    """Whether a condition holds in each row, and its margin.
+
+    A comparison's margin is the gap between its sides, relative to the threshold if one side is a constant.
+    """
     margins: dict[int, Floats] = {}
     with np.errstate(all="ignore"):
         values = condition.interpret(FLOAT64, list(variables.T))

@@ -14,10 +14,10 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.named_states import values_text
 
-_LOST = 1e15  # past it a run is given up, before float32 overflows in the policy
-_NOTABLE = 0.005  # a smaller gain in harm or in reach is not worth waiting for
+_LOST = 1e15  # a run whose state grows past this is given up, before float32 overflows in the policy
+_NOTABLE = 0.005  # a smaller rise in a run's harm or reach does not count as progress
 _LEAST_PATIENCE = 300  # steps
-_LOOKAHEAD = 2  # steps, since a push reaches a position only through its speed
+_LOOKAHEAD = 2  # steps that a greedy run looks ahead, since a force changes a position only by way of its speed
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Moment(NamedTuple):
     """One step of the runs that are still going. In a state that ends its episode, the answers mean nothing."""
 
     step: int
-    rows: Ints  # of their plans
+    rows: Ints  # the index of each run's plan
     states: Floats
     seen: Floats
     answers: Floats
@@ -50,7 +50,7 @@ class Outcomes(NamedTuple):
     """For each plan."""
 
     harm: Floats  # larger is nearer to breaking the property, and infinite if it does
-    step: Ints  # at which it was nearest, or nearly so
+    step: Ints  # the step at which the harm was greatest, or nearly so
     length: Ints  # the steps that it took
     unfinished: Mask  # it was still going when the steps ran out
     reach: Floats  # (n, k): how far it got from the middle of the initial box
@@ -83,10 +83,10 @@ class Runs:
     def follow(
         self, plans: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
     ) -> Iterator[Moment]:
-        """A run stops once it has broken the property, reached the goal, ended, or come back to an earlier state.
+        """Run the plans. A run stops once it breaks the property, meets the goal, ends, or repeats a state.
 
-        `advance` stands in for the equations. Loops are found by Brent's method: each state is compared with one mark,
-        which moves up whenever the step is a power of two.
+        `advance`, if given, replaces the equations. Loops are found by Brent's method: each state is compared with one
+        saved state, which is renewed whenever the step is a power of two.
         """
         question, rows, states = self.question, np.arange(len(plans)), self.adversary.starts(plans)
         ended, mark, marked = np.zeros(len(plans), bool), states, 0
@@ -120,7 +120,7 @@ class Runs:
                 mark, marked = states, step + 1
 
     def outcomes(self, plans: Floats, manner: Manner) -> Outcomes:
-        """For `eventually`, harm is the time of arrival, read between two steps. It stops at the first witness."""
+        """Run the plans up to the first witness. For `eventually`, harm is the interpolated time of arrival."""
         count = len(plans)
         harm, nearest, before = np.full(count, -np.inf), np.zeros(count, np.int64), np.zeros(count)
         unfinished, reach = np.zeros(count, bool), np.zeros((count, self.adversary.width))
@@ -155,7 +155,7 @@ class Runs:
         return seen, disturbances if manner.disturbed else np.zeros(disturbances.shape)
 
     def _greediest(self, states: Floats) -> Floats:
-        """Tries each option for a few steps on end. One that breaks the property at once comes first."""
+        """For each state, the push that does most harm if held for a few steps. An immediate violation wins."""
         adversary, options = self.adversary, self.adversary.options
         pushes, tried = np.tile(options, (len(states), 1)), np.repeat(states, len(options), axis=0)
         harm = np.zeros(len(tried))

@@ -14,10 +14,12 @@ from stache_verify.kernel.plant.flow import FlowFault
 
 
 class Setback(NamedTuple):
+    """Where and why an attempt at a proof failed."""
+
     fault: FlowFault
     where: Floats  # a box
     step: int | None  # not known in an invariant
-    size: int  # of the proof until then
+    size: int  # the number of pieces or cells that the proof had by then
 
     @staticmethod
     def first_in(found: Followed, steps_before: int | None, size: int) -> "Setback":
@@ -51,7 +53,7 @@ class ProofSearch(ABC):
         return self._picture.tube
 
     def _begin(self) -> None:
-        """A new try."""
+        """Forget what the previous attempt has drawn and seen."""
         self._picture, self._relevant = Picture(self.follower.folding.units), False
 
     def _results(self, batches: Sequence[Batch], first_step: int = 0) -> Iterator[Followed]:

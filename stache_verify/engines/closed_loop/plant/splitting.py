@@ -23,7 +23,7 @@ _ROUND = 4  # batches
 
 
 class Splitting(ProofSearch, Goal):
-    """A leaf's priority is minus the last step up to which its runs are known to keep the property."""
+    """The search for a flow. A leaf's priority is minus the last step up to which its runs are known to be safe."""
 
     method = "flow"
     most_cells = 1 << 22
@@ -35,7 +35,7 @@ class Splitting(ProofSearch, Goal):
         self._ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
         self._share, self._last_step = 0.0, 0  # of the pieces that are proved
         self._hopeless = False
-        # Of the pieces that are examined next, from their parents: the safe steps, and how each edge stretches.
+        # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
         self._safe_steps: Floats = np.full(1, -1.0)
         self._stretch: Floats | None = self._ranges[None] / follower.folding.units
         self._stretch_by_node: dict[int, Floats] = {}  # kept only while few pieces are open
@@ -50,7 +50,7 @@ class Splitting(ProofSearch, Goal):
             self._succeed(self.follower.describe(self.method, tree) | {"steps": steps})
 
     def unknown(self, reason: str) -> ProofAttempt:
-        """How far it has come."""
+        """The outcome without a proof, which says how far the search has come."""
         left = self.frontier.waiting() if self.frontier else None
         cells, steps = (self.tree.whole, -1) if left is None else (left.cells, int(-left.priority.max()))
         starts = corners(InitialPieces(cells.lo, cells.hi).sets(self.plant.initial).boxes)
@@ -70,7 +70,10 @@ class Splitting(ProofSearch, Goal):
         return splits
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
-        """A piece is halved along the factor that stretches most. While they are few, that is done before following."""
+        """Follow the pieces, and halve each that fails along the factor whose edge is stretched most.
+
+        While there are only a few pieces they are halved without being followed, since a small batch is no quicker.
+        """
         pieces, failed, stretch = InitialPieces(cells.lo, cells.hi), np.ones(len(nodes), bool), self._stretch
         halvable = (pieces.half > _FINEST) & (self._ranges > 0)
         if stretch is None or 2 * len(nodes) > _FEWEST_PIECES or not halvable.any(axis=1).all():
@@ -95,7 +98,7 @@ class Splitting(ProofSearch, Goal):
         self.size += int((~failed).sum())
         self._safe_steps = np.maximum(self._safe_steps, found.last_step - ~late - self.prop.uses_action)
         if not self.prop.eventually and not self.size and late.all() and not self.frontier:
-            self._hopeless = True  # it has shown these steps, and no run ends in them
+            self._hopeless = True  # these steps are safe, but no run ends in them, so no halving can give a proof
         elif failed.any():
             self.setback = Setback.first_in(found, 0, self.size)
         return failed, found.stretch + 1e-30 * pieces.half

@@ -16,9 +16,9 @@ _LINGERING = 0.95  # how likely a disturbance or a misreading is to stay at the 
 
 @dataclass(frozen=True, eq=False)
 class RunSurvey:
-    before: Floats  # each state in which the policy acted,
-    after: Floats  # and the next
-    last_step: int | None  # by which every run had ended or met its goal
+    before: Floats  # each state in which the policy acted
+    after: Floats  # the state that followed each of those
+    last_step: int | None  # the step by which every run had ended or met its goal; None if some had not
 
     @cached_property
     def states(self) -> Floats:

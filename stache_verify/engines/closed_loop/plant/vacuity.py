@@ -8,7 +8,7 @@ from stache_verify.engines.closed_loop.plant.falsifier import BEFORE_PROOF, Fals
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.runtime.budget import STOPS
 
-_TIME = 0.25  # of what is left
+_TIME = 0.25  # the share of the remaining time that this search may take
 
 
 def with_example(subject: Subject, question: RunJudge, attempt: ProofAttempt) -> ProofAttempt:

@@ -27,7 +27,7 @@ from stache_verify.space.named_states import values_text
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
 _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 12, 100, 500
-_TIMED_RUNS, _TIMED_STEPS = 64, 1000  # to say when runs end, where the proof does not
+_TIMED_RUNS, _TIMED_STEPS = 64, 1000  # simulated to report when runs end, if the proof does not say
 
 
 def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[tuple[PlantVerdict, Json | None]]:
@@ -106,7 +106,7 @@ class _Case:
         return not self.question.eventually and self.plant.ends is not None
 
     def _ends_by(self, proof: Json) -> int | None:
-        """A proof that follows fewer steps than the property speaks of has shown that no run is left."""
+        """The step by which every run has ended. A proof shows it if it follows fewer steps than the property asks."""
         steps, within = proof.get("steps"), self.prop.within
         return steps if self._until_end and steps is not None and (within is None or steps < within) else None
 

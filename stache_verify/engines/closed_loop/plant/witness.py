@@ -19,7 +19,7 @@ from stache_verify.results.plant import PlantStep
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
 
-_MOST_WASTED = 8000  # steps of runs that are not confirmed: each costs far more than a simulated one
+_MOST_WASTED = 8000  # the most steps spent on replays that fail, since each costs far more than a simulated step
 
 
 class Replayed(NamedTuple):
@@ -37,7 +37,10 @@ class Replayer:
         self._wasted = 0  # the steps of all such runs
 
     def replay(self, plan: Floats, manner: Manner) -> Replayed | None:
-        """The plainest witness that the plan gives; None if it breaks nothing alone, or only through rounding."""
+        """The witness with the least misreading and disturbance that the plan gives.
+
+        None if the plan does not break the property when it is run alone, or does so only through rounding.
+        """
         for plainer in _plainest_first(self.runs, manner):
             if self._wasted > _MOST_WASTED:
                 return None
@@ -70,7 +73,7 @@ class Replayer:
         return _witness(self.plant, moments) if moments[-1].broken[0] else None
 
     def without_rounding(self, plan: Floats, manner: Manner) -> Replayed | None:
-        """Where float64 strays from the true run, that one may break the property, at a step of its own."""
+        """Run the plan in real arithmetic. That run may break the property at another step than in float64."""
         start = self.runs.adversary.starts(plan[None])[0]
         run = TrueRun(self.plant, DIGITS[-1], start)
 
