@@ -141,7 +141,8 @@ class Sensors:
         """The least and the greatest move of each sensor from each reading."""
         ends = np.array([self.space.factors[column].ends for column in self.columns], float).reshape(-1, 2).T
         first, last = ((end - readings[:, self.columns]) / np.where(self.whole, self.units, 1) for end in ends)
-        reach = np.array(self.reach, float)[self.columns]
+        # Not `self.reach`, which ends at the length of the range: a reading past the range can move further than that.
+        reach = np.array([codes_within(self.space.factors[i], amount) for i, amount in self.tolerance], float)
         low, high = np.ceil(first).clip(-reach, 0), np.floor(last).clip(0, reach)
         return np.where(self.whole, low, -1.0), np.where(self.whole, high, 1.0)
 

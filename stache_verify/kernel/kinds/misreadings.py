@@ -56,6 +56,7 @@ class StableRows:
         require(
             set(sensors.columns) <= set(self.graph.linear), "a sensor is one-hot, or is compared in the observation"
         )
+        require(sensors.space.numerical[sensors.columns].all(), "a sensor's factor is not numerical")
         require(len(amounts) == len(world.controls), "each control needs its tolerance")
         self.codes, self.readable = self._codes(rows)
         self.weights, self.constants = self._controls_stay(amounts) if world.controls else self._actions_lead(actions)

@@ -30,7 +30,7 @@ class Wiring:
         """The network's input for each state, in float64."""
         inputs = self.offset + states[:, self.linear] @ self.matrix[: len(self.linear)]
         for column, features in self.tabled:
-            inputs += self.matrix[features][states[:, column]]
+            inputs += self.matrix[features][states[:, column].astype(np.int64, copy=False)]
         return inputs
 
     def beside(self, other: "Wiring") -> "Wiring":
