@@ -173,7 +173,7 @@ def audit_half(policies, half):
 
 
 def workers(policies):
-    """By the wall clock, with the start and the shutdown of Ray. A shared machine's pace drifts, so runs take turns.
+    """By the wall clock, with the start and the shutdown of workers. The machine's pace drifts, so runs take turns.
 
     The halves are two plain processes at once, with nothing to start or send: the most that the machine gives.
     """
@@ -190,7 +190,7 @@ def workers(policies):
     measured = f"{over_rounds(together, 1)} s: {over_rounds(gains, 2)} times as fast"
     yield f"{work}, two workers", measured, "1.6 times, with the same claims", same and np.median(gains) >= 1.6
     measured = f"{over_rounds(apart, 1)} s: {over_rounds(alone / apart, 2)} times as fast"
-    yield f"{work}, two halves without Ray", measured, "", None
+    yield f"{work}, two halves in separate commands", measured, "", None
 
 
 def over_rounds(values, digits):

@@ -19,8 +19,9 @@ from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.covers.signs import SignClaims, divided
 from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.kernel.language import intervals
-from stache_verify.kernel.language.integers import COMPARISONS, IntegerTerm, apply
+from stache_verify.kernel.language.integers import IntegerTerm, apply
 from stache_verify.kernel.language.linear_forms import OUTPUTS, LinearForm
+from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.runtime import limits
 

@@ -11,7 +11,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from stache_verify.kernel.arrays import Ints
-from stache_verify.kernel.language.integers import COMPARISONS, IntegerTerm
+from stache_verify.kernel.language.integers import IntegerTerm
+from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.space.space import Space
 
 Weights = tuple[tuple[int, int], ...]  # (column, weight), sorted and without zeros

@@ -17,7 +17,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ..arrays import Ints, Mask, Tick
-from ..language.integers import COMPARISONS, IntegerTerm
+from ..language.integers import IntegerTerm
+from ..language.terms import COMPARISONS
 from ..reading import list_of, require
 
 Weights = dict[int, int]  # by column, without zeros

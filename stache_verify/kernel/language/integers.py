@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .terms import COMPARISONS
+
 IntegerOperation = Literal[
     "constant",  # value: an integer or a truth value
     "code",  # value: a column
@@ -14,8 +16,6 @@ IntegerOperation = Literal[
     "less", "at_most", "equal",
     "and", "or", "not",
 ]  # fmt: skip
-
-COMPARISONS = ("less", "at_most", "equal")
 
 
 @dataclass(frozen=True, eq=False)

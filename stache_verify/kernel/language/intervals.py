@@ -12,9 +12,10 @@ import numpy as np
 
 from ..arrays import Array, Floats, Ints, Mask
 from ..axis import Axis, GridAxis, RealAxis, Span
-from .integers import COMPARISONS, IntegerTerm
+from .integers import IntegerTerm
 from .outputs import Signs
 from .sides import Sides, sides_of
+from .terms import COMPARISONS
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
 EQUATION = 1e6

@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import limits
-from .integers import COMPARISONS, IntegerOperation, IntegerTerm, apply, constant, leaf, times
+from .integers import IntegerOperation, IntegerTerm, apply, constant, leaf, times
+from .terms import COMPARISONS
 
 OUTPUTS = -1  # among a node's columns, it says that scores or controls enter
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from ..arrays import Ints, Mask
 from ..axis import RealAxis
-from .integers import COMPARISONS, IntegerTerm
+from .integers import IntegerTerm
+from .terms import COMPARISONS
 
 _FAR = 2**63 - 1  # past every code
 _REMEMBERED = 4096

@@ -56,7 +56,10 @@ class Source:
         except ArithmeticError:
             self.not_allowed(part)
         if len(number.as_tuple().digits) > 3 * limits.NUMBER_DIGITS or abs(number.adjusted()) > limits.NUMBER_DIGITS:
-            self.refuse(f"a number is past the limit of {limits.NUMBER_DIGITS} digits. Write a shorter number.")
+            self.refuse(
+                f"a number is past the limit of {limits.NUMBER_DIGITS} digits before the point or zeros after it, or "
+                f"of {3 * limits.NUMBER_DIGITS} digits in all. Write a shorter number."
+            )
         return Fraction(number)
 
     def refuse(self, problem: str, options: tuple[str, Iterable[str]] | None = None) -> NoReturn:

@@ -17,7 +17,8 @@ from ..arrays import Floats
 from ..language.terms import Rules
 from ..network import operations
 from ..network.operations import Range
-from .zonotopes import Zonotopes, rounding
+from ..network.rounding import own_rounding
+from .zonotopes import Zonotopes
 
 _EXACT_BITS = 256  # longer fractions become forms
 _NESTED_CHOICES = 16  # how many levels of min and max a comparison looks through
@@ -47,7 +48,7 @@ class AffineForm:
 
     @property
     def span(self) -> Range:
-        reach = self.reach + rounding(self.size, len(self.terms))
+        reach = self.reach + own_rounding(self.size, len(self.terms))
         low = self.terms[0] - reach
         return Range(np.maximum(low, 0) if self.nonnegative else low, self.terms[0] + reach)
 
@@ -106,7 +107,7 @@ class SetArithmetic:
             return number
         terms = np.zeros((self._length, 1))
         terms[0] = _rounded(number)
-        return AffineForm(terms, rounding(np.abs(terms[0]), 0), number >= 0)
+        return AffineForm(terms, own_rounding(np.abs(terms[0]), 0), number >= 0)
 
     def _sum(
         self,
@@ -122,7 +123,7 @@ class SetArithmetic:
             terms = terms + slope * form.terms
             error, size = error + steepness * form.radius, size + steepness * form.size
         terms[0] += offset
-        return AffineForm(terms, np.where(size < _HUGE, error + rounding(size, self._length), np.nan), nonnegative)
+        return AffineForm(terms, np.where(size < _HUGE, error + own_rounding(size, self._length), np.nan), nonnegative)
 
     def _through(self, step: operations.Elementwise, *numbers: Number, nonnegative: bool = False) -> AffineForm:
         """Apply an operation by the line midway between the two that enclose it. NaN where it may be undefined."""
@@ -130,7 +131,7 @@ class SetArithmetic:
         slopes, below, above, _ = step.lines(*spans)
         error = np.where(np.isfinite(step.image(*spans).size), (above - below) / 2, np.nan)
         if isinstance(step, operations.Sin | operations.Cos):  # its peaks are found from a rounded angle
-            error += rounding(spans[0].size, 0)
+            error += own_rounding(spans[0].size, 0)
         return self._sum(list(zip(slopes, numbers, strict=True)), (above + below) / 2, error, nonnegative)
 
     def _constant(self, number: Fraction) -> Number:
@@ -182,7 +183,7 @@ class SetArithmetic:
     def _extreme(self, a: Number, b: Number, sign: float, nonnegative: bool) -> AffineForm:
         """The maximum for `sign` 1, or the minimum for -1, as b + sign * relu(sign * (a - b))."""
         (slope,), _, above, _ = operations.Relu().lines(self._sum([(sign, a), (-sign, b)]).span)
-        error = above / 2 + rounding(self._form(a).size + self._form(b).size, 0)
+        error = above / 2 + own_rounding(self._form(a).size + self._form(b).size, 0)
         return self._sum([(slope, a), (1 - slope, b)], sign * above / 2, error, nonnegative)
 
     def _clip(self, value: Number, least: Number, most: Number) -> Number:

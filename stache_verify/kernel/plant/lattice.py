@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..network.rounding import own_rounding
 from ..reading import require
 from .key_runs import counting, merged
-from .zonotopes import Zonotopes, rounding
+from .zonotopes import Zonotopes
 
 _MOST_LINES = 1 << 23  # rows of cells along the last axis, in the images of one batch
 _STEEPEST = 1024  # the greatest slope that `_bands` uses
@@ -31,7 +32,9 @@ class Lattice:
         self.places: Ints = self.side ** np.arange(width)[::-1]
         require(np.linalg.slogdet(edges).sign, "the lattice's matrix is singular")
         self.inverse = np.linalg.inv(edges)
-        missed = np.abs(edges @ self.inverse - np.eye(width)) + rounding(np.abs(edges) @ np.abs(self.inverse), width)
+        missed = np.abs(edges @ self.inverse - np.eye(width)) + own_rounding(
+            np.abs(edges) @ np.abs(self.inverse), width
+        )
         # The inverse is inexact, so a computed coordinate may be off by this share of the largest coordinate.
         self._skew = missed.sum()
         require(self._skew < 2**-20, "the lattice's matrix is singular, or nearly")
@@ -53,7 +56,7 @@ class Lattice:
         offset, generators = sets.centre - self.centre, sets.generators @ self.inverse
         middle, reach = offset @ self.inverse, np.einsum("igj->ij", np.abs(generators))
         radius = sets.radius @ np.abs(self.inverse) + margin
-        radius += rounding((np.abs(offset) + sets.reach) @ np.abs(self.inverse) + 1, sum(generators.shape[1:]))
+        radius += own_rounding((np.abs(offset) + sets.reach) @ np.abs(self.inverse) + 1, sum(generators.shape[1:]))
         largest = (np.abs(middle) + reach + radius).max(axis=1, keepdims=True)
         radius += 2 * self._skew * largest
         reach += radius

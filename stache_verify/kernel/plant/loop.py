@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Ints, Mask, Tick
+from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
 from ..reading import require
 from .cases import FALSE, TRUE, Answered, Evaluation, Truth, both, cases, negation
 from .forms import Number
 from .model import RunProperty
 from .policy import SetPolicy
-from .zonotopes import Zonotopes, rounding
+from .zonotopes import Zonotopes
 
 
 class Successors(NamedTuple):
@@ -38,7 +39,7 @@ class ClosedLoop:
         self._policy = SetPolicy(wiring, self.plant.heads, prop.tolerance)
         limits = np.array([*self.plant.disturbance.values()], float).reshape(-1, 2)
         self._mean_push = limits.mean(axis=1)
-        self._push_reach = np.diff(limits)[:, 0] / 2 + rounding(np.abs(limits).sum(axis=1), 0)
+        self._push_reach = np.diff(limits)[:, 0] / 2 + own_rounding(np.abs(limits).sum(axis=1), 0)
 
     @cached_property
     def digest(self) -> bytes:

@@ -11,8 +11,9 @@ from ..arrays import Floats, Ints, Mask
 from ..heads import head_columns
 from ..network.enclosure import Claims, Enclosure
 from ..network.inputs import Zonotope
+from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
-from .zonotopes import Zonotopes, rounding
+from .zonotopes import Zonotopes
 
 _CACHED_NUMBERS = 1 << 14  # in one layer of one batch, so that a bound stays in the processor's cache
 _FAR = -1e100  # the constant of a lower bound that is so low that it shows nothing
@@ -53,7 +54,7 @@ class SetPolicy:
         (low, high), (below, above) = (np.concatenate(parts).swapaxes(0, 1) for parts in (constants, slopes))
         high, above = -high, -above
         size = np.abs(low) + np.abs(high) + (np.abs(below) + np.abs(above)).sum(axis=2)
-        error = (high - low + np.abs(above - below).sum(axis=2)) / 2 + rounding(size, below.shape[2])
+        error = (high - low + np.abs(above - below).sum(axis=2)) / 2 + own_rounding(size, below.shape[2])
         error = np.where((low > _FAR) & (high < -_FAR), error, np.nan)
         yield Acted(
             np.arange(len(sets)), sets.extended((low + high) / 2, (below + above).swapaxes(1, 2) / 2, error), []
@@ -113,7 +114,7 @@ def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Fl
     """
     bound, slopes, _ = enclosure.least(claims)
     fall = np.abs(slopes[:, :known]).sum(axis=1)
-    usable, constants = np.abs(bound) + fall < -_FAR, bound + fall - rounding(np.abs(bound) + fall, known)
+    usable, constants = np.abs(bound) + fall < -_FAR, bound + fall - own_rounding(np.abs(bound) + fall, known)
     return np.where(usable, constants, _FAR), np.where(usable[:, None], slopes[:, :known], 0)
 
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from ..arrays import Floats
 from ..language.terms import CONDITIONS, FLOAT64_OR_NAN, Formulas
+from ..network.rounding import UNDERFLOW
 from ..reading import Rejected, fields, list_of, require, require_same, whole_number
 from ..world import World
 from .model import Limits, PlantModel, RunProperty
 from .reals import Real
 from .run import DIGITS, RealState, TrueRun, Unclear
-from .zonotopes import LEAST
 
 ROUNDING = 2.0**-44  # the relative error allowed to each value in a step of the trace
 OTHER_MACHINE = 2.0**-17  # how far a stated control may be from this machine's, relative to its largest value
@@ -76,7 +76,7 @@ class _Replay:
     def __init__(self, world: World, prop: RunProperty, trace: Trace) -> None:
         self.world, self.prop, self.plant, self.trace = world, prop, prop.plant, trace
         sizes = np.abs(trace.states).max(axis=0)
-        self.drift = _DRIFT * sizes + ROUNDING * sizes.max() + LEAST
+        self.drift = _DRIFT * sizes + ROUNDING * sizes.max() + UNDERFLOW
         items = world.domain["observation"]["items"] or ()
         computed = any(isinstance(item, dict) and "expression" in item for item in items)
         plain = world.policies[0].encoding == "vector" and not computed
@@ -160,7 +160,7 @@ def _widened(run: TrueRun, pairs: list[tuple[Real, Real]]) -> RealState:
     box = []
     for before, after in pairs:
         low, high = Fraction(min(before.low, after.low)), Fraction(max(before.high, after.high))
-        room = _ROOM * max(-low, high) + Fraction(LEAST)
+        room = _ROOM * max(-low, high) + Fraction(UNDERFLOW)
         below, above = (run.reals.decimals(Real.exactly(end)) for end in (low - room, high + room))
         box.append(before if _holds(before, after) else Real(below.low, above.high))
     return box
@@ -226,7 +226,7 @@ def _require_steps(plant: PlantModel, variables: Floats, following: Floats, firs
         values = plant.next.interpret(FLOAT64_OR_NAN, list(np.ascontiguousarray(variables.T)))
     computed = np.column_stack([values[place] + np.zeros(len(variables)) for place in plant.next.results])
     sizes = np.abs(np.hstack((variables[:, : len(plant.names)], following)))
-    own = _leeway(plant.next, values, len(variables)) + ROUNDING * np.abs(following) + LEAST
+    own = _leeway(plant.next, values, len(variables)) + ROUNDING * np.abs(following) + UNDERFLOW
     allowed = float(plant.slack) + np.fmin(own, ROUNDING * sizes.max(axis=1, keepdims=True))
     right = (np.abs(computed - following) <= allowed).all(axis=1)
     require(right.all(), f"the equations do not allow step {first + right.argmin()} of the trace")

@@ -11,15 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
-from ..network.rounding import OWN_ROUNDING
+from ..network.rounding import OWN_ROUNDING, UNDERFLOW, own_rounding
 
-LEAST = 1e-290  # more than underflow can lose
 _SKEW = 2.0**-40  # how far the axes of a fold may be from orthogonal, with room to spare
-
-
-def rounding(size: Floats, terms: int) -> Floats:
-    """A bound on the rounding of a float64 sum of `terms` products whose absolute values add up to `size`."""
-    return OWN_ROUNDING * (terms + 16) * size + LEAST
 
 
 class Folding(NamedTuple):
@@ -45,7 +39,7 @@ class Zonotopes:
     def spanned(centre: Floats, edges: Floats, size: Floats) -> "Zonotopes":
         """Parallelepipeds with these half edges. `size` bounds the terms that they were computed from, for rounding."""
         count, width = centre.shape
-        errors = rounding(size, width)[:, None] * np.eye(width)
+        errors = own_rounding(size, width)[:, None] * np.eye(width)
         generators = np.concatenate([np.broadcast_to(edges, (count, width, width)), errors], axis=1)
         return Zonotopes(centre, generators, np.zeros(centre.shape))
 
@@ -85,13 +79,13 @@ class Zonotopes:
         """
         sizes = np.abs(slopes)
         total = sizes.sum(axis=2)
-        room = total - constants + rounding(total + np.abs(constants), sizes.shape[2])
-        length = room[:, :, None] / np.maximum(sizes, LEAST) + OWN_ROUNDING
+        room = total - constants + own_rounding(total + np.abs(constants), sizes.shape[2])
+        length = room[:, :, None] / np.maximum(sizes, UNDERFLOW) + OWN_ROUNDING
         low = np.where(slopes < 0, 1 - length, -1).max(axis=1, initial=-1)
         high = np.where(slopes > 0, length - 1, 1).min(axis=1, initial=1)
         empty = (room < 0).any(axis=1) | (low > high).any(axis=1)
         centre = self.centre + np.einsum("ig,igj->ij", (low + high) / 2, self.generators)
-        radius = self.radius + rounding(np.abs(self.centre) + self.reach, sizes.shape[2])
+        radius = self.radius + own_rounding(np.abs(self.centre) + self.reach, sizes.shape[2])
         return Zonotopes(centre, self.generators * ((high - low) / 2)[:, :, None], radius), ~empty
 
     def folded(self, folding: Folding) -> "Zonotopes":
@@ -105,7 +99,7 @@ class Zonotopes:
         errors, own = self.generators[:, width:first_kept] / units, (self.radius / units)[:, None] * np.eye(width)
         basis = np.linalg.qr((errors[:, :width] + own).transpose(0, 2, 1))[0]
         lengths = np.einsum("igj->ij", np.abs(np.concatenate([errors, own], axis=1) @ basis))
-        lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + LEAST
+        lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + UNDERFLOW
         lengths[~(np.abs(basis @ basis.mT - np.eye(width)) <= _SKEW / 16).all(axis=(1, 2))] = np.nan
         box = basis.transpose(0, 2, 1) * lengths[:, :, None] * units
         generators = np.concatenate([self.generators[:, :width], box, self.generators[:, first_kept:]], axis=1)
