@@ -1,4 +1,11 @@
-"""A fault in what the engines use, present while proving and while checking, gets no false claim accepted."""
+"""Faults put in on purpose.
+
+One in what the engines use, present while proving and while checking, gets no false claim accepted. One in the kernel's
+own arithmetic is caught by the comparisons of tests/reference.
+"""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,11 +13,24 @@ import torch
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.kernel import listing as kernel_listing
+from stache_verify.kernel.axis import RealAxis, Span
+from stache_verify.kernel.language import conditions, linear_forms, lowering, sides
+from stache_verify.kernel.language.integers import constant
+from stache_verify.kernel.network import enclosure, inputs, operations
+from stache_verify.kernel.network.hull import Hull
+from stache_verify.kernel.plant import forms
+from stache_verify.kernel.plant.loop import ClosedLoop
+from stache_verify.kernel.plant.model import RunProperty
+from stache_verify.kernel.plant.zonotopes import Zonotopes
 from stache_verify.runtime.errors import InternalError, PolicyError
 from stache_verify.space import listing
 from stache_verify.tasks import prove as prove_task
 from stache_verify.tasks.explain import task as explain_task
 from tests.bounds.test_bounds import QUICK
+from tests.network.test_operations import CASES
+from tests.reference.test_language import SPACES, compare_answers, compare_condition
+from tests.reference.test_network import compare_bounds, compare_float64_step, compare_operation
+from tests.reference.test_plant_step import compare_step
 from tests.worlds import altered
 
 LINE = Domain([Factor.numerical("x", 0, 9)], actions=2)
@@ -74,3 +94,97 @@ def test_a_reader_that_gets_a_weight_wrong(monkeypatch, step, over):
     skip_confirmation(monkeypatch)
     false = prove(policy, domain, spec, cross_check=False)
     assert false.status == "proved" and "does not run as its weights say" in check(false, policy).reason
+
+
+def result(owner, name, change):
+    """The fault that a function's result goes through `change`."""
+    real = getattr(owner, name)
+    return [(owner, name, lambda *given, **named: change(real(*given, **named)))]
+
+
+def scaled_generators(rows, share):
+    def change(sets):
+        generators = sets.generators.copy()
+        generators[:, rows] *= share
+        return replace(sets, generators=generators)
+
+    return change
+
+
+def operation(name):
+    return partial(compare_operation, next(case for case in CASES if case.operation.name == name))
+
+
+ON_GRID, ON_REALS = (partial(compare_condition, space) for space in SPACES.values())
+
+# For each fault: the comparison that must catch it, and what is replaced.
+KERNEL_FAULTS = {
+    "a constant truth value becomes a number": (
+        ON_GRID,
+        result(lowering, "times", lambda n: constant(int(n.value)) if n.operation == "constant" else n),
+    ),
+    "a closed end is taken for open": (ON_REALS, result(RealAxis, "span", lambda s: Span(s.low, s.high, True, True))),
+    "a limit passes one code too many": (
+        ON_GRID,
+        result(sides, "_not_positive", lambda s: s._replace(sure_first=s.sure_first - 1)),
+    ),
+    "an equation narrows too far": (ON_GRID, result(conditions, "narrow", lambda box: (box[0], box[0]))),
+    "a negated maximum of scores stays a maximum": (
+        partial(compare_answers, SPACES["grid"], "scores"),
+        result(linear_forms, "_scaled", lambda p: p if isinstance(p, dict) else p._replace(operation="max")),
+    ),
+    "tanh is taken to round nothing": (operation("tanh"), [(operations.Tanh, "absolute_error", 0.0)]),
+    "a turning point of the sine is missed": (operation("sin"), result(operations.Sin, "turns", lambda t: t[:2])),
+    "a sampled curve is taken to be straight": (operation("gelu"), [(operations.Gelu, "curvature", 0.0)]),
+    "a layer's float32 rounding is dropped": (compare_bounds, result(operations.Affine, "error", np.zeros_like)),
+    "the bound's own rounding is dropped": (
+        compare_float64_step,
+        [(enclosure, "OWN_ROUNDING", 0.0), (inputs, "OWN_ROUNDING", 0.0)],
+    ),
+    "the upper line of a ReLU is a little low": (
+        compare_bounds,
+        result(operations.Relu, "lines", lambda lines: lines._replace(above=0.99 * lines.above)),
+    ),
+    "a line with a hinted slope is a little high": (
+        compare_bounds,
+        result(operations.Activation, "offsets", lambda span: span._replace(low=span.low + 1e-3)),
+    ),
+    "a box is a little small": (compare_bounds, result(inputs.Box, "drops", lambda drops: 0.999 * drops)),
+    "a ball is a little small": (compare_bounds, result(inputs, "knapsack", lambda gain: 0.999 * gain)),
+    "the hull is a little low": (compare_bounds, result(Hull, "_over_relu", lambda plane: 0.99 * plane)),
+    "a zonotope of inputs is a little small": (compare_step, result(inputs.Zonotope, "fall", lambda f: 0.99 * f)),
+    "a cut keeps too little": (
+        compare_step,
+        result(Zonotopes, "cut", lambda cut: (scaled_generators(slice(None), 0.99)(cut[0]), cut[1])),
+    ),
+    "a fold drops a generator": (compare_step, result(Zonotopes, "folded", scaled_generators(3, 0))),
+    "the wind is a little weak": (compare_step, result(Zonotopes, "extended", scaled_generators(-1, 0.99))),
+    "the rounding of a plant's sums is dropped": (compare_step, result(forms, "rounding", np.zeros_like)),
+    "the slack is dropped": (compare_step, [(forms.SetArithmetic, "widened", lambda _, number, by: number)]),
+    "the sensors' errors are dropped": (compare_step, [(RunProperty, "tolerance", np.zeros(2))]),
+    "a failure is not flagged": (
+        compare_step,
+        result(ClosedLoop, "step", lambda found: found._replace(bad=found.bad & found.goes_on)),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", KERNEL_FAULTS)
+def test_a_fault_in_the_kernel_is_caught_by_a_reference(monkeypatch, name):
+    """The case that catches it must pass without it."""
+    compare, replacements = KERNEL_FAULTS[name]
+
+    def fails(seed):
+        try:
+            compare(seed)
+        except AssertionError:
+            return True
+        return False
+
+    with monkeypatch.context() as faulty:
+        for replacement in replacements:
+            faulty.setattr(*replacement)
+        caught = next(filter(fails, range(60)), None)
+    assert caught is not None
+    compare(caught)
