@@ -69,7 +69,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "time": (float | None, "--time", "Stop searching after this long.", "SECONDS", _BUDGET),
     "max_queries": (int | None, "--max-queries", "Ask the policy about at most this many states.", "N", _BUDGET),
     "checkpoint": (Path | None, "--checkpoint", "Keep finished work here, and resume from it.", "FILE", _BUDGET),
-    "workers": (int | None, "--workers", "Spread a long job over a local Ray of this size.", "N", _BUDGET),
+    "workers": (int | None, "--workers", "Spread a long job over this many local processes.", "N", _BUDGET),
     "ray": (str | None, "--ray", "Spread a long job over this Ray cluster.", "ADDRESS", _BUDGET),
 }
 
