@@ -26,7 +26,7 @@ class Attribution(Displayed):
     state: State
     action: Action
     measure: Measure
-    against: Action | None  # for "cd"
+    against: Action | None  # the rival action, for the measure "cd"
     on: On
     source: Source
     baseline: Baseline
@@ -34,8 +34,8 @@ class Attribution(Displayed):
     values: dict[str, float]
     standard_errors: dict[str, float] | None  # over the sampled orders only; None where the sum is exact
     orders: int | None  # how many player orders were sampled
-    full_value: float | None  # of the game, with every factor seen
-    empty_value: float | None  # with none seen
+    full_value: float | None  # the game's value with every factor known
+    empty_value: float | None  # its value with no factor known
     groups: dict[str, tuple[str, ...]]  # the factors of each player that is a group
     background: str  # "reachable", "valid", "visited", "rollouts" or "log"; for "resolve" and "retrain", the weights
     background_states: int
@@ -45,8 +45,8 @@ class Attribution(Displayed):
     assumptions: tuple[str, ...]
     reason: str | None
     context: Context = field(repr=False, compare=False)
-    control: str | None = None  # the one whose value was split
-    head: str | None = None  # the one whose action was explained; None for all together
+    control: str | None = None  # the control whose value was split
+    head: str | None = None  # the head whose action was explained; None for all together
 
     @property
     def question(self) -> str:
@@ -61,14 +61,14 @@ class Attribution(Displayed):
 
     @property
     def effect(self) -> str:
-        """What seeing a factor with a positive value does."""
+        """In words, what a factor with a positive value does."""
         if self.measure == "vanilla":
             return f"raises {self.control or 'the score'}"
         return f"favours {self._named(self.action) if self.head else self.action}"
 
     @property
     def method(self) -> str:
-        """How they were computed, in one sentence."""
+        """How the values were computed, in one sentence."""
         game = "Vanilla" if self.measure == "vanilla" else self.measure.upper()
         sampled = "a sample of " if self.background_sampled else ""
         states = "state" if self.background_states == 1 else "states"

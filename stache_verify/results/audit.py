@@ -17,7 +17,7 @@ from stache_verify.tables.logs import Log
 
 Over = Literal["valid", "reachable", "rollouts", "log"]
 
-NO_RADIUS, UNDECIDED = 0, -1  # in an array of radii: no valid state takes another action; the budget ended first
+NO_RADIUS, UNDECIDED = 0, -1  # in an array of radii: 0 if no valid state takes another action, -1 if not settled
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class BrittleState:
     state: State
     action: Action
     radius: int
-    counterfactual: Counterfactual  # a minimal one; of several actions, with the costliest
+    counterfactual: Counterfactual  # a minimal one; if they take several actions, one with the costliest
     visits: float
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
     risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
@@ -45,7 +45,7 @@ class BrittleRegion:
     size: int | None  # of the whole region
     states: int  # how many of the ranked states lie in it
     visits: float  # to those states
-    risk: float  # their sum
+    risk: float  # the sum of their risks
     worst: tuple[BrittleState, ...]  # the first few, riskiest first
 
     def to_dict(self) -> Json:
@@ -104,7 +104,7 @@ class AuditTable:
     costs: Floats  # NaN where not known
     risks: Floats
     origins: Origins | None = None
-    controls: Floats | None = None  # a controller's, or NaN. Its actions are 0, and its flips are moves
+    controls: Floats | None = None  # a controller's outputs, or NaN; `flips` then codes which control moves
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class AuditMap(ActionMap):
 @dataclass(frozen=True)
 class AuditContext(Context):
     table: AuditTable
-    action_map: AuditMap | None  # these two are for the figures, and left out without them
+    action_map: AuditMap | None  # this and `slices` are left empty with `figures=False`
     slices: tuple[PolicySlice, ...]  # where there is no grid world
 
 
@@ -130,22 +130,22 @@ class Audit(Displayed, Tabulated, Tested):
     status: Status
     over: Over
     states: int  # distinct ones
-    regions: int | None  # that those states lie in; None where they cannot be counted
-    radius_histogram: dict[int | None, int]  # rising; under None, states with no counterfactual at all
+    regions: int | None  # how many regions those states lie in; None where they cannot be counted
+    radius_histogram: dict[int | None, int]  # states by rising radius; under None, those with no counterfactual
     undecided: int  # states that the histogram leaves out
     brittle: tuple[BrittleRegion, ...]  # the first few, riskiest first
     ranked: int  # how many states the ranking took in
     visits_from: Literal["log", "rollouts", "dynamics", "uniform"]  # dynamics: expected visits in an episode
     cost_from: str | None  # "dynamics", or the kind of the policy's scores, such as "Q-values"
-    factors: tuple[FlippingFactor, ...]  # the most flipping first
+    factors: tuple[FlippingFactor, ...]  # the factor that flips the most states first
     rows: int | None  # of the log, or steps of the rollouts
     log_mismatches: int | None  # None without a log that has actions
     mismatches: tuple[LogMismatch, ...]  # the first few
     uncompared: int | None  # rows without an action, or with one that the policy could not be asked about
     ignored_columns: tuple[str, ...]  # of the log
     freeze: tuple[str, ...]  # the factors that radii and regions leave as they are
-    rounding_flips: int | None  # None without rows
-    rounded_rows: int | None  # those that were tried for it: all inside the domain, unless the budget ended first
+    rounding_flips: int | None  # rows whose action differs at the nearest grid state; None without rows
+    rounded_rows: int | None  # the rows tried for that: all inside the domain, unless the budget ended first
     outside: int | None
     returns: tuple[float, ...] | None  # of each finished episode
     method: Literal["enumeration", "search"]

@@ -14,14 +14,14 @@ class CommandLine:
     command: str
     policies: tuple[str, ...]
     options: tuple[tuple[str, ...], ...]  # each is a flag, and its value if it takes one
-    stand_ins: tuple[str, ...] = ()  # words in capitals, where Python was given an object and not a file
+    stand_ins: tuple[str, ...] = ()  # placeholders such as POLICY, where Python was given an object and not a file
     certificate: str | None = None  # where the command wrote it
 
     def again(self) -> str:
         return _line(self.command, self.policies, *self.options)
 
     def check(self) -> str:
-        """Of a series, a certificate is about the first policy and the last."""
+        """The command that checks the certificate. For a series of policies it names only the first and the last."""
         policies: list[tuple[str, ...]] = [("--policy", policy) for policy in self.policies]
         groups = [policies, *([given for given in self.options if given[0] == flag] for flag in _FOR_EACH_POLICY)]
         own = [given for group in groups for given in group[:1] + group[1:][-1:]]

@@ -23,7 +23,7 @@ class Check(Tested):
 
     status: Status  # accepted, rejected, or unknown where neither could be shown
     reason: str | None
-    claim: Any  # as the file states it, with `vacuous` only as shown if it is accepted; None if it is no certificate
+    claim: Any  # the file's claim; if accepted, `vacuous` is what the check showed. None if it is no certificate
     kind: str | None = None
     scope: tuple[str, ...] = ()  # what was confirmed, in the checker's own words
     assumptions: tuple[str, ...] = ()  # the checker's own, not the file's
@@ -32,11 +32,11 @@ class Check(Tested):
     retrained: bool = False
     file: str | None = None  # its name within a folder
     certificates: tuple["Check", ...] = ()  # for a folder, the check of each
-    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # no save replaces one
+    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # the save methods spare these
 
     @property
     def outcome(self) -> tuple[Status, str]:
-        """For a test, which only a full proof passes: how it ends, and why."""
+        """The status and reason for a test report. Only a full proof passes a test."""
         if self.status != "accepted":
             return self.status, self.reason or self.status.value
         held = "the guarantee holds for this policy too" if self.retrained else "it is truthful"

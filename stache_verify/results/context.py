@@ -12,9 +12,9 @@ from stache_verify.results.call import CommandLine
 
 @dataclass(frozen=True)
 class Context:
-    """What the result is about. A kind of result extends it with what only its own report shows.
+    """What the result is about. Each kind of result adds what only its own report shows.
 
-    It holds no policy and no subject, so a result keeps neither alive.
+    It holds no policy and no subject, so their memory can be freed while the result is kept.
     """
 
     domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment

@@ -21,7 +21,7 @@ from stache_verify.space.boxes import CodeBox
 Outcome = Literal["passed", "failed", "unknown"]
 Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
 
-NEAR_TIE = 0.1  # of the median lead of the old policy's best score over its next
+NEAR_TIE = 0.1  # a near tie is within this share of the old policy's median lead of best over second-best score
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Change:
     new: Action
     count: int
     boxes: tuple[str, ...]  # the largest few, in words; a log's rows are placed at their nearest grid states
-    box_count: int | None  # of the whole partition; None if the states were too many to keep
+    box_count: int | None  # how many boxes cover all of them; None if the states were too many to keep
     code_boxes: tuple[CodeBox, ...] = field(repr=False, compare=False)
 
     def to_dict(self) -> Json:
@@ -81,8 +81,8 @@ class NearTies:
 
     count: int
     looked_at: int
-    sampled: bool  # whether those are only a sample of the changed states
-    within: float  # how near, in the old policy's scores
+    sampled: bool  # whether `looked_at` counts only a sample of the changed states
+    within: float  # the largest gap in the old policy's scores that counts as a near tie
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Returns:
-    """On the real environment, with the same seeds for both policies."""
+    """Mean returns on the real environment, with the same seeds for both policies."""
 
     env: str
     episodes: int
@@ -128,11 +128,11 @@ class Returns:
 
 @dataclass(frozen=True)
 class Stage:
-    """One policy of a series. What could not be afforded is None."""
+    """One policy of a series. A field is None if the budget did not allow computing it."""
 
     policy: str
-    changed: int | None  # states of the scope, since the policy before
-    regions: int | None  # that the scope's states lie in
+    changed: int | None  # how many states of the scope changed action since the previous policy
+    regions: int | None  # how many regions the scope's states lie in
     largest_region: int | None
     mean_radius: float | None
     action: Action | None = None  # these three are at `Diff.state`
@@ -143,7 +143,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class DiffContext(Context):
-    """Its policies are the whole series."""
+    """The context of a diff. `policies` lists the whole series, not only the two that are compared."""
 
     uncertified: str | None  # why there is no certificate
     seed: States | None  # `Diff.state`, for Domain.grid_map
@@ -185,7 +185,7 @@ class Diff(Certified, Tested):
 
     @property
     def outcome(self) -> Outcome:
-        """One failed gate settles it; otherwise one unknown does."""
+        """The gates' decision: failed if any failed, else unknown if any is. Without gates, any change fails."""
         if not self.gates:
             return "passed" if self.status == "same" else "failed" if self.status == "changed" else "unknown"
         found = {gate.status for gate in self.gates}

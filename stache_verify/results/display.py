@@ -1,7 +1,7 @@
 """The methods by which a result shows itself and saves its files.
 
-Results know nothing of reports. They call whatever fills `Result.forms`, and the package's `__init__` puts
-`report.forms` there. That runs before any result can exist, an unpickled one too, so this module must load at once.
+Results do not import the reports. They call `Result.forms`, which the package's `__init__` sets to `report.forms`.
+So this module is loaded by every `import stache_verify`, and must import nothing slow.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Result:
     forms: ClassVar[ResultForms]
 
     def __init_subclass__(cls) -> None:
-        """A dataclass would write a repr of many pages, unless its class has one of its own."""
+        """Give each result a short repr. Otherwise `dataclass` would generate one of many pages."""
         cls.__repr__ = vars(cls).get("__repr__", _short_repr)  # type: ignore[method-assign]
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class Result:
         return self.forms.to_frame(self, table)
 
     def _unless_input(self, path: PathLike) -> PathLike:
-        """The path, unless the result was made from that file."""
+        """Return the path to save to, or raise if it is one of the result's input files."""
         from stache_verify.runtime.overwrites import require_no_input
 
         require_no_input(path, getattr(getattr(self, "context", self), "input_files", ()))

@@ -33,13 +33,13 @@ class Counterfactual:
 
 @dataclass(frozen=True)
 class Bracket:
-    """What cut cells show of a region. A state in neither set is undecided."""
+    """Sets of states proved inside and outside a region that is too large to list. Any other state is undecided."""
 
     inside: Slabs
     outside: Slabs
     reached: tuple[States, States]  # the region reaches these least and greatest codes of each factor
     limits: tuple[States, States]  # and does not pass these
-    cells: int  # that were examined
+    cells: int  # how many cells were examined
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Members:
     frame: Frame
     ranks: Ranks  # sorted
     boundary_ranks: Ranks
-    ball: int | None  # if given, what is known of the region is this whole ball
+    ball: int | None  # if given, the known members are all states within this distance of the seed
     boxes: tuple[CodeBox, ...]  # the largest few
     box_count: int
-    bracket: Bracket | None = None  # with one, the boxes may overlap, and are not all
+    bracket: Bracket | None = None  # with a bracket, `boxes` may overlap and need not cover the region
 
     def contains(self, states: States) -> Mask:
         found = self._lists(states)
@@ -102,16 +102,16 @@ class ActionMap:
 @dataclass(frozen=True)
 class ExplanationContext(Context):
     seed: States
-    cells: dict[str, int]  # how many were closed for each reason
+    cells: dict[str, int]  # the number of the proof's cells of each kind, such as "bounded"
     only_queries: str | None  # why no bounds could be used
-    flips: tuple[Flip, ...]  # these are for the figures, and left out without them
+    flips: tuple[Flip, ...]  # this and the next two are left empty with `figures=False`
     action_map: ActionMap | None
     slices: tuple[PolicySlice, ...]  # for heads and controls
 
 
 @dataclass(frozen=True)
 class Explanation(Certified):
-    """With status "unknown", `radius` is None unless it was settled before the budget ended."""
+    """What `explain` found. With status "unknown", `radius` is None unless it was settled before the budget ended."""
 
     status: Status
     state: State

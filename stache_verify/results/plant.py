@@ -30,12 +30,12 @@ class Scene:
 
 @dataclass(frozen=True)
 class PlantVerdict(Verdict):
-    """`proved_share` is of the initial box. With unknown, it and `steps` are the search's word, and not certified."""
+    """A verdict on a plant. `proved_share` is of the initial box. If unknown, it and `steps` are not certified."""
 
     # If proved: the latest arrival, the horizon of `always`, or None for all time. If unknown: how far the proof got.
     steps: int | None = None
     method: str | None = None  # of the proof, or of the attempt at one
-    size: int | None = None  # its pieces or cells
+    size: int | None = None  # how many pieces or cells the proof has
     sampled_steps: int | None = None  # for `eventually`: the latest arrival in simulation
     replayed_in: str | None = None  # the real environment, if the witness is a run of it
     scene: Scene | None = field(default=None, repr=False, compare=False)

@@ -13,7 +13,7 @@ class PolicySlice:
 
     seed: States
     columns: tuple[int, ...]
-    strides: tuple[int, ...]  # of so many values of each factor, one was asked about
+    strides: tuple[int, ...]  # each factor is sampled once in so many values
     actions: Ints  # indexed by the policy, and then by each factor; for a control, 0 in every valid state
     part: int = 0  # which head or control
     values: Floats | None = None  # of the control, indexed like `actions`
@@ -21,6 +21,6 @@ class PolicySlice:
     visits: Floats | None = None  # of a log or of rollouts, to each square, whatever the other factors were
 
     def differs(self, one: int, other: int) -> Mask:
-        """Between two of the policies."""
+        """Where the answers of the policies numbered `one` and `other` differ."""
         answers = self.actions if self.values is None else self.values
         return abs(answers[one] - answers[other]) > self.tolerance

@@ -50,7 +50,7 @@ class Witness:
 
 @dataclass(frozen=True)
 class Share:
-    """Of a property's scope, the part in which it fails: by states, or over the reals by volume."""
+    """Bounds on the share of a property's scope in which it fails: by count of states, or over the reals by volume."""
 
     at_least: float
     at_most: float
@@ -72,8 +72,8 @@ class Verdict:
     reason: str | None = None  # why it is unknown
     scope: str = ""  # a sentence: the scope as the grid has it
     cross_check: CrossCheck = "skipped"
-    proved_share: float | None = None  # over the reals: of the scope's volume
-    undecided: tuple[Json, ...] = ()  # over the reals: boxes that are left
+    proved_share: float | None = None  # over the reals: the share of the scope's volume that is proved
+    undecided: tuple[Json, ...] = ()  # over the reals: the boxes that are left undecided
     log_rows_in_scope: int | None = None  # with a log: its rows in the domain where `when` holds
     violating_share: Share | None = None  # with a `gap`
     until_end: bool = False  # `always` is proved of runs that can end, and nothing is claimed of what would follow
@@ -121,7 +121,7 @@ class ViolatingState:
     seen: State | None  # the misreading that breaks the property, if it takes one
     observation: Any  # what the policy is given, as nested lists, before any VecNormalize
     action: Action | None  # what it does; None where the property fails whatever it does there
-    allowed: tuple[Action, ...] | None  # the actions that keep the property; None unless it is about the choice of one
+    allowed: tuple[Action, ...] | None  # the actions that satisfy the property; None unless the action decides that
     allowed_indices: tuple[int, ...] | None
 
 
@@ -148,6 +148,6 @@ class Proof(Certified, Tested):
 
 
 def overall(statuses: Iterable[str]) -> Status:
-    """One violation settles it; otherwise one unknown does."""
+    """The status of several verdicts: violated if any is, else unknown if any is, else proved."""
     found = set(statuses)
     return next((status for status in (Status.VIOLATED, Status.UNKNOWN) if status in found), Status.PROVED)

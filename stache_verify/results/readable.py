@@ -9,14 +9,14 @@ _TYPED_DIGITS = 9  # a number that is this short is taken to be exact, as a grid
 
 
 def number(value: float, digits: int = 4) -> str:
-    """To so many significant digits, but a whole part is written in full."""
+    """Round to `digits` significant digits, but never drop digits before the decimal point."""
     if 10**digits <= abs(value) + 0.5 < 1e15:
         return f"{value:,.0f}"
     return f"{value + 0.0:,.{digits}g}"
 
 
 def large(count: int, up: bool = False) -> str:
-    """From a billion on, four digits. They are rounded down unless `up`, so that a bound stays one."""
+    """A count; from a billion on, to four digits. It is rounded down unless `up`, so that a bound stays valid."""
     if count < 10**9:
         return f"{count:,}"
     return f"{Context(4, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(count):e}".replace("+", "")
@@ -33,7 +33,7 @@ def reading(value: object) -> str:
 
 
 def precise_reading(value: object) -> str:
-    """Nine digits, which tell any two float32 apart; or all digits, if nine would round it to a typical limit."""
+    """A value to nine digits, which tell any two float32 apart; in full if nine would look like a round number."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value) or _is_short(value):
         return str(value)
     rounded = f"{value:.{_TYPED_DIGITS}g}"
@@ -57,6 +57,6 @@ def _is_short(value: float | np.floating) -> bool:
 
 
 def percent_at_most(share: float) -> str:
-    """Rounded up, so that the bound stays one."""
+    """The share as a percentage, rounded up so that it stays an upper bound."""
     rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(f"{100 * share:.12g}")
     return f"{float(rounded):g}%"

@@ -24,7 +24,7 @@ class ReasonsContext(Context):
 
 @dataclass(frozen=True)
 class Reasons(Certified):
-    """Each listed set is proved minimal. Unless the result is `complete`, there may be more."""
+    """What `why` found. Each listed set is proved minimal. Unless the result is `complete`, there may be more."""
 
     status: Status
     state: State

@@ -21,25 +21,25 @@ UNDECIDED, STABLE, FLIPPABLE = range(len(VERDICTS))
 @dataclass(frozen=True)
 class RowCounts:
     stable: int  # proved: no misreading changes the action
-    flippable: int  # a misreading that does was replayed
+    flippable: int  # a misreading that changes the action was found and replayed
     undecided: int
 
 
 @dataclass(frozen=True)
 class SensorFlips:
-    """The counts are of flips that were found, so they are lower bounds."""
+    """How many rows one sensor's error flips. Only flips that were found are counted, so these are lower bounds."""
 
     sensor: str
     tolerance: float
     alone: int  # rows that its error flips while the other sensors read true
-    with_others: int  # rows that no sensor was found to flip alone, and whose witness has its error
-    fault: FaultKind | None = None  # given an environment: its costliest within the tolerance
-    drop: float | None = None  # in the mean return, under that fault; tested, not proved
+    with_others: int  # rows that no sensor was found to flip alone, and whose witness misreads this one
+    fault: FaultKind | None = None  # given an environment: its costliest fault within the tolerance
+    drop: float | None = None  # how far that fault lowers the mean return; tested, not proved
 
 
 @dataclass(frozen=True)
 class Period:
-    """Some steps of every episode; or some lines of a log that marks no episodes."""
+    """A span of time: the steps `first` to `last` of every episode, or those lines of a log without episodes."""
 
     first: int
     last: int
@@ -51,7 +51,7 @@ class Period:
 
 @dataclass(frozen=True)
 class FlipRun:
-    """Flippable rows of one episode that are nearly equal and follow each other, told by the costliest."""
+    """Successive, nearly equal flippable rows of one episode. The state and the flip are those of the costliest."""
 
     place: Place
     rows: int
@@ -77,8 +77,8 @@ class RowTable:
     answered: Mask  # whether the policy was asked about the row
     answers: Array  # the action's code, or the controls
     flips: Array  # the same for the witness
-    seen: Floats  # (rows, sensors) in the witness
-    alone: Mask  # (rows, sensors)
+    seen: Floats  # (rows, sensors): the readings in the witness
+    alone: Mask  # (rows, sensors): whether that sensor's error alone flips the row
     costs: Floats  # NaN where not known
     mismatched: Ints  # the rows whose logged action is not the policy's
     uncompared: Ints  # the rows whose logged action was not compared with it

@@ -71,12 +71,12 @@ def shares_text(least: float, most: float) -> str:
 
 
 def whole_of(verdict: Verdict) -> str:
-    """What its `proved_share` is a share of."""
+    """What the verdict's `proved_share` is a share of."""
     return "the initial box" if isinstance(verdict, PlantVerdict) else "the scope's volume"
 
 
 def _probability(value: float) -> str:
-    """No more digits than are certified, and never rounded to a certainty."""
+    """A probability with no more digits than are certified, and never rounded to 0 or 1."""
     text = f"{value:.8f}".rstrip("0").rstrip(".")
     return (
         text if value in (0, 1) else {"0": "above 0 but below 1e-8", "1": "below 1 by less than 1e-8"}.get(text, text)
@@ -88,7 +88,7 @@ def state_text(state: State, separator: str = ",") -> str:
 
 
 def precise(state: State) -> State:
-    """For a witness, which often lies just beyond a limit: with its numbers as texts that do not round onto it."""
+    """The state with its numbers as text, in enough digits to show a witness that lies just beyond a limit."""
     return {name: precise_reading(value) for name, value in state.items()}
 
 
@@ -98,7 +98,7 @@ def misreading(step: Step | Witness) -> str:
 
 
 def disturbance(step: Step | Witness) -> str:
-    """On the way to the next state; empty if there is none."""
+    """The disturbance that acts after this step, as text; empty if there is none."""
     pushed = step.disturbance or {} if isinstance(step, PlantStep) else {}
     return state_text({name: value for name, value in pushed.items() if value})
 

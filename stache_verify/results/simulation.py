@@ -19,11 +19,11 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Played:
-    """An episode with sound sensors."""
+    """An episode without sensor faults."""
 
     seed: int
     total: float | None  # its return, undiscounted; None on a plant without an environment
-    steps: int  # with those past the episode's end that a property needed
+    steps: int  # including any past the episode's end that a property needed
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class SimulatedProperty:
     status: Literal["passed", "failed", "unknown"]  # unknown: the episodes leave it open
     episodes: int
     episodes_in_scope: int  # in which `when` held at some step
-    failures: int  # episodes
+    failures: int  # how many episodes failed
     failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound, with the undecided episodes as failures
     seed: int | None  # of the first failure
     step: int | None  # at which that episode broke `always`, or was out of steps for `eventually`
@@ -40,7 +40,7 @@ class SimulatedProperty:
     action: Action | None
     steps: int  # the last step at which any episode was judged
     undecided: int  # episodes that neither kept nor broke it, as when they stopped short of its horizon
-    why_undecided: str | None  # of the first one
+    why_undecided: str | None  # the reason for the first undecided episode
     ended: int  # episodes that kept `always` until they terminated, short of its horizon
     ended_within: int | None  # the steps of the longest of those
 
@@ -52,7 +52,7 @@ class SensorFault:
     tolerance: float
     episodes: int
     mean_return: float
-    drop: float  # from the mean return of the same seeds with sound sensors
+    drop: float  # how far the mean return fell, against the same seeds without the fault
     drop_interval: Interval | None  # paired, 95%; None after one episode
     seed: int  # of the episode that lost most
 
@@ -92,5 +92,5 @@ class Simulation(Displayed, Tested):
 
     def to_dict(self) -> Json:
         played = [{"seed": each.seed, "return": each.total, "steps": each.steps} for each in self.played]
-        first: Json = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` gives the first list
+        first: Json = {"status": self.status.value, "evidence": LABEL, "faults": []}  # `to_frame` picks the first list
         return first | json_fields(self, played=played)

@@ -1,1 +1,1 @@
-"""One file per task; together, the Python API."""
+"""The Python API: one file or folder for each task, and `common` for the steps that they share."""

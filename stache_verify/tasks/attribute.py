@@ -52,18 +52,19 @@ def attribute(
     """Split "why this action?" into one signed number for each factor.
 
     measure: "vanilla" (the action's own score), "cd" (its lead over `against`, by default the runner-up) or "acd"
-        (its mean lead over the others), `on` "q" or on the successors' "v".
+        (its mean lead over the others). It is taken `on` "q" (action values) or "v" (the successors' values).
     source: "interventional" or "conditional" describe the policy. "resolve" or "retrain" describe the task, need
         dynamics and use `discount`; `policy` may then be None.
-    background: "reachable", "valid", "visited", or a log: a file, an array or a list of dicts.
-    groups: factors that play as one, such as {"position": ["row", "col"], "rest": "*"}.
-    action: the one to explain, if not the policy's.
-    control: the one whose value is split; by default the first. A control has no rivals, so no `measure` applies.
-    head: explain only its action, and read `action` and `against` as its own. By default all heads count together.
+    background: the states that hidden factors are drawn from: "reachable", "valid", "visited", or a log (a file, an
+        array or a list of dicts). One with more than `background_size` states is sampled down to that many.
+    groups: factors that count as one player, such as {"position": ["row", "col"], "rest": "*"}.
+    action: the action to explain, if not the policy's.
+    control: the control whose value is split; by default the first. It has no rivals, so no `measure` applies.
+    head: explain only this head; `action` and `against` are then its actions. By default all heads count together.
     indicator: score an action 1 where the policy takes it and 0 elsewhere, for a policy without scores.
-    exact_up_to, orders: with more players than the first, that many random orders are sampled.
-    background_size: a larger background is sampled down to this. bins: for real factors under "conditional".
-    sweeps: of Q-learning under "retrain". seed: of all that is random.
+    exact_up_to, orders: with more than `exact_up_to` players, the values are estimated from `orders` random orders.
+    bins: how many bins a real factor gets under "conditional".
+    sweeps: how many sweeps Q-learning makes under "retrain". seed: seeds every random choice.
     """
     request = Request(
         _word(measure), _word(on), _word(source), _word(baseline), background, discount, indicator, bins, sweeps
@@ -144,7 +145,7 @@ def _require_plain_control(request: Request, action: Action | None) -> None:
 
 
 def _action_index(subject: Subject, action: Action, head: int | None, others: int | None) -> int:
-    """With `head`, the action is that head's, and the other heads act as in the combination `others`."""
+    """The index of the action. With `head`, it is that head's, and the others act as in the joint action `others`."""
     factor = subject.domain.action
     if isinstance(factor, Heads) and head is not None:
         if others is None:

@@ -110,7 +110,7 @@ def init(
 
 
 def _policy_path(text: str) -> Path | None:
-    """None for an id. SB3's `save` adds .zip to a name, and its `load` does not need it."""
+    """The policy's path, or None if the text is an environment id. As in SB3, the ending .zip may be left out."""
     if registry.is_builtin(text):
         return None
     if os.path.isfile(text) or text.lower().endswith((".zip", ".onnx", ".onnx.gz")):
@@ -161,7 +161,7 @@ def _with_environment(
         alike = saved.outputs is not None or _layout(observations) == _layout(saved.observations)
         if not alike or not _acts_in(saved, actions):
             raise _misfit(saved, env_id, env)
-        if saved.outputs is None:  # a zip's own space holds what wrappers changed
+        if saved.outputs is None:  # prefer the zip's own space, which reflects the wrappers used in training
             observations = saved.observations
         like = known.by_id(env_id, observations, actions)
         draft = _played(policy, saved, partial(from_spaces, env_id, observations, actions, like), env, progress)
@@ -193,7 +193,7 @@ def _played(
 
 
 def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -> Actor | None:
-    """None, with a warning, if the policy cannot be run from its file alone. Its spaces still give a draft."""
+    """The policy as a function, for rollouts. None, with a warning, if it cannot be run from its file alone."""
     try:
         oracle = join(domain, [policy.load()], Budget(), encodings=list(domain.encoders)).oracle
         moves = EnvActions(domain.returns, env.action_space)
@@ -267,7 +267,7 @@ def _fitted(domain: Domain, saved: "Saved") -> Draft:
 
 
 def _acts_in(saved: "Saved", actions: Any) -> bool:
-    """An ONNX model may give the action itself, or a score for each."""
+    """Whether the policy fits this action space. An ONNX model may give the action itself, or a score for each."""
     sizes = getattr(actions, "nvec", getattr(actions, "n", 0))
     if saved.outputs is None:
         alike = type(saved.actions) is type(actions) and saved.actions.shape == actions.shape
@@ -278,12 +278,12 @@ def _acts_in(saved: "Saved", actions: Any) -> bool:
 
 
 def _size(space: Any) -> int | None:
-    """How many numbers a value of it has; None for a Dict or a Tuple."""
+    """How many numbers a value of the space has; None for a Dict or a Tuple."""
     return None if space.shape is None else math.prod(space.shape)
 
 
 def _layout(space: Any) -> Any:
-    """Its size, or that of each part of a Dict."""
+    """The size of the space, or of each part of a Dict."""
     return {key: _layout(part) for key, part in space.items()} if isinstance(space, Mapping) else _size(space)
 
 

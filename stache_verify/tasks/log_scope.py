@@ -1,4 +1,4 @@
-"""`prove --states`: how many rows of a log each property speaks of, on their unrounded values."""
+"""`prove --states`: how many rows of a log lie in each property's scope, judged on their unrounded values."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> t
     rows, counts = read_states(source, subject.domain, with_actions=False), []
     for prop in props:
         prop.require_fit(subject)
-        # A plant's runs may leave the ranges, so those are no part of its claims.
+        # A plant's runs may leave the factors' ranges, so rows outside them count too.
         values = rows.values if prop.is_about_plant(subject) else rows.values[~rows.outside]
         batches = (values[start : start + BATCH] for start in range(0, len(values), BATCH))
         counts.append(sum(int(_premise(subject, prop, batch).sum()) for batch in batches))
@@ -36,7 +36,7 @@ def rows_in_scope(subject: Subject, props: Sequence[Property], source: Any) -> t
 
 
 def with_log_rows(proof: Proof, rows: int, counts: list[int]) -> Proof:
-    """The counts are no part of the certificate."""
+    """Add the counts to the verdicts, but not to the certificate."""
     verdicts = []
     for verdict, count in zip(proof.properties, counts, strict=True):
         scope = f"{verdict.scope} In its scope: {count:,} of the log's {rows:,} rows.".strip()
@@ -45,7 +45,7 @@ def with_log_rows(proof: Proof, rows: int, counts: list[int]) -> Proof:
 
 
 def _premise(subject: Subject, prop: Property, values: Floats) -> Mask:
-    """Where `when` speaks of the action, that is the policy's own; rows that it cannot be shown are left out."""
+    """Whether `when` holds in each row. If it mentions the action, rows that the policy cannot answer are dropped."""
     if prop.when is None:
         return np.ones(len(values), bool)
     if (plant := subject.domain.plant) is not None and prop.is_about_plant(subject):

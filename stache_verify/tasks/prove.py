@@ -33,12 +33,12 @@ log = logging.getLogger("stache_verify")
 
 Group = dict[int, Property]  # by their positions in the file
 
-_VERDICTS_TIME = 0.75  # with a gap, the rest is kept for the shares
+_VERDICTS_TIME = 0.75  # the verdicts' share of the budget when `gap` is given; the rest is for violating shares
 
 
 @dataclass(frozen=True)
 class _Part:
-    """Properties that share an exploration, or one that needs none."""
+    """Verdicts and proofs for properties that share one graph of reachable states, or for one that needs no graph."""
 
     group: Group
     verdicts: list[Verdict]
@@ -120,7 +120,7 @@ def prove_properties(
 
 
 def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
-    """The reals and a plant's runs come last: such a property may use up a budget without being settled."""
+    """Decide every property. Those over the reals or a plant come last, since they may use up the whole budget."""
     groups: dict[Sensors, Group] = {}
     for number, prop in enumerate(props):
         if prop.over == "reachable" and not prop.is_about_plant(subject):
@@ -141,7 +141,7 @@ def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> 
 
 
 def _worth(verdicts: Sequence[Verdict]) -> float:
-    """Of two turns' answers, the one that decides more is kept."""
+    """How much the verdicts decide. Of two attempts at the same properties, the one that decides more is kept."""
     return sum((v.proved_share or 0) if v.status is Status.UNKNOWN else 1 for v in verdicts)
 
 
@@ -197,7 +197,7 @@ def _with_shares(subject: Subject, parts: list[_Part], gap: float) -> list[_Part
 
 
 def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:
-    """Whatever the checker has not confirmed when Ctrl-C stops it is unknown."""
+    """Have the checker confirm each part. If Ctrl-C stops it, the unconfirmed parts become unknown."""
     stopped = None
     for part in parts:
         if stopped is None:

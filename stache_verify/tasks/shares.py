@@ -1,4 +1,4 @@
-"""Violating shares: for `prove --gap` and for a retrained one."""
+"""The share of a property's scope in which it is violated, for `prove --gap` and `check --retrained`."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ _FIRST_GAP, _LAST_GAP, _NARROWING = 0.3, 1e-9, 3
 
 
 def with_share(subject: Subject, prop: Property, verdict: Verdict, proof: Json, gap: float) -> tuple[Verdict, Any]:
-    """Of an `always` property over valid states or the reals."""
+    """Add the violating share to the verdict and proof of an `always` property over valid states or the reals."""
     try:
         with subject.budget.overtime():  # so that a spent budget still leaves a bracket, however wide
             survey = ShareSurvey(subject, prop, verdict.violations)
@@ -30,7 +30,7 @@ def with_share(subject: Subject, prop: Property, verdict: Verdict, proof: Json, 
 
 
 def with_share_beside(subject: Subject, prop: Property, verdict: Verdict, limit: float) -> Verdict:
-    """The share is narrowed until it lies on one side of the limit, or can be narrowed no further."""
+    """Add the violating share, narrowed until it lies on one side of `limit` or can be narrowed no further."""
     survey, gap = ShareSurvey(subject, prop, verdict.violations), _FIRST_GAP
     while survey.refine(gap) and gap > _LAST_GAP and survey.bracket()[0] <= limit < survey.bracket()[1]:
         gap /= _NARROWING

@@ -73,7 +73,7 @@ def tube(
 class _Trajectory:
     def __init__(self, subject: Subject, dynamics: Dynamics, seed: int) -> None:
         self.subject, self.dynamics, self.random = subject, dynamics, np.random.default_rng(seed)
-        self.ending: Ending = "budget"  # until it ends for a reason of its own
+        self.ending: Ending = "budget"  # stays so until the trajectory ends for another reason
         self.by_chance = False
 
     def states(self, state: States, most: int | None) -> Iterator[States]:

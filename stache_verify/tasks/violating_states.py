@@ -24,10 +24,10 @@ from stache_verify.space.observation import Observations, take
 
 log = logging.getLogger("stache_verify")
 
-# The most for one property:
+# The most violating states that are listed for one property:
 _LISTED = 10_000  # where the proof has counted the violations
 _DRAWN = 1_000  # where they must be searched for
-_RUNS = 32  # of a plant
+_RUNS = 32  # for a plant, where each takes a replayed run
 
 _EXTRA_SECONDS = 10.0  # for each property, even if the proof used up the time limit
 
@@ -68,7 +68,7 @@ def _steps(subject: Subject, prop: Property, verdict: Verdict, witness: Witness)
 
 
 def _failing_step(prop: Property, witness: Witness) -> Step:
-    """For `eventually` it is the start that fails."""
+    """The step at which the witness fails. For `eventually`, that is its initial state."""
     if prop.eventually is not None and witness.trace:
         return Step(witness.trace[0].state, None)
     return Step(witness.state, witness.action, witness.seen)
@@ -110,7 +110,7 @@ def _described(subject: Subject, prop: Property, steps: list[Step]) -> Iterator[
 
 
 def _allowed(subject: Subject, prop: Property, steps: list[Step]) -> Mask | None:
-    """(states, actions): which keep the rule in the true state. None unless the choice of action alone decides that."""
+    """Which actions would satisfy the property, as (states, actions). None unless the action alone decides that."""
     actions = np.arange(subject.oracle.action_count or 0)
     if prop.eventually is not None or subject.domain.controls is not None:
         return None

@@ -1,4 +1,4 @@
-"""How often a state is visited, and what a flip costs there. These order a ranking, and are not certified."""
+"""How often a state is visited, and what a flip (a change of action) costs there. For ranking only; not certified."""
 
 import logging
 from collections.abc import Callable
@@ -22,14 +22,14 @@ T = TypeVar("T")
 
 DISCOUNT = 0.99  # where the domain has none
 _MODEL_STATES = 500_000
-_STEPS = 3_000  # followed at most: 0.99 to this power is 1e-13
+_STEPS = 3_000  # the most steps that are followed: 0.99 to this power is 1e-13
 _SETTLED = 1e-12
-_TIE = 1e-9  # of the largest value: a cost below it is rounding
-_SCORED = 4096  # rows between looks at the clock
+_TIE = 1e-9  # a cost below this share of the largest state value is rounding error, and counts as 0
+_SCORED = 4096  # the most rows that are scored between two checks of the budget
 
 
 def expected_visits(subject: Subject, ranks: Ranks) -> Floats | None:
-    """To each of these sorted states in one episode, if the domain has dynamics of a modest size."""
+    """Each state's expected visits in one episode (`ranks` is sorted). None without dynamics of a modest size."""
     return _by_dynamics(subject, lambda dynamics: _visits(subject, dynamics, ranks))
 
 
@@ -39,7 +39,7 @@ def lost_return(subject: Subject, states: States, rows: Ints, flips: Ints) -> Fl
 
 
 def score_gaps(subject: Subject, states: States, actions: Array, rows: Ints, flips: Ints) -> Floats | None:
-    """By how much the policy scores its own action above `flips[i]` in `states[rows[i]]`; NaN if not finitely."""
+    """By how much the policy scores its own action above `flips[i]` in `states[rows[i]]`; NaN if that is not finite."""
     gaps, done = np.empty(len(rows)), 0
     try:
         while done < len(states):
@@ -59,7 +59,7 @@ def score_gaps(subject: Subject, states: States, actions: Array, rows: Ints, fli
 
 
 def _by_dynamics(subject: Subject, work: Callable[[Dynamics], T | None]) -> T | None:
-    """A ranking must never cost the user a finished audit."""
+    """Run `work` on the dynamics. None if they are missing, faulty or too slow, so that the audit is not lost."""
     if subject.domain.dynamics is None or subject.domain.controls is not None:
         return None
     try:

@@ -14,7 +14,7 @@ from stache_verify.tasks.simulate.task import run_episodes
 def with_measured_costs(
     audit: SensorAudit, subject: Subject, tolerance: Mapping[int, Fraction], env: str | None, seeds: range
 ) -> SensorAudit:
-    """A stuck sensor is beyond any tolerance, so it is listed among the faults but does not rank."""
+    """Add each sensor's costliest fault. A stuck sensor exceeds any tolerance, so it does not count as one."""
     simulation = run_episodes(subject, env, seeds, sensors=sensors_of(subject.space, tolerance))
     worst = {fault.sensor: fault for fault in reversed(simulation.faults) if fault.fault != "stuck"}
     sensors = [

@@ -1,4 +1,4 @@
-"""A verdict on each row of a log under a tolerance. The kernel confirms the stable ones; flips are replayed."""
+"""Whether a sensor error can change the action in each row of a log. The kernel proves "no"; a "yes" is replayed."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit.rows import LogComparison
 from stache_verify.tasks.common.unrounded import askable
 
-_ROWS = 4096  # settled together; the first batches are smaller, so that a stop loses little
+_ROWS = 4096  # the most rows in a batch; the first batches are smaller, so that an early stop loses little
 
 
 class RowJudge:
@@ -83,7 +83,7 @@ class RowJudge:
         table.verdicts[rows] = np.where(flips.found, FLIPPABLE, np.where(stable, STABLE, UNDECIDED))
 
     def _claims(self, flips: Flips) -> StableRows | None:
-        """What bounds must show of these rows. None if the policy has no bounds."""
+        """The claims that no sensor error changes these rows' actions. None if the policy cannot be bounded."""
         if self._unbounded is not None:
             return None
         amounts = self.subject.tolerance.amounts if self.subject.tolerance else ()
@@ -107,7 +107,7 @@ class RowJudge:
 
 
 def _costs(true: Output, misread: Output, heads: tuple[int, ...]) -> Floats:
-    """The largest change of a control; or how much less the policy thinks of the flipped action, in the true state."""
+    """Each flip's cost: the largest change of a control, or the gap between both actions' scores in the true state."""
     if true.controls is not None and misread.controls is not None:
         return np.asarray(np.abs(true.controls - misread.controls).max(axis=1))
     if true.scores is None:

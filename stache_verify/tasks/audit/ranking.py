@@ -19,7 +19,7 @@ from stache_verify.tasks.common import near_state
 
 RANKED_STATES = 100_000
 LISTED_REGIONS, LISTED_STATES = 20, 5
-_RESCORED = 2_000  # an opaque policy may be slow, so it is asked again for the scores of this many, or a twentieth
+_RESCORED = 2_000  # a slow policy is asked again for the scores of this many states, or of 5% if that is more
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None
 
 
 def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
-    """In the rows that have a radius, for the table. A slow policy is not asked again."""
+    """A controller's outputs in the rows that are decided, and NaN elsewhere. A slow policy is not asked again."""
     if subject.domain.controls is None:
         return None
     oracle, controls = subject.oracle, np.full((len(atlas.ranks), len(subject.domain.controls.names)), np.nan)
@@ -91,7 +91,7 @@ def _scores_are_dear(subject: Subject, state: States) -> bool:
 
 
 def _candidates(radii: Array, visits: Floats, most: int) -> Ints:
-    """The rows with a radius; of too many, those that lead before costs are known, with ties evenly sampled."""
+    """The rows that have a radius. Of more than `most`, keep those with the largest visits / radius², sampling ties."""
     if np.count_nonzero(radii > 0) <= most:
         return np.flatnonzero(radii > 0)
     promise = np.add(visits, 1e-18, dtype=np.float32)  # states that are never visited go by their radius

@@ -1,4 +1,4 @@
-"""The rows of a log against the policy, on their own unrounded values."""
+"""Compare the actions in a log with the policy's, on the unrounded values of each row."""
 
 import logging
 from dataclasses import dataclass, field
@@ -33,22 +33,23 @@ _NONE_COMPARED = (
 
 @dataclass(frozen=True)
 class LogComparison:
-    """If the budget ended, the counts are of the rows before that."""
+    """How a log compares with the policy. If the budget ended, the counts cover only the rows before that."""
 
     mismatches: int | None = None
     listed: tuple[LogMismatch, ...] = ()
     uncompared: int | None = None
     rounding_flips: int | None = None
     rounded: int | None = None  # the rows that were tried at their nearest grid state
-    reason: str | None = None  # why it decides nothing of some rows: the budget ended, or no action could be compared
+    reason: str | None = None  # why the comparison is incomplete: the budget ended, or no row could be compared
     mismatched: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # the rows
     unasked: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # rows whose action was not compared
 
 
 def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> LogComparison:
-    """`played` says that the actions are the policy's own, from its rollouts. `rounding` also tries the grid.
+    """Find the rows whose logged action is not the policy's. `played` says that the log is of its own rollouts.
 
-    For controls, the action of a row is how the policy's differ from the logged ones: UNMOVED, or a move.
+    With `rounding`, also count the rows whose action changes at the nearest grid state. For controls, a row's
+    "action" is a code for how the policy's controls differ from the logged ones: UNMOVED, or which one moved and how.
     """
     logged = log.actions if log.controls is None else np.where(np.isnan(log.controls).any(axis=1), NO_ACTION, UNMOVED)
     own, flipped = np.full(len(log.lines), NO_ACTION), np.zeros(len(log.lines), bool)
@@ -102,7 +103,7 @@ def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: boo
 
 
 def _controls(subject: Subject, tolerance: ActionTolerance, log: Log, rows: Ints, rounding: bool) -> tuple[Ints, Mask]:
-    """The same for a controller. One that has no observation between the grid points is asked only on them."""
+    """`_actions` for a controller. If its encoding works only on the grid, only rows on the grid are compared."""
     oracle, values, inside = subject.oracle, log.values[rows], ~log.outside[rows]
     moves, flipped = np.full(len(rows), NO_ACTION), np.zeros(len(rows), bool)
     if (asked := np.flatnonzero(askable(subject, values))).size:
@@ -129,7 +130,7 @@ def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
     beyond = outside & (False if log.actions is None else log.actions[rows] != NO_ACTION)
     if beyond.any():
         beyond[beyond] = meaningful(subject, values[beyond], on_grid[beyond])
-    # An encoding may have a meaning between the points of the real factors only.
+    # Two batches: an encoding may accept off-grid values in the real factors, yet not in the others.
     whole = on_grid[:, [not factor.fractional for factor in space.factors]].all(axis=1)
     for alike in (whole, ~whole):
         _ask(subject, values, between & alike, actions)
@@ -157,7 +158,7 @@ def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) ->
 
 
 def logged_state(space: Space, values: Floats) -> State:
-    """Unrounded; a value that is on the grid is written as the grid has it."""
+    """The row as a state, unrounded. A value that is on the grid is written in the grid's own form."""
     codes = named_states.snap_states(space, values[None])[0][0]
     return {
         factor.name: factor.value(code) if factor.labels or value == float(factor.number(code)) else value

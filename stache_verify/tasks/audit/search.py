@@ -25,17 +25,17 @@ _REGION_LAYERS = 5_000
 
 
 class SearchFinding(NamedTuple):
-    """Plain data, as a checkpoint holds it."""
+    """The result of the search around one state, as plain data that a checkpoint can store."""
 
     seed: list[int]
     radius: int
     moved: list[int]  # the factors that some minimal counterfactual changes
     actions: list[int]  # the outcomes of the minimal counterfactuals
-    examples: list[list[int]]  # one for each of those
+    examples: list[list[int]]  # one counterfactual for each entry of `actions`
 
 
 def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int, ...] = ()) -> tuple[Atlas, str | None]:
-    """The most visited states come first, in case the budget ends."""
+    """Find each state's radius, and say why the search stopped if it did. The most visited states come first."""
     atlas, oracle, budget = ListedAtlas(subject.space, ranks, frozen), subject.oracle, subject.budget
     states, checkpoint = subject.space.unrank(ranks), oracle.checkpoint
     name = "audit" if subject.tolerance is None else f"audit of changes past {subject.tolerance.describe()}"
@@ -64,7 +64,7 @@ def by_search(subject: Subject, ranks: Ranks, visits: Floats, frozen: tuple[int,
 
 
 def _resume(subject: Subject, atlas: ListedAtlas, stored: list[SearchFinding], trusted: bool) -> None:
-    """Unless it is trusted, a stored finding only says which search an earlier run has paid for."""
+    """Record a checkpoint's findings. If they are not trusted, repeat their searches without charging the budget."""
     if trusted or not stored:
         for finding in stored:
             _record(atlas, finding)
@@ -77,7 +77,7 @@ def _resume(subject: Subject, atlas: ListedAtlas, stored: list[SearchFinding], t
 
 
 def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[SearchFinding]:
-    """Here until the job proves long, and then by any workers. A query limit needs the searches to take turns."""
+    """Search around each seed: in this process at first, then in any workers, unless queries are limited."""
     budget, domain, blank = subject.budget, subject.domain, subject.oracle.blank
     searcher, tolerance = _Searcher(subject, frozen), subject.tolerance
 
@@ -94,7 +94,7 @@ def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Itera
 
 
 class _Searcher:
-    """Nearby searches share an oracle's answers."""
+    """Runs searches with one oracle, so that nearby searches reuse its answers."""
 
     def __init__(self, subject: Subject, frozen: tuple[int, ...]) -> None:
         self.subject, self.frozen = subject, frozen
@@ -103,7 +103,7 @@ class _Searcher:
         return _search(self.subject, seed, self.frozen)
 
     def metered(self, seed: States) -> tuple[SearchFinding, int, int]:
-        """With the queries and the near ties that it took."""
+        """Search, and also return the numbers of queries and near ties that it took."""
         budget, guard = self.subject.budget, self.subject.oracle.guard
         queries, ties = budget.queries, guard.near_ties
         return self.search(seed), budget.queries - queries, guard.near_ties - ties
@@ -125,7 +125,7 @@ def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> SearchFi
 
 
 def _record(atlas: ListedAtlas, finding: SearchFinding) -> None:
-    """A checkpoint's finding may be from another log, so it is placed by its state."""
+    """Enter a finding in the atlas. Its row is looked up by its state, since a checkpoint may be of another log."""
     (row,), (audited,) = locate(atlas.ranks, atlas.space.rank(np.array([finding.seed])))
     if audited and atlas.radii[row] == UNDECIDED:
         if finding.actions:

@@ -40,7 +40,7 @@ _NEAR = 0.01  # of its range: how far a real factor without a tolerance may move
 
 
 def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int, ...]) -> Sensors:
-    """A frozen sensor reads true."""
+    """The sensor errors that `tolerance` allows. A frozen sensor has none."""
     space, oracle = subject.space, subject.oracle
     amounts = {column: amount for column, amount in read_tolerance(space, tolerance).items() if column not in frozen}
     if not amounts:
@@ -111,7 +111,7 @@ def _sensors(errors: Sensors, table: RowTable) -> tuple[SensorFlips, ...]:
 
 
 def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
-    """Of equal length; those without rows are left out."""
+    """The verdicts counted in equal spans of time (steps of an episode, or else lines). Empty spans are left out."""
     times = table.log.episodes.steps if table.log.episodes else table.log.lines
     if not len(times):
         return
@@ -126,7 +126,7 @@ def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
 
 
 def _runs(space: Space, errors: Sensors, table: RowTable) -> Iterator[Ints]:
-    """A run goes on through an episode's flippable rows while they stay near its first."""
+    """Group each episode's flippable rows into runs. A run lasts while its rows stay near its first row."""
     rows, log = np.flatnonzero(table.verdicts == FLIPPABLE), table.log
     episodes = log.episodes.numbers[rows] if log.episodes else np.zeros(len(rows), np.int64)
     order = np.argsort(episodes, kind="stable")
@@ -147,13 +147,13 @@ def _runs(space: Space, errors: Sensors, table: RowTable) -> Iterator[Ints]:
 
 
 def _ranked(table: RowTable, runs: list[Ints]) -> list[Ints]:
-    """By their costliest flip, and then by length."""
+    """The runs, sorted by their costliest flip and then by length."""
     costs = np.nan_to_num(table.costs)
     return sorted(runs, key=lambda rows: (-costs[rows].max(), -len(rows), rows[0]))
 
 
 def _finding(subject: Subject, table: RowTable, rows: Ints) -> FlipRun:
-    """Its row and its misreading are each run alone."""
+    """Describe a run by its costliest row, after replaying that row and its misreading on the policy, one by one."""
     row, log, space = int(rows[np.nan_to_num(table.costs[rows]).argmax()]), table.log, subject.space
     true, seen = log.values[row], log.values[row].copy()
     seen[table.columns] = table.seen[row]

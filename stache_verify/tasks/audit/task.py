@@ -50,7 +50,7 @@ from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 log = logging.getLogger("stache_verify")
 
 SCOPES = ("valid", "reachable", "rollouts")
-# For a part of the domain, all of it is enumerated up to this many valid states, or this many for each audited one.
+# To audit part of a domain, all valid states are enumerated if there are at most so many, or so many per audited state.
 _ENUMERATED, _ENUMERATED_EACH = 20_000_000, 20_000
 _COUNTING_EFFORT = 2_000  # counting the valid states is given up after this many batches
 _CONFIRMED = {
@@ -158,7 +158,7 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
 def _rows(
     subject: Subject, over: Over, states: Any, env: str | None, episodes: int, seed: int
 ) -> tuple[Log, scopes.Rollouts | None]:
-    """At least one of them is inside the domain, unless the budget ended the rollouts."""
+    """The rows of the log or of new rollouts. At least one is inside the domain, unless the budget ended first."""
     played = None if over == "log" else scopes.rollouts(subject, subject.oracle, env, episodes, seed)
     rows = read_states(states, subject.domain, subject.returns) if played is None else played.log
     if rows.outside.all() and not (played and played.stopped):
@@ -232,7 +232,7 @@ def _context(subject: Subject, table: AuditTable, figures: bool, met: bool) -> A
 
 
 def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[Atlas, int, Any, str | None]:
-    """Also how many states the scope has, the method, and why it stopped short."""
+    """The atlas of radii and regions, the number of states in the scope, the method, and why it stopped early."""
     space, budget, ranks = subject.space, subject.budget, scope.ranks
     if ranks is None:
         try:
@@ -257,14 +257,14 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
 
 
 def _enumerated(subject: Subject, count: int, ranks: Ranks | None, frozen: tuple[int, ...]) -> tuple[Atlas, str | None]:
-    """For a part of the domain it is optional, since each of those states can be searched on its own."""
+    """Ask the policy in every valid state. With `ranks` this is optional, since a search for each state also works."""
     if subject.tolerance is None:
         return by_enumeration(subject.oracle, count, ranks, frozen, optional=ranks is not None)
     return by_sweep(subject, subject.tolerance, ranks, frozen, optional=ranks is not None)
 
 
 def _most_states(subject: Subject) -> float:
-    """Of a grid that is enumerated for a controller. Each control takes four times the memory that an action does."""
+    """The largest grid that is enumerated for a controller. A control takes four times the memory of an action."""
     controls = subject.domain.controls
     return math.inf if controls is None else limits.AUDITED_PRODUCT // (4 * len(controls.names))
 
@@ -310,7 +310,7 @@ def _histogram(radii: Array) -> dict[int | None, int]:
 
 
 def _riskiest(subject: Subject, table: AuditTable) -> States | None:
-    """Or the first state, if none is ranked."""
+    """The riskiest state, or the first state if none is ranked."""
     row = int(table.ranked[0]) if len(table.ranked) else 0
     return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
 

@@ -55,7 +55,7 @@ class _Finding:
 def check_retrained(
     source: PathLike | Json, policies: Sequence[Policy], domain: Domain | None, spec: Any, budget: Budget
 ) -> Check:
-    """`spec`, if given, describes the properties that the certificate must be about."""
+    """Prove the certificate's guarantee for these policies. With `spec`, it must be about those properties."""
     claim = kind = None
     try:
         certificate = read_certificate(source)
@@ -102,7 +102,7 @@ def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None
 
 
 def _encoding(domain: Domain, recorded: Json, policy: Policy) -> str | None:
-    """The old policy's, unless the user names another, or it says nothing about the new one."""
+    """The old policy's encoding. None if the user names one, if either is a table, or if the new one does not fit."""
     if domain.encoding is not None or policy.by_rank or "table" in recorded["kind"]:
         return None
     return recorded["encoding"] if policy.accepts(encoder_named(domain, recorded["encoding"]).spec) else None
@@ -113,7 +113,7 @@ def _nothing(why: str) -> _Finding:
 
 
 def _decision(subject: Subject, claim: Json) -> _Finding:
-    """The same action, or controls within their tolerance, with a radius at least as large."""
+    """Re-prove an `explain` certificate: the same action (controls within tolerance), and a radius no smaller."""
     space = subject.space
     with untrusted():
         decision = Decision(own_world(subject), claim)
@@ -162,7 +162,7 @@ def _another_action(subject: Subject, question: Question, before: Answer) -> _Fi
 
 
 def _reasons(subject: Subject, claim: Json) -> _Finding:
-    """The same action, or controls within their tolerance, with each sufficient set still sufficient."""
+    """Re-prove a `why` certificate: the same action (controls within tolerance), and each set still sufficient."""
     with untrusted():
         checked = reasons.StatesWithinReach(own_world(subject), claim)
         before, best = _stated_answer(subject, checked, claim), claim["best_sufficient"]
@@ -201,7 +201,7 @@ def _not_sufficient(subject: Subject, question: Question, named: str, state: Sta
 
 
 def _guaranteed_radius(claim: Json, frame: Frame) -> int:
-    """Past the diameter if the claim is that there is no counterfactual."""
+    """The distance below which the claim rules out counterfactuals: the diameter + 1 if it rules out all of them."""
     if claim["counterfactual_count"] is None:
         return whole_number(claim["radius_at_least"], "claim.radius_at_least", 1, frame.diameter + 1)
     require_same(claim["radius_at_least"], claim["radius"], "claim.radius_at_least")
@@ -220,7 +220,7 @@ def _too_near(subject: Subject, question: Question, nearest: Nearest, change: st
 
 
 def _properties(subject: Subject, certificate: Json) -> _Finding:
-    """Every property that was proved, and every limit on a violating share."""
+    """Re-prove a `prove` certificate: each property that was proved, and each upper bound on a violating share."""
     claim = certificate["claim"]
     with untrusted():
         props = load_properties([property_from_description(description) for description in claim["spec"]])
@@ -262,7 +262,7 @@ def _examined(now: Sequence[tuple[Property, Verdict]], assumptions: Sequence[str
 
 
 def _share_within(subject: Subject, prop: Property, most: float, unchanged: bool) -> _Finding:
-    """A share does not say which states fail. So another policy passes only if none does."""
+    """Check a bound on the violating share. It does not say which states fail, so a changed policy must have none."""
     proof = prove_properties(subject, [prop])
     if (verdict := proof.properties[0]).status != "proved":
         verdict = with_share_beside(subject, prop, verdict, most)
@@ -306,7 +306,7 @@ def _passes_the_edge(prop: Property, subject: Subject) -> bool:
 
 
 def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
-    """That the two policies agree on the scope."""
+    """Re-prove a `diff` certificate: the two policies agree on its scope."""
     with untrusted():
         require(claim["status"] in ("same", "changed", "unknown"), "claim.status is unknown")
         require(claim["over"] in ("valid", "reachable", "rows"), "claim.over is unknown")

@@ -96,7 +96,7 @@ class Against:
             return check_retrained(source, self.policies, domain, self.spec, budget)
 
     def _with_flags(self, source: PathLike | Json) -> Domain | None:
-        """Given `env_args` or `encoding` alone, the certificate must be about its own domain with those."""
+        """The certificate's own domain with the user's `env_args` and `encoding`. None if the user gave neither."""
         if not self.env_args and self.encoding is None:
             return None
         try:
@@ -107,7 +107,7 @@ class Against:
         return load_domain(named, env_args=self.env_args, encoding=self.encoding)
 
     def check_among(self, path: Path, budget: Budget) -> Check:
-        """One file of many. Unless it is a diff it is about the last policy, and its bad input stops no other."""
+        """Check one file of a folder, against the last policy unless it is a diff. Bad input gives "unknown"."""
         try:
             try:
                 certificate = read_certificate(path)
@@ -120,7 +120,7 @@ class Against:
 
 
 def _are_sources(listed: list[Any]) -> bool:
-    """A list of numbers, or of lists of them, is one table."""
+    """Whether the list holds several policies. A list of numbers, or of lists of numbers, is one table."""
     return bool(listed) and all(isinstance(item, str | os.PathLike | Policy) or callable(item) for item in listed)
 
 
@@ -142,7 +142,7 @@ def certificates_in(folder: Path) -> list[Path]:
 
 
 def _is_other_json(path: Path) -> bool:
-    """A damaged certificate is not: it must be rejected, not skipped."""
+    """Whether the file is valid JSON but no certificate. A damaged file is kept, so that the check rejects it."""
     with suppress(ValueError, RecursionError):  # an InputError is a ValueError
         content = json.loads(files.decode(files.read_bytes(path, "certificate", limits.CERTIFICATE_BYTES)))
         return not isinstance(content, dict) or not (
@@ -152,7 +152,7 @@ def _is_other_json(path: Path) -> bool:
 
 
 def _together(checks: list[Check], retrained: bool) -> Check:
-    """One rejection settles it; otherwise one unknown does."""
+    """The result for a folder: rejected if any certificate is, else unknown if any is, else accepted."""
     failed = [entry for word in (Status.REJECTED, Status.UNKNOWN) for entry in checks if entry.status == word]
     return Check(
         failed[0].status if failed else Status.ACCEPTED,

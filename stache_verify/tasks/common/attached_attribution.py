@@ -18,7 +18,7 @@ log = logging.getLogger("stache_verify")
 
 
 def attached_attribution(subject: Subject, seed: States, action: int, control: int = 0) -> Attribution | None:
-    """The default attribution in bounded work, for `explain` and `why`; on a small domain, exactly that of `attribute`.
+    """The attribution for `explain` and `why`: `attribute`'s default, with smaller samples on a large domain.
 
     None where there is none to give, as for a policy without finite scores. Raises Undecided if the time ends.
     """

@@ -17,14 +17,14 @@ from stache_verify.tasks.common.inputs import one_task
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # of what is asked
+_NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # left out of the command
 _FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
 _FILES = ("domain", "spec", "states", "background")
 
 
 def recorded(task: Callable[P, R]) -> Callable[P, R]:
-    """Run it as `one_task`, and have the result's context say how the task was called and what it read."""
+    """Decorate a task: run it in `one_task`, and store its command line and input files in the result's context."""
     signature = inspect.signature(task)
 
     @wraps(task)
@@ -90,7 +90,7 @@ class _Writer:
 
 
 def _policies(given: dict[str, Any]) -> list[Any]:
-    """Takes them out of `given`. Those of `diff` may end in the domain, be named, or come as one list."""
+    """Remove the policies from `given` and return them. `diff` takes them by position, by name or as one list."""
     listed = list(given.pop("policies", ()))
     if listed and "domain" not in given:
         given["domain"] = listed.pop()

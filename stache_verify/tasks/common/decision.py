@@ -31,14 +31,14 @@ def checked_question(subject: Subject, frame: Frame, target: int | None) -> Ques
 
 
 def attribution_at(subject: Subject, question: Question, changes: Ints) -> Attribution | None:
-    """`changes` are the outcomes of counterfactuals. Of several controls, it is about the one that the first moves."""
+    """The attribution to attach. Of several controls it explains the one that moves in `changes[0]`, an outcome."""
     moved = question.tolerance is not None and len(changes) > 0
     control = (int(changes[0]) - 1) // 2 if moved else 0
     return attached_attribution(subject, question.seed, question.action, control)
 
 
 def if_affordable(subject: Subject, work: Callable[[], T]) -> T | None:
-    """An attachment must never cost the user a finished proof."""
+    """Run optional work. None if the budget ends or the input is bad, so that a finished proof is not lost."""
     try:
         subject.budget.tick()
         with subject.budget.optional():

@@ -29,7 +29,7 @@ log = logging.getLogger("stache_verify")
 
 
 class Inputs(TypedDict, total=False):
-    """The keyword arguments that every task shares. With several policies, give a list for each policy's own."""
+    """The keywords that every task shares. Those about a policy take a list, with one entry for each policy."""
 
     vecnormalize: Any
     mask: Any
@@ -79,7 +79,7 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
 
 @contextmanager
 def one_task() -> Iterator[None]:
-    """The workers that `prepare` starts within it end with it, as does its budget's watch on the user's code."""
+    """The lifetime of a task. Leaving it stops `prepare`'s workers, and its time limit on the user's code."""
     with ExitStack() as endings:
         endings.callback(_ENDINGS.reset, _ENDINGS.set(endings))
         yield
@@ -95,8 +95,8 @@ def prepare(
 ) -> Subject:
     """Load everything and resume any checkpoint. The time limit starts once that is done.
 
-    Unless the task works `on_grid`, a factor may lack a step. A task about `changes` of action says what one is.
-    Without `compare`, the task itself must call the subject's `compare_with_environment`.
+    With `on_grid`, every factor must have a step. A task that looks for changes of action passes `changes`, which
+    says what counts as one. Without `compare`, the task must call the subject's `compare_with_environment` itself.
     """
     for_loading = start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")

@@ -1,4 +1,4 @@
-"""What a report draws around a state, beyond the claim. None of it is certified, and all of it is small."""
+"""Small extra queries around a state, for the report's figures. None of their results is certified."""
 
 import numpy as np
 

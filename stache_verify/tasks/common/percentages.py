@@ -1,4 +1,4 @@
-"""A share as users type it."""
+"""Reading a share that a user typed as a fraction (0.05) or a percentage (5%)."""
 
 from fractions import Fraction
 from typing import Any

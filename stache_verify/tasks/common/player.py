@@ -32,15 +32,15 @@ Misreading = Callable[[Floats], Floats]  # from the true values to those that th
 
 @dataclass
 class Episode:
-    """It is filled as it is played, so that one which the budget cuts short keeps its steps."""
+    """The record of an episode. It is filled step by step, so it keeps its steps if the budget cuts it short."""
 
     seed: int
     values: list[Floats] = field(default_factory=list)  # the true state at each step, unrounded
     outputs: list[Output] = field(default_factory=list)  # what the policy gave there, as a batch of one
-    scores: list[Floats] = field(default_factory=list)  # as properties speak of them, if they were asked for
+    scores: list[Floats] = field(default_factory=list)  # the action scores that properties refer to, if asked for
     disturbances: list[Floats] = field(default_factory=list)  # at each step, if it is a run of a plant
     total: float = 0.0  # the return, undiscounted
-    ended: bool = False  # by the environment itself, and not by `HORIZON`
+    ended: bool = False  # whether the environment ended it, as opposed to our `HORIZON`
     stop: Literal["terminated", "truncated", "diverged"] | None = None  # why it cannot be played on
     last: Any = None  # the observation after the last step
 
@@ -73,13 +73,13 @@ def _own_limit(env: Any) -> int | None:
 def playing(
     subject: Subject, oracle: Oracle, env: str | None, arguments: Mapping[str, Any] | None = None
 ) -> Iterator["Player"]:
-    """In the domain's own environment, or in the Gymnasium id `env`, made with these arguments."""
+    """A player in the domain's own environment, or in the Gymnasium id `env` made with these arguments."""
     with closing(make_real(subject.domain, env, arguments or {})) as real:
         yield Player(subject, oracle, real)
 
 
 class Player:
-    """`env` is None only in a subclass that takes its own steps. Its episodes then have no rewards."""
+    """Plays episodes. `env` is None only in a subclass that takes its own steps, whose episodes have no rewards."""
 
     def __init__(self, subject: Subject, oracle: Oracle, env: Any) -> None:
         self.domain, self.space, self.oracle, self.env = subject.domain, subject.space, oracle, env
@@ -91,7 +91,7 @@ class Player:
         if not self.domain.has_env:  # a domain with an environment of its own makes the observations itself
             require_unscaled(oracle.policy.observation_range, env.observation_space, self.name)
         by_rank = type(env.observation_space).__name__ == "Discrete" and env.observation_space.n == self.space.size
-        # For a domain that does not know its environment:
+        # Reads states from observations, for a domain that has no environment of its own.
         self.plain = Environment(self.space, "", None, by_rank, self.domain.encoders.get("vector"))
 
     @property
@@ -104,7 +104,7 @@ class Player:
         return f"{self.name} ({', '.join(f'{name} {version}' for name, version in self.versions().items())})"
 
     def versions(self) -> dict[str, str]:
-        """Of Gymnasium, of the package that holds the environment, and of the physics engine behind it."""
+        """The versions of Gymnasium, of the environment's package, and of its physics engine."""
         home = type(getattr(self.env, "unwrapped", self.env)).__module__.split(".")
         packages = {"gymnasium": "gymnasium", home[0]: home[0]}
         packages |= {name: module for name, module in (("box2d", "Box2D"), ("mujoco", "mujoco")) if name in home}
@@ -114,7 +114,7 @@ class Player:
         }
 
     def assumptions(self, first_seed: int, finished: int, cut: int) -> list[str]:
-        """For a result that rests on `finished` episodes, of which the horizon `cut` some short."""
+        """The assumptions of a result from `finished` episodes, of which `cut` were stopped at the horizon."""
         found = [
             f"The rollouts are a sample: {finished:,} episodes, reset with the seeds from {first_seed}.",
             f"The environment is {self.name_with_versions}.",
@@ -126,9 +126,9 @@ class Player:
     def play(
         self, episode: Episode, misreading: Misreading | None = None, scores: bool = False, steps: int | None = None
     ) -> Episode:
-        """Until the environment ends the episode or, with `steps`, until it has so many, past the time limit too.
+        """Play until the episode ends or, with `steps`, until it has that many steps, even past the time limit.
 
-        The episode that was played last can be played on.
+        Only the episode that was played last can be continued by another call.
         """
         if not episode.outputs:
             episode.last = self._reset(episode.seed)
@@ -166,7 +166,7 @@ class Player:
         return self._run(self.env.reset, seed=seed)[0]
 
     def _step(self, episode: Episode, output: Output) -> None:
-        """Gymnasium's TimeLimit only raises a flag, so the episode can go on. Any other truncation stops it."""
+        """Take a step. An episode can go on past Gymnasium's TimeLimit, but any other truncation stops it."""
         episode.last, terminated, truncated = self._step_environment(episode, output)
         time_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None) or math.inf
         if terminated:
@@ -175,7 +175,7 @@ class Player:
             episode.stop = "truncated"
 
     def _step_environment(self, episode: Episode, output: Output) -> tuple[Any, bool, bool]:
-        """The observation, and whether it terminated or truncated. Rewards count until it first does."""
+        """Return (observation, terminated, truncated). Rewards are summed only until the episode first ends."""
         move = self.moves.of(output.actions[0], None if output.controls is None else output.controls[0])
         observation, reward, terminated, truncated, _ = self._run(self.env.step, move)
         if not episode.ended and len(episode.outputs) <= self.horizon:
@@ -211,7 +211,7 @@ class Player:
         return encoder.encode(row.states)
 
     def _misread(self, seen: Any, values: Floats, read: Floats) -> Observations:
-        """Only what the misread factors decide is replaced. Where no observation stands for `read`, nothing is."""
+        """The observation `seen` with the misread factors' entries replaced; unchanged if `read` has no encoding."""
         encoder = self.oracle.encoder
         if (
             isinstance(encoder, VectorEncoder)

@@ -21,17 +21,17 @@ from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import head_sizes
 
-# How many factors are paired, and the squares along a side. An opaque policy may be slow, so it is asked less.
+# (factors to pair up, squares along a side). A policy that may be slow gets the brief maps.
 _FULL, _BRIEF = (4, 40), (2, 16)
 _MOST_SLICES = 24
-_PROBES = 8  # states along each factor, to choose the factors; fewer if together they would outnumber a slice
+_PROBES = 8  # states tried along each factor to choose the factors; fewer if all probes would outnumber a map's squares
 _GRACE_SECONDS = 1.0  # a diff of a large domain usually ends by the clock, and still deserves its maps
 
 Visited = tuple[States, Floats]  # states, and how often each was met
 
 
 def policy_slices(series: Subject, seed: States, visited: Visited | None = None) -> tuple[PolicySlice, ...]:
-    """The most telling first. Raises Undecided if the budget ends, or a policy fails beyond the scope."""
+    """Maps through `seed`, most telling first. Raises Undecided if the budget ends or a policy fails on a map."""
     if series.domain.grid_map(seed) is not None:
         return ()
     quick, budget = all(oracle.policy.quick for oracle in series.oracles), series.budget
@@ -53,7 +53,7 @@ def _with_visits(found: PolicySlice, states: States, counts: Floats) -> PolicySl
 
 
 def _interest(found: PolicySlice) -> tuple[float, int]:
-    """The share that changed from the first policy to the last, and the length of the last one's boundaries."""
+    """A sort key: the share that changed from the first policy to the last, then the last one's boundary length."""
     last = (found.actions if found.values is None else found.values)[-1]
     boundaries = sum(int(np.count_nonzero(abs(np.diff(last, axis=i)) > found.tolerance)) for i in range(last.ndim))
     return float(np.mean(found.differs(0, -1))), boundaries
@@ -77,7 +77,7 @@ def _switches(series: Subject, seed: States, column: int, probes: int) -> int:
 
 
 def _tolerances(series: Subject) -> list[float]:
-    """For each head or control, or for the one action."""
+    """How far each head or control (or the one action) may differ without counting as a change."""
     if series.tolerance is not None:
         return list(series.tolerance.shown().values())
     return [0.0] * max(len(head_sizes(series.domain.action)), 1)
@@ -98,7 +98,7 @@ def _over(series: Subject, seed: States, columns: Sequence[int], side: int) -> I
 
 
 def _answers(series: Subject, seed: States, columns: Sequence[int], codes: Sequence[Ints]) -> Floats:
-    """With a dimension for the policy, one for each column, and one for the head or control. NaN where not valid."""
+    """The answers on a plane through `seed`, of shape (policies, *codes, heads or controls). NaN in invalid states."""
     states = np.tile(seed, (*map(len, codes), 1))
     states[..., columns] = np.stack(np.meshgrid(*codes, indexing="ij"), axis=-1)
     valid = series.space.is_valid(states.reshape(-1, len(seed))).reshape(states.shape[:-1])

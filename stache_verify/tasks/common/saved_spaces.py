@@ -28,7 +28,7 @@ class Saved:
     actions: Any  # None if the file does not show them
     takes: str  # its input, in words
     accepts: Callable[[ObservationSpec], bool]
-    outputs: int | None = None  # of an ONNX model, whose spaces are guesses; None for a zip, which declares them
+    outputs: int | None = None  # the output size of an ONNX model, whose spaces are guessed; None for an SB3 zip
 
 
 def saved_spaces(path: Path, output: str | int | None) -> Saved:
@@ -89,7 +89,7 @@ def _of_onnx(policy: OnnxPolicy) -> Saved:
 
 
 def _own_shape(port: Port) -> tuple[int, ...]:
-    """Of one observation: without the batch, and without axes of length 1 around a vector."""
+    """The shape of one observation: without the batch axis, and without axes of length 1 around a vector."""
     shape = port.shape[1:] or port.shape
     if None in port.shape[1:]:
         raise PolicyError(f"The policy takes {port}, of no fixed size. Give the environment's id instead.")
@@ -104,7 +104,7 @@ def _unbounded(shape: tuple[int, ...]) -> Any:
 
 
 def _guessed_actions(policy: OnnxPolicy, answer: Any) -> Any:
-    """Several real numbers are taken for scores, unless the output's name or its last steps are a controller's."""
+    """Guess the action space. Several floats are scores, unless the output's name or last layers suggest controls."""
     network = policy.network
     if answer.dtype.kind != "f":
         return spaces.Discrete(network.width) if answer.size == 1 and network is not None else None

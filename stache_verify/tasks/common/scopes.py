@@ -29,7 +29,7 @@ class Reached:
 
 
 def reachable(subject: Subject, oracle: Oracle, purpose: str = "--over reachable") -> Reached:
-    """From any initial state, by this policy's own actions. If the budget ends, the layers that were finished."""
+    """The states that the policy reaches from any initial state. If the budget ends, those found by then."""
     dynamics = subject.domain.require_dynamics(purpose)
     graph = explore(replace(subject, oracles=(oracle,)), dynamics, Sensors.within(subject.space, 0))
     return Reached(graph.states(graph.order[: int((~graph.ended).sum())]), graph.stopped)
@@ -88,7 +88,7 @@ class _Steps(NamedTuple):
 
 
 def _as_log(subject: Subject, played: list[_Steps]) -> Log:
-    """An episode is named by its seed."""
+    """The episodes as one log, in which each is named by its seed."""
     if not played:
         states = np.zeros((0, len(subject.space)), np.int64)
         return Log(states.astype(float), states, np.zeros(0, bool), states[:, 0], states[:, 0], "The rollouts")

@@ -19,7 +19,7 @@ def askable(subject: Subject, values: Floats) -> Mask:
 
 
 def meaningful(subject: Subject, values: Floats, on_grid: Mask) -> Mask:
-    """A sensor may leave its range; but an invalid state or an unknown category is never shown to the policy."""
+    """Which rows may be shown to the policy: valid ones with known categories, even if a value is out of range."""
     space = subject.space
     categories = [factor.kind == "categorical" for factor in space.factors]
     snapped = np.where(on_grid, space.floats(named_states.snap_states(space, values)[0]), values)

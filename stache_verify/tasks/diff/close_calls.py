@@ -1,4 +1,4 @@
-"""How much of a change lies where the old policy hardly cared. It is an estimate, and decides no gate."""
+"""How many changed states were near ties for the old policy. This is an estimate, and decides no gate."""
 
 from collections.abc import Iterator
 
@@ -14,13 +14,13 @@ from stache_verify.results.diff import NEAR_TIE, NearTies
 from stache_verify.runtime.budget import STOPS
 from stache_verify.tasks.diff.comparisons import Comparison
 
-_SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # states; an opaque policy may be slow
+_SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # the most states sampled; fewer for a policy that may be slow
 _BATCH = 256
 _GRACE_SECONDS = 2.0  # a diff of a large domain usually ends by the clock
 
 
 def near_ties(subject: Subject, found: Comparison, when: Condition) -> NearTies | None:
-    """None if nothing changed, if the old policy has no scores, or if the budget ends."""
+    """Count the near ties. None if nothing changed, if the old policy has no scores, or if the budget ends."""
     if not found.tally.total or subject.tolerance is not None or subject.budget.interrupted:
         return None
     most = _SAMPLED if all(oracle.policy.quick for oracle in subject.oracles) else _SAMPLED_OPAQUE
@@ -51,7 +51,7 @@ def _spaced(count: int, most: int) -> Ints:
 
 
 def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, Ints]:
-    """The scope, its changed rows, and the new policy's actions in those."""
+    """Sample the scope. Returns its rows, those that changed, and the new policy's actions in the changed ones."""
     scope = rows[_spaced(len(rows), 5 * most)]
     old, new = scope.compare(subject).T
     return scope[_spaced(len(scope), most)], scope[old != new], new[old != new]
@@ -80,7 +80,7 @@ def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: 
 
 
 def _scores(subject: Subject, scope: Rows | States) -> Floats:
-    """The old policy's, with minus infinity for an action that its mask bars."""
+    """The old policy's scores, with minus infinity for an action that its mask bars."""
     parts = []
     for output in _outputs(subject, scope):
         if output.scores is None:
@@ -105,13 +105,13 @@ def _heads(subject: Subject, scores: Floats) -> tuple[int, ...]:
 
 
 def _leads(subject: Subject, scores: Floats) -> Floats:
-    """Of the best score over the next, in the closest head."""
+    """For each state, the lead of the best score over the second best; the smallest among the heads."""
     heads = [np.sort(scores[:, part]) for part in head_columns(_heads(subject, scores)) if part.stop - part.start > 1]
     return np.min([ordered[:, -1] - ordered[:, -2] for ordered in heads], axis=0)
 
 
 def _gaps(subject: Subject, scores: Floats, new: Ints) -> Floats:
-    """Of the best score over that of the new action, in the widest head."""
+    """For each state, the lead of the best score over the new action's; the largest among the heads."""
     sizes = _heads(subject, scores)
     heads = zip(head_columns(sizes), head_actions(new, sizes).T, strict=True)
     rows = np.arange(len(new))

@@ -27,7 +27,7 @@ from stache_verify.tables.logs import Log
 
 log = logging.getLogger("stache_verify")
 
-_FIRST_LOOK = 64  # states; the batches grow, so that a budget that ends wastes little
+_FIRST_LOOK = 64  # states in the first batch; later ones grow, so that an early stop wastes little
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Comparison:
         } | subject.stated_tolerance()
 
     def certificate(self, subject: Subject, when: str | None) -> Json:
-        """Confirmed by the checker; empty if there is none."""
+        """The certificate, after the checker has confirmed it; empty if there is none."""
         if isinstance(self.proof, str):
             return {}
         certificate = make_certificate("diff", subject, self.claim(subject, when), self.assumptions, self.proof)
@@ -139,7 +139,7 @@ def over_reachable(subject: Subject, when: Condition) -> Comparison:
 
 
 def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | None = None) -> Comparison:
-    """`stopped` says why `source` lacks some of the rows that it should have."""
+    """Compare on the rows of a log. If the rollouts that made it were cut short, `stopped` says why."""
     rows = Rows.of(subject, source)
     if outside := len(source.values) - len(rows):
         problem = f"{source.label}: {outside:,} of {len(source.values):,} rows are outside the domain"

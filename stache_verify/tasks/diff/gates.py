@@ -1,4 +1,4 @@
-"""The gates of `diff`. Every retraining changes something, so they decide whether this one may ship."""
+"""The gates of `diff`: limits on what may change, which decide whether a retrained policy may ship."""
 
 import math
 from fractions import Fraction
@@ -29,7 +29,7 @@ def drop_limit(given: Any) -> float | None:
 
 
 def changed_gate(found: Comparison, limit: Fraction, near_ties: NearTies | None = None) -> Gate:
-    """Rows that could not be compared may all have changed, so it passes only if it would then too."""
+    """The --max-changed gate. It passes only if it still would with every uncompared row counted as changed."""
     least, most, size, outside = found.tally.total, found.at_most, found.size, found.outside
     status: Outcome
     if most == 0 and size is None:
@@ -62,7 +62,7 @@ def _percent(share: Fraction) -> str:
 
 
 def returns_of(env: str, old: Rollouts, new: Rollouts) -> Returns | None:
-    """None unless both policies finished every episode."""
+    """The mean returns of both policies. None unless both finished every episode."""
     if old.stopped or new.stopped:
         return None
     drops, count = old.returns - new.returns, len(old.returns)
@@ -79,7 +79,7 @@ def return_gate(returns: Returns | None, stopped: str | None, limit: float) -> G
 
 
 def property_gate(change: PropertyChange) -> Gate:
-    """It fails if any state newly violates the property, or if a probability that is too low fell."""
+    """Fails if any state newly violates the property, or if a probability below its `at_least` fell further."""
     old, new = change.old_verdict, change.new_verdict
     status: Outcome = "passed"
     if change.trend in ("broke", "worse"):

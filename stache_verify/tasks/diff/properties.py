@@ -28,8 +28,8 @@ from stache_verify.tasks.diff.comparisons import identical
 from stache_verify.tasks.prove import prove_properties
 
 _PROBABILITY_DIGITS = 1e-8  # a verdict's probability is certified to within this
-_WITNESS_SECONDS = 10.0  # past the time limit, to show how a state that is known to fail does so
-_STARTS = 3  # of a plant, from which the old policy is proved
+_WITNESS_SECONDS = 10.0  # allowed past the time limit, to build the witness for a state known to fail
+_STARTS = 3  # the most initial states of a plant from which a proof for the old policy is tried
 
 
 class _Finding(NamedTuple):
@@ -69,7 +69,7 @@ def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[
 
 
 def _compared(old: Subject, new: Subject, prop: Property, before: Verdict, after: Verdict) -> _Finding:
-    """The new policy violates the property, and the old one is not known to keep it."""
+    """Whether a violation got worse, given that the new policy violates the property and the old is not proved."""
     if prop.at_least is not None:
         return _by_probability(before.probability, after.probability)
     if prop.is_about_plant(new) and after.witness is not None:
@@ -91,7 +91,7 @@ def _compared(old: Subject, new: Subject, prop: Property, before: Verdict, after
 
 
 def _by_probability(old: float | None, new: float | None) -> _Finding:
-    """A probability of 0 is exact, and any other is as close as it is certified."""
+    """The trend of a probability. A value of 0 is exact; any other is known only to `_PROBABILITY_DIGITS`."""
     if old is None or new is None:
         return _Finding("unknown", reason="the two probabilities are not known closely enough")
     if new >= old:
@@ -102,7 +102,7 @@ def _by_probability(old: float | None, new: float | None) -> _Finding:
 
 
 def _witness(new: Subject, prop: Property, newly: Ranks) -> Witness | None:
-    """For one of these failing states. If that takes too long, it is the state alone."""
+    """A witness for a newly failing state. If that takes too long, only the state, with no action or trace."""
     first = new.space.unrank(newly[:1])
     with suppress(*STOPS), new.budget.overtime(_WITNESS_SECONDS):
         if prop.over == "reachable":
@@ -117,7 +117,7 @@ def _witness(new: Subject, prop: Property, newly: Ranks) -> Witness | None:
 
 
 def _by_starts(old: Subject, new: Subject, prop: Property, witness: Witness) -> _Finding:
-    """A plant's start newly violates if the old policy is proved from it, and the new one has a witness from it."""
+    """Look for a start of the plant from which the property is proved for the old policy and fails for the new."""
     before, after = SampledRuns(old, prop, witness), SampledRuns(new, prop, witness)
     starts = after.starts[after.broken() & ~before.broken()]
     for start in starts[:: len(starts) // _STARTS + 1]:

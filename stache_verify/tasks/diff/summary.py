@@ -33,13 +33,13 @@ from stache_verify.tasks.explain.task import explain_seed
 T = TypeVar("T")
 
 _BOXES, _DESCRIBED_PAIRS, _WORST = 6, 50, 10
-_PRICED, _SAMPLED = 200_000, 10_000  # changed states
-_CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # valid states
+_PRICED, _SAMPLED = 200_000, 10_000  # the most changed states that get a cost; that are sampled
+_CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # the most valid states that get radii; the same in a huge grid
 _EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000  # for radii, beyond those that the comparison paid for
 
 
 class Summary:
-    """Each part is left out, with a note, where it cannot be afforded: it must never cost a finished comparison."""
+    """The optional parts of a diff. One that the budget cannot afford is left out with a note, and raises nothing."""
 
     def __init__(self, series: Subject, found: Comparison, when: Condition, state: States | None) -> None:
         self.series, self.space, self.found, self.when = series, series.space, found, when
@@ -129,7 +129,7 @@ class Summary:
         return Costs(int((lost > 0).sum()), int((lost == 0).sum()), int((lost < 0).sum()), (*worst,), basis)
 
     def _lost_return(self) -> Floats | None:
-        """Where the old policy is hopeless every action ties, so its ties are put to the new policy too."""
+        """The return that each change loses, by the old policy's values. Where those tie, the new policy's decide."""
         states, (old, new) = self._states, self._actions.T
         lost = lost_return(self._alone(self.old), states, np.arange(len(states)), new)
         if lost is None or not len(ties := np.flatnonzero(lost == 0)):
@@ -158,7 +158,7 @@ class Summary:
         return Radii(int(kept.sum()), len(rows), int((after > before).sum()), (*shrunk,), texts)
 
     def evolution(self, names: Sequence[str], changed: Callable[[Subject], int | None]) -> tuple[Stage, ...]:
-        """`changed` counts the changes between the two policies of a subject."""
+        """A stage for each policy of the series. `changed` counts the changes between a subject's two policies."""
         oracles = self.series.oracles
 
         def since(number: int) -> int | None:
@@ -214,7 +214,7 @@ class Summary:
 
     @cached_property
     def _ranks(self) -> Ranks:
-        """Of the scope's grid states; for rows, the nearest ones."""
+        """The ranks of the scope's states; for a log's rows, of the nearest grid states."""
         members = self.found.members
         if members is None:
             parts = [self._states[:0], *valid_states(self.space, self.when, self.series.budget.tick)]

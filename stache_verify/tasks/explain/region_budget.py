@@ -18,7 +18,7 @@ from stache_verify.space.listing import TooHard, at_most, states_in
 if TYPE_CHECKING:
     from stache_verify.engines.brackets.region import Bracketed, RegionSurvey
 
-# The default budget for region and boundary, in states. In a large space it seldom closes, so we stop sooner.
+# The most states of region and boundary listed by default. Fewer in a large space, where a listing seldom finishes.
 _REGION_STATES, _LARGE_SPACE, _REGION_STATES_THERE = 2_000_000, 20_000_000, 200_000
 _FIRST_LOOK = 5_000  # states: a region this small is listed before any cell is bounded
 _DEFAULT_GAP = 0.01
@@ -26,7 +26,7 @@ _DEFAULT_GAP = 0.01
 
 @dataclass(frozen=True)
 class Mapped:
-    """The region's states are those of the ball if there is one, and else of the extent. A bracket may add more."""
+    """What is known of a region: a ball inside it, or else the listed states (`extent`), and perhaps a bracket."""
 
     frame: Frame
     extent: Extent | None
@@ -80,7 +80,7 @@ class Mapped:
 
 
 def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool, gap: float | None) -> Mapped:
-    """A region is listed whenever it may be small enough. A bracket comes first, since it can show that it is not."""
+    """Map the region. It is listed if it may be small enough; a bracket comes first, since that can rule this out."""
     frame, budget = question.frame, question.oracle.budget
     ball = _solid_ball(question, nearest.at_least - 1 if question.target is None else 0)
     mapped = Mapped(frame, None, ball, nearest.reason is None and ball == frame.diameter)
@@ -97,7 +97,7 @@ def map_region(question: Question, engine: str, nearest: Nearest, in_full: bool,
 
     if not bounded or states <= most:
         return listed(mapped, most)
-    # Under a limit on queries, those of a bracket could be the ones that the list lacks.
+    # Under a query limit, list in full first: the bracket might use up the queries that the listing needs.
     mapped = listed(mapped, _FIRST_LOOK if budget.max_queries is None else most)
     if mapped.complete:
         return mapped
@@ -149,7 +149,7 @@ def _listed(question: Question, engine: str, mapped: Mapped, most: int) -> Mappe
 
 
 def _solid_ball(question: Question, unchanged: int) -> int:
-    """The largest radius, up to `unchanged`, whose ball is known to have no hole. Such a ball is connected."""
+    """The largest radius, up to `unchanged`, whose ball is known to hold only valid states, and so to be connected."""
     frame = question.frame
     solid, beyond, radius = 0, unchanged + 1, unchanged
     while solid < radius:

@@ -1,4 +1,4 @@
-"""The second opinion on an explanation: the other engine answers the same question, as far as it can afford to."""
+"""The cross-check of an explanation: the other engine answers the same question, as far as it can afford to."""
 
 import math
 
@@ -10,13 +10,13 @@ from stache_verify.kernel.arrays import locate
 from stache_verify.results.explanation import Bracket, CrossCheck
 from stache_verify.runtime.errors import InternalError
 
-BFS_STATES = 2_000_000  # valid or not
+BFS_STATES = 2_000_000  # the most states that the cross-check visits, valid or not
 _BRACKET_STATES = 10_000
 _BFS_LAYERS = 20_000  # a layer costs as much as some hundred states
 
 
 def cross_check(question: Question, engine: str, nearest: Nearest, extent: Extent | None, in_part: bool) -> CrossCheck:
-    """`extent` is the region if its states were listed. `in_part` says that only a lower bound on it is reported."""
+    """Raise if the other engine disagrees. `extent` is the listed region; `in_part` says that it is incomplete."""
     other: Nearest | None
     if engine == "smt":
         other = bfs.cutoff(question, _affordable_distance(question, nearest))
@@ -42,7 +42,7 @@ def cross_check(question: Question, engine: str, nearest: Nearest, extent: Exten
 
 
 def check_bracket(question: Question, bracket: Bracket, least: int, most: int) -> None:
-    """BFS maps the whole region if it can afford to, and else the part around the seed."""
+    """Raise if BFS contradicts the bracket. It maps the whole region if it can, and else the part around the seed."""
     second = bfs.exact(question, BFS_STATES if most <= BFS_STATES // 2 else _BRACKET_STATES, _BFS_LAYERS)
     members, rim = (
         question.frame.space.unrank(ranks[:: len(ranks) // _BRACKET_STATES + 1])

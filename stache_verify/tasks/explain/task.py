@@ -32,7 +32,7 @@ from stache_verify.tasks.explain.region_budget import Mapped, map_region
 
 Scales = str | Mapping[str, Any]
 
-_RADIUS_TIME = 0.75  # with a gap, the rest is kept for the region
+_RADIUS_TIME = 0.75  # the radius's share of the budget when `gap` is given; the rest is for the region
 
 ENGINES = ("smt", "bfs")
 

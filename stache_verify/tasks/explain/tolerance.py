@@ -35,8 +35,8 @@ from stache_verify.tasks.prove import prove_properties
 
 _ATTEMPTS = 40
 _FAR = 10**6
-# The rounds of bisection: the cells that one attempt may bound, the attempts that may stay undecided, and how near the
-# two ends must come, relatively. With many sensors, halving some of them gains little, so less is tried.
+# Each round of bisection: (cells that one attempt may bound, attempts that may stay undecided, relative precision).
+# With many sensors, splitting a box gains little, so the wide rounds try less.
 _ROUNDS = ((1, 8, Fraction(1, 1000)), (500, 3, Fraction(1, 1000)), (20_000, 3, Fraction(1, 1000)))
 _WIDE_ROUNDS = ((1, 8, Fraction(1, 100)), (200, 3, Fraction(8, 100)), (5_000, 3, Fraction(8, 100)))
 _FEW_SENSORS = 10
@@ -54,7 +54,7 @@ class _Reading:
 
     @cached_property
     def whole_radius(self) -> Fraction:
-        """From which on the box holds each listed sensor's whole range."""
+        """The smallest radius at which the box holds each listed sensor's whole range."""
         factors = self.subject.space.factors
         return max(
             abs(factors[i].number(end) - self.values[i]) / unit
@@ -168,14 +168,14 @@ def _next_radius(reading: _Reading, low: Fraction, high: Fraction | None) -> Fra
 
 
 def _first_radius(whole: Fraction) -> Fraction:
-    """The scale itself, unless it is so far from the size of the ranges that the attempts would run out."""
+    """The first radius to try: 1, unless the ranges are so much larger or smaller that the attempts would run out."""
     if not whole or Fraction(1, _FAR) <= whole <= _FAR:
         return Fraction(1)
     return _short(whole / 100)
 
 
 def _short(number: Fraction) -> Fraction:
-    """To five digits, so that the certificate's limits can be read."""
+    """Round to five digits, so that the limits in the certificate are easy to read."""
     unit = Fraction(10) ** (math.floor(math.log10(number)) - 4)
     return round(number / unit) * unit
 

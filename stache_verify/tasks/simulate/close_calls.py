@@ -10,7 +10,7 @@ from stache_verify.kernel.language.terms import COMPARISONS, FLOAT64, Formulas
 from stache_verify.kernel.plant.run import DIGITS, TrueRun, Unclear
 from stache_verify.tasks.common.player import Episode
 
-_CLOSE = 1e-9  # the gap between a comparison's sides, as a share of their size or of 1
+_CLOSE = 1e-9  # a comparison is close if its sides differ by at most this, absolutely or relatively
 
 
 def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: Episode, last_step: int) -> bool:

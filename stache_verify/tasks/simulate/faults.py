@@ -1,4 +1,4 @@
-"""What each fault of each sensor costs in return. Every episode is paired with the sound one of the same seed."""
+"""What each fault of each sensor costs in return, against the fault-free ("sound") episode of the same seed."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ class FaultTrials:
             pairs.append((played.total, sound.total, sound.seed))
 
     def faults(self) -> tuple[SensorFault, ...]:
-        """The worst first. One without a finished episode is left out."""
+        """The faults, costliest first. A fault without a finished episode is left out."""
         found = []
         for (sensor, fault), pairs in self._pairs.items():
             if not pairs:

@@ -19,12 +19,12 @@ from stache_verify.tasks.common.player import Misreading
 
 @dataclass(frozen=True)
 class NoisySensor:
-    """A real quantity is off by any amount, past the domain's edge too. Any other is off by steps, within its range."""
+    """A sensor's error. A real value may be off past the domain's edge; any other moves by grid steps, in range."""
 
     factor: Factor
     column: int
     tolerance: Fraction  # in its own units; labels count steps
-    in_plant: bool = False  # whose states are all real
+    in_plant: bool = False  # a plant treats every factor as real
 
     @property
     def steps(self) -> int:
@@ -32,7 +32,7 @@ class NoisySensor:
 
     @property
     def faults(self) -> tuple[FaultKind, ...]:
-        """Labels without an order have no high and low."""
+        """The faults that apply. A categorical factor has no order, so it cannot read high or low."""
         return ("noisy", "stuck") if self.factor.kind == "categorical" else ("high", "low", "noisy", "stuck")
 
     def biased(self, value: float, sign: int) -> float:
@@ -49,7 +49,7 @@ class NoisySensor:
 
 
 def stepped(factor: Factor, value: float, steps: int) -> float:
-    """So many steps along the grid. A value between its points stays as far from one."""
+    """Move the value by `steps` grid steps. A value between grid points keeps its offset from the grid."""
     code = nearest_codes(factor, np.array([value]))
     moved = (code + steps).clip(0, factor.size - 1) if factor.kind == "numerical" else (code + steps) % factor.size
     return float(factor.floats(moved)[0] + (value - factor.floats(code)[0]))
@@ -87,7 +87,7 @@ class Noisiness:
     """A property's `tolerance` or `noise`, drawn at random. Properties with the same one share their episodes."""
 
     sensors: tuple[NoisySensor, ...] = ()  # all are off at once, each uniformly
-    distance: int = 0  # or so many steps at most, dealt among the `moving` columns
+    distance: int = 0  # or else at most this many grid steps in all, shared at random among the `moving` columns
     moving: tuple[int, ...] = ()
 
     @staticmethod

@@ -29,7 +29,7 @@ _LARGEST = 1e15  # past it a run is given up, before float32 overflows in the po
 
 @contextmanager
 def playing_plant(subject: Subject, plant: Plant, env: str | None, arguments: Mapping[str, Any]) -> Iterator[Player]:
-    """The rewards are those of the Gymnasium id `env`, or else of the plant's own environment, if it has one."""
+    """A player for the plant. Rewards come from the Gymnasium id `env`, or else from the plant's own environment."""
     plant.require_disturbances_used()
     subject.domain.require_plant_fits(subject.oracle.encoder)
     if env is None and plant.env is None and not arguments:
@@ -43,7 +43,7 @@ def playing_plant(subject: Subject, plant: Plant, env: str | None, arguments: Ma
 
 
 def _require_same_equations(subject: Subject, plant: Plant, source: EnvSource) -> None:
-    """Otherwise --env and --env-arg would seem to change a run that only the equations decide."""
+    """Refuse an --env or --env-arg that moves unlike the plant: a run follows the equations, and would ignore it."""
     beside = copy.copy(plant)
     beside.env = source
     try:
@@ -56,7 +56,7 @@ def _require_same_equations(subject: Subject, plant: Plant, source: EnvSource) -
 
 
 class PlantPlayer(Player):
-    """Its observation is the state itself."""
+    """Steps the plant's equations. An episode's observations are the states themselves."""
 
     def __init__(self, subject: Subject, plant: Plant, env: Any) -> None:
         super().__init__(subject, subject.oracle, env)

@@ -133,7 +133,7 @@ def _playing(
 
 
 def _watched(player: Player, seed: int, misreading: Misreading | None, watches: Sequence[Watch]) -> Episode:
-    """The environment's episode, and then as many more steps as the properties need to be decided."""
+    """Play one episode, extend it as far as the properties need to be decided, and record what it shows of each."""
     scores = any(watch.needs_scores for watch in watches)
     episode = player.play(Episode(seed), misreading, scores, 1 if player.env is None else None)
     while watches:

@@ -1,4 +1,4 @@
-"""A property, tried on episodes. Its conditions speak of the true, unrounded states."""
+"""Testing a property on episodes. Its conditions are evaluated on the true, unrounded states."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -31,10 +31,10 @@ _ROUNDING = "float64 rounding decides a comparison in the property or in `ends`;
 
 
 class Truths(NamedTuple):
-    """No action is taken in an episode's last state, so a condition that speaks of the action has one truth fewer."""
+    """A condition along an episode. One that mentions the action has no entry for the last state, which has none."""
 
     holds: Mask  # in each state
-    has_values: Callable[[Ints], bool] = lambda _: True  # whether the condition means something at these steps
+    has_values: Callable[[Ints], bool] = lambda _: True  # whether the condition is defined at these steps
 
 
 Condition = Callable[[Episode, Floats], Truths]  # from an episode and all its states, the last included
@@ -44,7 +44,7 @@ class EpisodeFinding(NamedTuple):
     """What an episode shows of the property so far."""
 
     outcome: Literal["held", "failed", "undecided"]
-    step: int  # the last that matters
+    step: int  # the step that decided it, or else the last one judged
     in_scope: bool
     why_undecided: str = ""
 
@@ -60,14 +60,14 @@ class Watch:
         self._outcomes: Counter[str] = Counter()
         self._in_scope = self._steps = 0
         self._ended_after: list[int] = []  # the steps of each episode that kept `always` until it terminated
-        self._why_undecided = ""  # of the first such episode
+        self._why_undecided = ""  # the reason for the first undecided episode
         self._first: tuple[int, int, Step] | None = None  # the first failure: its seed, its step, and what was there
 
     def last_step(self, player: Player) -> int:
         return player.horizon if self.prop.within is None else self.prop.within
 
     def finding(self, player: Player, episode: Episode, states: Floats) -> EpisodeFinding:
-        """An episode that stopped short of the horizon decides nothing, unless it terminated."""
+        """Judge the episode so far. If it stopped before the horizon without terminating, it may be undecided."""
         condition, premise = self._holds(episode, states), self._applies(episode, states)
         steps = min(len(condition.holds), len(premise.holds), self.last_step(player) + 1)
         holds, applies, always = condition.holds[:steps], premise.holds[:steps], self.prop.eventually is None
@@ -80,7 +80,7 @@ class Watch:
             return EpisodeFinding("failed" if always else "held", step, in_scope)
         if self.prop.within is not None:
             complete = step == self.prop.within
-        else:  # the environment's time limit is the horizon; without one, only `always` takes ours
+        else:  # the horizon is the environment's time limit; without one, `HORIZON` settles only `always`
             complete = episode.stop == "truncated" or (len(states) > player.horizon and (always or player.has_limit))
         if complete or episode.stop == "terminated":
             return EpisodeFinding("held" if always else "failed", step, in_scope)
@@ -109,7 +109,7 @@ class Watch:
         rate_at_most = statistics.rate_at_most(failures + undecided, episodes)
         if self.prop.at_least is None:
             failed, passed = failures > 0, self._in_scope > 0 and not undecided
-        else:  # it allows some failures, so the sample must put their rate on one side of that allowance
+        else:  # `at_least` allows some failures, so the confidence bound must lie on one side of the allowed rate
             failed = statistics.rate_at_least(failures, episodes) > 1 - self.prop.at_least
             passed = episodes > 0 and rate_at_most <= 1 - self.prop.at_least
         return SimulatedProperty(
@@ -139,7 +139,7 @@ class Watch:
 
 
 def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[Condition, bool]:
-    """Also whether it speaks of scores. It is read as `prove` reads it: with a plant, as a real expression."""
+    """Parse a condition as `prove` does (for a plant, over the reals), and say whether it mentions scores."""
     if (plant := subject.domain.plant) is not None and prop.over == "reachable":
         return _real_condition(plant, plant.condition(text, what)), False
     expression = subject.space.expression(text, what, subject.returns)
