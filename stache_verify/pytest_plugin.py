@@ -74,13 +74,13 @@ class _Settings:
         return next(reversed(self.values(name)), None)
 
     def base(self, name: str) -> Path:
-        """A flag's paths start where pytest was run, and an ini option's at its file."""
+        """The folder that relative paths start from: for a flag the current one, and for an ini option its file's."""
         if self.config.getoption(f"stache_{name}") or self.config.inipath is None:
             return self.config.invocation_params.dir
         return self.config.inipath.parent
 
     def sources(self, name: str) -> list[str]:
-        """Files with their full paths, and other words, such as a built-in's id, as they are."""
+        """The option's values, with files as full paths. Other words, such as a built-in's id, stay as they are."""
         base = self.base(name)
         named = ((text, text.rpartition(".py:")[0] + ".py" if ".py:" in text else text) for text in self.values(name))
         return [str(base / text) if (base / file).is_file() else text for text, file in named]
@@ -136,7 +136,7 @@ class _Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        """Add the files that pytest did not pass by, unless the user chose other tests by their paths."""
+        """Add the configured files that pytest did not collect, unless the user chose other tests by their paths."""
         config = session.config
         for path, name in self.files.items():
             wanted = config.args_source != pytest.Config.ArgsSource.ARGS or config.getoption(f"stache_{name}")
@@ -171,7 +171,7 @@ def _property_files(folder: Path) -> list[Path]:
     from stache_verify.runtime.files import read_toml
 
     def is_other(path: Path) -> bool:
-        """A damaged property file is not: it must fail, not be skipped."""
+        """Whether to skip the file. A damaged TOML file is kept, so that its test fails."""
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if hidden or path.suffix.lower() != ".toml" or path.name == "pyproject.toml" or path.is_dir():
             return True
@@ -210,7 +210,7 @@ class PropertyFile(_File):
 
     @cached_property
     def proof(self) -> Proof:
-        """Of all the file's properties at once, since they share their exploration."""
+        """One proof for all the file's properties, since they can share the search for reachable states."""
         from stache_verify.tasks.prove import prove
 
         inputs = {key: value[-1:] if key in _PER_POLICY else value for key, value in self.settings.inputs.items()}

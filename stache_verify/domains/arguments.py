@@ -17,7 +17,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def parse_env_args(texts: Iterable[str] | None) -> dict[str, Any]:
-    """From `key=value` texts. A value is a number, true, false, none, text, or a list of those with commas."""
+    """Parse `key=value` texts. A value is a number, true, false, none, text, or a comma-separated list of those."""
     arguments: dict[str, Any] = {}
     for text in texts or ():
         key, equals, value = (part.strip() for part in text.partition("="))
@@ -54,7 +54,7 @@ def _scalar(text: str) -> Any:
 
 
 class Arguments:
-    """A built-in reads each argument that it knows, then calls `finish`. They may come from an untrusted file."""
+    """The arguments of a built-in, which reads each one that it knows and then calls `finish`. They are untrusted."""
 
     def __init__(self, env_id: str, given: Mapping[str, Any] | None) -> None:
         if not isinstance(given, Mapping | None):
@@ -62,10 +62,10 @@ class Arguments:
         self.env_id = env_id
         self._given = dict(given or {})
         self._known: list[str] = []
-        self.changed: dict[str, Any] = {}  # as JSON, those that differ from their defaults
+        self.changed: dict[str, Any] = {}  # the arguments that differ from their defaults, as JSON
 
     def read(self, key: str, default: Any, convert: Callable[[Any], Any], wanted: str) -> Any:
-        """`convert` gives the value as JSON, or raises ValueError or TypeError."""
+        """One argument's value. `convert` gives it as JSON, or raises ValueError or TypeError."""
         self._known.append(key)
         if key not in self._given:
             return default
@@ -91,16 +91,16 @@ class Arguments:
         return self.read(key, default, convert, f"a whole number from {low:,} to {high:,}")
 
     def seed(self) -> int | None:
-        """Pins a random layout. It is ours: `gymnasium.make` does not get it."""
+        """The seed that pins a random layout. It is our own argument, which `gymnasium.make` does not get."""
         seed: int | None = self.whole("seed", None, 0, 2**63 - 1)
         return seed
 
     def time_limit(self) -> None:
-        """For rollouts only."""
+        """Accept `max_episode_steps`. It affects rollouts only, and not the dynamics."""
         self.whole("max_episode_steps", None, 1, limits.EPISODE_STEPS)
 
     def finish(self) -> dict[str, Any]:
-        """Refuse an argument that was not read. Gives those for `gymnasium.make`."""
+        """Refuse any argument that was not read, and return those for `gymnasium.make`."""
         for key in self._given:
             if key not in self._known:
                 remedy = choices(str(key), self._known) if self._known else "It takes none."

@@ -23,7 +23,7 @@ from stache_verify.space.space import Space
 _BUILTIN_STEPS, _USER_STEPS, _DYNAMICS_STEPS = 48, 400, 4000  # the test suite covers the built-ins in full
 _EPISODE_STEPS = (3, 12, 33, 200)  # in turn: short episodes try many starts, long ones get far from them
 _TOLERANCE = 1e-5  # the user's arithmetic may be float32 on one side and float64 on the other
-_DEVIATIONS = 6.5  # Hoeffding: right probabilities fail one comparison with a chance of 2 exp(-6.5^2 / 2), about 1e-9
+_DEVIATIONS = 6.5  # Hoeffding: correct probabilities fail one test with a chance of 2 exp(-6.5^2 / 2), about 1e-9
 
 
 class Modelled(Protocol):
@@ -49,7 +49,7 @@ class Modelled(Protocol):
 class _Moment:
     values: Floats  # the state, unrounded
     observation: Any  # under the encoder that was asked for
-    action: int | None  # that led here; None after a reset
+    action: int | None  # the action that led here; None after a reset
     reward: float = 0.0
     terminated: bool = False
 
@@ -88,7 +88,7 @@ def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) 
 
 
 def _moves(domain: Modelled, env: Any) -> EnvActions | None:
-    """None where the domain has no actions to try, so that the environment must draw its own.
+    """The translation of our actions for `env.step`. None if there are no discrete ones, so the environment draws.
 
     An encoding can be compared even if the policy's actions reach the environment through a function of the user's.
     """
@@ -105,7 +105,7 @@ def _copied(observation: Any) -> Any:
 
 
 def check_encoder(domain: Modelled, encoder: Encoder) -> None:
-    """Refuse an encoder that differs from the environment. One that is not the domain's own has nothing to match."""
+    """Refuse an encoder whose observations differ from the environment's. Only the domain's own encoders are tested."""
     if not domain.has_env or encoder.name not in domain.encoders:
         return
     space, steps = domain.space, _BUILTIN_STEPS if domain.origin["source"] == "builtin" else _USER_STEPS

@@ -17,7 +17,7 @@ _ABSENT = object()
 
 
 def rebuild_domain(description: Any) -> Domain:
-    """A built-in from its id and arguments alone, any other from its data. Follow it with `describes`."""
+    """Rebuild a built-in from its id and arguments, and any other domain from its data. Check it with `describes`."""
     source = _field(description, "source", str)
     if source == "builtin":
         return registry.load_builtin(_field(description, "id", str), _field(description, "arguments", dict))

@@ -85,9 +85,9 @@ class Domain:
             self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.returns)
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
         self.encoding: str | None = None  # the user's choice
-        self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the head of `describe`
+        self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the first keys of `describe()`
         self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # the cause, and the remedy
-        self.views: Mapping[str, View] = {}  # by encoding: the real observation, from the environment's own
+        self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
 
         listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]
         self.encoders = {made.name: made for made in map(self._encoder, listed)}  # the first is the default
@@ -107,7 +107,7 @@ class Domain:
         self.plant = None if plant is None else read_plant(plant, self.space, self.returns, self.env_args)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
-        self._fit_the_plant: set[str] = set()  # the encodings that are known to
+        self._fit_the_plant: set[str] = set()  # the encodings that `require_plant_fits` has passed
 
         fits = discount is None or (isinstance(discount, Real) and 0 <= float(discount) <= 1)
         _require(fits, "discount", discount, "a number from 0 to 1")
@@ -126,7 +126,7 @@ class Domain:
 
     @property
     def called(self) -> str:
-        """What follows "the" in a message. A domain that was given no name is named "domain"."""
+        """The domain's name for use after "the" in a message: "domain Taxi-v4", or just "domain"."""
         return "domain" if self.name == "domain" else f"domain {self.name}"
 
     def _require_free_names(self) -> None:
@@ -193,7 +193,7 @@ class Domain:
         return self._dynamics
 
     def require_plant_fits(self, encoder: Encoder) -> None:
-        """That the policy can be shown any real state, and that the plant's environment behaves as described."""
+        """Raise unless the encoder works for any real state, and the plant's environment behaves as described."""
         if self.plant is None or encoder.name in self._fit_the_plant:
             return
         if encoder.encode_between(as_floats(self.plant.initial)[0][None]) is None:
@@ -205,7 +205,7 @@ class Domain:
         self._fit_the_plant.add(encoder.name)
 
     def terminal_value(self, states: States) -> Floats:
-        """The value of each state, were it entered by terminating."""
+        """The value of each state when an episode terminates in it."""
         given: Any = self._terminal_value
         if callable(function := given):
             values = self.space.floats(states)

@@ -1,4 +1,4 @@
-"""Domain files."""
+"""Reading a domain from a TOML file."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -80,7 +80,7 @@ def domain_from_table(table: dict[str, Any]) -> Domain:
 
 
 def _with_floats(value: Any) -> Any:
-    """The file's decimals are read exactly, and an environment expects floats."""
+    """The value with its decimals as floats. The file is read exactly, but an environment expects floats."""
     if isinstance(value, dict):
         return {key: _with_floats(inner) for key, inner in value.items()}
     if isinstance(value, list):

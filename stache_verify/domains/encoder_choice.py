@@ -28,7 +28,7 @@ def encoder_named(domain: Domain, name: str) -> Encoder:
 
 
 def choose_encoder(domain: Domain, accepts: Callable[[ObservationSpec], bool], takes: str | None) -> Encoder:
-    """`takes` is the policy's input in words, or None if it does not say: then it gets the domain's default."""
+    """The encoding that fits the policy. `takes` is its input in words; if that is None, the default is chosen."""
     offered = list(domain.encoders.values()) if domain.encoding is None else [encoder_named(domain, domain.encoding)]
     fitting = [encoder for encoder in offered if accepts(encoder.spec)]
     if not fitting:

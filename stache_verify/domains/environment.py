@@ -22,7 +22,7 @@ _STATE = "The state read from the environment"
 
 
 def registered(text: str) -> str | None:
-    """The id that Gymnasium has for this one, typed in any letter case."""
+    """The id under which Gymnasium registers `text`, in any letter case; None if it does not."""
     import gymnasium
 
     if text.casefold().startswith(("minigrid-", "babyai-")):
@@ -52,7 +52,7 @@ def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
 
 @contextmanager
 def closing(env: Any) -> Iterator[Any]:
-    """An environment that hangs in a step often hangs in `close` too, which must not cost the work that is done."""
+    """Close the environment afterwards. If `close` hangs until the budget ends, the finished work is not lost."""
     try:
         yield env
     finally:
@@ -61,9 +61,10 @@ def closing(env: Any) -> Iterator[Any]:
 
 
 class Environment:
-    """Without `read_state`, the observation tells the state: as its rank with `by_rank`, else as its values.
+    """Makes the real environment and reads its state.
 
-    Those are in order, or where the `encoder` has them.
+    Without `read_state`, the observation itself is the state: its rank with `by_rank`, and otherwise its values, in
+    the factors' order or at the places where `encoder` puts them.
     """
 
     def __init__(
@@ -116,7 +117,7 @@ class Environment:
         return np.array([number.item() for number in numbers])
 
     def _behind(self, env: Any, observation: Any) -> Any:
-        """The state behind an array, or None."""
+        """Recover the state from an array observation. None if that cannot be done."""
         encoder, factors = self._encoder, range(len(self.space))
         entries = encoder.spec.entries(observation) if encoder else np.ravel(observation)
         columns = encoder.columns or () if encoder else ()
@@ -124,7 +125,7 @@ class Environment:
             return _unrounded(env, entries[[columns.index(column) for column in factors]])
         if encoder is None or encoder.formulas is None:
             return _unrounded(env, entries) if len(entries) == len(factors) else None
-        # Expressions cannot be undone. Classic control keeps a `state`, which counts if it gives this observation.
+        # Expressions cannot be inverted. Use classic control's `state` attribute, if it gives this observation.
         if (state := own_state(env, len(factors))) is None or len(entries) != len(columns):
             return None
         formulas = encoder.formulas
@@ -134,7 +135,7 @@ class Environment:
 
         if not explains(state):
             return None
-        # Pendulum lets its angle grow turn after turn. Outside its range, the same pose within one turn stands for it.
+        # Pendulum never wraps its angle. Take whole turns off a value out of range, if that keeps the observation.
         for i, factor in enumerate(self.space.factors):
             if not factor.low <= state[i] <= factor.number(factor.size - 1):
                 turned = state.copy()
@@ -157,7 +158,7 @@ class Environment:
         return states[0]
 
     def in_form_of(self, encoder: Encoder, env: Any, observation: Any) -> Any:
-        """Its observation, made one-hot by Gymnasium where the encoding is, and in the encoder's types."""
+        """The observation in the encoder's types, and made one-hot by Gymnasium if the encoding is one-hot."""
         import gymnasium
 
         discrete = gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete | gymnasium.spaces.Tuple
@@ -167,7 +168,7 @@ class Environment:
 
 
 def own_state(env: Any, width: int) -> Floats | None:
-    """`env.unwrapped.state`, where classic control keeps its state in float64, if it is so many numbers."""
+    """`env.unwrapped.state`, where classic control keeps its state in float64. None unless it has `width` numbers."""
     try:
         state = np.array(getattr(env, "unwrapped", env).state, np.float64).ravel()
     except (AttributeError, TypeError, ValueError):
@@ -183,10 +184,10 @@ def _unrounded(env: Any, observed: Any) -> Any:
 
 
 def _typed(observation: Any, spec: ObservationSpec) -> Any:
-    """Only the type changes, and only where no more than float rounding is lost: a misfit stays one."""
+    """Cast to the spec's type, unless more than float rounding would be lost, so that a real mismatch still shows."""
     if isinstance(observation, Mapping):
         parts = dict(spec.parts)
-        kept = (key for key, part in observation.items() if key in parts or not isinstance(part, str))  # no mission
+        kept = (key for key, part in observation.items() if key in parts or not isinstance(part, str))  # drops texts
         return {key: _typed(observation[key], parts[key]) if key in parts else observation[key] for key in kept}
     try:
         array = np.asarray(observation)

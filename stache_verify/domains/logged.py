@@ -49,7 +49,7 @@ class _Decoder:
         return [replace(column, cells=part, style=None) for part in values.T]
 
     def _from_items(self, vector: VectorEncoder, columns: list[Column]) -> list[Column]:
-        """A factor is an entry of its own, or the angle of a cosine and a sine."""
+        """The factors' columns. Each factor must be an entry itself, or the angle of a logged cosine and sine."""
         items = vector.items() or []
         computed = {i: columns[i].numbers(f"entry {i}") for i, own in enumerate(vector.columns) if own is None}
         by_text = {"".join(items[i].get("expression", "").split()): cells for i, cells in computed.items()}
@@ -76,6 +76,6 @@ class _Decoder:
 
 
 def _angle(factor: Factor, sine: Floats, cosine: Floats) -> Floats:
-    """Of the turns that give them, the nearest to the middle of the factor's range."""
+    """The angle with this sine and cosine that is nearest to the middle of the factor's range."""
     angle, middle = np.arctan2(sine, cosine), float(factor.low + factor.number(factor.size - 1)) / 2
     return np.asarray(angle + 2 * np.pi * np.round((middle - angle) / (2 * np.pi)))

@@ -16,7 +16,7 @@ def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) 
     if own is None or type(space).__name__ != "Box" or len(own[0]) not in (1, math.prod(space.shape)):
         return
     low, high = space.low.ravel(), space.high.ravel()
-    bounded = np.isfinite(low) & np.isfinite(high)  # nothing can be rescaled to an endless range
+    bounded = np.isfinite(low) & np.isfinite(high)  # nothing can be rescaled to an infinite range
     if (bounded & ~(np.isclose(own[0], low, 1e-6, 0) & np.isclose(own[1], high, 1e-6, 0))).any():
         raise InputError(
             f"The policy's controls range over {range_text(*own)}, but {env} takes {range_text(low, high)}. "
@@ -27,7 +27,7 @@ def require_same_range(own: tuple[Floats, Floats] | None, space: Any, env: str) 
 
 
 class EnvActions:
-    """Refuses an action space that is not the domain's. A Discrete one may take the joint code of several heads."""
+    """Translates actions for an action space, which must fit the domain. A Discrete may take heads' joint codes."""
 
     def __init__(self, returns: Actions, space: Any) -> None:
         self.space, self._sizes = space, head_sizes(returns)
@@ -52,11 +52,11 @@ class EnvActions:
 
     @property
     def count(self) -> int:
-        """Of discrete actions, or of the heads' combinations."""
+        """The number of discrete actions, or of combinations of the heads' actions."""
         return math.prod(self._sizes) if self._sizes else int(self.space.n)
 
     def of(self, action: int, controls: Floats | None = None) -> Any:
-        """Controls are passed on as the policy gave them, as a deployment does."""
+        """The argument for `env.step`. Controls are passed on unclipped, as they would be in deployment."""
         if controls is not None:
             return np.array(controls).reshape(self.space.shape)
         if type(self.space).__name__ == "Discrete":

@@ -1,4 +1,4 @@
-"""The real environment that a domain stands for: making it, and holding a policy's ranges to it."""
+"""Making a domain's real environment, and checking a policy's observation and control ranges against it."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -42,9 +42,9 @@ def _arguments_of(domain: Domain) -> dict[str, Any]:
 
 
 def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) -> None:
-    """Refuse a policy whose `observation_range` is one that RescaleObservation gives, and not the environment's.
+    """Refuse a policy whose `observation_range` is 0..1 or -1..1, as under RescaleObservation, unlike the space's.
 
-    Other differences are no sign of it, since environments change their bounds between versions.
+    Other differences are allowed, since environments change their bounds between versions.
     """
     if own is None or type(space).__name__ != "Box" or space.shape != own[0].shape or space.dtype.kind != "f":
         return
@@ -60,8 +60,10 @@ def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) ->
 
 
 def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
-    """A plant shows the policy what its environment would. A grid that is named after an environment is in that
-    one's units too, unless it fits the policy's range or its `items` compute the observation.
+    """Refuse a policy that was trained on rescaled observations, if the domain would show it unscaled ones.
+
+    A plant uses its environment's units. So does a grid that is named after an environment, unless it lies within the
+    policy's range or its `items` compute the observation.
     """
     if own is None:
         return
@@ -76,7 +78,7 @@ def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -
 
 
 def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> None:
-    """A domain that has no environment may still be named after one, as those from `init` are."""
+    """Compare the policy's control range with that of the domain's environment, or of the one it is named after."""
     if own is None:
         return
     makers: dict[str, Callable[[], Any]] = {"the domain's environment": domain.make_env} if domain.has_env else {}
@@ -89,7 +91,7 @@ def check_control_range(domain: Domain, own: tuple[Floats, Floats] | None) -> No
 
 
 def _space_of(make: Callable[[], Any], which: str) -> Any:
-    """None if the environment cannot be made: its package may not be installed here."""
+    """The environment's space named `which`. None if it cannot be made, as when its package is not installed."""
     with suppress(InputError), environment.closing(make()) as env:
         return getattr(env, which, None)
     return None

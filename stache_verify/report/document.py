@@ -1,7 +1,7 @@
-"""What a report says, whatever shows it. A view builds a `Document`; the terminal and the web page render it.
+"""A report's content, apart from its format. A view builds a `Document`; the terminal and the web page render it.
 
 The page shows every block. The terminal shows a summary: it skips `PageOnly` blocks and figures, and prints only the
-first rows of a table. What it skips is never built, since blocks hold functions and not their products.
+first rows of a table. Blocks hold functions that build their content, so what is skipped costs nothing.
 A plain string is always shown as text, so users' names need no escaping here.
 """
 
@@ -115,7 +115,7 @@ class Section:
 
 @dataclass(frozen=True)
 class SideBySide:
-    """On the page, where there is room."""
+    """Blocks that the page sets side by side where there is room. The terminal prints them in order."""
 
     blocks: list[Block]
 
@@ -183,7 +183,7 @@ class Document:
 
 
 def view(result: Any) -> Document:
-    """A kind of result has one module name in `results` and in `report.views`."""
+    """The result's document. A result from `results/NAME.py` has its view in `report/views/NAME.py`."""
     module = type(result).__module__.rpartition(".")[2]
     return import_module(f"stache_verify.report.views.{module}").view(result)
 

@@ -53,7 +53,7 @@ def page(result: Any) -> str:
 
 
 def fragment(result: Any) -> str:
-    """Its styles reach nothing outside it, so a notebook can show any number of them."""
+    """HTML for a notebook. Its styles affect nothing outside it, so a notebook can show any number of reports."""
     return f"{tag('style', Markup(_css()))}{_article(model.view(result), result)}"
 
 
@@ -149,7 +149,7 @@ def _folded(title: str, content: Content) -> Markup:
 
 
 def _choice(figures: Sequence[tuple[str, model.Figure]]) -> Content:
-    """CSS does the picking, so the page needs no script."""
+    """A drop-down list that shows one figure at a time. CSS does the picking, so the page needs no script."""
     if len(figures) == 1:
         return _block(figures[0][1])
     picker = tag("label", "Factors ", tag("select", (tag("option", clip(label, 70)) for label, _ in figures)))
@@ -178,7 +178,7 @@ def _table(table: Table) -> Content:
 
 
 def _verdicts(verdicts: model.VerdictList) -> Iterator[Content]:
-    """A table of all, and then the evidence of each. What is left out of a long list is the least urgent."""
+    """A table of the verdicts, and then the evidence for each. A long list drops its least urgent entries."""
 
     def cells(numbered: tuple[int, model.VerdictEntry]) -> list[Cell]:
         number, entry = numbered

@@ -1,4 +1,4 @@
-"""What a filed report must say of itself: what it is about, what made it, and how to check it."""
+"""The record at the foot of a report: what it is about, what made it, and how to check it."""
 
 import platform
 from importlib import metadata
@@ -40,7 +40,7 @@ def commands(context: Context, certified: bool) -> list[tuple[str, str, str]]:
 
 
 def factor_cells(factor: Factor) -> tuple[str, str, str, str | None]:
-    """Its name, kind, values and step."""
+    """The factor's name, kind, values and step."""
     kind = "real" if factor.measured else factor.kind
     if factor.on_grid:
         ends = f"{exact_text(factor.low)} to {exact_text(factor.number(factor.size - 1))}"

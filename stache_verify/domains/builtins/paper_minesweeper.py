@@ -17,13 +17,13 @@ from stache_verify.kernel.arrays import Floats, Ints, Mask, States, distinct
 from stache_verify.space.factor import Factor
 
 _MINES, _LOSS = 2, -20.0
-_UNOPENED = 3  # a count is its own code; as what a square hides, this code is a mine
+_UNOPENED = 3  # codes 0 to 2 count adjacent mines; on a board 3 is unopened, and in `_hidden` it is a mine
 _LABELS = ("0", "1", "2", "unopened")
 
 
 class _Minesweeper(Domain):
     def available_actions(self, state: States) -> Mask:
-        """ACD compares with the unopened squares only."""
+        """The unopened squares. The measure ACD compares the action with these only."""
         return np.asarray(state == _UNOPENED)
 
 
@@ -36,7 +36,7 @@ class _Odds(Dynamics):
         touching = np.maximum(abs(row - row[:, None]), abs(col - col[:, None])) == 1
         mined = np.array([np.isin(range(self._squares), pair) for pair in combinations(range(self._squares), _MINES)])
         self._hidden = np.where(mined, _UNOPENED, mined.astype(int) @ touching)  # (placements, squares)
-        # Sets of placements as 128 bits, by square and code: those that hide that code there, and those that fit it.
+        # Bit sets of mine placements, by square and code: those that hide that code there, and those that fit it.
         hides = np.zeros((self._squares, len(_LABELS), 128), bool)
         hides[:, :, : len(mined)] = self._hidden.T[:, None, :] == np.arange(len(_LABELS))[:, None]
         self._hides = np.packbits(hides, axis=2).view(np.uint64)

@@ -47,7 +47,7 @@ def _spelt(text: str) -> str | None:
 
 
 def current_id(text: str) -> str:
-    """A Gymnasium id as it is spelt today: a built-in's in its own letter case, and a retired one's successor."""
+    """The id to use today: a built-in's in its proper letter case, and for a retired id its successor."""
     known = _spelt(text) or text
     return _RETIRED[known][0] if known in _RETIRED else known
 

@@ -19,7 +19,7 @@ class TableDynamics(Dynamics):
 
     @cached_property
     def _table(self) -> tuple[Transitions, Ints, Floats]:
-        """Every pair's outcomes, where each pair's begin, and the initial distribution by rank."""
+        """The outcomes of all (state, action) pairs, where each pair's outcomes start, and the initial distribution."""
         env, count = self._make_env().unwrapped, self._action_count
         pairs = range(self.space.size * count)
         rows = np.array([(pair, *outcome) for pair in pairs for outcome in env.P[pair // count][pair % count]], float)

@@ -87,7 +87,7 @@ def cliff_walking(arguments: Arguments) -> Domain:
         GridMap(12, 4, "col", "row", terrain, moves={0: _UP, 1: _RIGHT, 2: _DOWN, 3: _LEFT}),
         ["up", "right", "down", "left"],
         decode=lambda env, index: np.unravel_index(index, env.shape),
-        shorthands={"goal": _squares(terrain, "goal")},  # no `cliff`: the agent is never there, so `not cliff` is empty
+        shorthands={"goal": _squares(terrain, "goal")},  # no `cliff`: the agent never stays there, so it would mislead
     )
 
 
@@ -102,7 +102,7 @@ def _toy_text(
     has_table: bool = True,
     **declared: Any,
 ) -> Domain:
-    """`decode` is the environment's own reading of its state number, so that conformance tests our ranks."""
+    """A toy-text domain. `decode` is the environment's own reading of its state number, to test our ranks against."""
     factors = [
         Factor.numerical("row", 0, grid_map.height - 1, real=False),
         Factor.numerical("col", 0, grid_map.width - 1, real=False),

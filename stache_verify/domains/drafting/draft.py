@@ -26,21 +26,21 @@ _IN_PYTHON = "Use a built-in, or write a Python Domain with an encoder and pass 
 @dataclass
 class Draft:
     name: str
-    actions: list[str] | int | dict[str, int] | None  # the last for heads
+    actions: list[str] | int | dict[str, int] | None  # a dict for heads
     factors: list[Factor] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)  # by factor: where its range comes from
     controls: list[str] | None = None
     control_ranges: str = ""  # in words
     encoding: str = "vector"
     items: list[str] | None = None
-    shape: list[int] | dict[str, list[int] | int] | None = None  # the last for the parts of a dict
+    shape: list[int] | dict[str, list[int] | int] | None = None  # a dict for an observation that is a dict
     env_args: dict[str, Any] = field(default_factory=dict)
     valid: str | None = None
     shorthands: dict[str, str] = field(default_factory=dict)
     plant: dict[str, Any] | None = None  # with the keys of [plant]
     notes: list[str] = field(default_factory=list)  # for the top of the file
-    warnings: list[str] = field(default_factory=list)  # for there, and for the terminal
-    range_warnings: list[str] = field(default_factory=list)  # likewise, unless the ranges are then fitted to a log
+    warnings: list[str] = field(default_factory=list)  # for the top of the file and for the terminal
+    range_warnings: list[str] = field(default_factory=list)  # like `warnings`, but dropped if a log gives the ranges
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
 def from_spaces(
     name: str, observations: Any, actions: Any, known: Known | None, rollouts: ranges.DraftRollouts | None = None
 ) -> Draft:
-    """`rollouts` are made if a bound is missing, or to try an unknown task's on its policy. `actions` may be None."""
+    """Draft from Gymnasium spaces (`actions` may be None). Rollouts fill in missing bounds and test doubtful ones."""
     entries = _entries(observations, "")
     if not 1 <= len(entries) <= limits.FACTORS:
         raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
@@ -87,7 +87,7 @@ def from_spaces(
     unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
     seen, by_policy, tried, misfits = None, False, False, []
     if rollouts is not None:
-        # A wrapper may have changed what the policy sees. Its bounds are then not those of the environment's runs.
+        # Runs say nothing of the declared bounds if a wrapper has changed the observation space.
         tried = observations == rollouts.env.observation_space
         doubted = tried and known is None and any(entry.kind is None for entry in entries)
         if any(unbounded) or (doubted and rollouts.load_actor is not None):
@@ -134,7 +134,7 @@ def from_spaces(
 
 
 def join_angles(draft: Draft, angles: tuple[tuple[str, str, str], ...]) -> None:
-    """A cosine and a sine that vary freely are mostly no pose at all, so their angle takes their place."""
+    """Replace each cosine and sine by their angle. As independent factors, most of their pairs would be impossible."""
     factors = {factor.name: factor for factor in draft.factors}
     items = {name: name for name in factors}
     for angle, cosine, sine in angles:
@@ -193,7 +193,7 @@ def _explain(draft: Draft, observations: Any) -> None:
 
 
 def _form(part: Any) -> list[int] | int:
-    """Of one part of a Dict: the count of an index, or a shape."""
+    """The form of one part of a Dict observation: the size of a Discrete, or a shape."""
     return int(part.n) if type(part).__name__ == "Discrete" and not part.start else list(part.shape) or [1]
 
 
@@ -218,7 +218,7 @@ def _from_runs(seen: Floats, by_policy: bool) -> str:
 
 
 def _factor(name: str, kind: Kind | None, low: float, high: float) -> Factor:
-    """Only a grid that holds every value that can occur says `real = false`."""
+    """A factor over the range. It says `real = false` only if its grid holds every value that can occur."""
     first, last = math.floor(low), math.ceil(high)
     if kind is not None and last - first < limits.VALUES_PER_FACTOR:
         return grid_factor(name, kind, first, last).declared(False if kind == "numerical" else None)
@@ -255,7 +255,7 @@ def _entries(space: Any, name: str) -> list[_Entry]:
 
 
 def _flat(space: Any, observation: Any) -> Floats:
-    """In the order of `_entries`."""
+    """The observation's numbers, in the order of `_entries`."""
     if type(space).__name__ not in ("Dict", "Tuple"):
         return np.array(observation, np.float64).ravel()
     parts = space.spaces.items() if isinstance(observation, dict) else enumerate(space.spaces)
@@ -263,7 +263,7 @@ def _flat(space: Any, observation: Any) -> Floats:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Names that an expression can use."""
+    """The names, changed where needed so that they are distinct and an expression can use them."""
     found: list[str] = []
     for name in names:
         name = re.sub(r"\W+", "_", name)

@@ -10,7 +10,7 @@ from stache_verify.domains.logged import read_states
 from stache_verify.runtime import limits
 from stache_verify.space.factor import Factor
 
-_STEPS = 100  # at least so many across the data; more would make each radius dearer to prove
+_STEPS = 100  # the fewest grid steps across the data; more would make each radius slower to prove
 _MARGIN = Fraction(1, 20)  # of the range seen, added on each side
 
 

@@ -12,7 +12,7 @@ class Known:
     env_id: str
     factors: tuple[str, ...]
     actions: tuple[str, ...]
-    mark: tuple[int, float] | None = None  # an entry of the observation, and an upper bound that gives it away
+    mark: tuple[int, float] | None = None  # an entry of the observation and its upper bound, to recognise it by
     switches: tuple[str, ...] = ()  # entries of a Box that are only ever 0 or 1
     usual: tuple[tuple[float, float], ...] = ()  # placeholder ranges, for when it cannot be run
     controls: tuple[str, ...] = ()
@@ -47,14 +47,14 @@ KNOWN = (
 
 
 def by_id(env_id: str, observations: Any, actions: Any) -> Known | None:
-    """An argument may make an environment continuous, as LunarLander's does."""
+    """The known environment with this id, or its continuous variant, which an argument may select (LunarLander)."""
     family = env_id.rpartition("/")[2].partition("-")[0].casefold()
     named = (known for known in KNOWN if known.family in (family, f"{family}continuous"))
     return next((known for known in named if known.fits(observations, actions)), None)
 
 
 def by_looks(file_name: str, observations: Any, actions: Any) -> Known | None:
-    """Of a saved policy, which does not name its environment. Its shape must fit, and a bound or its file's name."""
+    """Guess a saved policy's environment. Its spaces must fit, and so must either its `mark` or the file's name."""
     letters = re.sub("[^a-z]", "", file_name.casefold())
     for known in KNOWN:
         if known.fits(observations, actions) and hasattr(observations, "high"):

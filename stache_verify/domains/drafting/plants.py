@@ -21,7 +21,7 @@ _ACROBOT_ANGLES = (("angle_1", "cos_1", "sin_1"), ("angle_2", "cos_2", "sin_2"))
 
 
 def add_plant(draft: Draft) -> None:
-    """To a draft that is named after its environment. Where ending is the failure, the plant has no `ends`."""
+    """Add the equations of the environment that the draft is named after, and test them against it."""
     unknown = InputError(
         f"There are no equations at hand for {draft.name}. --plant knows CartPole, MountainCar, MountainCarContinuous, "
         "Pendulum and Acrobot, as Gymnasium gives them; name a policy's with --env. For any other, leave the flag out "
@@ -57,7 +57,7 @@ def _require_starts(env_id: str, env: Any, initial: Table) -> None:
 
 
 def _cartpole(env: Any) -> Table:
-    """Its episode ends when it has failed. With that as `ends`, a falling pole would keep any wider limit."""
+    """No `ends`: CartPole ends on failure, so any limit wider than its own would hold even for a falling pole."""
     mass, moment = f"{env.total_mass:.15g}", f"{env.polemass_length:.15g}"
     tipping = f"({env.gravity} * sin(angle) - cos(angle) * push)"
     inertia = f"({env.length} * (4 / 3 - {env.masspole} * cos(angle) ** 2 / {mass}))"
@@ -97,12 +97,12 @@ def _mountain_car(env: Any) -> Table:
 
 
 def _mountain_car_continuous(env: Any) -> Table:
-    """It rounds its state to float32 at each step."""
+    """The slack is larger because the environment rounds its state to float32 at each step."""
     return _car(env, f"{env.power} * clip(force, {env.min_action:g}, {env.max_action:g})", 1e-7)
 
 
 def _pendulum(env: Any) -> Table:
-    """It scales the torque in float32, and never wraps the angle."""
+    """The environment scales the torque in float32, hence the larger slack. It never wraps the angle."""
     gravity, drive = 3 * env.g / (2 * env.l), 3 / (env.m * env.l**2)
     torque = f"clip(torque, -{env.max_torque:g}, {env.max_torque:g})"
     turning = f"spin + {env.dt} * ({gravity:.15g} * sin(angle) + {drive:.15g} * {torque})"
@@ -115,7 +115,7 @@ def _pendulum(env: Any) -> Table:
 
 
 _ACROBOT = ("angle_1", "angle_2", "spin_1", "spin_2")
-_WRAPS = 4  # whole turns in one step, either way; at its top speeds it makes up to three
+_WRAPS = 4  # whole turns undone in one step, either way; at top speed a link makes up to three
 
 
 def _acrobot(env: Any) -> Table:
@@ -136,7 +136,7 @@ def _acrobot(env: Any) -> Table:
     following = {f"angle_{i}": _wrapped(f"new_angle_{i}") for i in (1, 2)}
     following |= {f"spin_{i}": f"clip(new_spin_{i}, -{most} * pi, {most} * pi)" for i, most in enumerate(limits, 1)}
     return {
-        "initial": {name: [-0.10000001, 0.10000001] for name in _ACROBOT},  # it rounds a start to float32
+        "initial": {name: [-0.10000001, 0.10000001] for name in _ACROBOT},  # starts are rounded to float32
         "ends": "-cos(angle_1) - cos(angle_1 + angle_2) > 1",
         "slack": 1e-9,
         "let": let,
@@ -145,7 +145,7 @@ def _acrobot(env: Any) -> Table:
 
 
 def _acrobot_accelerations(stage: str, angle_1: str, angle_2: str, spin_1: str, spin_2: str) -> dict[str, str]:
-    """For its links: each of mass, length and inertia 1, with its weight in the middle."""
+    """The equations of motion for links of mass, length and inertia 1, with the centre of mass in the middle."""
     own, shared, pull_1, pull_2 = (f"{name}{stage}" for name in ("inertia_", "coupling_", "pull_1", "pull_2"))
     whirl = f"0.5 * {spin_2} * ({spin_2} + 2 * {spin_1}) * sin({angle_2})"
     net = f"action - 1 + {shared} / {own} * {pull_1} - 0.5 * {spin_1} ** 2 * sin({angle_2}) - {pull_2}"

@@ -21,9 +21,9 @@ ROLLOUT_SECONDS = 30  # a slow environment gets fewer steps
 UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest float
 
 _STEPS = 40
-_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # leading digits, and how odd they look
+_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # a step's leading digits, and their penalty
 _MARGIN = 0.25  # of the range seen, added on each side: other episodes go further
-_LOOSE = 20  # bounds that are so many times as wide as all runs would leave them two steps of the grid
+_LOOSE = 20  # bounds this many times as wide as the runs are replaced: the runs would span only two grid steps
 
 
 def round_grid(low: float, high: float) -> tuple[Fraction, Fraction, Fraction]:
@@ -55,7 +55,7 @@ def widened(low: float, high: float, seen_low: float, seen_high: float) -> tuple
 
 
 def corrected(low: float, high: float, seen_low: float, seen_high: float, by_policy: bool) -> tuple[float, float]:
-    """Finite declared bounds, unless runs pass them or the policy's runs fill almost none of them."""
+    """The declared bounds, widened where runs pass them, and narrowed if the policy's runs fill very little of them."""
     margin = _MARGIN * (seen_high - seen_low)
     first, last = seen_low - margin, seen_high + margin
     if not by_policy or not 0 < _LOOSE * (seen_high - seen_low) < high - low:
@@ -72,7 +72,7 @@ Actor = Callable[[Floats], Any]  # from a flat observation to what the environme
 
 @dataclass
 class DraftRollouts:
-    """`load_actor`, if there is a policy, gives it, or None if it cannot be run. Only rollouts call it."""
+    """Rollouts for a draft's ranges. `load_actor` loads the policy when needed, or gives None if it cannot be run."""
 
     env: Any
     progress: Progress | None
@@ -89,7 +89,7 @@ class DraftRollouts:
 
 
 def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | None) -> Floats:
-    """Of seeded rollouts. Without an `actor`, actions are random, and held for longer in some episodes."""
+    """The observations of seeded rollouts. Without an `actor`, actions are random, and held longer in some episodes."""
     random = np.random.default_rng(0)
     rows: list[Floats] = []
     budget, pace = Budget(ROLLOUT_SECONDS, progress=progress), Pace(ROLLOUT_STEPS, "steps")

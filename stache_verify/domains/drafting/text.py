@@ -29,7 +29,7 @@ _PLANT_ADVICE = {
 
 
 def domain_of(draft: Draft) -> Domain:
-    """As its file would be read."""
+    """The domain that the draft's file would give."""
     return domain_from_table(tomllib.loads(toml_text(draft, draft.name), parse_float=Decimal))
 
 
@@ -133,7 +133,7 @@ def _value(value: Any) -> str:
 
 
 def _inline(value: Any) -> Item:
-    """For one line, so a dict becomes an inline table."""
+    """The value as TOML on one line, so a dict becomes an inline table."""
     if isinstance(value, dict):
         (table := tomlkit.inline_table()).update({str(key): _inline(inner) for key, inner in value.items()})
         return table

@@ -20,7 +20,7 @@ from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 from stache_verify.space.typed import readings
 
-_ASKED_AGAIN = 32  # pairs, in each of this many first batches and then in one batch of this many
+_ASKED_AGAIN = 32  # to detect randomness, 32 pairs are stepped twice: in the first 32 batches, then in every 32nd
 _SUCCESSOR = "A successor from the domain's dynamics"
 _FORMS = (
     "Return a successor, (successor, reward, terminated), or a list of (probability, successor, reward, terminated)."
@@ -36,7 +36,7 @@ class _Outcome(NamedTuple):
 
 
 class _Listed(NamedTuple):
-    """Outcomes before their successors, (m, k) values, are put on the grid."""
+    """Outcomes as the function listed them. `values` holds the successors, (m, k), before they are put on the grid."""
 
     source: Array
     values: Array
@@ -72,7 +72,7 @@ class FunctionDynamics(Dynamics):
         return found
 
     def _require_repeatable(self, states: States, actions: Ints, found: Transitions) -> None:
-        """A function that draws one outcome at random, as an environment's `step` does, would hide the others."""
+        """Step some pairs again, and refuse a function that draws one outcome at random, which hides the others."""
         asked = np.arange(_ASKED_AGAIN) * len(states) // _ASKED_AGAIN
         again = self._step(states[asked], actions[asked])
         begins, ends = np.searchsorted(found.source, asked), np.searchsorted(found.source, asked, "right")
@@ -133,7 +133,7 @@ class FunctionDynamics(Dynamics):
         if isinstance(moves, dict):
             moves = [dict(zip(moves, own, strict=True)) for own in zip(*moves.values(), strict=True)]
         asked = zip(named_states.as_dicts(self.space, values), moves, strict=True)
-        with users_code("dynamics"):  # one alarm for the batch is cheaper than one for each call
+        with users_code("dynamics"):  # one timer for the batch is cheaper than one for each call
             for row, (state, action) in enumerate(asked):
                 for outcome in _outcomes(named_states.call(self._function, "dynamics", where, state, action), 1):
                     successor = named_states.in_order(self.space, outcome.successor, _SUCCESSOR)
@@ -156,7 +156,7 @@ class FunctionDynamics(Dynamics):
         return parts[0] if len(parts) == 1 else _Listed(*map(_interleaved, zip(*parts, strict=True)))
 
     def _given_actions(self, actions: Ints, form: Callable[[Factor, Array], Any]) -> Any:
-        """With heads or controls, the function is given a dict of them. Controls come as (n, controls) floats."""
+        """The actions as the user's function takes them: a dict for heads or controls. Controls come as floats."""
         if isinstance(self.action, Controls):
             controls = actions.T if form is named_states.as_column else actions.T.tolist()
             return dict(zip(self.action.names, controls, strict=True))
@@ -169,7 +169,7 @@ class FunctionDynamics(Dynamics):
         return self.action.named(action) if isinstance(self.action, Controls) else self.action.value(int(action))
 
     def _listed(self, source: Ints, outcome: _Outcome) -> _Listed:
-        """From an outcome whose parts each hold a value for every row, or one for all."""
+        """Arrays from an outcome in which each part holds either a value for every row or one value for all."""
         factors = zip(self.space.factors, outcome.successor, strict=True)
         columns = [named_states.as_numbers(factor, column, _SUCCESSOR) for factor, column in factors]
         try:
@@ -188,12 +188,12 @@ class FunctionDynamics(Dynamics):
 
 
 def _interleaved(parts: tuple[Array, ...]) -> Array:
-    """Keeps each state's outcomes together, which makes the sort that follows nearly free."""
+    """Join the parts so that each state's outcomes stay together, which makes the later sort nearly free."""
     return np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:])
 
 
 def _outcomes(given: Any, state_axes: int) -> list[_Outcome]:
-    """Whichever form the function returned. An array with `state_axes` axes is a whole successor."""
+    """The outcomes in whichever form the function returned. An array with `state_axes` axes is a whole successor."""
     if hasattr(given, "__next__"):
         given = named_states.call(list, "dynamics", lambda: "while listing outcomes", given)
     if not isinstance(given, list | tuple):
@@ -209,7 +209,7 @@ def _outcomes(given: Any, state_axes: int) -> list[_Outcome]:
 
 
 def _weighted_states(space: Space, given: Any) -> tuple[States, Floats]:
-    """From a condition, a state, an (n, k) array, or a list of states or of (weight, state)."""
+    """States and weights from a condition, a state, an (n, k) array, or a list of states or of (weight, state)."""
     if isinstance(given, str) and (_CONDITION.search(given) or given.strip() in space.shorthands):
         met = valid_states(space, space.expression(given, "`initial`"))
         states = np.concatenate([np.empty((0, len(space)), np.int64), *met])

@@ -1,4 +1,4 @@
-"""From outcomes as they are listed, with zeros and repeats, to what `Dynamics` promises."""
+"""Check and tidy listed outcomes, which may have zeros and repeats, so that they meet the rules of `Transitions`."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -18,7 +18,7 @@ def select(outcomes: Transitions, rows: Array) -> Transitions:
 
 
 def require_distributions(source: Ints, probability: Floats, count: int, pair: Callable[[int], str]) -> None:
-    """`pair` puts a row's state and action in words."""
+    """Raise unless each pair's probabilities form a distribution. `pair` names a row's state and action."""
     if not (probability >= 0).all():
         bad = int(np.argmin(probability >= 0))
         raise InputError(

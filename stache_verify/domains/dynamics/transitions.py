@@ -15,7 +15,7 @@ class Transitions:
     grid, and valid unless the transition terminates.
     """
 
-    source: Ints  # (m,) the row of the pair
+    source: Ints  # (m,) which (state, action) pair each outcome belongs to
     successors: States  # (m, k)
     probability: Floats
     reward: Floats
@@ -31,4 +31,4 @@ class Dynamics(ABC):
 
     @abstractmethod
     def step(self, states: States, actions: Ints) -> Transitions:
-        """For valid states. Raises InputError if a successor breaks the rules of `Transitions`."""
+        """The outcomes of actions in valid states. Raises InputError if they break the rules of `Transitions`."""

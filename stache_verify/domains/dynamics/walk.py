@@ -9,14 +9,14 @@ from stache_verify.kernel.arrays import BATCH, Array, Ints, States, Tick
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT, StateMap
 
-_PAIRS = 1 << 14  # stepped at a time; each may have many outcomes
+_PAIRS = 1 << 14  # (state, action) pairs stepped at a time; each may have many outcomes
 
 
 class Walk(ABC):
-    """It finds each state once. A subclass says which actions to follow, and keeps what it needs of the outcomes.
+    """A breadth-first search. A subclass says which actions to follow, and keeps what it needs of the outcomes.
 
-    A layer is the states first found at one depth: those in which an action is taken, and those that are entered by
-    terminating. A state can be found once as each.
+    A layer holds the states first found at one depth: "acting" ones, in which an action is taken, and "ended" ones,
+    in which an episode terminates. A state can be found once as each.
     """
 
     batch = BATCH  # the most states that `choose` is given
@@ -28,7 +28,7 @@ class Walk(ABC):
 
     @abstractmethod
     def begin_layer(self, acting: States, ended: States) -> None:
-        """All earlier layers are finished. The last layer is empty."""
+        """Called with each new layer, once all earlier ones are finished. The last layer is empty."""
 
     @abstractmethod
     def choose(self, states: States) -> tuple[Ints, Ints]:
@@ -36,10 +36,10 @@ class Walk(ABC):
 
     @abstractmethod
     def record(self, step: Transitions, keys: Array) -> None:
-        """The outcomes of the next pairs, and the `Space.key` of each successor."""
+        """Called with the outcomes of the next batch of pairs, and the `Space.key` of each successor."""
 
     def run(self, start: States) -> None:
-        """From distinct states, which are the first layer."""
+        """Walk from the distinct states `start`, which are the first layer."""
         self.acting.add(self.space.key(start), 0)
         self.found, acting, ended = len(start), start, start[:0]
         self.begin_layer(acting, ended)
@@ -65,7 +65,7 @@ class Walk(ABC):
 
 
 def _take_new(known: StateMap, keys: Array) -> Ints:
-    """One position of each key that is not yet known, in the keys' order. They are known afterwards."""
+    """Add the new keys to `known`, and return one position of each, sorted by key."""
     new = (known.get(keys) == ABSENT).nonzero()[0]
     if len(new) > 1:
         new = new[np.argsort(keys[new], kind="stable")]

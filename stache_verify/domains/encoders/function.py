@@ -69,7 +69,7 @@ class FunctionEncoder(Encoder):
             given = named_states.call(self._function, "encoder", lambda: f"in a batch from {where()}", batch)
             return _batch(given, len(values))
         rows: list[Any] = []
-        with users_code("encoder"):  # one alarm for the batch is cheaper than one for each call
+        with users_code("encoder"):  # one timer for the batch is cheaper than one for each call
             for state in named_states.as_dicts(self.space, values):
                 given = named_states.call(self._function, "encoder", lambda: f"at {where(len(rows))}", state)
                 rows.append(_copied(given))
@@ -161,7 +161,7 @@ def _has_whole_numbers(form: ObservationSpec) -> bool:
 
 
 def _with_ranges(form: ObservationSpec, every: Observations | None, states: int) -> ObservationSpec:
-    """The form, with the ranges of `every` observation. Without them, an index is taken to count the states."""
+    """Add the value ranges found in `every`, all the observations. Without those, an index ranges over the states."""
     if form.kind == "dict":
         found = every if isinstance(every, dict) else {}
         return replace(form, parts=tuple((key, _with_ranges(part, found.get(key), states)) for key, part in form.parts))

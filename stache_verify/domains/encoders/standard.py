@@ -77,9 +77,9 @@ def standard_encoder(space: Space, name: object) -> Encoder:
 
 
 def give_shape(encoder: Encoder, shape: Any) -> tuple[Any, ...]:
-    """Have a standard encoder fill this shape with its entries, row by row. Returns it as a certificate has it.
+    """Make a standard encoder fill this shape, row by row. Returns the shape in the form that a certificate stores.
 
-    A table, or a list of pairs, makes a dict: each key has a shape, or the count of an index.
+    A table, or a list of pairs, makes the observation a dict: each key has a shape, or the size of an index.
     """
     pairs = list(shape.items()) if isinstance(shape, Mapping) else shape
     if isinstance(pairs, list | tuple) and pairs and all(map(_is_named, pairs)):

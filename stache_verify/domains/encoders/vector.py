@@ -43,8 +43,8 @@ class VectorEncoder(Encoder):
         for entry, column in enumerate(self.columns):
             if column is not None:
                 self._entries.setdefault(column, []).append(entry)
-        self.ranges = [self._whole(item) for item in self._items]  # of the entries that are whole numbers
-        self.indices: list[int] = []  # the factors that are an index in a dict
+        self.ranges = [self._whole(item) for item in self._items]  # (least, greatest) for whole-number entries
+        self.indices: list[int] = []  # the factors that are Discrete parts of a dict observation
         whole = tuple(filter(None, self.ranges))
         width = len(self._items)
         self.spec = ObservationSpec("array", (width,), whole=whole if len(whole) == width else None)
@@ -74,7 +74,7 @@ class VectorEncoder(Encoder):
         return self.spec.fold(observations)
 
     def encode_between(self, values: Floats) -> Observations | None:
-        """An index has no meaning between whole numbers."""
+        """Encode values off the grid. None if a factor that serves as an index is not a whole number."""
         if (values[:, self.indices] % 1).any():
             return None
         if self.formulas is not None:
@@ -85,7 +85,7 @@ class VectorEncoder(Encoder):
         return self.spec.fold(observations)
 
     def items(self) -> list[Any] | None:
-        """Exact JSON: a factor's name, {"constant": text} or {"expression": text}."""
+        """The items as exact JSON (a factor's name, {"constant": text} or {"expression": text}), if any were given."""
         return list(map(self._described, self._items)) if self._listed else None
 
     @cached_property
@@ -117,7 +117,7 @@ class VectorEncoder(Encoder):
         return {"expression": item} if isinstance(item, str) else {"constant": exact_text(item)}
 
     def _whole(self, item: Item) -> tuple[int, int] | None:
-        """Its least and greatest value, if all are known to be whole."""
+        """The item's least and greatest value, if all its values are known to be whole."""
         if isinstance(item, str):
             return None
         return _whole_range(self.space.factors[item]) if isinstance(item, int) else _whole_constant(item)
@@ -138,7 +138,7 @@ def _read_items(space: Space, items: Sequence[object]) -> list[Item]:
 
 
 def _read_item(space: Space, item: object) -> Item:
-    """A factor's name comes first, whatever else it could be read as."""
+    """A factor's column, a constant or an expression. A text that names a factor is always read as that factor."""
     if isinstance(item, list | tuple):
         raise InputError("`items` holds a list. Write all the entries in one list, row by row, and give `shape`.")
     if not isinstance(item, str):

@@ -40,7 +40,7 @@ class EnvSource:
 
 
 class Plant(PlantModel):
-    """Made by `read_plant`. To the kernel's model it adds steps in float64, and what users are told."""
+    """The kernel's plant model, with steps in float64 and descriptions for users. `read_plant` makes one."""
 
     @as_input_errors()
     def __init__(
@@ -58,7 +58,7 @@ class Plant(PlantModel):
         _within_limit(self.next, "The plant's equations have")
 
     def answers(self, actions: Array) -> Floats:
-        """(n, answers), from the action codes or the controls that the oracle gives."""
+        """The policy's outputs as the equations' variables, (n, answers), from action codes or controls."""
         if isinstance(self.returns, Heads):
             actions = head_actions(actions, self.returns.sizes)
         return np.asarray(actions, np.float64).reshape(len(actions), len(self.answer_names))
@@ -75,7 +75,7 @@ class Plant(PlantModel):
 
     @property
     def unused_disturbances(self) -> list[str]:
-        """Those on which no next value depends, directly or through `let`."""
+        """The disturbances on which no next value depends, directly or through `let`."""
         used = {term.value for term in self.next.terms if term.operation == "variable"}
         columns = enumerate(self.disturbance, len(self.space) + len(self.answer_names))
         return [name for column, name in columns if column not in used]

@@ -21,7 +21,7 @@ from stache_verify.space.actions import Controls, head_sizes
 from stache_verify.space.named_states import call, values_text
 from stache_verify.space.observation import Encoder
 
-ROUNDING = 2.0**-46  # of a step's largest value: how far two float64 computations of it may be apart
+ROUNDING = 2.0**-46  # how far two float64 computations of a step may differ, relative to its largest value
 _EPISODES, _EPISODE_STEPS = 6, 100
 _SCATTERED = 800  # single steps, from all over the factors' ranges
 _SMALL = 1e-5  # a difference that float32 could explain
@@ -42,7 +42,7 @@ class RealPlant:
         self.env.unwrapped.state = state.copy()
 
     def step(self, answers: Floats) -> Floats:
-        """From the state that it is in, without a disturbance."""
+        """Step the environment from its current state, without a disturbance."""
         before = self._state()
         given = call(self.env.step, "environment", lambda: f"at {self._text(before)}", self._action(answers))
         if not isinstance(given, tuple) or len(given) != 5:
@@ -52,7 +52,7 @@ class RealPlant:
         return after
 
     def require_same(self) -> None:
-        """Refuse the first step so far that the domain describes otherwise."""
+        """Raise if any recorded step differs from the domain's equations, `ends` or observation."""
         if self._steps:
             before, answers, after, terminated, observations = map(np.array, zip(*self._steps, strict=True))
             self._require_same_steps(before, answers, after)
@@ -96,7 +96,7 @@ class RealPlant:
         )
 
     def _require_same_ends(self, states: Floats, terminated: Mask) -> None:
-        """Without `ends`, the user asks about runs that go on. On the very edge, rounding may decide either way."""
+        """Compare `ends`, if there is one, with the environment. Within rounding of its edge, either answer passes."""
         if self.plant.ends is None:
             return
         for row in np.flatnonzero(self.plant.ended(states) != terminated):
@@ -109,7 +109,7 @@ class RealPlant:
                 )
 
     def _require_same_observations(self, states: Floats, observations: Array) -> None:
-        """Those of another size are made by a wrapper that `env` does not have, so there is nothing to compare."""
+        """Compare the observations, unless their sizes differ: then the policy had a wrapper that `env` lacks."""
         ours = self.encoder.encode_between(states)
         if not isinstance(ours, np.ndarray) or observations.dtype.kind != "f" or ours.size != observations.size:
             return
@@ -128,7 +128,7 @@ class RealPlant:
 
 @contextmanager
 def real_plant(plant: Plant, source: EnvSource, encoder: Encoder) -> Iterator[RealPlant]:
-    """Its steps are compared on leaving. It may warn of steps past an episode's end, which are taken on purpose."""
+    """A RealPlant whose steps are compared on exit. Warnings are silenced, since it may step past an episode's end."""
     if callable(source.source):
         env = environment.Environment(plant.space, source.source, None, False).make()
     else:
@@ -152,7 +152,7 @@ def compare_with_env(plant: Plant, encoder: Encoder) -> None:
             real.start(start)
             answers = real.random_answers()
             for _ in range(_EPISODE_STEPS):
-                answers = answers if random.random() < 0.8 else real.random_answers()  # held, to get far
+                answers = answers if random.random() < 0.8 else real.random_answers()  # often repeated, to get far
                 real.step(answers)
                 if real.terminated:
                     break

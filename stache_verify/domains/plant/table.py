@@ -22,7 +22,7 @@ _RESERVED = ("action", "pi", "true", "false")
 
 
 def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str, Any]) -> Plant:
-    """`env_args` are the domain's own."""
+    """Validate the table and make the plant. `env_args` are those at the top of the domain."""
     table = _PLANT.read(table, "[plant]")
     if returns is None:
         raise InputError("The domain has a plant, but neither `actions` nor `controls`. Give what the policy returns.")
@@ -50,7 +50,7 @@ def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str
 
 
 def table_of(description: Any) -> Any:
-    """The table behind what `Plant.describe` gave. What is malformed is left for `read_plant` to refuse."""
+    """Undo `Plant.describe`, to give a table again. Anything malformed is left for `read_plant` to refuse."""
     if not isinstance(description, dict) or not isinstance(let := description.get("let"), list):
         return description
     if all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str) for pair in let):
@@ -74,7 +74,7 @@ def _misplaced(name: str, key: str) -> InputError:
 
 
 def _new_names(table: Mapping[str, Any], key: str, taken: set[str]) -> Mapping[str, Any]:
-    """Adds them to those that are `taken`."""
+    """The inner table `key`, whose names must be new. They are added to `taken`."""
     inner = _inner_table(table, key)
     for name in inner:
         if name in KEYS:
@@ -88,7 +88,7 @@ def _new_names(table: Mapping[str, Any], key: str, taken: set[str]) -> Mapping[s
 
 
 def _for_each_factor(table: Mapping[str, Any], key: str, space: Space, example: str) -> dict[str, Any]:
-    """In the factors' order. None has a default, since a forgotten one would change what is proved."""
+    """The entry for each factor, in order. All are required, since a default could silently change what is proved."""
     given: dict[str, Any] = {}
     for name, value in _inner_table(table, key).items():
         if name in KEYS and name not in space.names:
@@ -110,7 +110,7 @@ def _for_each_factor(table: Mapping[str, Any], key: str, space: Space, example: 
 
 
 def _texts(given: Mapping[str, Any], key: str) -> dict[str, str]:
-    """A number stands for itself."""
+    """Each equation as text. A number becomes a constant expression."""
     texts = {}
     for name, value in given.items():
         if callable(value):
@@ -134,7 +134,7 @@ def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Limits]:
 
 
 def _env(table: Mapping[str, Any], env_args: Mapping[str, Any]) -> EnvSource | None:
-    """An id may come from an untrusted file. So it names no module, and the plant's arguments are plain numbers."""
+    """The plant's environment. The file may be untrusted, so the id may name no module and arguments are numbers."""
     source, given = table.get("env"), _inner_table(table, "env_args")
     if given and not isinstance(source, str):
         raise InputError("`env_args` of [plant] goes with a Gymnasium id. Give `env` one, or remove the arguments.")

@@ -10,7 +10,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.tables.logs import Log
 
-_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs fold the full-width forms
+_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs read full-width signs as ASCII
 
 
 def safe(value: Any) -> Any:
@@ -35,7 +35,7 @@ def numbers(values: Array) -> list[str]:
 
 
 def cells(values: Array, show: Callable[[Any], Any]) -> list[str]:
-    """`show` is called once for each distinct value."""
+    """The safe cell for each value. `show` is called once for each distinct value."""
     known, where = np.unique(values, return_inverse=True)
     return np.array([str(safe(show(value))) for value in known.tolist()], object)[where].tolist()
 

@@ -27,7 +27,7 @@ def save(result: Audit | SensorAudit, path: PathLike) -> None:
 
 
 def _chunks(result: Audit) -> Iterator[bytes]:
-    """The ranked states in their order, then the rest in rank order."""
+    """The file in pieces: the ranked states, riskiest first, and then the others in the grid's order."""
     table, parts = result.context.table, _parts(result)
     names = [*result.context.domain.space.names, *parts]
     taken = {name.casefold() for name in names}
@@ -56,7 +56,7 @@ def _origins(result: Audit, rows: Ints, mismatched: dict[int, list[str]]) -> lis
 
 
 def _mismatched_lines(result: Audit) -> dict[int, list[str]]:
-    """By the row of their state in the table."""
+    """The log's lines whose action is not the policy's, keyed by the table row of their state."""
     table, found = result.context.table, defaultdict(list)
     if (origins := table.origins) is not None:
         wrong = origins.mismatched[~origins.log.outside[origins.mismatched]]
@@ -79,7 +79,7 @@ def _columns(result: Audit, rows: Ints) -> list[list[Any]]:
 
 
 def _parts(result: Audit) -> list[str]:
-    """Each head or control has a column, in place of the action's."""
+    """The names of the heads or controls. Each gets a column, in place of the one for the action."""
     domain = result.context.domain
     if domain.controls is not None:
         return list(domain.controls.names)

@@ -68,7 +68,7 @@ def _actions(named: Factor | None, actions: Array) -> Array:
 
 
 def _tables(result: Any) -> dict[str, list[Any]]:
-    """Each list of objects in its JSON, in that order."""
+    """The result's tables by name: each list of objects in its JSON, in order."""
     if isinstance(result, Attribution):
         rows = [{"player": name, "value": value} for name, value in result.values.items()]
         if errors := result.standard_errors:

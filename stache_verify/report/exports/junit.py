@@ -75,7 +75,7 @@ def _audit(result: Audit) -> Iterator[JUnitCase]:
 
 @cases.register
 def _sensor_audit(result: SensorAudit) -> Iterator[JUnitCase]:
-    """A flippable row is a finding, and no failure."""
+    """A flippable row is reported as a finding, and does not fail the test."""
     details = list(map(str, sensor_audit.facts(result)))
     details += [
         f"{r.place}: {', '.join(sensor_audit.misreadings(r))}: {r.action} → {r.flips_to}" for r in result.findings
@@ -84,7 +84,7 @@ def _sensor_audit(result: SensorAudit) -> Iterator[JUnitCase]:
 
 
 def _audit_cases(result: Audit | SensorAudit, name: str, message: str, details: list[str]) -> Iterator[JUnitCase]:
-    """The audit's own work, and then the comparison with the logged actions."""
+    """One case for whether the audit finished, and one for the comparison with the logged actions."""
     status = "proved" if result.reason is None else "unknown"
     yield JUnitCase(name, status, message if result.reason is None else f"Unknown: {result.reason}. {message}", details)
     if result.log_mismatches is not None:

@@ -48,7 +48,7 @@ def _where(shown: Mask, column: list[Any]) -> list[Any]:
 
 
 def _values(factor: Factor, values: Floats) -> list[Any]:
-    """With every digit, so that the file can be read as a log again."""
+    """A factor's values with every digit, so that the file can be read as a log again."""
     if factor.fractional:
         return list(values.tolist())
     return cells(values, lambda x: factor.labels[int(x)] if factor.labels else int(x) if x.is_integer() else x)

@@ -42,7 +42,7 @@ def copies(shape: Path, origins: Floats, scales: Any = 1) -> Path:
 
 
 def runs(mask: Mask) -> tuple[Array, Array]:
-    """Of each run of true values along the last dimension: the index of its start, and its length."""
+    """The start index and the length of each run of true values along the last dimension."""
     steps = np.diff(mask.astype(np.int8), prepend=0, append=0)
     starts = np.argwhere(steps == 1)
     return starts, np.nonzero(steps == -1)[-1] - starts[:, -1]
@@ -56,7 +56,7 @@ class Symbol:
     width: float = 1
 
     def sample(self, size: float = 10) -> Line2D:
-        """For a legend, where y points up."""
+        """The symbol as a legend entry. It is flipped, because y points up there."""
         marker = Path(np.asarray(self.shape.vertices) * [1, -1], self.shape.codes)
         paints: dict[str, Any] = {"mec": colour(self.stroke), "mfc": colour(self.fill), "mew": min(self.width, 2)}
         return Line2D([], [], linestyle="", marker=marker, markersize=size, **paints)
@@ -75,7 +75,7 @@ def swatch(fill: str | None, stroke: str | None = None) -> Patch:
 
 
 class Board:
-    """What is drawn later lies on top. A layer with a `label` joins the legend, unless it is empty."""
+    """A grid of panels. Later layers lie on top. A layer with a `label` joins the legend, unless it is empty."""
 
     def __init__(
         self, figure: Figure, shape: tuple[int, ...], square: tuple[float, float], columns: int, gap: float = 14
@@ -118,27 +118,27 @@ class Board:
         self.add(copies(lines([(0, 0), (1, 1)]), starts, lengths * self.square), None, stroke, width)
 
     def rules(self) -> None:
-        """The lines between the squares."""
+        """Draw the lines between the squares."""
         (width, height), (_, down, across) = self.panel_size, self.shape
         level = ([(0, y), (width, y)] for y in np.linspace(0, height, down + 1))
         upright = ([(x, 0), (x, height)] for x in np.linspace(0, width, across + 1))
         self.add(copies(lines(*level, *upright), self.origins), None, "rule", 0.6)
 
     def stamp(self, points: Floats, symbol: Symbol, radius: Any, *, label: str = "", name: str | None = None) -> None:
-        """If the label belongs to a fill already, its sample shows the symbol on that fill."""
+        """Draw the symbol at each point. If a fill has the same label, the legend shows the symbol on that fill."""
         self.add(copies(symbol.shape, points, radius), symbol.fill, symbol.stroke, symbol.width, name)
         if label and len(points):
             sample = symbol.sample(3 if symbol is DOT else 7 if label in self.legend else 11)
             self.legend[label] = (self.legend[label], sample) if label in self.legend else sample
 
     def write(self, point: Iterable[float], text: str, size: float, role: str = "ink", **options: Any) -> Text:
-        """A text that may reach outside the panels needs `in_layout=True`, or the figure is cropped without it."""
+        """Write a text. One that may reach outside the panels needs `in_layout=True`, or it is cropped."""
         options = {"ha": "center", "va": "center_baseline", "rotation_mode": "anchor", "in_layout": False, **options}
         x, y = point
         return self.figure.text(x, y, text, transform=self._transform, size=size, color=colour(role), **options)
 
     def measure(self, text: Text) -> Floats:
-        """Its width and its height."""
+        """The text's width and height."""
         return np.array(text.get_window_extent(self._ruler).size)
 
     def title(self, panel: int, text: str, *, bold: bool = True, at_right: bool = False) -> None:
@@ -148,7 +148,7 @@ class Board:
         self.write(point, text, 10.5, "ink" if bold else "muted", in_layout=True, **options)
 
     def label_side(self, side: int, name: str, ticks: Ticks) -> None:
-        """Side 0 is below the panels, and side 1 is to their left."""
+        """Write an axis's name and ticks. Side 0 is below the panels, and side 1 is to their left."""
         (width, height), starts = self.size, np.unique(self.origins[:, side])
         crowded = len(ticks) * max(len(label) for _, label in ticks) > self.panel_size[0] / 6
         placing: dict[str, Any] = {"ha": "right"} if side else {"ha": "right", "rotation": 40} if crowded else {}
@@ -165,7 +165,7 @@ class Board:
             text.set_in_layout(True)
 
     def label_factor(self, side: int, factor: Factor, axis: BinnedAxis, *, rising: bool = False) -> None:
-        """With as many values as fit along a panel. If `rising`, the first value is at the bottom."""
+        """Label an axis with as many of the factor's values as fit. If `rising`, the first is at the bottom."""
         codes = int(axis.starts[0]), int(axis.stops[-1])
         # Evenly spaced numbers are labelled at round values. Any other factor is labelled at round codes.
         low, high = (float(factor.number(code)) if factor.on_grid else code for code in codes)

@@ -21,7 +21,7 @@ Legend = dict[str, Any]  # by label: a matplotlib artist to show as the sample, 
 Draw = Callable[["Figure"], Legend | None]
 
 _ROW = 26
-_NOTED_COLUMNS = 16  # of more upright bars than this, only those with a colour of their own get a note
+_NOTED_COLUMNS = 16  # with more upright bars than this, only those not in the default colour get a note
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class WorldBoard(Board):
         return self.origins[panel] + (np.array(square) + 0.5) * self.cell
 
     def frame(self, busy: Mask, *, labelled: bool = True) -> None:
-        """Rules, symbols, fences and the axes. On a `busy` square a symbol gives way, into the corner."""
+        """Draw grid lines, terrain symbols, fences and axes. On a `busy` square the symbol moves to a corner."""
         cell, layout = self.cell, self.layouts[0]
         if cell >= _SYMBOLS_FROM:
             self.rules()
@@ -152,7 +152,7 @@ class WorldBoard(Board):
                 self.stamp(point[None], Symbol(lines([ahead + aside, 1.4 * ahead, ahead - aside]), None, "ink"), radius)
 
     def links(self, moves: Iterable[tuple[Square, Square]], stroke: str, name: str, aside: float = 0) -> None:
-        """An arrow for each distinct move. A way there and a way back keep to their own sides."""
+        """Draw an arrow for each distinct move. Opposite moves are shifted apart, so that both show."""
         arrows, distinct = [], dict.fromkeys(move for move in moves if move[0] != move[1])
         for a, b in distinct:
             start, end = self.centre(a), self.centre(b)
@@ -190,7 +190,7 @@ def off_map_text(domain: Domain, layout: GridMap, state: States) -> str:
 
 
 def radius_map(domain: Domain, layout: GridMap, plane: AuditMap, figure: Figure) -> Legend:
-    """Each audited square has its radius in the corner."""
+    """The policy's map, with the radius in the corner of each audited square."""
     board = WorldBoard(figure, domain, [layout])
     taken, radii = board.taken(plane), board.spread(plane.states, plane.radii, UNDECIDED)
     audited = radii != UNDECIDED
@@ -232,7 +232,7 @@ def path_map(
     loop: int | None,
     figure: Figure,
 ) -> Legend:
-    """`ringed` is a step and its label. The last step leads back to step `loop`."""
+    """A path on the map. `ringed` is the step to circle, with its label. The last step leads back to step `loop`."""
     board, path = WorldBoard(figure, domain, [layout]), [_square(layout, step.state) for step in steps]
     visits: dict[Square, list[int]] = {}
     for number, square in enumerate(path):

@@ -37,5 +37,5 @@ COLOURS |= LEVELS
 
 
 def colour(role: str | None) -> str:
-    """For matplotlib."""
+    """The role's light colour, as matplotlib takes it."""
     return "none" if role is None else COLOURS[role][0]

@@ -18,13 +18,13 @@ from stache_verify.results.plant import Scene
 
 MOST_FACTORS = 6
 _PLANE_SIZE, _TIME_SIZE, _GAP = (340, 260), (340, 150), (90, 55)
-_POINTS = 500  # of one line
+_POINTS = 500  # the most points drawn for one line
 _PIXEL = 2  # the proved set is drawn on a raster this fine, rounded outward
-_FAR = 25  # a limit is drawn unless it is more than so many widths of the drawn values away from them
+_FAR = 25  # a limit is left out if it is further from the drawn values than this many times their range
 
 
 class PlantFigures:
-    """`witness` holds its states. Unless the property is `proved`, the set is only as far as the proof got."""
+    """`witness` is the states of a failing run. Unless `proved`, the scene's set covers only part of the runs."""
 
     def __init__(self, names: Sequence[str], scene: Scene, witness: Floats | None, proved: bool) -> None:
         self.names, self.scene, self.witness, self.proved = names, scene, witness, proved
@@ -32,7 +32,7 @@ class PlantFigures:
         self.columns = sorted(list(dict.fromkeys([*limited, *range(len(names))]))[:MOST_FACTORS])
 
     def planes(self, figure: Figure) -> Legend:
-        """Neighbours are paired, since a quantity is mostly followed by its speed."""
+        """Phase planes. Neighbouring factors are paired, since a quantity is usually followed by its speed."""
         scene, paired = self.scene, [*self.columns, self.columns[0]]
         pairs = [[a, b] for a, b in zip(paired[::2], paired[1::2], strict=False)]
         for axes, pair in zip(panels(figure, _PLANE_SIZE, len(pairs), _GAP), pairs, strict=True):

@@ -56,7 +56,7 @@ def policy_panels(
         for action, mask in taken.items():
             free = (mask & ~seed)[panel]
             _name_action(board, panel, shading.names[action], [free & ~changed[panel] & (visits[panel] == 0), free])
-    board.stamp(board.centres(seed), Symbol(RING.shape, "paper", width=4), 5)  # sets the ring off from a disc
+    board.stamp(board.centres(seed), Symbol(RING.shape, "paper", width=4), 5)  # a halo around the ring
     board.stamp(board.centres(seed), RING, 5, label="this state")
     for index, (factor, axis) in enumerate(zip(factors, axes, strict=True)):
         board.label_factor(index, factor, axis, rising=index == 1)

@@ -72,7 +72,7 @@ class RegionPanels:
         return self.slicer.axis(column, bins) if self.layout is None else BinnedAxis.binned(*whole_factor)
 
     def _facets(self, others: Sequence[int], counts: Sequence[int]) -> list[BinnedAxis]:
-        """A factor that cannot be shown whole gets fewer, larger panels: an odd number, so that one is central."""
+        """The factors that vary between panels. One with too many values gets 5 or 3, so that one is central."""
         facets: list[BinnedAxis] = []
         for column in others:
             most, few = counts[len(facets)], (5, 3)[len(facets)]

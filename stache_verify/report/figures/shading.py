@@ -18,7 +18,7 @@ _FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "ru
 
 @dataclass(frozen=True)
 class Shading:
-    """The same for every slice of one output, so that a colour keeps its meaning."""
+    """The colour and name of each class: an action, or a level of a control. All slices of one output share it."""
 
     part: str | None  # the head or control
     names: dict[int, str]  # by class
@@ -48,7 +48,7 @@ class Shading:
 
 
 def _by_value(name: str, planes: Sequence[PolicySlice]) -> Shading:
-    """The finest round step that the colours suffice for. If the control takes both signs, zero is the palest."""
+    """Shade by the finest round step for which there are enough colours. With both signs, zero is the palest."""
     values = np.concatenate([plane.values[plane.actions != NOT_VALID] for plane in planes if plane.values is not None])
     least, most, half = float(values.min()), float(values.max()), len(LEVELS) // 2
     if both_signs := least < 0 < most:

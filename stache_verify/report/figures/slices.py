@@ -12,8 +12,8 @@ from stache_verify.kernel.arrays import Ints, Mask, Ranks, States
 from stache_verify.results.explanation import Explanation, Region
 from stache_verify.space.space import Space
 
-_MOST_MOVED = 4  # two factors within a panel, and two between panels
-_SHOWN_WHOLE = 16  # values; of a factor with more, only the part around the region is shown
+_MOST_MOVED = 4  # a figure varies at most four factors: two within a panel, and two between panels
+_SHOWN_WHOLE = 16  # a factor with more values than this is shown only around the region
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,21 @@ class BinnedAxis:
         return self.stops - self.starts + 1
 
     def bins(self, codes: Ints) -> Ints:
-        """-1 for a code in none."""
+        """The bin of each code, or -1 if it is in none."""
         found = np.searchsorted(self.starts, codes, side="right") - 1
         return np.where(codes <= self.stops[found], found, -1)
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Masks with one dimension for each axis."""
+    """What each bin of a slice holds, as masks with one dimension for each axis."""
 
     inside: Mask  # every state of the bin is in the region
-    touched: Mask  # some state is
+    touched: Mask  # some state of the bin is in the region
     boundary: Mask
     counterfactual: Mask
     seed: Mask
-    undecided: Mask  # of a bracketed region: the bin is shown neither wholly inside nor wholly outside
+    undecided: Mask  # for a bracketed region: the bin is not proved wholly inside or wholly outside
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Nearby:
     def __init__(self, space: Space, seed: States, columns: Sequence[int], ranks: Ranks) -> None:
         codes: dict[int, Ints] = {}
         moved, seed_rank = np.zeros(len(ranks), np.int64), int(space.rank(seed[None])[0])
-        # A run of other columns is one digit of the rank, so that 512 factors cost no more than a few.
+        # Neighbouring columns that are not shown are read as one digit of the rank, so many factors cost little.
         for column, run in groupby(reversed(range(len(space))), lambda i: i if i in columns else -1):
             base = math.prod(space.factors[i].size for i in run)
             digits, (seed_rank, own) = ranks % base, divmod(seed_rank, base)
@@ -104,7 +104,7 @@ class Slicer:
         self._spans: dict[tuple[int, bytes, bytes], tuple[Ints, Ints]] = {}
 
     def _extent(self, column: int) -> tuple[int, int]:
-        """The first and the last code at which there is something to see."""
+        """The factor's first and last code at which the region, its boundary or a counterfactual lies."""
         factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region.members.ball or 0
         wraps = factor.kind == "categorical" or (factor.kind == "cyclic" and not ball <= own < factor.size - ball)
         ends = [0, factor.size - 1] if ball and wraps else [max(own - ball, 0), min(own + ball, factor.size - 1)]
@@ -132,7 +132,7 @@ class Slicer:
         return BinnedAxis(column, codes, codes)
 
     def cut(self, axes: Sequence[BinnedAxis]) -> Slice:
-        """The other factors keep the seed's values."""
+        """The slice over these axes. The other factors keep the seed's values."""
         if (ball := self.region.members.ball) is None:
             counts = self._inside.counts(axes)
             inside, touched = counts == math.prod(np.ix_(*(axis.widths for axis in axes))), counts > 0

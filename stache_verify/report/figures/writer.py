@@ -59,7 +59,7 @@ def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str]
 
 
 def inline_svg(draw: Draw, name: str, label: str) -> Markup:
-    """For a page: it takes the page's font and background, and its colours are attributes that a theme can swap."""
+    """The figure for a page. It takes the page's font and background, and a theme can swap its colours."""
     root = ElementTree.fromstring(_saved(draw, name, _PAGE_MARGIN, None, format="svg", facecolor="none"))
     width, height = (round(float(root.attrib[side].removesuffix("pt"))) for side in ("width", "height"))
     size = {
@@ -72,7 +72,7 @@ def inline_svg(draw: Draw, name: str, label: str) -> Markup:
 
 
 def _saved(draw: Draw, id_salt: str, margin: float, caption: tuple[str, str] | None, **options: Any) -> bytes:
-    """Cropped to what is drawn. The salt makes the ids in an SVG repeatable, and different in each figure."""
+    """Draw, crop and save the figure. The salt makes an SVG's ids repeatable, and different in each figure."""
     with style.context(["default", _STYLE | {"svg.hashsalt": id_salt}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = matplotlib_figure.Figure((0.1, 0.1), dpi=POINTS_PER_INCH)
@@ -108,7 +108,7 @@ def _element(element: ElementTree.Element) -> Content:
     attributes: dict[str, str] = {key.rpartition("}")[2]: value for key, value in element.attrib.items()}
     attributes |= dict(re.findall(r"([\w-]+): ([^;]+)", attributes.pop("style", "")))
     attributes.pop("font-family", None)
-    if name == "path" and "id" in attributes:  # a marker: it takes its colour from each use, which a theme can reach
+    if name == "path" and "id" in attributes:  # a marker: each use gives the colour, so a theme can swap it
         attributes.pop("stroke", None)
     if "d" in attributes:
         attributes["d"] = Markup(_NEEDLESS_IN_PATH.sub("", attributes["d"]))

@@ -9,7 +9,7 @@ Amounts = Mapping[str, float] | None  # a result's `action_tolerance`; None unle
 
 
 def another(tolerance: Amounts) -> str:
-    """What a counterfactual has."""
+    """What counts as a change, in words: "another action", or a control that moves beyond its tolerance."""
     if tolerance is None:
         return "another action"
     if len(set(tolerance.values())) > 1:
@@ -33,7 +33,7 @@ def instead(old: Action, new: Action, tolerance: Amounts) -> str:
 
 
 def quoted(action: Action) -> str:
-    """For use in a sentence."""
+    """The action as it is written within a sentence."""
     if isinstance(action, dict):
         return clip(action, 120)
     return f"“{clip(action, 60)}”" if isinstance(action, str) else f"action {action}"
@@ -48,7 +48,7 @@ def change(old: Action, new: Action, tolerance: Amounts) -> str:
 
 
 def _changed(old: Mapping[str, float], new: Mapping[str, float], tolerance: Amounts) -> list[str]:
-    """If float64 cannot tell which control passed its tolerance, all that differ."""
+    """The heads or controls that changed. If float64 cannot tell which passed its tolerance, all that differ."""
     differing = [name for name in old if old[name] != new[name]]
     beyond = [name for name in differing if tolerance is not None and abs(new[name] - old[name]) > tolerance[name]]
     return beyond or differing or list(old)

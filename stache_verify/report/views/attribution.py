@@ -25,7 +25,7 @@ def view(result: Attribution) -> Document:
 
 
 def attached_section(result: Attribution | None, already_assumed: Sequence[str]) -> Section | None:
-    """For the result of another command, which lists `already_assumed`."""
+    """The attribution as a section of another result, without repeating that result's `already_assumed`."""
     if result is None:
         return None
     assumed = [f"Assumed for the values: {text}" for text in result.assumptions if text not in already_assumed]
@@ -37,7 +37,7 @@ def attached_section(result: Attribution | None, already_assumed: Sequence[str])
 
 
 def _values(result: Attribution, most: int, length: float) -> Iterator[Block]:
-    """Largest first. Past `most` players, the rest are summed in one bar."""
+    """The bar chart, largest value first. Past `most` players, the rest are summed in one bar."""
     if result.full_value is None or result.empty_value is None:
         yield warning(f"No values were computed. {sentence(str(result.reason))}")
         return

@@ -50,7 +50,7 @@ def view(result: Audit) -> Document:
 def audit_document(
     result: Audit | SensorAudit, found: str, overview: Iterable[Block], sections: Iterable[Block]
 ) -> Document:
-    """What was `found` is the headline, unless a logged action is not the policy's."""
+    """The document of either kind of audit. `found` is the headline, unless a logged action is not the policy's."""
     # An audit proves no property, so a finished one is not called "proved".
     verdict = {"violated": "mismatch", "unknown": "unknown"}.get(result.status, "audited")
     headline, second = (log_text(result), found) if result.log_mismatches else (found, log_text(result))
@@ -80,7 +80,7 @@ def radius_text(result: Audit) -> str:
 
 
 def log_text(result: Audit | SensorAudit) -> str:
-    """Empty where the scope is no log."""
+    """How the logged actions compare with the policy's, in a sentence. Empty if the scope is not a log."""
     if result.log_mismatches is None:
         return "No action was compared: the log has none." if result.over == "log" else ""
     compared = (result.rows or 0) - (result.uncompared or 0)
@@ -100,7 +100,7 @@ def mismatch_text(mismatch: LogMismatch) -> str:
 
 
 def grid_notice(result: Audit) -> str:
-    """Empty unless rounding changes the action of many rows."""
+    """A warning that the grid is too coarse. Empty unless rounding changes the action of many rows."""
     flips, tried = result.rounding_flips or 0, result.rounded_rows or 0
     if flips <= _MISLEADING * tried:
         return ""

@@ -39,12 +39,12 @@ def effort(queries: int, bounded_cells: int, near_ties: int) -> str:
 
 
 def without_bounds(why: str | None, many_queries: bool) -> list[str]:
-    """After only a few queries, nobody needs to hear that bounds were not available."""
+    """A note on why no bounds were used, if that cost many queries."""
     return [f"No bounds were used, only queries: {why}."] if why and many_queries else []
 
 
 def shown_steps(count: int, kept: int | None = None) -> list[int | None]:
-    """Of a long run, the two ends and the `kept` step, with None for each gap."""
+    """The steps to show of a long run: both ends and the `kept` step, with None for each gap."""
     ends = {*range(min(count, _STEPS_AT_EACH_END)), *range(max(0, count - _STEPS_AT_EACH_END), count), kept or 0}
     shown: list[int | None] = []
     for number in sorted(ends):

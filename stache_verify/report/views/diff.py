@@ -228,5 +228,5 @@ def _spaced(count: int, most: int) -> list[int]:
 
 
 def _tail(name: str, most: int) -> str:
-    """Checkpoints' names differ at the end."""
+    """Shorten a name from the front, since the names of checkpoints differ at the end."""
     return name if len(name) <= most else f"…{name[1 - most :]}"

@@ -114,7 +114,7 @@ def counterfactual_line(result: Explanation, found: Counterfactual) -> Inline:
 
 
 def _moves(result: Explanation, found: Counterfactual) -> Inline:
-    """With each change in the factor's own units, where a step is not 1."""
+    """What the counterfactual changes. For a fractional factor, the amount in its own units is added."""
     codes = zip(result.context.domain.space.factors, result.context.seed.tolist(), found.codes.tolist(), strict=True)
     changes = ((f.name, f.number(new) - f.number(old)) for f, old, new in codes if old != new and f.fractional)
     return moves(result.state, found.state, {name: f" ({'+' * (by > 0)}{exact_text(by)})" for name, by in changes})

@@ -51,7 +51,7 @@ def audited_map(result: Audit) -> Block:
 
 
 def compared_maps(context: DiffContext, titles: Mapping[int, str]) -> Block:
-    """Of the policies that have a title."""
+    """The maps of a diff, for the policies whose positions are keys of `titles`."""
     from stache_verify.report.figures.grid_world import changed_maps, off_map_text
 
     domain, seed = context.domain, context.seed
@@ -71,7 +71,7 @@ def path_figure(
     ringed: tuple[int | None, str],
     loop: int | None = None,
 ) -> Figure | None:
-    """`ringed` is a step and its label, and the map is as it is in that step. None if the domain has no map."""
+    """A path on the map as it is at step `ringed[0]`, circled and labelled `ringed[1]`. None without a map."""
     from stache_verify.report.figures.grid_world import nearest_codes, path_map
 
     layout = domain.grid_map(nearest_codes(domain, steps[ringed[0] or 0].state))

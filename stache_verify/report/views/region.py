@@ -26,7 +26,7 @@ from stache_verify.results.sentences import counted, shares_text
 from stache_verify.runtime.errors import InputError
 
 _FACTORS = 12
-# The more pairs a page offers, the less it spends on each. The first pair always gets the most.
+# The more pairs of factors a page offers, the fewer panels and bins each gets. The first pair always gets `_FULL`.
 _FULL, _ROW, _BRIEF = PanelLimits(36, 6, 5), PanelLimits(28, 5, 1), PanelLimits(20, 3, 1)
 
 
@@ -108,7 +108,7 @@ def _pictures(result: Explanation, region: Region) -> Iterator[Block]:
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
         figure = _figure(name, result, slicer, plane, columns, limits if index else _FULL)
         figures.append((" × ".join(clip(names[i], 32) for i in plane), figure))
-    if figures and not (result.context.action_map is not None and len(names) == 2):  # or the map shows it all
+    if figures and not (result.context.action_map is not None and len(names) == 2):  # else the map shows it all
         yield FigureChoice(figures)
     if len(ranked) > _FACTORS:
         listed = f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}."

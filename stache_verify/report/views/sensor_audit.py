@@ -56,7 +56,7 @@ def facts(result: SensorAudit) -> Iterator[Fact]:
 
 
 def _share(part: int, whole: int) -> str:
-    """Never 0% or 100% unless it is just that."""
+    """A percentage that is never rounded to 0% or 100%."""
     percent = round(100 * part / max(whole, 1))
     return "<1%" if part and not percent else ">99%" if part < whole and percent == 100 else f"{percent}%"
 
@@ -150,7 +150,7 @@ def misreadings(run: FlipRun) -> list[str]:
 
 
 def _moved(was: object, seen: object) -> str:
-    """With three digits, or as many as it takes to show the size of the error."""
+    """The true and the seen value, with three digits or as many as it takes to show the size of the error."""
     if not (isinstance(was, float) and isinstance(seen, float)):
         return f"{was} → {seen}"
     digits = 3 + int(math.log10(max(abs(was), abs(seen), abs(seen - was)) / abs(seen - was)))

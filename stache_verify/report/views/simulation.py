@@ -121,7 +121,7 @@ def failure_text(prop: Property, test: SimulatedProperty) -> str:
 
 
 def worst_fault(faults: tuple[SensorFault, ...]) -> Block:
-    """What to do first. A stuck sensor is another kind of fault than one within its tolerance, so both are named."""
+    """A sentence on the costliest fault. A stuck sensor exceeds any tolerance, so it is named separately."""
 
     def lowers(fault: SensorFault) -> str:
         return f"lowers the return from {number(fault.mean_return + fault.drop)} to {number(fault.mean_return)}"

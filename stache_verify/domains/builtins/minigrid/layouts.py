@@ -116,7 +116,7 @@ def door_key(arguments: Arguments) -> Domain:
         ]
 
     def weight(f: Fields) -> Any:
-        """Each wall is as likely, and then the agent and the key take any two squares to its left."""
+        """A start's weight: walls are equally likely, and so are all agent and key squares left of the wall."""
         squares = (f["wall_x"] - np.float64(1)) * last
         return 1 / (squares * (squares - 1))
 
@@ -225,7 +225,7 @@ def _randomness(layout: _Layout, seed: int | None, pinned: dict[str, int], first
 
 
 def _make(env_id: str, env_args: dict[str, Any], seed: int | None) -> Any:
-    """With a seed, every reset repeats that one."""
+    """Make the environment. With a seed, every reset uses that seed, whatever the caller asks for."""
     env = environment.make(env_id, {k: tuple(v) if isinstance(v, list) else v for k, v in env_args.items()})
     if seed is None:
         return env

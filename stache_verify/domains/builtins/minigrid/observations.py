@@ -13,7 +13,7 @@ from stache_verify.space.observation import Encoder, Observations, ObservationSp
 
 Form = Literal["dict", "image", "vector", "flat"]
 
-# Encoding: (whether FullyObsWrapper comes first, what the wrapper after it makes of the dict).
+# By encoding: (whether FullyObsWrapper is applied, the form that the next wrapper gives the observation).
 ENCODINGS: dict[str, tuple[bool, Form]] = {
     "dict": (False, "dict"),
     "image": (False, "image"),
@@ -25,7 +25,7 @@ ENCODINGS: dict[str, tuple[bool, Form]] = {
     "full_flat": (True, "flat"),
 }
 
-_LETTERS, _MISSION_LENGTH = "abcdefghijklmnopqrstuvwxyz ,", 96  # FlatObsWrapper's
+_LETTERS, _MISSION_LENGTH = "abcdefghijklmnopqrstuvwxyz ,", 96  # as in FlatObsWrapper
 
 
 class MiniGridEncoder(Encoder):
@@ -67,7 +67,7 @@ def _channels(tiles: Array) -> Array:
 
 
 def _full_image(world: GridWorld, fields: Fields) -> Array:
-    """The agent covers its square, and what it carries is not shown."""
+    """The whole map. The agent hides its square, and what it carries is not shown."""
     image = _channels(world.tiles(fields))
     agent = np.stack(np.broadcast_arrays(AGENT, 0, fields["dir"]), axis=1)
     image[np.arange(len(image)), fields["x"], fields["y"]] = agent
@@ -75,7 +75,7 @@ def _full_image(world: GridWorld, fields: Fields) -> Array:
 
 
 def _partial_image(world: GridWorld, fields: Fields) -> Array:
-    """The view turns with the agent, who stands in the middle of its last row, where its load is shown."""
+    """The agent's view. It stands in the middle of the last row, and that square shows what it carries."""
     middle, last = world.view // 2, world.view - 1
     right = np.arange(world.view, dtype=np.int16)[:, None, None] - middle
     ahead = last - np.arange(world.view, dtype=np.int16)[None, :, None]
@@ -106,7 +106,7 @@ def _visible(clear: Array) -> Array:
 
 
 def real_views() -> dict[str, View]:
-    """Each encoding by MiniGrid's own wrappers."""
+    """For each encoding, a function that computes it with MiniGrid's own wrappers, to test ours against."""
     return {name: partial(_wrapped, *wrappers) for name, wrappers in ENCODINGS.items()}
 
 

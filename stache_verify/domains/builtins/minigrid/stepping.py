@@ -34,7 +34,7 @@ class SteppedDynamics(Dynamics):
             f"The dynamics come from stepping the real {env_id}, without its time limit; the goal pays 1 at any time."
         )
         self._world, self.space, self._make_env, self._start, self._weight = world, space, make_env, start, weight
-        self._known: dict[int, tuple[float, ...]] = {}  # by pair: the successor's values, reward, terminated
+        self._known: dict[int, tuple[float, ...]] = {}  # by (state, action): successor values, reward, terminated
 
     def initial(self) -> tuple[States, Floats]:
         space = self.space
@@ -59,12 +59,12 @@ class SteppedDynamics(Dynamics):
     def _env(self) -> Any:
         env = self._make_env().unwrapped
         env.reset(seed=0)
-        env.gen_obs = dict  # nobody looks at this copy's observations, and they are nine tenths of a step's cost
+        env.gen_obs = dict  # skip the observations: they go unused, and are nine tenths of a step's cost
         return env
 
     @cached_property
     def _things(self) -> Array:
-        """MiniGrid's object for each tile. A step changes none of them but a door."""
+        """MiniGrid's object for each tile. They can be shared between squares, except doors, which a step changes."""
         return np.array([_thing(tile) for tile in Tile], object)
 
     def _learn(self, pairs: Ints) -> None:

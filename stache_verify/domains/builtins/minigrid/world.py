@@ -1,4 +1,4 @@
-"""What stands on each square in each state, and how such a state is read from and put into the real environment."""
+"""What stands on each square in each state, and how a state is read from the real environment."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from stache_verify.space.factor import Factor
 DIRECTIONS = ("right", "down", "left", "up")
 STEPS = ((1, 0), (0, 1), (-1, 0), (0, -1))  # (dx, dy) for each direction; y grows downward
 DOOR_STATES = ("open", "closed", "locked")
-CARRIED_KEY = (1, 1)  # a carried key has no square; its factors rest here, so that each state has one name
+CARRIED_KEY = (1, 1)  # a carried key has no square, so its factors take this one value and states stay unique
 
 Fields = Mapping[str, Any]  # each factor's values for a batch, and the constants that a seed has pinned
 
@@ -46,7 +46,7 @@ class GridWorld:
         return {**self.pinned, **dict(zip((factor.name for factor in self.factors), columns, strict=True))}
 
     def tiles_at(self, fields: Fields, x: Array, y: Array) -> Array:
-        """For squares whose last axis runs over the states. Beyond the map there is wall."""
+        """The tiles at squares (x, y), whose last axis runs over the states. Beyond the map there is wall."""
         tiles = np.full(np.broadcast_shapes(x.shape, y.shape, fields["x"].shape), Tile.EMPTY, np.uint8)
         outside = (x <= 0) | (y <= 0) | (x >= self.width - 1) | (y >= self.height - 1)
         for where, tile in (*self.contents(fields, x, y), (outside, Tile.WALL)):
@@ -60,7 +60,7 @@ class GridWorld:
 
 
 def read_fields(env: Any) -> dict[str, int]:
-    """All that any of our factors says about an unwrapped environment."""
+    """Read the value of every factor that any layout may have from an unwrapped environment."""
     x, y = env.agent_pos
     fields = {"x": int(x), "y": int(y), "dir": int(env.agent_dir), "carrying": int(env.carrying is not None)}
     fields["key_x"], fields["key_y"] = CARRIED_KEY
