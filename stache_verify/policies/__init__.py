@@ -1,1 +1,1 @@
-"""Policy loaders, and the oracle in front of them."""
+"""Loading policies, and the oracle through which every search queries them."""

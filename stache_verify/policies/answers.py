@@ -20,7 +20,7 @@ _REMEDY = "Return one action (its index or name), or one score per action."
 
 
 def read_answers(answers: Array, rows: int, action: Actions) -> Output:
-    """One entry or one column per row is the action itself. Only several columns are scores.
+    """Read a batch of answers. One value per row is the action itself; several values per row are scores.
 
     In a NumPy masked array, a masked score is an action that is not allowed.
     """
@@ -59,7 +59,7 @@ def _read_controls(answers: Array, controls: Controls) -> Output:
 
 
 def _read_heads(answers: Array, action: Heads) -> Output:
-    """An action for each head, or their scores joined. Where all have two actions, a real number a head is a logit."""
+    """Read one action per head, or all heads' scores joined. If all heads are binary, a float per head is a logit."""
     sizes, width = action.sizes, answers.shape[1]
     if width == len(sizes) and answers.dtype.kind == "f" and set(sizes) == {2} and not np.ma.is_masked(answers):
         return read_scores(binary_scores(answers), sizes)
@@ -81,12 +81,12 @@ def _read_heads(answers: Array, action: Heads) -> Output:
 
 
 def binary_scores(logits: Floats) -> Floats:
-    """One logit for each head of two actions, as the scores 0 and that logit. So a logit of 0 gives action 0."""
+    """Turn each binary head's logit into the two scores (0, logit). So a logit of 0 gives action 0."""
     return np.stack((np.zeros_like(logits), logits), axis=2).reshape(len(logits), -1)
 
 
 def binary_network(network: Network) -> Network:
-    """`binary_scores` of a network's outputs."""
+    """The network with `binary_scores` applied to its outputs."""
     pairs = Affine(binary_scores(np.eye(network.width)).T, np.zeros(2 * network.width), exact=True)
     return replace(network, output=network.output.then(pairs))
 
@@ -113,7 +113,7 @@ def allows_an_action(allowed: Mask, heads: Sequence[int]) -> Mask:
 
 
 def best_allowed(scores: Array, allowed: Mask | None, heads: Sequence[int] = ()) -> Ints:
-    """The first allowed maximum of each row, even if that is minus infinity; with heads, the code of their own."""
+    """The first allowed maximum of each row, even if it is -inf. With heads, the joint code of their choices."""
     if heads:
         own = [best_allowed(scores[:, p], None if allowed is None else allowed[:, p]) for p in head_columns(heads)]
         return joint_code(np.column_stack(own), heads)
@@ -146,7 +146,7 @@ def read_actions(answers: Array, action: Factor | None) -> Ints:
 
 
 def action_code(name: str | int, action: Factor | None) -> int:
-    """Of an action given by its name or its index."""
+    """The index of an action that is given by its name or its index."""
     if action is None:
         if str(name).isdecimal() and len(str(name)) < 10:
             return int(name)
@@ -161,7 +161,7 @@ def action_code(name: str | int, action: Factor | None) -> int:
 
 
 def as_array(answer: Any) -> Array:
-    """Of a number, a name, an array, a torch tensor or SB3's (action, state) pair."""
+    """Convert a number, a name, an array, a torch tensor or SB3's (action, state) pair to an array."""
     if isinstance(answer, tuple) and len(answer) == 2:
         if answer[1] is None or isinstance(answer[1], tuple | dict):
             answer = answer[0]
@@ -199,7 +199,7 @@ def _holds_masks(items: Sequence[Any]) -> bool:
 
 
 def require_actions(policy: Policy, action: Actions) -> None:
-    """What a policy states of its actions, heads or controls must be what the domain says."""
+    """Raise PolicyError unless the actions, heads or controls that the policy declares are the domain's."""
     if policy.control_count is not None:
         own = _counted(policy.control_count, "control")
         fits = isinstance(action, Controls) and len(action.names) == policy.control_count

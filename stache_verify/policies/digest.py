@@ -31,7 +31,7 @@ def digest(*parts: object) -> str:
 
 
 def code_digest(function: Callable[..., object], depth: int = _DEPTH) -> str:
-    """Of a live callable or class: its name, its code, and the plain values that were bound into it."""
+    """Hash a callable or a class by its name, its code, and the plain values that were bound into it."""
     if isinstance(function, functools.partial):
         bound = (*function.args, *(item for pair in sorted(function.keywords.items()) for item in pair))
         return digest(code_digest(function.func, depth), [_fingerprint(value, depth) for value in bound])
@@ -46,7 +46,10 @@ def code_digest(function: Callable[..., object], depth: int = _DEPTH) -> str:
 
 
 def _text(function: types.FunctionType) -> object:
-    """The source, which outlives a Python version; but a lambda's is its whole line, which others may share."""
+    """What to hash: the source, which is the same in every Python version, or else the bytecode.
+
+    A lambda always gives its bytecode, since its source is a whole line that other lambdas may share.
+    """
     if function.__code__.co_name != "<lambda>":
         try:
             return inspect.getsource(function.__code__)

@@ -1,4 +1,4 @@
-"""`load_policy`: tells what a source is, hands it to its loader, and adds the statistics and the mask."""
+"""`load_policy`: picks the loader for a source, and adds normalisation, rescaling and the mask."""
 
 import os
 import sys
@@ -31,8 +31,8 @@ _TEXT_TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 class _Loaded:
     policy: Policy
     hint: Hint = "unused"
-    vecnormalize: Any = None  # a live model's own
-    has_outputs: bool = False  # whether `output` applied to it
+    vecnormalize: Any = None  # the VecNormalize of a live model, if it has one
+    has_outputs: bool = False  # whether it is a network, among whose outputs `output` can choose
 
 
 def load_policy(
@@ -70,7 +70,7 @@ def load_policy(
     if isinstance(source, str | os.PathLike):
         loaded = _from_file(Path(source), output)
     else:
-        with users_code("policy"):  # a live model is tried out as it is loaded
+        with users_code("policy"):  # loading a live model runs it on sample inputs
             loaded = _from_object(source, sha256, output)
     if output is not None and not loaded.has_outputs:
         raise PolicyError(
@@ -94,7 +94,7 @@ def load_policy(
 
 
 def _is_none(option: object) -> bool:
-    """With two policies each flag is given twice, so each needs a way to say nothing."""
+    """Whether the option is "none". With two policies each flag is given twice, and one policy may not need it."""
     return isinstance(option, str | os.PathLike) and os.fspath(option).strip().lower() == "none"
 
 
@@ -104,7 +104,7 @@ def _user_object(reference: str, what: str) -> tuple[Any, str]:
     with users_code(f"{what}'s file"):
         found = user_code.load_object(reference, what)
     for name, module in list(sys.modules.items()):
-        if name.startswith("_stache_user_"):  # another process cannot import it, so its code must travel
+        if name.startswith("_stache_user_"):  # a worker cannot import the user's file, so its code is pickled too
             cloudpickle.register_pickle_by_value(module)
     return found.value, digest("file", found.sha256, found.name)
 
@@ -145,7 +145,7 @@ def _with_mask(policy: Policy, mask: Any) -> Policy:
 
 
 def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _Loaded:
-    # Classes are told by name, so that asking imports none of their libraries.
+    # Recognise classes by name, so that none of their libraries has to be imported.
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(source).__mro__}
     if bases & {("stable_baselines3", "BaseAlgorithm"), ("stable_baselines3", "BasePolicy")}:
         from stache_verify.policies.formats.sb3.live import load_live

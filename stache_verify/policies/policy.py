@@ -19,8 +19,10 @@ Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNorm
 
 @dataclass(frozen=True)
 class Output:
-    """With heads, an action is the row-major code of the heads' own, and their scores are joined: one column for
-    each action of each head. `answers.binary_scores` gives that form to one logit a head.
+    """A policy's answers for a batch.
+
+    With heads, an action is the row-major code of the heads' choices, and the scores have a column for each action of
+    each head. `answers.binary_scores` converts one logit per head to that form.
     """
 
     actions: Ints  # (n,)
@@ -44,7 +46,7 @@ class Policy(ABC):
     sha256: str  # of the weights and the preprocessing, whatever the file is called or however it was packed
     pinned = True  # False where the hash cannot cover everything that decides the action, as for a callable
     assumptions: tuple[str, ...] = ()  # whole sentences, free of paths
-    action_count: int | None = None  # with heads, of their combinations; None for a controller
+    action_count: int | None = None  # with heads, the number of their combinations; None for a controller
     head_sizes: tuple[int, ...] = ()  # the actions of each head, if it has heads
     control_count: int | None = None  # if it is a controller
     control_range: tuple[Floats, Floats] | None = None  # the lows and highs of its action space, if it declares one
@@ -68,8 +70,9 @@ class Policy(ABC):
         return True
 
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> "Policy":
-        """The policy for this space, these actions or controls and observations that it accepts, with the same hash if
-        it acts the same. Here a table finds its columns and an image its layout. Raises PolicyError on a misfit.
+        """This policy, fitted to a domain and to observations that it accepts. Raises PolicyError if it does not fit.
+
+        Here a table identifies its columns, and a network its image layout. The hash changes only if the actions do.
         """
         return self
 
@@ -98,7 +101,7 @@ class TakesMask(Policy):
     needs_mask = False
 
     def expect_mask(self) -> None:
-        """The user has a mask. A policy that can run with one or without now `needs_mask`."""
+        """Called if the user gave a mask. A policy that can run with or without one then sets `needs_mask`."""
 
     @abstractmethod
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:

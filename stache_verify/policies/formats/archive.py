@@ -1,4 +1,4 @@
-"""Zip files, within the limit on their unpacked size."""
+"""Reading zip files, with a limit on their unpacked size."""
 
 import io
 import lzma
@@ -16,7 +16,7 @@ def is_zip(data: bytes) -> bool:
 
 
 class Archive:
-    """The entries of a zip, named without the one folder that they may all lie in."""
+    """The entries of a zip. If they all lie in one folder, their names leave that folder out."""
 
     def __init__(self, data: bytes, label: str) -> None:
         self.label = label

@@ -34,12 +34,12 @@ def is_batched(function: object) -> bool:
 
 
 def call(function: Callable[..., Any], observations: Observations, what: str) -> Any:
-    """The answer of a batched function, or the list of an unbatched one's. It is given copies to work on."""
+    """Call the user's function on a copy of the observations: once if it is batched, else once a row, for a list."""
     own = copy.deepcopy(observations)
     try:
         if is_batched(function):
             return function(own)
-        # An array is copied at once, because a function may fill the same one for each answer.
+        # Copy each mutable answer at once, because the function may reuse one buffer for all its answers.
         return [a.copy() if isinstance(a, _MUTABLE) else a for a in map(function, _rows(own))]
     except (Exception, SystemExit) as error:
         raise PolicyError(
@@ -119,7 +119,7 @@ def _by_name(answer: dict[Any, Any], action: Controls | Heads) -> Array:
 
 
 def _side_by_side(parts: Sequence[Any]) -> Array:
-    """Names stay names, and numbers beside them stay numbers."""
+    """Stack the parts as columns, without turning numbers into text where another part holds names."""
     arrays = [as_array(part) for part in parts]
     if len({array.shape for array in arrays}) > 1:
         raise PolicyError("The policy returned parts of different shapes. Give one value for each head or control.")

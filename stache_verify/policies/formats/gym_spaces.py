@@ -1,4 +1,4 @@
-"""The spaces that an SB3 policy declares, read from a passive pickle or from the live Gymnasium space."""
+"""The Gymnasium spaces that an SB3 policy declares, read from a live space or from its pickle (which is not run)."""
 
 import math
 from dataclasses import dataclass, field
@@ -37,11 +37,11 @@ class Declared:
 
     @property
     def width(self) -> int:
-        """The numbers that the network sees."""
+        """How many numbers the network gets, after one-hot encoding."""
         return sum(self.sizes) or math.prod(self.shape)
 
     def signature(self) -> list[object]:
-        """What decides the action, for the hash."""
+        """The fields that can affect the action, for the policy's hash."""
         return [self.kind, self.shape, self.sizes, self.image, [[key, part.signature()] for key, part in self.parts]]
 
     def accepts(self, spec: ObservationSpec) -> bool:
@@ -60,15 +60,15 @@ class Declared:
     def transposes(self, shape: tuple[int, ...]) -> bool:
         """Whether an image of this shape has its channels last, where the policy has them first.
 
-        A cube stays as it is: SB3 takes it to have its channels first already, in training as in `predict`.
+        An image with three equal sides is left as it is: SB3 takes it to be channels-first, in training and `predict`.
         """
         return self.image and shape != self.shape and shape == (*self.shape[1:], self.shape[0])
 
     def arrange(self, batch: Any) -> Array:
-        """A batch in the policy's own layout, checked."""
+        """The batch in the policy's own layout. Raises PolicyError if it does not fit this space."""
         shape = getattr(batch, "shape", (0, -1))[1:]
         if self.transposes(shape):
-            # The strides of a single image are those that `predict` gives it, for they choose the convolution's kernel.
+            # Give a single image the strides that `predict` gives it: torch picks its convolution routine by them.
             return (
                 batch[0].transpose(2, 0, 1).reshape(-1, *self.shape) if len(batch) == 1 else batch.transpose(0, 3, 1, 2)
             )
@@ -86,7 +86,7 @@ class Declared:
 
 
 def declared_space(space: Any, what: str) -> Declared:
-    """Of a live space or its record; `what` is "observation" or "action"."""
+    """Read a live space or its `safe_pickle.Record`. `what` is "observation" or "action", for messages."""
     kind, fields = _fields(space)
     if kind not in _KINDS:
         raise PolicyError(

@@ -1,4 +1,4 @@
-"""Whether a live object still does what its library wrote, or somebody has replaced one of its methods."""
+"""Detecting monkey patches: whether a live object's methods are still those of its library."""
 
 import types
 
@@ -43,7 +43,7 @@ def _is_original(base: type, name: str) -> bool:
         method = method.fget if type(method) is property else method.__func__
     if not _is_from_library(method):
         return False
-    # One layer's `forward` may have been given to another. The root class has only a placeholder.
+    # One layer class may have been given another's `forward`. `nn.Module` itself has only a placeholder.
     own = (f"{base.__qualname__}.forward", "_forward_unimplemented")
     return name != "forward" or method.__qualname__ in own
 

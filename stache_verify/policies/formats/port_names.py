@@ -29,7 +29,7 @@ def match_keys(inputs: Sequence[str], keys: Sequence[str], fits: Callable[[str, 
 
 
 def _key_in(name: str, keys: Sequence[str]) -> str | None:
-    """The key that is the name, or else the longest one with which the name ends."""
+    """The key that equals the input's name, or else the longest key with which that name ends."""
     if name in keys:
         return name
     endings = [key for key in keys if _plain(name).endswith(f"_{_plain(key)}")]

@@ -30,8 +30,8 @@ NOT_WHOLE = "it takes whole numbers, and the observations are not known to be wh
 MEANS = ":means"  # after an output's name or position
 
 _MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
-_MEMORIES = ("recurrent_in", "state_ins")  # as Unity ML-Agents, Godot RL and RLlib name them
-# How an observation may fit an input, the plainest first: (with more axes of length 1, under a batch axis).
+_MEMORIES = ("recurrent_in", "state_ins")  # inputs for a recurrent state, in Unity ML-Agents, Godot RL and RLlib
+# The ways to fit an observation to an input, simplest first, as (add axes of length 1, the input has a batch axis).
 _WAYS = ((False, True), (False, False), (True, True), (True, False))
 
 
@@ -76,29 +76,31 @@ class InputLayout:
     rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
 
     def start(self) -> list[Tensor]:
-        """The inputs, from which to read the network."""
+        """The symbolic inputs from which a reader builds the network's graph."""
         parts = [ObservationPart(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
         return observed(parts, 1 if self.rows is None else self.rows)
 
 
 class NetworkPolicy(Policy):
+    """A policy whose network we run and, where we can, also read into a graph for bounding."""
+
     layout: InputLayout | None = None
     action: Actions = None
     output_name = "0"  # of the chosen output, as --policy-output takes it
     gives_logits = False  # whether this is the variant that `before_softmax` gives
-    only_means = False  # whether the output is means and then log deviations, of which the means are the answer
+    only_means = False  # whether the output is means, then log deviations, and only the means count
 
     @abstractmethod
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
-        """None if such observations do not fit."""
+        """How to feed such observations to the network; None if they do not fit."""
 
     @abstractmethod
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        """The chosen output."""
+        """Run the network on a batch, and return the chosen output."""
 
     @abstractmethod
     def read(self, layout: InputLayout) -> Tensor:
-        """The chosen output as a function of the input. Raises Unreadable."""
+        """The chosen output as a symbolic function of the input. Raises Unreadable."""
 
     def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
         """What goes into the chosen output's final softmax; None if it has none, or if that cannot be seen."""
@@ -108,7 +110,7 @@ class NetworkPolicy(Policy):
         self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
         self.assumptions = (*self.assumptions, _MEANS_TAKEN)
         self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's, by default
-        self.network, self.action_count = None, None  # until it is bound
+        self.network, self.action_count = None, None  # both are set again by `bind`
 
     def before_softmax(self) -> Policy:
         if isinstance(self.action, Controls) or (self.network is not None and not self.network.softmax):
@@ -145,7 +147,7 @@ class NetworkPolicy(Policy):
             )
 
     def read_network(self, layout: InputLayout, spec: ObservationSpec | None = None) -> None:
-        """Without `spec`, for observations in the policy's own layout."""
+        """Set `network`, or `unreadable` to why there is none. Without `spec`, the observations are not checked."""
         self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
         self.control_count = len(self.action.names) if isinstance(self.action, Controls) else None
         try:
@@ -167,7 +169,7 @@ class NetworkPolicy(Policy):
             self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
 
     def _as_declared(self, network: Network, output: Tensor) -> Network:
-        """The network of the scores or controls that `evaluate` gives. Only the domain says which its outputs are."""
+        """The graph of what `evaluate` gives. The domain says whether its outputs are scores, heads or controls."""
         if not output.is_row and not isinstance(self.action, Controls):
             raise Unreadable("its output is not a row of numbers")
         if not isinstance(self.action, Controls | Heads):
@@ -186,7 +188,7 @@ class NetworkPolicy(Policy):
         layout = self.layout or self._require_fit(_spec_of(observations))
         answers = self.answers(layout, observations)
         if isinstance(self.action, Controls) and answers.ndim > 1 and len(answers) == count(observations) > 0:
-            answers = answers.reshape(len(answers), -1)  # a matrix of controls counts row by row
+            answers = answers.reshape(len(answers), -1)  # flatten a matrix of controls, row by row
             self.require_no_deviations(answers.shape[1], self.action)
         single = answers.dtype.kind == "f" and answers.size == count(observations)
         if single and not isinstance(self.action, Controls | Heads):
@@ -221,7 +223,7 @@ class NetworkPolicy(Policy):
         return answers
 
     def _one(self, layout: InputLayout, inputs: list[Array], row: int) -> Array:
-        """A fixed batch is filled with copies of the one row."""
+        """The answer for one row alone. An input with a fixed batch size is filled with copies of the row."""
         if not layout.rows:
             return self._run(layout, [array[row, ...] for array in inputs])
         answer = self._run(layout, [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs])
@@ -278,11 +280,11 @@ class GraphPolicy(NetworkPolicy):
         return bound
 
     def _keys(self, parts: dict[Any, ObservationSpec]) -> Sequence[str | None] | None:
-        """The part of the observation for each port. An exporter may drop the parts that the network does not use."""
+        """The observation's key for each port, or None if they do not match. An exporter may drop unused parts."""
         ports = {port.name: port for port in self.ports}
         keys = [key for key in parts if key not in self.spare]
         if len(ports) == 1 and len(keys) > 1:
-            return None  # or one input named "image" would fit a domain's dict as well as its image
+            return None  # otherwise a single input named "image" would fit both a dict observation and its image
         if None in parts:
             return [None] if len(ports) == 1 else None
 
@@ -326,7 +328,7 @@ def _means(outputs: Array) -> Array:
 
 
 def _is_whole(spec: ObservationSpec, source: GraphInput) -> bool:
-    """Whether the observations are whole numbers wherever the reading needs that, in the ranges that it needs."""
+    """Whether the observations are whole numbers, within the ranges assumed, wherever the graph relies on that."""
     if not source.whole:
         return True
     given = dict(spec.parts)

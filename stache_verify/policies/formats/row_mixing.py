@@ -1,7 +1,7 @@
-"""Finding by trial that a network's rows affect each other in a batch, through steps that no list of operators names.
+"""Testing whether the rows of a batch affect each other, for cases that the lists of known operators miss.
 
-A network that was written for one observation may divide by `x.norm()`, for example. Seeded observations are answered
-alone, and then beside far larger ones, which upset whatever is shared across the batch.
+A network that was written for one observation may divide by `x.norm()`, for example. So seeded observations are run
+alone, and then in a batch with far larger ones, which would shift any value that the rows share.
 """
 
 import math
@@ -16,11 +16,11 @@ from stache_verify.space.observation import Observations, ObservationSpec, take
 
 _SCALES = np.tile([0.1, 1, 1, 10], 6)  # of the rows that are compared
 _OUTLIERS = np.array([1000, 1000])
-_CLOSE = 1e-3  # of the largest answer. Rounding moves an answer far less, and a false alarm only costs time.
+_CLOSE = 1e-3  # relative to the largest answer. Rounding moves an answer far less; a false alarm only costs time.
 
 
 def differs_in_a_batch(answer: Callable[[Observations], Array], spec: ObservationSpec) -> bool:
-    """The network need not take observations that the domain never gives, such as an index out of its range."""
+    """Whether rows get other answers in a batch than alone. If the wide inputs raise, try again within range."""
     for in_range in (False, True):
         trial = _drawn(spec, in_range, np.random.default_rng(0))
         with suppress(PolicyError):

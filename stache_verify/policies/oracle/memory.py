@@ -1,4 +1,4 @@
-"""What an oracle remembers of each state: its action, or the ranges of its scores or controls."""
+"""The oracle's cache: for each state, its action, or the ranges of its scores or controls."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -13,14 +13,14 @@ from stache_verify.space.statemap import StateMap
 
 
 class Memory(ABC):
-    """Each state that was asked about has a whole number here, which stands for its answer."""
+    """Maps each queried state to a whole number: the answer itself, or the row in which the answer is stored."""
 
     name: ClassVar[bytes]  # of its records in a checkpoint
-    dtype: ClassVar[type]  # that holds the numbers
+    dtype: ClassVar[type]  # the type of the stored numbers
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.paid_for: StateMap | None = None  # the states of a checkpoint, if they must be asked again
+        self.paid_for: StateMap | None = None  # states with untrusted checkpoint answers; asking again is free
 
     @cached_property
     def numbers(self) -> StateMap:
@@ -37,7 +37,7 @@ class Memory(ABC):
 
     @abstractmethod
     def record(self, states: States, answers: Array) -> bytes:
-        """For a checkpoint."""
+        """Serialise states and their answers for a checkpoint."""
 
     @abstractmethod
     def read(self, record: bytes) -> tuple[States, Array]:
@@ -45,11 +45,11 @@ class Memory(ABC):
 
     @abstractmethod
     def agree(self, answers: Array, others: Array) -> bool:
-        """Whether one policy can have given both."""
+        """Whether two lists of answers for the same states can both have come from one policy."""
 
 
 class ActionMemory(Memory):
-    """The number is the action."""
+    """The stored number is the action."""
 
     name, dtype = b"answers", np.int16
 
@@ -69,7 +69,7 @@ class ActionMemory(Memory):
 
 
 class RangeMemory(Memory):
-    """The number is a row of `ranges`."""
+    """The stored number is the index of a row of `ranges`."""
 
     name, dtype = b"ranges", np.int32
 
@@ -79,7 +79,7 @@ class RangeMemory(Memory):
 
     @property
     def ranges(self) -> Floats:
-        """(rows, 2, outputs): the low and the high ends. They meet once a state has been run alone."""
+        """(rows, 2, outputs): lower and upper bounds. They are equal once the state has been run alone."""
         return self._table.values.reshape(-1, 2, self._width)
 
     @property

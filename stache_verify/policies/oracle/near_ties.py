@@ -18,14 +18,14 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.observation import Observations, count, take
 
-Naming = Callable[[int], str]  # a row's state, for messages
+Naming = Callable[[int], str]  # gives the text of a row's state, for messages
 
-CLOSE = 1e-4  # for an opaque policy, scores are close within this share of their size
+CLOSE = 1e-4  # for a black-box policy, two scores are a near tie if they differ by less than this share of their size
 
-_REPEATS = 24  # of the first state; a fair coin passes with probability 2^-24
+_REPEATS = 24  # runs of the first state, to test for randomness; a fair coin passes with probability 2^-24
 _FIRST_SPOT_CHECKS = 64
 _SPOT_CHECKS = 2  # in each later batch
-_FIRST_COMPARED = 512  # rows that the runtime evaluates beside our own pass
+_FIRST_COMPARED = 512  # rows on which the user's runtime is compared with our own forward pass, at first
 _COMPARED = 8  # in each later batch
 
 
@@ -48,14 +48,16 @@ class NotAsRead(PolicyError):
 
 
 class NearTieGuard:
+    """Runs the policy in batches, and reruns alone each row whose best scores are nearly tied."""
+
     def __init__(self, policy: Policy, action_count: int | None, black_box: bool, budget: Budget) -> None:
         self.policy, self.action_count, self.budget = policy, action_count, budget
         self.near_ties = 0
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._by_weights = self.forward is not None and self.forward.is_quick
         self._seen = 0
-        self._wobble = 0.0  # the most that a batch has been seen to move a score, past what CLOSE allows
-        self._least_trusted = np.inf  # the smallest lead that was taken from a batch
+        self._wobble = 0.0  # the largest change of a score that batching has caused, if it was large for CLOSE
+        self._least_trusted = np.inf  # the smallest lead of a best score that was accepted from a batch
 
     @property
     def assumptions(self) -> list[str]:
@@ -70,7 +72,7 @@ class NearTieGuard:
         return [*ieee, f"{repeatable} (spot-checked)."]
 
     def actions(self, observations: Callable[[], Observations], naming: Naming) -> Ints:
-        """`observations` makes the batch afresh, since the user's code may write into what it is given."""
+        """The action for each row. `observations` makes a new copy of the batch, since user code may modify it."""
         if self.policy.control_count is not None:
             raise InputError(
                 "This question is about a choice among finitely many actions, and the domain has controls. "
@@ -96,7 +98,7 @@ class NearTieGuard:
         return self.evaluate(take(observations, np.array([row])), lambda _: naming(row))
 
     def evaluate(self, observations: Observations, naming: Naming, variant: Policy | None = None) -> Output:
-        """The runtime's own output, or that of a variant of the policy, once it is known to make sense."""
+        """Run the policy, or a `variant` of it, and check its output for NaN, wrong sizes and unknown actions."""
         output = self._call(variant or self.policy, observations, naming)
         if len(output.actions) != count(observations):
             raise PolicyError(
@@ -140,7 +142,7 @@ class NearTieGuard:
     def _with_its_state(
         self, error: PolicyError, policy: Policy, observations: Observations, naming: Naming
     ) -> PolicyError:
-        """Halve the batch down to the first row on which the policy raises."""
+        """The error with the state that causes it, found by bisecting the batch down to the first row that raises."""
         rows = np.arange(count(observations))
         if len(rows) > 1:
             while len(rows) > 1:
@@ -196,13 +198,13 @@ class NearTieGuard:
                 raise _depends_on_batch(naming(row))
 
     def two_answers(self, observations: Callable[[], Observations], naming: Naming) -> PolicyError:
-        """Why one state's action alone is not the one that it had before."""
+        """The error for a state that gave two actions: either the policy is random, or batching changes it."""
         actions = {int(self.evaluate(observations(), naming).actions[0]) for _ in range(_REPEATS)}
         steady = len(actions) == 1 and not self.policy.rowwise
         return _depends_on_batch(naming(0)) if steady else not_deterministic(naming(0))
 
     def _wobbles(self, batch: Output, row: int, single: Output) -> bool:
-        """Widen what counts as close to what batching is seen to do. True if that puts earlier answers in doubt."""
+        """Widen the near-tie threshold if batching moved a score. True if that puts earlier answers in doubt."""
         if batch.scores is None or single.scores is None:
             return False
         finite = np.isfinite(batch.scores[row]) & np.isfinite(single.scores[0])
@@ -229,7 +231,7 @@ def _depends_on_batch(state: str) -> PolicyError:
 
 
 def _leads(output: Output, heads: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """By how much each row's best score leads the next, in its closest head, and the size of those scores."""
+    """Each row's gap between its two best scores (the smallest, among heads), and those scores' magnitude."""
     lead, size = np.full(len(output.actions), np.inf), np.ones(len(output.actions))
     if output.scores is None:
         return lead, size

@@ -29,11 +29,11 @@ from stache_verify.space.statemap import ABSENT
 
 _BATCH_NUMBERS = 1 << 22  # in one batch of observations
 _BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits and checkpoints keep up
-_REMEMBERED_BYTES = 128 << 20  # of answers: some forty million states that lie together
+_REMEMBERED_BYTES = 128 << 20  # the cache's limit: some forty million states, if they are neighbours
 _RECHECKED = 64  # answers from a checkpoint that the policy is asked again
 
-# The origins of a checkpoint's work, which one hash does not tell apart. A hook leaves the hash as it is but unpins
-# the policy, and release 0.1.0 stored as _PINNED what a policy that mixes its rows had answered in batches.
+# Prefixes of checkpoint keys, for what the policy's hash does not tell apart. A hook unpins a policy but keeps its
+# hash. A policy that mixes rows has its own prefix, since release 0.1.0 stored its batched answers under _PINNED.
 _UNPINNED, _PINNED, _PINNED_BY_ROW = b"", b"pinned ", b"pinned, row by row "
 
 M = TypeVar("M", bound=Memory)
@@ -53,7 +53,7 @@ class Oracle:
         self.checkpoint: Journal | None = None
         self.team = Team()  # without workers, unless the user asked for some
         self.parallel: ParallelAnswers | None = None  # if the user asked for workers
-        # Makes an oracle like this one that knows nothing yet, from a budget. It can be sent to another process.
+        # Given a budget, makes an oracle like this one with an empty cache. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
         self.ledger = Ledger()  # the bounds that the kernel has computed for searches on this policy
         self.ranges = OutputRanges(self.guard)
@@ -73,7 +73,7 @@ class Oracle:
         return self.policy.control_count or sum(self.heads)
 
     def wiring(self, space: Space | None = None) -> Wiring:
-        """What bounds need, over our space or its real counterpart. Raises Unreadable if there are none."""
+        """The network's graph on this space, or on its real-valued counterpart `space`. Raises Unreadable."""
         if self.black_box:
             raise Unreadable("--black-box was given")
         if self.policy.network is None:
@@ -86,7 +86,7 @@ class Oracle:
         return self._recall(self._actions, states)
 
     def enclose(self, states: States) -> Outputs:
-        """The scores or controls in each valid state. It keeps to the budget as `ask` does."""
+        """Bounds on the scores or controls in each valid state. It keeps to the budget as `ask` does."""
         if not len(states):
             return Outputs.exactly(np.zeros((0, self._width)))
         memory = self._outputs = self._with_room(self._outputs)
@@ -95,7 +95,7 @@ class Oracle:
         return Outputs(low, high, lambda chosen: self._settle(memory, states[chosen], rows[chosen]))
 
     def fresh(self, kind: bytes, states: States) -> Array:
-        """One batch for the memory of this name, straight from the policy: not counted, and not remembered."""
+        """Query one batch, uncounted and uncached. `kind` is a memory's name, and selects actions or ranges."""
         self._require_valid(states)
         answer = self.guard.actions if kind == ActionMemory.name else self.ranges.enclose
         return answer(lambda: self.encoder.encode(states), self._naming(states))
@@ -117,7 +117,7 @@ class Oracle:
         return np.array(values).reshape(len(states), -1 if len(states) else self._width)
 
     def answer(self, state: States, scores: bool = False) -> Answer:
-        """`replay` for one state, with the controls, or with the scores if they are wanted."""
+        """Replay one state: its action or its controls, and also its scores if `scores` is set."""
         if self.policy.control_count is not None:
             return Answer(0, tuple(self.replay_outputs(state[None])[0].tolist()))
         outputs = tuple(self.replay_outputs(state[None])[0].tolist()) if scores else ()
@@ -131,7 +131,7 @@ class Oracle:
         )
 
     def replay(self, states: States) -> Ints:
-        """Each state alone through the user's runtime, whatever the budget. It must agree with any earlier answer."""
+        """Run each state alone in the user's runtime, outside the budget. Raises if a cached answer differs."""
         self._require_valid(states)
         known, actions = self._actions.numbers.get(self.space.key(states)), np.empty(len(states), np.int64)
         for row, state in enumerate(states):
@@ -145,7 +145,7 @@ class Oracle:
         return self.guard.two_answers(lambda: self.encoder.encode(state[None]), self._naming(state[None]))
 
     def between(self, values: Floats) -> Ints | None:
-        """The actions for (n, k) readings as they are, on the grid or not; None if the encoding has only the grid."""
+        """The actions for (n, k) factor values that may lie between grid points; None if those cannot be encoded."""
         if self.encoder.encode_between(values[:1]) is None:
             return None
         actions = np.empty(len(values), np.int64)
@@ -154,11 +154,11 @@ class Oracle:
         return actions
 
     def replay_between(self, reading: Floats) -> int:
-        """One reading alone through the user's runtime."""
+        """As `replay`, for one row of factor values that may lie between grid points."""
         return int(self._between(reading[None], True)[0])
 
     def enclose_between(self, values: Floats) -> Outputs:
-        """As `between`, for the scores or controls. The encoding must have a meaning for these readings."""
+        """As `between`, for bounds on the scores or controls. The encoding must accept values off the grid."""
         batches = (values[start : start + self._most_rows] for start in range(0, len(values), self._most_rows))
         low, high = np.concatenate([self.ranges.enclose(*self._shown(batch)) for batch in batches]).transpose(1, 0, 2)
         return Outputs(low, high, lambda rows: np.array([self.replay_outputs_between(row) for row in values[rows]]))
@@ -193,12 +193,12 @@ class Oracle:
         return self._actions.paid_for is not None or self._outputs.paid_for is not None
 
     def checkpoint_key(self, name: bytes) -> bytes:
-        """Under which this oracle stores its work."""
+        """The key under which this oracle stores records of this name in a checkpoint."""
         origin = _UNPINNED if not self.pinned else _PINNED_BY_ROW if self.policy.mixes_rows else _PINNED
         return key_of(origin + name, self.policy.sha256.encode())
 
     def stored(self, checkpoint: Journal, name: bytes) -> Iterator[tuple[bool, list[bytes]]]:
-        """The records of each origin for a policy with this hash, and whether they are trusted."""
+        """For each key prefix: whether its records are trusted, and those of this name for this policy's hash."""
         for origin in (_PINNED_BY_ROW, _PINNED, _UNPINNED):
             key = key_of(origin + name, self.policy.sha256.encode())
             yield self.pinned and key == self.checkpoint_key(name), checkpoint.read(key)
@@ -225,14 +225,14 @@ class Oracle:
         return total
 
     def _with_room(self, memory: M) -> M:
-        """A full memory starts afresh, unless the user has promised each state one query by a limit or a checkpoint."""
+        """Drop a full cache, unless there is a query limit or a checkpoint: then no state may be queried twice."""
         if memory.growth <= _REMEMBERED_BYTES or self.budget.max_queries is not None or self.checkpoint is not None:
             return memory
         self.forgot = True
         return type(memory)(self.space)
 
     def _recall(self, memory: Memory, states: States) -> Ints:
-        """The memory's number for each state, once the new ones have been asked about."""
+        """The number that `memory` stores for each state, after querying the states that it lacks."""
         keys = self.space.key(states)
         order = np.argsort(keys)
         keys = keys[order]
@@ -258,7 +258,7 @@ class Oracle:
         return ordered
 
     def _settle(self, memory: RangeMemory, states: States, rows: Ints) -> Floats:
-        """The outputs in states whose ranges are in these rows of the memory. None is run alone twice."""
+        """Exact outputs for the states whose ranges are in these rows, by running each alone at most once."""
         for state, row in zip(states, rows.tolist(), strict=True):
             low, high = memory.ranges[row]
             if (low != high).any():
@@ -297,7 +297,7 @@ class Oracle:
         )
 
     def _shown(self, values: Floats) -> tuple[Callable[[], Observations], Callable[[int], str]]:
-        """Readings as the guard takes them."""
+        """The two arguments that the guard needs for these factor values: a maker of observations, and row names."""
 
         def observations() -> Observations:
             encoded = self.encoder.encode_between(values)

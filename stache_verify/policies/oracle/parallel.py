@@ -27,7 +27,7 @@ class ParallelAnswers:
         self._pace = 0.0  # seconds for a row, in the last batch that was answered here
 
     def worked(self, rows: int, seconds: float, total: int) -> None:
-        """A batch of `rows`, from a question about `total` states, was answered in this process."""
+        """Record that this process took `seconds` for `rows` states, out of a request for `total`."""
         self._pace = seconds / rows
         if self._pace * total >= WORTH_SENDING:
             self.team.worked(seconds)
@@ -38,7 +38,7 @@ class ParallelAnswers:
     def answers(
         self, oracle: Answerer, kind: bytes, states: States, first: int, batch: int
     ) -> Iterator[tuple[slice, Array]]:
-        """For `states[first:]`."""
+        """Yield (rows, answers) for `states[first:]`, in batches of at most `batch`."""
         rows = min(batch, -(-(len(states) - first) // self.team.size))
         items = [(kind, states[start : start + rows]) for start in range(first, len(states), rows)]
         answers = self.team.map(self._job, items, lambda item: (oracle.fresh(*item), 0))

@@ -1,4 +1,4 @@
-"""From observations to ranges that hold the scores or controls that the user's runtime gives for each one alone."""
+"""Bounds, computed in batches, on the scores or controls that the user's runtime gives for each observation alone."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,7 +12,7 @@ from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, take
 
-_REPEATS = 24  # of the first state
+_REPEATS = 24  # runs of the first state, to test for randomness
 _FIRST_SPOT_CHECKS = 64
 _SPOT_CHECKS = 2  # in each later batch
 _MARGIN = 16  # a range is this many times as wide as batching has been seen to move an output
@@ -23,14 +23,14 @@ class OutputRanges:
 
     def __init__(self, guard: NearTieGuard) -> None:
         self._guard, self._seen = guard, 0
-        self._share = CLOSE  # of an opaque policy's largest output: how far a batch may be off
+        self._share = CLOSE  # the assumed error of a black-box policy's batch, relative to its largest output
 
     @cached_property
     def _policy(self) -> Policy:
         return self._guard.policy.before_softmax()
 
     def enclose(self, observations: Callable[[], Observations], naming: Naming) -> Floats:
-        """(n, 2, outputs): the low and the high ends. `observations` makes the batch afresh."""
+        """(n, 2, outputs): lower and upper bounds. `observations` makes a new copy of the batch."""
         values = low = high = self._values(observations(), naming)
         forward = self._guard.forward
         if forward is not None and not self._policy.rowwise:
@@ -69,7 +69,7 @@ class OutputRanges:
         return low, high
 
     def _assumed_error(self, observations: Observations, values: Floats, naming: Naming) -> Floats:
-        """The first states may widen what is assumed. A later one that does puts the earlier answers in doubt."""
+        """The error assumed for each row, spot-checked. Only the first batch may exceed the assumption so far."""
         sizes = np.maximum(np.abs(values).max(axis=1, keepdims=True), 1)
         wanted = min(len(values), max(_SPOT_CHECKS, _FIRST_SPOT_CHECKS - self._seen))
         for place, row in enumerate(((2 * np.arange(wanted) + 1) * len(values) // (2 * wanted)).tolist()):

@@ -1,1 +1,1 @@
-"""Steps around a policy: VecNormalize before it, a mask after it."""
+"""Steps around a policy: VecNormalize before it; a mask, negated scores or rescaled controls after it."""

@@ -15,7 +15,7 @@ LOWEST = "its lowest score"  # in the kind of such a policy
 
 
 class LowestPolicy(Wrapper):
-    """It gives the scores negated, which rounds nothing. So everything else goes on taking the first highest."""
+    """Negates the scores, which is exact, so that all other code can take the first highest as usual."""
 
     def __init__(self, inner: Policy) -> None:
         super().__init__(inner, LOWEST, None)

@@ -57,7 +57,7 @@ class MaskedPolicy(Wrapper):
         return self.inner.values(observations)
 
     def _allowed(self, observations: Observations, actions: int, among: Mask | None = None) -> Mask:
-        """`among` is what the policy itself allows. A flag that is masked allows nothing."""
+        """The mask's flags, limited to `among`, the policy's own. A masked entry of a NumPy array counts as false."""
         answers = call(self.mask, observations, "mask")
         try:
             if isinstance(answers, list):

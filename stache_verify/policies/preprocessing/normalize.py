@@ -40,9 +40,9 @@ class Scaling:
         return np.clip(scaled, -self.clip, self.clip).astype(np.float32)
 
     def for_stack(self, stack: Declared) -> "Scaling | None":
-        """For each frame of `VecFrameStack(VecNormalize(env))`, or None if the space is no stack of our frames.
+        """These statistics tiled for `VecFrameStack(VecNormalize(env))`, or None if `stack` is not such a stack.
 
-        Its bounds must be our own repeated, or any file for a smaller observation would pass.
+        The stack's bounds must be one frame's bounds repeated. Otherwise any file for a smaller observation would pass.
         """
         frames, shape = stack.width // self.mean.size, self.mean.shape
         if self.bounds is None or stack.bounds is None or not shape or frames < 2:

@@ -72,8 +72,8 @@ class RescaledPolicy(Wrapper):
         shifted = network.output.then(diagonal(ones, -self.intercept * ones))
         node = shifted.then(diagonal(ones / self.gradient, 0 * ones))
         if isinstance(network.output.operation, Clip):
-            # Rounding keeps order, so this clip changes no value. It lets a bound show that a control stays in its
-            # range, which the rounding terms alone would leave open. The runtime's controls may have either precision.
+            # Rounding is monotone, so this clip changes no value. Without it the error bounds would keep us from
+            # proving that a control stays in its range. The runtime's controls may be float32 or float64.
             limits = np.array(network.limits)
             ends = np.vstack([self._rescaled(limits), self._rescaled(limits.astype(np.float32))])
             node = node.then(Clip(ends.min(axis=0), ends.max(axis=0)))

@@ -21,7 +21,7 @@ class Wrapper(Policy):
         self.adopt(inner)
 
     def adopt(self, inner: Policy) -> None:
-        """Take on what the inner policy says of itself, which binding may change."""
+        """Wrap `inner` and copy its attributes. Called again after `bind`, which may change them."""
         self.inner = inner
         for name in _SAME:
             setattr(self, name, getattr(inner, name))

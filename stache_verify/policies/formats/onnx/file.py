@@ -1,4 +1,4 @@
-"""Inspecting an ONNX file before it is run."""
+"""Turning an ONNX file, and any weight files beside it, into one self-contained model."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +10,12 @@ from stache_verify.policies.formats.archive import too_large
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
 
-# They hold paths, stack traces and versions, which would make the hash depend on where the model was exported.
+# Metadata fields. They hold paths, stack traces and versions, so the hash would depend on where the export was made.
 _REMARKS = ("doc_string", "metadata_props", "producer_name", "producer_version")
 
 
 def self_contained(data: bytes, path: Path | None) -> bytes:
-    """The model with its weights inside and its remarks left out."""
+    """The serialised model, with its external weights inlined and its metadata removed."""
     label = str(path or "The ONNX model")
     try:
         model = onnx.load_model_from_string(data)

@@ -1,4 +1,4 @@
-"""What goes into an ONNX model's final softmax."""
+"""Finding the logits of an ONNX model: the input of its final softmax."""
 
 import onnx
 
@@ -7,7 +7,7 @@ _KEEPING_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 def with_logits(model: bytes, output: str) -> tuple[bytes, str] | None:
-    """The model with that value as one more output, and its name. None unless `output` comes from a softmax."""
+    """The model with the logits as an extra output, and that output's name. None unless a softmax gives `output`."""
     parsed = onnx.load_model_from_string(model)
     makers = {name: node for node in parsed.graph.node if node.domain in ("", "ai.onnx") for name in node.output}
     name, logits = output, None

@@ -38,7 +38,7 @@ def load_onnx(data: bytes, path: Path | None, output: str | int | None) -> "Onnx
 
 
 def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
-    """A session does not show its graph, but it remembers where that came from."""
+    """Load a live onnxruntime session. It does not expose its graph, so we read the bytes or the file it came from."""
     data, path = getattr(session, "_model_bytes", None), getattr(session, "_model_path", None)
     if not data and not path:
         raise PolicyError("The onnxruntime session does not say which model it runs. Give the .onnx file instead.")
@@ -75,7 +75,7 @@ def _has_options(session: Any) -> bool:
 
 
 def _agree(theirs: Any, model: bytes, ports: list[Port]) -> bool:
-    """One model under the same options gives the same bits."""
+    """Whether the user's session and a new one for `model`, with the same options, agree exactly on seeded inputs."""
     from stache_verify.policies.formats.onnx.options import options_of
     from stache_verify.policies.formats.onnx.parts import OnnxModel
 
@@ -102,7 +102,7 @@ def _numbers(session: Any, outputs: list[str], inputs: dict[str, Array]) -> list
 
 
 class OnnxPolicy(GraphPolicy, TakesMask):
-    """Its `ports` are the inputs that the observation must fill. The session may have more: see `run`."""
+    """`ports` are the inputs that the observation must fill. `run` fills the session's other inputs."""
 
     kind = "ONNX model"
     session: Any
@@ -118,7 +118,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         self.output_name, self.sha256 = self.output, digest("ONNX", model, self.output)
         part = whole.deterministic_part_for(self.output, label)
         self.mixes_rows = part.mixes_rows()
-        # A part may be fused otherwise than the user's file, and round otherwise. So the file is run if it can be.
+        # onnxruntime may fuse, and so round, a subgraph differently from the whole model. So run the whole if we can.
         if part.inputs == whole.inputs and whole.randomness() is None:
             with suppress(PolicyError):
                 self._open(model)
@@ -189,7 +189,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         return masked.evaluate(parts | {_MASK: allowed & np.asarray(parts.get(_MASK, True), bool)})
 
     def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        """A mask may follow the `ports`' inputs. If none does it is ones, and an input that plays no part is zeros."""
+        """`inputs` fill the `ports`, and then the mask. A missing mask is all ones, and an unused input is zeros."""
         named = dict(zip([*(port.name for port in self.ports), _MASK], inputs, strict=False))
         rows = len(inputs[0]) if layout.rows != 0 else 1
         for port in self.declared:
@@ -234,9 +234,10 @@ def _with_mask(layout: InputLayout, mask: Port) -> InputLayout:
 
 
 class SessionPolicy(OnnxPolicy):
-    """The user's own session is the runtime that is asked.
+    """A policy that is queried through the user's own onnxruntime session.
 
-    With options it may round otherwise than its model does alone, so it is not pinned, and no worker stands in for it.
+    Session options can change the rounding, and the hash does not cover them. So a session with options is not
+    `pinned`, and cannot be sent to a worker.
     """
 
     def __init__(self, session: Any, model: bytes, label: str, output: str | int | None, runs_its_model: bool) -> None:
@@ -258,5 +259,5 @@ class SessionPolicy(OnnxPolicy):
         return super().read(layout)
 
     def _open(self, model: bytes) -> None:
-        """A worker starts a session of its own, which must have the same inputs as the user's."""
+        """Keep the user's session. Record the whole model, so that a worker's session has the same inputs."""
         self.model = self._whole

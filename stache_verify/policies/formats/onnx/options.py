@@ -15,17 +15,18 @@ _APPROXIMATIONS = ("optimization.enable_gelu_approximation", "mlas.enable_gemm_f
 
 
 def options_of(session: Any) -> Any:
-    """A copy of its options, with which a further session writes no file."""
+    """A copy of the session's options, changed so that a new session made with them writes no file."""
     options = session._sess.session_options
     options.optimized_model_filepath, options.enable_profiling = "", False
     return options
 
 
 def keeps_model(session: Any, original: bytes) -> bool:
-    """`original` is the model as the session was given it.
+    """Whether the options surely replace no weight of `original`, the session's model, and turn on no approximation.
 
-    Weights that lie outside the model's file can be replaced without a trace. Any others are replaced by name, and
-    options refuse a name that they hold already. A computed value counts too, since it may be folded into a weight.
+    Replacing external weights leaves no trace, so a model with any fails. Other weights are replaced by name, and
+    `add_initializer` refuses a name that the options already hold, so we try every name. Node outputs are tried too,
+    since constant folding may turn one into a weight.
     """
     options, messages = options_of(session), list(messages_in(onnx.load_model_from_string(original)))
     tensors = [message for message in messages if isinstance(message, onnx.TensorProto)]

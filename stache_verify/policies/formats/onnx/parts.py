@@ -1,4 +1,4 @@
-"""The part of an ONNX model on which one output depends. Only that part is judged.
+"""The subgraph of an ONNX model on which one output depends. Only that subgraph is verified.
 
 Exporters put more into a file than a deployed policy uses, such as a sampled action beside the best one.
 """
@@ -25,13 +25,13 @@ class OnnxModel:
 
     @property
     def inputs(self) -> list[str]:
-        """Old exporters list the weights as inputs too. Those are left out."""
+        """The names of the inputs, without the weights that old exporters also list as inputs."""
         weights = {tensor.name for tensor in self._model.graph.initializer}
         return [port.name for port in self._model.graph.input if port.name not in weights]
 
     @property
     def outputs(self) -> dict[str, str]:
-        """By name, each in words."""
+        """Each output's name, with its type and shape as text."""
         return {port.name: _described(port.type.tensor_type) for port in self._model.graph.output}
 
     def part_for(self, output: str) -> "OnnxModel":
@@ -54,7 +54,7 @@ class OnnxModel:
         return part
 
     def randomness(self) -> str | None:
-        """What draws random numbers, if anything does: in subgraphs and functions too."""
+        """A description of the first node that draws random numbers, in subgraphs and functions too; or None."""
         messages = list(messages_in(self._model))
         nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
         for node in nodes:
@@ -112,7 +112,7 @@ def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -
 
 
 def _used_by(node: onnx.NodeProto) -> list[str]:
-    """A subgraph may use, or give as its output, any name of the graph around it."""
+    """The names that a node reads. Its subgraphs may use, or output, any name of the enclosing graph."""
     names: list[str] = []
     for message in messages_in(node):
         if isinstance(message, onnx.NodeProto):
@@ -141,7 +141,7 @@ def _keep(field: Any, kept: list[bool]) -> None:
 
 
 def _may_train(dropout: onnx.NodeProto, messages: list[Any], nodes: list[onnx.NodeProto]) -> bool:
-    """Unless everything in the model that goes by the flag's name is the constant false."""
+    """Whether a Dropout may be in training mode: it has that flag, and the flag is not surely the constant false."""
     flag = dropout.input[2] if len(dropout.input) > 2 else ""
     if not flag:
         return False

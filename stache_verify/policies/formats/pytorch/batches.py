@@ -14,7 +14,7 @@ _SCALED_BY_BATCH = ("dynamic", "choose_qparams", "moving_avg_obs", "quantized_ls
 
 
 def spans_batch(operator: str, arguments: dict[str, Any]) -> bool:
-    """Of one step, with its arguments by the names in torch's schema."""
+    """Whether one operator may mix the rows of a batch. `arguments` are named as in torch's schema."""
     if any(word in operator for word in _SCALED_BY_BATCH):
         return True
     axes = arguments.get("dim")
@@ -27,13 +27,13 @@ class _Watch(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False))
-        if args and torch.is_tensor(args[0]) and args[0].is_floating_point():  # `one_hot` checks its indices' range
+        if args and torch.is_tensor(args[0]) and args[0].is_floating_point():  # `one_hot` reduces integers, as a check
             self.spans |= spans_batch(operator.overloadpacket.__name__, named | (kwargs or {}))
         return operator(*args, **(kwargs or {}))
 
 
 def mixes_rows(run: Callable[[], object]) -> bool:
-    """Whether any step that `run` takes spans the batch."""
+    """Whether any operator that `run` executes may mix the rows of a batch."""
     with _Watch() as watch:
         run()
     return watch.spans

@@ -20,7 +20,7 @@ from stache_verify.policies.formats.pytorch.program import Program
 
 _SAME_VALUE = ("aten.detach.default", "aten.alias.default")
 _SHOW_VALUES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
-# Ways out of a tensor that use no operator.
+# Tensor methods that hand values to Python without going through an operator.
 _EXITS = ("numpy", "tolist", "data_ptr", "storage", "untyped_storage", "__array__", "__dlpack__", "__repr__")
 
 
@@ -33,7 +33,7 @@ def require_same_steps(module: torch.nn.Module, program: Program, example: torch
 
 
 def _record(run: Callable[[torch.Tensor], Any], example: torch.Tensor) -> tuple[object, set[str]]:
-    """The output's term, and the terms whose values were shown to Python."""
+    """Run, and return the output's term and the terms whose values Python got to see."""
     start = example.clone()
     steps = _Steps(start)
     with torch.no_grad(), _Exits(steps), steps:
@@ -45,8 +45,8 @@ class _Steps(TorchDispatchMode):
     def __init__(self, start: torch.Tensor) -> None:
         super().__init__()
         self.shown: set[str] = set()
-        self._terms = {id(start): ("input", start)}  # each with its tensor, so that the identity stays taken
-        # For the memory that depends on the input, the steps that wrote into it, through whichever view.
+        self._terms = {id(start): ("input", start)}  # by id; holding the tensor stops its id from being reused
+        # For each storage that depends on the input, the steps that wrote into it, through any view.
         self._writes: dict[int, list[str]] = {_memory(start): []}
 
     def follows_input(self, value: Any) -> bool:

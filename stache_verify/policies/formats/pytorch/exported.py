@@ -47,7 +47,7 @@ class ExportPolicy(GraphPolicy):
 
 
 def program_of(exported: Any) -> Program:
-    """Of a live ExportedProgram: by way of its file, so that there is one reading of both."""
+    """Read a live ExportedProgram by saving it to memory, so that it takes the same path as a file."""
     saved = io.BytesIO()
     try:
         with quietly():
@@ -61,7 +61,7 @@ def program_of(exported: Any) -> Program:
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """torch prints pages about a trace that fails, which for us only means asking the policy state by state."""
+    """Silence torch. It prints pages about a failed trace, after which we just treat the policy as a black box."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

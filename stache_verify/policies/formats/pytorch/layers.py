@@ -1,4 +1,4 @@
-"""Reading a live torch module with code of its own, from a real trace."""
+"""Reading a torch module with custom code into a graph, by tracing it with `torch.export`."""
 
 import copy
 import math
@@ -22,7 +22,7 @@ from stache_verify.policies.formats.pytorch.memory import require_no_memory
 from stache_verify.runtime.errors import PolicyError
 
 _PROBES = 24
-_LARGEST_PROBE = 100  # of a whole number
+_LARGEST_PROBE = 100  # the largest value tried for an input that must be a whole number
 
 
 def is_plain(module: nn.Module) -> bool:
@@ -31,7 +31,7 @@ def is_plain(module: nn.Module) -> bool:
 
 
 class _FromOneTensor(nn.Module):
-    """A module that takes a dict, with its parts given flat and joined."""
+    """Wraps a module that takes a dict, so that it takes the dict's parts flattened and joined in one tensor."""
 
     def __init__(self, module: nn.Module, parts: dict[str, Tensor]) -> None:
         super().__init__()
@@ -51,10 +51,10 @@ def read_traced(module: nn.Module, inputs: list[Tensor]) -> Tensor:
 
 
 def _trace(module: nn.Module, start: Tensor) -> Tensor:
-    """`torch.export` follows the code on tensors without values, so it fails wherever the path depends on them.
+    """Trace the module and read the trace. Raises Unreadable unless the trace can stand for the module.
 
-    What it cannot see is a memory, which it would freeze into the graph, and a path that only real tensors take. So a
-    module with either is not read, and the reading is tried against the module.
+    `torch.export` runs the code on tensors without values, so it fails if the code branches on them. It misses state
+    kept between calls, and paths that only real tensors take. We check for both, then compare on sample inputs.
     """
     example = torch.zeros(start.shape, dtype=getattr(torch, start.dtype))
     try:
@@ -81,7 +81,7 @@ def _require_agreement(module: nn.Module, start: Tensor, tensor: Tensor) -> None
         for entries, _, most in sorted(start.source.whole, key=lambda whole: -whole.most):
             flat[entries] = generator.integers(0, min(most, _LARGEST_PROBE), len(entries), endpoint=True)
         scores, size = _scores(network, flat)
-        if not size < LARGEST:  # it is undefined there, or overflows
+        if not size < LARGEST:  # the network is undefined at this probe, or overflows
             continue
         observation = np.asarray(flat[start.entries], start.dtype)
         try:
@@ -96,7 +96,7 @@ def _require_agreement(module: nn.Module, start: Tensor, tensor: Tensor) -> None
 
 
 def _scores(network: Network, observation: Array) -> tuple[Array, float]:
-    """In float64, with the size of the largest value on the way."""
+    """The graph's scores in float64, and the largest magnitude of any value computed on the way."""
     with np.errstate(all="ignore"):
         values = network.values(network.inputs(observation[None]).astype(np.float64))
     return values[network.output][0], float(np.max([np.abs(value).max() for value in values.values()]))

@@ -18,7 +18,7 @@ from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
-_OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose own variables we pass over
+_OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose variables are not searched
 
 
 def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
@@ -35,7 +35,7 @@ def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
 
 
 def refuse_history(answer: Callable[[Observations], Array | None], probes: Sequence[Observations]) -> None:
-    """A count of its calls is harmless. But a module whose output depends on what it saw before is no policy."""
+    """Raise PolicyError if the answers depend on the order of the probes. Other state, such as a counter, is fine."""
     forwards = [answer(probe) for probe in probes]
     backwards = [answer(probe) for probe in reversed(probes)]
     for first, second in zip(forwards, reversed(backwards), strict=True):
@@ -55,7 +55,7 @@ def _state(things: Sequence[object]) -> list[object]:
 
 
 def _mark(thing: object) -> object:
-    """Something that differs once the thing is replaced or written to. Its parts have marks of their own."""
+    """A fingerprint that changes when the object is replaced or written to. Its parts are fingerprinted separately."""
     if isinstance(thing, torch.Tensor):
         writes = 0 if thing.is_inference() else thing._version
         return id(thing), writes, thing.data_ptr(), hash(thing.detach().double().numpy().tobytes())

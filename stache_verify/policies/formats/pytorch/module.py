@@ -29,7 +29,7 @@ from stache_verify.space.observation import Observations, ObservationSpec, take
 from stache_verify.space.space import Space
 
 _EXAMPLES = 2
-_SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # of the seeded observations that look for a memory
+_SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # of the seeded observations that test for state kept between calls
 _AS_TRACED = (
     "The module's own code takes the traced steps for every observation, and remembers nothing (checked on a real run)."
 )
@@ -128,7 +128,7 @@ class ModulePolicy(NetworkPolicy):
         return itertools.islice(itertools.product(*options), 64)
 
     def _try(self, inlets: tuple[Inlet, ...], example: Observations) -> InputLayout | None:
-        """Whole batches if their rows come out as they do alone; else the module was written for one observation."""
+        """The layout in which the module runs, if any: in batches if rows come out as they do alone, else singly."""
         together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
         if together is not None and alone is not None and together.size == alone.size:
             numbers = together.dtype.kind == "f"
@@ -159,7 +159,7 @@ class ModulePolicy(NetworkPolicy):
 
 
 def _require_forward(module: torch.nn.Module) -> None:
-    """An agent as CleanRL writes it only holds its networks, and has methods of other names."""
+    """Refuse a module with no `forward`, such as a CleanRL agent, and suggest which of its networks to give."""
     inherited = getattr(module.forward, "__func__", None) is torch.nn.Module.forward
     if not inherited or type(module).__call__ is not torch.nn.Module.__call__:
         return

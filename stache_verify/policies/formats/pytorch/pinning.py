@@ -1,4 +1,4 @@
-"""Which torch modules their hash fully describes.
+"""Which torch modules are pinned: their hash covers everything that decides their output.
 
 The hash takes each layer's printed form, and the tensors by name. Released certificates rely on it, so it cannot take
 more. Two modules with one hash are therefore known to act alike only if both pass `is_pinned`.
@@ -19,7 +19,7 @@ _FULLY_PRINTED = """
 """
 _CONVOLUTION = {"padding_mode": "zeros"}
 _AVERAGE = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
-# For each layer that we know, the values that it must have for the settings that its printed form does not cover.
+# For each known layer: the settings that its printed form omits, and the value that each must have.
 _UNPRINTED: dict[type, dict[str, Any]] = {getattr(nn, name): {} for name in _FULLY_PRINTED.split()} | {
     nn.Sequential: {},
     nn.ReLU6: {"min_val": 0, "max_val": 6},
@@ -39,7 +39,7 @@ def is_pinned(module: nn.Module) -> bool:
 
 
 def is_hashed_exactly(tensor: torch.Tensor) -> bool:
-    """A tensor is hashed as float64 values. Its order in memory is not, though that changes how sums are rounded."""
+    """Whether the hash fully describes the tensor. It takes float64 values but not strides, which affect rounding."""
     if tensor.is_complex() or not tensor.is_contiguous():
         return False
     return tensor.is_floating_point() or bool((tensor.double().abs() < 2**53).all())
@@ -60,14 +60,14 @@ def _is_known(layer: nn.Module) -> bool:
 
 
 def _prints_exactly(setting: object) -> bool:
-    """Python's own numbers do. A NumPy number does not show its type, and a tensor is not printed at all."""
+    """Whether `repr` identifies the setting. A NumPy number does not show its type, and a tensor is not printed."""
     if type(setting) in (tuple, list, torch.Size):
         return all(map(_prints_exactly, setting))  # type: ignore[call-overload]
     return setting is None or type(setting) in (bool, int, float, str)
 
 
 def _has_plain_children(layer: nn.Module) -> bool:
-    """The hash has the layers in order and the tensors by name. Only numbered layers tie the two together."""
+    """Whether its children are just "0", "1", ... Otherwise the hash cannot tell which layer has which tensors."""
     count = len(layer) if type(layer) is nn.Sequential else 0
     return list(layer._modules) == [str(position) for position in range(count)]
 

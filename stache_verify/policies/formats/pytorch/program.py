@@ -50,8 +50,7 @@ class Program:
     def part_for(self, output: int) -> "Program":
         """Only the nodes and inputs on which one output depends. Refused if any of those draws random numbers.
 
-        A step that writes in place is kept, since it may reach the output through a view, and so is a check of values
-        that are kept.
+        In-place operators are kept, since they may affect the output through a view. So are assertions on kept values.
         """
         wanted, needed = {self.outputs[output].text}, set()
         for node in reversed(self.nodes):
@@ -142,7 +141,7 @@ def _port(name: str, meta: dict[str, Any]) -> Port:
 
 
 def _leaf_names(tree: str, fallback: list[str]) -> list[str]:
-    """The keys under which a dict holds the inputs or the outputs, where one does."""
+    """The dict keys of the inputs or outputs in torch's serialised pytree. `fallback` names those without a key."""
 
     def keys(node: dict[str, Any], key: str | None) -> list[str | None]:
         if node["type"] is None:
@@ -163,13 +162,13 @@ def _nodes(graph: dict[str, Any], scope: str) -> list[TorchNode]:
     nodes: list[TorchNode] = []
     for position, node in enumerate(graph["nodes"]):
         target, outputs = node["target"].removeprefix("torch.ops."), [_argument(o, scope) for o in node["outputs"]]
-        if target == "higher_order.wrap_with_set_grad_enabled":  # a `with torch.no_grad()` block: put it in line
+        if target == "higher_order.wrap_with_set_grad_enabled":  # a `with torch.no_grad()` block: inline it
             inner, inside = node["inputs"][1]["arg"]["as_graph"]["graph"], f"{scope}{position}/"
             given = [_argument(entry["arg"], scope) for entry in node["inputs"][2:]]
             nodes += _renamings(given, [_argument(name, inside) for name in inner["inputs"]]) + _nodes(inner, inside)
             nodes += _renamings([_argument(name, inside) for name in inner["outputs"]], outputs)
             continue
-        function(target)  # one that is not run from a file is refused here
+        function(target)  # raises for an operator that a file may not use
         arguments: dict[bool, dict[str, Any]] = {True: {}, False: {}}
         for entry in node["inputs"]:
             arguments[entry["kind"] == 1][entry["name"]] = _argument(entry["arg"], scope)

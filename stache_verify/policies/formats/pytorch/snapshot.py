@@ -30,7 +30,7 @@ def snapshot(module: torch.nn.Module, without: Iterable[object] = ()) -> torch.n
 
 
 def is_altered(module: torch.nn.Module) -> bool:
-    """Whether it may do something other than its class says: a hook, a replaced method, or a special kind of tensor."""
+    """Whether it may do something other than its class says: a hook, a replaced method, or a tensor subclass."""
     everywhere = torch.nn.modules.module
     hooks = (module._forward_hooks, module._forward_pre_hooks)
     if any(hooks) or everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
@@ -42,7 +42,7 @@ def is_altered(module: torch.nn.Module) -> bool:
 
 
 def module_digest(module: torch.nn.Module) -> str:
-    """Of the structure, the weights, and the code of every class that is the user's own."""
+    """Hash the structure, the weights, and the code of every class that is the user's own."""
     named = sorted({**dict(module.named_buffers()), **module.state_dict()}.items())
     tensors = [
         (name, str(value.dtype), value.detach().double().numpy()) for name, value in named if torch.is_tensor(value)

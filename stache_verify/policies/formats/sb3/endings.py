@@ -137,8 +137,8 @@ class Control(Ending):
             node = node.then(Clip(-limit, limit))
         node = node.then(Tanh()).then(diagonal(np.ones(count), np.ones(count)))
         node = node.then(diagonal(0.5 * (self.high - self.low).astype(np.float64), self.low))
-        # torch's tanh stays within -1..1, and rounding keeps order. So this clip changes no value, but it lets a
-        # bound show that a control stays in its range, which the rounding terms alone would leave open.
+        # torch's tanh stays within -1..1, and rounding is monotone. So this clip changes no value, but without it the
+        # error bounds would keep us from proving that a control stays in its range.
         least, most = self._rescaled(np.array([[-1], [1]], np.float32))
         return replace(network, output=_clipped(node, least, most))
 
@@ -165,7 +165,7 @@ def ending_of(actions: Declared, family: str, *, squashes: bool, clip_mean: floa
 
 
 def heads_of(actions: Declared) -> tuple[int, ...]:
-    """How many actions each head of an action space has; nothing for a Discrete or a Box."""
+    """How many actions each head of an action space has; empty for a Discrete or a Box."""
     if actions.kind == "Dict":
         raise PolicyError("The policy's action space is a Dict, which SB3 does not train. Give a Python function.")
     sizes = {"MultiDiscrete": actions.sizes, "MultiBinary": (2,) * min(actions.width, 64)}.get(actions.kind, ())
@@ -182,5 +182,5 @@ def _clipped(node: Node, low: Array, high: Array) -> Node:
 
 
 def _normalised(logits: torch.Tensor) -> torch.Tensor:
-    """As `torch.distributions.Categorical` keeps them."""
+    """Normalise logits as `torch.distributions.Categorical` does."""
     return logits - logits.logsumexp(dim=-1, keepdim=True)

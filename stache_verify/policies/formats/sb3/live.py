@@ -34,7 +34,7 @@ from stache_verify.space.observation import Observations, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
-_SAMPLES = 16  # seeded observations, to compare a rebuilt policy with the live one or to look for a memory
+_SAMPLES = 16  # seeded observations, to compare a rebuilt policy with the live one or to test for hidden state
 # What a distribution keeps of its last call and of its exploration. A deterministic action uses none of it.
 _KEPT_BY_DISTRIBUTIONS = (
     *("distribution", "distributions", "gaussian_actions"),
@@ -129,7 +129,7 @@ def _ends_so(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) ->
 
 
 def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
-    """A last look for what the structure does not show, such as a function of SB3's that was replaced."""
+    """Compare both on samples, to catch what the structure does not show, such as a patched SB3 function."""
     for batch in live.samples():
         theirs = live.unmasked(batch)
         if theirs is None:
@@ -195,7 +195,7 @@ class OpaquePolicy(SB3Policy):
         self.policy: Any = snapshot(policy, without=_leftovers(policy))
         self.standard = _is_standard(policy)
         signature = [space.signature(), policy.normalize_images, code_digest(type(policy)), module_digest(self.policy)]
-        if actions.kind != "Discrete":  # whose size the weights show
+        if actions.kind != "Discrete":  # the weights already show the size of a Discrete space
             signature += [actions.signature(), actions.bounds, bool(policy.squash_output)]
         self.sha256 = digest("SB3", *signature)
 
@@ -232,7 +232,7 @@ class OpaquePolicy(SB3Policy):
         return [_as_batch(space.sample()) for _ in range(_SAMPLES)]
 
     def unmasked(self, sample: Observations) -> Output | None:
-        """With every action allowed; None if it fails, as it may on an observation that no domain gives."""
+        """The output with every action allowed. None if it fails, as it may on an observation no domain gives."""
         flags = sum(self.head_sizes) or self.action_count or 0
         try:
             return self.evaluate_masked(sample, np.ones((1, flags), bool) if self.needs_mask else None)
@@ -240,7 +240,7 @@ class OpaquePolicy(SB3Policy):
             return None
 
     def probe(self, sample: Observations) -> Array | None:
-        """The controls or the scores where they are known, for they show more than the action does."""
+        """The controls or the scores if it has them, since they show smaller changes than the action does."""
         output = self.unmasked(sample)
         if output is None:
             return None
@@ -264,7 +264,7 @@ class OpaquePolicy(SB3Policy):
 
 
 def _leftovers(policy: Any) -> list[object]:
-    """What training leaves behind. None of it is needed, nor can it always be copied."""
+    """The optimisers and cached distributions. Acting needs none of them, and they cannot always be copied."""
     found = []
     for module in policy.modules():
         distribution = getattr(module, "action_dist", None)

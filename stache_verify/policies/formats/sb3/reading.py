@@ -14,7 +14,7 @@ from stache_verify.policies.formats.sb3.weights import STATELESS, Sb3Layer, Towe
 
 
 def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: Collection[str | None]) -> Tensor:
-    """`channels_last` has the keys of the images that are in the environment's layout; None for the whole space."""
+    """Read a tower into a graph. `channels_last` has the keys of channels-last images (None if there is no Dict)."""
     declared: list[tuple[str | None, Declared]] = [*space.parts] or [(None, space)]
     inputs = observed([ObservationPart(key, part.shape, transposed=key in channels_last) for key, part in declared])
     features = [

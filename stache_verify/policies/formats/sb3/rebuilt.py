@@ -66,7 +66,7 @@ class SB3Policy(TakesMask):
         return bound
 
     def read_channels_last(self, keys: list[str | None]) -> None:
-        """Make `network` fit these images in the environment's layout."""
+        """Rebuild `network` so that it takes the images under these keys with their channels last."""
 
 
 class RebuiltPolicy(SB3Policy):
@@ -110,7 +110,7 @@ class RebuiltPolicy(SB3Policy):
         return tensors
 
     def _require_fit(self) -> None:
-        """Trying the shapes also catches a file whose weights belong to another policy."""
+        """Run the layers on zeros to check their shapes. This also catches weights of another policy."""
         shapes = [(1, part.width) if part.sizes else (1, *part.shape) for part in self.parts]
         try:
             with torch.no_grad():

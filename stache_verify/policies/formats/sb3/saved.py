@@ -56,7 +56,7 @@ def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
 
 
 def hint(off_policy: bool, kept_original: bool) -> Hint:
-    """Off-policy algorithms keep the unnormalised observation whether or not VecNormalize was there."""
+    """Guess whether VecNormalize was used. SB3 then keeps `_last_original_obs`, but off-policy it always does."""
     return "unknown" if off_policy else "used" if kept_original else "unused"
 
 
@@ -81,7 +81,7 @@ def _family(policy_class: str) -> str:
 
 
 def _activation(options: dict[str, Any], family: str) -> str:
-    """The weights do not show it. Nor do they show a custom extractor, which is refused here."""
+    """The activation's name, which the weights do not show. Also refuses a custom features extractor."""
     if "features_extractor_class" in options:
         extractor = safe_pickle.name_of(options["features_extractor_class"])
         if extractor not in EXTRACTORS:
@@ -112,7 +112,7 @@ def _squashes(policy_class: str, options: dict[str, Any], use_sde: bool) -> bool
 
 
 def _algorithm(data: dict[str, Any], family: str) -> str:
-    """A zip does not name its algorithm, but each has settings of its own."""
+    """The algorithm's name. A zip does not store it, so it is inferred from settings that only one algorithm has."""
     if family == "TD3" and (data.get("policy_delay"), data.get("target_noise_clip")) == (1, 0):
         return "DDPG"
     if family != "actor-critic":
@@ -123,7 +123,7 @@ def _algorithm(data: dict[str, Any], family: str) -> str:
 def _tensors(archive: Archive) -> dict[str, torch.Tensor]:
     content = archive.read("policy.pth")
     if is_zip(content):
-        Archive(content, archive.label)  # it is a zip of its own, held to the same limit
+        Archive(content, archive.label)  # torch's file is itself a zip: check its unpacked size too
     try:
         with warnings.catch_warnings(action="ignore"):
             tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

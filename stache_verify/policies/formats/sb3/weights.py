@@ -1,4 +1,4 @@
-"""From the names in an SB3 state dict to the steps of its forward pass. Every weight must find its place."""
+"""Rebuilding the layers of an SB3 policy from the names in its state dict. An unknown weight is refused."""
 
 import re
 from dataclasses import dataclass, field
@@ -71,7 +71,7 @@ STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "
 
 @dataclass(frozen=True, eq=False)
 class Tower:
-    """The way from an observation to the last linear layer of the actor, or of the critic."""
+    """The layers from an observation to the last linear layer of the actor, or of the critic."""
 
     extractors: tuple[tuple[Sb3Layer, ...], ...]  # one for each part of a Dict, else one
     head: tuple[Sb3Layer, ...]
@@ -115,7 +115,7 @@ class Weights:
         else:
             net = "q_net" if family == "DQN" else "quantile_net"
             actor = Tower(self._extractors(f"{net}.features_extractor"), self._stack(f"{net}.{net}")[:-1])
-        # An extractor that the actor shares is saved once more under this plain name.
+        # SB3 saves a shared features extractor a second time, as "features_extractor.*".
         shared = any(len(steps) > 1 for steps in actor.extractors)
         for key in self.tensors:
             if key not in self.used and not (

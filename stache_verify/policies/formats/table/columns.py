@@ -21,7 +21,7 @@ _SCORE_PREFIX = re.compile(r"(?i)^(q|q.?values?|score|value|action|a)[\W_]+(s,\s
 
 
 class ColumnReading:
-    """One reading of a sheet's columns, for one domain. Each step takes away the rows or columns that it explains."""
+    """Works out what a table's columns mean in one domain. Each `_take_*` step removes what it has explained."""
 
     def __init__(
         self, sheet: DelimitedTable, columns: list[Column], space: Space | None, action: Factor | None
@@ -59,7 +59,7 @@ class ColumnReading:
         return scores
 
     def _take_late_header(self) -> None:
-        """A header of numbers, or titles over a column of names, look like data until the states are counted."""
+        """Remove header rows that looked like data, such as "0,1,2". They show as more rows than there are states."""
         extra = len(self.lines) - self.space.size if self.space else 0
         if extra < 1:
             return
@@ -74,7 +74,7 @@ class ColumnReading:
         ]
 
     def _take_factors(self) -> Ints | None:
-        """With a column for each factor, the rows may come in any order."""
+        """Remove the factors' columns, if each has one, and return each row's rank. The rows may be in any order."""
         by_name = {column.name.casefold(): column for column in self.columns}
         if self.space is None or not all(name.casefold() in by_name for name in self.space.names):
             return None
@@ -86,7 +86,7 @@ class ColumnReading:
         return self._require_distinct(self.space.rank(np.column_stack(list(map(_codes, self.space.factors, taken)))))
 
     def _take_index(self) -> Ints | None:
-        """A first column that counts the rows, from 0 in any order or from 1 in order."""
+        """Remove and return a first column that numbers the rows: from 0 in any order, or from 1 in order."""
         first, rest = self.columns[0], self.columns[1:]
         if not rest or self._named_action(first.name) is not None or not all(map(is_number, first.cells[:100])):
             return None
@@ -121,7 +121,7 @@ class ColumnReading:
         return ranks
 
     def _laid_out(self) -> bool:
-        """Whether these are actions laid out as the two factors are, or all in one row."""
+        """Whether the cells are actions in a grid with an axis for each of two factors, or all in one row."""
         if self.space is None or len(self.lines) == self.space.size:
             return False
         return (len(self.lines), len(self.columns)) in (tuple(self.space.sizes), (1, self.space.size))
@@ -146,7 +146,7 @@ class ColumnReading:
         return np.column_stack(list(map(Column.numbers, columns, names)))
 
     def _in_action_order(self) -> list[Column]:
-        """A header is never passed over: read by position, columns in another order would be another policy."""
+        """The score columns in the actions' order. A header is obeyed: in another order they are another policy."""
         if not self.named:
             return self.columns
         labels = self.labels
@@ -194,5 +194,5 @@ def _codes(factor: Factor, column: Column) -> Ints:
 
 
 def _plain(name: str) -> str:
-    """Without case, brackets and what joins words. A leading sign stays, for "+1" is not "-1"."""
+    """The name in lower case, without brackets, quotes or separators. A leading sign stays: "+1" is not "-1"."""
     return re.sub(r"(?<=\w)-|[\s_()\[\]'\"]", "", name.casefold())

@@ -25,7 +25,7 @@ def file_table(data: bytes, path: Path) -> TablePolicy:
 
 
 def archive_table(archive: Archive) -> TablePolicy:
-    """Single numbers saved beside the table, such as a discount, are passed over."""
+    """The one array of an .npz file. Scalars saved beside it, such as a discount, are ignored."""
     arrays = {n.removesuffix(".npy"): read_npy(archive.read(n), archive.label, PolicyError) for n in archive.entries}
     tables = {name: array for name, array in arrays.items() if array.ndim}
     if len(tables) != 1:
@@ -35,8 +35,8 @@ def archive_table(archive: Archive) -> TablePolicy:
 
 
 def live_table(source: Any) -> TablePolicy:
-    """A copy is taken, so that later learning does not change it."""
-    if hasattr(source, "to_csv"):  # a DataFrame, whose index and column names count as in its file
+    """A table from an array or a DataFrame. It is copied, so that later learning does not change it."""
+    if hasattr(source, "to_csv"):  # a DataFrame: its index and column names are read as in a CSV file
         return _text_table(source.to_csv(lineterminator="\n"), "The table")
     try:
         array = with_masks(source.detach().cpu().numpy() if hasattr(source, "detach") else source).copy()

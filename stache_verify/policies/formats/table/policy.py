@@ -15,7 +15,7 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-Entries = Callable[[Space | None, Factor | None], Array]  # for a domain's states and actions, in a shape for `by_rank`
+Entries = Callable[[Space | None, Factor | None], Array]  # reads a table, given a domain's states and actions
 
 
 class TablePolicy(Policy):
@@ -26,7 +26,7 @@ class TablePolicy(Policy):
     unreadable = "it is a table"
 
     def __init__(self, label: str, entries: Entries, as_given: Callable[[], object]) -> None:
-        """What rows and columns mean may depend on the domain. Until that is known, `as_given` makes the hash."""
+        """`entries` may need the domain to read the table. Until then, the hash is of the raw cells, `as_given()`."""
         self.label, self.entries = label, entries
         self.table: Array | None = None
         try:
@@ -82,7 +82,7 @@ def _exact_scores(table: Array, label: str) -> Array:
 
 
 def by_rank(array: Array, space: Space | None, label: str) -> Array:
-    """(states,) actions or (states, actions) scores, from that or from an array with an axis for each factor."""
+    """Reshape to (states,) actions or (states, actions) scores. The array may have an axis for each factor."""
     if space is None:
         if array.ndim > 2:
             raise PolicyError(f"{label} needs its domain.")
