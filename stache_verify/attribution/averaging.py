@@ -15,14 +15,14 @@ _NUMBERS = 1 << 22  # how many factor values may be held in memory at once
 
 
 class Interventional:
-    """The unseen factors come from each background state in turn. Mixes that are not valid are dropped."""
+    """Fills the unseen factors from each background state in turn. Mixed states that are not valid are dropped."""
 
     def __init__(self, space: Space, background: Background, score: Score, tick: Tick) -> None:
         self.space, self.background, self.score, self.tick = space, background, score, tick
         self._dropped = self._mixes = self._emptied = 0
 
     def means(self, state: States, own: float, seen: Mask) -> Floats:
-        """For each row of (coalitions, factors). `own` is the score of `state` itself."""
+        """The mean score for each coalition, a row of `seen`. `own` is the score of `state` itself."""
         means, partial = np.full(len(seen), own), np.flatnonzero(~seen.all(axis=1))
         states, weights = self.background.states, self.background.weights
         step = max(1, _NUMBERS // states.size)

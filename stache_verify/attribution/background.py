@@ -15,7 +15,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.space import Space
 
-_STARTS_PER_PAIR = 16  # listing the initial states is this much cheaper than a step
+_STARTS_PER_PAIR = 16  # listing an initial state costs about a sixteenth of one step of the dynamics
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ class Background:
 
 
 def tallied(space: Space, kind: str, states: States, weights: Floats | None = None) -> Background:
-    """A repeated state weighs that much more."""
+    """A background of the distinct states, in which the weights of repeated states are added up."""
     _, first, which = np.unique(space.key(states), return_index=True, return_inverse=True)
     totals = np.bincount(which, weights).astype(np.float64)
     return Background(kind, states[first], totals / totals.sum())
 
 
 class BackgroundSurvey:
-    """What one domain offers around one valid state. Each part is worked out at most once."""
+    """Computes and caches the backgrounds and the transition model of a domain, given one valid state."""
 
     def __init__(self, domain: Domain, state: States, effort: AttributionEffort, tick: Tick) -> None:
         self.domain, self.space, self.state, self.effort, self.tick = domain, domain.space, state, effort, tick
@@ -71,7 +71,7 @@ class BackgroundSurvey:
         )
 
     def default(self, cautious: bool = False) -> Background:
-        """The reachable states where the dynamics can be followed in the effort, else the valid ones."""
+        """The reachable states if they can be listed within the effort, else the valid ones."""
         if self.domain.dynamics is None:
             return self.valid()
         found = self._reachable(self.effort.pairs, cautious)
@@ -94,16 +94,16 @@ class BackgroundSurvey:
         return None if model is None else tallied(self.space, "reachable", model.states)
 
     def starts(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> tuple[States, Floats] | None:
-        """The initial distribution, unless even listing it may cost too much.
+        """The initial states and their probabilities; None if there may be too many to list.
 
-        A user's domain often starts in a few states of a vast space, so only the cautious judge it by its size.
+        A user's domain often starts in a few states of a vast space, so its size is held against it only if `cautious`.
         """
         most = _STARTS_PER_PAIR * min(pairs, 1 << 18)
         judged = cautious or (self.domain.has_env and self.domain.origin["source"] == "builtin")
         return None if judged and self.space.size > most and self.sample.count > most else dynamics.initial()
 
     def model(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> TransitionModel | None:
-        """Under every action, from the initial states."""
+        """The model of all that any actions reach from the initial states; None if it is too large."""
         if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs, cautious)):
             start = self.space.unrank(dynamics.reachable_ranks()) if hasattr(dynamics, "reachable_ranks") else starts[0]
             self._model = explore(self.space, dynamics, start, every_action(self.domain.action.size), pairs, self.tick)

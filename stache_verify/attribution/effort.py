@@ -1,4 +1,4 @@
-"""How much work an attribution may do. It follows from sizes alone, never from the clock, so results repeat."""
+"""How much work an attribution may do. It depends on sizes, never on the clock, so that results are repeatable."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,15 +20,15 @@ _LEAST_QUERIES = 1024  # enough for every state of a small domain, whatever the 
 
 @dataclass(frozen=True)
 class AttributionEffort:
-    orders: int | None  # None: all coalitions
+    orders: int | None  # how many orders of the players to sample; None to evaluate all coalitions
     listed: int  # a background of up to this many states is taken whole
     sample: int  # draws from a larger one
     sampling_work: int  # for `sample_valid`
-    pairs: int  # of a state and an action, that may be explored for a background which was not asked for by name
+    pairs: int  # the most state-action pairs to explore for a background that the user did not name
     seed: int = 0
 
 
-# With which `explain` counts and samples the valid states, before it knows what else it can afford.
+# The effort with which `explain` counts and samples the valid states, before it knows what else it can afford.
 QUICK_LOOK = AttributionEffort(orders=None, listed=BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13)
 
 
@@ -46,9 +46,9 @@ def full_effort(
 
 
 def quick_effort(oracle: Oracle, valid_count: float) -> AttributionEffort | None:
-    """For `explain`: some milliseconds of arithmetic, or about a thousand calls of a function.
+    """The effort for `explain`: some milliseconds of arithmetic, or about a thousand calls of a function.
 
-    None if the queries that are left would not pay for the least that means anything.
+    None if too few queries are left for even the smallest useful attribution.
     """
     space, players = oracle.space, len(oracle.space)
     mixes = min(1 << 16, (1 << 22) // (2 * players + space.valid.root.count))

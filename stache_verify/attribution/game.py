@@ -1,6 +1,7 @@
-"""The game: who plays, and how Vanilla, CD and ACD weigh the actions' scores.
+"""The Shapley game: its players, and the weights that each measure gives to the actions' scores.
 
-All three are linear in the scores, so a source never needs more than one number for a state.
+Vanilla is the action's score. The counterfactual difference (CD) subtracts another action's score, and its average
+(ACD) the mean of all the others. All three are linear in the scores, so a source needs one number for a state.
 """
 
 from collections.abc import Iterable, Mapping
@@ -42,7 +43,7 @@ class Game:
 
 @dataclass(frozen=True)
 class Successor:
-    """On V, v(C) is the sum over these of `weight` times V^C of `state`."""
+    """For an attribution on V, v(C) sums `weight` times the value of `state` when only C is seen."""
 
     weight: float
     state: States
@@ -85,7 +86,7 @@ def best_action(scores: Floats, among: Mask) -> int:
 
 
 def game_of(measure: Measure, action: int, against: int | None, scores: Floats | None, available: Mask) -> Game:
-    """`scores` are those of the state itself. CD without `against` takes the runner-up."""
+    """The game for one measure. `scores` are the explained state's. CD without `against` takes the runner-up."""
     weights = np.zeros(len(available))
     weights[action] = 1
     rivals = available & (weights == 0)

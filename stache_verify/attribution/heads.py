@@ -1,4 +1,4 @@
-"""Heads in a game. An action is a combination of theirs, and its score is the sum of their scores.
+"""Games for a policy with several heads. An action combines one choice per head, and its score is the sum of theirs.
 
 For logits that is the combination's own logit. A game about one head counts that head's score alone.
 """
@@ -16,7 +16,7 @@ from stache_verify.kernel.heads import head_actions, head_columns
 @dataclass(frozen=True)
 class Combinations:
     sizes: tuple[int, ...]
-    head: int | None  # the one in question, or None for all
+    head: int | None  # the head that is explained, or None for all
 
     @cached_property
     def parts(self) -> Ints:
@@ -44,7 +44,7 @@ class Combinations:
         return np.ones(len(differs), bool) if self.head is None else ~np.delete(differs, self.head, axis=1).any(axis=1)
 
     def outcome(self, actions: Ints) -> Ints:
-        """What an indicator compares."""
+        """The part of each action that `--indicator` compares: all of it, or the explained head's choice."""
         return actions if self.head is None else self.parts[actions, self.head]
 
     def weighing(self, game: Game) -> tuple[Ints, Floats]:

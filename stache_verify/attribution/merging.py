@@ -21,10 +21,10 @@ SWEEPS = 5000  # of Q-learning
 
 _CONVERGED = 1e-12
 _MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
-# Each draw is uniform, and irrational strides spread a pair's draws evenly: far less noise than independent ones.
+# Quasi-random draws: irrational strides spread each pair's draws evenly, with far less noise than independent ones.
 _STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 
-Solver = Callable[[Ints], Floats]  # from each state's merged state to their (merged states, actions) Q-values
+Solver = Callable[[Ints], Floats]  # given each state's merged state, returns Q-values: (merged states, actions)
 
 
 def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -> Floats:
@@ -106,7 +106,7 @@ class Observers:
         return view.q[position[0]] if found[0] else None
 
     def q_values(self, state: States, seen: Mask | None = None) -> Floats:
-        """Of a state of the model; by default with every factor seen."""
+        """The Q-values of a state of the model, when only the factors `seen` (by default all) are seen."""
         view = self._full if seen is None else self._view(seen)
         return view.q[locate(view.keys, self.space.key(state[None] * view.seen))[0][0]]
 

@@ -1,4 +1,4 @@
-"""The dynamics written out: the states that can be reached, and what each action does in them."""
+"""The dynamics as an explicit Markov decision process: the reachable states, and what each action does in them."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Play the game, and write down the result with all that it depends on."""
+"""Computing an attribution, and recording it together with all that it depends on."""
 
 import math
 
@@ -15,7 +15,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import Controls, Heads
 
-_DIGITS = 13  # of the largest number; what lies beyond is the noise of float64 sums
+_DIGITS = 13  # significant digits kept of the largest value; the rest is rounding noise
 
 
 def attribution_of(

@@ -1,4 +1,4 @@
-"""What the user asked for, refused at once if it makes no sense."""
+"""The options of an attribution, checked as soon as they are given."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real

@@ -17,7 +17,7 @@ from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes
 _CALL_ROWS = 1000  # an array operation's fixed cost, in rows
-_INTERVAL_COST = 8  # judging one box by intervals costs as much as testing this many states
+_INTERVAL_COST = 8  # evaluating the condition on one box, by intervals, costs as much as on this many states
 _NUMBERS = 1 << 23  # how many factor values may be held in memory at once
 _WALK_STEPS = 64  # the length of a random walk, for each factor
 
@@ -131,7 +131,7 @@ class _Sampler:
         return *halves, not must.all()
 
     def _walk(self, size: int) -> Sample:
-        """Symmetric moves, so the walk tends to uniform on the states that it can get to."""
+        """A random walk from the known state. Moves are symmetric, so it tends to uniform on the states it reaches."""
         walkers = min(size, _CALL_ROWS)
         codes, each = np.tile(self.known[self.columns], (walkers, 1)), np.arange(walkers)
         steps = min(_WALK_STEPS * len(self.columns), self.rows // (walkers + _CALL_ROWS))
@@ -142,7 +142,7 @@ class _Sampler:
             reach = np.exp2(self.random.random(walkers) * np.log2(self.sizes.max())).astype(np.int64)
             change = reach * self.random.choice((-1, 1), walkers)
             moved[each, first] += change
-            moved[each, second] += change * (step % 3 - 1)  # a second factor moving with or against keeps an equation
+            moved[each, second] += change * (step % 3 - 1)  # moving two factors together can keep an equation true
             kept = np.flatnonzero(((moved >= 0) & (moved < self.sizes)).all(axis=1))
             kept = kept[self.condition.holds(self._widened(moved[kept]))]
             codes[kept] = moved[kept]

@@ -15,7 +15,7 @@ from stache_verify.runtime.errors import PolicyError
 Score = Callable[[States], Floats]  # for valid states
 
 _REMEMBERED_STATES = 1 << 23
-_ROWS, _SLOW_ROWS = 4096, 64  # between two looks at the time
+_ROWS, _SLOW_ROWS = 4096, 64  # rows between two checks of the time limit
 
 
 def game_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
@@ -55,7 +55,7 @@ def state_value(oracle: Oracle, heads: tuple[int, ...]) -> Score:
 
 
 def _scores(output: Output) -> Floats:
-    """A game weighs controls as it does scores."""
+    """The output's scores, or its controls, which a game treats in the same way."""
     if output.controls is not None:
         return output.controls.astype(np.float64)
     if output.scores is None:
@@ -64,7 +64,7 @@ def _scores(output: Output) -> Floats:
 
 
 def _asked_once(oracle: Oracle, score: Score) -> Score:
-    """Within a call no state is evaluated twice; in a small space, not between calls either."""
+    """Cache `score`: no state is evaluated twice within a call, nor between calls if the space is small."""
     space, budget = oracle.space, oracle.budget
     rows = _SLOW_ROWS if oracle.policy.rowwise and not oracle.policy.by_rank else _ROWS
     size = space.size if space.size <= _REMEMBERED_STATES else 0

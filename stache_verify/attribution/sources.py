@@ -1,4 +1,4 @@
-"""From a request to a game that can be played: the background or model, and each coalition's value."""
+"""From a request to each coalition's value, by way of the background or the model that its source needs."""
 
 import os
 from abc import ABC, abstractmethod
@@ -23,14 +23,14 @@ from stache_verify.space.listing import count_states, valid_states
 
 
 class Valuation(ABC):
-    """The attributes say what was used, as far as the work has got."""
+    """Gives the coalitions' values. Its attributes record what was used, and are filled in as the work goes on."""
 
     scores: str
     background = ""
     background_states = 0
     background_sampled = False
     discount: float | None = None
-    allowed: Mask | None = None  # by a masked policy, in the state
+    allowed: Mask | None = None  # the actions that a masked policy allows in the state
 
     def __init__(self, request: Request, survey: BackgroundSurvey) -> None:
         self.request, self.survey = request, survey
@@ -40,18 +40,18 @@ class Valuation(ABC):
 
     @abstractmethod
     def own_scores(self) -> Floats | None:
-        """Of each action in the state, or the value of each control, with every factor seen; None for the indicator."""
+        """Each action's score, or each control, in the state itself; None if the policy gives only its action."""
 
     @abstractmethod
     def worth(self, game: Game) -> Worth:
-        """Over coalitions of factors."""
+        """The function v(C) of a game, for coalitions of factors."""
 
     @abstractmethod
     def notes(self) -> list[str]: ...
 
 
 class PolicyValuation(Valuation):
-    """`interventional` and `conditional`."""
+    """For the sources `interventional` and `conditional`, which explain a given policy."""
 
     def __init__(self, request: Request, survey: BackgroundSurvey, oracle: Oracle) -> None:
         super().__init__(request, survey)
@@ -141,7 +141,7 @@ class PolicyValuation(Valuation):
 
 
 class TaskValuation(Valuation):
-    """`resolve` and `retrain`."""
+    """For the sources `resolve` and `retrain`, which explain the task."""
 
     discount: float
 

@@ -1,4 +1,4 @@
-"""Where the policy itself goes: its expected visits in an episode, from the model or from the real environment."""
+"""The background of visited states: the policy's expected visits, from the model or from the real environment."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ HORIZON = 1000  # steps in an episode, where the environment sets no limit
 ROLLOUT_STEPS = 10_000
 
 _MOST_STEPS = 100_000
-_SPENT = 1e-15  # the probability that an episode is still running
+_SPENT = 1e-15  # stop once the probability that an episode is still running is below this
 
 
 def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
@@ -81,7 +81,7 @@ def _horizon(domain: Domain) -> int:
 
 
 def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
-    """Whole episodes, in which the policy sees the environment's own unrounded observations."""
+    """Run episodes of up to HORIZON steps, in which the policy sees the environment's own unrounded observations."""
     rows: list[Any] = []
     random = np.random.default_rng(seed)
 

@@ -1,1 +1,1 @@
-"""A network as a graph of operations, and how far its float32 run can stray."""
+"""Reading a policy's network into the kernel's graph of operations, and running that graph in float32."""

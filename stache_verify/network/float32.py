@@ -16,24 +16,24 @@ from stache_verify.kernel.network.operations import Affine, Clip, Elementwise, E
 from stache_verify.kernel.network.rounding import LARGEST, TINY, gamma
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
-_QUICK_WEIGHTS = 2**16  # of convolutions and sums, which we run as matrices of mostly zeros
+_QUICK_WEIGHTS = 2**16  # the most weights in convolutions and sums, which we run as dense matrices of mostly zeros
 _HUGE = 2.0**128  # above every finite float32
 
 
 class Float32Answers(NamedTuple):
     actions: Ints
     scores: Floats
-    error: Floats  # of each of the row's scores, in this run and in any other; not finite if we cannot tell cheaply
+    error: Floats  # bound on each score's rounding error, in any float32 run; not finite if there is no cheap bound
     sure: Mask
 
 
 class Float32Pass:
-    """A row's error is at most `constant` plus, for each node, the sizes of its values times their `costs`."""
+    """A forward pass with an error bound: `constant`, plus each node's absolute values times its `costs`."""
 
     def __init__(self, network: Network, heads: tuple[int, ...] = ()) -> None:
         self.network, self.heads, self.constant = network, heads or (network.width,), 0.0
         costs: dict[Node, Floats] = {}
-        influences: dict[Node, Floats] = {}  # of an error in each of a node's values on any one score
+        influences: dict[Node, Floats] = {}  # how far an error in each of a node's values can move any one score
         with np.errstate(all="ignore"):
             for node in reversed(network.nodes):
                 if isinstance(node.operation, Affine):
@@ -50,13 +50,13 @@ class Float32Pass:
 
     @property
     def is_quick(self) -> bool:
-        """Whether it costs about what the runtime does. After a product of values, every row needs the tighter test."""
+        """Whether it is about as fast as the runtime. Not if values are multiplied: every row then needs a zonotope."""
         written_out = sum(layer.weight.size for layer in self.network.layers if layer.spare)
         by_python = any(isinstance(node.operation, Erf | Gelu) for node in self.network.nodes)
         return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
     def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
-        """The costs and the influences of its inputs. The output has no `influence`: there the worst score counts."""
+        """The costs and influences of an affine step's inputs. `influence` is None for the output: the worst counts."""
         terms = step.fan_in + step.spare
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
@@ -74,7 +74,7 @@ class Float32Pass:
         return Float32Answers(actions, scores, error, np.logical_and.reduce(sure))
 
     def enclose(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """In float64, ends between which every float32 run's outputs lie. Deep in a final clip they meet."""
+        """Float64 bounds on the outputs of every float32 run. They are equal where a final clip surely saturates."""
         if isinstance(clip := self.network.output.operation, Clip):
             low, high = self._before_clip.enclose(inputs)
             least, most = self.network.limits
@@ -101,7 +101,7 @@ class Float32Pass:
     def _run(self, inputs: Floats) -> tuple[Floats, Floats]:
         parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]
         scores, error = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        return scores, 1.01 * (error + np.float64(self.constant))  # the bound is a float32 sum too
+        return scores, 1.01 * (error + np.float64(self.constant))  # 1.01: the bound is itself rounded in float32
 
     def _choice(self, inputs: Floats, scores: Floats, error: Floats, head: slice) -> tuple[Ints, Mask]:
         """One head's action in each row, and whether every run takes it."""
@@ -123,7 +123,7 @@ class Float32Pass:
         return values[self.network.output], error
 
     def _may_differ(self, inputs: Floats, actions: Ints, close: Mask) -> Ints:
-        """The tighter test: each row is a set of one input. Errors reach the scores with their signs, and cancel."""
+        """The rows in which a close rival may win, by a tighter test: a zonotope, which keeps the errors' signs."""
         enclosure = Enclosure(self.network, Zonotope.points(inputs.astype(np.float64)))
         rows, rivals = np.nonzero(close)
         return rows[enclosure.least(enclosure.leads(rows, actions[rows], rivals)).bound <= 0]

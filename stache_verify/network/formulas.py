@@ -1,4 +1,4 @@
-"""Real expressions as nodes of a graph, so that one bound serves an observation and the policy behind it.
+"""An observation's expressions as nodes of a graph, so that they are bounded together with the network.
 
 Each term becomes a step of its own, as in `Formulas.evaluate`, and the step's error term covers that float64 rounding.
 Steps of one kind that are equally far from the input share a node, so `x / 10` for a hundred factors makes one.
@@ -30,8 +30,8 @@ class _Step:
     bias: float = 0.0
     exact: bool = True
     depth: int = 0
-    node: Any = None  # once it is made: the node that holds this number,
-    entry: int = 0  # and where
+    node: Any = None  # set by `make_nodes`: the node that holds this number
+    entry: int = 0  # its index in that node
 
 
 Number = _Step | float
@@ -83,7 +83,7 @@ class _Builder:
         return self._record(_Step(operands, operation))
 
     def add(self, a: Number, b: Number, sign: float = 1.0) -> _Step:
-        """A float64 sum loses nothing to underflow, so it needs no float32 term. `pressure - 101325` stays sharp."""
+        """An exact step: a float64 sum loses nothing to underflow, so `pressure - 101325` gets no float32 error."""
         parts = ((a, 1.0), (b, sign))
         operands, weights = zip(*(part for part in parts if isinstance(part[0], _Step)), strict=True)
         bias = sum(weight * number for number, weight in parts if not isinstance(number, _Step))
@@ -142,7 +142,7 @@ class _Builder:
 
 
 def _folding(on_constants: Callable[..., Any], on_steps: Callable[..., Number], *arguments: Any) -> Number:
-    """A term of constants is the very number that `Formulas.evaluate` gets."""
+    """Constant folding: a term of constants is computed just as `Formulas.evaluate` computes it."""
     if any(isinstance(argument, _Step) for argument in arguments):
         return on_steps(*arguments)
     return _constant(on_constants(*arguments))

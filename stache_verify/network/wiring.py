@@ -18,7 +18,7 @@ _MOST_FEATURES = 1024
 
 
 def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
-    """Raises Unreadable if there is no wiring. `space` may have real factors where the encoder's has a grid."""
+    """Build the kernel's `Wiring`, or raise Unreadable. `space` may have real factors where the encoder has a grid."""
     if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
         raise Unreadable("some of its weights are not finite")
     if len(network.nodes[1:]) - len(network.layers) > limits.BOUNDED_STEPS:
@@ -46,14 +46,14 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
 
 
 def _taken(network: Network, encoder: Encoder, labels: Sequence[int]) -> list[int]:
-    """From a label for each entry of the encoder's vector, those of the entries that the graph takes, in its order."""
+    """Given a label for each entry of the encoder's vector, the labels of the graph's inputs, in order."""
     return list(network.flat(encoder.spec.fold(np.array([labels])))[0].tolist())
 
 
 def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wiring:
-    """The observation's nodes go before the network's, and the input becomes the factors' own values.
+    """Put the observation's expressions in front of the network, so that the input is the factors' own values.
 
-    No node jumps as a comparison does. So a comparison about one grid factor is a further input, looked up by its code.
+    The graph has no discontinuous operation. So a comparison on one grid factor becomes an extra, tabulated input.
     """
     if network.one_hot:
         raise Unreadable("it takes whole numbers, and the observation has real expressions")
@@ -76,7 +76,7 @@ def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wir
 def _tabulate(
     network: Network, space: Space, linear: list[int], entries: Ints, inputs: Callable[[States], Floats]
 ) -> Wiring:
-    """`entries` says which factor's own value each input is. The other factors are tried code by code."""
+    """Build the input matrix. `entries` gives each input's factor; those not `linear` are encoded code by code."""
     others = [i for i in range(len(space)) if i not in linear]
     if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
         raise Unreadable(f"its one-hot, listed or compared factors have more than {_MOST_FEATURES:,} values together")

@@ -16,16 +16,16 @@ log = logging.getLogger("stache_verify")
 
 Progress = Callable[[str], None]
 
-_GRACE_SECONDS = 5.0  # that a call of the user's code may run on past the time limit
+_GRACE_SECONDS = 5.0  # how long a call of the user's code may run past the time limit
 _LOADING_GRACE_SECONDS = 30.0  # the same, for a file or a module that is being loaded
-_MOST_OWED = 1 / 3  # of the time limit, that a search leaves for its check
-_OPTIONAL_SECONDS = 60.0  # for each piece of work that nobody asked for
+_MOST_OWED = 1 / 3  # the largest share of the time limit that a search reserves for its check
+_OPTIONAL_SECONDS = 60.0  # the limit for each piece of work that the user did not ask for
 
-# With no budget from the user, work is judged by its pace: long work gets a notice, and hopeless work is given up.
-TRIAL_SECONDS = 3.0  # before a rate is trusted
+# If the user gave no budget, the remaining time is estimated: long work gets a notice, and hopeless work is given up.
+TRIAL_SECONDS = 3.0  # how long to measure before an estimate is trusted
 _LONG_SECONDS = 60.0
 HOPELESS_SECONDS = 86_400.0
-_PATIENCE_SECONDS = 30.0  # for hopeless work, which a counterexample may still end
+_PATIENCE_SECONDS = 30.0  # how long hopeless work still runs, since a counterexample may end it
 
 
 class Undecided(StacheError):
@@ -39,7 +39,7 @@ class Hopeless(Undecided):
 # Each ends a search as a spent budget does: `except STOPS as stop: reason = budget.stopped_by(stop)`.
 STOPS = (Undecided, KeyboardInterrupt, MemoryError)
 
-_spare_memory = [bytes(64 << 20)]  # never touched, so it costs only addresses; given back to write a partial result
+_spare_memory = [bytes(64 << 20)]  # freed to write a partial result if memory runs out; untouched, so it costs no RAM
 
 
 _watching: ContextVar["Budget | None"] = ContextVar("watching", default=None)
@@ -68,7 +68,7 @@ class Budget:
             raise InputError(f"The query limit is {max_queries!r}. Give --max-queries a whole number from 1.")
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
-        self._share_ends = math.inf  # of the work in hand
+        self._share_ends = math.inf  # when the current `sharing` block must end
         self._optional_ends = math.inf
         self._progress = progress
         self._stage = "working"
@@ -78,8 +78,8 @@ class Budget:
         self._owed = 0.0  # seconds that the check of the work so far should take
         self._grace, self._slowest_call = _GRACE_SECONDS, 0.0
         self.policy_seconds = 0.0  # measured under a time limit
-        self.share_done = 0.0  # of the work that was followed last
-        self._paces: list[Pace] = []  # of the work in hand, and of the work within that
+        self.share_done = 0.0  # the share of its total that the last `following` block got done
+        self._paces: list[Pace] = []  # of the open `following` blocks, outermost first
         self._started, self._patience, self._noticed = time.monotonic(), _PATIENCE_SECONDS, False
         self._in_overtime = False
 
@@ -137,7 +137,7 @@ class Budget:
 
     @contextmanager
     def optional(self) -> Iterator[None]:
-        """Work that nobody asked for is bounded by its time, since the cost of a state varies a millionfold."""
+        """Limit work that the user did not ask for. The limit is on time, since a state's cost varies hugely."""
         before = self._optional_ends
         self._optional_ends = min(before, time.monotonic() + _OPTIONAL_SECONDS)
         try:
@@ -146,16 +146,16 @@ class Budget:
             self._optional_ends = before
 
     def owe(self, seconds: float) -> None:
-        """The checker will need about so long for what was just proved, so the search must end that much sooner."""
+        """Reserve time for checking what was just proved, so that the search ends that much sooner."""
         self._owed = min(self._owed + seconds, _MOST_OWED * (self._seconds or 0))
 
     def settle(self) -> None:
-        """All that was proved so far has been checked."""
+        """Release the reserved time: all that was proved so far has been checked."""
         self._owed = 0.0
 
     @contextmanager
     def calling(self, what: str) -> Iterator[None]:
-        """Under a time limit, a call of the user's code that hangs is ended. One as slow as earlier ones is not."""
+        """Under a time limit, end a call of the user's code that hangs. One as slow as earlier calls may finish."""
         if self._seconds is None or signals.alarm_is_set():
             yield
             return
@@ -199,7 +199,7 @@ class Budget:
 
     @contextmanager
     def overtime(self, seconds: float = math.inf) -> Iterator[None]:
-        """At least so long, whatever the clock says. A check gets all that it needs, even after Ctrl-C."""
+        """Allow at least `seconds` more, even past the limit. If that is infinite, a first Ctrl-C is ignored too."""
         before = self._deadline, self._share_ends, self._optional_ends, self._interrupted, self._in_overtime
         self._optional_ends, self._in_overtime = max(self._optional_ends, time.monotonic() + seconds), True
         self._share_ends = max(self._share_ends, time.monotonic() + seconds)
@@ -212,7 +212,7 @@ class Budget:
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
-        """For work that an earlier run paid for: the clock stands still and no query counts. Ctrl-C still stops it."""
+        """For repeating work from a checkpoint: neither its time nor its queries count. Ctrl-C still stops it."""
         started, ends, spent = time.monotonic(), (self._deadline, self._share_ends), (self.max_queries, self.queries)
         self._deadline, self._share_ends, self.max_queries = math.inf, math.inf, None
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class StacheError(Exception):
-    """The root of all our errors."""
+    """The root of the errors that reach the user."""
 
 
 class InputError(StacheError, ValueError):

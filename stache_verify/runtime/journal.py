@@ -26,7 +26,7 @@ def key_of(*parts: bytes) -> bytes:
 
 class Journal:
     def __init__(self, path: files.PathLike, about: dict[str, Any]) -> None:
-        """`about` maps words such as "policy" to JSON. A file that is about something else is refused, untouched."""
+        """`about` names the work, as in {"policy": ...}. A file made for other work is refused and left unchanged."""
         self._path = Path(path)
         self._records: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
         digests = {word: key_of(json.dumps(value, sort_keys=True).encode()).hex() for word, value in about.items()}

@@ -1,4 +1,4 @@
-"""The stated limits on input. Anything past one is refused at once; docs/reference/limits.md lists them."""
+"""The limits on input. Past one, input is refused unless its comment says otherwise. See docs/reference/limits.md."""
 
 from stache_verify.kernel.language import limits as _language
 
@@ -27,8 +27,8 @@ LINEAR_CASES = _language.LINEAR_CASES
 EXPRESSION_NODES = _language.EXPRESSION_NODES
 EXPONENT = _language.EXPONENT
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
-WRITTEN_OUT_WEIGHTS = 1 << 25  # of a network's convolutions, scalings and copies, as matrices; the same past it
-BOUNDED_STEPS = 1024  # of a network that are not affine, whose square is the work of a bound; the same past it
+WRITTEN_OUT_WEIGHTS = 1 << 25  # of convolutions, scalings and copies as matrices; past it, only queried
+BOUNDED_STEPS = 1024  # a network's steps that are not affine (a bound costs their square); past it, only queried
 OBSERVATION_AXES = 8
 
 PLANT_NAMES = 1000  # in `let`, and in `disturbance`
@@ -37,7 +37,7 @@ WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a wit
 
 VNNLIB_NESTING = 40
 VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
-VNNLIB_WORDS = 300_000  # with opening brackets
+VNNLIB_WORDS = 300_000  # tokens, counting opening brackets
 VNNLIB_TOTAL_DIGITS = 10_000_000  # of all numbers written out, and of each step of their sums and products
 
 PROPERTIES = 10_000  # in one file
@@ -48,10 +48,10 @@ QUERIED_FOR_A_SET = 30_000_000  # states; past it, `why` leaves a set of factors
 EPISODES = 1_000_000
 CERTIFIED_READINGS = 10_000_000  # values of a log that a certificate lists
 AUDITED_PRODUCT = 1 << 27  # states, valid or not, that an audit holds as one array
-AUDITED_SPARSE = 5_000_000  # valid states that it lists in a larger product
+AUDITED_SPARSE = 5_000_000  # valid states that an audit lists, in a space larger than that
 WORKERS = 1024
 
-MODEL_PAIRS = 1 << 25  # of a state and an action, in a model written out for an attribution
+MODEL_PAIRS = 1 << 25  # state-action pairs in the transition model of an attribution
 RETRAIN_PAIRS = 1 << 17
 EXACT_PLAYERS = 20
 SAMPLED_ORDERS = 10_000

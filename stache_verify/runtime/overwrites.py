@@ -1,4 +1,4 @@
-"""No output replaces an input, or another output.
+"""Making sure that no output file overwrites an input, or another output.
 
 A command's outputs are known from its arguments. Its inputs are every file that it reads, which includes those that
 other files name, such as an ONNX model's weights. All are read while it loads, so a clash is refused before the work.
@@ -30,7 +30,7 @@ _RUNNING: ContextVar[tuple[_Files, ...]] = ContextVar("running", default=())  # 
 
 @contextmanager
 def sparing_inputs(arguments: Mapping[str, Any]) -> Iterator[set[Path]]:
-    """Around a command or a task with these arguments. Gives the set in which its inputs are collected."""
+    """Guard a command or a task with these arguments. Yields the set in which its inputs are collected."""
     own = _Files([], set())
     for path in _paths(arguments, _OUTPUTS):
         require_writable(path)
@@ -47,7 +47,7 @@ def sparing_inputs(arguments: Mapping[str, Any]) -> Iterator[set[Path]]:
 
 
 def note_input(path: PathLike) -> None:
-    """Refuse a file or a folder that the running command would write over."""
+    """Record a file or a folder as an input. Raises InputError if the running command would overwrite it."""
     source = Path(os.path.realpath(path))
     for running in _RUNNING.get():
         running.inputs.add(source)
@@ -79,7 +79,7 @@ def _paths(arguments: Mapping[str, Any], names: Collection[str]) -> list[PathLik
 
 
 def _same(one: PathLike, other: PathLike) -> bool:
-    """Through links of either kind. Nothing is lost by writing twice to a device such as /dev/null."""
+    """Whether two paths name one file, through hard or symbolic links too. A device such as /dev/null never clashes."""
     if os.path.exists(one) and os.path.exists(other):
         return os.path.samefile(one, other) and not Path(one).is_char_device()
     return os.path.realpath(one) == os.path.realpath(other)

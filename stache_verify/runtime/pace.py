@@ -10,14 +10,14 @@ _UNITS = (("years", 365 * 86_400), ("days", 86_400), ("h", 3_600), ("min", 60))
 
 @dataclass
 class Pace:
-    """Whoever does the work raises `done`, and may correct `total` as more is learnt."""
+    """The code that does the work calls `advance`, and may correct `total` as it learns more."""
 
     total: float  # infinite while it is not known
-    unit: str | None  # None shows a share
+    unit: str | None  # None to show a percentage
     steady: bool = True  # whether each unit costs about the same, so that an estimate can be acted on
     per_query: float = 0.0  # units for a query, so that a slow policy shows progress within a batch
     done: float = 0.0
-    ahead: float = 0.0  # by queries, since `done` was last raised
+    ahead: float = 0.0  # progress estimated from queries since the last `advance`
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -32,7 +32,7 @@ class Pace:
 
     @property
     def seconds_left(self) -> float | None:
-        """At the rate of the later part of the work, since workers and caches change it. None if there is no rate."""
+        """Estimated from the recent rate, since workers and caches change it. None if there is no rate or total yet."""
         now, reached = time.monotonic(), self.done + self.ahead
         if now - self.started > 2 * (self._marks[1][0] - self.started):
             self._marks = [self._marks[1], (now, reached)]

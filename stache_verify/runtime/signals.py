@@ -15,8 +15,8 @@ from typing import Any
 
 log = logging.getLogger("stache_verify")
 
-_ECHO_SECONDS = 1.0  # `timeout` signals a program and then its group, which is one request
-_NOTICE_SECONDS = 2.0  # work that has not looked up by then may hang, and is interrupted
+_ECHO_SECONDS = 1.0  # signals this close count as one: `timeout` signals a program and then its group
+_NOTICE_SECONDS = 2.0  # a search that has not called `asked_to_stop` by then may hang, and is interrupted
 
 
 class Overdue(BaseException):
@@ -25,7 +25,7 @@ class Overdue(BaseException):
 
 @dataclass
 class _State:
-    searching: bool = False  # before that there is nothing to lose
+    searching: bool = False  # until a search starts there is no work to save, so a signal interrupts at once
     holds: int = 0
     alarm_is_set: bool = False
     asked_at: float | None = None
@@ -40,7 +40,7 @@ def was_signalled() -> bool:
 
 
 def asked_to_stop() -> bool:
-    """For a search, between two batches."""
+    """Whether a signal has asked the search to stop. A search calls it between two batches."""
     _state.searching = True
     _cancel_reminder()
     return was_signalled() and not _state.holds
@@ -66,7 +66,7 @@ def handled(*numbers: int) -> Iterator[None]:
 
 @contextmanager
 def held() -> Iterator[None]:
-    """Work that only a second signal cuts short."""
+    """Protect a block from the first signal. A second one still interrupts it."""
     _cancel_reminder()
     _state.holds += 1
     try:
@@ -81,9 +81,9 @@ def alarm_is_set() -> bool:
 
 @contextmanager
 def alarm(seconds: float) -> Iterator[None]:
-    """Raise Overdue after so long. It takes the main thread of a Unix program.
+    """Raise Overdue after `seconds`. This works only in the main thread on Unix; elsewhere it does nothing.
 
-    An alarm of the program's own, such as a test's timeout, is left alone if it is due first, and else put back after.
+    An existing alarm, such as a test's timeout, is left alone if it is due first, and otherwise restored afterwards.
     """
     if not (hasattr(signal, "setitimer") and _in_main_thread()):
         yield

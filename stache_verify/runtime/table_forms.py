@@ -19,7 +19,7 @@ class Key(NamedTuple):
 class TableForm:
     keys: Mapping[str, Key]
     how_to_write: str  # the remedy for something that is no table at all
-    top_keys: Collection[str] = ()  # of the file. TOML takes one that is written too far down for part of this table
+    top_keys: Collection[str] = ()  # the file's top-level keys; TOML puts one written below a heading in this table
 
     def read(self, table: object, place: str) -> dict[str, Any]:
         """The values of the keys that are given. None counts as not given. Messages call the table `place`."""

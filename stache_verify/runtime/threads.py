@@ -1,7 +1,7 @@
 """Array work on several cores of this process. NumPy lets other threads run while it computes.
 
-We take as many threads as its linear algebra would, so `OMP_NUM_THREADS=1` means one. Our matrices are too small for
-that library to share out well, so it keeps to one thread while ours run.
+We use as many threads as the BLAS library would, so `OMP_NUM_THREADS=1` means one. Our matrices are too small for BLAS
+to parallelise well, so it is limited to one thread while ours run.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,10 +12,10 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_MOST = 4  # more would mostly wait for the interpreter
+_MOST = 4  # more would mostly wait for Python's global interpreter lock
 
-# Once it has freed one large block, glibc keeps that much memory at hand. Until then it returns each temporary array to
-# the system, and the page faults take as long as the arithmetic.
+# Allocate and free one large block, which raises glibc's threshold for mmap. Otherwise it returns each temporary array
+# to the system, and the page faults take as long as the arithmetic.
 np.empty(3 << 20)
 
 Item = TypeVar("Item")
@@ -32,7 +32,7 @@ def count() -> int:
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`. What has not begun is dropped if the caller stops early."""
+    """Like `map`, on threads. Items that have not started are dropped if the caller stops early."""
     if (threads := min(count(), len(items))) < 2:
         yield from map(function, items)
         return

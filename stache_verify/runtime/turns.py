@@ -22,7 +22,7 @@ def in_turns(
     """Each job's best result by `worth`. A job must return when its time is up. `last` is a job that has one turn."""
     results: dict[int, T] = {}
     every = [*jobs, *([last] if last else [])]
-    reached = dict.fromkeys(range(len(every)), -1.0)  # for each job that wants a turn, its share done in the last one
+    reached = dict.fromkeys(range(len(every)), -1.0)  # for each job that wants another turn, how far it got in its last
 
     def take_turn(number: int, share: float) -> None:
         budget.share_done = 0.0

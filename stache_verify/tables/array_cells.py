@@ -1,4 +1,4 @@
-"""A column whose cells are arrays, as in a data frame or as the text that its CSV has for them."""
+"""Splitting a column whose cells are arrays, or the printed text of arrays, into one column for each entry."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ def entries(column: Column, may_be_blank: bool = False) -> list[Column]:
 
 
 def _as_table(column: Column) -> Any:
-    """(rows, entries) numbers, if the cells are that already."""
+    """The cells as a (rows, entries) array, if they are already numbers; else None."""
     if column.style is None and not isinstance(column.cells[0], str):
         with suppress(ValueError):
             objects = isinstance(column.cells, np.ndarray) and column.cells.dtype == object

@@ -21,7 +21,7 @@ from stache_verify.tables.npy import read_npy
 GZIP_START = b"\x1f\x8b"
 TABLE_STARTS = (b"PAR1", b"ARROW1")  # Parquet and Arrow
 NUMBER_BYTES = 8  # what a value takes once it is read, however small it is in the file
-_MEASURED_ROWS = 1024  # of text, at a time
+_MEASURED_ROWS = 1024  # rows per batch, when measuring how large a text column unpacks
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class TablePart:
     """A table, or one episode of a dataset."""
 
     header: Header
-    cells: Callable[[int], Any]  # of the column at this place
+    cells: Callable[[int], Any]  # reads the column with this index
     episode: int | str | None = None
     name: str = ""  # of its file or its group, where the log has several
     rows: int = 0  # of a Parquet or an Arrow table
 
 
 class BinaryLog:
-    """Opens the parts of one log, and keeps all that they unpack to within the limit."""
+    """Opens the parts of one log, and keeps their total unpacked size within the limit."""
 
     def __init__(self, label: str) -> None:
         self.label, self._unpacked = label, 0
@@ -65,7 +65,7 @@ class BinaryLog:
         return TablePart(tuple(member.filename.removesuffix(".npy") for member in members), cells)
 
     def table(self, data: bytes) -> TablePart:
-        """Of data that has one of `TABLE_STARTS`."""
+        """Open Parquet or Arrow data, which must begin with one of `TABLE_STARTS`."""
         return self._parquet(data) if data.startswith(b"PAR1") else self._arrow(data)
 
     def _parquet(self, data: bytes) -> TablePart:
@@ -136,7 +136,7 @@ class BinaryLog:
 
 
 def _written_out_bytes(array: Any) -> int:
-    """Of an Arrow array, with each use of a dictionary's text counted."""
+    """The unpacked size of an Arrow array, in which each use of a dictionary's text counts."""
     import pyarrow as arrow
     from pyarrow import compute
 
@@ -151,7 +151,7 @@ def _written_out_bytes(array: Any) -> int:
 
 
 def _as_array(column: Any) -> Array:
-    """An Arrow column. Lists of one length become a further axis."""
+    """Convert an Arrow column to NumPy. Lists of one length become a further axis."""
     import pyarrow as arrow
 
     array = column.combine_chunks() if isinstance(column, arrow.ChunkedArray) else column

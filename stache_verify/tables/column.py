@@ -1,4 +1,4 @@
-"""A column of raw cells that knows their lines. Logs and policy tables, of every format, are read through it."""
+"""A column of raw cells, with their line numbers for messages. All logs and policy tables are read through it."""
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ class Column:
         return replace(self, cells=[self.cells[row] for row in kept], lines=[self.lines[row] for row in kept])
 
     def each(self, read: Callable[[Any], float]) -> Floats:
-        """`read` is called once for each distinct cell. What it refuses is reported by its first line."""
+        """Convert the cells, calling `read` once per distinct cell. An error names the first line with that cell."""
         cells = self.cells.tolist() if isinstance(self.cells, np.ndarray) else self.cells
         numeric = isinstance(self.cells, np.ndarray) and self.cells.ndim == 1 and self.cells.dtype.kind in "biuf"
         plain = self.style or (numeric and not np.isnan(self.cells).any())

@@ -8,7 +8,7 @@ from stache_verify.tables.summary_rows import require_no_total
 
 
 def unframed(value: Any, wanted: Wanted, where: str) -> dict[Any, list[Any]] | list[Any] | None:
-    """The columns or the rows of a frame in the orient "columns" (the default), "index", "split" or "table".
+    """The columns or the rows of a frame saved with pandas' `orient` "columns" (default), "index", "split" or "table".
 
     None for any other value. The remaining orients are plain lists.
     """

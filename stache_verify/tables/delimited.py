@@ -16,7 +16,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.numerals import NUMBER, NumberStyle, decimal_mark, is_number, respell
 
-_SAMPLE = 200  # rows from which the layout is told
+_SAMPLE = 200  # rows from which the layout is detected
 _BLOCK = 1 << 12
 _SPACES = " "  # as a separator: any run of white space
 
@@ -36,7 +36,7 @@ Row = tuple[int, list[str]]  # its first line, and its cells: stripped, and with
 
 
 class _Candidate(NamedTuple):
-    """A line above the rows, split in one way, that may be their header."""
+    """One way to split a line above the data into names, in case that line is the header."""
 
     fits: bool  # whether it has a name for each column
     known: int  # how many of its names are expected ones
@@ -84,7 +84,7 @@ class DelimitedTable:
                 yield [Column(name, cells, block[0], f"{self.label}, line", style) for name, cells in named]
 
     def _padded(self, batch: list[Line], rest: Iterator[Line]) -> Iterator[tuple[Any, ...]]:
-        """Each row's line and cells. Those missing at its end are empty; a repeated header is passed over."""
+        """Each row's line number and cells, padded to the table's width. A repeated header is skipped."""
         for line, cells in self._rows(self.separator, batch, rest):
             if len(cells) > self.width:
                 raise InputError(
@@ -96,7 +96,7 @@ class DelimitedTable:
                 yield line, *cells
 
     def _rows(self, separator: str, batch: Iterable[Line] = (), rest: Iterable[Line] = ()) -> Iterator[Row]:
-        """Of `batch`, or of the whole file, without blank rows, rules and comments. A quote may go on into `rest`."""
+        """The rows of `batch`, or of the file, less blanks, rules and comments. An open quote reads on into `rest`."""
         start = 0  # of the row being read; 0 between rows, so that a quoted value keeps lines that look like comments
 
         def lines() -> Iterator[str]:
@@ -137,7 +137,7 @@ class DelimitedTable:
         return True
 
     def _marked_row(self, line: str) -> bool:
-        """Whether it starts with #, and but for that is like the rows: as many cells, and numbers among them."""
+        """Whether a line starts with # but otherwise looks like a row: as many cells, and numbers among them."""
         if not line.lstrip().startswith("#"):
             return False
         cells = _comment_cells(line, self.separator)
@@ -147,7 +147,7 @@ class DelimitedTable:
         return any(is_number(cell.strip(" []").partition(" ")[0]) for cell in cells) or not self._numeric
 
     def _require_same_order(self, number: int, comment: str) -> None:
-        """Files that were joined have a header each, and the rows below one follow its order."""
+        """Refuse a commented header with the columns in another order, as when two files were concatenated."""
         cells = _comment_cells(comment, self.separator)
         if self.header and cells != self.header and sorted(cells) == sorted(self.header):
             raise InputError(
@@ -163,7 +163,7 @@ class DelimitedTable:
         return islice(enumerate(self._lines(), 1), self._first_line - 1, None)
 
     def _decimal_marks(self) -> set[str]:
-        """Those that the file's numbers clearly use. A file that has a comma in no number needs no pass over it."""
+        """The decimal marks that the file's numbers clearly use. The file is scanned only if a number has a comma."""
         if not re.search(r'"[^",\n]*[0-9],[0-9][^"\n]*"' if self.separator == "," else ",[0-9]", self.text):
             return {"."}
         cells = (respell(cell) for _, row in self._rows(self.separator) for cell in row if "," in cell or "." in cell)
@@ -171,7 +171,7 @@ class DelimitedTable:
         return set(islice(filter(None, marks), 10 * _SAMPLE))
 
     def _find_separator(self) -> str:
-        """The first that splits most rows. Commas come late, for they may be decimal marks."""
+        """The first separator that splits most rows. Commas are tried late, since they may be decimal marks."""
         if re.match(r'\s*"?(\w+)"?\n\s*"?\[', self.text):  # one column of arrays
             return "\t"
         for separator in ("\t", ";", "|", ",", _SPACES):
@@ -218,7 +218,7 @@ class DelimitedTable:
         return ["", *cells]
 
     def _header_above(self) -> list[str] | None:
-        """From a comment, as `numpy.savetxt` writes it, or from a title that has the expected names.
+        """Find the header in a comment, as `numpy.savetxt` writes it, or in a title that has the expected names.
 
         Of several, it is the one with most of those names, and then the last.
         """
@@ -283,7 +283,7 @@ def _find_header(sample: list[Row], width: int, numeric: list[int], names: set[s
         is_data = (2 * numbers > len(numeric) and not counts) if numeric else (len(cells) >= width and not known)
         like_a_row = is_number(cells[0]) or (numbers and (is_empty(cells[0]) or len(cells) >= width))
         if is_data or (len(cells) > 1 and like_a_row):
-            untitled.append(line)  # a faulty first row is no title
+            untitled.append(line)  # a row with a bad value is still data, not a title
         if is_data:
             break
         if len(cells) >= width - 1 and (known or counts or not numbers):

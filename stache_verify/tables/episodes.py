@@ -31,7 +31,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Episodes:
-    numbers: Ints  # of each row's episode, from 0 in the order in which they start
+    numbers: Ints  # each row's episode, numbered from 0 in the order in which they start
     names: tuple[Episode, ...]  # for each number
     steps: Ints  # as logged, or else counted from 0 in each episode
 
@@ -40,7 +40,7 @@ class Episodes:
 
 
 class EpisodeReader:
-    """Gathers a log's marks, block by block. They only point at rows, so one that makes no sense is no error."""
+    """Collects a log's episode, step and end columns. They only locate rows, so unreadable ones are ignored."""
 
     def __init__(self) -> None:
         self._names: dict[Episode, int] = {}
@@ -82,7 +82,7 @@ class EpisodeReader:
 
 
 def episode_name(path: str) -> int | str:
-    """Of an episode that has its own group or folder: the number in "episode_7" or "7", and any other name whole."""
+    """The name of an episode with its own group or folder: 7 for "episode_7" or "7", else the path itself."""
     return int(found[1]) if (found := re.fullmatch(r"(?:episode_?)?([0-9]{1,18})", path)) else path
 
 

@@ -35,7 +35,7 @@ def hdf5_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterator[Table
 
 
 class _Walk:
-    """Links may lead to other files, so they are never followed. One that stands for rows is refused."""
+    """Finds the tables in an HDF5 file. Links may lead to other files, so a link to needed data is refused."""
 
     def __init__(self, h5py: Any, binary: BinaryLog, wanted: Wanted) -> None:
         self.h5py, self.binary, self.wanted = h5py, binary, wanted
@@ -43,7 +43,7 @@ class _Walk:
         self._seen: set[Any] = set()  # a group may have several names, and may hold itself
 
     def parts(self, group: Any, in_table: bool = False) -> Iterator[TablePart]:
-        """A group that looks like an episode is a part even if it lacks the state, so that the log is refused."""
+        """The tables under a group. One that looks like an episode but has no state is included, to raise later."""
         if group.id in self._seen:
             return
         self._seen.add(group.id)

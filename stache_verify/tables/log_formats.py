@@ -162,7 +162,7 @@ def _json_values(text: str, label: str) -> Iterator[Record]:
         try:
             value, end = decode(text, start)
         except (ValueError, RecursionError) as error:
-            # A record that is cut short fails only on the next line, which is not the one to correct.
+            # A record that is cut short fails only on the next line, so report the line on which it starts.
             spread = isinstance(error, json.JSONDecodeError) and text[start : text.find("\n", start)].strip() in "[{"
             raise InputError(
                 f"{label}, line {getattr(error, 'lineno', line) if spread else line}: this is not valid JSON "
@@ -243,9 +243,9 @@ def _is_list(cells: Any) -> bool:
 def _aligned(
     layout: Layout, cells: dict[int, Any], wanted: Wanted, episodic: bool, label: str
 ) -> tuple[Layout, dict[int, Any]]:
-    """A cell for each row in each column. An episode may have one more observation than actions."""
+    """Give all columns one length. An episode may have one more observation than actions, and is then padded."""
     if layout.packed and (leading := _steps_and_environments(cells[layout.state[0]], layout, wanted)):
-        # Flags and steps would join the rows of different environments, unless a column names their episodes.
+        # Drop the step and end columns, which would mix the environments, unless a column names the episodes.
         marks = chain(*layout.roles[2:]) if layout.episode else ()
         kept = {i: np.asarray(cells[i]) for i in (*layout.state, *layout.actions, *marks)}
         cells = {i: c.reshape(-1, *c.shape[2:]) if c.shape[1:2] == leading[1:] else c for i, c in kept.items()}
@@ -260,7 +260,7 @@ def _aligned(
 
 
 def _steps_and_environments(arrays: Any, layout: Layout, wanted: Wanted) -> tuple[int, ...]:
-    """The first two axes, if the observations are those of several environments in step."""
+    """(steps, environments), if the observations come from a vectorised environment; else empty."""
     if not isinstance(arrays, np.ndarray) or arrays.ndim < 3 or arrays.shape[1] < 2 or not arrays.size:
         return ()
     entries = wanted.entries if layout.vector == "observation" else None
@@ -268,7 +268,7 @@ def _steps_and_environments(arrays: Any, layout: Layout, wanted: Wanted) -> tupl
 
 
 def _from_records(records: Iterator[Record], wanted: Wanted, label: str, unit: str) -> Blocks:
-    """Each is a dict, a list of the factors' values, or a whole episode."""
+    """Blocks from records, each of which is a dict, a list of the factors' values, or a whole episode."""
     head = list(islice(records, 1))
     records = chain(head, records)
     if head and _is_episode(head[0][1]):
@@ -283,7 +283,7 @@ def _from_records(records: Iterator[Record], wanted: Wanted, label: str, unit: s
 
 
 def _row(line: int, record: Any, wanted: Wanted, place: str) -> tuple[Layout, int, Sequence[Any], Sequence[Any]]:
-    """Its layout, its line, its keys and its cells."""
+    """One record's layout, line, keys and cells."""
     if isinstance(record, dict | Mapping):
         record = _flat(record) if dict in map(type, record.values()) else record
         keys, cells = tuple(record), list(record.values())
@@ -308,7 +308,7 @@ def _flat(record: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _joined(rows: list[Any], wanted: Wanted, place: str) -> Block:
-    """Records may differ in the order of their keys, and lack all but the state's."""
+    """Join records into a block. Their keys may differ in order, and any but the state's may be missing."""
     layouts, lines, keys, cells = zip(*rows, strict=True)
     distinct = {id(layout): (layout, names) for layout, names in zip(layouts, keys, strict=True)}
     columns: list[Column] = []

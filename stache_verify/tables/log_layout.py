@@ -1,4 +1,4 @@
-"""Which column of a log is what: the state, the action, and the marks that say where in an episode a row lies."""
+"""Which columns of a log hold the state, the action, the episode, the step and the end of an episode."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ Places = tuple[int, ...]
 
 
 class Wanted(NamedTuple):
-    """The names that the domain gives."""
+    """The column names to look for, which come from the domain."""
 
     factors: tuple[str, ...]
     outputs: tuple[str, ...] = ()  # of its heads or controls
@@ -57,7 +57,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """The places of the columns in a header."""
+    """The indices of the columns that have each role."""
 
     state: Places
     actions: Places = ()
@@ -100,7 +100,7 @@ def layout_of(header: Header, wanted: Wanted, where: str) -> Layout:
     named = [i for i, cell in enumerate(header) if cell != ""]
     found = _bearing(header, wanted.factors)
     if named and not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
-        return _by_position(named, wanted, where)  # a header that counts 0, 1, 2 ... stands for none
+        return _by_position(named, wanted, where)  # a header of 0, 1, 2 ... counts as no header
     state, vector, packed = _state(header, found, wanted, where)
     free = {i: loose(header[i]) for i in named if i not in state}
     actions = _actions(header, free, wanted.outputs, where)
@@ -121,7 +121,7 @@ def _by_position(named: list[int], wanted: Wanted, where: str) -> Layout:
 
 
 def _state(header: Header, found: list[Places], wanted: Wanted, where: str) -> tuple[Places, str | None, bool]:
-    """A column for each factor; else one for each key of a Dict; else numbered columns; else one column of arrays."""
+    """The state's columns: one per factor; else one per Dict key; else numbered ones; else one column of arrays."""
     if all(found):
         return _one_each(found, wanted.factors, where), None, False
     if wanted.keys and all(by_key := _bearing(header, wanted.keys)):
@@ -158,7 +158,7 @@ def _actions(header: Header, free: dict[int, str], outputs: Header, where: str) 
 
 
 def _bearing(header: Header, names: Header) -> list[Places]:
-    """For each name, the columns that bear it: exactly if any does, else loosely, else within a group."""
+    """For each name, its columns: exact matches, else loose ones, else those with a prefix as in `state.x`."""
     exact: dict[Any, Places] = {}
     alike: dict[str, Places] = {}
     within: dict[str, Places] = {}

@@ -37,7 +37,7 @@ class Log:
     lines: Ints  # from 1: the line in a text file, else the row
     label: str  # for messages
     controls: Floats | None = None  # (n, controls), NaN where they are left empty
-    episodes: Episodes | None = None  # if the log marks them, or its steps
+    episodes: Episodes | None = None  # if the log has episode, step or end columns
     unit: str = "line"  # what `lines` counts
     ignored: tuple[str, ...] = ()  # the headings of the columns that were not used
 
@@ -55,11 +55,11 @@ def read_log(
     decode: Decoder | None = None,
     observation: ObservationSpec | None = None,
 ) -> Log:
-    """From a file or a dataset's folder, an array, a data frame, a dict of columns or a list of rows.
+    """Read a file, a dataset's folder, an array, a data frame, a dict of columns or a list of rows.
 
     docs/reference/logs.md says how the columns are found. `action` gives the actions' names; without `with_actions`
-    their column is not looked at. Without `decode` and `observation`, its form, an observation is the factors in
-    their order.
+    their column is ignored. `observation` gives the shape of a logged observation, and `decode` turns it into factors.
+    By default an observation is just the factors, in their order.
     """
     label, blocks = blocks_of(source, _wanted(space, action, observation))
     values, actions, lines, episodes = [], [], [], EpisodeReader()
@@ -120,7 +120,7 @@ def _output_names(action: Actions) -> tuple[str, ...]:
 
 
 def _outputs(action: Actions, columns: list[Column], count: int) -> Array:
-    """Of one block: the actions' codes, or the controls."""
+    """One block's action codes, or its controls."""
     if isinstance(action, Controls):
         return _controls(action, columns) if columns else np.full((count, len(action.names)), np.nan)
     if not columns:
@@ -158,7 +158,7 @@ def _values(factor: Factor, column: Column) -> Floats:
 
 
 def _position(factor: Factor, column: Column, cell: Any) -> float:
-    """Of a label, given by its name or its position."""
+    """The index of a label that is given by its name or its index."""
     if cell is None or cell == "":
         raise InputError(f"{factor.name} is missing. Correct it, or remove the row.")
     try:

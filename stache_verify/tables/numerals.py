@@ -41,7 +41,7 @@ class NumberStyle:
     """How one text file writes its numbers."""
 
     marks: set[str]  # the decimal marks that its numbers clearly use
-    semicolons: bool  # as the separator: the sign of a spreadsheet that writes decimal commas
+    semicolons: bool  # whether semicolons separate the cells, which suggests decimal commas
 
     def plain(self, cell: str) -> str | None:
         """The cell as Python writes numbers, with every digit kept; None if it is not a number."""

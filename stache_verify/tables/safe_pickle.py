@@ -28,7 +28,7 @@ MALFORMED = (
 
 
 class Record:
-    """A class of records stands for a name in the pickle; an instance, for the result of calling that name."""
+    """A subclass stands for a name in the pickle, and an instance for the result of calling that name."""
 
     name = ""
     args: tuple[Any, ...]
@@ -50,7 +50,7 @@ class Record:
         self.items[key] = value
 
     def extend(self, values: Any) -> None:
-        """Nothing that we read is kept in a list-like object."""
+        """Discard the items of a list-like object: nothing that we need is stored in one."""
 
 
 class _Unpickler(pickle.Unpickler):
@@ -78,7 +78,7 @@ def name_of(value: Any) -> str:
 
 
 def mapping(value: Any) -> dict[Any, Any]:
-    """Of a dict or an OrderedDict, in the saved order."""
+    """A pickled dict or OrderedDict as a dict, in the saved order."""
     if isinstance(value, Record) and value.name == "collections.OrderedDict":
         return dict(*value.args) | value.items
     if not isinstance(value, dict):
@@ -93,7 +93,7 @@ def dtype(value: Any) -> np.dtype[Any]:
 
 
 def array(value: Any) -> Array:
-    """Of a number, a list of numbers, or a pickled NumPy array or scalar."""
+    """Rebuild an array from a number, a list of numbers, or a pickled NumPy array or scalar."""
     if isinstance(value, int | float):
         return np.array(value)
     if isinstance(value, list | tuple):

@@ -82,7 +82,7 @@ class _Buffer:
         return array
 
     def _as_taken(self, actions: Array) -> Array:
-        """A rollout buffer has controls before they are clipped to their range, and a replay buffer scaled to ±1."""
+        """The actions as the environment got them. Rollout buffers store controls unclipped, replay buffers as ±1."""
         space = self.fields["action_space"]
         bounds = space.state if isinstance(space, safe_pickle.Record) else vars(space)
         if "low" not in bounds:

@@ -19,10 +19,10 @@ _LABEL = re.compile(
 
 
 def summary_rows(columns: list[Column], layout: Layout) -> set[int]:
-    """Those with a label such as "Total", "Run 2 total" or "Mean", in a column that is neither state nor action.
+    """The rows with a label such as "Total", "Run 2 total" or "Mean", in a column that is neither state nor action.
 
-    A run may be called "mean" too, but then it has actions. Past the first column, a label that recurs is a value
-    such as a mode. "Min" and its like count only beside another summary.
+    A row labelled "mean" that has an action is a run of that name. Outside the first column, a label that recurs is an
+    ordinary value. "Min", "Max", "Std" and "Count" mark a summary only if there is another summary row.
     """
     found: dict[int, re.Match[str]] = {}
     for place, column in enumerate(columns):
@@ -37,7 +37,7 @@ def summary_rows(columns: list[Column], layout: Layout) -> set[int]:
 
 
 def require_no_total(labels: Iterable[object], where: str) -> None:
-    """For the row labels of a data frame, which `frame.loc["Total"] = frame.sum()` extends."""
+    """Refuse a data frame with a summary among its row labels, as `frame.loc["Total"] = frame.sum()` adds."""
     for text in labels:
         if isinstance(text, str) and (label := _LABEL.fullmatch(text)) and not label["statistic"]:
             raise InputError(f"{where} has a row labelled {text[:40]!r}, which sums up the others. Remove that row.")

@@ -1,1 +1,1 @@
-"""Translators from other libraries' networks into the graph."""
+"""Readers: they translate ONNX and torch networks into the kernel's graph."""

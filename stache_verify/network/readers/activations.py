@@ -15,7 +15,7 @@ from stache_verify.network.readers.tensor import ScaleByConstants, Tensor, Tenso
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
-_EXPM1_ROUNDINGS = 16  # far below 0, its error is that of a function whose value is 1
+_EXPM1_ROUNDINGS = 16  # extra roundings allowed for: far below 0, exp(x) is tiny but the result's error is not
 
 
 def leaky_relu(tensor: Tensor, leak: Array | float) -> Tensor:
@@ -27,7 +27,7 @@ def leaky_relu(tensor: Tensor, leak: Array | float) -> Tensor:
 
 
 def prelu(tensor: Tensor, weight: Array) -> Tensor:
-    """torch's, with one leak or one for each channel."""
+    """torch's PReLU, with one slope, or one for each channel."""
     return leaky_relu(tensor, weight.reshape((-1, *[1] * (len(tensor.shape) - 2)) if weight.size > 1 else ()))
 
 
@@ -44,7 +44,7 @@ def celu(tensor: Tensor, alpha: float) -> Tensor:
 
 
 def softplus(tensor: Tensor, beta: float, threshold: float) -> Tensor:
-    """torch's."""
+    """torch's softplus, which returns x itself where beta * x is above the threshold."""
     _require_moderate("a softplus", beta)
     if not threshold <= _HIGHEST_THRESHOLD:
         raise Unreadable(f"it has a softplus that may overflow, since its threshold is above {_HIGHEST_THRESHOLD}")
@@ -77,7 +77,7 @@ def expm1(tensor: Tensor) -> Tensor:
 
 
 def log1p(tensor: Tensor) -> Tensor:
-    """Only of an exponential. That stays in the graph, so that no bound holds where it overflows."""
+    """Only log1p(exp(x)), read as a softplus. The exp stays in the graph, so no bound holds where it overflows."""
     if tensor.made is None or tensor.made.name != "exp":
         raise Unreadable("it has the operator log1p")
     curved = tensor.made.operands[0].activate(Softplus(1, math.inf)).activate(Stray(0), tensor)
@@ -85,7 +85,7 @@ def log1p(tensor: Tensor) -> Tensor:
 
 
 def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
-    """Only as exporters spell out a softplus, an ELU or a PReLU."""
+    """Only the uses of `where` by which exporters spell out a softplus, an ELU or a PReLU."""
     if isinstance(condition, Exceeds) and isinstance(x, Tensor) and isinstance(otherwise, Tensor):
         otherwise.require_computable()
         if (beta := softplus_beta(condition, x, otherwise)) is not None:

@@ -18,16 +18,17 @@ _HIGHEST_POWER = 16
 
 @dataclass(frozen=True, eq=False)
 class LogSum:
-    """The logsumexp of a value along an axis, which is kept. It is understood only as a part of a log-softmax."""
+    """A logsumexp along an axis, with `keepdims`. It can be read only as part of a log-softmax."""
 
     of: Tensor
     axis: int
 
 
 def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
-    """A stand-in for each value, and a tensor whose `from_stand_in` reads any rearrangement of them.
+    """Prepare to rearrange several values together: returns a tensor over all their nodes, and their stand-ins.
 
-    If the first value is a single constant, it stands in as 0, which is what padding fills in.
+    Rearrange the stand-ins (see `Tensor.stand_in`), then give the result to that tensor's `from_stand_in`. If the first
+    value is a single constant, its index is 0, so padding a stand-in with zeros pads with that constant.
     """
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(values) == 1:
@@ -152,7 +153,7 @@ def alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _sum(a: Tensor, b: Tensor, sign: int) -> Tensor:
-    """The runtime may add the terms of one operand's sum straight onto the other operand."""
+    """a + sign * b, with extra roundings allowed: the runtime may fuse it into the sum that made an operand."""
     a, b = alike(a, b)
     whole, stand_ins = join([a, b])
     pairs = whole.from_stand_in(np.stack(stand_ins, axis=-1))

@@ -13,14 +13,15 @@ import numpy as np
 from stache_verify.kernel.network.operations import Gelu, GeluTanh, Silu, Softplus, Stray
 from stache_verify.network.readers.tensor import Tensor
 
-# A term is coefficient * x^power * curve(inner terms). Its key is the power and the curve's name, or "" for none.
+# A term is coefficient * x^power * curve(...), where a curve is a function such as tanh. Its key is (power, the curve's
+# name or "").
 Terms = dict[tuple[int, str], float]
 
 LOG1P_EXP = "log1p of exp"  # the step that is a softplus wherever its exponential does not overflow
 
 _DEPTH = 8
 _ROUNDING = 2.0**-21  # constants this close to the true ones are within the operation's own error
-_NEARLY = 1e-3  # more than a runtime lets pass when it fuses the steps
+_NEARLY = 1e-3  # looser than the tolerance with which a runtime recognises and fuses the steps
 _ROOT = math.sqrt(2 / math.pi)
 # For each curve: the operation, the terms that make it, and the terms inside the curve.
 _GATED: dict[str, tuple[Any, Terms, Terms]] = {
@@ -32,7 +33,7 @@ _GATED: dict[str, tuple[Any, Terms, Terms]] = {
 
 @dataclass(frozen=True, eq=False)
 class Exceeds:
-    """Where a tensor is above a number. It is understood only as the kink or the threshold of an activation."""
+    """The comparison `of > limit`. It can be read only as the kink or the threshold of an activation."""
 
     of: Tensor
     limit: float
@@ -43,7 +44,7 @@ class _NoFormula(Exception):
 
 
 class _Expansion:
-    """Of tensors as formulas in `x` with at most one curve."""
+    """Expands tensors into `Terms` in `x`. They may use one curve, whose argument is kept in `inner`."""
 
     def __init__(self, x: Tensor) -> None:
         self.x, self.curve = x, ""
@@ -93,7 +94,7 @@ def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
 
 
 def softplus_beta(condition: Exceeds, x: Tensor, curved: Tensor) -> float | None:
-    """If these are `x if beta * x > threshold else softplus(beta * x) / beta`."""
+    """beta, if the three are the parts of `x if beta * x > threshold else softplus(beta * x) / beta`."""
     expansion = _Expansion(x)
     try:
         compared, terms = expansion.terms(condition.of), expansion.terms(curved)
@@ -122,7 +123,7 @@ def _is_bare_softplus(tensor: Tensor) -> bool:
 
 
 def _miss(terms: Terms, wanted: Terms) -> float:
-    """The relative differences of the coefficients, together."""
+    """The sum of the coefficients' relative differences; infinite if the terms themselves differ."""
     if terms.keys() != wanted.keys() or not all(wanted.values()):
         return math.inf
     return sum(abs(terms[key] / wanted[key] - 1) for key in wanted)
@@ -135,7 +136,7 @@ def _plus(a: Terms, b: Terms) -> Terms:
 
 
 def _times(a: Terms, b: Terms) -> Terms:
-    """There is one curve at most, so at most one of two names is not empty."""
+    """Multiply out. Only one side can have the curve, so joining the two names gives the product's."""
     if len(a) > 1 and len(b) > 1:
         raise _NoFormula
     return {(p + q, f + g): c * d for (p, f), c in a.items() for (q, g), d in b.items()}

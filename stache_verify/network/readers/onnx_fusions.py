@@ -1,9 +1,8 @@
-"""Whether a step that onnxruntime's optimiser wrote computes what the steps that it replaced do.
+"""Testing that onnxruntime's optimiser, when it fuses steps into one, does not change the function.
 
-The optimiser goes by the shape of a graph. It takes a formula that is only nearly a GELU or a LayerNorm for the real
-thing, and then runs another function than the file states. So both forms are read, from the values that they share,
-and compared in float64. They are short formulas, and their operands are drawn afresh, so that no layer before or after
-them can hide a difference.
+The optimiser matches patterns. It can take a formula that is only nearly a GELU or a LayerNorm for the real thing, and
+so run a different function from the file's. We read both forms, starting at the nodes that they share, and compare them
+in float64. Those nodes get random values, so that no layer before or after can hide a difference.
 """
 
 import numpy as np
@@ -15,7 +14,7 @@ from stache_verify.kernel.network.rounding import TINY, UNIT
 from stache_verify.network.readers.tensor import Tensor
 
 _SCALES = 10.0 ** np.arange(-8, 8, 0.5)  # of the operands; small ones show a changed epsilon, large ones a lost limit
-_LEEWAY = 8 * UNIT  # of an affine step's terms, for constants that were rounded again. Its error bound has 12 to spare.
+_LEEWAY = 8 * UNIT  # relative, for constants that were rounded again. An affine step's error bound has 12 UNIT spare.
 _FLOAT64_LEEWAY = 2.0**-48
 
 
@@ -34,7 +33,7 @@ def same_function(stated: Tensor, rewritten: Tensor) -> bool:
 
 
 def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Node]]:
-    """The latest nodes from which both are computed, and in order, the nodes that lead from those to either."""
+    """The last nodes that both tensors share, and the nodes that lead from those to either, in order."""
     users = {node: {0} for node in stated.nodes}
     for node in rewritten.nodes:
         users.setdefault(node, set()).add(1)
@@ -50,12 +49,12 @@ def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Nod
 
 
 def _entries(tensor: Tensor, values: dict[Node, Floats]) -> Floats:
-    """Of an argmax, the scores."""
+    """The tensor's values, given its nodes' values. For an argmax, the scores that go into it."""
     return joined([values[node] for node in tensor.nodes])[:, slice(None) if tensor.chosen else tensor.entries.ravel()]
 
 
 def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, Floats], dict[Node, Floats]]:
-    """Each node's values, and how far from them those of another form of the same steps may be."""
+    """Each node's values, and the tolerance within which an equivalent form must reproduce them."""
     values, leeways = dict(drawn), {node: np.zeros_like(value) for node, value in drawn.items()}
     for node in steps:
         step, operands = node.operation, [values[operand] for operand in node.operands]

@@ -1,4 +1,4 @@
-"""Reading an ONNX graph, node by node. The runtime itself works out constants, and where rearranged values go."""
+"""Reading an ONNX graph, node by node. onnxruntime itself evaluates constants, reshapes and other rearrangements."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
 
 
 def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
-    """A LayerNorm that is fused again, with a bias before it, is also taken alone: the bias would hide its epsilon."""
+    """The graphs to compare. With a SkipLayerNorm, also one without that fusion: its bias could hide an epsilon."""
     try:
         graphs = [onnx.load_model_from_string(optimised(serialized)).graph]
         if any(node.op_type == "SkipLayerNormalization" for node in graphs[0].node):
@@ -67,7 +67,7 @@ def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
 
 
 def _as_stated(node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
-    """The results of a node of the optimised graph. Each that the file has too must be the file's, and becomes it."""
+    """Read a node of the optimised graph. A result that the file also has must match it, and is replaced by it."""
     if (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before):
         return {name: stated[name] for name in node.output if name and name in stated}
     rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"
@@ -124,7 +124,7 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
 
 
 def _apply(node: onnx.NodeProto, call: OnnxCall) -> list[Any]:
-    """Its outputs, or the first of them."""
+    """The node's outputs. For an operator that computes, only the first."""
     computed = any(map(is_computed, call.inputs))
     known = (*OPERATORS, *_REARRANGING) if computed else _ON_CONSTANTS
     if node.domain not in ("", "ai.onnx") or node.op_type not in known:
@@ -144,7 +144,7 @@ def _rearrange(node: onnx.NodeProto, call: OnnxCall) -> list[Tensor]:
 
 
 def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
-    """The stand-in is padded with zeros, which stand for the value."""
+    """Pad the stand-in with zeros: `join` gives the padding value the index 0."""
     value = call.constant(2, "value")
     whole, (_, stand_in) = join([np.asarray(0 if value is None else value.item(), np.float32), call.inputs[0]])
     settings = {name: setting for name, setting in call.attributes.items() if name != "value"}
@@ -154,7 +154,7 @@ def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
 
 
 def _run(node: onnx.NodeProto, inputs: list[Array | None], opset: int) -> list[Array]:
-    """By the runtime itself, so that our constants are the same to the last bit."""
+    """Run one node in onnxruntime, so that our constants equal the runtime's to the last bit."""
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [numpy_helper.to_array(node.attribute[0].t)]
     if node.op_type == "Identity":

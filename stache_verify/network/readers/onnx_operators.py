@@ -63,7 +63,7 @@ def _axes(call: OnnxCall) -> Any:
 
 
 def _gemm(call: OnnxCall) -> Tensor:
-    if not is_computed(call.inputs[0]):  # the transpose of B' A' + C'
+    if not is_computed(call.inputs[0]):  # the weight comes first: read A B + C as the transpose of B' A' + C'
         flipped = {"transA": not call.setting("transB", 0), "transB": not call.setting("transA", 0)}
         added = call.constant(2)
         inputs = [call.inputs[1], call.inputs[0], None if added is None else np.atleast_2d(added).T]
@@ -196,7 +196,7 @@ def _shape(shape: tuple[int, ...], call: OnnxCall) -> Array:
 
 
 def _then_activate(tensor: Tensor, call: OnnxCall, settings: list[float]) -> Tensor:
-    """The activation that the optimiser has made a part of a layer."""
+    """Apply the activation that the optimiser fused into this layer."""
     name = call.setting("activation", "Identity")
     named = dict(zip(("min", "max") if name == "Clip" else ("alpha", "beta"), settings, strict=False))
     prefixed = {

@@ -1,4 +1,4 @@
-"""Starting onnxruntime: in one way for a policy, and for the single steps that a reading leaves to it."""
+"""Starting onnxruntime sessions, with the same settings for policies and for the readers' single nodes."""
 
 import tempfile
 from pathlib import Path
@@ -18,7 +18,7 @@ def start_session(model: bytes, options: Any = None, **settings: Any) -> Any:
 
 
 def optimised(model: bytes, *left_out: str) -> bytes:
-    """The model as a session with the default options rewrites it, but for the optimisers that are `left_out`."""
+    """The model as onnxruntime optimises it by default, without the optimisers named in `left_out`."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -13,7 +13,7 @@ from stache_verify.kernel.network.rounding import UNIT
 from stache_verify.network.readers.branches import Value, add, concatenate, maximum, multiply, power, subtract
 from stache_verify.network.readers.tensor import Tensor
 
-Axes = Sequence[int] | None  # None, or none, for all
+Axes = Sequence[int] | None  # None or empty means all axes
 
 _SCALE_ROUNDINGS = 8  # in computing a BatchNorm's factor from its statistics
 
@@ -23,7 +23,7 @@ def total(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
 
 
 def mean(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
-    """It may be a running mean, which rounds more often than a sum."""
+    """Allows for extra roundings, since the runtime may compute a running mean."""
     groups = groups_along(tensor, axes, keep)
     if tensor.made and tensor.made.name == "power" and tensor.made.constant == 2:
         return _mean_square(tensor, tensor.made.operands[0], groups)
@@ -31,8 +31,10 @@ def mean(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
 
 
 def _mean_square(squares: Tensor, roots: Tensor, groups: Ints) -> Tensor:
-    """Of (x - m)^2 it may be a variance, which runtimes compute in one pass. Their error then scales with the mean of
-    x^2, which is the variance + m^2. An exact mean, with its error after it, also keeps the range above 0.
+    """The mean of squares, with an error term that also covers a variance computed in one pass.
+
+    The mean of (x - m)^2 may be computed so, and its error then scales with the mean of x^2: the variance + m^2. An
+    exact mean followed by a separate error term also keeps the lower bound from going far below 0.
     """
     count = groups.shape[-1]
     exact = scale = squares.weighted(groups, 1 / count, exact=True)
@@ -45,7 +47,7 @@ def _mean_square(squares: Tensor, roots: Tensor, groups: Ints) -> Tensor:
 
 
 def _merged(places: Ints) -> Ints:
-    """With each repeat along the last axis left out."""
+    """The indices, sorted along the last axis, with each repeat replaced by -1."""
     places = np.sort(places, axis=-1)
     return np.where(np.diff(places, axis=-1, prepend=-1) > 0, places, -1)
 
@@ -63,7 +65,7 @@ def largest_of(tensor: Tensor, groups: Ints) -> Tensor:
 
 
 def in_pairs(tensor: Tensor, groups: Ints, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Over the last axis of `groups`, which holds places in the tensor. Pairs are combined in rounds."""
+    """Reduce pairwise, in rounds, over the last axis of `groups`, which holds flat indices into the tensor."""
     tensor.require_computable()
     left = tensor.picked(tensor.entries.ravel()[groups])
     while half := left.shape[-1] // 2:
@@ -93,8 +95,9 @@ def rms_norm(tensor: Tensor, axes: Axes, epsilon: float, weight: Value | None, b
 def batch_norm(
     tensor: Tensor, middle: Array, spread: Array, epsilon: float, weight: Array | None, bias: Array | None
 ) -> Tensor:
-    """With fixed statistics: `middle` is the mean and `spread` the variance. The runtime may fold it into the layer
-    before, or subtract the mean last; three steps have room for the rounding of either.
+    """A BatchNorm with fixed statistics: `middle` is the mean and `spread` the variance.
+
+    The runtime may fold it into the layer before, or subtract the mean last. The error bounds allow for either.
     """
 
     def by_channel(values: Array) -> Array:
@@ -110,7 +113,7 @@ def batch_norm(
 
 
 def groups_along(tensor: Tensor, axes: Axes, keep: bool) -> Ints:
-    """Places in the tensor, in the shape of the result and with one more axis for those that each result takes."""
+    """The flat indices that each result reduces, in the result's shape with one more axis."""
     along = sorted({tensor.axis(axis) for axis in axes or range(len(tensor.shape))})
     shape = [1 if axis in along else size for axis, size in enumerate(tensor.shape) if keep or axis not in along]
     moved = np.moveaxis(tensor.places(), along, range(-len(along), 0))

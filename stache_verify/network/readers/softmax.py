@@ -15,13 +15,13 @@ from stache_verify.network.readers.branches import add, subtract
 from stache_verify.network.readers.reductions import Axes, groups_along, in_pairs
 from stache_verify.network.readers.tensor import Tensor
 
-# Each exponent is rounded, and an exponential that does not underflow has one below 104. That counts in the numerator
-# and in the sum, and again if a log-softmax comes first.
+# The roundings to allow for. An exponent is rounded once, and is above -104 unless its exponential underflows, which
+# costs up to 104. That counts in the numerator and in the sum, and again if a log-softmax comes first.
 _EXPONENT_ROUNDINGS = 512
 
 
 def probabilities(tensor: Tensor) -> Tensor:
-    """Of scores that are marked as going into a final softmax or log-softmax."""
+    """Write out the final softmax or log-softmax, which so far was only a flag on the scores."""
     scores = replace(tensor, softmax=False, normalised=0)
     return softmax(scores, [tensor.shape.index(tensor.width)], log=tensor.normalised == 1)
 
@@ -32,7 +32,7 @@ def softmax(scores: Tensor, axes: Axes, *, log: bool) -> Tensor:
     share = 4 * FUNCTION_ERROR + (groups.shape[-1] + _EXPONENT_ROUNDINGS) * UNIT
     if log:
         return logs.activate(Stray(share), logs.shift(np.array(-1.0)))
-    # What underflows is 0 in the graph too, so that a search finds such ties. The error allows for far more than TINY.
+    # Subtracting TINY makes what underflows 0 in the graph too, so a search finds such ties. The error term covers it.
     values = logs.activate(Exp()).shift(np.array(-TINY)).clip(0, None)
     return values.activate(Stray(share), values)
 

@@ -1,4 +1,4 @@
-"""Where a reading starts: the observation, and what is learnt about it on the way."""
+"""The input of a graph that is being read: the observation, and what the reader must assume about it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ class ObservationPart(NamedTuple):
 
 
 class Whole(NamedTuple):
-    """The reading holds only if these entries of the flat observation are whole numbers in this range."""
+    """The graph is valid only if these entries of the flat observation are whole numbers in this range."""
 
     entries: Ints
     least: int
@@ -34,7 +34,7 @@ class Whole(NamedTuple):
 
 
 class GraphInput:
-    """One for each reading. Its leaves stand for the flat observation, and for single entries made one-hot."""
+    """Shared by all tensors of one graph. Its leaves are the flat observation, and entries that are made one-hot."""
 
     def __init__(self, parts: Sequence[ObservationPart], rows: int) -> None:
         self.parts = tuple((part.key, math.prod(part.shape)) for part in parts if part.key is not None)
@@ -49,11 +49,11 @@ class GraphInput:
         self._on_trial = False
 
     def rounded(self, node: Node) -> Node:
-        """The observation is cast to float32. A rounded sum allows for that; before any other step it is a node."""
+        """The node, with a cast to float32 if it is the observation. Inexact affine steps already allow for that."""
         return self._rounded if node is self.flat else node
 
     def is_observed(self, node: Node) -> bool:
-        """Whether nothing has been computed yet, so that a cast between whole and real numbers changes none."""
+        """Whether the node is still the observation or a one-hot of it, with nothing computed yet."""
         return node is self.flat or node in self._one_hots
 
     def require_whole(self, entries: Ints, dtype: str) -> None:
@@ -69,7 +69,7 @@ class GraphInput:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """For a second reading that is only compared with the first. It shares the leaves, and has room of its own."""
+        """Read a second graph only to compare it with the first. It reuses the leaves, and has its own size limit."""
         weights, self._weights, self._on_trial = self._weights, 0, True
         try:
             yield
@@ -77,7 +77,7 @@ class GraphInput:
             self._weights, self._on_trial = weights, False
 
     def matrix(self, outputs: int, inputs: int) -> Floats:
-        """Zeros, for a step that is written out as a matrix although the runtime holds none."""
+        """A zero matrix, counted against the size limit, for a step that the runtime does without a matrix."""
         self.require_room(outputs * inputs)
         self._weights += outputs * inputs
         return np.zeros((outputs, inputs))
@@ -90,7 +90,7 @@ class GraphInput:
             )
 
     def network(self, output: Node) -> Network:
-        """With one input, which holds side by side the leaves that the output depends on."""
+        """The network for `output`. The leaves that it depends on are joined into a single input."""
         nodes = Network(output).nodes
         leaves = [leaf for leaf in (self.flat, *self._one_hots) if leaf in nodes]
         hot = [leaf for leaf in leaves if leaf is not self.flat]

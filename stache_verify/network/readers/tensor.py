@@ -1,4 +1,4 @@
-"""A tensor under construction: a shape whose entries lie in nodes of the graph, and the steps that extend the graph.
+"""The symbolic tensor that readers pass along: its entries lie in nodes, and each of its methods extends the graph.
 
 Proofs rest on this reading, so it is structural: an operation is either understood exactly, or `Unreadable`.
 Each rounded step of the runtime becomes a node of its own; only exact steps, such as a reshape, are folded away.
@@ -42,14 +42,14 @@ class Tensor:
 
     source: GraphInput
     nodes: tuple[Node, ...]
-    entries: Ints  # where each of its values lies in the nodes, joined
+    entries: Ints  # for each value, its index in the concatenation of `nodes`
     dtype: str = "float32"
     made: TensorOrigin | None = None
-    terms: int = 0  # of the sum that it comes from, with which a runtime may merge a later addition
+    terms: int = 0  # the length of the sum that made it; a runtime may fuse a later addition into that sum
     merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
     awaits_bias: bool = False  # whether the last step was a bare product with a matrix
     softmax: bool = False
-    normalised: int = 0  # how many softmax-like steps have been applied
+    normalised: int = 0  # 1 after a log-softmax, 2 after a softmax
     chosen: bool = False  # whether this is already the argmax of its node
     negated: bool = False  # whether it was an argmin, so that the node holds the scores negated
 
@@ -82,14 +82,14 @@ class Tensor:
         return self._weighted(self.places()[..., None], 1, 0, exact=True).nodes[0]
 
     def places(self) -> Ints:
-        """The position of each value, when it is flattened."""
+        """The flat index of each value, in the tensor's shape."""
         return np.arange(self.width).reshape(self.shape)
 
     def holding(self, node: Node, shape: tuple[int, ...]) -> "Tensor":
         return Tensor(self.source, (node,), np.arange(node.width).reshape(shape))
 
     def axis(self, axis: int) -> int:
-        """Counted from the front. Nothing may be computed along the axis of a fixed batch."""
+        """The axis as a non-negative number. Raises Unreadable for the axis of a fixed batch."""
         axis = range(len(self.shape))[axis]
         if axis == 0 and self.source.rows > 1:
             raise Unreadable(MIXES_ROWS)
@@ -108,10 +108,11 @@ class Tensor:
         return replace(self, entries=entries, made=None, awaits_bias=False)
 
     def rearrange(self, change: Callable[[Array], Array]) -> "Tensor":
-        """Any reshape, slice or copy. `change` does it to a stand-in, which has the whole batch."""
+        """Any reshape, slice or copy. `change` applies it to the stand-in, which shows where each entry goes."""
         return self.from_stand_in(change(self.stand_in()))
 
     def stand_in(self) -> Floats:
+        """An array of the entries' indices, for the whole batch, that the real library can rearrange."""
         return np.broadcast_to(self.entries, self.full_shape).astype(np.float64, order="C")
 
     def from_stand_in(self, changed: Array) -> "Tensor":
@@ -145,7 +146,7 @@ class Tensor:
     # Linear steps
 
     def weighted(self, places: Ints, weights: ArrayLike, bias: ArrayLike = 0, **settings: Any) -> "Tensor":
-        """Each result is `bias` and a weighted sum over the last axis of `places`, in which -1 stands for nothing.
+        """Each result is `bias` plus a weighted sum over the last axis of `places` (flat indices; -1 is skipped).
 
         `settings` are those of `Affine`.
         """
@@ -153,7 +154,7 @@ class Tensor:
         return self._weighted(places, weights, bias, **settings)
 
     def linear(self, weight: Array, bias: Array | None) -> "Tensor":
-        """Along its last axis."""
+        """A linear layer along the last axis."""
         if weight.ndim != 2 or self.shape[-1:] != weight.shape[1:]:
             raise Unreadable("it has a product with a matrix that does not fit")
         self.axis(-1)
@@ -168,7 +169,7 @@ class Tensor:
         return replace(result, terms=weight.shape[1], awaits_bias=bias is None)
 
     def shift(self, constant: Array, spare: int = 0) -> "Tensor":
-        """Adding a bias after a bare product is one of the summation orders of a single layer."""
+        """Add a constant. After a product with a matrix it becomes that layer's bias, as the runtime may fuse them."""
         tensor, last = self.spread_over(constant.shape), self.nodes[0]
         if tensor.awaits_bias and isinstance(product := last.operation, Affine):
             biased = replace(last, operation=replace(product, bias=spread(constant, tensor.shape)))
@@ -176,7 +177,7 @@ class Tensor:
         if tensor is self and not constant.any():
             return self
         places = tensor.places()[..., None]
-        if isinstance(last.operation, Stray):  # a variance, whose range only an exact step keeps above 0
+        if isinstance(last.operation, Stray):  # a variance: an exact step keeps variance + epsilon above 0
             return tensor.weighted(places, 1, constant, exact=True).activate(Cast())
         spare = spare if self.merged is None else max(spare, self.terms)
         return tensor._by_constant("shift", constant, tensor.weighted(places, 1, constant, spare=spare))
@@ -230,7 +231,7 @@ class Tensor:
     # The choice of an action
 
     def normalise(self, axis: int, *, log: bool) -> "Tensor":
-        """A softmax or a log-softmax. The most that may follow one another are SB3's: a log-softmax, then a softmax."""
+        """Mark a final softmax or log-softmax. The only pair allowed is SB3's: a log-softmax, then a softmax."""
         self._require_actions(axis)
         if self.normalised > (0 if log else 1):
             raise Unreadable("it applies more than one softmax")
@@ -327,8 +328,9 @@ def spread(constant: ArrayLike, shape: tuple[int, ...]) -> Floats:
 
 
 def _stretch(network: Network) -> float:
-    """Merged scalings are applied together, and elsewhere than written. So a value on the way may be this much larger
-    or smaller than any in the graph, and overflow or underflow the sooner.
+    """The factor by which the runtime's intermediate values may be larger or smaller than the graph's.
+
+    A runtime may merge scalings and apply them elsewhere, and so overflow or underflow sooner than the graph.
     """
     stretch = 1.0
     for layer in network.layers:

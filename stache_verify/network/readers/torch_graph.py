@@ -1,4 +1,4 @@
-"""Reading an exported torch program, node by node. torch itself works out constants, and where rearranged values go."""
+"""Reading an exported torch program, node by node. torch itself evaluates constants and rearrangements."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _REARRANGING = """
     roll select slice narrow index index_select gather split split_with_sizes chunk unbind cat concat concatenate stack
     view_as reshape_as expand_as
 """.split()  # noqa: SIM905
-# The argument of which each takes only the shape and the type.
+# For these operators, the argument from which only the shape and the type are taken.
 _PATTERN = {
     **dict.fromkeys(("view_as", "reshape_as", "expand_as", "type_as", "to"), "other"),
     **dict.fromkeys(("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"), "self"),
@@ -62,7 +62,7 @@ def read_program_graph(program: ReadableProgram, inputs: Sequence[Any], output: 
 
 
 def _writes_of_constants(program: ReadableProgram) -> set[TorchNode]:
-    """The in-place steps on constants alone, as when `forward` fills in a tensor. They are simply run in their turn."""
+    """The in-place steps on constants alone, as when `forward` fills in a tensor. We just run them, in order."""
     computed = set(program.inputs)
     for node in program.nodes:
         if computed.intersection(node.operands):
@@ -91,8 +91,9 @@ def _written(node: TorchNode) -> list[int]:
 
 
 def _require_no_side_effects(program: ReadableProgram, output: Name, building: set[TorchNode]) -> None:
-    """An in-place step also changes every view of its input. It is like any other only if nothing else uses them, but
-    for earlier steps that computed a new value.
+    """Raise Unreadable unless each in-place step can be read as if it made a new tensor.
+
+    It changes every view of its input, so nothing else may use those, except earlier steps that computed new values.
     """
     makers = {name: node for node in program.nodes for name in node.results}
     uses = Counter(name for node in program.nodes if node.operation not in _LOOKS_ONLY for name in node.operands)

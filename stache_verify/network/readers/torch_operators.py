@@ -28,7 +28,7 @@ def is_computed(value: Any) -> bool:
 
 
 def operand(value: Any) -> Any:
-    """Computed, or None, or else an array. Single numbers and whole ones are rounded to float32, as torch does."""
+    """An argument as a float32 array, unless it is computed or None. Scalars and integers are rounded, as in torch."""
     if value is None or is_computed(value):
         return value
     if isinstance(value, torch.Tensor) and value.dtype != torch.float32:
@@ -63,7 +63,7 @@ def _binary(step: Callable[[Any, Any], Tensor], first: str = "self", second: str
 
 
 def _batched_product(a: Arguments) -> Tensor:
-    """Of a constant that is one matrix throughout its batch."""
+    """`bmm`, if the constant factor is the same matrix throughout its batch."""
     factors = [operand(a["self"]), operand(a["mat2"])]
     if any(not is_computed(factor) and (factor != factor[:1]).any() for factor in factors):
         raise Unreadable("it has a batch of different matrices")
@@ -139,7 +139,7 @@ def _pool(a: Arguments, axes: int, *, average: bool) -> Tensor:
 
 
 def _pad(a: Arguments) -> Tensor:
-    """The stand-in is padded with zeros, which stand for the value."""
+    """Pad the stand-in with zeros: `join` gives the padding value the index 0."""
     whole, (_, stand_in) = branches.join([operand(a.get("value") or 0), a["self"]])
     return whole.from_stand_in(functional.pad(torch.from_numpy(stand_in), a["pad"], a.get("mode", "constant")).numpy())
 

@@ -1,4 +1,4 @@
-"""Convolutions and pooling, on tensors of shape (batch, channels, *space). Each window is written out."""
+"""Convolutions and pooling, on tensors of shape (batch, channels, *space). They are unrolled, window by window."""
 
 import math
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ def max_pool(tensor: Tensor, positions: list[Ints]) -> Tensor:
 
 
 def average_pool(tensor: Tensor, positions: list[Ints], padded: Window | None = None) -> Tensor:
-    """If the window is given, its padding counts among the values."""
+    """If `padded` is given, its padding counts in the divisor (`count_include_pad`)."""
     places = _pooled(tensor, positions)
     counted = places >= 0
     if padded is not None:
@@ -100,7 +100,7 @@ def _inside(masks: list[Array]) -> Array:
 
 
 def _crossed(arrays: list[Array]) -> tuple[Array, ...]:
-    """Each (windows, kernel) array of one axis, spread over (*windows, *kernel) of all."""
+    """Broadcast each axis's (windows, kernel) array to the shape (*windows, *kernel) of all the axes."""
     count = len(arrays)
     others = ([axis for axis in range(2 * count) if axis % count != own] for own in range(count))
     return tuple(np.broadcast_arrays(*(np.expand_dims(a, axes) for a, axes in zip(arrays, others, strict=True))))
