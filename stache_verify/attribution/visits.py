@@ -22,7 +22,7 @@ HORIZON = 1000  # steps in an episode, where the environment sets no limit
 ROLLOUT_STEPS = 10_000
 
 _MOST_STEPS = 100_000
-_SPENT = 1e-15  # stop once the probability that an episode is still running is below this
+_NEGLIGIBLE = 1e-15  # stop once the probability that an episode is still running is below this
 
 
 def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
@@ -65,7 +65,7 @@ def _from_model(survey: BackgroundSurvey, oracle: Oracle, dynamics: Dynamics) ->
         survey.tick()
         visits += now
         now = onward @ now
-        if now.sum() < _SPENT:
+        if now.sum() < _NEGLIGIBLE:
             break
     found = tallied(space, "visited", model.states[visits > 0], visits[visits > 0])
     note = f"{now.sum():.1%} of the policy's episodes are cut off after {horizon:,} steps."

@@ -92,13 +92,13 @@ def names_something(header: Header, wanted: Wanted) -> bool:
     """Whether any heading is one that a log may have."""
     stems = (found[1] if (found := _NUMBERED.fullmatch(name)) else name for name in map(loose, header))
     names = (*wanted.factors, *wanted.keys, *_LEROBOT_OBSERVATION)
-    return any(_bearing(header, names)) or any(stem in HEADINGS for stem in stems)
+    return any(_columns_for(header, names)) or any(stem in HEADINGS for stem in stems)
 
 
 @lru_cache(maxsize=64)
 def layout_of(header: Header, wanted: Wanted, where: str) -> Layout:
     named = [i for i, cell in enumerate(header) if cell != ""]
-    found = _bearing(header, wanted.factors)
+    found = _columns_for(header, wanted.factors)
     if named and not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
         return _by_position(named, wanted, where)  # a header of 0, 1, 2 ... counts as no header
     state, vector, packed = _state(header, found, wanted, where)
@@ -124,7 +124,7 @@ def _state(header: Header, found: list[Places], wanted: Wanted, where: str) -> t
     """The state's columns: one per factor; else one per Dict key; else numbered ones; else one column of arrays."""
     if all(found):
         return _one_each(found, wanted.factors, where), None, False
-    if wanted.keys and all(by_key := _bearing(header, wanted.keys)):
+    if wanted.keys and all(by_key := _columns_for(header, wanted.keys)):
         return _one_each(by_key, wanted.keys, where), "observation", True
     headings = dict(enumerate(map(loose, header)))
     for vector, stems in (("observation", OBSERVATION), ("state", STATE)):
@@ -148,16 +148,16 @@ def _state(header: Header, found: list[Places], wanted: Wanted, where: str) -> t
 
 
 def _actions(header: Header, free: dict[int, str], outputs: Header, where: str) -> Places:
-    if outputs and all(found := _bearing(header, outputs)):
+    if outputs and all(found := _columns_for(header, outputs)):
         return _one_each(found, outputs, where)
-    for name, places in zip(ACTION, _bearing(header, ACTION), strict=True):
+    for name, places in zip(ACTION, _columns_for(header, ACTION), strict=True):
         if places := tuple(i for i in places if i in free):
             return _one_each([places], (name,), where)
     numbered = _numbered(free, ACTION, where)
     return numbered if len(numbered) == (len(outputs) or 1) else ()
 
 
-def _bearing(header: Header, names: Header) -> list[Places]:
+def _columns_for(header: Header, names: Header) -> list[Places]:
     """For each name, its columns: exact matches, else loose ones, else those with a prefix as in `state.x`."""
     exact: dict[Any, Places] = {}
     alike: dict[str, Places] = {}

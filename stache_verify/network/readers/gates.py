@@ -86,7 +86,7 @@ def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
             continue
         operation, outer, inner = _GATED[expansion.curve]
         multiple = terms.get((1, expansion.curve), 0) / outer[1, expansion.curve]
-        miss = _miss(terms, _times(outer, {(0, ""): multiple})) + _miss(expansion.inner, inner)
+        miss = _mismatch(terms, _times(outer, {(0, ""): multiple})) + _mismatch(expansion.inner, inner)
         if miss < _NEARLY:
             result = x.activate(operation())
             return (result if miss < _ROUNDING else result.activate(Stray(2 * miss), x)).scale(np.array(multiple))
@@ -102,7 +102,7 @@ def softplus_beta(condition: Exceeds, x: Tensor, curved: Tensor) -> float | None
         return None
     beta = compared.get((1, ""), 0)
     alike = beta > 0 and expansion.inner == compared == {(1, ""): beta}
-    return beta if alike and _miss(terms, {(0, "softplus"): 1 / beta}) < _ROUNDING / 4 else None
+    return beta if alike and _mismatch(terms, {(0, "softplus"): 1 / beta}) < _ROUNDING / 4 else None
 
 
 def elu_constants(x: Tensor, curved: Tensor) -> tuple[float, float] | None:
@@ -122,7 +122,7 @@ def _is_bare_softplus(tensor: Tensor) -> bool:
     return isinstance(step, Softplus) and (step.beta, step.threshold) == (1, math.inf)
 
 
-def _miss(terms: Terms, wanted: Terms) -> float:
+def _mismatch(terms: Terms, wanted: Terms) -> float:
     """The sum of the coefficients' relative differences; infinite if the terms themselves differ."""
     if terms.keys() != wanted.keys() or not all(wanted.values()):
         return math.inf

@@ -30,7 +30,7 @@ NOT_WHOLE = "it takes whole numbers, and the observations are not known to be wh
 MEANS = ":means"  # after an output's name or position
 
 _MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
-_MEMORIES = ("recurrent_in", "state_ins")  # inputs for a recurrent state, in Unity ML-Agents, Godot RL and RLlib
+_STATE_INPUTS = ("recurrent_in", "state_ins")  # inputs for a recurrent state, in Unity ML-Agents, Godot RL and RLlib
 # The ways to fit an observation to an input, simplest first, as (add axes of length 1, the input has a batch axis).
 _WAYS = ((False, True), (False, False), (True, True), (True, False))
 
@@ -244,7 +244,7 @@ class GraphPolicy(NetworkPolicy):
     def __init__(self, ports: Sequence[Port], spare: Collection[str] = ()) -> None:
         self.ports, self.spare = tuple(ports), frozenset(spare)
         self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)
-        if memories := [port.name for port in ports if port.name in _MEMORIES]:
+        if memories := [port.name for port in ports if port.name in _STATE_INPUTS]:
             self.takes += f"; it is recurrent, so the state would have to hold its memory {memories[0]} too"
         first = ports[0]
         self.unreadable = "its input has no fixed shape" if len(ports) == 1 else "it has several inputs"

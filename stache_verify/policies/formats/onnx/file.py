@@ -11,7 +11,7 @@ from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
 
 # Metadata fields. They hold paths, stack traces and versions, so the hash would depend on where the export was made.
-_REMARKS = ("doc_string", "metadata_props", "producer_name", "producer_version")
+_METADATA = ("doc_string", "metadata_props", "producer_name", "producer_version")
 
 
 def self_contained(data: bytes, path: Path | None) -> bytes:
@@ -24,9 +24,9 @@ def self_contained(data: bytes, path: Path | None) -> bytes:
     if not model.graph.output:
         raise PolicyError(f"{label} is damaged or incomplete, or is not an ONNX model. Download or export it again.")
     messages = list(messages_in(model))
-    _bring_in([m for m in messages if isinstance(m, onnx.TensorProto)], path, label, limits.POLICY_BYTES - len(data))
+    _inline([m for m in messages if isinstance(m, onnx.TensorProto)], path, label, limits.POLICY_BYTES - len(data))
     for message in messages:
-        for name in _REMARKS:
+        for name in _METADATA:
             if name in message.DESCRIPTOR.fields_by_name:
                 message.ClearField(name)
     return model.SerializeToString(deterministic=True)
@@ -36,12 +36,12 @@ def messages_in(message: Any) -> Iterator[Any]:
     """Every part of the model, however deep: subgraphs, functions and attributes too."""
     yield message
     for field, value in message.ListFields():
-        if field.message_type is not None and field.name not in _REMARKS:
+        if field.message_type is not None and field.name not in _METADATA:
             for part in [value] if hasattr(value, "ListFields") else value:
                 yield from messages_in(part)
 
 
-def _bring_in(tensors: list[onnx.TensorProto], path: Path | None, label: str, room: int) -> None:
+def _inline(tensors: list[onnx.TensorProto], path: Path | None, label: str, room: int) -> None:
     sidecars: dict[Path, bytes] = {}
     for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

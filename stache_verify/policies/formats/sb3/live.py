@@ -92,7 +92,7 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
     modules = [leaf for root in _actor(policy, family) for leaf in _leaves(root)]
     same_steps = len(steps) <= len(modules) and all(map(_same, steps, modules))
-    return rebuilt if same_steps and _ends_so(ending, modules[len(steps) :], acting) else None
+    return rebuilt if same_steps and _same_ending(ending, modules[len(steps) :], acting) else None
 
 
 def _acting(policy: Any) -> Any:
@@ -111,7 +111,7 @@ def _is_standard(policy: Any) -> bool:
     return True
 
 
-def _ends_so(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) -> bool:
+def _same_ending(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) -> bool:
     """Whether the layers after the last linear one, and then the distribution's mode, take the ending's steps."""
     distribution = getattr(acting, "action_dist", None)
     kind = type(distribution).__name__
