@@ -1,1 +1,1 @@
-"""The independent checker: `kernel/` decides, and the files beside it feed it. It imports no solver, engine or task."""
+"""Loads a certificate and its policies for `kernel/`, which judges it. It imports no solver, engine or task."""

@@ -22,12 +22,16 @@ from stache_verify.space.observation import Observations
 from stache_verify.space.space import Space
 from stache_verify.tables.logs import read_log
 
-_OWN_RERUNS = 1 << 15  # answers from the weights that a task's check of its own work gets from the runtime too
-_LATER_RERUNS = 256  # in each batch after those
+_OWN_RERUNS = 1 << 15  # when a task checks its own proof, this many answers are compared with the runtime
+_LATER_RERUNS = 256  # after those, this many in each batch
 
 
 class LoadedPolicy:
-    """See `kernel.Policy`. The oracle may answer from a network's weights, so `reruns` answers are run as well."""
+    """A loaded policy as the kernel's `TrustedPolicy`.
+
+    The oracle may compute actions from a network's weights. So the first `reruns` of them, and a sample of each later
+    batch, are also run in the user's runtime, which must agree.
+    """
 
     def __init__(self, subject: Subject, oracle: Oracle, reruns: float = math.inf) -> None:
         self.subject, self.oracle, self._reruns = subject, oracle, reruns
@@ -42,7 +46,7 @@ class LoadedPolicy:
             if len(rows) > (most := max(self._reruns, _LATER_RERUNS)):
                 rows = rows[np.linspace(0, len(rows) - 1, int(most)).astype(int)]
             self._reruns -= len(rows)
-            for row in rows[self.run(states[rows])[0] != actions[rows]]:  # a batch may settle a near tie otherwise
+            for row in rows[self.run(states[rows])[0] != actions[rows]]:  # a near tie may go another way in a batch
                 self._require(self.run(states[[row]])[0][0] == actions[row], self.oracle.space.floats(states[[row]]))
         return actions
 
@@ -122,7 +126,7 @@ def _joined(outputs: list[Output]) -> tuple[Ints, Floats | None]:
 
 
 class LoadedDynamics:
-    """See `kernel.Dynamics`."""
+    """The domain's transitions as the kernel's `TrustedDynamics`."""
 
     def __init__(self, subject: Subject) -> None:
         self.domain = subject.domain
@@ -136,7 +140,7 @@ class LoadedDynamics:
 
 
 def own_world(subject: Subject) -> World:
-    """For a task's check of its own work, on the answers already paid for."""
+    """The kernel's World for a task that checks its own proof. It reuses the answers and bounds from the search."""
     policies = [LoadedPolicy(subject, oracle, _OWN_RERUNS) for oracle in subject.oracles]
     dynamics, tick = LoadedDynamics(subject), subject.budget.tick
     return World(

@@ -1,4 +1,4 @@
-"""The checker's door. It reads the file, holds it to the user's domain and flags, and hands it to the kernel."""
+"""The checker's entry point: read the file, compare it with the user's domain and flags, and call the kernel."""
 
 import json
 import math
@@ -31,7 +31,7 @@ from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, PolicyError, StacheError
 from stache_verify.tables.logs import read_log
 
-_DEEPEST = 32  # lists and objects inside one another, in a claim
+_DEEPEST = 32  # the deepest nesting of lists and objects that a claim may have
 
 
 def read_certificate(source: files.PathLike | Json) -> Json:
@@ -74,7 +74,7 @@ def _finite(word: str) -> float:
 
 @contextmanager
 def untrusted() -> Iterator[None]:
-    """A fault in the shape of the file is a rejection. A fault of the policy is still the user's to hear about."""
+    """Turn an error that a malformed certificate causes into a rejection. Errors of the user's policy pass through."""
     try:
         yield
     except NotAsRead as error:
@@ -85,12 +85,12 @@ def untrusted() -> Iterator[None]:
         raise Rejected(f"it does not make sense: {error}") from None
     except (Rejected, TooCostly, StacheError, MemoryError):
         raise
-    except Exception as error:  # the kernel tests no shape that the next step would fail on
+    except Exception as error:  # the kernel leaves a malformed value to fail where it is used
         raise Rejected(f"it is malformed ({type(error).__name__}: {str(error)[:100]})") from None
 
 
 def domain_of(certificate: Json, given: Domain | None) -> Domain:
-    """The user's domain, or the one that we rebuild. Either way the file's description of it must be right."""
+    """The user's domain, or else one rebuilt from the certificate. It must match the certificate's description."""
     description = certificate["domain"]
     if given is None:
         with untrusted():
@@ -131,7 +131,7 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
 
 
 def with_stated_tolerance(subject: Subject, certificate: Json) -> Subject:
-    """A claim about a controller's changes of action says what one is."""
+    """For a controller, add the certificate's action tolerance, which says how large a change counts."""
     if subject.domain.controls is None or certificate["kind"] == "prove":
         return subject
     stated = certificate["claim"].get("action_tolerance")
@@ -140,7 +140,10 @@ def with_stated_tolerance(subject: Subject, certificate: Json) -> Subject:
 
 
 def _require_declared_encoding(domain: Domain, policy: Policy, name: str) -> None:
-    """A function takes any observation, so a file could otherwise show it ones that the user's domain never gives."""
+    """Reject an encoding that the domain does not declare, if the policy accepts one that it does.
+
+    A Python function accepts anything, so a certificate could otherwise feed it observations that never occur.
+    """
     if not policy.by_rank and name not in domain.encoders:
         fits = any(policy.accepts(encoder.spec) for encoder in domain.encoders.values())
         require(not fits, f"it is about the {name} encoding, not the domain's own (if you mean it, --encoding {name})")
@@ -175,7 +178,7 @@ def check_certificate(
 
 
 def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
-    """The claim's properties. The kernel has no limits of size, so text that a task would refuse stops here."""
+    """Apply a task's input limits to the claim, since the kernel has none. Returns the claim's properties, if any."""
     if kind == "diff" and claim["when"] is not None:
         subject.space.expression(claim["when"], "claim.when")
     if kind != "prove":
@@ -191,7 +194,7 @@ def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
 
 
 def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> list[str]:
-    """Of an accepted certificate. Those that the file lists are not relied on."""
+    """The assumptions of an accepted certificate, worked out afresh. The list in the file is not trusted."""
     over = certificate["claim"].get("over")
     if over == "rows":
         rows = Rows.of(subject, read_log(certificate["proof"]["rows"], subject.space, with_actions=False))
@@ -204,13 +207,13 @@ def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> 
 
 @contextmanager
 def confirming(subject: Subject) -> Iterator[World]:
-    """For a task's check of its own work, on the answers already paid for. There a rejection is our fault."""
+    """Gives the World in which a task checks its own proof. A rejection there is a bug, and raises InternalError."""
     subject.budget.stage("checking")
     try:
         with signals.handled(signal.SIGINT):
             with subject.budget.overtime():
                 yield own_world(subject)
-            if signals.asked_to_stop():  # it was held back, and now stops whatever would follow
+            if signals.asked_to_stop():  # Ctrl-C was held back during the check; it stops what follows
                 subject.budget.stopped_by(KeyboardInterrupt())
         subject.budget.settle()
     except RuntimeMismatch as fault:

@@ -85,7 +85,7 @@ def _plant(plant: Json) -> Iterator[str]:
 
 
 def _others(owner: str, table: Json, *skipped: str) -> Iterator[str]:
-    """The parts that have no words of their own, so that none is left out."""
+    """A line for each remaining key of the table, so that no part of the description is left out."""
     for key, value in table.items():
         if key not in skipped and value not in (None, {}):
             yield f"{owner}'s {key}: {json.dumps(value, ensure_ascii=False)}."

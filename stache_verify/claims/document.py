@@ -1,4 +1,4 @@
-"""The certificate: one JSON object. docs/reference/certificates.md describes it; certificates/schema.json fixes it."""
+"""The certificate, one JSON object. See docs/reference/certificates.md, and certificates/schema.json for its schema."""
 
 import json
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def save_certificate(certificate: Json, path: files.PathLike) -> None:
 
 
 def _pretty(value: Any, indent: str) -> str:
-    """Indented where that helps a reader, and on one line where it is short or is bulk."""
+    """JSON text that is indented for a reader, except that short values and long lists of data take one line."""
     inner = indent + "  "
     if isinstance(value, list) and value and isinstance(value[0], dict | str) and len(value) <= 200:
         if len(flat := json.dumps(value, allow_nan=False)) + len(indent) <= _LINE:
@@ -55,7 +55,7 @@ def _pretty(value: Any, indent: str) -> str:
 
 
 def pack_states(ranks: Ranks) -> list[int]:
-    """A set of states, given as sorted distinct ranks, in the file's form: skip so many, take so many, skip, ..."""
+    """Run-length encode sorted, distinct ranks for a certificate: how many to skip, how many to take, and so on."""
     if not len(ranks):
         return []
     starts = range(0, len(ranks), BATCH)

@@ -1,4 +1,4 @@
-"""Properties, as users write them and as certificates state them. An ignored key would change what is proved."""
+"""Properties, as users write them and as certificates state them. Unknown keys are refused, never ignored."""
 
 import os
 from collections import Counter
@@ -30,7 +30,7 @@ EDGE_ASSUMPTION = (
 
 @dataclass(frozen=True)
 class Property:
-    """Made by `load_properties`. Exactly one of `always` and `eventually` is set; `eventually` is over reachable."""
+    """One property, made by `load_properties`. Exactly one of `always` and `eventually` is set."""
 
     name: str
     always: str | None = None
@@ -69,14 +69,14 @@ class Property:
         return self.over == "reachable" and subject.domain.plant is not None
 
     def space_of(self, grid: Space) -> Space:
-        """Where the states lie that the policy may see. Over the reals, that is past the domain's edge too."""
+        """The space of the states that the policy may see. Over the reals, a tolerance extends it past the ranges."""
         if self.over != "reals":
             return grid
         with self._naming():
             return grid.over_reals(self.tolerance_in(grid))
 
     def tolerance_in(self, space: Space) -> dict[int, Fraction]:
-        """By column, without the frozen factors."""
+        """The tolerance of each factor that is not frozen, by column."""
         amounts = {space.column(name): amount for name, amount in self.tolerance.items()}
         if len(amounts) < len(self.tolerance):
             raise InputError("`tolerance` names a factor twice. Give each once.")
@@ -117,7 +117,7 @@ class Property:
             space.require_grid(f"The property {self.name!r}")
 
     def require_provable(self, subject: Subject) -> None:
-        """Also refuse one whose proof would cover less than the domain seems to say. Stored proofs are not asked."""
+        """`require_fit`, and refuse a proof that would cover less than it seems to. Not applied to stored proofs."""
         self.require_fit(subject)
         if self.over == "reals" and not self.of_one_state:
             for factor in subject.space.factors:
@@ -171,7 +171,7 @@ def _stops_at_the_edge(prop: Property, grid: Space) -> bool:
 
 
 def property_from_description(description: Any) -> Property:
-    """Raises InputError unless `description` is just what `describe` gives."""
+    """Rebuild a certificate's property. Raises InputError unless `describe` would give exactly this description."""
     if isinstance(description, dict):
         found = _property({key: value for key, value in description.items() if value not in (None, [], {})}, 1)
         if repr(sorted(found.describe().items())) == repr(sorted(description.items())):

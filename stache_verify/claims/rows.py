@@ -19,7 +19,7 @@ from stache_verify.tables.logs import Log
 
 ROUNDED = "A policy whose encoding has only grid states sees each row at its nearest one."
 
-# How a row meets the grid. An encoder that takes one row of a kind as it is takes them all.
+# Where a row lies relative to the grid. If an encoder can take one row of a kind unrounded, it can take all.
 _ON_GRID, _BETWEEN, _BETWEEN_WHOLE_NUMBERS, _BEYOND, _UNUSABLE = range(5)
 
 
@@ -27,12 +27,12 @@ _ON_GRID, _BETWEEN, _BETWEEN_WHOLE_NUMBERS, _BEYOND, _UNUSABLE = range(5)
 class Rows:
     space: Space
     values: Floats
-    states: States  # the nearest; of no meaning for a row that is `beyond`
+    states: States  # the nearest grid states; meaningless for a row that is `beyond` the domain's range
     kinds: Ints
 
     @staticmethod
     def of(subject: Subject, log: Log) -> "Rows":
-        """The rows that all the policies can be shown. A real reading past its range is one, if it can be encoded."""
+        """The rows of a log that every policy can take. That includes a real reading out of range, if encodable."""
         space = subject.space
         whole = np.array([not factor.fractional for factor in space.factors])
         on_grid = snap_states(space, log.values)[1]
@@ -60,6 +60,7 @@ class Rows:
         return self.kinds == _ON_GRID
 
     def rounded_for(self, oracle: Oracle) -> bool:
+        """Whether this policy sees some row at its nearest grid state, because its encoding cannot take it as it is."""
         kinds = set(self.kinds.tolist()) - {_ON_GRID}
         return not all(self._as_logged(oracle, int((self.kinds == kind).argmax())) for kind in kinds)
 
@@ -73,7 +74,7 @@ class Rows:
         return actions
 
     def outputs(self, oracle: Oracle) -> Outputs:
-        """A controller's controls."""
+        """Bounds on a controller's outputs for each row."""
         low, high = np.empty((2, len(self), oracle.policy.control_count or 0))
         for kind in np.unique(self.kinds):
             rows = np.flatnonzero(self.kinds == kind)
@@ -84,13 +85,13 @@ class Rows:
         return Outputs(low, high, lambda rows: np.array([self.answer(oracle, row).outputs for row in rows]))
 
     def compare(self, subject: Subject) -> Ints:
-        """As `Subject.compare`."""
+        """Like `Subject.compare`, for these rows."""
         if subject.tolerance is None:
             return np.column_stack([self.actions(oracle) for oracle in subject.oracles])
         return subject.tolerance.outcomes(*map(self.outputs, subject.oracles))
 
     def answer(self, oracle: Oracle, row: int) -> Answer:
-        """One row alone through the user's runtime."""
+        """Run one row by itself, not in a batch, through the user's runtime."""
         if self._as_logged(oracle, row):
             return oracle.answer_between(self.values[row])
         return oracle.answer(self.states[row])

@@ -40,7 +40,7 @@ class Subject:
 
     @property
     def oracle(self) -> Oracle:
-        """The first policy's; all tasks but `diff` have only one."""
+        """The first policy's oracle. Only a task that compares policies has another."""
         return self.oracles[0]
 
     @property
@@ -51,7 +51,7 @@ class Subject:
 
     @property
     def returns(self) -> Actions:
-        """What a property may speak of."""
+        """What the policy returns, and so what a property may refer to: the controls, or else the action."""
         return self.domain.controls or self.action
 
     def answer_name(self, answer: Answer) -> Action:
@@ -59,33 +59,31 @@ class Subject:
         return self.action_name(answer.action) if controls is None else controls.named(answer.outputs)
 
     def action_at(self, state: States, action: int) -> Action:
-        """The action that is known for a state. A controller is run on it."""
+        """The name of the `action` taken in a state. For a controller, its controls, found by running it there."""
         controls = self.domain.controls
         return self.action_name(action) if controls is None else self.answer_name(self.oracle.answer(state))
 
     def meets(self, condition: Condition, true: States, seen: States) -> Mask:
-        """For each true state, with the policy's answer in the state that it sees there."""
+        """Whether the condition holds in each `true` state, with the policy's answer to the matching `seen` state."""
         actions = self.oracle.ask(seen) if condition.spoken_heads else None
         return condition.holds(true, actions, self.oracle.enclose(seen) if condition.forms else None)
 
     def compare(self, states: States) -> Ints:
-        """(n, 2) outcomes of the two policies, which differ just where the action changes: their actions or, for
-        controls, UNMOVED and the move.
-        """
+        """(n, 2) outcomes that differ exactly where the two policies do: their actions, or UNMOVED and the move."""
         if self.tolerance is None:
             return np.column_stack([oracle.ask(states) for oracle in self.oracles])
         return self.tolerance.outcomes(*(oracle.enclose(states) for oracle in self.oracles))
 
     def differ(self, old: Answer, new: Answer) -> bool:
-        """Whether going from the one to the other is a change of action."""
+        """Whether two answers count as different actions."""
         return old.action != new.action if self.tolerance is None else self.tolerance.separates(old, new)
 
     def stated_tolerance(self) -> dict[str, Any]:
-        """What a claim about changes of action adds for a controller."""
+        """The entry that records a controller's action tolerance in a claim; empty for discrete actions."""
         return {} if self.tolerance is None else {"action_tolerance": self.tolerance.describe()}
 
     def change_names(self, old: int, new: int) -> tuple[Action, Action]:
-        """Of a pair of outcomes that differ."""
+        """The names of two outcomes from `compare` that differ."""
         if self.tolerance is not None:
             return self.tolerance.move_names(new)
         return self.action_name(old), self.action_name(new)
@@ -97,7 +95,7 @@ class Subject:
         return named.labels[action] if named is not None and named.labels else int(action)
 
     def action_index(self, action: Action) -> int:
-        """Of an action as the user typed it."""
+        """The index of an action that the user typed, by name or by number."""
         if self.domain.controls is not None:
             raise InputError(
                 "A controller has no action to aim for. Leave --target out, or prove a property such as "
@@ -153,8 +151,9 @@ def join(
     encodings: Sequence[str | None] | None = None,
     compare: bool = True,
 ) -> Subject:
-    """Give each policy the encoding that fits it, or the one that a certificate recorded, and `compare` both with
-    the environment.
+    """Make the Subject: give each policy the encoding that fits it, or the one named in `encodings`.
+
+    If `compare`, the encodings and ranges are also tested against the real environment.
     """
     named = encodings or [None] * len(policies)
     oracles = tuple(_oracle(domain, *pair, budget, black_box) for pair in zip(policies, named, strict=True))
@@ -181,6 +180,6 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
             f"The policy has {policy.action_count} actions, but the {domain.called} has {count}. "
             "Use the domain that it was trained on, or correct `actions`."
         )
-    with budget.watching(loading=True), budget.calling("policy"):  # a module is tried out and traced as it is bound
+    with budget.watching(loading=True), budget.calling("policy"):  # binding runs and traces a PyTorch module
         bound = policy.bind(domain.space, domain.returns, encoder.spec)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

@@ -45,13 +45,11 @@ class ActionTolerance:
         return ActionTolerance(controls, amounts)
 
     def moves(self, old: Outputs, new: Outputs) -> Ints:
-        """For each row, exactly: UNMOVED, or for the first control j that changes, 2j + 1 if it falls and 2j + 2 if
-        it rises.
-        """
+        """For each row, exactly: UNMOVED, or 2j + 1 if the first control to change, j, falls and 2j + 2 if it rises."""
         return control_moves(self.amounts, old, new)
 
     def outcomes(self, old: Outputs, new: Outputs) -> Ints:
-        """(n, 2): UNMOVED and the move. Like two policies' actions, they differ just where there is a change."""
+        """(n, 2): UNMOVED and the move. Like two policies' actions, the columns differ exactly where they disagree."""
         moves = self.moves(old, new)
         return np.column_stack((np.full_like(moves, UNMOVED), moves))
 
@@ -59,7 +57,7 @@ class ActionTolerance:
         return bool(self.moves(*(Outputs.exactly(np.array([answer.outputs])) for answer in (old, new)))[0])
 
     def move_names(self, move: int) -> tuple[str, str]:
-        """What a move goes from and to, in words."""
+        """The two sides of a move, old and new, in words."""
         return move_names(self.controls.names, move)
 
     def describe(self) -> dict[str, str]:

@@ -41,9 +41,9 @@ _BEYOND = Fraction(10**39)  # more than any float32
 _LARGEST = 3 * 10**38
 _MOST_BITS = 1000
 _MOST_SCALE_BITS = 10_000  # of a comparison's common denominator; Python writes no number of over 4,300 digits
-_LEAST_DIGITS = 10  # that any number counts as
+_LEAST_DIGITS = 10  # each number counts as at least this many digits towards the limit on the total
 
-Linear = Counter[str]  # by variable, a Fraction
+Linear = Counter[str]  # a linear form: the coefficient of each variable, as a Fraction
 Ends = tuple[Fraction | None, Fraction | None]
 Ranges = dict[str, Ends]
 
@@ -63,8 +63,8 @@ class SExpression:
 
 @dataclass(frozen=True)
 class Formula:
-    text: str  # in our language of expressions
-    ranges: Ranges  # that it leaves each input. None is no limit.
+    text: str  # in the expression language of properties
+    ranges: Ranges  # the limits that it implies for each input; None means no limit
     has_outputs: bool
 
 
@@ -123,9 +123,9 @@ def _commands(text: str) -> Iterator[SExpression]:
 
 class _Reader:
     def __init__(self) -> None:
-        self.declared: dict[str, int] = {}  # with their lines
-        self.stated: dict[str, list[Ends]] = defaultdict(list)  # by each comparison of an input, in whichever case
-        self.digits = 0.0  # of the numbers so far
+        self.declared: dict[str, int] = {}  # the line on which each variable is declared
+        self.stated: dict[str, list[Ends]] = defaultdict(list)  # every limit given for each input, also under `or`
+        self.digits = 0.0  # the total digits of all numbers read or computed so far
 
     def query(self, text: str) -> Query:
         asserted, asked = [], False
@@ -175,12 +175,13 @@ class _Reader:
             _refuse(self.declared[name], f"{name} is not bounded on both sides in every case. Add {missing}.")
         if max(-low, high, low, -high) > _LARGEST:
             _refuse(self.declared[name], f"the range of {name} goes beyond float32. Give the limits that really occur.")
-        # A range without a float32 means its nearest, so an end stays if moving it would cut off one of the cases.
+        # Round each end inwards to a float32, unless that would cut off a case of an `or`. A case whose range holds no
+        # float32 stands for the nearest one.
         first, last = _inward(low), -_inward(-high)
         lows, highs = zip(*self.stated[name], strict=True)
         first = low if any(end is not None and low <= end < first for end in highs) else first
         last = high if any(end is not None and last < end <= high for end in lows) else last
-        # Limits that cross stay in the condition, which holds nowhere.
+        # If low > high, the limits stay in the property's `when`, which then holds nowhere.
         return (first, last) if first <= last else (low, max(low, high))
 
     def conjuncts(self, term: SExpression) -> list[Formula]:
@@ -237,7 +238,7 @@ class _Reader:
         return total
 
     def count_digits(self, term: SExpression, numbers: Iterable[Any]) -> None:
-        """A few characters can stand for a long number, and exact sums grow, so the file's size bounds no work."""
+        """Limit the total digits computed. File size does not: 1e999 is short to write, and exact sums grow."""
         self.digits += sum(max(_bits(number) * math.log10(2), _LEAST_DIGITS) for number in numbers)
         if self.digits > limits.VNNLIB_TOTAL_DIGITS:
             most = limits.VNNLIB_TOTAL_DIGITS
@@ -256,7 +257,7 @@ def _number(term: SExpression) -> Fraction:
 
 
 def _inward(low: Fraction) -> Fraction:
-    """The inputs are float32. A lower limit that would be rounded out of its range moves up to the next one."""
+    """Raise a lower limit to about the next float32, if rounding it to float32 would land below the limit."""
     nearest = np.float32(float(low))
     if Fraction(float(nearest)) >= low:
         return low
@@ -265,7 +266,7 @@ def _inward(low: Fraction) -> Fraction:
 
 
 def _shortened(limit: Fraction) -> Fraction:
-    """A number on the same side of every float32, and of every point halfway between two, as `limit` is."""
+    """A number of bounded length that compares with every float32, and every midpoint of two, as `limit` does."""
     limit = min(max(limit, -_BEYOND), _BEYOND)
     if limit.denominator <= 10**_PLACES:
         return limit
@@ -310,7 +311,7 @@ def _comparison(line: int, sign: str, difference: Linear) -> Formula:
 
 
 def _is_plain_decimal(number: Fraction) -> bool:
-    """Whether an expression can hold it as it is. Expressions do not divide, but whole numbers may be long."""
+    """Whether it can be written in an expression unscaled. Expressions have no division, but allow long integers."""
     tiny = Fraction(1, 10**limits.NUMBER_DIGITS)
     return number.denominator == 1 or (tiny <= abs(number) < 10**10 and 10**_PLACES % number.denominator == 0)
 
@@ -336,7 +337,7 @@ def _joined(joint: str, parts: list[Formula]) -> Formula:
 
 
 def _is_range(formula: Formula, ranges: Ranges) -> bool:
-    """Whether it only gives one input a limit that is included, and that the input's range already keeps."""
+    """Whether the formula is just a non-strict limit on one input, which that input's range already enforces."""
     if not re.fullmatch(r"X_\d+ [<>=]= \S+", formula.text):
         return False
     low, high = ranges[formula.text.split()[0]]

@@ -1,1 +1,1 @@
-"""Factors, distance, cells and expressions, on NumPy alone."""
+"""Factors, states, distances and cells of states, as users declare them and as searches use them."""

@@ -30,7 +30,7 @@ class NamedAction(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Heads(Factor):
-    """Several actions at once, as one factor. Its code is the row-major code of the heads' own."""
+    """Several actions taken at once, one for each head, as one factor whose code is their row-major index."""
 
     heads: tuple[Factor, ...] = ()
 
@@ -43,7 +43,7 @@ class Heads(Factor):
         return NamedAction({head.name: head.value(int(part)) for head, part in zip(self.heads, parts, strict=True)})
 
     def reading(self, value: object) -> Fraction:
-        """Of an action for every head: a mapping, a list in the heads' order, or text such as `gear=low,steer=left`."""
+        """The code of one action for each head, given as a mapping, a list, or text such as `gear=low,steer=left`."""
         if isinstance(value, str) and value in self._positions:
             return Fraction(self._positions[value])
         parts = zip(self.heads, _in_order(value, [head.name for head in self.heads]), strict=True)
@@ -58,12 +58,12 @@ class Controls:
         return NamedAction(zip(self.names, map(float, values), strict=True))
 
     def move_name(self, move: int) -> str:
-        """2j + 1 stands for a fall of control j, and 2j + 2 for its rise."""
+        """A change of a control, in words. The move 2j + 1 means that control j falls, and 2j + 2 that it rises."""
         return move_names(self.names, move)[1]
 
 
 class Answer(NamedTuple):
-    """What the user's runtime gives for one row alone."""
+    """What the user's runtime returns for one observation that is run by itself, not in a batch."""
 
     action: int
     outputs: tuple[float, ...] = ()  # the controls, or the scores if they were asked for
@@ -73,7 +73,7 @@ Actions = Factor | Controls | None  # a Factor may be `Heads`; None if the domai
 
 
 def heads_of(action: Actions) -> tuple[Factor, ...]:
-    """A plain action is one head."""
+    """The factor of each head. A plain action counts as one head, and controls as none."""
     if isinstance(action, Heads):
         return action.heads
     return (action,) if isinstance(action, Factor) else ()
@@ -84,7 +84,7 @@ def head_sizes(action: Actions) -> tuple[int, ...]:
 
 
 def read_action(actions: Any) -> Factor | None:
-    """From a domain's `actions`: names, a count, or a table of heads with either."""
+    """Read a domain's `actions`: a list of names, a count, or a table that gives each head one of these."""
     if not isinstance(actions, Mapping):
         return None if actions is None else _one_head(actions, "actions")
     _require_names(list(actions), "head")
@@ -108,7 +108,7 @@ def read_controls(controls: Any) -> Controls | None:
 
 
 def range_text(low: Floats, high: Floats) -> str:
-    """Of controls, as --rescale-actions takes it: one range if all have the same, else one for each."""
+    """The controls' ranges as --rescale-actions takes them: one range if all are the same, else one for each."""
     ends = [
         [np.format_float_positional(np.float32(end), trim="-") for end in pair] for pair in zip(low, high, strict=True)
     ]

@@ -9,13 +9,13 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 
-# Below this many boxes, merging a factor at a time is tried from each starting factor.
+# Up to this many states, several orders of merging the factors are tried, and the one with fewest boxes is kept.
 _WORTH_RETRYING = 5_000
 
 
 @dataclass(frozen=True)
 class CodeBox:
-    """For each factor, the codes that it takes, as inclusive runs."""
+    """A set of states that is a product: for each factor, the (first, last) ranges of the codes that it takes."""
 
     runs: tuple[tuple[tuple[int, int], ...], ...]
     size: int
@@ -33,7 +33,7 @@ class CodeBox:
         return ", ".join(parts) or "every state"
 
     def condition(self, space: Space) -> str:
-        """The same as an expression, such as `when` takes."""
+        """The box as an expression that a property's `when` accepts."""
         parts = []
         for factor, runs in zip(space.factors, self.runs, strict=True):
             if runs == ((0, factor.size - 1),):
@@ -95,7 +95,7 @@ def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[CodeB
 
 
 def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[CodeBox]:
-    """Merge boxes that differ in one factor only, adjacent there or not."""
+    """Start from single states. For each factor in `order`, merge boxes that differ only in it, adjacent or not."""
     boxes: list[tuple[tuple[int, ...], ...]] = [tuple((code,) for code in state) for state in states.tolist()]
     for column in order:
         groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}

@@ -12,7 +12,7 @@ from stache_verify.space.space import Space
 
 @dataclass(frozen=True)
 class Cells:
-    """(n, k + 1) inclusive ends. The last column is the distance, which splits like any factor."""
+    """A batch of n cells. `lo` and `hi` are (n, k + 1) inclusive ends: k factors, then the distance from the centre."""
 
     lo: Ints
     hi: Ints
@@ -45,11 +45,11 @@ class Cells:
 
 
 class Frame:
-    """A space seen from a centre, with some factors frozen at it. Without a centre every distance is 0."""
+    """A space with distances measured from a centre, or all 0 if there is none. `frozen` factors keep its values."""
 
     def __init__(self, space: Space, centre: States | None = None, frozen: tuple[int, ...] = ()) -> None:
         self.space, self.centre, self.frozen = space, centre, frozen
-        # Distance is linear in the code on each piece: (first code, last code, distance at the first, slope).
+        # For each factor, the pieces on which distance is linear: (first code, last code, distance at first, slope).
         self.pieces = [
             np.array([(0, f.size - 1, 0, 0)] if centre is None else _pieces(f, int(centre[i])), np.int64)
             for i, f in enumerate(space.factors)
@@ -64,7 +64,7 @@ class Frame:
 
     @staticmethod
     def of_box(space: Space, lo: Ints, hi: Ints) -> "Frame":
-        """Without a centre, and only this box of the space."""
+        """A frame without a centre that holds only this box of the space."""
         frame = Frame(space)
         frame.whole = Cells(np.append(lo, 0)[None], np.append(hi, 0)[None])
         return frame
@@ -84,7 +84,7 @@ class Frame:
         return least, most
 
     def tighten(self, cells: Cells) -> tuple[Ints, Cells]:
-        """The cells that hold a state of the product (their rows), less the codes that are too far to be in them."""
+        """Drop the cells that hold no state, and trim codes that are too far away. Returns (rows kept, new cells)."""
         least, most = self.spans(cells)
         nearest = least.sum(axis=1)
         rows = np.flatnonzero(np.maximum(nearest, cells.lo[:, -1]) <= np.minimum(most.sum(axis=1), cells.hi[:, -1]))
@@ -101,7 +101,7 @@ class Frame:
         return rows, kept
 
     def counts(self, cell: Cells) -> Array:
-        """For one cell: how many states of the product it holds at each distance up to its far end, exactly."""
+        """For one cell: the exact number of its states, valid or not, at each distance from 0 to its greatest."""
         near, far = int(cell.lo[0, -1]), int(cell.hi[0, -1])
         dtype = np.int64 if math.prod((cell.hi - cell.lo + 1)[0, :-1].tolist()) < 2**62 else object
         counts = np.zeros(far + 1, dtype)
@@ -121,20 +121,21 @@ class Frame:
         return counts
 
     def ball(self, radius: int) -> int:
-        """The states of the product within `radius`, valid or not."""
+        """The number of states within `radius` of the centre, valid or not."""
         if radius >= self.diameter:
             return self.space.volume(*self.whole.box)
         return int(self.counts(self.whole.between(0, radius)).sum()) if radius >= 0 else 0
 
     def size_at_most(self, cells: Cells) -> Floats:
-        """A quick float64 estimate from above of the states in each cell. It steers searches and proves nothing."""
+        """A quick float64 overestimate of the number of states in each cell. It steers searches and proves nothing."""
         lo, hi = cells.box
         widths = hi - lo + 1.0
         bits = np.log2(widths).sum(axis=1)
         if self.centre is not None:
             least, most = self.spans(cells)
             slack = np.maximum(cells.hi[:, -1] - least.sum(axis=1), 0)
-            free = np.cumsum(widths > 1, axis=1)  # a simplex of that many sides, times the codes at each distance
+            # Estimate the ball as a simplex in the factors that can vary, times the number of codes at each distance.
+            free = np.cumsum(widths > 1, axis=1)
             simplex = np.where(widths > 1, np.log2(1 + slack[:, None] / np.maximum(free, 1)), 0)
             bits = np.minimum(bits, (simplex + np.log2(np.ceil(widths / (most - least + 1)))).sum(axis=1))
         return np.exp2(np.minimum(bits, 1000))

@@ -1,4 +1,4 @@
-"""The kernel's complaint about an expression, as the error that a user gets."""
+"""Turn the kernel's error about an expression into an InputError for the user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

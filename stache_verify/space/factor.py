@@ -16,7 +16,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.numbers import exact, exact_text
 
-_SKETCH_STEPS = 100
+_SKETCH_STEPS = 100  # a real factor that has no step is given a nominal grid of this many steps
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -50,7 +50,7 @@ class Factor(Dimension):
         return listed_factor(name, "cyclic", values)
 
     def declared(self, real: object) -> "Factor":
-        """With the user's `real`: true, false, or None if they did not say."""
+        """A copy with the user's `real` setting: True, False, or None if they did not say."""
         if not isinstance(real, bool | None):
             raise InputError(
                 f"`real` of factor {self.name!r} is {str(real)[:80]!r}. Write true or false, without quotes."
@@ -58,7 +58,7 @@ class Factor(Dimension):
         return replace(self, measured=real is True, discrete=real is False)
 
     def require_declared(self, purpose: str) -> None:
-        """Refuse a `purpose` over the reals if it is in doubt whether the numbers between the values occur."""
+        """Refuse a `purpose` over the reals unless it is clear whether numbers between this factor's values occur."""
         if self.discrete and self.fractional:
             raise InputError(
                 f"{purpose} covers every real value of {self.name!r}, since its values are not all whole, but that "
@@ -73,12 +73,12 @@ class Factor(Dimension):
 
     @property
     def skips_reals(self) -> bool:
-        """Whether it is a quantity of which even a claim over the reals covers only its own values."""
+        """Whether it is numeric, and yet a claim over the reals covers only its values, not the numbers between."""
         return self.kind != "categorical" and self.labels is None and not self.fractional
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        """Labels by their own spelling, and in lower case where that leaves no doubt."""
+        """The code of each label: by its exact spelling, and in lower case where that is unambiguous."""
         folded: dict[str, list[int]] = {}
         for code, label in enumerate(self.labels or ()):
             folded.setdefault(label.strip().casefold(), []).append(code)
@@ -86,7 +86,7 @@ class Factor(Dimension):
         return loose | {label: code for code, label in enumerate(self.labels or ())}
 
     def distance(self, a: Any, b: Any) -> Array:
-        """Between codes, or arrays of them. BFS measures with this, and the kernel has a distance of its own."""
+        """The distance between codes, or arrays of them. Kept apart from the kernel's, so that BFS cross-checks it."""
         apart = np.abs(a - b)
         if self.kind == "numerical":
             return apart
@@ -109,7 +109,7 @@ class Factor(Dimension):
         return number
 
     def _shown_as(self, number: Fraction) -> Fraction:
-        """Results show a value as a float, and a third has none of its own. That float stands for the value."""
+        """The factor's value that has the same float as `number`, if any. So 0.3333333333333333 reads back as 1/3."""
         if self.denominator == 1 or abs(number) > _LARGEST:
             return number
         if self.numbers is not None:
@@ -119,7 +119,7 @@ class Factor(Dimension):
         return self.number(code) if float(self.number(code)) == float(number) else number
 
     def nearest(self, number: Fraction) -> int:
-        """Refuses a number that is no value of a categorical factor."""
+        """The code of the nearest value. For a categorical factor, the number must be exactly one of its values."""
         code = super().nearest(number)
         if self.kind == "categorical" and self.number(code) != number:
             listed = (str(self.value(i)) for i in range(min(self.size, 21)))
@@ -154,7 +154,7 @@ class Factor(Dimension):
 
 
 def factor_from_description(description: dict[str, Any]) -> Factor:
-    """In a certificate, whole values without `real` stand for themselves alone."""
+    """Rebuild a certificate's factor. There, whole values without `real` mean that nothing between them occurs."""
     factor = _described_factor(description)
     return factor.declared(False) if factor.skips_reals else factor
 

@@ -1,4 +1,4 @@
-"""An array that grows."""
+"""A NumPy array that can be appended to."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from stache_verify.kernel.arrays import Array
 
 
 class Growing:
-    """An array that is appended to. One large block goes back to the system when freed; many small ones do not."""
+    """Values are kept in one large buffer, which returns to the system when freed, as many small arrays would not."""
 
     def __init__(self, first: Array) -> None:
         self._buffer, self._length = first.copy(), len(first)

@@ -19,18 +19,18 @@ from stache_verify.space.cells import Cells, Frame, codes_within
 from stache_verify.space.space import Space
 
 _FEW = 32  # an undecided box of this many states is cheaper to list than to split
-_FAN = 8
-_BOXES = 1 << 13
-_ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13
-_BARREN = 128  # batches without a state: about a million boxes
+_FAN = 8  # the number of parts into which a box is split
+_BOXES = 1 << 13  # the most boxes in one batch
+_ESTIMATING_EFFORT, _ESTIMATING_SAMPLES = 50, 1 << 13  # batches spent on counting exactly; then random states
+_BARREN = 128  # batches in a row without a state, after which `Patience` gives up: about a million boxes
 
 
 class TooHard(Exception):
-    """Raised by the tick from `at_most`, and by `Patience`."""
+    """A listing was given up, because it used all the batches that `at_most` or `Patience` allows."""
 
 
 def at_most(batches: int, tick: Tick = no_limit) -> Tick:
-    """A tick for work that is only worth doing if it is quick."""
+    """A tick (a callback for each batch of work) that raises TooHard after this many batches."""
     left = iter(range(batches))
 
     def counted() -> None:
@@ -42,7 +42,7 @@ def at_most(batches: int, tick: Tick = no_limit) -> Tick:
 
 
 class Patience:
-    """A tick that gives up on a listing which has long found nothing. Call `renew` when it finds states."""
+    """A tick that raises TooHard after many batches in a row without a state. Call `renew` when states are found."""
 
     def __init__(self, tick: Tick) -> None:
         self._tick = tick
@@ -58,9 +58,10 @@ class Patience:
 def decided_boxes(
     frame: Frame, cells: Cells, condition: Scope, tick: Tick = no_limit, few: int = _FEW
 ) -> Iterator[tuple[Ints, Cells, bool]]:
-    """Disjoint parts of the cells that hold all their qualifying states: (row of `cells`, part, sure).
+    """Split the cells until intervals decide the condition. Yields batches of (row of `cells`, part, sure).
 
-    In a sure part every state qualifies. The other parts have at most `few` states, or no split can decide them.
+    The parts are disjoint and hold every state that meets the condition. In a sure part, all states meet it. The other
+    parts have at most `few` states, or no split can decide them.
     """
     stack = [(np.arange(len(cells)), cells)]
     while stack:
@@ -115,7 +116,7 @@ def valid_states(space: Space, condition: Condition | None = None, tick: Tick = 
 
 
 def _product_states(frame: Frame, cells: Cells) -> Iterator[tuple[Ints, States]]:
-    """Every state of the cells, a factor at a time, keeping only prefixes that can still end in the distance range."""
+    """Batches of (row, state) for all states of the cells, built a factor at a time and pruned by distance."""
     least, most = frame.spans(cells)
     least_after, most_after = (np.cumsum(span[:, ::-1], axis=1)[:, ::-1] - span for span in (least, most))
     near, far = cells.lo[:, -1:] - most_after, cells.hi[:, -1:] - least_after
@@ -163,9 +164,9 @@ def _runs(starts: Ints, ends: Ints) -> Iterator[tuple[Ints, Ints]]:
 def count_states(
     space: Space, condition: Condition, cap: float = math.inf, tick: Tick = no_limit, patient: bool = True
 ) -> int:
-    """How many states of the product meet the condition: exactly, or some number above `cap` once that is passed.
+    """The exact number of states, valid or not, that meet the condition. The count may stop once it passes `cap`.
 
-    Unless `patient`, it raises TooHard where it has long found nothing.
+    Unless `patient`, it raises TooHard after many batches in a row that hold no such state.
     """
     frame, total, free, patience = Frame(space), 1, set(range(len(space))), Patience(tick)
     for part, box in parts_alone(space, condition):
@@ -185,7 +186,7 @@ def count_states(
 
 
 def estimate_states(space: Space, condition: Condition, tick: Tick = no_limit) -> int:
-    """`count_states` if that is quick, and else by random states. It is 0 where those are too few to tell."""
+    """`count_states` if that is quick, or else an estimate from random states, which is 0 if none of them qualifies."""
     try:
         return count_states(space, condition, tick=at_most(_ESTIMATING_EFFORT, tick))
     except TooHard:
@@ -196,7 +197,7 @@ def estimate_states(space: Space, condition: Condition, tick: Tick = no_limit) -
 def _decided_part(
     frame: Frame, box: Cells, part: Condition, tick: Tick, few: int = _FEW
 ) -> Iterable[tuple[Ints, Cells, bool]]:
-    """As `decided_boxes`, but a range of one grid factor needs no search."""
+    """Like `decided_boxes`, with a shortcut for a condition that only gives ranges to factors on a grid."""
     sides = sides_of(part.root)
     if sides.rest or frame.space.has_reals:
         return decided_boxes(frame, box, part, tick, few)
@@ -217,7 +218,7 @@ def hull(space: Space, condition: Condition, tick: Tick = no_limit) -> tuple[Int
 
 
 def parts_alone(space: Space, condition: Condition) -> Iterator[tuple[Condition, Cells]]:
-    """Each independent part, with the box in which only its own factors vary."""
+    """Split a conjunction into parts that share no factor. Each comes with a box in which only its factors vary."""
     whole = Frame(space).whole
     for part in independent_parts(condition.root):
         box = whole[np.array([0])]

@@ -14,14 +14,14 @@ from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
-# Arithmetic on grid values is off by a few units in the last place of its largest operand.
+# Relative error allowed in a grid value that the user's code computed: a few units in the last place.
 _NOISE_32, _NOISE_64 = 4 * 2.0**-23, 4096 * 2.0**-52
-_NOISE_OF_STEP = 1e-3  # and never by more than this share of a step
+_NOISE_OF_STEP = 1e-3  # the error allowed is never more than this share of a step
 _NUMBER = re.compile(r"\s*[-+]?\.?\d[\d._eE+-]*\s*")
 
 
 class Label(str):
-    """A name that also equals its position. Otherwise `action == 0` would be false, and silently so."""
+    """A label that also equals its position in the factor's list. Otherwise `action == 0` would be silently false."""
 
     position: int
 
@@ -38,7 +38,7 @@ class Label(str):
 
 
 class Positions(np.ndarray):
-    """A batch of labels, held as positions, that also compares with names."""
+    """An array of labels, stored as their positions, that can also be compared with the labels' names."""
 
     labels: tuple[str, ...]
 
@@ -80,12 +80,12 @@ def call(function: Callable[..., Any], what: str, where: Callable[[], str], *arg
 
 
 def _true_position(factor: Factor) -> int | None:
-    """For a factor of False and True. Functions get it as a bool, for the label "false" would count as true."""
+    """The position of "true", if the labels are false and true. Users get a bool, since "false" would be truthy."""
     return factor.labels.index("true") if factor.labels in (("false", "true"), ("true", "false")) else None
 
 
 def as_column(factor: Factor, values: Array) -> Array:
-    """One factor's numbers for a batched function: whole numbers as integers, labels as positions."""
+    """One factor's values as a user's batched function gets them: whole numbers as integers, labels as positions."""
     if (true := _true_position(factor)) is not None:
         return np.asarray(values == true)
     if factor.labels is not None:
@@ -97,7 +97,7 @@ def as_column(factor: Factor, values: Array) -> Array:
 
 
 def as_values(factor: Factor, values: Array) -> list[Any]:
-    """One factor's numbers for a function of one state."""
+    """One factor's values as Python objects, for a user's function that takes one state at a time."""
     if factor.labels is None or _true_position(factor) is not None:
         return list(as_column(factor, values).tolist())
     labels = _labels(factor.labels)
@@ -106,7 +106,7 @@ def as_values(factor: Factor, values: Array) -> list[Any]:
 
 @lru_cache(maxsize=1024)
 def _labels(names: tuple[str, ...]) -> list[str]:
-    if any(_NUMBER.fullmatch(name) for name in names):  # int("3") must stay 3, wherever that label stands
+    if any(_NUMBER.fullmatch(name) for name in names):  # plain strings, so that int("3") is 3 and not its position
         return list(names)
     labels = [Label(name) for name in names]
     for position, label in enumerate(labels):
@@ -124,7 +124,7 @@ def as_dicts(space: Space, values: Floats) -> list[dict[str, Any]]:
 
 
 def in_order(space: Space, state: Any, what: str) -> Sequence[Any]:
-    """What a state holds for each factor. It is a dict by name, a sequence, or the value of the only factor."""
+    """A state's values in the factors' order, from a dict by name, a sequence, or the value of the only factor."""
     if isinstance(state, Mapping):
         if len(state) == len(space) and all(name in state for name in space.names):
             return [state[name] for name in space.names]
@@ -170,7 +170,7 @@ def nearest_codes(factor: Factor, numbers: Floats) -> Ints:
 
 
 def snap(factor: Factor, numbers: Floats) -> tuple[Ints, Mask]:
-    """The nearest codes, and whether each number is that grid point up to the noise of float arithmetic."""
+    """The nearest codes, and whether each number equals its grid point up to floating-point rounding error."""
     codes = nearest_codes(factor, numbers)
     error = np.abs(numbers - factor.floats(codes))
     if not error.any():

@@ -1,4 +1,4 @@
-"""What a policy sees. Domains make observations and policies take them; they meet here."""
+"""The observations that a policy sees: the interface between domains, which make them, and policies."""
 
 import math
 from abc import ABC, abstractmethod
@@ -36,7 +36,7 @@ class ObservationSpec:
         return {key: part.fold(piece) for (key, part), piece in zip(self.parts, pieces, strict=True)}
 
     def entries(self, observation: Any) -> Array:
-        """Of one observation, flat, as `fold` takes them."""
+        """One observation as a flat row, in the order that `fold` expects."""
         if self.parts and isinstance(observation, Mapping) and all(key in observation for key, _ in self.parts):
             return np.concatenate([np.ravel(observation[key]) for key, _ in self.parts])
         return np.ravel(observation)
@@ -54,11 +54,11 @@ class Encoder(ABC):
 
     name: str  # as `--encoding` takes it, and as certificates record it
     spec: ObservationSpec
-    pinned = False  # True where the domain's description and `name` fix every observation; never for a user's code
-    # What network bounds need to know, about the entries of the flat observation:
-    separable = False  # each is a constant, a factor's own value, or looked up by one factor's code
-    columns: tuple[int | None, ...] | None = None  # of a vector: the factor whose own value each one is, or None
-    formulas: Formulas | None = None  # of a vector that is not separable: all of them, in the factors' values
+    pinned = False  # whether the domain's description and `name` determine every observation; never for user's code
+    # What bounds on a network need to know about the entries of the flat observation:
+    separable = False  # whether each is a constant, a factor's value, or looked up by one factor's code
+    columns: tuple[int | None, ...] | None = None  # for each, the factor whose value it is, or None (vectors only)
+    formulas: Formulas | None = None  # for each, its formula in the factors' values (vectors that are not separable)
 
     @abstractmethod
     def encode(self, states: States) -> Observations:

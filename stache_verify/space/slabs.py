@@ -1,8 +1,8 @@
-"""Boxes cut into slabs, which follow a slanted boundary and can still be counted.
+"""Boxes cut into parallel slabs, which follow a slanted decision boundary and whose states can still be counted.
 
-In a box, a factor with the span a adds floor(|a| * u) to a state's level. Here u, from 0 to 1, is the share of the
-box's width that lies behind the state: below it if a is positive, and above it if negative.
-A slab is a range of levels.
+Each box gives its states a whole-number level, which is roughly a linear function of them. A slab is a range of levels.
+A factor with the signed weight a (its span) adds floor(|a| * u) to the level. Here u runs from 0 to 1 across the box's
+width in that factor: upwards if a is positive, and downwards if it is negative.
 """
 
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ _QUERIES = 64  # boxes compared with the cells at a time
 
 @dataclass(frozen=True)
 class Slabs:
-    """Cells that do not overlap, each with a few slabs. The set that it stands for is their union."""
+    """A set of states: the union of a few slabs in each of some cells that do not overlap."""
 
     space: Space
     lo: Ints  # (n, k)
     hi: Ints
     spans: Ints
-    ends: Ints  # (n, slabs, 2): the first and last level of each
+    ends: Ints  # (n, slabs, 2): the first and last level of each slab
 
     def __len__(self) -> int:
         return len(self.lo)
@@ -37,16 +37,16 @@ class Slabs:
 
     @property
     def top(self) -> Ints:
-        """No level is higher."""
+        """An upper bound on the levels in each cell."""
         return np.abs(self.spans).sum(axis=1)
 
     def frame(self) -> tuple[Ints, Ints]:
-        """The code in each cell from which each factor's share is measured, and its width in codes."""
+        """For each cell and factor: the code at which u is 0, and the width in codes."""
         lo, hi = self.space.closure(self.lo, self.hi)
         return np.where(self.spans > 0, lo, hi), np.maximum(hi - lo + ~self.space.reals, 1)
 
     def levels(self, states: States) -> Ints:
-        """Of one state in each cell."""
+        """The level of `states[i]` in cell i, for each i."""
         origin, widths = self.frame()
         return (self.spans * (states - origin) // widths).sum(axis=1)
 
@@ -57,7 +57,7 @@ class Slabs:
         return np.asarray(((self.ends[:, :, 0] <= least) & (most <= self.ends[:, :, 1])).any(axis=1))
 
     def cover(self, lo: Ints, hi: Ints) -> Mask:
-        """Whether each box lies in the set. The cells must fill some box around them all."""
+        """Whether each box lies in the set. The cells must together fill a box that contains all the given boxes."""
         covered = np.ones(len(lo), bool)
         pending = [(np.arange(len(lo)), self)] if len(lo) else []
         while pending:
@@ -74,11 +74,11 @@ class Slabs:
         return covered
 
     def volumes(self) -> Array:
-        """Of the whole cells, as Python's whole numbers."""
+        """The volume of each whole cell, as Python integers."""
         return np.asarray(self.space.lengths(self.lo, self.hi).astype(object).prod(axis=1))
 
     def amounts(self) -> Array:
-        """(n, slabs): each one's volume. It is exact in a cell of up to 2^53 grid states, and else a little less."""
+        """(n, slabs): each slab's volume. Exact in a cell of up to 2^53 grid states, and otherwise slightly too low."""
         first, last = self.ends.transpose(2, 0, 1)
         whole, lengths = last - first == self.top[:, None], self.space.lengths(self.lo, self.hi).tolist()
         amounts = whole * self.volumes()[:, None]
@@ -89,7 +89,7 @@ class Slabs:
         return np.asarray(amounts)
 
     def hull(self) -> tuple[Ints, Ints]:
-        """The least and greatest code of each factor in the cells' first slabs, which must be connected, on a grid."""
+        """The box of codes around the first slab of all the cells. Those slabs must be connected and on a grid."""
         (origin, widths), spans = self.frame(), np.maximum(np.abs(self.spans), 1)
         own_top = np.abs(self.spans) * (widths - 1) // widths
         needed = self.ends[:, 0, :1] - (own_top.sum(axis=1, keepdims=True) - own_top)

@@ -51,7 +51,7 @@ class Space(FactorProduct):
                 )
 
     def affordable(self, states: int) -> int:
-        """How many states' neighbours can be walked here, for the cost of so many in a space of a few factors.
+        """Scale down a limit on the states whose neighbours are visited, so that a wide space costs no more time.
 
         Past 64 bits a rank is a Python integer, and each of a state's neighbours takes a division for each factor.
         """
@@ -63,7 +63,7 @@ class Space(FactorProduct):
         return self.valid.holds(states)
 
     def column(self, name: str) -> int:
-        """Of the factor that the user named, in any letter case."""
+        """The index of the factor that the user named, in any letter case."""
         if name in self.names:
             return self.names.index(name)
         found = [i for i, known in enumerate(self.names) if known.casefold() == str(name).strip().casefold()]
@@ -72,13 +72,13 @@ class Space(FactorProduct):
         return found[0]
 
     def columns(self, names: str | Iterable[str] | None) -> tuple[int, ...]:
-        """Of the factors in a list, or in text with commas between them; in the space's order."""
+        """The sorted indices of the factors that are named in a list, or in text with commas between the names."""
         listed = [names] if isinstance(names, str) else list(names or ())
         parts = [part for name in listed for part in ([name] if name in self.names else str(name).split(","))]
         return tuple(sorted({self.column(part) for part in parts if part.strip()}))
 
     def distance(self, a: States, b: States) -> Ints:
-        """The hybrid distance; either side may be one state. Like `neighbours`, it shares no code with the kernel's."""
+        """The sum of the factors' distances; either side may be one state. It shares no code with the kernel's."""
         return np.asarray(sum(factor.distance(a[..., i], b[..., i]) for i, factor in enumerate(self.factors)))
 
     def key(self, states: States) -> Array:
@@ -89,9 +89,10 @@ class Space(FactorProduct):
         return packed.view(f"S{packed.itemsize * len(self)}").ravel()
 
     def neighbours(self, ranks: Ranks, frozen: Iterable[int] = ()) -> Iterator[tuple[Ints, Ranks]]:
-        """The states at distance 1 from a set, valid or not, in batches of (which of `ranks`, its neighbour's rank).
+        """The states at distance 1 from a set, valid or not, in batches of (index in `ranks`, a neighbour's rank).
 
-        States that differ only in one categorical factor are all neighbours there, so the first speaks for the rest.
+        States that differ only in one categorical factor share their neighbours along it, so these may be listed for
+        just the first of them.
         """
         states = self.unrank(ranks)
         for i in sorted(set(range(len(self))) - set(frozen)):
@@ -112,7 +113,7 @@ class Space(FactorProduct):
                 yield np.tile(rows, len(moved)), (ranks[rows] + change * stride).ravel()
 
     def starts_of_runs(self, ranks: Ranks) -> Mask:
-        """Which of these sorted, distinct ranks do not follow the one before by a step in the last factor."""
+        """Which of these sorted, distinct ranks start a run of states that are consecutive in the last factor."""
         first = np.ones(len(ranks), bool)
         for start in range(0, len(ranks), BATCH):
             part = ranks[start : start + BATCH + 1]

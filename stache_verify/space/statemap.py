@@ -12,8 +12,9 @@ _PAGE_BITS = 3
 
 
 class StateMap:
-    """An array over the product where that is small. Otherwise pages of consecutive ranks, in a few sorted runs:
-    three bytes a state where states lie together, as in a region, and at worst 24.
+    """One array with an entry for each state, if the space is small, or else a few sorted lists of pages.
+
+    A page holds 8 consecutive ranks. That takes 3 bytes a state where states lie together, and at worst 24.
     """
 
     def __init__(self, space: Space, dtype: type = np.int16) -> None:
@@ -24,7 +25,7 @@ class StateMap:
 
     @property
     def growth(self) -> int:
-        """The bytes that it has grown by."""
+        """The bytes that it has allocated since it was made."""
         return sum(known.nbytes + stored.nbytes for known, stored in self._runs)
 
     def get(self, keys: Array) -> Ints:

@@ -14,7 +14,7 @@ TypedTolerance = str | Mapping[str, Any]
 
 
 def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fraction]:
-    """By column, without the zeros. From a mapping, `angle=0.01,x=0.1`, or an amount for each factor in order."""
+    """Each nonzero tolerance by column, from a mapping, text such as `angle=0.01,x=0.1`, or all amounts in order."""
     if isinstance(tolerance, str):
         parts = [part.partition("=")[::2] for part in tolerance.strip("{}[]() ").split(",") if part.strip()]
         if "=" not in tolerance and len(parts) == len(space):
@@ -30,7 +30,7 @@ def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fractio
 
 
 def require_a_step(factor: Factor, amount: Fraction) -> None:
-    """A sensor of whole values that may be off by less than a step would never be off."""
+    """Refuse a tolerance of less than a step for a factor of whole values: that sensor could never be wrong."""
     if not factor.fractional and not codes_within(factor, amount):
         raise InputError(
             f"{factor.name} moves in whole steps, and its tolerance of {exact_text(amount)} is less than a step. "
@@ -39,7 +39,7 @@ def require_a_step(factor: Factor, amount: Fraction) -> None:
 
 
 def sensors_of_readings(space: Space, tolerance: Mapping[int, Fraction]) -> Sensors:
-    """For readings that are taken as they are, such as the rows of a log."""
+    """The sensor error around readings that are not rounded to the grid, such as the rows of a log."""
     for column, amount in tolerance.items():
         factor = space.factors[column]
         if not factor.fractional and (factor.kind != "numerical" or factor.numbers or factor.labels):
