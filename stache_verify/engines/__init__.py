@@ -1,1 +1,1 @@
-"""The searches: BFS, the CEGAR loop, network bounds and the closed loop."""
+"""The searches for proofs and counterexamples. None is trusted: the kernel checks what they find."""

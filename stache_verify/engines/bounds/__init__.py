@@ -1,1 +1,1 @@
-"""Bounds on a network over cells: linear relaxation, minimised over the box and the ball together."""
+"""Steers the kernel's bounds on a network over cells: which claims to prove, with what hints, and where to split."""

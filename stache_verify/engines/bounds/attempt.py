@@ -1,4 +1,4 @@
-"""One try at closing a batch of cells, by ever dearer means: the usual lines, tuned slopes, then cases of ReLUs."""
+"""One attempt to prove a batch of cells, by ever costlier means: default relaxation, tuned slopes, ReLU splits."""
 
 from typing import Any
 
@@ -14,11 +14,11 @@ from stache_verify.kernel.network.hints import Switches
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 
-_MOST_PROGRAMS = 100_000  # for one claim in one cell; then a factor is split after all
+_MOST_PROGRAMS = 100_000  # linear programs for one claim in one cell; after that, a factor is split instead
 
 
 class BoundAttempt:
-    """Of each group of claims, only the one that comes nearest to holding is worked on."""
+    """Each threat gives a group of claims, of which one must hold. Only the one with the best bound is worked on."""
 
     def __init__(self, bounded: BoundedCells, threats: Threats) -> None:
         self.bounded, self.threats, enclosure = bounded, threats, bounded.enclosure
@@ -28,12 +28,12 @@ class BoundAttempt:
         self.found = bounded.least(self.claims)
         self.bound = self.found.bound.copy()
         self.needed = np.unique(groups[np.arange(len(groups)), self.bound[groups].argmax(axis=1)])
-        self.cases: dict[int, list[Any]] = {}  # by claim, where the usual lines were not enough
+        self.cases: dict[int, list[Any]] = {}  # by claim: the kernel's hints, where the default relaxation failed
         self.failing: dict[int, States] = {}  # by cell: a state near a point at which a claim really fails
 
     @property
     def failed(self) -> Ints:
-        """The claims that are needed and not proved, the lowest first."""
+        """The indices of the claims that are needed and not proved, the lowest bound first."""
         failed = self.needed[self.bound[self.needed] <= 0]
         return failed[np.argsort(self.bound[failed], kind="stable")]
 
@@ -71,7 +71,7 @@ class BoundAttempt:
                 self.bound[claim], self.cases[claim] = np.inf, outcome.tree
 
     def _state_near(self, claim: int, moves: Floats) -> States:
-        """Rounding may take a point back to where the claim holds, so a few steps further on are tried too."""
+        """A grid state near the failing point that `moves` leads to. Rounding may undo it, so try a bit further too."""
         sets, network = self.bounded.sets, self.bounded.enclosure.network
         scales = 1 + np.array([0, 1, 2, 4, 8]) / max(np.abs(moves).sum(), 1)
         states = np.array([state_after(sets, self.claims.rows[claim], scale * moves) for scale in scales])
@@ -79,13 +79,13 @@ class BoundAttempt:
         return states[np.argmax(outputs @ self.claims.weights[claim] + self.claims.constants[claim] <= 0)]
 
     def proved(self) -> Mask:
-        """(cells, remedies)"""
+        """(cells, remedies): whether each remedy is proved in each cell."""
         proved, held = np.zeros((len(self.outputs), self.threats.remedy_count), bool), self._held()
         proved[self.claims.rows[held], self.demand.remedies[held]] = True
         return proved
 
     def finish(self, closed: Mask, ledger: Ledger) -> list[Json]:
-        """Has the kernel keep the bounds of the closed cells, and returns each cell's hints.
+        """Record the closed cells' claims in the kernel's ledger, and return each cell's hints for the certificate.
 
         Claims are in the order of their cells and remedies, which is the order in which the kernel reads them.
         """

@@ -1,4 +1,4 @@
-"""A network enclosed over some cells: whether linear claims hold there, and if not, where to look and to split."""
+"""Bounds on a network over some cells: whether linear claims hold there and, if not, where to look and to split."""
 
 import numpy as np
 
@@ -7,10 +7,9 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least
 from stache_verify.kernel.network.inputs import Ball, Box
 
-_EFFECT = 0.1  # the weight of a factor's own effect on a claim, beside its share of the relaxation's loss
-_SPARE = (
-    2.0**-34
-)  # of the outputs' scale: a claim must hold by this much, since a check on another machine rounds otherwise
+_EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes
+# A claim must hold by this share of the outputs' scale, since a check on another machine may round differently.
+_SPARE = 2.0**-34
 
 
 class BoundedCells:
@@ -18,12 +17,12 @@ class BoundedCells:
         self.sets, self.enclosure = sets, Enclosure(sets.wiring.network, sets, backward, hull)
 
     def typical_outputs(self) -> Floats:
-        """In the middle of each cell or, in a ball, at its state nearest to the centre."""
+        """Estimated outputs in each cell: the middle of their bounds or, in a ball, at the state nearest the centre."""
         output = self.enclosure.output
         return np.nan_to_num(output.base if isinstance(self.sets, Ball) else (output.low + output.high) / 2)
 
     def least(self, claims: Claims) -> Least:
-        """The kernel will confirm each claim whose bound is positive."""
+        """A lower bound on each claim, less a margin for rounding. The kernel will confirm each that is positive."""
         found = self.enclosure.least(claims)
         return found._replace(bound=np.nan_to_num(found.bound - self.spare(claims), nan=-np.inf, neginf=-np.inf))
 
@@ -33,9 +32,10 @@ class BoundedCells:
     def advice(
         self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None
     ) -> tuple[States, Ints]:
-        """For these of the claims: the state where the bound is least, and the factor whose split promises most.
+        """For each `failed` claim: the state where its bound is least, and the most promising factor to split.
 
-        `spans` is, for each cell and factor, its last code less its first. A factor with none cannot be split.
+        `spans` is the last code minus the first, for each cell and factor. A factor with a span of 0 cannot be split.
+        `loose` is as in `Threats`.
         """
         rows, coefficients = claims.rows[failed], np.nan_to_num(found.coefficients[failed])
         columns = columns_of(self.sets.wiring)
@@ -45,7 +45,7 @@ class BoundedCells:
         for node, value in self.enclosure.values.items():
             if value.lines is None:
                 continue
-            # What its lines lose is blamed on the factors, in proportion to how much of its range each causes.
+            # Share this node's relaxation error among the factors, by how much of its input's range each causes.
             loss = np.abs(found.weights[node][failed]) * (value.lines.above - value.lines.below)[rows]
             for operand in (self.enclosure.values[operand] for operand in node.operands):
                 moved = spread(self.sets, rows, operand.forms[rows] if len(operand.forms) > 1 else operand.forms)

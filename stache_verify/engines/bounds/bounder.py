@@ -1,4 +1,4 @@
-"""Bounds over cells: which are closed, with what hints, and for the rest where to look and where to split."""
+"""Bounds a batch of cells: which are closed (proved), with what hints, and where to search and split the rest."""
 
 import json
 from typing import Any, NamedTuple
@@ -15,24 +15,26 @@ from stache_verify.kernel.network.operations import Clip, Elementwise, Relu
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.space.cells import Cells, Frame
 
-MANY_FACTORS = 14  # from here on, ReLUs are split before factors are
-_IN_A_BALL, _RELUS_EACH = 8, 16  # where the hull helps, from so many factors on, with at most so many ReLUs for each
-_DEEP = 3  # activations in a network whose hidden ranges are worth a backward pass
+MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
+_IN_A_BALL, _RELUS_EACH = 8, 16  # in a ball: also from 8 factors on, with at most 16 ReLUs for each factor
+_DEEP = 3  # with at least this many activation layers, hidden ranges are tightened by a backward pass
 
 
 class Bounds(NamedTuple):
+    """The result for a batch of cells, with a row for each. `threats.py` defines threat, remedy and leader."""
+
     closed: Mask  # each live threat is ruled out in the whole cell
     hopeless: Mask  # a threat seems to come true in the cell, so no bound will do
-    leaders: Ints  # these two are what `Threats.entry` needs
-    proved: Mask  # (cells, remedies): one for each live threat
-    suspect: States  # where the bound is least
-    suspicion: Floats  # from 0 up; above 1 if a threat comes true at the suspect
-    column: Ints  # the split that promises most
+    leaders: Ints  # (cells, heads): the action that is claimed to beat its rivals
+    proved: Mask  # (cells, remedies): which remedies are proved
+    suspect: States  # the state where the bound is least, and so the likeliest counterexample
+    suspicion: Floats  # how near the suspect is to being bad: from 0 up, and above 1 if it is bad
+    column: Ints  # the most promising split: this factor, after the code `cut`
     cut: Ints
-    hint_lines: Array  # bytes: a line of JSON for each cell. Like the rest, it can be joined and stored as an array
+    hint_lines: Array  # a line of JSON for each cell, as bytes, so that it is joined and stored like the other arrays
 
     def hints(self, rows: Ints) -> list[dict[str, Any]]:
-        """What the kernel must know to compute the same bounds."""
+        """For each of these cells, what the kernel must be told to compute the same bounds."""
         lines = self.hint_lines.tobytes().split(b"\n")
         return [json.loads(lines[row]) for row in rows.tolist()]
 
@@ -87,9 +89,9 @@ class Bounder:
 
 
 def halfway(start: States, aim: States) -> tuple[int, int]:
-    """The (column, cut) halfway along the longest move from one state to another.
+    """The (column, cut) halfway between two states, in the factor in which they differ most.
 
-    In a ball, the far part has much less room left, so a few such cuts leave a counterfactual alone in its cell.
+    In a ball, the far part has little distance left for other factors, so a few such cuts isolate a counterfactual.
     """
     column = int(np.abs(aim - start).argmax())
     return column, int(start[column] + aim[column] - (aim[column] > start[column])) // 2

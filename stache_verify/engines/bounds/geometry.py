@@ -1,4 +1,4 @@
-"""What a search wants to know of the kernel's boxes and balls: where a linear function is least, and what moves it."""
+"""Linear functions on the kernel's boxes and balls: where each is least, and how much each factor changes it."""
 
 import numpy as np
 
@@ -16,12 +16,12 @@ def inputs_in(frame: Frame, wiring: Wiring, cells: Cells) -> Box:
 
 
 def columns_of(wiring: Wiring) -> Ints:
-    """The factors in the order of their features: the linear ones, then the tabled ones."""
+    """The factors in the order of their features: first those that enter linearly, then those looked up in a table."""
     return np.array([*wiring.linear, *(column for column, _ in wiring.tabled)], np.int64)
 
 
 def spread(sets: Box, rows: Ints, forms: Floats) -> Floats:
-    """For (rows or 1, features, m) linear functions: how far each of `columns_of` alone moves each."""
+    """For (rows or 1, features, m) linear functions: how much each can vary by each factor, in `columns_of` order."""
     parts = [np.abs(forms[:, : len(sets.wiring.linear)]) * (sets.down + sets.up)[rows, :, None]]
     for column, features in sets.wiring.tabled:
         parts.append(np.ptp(sets.changes(rows, column, forms[:, features]), axis=1, keepdims=True))
@@ -43,7 +43,7 @@ def minimiser(sets: Box, rows: Ints, coefficients: Floats) -> States:
 
 
 def _affordable(gains: Floats, costs: Floats, slack: Floats) -> Floats:
-    """The share of each move that the slack pays for, if those that gain most for their cost come first."""
+    """Fractional knapsack: the share of each move that `slack` pays for, taking the best gain per cost first."""
     free = costs == 0
     order = np.argsort(np.where(free, -np.inf, -gains / (costs + free)), axis=1)
     ordered, shares = np.take_along_axis(costs, order, axis=1), np.empty(gains.shape)
@@ -53,10 +53,10 @@ def _affordable(gains: Floats, costs: Floats, slack: Floats) -> Floats:
 
 
 def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats]:
-    """One set as a linear program takes it: the features' moves, which can be made in part, and the cost of each.
+    """One box or ball for a linear program: (each move's change to the features, its cost in distance, groups).
 
-    The third array has a row for each tabled factor. It marks that factor's moves, whose shares add up to 1 at most.
-    Without tabled factors, the moves are those of the kernel's hull.
+    A point is the set's anchor plus a share, from 0 to 1, of each move. `groups` has a row for each tabled factor that
+    marks its moves, whose shares add up to at most 1. Without such factors, the moves are those of the kernel's hull.
     """
     wiring, features = sets.wiring, np.eye(len(sets.wiring.matrix))
     moves = [features[: len(wiring.linear)] * room[row, :, None] for room in (-sets.down, sets.up)]
@@ -71,7 +71,7 @@ def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats]:
 
 
 def state_after(sets: Box, row: int, moves: Floats) -> States:
-    """The state of a set's box that is nearest to where some moves of the features lead."""
+    """The state of the row's box that is nearest to its anchor plus these changes to the features."""
     state, wiring = sets.anchor[row].copy(), sets.wiring
     state[wiring.linear] += np.rint(moves[: len(wiring.linear)]).astype(np.int64)
     for column, features in wiring.tabled:

@@ -1,4 +1,4 @@
-"""A bounder's batches: shared among threads or workers, and kept in the checkpoint.
+"""Shares a bounder's batches among threads or workers, and keeps their results in the checkpoint.
 
 The kernel's ledger has only the bounds that this process computed. The checker computes the others itself.
 """
@@ -19,7 +19,7 @@ from stache_verify.runtime.workers.store import Store
 from stache_verify.space.cells import Cells
 
 _BATCHES = 4  # for each worker in a round
-_LEAST_SHARE = 8  # on less than an eighth of a batch, threads only take turns with the interpreter
+_LEAST_SHARE = 8  # with less than an eighth of a batch each, threads only contend for the interpreter's lock
 
 _Work = tuple[Cells, Threats]
 
@@ -44,14 +44,14 @@ class ParallelBounder:
     def _shared_out(self, work: _Work) -> Bounds:
         (cells, threats), bounder, team, started = work, self.bounder, self._team, time.monotonic()
         size = bounder.batch
-        # Cases of ReLUs stay on this thread, since they can take long and must heed the budget.
+        # Splitting ReLUs stays on this thread, since it can take long and must watch the time limit.
         threaded = not bounder.splits_relus and (shares := min(threads.count(), _LEAST_SHARE * len(cells) // size)) > 1
         if threaded and not team.size:
             size = min(size, -(-len(cells) // shares))
         parts = [(cells[start : start + size], threats[start : start + size]) for start in range(0, len(cells), size)]
         tick = no_limit if threaded else self._budget.tick
         found = list(team.map(self._job, parts, lambda part: bounder.bound(*part, tick), threaded=threaded))
-        if not team.size and 2 * len(cells) > bounder.batch:  # a sign that more are waiting
+        if not team.size and 2 * len(cells) > bounder.batch:  # a large batch suggests that more work is waiting
             team.worked(time.monotonic() - started)
             team.wanted()
         return found[0] if len(found) == 1 else Bounds(*map(np.concatenate, zip(*found, strict=True)))

@@ -1,8 +1,8 @@
 """Branching on ReLUs, for cells with so many factors that halving one of them gains little (Ehlers 2017).
 
-One claim in one cell becomes a linear program, with a triangle for each ReLU that may be on or off. Where its optimum
-is too low, the ReLU that is most to blame is fixed, first off and then on. HiGHS is not trusted: the duals of each
-closed case are only hints, from which the kernel computes the bound.
+One claim in one cell becomes a linear program, with the triangle relaxation for each open (unstable) ReLU: one that may
+be on or off. Where the optimum is too low, the ReLU that loses most is fixed, first off and then on. HiGHS is not
+trusted: the duals of each closed case are only hints, from which the kernel computes the bound.
 """
 
 import math
@@ -21,9 +21,9 @@ from stache_verify.kernel.network.hints import bounds_by_cases
 from stache_verify.kernel.network.inputs import Ball, Box
 from stache_verify.kernel.network.operations import Affine, Relu, joined
 
-_PENALTY = 100.0  # for breaking a sign, against the claim's own steepest term. With it no program is infeasible
-_ROUNDING = 2e-5  # of the outputs' scale: an optimum must pass this, to outlast the float32 terms that it leaves out
-_PATIENCE = 16  # programs spent in looking for a still nearer point
+_PENALTY = 100.0  # the cost of violating a fixed sign, relative to the largest cost; it keeps every program feasible
+_ROUNDING = 2e-5  # an optimum must exceed this share of the outputs' scale, since the program ignores float32 rounding
+_PATIENCE = 16  # programs spent on looking for a failing point still nearer to the centre
 _DIGITS = 7
 _OPTIONS = {"output_flag": False, "presolve": "off"}
 
@@ -31,20 +31,21 @@ _OPTIONS = {"output_flag": False, "presolve": "off"}
 @dataclass
 class CasesOutcome:
     tree: list[Any] | None = None  # the kernel's tree of cases, if the claim is proved
-    worst: Floats | None = None  # the features' moves to a point at which it fails, if one was found
+    worst: Floats | None = None  # the change of the features from the anchor to a point where the claim fails, if found
     programs: int = 0
 
 
 @dataclass
 class _Leaves:
     tree: list[Any] = field(default_factory=list)
-    numbers: list[Floats] = field(default_factory=list)  # for each leaf, by open ReLU
+    numbers: list[Floats] = field(default_factory=list)  # for each leaf, the hint for each open ReLU
 
 
 class Relaxation:
-    """Every value in one cell as a linear form in some variables, the last of which is the constant 1.
+    """Every value of the network in one cell, as a linear form in the program's variables and a final constant 1.
 
-    The variables are the moves, then the result of each open ReLU, or the miss of each other bent line.
+    The variables are the shares of the `unit_moves`, then one for each entry that is relaxed: an open ReLU's output, or
+    another activation's offset between its lower and upper line.
     """
 
     def __init__(self, enclosure: Enclosure, sets: Box, row: int) -> None:
@@ -93,13 +94,15 @@ class Relaxation:
         return sum(len(entries) for _, entries, _ in self.relus)
 
     def of_relus(self, part: Callable[[Node], Array]) -> Array:
-        """The open ReLUs' entries of an array for each node."""
+        """Apply `part` to each ReLU node, and join the entries that belong to open ReLUs."""
         return np.concatenate([part(node)[..., entries] for node, entries, _ in self.relus], axis=-1)
 
 
 class CaseSearch:
-    """For each open ReLU y of z there are rows: y >= z; y <= z, which holds once it is on; and until it is fixed, y is
-    under its chord and, in a ball, under the hull.
+    """Branch and bound over the signs of the open ReLUs, for one claim in one cell.
+
+    Each y = relu(z) gives the program these rows: y >= z; y <= z, once it is fixed on; and, until it is fixed, y is
+    under each of its ceilings: the triangle's chord and, in a ball, the plane from the kernel's hull.
     """
 
     def __init__(self, relaxation: Relaxation, weights: Floats, constant: float) -> None:
@@ -122,9 +125,9 @@ class CaseSearch:
         self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
 
     def run(self, most_programs: int, tick: Callable[[], None]) -> CasesOutcome:
-        """Depth first, so that each program starts from the basis of a near one.
+        """Search depth first, so that each program is warm-started from a similar one.
 
-        Where the claim fails in a ball, the ball shrinks and the search goes on a little, for a nearer point.
+        If the claim fails at a point of a ball, the ball is shrunk and the search goes on briefly for a nearer point.
         """
         relaxation, leaves, waiting, worst = self.relaxation, _Leaves(), [self.signs], None
         solved = 0
@@ -143,10 +146,10 @@ class CaseSearch:
                     return CasesOutcome(self._confirmed(leaves) if worst is None else None, worst, solved)
                 continue
             point = np.array(solution.col_value)
-            point[-1] = 1  # in place of the penalty's variable
+            point[-1] = 1  # the last variable is the penalty's, but in a linear form that place is the constant 1
             excess = np.where(self.signs == 0, point[self.y] - np.maximum(point @ self.z, 0), 0)
             blame = -duals[2:].sum(axis=0) * excess  # what the bound loses where each ceiling is above its ReLU
-            if blame.max() <= 0:  # no ceiling costs anything at the margin, yet the point may still lean on one
+            if blame.max() <= 0:  # the duals blame no ceiling, yet the point may still lie above a ReLU
                 blame = excess
             if self._fails_at(point) or blame.max() <= 0:
                 shares = point[: len(relaxation.moves)]
@@ -197,7 +200,7 @@ class CaseSearch:
         return bool(outputs @ self.weights + self.constant <= self.enough * self.unit)
 
     def _close(self, leaves: _Leaves, duals: Floats, reduced: Floats) -> None:
-        """The duals, as a multiplier for each fixed ReLU and a slope or a share of the hull for each open one."""
+        """Add a leaf with hints from the duals: a multiplier if a ReLU is fixed, else a slope or a hull share."""
         on_z, on_y = duals[0] + duals[1] + self.chord * duals[2], duals.sum(axis=0) + reduced
         hulled = np.clip(duals[3:].sum(axis=0) / np.minimum(duals[2:].sum(axis=0), -1e-12), 0, 1)
         slopes = np.clip(on_z / np.maximum(on_y, 1e-12), 0, 1)

@@ -1,9 +1,9 @@
-"""What bounds must rule out in a cell, in the one form that every goal takes towards them.
+"""What bounds must rule out in a cell, in one form that serves every goal.
 
-A threat is a way for the policy's outputs to be bad. It has a few remedies, and any one of them, proved throughout a
-cell, rules it out there. A remedy is a linear claim: that the leader of a head beats one of its rivals, or that the
-outputs lie in a half-space. So each threat that is live in a cell gives a group of claims, and the cell closes when
-each of its groups has one that is proved.
+A threat is one way for the policy's outputs to be bad. A remedy for it is a linear claim on the outputs that rules it
+out: that a head's leader (the action expected to win) beats a given rival, or that the outputs lie in a half-space. A
+threat is live in a cell if it must be ruled out there. The cell is closed when each live threat has a remedy that is
+proved throughout it. In the terms of logic, a threat is a clause that must hold and its remedies are the literals.
 """
 
 from collections.abc import Sequence
@@ -20,33 +20,34 @@ _NEVER = -1e30  # the constant of a claim that cannot hold
 
 
 class Demand(NamedTuple):
-    """What must be proved in some cells."""
+    """The claims for some cells, with a group for each live threat. One claim of each group must be proved."""
 
     claims: Claims
-    groups: Ints  # (groups, most remedies): the places of each group's claims. Groups may share a claim
+    groups: Ints  # (groups, most remedies): the indices of each group's claims. Groups may share a claim
     owners: Ints  # the cell of each group
-    remedies: Ints  # the remedy that each claim is
+    remedies: Ints  # for each claim, the number of its remedy
     leaders: Ints  # (cells, heads)
 
 
 @dataclass(frozen=True)
 class Threats:
-    """Remedies are numbered: one for each score, which says that its action is beaten; then the half-spaces
-    `weights · outputs + constants > 0`; and last, as padding, one that never holds.
+    """The threats (ways to be bad) in some cells, each with its remedies (linear claims that rule it out).
 
-    An array with a row for each cell may have just one row, which then serves them all.
+    Remedies are numbered: first one for each score, which says that its action is beaten; then the half-spaces `weights
+    · outputs + constants > 0`; and last, as padding, one that never holds. An array with a row for each cell may have
+    just one row, which then serves them all.
     """
 
-    heads: tuple[int, ...]  # how many actions each has; one for a plain action, none for a controller
-    remedies: Ints  # (threats, most remedies)
+    heads: tuple[int, ...]  # the number of actions of each head; a plain action is one head, and a controller has none
+    remedies: Ints  # (threats, most remedies): the numbers of each threat's remedies, padded
     live: Mask  # (cells, threats)
     weights: Floats  # (cells, half-spaces, outputs)
     constants: Floats  # (cells, half-spaces)
-    loose: Floats | None = None  # (cells, factors): what the half-spaces lose by each factor's range in the cell
+    loose: Floats | None = None  # (cells, factors): how much each factor's range in the cell weakens the half-spaces
 
     @classmethod
     def of(cls, heads: Sequence[int], remedies: Sequence[Sequence[int]], weights: Floats, constants: Floats) -> Self:
-        """All live in every cell, with the same (half-spaces, outputs) weights."""
+        """Threats that are live in every cell, with the same (half-spaces, outputs) weights in each."""
         table = np.full((len(remedies), max([1, *map(len, remedies)])), sum(heads) + len(constants))
         for row, own in zip(table, remedies, strict=True):
             row[: len(own)] = own
@@ -71,7 +72,7 @@ class Threats:
     def choose(self, outputs: Floats) -> tuple[Ints, Mask]:
         """For cells with these typical outputs: each head's leader, and the threats that are live.
 
-        The leader is the best action that is not a threat on its own.
+        The leader is the action with the highest score, leaving out any that a live threat needs to be beaten.
         """
         live = np.broadcast_to(self.live, (len(outputs), len(self.remedies)))
         barred = np.zeros((len(outputs), self.remedy_count), bool)
@@ -81,7 +82,7 @@ class Threats:
         return self._best(np.where(barred[:, :scores], -np.inf, outputs[:, :scores])), live
 
     def demand(self, outputs: Floats, gaps: Floats) -> Demand:
-        """For cells with these typical outputs, in each of which a leader must lead by its gap."""
+        """The claims for cells with these typical outputs. In each cell, a leader must win by that cell's gap."""
         leaders, live = self.choose(outputs)
         owners, threats = np.nonzero(live)
         wanted = owners[:, None] * self.remedy_count + self.remedies[threats]
@@ -91,7 +92,7 @@ class Threats:
         return Demand(claims, groups.reshape(wanted.shape), owners, remedies, leaders)
 
     def margins(self, outputs: Floats) -> tuple[Floats, Floats]:
-        """At single outputs: by how much the worst live threat is escaped, and the weights of that claim."""
+        """At single points: the margin by which the worst live threat is avoided, and the weights of that claim."""
         (leaders, live), rows, scores = self.choose(outputs), np.arange(len(outputs)), sum(self.heads)
         if not len(self.remedies):
             return np.full(len(outputs), np.inf), np.zeros(outputs.shape)
@@ -110,10 +111,10 @@ class Threats:
         return escaped.min(axis=1), self._claims(rows, best, leaders, np.zeros(len(rows))).weights
 
     def entry(self, leaders: Ints, proved: Mask) -> list[list[int]]:
-        """What a certificate says of a closed cell, given which remedies were proved there.
+        """The lists in a closed cell's certificate entry, given which remedies were proved there.
 
-        For each head with a beaten action: the leader, then those that it is not shown to beat. If there are
-        half-spaces, a second list: i for the one numbered 2i - 1, and -i for the one before.
+        The first has, for each head with a beaten action, the leader and then the actions that it is not shown to beat.
+        If there are half-spaces, a second lists the proved ones: number 2i - 1 as i, and number 2i - 2 as -i.
         """
         actions, shown = [], proved.tolist()
         for leader, part in zip(leaders.tolist(), head_columns(self.heads), strict=True):
@@ -149,7 +150,7 @@ class Threats:
 
 
 class AnyOtherAction(Threats):
-    """Pins a policy to whichever action it seems to take in each cell."""
+    """Requires the policy to take one action throughout each cell: the best at the cell's typical outputs."""
 
     @classmethod
     def among(cls, heads: Sequence[int]) -> Self:
@@ -164,14 +165,14 @@ class AnyOtherAction(Threats):
 
 
 class AnyMove(Threats):
-    """Holds each control within its tolerance. The only leader is the move, as `ActionTolerance.moves` numbers it.
+    """Requires each control to stay within its tolerance. In place of leaders it has the move, see `ActionTolerance`.
 
     Each control has four half-spaces: it has not fallen, it has not risen, it has fallen, and it has risen.
     """
 
     @classmethod
     def beyond(cls, tolerances: Sequence[float], differences: Floats, origins: Floats) -> Self:
-        """A control's change is its row of `differences · outputs`, less its origin."""
+        """The change of control j is `differences[j] · outputs - origins[j]`."""
         signs, allowed = np.array([1, -1, -1, 1]), np.array([1, 1, -1, -1])
         weights = (differences[:, None] * signs[:, None]).reshape(4 * len(origins), -1)
         constants = (np.outer(tolerances, allowed) - np.outer(origins, signs)).ravel()
@@ -191,7 +192,7 @@ class AnyMove(Threats):
 
 
 class AnyOtherMove(AnyMove):
-    """Pins the controls to whichever move, or none, they seem to make in each cell."""
+    """Requires the controls to make one move, or none, throughout each cell: that at the cell's typical outputs."""
 
     def _moves(self, outputs: Floats) -> Ints:
         held = outputs @ self.weights[0].T + self.constants > 0

@@ -1,4 +1,4 @@
-"""Better slopes for the activations' lines, one claim at a time (alpha-CROWN, Xu et al. 2021).
+"""Better slopes for the activations' linear relaxations, one claim at a time (alpha-CROWN, Xu et al. 2021).
 
 A bound is least at one input. Following that input forward through the chosen lines shows, for each unit, whether a
 steeper or a flatter line would have been closer there. So each round moves the slopes that way, by ever smaller steps.
@@ -18,8 +18,8 @@ Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form 
 
 _ROUNDS = 5
 _FIRST_STEP, _DECAY = 0.5, 0.6  # as a share of the range of the activation's own slope
-_RECOVERED = 0.6  # of what its lines lose: a claim that lacks more is not tuned
-_HOPE = 2.0  # a claim is dropped unless it would hold after so many times the gain that one round seems to bring
+_RECOVERED = 0.6  # a claim is tuned only if winning back this share of its relaxation error would prove it
+_HOPE = 2.0  # tuning of a claim stops unless this many times the last round's estimated gain would prove it
 _TUNED = ("relu", "leaky_relu", "clip", "tanh", "sigmoid", "elu")
 _DIGITS = 3
 
@@ -54,7 +54,7 @@ def _losses(enclosure: Enclosure, rows: Ints, found: Least, nodes: list[Node]) -
 
 
 def _move_slopes(enclosure: Enclosure, rows: Ints, found: Least, slopes: Slopes, inputs: Floats, step: float) -> Floats:
-    """In place. Returns what each bound would gain, if its worst input stayed where it is."""
+    """Adjust the slopes in place. Returns what each bound would gain, if its worst input stayed where it is."""
     at, gain = {enclosure.network.nodes[0]: inputs}, np.zeros(len(rows))
     for node, value in enclosure.values.items():
         operands = [at[operand] for operand in node.operands]
@@ -72,14 +72,14 @@ def _move_slopes(enclosure: Enclosure, rows: Ints, found: Least, slopes: Slopes,
 def _move_node(
     enclosure: Enclosure, node: Node, rows: Ints, weights: Floats, slopes: Floats, z: Floats, step: float
 ) -> tuple[Floats, Floats]:
-    """The heights of the old lines at z, and what the new ones gain there."""
+    """Adjust one node's slopes. Returns the old lines' values at its input z, and each claim's gain from the new."""
     activation: Activation = node.operation  # type: ignore[assignment]
     operand, rising = enclosure.values[node.operands[0]], weights > 0
     span = Range(operand.low[rows], operand.high[rows])
     old, offsets = enclosure.line(node, rows, rising, slopes)
     own = [activation.derivatives(x)[0] for x in (span.low, span.high, np.clip(0, *span))]
     flattest, steepest = np.min(own, axis=0), np.max(own, axis=0)
-    # The activation's own slope at z would be the best, if a line with it needed no moving.
+    # Aim for the tangent at z, which is the tightest line there if it need not be shifted to stay a bound.
     wanted, reach = activation.derivatives(np.clip(z, *span))[0], step * (steepest - flattest)
     new = np.clip(np.round(old + np.clip(wanted - old, -reach, reach), _DIGITS), 0, 1)
     below, above = activation.offsets(span, new)

@@ -1,1 +1,1 @@
-"""Counts too large to enumerate, bracketed by cells that their own linear bounds cut."""
+"""Lower and upper bounds on counts too large to enumerate, from cells that are cut along their linear bounds."""

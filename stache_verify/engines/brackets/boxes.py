@@ -11,15 +11,15 @@ from stache_verify.space.slabs import Slabs
 from stache_verify.space.space import Space
 
 _BOXES = 3
-_HALVINGS = 7  # of the step by which a face moves
-_LEAST_STEP = 1 / 8  # of a factor's range, at first
+_HALVINGS = 7  # a face's step is halved until it is 2^-7 of the factor's range
+_LEAST_STEP = 1 / 8  # the largest first step, as a share of the factor's range
 _GROWN_FACTORS = 16
 
 
 def grown_boxes(inside: Slabs, amounts: Ints, within: tuple[Ints, Ints]) -> list[CodeBox]:
-    """Each starts from the slab of the greatest amount that no earlier one touches. They may overlap.
+    """A few large boxes, which may overlap. Each grows from the largest slab in a cell that no earlier box touches.
 
-    The cells of `inside` must fill the box `within`, and `amounts` is for each cell's first slab.
+    The cells of `inside` must fill the box `within`, and `amounts` is the volume of each cell's first slab.
     """
     space, amounts = inside.space, amounts.copy()
     found: list[CodeBox] = []
@@ -39,7 +39,7 @@ def grown_boxes(inside: Slabs, amounts: Ints, within: tuple[Ints, Ints]) -> list
 
 
 def _rounded(space: Space, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-    """The ends on a real axis move inward to numbers of a few digits. Those of the axis itself stay."""
+    """Round a box's ends on real factors inward to a few digits. The ends of a factor's own range stay."""
     lo, hi = lo.copy(), hi.copy()
     for i in np.flatnonzero(space.reals & (lo < hi)[0]).tolist():
         factor, first, last = space.factors[i], int(lo[0, i]), int(hi[0, i])
@@ -53,7 +53,7 @@ def _rounded(space: Space, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
 
 
 def _start(cell: Slabs) -> tuple[Ints, Ints]:
-    """The cell if it is all one slab, and else a state in the middle of its first."""
+    """The box to grow from: the whole cell if one slab fills it, or else a state in the middle of its first slab."""
     if cell.hold(cell.lo, cell.hi)[0]:
         return cell.lo, cell.hi
     share = cell.ends[0, 0].mean() / max(cell.top[0], 1)
@@ -62,7 +62,7 @@ def _start(cell: Slabs) -> tuple[Ints, Ints]:
 
 
 def _grown(inside: Slabs, lo: Ints, hi: Ints, within: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
-    """The faces move outward in turn, so that none takes all the room. One that is stopped halves its step."""
+    """Move the faces outward in turn, so that none takes all the room. A face that is blocked halves its step."""
     ends, limits = np.vstack((lo, hi)), np.vstack(within)
     lengths = limits[1] - limits[0]
     columns = np.argsort(-lengths, kind="stable")[:_GROWN_FACTORS].tolist()

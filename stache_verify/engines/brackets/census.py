@@ -19,7 +19,11 @@ UNMARKED, MARKED = 0, 1
 
 
 class Census(ABC):
-    """Without wirings, only queries settle a cell. With `noise`, a state is marked if some misreading of it is."""
+    """A question of how many states of a scope are of each kind, MARKED or UNMARKED.
+
+    Without `wirings` (networks to bound), only queries settle a cell. With `noise`, a state is marked if some
+    misreading of it is.
+    """
 
     noise: Sensors | None = None
     thresholds: Thresholds | None = None
@@ -29,16 +33,16 @@ class Census(ABC):
 
     @abstractmethod
     def sides(self, cells: Cells) -> list[Threats]:
-        """The ways to show what kind a state is. Each is for the networks' bounds to rule out."""
+        """Sets of threats. Where bounds rule out a whole set, the states are of the kind that `kinds` gives."""
 
     def kinds(self, side: int, leaders: Sequence[Ints]) -> Ints:
-        """What one of the `sides` shows, given each network's leaders."""
+        """The kind that ruling out `sides[side]` proves in each cell, given each network's leaders there."""
         return np.full(len(leaders[0]), side)
 
     @abstractmethod
     def marks(self, states: States) -> Mask:
-        """By asking the policy."""
+        """Whether each state is marked, found by querying the policy."""
 
     def advice(self, cells: Cells) -> Floats:
-        """(n, k): the higher, the more a split of that factor tells of the conditions in `sides`."""
+        """(n, k): how much a split of each factor would help to decide the conditions in `sides`."""
         return np.zeros(cells.box[0].shape)

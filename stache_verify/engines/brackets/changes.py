@@ -1,4 +1,4 @@
-"""How many valid states change their action between two policies, bracketed by cut cells."""
+"""Brackets the number of valid states in which two policies differ, with cells that are cut into slabs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-_GAP = 0.01  # of the changed states
+_GAP = 0.01  # the bracket is narrow enough at this share of its upper end
 _TIME_SHARE = 0.5
 _EFFORT = 4  # times the default budget of cells, where no time is given
 
@@ -40,7 +40,7 @@ class _Changing(Census):
 
 
 def tightened_difference(subject: Subject, scope: Condition) -> tuple[Difference, list[Entry] | None]:
-    """With the cut cells that show its counts, if they leave fewer states undecided than its cover does."""
+    """`difference`, with the counts and the tree of cut cells if those leave fewer states undecided; else None."""
     brackets = []
 
     def in_bulk(goal: SameAction) -> None:

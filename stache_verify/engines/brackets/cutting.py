@@ -1,9 +1,10 @@
-"""Cutting cells along their own linear bounds.
+"""Cuts cells into slabs along their own linear bounds (`space/slabs.py` defines slab, level and span).
 
 A bound that fails in a cell is still a linear function below its claim, so the claim holds wherever that function is
 positive. The cell's levels are laid out along the bound that is most in doubt, with the marked states at the top. Then
-a few points are tried: whatever is true at one becomes claims, and the levels in which they all hold become a slab.
-The band that is left narrows with the square of the cell's width, and a whole box only in proportion to it.
+a few points are tried. What is true at a point is stated as claims, and the levels at which their bounds are all
+positive become a slab. The undecided band narrows with the square of the cell's width, while a band of whole undecided
+boxes would narrow only in proportion to it.
 """
 
 from collections.abc import Iterator
@@ -21,15 +22,15 @@ from stache_verify.kernel.network.inputs import knapsack
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
-SLABS = 4  # in one cell: one for each point that is tried
+SLABS = 4  # the most in one cell: one for each point that is tried
 _LEAST_LEVELS, _MOST_LEVELS = 32, 1024
-_FINENESS = 3  # levels for each factor, across what the bound loses: rounding to levels then adds little to that
-_SLENDER = 8
-_SPARE = 2.0**-10  # of a level, since a check on another machine rounds otherwise
+_FINENESS = 3  # levels per factor across the undecided band, so that rounding to levels widens it little
+_SLENDER = 8  # see `_not_slender`
+_SPARE = 2.0**-10  # a margin, in levels, since a check on another machine may round differently
 
 
 class _View(NamedTuple):
-    """What the policy may see in some cells: each code plus from `shifts[0]` to `shifts[1]`."""
+    """Bounds over what the policy may see in some cells: each state shifted by between `shifts[0]` and `shifts[1]`."""
 
     networks: list[BoundedCells]
     sides: list[Threats]
@@ -37,15 +38,17 @@ class _View(NamedTuple):
 
 
 class _Bound(NamedTuple):
-    """One network's part in a statement."""
+    """One network's claims for a `_Statement`, and their bounds."""
 
     bounded: BoundedCells
     claims: Claims
     found: Least
-    values: Floats  # of the claims, at the points that were tried
+    values: Floats  # the claims' values at the points that were tried
 
 
 class _Statement(NamedTuple):
+    """What is true at one point of each of some cells, as claims about the cells, and the kind that they prove."""
+
     rows: Ints
     kinds: Ints
     bounds: list[_Bound]
@@ -54,7 +57,7 @@ class _Statement(NamedTuple):
 
 
 class Cutter:
-    """Cuts a batch of cells. `columns` are the factors to split next."""
+    """Cuts a batch of cells into `slabs`, each with its entry in `kinds`. `columns` are the factors to split next."""
 
     def __init__(self, census: Census, cells: Cells) -> None:
         self.census, self.cells, self.space = census, cells, census.space
@@ -81,7 +84,7 @@ class Cutter:
             self._add(place, plain, list(self._statements(plain, rows, points)))
 
     def _cut_misread(self) -> None:
-        """A good state must be good with every misreading. For a bad one, that towards the top of the levels serves."""
+        """Under noise: prove unmarked for all misreadings, and marked for the one shifted towards the top level."""
         (lo, hi), rows, space = self.cells.box, np.arange(len(self.cells)), self.space
         if (noise := self.census.noise) is None:
             return
@@ -103,7 +106,7 @@ class Cutter:
         return _View(networks, self.census.sides(cells), shifts)
 
     def _untried(self, place: int) -> tuple[Ints, States]:
-        """The cells with unsettled levels, and a point there: the top, the bottom, then the widest gap's middle."""
+        """The cells with a level left to try, and a point at it. `place` 1 is the top, 2 the bottom, 3 a gap."""
         top, (first, last) = self.slabs.top, self.slabs.ends.transpose(2, 0, 1)
         level = top * (place == 1)
         if place > 2:
@@ -130,7 +133,7 @@ class Cutter:
             yield _Statement(own, kinds, [bound for bound, _ in parts], threats, [shown for _, shown in parts])
 
     def _lay_out(self, statement: _Statement) -> None:
-        """Each cell's spans and next split, from its claim that fails in the largest part of it."""
+        """Choose each cell's spans and next split, from the claim that fails in the largest part of it."""
         least = np.full(len(self.cells), np.inf)
         way, loose = np.zeros(len(self.cells)), None
         way[statement.rows] = np.where(statement.kinds == MARKED, 1, -1)
@@ -161,7 +164,7 @@ class Cutter:
     def _add(self, place: int, view: _View, statements: list[_Statement]) -> None:
         for statement in statements:
             rows, (first, last) = statement.rows, self._levels_shown(view, statement)
-            for earlier in range(place):  # keep the longer part beside each slab that is there already
+            for earlier in range(place):  # trim to the longer part beside each earlier slab
                 start, stop = self.slabs.ends[rows, earlier].T
                 overlaps, lower = (start <= stop) & (first <= stop) & (start <= last), start - first > last - stop
                 first, last = np.where(overlaps & ~lower, stop + 1, first), np.where(overlaps & lower, start - 1, last)
@@ -173,7 +176,7 @@ class Cutter:
             self.kinds[rows[kept], place] = statement.kinds[kept]
 
     def _levels_shown(self, view: _View, statement: _Statement) -> tuple[Ints, Ints]:
-        """The first and last level in which all its claims hold. Each claim rules out one end of the levels."""
+        """The first and last level at which all the statement's claims hold. Each claim trims one end."""
         (origin, widths), spans = self.slabs.frame(), self.slabs.spans
         rates, first, last = spans / widths, np.zeros(len(spans)), self.slabs.top.astype(float)
         shifted = rates * view.shifts
@@ -197,7 +200,7 @@ class Cutter:
 
 
 def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats) -> tuple[_Bound, tuple[Ints, Mask]]:
-    """Against each live threat, the remedy that holds best at these outputs."""
+    """For each live threat, bound the remedy with the largest margin at these outputs."""
     enclosure = bounded.enclosure
     demand = threats.demand(outputs, enclosure.required_lead[rows])
     owners, weights, constants = demand.claims
@@ -210,7 +213,10 @@ def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats)
 
 
 def _not_slender(bounded: BoundedCells, rows: Ints, columns: Ints) -> Ints:
-    """A factor whose slopes cancel, as in |x|, gets no blame. It is split once it swings the first layer far more."""
+    """Replace a chosen split by a factor that moves the first layer `_SLENDER` times as much, if there is one.
+
+    A factor whose slopes cancel, as in |x|, seems to have no effect on the bound, and would otherwise never be split.
+    """
     values, sets = bounded.enclosure.values, bounded.sets
     first = next((node for node, value in values.items() if value.lines is not None), None)
     if first is None:

@@ -1,8 +1,8 @@
-"""A region's size, bracketed.
+"""Lower and upper bounds on the size of a robustness region.
 
-From below it is the pieces that are joined to the seed, each by a pair of neighbouring states. A piece is one slab of
-a cell that keeps the action and has no hole. From above it is all that is not shown to take another action, less the
-cells that such cells wall off from the seed.
+A piece is a connected slab of a cell whose states are all valid and keep the seed's action. The lower bound counts the
+pieces that are linked to the seed, each link being a pair of neighbouring states. The upper bound counts all states
+that are not proved to take another action, except in cells that are proved to be cut off from the seed.
 """
 
 import math
@@ -28,7 +28,7 @@ from stache_verify.space.boxes import CodeBox
 from stache_verify.space.cells import Cells
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
-_FIRST_REVIEW = 256  # cells
+_FIRST_REVIEW = 256  # cells examined before the links and bounds are first recomputed
 _MOST_PAIRS = 20_000_000
 
 
@@ -65,12 +65,12 @@ class _Keeping(Census):
 
 
 class _Links(NamedTuple):
-    """A tree over the joined leaves, the seed's first. Each hangs on an earlier one by a pair of neighbours."""
+    """A spanning tree of the linked leaves, the seed's first. Two neighbouring states link each to an earlier one."""
 
     leaves: Ints
     earlier: Ints
-    starts: States  # in the earlier one's piece
-    ends: States
+    starts: States  # in the earlier leaf's piece
+    ends: States  # its neighbour, in this leaf's piece
 
 
 @dataclass(frozen=True)
@@ -83,18 +83,18 @@ class Bracketed:
 
 
 class RegionSurvey:
-    """Raises Unreadable if the policy has no bounds."""
+    """Refines the bounds on a region's size. Raises Unreadable if the policy has no bounds."""
 
     def __init__(self, question: Question) -> None:
         self.survey, self.seed, self.space = CellSurvey(_Keeping(question)), question.seed, question.frame.space
-        self._pairs = np.zeros((0, 2), np.int64)  # of leaves that touch, and may both hold states that keep the action
+        self._pairs = np.zeros((0, 2), np.int64)  # leaves that touch, and may both hold states that keep the action
         self._kinds = np.array([factor.kind for factor in self.space.factors])
         self._near: Mask = np.ones(1, bool)  # the leaves that are not shown to be cut off
         self._grown = self.survey.leaves
         self._review()
 
     def refine(self, gap: float, cells: float = math.inf) -> None:
-        """Until the sizes are within `gap`, or so many cells have been examined. Raises what stops it sooner."""
+        """Split until the bounds differ by at most the share `gap`, or for `cells` cells. Raises if stopped sooner."""
         try:
             self.survey.grow(self._rounds(gap, cells))
         finally:
@@ -142,7 +142,7 @@ class RegionSurvey:
         return Bracketed(self.size, self.at_most, proof, bracket, boxes)
 
     def _next_round(self) -> tuple[Ints, bool]:
-        """The leaves to split, and whether to review the links at once.
+        """The leaves to split, and whether to recompute the links right afterwards.
 
         The seed's leaf is split until a piece holds the seed, and a queried leaf until it is of one kind.
         """
@@ -154,7 +154,7 @@ class RegionSurvey:
         if self._reviewed is leaves and len(self._links.leaves):
             joined, rim = np.zeros((2, len(leaves)), bool)
             joined[self._links.leaves] = True
-            rim[self._pairs[joined[self._pairs].sum(axis=1) == 1]] = True  # where the links end
+            rim[self._pairs[joined[self._pairs].sum(axis=1) == 1]] = True  # the pairs of a linked and an unlinked leaf
             loose = solid[self._near & ~joined].sum()
             if loose > doubts.sum():  # the gap is mostly pieces that are neither joined nor cut off
                 boxes = pieces.volumes()
@@ -167,7 +167,7 @@ class RegionSurvey:
         return np.unique(np.concatenate(chosen)), False
 
     def _pair_children(self, rows: Ints) -> None:
-        """These leaves have just been split. Each of their pairs gives way to the children's pairs that still touch."""
+        """After these leaves are split, replace each pair that has one of them by the children's pairs that touch."""
         kept = np.ones(len(self._grown), bool)
         kept[rows] = False
         heirs = np.cumsum(kept) - 1
@@ -212,8 +212,9 @@ class RegionSurvey:
         return slabs, leaves.amounts[each, place] * solid
 
     def _review(self) -> None:
+        """Recompute which leaves are linked to the seed and which are cut off, and from those the two bounds."""
         leaves, home, (pieces, amounts) = self.survey.leaves, self._home(), self._pieces()
-        if self._grown is not leaves:  # Ctrl-C came between the leaves and their pairs
+        if self._grown is not leaves:  # Ctrl-C came before the new leaves were paired, so undo that round
             self.survey.leaves = self._grown
             return self._review()
         near = np.isin(np.arange(len(leaves)), _reached(len(leaves), self._pairs, home)[0])
@@ -237,7 +238,7 @@ class RegionSurvey:
         return _Links(order, np.append(0, places[tree[:, 0]]), np.vstack((seed, starts)), np.vstack((seed, ends)))
 
     def _steps(self, pieces: Slabs, pairs: Ints) -> tuple[Mask, States, States]:
-        """For leaves that touch: whether neighbours were found, one in each piece, and those two states.
+        """For touching leaves: (whether a link was found, its state in the first piece, its state in the second).
 
         On the face that they share, the corner deepest in either piece is tried, and then the middle.
         """

@@ -29,9 +29,9 @@ from stache_verify.space.cells import Cells
 from stache_verify.space.listing import count_states, states_in, valid_states
 from stache_verify.space.slabs import Slabs
 
-_DIGITS = 10**9  # a share is rounded outward to these
+_DIGITS = 10**9  # a share is rounded outward to nine decimal places
 _BOXES = 3
-_PATIENCE = 20_000  # cells, after which four times as many must narrow the bracket by a tenth
+_PATIENCE = 20_000  # under noise, from this many cells on, four times as many must narrow the bracket by a tenth
 
 
 class _Failing(Census):
@@ -63,20 +63,20 @@ class _Failing(Census):
 
 
 class ShareSurvey:
-    """`violations` is their number, if the verdict has counted them."""
+    """Brackets the violating share. `violations` is the exact count, if the verdict has one."""
 
     def __init__(self, subject: Subject, prop: Property, violations: int | None) -> None:
         self.census, self.violations = _Failing(subject, prop), violations
         self.survey: CellSurvey | None = None
         self._reason: str | None = None
-        self._size = 1  # of the scope, where the share is exact
+        self._size = 1  # the number of states in the scope, where the share is exact
         if violations:
             self._size = count_states(self.census.space, self.census.scope, COUNTED_STATES, subject.budget.tick)
         if violations is None or (violations and self._size > COUNTED_STATES):
             self.survey = CellSurvey(self.census)
 
     def refine(self, gap: float, effort: float = math.inf) -> bool:
-        """Whether the bracket became as narrow as `gap`. `effort` is in default budgets of cells."""
+        """Narrow the bracket to `gap`, and say whether it did. `effort` is a multiple of `default_cells`."""
         if (survey := self.survey) is None:
             return True
         self._reason = None
@@ -113,7 +113,7 @@ class ShareSurvey:
         return math.floor(least * _DIGITS) / _DIGITS, math.ceil(most * _DIGITS) / _DIGITS
 
     def result(self) -> tuple[Share, list[Entry] | None]:
-        """With the cells that show it, unless it is exact."""
+        """The share, and the tree of cells that proves its bracket; None for an exact share."""
         boxes: list[CodeBox] = []
         with self.census.budget.overtime(), suppress(Undecided):  # a limit on queries may leave no boxes
             if self.survey is not None:
@@ -133,7 +133,7 @@ class ShareSurvey:
         return grown_boxes(good, amounts.max(axis=1), (lo.min(axis=0)[None], good.hi[scope].max(axis=0)[None]))
 
     def _listed_boxes(self) -> list[CodeBox]:
-        """From the answers that the count has paid for."""
+        """The largest boxes in which the property holds, from the answers that counting has cached."""
         rule, space, tick = self.census.rule, self.census.space, self.census.budget.tick
         goal = NoViolation(rule, counting=True)
         for _, states in states_in(rule.frame, rule.frame.whole, rule, tick):

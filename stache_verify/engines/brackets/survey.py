@@ -1,4 +1,4 @@
-"""A tree of cut cells, grown where the most states are undecided. Its leaves bracket a census at every moment."""
+"""A tree of cells cut into slabs, refined where most states are undecided. Its leaves always bracket the counts."""
 
 import time
 from collections.abc import Iterator
@@ -21,15 +21,15 @@ from stache_verify.space.slabs import NO_SLAB, Slabs
 
 MOST_ASKED = 20_000_000
 
-_QUERIED, _QUERIED_BLINDLY = 64, 4_096  # states in a cell, with bounds and without
-_CHECK_SHARE = 0.5  # of the time that cells took, which the checker will need for them
-_LEAST_ROUND, _ROUND = 16, 8  # a round splits so many leaves, or one in so many
+_QUERIED, _QUERIED_BLINDLY = 64, 4_096  # the most states in a cell that is queried: with bounds, and without
+_CHECK_SHARE = 0.5  # the checker's time for some cells, as a share of the search's
+_LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 _DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000  # in multiplications: about two seconds, with the check
 
 
 @dataclass(frozen=True)
 class SurveyedLeaves:
-    """A queried cell whose states are all of one kind counts as one slab of that kind."""
+    """The leaves, a row each. A queried cell whose states are all of one kind counts as one slab of that kind."""
 
     nodes: Ints
     lo: Ints  # as `Cells` has them
@@ -37,13 +37,13 @@ class SurveyedLeaves:
     spans: Ints
     ends: Ints
     kinds: Ints  # (n, slabs): -1 where there is none
-    lists: Array
-    amounts: Array  # (n, slabs), exact
+    lists: Array  # (n, slabs): what a certificate says of each slab
+    amounts: Array  # (n, slabs): each slab's exact volume
     queried: Mask
-    sure: Mask  # what it counts lies in the scope
-    volumes: Array  # exact: no fewer than its states of the scope
-    counts: Array  # (n, 2), exact: by kind
-    least: Floats  # (n, 2): the bracket of each kind, as a share of the whole
+    sure: Mask  # whether all the states in `counts` are known to be in the scope
+    volumes: Array  # an upper bound on the cell's states in the scope
+    counts: Array  # (n, 2): the states proved to be of each kind
+    least: Floats  # (n, 2): the lower bound for each kind, as a share of the whole volume
     most: Floats
     splittable: Mask
 
@@ -85,7 +85,7 @@ class CellSurvey(Goal):
             examine(self, np.zeros(1, np.int64), census.whole)
 
     def worst(self, doubts: Floats) -> Ints:
-        """The leaves to split in the next round, given the share that each leaves in doubt."""
+        """The leaves to split in the next round, given each one's undecided share of the whole."""
         doubts = np.where(self.leaves.splittable, doubts, 0)
         count = np.count_nonzero(doubts)
         rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // _ROUND))]
@@ -127,7 +127,7 @@ class CellSurvey(Goal):
         return Slabs(self.space, *leaves.cells.box, leaves.spans, ends)
 
     def entries(self) -> tuple[list[Entry], Ints]:
-        """The tree as a certificate has it, and each leaf's place among the leaves there."""
+        """The tree as a certificate lists it, and the index of each of `leaves` among the leaves there."""
         leaves, rows = self.leaves, {}
         parts = (leaves.nodes, leaves.spans, leaves.ends, leaves.kinds, leaves.lists, leaves.queried, leaves.volumes)
         for row, (node, spans, *slabs, queried, size) in enumerate(zip(*(a.tolist() for a in parts), strict=True)):
@@ -180,7 +180,7 @@ class CellSurvey(Goal):
         return counts.astype(object)
 
     def _splits(self, cells: Cells, columns: Ints, advice: Floats, settled: Mask) -> tuple[Ints, Ints]:
-        """A condition that crosses a cell comes first, unless the cell is thin that way and bounds settle little."""
+        """Each cell's split: along a condition that crosses it, unless it is thin that way and not mostly `settled`."""
         rows, spans = np.arange(len(cells)), (cells.hi - cells.lo)[:, :-1]
         advice = np.where(spans > 0, advice, 0)
         lengths = spans / self.space.sizes

@@ -1,1 +1,1 @@
-"""The policy together with what follows its actions."""
+"""Properties of the closed loop: the policy together with the dynamics or the plant that it controls."""

@@ -1,1 +1,1 @@
-"""Growing a cover of closed cells, for any goal."""
+"""Builds a cover: a partition of the states into cells, each closed (proved) by queries or by bounds."""

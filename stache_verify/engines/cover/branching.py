@@ -20,12 +20,12 @@ from stache_verify.runtime.budget import Budget, Undecided
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-_TURN = 2_000  # cells that one part of a real scope gets before the others have theirs
+_TURN = 2_000  # over the reals: cells bounded in one part of the scope before the rest of that part is postponed
 _MOST_REAL_CELLS = 100_000
 
 
 class Refiner(Goal):
-    """The goal that every cell is closed."""
+    """The branch-and-bound goal that closes every cell under a leaf of the cover."""
 
     def __init__(self, goal: CoverGoal, tree: SplitTree, budget: Budget) -> None:
         super().__init__(tree, budget)
@@ -43,7 +43,7 @@ class Refiner(Goal):
         self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
 
     def limit_inside(self, cell: Cells) -> tuple[int, int] | None:
-        """A (column, cut) at which one of the scope's own limits crosses the cell."""
+        """A (column, cut) at which a threshold of the scope's condition crosses the cell, if there is one."""
         if self._thresholds is None:
             return None
         advice = np.maximum(self.goal.scope.over(*cell.box).split, self.goal.advice(cell))
@@ -89,7 +89,7 @@ class Refiner(Goal):
         return Splits.join(found)
 
     def _around_counterexamples(self, tight: Cells, among: Mask) -> Iterator[tuple[int, int, int]]:
-        """(row, column, cut) for each cell that holds a known counterexample. Cases of ReLUs would be wasted on it."""
+        """(row, column, cut) to split each cell that holds a known counterexample, where ReLU splits cannot succeed."""
         known = self.goal.counterexamples()
         points = np.column_stack((known, self.frame.distance(known)))
         for row in np.flatnonzero(among).tolist() if len(known) else ():
@@ -112,7 +112,7 @@ class Refiner(Goal):
             self.tree.close(node, ["queried", *map(sorted, sets)] if sets[0] else OUTSIDE)
 
     def _bound(self, nodes: Ints, cells: Cells, tight: Cells, advice: Floats) -> Splits:
-        """Closes what bounds can, and says how to split the rest. `tight` is `cells` cut to the ball."""
+        """Close the cells that bounds can prove, and say how to split the rest. `tight` is `cells` cut to the ball."""
         threats = self.goal.threats(tight)
         found = [bounder.bound(tight, threats) for bounder in self._parallel]
         self.cells_bounded += len(nodes)

@@ -10,7 +10,7 @@ from stache_verify.space.cells import Frame
 
 
 def coverage_query(frame: Frame, limit: int, cover: list[Entry], region: tuple[Ranks, Ranks] | None) -> str:
-    """`region` is a complete region and its boundary, if there is one."""
+    """`region` is the ranks of a complete region and of its boundary, or None if there is no such region."""
     space = frame.space
     state, inner = smtlib.variables(space, "x"), smtlib.variables(space, "r")
     lines = [

@@ -18,13 +18,14 @@ from stache_verify.space.cells import Cells, Frame
 
 
 class Refuted(Exception):
-    """A goal has seen enough: it holds a counterexample, and does not count them."""
+    """Ends the search early: a goal has found a counterexample, and is not asked to count them."""
 
 
 class CoverGoal(ABC):
-    """T is the states within `limit` of the frame's centre that meet `scope`.
+    """What a cover must show of T, the states within `limit` of the frame's centre that meet `scope`.
 
-    For the solver the scope is `condition`. With `noise`, it is the valid states within reach of one that meets it.
+    `condition` is the scope as a formula for Z3. With `noise`, it describes the true states, and the scope is the valid
+    states that the sensors may report for one of those.
     """
 
     certified_in_part = False  # whether a cover that is cut short still goes to the checker
@@ -46,7 +47,7 @@ class CoverGoal(ABC):
         return box_around(self.frame.space, self.condition)
 
     def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
-        """A cell holds no state of T unless some state of its box here meets `condition`."""
+        """For each cell, a box of true states. If none of those meets `condition`, the cell holds no state of T."""
         return cells.box
 
     def wirings(self) -> list[Wiring]:
@@ -67,23 +68,23 @@ class CoverGoal(ABC):
 
     @abstractmethod
     def judge(self, states: States, outcomes: Ints) -> None:
-        """Take in what `ask` gave for states of T. The cover shows each state here at most once."""
+        """Record the outcomes that `ask` gave for states of T. Each state is passed at most once."""
 
     @abstractmethod
     def probe(self, states: States) -> None:
-        """Look at states, in T or not, where a bound suspects a counterexample."""
+        """Test states, in T or not, at which a failed bound suggests a counterexample."""
 
     def scout(self, cell: Cells) -> None:  # noqa: B027
         """A chance to search a cell for counterexamples before it is split."""
 
     def counterexamples(self) -> States:
-        """The bad states that are known, and that the cover must still go round."""
+        """The bad states found so far, around which the cover must still be completed."""
         return np.zeros((0, len(self.frame.space)), np.int64)
 
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
-        """Which of these cells, where no threat is left, are settled with each network's leaders."""
+        """Which of these cells, whose threats are all ruled out, may be closed, given each network's leaders there."""
         return np.ones(len(cells), bool)
 
     def hopeless(self, found: Sequence[Bounds]) -> Mask:
-        """The cells that no bound will close, so that only leaving the scope can."""
+        """The cells that no bound will close. They are split along the scope, to find parts that lie outside it."""
         return found[0].hopeless

@@ -1,4 +1,4 @@
-"""Before a hopeless walk over a scope is given up, random states may still show what it was looking for."""
+"""Before a scope that is too large to walk is given up, try random states of it for a counterexample."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from stache_verify.space.cells import Frame
 def last_look(
     frame: Frame, scope: Scope, budget: Budget, show: Callable[[States], None], found: Callable[[], bool] = bool
 ) -> None:
-    """Shows random states of the scope for a few seconds, or until `found`."""
+    """Pass batches of random states of the scope to `show`, for a few seconds or until `found()` is true."""
     ends = time.monotonic() + TRIAL_SECONDS
     with suppress(*STOPS):
         for states in in_scope(frame, scope, budget.tick, seed=1):

@@ -1,9 +1,9 @@
-"""The CEGAR loop: a cover of closed cells for any goal.
+"""The counterexample-guided (CEGAR) loop, which covers a goal's set of states T with closed cells.
 
-Z3 holds the factors, the scope, the distance and the lemmas so far, and knows nothing else of the policy. It
-proposes a state of T that no lemma covers. A cell around that state is closed, by queries or by bounds, and becomes
-a lemma; a counterexample on the way may tighten the distance. At UNSAT the cells that are left hold no state of
-T, and where intervals cannot show the checker so, Z3 writes out its reasons.
+Z3 holds the factors, the scope, the distance and the lemmas so far, and knows nothing else of the policy. It proposes a
+state of T that no lemma covers. A cell around that state is closed, by queries or by bounds, and becomes a lemma; a
+counterexample on the way may lower the limit on the distance. At UNSAT the cells that are left hold no state of T.
+Where intervals cannot show that to the checker, Z3 is used to write a proof by cases.
 """
 
 from functools import cached_property
@@ -22,12 +22,12 @@ from stache_verify.runtime.errors import InternalError
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, states_in
 
-_FIRST_CELL = 64  # states; each later cell may be some times all that is closed so far
+_FIRST_CELL = 64  # states; a later cell may also have `_GROWTH` times as many as are closed so far
 _GROWTH = 4
-_HALVINGS = 2  # in one refinement: each leaves one more open leaf for the solver to visit
-_CARVED_CELLS = 32  # refinements in which a cell is cut to the scope's own limits
-_SPARSE_CELL = 20_000  # states of the product
-_QUICK_EFFORT, _EMPTINESS_EFFORT = 16, 300  # batches of boxes, before Z3 is asked for its cases and after
+_HALVINGS = 2  # the most for one proposed state, since each leaves one more open leaf for the solver to visit
+_CARVED_CELLS = 32  # for this many lemmas, a cell is first cut at the thresholds of the scope's condition
+_SPARSE_CELL = 20_000  # the most states, valid or not, in a cell of a `sparse` cover
+_QUICK_EFFORT, _EMPTINESS_EFFORT = 16, 300  # batches spent on listing a cell, before and after trying a proof by cases
 
 
 class Cegar:
@@ -54,10 +54,10 @@ class Cegar:
         for node, cell in pending.items():
             self._close_outside(node, cell, bounded)
         self.refiner.finish()
-        self._solver.add(f"(not {self._within(far)})")  # proved, and it spares the solver the lemmas behind it
+        self._solver.add(f"(not {self._within(far)})")  # proved; Z3 can then ignore the lemmas within this distance
 
     def _cut_to(self, node: int, cell: Cells, lo: Ints, hi: Ints) -> tuple[int, Cells, dict[int, Cells]]:
-        """The leaf that is the cell's part of a box, and the slabs around it."""
+        """Split a leaf at the sides of a box. Returns the inner node, its cell, and the leaves cut off, by node."""
         slabs: dict[int, Cells] = {}
         for column, (first, last) in enumerate(zip(lo.tolist(), hi.tolist(), strict=True)):
             if cell.lo[0, column] < first <= cell.hi[0, column]:
@@ -67,7 +67,7 @@ class Cegar:
         return node, cell, slabs
 
     def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
-        """Cut off, all at once, what lies around the scope's box. Returns the leaves that stay open."""
+        """Cut off everything outside the box around the scope. Returns the leaves that stay open."""
         goal = self.goal
         node, cell, slabs = self._cut_to(node, cell, *(goal.noise.widen(*goal.hull) if goal.noise else goal.hull))
         may = list(goal.scope.over(*Cells.join(list(slabs.values())).box).may) if slabs else []
@@ -80,7 +80,7 @@ class Cegar:
         return f"(<= {smtlib.DISTANCE} {min(far, self.goal.limit)})"
 
     def _cell_around(self, pending: dict[int, Cells], state: States, bounded: bool) -> tuple[int, Cells]:
-        """Take the open leaf that holds the solver's state, cut down around it."""
+        """Take the leaf that holds the solver's state from `pending`, and split off a cell around that state."""
         point = np.append(state, self.frame.distance(state[None]))
         node = next((n for n, cell in pending.items() if ((cell.lo <= point) & (point <= cell.hi)).all()), None)
         if node is None:
@@ -110,7 +110,7 @@ class Cegar:
         return column, int(lo[column] + hi[column]) // 2
 
     def _close_outside(self, node: int, cell: Cells, bounded: bool) -> None:
-        """The solver has found no state of T here. The checker must see that too: by intervals, or by Z3's cases."""
+        """Close a cell in which Z3 found no state of T, in a way that the checker can verify: intervals or cases."""
         if self._lists_nothing(cell, 1 if self._sparse else _QUICK_EFFORT):
             return self.tree.close(node, OUTSIDE)
         if self.frame.centre is None:

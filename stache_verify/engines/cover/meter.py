@@ -15,8 +15,8 @@ from stache_verify.space.cells import Cells
 
 Box = tuple[Ints, Ints]
 
-_CHECK_OF_A_BOUND = 0.5  # of the search's time for that cell: the checker neither tunes nor attacks
-_SAMPLES = 2_048  # states from which the scope's part of some boxes is estimated
+_CHECK_OF_A_BOUND = 0.5  # the time to check a bounded cell, as a share of the search's: no tuning and no attack
+_SAMPLES = 2_048  # random states used to estimate how much of some boxes is in the scope
 _MEASURING_SECONDS = 0.5  # between two such estimates
 
 
@@ -31,14 +31,14 @@ class Meter:
 
     @contextmanager
     def by_states(self, total: float) -> Iterator[Pace]:
-        """For a cover of queries alone."""
+        """Report progress in states queried, for a cover without bounds."""
         self._pace = Pace(total, "states", per_query=1 / len(self._goal.oracles))
         with self._budget.following(self._pace):
             yield self._pace
 
     @contextmanager
     def by_volume(self, around_scope: Callable[[], Box]) -> Iterator[Pace]:
-        """For a cover with bounds. The last of its volume often takes most of the time, so the pace is not steady."""
+        """Report progress as a share of the volume. The last part often takes longest, so the pace is not steady."""
         self._pace, self._around_scope = Pace(math.inf, None, steady=False), around_scope
         with self._budget.following(self._pace):
             yield self._pace
@@ -48,7 +48,7 @@ class Meter:
             self._pace.advance(states)
 
     def queried(self, cells: Cells) -> None:
-        """The checker lists these cells again, but has the answers unless an oracle has forgotten them."""
+        """Note cells closed by queries. The check lists them again, but reuses the answers that are still cached."""
         spared = 0 if any(oracle.forgot for oracle in self._goal.oracles) else self._budget.policy_seconds
         self._closed(cells, time.monotonic() - self._marked - max(spared - self._policy_seconds, 0))
 

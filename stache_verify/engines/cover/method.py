@@ -19,13 +19,13 @@ from stache_verify.space.listing import TooHard, at_most, states_in
 
 # The most states that are queried, where bounds could be used:
 QUERIED_CELL = 128  # in one cell: about what two bounds cost
-_PROGRAM = 32  # times as many where a bound needs linear programs
+_PROGRAM = 32  # times as many, in a cell whose bound needs linear programs
 QUERIED_STATES = 10_000  # in a ball, or in a property's scope
-_AWKWARD = 20  # times as many in a scope that boxes fit badly
+_AWKWARD = 20  # times as many, in a scope that boxes fit badly: one with an equation, or with a ball of noise
 _SPARSE_BALL = 2_000_000  # in a ball of which few states are valid
-QUERIED_COMPARISON = 500_000  # in a diff, whose bounds must pin both policies to one action
+QUERIED_COMPARISON = 500_000  # in a diff, whose bounds must prove a single action for each policy in a cell
 
-_SPARSE = 1_000  # states of the product for each valid one
+_SPARSE = 1_000  # a ball is sparse if it has more than this many states for each valid one
 _LISTING_EFFORT = 300
 
 
@@ -40,7 +40,7 @@ class Method:
             self.only_queries = str(reason)
 
     def bounds_cells(self, cells: Cells, by_programs: bool) -> Mask:
-        """Which cells to bound, in a cover that uses bounds. One `by_programs` needs HiGHS, and costs more."""
+        """Which cells to bound rather than query. `by_programs` says that a bound needs costly linear programs."""
         if self._frame.space.has_reals:
             return np.ones(len(cells), bool)
         if by_programs and self._frame.centre is not None:  # with many factors, the quick estimate is far too high
@@ -49,18 +49,18 @@ class Method:
         return self._frame.size_at_most(cells) > QUERIED_CELL
 
     def bounds_band(self, near: int, asked: int, exceeds: Callable[[int], bool]) -> bool:
-        """For the band of a ball from `near` on, after `asked` queries. `exceeds` compares its size with a number."""
+        """Whether to bound the distances from `near` on, after `asked` queries. `exceeds(n)`: has the band over n?"""
         if self.only_queries is not None:
             return False
         sparse = self._frame.ball(near - 1) > _SPARSE * max(asked, 1)
         return exceeds((_SPARSE_BALL if sparse else QUERIED_STATES) - asked)
 
     def bounds_comparison(self, size: int | None) -> bool:
-        """For a diff of so many states; None stands for too many to count."""
+        """Whether to use bounds for a diff of this many states; None stands for too many to count."""
         return self.only_queries is None and is_large_comparison(size)
 
     def bounds_scope(self, size: int | None) -> bool:
-        """For a property with so many true states that could be bad; None stands for too many to count."""
+        """Whether to use bounds for a property with this many possibly bad true states (None: too many to count)."""
         if self.only_queries is not None or size is None:
             return self.only_queries is None
         noise, most = self._goal.noise, _AWKWARD * QUERIED_STATES

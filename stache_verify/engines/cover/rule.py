@@ -1,4 +1,4 @@
-"""An `always` property as the search uses it: the kernel's seen states, with advice on where to split and to look."""
+"""An `always` property for the search: the kernel's `SeenStates`, plus advice on where to split and to look."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ _VOLUME_ROUNDS = 16  # fewer than the kernel allows
 
 
 class Rule(SeenStates):
-    """No valid state is `bad` with an answer that the policy gives within reach of it."""
+    """The claim that no valid true state is `bad` with the policy's answer to any state that its sensors may report."""
 
     space: Space
 
@@ -38,7 +38,7 @@ class Rule(SeenStates):
 
     @staticmethod
     def of(subject: Subject, prop: Property) -> tuple["Rule", "Rule"]:
-        """The property's own rule, and the one that holds exactly if the property is vacuous."""
+        """The rule that holds exactly if the property does, and the rule that holds exactly if it is vacuous."""
         space = prop.space_of(subject.space)
         premise, noise = prop.premise(space, subject.returns), prop.noise_in(space)
         broken = premise & ~prop.condition(space, subject.returns)
@@ -46,7 +46,7 @@ class Rule(SeenStates):
         return Rule(subject, prop, broken, noise), Rule(subject, prop, premise, heard)
 
     def add_groups(self, most: int) -> None:
-        """For factors that the condition ties together, tables of what can be seen, each of at most so many entries."""
+        """Tabulate the possible readings of each group of factors that the condition links, up to `most` entries."""
         tick = self.subject.budget.tick
         for part, _ in parts_alone(self.space, self.possible):
             columns = sorted(part.root.columns)
@@ -64,23 +64,23 @@ class Rule(SeenStates):
         return found._replace(split=np.where(useful, found.split, self.space.valid.over(lo, hi).split * (hi > lo)))
 
     def _seen_throughout(self, condition: Condition, lo: Ints, hi: Ints) -> Mask:
-        """The boxes in which no split can rule the condition out: it may hold within reach of all of a box at once."""
+        """The boxes in which no split can rule the condition out, since it may hold within reach of every point."""
         reach = np.array(self.noise.reach) * self.space.reals
         first = np.where(reach > 0, (hi - reach).clip(*self.true_ranges), lo)
         last = np.where(reach > 0, (lo + reach).clip(*self.true_ranges), hi)
         found = condition.over(np.minimum(first, last), last)
-        settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # the factors that are read truly gain nothing either
+        settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # nor does splitting a factor without noise help
         return np.asarray((first <= last).all(axis=1) & found.may & settled)
 
     def within_reach(self, condition: Condition, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
-        """Whether a condition may hold within reach of each box, and the splits that would tell more."""
+        """Whether a condition may hold within the sensors' reach of each box, and how useful each factor's split is."""
         _, may, split = condition.over(*self.near(lo, hi))
         if self.noise.total and self.space.has_reals and split.any():
             split = split * ~self._seen_throughout(condition, lo, hi)[:, None]
         return may, split
 
     def true_states(self, answer: Answer, seen: States) -> Iterator[States]:
-        """Some states within reach that seem bad with this answer, found with little effort."""
+        """Some true states that may be misread as `seen` and seem bad with this answer. The search is brief."""
         bad = self.given(*answer)
         if bad.holds(seen[None])[0]:
             yield seen
@@ -92,13 +92,13 @@ class Rule(SeenStates):
                 yield from states[:: max(1, len(states) // 2)]
 
     def broken_by(self, true: Sequence[Fraction], seen: Sequence[Fraction], answer: Answer) -> bool:
-        """Exactly, for readings in the factors' own units: both are valid, within reach, and the true one is bad."""
+        """Whether this is a real violation, in exact arithmetic: `true` may be misread as `seen`, and is bad."""
         if not self.may_be_misread(true, seen, self.prop.tolerance_in(self.space)):
             return False
         return bool(self.given(*answer).holds_between(np.array([list(true)], object))[0])
 
     def share(self, closed: Cells, left_open: Cells) -> float:
-        """A lower bound, to six places, on the share of T's volume that lies in the closed cells."""
+        """A lower bound, to six places, on the share of the scope's volume that lies in the closed cells."""
         whole = SpaceCells.whole(self.space)
         undecided, proved = (whole[np.zeros(len(cells), np.int64)].boxes(*cells.box) for cells in (left_open, closed))
         shares = closed_shares(SeenStates(self.bad, self.noise), undecided, [proved], no_limit)

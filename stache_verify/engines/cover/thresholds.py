@@ -1,4 +1,4 @@
-"""Where a goal's comparisons of one factor change their truth. Splitting there beats halving towards it."""
+"""The codes at which a condition's comparisons of one factor change truth. One split there saves many halvings."""
 
 import math
 from contextlib import suppress
@@ -34,7 +34,7 @@ class Thresholds:
         self._columns, self._cuts = np.array([(0, -1), *sorted(found)]).T
 
     def inside(self, cells: Cells, advice: Floats) -> tuple[Ints, Ints]:
-        """For each cell a (column, cut) inside it, of a factor that leaves it undecided; column -1 if there is none."""
+        """For each cell, a threshold (column, cut) inside it, of a factor with positive advice; column -1 if none."""
         lo, hi = cells.lo[:, self._columns], cells.hi[:, self._columns]
         usable = (lo <= self._cuts) & (self._cuts < hi) & (advice[:, self._columns] > 0)
         first = usable.argmax(axis=1)
@@ -42,7 +42,7 @@ class Thresholds:
 
 
 def _spares_hull(goal: CoverGoal, limit: IntegerTerm) -> bool:
-    """Whether it rules out no part of the box to which the loop cuts first."""
+    """Whether the comparison holds throughout the goal's `hull`, the box that the CEGAR loop cuts out first."""
     (column,), (lo, hi) = limit.columns, goal.hull
     side = sides_of(limit).by_column.get(column)
     return side is not None and side.first <= lo[column] and hi[column] <= side.last
@@ -53,7 +53,7 @@ def _cuts(goal: CoverGoal, comparison: IntegerTerm, column: int) -> tuple[set[in
     line = goal.frame.whole[np.array([0])]
     others = np.arange(line.hi.shape[1]) != column
     line.hi[0, others] = line.lo[0, others]
-    # By whether it surely holds. It does not around a limit that lies between two points of a real factor.
+    # Keyed by whether the comparison surely holds. It is unsure at a threshold between two points of a real factor.
     starts: dict[bool, set[int]] = {True: set(), False: set()}
     ends: dict[bool, set[int]] = {True: set(), False: set()}
     with suppress(TooHard):
@@ -69,7 +69,7 @@ def _cuts(goal: CoverGoal, comparison: IntegerTerm, column: int) -> tuple[set[in
 
 
 def equated(condition: Condition) -> dict[tuple[int, int], Fraction]:
-    """By (column, code): the values between two points of a real factor that a condition's equations single out."""
+    """The exact values that equations such as `3 * x == 1` give real factors between grid points, by (column, code)."""
     found = {}
     for node, _ in comparisons(condition.root):
         if node.operation == "equal" and len(node.columns) == 1:
@@ -83,7 +83,7 @@ def equated(condition: Condition) -> dict[tuple[int, int], Fraction]:
 
 
 def _value(node: IntegerTerm, steps: int) -> int:
-    """Of sums and products of one real factor. Raises ArithmeticError for anything else."""
+    """The value of a polynomial in one real factor, `steps` above its low end. Raises ArithmeticError otherwise."""
     if node.operation in ("constant", "real"):
         return steps if node.operation == "real" else int(node.value)
     if node.operation not in ("sum", "product"):

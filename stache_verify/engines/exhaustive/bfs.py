@@ -1,7 +1,7 @@
-"""The STACHE paper's two searches, a layer at a time. They share no search code with the CEGAR loop.
+"""The STACHE paper's two breadth-first searches, CUTOFF and EXACT. They share no search code with the CEGAR loop.
 
 CUTOFF departs from the paper in going by shells of distance, through invalid states too, since the nearest
-counterfactual may lie across a hole.
+counterfactual may lie beyond them.
 """
 
 import math
@@ -22,7 +22,7 @@ _SHELL_BYTES = 1 << 31
 
 
 def cutoff(question: Question, within: float = math.inf) -> Nearest:
-    """Stops after the first shell with a counterfactual, or after the shell at distance `within`."""
+    """The minimal counterfactuals. Stops after the first shell that has one, or after the distance `within`."""
     with question.oracle.budget.following(Pace(math.inf, "states", per_query=1)) as pace:
         return _cutoff(question, within, pace)
 
@@ -102,7 +102,7 @@ def _steps_away(question: Question, column: int, codes: Ints) -> Iterator[tuple[
 
 
 def exact(question: Question, most: int, most_layers: float = math.inf) -> Extent:
-    """EXACT. Stops once region and boundary together have `most` states."""
+    """The robustness region, by EXACT. Stops once region and boundary together have `most` states."""
     space, oracle = question.frame.space, question.oracle
     seed = space.rank(question.seed[None])
     region, rim = Growing(seed), Growing(seed[:0])

@@ -1,8 +1,9 @@
-"""How many states a search for the radius must ask about, by queries alone.
+"""Estimates how many queries a search for the radius will need.
 
 That depends on the radius, which is not known. So once a search proves long, a little time goes to guessing a near
 counterfactual: along the axes and at random, and then by moving the best one towards the seed. The ball within its
-distance is the estimate. Searches do not use the guess, so their proofs do not depend on the clock.
+distance is the estimate. The guess never steers a search, so proofs do not depend on the clock. A search that is cut
+short may report it as its nearest counterfactual.
 """
 
 import math
@@ -18,8 +19,8 @@ from stache_verify.runtime.budget import TRIAL_SECONDS
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.listing import estimate_states
 
-_GUESSING = 0.15  # of the search's time
-_SETTLED = 300  # guesses that come no nearer by a tenth, before the best is taken for the radius
+_GUESSING = 0.15  # the share of the search's time that goes to guessing
+_SETTLED = 300  # after this many guesses without a gain of a tenth, the best is taken as the radius
 _BATCH_SECONDS = 0.05
 _LARGEST_BATCH = 2_048
 
@@ -33,14 +34,14 @@ class Outlook:
         self._distance = int(min(question.frame.diameter, within))
 
     def before_band(self, near: int, far: int) -> None:
-        """Every valid state nearer than `near` has been asked about, and those up to `far` come next."""
+        """Update the estimate. All valid states nearer than `near` were queried, and those up to `far` come next."""
         pace, budget = self._pace, self._question.oracle.budget
         if near == 0 or budget.max_queries is not None:
             return
         if pace.seconds >= TRIAL_SECONDS / 3:
             self._guess(near)
             far = max(far, self._distance) if self._in_vain >= _SETTLED else far
-        elif far > near or len(self._frame.space) < 3 * near:  # only a shell of many factors can be long by surprise
+        elif far > near or len(self._frame.space) < 3 * near:  # only with many factors can one shell be huge
             return
         if self._frame.space.valid.trivial:
             pace.total = self._frame.ball(far)

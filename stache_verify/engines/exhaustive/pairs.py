@@ -1,4 +1,4 @@
-"""The cross-check of an `always` property: every pair of a true and a seen state, one after another."""
+"""The cross-check of an `always` property: count its violations by trying every pair of a true and a seen state."""
 
 import math
 

@@ -16,14 +16,14 @@ from stache_verify.space.cells import Frame
 
 @dataclass(frozen=True)
 class Question:
-    """Engines know an answer only as an outcome, a small whole number: the action or, for controls, their move."""
+    """A seed state to explain. Engines see an answer only as an outcome, a small integer: the action, or the move."""
 
     oracle: Oracle
     frame: Frame  # its centre is the seed
     action: int  # the seed's outcome
-    target: int | None
+    target: int | None  # the action that a counterfactual must take; None for any other
     tolerance: ActionTolerance | None = None
-    controls: tuple[float, ...] = ()  # the seed's
+    controls: tuple[float, ...] = ()  # the seed's controls
 
     @staticmethod
     def at(subject: Subject, frame: Frame, target: int | None = None) -> "Question":
@@ -32,7 +32,7 @@ class Question:
 
     @property
     def answer(self) -> Answer:
-        """The seed's."""
+        """The policy's answer at the seed."""
         return Answer(self.action, self.controls)
 
     def ask(self, states: States) -> Ints:
@@ -53,15 +53,15 @@ class Question:
 
 @dataclass(frozen=True)
 class Nearest:
-    """No counterfactual is nearer than `at_least`. Unless `reason` says why not, `states` are all the minimal ones."""
+    """No counterfactual is nearer than `at_least`. If `reason` is None, `states` are all the minimal ones."""
 
     at_least: int
-    distance: int | None  # of the nearest found
+    distance: int | None  # the distance of the nearest counterfactual found
     states: States  # in rank order
     actions: Ints
     cover: list[Entry]
-    reason: str | None = None
-    only_queries: str | None = None
+    reason: str | None = None  # why the search stopped early
+    only_queries: str | None = None  # why bounds could not be used
 
     @staticmethod
     def in_rank_order(question: Question, found: list[tuple[States, Ints]]) -> tuple[States, Ints]:
@@ -74,7 +74,7 @@ class Nearest:
 
 @dataclass(frozen=True)
 class Extent:
-    """A connected part of the region and some of its boundary, as sorted ranks. Unless `reason` says why not, all."""
+    """A connected part of the region and some of its boundary, as sorted ranks. Both are whole if `reason` is None."""
 
     region: Ranks
     boundary: Ranks

@@ -1,1 +1,1 @@
-"""What each kind of claim asks of a cover."""
+"""The goal for each kind of claim: what its search must prove, and what counts as a counterexample."""

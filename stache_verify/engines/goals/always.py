@@ -1,4 +1,4 @@
-"""`always` over valid states or over the reals, through the same cover and CEGAR loop as the radius."""
+"""Decides an `always` property over the valid states or over the reals, with the CEGAR loop."""
 
 import logging
 import math
@@ -31,20 +31,20 @@ from stache_verify.space.listing import TooHard, count_states, estimate_states
 
 log = logging.getLogger("stache_verify")
 
-COUNTED_STATES = 2_000_000
+COUNTED_STATES = 2_000_000  # violations are counted if at most this many true states could be bad
 _VACUITY_CELLS = 10_000
-_PROPOSED_STATES = 500  # that Z3 counts one by one
-_TABLE, _BOUNDED_TABLE = 10_000_000, 200_000  # entries for a group of factors under noise; bounds need few queries
+_PROPOSED_STATES = 500  # the most states that Z3 is asked to count one by one
+_TABLE, _BOUNDED_TABLE = 10_000_000, 200_000  # the most entries in a table of noisy readings, without and with bounds
 
 
 @dataclass(frozen=True)
 class Search:
     violation: Violation | None
-    violations: int | None  # given if the cover is whole
+    violations: int | None  # their number, if the cover was completed
     cover: list[Entry]
     reason: str | None  # why the search stopped short
-    only_queries: str | None
-    failing: Ranks | None  # the states that `violations` counts
+    only_queries: str | None  # why bounds could not be used
+    failing: Ranks | None  # the true states that `violations` counts
 
 
 def search(
@@ -56,7 +56,11 @@ def search(
     sparse: bool = False,
     float32_only: bool = False,
 ) -> Search:
-    """Look for a violation, or cover T. `size` is T's, if it is small. `cells` limits splitting over the reals."""
+    """Find a violation of the rule, or a cover that proves it.
+
+    `size` is the number of true states that could be bad, or None if there are too many to count. With `counting`, the
+    search goes on after a violation, to count them all. `cells` limits splitting over the reals.
+    """
     budget = rule.subject.budget
     goal = NoViolation(rule, counting, most_asked, float32_only)
     loop = Cegar(goal, budget, sparse)
@@ -87,7 +91,7 @@ def search(
 
 
 def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: float) -> AbstractContextManager[Pace]:
-    """Under noise, more states are asked about than can be bad, so the total is too low."""
+    """The progress meter. Under noise its total is too low, since more states are queried than can be bad."""
     if bounded:
         return meter.by_volume(lambda: rule.noise.widen(*rule.hull))
     if size is None:
@@ -100,7 +104,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     subject.budget.stage(f"proving {prop.name!r}")
     size, sparse = _size(rule)
     scope = describe_scope(premise)
-    float32_only = subject.domain.name == vnnlib.DOMAIN_NAME  # its witness is a pair of the network's own tensors
+    float32_only = subject.domain.name == vnnlib.DOMAIN_NAME  # a VNN-LIB witness must be the exact input tensor
     found = search(rule, size, counting=size is not None, sparse=sparse, float32_only=float32_only)
     if found.only_queries and size is None:
         log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")
@@ -134,7 +138,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
 
 
 def _size(rule: Rule) -> tuple[int | None, bool]:
-    """How many true states could be bad, if few enough to count the violations, and whether only Z3 could find them."""
+    """The number of true states that could be bad (None if too many), and whether it took Z3 to find them."""
     if rule.space.has_reals:
         return None, False
     budget = rule.subject.budget
@@ -147,8 +151,8 @@ def _size(rule: Rule) -> tuple[int | None, bool]:
 
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
-    """A state in which `when` holds, or a cover that shows there is none, if a modest search finds either."""
-    # On a grid and without the action, the first query settles it.
+    """Whether the property is vacuous (None if a short search cannot tell), and the proof with the evidence added."""
+    # On a grid, if `when` does not refer to the action, the first query settles it.
     size = None if premise.bad.uses_action or premise.space.has_reals else 0
     found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS, sparse=size == 0)
     if found.violation is not None:

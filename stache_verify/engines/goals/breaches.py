@@ -1,8 +1,8 @@
-"""The ways in which an `always` property can be broken, as threats for bounds.
+"""The ways in which an `always` property can be broken, as threats for bounds (see `bounds/threats.py`).
 
-What is bad is written as a disjunction. Each of its terms has guards, which are conditions on the true state, an action
-for each head that the property speaks of, and comparisons of the outputs. A term is live where its guards may hold.
-Beating one of its actions rules it out, and so does turning one of its comparisons the other way.
+The bad case is written in disjunctive normal form, with one threat for each term. A term has guards, which are
+conditions on the true state, an action for each head that the property names, and comparisons of the outputs. It is
+live where its guards may hold. It is ruled out if one of its actions is beaten, or one of its comparisons is false.
 """
 
 import itertools
@@ -32,9 +32,9 @@ class _Term(NamedTuple):
 
 
 class Breaches:
-    """Raises Unreadable if the policy has no bounds, or the property has too many terms for them.
+    """The threats of one rule. Raises Unreadable if the policy has no bounds, or the property has too many terms.
 
-    Form i has the half-spaces 2i, in which it is negative, and 2i + 1, in which it is positive.
+    The property's linear form i has the half-spaces 2i, in which it is negative, and 2i + 1, in which it is positive.
     """
 
     def __init__(self, rule: Rule) -> None:
@@ -50,7 +50,7 @@ class Breaches:
         self._threats = Threats.of(self._heads, [term.remedies for term in terms], weights[0], constants[0])
 
     def in_boxes(self, lo: Ints, hi: Ints) -> Threats:
-        """For boxes of seen states."""
+        """The threats in each of these boxes of seen states."""
         near = self.rule.near(lo, hi)
         threats = replace(self._threats, live=self._live([guard.may_hold(*near) for guard in self._guards], len(lo)))
         if self._speaks_of_state:
@@ -59,7 +59,7 @@ class Breaches:
         return threats
 
     def advice(self, lo: Ints, hi: Ints) -> Floats:
-        """The splits that would tell more of the guards of live terms."""
+        """(n, k): how much a split of each factor would help to decide the guards of the live terms."""
         found = [self.rule.within_reach(guard, lo, hi) for guard in self._guards]
         live, advice = self._live([may for may, _ in found], len(lo)), np.zeros(lo.shape)
         matters = np.zeros((len(found), len(lo)), bool)
@@ -70,7 +70,7 @@ class Breaches:
         return np.where(hi > lo, advice, 0)
 
     def _losses(self, lo: Ints, hi: Ints) -> Floats:
-        """The most that a form loses to each factor of which it is given only the range."""
+        """(n, k): roughly how much a linear form's bound loses by knowing only each factor's range, at worst."""
         losses, shares = np.zeros(lo.shape), (hi - lo) / self.space.sizes
         for form in self._numbers:
             scale, rest, own = self._signs.scale(form), intervals.span(form.rest, lo, hi), np.zeros(lo.shape)
@@ -128,7 +128,7 @@ class Breaches:
         return [_Term((), (sum(self._heads) + 2 * self._numbers[form] + (bad_sign < 0),))]
 
     def _never(self, form: LinearForm, sign: int) -> bool:
-        """Whether a final clip keeps the form from having this sign. A strict bound cannot show that."""
+        """Whether the network's final clip keeps the form from having this sign. A strict bound cannot show that."""
         least, most = self._signs.by_clip(form, self.rule.frame.whole.box)
         return not form.offset.columns and bool(most[0] <= 0 if sign > 0 else least[0] >= 0)
 

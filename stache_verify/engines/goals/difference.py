@@ -1,8 +1,8 @@
-"""Where two policies differ among the valid states, by the CEGAR loop with both behind it.
+"""The valid states in which two policies differ, found and counted by the CEGAR loop.
 
-Bounds pin each network to one action in a cell. Where the two actions differ, the cell's states are counted without
-being listed; what is too close to call is queried. Controllers are bounded side by side, as one network, and what is
-pinned is whether their difference passes the tolerance.
+Bounds prove that each network takes a single action in a cell. Where the two actions differ, the cell's states are
+counted without being listed; what is too close to call is queried. Two controllers are bounded side by side, as one
+network, and the bounds prove whether their difference passes the tolerance.
 """
 
 import logging
@@ -48,11 +48,11 @@ log = logging.getLogger("stache_verify")
 
 Pair = tuple[int, int]  # the old outcome and the new, as `Subject.compare` gives them
 
-ALWAYS_COUNTED = 30_000_000  # states of a scope in which changes are counted to the end, whatever it takes
-# In a larger scope, without a budget from the user, counting stops here once a change is known.
+ALWAYS_COUNTED = 30_000_000  # in a scope of up to this many states, changes are always counted to the end
+# In a larger scope, without a budget from the user, counting stops after this much work once a change is known.
 PATIENCE_STATES, PATIENCE_CELLS = 5_000_000, 200_000
 
-_KEPT = 2_000_000  # changed states, for summaries; fewer past `_KEPT_CODES`
+_KEPT = 2_000_000  # the most changed states kept for summaries; fewer if they hold over `_KEPT_CODES` numbers
 _KEPT_CODES = 16 * _KEPT
 _EXAMPLES = 100_000
 _SAMPLED_BATCHES = 5  # about 5,000 states
@@ -61,10 +61,10 @@ _COUNTING_EFFORT = 2_000
 
 @dataclass
 class Tally:
-    """Changed states, counted by their actions. The first `_KEPT` that were queried are kept too."""
+    """Counts of changed states by (old, new) outcome. The first `_KEPT` that were queried are also stored."""
 
     counts: Counter[Pair] = field(default_factory=Counter)
-    cells: dict[Pair, Cells] = field(default_factory=dict)  # in which bounds show that every state changed
+    cells: dict[Pair, Cells] = field(default_factory=dict)  # the cells in which bounds show that every state changed
     parts: list[tuple[States, Ints]] = field(default_factory=list)
     kept: int = 0
 
@@ -73,7 +73,7 @@ class Tally:
         return sum(self.counts.values())
 
     def add(self, states: States, actions: Ints) -> None:
-        """Take in states, changed or not, with their (n, 2) actions."""
+        """Count the states whose two actions, given as (n, 2), differ."""
         changed = actions[:, 0] != actions[:, 1]
         pairs, counts = np.unique(actions[changed] @ [limits.ACTIONS, 1], return_counts=True)
         self.counts.update({divmod(p, limits.ACTIONS): n for p, n in zip(pairs.tolist(), counts.tolist(), strict=True)})
@@ -93,18 +93,20 @@ class Difference:
     at_most: int
     witness: States | None
     cover: list[Entry]
-    examples: States  # changed states, in rank order, where they give a better lower bound than the cover does
+    examples: States  # known changed states, in rank order, if they outnumber those that the cover counts
     reason: str | None  # why the cover is not closed
 
 
 class SameAction(CoverGoal):
+    """The goal of a diff: find what both policies do in every cell, and count the states in which they differ."""
+
     certified_in_part = True
 
     def __init__(self, subject: Subject, scope: Condition) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
         self.subject, self.budget = subject, subject.budget
-        self.judged = Tally()  # in the cover's cells, closed or not
-        self.probed = Tally()  # beside the cover, until a change is known
+        self.judged = Tally()  # changes found by the cover's queries, in closed cells or not
+        self.probed = Tally()  # changes found by sampling and at suspects, which stop once one is known
         self.impatient = False
         self.asked = self.cells = 0
         self.pace: Pace | None = None
@@ -142,7 +144,7 @@ class SameAction(CoverGoal):
             self.probed.add(states, self.ask(states))
 
     def sample(self) -> None:
-        """Random states show most changes long before a walk in order would."""
+        """Query random states, which find most changes long before an ordered walk would."""
         with suppress(TooHard):
             for states in islice(in_scope(self.frame, self.scope, Patience(self.budget.tick)), _SAMPLED_BATCHES):
                 self.probe(states[: int(min(len(states), self.budget.queries_left / 4))])
@@ -168,7 +170,7 @@ class SameAction(CoverGoal):
         return self.differ([bounds.leaders for bounds in found])
 
     def pair(self, entry: Entry) -> Pair:
-        """Of a bounded cell."""
+        """The (old, new) outcomes that a bounded cell's entry states."""
         if self.subject.tolerance is not None:
             return UNMOVED, entry[2][0]
         heads = self.subject.oracle.heads
@@ -198,7 +200,7 @@ def scope_size(subject: Subject, scope: Condition) -> int | None:
 def difference(subject: Subject, scope: Condition, in_bulk: Callable[[SameAction], None] | None = None) -> Difference:
     """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows.
 
-    `in_bulk` is called first if there is a change, and there are bounds but too many states to be sure of a count.
+    `in_bulk` is called before the cover if a change is known and bounds apply, but an exact count may be out of reach.
     """
     budget, size, reason = subject.budget, scope_size(subject, scope), None
     goal = SameAction(subject, scope)
@@ -221,7 +223,7 @@ def difference(subject: Subject, scope: Condition, in_bulk: Callable[[SameAction
         if isinstance(stop, Hopeless):
             last_look(goal.frame, scope, budget, goal.probe, lambda: goal.changed)
     with budget.overtime():
-        if size is None and reason is None and not bounded:  # listing them has turned out to be affordable
+        if size is None and reason is None and not bounded:  # every state was listed, so counting is affordable
             with suppress(TooHard):  # unless it was Z3 that ruled out most of the product
                 size = count_states(subject.space, scope, tick=budget.tick, patient=False)
         return _read_off(goal, loop.tree.entries(), size, reason)
@@ -247,7 +249,7 @@ def _read_off(goal: SameAction, cover: list[Entry], size: int | None, reason: st
 
 
 def _queried(goal: SameAction, entries: list[Entry], cells: Cells) -> Tally:
-    """The changes in the cells that queries have closed, from the answers already paid for."""
+    """The changes in the cells that queries have closed, recounted from the cached answers."""
     tally = Tally()
     mixed = np.array([entry[0] == "queried" and len({*entry[1], *entry[2]}) > 1 for entry in entries])
     for _, states in states_in(goal.frame, cells[mixed], goal.scope, goal.budget.tick):

@@ -1,7 +1,7 @@
 """The goal that brackets the greatest value of a linear form in a policy's scores or controls.
 
-The cells with the highest upper bounds are split first. The states at which those bounds are reached, and an attack at
-the start, raise the lower end.
+The cells with the highest upper bounds are split first. The lower end is the best value found by an attack at the
+start, or at the states where those upper bounds are reached.
 """
 
 import math
@@ -25,7 +25,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.space import Space
 
-_LEAST_ROUND, _ROUND = 16, 8  # a round splits so many leaves, or one in so many
+_LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 
 
 def bracket_extreme(
@@ -81,7 +81,7 @@ class _Highest(Goal):
         return Splits.join(found)
 
     def try_states(self, states: States) -> None:
-        """The policy itself is asked about the one of the scope that seems the highest."""
+        """Run the policy on the state of the scope that seems highest, and raise the lower end if it is."""
         space, states = self.frame.space, states[self._scope.over(states, states).must]
         if not len(states) or -(margins := self.margin.at(states)).min() <= self.at_least:
             return

@@ -1,6 +1,6 @@
 """Whether a new policy breaks an `always` property in a state where an old one keeps it, in a scope too large to list.
 
-Random states show most such regressions. To rule them out, the new policy's cover may skip a cell in which bounds show
+Random states find most such regressions. To rule them out, the new policy's cover may skip a cell in which bounds show
 that the old policy breaks the property throughout. On a grid, what is left is queried and compared state by state.
 """
 
@@ -29,14 +29,14 @@ from stache_verify.results.proof import Witness
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.cells import Cells
 
-_TRIED = 2  # candidates from one batch
-_PROOFS, _PROOF_CELLS = 40, 500  # attempts to prove that the old policy keeps the rule under every misreading
+_TRIED = 2  # the most candidate regressions that are replayed from one batch
+_PROOFS, _PROOF_CELLS = 40, 500  # the most attempts, and cells in each, to prove the old policy safe in one true state
 
 
 def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witness | None) -> Witness | list[Entry]:
     """A state in which only the new policy fails, or a tree that shows there is none. Raises Undecided otherwise.
 
-    `known` is where the new policy is known to fail.
+    `known` is a witness against the new policy, near which random states are tried.
     """
     goal = _NoNewViolation(Rule.of(new, prop)[0], Rule.of(old, prop)[0])
     loop = Cegar(goal, new.budget)
@@ -71,6 +71,7 @@ class _NoNewViolation(NoViolation):
                 raise Refuted
 
     def require_failed_before(self, victims: States) -> None:
+        """Raise Refuted unless the old policy also fails in each of these true states, where the new one does."""
         if len(kept := victims[~self.old.failures(victims, thorough=True)[0]]):
             self.regression = self.new.witness(kept[0], self.new.failures(kept[:1], thorough=True)[1][0])
             raise Refuted
@@ -92,6 +93,8 @@ class _NoNewViolation(NoViolation):
 
 
 class _SkippingRefiner(Refiner):
+    """Also closes each cell in which bounds show that the old policy breaks the property throughout."""
+
     def __init__(self, goal: _NoNewViolation, tree: SplitTree) -> None:
         old = goal.old.rule
         super().__init__(goal, tree, old.subject.budget)

@@ -1,7 +1,8 @@
 """The radius and all minimal counterfactuals, by the CEGAR loop.
 
-The ball is closed in bands of distance, nearest first, so that a run cut short has proved a lower bound. A band of
-queries never holds more states than were asked about before it, or is one shell: so at most twice the ball is asked.
+The ball is closed in bands of distance, nearest first, so that a run cut short has proved a lower bound. A queried band
+is one distance wide, or else holds no more states than were queried before it. So at most about twice the final ball is
+queried.
 """
 
 import math
@@ -23,13 +24,13 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
-_FIRST_BAND = 64
-_CHEAP_BAND = 50  # cells
+_FIRST_BAND = 64  # states
+_CHEAP_BAND = 50  # a band that bounds closed in fewer cells than this counts as cheap
 _FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
 
 
 def change_threats(question: Question) -> Threats:
-    """The same in every cell: a control's move, the target in all heads at once, or another action in any head."""
+    """The threats that make a state a counterfactual: a control moves, the target wins, or any other action wins."""
     heads = question.oracle.heads
     if question.tolerance is not None:
         amounts = list(map(float, question.tolerance.amounts))
@@ -48,7 +49,7 @@ class _NoChange(CoverGoal):
         valid = question.frame.space.valid
         super().__init__(question.frame, [question.oracle], valid, valid)
         self.question = question
-        self.margin: Margin | None = None  # once bounds are used
+        self.margin: Margin | None = None  # set when the first band is bounded rather than queried
         self.nearest: tuple[int | None, list[tuple[States, Ints]]] = (None, [])
         self.asked = 0
 
@@ -72,7 +73,7 @@ class _NoChange(CoverGoal):
             self.nearest, self.limit = (least, [*earlier, found]), least
 
     def probe(self, states: States) -> None:
-        """A suspect is usually at the limit itself. If it is bad, a nearer state may well be too."""
+        """Search on from the suspect that seems worst: suspects lie at the limit, so a nearer state may be bad too."""
         states = states[self.frame.space.is_valid(states) & (self.frame.distance(states) <= self.limit)]
         if self.margin is not None and len(states):
             lead = self.margin.at(states)
@@ -92,7 +93,7 @@ class _NoChange(CoverGoal):
 
 
 def nearest_by_smt(question: Question, within: int | None = None) -> Nearest:
-    """Given `within`, nothing farther is looked at."""
+    """The nearest counterfactuals, with the cover that proves them nearest. It looks no farther than `within`."""
     goal, budget = _NoChange(question), question.oracle.budget
     goal.limit = goal.limit if within is None else min(goal.limit, within)
     loop = Cegar(goal, budget)

@@ -1,4 +1,4 @@
-"""From a suspect over the reals, which is only codes, to exact readings that break a property.
+"""Turns a suspect over the reals, which is only a vector of codes, into exact readings that break a property.
 
 A reading is replayed as a float64. A certificate may mean that float's binary value or its shortest decimal, which the
 policy cannot tell apart, so both are tried. A value that neither gives, such as a third, is written as exact text.
@@ -22,8 +22,8 @@ from stache_verify.space.space import Space
 
 Reading = tuple[Fraction, ...]  # exact, in the factors' own units
 
-_ROUNDINGS = 6  # of a suspect to float32, beside the nearest
-_TRUE_STATES = 4  # tried for one reading
+_ROUNDINGS = 6  # random float32 neighbours of a suspect that are tried, besides the nearest
+_TRUE_STATES = 4  # the most true states that are tried for one reading
 _OVERSHOOT = 4  # codes: a limit and a tolerance may each be rounded outward by a step
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -43,11 +43,11 @@ class Readings:
         self._random = np.random.default_rng(0)
 
     def in_float32(self, codes: States) -> Violation | None:
-        """By a reading near the suspect that the cast to float32 leaves as it is."""
+        """A violation at a reading near the suspect that float32 represents exactly, if one is found."""
         nearest = self.space.floats(codes[None])[0].clip(-_LARGEST, _LARGEST).astype(np.float32)
         ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
         rows = [nearest.tolist(), *np.nextafter(nearest, ways).tolist()]
-        states, code = np.tile(codes, (len(rows), 1)), cache(self._code)  # a factor has three values at most
+        states, code = np.tile(codes, (len(rows), 1)), cache(self._code)  # each column has at most three values
         for column in np.flatnonzero(self.space.reals).tolist():
             states[:, column] = [code(column, row[column]) for row in rows]
         in_scope = self.rule.holds(states)
@@ -60,7 +60,7 @@ class Readings:
         )
 
     def as_suspected(self, codes: States) -> Violation | None:
-        """By the suspect's own values. On the rim of a tolerance they may be just too far off, so also further in."""
+        """A violation at the suspect's own values or, since those may be just out of tolerance, slightly inward."""
         suspects = [codes]
         if self.rule.noise.total:
             first, last = self.rule.hull
@@ -71,7 +71,7 @@ class Readings:
         return self._first(codes, [reading for reading in readings if max(map(abs, reading)) <= _LARGEST])
 
     def at(self, true: States, seen: States) -> Violation | None:
-        """By just this true state and this reading of it."""
+        """The violation with exactly this true state and this reading of it, if it is one."""
         oracle, scores = self.rule.subject.oracle, bool(self.rule.bad.forms)
         if self.space.has_reals:
             answer = oracle.answer_between(np.array(self._values(seen), float), scores)
@@ -94,7 +94,7 @@ class Readings:
         return None
 
     def _true_states(self, answer: Answer, codes: States) -> Iterator[States]:
-        """Within reach of the suspect. If `when` is a box, the first is the nearest that can be bad."""
+        """Candidate true states within reach of the suspect. If `when` is a box, the nearest in it comes first."""
         if (
             not self.rule.noise.total
             or not self.rule.given(*answer).may_hold(*self.rule.near(codes[None], codes[None]))[0]
@@ -102,14 +102,14 @@ class Readings:
             return
         first, last = self.rule.hull
         yield codes.clip(first, last)
-        if (
-            inset := self.space.reals & (last - first >= 2)
-        ).any():  # the box's end may be an interval with a limit in it
+        # The box's end may be the code of an interval that is only partly in the scope, so try one code further in.
+        if (inset := self.space.reals & (last - first >= 2)).any():
             yield codes.clip(first + inset, last - inset)
         if (first < last)[np.array(self.rule.noise.reach) > 0].any():
             yield from islice(self.rule.true_states(answer, codes), _TRUE_STATES)
 
     def _spelled(self, true: Reading, seen: Reading, answer: Answer) -> Violation | None:
+        """The violation, if it holds with the values read as binary floats, as shortest decimals, or exactly."""
         if self._float32_only and any(Fraction(float(np.float32(float(value)))) != value for value in seen):
             return None
         tried = set()
@@ -135,12 +135,12 @@ class Readings:
         return state
 
     def _values(self, codes: States) -> Reading:
-        """For an interval, the value in it that an equation singles out, or else its middle."""
+        """The value of each code. For an interval, it is the value that an equation names in it, or else its middle."""
         columns = enumerate(zip(self.space.factors, codes.tolist(), strict=True))
         return tuple(self._equated.get((i, code), factor.number(code)) for i, (factor, code) in columns)
 
     def _code(self, column: int, value: float) -> int:
-        """Of a real factor's value, or of the nearer end if it is off the axis."""
+        """The code of a real factor's value, or of the nearer end if the value is out of range."""
         factor = self.space.factors[column]
         return min(max(factor.axis.code((Fraction(value) - factor.low) / factor.step), 0), factor.size - 1)
 
@@ -150,7 +150,7 @@ class Readings:
 
 
 def values_of(space: Space, state: State) -> Reading:
-    """Of a state as a witness writes it."""
+    """The exact values of a state as a witness writes it."""
     return tuple(
         Fraction(state[factor.name]) if real else factor.reading(state[factor.name])
         for factor, real in zip(space.factors, space.reals, strict=True)

@@ -1,9 +1,9 @@
 """The robustness region, by the CEGAR loop.
 
-The lemma is a window, a box in which the region's every valid neighbour is known to be region or boundary. Z3 sees
-the region only as its hull, and proposes a valid neighbour of the hull outside the window. The window then doubles
-in that direction and the region floods into the new part; a spurious proposal costs no query. UNSAT proves that no
-valid neighbour of the region is outside region and boundary.
+The lemma is a window: a box in which every valid neighbour of the region is known to be region or boundary. Z3 sees the
+region only as its hull (bounding box), and proposes a valid neighbour of the hull outside the window. The window then
+grows along that factor and the region is flood-filled into the new part; a spurious proposal costs no query. UNSAT
+proves that no valid neighbour of the region is outside region and boundary.
 """
 
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ from stache_verify.runtime.errors import InternalError
 from stache_verify.space.growing import Growing
 from stache_verify.space.statemap import ABSENT, StateMap
 
-_LEAST_GROWTH = 4  # codes
-_THIN = 32  # a front of so few states, in a window of _RAY codes, runs ahead along rays
-_RAY = 512
+_LEAST_GROWTH = 4  # the fewest codes by which the window grows on each side
+_THIN = 32  # a front of at most this many states also jumps ahead along straight lines
+_RAY = 512  # the length of such a line, and the least width of the window for one
 
 
 def region_by_smt(question: Question, most: int) -> Extent:
@@ -94,7 +94,7 @@ class _Flood:
         for start in range(0, len(front), rows):
             ranks = [ranks for _, ranks in self.space.neighbours(front[start : start + rows], fixed)]
             candidates = distinct(np.concatenate([front[:0], *ranks]))
-            if self.space.rank_type is np.int64:  # most are old; this spares decoding them
+            if self.space.rank_type is np.int64:  # most were seen before, so drop them before unranking
                 candidates = candidates[self.seen.get(candidates) == ABSENT]
             for first in range(0, len(candidates), BATCH):
                 states = self.space.unrank(candidates[first : first + BATCH])
@@ -120,7 +120,7 @@ class _Flood:
         return inside & self.space.is_valid(states) & (self.seen.get(self.space.key(states)) == ABSENT)
 
     def _admit(self, states: States) -> Ranks:
-        """File valid, new neighbours of the region as region or boundary."""
+        """Query these valid, new neighbours and add each to the region or the boundary. Returns the region's."""
         if not len(states):
             return self.space.rank(states)
         if self.asked >= self.most:

@@ -1,4 +1,4 @@
-"""A property's scope in words and boxes, as the grid has it: `abs(v) < 0.25` may leave only v = 0."""
+"""Describes a property's scope in words and boxes. On a coarse grid, `abs(v) < 0.25` may leave only v = 0."""
 
 from itertools import compress
 
@@ -64,7 +64,7 @@ def _largest_first(lo: Ints, hi: Ints) -> Ints:
 
 
 def _within_scope(rule: Rule, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-    """A large part of each large box that lies wholly in the scope. If it has no width, the boxes that meet it."""
+    """Shrink the largest boxes until they lie wholly in the scope. If none can, return those that may meet it."""
     scope, (first, last), reals = rule.possible, rule.hull, rule.space.reals
     inward = reals & (last - first > 2)  # an odd code is an interval, which may hold a limit of the scope
     lo, hi = np.maximum(lo, first + inward * (first % 2)), np.minimum(hi, last - inward * (last % 2))

@@ -1,4 +1,4 @@
-"""The goal of one set of factors: with those held at the seed's values, no state within reach changes the action."""
+"""The goal that a set of factors is sufficient: held at the seed's values, no state within reach changes the action."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -26,8 +26,8 @@ from stache_verify.runtime import limits
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 
-_GUESSES = 5  # batches of random states that are asked before a cover by queries, while they are few beside it
-_PROBED = 16  # suspects at a time
+_GUESSES = 5  # the most batches of random states that are tried before a cover by queries
+_PROBED = 16  # the most suspects that are queried at a time
 _COUNTING_EFFORT = 100
 
 
@@ -43,11 +43,11 @@ FULL = CoverEffort(cells=math.inf, states=limits.QUERIED_FOR_A_SET)
 
 
 class TooLong(Exception):
-    """A cover needs more than its effort."""
+    """A cover would take more cells or queries than its `CoverEffort` allows."""
 
 
 class Surroundings:
-    """The states that count: the valid ones whose every factor is within `reach` of the seed's."""
+    """The states that a claim of sufficiency covers: the valid ones with each factor within `reach` of the seed's."""
 
     def __init__(self, question: Question, reach: int | None) -> None:
         self.space, self.seed, self.scope = question.frame.space, question.seed, question.frame.space.valid
@@ -75,13 +75,13 @@ class Surroundings:
             self._lo[column], self._hi[column] = max(first, 0), min(last, factor.size - 1)
 
     def box(self, held: Collection[int]) -> tuple[Ints, Ints]:
-        """The least one around the states that agree with the seed on these factors."""
+        """The smallest box around those states that agree with the seed on the `held` factors."""
         lo, hi, columns = self._lo.copy(), self._hi.copy(), list(held)
         lo[columns] = hi[columns] = self.seed[columns]
         return lo, hi
 
     def size(self, held: Collection[int]) -> int:
-        """Of that box."""
+        """The number of states, valid or not, in `box(held)`."""
         lo, hi = self.box(held)
         return math.prod((hi - lo + 1).tolist())
 
@@ -92,18 +92,18 @@ class Surroundings:
 
 
 class Trial(CoverGoal):
-    """Its frame has no centre: T is a plain box, less what the scope removes."""
+    """One test of whether the `held` factors are sufficient. It covers a box, with no centre and no distances."""
 
     def __init__(self, question: Question, around: Surroundings, held: Collection[int], effort: CoverEffort) -> None:
         frame = Frame.of_box(around.space, *around.box(held))
         super().__init__(frame, [question.oracle], around.scope, around.scope)
         self.question, self.around, self.effort = question, around, effort
-        self.counterexample = question.seed  # until there is one
+        self.counterexample = question.seed  # a placeholder until one is found
         self.cells_bounded = self._asked = 0
-        self._searches: Iterator[Candidates] = iter(())  # those of the attack that have not run yet
+        self._searches: Iterator[Candidates] = iter(())  # the stages of the attack that have not run yet
 
     def cover(self) -> list[Entry] | None:
-        """None if there is a `counterexample`. Raises TooLong after the effort, and Undecided after the budget."""
+        """The cover, or None if there is a `counterexample`. Raises TooLong or Undecided if effort or budget ends."""
         tree = SplitTree(self.frame.whole)
         refiner, size = Refiner(self, tree, self.question.oracle.budget), self._size_at_most()
         bounded = refiner.method.bounds_scope(size)
@@ -149,7 +149,7 @@ class Trial(CoverGoal):
             raise Refuted
 
     def scout(self, cell: Cells) -> None:
-        """Only the first and cheapest search, since one bound closes most sets that are sufficient."""
+        """Run only the attack's first and cheapest stage, since a single bound proves most sufficient sets."""
         self._searches = attack(self._margin, *cell.box, guesses=self.question.seed[None])
         self._try(next(self._searches).bad.states)
 
@@ -165,7 +165,7 @@ class Trial(CoverGoal):
             self.judge(likeliest, self.ask(likeliest))
 
     def _guess(self, size: int | None) -> None:
-        """Most sets that fail do so in many states, and a few draws find one sooner than a listing."""
+        """Query random states. Most sets that fail do so in many states, so this finds one sooner than a listing."""
         for states in islice(in_scope(self.frame, self.scope, self.question.oracle.budget.tick), _GUESSES):
             if size is not None and size <= 4 * len(states):
                 break
@@ -174,7 +174,7 @@ class Trial(CoverGoal):
             raise TooLong
 
     def _size_at_most(self) -> int | None:
-        """Of T, closely. None if the scope is hard to count."""
+        """A close upper bound on the number of states to cover; None if they are hard to count."""
         tick = at_most(_COUNTING_EFFORT, self.question.oracle.budget.tick)
         try:
             parts = decided_boxes(self.frame, self.frame.whole, self.scope, tick)

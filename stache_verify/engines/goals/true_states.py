@@ -22,7 +22,7 @@ class TrueStates:
         self._readings, self._random = Readings(rule), np.random.default_rng(0)
 
     def draws(self, witness: Witness | None) -> Iterator[States]:
-        """Batches of states that could be bad: first from all over the scope, then at all distances from a witness."""
+        """Batches of states that could be bad: first from all over the scope, then near the witness, at many scales."""
         lo, hi = self.rule.hull
         for _ in range(_ROUNDS):
             yield self.candidates(in_boxes(np.tile(lo, (_DRAWS, 1)), np.tile(hi, (_DRAWS, 1)), self._random))
@@ -32,7 +32,7 @@ class TrueStates:
             yield self.candidates(np.clip(codes_of(self.space, witness.state) + steps, lo, hi))  # type: ignore[union-attr]
 
     def candidates(self, states: States) -> States:
-        """Those in which some answer would be bad, each once and moved onto a point."""
+        """The distinct states in which some answer would be bad. A code of an interval becomes its lower end point."""
         states = states - states % 2 * self.space.reals
         states = states[np.sort(np.unique(states, axis=0, return_index=True)[1])]
         return states[self.rule.possible.holds(states)]
@@ -54,14 +54,14 @@ class TrueStates:
         return failed, seen
 
     def witness(self, true: States, seen: States) -> Witness | None:
-        """By an exact replay; None if that shows no violation."""
+        """The witness, if an exact replay of this true state and this reading shows a violation."""
         if (found := self._readings.at(true, seen)) is None:
             return None
         action = self.subject.answer_name(found.answer)
         return Witness(found.state, action, seen=None if found.seen == found.state else found.seen)
 
     def _misreadings(self, true: States, failed: Mask, thorough: bool) -> Iterator[tuple[States, States]]:
-        """Batches of (rows, what is seen there). `failed` changes meanwhile, and its rows need no more."""
+        """Batches of (rows of `true`, a reading of each). Rows that the caller marks `failed` may be skipped."""
         noise, rows = self.rule.noise, np.arange(len(true))
         yield rows, true
         for _ in range(_MISREADINGS) if noise.total else ():
@@ -73,18 +73,18 @@ class TrueStates:
             yield from ((rows[places], seen) for places, seen in noise.around(true[rows]))
 
     def _misread(self, true: States) -> States:
-        """Mostly by the full reach. A real factor's reach was rounded up, so it stays a step short."""
+        """A random, mostly extreme, misreading of each state. A real's reach was rounded up, so stop a step short."""
         noise, sizes = self.rule.noise, self.space.sizes
         reach = np.maximum(noise.reach - 2 * self.space.reals, 0)
         errors = reach * self._random.choice([-1, -1, 0, 1, 1], true.shape)
-        order = self._random.permutation(len(reach))  # in which the factors use up the total
+        order = self._random.permutation(len(reach))  # the order in which the factors use up the total noise
         used = np.minimum(np.abs(errors[:, order]).cumsum(axis=1), noise.total)
         errors[:, order] = np.sign(errors[:, order]) * np.diff(used, axis=1, prepend=0)
         numerical = [factor.kind == "numerical" for factor in self.space.factors]
         return np.where(numerical, np.clip(true + errors, 0, sizes - 1), (true + errors) % sizes)
 
     def _is_bad(self, true: States, seen: States) -> Mask:
-        """Exact on a grid. Over the reals it is in float64, and only `witness` is exact."""
+        """Whether each pair breaks the rule. Exact on a grid; over the reals it is float64, for `witness` to test."""
         bad, oracle = self.rule.bad, self.subject.oracle
         if not self.space.has_reals:
             return self.subject.meets(bad, true, seen)

@@ -19,11 +19,11 @@ from stache_verify.runtime.errors import InternalError
 from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Cells
 
-_PROBED = 16  # suspects at a time
-_GUESSES = 64
-_FIRST_HUNT = 100  # suspects
-_PATIENCE = 8  # probes that may find only readings between two float32 numbers
-_FLOAT32_PATIENCE = 64  # the same, where such a reading is no witness
+_PROBED = 16  # the most suspects that are replayed at a time
+_GUESSES = 64  # the best suspects are kept, this many, as starting points for attacks
+_FIRST_HUNT = 100  # the number of suspects after which the first such attack runs
+_PATIENCE = 8  # probes spent on looking for a float32 witness, once one between float32 numbers is known
+_FLOAT32_PATIENCE = 64  # the same, where only a float32 witness will do
 
 
 class NoViolation(CoverGoal):
@@ -58,7 +58,7 @@ class NoViolation(CoverGoal):
         return super().advice(cells) if self._breaches is None else self._breaches.advice(*cells.box)
 
     def ask(self, states: States) -> Ints:
-        """A controller has no action, and a rule that speaks only of scores has no use for it."""
+        """The actions; all 0 for a controller, and for a rule that refers only to scores."""
         if not self.oracle.heads or (self.rule.bad.forms and not self.rule.bad.spoken_heads):
             return np.zeros((len(states), 1), np.int64)
         return super().ask(states)
@@ -70,7 +70,7 @@ class NoViolation(CoverGoal):
         self._asked = asked
 
     def victims(self) -> Ranks:
-        """The true states that are bad, once the cover is whole."""
+        """The ranks of all the true states that break the rule. The cover must be complete."""
         suspects = self._suspects.items()
         found = [*self._victims, *(self.rule.victims(a, np.concatenate(parts), self._tick) for a, parts in suspects)]
         return distinct(np.concatenate([np.zeros(0, self.rule.space.rank_type), *found]))
@@ -80,7 +80,7 @@ class NoViolation(CoverGoal):
             self._hunt(*self.frame.tighten(cell)[1].box)
 
     def probe(self, states: States) -> None:
-        """The best of the bounds' suspects are kept, and searched from each time that their number has doubled."""
+        """Try the suspects and keep the best. Attack from those each time the number of suspects has doubled."""
         if self._margin is None or self.counting:
             return
         self._probed += len(states)
@@ -95,7 +95,7 @@ class NoViolation(CoverGoal):
             self._try(found.bad.states)
 
     def _try(self, states: States) -> States:
-        """Replay those of T that seem bad. Returns the others of T, the likeliest first."""
+        """Replay the states of the scope that seem bad. Returns the scope's other states, the nearest to bad first."""
         if self._margin is None or not len(states) or not len(states := states[self.rule.holds(states)]):
             return states
         lead = self._margin.at(states)
@@ -142,7 +142,7 @@ class NoViolation(CoverGoal):
         return Violation(self.rule.space.state(true), self.rule.space.state(seen), answer)
 
     def _between_grid_points(self, states: States) -> None:
-        """Replay float32 readings near the suspects. Only where none is in scope does another reading serve."""
+        """Replay float32 readings near the suspects. Another reading is kept only in case none of those fails."""
         if self._float32_readings is not None:
             return self._at_float32_numbers(self._float32_readings, states)
         for codes in states:

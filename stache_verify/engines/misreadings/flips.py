@@ -16,13 +16,13 @@ from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Output
 from stache_verify.space.named_states import values_text
 
-ONE_STEP = AttackEffort(draws=0, starts=1, gradient_steps=1, local_steps=0, first_step=1)  # for a row, before bounds
-LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)  # if no bound settles it
+ONE_STEP = AttackEffort(draws=0, starts=1, gradient_steps=1, local_steps=0, first_step=1)  # for each row, before bounds
+LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)  # for a row left undecided
 _ATTACKED = 1 << 14  # misreadings at a time
 
 
 class Flips:
-    """For a batch of valid rows: their actions, and a witness for each that is known to flip."""
+    """For a batch of valid rows: their actions, and a witness for each that a misreading flips to another action."""
 
     def __init__(self, subject: Subject, sensors: Sensors, rows: Floats) -> None:
         self.subject, self.sensors, self.rows = subject, sensors, rows
@@ -31,14 +31,14 @@ class Flips:
         self.actions: Any = np.zeros(len(rows), np.int64) if subject.tolerance else subject.oracle.between(rows)
         self.low, self.high = sensors.moves(rows)
         self.found = np.zeros(len(rows), bool)
-        self.moves = np.zeros(self.low.shape)  # of the witness
+        self.moves = np.zeros(self.low.shape)  # each sensor's error in the row's witness
         self.alone = np.zeros(self.low.shape, bool)  # which sensors flip the row with no other error
 
     def witnesses(self, rows: Ints) -> Floats:
         return self.sensors.misread(self.rows[rows], self.moves[rows])
 
     def attempt(self, rows: Ints, moves: Floats) -> Mask:
-        """Which of these moves flip their rows. Each that does becomes the row's witness."""
+        """Which of these sensor errors flip their rows. The first that does becomes the row's witness."""
         readings, flips = self.sensors.misread(self.rows[rows], moves), np.zeros(len(rows), bool)
         valid = np.flatnonzero(self.subject.space.valid.holds_between(readings))
         if len(valid):
@@ -50,7 +50,7 @@ class Flips:
         return flips
 
     def try_each_sensor(self) -> None:
-        """Alone, at both ends of its tolerance."""
+        """Try an error in one sensor at a time, at both ends of its tolerance."""
         for sensor in reversed(range(len(self.sensors.columns))):
             only = np.arange(len(self.sensors.columns)) == sensor
             for end in (self.low, self.high):
@@ -68,19 +68,19 @@ class Flips:
                 self.attempt(rows[owners[fresh]], np.where(high > -low, high, low)[fresh])
 
     def simplify(self) -> None:
-        """Each sensor in turn reads true again, wherever the flip does not need its error."""
+        """Drop each sensor's error from the witnesses in turn, wherever the row still flips without it."""
         for sensor in range(len(self.sensors.columns)):
             rows = np.flatnonzero((self.moves[:, sensor] != 0) & (np.count_nonzero(self.moves, axis=1) > 1))
             self.attempt(rows, self.moves[rows] * (np.arange(len(self.sensors.columns)) != sensor))
         self.alone |= (self.moves != 0) & (np.count_nonzero(self.moves, axis=1) == 1)[:, None]
 
     def replay(self, rows: Ints) -> tuple[Output, Output]:
-        """The user's own runtime on these rows and on their witnesses. Answers so far may be from the weights."""
+        """Run these rows and their witnesses in the user's runtime, since earlier answers may be from the weights."""
         readings = self.rows[rows], self.witnesses(rows)
         true, misread = map(self.run, readings)
         if self._controls is None:  # controls always come from the runtime
             oracle = self.subject.oracle
-            # A batch may settle a near tie otherwise than the row alone, which is what counts.
+            # A near tie may go another way in a batch. The answer for the row alone is the one that counts.
             for i in np.flatnonzero((true.actions != self.actions[rows]) | (misread.actions == true.actions)):
                 true.actions[i], misread.actions[i] = (oracle.replay_between(each[i]) for each in readings)
                 if not misread.actions[i] != true.actions[i] == self.actions[rows[i]]:

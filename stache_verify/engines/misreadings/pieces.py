@@ -18,7 +18,7 @@ _BOUNDED: Entry = ["bounded"]
 
 
 def margin_of(rows: StableRows) -> Margin:
-    """For an attack on boxes of misreadings, in which each box is that of the row with its number."""
+    """The margin for an attack on the rows' misreadings, in which box i holds the misreadings of row i."""
     count = rows.constants.shape[1]
     each = Threats((), np.arange(count)[:, None], np.ones((1, count), bool), rows.weights, rows.constants)
 
@@ -29,7 +29,10 @@ def margin_of(rows: StableRows) -> Margin:
 
 
 class Pieces(Goal):
-    """A cell's last column is its row. A box that its bound leaves open is tried at its worst corner, and halved."""
+    """Branch and bound over sensor errors. A box that its bound leaves open is tried at its worst corner, then halved.
+
+    A cell's last column is the index of its row, not a distance.
+    """
 
     def __init__(self, rows: StableRows, flips: Flips) -> None:
         numbers = np.arange(len(rows.rows))
@@ -70,13 +73,13 @@ class Pieces(Goal):
         return Splits.halves(nodes, cells, columns)[~closed & self._is_open(owners)]
 
     def _is_open(self, rows: Ints) -> Mask:
-        """Neither known to flip, nor given up."""
+        """Whether each row is still undecided: not known to flip, and not given up."""
         return ~self.flips.found[rows] & (self._spent[rows] < PIECES)
 
     def _bound(self, part: Ints, owners: Ints, lo: Ints, hi: Ints) -> tuple[Mask, Ints, Ints, Mask]:
-        """Which of some boxes are closed, and those that have a failed claim.
+        """For the boxes in `part`: (which are closed, those with a failed claim, factor to halve, worst corner).
 
-        For the latter it also gives the factor to halve, and in which factors the bound is least at the upper end.
+        The last two are for the failed boxes. The corner is a mask of the factors in which it is at the upper end.
         """
         owners, lo, hi, world = owners[part], lo[part], hi[part], self.rows.world
         bounded, claims = BoundedCells(self.rows.boxes(owners, lo, hi)), self.rows.claims(owners)
@@ -84,7 +87,7 @@ class Pieces(Goal):
         if not world.controls:
             claims = claims._replace(constants=-enclosure.required_lead[claims.rows])
         bound = (found := bounded.least(claims)).bound
-        if world.controls:  # the range of a final clip is sharper than its lines
+        if world.controls:  # a final clip's range is tighter than its linear relaxation
             ends = np.where(claims.weights > 0, output.low[claims.rows], output.high[claims.rows])
             bound = np.fmax(bound, (claims.weights * ends).sum(axis=1) + claims.constants - bounded.spare(claims))
         failed = np.flatnonzero(~(bound > 0))

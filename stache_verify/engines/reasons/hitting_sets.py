@@ -1,6 +1,6 @@
-"""Z3's part in `why`: the least set of factors that nothing known so far settles.
+"""Z3's part in `why`: it proposes the smallest set of factors that is not yet settled.
 
-A set is settled if it includes a sufficient set, or misses a contrastive one. UNSAT means that every set is.
+A set is settled if it includes a sufficient set, or is disjoint from a contrastive one. UNSAT means that every set is.
 """
 
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class HittingSets:
         for name, held in zip(switches.names, self._held, strict=True):
             commands += [f"(declare-const {name} Int)", f"(assert (= {name} (ite {held} 1 0)))"]
         self._solver = Solver(switches, switches.names, commands, budget)
-        self._size = 0  # no open set is smaller
+        self._size = 0  # a lower bound on the size of any unsettled set
 
     def must_hit(self, contrastive: Factors) -> None:
         self._solver.add(smtlib.any_of(self._held[column] for column in sorted(contrastive)))
@@ -33,11 +33,11 @@ class HittingSets:
         self._solver.add(self._without(sufficient))
 
     def reopen(self, postponed: Factors) -> None:
-        """The sets that include this one are no longer left aside."""
+        """Allow again the sets that include this postponed one."""
         self._size = min(self._size, len(postponed))
 
     def least(self, postponed: Iterable[Factors]) -> Factors | None:
-        """Among the open sets that include no postponed one. None if there is none."""
+        """A smallest unsettled set that includes no postponed set; None if there is none."""
         aside = smtlib.all_of([self._without(held) for held in postponed])
         while True:
             found = self._solver.propose(f"(and {aside} ((_ at-most {self._size}) {' '.join(self._held)}))")

@@ -1,7 +1,7 @@
 """All minimal sufficient and contrastive sets, by their duality (Ignatiev, Narodytska, Asher and Marques-Silva, 2020).
 
-Each family is the minimal hitting sets of the other. So Z3 proposes a least set that hits the contrastive sets so far.
-If a cover proves it sufficient, it is minimal. If not, the counterexample shrinks to a new contrastive set.
+Each family is the minimal hitting sets of the other. So Z3 proposes a smallest set that hits the contrastive sets so
+far. If a cover proves it sufficient, it is minimal. If not, the counterexample shrinks to a new contrastive set.
 
 Unlike theirs, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait until
 nothing else is left.
@@ -26,25 +26,25 @@ from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
 
 _PULLS = 32  # states tried on the line from the seed to a witness
-_LONG = 4  # sets tried for each factor, after which a search may well be cut short
+_LONG = 4  # after this many sets for each factor, the search secures one small sufficient set in case it is cut short
 
 
 @dataclass(frozen=True)
 class Found:
-    """The families hold only sets that are proved minimal, smallest first. Unless `reason` says why not, all."""
+    """The sets that are proved minimal, smallest first. The two families are complete if `reason` is None."""
 
     sufficient: list[Factors]
     contrastive: list[Factors]
-    best_sufficient: Factors | None  # while none is known to be minimal
-    covers: dict[Factors, list[Entry]]  # of the sufficient sets, and of those that show a contrastive one minimal
-    witnesses: dict[Factors, States]  # the other way round, by the factors in which each differs from the seed
+    best_sufficient: Factors | None  # the smallest that was found, if none is proved minimal
+    covers: dict[Factors, list[Entry]]  # for the sufficient sets, and those that prove a contrastive one minimal
+    witnesses: dict[Factors, States]  # likewise for contrastive sets: a state that differs from the seed in just those
     tried: int
     cells_bounded: int
     reason: str | None
 
 
 def find_reasons(question: Question, around: Surroundings, about: Json) -> Found:
-    """`about` is what tells this question from others in a checkpoint, beside the policy and the domain."""
+    """`about` identifies this question in a checkpoint, together with the policy and the domain."""
     search, reason = _Search(question, around, about), None
     try:
         with search.replaying:
@@ -65,9 +65,9 @@ class _Search:
         self.open_sets = HittingSets(len(self.everything), self.budget)
         self.covers: dict[Factors, list[Entry]] = {}
         self.witnesses: dict[Factors, States] = {}
-        self.too_long: dict[Factors, CoverEffort] = {}  # the most that was spent on each in vain
+        self.too_long: dict[Factors, CoverEffort] = {}  # the greatest effort that failed to decide each set
         self.tried = self.cells_bounded = 0
-        self.replaying = ExitStack()  # holds the budget still, until it is closed
+        self.replaying = ExitStack()  # pauses the budget while the checkpoint is replayed
         name = b"reasons " + json.dumps([about, question.oracle.black_box], sort_keys=True).encode()
         self._key = question.oracle.checkpoint_key(name)
 
@@ -122,7 +122,7 @@ class _Search:
         return True
 
     def _outcome(self, held: Factors, effort: CoverEffort) -> Json:
-        """From the checkpoint if it has one. A policy that its hash does not pin may have changed, and is retried."""
+        """`_try`, or its result from the checkpoint, which is reused only if the policy's hash fixes its answers."""
         oracle, key = self.question.oracle, key_of(self._key, json.dumps([sorted(held), effort]).encode())
         if oracle.checkpoint is None:
             return self._try(held, effort)
@@ -145,11 +145,11 @@ class _Search:
         return {"counterexample": trial.counterexample.tolist()} if cover is None else {"cover": cover}
 
     def _witness(self, held: Factors) -> list[Factors]:
-        """The known contrastive sets that leave this one alone."""
+        """The known contrastive sets that are disjoint from `held`. Any of them shows that it is not sufficient."""
         return [moved for moved in self.witnesses if moved.isdisjoint(held)]
 
     def _keep(self, state: States) -> None:
-        """Note a counterexample, with as many factors as single queries allow put back, and the rest pulled in."""
+        """Record a counterexample, after resetting what factors it can to the seed's and moving the rest towards it."""
         seed = self.question.seed
         while True:
             moved = np.flatnonzero(state != seed)
@@ -170,14 +170,14 @@ class _Search:
         return states[self.question.changes(self.question.ask(states))]
 
     def _shrink(self, moved: Factors) -> None:
-        """Down to a contrastive set that needs each of its factors, as far as short tries can tell."""
+        """Reduce a contrastive set until it needs each of its factors, as far as short tries can tell."""
         for column in sorted(moved):
             held = self.everything - moved | {column}
             if column in moved and self._decide(held, SHORT) is False:
                 moved = min(self._witness(held), key=in_order)
 
     def _release_towards(self, aim: Factors) -> None:
-        """Let go of one factor after another, so that a run which is cut short has some small sufficient set."""
+        """Find some small sufficient set, for a run that is cut short: drop factors one by one, those of `aim` last."""
         held = self.everything
         for column in [*sorted(held - aim), *sorted(aim)]:
             if self._decide(held - {column}, SHORT):
@@ -201,7 +201,10 @@ class _Search:
 
 
 def _proved_minimal(family: list[Factors], other: list[Factors]) -> tuple[list[Factors], set[Factors]]:
-    """The sets of which each factor is all that they share with some set of the other family; and those other sets."""
+    """The sets of `family` that are proved minimal, and the sets of the dual family `other` that prove it.
+
+    A set is minimal if, for each of its factors, some dual set meets it in just that factor.
+    """
     minimal, needed = [], set[Factors]()
     for own in family:
         showing = {min(shared): dual for dual in reversed(other) if len(shared := own & dual) == 1}

@@ -1,7 +1,8 @@
-"""A condition within a case: a box, and some limits on sums of the factors' positions.
+"""Evaluates a condition within a case: a box, and some linear limits on the factors' positions.
 
-Unlike intervals, a case remembers a whole sum, so it decides every comparison of that sum. Where it cannot decide, it
-names the split that would help. The checker has its own such evaluation, and this one must decide no more than that.
+Unlike interval arithmetic, a case keeps the limit on a whole weighted sum, so it can decide comparisons of that sum.
+Where it cannot decide, it names a split that would help. The kernel checks the resulting proof with its own evaluation
+(`kernel/covers/sums.py`), so this one must decide no more than that does.
 """
 
 import math
@@ -17,7 +18,7 @@ from stache_verify.space.space import Space
 
 Weights = tuple[tuple[int, int], ...]  # (column, weight), sorted and without zeros
 Point = list[Fraction]  # a position for each factor
-_Top = tuple[Fraction | int, bool]  # the upper end of a sum, and whether it may be reached
+_Top = tuple[Fraction | int, bool]  # the upper bound on a sum, and whether the bound is inclusive
 
 _FEW_VALUES = 16  # a product is split into the values of its narrower side, if it has no more
 
@@ -52,7 +53,7 @@ class Number(NamedTuple):
 
 class Truth(NamedTuple):
     value: bool | None
-    split: SolverLimit | None = None  # one that helps to decide it, if there is any
+    split: SolverLimit | None = None  # if undecided, a split that helps to decide it, if any
 
 
 def value_at(weights: Weights, point: Point) -> Fraction:
@@ -149,7 +150,7 @@ class SolverCase:
             return Truth(None, gap.split)
         if not is_whole(self.space, gap.weights):
             return Truth(None, SolverLimit(gap.weights, -gap.low))
-        direction, unit = _lowest_terms(gap.weights)  # in lowest terms, a split rounds its two sides inward
+        direction, unit = _lowest_terms(gap.weights)  # in lowest terms, each side of a split rounds inward
         return Truth(None, SolverLimit(direction, -gap.low // unit))
 
     def _compared(self, relation: str, gap: Number) -> Truth:

@@ -1,9 +1,9 @@
 """Z3's proof that no state of a box meets a condition, in a form that the checker confirms in whole numbers.
 
-Z3 first says whether the box is empty, and which parts of the condition make it so. Those parts are then split into
-cases along their own sums. A case ends where the condition is false, or where Z3 finds Farkas multipliers that add its
-limits up to a contradiction. If the limits have real solutions and the condition holds there, only integrality can
-exclude the case, and it is split again round Z3's solution.
+Z3 first says whether any state of the box meets it and, if none does, which conjuncts exclude them (an unsat core).
+Those are then split into cases along their own linear sums. A case ends where the condition is false, or where Z3 finds
+Farkas multipliers that add its limits up to a contradiction. If the limits have real solutions and the condition holds
+there, only integrality can exclude the case, and it is split again around Z3's solution.
 """
 
 import math
@@ -19,7 +19,7 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.space import Space
 
-Step = list[Any]  # as the certificate has it
+Step = list[Any]  # one step of the proof, as the certificate lists it
 
 _MOST_STEPS = 20_000
 
@@ -34,7 +34,7 @@ class Excluder:
         self._states, self._reals = Session(commands, budget), Session([], budget)
 
     def proof(self, lo: Ints, hi: Ints) -> list[Step] | None:
-        """None if the box holds a state, or if cases of linear sums do not show soon that it holds none."""
+        """The proof's steps. None if a state of the box meets the condition, or no short proof by cases is found."""
         core = self._states.core(smtlib.in_box(self._space, lo, hi, self._names), list(self._parts))
         if core is None:
             return None
@@ -59,7 +59,7 @@ class Excluder:
         return None if waiting else steps
 
     def _solution(self, limits: list[SolverLimit]) -> Point | None:
-        """In real numbers."""
+        """A solution of the limits in real numbers, if there is one."""
         facts = []
         for weights, most, strict in limits:
             total = _weighted([(weight, self._names[column]) for column, weight in weights])
@@ -67,7 +67,7 @@ class Excluder:
         return self._reals.solve(self._names, facts)
 
     def _multipliers(self, limits: list[SolverLimit]) -> list[int]:
-        """For limits without a solution: times these, their sums cancel and leave 0 <= -1, or 0 < 0."""
+        """Farkas multipliers for limits that have no solution: the weighted limits add up to 0 <= -1, or to 0 < 0."""
         names = [f"m{i}" for i in range(len(limits))]
         by_column: list[list[tuple[int, str]]] = [[] for _ in self._names]
         for limit, name in zip(limits, names, strict=True):

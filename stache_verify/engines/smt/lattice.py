@@ -1,9 +1,9 @@
-"""Where to split a case that has real solutions but no whole one.
+"""Where to split a case that has real solutions but no integer one.
 
 Splitting single factors can take a case for every line of the grid: `2a - 2b == 1` holds between any two of them. So
-the factors are first exchanged for as many whole sums, which fix them just as well, and of which the first few fix the
-case's narrowest sums. The exchange is Euclid's algorithm, as for a Hermite normal form. The idea is that of Dillig,
-Dillig and Aiken, "Cuts from Proofs" (2009).
+the factors are first replaced by another basis of the integer lattice, whose first few sums determine the case's most
+tightly limited sums. The change of basis is Euclid's algorithm, as for a Hermite normal form. The idea is that of
+Dillig, Dillig and Aiken, "Cuts from Proofs" (2009).
 """
 
 import math
@@ -16,7 +16,7 @@ from stache_verify.engines.smt.cases import Number, Point, SolverCase, SolverLim
 
 
 def split_around(case: SolverCase, limits: Sequence[SolverLimit], point: Point) -> SolverLimit | None:
-    """A split of a whole sum that has the point on neither side. None if the point is a state."""
+    """A split of an integer sum that is fractional at the point, so that neither side holds it. None for a state."""
 
     def looseness(limit: SolverLimit) -> tuple[int, Fraction]:
         low, high = case.ends(Number(limit.weights))
@@ -30,7 +30,7 @@ def split_around(case: SolverCase, limits: Sequence[SolverLimit], point: Point) 
 
 
 def _basis(sums: list[Weights], width: int) -> list[Weights]:
-    """Sums that are all whole just if the factors in these are. The first i fix the first i of the given ones."""
+    """A lattice basis: sums that are all integers exactly if their factors are. The first i fix the first i `sums`."""
     table, basis, found = np.zeros((len(sums), width), object), np.eye(width, dtype=object), list[int]()
     for row, weights in zip(table, sums, strict=True):
         row[[column for column, _ in weights]] = [weight for _, weight in weights]

@@ -30,7 +30,7 @@ def declare(space: Space, names: Sequence[str]) -> list[str]:
 
 
 def declare_distance(frame: Frame, names: Sequence[str]) -> list[str]:
-    """`distance`, from the frame's centre to the state."""
+    """Declare and define the variable `distance`, from the frame's centre to the state."""
     lines, parts = [], []
     for i, factor in enumerate(frame.space.factors if frame.centre is not None else ()):
         parts.append(f"d{i}")
@@ -87,7 +87,7 @@ def joined(operator: str, terms: Sequence[str], empty: str) -> str:
 
 
 def term(node: IntegerTerm, names: Sequence[str]) -> str:
-    """An expression's tree, for the state with these variables."""
+    """An expression as an SMT-LIB term, for the state with these variables."""
     if node.operation == "constant":
         return str(node.value).lower() if isinstance(node.value, bool) else integer(node.value)
     if node.operation in ("code", "real"):

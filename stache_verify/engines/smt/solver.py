@@ -20,13 +20,13 @@ _CONSTANTS = {"Int": z3.Int, "Real": z3.Real}
 
 
 class Session:
-    """Z3 with some standing commands. A question that it cannot answer raises Undecided."""
+    """A Z3 solver that starts from some SMT-LIB commands. A question that it cannot answer raises Undecided."""
 
     def __init__(self, commands: Iterable[str], budget: Budget) -> None:
         self._budget = budget
-        self._context = z3.Context()  # its own, so that the same run gets the same models, in any thread
+        self._context = z3.Context()  # not shared, so that the same run gets the same models in any thread
         self._solver = z3.Solver(ctx=self._context)
-        self._solver.push()  # selects the incremental core, which consults no clock
+        self._solver.push()  # selects Z3's incremental solver, whose choices do not depend on the clock
         self._solver.from_string("\n".join(commands))
         self._unknowns: dict[str, Any] = {}
 
@@ -91,7 +91,7 @@ class Solver(Session):
 
 
 def count_few(space: Space, condition: IntegerTerm, most: int, budget: Budget) -> int | None:
-    """The grid states that meet the condition, found one by one. None if there are more than `most`."""
+    """Count the grid states that meet the condition, one Z3 call each. None if there are more than `most`."""
     names = smtlib.variables(space, "x")
     solver = Solver(space, names, [*smtlib.declare(space, names), f"(assert {smtlib.term(condition, names)})"], budget)
     for count in range(most + 1):
@@ -102,7 +102,7 @@ def count_few(space: Space, condition: IntegerTerm, most: int, budget: Budget) -
 
 
 def _position(value: Any) -> Fraction:
-    """Exact, but an irrational one becomes the middle of the step that it lies in."""
+    """A Z3 number as a Fraction. An irrational one becomes the midpoint between the integers around it."""
     if z3.is_int_value(value):
         return Fraction(value.as_long())
     if z3.is_algebraic_value(value):

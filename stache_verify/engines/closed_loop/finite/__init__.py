@@ -1,1 +1,1 @@
-"""Properties of the policy together with the dynamics. Under noise an adversary picks the misreading at each step."""
+"""The closed loop with finite dynamics. Under noise, an adversary picks the misreading at each step."""

@@ -11,8 +11,8 @@ from stache_verify.kernel.probabilities import DENOMINATOR_BITS
 
 Row = dict[int, Fraction]  # from a node to its coefficient
 
-_WORK = 2_000_000  # operations on rationals, the long ones counting for more: a few seconds
-_LISTED_BITS = 2**28  # of the solution, in the certificate
+_WORK = 2_000_000  # the most operations on rationals, with long ones counting for more: a few seconds
+_LISTED_BITS = 2**28  # the most bits that the solution may take in the certificate
 
 
 class _TooLarge(Exception):
@@ -20,9 +20,10 @@ class _TooLarge(Exception):
 
 
 def solve_exactly(moves: Moves, weights: Array, sure: Mask, chosen: Ints, tick: Tick) -> tuple[Array, int] | None:
-    """Numerators for all nodes and their denominator, or None if that is too much work.
+    """Each node's least probability, as (numerators, common denominator); None if that is too much work.
 
-    `moves` are those of the nodes between 0 and 1, `sure` marks the nodes at 1, and `chosen` is a first guess.
+    `moves` are those of the nodes whose probability is strictly between 0 and 1, `sure` marks the nodes where it is 1,
+    and `chosen` is a first guess at the adversary's choices.
     """
     if len(weights) + moves.nodes > _WORK // 4:
         return None
@@ -60,7 +61,7 @@ class _System:
                 return values
 
     def _evaluate(self, rows: dict[int, Row]) -> list[Fraction]:
-        """Eliminates the deepest nodes first, which keeps the rows of a chain short."""
+        """Solve one strategy's equations, eliminating the deepest nodes first to keep a chain's rows short."""
         users: dict[int, set[int]] = {}
         for node, row in rows.items():
             for target in row:

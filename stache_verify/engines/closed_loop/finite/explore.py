@@ -1,4 +1,4 @@
-"""What the policy reaches, as a graph."""
+"""Explores the states that the policy can reach, breadth first, and builds their graph."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ class _Search(Walk):
         }
 
     def begin_layer(self, acting: States, ended: States) -> None:
-        if count := len(self.last_ended):  # each of these gets its one choice, which leads back to it
+        if count := len(self.last_ended):  # each ended node gets one choice, a loop to itself
             ones, owners = np.ones(count, np.int64), self.expanded + np.arange(count)
             self._add(owner=owners, action=ones * NO_ACTION, degree=ones)
             self._add(key=self.space.key(self.last_ended), terminated=ones, probability=ones)
@@ -81,7 +81,7 @@ class _Search(Walk):
         self._add(degree=np.bincount(step.source), key=keys, terminated=step.terminated, probability=step.probability)
 
     def _choices(self, states: States) -> tuple[Ints, Ints]:
-        """The distinct (row, action) that the policy can be led to, in order."""
+        """The distinct (row, action) pairs that some reading of each state leads the policy to, sorted."""
         if not self.noise.total:
             return np.arange(len(states)), self.subject.oracle.ask(states)
         pairs = np.zeros(0, np.int64)

@@ -23,13 +23,13 @@ NO_ACTION = -1
 
 @dataclass(frozen=True)
 class Moves:
-    """Choices in the order of their nodes, and edges in the order of their choices."""
+    """The graph's choices and edges as flat arrays: choices sorted by node, and edges sorted by choice."""
 
     nodes: int
-    owner: Array  # by choice
+    owner: Array  # for each choice, its node
     action: Array
-    degree: Array  # how many edges it has
-    target: Array  # by edge
+    degree: Array  # for each choice, the number of its edges
+    target: Array  # for each edge, the node that it leads to
     probability: Floats
 
     def only(self, kept: Mask) -> "Moves":
@@ -70,12 +70,12 @@ class Graph:
     noise: Sensors
     codes: Array  # (n, k), in the smallest type that holds them
     ended: Mask
-    twin: Mask  # ended, in a state in which the policy also acts
+    twin: Mask  # whether a node is ended and its state is also an acting node's, so that it must not count twice
     depth: Array
     order: Array  # the nodes as certificates list them: acting before ended, then by rank
     initial: Floats  # the probability of each initial node
     moves: Moves
-    stopped: str | None  # why the exploration is incomplete; the nodes that it left have no choices
+    stopped: str | None  # why the exploration is incomplete; the nodes that were not expanded have no choices
 
     def states(self, nodes: Array) -> States:
         return self.codes[nodes].astype(np.int64)
@@ -84,9 +84,9 @@ class Graph:
         return (self.states(nodes[start : start + BATCH]) for start in range(0, len(nodes), BATCH))
 
     def holds(self, expression: Condition, subject: Subject) -> Mask:
-        """For each choice. An expression that speaks of the policy is false where there is no action.
+        """Whether the expression holds for each choice. One that refers to the policy is false at an ended node.
 
-        Under noise, several seen states may lead to one choice. It is enough that the scores of one of them will do.
+        Under noise, several seen states may lead to one choice. The expression holds if it does with the scores of any.
         """
         owner, action = self.moves.owner, self.moves.action
         found = np.empty(len(owner), bool)
@@ -108,11 +108,11 @@ class Graph:
         return np.isin(owner.astype(np.int64) * limits.ACTIONS + action, np.concatenate(met))
 
     def listed(self, values: Array) -> list[int]:
-        """A number for each node, as certificates hold them."""
+        """A number for each node, in the order that certificates list the nodes."""
         return values[self.order].tolist()
 
     def describe(self) -> Json:
-        """The inductive set, with the depths that show it to be the least one."""
+        """The reachable set for a certificate, with the depths that show each of its nodes to be reachable."""
         space, acting = self.noise.space, int((~self.ended).sum())
         ranks = np.concatenate([space.rank(states) for states in self.batches(self.order)])
         sets = {"acting": pack_states(ranks[:acting]), "ended": pack_states(ranks[acting:])}

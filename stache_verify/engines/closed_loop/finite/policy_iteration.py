@@ -1,8 +1,8 @@
-"""Lower and upper vectors for an unbounded probability: policy iteration with iterative refinement.
+"""Lower and upper bounds on each node's probability with no step limit: policy iteration and iterative refinement.
 
-Values are whole numbers of units of 1 / DENOMINATOR, and residuals are exact. Floats only propose corrections, so
-their rounding can slow the search or make it fail, but cannot make a bound wrong. Solving the equations with a bias of
-a few units a step, down or up, leaves room to round the solution and still meet each inequality.
+Values are whole numbers of units of 1 / DENOMINATOR, and residuals are exact. Floats only propose corrections, so their
+rounding can slow the search or make it fail, but cannot make a bound wrong. Solving the equations with a bias of a few
+units a step, down or up, leaves room to round the solution and still meet each inequality.
 """
 
 import warnings
@@ -19,13 +19,13 @@ DENOMINATOR = 2**80
 
 _BIAS, _SLACK = 3, 2  # units; rounding a correction moves a residual by at most one
 _CORRECTIONS = 100
-_SMALL = 2000  # unknowns, for which a factorisation is cheap however it fills in
+_SMALL = 2000  # with up to this many unknowns, an LU factorisation is cheap whatever its fill-in
 _SMALL_BLOCK = 32
 _KRYLOV_STEPS = 300
 
 
 class Refinement:
-    """`moves` are those of the nodes between 0 and 1; `risk` is each node's distance to one of probability 0."""
+    """`moves` are those of the nodes with a probability strictly between 0 and 1; `risk` is the steps to one with 0."""
 
     def __init__(self, moves: Moves, weights: Array, risk: Ints, tick: Tick) -> None:
         self.moves, self.weights, self.tick = moves, weights, tick
@@ -33,7 +33,7 @@ class Refinement:
         self.floor, self.ceiling = (
             mask.astype(int).astype(object) * DENOMINATOR for mask in (risk == NEVER, risk != 0)
         )
-        # The first guess heads for failure, as an adversary does, and so avoids ill-conditioned lingering.
+        # The first strategy heads straight for failure. One that loops for long gives ill-conditioned equations.
         self.chosen = self._least(
             np.minimum.reduceat(np.where(risk == NEVER, len(risk), risk)[moves.target], moves.starts)
         )
@@ -41,7 +41,7 @@ class Refinement:
         self._direct = False
 
     def bounds(self) -> tuple[Array, Array]:
-        """Where a side does not converge, it is what the graph alone gives."""
+        """(lower, upper) numerators for all nodes. A side that does not converge is the 0 or 1 that the graph gives."""
         upper = self._converge(self.floor.copy(), _BIAS) if len(self.nodes) else None
         lower = None if upper is None else self._converge(upper.copy(), -_BIAS)
         return (
@@ -77,7 +77,7 @@ class Refinement:
         return np.minimum.reduceat(np.where(scores == least, np.arange(len(scores)), len(scores)), firsts)
 
     def _matrix(self) -> Any:
-        """I - P under the chosen moves. The diagonal is the sum of what leaves, which 1 - P[i, i] would lose."""
+        """I - P under the chosen moves. The diagonal sums the outgoing probabilities, as 1 - P[i, i] would cancel."""
         from scipy.sparse import csr_array, diags_array
 
         kept, count = np.zeros(len(self.totals), bool), len(self.nodes)
@@ -92,7 +92,7 @@ class Refinement:
         return diags_array(np.bincount(rows, shares, count)).tocsr() - between
 
     def _solver(self) -> Callable[[Floats], Floats]:
-        """A well-mixed system fills a factorisation in but suits a Krylov method; a long thin one is the reverse."""
+        """A linear solver: Krylov for a well-connected system, whose LU factors would fill in; LU for long chains."""
         from scipy.sparse.csgraph import connected_components
         from scipy.sparse.linalg import splu
 

@@ -1,4 +1,4 @@
-"""`at_least`: a bracket on the least probability of the goal that any noise can bring about.
+"""`at_least`: bounds on the probability of reaching the goal, under the worst choice of misreadings.
 
 The probabilities 0 and 1 are decided on the graph. Any other is bracketed in whole numbers over a denominator, and
 solved exactly if the threshold falls inside the bracket. If that is out of reach, the verdict is unknown.
@@ -21,8 +21,8 @@ from stache_verify.kernel.probabilities import DENOMINATOR_BITS, PRECISION, ROUN
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
 
-_EXACT_WORK = 10**11  # edges times rounds times bits
-_SWEEPS, _SWEEP_WORK = 20_000, 3 * 10**8  # rounds, and edges times rounds, where the equations cannot be solved
+_EXACT_WORK = 10**11  # the limit on edges times rounds times bits, for value iteration at a higher precision
+_SWEEPS, _SWEEP_WORK = 20_000, 3 * 10**8  # limits on value iteration's rounds, and on edges times rounds
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Bracket:
     proof: Json = field(default_factory=dict)
 
     def settles(self, threshold: Fraction) -> bool:
-        """For a probability that is known not to be 1."""
+        """Whether the bracket shows on which side of the threshold the probability is, given that it is not 1."""
         return threshold == 1 or not self.low < threshold <= self.high
 
     @property
@@ -41,7 +41,11 @@ class _Bracket:
 
 
 def decide_probability(graph: Graph, moves: Moves, prop: Property, scope: str, tick: Tick) -> tuple[Verdict, Json]:
-    """`moves` are those that avoid the goal."""
+    """`moves` are the choices that avoid the goal.
+
+    Two rankings decide the probabilities 0 and 1. `hope` is the steps to the goal with the best outcomes and the worst
+    noise: NEVER means probability 0. `risk` is the fewest steps to such a node: NEVER means 1, if steps are unlimited.
+    """
     threshold, starts, goal = prop.at_least or Fraction(0), len(graph.initial), ~moves.owners()
     hope = ranking(moves, goal, tick, every_choice=True, every_outcome=False)
     proof = dict.fromkeys(("hope", "steps", "risk", "lower", "upper", "rounds")) | {"hope": graph.listed(hope)}
@@ -74,7 +78,7 @@ def _too_close(bracket: _Bracket) -> str:
 
 
 def _shortest_decimal(bracket: _Bracket) -> float:
-    """A float in the bracket, but never 0 or 1: those are kept for what the graph decides."""
+    """A short decimal in the bracket, but never 0 or 1: those are reported only when the graph proves them."""
     middle = float((bracket.low + bracket.high) / 2)
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 18))
     found = next(value for value in rounded if float(bracket.low) <= value <= float(bracket.high))
@@ -91,7 +95,7 @@ class _Solver:
         return Fraction(total, self.initial.sum() * denominator)
 
     def unbounded(self) -> _Bracket:
-        """No noise can hold a path for ever among the nodes between 0 and 1, so their equations have one solution."""
+        """With no step limit. No noise can keep a path for ever at nodes between 0 and 1, so the solution is unique."""
         moves, sure = self.moves.only(self.risk[self.moves.owner] > 0), self.risk == NEVER
         weights = whole_weights(moves.probability, moves.starts)
         refinement = Refinement(moves, weights.astype(object), self.risk, self.tick)
@@ -102,7 +106,7 @@ class _Solver:
             return self._of_vectors(exact[0], exact[0], exact[1])
         if bracket.narrow:
             return bracket
-        # Noise can make paths linger too long for floats. Iterating from both ends still gives bounds, if loose ones.
+        # Noise can make paths so long that floats cannot solve the equations. Value iteration still gives loose bounds.
         denominator, most = _denominator(moves, weights, _SWEEPS), min(_SWEEPS, _SWEEP_WORK // len(weights))
         lower, upper, _ = self._iterate(moves, weights, (sure, self.risk != 0), denominator, most)
         swept = self._of_vectors(lower, upper, denominator)
@@ -123,7 +127,7 @@ class _Solver:
         return bracket if bracket.settles(self.threshold) else self._finer(bracket, weights, within)
 
     def _finer(self, bracket: _Bracket, weights: Array, within: int) -> _Bracket:
-        """After n rounds every value is a multiple of 1 / base^n, so a high enough power leaves nothing to round."""
+        """Retry with larger denominators. After n rounds all values are multiples of 1 / base^n, so base^n is exact."""
         starts, base = self.moves.starts, 1
         for total in distinct(np.add.reduceat(weights, starts) // np.gcd.reduceat(weights, starts)).tolist():
             base = math.lcm(base, total) if base.bit_length() <= DENOMINATOR_BITS else base
@@ -168,6 +172,6 @@ class _Solver:
 
 
 def _denominator(moves: Moves, weights: Array, rounds: int) -> int:
-    """A round loses at most one unit on either side. Machine integers are many times quicker, if they suffice."""
+    """A denominator precise enough for these rounds, which each lose a unit; one that fits int64, if possible."""
     quick = 2 ** max(0, 62 - int(np.add.reduceat(weights, moves.starts).max()).bit_length())
     return quick if 2 * rounds <= quick * PRECISION else DENOMINATOR

@@ -1,4 +1,4 @@
-"""Rankings: in how many steps each node gets to a set, with the choices and the outcomes for or against it."""
+"""Rankings: the steps from each node to a set, under the best or worst choices and the best or worst outcomes."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _TICK_LAYERS = 4096
 
 
 def ranking(moves: Moves, seeds: Mask, tick: Tick, *, every_choice: bool, every_outcome: bool) -> Ints:
-    """0 for the seeds; else one more than the rank of the worst or best outcome of the worst or best choice."""
+    """Each node's steps to the seeds, or NEVER. An `every_` flag takes the worst choice or outcome, else the best."""
     return _Attractor(moves, every_choice, every_outcome).ranks(seeds, tick)
 
 
@@ -21,7 +21,7 @@ def beyond(ranks: Ints, horizon: int | None) -> Mask:
 
 
 class _Attractor:
-    """Walks backwards and counts down what each choice and node still waits for, so each edge is seen once."""
+    """Searches backwards from the seeds, counting down each choice's outcomes and each node's choices: linear time."""
 
     def __init__(self, moves: Moves, every_choice: bool, every_outcome: bool) -> None:
         from scipy.sparse import csr_array
@@ -67,7 +67,7 @@ class _Attractor:
 
 
 def _count_down(left: Array, hits: Array) -> Array:
-    """The counters that these hits take to zero."""
+    """Subtract one from a counter for each of its hits, and return the counters that thereby reach zero."""
     which, counts = np.unique(hits, return_counts=True)
     before = left[which]
     left[which] = before - counts

@@ -16,7 +16,7 @@ _CALL_WORK = 10_000  # the fixed cost of one try, in edges
 
 
 class Paths:
-    """Shortest paths from some nodes. The distance of a node out of reach is the number of nodes."""
+    """Shortest paths from some source nodes. An unreachable node's distance is set to the number of nodes."""
 
     def __init__(self, adjacency: Any, sources: Array) -> None:
         from scipy.sparse.csgraph import dijkstra
@@ -27,7 +27,7 @@ class Paths:
         self.distance: Ints = np.minimum(distance, len(distance)).astype(np.int64)
 
     def to_nearest(self, wanted: Array) -> list[int]:
-        """To the nearest of the wanted nodes; empty if none is in reach."""
+        """The path to the nearest of the wanted nodes; empty if none is reachable."""
         if not len(wanted) or self.distance[wanted].min() == len(self.distance):
             return []
         path, parent = [int(wanted[self.distance[wanted].argmin()])], self._parent.data
@@ -68,7 +68,7 @@ def _until_repeat(walk: list[int]) -> list[int]:
 
 
 def slowest_path(moves: Moves, ranks: Ints, start: int, steps: int) -> list[int]:
-    """So many steps down a ranking, each losing just one."""
+    """A path of this many steps along which the rank falls by exactly one at each step."""
     source, following, path = moves.source, np.zeros(moves.nodes, np.int64), [start]
     slow = ranks[moves.target] == ranks[source] - 1
     following[source[slow]] = moves.target[slow]
@@ -80,8 +80,10 @@ def slowest_path(moves: Moves, ranks: Ints, start: int, steps: int) -> list[int]
 def witness(
     subject: Subject, graph: Graph, moves: Moves, walk: list[int], broken: Condition, last: Mask | None = None
 ) -> Witness:
-    """The walk as a trace by these moves. If `last` is given, it ends with one of those choices, and `broken` holds
-    there. Otherwise that holds at every step.
+    """The walk as a witness, with the reading and the action at each step.
+
+    If `last` is given, the walk ends with one of those choices, and `broken` holds there. Otherwise `broken` holds at
+    every step.
     """
     loop = walk.index(walk[-1]) if walk.index(walk[-1]) < len(walk) - 1 else None
     path = np.array(walk if loop is None else walk[:-1])
@@ -107,7 +109,7 @@ def witness(
 
 
 def _misreadings(subject: Subject, graph: Graph, states: States, wanted: Ints, broken: Condition, first: int) -> States:
-    """For each state the nearest within the noise, itself if possible, in which the policy takes a wanted action.
+    """For each state, the nearest reading (itself, if possible) at which the policy takes a `wanted` action.
 
     From the row `first` on, its scores there must also make `broken` hold.
     """

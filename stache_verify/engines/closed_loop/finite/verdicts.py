@@ -79,7 +79,7 @@ def _with_ends(graph: Graph, verdict: Verdict) -> Verdict:
 
 
 def _narrowed(graph: Graph, premise: Condition, nodes: Mask) -> str:
-    """What `when` leaves of the reachable states."""
+    """Words for the reachable states in which `when` holds: how many, and their values."""
     if not nodes.any():
         return "; `when` holds in none"
     ranges = []

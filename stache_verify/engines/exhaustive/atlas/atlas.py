@@ -1,4 +1,4 @@
-"""What is known of each audited state, however it was found."""
+"""The atlas: the action, radius and region of each audited state, however they were found."""
 
 from abc import ABC, abstractmethod
 
@@ -10,7 +10,7 @@ from stache_verify.space.space import Space
 
 
 class Atlas(ABC):
-    """A row for each of the sorted `ranks`. It starts with nothing known, and a row's radius is written last."""
+    """A row for each of the sorted `ranks`, UNDECIDED at first. A row's radius is written last, to mark it done."""
 
     def __init__(self, space: Space, ranks: Ranks, frozen: tuple[int, ...] = ()) -> None:
         """Counterfactuals and regions leave the `frozen` factors as they are."""
@@ -19,9 +19,8 @@ class Atlas(ABC):
         self.radii: Array = np.broadcast_to(np.int16(UNDECIDED), len(ranks))
         self.regions: Array = np.zeros(len(ranks), np.int32)  # numbered from 1; 0 where not known
         self.region_sizes: list[int | None] | Ints = []  # of region 1, 2, ...; None where not known
-        self.flipping = np.zeros(
-            len(space), np.int64
-        )  # by factor: the rows with a minimal counterfactual that moves it
+        # For each factor, the number of rows that have a minimal counterfactual which changes it.
+        self.flipping = np.zeros(len(space), np.int64)
 
     @abstractmethod
     def flips(self, rows: Ints) -> tuple[Ints, Ints]:
@@ -32,14 +31,14 @@ class Atlas(ABC):
         """A minimal counterfactual with one of the actions that `flips` gave."""
 
     def number_regions(self, labels: Array, sizes: Ints) -> None:
-        """From each row's component and the size of every component."""
+        """Set `regions` and `region_sizes` from each row's component label and the size of every component."""
         used = np.zeros(len(sizes), bool)
         used[labels] = True
         self.region_sizes, self.regions = sizes[used], np.cumsum(used, dtype=np.int32)[labels]
 
 
 class ListedAtlas(Atlas):
-    """One that keeps a minimal counterfactual for each row and action."""
+    """An atlas that stores a minimal counterfactual for each row and action."""
 
     def __init__(self, space: Space, ranks: Ranks, frozen: tuple[int, ...] = ()) -> None:
         super().__init__(space, ranks, frozen)
@@ -47,7 +46,7 @@ class ListedAtlas(Atlas):
         self._kept: list[tuple[Ints, Ints, Ranks]] = []
 
     def keep(self, rows: Ints, actions: Ints, states: States) -> None:
-        """Each (row, action) at most once."""
+        """Store minimal counterfactuals. Each (row, action) may be given only once."""
         self._kept.append((rows, actions.astype(np.int64), self.space.rank(states)))
 
     def flips(self, rows: Ints) -> tuple[Ints, Ints]:

@@ -15,7 +15,7 @@ _PIECE = 1 << 20  # entries handled at a time
 
 
 def dense_components(space: Space, actions: Array, frozen: tuple[int, ...], tick: Tick) -> tuple[Array, Ints]:
-    """Each state's component, and each component's size. `actions` covers the product, with one value for holes."""
+    """Each state's component, and each component's size. `actions` has all states, with one value for invalid ones."""
     starts, last = np.ones(space.size, bool), space.factors[-1]
     # Runs along the last factor are joined from the start, which spares most edges.
     if last.kind != "categorical" and len(space) - 1 not in frozen:
@@ -30,7 +30,7 @@ def dense_components(space: Space, actions: Array, frozen: tuple[int, ...], tick
 
 
 def _line_edges(factor: Factor, actions: Array, labels: Array) -> Edges:
-    if factor.kind == "categorical":  # all of a line are neighbours, so sorting it brings equal actions together
+    if factor.kind == "categorical":  # all states of a line are neighbours, so sort equal actions together
         order = np.argsort(actions, axis=1, kind="stable")
         actions, labels = np.take_along_axis(actions, order, 1), np.take_along_axis(labels, order, 1)
     ends = [(slice(-1), slice(1, None))] + [(slice(1), slice(-1, None))] * (factor.kind == "cyclic")
@@ -45,7 +45,7 @@ def _line_edges(factor: Factor, actions: Array, labels: Array) -> Edges:
 def sparse_components(
     space: Space, states: States, actions: Array, frozen: tuple[int, ...], tick: Tick
 ) -> tuple[Array, Ints]:
-    """The same for a list of all the valid states."""
+    """Like `dense_components`, for a list of all the valid states."""
     labels = np.arange(len(states), dtype=np.int32)
     for column, factor, _ in axes(space, frozen):
         tick()
@@ -69,7 +69,7 @@ def _listed_edges(factor: Factor, line: Array, actions: Array, codes: Ints, labe
 
 
 def _merge(labels: Array, edges: Edges) -> None:
-    """In place. Labels stay in the order of their first states."""
+    """Join the components that the edges connect, in place. Labels stay in the order of their first states."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

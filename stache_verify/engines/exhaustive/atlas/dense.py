@@ -9,9 +9,9 @@ from stache_verify.kernel.arrays import Array, Ints, Ranks, States, Tick
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.space.space import Space
 
-HOLE = -2  # in place of an action
+HOLE = -2  # in place of the action of an invalid state
 
-_KEPT_BYTES = 1 << 28  # of distance fields; any more are made again when they are needed
+_KEPT_BYTES = 1 << 28  # the most memory for cached distance fields; others are recomputed when needed
 
 
 class DenseAtlas(Atlas):

@@ -1,4 +1,4 @@
-"""Asking the policy once about every valid state, and charting the answers."""
+"""Queries the policy once in every valid state, and builds an atlas from the answers."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -24,10 +24,10 @@ from stache_verify.space.listing import valid_states
 from stache_verify.space.space import Space
 
 _SMALL_PRODUCT = 1 << 20
-_SPARSE = 100  # states of the product for each valid one: from here a list is cheaper than an array
+_SPARSE = 100  # from this many states for each valid one, a list is cheaper than an array
 _BATCH_NUMBERS = 1 << 22
-_QUICK_CHART = 1 << 28  # states times actions: a few seconds of transforms. A listed state counts as 100,000
-_TRIAL_SECONDS = 0.5  # of queries, before their pace is judged
+_QUICK_CHART = 1 << 28  # states times actions that take a few seconds to chart; a sparse state counts as 100,000
+_TRIAL_SECONDS = 0.5  # seconds of queries before their pace is judged
 
 
 class TooSlow(Exception):
@@ -35,7 +35,7 @@ class TooSlow(Exception):
 
 
 def enumerable(space: Space, count: int) -> bool:
-    """For a space with `count` valid states."""
+    """Whether a space with `count` valid states is small enough to enumerate."""
     return space.size <= limits.AUDITED_PRODUCT or count <= limits.AUDITED_SPARSE
 
 
@@ -54,7 +54,7 @@ def by_enumeration(
         atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
-    # Answers that were paid for are worth a moment past the limit.
+    # If charting is quick, do it even past the time limit, so that the queries are not wasted.
     work = space.size * len(atlas.taken) if isinstance(atlas, DenseAtlas) else 100_000 * count
     try:
         with budget.overtime() if work <= _QUICK_CHART else nullcontext():
@@ -122,7 +122,7 @@ def _require_all(listed: int, counted: int) -> None:
 
 
 def _answers(oracle: Oracle, ranks: Ranks, optional: bool, ask: Callable[[States], Any]) -> tuple[Array, str | None]:
-    """What `ask` gives for each state; UNDECIDED, with the reason, from where the budget ended."""
+    """What `ask` gives for each state. If the budget ends, the rest are UNDECIDED and the reason is returned."""
     budget, answers = oracle.budget, np.full(len(ranks), UNDECIDED, np.int16)
     budget.stage("asking the policy")
     try:

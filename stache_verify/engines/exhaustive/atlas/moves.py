@@ -1,8 +1,8 @@
 """The atlas of a controller: for each state, how far it is to one whose controls differ by more than the tolerance.
 
-Each state has its own idea of a change, so there are no regions and no distance field for each action. Instead a field
-holds, for every state, the one within distance r whose control is highest (or lowest). One step along each factor
-takes it from r to r + 1, and a state's radius is the first r at which that extreme is past its tolerance.
+A change is relative to each state's own controls, so there are no regions and no distance field for each action.
+Instead a field holds, for every state, the state within distance r whose control is highest (or lowest). One step along
+each factor takes it from r to r + 1. A state's radius is the first r at which that extreme is past the tolerance.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from stache_verify.space.factor import Factor
 
 
 class MoveAtlas(Atlas):
-    """Its actions are all 0, and a row's one flip is the first move that a minimal counterfactual makes."""
+    """All actions are 0. `flips` gives one move for each row: the first that any minimal counterfactual makes."""
 
     def __init__(
         self, subject: Subject, tolerance: ActionTolerance, ranks: Ranks, valid: Ranks, frozen: tuple[int, ...]
@@ -36,7 +36,7 @@ class MoveAtlas(Atlas):
         self.actions[:] = 0
 
     def chart(self, tick: Tick) -> None:
-        """Where the outputs' ranges leave a comparison open, its two states are run alone and all is done again."""
+        """Where bounds on the outputs leave a comparison open, run its two states alone for exact values; repeat."""
         while True:
             outputs = self._outputs()
             radii, moved, doubtful = self._sweep(outputs, tick)
@@ -49,7 +49,7 @@ class MoveAtlas(Atlas):
         return np.arange(len(rows)), self._moves[rows]
 
     def counterfactual(self, row: int, action: int) -> States:
-        """Found by the paper's search, which so checks the radius too."""
+        """It is found by BFS, which also cross-checks the radius."""
         question = Question.at(
             self.subject, Frame(self.space, self.space.unrank(self.ranks[row : row + 1])[0], self.frozen)
         )
@@ -88,7 +88,7 @@ class MoveAtlas(Atlas):
         return radii, moved, np.any([way.doubtful() for way in ways], axis=0)
 
     def _steps(self, field: Array) -> Iterator[tuple[int, Array]]:
-        """For each factor, the field one step along it. Meanwhile the field itself grows by all those steps."""
+        """For each factor, the field's maximum over the neighbours along it. `field` is raised to those in place."""
         before = field.copy()
         for column, factor, shape in transform.axes(self.space, self.frozen):
             nearby = _neighbours_most(before.reshape(shape), factor).ravel()
@@ -97,7 +97,7 @@ class MoveAtlas(Atlas):
 
 
 class _Way:
-    """One move: a control's fall or its rise. The valid states have places, by how far they may go that way."""
+    """One move, a control's fall or rise. A valid state's place is its index when sorted by that control, that way."""
 
     def __init__(self, outputs: Outputs, tolerance: ActionTolerance, move: int) -> None:
         control, rises = divmod(move - 1, 2)
@@ -113,7 +113,7 @@ class _Way:
         return field
 
     def beyond(self, own: Ints, places: Array) -> Mask:
-        """Whether the state at each place is sure to be past the tolerance."""
+        """Whether the control of the state at each place is surely past the tolerance from that of `own`."""
         others, found = self.order[places], np.zeros(len(own), bool)
         rows = np.flatnonzero((places >= 0) & (self.high[others] - self.low[own] > float(self.amount) * (1 - 2**-40)))
         pairs = np.column_stack((own[rows], others[rows]))
@@ -126,7 +126,7 @@ class _Way:
         return found
 
     def doubtful(self) -> Mask:
-        """The states of the open pairs. Where that was not enough before, also all that may be at such a limit."""
+        """The states to run alone: those of open pairs, and any that straddle the tolerance from an exact one."""
         pairs = np.concatenate(self._open)
         settled = pairs[self.low[pairs[:, 0]] == self.high[pairs[:, 0]], 0]
         limits = np.unique(self.low[settled]) + float(self.amount)
@@ -136,7 +136,7 @@ class _Way:
 
 
 def _neighbours_most(lines: Array, factor: Factor) -> Array:
-    """The most that a state's neighbours hold along the middle axis. A category counts as its own neighbour too."""
+    """The maximum over each state's neighbours along the middle axis. A categorical value is its own neighbour too."""
     if factor.kind == "categorical":
         return np.broadcast_to(lines.max(axis=1, keepdims=True), lines.shape)
     if factor.kind == "cyclic":

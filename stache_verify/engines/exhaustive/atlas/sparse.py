@@ -1,7 +1,7 @@
 """The atlas of a few valid states in a huge product: one k-d tree for each action, over the states that take another.
 
-The tree measures the hybrid distance exactly, except that it takes some values of a wide categorical factor for the
-same. So it never overstates a distance, and each candidate that it gives is measured again.
+The tree's L1 distance is the hybrid distance, except that it merges some values of a categorical factor that has many.
+So it never overstates a distance, and each candidate that it gives is measured again.
 """
 
 from typing import Any
@@ -17,8 +17,8 @@ from stache_verify.runtime import limits
 from stache_verify.space.space import Space
 
 _CORNERS = 8  # the most dimensions for one categorical factor
-_LEAF = 48  # points: L1 balls touch many leaves, so large ones are quicker
-_NUMBERS = 1 << 21  # in the candidates of one batch
+_LEAF = 48  # points in a leaf of the tree: L1 balls touch many leaves, so large ones are quicker
+_NUMBERS = 1 << 21  # the most numbers in the candidates of one batch
 
 
 class SparseAtlas(ListedAtlas):
@@ -35,7 +35,7 @@ class SparseAtlas(ListedAtlas):
         from scipy.spatial import KDTree
 
         points, periods = _embedded(self.space, self._states)
-        slices = np.zeros(len(points), np.int64)  # the states that agree on the frozen factors
+        slices = np.zeros(len(points), np.int64)  # a label shared by states that agree on the frozen factors
         if self.frozen:  # a further dimension puts the slices farther apart than any two states
             slices = np.unique(self._states[:, self.frozen], axis=0, return_inverse=True)[1].ravel()
             points, periods = np.column_stack((points, slices * float(beyond(self.space)))), np.append(periods, 0)
@@ -77,7 +77,7 @@ class SparseAtlas(ListedAtlas):
 
 
 def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
-    """Points for the L1 distance, and the period of each dimension or 0."""
+    """The states as points whose L1 distance is at most theirs, and each dimension's period (0 if not cyclic)."""
     ordered: list[Ints] = []
     columns: list[Array] = [np.zeros(len(states))]
     periods = [0]
@@ -100,7 +100,7 @@ def _embedded(space: Space, states: States) -> tuple[Floats, Floats]:
 
 
 def _add_ordered(dimensions: list[Ints], codes: Ints) -> None:
-    """Factors that never move against each other share a dimension, as |a| + |b| = |a + b| for like signs.
+    """Add a numerical factor to a dimension with which it is monotone, if any: |a| + |b| = |a + b| for like signs.
 
     That is common where `valid` ties factors together, and a tree prunes poorly along a diagonal.
     """

@@ -1,6 +1,6 @@
 """The distance transform under the hybrid distance. That is a sum over factors, so one pass along each is exact.
 
-A field is a flat array with an entry for each state of the product, valid or not: distances cross holes.
+A field is a flat array with an entry for each state of the product. Distances pass through invalid states too.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from stache_verify.space.space import Space
 
 
 def beyond(space: Space) -> int:
-    """More than any distance."""
+    """A number greater than any distance in the space."""
     return sum(factor.size for factor in space.factors)
 
 
@@ -47,7 +47,7 @@ def _sweep(lines: Array, cyclic: bool) -> None:
     steps = np.arange(lines.shape[1], dtype=lines.dtype)[:, None]
     lines -= steps
     np.minimum.accumulate(lines, axis=1, out=lines)
-    if cyclic:  # or round the end
+    if cyclic:  # also the paths that wrap around the end
         np.minimum(lines, lines[:, -1:] + lines.shape[1], out=lines)
     lines += steps
 
@@ -67,7 +67,7 @@ def descends(field: Array, factor: Factor, shape: tuple[int, int, int]) -> Mask:
 
 
 def nearest_source(space: Space, field: Array, rank: int, frozen: tuple[int, ...] = ()) -> States:
-    """Along each factor in turn, go as far as stays on a shortest way. No nearest source then differs in it."""
+    """A nearest source to a state, found by moving along each factor in turn as far as a shortest path allows."""
     for column, factor, _ in axes(space, frozen):
         stride = space.strides[column]
         code = rank // stride % factor.size
