@@ -159,7 +159,7 @@ KERNEL_FAULTS = {
     ),
     "a fold drops a generator": (compare_step, result(Zonotopes, "folded", scaled_generators(3, 0))),
     "the wind is a little weak": (compare_step, result(Zonotopes, "extended", scaled_generators(-1, 0.99))),
-    "the rounding of a plant's sums is dropped": (compare_step, result(forms, "rounding", np.zeros_like)),
+    "the rounding of a plant's sums is dropped": (compare_step, result(forms, "own_rounding", np.zeros_like)),
     "the slack is dropped": (compare_step, [(forms.SetArithmetic, "widened", lambda _, number, by: number)]),
     "the sensors' errors are dropped": (compare_step, [(RunProperty, "tolerance", np.zeros(2))]),
     "a failure is not flagged": (
