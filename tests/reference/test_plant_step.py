@@ -4,15 +4,19 @@ from fractions import Fraction
 from random import Random
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stache_verify.engines.closed_loop.plant.proofs import closed_loop
 from stache_verify.kernel.arrays import no_limit
 from stache_verify.kernel.factors import Dimension
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.kernel.plant.model import Answers, Equations, PlantModel, RunProperty
 from stache_verify.kernel.plant.zonotopes import Folding, Zonotopes
 from stache_verify.kernel.space import FactorProduct
+from tests.plants.loops import Problem
+from tests.plants.support import line, linear
 from tests.reference.exact import meaning
 from tests.reference.networks import SmallNetwork, fractions
 from tests.reference.texts import real_grammar, written
@@ -105,3 +109,13 @@ def test_each_exact_successor_is_in_a_set_with_its_flags(seed):
 def test_most_sets_have_bounds_so_that_the_comparison_says_something():
     most = 2 * (1 + 2 * POINTS)
     assert sum(map(compare_step, range(5))) >= 4 * most
+
+
+@pytest.mark.parametrize("returns", [{"actions": 2}, {"controls": ["u", "v"]}], ids=["actions", "controls"])
+def test_a_policy_that_may_overflow_has_no_successors_with_bounds(returns):
+    """That is so even where the equations use neither the state nor the answer."""
+    problem = Problem(linear([3e38], [3e38]), line(returns, next={"x": "0.5"}), always="x < 1", within=1)
+    sets = Zonotopes(np.array([[0.0], [2.0]]), np.zeros((2, 2, 1)), np.zeros((2, 1)))
+    with np.errstate(all="ignore"):
+        found = closed_loop(problem.subject, problem.prop).step(sets, no_limit)
+    assert set(found.source[~np.isfinite(found.sets.boxes).all(axis=1)].tolist()) == {1}

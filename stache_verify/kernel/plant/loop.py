@@ -69,7 +69,10 @@ class ClosedLoop:
                 middle = np.tile(self._mean_push, (len(acted), 1))
                 acted = acted.extended(middle, np.zeros(1), self._push_reach[None])
             question = partial(self._advance, action=action)
-            found += [case._replace(rows=rows[case.rows]) for case in cases(acted, question, tick)]
+            unbounded = ~np.isfinite(acted.centre + acted.generators.sum(axis=1)).all(axis=1)
+            for case in cases(acted, question, tick):
+                case.results.centre[unbounded[case.rows]] = np.nan  # even if the equations use no variable that is NaN
+                found.append(case._replace(rows=rows[case.rows]))
         return _gathered(found)
 
     def _advance(self, evaluation: Evaluation, action: list[Fraction]) -> tuple[Sequence[Number], Sequence[Truth]]:
