@@ -91,7 +91,7 @@ class _Settings:
 
     @cached_property
     def inputs(self) -> Any:
-        from stache_verify.domains.load import parse_env_args
+        from stache_verify.domains.arguments import parse_env_args
         from stache_verify.space.numbers import exact
 
         seconds = self.last("time")

@@ -7,6 +7,7 @@ import numpy as np
 from stache_verify.attribution.background import Background
 from stache_verify.attribution.scores import Score
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
+from stache_verify.kernel.reading import counted
 from stache_verify.space.space import Space
 
 BINS = 10
@@ -45,7 +46,9 @@ class Interventional:
         if self._dropped:
             found.append(f"{self._dropped:,} of {self._mixes:,} mixed states are not valid, and are left out.")
         if self._emptied:
-            found.append(f"No mixed state is valid for {_coalitions(self._emptied)}, so the state itself stands in.")
+            found.append(
+                f"No mixed state is valid for {counted(self._emptied, 'coalition')}, so the state itself stands in."
+            )
         return found
 
 
@@ -89,11 +92,7 @@ class Conditional:
         if self._unmatched:
             thinned = self.fallback.background is not self.background
             found.append(
-                f"No background state matches for {_coalitions(self._unmatched)}, so the interventional mean over "
-                f"{'a sample of ' if thinned else ''}the background stands in."
+                f"No background state matches for {counted(self._unmatched, 'coalition')}, so the interventional "
+                f"mean over {'a sample of ' if thinned else ''}the background stands in."
             )
         return found + self.fallback.notes()
-
-
-def _coalitions(count: int) -> str:
-    return f"{count:,} coalition{'' if count == 1 else 's'}"

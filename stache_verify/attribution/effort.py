@@ -7,7 +7,6 @@ import numpy as np
 
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
-from stache_verify.space.observation import ObservationSpec
 
 EXACT_PLAYERS = 12
 ORDERS = 128
@@ -74,8 +73,4 @@ def _affordable_queries(oracle: Oracle) -> int:
         affordable = min(1 << 14, (1 << 28) // max(cost, 1))
     else:
         affordable = _LEAST_QUERIES if policy.rowwise else 1 << 12
-    return max(_LEAST_QUERIES, min(affordable, (1 << 20) // _entries(oracle.encoder.spec)))
-
-
-def _entries(spec: ObservationSpec) -> int:
-    return max(1, sum(_entries(part) for _, part in spec.parts) or math.prod(spec.shape))
+    return max(_LEAST_QUERIES, min(affordable, (1 << 20) // oracle.encoder.spec.numbers))

@@ -1,14 +1,14 @@
 """The options of an attribution, checked as soon as they are given."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, get_args
 
 from stache_verify.attribution.averaging import BINS
 from stache_verify.attribution.merging import SWEEPS
 from stache_verify.results.attribution import Baseline, Measure, On, Source
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError, choices, require_whole
 
 NAMED_BACKGROUNDS = ("reachable", "valid", "visited")
 
@@ -55,8 +55,3 @@ class Request:
     def named_background(self) -> str | None:
         word = self.background.strip().lower() if isinstance(self.background, str) else None
         return word if word in NAMED_BACKGROUNDS else None
-
-
-def require_whole(name: str, value: object, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"--{name} is {value!r:.80}. Give a whole number from {low:,} to {high:,}.")

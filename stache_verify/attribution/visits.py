@@ -15,7 +15,7 @@ from stache_verify.kernel.arrays import locate
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-from stache_verify.space.observation import Observations
+from stache_verify.space.observation import as_batch
 from stache_verify.tables.logs import Log, read_log
 
 HORIZON = 1000  # steps in an episode, where the environment sets no limit
@@ -98,16 +98,10 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
                 rows.append(domain.values_of(env, observation))
                 if not domain.space.valid.holds_between(rows[-1][None])[0]:
                     break  # the policy is never shown an invalid state
-                seen = _as_batch(domain.observation_of(oracle.encoder, env, observation))
+                seen = as_batch(domain.observation_of(oracle.encoder, env, observation))
                 output = oracle.guard.evaluate(seen, lambda _: named_states.values_text(domain.space, rows[-1]))
                 move = moves.of(output.actions[0], None if output.controls is None else output.controls[0])
                 observation, _, terminated, truncated, _ = run(env.step, move)
                 if terminated or truncated:
                     break
     return read_log(np.array(rows), domain.space)
-
-
-def _as_batch(observation: Any) -> Observations:
-    if isinstance(observation, dict):
-        return {key: _as_batch(part) for key, part in observation.items()}
-    return np.fromiter([observation], object) if isinstance(observation, tuple) else np.array(observation)[None]

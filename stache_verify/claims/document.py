@@ -8,12 +8,12 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.kernel.arrays import BATCH, Ranks
+from stache_verify.kernel.certificate import FORMAT, VERSIONS
 from stache_verify.runtime import files
 
 Json = dict[str, Any]
 
-FORMAT = "stache-verify certificate"
-VERSION = 3
+VERSION = VERSIONS[-1]
 LISTED_COUNTERFACTUALS = 10_000
 
 _LINE = 120

@@ -179,13 +179,18 @@ def property_from_description(description: Any) -> Property:
     raise InputError("A property is not in the form that certificates use. Prove it afresh.")
 
 
+def is_vnnlib(source: Any) -> bool:
+    is_path = isinstance(source, str | os.PathLike)
+    return is_path and os.fspath(source).lower().removesuffix(".gz").endswith((".vnnlib", ".smt2"))
+
+
 def load_properties(source: Any) -> list[Property]:
     """From the path of a TOML file, or from a dict with the same keys, a Property, or a list of these."""
     if not isinstance(source, str | os.PathLike):
         return _properties(source)
     if isinstance(source, str) and "[[property]]" in source:
         raise InputError("The properties are given as TOML text. Give the path of a file, or a list of dicts.")
-    if os.fspath(source).lower().endswith((".vnnlib", ".vnnlib.gz")):
+    if is_vnnlib(source):
         raise InputError(f"{source} is VNN-LIB, which only `prove` and `check` take. Give properties in TOML.")
     table = files.read_toml(source, "property file")
     try:

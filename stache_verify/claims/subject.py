@@ -9,16 +9,19 @@ import numpy as np
 from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
+from stache_verify.domains.encoder_choice import choose_encoder, encoder_named
+from stache_verify.domains.encoders.standard import IndexEncoder
 from stache_verify.domains.real_environment import check_control_range, check_observation_range
 from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
+from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.actions import Actions, Answer, Heads, NamedAction, range_text
 from stache_verify.space.factor import action_factor
+from stache_verify.space.observation import Encoder
 from stache_verify.space.space import Space
 
 Action = str | int | NamedAction  # its name, its index where there are no names, or its heads or controls
@@ -101,7 +104,7 @@ class Subject:
                 "A controller has no action to aim for. Leave --target out, or prove a property such as "
                 f"{self.domain.controls.names[0]} <= 0."
             )
-        factor = self.action or action_factor(2**14)
+        factor = self.action or action_factor(limits.ACTIONS)
         if factor.labels is None and isinstance(action, str) and not action.strip().isdigit():
             raise InputError(f"The domain does not name its actions, so {action!r} is unknown. Give the index.")
         return factor.nearest(factor.reading(action))
@@ -165,7 +168,7 @@ def join(
 
 def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget, black_box: bool) -> Oracle:
     if policy.by_rank:
-        encoder = rank_encoder(domain.space)
+        encoder: Encoder = IndexEncoder(domain.space)
     else:
         encoder = encoder_named(domain, encoding) if encoding else choose_encoder(domain, policy.accepts, policy.takes)
         if not policy.accepts(encoder.spec):

@@ -6,7 +6,6 @@ range that the assertions leave it, each output a control, and the property says
 
 import decimal
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -77,12 +76,6 @@ class Query:
     def domain(self, shape: tuple[int, ...] | None = None) -> Domain:
         factors = [Factor.numerical(name, *ends, real=True) for name, ends in self.inputs.items()]
         return data_domain(factors, ["vector"], name=DOMAIN_NAME, controls=self.outputs, shape=shape)
-
-
-def is_vnnlib(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    return os.fspath(source).lower().removesuffix(".gz").endswith((".vnnlib", ".smt2"))
 
 
 def read_vnnlib(path: files.PathLike) -> Query:

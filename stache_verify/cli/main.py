@@ -12,7 +12,7 @@ from contextlib import suppress
 from stache_verify.cli import streams
 from stache_verify.runtime import signals
 from stache_verify.runtime.budget import STOPS, reason_for
-from stache_verify.runtime.errors import InputError, InternalError
+from stache_verify.runtime.errors import InputError, InternalError, printable
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -31,8 +31,8 @@ class _Notices(logging.Handler):
 
 
 def _say(text: str) -> None:
-    printable = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-    print(f"\x1b[K{printable}" if sys.stderr.isatty() else printable, file=sys.stderr)
+    shown = "\n".join(map(printable, text.split("\n")))
+    print(f"\x1b[K{shown}" if sys.stderr.isatty() else shown, file=sys.stderr)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

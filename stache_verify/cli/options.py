@@ -83,7 +83,7 @@ def with_inputs(*without: str) -> Callable[[Callable[..., None]], Callable[..., 
         def with_flags(**arguments: Any) -> None:
             inputs = {keyword: arguments.pop(keyword) for keyword in keywords}
             if inputs.get("env_args"):
-                from stache_verify.domains.load import parse_env_args
+                from stache_verify.domains.arguments import parse_env_args
 
                 inputs["env_args"] = parse_env_args(inputs["env_args"])
             command(**arguments, inputs=inputs)

@@ -44,7 +44,7 @@ def prove(
     inputs: dict[str, Any],
 ) -> None:
     """Prove safety and liveness properties, in closed loop and under sensor noise, or find a trace that breaks them."""
-    from stache_verify.claims.vnnlib import is_vnnlib
+    from stache_verify.claims.property import is_vnnlib
     from stache_verify.report.exports.vnn_result import save
     from stache_verify.tasks.prove import prove
 

@@ -4,17 +4,11 @@ import logging
 from collections.abc import Callable
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoders.standard import STANDARD, IndexEncoder, spelling, standard_encoder
+from stache_verify.domains.encoders.standard import STANDARD, spelling, standard_encoder
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.observation import Encoder, ObservationSpec
-from stache_verify.space.space import Space
 
 _log = logging.getLogger("stache_verify")
-
-
-def rank_encoder(space: Space) -> Encoder:
-    """Row-major ranks as int64, for tables."""
-    return IndexEncoder(space)
 
 
 def encoder_named(domain: Domain, name: str) -> Encoder:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stache_verify.domains.arguments import parse_env_args
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.domain_file import read_domain_file
@@ -15,8 +14,6 @@ from stache_verify.runtime import files, user_code
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
-
-__all__ = ["load_domain", "parse_env_args"]
 
 
 def load_domain(

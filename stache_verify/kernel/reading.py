@@ -86,6 +86,10 @@ def _same_value(claimed: object, found: object) -> bool:
     return bool(claimed == found) and isinstance(claimed, bool) == isinstance(found, bool)
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
+
+
 def in_words(action: object) -> str:
     if not isinstance(action, dict):
         return quoted_if_odd(str(action))

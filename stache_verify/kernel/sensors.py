@@ -47,7 +47,7 @@ class Sensors:
             factor = space.factors[i]
             even = len(_gaps(factor)) == 1 and (factor.kind != "categorical" or factor.labels)
             require(even, f"{factor.name} has no even steps to measure a tolerance in")
-            reach[i] = min(codes_within(factor, amount), _span(factor))
+            reach[i] = min(reach_of(factor, amount), _span(factor))
         return Sensors(space, tuple(reach), sum(reach), tuple(tolerance.items()))
 
     @property
@@ -142,7 +142,7 @@ class Sensors:
         ends = np.array([self.space.factors[column].ends for column in self.columns], float).reshape(-1, 2).T
         first, last = ((end - readings[:, self.columns]) / np.where(self.whole, self.units, 1) for end in ends)
         # Not `self.reach`, which ends at the length of the range: a reading past the range can move further than that.
-        reach = np.array([codes_within(self.space.factors[i], amount) for i, amount in self.tolerance], float)
+        reach = np.array([reach_of(self.space.factors[i], amount) for i, amount in self.tolerance], float)
         low, high = np.ceil(first).clip(-reach, 0), np.floor(last).clip(0, reach)
         return np.where(self.whole, low, -1.0), np.where(self.whole, high, 1.0)
 
@@ -155,7 +155,7 @@ class Sensors:
         return seen
 
 
-def codes_within(factor: Dimension, amount: Fraction) -> int:
+def reach_of(factor: Dimension, amount: Fraction) -> int:
     """How many codes a sensor may be off with this tolerance. Between uneven values, the smallest gap counts."""
     return factor.axis.reach(amount / min(_gaps(factor)))
 

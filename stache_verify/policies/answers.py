@@ -10,6 +10,7 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
 from stache_verify.kernel.heads import head_columns, joint_code
 from stache_verify.kernel.network.graph import Network
 from stache_verify.kernel.network.operations import Affine
+from stache_verify.kernel.reading import counted
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -201,7 +202,7 @@ def _holds_masks(items: Sequence[Any]) -> bool:
 def require_actions(policy: Policy, action: Actions) -> None:
     """Raise PolicyError unless the actions, heads or controls that the policy declares are the domain's."""
     if policy.control_count is not None:
-        own = _counted(policy.control_count, "control")
+        own = counted(policy.control_count, "control")
         fits = isinstance(action, Controls) and len(action.names) == policy.control_count
         remedy = "Name them in the domain, as in controls = ['torque']"
     elif policy.head_sizes:
@@ -222,15 +223,11 @@ def require_actions(policy: Policy, action: Actions) -> None:
 
 def _described(action: Actions) -> str:
     if isinstance(action, Controls):
-        return _counted(len(action.names), "control")
+        return counted(len(action.names), "control")
     if isinstance(action, Heads):
         return _heads(action.sizes)
-    return "no `actions` or `controls`" if action is None else _counted(action.size, "action")
+    return "no `actions` or `controls`" if action is None else counted(action.size, "action")
 
 
 def _heads(sizes: Sequence[int]) -> str:
-    return f"{_counted(len(sizes), 'head')} of {', '.join(map(str, sizes))} actions"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"{counted(len(sizes), 'head')} of {', '.join(map(str, sizes))} actions"

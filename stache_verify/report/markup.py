@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from stache_verify.results.readable import reading
+from stache_verify.runtime.errors import printable
 
 _LONGEST = 4_000  # characters of any one text
 _VOID = {"meta", "br"}
@@ -14,11 +15,6 @@ class Markup(str):
 
 
 Content = str | int | Iterable["Content"] | None
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out: XML forbids them, and a terminal would obey them."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def clip(value: object, most: int) -> str:

@@ -13,9 +13,10 @@ from rich.text import Text
 from stache_verify.report import document as model
 from stache_verify.report.document import Block, Cell, Document, badge, flattened, note, strong
 from stache_verify.report.figures.charts import Bar
-from stache_verify.report.markup import clip, printable
+from stache_verify.report.markup import clip
 from stache_verify.results.readable import reading
 from stache_verify.results.sentences import state_text
+from stache_verify.runtime.errors import printable
 
 _STYLES = {"strong": "bold", "note": "dim", "warning": "yellow", "code": "", "marked": "yellow"}
 _TONES = {"good": "bold green", "bad": "bold red", "open": "bold yellow", "plain": "bold cyan"}

@@ -4,8 +4,8 @@ import shlex
 from dataclasses import dataclass
 
 CERTIFICATE = "CERTIFICATE.json"
+FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")  # options given once for each policy
 
-_FOR_EACH_POLICY = ("--vecnormalize", "--mask", "--policy-output", "--rescale-actions")
 _FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")
 
 
@@ -23,7 +23,8 @@ class CommandLine:
     def check(self) -> str:
         """The command that checks the certificate. For a series of policies it names only the first and the last."""
         policies: list[tuple[str, ...]] = [("--policy", policy) for policy in self.policies]
-        groups = [policies, *([given for given in self.options if given[0] == flag] for flag in _FOR_EACH_POLICY)]
+        flags = (f"--{keyword.replace('_', '-')}" for keyword in FOR_EACH_POLICY)
+        groups = [policies, *([given for given in self.options if given[0] == flag] for flag in flags)]
         own = [given for group in groups for given in group[:1] + group[1:][-1:]]
         wanted = (*_FOR_CHECK, "--spec") if self.command == "prove" else _FOR_CHECK
         shared = [given for given in self.options if given[0] in wanted]

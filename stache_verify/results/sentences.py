@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 
 from stache_verify.claims.property import Property
+from stache_verify.kernel.reading import counted
 from stache_verify.kernel.space import State
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
@@ -11,10 +12,6 @@ from stache_verify.results.readable import precise_reading, reading
 from stache_verify.space.numbers import exact_text
 
 _LISTED_STEPS = 1000
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def statement(prop: Property) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
 
 
 class StacheError(Exception):
@@ -27,3 +28,14 @@ def choices(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word[:200].casefold(), folded, n=1)
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return (f"Did you mean {folded[close[0]]!r}? " if close else "") + f"Use one of: {listed}."
+
+
+def require_whole(flag: str, value: object, low: int, high: int | None = None) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= (high or int(value)):
+        upper = "" if high is None else f" to {high:,}"
+        raise InputError(f"--{flag} is {value!r:.80}. Give a whole number from {low:,}{upper}.")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out: XML forbids them, and a terminal would obey them."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

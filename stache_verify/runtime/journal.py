@@ -61,10 +61,13 @@ class Journal:
             end = file.tell()
             while len(head := file.read(_RECORD.size)) == _RECORD.size:
                 length, crc = _RECORD.unpack(head)
-                if not _KEY_BYTES <= length <= size - end or zlib.crc32(body := file.read(length)) != crc:
+                start = file.tell()
+                if not _KEY_BYTES <= length <= size - start:
                     break
-                self._records[body[:_KEY_BYTES]].append((end + _RECORD.size + _KEY_BYTES, length - _KEY_BYTES))
-                end = file.tell()
+                # A damaged record is passed over, and its work is done again. The later ones are still good.
+                if zlib.crc32(body := file.read(length)) == crc:
+                    self._records[body[:_KEY_BYTES]].append((start + _KEY_BYTES, length - _KEY_BYTES))
+                    end = file.tell()
             file.truncate(end)  # drops a record that a kill cut short
 
     def _require_header(self, line: bytes, digests: dict[str, str]) -> None:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,11 @@ class ObservationSpec:
     parts: tuple[tuple[str, "ObservationSpec"], ...] = ()
     # For an array of whole numbers, where known: the least and the greatest value of each entry, flattened.
     whole: tuple[tuple[int, int], ...] | None = None
+
+    @cached_property
+    def numbers(self) -> int:
+        """How many one observation holds."""
+        return max(1, sum(part.numbers for _, part in self.parts) or math.prod(self.shape))
 
     def fold(self, rows: Array) -> Observations:
         """A batch of this form from flat rows, which fill a dict's parts in order, and each part row by row."""
@@ -67,6 +73,13 @@ class Encoder(ABC):
     def encode_between(self, values: Floats) -> Observations | None:
         """For (n, k) values in the factors' own units, on the grid or not; None if only grid states have a meaning."""
         return None
+
+
+def as_batch(observation: Any) -> Observations:
+    """A batch of just this observation, which is as an environment gives it."""
+    if isinstance(observation, dict):
+        return {key: as_batch(part) for key, part in observation.items()}
+    return np.fromiter([observation], object) if isinstance(observation, tuple) else np.array(observation)[None]
 
 
 def take(observations: Observations, rows: int | slice | Array) -> Observations:

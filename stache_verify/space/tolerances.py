@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from stache_verify.kernel.sensors import Sensors, codes_within
+from stache_verify.kernel.sensors import Sensors, reach_of
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact, exact_text
@@ -31,7 +31,7 @@ def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fractio
 
 def require_a_step(factor: Factor, amount: Fraction) -> None:
     """Refuse a tolerance of less than a step for a factor of whole values: that sensor could never be wrong."""
-    if not factor.fractional and not codes_within(factor, amount):
+    if not factor.fractional and not reach_of(factor, amount):
         raise InputError(
             f"{factor.name} moves in whole steps, and its tolerance of {exact_text(amount)} is less than a step. "
             "Give at least a step, leave it out, or declare the factor `real = true`."

@@ -9,12 +9,12 @@ from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, full_effort
 from stache_verify.attribution.game import Groups, players_of
 from stache_verify.attribution.merging import SWEEPS
 from stache_verify.attribution.outcome import attribution_of
-from stache_verify.attribution.request import Request, require_whole
+from stache_verify.attribution.request import Request
 from stache_verify.attribution.sources import PolicyValuation, TaskValuation, Valuation
 from stache_verify.claims.subject import Action, Subject
 from stache_verify.results.attribution import Attribution, Baseline, Measure, On, Source
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError, choices, require_whole
 from stache_verify.space.actions import Controls, Heads
 from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state

@@ -9,14 +9,14 @@ from typing import Any, Unpack
 
 from stache_verify.checker.core import confirming
 from stache_verify.claims.document import Json, make_certificate
-from stache_verify.claims.property import Property, assumptions_of, load_properties
+from stache_verify.claims.property import Property, assumptions_of, is_vnnlib, load_properties
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.vnnlib import is_vnnlib
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.closed_loop.finite.verdicts import decide
 from stache_verify.kernel.kinds.proof import confirm_part
 from stache_verify.kernel.sensors import Sensors
+from stache_verify.results.call import FOR_EACH_POLICY
 from stache_verify.results.proof import Proof, ProofContext, Verdict, overall
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
@@ -70,9 +70,11 @@ def prove(
     """
     width = read_share(gap, "--gap")
     if is_vnnlib(spec):
+        if inputs.get("lowest"):
+            raise InputError("VNN-LIB speaks of the network's outputs, and of no action. Leave --lowest out.")
         (policy,) = load_policies([policy], inputs)
         domain, spec = from_vnnlib(spec, policy, domain)
-        inputs.update({"vecnormalize": None, "mask": None, "policy_output": None, "rescale_actions": None})
+        inputs = {**inputs, **dict.fromkeys(FOR_EACH_POLICY)}  # type: ignore[typeddict-item]
     elif domain is None:
         raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
     props = load_properties(spec)

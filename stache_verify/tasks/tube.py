@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,7 +15,7 @@ from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
 from stache_verify.runtime.budget import STOPS
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import require_whole
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
@@ -40,9 +39,8 @@ def tube(
 
     Where the dynamics are random, `seed` picks the trajectory. The other options are as for `explain`.
     """
-    for flag, value, least in (("steps", 1 if steps is None else steps, 1), ("seed", seed, 0)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-            raise InputError(f"--{flag} is {value!r}. Give a whole number from {least}.")
+    require_whole("steps", 1 if steps is None else steps, 1)
+    require_whole("seed", seed, 0)
     subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
     walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
     explained: list[Explanation] = []

@@ -17,8 +17,8 @@ from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.goals.readings import codes_of, values_of
 from stache_verify.engines.goals.true_states import TrueStates
 from stache_verify.kernel.arrays import Mask, States
+from stache_verify.kernel.reading import counted
 from stache_verify.results.proof import Proof, Step, Verdict, ViolatingState, Witness
-from stache_verify.results.sentences import counted
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.observation import Observations, take
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoder_choice import choose_encoder, encoder_named, rank_encoder
-from stache_verify.domains.encoders.standard import STANDARD, standard_encoder
+from stache_verify.domains.encoder_choice import choose_encoder, encoder_named
+from stache_verify.domains.encoders.standard import STANDARD, IndexEncoder, standard_encoder
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.load import load_domain
 from stache_verify.runtime.errors import InputError
@@ -107,7 +107,7 @@ def test_a_declared_encoding_is_never_swapped_for_one_that_fits():
         choose_encoder(domain, lambda spec: spec.shape == (15,), "15 numbers")
     with pytest.raises(InputError, match="Did you mean 'one_hot'"):
         encoder_named(domain, "onehot")
-    assert rank_encoder(domain.space).encode(np.array([[4, 1]])).tolist() == [13]
+    assert IndexEncoder(domain.space).encode(np.array([[4, 1]])).tolist() == [13]
 
 
 FACTORS = [Factor.numerical("x", 0, 1, 0.5), Factor.categorical("mode", ["off", "on"])]

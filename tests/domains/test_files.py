@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+from stache_verify.domains.arguments import parse_env_args
 from stache_verify.domains.builtins.registry import BUILTINS
 from stache_verify.domains.description import describes, rebuild_domain
-from stache_verify.domains.load import load_domain, parse_env_args
+from stache_verify.domains.load import load_domain
 from stache_verify.runtime.errors import InputError
 
 LANDER = """\

@@ -261,3 +261,8 @@ def test_any_assertions_are_decided_or_refused(network, formulas):
 def test_acas_xu_property_6_keeps_its_two_boxes(shared):
     query = read_vnnlib(Path(shared, "acasxu/prop_6.vnnlib"))
     assert query.property.when.count(" or ") == 1 and query.property.always.count(" or ") == 3
+
+
+def test_lowest_is_refused_with_its_cause(network):
+    with pytest.raises(InputError, match="of no action. Leave --lowest out"):
+        prove(network, None, written(network, f"{DECLARED}{BOX}(assert (>= Y_0 100))"), lowest=True)

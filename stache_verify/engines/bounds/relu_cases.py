@@ -32,7 +32,6 @@ _OPTIONS = {"output_flag": False, "presolve": "off"}
 class CasesOutcome:
     tree: list[Any] | None = None  # the kernel's tree of cases, if the claim is proved
     worst: Floats | None = None  # the change of the features from the anchor to a point where the claim fails, if found
-    programs: int = 0
 
 
 @dataclass
@@ -138,12 +137,12 @@ class CaseSearch:
             self.highs.run()
             solution, status = self.highs.getSolution(), self.highs.getModelStatus()
             if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
-                return CasesOutcome(None, worst, solved)
+                return CasesOutcome(None, worst)
             duals = np.array(solution.row_dual[: (2 + len(self.ceilings)) * len(self.y)]).reshape(-1, len(self.y))
             if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
                 self._close(leaves, duals, np.array(solution.col_dual)[self.y])
                 if not waiting:
-                    return CasesOutcome(self._confirmed(leaves) if worst is None else None, worst, solved)
+                    return CasesOutcome(self._confirmed(leaves) if worst is None else None, worst)
                 continue
             point = np.array(solution.col_value)
             point[-1] = 1  # the last variable is the penalty's, but in a linear form that place is the constant 1
@@ -155,14 +154,14 @@ class CaseSearch:
                 shares = point[: len(relaxation.moves)]
                 worst, nearer = shares @ relaxation.moves, shares @ relaxation.costs - 1
                 if relaxation.slack is None or nearer < 0:
-                    return CasesOutcome(None, worst, solved)
+                    return CasesOutcome(None, worst)
                 self.highs.changeRowBounds(self.highs.getNumRow() - 1, -np.inf, nearer)
                 waiting.append(self.signs)
                 most_programs = solved + _PATIENCE
                 continue
             leaves.tree.append(relu := int(blame.argmax()))
             waiting += [np.where(np.arange(len(self.y)) == relu, sign, self.signs) for sign in (1, -1)]
-        return CasesOutcome(None, worst, most_programs)
+        return CasesOutcome(None, worst)
 
     def _program(self, costs: Floats, offset: float) -> Any:
         relaxation, count = self.relaxation, len(self.y)

@@ -22,7 +22,7 @@ from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
 from stache_verify.engines.smt.solver import count_few
 from stache_verify.kernel.arrays import Ranks
-from stache_verify.results.proof import Verdict, Witness
+from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Hopeless
 from stache_verify.runtime.errors import InputError
@@ -132,7 +132,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
         else "skipped"
     )
     status = Status.PROVED if found.violation is None else Status.VIOLATED
-    witness = _witness(subject, found.violation) if found.violation else None
+    witness = found.violation.as_witness(subject) if found.violation else None
     verdict = Verdict(prop.name, status, vacuous, found.violations, None, witness, None, scope, agreement)
     return replace(verdict, failing=found.failing), proof
 
@@ -156,10 +156,5 @@ def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     size = None if premise.bad.uses_action or premise.space.has_reals else 0
     found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS, sparse=size == 0)
     if found.violation is not None:
-        return False, proof | {"example": _witness(premise.subject, found.violation).to_dict()}
+        return False, proof | {"example": found.violation.as_witness(premise.subject).to_dict()}
     return (None, proof) if found.violations is None else (True, proof | {"vacuity": found.cover})
-
-
-def _witness(subject: Subject, violation: Violation) -> Witness:
-    seen = None if violation.seen == violation.state else violation.seen
-    return Witness(violation.state, subject.answer_name(violation.answer), seen=seen)

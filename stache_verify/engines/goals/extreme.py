@@ -58,8 +58,7 @@ class _Highest(Goal):
         self.margin = Margin.against(self.wiring, Threats.of((), [[0]], -self._graph_weights[None], np.zeros(1)))
         self.at_least, self._unsplittable = -math.inf, -math.inf
         self.witness: States | None = None
-        widest = max(node.width for node in self.wiring.network.nodes)
-        self._batch = int(np.clip(2**19 // (widest * len(self.wiring.matrix)), 8, 512))
+        self._batch = self.wiring.batch(2**19)
 
     @property
     def at_most(self) -> float:

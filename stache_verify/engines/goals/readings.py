@@ -12,10 +12,12 @@ from itertools import compress, islice
 
 import numpy as np
 
+from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import equated
 from stache_verify.kernel.arrays import States
 from stache_verify.kernel.space import State
+from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Answer
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
@@ -33,6 +35,11 @@ class Violation:
     state: State
     seen: State
     answer: Answer
+
+    def as_witness(self, subject: Subject) -> Witness:
+        return Witness(
+            self.state, subject.answer_name(self.answer), seen=None if self.seen == self.state else self.seen
+        )
 
 
 class Readings:

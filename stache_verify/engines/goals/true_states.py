@@ -55,10 +55,8 @@ class TrueStates:
 
     def witness(self, true: States, seen: States) -> Witness | None:
         """The witness, if an exact replay of this true state and this reading shows a violation."""
-        if (found := self._readings.at(true, seen)) is None:
-            return None
-        action = self.subject.answer_name(found.answer)
-        return Witness(found.state, action, seen=None if found.seen == found.state else found.seen)
+        found = self._readings.at(true, seen)
+        return None if found is None else found.as_witness(self.subject)
 
     def _misreadings(self, true: States, failed: Mask, thorough: bool) -> Iterator[tuple[States, States]]:
         """Batches of (rows of `true`, a reading of each). Rows that the caller marks `failed` may be skipped."""

@@ -39,8 +39,7 @@ class Pieces(Goal):
         whole = Cells(*(np.column_stack((ends, numbers)) for ends in all_moves(rows.sensors, rows.rows)))
         super().__init__(SplitTree(whole), flips.subject.budget)
         self.rows, self.flips, self._spent = rows, flips, np.where(rows.readable, 0, PIECES)
-        widest = max(node.width for node in rows.graph.network.nodes)
-        self._batch = int(np.clip(2**18 // (widest * len(rows.graph.matrix)), 8, 512))
+        self._batch = rows.graph.batch(2**18)
 
     def cover(self) -> list[Entry]:
         """The tree for the kernel. The flips that turn up on the way are added to `flips`."""

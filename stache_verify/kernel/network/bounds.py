@@ -70,5 +70,4 @@ def output_ranges(wiring: Wiring, states: Array, up_to: Array | None = None) -> 
 
 
 def _batch_size(wiring: Wiring) -> int:
-    widest = max(node.width for node in wiring.network.nodes)
-    return int(np.clip(2**18 // (len(wiring.matrix) * widest), 1, 256))
+    return wiring.batch(2**18, 1, 256)

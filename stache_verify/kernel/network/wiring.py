@@ -33,6 +33,11 @@ class Wiring:
             inputs += self.matrix[features][states[:, column].astype(np.int64, copy=False)]
         return inputs
 
+    def batch(self, numbers: int, least: int = 8, most: int = 512) -> int:
+        """How many sets to bound at a time, if the linear forms of one layer are to hold about so many numbers."""
+        widest = max(node.width for node in self.network.nodes)
+        return int(np.clip(numbers // (widest * len(self.matrix)), least, most))
+
     def beside(self, other: "Wiring") -> "Wiring":
         """Both networks on one state. This one's outputs come first, then the other's."""
         if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..covers.agreement import compare_on_readings
-from ..reading import Json, Rejected, fields, require, whole_number
+from ..reading import Json, Rejected, counted, fields, require, whole_number
 from ..world import World
 from .flow import SAMPLES, Course, Flow, FlowFault, Owners
 from .key_runs import MOST_CELLS, NO_RUNS, count, covered, keys_in_batches, merged, unpacked
@@ -66,7 +66,7 @@ def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: An
     compare_on_readings(world, reach.loop.wiring, reach.samples, reach.samples)
     if plant.ends and not prop.eventually:
         sentence += "; nothing is claimed once a run has ended"
-    sentence += f"; the initial box is in {_counted(len(pieces), 'piece')}"
+    sentence += f"; the initial box is in {counted(len(pieces), 'piece')}"
     return Shown(sentence, steps, _vacuous(reach, stated, proof.get("example")))
 
 
@@ -154,7 +154,7 @@ def _invariant(reach: _Reach, pieces: InitialPieces, proof: Json) -> str:
     for outcome in reach.outcomes(lattice, runs, course):
         require(covered(outcome.landed, runs), "a cell leads to a cell that is not listed")
     span = "for as long as a run lasts" if reach.loop.plant.ends else "for all time"
-    return f"it holds {span}: no run leaves an invariant of {_counted(count(runs), 'cell')}"
+    return f"it holds {span}: no run leaves an invariant of {counted(count(runs), 'cell')}"
 
 
 def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
@@ -183,7 +183,3 @@ def _numbers(value: object, what: str, *shape: int) -> Floats:
     fits = array.shape == shape and array.dtype.kind in "fi"
     require(fits and (np.abs(array) < 1e100).all(), f"{what} is not {shape} finite numbers")
     return array.astype(float)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.kernel.network.graph import Node, Unreadable
 from stache_verify.kernel.network.operations import Affine, Maximum, Power, Product, Reciprocal, Sqrt
-from stache_verify.network.readers.gates import as_gated
+from stache_verify.network.readers.gates import Exceeds, as_gated
 from stache_verify.network.readers.tensor import GOES_ON, Tensor, TensorOrigin
 
 Value = Tensor | Array
@@ -167,3 +168,8 @@ def _tensor_first(a: Value, b: Value) -> tuple[Tensor, Array]:
     if isinstance(b, Tensor) and isinstance(a, np.ndarray):
         return b, a
     raise Unreadable("it computes with a comparison or a logsumexp")
+
+
+def is_computed(value: Any) -> bool:
+    """Whether it depends on the observation."""
+    return isinstance(value, Tensor | LogSum | Exceeds)

@@ -8,9 +8,9 @@ from onnx import helper, numpy_helper
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network.graph import Unreadable
-from stache_verify.network.readers.branches import join
+from stache_verify.network.readers.branches import is_computed, join
 from stache_verify.network.readers.onnx_fusions import same_function
-from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall, is_computed
+from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall
 from stache_verify.network.readers.onnx_session import optimised, start_session
 from stache_verify.network.readers.tensor import Tensor
 

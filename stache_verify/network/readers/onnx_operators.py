@@ -13,15 +13,10 @@ from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
-from stache_verify.network.readers.branches import LogSum
+from stache_verify.network.readers.branches import LogSum, is_computed
 from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.softmax import softmax
 from stache_verify.network.readers.tensor import Tensor
-
-
-def is_computed(value: Any) -> bool:
-    """Whether it depends on the observation."""
-    return isinstance(value, Tensor | LogSum | Exceeds)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import torch
 
 from stache_verify.kernel.network.graph import Unreadable
-from stache_verify.network.readers.branches import join
+from stache_verify.network.readers.branches import is_computed, join
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_nodes import Name, TorchNode, function, names_in, resolve
-from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, is_computed, operand
+from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, operand
 
 _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
 # Each only moves the values of its first argument about.

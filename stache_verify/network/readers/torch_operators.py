@@ -14,17 +14,12 @@ from torch.nn import functional
 from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
-from stache_verify.network.readers.branches import LogSum
+from stache_verify.network.readers.branches import LogSum, is_computed
 from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.tensor import Tensor
 
 Arguments = dict[str, Any]
 Reader = Callable[[Arguments], Any]
-
-
-def is_computed(value: Any) -> bool:
-    """Whether it depends on the observation."""
-    return isinstance(value, Tensor | LogSum | Exceeds)
 
 
 def operand(value: Any) -> Any:

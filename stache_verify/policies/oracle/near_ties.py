@@ -22,9 +22,9 @@ Naming = Callable[[int], str]  # gives the text of a row's state, for messages
 
 CLOSE = 1e-4  # for a black-box policy, two scores are a near tie if they differ by less than this share of their size
 
-_REPEATS = 24  # runs of the first state, to test for randomness; a fair coin passes with probability 2^-24
-_FIRST_SPOT_CHECKS = 64
-_SPOT_CHECKS = 2  # in each later batch
+REPEATS = 24  # runs of the first state, to test for randomness; a fair coin passes with probability 2^-24
+FIRST_SPOT_CHECKS = 64
+SPOT_CHECKS = 2  # in each later batch
 _FIRST_COMPARED = 512  # rows on which the user's runtime is compared with our own forward pass, at first
 _COMPARED = 8  # in each later batch
 
@@ -181,14 +181,14 @@ class NearTieGuard:
     def _sample(self, rows: int, usually: int, at_first: int) -> Ints:
         wanted = min(rows, max(usually, at_first - self._seen))
         self._seen += rows
-        return (2 * np.arange(wanted) + 1) * rows // (2 * wanted)
+        return evenly_spread(wanted, rows)
 
     def _spot_check(self, observations: Observations, batch: Output, clear: Mask, naming: Naming) -> None:
-        repeats = _REPEATS if self._seen == 0 else 0
-        for row in self._sample(len(clear), _SPOT_CHECKS, _FIRST_SPOT_CHECKS).tolist():
+        repeats = REPEATS if self._seen == 0 else 0
+        for row in self._sample(len(clear), SPOT_CHECKS, FIRST_SPOT_CHECKS).tolist():
             single = self.alone(observations, row, naming)
             differs = single.actions[0] != batch.actions[row]
-            for _ in range(_REPEATS if differs else repeats):
+            for _ in range(REPEATS if differs else repeats):
                 if self.alone(observations, row, naming).actions[0] != single.actions[0]:
                     raise not_deterministic(naming(row))
             repeats = 0
@@ -199,7 +199,7 @@ class NearTieGuard:
 
     def two_answers(self, observations: Callable[[], Observations], naming: Naming) -> PolicyError:
         """The error for a state that gave two actions: either the policy is random, or batching changes it."""
-        actions = {int(self.evaluate(observations(), naming).actions[0]) for _ in range(_REPEATS)}
+        actions = {int(self.evaluate(observations(), naming).actions[0]) for _ in range(REPEATS)}
         steady = len(actions) == 1 and not self.policy.rowwise
         return _depends_on_batch(naming(0)) if steady else not_deterministic(naming(0))
 
@@ -245,3 +245,8 @@ def _leads(output: Output, heads: tuple[int, ...]) -> tuple[Floats, Floats]:
                 lead = np.minimum(lead, np.where(top[:, 1] == top[:, 0], 0, top[:, 1] - top[:, 0]))
             size = np.maximum(size, np.where(np.isfinite(top), np.abs(top), 0).max(axis=1))
     return lead, size
+
+
+def evenly_spread(wanted: int, rows: int) -> Ints:
+    """So many of a batch's rows, for a spot check."""
+    return (2 * np.arange(wanted) + 1) * rows // (2 * wanted)

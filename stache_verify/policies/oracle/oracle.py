@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ from stache_verify.runtime.errors import InputError, InternalError
 from stache_verify.runtime.journal import Journal, key_of
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.actions import Answer
-from stache_verify.space.observation import Encoder, Observations, ObservationSpec
+from stache_verify.space.observation import Encoder, Observations
 from stache_verify.space.space import Space
 from stache_verify.space.statemap import ABSENT
 
@@ -58,7 +58,7 @@ class Oracle:
         self.ledger = Ledger()  # the bounds that the kernel has computed for searches on this policy
         self.ranges = OutputRanges(self.guard)
         self._actions, self._outputs = ActionMemory(space), RangeMemory(space)
-        self._most_rows = int(np.clip(_BATCH_NUMBERS // _numbers(encoder.spec), 1, BATCH))
+        self._most_rows = int(np.clip(_BATCH_NUMBERS // encoder.spec.numbers, 1, BATCH))
         self._rows = min(16, self._most_rows)
 
     @property
@@ -316,8 +316,3 @@ class Oracle:
     def _require_valid(self, states: States) -> None:
         if not self.space.valid.trivial and not self.space.is_valid(states).all():
             raise InternalError("A search was about to show the policy an invalid state. Please report this.")
-
-
-@cache
-def _numbers(spec: ObservationSpec) -> int:
-    return max(1, sum(_numbers(part) for _, part in spec.parts) or int(np.prod(spec.shape)))

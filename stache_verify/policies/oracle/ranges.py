@@ -7,14 +7,21 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats
 from stache_verify.network.float32 import Float32Pass
-from stache_verify.policies.oracle.near_ties import CLOSE, Naming, NearTieGuard, NotAsRead, NotDeterministic
+from stache_verify.policies.oracle.near_ties import (
+    CLOSE,
+    FIRST_SPOT_CHECKS,
+    REPEATS,
+    SPOT_CHECKS,
+    Naming,
+    NearTieGuard,
+    NotAsRead,
+    NotDeterministic,
+    evenly_spread,
+)
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, take
 
-_REPEATS = 24  # runs of the first state, to test for randomness
-_FIRST_SPOT_CHECKS = 64
-_SPOT_CHECKS = 2  # in each later batch
 _MARGIN = 16  # a range is this many times as wide as batching has been seen to move an output
 
 
@@ -71,11 +78,11 @@ class OutputRanges:
     def _assumed_error(self, observations: Observations, values: Floats, naming: Naming) -> Floats:
         """The error assumed for each row, spot-checked. Only the first batch may exceed the assumption so far."""
         sizes = np.maximum(np.abs(values).max(axis=1, keepdims=True), 1)
-        wanted = min(len(values), max(_SPOT_CHECKS, _FIRST_SPOT_CHECKS - self._seen))
-        for place, row in enumerate(((2 * np.arange(wanted) + 1) * len(values) // (2 * wanted)).tolist()):
+        wanted = min(len(values), max(SPOT_CHECKS, FIRST_SPOT_CHECKS - self._seen))
+        for place, row in enumerate(evenly_spread(wanted, len(values)).tolist()):
             single = self.alone(observations, row, naming)
             moved = np.abs(single - values[row]).max() / sizes[row, 0]
-            repeats = _REPEATS if self._seen == place == 0 else int(moved > 0)
+            repeats = REPEATS if self._seen == place == 0 else int(moved > 0)
             if (moved and self._policy.rowwise) or any(
                 (self.alone(observations, row, naming) != single).any() for _ in range(repeats)
             ):

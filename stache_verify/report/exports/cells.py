@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Ints
+from stache_verify.runtime.errors import printable
 from stache_verify.tables.logs import Log
 
 _FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # some programs read full-width signs as ASCII
@@ -17,7 +18,7 @@ def safe(value: Any) -> Any:
     """A number as it is. Text gets a leading apostrophe where a spreadsheet would run it."""
     if not isinstance(value, str):
         return value
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in value)
+    text = printable(value)
     # Where the list separator is a semicolon, a spreadsheet starts a new cell there, inside quotes or not.
     return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA) else part for part in text.split(";"))
 

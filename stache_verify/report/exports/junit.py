@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import singledispatch
 from xml.etree import ElementTree
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report import record
 from stache_verify.report.views import audit, diff, sensor_audit, simulation
 from stache_verify.results.audit import Audit
@@ -13,7 +14,7 @@ from stache_verify.results.check import Check
 from stache_verify.results.diff import Diff
 from stache_verify.results.proof import Proof
 from stache_verify.results.sensor_audit import SensorAudit
-from stache_verify.results.sentences import counted, finding, statement, witness_lines
+from stache_verify.results.sentences import finding, statement, witness_lines
 from stache_verify.results.simulation import LABEL, Simulation
 from stache_verify.runtime.files import PathLike, write_atomically
 

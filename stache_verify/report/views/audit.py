@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Cell,
@@ -24,7 +25,7 @@ from stache_verify.report.views.common import moves, undecided
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState, LogMismatch
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SensorAudit
-from stache_verify.results.sentences import counted, state_text
+from stache_verify.results.sentences import state_text
 
 _RADIUS_BINS, _FACTORS = 12, 12
 _MISLEADING = 0.05  # the share of rows that may flip by rounding before the grid is said to mislead

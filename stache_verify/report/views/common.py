@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from stache_verify.kernel.reading import counted
 from stache_verify.kernel.space import State
 from stache_verify.report.document import Inline, Styled, marked, warning
 from stache_verify.results.readable import reading
-from stache_verify.results.sentences import counted
 
 CROSS_CHECK = {
     "agreed": "both engines agree",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Cell,
@@ -28,7 +29,7 @@ from stache_verify.report.views.common import BOX_HEADING
 from stache_verify.report.views.proof import evidence
 from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage
 from stache_verify.results.readable import large
-from stache_verify.results.sentences import counted, precise, state_text, statement
+from stache_verify.results.sentences import precise, state_text, statement
 
 _DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
 _NAME_COLUMN = 9

@@ -7,6 +7,7 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.domains.domain import Domain
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Cell,
@@ -31,7 +32,6 @@ from stache_verify.report.views.common import CROSS_CHECK, shown_steps
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
 from stache_verify.results.sentences import (
-    counted,
     disturbance,
     ending,
     finding,

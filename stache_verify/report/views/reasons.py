@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Document,
@@ -20,7 +21,6 @@ from stache_verify.report.views import actions, attribution
 from stache_verify.report.views.common import effort, undecided, without_bounds
 from stache_verify.results.readable import reading
 from stache_verify.results.reasons import Names, Reasons
-from stache_verify.results.sentences import counted
 
 _NAMED = 12  # factors in one sentence
 _DRAWN_SETS, _DRAWN_FACTORS, _LISTED_SETS = 12, 32, 200

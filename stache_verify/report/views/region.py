@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Fact,
@@ -22,7 +23,7 @@ from stache_verify.report.markup import clip
 from stache_verify.report.views.common import BOX_HEADING
 from stache_verify.results.explanation import Explanation, Region
 from stache_verify.results.readable import large
-from stache_verify.results.sentences import counted, shares_text
+from stache_verify.results.sentences import shares_text
 from stache_verify.runtime.errors import InputError
 
 _FACTORS = 12

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Cell,
@@ -22,7 +23,6 @@ from stache_verify.report.views.audit import audit_document
 from stache_verify.report.views.simulation import fault_section, worst_fault
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import FlipRun, Period, SensorAudit, SensorFlips
-from stache_verify.results.sentences import counted
 
 _SENSORS = 12
 

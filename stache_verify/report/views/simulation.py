@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stache_verify.claims.property import Property
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Document,
@@ -22,7 +23,7 @@ from stache_verify.report.document import (
 from stache_verify.report.figures.charts import Bar, bars, columns
 from stache_verify.report.markup import clip
 from stache_verify.results.readable import number, percent_at_most
-from stache_verify.results.sentences import counted, state_text, statement
+from stache_verify.results.sentences import state_text, statement
 from stache_verify.results.simulation import LABEL, Interval, SensorFault, SimulatedProperty, Simulation
 
 _FAULTS, _BINS = 12, 12

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
     Block,
     Cell,
@@ -23,7 +24,6 @@ from stache_verify.report.views.explanation import counterfactual_table, radius_
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.proof import Step
 from stache_verify.results.readable import large
-from stache_verify.results.sentences import counted
 from stache_verify.results.tube import Tube
 
 _COLUMNS = 160

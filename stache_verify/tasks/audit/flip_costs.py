@@ -121,6 +121,8 @@ def _lost_return(subject: Subject, dynamics: Dynamics, states: States, rows: Int
         before, values = values, model.reward[:, 0] + discount * (transitions @ values)
         if np.abs(values - before).max() <= _SETTLED * np.abs(values).max():
             break
+    else:
+        return None  # the returns have not settled, as when a run without discount goes on for ever
     after = np.zeros(len(moves.source))
     after[~moves.terminated] = values[_rows_in(space, model, onward)]
     flipped = np.bincount(moves.source, moves.probability * (moves.reward + discount * after), len(rows))

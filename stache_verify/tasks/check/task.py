@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from stache_verify.checker.core import check_certificate, domain_of, read_certificate
-from stache_verify.claims.document import FORMAT, Json
-from stache_verify.claims.property import load_properties
-from stache_verify.claims.vnnlib import is_vnnlib
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import is_vnnlib, load_properties
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.load import load_domain
 from stache_verify.kernel import Rejected
+from stache_verify.kernel.certificate import FORMAT
 from stache_verify.policies.policy import Policy
 from stache_verify.results.check import Check
 from stache_verify.results.display import Certified

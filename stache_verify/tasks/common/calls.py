@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from stache_verify.results.call import CommandLine
+from stache_verify.results.call import FOR_EACH_POLICY, CommandLine
 from stache_verify.runtime.overwrites import sparing_inputs
 from stache_verify.tasks.common.inputs import one_task
 
@@ -18,7 +18,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # left out of the command
-_FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
 _FILES = ("domain", "spec", "states", "background")
 
@@ -61,7 +60,10 @@ class _Writer:
         flag = f"--{keyword.replace('_', '-')}"
         if isinstance(value, bool):
             yield (flag if value else f"--no-{flag[2:]}",)
-        elif keyword in _FOR_EACH_POLICY:
+        elif keyword == "lowest":  # a list. The flag is for all policies at once, so a mixed list has no command line
+            if any(value):
+                yield (flag,) if all(value) else (flag, self._file(value, "LOWEST"))
+        elif keyword in FOR_EACH_POLICY:
             for each in value if isinstance(value, list | tuple) else [value]:
                 yield flag, self._file(each, keyword.upper())
         elif keyword in _FOR_EACH_KEY:

@@ -17,6 +17,7 @@ from stache_verify.kernel.arrays import States
 from stache_verify.policies.load import load_policy
 from stache_verify.policies.oracle.parallel import ParallelAnswers
 from stache_verify.policies.policy import Policy
+from stache_verify.results.call import FOR_EACH_POLICY
 from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike
@@ -70,7 +71,7 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
         return values or [None] * len(sources)
 
     lowest = each("lowest") if isinstance(inputs.get("lowest"), list | tuple) else [inputs.get("lowest")] * len(sources)
-    options = map(each, ("vecnormalize", "mask", "policy_output", "rescale_actions"))
+    options = map(each, FOR_EACH_POLICY)
     return [
         load_policy(source, vecnormalize=statistics, mask=mask, output=output, rescale_actions=ranges, lowest=bool(low))
         for source, statistics, mask, output, ranges, low in zip(sources, *options, lowest, strict=True)

@@ -1,7 +1,6 @@
 """Where a policy goes: the states that it reaches under the dynamics, and its rollouts of the real environment."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, require_whole
 from stache_verify.runtime.pace import Pace
 from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import Log, read_log
@@ -44,9 +43,8 @@ class Rollouts:
 
 
 def check_rollout_options(episodes: Any, seed: Any) -> None:
-    for flag, value, least in (("episodes", episodes, 1), ("seed", seed, 0)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-            raise InputError(f"--{flag} is {value!r}. Give a whole number from {least}.")
+    require_whole("episodes", episodes, 1)
+    require_whole("seed", seed, 0)
     if episodes > limits.EPISODES:
         raise InputError(f"--episodes is {episodes:,}; the limit is {limits.EPISODES:,}. Give fewer.")
 

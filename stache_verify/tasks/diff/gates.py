@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.kernel.reading import counted
 from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns
 from stache_verify.results.plant import PlantVerdict
-from stache_verify.results.sentences import counted, finding
+from stache_verify.results.sentences import finding
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.numbers import exact
 from stache_verify.tasks.common.percentages import read_share

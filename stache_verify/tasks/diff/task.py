@@ -13,8 +13,8 @@ from stache_verify.claims.property import load_properties
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.logged import read_states
+from stache_verify.kernel.reading import counted
 from stache_verify.results.diff import Diff, DiffContext
-from stache_verify.results.sentences import counted
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.logs import Log

@@ -8,7 +8,7 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.kernel.arrays import Floats
-from stache_verify.kernel.sensors import codes_within
+from stache_verify.kernel.sensors import reach_of
 from stache_verify.results.simulation import FaultKind
 from stache_verify.space.factor import Factor
 from stache_verify.space.named_states import nearest_codes
@@ -28,7 +28,7 @@ class NoisySensor:
 
     @property
     def steps(self) -> int:
-        return min(codes_within(self.factor, self.tolerance), self.factor.size)
+        return min(reach_of(self.factor, self.tolerance), self.factor.size)
 
     @property
     def faults(self) -> tuple[FaultKind, ...]:

@@ -17,8 +17,8 @@ from stache_verify.engines.closed_loop.plant.proofs import find_proof
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.vacuity import with_example
 from stache_verify.engines.closed_loop.plant.witness import Replayed
+from stache_verify.kernel.reading import counted
 from stache_verify.results.plant import PlantVerdict, Scene
-from stache_verify.results.sentences import counted
 from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of

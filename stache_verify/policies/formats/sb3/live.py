@@ -30,7 +30,7 @@ from stache_verify.policies.formats.sb3.weights import (
 )
 from stache_verify.policies.policy import Hint, Output
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.observation import Observations, count, take
+from stache_verify.space.observation import Observations, as_batch, count, take
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _CONTAINERS = (*EXTRACTORS, class_name(torch.nn.Sequential), class_name(torch.nn.ModuleDict))
@@ -143,12 +143,6 @@ def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
     return True
 
 
-def _as_batch(observation: Any) -> Observations:
-    if isinstance(observation, dict):
-        return {key: _as_batch(part) for key, part in observation.items()}
-    return np.asarray(observation)[None]
-
-
 def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
     if family in WITH_CRITIC:
         return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
@@ -229,7 +223,7 @@ class OpaquePolicy(SB3Policy):
         """Seeded batches of one, from the space that the policy declares."""
         space = copy.deepcopy(self.policy.observation_space)
         space.seed(0)
-        return [_as_batch(space.sample()) for _ in range(_SAMPLES)]
+        return [as_batch(space.sample()) for _ in range(_SAMPLES)]
 
     def unmasked(self, sample: Observations) -> Output | None:
         """The output with every action allowed. None if it fails, as it may on an observation no domain gives."""
