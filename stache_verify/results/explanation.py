@@ -49,7 +49,8 @@ class Members:
     frame: Frame
     ranks: Ranks  # sorted
     boundary_ranks: Ranks
-    ball: int | None  # if given, the known members are all states within this distance of the seed
+    # If this is set, `ranks` is not used: every state within this distance of the explained one is a member.
+    ball: int | None
     boxes: tuple[CodeBox, ...]  # the largest few
     box_count: int
     bracket: Bracket | None = None  # with a bracket, `boxes` may overlap and need not cover the region

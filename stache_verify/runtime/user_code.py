@@ -27,7 +27,7 @@ def is_reference(text: str) -> bool:
 
 
 def load_object(reference: str, what: str) -> UserObject:
-    """Run the file afresh and take `name` or `name.attribute`. Its folder goes on the import path, as for a script."""
+    """Run the file afresh and take `name` or `name.attribute`. Its folder is added to the end of the import path."""
     match = _REFERENCE.fullmatch(reference)
     if match is None or not match[2]:
         raise InputError(f"{reference} does not say which object is the {what}. Write it as file.py:name.")
@@ -55,7 +55,7 @@ def load_object(reference: str, what: str) -> UserObject:
 
 
 def _note_modules_in(folder: str) -> None:
-    """What the user's file imports from its own folder is an input too."""
+    """Record the modules imported from this folder as input files, so that no output overwrites them."""
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.startswith(folder) and "site-packages" not in file:
@@ -66,7 +66,7 @@ def _attribute(owner: Any, name: str, reference: str) -> Any:
     try:
         return getattr(owner, name)
     except AttributeError:
-        # A torch module keeps its parts apart from its other attributes.
+        # Names to suggest in an error: a torch module's submodules, or else the public attributes.
         own = getattr(owner, "_modules", None) or [key for key in dir(owner) if key[0] != "_"]
         raise InputError(f"In {reference}, the {type(owner).__name__} has no {name!r}. {choices(name, own)}") from None
     except Exception as error:

@@ -134,7 +134,10 @@ def _ranges(given: Mapping[str, Any], key: str) -> dict[str, Limits]:
 
 
 def _env(table: Mapping[str, Any], env_args: Mapping[str, Any]) -> EnvSource | None:
-    """The plant's environment. The file may be untrusted, so the id may name no module and arguments are numbers."""
+    """The plant's environment. A certificate's table is untrusted, so an id must not import a module (`module:Env`).
+
+    The arguments in [plant] must be numbers. The domain's own arguments that are not numbers are kept beside them.
+    """
     source, given = table.get("env"), _inner_table(table, "env_args")
     if given and not isinstance(source, str):
         raise InputError("`env_args` of [plant] goes with a Gymnasium id. Give `env` one, or remove the arguments.")

@@ -9,7 +9,7 @@ from stache_verify.kernel.arrays import Ints
 from stache_verify.kernel.covers.splits import walk
 from stache_verify.space.cells import Cells
 
-Entry = list[Any]  # as the certificate has it
+Entry = list[Any]  # a node, as certificates write it: ["split", column, cut], or a leaf such as ["open"]
 
 OPEN: Entry = ["open"]
 OUTSIDE: Entry = ["outside"]
@@ -20,7 +20,7 @@ class SplitTree:
         """Each of these cells is a root, whose node number is its row. Most trees have one root."""
         self.whole = whole
         self._entries: list[Entry] = [OPEN] * len(whole)
-        self._left: dict[int, int] = {}  # the right child follows the left
+        self._left: dict[int, int] = {}  # each split node's left child. The right child's number is one higher
 
     def split(self, nodes: Ints, cells: Cells, columns: Ints, cuts: Ints) -> tuple[Ints, Cells]:
         """Split open leaves, and return the children's nodes and cells. Rows 2i and 2i + 1 come from `nodes[i]`."""

@@ -16,7 +16,7 @@ from stache_verify.report.markup import clip
 from stache_verify.results.explanation import Explanation
 
 _SMALL_MAP = 20  # squares along a side; a larger map is too fine for a panel
-_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # of a panel, by how many are in a row
+_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # a panel's side, by the most panels across or down
 _STRIP = (560, 44)  # the size of a panel over one factor
 
 
@@ -56,7 +56,7 @@ class RegionPanels:
         self.domain, self.slicer, self.factors = domain, slicer, domain.space.factors
         layout = self.domain.grid_map(slicer.seed)
         mapped = () if layout is None else map_columns(self.domain, layout)
-        # If the panels are over the map's own two factors, each shows the map.
+        # Each panel shows the grid world's map, if its axes are the map's two factors and the map is small enough.
         self.layout = (
             layout if layout and tuple(plane) == mapped and max(layout.width, layout.height) <= _SMALL_MAP else None
         )
@@ -72,7 +72,7 @@ class RegionPanels:
         return self.slicer.axis(column, bins) if self.layout is None else BinnedAxis.binned(*whole_factor)
 
     def _facets(self, others: Sequence[int], counts: Sequence[int]) -> list[BinnedAxis]:
-        """The factors that vary between panels. One with too many values gets 5 or 3, so that one is central."""
+        """Up to two factors that vary between panels. If too many values would show, 5 go across or 3 down."""
         facets: list[BinnedAxis] = []
         for column in others:
             most, few = counts[len(facets)], (5, 3)[len(facets)]

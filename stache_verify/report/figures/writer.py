@@ -108,7 +108,7 @@ def _element(element: ElementTree.Element) -> Content:
     attributes: dict[str, str] = {key.rpartition("}")[2]: value for key, value in element.attrib.items()}
     attributes |= dict(re.findall(r"([\w-]+): ([^;]+)", attributes.pop("style", "")))
     attributes.pop("font-family", None)
-    if name == "path" and "id" in attributes:  # a marker: each use gives the colour, so a theme can swap it
+    if name == "path" and "id" in attributes:  # a marker, which takes its colour from each <use> element
         attributes.pop("stroke", None)
     if "d" in attributes:
         attributes["d"] = Markup(_NEEDLESS_IN_PATH.sub("", attributes["d"]))

@@ -17,7 +17,7 @@ from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.proof import Step
 from stache_verify.results.sentences import misreading
 
-_NAMED = 6  # fixed factors, in a caption
+_NAMED = 6  # a caption lists the fixed factors' values only if there are at most this many
 _MISREAD_STEPS = 9
 
 
@@ -71,7 +71,10 @@ def path_figure(
     ringed: tuple[int | None, str],
     loop: int | None = None,
 ) -> Figure | None:
-    """A path on the map as it is at step `ringed[0]`, circled and labelled `ringed[1]`. None without a map."""
+    """A path, drawn on the grid world's map. None if the domain has no map.
+
+    `ringed` is a step's number and a label. That step is circled and labelled, and the map is drawn as it is then.
+    """
     from stache_verify.report.figures.grid_world import nearest_codes, path_map
 
     layout = domain.grid_map(nearest_codes(domain, steps[ringed[0] or 0].state))
@@ -96,9 +99,10 @@ def misread_figure(name: str, domain: Domain, steps: Sequence[Step]) -> Figure |
 def policy_section(
     name: str, domain: Domain, planes: Sequence[PolicySlice], titles: Mapping[int, str], through: str
 ) -> Block:
-    """Slices of the policies that have a title.
+    """Maps of each policy's action over one or two factors, with the others fixed.
 
-    The first figure is called `name`, and the others `name:a,b`, or with a head or a control `name:a,b:torque`.
+    Only a policy with an entry in `titles` is drawn. The first figure is called `name`. The others are called
+    `name:FACTOR,FACTOR`, followed by `:HEAD` or `:CONTROL` if they show one.
     """
     if not planes:
         return None

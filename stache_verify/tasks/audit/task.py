@@ -50,7 +50,8 @@ from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 log = logging.getLogger("stache_verify")
 
 SCOPES = ("valid", "reachable", "rollouts")
-# To audit part of a domain, all valid states are enumerated if there are at most so many, or so many per audited state.
+# An audit of part of a domain either queries every valid state, or searches around each audited one. It considers the
+# first way only if the valid states number at most _ENUMERATED, or _ENUMERATED_EACH for each audited state.
 _ENUMERATED, _ENUMERATED_EACH = 20_000_000, 20_000
 _COUNTING_EFFORT = 2_000  # counting the valid states is given up after this many batches
 _CONFIRMED = {
@@ -91,11 +92,15 @@ def audit(
 ) -> Audit | SensorAudit:
     """Find the radius and the region of many states, and rank those where a small change would cost most.
 
-    `over` is "valid", "reachable" or "rollouts": `episodes` (20) of the domain's environment or the Gymnasium id
-    `env`, reset with the seeds from `seed`. Giving `env` or `episodes` selects rollouts. `states` is instead a log:
-    a file, an array, a data frame or a list of rows. Its `action` column, if any, is compared with the policy.
-    With `tolerance`, each sensor's error, the unrounded rows of a log or of rollouts are judged instead: which can
-    such an error flip? Given an environment too, the sensors are ranked by what their errors cost there in return.
+    `over` is "valid", "reachable" or "rollouts". Rollouts play `episodes` episodes, 20 by default, in the domain's
+    environment or in the Gymnasium id `env`, with the seeds from `seed` upwards. Giving `env` or `episodes` selects
+    them. `states` is instead a log: a file, an array, a data frame or a list of rows. Its `action` column, if any, is
+    compared with the policy.
+
+    `tolerance` gives each sensor's largest error. The audit then takes the rows of the log or of the rollouts as they
+    are, off the grid, and finds those whose action such an error can change. Given an environment too, it ranks the
+    sensors by how much of an episode's return their errors lose.
+
     `freeze` names factors that never change. `figures=False` saves the queries that only the report's maps need.
     """
     rolled, logged = env is not None or episodes is not None, states is not None
@@ -257,7 +262,7 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
 
 
 def _enumerated(subject: Subject, count: int, ranks: Ranks | None, frozen: tuple[int, ...]) -> tuple[Atlas, str | None]:
-    """Ask the policy in every valid state. With `ranks` this is optional, since a search for each state also works."""
+    """Query every valid state. Given `ranks`, it may give up with TooSlow, and the caller then searches around each."""
     if subject.tolerance is None:
         return by_enumeration(subject.oracle, count, ranks, frozen, optional=ranks is not None)
     return by_sweep(subject, subject.tolerance, ranks, frozen, optional=ranks is not None)
