@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stache_verify.runtime.errors import InputError
 from stache_verify.tables.column import Column, is_empty
@@ -18,6 +18,8 @@ from stache_verify.tables.numerals import NUMBER, NumberStyle, decimal_mark, is_
 
 _SAMPLE = 200  # rows from which the layout is detected
 _BLOCK = 1 << 12
+# The first two characters of most numbers. A line that starts so is data, which spares it a closer look.
+_NUMBER_STARTS = {a + b for a in "-0123456789" for b in ".,0123456789"} - {"-,"}
 _SPACES = " "  # as a separator: any run of white space
 
 _COMMENT_SIGNS = "#%/"  # NumPy's, MATLAB's and C's, as they stand before a header
@@ -79,21 +81,29 @@ class DelimitedTable:
         """The data, `size` lines at a time, or all at once."""
         style, rest = NumberStyle(self._decimal_marks(), self.separator == ";"), self._body()
         while batch := list(islice(rest, size)):
-            if block := list(zip(*self._padded(batch, rest), strict=True)):
-                named = zip(self.header or [""] * self.width, block[1:], strict=True)
-                yield [Column(name, cells, block[0], f"{self.label}, line", style) for name, cells in named]
+            lines, cells = self._padded(batch, rest)
+            if lines:
+                names, place = enumerate(self.header or [""] * self.width), f"{self.label}, line"
+                yield [Column(name, cells[i :: self.width], lines, place, style) for i, name in names]
 
-    def _padded(self, batch: list[Line], rest: Iterator[Line]) -> Iterator[tuple[Any, ...]]:
-        """Each row's line number and cells, padded to the table's width. A repeated header is skipped."""
+    def _padded(self, batch: list[Line], rest: Iterator[Line]) -> tuple[list[int], list[str]]:
+        """The rows' line numbers, and all their cells in one list, with each row padded to the table's width.
+
+        A repeated header is skipped.
+        """
+        lines, every, width = list[int](), list[str](), self.width
         for line, cells in self._rows(self.separator, batch, rest):
-            if len(cells) > self.width:
+            if len(cells) > width:
                 raise InputError(
-                    f"{self.label}, line {line}: there are {len(cells)} values, but other rows have {self.width}. "
+                    f"{self.label}, line {line}: there are {len(cells)} values, but other rows have {width}. "
                     "Remove the extra ones, or put quotes around a value that contains the separator."
                 )
-            cells += [""] * (self.width - len(cells))
+            if len(cells) < width:
+                cells += [""] * (width - len(cells))
             if cells != self.header:
-                yield line, *cells
+                lines.append(line)
+                every += cells
+        return lines, every
 
     def _rows(self, separator: str, batch: Iterable[Line] = (), rest: Iterable[Line] = ()) -> Iterator[Row]:
         """The rows of `batch`, or of the file, less blanks, rules and comments. An open quote reads on into `rest`."""
@@ -102,7 +112,7 @@ class DelimitedTable:
         def lines() -> Iterator[str]:
             nonlocal start
             for number, line in batch or self._body():
-                if start or line.lstrip()[:1] not in "#-=+|:`" or self._is_data(number, line):
+                if start or line[:2] in _NUMBER_STARTS or self._is_data(number, line):
                     start = start or number
                     yield line
             while start and (more := next(iter(rest), None)):
@@ -123,7 +133,7 @@ class DelimitedTable:
 
     def _is_data(self, number: int, line: str) -> bool:
         """A row may start with #, as in "#1 retry", where the first column holds free text."""
-        if not _NOT_DATA.fullmatch(line):
+        if line.lstrip()[:1] not in "#-=+|:`" or not _NOT_DATA.fullmatch(line):
             return True
         if self._numeric is None:
             return False
