@@ -171,7 +171,7 @@ def test_a_log_keeps_its_line_numbers():
     )
     sheet = DelimitedTable(content, "log", ["x"])
     ((_, x, note),) = sheet.blocks()
-    assert (sheet.header, note.lines, note.cells) == (["time", "x", "note"], (4, 8), ("two\nlines, quoted", ""))
+    assert (sheet.header, note.lines, note.cells) == (["time", "x", "note"], [4, 8], ["two\nlines, quoted", ""])
     assert x.numbers("x").tolist() == [1.5, 2]
 
 
