@@ -13,6 +13,7 @@ from stache_verify.kernel.tolerance import UNMOVED, control_moves, move_names
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Answer, Controls
 from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.tolerances import named_amounts
 
 GivenTolerance = str | float | Mapping[str, Any] | None
 
@@ -75,8 +76,7 @@ class ActionTolerance:
 
 def _by_name(given: Any, controls: Controls) -> Mapping[str, Any]:
     if isinstance(given, str) and "=" in given:
-        parts = (part.partition("=") for part in given.strip("{}[]() ").split(",") if part.strip())
-        pairs = [(name.strip(), amount) for name, _, amount in parts]
+        pairs = [(name.strip(), amount) for name, amount in named_amounts(given)]
     elif isinstance(given, Mapping):
         pairs = list(given.items())
     else:

@@ -37,5 +37,10 @@ def batches(values: Array, size: int = BATCH) -> Iterator[Array]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
+def aranges(counts: Ints) -> Ints:
+    """The concatenation of range(count) for each of the counts."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
 def no_limit() -> None:
     """A `Tick` that never stops the work."""

@@ -1,6 +1,7 @@
 """The errors that the product raises on purpose. Each message gives the cause and the remedy."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from numbers import Integral
 
@@ -30,9 +31,9 @@ def choices(word: str, known: Iterable[str]) -> str:
     return (f"Did you mean {folded[close[0]]!r}? " if close else "") + f"Use one of: {listed}."
 
 
-def require_whole(flag: str, value: object, low: int, high: int | None = None) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= (high or int(value)):
-        upper = "" if high is None else f" to {high:,}"
+def require_whole(flag: str, value: object, low: int, high: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        upper = "" if high == math.inf else f" to {high:,}"
         raise InputError(f"--{flag} is {value!r:.80}. Give a whole number from {low:,}{upper}.")
 
 

@@ -13,10 +13,15 @@ from stache_verify.space.space import Space
 TypedTolerance = str | Mapping[str, Any]
 
 
+def named_amounts(text: str) -> list[tuple[str, str]]:
+    """The pairs in text such as `angle=0.01,x=0.1`, as typed. A part without `=` is a name with an empty amount."""
+    return [part.partition("=")[::2] for part in text.strip("{}[]() ").split(",") if part.strip()]
+
+
 def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fraction]:
     """Each nonzero tolerance by column, from a mapping, text such as `angle=0.01,x=0.1`, or all amounts in order."""
     if isinstance(tolerance, str):
-        parts = [part.partition("=")[::2] for part in tolerance.strip("{}[]() ").split(",") if part.strip()]
+        parts = named_amounts(tolerance)
         if "=" not in tolerance and len(parts) == len(space):
             parts = [(name, amount) for name, (amount, _) in zip(space.names, parts, strict=True)]
     else:

@@ -24,7 +24,6 @@ class Demand(NamedTuple):
 
     claims: Claims
     groups: Ints  # (groups, most remedies): the indices of each group's claims. Groups may share a claim
-    owners: Ints  # the cell of each group
     remedies: Ints  # for each claim, the number of its remedy
     leaders: Ints  # (cells, heads)
 
@@ -89,7 +88,7 @@ class Threats:
         distinct, groups = np.unique(wanted, return_inverse=True)
         rows, remedies = np.divmod(distinct, self.remedy_count)
         claims = self._claims(rows, remedies, leaders, gaps)
-        return Demand(claims, groups.reshape(wanted.shape), owners, remedies, leaders)
+        return Demand(claims, groups.reshape(wanted.shape), remedies, leaders)
 
     def margins(self, outputs: Floats) -> tuple[Floats, Floats]:
         """At single points: the margin by which the worst live threat is avoided, and the weights of that claim."""

@@ -75,22 +75,22 @@ class ShareSurvey:
         if violations is None or (violations and self._size > COUNTED_STATES):
             self.survey = CellSurvey(self.census)
 
-    def refine(self, gap: float, effort: float = math.inf) -> bool:
-        """Narrow the bracket to `gap`, and say whether it did. `effort` is a multiple of `default_cells`."""
+    def refine(self, gap: float) -> bool:
+        """Narrow the bracket to `gap`, and say whether it did."""
         if (survey := self.survey) is None:
             return True
         self._reason = None
         try:
             if not self.census.wirings and self.census.noise is not None:
                 raise Undecided("under misreadings, a share of so many states needs a network that we can read")
-            survey.grow(self._rounds(survey, gap, effort * survey.default_cells))
+            survey.grow(self._rounds(survey, gap))
         except STOPS as stop:
             self._reason = self.census.budget.stopped_by(stop)
         return self._reason is None and bool(np.subtract(*self.bracket()[::-1]) <= gap)
 
-    def _rounds(self, survey: CellSurvey, gap: float, most_cells: float) -> Iterator[Ints]:
+    def _rounds(self, survey: CellSurvey, gap: float) -> Iterator[Ints]:
         checked, before = _PATIENCE / 4, math.inf
-        while survey.examined < most_cells:
+        while True:
             (good, bad), (good_at_most, bad_at_most) = survey.leaves.least.sum(0), survey.leaves.most.sum(0)
             width = (bad_at_most / (bad_at_most + good) if good else 1) - (bad and bad / (bad + good_at_most))
             if width <= gap and np.subtract(*self.bracket()[::-1]) <= gap:

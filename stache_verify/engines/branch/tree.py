@@ -1,6 +1,7 @@
 """The split tree that an engine grows. Its leaves, open or closed, are disjoint cells that together fill its roots."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ Entry = list[Any]  # a node, as certificates write it: ["split", column, cut], o
 
 OPEN: Entry = ["open"]
 OUTSIDE: Entry = ["outside"]
+
+
+def bounded_entry(reach: int, lists: Iterable[list[int]], hints: dict[str, Any]) -> Entry:
+    """The leaf of a cell that bounds have closed up to the distance `reach`. `lists` say which claims they showed."""
+    return ["bounded", reach, *lists, *([hints] if hints else [])]
 
 
 class SplitTree:

@@ -9,7 +9,7 @@ from stache_verify.engines.bounds.bounder import Bounder, Bounds, halfway
 from stache_verify.engines.bounds.parallel import ParallelBounder
 from stache_verify.engines.branch.frontier import Frontier, Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OUTSIDE, SplitTree
+from stache_verify.engines.branch.tree import OUTSIDE, SplitTree, bounded_entry
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.method import Method
@@ -123,7 +123,7 @@ class Refiner(Goal):
         for row, hints, *second in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
             hints |= {"second": second[0]} if any(second) else {}
             shown = (part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row]))
-            self.tree.close(int(nodes[row]), ["bounded", int(tight.hi[row, -1]), *shown, *([hints] if hints else [])])
+            self.tree.close(int(nodes[row]), bounded_entry(int(tight.hi[row, -1]), shown, hints))
         if closed.all():
             return Splits.none(cells)
         for bounds in found:

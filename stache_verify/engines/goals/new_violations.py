@@ -12,7 +12,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.bounds.bounder import Bounder
 from stache_verify.engines.branch.frontier import Splits
-from stache_verify.engines.branch.tree import Entry, SplitTree
+from stache_verify.engines.branch.tree import Entry, SplitTree, bounded_entry
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.loop import Cegar
@@ -21,7 +21,7 @@ from stache_verify.engines.goals.always import search
 from stache_verify.engines.goals.breaches import Breaches
 from stache_verify.engines.goals.true_states import TrueStates
 from stache_verify.engines.goals.violations import NoViolation
-from stache_verify.kernel.arrays import BATCH, Floats, Ints, States
+from stache_verify.kernel.arrays import Floats, Ints, States, batches
 from stache_verify.kernel.kinds.regression import BROKEN_BEFORE
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.network.graph import Unreadable
@@ -45,9 +45,8 @@ def find_new_violation(old: Subject, new: Subject, prop: Property, known: Witnes
         for states in goal.new.draws(known):
             goal.probe(states)
         loop.close(0, goal.frame.whole, loop.refiner.method.bounds_scope(None))
-        victims = goal.victims()
-        for start in range(0, len(victims), BATCH):
-            goal.require_failed_before(goal.rule.space.unrank(victims[start : start + BATCH]))
+        for victims in batches(goal.victims()):
+            goal.require_failed_before(goal.rule.space.unrank(victims))
         return loop.tree.entries()
     if goal.regression is None:
         raise Undecided("a state seems to violate it newly, but that does not replay")
@@ -111,6 +110,6 @@ class _SkippingRefiner(Refiner):
             found = bounder.bound(tight, threats := keeping.in_boxes(*tight.box), self.budget.tick)
             left, rows = ~found.closed, np.flatnonzero(found.closed)
             for row, hints in zip(rows.tolist(), found.hints(rows), strict=True):
-                shown = [*threats.entry(found.leaders[row], found.proved[row]), *([hints] if hints else [])]
-                self.tree.close(int(nodes[row]), [BROKEN_BEFORE, "bounded", int(tight.hi[row, -1]), *shown])
+                shown = threats.entry(found.leaders[row], found.proved[row])
+                self.tree.close(int(nodes[row]), [BROKEN_BEFORE, *bounded_entry(int(tight.hi[row, -1]), shown, hints)])
         return super()._bound(nodes[left], cells[left], tight[left], advice[left]) if left.any() else Splits.none(cells)

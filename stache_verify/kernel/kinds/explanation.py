@@ -120,6 +120,14 @@ class Decision:
         pairs = zip(states, names, strict=True)
         return [{"state": self.space.state(state), "action": name} for state, name in pairs]
 
+    def confirmed(self, claim: Json, found: Json, sentences: list[str], proved: bool) -> Confirmed:
+        """Require that the claim is just what was found, with a controller's tolerance, which the sentences get too."""
+        if self.tolerance is not None:
+            found |= self.tolerance.stated
+            sentences.insert(1, self.tolerance.sentence)
+        require_same(claim, found, "claim")
+        return Confirmed(sentences, proved, claim)
+
 
 def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
     decision, (tree, region) = Decision(world, claim), fields(proof, "the proof", "cover", "region")
@@ -147,12 +155,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
         "ball": decision.whole.ball(limit),
         "region": claim["region"],
     }
-    sentences = _sentences(world.space.text(decision.seed), found)
-    if decision.tolerance is not None:
-        found |= decision.tolerance.stated
-        sentences.insert(1, decision.tolerance.sentence)
-    require_same(claim, found, "claim")
-    return Confirmed(sentences, settled, claim)
+    return decision.confirmed(claim, found, _sentences(world.space.text(decision.seed), found), settled)
 
 
 def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) -> None:

@@ -109,12 +109,7 @@ def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
         "irrelevant": around.named(unused) if complete else [],
         "complete": complete,
     }
-    sentences = _sentences(world.space.text(around.seed), found)
-    if around.tolerance is not None:
-        found |= around.tolerance.stated
-        sentences.insert(1, around.tolerance.sentence)
-    require_same(claim, found, "claim")
-    return Confirmed(sentences, complete, claim)
+    return around.confirmed(claim, found, _sentences(world.space.text(around.seed), found), complete)
 
 
 def _in_order(family: set[Factors]) -> list[Factors]:

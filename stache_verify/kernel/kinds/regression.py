@@ -33,8 +33,9 @@ def confirm_no_new_violation(old: World, new: World, stated: Json, tree: list[En
     old_cells = [e[1:] if e[0] == BROKEN_BEFORE else e if e[0] == "split" else ["open"] for e in tree]
     Cover(old, old_cells, whole, keeping).confirm(keeping, partial=True)
 
+    old_breaking = NothingBad(old, broken, prop.noise)
     for ranks in batches(breaking.violating()):
-        _require_broken(NothingBad(old, broken, prop.noise), prop.space.unrank(ranks))
+        _require_broken(old_breaking, prop.space.unrank(ranks))
 
 
 def _require_broken(rule: NothingBad, true: States) -> None:

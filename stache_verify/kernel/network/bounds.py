@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Array, Each, Floats, Ints, Mask, Tick, batches, no_limit
+from ..arrays import Array, Each, Floats, Ints, Mask, Tick, aranges, batches, no_limit
 from ..reading import Json, require
 from .enclosure import Claims, Enclosure
 from .hints import Switches, hinted_bounds
@@ -37,7 +37,7 @@ def margins(
     def bound(batch: tuple[Switches, Ints]) -> None:
         switches, rows = batch
         counts = starts[rows + 1] - starts[rows]
-        places = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        places = np.repeat(starts[rows], counts) + aranges(counts)
         own = bare.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
         with np.errstate(all="ignore"):
             enclosure = Enclosure(sets.wiring.network, sets[rows], *switches)

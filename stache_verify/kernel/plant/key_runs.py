@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import Ints, Mask
+from ..arrays import Ints, Mask, aranges
 from ..reading import require
 
 MOST_CELLS = 1 << 26  # of an invariant, or of a sweep at one step
@@ -32,7 +32,7 @@ def count(runs: Ints) -> int:
 
 def keys_of(runs: Ints) -> Ints:
     lengths = runs[:, 1] - runs[:, 0]
-    return np.repeat(runs[:, 0], lengths) + counting(lengths)
+    return np.repeat(runs[:, 0], lengths) + aranges(lengths)
 
 
 def keys_in_batches(runs: Ints, size: int) -> Iterator[Ints]:
@@ -51,11 +51,6 @@ def covered(runs: Ints, by: Ints) -> bool:
     """Whether every one of `runs` lies within one of the runs `by`."""
     before = np.searchsorted(by.ravel(), runs[:, 0], "right")
     return bool((before % 2).all() and (runs[:, 1] <= by.ravel()[before]).all())
-
-
-def counting(counts: Ints) -> Ints:
-    """The concatenation of range(count) for each of the counts."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def packed(runs: Ints) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, aranges
 from ..network.rounding import own_rounding
 from ..reading import require
-from .key_runs import counting, merged
+from .key_runs import merged
 from .zonotopes import Zonotopes
 
 _MOST_LINES = 1 << 23  # rows of cells along the last axis, in the images of one batch
@@ -79,7 +79,7 @@ class Lattice:
                 break
             if counts.sum() > _MOST_LINES:
                 return None
-            chosen = np.column_stack([np.repeat(chosen, counts, axis=0), np.repeat(first, counts) + counting(counts)])
+            chosen = np.column_stack([np.repeat(chosen, counts, axis=0), np.repeat(first, counts) + aranges(counts)])
             rows = np.repeat(rows, counts)
         keys = (np.column_stack([chosen, first]) + self.side // 2) @ self.places
         return merged(np.column_stack([keys, keys + counts])[counts > 0])

@@ -42,6 +42,8 @@ class Batch:
         arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, InitialPieces) else [owners.keys]
         lattice = lattice if isinstance(owners, InitialPieces) else owners.lattice
         arrays += [] if lattice is None else [lattice.centre, lattice.edges]
+        # An invariant's batches have a margin, and keep the key that stored checkpoints give them. A sweep's key
+        # also says whether its sets land on the lattice, which they do not in the last stride.
         landing = "" if self.course.margin or lattice is None else f" {self.course.lattice is None}"
         return key_of(f"{steps} {self.must_end}{landing}".encode(), *(array.tobytes() for array in arrays))
 
