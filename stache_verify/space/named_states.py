@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.factors import Dimension
 from stache_verify.kernel.space import State
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import InputError, choices
@@ -159,7 +160,7 @@ def as_numbers(factor: Factor, values: Any, what: str) -> Floats:
         raise InputError(f"{what} has a bad value for {factor.name}: {error}") from None
 
 
-def nearest_codes(factor: Factor, numbers: Floats) -> Ints:
+def nearest_codes(factor: Dimension, numbers: Floats) -> Ints:
     """The code of the nearest value; beyond the range, that of its end."""
     if factor.numbers is None:
         steps = np.nan_to_num((numbers - float(factor.low)) / float(factor.step))

@@ -1,8 +1,6 @@
 """Boxes cut into parallel slabs, which follow a slanted decision boundary and whose states can still be counted.
 
-Each box gives its states a whole-number level, which is roughly a linear function of them. A slab is a range of levels.
-A factor with the signed weight a (its span) adds floor(|a| * u) to the level. Here u runs from 0 to 1 across the box's
-width in that factor: upwards if a is positive, and downwards if it is negative.
+`kernel/covers/slabs.py` defines a state's level in a box, and a factor's span. A slab is a range of levels.
 """
 
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Ints, Mask, States
-from stache_verify.kernel.covers.slabs import volumes_below
+from stache_verify.kernel.covers.slabs import levels, origins_and_widths, volumes_below
 from stache_verify.space.space import Space
 
 NO_SLAB = (0, -1)
@@ -41,14 +39,10 @@ class Slabs:
         return np.abs(self.spans).sum(axis=1)
 
     def frame(self) -> tuple[Ints, Ints]:
-        """For each cell and factor: the code at which u is 0, and the width in codes."""
-        lo, hi = self.space.closure(self.lo, self.hi)
-        return np.where(self.spans > 0, lo, hi), np.maximum(hi - lo + ~self.space.reals, 1)
+        return origins_and_widths(self.space, self.lo, self.hi, self.spans)
 
     def levels(self, states: States) -> Ints:
-        """The level of `states[i]` in cell i, for each i."""
-        origin, widths = self.frame()
-        return (self.spans * (states - origin) // widths).sum(axis=1)
+        return levels(self.space, self.lo, self.hi, self.spans, states)
 
     def hold(self, lo: Ints, hi: Ints) -> Mask:
         """For one box inside each cell: whether it lies within a slab."""

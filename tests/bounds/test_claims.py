@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from stache_verify import Domain, Factor, InputError, load_policy, prove
 from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.kernel.network.bounds import output_ranges
-from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.enclosure import Choices, Claims, Enclosure
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
 from tests.worlds import network
@@ -30,7 +30,11 @@ def test_a_bound_lies_below_every_state(seed, activation, in_ball, backward):
     cell = frame.tighten(frame.whole.between(0, int(random.integers(0, 9))))[1]
     claims = np.zeros(4, np.int64), random.normal(size=(4, 3)), random.normal(size=4)
 
-    bound = Enclosure(wiring.network, inputs_in(frame, wiring, cell), backward).least(Claims(*claims)).bound
+    bound = (
+        Enclosure(wiring.network, inputs_in(frame, wiring, cell), Choices(int(backward), lean=1 + seed % 9))
+        .least(Claims(*claims))
+        .bound
+    )
     inside = STATES[frame.distance(STATES) <= cell.hi[0, -1]]
     outputs = module(torch.tensor(space.floats(inside), dtype=torch.float32)).detach().numpy()
     assert (bound <= (outputs @ claims[1].T + claims[2]).min(axis=0)).all()

@@ -7,7 +7,7 @@ import pytest
 
 from stache_verify.kernel.factors import Dimension
 from stache_verify.kernel.network import operations as ops
-from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.enclosure import Choices, Claims, Enclosure
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.hints import hinted_bounds
 from stache_verify.kernel.network.inputs import Ball
@@ -73,7 +73,7 @@ def test_ranges_and_bounds_hold_in_every_state(seed):
     claims = Claims(np.arange(CELLS), random.normal(size=(CELLS, WIDTH)), np.zeros(CELLS))
     balls, switches = Ball.around(graph, lo, hi, centre, far, space.distances), random.random(2) < (0.3, 0.7)
     with np.errstate(all="ignore"):
-        enclosure = Enclosure(graph.network, balls, *switches)
+        enclosure = Enclosure(graph.network, balls, Choices(*switches.tolist()))
         least, values = hinted_bounds(enclosure, claims, hints), run(graph, states)
     for cell in np.flatnonzero(enclosure.finite):
         inside = boxed[cell] & (apart <= far[cell])

@@ -1,7 +1,6 @@
 """Every elementwise operation against torch and onnxruntime."""
 
 import math
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -114,7 +113,16 @@ class Strip(NamedTuple):
 
 
 def strip_of(operation, ranges):
-    return Strip(*operation.lines(*ranges), operation.image(*ranges), operation.error(*ranges))
+    strip = Strip(*operation.lines(*ranges), operation.image(*ranges), operation.error(*ranges))
+    leaning = [np.clip(16 * (slope - 0.5) + 0.5, 0, 1) for slope in strip.slopes]
+    return strip._replace(floors=leaning) if operation.hinged else strip
+
+
+def unrounded_strip(operation, ranges):
+    """For the exact function, with next to no room for rounding. A softplus keeps room for its jump."""
+    strip = strip_of(operation, ranges)
+    jump = np.logaddexp(0, -operation.threshold) / operation.beta if isinstance(operation, ops.Softplus) else 0
+    return strip._replace(error=strip.error * 2.0**-20 + jump)
 
 
 def holds(strip, ranges, points, results):
@@ -155,9 +163,8 @@ def test_every_operation_has_a_case():
 @given(seed=st.integers(0, 2**32))
 def test_every_run_lies_in_the_strip(case, seed):
     ranges, points = sample(case, seed)
-    in_double = replace(case.operation, double=True)
     exact = case.in_torch(*(torch.from_numpy(x).double() for x in points)).numpy()
-    assert holds(strip_of(in_double, ranges), ranges, points, exact)
+    assert holds(unrounded_strip(case.operation, ranges), ranges, points, exact)
     for results in runs(case, points):
         assert results.dtype == np.float32
         assert holds(strip_of(case.operation, ranges), ranges, points, results)
@@ -233,8 +240,8 @@ def test_a_rule_that_claims_too_much_is_caught(case):
         ("gelu", ops.GeluTanh()),
         ("sin", ops.Cos()),
         ("power", ops.Power(4)),
-        ("tanh", ops.Tanh(double=True)),
-        ("product", ops.Product(double=True)),
+        ("tanh", type("TanhWithoutError", (ops.Tanh,), {"error": lambda *_: 0.0})()),
+        ("product", type("ProductWithoutError", (ops.Product,), {"error": lambda *_: 0.0})()),
     ],
 )
 def test_a_wrong_setting_is_caught(name, wrong):

@@ -1,7 +1,6 @@
 """Each operation against mpmath, and the bounds of whole networks against their outputs in fractions."""
 
 import itertools
-from dataclasses import replace
 from fractions import Fraction
 
 import mpmath
@@ -18,7 +17,7 @@ from stache_verify.kernel.network.inputs import Ball, Box
 from stache_verify.kernel.network.operations import Affine, Range
 from stache_verify.kernel.network.rounding import LARGEST
 from stache_verify.kernel.network.wiring import Wiring
-from tests.network.test_operations import CASES, WIDTH, holds, runs, sample, strip_of
+from tests.network.test_operations import CASES, WIDTH, holds, runs, sample, unrounded_strip
 from tests.reference.networks import HIDDEN, SmallNetwork, fractions
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -64,7 +63,7 @@ def compare_operation(case, seed):
     ranges, points = sample(case, seed)
     points = [numbers[::21] for numbers in points]  # corners, inner points, and points near 0
     exact = by_definition(case.operation, points)
-    assert holds(strip_of(replace(case.operation, double=True), ranges), ranges, points, exact)
+    assert holds(unrounded_strip(case.operation, ranges), ranges, points, exact)
     error = case.operation.error(*(Range(x.astype(float), x.astype(float)) for x in points))
     claimed = np.abs(exact) < LARGEST
     assert claimed.sum() > WIDTH

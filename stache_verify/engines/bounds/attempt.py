@@ -10,7 +10,7 @@ from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_cases, tune
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
 from stache_verify.kernel.network.enclosure import Least
-from stache_verify.kernel.network.hints import Switches
+from stache_verify.kernel.network.hints import written
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 
@@ -91,7 +91,7 @@ class BoundAttempt:
         """
         enclosure, held = self.bounded.enclosure, self._held()
         held = held[closed[self.claims.rows[held]]]
-        hints = [usual := Switches.of(enclosure).written()] * len(closed)
+        hints = [usual := written(enclosure.choices)] * len(closed)
         for row in {int(self.claims.rows[claim]) for claim in self.cases}.intersection(np.flatnonzero(closed).tolist()):
             own = held[self.claims.rows[held] == row].tolist()
             hints[row] = usual | {"cases": [self.cases.get(claim) for claim in own]}

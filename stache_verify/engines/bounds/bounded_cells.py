@@ -4,7 +4,7 @@ import numpy as np
 
 from stache_verify.engines.bounds.geometry import columns_of, minimiser, spread
 from stache_verify.kernel.arrays import Array, Floats, Ints, States
-from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least
+from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
 from stache_verify.kernel.network.inputs import Ball, Box
 
 _EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes
@@ -13,8 +13,8 @@ _SPARE = 2.0**-34
 
 
 class BoundedCells:
-    def __init__(self, sets: Box, backward: bool = False, hull: bool = False) -> None:
-        self.sets, self.enclosure = sets, Enclosure(sets.wiring.network, sets, backward, hull)
+    def __init__(self, sets: Box, choices: Choices = PLAIN) -> None:
+        self.sets, self.enclosure = sets, Enclosure(sets.wiring.network, sets, choices)
 
     def typical_outputs(self) -> Floats:
         """Estimated outputs in each cell: the middle of their bounds or, in a ball, at the state nearest the centre."""

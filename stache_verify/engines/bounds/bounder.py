@@ -10,6 +10,7 @@ from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
+from stache_verify.kernel.network.enclosure import Choices
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Clip, Elementwise, Relu
 from stache_verify.kernel.network.wiring import Wiring
@@ -17,7 +18,7 @@ from stache_verify.space.cells import Cells, Frame
 
 MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
 _IN_A_BALL, _RELUS_EACH = 8, 16  # in a ball: also from 8 factors on, with at most 16 ReLUs for each factor
-_DEEP = 3  # with at least this many activation layers, hidden ranges are tightened by a backward pass
+_FORWARD_LAYERS = 2  # in this many activation layers, forward ranges are nearly as good as a backward pass
 
 
 class Bounds(NamedTuple):
@@ -43,21 +44,20 @@ class Bounder:
     def __init__(self, frame: Frame, wiring: Wiring, ledger: Ledger) -> None:
         self.frame, self.wiring, self._ledger = frame, wiring, ledger
         steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
-        activations = [step for step in steps if not isinstance(step, Clip) and not step.double]
-        self._backward = len(activations) >= _DEEP
+        activations = [step for step in steps if not isinstance(step, Clip)]
         factors = np.count_nonzero(np.subtract(*frame.whole.box))
         relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
         hulled = frame.centre is not None and not wiring.tabled
         many = factors >= MANY_FACTORS or (hulled and factors >= max(_IN_A_BALL, relus / _RELUS_EACH))
         self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
-        widest = max(node.width for node in wiring.network.nodes[1:])
-        self.batch = 8 if self.splits_relus else int(np.clip(2**19 // (widest * len(wiring.matrix)), 8, 512))
+        self._choices = Choices(_FORWARD_LAYERS if len(activations) > _FORWARD_LAYERS else 0, self.splits_relus)
+        self.batch = 8 if self.splits_relus else wiring.batch(2**19)
 
     def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
             sets = inputs_in(self.frame, self.wiring, cells)
-            attempt = BoundAttempt(BoundedCells(sets, self._backward, self.splits_relus), threats)
+            attempt = BoundAttempt(BoundedCells(sets, self._choices), threats)
             attempt.tune_slopes()
             if self.splits_relus:
                 attempt.split_relus(tick)

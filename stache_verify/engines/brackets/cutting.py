@@ -1,4 +1,4 @@
-"""Cuts cells into slabs along their own linear bounds (`space/slabs.py` defines slab, level and span).
+"""Cuts cells into slabs along their own linear bounds (`kernel/covers/slabs.py` defines slab, level and span).
 
 A bound that fails in a cell is still a linear function below its claim, so the claim holds wherever that function is
 positive. The cell's levels are laid out along the bound that is most in doubt, with the marked states at the top. Then

@@ -21,7 +21,6 @@ from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.survey import CellSurvey
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States
-from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.results.explanation import Bracket
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.boxes import CodeBox
@@ -39,18 +38,8 @@ class _Keeping(Census):
         space, oracle = question.frame.space, question.oracle
         whole = Cells(question.frame.whole.lo, question.frame.whole.between(0, 0).hi)
         super().__init__(space, whole, space.valid, [oracle.wiring(space)], oracle.budget)
-        self.question, heads = question, oracle.heads
-        if question.tolerance is not None:
-            amounts = list(map(float, question.tolerance.amounts))
-            self._sides: list[Threats] = [
-                AnyOtherMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
-            ]
-        else:
-            own = head_actions(np.array(question.action), heads) + [part.start for part in head_columns(heads)]
-            others = np.delete(np.arange(sum(heads)), own)
-            self._sides = [
-                Threats.of_actions(heads, remedies) for remedies in ([own.tolist()], others[:, None].tolist())
-            ]
+        self.question, changing = question, replace(question, target=None).threats(AnyOtherMove)
+        self._sides = [changing] if question.tolerance is not None else [question.winning(question.action), changing]
 
     def sides(self, cells: Cells) -> list[Threats]:
         return self._sides

@@ -6,8 +6,10 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import ActionTolerance
+from stache_verify.engines.bounds.threats import AnyMove, Threats
 from stache_verify.engines.branch.tree import Entry
 from stache_verify.kernel.arrays import Ints, Mask, Ranks, States
+from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.actions import Answer
@@ -49,6 +51,25 @@ class Question:
     def changes(self, actions: Ints) -> Mask:
         """Which of these outcomes make a state a counterfactual."""
         return actions != self.action if self.target is None else actions == self.target
+
+    def threats(self, moves: type[AnyMove] = AnyMove) -> Threats:
+        """The ways for a state to be a counterfactual: a control moves, the target wins, or any other action wins."""
+        heads = self.oracle.heads
+        if self.tolerance is not None:
+            amounts = list(map(float, self.tolerance.amounts))
+            return moves.beyond(amounts, np.eye(len(amounts)), np.array(self.controls))
+        if self.target is not None:
+            return self.winning(self.target)
+        return Threats.of_actions(heads, np.delete(np.arange(sum(heads)), self._scores(self.action))[:, None].tolist())
+
+    def winning(self, action: int) -> Threats:
+        """The one threat that the policy takes this action."""
+        return Threats.of_actions(self.oracle.heads, [self._scores(action).tolist()])
+
+    def _scores(self, action: int) -> Ints:
+        """For each head, the index of the score that belongs to this action."""
+        heads = self.oracle.heads
+        return head_actions(np.array(action), heads) + [part.start for part in head_columns(heads)]
 
 
 @dataclass(frozen=True)

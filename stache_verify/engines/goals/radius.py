@@ -12,14 +12,13 @@ import numpy as np
 
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.attack.nearest import near_change
-from stache_verify.engines.bounds.threats import AnyMove, Threats
+from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.branch.tree import OUTSIDE
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.exhaustive.outlook import Outlook
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.kernel.arrays import Ints, States
-from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
@@ -27,19 +26,6 @@ from stache_verify.space.listing import states_in
 _FIRST_BAND = 64  # states
 _CHEAP_BAND = 50  # a band that bounds closed in fewer cells than this counts as cheap
 _FEW_FACTORS = 8  # with more, the cost of a band rises so steeply that the steps must be shorter
-
-
-def change_threats(question: Question) -> Threats:
-    """The threats that make a state a counterfactual: a control moves, the target wins, or any other action wins."""
-    heads = question.oracle.heads
-    if question.tolerance is not None:
-        amounts = list(map(float, question.tolerance.amounts))
-        return AnyMove.beyond(amounts, np.eye(len(amounts)), np.array(question.controls))
-    starts = np.array([part.start for part in head_columns(heads)])
-    if question.target is not None:
-        return Threats.of_actions(heads, [(starts + head_actions(np.array(question.target), heads)).tolist()])
-    others = np.delete(np.arange(sum(heads)), starts + head_actions(np.array(question.action), heads))
-    return Threats.of_actions(heads, others[:, None].tolist())
 
 
 class _NoChange(CoverGoal):
@@ -55,7 +41,7 @@ class _NoChange(CoverGoal):
 
     @cached_property
     def bad(self) -> Threats:
-        return change_threats(self.question)
+        return self.question.threats()
 
     def threats(self, cells: Cells) -> Threats:
         return self.bad

@@ -16,7 +16,6 @@ from stache_verify.engines.branch.tree import Entry, SplitTree
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import CoverGoal, Refuted
 from stache_verify.engines.exhaustive.question import Question
-from stache_verify.engines.goals.radius import change_threats
 from stache_verify.kernel.arrays import Ints, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.language.integers import apply, constant, leaf
@@ -123,7 +122,7 @@ class Trial(CoverGoal):
 
     @cached_property
     def _bad(self) -> Threats:
-        return change_threats(self.question)
+        return self.question.threats()
 
     @cached_property
     def _margin(self) -> Margin:

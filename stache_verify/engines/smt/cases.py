@@ -1,210 +1,101 @@
-"""Evaluates a condition within a case: a box, and some linear limits on the factors' positions.
+"""Chooses where to split a case (a box, and limits on sums of positions) in which a condition is undecided.
 
-Unlike interval arithmetic, a case keeps the limit on a whole weighted sum, so it can decide comparisons of that sum.
-Where it cannot decide, it names a split that would help. The kernel checks the resulting proof with its own evaluation
-(`kernel/covers/sums.py`), so this one must decide no more than that does.
+The kernel's `SumCase` evaluates the condition. This module follows that evaluation down to the first comparison,
+table, choice or product that it could not decide, and proposes the split that would decide it.
 """
 
-import math
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import reduce
+from itertools import combinations
 from typing import NamedTuple
 
-from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.arrays import Mask
+from stache_verify.kernel.covers.sums import Sum, SumCase, SumLimit, Weights, lowest_terms
 from stache_verify.kernel.language.integers import IntegerTerm
 from stache_verify.kernel.language.terms import COMPARISONS
-from stache_verify.space.space import Space
 
-Weights = tuple[tuple[int, int], ...]  # (column, weight), sorted and without zeros
 Point = list[Fraction]  # a position for each factor
-_Top = tuple[Fraction | int, bool]  # the upper bound on a sum, and whether the bound is inclusive
 
 _FEW_VALUES = 16  # a product is split into the values of its narrower side, if it has no more
 
 
-class SolverLimit(NamedTuple):
-    """The weighted sum is at most `most`, or if `strict` below it."""
+class SumSplit(NamedTuple):
+    """Into the case in which the weighted sum is at most `cut`, and the case in which it is more."""
 
     weights: Weights
-    most: int
-    strict: bool = False
-
-    def holds_at(self, point: Point) -> bool:
-        total = value_at(self.weights, point)
-        return total < self.most if self.strict else total <= self.most
+    cut: int
 
 
-class Number(NamedTuple):
-    """A weighted sum plus something from `low` to `high`. If those differ, `split` would bring them closer."""
-
-    weights: Weights = ()
-    low: int = 0
-    high: int = 0
-    split: SolverLimit | None = None
-
-    def times(self, multiple: int) -> "Number":
-        low, high = sorted((self.low * multiple, self.high * multiple))
-        return Number(scaled(self.weights, multiple), low, high, self.split)
-
-    def minus(self, other: "Number") -> "Number":
-        return _added([self, other.times(-1)])
+def value_at(number: Sum, point: Point) -> Fraction:
+    return sum((weight * point[column] for column, weight in number.weights.items()), Fraction(number.low))
 
 
-class Truth(NamedTuple):
-    value: bool | None
-    split: SolverLimit | None = None  # if undecided, a split that helps to decide it, if any
+def holds_at(limit: SumLimit, point: Point) -> bool:
+    excess = value_at(limit.excess, point)
+    return excess < 0 if limit.strict else excess <= 0
 
 
-def value_at(weights: Weights, point: Point) -> Fraction:
-    return sum((weight * point[column] for column, weight in weights), Fraction(0))
+def is_whole(reals: Mask, number: Sum) -> bool:
+    return not any(reals[column] for column in number.weights)
 
 
-def scaled(weights: Weights, multiple: int) -> Weights:
-    return tuple((column, weight * multiple) for column, weight in weights if multiple)
+class SplitAdvice:
+    def __init__(self, case: SumCase, reals: Mask) -> None:
+        self._case, self._reals = case, reals
 
+    def for_condition(self, node: IntegerTerm) -> SumSplit | None:
+        """A split that helps to decide the condition. None if it is decided, or if no split of a sum would help."""
+        if self._case.truth(node) is not None:
+            return None
+        if node.operation not in COMPARISONS:
+            comparisons_first = sorted(node.operands, key=lambda operand: operand.operation not in COMPARISONS)
+            return _first(map(self.for_condition, comparisons_first))
+        left, right = map(self._case.number, node.operands)
+        if (gap := left.less(right)).low < gap.high:
+            return _first(map(self._for_number, node.operands))
+        sides = {"at_most": [gap], "less": [gap.times(-1)], "equal": [gap, gap.times(-1)]}
+        return _first(map(self._at_zero, sides[node.operation]))
 
-def _added(parts: list[Number]) -> Number:
-    weights: dict[int, int] = {}
-    for part in parts:
-        for column, weight in part.weights:
-            weights[column] = weights.get(column, 0) + weight
-    kept = tuple(sorted(pair for pair in weights.items() if pair[1]))
-    return Number(kept, sum(part.low for part in parts), sum(part.high for part in parts), _any_split(parts))
-
-
-def _any_split(parts: Iterable[Number | Truth]) -> SolverLimit | None:
-    return next((part.split for part in parts if part.split), None)
-
-
-def _lowest_terms(weights: Weights) -> tuple[Weights, int]:
-    unit = math.gcd(*(weight for _, weight in weights))
-    return tuple((column, weight // unit) for column, weight in weights), unit
-
-
-def limits_of_box(space: Space, lo: Ints, hi: Ints) -> list[SolverLimit]:
-    limits = []
-    for column, (factor, first, last) in enumerate(zip(space.factors, lo.tolist(), hi.tolist(), strict=True)):
-        low, high, low_open, high_open = factor.axis.span(first, last)
-        limits += [SolverLimit(((column, -1),), -low, low_open), SolverLimit(((column, 1),), high, high_open)]
-    return limits
-
-
-def is_whole(space: Space, weights: Weights) -> bool:
-    return not any(space.reals[column] for column, _ in weights)
-
-
-def opposite(space: Space, limit: SolverLimit) -> SolverLimit:
-    """The other side of a split."""
-    whole = is_whole(space, limit.weights)
-    return SolverLimit(scaled(limit.weights, -1), -limit.most - whole, not whole)
-
-
-class SolverCase:
-    def __init__(self, space: Space, limits: Iterable[SolverLimit]) -> None:
-        """The limits must include a box, and have a solution in real numbers."""
-        self.space = space
-        self._tops: dict[Weights, _Top] = {}
-        for weights, most, strict in limits:
-            direction, unit = _lowest_terms(weights)
-            top = most if unit == 1 else Fraction(most, unit), not strict
-            self._tops[direction] = min(top, self._tops.get(direction, top))
-
-    def truth(self, node: IntegerTerm) -> Truth:
-        if node.operation == "constant":
-            return Truth(bool(node.value))
-        if node.operation in COMPARISONS:
-            left, right = map(self._number, node.operands)
-            return self._compared(node.operation, left.minus(right))
-        if node.operation == "not":
-            value, split = self.truth(node.operands[0])
-            return Truth(None if value is None else not value, split)
-        deciding, undecided = node.operation == "or", []
-        for operand in sorted(node.operands, key=lambda operand: operand.operation not in COMPARISONS):
-            if (found := self.truth(operand)).value is deciding:
-                return found
-            if found.value is None:
-                undecided.append(found)
-        return Truth(None, _any_split(undecided)) if undecided else Truth(not deciding)
-
-    def ends(self, number: Number) -> tuple[int, int]:
-        return math.floor(-self._top(number.times(-1))[0]), math.ceil(self._top(number)[0])
-
-    def _top(self, number: Number) -> _Top:
-        total: Fraction | int = 0
-        reached = True
-        for column, weight in number.weights:
-            end, closed = self._tops[((column, 1 if weight > 0 else -1),)]
-            total, reached = total + abs(weight) * end, reached and closed
-        direction, unit = _lowest_terms(number.weights)
-        if known := self._tops.get(direction):
-            total, reached = min((total, reached), (unit * known[0], known[1]))
-        return total + number.high, reached
-
-    def _at_most_zero(self, gap: Number) -> Truth:
-        if self._top(gap) <= (0, True):
-            return Truth(True)
-        if self._top(gap.times(-1)) <= (0, False):
-            return Truth(False)
-        if gap.low < gap.high:
-            return Truth(None, gap.split)
-        if not is_whole(self.space, gap.weights):
-            return Truth(None, SolverLimit(gap.weights, -gap.low))
-        direction, unit = _lowest_terms(gap.weights)  # in lowest terms, each side of a split rounds inward
-        return Truth(None, SolverLimit(direction, -gap.low // unit))
-
-    def _compared(self, relation: str, gap: Number) -> Truth:
-        down, up = self._at_most_zero(gap), self._at_most_zero(gap.times(-1))
-        if relation == "at_most":
-            return down
-        if relation == "less":
-            return Truth(None if up.value is None else not up.value, up.split)
-        if down.value is False or up.value is False:
-            return Truth(False)
-        return Truth(True) if down.value and up.value else Truth(None, down.split or up.split)
-
-    def _number(self, node: IntegerTerm) -> Number:
-        if node.operation == "constant":
-            return Number((), node.value, node.value)
-        if node.operation in ("code", "real"):
-            return Number(((node.value, 1),))
+    def _for_number(self, node: IntegerTerm) -> SumSplit | None:
+        """A split that brings the node closer to being an exact sum."""
+        case = self._case
+        if (number := case.number(node)).low == number.high:
+            return None
         if node.operation == "table":
-            return self._entry(*node.value)
+            return SumSplit({node.value[0]: 1}, sum(case.ends(Sum({node.value[0]: 1}))) // 2)
         if node.operation == "if":
-            (test, split), yes, no = self.truth(node.operands[0]), *map(self._number, node.operands[1:])
-            if test is not None:
-                return yes if test else no
-            ends = [*self.ends(yes), *self.ends(no)]
-            return Number((), min(ends), max(ends), split)
-        parts = [self._number(operand) for operand in node.operands]
-        if node.operation == "sum":
-            return _added(parts)
-        if node.operation == "min":
-            return reduce(self._greater, (part.times(-1) for part in parts)).times(-1)
+            test, yes, no = node.operands
+            taken = case.truth(test)
+            return self.for_condition(test) if taken is None else self._for_number(yes if taken else no)
+        if (inner := _first(map(self._for_number, node.operands))) is not None or node.operation == "sum":
+            return inner
+        parts = [case.number(operand) for operand in node.operands]
+        if node.operation == "product":
+            return _first(map(self._halving, sorted(parts, key=self._width)))
         if node.operation == "abs":
-            parts.append(parts[0].times(-1))
-        return reduce(self._product if node.operation == "product" else self._greater, parts)
+            return self._at_zero(parts[0])
+        pairs = combinations(parts, 2)
+        return _first(self._at_zero(a.less(b)) for a, b in pairs if not case.is_below_zero(b.less(a)))
 
-    def _entry(self, column: int, table: tuple[int, ...]) -> Number:
-        first, last = self.ends(Number(((column, 1),)))
-        entries = table[first : last + 1]
-        split = SolverLimit(((column, 1),), (first + last) // 2) if min(entries) < max(entries) else None
-        return Number((), min(entries), max(entries), split)
+    def _at_zero(self, gap: Sum) -> SumSplit | None:
+        """The split between `gap <= 0` and `gap > 0`, if the gap is exact and the case has both."""
+        if gap.low < gap.high or self._case.compare("at_most", gap) is not None:
+            return None
+        if not is_whole(self._reals, gap):
+            return SumSplit(gap.weights, -gap.low)
+        direction, unit = lowest_terms(gap.weights)  # in lowest terms, each side of a split rounds inward
+        return SumSplit(dict(sorted(direction)), -gap.low // unit)
 
-    def _greater(self, a: Number, b: Number) -> Number:
-        first, second = self._at_most_zero(b.minus(a)), self._at_most_zero(a.minus(b))
-        if first.value or second.value:
-            return a if first.value else b
-        (a_low, a_high), (b_low, b_high) = self.ends(a), self.ends(b)
-        return Number((), max(a_low, b_low), max(a_high, b_high), first.split)
+    def _halving(self, number: Sum) -> SumSplit | None:
+        if not 0 < self._width(number) < _FEW_VALUES or not is_whole(self._reals, number):
+            return None
+        middle = sum(self._case.ends(number)) // 2
+        return self._at_zero(number.less(Sum({}, middle, middle)))
 
-    def _product(self, a: Number, b: Number) -> Number:
-        sides = [(self.ends(a), a, b), (self.ends(b), b, a)]
-        (low, high), narrow, other = min(sides, key=lambda side: side[0][1] - side[0][0])
-        if low == high:
-            return other.times(low)
-        split, middle = None, (low + high) // 2
-        if 0 < high - low < _FEW_VALUES and is_whole(self.space, narrow.weights):
-            split = self._at_most_zero(narrow.minus(Number((), middle, middle))).split
-        corners = [x * y for x in (low, high) for y in self.ends(other)]
-        return Number((), min(corners), max(corners), split)
+    def _width(self, number: Sum) -> int:
+        low, high = self._case.ends(number)
+        return high - low
+
+
+def _first(splits: Iterable[SumSplit | None]) -> SumSplit | None:
+    return next(filter(None, splits), None)

@@ -12,20 +12,22 @@ from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.engines.smt.cases import Number, Point, SolverCase, SolverLimit, Weights, is_whole, value_at
+from stache_verify.engines.smt.cases import Point, SumSplit, is_whole, value_at
+from stache_verify.kernel.arrays import Mask
+from stache_verify.kernel.covers.sums import Sum, SumCase, SumLimit, Weights
 
 
-def split_around(case: SolverCase, limits: Sequence[SolverLimit], point: Point) -> SolverLimit | None:
+def split_around(case: SumCase, reals: Mask, limits: Sequence[SumLimit], point: Point) -> SumSplit | None:
     """A split of an integer sum that is fractional at the point, so that neither side holds it. None for a state."""
 
-    def looseness(limit: SolverLimit) -> tuple[int, Fraction]:
-        low, high = case.ends(Number(limit.weights))
-        return high - low, limit.most - value_at(limit.weights, point)
+    def looseness(excess: Sum) -> tuple[int, Fraction]:
+        low, high = case.ends(excess)
+        return high - low, -value_at(excess, point)
 
-    whole = [limit for limit in limits if is_whole(case.space, limit.weights)]
-    for weights in _basis([limit.weights for limit in sorted(whole, key=looseness)], len(point)):
-        if value_at(weights, point).denominator > 1:
-            return SolverLimit(weights, math.floor(value_at(weights, point)))
+    whole = sorted((excess for excess, _ in limits if is_whole(reals, excess)), key=looseness)
+    for weights in _basis([excess.weights for excess in whole], len(point)):
+        if (value := value_at(Sum(weights), point)).denominator > 1:
+            return SumSplit(weights, math.floor(value))
     return None
 
 
@@ -33,7 +35,7 @@ def _basis(sums: list[Weights], width: int) -> list[Weights]:
     """A lattice basis: sums that are all integers exactly if their factors are. The first i fix the first i `sums`."""
     table, basis, found = np.zeros((len(sums), width), object), np.eye(width, dtype=object), list[int]()
     for row, weights in zip(table, sums, strict=True):
-        row[[column for column, _ in weights]] = [weight for _, weight in weights]
+        row[list(weights)] = list(weights.values())
     for row in table:  # throughout, table @ basis is the given sums
         while len(left := [column for column in np.flatnonzero(row).tolist() if column not in found]) > 1:
             pivot = left[int(np.abs(row[left]).argmin())]
@@ -42,4 +44,4 @@ def _basis(sums: list[Weights], width: int) -> list[Weights]:
                 table[:, column] -= multiple * table[:, pivot]
                 basis[pivot] += multiple * basis[column]
         found += left
-    return [tuple((column, weight) for column, weight in enumerate(basis[row]) if weight) for row in found]
+    return [{column: weight for column, weight in enumerate(basis[row]) if weight} for row in found]

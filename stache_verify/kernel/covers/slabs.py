@@ -2,6 +2,7 @@
 
 The level is a nearly linear function with whole values. Each factor has a whole coefficient a, called its span, and
 adds floor(|a| * u) to the level. Here u, from 0 to 1, is how far across the box the state lies in that factor: measured
+from ..space import FactorProduct
 from the low end if a is positive, and from the high end if a is negative.
 """
 
@@ -13,16 +14,23 @@ from ..arrays import Floats, Ints, States
 from ..cells import SpaceCells
 from ..network.inputs import Box, knapsack
 from ..network.wiring import Wiring
+from ..space import FactorProduct
 
 MOST_LEVELS = 4096
 _EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
 _SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
-def levels(cells: SpaceCells, spans: Ints, states: States) -> Ints:
-    """The level of `states[i]`, a grid state, in cell i."""
-    behind = np.where(spans > 0, states - cells.lo, cells.hi - states)
-    return (np.abs(spans) * behind // (cells.hi - cells.lo + 1)).sum(axis=1)
+def origins_and_widths(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints) -> tuple[Ints, Ints]:
+    """For each box and factor: the code at which u is 0, and the width in codes."""
+    lo, hi = space.closure(lo, hi)
+    return np.where(spans > 0, lo, hi), np.maximum(hi - lo + ~space.reals, 1)
+
+
+def levels(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints, states: States) -> Ints:
+    """The level of `states[i]` in box i."""
+    origins, widths = origins_and_widths(space, lo, hi, spans)
+    return (spans * (states - origins) // widths).sum(axis=1)
 
 
 def volumes_below(lengths: list[int], spans: list[int], real: list[bool]) -> tuple[Floats, int]:
@@ -61,10 +69,9 @@ class Slab(Box):
         A seen code is the true one plus a shift from shifts[0] to shifts[1]. Without its rounding down, the level would
         be linear in the codes, and higher by less than 1 for each factor. The slab's upper side allows for that.
         """
-        space = true.space
-        (lo, hi), box = space.closure(true.lo, true.hi), Box.between(wiring, *space.closure(seen.lo, seen.hi))
-        rates = spans / np.maximum(hi - lo + ~space.reals, 1)
-        at_anchor, shifted = (rates * (box.anchor - np.where(spans > 0, lo, hi))).sum(axis=1), rates * shifts
+        origins, widths = origins_and_widths(true.space, true.lo, true.hi, spans)
+        box, rates = Box.between(wiring, *true.space.closure(seen.lo, seen.hi)), spans / widths
+        at_anchor, shifted = (rates * (box.anchor - origins)).sum(axis=1), rates * shifts
         spare = _SPARE * (1 + np.abs(shifted).sum(axis=(0, 2)))
         least = ends[:, 0] + shifted.min(axis=0).sum(axis=1) - at_anchor - spare
         most = ends[:, 1] + shifted.max(axis=0).sum(axis=1) - at_anchor + (spans != 0).sum(axis=1) + spare

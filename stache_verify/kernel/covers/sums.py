@@ -26,7 +26,7 @@ Direction = frozenset[tuple[int, int]]  # weights in lowest terms
 Top = tuple[Fraction | int, bool]  # an upper end, and whether it may be reached
 Truth = bool | None  # None if it is not decided
 
-_MOST_STEPS = 20_000  # for one cell
+MOST_STEPS = 20_000  # for one cell
 
 
 class Sum(NamedTuple):
@@ -57,8 +57,8 @@ def require_empty(root: IntegerTerm, real: Mask, lo: Ints, hi: Ints, steps: Any,
     `real` says which factors are real.
     """
     require(list_of(steps, list), "the cases of an outside cell are not a list of steps")
-    require(len(steps) <= _MOST_STEPS, f"an outside cell has over {_MOST_STEPS:,} steps")
-    box = _ends(real.tolist(), lo.tolist(), hi.tolist())
+    require(len(steps) <= MOST_STEPS, f"an outside cell has over {MOST_STEPS:,} steps")
+    box = box_ends(real.tolist(), lo.tolist(), hi.tolist())
     limits: list[SumLimit] = []
     waiting: list[tuple[int, list[SumLimit]]] = [(0, [])]  # for each case: how many limits it inherits, and its new one
     for step in steps:
@@ -73,12 +73,12 @@ def require_empty(root: IntegerTerm, real: Mask, lo: Ints, hi: Ints, steps: Any,
             _require_contradiction(box, limits, step[1])
         else:
             require(len(step) == 3 and step[0] == "split", "an outside cell has an unknown step")
-            below, above = _sides(step[1], step[2], real)
+            below, above = sides_of_split(step[1], step[2], real)
             waiting += [(len(limits), [above]), (len(limits), [below])]
     require(not waiting, "a case of an outside cell is missing")
 
 
-def _ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top]:
+def box_ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top]:
     """The upper end of each factor's position, and of its negative. On a real axis an odd code is an open interval."""
     ends: dict[Direction, Top] = {}
     for column, is_real in enumerate(real):
@@ -88,7 +88,7 @@ def _ends(real: list[bool], lo: list[int], hi: list[int]) -> dict[Direction, Top
     return ends
 
 
-def _sides(listed: Any, cut: Any, real: Mask) -> tuple[SumLimit, SumLimit]:
+def sides_of_split(listed: Any, cut: Any, real: Mask) -> tuple[SumLimit, SumLimit]:
     """The two limits of a split. A sum of grid positions is whole, so if it exceeds the cut, it is cut + 1 or more."""
     whole = list_of(listed, int) and len(listed) == len(real) and type(cut) is int
     require(whole and any(listed), "a split of a sum needs whole weights, not all 0, and a cut")
@@ -120,7 +120,7 @@ def _total(parts: Iterable[Sum]) -> Sum:
     return Sum({column: weight for column, weight in weights.items() if weight}, low, high)
 
 
-def _lowest_terms(weights: Weights) -> tuple[Direction, int]:
+def lowest_terms(weights: Weights) -> tuple[Direction, int]:
     unit = math.gcd(*weights.values())
     return frozenset((column, weight // unit) for column, weight in weights.items()), unit
 
@@ -134,7 +134,7 @@ class SumCase:
     def __init__(self, box: dict[Direction, Top], limits: list[SumLimit]) -> None:
         self.tops = dict(box)
         for excess, strict in limits:
-            direction, unit = _lowest_terms(excess.weights)
+            direction, unit = lowest_terms(excess.weights)
             top = Fraction(-excess.low, unit), not strict
             self.tops[direction] = min(top, self.tops.get(direction, top))
 
@@ -144,7 +144,7 @@ class SumCase:
             for column, weight in number.weights.items()
         ]
         top: Top = sum(size * end for size, end, _ in ends), all(reached for *_, reached in ends)
-        direction, unit = _lowest_terms(number.weights)
+        direction, unit = lowest_terms(number.weights)
         if direction in self.tops:
             end, reached = self.tops[direction]
             top = min(top, (unit * end, reached))

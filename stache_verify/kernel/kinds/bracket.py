@@ -64,7 +64,7 @@ def _joined(cuts: Cuts, seed: States, links: Any) -> int:
     cells, spans, (first, last, amounts) = cuts.cells[leaves], cuts.spans[leaves], _pieces(cuts)
     first, last = first[leaves], last[leaves]
     for rows, states in ((earlier, starts), (np.array(places), ends)):
-        level = levels(cells[rows], spans[rows], states)
+        level = levels(cells.space, cells.lo[rows], cells.hi[rows], spans[rows], states)
         inside = _holds(cells[rows], states) & (first[rows] <= level) & (level <= last[rows])
         require(inside.all(), "a link is false: one of its states is not in its piece")
     steps = cells.space.distances(starts, ends).sum(axis=1)

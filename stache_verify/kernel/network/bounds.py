@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Array, Each, Floats, Ints, Mask, Tick, aranges, batches, no_limit
 from ..reading import Json, require
-from .enclosure import Claims, Enclosure
-from .hints import Switches, hinted_bounds
+from .enclosure import Choices, Claims, Enclosure
+from .hints import choices_in, hinted_bounds
 from .inputs import Box
 from .ledger import Ledger
 from .rounding import OWN_ROUNDING
@@ -34,21 +34,21 @@ def margins(
     required, least = (ledger or Ledger()).recall(sets, bare, hints)
     starts = np.searchsorted(bare.rows, np.arange(len(sets) + 1))
 
-    def bound(batch: tuple[Switches, Ints]) -> None:
-        switches, rows = batch
+    def bound(batch: tuple[Choices, Ints]) -> None:
+        choices, rows = batch
         counts = starts[rows + 1] - starts[rows]
         places = np.repeat(starts[rows], counts) + aranges(counts)
         own = bare.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
         with np.errstate(all="ignore"):
-            enclosure = Enclosure(sets.wiring.network, sets[rows], *switches)
-            fits = Switches.of(enclosure) == switches
+            enclosure = Enclosure(sets.wiring.network, sets[rows], choices)
+            fits = enclosure.choices == choices
             require(fits, "a bounded cell has bad hints: `hull` needs a ball, and factors that are linear inputs")
             least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()])
             required[rows] = enclosure.required_lead
 
-    alike: dict[Switches, list[int]] = defaultdict(list)
+    alike: dict[Choices, list[int]] = defaultdict(list)
     for row in np.flatnonzero(np.isnan(required)).tolist():
-        alike[Switches.read(hints[row])].append(row)
+        alike[choices_in(hints[row])].append(row)
     size = _batch_size(sets.wiring)
     for _ in each(bound, [(key, part) for key, rows in alike.items() for part in batches(np.array(rows), size)]):
         tick()

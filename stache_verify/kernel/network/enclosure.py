@@ -29,6 +29,19 @@ _ENTRIES = 200_000  # numbers per batch: few enough for the processor's cache, a
 Slopes = dict[Node, Floats]
 
 
+class Choices(NamedTuple):
+    """How the ranges of hidden values are found. The search chooses, and a bound is sound with any choice."""
+
+    # If positive, the input of each activation that has at least this many before it is also bounded backward.
+    backward: int = 0
+    hull: bool = False  # whether to use the planes of `hull.py`. They apply only to a ball without tabled factors
+    # How far the lower line under a ReLU leans from the chord's slope towards 0 or 1, whichever is nearer: from 1 up.
+    lean: float = 4.0
+
+
+PLAIN = Choices()
+
+
 class Claims(NamedTuple):
     """`weights[i] · outputs + constants[i] > 0` throughout the set `rows[i]`."""
 
@@ -68,19 +81,16 @@ class Value:
 
 
 class Enclosure:
-    """Bounds on every node of a network over some sets of inputs. Nothing in it can be changed once it is made.
+    """Bounds on every node of a network over some sets of inputs. Nothing in it can be changed once it is made."""
 
-    Two options narrow the ranges of hidden values, at a cost in time. With `backward`, the input of each activation
-    from the third on is also bounded by a backward pass; before the third, the forward range is nearly as good. `hull`
-    uses the planes of `hull.py`, and applies only to a ball without tabled factors.
-    """
-
-    def __init__(self, network: Network, sets: InputSet, backward: bool = False, hull: bool = False) -> None:
-        self.network, self.sets, self.backward = network, sets, backward
+    def __init__(self, network: Network, sets: InputSet, choices: Choices = PLAIN) -> None:
+        self.network, self.sets = network, sets
         self.values = {network.nodes[0]: (first := self._input())}
         # The sets in which no float32 value can overflow. No claim is proved in any other.
         self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
-        self.hull = Hull(sets, network.nodes[0]) if hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
+        ball = sets if choices.hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
+        self.hull = None if ball is None else Hull(ball, network.nodes[0])
+        self.choices = choices._replace(hull=ball is not None)
         for node in network.nodes[1:]:
             if isinstance(node.operation, Affine):
                 self.values[node] = self._affine(node, node.operation)
@@ -179,9 +189,11 @@ class Enclosure:
                 self._narrow_by_ball(self.values[operand], step.bends(*ranges))
             if self.hull:
                 self._narrow_by_hull(self.hull, operand, step.bends(*ranges))
-            if self.backward and self._is_deep(operand):
+            if 0 < self.choices.backward <= self._depth(operand):
                 self._narrow_backward(operand, step.bends(*ranges))
         (slopes, below, above, floors), error = step.lines(*ranges), step.error(*ranges)
+        if step.hinged:
+            floors = tuple(np.clip(self.choices.lean * (slope - 0.5) + 0.5, 0, 1) for slope in slopes)
         pairs = list(zip(operands, slopes, strict=True))
         scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
         own = 16 * OWN_ROUNDING * scale
@@ -223,9 +235,10 @@ class Enclosure:
             low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
             value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], -negated)
 
-    def _is_deep(self, node: Node) -> bool:
+    def _depth(self, node: Node) -> int:
+        """How many steps that are not affine come before this node."""
         before = self.network.nodes[: self.network.nodes.index(node)]
-        return sum(isinstance(earlier.operation, Elementwise) for earlier in before) >= 2
+        return sum(isinstance(earlier.operation, Elementwise) for earlier in before)
 
     def _least(
         self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None

@@ -1,7 +1,7 @@
 """The hints of a bounded cell. They only choose among ways to bound it, so a wrong hint cannot prove a false claim.
 
-`ranges` and `hull` turn on the options `backward` and `hull` of an `Enclosure`. `cases` has an entry for each of the
-cell's claims: null, or a tree of case splits in preorder. A whole number there names a ReLU unit (a neuron). It is
+`ranges`, `hull` and `lean` are the `Choices` of an `Enclosure`. `cases` has an entry for each of the cell's
+claims: null, or a tree of case splits in preorder. A whole number there names a ReLU unit (a neuron). It is
 followed by the case in which that unit is off, and then by the case in which it is on, so the leaves leave no case out.
 
 A leaf is a list: unit, number, unit, number, ... If the case fixes the unit, the number is its Lagrange multiplier.
@@ -17,36 +17,29 @@ import numpy as np
 
 from ..arrays import Floats, Mask
 from ..reading import Json, require
-from .enclosure import Claims, Enclosure
+from .enclosure import PLAIN, Choices, Claims, Enclosure
 from .operations import Activation, Relu
 
 _LARGEST_MULTIPLIER = 1e100
+_MOST_LEAN = 16  # more would magnify the rounding of a slope past what a bound allows for
+_KEYS = {"ranges", "hull", "lean", "cases"}
 _CASES = 1024  # bounded at a time
 
 
-class Switches(NamedTuple):
-    """The two options of an `Enclosure`."""
-
-    backward: bool
-    hull: bool
-
-    @staticmethod
-    def read(hints: Json) -> "Switches":
-        if not hints:
-            return _NO_SWITCHES
-        known = hints.get("ranges", "backward") == "backward" and hints.get("hull", True) is True
-        _require(known and hints.keys() <= {"ranges", "hull", "cases"}, "one is unknown")
-        return Switches("ranges" in hints, "hull" in hints)
-
-    @staticmethod
-    def of(enclosure: Enclosure) -> "Switches":
-        return Switches(enclosure.backward, enclosure.hull is not None)
-
-    def written(self) -> Json:
-        return ({"ranges": "backward"} if self.backward else {}) | ({"hull": True} if self.hull else {})
+def choices_in(hints: Json) -> Choices:
+    if not hints:
+        return PLAIN
+    ranges, lean = hints.get("ranges", 0), hints.get("lean", PLAIN.lean)
+    backward = 2 if ranges == "backward" else ranges  # as certificates of version 2 say it
+    known = type(backward) is int and backward >= 0 and type(lean) in (int, float) and 1 <= lean <= _MOST_LEAN
+    _require(known and hints.get("hull", True) is True and hints.keys() <= _KEYS, "one is unknown")
+    return Choices(backward, "hull" in hints, float(lean))
 
 
-_NO_SWITCHES = Switches(False, False)
+def written(choices: Choices) -> Json:
+    """The hints that `choices_in` reads back as these choices."""
+    named = zip(("ranges", "hull", "lean"), choices, PLAIN, strict=True)
+    return {key: chosen for key, chosen, plain in named if chosen != plain}
 
 
 class ReluCase(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..reading import Json
-from .enclosure import Claims, Enclosure
-from .hints import Switches, hinted_bounds
+from .enclosure import Choices, Claims, Enclosure
+from .hints import choices_in, hinted_bounds
 from .inputs import Box
 
 _MOST_SETS = 2_000_000  # about 300 MB. Later ones are bounded again when they are checked
@@ -39,15 +39,15 @@ class Ledger:
         if not isinstance(sets, Box) or enclosure.network is not sets.wiring.network:
             raise TypeError("Only bounds on a wiring's own network, over boxes or balls, are kept.")
         bounds = hinted_bounds(enclosure, claims._replace(constants=np.zeros(len(claims.rows))), hints)
-        switches = [Switches.of(enclosure)] * len(sets)
+        choices = [enclosure.choices] * len(sets)
         leads, packed = enclosure.required_lead.astype(np.float64).tobytes(), bounds.astype(np.float64).tobytes()
-        for row, own, key in _keys(sets, claims, switches, hints):
+        for row, own, key in _keys(sets, claims, choices, hints):
             self._entries[key] = leads[8 * row : 8 * row + 8] + packed[8 * own.start : 8 * own.stop]
 
     def recall(self, sets: Box, claims: Claims, hints: Sequence[Json]) -> tuple[Floats, Floats]:
         """Each set's required lead, and each claim's bound without its constant. Both are NaN where none is kept."""
         leads, bounds = np.full(len(sets), np.nan), np.full(len(claims.rows), np.nan)
-        for row, own, key in _keys(sets, claims, list(map(Switches.read, hints)), hints) if self._entries else ():
+        for row, own, key in _keys(sets, claims, list(map(choices_in, hints)), hints) if self._entries else ():
             if (entry := self._entries.get(key)) is not None:
                 numbers = np.frombuffer(entry)
                 leads[row], bounds[own] = numbers[0], numbers[1:]
@@ -55,7 +55,7 @@ class Ledger:
 
 
 def _keys(
-    sets: Box, claims: Claims, switches: Sequence[Switches], hints: Sequence[Json]
+    sets: Box, claims: Claims, choices: Sequence[Choices], hints: Sequence[Json]
 ) -> Iterator[tuple[int, slice, bytes]]:
     """For each set that has claims: its row, where its claims lie among all, and its hash."""
     if (np.diff(claims.rows) < 0).any():
@@ -63,8 +63,8 @@ def _keys(
     starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
     table, weights = sets.table(), claims.weights + 0.0  # adding 0 turns -0.0 into 0.0
     shared = sets.wiring.digest + type(sets).__name__.encode() + b";"
-    prefixes, ends = {each: shared + bytes(each) for each in set(switches)}, starts.tolist()
+    prefixes, ends = {each: shared + repr(each).encode() for each in set(choices)}, starts.tolist()
     for row in np.flatnonzero(np.diff(starts)).tolist():
         own, cases = slice(ends[row], ends[row + 1]), repr(hints[row]["cases"]) if "cases" in hints[row] else ""
         numbers = (own.stop - own.start).to_bytes(8) + table[row].tobytes() + weights[own].tobytes()
-        yield row, own, hashlib.blake2b(prefixes[switches[row]] + numbers + cases.encode(), digest_size=20).digest()
+        yield row, own, hashlib.blake2b(prefixes[choices[row]] + numbers + cases.encode(), digest_size=20).digest()

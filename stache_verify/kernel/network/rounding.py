@@ -8,7 +8,6 @@ UNIT = 2.0**-24  # float32's unit roundoff
 TINY = 2.0**-126  # what one operation can lose to underflow, or to a flush to zero
 STEP_ERROR = 4 * UNIT  # the relative error allowed to a product, a quotient or a square root: four roundings
 FUNCTION_ERROR = 2.0**-20  # the error assumed of the runtime's tanh, exp, erf and similar functions
-DOUBLE = 2.0**-20  # turns a float32 error bound into a float64 one: 512 times the ratio of their unit roundoffs
 SOFTMAX_GAP = 2.0**-16  # logits this far apart keep their order through a softmax
 LARGEST = 1e30  # no bound is made if a value may be larger, since a partial sum might overflow
 OWN_ROUNDING = 2.0**-48  # the relative error allowed per term in the kernel's own float64 sums: 32 unit roundoffs

@@ -10,6 +10,7 @@ from stache_verify.claims.property import Property, load_properties
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.builtins.registry import is_builtin
 from stache_verify.domains.plant.plant import Plant
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.simulation import Played, Simulation, SimulationContext
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
@@ -23,7 +24,7 @@ from stache_verify.tasks.common.player import Episode, Misreading, Player, playi
 from stache_verify.tasks.common.scopes import EPISODES, check_rollout_options
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.faults import FaultTrials
-from stache_verify.tasks.simulate.misreadings import Noisiness, NoisySensor, sensors_of
+from stache_verify.tasks.simulate.misreadings import at_random, sensors_of
 from stache_verify.tasks.simulate.plant_player import playing_plant
 from stache_verify.tasks.simulate.watch import Watch
 
@@ -71,7 +72,7 @@ def run_episodes(
     env: str | None,
     seeds: range,
     props: Sequence[Property] = (),
-    sensors: Sequence[NoisySensor] = (),
+    sensors: Sensors | None = None,
     arguments: Mapping[str, Any] | None = None,
     plant: Plant | None = None,
 ) -> Simulation:
@@ -79,11 +80,12 @@ def run_episodes(
 
     Each seed gets all its episodes before the next one starts, so a budget cuts every question short alike.
     """
-    watches, trials = [Watch(subject, prop) for prop in props], FaultTrials(sensors)
-    groups: dict[Noisiness, list[Watch]] = {}
+    watches, trials = [Watch(subject, prop) for prop in props], FaultTrials(sensors or Sensors.within(subject.space, 0))
+    groups: dict[object, tuple[Sensors, list[Watch]]] = {}  # properties with the same errors share their episodes
     for watch in watches:
-        groups.setdefault(watch.noisiness, []).append(watch)
-    truthful, played, cut, reason, player = groups.pop(Noisiness(), []), [], 0, None, None
+        if (errors := watch.sensors) is not None:
+            groups.setdefault((errors.reach, errors.total, errors.tolerance), (errors, []))[1].append(watch)
+    truthful, played, cut, reason, player = [watch for watch in watches if watch.sensors is None], [], 0, None, None
     subject.budget.stage("simulating")
     try:
         with (
@@ -94,8 +96,8 @@ def run_episodes(
                 episode = _watched(player, seed, None, truthful)
                 played.append(Played(seed, None if player.env is None else episode.total, len(episode.outputs)))
                 cut += not episode.ended
-                for noisiness, group in groups.items():
-                    _watched(player, seed, noisiness.misreading(subject.space, seed), group)
+                for errors, group in groups.values():
+                    _watched(player, seed, at_random(errors, subject.space, seed), group)
                 trials.play(player, episode)
                 pace.advance()
     except STOPS as stop:

@@ -19,7 +19,7 @@ from stache_verify.space.actions import Answer
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.close_calls import rests_on_rounding
-from stache_verify.tasks.simulate.misreadings import Noisiness
+from stache_verify.tasks.simulate.misreadings import sensors_in
 
 _WHY_UNDECIDED = {
     "truncated": "the environment cut the episode off after {steps:,} steps; raise its own limit, or lower `within`",
@@ -52,7 +52,7 @@ class EpisodeFinding(NamedTuple):
 class Watch:
     def __init__(self, subject: Subject, prop: Property) -> None:
         self.subject, self.prop = subject, prop
-        self.noisiness = Noisiness.of(prop, subject.space, prop.is_about_plant(subject))
+        self.sensors = sensors_in(prop, subject.space, prop.is_about_plant(subject))
         key = "always" if prop.eventually is None else "eventually"
         self._holds, scored = _condition(subject, getattr(prop, key), f"`{key}` of the property {prop.name!r}", prop)
         self._applies, scoped = _condition(subject, prop.when or "true", f"`when` of the property {prop.name!r}", prop)

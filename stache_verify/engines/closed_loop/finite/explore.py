@@ -12,6 +12,7 @@ from stache_verify.kernel.arrays import BATCH, Array, Ints, States, distinct, lo
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.space.growing import Growing
 
 
 def explore(subject: Subject, dynamics: Dynamics, noise: Sensors) -> Graph:
@@ -26,19 +27,6 @@ def explore(subject: Subject, dynamics: Dynamics, noise: Sensors) -> Graph:
     return search.graph(None)
 
 
-class _Column:
-    """An array that grows at its end. A list of arrays would cost a hundred bytes for each step of a long chain."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.data = np.dtype(dtype), bytearray()
-
-    def add(self, values: Array) -> None:
-        self.data += values.astype(self.dtype, copy=False).tobytes()
-
-    def array(self, size: int) -> Array:
-        return np.frombuffer(self.data, self.dtype, size // self.dtype.itemsize)
-
-
 class _Search(Walk):
     def __init__(self, subject: Subject, dynamics: Dynamics, noise: Sensors) -> None:
         super().__init__(subject.space, dynamics, subject.budget.tick)
@@ -46,16 +34,17 @@ class _Search(Walk):
         self.start, self.initial = dynamics.initial()
         self.expanded, self.last_ended = 0, self.start[:0]
         self.finished: list[int] = []  # the length of each column after the last whole layer
-        self.columns = {
-            "codes": _Column(np.min_scalar_type(self.space.sizes.max() - 1)),
-            "layers": _Column(np.int32),  # how many nodes act and how many have ended, at each depth
-            "owner": _Column(np.int32),
-            "action": _Column(np.int16),
-            "degree": _Column(np.int32),
-            "key": _Column(self.space.key(self.start).dtype),
-            "terminated": _Column(bool),
-            "probability": _Column(np.float64),
+        types: dict[str, Any] = {
+            "codes": np.min_scalar_type(self.space.sizes.max() - 1),
+            "layers": np.int32,  # how many nodes act and how many have ended, at each depth
+            "owner": np.int32,
+            "action": np.int16,
+            "degree": np.int32,
+            "key": self.space.key(self.start).dtype,
+            "terminated": bool,
+            "probability": np.float64,
         }
+        self.columns = {name: Growing(np.zeros(0, dtype)) for name, dtype in types.items()}
 
     def begin_layer(self, acting: States, ended: States) -> None:
         if count := len(self.last_ended):  # each ended node gets one choice, a loop to itself
@@ -65,7 +54,7 @@ class _Search(Walk):
             self.expanded += count
         self.last_ended = ended
         self._add(codes=np.concatenate((acting, ended)), layers=np.array([len(acting), len(ended)]))
-        self.finished = [len(column.data) for column in self.columns.values()]  # in one step, because of Ctrl-C
+        self.finished = [len(column.values) for column in self.columns.values()]  # in one step, because of Ctrl-C
         if len(acting) or len(ended):
             self.subject.budget.stage(f"exploring, {self.expanded:,} states reached")
 
@@ -92,10 +81,10 @@ class _Search(Walk):
 
     def _add(self, **parts: Array) -> None:
         for name, values in parts.items():
-            self.columns[name].add(values)
+            self.columns[name].extend(values.ravel())
 
     def graph(self, stopped: str | None) -> Graph:
-        parts = (column.array(size) for column, size in zip(self.columns.values(), self.finished, strict=True))
+        parts = (column.values[:size] for column, size in zip(self.columns.values(), self.finished, strict=True))
         codes, layers, owner, action, degree, keys, terminated, probability = parts
         codes, kinds = codes.reshape(-1, len(self.space)), np.arange(len(layers), dtype=np.int32)
         ended, depth = np.repeat(kinds % 2 == 1, layers), np.repeat(kinds // 2, layers)

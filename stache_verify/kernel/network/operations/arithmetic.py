@@ -29,7 +29,7 @@ class Product(Elementwise):
         corners = [a * b for a in ranges[0] for b in ranges[1]]
         return Range(np.min(corners, axis=0), np.max(corners, axis=0))
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         a, b = ranges[0].size, ranges[1].size
         return STEP_ERROR * a * b + TINY * (1 + a + b)
 
@@ -49,7 +49,7 @@ class Power(Activation):
         turn = np.abs(slope / self.exponent) ** (1 / (self.exponent - 1))
         return [-turn, turn]
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         """Holds whether the runtime uses `pow` or repeated products."""
         return (FUNCTION_ERROR + self.exponent * UNIT) * ranges[0].size ** self.exponent + self.exponent * TINY
 
@@ -72,7 +72,7 @@ class Reciprocal(Activation):
         defined = (low > 0) | (high < 0)
         return Range(np.where(defined, 1 / high, -np.inf), np.where(defined, 1 / low, np.inf))
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         return STEP_ERROR * self.image(*ranges).size + TINY
 
 
@@ -90,7 +90,7 @@ class Sqrt(Activation):
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
         return [0.25 / np.maximum(slope**2, 1e-300)]
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         return STEP_ERROR * np.sqrt(ranges[0].high) + TINY**0.5
 
 
@@ -127,5 +127,5 @@ class Stray(Unchanged):
     name = "stray"
     share: float
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         return self.share * (ranges[1].size + TINY / UNIT)

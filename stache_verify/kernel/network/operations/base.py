@@ -2,13 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ...arrays import Floats, Mask
-from ..rounding import DOUBLE
 
 
 class Range(NamedTuple):
@@ -23,7 +22,7 @@ class Range(NamedTuple):
 class Lines(NamedTuple):
     """slopes · operands + below <= result <= slopes · operands + above, with a slope for each operand.
 
-    `floors` are other slopes with which the lower line also holds. The backward pass uses them, as they lose less.
+    `floors` are the slopes that the backward pass uses for the lower line. They differ only under a `hinged` step.
     """
 
     slopes: tuple[Floats, ...]
@@ -48,7 +47,8 @@ class Elementwise(Operation):
     Where it may be undefined on a range, its image is not finite, and so no bound is made.
     """
 
-    double: bool = field(default=False, kw_only=True)  # computed in float64, not by a float32 runtime
+    # Whether the lower line holds with any slopes from 0 to 1 that have the same sum as its own, as under a ReLU.
+    hinged: ClassVar[bool] = False
 
     @property
     def steepest(self) -> float:
@@ -82,9 +82,6 @@ class Elementwise(Operation):
 
     def error(self, *ranges: Range) -> Floats | float:
         """A bound on the difference between the runtime's result and the exact one."""
-        return self.float32_error(*ranges) * (DOUBLE if self.double else 1.0)
-
-    def float32_error(self, *ranges: Range) -> Floats | float:
         if not self.relative_error:
             return self.absolute_error
         return self.absolute_error + self.relative_error * ranges[0].size

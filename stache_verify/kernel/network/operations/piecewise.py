@@ -20,7 +20,7 @@ class Kinked(Activation):
 
 
 class Relu(Kinked):
-    name, steepest, rises = "relu", 1.0, True
+    name, steepest, rises, hinged = "relu", 1.0, True, True
 
     def evaluate(self, *operands: Floats) -> Floats:
         return np.maximum(operands[0], 0)
@@ -29,13 +29,10 @@ class Relu(Kinked):
         return ((operands[0] > 0).astype(float),)
 
     def lines(self, *ranges: Range) -> Lines:
-        """The upper line is the chord. Any line through 0 with a slope from 0 to 1 lies below the ReLU.
-
-        The lower slope in `floors` is nearer to 1 if the range is mostly positive, and nearer to 0 if mostly negative.
-        """
+        """The upper line is the chord. Any line through 0 with a slope from 0 to 1 lies below the ReLU."""
         positive, negative = np.maximum(ranges[0].high, 0), np.maximum(-ranges[0].low, 0)
-        slope = positive / np.maximum(positive + negative, 1e-300)
-        return Lines((slope,), np.zeros(slope.shape), slope * negative, (np.clip(4 * slope - 1.5, 0, 1),))
+        slopes = (positive / np.maximum(positive + negative, 1e-300),)
+        return Lines(slopes, np.zeros(positive.shape), slopes[0] * negative, slopes)
 
 
 class Abs(Kinked):
@@ -89,7 +86,7 @@ class Clip(Activation):
         limits = np.abs(np.append(self.least, self.most))
         return UNIT * float(limits[np.isfinite(limits)].max(initial=0))
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         """A limit's rounding matters only if the result can reach it, so the result's size bounds the error too."""
         return np.minimum(self.absolute_error, 2 * UNIT * self.image(*ranges).size)
 
@@ -109,7 +106,7 @@ class Clip(Activation):
 class Maximum(Elementwise):
     """The greater of two operands, which is bounded as b + relu(a - b)."""
 
-    name, steepest, absolute_error = "maximum", 1.0, TINY
+    name, steepest, absolute_error, hinged = "maximum", 1.0, TINY, True
 
     def evaluate(self, *operands: Floats) -> Floats:
         return np.maximum(*operands)
@@ -120,8 +117,8 @@ class Maximum(Elementwise):
 
     def lines(self, *ranges: Range) -> Lines:
         a, b = ranges
-        (slope,), below, above, (floor,) = Relu().lines(Range(a.low - b.high, a.high - b.low))
-        return Lines((slope, 1 - slope), below, above, (floor, 1 - floor))
+        (slope,), below, above, _ = Relu().lines(Range(a.low - b.high, a.high - b.low))
+        return Lines(slopes := (slope, 1 - slope), below, above, slopes)
 
     def image(self, *ranges: Range) -> Range:
         a, b = ranges

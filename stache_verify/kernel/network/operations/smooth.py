@@ -76,7 +76,7 @@ class Exp(Activation):
     def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
         return [np.log(np.maximum(slope, _LEAST))]
 
-    def float32_error(self, *ranges: Range) -> Floats:
+    def error(self, *ranges: Range) -> Floats:
         return FUNCTION_ERROR * np.exp(ranges[0].high) + 4 * TINY
 
 
@@ -123,12 +123,8 @@ class Softplus(Activation):
     def _jump(self) -> float:
         return float(np.logaddexp(0, -self.threshold))
 
-    def error(self, *ranges: Range) -> Floats | float:
-        """The jump at the threshold is no rounding error, so it is just as large in float64."""
-        return super().error(*ranges) + self._jump / self.beta
-
-    def float32_error(self, *ranges: Range) -> Floats:
-        return FUNCTION_ERROR * (2 / self.beta + ranges[0].size)
+    def error(self, *ranges: Range) -> Floats:
+        return FUNCTION_ERROR * (2 / self.beta + ranges[0].size) + self._jump / self.beta
 
     def evaluate(self, *operands: Floats) -> Floats:
         return np.logaddexp(0, self.beta * operands[0]) / self.beta
