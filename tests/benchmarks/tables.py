@@ -145,6 +145,26 @@ def _peers_row(results):
 
 
 def peers(results):
+    head, rows, summary = _comparison(results)
+    return "\n".join([table(head, rows), "", *summary, "{}: {}.".format(*_peers_row(results))])
+
+
+def peers_in_brief(results):
+    """Each policy's largest ball, against the solvers alone."""
+    head, rows, summary = _comparison(results)
+    by_policy = {}
+    for case, row in zip(results["rows"], rows, strict=True):
+        by_policy.setdefault(case["policy"], []).append((case["ours"].get("ball", 0), row))
+    columns = ("policy", "ball", "ours", *SOLVERS)
+    largest = [[max(cases)[1][head.index(name)] for name in columns] for cases in by_policy.values()]
+    won = sum(row[head.index("ours")].startswith("**") for row in rows)
+    return "\n".join(
+        [table(columns, largest), "", f"Ours is the quickest in {won} of all {len(rows)} cases.", *summary]
+    )
+
+
+def _comparison(results):
+    """The headings, a row for each case with its quickest time in bold, and sentences that sum them up."""
     rows, compared, differing, costs = [], 0, 0, []
     for row in results["rows"]:
         ours, cells = row["ours"], {}
@@ -173,8 +193,7 @@ def peers(results):
         summary.append(
             f"With Z3 our search takes {geometric_mean(costs):.2f} times as long as without (geometric mean)."
         )
-    summary.append("{}: {}.".format(*_peers_row(results)))
-    return "\n".join([table(head, rows), "", *summary])
+    return head, rows, summary
 
 
 def _consistent(ours, radius):
@@ -194,6 +213,11 @@ def _time(run, limit):
 def printed(results):
     """For the sections that run as scripts of their own, and print their tables."""
     return results["text"].strip()
+
+
+def printed_targets(results):
+    """The last table that such a section prints, which holds its targets."""
+    return printed(results).split("\n\n")[-1]
 
 
 def machine(*sections):
@@ -229,16 +253,11 @@ def _figure(number):
 # By the name in the page's marker comments: what draws the block, and the sections that it needs.
 BLOCKS = {
     "targets": (headline, ("targets", "peers", "hard")),
-    "sweeps": (sweeps, ("sweeps",)),
-    "hard": (hard, ("hard",)),
-    "peers": (peers, ("peers",)),
-    "closed_loop": (printed, ("closed_loop",)),
-    "plants": (printed, ("plants",)),
-    "why": (printed, ("why",)),
+    "peers": (peers_in_brief, ("peers",)),
+    "plants": (printed_targets, ("plants",)),
     "speed": (printed, ("speed",)),
     "threads": (printed, ("threads",)),
-    "regions": (printed, ("regions",)),
-    "audit": (printed, ("audit",)),
+    "regions": (printed_targets, ("regions",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
