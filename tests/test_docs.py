@@ -66,7 +66,7 @@ def test_every_limit_is_stated():
         name: f"{value // limits.MEBIBYTE:,} MiB" if name.endswith("BYTES") else f"{value:,}"
         for name, value in stated.items()
     }
-    assert {name: value for name, value in spelt.items() if f"| {value} |" not in text} == {}
+    assert {name: value for name, value in spelt.items() if f"({value})" not in text} == {}
 
 
 def assessor_table(first_heading):
