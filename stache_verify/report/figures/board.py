@@ -5,13 +5,11 @@ panels are drawn on the figure itself, in points from its top left, and each lay
 A mask is indexed [panel, down, across].
 """
 
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
@@ -24,6 +22,7 @@ from stache_verify.kernel.arrays import Array, Floats, Mask
 from stache_verify.report.figures.charts import POINTS_PER_INCH, Legend
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.figures.slices import BinnedAxis
+from stache_verify.report.figures.svg import RULER, text_width
 from stache_verify.report.markup import clip
 from stache_verify.space.factor import Factor
 
@@ -88,7 +87,6 @@ class Board:
         self.figure, self.size = figure, (width, height)
         self._transform = Affine2D().scale(1 / width, -1 / height).translate(0, 1) + figure.transFigure
         self.legend: Legend = {}
-        self._ruler = RendererSVG(1, 1, io.StringIO())
         self.add(copies(SQUARE, self.origins, self.panel_size), "panel", "rule", name="panels")
 
     def add(self, path: Path, fill: str | None, stroke: str | None, width: float = 1, name: str | None = None) -> None:
@@ -139,7 +137,7 @@ class Board:
 
     def measure(self, text: Text) -> Floats:
         """The text's width and height."""
-        return np.array(text.get_window_extent(self._ruler).size)
+        return np.array(text.get_window_extent(RULER).size)
 
     def title(self, panel: int, text: str, *, bold: bool = True, at_right: bool = False) -> None:
         (left, top), (width, height) = self.origins[panel], self.panel_size
@@ -156,12 +154,12 @@ class Board:
         texts = [
             self.write((-5, at) if side else (at, height + 11), label, 10, "muted", **placing) for at, label in places
         ]
-        # Every panel has the same labels, so those of the first tell how much room they need.
-        first = texts[: len(ticks)]
-        room = max(self.measure(text)[1 - side] for text in first) + 18
+        # Laying out a text is slow, so only the widest label and the two outermost decide how much room is needed.
+        widest = max(texts[: len(ticks)], key=lambda text: text_width(text.get_text(), text.get_fontproperties()))
+        room = self.measure(widest)[1 - side] + 18
         point = (-room, height / 2) if side else (width / 2, height + room)
         self.write(point, clip(name, 30), 12, weight="bold", rotation=90 * side, in_layout=True)
-        for text in (*first, texts[-1]):
+        for text in (texts[0], widest, texts[-1]):
             text.set_in_layout(True)
 
     def label_factor(self, side: int, factor: Factor, axis: BinnedAxis, *, rising: bool = False) -> None:

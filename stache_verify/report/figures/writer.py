@@ -4,20 +4,22 @@ import io
 import re
 import textwrap
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 from matplotlib import figure as matplotlib_figure
 from matplotlib import style
-from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.transforms import Bbox
 
 from stache_verify.report.figures.charts import POINTS_PER_INCH, Draw
 from stache_verify.report.figures.palette import colour
+from stache_verify.report.figures.svg import RULER, PageCanvas
 from stache_verify.report.markup import Content, Markup, clip, tag
 
 _STYLE = {
     "font.size": 12,
+    "font.sans-serif": ["DejaVu Sans"],  # the font that comes with matplotlib
     "text.parse_math": False,  # a dollar sign in a user's name is not a formula
     "svg.fonttype": "none",  # text stays text
     "pdf.fonttype": 42,  # TrueType: journals refuse the Type 3 fonts that matplotlib embeds by default
@@ -55,12 +57,19 @@ def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str]
         "png": {"Description": description, "Software": None},
         "pdf": {"Subject": description, "Creator": None, "Producer": None, "CreationDate": None},
     }
-    return _saved(draw, "file", _FILE_MARGIN, caption, format=kind, metadata=metadata[kind])
+    with _styled("file"):
+        figure, crop = _drawn(draw, _FILE_MARGIN, caption)
+        dpi = POINTS_PER_INCH * _PNG_SCALE
+        figure.savefig(file := io.BytesIO(), format=kind, bbox_inches=crop, dpi=dpi, metadata=metadata[kind])
+    return file.getvalue()
 
 
 def inline_svg(draw: Draw, name: str, label: str) -> Markup:
     """The figure for a page. It takes the page's font and background, and a theme can swap its colours."""
-    root = ElementTree.fromstring(_saved(draw, name, _PAGE_MARGIN, None, format="svg", facecolor="none"))
+    with _styled(name):
+        figure, crop = _drawn(draw, _PAGE_MARGIN)
+        PageCanvas(figure).print_figure(text := io.StringIO(), format="svg", bbox_inches=crop, facecolor="none")
+    root = ElementTree.fromstring(text.getvalue())
     width, height = (round(float(root.attrib[side].removesuffix("pt"))) for side in ("width", "height"))
     size = {
         "viewBox": root.get("viewBox"),
@@ -71,33 +80,36 @@ def inline_svg(draw: Draw, name: str, label: str) -> Markup:
     return tag("svg", map(_element, root), **size, role="img", aria_label=label, stroke_linejoin="round")
 
 
-def _saved(draw: Draw, id_salt: str, margin: float, caption: tuple[str, str] | None, **options: Any) -> bytes:
-    """Draw, crop and save the figure. The salt makes an SVG's ids repeatable, and different in each figure."""
+@contextmanager
+def _styled(id_salt: str) -> Iterator[None]:
+    """Use our style and not the user's. The salt makes an SVG's ids repeatable, and different in each figure."""
     with style.context(["default", _STYLE | {"svg.hashsalt": id_salt}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = matplotlib_figure.Figure((0.1, 0.1), dpi=POINTS_PER_INCH)
-        keys = draw(figure)
-        renderer = RendererSVG(1, 1, io.StringIO())  # only measures text
-        outer_texts = (text for text in figure.texts if text.get_in_layout() and text.get_text())
-        parts = (part.get_tightbbox(renderer) for part in (*figure.axes, *outer_texts))
-        box = Bbox.union([figure.bbox, *filter(None, parts)])
-        to_figure = figure.transFigure.inverted().transform
-        if keys:
-            corner = tuple(to_figure(box.p0))
-            columns = max(2, round(box.width / _LEGEND_COLUMN))
-            legend = figure.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=corner, ncols=columns)
-            box = Bbox.union([box, legend.get_window_extent(renderer)])
-        if caption is not None:
-            above, below = (textwrap.fill(clip(text, 600), int(max(box.width, 420) / 8)) for text in caption)
-            (left, top), (_, bottom) = to_figure([(box.x0, box.y1 + 10), (box.x0, box.y0 - 10)])
-            texts = (
-                figure.text(left, top, above, va="bottom", weight="bold"),
-                figure.text(left, bottom, below, va="top", color=colour("muted")),
-            )
-            box = Bbox.union([box, *(text.get_window_extent(renderer) for text in texts)])
-        inches = box.padded(margin).transformed(figure.dpi_scale_trans.inverted())
-        figure.savefig(file := io.BytesIO(), bbox_inches=inches, dpi=POINTS_PER_INCH * _PNG_SCALE, **options)
-    return file.getvalue()
+        yield
+
+
+def _drawn(draw: Draw, margin: float, caption: tuple[str, str] | None = None) -> tuple[matplotlib_figure.Figure, Bbox]:
+    """The figure with its legend and caption, and the box in inches that holds all of it."""
+    figure = matplotlib_figure.Figure((0.1, 0.1), dpi=POINTS_PER_INCH)
+    keys = draw(figure)
+    outer_texts = (text for text in figure.texts if text.get_in_layout() and text.get_text())
+    parts = (part.get_tightbbox(RULER) for part in (*figure.axes, *outer_texts))
+    box = Bbox.union([figure.bbox, *filter(None, parts)])
+    to_figure = figure.transFigure.inverted().transform
+    if keys:
+        corner = tuple(to_figure(box.p0))
+        columns = max(2, round(box.width / _LEGEND_COLUMN))
+        legend = figure.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=corner, ncols=columns)
+        box = Bbox.union([box, legend.get_window_extent(RULER)])
+    if caption is not None:
+        above, below = (textwrap.fill(clip(text, 600), int(max(box.width, 420) / 8)) for text in caption)
+        (left, top), (_, bottom) = to_figure([(box.x0, box.y1 + 10), (box.x0, box.y0 - 10)])
+        texts = (
+            figure.text(left, top, above, va="bottom", weight="bold"),
+            figure.text(left, bottom, below, va="top", color=colour("muted")),
+        )
+        box = Bbox.union([box, *(text.get_window_extent(RULER) for text in texts)])
+    return figure, box.padded(margin).transformed(figure.dpi_scale_trans.inverted())
 
 
 def _element(element: ElementTree.Element) -> Content:
