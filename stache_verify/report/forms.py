@@ -1,56 +1,25 @@
-"""The forms that a result can take, as `results.display.ResultForms` asks for them. Each is loaded on first use."""
+"""The functions behind a result's methods, such as `save_report`, as `results.display.ResultForms` lists them.
 
-from __future__ import annotations
+Each is imported on first use, because rich and matplotlib are slow to load.
+"""
 
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
-if TYPE_CHECKING:
-    from stache_verify.runtime.files import PathLike
-
-
-def summary(result: Any) -> str:
-    from stache_verify.report import terminal
-
-    return terminal.summary(result)
-
-
-def notebook_html(result: Any) -> str:
-    from stache_verify.report import page
-
-    return page.fragment(result)
+_FUNCTIONS = {
+    "summary": ("terminal", "summary"),
+    "notebook_html": ("page", "fragment"),
+    "save_report": ("page", "save"),
+    "save_figure": ("exports.figure_file", "save"),
+    "save_junit": ("exports.junit", "save"),
+    "save_csv": ("exports.csv", "save"),
+    "save_violations": ("exports.violations", "save"),
+    "to_frame": ("exports.frames", "frame"),
+}
 
 
-def save_report(result: Any, path: PathLike) -> None:
-    from stache_verify.report import page
-
-    page.save(result, path)
-
-
-def save_figure(result: Any, path: PathLike, figure: str | None, caption: bool) -> None:
-    from stache_verify.report.exports import figure_file
-
-    figure_file.save(result, path, figure, caption)
-
-
-def save_junit(result: Any, path: PathLike) -> None:
-    from stache_verify.report.exports import junit
-
-    junit.save(result, path)
-
-
-def save_csv(result: Any, path: PathLike) -> None:
-    from stache_verify.report.exports import csv
-
-    csv.save(result, path)
-
-
-def save_violations(result: Any, path: PathLike) -> None:
-    from stache_verify.report.exports import violations
-
-    violations.save(result, path)
-
-
-def to_frame(result: Any, table: str | None) -> Any:
-    from stache_verify.report.exports import frames
-
-    return frames.frame(result, table)
+def __getattr__(name: str) -> Any:
+    if name not in _FUNCTIONS:
+        raise AttributeError(name)
+    module, function = _FUNCTIONS[name]
+    return getattr(import_module(f"{__package__}.{module}"), function)

@@ -16,7 +16,7 @@ from stache_verify.report.figures.palette import COLOURS
 from stache_verify.report.figures.writer import inline_svg
 from stache_verify.report.markup import Content, Markup, clip, joined, tag
 from stache_verify.results.context import Context
-from stache_verify.results.readable import reading
+from stache_verify.results.sentences import state_text
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _ROOT = ".stache-report"
@@ -127,7 +127,7 @@ def _text(text: Cell, most: int = 4_000) -> Markup:
     if isinstance(text, list):
         return joined(tag("div", _text(line, most)) for line in text if line)
     if isinstance(text, dict):
-        return joined(clip(", ".join(f"{name} {reading(value)}" for name, value in text.items()), most))
+        return joined(clip(state_text(text, ", ", " "), most))
     return joined(clip(text or "", most))
 
 

@@ -14,7 +14,6 @@ from stache_verify.report import document as model
 from stache_verify.report.document import Block, Cell, Document, badge, flattened, note, strong
 from stache_verify.report.figures.charts import Bar
 from stache_verify.report.markup import clip
-from stache_verify.results.readable import reading
 from stache_verify.results.sentences import state_text
 from stache_verify.runtime.errors import printable
 
@@ -72,7 +71,7 @@ def _fact_rows(facts: Sequence[model.Fact], listed: dict[str, model.Section]) ->
     """Each fact with the section that is listed under it, and then the sections whose label no fact has."""
     for fact in facts:
         if isinstance(fact.value, dict):
-            yield fact.label, _text(", ".join(f"{name} {reading(value)}" for name, value in fact.value.items()))
+            yield fact.label, _text(state_text(fact.value, ", ", " "))
             continue
         section = listed.pop(fact.label, None)
         below = _blocks([fact.second_line, section and section.blocks], captions=False)

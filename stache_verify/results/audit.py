@@ -8,7 +8,7 @@ from stache_verify.claims.subject import Action
 from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States
 from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
-from stache_verify.results.display import Displayed, Tabulated, Tested, json_fields
+from stache_verify.results.display import Displayed, Placed, Tabulated, Tested
 from stache_verify.results.explanation import ActionMap, Counterfactual
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.status import Status
@@ -21,7 +21,7 @@ NO_RADIUS, UNDECIDED = 0, -1  # in an array of radii: 0 if no valid state takes 
 
 
 @dataclass(frozen=True)
-class BrittleState:
+class BrittleState(Placed):
     state: State
     action: Action
     radius: int
@@ -30,11 +30,6 @@ class BrittleState:
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
     risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
     place: Place | None = None  # of the first row of a log or a rollout that is at this state
-
-    def to_dict(self) -> Json:
-        found = json_fields(self)
-        place = found.pop("place") or {}
-        return found | place
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class FlippingFactor:
 
 
 @dataclass(frozen=True)
-class LogMismatch:
+class LogMismatch(Placed):
     """A row of the log whose action is not the policy's."""
 
     place: Place
@@ -76,9 +71,6 @@ class LogMismatch:
     @property
     def line(self) -> int:
         return self.place.line
-
-    def to_dict(self) -> Json:
-        return self.place.to_dict() | {"state": self.state, "logged": self.logged, "action": self.action}
 
 
 @dataclass(frozen=True)

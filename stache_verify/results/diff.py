@@ -9,7 +9,7 @@ from stache_verify.claims.subject import Action
 from stache_verify.kernel.arrays import States
 from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
-from stache_verify.results.display import Certified, Tested
+from stache_verify.results.display import Certified, Tested, json_fields
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
 from stache_verify.results.proof import Verdict, Witness
@@ -52,7 +52,7 @@ class Change:
 
     def to_dict(self) -> Json:
         boxes = [{"where": text, "size": box.size} for text, box in zip(self.boxes, self.code_boxes, strict=True)]
-        return {"old": self.old, "new": self.new, "count": self.count, "boxes": boxes, "box_count": self.box_count}
+        return json_fields(self, boxes=boxes)
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,10 @@ class PropertyChange:
     reason: str | None = None  # why the violations could not be compared
 
     def to_dict(self) -> Json:
-        named: Json = {"name": self.name, "old": self.old.value, "new": self.new.value, "trend": self.trend}
-        witness = self.witness and self.witness.to_dict()
-        named |= {"newly_violating": self.newly_violating, "witness": witness, "reason": self.reason}
-        return named | {"old_verdict": self.old_verdict.to_dict(), "new_verdict": self.new_verdict.to_dict()}
+        return json_fields(self) | {
+            "old_verdict": self.old_verdict.to_dict(),
+            "new_verdict": self.new_verdict.to_dict(),
+        }
 
 
 @dataclass(frozen=True)

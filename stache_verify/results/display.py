@@ -55,6 +55,16 @@ class Result:
         return path
 
 
+class Placed:
+    """A finding in a log. In JSON, the line, episode and step of its `place` stand among its own fields."""
+
+    def to_dict(self) -> Json:
+        found: Json = {}
+        for name, value in json_fields(self).items():
+            found |= (value or {}) if name == "place" else {name: value}
+        return found
+
+
 def json_fields(data: Any, **replaced: Any) -> Json:
     """The fields of a dataclass as JSON, but for those declared with `repr=False`, such as a certificate."""
     names = (field.name for field in dataclasses.fields(data) if field.repr)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
 from stache_verify.kernel.space import State
 from stache_verify.results.audit import LogMismatch, Over
 from stache_verify.results.context import Context
-from stache_verify.results.display import Displayed, Tabulated, Tested
+from stache_verify.results.display import Displayed, Placed, Tabulated, Tested
 from stache_verify.results.simulation import FaultKind, SensorFault
 from stache_verify.results.status import Status
 from stache_verify.tables.episodes import Place
@@ -50,7 +49,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class FlipRun:
+class FlipRun(Placed):
     """Successive, nearly equal flippable rows of one episode. The state and the flip are those of the costliest."""
 
     place: Place
@@ -62,9 +61,6 @@ class FlipRun:
     seen: State  # the misreading
     flips_to: Action
     cost: float | None
-
-    def to_dict(self) -> Json:
-        return self.place.to_dict() | {name: value for name, value in vars(self).items() if name != "place"}
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,11 @@ def finding(prop: Property, verdict: Verdict) -> str:
     if (share := verdict.violating_share) is not None and share.at_most > 0:
         parts.append(f"the violating share of its scope is {shares_text(share.at_least, share.at_most)}")
         parts += [] if share.reason is None else [f"no closer, because {share.reason}"]
-    sentence = "; ".join(parts).rstrip(".")
-    return f"{sentence[:1].upper()}{sentence[1:]}."
+    return sentence("; ".join(parts))
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
 def shares_text(least: float, most: float) -> str:
@@ -80,8 +83,8 @@ def _probability(value: float) -> str:
     )
 
 
-def state_text(state: State, separator: str = ",") -> str:
-    return separator.join(f"{name}={reading(value)}" for name, value in state.items())
+def state_text(state: State, separator: str = ",", equals: str = "=") -> str:
+    return separator.join(f"{name}{equals}{reading(value)}" for name, value in state.items())
 
 
 def precise(state: State) -> State:

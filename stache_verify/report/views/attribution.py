@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from stache_verify.report.document import Block, Document, Fact, Figure, PageOnly, Section, Table, note, strong, warning
 from stache_verify.report.figures.charts import Bar, bars
-from stache_verify.report.views.common import sentence
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.readable import reading
+from stache_verify.results.sentences import sentence
 
 _BARS_ALONE, _BARS_ATTACHED = 40, 12
 

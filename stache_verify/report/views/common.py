@@ -1,11 +1,11 @@
 """The phrases and blocks that several views share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from stache_verify.kernel.reading import counted
 from stache_verify.kernel.space import State
 from stache_verify.report.document import Inline, Styled, marked, warning
-from stache_verify.results.readable import reading
+from stache_verify.results.readable import large, reading
 
 CROSS_CHECK = {
     "agreed": "both engines agree",
@@ -16,8 +16,14 @@ BOX_HEADING = "where (a factor that is not named takes any value)"
 _STEPS_AT_EACH_END = 20
 
 
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+def tally(statuses: Sequence[str], order: Sequence[str]) -> str:
+    """Such as "2 violated, 1 proved"."""
+    return ", ".join(f"{count:,} {word}" for word in order if (count := statuses.count(word)))
+
+
+def size_text(size: int, exact: bool) -> str:
+    """A count, with "≥" before it if it is only a lower bound."""
+    return large(size) if exact else f"≥ {large(size)}"
 
 
 def undecided(reason: str | None) -> Styled | None:

@@ -25,10 +25,9 @@ from stache_verify.report.document import (
 )
 from stache_verify.report.figures.charts import Bar, bars, shares, titled_bars
 from stache_verify.report.views import actions, maps
-from stache_verify.report.views.common import BOX_HEADING
+from stache_verify.report.views.common import BOX_HEADING, size_text
 from stache_verify.report.views.proof import evidence
 from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage
-from stache_verify.results.readable import large
 from stache_verify.results.sentences import precise, state_text, statement
 
 _DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
@@ -204,7 +203,7 @@ def _evolution(result: Diff) -> Iterator[Block]:
 
 
 def _stage_bar(stage: Stage, value: int | None, exact: bool) -> Bar:
-    text = "not known" if value is None else f"{'' if exact else '≥ '}{large(value)}"
+    text = "not known" if value is None else size_text(value, exact)
     return Bar(_tail(stage.policy, 24), min(value or 0, 10**300), text, hollow=value is None or not exact)
 
 
@@ -212,7 +211,7 @@ def _stage_cells(stage: Stage) -> list[str]:
     def text(value: object, form: str = ",") -> str:
         return "" if value is None else format(value, form)
 
-    region = text(stage.region_size) and f"{'' if stage.region_complete else '≥ '}{large(stage.region_size or 0)}"
+    region = "" if stage.region_size is None else size_text(stage.region_size, stage.region_complete)
     counts = map(text, (stage.changed, stage.regions, stage.largest_region))
     return [stage.policy, *counts, text(stage.mean_radius, ".2f"), text(stage.action, ""), text(stage.radius), region]
 

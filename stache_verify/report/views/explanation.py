@@ -19,8 +19,9 @@ from stache_verify.report.document import (
 )
 from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.views import actions, attribution, maps, region
-from stache_verify.report.views.common import CROSS_CHECK, effort, moves, sentence, undecided, without_bounds
+from stache_verify.report.views.common import CROSS_CHECK, effort, moves, undecided, without_bounds
 from stache_verify.results.explanation import Counterfactual, Explanation, Flip
+from stache_verify.results.sentences import sentence
 from stache_verify.space.numbers import exact_text
 
 _FLIPS = 14

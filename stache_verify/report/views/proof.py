@@ -1,6 +1,5 @@
 """The verdicts of `prove`, each violation with its witness."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -28,7 +27,7 @@ from stache_verify.report.document import (
 from stache_verify.report.figures.charts import Bar, shares
 from stache_verify.report.markup import clip
 from stache_verify.report.views import maps
-from stache_verify.report.views.common import CROSS_CHECK, shown_steps
+from stache_verify.report.views.common import CROSS_CHECK, shown_steps, tally
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
 from stache_verify.results.sentences import (
@@ -55,7 +54,7 @@ def view(result: Proof) -> Document:
 
 
 def _headline(result: Proof) -> str:
-    total, counts = len(result.properties), Counter(verdict.status.value for verdict in result.properties)
+    total, statuses = len(result.properties), [verdict.status for verdict in result.properties]
     limited = {
         "vacuously": sum(bool(verdict.vacuous) for verdict in result.properties),
         "until a run ends": sum(verdict.until_end for verdict in result.properties),
@@ -68,10 +67,9 @@ def _headline(result: Proof) -> str:
     found = "undecided" if result.status == "unknown" else result.status.value
     if total == 1:
         return f"“{clip(result.properties[0].name, 120)}” is {found}.{caveat}"
-    if counts[result.status] == total:
+    if statuses.count(result.status) == total:
         return f"{'Both' if total == 2 else f'All {total:,}'} properties are {found}.{caveat}"
-    tally = ", ".join(f"{counts[word]:,} {word}" for word in ("violated", "unknown", "proved") if counts[word])
-    return f"Of {total:,} properties: {tally}.{caveat}"
+    return f"Of {total:,} properties: {tally(statuses, ('violated', 'unknown', 'proved'))}.{caveat}"
 
 
 def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> VerdictEntry:

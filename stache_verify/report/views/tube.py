@@ -19,11 +19,11 @@ from stache_verify.report.document import (
 )
 from stache_verify.report.figures.charts import Bar, columns
 from stache_verify.report.views import actions, maps, region
-from stache_verify.report.views.common import sentence, shown_steps, undecided
+from stache_verify.report.views.common import shown_steps, size_text, undecided
 from stache_verify.report.views.explanation import counterfactual_table, radius_value
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.proof import Step
-from stache_verify.results.readable import large
+from stache_verify.results.sentences import sentence
 from stache_verify.results.tube import Tube
 
 _COLUMNS = 160
@@ -101,7 +101,7 @@ def _map(result: Tube) -> Figure | None:
 def _table(result: Tube) -> Table:
     def cells(number: int) -> list[Cell]:
         step, label = result.steps[number], marked(f"▼ {number}") if number == result.weakest else str(number)
-        size = "" if step.region is None else f"{'' if step.region.complete else '≥ '}{large(step.region.size)}"
+        size = "" if step.region is None else size_text(step.region.size, step.region.complete)
         return [label, step.state, strong(str(step.action)), radius_value(step), size]
 
     numbers = shown_steps(len(result.steps), result.weakest)
