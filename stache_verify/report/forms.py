@@ -1,4 +1,4 @@
-"""The functions behind a result's methods, such as `save_report`, as `results.display.ResultForms` lists them.
+"""The functions behind a result's methods, such as `save_report`. `results/display.py` calls them by these names.
 
 Each is imported on first use, because rich and matplotlib are slow to load.
 """

@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -60,6 +61,18 @@ def test_each_head_has_its_own_map():
     result = sv.explain(lambda seen: [int(seen[0] > 2), int(seen[1]) // 2], CAR, "2,0")
     assert "steer=east" in text_of(parsed(result)) and "steer=east, pedal" not in text_of(parsed(result))
     assert covered(figure(result, "policy:x,y:steer"), "action 1") == {(x, y) for x in (3, 4) for y in range(5)}
+
+
+def test_an_audits_frame_has_the_rows_and_columns_of_its_csv(tmp_path, monkeypatch):
+    monkeypatch.setattr("stache_verify.report.exports.csv.BATCH", 7)
+    result = sv.audit(lambda seen: [int(seen[0] > 2), 2], CAR)
+    result.save_csv(tmp_path / "a.csv")
+    header, *rows = csv.reader((tmp_path / "a.csv").read_text(encoding="utf-8-sig").splitlines())
+    frame, written = result.to_frame(), dict(zip(header, zip(*rows, strict=True), strict=True))
+    assert list(frame) == header and len(rows) > 7
+    for name in ("x", "y", "steer", "pedal", "flips_to"):
+        assert tuple(map(str, frame[name])) == written[name]
+    assert frame["risk"].tolist() == pytest.approx(list(map(float, written["risk"])), rel=1e-5)
 
 
 def test_an_audits_csv_has_a_column_for_each_control_or_head(tmp_path):

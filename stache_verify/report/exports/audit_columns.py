@@ -86,7 +86,8 @@ def _finding_columns(result: Audit, rows: Ints, start: int) -> dict[str, Column]
         known = ranked_values[start : start + len(rows)]
         return np.concatenate((known, np.full(len(rows) - len(known), unranked)))
 
-    flip_name = domain.controls.move_name if domain.controls else domain.action.value if domain.action else int
+    action_name = domain.action.value if domain.action else int
+    flip_name = action_name if domain.controls is None else domain.controls.move_name
     return {
         "radius": Column(
             table.radii[rows],

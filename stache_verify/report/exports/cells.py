@@ -25,7 +25,7 @@ def safe(value: Any) -> Any:
 
 def rounded(value: float) -> float | None:
     """A whole number in full, any other to six digits, and None for NaN."""
-    return None if math.isnan(value) else int(value) if value.is_integer() else float(f"{value:.6g}")
+    return None if math.isnan(value) else int(value) if float(value).is_integer() else float(f"{value:.6g}")
 
 
 def cells(values: Array, show: Callable[[Any], Any]) -> list[str]:
