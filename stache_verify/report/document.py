@@ -18,7 +18,7 @@ from stache_verify.results.readable import reading
 if TYPE_CHECKING:
     from stache_verify.report.figures.charts import Bar, Draw
 
-# The symbol and the tone of each verdict. Any other has no symbol and a plain tone.
+# The symbol of each verdict, and its tone, which picks its colour. Any other word has no symbol and is "plain".
 VERDICTS = {
     **dict.fromkeys(("proved", "accepted", "same", "passed"), ("✓", "good")),
     **dict.fromkeys(("violated", "rejected", "failed", "mismatch"), ("✗", "bad")),
@@ -41,9 +41,9 @@ class Fact:
 
     label: str
     value: str | State
-    remark: str = ""  # starts with what joins it to the value, such as ": " or " "
-    # The terminal adds these two before the rows that it lists under the fact. A tile leaves them out.
-    lead_in: str = ""  # continues the remark
+    remark: str = ""  # follows the value directly, so it starts with a separator such as ": " or " "
+    # Only the terminal prints the next two. They introduce the section that it lists under this fact.
+    lead_in: str = ""  # continues the remark, as in ", such as"
     second_line: str = ""
 
     def __str__(self) -> str:
@@ -52,18 +52,18 @@ class Fact:
 
 @dataclass(frozen=True)
 class Table:
-    """A row for each item that is shown. An item that is None stands for rows left out. Empty columns are dropped."""
+    """`cells` makes a row of each item. An item that is None is shown as a gap, "…". Empty columns are dropped."""
 
     headings: Sequence[str]
     items: Sequence[Any]
     cells: Callable[[Any], Sequence[Cell]]
     _: KW_ONLY
-    summary_rows: int = 10  # the terminal prints so many, and the page folds away most of the others
+    summary_rows: int = 10  # how many the terminal prints; the page hides most further rows until the reader clicks
     page_rows: int = 100
     rest: Callable[[int], str] | None = None  # says what is left out, given the number of rows shown
     line: Callable[[Any], Inline] | None = None  # if given, the terminal prints an item as this line, not in columns
     summary_headings: bool = True
-    folded_under: str | None = None  # the page folds the whole table under this title, and the terminal skips it
+    folded_under: str | None = None  # if given, the page hides the table behind this title, and the terminal skips it
 
     def left_out(self, shown: int) -> str:
         if self.rest is not None:
@@ -71,7 +71,7 @@ class Table:
         return f"and {len(self.items) - shown:,} more (--json lists them)" if len(self.items) > shown else ""
 
     def columns(self, rows: int, most_factors: int) -> list[TableColumn]:
-        """For the first `rows` items. A state with at most `most_factors` factors gets a column for each."""
+        """The columns of the first `rows` items. A state of up to `most_factors` factors gets a column per factor."""
         filled = [[None] * len(self.headings) if item is None else self.cells(item) for item in self.items[:rows]]
         columns = []
         for heading, cells in zip(self.headings, zip(*filled, strict=True), strict=bool(filled)):
@@ -91,7 +91,7 @@ class TableColumn:
 
 @dataclass(frozen=True)
 class Figure:
-    name: str  # by which `save_figure` finds it
+    name: str  # what the user passes to `save_figure`
     caption: str
     draw: Draw
     summary_bars: Sequence[Bar] = ()  # if given, the terminal shows the figure as these bars
@@ -122,6 +122,8 @@ class SideBySide:
 
 @dataclass(frozen=True)
 class PageOnly:
+    """A block that the terminal skips. `build` is called only when a page or a figure is made."""
+
     build: Callable[[], Block]
 
 
@@ -131,7 +133,7 @@ class VerdictEntry:
     name: str
     lines: Block
     statement: str = ""  # of the property
-    evidence: Block = None  # such as a witness; the page has it below the list
+    evidence: Block = None  # such as a witness; the page shows it below the list of verdicts
     caveat: str = ""  # a second badge on the page, such as "vacuous"
 
 
@@ -140,7 +142,7 @@ class VerdictList:
     """Properties, gates or certificates, each with its own verdict."""
 
     entries: Sequence[VerdictEntry]
-    name_column: int = 10  # where the terminal starts the names
+    name_column: int = 10  # the terminal indents the names by this many characters
 
     def most_urgent_first(self) -> list[tuple[int, VerdictEntry]]:
         """Each entry with its number, counted from 1 in the given order."""
@@ -178,8 +180,8 @@ class Document:
     work: Sequence[str] = ()  # how the result was found
     opening: Block = None  # the terminal starts with this; by default, with the verdict and the headline
     closing: Block = None  # the terminal prints this after the sections
-    main_figures: Sequence[str] = ()  # `save_figure` takes the first of these that exists, or else the first of all
-    extra_figure: Callable[[str], Figure | None] = lambda name: None  # by name, one that is not on the page
+    main_figures: Sequence[str] = ()  # preferred, in this order, when `save_figure` is given no name
+    extra_figure: Callable[[str], Figure | None] = lambda name: None  # finds a figure that is not on the page
 
 
 def view(result: Any) -> Document:

@@ -11,7 +11,7 @@ _VOID = {"meta", "br"}
 
 
 class Markup(str):
-    """Markup that `tag` made."""
+    """HTML or SVG that is already escaped, and is written out unchanged."""
 
 
 Content = str | int | Iterable["Content"] | None

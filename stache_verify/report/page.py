@@ -23,11 +23,11 @@ _ROOT = ".stache-report"
 _ELEMENTS = {"strong": "b", "code": "code", "marked": "mark", "warning": "b"}
 
 # These limits keep the page of a huge result small.
-_MOST_CHOICES = 66  # figures in one list: every pair of twelve factors
+_MOST_CHOICES = 66  # figures in one drop-down list: enough for every pair of twelve factors
 _VERDICT_ROWS, _EVIDENCE_SECTIONS = 200, 20
 _CELL_LENGTH = 1_000  # characters of one text in a table
 _FACTOR_COLUMNS = 8  # with more factors than this, a state takes one column
-_FACTORS_IN_VIEW = 16  # of a state or of the domain; the others are folded away
+_FACTORS_IN_VIEW = 16  # any further factors of a state or a domain are hidden until the reader clicks
 _ROWS_IN_VIEW = 10
 
 
@@ -82,7 +82,7 @@ def _record(context: Context, certified: bool) -> Markup:
 
 
 def _blocks(blocks: Block) -> Markup:
-    """Facts that follow each other make one row of tiles."""
+    """The blocks as HTML. Consecutive facts are grouped into one row of tiles."""
     runs = groupby(model.flattened(blocks, for_page=True), lambda b: isinstance(b, model.Fact) and type(b.value) is str)
     return joined(tag("dl", map(_tile, run), class_="facts") if tiles else map(_block, run) for tiles, run in runs)
 
@@ -200,7 +200,7 @@ def _verdicts(verdicts: model.VerdictList) -> Iterator[Content]:
 
 @cache
 def _css() -> str:
-    """Every rule is under the report's own class, which the style sheet writes as "&"."""
+    """The style sheet. Its rules apply only inside a report: each "&" in page.css stands for the report's class."""
     light, dark = ("".join(f"--{role}:{pair[i]};" for role, pair in COLOURS.items()) for i in (0, 1))
     swaps = "".join(
         f'& [{paint}="{colour}"]{{{paint}:var(--{role})}}'

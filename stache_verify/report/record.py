@@ -28,7 +28,7 @@ def entries(context: Context) -> list[tuple[str, str]]:
 
 
 def commands(context: Context, certified: bool) -> list[tuple[str, str, str]]:
-    """(heading, command, remark). The first one re-checks the report."""
+    """(heading, command, remark), for the commands that check the certificate and that repeat the run."""
     if (call := context.call) is None:
         return []
     remark = f"Python was given objects for {', '.join(call.stand_ins)}." if call.stand_ins else ""

@@ -19,10 +19,10 @@ from stache_verify.runtime.errors import printable
 
 _STYLES = {"strong": "bold", "note": "dim", "warning": "yellow", "code": "", "marked": "yellow"}
 _TONES = {"good": "bold green", "bad": "bold red", "open": "bold yellow", "plain": "bold cyan"}
-_WIDTH = 120  # where the output is no terminal
-_BAR_WIDTH = 24  # on both sides of zero together
+_WIDTH = 120  # characters of a line, if the output is a file or a pipe
+_BAR_WIDTH = 24  # characters for the longest negative and the longest positive bar together
 _COLUMNS = 11  # a state gets a column for each factor only if the table then has no more than this
-_STATEMENT = 300  # characters of a property's statement
+_STATEMENT = 300  # a property's statement is cut to this many characters
 _NUMBER = re.compile(r"([≥▼] )?[-+]?\d[\d.,e+-]*%?|…|")
 
 
@@ -68,7 +68,7 @@ def _shown(block: Block) -> Iterator[Any]:
 
 
 def _fact_rows(facts: Sequence[model.Fact], listed: dict[str, model.Section]) -> Iterator[tuple[str, RenderableType]]:
-    """Each fact with the section that is listed under it, and then the sections whose label no fact has."""
+    """A labelled row for each fact, with the section in `listed` that has its label. Then a row for each other one."""
     for fact in facts:
         if isinstance(fact.value, dict):
             yield fact.label, _text(state_text(fact.value, ", ", " "))

@@ -30,14 +30,16 @@ class Attribution(Displayed):
     on: On
     source: Source
     baseline: Baseline
-    scores: str  # what was split, such as "Q-values", "logits" or "indicator of the action"
+    scores: str  # what the values are shares of, such as "Q-values", "logits" or "indicator of the action"
     values: dict[str, float]
-    standard_errors: dict[str, float] | None  # over the sampled orders only; None where the sum is exact
+    standard_errors: dict[str, float] | None  # from sampling the players' orders; None if all were computed
     orders: int | None  # how many player orders were sampled
-    full_value: float | None  # the game's value with every factor known
+    full_value: float | None  # the explained quantity when every factor is known
     empty_value: float | None  # its value with no factor known
     groups: dict[str, tuple[str, ...]]  # the factors of each player that is a group
-    background: str  # "reachable", "valid", "visited", "rollouts" or "log"; for "resolve" and "retrain", the weights
+    # The states that are averaged over: "reachable", "valid", "visited", "rollouts" or "log".
+    # With the sources "resolve" and "retrain", they give each state its weight.
+    background: str
     background_states: int
     background_sampled: bool
     discount: float | None  # for "resolve" and "retrain"
@@ -45,7 +47,7 @@ class Attribution(Displayed):
     assumptions: tuple[str, ...]
     reason: str | None
     context: Context = field(repr=False, compare=False)
-    control: str | None = None  # the control whose value was split
+    control: str | None = None  # the control whose value was explained
     head: str | None = None  # the head whose action was explained; None for all together
 
     @property

@@ -25,18 +25,18 @@ class BrittleState(Placed):
     state: State
     action: Action
     radius: int
-    counterfactual: Counterfactual  # a minimal one; if they take several actions, one with the costliest
+    counterfactual: Counterfactual  # of the minimal counterfactuals, one whose action costs most
     visits: float
     cost: float | None  # of taking the counterfactual's action here, once; None without dynamics and scores
-    risk: float  # visits * cost / radius^2, with an unknown cost as 1 and a gain as 0
+    risk: float  # visits * cost / radius^2, where an unknown cost counts as 1 and a negative one as 0
     place: Place | None = None  # of the first row of a log or a rollout that is at this state
 
 
 @dataclass(frozen=True)
 class BrittleRegion:
-    """The ranked states of one region. A state whose region is not known stands alone, with `region` None."""
+    """The states of one region that were ranked by risk. A state whose region is unknown gets an entry of its own."""
 
-    region: int | None  # its number in the CSV file
+    region: int | None  # its number in the CSV file; None if it is unknown
     size: int | None  # of the whole region
     states: int  # how many of the ranked states lie in it
     visits: float  # to those states
@@ -84,14 +84,14 @@ class Origins:
 
 @dataclass(frozen=True)
 class AuditTable:
-    """A row for each audited state, in rank order."""
+    """A row for each audited state, in the grid's order."""
 
-    ranks: Ranks
+    ranks: Ranks  # each state's position in the grid's order
     actions: Array  # UNDECIDED where the policy was not asked
-    radii: Array  # or NO_RADIUS, UNDECIDED
+    radii: Array  # each is a radius, NO_RADIUS or UNDECIDED
     regions: Array  # numbered from 1; 0 where not known
     visits: Floats
-    ranked: Ints  # the rows that were ranked, riskiest first; the arrays below go with these
+    ranked: Ints  # the rows that have a risk, riskiest first; `flips`, `costs` and `risks` are in this order
     flips: Ints  # the costliest action of a minimal counterfactual
     costs: Floats  # NaN where not known
     risks: Floats
@@ -101,10 +101,10 @@ class AuditTable:
 
 @dataclass(frozen=True)
 class AuditMap(ActionMap):
-    """In a grid world, every square with the other factors as in `seed`, the riskiest state."""
+    """The action and radius on each square of a grid world. The other factors are as in `seed`, the riskiest state."""
 
     seed: States
-    radii: Array  # or NO_RADIUS; UNDECIDED for a state that was not audited
+    radii: Array  # each is a radius, NO_RADIUS, or UNDECIDED for a state that was not audited
     visits: Floats
 
 
@@ -112,7 +112,7 @@ class AuditMap(ActionMap):
 class AuditContext(Context):
     table: AuditTable
     action_map: AuditMap | None  # this and `slices` are left empty with `figures=False`
-    slices: tuple[PolicySlice, ...]  # where there is no grid world
+    slices: tuple[PolicySlice, ...]  # drawn in place of the map if the domain is no grid world
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,12 @@ class Audit(Displayed, Tabulated, Tested):
 
     status: Status
     over: Over
-    states: int  # distinct ones
+    states: int  # how many distinct states were audited
     regions: int | None  # how many regions those states lie in; None where they cannot be counted
-    radius_histogram: dict[int | None, int]  # states by rising radius; under None, those with no counterfactual
+    radius_histogram: dict[int | None, int]  # the count of states for each radius; None means no counterfactual
     undecided: int  # states that the histogram leaves out
     brittle: tuple[BrittleRegion, ...]  # the first few, riskiest first
-    ranked: int  # how many states the ranking took in
+    ranked: int  # how many states were ranked by risk
     visits_from: Literal["log", "rollouts", "dynamics", "uniform"]  # dynamics: expected visits in an episode
     cost_from: str | None  # "dynamics", or the kind of the policy's scores, such as "Q-values"
     factors: tuple[FlippingFactor, ...]  # the factor that flips the most states first
@@ -137,8 +137,8 @@ class Audit(Displayed, Tabulated, Tested):
     ignored_columns: tuple[str, ...]  # of the log
     freeze: tuple[str, ...]  # the factors that radii and regions leave as they are
     rounding_flips: int | None  # rows whose action differs at the nearest grid state; None without rows
-    rounded_rows: int | None  # the rows tried for that: all inside the domain, unless the budget ended first
-    outside: int | None
+    rounded_rows: int | None  # the rows that were rounded to test that: all in the domain, if the budget lasted
+    outside: int | None  # rows that lie outside the domain
     returns: tuple[float, ...] | None  # of each finished episode
     method: Literal["enumeration", "search"]
     queries: int

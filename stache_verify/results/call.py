@@ -6,7 +6,7 @@ from dataclasses import dataclass
 CERTIFICATE = "CERTIFICATE.json"
 FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")  # options given once for each policy
 
-_FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")
+_FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")  # options that `check` must be given again
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class CommandLine:
     policies: tuple[str, ...]
     options: tuple[tuple[str, ...], ...]  # each is a flag, and its value if it takes one
     stand_ins: tuple[str, ...] = ()  # placeholders such as POLICY, where Python was given an object and not a file
-    certificate: str | None = None  # where the command wrote it
+    certificate: str | None = None  # the path to which the command wrote its certificate
 
     def again(self) -> str:
         return _line(self.command, self.policies, *self.options)

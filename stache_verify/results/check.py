@@ -23,16 +23,16 @@ class Check(Tested):
 
     status: Status  # accepted, rejected, or unknown where neither could be shown
     reason: str | None
-    claim: Any  # the file's claim; if accepted, `vacuous` is what the check showed. None if it is no certificate
+    claim: Any  # None if the file is no certificate. If accepted, each `vacuous` in it is the checker's own finding
     kind: str | None = None
     scope: tuple[str, ...] = ()  # what was confirmed, in the checker's own words
-    assumptions: tuple[str, ...] = ()  # the checker's own, not the file's
+    assumptions: tuple[str, ...] = ()  # as the checker states them, not as the file does
     proved: bool = False  # accepted, and the claim is a full proof with nothing violated or unknown
     witness: Any = None  # with `retrained`: where the new policy breaks the guarantee
     retrained: bool = False
-    file: str | None = None  # its name within a folder
+    file: str | None = None  # the certificate's name, if a folder was checked
     certificates: tuple["Check", ...] = ()  # for a folder, the check of each
-    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # the save methods spare these
+    input_files: frozenset[Path] = field(default=frozenset(), repr=False, compare=False)  # never overwritten by a save
 
     @property
     def outcome(self) -> tuple[Status, str]:

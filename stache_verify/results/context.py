@@ -17,10 +17,10 @@ class Context:
     It holds no policy and no subject, so their memory can be freed while the result is kept.
     """
 
-    domain: Domain  # with the factors' ranges, and in `describe()` the versions of its environment
+    domain: Domain  # a report lists its factors' ranges and its environment's versions
     policies: tuple[Json, ...]  # each one's kind, hash and encoding, as a certificate names them
     call: CommandLine | None = field(default=None, kw_only=True)  # None for a result that is part of another
-    input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # which the save methods never replace
+    input_files: frozenset[Path] = field(default=frozenset(), kw_only=True)  # never overwritten by a save
 
     @classmethod
     def of(cls, subject: Subject, **own: Any) -> Self:

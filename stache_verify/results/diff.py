@@ -21,19 +21,20 @@ from stache_verify.space.boxes import CodeBox
 Outcome = Literal["passed", "failed", "unknown"]
 Trend = Literal["kept", "broke", "fixed", "worse", "better", "still violated", "unknown"]
 
-NEAR_TIE = 0.1  # a near tie is within this share of the old policy's median lead of best over second-best score
+# Two scores are nearly tied if they differ by at most this share of the old policy's median gap between its best two.
+NEAR_TIE = 0.1
 
 
 @dataclass(frozen=True)
 class Gate:
     name: str  # "max-changed", "max-return-drop" or "property: NAME"
     status: Outcome
-    detail: str  # a sentence with the figures
+    detail: str  # a sentence that compares what was found with what the gate allows
 
 
 @dataclass(frozen=True)
 class ChangedState:
-    state: State  # a log's row as it was logged
+    state: State  # for a row of a log, the values as logged, not rounded to the grid
     old: Action
     new: Action
     cost: float | None = None  # the return that the change loses; negative if it gains
@@ -46,7 +47,7 @@ class Change:
     old: Action
     new: Action
     count: int
-    boxes: tuple[str, ...]  # the largest few, in words; a log's rows are placed at their nearest grid states
+    boxes: tuple[str, ...]  # the largest few boxes of these states, in words. A log's rows are rounded to the grid
     box_count: int | None  # how many boxes cover all of them; None if the states were too many to keep
     code_boxes: tuple[CodeBox, ...] = field(repr=False, compare=False)
 
@@ -65,14 +66,12 @@ class PropertyChange:
     new_verdict: Verdict = field(repr=False)
     prop: Property = field(repr=False, compare=False)
     newly_violating: int | None = None  # states that violate it under the new policy only; None if not counted
-    witness: Witness | None = None  # for one of those
+    witness: Witness | None = None  # for one of the newly violating states
     reason: str | None = None  # why the violations could not be compared
 
     def to_dict(self) -> Json:
-        return json_fields(self) | {
-            "old_verdict": self.old_verdict.to_dict(),
-            "new_verdict": self.new_verdict.to_dict(),
-        }
+        verdicts = {"old_verdict": self.old_verdict.to_dict(), "new_verdict": self.new_verdict.to_dict()}
+        return json_fields(self) | verdicts
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class NearTies:
 @dataclass(frozen=True)
 class Shrunk:
     state: State
-    old: int | None  # None: no other action anywhere
+    old: int | None  # the radius under the old policy; None if it takes this action everywhere
     new: int
 
 
@@ -108,10 +107,10 @@ class Costs:
     """The changed states, by what the new action does to the return under the domain's dynamics."""
 
     costly: int
-    harmless: int  # ties
+    harmless: int  # the return stays the same
     better: int
     worst: tuple[ChangedState, ...]  # the costliest first
-    basis: str  # a sentence: how a change is valued
+    basis: str  # a sentence that says how the cost of a change is computed
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Returns:
 
     env: str
     episodes: int
-    old: float  # the mean
+    old: float  # the old policy's mean return
     new: float
     drop: float
     standard_error: float | None  # of the drop, from the paired episodes
@@ -135,7 +134,7 @@ class Stage:
     regions: int | None  # how many regions the scope's states lie in
     largest_region: int | None
     mean_radius: float | None
-    action: Action | None = None  # these three are at `Diff.state`
+    action: Action | None = None  # this, the radius and the region are those of `Diff.state`
     radius: int | None = None
     region_size: int | None = None
     region_complete: bool = False  # if not, `region_size` is a lower bound
@@ -146,20 +145,20 @@ class DiffContext(Context):
     """The context of a diff. `policies` lists the whole series, not only the two that are compared."""
 
     uncertified: str | None  # why there is no certificate
-    seed: States | None  # `Diff.state`, for Domain.grid_map
+    seed: States | None  # `Diff.state` as codes
     action_maps: tuple[ActionMap, ...]  # one for each policy on the same states, or none
-    slices: tuple[PolicySlice, ...]  # where there is no grid world
+    slices: tuple[PolicySlice, ...]  # drawn in place of the maps if the domain is no grid world
 
 
 @dataclass(frozen=True)
 class Diff(Certified, Tested):
-    """The first policy against the last. `passed` is the decision: by the gates, or without any, by `status`."""
+    """The first policy compared with the last. `passed` is decided by the gates, or by `status` if there are none."""
 
     status: Status  # same, changed or unknown
     policies: tuple[str, ...]  # their names, oldest first
     over: str  # valid, reachable, rollouts or log
     when: str | None
-    scope: str  # a sentence
+    scope: str  # a sentence that says which states were compared
     states: int | None  # None if the budget ended before the scope was known
     changed: int | None  # None unless it is exact
     changed_at_least: int
@@ -171,14 +170,14 @@ class Diff(Certified, Tested):
     radii: Radii | None
     costs: Costs | None
     returns: Returns | None
-    evolution: tuple[Stage, ...]  # with more than two policies, or a `state`
-    state: State | None  # the one that the evolution and a grid world's maps are about
+    evolution: tuple[Stage, ...]  # a stage for each policy, if there are more than two or a `state` was given
+    state: State | None  # the state that `evolution` and the maps of a grid world describe
     outside: int  # rows of a log that could not be compared
     queries: int
     reason: str | None  # why the count is not exact
     notes: tuple[str, ...]  # what was left out, and why
     assumptions: tuple[str, ...]
-    certificate: Json = field(repr=False, compare=False)  # empty if there is none
+    certificate: Json = field(repr=False, compare=False)  # empty if the diff cannot be certified
     context: DiffContext = field(repr=False, compare=False)
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
     near_ties: NearTies | None = None  # with `max_changed`, if the old policy has scores

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from stache_verify.claims.document import Json
@@ -17,19 +17,8 @@ if TYPE_CHECKING:
 _REPR_LINE, _REPR_VALUE = 130, 40  # characters
 
 
-class ResultForms(Protocol):
-    def summary(self, result: Any) -> str: ...
-    def notebook_html(self, result: Any) -> str: ...
-    def save_report(self, result: Any, path: PathLike) -> None: ...
-    def save_figure(self, result: Any, path: PathLike, figure: str | None, caption: bool) -> None: ...
-    def save_junit(self, result: Any, path: PathLike) -> None: ...
-    def save_csv(self, result: Any, path: PathLike) -> None: ...
-    def save_violations(self, result: Any, path: PathLike) -> None: ...
-    def to_frame(self, result: Any, table: str | None) -> Any: ...
-
-
 class Result:
-    forms: ClassVar[ResultForms]
+    forms: ClassVar[Any]  # the module `report.forms`
 
     def __init_subclass__(cls) -> None:
         """Give each result a short repr. Otherwise `dataclass` would generate one of many pages."""
@@ -66,7 +55,7 @@ class Placed:
 
 
 def json_fields(data: Any, **replaced: Any) -> Json:
-    """The fields of a dataclass as JSON, but for those declared with `repr=False`, such as a certificate."""
+    """The fields of a dataclass as JSON. Those declared with `repr=False`, such as a certificate, are left out."""
     names = (field.name for field in dataclasses.fields(data) if field.repr)
     return {name: replaced[name] if name in replaced else _json(getattr(data, name)) for name in names}
 
@@ -76,13 +65,13 @@ def _json(value: Any) -> Any:
         return value.to_dict() if hasattr(value, "to_dict") else json_fields(value)
     if isinstance(value, tuple):
         return [_json(part) for part in value]
-    if type(value) is dict:  # not a subclass, such as an action that prints its heads by name
+    if type(value) is dict:  # a subclass, such as `NamedAction`, is kept, since it has its own way to print
         return {key: _json(part) for key, part in value.items()}
     return value.value if isinstance(value, Enum) else value
 
 
 def _short_repr(result: Any) -> str:
-    """The short fields as far as a line holds them, with a count in place of each list."""
+    """As many of the short fields as fit on a line. A list is shown by its length."""
     text = ""
     for field in dataclasses.fields(result):
         value = getattr(result, field.name)

@@ -38,7 +38,7 @@ class Bracket:
     inside: Slabs
     outside: Slabs
     reached: tuple[States, States]  # the region reaches these least and greatest codes of each factor
-    limits: tuple[States, States]  # and does not pass these
+    limits: tuple[States, States]  # the region lies within these least and greatest codes
     cells: int  # how many cells were examined
 
 
@@ -47,11 +47,11 @@ class Members:
     """The states that are known to lie in a region."""
 
     frame: Frame
-    ranks: Ranks  # sorted
+    ranks: Ranks  # the members' positions in the grid's order, sorted
     boundary_ranks: Ranks
     # If this is set, `ranks` is not used: every state within this distance of the explained one is a member.
     ball: int | None
-    boxes: tuple[CodeBox, ...]  # the largest few
+    boxes: tuple[CodeBox, ...]  # the largest few of the boxes that make up the region
     box_count: int
     bracket: Bracket | None = None  # with a bracket, `boxes` may overlap and need not cover the region
 
@@ -88,7 +88,7 @@ class Flip:
     factor: str
     distance: int | None  # None if there is none within `searched`
     counterfactual: Counterfactual | None
-    searched: int
+    searched: int  # how many steps of the factor were tried
     exhausted: bool  # `searched` covers all the factor's values
 
 
@@ -102,12 +102,12 @@ class ActionMap:
 
 @dataclass(frozen=True)
 class ExplanationContext(Context):
-    seed: States
+    seed: States  # the explained state, as codes
     cells: dict[str, int]  # the number of the proof's cells of each kind, such as "bounded"
-    only_queries: str | None  # why no bounds could be used
+    only_queries: str | None  # why the policy could only be queried state by state, and not bounded
     flips: tuple[Flip, ...]  # this and the next two are left empty with `figures=False`
     action_map: ActionMap | None
-    slices: tuple[PolicySlice, ...]  # for heads and controls
+    slices: tuple[PolicySlice, ...]  # drawn for a policy with several heads or with real controls
 
 
 @dataclass(frozen=True)

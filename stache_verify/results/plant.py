@@ -11,7 +11,7 @@ Boxes = tuple[Floats, Floats]  # the lows and the highs, each (n, k)
 
 @dataclass(frozen=True)
 class PlantStep(Step):
-    disturbance: dict[str, float] | None = None  # on the way to the next state
+    disturbance: dict[str, float] | None = None  # what acts between this state and the next
 
     def to_dict(self) -> Json:
         return super().to_dict() | {"disturbance": self.disturbance}
@@ -19,24 +19,28 @@ class PlantStep(Step):
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """What a report draws. No certificate holds it."""
+    """What a report draws of a plant's runs. It is not part of the certificate."""
 
     initial: Boxes
     limits: list[tuple[int, float]]  # a factor's column, and a number that the property compares it with
     runs: list[Floats]  # the states of some simulated runs
-    tube: Boxes | None = None  # a box for each step, or one for all time
+    tube: Boxes | None = None  # bounds on all runs: a box for each step, or one box for all time
     boxes: Boxes | None = None  # a coarse cover of the proved set
 
 
 @dataclass(frozen=True)
 class PlantVerdict(Verdict):
-    """A verdict on a plant. `proved_share` is of the initial box. If unknown, it and `steps` are not certified."""
+    """A verdict on a plant's runs.
 
-    # If proved: the latest arrival, the horizon of `always`, or None for all time. If unknown: how far the proof got.
+    `proved_share` is a share of the initial box. If the status is unknown, neither it nor `steps` is certified.
+    """
+
+    # If proved: the step by which every run meets `eventually`, or up to which `always` holds (None: for all time).
+    # If unknown: the step that the proof reached.
     steps: int | None = None
     method: str | None = None  # of the proof, or of the attempt at one
     size: int | None = None  # how many pieces or cells the proof has
-    sampled_steps: int | None = None  # for `eventually`: the latest arrival in simulation
+    sampled_steps: int | None = None  # for `eventually`: the most steps that a simulated run took to meet it
     replayed_in: str | None = None  # the real environment, if the witness is a run of it
     scene: Scene | None = field(default=None, repr=False, compare=False)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States
 
-NOT_VALID = -1  # in place of an action
+NOT_VALID = -1  # stands in place of the action in a state that is not valid
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class PolicySlice:
     actions: Ints  # indexed by the policy, and then by each factor; for a control, 0 in every valid state
     part: int = 0  # which head or control
     values: Floats | None = None  # of the control, indexed like `actions`
-    tolerance: float = 0  # by how much it may differ without being a change
-    visits: Floats | None = None  # of a log or of rollouts, to each square, whatever the other factors were
+    tolerance: float = 0  # by how much the control may differ before that counts as a change
+    visits: Floats | None = None  # how often a log or rollouts visited each square, whatever the other factors were
 
     def differs(self, one: int, other: int) -> Mask:
         """Where the answers of the policies numbered `one` and `other` differ."""

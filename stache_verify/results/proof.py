@@ -18,7 +18,7 @@ from stache_verify.runtime.files import PathLike
 
 @dataclass(frozen=True)
 class Step:
-    state: State  # the true one
+    state: State  # the true state, whatever the policy saw
     action: Action | None  # None at the end of a trace, where no action matters
     seen: State | None = None  # what the policy saw instead, if the state was misread
 
@@ -65,20 +65,21 @@ class Share:
 class Verdict:
     name: str
     status: Status  # proved, violated or unknown
-    vacuous: bool | None = None  # None if undecided
-    violations: int | None = None  # None if not counted
-    probability: float | None = None  # with `at_least`; under noise, the worst case
+    vacuous: bool | None = None  # whether `when` is true nowhere in the scope; None if that is undecided
+    violations: int | None = None  # how many states violate it; None if they were not counted
+    probability: float | None = None  # that a property with `at_least` holds; under noise, in the worst case
     witness: Witness | None = None
     reason: str | None = None  # why it is unknown
-    scope: str = ""  # a sentence: the scope as the grid has it
+    scope: str = ""  # a sentence that says which states the verdict covers
     cross_check: CrossCheck = "skipped"
     proved_share: float | None = None  # over the reals: the share of the scope's volume that is proved
     undecided: tuple[Json, ...] = ()  # over the reals: the boxes that are left undecided
-    log_rows_in_scope: int | None = None  # with a log: its rows in the domain where `when` holds
-    violating_share: Share | None = None  # with a `gap`
-    until_end: bool = False  # `always` is proved of runs that can end, and nothing is claimed of what would follow
+    log_rows_in_scope: int | None = None  # if a log was given: how many of its rows are in the property's scope
+    violating_share: Share | None = None  # only if `prove` was given a `gap`
+    until_end: bool = False  # `always` is proved only until a run ends, and not for the steps that would follow
     ends_by: int | None = None  # with `until_end`: the step by which every run has ended, if that is shown
-    # The ranks of the states that `violations` counts, or of some if it is None. For `eventually` they are the starts.
+    # The ranks of the violating states: all of them, or only some if `violations` is None.
+    # For `eventually`, they are the initial states from which the goal is missed.
     failing: Ranks | None = field(default=None, repr=False, compare=False, kw_only=True)
 
     def claim(self) -> Json:
@@ -117,11 +118,11 @@ class ViolatingState:
     """A state to retrain on. For `eventually`, it is a start from which the goal is missed."""
 
     property: str
-    state: State  # the true one
-    seen: State | None  # the misreading that breaks the property, if it takes one
+    state: State  # the true state, whatever the policy saw
+    seen: State | None  # what the policy saw, if the property fails only under a misreading
     observation: Any  # what the policy is given, as nested lists, before any VecNormalize
-    action: Action | None  # what it does; None where the property fails whatever it does there
-    allowed: tuple[Action, ...] | None  # the actions that satisfy the property; None unless the action decides that
+    action: Action | None  # the policy's; None if the property fails here under every action
+    allowed: tuple[Action, ...] | None  # actions that satisfy the property; None unless the action alone decides
     allowed_indices: tuple[int, ...] | None
 
 

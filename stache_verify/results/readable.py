@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
-_TYPED_DIGITS = 9  # a number that is this short is taken to be exact, as a grid point or a typed limit is
+_TYPED_DIGITS = 9  # a number with at most this many digits, such as a grid point or a user's limit, is shown unrounded
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -16,14 +16,14 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def large(count: int, up: bool = False) -> str:
-    """A count; from a billion on, to four digits. It is rounded down unless `up`, so that a bound stays valid."""
+    """A count, with four digits if it is a billion or more. It is rounded down, or `up` for an upper bound."""
     if count < 10**9:
         return f"{count:,}"
     return f"{Context(4, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(count):e}".replace("+", "")
 
 
 def reading(value: object) -> str:
-    """A factor's value. A long one is rounded to six digits, all shown; a short one or a label stays as it is."""
+    """A factor's value as text. A long number is rounded to six digits; a short one or a label is unchanged."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value):
         return str(value)
     size = abs(float(value))
@@ -33,7 +33,7 @@ def reading(value: object) -> str:
 
 
 def precise_reading(value: object) -> str:
-    """A value to nine digits, which tell any two float32 apart; in full if nine would look like a round number."""
+    """Nine digits, which tell any two float32 apart. All digits, if nine would make the value look round."""
     if not isinstance(value, float | np.floating) or not math.isfinite(value) or _is_short(value):
         return str(value)
     rounded = f"{value:.{_TYPED_DIGITS}g}"

@@ -17,9 +17,9 @@ Names = tuple[str, ...]  # a set of factors, in the domain's order
 
 @dataclass(frozen=True)
 class ReasonsContext(Context):
-    seed: States
+    seed: States  # the explained state, as codes
     cells_bounded: int
-    only_queries: str | None  # why no bounds could be used
+    only_queries: str | None  # why the policy could only be queried state by state, and not bounded
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class Reasons(Certified):
     status: Status
     state: State
     action: Action
-    reach: int | None
-    sufficient: tuple[Names, ...]  # smallest first
-    contrastive: tuple[Names, ...]
+    reach: int | None  # if given, only states with each factor within this many steps are considered
+    sufficient: tuple[Names, ...]  # sets that keep the action whatever the other factors are, smallest first
+    contrastive: tuple[Names, ...]  # sets that can change the action while the other factors stay fixed
     witnesses: tuple[Counterfactual, ...]  # one for each contrastive set
-    best_sufficient: Names | None  # while no sufficient set is known to be minimal, the smallest that is proved
-    necessary: Names  # in every sufficient set
-    irrelevant: Names  # in no minimal one
+    best_sufficient: Names | None  # the smallest set proved sufficient, if none is yet known to be minimal
+    necessary: Names  # the factors that are in every sufficient set
+    irrelevant: Names  # the factors that are in no minimal set
     complete: bool
     sets_tried: int
     queries: int

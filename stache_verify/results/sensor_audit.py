@@ -44,8 +44,8 @@ class Period:
     last: int
     rows: int
     flippable: int
-    alone: dict[str, int]  # by sensor
-    undecided: int  # rows that may be flippable too
+    alone: dict[str, int]  # by sensor: the rows that its error alone flips
+    undecided: int  # rows that are neither proved stable nor found flippable
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ class RowTable:
     """An entry for each row of the log."""
 
     log: Log
-    columns: list[int]  # of the sensors
-    verdicts: Array
+    columns: list[int]  # the sensors' positions among the factors
+    verdicts: Array  # UNDECIDED, STABLE or FLIPPABLE
     answered: Mask  # whether the policy was asked about the row
     answers: Array  # the action's code, or the controls
-    flips: Array  # the same for the witness
-    seen: Floats  # (rows, sensors): the readings in the witness
+    flips: Array  # the action or controls under the misreading that flips the row
+    seen: Floats  # (rows, sensors): that misreading
     alone: Mask  # (rows, sensors): whether that sensor's error alone flips the row
     costs: Floats  # NaN where not known
     mismatched: Ints  # the rows whose logged action is not the policy's
@@ -83,7 +83,7 @@ class RowTable:
 @dataclass(frozen=True)
 class SensorAuditContext(Context):
     table: RowTable
-    ranks: Ints  # for each row: the place of its run in the ranking, from 1; 0 unless it is flippable
+    ranks: Ints  # for each row: the rank by cost of its `FlipRun`, from 1; 0 if the row is not flippable
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,14 @@ class SensorAudit(Displayed, Tabulated, Tested):
     rows: int
     tolerance: RowCounts
     findings: tuple[FlipRun, ...]  # the first few, costliest first
-    runs: int
+    runs: int  # how many `FlipRun`s there are in all
     cost_from: str | None  # "controls", or the kind of the policy's scores
     sensors: tuple[SensorFlips, ...]  # the costliest first if that was measured, else the most flipping
     periods: tuple[Period, ...]
     periods_by: str  # "step", "line" or "row"
     freeze: tuple[str, ...]
     action_tolerance: dict[str, float] | None
-    log_mismatches: int | None  # these six are as in an `Audit`
+    log_mismatches: int | None  # this and the next five fields are as in an `Audit`
     mismatches: tuple[LogMismatch, ...]
     uncompared: int | None
     ignored_columns: tuple[str, ...]
@@ -112,4 +112,4 @@ class SensorAudit(Displayed, Tabulated, Tested):
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
-    faults: tuple[SensorFault, ...] = ()  # given an environment, as in a `Simulation`
+    faults: tuple[SensorFault, ...] = ()  # as in a `Simulation`; empty unless an environment was given

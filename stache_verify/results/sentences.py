@@ -60,7 +60,7 @@ def sentence(text: str) -> str:
 
 
 def shares_text(least: float, most: float) -> str:
-    """As percentages of four digits, rounded outward."""
+    """Bounds on a share, as percentages of four digits. They are rounded outward, so that they stay valid."""
 
     def percent(share: float, rounding: str) -> str:
         return f"{Context(4, rounding).create_decimal(str(share)).scaleb(2).normalize():f}%"
@@ -104,7 +104,7 @@ def disturbance(step: Step | Witness) -> str:
 
 
 def ending(witness: Witness) -> str:
-    """How a trace ends, where its last step does not say it all."""
+    """A sentence to follow a trace that loops or ends its episode; otherwise empty."""
     if witness.loop is not None:
         return f"Then back to step {witness.loop}, for ever."
     return "The episode ends here." if witness.terminated else ""

@@ -23,26 +23,26 @@ class Played:
 
     seed: int
     total: float | None  # its return, undiscounted; None on a plant without an environment
-    steps: int  # including any past the episode's end that a property needed
+    steps: int  # including any that were run after the episode's end to judge a property
 
 
 @dataclass(frozen=True)
 class SimulatedProperty:
     name: str
-    status: Literal["passed", "failed", "unknown"]  # unknown: the episodes leave it open
+    status: Literal["passed", "failed", "unknown"]  # unknown: the episodes show neither a pass nor a failure
     episodes: int
     episodes_in_scope: int  # in which `when` held at some step
     failures: int  # how many episodes failed
     failure_rate_at_most: float  # the one-sided 95% Clopper-Pearson bound, with the undecided episodes as failures
     seed: int | None  # of the first failure
     step: int | None  # at which that episode broke `always`, or was out of steps for `eventually`
-    state: State | None  # the true one at that step
+    state: State | None  # the true state at that step
     action: Action | None
     steps: int  # the last step at which any episode was judged
-    undecided: int  # episodes that neither kept nor broke it, as when they stopped short of its horizon
+    undecided: int  # episodes that gave no answer, for example because they stopped before the property's horizon
     why_undecided: str | None  # the reason for the first undecided episode
-    ended: int  # episodes that kept `always` until they terminated, short of its horizon
-    ended_within: int | None  # the steps of the longest of those
+    ended: int  # episodes that satisfied `always` but terminated before its horizon
+    ended_within: int | None  # the length in steps of the longest of those episodes
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SensorFault:
     episodes: int
     mean_return: float
     drop: float  # how far the mean return fell, against the same seeds without the fault
-    drop_interval: Interval | None  # paired, 95%; None after one episode
+    drop_interval: Interval | None  # 95% confidence interval, paired by seed; None with only one episode
     seed: int  # of the episode that lost most
 
     @property
@@ -64,18 +64,18 @@ class SensorFault:
 
 @dataclass(frozen=True)
 class SimulationContext(Context):
-    spec: tuple[Property, ...]  # one for each test
+    spec: tuple[Property, ...]  # one for each of `Simulation.properties`
     episodes_wanted: int
 
 
 @dataclass(frozen=True)
 class Simulation(Displayed, Tested):
-    status: Status  # violated if a property failed; else unknown if one is, or the budget ended first; else tested
-    env: str | None  # None for a plant without one, or if it could not be made in time
+    status: Status  # violated if a property failed; unknown if one is undecided or the budget ran out; else tested
+    env: str | None  # the environment's id; None for a plant without one, or if time ran out before it was created
     plant: bool  # whether the episodes are runs of the domain's plant
     episodes: int  # that were finished
     mean_return: float | None
-    return_interval: Interval | None  # 95%
+    return_interval: Interval | None  # the 95% confidence interval of the mean
     properties: tuple[SimulatedProperty, ...]
     faults: tuple[SensorFault, ...]  # the worst first
     played: tuple[Played, ...]

@@ -12,9 +12,9 @@ from stache_verify.results.status import Status
 
 @dataclass(frozen=True)
 class Tolerance(Certified):
-    """Distances are multiples of `scale`, for all sensors at once.
+    """How far all the sensors may be off at once, in multiples of each one's `scale`, before the action changes.
 
-    The action holds wherever each is off by at most `radius_at_least`, and it differs at `flip`, which is
+    The action holds wherever each sensor is off by at most `radius_at_least`. It differs at `flip`, which is
     `radius_at_most` away. The status is "unknown" if no box could be proved, or if the budget ended the search.
     """
 
@@ -24,9 +24,9 @@ class Tolerance(Certified):
     scale: dict[str, float]
     radius_at_least: float
     radius_at_most: float | None
-    box: dict[str, tuple[float, float]] | None  # what is proved; it may reach past the domain's ranges
+    box: dict[str, tuple[float, float]] | None  # where the action is proved to hold; may exceed the domain's ranges
     whole_range: bool  # the box holds the whole range of these sensors
-    flip: Json | None  # {state, action}; replayed on the policy
+    flip: Json | None  # the "state" and "action" of the nearest change found, confirmed by running the policy
     reason: str | None
     assumptions: tuple[str, ...]
     certificate: Json = field(repr=False, compare=False)

@@ -18,10 +18,10 @@ class Tube(Displayed):
 
     status: Status  # proved, or unknown if the budget ended first
     steps: tuple[Explanation, ...]
-    radius: int | None  # the least; None if it is unknown, or if no step has a counterfactual
+    radius: int | None  # the least over the steps; None if that is unknown, or if no step has a counterfactual
     weakest: int | None  # the step with the least known radius; of several, the first with the smallest region
     ending: Ending
-    seed: int | None  # None if chance played no part
+    seed: int | None  # the random seed; None if the trajectory is deterministic
     reason: str | None  # why something is left undecided
     assumptions: tuple[str, ...]
     queries: int

@@ -33,7 +33,7 @@ class JUnitCase:
 
 @singledispatch
 def cases(result: object) -> Iterator[JUnitCase]:
-    """The test cases of a result. Register one such function for each class of result."""
+    """The test cases of a result. Each class of result registers its own version below."""
     raise TypeError(f"A {type(result).__name__} has no JUnit form.")
 
 

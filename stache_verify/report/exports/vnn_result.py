@@ -12,6 +12,6 @@ def save(result: Proof, path: PathLike) -> None:
         late = "time limit" in (verdict.reason or "")
         return write_atomically(path, "unsat\n" if verdict.status == "proved" else "timeout\n" if late else "unknown\n")
     values = verdict.witness.state | dict(verdict.witness.action)  # type: ignore[arg-type]
-    # Every digit is written, since a shorter decimal is another number and may miss an assertion.
+    # Every digit is written, since a rounded value might not satisfy the problem's assertions.
     written = (f"({name} {Decimal(float(value)):f})" for name, value in values.items())
     return write_atomically(path, "sat\n(" + "\n ".join(written) + ")\n")

@@ -35,7 +35,7 @@ def lines(*strokes: Any) -> Path:
 
 
 def copies(shape: Path, origins: Floats, scales: Any = 1) -> Path:
-    """One path with the shape at each origin. `scales` is one number, or a row for each origin."""
+    """One path with a copy of the shape at each origin. `scales` is one number, or an (x, y) for each origin."""
     scaled = np.asarray(shape.vertices) * np.atleast_2d(scales)[:, None]
     return Path((origins[:, None] + scaled).reshape(-1, 2), np.tile(np.asarray(shape.codes), len(origins)))
 
@@ -55,7 +55,7 @@ class Symbol:
     width: float = 1
 
     def sample(self, size: float = 10) -> Line2D:
-        """The symbol as a legend entry. It is flipped, because y points up there."""
+        """The symbol as a legend entry. It is flipped, because y points up in a legend and down on a board."""
         marker = Path(np.asarray(self.shape.vertices) * [1, -1], self.shape.codes)
         paints: dict[str, Any] = {"mec": colour(self.stroke), "mfc": colour(self.fill), "mew": min(self.width, 2)}
         return Line2D([], [], linestyle="", marker=marker, markersize=size, **paints)
@@ -165,7 +165,7 @@ class Board:
     def label_factor(self, side: int, factor: Factor, axis: BinnedAxis, *, rising: bool = False) -> None:
         """Label an axis with as many of the factor's values as fit. If `rising`, the first is at the bottom."""
         codes = int(axis.starts[0]), int(axis.stops[-1])
-        # Evenly spaced numbers are labelled at round values. Any other factor is labelled at round codes.
+        # Evenly spaced numbers get ticks at round values. Other factors get them at every 1st, 2nd or 5th value, etc.
         low, high = (float(factor.number(code)) if factor.on_grid else code for code in codes)
         spacing = 20 if factor.labels or side else 36 if factor.fractional or high >= 100 else 24
         whole = not (factor.on_grid and factor.fractional)

@@ -1,4 +1,4 @@
-"""Bar charts. Each bar carries its number, so none depends on its colour.
+"""Bar charts. Each bar is labelled with its value, so a chart can be read without telling colours apart.
 
 Every view imports this module, so it does not import matplotlib: it only calls methods of the figure that it is given.
 """
@@ -28,14 +28,14 @@ _NOTED_COLUMNS = 16  # with more upright bars than this, only those not in the d
 class Bar:
     label: str
     value: float
-    note: str = ""  # written at its end
+    note: str = ""  # written at the end of the bar
     colour: str = "blue"
-    hollow: bool = False  # the value is only a lower bound, or there is none
-    error: float = 0
+    hollow: bool = False  # draw only its outline, as for a value that is missing or only a lower bound
+    error: float = 0  # half the length of its error bar
 
 
 def panels(figure: Figure, size: tuple[float, float], count: int = 1, gap: tuple[float, float] = (0, 0)) -> list[Axes]:
-    """Empty axes of this size, two in a row. The gaps are room for their labels."""
+    """Add `count` empty axes of this size, two to a row. `gap` is the room between them, across and down."""
     columns, rows = min(count, 2), (count + 1) // 2
     width, height = columns * (size[0] + gap[0]) - gap[0], rows * (size[1] + gap[1]) - gap[1]
     figure.set_size_inches(width / POINTS_PER_INCH, height / POINTS_PER_INCH)
@@ -85,7 +85,7 @@ def _paints(rows: Sequence[Bar]) -> dict[str, Any]:
 
 
 def columns(rows: Sequence[Bar], across: str, up: str) -> Draw:
-    """Upright bars of counts. Where they are many, only some are labelled."""
+    """Upright bars of counts. `across` and `up` name the axes. If there are many bars, only some are labelled."""
 
     def draw(figure: Figure) -> None:
         (axes,) = panels(figure, (min(max(52 * len(rows), 160), 780), 150))
@@ -120,8 +120,9 @@ def shares(parts: Sequence[Bar]) -> Draw:
 def set_members(
     labels: Mapping[str, str], families: Mapping[str, Sequence[Sequence[str]]], values: Sequence[Bar]
 ) -> Draw:
-    """A row for each factor in `labels` and a column for each set of two families, with a dot on each member.
+    """Which factors are in which sets: a row for each factor, a column for each set, and a dot on each member.
 
+    `labels` names the rows, by factor. `families` holds two titled lists of sets, which are drawn side by side.
     `values` has a Shapley value for each row, or is empty.
     """
 

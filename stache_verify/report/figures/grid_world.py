@@ -44,7 +44,7 @@ _SYMBOLS_FROM, _NUMBERS_FROM, _WORDS_FROM = 11, 24, 46
 
 
 class WorldBoard(Board):
-    """A panel for each layout, with its terrain. Shade squares, then call `frame`, then add what stands on them."""
+    """A panel for each layout, with its terrain. Shade squares first, then call `frame`, then draw the symbols."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class WorldBoard(Board):
         room: float = 340,
         gap: float = 14,
     ) -> None:
-        """A panel is `room` points wide, but a map of many squares takes more, up to its share of the page."""
+        """A panel is about `room` points wide. A map of many squares gets more, as far as the page's width allows."""
         self.domain, self.layouts = domain, layouts
         width, height = layouts[0].width, layouts[0].height
         wanted = min(max(room / min(width, height), room / 14), room / 5)
@@ -100,7 +100,7 @@ class WorldBoard(Board):
             self.rules()
         for kind, (_, stroke, shape) in _TERRAIN.items():
             found = self._terrain[kind]
-            if shape is not None and cell < _SYMBOLS_FROM:  # a speck, which shows through any shading
+            if shape is not None and cell < _SYMBOLS_FROM:  # too small for a symbol: a dot keeps it visible
                 self.stamp(
                     self.centres(found), Symbol(RING.shape, None, stroke), cell * (0.5 if kind == "goal" else 0.25)
                 )
@@ -232,7 +232,7 @@ def path_map(
     loop: int | None,
     figure: Figure,
 ) -> Legend:
-    """A path on the map. `ringed` is the step to circle, with its label. The last step leads back to step `loop`."""
+    """A path on the map. `ringed` is a step to circle, and its label. With `loop`, the path returns to that step."""
     board, path = WorldBoard(figure, domain, [layout]), [_square(layout, step.state) for step in steps]
     visits: dict[Square, list[int]] = {}
     for number, square in enumerate(path):

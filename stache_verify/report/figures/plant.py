@@ -19,12 +19,12 @@ from stache_verify.results.plant import Scene
 MOST_FACTORS = 6
 _PLANE_SIZE, _TIME_SIZE, _GAP = (340, 260), (340, 150), (90, 55)
 _POINTS = 500  # the most points drawn for one line
-_PIXEL = 2  # the proved set is drawn on a raster this fine, rounded outward
+_PIXEL = 2  # the proved set is drawn in squares this many points wide, rounded outward
 _FAR = 25  # a limit is left out if it is further from the drawn values than this many times their range
 
 
 class PlantFigures:
-    """`witness` is the states of a failing run. Unless `proved`, the scene's set covers only part of the runs."""
+    """`witness` is the states of a failing run. Unless `proved`, the shaded set is only what the proof reached."""
 
     def __init__(self, names: Sequence[str], scene: Scene, witness: Floats | None, proved: bool) -> None:
         self.names, self.scene, self.witness, self.proved = names, scene, witness, proved
@@ -83,13 +83,13 @@ class PlantFigures:
             line(limit, color=colour("red"), label="the property's limits", gid="limits", zorder=3)
 
     def _fill(self, axes: Axes, low: Floats, high: Floats) -> None:
-        """The union of (n, 2) boxes. They may be very many, so they are merged into runs of pixels."""
+        """Shade the union of the boxes, given as (n, 2) corners. There may be very many, so draw strips of pixels."""
         usable, shape = (low <= high).all(axis=1), np.array(axes.bbox.size, int) // _PIXEL
         start, size = axes.viewLim.p0, axes.viewLim.size
         first, last = (np.clip((ends[usable] - start) / size, 0, 1) * shape for ends in (low, high))
         first = np.minimum(np.floor(first), shape - 1).astype(int)
         last = np.maximum(np.ceil(last).astype(int), first + 1)
-        # Signed counts at the corners of each box sum up to the number of boxes that cover each pixel.
+        # Put +1 and -1 at the corners of each box. The cumulative sums then count the boxes that cover each pixel.
         counts = np.zeros(shape + 1, int)
         for xs, ys, sign in ((first, first, 1), (last, last, 1), (first, last, -1), (last, first, -1)):
             np.add.at(counts, (xs[:, 0], ys[:, 1]), sign)

@@ -15,14 +15,14 @@ from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 
-_STRIP = 56  # the height of a slice over one factor
+_STRIP = 56  # the height, in points, of a panel that shows only one factor
 _VISIT = Symbol(RING.shape, "paper", "muted", 0.5)
 
 
 def policy_panels(
     domain: Domain, plane: PolicySlice, shading: Shading, titles: Mapping[int, str], figure: Figure
 ) -> Legend:
-    """A panel for each policy that has a title. A square is hatched if it differs from the panel before."""
+    """A panel for each policy whose position is a key of `titles`. Changes from the previous panel are hatched."""
     policies, factors = list(titles), [domain.space.factors[column] for column in plane.columns]
     axes = [
         BinnedAxis.binned(c, 0, f.size - 1, n) for c, f, n in zip(plane.columns, factors, plane.strides, strict=True)
@@ -48,7 +48,7 @@ def policy_panels(
     board.stamp(board.centres(changed), SLASH, np.clip(min(square), 8, 24) / 3, label=change, name="changed")
     board.outline(changed, "orange", 1.6)
     visits = np.zeros(actions.shape) if plane.visits is None else _upright([plane.visits] * len(policies))
-    # Radii grow with the logarithm, or a system that stands still would hide all other visits.
+    # A disc grows with the logarithm of its visits. Otherwise a state where the system rests would dwarf all others.
     radii = min(min(square) / 2, 9) * (0.3 + 0.65 * np.log1p(visits[visits > 0]) / np.log1p(visits.max(initial=1)))
     board.stamp(board.centres(visits > 0), _VISIT, radii[:, None], label="visited (larger: more often)", name="visits")
     for panel, title in enumerate(titles.values()):
@@ -64,12 +64,12 @@ def policy_panels(
 
 
 def _upright(layers: object) -> Array:
-    """From [policy, first factor, second factor] to a board's masks, with the second factor rising."""
+    """Reindex from [policy, first factor, second factor] to [panel, down, across]. The second factor points up."""
     return np.atleast_3d(np.asarray(layers)).transpose(0, 2, 1)[:, ::-1]
 
 
 def _name_action(board: Board, panel: int, name: str, areas: list[Mask]) -> None:
-    """Write the name in the middle of the first area that holds it, so that colour is not the only cue."""
+    """Write the name in the middle of the first area that is large enough, so that colour is not the only cue."""
     text, square = board.write((0, 0), name, 11), board.square[::-1]
     squares_needed = np.ceil(board.measure(text)[::-1] / square).astype(int) | 1
     for free in areas:

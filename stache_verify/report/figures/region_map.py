@@ -15,8 +15,8 @@ from stache_verify.report.figures.slices import BinnedAxis, PanelLimits, Slicer,
 from stache_verify.report.markup import clip
 from stache_verify.results.explanation import Explanation
 
-_SMALL_MAP = 20  # squares along a side; a larger map is too fine for a panel
-_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # a panel's side, by the most panels across or down
+_SMALL_MAP = 20  # a map with more squares than this along a side is too detailed to repeat in each panel
+_SIDES = {1: 320, 2: 220, 3: 180, 4: 155, 5: 140, 6: 120}  # panels in a row or column: points per side
 _STRIP = (560, 44)  # the size of a panel over one factor
 
 
@@ -72,7 +72,10 @@ class RegionPanels:
         return self.slicer.axis(column, bins) if self.layout is None else BinnedAxis.binned(*whole_factor)
 
     def _facets(self, others: Sequence[int], counts: Sequence[int]) -> list[BinnedAxis]:
-        """Up to two factors that vary between panels. If too many values would show, 5 go across or 3 down."""
+        """The factors that vary between panels: one across and one down, with at most `counts` values each.
+
+        A factor whose values do not all fit is shown at no more than 5 values across, or 3 down.
+        """
         facets: list[BinnedAxis] = []
         for column in others:
             most, few = counts[len(facets)], (5, 3)[len(facets)]
@@ -142,7 +145,7 @@ class RegionPanels:
             board.legend["outside the region" if mapped else "not mapped"] = swatch("panel", "rule")
 
     def _add_titles(self, board: Board) -> None:
-        """The first facet's values go above the top row, and the second's beside the last column."""
+        """Label the panels with the values that vary between them: above the top row, and beside the last column."""
         for side, axis in enumerate(self.facets):
             factor = self.factors[axis.column]
             for index, code in enumerate(axis.starts.tolist()):

@@ -13,17 +13,20 @@ from stache_verify.report.markup import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.space.actions import Heads
 
-_FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "rule")  # the commonest actions get one
+_FILLS = ("blue-fill", "green-tint", "violet-fill", "sand-fill", "red-tint", "rule")  # for the commonest actions
 
 
 @dataclass(frozen=True)
 class Shading:
-    """The colour and name of each class: an action, or a level of a control. All slices of one output share it."""
+    """The colour and name of each class of squares. A class is an action, or a range of a control's values.
 
-    part: str | None  # the head or control
+    All the maps of one head or control share a `Shading`, so a colour means the same in each.
+    """
+
+    part: str | None  # the name of the head or control, if the policy has any
     names: dict[int, str]  # by class
     fills: dict[int, str]
-    step: float | None = None  # a control's class is its value in such steps, counted from `first`
+    step: float | None = None  # for a control: its class is round(value / step) - first
     first: int = 0
 
     @staticmethod
@@ -48,7 +51,7 @@ class Shading:
 
 
 def _by_value(name: str, planes: Sequence[PolicySlice]) -> Shading:
-    """Shade by the finest round step for which there are enough colours. With both signs, zero is the palest."""
+    """Use the smallest round step for which there are enough colours. If both signs occur, zero is the palest."""
     values = np.concatenate([plane.values[plane.actions != NOT_VALID] for plane in planes if plane.values is not None])
     least, most, half = float(values.min()), float(values.max()), len(LEVELS) // 2
     if both_signs := least < 0 < most:

@@ -1,4 +1,7 @@
-"""A region cut into slices, with fine grids gathered into bins. Every state is counted: none is sampled."""
+"""Slices of a region: a few factors vary, and the others keep their values in the seed, which is the explained state.
+
+A factor with many values is grouped into bins. Every state in a bin is counted, and none is sampled.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _SHOWN_WHOLE = 16  # a factor with more values than this is shown only around th
 
 @dataclass(frozen=True)
 class BinnedAxis:
-    """Bin i holds the codes from `starts[i]` to `stops[i]`, inclusive."""
+    """The factor at position `column`, in bins. Bin i holds its codes from `starts[i]` to `stops[i]`, inclusive."""
 
     column: int
     starts: Ints
@@ -52,7 +55,7 @@ class Slice:
     boundary: Mask
     counterfactual: Mask
     seed: Mask
-    undecided: Mask  # for a bracketed region: the bin is not proved wholly inside or wholly outside
+    undecided: Mask  # for a region too large to list: the bin is not proved wholly inside or wholly outside
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,9 @@ class _Nearby:
     def __init__(self, space: Space, seed: States, columns: Sequence[int], ranks: Ranks) -> None:
         codes: dict[int, Ints] = {}
         moved, seed_rank = np.zeros(len(ranks), np.int64), int(space.rank(seed[None])[0])
-        # Neighbouring columns that are not shown are read as one digit of the rank, so many factors cost little.
+        # A rank is a mixed-radix number with a digit for each factor, and is decoded here from its last digit.
+        # Adjacent factors that are not shown are read together as one digit, which saves time when there are many.
+        # `moved` has a bit for each shown factor in which a state differs from the seed.
         for column, run in groupby(reversed(range(len(space))), lambda i: i if i in columns else -1):
             base = math.prod(space.factors[i].size for i in run)
             digits, (seed_rank, own) = ranks % base, divmod(seed_rank, base)
@@ -104,7 +109,7 @@ class Slicer:
         self._spans: dict[tuple[int, bytes, bytes], tuple[Ints, Ints]] = {}
 
     def _extent(self, column: int) -> tuple[int, int]:
-        """The factor's first and last code at which the region, its boundary or a counterfactual lies."""
+        """The range of the factor's codes that holds the region, its boundary and the counterfactuals."""
         factor, own, ball = self.space.factors[column], int(self.seed[column]), self.region.members.ball or 0
         wraps = factor.kind == "categorical" or (factor.kind == "cyclic" and not ball <= own < factor.size - ball)
         ends = [0, factor.size - 1] if ball and wraps else [max(own - ball, 0), min(own + ball, factor.size - 1)]
@@ -123,10 +128,10 @@ class Slicer:
         return BinnedAxis.binned(column, first, last, math.ceil((last - first + 1) / most))
 
     def facets(self, column: int, most: int) -> BinnedAxis:
-        """At most `most` single values, spread over the region, the seed's among them."""
+        """Up to `most` values of the factor, one for each panel. They span the region and include the seed's."""
         size, own = self.space.factors[column].size, self.seed[column]
         first, last = (0, size - 1) if size <= most else self._extents[column]
-        inset = (last - first + 1) // (2 * most)  # at its very ends a region is mostly a speck
+        inset = (last - first + 1) // (2 * most)  # a slice at the very edge of a region shows almost nothing
         codes = np.unique(np.linspace(first + inset, last - inset, most).round().astype(np.int64))
         codes[np.abs(codes - own).argmin()] = own
         return BinnedAxis(column, codes, codes)

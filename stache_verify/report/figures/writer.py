@@ -24,7 +24,7 @@ _STYLE = {
     "svg.fonttype": "none",  # text stays text
     "pdf.fonttype": 42,  # TrueType: journals refuse the Type 3 fonts that matplotlib embeds by default
     "path.snap": False,
-    # The axes fill the figure. Their labels and the legend lie outside it, and the file is cut to hold them all.
+    # The axes fill the figure. Their labels and the legend lie outside it, and the picture is widened to fit.
     **{f"figure.subplot.{side}": at for side, at in (("left", 0), ("bottom", 0), ("right", 1), ("top", 1))},
     "axes.facecolor": "none",
     "axes.labelweight": "bold",
@@ -44,10 +44,10 @@ _STYLE = {
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color", "legend.labelcolor"), colour("muted")),
 }
 _PNG_SCALE = 2
-_LEGEND_COLUMN = 125  # the points of a figure's width that are allowed for each column of its legend
+_LEGEND_COLUMN = 125  # a legend gets one column for every so many points of the figure's width
 _WIDE = 600  # on a narrow screen, a figure that is wider than this scrolls and does not shrink
 _PAGE_MARGIN, _FILE_MARGIN = 3, 16
-_NEEDLESS_IN_PATH = re.compile(r"(?<=\.\d)\d+|\s+(?=[A-Za-z])|(?<=[A-Za-z])\s+")  # digits past a tenth, and spaces
+_NEEDLESS_IN_PATH = re.compile(r"(?<=\.\d)\d+|\s+(?=[A-Za-z])|(?<=[A-Za-z])\s+")  # extra decimals and spaces
 
 
 def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str] | None = None) -> bytes:
@@ -65,7 +65,7 @@ def file_bytes(draw: Draw, kind: str, description: str, caption: tuple[str, str]
 
 
 def inline_svg(draw: Draw, name: str, label: str) -> Markup:
-    """The figure for a page. It takes the page's font and background, and a theme can swap its colours."""
+    """The figure as an element of a page. It inherits the page's font and background, and follows its dark theme."""
     with _styled(name):
         figure, crop = _drawn(draw, _PAGE_MARGIN)
         PageCanvas(figure).print_figure(text := io.StringIO(), format="svg", bbox_inches=crop, facecolor="none")
@@ -113,7 +113,7 @@ def _drawn(draw: Draw, margin: float, caption: tuple[str, str] | None = None) ->
 
 
 def _element(element: ElementTree.Element) -> Content:
-    """The page's security policy forbids style attributes, so each style becomes an attribute of its own."""
+    """Rewrite matplotlib's SVG for the page, whose security policy forbids `style`: each style becomes an attribute."""
     name = element.tag.rpartition("}")[2]
     if name in ("metadata", "style"):
         return None
@@ -124,7 +124,7 @@ def _element(element: ElementTree.Element) -> Content:
         attributes.pop("stroke", None)
     if "d" in attributes:
         attributes["d"] = Markup(_NEEDLESS_IN_PATH.sub("", attributes["d"]))
-    # A group's id is either the `gid` that a figure gave to a shape, or a serial number that every figure repeats.
+    # Ids must be unique on a page. So drop a group's serial id, such as "text_3", and keep our `gid` as data-name.
     if name == "g" and not re.search(r"_\d+$|^$", group := attributes.pop("id", "")):
         attributes["data-name"] = group
     content = [element.text if name == "text" else None, map(_element, element)]

@@ -1,4 +1,4 @@
-"""Actions in words, be they one choice, a choice for each head, or real controls."""
+"""Actions in words. An action is one choice, a choice for each of several heads, or the values of real controls."""
 
 from collections.abc import Mapping
 
@@ -42,13 +42,13 @@ def quoted(action: Action) -> str:
 def change(old: Action, new: Action, tolerance: Amounts) -> str:
     """Such as "left → right". Of heads or controls, only those that change: "torque 1.93 → 1.66"."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        return f"{old} → {new}" if tolerance is None else str(new)  # a diff names a kind of move: "higher torque"
+        return f"{old} → {new}" if tolerance is None else str(new)  # for controls, `new` reads like "higher torque"
     style = "" if tolerance is None else "z.6g"
     return ", ".join(f"{name} {old[name]:{style}} → {new[name]:{style}}" for name in _changed(old, new, tolerance))
 
 
 def _changed(old: Mapping[str, float], new: Mapping[str, float], tolerance: Amounts) -> list[str]:
-    """The heads or controls that changed. If float64 cannot tell which passed its tolerance, all that differ."""
+    """The heads or controls that changed. If rounding hides which control passed its tolerance, all that differ."""
     differing = [name for name in old if old[name] != new[name]]
     beyond = [name for name in differing if tolerance is not None and abs(new[name] - old[name]) > tolerance[name]]
     return beyond or differing or list(old)

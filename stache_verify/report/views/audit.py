@@ -28,7 +28,7 @@ from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.sentences import state_text
 
 _RADIUS_BINS, _FACTORS = 12, 12
-_MISLEADING = 0.05  # the share of rows that may flip by rounding before the grid is said to mislead
+_MISLEADING = 0.05  # warn of a coarse grid if rounding to it changes the action in more than this share of the rows
 _SCOPES = {"valid": "valid state", "reachable": "reachable state", "rollouts": "visited state", "log": "logged state"}
 _VISITS = {
     "log": "rows of the log",
@@ -138,7 +138,7 @@ def facts(result: Audit) -> Iterator[Fact]:
 
 
 def radius_bars(result: Audit) -> list[Bar]:
-    """Bins of equal width from radius 1, then the states without a counterfactual and the undecided."""
+    """A histogram of the radii, followed by a bar for the states with no counterfactual and one for undecided ones."""
     radii = {radius: count for radius, count in result.radius_histogram.items() if radius is not None}
     width, counts = -(-max(radii, default=1) // _RADIUS_BINS), Counter[int]()
     for radius, count in radii.items():

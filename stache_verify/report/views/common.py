@@ -45,7 +45,7 @@ def effort(queries: int, bounded_cells: int, near_ties: int) -> str:
 
 
 def without_bounds(why: str | None, many_queries: bool) -> list[str]:
-    """A note on why no bounds were used, if that cost many queries."""
+    """A note on why the policy could not be bounded. It is left out unless that made the search use many queries."""
     return [f"No bounds were used, only queries: {why}."] if why and many_queries else []
 
 

@@ -223,7 +223,7 @@ def _map_titles(result: Diff) -> dict[int, str]:
 
 
 def _spaced(count: int, most: int) -> list[int]:
-    """Evenly spaced positions, with the first and the last."""
+    """Up to `most` evenly spaced indices below `count`, including the first and the last."""
     return sorted({round(i * (count - 1) / (most - 1)) for i in range(most)})
 
 

@@ -84,7 +84,7 @@ def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> Ver
 
 
 def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: int) -> Iterator[Block]:
-    """What there is to show of the property with this number, besides its finding."""
+    """The figures and tables behind a verdict. `number` is the property's, and goes into the figures' names."""
     if isinstance(verdict, PlantVerdict):
         yield PageOnly(lambda: _plant_figures(domain.space.names, verdict, witness, number))
     if verdict.violating_share is not None and verdict.violating_share.at_most:
@@ -137,7 +137,7 @@ def _violating_share(share: Share, number: int) -> Block:
 
 
 def _proved_share(share: float, whole: str, number: int) -> Figure:
-    proved = int(share * 10**6)  # rounded down, so that a part never reads as the whole
+    proved = int(share * 10**6)  # rounded down, so that an incomplete proof never shows as 100%
     parts = [
         Bar("proved", share, f"{proved / 10**4:g}%", "green"),
         Bar("undecided", 1 - share, f"{(10**6 - proved) / 10**4:g}%", "orange", hollow=True),

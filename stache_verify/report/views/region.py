@@ -54,7 +54,7 @@ def fact(region: Region) -> Fact:
 
 
 def _extents(region: Region) -> list[tuple[str, str, str]]:
-    """For each free factor of a bracketed region: its name, the range that it is shown to reach, and its limits."""
+    """For a region too large to list: each free factor, a range that the region spans, and one that it stays in."""
     bracket, frame, found = region.members.bracket, region.members.frame, []
     for i, factor in enumerate(frame.space.factors):
         if bracket is not None and i not in frame.frozen:
@@ -109,7 +109,7 @@ def _pictures(result: Explanation, region: Region) -> Iterator[Block]:
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
         figure = _figure(name, result, slicer, plane, columns, limits if index else _FULL)
         figures.append((" × ".join(clip(names[i], 32) for i in plane), figure))
-    if figures and not (result.context.action_map is not None and len(names) == 2):  # else the map shows it all
+    if figures and not (result.context.action_map is not None and len(names) == 2):  # the map shows both factors
         yield FigureChoice(figures)
     if len(ranked) > _FACTORS:
         listed = f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}."
@@ -133,7 +133,7 @@ def pair_figure(result: Explanation, name: str) -> Figure | None:
 
 
 def _ranked_columns(result: Explanation) -> list[int]:
-    """The factors that can vary, the most telling first: the map's, then those that counterfactuals change."""
+    """The factors that can vary, in the order to draw them: the map's two, then those that flip the action soonest."""
     space, layout = result.context.domain.space, result.context.domain.grid_map(result.context.seed)
     mapped = [] if layout is None else [space.column(layout.x_factor), space.column(layout.y_factor)]
     changes = np.count_nonzero(counterfactual_states(result) != result.context.seed, axis=0)

@@ -62,7 +62,7 @@ def _share(part: int, whole: int) -> str:
 
 
 def _share_range(found: int, undecided: int, whole: int) -> str:
-    """From what was found to what it would be with every undecided row, such as "3% to 40%"."""
+    """The share of rows that flip, from none to all of the undecided rows flipping, such as "3% to 40%"."""
     if undecided == whole:
         return "undecided"
     least, most = _share(found, whole), _share(min(found + undecided, whole), whole)

@@ -122,7 +122,7 @@ def failure_text(prop: Property, test: SimulatedProperty) -> str:
 
 
 def worst_fault(faults: tuple[SensorFault, ...]) -> Block:
-    """A sentence on the costliest fault. A stuck sensor exceeds any tolerance, so it is named separately."""
+    """A sentence on the costliest fault. A stuck sensor is named separately, since its error has no bound."""
 
     def lowers(fault: SensorFault) -> str:
         return f"lowers the return from {number(fault.mean_return + fault.drop)} to {number(fault.mean_return)}"

@@ -1,4 +1,4 @@
-"""A raw reading: the box around it in which the action is proved to hold, and the nearest flip that was found."""
+"""An unrounded state: the box around it in which the action is proved to hold, and the nearest change found."""
 
 from collections.abc import Iterator
 
