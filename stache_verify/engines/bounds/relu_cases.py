@@ -62,7 +62,7 @@ class Relaxation:
         for node in enclosure.network.nodes[1:]:
             operands = [self.forms[operand] for operand in node.operands]
             if isinstance(node.operation, Affine):
-                self.forms[node] = joined(operands) @ node.operation.weight.T
+                self.forms[node] = node.operation.forward(joined(operands))
                 self.forms[node][-1] += node.operation.bias
             else:
                 self.forms[node] = self._through_lines(node, operands, bent[node], used + np.arange(len(bent[node])))

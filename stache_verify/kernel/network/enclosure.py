@@ -164,11 +164,11 @@ class Enclosure:
         def of_operands(name: str) -> Floats:
             return joined([getattr(self.values[operand], name) for operand in node.operands])
 
-        base, forms = step.evaluate(of_operands("base")), _through(of_operands("forms"), step.weight)
-        radius, (fall, rise) = of_operands("radius") @ step.sizes.T, self.sets.box_range(forms)
+        base, forms = step.evaluate(of_operands("base")), step.forward(of_operands("forms"))
+        radius, (fall, rise) = step.forward_sizes(of_operands("radius")), self.sets.box_range(forms)
         error = step.error(of_operands("size"), np.maximum(fall - base, base + rise) + radius, self.network.stretch)
-        terms = step.weight.shape[1] + forms.shape[1] + 16
-        error += OWN_ROUNDING * terms * (of_operands("scale") @ step.sizes.T + np.abs(step.bias))
+        terms = step.input_width + forms.shape[1] + 16
+        error += OWN_ROUNDING * terms * (step.forward_sizes(of_operands("scale")) + np.abs(step.bias))
         self.finite &= error.max(axis=1) < LARGEST * UNIT / self.network.stretch
         radius += error
         if self.hull:
@@ -176,7 +176,7 @@ class Enclosure:
         span = Range(base - fall - radius, base + rise + radius)
         if step.exact:  # a copy keeps what is known of its source, such as that a ReLU is not negative
             low, high = of_operands("low"), of_operands("high")
-            middle, half = step.evaluate((low + high) / 2), (high - low) / 2 @ step.sizes.T + error
+            middle, half = step.evaluate((low + high) / 2), step.forward_sizes((high - low) / 2) + error
             span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))
         return Value(base, forms, radius, *span, span.size, np.abs(base) + fall + rise + radius, error)
 
@@ -258,7 +258,7 @@ class Enclosure:
                 bound -= _dot(np.abs(weights), value.error[rows])
             if isinstance(node.operation, Affine):
                 bound += weights @ node.operation.bias
-                add_to(pending, node.shares(_times(weights, node.operation.weight)))
+                add_to(pending, node.shares(node.operation.backward(weights)))
             elif chosen and node in chosen:
                 shares, numbers = np.fmax(-chosen[node], 0), np.where(chosen[node] < 0, np.nan, chosen[node])
                 if self.hull and shares.any():  # B7. This part of the negative weights goes to the hull's upper planes
@@ -297,12 +297,3 @@ def _dot(weights: Floats, vectors: Floats) -> Floats:
 
 def _times(weights: Floats, matrix: Floats) -> Floats:
     return (weights.reshape(-1, len(matrix)) @ matrix).reshape(*weights.shape[:2], matrix.shape[1])
-
-
-def _through(forms: Floats, weight: Floats) -> Floats:
-    """The linear forms after an affine step."""
-    flat, shape = forms.reshape(len(forms) * forms.shape[1], forms.shape[2]), (*forms.shape[:2], len(weight))
-    live = np.flatnonzero(flat.any(axis=0))  # a ReLU that is off in all these sets needs no work
-    if len(live) < 0.7 * flat.shape[1]:
-        return (flat[:, live] @ weight.T[live]).reshape(shape)
-    return (flat @ weight.T).reshape(shape)

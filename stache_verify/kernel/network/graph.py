@@ -137,7 +137,7 @@ class Network:
         for node in reversed(self.nodes[1:]):
             weights, operation = pending.pop(node), node.operation
             if isinstance(operation, Affine):
-                add_to(pending, node.shares(weights @ operation.weight))
+                add_to(pending, node.shares(operation.backward(weights)))
             elif isinstance(operation, Elementwise):
                 slopes = operation.derivatives(*(values[operand] for operand in node.operands))
                 add_to(pending, zip(node.operands, (weights * slope for slope in slopes), strict=True))

@@ -31,8 +31,8 @@ class Hull:
 
     def through_affine(self, node: Node, step: Affine, error: Floats) -> None:
         lower, upper = (joined([side[operand] for operand in node.operands]) for side in (self.lower, self.upper))
-        middle, half = (lower + upper) / 2 @ step.weight.T, (upper - lower) / 2 @ step.sizes.T
-        size = (np.abs(lower) + np.abs(upper)).sum(axis=1) @ step.sizes.T + np.abs(step.bias)
+        middle, half = step.forward((lower + upper) / 2), step.forward_sizes((upper - lower) / 2)
+        size = step.forward_sizes((np.abs(lower) + np.abs(upper)).sum(axis=1)) + np.abs(step.bias)
         self._keep(node, middle - half, middle + half, (step.bias - error, step.bias + error), size)
 
     def through_lines(self, node: Node, lines: Lines, bends: Mask, error: Floats | float) -> None:

@@ -1,5 +1,6 @@
 """Everything linear: layers, convolutions, sums, means and copies."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,6 +50,27 @@ class Affine(Operation):
         result += bias
         return result
 
+    @property
+    def input_width(self) -> int:
+        return self.weight.shape[1]
+
+    # The three products below work along the last axis of an array of any shape, in float64.
+
+    def forward(self, values: Floats) -> Floats:
+        """The step without its bias."""
+        flat = _rows(values)
+        live = np.flatnonzero(flat.any(axis=0))  # a ReLU that is off in all these rows needs no work
+        found = flat[:, live] @ self.weight.T[live] if len(live) < 0.7 * flat.shape[1] else flat @ self.weight.T
+        return found.reshape(*values.shape[:-1], len(self.bias))
+
+    def forward_sizes(self, sizes: Floats) -> Floats:
+        """As `forward`, with the absolute value of each weight."""
+        return (_rows(sizes) @ self.sizes.T).reshape(*sizes.shape[:-1], len(self.bias))
+
+    def backward(self, weights: Floats) -> Floats:
+        """The weights on the step's inputs that amount to these weights on its results."""
+        return (_rows(weights) @ self.weight).reshape(*weights.shape[:-1], self.input_width)
+
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
         """A bound on the step's float32 rounding, given bounds on the absolute values of x and of the exact result.
 
@@ -58,7 +80,7 @@ class Affine(Operation):
         if self.exact:
             return np.zeros(outputs.shape)
         terms = np.minimum(np.count_nonzero(inputs, axis=1), self.fan_in)[:, None]
-        error = inputs @ self.sizes.T
+        error = self.forward_sizes(inputs)
         error += np.abs(self.bias)
         error += outputs
         error *= gamma(terms + self.spare) / 2
@@ -66,6 +88,10 @@ class Affine(Operation):
             TINY * stretch * (inputs.sum(axis=1, keepdims=True) + self.row_sizes.max() + 2 * (terms + self.spare) + 2)
         )
         return error
+
+
+def _rows(array: Floats) -> Floats:
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
 def joined(arrays: "tuple[Floats, ...] | list[Floats]") -> Floats:
