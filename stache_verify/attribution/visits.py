@@ -9,7 +9,7 @@ from stache_verify.attribution.background import Background, BackgroundSurvey, t
 from stache_verify.attribution.model import explore
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
-from stache_verify.domains.environment import closing
+from stache_verify.domains.environment import closing, reset, step
 from stache_verify.domains.moves import EnvActions
 from stache_verify.kernel.arrays import locate
 from stache_verify.policies.oracle.oracle import Oracle
@@ -18,7 +18,7 @@ from stache_verify.space import named_states
 from stache_verify.space.observation import as_batch
 from stache_verify.tables.logs import Log, read_log
 
-HORIZON = 1000  # steps in an episode, where the environment sets no limit
+HORIZON = 1000  # the most steps in a rollout; also in a model's episode, if the environment has no time limit
 ROLLOUT_STEPS = 10_000
 
 _MOST_STEPS = 100_000
@@ -36,7 +36,7 @@ def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
             f"The policy's visits need dynamics of a modest size or an environment to run, and the domain "
             f"{domain.name} has neither. Give a log of visited states with --background FILE."
         )
-    return replace(from_log(_rollouts(domain, oracle, survey.effort.seed), domain, "rollouts"), sampled=True)
+    return _from_rollouts(domain, oracle, survey.effort.seed)
 
 
 def from_log(log: Log, domain: Domain, kind: str = "log") -> Background:
@@ -80,18 +80,15 @@ def _horizon(domain: Domain) -> int:
         return int(min(limit or getattr(getattr(env, "unwrapped", env), "max_steps", HORIZON), _MOST_STEPS))
 
 
-def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
+def _from_rollouts(domain: Domain, oracle: Oracle, seed: int) -> Background:
     """Run episodes of up to HORIZON steps, in which the policy sees the environment's own unrounded observations."""
     rows: list[Any] = []
-    random = np.random.default_rng(seed)
-
-    def run(method: Any, *arguments: Any, **keywords: Any) -> Any:
-        return named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: "in a rollout")
-
+    random, episodes, cut = np.random.default_rng(seed), 0, 0
     with closing(domain.make_env()) as env:
         moves = EnvActions(domain.returns, env.action_space)
         while len(rows) < ROLLOUT_STEPS:
-            observation = run(env.reset, seed=int(random.integers(2**31)))[0]
+            observation = reset(env, int(random.integers(2**31)))[0]
+            episodes += 1
             for _ in range(HORIZON):
                 oracle.budget.tick()
                 oracle.budget.spend(1)
@@ -101,7 +98,11 @@ def _rollouts(domain: Domain, oracle: Oracle, seed: int) -> Log:
                 seen = as_batch(domain.observation_of(oracle.encoder, env, observation))
                 output = oracle.guard.evaluate(seen, lambda _: named_states.values_text(domain.space, rows[-1]))
                 move = moves.of(output.actions[0], None if output.controls is None else output.controls[0])
-                observation, _, terminated, truncated, _ = run(env.step, move)
+                observation, _, terminated, truncated, _ = step(env, move)
                 if terminated or truncated:
                     break
-    return read_log(np.array(rows), domain.space)
+            else:
+                cut += 1
+    found = replace(from_log(read_log(np.array(rows), domain.space), domain, "rollouts"), sampled=True)
+    note = f"{cut:,} of the policy's {episodes:,} episodes are cut off after {HORIZON:,} steps."
+    return found.noting(note) if cut else found

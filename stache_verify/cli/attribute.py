@@ -1,5 +1,6 @@
 """`stache-verify attribute`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
@@ -13,8 +14,7 @@ def _game(flag: str, metavar: str | None, text: str) -> Any:
     return Option(flag, help=text, metavar=metavar, rich_help_panel="Game")
 
 
-def _effort(flag: str, text: str) -> Any:
-    return Option(flag, help=text, metavar="N", rich_help_panel="Effort", show_default=False)
+_effort = partial(options.flag, "Effort", "N")
 
 
 @options.with_inputs("checkpoint", "workers", "ray")
@@ -49,14 +49,12 @@ def attribute(
     indicator: Annotated[
         bool, _game("--indicator", None, "Attribute whether the policy takes the action; it then needs no scores.")
     ] = False,
-    exact_up_to: Annotated[int | None, _effort("--exact-up-to", "Sample orders above this many players (12).")] = None,
-    orders: Annotated[int | None, _effort("--orders", "How many orders to sample (128).")] = None,
-    background_size: Annotated[
-        int | None, _effort("--background-size", "Sample a larger background down to this (10,000).")
-    ] = None,
-    bins: Annotated[int | None, _effort("--bins", "For a real-valued factor under conditional (10).")] = None,
-    sweeps: Annotated[int | None, _effort("--sweeps", "Of Q-learning under retrain (5,000).")] = None,
-    seed: Annotated[int | None, _effort("--seed", "Of all that is random (0).")] = None,
+    exact_up_to: Annotated[int | None, _effort("Sample orders above this many players (12).")] = None,
+    orders: Annotated[int | None, _effort("How many orders to sample (128).")] = None,
+    background_size: Annotated[int | None, _effort("Sample a larger background down to this (10,000).")] = None,
+    bins: Annotated[int | None, _effort("For a real-valued factor under conditional (10).")] = None,
+    sweeps: Annotated[int | None, _effort("Of Q-learning under retrain (5,000).")] = None,
+    seed: Annotated[int | None, _effort("Of all that is random (0).")] = None,
     as_json: options.Json = False,
     report: options.Report = None,
     figure: options.Figure = None,

@@ -1,43 +1,35 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 from stache_verify.cli import options
+from stache_verify.cli.options import flag
 from stache_verify.cli.output import Output, finish, working
 from stache_verify.runtime.errors import InputError
 
 _SCOPE = "Scope"
 
 
-def _scope(text: str, metavar: str) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel=_SCOPE, show_default=False)
-
-
 @options.with_inputs()
 def audit(
     policy: options.Policy,
     domain: options.Domain,
-    over: Annotated[str | None, _scope("valid (the default), reachable or rollouts.", "SCOPE")] = None,
+    over: Annotated[str | None, flag(_SCOPE, "SCOPE", "valid (the default), reachable or rollouts.")] = None,
     states: Annotated[
-        Path | None, _scope("The states of a log: CSV, JSON Lines, Parquet, HDF5, .npz, ...", "LOG")
+        Path | None, flag(_SCOPE, "LOG", "The states of a log: CSV, JSON Lines, Parquet, HDF5, .npz, ...")
     ] = None,
-    env: Annotated[str | None, _scope("The Gymnasium id to roll out, and to price sensor errors in.", "ID")] = None,
-    episodes: Annotated[int | None, _scope("How many to roll out (20).", "N")] = None,
-    seed: Annotated[int, _scope("Of the first episode (0).", "N")] = 0,
+    env: Annotated[
+        str | None, flag(_SCOPE, "ID", "The Gymnasium id to roll out, and to price sensor errors in.")
+    ] = None,
+    episodes: Annotated[int | None, flag(_SCOPE, "N", "How many to roll out (20).")] = None,
+    seed: Annotated[int, flag(_SCOPE, "N", "Of the first episode (0).")] = 0,
     tolerance: Annotated[
-        str | None, _scope("Ask which unrounded rows these sensor errors can flip: vy=0.05,angle=0.02", "F=X,..")
+        str | None, flag(_SCOPE, "F=X,..", "Ask which unrounded rows these sensor errors can flip: vy=0.05,angle=0.02")
     ] = None,
-    freeze: Annotated[str | None, _scope("Factors that never change.", "F,..")] = None,
+    freeze: Annotated[str | None, flag(_SCOPE, "F,..", "Factors that never change.")] = None,
     action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     csv: Annotated[
-        Path | None,
-        Option(
-            help="Write a row for each state, or under --tolerance for each row.",
-            metavar="FILE",
-            rich_help_panel="Output",
-        ),
+        Path | None, flag("Output", "FILE", "Write a row for each state, or under --tolerance for each row.")
     ] = None,
     report: options.Report = None,
     figure: options.Figure = None,

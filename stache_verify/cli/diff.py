@@ -1,17 +1,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from stache_verify.cli import options
-from stache_verify.cli.output import finish, log, working
+from stache_verify.cli.options import flag
+from stache_verify.cli.output import EXIT_CODES, finish, log, working
 
 _SCOPE, _GATES = "Scope", "Gates"
-_EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
-
-
-def _flag(panel: str, metavar: str, text: str) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
 @options.with_inputs()
@@ -21,16 +17,16 @@ def diff(
         Argument(help=f"Two policies, or more in training order. {options.POLICY_HELP}", metavar="OLD NEW..."),
     ],
     domain: options.Domain,
-    over: Annotated[str | None, _flag(_SCOPE, "SCOPE", "valid (the default), reachable or rollouts.")] = None,
-    states: Annotated[Path | None, _flag(_SCOPE, "LOG", "Compare on a log's rows, unrounded.")] = None,
-    when: Annotated[str | None, _flag(_SCOPE, "EXPR", "Only the states that meet this.")] = None,
-    state: Annotated[str | None, _flag(_SCOPE, "STATE", "Follow this state's region across the policies.")] = None,
-    spec: Annotated[Path | None, _flag(_GATES, "FILE", "Fail if any state newly violates a property.")] = None,
-    max_changed: Annotated[str | None, _flag(_GATES, "FRACTION", "Fail if more of the scope changed.")] = None,
-    max_return_drop: Annotated[float | None, _flag(_GATES, "X", "Fail if the mean return fell by more.")] = None,
-    env: Annotated[str | None, _flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,
-    episodes: Annotated[int | None, _flag(_GATES, "N", "Episodes for each policy; by default 20.")] = None,
-    seed: Annotated[int, _flag(_GATES, "N", "The first episode's seed; by default 0.")] = 0,
+    over: Annotated[str | None, flag(_SCOPE, "SCOPE", "valid (the default), reachable or rollouts.")] = None,
+    states: Annotated[Path | None, flag(_SCOPE, "LOG", "Compare on a log's rows, unrounded.")] = None,
+    when: Annotated[str | None, flag(_SCOPE, "EXPR", "Only the states that meet this.")] = None,
+    state: Annotated[str | None, flag(_SCOPE, "STATE", "Follow this state's region across the policies.")] = None,
+    spec: Annotated[Path | None, flag(_GATES, "FILE", "Fail if any state newly violates a property.")] = None,
+    max_changed: Annotated[str | None, flag(_GATES, "FRACTION", "Fail if more of the scope changed.")] = None,
+    max_return_drop: Annotated[float | None, flag(_GATES, "X", "Fail if the mean return fell by more.")] = None,
+    env: Annotated[str | None, flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,
+    episodes: Annotated[int | None, flag(_GATES, "N", "Episodes for each policy; by default 20.")] = None,
+    seed: Annotated[int, flag(_GATES, "N", "The first episode's seed; by default 0.")] = 0,
     action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
@@ -68,5 +64,5 @@ def diff(
     if output is not None and result.context.uncertified is not None:
         log.warning(f"No certificate is written to {output}: {result.context.uncertified}")
         output = None
-    code = _EXIT_CODES[result.outcome]
+    code = EXIT_CODES[result.outcome]
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, exit_code=code)

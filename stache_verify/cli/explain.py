@@ -15,12 +15,7 @@ def explain(
     state: options.State,
     engine: Annotated[str, Option(help="The CEGAR loop, or the paper's search.", metavar="smt|bfs")] = "smt",
     region: Annotated[
-        bool | None,
-        Option(
-            "--region/--no-region",
-            help="Map the whole region, or none. By default: within a budget.",
-            show_default=False,
-        ),
+        bool | None, Option("--region/--no-region", help="Map the whole region, or none. By default: within a budget.")
     ] = None,
     gap: Annotated[
         str | None, Option(help="Narrow the bracket on a large region's size to this share.", metavar="SHARE")
@@ -32,16 +27,15 @@ def explain(
     tolerance: Annotated[
         str | None, Option(help="Prove the largest box around the unrounded state, in these scales.", metavar="F=X,..")
     ] = None,
-    no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
-    no_attribution: Annotated[bool, Option("--no-attribution", help="Attach no attribution.")] = False,
+    no_cross_check: options.NoCrossCheck = False,
+    no_attribution: options.NoAttribution = False,
     action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
     report: options.Report = None,
     figure: options.Figure = None,
     smtlib: Annotated[
-        Path | None,
-        Option(help="Write the coverage query for a second solver.", metavar="FILE", rich_help_panel="Output"),
+        Path | None, options.flag("Output", "FILE", "Write the coverage query for a second solver.")
     ] = None,
     *,
     inputs: dict[str, Any],

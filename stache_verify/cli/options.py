@@ -23,27 +23,18 @@ State = Annotated[
 ]
 
 
-def option(kind: Any, *flags: str, help: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    return Annotated[kind, Option(*flags, help=help, metavar=metavar, rich_help_panel=panel, show_default=False)]
+def flag(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
+    """An option whose default is not shown. --help lists it under `panel`. Without `names`, its parameter names it."""
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-ActionTolerance = Annotated[
-    str | None,
-    Option(
-        "--action-tolerance",
-        help="For controls: how far each may move before the action has changed. One number, or torque=0.2,...",
-        metavar="C=X,..",
-        rich_help_panel=_POLICY,
-        show_default=False,
-    ),
-]
+_TOLERANCE_HELP = "For controls: how far each may move before the action has changed. One number, or torque=0.2,..."
+ActionTolerance = Annotated[str | None, flag(_POLICY, "C=X,..", _TOLERANCE_HELP)]
+NoCrossCheck = Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")]
+NoAttribution = Annotated[bool, Option("--no-attribution", help="Attach no attribution.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=_OUTPUT)]
-Certificate = Annotated[
-    Path | None, Option("-o", "--output", help="Write the certificate.", metavar="FILE", rich_help_panel=_OUTPUT)
-]
-Report = Annotated[
-    Path | None, Option("--report", help="Write a self-contained HTML report.", metavar="FILE", rich_help_panel=_OUTPUT)
-]
+Certificate = Annotated[Path | None, flag(_OUTPUT, "FILE", "Write the certificate.", "-o", "--output")]
+Report = Annotated[Path | None, flag(_OUTPUT, "FILE", "Write a self-contained HTML report.")]
 Figure = Annotated[
     Path | None,
     Option(
@@ -98,7 +89,7 @@ def with_inputs(*without: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 
 def _parameter(keyword: str) -> inspect.Parameter:
-    kind, flag, text, metavar, panel = _SHARED[keyword]
-    annotation = option(kind, flag, help=text, metavar=metavar, panel=panel)
+    kind, name, text, metavar, panel = _SHARED[keyword]
+    annotation = Annotated[kind, flag(panel, metavar, text, name)]  # type: ignore[valid-type]
     default = False if kind is bool else None
     return inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -21,8 +21,8 @@ from stache_verify.runtime.errors import InputError
 log = logging.getLogger("stache_verify")
 
 EXIT_CODES = {
-    **dict.fromkeys(("proved", "accepted", "same", "tested"), 0),
-    **dict.fromkeys(("violated", "rejected", "changed"), 1),
+    **dict.fromkeys(("proved", "accepted", "same", "tested", "passed"), 0),
+    **dict.fromkeys(("violated", "rejected", "changed", "failed"), 1),
     "unknown": 3,
 }
 

@@ -30,12 +30,7 @@ def prove(
     figure: options.Figure = None,
     junit: options.JUnit = None,
     violations: Annotated[
-        Path | None,
-        Option(
-            help="Write the violating states, to retrain on: .csv, .jsonl or .json.",
-            metavar="FILE",
-            rich_help_panel="Output",
-        ),
+        Path | None, options.flag("Output", "FILE", "Write the violating states, to retrain on: .csv, .jsonl or .json.")
     ] = None,
     vnn_result: Annotated[
         Path | None, Option(help="With VNN-LIB: write the competition's result file.", metavar="FILE")

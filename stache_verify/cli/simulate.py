@@ -1,14 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
-
-from typer import Option
 
 from stache_verify.cli import options
 from stache_verify.cli.output import finish, working
 
-
-def _flag(metavar: str, text: str) -> Any:
-    return Option(help=text, metavar=metavar, show_default=False)
+_flag = partial(options.flag, None)
 
 
 @options.with_inputs("checkpoint", "workers", "ray")

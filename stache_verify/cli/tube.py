@@ -14,12 +14,9 @@ def tube(
     steps: Annotated[int | None, Option(help="Stop after this many steps.", metavar="N", show_default=False)] = None,
     seed: Annotated[int, Option(help="Picks the trajectory where the dynamics are random.", metavar="N")] = 0,
     region: Annotated[
-        bool | None,
-        Option(
-            "--region/--no-region", help="Map whole regions, or none. By default: within a budget.", show_default=False
-        ),
+        bool | None, Option("--region/--no-region", help="Map whole regions, or none. By default: within a budget.")
     ] = None,
-    no_cross_check: Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")] = False,
+    no_cross_check: options.NoCrossCheck = False,
     action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     report: options.Report = None,

@@ -14,7 +14,7 @@ def why(
     reach: Annotated[
         int | None, Option(help="Count only states with each factor within so many steps of this one.", metavar="N")
     ] = None,
-    no_attribution: Annotated[bool, Option("--no-attribution", help="Attach no attribution.")] = False,
+    no_attribution: options.NoAttribution = False,
     action_tolerance: options.ActionTolerance = None,
     as_json: options.Json = False,
     output: options.Certificate = None,

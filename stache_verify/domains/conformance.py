@@ -3,6 +3,7 @@
 A rollout can only refute. What passes stays an assumption, and results say so.
 """
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from stache_verify.domains.dynamics.transitions import Dynamics
-from stache_verify.domains.environment import closing
+from stache_verify.domains.environment import closing, reset, step
 from stache_verify.domains.moves import EnvActions
 from stache_verify.kernel.arrays import Floats
 from stache_verify.runtime.errors import InputError
@@ -59,7 +60,7 @@ def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> I
     random = np.random.default_rng(0)
 
     def moment(observation: Any, *arrival: Any) -> _Moment:
-        seen = encoder and _copied(domain.observation_of(encoder, env, observation))
+        seen = encoder and copy.deepcopy(domain.observation_of(encoder, env, observation))
         return _Moment(domain.values_of(env, observation), seen, *arrival)
 
     with closing(domain.make_env()) as env:
@@ -67,24 +68,17 @@ def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> I
         count = 1 if moves is None else moves.count
         env.action_space.seed(0)
         while steps > 0:
-            yield moment(_run("reset", 2, env.reset, seed=episode)[0], None)
+            yield moment(reset(env, episode)[0], None)
             action = int(random.integers(count))
             for _ in range(min(_EPISODE_STEPS[episode % len(_EPISODE_STEPS)], steps)):
                 action = action if random.random() < 0.4 else int(random.integers(count))
                 move = env.action_space.sample() if moves is None else moves.of(action)
-                observation, reward, terminated, truncated, _ = _run("step", 5, env.step, move)
+                observation, reward, terminated, truncated, _ = step(env, move)
                 steps -= 1
                 yield moment(observation, action, float(reward), bool(terminated))
                 if terminated or truncated:
                     break
             episode += 1
-
-
-def _run(name: str, length: int, method: Any, *arguments: Any, **keywords: Any) -> Any:
-    given = named_states.call(lambda: method(*arguments, **keywords), "environment", lambda: f"in {name}")
-    if not isinstance(given, tuple) or len(given) != length:
-        raise InputError(f"The environment's {name} does not return {length} values. Use Gymnasium's interface.")
-    return given
 
 
 def _moves(domain: Modelled, env: Any) -> EnvActions | None:
@@ -96,12 +90,6 @@ def _moves(domain: Modelled, env: Any) -> EnvActions | None:
         return None
     moves = EnvActions(domain.returns, env.action_space)
     return None if isinstance(domain.returns, Controls) else moves
-
-
-def _copied(observation: Any) -> Any:
-    if isinstance(observation, Mapping):
-        return {key: _copied(part) for key, part in observation.items()}
-    return observation.copy() if isinstance(observation, np.ndarray) else observation
 
 
 def check_encoder(domain: Modelled, encoder: Encoder) -> None:

@@ -1,5 +1,6 @@
 """A domain: the states, what the policy sees of each, and, where known, what follows an action."""
 
+import json
 import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
@@ -265,21 +266,15 @@ class Domain:
         items = vector.items() if isinstance(vector, VectorEncoder) else None
         shape = {} if self._shape is None else {"shape": list(self._shape)}
         return {
-            **_copied(self.origin),
+            **json.loads(json.dumps(self.origin)),
             "name": self.name,
-            **_copied(self.space.describe()),
+            **json.loads(json.dumps(self.space.describe())),
             "actions": describe_action(self.action),
             **({} if self.controls is None else {"controls": list(self.controls.names)}),
             "observation": {"encodings": list(self.encoders), "items": items, **shape},
             "dynamics": self._dynamics is not None,
             **({} if self.plant is None else {"plant": self.plant.describe()}),
         }
-
-
-def _copied(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _copied(value) for key, value in data.items()}
-    return [_copied(item) for item in data] if isinstance(data, list | tuple) else data
 
 
 def _require(fits: bool, argument: str, value: object, wanted: str) -> None:

@@ -13,6 +13,7 @@ from stache_verify.kernel.arrays import Floats, States
 from stache_verify.runtime.budget import Undecided, users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
+from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -50,6 +51,33 @@ def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
             raise InputError(f"Gymnasium cannot make {env_id}: {cause} Check the id and its arguments.") from error
 
 
+def make_from(source: str | Callable[[], Any], arguments: Mapping[str, Any] | None = None) -> Any:
+    """Make an environment from a Gymnasium id and its `arguments`, or from the user's function, which takes none."""
+    if isinstance(source, str):
+        return make(source, arguments)
+    env = named_states.call(source, "`env`", lambda: "called without arguments")
+    if not all(hasattr(env, part) for part in ("reset", "step", "close", "action_space", "observation_space")):
+        raise InputError(f"The domain's `env` gave {str(env)[:80]}. Return a Gymnasium environment.")
+    return env
+
+
+def reset(env: Any, seed: int | None) -> tuple[Any, ...]:
+    """`env.reset`, with its failures as bad input."""
+    return _checked("reset", 2, lambda: env.reset(seed=seed), lambda: "in reset")
+
+
+def step(env: Any, action: Any, where: Callable[[], str] = lambda: "in step") -> tuple[Any, ...]:
+    """`env.step`, with its failures as bad input. `where` tells a message at which point it failed."""
+    return _checked("step", 5, lambda: env.step(action), where)
+
+
+def _checked(name: str, length: int, method: Callable[[], Any], where: Callable[[], str]) -> tuple[Any, ...]:
+    given = named_states.call(method, "environment", where)
+    if not isinstance(given, tuple) or len(given) != length:
+        raise InputError(f"The environment's {name} does not return {length} values. Use Gymnasium's interface.")
+    return given
+
+
 @contextmanager
 def closing(env: Any) -> Iterator[Any]:
     """Close the environment afterwards. If `close` hangs until the budget ends, the finished work is not lost."""
@@ -79,12 +107,7 @@ class Environment:
         self._encoder = encoder
 
     def make(self) -> Any:
-        if isinstance(self._source, str):
-            return make(self._source)
-        env = named_states.call(self._source, "`env`", lambda: "called without arguments")
-        if not all(hasattr(env, part) for part in ("reset", "step", "close", "action_space", "observation_space")):
-            raise InputError(f"The domain's `env` gave {str(env)[:80]}. Return a Gymnasium environment.")
-        return env
+        return make_from(self._source)
 
     def index_count(self) -> int | None:
         """The size of its observation space, if that is Discrete."""
@@ -137,10 +160,9 @@ class Environment:
             return None
         # Pendulum never wraps its angle. Take whole turns off a value out of range, if that keeps the observation.
         for i, factor in enumerate(self.space.factors):
-            if not factor.low <= state[i] <= factor.number(factor.size - 1):
+            if not factor.ends[0] <= state[i] <= factor.ends[1]:
                 turned = state.copy()
-                middle = float(factor.low + factor.number(factor.size - 1)) / 2
-                turned[i] -= 2 * np.pi * round((turned[i] - middle) / (2 * np.pi))
+                turned[i] = centred_angle(factor, state[i])
                 state = turned if explains(turned) else state
         return state
 
@@ -149,7 +171,7 @@ class Environment:
         states, on_grid = named_states.snap_states(self.space, values[None])
         for i in np.flatnonzero(~on_grid[0]):
             factor = self.space.factors[i]
-            points = factor.numbers or (factor.low, factor.number(factor.size - 1))
+            points = factor.numbers or factor.ends
             if factor.kind == "categorical" or not min(points) <= values[i] <= max(points):
                 raise InputError(
                     f"The environment reached {named_states.values_text(self.space, values)}, where {factor.name} is "
@@ -165,6 +187,11 @@ class Environment:
         if encoder.name in ("one_hot", "one_hot_index") and isinstance(env.observation_space, discrete):
             observation = gymnasium.spaces.flatten(env.observation_space, observation)
         return _typed(observation, encoder.spec)
+
+
+def centred_angle(factor: Factor, angle: Any) -> Any:
+    """The angle, moved by whole turns to be as near as it can to the middle of the factor's range."""
+    return angle + 2 * np.pi * np.round((float(sum(factor.ends)) / 2 - angle) / (2 * np.pi))
 
 
 def own_state(env: Any, width: int) -> Floats | None:

@@ -9,9 +9,8 @@ import numpy as np
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoders.standard import IndexEncoder
 from stache_verify.domains.encoders.vector import VectorEncoder
-from stache_verify.kernel.arrays import Floats
+from stache_verify.domains.environment import centred_angle
 from stache_verify.space.actions import Actions
-from stache_verify.space.factor import Factor
 from stache_verify.tables.column import Column
 from stache_verify.tables.logs import Log, in_order, read_log
 
@@ -58,7 +57,8 @@ class _Decoder:
             if i in vector.columns:
                 found.append(columns[vector.columns.index(i)])
             elif (sine := f"sin({factor.name})") in by_text and (cosine := f"cos({factor.name})") in by_text:
-                found.append(replace(columns[0], cells=_angle(factor, by_text[sine], by_text[cosine]), style=None))
+                angles = centred_angle(factor, np.arctan2(by_text[sine], by_text[cosine]))
+                found.append(replace(columns[0], cells=angles, style=None))
             else:
                 raise columns[0].fault(
                     0, f"{factor.name} cannot be told from the observation. Log a column named after each factor."
@@ -73,9 +73,3 @@ class _Decoder:
                     "policy would be shown another observation than it met. Make that entry a factor.",
                 )
         return found
-
-
-def _angle(factor: Factor, sine: Floats, cosine: Floats) -> Floats:
-    """The angle with this sine and cosine that is nearest to the middle of the factor's range."""
-    angle, middle = np.arctan2(sine, cosine), float(factor.low + factor.number(factor.size - 1)) / 2
-    return np.asarray(angle + 2 * np.pi * np.round((middle - angle) / (2 * np.pi)))

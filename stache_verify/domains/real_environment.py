@@ -30,11 +30,9 @@ def make_real(domain: Domain, env: str | None, arguments: Mapping[str, Any]) -> 
 def make_for_plant(domain: Domain, arguments: Mapping[str, Any]) -> Any:
     if domain.plant is None or (own := domain.plant.env) is None:
         raise InputError(f"The {domain.called} names no environment to run. Give its Gymnasium id with --env.")
-    if isinstance(own.source, str):
-        return environment.make(own.source, _arguments_of(domain) | dict(arguments))
-    if arguments:
+    if arguments and callable(own.source):
         raise InputError("--env-arg goes with a Gymnasium id, and the plant's `env` is a function. Set it in there.")
-    return environment.Environment(domain.space, own.source, None, False).make()
+    return environment.make_from(own.source, own.keywords | dict(arguments))
 
 
 def _arguments_of(domain: Domain) -> dict[str, Any]:
@@ -72,7 +70,7 @@ def check_observation_range(domain: Domain, own: tuple[Floats, Floats] | None) -
         require_unscaled(own, space, domain.plant.env.name)
     elif not domain.has_env and (vector := domain.encoders.get("vector")) is not None and vector.formulas is None:
         least, most = float(own[0].min()), float(own[1].max())
-        fits = all(least <= f.number(0) and f.number(f.size - 1) <= most for f in domain.space.factors)
+        fits = all(least <= factor.ends[0] and factor.ends[1] <= most for factor in domain.space.factors)
         if not fits and most == 1 and (env_id := environment.registered(domain.name)):
             require_unscaled(own, _space_of(partial(make_real, domain, env_id, {}), "observation_space"), env_id)
 

@@ -1,7 +1,6 @@
 """`load_policy`: picks the loader for a source, and adds normalisation, rescaling and the mask."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from stache_verify.policies.preprocessing.rescale import RescaledPolicy
 from stache_verify.runtime import files, limits, user_code
 from stache_verify.runtime.budget import users_code
 from stache_verify.runtime.errors import PolicyError
+from stache_verify.tables.npy import NPY_START
 
 _KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
 _FROM_TORCH = "Export it with torch.export.save or to ONNX, or build the module in a Python file and give file.py:name."
@@ -83,7 +83,7 @@ def load_policy(
         loaded.policy.expect_mask()
     if _is_none(rescale_actions):
         if loaded.policy.control_range is not None:
-            loaded.policy.assumptions += ("The policy's controls reach the environment as they are, not rescaled.",)
+            loaded.policy.assume("The policy's controls reach the environment as they are, not rescaled.")
         loaded.policy.control_range, rescale_actions = None, None
     policy = _with_statistics(loaded, vecnormalize)
     if lowest and needs_mask(policy):
@@ -99,13 +99,8 @@ def _is_none(option: object) -> bool:
 
 
 def _user_object(reference: str, what: str) -> tuple[Any, str]:
-    import cloudpickle
-
     with users_code(f"{what}'s file"):
         found = user_code.load_object(reference, what)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("_stache_user_"):  # a worker cannot import the user's file, so its code is pickled too
-            cloudpickle.register_pickle_by_value(module)
     return found.value, digest("file", found.sha256, found.name)
 
 
@@ -120,7 +115,7 @@ def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
         )
     if source is None or _is_none(source):
         if loaded.hint != "unused" or loaded.vecnormalize is not None:
-            policy.assumptions += ("The policy sees its observations as they are, with no VecNormalize statistics.",)
+            policy.assume("The policy sees its observations as they are, with no VecNormalize statistics.")
         return policy
     if policy.by_rank:
         raise PolicyError("A table takes a state's rank, so --vecnormalize does not apply to it. Leave it out.")
@@ -194,7 +189,7 @@ def _from_file(path: Path, output: str | int | None) -> _Loaded:
         raise PolicyError(f"{path} is empty, so it is incomplete. Download or save it again.")
     if is_zip(data) or suffix in (".zip", ".npz", ".pt2"):
         return _from_archive(Archive(data, str(path)), output)
-    if data.startswith(b"\x93NUMPY") or suffix in (".npy", *_TEXT_TABLES):
+    if data.startswith(NPY_START) or suffix in (".npy", *_TEXT_TABLES):
         from stache_verify.policies.formats.table.file import file_table
 
         return _Loaded(file_table(data, path))

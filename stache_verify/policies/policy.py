@@ -8,6 +8,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.network.graph import Network
+from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
@@ -39,7 +40,7 @@ class Output:
 class Policy(ABC):
     """A loaded policy. Get one from `load_policy`; its attributes are not public.
 
-    A policy can be sent to another process with cloudpickle, and needs no file there.
+    A policy can be sent to a worker as part of a job (see `runtime.workers.job.pack`), and needs no file there.
     """
 
     kind: str  # such as "SB3 DQN"; for people
@@ -91,6 +92,10 @@ class Policy(ABC):
         """The critic's (n,) values, if there is a critic."""
         return None
 
+    def assume(self, sentence: str) -> None:
+        """Add one of the `assumptions`, unless it is there already."""
+        self.assumptions = tuple(dict.fromkeys((*self.assumptions, sentence)))
+
     def identity(self) -> dict[str, Any]:
         return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
 
@@ -109,6 +114,16 @@ class TakesMask(Policy):
 
     def evaluate(self, observations: Observations) -> Output:
         return self.evaluate_masked(observations, None)
+
+
+def raised_by_policy(error: Exception) -> PolicyError:
+    return PolicyError(
+        f"The policy raised {type(error).__name__}: {error!s:.400}. Fix it, or give the domain it was made for."
+    )
+
+
+def wrong_input(policy: Policy, spec: ObservationSpec) -> PolicyError:
+    return PolicyError(f"The policy's input is {policy.takes}, but the observation is {spec}. Give its own domain.")
 
 
 def needs_mask(policy: Policy) -> bool:

@@ -37,6 +37,11 @@ def require_whole(flag: str, value: object, low: int, high: float = math.inf) ->
         raise InputError(f"--{flag} is {value!r:.80}. Give a whole number from {low:,}{upper}.")
 
 
+def cause_of(error: Exception) -> str:
+    """An operating system's error in words, without its number and its path."""
+    return (getattr(error, "strerror", None) or str(error)).lower()
+
+
 def printable(text: str) -> str:
     """With control characters spelled out: XML forbids them, and a terminal would obey them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

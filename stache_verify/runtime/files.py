@@ -14,11 +14,12 @@ from typing import Any
 import charset_normalizer
 
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, cause_of
 from stache_verify.runtime.overwrites import PathLike as PathLike
 from stache_verify.runtime.overwrites import note_input
 from stache_verify.runtime.overwrites import require_writable as require_writable
 
+GZIP_START = b"\x1f\x8b"
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
@@ -31,7 +32,7 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
     except FileNotFoundError:
         raise InputError(f"The {what} {path} does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the {what} {path}: {_cause(error)}. Give a readable file.") from None
+        raise InputError(f"Cannot read the {what} {path}: {cause_of(error)}. Give a readable file.") from None
     note_input(path)
     if max(size, len(data)) > limit:
         raise InputError(
@@ -43,21 +44,20 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
 
 
 def read_unzipped(path: PathLike, what: str, limit: int) -> bytes:
-    """As `read_bytes`, and unpacked if the name ends in .gz. The limit holds for the unpacked content too."""
+    """As `read_bytes`, and unpacked if the file is gzipped. The limit holds for the unpacked content too."""
     data = read_bytes(path, what, limit)
-    if not os.fspath(path).lower().endswith(".gz"):
+    if not data.startswith(GZIP_START):
         return data
     try:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        if gzip.GzipFile(fileobj=io.BytesIO(data)).seek(limit + 1) <= limit:  # measures the content without holding it
+            return gzip.decompress(data)
     except (OSError, EOFError, zlib.error):
         raise InputError(
-            f"The {what} {path} is not a whole gzip file. Download it again, or take .gz off its name."
+            f"The {what} {path} is damaged or incomplete: it is not a whole gzip file. Download or save it again."
         ) from None
-    if len(data) > limit:
-        raise InputError(
-            f"The {what} {path} unpacks to more than the limit of {limit // limits.MEBIBYTE} MiB. Give a smaller one."
-        )
-    return data
+    raise InputError(
+        f"The {what} {path} unpacks to more than the limit of {limit // limits.MEBIBYTE:,} MiB. Give a smaller one."
+    )
 
 
 def decode(data: bytes, label: str = "The file") -> str:
@@ -100,7 +100,7 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
         else:
             _replace(Path(path).resolve(), data)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {_cause(error)}. Choose another place.") from None
+        raise InputError(f"Cannot write {path}: {cause_of(error)}. Choose another place.") from None
 
 
 def _replace(target: Path, data: bytes) -> None:
@@ -113,7 +113,3 @@ def _replace(target: Path, data: bytes) -> None:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _cause(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or str(error)).lower()

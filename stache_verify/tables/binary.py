@@ -1,6 +1,5 @@
-"""Logs in binary files: gzip, .npz, Parquet and Arrow. Only the columns in use are read."""
+"""Logs in binary files: .npz, Parquet and Arrow. Only the columns in use are read."""
 
-import gzip
 import importlib
 import io
 import zipfile
@@ -18,7 +17,6 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.tables.log_layout import Header
 from stache_verify.tables.npy import read_npy
 
-GZIP_START = b"\x1f\x8b"
 TABLE_STARTS = (b"PAR1", b"ARROW1")  # Parquet and Arrow
 NUMBER_BYTES = 8  # what a value takes once it is read, however small it is in the file
 _MEASURED_ROWS = 1024  # rows per batch, when measuring how large a text column unpacks
@@ -40,13 +38,6 @@ class BinaryLog:
 
     def __init__(self, label: str) -> None:
         self.label, self._unpacked = label, 0
-
-    def gunzip(self, data: bytes) -> bytes:
-        with self.reading("gzip"), gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            if file.seek(limits.LOG_BYTES + 1) > limits.LOG_BYTES:  # a first pass that keeps nothing
-                raise self._too_large()
-            file.rewind()
-            return file.read()
 
     def npz(self, data: bytes) -> TablePart:
         with self.reading("zip"):
@@ -109,11 +100,8 @@ class BinaryLog:
     def spend(self, size: int) -> None:
         self._unpacked += size
         if self._unpacked > limits.LOG_BYTES:
-            raise self._too_large()
-
-    def _too_large(self) -> InputError:
-        most = limits.LOG_BYTES // limits.MEBIBYTE
-        return InputError(f"{self.label} unpacks to more than the limit of {most:,} MiB. Give a part of it.")
+            most = limits.LOG_BYTES // limits.MEBIBYTE
+            raise InputError(f"{self.label} unpacks to more than the limit of {most:,} MiB. Give a part of it.")
 
     def library(self, name: str) -> Any:
         try:

@@ -16,7 +16,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.tables.binary import GZIP_START, TABLE_STARTS, BinaryLog, TablePart
+from stache_verify.tables.binary import TABLE_STARTS, BinaryLog, TablePart
 from stache_verify.tables.column import Column
 from stache_verify.tables.data_frames import unframed
 from stache_verify.tables.delimited import DelimitedTable
@@ -58,9 +58,7 @@ def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
     source = minari_hdf5(Path(source)) or source
     if os.path.isdir(source):
         return label, _from_parts(folder_parts(binary, Path(source)), wanted, label)
-    data = files.read_bytes(source, "log", limits.LOG_BYTES)
-    if data.startswith(GZIP_START):
-        data = binary.gunzip(data)
+    data = files.read_unzipped(source, "log", limits.LOG_BYTES)
     if data.startswith(NPY_START):
         return label, _from_array(read_npy(data, label), wanted, label)
     if (parts := _binary_parts(binary, data, wanted)) is not None:
@@ -83,7 +81,7 @@ def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[Ta
         return hdf5_parts(binary, data, wanted)
     if data.startswith(PICKLE_START) and (buffer := saved_buffer(data)) is not None:
         return [buffer_part(binary, buffer)]
-    if data.startswith((GZIP_START, b"\xd0\xcf\x11\xe0", PICKLE_START)):
+    if data.startswith((files.GZIP_START, b"\xd0\xcf\x11\xe0", PICKLE_START)):
         raise InputError(
             f"{binary.label} is a workbook, a pickle that is not a whole SB3 buffer, or another binary file. "
             f"Save it as {_FORMS}."

@@ -203,7 +203,7 @@ def _placed(space: Space, values: Floats) -> tuple[States, Mask]:
 
 
 def _in_range(factor: Factor, values: Floats) -> Mask:
-    points = factor.numbers or (factor.low, factor.number(factor.size - 1))
+    points = factor.numbers or factor.ends
     low, high = float(min(points)), float(max(points))
     inside = (low <= values) & (values <= high)
     if not factor.fractional:

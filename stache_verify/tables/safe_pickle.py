@@ -77,6 +77,11 @@ def name_of(value: Any) -> str:
     return "a function pickled as code" if value.name.startswith("cloudpickle") else value.name
 
 
+def attributes(value: Any) -> Any:
+    """The attributes of an object that is live or pickled, by name."""
+    return value.state if isinstance(value, Record) else vars(value)
+
+
 def mapping(value: Any) -> dict[Any, Any]:
     """A pickled dict or OrderedDict as a dict, in the saved order."""
     if isinstance(value, Record) and value.name == "collections.OrderedDict":
@@ -93,9 +98,9 @@ def dtype(value: Any) -> np.dtype[Any]:
 
 
 def array(value: Any) -> Array:
-    """Rebuild an array from a number, a list of numbers, or a pickled NumPy array or scalar."""
-    if isinstance(value, int | float):
-        return np.array(value)
+    """An array from a number, a list of numbers, or a NumPy array or scalar that is live or pickled."""
+    if isinstance(value, int | float | np.ndarray | np.generic):
+        return np.asarray(value)
     if isinstance(value, list | tuple):
         return np.array([array(item).item() for item in value])
     maker = value.name.rpartition(".")[2] if value.name.startswith("numpy.") else None

@@ -49,7 +49,7 @@ class _Buffer:
         self.binary, self.fields = binary, fields
         self.is_rollout = "episode_starts" in fields
         self.size, self.environments, self.position = (
-            int(_array(fields[name])) for name in ("buffer_size", "n_envs", "pos")
+            int(safe_pickle.array(fields[name])) for name in ("buffer_size", "n_envs", "pos")
         )
 
     def columns(self) -> dict[str, Array]:
@@ -67,7 +67,7 @@ class _Buffer:
 
     def _filled(self, saved: Any, may_be_flattened: bool = True) -> Array:
         """(environments, steps, ...), with only the steps that were recorded."""
-        array = _array(saved)
+        array = safe_pickle.array(saved)
         if may_be_flattened and self.fields.get("generator_ready"):  # training flattens a rollout buffer in place
             array = array.reshape(self.environments, self.size, *array.shape[1:])
         else:
@@ -83,11 +83,10 @@ class _Buffer:
 
     def _as_taken(self, actions: Array) -> Array:
         """The actions as the environment got them. Rollout buffers store controls unclipped, replay buffers as ±1."""
-        space = self.fields["action_space"]
-        bounds = space.state if isinstance(space, safe_pickle.Record) else vars(space)
+        bounds = safe_pickle.attributes(self.fields["action_space"])
         if "low" not in bounds:
             return actions
-        low, high = _array(bounds["low"]).ravel(), _array(bounds["high"]).ravel()
+        low, high = safe_pickle.array(bounds["low"]).ravel(), safe_pickle.array(bounds["high"]).ravel()
         return np.clip(actions, low, high) if self.is_rollout else low + 0.5 * (actions + 1) * (high - low)
 
     def _episodes(self) -> Array:
@@ -95,7 +94,3 @@ class _Buffer:
         starts = flags if self.is_rollout else np.roll(flags, 1, axis=1)
         starts[:, :1] = True
         return np.cumsum(starts).reshape(starts.shape) - 1
-
-
-def _array(value: Any) -> Array:
-    return safe_pickle.array(value) if isinstance(value, safe_pickle.Record) else np.asarray(value)

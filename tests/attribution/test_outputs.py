@@ -105,6 +105,17 @@ def test_rollouts_give_the_environment_its_own_kind_of_action(space, returns, an
         )
 
 
+@pytest.mark.parametrize(
+    ("horizon", "notes"), [(1, ["4 of the policy's 4 episodes are cut off after 1 steps."]), (2, [])]
+)
+def test_a_result_says_if_its_rollouts_were_cut_off(horizon, notes, monkeypatch):
+    monkeypatch.setattr("stache_verify.attribution.visits.ROLLOUT_STEPS", 4)
+    monkeypatch.setattr("stache_verify.attribution.visits.HORIZON", horizon)
+    domain = Domain(FACTORS, env=lambda: Walker(gymnasium.spaces.Discrete(2)), actions=2)  # its episodes take 2 steps
+    result = attribute(lambda seen: [0.0, seen[0] + 1], domain, "2,0", background="visited")
+    assert [note for note in result.notes if "cut off" in note] == notes
+
+
 def test_dynamics_with_heads_are_compared_with_the_environment():
     def domain(stride):
         def step(state, action):

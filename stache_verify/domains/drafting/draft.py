@@ -56,10 +56,7 @@ class _Entry:
 def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
     standard = encoding or next((name for name in domain.encoders if name in STANDARD), None)
     actions = domain.describe()["actions"]
-    factors = [
-        _factor(f.name, None, float(f.number(0)), float(f.number(f.size - 1))) if f.fractional else f
-        for f in domain.space.factors
-    ]
+    factors = [_factor(f.name, None, *map(float, f.ends)) if f.fractional else f for f in domain.space.factors]
     draft = Draft(domain.name, actions, factors, encoding=standard or "vector")
     draft.env_args = {key: value for key, value in domain.origin["arguments"].items() if key != "seed"}
     draft.valid, draft.shorthands = domain.space.valid_text, domain.space.shorthands

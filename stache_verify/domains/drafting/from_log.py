@@ -26,7 +26,7 @@ def fit_to_log(draft: Draft, source: Any) -> None:
         whole = factor.denominator == 1 and not (log.values[:, i] % 1).any() and high - low < limits.VALUES_PER_FACTOR
         if not whole:
             draft.factors[i] = _real_factor(factor, Fraction(low), Fraction(high))
-        elif factor.step != 1 or low < factor.low or high > factor.number(factor.size - 1):
+        elif factor.step != 1 or low < factor.low or high > factor.ends[1]:
             draft.factors[i] = Factor.numerical(factor.name, int(low), int(high), real=False)
         else:
             continue  # a count keeps the environment's own range, which holds the log

@@ -152,7 +152,7 @@ def _read_item(space: Space, item: object) -> Item:
 def _whole_range(factor: Factor) -> tuple[int, int] | None:
     if factor.denominator != 1 or factor.measured or isinstance(factor.axis, RealAxis):
         return None
-    values = factor.numbers or (factor.low, factor.number(factor.size - 1))
+    values = factor.numbers or factor.ends
     return int(np.float32(float(min(values)))), int(np.float32(float(max(values))))
 
 

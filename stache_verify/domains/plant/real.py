@@ -18,7 +18,7 @@ from stache_verify.kernel.arrays import Array, Floats, Mask
 from stache_verify.kernel.heads import joint_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import Controls, head_sizes
-from stache_verify.space.named_states import call, values_text
+from stache_verify.space.named_states import values_text
 from stache_verify.space.observation import Encoder
 
 ROUNDING = 2.0**-46  # how far two float64 computations of a step may differ, relative to its largest value
@@ -37,16 +37,14 @@ class RealPlant:
         self.terminated = False
 
     def start(self, state: Floats) -> None:
-        call(lambda: self.env.reset(seed=None if self._steps else 0), "environment", lambda: "in reset")
+        environment.reset(self.env, None if self._steps else 0)
         self._state()
         self.env.unwrapped.state = state.copy()
 
     def step(self, answers: Floats) -> Floats:
         """Step the environment from its current state, without a disturbance."""
         before = self._state()
-        given = call(self.env.step, "environment", lambda: f"at {self._text(before)}", self._action(answers))
-        if not isinstance(given, tuple) or len(given) != 5:
-            raise InputError("The environment's step does not return 5 values. Use Gymnasium's interface.")
+        given = environment.step(self.env, self._action(answers), lambda: f"at {self._text(before)}")
         after, self.terminated = self._state(), bool(given[2])
         self._steps.append((before, answers.copy(), after, self.terminated, copy.copy(given[0])))
         return after
@@ -129,10 +127,7 @@ class RealPlant:
 @contextmanager
 def real_plant(plant: Plant, source: EnvSource, encoder: Encoder) -> Iterator[RealPlant]:
     """A RealPlant whose steps are compared on exit. Warnings are silenced, since it may step past an episode's end."""
-    if callable(source.source):
-        env = environment.Environment(plant.space, source.source, None, False).make()
-    else:
-        env = environment.make(source.source, source.keywords)
+    env = environment.make_from(source.source, source.keywords)
     with environment.closing(env), warnings.catch_warnings(action="ignore"):
         yield (real := RealPlant(plant, encoder, env, source.name))
     real.require_same()
@@ -143,7 +138,7 @@ def compare_with_env(plant: Plant, encoder: Encoder) -> None:
     if plant.env is None:
         return
     random, width = np.random.default_rng(0), len(plant.space)
-    ranges = [(factor.number(0), factor.number(factor.size - 1)) for factor in plant.space.factors]
+    ranges = [factor.ends for factor in plant.space.factors]
     starts = random.uniform(*as_floats(plant.initial), (_EPISODES, width))
     scattered = random.uniform(*as_floats(ranges), (_SCATTERED, width))
     with real_plant(plant, plant.env, encoder) as real:

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.network.dependencies import needed_nodes
 from stache_verify.network.readers.branches import is_computed, join
 from stache_verify.network.readers.onnx_fusions import same_function
 from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall
@@ -114,13 +115,7 @@ def _named(node: onnx.NodeProto, results: list[Any]) -> dict[str, Any]:
 
 
 def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
-    """The nodes that the output depends on, in order."""
-    wanted, nodes = {output_name}, []
-    for node in reversed(graph.node):
-        if wanted.intersection(filter(None, node.output)):
-            wanted.update(node.input)
-            nodes.append(node)
-    return nodes[::-1]
+    return needed_nodes(graph.node, output_name, lambda node: node.input, lambda node: node.output)
 
 
 def _apply(node: onnx.NodeProto, call: OnnxCall) -> list[Any]:

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.branches import is_computed, join
 from stache_verify.network.readers.tensor import Tensor
-from stache_verify.network.readers.torch_nodes import Name, TorchNode, function, names_in, resolve
+from stache_verify.network.readers.torch_nodes import Name, TorchGraph, TorchNode, function, names_in, resolve
 from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, operand
 
 _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
@@ -27,23 +27,12 @@ _PATTERN = {
 }
 
 
-class ReadableProgram(Protocol):
-    @property
-    def constants(self) -> dict[str, torch.Tensor]: ...
-    @property
-    def inputs(self) -> list[str]: ...
-    @property
-    def nodes(self) -> list[TorchNode]: ...
-    @property
-    def outputs(self) -> list[Name]: ...
-
-
-def read_program_graph(program: ReadableProgram, inputs: Sequence[Any], output: int) -> Tensor:
+def read_program_graph(program: TorchGraph, inputs: Sequence[Any], output: int) -> Tensor:
     """An input is a part of the observation, or a constant."""
     if any(node.operation in ("item", "_local_scalar_dense") for node in program.nodes):
         raise Unreadable("it turns a tensor into a Python number")
     building = _writes_of_constants(program)
-    needed = _needed(program, program.outputs[output], building)
+    needed = program.needed_for(output, forced=lambda node: node in building)
     _require_no_side_effects(program, program.outputs[output], building)
     constants = {name: constant.detach().clone() for name, constant in program.constants.items()}
     values: dict[str, Any] = {**constants, **dict(zip(program.inputs, inputs, strict=True))}
@@ -61,22 +50,13 @@ def read_program_graph(program: ReadableProgram, inputs: Sequence[Any], output: 
     return result
 
 
-def _writes_of_constants(program: ReadableProgram) -> set[TorchNode]:
+def _writes_of_constants(program: TorchGraph) -> set[TorchNode]:
     """The in-place steps on constants alone, as when `forward` fills in a tensor. We just run them, in order."""
     computed = set(program.inputs)
     for node in program.nodes:
         if computed.intersection(node.operands):
             computed.update(node.results)
     return {node for node in program.nodes if _written(node) and computed.isdisjoint(node.operands)}
-
-
-def _needed(program: ReadableProgram, output: Name, building: set[TorchNode]) -> list[TorchNode]:
-    wanted, nodes = {output.text}, []
-    for node in reversed(program.nodes):
-        if wanted.intersection(node.results) or node in building:
-            wanted.update(node.operands)
-            nodes.append(node)
-    return nodes[::-1]
 
 
 def _written(node: TorchNode) -> list[int]:
@@ -90,7 +70,7 @@ def _written(node: TorchNode) -> list[int]:
     return [*written, len(declared)] if updates else written
 
 
-def _require_no_side_effects(program: ReadableProgram, output: Name, building: set[TorchNode]) -> None:
+def _require_no_side_effects(program: TorchGraph, output: Name, building: set[TorchNode]) -> None:
     """Raise Unreadable unless each in-place step can be read as if it made a new tensor.
 
     It changes every view of its input, so nothing else may use those, except earlier steps that computed new values.

@@ -1,12 +1,14 @@
 """The nodes of an exported torch program, each of which can only name one of torch's own numerical operators."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
+from stache_verify.network.dependencies import needed_nodes
 from stache_verify.runtime.errors import PolicyError
 
 WAY_ROUND = "Load it in a Python file of your own and give a function as file.py:name, or export it to ONNX."
@@ -59,6 +61,18 @@ class TorchNode:
         keywords = {name: resolve(value, values) for name, value in self.keywords.items()}
         result = function(self.target)(*(resolve(value, values) for value in self.positional.values()), **keywords)
         _assign(self.outputs[0] if len(self.outputs) == 1 else self.outputs, result, values)
+
+
+@dataclass(frozen=True, eq=False)
+class TorchGraph:
+    constants: dict[str, torch.Tensor]
+    inputs: list[str]
+    nodes: list[TorchNode]
+    outputs: list[Name]
+
+    def needed_for(self, output: int, forced: Callable[[TorchNode], bool]) -> list[TorchNode]:
+        name = self.outputs[output].text
+        return needed_nodes(self.nodes, name, lambda node: node.operands, lambda node: node.results, forced)
 
 
 def names_in(argument: Any) -> list[str]:

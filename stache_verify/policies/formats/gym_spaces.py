@@ -95,20 +95,20 @@ def declared_space(space: Any, what: str) -> Declared:
     if kind == "Dict":
         parts = safe_pickle.mapping(fields["spaces"]).items()
         return Declared(kind, parts=tuple((str(key), declared_space(part, what)) for key, part in parts))
-    if fields.get("start") is not None and _numbers(fields["start"]).any():
+    if fields.get("start") is not None and (start := safe_pickle.array(fields["start"])).any():
         raise PolicyError(
-            f"The policy's {what} space has start={_numbers(fields['start']).tolist()}, which SB3 ignores: it counts "
+            f"The policy's {what} space has start={start.tolist()}, which SB3 ignores: it counts "
             "from 0. Give the policy as a Python function that shifts exactly as your deployment does."
         )
     if kind == "Discrete":
-        return Declared(kind, sizes=(int(_numbers(fields["n"]).item()),))
-    shape = tuple(_numbers(fields.get("_shape", fields.get("shape"))).astype(int).tolist())
+        return Declared(kind, sizes=(int(safe_pickle.array(fields["n"]).item()),))
+    shape = tuple(safe_pickle.array(fields.get("_shape", fields.get("shape"))).astype(int).tolist())
     if kind == "MultiDiscrete":
-        return Declared(kind, shape, sizes=tuple(_numbers(fields["nvec"]).ravel().tolist()))
+        return Declared(kind, shape, sizes=tuple(safe_pickle.array(fields["nvec"]).ravel().tolist()))
     if kind == "MultiBinary":
         return Declared(kind, shape)
     dtype = safe_pickle.dtype(fields["dtype"]) if isinstance(space, safe_pickle.Record) else fields["dtype"]
-    low, high = _numbers(fields["low"]), _numbers(fields["high"])
+    low, high = safe_pickle.array(fields["low"]), safe_pickle.array(fields["high"])
     image = len(shape) == 3 and dtype.name == "uint8" and bool((low == 0).all() and (high == 255).all())
     return Declared(kind, shape, dtype.name, image=image, bounds=(low.copy(), high.copy()))
 
@@ -120,9 +120,3 @@ def _fields(space: Any) -> tuple[str, dict[str, Any]]:
         names, fields = [f"{base.__module__}.{base.__name__}" for base in type(space).__mro__], vars(space)
     known = [name for name in names if name.startswith(("gym.spaces.", "gymnasium.spaces."))]
     return (known[0].rpartition(".")[2] if known else names[0]), fields
-
-
-def _numbers(value: Any) -> Array:
-    if isinstance(value, list | tuple):
-        return np.array([_numbers(item).item() for item in value])
-    return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else safe_pickle.array(value)

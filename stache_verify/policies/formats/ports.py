@@ -19,7 +19,7 @@ from stache_verify.policies.answers import binary_network, read_answers, require
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.port_names import match_keys
 from stache_verify.policies.formats.row_mixing import differs_in_a_batch
-from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy
+from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy, raised_by_policy, wrong_input
 from stache_verify.runtime.errors import PolicyError, choices
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
 from stache_verify.space.observation import Observations, ObservationSpec, count
@@ -108,7 +108,7 @@ class NetworkPolicy(Policy):
 
     def take_means(self) -> None:
         self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
-        self.assumptions = (*self.assumptions, _MEANS_TAKEN)
+        self.assume(_MEANS_TAKEN)
         self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's, by default
         self.network, self.action_count = None, None  # both are set again by `bind`
 
@@ -129,10 +129,10 @@ class NetworkPolicy(Policy):
             bound.layout, bound.mixes_rows = replace(bound.layout, rows=1), True
         bound.rowwise = bound.layout.rows is not None
         if any(inlet.transposed for inlet in bound.layout.inlets):
-            bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
+            bound.assume(CHANNELS_MOVED)
         bound.read_network(bound.layout, spec)
         if bound.score_sign < 0:
-            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, LOWEST_ASSUMPTION)))
+            bound.assume(LOWEST_ASSUMPTION)
         if isinstance(action, Controls):
             bound.require_no_deviations(bound.control_count, action)
         require_actions(bound, action)
@@ -207,9 +207,7 @@ class NetworkPolicy(Policy):
         except PolicyError:
             raise
         except Exception as error:
-            raise PolicyError(
-                f"The policy raised {type(error).__name__}: {error!s:.400}. Fix it, or give the domain it was made for."
-            ) from error
+            raise raised_by_policy(error) from error
 
     def _run(self, layout: InputLayout, inputs: list[Array]) -> Array:
         if self.gives_logits and (logits := self.logits(layout, inputs)) is not None:
@@ -232,9 +230,7 @@ class NetworkPolicy(Policy):
     def _require_fit(self, spec: ObservationSpec) -> InputLayout:
         layout = self.fit(spec)
         if layout is None:
-            raise PolicyError(
-                f"The policy's input is {self.takes}, but the observation is {spec}. Give its own domain."
-            )
+            raise wrong_input(self, spec)
         return layout
 
 
@@ -275,8 +271,7 @@ class GraphPolicy(NetworkPolicy):
         bound = super().bind(space, action, spec)
         pairs = zip(self.ports, self._require_fit(spec).inlets, strict=False)
         if renamed := [f"{inlet.key} as {port.name}" for port, inlet in pairs if inlet.key not in (None, port.name)]:
-            fed = f"The policy gets the observation's {', '.join(renamed)}."
-            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, fed)))
+            bound.assume(f"The policy gets the observation's {', '.join(renamed)}.")
         return bound
 
     def _keys(self, parts: dict[Any, ObservationSpec]) -> Sequence[str | None] | None:

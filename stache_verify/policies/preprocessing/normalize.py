@@ -76,9 +76,7 @@ def read_statistics(source: Any) -> Statistics:
                 f"{source} holds {safe_pickle.name_of(record)}, not SB3's own VecNormalize. "
                 "Give the file that `VecNormalize.save` wrote."
             )
-        return _statistics(
-            record.state, lambda rms: (safe_pickle.array(rms.state["mean"]), safe_pickle.array(rms.state["var"]))
-        )
+        return _statistics(record.state)
     except InputError:
         raise
     except safe_pickle.MALFORMED:
@@ -93,14 +91,14 @@ def _live_statistics(wrapper: Any) -> Statistics:
             f"vecnormalize is a {type(wrapper).__name__}, which does not normalise as SB3's VecNormalize does. "
             'Give a VecNormalize, the path of its file, or "none".'
         )
-    return _statistics(vars(wrapper), lambda rms: (np.array(rms.mean), np.array(rms.var)))
+    return _statistics(vars(wrapper))
 
 
-def _statistics(fields: dict[str, Any], moments: Any) -> Statistics:
+def _statistics(fields: dict[str, Any]) -> Statistics:
     if not fields["norm_obs"]:
         return {}
     space = declared_space(fields["observation_space"], "observation")
-    epsilon, clip = (_number(fields[name]) for name in ("epsilon", "clip_obs"))
+    epsilon, clip = (float(safe_pickle.array(fields[name])) for name in ("epsilon", "clip_obs"))
     running: dict[Any, Any] = {None: fields["obs_rms"]}
     parts: dict[Any, Declared] = dict(space.parts) or {None: space}
     if space.kind == "Dict":
@@ -108,7 +106,7 @@ def _statistics(fields: dict[str, Any], moments: Any) -> Statistics:
         running = running if keys is None else {key: running[key] for key in keys}
     statistics = {}
     for key, rms in running.items():
-        mean, variance = moments(rms)
+        mean, variance = (safe_pickle.array(safe_pickle.attributes(rms)[name]).copy() for name in ("mean", "var"))
         sound = np.isfinite(mean).all() and np.isfinite(variance).all() and (variance + epsilon > 0).all() and clip > 0
         if not sound or not mean.shape == variance.shape == parts[key].shape:
             raise PolicyError(
@@ -118,10 +116,6 @@ def _statistics(fields: dict[str, Any], moments: Any) -> Statistics:
         dtype = parts[key].dtype if parts[key].dtype.startswith("float") else "float64"
         statistics[key] = Scaling(mean, np.sqrt(variance + epsilon), clip, dtype, parts[key].bounds)
     return statistics
-
-
-def _number(value: Any) -> float:
-    return float(safe_pickle.array(value) if isinstance(value, safe_pickle.Record) else value)
 
 
 def _steps(scaling: Scaling | None, width: int) -> Floats:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, cause_of
 from stache_verify.runtime.workers.job import ONE_THREAD, RETRIES, release, work
 
 # With this, Ray takes the machine's address to be 127.0.0.1. Otherwise it looks for the one that leads outside.
@@ -33,7 +33,7 @@ def require_reachable(address: Any) -> None:
         try:
             socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
         except (OSError, UnicodeError) as error:
-            cause = (getattr(error, "strerror", None) or str(error)).lower()
+            cause = cause_of(error)
             raise InputError(f"No Ray cluster answers at {address}: {cause}. Start it, or correct --ray.") from None
 
 

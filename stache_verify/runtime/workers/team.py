@@ -6,13 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack
-from numbers import Integral
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from stache_verify.runtime import limits, threads
 from stache_verify.runtime.budget import Budget
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, require_whole
 from stache_verify.runtime.workers import cluster
 from stache_verify.runtime.workers.job import RETRIES, Job, WorkerFailed, pack
 from stache_verify.runtime.workers.processes import Processes
@@ -47,11 +46,8 @@ class Pool(Protocol):
 class Team:
     def __init__(self, workers: int | None = None, address: str | None = None) -> None:
         """Checks the request and starts nothing. With an address, `workers` caps the share of the cluster."""
-        whole = isinstance(workers, Integral) and not isinstance(workers, bool)
-        if workers is not None and not (whole and 1 <= workers <= limits.WORKERS):
-            raise InputError(
-                f"--workers is {workers!r}. Give a whole number from 1 to the limit of {limits.WORKERS:,}."
-            )
+        if workers is not None:
+            require_whole("workers", workers, 1, limits.WORKERS)
         if address is not None:
             cluster.require_ray()
             cluster.require_reachable(address)

@@ -162,7 +162,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         if self.mask is not None and self.needs_mask:
             bound.action_count = getattr(action, "size", self.mask.shape[1])
         elif self.mask is not None and _MASK not in dict(spec.parts):
-            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, _NO_MASK)))
+            bound.assume(_NO_MASK)
         return bound
 
     def before_softmax(self) -> Policy:

@@ -5,11 +5,13 @@ Exporters put more into a file than a deployed policy uses, such as a sampled ac
 
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
+from stache_verify.network.dependencies import needed_nodes
 from stache_verify.policies.formats.onnx.file import messages_in
 from stache_verify.runtime.errors import PolicyError
 
@@ -36,15 +38,10 @@ class OnnxModel:
 
     def part_for(self, output: str) -> "OnnxModel":
         part = OnnxModel(self.serialized())
-        graph, wanted, needed = part._model.graph, {output}, set()
-        makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
-        waiting = [output]
-        while waiting:
-            if (place := makers.get(waiting.pop())) is not None and place not in needed:
-                needed.add(place)
-                waiting += (used := _used_by(graph.node[place]))
-                wanted.update(used)
-        _keep(graph.node, [place in needed for place in range(len(graph.node))])
+        graph, nodes = part._model.graph, needed_nodes(self._model.graph.node, output, _used_by, attrgetter("output"))
+        wanted = {output, *(name for node in nodes for name in _used_by(node))}
+        del graph.node[:]
+        graph.node.extend(nodes)
         _keep(graph.output, [port.name == output for port in graph.output])
         for field in (graph.input, graph.initializer):
             _keep(field, [entry.name in wanted for entry in field])

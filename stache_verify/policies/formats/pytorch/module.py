@@ -91,7 +91,7 @@ class ModulePolicy(NetworkPolicy):
             refuse_history(lambda probe: spare._answer_or_none(layout, probe), _probes(spec))
         bound = super().bind(space, action, spec)
         if bound.network is not None and not self.plain:
-            bound.assumptions = tuple(dict.fromkeys((*bound.assumptions, _AS_TRACED)))
+            bound.assume(_AS_TRACED)
         return bound
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from stache_verify.network.readers.torch_nodes import WAY_ROUND, Name, TorchNode, function
+from stache_verify.network.readers.torch_nodes import WAY_ROUND, Name, TorchGraph, TorchNode, function
 from stache_verify.policies.formats.archive import Archive, too_large
 from stache_verify.policies.formats.ports import Port
 from stache_verify.runtime import limits
@@ -28,12 +28,8 @@ _RANDOM_ONLY_IF = ("train", "training", "dropout_p")
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    constants: dict[str, torch.Tensor]
-    inputs: list[str]
-    ports: list[Port]
-    nodes: list[TorchNode]
-    outputs: list[Name]
+class Program(TorchGraph):
+    ports: list[Port]  # one for each input
     output_names: list[str]
 
     def run(self, inputs: list[torch.Tensor], output: int) -> torch.Tensor:
@@ -52,19 +48,17 @@ class Program:
 
         In-place operators are kept, since they may affect the output through a view. So are assertions on kept values.
         """
-        wanted, needed = {self.outputs[output].text}, set()
-        for node in reversed(self.nodes):
-            if wanted.intersection(node.results) or _writes(node):
-                _refuse_random(node)
-                wanted |= set(node.operands)
-                needed.add(node)
-        checks = {node for node in self.nodes if not node.results and set(node.operands) <= wanted}
+        needed = self.needed_for(output, forced=_writes)
+        for node in needed:
+            _refuse_random(node)
+        wanted = {self.outputs[output].text, *(name for node in needed for name in node.operands)}
+        kept = {*needed, *(node for node in self.nodes if not node.results and set(node.operands) <= wanted)}
         places = [place for place, name in enumerate(self.inputs) if name in wanted] or [0]
         return replace(
             self,
             inputs=[self.inputs[place] for place in places],
             ports=[self.ports[place] for place in places],
-            nodes=[node for node in self.nodes if node in needed or node in checks],
+            nodes=[node for node in self.nodes if node in kept],
         )
 
     def require_deterministic(self) -> None:
@@ -96,7 +90,7 @@ def read_program(archive: Archive) -> Program:
         named = [(name, output) for name, output in zip(names, outputs, strict=True) if isinstance(output, Name)]
         if not named or not ports:
             raise ValueError("no input or no output")
-        return Program(constants, inputs, ports, _nodes(graph, ""), [o for _, o in named], [name for name, _ in named])
+        return Program(constants, inputs, _nodes(graph, ""), [o for _, o in named], ports, [name for name, _ in named])
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError):

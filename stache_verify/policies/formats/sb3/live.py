@@ -28,7 +28,7 @@ from stache_verify.policies.formats.sb3.weights import (
     Sb3Layer,
     Weights,
 )
-from stache_verify.policies.policy import Hint, Output
+from stache_verify.policies.policy import Hint, Output, raised_by_policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, as_batch, count, take
 
@@ -205,7 +205,7 @@ class OpaquePolicy(SB3Policy):
             with torch.no_grad():
                 scores = self._scores(self.policy.obs_to_tensor(own)[0]).numpy() if self.standard else None
         except Exception as error:
-            raise _failed(error) from error
+            raise raised_by_policy(error) from error
         if scores is not None and set(self.head_sizes) == {2} and scores.shape[1] == len(self.head_sizes):
             scores = binary_scores(scores)
         return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed)
@@ -217,7 +217,7 @@ class OpaquePolicy(SB3Policy):
             with torch.no_grad():
                 return self.policy.predict_values(self.policy.obs_to_tensor(self._own(observations))[0]).numpy()[:, 0]
         except Exception as error:
-            raise _failed(error) from error
+            raise raised_by_policy(error) from error
 
     def samples(self) -> list[Observations]:
         """Seeded batches of one, from the space that the policy declares."""
@@ -267,9 +267,3 @@ def _leftovers(policy: Any) -> list[object]:
             *(getattr(distribution, name, None) for name in _KEPT_BY_DISTRIBUTIONS),
         ]
     return found
-
-
-def _failed(error: Exception) -> PolicyError:
-    return PolicyError(
-        f"The policy raised {type(error).__name__}: {error}. Fix it, or give the domain it was made for."
-    )

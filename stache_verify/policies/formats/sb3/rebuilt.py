@@ -15,7 +15,7 @@ from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
 from stache_verify.policies.formats.sb3.endings import Ending, heads_of
 from stache_verify.policies.formats.sb3.reading import read_tower
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
-from stache_verify.policies.policy import Output, Policy, TakesMask
+from stache_verify.policies.policy import Output, Policy, TakesMask, wrong_input
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions
 from stache_verify.space.observation import Observations, ObservationSpec
@@ -51,15 +51,13 @@ class SB3Policy(TakesMask):
 
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         if not self.accepts(spec):
-            raise PolicyError(
-                f"The policy's input is {self.space}, but the observation is {spec}. Give its own domain."
-            )
+            raise wrong_input(self, spec)
         require_actions(self, action)
         given = dict(spec.parts)
         parts: list[Any] = [(key, part, given[key]) for key, part in self.space.parts] or [(None, self.space, spec)]
         bound = copy.copy(self)
         if moved := [key for key, part, form in parts if part.transposes(form.shape)]:
-            bound.assumptions = tuple(dict.fromkeys((*self.assumptions, CHANNELS_MOVED)))
+            bound.assume(CHANNELS_MOVED)
             bound.read_channels_last(moved)
         if any(part.kind == "MultiDiscrete" and form.whole is None for _, part, form in parts):
             bound.network, bound.unreadable = None, NOT_WHOLE
