@@ -69,7 +69,7 @@ class Conditional:
         return np.where(self._binned, states * self.bins // self.fallback.space.sizes, states)
 
     def means(self, state: States, own: float, seen: Mask) -> Floats:
-        # Background states that agree with the state on the same factors always count together.
+        # Group the background states by the factors in which they differ from the state: that decides every match.
         differs, which = np.unique(
             np.packbits(self._bins(self.background.states) != self._bins(state), axis=1), axis=0, return_inverse=True
         )

@@ -96,7 +96,8 @@ class BackgroundSurvey:
     def starts(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> tuple[States, Floats] | None:
         """The initial states and their probabilities; None if there may be too many to list.
 
-        A user's domain often starts in a few states of a vast space, so its size is held against it only if `cautious`.
+        A built-in with very many valid states is assumed to have too many initial ones. A user's domain often starts in
+        a few states of a vast space, so that is assumed of it only if `cautious`.
         """
         most = _STARTS_PER_PAIR * min(pairs, 1 << 18)
         judged = cautious or (self.domain.has_env and self.domain.origin["source"] == "builtin")

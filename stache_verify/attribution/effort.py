@@ -21,8 +21,8 @@ _LEAST_QUERIES = 1024  # enough for every state of a small domain, whatever the 
 class AttributionEffort:
     orders: int | None  # how many orders of the players to sample; None to evaluate all coalitions
     listed: int  # a background of up to this many states is taken whole
-    sample: int  # draws from a larger one
-    sampling_work: int  # for `sample_valid`
+    sample: int  # how many states are drawn from a larger background
+    sampling_work: int  # the limit on the work of `sample_valid`, in expression nodes times rows
     pairs: int  # the most state-action pairs to explore for a background that the user did not name
     seed: int = 0
 

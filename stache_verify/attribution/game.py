@@ -51,7 +51,10 @@ class Successor:
 
 
 def players_of(space: Space, groups: Groups | None) -> Players:
-    """A factor that is in no group plays alone. Players come in the order of their first factors."""
+    """Each group is a player, and so is each factor outside the groups.
+
+    Players come in the order of their first factors.
+    """
     if not isinstance(groups, Mapping | None):
         raise InputError("`groups` is not a dict. Give it as {'position': ['row', 'col']}.")
     grouped: dict[int, str] = {}
@@ -81,7 +84,7 @@ def players_of(space: Space, groups: Groups | None) -> Players:
 
 
 def best_action(scores: Floats, among: Mask) -> int:
-    """Scores within TIE of the best tie, and the lowest index wins."""
+    """The first action in `among` whose score is within TIE of the best."""
     return int((among & (scores >= scores[among].max() - TIE)).argmax())
 
 

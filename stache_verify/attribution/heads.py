@@ -25,7 +25,7 @@ class Combinations:
 
     @cached_property
     def _columns(self) -> Ints:
-        """(combinations, heads): where each head's action has its score."""
+        """(combinations, heads): the column of the joined scores that holds each head's action."""
         return self.parts + [columns.start for columns in head_columns(self.sizes)]
 
     @property

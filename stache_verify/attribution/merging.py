@@ -1,6 +1,6 @@
-"""The sources that describe the task: what an observer learns who sees only a coalition of factors.
+"""The sources that describe the task: the values that an agent would learn if it saw only a coalition of factors.
 
-States that look alike to it are merged, with equal weights. `resolve` solves the merged model by value iteration;
+States that it cannot tell apart are merged, equally weighted. `resolve` solves the merged model by value iteration;
 `retrain` learns it by tabular Q-learning, as the paper trains an agent for each coalition.
 """
 
@@ -40,7 +40,7 @@ def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -
     for _ in range(sweeps):
         tick()
         q, previous = reward + (onward @ q.max(axis=0)).reshape(q.shape), q
-        # Past about a thousand, float64 cannot tell a change of 1e-12 from rounding.
+        # For values above about a thousand, float64 cannot tell a change of 1e-12 from rounding.
         if np.abs(q - previous).max() < max(_CONVERGED, 1e-15 * np.abs(q).max()):
             return q.T
     raise InputError(
@@ -52,8 +52,9 @@ def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -
 def retrain(model: TransitionModel, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
     """In each sweep, every merged state tries every action once, from one of its states drawn at random.
 
-    Step sizes fall as 1/k, slowly enough for values to travel the discount's horizon. The second half is averaged,
-    and that average picks the greedy action: the maximum of noisy values would be too high.
+    Step sizes fall as 1/k, slowly enough for rewards to propagate over about 1 / (1 - discount) steps. The result is
+    the mean over the second half of the sweeps. That running mean also picks the greedy action, since the maximum of
+    noisy values would be too high.
     """
     actions = model.reward.shape[1]
     sizes, members = np.bincount(merged), np.argsort(merged, kind="stable")
@@ -87,6 +88,8 @@ class _View:
 
 
 class Observers:
+    """For any coalition, the values of the model in which only its factors are seen."""
+
     def __init__(self, domain: Domain, model: TransitionModel, solve: Solver) -> None:
         self.domain, self.space, self.model, self._solve = domain, domain.space, model, solve
 

@@ -18,7 +18,10 @@ Choice = Callable[[States], Ints]  # (n, m): the actions to follow from each sta
 
 @dataclass(frozen=True)
 class TransitionModel:
-    """Pair i is the (i % m)th action of state i // m. Only the outcomes that do not terminate are listed."""
+    """`pair`, `successor` and `probability` have an entry for each outcome that does not end the episode.
+
+    With m actions per state, pair i is action i % m of state i // m.
+    """
 
     states: States  # those in which an action is taken
     terminal: States  # those that are entered only by terminating

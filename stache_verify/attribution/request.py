@@ -24,7 +24,7 @@ class Request:
     indicator: bool = False
     bins: int = BINS
     sweeps: int = SWEEPS
-    quick: bool = False  # for `explain`
+    quick: bool = False  # whether it is the cheap attribution that `explain` attaches
     part: int | None = None  # which control or head is explained; None for the action as a whole
 
     def __post_init__(self) -> None:

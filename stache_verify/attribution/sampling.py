@@ -1,6 +1,6 @@
 """All the valid states where they are few, else a seeded uniform sample, in bounded work however sparse they are.
 
-Conditions that share no factor are sampled apart. For each, boxes are split until rejection sampling inside them is
+Conditions that share no factor are sampled alone. For each, boxes are split until rejection sampling inside them is
 affordable, or they are small enough to list; both are exactly uniform. Only if the work runs out first does a random
 walk from a known state stand in, and the result says so.
 """
@@ -66,9 +66,8 @@ class _Sampler:
         self.condition, self.known, self.random, self.tick = condition, known, random, tick
         self.columns = sorted(condition.root.columns)
         self.sizes = space.sizes[self.columns]
-        self.rows = max(
-            work // (condition.root.count + len(self.columns)), 16 * _CALL_ROWS
-        )  # the states that it may evaluate
+        # How many states it may evaluate the condition on.
+        self.rows = max(work // (condition.root.count + len(self.columns)), 16 * _CALL_ROWS)
         self.batch = _NUMBERS // len(space)
 
     def sample(self, most: int, size: int) -> Sample:

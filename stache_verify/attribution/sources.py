@@ -122,7 +122,7 @@ class PolicyValuation(Valuation):
         return from_log(read_states(given, self.domain, with_actions=False), self.domain)
 
     def _state_value(self) -> scores.Score:
-        """The policy's value, and the domain's own at a state that is entered only by terminating."""
+        """A state's value by the policy, or the domain's `terminal_value` if episodes enter it only as they end."""
         value = scores.state_value(self.oracle, head_sizes(self.domain.action))
         model = self.survey.model(self._dynamics, self.survey.effort.pairs)
         if model is None:

@@ -40,7 +40,7 @@ def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
 
 
 def from_log(log: Log, domain: Domain, kind: str = "log") -> Background:
-    """Each row counts once, at its nearest grid point."""
+    """A background in which each row of the log counts once, at its nearest grid point."""
     rows, outside = len(log.outside), int(log.outside.sum())
     if outside == rows:
         raise InputError(f"No state of the {kind} lies inside the {domain.called}. Widen it, or use another log.")

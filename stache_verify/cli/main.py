@@ -1,4 +1,4 @@
-"""The `stache-verify` program: its signals, notices and exit status. It imports little before Ctrl-C is safe."""
+"""The `stache-verify` program: its signals, notices and exit status. It imports little until it handles Ctrl-C."""
 
 import argparse
 import logging
@@ -18,7 +18,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Notices(logging.Handler):
-    """Each is said once, though a property may be taken up several times."""
+    """Prints each log message once, even if the work that logs it is restarted."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -77,8 +77,9 @@ def _status_of(arguments: Sequence[str] | None) -> int:
 
 
 def _withdraw_earlier_verdict(arguments: Sequence[str]) -> None:
-    """A harness reads --vnn-result however the run ends, so this comes before even the flags can be refused.
+    """Overwrite an earlier run's verdict in the --vnn-result file with "unknown".
 
+    A harness reads that file however this run ends, so this is done before the other flags are even parsed.
     Only a file that starts with a verdict is changed. Any other may be an input, named here by mistake.
     """
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -100,6 +101,6 @@ def _stopped(stop: BaseException) -> int:
 def main() -> None:
     streams.make_safe()
     status = run()
-    for number in _SIGNALS:  # all is written, and libraries are tidying up
+    for number in _SIGNALS:  # the results are written, so let libraries finish their exit handlers
         signal.signal(number, signal.SIG_IGN)
     sys.exit(status)

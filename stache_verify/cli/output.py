@@ -37,7 +37,7 @@ class Output(NamedTuple):
 
 
 def figure_path(path: Path | None) -> Path | None:
-    """Refuse a figure's ending as soon as the flag is read."""
+    """Refuse a figure's file name with an unknown suffix, as soon as the flag is read."""
     if path is not None:
         from stache_verify.report.exports.figure_file import require_figure_path
 
@@ -116,7 +116,7 @@ def _print(result: Any, as_json: bool) -> None:
 
 
 def _write_all(outputs: Iterable[Output]) -> None:
-    """A file that cannot be written costs none of the others."""
+    """Try to write every file, even if one fails, and raise the errors afterwards."""
     faults: list[Exception] = []
     for path, what, write in outputs:
         if path is not None:

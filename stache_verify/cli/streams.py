@@ -1,4 +1,4 @@
-"""Standard streams that cannot fail. One that is full, closed or no longer read costs no file and no verdict."""
+"""Standard streams that ignore write errors, so that a full disk or a closed pipe loses no file and no exit code."""
 
 import io
 import logging
@@ -14,22 +14,22 @@ class _Forgiving(io.FileIO):
         try:
             return super().write(data)
         except OSError as error:
-            if not (self._failed or self.fileno() == 2 or isinstance(error, BrokenPipeError)):  # `head` is no fault
+            if not (self._failed or self.fileno() == 2 or isinstance(error, BrokenPipeError)):  # as with `| head`
                 self._failed = True
                 logging.getLogger("stache_verify").warning(f"Cannot write to standard output: {error.strerror}.")
             return len(data)
 
 
 def make_safe() -> None:
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:  # or the next file would take a closed stream's place
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:  # fill closed streams, or a file would take one's place
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
     sys.stdout, sys.stderr = _forgiving(sys.stdout, 1), _forgiving(sys.stderr, 2)
 
 
 def _forgiving(stream: TextIO | None, descriptor: int) -> TextIO:
-    """With `replace`, a console that cannot show an arrow still shows the rest."""
-    if isinstance(stream, io.TextIOWrapper) and os.name == "nt" and stream.isatty():  # not a plain file there
+    """The stream, made to ignore write errors and to replace characters that its encoding lacks."""
+    if isinstance(stream, io.TextIOWrapper) and os.name == "nt" and stream.isatty():  # a Windows console is no file
         stream.reconfigure(errors="replace")
         return stream
     raw = io.BufferedWriter(_Forgiving(descriptor, "w", closefd=False))

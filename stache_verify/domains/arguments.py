@@ -54,7 +54,7 @@ def _scalar(text: str) -> Any:
 
 
 class Arguments:
-    """The arguments of a built-in, which reads each one that it knows and then calls `finish`. They are untrusted."""
+    """The untrusted arguments for a built-in domain. It reads each one that it knows, and then calls `finish`."""
 
     def __init__(self, env_id: str, given: Mapping[str, Any] | None) -> None:
         if not isinstance(given, Mapping | None):

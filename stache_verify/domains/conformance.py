@@ -22,7 +22,7 @@ from stache_verify.space.observation import Encoder, take
 from stache_verify.space.space import Space
 
 _BUILTIN_STEPS, _USER_STEPS, _DYNAMICS_STEPS = 48, 400, 4000  # the test suite covers the built-ins in full
-_EPISODE_STEPS = (3, 12, 33, 200)  # in turn: short episodes try many starts, long ones get far from them
+_EPISODE_STEPS = (3, 12, 33, 200)  # lengths, used in turn: short episodes try many starts, and long ones get far
 _TOLERANCE = 1e-5  # the user's arithmetic may be float32 on one side and float64 on the other
 _DEVIATIONS = 6.5  # Hoeffding: correct probabilities fail one test with a chance of 2 exp(-6.5^2 / 2), about 1e-9
 
@@ -56,7 +56,7 @@ class _Moment:
 
 
 def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> Iterator[_Moment]:
-    """Episodes of seeded random actions, each often held for a while so as to leave the start behind."""
+    """Episodes of seeded random actions. An action is often repeated, so that an episode gets far from its start."""
     random = np.random.default_rng(0)
 
     def moment(observation: Any, *arrival: Any) -> _Moment:
@@ -82,9 +82,9 @@ def _rollouts(domain: Modelled, steps: int, encoder: Encoder | None = None) -> I
 
 
 def _moves(domain: Modelled, env: Any) -> EnvActions | None:
-    """The translation of our actions for `env.step`. None if there are no discrete ones, so the environment draws.
+    """The translation of our actions for `env.step`. None if actions are to be sampled from its action space.
 
-    An encoding can be compared even if the policy's actions reach the environment through a function of the user's.
+    Sampling lets us test an encoding even if the user's own code converts the policy's actions for the environment.
     """
     if type(env.action_space).__name__ != "Discrete" and not isinstance(domain.returns, Controls | Heads):
         return None

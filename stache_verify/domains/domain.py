@@ -85,9 +85,9 @@ class Domain:
         for shorthand in self.space.shorthands:  # a fault in one is reported now, not at its first use
             self.space.expression(f"{shorthand} == {shorthand}", f"the shorthand {shorthand}", self.returns)
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
-        self.encoding: str | None = None  # the user's choice
+        self.encoding: str | None = None  # the name that the user gave with --encoding
         self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the first keys of `describe()`
-        self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # the cause, and the remedy
+        self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # ends an error message
         self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
 
         listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]

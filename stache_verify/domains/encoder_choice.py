@@ -1,4 +1,4 @@
-"""Which of a domain's encodings a policy gets. A zip does not record its wrappers, so the choice is never silent."""
+"""Which of a domain's encodings a policy gets. A saved policy does not record it, so the choice is always logged."""
 
 import logging
 from collections.abc import Callable

@@ -33,7 +33,7 @@ def registered(text: str) -> str | None:
 
 
 def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
-    """`gymnasium.make`, with its failures as bad input. In `module:Id`, the module may be a file in this folder."""
+    """`gymnasium.make`, with its failures as bad input. In `module:Id`, the module may be the user's own file."""
     import gymnasium
 
     module, _, name = env_id.rpartition(":")

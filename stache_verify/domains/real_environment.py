@@ -40,7 +40,7 @@ def _arguments_of(domain: Domain) -> dict[str, Any]:
 
 
 def require_unscaled(own: tuple[Floats, Floats] | None, space: Any, env: str) -> None:
-    """Refuse a policy whose `observation_range` is 0..1 or -1..1, as under RescaleObservation, unlike the space's.
+    """Refuse a policy that expects observations in 0..1 or -1..1 (RescaleObservation), if the space has other bounds.
 
     Other differences are allowed, since environments change their bounds between versions.
     """

@@ -24,11 +24,11 @@ class Float32Answers(NamedTuple):
     actions: Ints
     scores: Floats
     error: Floats  # bound on each score's rounding error, in any float32 run; not finite if there is no cheap bound
-    sure: Mask
+    sure: Mask  # whether every float32 run takes this action
 
 
 class Float32Pass:
-    """A forward pass with an error bound: `constant`, plus each node's absolute values times its `costs`."""
+    """A forward pass that also bounds its rounding error, by `constant` + the sum over nodes of |values| · `costs`."""
 
     def __init__(self, network: Network, heads: tuple[int, ...] = ()) -> None:
         self.network, self.heads, self.constant = network, heads or (network.width,), 0.0
@@ -56,7 +56,7 @@ class Float32Pass:
         return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
     def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
-        """The costs and influences of an affine step's inputs. `influence` is None for the output: the worst counts."""
+        """The costs and influences of an affine step's inputs. With no `influence`, they are for its worst output."""
         terms = step.fan_in + step.spare
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
@@ -78,7 +78,7 @@ class Float32Pass:
         if isinstance(clip := self.network.output.operation, Clip):
             low, high = self._before_clip.enclose(inputs)
             least, most = self.network.limits
-            # The runtime may hold a limit in either precision.
+            # The runtime may hold a clipping limit in float32 or in float64.
             inner_least, inner_most = (
                 np.maximum(clip.least, np.float32(clip.least), dtype=float),
                 np.minimum(clip.most, np.float32(clip.most), dtype=float),

@@ -1,7 +1,7 @@
 """An observation's expressions as nodes of a graph, so that they are bounded together with the network.
 
 Each term becomes a step of its own, as in `Formulas.evaluate`, and the step's error term covers that float64 rounding.
-Steps of one kind that are equally far from the input share a node, so `x / 10` for a hundred factors makes one.
+Steps of one kind that are equally far from the input share a node, so `x / 10` for 100 factors is one node.
 """
 
 import math

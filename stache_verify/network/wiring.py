@@ -76,7 +76,10 @@ def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wir
 def _tabulate(
     network: Network, space: Space, linear: list[int], entries: Ints, inputs: Callable[[States], Floats]
 ) -> Wiring:
-    """Build the input matrix. `entries` gives each input's factor; those not `linear` are encoded code by code."""
+    """Build the matrix from a state's codes to the network's inputs. `entries` gives each input's factor.
+
+    A `linear` factor gets one row. Any other gets a row for each of its values, found by encoding that value.
+    """
     others = [i for i in range(len(space)) if i not in linear]
     if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
         raise Unreadable(f"its one-hot, listed or compared factors have more than {_MOST_FEATURES:,} values together")

@@ -102,13 +102,14 @@ def read_scores(given: Array, heads: Sequence[int] = ()) -> Output:
                 "All the policy's scores for a state are masked, so it has no action. "
                 "Leave one unmasked, or leave such states out with the domain's `valid`."
             )
-        if scores.dtype.kind == "f":  # a NaN under the mask is no fault
+        if scores.dtype.kind == "f":  # the score of an action that is not allowed may be NaN
             scores = np.where(np.isnan(scores) & ~allowed, -np.inf, scores)
     actions = best_allowed(scores, allowed, heads)
     return Output(actions, scores if scores.dtype.kind == "f" else scores.astype(np.float64), allowed)
 
 
 def allows_an_action(allowed: Mask, heads: Sequence[int]) -> Mask:
+    """For each row, whether every head has an allowed action."""
     parts = head_columns(heads or allowed.shape[1:])
     return np.logical_and.reduce([allowed[:, part].any(axis=1) for part in parts])
 

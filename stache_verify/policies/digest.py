@@ -59,7 +59,7 @@ def _text(function: types.FunctionType) -> object:
 
 
 def _closure(function: types.FunctionType) -> list[object]:
-    """The values closed over, less those that the function itself rebinds, such as a count of its calls."""
+    """The values in the function's closure, except those that it assigns to, such as a count of its calls."""
     rebound = {step.argval for step in dis.get_instructions(function) if step.opname == "STORE_DEREF"}
     values = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -94,7 +94,7 @@ def load_policy(
 
 
 def _is_none(option: object) -> bool:
-    """Whether the option is "none". With two policies each flag is given twice, and one policy may not need it."""
+    """Whether the option is "none". With two policies a flag is given twice, and "none" skips it for one of them."""
     return isinstance(option, str | os.PathLike) and os.fspath(option).strip().lower() == "none"
 
 
@@ -176,7 +176,7 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and of the unpacked file if it is gzipped."""
+    """The file's suffix in lower case, ignoring a final .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 

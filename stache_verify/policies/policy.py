@@ -43,13 +43,13 @@ class Policy(ABC):
     A policy can be sent to a worker as part of a job (see `runtime.workers.job.pack`), and needs no file there.
     """
 
-    kind: str  # such as "SB3 DQN"; for people
+    kind: str  # for display, such as "SB3 DQN"
     sha256: str  # of the weights and the preprocessing, whatever the file is called or however it was packed
     pinned = True  # False where the hash cannot cover everything that decides the action, as for a callable
-    assumptions: tuple[str, ...] = ()  # whole sentences, free of paths
+    assumptions: tuple[str, ...] = ()  # what results must state about it, as sentences without file paths
     action_count: int | None = None  # with heads, the number of their combinations; None for a controller
-    head_sizes: tuple[int, ...] = ()  # the actions of each head, if it has heads
-    control_count: int | None = None  # if it is a controller
+    head_sizes: tuple[int, ...] = ()  # how many actions each head has, if it has heads
+    control_count: int | None = None  # how many real numbers it returns, if it is a controller
     control_range: tuple[Floats, Floats] | None = None  # the lows and highs of its action space, if it declares one
     observation_range: tuple[Floats, Floats] | None = None  # likewise, of a Box of observations
     score_sign = 1  # -1 where `Output.scores` and `network` give the user's scores negated

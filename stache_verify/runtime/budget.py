@@ -46,7 +46,7 @@ _watching: ContextVar["Budget | None"] = ContextVar("watching", default=None)
 
 
 def users_code(what: str) -> AbstractContextManager[None]:
-    """Put it around a call of the user's code: under a task's time limit, one that hangs raises Undecided."""
+    """Wrap each call of the user's code in this. Under a task's time limit, a call that hangs raises Undecided."""
     budget = _watching.get()
     return nullcontext() if budget is None or signals.alarm_is_set() else budget.calling(what)
 
@@ -77,7 +77,7 @@ class Budget:
         self._interrupted = False
         self._owed = 0.0  # seconds that the check of the work so far should take
         self._grace, self._slowest_call = _GRACE_SECONDS, 0.0
-        self.policy_seconds = 0.0  # measured under a time limit
+        self.policy_seconds = 0.0  # spent in calls of the policy; measured only under a time limit
         self.share_done = 0.0  # the share of its total that the last `following` block got done
         self._paces: list[Pace] = []  # of the open `following` blocks, outermost first
         self._started, self._patience, self._noticed = time.monotonic(), _PATIENCE_SECONDS, False
@@ -127,7 +127,7 @@ class Budget:
 
     @contextmanager
     def following(self, pace: Pace) -> Iterator[Pace]:
-        """Show this work's progress, and act on the estimate of its time."""
+        """Show this work's progress. Without a budget, announce work that looks long, and stop it if it is hopeless."""
         self._paces.append(pace)
         try:
             yield pace
@@ -155,7 +155,7 @@ class Budget:
 
     @contextmanager
     def calling(self, what: str) -> Iterator[None]:
-        """Under a time limit, end a call of the user's code that hangs. One as slow as earlier calls may finish."""
+        """Under a time limit, end a call of the user's code that hangs. Slow earlier calls earn it more time."""
         if self._seconds is None or signals.alarm_is_set():
             yield
             return
@@ -178,7 +178,7 @@ class Budget:
 
     @contextmanager
     def watching(self, loading: bool = False) -> Iterator[None]:
-        """Within it, `users_code` is held to this budget. While `loading`, that code may import large libraries."""
+        """Make `users_code` keep to this budget. With `loading` it gets longer, to import large libraries."""
         token, before = _watching.set(self), (self._grace, self._slowest_call)
         if loading:
             self._grace = _LOADING_GRACE_SECONDS
@@ -190,7 +190,7 @@ class Budget:
 
     @contextmanager
     def sharing(self, share: float) -> Iterator[None]:
-        """Work that may take only this share of the time that is left, so that what follows it gets some too."""
+        """Limit a block to this share of the time that is left, so that later work gets some too."""
         before, self._share_ends = self._share_ends, time.monotonic() + share * self.seconds_left
         try:
             yield

@@ -43,5 +43,5 @@ def cause_of(error: Exception) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out: XML forbids them, and a terminal would obey them."""
+    """The text with control characters escaped: XML forbids them, and a terminal would obey them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -95,7 +95,7 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
     require_writable(path)
     data = content.encode("utf-8", errors="backslashreplace") if isinstance(content, str) else content
     try:
-        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
+        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device can only be written in place
             Path(path).write_bytes(data)
         else:
             _replace(Path(path).resolve(), data)

@@ -16,7 +16,7 @@ from stache_verify.runtime.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _OUTPUTS = ("output", "report", "figure", "csv", "junit", "smtlib", "vnn_result", "violations")
-_LATE_INPUTS = ("checkpoint", "states", "background", "certificate")  # may be a folder, or be opened only later
+_LATE_INPUTS = ("checkpoint", "states", "background", "certificate")  # noted first: folders, or read only later
 _DATA_SUFFIXES = (".json", ".parquet", ".arrow", ".hdf5", ".h5")  # of the files that make up an input folder
 
 

@@ -15,13 +15,13 @@ class Pace:
     total: float  # infinite while it is not known
     unit: str | None  # None to show a percentage
     steady: bool = True  # whether each unit costs about the same, so that an estimate can be acted on
-    per_query: float = 0.0  # units for a query, so that a slow policy shows progress within a batch
+    per_query: float = 0.0  # units of work per query, so that a slow policy shows progress within a batch
     done: float = 0.0
     ahead: float = 0.0  # progress estimated from queries since the last `advance`
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self._marks = [(self.started, self.done)] * 2
+        self._marks = [(self.started, self.done)] * 2  # two recent (time, progress); the rate is from the older
 
     def advance(self, units: float = 1) -> None:
         self.done, self.ahead = self.done + units, 0.0
@@ -42,7 +42,7 @@ class Pace:
         return (now - since) * max(min(self.total, 1e300) - reached, 0) / (reached - before)
 
     def phrases(self, limit: float) -> Iterator[str]:
-        """For a progress line. `limit` is the seconds until the work is stopped."""
+        """The parts of a progress line. `limit` is the seconds until the work is stopped."""
         if self.total < math.inf:
             yield self.extent
         if (left := self.seconds_left) is not None:

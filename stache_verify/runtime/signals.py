@@ -95,7 +95,7 @@ def alarm(seconds: float) -> Iterator[None]:
     before = signal.signal(signal.SIGALRM, _on_alarm)
     try:
         _state.alarm_is_set = True
-        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)  # again each second, for code that swallows it
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)  # repeats each second, in case it is caught
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -40,7 +40,7 @@ class TableForm:
 
 
 def one_of(*words: str) -> Callable[[object, str], str]:
-    """Reads one of these words, in any letter case."""
+    """A `Key.read` that accepts one of these words, in any letter case."""
 
     def read(value: object, key: str) -> str:
         if (word := str(value).strip().lower()) not in words:

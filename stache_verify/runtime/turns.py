@@ -1,7 +1,7 @@
 """Several jobs under one time limit. Each gets an even share, and what one leaves goes to those that need more.
 
-A job that is cut short starts again at its next turn. So the first turns are short: they settle the easy jobs, and
-show which of the rest are nearest to their end. Those go first, and the hardest inherits all that they leave.
+A job that runs out of time starts again at its next turn. So the first turns are short: they finish the easy jobs, and
+show how far the others get. Those nearest to finishing go next, so the hardest job gets all the time that remains.
 """
 
 import math
@@ -19,7 +19,7 @@ _SHORTEST_TURN = 1.0  # seconds, if an even share is that long
 def in_turns(
     budget: Budget, jobs: Sequence[Callable[[], T]], worth: Callable[[T], Any], last: Callable[[], T] | None = None
 ) -> list[T]:
-    """Each job's best result by `worth`. A job must return when its time is up. `last` is a job that has one turn."""
+    """Each job's best result by `worth`. A job must return when its time is up. The job `last` gets only one turn."""
     results: dict[int, T] = {}
     every = [*jobs, *([last] if last else [])]
     reached = dict.fromkeys(range(len(every)), -1.0)  # for each job that wants another turn, how far it got in its last

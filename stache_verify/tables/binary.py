@@ -81,7 +81,7 @@ class BinaryLog:
         return TablePart(header, cells, rows=file.metadata.num_rows)
 
     def _arrow(self, data: bytes) -> TablePart:
-        """Its size is not declared, so it is counted a batch at a time, in a first pass that keeps nothing."""
+        """An Arrow file does not declare its unpacked size, so a first pass measures it, one batch at a time."""
         arrow = self.library("pyarrow")
         with self.reading("Arrow"):
             file = arrow.ipc.open_file(data)
@@ -98,6 +98,7 @@ class BinaryLog:
         return TablePart(tuple(table.column_names), cells, rows=table.num_rows)
 
     def spend(self, size: int) -> None:
+        """Count this many unpacked bytes against the limit."""
         self._unpacked += size
         if self._unpacked > limits.LOG_BYTES:
             most = limits.LOG_BYTES // limits.MEBIBYTE
@@ -124,7 +125,7 @@ class BinaryLog:
 
 
 def _written_out_bytes(array: Any) -> int:
-    """The unpacked size of an Arrow array, in which each use of a dictionary's text counts."""
+    """The unpacked size of an Arrow array. Dictionary-encoded text counts once for each row that uses it."""
     import pyarrow as arrow
     from pyarrow import compute
 

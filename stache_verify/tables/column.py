@@ -20,7 +20,7 @@ class Column:
     cells: Any  # a sequence or an array
     lines: Sequence[int]
     place: str  # such as "The log a.csv, line"
-    style: NumberStyle | None = None  # of a text file; otherwise the cells are any objects
+    style: NumberStyle | None = None  # for a text file; if None, the cells may be any objects
 
     def fault(self, row: int, what: str) -> InputError:
         return InputError(f"{self.place} {self.lines[row]}: {what}")
@@ -44,7 +44,7 @@ class Column:
         return np.fromiter(map(known.__getitem__, keys), np.float64, len(keys))
 
     def numbers(self, what: str) -> Floats:
-        """The whole column at once where that can be done, else cell by cell. Messages call a value `what`."""
+        """The cells as numbers, converted all at once where possible. Messages call a value `what`."""
         with suppress(ValueError):
             if self.style is None:
                 if (array := np.asarray(self.cells)).dtype.kind in "biuf" and array.ndim == 1:

@@ -18,7 +18,7 @@ from stache_verify.tables.numerals import NUMBER, NumberStyle, decimal_mark, is_
 
 _SAMPLE = 200  # rows from which the layout is detected
 _BLOCK = 1 << 12
-# The first two characters of most numbers. A line that starts so is data, which spares it a closer look.
+# The first two characters of most numbers. A line that starts with them is data, and needs no other test.
 _NUMBER_STARTS = {a + b for a in "-0123456789" for b in ".,0123456789"} - {"-,"}
 _SPACES = " "  # as a separator: any run of white space
 
@@ -132,7 +132,7 @@ class DelimitedTable:
             ) from None
 
     def _is_data(self, number: int, line: str) -> bool:
-        """A row may start with #, as in "#1 retry", where the first column holds free text."""
+        """Whether a line is a row, not a comment or a rule. If the first column is free text, "#1 retry" is a row."""
         if line.lstrip()[:1] not in "#-=+|:`" or not _NOT_DATA.fullmatch(line):
             return True
         if self._numeric is None:
@@ -166,7 +166,7 @@ class DelimitedTable:
             )
 
     def _lines(self) -> Iterator[str]:
-        """One at a time, so that a long file is never in memory twice."""
+        """The file's lines, one at a time, so that a long file is never in memory twice."""
         return map(re.Match.group, re.finditer(r".*\n|.+", self.text))
 
     def _body(self) -> Iterator[Line]:
@@ -230,7 +230,7 @@ class DelimitedTable:
     def _header_above(self) -> list[str] | None:
         """Find the header in a comment, as `numpy.savetxt` writes it, or in a title that has the expected names.
 
-        Of several, it is the one with most of those names, and then the last.
+        Of several lines that fit the rows, take the one with the most expected names, and on a tie the last.
         """
         found: list[_Candidate] = []
         for number, line in islice(enumerate(self._lines(), 1), self._first_line - 1):

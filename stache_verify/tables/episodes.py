@@ -11,7 +11,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.log_layout import Block
 
-Episode = int | str | None  # as the log calls it
+Episode = int | str | None  # an episode's name or number in the log
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def folder_parts(binary: BinaryLog, folder: Path) -> Iterator[TablePart]:
 
 
 def _data_files(folder: Path, label: str) -> list[Path]:
-    """By the writers' convention, a name that starts with a dot or an underscore holds no rows."""
+    """The files that hold rows. By convention, a name that starts with a dot or an underscore is not one."""
     paths: list[Path] = []
     notes: list[Path] = []
     for path in folder.rglob("*"):
@@ -63,7 +63,7 @@ def _data_files(folder: Path, label: str) -> list[Path]:
 
 
 def _with_partitions(binary: BinaryLog, part: TablePart, partitions: dict[str, str]) -> TablePart:
-    """A folder such as `episode=3` gives a column that the files in it leave out."""
+    """Add the columns that folder names such as `episode=3` stand for, and that the files inside leave out."""
     added = {unquote(name): value for name, value in partitions.items() if unquote(name) not in part.header}
     header = (*part.header, *added)
 
@@ -78,7 +78,7 @@ def _with_partitions(binary: BinaryLog, part: TablePart, partitions: dict[str, s
 
 
 def _without_padding(part: TablePart) -> TablePart:
-    """In Minari's Arrow files the last observation has an action of zeros, which nobody took."""
+    """Drop the last action. Minari's Arrow files pad an episode's final observation with an action of zeros."""
 
     def cells(place: int) -> Any:
         is_action = loose(part.header[place]).partition(".")[0] in ACTION

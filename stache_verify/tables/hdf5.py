@@ -40,7 +40,7 @@ class _Walk:
     def __init__(self, h5py: Any, binary: BinaryLog, wanted: Wanted) -> None:
         self.h5py, self.binary, self.wanted = h5py, binary, wanted
         self.unread: list[str] = []  # groups with arrays, outside every table
-        self._seen: set[Any] = set()  # a group may have several names, and may hold itself
+        self._seen: set[Any] = set()  # through hard links, a group may have several names or contain itself
 
     def parts(self, group: Any, in_table: bool = False) -> Iterator[TablePart]:
         """The tables under a group. One that looks like an episode but has no state is included, to raise later."""

@@ -72,7 +72,7 @@ def blocks_of(source: Any, wanted: Wanted) -> tuple[str, Blocks]:
 
 
 def _binary_parts(binary: BinaryLog, data: bytes, wanted: Wanted) -> Iterable[TablePart] | None:
-    """None for text."""
+    """The tables in a binary log, or None if the data is text."""
     if data.startswith(b"PK\x03\x04"):
         return [binary.npz(data)]
     if data.startswith(TABLE_STARTS):
@@ -119,7 +119,7 @@ def _counts_rows(cells: Sequence[str]) -> bool:
 
 
 def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
-    """A value on each line, or the whole file as one."""
+    """Read JSON Lines, or a file that is one JSON value."""
     values = _json_values(text, label)
     head = list(islice(values, 2))
     if len(head) == 1 and (_holds_rows(whole := head[0][1]) or unframed(whole, wanted, label) is not None):
@@ -205,7 +205,7 @@ def _from_array(array: Array, wanted: Wanted, label: str) -> Blocks:
 
 
 def _from_parts(parts: Iterable[TablePart], wanted: Wanted, label: str) -> Blocks:
-    """Rows are numbered through all the parts."""
+    """Blocks from tables. Row numbers run on from one table to the next."""
     before = 0
     for part in parts:
         if part.header == ("arr_0",):  # what `numpy.savez` calls an array without a name
@@ -295,7 +295,7 @@ def _row(line: int, record: Any, wanted: Wanted, place: str) -> tuple[Layout, in
 
 
 def _flat(record: Mapping[Any, Any]) -> dict[Any, Any]:
-    """A dict under `state`, `obs` or `action` gives keys such as `state.x`."""
+    """Flatten a dict under `state`, `obs` or `action` into keys such as `state.x`."""
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict) and str(key).casefold() in HEADINGS:

@@ -208,5 +208,5 @@ def _in_range(factor: Factor, values: Floats) -> Mask:
     inside = (low <= values) & (values <= high)
     if not factor.fractional:
         return inside
-    with np.errstate(over="ignore"):  # an end of the range, as a float32 sensor reports it
+    with np.errstate(over="ignore"):  # a float32 sensor may round an end of the range to just outside it
         return inside | np.isin(values.astype(np.float32), np.array([low, high], np.float32))

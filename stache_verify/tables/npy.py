@@ -1,4 +1,4 @@
-"""NumPy's .npy files, without their pickles."""
+"""Reading NumPy's .npy files. One that holds a pickle is refused."""
 
 import io
 

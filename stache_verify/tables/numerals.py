@@ -16,7 +16,7 @@ def is_number(cell: str) -> bool:
 
 
 def respell(cell: str) -> str:
-    """Without what spreadsheets add: typographic signs, thin spaces, and the marks that keep a number as text."""
+    """The cell without what spreadsheets add: typographic signs, thin spaces, and marks that keep a number as text."""
     text = cell.replace("'", "") if cell.isascii() else cell.translate(_SPELLINGS)
     if text.startswith("(") and text.endswith(")"):  # a negative number in accounting style
         return f"-{text[1:-1]}"

@@ -25,7 +25,7 @@ def is_buffer(fields: Any) -> TypeGuard[Fields]:
 
 
 def saved_buffer(data: bytes) -> Fields | None:
-    """None if the pickle is damaged, or holds anything else."""
+    """The attributes of a pickled buffer. None if the pickle is damaged, or holds anything else."""
     try:
         fields = safe_pickle.unpickle(data).state
     except safe_pickle.MALFORMED:
@@ -82,7 +82,7 @@ class _Buffer:
         return array
 
     def _as_taken(self, actions: Array) -> Array:
-        """The actions as the environment got them. Rollout buffers store controls unclipped, replay buffers as ±1."""
+        """The actions as the environment got them. Rollout buffers store controls unclipped, replay ones in -1..1."""
         bounds = safe_pickle.attributes(self.fields["action_space"])
         if "low" not in bounds:
             return actions

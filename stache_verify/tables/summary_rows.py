@@ -21,8 +21,9 @@ _LABEL = re.compile(
 def summary_rows(columns: list[Column], layout: Layout) -> set[int]:
     """The rows with a label such as "Total", "Run 2 total" or "Mean", in a column that is neither state nor action.
 
-    A row labelled "mean" that has an action is a run of that name. Outside the first column, a label that recurs is an
-    ordinary value. "Min", "Max", "Std" and "Count" mark a summary only if there is another summary row.
+    A row that has an action is a summary only if it is a total, since a run may be named "mean". Outside the first
+    column, a label that recurs is an ordinary value. "Min", "Max", "Std" and "Count" mark a summary only if there is
+    another summary row.
     """
     found: dict[int, re.Match[str]] = {}
     for place, column in enumerate(columns):

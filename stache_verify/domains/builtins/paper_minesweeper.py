@@ -1,7 +1,7 @@
 """Minesweeper as the Counterfactual Shapley Values paper has it: 4 by 4, with 2 mines and no flood fill.
 
-A state is the board that the player sees. The mines lie uniformly among the placements that fit it, which makes the
-board alone decide the odds of what follows. A lost game ends on the board that it was lost on.
+A state is the board that the player sees. All placements of the mines that fit it are equally likely, so the board
+alone decides the probabilities of what follows. Opening a mine ends the game and leaves the board unchanged.
 """
 
 from functools import cached_property
@@ -36,7 +36,8 @@ class _Odds(Dynamics):
         touching = np.maximum(abs(row - row[:, None]), abs(col - col[:, None])) == 1
         mined = np.array([np.isin(range(self._squares), pair) for pair in combinations(range(self._squares), _MINES)])
         self._hidden = np.where(mined, _UNOPENED, mined.astype(int) @ touching)  # (placements, squares)
-        # Bit sets of mine placements, by square and code: those that hide that code there, and those that fit it.
+        # Bit sets of mine placements, by square and code. `_hides` has those that put that code under the square, and
+        # `_fits` those that agree with a board showing that code there: all of them, if the square is unopened.
         hides = np.zeros((self._squares, len(_LABELS), 128), bool)
         hides[:, :, : len(mined)] = self._hidden.T[:, None, :] == np.arange(len(_LABELS))[:, None]
         self._hides = np.packbits(hides, axis=2).view(np.uint64)

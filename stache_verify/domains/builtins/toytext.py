@@ -60,7 +60,7 @@ def frozen_lake(arguments: Arguments) -> Domain:
     arguments.time_limit()
     rows, assumptions = _lake(arguments)
     terrain = {(x, y): _LAKE_TERRAIN[c] for y, row in enumerate(rows) for x, c in enumerate(row) if c != "F"}
-    # The last move's reward is the ice's plus what the square itself is worth.
+    # A terminal square's value is the reward for entering it, less the reward of an ordinary move onto ice.
     worth = np.array(
         [[{"G": rewards[0], "H": rewards[1]}.get(c, rewards[2]) - rewards[2] for c in row] for row in rows]
     )

@@ -30,7 +30,7 @@ class Draft:
     factors: list[Factor] = field(default_factory=list)
     remarks: dict[str, str] = field(default_factory=dict)  # by factor: where its range comes from
     controls: list[str] | None = None
-    control_ranges: str = ""  # in words
+    control_ranges: str = ""  # as text for a comment, such as "torque -2 to 2"
     encoding: str = "vector"
     items: list[str] | None = None
     shape: list[int] | dict[str, list[int] | int] | None = None  # a dict for an observation that is a dict
@@ -171,6 +171,7 @@ def _name_actions(draft: Draft, actions: Any, known: Known | None) -> None:
 
 
 def _explain(draft: Draft, observations: Any) -> None:
+    """Set the draft's encoding or shape from the observation space, with advice where the user must decide."""
     kind = type(observations).__name__
     if kind == "Discrete":
         draft.encoding = "index"

@@ -29,7 +29,7 @@ def fit_to_log(draft: Draft, source: Any) -> None:
         elif factor.step != 1 or low < factor.low or high > factor.ends[1]:
             draft.factors[i] = Factor.numerical(factor.name, int(low), int(high), real=False)
         else:
-            continue  # a count keeps the environment's own range, which holds the log
+            continue  # a whole-number factor keeps the environment's range if the log lies within it
         draft.remarks[factor.name] = f"The log has {low:.4g} to {high:.4g}. Nothing is claimed outside this range."
     draft.range_warnings = []
     draft.notes.append(f"The ranges and steps are fitted to the {len(log.lines):,} rows of a log.")

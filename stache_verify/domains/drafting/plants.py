@@ -57,7 +57,7 @@ def _require_starts(env_id: str, env: Any, initial: Table) -> None:
 
 
 def _cartpole(env: Any) -> Table:
-    """No `ends`: CartPole ends on failure, so any limit wider than its own would hold even for a falling pole."""
+    """It has no `ends`. If runs ended when the pole falls, as episodes do, any wider limit would hold trivially."""
     mass, moment = f"{env.total_mass:.15g}", f"{env.polemass_length:.15g}"
     tipping = f"({env.gravity} * sin(angle) - cos(angle) * push)"
     inertia = f"({env.length} * (4 / 3 - {env.masspole} * cos(angle) ** 2 / {mass}))"
@@ -119,7 +119,7 @@ _WRAPS = 4  # whole turns undone in one step, either way; at top speed a link ma
 
 
 def _acrobot(env: Any) -> Table:
-    """One Runge-Kutta step: four slopes, each at a point that the one before gives."""
+    """One step of the fourth-order Runge-Kutta method, as the environment takes it."""
     let: dict[str, str] = {}
     point, slopes = list(_ACROBOT), []
     for stage, ahead in zip("abcd", (env.dt / 2, env.dt / 2, env.dt, None), strict=True):

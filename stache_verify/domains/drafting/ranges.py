@@ -21,7 +21,7 @@ ROLLOUT_SECONDS = 30  # a slow environment gets fewer steps
 UNBOUNDED = 1e15  # environments write "no bound" as infinity, or as the largest float
 
 _STEPS = 40
-_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # a step's leading digits, and their penalty
+_ROUND = {"1": 0.0, "2": 0.0, "5": 0.0, "2.5": 0.1, "4": 0.25, "1.5": 0.3}  # a step's digits: penalty if less round
 _MARGIN = 0.25  # of the range seen, added on each side: other episodes go further
 _LOOSE = 20  # bounds this many times as wide as the runs are replaced: the runs would span only two grid steps
 
@@ -80,7 +80,7 @@ class DraftRollouts:
     policy_acted: bool = False
 
     def observed(self, flatten: Any) -> Floats:
-        """The flat observations of the policy's own runs, and of random ones, which show what lies around those."""
+        """The flat observations of runs with random actions, and of the policy's own runs if it can be loaded."""
         seen = _observed(self.env, flatten, None, self.progress)
         if self.load_actor is None or (actor := self.load_actor()) is None:
             return seen

@@ -1,4 +1,4 @@
-"""A user's function as dynamics. Its successors must be grid points: rounding would prove things that are false."""
+"""A user's function as dynamics. Its successors must be grid points, since rounding them could make a proof false."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -98,7 +98,7 @@ class FunctionDynamics(Dynamics):
         ask = self._ask_batch if named_states.is_batched(self._function) else self._ask_each
         listed = ask(self.space.floats(states), np.asarray(actions), pair)
         outcomes.require_distributions(listed.source, listed.probability, len(states), pair)
-        if not listed.probability.all():  # what cannot happen need not be on the grid
+        if not listed.probability.all():  # an outcome of probability zero need not be on the grid
             listed = _Listed._make(part[listed.probability > 0] for part in listed)
         if not (sound := np.isfinite(listed.reward) & ((listed.terminated == 0) | (listed.terminated == 1))).all():
             raise InputError(

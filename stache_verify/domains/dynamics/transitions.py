@@ -1,4 +1,4 @@
-"""What follows an action. Termination belongs to the transition, and nothing is ever rounded to the grid."""
+"""What follows an action. A transition ends an episode, not a state. Nothing is ever rounded to the grid."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

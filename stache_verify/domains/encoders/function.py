@@ -77,7 +77,7 @@ class FunctionEncoder(Encoder):
 
 
 def _copied(observation: Any) -> Any:
-    """A copy, since an encoder may fill the same buffer each time. A list declares no type, so it is float32."""
+    """A copy, since an encoder may fill the same buffer each time. A list has no dtype, and becomes float32."""
     if isinstance(observation, Mapping):
         return {str(key): _copied(part) for key, part in observation.items()}
     try:

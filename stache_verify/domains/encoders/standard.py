@@ -36,7 +36,7 @@ class IndexEncoder(Encoder):
 
 
 class OneHotIndexEncoder(Encoder):
-    """A one at the state's rank."""
+    """A vector of zeros, with a 1 at the state's rank."""
 
     name = "one_hot_index"
     pinned = True
@@ -143,7 +143,7 @@ def _is_named(pair: Any) -> bool:
 
 
 def spelling(name: object) -> str:
-    """An encoding's name as we write it."""
+    """An encoding's name in its standard spelling: lower case, with underscores."""
     return str(name).strip().lower().replace("-", "_")
 
 

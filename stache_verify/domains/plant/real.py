@@ -1,4 +1,4 @@
-"""A plant beside its real environment, whose state is `env.unwrapped.state`.
+"""Comparing a plant with its real environment, whose state is `env.unwrapped.state`.
 
 Real steps can only refute the equations. What passes stays an assumption, and results say so.
 """

@@ -1,4 +1,4 @@
-"""Activations that have settings to check, or that are made of others."""
+"""Reading activations that have parameters to validate, or that are built from several operations."""
 
 import math
 from dataclasses import replace
@@ -77,7 +77,7 @@ def expm1(tensor: Tensor) -> Tensor:
 
 
 def log1p(tensor: Tensor) -> Tensor:
-    """Only log1p(exp(x)), read as a softplus. The exp stays in the graph, so no bound holds where it overflows."""
+    """Only log1p(exp(x)), read as a softplus. The exp stays in the graph, so nothing is proved where it overflows."""
     if tensor.made is None or tensor.made.name != "exp":
         raise Unreadable("it has the operator log1p")
     curved = tensor.made.operands[0].activate(Softplus(1, math.inf)).activate(Stray(0), tensor)

@@ -121,7 +121,7 @@ def minimum(a: Value, b: Value) -> Tensor:
 
 
 def matmul(a: Value, b: Value) -> Tensor:
-    """One of the two is a constant vector or matrix."""
+    """A matrix product, in which one operand must be a constant vector or matrix."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         raise Unreadable("it multiplies two computed matrices")
     tensor, constant = _tensor_first(a, b)
@@ -149,7 +149,7 @@ def scaled_layer(tensor: Tensor, weight: Array, added: Value | None, alpha: floa
 
 
 def alike(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Broadcast to one shape."""
+    """Broadcast both tensors to one shape."""
     return a.spread_over(b.shape), b.spread_over(a.shape)
 
 

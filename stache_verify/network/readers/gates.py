@@ -33,7 +33,7 @@ _GATED: dict[str, tuple[Any, Terms, Terms]] = {
 
 @dataclass(frozen=True, eq=False)
 class Exceeds:
-    """The comparison `of > limit`. It can be read only as the kink or the threshold of an activation."""
+    """The comparison `of > limit`. It can be read only as the condition of a `where` that spells out an activation."""
 
     of: Tensor
     limit: float
@@ -74,7 +74,7 @@ class _Expansion:
 
 
 def as_gated(a: Tensor, b: Tensor) -> Tensor | None:
-    """The product of the two, if it is a multiple of a SiLU or a GELU."""
+    """a * b as one operation, if it is a multiple of a SiLU or a GELU; else None."""
     unscaled = [factor.made.operands[0] for factor in (a, b) if factor.made and factor.made.name == "scale"]
     for x in (a, b, *unscaled):
         expansion = _Expansion(x)
@@ -136,7 +136,7 @@ def _plus(a: Terms, b: Terms) -> Terms:
 
 
 def _times(a: Terms, b: Terms) -> Terms:
-    """Multiply out. Only one side can have the curve, so joining the two names gives the product's."""
+    """The product of two sums of terms. At most one has the curve, so joining the curves' names keeps that name."""
     if len(a) > 1 and len(b) > 1:
         raise _NoFormula
     return {(p + q, f + g): c * d for (p, f), c in a.items() for (q, g), d in b.items()}

@@ -27,7 +27,7 @@ def same_function(stated: Tensor, rewritten: Tensor) -> bool:
     with np.errstate(all="ignore"):
         values, leeways = _evaluate(steps, drawn)
         ours, theirs, leeway = _entries(stated, values), _entries(rewritten, values), _entries(stated, leeways)
-        defined = np.isfinite(ours) & np.isfinite(leeway)  # no bound holds anywhere else
+        defined = np.isfinite(ours) & np.isfinite(leeway)  # elsewhere nothing is proved, so they may differ
         close = np.abs(ours - theirs) <= leeway + TINY
     return bool(defined.any(axis=0).all() and close[defined].all())
 
@@ -72,6 +72,6 @@ def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, 
 
 
 def _draw(width: int, seed: int) -> Floats:
-    """Rows of each scale: with both signs, and positive for a formula that takes a root."""
+    """Two random rows for each scale: one with mixed signs, and a positive one for formulas that take a square root."""
     signed = np.random.default_rng(seed).normal(size=(len(_SCALES), width)) * _SCALES[:, None]
     return np.vstack((signed, np.abs(signed)))

@@ -27,7 +27,10 @@ _Steps = dict[tuple[str, ...], tuple[onnx.NodeProto, OnnxCall]]  # the file's no
 
 
 def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name: str) -> Tensor:
-    """An input is a part of the observation, or a constant. The result holds with and without the optimiser."""
+    """Read one output, from inputs that are parts of the observation or constants.
+
+    Raises Unreadable unless the file computes the same function with and without onnxruntime's optimiser.
+    """
     model = onnx.load_model_from_string(serialized)
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     if len(opsets) != 1 or opsets[0] < 7 or model.functions:
@@ -57,7 +60,10 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
 
 
 def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
-    """The graphs to compare. With a SkipLayerNorm, also one without that fusion: its bias could hide an epsilon."""
+    """The graph as onnxruntime optimises it, and also without the SkipLayerNorm fusion if that was applied.
+
+    The bias that this fusion adds could hide a changed epsilon from the comparison.
+    """
     try:
         graphs = [onnx.load_model_from_string(optimised(serialized)).graph]
         if any(node.op_type == "SkipLayerNormalization" for node in graphs[0].node):
@@ -68,7 +74,7 @@ def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
 
 
 def _as_stated(node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
-    """Read a node of the optimised graph. A result that the file also has must match it, and is replaced by it."""
+    """Read a node of the optimised graph. Where the file has a value of that name, require a match and use that one."""
     if (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before):
         return {name: stated[name] for name in node.output if name and name in stated}
     rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"

@@ -241,7 +241,7 @@ def _pairwise(step: Callable[[Any, Any], Tensor]) -> Callable[[OnnxCall], Tensor
 
 OPERATORS: dict[str, Callable[[OnnxCall], Any]] = {
     "Identity": lambda call: call.inputs[0],
-    "Dropout": lambda call: call.inputs[0],  # one in training mode was refused when the file was read
+    "Dropout": lambda call: call.inputs[0],  # a Dropout in training mode was refused when the file was read
     "Gemm": _gemm,
     "MatMul": lambda call: branches.matmul(*call.inputs),
     "Conv": _conv,

@@ -12,7 +12,7 @@ def start_session(model: bytes, options: Any = None, **settings: Any) -> Any:
     import onnxruntime
 
     options = options or onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # its errors reach the user through ours
+    options.log_severity_level = 4  # log only fatal errors, since we report its exceptions ourselves
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False, **settings)
 

@@ -33,8 +33,8 @@ def mean(tensor: Tensor, axes: Axes, keep: bool) -> Tensor:
 def _mean_square(squares: Tensor, roots: Tensor, groups: Ints) -> Tensor:
     """The mean of squares, with an error term that also covers a variance computed in one pass.
 
-    The mean of (x - m)^2 may be computed so, and its error then scales with the mean of x^2: the variance + m^2. An
-    exact mean followed by a separate error term also keeps the lower bound from going far below 0.
+    A runtime may compute the mean of (x - m)^2 as mean(x^2) - m^2. Its error then scales with mean(x^2), which is the
+    variance + m^2. An exact mean followed by a separate error term also keeps the lower bound from going far below 0.
     """
     count = groups.shape[-1]
     exact = scale = squares.weighted(groups, 1 / count, exact=True)

@@ -1,7 +1,7 @@
 """A softmax whose values matter, and not only which of them is largest. It is written out in other operations.
 
 The log of the sum of exponentials is built from pairs, log(e^a + e^b) = a + softplus(b - a), so nothing overflows. The
-runtime takes another way to the same function, and its error is added at the end.
+runtime computes the same function by another formula, whose rounding error is added as a term at the end.
 """
 
 import math
@@ -15,8 +15,8 @@ from stache_verify.network.readers.branches import add, subtract
 from stache_verify.network.readers.reductions import Axes, groups_along, in_pairs
 from stache_verify.network.readers.tensor import Tensor
 
-# The roundings to allow for. An exponent is rounded once, and is above -104 unless its exponential underflows, which
-# costs up to 104. That counts in the numerator and in the sum, and again if a log-softmax comes first.
+# The relative error to allow for, in roundings. Rounding an exponent x changes exp(x) by |x| roundings, and |x| is at
+# most 104 unless exp(x) underflows. That counts in the numerator and in the sum, and again after a log-softmax.
 _EXPONENT_ROUNDINGS = 512
 
 

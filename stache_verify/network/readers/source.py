@@ -69,7 +69,7 @@ class GraphInput:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """Read a second graph only to compare it with the first. It reuses the leaves, and has its own size limit."""
+        """For reading a second graph only to compare it with the first. It reuses the inputs, and has its own limit."""
         weights, self._weights, self._on_trial = self._weights, 0, True
         try:
             yield
@@ -77,7 +77,7 @@ class GraphInput:
             self._weights, self._on_trial = weights, False
 
     def matrix(self, outputs: int, inputs: int) -> Floats:
-        """A zero matrix, counted against the size limit, for a step that the runtime does without a matrix."""
+        """A zero matrix, counted against the size limit, for a step such as a copy that we write as one."""
         self.require_room(outputs * inputs)
         self._weights += outputs * inputs
         return np.zeros((outputs, inputs))

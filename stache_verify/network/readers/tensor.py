@@ -25,7 +25,7 @@ _MOST_STRETCH = 2.0**60
 
 
 class ScaleByConstants(Affine):
-    """Each output is one input times a constant. A runtime may apply it elsewhere than it is written."""
+    """Each output is one input times a constant. A runtime may move this scaling into a neighbouring step."""
 
 
 class TensorOrigin(NamedTuple):
@@ -47,8 +47,8 @@ class Tensor:
     made: TensorOrigin | None = None
     terms: int = 0  # the length of the sum that made it; a runtime may fuse a later addition into that sum
     merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
-    awaits_bias: bool = False  # whether the last step was a bare product with a matrix
-    softmax: bool = False
+    awaits_bias: bool = False  # whether the last step was a product with a matrix, with no bias yet
+    softmax: bool = False  # whether a final softmax follows, which is not written out in the nodes
     normalised: int = 0  # 1 after a log-softmax, 2 after a softmax
     chosen: bool = False  # whether this is already the argmax of its node
     negated: bool = False  # whether it was an argmin, so that the node holds the scores negated
@@ -98,7 +98,7 @@ class Tensor:
     # Steps that change no value
 
     def picked(self, entries: Ints) -> "Tensor":
-        """Other entries of the same nodes."""
+        """A tensor of these entries of the same nodes: a reshape, a slice or a copy."""
         if np.array_equal(entries.ravel(), self.entries.ravel()):
             return self if entries.shape == self.shape else replace(self, entries=entries, made=None)
         if self.softmax or self.chosen:
@@ -221,7 +221,7 @@ class Tensor:
             most = np.asarray(math.inf if high is None else high, np.float32).astype(np.float64)
         if not ((least < 1e38).all() and (most > -1e38).all()):
             raise Unreadable("it clips to a limit that is NaN or infinite")
-        least = np.minimum(least, most) if (least > most).any() else least  # where they cross, the upper one wins
+        least = np.minimum(least, most) if (least > most).any() else least  # if low > high, the result is high
         least, most = np.where(least < -1e38, -math.inf, least), np.where(most > 1e38, math.inf, most)
         tensor = self.spread_over(least.shape).spread_over(most.shape)
         if not least.any() and np.isinf(most).all():
@@ -275,6 +275,7 @@ class Tensor:
         return self.entries
 
     def _by_constant(self, name: str, constant: Array, result: "Tensor") -> "Tensor":
+        """Record on `result` that it is this tensor after a "scale" or a "shift" by the constant."""
         if self.merged == MOST_MERGED:
             raise Unreadable(f"more than {MOST_MERGED} scalings and shifts follow a convolution")
         made = TensorOrigin(name, (self,), float(constant.flat[0])) if constant.size == 1 else None
@@ -288,7 +289,8 @@ class Tensor:
         matrix = self.source.matrix(math.prod(shape), inputs)
         used = places >= 0
         rows, columns = np.nonzero(used.reshape(len(matrix), -1))[0], self.entries.ravel()[places[used]]
-        if len(np.unique(rows * inputs + columns)) < len(rows):  # adding up their weights would hide a rounding
+        # If a sum uses one entry twice, adding its two weights would hide a rounding. So copy the entries first.
+        if len(np.unique(rows * inputs + columns)) < len(rows):
             return self.holding(self.node(), self.shape)._weighted(places, weights, bias, kind, **settings)
         matrix[rows, columns] = np.broadcast_to(weights, places.shape)[used]
         first, *others = map(self.source.rounded, nodes) if settings.get("exact") else nodes
@@ -320,7 +322,7 @@ def diagonal(scale: Array, shift: Array) -> Affine:
 
 
 def spread(constant: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    """A value for each entry of a tensor, flat."""
+    """The constant broadcast to this shape, and flattened."""
     try:
         return np.broadcast_to(constant, shape).astype(np.float64).ravel()
     except ValueError:

@@ -14,7 +14,7 @@ from stache_verify.network.readers.torch_nodes import Name, TorchGraph, TorchNod
 from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, operand
 
 _LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
-# Each only moves the values of its first argument about.
+# Operators that only move or copy the values of their first argument.
 _REARRANGING = """
     view unsafe_view reshape flatten unflatten squeeze unsqueeze permute transpose t numpy_T movedim expand repeat flip
     roll select slice narrow index index_select gather split split_with_sizes chunk unbind cat concat concatenate stack
@@ -28,7 +28,7 @@ _PATTERN = {
 
 
 def read_program_graph(program: TorchGraph, inputs: Sequence[Any], output: int) -> Tensor:
-    """An input is a part of the observation, or a constant."""
+    """Read one output, from inputs that are parts of the observation or constants. Raises Unreadable."""
     if any(node.operation in ("item", "_local_scalar_dense") for node in program.nodes):
         raise Unreadable("it turns a tensor into a Python number")
     building = _writes_of_constants(program)
@@ -73,7 +73,7 @@ def _written(node: TorchNode) -> list[int]:
 def _require_no_side_effects(program: TorchGraph, output: Name, building: set[TorchNode]) -> None:
     """Raise Unreadable unless each in-place step can be read as if it made a new tensor.
 
-    It changes every view of its input, so nothing else may use those, except earlier steps that computed new values.
+    Such a step also changes every view of its input. So those may be used only by earlier steps that made new tensors.
     """
     makers = {name: node for node in program.nodes for name in node.results}
     uses = Counter(name for node in program.nodes if node.operation not in _LOOKS_ONLY for name in node.operands)
@@ -101,13 +101,13 @@ def _apply(node: TorchNode, values: dict[str, Any], used: set[str]) -> None:
         blank = torch.zeros(pattern.full_shape, dtype=getattr(torch, pattern.dtype))
         node = replace(node, positional=node.positional | {key: blank})
     if not any(is_computed(values[name]) for name in node.operands):
-        node.apply(values)  # on constants alone, so torch's own result is the runtime's
+        node.apply(values)  # all its operands are constants, so torch can just run it
         return
     arguments = {name: resolve(value, values) for name, value in (node.positional | node.keywords).items()}
     if "input" in arguments:
         arguments["self"] = arguments["input"]
     operation, names = node.operation.strip("_"), node.results
-    if node.target in ("aten.max.dim", "aten.min.dim"):  # the values, and where they are
+    if node.target in ("aten.max.dim", "aten.min.dim"):  # two results: the values, and their indices
         for name, step in zip(names, (f"a{operation}", f"arg{operation}"), strict=True):
             if name in used:
                 values[name] = OPERATORS[step](arguments)

@@ -101,7 +101,7 @@ def _window(a: Arguments, kernel: list[int], stride: Any) -> windows.Window:
 
 
 def _batched(tensor: Tensor, axes: int, step: Callable[[Tensor], Tensor]) -> Tensor:
-    """torch lets a single image go without its batch axis."""
+    """Apply `step`, which needs a batch axis. torch also accepts a single image without one."""
     if len(tensor.shape) == axes + 2:
         return step(tensor)
     tensor.axis(0)
@@ -212,7 +212,7 @@ _POOLS = {
     for kind in ("max", "avg")
     for axes in (1, 2, 3)
 }
-# Each gives a new value, never a view of an argument.
+# Operators whose result is a new tensor, and never a view of an argument.
 COMPUTING: dict[str, Reader] = {
     "linear": lambda a: a["self"].linear(_constant(a["weight"]), _constant(a.get("bias"))),
     "addmm": _addmm,

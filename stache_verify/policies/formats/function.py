@@ -34,7 +34,7 @@ def is_batched(function: object) -> bool:
 
 
 def call(function: Callable[..., Any], observations: Observations, what: str) -> Any:
-    """Call the user's function on a copy of the observations: once if it is batched, else once a row, for a list."""
+    """Call the user's function on a copy of the observations. Unless it is batched, return a list of rows' answers."""
     own = copy.deepcopy(observations)
     try:
         if is_batched(function):

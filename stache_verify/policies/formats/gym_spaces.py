@@ -16,6 +16,8 @@ _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict")
 
 @dataclass(frozen=True)
 class Declared:
+    """An observation space or an action space, as plain data."""
+
     kind: str  # Gymnasium's name for it
     shape: tuple[int, ...] = ()
     dtype: str = "int64"

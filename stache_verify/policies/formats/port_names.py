@@ -11,7 +11,7 @@ from stache_verify.runtime.errors import PolicyError
 
 
 def match_keys(inputs: Sequence[str], keys: Sequence[str], fits: Callable[[str, str], bool]) -> list[str] | None:
-    """The key for each input; None if they do not go together. `fits(input, key)` compares their shapes."""
+    """The key for each input; None if there is no such matching. `fits(input, key)` compares their shapes."""
     named = {name: key for name in inputs if (key := _key_in(name, keys)) is not None}
     free = [key for key in keys if key not in named.values()]
     options = {name: [key for key in free if fits(name, key)] for name in inputs if name not in named}

@@ -27,7 +27,7 @@ from stache_verify.space.space import Space
 
 CHANNELS_MOVED = "The image's channels are moved first, as SB3 does, and nothing else is done to it outside the policy."
 NOT_WHOLE = "it takes whole numbers, and the observations are not known to be whole"
-MEANS = ":means"  # after an output's name or position
+MEANS = ":means"  # a suffix in --policy-output: take only the first half of that output
 
 _MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
 _STATE_INPUTS = ("recurrent_in", "state_ins")  # inputs for a recurrent state, in Unity ML-Agents, Godot RL and RLlib
@@ -109,7 +109,7 @@ class NetworkPolicy(Policy):
     def take_means(self) -> None:
         self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
         self.assume(_MEANS_TAKEN)
-        self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's, by default
+        self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's default range
         self.network, self.action_count = None, None  # both are set again by `bind`
 
     def before_softmax(self) -> Policy:
@@ -169,7 +169,7 @@ class NetworkPolicy(Policy):
             self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
 
     def _as_declared(self, network: Network, output: Tensor) -> Network:
-        """The graph of what `evaluate` gives. The domain says whether its outputs are scores, heads or controls."""
+        """The network with its outputs as `evaluate` gives them: as scores, heads or controls, as the domain says."""
         if not output.is_row and not isinstance(self.action, Controls):
             raise Unreadable("its output is not a row of numbers")
         if not isinstance(self.action, Controls | Heads):
@@ -279,7 +279,7 @@ class GraphPolicy(NetworkPolicy):
         ports = {port.name: port for port in self.ports}
         keys = [key for key in parts if key not in self.spare]
         if len(ports) == 1 and len(keys) > 1:
-            return None  # otherwise a single input named "image" would fit both a dict observation and its image
+            return None  # or an input named "image" would fit two encodings: a dict with that key, and the image alone
         if None in parts:
             return [None] if len(ports) == 1 else None
 
@@ -290,6 +290,7 @@ class GraphPolicy(NetworkPolicy):
 
 
 def _inlet(port: Port, key: str | None, spec: ObservationSpec, padded: bool, batched: bool) -> Inlet | None:
+    """How to feed such observations to the port, in one of the `_WAYS`; None if they do not fit in that way."""
     if spec.kind == "dict" or (batched and not port.shape):
         return None
     wanted = port.shape[batched:]

@@ -20,7 +20,7 @@ _CLOSE = 1e-3  # relative to the largest answer. Rounding moves an answer far le
 
 
 def differs_in_a_batch(answer: Callable[[Observations], Array], spec: ObservationSpec) -> bool:
-    """Whether rows get other answers in a batch than alone. If the wide inputs raise, try again within range."""
+    """Whether rows get other answers in a batch than alone. If it raises on arbitrary rows, try rows in range."""
     for in_range in (False, True):
         trial = _drawn(spec, in_range, np.random.default_rng(0))
         with suppress(PolicyError):
@@ -38,7 +38,7 @@ def _differ(alone: Array, together: Array) -> bool:
 
 
 def _drawn(spec: ObservationSpec, in_range: bool, random: np.random.Generator) -> Observations:
-    """A row for each scale and outlier. With `in_range`, entries that are known to be whole stay in their ranges."""
+    """A random row for each scale and outlier. With `in_range`, whole-number entries stay in their known ranges."""
     scales = np.concatenate((_SCALES, _OUTLIERS))
     if spec.kind == "dict":
         return {key: _drawn(part, in_range, random) for key, part in spec.parts}

@@ -20,7 +20,7 @@ class Memory(ABC):
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.paid_for: StateMap | None = None  # states with untrusted checkpoint answers; asking again is free
+        self.paid_for: StateMap | None = None  # states with untrusted checkpoint answers, asked again off budget
 
     @cached_property
     def numbers(self) -> StateMap:
@@ -28,7 +28,7 @@ class Memory(ABC):
 
     @property
     def growth(self) -> int:
-        """The bytes that its answers take."""
+        """The bytes of memory that the stored answers take."""
         return self.numbers.growth
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """From observations to the action that the user's runtime takes for each one alone.
 
 Batches are quicker, but their float32 scores differ in the last bits. This is the one place that settles near ties,
-and that holds a policy to being deterministic.
+and that tests whether a policy is deterministic.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ Naming = Callable[[int], str]  # gives the text of a row's state, for messages
 CLOSE = 1e-4  # for a black-box policy, two scores are a near tie if they differ by less than this share of their size
 
 REPEATS = 24  # runs of the first state, to test for randomness; a fair coin passes with probability 2^-24
-FIRST_SPOT_CHECKS = 64
+FIRST_SPOT_CHECKS = 64  # rows of the first batches that are run again alone, and compared
 SPOT_CHECKS = 2  # in each later batch
 _FIRST_COMPARED = 512  # rows on which the user's runtime is compared with our own forward pass, at first
 _COMPARED = 8  # in each later batch
@@ -56,7 +56,7 @@ class NearTieGuard:
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._by_weights = self.forward is not None and self.forward.is_quick
         self._seen = 0
-        self._wobble = 0.0  # the largest change of a score that batching has caused, if it was large for CLOSE
+        self._wobble = 0.0  # the most that batching has moved a score; moves far below CLOSE are ignored
         self._least_trusted = np.inf  # the smallest lead of a best score that was accepted from a batch
 
     @property
@@ -179,6 +179,7 @@ class NearTieGuard:
         return np.maximum(CLOSE * np.maximum(size, 1), 64 * self._wobble)
 
     def _sample(self, rows: int, usually: int, at_first: int) -> Ints:
+        """The rows of a batch to check: all until `at_first` rows have been seen, and then `usually` of them."""
         wanted = min(rows, max(usually, at_first - self._seen))
         self._seen += rows
         return evenly_spread(wanted, rows)
@@ -248,5 +249,5 @@ def _leads(output: Output, heads: tuple[int, ...]) -> tuple[Floats, Floats]:
 
 
 def evenly_spread(wanted: int, rows: int) -> Ints:
-    """So many of a batch's rows, for a spot check."""
+    """The indices of `wanted` evenly spaced rows of a batch, for a spot check."""
     return (2 * np.arange(wanted) + 1) * rows // (2 * wanted)

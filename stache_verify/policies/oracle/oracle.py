@@ -29,11 +29,12 @@ from stache_verify.space.statemap import ABSENT
 
 _BATCH_NUMBERS = 1 << 22  # in one batch of observations
 _BATCH_SECONDS = 0.25  # a slow policy gets small batches, so that time limits and checkpoints keep up
-_REMEMBERED_BYTES = 128 << 20  # the cache's limit: some forty million states, if they are neighbours
+_REMEMBERED_BYTES = 128 << 20  # the cache's limit: about forty million states, if their ranks are close together
 _RECHECKED = 64  # answers from a checkpoint that the policy is asked again
 
-# Prefixes of checkpoint keys, for what the policy's hash does not tell apart. A hook unpins a policy but keeps its
-# hash. A policy that mixes rows has its own prefix, since release 0.1.0 stored its batched answers under _PINNED.
+# Prefixes of checkpoint keys, which separate answers that are stored for the same policy hash. For example, a torch
+# hook leaves the hash unchanged but makes the policy not `pinned`. A policy that mixes the rows of a batch has its own
+# prefix, since release 0.1.0 stored its batched answers, which may be wrong, under _PINNED.
 _UNPINNED, _PINNED, _PINNED_BY_ROW = b"", b"pinned ", b"pinned, row by row "
 
 M = TypeVar("M", bound=Memory)
@@ -47,7 +48,7 @@ class Oracle:
         self.action_count = action_count or policy.action_count
         self.guard = NearTieGuard(policy, self.action_count, black_box, budget)
         self.queries = 0  # states that the policy was asked about in this run; distinct, unless it `forgot` some
-        self.forgot = False
+        self.forgot = False  # whether a full cache was ever dropped
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
         self.checkpoint: Journal | None = None
@@ -73,7 +74,7 @@ class Oracle:
         return self.policy.control_count or sum(self.heads)
 
     def wiring(self, space: Space | None = None) -> Wiring:
-        """The network's graph on this space, or on its real-valued counterpart `space`. Raises Unreadable."""
+        """The network joined to its encoding, on this space or its real-valued version `space`. Raises Unreadable."""
         if self.black_box:
             raise Unreadable("--black-box was given")
         if self.policy.network is None:
@@ -124,6 +125,7 @@ class Oracle:
         return Answer(int(self.replay(state[None])[0]), outputs)
 
     def answer_between(self, reading: Floats, scores: bool = False) -> Answer:
+        """As `answer`, for one row of factor values that may lie between grid points."""
         if self.policy.control_count is not None:
             return Answer(0, tuple(self.replay_outputs_between(reading).tolist()))
         return Answer(
@@ -180,8 +182,8 @@ class Oracle:
     def resume(self, checkpoint: Journal) -> int:
         """Take over a checkpoint's answers and add to it from now on. Returns how many it held.
 
-        An answer is trusted only if this oracle is `pinned`, and one like it stored it. Any other is asked again when
-        it is needed, outside the budget, and only the new answer counts.
+        An answer is trusted only if this oracle is `pinned`, and so was the oracle that stored it. Any other is asked
+        again when it is needed, outside the budget, and only the new answer counts.
         """
         total = self._resume(self._actions, checkpoint) + self._resume(self._outputs, checkpoint)
         self.checkpoint = checkpoint
@@ -268,6 +270,7 @@ class Oracle:
         return memory.ranges[rows, 0]
 
     def _answered(self, kind: bytes, states: States) -> Iterator[tuple[slice, Array]]:
+        """Query the states in batches, here or on workers, within the budget. Yields (rows, their answers)."""
         done, total = 0, len(states)
         while done < total:
             self.budget.tick()

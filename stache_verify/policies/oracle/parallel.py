@@ -24,7 +24,7 @@ class Answerer(Protocol):
 class ParallelAnswers:
     def __init__(self, oracle: Answerer, team: Team) -> None:
         self.team, self._job = team, Job(partial(oracle.blank, Budget()), _answer)
-        self._pace = 0.0  # seconds for a row, in the last batch that was answered here
+        self._pace = 0.0  # seconds per row, in the last batch that this process answered
 
     def worked(self, rows: int, seconds: float, total: int) -> None:
         """Record that this process took `seconds` for `rows` states, out of a request for `total`."""

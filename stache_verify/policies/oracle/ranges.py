@@ -76,7 +76,7 @@ class OutputRanges:
         return low, high
 
     def _assumed_error(self, observations: Observations, values: Floats, naming: Naming) -> Floats:
-        """The error assumed for each row, spot-checked. Only the first batch may exceed the assumption so far."""
+        """The batching error assumed for each row. The first batch sets it, and a later one that exceeds it raises."""
         sizes = np.maximum(np.abs(values).max(axis=1, keepdims=True), 1)
         wanted = min(len(values), max(SPOT_CHECKS, FIRST_SPOT_CHECKS - self._seen))
         for place, row in enumerate(evenly_spread(wanted, len(values)).tolist()):

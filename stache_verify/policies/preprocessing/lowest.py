@@ -11,7 +11,7 @@ from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations
 
-LOWEST = "its lowest score"  # in the kind of such a policy
+LOWEST = "its lowest score"  # added to the policy's `kind`, where the checker looks for it
 
 
 class LowestPolicy(Wrapper):

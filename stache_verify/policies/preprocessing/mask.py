@@ -57,7 +57,7 @@ class MaskedPolicy(Wrapper):
         return self.inner.values(observations)
 
     def _allowed(self, observations: Observations, actions: int, among: Mask | None = None) -> Mask:
-        """The mask's flags, limited to `among`, the policy's own. A masked entry of a NumPy array counts as false."""
+        """The actions that the mask allows, and the policy too (`among`). A masked NumPy entry counts as false."""
         answers = call(self.mask, observations, "mask")
         try:
             if isinstance(answers, list):
@@ -77,7 +77,7 @@ class MaskedPolicy(Wrapper):
         return allowed
 
     def _flags(self, answer: Any, actions: int) -> Any:
-        """A list of numbers is always flags, as in SB3: [0, 1] could not otherwise be told from two actions."""
+        """Turn a set of actions, or a list of names, into flags. A list of numbers is already flags, as in SB3."""
         names = isinstance(answer, list | tuple) and all(isinstance(item, str) for item in answer)
         if not names and not isinstance(answer, set | frozenset):
             return answer

@@ -31,7 +31,7 @@ class Scaling:
     mean: Array
     deviation: Array
     clip: float
-    dtype: str  # of the environment's observation, if that is a kind of float
+    dtype: str  # of the environment's observation if that is a float type, else float64
     bounds: tuple[Array, Array] | None  # of the observation, as the environment declares them
 
     def __call__(self, batch: Array) -> Array:
@@ -119,7 +119,7 @@ def _statistics(fields: dict[str, Any]) -> Statistics:
 
 
 def _steps(scaling: Scaling | None, width: int) -> Floats:
-    """A scale, a shift and a limit for each entry of a part. Without statistics they change nothing."""
+    """The scale, shift and clipping limit that normalise each entry. Without statistics they change nothing."""
     if scaling is None:
         return np.repeat([[1], [0], [np.inf]], width, axis=1)
     if scaling.mean.size != width:
@@ -170,6 +170,7 @@ class NormalizedPolicy(Wrapper, TakesMask):
             self.network, self.unreadable = None, str(reason)
 
     def _before(self, network: Network) -> Network:
+        """The network with the normalisation put in front of it."""
         if not self.statistics:
             return network
         if network.one_hot and None in self.statistics:
@@ -217,6 +218,7 @@ class NormalizedPolicy(Wrapper, TakesMask):
         )
 
     def _after(self, spec: ObservationSpec) -> ObservationSpec:
+        """The form of such observations once they are normalised."""
         if spec.kind != "dict":
             return ObservationSpec("array", spec.shape)
         return replace(spec, parts=tuple((k, self._after(p) if k in self.statistics else p) for k, p in spec.parts))

@@ -16,7 +16,7 @@ from stache_verify.space.actions import Actions, Controls, range_text
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-RESCALED = "rescaled controls"  # in the kind of such a policy
+RESCALED = "rescaled controls"  # added to the policy's `kind`, where the checker looks for it
 
 
 class RescaledPolicy(Wrapper):
@@ -27,7 +27,7 @@ class RescaledPolicy(Wrapper):
         self.source = inner.control_range or (np.array([-1], np.float32), np.array([1], np.float32))
         if inner.control_count is not None:
             self._require_count(inner.control_count)
-        # Both are float32, as in the wrapper's `rescale_box`.
+        # The gradient and the intercept are float32, as in Gymnasium's `rescale_box`.
         with np.errstate(all="ignore"):
             width = self.target[1].astype(np.float64) - self.target[0]
             self.gradient = ((self.source[1] - self.source[0]) / width).astype(np.float32)

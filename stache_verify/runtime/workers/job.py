@@ -1,4 +1,4 @@
-"""A kind of work, and how it travels to a worker, which may be on another machine."""
+"""A job for workers, and how it is pickled and run there. A worker may be on another machine."""
 
 import sys
 import uuid
@@ -13,8 +13,8 @@ from typing import Any
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-RETRIES = 3  # after a worker has died
-_KEPT_JOBS = 4  # in each worker
+RETRIES = 3  # how often work is sent again after a worker has died
+_KEPT_JOBS = 4  # how many unpickled jobs a worker keeps
 
 
 class WorkerFailed(Exception):

@@ -11,7 +11,7 @@ from typing import Any
 
 from stache_verify.runtime.workers.job import ONE_THREAD, release, work
 
-_IDLE_SECONDS = 60  # after which a worker ends, so that none outlives a killed parent for long
+_IDLE_SECONDS = 60  # an idle worker exits after this long, so that none outlives a killed parent for long
 
 
 class Processes:

@@ -39,7 +39,7 @@ class Store(Generic[Item, Result]):
         first = np.load(record)
         if not isinstance(first, np.ndarray):
             return self.kind(**first)
-        arrays = [first]  # a record may also be one array after another
+        arrays = [first]  # release 0.1.0 stored some results as one .npy array after another
         while record.tell() < record.getbuffer().nbytes:
             arrays.append(np.load(record))
         return self.kind(*arrays)

@@ -25,15 +25,15 @@ Result = TypeVar("Result")
 # Workers take some seconds to start. So they start only after TRIAL seconds of work in this process, and only if the
 # whole job seems to take LONG seconds or more.
 TRIAL, LONG = 1.0, 8.0
-WORTH_SENDING = 0.02
-_QUEUED = 2  # items for each worker, so that none waits for us
+WORTH_SENDING = 0.02  # seconds; shorter work is not sent to a worker
+_QUEUED = 2  # items submitted per worker, so that its next one is ready when it finishes
 _POLL_SECONDS = 0.2
 
 
 class Pool(Protocol):
     name: str  # of one worker, for messages
     size: int
-    takes_more: bool  # whether items beyond `size` wait their turn. If not, they would take more of a cluster's cores
+    takes_more: bool  # whether extra items queue. If not, they would use more of a cluster's cores than `size`
 
     def share(self, packed: bytes) -> Any:
         """Make these bytes available to every worker. Returns a small handle for `submit`."""

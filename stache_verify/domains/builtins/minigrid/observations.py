@@ -67,7 +67,7 @@ def _channels(tiles: Array) -> Array:
 
 
 def _full_image(world: GridWorld, fields: Fields) -> Array:
-    """The whole map. The agent hides its square, and what it carries is not shown."""
+    """The whole map. The agent is drawn over its square, and what it carries is not shown."""
     image = _channels(world.tiles(fields))
     agent = np.stack(np.broadcast_arrays(AGENT, 0, fields["dir"]), axis=1)
     image[np.arange(len(image)), fields["x"], fields["y"]] = agent
@@ -88,7 +88,7 @@ def _partial_image(world: GridWorld, fields: Fields) -> Array:
 
 
 def _visible(clear: Array) -> Array:
-    """Light spreads along a row through clear squares, and from each lit clear one to the three ahead of it."""
+    """The squares that the agent sees. Sight passes sideways through clear squares, and on to the three ahead."""
     side = len(clear)
     lit = np.zeros_like(clear)
     lit[side // 2, side - 1] = True

@@ -64,7 +64,7 @@ class SteppedDynamics(Dynamics):
 
     @cached_property
     def _things(self) -> Array:
-        """MiniGrid's object for each tile. They can be shared between squares, except doors, which a step changes."""
+        """MiniGrid's object for each kind of tile. Squares can share them, except doors, which a step may change."""
         return np.array([_thing(tile) for tile in Tile], object)
 
     def _learn(self, pairs: Ints) -> None:

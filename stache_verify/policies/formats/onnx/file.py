@@ -42,6 +42,7 @@ def messages_in(message: Any) -> Iterator[Any]:
 
 
 def _inline(tensors: list[onnx.TensorProto], path: Path | None, label: str, room: int) -> None:
+    """Copy external weights into their tensors. Together they may take at most `room` bytes."""
     sidecars: dict[Path, bytes] = {}
     for tensor in tensors:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

@@ -27,7 +27,7 @@ from stache_verify.space.space import Space
 _TYPES = {"float": "float32", "double": "float64"} | {
     name: name for name in ("float16", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 }
-_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # the second runs no standard operator
+_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # Azure's runs no standard operator
 _MASK = "action_masks"  # the input by which Unity ML-Agents allows an action (1) or bars it (0)
 _NO_MASK = f"The model's input {_MASK} is all ones: every action is allowed."
 _SAME_FILE = "The session's model file is unchanged since the session was made (compared on seeded inputs)."
@@ -63,6 +63,7 @@ def _model(data: bytes, path: Path | None) -> bytes:
 
 
 def _runs_model(session: Any, original: bytes) -> bool:
+    """Whether the session surely computes what `original` states: on the CPU, unpatched, and with its weights."""
     from stache_verify.policies.formats.onnx.options import keeps_model
 
     if not set(session.get_providers()) <= _ON_THE_CPU or not keeps_methods(session, "run"):
@@ -106,8 +107,8 @@ class OnnxPolicy(GraphPolicy, TakesMask):
 
     kind = "ONNX model"
     session: Any
-    model: bytes  # what the session runs
-    runs_its_model = True
+    model: bytes  # the serialised model that the session runs
+    runs_its_model = True  # False for a user's session whose options, providers or code may change what it computes
 
     def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
         from stache_verify.policies.formats.onnx.parts import OnnxModel

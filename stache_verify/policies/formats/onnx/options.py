@@ -24,9 +24,9 @@ def options_of(session: Any) -> Any:
 def keeps_model(session: Any, original: bytes) -> bool:
     """Whether the options surely replace no weight of `original`, the session's model, and turn on no approximation.
 
-    Replacing external weights leaves no trace, so a model with any fails. Other weights are replaced by name, and
-    `add_initializer` refuses a name that the options already hold, so we try every name. Node outputs are tried too,
-    since constant folding may turn one into a weight.
+    Replacing external weights cannot be detected, so the answer is False for a model that has any. Other weights are
+    replaced by name, and `add_initializer` refuses a name that the options already hold, so we try to add every name.
+    Node outputs are tried too, since constant folding may turn one into a weight.
     """
     options, messages = options_of(session), list(messages_in(onnx.load_model_from_string(original)))
     tensors = [message for message in messages if isinstance(message, onnx.TensorProto)]

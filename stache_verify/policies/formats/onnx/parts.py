@@ -93,7 +93,7 @@ def _is_constant_tensor(node: onnx.NodeProto) -> bool:
 
 
 def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
-    if node.op_type.startswith("DynamicQuantize"):  # Linear, and onnxruntime's own MatMul and LSTM
+    if node.op_type.startswith("DynamicQuantize"):  # DynamicQuantizeLinear, -MatMul and -LSTM
         return True
     if node.op_type == "QuantizeLinear":
         return not constants.keys() >= set(node.input[1:2])
@@ -103,7 +103,7 @@ def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -
         return False
     axes = [axis for attribute in node.attribute if attribute.name == "axes" for axis in attribute.ints]
     for name in constants.keys() & node.input[1:]:
-        with suppress(ValueError, TypeError, KeyError):  # the runtime names what is wrong with a damaged one
+        with suppress(ValueError, TypeError, KeyError):  # a damaged tensor is left for onnxruntime to report
             axes += numpy_helper.to_array(constants[name]).ravel().tolist()
     return not axes or 0 in axes
 

@@ -1,4 +1,4 @@
-"""Whether torch's steps let the rows of a batch affect each other, as a dynamic quantisation's shared scale does."""
+"""Whether torch operators let the rows of a batch affect each other, as a dynamic quantisation's shared scale does."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,8 @@ class _Watch(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         named = dict(zip((argument.name for argument in operator._schema.arguments), args, strict=False))
-        if args and torch.is_tensor(args[0]) and args[0].is_floating_point():  # `one_hot` reduces integers, as a check
+        # Integers are ignored, since `one_hot` takes their minimum and maximum just to check their range.
+        if args and torch.is_tensor(args[0]) and args[0].is_floating_point():
             self.spans |= spans_batch(operator.overloadpacket.__name__, named | (kwargs or {}))
         return operator(*args, **(kwargs or {}))
 

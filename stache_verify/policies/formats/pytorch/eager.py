@@ -2,8 +2,8 @@
 
 `torch.export` runs `forward` on tensors without values, and code can take another path for those. So the module and
 its trace each run on a real tensor, while every operator that depends on the input is written down as a term: the
-operator and its arguments' terms, with constants by value. Equal terms for the output are equal functions, provided
-that no value left the tensors on the way, where Python could branch on it.
+operator and its arguments' terms, with constants by value. If the two outputs have the same term, they are the same
+function, provided that Python never read a tensor's values on the way, since it could then branch on them.
 """
 
 import copy

@@ -36,7 +36,7 @@ _AS_TRACED = (
 
 
 class _OutputError(PolicyError):
-    """The module ran, so the fault is not that the observation does not fit."""
+    """The module ran, but its output cannot be used. Feeding it the observation in another layout would not help."""
 
 
 class _Chosen(torch.nn.Module):
@@ -72,7 +72,7 @@ class ModulePolicy(NetworkPolicy):
         self.module = _Chosen(snapshot(module), output)
         self.output_name, own = str(output or 0), self.module.module
         self.altered = any(map(is_altered, own.modules()))
-        self.plain = is_plain(own) and not self.altered  # so it is read from its layers, without a trace
+        self.plain = is_plain(own) and not self.altered  # if so, it is read from its layers, without a trace
         self.pinned = is_pinned(own)
         self.sha256 = digest("torch module", module_digest(own), self.output_name)
         types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
@@ -119,6 +119,7 @@ class ModulePolicy(NetworkPolicy):
         return read_traced(self.module, start)
 
     def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
+        """The combinations of types and image layouts in which the observation's parts could be fed."""
         parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
         options = []
         for key, part in parts.items():
@@ -128,7 +129,11 @@ class ModulePolicy(NetworkPolicy):
         return itertools.islice(itertools.product(*options), 64)
 
     def _try(self, inlets: tuple[Inlet, ...], example: Observations) -> InputLayout | None:
-        """The layout in which the module runs, if any: in batches if rows come out as they do alone, else singly."""
+        """How to call the module with these inputs, or None if it does not run.
+
+        It gets batches of any size if the example's rows give the same answers together as alone. If they do not, it
+        may be written for an observation without a batch axis, so that is tried next, and then batches of one.
+        """
         together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
         if together is not None and alone is not None and together.size == alone.size:
             numbers = together.dtype.kind == "f"
@@ -154,7 +159,7 @@ class ModulePolicy(NetworkPolicy):
     def _answer_or_none(self, layout: InputLayout, probe: Observations) -> Array | None:
         try:
             return self.answers(layout, probe)
-        except PolicyError:  # it need not take observations that the domain never gives
+        except PolicyError:  # a probe may be an observation that the domain never gives
             return None
 
 
@@ -175,7 +180,7 @@ def _require_forward(module: torch.nn.Module) -> None:
 
 
 def _probes(spec: ObservationSpec) -> list[Observations]:
-    """Batches of one: the examples and, where observations are real numbers, seeded ones of several sizes."""
+    """Single observations for `refuse_history`: the examples and, for real numbers, seeded ones at several scales."""
     probes = [take(_example(spec), slice(row, row + 1)) for row in range(_EXAMPLES)]
     if spec.kind == "array" and spec.whole is None and spec.dtype.startswith("float"):
         generator = np.random.default_rng(0)

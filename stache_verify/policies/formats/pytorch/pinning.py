@@ -1,7 +1,7 @@
 """Which torch modules are pinned: their hash covers everything that decides their output.
 
-The hash takes each layer's printed form, and the tensors by name. Released certificates rely on it, so it cannot take
-more. Two modules with one hash are therefore known to act alike only if both pass `is_pinned`.
+The hash covers each layer's printed form, and the tensors by name. Released certificates hold such hashes, so nothing
+can be added. Two modules with the same hash are therefore known to act alike only if both pass `is_pinned`.
 """
 
 from typing import Any
@@ -39,7 +39,7 @@ def is_pinned(module: nn.Module) -> bool:
 
 
 def is_hashed_exactly(tensor: torch.Tensor) -> bool:
-    """Whether the hash fully describes the tensor. It takes float64 values but not strides, which affect rounding."""
+    """Whether the hash fully describes the tensor. It covers float64 values but not strides, which affect rounding."""
     if tensor.is_complex() or not tensor.is_contiguous():
         return False
     return tensor.is_floating_point() or bool((tensor.double().abs() < 2**53).all())
@@ -67,7 +67,7 @@ def _prints_exactly(setting: object) -> bool:
 
 
 def _has_plain_children(layer: nn.Module) -> bool:
-    """Whether its children are just "0", "1", ... Otherwise the hash cannot tell which layer has which tensors."""
+    """Whether its children are named "0", "1", ... Otherwise the hash cannot tell which layer has which tensors."""
     count = len(layer) if type(layer) is nn.Sequential else 0
     return list(layer._modules) == [str(position) for position in range(count)]
 

@@ -21,10 +21,10 @@ from stache_verify.runtime.errors import InputError, PolicyError
 _TYPES = dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16), 1))
 _TYPES |= {7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16}
 _FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")
-_STRIDED = 7
+_STRIDED = 7  # the archive's number for torch.strided
 _PLAIN = ("as_int", "as_ints", "as_bool", "as_bools", "as_string")
 
-_RANDOM_ONLY_IF = ("train", "training", "dropout_p")
+_RANDOM_ONLY_IF = ("train", "training", "dropout_p")  # an operator with such an argument is random only if it is set
 
 
 @dataclass(frozen=True, eq=False)

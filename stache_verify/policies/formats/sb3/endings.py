@@ -1,6 +1,6 @@
 """The last steps of SB3's `predict`, from what the network's last linear layer gives to the action.
 
-Each kind of action space has its ending, which takes those steps in float32 as SB3 does, and adds them to the graph.
+Each kind of action space has an `Ending`, which runs those steps in float32 as SB3 does, and adds them to the graph.
 """
 
 import math
@@ -28,7 +28,7 @@ _BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
 class Ending(ABC):
     @abstractmethod
     def takes(self, width: int) -> bool:
-        """Whether a last layer this wide fits."""
+        """Whether it can follow a linear layer with this many outputs."""
 
     @abstractmethod
     def signature(self) -> object:
@@ -98,7 +98,7 @@ class BinaryHeads(Ending):
         return ["switches", self.count]
 
     def output(self, last: torch.Tensor, allowed: Mask | None) -> Output:
-        on = (last.sigmoid() > 0.5).numpy().astype(np.int64)  # SB3 rounds a half to the even 0
+        on = (last.sigmoid() > 0.5).numpy().astype(np.int64)  # SB3 rounds a probability of exactly 0.5 down to 0
         return Output(joint_code(on, (2,) * self.count), binary_scores(last.numpy()))
 
     def network(self, last: Tensor) -> Network:
@@ -107,7 +107,7 @@ class BinaryHeads(Ending):
 
 @dataclass(frozen=True, eq=False)
 class Control(Ending):
-    """A Box: a policy that squashes takes a tanh and rescales it to the box, and any other is clipped to it."""
+    """For a Box of actions. A policy that `squashes` applies tanh and rescales to the Box. Any other clips to it."""
 
     low: Array  # flat, in the space's own precision
     high: Array
@@ -158,7 +158,7 @@ def ending_of(actions: Declared, family: str, *, squashes: bool, clip_mean: floa
                 "Train it in an environment whose Box of actions is bounded."
             )
         return Control(low, high, squashes, clip_mean)
-    if actions.kind == "MultiBinary" and family != "MaskablePPO":  # which gives each head two logits
+    if actions.kind == "MultiBinary" and family != "MaskablePPO":  # MaskablePPO gives each head two logits
         return BinaryHeads(len(heads_of(actions)))
     kind = Quantiles if family == "QRDQN" else Choice
     return kind(heads_of(actions) or actions.sizes, bool(heads_of(actions)), family in WITH_CRITIC)

@@ -1,4 +1,4 @@
-"""A live SB3 model or policy: rebuilt like its zip where it is standard, else asked through a frozen copy."""
+"""A live SB3 model or policy. A standard one is rebuilt from its weights; any other is run as a frozen copy."""
 
 import copy
 from typing import Any
@@ -112,7 +112,7 @@ def _is_standard(policy: Any) -> bool:
 
 
 def _same_ending(ending: Ending, last_layers: list[torch.nn.Module], acting: Any) -> bool:
-    """Whether the layers after the last linear one, and then the distribution's mode, take the ending's steps."""
+    """Whether the layers after the last linear one, followed by the distribution's mode, compute what `ending` does."""
     distribution = getattr(acting, "action_dist", None)
     kind = type(distribution).__name__
     if not isinstance(ending, Control):

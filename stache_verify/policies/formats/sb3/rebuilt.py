@@ -30,7 +30,7 @@ RECURRENT = (
 
 
 class SB3Policy(TakesMask):
-    """What rebuilt and opaque SB3 policies share."""
+    """The base of `RebuiltPolicy`, and of `OpaquePolicy`, which runs the user's own SB3 object."""
 
     def __init__(self, algorithm: str, family: str, space: Declared, actions: Declared) -> None:
         self.kind = f"SB3 {algorithm}"

@@ -56,7 +56,7 @@ def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
 
 
 def hint(off_policy: bool, kept_original: bool) -> Hint:
-    """Guess whether VecNormalize was used. SB3 then keeps `_last_original_obs`, but off-policy it always does."""
+    """Guess whether VecNormalize was used. Only then is `_last_original_obs` kept, except by off-policy algorithms."""
     return "unknown" if off_policy else "used" if kept_original else "unused"
 
 

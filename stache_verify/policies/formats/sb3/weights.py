@@ -129,6 +129,7 @@ class Weights:
         return family in ("SAC", "TQC") and "actor.mu.0.weight" in self.tensors
 
     def _beside_critic(self, role: str, hidden: str, last: str) -> Tower:
+        """One half of an actor-critic network: the actor for the role "pi", or the critic for "vf"."""
         own = f"{role}_features_extractor"
         extractors = self._extractors(own if any(key.startswith(own) for key in self.tensors) else "features_extractor")
         shared = self._stack("mlp_extractor.shared_net")

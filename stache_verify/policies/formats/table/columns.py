@@ -59,7 +59,7 @@ class ColumnReading:
         return scores
 
     def _take_late_header(self) -> None:
-        """Remove header rows that looked like data, such as "0,1,2". They show as more rows than there are states."""
+        """Remove header rows that looked like data, such as "0,1,2". The table then has more rows than states."""
         extra = len(self.lines) - self.space.size if self.space else 0
         if extra < 1:
             return
@@ -146,7 +146,7 @@ class ColumnReading:
         return np.column_stack(list(map(Column.numbers, columns, names)))
 
     def _in_action_order(self) -> list[Column]:
-        """The score columns in the actions' order. A header is obeyed: in another order they are another policy."""
+        """The score columns in the actions' order. If the header names the actions, it decides which is which."""
         if not self.named:
             return self.columns
         labels = self.labels

@@ -26,7 +26,7 @@ class TablePolicy(Policy):
     unreadable = "it is a table"
 
     def __init__(self, label: str, entries: Entries, as_given: Callable[[], object]) -> None:
-        """`entries` may need the domain to read the table. Until then, the hash is of the raw cells, `as_given()`."""
+        """If `entries` needs the domain to read the table, the hash is of the raw cells, `as_given()`, until `bind`."""
         self.label, self.entries = label, entries
         self.table: Array | None = None
         try:
@@ -72,7 +72,7 @@ class TablePolicy(Policy):
 
 
 def _exact_scores(table: Array, label: str) -> Array:
-    """In float64, with any mask. Adding zero makes -0.0 plain 0.0, so that equal values have one hash."""
+    """The scores in float64, keeping any mask. Adding zero turns -0.0 into 0.0, so that equal values have one hash."""
     scores = np.asarray(table, np.float64) + 0.0
     if np.ma.is_masked(table):
         scores = np.ma.array(scores, mask=np.ma.getmaskarray(table))
