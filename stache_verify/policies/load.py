@@ -1,6 +1,7 @@
 """`load_policy`: picks the loader for a source, and adds normalisation, rescaling and the mask."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,8 +100,13 @@ def _is_none(option: object) -> bool:
 
 
 def _user_object(reference: str, what: str) -> tuple[Any, str]:
+    import cloudpickle
+
     with users_code(f"{what}'s file"):
         found = user_code.load_object(reference, what)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("_stache_user_"):  # another process cannot import the user's file, so its code is pickled
+            cloudpickle.register_pickle_by_value(module)
     return found.value, digest("file", found.sha256, found.name)
 
 

@@ -40,7 +40,7 @@ class Output:
 class Policy(ABC):
     """A loaded policy. Get one from `load_policy`; its attributes are not public.
 
-    A policy can be sent to a worker as part of a job (see `runtime.workers.job.pack`), and needs no file there.
+    A policy can be sent to another process with cloudpickle, and needs no file there.
     """
 
     kind: str  # for display, such as "SB3 DQN"

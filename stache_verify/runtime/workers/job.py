@@ -47,7 +47,7 @@ def pack(job: Job) -> tuple[str, bytes]:
 def _user_modules() -> list[ModuleType]:
     """The files that were given as file.py:name, and the modules that were imported from beside them."""
     files = {name: vars(m).get("__file__") for name, m in list(sys.modules.items()) if type(m) is ModuleType}
-    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str) and file.lower().endswith(".py")}
+    paths = {name: Path(file) for name, file in files.items() if isinstance(file, str) and file.endswith(".py")}
     folders = {path.parent for name, path in paths.items() if name.startswith("_stache_user_")}
 
     def is_users(name: str, path: Path) -> bool:
