@@ -87,7 +87,7 @@ class LoadedPolicy:
 
     def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
         observations, space = self._observations(readings), self.oracle.space
-        return _joined([self.oracle.guard.evaluate(observations, lambda row: values_text(space, readings[row]))])
+        return _joined([self.oracle.guard.estimate(observations, lambda row: values_text(space, readings[row]))])
 
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
         axes = (

@@ -28,7 +28,7 @@ from stache_verify.results.check import Check
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits, signals, threads
 from stache_verify.runtime.budget import STOPS, Budget
-from stache_verify.runtime.errors import InputError, InternalError, PolicyError, StacheError
+from stache_verify.runtime.errors import InputError, InternalError, MissingLibrary, PolicyError, StacheError
 from stache_verify.tables.logs import read_log
 
 _DEEPEST = 32  # the deepest nesting of lists and objects that a claim may have
@@ -79,7 +79,7 @@ def untrusted() -> Iterator[None]:
         yield
     except NotAsRead as error:
         raise RuntimeMismatch(error.fault) from None
-    except PolicyError:
+    except (PolicyError, MissingLibrary, ImportError):
         raise
     except InputError as error:
         raise Rejected(f"it does not make sense: {error}") from None

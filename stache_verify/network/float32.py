@@ -73,6 +73,12 @@ class Float32Pass:
         actions = own[0] if len(own) == 1 else joint_code(np.column_stack(own), self.heads)
         return Float32Answers(actions, scores, error, np.logical_and.reduce(sure))
 
+    def outputs(self, inputs: Floats) -> Floats:
+        """The scores or controls, without their errors."""
+        network, starts = self.network, range(0, len(inputs) or 1, _ROWS)
+        with np.errstate(all="ignore"):
+            return np.concatenate([network.values(inputs[start : start + _ROWS])[network.output] for start in starts])
+
     def enclose(self, inputs: Floats) -> tuple[Floats, Floats]:
         """Float64 bounds on the outputs of every float32 run. They are equal where a final clip surely saturates."""
         if isinstance(clip := self.network.output.operation, Clip):

@@ -20,7 +20,7 @@ from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, rea
 from stache_verify.policies.preprocessing.rescale import RescaledPolicy
 from stache_verify.runtime import files, limits, user_code
 from stache_verify.runtime.budget import users_code
-from stache_verify.runtime.errors import PolicyError
+from stache_verify.runtime.errors import PolicyError, needing
 from stache_verify.tables.npy import NPY_START
 
 _KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
@@ -222,8 +222,9 @@ def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
 
         return _Loaded(*load_zip(archive))
     if "archive_format" in archive or "serialized_exported_program.json" in archive:
-        from stache_verify.policies.formats.pytorch.exported import ExportPolicy
-        from stache_verify.policies.formats.pytorch.program import read_program
+        with needing(label, "torch"):
+            from stache_verify.policies.formats.pytorch.exported import ExportPolicy
+            from stache_verify.policies.formats.pytorch.program import read_program
 
         return _Loaded(ExportPolicy(read_program(archive), output), has_outputs=True)
     if "constants.pkl" in archive:

@@ -56,6 +56,7 @@ class Policy(ABC):
     score_kind = "scores"  # or "Q-values", "logits"
     rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone
     mixes_rows = False  # True where the rows of a batch would affect each other, so that each is run alone
+    rebuilt = False  # True where `evaluate` is our own code on the weights of `network`, so they need no comparison
     by_rank = False  # True for a table: it takes the state's row-major rank, whatever the domain's encoding
     takes: str | None = None  # the input that it needs, in words; None if it does not say, as for a callable
     network: Network | None = None  # from the observations that `evaluate` takes to the scores or controls it gives

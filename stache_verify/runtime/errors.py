@@ -2,7 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 
@@ -20,6 +21,19 @@ class PolicyError(InputError):
 
 class InternalError(StacheError):
     """Two parts of the product disagree, so no answer is given (exit 4)."""
+
+
+class MissingLibrary(InputError):
+    """The job needs a library that is not installed (exit 2)."""
+
+
+@contextmanager
+def needing(work: str, library: str, package: str | None = None) -> Iterator[None]:
+    """Wrap an import in this, so that its failure says what to install. `work` is the subject of that sentence."""
+    try:
+        yield
+    except ImportError:
+        raise MissingLibrary(f"{work} needs {library}. Install it with: pip install {package or library}") from None
 
 
 def choices(word: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, needing
 from stache_verify.tables.log_layout import Header
 from stache_verify.tables.npy import read_npy
 
@@ -105,12 +105,8 @@ class BinaryLog:
             raise InputError(f"{self.label} unpacks to more than the limit of {most:,} MiB. Give a part of it.")
 
     def library(self, name: str) -> Any:
-        try:
+        with needing(self.label, name.partition(".")[0], "'stache-verify[logs]'"):
             return importlib.import_module(name)
-        except ImportError:
-            raise InputError(
-                f"{self.label} needs {name.partition('.')[0]}. Install it with: pip install 'stache-verify[logs]'"
-            ) from None
 
     @contextmanager
     def reading(self, form: str) -> Iterator[None]:

@@ -57,13 +57,23 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type[Record]:
         return type("Record", (Record,), {"name": f"{module}.{name}"})
 
+    def persistent_load(self, reference: Any) -> Record:
+        """A reference to data outside the pickle, such as a tensor's numbers."""
+        return Record(*reference)
+
 
 def unpickle(data: bytes) -> Any:
+    return unpickle_next(io.BytesIO(data))
+
+
+def unpickle_next(stream: io.BytesIO) -> Any:
+    """Read one pickle, and leave the stream just after it."""
+    start, length = stream.tell(), len(stream.getvalue())
     # This pass checks every length against the data, so that a damaged one cannot ask for huge amounts of memory.
-    for opcode, argument, _ in pickletools.genops(data):
-        if opcode.name.startswith("EXT") or (opcode.name.endswith("PUT") and int(argument or 0) > len(data)):
+    for opcode, argument, _ in pickletools.genops(stream):
+        if opcode.name.startswith("EXT") or (opcode.name.endswith("PUT") and int(argument or 0) > length):
             raise pickle.UnpicklingError(f"unexpected {opcode.name}")
-    return _Unpickler(io.BytesIO(data)).load()
+    return _Unpickler(io.BytesIO(stream.getvalue()[start : stream.tell()])).load()
 
 
 def name_of(value: Any) -> str:

@@ -24,10 +24,13 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stache_verify.policies.formats.function import batched
 from stache_verify.policies.formats.sb3.weights import ACTIVATIONS
 from stache_verify.policies.load import load_policy
+from stache_verify.policies.oracle.near_ties import NearTieGuard
 from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.factor import action_factor
 from stache_verify.space.observation import ObservationSpec, count, take
+from stache_verify.tables.torch_weights import SavedTensor
 from tests.policies.support import GRID, VECTOR, Toy, WritesAFile, assert_reads, bound, box, exact_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -81,12 +84,19 @@ def own_scores(model, observation):
         return policy.action_net(policy.mlp_extractor.forward_actor(actor_features)).numpy()
 
 
+def quickly(policy, observations):
+    """As the oracle asks: in NumPy, where that can stand in for torch."""
+    return NearTieGuard(policy, None, False, Budget()).estimate(observations, str)
+
+
 def assert_predicts(policy, model, observations, prepare=lambda observation: observation):
     """Bit for bit, one row at a time."""
     for row in range(count(observations)):
         ours, observation = policy.evaluate(take(observations, slice(row, row + 1))), prepare(take(observations, row))
         assert ours.actions.tolist() == [model.predict(observation, deterministic=True)[0]]
         assert ours.scores.tobytes() == own_scores(model, observation).tobytes()
+        assert quickly(policy, take(observations, slice(row, row + 1))).actions == ours.actions
+    np.testing.assert_allclose(quickly(policy, observations).scores, policy.evaluate(observations).scores, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -231,6 +241,7 @@ def test_the_softmax_decides_a_near_tie():
     model.policy.action_net.load_state_dict({"weight": torch.zeros(3, 4), "bias": logits})
     output = load_policy(model).evaluate(GRID[:1])
     assert (output.scores.argmax(), output.actions[0], model.predict(GRID[0], deterministic=True)[0]) == (1, 0, 0)
+    assert quickly(load_policy(model), GRID[:1]).actions[0] == 0
 
 
 def allowed(observation):
@@ -404,6 +415,10 @@ def test_pickles_that_are_not_needed_are_not_read(ppo_zip, tmp_path):
         ({"tensors": lambda t: t | {"extra.weight": torch.ones(1)}}, "extra.weight"),
         ({"tensors": lambda t: t | {"features_extractor.scale": torch.ones(1)}}, "features_extractor.scale"),
         ({"tensors": lambda t: t | {"action_net.weight": torch.ones(3, 5)}}, "do not fit"),
+        ({"tensors": lambda t: t | {"action_net.bias": torch.ones(4)}}, "do not fit"),
+        ({"tensors": lambda t: t | {"action_net.bias": torch.ones(3)._neg_view()}}, "plain set of weights"),
+        ({"tensors": lambda t: t | {"action_net.bias": torch.ones(3).long()}}, "plain set of weights"),
+        ({"tensors": lambda t: t | {"action_net.bias": torch.ones(1).expand(2**40)}}, "limit"),
         ({"tensors": lambda t: {}}, "lacks"),
         ({"data": {"action_space": pickled(box(1))}}, "do not fit"),
         ({"data": {"action_space": pickled(spaces.MultiDiscrete([2, 2]))}}, "do not fit"),
@@ -423,6 +438,33 @@ def test_pickles_that_are_not_needed_are_not_read(ppo_zip, tmp_path):
 def test_refusals(edit, words, ppo_zip):
     with pytest.raises(PolicyError, match=words):
         load_policy(rewritten(ppo_zip, **edit))
+
+
+def saved_by_torch(tensors, **options):
+    torch.save(tensors, stream := io.BytesIO(), **options)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+def test_weights_are_read_as_torch_saved_them(as_zip, dtype, tmp_path):
+    model = make()
+    tensors = {name: tensor.to(dtype) for name, tensor in model.policy.state_dict().items()}
+    model.policy.load_state_dict(tensors)
+    tensors["action_net.weight"] = torch.nn.Parameter(tensors["action_net.weight"].T.contiguous().T)
+    tensors["action_net.bias"] = tensors["action_net.bias"].repeat_interleave(2)[1::2]
+    content = saved_by_torch(tensors, _use_new_zipfile_serialization=as_zip)
+    path = rewritten(saved(model, tmp_path), entries={"policy.pth": content})
+    assert load_policy(path).sha256 == load_policy(model).sha256
+    with pytest.raises(PolicyError, match="damaged"):
+        load_policy(rewritten(path, entries={"policy.pth": content[:-4]}))
+
+
+def test_a_tensor_may_not_reach_outside_its_storage():
+    assert SavedTensor("0", "f4", 1, (2,), (2,)).values(bytes(16), "<").tolist() == [0, 0]
+    for offset, shape, strides in [(2, (2,), (2,)), (0, (2,), (-1,)), (-1, (1,), (1,)), (0, (5,), (2**60,))]:
+        with pytest.raises(ValueError, match="outside"):
+            SavedTensor("0", "f4", offset, shape, strides).values(bytes(16), "<")
 
 
 def test_recurrent_policies_are_refused(tmp_path):

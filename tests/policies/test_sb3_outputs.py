@@ -17,7 +17,7 @@ from stache_verify.space.actions import Controls, read_action
 from stache_verify.space.observation import ObservationSpec
 from tests.policies.support import GRID, VECTOR, Toy, bound, box, exact_scores
 from tests.policies.test_live import replace
-from tests.policies.test_sb3 import Doubling, assert_predicts, make, pickled, rewritten, saved
+from tests.policies.test_sb3 import Doubling, assert_predicts, make, pickled, quickly, rewritten, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -36,6 +36,7 @@ def assert_controls(policy, model, rows=ROWS):
     theirs = np.array([model.predict(row, deterministic=True)[0].ravel() for row in rows])
     ours = np.concatenate([policy.evaluate(row[None]).controls for row in rows])
     assert ours.dtype == theirs.dtype and ours.tobytes() == theirs.tobytes()
+    np.testing.assert_allclose(quickly(policy, rows).controls, theirs, atol=1e-5)
     return theirs
 
 
@@ -167,6 +168,7 @@ def test_heads_act_as_predict(name, algorithm, custom, tmp_path):
     theirs = [model.predict(r, deterministic=True, **({"action_masks": mask(r)} if masked else {}))[0] for r in ROWS]
     ours = np.concatenate([policy.evaluate(row[None]).actions for row in ROWS])
     assert np.array_equal(head_actions(ours, sizes), theirs) and len(set(ours)) > 2
+    assert [quickly(policy, row[None]).actions[0] for row in ROWS] == ours.tolist()
     assert policy.evaluate(ROWS).scores.shape == (len(ROWS), sum(sizes))
     assert policy.sha256 == load_policy(model, **options).sha256
     if not custom and not masked:

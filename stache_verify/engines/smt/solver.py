@@ -7,13 +7,16 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import z3
 
 from stache_verify.engines.smt import smtlib
 from stache_verify.kernel.arrays import States
 from stache_verify.kernel.language.integers import IntegerTerm
 from stache_verify.runtime.budget import Budget, Undecided
+from stache_verify.runtime.errors import needing
 from stache_verify.space.space import Space
+
+with needing("This search", "Z3", "z3-solver"):
+    import z3
 
 _LONGEST_CALL_SECONDS = 600
 _CONSTANTS = {"Int": z3.Int, "Real": z3.Real}

@@ -1,12 +1,14 @@
 """Reading activations that have parameters to validate, or that are built from several operations."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.operations import Abs, Elu, Exp, Gelu, GeluTanh, LeakyRelu, Softplus, Stray, Tanh
 from stache_verify.network.readers.branches import divide, multiply
@@ -115,3 +117,27 @@ def _factors(x: Tensor, scaled: Tensor) -> Array | None:
 def _require_moderate(what: str, *settings: float) -> None:
     if not all(1e-6 <= setting <= 1e6 for setting in settings):
         raise Unreadable(f"it has {what} with a setting that is not between 1e-6 and 1e6")
+
+
+def _plain(name: str) -> Callable[[dict[str, Any]], Tensor]:
+    return lambda a: a["self"].activate(getattr(operations, name)())
+
+
+_PLAIN = ("Relu", "Tanh", "Sigmoid", "Silu", "Erf", "Exp", "Sin", "Cos", "Abs", "Sqrt", "Reciprocal")
+# torch's elementwise operators that have no weights. Each takes its arguments by name, and has torch's defaults.
+TORCH_ACTIVATIONS: dict[str, Callable[[dict[str, Any]], Tensor]] = {
+    **{name.lower(): _plain(name) for name in _PLAIN},
+    "leaky_relu": lambda a: leaky_relu(a["self"], a.get("negative_slope", 0.01)),
+    "elu": lambda a: elu(a["self"], a.get("alpha", 1), a.get("scale", 1), a.get("input_scale", 1)),
+    "selu": lambda a: elu(a["self"], SELU_ALPHA, SELU_SCALE),
+    "celu": lambda a: celu(a["self"], a.get("alpha", 1)),
+    "gelu": lambda a: gelu(a["self"], a.get("approximate", "none")),
+    "softplus": lambda a: softplus(a["self"], a.get("beta", 1), a.get("threshold", 20)),
+    "hardsigmoid": lambda a: hard_sigmoid(a["self"]),
+    "hardswish": lambda a: hard_swish(a["self"]),
+    "mish": lambda a: mish(a["self"]),
+    "expm1": lambda a: expm1(a["self"]),
+    "log1p": lambda a: log1p(a["self"]),
+    "hardtanh": lambda a: a["self"].clip(a.get("min_val", -1), a.get("max_val", 1)),
+    "relu6": lambda a: a["self"].clip(0, 6),
+}

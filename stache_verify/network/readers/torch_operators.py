@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, branches, reductions, windows
 from stache_verify.network.readers.branches import LogSum, is_computed
@@ -201,11 +200,6 @@ def _one_hot(arguments: Arguments) -> Tensor:
     return arguments["self"].make_one_hot(arguments["num_classes"], "int64")
 
 
-def _activation(operation: operations.Elementwise) -> Reader:
-    return lambda a: a["self"].activate(operation)
-
-
-_PLAIN = ("Relu", "Tanh", "Sigmoid", "Silu", "Erf", "Exp", "Sin", "Cos", "Abs", "Sqrt", "Reciprocal")
 _POOLS = {
     f"{prefix}{kind}_pool{axes}d{suffix}": partial(_pool, axes=axes, average=kind == "avg")
     for prefix, suffix in (("", ""), ("adaptive_", ""), ("", "_with_indices"))
@@ -243,24 +237,11 @@ COMPUTING: dict[str, Reader] = {
     **dict.fromkeys(("batch_norm", "native_batch_norm_legit_no_training"), _batch_norm),
     **dict.fromkeys(("layer_norm", "native_layer_norm"), partial(_norm, norm=reductions.layer_norm, epsilon=1e-5)),
     "rms_norm": partial(_norm, norm=reductions.rms_norm, epsilon=2.0**-23),
-    **{name.lower(): _activation(getattr(operations, name)()) for name in _PLAIN},
-    "leaky_relu": lambda a: activations.leaky_relu(a["self"], a.get("negative_slope", 0.01)),
+    **activations.TORCH_ACTIVATIONS,
     "prelu": lambda a: activations.prelu(a["self"], _constant(a["weight"])),
-    "elu": lambda a: activations.elu(a["self"], a.get("alpha", 1), a.get("scale", 1), a.get("input_scale", 1)),
-    "selu": lambda a: activations.elu(a["self"], activations.SELU_ALPHA, activations.SELU_SCALE),
-    "celu": lambda a: activations.celu(a["self"], a.get("alpha", 1)),
-    "gelu": lambda a: activations.gelu(a["self"], a.get("approximate", "none")),
-    "softplus": lambda a: activations.softplus(a["self"], a.get("beta", 1), a.get("threshold", 20)),
-    "hardsigmoid": lambda a: activations.hard_sigmoid(a["self"]),
-    "hardswish": lambda a: activations.hard_swish(a["self"]),
-    "mish": lambda a: activations.mish(a["self"]),
-    "expm1": lambda a: activations.expm1(a["self"]),
-    "log1p": lambda a: activations.log1p(a["self"]),
     "gt": _exceeds,
     "where": lambda a: activations.where(a["condition"], a["self"], a["other"]),
     **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _clamp),
-    "hardtanh": lambda a: a["self"].clip(a.get("min_val", -1), a.get("max_val", 1)),
-    "relu6": lambda a: a["self"].clip(0, 6),
     "clone": lambda a: a["self"],
 }
 OPERATORS: dict[str, Reader] = {

@@ -12,6 +12,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.heads import head_columns
 from stache_verify.network.float32 import Float32Pass
+from stache_verify.policies.answers import read_scores
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
@@ -55,6 +56,8 @@ class NearTieGuard:
         self.near_ties = 0
         self.forward = None if black_box or policy.network is None else Float32Pass(policy.network, policy.head_sizes)
         self._by_weights = self.forward is not None and self.forward.is_quick
+        # A rebuilt policy's runtime is slow to import, so our own pass stands in for it wherever that is exact enough.
+        self.stand_in = self.forward if self._by_weights and policy.rebuilt else None
         self._seen = 0
         self._wobble = 0.0  # the most that batching has moved a score; moves far below CLOSE are ignored
         self._least_trusted = np.inf  # the smallest lead of a best score that was accepted from a batch
@@ -95,9 +98,31 @@ class NearTieGuard:
         return actions
 
     def alone(self, observations: Observations, row: int, naming: Naming) -> Output:
-        return self.evaluate(take(observations, np.array([row])), lambda _: naming(row))
+        return self.run(take(observations, np.array([row])), lambda _: naming(row))
 
-    def evaluate(self, observations: Observations, naming: Naming, variant: Policy | None = None) -> Output:
+    def evaluate(self, observations: Observations, naming: Naming) -> Output:
+        """The answers for a batch. For a single row, the action or the controls are exactly the runtime's."""
+        if self.policy.control_count is not None and count(observations) == 1:
+            return self.run(observations, naming)
+        return self.estimate(observations, naming)
+
+    def estimate(self, observations: Observations, naming: Naming) -> Output:
+        """The scores or controls of some float32 run. For a single row, the action is exactly the runtime's."""
+        if (forward := self.stand_in) is None:
+            return self.run(observations, naming)
+        inputs = forward.network.inputs(observations)
+        if inputs.shape[1] != forward.network.input_width:  # from the wrong environment; the runtime says so
+            return self.run(observations, naming)
+        if self.policy.control_count is None and len(inputs) == 1:
+            reading = forward.read(inputs)
+            return Output(reading.actions, reading.scores) if reading.sure[0] else self.run(observations, naming)
+        if not np.isfinite(values := forward.outputs(inputs)).all():
+            return self.run(observations, naming)
+        if self.policy.control_count is not None:
+            return Output.of_controls(values)
+        return read_scores(values, self.policy.head_sizes)
+
+    def run(self, observations: Observations, naming: Naming, variant: Policy | None = None) -> Output:
         """Run the policy, or a `variant` of it, and check its output for NaN, wrong sizes and unknown actions."""
         output = self._call(variant or self.policy, observations, naming)
         if len(output.actions) != count(observations):
@@ -163,10 +188,11 @@ class NearTieGuard:
 
     def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
         reading = forward.read(forward.network.inputs(observations))
-        rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
-        theirs = self.evaluate(take(observations, rows), lambda row: naming(int(rows[row])))
-        if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():
-            raise NotAsRead(f"at {naming(int(rows[wrong.argmax()]))} the policy does not run as its weights say")
+        if self.stand_in is None:
+            rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
+            theirs = self.run(take(observations, rows), lambda row: naming(int(rows[row])))
+            if (wrong := reading.sure[rows] & (theirs.actions != reading.actions[rows])).any():
+                raise NotAsRead(f"at {naming(int(rows[wrong.argmax()]))} the policy does not run as its weights say")
         self.near_ties += int((~reading.sure).sum())
         self._settle(reading.actions, ~reading.sure, observations, naming)
         return reading.actions

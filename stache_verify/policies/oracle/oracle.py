@@ -170,9 +170,9 @@ class Oracle:
         return self.ranges.alone(observations(), 0, naming)
 
     def outputs(self, states: States) -> Iterator[Output]:
-        """The runtime's batched scores, a batch at a time. Not counted as queries, and near ties are not settled."""
+        """The policy's batched scores, a batch at a time. Not counted as queries, and near ties are not settled."""
         for batch in self._chunks(states):
-            yield self.guard.evaluate(self.encoder.encode(batch), self._naming(batch))
+            yield self.guard.estimate(self.encoder.encode(batch), self._naming(batch))
 
     def values(self, states: States) -> Floats | None:
         """The critic's values, if the policy has one."""

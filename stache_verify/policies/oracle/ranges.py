@@ -38,7 +38,7 @@ class OutputRanges:
 
     def enclose(self, observations: Callable[[], Observations], naming: Naming) -> Floats:
         """(n, 2, outputs): lower and upper bounds. `observations` makes a new copy of the batch."""
-        values = low = high = self._values(observations(), naming)
+        values = low = high = self._values(observations(), naming, exact=False)
         forward = self._guard.forward
         if forward is not None and not self._policy.rowwise:
             low, high = self._proved(forward, observations(), values, naming)
@@ -50,8 +50,11 @@ class OutputRanges:
     def alone(self, observations: Observations, row: int, naming: Naming) -> Floats:
         return np.asarray(self._values(take(observations, np.array([row])), lambda _: naming(row))[0])
 
-    def _values(self, observations: Observations, naming: Naming) -> Floats:
-        output = self._guard.evaluate(observations, naming, self._policy)
+    def _values(self, observations: Observations, naming: Naming, exact: bool = True) -> Floats:
+        if exact or self._guard.stand_in is None:
+            output = self._guard.run(observations, naming, self._policy)
+        else:
+            output = self._guard.estimate(observations, naming)
         values = output.scores if output.controls is None else output.controls
         if values is None:
             raise PolicyError(

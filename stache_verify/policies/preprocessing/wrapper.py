@@ -9,7 +9,7 @@ from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space
 
 _SAME = (
-    *("pinned", "assumptions", "rowwise", "mixes_rows", "by_rank", "takes", "unreadable"),
+    *("pinned", "assumptions", "rowwise", "mixes_rows", "rebuilt", "by_rank", "takes", "unreadable"),
     *("action_count", "head_sizes", "control_count", "control_range", "observation_range", "score_kind", "score_sign"),
 )
 

@@ -9,14 +9,12 @@ from stache_verify.kernel.arrays import Array
 from stache_verify.report.exports.audit_columns import Column, state_columns
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.audit import Audit
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError, choices, needing
 
 
 def frame(result: Any, table: str | None) -> Any:
-    try:
+    with needing("to_frame", "pandas"):
         import pandas
-    except ImportError:
-        raise InputError("to_frame needs pandas. Install it with: pip install pandas") from None
     if isinstance(result, Audit) and table in (None, "states"):
         (columns,) = state_columns(result, batch=sys.maxsize)
         return pandas.DataFrame({name: _values(column) for name, column in columns.items()})

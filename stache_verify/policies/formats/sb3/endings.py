@@ -3,12 +3,14 @@
 Each kind of action space has an `Ending`, which runs those steps in float32 as SB3 does, and adds them to the graph.
 """
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from stache_verify.kernel.arrays import Array, Mask
 from stache_verify.kernel.heads import head_columns, joint_code
@@ -21,6 +23,9 @@ from stache_verify.policies.formats.sb3.weights import WITH_CRITIC
 from stache_verify.policies.policy import Output
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import PolicyError
+
+if TYPE_CHECKING:
+    import torch
 
 _BARRED_LOGIT = -1e8  # as in `MaskableCategorical.apply_masking`
 
@@ -66,7 +71,7 @@ class Choice(Ending):
         if self.softmax:
             scores = _normalised(scores)
             if allowed is not None:
-                scores = _normalised(torch.where(torch.tensor(allowed), scores, _BARRED_LOGIT))
+                scores = _normalised(scores.masked_fill(scores.new_tensor(allowed) == 0, _BARRED_LOGIT))
             scores = scores.softmax(dim=-1)
         return np.asarray(scores.numpy().argmax(axis=1))
 

@@ -16,13 +16,13 @@ from stache_verify.policies.formats.pytorch.memory import refuse_history
 from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.endings import BinaryHeads, Choice, Control, Ending, ending_of
+from stache_verify.policies.formats.sb3.in_torch import STATELESS, tensors_of
 from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy
 from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
-    STATELESS,
     WITH_ACTOR,
     WITH_CRITIC,
     Sb3Layer,
@@ -82,7 +82,7 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     acting = _acting(policy)
     if declared_space(acting.observation_space, "observation") != space:
         return None
-    weights = Weights(tensors, activation, space)
+    weights = Weights({name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}, activation, space)
     clip_mean = float(acting.clip_mean) if weights.clips_mean(family) else 0.0
     try:
         ending = ending_of(actions, family, squashes=bool(policy.squash_output), clip_mean=clip_mean)
@@ -165,8 +165,9 @@ def _leaves(module: Any) -> list[torch.nn.Module]:
 def _same(step: Sb3Layer, module: Any) -> bool:
     if type(module) is not getattr(torch.nn, step.name):
         return False
-    for name in ("weight", "bias"):  # the state dict leaves out a plain tensor, and its hooks may change the others
-        ours, theirs = getattr(step, name), getattr(module, name, None)
+    # The state dict leaves out a plain tensor, and its hooks may change the others.
+    for name, ours in zip(("weight", "bias"), tensors_of(step), strict=True):
+        theirs = getattr(module, name, None)
         same = ours is theirs if ours is None or theirs is None else torch.equal(ours, theirs.cpu())
         if not same:
             return False

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.network.readers import activations, windows
 from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
-from stache_verify.network.readers.torch_layers import read_layers
-from stache_verify.network.readers.torch_operators import OPERATORS
 from stache_verify.policies.formats.gym_spaces import Declared
-from stache_verify.policies.formats.sb3.weights import STATELESS, Sb3Layer, Tower
+from stache_verify.policies.formats.sb3.weights import Sb3Layer, Tower
 
 
 def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: Collection[str | None]) -> Tensor:
@@ -35,9 +35,26 @@ def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor
 
 def _read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
     for step in steps:
-        if step.name in STATELESS:
-            tensor = read_layers(STATELESS[step.name], tensor)
-        else:
-            arguments = {"self": tensor, "weight": step.weight, "bias": step.bias, "stride": step.stride}
-            tensor = OPERATORS[step.name.lower()](arguments)
+        tensor = _read_step(step, tensor)
     return tensor
+
+
+def _read_step(step: Sb3Layer, tensor: Tensor) -> Tensor:
+    match step.name:
+        case "Linear":
+            return tensor.linear(step.weight, step.bias)
+        case "Conv2d":
+            window = windows.Window(step.weight.shape[2:], [step.stride] * 2, [1, 1], [0, 0], [0, 0])
+            return windows.convolve(tensor, step.weight, step.bias, window, groups=1)
+        case "Flatten":
+            return tensor.rearrange(lambda array: array.reshape(len(array), -1))
+        case "Identity":
+            return tensor
+        case "PReLU":
+            return activations.prelu(tensor, step.weight)
+        case "Softsign":
+            return activations.softsign(tensor)
+    operator = "leaky_relu" if step.name == "LeakyReLU" else step.name.lower()
+    if operator not in activations.TORCH_ACTIVATIONS:
+        raise Unreadable(f"it has the layer {step.name}")
+    return activations.TORCH_ACTIVATIONS[operator]({"self": tensor})

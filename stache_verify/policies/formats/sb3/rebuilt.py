@@ -4,8 +4,6 @@ import copy
 import math
 from typing import Any
 
-import torch
-
 from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.kernel.network.graph import Unreadable, one_hot
 from stache_verify.policies.answers import require_actions
@@ -14,7 +12,7 @@ from stache_verify.policies.formats.gym_spaces import Declared
 from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
 from stache_verify.policies.formats.sb3.endings import Ending, heads_of
 from stache_verify.policies.formats.sb3.reading import read_tower
-from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Weights
+from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Tower, Weights
 from stache_verify.policies.policy import Output, Policy, TakesMask, wrong_input
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions
@@ -68,6 +66,8 @@ class SB3Policy(TakesMask):
 
 
 class RebuiltPolicy(SB3Policy):
+    rebuilt = True
+
     def __init__(
         self, algorithm: str, family: str, weights: Weights, actions: Declared, ending: Ending, normalize_images: bool
     ) -> None:
@@ -83,40 +83,31 @@ class RebuiltPolicy(SB3Policy):
         self._read(channels_last=[])
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        with torch.no_grad():
-            return self.ending.output(self.actor(self._preprocess(observations)), allowed)
+        return self.ending.output(self._run(self.actor, observations), allowed)
 
     def values(self, observations: Observations) -> Floats | None:
-        if self.critic is None:
-            return None
-        with torch.no_grad():
-            return self.critic(self._preprocess(observations)).numpy()[:, 0]
+        return None if self.critic is None else self._run(self.critic, observations).numpy()[:, 0]
 
-    def _preprocess(self, observations: Observations) -> list[torch.Tensor]:
-        """SB3's `preprocess_obs`, for each part."""
+    def _run(self, tower: Tower, observations: Observations) -> Any:
+        """The tower's result as a torch tensor, after SB3's `preprocess_obs`."""
+        from stache_verify.policies.formats.sb3.in_torch import run_tower
+
         batches: list[Any] = [observations]
         if isinstance(observations, dict) and self.space.parts:
             batches = [observations.get(key) for key, _ in self.space.parts]
-        tensors = []
+        arrays = []
         for part, batch in zip(self.parts, batches, strict=False):
             arranged = part.arrange(batch)
-            if part.sizes:
-                arranged = one_hot(arranged.reshape(len(arranged), -1), part.sizes)
-            shareable = arranged.flags.writeable and min(arranged.strides) >= 0
-            tensor = torch.from_numpy(arranged if shareable else arranged.copy()).float()
-            tensors.append(tensor / 255.0 if part.image and self.scales_images else tensor)
-        return tensors
+            arrays.append(one_hot(arranged.reshape(len(arranged), -1), part.sizes) if part.sizes else arranged)
+        return run_tower(tower, arrays, [part.image and self.scales_images for part in self.parts])
 
     def _require_fit(self) -> None:
-        """Run the layers on zeros to check their shapes. This also catches weights of another policy."""
-        shapes = [(1, part.width) if part.sizes else (1, *part.shape) for part in self.parts]
+        """Check the shapes of the layers. This also catches weights of another policy."""
+        shapes = [(part.width,) if part.sizes else part.shape for part in self.parts]
         try:
-            with torch.no_grad():
-                outputs = [
-                    tower([torch.zeros(shape) for shape in shapes]) for tower in (self.actor, self.critic) if tower
-                ]
-            fits = bool(self.actor.head) and self.ending.takes(outputs[0].shape[1])
-        except (RuntimeError, TypeError, IndexError, ZeroDivisionError):
+            widths = [tower.width(shapes) for tower in (self.actor, self.critic) if tower]
+            fits = bool(self.actor.head) and self.ending.takes(widths[0])
+        except (ValueError, ZeroDivisionError):
             fits = False
         if not fits:
             raise PolicyError(f"The policy's weights do not fit the spaces that it declares. {WAY_ROUND}")

@@ -1,13 +1,10 @@
 """An SB3 zip, read without SB3's `load`, which would run every pickle in it."""
 
 import base64
-import io
 import json
-import warnings
 from typing import Any
 
-import torch
-
+from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.sb3.endings import ending_of
@@ -25,6 +22,7 @@ from stache_verify.policies.policy import Hint
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.tables import safe_pickle
+from stache_verify.tables.torch_weights import read_old_format, saved_tensors
 
 _CLIP_MEAN = 2.0  # the default of SAC and TQC
 
@@ -120,19 +118,21 @@ def _algorithm(data: dict[str, Any], family: str) -> str:
     return "TRPO" if "cg_max_steps" in data else "PPO" if "n_epochs" in data else "A2C"
 
 
-def _tensors(archive: Archive) -> dict[str, torch.Tensor]:
-    content = archive.read("policy.pth")
-    if is_zip(content):
-        Archive(content, archive.label)  # torch's file is itself a zip: check its unpacked size too
+def _tensors(archive: Archive) -> dict[str, Floats]:
+    content, byte_order = archive.read("policy.pth"), "<"
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        plain = all(type(key) is str and value.is_floating_point() for key, value in tensors.items())
-        plain = plain and all(value.layout == torch.strided and not value.is_meta for value in tensors.values())
-    except Exception:  # torch raises many kinds, and its message advises loading unsafely
-        plain = False
-    if not plain:
-        raise archive.damaged("policy.pth is not a plain set of weights, and a pickle is never run")
-    if 4 * sum(tensor.numel() for tensor in tensors.values()) > limits.POLICY_BYTES:
-        raise too_large(archive.label)
-    return dict(tensors)
+        if is_zip(content):
+            inner = Archive(content, archive.label)
+            tensors = saved_tensors(safe_pickle.unpickle(inner.read("data.pkl")))
+            storages = {key: inner.read(f"data/{key}") for key in {tensor.storage for tensor in tensors.values()}}
+            if "byteorder" in inner and inner.read("byteorder") == b"big":
+                byte_order = ">"
+        else:
+            tensors, storages = read_old_format(content)
+        if 4 * sum(abs(tensor.size) for tensor in tensors.values()) > limits.POLICY_BYTES:
+            raise too_large(archive.label)
+        return {name: tensor.values(storages[tensor.storage], byte_order) for name, tensor in tensors.items()}
+    except InputError:
+        raise
+    except safe_pickle.MALFORMED:
+        raise archive.damaged("policy.pth is not a plain set of weights, and a pickle is never run") from None

@@ -1,12 +1,13 @@
 """Rebuilding the layers of an SB3 policy from the names in its state dict. An unknown weight is refused."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-from torch.nn import functional
+import numpy as np
 
+from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.formats.gym_spaces import Declared
 from stache_verify.runtime.errors import PolicyError
 
@@ -55,18 +56,24 @@ class Sb3Layer:
     bias: Any = None
     stride: int = 1
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+    def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of its result for one input of this shape. Raises ValueError if the weights do not fit."""
+        if self.name == "Flatten":
+            return (math.prod(shape),)
         if self.name == "Linear":
-            return functional.linear(x, self.weight, self.bias)
-        if self.name == "Conv2d":
-            return functional.conv2d(x, self.weight, self.bias, self.stride)
-        return functional.prelu(x, self.weight) if self.name == "PReLU" else STATELESS[self.name].forward(x)
+            fits, after = shape == self.weight.shape[1:], self.weight.shape[:1]
+        elif self.name == "Conv2d":
+            outputs, channels, *kernel = self.weight.shape
+            sides = [(side - size) // self.stride + 1 for side, size in zip(shape[1:], kernel, strict=True)]
+            fits, after = shape[0] == channels, (outputs, *sides)
+        else:
+            fits, after = self.name != "PReLU" or np.shape(self.weight) in ((1,), shape[:1]), shape
+        if not fits or min(after) < 1 or (self.bias is not None and self.bias.shape != after[:1]):
+            raise ValueError(f"a {self.name} layer does not fit its input")
+        return after
 
     def signature(self) -> list[object]:
-        return [self.name, self.stride, *(part.numpy() for part in (self.weight, self.bias) if part is not None)]
-
-
-STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "Flatten") if name != "PReLU"}
+        return [self.name, self.stride, *(part for part in (self.weight, self.bias) if part is not None)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,23 +83,24 @@ class Tower:
     extractors: tuple[tuple[Sb3Layer, ...], ...]  # one for each part of a Dict, else one
     head: tuple[Sb3Layer, ...]
 
-    def __call__(self, parts: list[torch.Tensor]) -> torch.Tensor:
-        features = [_run(steps, part) for steps, part in zip(self.extractors, parts, strict=True)]
-        return _run(self.head, features[0] if len(features) == 1 else torch.cat(features, dim=1))
+    def width(self, shapes: list[tuple[int, ...]]) -> int:
+        """How many outputs it has, for parts of these shapes. Raises ValueError if the weights do not fit."""
+        features = [_shape_after(steps, shape) for steps, shape in zip(self.extractors, shapes, strict=True)]
+        return _shape_after(self.head, (sum(width for (width,) in features),))[0]
 
     def signature(self) -> list[object]:
         return [[step.signature() for step in steps] for steps in (*self.extractors, self.head)]
 
 
-def _run(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
+def _shape_after(steps: tuple[Sb3Layer, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
     for step in steps:
-        x = step(x)
-    return x
+        shape = step.shape_after(shape)
+    return shape
 
 
 @dataclass
 class Weights:
-    tensors: dict[str, torch.Tensor]
+    tensors: dict[str, Floats]  # float32
     activation: str
     space: Declared
     used: set[str] = field(default_factory=set)
@@ -161,8 +169,6 @@ class Weights:
             raise PolicyError(f"The policy lacks the standard SB3 layer {prefix!r}. {WAY_ROUND}")
         return Sb3Layer(name, weight, self._take(f"{prefix}.bias"), stride)
 
-    def _take(self, key: str) -> torch.Tensor | None:
+    def _take(self, key: str) -> Floats | None:
         self.used.add(key)
-        if key not in self.tensors:
-            return None
-        return self.tensors[key].detach().to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
+        return self.tensors.get(key)
