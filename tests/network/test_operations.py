@@ -14,6 +14,7 @@ from onnx import parser
 from torch.nn import functional
 
 from stache_verify.kernel.network import operations as ops
+from stache_verify.kernel.network.operations import gaps
 from stache_verify.kernel.network.rounding import LARGEST, OWN_ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -155,7 +156,8 @@ def test_every_operation_has_a_case():
     def named(kind):
         return {name for sub in kind.__subclasses__() for name in named(sub)} | {vars(kind).get("name")}
 
-    assert named(ops.Elementwise) - {None} == {case.operation.name for case in CASES}
+    derived = {gaps.Gap.name, gaps.Added.name, gaps.Narrower.name}  # no runtime runs these: see test_gaps.py
+    assert named(ops.Elementwise) - {None} - derived == {case.operation.name for case in CASES}
 
 
 @each_case

@@ -1,7 +1,7 @@
 """The valid states in which two policies differ, found and counted by the CEGAR loop.
 
 Bounds prove that each network takes a single action in a cell. Where the two actions differ, the cell's states are
-counted without being listed; what is too close to call is queried. Two controllers are bounded side by side, as one
+counted without being listed; what is too close to call is queried. Two controllers are bounded together, as one
 network, and the bounds prove whether their difference passes the tolerance.
 """
 

@@ -49,7 +49,8 @@ class ShownChanges:
         each, moves = np.eye(graphs[0].network.width), self._only_outcome(listed[0])
         claims = self.tolerance.claims(moves, np.hstack((-each, each)), np.zeros(len(each)))
         try:
-            return [Obligations.linear(graphs[0].beside(graphs[1]), claims)]
+            both = graphs[0].beside(graphs[1], gaps=self.world.version > 2)  # earlier proofs were found without them
+            return [Obligations.linear(both, claims)]
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but {why}") from None
 

@@ -86,18 +86,6 @@ class Network:
         least, most = (np.full(self.width, end, np.float64) for end in ends)
         return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))
 
-    def beside(self, other: "Network") -> "Network":
-        """The two networks side by side as one: this one's inputs and outputs come first, then the other's."""
-        both, start = Node(self.input_width + other.input_width), self.input_width
-        picks = np.eye(both.width)
-        ours, theirs = (
-            network.after(both.then(Affine(pick, np.zeros(len(pick)), exact=True))).output
-            for network, pick in ((self, picks[:start]), (other, picks[start:]))
-        )
-        width = ours.width + theirs.width
-        joined = ours.then(Affine(np.eye(width), np.zeros(width), exact=True), theirs)
-        return Network(joined, softmax=self.softmax, stretch=max(self.stretch, other.stretch))
-
     def after(self, front: Node) -> "Network":
         """This network applied to the node `front` of another graph. That graph's input is the new input."""
         made = {self.nodes[0]: front}

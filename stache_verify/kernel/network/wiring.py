@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints, States
 from .graph import Network, Node, Unreadable
+from .twins import beside
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +39,14 @@ class Wiring:
         widest = max(node.width for node in self.network.nodes)
         return int(np.clip(numbers // (widest * len(self.matrix)), least, most))
 
-    def beside(self, other: "Wiring") -> "Wiring":
-        """Both networks on one state. This one's outputs come first, then the other's."""
+    def beside(self, other: "Wiring", gaps: bool = True) -> "Wiring":
+        """Both networks on one state. This one's outputs come first, then the other's. See `twins.py` for `gaps`."""
         if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
             raise Unreadable("the two policies see the factors in different ways")
         offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
         whole = tuple(sorted({*self.whole, *other.whole}))
-        return replace(self, network=self.network.beside(other.network), offset=offset, matrix=matrix, whole=whole)
+        network = beside(self.network, other.network, gaps)
+        return replace(self, network=network, offset=offset, matrix=matrix, whole=whole)
 
     def with_codes(self, divisors: Mapping[int, int]) -> "Wiring":
         """With more outputs: the codes of some linear factors, each divided by a power of two."""
@@ -54,7 +56,7 @@ class Wiring:
         for place, (column, divisor) in enumerate(divisors.items()):
             matrix[self.linear.tolist().index(column), place] = 1 / divisor
         codes = replace(self, network=Network(Node(len(divisors))), offset=np.zeros(len(divisors)), matrix=matrix)
-        return self.beside(codes)
+        return self.beside(codes, gaps=False)
 
     @cached_property
     def digest(self) -> bytes:

@@ -66,7 +66,7 @@ class Elementwise(Operation):
 
     @abstractmethod
     def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
-        """The derivative with respect to each operand. Only searches use them, so no proof depends on them."""
+        """The derivative with respect to each operand. Searches use them, and so does the bound on a `Gap`."""
 
     @abstractmethod
     def lines(self, *ranges: Range) -> Lines:
