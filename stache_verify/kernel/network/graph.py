@@ -52,6 +52,8 @@ class Network:
     parts: tuple[tuple[str, int], ...] = ()  # if the observation is a dict: its keys and their widths, in order
     # Entries, in the graph's order, that the runtime takes as integers. The graph holds only where they are whole.
     whole: tuple[int, ...] = ()
+    # What the bounds assume of the runtime, as sentences for results to state.
+    arithmetic: tuple[str, ...] = ("The network runs in IEEE float32, in any order of summation.",)
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

@@ -41,6 +41,7 @@ class GraphInput:
         self.keys = [key for key, _ in self.parts]
         self.rows = rows  # the size of the batch, where a graph fixes it. It is filled with copies of one row.
         self.fused = False  # whether the runtime may merge a scaling into the steps beside it
+        self.arithmetic: dict[str, None] = {}  # the sentences of `Network.arithmetic`, in order
         self.whole: list[Whole] = []
         self.flat = Node(sum(math.prod(part.shape) for part in parts))
         self._rounded = self.flat.then(Cast())
@@ -102,6 +103,7 @@ class GraphInput:
             one_hot=(0,) * plain + tuple(leaf.width for leaf in hot) if hot else (),
             order=None if np.array_equal(order, np.arange(self.flat.width)) else order,
             parts=self.parts,
+            arithmetic=tuple(self.arithmetic) or Network.arithmetic,
             whole=tuple(np.flatnonzero(np.isin(order, whole)).tolist()),
         )
 

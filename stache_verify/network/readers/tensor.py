@@ -129,7 +129,7 @@ class Tensor:
             return self
         if self.chosen and dtype in ("int64", "int32"):
             return replace(self, dtype=dtype)
-        observed = all(map(self.source.is_observed, self.nodes))
+        observed = self.dtype != "float16" and all(map(self.source.is_observed, self.nodes))
         if not observed or self.softmax or self.chosen or dtype not in ("float32", "int64"):
             raise Unreadable(f"it casts to {dtype}")
         if dtype == "int64" and self.source.flat in self.nodes:
@@ -247,6 +247,8 @@ class Tensor:
         return replace(self.negate().argmax(axis, keep=keep), negated=True)
 
     def network(self) -> Network:
+        if self.dtype == "float16":
+            raise Unreadable("its output is float16")
         output = self.nodes[0] if self.chosen else self.node()
         if output.operation is None or self.source.rounded(self.source.flat) is output:
             raise Unreadable("it has no layers")
@@ -301,7 +303,7 @@ def observed(parts: Sequence[ObservationPart], rows: int = 1) -> list[Tensor]:
     """The inputs of a network. `rows` is the size of its batch, or 0 if it has no batch axis."""
     source, tensors, start = GraphInput(parts, rows or 1), [], 0
     for part in parts:
-        if part.dtype in ("float16", "bool"):
+        if part.dtype == "bool":
             raise Unreadable(f"its input is {part.dtype}")
         entries = start + np.arange(math.prod(part.shape))
         start += len(entries)

@@ -66,7 +66,7 @@ class NearTieGuard:
     def assumptions(self) -> list[str]:
         if self.policy.by_rank:
             return []
-        ieee = [] if self.forward is None else ["The network runs in IEEE float32, in any order of summation."]
+        ieee = [] if self.forward is None else list(self.forward.network.arithmetic)
         if self._by_weights:
             return ieee
         repeatable = "The policy is deterministic"
