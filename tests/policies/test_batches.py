@@ -72,9 +72,17 @@ def test_batched_answers_in_a_checkpoint_are_asked_again(tmp_path, caplog):
     assert run().properties[0].violations == violations and "asked again" in caplog.text
 
 
-def test_a_fixed_scale_keeps_the_batch(tmp_path):
-    body = "q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) m = ReduceMax<axes=[1]>(d) e = Sub(d, m)"
-    assert not bound(saved(f"{body} t = MatMul(e, w)", tmp_path)).rowwise
+@pytest.mark.parametrize(
+    ("start", "alone"),
+    [
+        ("d = Identity(x)", False),
+        ("q = QuantizeLinear(x, step) d = DequantizeLinear(q, step)", True),
+        ("q = Cast<to=10>(x) d = Cast<to=1>(q)", True),
+    ],
+)
+def test_only_a_graph_in_float32_keeps_the_batch(start, alone, tmp_path):
+    body = f"{start} m = ReduceMax<axes=[1]>(d) e = Sub(d, m) t = MatMul(e, w)"
+    assert bound(saved(body, tmp_path)).rowwise == alone
 
 
 class ByHand(nn.Module):

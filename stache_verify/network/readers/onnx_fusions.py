@@ -5,11 +5,13 @@ so run a different function from the file's. We read both forms, starting at the
 in float64. Those nodes get random values, so that no layer before or after can hide a difference.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.network.graph import Network, Node
-from stache_verify.kernel.network.operations import Affine, Elementwise, joined
+from stache_verify.kernel.network.operations import Affine, Elementwise, Offset, Quantise, Relu, Stray, joined
 from stache_verify.kernel.network.rounding import TINY, UNIT
 from stache_verify.network.readers.tensor import Tensor
 
@@ -23,6 +25,8 @@ def same_function(stated: Tensor, rewritten: Tensor) -> bool:
     if len(kinds) > 1:
         return False
     operands, steps = _difference(stated, rewritten)
+    if not _allows_as_much(*(set(steps) & set(Network(Node(0, operands=t.nodes)).nodes) for t in (stated, rewritten))):
+        return False
     drawn = {node: _draw(node.width, seed) for seed, node in enumerate(operands)}
     with np.errstate(all="ignore"):
         values, leeways = _evaluate(steps, drawn)
@@ -30,6 +34,14 @@ def same_function(stated: Tensor, rewritten: Tensor) -> bool:
         defined = np.isfinite(ours) & np.isfinite(leeway)  # elsewhere nothing is proved, so they may differ
         close = np.abs(ours - theirs) <= leeway + TINY
     return bool(defined.any(axis=0).all() and close[defined].all())
+
+
+def _allows_as_much(stated: set[Node], rewritten: set[Node]) -> bool:
+    """Whether both forms round to the same grids, and the file's has each kind of extra error that the other needs."""
+    ours, theirs = ([node.operation for node in nodes] for nodes in (stated, rewritten))
+    grids = [Counter(step for step in steps if isinstance(step, Quantise)) for steps in (ours, theirs)]
+    needed = [kind for kind in (Stray, Offset) if any(isinstance(step, kind) for step in theirs)]
+    return grids[0] == grids[1] and all(any(isinstance(step, kind) for step in ours) for kind in needed)
 
 
 def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Node]]:
@@ -64,6 +76,9 @@ def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, 
             share = _FLOAT64_LEEWAY if step.exact else _LEEWAY
             terms = share * np.abs(joined(operands)) + joined(inherited)
             leeways[node] = terms @ step.sizes.T + share * np.abs(step.bias)
+        elif isinstance(step, Quantise | Relu | Offset):  # a rounding would hide a small difference, or enlarge it
+            values[node] = (step.clip if isinstance(step, Quantise) else step).evaluate(*operands)
+            leeways[node] = inherited[0] + (step.most if isinstance(step, Offset) else 0)
         elif isinstance(step, Elementwise):
             values[node] = step.evaluate(*operands)
             passed = (np.abs(slope) * part for slope, part in zip(step.derivatives(*operands), inherited, strict=True))

@@ -1,5 +1,8 @@
 """Reading an ONNX graph, node by node. onnxruntime itself evaluates constants, reshapes and other rearrangements."""
 
+from dataclasses import replace
+from functools import cache, partial
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -9,18 +12,25 @@ from onnx import helper, numpy_helper
 from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.dependencies import needed_nodes
+from stache_verify.network.readers import onnx_float16 as float16
 from stache_verify.network.readers.branches import is_computed, join
 from stache_verify.network.readers.onnx_fusions import same_function
-from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall
-from stache_verify.network.readers.onnx_session import optimised, start_session
+from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall, cast_type
+from stache_verify.network.readers.onnx_quantised import QUANTISED, Codes, grid_of, on_codes, on_reals
+from stache_verify.network.readers.onnx_session import MICROSOFT, optimised, run_alone
+from stache_verify.network.readers.softmax import probabilities
 from stache_verify.network.readers.tensor import Tensor
 
-_IR_VERSION = 9
+_WIDENED = "InsertedPrecisionFreeCast_"  # onnxruntime's prefix for the name of a float16 value that it holds in float32
 _REARRANGING = (
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice", "Split", "Gather"),
     *("GatherElements", "GatherND", "Expand", "Tile", "Pad", "SpaceToDepth", "DepthToSpace"),
 )
 _ON_CONSTANTS = ("Constant", "ConstantOfShape", "Range", "Mod", "Floor", "Log", "ReduceProd", *_REARRANGING, *OPERATORS)
+_DYNAMIC = (
+    "it is quantised dynamically, so it is only queried, one state at a time "
+    "(for bounds, use quantize_static, with activations and weights of the same number of bits)"
+)
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
 
 _Steps = dict[tuple[str, ...], tuple[onnx.NodeProto, OnnxCall]]  # the file's nodes, by the names of their outputs
@@ -35,28 +45,36 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     if len(opsets) != 1 or opsets[0] < 7 or model.functions:
         raise Unreadable("it uses local functions, or an ONNX opset before 7")
+    graphs = cache(partial(_optimised_graphs, serialized))
+    half_sums = _has_half_layer(model.graph) and _has_half_layer(graphs()[0])
     try:
         values, steps = _given(model.graph, inputs), {}
         for node in _needed(model.graph, output_name):
             call = _call(node, values, opsets[0])
-            values |= _named(node, _apply(node, call))
+            values |= _named(node, _apply(node, call, half_sums=half_sums))
             steps[tuple(node.output)] = (node, call)
         result = values[output_name]
     except _MALFORMED:
         raise Unreadable("its graph has a form that we do not know") from None
     if not isinstance(result, Tensor):
         raise Unreadable("its output is not computed from the observation by steps that we read")
-    for graph in _optimised_graphs(serialized):
+    for graph in graphs():
         with result.source.on_trial():
             rewritten = _given(graph, inputs)
             for node in _needed(graph, output_name):
                 if not rewritten.keys() >= set(node.input):
                     raise Unreadable(f"onnxruntime's optimiser gives its {node.op_type} a value that we do not read")
-                rewritten |= _as_stated(node, _call(node, rewritten, opsets[0]), steps, values)
+                rewritten |= _as_stated(node, _call(node, rewritten, opsets[0]), steps, values, half_sums)
         if rewritten.get(output_name) is not result:
             raise Unreadable("onnxruntime's optimiser replaces its output by another value")
     result.source.fused = True
-    return result
+    return float16.rounded(result, half_sums) if float16.is_half(result) else result
+
+
+def _has_half_layer(graph: onnx.GraphProto) -> bool:
+    """Whether a layer has float16 weights. If one still has them after the optimiser, it may sum in float16."""
+    halves = {tensor.name for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT16}
+    return any(node.op_type in float16.SUMS and not halves.isdisjoint(node.input) for node in graph.node)
 
 
 def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
@@ -73,25 +91,54 @@ def _optimised_graphs(serialized: bytes) -> list[onnx.GraphProto]:
         raise Unreadable(f"onnxruntime cannot show what its optimiser makes of it ({error!s:.200})") from None
 
 
-def _as_stated(node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any]) -> dict[str, Any]:
+def _as_stated(
+    node: onnx.NodeProto, call: OnnxCall, steps: _Steps, stated: dict[str, Any], half_sums: bool
+) -> dict[str, Any]:
     """Read a node of the optimised graph. Where the file has a value of that name, require a match and use that one."""
-    if (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before):
+    unchanged = (before := steps.get(tuple(node.output))) is not None and _is_unchanged(node, call, *before)
+    known = node.op_type in _REARRANGING or float16.has_known_kernel(node.op_type)
+    allowed_for = known or (unchanged and half_sums and node.op_type in float16.SUMS)
+    if not allowed_for and any(map(float16.is_half, filter(is_computed, call.inputs))):
+        raise Unreadable(f"onnxruntime runs its {node.op_type} in float16, with roundings that we do not know")
+    if unchanged:
         return {name: stated[name] for name in node.output if name and name in stated}
     rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"
+    if "_inlfunc_" in node.output[0]:  # it spells out an operator, such as a softmax that follows a log-softmax
+        call = replace(call, inputs=[_written_out(value) for value in call.inputs])
     try:
-        fused = FUSED.get(node.op_type)
-        results = _named(node, [fused(call)] if fused else _apply(node, call))
-    except (Unreadable, *_MALFORMED):
+        results = _named(node, _apply(node, call, fused=True))
+    except Unreadable as reason:
+        explained = node.op_type in (*QUANTISED, "MatMulNBits")
+        raise Unreadable(f"{rewrites}, and then {reason}" if explained else f"{rewrites} that we do not read") from None
+    except _MALFORMED:
         raise Unreadable(f"{rewrites} that we do not read") from None
     for name, result in results.items():
-        if isinstance(result, Tensor) and isinstance(stated.get(name), Tensor):
-            if not same_function(stated[name], result):
+        own = stated.get(name.removeprefix(_WIDENED))
+        if isinstance(result, Codes):
+            results[name] = replace(result, real=_stated_rounding(result.real, stated) or result.real)
+        elif isinstance(result, Tensor) and isinstance(own, Tensor):
+            own = replace(own, dtype="float32") if name.startswith(_WIDENED) else own
+            same = same_function(own if result.softmax else _written_out(own), result)
+            results[name] = own if same else _stated_rounding(result, stated)
+            if results[name] is None:
                 raise Unreadable(
                     f"{rewrites} that computes another function than the file states (export those steps as the "
                     "standard formula, or as one operator)"
                 )
-            results[name] = stated[name]
+        elif isinstance(result, Tensor) and float16.is_half(result):
+            raise Unreadable(f"{rewrites} that rounds to float16 where the file does not")
     return results
+
+
+def _written_out(value: Any) -> Any:
+    return probabilities(value) if isinstance(value, Tensor) and value.softmax and not value.chosen else value
+
+
+def _stated_rounding(tensor: Tensor, stated: dict[str, Any]) -> Tensor | None:
+    """The file's quantised value that equals this one. The optimiser renames such values, and rounds them earlier."""
+    grid = grid_of(tensor.nodes)
+    alike = (own.real for own in stated.values() if isinstance(own, Codes) and own.grid == grid)
+    return next((own for own in alike if same_function(own, tensor)), None)
 
 
 def _is_unchanged(node: onnx.NodeProto, call: OnnxCall, stated_node: onnx.NodeProto, stated_call: OnnxCall) -> bool:
@@ -121,18 +168,50 @@ def _named(node: onnx.NodeProto, results: list[Any]) -> dict[str, Any]:
 
 
 def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
-    return needed_nodes(graph.node, output_name, lambda node: node.input, lambda node: node.output)
+    """Each after those that it reads, since onnxruntime's float16 converter puts its casts last."""
+    nodes = needed_nodes(graph.node, output_name, lambda node: node.input, lambda node: node.output)
+    makers = {name: place for place, node in enumerate(nodes) for name in filter(None, node.output)}
+    reads = {place: [makers[name] for name in node.input if name in makers] for place, node in enumerate(nodes)}
+    return [nodes[place] for place in TopologicalSorter(reads).static_order()]
 
 
-def _apply(node: onnx.NodeProto, call: OnnxCall) -> list[Any]:
-    """The node's outputs. For an operator that computes, only the first."""
+def _apply(node: onnx.NodeProto, call: OnnxCall, fused: bool = False, half_sums: bool = False) -> list[Any]:
+    """The node's outputs. For an operator that computes, only the first. `fused` admits the optimiser's operators."""
+    operator, plain = node.op_type, partial(_in_float32, node, fused=fused)
+    if operator.startswith(("DynamicQuantize", "MatMulNBits")):
+        raise Unreadable(_DYNAMIC)
+    if operator in QUANTISED and node.domain in ("", "ai.onnx", MICROSOFT):
+        return [QUANTISED[operator](call)]
+    if any(isinstance(value, Codes) for value in call.inputs):
+        return on_codes(operator, call, plain, operator in _REARRANGING)
+    if operator in ("Cast", "CastLike") and isinstance(tensor := call.inputs[0], Tensor):
+        if "float16" in (tensor.dtype, dtype := cast_type(call)):
+            return [float16.cast(tensor, dtype, half_sums)]
+    elif any(map(float16.is_half, filter(is_computed, call.inputs[: 1 if operator == "CastLike" else None]))):
+        return float16.in_float16(operator, call, plain, operator in _REARRANGING, half_sums)
+    return on_reals(operator, call, plain)
+
+
+def _in_float32(node: onnx.NodeProto, call: OnnxCall, fused: bool) -> list[Any]:
     computed = any(map(is_computed, call.inputs))
+    if computed and fused and node.op_type in FUSED:
+        return [FUSED[node.op_type](call)]
     known = (*OPERATORS, *_REARRANGING) if computed else _ON_CONSTANTS
     if node.domain not in ("", "ai.onnx") or node.op_type not in known:
         raise Unreadable(f"it has the operator {node.op_type}")
     if not computed:
-        return _run(node, call.inputs, call.opset)
+        return _constants(node, call)
     return _rearrange(node, call) if node.op_type in _REARRANGING else [OPERATORS[node.op_type](call)]
+
+
+def _constants(node: onnx.NodeProto, call: OnnxCall) -> list[Array]:
+    results = run_alone(node, call.inputs, call.opset)
+    if float16.is_half(results[0]) and node.op_type in OPERATORS:
+        wide = [value.astype(np.float32) if float16.is_half(value) else value for value in call.inputs]
+        unrounded = wide if "Cast" in node.op_type else run_alone(node, wide, call.opset)
+        if not np.array_equal(results[0], unrounded[0]):
+            raise Unreadable(f"its {node.op_type} computes a float16 constant, which the runtime may round or not")
+    return results
 
 
 def _rearrange(node: onnx.NodeProto, call: OnnxCall) -> list[Tensor]:
@@ -141,7 +220,7 @@ def _rearrange(node: onnx.NodeProto, call: OnnxCall) -> list[Tensor]:
     moved = len(call.inputs) if node.op_type == "Concat" else 1
     others = [call.constant(position) for position in range(moved, len(call.inputs))]
     whole, stand_ins = join(call.inputs[:moved])
-    return [whole.from_stand_in(changed) for changed in _run(node, [*stand_ins, *others], call.opset)]
+    return [whole.from_stand_in(changed) for changed in run_alone(node, [*stand_ins, *others], call.opset)]
 
 
 def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
@@ -151,24 +230,4 @@ def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
     settings = {name: setting for name, setting in call.attributes.items() if name != "value"}
     others = [call.constant(1), None, call.constant(3)][: len(call.inputs) - 1]
     with_zeros = helper.make_node("Pad", node.input, node.output, **settings)
-    return whole.from_stand_in(_run(with_zeros, [stand_in, *others], call.opset)[0])
-
-
-def _run(node: onnx.NodeProto, inputs: list[Array | None], opset: int) -> list[Array]:
-    """Run one node in onnxruntime, so that our constants equal the runtime's to the last bit."""
-    if node.op_type == "Constant" and node.attribute[0].name == "value":
-        return [numpy_helper.to_array(node.attribute[0].t)]
-    if node.op_type == "Identity":
-        return [np.asarray(inputs[0])]
-    names = ["" if value is None else f"input {position}" for position, value in enumerate(inputs)]
-    alone = helper.make_node(node.op_type, names, [f"output {position}" for position in range(len(node.output))])
-    alone.attribute.extend(node.attribute)
-    tensors = [
-        numpy_helper.from_array(value, name) for name, value in zip(names, inputs, strict=True) if value is not None
-    ]
-    graph = helper.make_graph([alone], "step", [], [onnx.ValueInfoProto(name=name) for name in alone.output], tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=_IR_VERSION)
-    try:
-        return [np.asarray(result) for result in start_session(model.SerializeToString()).run(None, {})]
-    except Exception:  # onnxruntime's errors have no common root
-        raise Unreadable(f"its {node.op_type} cannot be computed alone") from None
+    return whole.from_stand_in(run_alone(with_zeros, [stand_in, *others], call.opset)[0])

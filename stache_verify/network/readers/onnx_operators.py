@@ -177,12 +177,15 @@ def _equal(call: OnnxCall) -> Tensor:
     return index.rearrange(lambda array: array[..., 0]).make_one_hot(len(counted), "bool")
 
 
-def _type(call: OnnxCall) -> str:
+def cast_type(call: OnnxCall) -> str:
+    """The type that a Cast or a CastLike gives."""
+    if "to" not in call.attributes:
+        return str(call.inputs[1].dtype)
     return helper.tensor_dtype_to_np_dtype(call.attributes["to"]).name
 
 
 def _cast_like(call: OnnxCall) -> Any:
-    value, dtype = call.inputs[0], str(call.inputs[1].dtype)
+    value, dtype = call.inputs[0], cast_type(call)
     return value.cast(dtype) if isinstance(value, Tensor) else value.astype(dtype)
 
 
@@ -290,7 +293,7 @@ OPERATORS: dict[str, Callable[[OnnxCall], Any]] = {
     "ArgMin": partial(_choose, choice=Tensor.argmin),
     "OneHot": _one_hot,
     "Equal": _equal,
-    "Cast": lambda call: call.tensor.cast(_type(call)),
+    "Cast": lambda call: call.tensor.cast(cast_type(call)),
     "CastLike": _cast_like,
     "Shape": lambda call: _shape(call.tensor.full_shape, call),
 }

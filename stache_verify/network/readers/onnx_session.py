@@ -4,6 +4,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.network.graph import Unreadable
+
+MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own operators
+_IR_VERSION = 10
 # These only put a convolution's channels in the order that suits the processor, with operators of their own.
 _LAYOUT_OPTIMISERS = ("NchwcTransformer", "NhwcTransformer")
 
@@ -27,3 +34,27 @@ def optimised(model: bytes, *left_out: str) -> bytes:
         options.optimized_model_filepath = str(saved := Path(folder, "optimised.onnx"))
         start_session(model, options, disabled_optimizers=[*_LAYOUT_OPTIMISERS, *left_out])
         return saved.read_bytes()
+
+
+def run_alone(node: Any, inputs: list[Array | None], opset: int) -> list[Array]:
+    """Run one node in onnxruntime, so that our constants equal the runtime's to the last bit."""
+    from onnx import ValueInfoProto, helper, numpy_helper
+
+    if node.op_type == "Constant" and node.attribute[0].name == "value":
+        return [numpy_helper.to_array(node.attribute[0].t)]
+    if node.op_type == "Identity":
+        return [np.asarray(inputs[0])]
+    names = ["" if value is None else f"input {position}" for position, value in enumerate(inputs)]
+    outputs = [f"output {position}" for position in range(len(node.output))]
+    alone = helper.make_node(node.op_type, names, outputs, domain=node.domain)
+    alone.attribute.extend(node.attribute)
+    tensors = [
+        numpy_helper.from_array(value, name) for name, value in zip(names, inputs, strict=True) if value is not None
+    ]
+    graph = helper.make_graph([alone], "step", [], [ValueInfoProto(name=name) for name in outputs], tensors)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    try:
+        return [np.asarray(result) for result in start_session(model.SerializeToString()).run(None, {})]
+    except Exception:  # onnxruntime's errors have no common root
+        raise Unreadable(f"its {node.op_type} cannot be computed alone") from None

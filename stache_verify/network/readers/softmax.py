@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from stache_verify.kernel.network.operations import Exp, Softplus, Stray
+from stache_verify.kernel.network.operations import Abs, Exp, Half, Softplus, Stray
 from stache_verify.kernel.network.rounding import FUNCTION_ERROR, TINY, UNIT
 from stache_verify.network.readers.branches import add, subtract
-from stache_verify.network.readers.reductions import Axes, groups_along, in_pairs
+from stache_verify.network.readers.reductions import Axes, groups_along, in_pairs, largest
 from stache_verify.network.readers.tensor import Tensor
 
 # The relative error to allow for, in roundings. Rounding an exponent x changes exp(x) by |x| roundings, and |x| is at
@@ -20,10 +20,32 @@ from stache_verify.network.readers.tensor import Tensor
 _EXPONENT_ROUNDINGS = 512
 
 
+class Float16Ties(Stray):
+    """An error on the scores of a softmax whose results are rounded to float16. A lead that survives it is no tie."""
+
+
+def with_float16_ties(tensor: Tensor) -> Tensor:
+    """Allow for rounding the results of a final softmax, and of a log-softmax before it, to float16.
+
+    Together they close a lead of less than 2^-9 (1 + log n + the size of the largest score), among n scores.
+    """
+    if isinstance(tensor.nodes[0].operation, Float16Ties):
+        return tensor
+    scores = replace(tensor, softmax=False, normalised=0)
+    size = largest(scores.activate(Abs()), [tensor.shape.index(tensor.width)], True)
+    size = size.shift(np.array(1 + math.log(tensor.width))).spread_over(tensor.shape)
+    return replace(scores.activate(Float16Ties(2.0**-10), size), softmax=True, normalised=tensor.normalised)
+
+
 def probabilities(tensor: Tensor) -> Tensor:
     """Write out the final softmax or log-softmax, which so far was only a flag on the scores."""
     scores = replace(tensor, softmax=False, normalised=0)
-    return softmax(scores, [tensor.shape.index(tensor.width)], log=tensor.normalised == 1)
+    values = softmax(scores, [tensor.shape.index(tensor.width)], log=tensor.normalised == 1)
+    if not isinstance(ties := tensor.nodes[0].operation, Float16Ties):
+        return values
+    if tensor.normalised == 1:  # the logsumexp may be rounded before it is subtracted
+        values = values.activate(ties, tensor.holding(tensor.nodes[0].operands[1], tensor.shape))
+    return values.activate(Half())
 
 
 def softmax(scores: Tensor, axes: Axes, *, log: bool) -> Tensor:

@@ -8,10 +8,11 @@ from .arithmetic import Cast, Power, Product, Reciprocal, Sqrt, Stray
 from .base import Activation, Elementwise, Lines, Operation, Range
 from .gated import Gelu, GeluTanh, Silu
 from .piecewise import Abs, Clip, LeakyRelu, Maximum, Relu
+from .precision import Half, Offset, Quantise
 from .smooth import Cos, Elu, Erf, Exp, Sigmoid, Sin, Softplus, Tanh
 
 __all__ = [
     "Abs", "Activation", "Affine", "Cast", "Clip", "Cos", "Elementwise", "Elu", "Erf", "Exp", "Gelu", "GeluTanh",
-    "LeakyRelu", "Lines", "Maximum", "Operation", "Power", "Product", "Range", "Reciprocal", "Relu", "Sigmoid", "Silu",
-    "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
+    "Half", "LeakyRelu", "Lines", "Maximum", "Offset", "Operation", "Power", "Product", "Quantise", "Range",
+    "Reciprocal", "Relu", "Sigmoid", "Silu", "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
 ]  # fmt: skip

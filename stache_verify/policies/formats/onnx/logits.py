@@ -3,7 +3,7 @@
 import onnx
 
 _SOFTMAXES = ("Softmax", "LogSoftmax")
-_KEEPING_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_KEEPING_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 
 
 def with_logits(model: bytes, output: str) -> tuple[bytes, str] | None:

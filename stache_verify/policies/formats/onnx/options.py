@@ -11,7 +11,11 @@ import onnxruntime
 
 from stache_verify.policies.formats.onnx.file import messages_in
 
-_APPROXIMATIONS = ("optimization.enable_gelu_approximation", "mlas.enable_gemm_fastmath_arm64_bfloat16")
+_APPROXIMATIONS = (
+    "optimization.enable_gelu_approximation",
+    "mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "session.enable_quant_qdq_cleanup",
+)
 
 
 def options_of(session: Any) -> Any:

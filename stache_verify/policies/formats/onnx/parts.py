@@ -62,8 +62,14 @@ class OnnxModel:
         return None
 
     def mixes_rows(self) -> bool:
-        """Whether the rows of a batch may affect each other, as when they share the scale of a dynamic quantisation."""
+        """Whether a row's answer may depend on its batch, as when all share the scale of a dynamic quantisation.
+
+        So it may wherever values are rounded to float16 or to integers: a batch sums in another order than a row alone,
+        and that rounding can turn a difference in the last bit into a whole step.
+        """
         messages = list(messages_in(self._model))
+        if any(map(_is_float16, messages)):
+            return True
         nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
         constants = {message.name: message for message in messages if isinstance(message, onnx.TensorProto)}
         constants |= {node.output[0]: node.attribute[0].t for node in nodes if _is_constant_tensor(node)}
@@ -92,11 +98,15 @@ def _is_constant_tensor(node: onnx.NodeProto) -> bool:
     return node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["value"]
 
 
+def _is_float16(message: Any) -> bool:
+    if isinstance(message, onnx.AttributeProto):
+        return message.name == "to" and message.i == onnx.TensorProto.FLOAT16
+    return onnx.TensorProto.FLOAT16 in (getattr(message, "data_type", None), getattr(message, "elem_type", None))
+
+
 def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
-    if node.op_type.startswith("DynamicQuantize"):  # DynamicQuantizeLinear, -MatMul and -LSTM
+    if node.op_type.startswith(("DynamicQuantize", "QuantizeLinear", "DequantizeLinear", "QLinear")):
         return True
-    if node.op_type == "QuantizeLinear":
-        return not constants.keys() >= set(node.input[1:2])
     if node.op_type in ("Softmax", "LogSoftmax"):
         return any(attribute.name == "axis" and attribute.i == 0 for attribute in node.attribute)
     if not node.op_type.startswith("Reduce"):

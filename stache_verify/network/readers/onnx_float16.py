@@ -1,0 +1,110 @@
+"""Reading ONNX steps in float16: each is read as its float32 operator, with a `Half` on each operand.
+
+A runtime may round a float16 value for one of its users and not for another. So a `Tensor` of type float16 holds the
+value before its rounding, and each user gets a rounding of its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.operations import Abs, Clip, Half, Stray
+from stache_verify.network.readers.branches import LogSum
+from stache_verify.network.readers.onnx_operators import OnnxCall
+from stache_verify.network.readers.softmax import with_float16_ties
+from stache_verify.network.readers.tensor import Tensor
+
+SUMS = ("Gemm", "MatMul", "Conv")
+# Rounding before any of these gives the same as rounding after it. So does rounding before a rearrangement.
+_COMMUTING = ("Identity", "Dropout", "Relu", "Clip", "Max", "Min", "MaxPool", "Neg", "Abs", "Shape")
+# A float16 kernel for any of these rounds once, at its end.
+_ROUNDING_ONCE = (
+    *("Cast", "Add", "Sub", "Mul", "Div", "ArgMax", "ArgMin", "Celu", "LayerNormalization", "RMSNormalization"),
+    *("SimplifiedLayerNormalization", "SkipLayerNormalization"),
+)
+_FLOAT32_STEPS = (
+    "The network's float16 values may each be rounded or not. Within an operator, it computes and sums in IEEE "
+    "float32, as onnxruntime does on this processor. Hardware that sums in float16 errs more."
+)
+_FLOAT16_SUMS = (
+    "The network's float16 values may each be rounded or not. Its layers may sum in float16 or float32, in any order. "
+    "Within any other operator, it computes in IEEE float32."
+)
+_HALF_UNIT = 2.0**-11
+_SMALLEST_NORMAL = 2.0**-14
+
+
+def is_half(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray) and value.dtype == "float16"
+
+
+def has_known_kernel(operator: str) -> bool:
+    """Whether the bounds hold if the runtime runs this operator on float16 itself, not on copies in float32."""
+    return operator in (*_COMMUTING, *_ROUNDING_ONCE)
+
+
+def cast(tensor: Tensor, dtype: str, half_sums: bool) -> Tensor:
+    """A cast from float16 or to it."""
+    if tensor.dtype == dtype:
+        return tensor
+    return _as_half(tensor.cast("float32")) if dtype == "float16" else rounded(tensor, half_sums).cast(dtype)
+
+
+def rounded(tensor: Tensor, half_sums: bool) -> Tensor:
+    """A float16 tensor as one of its users gets it, in float32."""
+    tensor.source.arithmetic[_FLOAT16_SUMS if half_sums else _FLOAT32_STEPS] = None
+    tensor = replace(tensor, dtype="float32")
+    if tensor.softmax:
+        return tensor
+    result, last = tensor.activate(Half()), tensor.nodes[0].operation
+    if tensor.is_node and isinstance(last, Clip) and all(map(_fits_float16, (last.least, last.most))):
+        return result.activate(last)  # it changes no value, and shows that the rounding cannot pass the limits
+    # If the runtime leaves the rounding out, it may fuse a later addition into the sum before it.
+    return replace(result, terms=tensor.terms, merged=0 if tensor.terms else None)
+
+
+def in_float16(
+    operator: str, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]], rearranges: bool, half_sums: bool
+) -> list[Any]:
+    """Read an operator with float16 operands. `half_sums` is whether the runtime's layers may sum in float16."""
+    if operator == "ReduceLogSumExp":  # it moves all scores alike, and is read with the subtraction that follows
+        return apply(call)
+    exact = rearranges or operator in _COMMUTING
+    widened = {id(v): _widened(v, exact, half_sums) for v in call.inputs if is_half(v)}
+    inputs = [
+        replace(v, of=widened.get(id(v.of), v.of)) if isinstance(v, LogSum) else widened.get(id(v), v)
+        for v in call.inputs
+    ]
+    results = apply(call := replace(call, inputs=inputs))
+    if half_sums and operator in SUMS:
+        results = [_summed_in_float16(results[0], call, apply)]
+    return [_as_half(r) if isinstance(r, Tensor) and not r.chosen else r for r in results]
+
+
+def _widened(value: Any, exact: bool, half_sums: bool) -> Any:
+    if not isinstance(value, Tensor):
+        return value.astype(np.float32)
+    return replace(value, dtype="float32") if exact else rounded(value, half_sums)
+
+
+def _as_half(tensor: Tensor) -> Tensor:
+    tensor = with_float16_ties(tensor) if tensor.softmax else tensor
+    return replace(tensor, dtype="float16", made=None, awaits_bias=False)
+
+
+def _fits_float16(numbers: Any) -> bool:
+    with np.errstate(over="ignore"):
+        return bool((np.asarray(numbers).astype(np.float16) == np.asarray(numbers)).all())
+
+
+def _summed_in_float16(result: Tensor, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]]) -> Tensor:
+    """Allow for rounding each product and partial sum. The `Half` stops all bounds where one of them may overflow."""
+    loss = (result.terms + 2) * _HALF_UNIT
+    if loss > 0.5 or call.setting("alpha", 1) != 1 or call.setting("beta", 1) != 1:
+        raise Unreadable("it sums in float16 with a factor, or over more than 1,000 products")
+    sizes = [v.activate(Abs()) if isinstance(v, Tensor) else None if v is None else np.abs(v) for v in call.inputs]
+    doubled = apply(replace(call, inputs=sizes))[0].shift(np.array(_SMALLEST_NORMAL)).scale(np.array(2.0))
+    return result.activate(Stray(loss / (1 - loss) / 2), doubled.activate(Half()))
