@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Floats
 from .graph import Network, Node, add_to
-from .operations import Affine, Clip, Elementwise, Elu, LeakyRelu, Relu
+from .operations import Affine, Clip, Elementwise, Elu, LeakyRelu, Quantise, Relu
 from .operations.arithmetic import Unchanged
 from .operations.gaps import Added, AffineGap, Gap, Narrower, RoundedStep
 
@@ -68,7 +68,7 @@ def _places(network: Network) -> Iterator[tuple[Node, object]]:
 
 def _kind(step: Elementwise, width: int) -> object:
     """Equal for two steps only if `Gap` can take them. None for a step that only rounds."""
-    if isinstance(step, Unchanged):
+    if isinstance(step, Unchanged | Quantise):
         return None
     if isinstance(step, Clip):
         with np.errstate(over="ignore"):
@@ -127,7 +127,7 @@ class _Twins:
                 steps.append((node, step, part := pending.pop(node)))
                 bias += part @ step.bias
                 add_to(pending, node.shares(step.backward(part)))
-            elif isinstance(step, Unchanged | Clip | Relu):
+            elif isinstance(step, Unchanged | Quantise | Clip | Relu):
                 part = pending.pop(node)
                 add_to(pending, iter([(node.operands[0], part), (Node(node.width, Added(step), node.operands), part)]))
         return _Sum(pending, bias, steps)
