@@ -14,7 +14,6 @@ from onnx import numpy_helper, parser
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.onnx_graph import read_graph
 from stache_verify.network.readers.onnx_session import start_session
 from stache_verify.network.readers.softmax import probabilities
