@@ -63,9 +63,9 @@ def inside(states, centre, generators):
 
 
 @settings(max_examples=settings.default.max_examples // 4)
-@given(problems(), st.sampled_from([0, 3]))
+@given(problems(), st.sampled_from([(0, 0), (3, 0), (0, 2)]))
 def test_no_run_leaves_the_sets(problem, kept):
-    loop, folding = closed_loop(problem.subject, problem.prop), Folding(np.array([1.0, 0.5]), kept)
+    loop, folding = closed_loop(problem.subject, problem.prop), Folding(np.array([1.0, 0.5]), *kept)
     halves = InitialPieces.of([["split", 0], ["piece"], ["piece"]], 2)
     for steps, states in enumerate(problem.runs(3), 1):
         flow = Flow(loop, folding, halves, Course(steps), lambda: None)

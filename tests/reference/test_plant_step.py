@@ -86,7 +86,7 @@ def compare_step(seed):
     sets = Zonotopes(dice.integers(-3, 4, (3, 2)) / 4, sizes * dice.normal(size=(3, 4, 2)) / 2, np.zeros((3, 2)))
     with np.errstate(all="ignore"):
         found = world.loop.step(sets, no_limit)
-        folded = found.sets.folded(Folding(np.array([1.0, 0.5]), int(dice.integers(2))))
+        folded = found.sets.folded(Folding(np.array([1.0, 0.5]), int(dice.integers(2)), seed % 2))
     for source in range(len(sets)):
         parts = np.flatnonzero(found.source == source)
         if not np.isfinite(found.sets[parts].boxes).all():  # a flow gives such a set up

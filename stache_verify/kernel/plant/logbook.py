@@ -89,7 +89,7 @@ class Logbook:
     def _page(self, start: Lattice | None, course: Course) -> _Page:
         assert self._ledger is not None
         lattices = [each and (each.centre.tolist(), each.edges.tolist()) for each in (start, course.lattice)]
-        about = repr((lattices, course.margin, self.folding.units.tolist(), self.folding.kept)).encode()
+        about = repr((lattices, course.margin, self.folding.units.tolist(), self.folding[1:])).encode()
         page = self._ledger.flows.setdefault(hashlib.sha256(self.loop.digest + about).digest(), _Page())
         assert isinstance(page, _Page)
         return page

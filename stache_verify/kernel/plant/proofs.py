@@ -27,7 +27,7 @@ from .zonotopes import Folding
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
 # These limit the work that a short certificate can ask for. The search stays within them.
 MOST_STEPS = {"always": 2_001, "eventually": 20_101}  # of a flow or a sweep
-MOST_STRIDE, MOST_KEPT = 5, 24
+MOST_STRIDE, MOST_KEPT, MOST_LARGEST = 5, 24, 2048
 # The search widens an invariant's sets by this share of a cell, so that its proof also passes on a machine that rounds
 # differently.
 SPARE_MARGIN = 2.0**-14
@@ -52,9 +52,12 @@ def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: An
     require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
     method, width, division = proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits"
     keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
+    keys += ["largest"] if "largest" in proof and world.version > 2 else []
     fields(proof, "the proof", "method", "units", "kept", division, *keys)
     require(not stated["noise"] and stated["at_least"] is None, "a plant has no grid and no chance")
-    folding = Folding(_numbers(proof["units"], "`units`", width), whole_number(proof["kept"], "`kept`", 0, MOST_KEPT))
+    kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)
+    largest = whole_number(proof.get("largest", 0), "`largest`", 0, MOST_LARGEST)
+    folding = Folding(_numbers(proof["units"], "`units`", width), kept, largest)
     require((folding.units > 1e-100).all(), "`units` are not positive")
     prop = RunProperty(plant, world.space, stated)
     reach = _Reach(world, ClosedLoop(prop, world.policies[0].graph(world.space.unrounded(every=True).factors)), folding)

@@ -14,6 +14,7 @@ from ..arrays import Floats, Ints, Mask
 from ..network.rounding import OWN_ROUNDING, UNDERFLOW, own_rounding
 
 _SKEW = 2.0**-40  # how far the axes of a fold may be from orthogonal, with room to spare
+_LEAST_SCALE = 1e-9  # errors below this share of a variable's size are rounding, and not worth keeping apart
 
 
 class Folding(NamedTuple):
@@ -21,14 +22,15 @@ class Folding(NamedTuple):
 
     units: Floats  # a typical size of each factor. Angles are measured after dividing by it
     kept: int  # how many of the latest generators stay as they are
+    largest: int = 0  # if not 0, the other two are ignored, and this many of the largest generators stay
 
 
 @dataclass(frozen=True)
 class Zonotopes:
     """Set i is `centre[i] + e @ generators[i]` for every e from -1 to 1, give or take `radius[i]`.
 
-    Between steps the radius is 0, and for k factors the generators are: k that span the piece or cell in which the run
-    began, k that hold all errors so far, and the latest controls' errors and disturbances, oldest first.
+    Between steps the radius is 0. For k factors, the first k generators span the piece or cell in which the run began.
+    The others hold the errors and disturbances so far.
     """
 
     centre: Floats  # (n, variables)
@@ -89,18 +91,44 @@ class Zonotopes:
         return Zonotopes(centre, self.generators * ((high - low) / 2)[:, :, None], radius), ~empty
 
     def folded(self, folding: Folding) -> "Zonotopes":
-        """Enclosing sets with no radius, and at most `kept` of the latest generators. The rest joins the error box.
+        """Enclosing sets with no radius and few generators. Those that do not stay are replaced by a box.
 
         That box turns with the flow (Lohner's QR method), since one along the fixed axes would grow at every rotation.
-        Any orthogonal axes are sound. A set whose computed axes are not orthogonal becomes NaN.
         """
-        (units, kept), (count, total, width) = folding, self.generators.shape
+        (units, kept, largest), (count, total, width) = folding, self.generators.shape
+        if largest:
+            return self.reduced(largest)
         first_kept = max(2 * width, total - kept)
         errors, own = self.generators[:, width:first_kept] / units, (self.radius / units)[:, None] * np.eye(width)
-        basis = np.linalg.qr((errors[:, :width] + own).transpose(0, 2, 1))[0]
-        lengths = np.einsum("igj->ij", np.abs(np.concatenate([errors, own], axis=1) @ basis))
-        lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + UNDERFLOW
-        lengths[~(np.abs(basis @ basis.mT - np.eye(width)) <= _SKEW / 16).all(axis=(1, 2))] = np.nan
-        box = basis.transpose(0, 2, 1) * lengths[:, :, None] * units
+        axes = np.linalg.qr((errors[:, :width] + own).transpose(0, 2, 1))[0]
+        box = _box(np.concatenate([errors, own], axis=1), axes) * units
         generators = np.concatenate([self.generators[:, :width], box, self.generators[:, first_kept:]], axis=1)
         return Zonotopes(self.centre, generators, np.zeros((count, width)))
+
+    def reduced(self, largest: int) -> "Zonotopes":
+        """A fold that keeps the largest error generators, and boxes the rest along their principal axes.
+
+        Sizes are compared with each variable scaled to the width of its own errors.
+        """
+        count, _, width = self.generators.shape
+        errors = np.concatenate([self.generators[:, width:], self.radius[:, None] * np.eye(width)], axis=1)
+        if errors.shape[1] > largest + width:
+            scale = (np.einsum("igj->ij", np.abs(errors)) + _LEAST_SCALE * (1 + np.abs(self.centre)))[:, None]
+            scaled = np.nan_to_num(errors / scale)  # where it is NaN so is the scale, and with it the box
+            rows, order = np.arange(count)[:, None], np.argsort(-np.einsum("igj,igj->ig", scaled, scaled), axis=1)
+            rest = scaled[rows, order[:, largest:]]
+            box = _box(rest, np.linalg.eigh(rest.mT @ rest).eigenvectors) * scale
+            errors = np.concatenate([errors[rows, order[:, :largest]], box], axis=1)
+        return Zonotopes(self.centre, np.concatenate([self.generators[:, :width], errors], axis=1), 0 * self.radius)
+
+
+def _box(generators: Floats, axes: Floats) -> Floats:
+    """The half edges of a box that holds the generators' sums. The columns of `axes` are its directions.
+
+    Any orthogonal axes are sound. If the computed ones are not orthogonal, the box is NaN.
+    """
+    _, total, width = generators.shape
+    lengths = np.einsum("igj->ij", np.abs(generators @ axes))
+    lengths += _SKEW * (width + total) * lengths.sum(axis=1, keepdims=True) + UNDERFLOW
+    lengths[~(np.abs(axes @ axes.mT - np.eye(width)) <= _SKEW / 16).all(axis=(1, 2))] = np.nan
+    return np.asarray(axes.mT * lengths[:, :, None])

@@ -113,12 +113,14 @@ class Follower:
     def __post_init__(self) -> None:
         self._logbook = Logbook(self.loop, self.folding, self.ledger)
         self._job = Job(partial(Logbook, self.loop, self.folding, None), follow)
-        name = key_of(b"plant", json.dumps(self.about, sort_keys=True).encode(), self.folding.units.tobytes())
+        about = [self.about, self.folding.largest] if self.folding.largest else self.about
+        name = key_of(b"plant", json.dumps(about, sort_keys=True).encode(), self.folding.units.tobytes())
         self._store: Store[Batch, Followed] = Store(self.checkpoint, Followed, lambda batch: key_of(name, batch.key()))
 
     def describe(self, method: str, pieces: list[Entry]) -> dict[str, Any]:
         """The keys that every kind of proof has."""
-        return {"method": method, "units": self.folding.units.tolist(), "kept": self.folding.kept, "pieces": pieces}
+        hints = self.folding._asdict() | {"units": self.folding.units.tolist()}
+        return {"method": method, **hints, "pieces": pieces}
 
     def results(self, batches: Sequence[Batch]) -> Iterator[Followed]:
         """The batches' results, in order. Without workers, each is computed only when it is asked for."""

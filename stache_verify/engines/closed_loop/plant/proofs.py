@@ -5,6 +5,7 @@ The methods that could prove the property take turns, by the work that each has 
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.plant.flow import FlowFault
 from stache_verify.kernel.plant.loop import ClosedLoop
-from stache_verify.kernel.plant.proofs import MOST_KEPT
+from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST
 from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
 
@@ -35,6 +36,7 @@ _HEAD_START = 200_000  # that the likeliest method gets before the others begin
 _GLIMPSE = 30_000  # the most for that short flow
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
+_LARGEST = 16  # error generators that a flow keeps for each factor
 
 _FAULTS = {
     FlowFault.FAILS: "the enclosure reaches states in which the property may fail",
@@ -90,7 +92,8 @@ def _is_disturbed(loop: ClosedLoop) -> bool:
 def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     """The searches to try, with the flow first. It goes as far as the property asks, or as any run is likely to go."""
     loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
-    within = loop.prop.within
+    within, largest = loop.prop.within, min(_LARGEST * loop.width, MOST_LARGEST)
+    precise = replace(follower, folding=follower.folding._replace(largest=largest))
 
     def on_lattices(kind: type[Invariant | Sweep], wait: int) -> list[Turn]:
         """A disturbance widens the sets within a stride, however fine the cells. So a stride of 1 is tried too."""
@@ -101,8 +104,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
         steps = within + loop.prop.uses_action
     elif runs.last_step is None and not loop.prop.eventually:
         # No flow would be long enough for a proof, but a short one shows that the first steps are safe.
-        return [Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
-    flow, sweeps = Splitting(follower, steps), on_lattices(Sweep, _HEAD_START)
+        return [Turn(Splitting(precise, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
+    flow, sweeps = Splitting(precise, steps), on_lattices(Sweep, _HEAD_START)
     if loop.prop.eventually:
         return [Turn(flow), *sweeps]
     if min(steps, runs.last_step or steps) <= _SURVEYED:

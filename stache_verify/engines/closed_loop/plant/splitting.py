@@ -16,7 +16,7 @@ from stache_verify.kernel.plant.flow import Course, FlowFault
 from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.space.cells import Cells
 
-_FEWEST_PIECES = 128  # that are followed together: fewer would take as long
+_FEWEST_PIECES = 32  # that are followed together: fewer would take as long
 _FINEST = 2.0**-40  # half the width of a piece, as a share of the factor's initial range
 _BATCH = 512  # pieces
 _ROUND = 4  # batches
@@ -37,7 +37,7 @@ class Splitting(ProofSearch, Goal):
         self._hopeless = False
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
         self._safe_steps: Floats = np.full(1, -1.0)
-        self._stretch: Floats | None = self._ranges[None] / follower.folding.units
+        self._stretch: Floats | None = None
         self._stretch_by_node: dict[int, Floats] = {}  # kept only while few pieces are open
 
     def rounds(self) -> Iterator[None]:
@@ -72,7 +72,8 @@ class Splitting(ProofSearch, Goal):
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         """Follow the pieces, and halve each that fails along the factor whose edge is stretched most.
 
-        While there are only a few pieces they are halved without being followed, since a small batch is no quicker.
+        The whole box is tried first. After that, while there are only a few pieces they are halved without being
+        followed, since a small batch is no quicker.
         """
         pieces, failed, stretch = InitialPieces(cells.lo, cells.hi), np.ones(len(nodes), bool), self._stretch
         halvable = (pieces.half > _FINEST) & (self._ranges > 0)
