@@ -329,8 +329,8 @@ def test_check_rejects_an_altered_certificate(path, value):
 
 def test_the_runtime_is_compared_with_the_graph_in_the_proved_set(invariant, monkeypatch):
     problem, proof = invariant
-    guard, evaluate = problem.subject.oracle.guard, problem.subject.oracle.guard.evaluate
+    guard, evaluate = problem.subject.oracle.guard, problem.subject.oracle.guard.estimate
     # Only far from the start does this runtime leave its weights.
-    monkeypatch.setattr(guard, "evaluate", lambda seen, naming: evaluate(seen + 0.01 * (seen[:, :1] < 0), naming))
+    monkeypatch.setattr(guard, "estimate", lambda seen, naming: evaluate(seen + 0.01 * (seen[:, :1] < 0), naming))
     with pytest.raises(RuntimeMismatch):
         problem.confirm(proof)
