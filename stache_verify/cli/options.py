@@ -57,7 +57,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "black_box": (bool, "--black-box", "Never look at the weights.", None, _POLICY),
     "env_args": (list[str] | None, "--env-arg", "An argument for gymnasium.make; repeatable.", "KEY=VALUE", _DOMAIN),
     "encoding": (str | None, "--encoding", "How a state becomes an observation.", "NAME", _DOMAIN),
-    "time": (float | None, "--time", "Stop searching after this long.", "SECONDS", _BUDGET),
+    "time": (float | None, "--time", "End after about this long, with what is proved.", "SECONDS", _BUDGET),
     "max_queries": (int | None, "--max-queries", "Ask the policy about at most this many states.", "N", _BUDGET),
     "checkpoint": (Path | None, "--checkpoint", "Keep finished work here, and resume from it.", "FILE", _BUDGET),
     "workers": (int | None, "--workers", "Spread a long job over this many local processes.", "N", _BUDGET),

@@ -10,21 +10,43 @@ from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoders.standard import IndexEncoder
 from stache_verify.domains.encoders.vector import VectorEncoder
 from stache_verify.domains.environment import centred_angle
+from stache_verify.runtime.budget import Undecided, running_budget
+from stache_verify.runtime.overwrites import will_write
 from stache_verify.space.actions import Actions
 from stache_verify.tables.column import Column
 from stache_verify.tables.logs import Log, in_order, read_log
 
+_READING_SHARE = 0.7  # of the time that is left, for reading a log and for the later work that every row costs
+_SECONDS_A_VALUE, _SECONDS_A_CELL = 1e-7, 2e-7  # that work: sorting a row's values, and writing the cells of its CSV
+_OTHER_CELLS = 8  # in a row of the CSV file, besides the factors
 
-def read_states(source: Any, domain: Domain, action: Actions = None, *, with_actions: bool = True) -> Log:
+
+def seconds_a_row(domain: Domain) -> float:
+    """An estimate of the work that each row or audited state costs, whether or not the search reaches it."""
+    width = len(domain.space)
+    return _SECONDS_A_VALUE * width + (_SECONDS_A_CELL * (width + _OTHER_CELLS) if will_write("csv") else 0)
+
+
+def read_states(
+    source: Any, domain: Domain, action: Actions = None, *, with_actions: bool = True, in_part: bool = False
+) -> Log:
+    """Read a log within the running task's budget. If that ends, raise Undecided, or keep the first rows `in_part`."""
     known = (each for each in domain.encoders.values() if isinstance(each, VectorEncoder | IndexEncoder))
-    return read_log(
-        source,
-        domain.space,
-        action or domain.returns,
-        with_actions=with_actions,
-        decode=_Decoder(domain),
-        observation=next((encoder.spec for encoder in known), None),
-    )
+    budget, per_row = running_budget(), seconds_a_row(domain)
+    with budget.sharing(_READING_SHARE if in_part else 1):
+        log = read_log(
+            source,
+            domain.space,
+            action or domain.returns,
+            with_actions=with_actions,
+            decode=_Decoder(domain),
+            observation=next((encoder.spec for encoder in known), None),
+            tick=lambda rows: budget.tick(rows * per_row if in_part else 0),
+        )
+    if log.stopped and not in_part:
+        raise Undecided(log.stopped)
+    budget.set_aside(len(log.lines) * per_row)
+    return log
 
 
 class _Decoder:

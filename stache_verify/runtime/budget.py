@@ -16,8 +16,9 @@ log = logging.getLogger("stache_verify")
 
 Progress = Callable[[str], None]
 
-_GRACE_SECONDS = 5.0  # how long a call of the user's code may run past the time limit
-_LOADING_GRACE_SECONDS = 30.0  # the same, for a file or a module that is being loaded
+# Work in hand, such as a call of the user's code, may run past the time limit by this share of it, or these seconds.
+_GRACE_SHARE, _GRACE_SECONDS = 0.1, 0.3
+_LOADING_GRACE_SECONDS = 30.0  # for the user's Python file, which may import large libraries
 _MOST_OWED = 1 / 3  # the largest share of the time limit that a search reserves for its check
 _OPTIONAL_SECONDS = 60.0  # the limit for each piece of work that the user did not ask for
 
@@ -45,6 +46,11 @@ _spare_memory = [bytes(64 << 20)]  # freed to write a partial result if memory r
 _watching: ContextVar["Budget | None"] = ContextVar("watching", default=None)
 
 
+def running_budget() -> "Budget":
+    """The running task's budget. Outside a task, one without limits."""
+    return _watching.get() or Budget()
+
+
 def users_code(what: str) -> AbstractContextManager[None]:
     """Wrap each call of the user's code in this. Under a task's time limit, a call that hangs raises Undecided."""
     budget = _watching.get()
@@ -68,6 +74,7 @@ class Budget:
             raise InputError(f"The query limit is {max_queries!r}. Give --max-queries a whole number from 1.")
         self._seconds = seconds
         self._deadline = math.inf if seconds is None else time.monotonic() + seconds
+        self._aside = 0.0  # seconds by which the deadline was moved forward, for work that follows the search
         self._share_ends = math.inf  # when the current `sharing` block must end
         self._optional_ends = math.inf
         self._progress = progress
@@ -76,7 +83,7 @@ class Budget:
         self.queries = 0
         self._interrupted = False
         self._owed = 0.0  # seconds that the check of the work so far should take
-        self._grace, self._slowest_call = _GRACE_SECONDS, 0.0
+        self._grace, self._slowest_call = max(_GRACE_SECONDS, _GRACE_SHARE * (seconds or 0)), 0.0
         self.policy_seconds = 0.0  # spent in calls of the policy; measured only under a time limit
         self.share_done = 0.0  # the share of its total that the last `following` block got done
         self._paces: list[Pace] = []  # of the open `following` blocks, outermost first
@@ -105,11 +112,11 @@ class Budget:
         self._stage = text
         self._report()
 
-    def tick(self) -> None:
-        """Call between batches of work. Raises Undecided once the time is up."""
+    def tick(self, needed: float = 0) -> None:
+        """Call between batches of work. Raises Undecided once the time is up, or no more than `needed` is left."""
         if self.interrupted:
             raise Undecided("interrupted")
-        if self.seconds_left <= 0:
+        if self.seconds_left <= needed:
             whose = "its share of the" if self._deadline - self._owed > time.monotonic() else "the"
             raise Undecided(f"{whose} time limit of {self._seconds:g} s was reached")
         if time.monotonic() > self._optional_ends:
@@ -144,6 +151,15 @@ class Budget:
             yield
         finally:
             self._optional_ends = before
+
+    def loaded_in(self, seconds: float) -> None:
+        """Count the time that loading took. Much of it may be imports, so half the limit is left in any case."""
+        self._deadline -= min(seconds, (self._seconds or 0) / 2)
+
+    def set_aside(self, seconds: float) -> None:
+        """End the search sooner, by up to half of what is left, for work that follows it, such as writing a report."""
+        seconds = min(seconds, max(self._deadline - time.monotonic(), 0) / 2)
+        self._deadline, self._aside = self._deadline - seconds, self._aside + seconds
 
     def owe(self, seconds: float) -> None:
         """Reserve time for checking what was just proved, so that the search ends that much sooner."""
@@ -199,7 +215,12 @@ class Budget:
 
     @contextmanager
     def overtime(self, seconds: float = math.inf) -> Iterator[None]:
-        """Allow at least `seconds` more, even past the limit. If that is infinite, a first Ctrl-C is ignored too."""
+        """Allow `seconds` more after the search has ended, out of the time set aside or the grace past the limit.
+
+        Without `seconds` the block is for work that must not be lost: it has no limit, and ignores a first Ctrl-C.
+        """
+        if seconds < math.inf:
+            seconds = min(seconds, self._deadline + max(self._aside, self._grace) - time.monotonic())
         before = self._deadline, self._share_ends, self._optional_ends, self._interrupted, self._in_overtime
         self._optional_ends, self._in_overtime = max(self._optional_ends, time.monotonic() + seconds), True
         self._share_ends = max(self._share_ends, time.monotonic() + seconds)

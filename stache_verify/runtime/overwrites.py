@@ -21,7 +21,7 @@ _DATA_SUFFIXES = (".json", ".parquet", ".arrow", ".hdf5", ".h5")  # of the files
 
 
 class _Files(NamedTuple):
-    outputs: list[PathLike]
+    outputs: dict[str, PathLike]  # by the name of the argument
     inputs: set[Path]
 
 
@@ -31,19 +31,24 @@ _RUNNING: ContextVar[tuple[_Files, ...]] = ContextVar("running", default=())  # 
 @contextmanager
 def sparing_inputs(arguments: Mapping[str, Any]) -> Iterator[set[Path]]:
     """Guard a command or a task with these arguments. Yields the set in which its inputs are collected."""
-    own = _Files([], set())
-    for path in _paths(arguments, _OUTPUTS):
+    own = _Files({}, set())
+    for name, path in _paths(arguments, _OUTPUTS).items():
         require_writable(path)
-        if any(_same(path, other) for other in own.outputs):
+        if any(_same(path, other) for other in own.outputs.values()):
             raise InputError(f"{path} is already an input or output of this command. Give another file name.")
-        own.outputs.append(path)
+        own.outputs[name] = path
     token = _RUNNING.set((*_RUNNING.get(), own))
     try:
-        for path in _paths(arguments, _LATE_INPUTS):
+        for path in _paths(arguments, _LATE_INPUTS).values():
             note_input(path)
         yield own.inputs
     finally:
         _RUNNING.reset(token)
+
+
+def will_write(*names: str) -> bool:
+    """Whether the running command was given any of these outputs, such as "report"."""
+    return any(name in running.outputs for running in _RUNNING.get() for name in names)
 
 
 def note_input(path: PathLike) -> None:
@@ -51,7 +56,7 @@ def note_input(path: PathLike) -> None:
     source = Path(os.path.realpath(path))
     for running in _RUNNING.get():
         running.inputs.add(source)
-        for output in running.outputs:
+        for output in running.outputs.values():
             require_no_input(output, [source])
 
 
@@ -74,8 +79,8 @@ def require_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
 
 
-def _paths(arguments: Mapping[str, Any], names: Collection[str]) -> list[PathLike]:
-    return [arguments[name] for name in names if isinstance(arguments.get(name), str | os.PathLike)]
+def _paths(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, PathLike]:
+    return {name: arguments[name] for name in names if isinstance(arguments.get(name), str | os.PathLike)}
 
 
 def _same(one: PathLike, other: PathLike) -> bool:

@@ -8,15 +8,18 @@ import logging
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 log = logging.getLogger("stache_verify")
 
 _ECHO_SECONDS = 1.0  # signals this close count as one: `timeout` signals a program and then its group
 _NOTICE_SECONDS = 2.0  # a search that has not called `asked_to_stop` by then may hang, and is interrupted
+_IMPORT_SECONDS = 30.0  # how long past its alarm a call may go on importing
 
 
 class Overdue(BaseException):
@@ -81,7 +84,7 @@ def alarm_is_set() -> bool:
 
 @contextmanager
 def alarm(seconds: float) -> Iterator[None]:
-    """Raise Overdue after `seconds`. This works only in the main thread on Unix; elsewhere it does nothing.
+    """Raise Overdue after `seconds`, or after an import that is under way. It works only in the main thread on Unix.
 
     An existing alarm, such as a test's timeout, is left alone if it is due first, and otherwise restored afterwards.
     """
@@ -92,7 +95,7 @@ def alarm(seconds: float) -> Iterator[None]:
     if 0 < due <= seconds:
         yield
         return
-    before = signal.signal(signal.SIGALRM, _on_alarm)
+    before = signal.signal(signal.SIGALRM, partial(_on_alarm, started + seconds + _IMPORT_SECONDS))
     try:
         _state.alarm_is_set = True
         signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)  # repeats each second, in case it is caught
@@ -105,8 +108,11 @@ def alarm(seconds: float) -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, max(due - (time.monotonic() - started), 1e-3), interval)
 
 
-def _on_alarm(number: int, frame: Any) -> None:
-    raise Overdue
+def _on_alarm(latest: float, number: int, frame: Any) -> None:
+    """A library whose import is interrupted may be left broken, so an import gets until `latest`."""
+    importing = any(caller.f_code.co_name == "_find_and_load" for caller, _ in traceback.walk_stack(frame))
+    if not importing or time.monotonic() > latest:
+        raise Overdue
 
 
 def _on_signal(number: int, frame: Any) -> None:

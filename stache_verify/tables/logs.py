@@ -11,6 +11,7 @@ import numpy as np
 from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, Mask, States
 from stache_verify.kernel.heads import joint_code
 from stache_verify.runtime import limits
+from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.actions import Actions, Controls, Heads
@@ -40,6 +41,7 @@ class Log:
     episodes: Episodes | None = None  # if the log has episode, step or end columns
     unit: str = "line"  # what `lines` counts
     ignored: tuple[str, ...] = ()  # the headings of the columns that were not used
+    stopped: str | None = None  # why only the first rows were read
 
     def place(self, row: int) -> Place:
         episode, step = (None, None) if self.episodes is None else self.episodes.of(row)
@@ -54,21 +56,31 @@ def read_log(
     with_actions: bool = True,
     decode: Decoder | None = None,
     observation: ObservationSpec | None = None,
+    tick: Callable[[int], None] = lambda rows: None,
 ) -> Log:
     """Read a file, a dataset's folder, an array, a data frame, a dict of columns or a list of rows.
 
     docs/reference/logs.md says how the columns are found. `action` gives the actions' names; without `with_actions`
     their column is ignored. `observation` gives the shape of a logged observation, and `decode` turns it into factors.
-    By default an observation is just the factors, in their order.
+    By default an observation is just the factors, in their order. `tick` is told how many rows have been read, and
+    may raise Undecided to leave the rest.
     """
     label, blocks = blocks_of(source, _wanted(space, action, observation))
     values, actions, lines, episodes = [], [], [], EpisodeReader()
+    count, stopped = 0, None
     for block in blocks:
+        try:
+            if count:
+                tick(count)
+        except Undecided as stop:
+            stopped = f"{stop} after {count:,} rows of {label} were read"
+            break
         columns = (decode or in_order(space))(block.state) if block.observed else block.state
         values.append(np.column_stack(list(map(_values, space.factors, columns))))
         lines.append(np.array(columns[0].lines, np.int64))
         actions.append(_outputs(action, block.actions if with_actions else [], len(lines[-1])))
         episodes.add(block)
+        count += len(lines[-1])
     if not values:
         raise InputError(f"{label} has no rows. Give a log with at least one state.")
     numbers = np.concatenate(values)
@@ -89,6 +101,7 @@ def read_log(
         episodes=episodes.finished(),
         unit=block.state[0].place.rpartition(" ")[2],
         ignored=block.ignored,
+        stopped=stopped,
     )
 
 

@@ -29,7 +29,7 @@ _LISTED = 10_000  # where the proof has counted the violations
 _DRAWN = 1_000  # where they must be searched for
 _RUNS = 32  # for a plant, where each takes a replayed run
 
-_EXTRA_SECONDS = 10.0  # for each property, even if the proof used up the time limit
+_EXTRA_SECONDS = 10.0  # the most for each property, after the search has ended
 
 
 def violating_states(subject: Subject, proof: Proof) -> Iterator[ViolatingState]:

@@ -4,13 +4,16 @@ import re
 from fractions import Fraction
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
-from stache_verify import Domain, Factor, check, prove
+from stache_verify import Domain, Factor, audit, check, diff, prove
 from stache_verify.runtime import budget
 from stache_verify.runtime.budget import Budget, Undecided
+from stache_verify.runtime.overwrites import sparing_inputs
 from stache_verify.runtime.turns import in_turns
+from stache_verify.tasks.common.inputs import one_task, start_budget
 from tests.runtime.test_long_runs import HUGE, never
 
 PLANE = Domain([Factor.numerical(name, -1, 1, 0.1) for name in "xy"], actions=2)
@@ -72,6 +75,40 @@ def test_a_search_ends_early_by_what_its_check_will_take(clock):
     with spent.overtime():
         clock[0] = 500
         spent.tick()
+
+
+@pytest.mark.parametrize(("loading", "report", "left"), [(0, False, 10), (3, False, 7), (3, True, 6), (60, False, 5)])
+def test_loading_and_a_report_count(clock, tmp_path, loading, report, left):
+    with sparing_inputs({"report": tmp_path / "report.html" if report else None}), one_task():
+        clock[0] = loading
+        assert start_budget({"time": 10}).seconds_left == left
+
+
+def test_extra_work_ends_within_a_tenth_past_the_limit(clock):
+    spent = Budget(30)
+    clock[0] = 30
+    for now, left in [(30, 3), (32, 1)]:
+        clock[0] = now
+        with spent.overtime(10):
+            assert spent.seconds_left == left
+
+
+def test_a_log_that_is_too_long_is_read_in_part_and_decides_nothing(clock, tmp_path, monkeypatch):
+    np.savetxt(path := tmp_path / "log.csv", np.zeros((20_000, 2)), "%d", ",", header="x,y", comments="")
+    monkeypatch.setattr("stache_verify.tables.logs.EpisodeReader.add", lambda *_: clock.__setitem__(0, clock[0] + 4))
+
+    def policy(observation):
+        return 0
+
+    audited, compared = (
+        audit(policy, PLANE, states=path, time=10),
+        diff(policy, policy, PLANE, states=path, max_changed=0, time=10),
+    )
+    assert audited.rows == 8192 and not compared.passed and compared.changed is None
+    for result in (audited, compared):
+        assert result.status == "unknown" and "after 8,192 rows" in result.reason
+    with pytest.raises(Undecided, match="after 12,288 rows"):
+        prove(policy, PLANE, [{"name": "p", "always": "action == 0"}], states=path, time=10)
 
 
 def touching():

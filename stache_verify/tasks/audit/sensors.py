@@ -57,7 +57,7 @@ def audit_sensors(
     compared = compare(subject, log, played is not None, rounding=False)
     judge = RowJudge(subject, errors, log, compared)
     reason, table = judge.judge(), judge.table
-    reason = (played and played.stopped) or reason or compared.reason
+    reason = (played.stopped if played else log.stopped) or reason or compared.reason
     runs = _ranked(table, list(_runs(subject.space, errors, table)))
     ranks = np.zeros(len(log.lines), np.int64)
     for rank, rows in enumerate(runs, 1):

@@ -10,7 +10,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
-from stache_verify.domains.logged import read_states
+from stache_verify.domains.logged import read_states, seconds_a_row
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, by_sweep, enumerable
 from stache_verify.kernel.arrays import BATCH, Array, Floats, Ranks, States, locate
@@ -155,7 +155,7 @@ def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes:
         )
     ranks, counts = np.unique(space.rank(rows.states)[~rows.outside], return_counts=True)
     if played is None:
-        return _Scope(over, ranks, counts.astype(float), rows)
+        return _Scope(over, ranks, counts.astype(float), rows, stopped=rows.stopped)
     returns = tuple(played.returns.tolist())
     return _Scope(over, ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped)
 
@@ -165,8 +165,8 @@ def _rows(
 ) -> tuple[Log, scopes.Rollouts | None]:
     """The rows of the log or of new rollouts. At least one is inside the domain, unless the budget ended first."""
     played = None if over == "log" else scopes.rollouts(subject, subject.oracle, env, episodes, seed)
-    rows = read_states(states, subject.domain, subject.returns) if played is None else played.log
-    if rows.outside.all() and not (played and played.stopped):
+    rows = read_states(states, subject.domain, subject.returns, in_part=True) if played is None else played.log
+    if rows.outside.all() and not (played.stopped if played else rows.stopped):
         first = f" The first has {values_text(subject.space, rows.values[0])}." if len(rows.lines) else ""
         raise InputError(
             f"{rows.label}: all {len(rows.lines):,} rows are outside the {subject.domain.called}, so there is nothing "
@@ -244,6 +244,7 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
             count = _count_all(subject)
         except STOPS as stop:
             return ListedAtlas(space, np.zeros(0, space.rank_type)), 0, "enumeration", budget.stopped_by(stop)
+        budget.set_aside(count * seconds_a_row(subject.domain))
         atlas, stopped = _enumerated(subject, count, None, frozen)
         return atlas, count, "enumeration", stopped
     most = min(max(_ENUMERATED, _ENUMERATED_EACH * len(ranks)), limits.AUDITED_PRODUCT)

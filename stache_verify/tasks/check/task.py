@@ -25,7 +25,7 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.overwrites import sparing_inputs
-from stache_verify.tasks.common.inputs import Inputs, load_policies, start_budget
+from stache_verify.tasks.common.inputs import Inputs, load_policies, one_task, start_budget
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 
 log = logging.getLogger("stache_verify")
@@ -47,7 +47,7 @@ def check(
     ignored, and what the certificate guarantees is proved afresh for this policy.
     """
     source = certificate.certificate if isinstance(certificate, Certified) else certificate
-    with sparing_inputs({"certificate": source}) as read:
+    with one_task(), sparing_inputs({"certificate": source}) as read:
         result = _check(source, policy, domain, spec, retrained, inputs)
     return replace(result, input_files=frozenset(read))
 

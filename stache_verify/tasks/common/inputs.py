@@ -1,6 +1,7 @@
 """From what the user gave to a Subject. Every task takes the same inputs and the same budget."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -22,10 +23,14 @@ from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.journal import Journal
+from stache_verify.runtime.overwrites import will_write
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.typed import TypedState, nearest_state, readings
 
+_WRITING_SECONDS = 1.0  # to query and draw a report's maps, or to list violating states
+
 _ENDINGS: ContextVar[ExitStack] = ContextVar("endings")
+_STARTED: ContextVar[float] = ContextVar("started")
 log = logging.getLogger("stache_verify")
 
 
@@ -53,7 +58,12 @@ class WhatChanges(NamedTuple):
 
 
 def start_budget(inputs: Inputs) -> Budget:
-    return Budget(inputs.get("time"), inputs.get("max_queries"), inputs.get("progress"))
+    """The user's budget, less the time since the task began and the time to write its files."""
+    budget = Budget(inputs.get("time"), inputs.get("max_queries"), inputs.get("progress"))
+    budget.loaded_in(time.monotonic() - _STARTED.get(time.monotonic()))
+    if will_write("report", "figure", "violations"):
+        budget.set_aside(_WRITING_SECONDS)
+    return budget
 
 
 def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
@@ -83,6 +93,7 @@ def one_task() -> Iterator[None]:
     """The lifetime of a task. Leaving it stops `prepare`'s workers, and its time limit on the user's code."""
     with ExitStack() as endings:
         endings.callback(_ENDINGS.reset, _ENDINGS.set(endings))
+        endings.callback(_STARTED.reset, _STARTED.set(time.monotonic()))
         yield
 
 
@@ -94,7 +105,7 @@ def prepare(
     changes: WhatChanges | None = None,
     compare: bool = True,
 ) -> Subject:
-    """Load everything and resume any checkpoint. The time limit starts once that is done.
+    """Load everything and resume any checkpoint.
 
     With `on_grid`, every factor must have a step. A task that looks for changes of action passes `changes`, which
     says what counts as one. Without `compare`, the task must call the subject's `compare_with_environment` itself.

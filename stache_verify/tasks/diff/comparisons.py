@@ -139,7 +139,7 @@ def over_reachable(subject: Subject, when: Condition) -> Comparison:
 
 
 def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | None = None) -> Comparison:
-    """Compare on the rows of a log. If the rollouts that made it were cut short, `stopped` says why."""
+    """Compare on the rows of a log. If it or the rollouts that made it were cut short, `stopped` says why."""
     rows = Rows.of(subject, source)
     if outside := len(source.values) - len(rows):
         problem = f"{source.label}: {outside:,} of {len(source.values):,} rows are outside the domain"

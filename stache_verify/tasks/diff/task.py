@@ -75,7 +75,7 @@ def diff(
     _require_comparable(series)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     premise = comparisons.premise(subject, when)
-    rows = None if states is None else read_states(states, subject.domain, with_actions=False)
+    rows = None if states is None else read_states(states, subject.domain, with_actions=False, in_part=True)
     centre = None if state is None else seed_state(subject, state)
     for prop in props:
         prop.require_provable(subject)
@@ -91,7 +91,7 @@ def diff(
 
     def compare(pair: Subject) -> Comparison:
         if rows is not None:
-            return comparisons.over_rows(pair, premise, rows)
+            return comparisons.over_rows(pair, premise, rows, rows.stopped)
         if over == "rollouts":
             return comparisons.over_rows(pair, premise, _visited(played), stopped)
         return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(pair, premise)

@@ -1,5 +1,6 @@
 """Queries the policy once in every valid state, and builds an atlas from the answers."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -26,7 +27,8 @@ from stache_verify.space.space import Space
 _SMALL_PRODUCT = 1 << 20
 _SPARSE = 100  # from this many states for each valid one, a list is cheaper than an array
 _BATCH_NUMBERS = 1 << 22
-_QUICK_CHART = 1 << 28  # states times actions that take a few seconds to chart; a sparse state counts as 100,000
+_CHART_SECONDS, _SPARSE_CHART_SECONDS = 3e-8, 1e-3  # for a state and an action of a dense atlas; for a sparse state
+_QUICK_CHART_SECONDS = 8.0
 _TRIAL_SECONDS = 0.5  # seconds of queries before their pace is judged
 
 
@@ -49,15 +51,17 @@ def by_enumeration(
     space, budget = oracle.space, oracle.budget
     sparse = space.size > max(_SMALL_PRODUCT, _SPARSE * count) and count <= limits.AUDITED_SPARSE
     dense = space.size <= limits.AUDITED_PRODUCT and not sparse
+    charting = _CHART_SECONDS * space.size * (oracle.action_count or 2) if dense else _SPARSE_CHART_SECONDS * count
     try:
         budget.stage("listing the valid states")
-        atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
+        with budget.sharing(max(0.5, 1 - charting / max(budget.seconds_left, 1e-9))):
+            atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
-    # If charting is quick, do it even past the time limit, so that the queries are not wasted.
-    work = space.size * len(atlas.taken) if isinstance(atlas, DenseAtlas) else 100_000 * count
+    # A quick chart is made even after Ctrl-C, or in the grace past the time limit, so that no query is wasted.
+    extra = math.inf if budget.interrupted else _QUICK_CHART_SECONDS
     try:
-        with budget.overtime() if work <= _QUICK_CHART else nullcontext():
+        with budget.overtime(extra) if charting <= _QUICK_CHART_SECONDS else nullcontext():
             budget.stage("radii and regions")
             atlas.chart(budget.tick)
     except STOPS as stop:
