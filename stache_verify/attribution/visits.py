@@ -9,7 +9,7 @@ from stache_verify.attribution.background import Background, BackgroundSurvey, t
 from stache_verify.attribution.model import explore
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.dynamics.transitions import Dynamics
-from stache_verify.domains.environment import closing, reset, step
+from stache_verify.domains.environment import HORIZON, closing, reset, step, step_limit
 from stache_verify.domains.moves import EnvActions
 from stache_verify.kernel.arrays import locate
 from stache_verify.policies.oracle.oracle import Oracle
@@ -18,7 +18,6 @@ from stache_verify.space import named_states
 from stache_verify.space.observation import as_batch
 from stache_verify.tables.logs import Log, read_log
 
-HORIZON = 1000  # the most steps in a rollout; also in a model's episode, if the environment has no time limit
 ROLLOUT_STEPS = 10_000
 
 _MOST_STEPS = 100_000
@@ -76,8 +75,7 @@ def _horizon(domain: Domain) -> int:
     if not domain.has_env:
         return HORIZON
     with closing(domain.make_env()) as env:
-        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        return int(min(limit or getattr(getattr(env, "unwrapped", env), "max_steps", HORIZON), _MOST_STEPS))
+        return min(step_limit(env) or HORIZON, _MOST_STEPS)
 
 
 def _from_rollouts(domain: Domain, oracle: Oracle, seed: int) -> Background:

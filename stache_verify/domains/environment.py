@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from stache_verify.space.observation import Encoder, ObservationSpec
 from stache_verify.space.space import Space
 
 View = Callable[[Any, Any], Any]  # from (env, its observation) to the observation under some wrappers
+
+HORIZON = 1000  # steps in an episode, where the environment sets no limit
 
 _STATE = "The state read from the environment"
 
@@ -59,6 +62,13 @@ def make_from(source: str | Callable[[], Any], arguments: Mapping[str, Any] | No
     if not all(hasattr(env, part) for part in ("reset", "step", "close", "action_space", "observation_space")):
         raise InputError(f"The domain's `env` gave {str(env)[:80]}. Return a Gymnasium environment.")
     return env
+
+
+def step_limit(env: Any) -> int | None:
+    """The most steps of an episode, if Gymnasium's TimeLimit or MiniGrid's `max_steps` sets that."""
+    own = getattr(getattr(env, "unwrapped", env), "max_steps", None)
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or own
+    return int(limit) if isinstance(limit, Integral) else None
 
 
 def reset(env: Any, seed: int | None) -> tuple[Any, ...]:

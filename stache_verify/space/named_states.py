@@ -1,8 +1,8 @@
 """States as a user's functions take and give them: by name, in the factors' own units."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,9 @@ class Positions(np.ndarray):
 
 
 def is_batched(function: object) -> bool:
-    return bool(getattr(function, "batched", False))
+    """Whether it is marked with `batched`. A `functools.partial` of such a function is batched too."""
+    inner = function.func if isinstance(function, functools.partial) else None
+    return bool(getattr(function, "batched", getattr(inner, "batched", False)))
 
 
 def call(function: Callable[..., Any], what: str, where: Callable[[], str], *arguments: Any) -> Any:
@@ -105,7 +107,7 @@ def as_values(factor: Factor, values: Array) -> list[Any]:
     return [labels[position] for position in values.astype(np.int64).tolist()]
 
 
-@lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024)
 def _labels(names: tuple[str, ...]) -> list[str]:
     if any(_NUMBER.fullmatch(name) for name in names):  # plain strings, so that int("3") is 3 and not its position
         return list(names)

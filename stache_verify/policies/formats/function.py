@@ -12,6 +12,7 @@ from stache_verify.policies.answers import action_code, as_array, read_answers, 
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls, Heads, head_sizes
+from stache_verify.space.named_states import is_batched
 from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
@@ -25,12 +26,6 @@ def batched(function: Function) -> Function:
     except AttributeError:  # a bound method or a built-in takes no attributes
         return cast(Function, batched(functools.partial(function)))
     return function
-
-
-def is_batched(function: object) -> bool:
-    """A `functools.partial` of a batched function is batched too."""
-    inner = function.func if isinstance(function, functools.partial) else None
-    return bool(getattr(function, "batched", getattr(inner, "batched", False)))
 
 
 def call(function: Callable[..., Any], observations: Observations, what: str) -> Any:

@@ -7,12 +7,13 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.policies.answers import action_code, allows_an_action, as_array, best_allowed
-from stache_verify.policies.formats.function import call, is_batched
+from stache_verify.policies.formats.function import call
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls
 from stache_verify.space.factor import Factor
+from stache_verify.space.named_states import is_batched
 from stache_verify.space.observation import Observations, ObservationSpec, count, take
 from stache_verify.space.space import Space
 

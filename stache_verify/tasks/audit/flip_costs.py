@@ -9,12 +9,11 @@ import numpy as np
 from stache_verify.attribution.model import TransitionModel, explore
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics
-from stache_verify.domains.environment import closing
+from stache_verify.domains.environment import HORIZON, closing, step_limit
 from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States, locate
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.space.space import Space
-from stache_verify.tasks.common.player import HORIZON, episode_limit
 
 log = logging.getLogger("stache_verify")
 
@@ -93,7 +92,7 @@ def _visits(subject: Subject, dynamics: Dynamics, ranks: Ranks) -> Floats | None
     horizon = HORIZON
     if subject.domain.has_env:
         with closing(subject.domain.make_env()) as env:
-            horizon = episode_limit(env)
+            horizon = step_limit(env) or HORIZON
     now, total = np.zeros((2, len(model.states)))
     now[_rows_in(subject.space, model, start)] = weights
     onward = model.transitions().T.tocsr()

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.encoders.vector import VectorEncoder
-from stache_verify.domains.environment import Environment, closing
+from stache_verify.domains.environment import HORIZON, Environment, closing, step_limit
 from stache_verify.domains.moves import EnvActions, require_same_range
 from stache_verify.domains.real_environment import make_real, require_unscaled
 from stache_verify.kernel.arrays import Floats, Ints
@@ -24,8 +23,6 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.observation import Observations, take
 from stache_verify.tables.logs import read_log
-
-HORIZON = 1000  # steps in an episode, where the environment sets no limit
 
 Misreading = Callable[[Floats], Floats]  # from the true values to those that the sensors give, called once a step
 
@@ -59,16 +56,6 @@ class Episode:
         return self.actions if (controls := self.controls) is None else controls
 
 
-def episode_limit(env: Any) -> int:
-    return _own_limit(env) or HORIZON
-
-
-def _own_limit(env: Any) -> int | None:
-    own = getattr(getattr(env, "unwrapped", env), "max_steps", None)
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None) or own
-    return int(limit) if isinstance(limit, Integral) else None
-
-
 @contextmanager
 def playing(
     subject: Subject, oracle: Oracle, env: str | None, arguments: Mapping[str, Any] | None = None
@@ -83,7 +70,7 @@ class Player:
 
     def __init__(self, subject: Subject, oracle: Oracle, env: Any) -> None:
         self.domain, self.space, self.oracle, self.env = subject.domain, subject.space, oracle, env
-        self.horizon, self.has_limit = episode_limit(env), _own_limit(env) is not None
+        self.horizon, self.has_limit = step_limit(env) or HORIZON, step_limit(env) is not None
         if env is None:
             return
         self.moves = EnvActions(subject.returns, env.action_space)
