@@ -3,9 +3,12 @@
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import columns_of, minimiser, spread
-from stache_verify.kernel.arrays import Array, Floats, Ints, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
 from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.operations import Half, Offset, Operation, Quantise
+from stache_verify.kernel.network.operations.gaps import Added
+from stache_verify.network.readers.softmax import Float16Ties
 
 _EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes
 # A claim must hold by this share of the outputs' scale, since a check on another machine may round differently.
@@ -46,7 +49,8 @@ class BoundedCells:
             if value.lines is None:
                 continue
             # Share this node's relaxation error among the factors, by how much of its input's range each causes.
-            loss = np.abs(found.weights[node][failed]) * (value.lines.above - value.lines.below)[rows]
+            gap = np.maximum((value.lines.above - value.lines.below)[rows] - rounding_band(node.operation), 0)
+            loss = np.abs(found.weights[node][failed]) * gap
             for operand in (self.enclosure.values[operand] for operand in node.operands):
                 moved = spread(self.sets, rows, operand.forms[rows] if len(operand.forms) > 1 else operand.forms)
                 extent = np.maximum(moved.sum(axis=1), 1e-300)
@@ -54,3 +58,31 @@ class BoundedCells:
         spans = spans[rows][:, columns]
         scores = np.where(spans > 0, np.nan_to_num(blame) + 1e-300 * spans, -1)
         return minimiser(self.sets, rows, coefficients), columns[scores.argmax(axis=1)]
+
+    def blurred(self, claims: Claims, found: Least, failed: Ints) -> Mask:
+        """Whether each `failed` claim fails by a rounding to int8 or float16, which no split would make up for.
+
+        That is so if rounding costs more than all that splits can win, and the claim would fail even with that won.
+        It is also so once no quantised value depends on where in the cell the state is.
+        """
+        rows, coefficients = claims.rows[failed], found.coefficients[failed]
+        gain, rounding = spread(self.sets, rows, coefficients[:, :, None]).sum(axis=(1, 2)), np.zeros(len(rows))
+        level, still = [], gain == 0
+        for node, value in self.enclosure.values.items():
+            if value.lines is not None:
+                weights, gap = np.abs(found.weights[node][failed]), (value.lines.above - value.lines.below)[rows]
+                sloped = value.lines.slopes[0][rows] != 0
+                band = np.where(sloped, np.minimum(gap, rounding_band(node.operation)), 0)
+                gain, rounding = gain + (weights * (gap - band)).sum(axis=1), rounding + (weights * band).sum(axis=1)
+                if isinstance(node.operation, Quantise):
+                    level.append(~value.forms[rows].any(axis=(1, 2)))
+        settled = still & np.all(level, axis=0) & bool(level)
+        return np.asarray(settled | ((gain < rounding) & (found.bound[failed] + gain < 0)))
+
+
+def rounding_band(step: Operation | None) -> float:
+    """How much of the gap between a step's two lines is a rounding to int8 or float16, and so stays in any cell."""
+    step = step.step if isinstance(step, Added) else step
+    if isinstance(step, Quantise):
+        return step.band
+    return np.inf if isinstance(step, Half | Offset | Float16Ties) else 0.0

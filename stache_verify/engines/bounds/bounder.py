@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stache_verify.engines.bounds.attempt import BoundAttempt
-from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.bounded_cells import BoundedCells, rounding_band
 from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
@@ -45,6 +45,7 @@ class Bounder:
         self.frame, self.wiring, self._ledger = frame, wiring, ledger
         steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
         activations = [step for step in steps if not isinstance(step, Clip)]
+        self.rounds = any(map(rounding_band, steps))  # whether it rounds to int8 or float16
         factors = np.count_nonzero(np.subtract(*frame.whole.box))
         relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
         hulled = frame.centre is not None and not wiring.tabled
@@ -81,6 +82,9 @@ class Bounder:
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
             suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
         cut = (cells.lo[each, column] + cells.hi[each, column]) // 2
+        if self.rounds and self.frame.space.has_reals and len(rows):  # a cut at a cell's end says not to split it
+            blurred = rows[bounded.blurred(attempt.claims, attempt.found, failed[first])]
+            cut[blurred] = cells.hi[blurred, column[blurred]]
         for row, state in attempt.failing.items():
             suspect[row] = state
             if (state != bounded.sets.anchor[row]).any():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stache_verify.engines.attack.draws import in_boxes
 from stache_verify.engines.bounds.bounder import Bounder, Bounds, halfway
 from stache_verify.engines.bounds.parallel import ParallelBounder
 from stache_verify.engines.branch.frontier import Frontier, Splits
@@ -22,6 +23,12 @@ from stache_verify.space.listing import states_in
 
 _TURN = 2_000  # over the reals: cells bounded in one part of the scope before the rest of that part is postponed
 _MOST_REAL_CELLS = 100_000
+_AFTER_BLUR = 5_000  # cells bounded in search of a counterexample, once a network's rounding has ruled out a proof
+_BLUR_DRAWS = 64  # random states tried in each such cell
+_BLURRED = (
+    "in some cells the network's rounding to int8 or float16 is larger than the margin, and no split removes it; "
+    "leave more room in the claim, or ask on the grid"
+)
 
 
 class Refiner(Goal):
@@ -39,6 +46,7 @@ class Refiner(Goal):
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
         self._postponed, self._until, self._stuck = Frontier(), math.inf, False
         self._by_programs = all(bounder.splits_relus for bounder in self.bounders)
+        self._rounds = any(bounder.rounds for bounder in self.bounders)
         # Splitting real factors need never end, so without a time limit something else must end it.
         self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
 
@@ -64,6 +72,8 @@ class Refiner(Goal):
     def finish(self) -> None:
         self.frontier, self._postponed, self._until = self._postponed, Frontier(), self.most_postponed
         branch(self)
+        if self._stuck and self._rounds:
+            raise Undecided(_BLURRED)
         if self.frontier or self._stuck:
             raise Undecided("some cells stay undecided; the decision boundary may touch the scope")
 
@@ -134,6 +144,11 @@ class Refiner(Goal):
             self._stuck |= self.real
             if not self.real:
                 self._query(nodes[last], tight[last])
+            elif self._rounds:
+                inside = tight[np.flatnonzero(last).repeat(_BLUR_DRAWS)]
+                self.goal.probe(in_boxes(*inside.box, np.random.default_rng(self.cells_bounded)))
+                self.most_postponed = min(self.most_postponed, self.cells_bounded + _AFTER_BLUR)
+                self._until = min(self._until, self.most_postponed)
         suspicion = np.max([bounds.suspicion for bounds in found], axis=0)
         return Splits(nodes, cells, columns, cuts, suspicion)[~closed & possible]
 
@@ -142,7 +157,8 @@ class Refiner(Goal):
         columns, cuts = found[-1].column, found[-1].cut
         for bounds in found[:-1]:
             columns, cuts = np.where(bounds.closed, columns, bounds.column), np.where(bounds.closed, cuts, bounds.cut)
-        leaving = self.goal.hopeless(found) & (advice.max(axis=1) > 0)
+        unsplit = self._rounds & (cuts >= tight.hi[rows, columns])
+        leaving = (self.goal.hopeless(found) | unsplit) & (advice.max(axis=1) > 0)
         columns = np.where(leaving, advice.argmax(axis=1), columns)
         cuts = np.where(leaving, (tight.lo[rows, columns] + tight.hi[rows, columns]) // 2, cuts)
         if self._thresholds is not None:

@@ -36,6 +36,11 @@ class Quantise(Elementwise):
         return Clip(self.least, self.most)
 
     @property
+    def band(self) -> float:
+        """The gap that rounding puts between its lines, with their float32 error."""
+        return self.step + 3 * self._slack
+
+    @property
     def _slack(self) -> float:
         """How far the division, and an addition of the zero point after it, can move an operand within the limits."""
         return STEP_ERROR * (self.most - self.least)
