@@ -28,11 +28,12 @@ _OPTIONS = {
     "mask": "the function that gives the allowed actions, for each policy",
     "policy_output": "which of several outputs to use, for each policy",
     "rescale_actions": "the environment's range, LOW..HIGH, under RescaleAction, or 'none', for each policy",
+    "memory": "IN=OUT pairs of state inputs and outputs, or 'none', for each policy",
     "env_arg": "KEY=VALUE for gymnasium.make",
     "encoding": "how a state becomes an observation",
     "time": "seconds for each file, after which its tests fail as undecided",
 }
-_PER_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")
+_PER_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions", "memory")
 _SWITCHES = {
     "retrained": "ignore the certificates' hashes, and prove their guarantees afresh for the policy",
     "lowest": "the policy's scores are costs: its action is the first lowest",

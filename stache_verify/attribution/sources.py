@@ -69,6 +69,10 @@ class PolicyValuation(Valuation):
         if self.domain.controls is not None:
             self.scores = "control"
         if request.on == "v":
+            if oracle.policy.history is not None:
+                raise InputError(
+                    "--on v values the next states, and by then the policy's memory has changed. Use --on q."
+                )
             self._dynamics = self.domain.require_dynamics("an attribution on V")
             critic = oracle.values(self.state[None]) is not None
             self.scores = "the critic's values" if critic else f"the best of the {self.scores}"

@@ -26,6 +26,11 @@ _NEGLIGIBLE = 1e-15  # stop once the probability that an episode is still runnin
 
 def visited(survey: BackgroundSurvey, oracle: Oracle) -> Background:
     domain = survey.domain
+    if oracle.policy.history is not None:
+        raise InputError(
+            "The policy's memory is held for this decision, so it cannot play episodes to find its visits. "
+            "Give a log of visited states with --background FILE."
+        )
     if domain.dynamics is not None:
         found = _from_model(survey, oracle, domain.require_dynamics("the policy's visits"))
         if found is not None:

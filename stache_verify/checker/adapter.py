@@ -37,6 +37,7 @@ class LoadedPolicy:
         self.subject, self.oracle, self._reruns = subject, oracle, reruns
         self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
         self.action_count, self.score_sign = oracle.action_count, oracle.policy.score_sign
+        self.history = oracle.policy.history
         self._from_weights = oracle.policy.network is not None and not oracle.black_box and bool(oracle.heads)
 
     def act(self, states: States) -> Ints:

@@ -11,6 +11,7 @@ from typing import Any
 from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_world
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
+from stache_verify.claims.history import with_recorded_history
 from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject, join
@@ -127,7 +128,8 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
     if given is not None and given.encoding is None:
         for policy, oracle in zip(policies, subject.oracles, strict=True):
             _require_declared_encoding(given, policy, oracle.encoder.name)
-    return subject
+    with untrusted():
+        return with_recorded_history(subject, recorded[0])
 
 
 def with_stated_tolerance(subject: Subject, certificate: Json) -> Subject:

@@ -7,7 +7,7 @@ from typing import Any
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Subject
-from stache_verify.kernel.reading import on_one_line, quoted_if_odd
+from stache_verify.kernel.reading import counted, on_one_line, quoted_if_odd
 from stache_verify.space.factor import Factor
 
 
@@ -17,6 +17,9 @@ def about(subject: Subject, certificate: Json) -> list[str]:
     for oracle in subject.oracles:
         how = f"{oracle.encoder.name} encoding" + (", as a black box" if oracle.black_box else "")
         lines.append(f"Policy: {oracle.policy.kind}, SHA-256 {oracle.policy.sha256}, {how}.")
+        if (history := oracle.policy.history) is not None:
+            rows = counted(len(next(iter(history.values()))), "row")
+            lines.append(f"History: its memory is that after the {rows} under policies[0].history in the file.")
     lines += _domain(subject)
     if certificate["kind"] == "diff" and certificate["claim"]["over"] == "rows":
         rows = json.dumps(certificate["proof"]["rows"], sort_keys=True, default=str)

@@ -103,6 +103,8 @@ class Property:
         """Refuse a property that the domain cannot give a meaning to."""
         if self.over == "reachable" and (plant := subject.domain.plant) is not None:
             return self._require_fit_plant(subject, plant)
+        remedy = 'Prove it on a [plant], with over = "reachable" and `within`, or test it with `simulate`.'
+        subject.refuse_memory(f"A proof of the property {self.name!r}", remedy)
         if self.always is not None and self.within is not None:
             raise InputError(
                 f"In the property {self.name!r}: `always` takes `within` only on a domain with a [plant]. Remove it."

@@ -100,12 +100,15 @@ class Rows:
         return {name: column[0] for name, column in self[row : row + 1].describe().items()}
 
     def describe(self) -> Json:
-        """A column for each factor, which `read_log` reads back exactly."""
-        columns = zip(self.space.factors, self.values.T, strict=True)
-        return {factor.name: _written(factor, column) for factor, column in columns}
+        return written_rows(self.space, self.values)
 
     def _as_logged(self, oracle: Oracle, row: int) -> bool:
         return self.kinds[row] != _ON_GRID and oracle.encoder.encode_between(self.values[row][None]) is not None
+
+
+def written_rows(space: Space, values: Floats) -> Json:
+    """A column for each factor, which `read_log` reads back exactly."""
+    return {factor.name: _written(factor, column) for factor, column in zip(space.factors, values.T, strict=True)}
 
 
 def _written(factor: Factor, column: Floats) -> list[Value]:

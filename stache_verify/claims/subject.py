@@ -16,6 +16,7 @@ from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Policy
+from stache_verify.policies.recurrent import RecurrentPolicy
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -56,6 +57,17 @@ class Subject:
     def returns(self) -> Actions:
         """What the policy returns, and so what a property may refer to: the controls, or else the action."""
         return self.domain.controls or self.action
+
+    @property
+    def has_memory(self) -> bool:
+        return any(oracle.policy.first_memory is not None for oracle in self.oracles)
+
+    def refuse_memory(self, question: str, remedy: str) -> None:
+        """For a question about states alone, which do not decide the action of a policy with memory."""
+        if self.has_memory:
+            raise InputError(
+                f"{question} takes the action to depend on the state alone, but the policy has memory. {remedy}"
+            )
 
     def answer_name(self, answer: Answer) -> Action:
         controls = self.domain.controls
@@ -185,4 +197,6 @@ def _oracle(domain: Domain, policy: Policy, encoding: str | None, budget: Budget
         )
     with budget.watching(loading=True), budget.calling("policy"):  # binding runs and traces a PyTorch module
         bound = policy.bind(domain.space, domain.returns, encoder.spec)
+    if bound.first_memory is not None:
+        bound = RecurrentPolicy(bound, encoder.spec)
     return Oracle(domain.space, encoder, bound, count, budget, black_box)

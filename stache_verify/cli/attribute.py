@@ -55,6 +55,7 @@ def attribute(
     bins: Annotated[int | None, _effort("For a real-valued factor under conditional (10).")] = None,
     sweeps: Annotated[int | None, _effort("Of Q-learning under retrain (5,000).")] = None,
     seed: Annotated[int | None, _effort("Of all that is random (0).")] = None,
+    history: options.History = None,
     as_json: options.Json = False,
     report: options.Report = None,
     figure: options.Figure = None,
@@ -83,6 +84,7 @@ def attribute(
         "bins": bins,
         "sweeps": sweeps,
         "seed": seed,
+        "history": history,
     }
     keywords = {keyword: value for keyword, value in given.items() if value is not None}
     with working() as progress:

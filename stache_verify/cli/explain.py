@@ -30,6 +30,7 @@ def explain(
     no_cross_check: options.NoCrossCheck = False,
     no_attribution: options.NoAttribution = False,
     action_tolerance: options.ActionTolerance = None,
+    history: options.History = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
     report: options.Report = None,
@@ -61,6 +62,7 @@ def explain(
             tolerance=tolerance,
             figures=bool(report or figure),
             action_tolerance=action_tolerance,
+            history=history,
             progress=progress,
             **inputs,
         )

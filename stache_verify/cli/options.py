@@ -30,6 +30,8 @@ def flag(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
 
 _TOLERANCE_HELP = "For controls: how far each may move before the action has changed. One number, or torque=0.2,..."
 ActionTolerance = Annotated[str | None, flag(_POLICY, "C=X,..", _TOLERANCE_HELP)]
+_HISTORY_HELP = "For a policy with memory: the episode's earlier rows, or 'none' for its first step."
+History = Annotated[str | None, flag(_POLICY, "LOG", _HISTORY_HELP)]
 NoCrossCheck = Annotated[bool, Option("--no-cross-check", help="Do not run the other engine.")]
 NoAttribution = Annotated[bool, Option("--no-attribution", help="Attach no attribution.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.", rich_help_panel=_OUTPUT)]
@@ -53,6 +55,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "mask": (list[str] | None, "--mask", "The function that gives the allowed actions.", "FILE.py:NAME", _POLICY),
     "policy_output": (list[str] | None, "--policy-output", "Which of several outputs to use.", "NAME", _POLICY),
     "rescale_actions": (list[str] | None, "--rescale-actions", RESCALE_HELP, "LOW..HIGH", _POLICY),
+    "memory": (list[str] | None, "--memory", "Pair state inputs with outputs: h_in=h_out,...", "IN=OUT,..", _POLICY),
     "lowest": (bool, "--lowest", "The scores are costs: the action is the first lowest.", None, _POLICY),
     "black_box": (bool, "--black-box", "Never look at the weights.", None, _POLICY),
     "env_args": (list[str] | None, "--env-arg", "An argument for gymnasium.make; repeatable.", "KEY=VALUE", _DOMAIN),

@@ -16,6 +16,7 @@ def why(
     ] = None,
     no_attribution: options.NoAttribution = False,
     action_tolerance: options.ActionTolerance = None,
+    history: options.History = None,
     as_json: options.Json = False,
     output: options.Certificate = None,
     report: options.Report = None,
@@ -34,6 +35,7 @@ def why(
             reach=reach,
             attribution=not no_attribution,
             action_tolerance=action_tolerance,
+            history=history,
             progress=progress,
             **inputs,
         )

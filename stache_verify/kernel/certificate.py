@@ -49,6 +49,7 @@ def confirm(
     for entry, policy in zip(recorded, policies, strict=True):
         require(entry["sha256"] == policy.sha256, "it is about another policy: the hashes differ")
         require(entry["encoding"] == policy.encoding, f"it is about the {entry['encoding']} encoding")
+        require(entry.get("history") == policy.history, "it is about the policy after another history")
         # A policy is pinned if its hash covers all that decides an action. Version 1 files may say so wrongly. That
         # is harmless, since a proof that needs it asks the loaded policy and not the file.
         lenient = version == 1 and entry["pinned"]
@@ -82,5 +83,8 @@ def require_known(certificate: Any) -> None:
     fits = isinstance(recorded, list) and len(recorded) == count
     require(fits, "it names too few policies for its kind, or too many")
     for entry in recorded:
-        types = list(map(type, fields(entry, "a policy's identity", *_IDENTITY)))
-        require(types == [*_IDENTITY.values()], "a policy's identity is malformed")
+        due = _IDENTITY | (
+            {"history": dict} if "history" in entry and count == 1 and certificate["version"] > 2 else {}
+        )
+        types = list(map(type, fields(entry, "a policy's identity", *due)))
+        require(types == [*due.values()], "a policy's identity is malformed")

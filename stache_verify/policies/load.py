@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
-from stache_verify.policies.formats.ports import MEANS, NetworkPolicy
+from stache_verify.policies.formats.memory_ports import Pairs, read_pairs
+from stache_verify.policies.formats.ports import MEANS, GraphPolicy, NetworkPolicy
 from stache_verify.policies.policy import Hint, Policy, TakesMask, needs_mask
 from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
@@ -44,19 +46,23 @@ def load_policy(
     output: str | int | None = None,
     lowest: bool = False,
     rescale_actions: str | None = None,
+    memory: str | Mapping[str, str] | None = None,
 ) -> Policy:
     """Load a policy without running any pickle; what cannot be loaded faithfully raises PolicyError.
 
     `source` is the path of an SB3 zip, an ONNX file, a torch export or a table; `"file.py:name"`; or a live SB3 model,
-    torch module, onnxruntime session, array or callable.
+    torch or TorchScript module, onnxruntime session, array or callable.
     `vecnormalize` is SB3's statistics: a path, a live VecNormalize, or `"none"` to say that there are none.
     `mask` is a function, or `"file.py:name"`, from an observation to one flag per action.
     `output` chooses among a network's outputs, by name or position; `"NAME:means"` takes the first half of one.
     `lowest` says that its scores are costs: the action is the first minimum.
     `rescale_actions` is the environment's range of controls, such as `"-2..2"`, for an agent that was trained under
     Gymnasium's RescaleAction; or `"none"` to say that its controls reach the environment as they are.
+    `memory` pairs a network's state inputs with its outputs, as in `"h_in=h_out,c_in=c_out"`, where their names, shapes
+    and order do not.
     """
-    mask, output = (None if _is_none(mask) else mask), (None if _is_none(output) else output)
+    pairs = None if memory is None or is_none(memory) else read_pairs(memory)
+    mask, output = (None if is_none(mask) else mask), (None if is_none(output) else output)
     if means := isinstance(output, str) and output.endswith(MEANS):
         output = str(output).removesuffix(MEANS)
     sha256 = None
@@ -65,24 +71,30 @@ def load_policy(
         if isinstance(source, str | os.PathLike):
             raise PolicyError(f"The name holds the text {source!r:.80}, not a policy. Give {_KINDS}.")
     if isinstance(source, Policy):
-        if vecnormalize is not None or mask is not None or output is not None or lowest or rescale_actions is not None:
+        if lowest or any(option is not None for option in (vecnormalize, mask, output, rescale_actions, pairs)):
             raise PolicyError("The policy is already loaded. Give its options, such as a mask, where it is loaded.")
         return source
     if isinstance(source, str | os.PathLike):
-        loaded = _from_file(Path(source), output)
+        loaded = _from_file(Path(source), output, pairs)
     else:
         with users_code("policy"):  # loading a live model runs it on sample inputs
-            loaded = _from_object(source, sha256, output)
+            loaded = _from_object(source, sha256, output, pairs)
     if output is not None and not loaded.has_outputs:
         raise PolicyError(
             f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
             "Leave it out."
         )
-    if means and isinstance(loaded.policy, NetworkPolicy):
-        loaded.policy.take_means()
-    if mask is not None and not lowest and isinstance(loaded.policy, TakesMask):
-        loaded.policy.expect_mask()
-    if _is_none(rescale_actions):
+    if pairs is not None and not loaded.has_outputs:
+        raise PolicyError(
+            f"--memory pairs the inputs and outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
+            "Leave it out."
+        )
+    for variant in (loaded.policy, getattr(loaded.policy, "without_memory", None)):
+        if means and isinstance(variant, NetworkPolicy):
+            variant.take_means()
+        if mask is not None and not lowest and isinstance(variant, TakesMask):
+            variant.expect_mask()
+    if is_none(rescale_actions):
         if loaded.policy.control_range is not None:
             loaded.policy.assume("The policy's controls reach the environment as they are, not rescaled.")
         loaded.policy.control_range, rescale_actions = None, None
@@ -94,7 +106,7 @@ def load_policy(
     return _with_mask(LowestPolicy(policy) if lowest else policy, mask)
 
 
-def _is_none(option: object) -> bool:
+def is_none(option: object) -> bool:
     """Whether the option is "none". With two policies a flag is given twice, and "none" skips it for one of them."""
     return isinstance(option, str | os.PathLike) and os.fspath(option).strip().lower() == "none"
 
@@ -119,7 +131,7 @@ def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
             "differently. Give their file with --vecnormalize FILE, "
             "or --vecnormalize none if only rewards were normalised."
         )
-    if source is None or _is_none(source):
+    if source is None or is_none(source):
         if loaded.hint != "unused" or loaded.vecnormalize is not None:
             policy.assume("The policy sees its observations as they are, with no VecNormalize statistics.")
         return policy
@@ -145,7 +157,15 @@ def _with_mask(policy: Policy, mask: Any) -> Policy:
     return MaskedPolicy(policy, mask, sha256 or code_digest(mask))
 
 
-def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _Loaded:
+def _graph(load: Callable[..., GraphPolicy], output: str | int | None, pairs: Pairs | None) -> _Loaded:
+    """A network that declares its inputs. Those that look like memory may yet be parts of a dict observation."""
+    policy = load(output, pairs)
+    if policy.pairs and pairs is None and output is not None:
+        policy.without_memory = load(output, {})
+    return _Loaded(policy, has_outputs=True)
+
+
+def _from_object(source: Any, sha256: str | None, output: str | int | None, pairs: Pairs | None) -> _Loaded:
     # Recognise classes by name, so that none of their libraries has to be imported.
     bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(source).__mro__}
     if bases & {("stable_baselines3", "BaseAlgorithm"), ("stable_baselines3", "BasePolicy")}:
@@ -153,20 +173,18 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None) -> _
 
         own = source.get_vec_normalize_env() if hasattr(source, "get_vec_normalize_env") else None
         return _Loaded(*load_live(source), own)
-    if ("torch", "ScriptModule") in bases:
-        raise PolicyError("The policy is a TorchScript module. Give the module that it was made from, or a function.")
     if ("torch", "Module") in bases:
         from stache_verify.policies.formats.pytorch.module import ModulePolicy
 
-        return _Loaded(ModulePolicy(source, output), has_outputs=True)
+        return _Loaded(ModulePolicy(source, output, pairs), has_outputs=True)
     if ("torch", "ExportedProgram") in bases:
         from stache_verify.policies.formats.pytorch.exported import ExportPolicy, program_of
 
-        return _Loaded(ExportPolicy(program_of(source), output), has_outputs=True)
+        return _graph(partial(ExportPolicy, program_of(source)), output, pairs)
     if ("onnxruntime", "InferenceSession") in bases:
         from stache_verify.policies.formats.onnx.model import load_session
 
-        return _Loaded(load_session(source, output), has_outputs=True)
+        return _graph(partial(load_session, source), output, pairs)
     if isinstance(source, np.ndarray | list | tuple) or bases & {("torch", "Tensor"), ("pandas", "DataFrame")}:
         from stache_verify.policies.formats.table.file import live_table
 
@@ -186,7 +204,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _from_file(path: Path, output: str | int | None) -> _Loaded:
+def _from_file(path: Path, output: str | int | None, pairs: Pairs | None) -> _Loaded:
     if not os.path.exists(path) and os.path.isfile(f"{path}.zip"):  # SB3's `save` and `load` add it too
         path = Path(f"{path}.zip")
     data = files.read_unzipped(path, "policy file", limits.POLICY_BYTES)
@@ -194,7 +212,7 @@ def _from_file(path: Path, output: str | int | None) -> _Loaded:
     if not data:
         raise PolicyError(f"{path} is empty, so it is incomplete. Download or save it again.")
     if is_zip(data) or suffix in (".zip", ".npz", ".pt2"):
-        return _from_archive(Archive(data, str(path)), output)
+        return _from_archive(Archive(data, str(path)), output, pairs)
     if data.startswith(NPY_START) or suffix in (".npy", *_TEXT_TABLES):
         from stache_verify.policies.formats.table.file import file_table
 
@@ -202,7 +220,7 @@ def _from_file(path: Path, output: str | int | None) -> _Loaded:
     if suffix == ".onnx":
         from stache_verify.policies.formats.onnx.model import load_onnx
 
-        return _Loaded(load_onnx(data, path, output), has_outputs=True)
+        return _graph(partial(load_onnx, data, path), output, pairs)
     if data.startswith(b"\x80"):
         raise PolicyError(
             f"{path} is a pickle, which is never run. Load it in a Python file of your own and give file.py:name."
@@ -210,7 +228,7 @@ def _from_file(path: Path, output: str | int | None) -> _Loaded:
     raise PolicyError(f"{path} is not a kind of policy that can be loaded. Give {_KINDS}.")
 
 
-def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
+def _from_archive(archive: Archive, output: str | int | None, pairs: Pairs | None) -> _Loaded:
     names, label = list(archive.entries), archive.label
     if "parameter_list" in archive or "parameters" in archive:
         raise PolicyError(
@@ -226,9 +244,13 @@ def _from_archive(archive: Archive, output: str | int | None) -> _Loaded:
             from stache_verify.policies.formats.pytorch.exported import ExportPolicy
             from stache_verify.policies.formats.pytorch.program import read_program
 
-        return _Loaded(ExportPolicy(read_program(archive), output), has_outputs=True)
+        return _graph(partial(ExportPolicy, read_program(archive)), output, pairs)
     if "constants.pkl" in archive:
-        raise PolicyError(f"{label} is a TorchScript archive, which holds code and is never run. {_FROM_TORCH}")
+        raise PolicyError(
+            f"{label} is a TorchScript archive, which holds code, so only you can load it. If you trust it, give "
+            f"policy.py:policy, where the file policy.py has these two lines:\n"
+            f'import torch\npolicy = torch.jit.load({label!r}, map_location="cpu")'
+        )
     if "data.pkl" in archive:
         raise PolicyError(
             f"{label} is from torch.save: a pickled module, which is never run, or a state dict, which does not say "

@@ -1,5 +1,6 @@
 """What every kind of policy offers to the oracle."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, Mask
-from stache_verify.kernel.network.graph import Network
-from stache_verify.runtime.errors import PolicyError
+from stache_verify.kernel.network.graph import Network, Unreadable
+from stache_verify.runtime.errors import InternalError, PolicyError
 from stache_verify.space.actions import Actions
-from stache_verify.space.observation import Observations, ObservationSpec
+from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
 LOWEST_ASSUMPTION = "The action is the first lowest score."
@@ -30,6 +31,7 @@ class Output:
     scores: Floats | None = None  # (n, actions): Q-values or logits, before any mask or softmax
     allowed: Mask | None = None  # like the scores, for a masked policy
     controls: Floats | None = None  # (n, controls), as `predict` gives them: squashed, rescaled and clipped
+    memory: Floats | None = None  # (n, size): what a policy with memory keeps for its next step
 
     @staticmethod
     def of_controls(controls: Floats) -> "Output":
@@ -61,6 +63,9 @@ class Policy(ABC):
     takes: str | None = None  # the input that it needs, in words; None if it does not say, as for a callable
     network: Network | None = None  # from the observations that `evaluate` takes to the scores or controls it gives
     unreadable = "it is not a feed-forward network that we can read"  # why `network` is None
+    first_memory: Floats | None = None  # with which each episode starts, if it has memory. Known once it is bound
+    memory: Floats | None = None  # with which it acts: see `at`
+    history: dict[str, Any] | None = None  # if its memory is held for one decision: the rows that led to that memory
 
     @property
     def quick(self) -> bool:
@@ -85,6 +90,22 @@ class Policy(ABC):
         Whatever the user's code raises comes out as a PolicyError. The oracle checks for NaN and unknown actions.
         """
 
+    def at(self, memory: Floats) -> "Policy":
+        """This policy, acting with a row of memory for each observation, or one for all. `network` is not changed."""
+        variant = copy.copy(self)
+        variant.memory = memory
+        return variant
+
+    def memory_for(self, observations: Observations) -> Floats:
+        """For a policy with memory: the row of it for each observation."""
+        if self.memory is None:
+            raise InternalError("A policy with memory was run without it. Please report this.")
+        return np.broadcast_to(self.memory, (count(observations), self.memory.shape[1]))
+
+    def memory_network(self) -> Network:
+        """As `network`, to the next memory. Both hold the memory as a `Remembered` node. Raises Unreadable."""
+        raise Unreadable(self.unreadable)
+
     def before_softmax(self) -> "Policy":
         """This policy or, if its runtime ends in a softmax, one whose scores are what goes into that."""
         return self
@@ -98,7 +119,8 @@ class Policy(ABC):
         self.assumptions = tuple(dict.fromkeys((*self.assumptions, sentence)))
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
+        own = {"kind": self.kind, "sha256": self.sha256, "pinned": self.pinned}
+        return own if self.history is None else own | {"history": self.history}
 
 
 class TakesMask(Policy):

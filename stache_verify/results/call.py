@@ -4,7 +4,8 @@ import shlex
 from dataclasses import dataclass
 
 CERTIFICATE = "CERTIFICATE.json"
-FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions")  # options given once for each policy
+# Options that are given once for each policy.
+FOR_EACH_POLICY = ("vecnormalize", "mask", "policy_output", "rescale_actions", "memory")
 
 _FOR_CHECK = ("--domain", "--env-arg", "--encoding", "--lowest")  # options that `check` must be given again
 

@@ -34,6 +34,7 @@ class Episodes:
     numbers: Ints  # each row's episode, numbered from 0 in the order in which they start
     names: tuple[Episode, ...]  # for each number
     steps: Ints  # as logged, or else counted from 0 in each episode
+    ends: Mask | None = None  # where a column flags the last row of an episode
 
     def of(self, row: int) -> tuple[Episode, int]:
         return self.names[self.numbers[row]], int(self.steps[row])
@@ -72,7 +73,7 @@ class EpisodeReader:
         elif np.isnan(numbers).any():
             numbers, names = np.nan_to_num(numbers, nan=len(names)), (*names, None)
         numbers = numbers.astype(np.int64)
-        return Episodes(numbers, names, steps.astype(np.int64) if counted else positions(numbers))
+        return Episodes(numbers, names, steps.astype(np.int64) if counted else positions(numbers), ends)
 
     def _number(self, cell: Any) -> float:
         text = str(cell).strip()

@@ -47,6 +47,31 @@ class Log:
         episode, step = (None, None) if self.episodes is None else self.episodes.of(row)
         return Place(int(self.lines[row]), episode, step, self.unit)
 
+    def whole_episodes(self) -> list[Ints]:
+        """Each episode's rows in the order of its steps, to replay a policy's memory along. None may be missing."""
+        if (episodes := self.episodes) is None or None in episodes.names:
+            raise InputError(
+                f"{self.label} does not tell which episode each row is of, and the policy's memory starts anew with "
+                "each. Add a column `episode` with its number, or `step` that counts from 0 in each, or `done` that is "
+                "true in the last row of each."
+            )
+        order = np.lexsort((episodes.steps, episodes.numbers))
+        steps, first = episodes.steps[order], np.diff(episodes.numbers[order], prepend=-1) != 0
+        follows = np.diff(steps, prepend=steps[:1]) == 1  # a count that runs on through all episodes is fine too
+        faults = {
+            "the steps before it are missing": first & ~follows & ~np.isin(steps, (0, 1)),
+            "it is not the step after the episode's previous row": ~first & ~follows,
+            "its episode had ended": ~first & (False if episodes.ends is None else np.roll(episodes.ends[order], 1)),
+        }
+        for fault, rows in faults.items():
+            if rows.any():
+                raise InputError(
+                    f"{self.label}, {self.place(int(order[rows.argmax()]))}: {fault}, so the policy's memory there is "
+                    "unknown. Log every step of each episode once, from its first, and number the episodes in a "
+                    "column `episode`. If the column of steps counts something else, rename it."
+                )
+        return np.split(order, np.flatnonzero(first)[1:]) if len(order) else []
+
 
 def read_log(
     source: Any,

@@ -20,7 +20,7 @@ from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
 from stache_verify.tasks.common.attached_attribution import noting_other_controls
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, OneDecision, prepare, seed_state
 
 
 @recorded
@@ -47,6 +47,7 @@ def attribute(
     bins: int = BINS,
     sweeps: int = SWEEPS,
     seed: int = 0,
+    history: Any = None,
     **inputs: Unpack[Inputs],
 ) -> Attribution:
     """Split "why this action?" into one signed number for each factor.
@@ -65,6 +66,7 @@ def attribute(
     exact_up_to, orders: with more than `exact_up_to` players, the values are estimated from `orders` random orders.
     bins: how many bins a real factor gets under "conditional".
     sweeps: how many sweeps Q-learning makes under "retrain". seed: seeds every random choice.
+    history: for a policy with memory, a log of the episode's earlier rows, or "none" for its first step.
     """
     request = Request(
         _word(measure), _word(on), _word(source), _word(baseline), background, discount, indicator, bins, sweeps
@@ -75,7 +77,7 @@ def attribute(
     require_whole("background-size", 1 if background_size is None else background_size, 1, limits.BACKGROUND_STATES)
     require_whole("seed", seed, 0, 2**63 - 1)
 
-    subject = prepare([] if policy is None else [policy], domain, inputs)
+    subject = prepare([] if policy is None else [policy], domain, inputs, decision=OneDecision(history))
     oracle = subject.oracle if subject.oracles else None
     request = _about_part(subject, request, control, head)
     if subject.domain.controls is not None:

@@ -42,6 +42,7 @@ def tube(
     require_whole("steps", 1 if steps is None else steps, 1)
     require_whole("seed", seed, 0)
     subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
+    subject.refuse_memory("A tube", "Audit its rollouts or a log, or explain one decision with --history.")
     walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
     explained: list[Explanation] = []
     reason = None

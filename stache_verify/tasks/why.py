@@ -21,7 +21,7 @@ from stache_verify.space.cells import Frame
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
-from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, OneDecision, WhatChanges, prepare, seed_state
 
 
 @recorded
@@ -33,6 +33,7 @@ def why(
     reach: int | None = None,
     attribution: bool = True,
     action_tolerance: GivenTolerance = None,
+    history: Any = None,
     **inputs: Unpack[Inputs],
 ) -> Reasons:
     """Prove which sets of factors settle the action in `state`, and which can change it.
@@ -40,11 +41,12 @@ def why(
     A set is sufficient if every valid state that agrees with `state` on it takes the same action, and contrastive if
     one that differs only in it does not. With `reach`, only states whose every factor is within that distance count.
     For controls, `action_tolerance` says how far each may move before the action has changed.
+    A policy with memory needs `history`: a log of the episode's earlier rows, or "none" for its first step.
     """
     if reach is not None and (isinstance(reach, bool) or not isinstance(reach, Integral) or reach < 0):
         raise InputError(f"The reach is {reach!r:.80}. Give --reach a whole number of steps, such as 3.")
     reach = None if reach is None else int(reach)
-    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
+    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance), decision=OneDecision(history))
     oracle, space = subject.oracle, subject.space
     question = checked_question(subject, Frame(space, seed_state(subject, state)), None)
     around = Surroundings(question, reach)

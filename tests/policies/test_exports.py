@@ -97,7 +97,7 @@ def test_what_a_subgraph_uses_counts(tmp_path):
     with pytest.raises(PolicyError, match="RandomNormalLike"):
         load_policy(saved(tmp_path, [*start, node("RandomNormalLike", "z", "other"), choice], {"obs": ("n", 4)}, "y"))
     nodes = [*start, node("Identity", "state_ins", "other"), choice]
-    with pytest.raises(PolicyError, match="it is recurrent"):
+    with pytest.raises(PolicyError, match="if one of those is its memory"):
         bound(saved(tmp_path, nodes, {"obs": ("n", 4), "state_ins": ("n", 3)}, "y"))
 
 

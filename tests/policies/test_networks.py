@@ -244,7 +244,6 @@ def test_torchscript_and_pickled_modules_are_refused_by_name(tmp_path):
     torch.save(module, tmp_path / "module.pt")
     torch.save(module.state_dict(), tmp_path / "old.pth", _use_new_zipfile_serialization=False)
     for source, words in (
-        (script, "TorchScript"),
         (tmp_path / "script.pt", "TorchScript"),
         (tmp_path / "module.pt", "pickled module"),
         (tmp_path / "old.pth", "pickle"),

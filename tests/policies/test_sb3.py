@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import ARS, QRDQN, TRPO, MaskablePPO, RecurrentPPO
+from sb3_contrib import ARS, QRDQN, TRPO, MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -465,13 +465,6 @@ def test_a_tensor_may_not_reach_outside_its_storage():
     for offset, shape, strides in [(2, (2,), (2,)), (0, (2,), (-1,)), (-1, (1,), (1,)), (0, (5,), (2**60,))]:
         with pytest.raises(ValueError, match="outside"):
             SavedTensor("0", "f4", offset, shape, strides).values(bytes(16), "<")
-
-
-def test_recurrent_policies_are_refused(tmp_path):
-    model = make(RecurrentPPO, policy="MlpLstmPolicy", lstm_hidden_size=2)
-    for source in (model, saved(model, tmp_path)):
-        with pytest.raises(PolicyError, match="recurrent"):
-            load_policy(source)
 
 
 def test_cut_off_and_oversized_zips(ppo_zip, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import ARS, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
+from sb3_contrib import ARS, TQC, TRPO, CrossQ, MaskablePPO
 from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 from stable_baselines3.common import distributions, policies
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -201,11 +201,3 @@ def test_the_statistics_of_one_frame_apply_to_each(tmp_path):
     assert "each frame" in policy.assumptions[-1] and policy.sha256 == load_policy(model).sha256
     with pytest.raises(PolicyError, match=r"statistics are for an array of shape \(2,\)"):
         load_policy(make(PPO), vecnormalize=normalised)
-
-
-def test_the_advice_for_a_recurrent_policy_works():
-    model = controller(RecurrentPPO, policy="MlpLstmPolicy", lstm_hidden_size=2)
-    with pytest.raises(PolicyError, match="recurrent") as refusal:
-        load_policy(model)
-    assert "def act(obs): return model.predict(obs, deterministic=True)[0]" in str(refusal.value)
-    assert_controls(bound(lambda obs: model.predict(obs, deterministic=True)[0], action=CONTROLS), model)

@@ -18,6 +18,7 @@ from stache_verify.network.readers.onnx_fusions import same_function
 from stache_verify.network.readers.onnx_operators import FUSED, OPERATORS, OnnxCall, cast_type
 from stache_verify.network.readers.onnx_quantised import QUANTISED, Codes, grid_of, on_codes, on_reals
 from stache_verify.network.readers.onnx_session import MICROSOFT, optimised, run_alone
+from stache_verify.network.readers.recurrent import ONNX_RECURRENT, read_onnx_layer
 from stache_verify.network.readers.softmax import probabilities
 from stache_verify.network.readers.tensor import Tensor
 
@@ -176,7 +177,7 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
 
 
 def _apply(node: onnx.NodeProto, call: OnnxCall, fused: bool = False, half_sums: bool = False) -> list[Any]:
-    """The node's outputs. For an operator that computes, only the first. `fused` admits the optimiser's operators."""
+    """The node's outputs. Most that compute give only the first. `fused` admits the optimiser's operators."""
     operator, plain = node.op_type, partial(_in_float32, node, fused=fused)
     if operator.startswith(("DynamicQuantize", "MatMulNBits")):
         raise Unreadable(_DYNAMIC)
@@ -188,6 +189,8 @@ def _apply(node: onnx.NodeProto, call: OnnxCall, fused: bool = False, half_sums:
         if "float16" in (tensor.dtype, dtype := cast_type(call)):
             return [float16.cast(tensor, dtype, half_sums)]
     elif any(map(float16.is_half, filter(is_computed, call.inputs[: 1 if operator == "CastLike" else None]))):
+        if operator in ONNX_RECURRENT:
+            raise Unreadable(f"its {operator} is in float16")
         return float16.in_float16(operator, call, plain, operator in _REARRANGING, half_sums)
     return on_reals(operator, call, plain)
 
@@ -196,6 +199,8 @@ def _in_float32(node: onnx.NodeProto, call: OnnxCall, fused: bool) -> list[Any]:
     computed = any(map(is_computed, call.inputs))
     if computed and fused and node.op_type in FUSED:
         return [FUSED[node.op_type](call)]
+    if computed and node.domain in ("", "ai.onnx") and node.op_type in ONNX_RECURRENT:
+        return read_onnx_layer(node.op_type, call)
     known = (*OPERATORS, *_REARRANGING) if computed else _ON_CONSTANTS
     if node.domain not in ("", "ai.onnx") or node.op_type not in known:
         raise Unreadable(f"it has the operator {node.op_type}")

@@ -13,13 +13,14 @@ from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_nodes import Name, TorchGraph, TorchNode, function, names_in, resolve
 from stache_verify.network.readers.torch_operators import COMPUTING, OPERATORS, operand
 
-_LOOKS_ONLY = ("sym_size", "_assert_tensor_metadata")
+_LOOKS_ONLY = ("size", "sym_size", "_assert_tensor_metadata")
 # Operators that only move or copy the values of their first argument.
 _REARRANGING = """
     view unsafe_view reshape flatten unflatten squeeze unsqueeze permute transpose t numpy_T movedim expand repeat flip
     roll select slice narrow index index_select gather split split_with_sizes chunk unbind cat concat concatenate stack
     view_as reshape_as expand_as
 """.split()  # noqa: SIM905
+_SCATTERING = ("copy", "slice_scatter", "select_scatter")  # these move the values of their first two arguments
 # For these operators, the argument from which only the shape and the type are taken.
 _PATTERN = {
     **dict.fromkeys(("view_as", "reshape_as", "expand_as", "type_as", "to"), "other"),
@@ -111,16 +112,17 @@ def _apply(node: TorchNode, values: dict[str, Any], used: set[str]) -> None:
         for name, step in zip(names, (f"a{operation}", f"arg{operation}"), strict=True):
             if name in used:
                 values[name] = OPERATORS[step](arguments)
-    elif operation in _REARRANGING and node.target != "aten.view.dtype":
+    elif (operation in _REARRANGING and node.target != "aten.view.dtype") or node.operation in _SCATTERING:
         _rearrange(node, values)
     elif operation in OPERATORS:
-        values[names[0]] = OPERATORS[operation](arguments)
+        found = OPERATORS[operation](arguments)
+        values |= zip(names, found, strict=True) if isinstance(found, list) else {names[0]: found}
     else:
         raise Unreadable(f"it has the operator {node.operation}")
 
 
 def _rearrange(node: TorchNode, values: dict[str, Any]) -> None:
-    moved = names_in(next(iter(node.positional.values())))
+    moved = names_in([*node.positional.values()][: 2 if node.operation in _SCATTERING else 1])
     if any(is_computed(values[name]) for name in node.operands[len(moved) :]):
         raise Unreadable(f"its {node.operation} takes positions from the observation")
     whole, stand_ins = join([operand(values[name]) for name in moved])

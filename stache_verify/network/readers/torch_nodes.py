@@ -27,6 +27,7 @@ _LISTED = """
     __and__ __or__ __invert__ floor_divide item _unsafe_view _assert_async _assert_scalar _assert_tensor_metadata
     max_pool3d max_pool1d_with_indices adaptive_max_pool1d adaptive_max_pool3d adaptive_avg_pool3d _convolution _stack
     addmm rsub abs gelu mish roll linspace logspace diag diag_embed tril triu outer zero repeat_interleave
+    lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell size
 """
 _OPERATORS = frozenset(_LISTED.split())
 

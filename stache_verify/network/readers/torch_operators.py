@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from stache_verify.kernel.network.graph import Unreadable
-from stache_verify.network.readers import activations, branches, reductions, windows
+from stache_verify.network.readers import activations, branches, recurrent, reductions, windows
 from stache_verify.network.readers.branches import LogSum, is_computed
 from stache_verify.network.readers.gates import Exceeds
 from stache_verify.network.readers.tensor import Tensor
@@ -200,12 +200,32 @@ def _one_hot(arguments: Arguments) -> Tensor:
     return arguments["self"].make_one_hot(arguments["num_classes"], "int64")
 
 
+def _state(a: Arguments) -> list[Any]:
+    return [operand(part) for part in (a["hx"] if isinstance(a["hx"], list) else [a["hx"]])]
+
+
+def _recurrent_cell(a: Arguments, kind: str) -> list[Tensor]:
+    cell = recurrent.Cell(kind, *(_constant(a.get(name)) for name in ("w_ih", "w_hh", "b_ih", "b_hh")))
+    return cell.step(operand(a["self"]), _state(a))
+
+
+def _recurrent_layers(a: Arguments, kind: str) -> list[Tensor]:
+    if a["bidirectional"] or "batch_sizes" in a:
+        raise Unreadable("its recurrent layer is bidirectional, or takes packed sequences")
+    weights, each = list(map(_constant, a["params"])), len(a["params"]) // a["num_layers"]
+    layers = (weights[start : start + each] for start in range(0, len(weights), each))
+    biases = [] if a["has_biases"] else [None, None]
+    cells = [recurrent.Cell(kind, *own[:2], *biases, *own[2:]) for own in layers]
+    return recurrent.through_layers(cells, operand(a["self"]), _state(a), a["batch_first"])
+
+
 _POOLS = {
     f"{prefix}{kind}_pool{axes}d{suffix}": partial(_pool, axes=axes, average=kind == "avg")
     for prefix, suffix in (("", ""), ("adaptive_", ""), ("", "_with_indices"))
     for kind in ("max", "avg")
     for axes in (1, 2, 3)
 }
+_CELLS = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "tanh", "rnn_relu": "relu"}
 # Operators whose result is a new tensor, and never a view of an argument.
 COMPUTING: dict[str, Reader] = {
     "linear": lambda a: a["self"].linear(_constant(a["weight"]), _constant(a.get("bias"))),
@@ -215,6 +235,8 @@ COMPUTING: dict[str, Reader] = {
     "bmm": _batched_product,
     **dict.fromkeys(("conv1d", "conv2d", "conv3d", "convolution"), _convolution),
     **_POOLS,
+    **{name: partial(_recurrent_layers, kind=kind) for name, kind in _CELLS.items()},
+    **{f"{name}_cell": partial(_recurrent_cell, kind=kind) for name, kind in _CELLS.items()},
     "add": _binary(branches.add),
     "sub": _binary(branches.subtract),
     "rsub": _binary(branches.subtract, "other", "self"),

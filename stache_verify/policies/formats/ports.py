@@ -3,20 +3,22 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Array
+from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.kernel.network.graph import Network, Unreadable
+from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.softmax import probabilities
 from stache_verify.network.readers.source import GraphInput, ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Shape, Slot, needed_pairs, pair_up
 from stache_verify.policies.formats.port_names import match_keys
 from stache_verify.policies.formats.row_mixing import differs_in_a_batch
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy, raised_by_policy, wrong_input
@@ -30,9 +32,10 @@ NOT_WHOLE = "it takes whole numbers, and the observations are not known to be wh
 MEANS = ":means"  # a suffix in --policy-output: take only the first half of that output
 
 _MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
-_STATE_INPUTS = ("recurrent_in", "state_ins")  # inputs for a recurrent state, in Unity ML-Agents, Godot RL and RLlib
 # The ways to fit an observation to an input, simplest first, as (add axes of length 1, the input has a batch axis).
 _WAYS = ((False, True), (False, False), (True, True), (True, False))
+
+_Stepped = tuple[Array, Floats | None]  # the chosen output, and the next memory
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,13 @@ class Inlet:
 class InputLayout:
     inlets: tuple[Inlet, ...]
     rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
+    memory: MemoryPorts | None = None
 
     def start(self) -> list[Tensor]:
-        """The symbolic inputs from which a reader builds the network's graph."""
+        """The symbolic inputs from which a reader builds the network's graph: the inlets, and then any memory."""
         parts = [ObservationPart(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
-        return observed(parts, 1 if self.rows is None else self.rows)
+        inputs = observed(parts, 1 if self.rows is None else self.rows)
+        return inputs + (self.memory.start(inputs[0].source) if self.memory else [])
 
 
 class NetworkPolicy(Policy):
@@ -95,14 +100,14 @@ class NetworkPolicy(Policy):
         """How to feed such observations to the network; None if they do not fit."""
 
     @abstractmethod
-    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        """Run the network on a batch, and return the chosen output."""
+    def run(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> list[Array]:
+        """Run the network on a batch. Returns the chosen output, and then the next value of each slot of memory."""
 
     @abstractmethod
-    def read(self, layout: InputLayout) -> Tensor:
-        """The chosen output as a symbolic function of the input. Raises Unreadable."""
+    def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
+        """The array at this place in what `run` returns, as a symbolic function of `start`. Raises Unreadable."""
 
-    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
+    def logits(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> Array | None:
         """What goes into the chosen output's final softmax; None if it has none, or if that cannot be seen."""
         return None
 
@@ -125,7 +130,10 @@ class NetworkPolicy(Policy):
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         bound = copy.copy(self)
         bound.layout, bound.action = self._require_fit(spec), action
-        if bound.layout.rows is None and differs_in_a_batch(partial(bound.answers, bound.layout), spec):
+        if (memory := bound.layout.memory) is not None:
+            bound.first_memory, bound.sha256 = memory.first, digest(self.sha256, memory.slots)
+            bound.assume(memory.assumption)
+        if bound.layout.rows is None and differs_in_a_batch(partial(bound._trial, bound.layout), spec):
             bound.layout, bound.mixes_rows = replace(bound.layout, rows=1), True
         bound.rowwise = bound.layout.rows is not None
         if any(inlet.transposed for inlet in bound.layout.inlets):
@@ -151,7 +159,7 @@ class NetworkPolicy(Policy):
         self.network, self.action_count, self.head_sizes = None, None, head_sizes(self.action)
         self.control_count = len(self.action.names) if isinstance(self.action, Controls) else None
         try:
-            tensor = self.read(layout)
+            tensor = self.read(layout, layout.start(), 0)
             if self.only_means:
                 tensor = tensor.picked(_means(tensor.entries))
             if isinstance(self.action, Controls) and tensor.softmax and not tensor.chosen:
@@ -167,6 +175,12 @@ class NetworkPolicy(Policy):
             self.control_count = network.width
         else:
             self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
+
+    def memory_network(self) -> Network:
+        if self.layout is None or self.layout.memory is None:
+            return super().memory_network()
+        start, places = self.layout.start(), range(1, 1 + len(self.layout.memory.slots))
+        return concatenate([self.read(self.layout, start, place).rearrange(np.ravel) for place in places], 0).network()
 
     def _as_declared(self, network: Network, output: Tensor) -> Network:
         """The network with its outputs as `evaluate` gives them: as scores, heads or controls, as the domain says."""
@@ -186,7 +200,7 @@ class NetworkPolicy(Policy):
 
     def evaluate(self, observations: Observations) -> Output:
         layout = self.layout or self._require_fit(_spec_of(observations))
-        answers = self.answers(layout, observations)
+        answers, memory = self._step(layout, observations, layout.memory and self.memory_for(observations))
         if isinstance(self.action, Controls) and answers.ndim > 1 and len(answers) == count(observations) > 0:
             answers = answers.reshape(len(answers), -1)  # flatten a matrix of controls, row by row
             self.require_no_deviations(answers.shape[1], self.action)
@@ -196,36 +210,54 @@ class NetworkPolicy(Policy):
                 "The policy's output is a single real number. If that is a continuous action, name it in the domain: "
                 "controls = ['torque']. Otherwise choose the action or the scores with --policy-output."
             )
-        return read_answers(answers, count(observations), self.action)
+        output = read_answers(answers, count(observations), self.action)
+        return output if memory is None else replace(output, memory=memory)
 
     def answers(self, layout: InputLayout, observations: Observations) -> Array:
+        """The chosen output at the first step of an episode."""
+        return self._step(layout, observations, _first_memory(layout, observations))[0]
+
+    def _trial(self, layout: InputLayout, observations: Observations) -> Array:
+        """The chosen output, to test batches with. With memory it is of the second step, where memories differ."""
+        answers, memory = self._step(layout, observations, _first_memory(layout, observations))
+        return answers if memory is None else self._step(layout, observations, memory)[0]
+
+    def _step(self, layout: InputLayout, observations: Observations, memory: Floats | None) -> _Stepped:
         inputs = [inlet.array(observations) for inlet in layout.inlets]
         try:
             if layout.rows is None:
-                return self._run(layout, inputs)
-            return with_masks([self._one(layout, inputs, row) for row in range(count(observations))])
+                return self._run(layout, inputs, memory)
+            steps = [self._one(layout, inputs, memory, row) for row in range(count(observations))]
+            kept = [row for _, row in steps if row is not None]
+            return with_masks([answer for answer, _ in steps]), np.vstack(kept) if kept else None
         except PolicyError:
             raise
         except Exception as error:
             raise raised_by_policy(error) from error
 
-    def _run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        if self.gives_logits and (logits := self.logits(layout, inputs)) is not None:
-            return logits
-        answers = _means(self.run(layout, inputs)) if self.only_means else self.run(layout, inputs)
+    def _run(self, layout: InputLayout, inputs: list[Array], memory: Floats | None) -> _Stepped:
+        states = [] if layout.memory is None or memory is None else layout.memory.split(memory)
+        if self.gives_logits and (logits := self.logits(layout, inputs, states)) is not None:
+            return logits, None
+        answers, *states = self.run(layout, inputs, states)
+        if layout.memory is not None and memory is not None:
+            memory = layout.memory.joined(states, len(memory))
+        answers = _means(answers) if self.only_means else answers
         if self.gives_logits and self.network is not None and answers.dtype.kind == "f":
             raise PolicyError(
                 "Scores are what goes into the policy's final softmax, and its runtime does not show that. "
                 "Give the policy without the softmax."
             )
-        return answers
+        return answers, memory
 
-    def _one(self, layout: InputLayout, inputs: list[Array], row: int) -> Array:
-        """The answer for one row alone. An input with a fixed batch size is filled with copies of the row."""
+    def _one(self, layout: InputLayout, inputs: list[Array], memory: Floats | None, row: int) -> _Stepped:
+        """The step of one row alone. An input with a fixed batch size is filled with copies of the row."""
+        memory = None if memory is None else memory[row : row + 1]
         if not layout.rows:
-            return self._run(layout, [array[row, ...] for array in inputs])
-        answer = self._run(layout, [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs])
-        return answer[0] if answer.shape[:1] == (layout.rows,) else answer
+            return self._run(layout, [array[row, ...] for array in inputs], memory)
+        copies = [array[row : row + 1].repeat(layout.rows, axis=0) for array in inputs]
+        answer, memory = self._run(layout, copies, memory)
+        return answer[0] if answer.shape[:1] == (layout.rows,) else answer, memory
 
     def _require_fit(self, spec: ObservationSpec) -> InputLayout:
         layout = self.fit(spec)
@@ -237,16 +269,27 @@ class NetworkPolicy(Policy):
 class GraphPolicy(NetworkPolicy):
     """A network that declares its inputs. The observation fills the `ports`, and need not fill the `spare` ones."""
 
-    def __init__(self, ports: Sequence[Port], spare: Collection[str] = ()) -> None:
-        self.ports, self.spare = tuple(ports), frozenset(spare)
+    # If its memory was only guessed: the same network with every input taken for a part of the observation.
+    without_memory: "GraphPolicy | None" = None
+
+    def __init__(self, ports: Sequence[Port], spare: Collection[str], pairs: Pairs) -> None:
+        """The ports that `pairs` names are the memory."""
+        slots = [Slot(port.name, pairs[port.name], port.shape, port.dtype) for port in ports if port.name in pairs]
+        self.memory_ports = MemoryPorts.of_zeros(slots) if slots else None
+        self.ports = ports = tuple(port for port in ports if port.name not in pairs)
+        self.spare, self.pairs = frozenset(spare), {slot.name: slot.output for slot in slots}
+        if not ports:
+            raise PolicyError("The policy's output depends only on its memory. Correct --memory or --policy-output.")
         self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)
-        if memories := [port.name for port in ports if port.name in _STATE_INPUTS]:
-            self.takes += f"; it is recurrent, so the state would have to hold its memory {memories[0]} too"
+        if pairs:
+            self.takes += f", besides the inputs that were taken for its memory ({', '.join(pairs)}; see --memory)"
+        elif len(ports) > 1:
+            self.takes += "; if one of those is its memory, pair it with an output, as in --memory h_in=h_out"
         first = ports[0]
         self.unreadable = "its input has no fixed shape" if len(ports) == 1 else "it has several inputs"
         if len(ports) == 1 and first.shape and None not in first.shape[1:]:
             own = tuple(size or 1 for size in first.shape[1:])
-            self.read_network(InputLayout((Inlet(None, own, first.dtype),), first.shape[0]))
+            self.read_network(InputLayout((Inlet(None, own, first.dtype),), first.shape[0], self.memory_ports))
         is_index = self.network is not None and self.network.order is None and len(self.network.one_hot) == 1
         self.one_hot = self.network.one_hot if self.network and is_index else ()
 
@@ -263,11 +306,22 @@ class GraphPolicy(NetworkPolicy):
             inlets = [_inlet(p, key, parts[key], padded, batched) for p, key in zip(self.ports, keys, strict=True)]
             sizes = {port.shape[0] for port in self.ports if port.shape} - {None} if batched else {0}
             if None not in inlets and len(sizes) <= 1:
-                rows = sizes.pop() if sizes else 1 if self.mixes_rows else None
-                return InputLayout(tuple(filter(None, inlets)), rows)
+                rows = sizes.pop() if sizes else 1 if self.mixes_rows or not self._memory_takes_batches() else None
+                return InputLayout(tuple(filter(None, inlets)), rows, self.memory_ports)
         return None
 
+    def _memory_takes_batches(self) -> bool:
+        """True without memory. An observation with a second axis of any size may have time first, and not the batch."""
+        if self.memory_ports is None:
+            return True
+        return self.memory_ports.takes_batches and all(None not in port.shape[1:] for port in self.ports)
+
+    def accepts(self, spec: ObservationSpec) -> bool:
+        return (self.without_memory is not None and self.without_memory.accepts(spec)) or super().accepts(spec)
+
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+        if self.without_memory is not None and self.without_memory.accepts(spec):
+            return self.without_memory.bind(space, action, spec)
         bound = super().bind(space, action, spec)
         pairs = zip(self.ports, self._require_fit(spec).inlets, strict=False)
         if renamed := [f"{inlet.key} as {port.name}" for port, inlet in pairs if inlet.key not in (None, port.name)]:
@@ -280,6 +334,8 @@ class GraphPolicy(NetworkPolicy):
         keys = [key for key in parts if key not in self.spare]
         if len(ports) == 1 and len(keys) > 1:
             return None  # or an input named "image" would fit two encodings: a dict with that key, and the image alone
+        if self.memory_ports is not None and len(keys) > len(ports):
+            return None  # a part that is left over may belong to an input that was taken for memory
         if None in parts:
             return [None] if len(ports) == 1 else None
 
@@ -287,6 +343,10 @@ class GraphPolicy(NetworkPolicy):
             return any(_inlet(ports[name], key, parts[key], *way) for way in _WAYS)
 
         return match_keys(list(ports), keys, fits)
+
+
+def _first_memory(layout: InputLayout, observations: Observations) -> Floats | None:
+    return layout.memory and np.tile(layout.memory.first, (count(observations), 1))
 
 
 def _inlet(port: Port, key: str | None, spec: ObservationSpec, padded: bool, batched: bool) -> Inlet | None:
@@ -344,6 +404,26 @@ def _spec_of(observations: Observations) -> ObservationSpec:
     if isinstance(observations, dict):
         return ObservationSpec("dict", parts=tuple((key, _spec_of(part)) for key, part in observations.items()))
     return ObservationSpec("array", observations.shape[1:], observations.dtype.name)
+
+
+def output_and_memory(
+    inputs: Mapping[str, Shape],
+    outputs: Mapping[str, Shape | None],
+    choice: str | int | None,
+    given: Pairs | None,
+    inputs_of: Callable[[list[str]], Collection[str]],
+    notes: Sequence[str] = (),
+) -> tuple[str, Pairs]:
+    """The output that gives the action, and the memory on which it depends.
+
+    No `choice` is needed if all other outputs are memory. `inputs_of` gives the inputs on which some outputs depend.
+    """
+    names = [*outputs]
+    chosen = None if choice is None else names[choose_output(names, choice, notes)]
+    pairs = pair_up(inputs, outputs, given, min(len(inputs), len(outputs)) - 1, chosen)
+    left = [chosen] if chosen else [name for name in names if name not in pairs.values()] or names
+    pairs = needed_pairs(pairs, left[0], inputs_of) if len(left) == 1 else {}
+    return left[0] if pairs else names[choose_output(names, choice, notes)], pairs
 
 
 def choose_output(names: Sequence[str], choice: str | int | None, notes: Sequence[str] = ()) -> int:

@@ -12,6 +12,7 @@ from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.network.remembered import MEMORY
 from stache_verify.network.wiring import wire
 from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
 from stache_verify.policies.oracle.near_ties import NearTieGuard
@@ -79,6 +80,8 @@ class Oracle:
             raise Unreadable("--black-box was given")
         if self.policy.network is None:
             raise Unreadable(self.policy.unreadable)
+        if self.policy.first_memory is not None and MEMORY not in dict(self.encoder.spec.parts):
+            raise Unreadable("it has memory, which a state does not hold")
         return wire(self.policy.network, self.encoder, space or self.space)
 
     def ask(self, states: States) -> Ints:

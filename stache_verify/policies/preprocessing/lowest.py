@@ -37,4 +37,4 @@ class LowestPolicy(Wrapper):
             given = "only its action" if output.controls is None else "controls"
             raise PolicyError(f"--lowest chooses among scores, but the policy gives {given}. Leave it out.")
         negated = -output.scores if output.allowed is None else np.ma.array(-output.scores, mask=~output.allowed)
-        return read_scores(negated, self.head_sizes)
+        return replace(read_scores(negated, self.head_sizes), memory=output.memory)

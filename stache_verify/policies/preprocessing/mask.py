@@ -1,6 +1,7 @@
 """Action masks: the policy takes its best action among those that the user's function allows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class MaskedPolicy(Wrapper):
                 "Make it return a score per action, or leave out --mask."
             )
         allowed = self._allowed(observations, output.scores.shape[1], output.allowed)
-        return Output(best_allowed(output.scores, allowed, self.head_sizes), output.scores, allowed)
+        return replace(output, actions=best_allowed(output.scores, allowed, self.head_sizes), allowed=allowed)
 
     def values(self, observations: Observations) -> Floats | None:
         return self.inner.values(observations)

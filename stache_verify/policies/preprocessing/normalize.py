@@ -169,6 +169,9 @@ class NormalizedPolicy(Wrapper, TakesMask):
         except Unreadable as reason:
             self.network, self.unreadable = None, str(reason)
 
+    def memory_network(self) -> Network:
+        return self._before(self.inner.memory_network())
+
     def _before(self, network: Network) -> Network:
         """The network with the normalisation put in front of it."""
         if not self.statistics:

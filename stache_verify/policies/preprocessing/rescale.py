@@ -59,7 +59,7 @@ class RescaledPolicy(Wrapper):
 
     def evaluate(self, observations: Observations) -> Output:
         output = self.inner.evaluate(observations)
-        return output if output.controls is None else Output.of_controls(self._rescaled(output.controls))
+        return output if output.controls is None else replace(output, controls=self._rescaled(output.controls))
 
     def values(self, observations: Observations) -> Floats | None:
         return self.inner.values(observations)

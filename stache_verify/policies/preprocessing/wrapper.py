@@ -2,6 +2,8 @@
 
 import copy
 
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.network.graph import Network
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Policy
 from stache_verify.space.actions import Actions
@@ -9,7 +11,7 @@ from stache_verify.space.observation import ObservationSpec
 from stache_verify.space.space import Space
 
 _SAME = (
-    *("pinned", "assumptions", "rowwise", "mixes_rows", "rebuilt", "by_rank", "takes", "unreadable"),
+    *("pinned", "assumptions", "rowwise", "mixes_rows", "rebuilt", "by_rank", "takes", "unreadable", "first_memory"),
     *("action_count", "head_sizes", "control_count", "control_range", "observation_range", "score_kind", "score_sign"),
 )
 
@@ -34,6 +36,14 @@ class Wrapper(Policy):
         variant = copy.copy(self)
         variant.inner = inner
         return variant
+
+    def at(self, memory: Floats) -> Policy:
+        variant = copy.copy(self)
+        variant.inner = self.inner.at(memory)
+        return variant
+
+    def memory_network(self) -> Network:
+        return self.inner.memory_network()
 
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.inner.accepts(spec)

@@ -11,6 +11,7 @@ from stache_verify.checker.adapter import own_world
 from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
+from stache_verify.claims.history import with_recorded_history
 from stache_verify.claims.property import Property, load_properties, property_from_description
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject, join
@@ -97,8 +98,12 @@ def _subject(certificate: Json, policies: Sequence[Policy], given: Domain | None
         encodings = [_encoding(domain, *pair) for pair in zip(recorded, policies, strict=True)]
         black_box = recorded[0]["black_box"] is True
     subject = join(domain, policies, budget, black_box, encodings)
+    if subject.has_memory and certificate["kind"] in ("explain", "why") and "history" not in recorded[0]:
+        raise InputError("The policy has memory, and the certificate records no history. Explain it with --history.")
     with untrusted():
-        return with_stated_tolerance(subject, certificate)
+        return with_stated_tolerance(
+            with_recorded_history(subject, recorded[0]) if subject.has_memory else subject, certificate
+        )
 
 
 def _encoding(domain: Domain, recorded: Json, policy: Policy) -> str | None:

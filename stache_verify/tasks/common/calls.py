@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 _NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # left out of the command
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
-_FILES = ("domain", "spec", "states", "background")
+_FILES = ("domain", "spec", "states", "background", "history")
 
 
 def recorded(task: Callable[P, R]) -> Callable[P, R]:
@@ -65,7 +65,7 @@ class _Writer:
                 yield (flag,) if all(value) else (flag, self._file(value, "LOWEST"))
         elif keyword in FOR_EACH_POLICY:
             for each in value if isinstance(value, list | tuple) else [value]:
-                yield flag, self._file(each, keyword.upper())
+                yield flag, (self._value if keyword == "memory" else self._file)(each, keyword.upper())
         elif keyword in _FOR_EACH_KEY:
             for key, each in value.items():
                 text = repr(each) if keyword == "env_args" and not isinstance(each, str) else self._value(each, key)

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from stache_verify.claims.history import after_history
 from stache_verify.claims.subject import Subject, join
 from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.load import load_domain
+from stache_verify.domains.logged import read_states
 from stache_verify.kernel.arrays import States
-from stache_verify.policies.load import load_policy
+from stache_verify.policies.load import is_none, load_policy
 from stache_verify.policies.oracle.parallel import ParallelAnswers
 from stache_verify.policies.policy import Policy
 from stache_verify.results.call import FOR_EACH_POLICY
@@ -41,6 +43,7 @@ class Inputs(TypedDict, total=False):
     mask: Any
     policy_output: Any
     rescale_actions: str | Sequence[str] | None
+    memory: str | Mapping[str, str] | Sequence[Any] | None
     lowest: bool | Sequence[bool]
     env_args: Mapping[str, Any] | None
     encoding: str | None
@@ -55,6 +58,10 @@ class Inputs(TypedDict, total=False):
 
 class WhatChanges(NamedTuple):
     action_tolerance: GivenTolerance  # a domain with controls needs one, and no other takes one
+
+
+class OneDecision(NamedTuple):
+    history: Any  # a log of the episode's earlier rows, or "none". A policy with memory needs one
 
 
 def start_budget(inputs: Inputs) -> Budget:
@@ -73,6 +80,8 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
     def each(keyword: str) -> list[Any]:
         given: Any = inputs.get(keyword)
         values = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        if keyword == "memory" and len(values) > len(sources) == 1:  # the flag is repeated for each pair
+            values = [",".join(map(str, values))]
         if values and len(values) != len(sources):
             raise InputError(
                 f"--{keyword.replace('_', '-')} is given {len(values)} time(s) for {len(sources)} policies. "
@@ -81,10 +90,10 @@ def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:
         return values or [None] * len(sources)
 
     lowest = each("lowest") if isinstance(inputs.get("lowest"), list | tuple) else [inputs.get("lowest")] * len(sources)
-    options = map(each, FOR_EACH_POLICY)
+    keywords = [keyword.removeprefix("policy_") for keyword in FOR_EACH_POLICY]
     return [
-        load_policy(source, vecnormalize=statistics, mask=mask, output=output, rescale_actions=ranges, lowest=bool(low))
-        for source, statistics, mask, output, ranges, low in zip(sources, *options, lowest, strict=True)
+        load_policy(source, lowest=bool(low), **dict(zip(keywords, options, strict=True)))
+        for source, low, *options in zip(sources, lowest, *map(each, FOR_EACH_POLICY), strict=True)
     ]
 
 
@@ -104,11 +113,13 @@ def prepare(
     on_grid: bool = True,
     changes: WhatChanges | None = None,
     compare: bool = True,
+    decision: OneDecision | None = None,
 ) -> Subject:
     """Load everything and resume any checkpoint.
 
     With `on_grid`, every factor must have a step. A task that looks for changes of action passes `changes`, which
     says what counts as one. Without `compare`, the task must call the subject's `compare_with_environment` itself.
+    A task about one decision passes `decision`, and gets a policy whose memory, if it has any, is held.
     """
     for_loading = start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
@@ -123,7 +134,7 @@ def prepare(
     if (endings := _ENDINGS.get(None)) is not None:
         endings.enter_context(budget.watching())
     subject = join(loaded, policies, budget, inputs.get("black_box", False), compare=compare)
-    subject = replace(subject, tolerance=tolerance)
+    subject = replace(subject if decision is None else _after(subject, decision.history), tolerance=tolerance)
     if team is not None:
         team.budget = subject.budget
         for oracle in subject.oracles:
@@ -133,7 +144,9 @@ def prepare(
         about = {key: value for key, value in loaded.describe().items() if key != "versions"}
         encodings = [oracle.encoder.name for oracle in subject.oracles]
         hashes = [oracle.policy.sha256 for oracle in subject.oracles]
-        journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings})
+        histories = [oracle.policy.history for oracle in subject.oracles]
+        history = {"history": histories} if any(histories) else {}
+        journal = Journal(path, {"policy": hashes, "domain": about, "encoding": encodings} | history)
         if answers := sum(oracle.resume(journal) for oracle in subject.oracles):
             log.info(f"Resumed from {path}: {answers:,} states are answered already.")
             if any(oracle.asks_again for oracle in subject.oracles):
@@ -142,6 +155,27 @@ def prepare(
                     "or an older release's batches. They are asked again as needed, outside --time and --max-queries."
                 )
     return subject
+
+
+def _after(subject: Subject, history: Any) -> Subject:
+    """The subject after a history. For a policy without memory, only none at all is accepted."""
+    if history is None and subject.has_memory:
+        raise InputError(
+            "The policy has memory, so its action depends on what it has seen. Give --history LOG with the episode's "
+            "earlier rows, or --history none for its first step."
+        )
+    if history is None or is_none(history) or (isinstance(history, list | tuple) and not history):
+        return after_history(subject, np.zeros((0, len(subject.space)))) if subject.has_memory else subject
+    if not subject.has_memory:
+        raise InputError("--history is for a policy with memory, and this one has none. Leave it out.")
+    rows = read_states(history, subject.domain, with_actions=False)
+    if rows.episodes is None:
+        return after_history(subject, rows.values)
+    episode, *others = rows.whole_episodes()
+    if others or (rows.episodes.ends is not None and rows.episodes.ends.any()):
+        found = f"{len(others) + 1:,} episodes" if others else "an episode that has ended"
+        raise InputError(f"{rows.label} holds {found}. Give --history only the rows of this episode before the state.")
+    return after_history(subject, rows.values[episode])
 
 
 def seed_state(subject: Subject, state: TypedState) -> States:

@@ -19,6 +19,7 @@ from stache_verify.domains.real_environment import make_real, require_unscaled
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
+from stache_verify.policies.recurrent import first_memory, with_memory
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.observation import Observations, take
@@ -126,9 +127,11 @@ class Player:
             values = self.values(observation)
             read = values if misreading is None else misreading(values)
             naming = partial(self._naming, read)
+            memory = episode.outputs[-1].memory if episode.outputs else first_memory(self.oracle.policy)
             if scores:
-                episode.scores.append(self.oracle.ranges.alone(self._shown(observation, values, read), 0, naming))
-            output = self.oracle.guard.evaluate(self._shown(observation, values, read), naming)
+                shown = with_memory(self._shown(observation, values, read), memory)
+                episode.scores.append(self.oracle.ranges.alone(shown, 0, naming))
+            output = self.oracle.guard.evaluate(with_memory(self._shown(observation, values, read), memory), naming)
             episode.values.append(values)
             episode.outputs.append(output)
             self._step(episode, output)

@@ -24,7 +24,7 @@ from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common import near_state
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.decision import attribution_at, checked_question, if_affordable
-from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, OneDecision, WhatChanges, prepare, seed_state
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.policy_slices import policy_slices
 from stache_verify.tasks.explain import second_engine
@@ -58,6 +58,7 @@ def explain(
     figures: bool = True,
     action_tolerance: GivenTolerance = None,
     gap: float | str | None = None,
+    history: Any = None,
     **inputs: Unpack[Inputs],
 ) -> Explanation | Tolerance:
     """Prove how far the nearest change of action is from `state`, and map the region where the action holds.
@@ -67,11 +68,13 @@ def explain(
     for each real-valued sensor, the state is not rounded and the answer is the largest proved box around it.
     A region too large to list is bracketed, and `gap` narrows that until `size >= (1 - gap) * size_at_most`.
     For controls, `action_tolerance` says how far each may move before the action has changed.
+    A policy with memory needs `history`: a log of the episode's earlier rows, or "none" for its first step.
     `figures=False` saves the queries that only the report's maps and charts need.
     """
     width = read_share(gap, "--gap")
     if width is not None and (region is False or tolerance is not None):
         raise InputError("--gap is for the region, which --no-region and --tolerance leave out. Drop one of them.")
+    changes, decision = WhatChanges(action_tolerance), OneDecision(history)
     if tolerance is not None:
         from stache_verify.tasks.explain.tolerance import explain_reading
 
@@ -80,12 +83,11 @@ def explain(
                 "--tolerance works between the grid points, so --engine bfs, --region, --freeze, --target and "
                 "--smtlib do not apply. Leave them out; sensors without a scale are held fixed."
             )
-        return explain_reading(
-            prepare([policy], domain, inputs, on_grid=False, changes=WhatChanges(action_tolerance)), state, tolerance
-        )
+        subject = prepare([policy], domain, inputs, on_grid=False, changes=changes, decision=decision)
+        return explain_reading(subject, state, tolerance)
     if engine not in ENGINES:
         raise InputError(f"There is no engine {engine!r}. {choices(str(engine), ENGINES)}")
-    subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
+    subject = prepare([policy], domain, inputs, changes=changes, decision=decision)
     result = explain_seed(
         subject,
         seed_state(subject, state),

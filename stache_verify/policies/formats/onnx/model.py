@@ -15,8 +15,9 @@ from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.onnx_session import start_session
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.policies.digest import digest
+from stache_verify.policies.formats.memory_ports import Pairs
 from stache_verify.policies.formats.patches import keeps_methods
-from stache_verify.policies.formats.ports import GraphPolicy, Inlet, InputLayout, Port, choose_output
+from stache_verify.policies.formats.ports import GraphPolicy, Inlet, InputLayout, Port, output_and_memory
 from stache_verify.policies.policy import Output, Policy, TakesMask
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import PolicyError
@@ -33,18 +34,18 @@ _NO_MASK = f"The model's input {_MASK} is all ones: every action is allowed."
 _SAME_FILE = "The session's model file is unchanged since the session was made (compared on seeded inputs)."
 
 
-def load_onnx(data: bytes, path: Path | None, output: str | int | None) -> "OnnxPolicy":
-    return OnnxPolicy(_model(data, path), str(path or "The ONNX model"), output)
+def load_onnx(data: bytes, path: Path | None, output: str | int | None, memory: Pairs | None = None) -> "OnnxPolicy":
+    return OnnxPolicy(_model(data, path), str(path or "The ONNX model"), output, memory)
 
 
-def load_session(session: Any, output: str | int | None) -> "OnnxPolicy":
+def load_session(session: Any, output: str | int | None, memory: Pairs | None = None) -> "OnnxPolicy":
     """Load a live onnxruntime session. It does not expose its graph, so we read the bytes or the file it came from."""
     data, path = getattr(session, "_model_bytes", None), getattr(session, "_model_path", None)
     if not data and not path:
         raise PolicyError("The onnxruntime session does not say which model it runs. Give the .onnx file instead.")
     content = data or files.read_bytes(str(path), "session's model file", limits.POLICY_BYTES)
     model = _model(content, Path(path) if path else None)
-    policy = SessionPolicy(session, model, str(path or "The ONNX model"), output, _runs_model(session, content))
+    policy = SessionPolicy(session, model, str(path or "The ONNX model"), output, memory, _runs_model(session, content))
     if path and policy.runs_its_model:
         if not _agree(session, model, policy.declared):
             raise PolicyError(
@@ -110,14 +111,20 @@ class OnnxPolicy(GraphPolicy, TakesMask):
     model: bytes  # the serialised model that the session runs
     runs_its_model = True  # False for a user's session whose options, providers or code may change what it computes
 
-    def __init__(self, model: bytes, label: str, output: str | int | None) -> None:
+    def __init__(self, model: bytes, label: str, output: str | int | None, memory: Pairs | None) -> None:
         from stache_verify.policies.formats.onnx.parts import OnnxModel
 
         whole, self.label = OnnxModel(model), label
-        names = list(whole.outputs)
-        self.output = names[choose_output(names, output, list(whole.outputs.values()))]
+        self.output, pairs = output_and_memory(
+            {name: shape or () for name, shape in whole.shapes(whole.inputs).items() if name != _MASK},
+            whole.shapes(whole.outputs),
+            output,
+            memory,
+            lambda outputs: whole.part_for(*outputs).inputs,
+            list(whole.outputs.values()),
+        )
         self.output_name, self.sha256 = self.output, digest("ONNX", model, self.output)
-        part = whole.deterministic_part_for(self.output, label)
+        part = whole.deterministic_part_for(self.output, pairs.values(), label)
         self.mixes_rows = part.mixes_rows()
         # onnxruntime may fuse, and so round, a subgraph differently from the whole model. So run the whole if we can.
         if part.inputs == whole.inputs and whole.randomness() is None:
@@ -134,7 +141,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         ports = [port for port in self.declared if port.name in part.inputs] or self.declared
         self.mask = next((port for port in ports if len(ports) > 1 and _is_mask(port)), None)
         ports = [port for port in ports if port is not self.mask]
-        super().__init__(ports, spare=set(whole.inputs) - {port.name for port in ports})
+        super().__init__(ports, set(whole.inputs) - {port.name for port in ports}, pairs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "session"}
@@ -189,25 +196,26 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         masked.layout = _with_mask(replace(self.layout, inlets=inlets), self.mask)
         return masked.evaluate(parts | {_MASK: allowed & np.asarray(parts.get(_MASK, True), bool)})
 
-    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+    def run(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> list[Array]:
         """`inputs` fill the `ports`, and then the mask. A missing mask is all ones, and an unused input is zeros."""
-        named = dict(zip([*(port.name for port in self.ports), _MASK], inputs, strict=False))
+        named = dict(zip([*self.pairs, *(port.name for port in self.ports), _MASK], states + inputs, strict=False))
         rows = len(inputs[0]) if layout.rows != 0 else 1
         for port in self.declared:
             if port.name not in named:
-                shape = [size or (1 if axis else rows) for axis, size in enumerate(port.shape)]
+                batch_axis = port.shape.index(None) if self.pairs and None in port.shape else 0
+                shape = [size or (rows if axis == batch_axis else 1) for axis, size in enumerate(port.shape)]
                 named[port.name] = np.full(shape, port.name == _MASK, port.dtype)
-        return np.asarray(self.session.run([self.output], named)[0])
+        return list(map(np.asarray, self.session.run([self.output, *self.pairs.values()], named)))
 
-    def read(self, layout: InputLayout) -> Tensor:
+    def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
         from stache_verify.network.readers.onnx_graph import read_graph
 
         if len(layout.inlets) > len(self.ports):
             raise Unreadable("its mask is part of its observation")
-        inputs: dict[str, Any] = {port.name: tensor for port, tensor in zip(self.ports, layout.start(), strict=True)}
+        inputs: dict[str, Any] = dict(zip([*(port.name for port in self.ports), *self.pairs], start, strict=True))
         if self.mask is not None:
             inputs[_MASK] = np.ones((1, self.mask.shape[1] or 1), self.mask.dtype)
-        return read_graph(self.model, inputs, self.output)
+        return read_graph(self.model, inputs, [self.output, *self.pairs.values()][place])
 
     def _open(self, model: bytes) -> None:
         self.session = self._start(model)
@@ -241,23 +249,31 @@ class SessionPolicy(OnnxPolicy):
     `pinned`, and cannot be sent to a worker.
     """
 
-    def __init__(self, session: Any, model: bytes, label: str, output: str | int | None, runs_its_model: bool) -> None:
+    def __init__(
+        self,
+        session: Any,
+        model: bytes,
+        label: str,
+        output: str | int | None,
+        memory: Pairs | None,
+        runs_its_model: bool,
+    ) -> None:
         self.session, self._whole, self.runs_its_model = session, model, runs_its_model
         self.pinned = self._portable = runs_its_model and not _has_options(session)
-        super().__init__(model, label, output)
+        super().__init__(model, label, output, memory)
 
     def __getstate__(self) -> dict[str, Any]:
         if not self._portable:
             raise pickle.PicklingError("an onnxruntime session with options of its own cannot be sent to a worker")
         return super().__getstate__()
 
-    def read(self, layout: InputLayout) -> Tensor:
+    def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
         if not self.runs_its_model:
             raise Unreadable(
                 "its session has options, providers or code that may replace the model's weights or its arithmetic "
                 "(if they do not, give the .onnx file)"
             )
-        return super().read(layout)
+        return super().read(layout, start, place)
 
     def _open(self, model: bytes) -> None:
         """Keep the user's session. Record the whole model, so that a worker's session has the same inputs."""

@@ -36,13 +36,23 @@ class OnnxModel:
         """Each output's name, with its type and shape as text."""
         return {port.name: _described(port.type.tensor_type) for port in self._model.graph.output}
 
-    def part_for(self, output: str) -> "OnnxModel":
+    def shapes(self, names: Iterable[str]) -> dict[str, Any]:
+        """The shapes of these inputs or outputs, with None for an axis of any size. None for one that has no shape."""
+        tensors = {port.name: port.type.tensor_type for port in (*self._model.graph.output, *self._model.graph.input)}
+        sizes = {name: tuple(max(axis.dim_value, 0) or None for axis in tensors[name].shape.dim) for name in names}
+        return {name: shape if tensors[name].HasField("shape") else None for name, shape in sizes.items()}
+
+    def part_for(self, output: str, *others: str) -> "OnnxModel":
+        def is_other(node: onnx.NodeProto) -> bool:
+            return not set(others).isdisjoint(node.output)
+
         part = OnnxModel(self.serialized())
-        graph, nodes = part._model.graph, needed_nodes(self._model.graph.node, output, _used_by, attrgetter("output"))
-        wanted = {output, *(name for node in nodes for name in _used_by(node))}
+        graph = part._model.graph
+        nodes = needed_nodes(self._model.graph.node, output, _used_by, attrgetter("output"), is_other)
+        wanted = {output, *others, *(name for node in nodes for name in _used_by(node))}
         del graph.node[:]
         graph.node.extend(nodes)
-        _keep(graph.output, [port.name == output for port in graph.output])
+        _keep(graph.output, [port.name in (output, *others) for port in graph.output])
         for field in (graph.input, graph.initializer):
             _keep(field, [entry.name in wanted for entry in field])
         functions = part._model.functions
@@ -78,8 +88,8 @@ class OnnxModel:
     def deterministic_outputs(self) -> list[str]:
         return [name for name in self.outputs if self.part_for(name).randomness() is None]
 
-    def deterministic_part_for(self, output: str, label: str) -> "OnnxModel":
-        part = self.part_for(output)
+    def deterministic_part_for(self, output: str, memory: Iterable[str], label: str) -> "OnnxModel":
+        part = self.part_for(output, *memory)
         if (cause := part.randomness()) is not None:
             remedy = "Export it in eval mode, with deterministic=True."
             if others := [name for name in self.deterministic_outputs() if self.part_for(name).inputs]:

@@ -24,30 +24,31 @@ _SHOW_VALUES = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _EXITS = ("numpy", "tolist", "data_ptr", "storage", "untyped_storage", "__array__", "__dlpack__", "__repr__")
 
 
-def require_same_steps(module: torch.nn.Module, program: Program, example: torch.Tensor) -> None:
+def require_same_steps(module: torch.nn.Module, program: Program, example: list[torch.Tensor]) -> None:
     """Raises Unreadable unless the module computes what the program's first output does, step for step."""
     real, shown = _record(copy.deepcopy(module), example)
-    traced, expected = _record(lambda tensor: program.run([tensor], 0), example)
+    traced, expected = _record(lambda *tensors: program.run([*tensors], 0)[0], example)
     if real != traced or not shown <= expected:
         raise Unreadable("its trace does not act as the module does")
 
 
-def _record(run: Callable[[torch.Tensor], Any], example: torch.Tensor) -> tuple[object, set[str]]:
+def _record(run: Callable[..., Any], example: list[torch.Tensor]) -> tuple[object, set[str]]:
     """Run, and return the output's term and the terms whose values Python got to see."""
-    start = example.clone()
+    start = [tensor.clone() for tensor in example]
     steps = _Steps(start)
     with torch.no_grad(), _Exits(steps), steps:
-        output = run(start)
+        output = run(*start)
     return steps.term(output), steps.shown
 
 
 class _Steps(TorchDispatchMode):
-    def __init__(self, start: torch.Tensor) -> None:
+    def __init__(self, start: list[torch.Tensor]) -> None:
         super().__init__()
         self.shown: set[str] = set()
-        self._terms = {id(start): ("input", start)}  # by id; holding the tensor stops its id from being reused
+        # By id. Holding the tensor stops its id from being reused.
+        self._terms = {id(tensor): (f"input {place}", tensor) for place, tensor in enumerate(start)}
         # For each storage that depends on the input, the steps that wrote into it, through any view.
-        self._writes: dict[int, list[str]] = {_memory(start): []}
+        self._writes: dict[int, list[str]] = {_memory(tensor): [] for tensor in start}
 
     def follows_input(self, value: Any) -> bool:
         if isinstance(value, list | tuple):

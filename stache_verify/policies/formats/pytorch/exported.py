@@ -15,7 +15,8 @@ from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.archive import Archive
-from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, choose_output
+from stache_verify.policies.formats.memory_ports import Pairs
+from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, output_and_memory
 from stache_verify.policies.formats.pytorch.batches import spans_batch
 from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
@@ -26,24 +27,37 @@ from stache_verify.runtime.errors import PolicyError
 class ExportPolicy(GraphPolicy):
     kind = "torch export"
 
-    def __init__(self, program: Program, output: str | int | None) -> None:
-        self.output = choose_output(program.output_names, output)
-        self.output_name = program.output_names[self.output]
-        self.program = program.part_for(self.output)
-        self.sha256 = digest("torch export", program.signature(), self.output)
+    def __init__(self, program: Program, output: str | int | None, memory: Pairs | None = None) -> None:
+        names = program.output_names
+        self.output_name, pairs = output_and_memory(
+            {port.name: port.shape for port in program.ports},
+            dict(zip(names, program.output_shapes, strict=True)),
+            output,
+            memory,
+            lambda outputs: [port.name for port in program.part_for(*map(names.index, outputs)).ports],
+        )
+        self.outputs = [names.index(name) for name in (self.output_name, *pairs.values())]
+        self.program = program.part_for(*self.outputs)
+        self.sha256 = digest("torch export", program.signature(), self.outputs[0])
         self.pinned = all(map(is_hashed_exactly, program.constants.values()))
         self.mixes_rows = any(spans_batch(n.operation, n.positional | n.keywords) for n in self.program.nodes)
-        super().__init__(self.program.ports, spare=[p.name for p in program.ports if p not in self.program.ports])
+        super().__init__(self.program.ports, [p.name for p in program.ports if p not in self.program.ports], pairs)
 
-    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
+    def run(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> list[Array]:
         with torch.no_grad():
-            return as_array(self.program.run([torch.from_numpy(array) for array in inputs], self.output)).copy()
+            tensors = self._in_order([torch.from_numpy(array) for array in inputs + states])
+            return [as_array(output).copy() for output in self.program.run(tensors, *self.outputs)]
 
-    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
-        return before_final_softmax(lambda: self.run(layout, inputs))
+    def logits(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> Array | None:
+        return before_final_softmax(lambda: self.run(layout, inputs, states)[0])
 
-    def read(self, layout: InputLayout) -> Tensor:
-        return read_program_graph(self.program, layout.start(), self.output)
+    def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
+        return read_program_graph(self.program, self._in_order(start), self.outputs[place])
+
+    def _in_order(self, values: list[Any]) -> list[Any]:
+        """From the order of the observation's parts and then the memory, to that of the program's inputs."""
+        ours = [*self.ports, *(port for port in self.program.ports if port.name in self.pairs)]
+        return [values[ours.index(port)] for port in self.program.ports]
 
 
 def program_of(exported: Any) -> Program:

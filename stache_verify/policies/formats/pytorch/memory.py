@@ -1,4 +1,4 @@
-"""Whether a live module remembers anything from one call to the next. A trace would freeze that into the graph."""
+"""Whether a live module has state that we do not carry as its memory. A trace would freeze that into the graph."""
 
 import copy
 import functools
@@ -21,7 +21,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.
 _OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose variables are not searched
 
 
-def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
+def require_no_memory(module: torch.nn.Module, example: list[torch.Tensor]) -> None:
     """Raises Unreadable if a call changes anything that the module can reach, even to an equal tensor."""
     spare = copy.deepcopy(module)
     held = list(_reachable(spare))  # kept alive, so that no new object takes an old one's identity
@@ -29,7 +29,7 @@ def require_no_memory(module: torch.nn.Module, example: torch.Tensor) -> None:
         raise Unreadable("it holds a random number generator")
     before = _state(held)
     with torch.no_grad():
-        spare(example.clone())
+        spare(*(tensor.clone() for tensor in example))
     if _state(list(_reachable(spare))) != before:
         raise Unreadable("its `forward` draws random numbers or keeps a state")
 
@@ -44,7 +44,8 @@ def refuse_history(answer: Callable[[Observations], Array | None], probes: Seque
         if first.shape != second.shape or not np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True):
             raise PolicyError(
                 "The module is not deterministic: it gave two outputs for one observation, so it remembers earlier "
-                "ones or draws random numbers. Give a function that fixes its memory, and takes its best action."
+                "ones or draws random numbers. Make it take its best action, and keep any memory in buffers "
+                "(register_buffer) that hold its first values."
             )
 
 
@@ -82,6 +83,8 @@ def _parts(thing: Any) -> list[object]:
     """Entries, attributes and, for the user's own code, class attributes and the variables that functions use."""
     if isinstance(thing, types.FunctionType):
         return _variables(thing)
+    if isinstance(thing, torch.jit.ScriptModule):  # `scripts.require_traceable` looks for any other state in its code
+        return [*thing.parameters(), *thing.buffers()]
     if isinstance(thing, types.MethodType):
         return [thing.__self__, thing.__func__]
     if isinstance(thing, functools.partial):

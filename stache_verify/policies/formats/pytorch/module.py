@@ -14,12 +14,16 @@ from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
-from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, choose_output, layouts
+from stache_verify.policies.formats.memory_ports import Pairs
+from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, layouts
 from stache_verify.policies.formats.pytorch.batches import mixes_rows
+from stache_verify.policies.formats.pytorch.carried import ModuleMemory, find_memory
 from stache_verify.policies.formats.pytorch.layers import is_plain, read_traced
 from stache_verify.policies.formats.pytorch.logits import before_final_softmax
 from stache_verify.policies.formats.pytorch.memory import refuse_history
+from stache_verify.policies.formats.pytorch.outputs import OutputError, chosen_output, named_outputs
 from stache_verify.policies.formats.pytorch.pinning import is_pinned
+from stache_verify.policies.formats.pytorch.scripts import require_traceable, script_text
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
@@ -31,50 +35,38 @@ from stache_verify.space.space import Space
 _EXAMPLES = 2
 _SCALES = (1, 1, 10, 10, 100, 100, 1000, 1000)  # of the seeded observations that test for state kept between calls
 _AS_TRACED = (
-    "The module's own code takes the traced steps for every observation, and remembers nothing (checked on a real run)."
+    "The module's own code takes the traced steps for every observation, and remembers {} (checked on a real run)."
 )
 
 
-class _OutputError(PolicyError):
-    """The module ran, but its output cannot be used. Feeding it the observation in another layout would not help."""
-
-
 class _Chosen(torch.nn.Module):
-    """The module, with only the chosen one of its outputs."""
+    """The module, with only one of its results: the chosen output or, at a later `place`, a slot of its next memory."""
 
-    def __init__(self, module: torch.nn.Module, choice: str | int | None) -> None:
+    def __init__(self, module: torch.nn.Module, choice: str | int | None, memory: Any = None, place: int = 0) -> None:
         super().__init__()
-        self.module, self.choice = module, choice
+        self.module, self.choice, self.memory, self.place = module, choice, memory, place
 
-    def forward(self, observations: Any) -> Any:
-        result = self.module(observations)
-        if isinstance(result, dict):
-            outputs = {str(key): value for key, value in result.items()}
-        else:
-            parts = result if isinstance(result, tuple | list) else (result,)
-            outputs = dict(zip(getattr(result, "_fields", map(str, range(len(parts)))), parts, strict=True))
-        outputs = {name: value for name, value in outputs.items() if value is not None}
-        notes = [f"shape {tuple(v.shape[1:])}" if torch.is_tensor(v) else type(v).__name__ for v in outputs.values()]
-        try:
-            chosen = list(outputs.values())[choose_output(list(outputs), self.choice, notes)]
-        except PolicyError as error:
-            raise _OutputError(str(error)) from None
-        if isinstance(chosen, torch.distributions.Distribution):
-            raise _OutputError("The module returns a distribution. Give one that returns its logits, or its mode.")
-        return chosen
+    def forward(self, observations: Any, *states: torch.Tensor) -> Any:
+        if self.memory is None:
+            return chosen_output(named_outputs(self.module(observations)), self.choice)
+        return self.memory.step(self.module, self.choice, observations, states)[self.place]
 
 
 class ModulePolicy(NetworkPolicy):
     kind = "torch module"
 
-    def __init__(self, module: torch.nn.Module, output: str | int | None) -> None:
+    def __init__(self, module: torch.nn.Module, output: str | int | None, memory: Pairs | None = None) -> None:
         _require_forward(module)
+        self.pairs = memory
         self.module = _Chosen(snapshot(module), output)
         self.output_name, own = str(output or 0), self.module.module
         self.altered = any(map(is_altered, own.modules()))
-        self.plain = is_plain(own) and not self.altered  # if so, it is read from its layers, without a trace
+        recurrent = any(isinstance(part, torch.nn.RNNBase) for part in own.modules())
+        self.plain = is_plain(own) and not (self.altered or recurrent)  # if so, it is read without a trace
         self.pinned = is_pinned(own)
         self.sha256 = digest("torch module", module_digest(own), self.output_name)
+        if isinstance(own, torch.jit.ScriptModule):
+            self.kind, self.sha256 = "TorchScript module", digest(self.sha256, script_text(own))
         types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
         self.dtype = "float64" if types == {torch.float64} else "float16" if types == {torch.float16} else "float32"
         self.input_layouts: dict[ObservationSpec, InputLayout | None] = {}
@@ -86,37 +78,55 @@ class ModulePolicy(NetworkPolicy):
             self.read_network(InputLayout((Inlet(None, (first.in_features,), self.dtype),)))
 
     def bind(self, space: Space, action: Factor | Controls | None, spec: ObservationSpec) -> Policy:
-        if not self.plain and (layout := self.fit(spec)) is not None:
+        layout = self.fit(spec)
+        if self.pairs and layout is not None and layout.memory is None:
+            raise PolicyError("The module's `forward` takes no memory that --memory could pair. Leave it out.")
+        if not self.plain and layout is not None:
             spare = copy.deepcopy(self)
             refuse_history(lambda probe: spare._answer_or_none(layout, probe), _probes(spec))
         bound = super().bind(space, action, spec)
         if bound.network is not None and not self.plain:
-            bound.assume(_AS_TRACED)
+            bound.assume(_AS_TRACED.format("nothing" if bound.first_memory is None else "nothing but its memory"))
         return bound
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
         if spec not in self.input_layouts:
-            input_layouts = (self._try(inlets, _example(spec)) for inlets in self._ways(spec))
+            input_layouts = (
+                self._try(inlets, self._find_memory(inlets, spec), _example(spec)) for inlets in self._ways(spec)
+            )
             self.input_layouts[spec] = next(filter(None, input_layouts), None)
         return self.input_layouts[spec]
 
-    def run(self, layout: InputLayout, inputs: list[Array]) -> Array:
-        tensors = {inlet.key: torch.from_numpy(array) for inlet, array in zip(layout.inlets, inputs, strict=True)}
-        with torch.no_grad():
-            return as_array(self.module(tensors.get(None, tensors))).copy()
+    def run(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> list[Array]:
+        observations, own = _tensors(layout.inlets, inputs), self.module
+        # TorchScript would fuse steps after some calls, and so round differently from then on.
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            if isinstance(layout.memory, ModuleMemory):
+                results = layout.memory.step(own.module, own.choice, observations, [*map(torch.from_numpy, states)])
+            else:
+                results = [own(observations)]
+            return [as_array(result).copy() for result in results]
 
-    def logits(self, layout: InputLayout, inputs: list[Array]) -> Array | None:
-        return before_final_softmax(lambda: self.run(layout, inputs))
+    def logits(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> Array | None:
+        return before_final_softmax(lambda: self.run(layout, inputs, states)[0])
 
-    def read(self, layout: InputLayout) -> Tensor:
-        start = layout.start()
+    def read(self, layout: InputLayout, start: list[Tensor], place: int) -> Tensor:
         if self.altered:
             raise Unreadable("it has hooks, replaced methods or special tensors")
         if any(torch.nn.utils.parametrize.is_parametrized(part) for part in self.module.modules()):
             raise Unreadable("its weights are parametrised")
         if self.plain and not start[0].source.keys:
             return read_layers(self.module.module, start[0])
-        return read_traced(self.module, start)
+        require_traceable(self.module.module, [slot.name for slot in layout.memory.slots] if layout.memory else [])
+        return read_traced(_Chosen(self.module.module, self.module.choice, layout.memory, place), start)
+
+    def _find_memory(self, inlets: tuple[Inlet, ...], spec: ObservationSpec) -> ModuleMemory | None:
+        """Its memory, if it has any when it is fed in this way: with a batch axis, or else without."""
+        for row in () if self.plain else (slice(1), (0, ...)):
+            probes = [_tensors(inlets, [inlet.array(probe)[row] for inlet in inlets]) for probe in _probes(spec)[:6]]
+            if memory := find_memory(self.module.module, probes, self.module.choice, self.pairs):
+                return memory
+        return None
 
     def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
         """The combinations of types and image layouts in which the observation's parts could be fed."""
@@ -128,30 +138,34 @@ class ModulePolicy(NetworkPolicy):
             options.append([Inlet(key, shape, t, moved) for t in types for shape, moved in layouts(part)])
         return itertools.islice(itertools.product(*options), 64)
 
-    def _try(self, inlets: tuple[Inlet, ...], example: Observations) -> InputLayout | None:
+    def _try(self, inlets: tuple[Inlet, ...], memory: ModuleMemory | None, example: Observations) -> InputLayout | None:
         """How to call the module with these inputs, or None if it does not run.
 
         It gets batches of any size if the example's rows give the same answers together as alone. If they do not, it
         may be written for an observation without a batch axis, so that is tried next, and then batches of one.
         """
-        together, alone = self._answers(InputLayout(inlets), example), self._answers(InputLayout(inlets, 1), example)
+        batch, single, bare = (InputLayout(inlets, rows, memory) for rows in (None, 1, 0))
+        together = self._answers(batch, example) if memory is None or memory.takes_batches else None
+        alone = self._answers(single, example)
         if together is not None and alone is not None and together.size == alone.size:
             numbers = together.dtype.kind == "f"
             if not numbers or np.allclose(together.ravel(), alone.ravel(), rtol=1e-2, atol=1e-2, equal_nan=True):
-                mixes = not self.plain and mixes_rows(lambda: self._answers(InputLayout(inlets), example))
-                return InputLayout(inlets, 1 if mixes else None)
-        if self._answers(InputLayout(inlets, 0), example) is not None:
-            return InputLayout(inlets, 0)
-        return None if alone is None else InputLayout(inlets, 1)
+                mixes = not self.plain and mixes_rows(lambda: self._answers(batch, example))
+                return single if mixes else batch
+        if self._answers(bare, example) is not None:
+            return bare
+        return None if alone is None else single
 
     def _answers(self, layout: InputLayout, example: Observations) -> Array | None:
         try:
             answers = self.answers(layout, example)
-        except _OutputError:
+        except OutputError:
             raise
         except PolicyError as error:
             if layout.rows is None and not self.plain and error.__cause__ is not None:
                 self.takes = f"whatever its `forward` can take (one try raised: {error.__cause__!s:.200})"
+            elif layout.rows == 1 and layout.memory is not None:
+                self.takes = f"whatever its `forward` can take (one try raised: {error!s:.300})"
             return None
         fits = answers.shape[:1] == (_EXAMPLES,) and sum(size != 1 for size in answers.shape[1:]) <= 1
         return answers if fits else None
@@ -161,6 +175,12 @@ class ModulePolicy(NetworkPolicy):
             return self.answers(layout, probe)
         except PolicyError:  # a probe may be an observation that the domain never gives
             return None
+
+
+def _tensors(inlets: tuple[Inlet, ...], inputs: list[Array]) -> Any:
+    """What `forward` takes: one tensor, or a dict of them."""
+    tensors = {inlet.key: torch.from_numpy(array) for inlet, array in zip(inlets, inputs, strict=True)}
+    return tensors.get(None, tensors)
 
 
 def _require_forward(module: torch.nn.Module) -> None:

@@ -24,6 +24,10 @@ _FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_
 _STRIDED = 7  # the archive's number for torch.strided
 _PLAIN = ("as_int", "as_ints", "as_bool", "as_bools", "as_string")
 
+_CHANGES_ITSELF = (
+    "changes its own state as it runs. Export it in eval mode. If that state is its memory, give the live module as "
+    "file.py:name, or export it with the memory as an input and an output."
+)
 _RANDOM_ONLY_IF = ("train", "training", "dropout_p")  # an operator with such an argument is random only if it is set
 
 
@@ -31,27 +35,27 @@ _RANDOM_ONLY_IF = ("train", "training", "dropout_p")  # an operator with such an
 class Program(TorchGraph):
     ports: list[Port]  # one for each input
     output_names: list[str]
+    output_shapes: list[tuple[int | None, ...] | None]
 
-    def run(self, inputs: list[torch.Tensor], output: int) -> torch.Tensor:
+    def run(self, inputs: list[torch.Tensor], *outputs: int) -> list[torch.Tensor]:
         values = self.constants | dict(zip(self.inputs, inputs, strict=True))
         versions = [tensor._version for tensor in self.constants.values()]
         for node in self.nodes:
             node.apply(values)
         if versions != [tensor._version for tensor in self.constants.values()]:
-            raise PolicyError(
-                "The exported program changes its own state as it runs. Export it in eval mode, stateless."
-            )
-        return values[self.outputs[output].text]
+            raise PolicyError(f"The exported program {_CHANGES_ITSELF}")
+        return [values[self.outputs[output].text] for output in outputs]
 
-    def part_for(self, output: int) -> "Program":
-        """Only the nodes and inputs on which one output depends. Refused if any of those draws random numbers.
+    def part_for(self, *outputs: int) -> "Program":
+        """Only the nodes and inputs on which some outputs depend. Refused if any of those draws random numbers.
 
         In-place operators are kept, since they may affect the output through a view. So are assertions on kept values.
         """
-        needed = self.needed_for(output, forced=_writes)
+        names = {self.outputs[output].text for output in outputs}
+        needed = self.needed_for(outputs[0], forced=lambda node: _writes(node) or not names.isdisjoint(node.results))
         for node in needed:
             _refuse_random(node)
-        wanted = {self.outputs[output].text, *(name for node in needed for name in node.operands)}
+        wanted = {*names, *(name for node in needed for name in node.operands)}
         kept = {*needed, *(node for node in self.nodes if not node.results and set(node.operands) <= wanted)}
         places = [place for place, name in enumerate(self.inputs) if name in wanted] or [0]
         return replace(
@@ -60,6 +64,10 @@ class Program(TorchGraph):
             ports=[self.ports[place] for place in places],
             nodes=[node for node in self.nodes if node in kept],
         )
+
+    @property
+    def writes_in_place(self) -> bool:
+        return any(map(_writes, self.nodes))
 
     def require_deterministic(self) -> None:
         for node in self.nodes:
@@ -81,7 +89,7 @@ def read_program(archive: Archive) -> Program:
         module = json.loads(archive.read("models/model.json"))["graph_module"]
         graph, call = module["graph"], module["module_call_graph"][0]["signature"]
         if any("user_output" not in spec for spec in module["signature"]["output_specs"]):
-            raise PolicyError(f"{archive.label} changes its own state as it runs. Export it in eval mode, stateless.")
+            raise PolicyError(f"{archive.label} {_CHANGES_ITSELF}")
         constants, inputs = _inputs(archive, module["signature"]["input_specs"])
         keys = _leaf_names(call["in_spec"], inputs)
         ports = [_port(key, graph["tensor_values"][name]) for key, name in zip(keys, inputs, strict=True)]
@@ -90,7 +98,10 @@ def read_program(archive: Archive) -> Program:
         named = [(name, output) for name, output in zip(names, outputs, strict=True) if isinstance(output, Name)]
         if not named or not ports:
             raise ValueError("no input or no output")
-        return Program(constants, inputs, _nodes(graph, ""), [o for _, o in named], ports, [name for name, _ in named])
+        metas = [graph["tensor_values"].get(output.text) for _, output in named]
+        shapes = [meta and tuple(size.get("as_int") for size in meta["sizes"]) for meta in metas]
+        names, outputs = [name for name, _ in named], [output for _, output in named]
+        return Program(constants, inputs, _nodes(graph, ""), outputs, ports, names, shapes)
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RuntimeError):

@@ -19,7 +19,8 @@ def snapshot(module: torch.nn.Module, without: Iterable[object] = ()) -> torch.n
         kept = [value for value in vars(part).values() if isinstance(value, torch.Tensor) and not value.is_leaf]
         replaced |= {id(tensor): tensor.detach().clone() for tensor in kept}
     try:
-        frozen = copy.deepcopy(module, replaced).cpu()
+        with torch.no_grad():  # or the copy of a TorchScript module's weights would carry gradients
+            frozen = copy.deepcopy(module, replaced).cpu()
         with contextlib.suppress(NotImplementedError):  # the module of an export has its mode built in
             frozen.eval()
         return frozen
@@ -35,6 +36,8 @@ def is_altered(module: torch.nn.Module) -> bool:
     hooks = (module._forward_hooks, module._forward_pre_hooks)
     if any(hooks) or everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
         return True
+    if isinstance(module, torch.jit.ScriptModule):  # its methods and tensors are its own, as TorchScript holds them
+        return False
     if is_patched(module):
         return True
     tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))

@@ -23,11 +23,11 @@ def run_tower(tower: Tower, parts: list[Array], scaled: list[bool]) -> torch.Ten
     for steps, part, divide in zip(tower.extractors, parts, scaled, strict=True):
         shareable = part.flags.writeable and min(part.strides) >= 0
         tensor = torch.from_numpy(part if shareable else part.copy()).float()
-        features.append(_run(steps, tensor / 255.0 if divide else tensor))
-    return _run(tower.head, features[0] if len(features) == 1 else torch.cat(features, dim=1))
+        features.append(run_steps(steps, tensor / 255.0 if divide else tensor))
+    return run_steps(tower.head, features[0] if len(features) == 1 else torch.cat(features, dim=1))
 
 
-def _run(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
+def run_steps(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
     for step in steps:
         if step.name in STATELESS:
             x = STATELESS[step.name].forward(x)
@@ -40,6 +40,19 @@ def _run(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
         else:
             x = functional.prelu(x, weight)
     return x
+
+
+def run_lstm(
+    layers: list[tuple[Sb3Layer, Sb3Layer]], features: torch.Tensor, states: list[Array]
+) -> tuple[torch.Tensor, list[Array]]:
+    """One step, by the operator that `nn.LSTM` calls. Returns the output, and the next hidden and cell states."""
+    weights = [part for layer in layers for both in zip(*map(tensors_of, layer), strict=True) for part in both]
+    given, state = [weight for weight in weights if weight is not None], [*map(torch.from_numpy, states)]
+    with torch.no_grad():
+        output, *after = torch.lstm(
+            features[None], state, given, len(given) == len(weights), len(layers), 0.0, False, False, False
+        )
+    return output[0], [part.numpy() for part in after]
 
 
 def tensors_of(step: Sb3Layer) -> list:

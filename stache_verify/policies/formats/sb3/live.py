@@ -1,6 +1,7 @@
 """A live SB3 model or policy. A standard one is rebuilt from its weights; any other is run as a frozen copy."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from stache_verify.policies.formats.pytorch.pinning import layer_settings
 from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
 from stache_verify.policies.formats.sb3.endings import BinaryHeads, Choice, Control, Ending, ending_of
 from stache_verify.policies.formats.sb3.in_torch import STATELESS, tensors_of
-from stache_verify.policies.formats.sb3.rebuilt import RECURRENT, RebuiltPolicy, SB3Policy
+from stache_verify.policies.formats.sb3.rebuilt import RebuiltPolicy, SB3Policy
+from stache_verify.policies.formats.sb3.recurrent import RebuiltRecurrent, lstm_memory
 from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
+    RECURRENT,
     WITH_ACTOR,
     WITH_CRITIC,
     Sb3Layer,
@@ -47,14 +50,16 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
     policy = source if model is None else getattr(model, "policy", None)
     if policy is None:
         raise PolicyError("The SB3 model has no policy yet. Build it with an environment, or load it.")
-    if hasattr(policy, "lstm_actor"):
-        raise PolicyError(RECURRENT)
     if model is not None and not keeps_methods(model, "predict"):
         raise PolicyError(
             f"{type(model).__name__} has a `predict` of its own, so its policy alone may not decide. "
             "Give a function instead: lambda obs: model.predict(obs, deterministic=True)."
         )
     family = next((FAMILIES[name] for name in map(class_name, type(policy).__mro__) if name in FAMILIES), "custom")
+    if hasattr(policy, "lstm_actor") and family != RECURRENT:
+        raise PolicyError(
+            "The policy has an LSTM, but is not RecurrentPPO's. Give a torch module that takes and returns its state."
+        )
     algorithm = family if model is None else type(model).__name__
     opaque, rebuilt = OpaquePolicy(algorithm, family, policy), _rebuild(algorithm, family, policy)
     loaded = rebuilt if rebuilt is not None and _agree(rebuilt, opaque) else opaque
@@ -86,7 +91,8 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     clip_mean = float(acting.clip_mean) if weights.clips_mean(family) else 0.0
     try:
         ending = ending_of(actions, family, squashes=bool(policy.squash_output), clip_mean=clip_mean)
-        rebuilt = RebuiltPolicy(algorithm, family, weights, actions, ending, acting.normalize_images)
+        kind = RebuiltRecurrent if family == RECURRENT else RebuiltPolicy
+        rebuilt = kind(algorithm, family, weights, actions, ending, acting.normalize_images)
     except PolicyError:
         return None
     steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
@@ -134,7 +140,9 @@ def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
         theirs = live.unmasked(batch)
         if theirs is None:
             continue
-        ours = rebuilt.evaluate_masked(batch, theirs.allowed)
+        ours = live.on_trial(rebuilt).evaluate_masked(batch, theirs.allowed)
+        if ours.memory is not None and not np.allclose(ours.memory, theirs.memory, rtol=1e-5, atol=1e-6):
+            return False
         if ours.controls is not None and theirs.controls is not None:
             if not np.allclose(ours.controls, theirs.controls, rtol=1e-5, atol=1e-6, equal_nan=True):
                 return False
@@ -193,26 +201,32 @@ class OpaquePolicy(SB3Policy):
         if actions.kind != "Discrete":  # the weights already show the size of a Discrete space
             signature += [actions.signature(), actions.bounds, bool(policy.squash_output)]
         self.sha256 = digest("SB3", *signature)
+        self.ports = lstm_memory(*policy.lstm_hidden_state_shape[::2]) if family == RECURRENT else None
+        if self.ports is not None:
+            self.first_memory, self.assumptions = self.ports.first, (self.ports.assumption,)
 
     def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
         own = self._own(observations)
-        masks = {"action_masks": allowed} if self.needs_mask else {}
+        options: dict[str, Any] = {"action_masks": allowed} if self.needs_mask else {}
+        if self.ports is not None:
+            options["state"] = self.ports.split(self.memory_for(observations))
         try:
-            actions, _ = self.policy.predict(own, deterministic=True, **masks)
+            actions, states = self.policy.predict(own, deterministic=True, **options)
+            memory = self.ports and self.ports.joined(states, count(observations))
             if self.control_count is not None:
-                return Output.of_controls(np.asarray(actions).reshape(-1, self.control_count))
+                return replace(Output.of_controls(np.asarray(actions).reshape(-1, self.control_count)), memory=memory)
             if self.head_sizes:
                 actions = joint_code(np.asarray(actions, np.int64).reshape(-1, len(self.head_sizes)), self.head_sizes)
             with torch.no_grad():
-                scores = self._scores(self.policy.obs_to_tensor(own)[0]).numpy() if self.standard else None
+                scores = self._scores(self.policy.obs_to_tensor(own)[0], states).numpy() if self.standard else None
         except Exception as error:
             raise raised_by_policy(error) from error
         if scores is not None and set(self.head_sizes) == {2} and scores.shape[1] == len(self.head_sizes):
             scores = binary_scores(scores)
-        return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed)
+        return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed, memory=memory)
 
     def values(self, observations: Observations) -> Floats | None:
-        if self.family not in WITH_CRITIC:
+        if self.family not in WITH_CRITIC or self.ports is not None:
             return None
         try:
             with torch.no_grad():
@@ -226,11 +240,17 @@ class OpaquePolicy(SB3Policy):
         space.seed(0)
         return [as_batch(space.sample()) for _ in range(_SAMPLES)]
 
+    def on_trial(self, policy: SB3Policy) -> Any:
+        """This policy or its rebuilt copy, with a seeded memory if it has any."""
+        if self.ports is None:
+            return policy
+        return policy.at(np.random.default_rng(0).uniform(-1, 1, (1, len(self.ports.first))))
+
     def unmasked(self, sample: Observations) -> Output | None:
         """The output with every action allowed. None if it fails, as it may on an observation no domain gives."""
         flags = sum(self.head_sizes) or self.action_count or 0
         try:
-            return self.evaluate_masked(sample, np.ones((1, flags), bool) if self.needs_mask else None)
+            return self.on_trial(self).evaluate_masked(sample, np.ones((1, flags), bool) if self.needs_mask else None)
         except PolicyError:
             return None
 
@@ -244,8 +264,11 @@ class OpaquePolicy(SB3Policy):
     def _own(self, observations: Observations) -> Observations:
         return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
 
-    def _scores(self, tensor: Any) -> torch.Tensor:
+    def _scores(self, tensor: Any, states: Any) -> torch.Tensor:
+        """`states` are those of an LSTM after this step. The hidden state of its last layer is its output."""
         policy = self.policy
+        if self.family == RECURRENT:
+            return policy.action_net(policy.mlp_extractor.forward_actor(torch.from_numpy(states[0][-1])))
         if self.family == "DQN":
             return policy.q_net(tensor)
         if self.family == "QRDQN":

@@ -18,10 +18,10 @@ def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last
     declared: list[tuple[str | None, Declared]] = [*space.parts] or [(None, space)]
     inputs = observed([ObservationPart(key, part.shape, transposed=key in channels_last) for key, part in declared])
     features = [
-        _read_steps(steps, _preprocessed(tensor, part, scales_images))
+        read_steps(steps, _preprocessed(tensor, part, scales_images))
         for steps, tensor, (_, part) in zip(tower.extractors, inputs, declared, strict=True)
     ]
-    return _read_steps(tower.head, concatenate(features, 1))
+    return read_steps(tower.head, concatenate(features, 1))
 
 
 def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor:
@@ -33,7 +33,7 @@ def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor
     return tensor.divide(np.array(255.0)) if part.image and scales_images else tensor
 
 
-def _read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
+def read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
     for step in steps:
         tensor = _read_step(step, tensor)
     return tensor

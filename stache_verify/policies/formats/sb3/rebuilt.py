@@ -19,13 +19,6 @@ from stache_verify.space.actions import Actions
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
-AS_FUNCTION = "`def act(obs): return model.predict(obs, deterministic=True)[0]`"
-RECURRENT = (
-    "The policy is recurrent (an LSTM): its action depends on its memory, not on the state alone. "
-    f"To verify its first step, where the memory is empty, load it in a Python file with {AS_FUNCTION} "
-    "and give file.py:act. To verify later steps, make the memory part of the state, or train a feed-forward policy."
-)
-
 
 class SB3Policy(TakesMask):
     """The base of `RebuiltPolicy`, and of `OpaquePolicy`, which runs the user's own SB3 object."""
@@ -105,12 +98,15 @@ class RebuiltPolicy(SB3Policy):
         """Check the shapes of the layers. This also catches weights of another policy."""
         shapes = [(part.width,) if part.sizes else part.shape for part in self.parts]
         try:
-            widths = [tower.width(shapes) for tower in (self.actor, self.critic) if tower]
+            widths = [self._output_width(tower, shapes) for tower in (self.actor, self.critic) if tower]
             fits = bool(self.actor.head) and self.ending.takes(widths[0])
         except (ValueError, ZeroDivisionError):
             fits = False
         if not fits:
             raise PolicyError(f"The policy's weights do not fit the spaces that it declares. {WAY_ROUND}")
+
+    def _output_width(self, tower: Tower, shapes: list[tuple[int, ...]]) -> int:
+        return tower.width(shapes)
 
     def read_channels_last(self, keys: list[str | None]) -> None:
         self._read(channels_last=keys)

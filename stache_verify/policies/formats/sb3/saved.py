@@ -8,11 +8,13 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.sb3.endings import ending_of
-from stache_verify.policies.formats.sb3.rebuilt import AS_FUNCTION, RECURRENT, RebuiltPolicy
+from stache_verify.policies.formats.sb3.rebuilt import RebuiltPolicy
+from stache_verify.policies.formats.sb3.recurrent import RebuiltRecurrent
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
+    RECURRENT,
     WAY_ROUND,
     WITH_ACTOR,
     WITH_CRITIC,
@@ -43,13 +45,12 @@ def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
     except safe_pickle.MALFORMED:
         raise archive.damaged("its description of the policy cannot be read") from None
     weights = Weights(_tensors(archive), activation, space)
-    if any(key.startswith("lstm_") for key in weights.tensors):
-        raise PolicyError(RECURRENT)
     if weights.clips_mean(family) and not clip_mean > 0:
         raise archive.damaged("its weights show a clip of the mean, and its settings none")
     ending = ending_of(actions, family, squashes=squashes, clip_mean=clip_mean if weights.clips_mean(family) else 0.0)
     normalize_images = bool(options.get("normalize_images", True))
-    policy = RebuiltPolicy(_algorithm(data, family), family, weights, actions, ending, normalize_images)
+    kind = RebuiltRecurrent if family == RECURRENT else RebuiltPolicy
+    policy = kind(_algorithm(data, family), family, weights, actions, ending, normalize_images)
     return policy, hint("DQN" in family or family in WITH_ACTOR, data.get("_last_original_obs") is not None)
 
 
@@ -66,12 +67,11 @@ def _field(data: dict[str, Any], key: str) -> Any:
 
 
 def _family(policy_class: str) -> str:
-    if "recurrent" in policy_class.lower():
-        raise PolicyError(RECURRENT)
     if policy_class.startswith("sbx."):
         raise PolicyError(
             "The policy is from SBX (Stable Baselines Jax), whose networks are Jax code with pickled weights. "
-            f"Load it in a Python file with {AS_FUNCTION} and give file.py:act."
+            "Load it in a Python file with `def act(obs): return model.predict(obs, deterministic=True)[0]` "
+            "and give file.py:act."
         )
     if policy_class not in FAMILIES:
         raise PolicyError(f"The policy's class is {policy_class}, whose code a zip does not safely give. {WAY_ROUND}")

@@ -23,6 +23,8 @@ WAY_ROUND = (
 # The policy classes whose forward pass we know, by module.
 _ACTOR_CRITICS = ("ActorCriticPolicy", "ActorCriticCnnPolicy", "MultiInputActorCriticPolicy")
 _MASKABLES = ("MaskableActorCriticPolicy", "MaskableActorCriticCnnPolicy", "MaskableMultiInputActorCriticPolicy")
+_RECURRENTS = ("RecurrentActorCriticPolicy", "RecurrentActorCriticCnnPolicy", "RecurrentMultiInputActorCriticPolicy")
+RECURRENT = "RecurrentPPO"
 FAMILIES = {
     f"{module}.{name}": family
     for family, module, names in (
@@ -30,6 +32,7 @@ FAMILIES = {
         ("QRDQN", "sb3_contrib.qrdqn.policies", ("QRDQNPolicy", "CnnPolicy", "MultiInputPolicy")),
         ("actor-critic", "stable_baselines3.common.policies", _ACTOR_CRITICS),
         ("MaskablePPO", "sb3_contrib.common.maskable.policies", _MASKABLES),
+        (RECURRENT, "sb3_contrib.common.recurrent.policies", _RECURRENTS),
         ("ARS", "sb3_contrib.ars.policies", ("ARSPolicy", "ARSLinearPolicy")),
         ("SAC", "stable_baselines3.sac.policies", ("SACPolicy", "CnnPolicy", "MultiInputPolicy")),
         ("TQC", "sb3_contrib.tqc.policies", ("TQCPolicy", "CnnPolicy", "MultiInputPolicy")),
@@ -37,7 +40,7 @@ FAMILIES = {
     )
     for name in names
 }
-WITH_CRITIC = ("actor-critic", "MaskablePPO")
+WITH_CRITIC = ("actor-critic", "MaskablePPO", RECURRENT)
 WITH_ACTOR = ("SAC", "TQC", "TD3")  # off-policy controllers, which always squash; DDPG has TD3's policy
 EXTRACTORS = tuple(
     f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
@@ -45,7 +48,7 @@ EXTRACTORS = tuple(
 NATURE_STRIDES = (4, 2, 1)
 # Weights that only training and exploration use.
 _FOR_TRAINING = re.compile(
-    r"(q_net_target|quantile_net_target|actor_target|critic|critic_target)\.|(actor\.)?log_std\b"
+    r"(q_net_target|quantile_net_target|actor_target|critic|critic_target|lstm_critic)\.|(actor\.)?log_std\b"
 )
 
 
@@ -131,6 +134,16 @@ class Weights:
             ):
                 raise PolicyError(f"The policy has the weight {key!r}, which no standard SB3 network has. {WAY_ROUND}")
         return actor, critic
+
+    def lstm(self) -> list[tuple[Sb3Layer, Sb3Layer]]:
+        """For each layer of RecurrentPPO's actor: the weights on its input, and those on its hidden state."""
+        layers: list[Any] = []
+        while not layers or f"lstm_actor.weight_ih_l{len(layers)}" in self.tensors:
+            names = (f"lstm_actor.{{}}_{side}_l{len(layers)}" for side in ("ih", "hh"))
+            layers.append([Sb3Layer("Linear", *(self._take(n.format(p)) for p in ("weight", "bias"))) for n in names])
+            if any(np.ndim(step.weight) != 2 for step in layers[-1]):
+                raise PolicyError(f"The policy lacks the standard SB3 layer 'lstm_actor'. {WAY_ROUND}")
+        return layers
 
     def clips_mean(self, family: str) -> bool:
         """With gSDE, SAC and TQC put a clip after the last layer. The only trace of it is that layer's name."""

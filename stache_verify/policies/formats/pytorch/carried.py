@@ -1,0 +1,212 @@
+"""The memory of a live torch module: state arguments that it returns anew, and buffers that its `forward` changes.
+
+A module declares neither, so both are found by calling a copy of it.
+"""
+
+import copy
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Slot, pair_up
+from stache_verify.policies.formats.pytorch.outputs import OutputError, chosen_output, named_outputs
+from stache_verify.policies.formats.pytorch.scripts import attribute_names, parameters_of
+
+_STATE_NAMES = re.compile(r"\A(h|c|hx|cx|hc|h0|h_in|carry)\Z|hidden|state|memory")
+_POISONS = (float("nan"), 1, 2**24, -(2**24))  # values put in a buffer, to see whether the output depends on it
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleMemory(MemoryPorts):
+    """The first slots are arguments of `forward`. The others are buffers or tensor attributes, named by their paths."""
+
+    arguments: int
+    packed: bool  # whether the arguments go together as one tuple
+    constants: tuple[str, ...]  # the paths of the module's other buffers and tensor attributes
+
+    def step(self, module: nn.Module, choice: str | int | None, observations: Any, states: Sequence[Any]) -> list[Any]:
+        """The chosen output and the next states. The module is left as it was."""
+        passed, paths = self.slots[: self.arguments], [slot.name for slot in self.slots[self.arguments :]]
+        own, marks = [_get(module, path) for path in paths], _marks(module, self.constants)
+        try:
+            _put(module, paths, [state.clone() for state in states[self.arguments :]])
+            result = module(observations, *_grouped(states[: self.arguments], self.packed))
+            kept = [_get(module, path) for path in paths]
+        finally:
+            _put(module, paths, own)
+        if changed := _changed(module, marks):
+            raise OutputError(
+                f"The module changes {changed[0]} only at some steps, so that was not taken for memory. "
+                "Assign to it at every step, as with torch.where."
+            )
+        outputs, leaves = named_outputs(result), _leaves(result)
+        paired = {slot.output.partition(".")[0] for slot in passed}
+        others = {name: value for name, value in outputs.items() if name not in paired}
+        answer = chosen_output(others if choice is None and len(others) == 1 else outputs, choice)
+        return [answer, *(leaves[slot.output] for slot in passed), *kept]
+
+
+def find_memory(
+    module: nn.Module, probes: Sequence[Any], choice: str | int | None, given: Pairs | None
+) -> ModuleMemory | None:
+    """None if the module has no memory, or does not run on the probes, each of which is one observation."""
+    with torch.no_grad():
+        slots, states, packed = _state_arguments(module, probes[-1], choice, given)
+        arguments, paths = len(slots), _tensor_paths(module)
+        kept = _kept_tensors(module, paths, [(probe, *_grouped(states, packed)) for probe in probes])
+    slots += [_slot(path, path, _get(module, path)) for path in kept]
+    if not slots:
+        return None
+    first = [tensor.detach().double().numpy().ravel() for tensor in (*states, *(_get(module, path) for path in kept))]
+    constants = tuple(path for path in paths if path not in kept)
+    return ModuleMemory(tuple(slots), np.concatenate(first), arguments, packed, constants)
+
+
+def _state_arguments(
+    module: nn.Module, probe: Any, choice: str | int | None, given: Pairs | None
+) -> tuple[list[Slot], list[torch.Tensor], bool]:
+    """The slots, their first values, and whether they are packed: from the first guess with which the module runs."""
+    parameters = parameters_of(module)[1:]
+    required = sum(default is inspect.Parameter.empty for _, default in parameters)
+    names = [name for name, default in parameters if default is None or default is inspect.Parameter.empty]
+    if not names or names != [name for name, _ in parameters[: len(names)]]:
+        return [], [], False
+    spare = copy.deepcopy(module)
+    bare = _called(spare, (probe, *[None] * required))
+    for states in _guesses(spare, bare, max(required, 1)):
+        for packed in (False, True)[len(states) > len(names) :]:
+            if (outputs := _called(spare, (probe, *_grouped(states, packed)))) is None:
+                continue
+            called = [f"{names[0]}.{place}" for place in range(len(states))] if packed else names
+            inputs = dict(zip(called, states, strict=False))
+            shapes = [{name: tuple(value.shape) for name, value in side.items()} for side in (inputs, outputs)]
+            pairs = pair_up(*shapes, given, len(outputs) - 1, None if choice is None else str(choice))
+            if len(pairs) == len(states) and (required or _feeds_back(module, probe, inputs, packed, pairs)):
+                return [_slot(name, pairs[name], state) for name, state in inputs.items()], states, packed
+    return [], [], False
+
+
+def _guesses(module: nn.Module, bare: dict[str, Any] | None, count: int) -> Iterator[list[torch.Tensor]]:
+    """Zeros that may be the states: like its last outputs, like the states of its layers, or as wide as a weight."""
+    if bare is not None:
+        outputs = [torch.zeros_like(value) for value in bare.values()]
+        yield from (outputs[start:] for start in range(1, len(outputs)))
+        return
+    weights = {name: value for name, value in module.named_parameters() if value.ndim == 2}
+    zeros = next(iter(weights.values()), torch.zeros(1)).new_zeros
+    layers: list[torch.Tensor] = []
+    for name, weight in weights.items():
+        if name.endswith(("weight_hh", "weight_hh_l0")):
+            depth = [sum(re.fullmatch(rf"{re.escape(name[:-1])}\d+", other) is not None for other in weights)]
+            has_cell = len(weight) >= 4 * weight.shape[1]  # an LSTM has four gates
+            widths = [weight.shape[1], len(weight) // 4][: 1 + has_cell]
+            layers += [zeros(*depth * name.endswith("l0"), 1, width) for width in widths]
+    yield from (layers[:end] for end in range(len(layers), 0, -1))
+    for width in sorted({size for weight in weights.values() for size in weight.shape}, reverse=True):
+        yield from ([zeros(*ones, width) for _ in range(count)] for ones in ((1,), (1, 1), ()))
+
+
+def _feeds_back(module: nn.Module, probe: Any, inputs: dict[str, torch.Tensor], packed: bool, pairs: Pairs) -> bool:
+    """Whether optional arguments are memory: zeros act as None does, and other values change the paired outputs."""
+    zeros, ones = (_grouped([state + value for state in inputs.values()], packed) for value in (0, 1))
+    bare, at_zero, at_one = (_called(copy.deepcopy(module), (probe, *states)) or {} for states in ((), zeros, ones))
+    if not at_one or _same(*({name: outputs[name] for name in pairs.values()} for outputs in (at_zero, at_one))):
+        return False
+    if not _same(bare, at_zero, tolerance=1e-5) and _STATE_NAMES.search(name := next(iter(inputs))):
+        raise OutputError(
+            f"The module's argument {name} looks like memory, but it acts otherwise with None than with zeros, where "
+            "memory starts. If it starts at other values, keep it in a buffer (register_buffer) that holds those."
+        )
+    return _same(bare, at_zero, tolerance=1e-5)
+
+
+def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]]) -> list[str]:
+    """The tensors that the calls change, if what they held before can affect an output. A count of calls does not."""
+    spare = copy.deepcopy(module) if paths else module
+    marks = _marks(spare, paths)
+    calls = [call for call in calls if paths and _called(spare, call) is not None]
+    changed = _changed(spare, marks)
+
+    def outputs(call: tuple[Any, ...], poison: float) -> dict[str, Any]:
+        _put(spare, changed, [torch.tensor(poison).to(own := _get(module, path)) + own for path in changed])
+        return _called(spare, call) or {}
+
+    trials = ((call, poison) for call in calls if changed for poison in _POISONS)
+    return changed if any(not _same(outputs(call, 0), outputs(call, poison)) for call, poison in trials) else []
+
+
+def _called(module: nn.Module, arguments: tuple[Any, ...]) -> dict[str, Any] | None:
+    try:
+        return copy.deepcopy(_leaves(module(*copy.deepcopy(arguments))))
+    except Exception:  # the user's code, on arguments that are only guesses
+        return None
+
+
+def _leaves(result: Any) -> dict[str, torch.Tensor]:
+    """The tensors among the outputs. The two in the second output of `action, (h, c)` are called 1.0 and 1.1."""
+    found = {}
+    for name, value in named_outputs(result).items():
+        if isinstance(value, tuple | list | dict):
+            found |= {f"{name}.{inner}": tensor for inner, tensor in _leaves(value).items()}
+        elif torch.is_tensor(value):
+            found[name] = value
+    return found
+
+
+def _same(a: dict[str, Any], b: dict[str, Any], tolerance: float = 0) -> bool:
+    return a.keys() == b.keys() and all(
+        a[key].shape == b[key].shape and torch.allclose(a[key].double(), b[key].double(), tolerance, tolerance, True)
+        for key in a
+    )
+
+
+def _grouped(states: Sequence[Any], packed: bool) -> tuple[Any, ...]:
+    return (tuple(states),) if packed else tuple(states)
+
+
+def _slot(name: str, output: str, first: torch.Tensor) -> Slot:
+    """torch's own layers have the batch on the last axis but one. If that guess fails, rows are run one by one."""
+    shape = tuple(None if (axis, size) == (first.ndim - 2, 1) else size for axis, size in enumerate(first.shape))
+    return Slot(name, output, shape, str(first.dtype).removeprefix("torch."))
+
+
+def _tensor_paths(module: nn.Module) -> list[str]:
+    """The paths of its buffers, and of the tensors that it holds as plain attributes."""
+    parts = [(f"{prefix}." * bool(prefix), part) for prefix, part in module.named_modules()]
+    named = [(prefix + name, getattr(part, name, None)) for prefix, part in parts for name in attribute_names(part)]
+    weights = dict(module.named_parameters(remove_duplicate=False))
+    return [path for path, value in named if torch.is_tensor(value) and value.numel() and path not in weights]
+
+
+def _get(module: nn.Module, path: str) -> Any:
+    return getattr(*_owner(module, path))
+
+
+def _put(module: nn.Module, paths: Sequence[str], values: Sequence[Any]) -> None:
+    for path, value in zip(paths, values, strict=True):
+        setattr(*_owner(module, path), value)
+
+
+def _owner(module: nn.Module, path: str) -> tuple[nn.Module, str]:
+    *parents, name = path.split(".")
+    for parent in parents:
+        module = getattr(module, parent)
+    return module, name
+
+
+def _marks(module: nn.Module, paths: Sequence[str]) -> dict[str, Any]:
+    """For each path: its tensor, its count of writes, and its values, since a write through `.data` is not counted."""
+    tensors = {path: _get(module, path) for path in paths}
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():  # not part of a trace
+        return {path: (t, t._version, t.detach().double().numpy().tobytes()) for path, t in tensors.items()}
+
+
+def _changed(module: nn.Module, marks: dict[str, Any]) -> list[str]:
+    now = _marks(module, [path for path, mark in marks.items() if _get(module, path) is mark[0]])
+    return [path for path, mark in marks.items() if path not in now or now[path][1:] != mark[1:]]

@@ -1,0 +1,58 @@
+"""A policy with memory, as the oracle holds it. It answers only when it is told its memory."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from stache_verify.kernel.arrays import Floats
+from stache_verify.network.remembered import MEMORY, OBSERVED, freed, held_at
+from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.preprocessing.wrapper import Wrapper
+from stache_verify.runtime.errors import PolicyError
+from stache_verify.space.observation import Observations, ObservationSpec
+
+
+def with_memory(observations: Observations, memory: Floats | None) -> Observations:
+    """What a `RecurrentPolicy` takes: a batch with a row of memory for each observation. None adds nothing."""
+    if memory is None:
+        return observations
+    return (observations if isinstance(observations, dict) else {OBSERVED: observations}) | {MEMORY: memory}
+
+
+def first_memory(policy: Policy, rows: int = 1) -> Floats | None:
+    """The memory with which so many episodes start; None for a policy without memory."""
+    return None if policy.first_memory is None else np.tile(policy.first_memory, (rows, 1))
+
+
+class RecurrentPolicy(Wrapper):
+    """Its observations come `with_memory`, and so do the inputs of its network. `inner` must be bound."""
+
+    first_memory: Floats
+
+    def __init__(self, inner: Policy, spec: ObservationSpec) -> None:
+        super().__init__(inner, "memory", inner.first_memory)
+        self.sizes = spec.numbers, len(self.first_memory)
+        self.network = inner.network and freed([inner.network], *self.sizes)
+
+    def evaluate(self, observations: Observations) -> Output:
+        if not isinstance(observations, dict) or MEMORY not in observations:
+            raise PolicyError(
+                "The policy has memory, so a state alone does not decide its action. Ask about the rows of a log, "
+                "about rollouts, about one decision with --history, or about the runs of a [plant]."
+            )
+        parts: dict[str, Any] = dict(observations)
+        return self.inner.at(parts.pop(MEMORY)).evaluate(parts.get(OBSERVED, parts))
+
+    def with_next_memory(self) -> Policy:
+        """A variant whose network also gives the next memory, after its own outputs. Raises Unreadable."""
+        variant = copy.copy(self)
+        variant.network = self.inner.network and freed([self.inner.network, self.inner.memory_network()], *self.sizes)
+        return variant
+
+    def after(self, history: dict[str, Any], memory: Floats) -> Policy:
+        """The ordinary policy that this one is after the rows of `history`, which left it with this row of memory."""
+        held = copy.copy(self.inner.at(memory[None]))
+        held.kind, held.sha256, held.first_memory, held.history = self.kind, self.sha256, None, history
+        held.network = self.inner.network and held_at(self.inner.network, memory)
+        return held
