@@ -74,15 +74,15 @@ class Rows:
         return actions
 
     def outputs(self, oracle: Oracle) -> Outputs:
-        """Bounds on a controller's outputs for each row."""
-        low, high = np.empty((2, len(self), oracle.policy.control_count or 0))
+        """Bounds on the controls or the scores for each row."""
+        low, high = np.empty((2, len(self), oracle.policy.control_count or sum(oracle.heads)))
         for kind in np.unique(self.kinds):
             rows = np.flatnonzero(self.kinds == kind)
             oracle.budget.tick()
             as_logged = self._as_logged(oracle, rows[0])
             found = oracle.enclose_between(self.values[rows]) if as_logged else oracle.enclose(self.states[rows])
             low[rows], high[rows] = found.low, found.high
-        return Outputs(low, high, lambda rows: np.array([self.answer(oracle, row).outputs for row in rows]))
+        return Outputs(low, high, lambda rows: np.array([self.answer(oracle, row, True).outputs for row in rows]))
 
     def compare(self, subject: Subject) -> Ints:
         """Like `Subject.compare`, for these rows."""
@@ -90,11 +90,11 @@ class Rows:
             return np.column_stack([self.actions(oracle) for oracle in subject.oracles])
         return subject.tolerance.outcomes(*map(self.outputs, subject.oracles))
 
-    def answer(self, oracle: Oracle, row: int) -> Answer:
+    def answer(self, oracle: Oracle, row: int, scores: bool = False) -> Answer:
         """Run one row by itself, not in a batch, through the user's runtime."""
         if self._as_logged(oracle, row):
-            return oracle.answer_between(self.values[row])
-        return oracle.answer(self.states[row])
+            return oracle.answer_between(self.values[row], scores)
+        return oracle.answer(self.states[row], scores)
 
     def state(self, row: int) -> State:
         return {name: column[0] for name, column in self[row : row + 1].describe().items()}

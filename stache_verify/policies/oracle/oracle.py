@@ -172,6 +172,19 @@ class Oracle:
         observations, naming = self._shown(reading[None])
         return self.ranges.alone(observations(), 0, naming)
 
+    def batched_outputs(self, space: Space, states: States) -> Floats:
+        """The scores or controls, to rank states by. `space` is this one or its real-valued version."""
+        parts = []
+        for start in range(0, len(states), self._most_rows):
+            self.budget.spend(len(batch := states[start : start + self._most_rows]))
+            if space.has_reals:
+                observations, naming = self._shown(space.floats(batch))
+                parts.append(self.ranges.batched(observations(), naming))
+            else:
+                self._require_valid(batch)
+                parts.append(self.ranges.batched(self.encoder.encode(batch), self._naming(batch)))
+        return np.concatenate(parts)
+
     def outputs(self, states: States) -> Iterator[Output]:
         """The policy's batched scores, a batch at a time. Not counted as queries, and near ties are not settled."""
         for batch in self._chunks(states):

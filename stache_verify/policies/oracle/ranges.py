@@ -47,6 +47,10 @@ class OutputRanges:
             low, high = values - error, values + error
         return np.stack((low, high), axis=1)
 
+    def batched(self, observations: Observations, naming: Naming) -> Floats:
+        """The outputs of one batch. They may round otherwise than those of each row alone."""
+        return self._values(observations, naming)
+
     def alone(self, observations: Observations, row: int, naming: Naming) -> Floats:
         return np.asarray(self._values(take(observations, np.array([row])), lambda _: naming(row))[0])
 
@@ -58,7 +62,7 @@ class OutputRanges:
         values = output.scores if output.controls is None else output.controls
         if values is None:
             raise PolicyError(
-                "The property speaks of scores, but the policy gives only its action. "
+                "The question speaks of scores, but the policy gives only its action. "
                 "Have it return a score for each action, or choose that output with --policy-output."
             )
         if not (finite := np.isfinite(values).all(axis=1)).all():

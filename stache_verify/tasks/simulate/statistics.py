@@ -9,13 +9,19 @@ from scipy.special import betaincinv, stdtrit
 CONFIDENCE = 0.95
 
 
-def rate_at_most(failures: int, episodes: int) -> float:
+def rate_at_most(failures: int, episodes: int, confidence: float = CONFIDENCE) -> float:
     """The one-sided Clopper-Pearson bound: at any higher rate, so few failures have a chance below 5%."""
-    return 1.0 if failures == episodes else float(betaincinv(failures + 1, episodes - failures, CONFIDENCE))
+    return 1.0 if failures == episodes else float(betaincinv(failures + 1, episodes - failures, confidence))
 
 
 def rate_at_least(failures: int, episodes: int) -> float:
     return 1 - rate_at_most(episodes - failures, episodes)
+
+
+def rate_interval(count: int, trials: int) -> tuple[float, float]:
+    """The two-sided Clopper-Pearson interval."""
+    each = (1 + CONFIDENCE) / 2
+    return 1 - rate_at_most(trials - count, trials, each), rate_at_most(count, trials, each)
 
 
 def mean(values: Sequence[float]) -> float | None:
