@@ -30,11 +30,13 @@ class LoadedPolicy:
     """A loaded policy as the kernel's `TrustedPolicy`.
 
     The oracle may compute actions from a network's weights. So the first `reruns` of them, and a sample of each later
-    batch, are also run in the user's runtime, which must agree.
+    batch, are also run in the user's runtime, which must agree. Where our own pass stands in for that runtime, this
+    would only repeat the same work, unless the answers came from a checkpoint.
     """
 
     def __init__(self, subject: Subject, oracle: Oracle, reruns: float = math.inf) -> None:
-        self.subject, self.oracle, self._reruns = subject, oracle, reruns
+        self.subject, self.oracle = subject, oracle
+        self._reruns = reruns if oracle.guard.stand_in is None or oracle.checkpoint is not None else 0
         self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
         self.action_count, self.score_sign = oracle.action_count, oracle.policy.score_sign
         self.history = oracle.policy.history
