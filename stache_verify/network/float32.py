@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
 from stache_verify.kernel.heads import head_columns, joint_code
 from stache_verify.kernel.network.enclosure import Enclosure
 from stache_verify.kernel.network.graph import Network, Node, add_to
@@ -17,6 +17,7 @@ from stache_verify.kernel.network.rounding import LARGEST, TINY, gamma
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
 _QUICK_WEIGHTS = 2**16  # the most weights in convolutions and sums, which we run as dense matrices of mostly zeros
+_MANY_DOUBTFUL = 16  # fewer rows go straight to the tightest test
 _HUGE = 2.0**128  # above every finite float32
 
 
@@ -31,22 +32,28 @@ class Float32Pass:
     """A forward pass that also bounds its rounding error, by `constant` + the sum over nodes of |values| · `costs`."""
 
     def __init__(self, network: Network, heads: tuple[int, ...] = ()) -> None:
-        self.network, self.heads, self.constant = network, heads or (network.width,), 0.0
-        costs: dict[Node, Floats] = {}
-        influences: dict[Node, Floats] = {}  # how far an error in each of a node's values can move any one score
+        self.network, self.heads = network, heads or (network.width,)
         with np.errstate(all="ignore"):
-            for node in reversed(network.nodes):
-                if isinstance(node.operation, Affine):
-                    own, passed = self._affine(node.operation, influences.get(node))
-                    add_to(costs, node.shares(own))
-                    add_to(influences, node.shares(passed))
-                elif isinstance(step := node.operation, Elementwise):
-                    influence = influences.get(node, np.ones(node.width))
-                    self.constant += step.absolute_error * influence.sum()
-                    if step.relative_error:
-                        add_to(costs, iter([(node.operands[0], step.relative_error * influence)]))
-                    add_to(influences, ((o, (step.steepest + step.relative_error) * influence) for o in node.operands))
-            self.costs = {node: cost.astype(np.float32) for node, cost in costs.items()}
+            constant, costs = self._error_terms({})
+            self.constant, self.costs = float(constant), {node: cost.astype(np.float32) for node, cost in costs.items()}
+
+    def _error_terms(self, may_be_on: dict[Node, Mask]) -> tuple[Floats, dict[Node, Floats]]:
+        """The constant and the costs. A ReLU that is off passes no error on: given masks, there is a row for each."""
+        constant, costs = np.zeros(()), dict[Node, Floats]()
+        influences: dict[Node, Floats] = {}  # how far an error in each of a node's values can move any one score
+        for node in reversed(self.network.nodes):
+            if isinstance(node.operation, Affine):
+                fixed, own, passed = self._affine(node.operation, influences.get(node))
+                constant = constant + fixed
+                add_to(costs, node.shares(own))
+                add_to(influences, node.shares(passed))
+            elif isinstance(step := node.operation, Elementwise):
+                influence = influences.get(node, np.ones(node.width)) * may_be_on.get(node, 1)
+                constant = constant + step.absolute_error * influence.sum(axis=-1)
+                if step.relative_error:
+                    add_to(costs, iter([(node.operands[0], step.relative_error * influence)]))
+                add_to(influences, ((o, (step.steepest + step.relative_error) * influence) for o in node.operands))
+        return constant, costs
 
     @property
     def is_quick(self) -> bool:
@@ -55,16 +62,16 @@ class Float32Pass:
         by_python = any(isinstance(node.operation, Erf | Gelu) for node in self.network.nodes)
         return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
-    def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats]:
-        """The costs and influences of an affine step's inputs. With no `influence`, they are for its worst output."""
+    def _affine(self, step: Affine, influence: Floats | None) -> tuple[Floats, Floats, Floats]:
+        """An affine step's constant, and its inputs' costs and influences. With no `influence`: of its worst output."""
         terms = step.fan_in + step.spare
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
-        self.constant += float(own.max() if influence is None else influence @ own)
+        fixed = own.max() if influence is None else influence @ own
         spread = step.sizes.max(axis=0) if influence is None else influence @ step.sizes
-        cost = relative * spread + tiny * (1 if influence is None else influence.sum())
+        cost = relative * spread + tiny * (1 if influence is None else influence.sum(axis=-1, keepdims=True))
         overflow = step.sizes.max(axis=0) * self.network.stretch / LARGEST  # huge for a row whose sums might overflow
-        return cost + overflow, (1 + 2 * relative) * spread
+        return fixed, cost + overflow, (1 + 2 * relative) * spread
 
     def read(self, inputs: Floats) -> Float32Answers:
         with np.errstate(all="ignore"):
@@ -104,32 +111,62 @@ class Float32Pass:
     def _before_clip(self) -> "Float32Pass":
         return Float32Pass(replace(self.network, output=self.network.output.operands[0]))
 
+    @cached_property
+    def _last_relu(self) -> tuple[Node, "Float32Pass"] | None:
+        """That node, and a pass that ends at its input."""
+        node = next((node for node in reversed(self.network.nodes) if isinstance(node.operation, Relu)), None)
+        return node and (node, Float32Pass(replace(self.network, output=node.operands[0])))
+
     def _run(self, inputs: Floats) -> tuple[Floats, Floats]:
-        parts = [self._forward(inputs[start : start + _ROWS]) for start in range(0, len(inputs), _ROWS)]
+        runs = (self.network.values(part) for part in batches(inputs, _ROWS))
+        parts = [(values[self.network.output], self._error(values)) for values in runs]
         scores, error = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        return scores, 1.01 * (error + np.float64(self.constant))  # 1.01: the bound is itself rounded in float32
+        return scores, error
+
+    def _error(self, values: dict[Node, Floats]) -> Floats:
+        return _summed(self.constant, self.costs, values)
 
     def _choice(self, inputs: Floats, scores: Floats, error: Floats, head: slice) -> tuple[Ints, Mask]:
-        """One head's action in each row, and whether every run takes it."""
-        rows, leaders = np.arange(len(scores)), head.start + scores[:, head].argmax(axis=1)
+        """One head's action in each row, and whether every run takes it. Doubtful rows get ever tighter tests."""
+        leaders = head.start + scores[:, head].argmax(axis=1)
+        close = self._close_rivals(scores, error, leaders, head)
+        sure = np.isfinite(scores[np.arange(len(scores)), leaders])
+        for part in batches(np.flatnonzero(close.any(axis=1)), _ROWS):
+            if len(part) >= _MANY_DOUBTFUL and self._last_relu is not None:
+                again, smaller = self._without_inactive(inputs[part], *self._last_relu)
+                close[part] &= self._close_rivals(again, smaller, leaders[part], head)
+                part = part[close[part].any(axis=1)]
+            if len(part):
+                sure[part[self._may_differ(inputs[part], leaders[part], close[part])]] = False
+        return leaders - head.start, sure
+
+    def _close_rivals(self, scores: Floats, error: Floats, leaders: Ints, head: slice) -> Mask:
+        """For each row and score, whether it may beat the leader's in some run."""
+        rows = np.arange(len(scores))
         best = scores[rows, leaders].astype(np.float64)
         floor = best - 4 * error - self.network.required_gap(np.abs(best) + 2 * error)
         close = np.zeros(scores.shape, bool)
         close[:, head] = ~(scores[:, head] < floor[:, None]) | ~np.isfinite(floor)[:, None]
         close[rows, leaders] = False
-        sure, doubtful = np.isfinite(best), np.flatnonzero(close.any(axis=1))
-        for part in (doubtful[start : start + _ROWS] for start in range(0, len(doubtful), _ROWS)):
-            sure[part[self._may_differ(inputs[part], leaders[part], close[part])]] = False
-        return leaders - head.start, sure
+        return close
 
-    def _forward(self, inputs: Floats) -> tuple[Floats, Floats]:
-        values, error = self.network.values(inputs), np.zeros(len(inputs), np.float32)
-        for node, cost in self.costs.items():
-            error += (values[node] if isinstance(node.operation, Relu) else np.abs(values[node])) @ cost
-        return values[self.network.output], error
+    def _without_inactive(self, inputs: Floats, relu: Node, before: "Float32Pass") -> tuple[Floats, Floats]:
+        """The scores, and an error bound that leaves out the units of this ReLU that are off in every run."""
+        values = self.network.values(inputs)
+        surely_off = values[relu.operands[0]] < -2 * before._error(values)[:, None]
+        return values[self.network.output], _summed(*self._error_terms({relu: ~surely_off}), values)
 
     def _may_differ(self, inputs: Floats, actions: Ints, close: Mask) -> Ints:
         """The rows in which a close rival may win, by a tighter test: a zonotope, which keeps the errors' signs."""
         enclosure = Enclosure(self.network, Zonotope.points(inputs.astype(np.float64)))
         rows, rivals = np.nonzero(close)
         return rows[enclosure.least(enclosure.leads(rows, actions[rows], rivals)).bound <= 0]
+
+
+def _summed(constant: Floats | float, costs: dict[Node, Floats], values: dict[Node, Floats]) -> Floats:
+    """Each row's error bound. The factor 1.01 allows for the rounding of the bound itself."""
+    error = np.zeros(len(next(iter(values.values())))) + constant
+    for node, cost in costs.items():
+        sizes = values[node] if isinstance(node.operation, Relu) else np.abs(values[node])
+        error += sizes @ cost if cost.ndim == 1 else np.vecdot(sizes, cost)
+    return 1.01 * error

@@ -144,6 +144,10 @@ def test_the_error_term_covers_any_order_of_summation(seed, activation, style):
     reading, other = Float32Pass(read).read(inputs), scrambled_scores(read.nodes, inputs, random)
     assert (np.abs(other.astype(float) - reading.scores) <= 2 * reading.error[:, None]).all()
     assert (other.argmax(axis=1) == reading.actions)[reading.sure].all()
+    if (relu := (forward := Float32Pass(read))._last_relu) is not None:
+        scores, error = forward._without_inactive(inputs, *relu)
+        assert (np.abs(other.astype(float) - scores) <= 2 * error[:, None]).all()
+        assert (error <= 1.001 * reading.error).all()
 
 
 @pytest.mark.parametrize("tanh", [np.tanh, lambda z: torch.tanh(torch.from_numpy(z)).numpy()], ids=["numpy", "torch"])
