@@ -149,7 +149,7 @@ class _Reader:
         words = [part.word or "" for part in command.parts]
         if len(words) != 3 or not _VARIABLE.fullmatch(words[1]) or words[2] != "Real":
             _refuse(command.line, "declare an input as (declare-const X_0 Real), and an output as Y_0 likewise.")
-        most, what = (limits.FACTORS, "inputs") if words[1][0] == "X" else (limits.OUTPUT_NAMES, "outputs")
+        most, what = (limits.VNNLIB_INPUTS, "inputs") if words[1][0] == "X" else (limits.OUTPUT_NAMES, "outputs")
         if int(words[1][2:]) >= most:
             _refuse(command.line, f"{words[1]} is past the limit of {most:,} {what}. Give a smaller problem.")
         if self.declared.setdefault(words[1], command.line) != command.line:

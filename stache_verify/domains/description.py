@@ -31,8 +31,8 @@ def rebuild_domain(description: Any) -> Domain:
     observation = _field(description, "observation", dict)
     items = _field(observation, "items", list | None)
     factors = _field(description, "factors", list)
-    if len(factors) > limits.FACTORS or len(items or ()) > limits.OBSERVATION_ENTRIES:
-        raise _malformed("factors" if len(factors) > limits.FACTORS else "items")
+    if max(len(factors), len(items or ())) > limits.OBSERVATION_ENTRIES:
+        raise _malformed("factors" if len(factors) > limits.OBSERVATION_ENTRIES else "items")
     domain = data_domain(
         [_factor(factor) for factor in factors],
         _encodings(description),

@@ -134,8 +134,9 @@ class Domain:
         if self.controls is not None and self.action is not None:
             raise InputError("The domain has both `actions` and `controls`. Keep the one that the policy returns.")
         heads = [head.name for head in self.action.heads] if isinstance(self.action, Heads) else []
+        taken = {*self.space.names, *self.space.shorthands, "true", "false"}
         for name in heads if self.controls is None else self.controls.names:
-            if name in (*self.space.names, *self.space.shorthands, "true", "false"):
+            if name in taken:
                 what = "head" if heads else "control"
                 raise InputError(f"The {what} {name!r} has the name of a factor, a shorthand or a truth. Rename it.")
 

@@ -8,7 +8,7 @@ from typing import Any
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoders.standard import spelling
 from stache_verify.kernel.factors import KINDS
-from stache_verify.runtime import files, limits
+from stache_verify.runtime import files
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.table_forms import Key, TableForm, misplaced, name_in_quotes, one_of, place_of
 from stache_verify.space.factor import Factor, grid_factor, listed_factor
@@ -57,8 +57,6 @@ def domain_from_table(table: dict[str, Any]) -> Domain:
     listed = table.get("factor")
     if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
         raise InputError("It lists no factors. Start each with a line [[factor]], in double brackets.")
-    if len(listed) > limits.FACTORS:
-        raise InputError(f"There are {len(listed):,} factors. Give from 1 to the limit of {limits.FACTORS}.")
     factors = [_factor(entry, number) for number, entry in enumerate(listed, 1)]
     observation = _OBSERVATION.read(table.get("observation", {}), "[observation]")
     shorthands = table.get("shorthands")

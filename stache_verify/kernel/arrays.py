@@ -33,6 +33,13 @@ def locate(ordered: Array, values: Array) -> tuple[Ints, Mask]:
     return position, ordered[position] == values
 
 
+def grouped(values: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct value, with the places at which it occurs."""
+    order = np.argsort(values, kind="stable")
+    found, starts = np.unique(values[order], return_index=True)
+    return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
+
+
 def batches(values: Array, size: int = BATCH) -> Iterator[Array]:
     return (values[start : start + size] for start in range(0, len(values), size))
 

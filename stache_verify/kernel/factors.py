@@ -56,11 +56,16 @@ class Dimension:
         return math.lcm(*(number.denominator for number in self.numbers or (self.low, self.step)))
 
     @property
+    def fixed(self) -> bool:
+        """Whether it is a real factor whose range is one number."""
+        return self.real and self.size == 1
+
+    @property
     def fractional(self) -> bool:
         """Whether it samples a real quantity: declared so, or numerical and not all whole numbers."""
         return self.measured or (self.kind == "numerical" and self.labels is None and self.denominator > 1)
 
-    @property
+    @cached_property
     def ends(self) -> tuple[Fraction, Fraction]:
         """The values of its first code and its last."""
         return self.number(0), self.number(self.size - 1)
@@ -69,7 +74,8 @@ class Dimension:
         """The exact value. For a label it is its position, and for an open interval its middle."""
         if self.numbers is not None:
             return self.numbers[code]
-        return self.low + self.step * Fraction(int(code), self.axis.codes_per_step)
+        start, stride, scale = self._grid
+        return Fraction(start + stride * int(code), scale)
 
     def value(self, code: int) -> Value:
         if self.labels is not None:
@@ -114,13 +120,15 @@ class Dimension:
         """
         (first, last), margin = self.ends, tolerance if version > 1 else 0
         denominator = math.lcm(first.denominator, last.denominator) if self.stepless else self.denominator
-        length, step = last - first + 2 * margin, Fraction(1, denominator)
-        while version > 1 and length > _MOST_PIECES * step:
-            step *= 10
-        while 0 < length <= _MOST_PIECES * step / 10:
-            step /= 10
-        low = first - math.ceil(margin / step) * step
-        size = 2 * math.ceil((last + margin - low) / step) + 1
+        length = last - first + 2 * margin
+        steps, coarser, finer = length * denominator, 1, 1
+        while version > 1 and steps.numerator > _MOST_PIECES * coarser * steps.denominator:
+            coarser *= 10
+        while coarser == 1 and 0 < 10 * finer * steps.numerator <= _MOST_PIECES * steps.denominator:
+            finer *= 10
+        step = Fraction(coarser, finer * denominator)
+        low = first - math.ceil(margin / step) * step if margin else first
+        size = 2 * math.ceil((last + margin - low) / step) + 1 if length else 1
         require(size < 2**63, f"the axis of {self.name} has more codes than a proof can hold")
         return replace(self, size=size, low=low, step=step, numbers=None, real=True, limits=(first, last))
 
@@ -132,7 +140,8 @@ class Dimension:
     def _grid(self) -> tuple[int, int, int]:
         """Whole numbers with which the value of a code is (start + stride * code) / scale."""
         scale = self.denominator * self.axis.codes_per_step
-        return int(self.low * scale), int(self.step * self.denominator), scale
+        start = self.low.numerator * scale // self.low.denominator
+        return start, self.step.numerator * self.denominator // self.step.denominator, scale
 
     @cached_property
     def _float_table(self) -> Floats:

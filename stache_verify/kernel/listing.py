@@ -17,6 +17,7 @@ from .effort import ListingEffort
 from .language.conditions import Condition
 from .language.integers import IntegerTerm, independent_parts
 from .language.intervals import Verdicts
+from .language.sides import sides_of
 from .reading import require
 from .space import FactorProduct
 
@@ -81,9 +82,15 @@ def count_states(space: FactorProduct, condition: Condition, tick: Tick, patient
 def box_around(space: FactorProduct, condition: Condition) -> tuple[Ints, Ints]:
     """A box around the states that meet a condition.
 
-    Each side is moved inward by bisection, past the codes that interval arithmetic rules out.
+    Unless the condition is a box itself, each side is moved inward by bisection, past the codes that interval
+    arithmetic rules out.
     """
     start, end = np.zeros(len(space), np.int64), space.sizes - 1
+    if not (sides := sides_of(condition.root)).rest:
+        for column, side in sides.by_column.items():
+            start[column] = min(max(side.first, 0), end[column])
+            end[column] = max(min(side.last, end[column]), start[column])
+        return start, end
     columns = np.array(sorted(condition.root.columns), np.int64)
     own, top = columns[:, None] == np.arange(len(space)), end[columns]  # a row for each of the columns
     lo, hi = np.zeros(own.shape, np.int64), np.tile(end, (len(columns), 1))

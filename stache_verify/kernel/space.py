@@ -1,8 +1,11 @@
 """Step 2: the product of the factors, its valid states, and the distance between two states."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -24,9 +27,6 @@ class FactorProduct:
         self.factors, self.valid_text, self.shorthands = tuple(factors), valid, dict(shorthands)
         self.names, sizes = tuple(factor.name for factor in self.factors), [factor.size for factor in self.factors]
         self.sizes: Ints = np.array(sizes, np.int64)
-        self.size = math.prod(sizes)  # valid or not
-        self.rank_type: type = np.int64 if self.size < 2**62 else object
-        self.strides = [math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
         # Each of these masks has an entry for each factor.
         self.reals: Mask = np.array([factor.real for factor in self.factors])
         self.cyclic: Mask = np.array([factor.kind == "cyclic" for factor in self.factors])
@@ -34,6 +34,20 @@ class FactorProduct:
         self.numerical: Mask = ~self.cyclic & ~self.categorical
         self.has_reals = bool(self.reals.any())
         self.valid = self.condition(valid, "`valid`")
+        self._over_reals: dict[object, Self] = {}
+
+    @cached_property
+    def size(self) -> int:
+        """The number of states, valid or not."""
+        return math.prod(self.sizes.tolist())
+
+    @cached_property
+    def rank_type(self) -> type:
+        return np.int64 if self.size < 2**62 else object
+
+    @cached_property
+    def strides(self) -> list[int]:
+        return [*accumulate(self.sizes[:0:-1].tolist(), operator.mul, initial=1)][::-1]
 
     def __len__(self) -> int:
         return len(self.factors)
@@ -57,11 +71,14 @@ class FactorProduct:
 
     def over_reals(self, tolerance: Mapping[int, Fraction] | None = None, version: int = 2) -> Self:
         """The space in which each fractional factor takes every real number in its range, widened by its tolerance."""
-        factors = [
-            factor.continuum((tolerance or {}).get(column, Fraction(0)), version) if factor.fractional else factor
-            for column, factor in enumerate(self.factors)
-        ]
-        return type(self)(factors, self.valid_text, self.shorthands)
+        amounts = tolerance or {}
+        if (key := (version > 1, *amounts.items())) not in self._over_reals:
+            factors = [
+                factor.continuum(amounts.get(column, Fraction(0)), version) if factor.fractional else factor
+                for column, factor in enumerate(self.factors)
+            ]
+            self._over_reals[key] = type(self)(factors, self.valid_text, self.shorthands)
+        return self._over_reals[key]
 
     def unrounded(self, every: bool = False) -> Self:
         """The space for readings off the grid: each fractional factor, or `every` factor, has its value as its code."""
@@ -90,10 +107,15 @@ class FactorProduct:
 
     def floats(self, states: States) -> Floats:
         """The (n, k) values in the factors' own units, with a label as its position."""
-        values = np.empty(states.shape)
-        for column, factor in enumerate(self.factors):
-            values[:, column] = factor.floats(states[:, column])
+        values, (fixed, numbers) = np.empty(states.shape), self._fixed
+        values[:, fixed] = numbers
+        for column in np.flatnonzero(~fixed).tolist():
+            values[:, column] = self.factors[column].floats(states[:, column])
         return values
+
+    @cached_property
+    def _fixed(self) -> tuple[Mask, Floats]:
+        return np.array([f.fixed for f in self.factors]), np.array([float(f.low) for f in self.factors if f.fixed])
 
     def closure(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """Boxes of codes, with each open end on a real axis moved out to its point."""

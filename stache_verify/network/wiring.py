@@ -78,22 +78,22 @@ def _tabulate(
 ) -> Wiring:
     """Build the matrix from a state's codes to the network's inputs. `entries` gives each input's factor.
 
-    A `linear` factor gets one row. Any other gets a row for each of its values, found by encoding that value.
+    A `linear` factor gets one row, or none if it is fixed. Any other gets a row for each of its values, found by
+    encoding that value.
     """
-    others = [i for i in range(len(space)) if i not in linear]
+    others = sorted(set(range(len(space))) - set(linear))
     if sum(space.factors[i].size for i in others) > _MOST_FEATURES:
         raise Unreadable(f"its one-hot, listed or compared factors have more than {_MOST_FEATURES:,} values together")
     offset = inputs(np.zeros((1, len(space)), np.int64))[0]
-    rows, tabled = [], []
-    for i in linear:
-        factor = space.factors[i]
-        rows.append((entries == i) * float(factor.number(1) - factor.number(0)))
+    varying = [i for i in linear if not space.factors[i].fixed] or linear[:1]
+    rows = [(entries == i) * float(space.factors[i].number(1) - space.factors[i].number(0)) for i in varying]
+    tabled = []
     for i in others:
         states = np.zeros((space.factors[i].size, len(space)), np.int64)
         states[:, i] = np.arange(len(states))
         table = inputs(states)
         tabled.append((i, slice(len(rows), len(rows) + len(states))))
         rows += list(table - table[0])
-    for i in linear:
-        offset[entries == i] = float(space.factors[i].low)
-    return Wiring(network, offset, np.array(rows), np.array(linear, np.int64), tuple(tabled))
+    direct = np.isin(entries, linear)
+    offset[np.flatnonzero(direct)] = [float(space.factors[i].low) for i in entries[direct].tolist()]
+    return Wiring(network, offset, np.array(rows), np.array(varying, np.int64), tuple(tabled))

@@ -9,11 +9,11 @@ POLICY_BYTES = 1024 * MEBIBYTE  # a policy file, packed and unpacked
 LOG_BYTES = 2048 * MEBIBYTE
 CERTIFICATE_BYTES = 1024 * MEBIBYTE
 
-FACTORS = 512
+FACTORS = 8192  # that have more than one value
 VALUES_PER_FACTOR = 10_000_000
 LISTED_VALUES = 100_000  # values of a factor that are written out one by one
 ACTIONS = 30_000
-OUTPUT_NAMES = 1000  # heads, or controls
+OUTPUT_NAMES = 10_000  # heads, or controls
 SHORTHANDS = 1000
 OBSERVATION_ENTRIES = 1_000_000  # of a vector or one-hot encoding
 MAP_SQUARES = 16_384  # of a built-in's map
@@ -35,9 +35,10 @@ PLANT_NAMES = 1000  # in `let`, and in `disturbance`
 PLANT_TERMS = 10_000  # of a plant's equations, and of a condition on its runs
 WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a witness
 
+VNNLIB_INPUTS = 200_000  # the fixed ones included
 VNNLIB_NESTING = 40
 VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
-VNNLIB_WORDS = 300_000  # tokens, counting opening brackets
+VNNLIB_WORDS = 2_000_000  # tokens, counting opening brackets
 VNNLIB_TOTAL_DIGITS = 10_000_000  # of all numbers written out, and of each step of their sums and products
 
 PROPERTIES = 10_000  # in one file

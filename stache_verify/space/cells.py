@@ -50,12 +50,12 @@ class Frame:
     def __init__(self, space: Space, centre: States | None = None, frozen: tuple[int, ...] = ()) -> None:
         self.space, self.centre, self.frozen = space, centre, frozen
         # For each factor, the pieces on which distance is linear: (first code, last code, distance at first, slope).
-        self.pieces = [
-            np.array([(0, f.size - 1, 0, 0)] if centre is None else _pieces(f, int(centre[i])), np.int64)
+        pieces = [
+            [(0, f.size - 1, 0, 0)] if centre is None else _pieces(f, int(centre[i]))
             for i, f in enumerate(space.factors)
         ]
-        most = max(map(len, self.pieces))
-        self._padded = np.stack([p[np.minimum(np.arange(most), len(p) - 1)] for p in self.pieces]).transpose(2, 1, 0)
+        self.pieces, most = [np.array(own, np.int64) for own in pieces], max(map(len, pieces))
+        self._padded = np.array([own + own[-1:] * (most - len(own)) for own in pieces], np.int64).transpose(2, 1, 0)
         lo, hi = np.zeros((1, len(space) + 1), np.int64), np.append(space.sizes - 1, 0)[None]
         if centre is not None:
             lo[0, list(frozen)] = hi[0, list(frozen)] = centre[list(frozen)]

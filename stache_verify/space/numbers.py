@@ -1,5 +1,6 @@
 """Exact numbers: users write decimals, and we never let them become binary floats."""
 
+import math
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from numbers import Integral
@@ -8,6 +9,8 @@ import numpy as np
 
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def exact(value: object, what: str, digits: int = limits.NUMBER_DIGITS) -> Fraction:
@@ -31,10 +34,17 @@ def exact(value: object, what: str, digits: int = limits.NUMBER_DIGITS) -> Fract
     return Fraction(number)
 
 
+def float32_from(number: Fraction) -> float:
+    """The least float32 that is not below the number, or else the greatest float32."""
+    nearest = np.float32(min(max(float(number), -_LARGEST), _LARGEST))
+    return float(nearest if Fraction(float(nearest)) >= number else np.nextafter(nearest, np.float32(_LARGEST)))
+
+
 def exact_text(number: Fraction) -> str:
     """Text from which `exact` gets the same number back: a decimal where there is one."""
-    for places in range(3 * limits.NUMBER_DIGITS):
-        if 10**places % number.denominator == 0:
-            digits = str(abs(number.numerator) * 10**places // number.denominator).rjust(places + 1, "0")
-            return "-" * (number < 0) + (f"{digits[:-places]}.{digits[-places:]}" if places else digits)
-    return str(number)
+    twos = (number.denominator & -number.denominator).bit_length() - 1
+    places = max(twos, round(math.log(number.denominator >> twos, 5)))
+    if places >= 3 * limits.NUMBER_DIGITS or 10**places % number.denominator:
+        return str(number)
+    digits = str(abs(number.numerator) * 10**places // number.denominator).rjust(places + 1, "0")
+    return "-" * (number.numerator < 0) + (f"{digits[:-places]}.{digits[-places:]}" if places else digits)

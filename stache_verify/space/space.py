@@ -1,5 +1,6 @@
 """A domain's states as users and searches see them: the kernel's product of factors, with messages that help."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,12 +26,13 @@ class Space(FactorProduct):
         self, factors: Iterable[Factor], valid: str | None = None, shorthands: Mapping[str, str] | None = None
     ) -> None:
         self.factors = tuple(factors)
-        if not 1 <= len(self.factors) <= limits.FACTORS:
-            raise InputError(f"There are {len(self.factors):,} factors. Give from 1 to the limit of {limits.FACTORS}.")
         if not all(isinstance(factor, Factor) for factor in self.factors):
             raise InputError("The factors must be Factor objects, such as Factor.numerical('x', 0, 9).")
+        varying = sum(factor.size > 1 for factor in self.factors)
+        if not self.factors or varying > limits.FACTORS:
+            raise InputError(f"There are {varying:,} factors. Give from 1 to the limit of {limits.FACTORS:,}.")
         names = [*(factor.name for factor in self.factors), *(shorthands or {}), "action"]
-        if twice := [name for name in names if names.count(name) > 1]:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"The name {twice[0]!r} is used twice. Give each factor and shorthand its own.")
         with as_input_errors():
             super().__init__(self.factors, valid, shorthands or {})

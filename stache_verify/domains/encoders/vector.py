@@ -80,8 +80,8 @@ class VectorEncoder(Encoder):
         if self.formulas is not None:
             return self.spec.fold(self._computed(self.formulas, values))
         observations = self._blank(len(values))
-        for column, entries in self._entries.items():
-            observations[:, entries] = values[:, column, None]
+        entries = [entry for entry, column in enumerate(self.columns) if column is not None]
+        observations[:, entries] = values[:, [column for column in self.columns if column is not None]]
         return self.spec.fold(observations)
 
     def items(self) -> list[Any] | None:

@@ -70,7 +70,8 @@ class Refiner(Goal):
         self.frontier = Frontier()
 
     def finish(self) -> None:
-        self.frontier, self._postponed, self._until = self._postponed, Frontier(), self.most_postponed
+        self.frontier.extend(self._postponed)
+        self._postponed, self._until = Frontier(), self.most_postponed
         branch(self)
         if self._stuck and self._rounds:
             raise Undecided(_BLURRED)

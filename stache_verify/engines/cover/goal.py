@@ -74,8 +74,8 @@ class CoverGoal(ABC):
     def probe(self, states: States) -> None:
         """Test states, in T or not, at which a failed bound suggests a counterexample."""
 
-    def scout(self, cell: Cells) -> None:  # noqa: B027
-        """A chance to search a cell for counterexamples before it is split."""
+    def scout(self, cells: Cells) -> None:  # noqa: B027
+        """A chance to search cells for counterexamples before they are split."""
 
     def counterexamples(self) -> States:
         """The bad states found so far, around which the cover must still be completed."""

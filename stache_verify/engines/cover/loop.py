@@ -4,24 +4,32 @@ Z3 holds the factors, the scope, the distance and the lemmas so far, and knows n
 state of T that no lemma covers. A cell around that state is closed, by queries or by bounds, and becomes a lemma; a
 counterexample on the way may lower the limit on the distance. At UNSAT the cells that are left hold no state of T.
 Where intervals cannot show that to the checker, Z3 is used to write a proof by cases.
+
+Over the reals, a T that is made of boxes needs no proposals, and Z3 is not started.
 """
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from stache_verify.engines.branch.loop import examine
 from stache_verify.engines.branch.tree import OUTSIDE, SplitTree
+from stache_verify.engines.cover.boxes import boxes_of, carve, cut_to
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.smt import smtlib
-from stache_verify.engines.smt.exclusion import Excluder
-from stache_verify.engines.smt.solver import Solver
-from stache_verify.kernel.arrays import Ints, States
+from stache_verify.kernel.arrays import Ints, States, batches
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InternalError
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, states_in
 
+if TYPE_CHECKING:
+    from stache_verify.engines.smt.exclusion import Excluder
+    from stache_verify.engines.smt.solver import Solver
+
+_BOXES = 256  # the most boxes of a union that are bounded together
 _FIRST_CELL = 64  # states; a later cell may also have `_GROWTH` times as many as are closed so far
 _GROWTH = 4
 _HALVINGS = 2  # the most for one proposed state, since each leaves one more open leaf for the solver to visit
@@ -37,12 +45,13 @@ class Cegar:
         self.tree = SplitTree(self.frame.whole)
         self.refiner = Refiner(goal, self.tree, budget)
         self._names = smtlib.variables(self.frame.space, "x")
-        self._solver = Solver(self.frame.space, self._names, _commands(goal, self._names), budget)
         self._closed_size = 0.0
         self._lemmas = 0
 
     def close(self, node: int, cell: Cells, bounded: bool) -> None:
         """Cover an open leaf, which must be all that is left open within its distance, or raise Undecided."""
+        if bounded and (boxes := self._boxes()) is not None:
+            return self._close_boxes(node, cell, *boxes)
         far = int(cell.hi[0, -1])
         pending = self._cut_to_hull(node, cell) if self.frame.centre is None else {node: cell}
         while (state := self._solver.propose(self._within(far))) is not None:
@@ -56,20 +65,26 @@ class Cegar:
         self.refiner.finish()
         self._solver.add(f"(not {self._within(far)})")  # proved; Z3 can then ignore the lemmas within this distance
 
-    def _cut_to(self, node: int, cell: Cells, lo: Ints, hi: Ints) -> tuple[int, Cells, dict[int, Cells]]:
-        """Split a leaf at the sides of a box. Returns the inner node, its cell, and the leaves cut off, by node."""
-        slabs: dict[int, Cells] = {}
-        for column, (first, last) in enumerate(zip(lo.tolist(), hi.tolist(), strict=True)):
-            if cell.lo[0, column] < first <= cell.hi[0, column]:
-                (below, slabs[below]), (node, cell) = self.tree.split_one(node, cell, column, first - 1)
-            if cell.lo[0, column] <= last < cell.hi[0, column]:
-                (node, cell), (above, slabs[above]) = self.tree.split_one(node, cell, column, last)
-        return node, cell, slabs
+    def _boxes(self) -> tuple[Ints, Ints] | None:
+        """Over the reals, the boxes that T is made of, if it is."""
+        goal, space = self.goal, self.frame.space
+        if not space.has_reals or self.frame.centre is not None or (goal.noise and not space.valid.trivial):
+            return None
+        boxes = boxes_of(goal.condition, goal.hull)
+        return goal.noise.widen(*boxes) if goal.noise and boxes else boxes
+
+    def _close_boxes(self, node: int, cell: Cells, lo: Ints, hi: Ints) -> None:
+        if leaves := carve(self.tree, node, cell, lo, hi, self.budget.tick):
+            nodes, cells = np.array(list(leaves)), Cells.join(list(leaves.values()))
+            self.goal.scout(cells)
+            for rows in batches(np.arange(len(nodes)), _BOXES):
+                examine(self.refiner, nodes[rows], cells[rows])
+        self.refiner.finish()
 
     def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
         """Cut off everything outside the box around the scope. Returns the leaves that stay open."""
         goal = self.goal
-        node, cell, slabs = self._cut_to(node, cell, *(goal.noise.widen(*goal.hull) if goal.noise else goal.hull))
+        node, cell, slabs = cut_to(self.tree, node, cell, *(goal.noise.widen(*goal.hull) if goal.noise else goal.hull))
         may = list(goal.scope.over(*Cells.join(list(slabs.values())).box).may) if slabs else []
         for slab in [slab for slab, kept in zip(slabs, may, strict=True) if not kept]:
             self.tree.close(slab, OUTSIDE)
@@ -88,7 +103,7 @@ class Cegar:
         cell, halvings = pending.pop(node), 0
         if self._sparse:
             reach = int((_SPARSE_CELL ** (1 / len(state)) - 1) / 2)
-            node, cell, slabs = self._cut_to(node, cell, state - reach, state + reach)
+            node, cell, slabs = cut_to(self.tree, node, cell, state - reach, state + reach)
             pending |= slabs
             return node, cell
         while True:
@@ -122,7 +137,15 @@ class Cegar:
         return self.refiner.refine(node, cell, bounded)
 
     @cached_property
-    def _excluder(self) -> Excluder:
+    def _solver(self) -> "Solver":
+        from stache_verify.engines.smt.solver import Solver
+
+        return Solver(self.frame.space, self._names, _commands(self.goal, self._names), self.budget)
+
+    @cached_property
+    def _excluder(self) -> "Excluder":
+        from stache_verify.engines.smt.exclusion import Excluder
+
         return Excluder(self.frame.space, self.goal.condition.root, self.budget)
 
     def _lists_nothing(self, cell: Cells, effort: int) -> bool:

@@ -1,10 +1,10 @@
 """The codes at which a condition's comparisons of one factor change truth. One split there saves many halvings."""
 
 import math
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from itertools import islice
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from stache_verify.kernel.language.sides import sides_of
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 
-_COMPARISONS = 64
+_COMPARISONS = 64  # the most whose thresholds are found by splitting, since they are no plain limits
 _CUTS_EACH = 8
 _EFFORT = 16  # rounds of splitting: enough to reach single codes of a real factor
 
@@ -24,21 +24,32 @@ _EFFORT = 16  # rounds of splitting: enough to reach single codes of a real fact
 class Thresholds:
     def __init__(self, goal: CoverGoal) -> None:
         single = [pair for pair in dict.fromkeys(comparisons(goal.condition.root)) if len(pair[0].columns) == 1]
-        found = set()
         limits = (node if wanted else apply("not", node) for node, wanted in single)
-        for limit in islice((limit for limit in limits if not _spares_hull(goal, limit)), _COMPARISONS):
+        found, searched = defaultdict[int, set[int]](set), 0
+        for limit in (limit for limit in limits if not _spares_hull(goal, limit)):
             (column,) = limit.columns
+            if (side := sides_of(limit).by_column.get(column)) is not None:
+                before, after = {side.first - 1, side.sure_first - 1}, {side.sure_last, side.last}
+            elif (searched := searched + 1) <= _COMPARISONS:
+                before, after = _cuts(goal, limit, column)
+            else:
+                continue
             reach = goal.noise.reach[column] if goal.noise else 0  # noise widens the ranges that are wanted
-            before, after = _cuts(goal, limit, column)
-            found |= {(column, cut - reach) for cut in before} | {(column, cut + reach) for cut in after}
-        self._columns, self._cuts = np.array([(0, -1), *sorted(found)]).T
+            cuts = {cut - reach for cut in before} | {cut + reach for cut in after}
+            found[column] |= {cut for cut in cuts if 0 <= cut < goal.frame.space.sizes[column]}
+        self._cuts = {column: np.array(sorted(cuts), np.int64) for column, cuts in sorted(found.items(), reverse=True)}
 
     def inside(self, cells: Cells, advice: Floats) -> tuple[Ints, Ints]:
-        """For each cell, a threshold (column, cut) inside it, of a factor with positive advice; column -1 if none."""
-        lo, hi = cells.lo[:, self._columns], cells.hi[:, self._columns]
-        usable = (lo <= self._cuts) & (self._cuts < hi) & (advice[:, self._columns] > 0)
-        first = usable.argmax(axis=1)
-        return np.where(usable.any(axis=1), self._columns[first], -1), self._cuts[first]
+        """For each cell, a threshold (column, cut) inside it, of a factor with positive advice; column -1 if none.
+
+        It is the middle one of the first such factor's thresholds.
+        """
+        columns, found = np.full((2, len(cells)), -1)
+        for column, cuts in self._cuts.items():
+            start, end = np.searchsorted(cuts, (cells.lo[:, column], cells.hi[:, column]))
+            usable = (start < end) & (advice[:, column] > 0)
+            columns[usable], found[usable] = column, cuts[(start + end - 1)[usable] // 2]
+        return columns, found
 
 
 def _spares_hull(goal: CoverGoal, limit: IntegerTerm) -> bool:

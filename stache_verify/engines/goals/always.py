@@ -12,15 +12,16 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.branch.tree import OPEN, Entry, leaves
+from stache_verify.engines.cover.boxes import boxes_of
 from stache_verify.engines.cover.goal import Refuted
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.meter import Meter
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.exhaustive.pairs import compare_with_enumeration
+from stache_verify.engines.goals.readings import Readings
 from stache_verify.engines.goals.scope_text import describe_scope, largest_cells
 from stache_verify.engines.goals.violations import NoViolation, Violation
-from stache_verify.engines.smt.solver import count_few
 from stache_verify.kernel.arrays import Ranks
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
@@ -145,13 +146,25 @@ def _size(rule: Rule) -> tuple[int | None, bool]:
     try:
         size = count_states(rule.space, rule.possible, COUNTED_STATES, budget.tick, patient=False)
     except TooHard:
+        from stache_verify.engines.smt.solver import count_few
+
         few = count_few(rule.space, rule.possible.root, _PROPOSED_STATES, budget)
         return few, few is not None
     return size if size <= COUNTED_STATES else None, False
 
 
+def _example(premise: Rule) -> Violation | None:
+    """Over the reals, the middle of a box of the scope, if `when` holds there."""
+    if not premise.space.has_reals:
+        return None
+    lo, hi = boxes_of(premise.possible, premise.hull) or (end[None] for end in premise.hull)
+    return Readings(premise).in_float32((lo[0] + hi[0]) // 2) if len(lo) else None
+
+
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     """Whether the property is vacuous (None if a short search cannot tell), and the proof with the evidence added."""
+    if (example := _example(premise)) is not None:
+        return False, proof | {"example": example.as_witness(premise.subject).to_dict()}
     # On a grid, if `when` does not refer to the action, the first query settles it.
     size = None if premise.bad.uses_action or premise.space.has_reals else 0
     found = search(premise, size, counting=False, most_asked=2 * COUNTED_STATES, cells=_VACUITY_CELLS, sparse=size == 0)

@@ -4,10 +4,10 @@ A reading is replayed as a float64. A certificate may mean that float's binary v
 policy cannot tell apart, so both are tried. A value that neither gives, such as a third, is written as exact text.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress, islice
 
 import numpy as np
@@ -15,11 +15,11 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.rule import Rule
 from stache_verify.engines.cover.thresholds import equated
-from stache_verify.kernel.arrays import States
+from stache_verify.kernel.arrays import Floats, States
 from stache_verify.kernel.space import State
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Answer
-from stache_verify.space.numbers import exact_text
+from stache_verify.space.numbers import exact_text, float32_from
 from stache_verify.space.space import Space
 
 Reading = tuple[Fraction, ...]  # exact, in the factors' own units
@@ -44,27 +44,45 @@ class Violation:
 
 class Readings:
     def __init__(self, rule: Rule, float32_only: bool = False) -> None:
-        """With `float32_only`, a reading counts only if it is exactly what the network is given."""
+        """With `float32_only`, a reading counts only if it is exactly what the network is given.
+
+        A fixed factor is exempt, unless it is compared with an output: no other reading could take its place.
+        """
         self.rule, self.space, self._float32_only = rule, rule.space, float32_only
+        self._free = self.space.reals & (self.space.sizes > 1)
+        self._in_float32 = self._free.copy()
+        self._in_float32[[column for form in rule.bad.forms for column in form.offset.columns]] = True
         self._equated = equated(rule.bad) if rule.space.has_reals else {}
         self._random = np.random.default_rng(0)
 
     def in_float32(self, codes: States) -> Violation | None:
         """A violation at a reading near the suspect that float32 represents exactly, if one is found."""
-        nearest = self.space.floats(codes[None])[0].clip(-_LARGEST, _LARGEST).astype(np.float32)
+        nearest = self.space.floats(codes[None])[0].clip(*self._float32_ends).astype(np.float32)
         ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
-        rows = [nearest.tolist(), *np.nextafter(nearest, ways).tolist()]
-        states, code = np.tile(codes, (len(rows), 1)), cache(self._code)  # each column has at most three values
-        for column in np.flatnonzero(self.space.reals).tolist():
-            states[:, column] = [code(column, row[column]) for row in rows]
-        in_scope = self.rule.holds(states)
-        if not in_scope.any():
-            return None
-        values = self._values(codes)
-        return self._first(
-            codes,
-            [self._where(self.space.reals, tuple(map(Fraction, row)), values) for row in compress(rows, in_scope)],
-        )
+        rows = np.vstack((nearest, np.nextafter(nearest, ways).clip(*self._float32_ends)))
+        rows = rows[self.rule.holds(np.where(self._free, self._codes(rows), codes))]
+        values = self._values(codes) if len(rows) else ()
+        return self._first(codes, (self._where(self._free, map(Fraction, row.tolist()), values) for row in rows))
+
+    @cached_property
+    def _float32_ends(self) -> Floats:
+        """(2, factors): the least and the greatest float32 in the box around the scope, for the factors that vary."""
+        ends = np.outer([-_LARGEST, _LARGEST], np.ones(len(self.space)))
+        for side, codes in enumerate(self.space.closure(*self.rule.noise.widen(*self.rule.hull))):
+            for column in np.flatnonzero(self._free).tolist():
+                end = self.space.factors[column].number(codes[column])
+                ends[side, column] = -float32_from(-end) if side else float32_from(end)
+        return ends
+
+    @cached_property
+    def _axes(self) -> Floats:
+        return np.array([(float(factor.low), float(factor.step)) for factor in self.space.factors]).T
+
+    def _codes(self, values: Floats) -> States:
+        """About the code that each value has on its factor's real axis, or the nearer end if it is out of range."""
+        with np.errstate(all="ignore"):
+            steps = np.nan_to_num((values - self._axes[0]) / self._axes[1]).clip(0, self.space.sizes // 2).round(4)
+        return (np.floor(steps) + np.ceil(steps)).astype(np.int64)
 
     def as_suspected(self, codes: States) -> Violation | None:
         """A violation at the suspect's own values or, since those may be just out of tolerance, slightly inward."""
@@ -87,7 +105,7 @@ class Readings:
         broken = self.rule.given(*answer).holds(true[None])[0]
         return Violation(self.space.state(true), self.space.state(seen), answer) if broken else None
 
-    def _first(self, codes: States, readings: Sequence[Reading]) -> Violation | None:
+    def _first(self, codes: States, readings: Iterable[Reading]) -> Violation | None:
         others = cache(lambda answer: list(map(self._values, self._true_states(answer, codes))))
         for seen in readings:
             if not self.space.valid.holds_between(np.array([seen], object))[0]:
@@ -117,25 +135,27 @@ class Readings:
 
     def _spelled(self, true: Reading, seen: Reading, answer: Answer) -> Violation | None:
         """The violation, if it holds with the values read as binary floats, as shortest decimals, or exactly."""
-        if self._float32_only and any(Fraction(float(np.float32(float(value)))) != value for value in seen):
+        exact = compress(seen, self._in_float32)
+        if self._float32_only and any(Fraction(float(np.float32(float(value)))) != value for value in exact):
             return None
-        tried = set()
+        tried = []
         for spell in (_binary,) if self._float32_only else (_binary, _decimal, _exact):
-            pair = self._respelled(true, spell), self._respelled(seen, spell)
+            shown = self._respelled(seen, spell)
+            pair = shown if true is seen else self._respelled(true, spell), shown
             if pair not in tried and self.rule.broken_by(*pair, answer):
                 return Violation(self._written(pair[0], spell), self._written(pair[1], spell), answer)
-            tried.add(pair)
+            tried.append(pair)
         return None
 
     def _respelled(self, reading: Reading, spell: Callable[[Fraction], Fraction]) -> Reading:
-        return self._where(self.space.reals, tuple(map(spell, reading)), reading)
+        return tuple(spell(value) if free else value for free, value in zip(self._free, reading, strict=True))
 
     def _written(self, reading: Reading, spell: Callable[[Fraction], Fraction]) -> State:
         state: State = {}
         for factor, real, value in zip(self.space.factors, self.space.reals, reading, strict=True):
             if not real:
                 state[factor.name] = factor.value(factor.nearest(value))
-            elif spell is _exact and value != _decimal(value):
+            elif spell is _exact and not factor.fixed and value != _decimal(value):
                 state[factor.name] = exact_text(value)
             else:
                 state[factor.name] = float(value)
@@ -144,22 +164,17 @@ class Readings:
     def _values(self, codes: States) -> Reading:
         """The value of each code. For an interval, it is the value that an equation names in it, or else its middle."""
         columns = enumerate(zip(self.space.factors, codes.tolist(), strict=True))
-        return tuple(self._equated.get((i, code), factor.number(code)) for i, (factor, code) in columns)
-
-    def _code(self, column: int, value: float) -> int:
-        """The code of a real factor's value, or of the nearer end if the value is out of range."""
-        factor = self.space.factors[column]
-        return min(max(factor.axis.code((Fraction(value) - factor.low) / factor.step), 0), factor.size - 1)
+        return tuple(self._equated.get((i, code), f.low if f.fixed else f.number(code)) for i, (f, code) in columns)
 
     @staticmethod
-    def _where(chosen: Iterable[object], yes: Reading, no: Reading) -> Reading:
+    def _where(chosen: Iterable[object], yes: Iterable[Fraction], no: Reading) -> Reading:
         return tuple(a if choice else b for choice, a, b in zip(chosen, yes, no, strict=True))
 
 
 def values_of(space: Space, state: State) -> Reading:
     """The exact values of a state as a witness writes it."""
     return tuple(
-        Fraction(state[factor.name]) if real else factor.reading(state[factor.name])
+        factor.low if factor.fixed else Fraction(state[factor.name]) if real else factor.reading(state[factor.name])
         for factor, real in zip(space.factors, space.reals, strict=True)
     )
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask, States, Tick
+from ..arrays import Array, Floats, Ints, Mask, States, Tick, batches
 from ..cells import SpaceCells
 from ..heads import head_columns
 from ..listing import Scope, states_in
 from ..network.bounds import output_ranges
+from ..network.operations import Affine, joined
 from ..network.wiring import Wiring
 from ..reading import RuntimeMismatch
 from ..space import FactorProduct
@@ -23,6 +24,7 @@ _CORNERS = 256  # of the box around all cells
 _DRAWS = 48  # corners, and as many inner states, from each sort of cell
 _ALONE = 4  # states that are also run one by one
 _PATIENCE = 64  # the most batches spent on listing the scope, if too few random draws land in it
+_VALUES = 1 << 20  # the most values of a graph's nodes that are held at once
 _SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
 
 
@@ -33,21 +35,20 @@ def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cel
     """
     if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
         return
-    low, high = output_ranges(graph, states)
+    inner = _inner_ranges(graph, states)
     singles = np.unique(np.linspace(0, len(states) - 1, _ALONE).astype(int))
     for rows in (np.arange(len(states)), *singles[:, None]):
         answers = _run(policy, cells.space, states[rows])
-        fits = agrees(world, graph, low[rows], high[rows], *answers)
-        if not fits.all():
+        if not (fits := _fitting(world, graph, states[rows], inner[:, rows], *answers)).all():
             state = cells.space.text(states[rows[fits.argmin()]])
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 
 
 def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Floats) -> None:
     """The same test for the first policy, at readings off the grid. `codes` are those readings as graph inputs."""
-    (low, high), each = output_ranges(graph, codes), np.arange(len(readings))
+    inner, each = _inner_ranges(graph, codes), np.arange(len(readings))
     for rows in (each, *each[:_ALONE, None]) if len(each) else ():
-        fits = agrees(world, graph, low[rows], high[rows], *world.policies[0].run_between(readings[rows]))
+        fits = _fitting(world, graph, codes[rows], inner[:, rows], *world.policies[0].run_between(readings[rows]))
         if not fits.all():
             pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=True)
             state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
@@ -65,14 +66,33 @@ def agrees(world: World, graph: Wiring, low: Floats, high: Floats, actions: Ints
     return fits
 
 
+def _inner_ranges(graph: Wiring, states: Array) -> Floats:
+    """(2, states, outputs): the graph's values, give or take the rounding of its last step if that is affine.
+
+    The graph's bounds allow for that rounding and for all the earlier ones, so these ranges lie within them.
+    """
+    network, ranges = graph.network, np.empty((2, len(states), graph.network.width))
+    for rows in batches(np.arange(len(states)), 1 + _VALUES // sum(node.width for node in network.nodes)):
+        with np.errstate(all="ignore"):
+            values, error = network.values(graph.inputs(states[rows])), np.zeros(1)
+            outputs = values[network.output]
+            if isinstance(step := network.output.operation, Affine):
+                error = step.error(np.abs(joined([values[own] for own in network.output.operands])), abs(outputs), 1)
+            ranges[:, rows] = outputs - error, outputs + error
+    return ranges
+
+
+def _fitting(world: World, graph: Wiring, states: Array, inner: Floats, actions: Ints, scores: Floats | None) -> Mask:
+    """Whether each answer fits the graph's bounds. They are computed only where it misses the `inner` ranges."""
+    fits = agrees(world, graph, inner[0], inner[1], actions, scores) & np.isfinite(inner).all(axis=(0, 2))
+    if len(rest := np.flatnonzero(~fits)):
+        own = None if scores is None else scores[rest]
+        fits[rest] = agrees(world, graph, *output_ranges(graph, states[rest]), actions[rest], own)
+    return fits
+
+
 def _run(policy: TrustedPolicy, space: FactorProduct, states: States) -> tuple[Ints, Floats | None]:
-    if not space.has_reals:
-        return policy.run(states)
-    readings = np.empty(states.shape)
-    for column, factor in enumerate(space.factors):
-        codes, which = np.unique(states[:, column], return_inverse=True)
-        readings[:, column] = np.array([float(factor.number(c)) for c in codes.tolist()])[which]
-    return policy.run_between(readings)
+    return policy.run_between(space.floats(states)) if space.has_reals else policy.run(states)
 
 
 def _may_act(graph: Wiring, low: Floats, high: Floats, actions: Ints) -> Mask:
@@ -108,7 +128,7 @@ def _sample(cells: SpaceCells, scope: Scope, tick: Tick) -> States:
     states = _shown(cells.space, scope, states)
     if len(states) < _DRAWS:
         states = np.vstack((states, _listed(cells[:_CELLS], scope, tick)))
-    return states[np.sort(np.unique(states, axis=0, return_index=True)[1])]
+    return states[list({state.tobytes(): row for row, state in enumerate(states)}.values())]
 
 
 def _corners(cells: SpaceCells, random: np.random.Generator) -> States:

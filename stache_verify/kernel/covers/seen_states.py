@@ -117,7 +117,8 @@ class SeenStates:
         for column, (factor, a, b) in enumerate(zip(self.space.factors, true, seen, strict=True)):
             if factor.real:
                 first, last = factor.ends
-                if not first <= min(a, b) <= max(a, b) <= last or abs(a - b) > tolerance.get(column, 0):
+                near = a is b or (first <= b <= last and abs(a - b) <= tolerance.get(column, 0))
+                if not (near and first <= a <= last):
                     return False
                 continue
             codes = np.array([factor.nearest(a), factor.nearest(b)])
@@ -129,6 +130,6 @@ class SeenStates:
 
 def _true_codes(factor: Dimension) -> list[int]:
     """The codes that hold the least and the greatest true value."""
-    if factor.limits is None:
+    if factor.limits in (None, factor.ends):
         return [0, factor.size - 1]
-    return [factor.axis.code((limit - factor.low) / factor.step) for limit in factor.limits]
+    return [factor.axis.code((limit - factor.low) / factor.step) for limit in factor.limits or ()]

@@ -5,7 +5,7 @@ A violation is confirmed by replaying its witness. A proof, or a count of violat
 
 import re
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -106,13 +106,14 @@ def _confirm_witness(prop: StatedProperty, rule: NothingBad, witness: object, wh
     if space.has_reals:
         # A JSON number may mean its exact binary value or the decimal as written. Either will do, since both round to
         # the same float, and so the policy sees the same.
-        pairs = [_readings(rule, states, decimal, what) for decimal in (False, True)]
-        close = [pair for pair in pairs if rule.may_be_misread(pair[0], pair[1], prop.tolerance)]
-        require(close, fault)
-        shown = pairs[0][1:].astype(float)
+        pairs = (_readings(rule, states, decimal, what) for decimal in (False, True))
+        close = (pair for pair in pairs if rule.may_be_misread(pair[0], pair[1], prop.tolerance))
+        if (first := next(close, None)) is None:
+            raise Rejected(fault)
+        shown = first[1:].astype(float)
         outputs = policy.outputs_between(shown[0]) if compared else np.zeros(0)
         bad, taken = rule.given(action, outputs.tolist()), policy.run_between(shown)[0][0]
-        require(any(bad.holds_between(pair[:1])[0] for pair in close), fault)
+        require(any(bad.holds_between(pair[:1])[0] for pair in chain([first], close)), fault)
     else:
         true, shown = (space.read_state(state, what)[None] for state in states)
         outputs = policy.outputs_alone(shown)[0] if compared else np.zeros(0)
@@ -127,11 +128,16 @@ def _readings(rule: NothingBad, states: tuple[Any, Any], decimal: bool, what: st
     def exact(factor: Dimension, value: Any) -> Fraction:
         if not factor.real:
             return factor.number(factor.code(value, what))
+        if factor.fixed and is_number(value) and value == float(factor.low):  # its one value, as nearly as JSON can
+            return factor.low
         if isinstance(value, str) and rule.world.version > 1:  # a value that no JSON number holds
             require(re.fullmatch(r"-?\d+([./]\d+)?", value), f"in {what}, {factor.name} is no number")
             return Fraction(value)
         require(is_number(value), f"in {what}, {factor.name} is no number")
         return Fraction(str(value) if decimal else value)
 
-    rows = [fields(state, what, *rule.space.names) for state in states]
-    return np.array([list(map(exact, rule.space.factors, row)) for row in rows], object)
+    def reading(state: Any) -> list[Fraction]:
+        return list(map(exact, rule.space.factors, fields(state, what, *rule.space.names)))
+
+    true = reading(states[0])
+    return np.array([true, true if states[1] is states[0] else reading(states[1])], object)

@@ -6,6 +6,7 @@ holds in every state of the box, and it is not ruled out for all of them.
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -37,6 +38,9 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "or": np.logical_or,
 }
 
+# The last expressions that were parsed, each with all that its meaning depends on. A task needs each several times.
+_PARSED: deque[tuple[object, IntegerTerm]] = deque(maxlen=4)
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -56,9 +60,12 @@ class Condition:
         controls: Sequence[str] = (),
     ) -> "Condition":
         """Messages call the text `what`. It may speak of the policy only if `heads` or `controls` are given."""
-        parser = StateParser(factors, shorthands, heads, controls)
-        place = parser.condition(text, what)
-        root = Lowering(parser.terms, factors, heads, what).condition(place)
+        variables = [(f.name, f.size, f.low, f.step, f.numbers, f.labels, f.real) for f in (*factors, *heads)]
+        given = text, variables, len(factors), dict(shorthands), list(controls)
+        if (root := next((root for known, root in tuple(_PARSED) if known == given), None)) is None:
+            parser = StateParser(factors, shorthands, heads, controls)
+            place = parser.condition(text, what)
+            _PARSED.append((given, root := Lowering(parser.terms, factors, heads, what).condition(place)))
         return Condition(root, tuple(factors), tuple(head.size for head in heads))
 
     @staticmethod

@@ -4,22 +4,23 @@ A condition gives (must, may): it holds in every state of the box, and it is not
 single grid state the two agree. An end of an interval can be open, which only real factors bring about.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Mask
+from ..arrays import Array, Floats, Ints, Mask, grouped
 from ..axis import Axis, GridAxis, RealAxis, Span
 from .integers import IntegerTerm
 from .outputs import Signs
-from .sides import Sides, sides_of
+from .sides import Alternatives, Sides, alternatives_of, sides_of
 from .terms import COMPARISONS
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
 EQUATION = 1e6
 
+_FEW = 8  # the operands of an `or` with more than this many are tried only in the boxes that they can meet
 _AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis}
 
 
@@ -56,6 +57,17 @@ class _Boxes:
     def __init__(self, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs] | None = None) -> None:
         self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs or {}
         self.known: dict[IntegerTerm, tuple[Mask, Mask]] = {}
+        self.rows: Ints | slice = slice(None)  # the rows of `signs` that belong to these boxes
+
+    def others(self, node: IntegerTerm, rows: Ints, own: Ints) -> Iterator[tuple[IntegerTerm, Ints, "_Boxes"]]:
+        """Of pairs (a box, an operand of an `or`), each operand that is more than a box, with its rows and boxes."""
+        rest = ~alternatives_of(node).is_box[own]
+        rows = rows[rest]
+        for operand, places in grouped(own[rest]):
+            chosen = rows[places]
+            boxes = _Boxes(self.lo[chosen], self.hi[chosen], self.dtype, self.signs)
+            boxes.rows = chosen if isinstance(self.rows, slice) else self.rows[chosen]
+            yield node.operands[operand], chosen, boxes
 
     def truth(self, node: IntegerTerm) -> tuple[Mask, Mask]:
         if node not in self.known:
@@ -81,6 +93,14 @@ class _Boxes:
             for other_must, other_may in map(self.truth, sides.rest):
                 must, may = must & other_must, may & other_may
             return must, may
+        if (union := _union(node)) is not None:
+            (rows, own), (must, may) = union.meeting(self.lo, self.hi), np.zeros((2, len(self.lo)), bool)
+            may[rows[union.is_box[own]]] = True
+            must[rows[union.is_box[own] & union.holds(self.lo, self.hi, rows, own).all(axis=1)]] = True
+            for operand, chosen, boxes in self.others(node, rows, own):
+                must[chosen] |= boxes.truth(operand)[0]
+                may[chosen] |= boxes.truth(operand)[1]
+            return must, may
         musts, mays = zip(*map(self.truth, node.operands), strict=True)
         if node.operation == "not":
             return ~mays[0], ~musts[0]
@@ -95,7 +115,7 @@ class _Boxes:
             hi: Any = self.hi[:, node.value].astype(self.dtype)
             return _AXES[node.operation].span(lo, hi)
         if node.operation == "form":
-            return Span(*self.signs[node.value])
+            return Span(*(end[self.rows] for end in self.signs[node.value]))
         if node.operation == "table":
             return self.table(*node.value)
         if node.operation == "if":
@@ -127,6 +147,8 @@ class _Boxes:
         undecided = undecided & (must != may)
         if not undecided.any():
             return
+        if (union := _union(node)) is not None:
+            return self.advise_union(node, union, undecided, wanted, split)
         if node.operation == "and":
             self.advise_sides(sides_of(node), undecided, wanted, split)
         if node.operation not in COMPARISONS:
@@ -143,9 +165,30 @@ class _Boxes:
     def advise_sides(self, sides: Sides, undecided: Mask, wanted: bool, split: Floats) -> None:
         """The same scores as `advise` gives, for the comparisons that are gathered in `sides`."""
         bits = np.log2((self.hi - self.lo)[:, sides.columns] + 1.0)
-        score = np.where(sides.equated & wanted & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
         crossed = undecided[:, None] & ~sides.truth(self.lo, self.hi)[0]
-        split[:, sides.columns] = np.maximum(split[:, sides.columns], score * crossed)
+        split[:, sides.columns] = np.maximum(split[:, sides.columns], _score(bits, sides.equated & wanted) * crossed)
+
+    def advise_union(self, node: IntegerTerm, union: Alternatives, open_: Mask, wanted: bool, split: Floats) -> None:
+        """The same scores again, for an `or` of many operands."""
+        rows, own = union.meeting(self.lo, self.hi)
+        rows, own = rows[open_[rows]], own[open_[rows]]
+        crossed, place = ~union.holds(self.lo, self.hi, rows, own), np.ix_(rows, union.columns)
+        score = _score(np.log2(self.hi[place] - self.lo[place] + 1.0), (union.equated[own] > 0) & wanted)
+        np.maximum.at(split, place, score * (crossed & union.is_box[own, None]))
+        for operand, chosen, boxes in self.others(node, rows, own):
+            boxes.advise(operand, open_[chosen], wanted, part := split[chosen])
+            split[chosen] = part
+
+
+def _union(node: IntegerTerm) -> Alternatives | None:
+    """For an `or` of many operands that limit single factors, the table of those limits."""
+    many = node.operation == "or" and len(node.operands) > _FEW
+    return alternatives_of(node) if many and len(alternatives_of(node).columns) else None
+
+
+def _score(bits: Floats, equated: Mask) -> Floats:
+    """The score of a limit on one factor, whose range in a box has this many bits."""
+    return np.where(equated & (bits > 0), 4 * EQUATION - 100 * bits - bits, bits)
 
 
 def _below(a: Span, b: Span) -> Mask:

@@ -1,12 +1,12 @@
-"""The limits that a conjunction puts on single factors, gathered into one box of codes.
+"""The limits that a conjunction puts on single factors, gathered into one box of codes; and unions of such boxes.
 
-A `when` that describes a box has dozens of comparisons. Gathered, they cost a few array operations, however many there
-are. The verdicts are the same as interval arithmetic gives for the comparisons one by one.
+A `when` that describes a box has dozens of comparisons, and a union may have thousands of boxes. Gathered, they cost a
+few array operations. The verdicts are the same as interval arithmetic gives for the comparisons one by one.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from .integers import IntegerTerm
 from .terms import COMPARISONS
 
 _FAR = 2**63 - 1  # past every code
-_REMEMBERED = 4096
+_REMEMBERED = 1 << 14
+_DENSE = 1 << 16  # the most pairs of limits that are compared in one step
 
 
 class Side(NamedTuple):
@@ -64,8 +65,56 @@ class Sides:
         return (sure_first <= lo) & (hi <= sure_last), (first <= hi) & (lo <= last)
 
 
+class Alternatives:
+    """Some conditions, such as the operands of an `or`, with a table of the limits that each puts on `columns`."""
+
+    def __init__(self, conditions: Sequence[IntegerTerm]) -> None:
+        each = list(map(sides_of, conditions))
+        columns, free = sorted({column for sides in each for column in sides.by_column}), Side()
+        table = np.array([[sides.by_column.get(column, free) for column in columns] for sides in each], np.int64)
+        table = table.reshape(len(each), len(columns), len(free)).transpose(2, 0, 1)
+        self.first, self.sure_first, self.sure_last, self.last, self.equated = table  # each is (conditions, columns)
+        self.columns: Ints = np.array(columns, np.int64)
+        self.is_box: Mask = np.array([not sides.rest for sides in each], bool)  # whether it says nothing else
+
+    def meeting(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        """Every pair of (a box, a condition) such that the condition's limits may hold in the box.
+
+        The boxes are divided into ever smaller groups of neighbours, and each group keeps only the conditions that
+        reach it. So the work is not the product of the two numbers.
+        """
+        lo, hi, found = lo[:, self.columns], hi[:, self.columns], [np.zeros((2, 0), np.int64)]
+        groups = [(np.arange(len(lo)), np.arange(len(self.first)))] if len(lo) else []
+        while groups:
+            rows, own = groups.pop()
+            own = own[((self.first[own] <= hi[rows].max(axis=0)) & (lo[rows].min(axis=0) <= self.last[own])).all(1)]
+            if len(rows) > 1 and len(rows) * len(own) * len(self.columns) > _DENSE:
+                rows = rows[np.argsort(lo[rows, np.ptp(lo[rows], axis=0).argmax()])]
+                groups += [(half, own) for half in np.array_split(rows, 2)]
+                continue
+            a, b = np.nonzero(((self.first[own] <= hi[rows, None]) & (lo[rows, None] <= self.last[own])).all(axis=2))
+            found.append(np.stack((rows[a], own[b])))
+        rows, own = np.hstack(found)
+        return rows, own
+
+    def holds(self, lo: Ints, hi: Ints, rows: Ints, own: Ints) -> Mask:
+        """For each such pair and each of the `columns`, whether the limits surely hold throughout the box."""
+        place = np.ix_(rows, self.columns)
+        return (self.sure_first[own] <= lo[place]) & (hi[place] <= self.sure_last[own])
+
+
+@lru_cache(64)
+def alternatives_of(node: IntegerTerm) -> Alternatives:
+    """For an `or`."""
+    return Alternatives(node.operands)
+
+
 @lru_cache(_REMEMBERED)
 def sides_of(node: IntegerTerm) -> Sides:
+    if node.operation == "not" and node.operands[0].operation == "not":
+        return sides_of(node.operands[0].operands[0])
+    if _truth(node):
+        return Sides({})
     if node.operation != "and":
         side = _side(node) if len(node.columns) == 1 else None
         return Sides({}, (node,)) if side is None else Sides({min(node.columns): side})
@@ -74,6 +123,15 @@ def sides_of(node: IntegerTerm) -> Sides:
         for column, side in part.by_column.items():
             by_column[column] = side.meet(by_column[column]) if column in by_column else side
     return Sides(by_column, tuple(other for part in parts for other in part.rest))
+
+
+def _truth(node: IntegerTerm) -> bool | None:
+    """The truth value of a condition made of truth values alone. None for any other."""
+    if node.operation == "constant":
+        return bool(node.value)
+    if node.columns or node.operation in COMPARISONS or None in (parts := list(map(_truth, node.operands))):
+        return None
+    return not parts[0] if node.operation == "not" else all(parts) if node.operation == "and" else any(parts)
 
 
 class _Line(NamedTuple):
@@ -142,12 +200,13 @@ def _line(node: IntegerTerm) -> _Line | None:
 
 def _not_positive(line: _Line, strict: bool) -> Side:
     """The codes at which the line is at most 0 or, if `strict`, below 0. A falling line is solved by mirroring it."""
-    limit = Fraction(-line.offset, abs(line.slope))
+    whole, rest = divmod(-line.offset, abs(line.slope))  # the limit's position, rounded down
     if not line.real:
-        last = sure = math.ceil(limit) - 1 if strict else math.floor(limit)
-    elif limit.denominator == 1:
-        last = sure = RealAxis.code(limit) - strict
+        last = sure = whole - (strict and not rest)
+    elif not rest:
+        last = sure = RealAxis.codes_per_step * whole - strict
     else:
-        last, sure = RealAxis.code(limit), RealAxis.code(limit) - 1
+        sure = RealAxis.codes_per_step * whole
+        last = sure + 1
     last, sure = (max(-_FAR, min(code, _FAR)) for code in (last, sure))
     return Side(sure_last=sure, last=last) if line.slope > 0 else Side(first=-last, sure_first=-sure)
