@@ -35,10 +35,10 @@ PLANT_NAMES = 1000  # in `let`, and in `disturbance`
 PLANT_TERMS = 10_000  # of a plant's equations, and of a condition on its runs
 WITNESS_STEPS = 100_000  # of a plant's run that is simulated, or given as a witness
 
-VNNLIB_INPUTS = 200_000  # the fixed ones included
+VNNLIB_INPUTS = 50_000  # the fixed ones included
 VNNLIB_NESTING = 40
 VNNLIB_DIGITS = 20_000  # of a number, and the size of its exponent
-VNNLIB_WORDS = 2_000_000  # tokens, counting opening brackets
+VNNLIB_WORDS = 1_000_000  # tokens, counting opening brackets
 VNNLIB_TOTAL_DIGITS = 10_000_000  # of all numbers written out, and of each step of their sums and products
 
 PROPERTIES = 10_000  # in one file

@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from stache_verify import InputError, check, prove
 from stache_verify.claims.vnnlib import read_vnnlib
 from stache_verify.cli.main import run
+from stache_verify.runtime import limits
 
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))
 BOX = "(assert (>= X_0 -1))\n(assert (<= X_0 1))\n(assert (and (<= 0 X_1) (<= X_1 1.0)))\n"
@@ -74,10 +75,11 @@ CORNERS = (
         (BOX + "(assert (<= X_0 0.1)) (assert (not (< X_0 0.1))) (assert (>= Y_1 0.05))", "unknown"),
         (f"{BOX} (assert (or (<= X_0 -0.5) (= X_0 0.125))) (assert (>= Y_1 0.05))", "violated"),
         (f"{BOX} (assert (or (= X_0 0.1) (>= X_0 0.99))) (assert (<= Y_1 0))", "violated"),
-        ("(assert (= X_0 0.1)) (assert (= X_1 1)) (assert (>= Y_0 0))", "unknown"),
-        ("(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 0))", "unknown"),
+        ("(assert (= X_0 0.1)) (assert (= X_1 1)) (assert (>= Y_0 0))", "violated"),
+        ("(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 0))", "violated"),
+        ("(assert (= X_0 0.1)) (assert (= X_1 0)) (assert (> Y_0 X_0))", "unknown"),
         ("(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 2))", "proved"),
-        ("(assert (= X_0 16777217)) (assert (= X_1 1)) (assert (>= Y_0 0))", "unknown"),
+        ("(assert (= X_0 16777217)) (assert (= X_1 1)) (assert (>= Y_0 0))", "violated"),
         ("(assert (= X_0 0.5)) (assert (= X_1 1)) (assert (>= Y_0 0))", "violated"),
     ],
     ids=lambda value: value[-45:],
@@ -223,9 +225,9 @@ def _sum_of(terms):
 
 MANY_OUTPUTS = "".join(f"(declare-const Y_{i} Real)" for i in range(2, 40))
 COSTLY = {
-    "limit of 512 inputs": "(declare-const X_512 Real)",
-    "limit of 1,000 outputs": "(declare-const Y_1000 Real)",
-    "300,000 words": _sum_of(["1"] * 300_000),
+    "limit of 50,000 inputs": "(declare-const X_50000 Real)",
+    "limit of 10,000 outputs": "(declare-const Y_10000 Real)",
+    "20,000 words": _sum_of(["1"] * 20_000),
     "digits in all": _sum_of(["1e-19999"] * 600),
     "10,000,000 digits": _sum_of(f"(/ 1 {10**200 + i})" for i in range(600)),
     "common denominator": MANY_OUTPUTS + _sum_of(f"(/ Y_{i} {10**200 + i})" for i in range(40)),
@@ -234,7 +236,8 @@ COSTLY = {
 
 
 @pytest.mark.parametrize("message", COSTLY)
-def test_a_file_that_would_take_long_to_read_is_refused(network, message):
+def test_a_file_that_would_take_long_to_read_is_refused(network, message, monkeypatch):
+    monkeypatch.setattr(limits, "VNNLIB_WORDS", 20_000)
     with pytest.raises(InputError, match=f"line 8: .*{message}"):
         read_vnnlib(written(network, DECLARED + BOX + COSTLY[message]))
 

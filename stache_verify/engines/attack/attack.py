@@ -21,6 +21,10 @@ class AttackEffort(NamedTuple):
     local_steps: int
     first_step: float = 0.3  # as a share of the box's width
 
+    def shared(self, boxes: int) -> "AttackEffort":
+        """The effort for each box, if so many share this one."""
+        return self._replace(draws=-(-self.draws // boxes), starts=-(-self.starts // boxes))
+
 
 THOROUGH = AttackEffort(draws=1024, starts=32, gradient_steps=10, local_steps=16)
 

@@ -43,6 +43,7 @@ class Threats:
     weights: Floats  # (cells, half-spaces, outputs)
     constants: Floats  # (cells, half-spaces)
     loose: Floats | None = None  # (cells, factors): how much each factor's range in the cell weakens the half-spaces
+    numbers: Ints | None = None  # (half-spaces,): if these are only some of the goal's, the number of each among all
 
     @classmethod
     def of(cls, heads: Sequence[int], remedies: Sequence[Sequence[int]], weights: Floats, constants: Floats) -> Self:
@@ -122,6 +123,7 @@ class Threats:
         if not self.constants.shape[1]:
             return [actions]
         halves = [half for half, holds in enumerate(shown[sum(self.heads) : -1]) if holds]
+        halves = halves if self.numbers is None else self.numbers[halves].tolist()
         return [actions, [half // 2 + 1 if half % 2 else -(half // 2 + 1) for half in halves]]
 
     @property

@@ -72,12 +72,12 @@ class Rule(SeenStates):
         settled = (found.split[:, reach == 0] <= 0).all(axis=1)  # nor does splitting a factor without noise help
         return np.asarray((first <= last).all(axis=1) & found.may & settled)
 
-    def within_reach(self, condition: Condition, lo: Ints, hi: Ints) -> tuple[Mask, Floats]:
-        """Whether a condition may hold within the sensors' reach of each box, and how useful each factor's split is."""
-        _, may, split = condition.over(*self.near(lo, hi))
+    def advice_within_reach(self, condition: Condition, lo: Ints, hi: Ints) -> Floats:
+        """How much each factor's split helps to decide whether a condition holds within the sensors' reach of a box."""
+        split = condition.over(*self.near(lo, hi)).split
         if self.noise.total and self.space.has_reals and split.any():
             split = split * ~self._seen_throughout(condition, lo, hi)[:, None]
-        return may, split
+        return split
 
     def true_states(self, answer: Answer, seen: States) -> Iterator[States]:
         """Some true states that may be misread as `seen` and seem bad with this answer. The search is brief."""

@@ -7,6 +7,7 @@ live where its guards may hold. It is ruled out if one of its actions is beaten,
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,12 +16,13 @@ import numpy as np
 
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.arrays import Floats, Ints, Mask, distinct, grouped, locate
 from stache_verify.kernel.covers.signs import SignClaims, divided
 from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.kernel.language import intervals
 from stache_verify.kernel.language.integers import IntegerTerm, apply
 from stache_verify.kernel.language.linear_forms import OUTPUTS, LinearForm
+from stache_verify.kernel.language.sides import Alternatives
 from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.runtime import limits
@@ -43,36 +45,50 @@ class Breaches:
         self._heads, self.wiring = oracle.heads, self._signs.wiring
         self._numbers = {form: number for number, form in enumerate(rule.bad.forms)}
         terms = [term for action in rule.bad.cases for term in self._terms_with(action)]
-        guards = {guard: None for term in terms for guard in term.guards}
-        self._guards, places = [replace(rule.bad, root=guard) for guard in guards], dict(zip(guards, itertools.count()))
-        self._needs = [[places[guard] for guard in term.guards] for term in terms]
-        weights, constants = self._half_spaces(*rule.frame.whole.box)
-        self._threats = Threats.of(self._heads, [term.remedies for term in terms], weights[0], constants[0])
+        guards = list(dict.fromkeys(guard for term in terms for guard in term.guards))
+        self._guards, self._limits = [replace(rule.bad, root=guard) for guard in guards], Alternatives(guards)
+        places = dict(zip(guards, itertools.count()))
+        self._needs = _padded([[places[guard] for guard in term.guards] for term in terms], len(guards))
+        self._remedies = _padded([term.remedies for term in terms], sum(self._heads) + 2 * len(self._numbers))
+        self._halves = np.union1d(self._halves_of(self._remedies), self._halves_of(self._remedies[:0]))
+        self._weights, self._constants = self._half_spaces(*rule.frame.whole.box, self._halves)
 
     def in_boxes(self, lo: Ints, hi: Ints) -> Threats:
-        """The threats in each of these boxes of seen states."""
-        near = self.rule.near(lo, hi)
-        threats = replace(self._threats, live=self._live([guard.may_hold(*near) for guard in self._guards], len(lo)))
+        """The threats in each of these boxes of seen states. One that is live in none of them is left out."""
+        if not self._guards and not self._speaks_of_state:
+            return self._everywhere
+        return self._in_boxes(lo, hi)
+
+    @cached_property
+    def _everywhere(self) -> Threats:
+        return self._in_boxes(*self.rule.frame.whole.box)
+
+    def _in_boxes(self, lo: Ints, hi: Ints) -> Threats:
+        (terms, live), scores = self._live(lo, hi), sum(self._heads)
+        remedies = self._remedies[terms]
+        halves = self._halves_of(remedies)
+        remedies = np.where(remedies < scores, remedies, scores + np.searchsorted(halves, remedies - scores))
         if self._speaks_of_state:
-            weights, constants = self._half_spaces(lo, hi)
-            threats = replace(threats, weights=weights, constants=constants, loose=self._losses(lo, hi))
-        return threats
+            weights, constants = self._half_spaces(lo, hi, halves)
+            return Threats(self._heads, remedies, live, weights, constants, self._losses(lo, hi, halves), halves)
+        own = np.searchsorted(self._halves, halves)
+        return Threats(self._heads, remedies, live, self._weights[:, own], self._constants[:, own], numbers=halves)
 
     def advice(self, lo: Ints, hi: Ints) -> Floats:
         """(n, k): how much a split of each factor would help to decide the guards of the live terms."""
-        found = [self.rule.within_reach(guard, lo, hi) for guard in self._guards]
-        live, advice = self._live([may for may, _ in found], len(lo)), np.zeros(lo.shape)
-        matters = np.zeros((len(found), len(lo)), bool)
-        for needs, rows in zip(self._needs, live.T, strict=True):
-            matters[needs] |= rows
-        for (_, split), rows in zip(found, matters, strict=True):
-            np.maximum(advice, split * rows[:, None], out=advice)
+        (terms, live), advice = self._live(lo, hi), np.zeros(lo.shape)
+        needs = self._needs[terms]
+        for guard, places in grouped(needs.ravel()):
+            rows = np.flatnonzero(live[:, places // needs.shape[1]].any(axis=1))
+            if guard < len(self._guards) and len(rows):
+                split = self.rule.advice_within_reach(self._guards[guard], lo[rows], hi[rows])
+                advice[rows] = np.maximum(advice[rows], split)
         return np.where(hi > lo, advice, 0)
 
-    def _losses(self, lo: Ints, hi: Ints) -> Floats:
+    def _losses(self, lo: Ints, hi: Ints, halves: Ints) -> Floats:
         """(n, k): roughly how much a linear form's bound loses by knowing only each factor's range, at worst."""
         losses, shares = np.zeros(lo.shape), (hi - lo) / self.space.sizes
-        for form in self._numbers:
+        for form in (self.rule.bad.forms[number] for number in distinct(halves // 2).tolist()):
             scale, rest, own = self._signs.scale(form), intervals.span(form.rest, lo, hi), np.zeros(lo.shape)
             columns = sorted(form.rest.columns)
             lost = divided((rest.high - rest.low).astype(object), scale)[:, None]
@@ -87,9 +103,24 @@ class Breaches:
     def _speaks_of_state(self) -> bool:
         return any(form.offset.columns for form in self._numbers)
 
-    def _live(self, may: list[Mask], boxes: int) -> Mask:
-        table = np.array(may, bool).reshape(len(may), boxes)
-        return np.array([table[needs].all(axis=0) for needs in self._needs], bool).reshape(-1, boxes).T
+    def _live(self, lo: Ints, hi: Ints) -> tuple[Ints, Mask]:
+        """The terms that may be live in some of the boxes, and for each box which of those are."""
+        near = self.rule.near(lo, hi)
+        rows, guards = self._limits.meeting(*near)
+        met = distinct(np.append(guards, len(self._guards)))  # the last is the padding, which always holds
+        may = np.zeros((len(met), len(lo)), bool)
+        may[np.searchsorted(met, guards), rows] = may[-1] = True
+        for place in np.flatnonzero(~self._limits.is_box[met[:-1]]).tolist():
+            may[place] = self._guards[met[place]].may_hold(*near)
+        places, found = locate(met, self._needs)
+        terms = np.flatnonzero(found.all(axis=1))
+        return terms, may[places[terms]].all(axis=1).T
+
+    def _halves_of(self, remedies: Ints) -> Ints:
+        """The half-spaces among these remedies. If there are none, the first stands in for them."""
+        halves, count = distinct(remedies) - sum(self._heads), 2 * len(self._numbers)
+        halves = halves[(halves >= 0) & (halves < count)]
+        return halves if len(halves) else np.arange(min(count, 1))
 
     def _terms_with(self, action: int) -> list[_Term]:
         bad, starts = self.rule.bad, [part.start for part in head_columns(self._heads)]
@@ -132,11 +163,16 @@ class Breaches:
         least, most = self._signs.by_clip(form, self.rule.frame.whole.box)
         return not form.offset.columns and bool(most[0] <= 0 if sign > 0 else least[0] >= 0)
 
-    def _half_spaces(self, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
+    def _half_spaces(self, lo: Ints, hi: Ints, halves: Ints) -> tuple[Floats, Floats]:
         """For each box of seen states: claims that give a form its sign for every true state that could be bad."""
-        weights = np.zeros((len(lo), 2 * len(self._numbers), self.wiring.network.width))
+        weights = np.zeros((len(lo), len(halves), self.wiring.network.width))
         constants, true = np.zeros(weights.shape[:2]), self._signs.true_boxes(lo, hi)
-        for form, number in self._numbers.items():
-            for half, sign in ((2 * number, -1), (2 * number + 1, 1)):
-                weights[:, half], constants[:, half] = self._signs.claim(form, sign, (lo, hi), true)
+        for place, half in enumerate(halves.tolist()):
+            form, sign = self.rule.bad.forms[half // 2], 1 if half % 2 else -1
+            weights[:, place], constants[:, place] = self._signs.claim(form, sign, (lo, hi), true)
         return weights, constants
+
+
+def _padded(rows: Sequence[Sequence[int]], padding: int) -> Ints:
+    width = max([1, *map(len, rows)])
+    return np.array([[*row, *[padding] * (width - len(row))] for row in rows], np.int64).reshape(len(rows), width)

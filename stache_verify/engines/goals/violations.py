@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from stache_verify.engines.attack.attack import attack
+from stache_verify.engines.attack.attack import THOROUGH, AttackEffort, attack
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import CoverGoal, Refuted
@@ -20,6 +20,7 @@ from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Cells
 
 _PROBED = 16  # the most suspects that are replayed at a time
+_SCOUTED = 16  # the most boxes of a union that are attacked before any is bounded
 _GUESSES = 64  # the best suspects are kept, this many, as starting points for attacks
 _FIRST_HUNT = 100  # the number of suspects after which the first such attack runs
 _PATIENCE = 8  # probes spent on looking for a float32 witness, once one between float32 numbers is known
@@ -75,9 +76,11 @@ class NoViolation(CoverGoal):
         found = [*self._victims, *(self.rule.victims(a, np.concatenate(parts), self._tick) for a, parts in suspects)]
         return distinct(np.concatenate([np.zeros(0, self.rule.space.rank_type), *found]))
 
-    def scout(self, cell: Cells) -> None:
+    def scout(self, cells: Cells) -> None:
         if self._margin is not None and not self.counting:
-            self._hunt(*self.frame.tighten(cell)[1].box)
+            lo, hi = self.frame.tighten(cells)[1].box
+            some = self._random.permutation(len(lo))[:_SCOUTED]
+            self._hunt(lo[some], hi[some], THOROUGH.shared(len(some)))
 
     def probe(self, states: States) -> None:
         """Try the suspects and keep the best. Attack from those each time the number of suspects has doubled."""
@@ -87,10 +90,10 @@ class NoViolation(CoverGoal):
         self._guesses = self._try(np.concatenate((self._guesses, states)))[:_GUESSES]
         if self._probed >= self._next_hunt:
             self._next_hunt = 2 * self._probed
-            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)))
+            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)), THOROUGH)
 
-    def _hunt(self, lo: Ints, hi: Ints) -> None:
-        for found in attack(self._margin, lo, hi, guesses=self._guesses, random=self._random):
+    def _hunt(self, lo: Ints, hi: Ints, effort: AttackEffort) -> None:
+        for found in attack(self._margin, lo, hi, effort, self._guesses if len(lo) == 1 else None, random=self._random):
             self._tick()
             self._try(found.bad.states)
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..arrays import Ints, Ranks, States, distinct
+from ..arrays import Ints, Ranks, States, batches, distinct
 from ..cells import SpaceCells
 from ..heads import head_actions, head_columns
 from ..language.conditions import Condition
@@ -19,6 +19,8 @@ from ..world import World, outputs_of
 from .claims import Listed, Obligations, contenders, leading
 from .seen_states import SeenStates
 from .signs import SignClaims
+
+_CELLS = 1024  # judged at a time, since each form that they need has its signs in every one of them
 
 
 class NothingBad(SeenStates):
@@ -50,13 +52,13 @@ class NothingBad(SeenStates):
         (lo, hi), spoken = self.near(cells.lo, cells.hi), self.bad.spoken_heads
         may_win = contenders(self.world.sizes, listed[0])[0]
         starts: Ints = np.array([head.start for head in head_columns(self.world.sizes)], np.int64)
-        signs = self._signs(graphs[0]).ranges(cells.lo, cells.hi, listed[1]) if self.bad.forms else {}
+        signs = self._signs(graphs[0])
         for action, bad in self.by_action.items():
             scores = (starts + head_actions(np.array(action), self.world.sizes))[spoken] if spoken else starts[:0]
-            rows = may_win[:, scores].all(axis=1)
-            own = {form: (least[rows], most[rows]) for form, (least, most) in signs.items()}
-            allowed = rows.any() and bad.with_signs(lo[rows], hi[rows], own)[1].any()
-            require(not allowed, "a bounded cell allows a bad action")
+            for rows in batches(np.flatnonzero(may_win[:, scores].all(axis=1)), _CELLS):
+                shown = [listed[1][row] for row in rows.tolist()] if self.bad.forms else []
+                own = signs.ranges(cells.lo[rows], cells.hi[rows], shown)
+                require(not bad.with_signs(lo[rows], hi[rows], own)[1].any(), "a bounded cell allows a bad action")
 
     def outcomes(self, states: States) -> Ints:
         """The action, or 0 for a controller or a rule that speaks only of scores."""

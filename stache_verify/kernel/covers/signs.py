@@ -4,9 +4,12 @@ A form (see `language/linear_forms.py`) depends on the true state and on the out
 hold for every such pair. A bounded cell lists i if form i is positive throughout, and -i if it is negative.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Mask
+from ..arrays import Array, Floats, Ints, Mask, grouped
 from ..language.intervals import span
 from ..language.linear_forms import LinearForm
 from ..language.outputs import Outputs, Signs
@@ -40,20 +43,26 @@ class SignClaims:
         """For boxes of seen states, the claims that they list."""
         (rows, numbers), (first, last) = self._read(listed), self.true_boxes(lo, hi)
         weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
-        for number in np.unique(numbers).tolist():
-            own, form, sign = rows[numbers == number], self.forms[abs(number) - 1], 1 if number > 0 else -1
+        for number, places in grouped(numbers):
+            own, form, sign = rows[places], self.forms[abs(number) - 1], 1 if number > 0 else -1
             found = self.claim(form, sign, (lo[own], hi[own]), (first[own], last[own]))
-            weights[numbers == number], constants[numbers == number] = found
+            weights[places], constants[places] = found
         return Claims(rows, weights, constants)
 
-    def ranges(self, lo: Ints, hi: Ints, listed: Listed) -> dict[LinearForm, Signs]:
-        """What each form's sign can be in each box, once the claims that it lists are proved."""
-        (rows, numbers), true, found = self._read(listed), self.true_boxes(lo, hi), {}
-        for number, form in enumerate(self.forms, 1):
-            least, most = found[form] = self.by_clip(form, true)
-            for sign in (-1, 1):
-                least[rows[numbers == sign * number]] = most[rows[numbers == sign * number]] = sign
-        return found
+    def ranges(self, lo: Ints, hi: Ints, listed: Listed) -> Callable[[LinearForm], Signs]:
+        """For any form, what its sign can be in each box, once the claims that the box lists are proved."""
+        (rows, numbers), true = self._read(listed), self.true_boxes(lo, hi)
+        shown: dict[LinearForm, list[tuple[int, Ints]]] = defaultdict(list)
+        for number, places in grouped(numbers):
+            shown[self.forms[abs(number) - 1]].append((1 if number > 0 else -1, rows[places]))
+
+        def signs(form: LinearForm) -> Signs:
+            least, most = self.by_clip(form, true)
+            for sign, own in shown[form]:
+                least[own] = most[own] = sign
+            return least, most
+
+        return signs
 
     def by_clip(self, form: LinearForm, true: Boxes) -> Signs:
         """The signs that the limits of a final clip leave possible for the form.

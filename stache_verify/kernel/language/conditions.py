@@ -186,10 +186,10 @@ class Condition:
         """(must, may) for each box, with this action and any outputs in these ranges."""
         signs = {form: outputs.signs(form.weights, intervals.span(form.offset, lo, hi)[:2]) for form in self.forms}
         heads = self._head_actions(actions, len(lo))
-        return self.with_signs(np.hstack((lo, heads)), np.hstack((hi, heads)), signs)
+        return self.with_signs(np.hstack((lo, heads)), np.hstack((hi, heads)), signs.__getitem__)
 
-    def with_signs(self, lo: Ints, hi: Ints, signs: Mapping[LinearForm, Signs]) -> tuple[Mask, Mask]:
-        """(must, may) for each box, where the signs of its forms lie in these ranges."""
+    def with_signs(self, lo: Ints, hi: Ints, signs: Callable[[LinearForm], Signs]) -> tuple[Mask, Mask]:
+        """(must, may) for each box, given the range of each form's sign in each box."""
         return intervals.truth(self.root, lo, hi, self._dtype, signs)
 
     def holds_between(self, values: Array, actions: Ints | None = None, outputs: Floats | None = None) -> Mask:

@@ -4,7 +4,7 @@ A condition gives (must, may): it holds in every state of the box, and it is not
 single grid state the two agree. An end of an interval can be open, which only real factors bring about.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from .terms import COMPARISONS
 
 # A split score from here up says that an equation must hold in the box, so that few of its states qualify.
 EQUATION = 1e6
+
+SignsOf = Callable[[Any], Signs]  # from a linear form to the range of its sign in each box
 
 _FEW = 8  # the operands of an `or` with more than this many are tried only in the boxes that they can meet
 _AXES: dict[str, type[Axis]] = {GridAxis.leaf: GridAxis, RealAxis.leaf: RealAxis}
@@ -43,7 +45,7 @@ def possible(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type) -> Mask:
     return _Boxes(lo, hi, dtype).truth(root)[1]
 
 
-def truth(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs]) -> tuple[Mask, Mask]:
+def truth(root: IntegerTerm, lo: Ints, hi: Ints, dtype: type, signs: SignsOf) -> tuple[Mask, Mask]:
     """(must, may), where the signs of the tree's forms lie in these ranges."""
     return _Boxes(lo, hi, dtype, signs).truth(root)
 
@@ -54,8 +56,8 @@ def span(number: IntegerTerm, lo: Ints, hi: Ints) -> Span:
 
 
 class _Boxes:
-    def __init__(self, lo: Ints, hi: Ints, dtype: type, signs: Mapping[Any, Signs] | None = None) -> None:
-        self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs or {}
+    def __init__(self, lo: Ints, hi: Ints, dtype: type, signs: SignsOf = {}.__getitem__) -> None:
+        self.lo, self.hi, self.dtype, self.signs = lo, hi, dtype, signs
         self.known: dict[IntegerTerm, tuple[Mask, Mask]] = {}
         self.rows: Ints | slice = slice(None)  # the rows of `signs` that belong to these boxes
 
@@ -115,7 +117,7 @@ class _Boxes:
             hi: Any = self.hi[:, node.value].astype(self.dtype)
             return _AXES[node.operation].span(lo, hi)
         if node.operation == "form":
-            return Span(*(end[self.rows] for end in self.signs[node.value]))
+            return Span(*(end[self.rows] for end in self.signs(node.value)))
         if node.operation == "table":
             return self.table(*node.value)
         if node.operation == "if":
