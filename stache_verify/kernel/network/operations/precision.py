@@ -41,6 +41,10 @@ class Quantise(Elementwise):
         return self.step + 3 * self._slack
 
     @property
+    def absolute_error(self) -> float:
+        return self.band
+
+    @property
     def _slack(self) -> float:
         """How far the division, and an addition of the zero point after it, can move an operand within the limits."""
         return STEP_ERROR * (self.most - self.least)
