@@ -142,7 +142,7 @@ def _dequantise(value: Any, scale: Array, zero: Array | None, axis: int = 1) -> 
         value = _quantise(value.cast("float32").shift(-zero.astype(np.float32)).scale(scale), scale, zero)
     if value.grid != _grid(scale, zero):
         raise Unreadable("it dequantises values with another scale or zero point than they were quantised with")
-    return value.real  # type: ignore[no-any-return]
+    return value.real
 
 
 def _real(value: Any) -> Any:
@@ -279,7 +279,7 @@ def _q_linear(call: OnnxCall, operator: str, axes: tuple[int, ...] = (1,), bias:
     if operator in ("Gemm", "MatMul", "Conv", "Add"):
         result = _as_fused(operator, plain, grids, result)
     if scale is None:
-        return result  # type: ignore[no-any-return]
+        return result
     first = call.inputs[0]
     return _quantise(result, scale, _or_zero(zero, first.zero.dtype if isinstance(first, Codes) else first.dtype))
 
@@ -303,7 +303,7 @@ def _q_linear_concat(call: OnnxCall) -> Codes:
 
 def _matmul_integer_to_float(call: OnnxCall) -> Tensor:
     product: Any = _q_linear(replace(call, inputs=[call.value(i) for i in (0, 2, 4, 1, 3, 5)]), "MatMul", (0, -1))
-    return product if call.value(6) is None else product.shift(call.constant(6))  # type: ignore[no-any-return]
+    return product if call.value(6) is None else product.shift(call.constant(6))
 
 
 QUANTISED: dict[str, Callable[[OnnxCall], Any]] = {
