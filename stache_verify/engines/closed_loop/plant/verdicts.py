@@ -11,6 +11,7 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant, as_floats
+from stache_verify.engines.bounds.bounded_cells import rounding_band
 from stache_verify.engines.closed_loop.plant import falsifier
 from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.proofs import find_proof
@@ -96,10 +97,10 @@ class _Case:
         if attempt.proof is not None:
             common |= {"until_end": self._until_end, "ends_by": self._ends_by(attempt.proof)}
             return PlantVerdict(name, Status.PROVED, attempt.vacuous, 0, scope=self._proved_scope(attempt), **common)
-        scope = self._open_scope(attempt)
-        return PlantVerdict(
-            name, Status.UNKNOWN, reason=attempt.reason, scope=scope, proved_share=attempt.share, **common
-        )
+        scope, reason, network = self._open_scope(attempt), attempt.reason, self.subject.oracle.policy.network
+        if network is not None and any(rounding_band(node.operation) for node in network.nodes):
+            reason = f"{reason}; the network's rounding to int8 or float16 widens every step, and no split removes it"
+        return PlantVerdict(name, Status.UNKNOWN, reason=reason, scope=scope, proved_share=attempt.share, **common)
 
     @property
     def _until_end(self) -> bool:
