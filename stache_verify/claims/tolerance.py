@@ -13,7 +13,7 @@ from stache_verify.kernel.tolerance import UNMOVED, control_moves, move_names
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.actions import Answer, Controls
 from stache_verify.space.numbers import exact, exact_text
-from stache_verify.space.tolerances import named_amounts
+from stache_verify.space.tolerances import matching, named_amounts
 
 GivenTolerance = str | float | Mapping[str, Any] | None
 
@@ -81,9 +81,12 @@ def _by_name(given: Any, controls: Controls) -> Mapping[str, Any]:
         pairs = list(given.items())
     else:
         return dict.fromkeys(controls.names, given)
-    for name, _ in pairs:
-        if name not in controls.names:
+    named: dict[str, Any] = {}
+    for name, amount in pairs:
+        matched = [controls.names[i] for i in matching(name, controls.names, "--action-tolerance")]
+        if not matched and name not in controls.names:
             raise InputError(f"--action-tolerance names {name!r:.80}, no control. {choices(str(name), controls.names)}")
+        named |= dict.fromkeys(matched or [name], amount)
     if len(dict(pairs)) < len(pairs):
         raise InputError("--action-tolerance names a control twice. Give each once.")
-    return dict(pairs)
+    return named

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from stache_verify.cli import options
 from stache_verify.cli.options import flag
-from stache_verify.cli.output import Output, finish, working
+from stache_verify.cli.output import EXIT_CODES, Output, finish, working
 from stache_verify.runtime.errors import InputError
 
 _SCOPE = "Scope"
@@ -23,10 +23,13 @@ def audit(
     episodes: Annotated[int | None, flag(_SCOPE, "N", "How many to roll out (20).")] = None,
     seed: Annotated[int, flag(_SCOPE, "N", "Of the first episode (0).")] = 0,
     tolerance: Annotated[
-        str | None, flag(_SCOPE, "F=X,..", "Ask which unrounded rows these sensor errors can flip: vy=0.05,angle=0.02")
+        str | None, flag(_SCOPE, "F=X,..", "Ask what these sensor errors can do in each row: vy=0.05,joint_*=0.01")
     ] = None,
     freeze: Annotated[str | None, flag(_SCOPE, "F,..", "Factors that never change.")] = None,
     action_tolerance: options.ActionTolerance = None,
+    max_flippable: Annotated[
+        str | None, flag("Gates", "SHARE", "Fail if --tolerance can flip more of the rows: 0.05 or 5%.")
+    ] = None,
     as_json: options.Json = False,
     csv: Annotated[
         Path | None, flag("Output", "FILE", "Write a row for each state, or under --tolerance for each row.")
@@ -55,8 +58,10 @@ def audit(
             tolerance=tolerance,
             freeze=freeze,
             action_tolerance=action_tolerance,
+            max_flippable=max_flippable,
             figures=bool(report or figure),
             progress=progress,
             **inputs,
         )
-    finish(result, as_json, report=report, figure=figure, junit=junit, others=[Output(csv, "CSV", result.save_csv)])
+    code, table = EXIT_CODES[getattr(result, "outcome", result.status)], Output(csv, "CSV", result.save_csv)
+    finish(result, as_json, report=report, figure=figure, junit=junit, others=[table], exit_code=code)

@@ -19,7 +19,7 @@ _FACTOR = TableForm(
     {
         "name": Key(name_in_quotes, 'Give it one, such as name = "speed".'),
         "type": Key(one_of(*KINDS), f"Give it one of {', '.join(KINDS)}."),
-        **dict.fromkeys(("low", "high", "step", "real", "values"), Key()),
+        **dict.fromkeys(("low", "high", "step", "real", "values", "tolerance"), Key()),
     },
     "Start each factor with a line [[factor]].",
     _TOP_KEYS,
@@ -57,7 +57,7 @@ def domain_from_table(table: dict[str, Any]) -> Domain:
     listed = table.get("factor")
     if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
         raise InputError("It lists no factors. Start each with a line [[factor]], in double brackets.")
-    factors = [_factor(entry, number) for number, entry in enumerate(listed, 1)]
+    factors = [_factor(entry, number).off_by(entry.get("tolerance", 0)) for number, entry in enumerate(listed, 1)]
     observation = _OBSERVATION.read(table.get("observation", {}), "[observation]")
     shorthands = table.get("shorthands")
     if isinstance(shorthands, dict) and "valid" in shorthands:

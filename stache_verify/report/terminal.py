@@ -139,12 +139,13 @@ def _table(table: model.Table) -> Iterator[RenderableType]:
 
 def _bars(bars: Sequence[Bar]) -> RenderableType:
     below, above = (max(0.0, *(sign * bar.value for bar in bars)) for sign in (-1, 1))
-    scale = _BAR_WIDTH / (below + above or 1)
+    scale = _BAR_WIDTH / (below + max(above, *(bar.up_to for bar in bars)) or 1)
     columns = rich_table.Column(overflow="fold"), rich_table.Column(justify="right"), rich_table.Column(no_wrap=True)
     grid = rich_table.Table.grid(*columns, padding=(0, 2))
     for bar in bars:
         left, right = (("░" if bar.hollow else "█") * round(max(sign * bar.value, 0) * scale) for sign in (-1, 1))
-        drawn = Text.assemble((left.rjust(round(below * scale)), "red"), "│", (right, "blue"))
+        undecided = "░" * (round(bar.up_to * scale) - len(right))
+        drawn = Text.assemble((left.rjust(round(below * scale)), "red"), "│", (right, "blue"), (undecided, "dim"))
         grid.add_row(_text(bar.label), _text(bar.note), drawn)
     return grid
 

@@ -1,18 +1,24 @@
-"""What `audit` returns under a tolerance: which rows a sensor error can flip, by which sensors, and when."""
+"""What `audit` returns under a tolerance: how far sensor error moves the outputs, and which rows it flips."""
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from stache_verify.claims.document import Json
 from stache_verify.claims.subject import Action
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
 from stache_verify.kernel.space import State
 from stache_verify.results.audit import LogMismatch, Over
 from stache_verify.results.context import Context
+from stache_verify.results.deviation import Deviation
+from stache_verify.results.diff import Gate, Outcome
 from stache_verify.results.display import Displayed, Placed, Tabulated, Tested
-from stache_verify.results.simulation import FaultKind, SensorFault
+from stache_verify.results.simulation import FaultKind, JointBias, SensorFault
 from stache_verify.results.status import Status
 from stache_verify.tables.episodes import Place
 from stache_verify.tables.logs import Log
 
+SCORES = "scores"  # stands in place of a control's name, for a policy that has none
 VERDICTS = ("undecided", "stable", "flippable")
 UNDECIDED, STABLE, FLIPPABLE = range(len(VERDICTS))
 
@@ -26,14 +32,25 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class SensorFlips:
-    """How many rows one sensor's error flips. Only flips that were found are counted, so these are lower bounds."""
+    """What one sensor's error does. Only what was found is counted, so these are lower bounds."""
 
     sensor: str
     tolerance: float
     alone: int  # rows that its error flips while the other sensors read true
     with_others: int  # rows that no sensor was found to flip alone, and whose witness misreads this one
+    moves: dict[str, float]  # by control, or for "scores": the largest move that its error alone was found to cause
     fault: FaultKind | None = None  # given an environment: its costliest fault within the tolerance
     drop: float | None = None  # how far that fault lowers the mean return; tested, not proved
+
+
+@dataclass(frozen=True)
+class SensorGroup:
+    """Sensors whose names start with the same word, and that have the same tolerance."""
+
+    group: str  # such as "joint_*"
+    sensors: tuple[str, ...]
+    tolerance: float
+    moves: dict[str, float]  # as for one sensor, with all of these off at once
 
 
 @dataclass(frozen=True)
@@ -50,7 +67,10 @@ class Period:
 
 @dataclass(frozen=True)
 class FlipRun(Placed):
-    """Successive, nearly equal flippable rows of one episode. The state and the flip are those of the costliest."""
+    """Successive, nearly equal flippable rows of one episode. The state and the flip are those of the costliest.
+
+    For controls without an action tolerance, every row whose controls can move counts as flippable here.
+    """
 
     place: Place
     rows: int
@@ -61,6 +81,7 @@ class FlipRun(Placed):
     seen: State  # the misreading
     flips_to: Action
     cost: float | None
+    deviation: Deviation | None  # in the costliest row
 
 
 @dataclass(frozen=True)
@@ -72,33 +93,47 @@ class RowTable:
     verdicts: Array  # UNDECIDED, STABLE or FLIPPABLE
     answered: Mask  # whether the policy was asked about the row
     answers: Array  # the action's code, or the controls
-    flips: Array  # the action or controls under the misreading that flips the row
-    seen: Floats  # (rows, sensors): that misreading
+    flips: Array  # the action or controls under the row's costliest misreading; one that flips it comes first
+    seen: Floats  # (rows, sensors): that misreading. It is the true reading if none was found that has a cost
     alone: Mask  # (rows, sensors): whether that sensor's error alone flips the row
+    needed: Mask  # (rows, sensors): the errors that a flip still has, once those that it can do without are dropped
     costs: Floats  # NaN where not known
-    mismatched: Ints  # the rows whose logged action is not the policy's
-    uncompared: Ints  # the rows whose logged action was not compared with it
+    found: Floats  # (rows, controls), or (rows, 1) for scores: the largest move that the policy was seen to make
+    proved: Floats  # likewise: the kernel's upper bound on the move, or infinity
+
+    @property
+    def misread(self) -> Mask:
+        """Which rows have a misreading in `seen`."""
+        return np.asarray((self.seen != self.log.values[:, self.columns]).any(axis=1))
 
 
 @dataclass(frozen=True)
 class SensorAuditContext(Context):
     table: RowTable
-    ranks: Ints  # for each row: the rank by cost of its `FlipRun`, from 1; 0 if the row is not flippable
+    ranks: Ints  # for each row: the rank by cost of its `FlipRun`, from 1; 0 if the row is in none
+    mismatched: Ints  # the rows whose logged action is not the policy's
+    uncompared: Ints  # the rows whose logged action was not compared with it
 
 
 @dataclass(frozen=True)
 class SensorAudit(Displayed, Tabulated, Tested):
-    """The status is "violated" if a logged action is not the policy's, else "unknown" if a row is undecided."""
+    """The status is "violated" if a logged action is not the policy's, else "unknown" if a row is undecided.
+
+    For controls without an action tolerance nothing flips, and a row is undecided if its deviation has no proved limit.
+    """
 
     status: Status
     over: Over
     rows: int
-    tolerance: RowCounts
+    deviation: Deviation | None  # over all rows; None for a policy that gives only its action
+    tolerance: RowCounts | None  # None for controls without an action tolerance
     findings: tuple[FlipRun, ...]  # the first few, costliest first
     runs: int  # how many `FlipRun`s there are in all
     cost_from: str | None  # "controls", or the kind of the policy's scores
-    sensors: tuple[SensorFlips, ...]  # the costliest first if that was measured, else the most flipping
+    sensors: tuple[SensorFlips, ...]  # the costliest first if that was measured, else by flips and then by moves
+    groups: tuple[SensorGroup, ...]  # empty if no two sensors belong together
     periods: tuple[Period, ...]
+    gates: tuple[Gate, ...]
     periods_by: str  # "step", "line" or "row"
     freeze: tuple[str, ...]
     action_tolerance: dict[str, float] | None
@@ -113,3 +148,17 @@ class SensorAudit(Displayed, Tabulated, Tested):
     assumptions: tuple[str, ...]
     context: SensorAuditContext = field(repr=False, compare=False)
     faults: tuple[SensorFault, ...] = ()  # as in a `Simulation`; empty unless an environment was given
+    joint_bias: JointBias | None = None  # given an environment: the costliest that was found
+
+    @property
+    def outcome(self) -> Outcome:
+        """What the exit code says. A gate may pass in spite of undecided rows, but never in spite of a mismatch."""
+        found = {gate.status for gate in self.gates} or {"unknown" if self.status == "unknown" else "passed"}
+        return "failed" if self.log_mismatches or "failed" in found else "unknown" if "unknown" in found else "passed"
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    def to_dict(self) -> Json:
+        return {"status": self.status.value, "outcome": self.outcome} | super().to_dict()

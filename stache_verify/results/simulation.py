@@ -63,6 +63,22 @@ class SensorFault:
 
 
 @dataclass(frozen=True)
+class JointBias:
+    """Constant errors of all the sensors at once. The fields after `bias` are as in a `SensorFault`."""
+
+    bias: dict[str, float]  # by sensor: what is added to its reading
+    episodes: int
+    mean_return: float
+    drop: float
+    drop_interval: Interval | None
+    seed: int
+
+    @property
+    def costly(self) -> bool:
+        return self.drop_interval is not None and self.drop_interval[0] > 0
+
+
+@dataclass(frozen=True)
 class SimulationContext(Context):
     spec: tuple[Property, ...]  # one for each of `Simulation.properties`
     episodes_wanted: int

@@ -26,18 +26,23 @@ class Factor(Dimension):
 
     # The user has said `real = false`. That changes no claim's meaning, so descriptions leave it out.
     discrete: bool = field(default=False, compare=False)
+    # How far its sensor may be off, unless a command says otherwise. A result states the tolerances that it used.
+    tolerance: Fraction = field(default=Fraction(0), compare=False)
 
     @staticmethod
-    def numerical(name: str, low: object, high: object, step: object = None, *, real: bool | None = None) -> "Factor":
+    def numerical(
+        name: str, low: object, high: object, step: object = None, *, real: bool | None = None, tolerance: object = 0
+    ) -> "Factor":
         """Ordered values from `low` to `high`, a `step` of 1 apart by default; distance counts the steps.
 
         `real=True` says that every number in between can occur, even if the steps are whole. It may then have no
         step, and only claims over the reals can use it. `real=False` says that only its whole values can occur.
         A claim over the reals needs one of the two, if there are more than two values and all are whole.
+        `tolerance` is how far its sensor may be off.
         """
         if real is True and step is None:
-            return _stepless_factor(name, low, high)
-        return grid_factor(name, "numerical", low, high, 1 if step is None else step).declared(real)
+            return _stepless_factor(name, low, high).off_by(tolerance)
+        return grid_factor(name, "numerical", low, high, 1 if step is None else step).declared(real).off_by(tolerance)
 
     @staticmethod
     def categorical(name: str, values: Iterable[object]) -> "Factor":
@@ -56,6 +61,14 @@ class Factor(Dimension):
                 f"`real` of factor {self.name!r} is {str(real)[:80]!r}. Write true or false, without quotes."
             )
         return replace(self, measured=real is True, discrete=real is False)
+
+    def off_by(self, tolerance: object) -> "Factor":
+        """A copy with the user's `tolerance`."""
+        if (amount := exact(tolerance, f"`tolerance` of factor {self.name!r}")) < 0:
+            raise InputError(
+                f"`tolerance` of factor {self.name!r} is negative. Give how far it may be off, either way."
+            )
+        return replace(self, tolerance=amount)
 
     def require_declared(self, purpose: str) -> None:
         """Refuse a `purpose` over the reals unless it is clear whether numbers between this factor's values occur."""

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, audit
 from stache_verify.checker.adapter import own_world
-from stache_verify.engines.misreadings.flips import Flips
 from stache_verify.engines.misreadings.pieces import Pieces
 from stache_verify.kernel import Rejected, RuntimeMismatch
-from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.kernel.kinds.misreadings import MisreadRows
 from stache_verify.report.terminal import show
 from stache_verify.results.sensor_audit import FLIPPABLE, STABLE
 from stache_verify.space.tolerances import sensors_of_readings
@@ -97,7 +96,7 @@ def test_a_narrow_flip_is_found_by_splitting_and_a_black_box_is_never_stable():
 def kernel(policy, rows, actions, domain=PLANE, amounts=()):
     subject = prepare([policy], domain, {}, on_grid=False, changes=WhatChanges(amounts[0] if amounts else None))
     sensors = sensors_of_readings(subject.space, {0: Fraction(1, 10)})
-    return StableRows(own_world(subject), sensors, amounts, np.array(rows), np.array(actions))
+    return MisreadRows(own_world(subject), sensors, amounts, np.array(rows), np.array(actions))
 
 
 def every_reading(readings):
@@ -107,16 +106,16 @@ def every_reading(readings):
 def test_the_kernel_refuses_false_claims():
     rows, leaf, halve = [[0.2, 0], [0.47, 0], [0.2, 0], [0.3995, 0]], ["bounded"], ["split", 0, 2**52]
     stable = kernel(SPIKE, rows, [0, 0, 1, 0])
-    assert stable.confirm([leaf] * 4, every_reading).tolist() == [True, False, False, False]
-    assert stable.confirm([halve, leaf, leaf] * 4, every_reading).tolist() == [True, False, False, False]
-    assert not stable.confirm([halve, leaf, ["open"]] * 4, every_reading).any()
+    assert stable.confirm([leaf] * 4, every_reading)[1].tolist() == [True, False, False, False]
+    assert stable.confirm([halve, leaf, leaf] * 4, every_reading)[1].tolist() == [True, False, False, False]
+    assert not stable.confirm([halve, leaf, ["open"]] * 4, every_reading)[1].any()
     for tree in ([], [leaf] * 3, [halve, leaf] * 4):  # a row or a half is left out
         with pytest.raises(Rejected):
             stable.confirm(tree, every_reading)
     controller = Domain(FACTORS[:2], controls=["a", "b"])
     for amount, holds in ((Fraction(101, 1000), True), (Fraction(99, 1000), False)):
         stable = kernel(SLOPE, rows, [0] * 4, controller, (amount,) * 2)
-        assert stable.confirm([leaf] * 4, every_reading).tolist() == [holds] * 4
+        assert stable.confirm([leaf] * 4, every_reading)[1].tolist() == [holds] * 4
 
 
 def test_the_kernel_compares_the_runtime_with_the_graph():
@@ -128,8 +127,9 @@ def test_the_kernel_compares_the_runtime_with_the_graph():
 
 def test_a_search_that_closes_every_box_proves_nothing_false():
     with (
-        patch.object(Pieces, "cover", lambda self: [["bounded"]] * len(self.rows.rows)),
-        patch.object(Flips, "attack", lambda *_: None),
+        patch.object(Pieces, "cover", lambda self: [["bounded"]] * len(self.rows)),
+        patch.object(Pieces, "search", lambda self: None),
+        patch("stache_verify.tasks.audit.misreadings.seek_flips", lambda *_: None),
     ):
         assert audit(SPIKE, PLANE, states=[[0.47, 0], [0.2, 0]], tolerance="x=0.1").tolerance.stable == 1
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import stache_verify as sv
 from stache_verify.checker.adapter import own_world
-from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.kernel.kinds.misreadings import MisreadRows
 from stache_verify.space.tolerances import sensors_of_readings
 from stache_verify.tasks.common.inputs import prepare
 from tests.network.support import written
@@ -66,5 +66,5 @@ def test_a_misreading_of_an_unrounded_row_is_not_bounded(policy):
     assert (result.tolerance.stable, result.tolerance.flippable) == (1, 1)
     subject = prepare([sv.load_policy(policy)], DOMAIN, {})
     sensors = sensors_of_readings(subject.space, {0: Fraction(1)})
-    kernel = StableRows(own_world(subject), sensors, (), np.array([[3.5, 0]]), np.array([1]))
-    assert kernel.confirm([["bounded"]], subject.space.valid.holds_between).tolist() == [False]
+    kernel = MisreadRows(own_world(subject), sensors, (), np.array([[3.5, 0]]), np.array([1]))
+    assert kernel.confirm([["bounded"]], subject.space.valid.holds_between)[1].tolist() == [False]

@@ -8,7 +8,7 @@ import pytest
 from stache_verify import Domain, Factor, audit
 from stache_verify.checker.adapter import own_world
 from stache_verify.kernel import Rejected
-from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.kernel.kinds.misreadings import MisreadRows
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.tasks.common.inputs import prepare
 from tests.plants.support import linear
@@ -38,4 +38,4 @@ def test_the_kernel_refuses_a_sensor_whose_errors_are_no_range_of_values(kind):
     subject = prepare([policy], Domain([kind("n", list("abcdefghij"))], actions=2), {}, on_grid=False)
     sensors = Sensors.tolerating(subject.space.unrounded(), {0: Fraction(1)})
     with pytest.raises(Rejected, match="not numerical"):
-        StableRows(own_world(subject), sensors, (), np.zeros((1, 1)), np.zeros(1, np.int64))
+        MisreadRows(own_world(subject), sensors, (), np.zeros((1, 1)), np.zeros(1, np.int64))

@@ -1,1 +1,1 @@
-"""Whether a sensor error within a tolerance can change the action, for many unrounded rows at once."""
+"""How far a sensor error within a tolerance moves the outputs, and whether it changes the action, for many rows."""

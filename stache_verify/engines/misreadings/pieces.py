@@ -1,99 +1,127 @@
-"""The goal that each row of a log keeps its action under every misreading. The rows are the roots of one tree."""
+"""Branch and bound over the sensor errors of some rows of a log. The rows are the roots of one tree."""
+
+from abc import abstractmethod
 
 import numpy as np
 
-from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
-from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
+from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree, leaves
 from stache_verify.engines.misreadings.flips import Flips
-from stache_verify.kernel.arrays import Ints, Mask, batches
-from stache_verify.kernel.kinds.misreadings import StableRows, all_moves, moves_in
+from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
+from stache_verify.kernel.kinds.misreadings import GapBounds, MisreadRows, all_moves, moves_in
+from stache_verify.kernel.network.enclosure import Choices
+from stache_verify.results.sensor_audit import FLIPPABLE
 from stache_verify.space.cells import Cells
 
-PIECES = 1024  # boxes that are bounded for one row before it is left undecided
-_BOUNDED: Entry = ["bounded"]
-
-
-def margin_of(rows: StableRows) -> Margin:
-    """The margin for an attack on the rows' misreadings, in which box i holds the misreadings of row i."""
-    count = rows.constants.shape[1]
-    each = Threats((), np.arange(count)[:, None], np.ones((1, count), bool), rows.weights, rows.constants)
-
-    def codes(states: Ints, owners: Ints) -> np.ndarray:
-        return rows.moved(owners, moves_in(rows.sensors, states, states)[0], 0)
-
-    return Margin(rows.graph, lambda _, owners: each[owners], codes)
+PIECES = 1024  # the most boxes that are bounded for one row
+BOUNDED: Entry = ["bounded"]
+_LEAST_ROUND = 16
+_SPARE = 1e-9  # a box must keep its action by this share of its room, since the kernel's batches may round differently
 
 
 class Pieces(Goal):
-    """Branch and bound over sensor errors. A box that its bound leaves open is tried at its worst corner, then halved.
+    """A box whose bound is too loose is tried at its worst corner, and then halved. The most urgent box goes first.
 
-    A cell's last column is the index of its row, not a distance.
+    `model` holds the log's `rows`. A cell's last column is its place among those, not a distance.
     """
 
-    def __init__(self, rows: StableRows, flips: Flips) -> None:
-        numbers = np.arange(len(rows.rows))
-        whole = Cells(*(np.column_stack((ends, numbers)) for ends in all_moves(rows.sensors, rows.rows)))
-        super().__init__(SplitTree(whole), flips.subject.budget)
-        self.rows, self.flips, self._spent = rows, flips, np.where(rows.readable, 0, PIECES)
-        self._batch = rows.graph.batch(2**18)
+    round_share = 8  # a round splits one in so many of the open boxes
 
-    def cover(self) -> list[Entry]:
-        """The tree for the kernel. The flips that turn up on the way are added to `flips`."""
-        roots = np.flatnonzero(self._is_open(np.arange(len(self._spent))))
+    def __init__(self, flips: Flips, rows: Ints, model: MisreadRows, choices: Choices, allowance: float) -> None:
+        """At most about `allowance` boxes are bounded in all."""
+        places = np.arange(len(rows))
+        whole = Cells(*(np.column_stack((ends, places)) for ends in all_moves(model.sensors, model.rows)))
+        super().__init__(SplitTree(whole), flips.subject.budget)
+        self.flips, self.rows, self.model, self.choices, self.allowance = flips, rows, model, choices, allowance
+        self.spent = np.where(model.readable, 0, PIECES)
+
+    @abstractmethod
+    def urgency(self, owners: Ints, bounds: GapBounds) -> Floats:
+        """(boxes, gaps): positive where the bound is too loose, and higher where a split should come sooner."""
+
+    def is_open(self, owners: Ints) -> Mask:
+        return self.spent[owners] < PIECES
+
+    def search(self) -> None:
+        """What turns up on the way is added to `flips`."""
+        roots = np.flatnonzero(self.is_open(np.arange(len(self.rows))))
         examine(self, roots, self.tree.whole[roots])
         branch(self)
-        for root in np.flatnonzero(~self._is_open(np.arange(len(self._spent)))).tolist():
-            self.tree.close(root, OPEN)
-        return self.tree.entries()
+
+    def cover(self) -> list[Entry]:
+        """The tree for the kernel, at any time. Every leaf of a row that was split is to be bounded."""
+        entries = self.tree.entries()
+        split = iter(np.bincount(owners := leaves(entries, self.tree.whole)[1].lo[:, -1])[owners] > 1)
+        return [entry if entry[0] == "split" else BOUNDED if next(split) else OPEN for entry in entries]
 
     def choose(self) -> Splits | None:
-        if not self.frontier:
+        if not self.frontier or self.examined >= self.allowance:
             return None
-        splits = self.frontier.take_oldest(self.most_cells)
-        return splits[self._is_open(splits.cells.lo[:, -1])]
+        wanted = max(_LEAST_ROUND, len(self.frontier.waiting()) // self.round_share)
+        splits = self.frontier.take_best(int(min(wanted, (self.allowance - self.examined) / 2 + 1)))
+        return splits[self.is_open(splits.cells.lo[:, -1])]
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
-        owners, (lo, hi), sensors = cells.lo[:, -1], cells.box, self.rows.sensors
-        closed, columns, upper = np.zeros(len(nodes), bool), (hi - lo).argmax(axis=1), np.zeros(lo.shape, bool)
-        for part in batches(np.arange(len(nodes)), self._batch):
+        self.spent += np.bincount(cells.lo[:, -1], minlength=len(self.spent))
+        found = [Splits.none(cells)]
+        for part in batches(np.arange(len(nodes)), self.model.batch):
             self.budget.tick()
             with np.errstate(all="ignore"):
-                closed[part], failed, columns[failed], upper[failed] = self._bound(part, owners, lo, hi)
-        for node in nodes[closed].tolist():
-            self.tree.close(node, _BOUNDED)
-        low, high = moves_in(sensors, lo[~closed], hi[~closed])
-        self.flips.attempt(owners[~closed], np.where(upper[~closed][:, sensors.columns], high, low))
-        self._spent += 2 * np.bincount(owners[~closed], minlength=len(self._spent))
-        self._spent[owners[~closed & (lo == hi).all(axis=1)]] = PIECES
-        return Splits.halves(nodes, cells, columns)[~closed & self._is_open(owners)]
+                found.append(self._bound(nodes[part], cells[part]))
+        return Splits.join(found)
 
-    def _is_open(self, rows: Ints) -> Mask:
-        """Whether each row is still undecided: not known to flip, and not given up."""
-        return ~self.flips.found[rows] & (self._spent[rows] < PIECES)
+    def _bound(self, nodes: Ints, cells: Cells) -> Splits:
+        owners, (lo, hi), sensors = cells.lo[:, -1], cells.box, self.model.sensors
+        bounded = BoundedCells(self.model.boxes(owners, lo, hi), self.choices)
+        bounds = self.model.bound(owners, bounded.enclosure)
+        urgency = np.nan_to_num(self.urgency(owners, bounds))
+        loose = np.flatnonzero(urgency.max(axis=1) > 0)
+        worst = loose * urgency.shape[1] + urgency[loose].argmax(axis=1)
+        suspects, columns = bounded.advice(bounds.claims, bounds.least, worst, hi - lo)
+        upper = (2 * suspects > (bounded.sets.lo + bounded.sets.hi)[loose])[:, sensors.columns]
+        low, high = moves_in(sensors, lo[loose], hi[loose])
+        self.flips.attempt(self.rows[owners[loose]], np.where(upper, high, low))
+        splits = Splits.halves(nodes[loose], cells[loose], columns, urgency[loose].max(axis=1))
+        return splits[np.flatnonzero((lo < hi)[loose].any(axis=1))]
 
-    def _bound(self, part: Ints, owners: Ints, lo: Ints, hi: Ints) -> tuple[Mask, Ints, Ints, Mask]:
-        """For the boxes in `part`: (which are closed, those with a failed claim, factor to halve, worst corner).
 
-        The last two are for the failed boxes. The corner is a mask of the factors in which it is at the upper end.
-        """
-        owners, lo, hi, world = owners[part], lo[part], hi[part], self.rows.world
-        bounded, claims = BoundedCells(self.rows.boxes(owners, lo, hi)), self.rows.claims(owners)
-        enclosure, output = bounded.enclosure, bounded.enclosure.output
-        if not world.controls:
-            claims = claims._replace(constants=-enclosure.required_lead[claims.rows])
-        bound = (found := bounded.least(claims)).bound
-        if world.controls:  # a final clip's range is tighter than its linear relaxation
-            ends = np.where(claims.weights > 0, output.low[claims.rows], output.high[claims.rows])
-            bound = np.fmax(bound, (claims.weights * ends).sum(axis=1) + claims.constants - bounded.spare(claims))
-        failed = np.flatnonzero(~(bound > 0))
-        failed = failed[np.argsort(bound[failed], kind="stable")]
-        rows, worst = np.unique(claims.rows[failed], return_index=True)
-        closed = enclosure.finite & ~np.isin(np.arange(len(part)), rows)
-        if world.ledger is not None:
-            world.ledger.record(enclosure, claims.take(np.flatnonzero(closed[claims.rows])), [{}] * len(part))
-        suspects, columns = bounded.advice(claims, found, failed[worst], hi - lo)
-        return closed, part[rows], columns, 2 * suspects > (bounded.sets.lo + bounded.sets.hi)[rows]
+class KeepAction(Pieces):
+    """The goal that each row keeps its action under every misreading. The boxes nearest to a proof go first."""
+
+    round_share = 2
+
+    def urgency(self, owners: Ints, bounds: GapBounds) -> Floats:
+        room = bounds.falls + bounds.slack
+        nearness = np.where(room > 0, room / bounds.falls, 0)
+        failed = ~(bounds.slack > _SPARE * bounds.falls)
+        worst = np.where(failed, np.nan_to_num(nearness), np.inf)
+        # Each further step to a proof takes many times the pieces, and a row that has had many must wait.
+        urgency = (1e-3 + worst) ** 8 / self.spent[owners, None]
+        return np.where(failed & (worst == worst.min(axis=1, keepdims=True)), urgency, 0)
+
+    def is_open(self, owners: Ints) -> Mask:
+        return super().is_open(owners) & (self.flips.table.verdicts[self.rows[owners]] != FLIPPABLE)
+
+
+class NarrowRows(Pieces):
+    """The goal that each row's proved deviations are near its found ones. The widest bracket goes first."""
+
+    @staticmethod
+    def enough(flips: Flips, rows: Ints) -> Floats:
+        """The bounds on these rows' deviations that need no narrowing."""
+        return 1.05 * flips.table.found[rows] + 0.01 * flips.largest
+
+    def urgency(self, owners: Ints, bounds: GapBounds) -> Floats:
+        enough, true = self.enough(self.flips, self.rows[owners]), self.model.at_true_rows[owners]
+        rounding = true + np.roll(true, true.shape[1] // 2, axis=1)  # no split removes this part of a bound
+        return bounds.falls - 2 * rounding - np.tile(enough, true.shape[1] // enough.shape[1])
+
+
+class NarrowLargest(NarrowRows):
+    """The same goal for the largest deviations in all rows."""
+
+    @staticmethod
+    def enough(flips: Flips, rows: Ints) -> Floats:
+        return np.tile(1.01 * flips.largest, (len(rows), 1))

@@ -1,4 +1,4 @@
-"""Step 13: rows of a log that are stable: no misreading within the sensors' tolerances can change their action.
+"""Step 13: how far sensor error can move a policy's outputs in the rows of a log, and which rows keep their action.
 
 The misreadings of a row are a box of codes, which a split tree divides. For a sensor that errs by whole steps, a code
 is a number of steps. For a real sensor, it is one of `PIECES` equal, closed intervals of the moves from -1 to 1 times
@@ -7,16 +7,18 @@ its tolerance. A factor without a tolerance has the one code 0. Invalid misreadi
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Floats, Ints, Mask, batches
 from ..covers.agreement import compare_on_readings
 from ..covers.splits import walk
 from ..heads import head_actions, head_columns
-from ..network.bounds import margins, output_ranges
-from ..network.enclosure import Claims
-from ..network.inputs import Box
+from ..network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
+from ..network.inputs import Box, Zonotope
 from ..network.rounding import OWN_ROUNDING
 from ..reading import require
 from ..sensors import Sensors
@@ -24,6 +26,7 @@ from ..world import World
 
 PIECES = 2**53  # so that the ends of each are float64 numbers
 _COMPARED = 64  # readings of each sort that the runtime is asked about, in each batch of rows
+_PAIRED = 12  # a head with more scores has too many pairs, so each score is paired only with the leader
 
 
 def moves_in(sensors: Sensors, lo: Ints, hi: Ints) -> tuple[Floats, Floats]:
@@ -41,45 +44,134 @@ def all_moves(sensors: Sensors, rows: Floats) -> tuple[Ints, Ints]:
     return lo, hi
 
 
-class StableRows:
+class Gaps:
+    """The linear forms whose falls bound the deviation. Each is one output minus another, and its negative is listed.
+
+    A control is paired with 0. Scores are paired within each head, whose leader (the row's action) is listed first.
+    """
+
+    def __init__(self, heads: Sequence[int], controls: int) -> None:
+        self.heads, self.controls, self.width = list(heads), controls, controls or sum(heads)
+        self._starts = np.array([head.start for head in head_columns(heads)], np.int64)
+        pairs, self._all_pairs = [(j, self.width) for j in range(controls)], max(heads, default=0) <= _PAIRED
+        for start, size in zip(self._starts.tolist(), heads, strict=True):
+            rivals = range(start + 1, start + size)
+            pairs += [(start, rival) for rival in rivals] + list(combinations(rivals if self._all_pairs else (), 2))
+        self._pairs = np.array(pairs + [pair[::-1] for pair in pairs], np.int64).reshape(-1, 2)
+        self.leads: Mask = np.isin(self._pairs[:, 0], self._starts)  # the gaps by which a leader beats a rival
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def values(self, outputs: Floats, actions: Ints) -> Floats:
+        """(n, gaps): each gap in these outputs, for rows with these actions."""
+        padded, (first, second) = np.column_stack((outputs, np.zeros(len(outputs)))), self._pairs.T
+        ordered = np.take_along_axis(padded, self._order(actions), axis=1)
+        return ordered[:, first] - ordered[:, second]
+
+    def weights(self, actions: Ints) -> Floats:
+        """(n, gaps, outputs)"""
+        picks, order = np.eye(self.width + 1, self.width), self._order(actions)
+        return picks[order[:, self._pairs[:, 0]]] - picks[order[:, self._pairs[:, 1]]]
+
+    def deviations(self, falls: Floats) -> Floats:
+        """From bounds on how far each gap falls: (n, controls) bounds on the controls' moves, or (n, 1) for scores."""
+        if self.controls:
+            return np.maximum(falls[:, : self.controls], falls[:, self.controls :])
+        # The difference of two rivals' scores is the difference of their gaps to the leader.
+        return falls.max(axis=1, keepdims=True, initial=0) * (1 if self._all_pairs else 2)
+
+    def _order(self, actions: Ints) -> Ints:
+        """The outputs' columns for each row, with each head's leader swapped to its front. The last stands for 0."""
+        order, rows = np.tile(np.arange(self.width + 1), (len(actions), 1)), np.arange(len(actions))[:, None]
+        if self.heads:
+            leaders = head_actions(actions, self.heads) + self._starts
+            order[rows, leaders], order[:, self._starts] = self._starts, leaders
+        return order
+
+
+class GapBounds(NamedTuple):
+    """For some boxes of misreadings. `falls` and `slack` are (boxes, gaps)."""
+
+    falls: Floats  # no gap is further below its value at the true row
+    slack: Floats  # the action is kept throughout a box if all its entries are positive
+    claims: Claims  # this and the next tell the search where to split
+    least: Least
+
+
+class MisreadRows:
     """A batch of rows with their actions. `sensors` must be on the world's unrounded space.
 
-    For a controller, `amounts` say how far each control may move. Row i is stable if its claims
-    `weights[i] · outputs + constants[i] > 0` hold for all its misreadings.
+    For a controller, `amounts` say how far each control may move in a stable row. Without them no row is stable.
     """
 
     def __init__(
         self, world: World, sensors: Sensors, amounts: Sequence[Fraction], rows: Floats, actions: Ints
     ) -> None:
-        self.world, self.sensors, self.rows = world, sensors, rows
+        self.world, self.sensors, self.rows, self.actions = world, sensors, rows, actions
         (self.graph,) = world.graphs(sensors.space.factors)
         require(
             set(sensors.columns) <= set(self.graph.linear), "a sensor is one-hot, or is compared in the observation"
         )
         require(sensors.space.numerical[sensors.columns].all(), "a sensor's factor is not numerical")
-        require(len(amounts) == len(world.controls), "each control needs its tolerance")
+        require(len(amounts) in (0, len(world.controls)), "each control needs its tolerance")
+        self.gaps = Gaps(world.sizes, len(world.controls))
+        require(self.gaps.width == self.graph.network.width, "it is not known how many actions there are")
         self.codes, self.readable = self._codes(rows)
-        self.weights, self.constants = self._controls_stay(amounts) if world.controls else self._actions_lead(actions)
+        self.room = np.tile(np.array(amounts, float), 2) if amounts else -np.inf  # how far each gap may fall
+        self.batch = self.graph.batch(2**18 * len(self.graph.matrix) // max(len(self.graph.matrix), len(self.gaps)), 1)
 
-    def confirm(self, tree: object, may_show: Callable[[Floats], Mask]) -> Mask:
-        """Which rows are stable. The tree has a root for each row, and its leaves are "bounded" or "open".
+    def confirm(
+        self, tree: object, may_show: Callable[[Floats], Mask], choices: Choices = PLAIN
+    ) -> tuple[Floats, Mask]:
+        """Upper bounds on each row's deviations, and which rows are stable.
 
-        `may_show` tells which readings are valid. It only chooses those on which the runtime is tested.
+        The tree has a root for each row. A row with a leaf that is not "bounded" gets infinite bounds. `may_show`
+        tells which readings are valid. It only chooses those on which the runtime is tested.
         """
-        numbers, stable, width = list[int](), self.readable.copy(), self.rows.shape[1]
+        numbers, whole, width = list[int](), self.readable.copy(), self.rows.shape[1]
         for entry, part in walk(tree, *all_moves(self.sensors, self.rows)):
             if entry == ["bounded"]:
                 numbers += [part.root, *part.lo, *part.hi]
             else:
-                stable[part.root] = False
+                whole[part.root] = False
         table = np.array(numbers, np.int64).reshape(-1, 1 + 2 * width)
-        if not len(table := table[stable[table[:, 0]]]):
-            return stable
+        table, falls = table[whole[table[:, 0]]], np.zeros((len(whole), len(self.gaps)))
         owners, lo, hi = table[:, 0], table[:, 1 : 1 + width], table[:, 1 + width :]
-        least = self._margins(owners, self.boxes(owners, lo, hi))
-        self._compare_with_runtime(owners, *moves_in(self.sensors, lo, hi), least, may_show)
-        stable[owners[~(least > 0)]] = False
-        return stable
+        falls[~whole], slack, largest = np.inf, np.empty(len(table)), np.empty(len(table))
+        with np.errstate(all="ignore"):
+            for leaves in batches(np.arange(len(table)), self.batch):
+                self.world.tick()
+                boxes = self.boxes(owners[leaves], lo[leaves], hi[leaves])
+                found = self.bound(owners[leaves], Enclosure(self.graph.network, boxes, choices))
+                np.maximum.at(falls, owners[leaves], found.falls)
+                slack[leaves] = found.slack.min(axis=1, initial=np.inf)
+                largest[leaves] = found.falls.max(axis=1, initial=0)
+        if len(table):
+            closest = np.where(slack > 0, slack, np.inf) if (slack > 0).any() else -largest
+            self._compare_with_runtime(owners, *moves_in(self.sensors, lo, hi), closest, may_show)
+        whole[owners[~(slack > 0)]] = False
+        return self.gaps.deviations(falls), whole
+
+    def bound(self, owners: Ints, enclosure: Enclosure) -> GapBounds:
+        """The bounds in the `enclosure` of some `boxes`, each of which is of the row `owners[i]`."""
+        least, claims, found = self._least(owners, enclosure)
+        falls = np.nextafter(self.at_true_rows[owners] - least, np.inf)
+        if self.world.controls:
+            return GapBounds(falls, self.room - falls, claims, found)
+        lead = enclosure.required_lead[:, None] * (1 + OWN_ROUNDING)
+        return GapBounds(falls, np.where(self.gaps.leads, least - lead, np.inf), claims, found)
+
+    @cached_property
+    def at_true_rows(self) -> Floats:
+        """(rows, gaps): an upper bound on each gap in any float32 run at the row itself."""
+        lowest = np.empty((len(self.rows), len(self.gaps)))
+        for rows in batches(np.arange(len(self.rows)), self.batch):
+            self.world.tick()
+            box = Box.between(self.graph, self.codes[rows], self.codes[rows])
+            points = Zonotope(box.base, box.forms[:, :0], box.scale, 0)  # as the box, but with no features to carry
+            lowest[rows] = self._least(rows, Enclosure(self.graph.network, points))[0]
+        return -np.roll(lowest, len(self.gaps) // 2, axis=1)
 
     def boxes(self, owners: Ints, lo: Ints, hi: Ints) -> Box:
         """The graph's inputs for these boxes of codes, each of which is of the row `owners[i]`."""
@@ -96,11 +188,15 @@ class StableRows:
         end[:, columns] += change + way * OWN_ROUNDING * (np.abs(end[:, columns]) + np.abs(change))
         return end
 
-    def claims(self, owners: Ints) -> Claims:
-        """The claims for boxes of the rows `owners`. A claim about an action must also hold by the required lead."""
-        weights, constants = self.weights[owners], self.constants[owners]
-        rows = np.repeat(np.arange(len(owners)), constants.shape[1])
-        return Claims(rows, weights.reshape(len(rows), self.graph.network.width), constants.ravel())
+    def _least(self, owners: Ints, enclosure: Enclosure) -> tuple[Floats, Claims, Least]:
+        """(sets, gaps): a lower bound on each gap, with the claims and the backward pass that it comes from."""
+        weights = self.gaps.weights(self.actions[owners]).reshape(-1, self.gaps.width)
+        claims = Claims(np.repeat(np.arange(len(owners)), len(self.gaps)), weights, np.zeros(len(weights)))
+        found, output = enclosure.least(claims), enclosure.output
+        # The range of a final clip or tanh is often tighter than its lines. At most two terms here are not zero.
+        ends = (weights * np.where(weights > 0, output.low[claims.rows], output.high[claims.rows])).sum(axis=1)
+        least = np.fmax(found.bound, np.where(enclosure.finite[claims.rows], np.nextafter(ends, -np.inf), -np.inf))
+        return least.reshape(len(owners), len(self.gaps)), claims, found
 
     def _codes(self, rows: Floats) -> tuple[Floats, Mask]:
         """The rows as the graph takes them, and which of the rows it can take at all.
@@ -118,32 +214,6 @@ class StableRows:
         whole = np.all(rows[:, list(self.graph.whole)] % 1 == 0, axis=1)
         readable = np.asarray(whole & np.all(codes[:, list(tabled)] >= 0, axis=1))
         return np.where(readable[:, None], codes, 0), readable
-
-    def _actions_lead(self, actions: Ints) -> tuple[Floats, Floats]:
-        sizes, picks = self.world.sizes, np.eye(self.graph.network.width)
-        leaders = np.repeat(head_actions(actions, sizes) + [head.start for head in head_columns(sizes)], sizes, axis=1)
-        rows, rivals = np.nonzero(leaders != np.arange(len(picks)))
-        shape = len(actions), len(picks) - len(sizes)
-        return (picks[leaders[rows, rivals]] - picks[rivals]).reshape(*shape, len(picks)), np.zeros(shape)
-
-    def _controls_stay(self, amounts: Sequence[Fraction]) -> tuple[Floats, Floats]:
-        """The claims that each control, and its negative, stays above its highest value at the row less its amount."""
-        (low, high), picks = output_ranges(self.graph, self.codes), np.eye(self.graph.network.width)
-        own, room = np.hstack((high, -low)), np.tile(np.array(amounts, float), 2)
-        weights = np.broadcast_to(np.vstack((picks, -picks)), (*own.shape, len(picks)))
-        return weights, room - own - OWN_ROUNDING * (np.abs(own) + room)
-
-    def _margins(self, owners: Ints, boxes: Box) -> Floats:
-        """For each box, a number that is positive only if all its claims hold."""
-        world, claims = self.world, self.claims(owners)
-        leads = np.full(len(claims.rows), not world.controls)
-        least = margins(boxes, claims, leads, [{}] * len(boxes), world.tick, ledger=world.ledger)
-        least = least.reshape(len(boxes), -1)
-        if world.controls:  # the range of a final clip is sharper than its lines
-            again = np.flatnonzero(~(least > 0).all(axis=1))
-            low, high = output_ranges(self.graph, boxes.lo[again], boxes.hi[again])
-            least[again] = np.fmax(least[again], np.hstack((low, -high)) + self.constants[owners[again]])
-        return least.min(axis=1, initial=np.inf)
 
     def _compare_with_runtime(
         self, owners: Ints, low: Floats, high: Floats, least: Floats, may_show: Callable[[Floats], Mask]

@@ -25,7 +25,9 @@ class Column:
 
     def csv_cells(self) -> list[Any]:
         show = self.in_csv or self.decode
-        return self.numbers.tolist() if show is None else cells(self.numbers, show)
+        if show is not None:
+            return cells(self.numbers, show)
+        return list(np.where(np.isnan(self.numbers), "", self.numbers.astype(object)))
 
 
 def state_columns(result: Audit, batch: int) -> Iterator[dict[str, Column]]:

@@ -7,8 +7,10 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.report.exports.audit_columns import Column, state_columns
+from stache_verify.report.exports.row_columns import row_columns
 from stache_verify.results.attribution import Attribution
 from stache_verify.results.audit import Audit
+from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.runtime.errors import InputError, choices, needing
 
 
@@ -17,6 +19,9 @@ def frame(result: Any, table: str | None) -> Any:
         import pandas
     if isinstance(result, Audit) and table in (None, "states"):
         (columns,) = state_columns(result, batch=sys.maxsize)
+        return pandas.DataFrame({name: _values(column) for name, column in columns.items()})
+    if isinstance(result, SensorAudit) and table in (None, "rows"):
+        (columns,) = row_columns(result, batch=sys.maxsize)
         return pandas.DataFrame({name: _values(column) for name, column in columns.items()})
     tables = _tables(result)
     if table is None:

@@ -76,12 +76,16 @@ def _audit(result: Audit) -> Iterator[JUnitCase]:
 
 @cases.register
 def _sensor_audit(result: SensorAudit) -> Iterator[JUnitCase]:
-    """A flippable row is reported as a finding, and does not fail the test."""
+    """Without a gate, a flippable row is reported as a finding, and does not fail the test."""
     details = list(map(str, sensor_audit.facts(result)))
     details += [
-        f"{r.place}: {', '.join(sensor_audit.misreadings(r))}: {r.action} → {r.flips_to}" for r in result.findings
+        f"{run.place}: {', '.join(sensor_audit.misreadings(run))}: {sensor_audit.change_text(run)}"
+        for run in result.findings
     ]
-    return _audit_cases(result, "every row is stable or has a witness", sensor_audit.flips_text(result), details)
+    name = "every row is stable or has a witness" if result.tolerance else "every row has a proved limit"
+    finished, *compared = _audit_cases(result, name, sensor_audit.found_text(result), details)
+    yield from [JUnitCase(gate.name, gate.status, gate.detail, details) for gate in result.gates] or [finished]
+    yield from compared
 
 
 def _audit_cases(result: Audit | SensorAudit, name: str, message: str, details: list[str]) -> Iterator[JUnitCase]:

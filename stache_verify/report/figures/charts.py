@@ -6,7 +6,7 @@ Every view imports this module, so it does not import matplotlib: it only calls 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from stache_verify.report.figures.palette import colour
@@ -32,6 +32,7 @@ class Bar:
     colour: str = "blue"
     hollow: bool = False  # draw only its outline, as for a value that is missing or only a lower bound
     error: float = 0  # half the length of its error bar
+    up_to: float = 0  # if past `value`, an outline continues the bar this far: the part that is undecided
 
 
 def panels(figure: Figure, size: tuple[float, float], count: int = 1, gap: tuple[float, float] = (0, 0)) -> list[Axes]:
@@ -65,10 +66,12 @@ def _horizontal_bars(axes: Axes, rows: Sequence[Bar], *, labelled: bool) -> None
     for y, row in enumerate(rows):
         if row.error:
             axes.plot([row.value - row.error, row.value + row.error], [y, y], color=colour("ink"), clip_on=False)
-        end, ink = (float(max(0, row.value + row.error)), y), colour("muted" if row.hollow else "ink")
+        if row.up_to > max(row.value, 0):
+            axes.barh(y, row.up_to - row.value, 0.6, row.value, **_paints([replace(row, colour="wall", hollow=True)]))
+        end, ink = (float(max(row.up_to, row.value + row.error)), y), colour("muted" if row.hollow else "ink")
         axes.annotate(clip(row.note, 44), end, (7, 0), textcoords="offset points", va="center", color=ink)
     below, above = (float(max(0, *(sign * row.value + row.error for row in rows))) for sign in (-1, 1))
-    axes.set_xlim(-below, above or float(not below))
+    axes.set_xlim(-below, max(above, *(row.up_to for row in rows)) or float(not below))
     _label_rows(axes, [clip(row.label, 32) for row in rows], labelled)
     axes.axvline(0, color=colour("muted"), linewidth=1, clip_on=False)
 

@@ -1,7 +1,8 @@
-"""An audit under a tolerance: how many rows flip, by which sensors, when in an episode, and the costliest flips."""
+"""An audit under a tolerance: its gate, how far outputs move, which rows flip and when, and the worst rows."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
@@ -15,29 +16,45 @@ from stache_verify.report.document import (
     Section,
     SideBySide,
     Table,
+    VerdictEntry,
+    VerdictList,
     marked,
     note,
 )
 from stache_verify.report.figures.charts import Bar, bars
 from stache_verify.report.views.audit import audit_document
-from stache_verify.report.views.simulation import fault_section, worst_fault
+from stache_verify.report.views.deviation import deviation_fact, proved_text
+from stache_verify.report.views.sensor_moves import moves_sections, moves_text
+from stache_verify.report.views.simulation import bias_section, fault_section, worst_fault
 from stache_verify.results.readable import number
-from stache_verify.results.sensor_audit import FlipRun, Period, SensorAudit, SensorFlips
+from stache_verify.results.sensor_audit import FlipRun, Period, RowCounts, SensorAudit, SensorFlips
 
-_SENSORS = 12
+_SENSORS, _MISREAD = 12, 6
+_UNDECIDED = " The pale part of a bar is the undecided rows."
 
 
 def view(result: SensorAudit) -> Document:
-    counts = SideBySide([_sensors(result), _periods(result)])
-    flips: Block = [counts, _costliest(result)] if result.findings else PageOnly(lambda: counts)
-    sections = [fault_section(result.faults), flips]
-    return audit_document(result, flips_text(result), [worst_fault(result.faults), *facts(result)], sections)
+    sections: list[Block] = [bias_section(result.joint_bias), fault_section(result.faults)]
+    moves: Block = list(moves_sections(result, result.deviation)) if result.deviation and result.rows else None
+    if result.tolerance is not None:
+        counts = SideBySide([_sensors(result, result.tolerance), _periods(result, result.tolerance)])
+        sections.append(counts if result.findings else PageOnly(lambda: counts))
+    sections.insert(0 if result.context.domain.controls else len(sections), moves)
+    sections.append(_costliest(result) if result.findings else None)
+    gates = VerdictList([VerdictEntry(gate.status, gate.name, [gate.detail]) for gate in result.gates], 9)
+    overview: list[Block] = [worst_fault(result.faults, result.joint_bias), *facts(result)]
+    sections.insert(0, Section("Gates", gates) if result.gates else None)
+    document = audit_document(result, found_text(result), overview, sections)
+    verdict = result.outcome if result.gates and not result.log_mismatches else document.verdict
+    return replace(document, verdict=verdict)
 
 
-def flips_text(result: SensorAudit) -> str:
+def found_text(result: SensorAudit) -> str:
     counts, rows = result.tolerance, counted(result.rows, "row" if result.returns is None else "step")
     if not result.rows:
         return "No row was judged."
+    if counts is None:
+        return moves_text(result.deviation, rows) if result.deviation else ""
     if counts.flippable:
         part = _share_range(counts.flippable, counts.undecided, result.rows)
         if counts.undecided:
@@ -50,9 +67,12 @@ def flips_text(result: SensorAudit) -> str:
 
 
 def facts(result: SensorAudit) -> Iterator[Fact]:
-    yield Fact("Stable", f"{result.tolerance.stable:,}", ", proved")
-    yield Fact("Flippable", f"{result.tolerance.flippable:,}", ", each replayed")
-    yield Fact("Undecided", f"{result.tolerance.undecided:,}")
+    if result.deviation is not None:
+        yield deviation_fact(result.deviation)
+    if result.tolerance is not None:
+        yield Fact("Stable", f"{result.tolerance.stable:,}", ", proved")
+        yield Fact("Flippable", f"{result.tolerance.flippable:,}", ", each replayed")
+        yield Fact("Undecided", f"{result.tolerance.undecided:,}")
 
 
 def _share(part: int, whole: int) -> str:
@@ -73,31 +93,32 @@ def _count(found: int, undecided: int, whole: int) -> str:
     return f"{found:,} ({_share_range(found, undecided, whole)})"
 
 
-def _sensors(result: SensorAudit) -> Section:
-    undecided = result.tolerance.undecided
+def _sensors(result: SensorAudit, counts: RowCounts) -> Section:
+    undecided = counts.undecided
 
     def cells(each: SensorFlips) -> list[Cell]:
         lost = None if each.drop is None else f"{number(each.drop, 3)} ({each.fault})"
         return [each.sensor, number(each.tolerance), lost, f"{each.alone:,}", f"{each.with_others:,}"]
 
     rows = [
-        Bar(each.sensor, each.alone, _count(each.alone, undecided, result.rows), hollow=bool(undecided))
+        Bar(each.sensor, each.alone, _count(each.alone, undecided, result.rows), up_to=each.alone + undecided)
         for each in result.sensors[:_SENSORS]
     ]
     caption = "The rows that a sensor's error flips while the others read true."
+    caption += _UNDECIDED * bool(undecided)
     if result.faults:
         caption += " The sensor that costs most return is first."
     headings, count = ("sensor", "off by", "return lost", "flips alone", "with others"), len(result.sensors)
     content: list[Block] = [
         Figure("sensors", caption, bars(rows)),
-        Table(headings, result.sensors, cells, summary_rows=count, page_rows=count),
+        Table(headings, result.sensors, cells, summary_rows=_SENSORS, page_rows=count),
     ]
     if undecided:
         content.append(note(f"The counts leave out {counted(undecided, 'undecided row')}, so they may be higher."))
     return Section("Which sensors flip decisions", content)
 
 
-def _periods(result: SensorAudit) -> Section:
+def _periods(result: SensorAudit, counts: RowCounts) -> Section:
     names = [sensor.sensor for sensor in result.sensors[:_SENSORS]]
 
     def span(period: Period) -> str:
@@ -107,41 +128,59 @@ def _periods(result: SensorAudit) -> Section:
         text = f"{_share_range(period.flippable, period.undecided, period.rows)} of {period.rows:,}"
         if period.alone[leading := max(period.alone, key=period.alone.__getitem__)]:
             text += f", mostly by {leading}"
-        return Bar(span(period), period.flippable / period.rows, text, hollow=bool(period.undecided))
+        return Bar(
+            span(period),
+            period.flippable / period.rows,
+            text,
+            up_to=(period.flippable + period.undecided) / period.rows,
+        )
 
     def cells(period: Period) -> list[str]:
         return [span(period), *(_count(period.alone[name], period.undecided, period.rows) for name in names)]
 
     rows, caption = list(map(bar, result.periods)), f"The share of the rows that are flippable, by {result.periods_by}."
-    if result.tolerance.undecided:
-        caption += " Where rows are undecided, the bar is hollow and shows the least that the share can be."
+    caption += _UNDECIDED * bool(counts.undecided)
     table = Table([f"{result.periods_by}s", *names], result.periods, cells, folded_under="By each sensor alone")
     title = "When in an episode" if result.periods_by == "step" else "Where in the log"
     return Section(title, [Figure("periods", caption, bars(rows, 160), rows) if rows else None, table])
 
 
 def _costliest(result: SensorAudit) -> Section:
+    controls = result.cost_from == "controls"
+
     def cells(run: FlipRun) -> list[Cell]:
         wrong, cost = misreadings(run), None if run.cost is None else number(run.cost, 3)
-        shown: list[Inline] = [
-            *map(marked, wrong[:_SENSORS]),
-            *([f"and {len(wrong) - _SENSORS:,} more"] if wrong[_SENSORS:] else []),
-        ]
-        return [str(run.place), f"{run.rows:,}", shown, f"{run.action} → {run.flips_to}", cost]
+        shown: list[Inline] = list(map(marked, wrong)) if len(wrong) <= _MISREAD else [f"{len(wrong):,} sensors"]
+        limit = proved_text(run.deviation.at_most) if controls and run.deviation else None
+        return [str(run.place), f"{run.rows:,}", shown, change_text(run), cost, limit]
 
     text = f"Near-equal rows that follow each other are merged, which leaves {counted(result.runs, 'run')}."
-    if result.tolerance.undecided:
+    if result.tolerance is not None and result.tolerance.undecided and not controls:
         text += " An undecided row may have a costlier flip."
     if result.cost_from is None:
         text += " The policy gives no scores, so the longest come first."
-    else:
-        gap = f"the gap between the two actions in the policy's {result.cost_from}"
-        text += f" Cost is {'the largest change of a control' if result.cost_from == 'controls' else gap}."
-        text += "" if result.faults else " Add --env to measure what each sensor's error costs in return."
-    return Section(
-        "The costliest flips",
-        [Table(("where", "rows", "misreading", "action", "cost"), result.findings, cells), note(text)],
+    elif not controls:
+        text += f" Cost is the gap between the two actions in the policy's {result.cost_from}."
+    text += " --csv gives every row's misreading."
+    text += "" if result.faults else " Add --env to measure what the errors cost in return."
+    headings = (
+        "where",
+        "rows",
+        "misreading",
+        *(("control", "moved by") if controls else ("action", "cost")),
+        "at most",
     )
+    title = "The largest moves" if result.tolerance is None else "The costliest flips"
+    return Section(title, [Table(headings, result.findings, cells, summary_rows=5 if controls else 10), note(text)])
+
+
+def change_text(run: FlipRun) -> str:
+    """Such as "left → right". For controls, only the one that moves most: "knee -0.12 → 0.39"."""
+    old, new = run.action, run.flips_to
+    if not (isinstance(old, dict) and isinstance(new, dict) and run.deviation and run.deviation.by_control):
+        return f"{old} → {new}"
+    name = max(old, key=lambda name: abs(new[name] - old[name]))
+    return f"{name} {_moved(old[name], new[name])}"
 
 
 def misreadings(run: FlipRun) -> list[str]:
@@ -151,7 +190,7 @@ def misreadings(run: FlipRun) -> list[str]:
 
 def _moved(was: object, seen: object) -> str:
     """The true and the seen value, with three digits or as many as it takes to show the size of the error."""
-    if not (isinstance(was, float) and isinstance(seen, float)):
+    if not (isinstance(was, float) and isinstance(seen, float)) or was == seen:
         return f"{was} → {seen}"
     digits = 3 + int(math.log10(max(abs(was), abs(seen), abs(seen - was)) / abs(seen - was)))
     return f"{number(was, digits)} → {number(seen, digits)}"

@@ -24,7 +24,7 @@ from stache_verify.report.figures.charts import Bar, bars, columns
 from stache_verify.report.markup import clip
 from stache_verify.results.readable import number, percent_at_most
 from stache_verify.results.sentences import state_text, statement
-from stache_verify.results.simulation import LABEL, Interval, SensorFault, SimulatedProperty, Simulation
+from stache_verify.results.simulation import LABEL, Interval, JointBias, SensorFault, SimulatedProperty, Simulation
 
 _FAULTS, _BINS = 12, 12
 
@@ -121,17 +121,20 @@ def failure_text(prop: Property, test: SimulatedProperty) -> str:
     return f"Seed {test.seed} {what} {where}. Replay it with --seed {test.seed} --episodes 1."
 
 
-def worst_fault(faults: tuple[SensorFault, ...]) -> Block:
+def worst_fault(faults: tuple[SensorFault, ...], bias: JointBias | None = None) -> Block:
     """A sentence on the costliest fault. A stuck sensor is named separately, since its error has no bound."""
 
-    def lowers(fault: SensorFault) -> str:
+    def lowers(fault: SensorFault | JointBias) -> str:
         return f"lowers the return from {number(fault.mean_return + fault.drop)} to {number(fault.mean_return)}"
 
     within = next((fault for fault in faults if fault.costly and fault.fault != "stuck"), None)
     stuck = next((fault for fault in faults if fault.costly and fault.fault == "stuck"), None)
-    if within is not None:
-        error = f"{within.sensor} ({_fault_text(within)})"
-        text = f"The costliest error within the tolerances is {error}: it {lowers(within)}."
+    alone = within and f"{within.sensor} ({_fault_text(within)})"
+    if bias is not None and bias.costly and (within is None or bias.drop > within.drop):
+        text = f"The costliest error found within the tolerances is a bias of all sensors at once: it {lowers(bias)}."
+        text += f" Of one sensor alone it is {alone}, which {lowers(within)}." if within else ""
+    elif within is not None:
+        text = f"The costliest error found within the tolerances is {alone}: it {lowers(within)}."
     else:
         harmless = "error within the tolerances" if stuck else "fault"
         text = f"No {harmless} lowers the return by more than chance would explain."
@@ -156,6 +159,19 @@ def fault_section(faults: tuple[SensorFault, ...]) -> Block:
         ),
     ]
     return Section("What a faulty sensor costs", content, certified=False)
+
+
+def bias_section(bias: JointBias | None) -> Block:
+    if bias is None:
+        return None
+    spread = "" if bias.drop_interval is None else f" (95% interval {_span(bias.drop_interval, 3)})"
+    content: list[Block] = [
+        ", ".join(f"{name} {amount:+g}" for name, amount in bias.bias.items()),
+        f"The mean return is then {number(bias.mean_return)}, a drop of {number(bias.drop, 3)}{spread}. "
+        f"Seed {bias.seed} loses most.",
+        note(f"Tested, not proved, in {counted(bias.episodes, 'episode')}. Another error may cost more."),
+    ]
+    return Section("The costliest joint bias found", content, certified=False)
 
 
 def _fault_text(fault: SensorFault) -> str:

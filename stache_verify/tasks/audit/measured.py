@@ -1,21 +1,27 @@
 """Given an environment, an audit ranks its sensors by what their errors cost, and not by how often they flip."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
 
 from stache_verify.claims.subject import Subject
+from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.status import Status
-from stache_verify.tasks.simulate.misreadings import sensors_of
+from stache_verify.tasks.simulate.joint_bias import costliest_bias
 from stache_verify.tasks.simulate.task import run_episodes
 
 
 def with_measured_costs(
-    audit: SensorAudit, subject: Subject, tolerance: Mapping[int, Fraction], env: str | None, seeds: range
+    audit: SensorAudit, subject: Subject, errors: Sensors, trends: Floats, env: str | None, seeds: range
 ) -> SensorAudit:
-    """Add each sensor's costliest fault. A stuck sensor exceeds any tolerance, so it does not count as one."""
-    simulation = run_episodes(subject, env, seeds, sensors=sensors_of(subject.space, tolerance))
+    """Add each sensor's costliest fault, and the costliest joint bias.
+
+    A stuck sensor exceeds any tolerance, so it does not count as a sensor's costliest fault.
+    """
+    simulation = run_episodes(subject, env, seeds, sensors=errors)
+    bias, stopped = None, None
+    if simulation.reason is None and len(errors.columns) > 1:
+        bias, stopped = costliest_bias(subject, env, errors, simulation, trends)
     worst = {fault.sensor: fault for fault in reversed(simulation.faults) if fault.fault != "stuck"}
     sensors = [
         replace(each, fault=found.fault, drop=found.drop) if (found := worst.get(each.sensor)) else each
@@ -24,11 +30,13 @@ def with_measured_costs(
     if len(worst) == len(sensors):
         sensors.sort(key=lambda each: -worst[each.sensor].drop)
     unfinished = simulation.reason and f"the sensors' costs rest on fewer episodes: {simulation.reason}"
+    unfinished = unfinished or (stopped and f"the search for a joint bias was cut short: {stopped}")
     return replace(
         audit,
         status=Status.UNKNOWN if unfinished and audit.status == "proved" else audit.status,
         sensors=tuple(sensors),
         faults=simulation.faults,
+        joint_bias=bias,
         reason=audit.reason or unfinished,
         assumptions=tuple(dict.fromkeys((*audit.assumptions, *simulation.assumptions))),
     )

@@ -1,120 +1,220 @@
-"""Whether a sensor error can change the action in each row of a log. The kernel proves "no"; a "yes" is replayed."""
+"""The order of work under a tolerance: attack every row, bound every row, then split where that gains most.
+
+The kernel gives every proved bound and every stable row. The policy itself gives every found move and every flip.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 import numpy as np
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.misreadings.flips import LAST_TRY, ONE_STEP, Flips
-from stache_verify.engines.misreadings.pieces import PIECES, Pieces, margin_of
+from stache_verify.engines.branch.tree import Entry
+from stache_verify.engines.misreadings.attacks import RowAttack, seek_flips
+from stache_verify.engines.misreadings.flips import Flips
+from stache_verify.engines.misreadings.pieces import BOUNDED, KeepAction, NarrowLargest, NarrowRows, Pieces
 from stache_verify.kernel import Rejected, RuntimeMismatch
-from stache_verify.kernel.arrays import Floats, Ints
-from stache_verify.kernel.heads import head_actions, head_columns
-from stache_verify.kernel.kinds.misreadings import StableRows
+from stache_verify.kernel.arrays import Ints, Mask, batches
+from stache_verify.kernel.kinds.misreadings import MisreadRows
+from stache_verify.kernel.network.enclosure import PLAIN, Choices
+from stache_verify.kernel.network.operations import Activation, Affine, Clip, Elementwise
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import NotAsRead
-from stache_verify.policies.policy import Output
-from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED, RowTable
-from stache_verify.runtime.budget import STOPS
+from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED
+from stache_verify.runtime.budget import STOPS, Hopeless, Undecided
 from stache_verify.runtime.pace import Pace
 from stache_verify.tables.logs import Log
-from stache_verify.tasks.audit.rows import LogComparison
 from stache_verify.tasks.common.unrounded import askable
 
 _ROWS = 4096  # the most rows in a batch; the first batches are smaller, so that an early stop loses little
+_MOST_BOXES = 50_000  # in one tree that narrows brackets
+# The default effort of each kind of splitting: a fixed part, and a part for each row of the log. The unit is about
+# a second, but it is estimated from the network's size, so that the result is the same on every machine.
+_EFFORT: dict[type[Pieces], tuple[float, float]] = {
+    KeepAction: (2.0, 0.005),
+    NarrowLargest: (1.2, 0.002),
+    NarrowRows: (0.4, 0.0001),
+}
 
 
 class RowJudge:
-    def __init__(self, subject: Subject, sensors: Sensors, log: Log, compared: LogComparison) -> None:
-        self.subject, self.sensors, self.log = subject, sensors, log
-        count, controls = len(log.lines), subject.domain.controls
-        answers = np.zeros(count, np.int32) if controls is None else np.zeros((count, len(controls.names)))
-        self.table = RowTable(
-            log,
-            sensors.columns,
-            verdicts=np.full(count, UNDECIDED, np.int8),
-            answered=np.zeros(count, bool),
-            answers=answers,
-            flips=answers.copy(),
-            seen=log.values[:, sensors.columns],
-            alone=np.zeros((count, len(sensors.columns)), bool),
-            costs=np.full(count, np.nan),
-            mismatched=compared.mismatched,
-            uncompared=compared.unasked,
-        )
+    def __init__(self, subject: Subject, sensors: Sensors, log: Log, groups: Mask) -> None:
+        self.subject, self.sensors, self.log, self.budget = subject, sensors, log, subject.budget
+        self.flips = Flips(subject, sensors, log)
+        self.attack, self.table = RowAttack(self.flips, groups), self.flips.table
+        self.has_verdicts = subject.domain.controls is None or subject.tolerance is not None
+        self.cut_short: str | None = None  # why the work ended early, if it did
         self._unbounded: str | None = None  # why the policy has no bounds
+        self._choices, self._box_seconds = PLAIN, 0.0
 
-    def judge(self) -> str | None:
-        """Fills in the table. Returns why some rows are undecided, if any is."""
-        budget, count, done = self.subject.budget, len(self.log.lines), 0
-        budget.stage("trying sensor errors")
+    def judge(self, needs_more: Callable[[], bool]) -> str | None:
+        """Fills in the table. Returns why some rows are undecided, if any is.
+
+        If `needs_more()` after the default effort, the undecided rows also get the rest of a time limit.
+        """
         try:
-            with budget.following(Pace(count, "rows")) as pace:
-                while done < count:
-                    budget.tick()
-                    rows = np.arange(done, min(count, done + min(_ROWS, 16 + 2 * done)))
-                    if (asked := askable(self.subject, self.log.values[rows])).any():
-                        self._settle(rows[asked])
-                    pace.done = done = done + len(rows)
+            self._attack_and_bound()
+            if self._choices != PLAIN:
+                self._bound(self._widest(NarrowRows, self._undecided()), self._choices, "tightening the bounds")
+            self._decide(needs_more)
+            for goal in (NarrowLargest, NarrowRows) if self._box_seconds else ():
+                self._narrow(goal)
         except STOPS as stop:
-            return budget.stopped_by(stop)
+            self.cut_short = self.budget.stopped_by(stop)
+        if (wrong := self.table.found > self.table.proved).any():
+            raise NotAsRead(f"at {self.log.place(int(wrong.any(axis=1).argmax()))} the policy passes its bounds")
         return self._why_undecided()
 
-    def _settle(self, rows: Ints) -> None:
-        flips, stable = Flips(self.subject, self.sensors, self.log.values[rows]), np.zeros(len(rows), bool)
-        flips.try_each_sensor()
-        margin = None
-        if (claims := self._claims(flips)) is not None:
-            flips.attack(~stable, margin := margin_of(claims), ONE_STEP)
-            tree = Pieces(claims, flips).cover()
+    def _attack_and_bound(self) -> None:
+        """All rows are attacked first, unless that takes half of the time left: then those so far get their bounds."""
+        done, count = 0, len(self.log.lines)
+        while done < count:
+            start = done
             try:
-                stable = claims.confirm(tree, self.subject.space.valid.holds_between)
-            except RuntimeMismatch as fault:
-                raise NotAsRead(str(fault)) from None
-        flips.attack(~stable, margin, LAST_TRY)
-        flips.simplify()
-        table, found = self.table, np.flatnonzero(flips.found)
-        answers = flips.actions if self.subject.tolerance is None else flips.run(flips.rows).controls
-        if len(found):
-            true, misread = flips.replay(found)
-            table.flips[rows[found]] = misread.actions if misread.controls is None else misread.controls
-            table.costs[rows[found]] = _costs(true, misread, self.subject.oracle.policy.head_sizes)
-            table.seen[rows[found]] = flips.witnesses(found)[:, self.sensors.columns]
-        table.answers[rows], table.alone[rows], table.answered[rows] = answers, flips.alone, True
-        table.verdicts[rows] = np.where(flips.found, FLIPPABLE, np.where(stable, STABLE, UNDECIDED))
+                with self.budget.sharing(0.5):
+                    for rows in self._in_batches(np.arange(count), self.attack.batch, "trying sensor errors", done):
+                        self._attack(rows)
+                        done += len(rows)
+            except Hopeless:
+                raise
+            except Undecided:
+                if done == start:  # one more row, outside the share. This raises if the whole budget is spent
+                    self.budget.tick()
+                    self._attack(np.array([done]))
+                    done += 1
+            self._bound(start + np.flatnonzero(self.table.answered[start:done]), PLAIN, "bounding each row")
 
-    def _claims(self, flips: Flips) -> StableRows | None:
-        """The claims that no sensor error changes these rows' actions. None if the policy cannot be bounded."""
+    def _attack(self, rows: Ints) -> None:
+        if len(rows := rows[askable(self.subject, self.log.values[rows])]):
+            self.flips.answer(rows)
+            self.attack.attack(rows, self._model(rows))
+
+    def _bound(self, rows: Ints, choices: Choices, stage: str) -> None:
+        """Bound each row's misreadings as one box."""
+        for part in self._in_batches(rows, self._batch, stage) if self._box_seconds else ():
+            self._confirm(part, self._model(part), [BOUNDED] * len(part), choices)
+
+    def _decide(self, needs_more: Callable[[], bool]) -> None:
+        """Attack and split the undecided rows, and find which sensors each flip needs."""
+        for rows in self._in_batches(np.flatnonzero(self._undecided()), self._batch, "looking for flips"):
+            seek_flips(self.flips, rows, self._model(rows) if self.has_verdicts else None)
+        if self._box_seconds and self.has_verdicts:
+            self._split_undecided(self._allowance(KeepAction))
+            if self.budget.seconds_left < math.inf and needs_more():
+                self._split_undecided(math.inf, needs_more)
+        flippable = np.flatnonzero(self.table.verdicts == FLIPPABLE)
+        for rows in self._in_batches(flippable, _ROWS, "simplifying the flips"):
+            self.flips.simplify(rows)
+
+    def _split_undecided(self, allowance: float, wanted: Callable[[], bool] = lambda: True) -> None:
+        undecided = np.flatnonzero(self._undecided())
+        left = len(undecided)
+        self.budget.stage("splitting the undecided rows")
+        with self.budget.following(Pace(left, "rows", steady=False)) as pace:
+            for rows in takewhile(lambda _: wanted(), batches(undecided, 256 if allowance < math.inf else 4)):
+                allowance -= self._split(KeepAction, rows, allowance * len(rows) / left)
+                left -= len(rows)
+                pace.advance(len(rows))
+
+    def _narrow(self, goal: type[NarrowRows]) -> None:
+        allowance = min(self._allowance(goal), _MOST_BOXES)
+        self.budget.stage("narrowing the widest brackets")
+        with self.budget.following(Pace(allowance, "pieces", steady=False, per_query=1)):
+            self._split(goal, self._widest(goal)[: min(_ROWS, int(allowance / 6) + 1)], allowance)
+
+    def _split(self, kind: type[Pieces], rows: Ints, allowance: float) -> int:
+        """Grow one tree and have it confirmed, for which some time is kept. Returns how many boxes that took."""
+        if not len(rows) or (model := self._model(rows)) is None:
+            return 0
+        goal = kind(self.flips, rows, model, self._choices, allowance)
+        try:
+            with self.budget.sharing(0.6):
+                goal.search()
+        except Undecided as stop:
+            self.cut_short = self.budget.stopped_by(stop)
+        self._confirm(rows, model, goal.cover(), self._choices)
+        return goal.examined
+
+    def _confirm(self, rows: Ints, model: MisreadRows | None, tree: list[Entry], choices: Choices) -> None:
+        if model is None:
+            return
+        try:
+            proved, stable = model.confirm(tree, self.subject.space.valid.holds_between, choices)
+        except RuntimeMismatch as fault:
+            raise NotAsRead(str(fault)) from None
+        self.table.proved[rows] = np.minimum(self.table.proved[rows], proved)
+        self.table.verdicts[rows[stable & (self.table.verdicts[rows] != FLIPPABLE)]] = STABLE
+
+    def _model(self, rows: Ints) -> MisreadRows | None:
+        """These rows as the kernel bounds them. None if the policy cannot be bounded."""
         if self._unbounded is not None:
             return None
-        amounts = self.subject.tolerance.amounts if self.subject.tolerance else ()
+        amounts, world = self.subject.tolerance.amounts if self.subject.tolerance else (), own_world(self.subject)
         try:
-            return StableRows(own_world(self.subject), self.sensors, amounts, flips.rows, flips.actions)
+            model = MisreadRows(world, self.sensors, amounts, self.log.values[rows], self.flips.actions[rows])
         except Rejected as why:
             self._unbounded = str(why.__cause__ or why)
             return None
+        if not self._box_seconds:
+            self._choices, self._box_seconds = _plan(model)
+        return model
+
+    @property
+    def _batch(self) -> int:
+        return int(np.clip(1 / self._box_seconds, 16, _ROWS)) if self._box_seconds else _ROWS
+
+    def _allowance(self, kind: type[Pieces]) -> float:
+        fixed, each = _EFFORT[kind]
+        return (fixed + each * len(self.log.lines)) / self._box_seconds
+
+    def _in_batches(self, rows: Ints, most: int, stage: str, done: int = 0) -> Iterator[Ints]:
+        self.budget.stage(stage)
+        with self.budget.following(Pace(len(rows), "rows", done=done)) as pace:
+            size = 16
+            while done < len(rows):
+                self.budget.tick()
+                yield (part := rows[done : done + min(most, size)])
+                pace.done, size = (done := done + len(part)), 8 * size
+
+    def _undecided(self) -> Mask:
+        table = self.table
+        return table.answered & (table.verdicts == UNDECIDED if self.has_verdicts else np.isinf(table.proved).any(1))
+
+    def _widest(self, goal: type[NarrowRows], also: Mask | None = None) -> Ints:
+        """The rows whose brackets the goal would narrow, and those marked in `also`. The widest come first."""
+        rows = np.flatnonzero(self.table.answered & ~np.isnan(self.flips.outputs).all(axis=1))
+        excess = np.zeros(len(self.log.lines))
+        excess[rows] = (self.table.proved[rows] - goal.enough(self.flips, rows)).max(axis=1)
+        wide = np.flatnonzero(excess > 0 if also is None else (excess > 0) | also)
+        return wide[np.argsort(-excess[wide], kind="stable")]
 
     def _why_undecided(self) -> str | None:
-        table, reasons = self.table, []
+        table, reasons, undecided = self.table, [], self._undecided().any()
+        if self.cut_short and (undecided or not table.answered.all() or self.budget.interrupted):
+            return self.cut_short
         if not table.answered.all():
             first = self.log.place(int(table.answered.argmin()))
             reasons.append(f"the policy is not shown rows that are invalid or have no observation, such as {first}")
-        if (table.answered & (table.verdicts == UNDECIDED)).any():
-            if self._unbounded is not None:
-                reasons.append(f"no flip was found in some rows, and only bounds can prove none: {self._unbounded}")
-            else:
-                reasons.append(f"in some rows no flip was found, and {PIECES:,} pieces gave no proof")
+        if undecided and not self.has_verdicts:
+            reasons.append(f"only bounds can limit the deviation: {self._unbounded or 'some rows have none'}")
+        elif undecided and self._unbounded is not None:
+            reasons.append(f"no flip was found in some rows, and only bounds can prove none: {self._unbounded}")
+        elif undecided:
+            reasons.append("in some rows no flip was found, and splitting the sensors' ranges gave no proof")
         return "; ".join(reasons) or None
 
 
-def _costs(true: Output, misread: Output, heads: tuple[int, ...]) -> Floats:
-    """Each flip's cost: the largest change of a control, or the gap between both actions' scores in the true state."""
-    if true.controls is not None and misread.controls is not None:
-        return np.asarray(np.abs(true.controls - misread.controls).max(axis=1))
-    if true.scores is None:
-        return np.full(len(true.actions), np.nan)
-    sizes = heads or true.scores.shape[1:]
-    starts = [head.start for head in head_columns(sizes)]
-    own, other = (np.take_along_axis(true.scores, head_actions(o.actions, sizes) + starts, 1) for o in (true, misread))
-    with np.errstate(invalid="ignore"):
-        gaps = np.abs(own.astype(np.float64) - other).sum(axis=1)
-    return np.where(np.isfinite(gaps), gaps, np.nan)
+def _plan(model: MisreadRows) -> tuple[Choices, float]:
+    """How to bound a box tightly, and about how many seconds that takes.
+
+    Ranges are bounded backward after the first activation. Up to there the forward pass is exact, but for a clip.
+    """
+    nodes = model.graph.network.nodes
+    steps = [node.operation for node in nodes if isinstance(node.operation, Elementwise)]
+    first = next((i for i, step in enumerate(steps) if isinstance(step, Activation) and not isinstance(step, Clip)), 0)
+    choices = Choices(backward=first + 1) if steps[first + 1 :] else PLAIN
+    weights = sum(n.width * each.width for n in nodes if isinstance(n.operation, Affine) for each in n.operands)
+    forms = len(model.graph.matrix) + len(model.gaps) + (choices != PLAIN) * max(node.width for node in nodes) / 2
+    return choices, 5e-5 + 1.4e-10 * weights * forms

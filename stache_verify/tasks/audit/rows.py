@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.kernel.arrays import BATCH, Floats, Ints, Mask
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.kernel.space import State
@@ -25,6 +24,7 @@ from stache_verify.tasks.common.unrounded import askable, encodable, meaningful
 logger = logging.getLogger("stache_verify")
 
 LISTED_MISMATCHES = 100
+_RUNTIME_ROUNDING = 1e-4  # how far two float32 runtimes are taken to differ in a control, relative to 1 or its size
 _NONE_COMPARED = (
     "no logged action could be compared, since the policy has no observation for the values of those rows. "
     "Log values that are on the grid, or leave the actions out"
@@ -60,10 +60,10 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
             while done < len(own) and (rounding or (logged is not None and not played)):
                 subject.budget.tick()
                 rows = np.arange(done, min(len(own), done + min(BATCH, 256 + done)))
-                if subject.tolerance is None:
+                if subject.domain.controls is None:
                     own[rows], flipped[rows] = _actions(subject, log, rows, played, rounding)
                 else:
-                    own[rows], flipped[rows] = _controls(subject, subject.tolerance, log, rows, rounding)
+                    own[rows], flipped[rows] = _controls(subject, log, rows, rounding)
                 pace.done = done = done + len(rows)
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
@@ -102,8 +102,9 @@ def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: boo
     return own, (own != rounded) & (own != NO_ACTION) & asked
 
 
-def _controls(subject: Subject, tolerance: ActionTolerance, log: Log, rows: Ints, rounding: bool) -> tuple[Ints, Mask]:
+def _controls(subject: Subject, log: Log, rows: Ints, rounding: bool) -> tuple[Ints, Mask]:
     """`_actions` for a controller. If its encoding works only on the grid, only rows on the grid are compared."""
+    tolerance = subject.tolerance
     oracle, values, inside = subject.oracle, log.values[rows], ~log.outside[rows]
     moves, flipped = np.full(len(rows), NO_ACTION), np.zeros(len(rows), bool)
     if (asked := np.flatnonzero(askable(subject, values))).size:
@@ -114,11 +115,42 @@ def _controls(subject: Subject, tolerance: ActionTolerance, log: Log, rows: Ints
         own = oracle.enclose(log.states[rows[asked]])
     if log.controls is not None:
         some = np.flatnonzero(~np.isnan(log.controls[rows[asked]]).any(axis=1))
-        moves[asked[some]] = tolerance.moves(Outputs.exactly(log.controls[rows[asked[some]]]), own[some])
-    if rounding:
+        logged = log.controls[rows[asked[some]]]
+        if tolerance is None:
+            moves[asked[some]] = _beyond_rounding(subject, values[asked[some]], logged, own[some])
+        else:
+            moves[asked[some]] = tolerance.moves(Outputs.exactly(logged), own[some])
+    if rounding and tolerance is not None:
         some = np.flatnonzero(inside[asked])
         flipped[asked[some]] = tolerance.moves(own[some], oracle.enclose(log.states[rows[asked[some]]])) != UNMOVED
     return moves, flipped
+
+
+def _beyond_rounding(subject: Subject, values: Floats, logged: Floats, own: Outputs) -> Mask:
+    """Which rows' logged controls differ from the policy's by more than rounding explains.
+
+    That is another runtime's float32 arithmetic, and the digits that the log kept of the controls and the readings.
+    A reading's part is measured, by moving it that far.
+    """
+    excess = np.maximum(own.low - logged, logged - own.high) - _last_digit(logged)
+    excess -= _RUNTIME_ROUNDING * np.maximum(np.abs(logged), 1)
+    doubtful = np.flatnonzero((excess > 0).any(axis=1))
+    reals = np.flatnonzero([factor.fractional for factor in subject.space.factors])
+    for column, errors in zip(reals, _last_digit(values[:, reals])[doubtful].T, strict=True):
+        moved = values[doubtful]
+        moved[:, column] += errors
+        if (valid := subject.space.valid.holds_between(moved)).any() and encodable(subject, moved[valid.argmax()]):
+            subject.budget.tick()
+            subject.budget.spend(int(valid.sum()))
+            after, before = subject.oracle.enclose_between(moved[valid]), own[doubtful[valid]]
+            excess[doubtful[valid]] -= np.abs(after.low + after.high - before.low - before.high)  # twice the change
+    return np.asarray((excess > 0).any(axis=1))
+
+
+def _last_digit(numbers: Floats) -> Floats:
+    """How far each may have been rounded: to the 3 to 6 decimals that all have, or else to 6 significant digits."""
+    decimals = next((count for count in range(3, 7) if (numbers.round(count) == numbers).all()), 7)
+    return np.maximum(0.5 * 10.0**-decimals, 5e-6 * np.abs(numbers))
 
 
 def _own(subject: Subject, log: Log, rows: Ints, rounded: Ints) -> Ints:
@@ -152,7 +184,8 @@ def _mismatch(subject: Subject, log: Log, row: int, action: int, logged: int) ->
     oracle, values = subject.oracle, log.values[row]
     alone = oracle.answer_between(values) if encodable(subject, values) else oracle.answer(log.states[row])
     theirs = Answer(int(logged), () if log.controls is None else tuple(log.controls[row].tolist()))
-    if not subject.differ(theirs, alone) or (log.controls is None and alone.action != action):
+    differs = subject.differ(theirs, alone) if subject.tolerance else theirs != alone
+    if not differs or (log.controls is None and alone.action != action):
         raise not_deterministic(named_states.values_text(subject.space, values))
     return LogMismatch(log.place(row), logged_state(subject.space, values), *map(subject.answer_name, (theirs, alone)))
 

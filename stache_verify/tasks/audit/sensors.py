@@ -1,16 +1,22 @@
-"""`audit --tolerance`: from a verdict on each row to the sensors, the periods and the runs of rows that flip."""
+"""`audit --tolerance`: from each row's bracket and verdict to the gate, the sensors, the periods and the findings."""
 
 import logging
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import not_deterministic
+from stache_verify.results.deviation import Deviation
+from stache_verify.results.diff import Gate, Outcome
 from stache_verify.results.sensor_audit import (
     FLIPPABLE,
+    SCORES,
     STABLE,
     UNDECIDED,
     FlipRun,
@@ -20,6 +26,7 @@ from stache_verify.results.sensor_audit import (
     SensorAudit,
     SensorAuditContext,
     SensorFlips,
+    SensorGroup,
 )
 from stache_verify.results.status import Status
 from stache_verify.runtime.errors import InputError
@@ -51,29 +58,49 @@ def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int
 
 
 def audit_sensors(
-    subject: Subject, errors: Sensors, frozen: tuple[int, ...], log: Log, played: Rollouts | None
-) -> SensorAudit:
+    subject: Subject,
+    errors: Sensors,
+    frozen: tuple[int, ...],
+    limit: Fraction | None,
+    log: Log,
+    played: Rollouts | None,
+) -> tuple[SensorAudit, Floats]:
+    """The audit, with `limit` as --max-flippable, and `RowAttack.trends`."""
     _require_readings(subject, log)
-    compared = compare(subject, log, played is not None, rounding=False)
-    judge = RowJudge(subject, errors, log, compared)
-    reason, table = judge.judge(), judge.table
-    reason = (played.stopped if played else log.stopped) or reason or compared.reason
-    runs = _ranked(table, list(_runs(subject.space, errors, table)))
+    compared, groups = compare(subject, log, played is not None, rounding=False), _groups(errors)
+    judge = RowJudge(subject, errors, log, np.array([np.isin(errors.columns, own) for own in groups.values()]))
+    table, unread = judge.table, played.stopped if played else log.stopped
+
+    def gates() -> tuple[Gate, ...]:
+        return () if limit is None else (_gate(_counts(table), limit, unread, compared.reason),)
+
+    reason = judge.judge(needs_more=lambda: any(gate.status == "unknown" for gate in gates()))
+    reason = unread or reason or compared.reason
+    listed = table.verdicts == FLIPPABLE if judge.has_verdicts else table.misread
+    runs = _ranked(table, list(_runs(subject.space, errors, table, np.flatnonzero(listed))))
     ranks = np.zeros(len(log.lines), np.int64)
     for rank, rows in enumerate(runs, 1):
         ranks[rows] = rank
-    counts = np.bincount(table.verdicts, minlength=3).tolist()
-    cost_from = "controls" if subject.tolerance else subject.oracle.policy.score_kind
-    return SensorAudit(
+    controls = subject.domain.controls.names if subject.domain.controls else ()
+    moved = controls or (() if np.isnan(judge.flips.outputs).all() else (SCORES,))
+    with subject.budget.overtime():
+        proved = table.proved.max(axis=0, initial=0 if len(log.lines) else np.inf)
+        deviation = Deviation.among(judge.flips.replayed(), proved, controls) if moved else None
+        findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in runs[:LISTED_RUNS])
+    cost_from = "controls" if controls else subject.oracle.policy.score_kind
+    audit = SensorAudit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
         over="log" if played is None else "rollouts",
         rows=len(log.lines),
-        tolerance=RowCounts(counts[STABLE], counts[FLIPPABLE], counts[UNDECIDED]),
-        findings=tuple(_finding(subject, table, rows) for rows in runs[:LISTED_RUNS]),
+        deviation=deviation,
+        tolerance=_counts(table) if judge.has_verdicts else None,
+        gates=gates(),
+        findings=findings,
         runs=len(runs),
         cost_from=None if np.isnan(table.costs).all() else cost_from,
-        sensors=_sensors(errors, table),
-        periods=tuple(_periods(errors, table)),
+        sensors=_sensors(errors, table, _by_name(moved, judge.attack.by_sensor)),
+        groups=tuple(_described(errors, groups, _by_name(moved, judge.attack.by_group))),
+        periods=tuple(_periods(errors, table)) if judge.has_verdicts else (),
         periods_by="step" if log.episodes else log.unit,
         freeze=tuple(subject.space.names[column] for column in frozen),
         action_tolerance=subject.tolerance.shown() if subject.tolerance else None,
@@ -86,8 +113,33 @@ def audit_sensors(
         queries=subject.budget.queries,
         reason=reason,
         assumptions=(*subject.assumptions(grid=False), _claim(errors), *(played.assumptions if played else ())),
-        context=SensorAuditContext.of(subject, table=table, ranks=ranks),
+        context=SensorAuditContext.of(
+            subject, table=table, ranks=ranks, mismatched=compared.mismatched, uncompared=compared.unasked
+        ),
     )
+    return audit, judge.attack.trends
+
+
+def _counts(table: RowTable) -> RowCounts:
+    counts = np.bincount(table.verdicts, minlength=3).tolist()
+    return RowCounts(counts[STABLE], counts[FLIPPABLE], counts[UNDECIDED])
+
+
+def _gate(counts: RowCounts, limit: Fraction, unread: str | None, uncompared: str | None) -> Gate:
+    """--max-flippable. It passes only if it still would with every undecided row counted as flippable.
+
+    `unread` says why some rows are missing, and `uncompared` why the logged actions were not all compared.
+    """
+    unfinished = unread or uncompared
+    rows, found = counts.stable + counts.flippable + counts.undecided, counts.flippable
+    status: Outcome = "unknown"
+    if found > limit * rows and not (unread and limit):
+        status = "failed"
+    elif found + counts.undecided <= limit * rows and not unfinished:
+        status = "passed"
+    undecided = f", and {counts.undecided:,} more may be" if counts.undecided else ""
+    detail = f"{found:,} of {rows:,} rows are flippable{undecided}; the limit is {float(100 * limit):.4g}%."
+    return Gate("max-flippable", status, f"{detail} The audit is incomplete: {unfinished}." if unfinished else detail)
 
 
 def _require_readings(subject: Subject, log: Log) -> None:
@@ -96,18 +148,47 @@ def _require_readings(subject: Subject, log: Log) -> None:
         raise InputError(f"The {encoder.name} encoding has no meaning between the grid points. Leave --tolerance out.")
 
 
+def _groups(errors: Sensors) -> dict[str, list[int]]:
+    """The columns of the sensors that share their first word and their tolerance, under a name such as "joint_*".
+
+    A sensor with no such partner is a group of its own. There are no groups if that is true of all.
+    """
+    names, alike = errors.space.names, defaultdict(list)
+    for column, amount in errors.tolerance:
+        alike[re.split(r"(?<=[\W_])|(?=\d)", names[column], maxsplit=1)[0], amount].append(column)
+    groups = {}
+    for (word, _), columns in alike.items():
+        first, last = names[columns[0]], names[columns[-1]]
+        whole = sum(name.startswith(word) for name in names) == len(columns)
+        groups[first if first == last else f"{word}*" if whole else f"{first}..{last}"] = columns
+    return groups if len(groups) < len(errors.columns) else {}
+
+
 def _claim(errors: Sensors) -> str:
-    limits = ", ".join(f"{errors.space.names[i]} by {exact_text(amount)}" for i, amount in errors.tolerance)
+    names, amounts = errors.space.names, dict(errors.tolerance)
+    patterns = {columns[0]: name for name, columns in _groups(errors).items() if name.endswith("*")}
+    covered = {column for name, columns in _groups(errors).items() if name.endswith("*") for column in columns[1:]}
+    limits = ", ".join(f"{patterns.get(i, names[i])} by {exact_text(amounts[i])}" for i in amounts if i not in covered)
     return f"Each row is judged as one decision. These sensors may be off, all at once: {limits}. The rest read true."
 
 
-def _sensors(errors: Sensors, table: RowTable) -> tuple[SensorFlips, ...]:
-    joint = (table.seen != table.log.values[:, errors.columns])[~table.alone.any(axis=1)].sum(axis=0)
-    counts = zip(errors.tolerance, table.alone.sum(axis=0).tolist(), joint.tolist(), strict=True)
+def _by_name(names: Sequence[str], moves: Floats) -> list[dict[str, float]]:
+    return [dict(zip(names, own, strict=False)) for own in moves.tolist()]
+
+
+def _sensors(errors: Sensors, table: RowTable, moves: list[dict[str, float]]) -> tuple[SensorFlips, ...]:
+    with_others = table.needed[~table.alone.any(axis=1)].sum(axis=0)
+    each = zip(errors.tolerance, table.alone.sum(axis=0).tolist(), with_others.tolist(), moves, strict=True)
     sensors = (
-        SensorFlips(errors.space.names[i], float(amount), alone, others) for (i, amount), alone, others in counts
+        SensorFlips(errors.space.names[i], float(off), alone, joint, own) for (i, off), alone, joint, own in each
     )
-    return tuple(sorted(sensors, key=lambda sensor: (-sensor.alone, -sensor.with_others)))
+    return tuple(sorted(sensors, key=lambda s: (-s.alone, -s.with_others, -max(s.moves.values(), default=0))))
+
+
+def _described(errors: Sensors, groups: dict[str, list[int]], moves: list[dict[str, float]]) -> Iterator[SensorGroup]:
+    for (name, columns), own in zip(groups.items(), moves, strict=True):
+        amount = float(dict(errors.tolerance)[columns[0]])
+        yield SensorGroup(name, tuple(errors.space.names[column] for column in columns), amount, own)
 
 
 def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
@@ -125,9 +206,9 @@ def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
             yield Period(first, last, int(rows.sum()), counts[FLIPPABLE], alone, counts[UNDECIDED])
 
 
-def _runs(space: Space, errors: Sensors, table: RowTable) -> Iterator[Ints]:
-    """Group each episode's flippable rows into runs. A run lasts while its rows stay near its first row."""
-    rows, log = np.flatnonzero(table.verdicts == FLIPPABLE), table.log
+def _runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> Iterator[Ints]:
+    """Group these rows of each episode into runs. A run lasts while its rows stay near its first row."""
+    log = table.log
     episodes = log.episodes.numbers[rows] if log.episodes else np.zeros(len(rows), np.int64)
     order = np.argsort(episodes, kind="stable")
     rows, near = rows[order], [0.0]
@@ -152,14 +233,15 @@ def _ranked(table: RowTable, runs: list[Ints]) -> list[Ints]:
     return sorted(runs, key=lambda rows: (-costs[rows].max(), -len(rows), rows[0]))
 
 
-def _finding(subject: Subject, table: RowTable, rows: Ints) -> FlipRun:
+def _finding(subject: Subject, table: RowTable, rows: Ints, bracketed: bool) -> FlipRun:
     """Describe a run by its costliest row, after replaying that row and its misreading on the policy, one by one."""
     row, log, space = int(rows[np.nan_to_num(table.costs[rows]).argmax()]), table.log, subject.space
     true, seen = log.values[row], log.values[row].copy()
     seen[table.columns] = table.seen[row]
     own, flipped = map(subject.oracle.answer_between, (true, seen))
-    if not subject.differ(own, flipped):
+    if table.verdicts[row] == FLIPPABLE and not subject.differ(own, flipped):
         raise not_deterministic(values_text(space, seen))
+    controls = subject.domain.controls.names if subject.domain.controls else ()
     return FlipRun(
         place=log.place(row),
         rows=len(rows),
@@ -170,4 +252,5 @@ def _finding(subject: Subject, table: RowTable, rows: Ints) -> FlipRun:
         seen=logged_state(space, seen),
         flips_to=subject.answer_name(flipped),
         cost=None if np.isnan(table.costs[row]) else float(table.costs[row]),
+        deviation=Deviation.among(table.found[row], table.proved[row], controls) if bracketed else None,
     )

@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import GivenTolerance
+from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.logged import read_states, seconds_a_row
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
 from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, by_sweep, enumerable
@@ -33,7 +33,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.space.named_states import values_text
-from stache_verify.space.tolerances import TypedTolerance
+from stache_verify.space.tolerances import TypedTolerance, chosen_tolerance
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.measured import with_measured_costs
@@ -43,12 +43,14 @@ from stache_verify.tasks.audit.search import by_search
 from stache_verify.tasks.audit.sensors import audit_sensors, sensor_errors
 from stache_verify.tasks.common import near_state, scopes
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare
+from stache_verify.tasks.common.inputs import Inputs, prepare
+from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.player import playing
 from stache_verify.tasks.common.policy_slices import Visited, policy_slices
 
 log = logging.getLogger("stache_verify")
 
+_GATE = "--max-flippable"
 SCOPES = ("valid", "reachable", "rollouts")
 # An audit of part of a domain either queries every valid state, or searches around each audited one. It considers the
 # first way only if the valid states number at most _ENUMERATED, or _ENUMERATED_EACH for each audited state.
@@ -87,6 +89,7 @@ def audit(
     tolerance: TypedTolerance | None = None,
     freeze: str | Iterable[str] | None = None,
     action_tolerance: GivenTolerance = None,
+    max_flippable: float | str | None = None,
     figures: bool = True,
     **inputs: Unpack[Inputs],
 ) -> Audit | SensorAudit:
@@ -97,32 +100,40 @@ def audit(
     them. `states` is instead a log: a file, an array, a data frame or a list of rows. Its `action` column, if any, is
     compared with the policy.
 
-    `tolerance` gives each sensor's largest error. The audit then takes the rows of the log or of the rollouts as they
-    are, off the grid, and finds those whose action such an error can change. Given an environment too, it ranks the
-    sensors by how much of an episode's return their errors lose.
+    `tolerance` gives each sensor's largest error, by name or pattern; for rows it defaults to those in the domain. The
+    audit then takes the rows of the log or of the rollouts as they are, off the grid. It brackets how far such errors
+    move the controls or scores, and finds the rows whose action they can change. `max_flippable` is a gate on the
+    share of those rows. Given an environment too, it measures how much of an episode's return the errors lose.
 
     `freeze` names factors that never change. `figures=False` saves the queries that only the report's maps need.
     """
-    rolled, logged = env is not None or episodes is not None, states is not None
-    chosen = _chosen_scope(over, logged, rolled and not (logged and tolerance is not None))
-    episodes = scopes.EPISODES if episodes is None else episodes
+    episodes_given, episodes = episodes is not None, scopes.EPISODES if episodes is None else episodes
+    rolled, logged, limit = env is not None or episodes_given, states is not None, read_share(max_flippable, _GATE)
+    chosen = _chosen_scope(over, logged, rolled and not logged)
     scopes.check_rollout_options(episodes, seed)
-    if tolerance is not None and chosen not in ("log", "rollouts"):
+    subject, of_rows = prepare([policy], domain, inputs, on_grid=False), chosen in ("log", "rollouts")
+    tolerance, frozen = chosen_tolerance(subject.space, tolerance, of_rows), subject.space.columns(freeze)
+    if tolerance is None:
+        if limit is not None:
+            raise InputError(f"{_GATE} counts the rows that a sensor error can flip. Give --tolerance too.")
+        _chosen_scope(over, logged, rolled)
+        subject.space.require_grid("An audit without --tolerance")
+    elif not of_rows:
         raise InputError(
             "--tolerance judges rows as they were met. Give --states LOG or --over rollouts; for all states, prove a "
             "property with a `tolerance`."
         )
-    subject = prepare([policy], domain, inputs, on_grid=tolerance is None, changes=WhatChanges(action_tolerance))
-    frozen = subject.space.columns(freeze)
+    if tolerance is None or action_tolerance is not None or limit is not None:
+        subject = replace(subject, tolerance=ActionTolerance.read(action_tolerance, subject.domain.controls))
     if tolerance is None:
         return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), frozen, figures)
     errors = sensor_errors(subject, tolerance, frozen)
     if rolled and logged:
         with playing(subject, subject.oracle, env) as player:  # a wrong environment is refused before the long part
             player.require_readable()
-    found = audit_sensors(subject, errors, frozen, *_rows(subject, chosen, states, env, episodes, seed))
+    found, trends = audit_sensors(subject, errors, frozen, limit, *_rows(subject, chosen, states, env, episodes, seed))
     if rolled or chosen == "rollouts":
-        return with_measured_costs(found, subject, dict(errors.tolerance), env, range(seed, seed + episodes))
+        return with_measured_costs(found, subject, errors, trends, env, range(seed, seed + episodes))
     return found
 
 

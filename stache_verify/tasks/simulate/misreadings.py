@@ -56,6 +56,17 @@ def faulty(sensors: Sensors, column: int, fault: FaultKind, seed: int) -> Misrea
     return misread
 
 
+def biased(sensors: Sensors, space: Space, signs: Floats) -> Misreading:
+    """Each sensor reads high (1), true (0) or low (-1) by its whole tolerance, at every step at which that is valid."""
+
+    def misread(values: Floats) -> Floats:
+        low, high = sensors.moves(values[None]) if sensors.whole.any() else (-1.0, 1.0)
+        read = sensors.misread(values[None], np.where(signs > 0, high, -low) * signs[None])
+        return read[0] if space.valid.trivial or space.valid.holds_between(read)[0] else values
+
+    return misread
+
+
 def at_random(sensors: Sensors, space: Space, seed: int) -> Misreading:
     """Each step's errors are drawn anew: all sensors are off at once, or a total number of steps is shared out."""
     random, moving = np.random.default_rng([seed, len(space)]), np.flatnonzero(sensors.reach).tolist()

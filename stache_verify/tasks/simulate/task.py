@@ -17,7 +17,7 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
-from stache_verify.space.tolerances import TypedTolerance, read_tolerance
+from stache_verify.space.tolerances import TypedTolerance, chosen_tolerance, read_tolerance
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
 from stache_verify.tasks.common.player import Episode, Misreading, Player, playing
@@ -49,7 +49,8 @@ def simulate(
     the rewards.
 
     The result is tested, not proved. It counts the episodes that break each property of `spec`. Each sensor of
-    `tolerance`, alone and on the same seeds, reads high, reads low, is noisy and is stuck.
+    `tolerance`, alone and on the same seeds, reads high, reads low, is noisy and is stuck. Without a `spec`,
+    that defaults to the tolerances in the domain.
     """
     check_rollout_options(episodes, seed)
     props = [] if spec is None else load_properties(spec)
@@ -57,8 +58,10 @@ def simulate(
     arguments = None if isinstance(domain, str) and is_builtin(domain) else inputs.pop("env_args", None)
     subject = prepare([policy], domain, inputs, on_grid=False, compare=False)
     plant = subject.domain.plant
+    rewarded = env is not None or plant is None or plant.env is not None
+    tolerance = chosen_tolerance(subject.space, tolerance, by_default=rewarded and not props)
     amounts = {} if tolerance is None else read_tolerance(subject.space, tolerance)
-    if plant is not None and plant.env is None and env is None and (amounts or not props):
+    if not rewarded and (amounts or not props):
         raise InputError(
             "A plant gives no rewards, so there is no return to measure. Give --spec without --tolerance to test "
             "properties on its runs, or name its environment with `env` in [plant] or with --env."

@@ -1,0 +1,117 @@
+"""Which misreadings to try: each sensor alone, the corners that those point to, and the steps of the attack."""
+
+import numpy as np
+
+from stache_verify.engines.attack.attack import AttackEffort, attack
+from stache_verify.engines.attack.margin import Margin
+from stache_verify.engines.bounds.threats import Threats
+from stache_verify.engines.misreadings.flips import Flips
+from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
+from stache_verify.kernel.kinds.misreadings import PIECES, MisreadRows, all_moves, moves_in
+from stache_verify.kernel.sensors import Sensors
+
+_CLIMB = AttackEffort(draws=0, starts=1, gradient_steps=3, local_steps=0, first_step=1)
+_LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)
+_ATTACKED = 1 << 12  # misreadings at a time
+_CLIMBED = 2  # gaps of each row
+_CONTENDER = 0.8  # a gap is also climbed if it fell by this share of the largest move in any row
+
+
+class RowAttack:
+    """The first attack on every row. It also finds what each sensor, and each of the `groups` of them, does alone."""
+
+    def __init__(self, flips: Flips, groups: Mask) -> None:
+        """`groups` is (groups, sensors)."""
+        self.flips, self.groups, sensors = flips, groups, len(flips.sensors.columns)
+        self.by_sensor = np.zeros((sensors, len(flips.largest)))  # the largest moves, as in `Flips.largest`
+        self.by_group = np.zeros((len(groups), len(flips.largest)))
+        # (sensors, outputs): how much higher each output is at a high reading than at a low one, summed over the rows
+        self.trends: Floats = np.zeros((sensors, 1))
+
+    @property
+    def batch(self) -> int:
+        """How many rows to attack at a time."""
+        flips = self.flips
+        each = (2 * len(flips.sensors.columns) + len(flips.gaps)) * (flips.rows.shape[1] + len(flips.gaps))
+        return int(np.clip(2**18 // each, 1, 4096))
+
+    def attack(self, rows: Ints, model: MisreadRows | None) -> None:
+        """`model` holds the same rows, if the policy has a graph."""
+        flips, count = self.flips, len(self.flips.gaps)
+        gains, ends = self._each_sensor(rows)
+        if not count or np.isnan(flips.outputs[rows]).all():  # the policy shows no scores
+            return
+        corners = np.where(gains >= 0, ends, 0)
+        for group, members in enumerate(self.groups):  # for each gap, only in the row where that promises most
+            best = gains[:, :, members].clip(0).sum(axis=2).argmax(axis=0)
+            tried = flips.attempt(rows[best], corners[best, np.arange(count)] * members)
+            self.by_group[group] = np.maximum(self.by_group[group], tried.deviations.max(axis=0))
+        owners = np.repeat(rows, count)
+        changes = flips.attempt(owners, corners.reshape(len(owners), -1)).changes
+        if model is not None:
+            falls = -flips.gaps.values(changes, flips.actions[owners]).reshape(len(rows), count, count)
+            self._climb(rows, model, falls.diagonal(axis1=1, axis2=2), corners)
+
+    def _each_sensor(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Try each sensor alone at both ends. Returns (rows, gaps, sensors): each gap's larger fall, and its move."""
+        flips, ends = self.flips, np.stack(self.flips.sensors.moves(self.flips.rows[rows]), axis=2)
+        shape, owners = ends.shape, np.repeat(rows, ends[0].size)
+        tried = flips.attempt(owners, (ends[..., None] * np.eye(shape[1])[:, None]).reshape(len(owners), -1))
+        flips.table.alone[rows] = tried.flips.reshape(shape).any(axis=2)
+        self.by_sensor = np.maximum(self.by_sensor, tried.deviations.reshape(*shape, -1).max(axis=(0, 2)))
+        changes = tried.changes.reshape(*shape, flips.gaps.width)
+        if changes.size:
+            self.trends = self.trends + (changes[:, :, 1] - changes[:, :, 0]).sum(axis=0)
+        falls = -flips.gaps.values(tried.changes, flips.actions[owners]).reshape(*shape, len(flips.gaps))
+        moves = np.take_along_axis(ends, falls.argmax(axis=2), axis=2)
+        return falls.max(axis=2).transpose(0, 2, 1), moves.transpose(0, 2, 1)
+
+    def _climb(self, rows: Ints, model: MisreadRows, falls: Floats, corners: Floats) -> None:
+        """Take gradient steps from the corners of the gaps that fell most. Each box of the attack is a row's gap."""
+        flips = self.flips
+        chosen = (falls > 0) & (falls >= _CONTENDER * np.resize(flips.largest, falls.shape[1]))
+        np.put_along_axis(chosen, np.argsort(-falls, axis=1)[:, :_CLIMBED], True, axis=1)
+        places, gaps = np.nonzero(chosen)
+        weights = flips.gaps.weights(model.actions)[places, gaps, None]
+        margin = _margin(model, places, weights, np.zeros((len(places), 1)))
+        lo, hi = all_moves(flips.sensors, model.rows[places])
+        *_, best = attack(margin, lo, hi, _CLIMB, guesses=_codes(flips.sensors, corners[places, gaps], lo, hi))
+        flips.attempt(rows[places[best.owners]], _moves(flips.sensors, best.states))
+
+
+def seek_flips(flips: Flips, rows: Ints, model: MisreadRows | None) -> None:
+    """A longer attack on these rows. `model` holds the same rows; without one, there are only random draws."""
+    for places in batches(np.arange(len(rows)), _ATTACKED // _LAST_TRY.draws):
+        (lo, hi), margin = all_moves(flips.sensors, flips.rows[rows[places]]), None
+        if model is not None:
+            gaps, actions = flips.gaps, model.actions[places]
+            if gaps.controls:
+                constants = model.room - gaps.values(flips.outputs[rows[places]], actions)
+            else:
+                constants = np.tile(np.where(gaps.leads, 0, np.inf), (len(places), 1))
+            margin = _margin(model, places, gaps.weights(actions), constants)
+        *_, last = found = list(attack(margin, lo, hi, _LAST_TRY, guesses=(lo + hi) // 2))
+        for states, owners, _ in (found[0].bad, last) if margin else (last,):
+            flips.attempt(rows[places[owners]], _moves(flips.sensors, states))
+
+
+def _margin(model: MisreadRows, places: Ints, weights: Floats, constants: Floats) -> Margin:
+    """In box i of an attack, the least of `weights[i] · outputs + constants[i]` at a misreading of row `places[i]`."""
+    count = constants.shape[1]
+    each = Threats((), np.arange(count)[:, None], np.ones((1, count), bool), weights, constants)
+
+    def codes(states: Ints, owners: Ints) -> Floats:
+        return model.moved(places[owners], moves_in(model.sensors, states, states)[0], 0)
+
+    return Margin(model.graph, lambda _, owners: each[owners], codes)
+
+
+def _moves(sensors: Sensors, states: Ints) -> Floats:
+    low, high = moves_in(sensors, states, states)
+    return np.where(high > -low, high, low)
+
+
+def _codes(sensors: Sensors, moves: Floats, lo: Ints, hi: Ints) -> Ints:
+    codes = np.zeros(lo.shape, np.int64)
+    codes[:, sensors.columns] = np.where(sensors.whole, moves, (moves.clip(-1, 1) + 1) * (PIECES // 2))
+    return codes.clip(lo, hi)
