@@ -1,5 +1,6 @@
 """A set of states as a few disjoint boxes, for people to read."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from stache_verify.space.space import Space
 
 # Up to this many states, several orders of merging the factors are tried, and the one with fewest boxes is kept.
 _WORTH_RETRYING = 5_000
+
+_ValueSets = tuple[tuple[int, ...], ...]  # a box: the codes that each factor takes
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,12 @@ def _merge_along(space: Space, lo: Ints, hi: Ints, column: int) -> tuple[Ints, I
 def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[CodeBox], int]:
     """The largest boxes of a partition of the states (sorted, distinct ranks), and how many boxes it has in all."""
     if len(ranks) <= _WORTH_RETRYING and len(space) <= 12:
-        states, k = space.unrank(ranks), len(space)
-        orders = [[(start + step * i) % k for i in range(k)] for start in range(k) for step in (1, -1)]
-        boxes = min((_with_value_sets(space, states, order) for order in orders), key=len)
+        singles, k = [tuple(zip(state)) for state in space.unrank(ranks).tolist()], len(space)
+        orders = dict.fromkeys(
+            tuple((start + step * i) % k for i in range(k)) for start in range(k) for step in (1, -1)
+        )
+        fewest = min((_with_value_sets(singles, order) for order in orders), key=len)
+        boxes = [CodeBox(tuple(map(_as_runs, box)), math.prod(map(len, box))) for box in fewest]
         return sorted(boxes, key=lambda box: (-box.size, box.runs))[:most], len(boxes)
     lo, hi = merged_boxes(space, ranks)
     sizes = (hi - lo + 1).prod(axis=1)
@@ -94,15 +100,14 @@ def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[CodeB
     )
 
 
-def _with_value_sets(space: Space, states: Ints, order: list[int]) -> list[CodeBox]:
-    """Start from single states. For each factor in `order`, merge boxes that differ only in it, adjacent or not."""
-    boxes: list[tuple[tuple[int, ...], ...]] = [tuple((code,) for code in state) for state in states.tolist()]
+def _with_value_sets(boxes: list[_ValueSets], order: tuple[int, ...]) -> list[_ValueSets]:
+    """For each factor in `order`, merge boxes that differ only in it, adjacent or not."""
     for column in order:
-        groups: dict[tuple[tuple[int, ...], ...], list[int]] = {}
+        groups: dict[_ValueSets, list[int]] = {}
         for box in boxes:
             groups.setdefault(box[:column] + box[column + 1 :], []).extend(box[column])
         boxes = [(*rest[:column], tuple(sorted(codes)), *rest[column:]) for rest, codes in groups.items()]
-    return [CodeBox(tuple(map(_as_runs, box)), int(np.prod([len(codes) for codes in box]))) for box in boxes]
+    return boxes
 
 
 def _as_runs(codes: tuple[int, ...]) -> tuple[tuple[int, int], ...]:

@@ -2,11 +2,11 @@
 
 The level is a nearly linear function with whole values. Each factor has a whole coefficient a, called its span, and
 adds floor(|a| * u) to the level. Here u, from 0 to 1, is how far across the box the state lies in that factor: measured
-from ..space import FactorProduct
 from the low end if a is positive, and from the high end if a is negative.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,14 +44,22 @@ def volumes_below(lengths: list[int], spans: list[int], real: list[bool]) -> tup
         if not span:
             unit *= length
             continue
-        starts = -(np.arange(span + 1) * length // -span)
-        own = np.full(span, length // span) if is_real else starts[1:] - starts[:-1]
+        own = _counts_by_level(length, span, is_real)
         if most * length > _EXACT:
             ours, its = (max(n.bit_length() - _KEPT_BITS, 0) for n in (most, length))
-            counts, own, unit = counts // 2**ours, own >> its, unit << ours + its
+            counts, own, unit = counts // 2**ours, own // 2**its, unit << ours + its
             most, length = most >> ours, length >> its
         counts, most = np.convolve(counts, own), most * length
-    return np.append(0, counts.cumsum()), unit
+    below = np.zeros(len(counts) + 1)
+    counts.cumsum(out=below[1:])
+    return below, unit
+
+
+@lru_cache(maxsize=4096)
+def _counts_by_level(length: int, span: int, is_real: bool) -> Floats:
+    """How many of one factor's values add each amount to the level. Cells come from halving, so lengths recur."""
+    starts = -(np.arange(span + 1) * length // -span)
+    return (np.full(span, length // span) if is_real else np.diff(starts)).astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)

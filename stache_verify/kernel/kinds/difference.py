@@ -11,7 +11,7 @@ from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover
 from ..covers.cuts import Cuts
-from ..factors import Dimension, is_number
+from ..factors import Dimension
 from ..heads import head_columns
 from ..language.conditions import Condition
 from ..language.outputs import Outputs
@@ -257,8 +257,10 @@ def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> Shown
 def _readings(factor: Dimension, column: list[object]) -> Floats:
     if factor.labels:
         return np.array([factor.code(value, "a row") for value in column], np.float64)
-    require(all(map(is_number, column)), f"in a row, {factor.name} is no number")
-    return np.array(column, np.float64)
+    fault = f"in a row, {factor.name} is no number"
+    require(set(map(type, column)) <= {int, float}, fault)
+    require(np.isfinite(values := np.array(column, np.float64)).all(), fault)
+    return values
 
 
 _SCOPES = {
