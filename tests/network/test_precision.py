@@ -38,6 +38,7 @@ BODIES = {
     "residual": "a = Gemm(x, w, b) h = Sigmoid(a) r = Add(h, x) y = Gemm(r, v, d)",
     "gated": "a = Gemm(x, w, b) s = Sigmoid(a) h = Mul(a, s) y = Mul(h, d)",
     "joined": "a = Gemm(x, w, b) h = Clip(a, low, high) y = Concat<axis=1>(h, x)",
+    "limited": "n = Sub(x, d) k = Clip(n, low, high) y = Gemm(k, w, b)",
     "clipped": "a = Gemm(x, w, b) y = Clip(a, low, high)",
     "max pool": IMAGE + "r = Relu(c) p = MaxPool<kernel_shape=[2]>(r) y = Flatten(p)",
     "average": IMAGE + "p = AveragePool<kernel_shape=[2], pads=[1, 0]>(c) y = Flatten(p)",
@@ -174,8 +175,17 @@ def test_the_error_of_rounding_to_float16(size, share):
     assert error <= max(size / 2**11, 2**-25) or size >= 65520
 
 
+@pytest.mark.parametrize(("name", "function"), [("Tanh", np.tanh), ("Sigmoid", lambda z: 1 / (1 + np.exp(-z)))])
+def test_rounding_the_operand_of_a_saturating_function(name, function):
+    offset = next(
+        n.operation for n in network_of(halved(plain(f"y = {name}(x)"))).nodes[1:] if n.operation.name == "offset"
+    )
+    z = np.linspace(-20, 20, 400_001)
+    assert 0.9 < np.abs(function(z) - function(z.astype(np.float16).astype(float))).max() / offset.most[0] <= 1
+
+
 def test_nothing_is_bounded_where_float16_may_overflow():
-    network = network_of(halved(plain("a = Mul(x, b) y = Tanh(a)", b=np.full(WIDTH, 1000.0))))
+    network = network_of(halved(plain("a = Mul(x, b) y = Sin(a)", b=np.full(WIDTH, 1000.0))))
     for reach, bounded in ((65, True), (66, False)):
         (least, _), _ = ranges(network, np.zeros(WIDTH), np.full(WIDTH, reach))
         assert np.isfinite(least).all() == bounded

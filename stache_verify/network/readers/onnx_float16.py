@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.network.graph import Unreadable
-from stache_verify.kernel.network.operations import Abs, Clip, Half, Stray
+from stache_verify.kernel.network.operations import Abs, Clip, Half, Offset, Stray
 from stache_verify.network.readers.branches import LogSum
 from stache_verify.network.readers.onnx_operators import OnnxCall
 from stache_verify.network.readers.softmax import with_float16_ties
@@ -20,6 +20,9 @@ from stache_verify.network.readers.tensor import Tensor
 SUMS = ("Gemm", "MatMul", "Conv")
 # Rounding before any of these gives the same as rounding after it. So does rounding before a rearrangement.
 _COMMUTING = ("Identity", "Dropout", "Relu", "Clip", "Max", "Min", "MaxPool", "Neg", "Abs", "Shape")
+# For these f, |z * f'(z)| stays below this, so rounding z moves the result by that many units. A `Half` on a wide range
+# of z would join the error of its largest values to the slope at 0.
+_SATURATING = {"Tanh": 0.45, "Sigmoid": 0.225}
 # A float16 kernel for any of these rounds once, at its end.
 _ROUNDING_ONCE = (
     *("Cast", "Add", "Sub", "Mul", "Div", "ArgMax", "ArgMin", "Celu", "LayerNormalization", "RMSNormalization"),
@@ -59,11 +62,20 @@ def rounded(tensor: Tensor, half_sums: bool) -> Tensor:
     tensor = replace(tensor, dtype="float32")
     if tensor.softmax:
         return tensor
-    result, last = tensor.activate(Half()), tensor.nodes[0].operation
-    if tensor.is_node and isinstance(last, Clip) and all(map(_fits_float16, (last.least, last.most))):
-        return result.activate(last)  # it changes no value, and shows that the rounding cannot pass the limits
     # If the runtime leaves the rounding out, it may fuse a later addition into the sum before it.
-    return replace(result, terms=tensor.terms, merged=0 if tensor.terms else None)
+    return replace(tensor.activate(Half()), terms=tensor.terms, merged=0 if tensor.terms else None)
+
+
+def as_output(tensor: Tensor, half_sums: bool) -> Tensor:
+    """The graph's output as its caller gets it. A final clip is repeated, since no rounding passes its limits."""
+    tensor = rounded(tensor, half_sums) if is_half(tensor) else tensor
+    node = tensor.nodes[0]
+    if tensor.softmax or tensor.chosen or not tensor.is_node or not isinstance(node.operation, Half):
+        return tensor
+    clip = node.operands[0].operation
+    return (
+        tensor.activate(clip) if isinstance(clip, Clip) and all(map(_fits_float16, (clip.least, clip.most))) else tensor
+    )
 
 
 def in_float16(
@@ -72,13 +84,15 @@ def in_float16(
     """Read an operator with float16 operands. `half_sums` is whether the runtime's layers may sum in float16."""
     if operator == "ReduceLogSumExp":  # it moves all scores alike, and is read with the subtraction that follows
         return apply(call)
-    exact = rearranges or operator in _COMMUTING
+    exact = rearranges or operator in (*_COMMUTING, *_SATURATING)
     widened = {id(v): _widened(v, exact, half_sums) for v in call.inputs if is_half(v)}
     inputs = [
         replace(v, of=widened.get(id(v.of), v.of)) if isinstance(v, LogSum) else widened.get(id(v), v)
         for v in call.inputs
     ]
     results = apply(call := replace(call, inputs=inputs))
+    if operator in _SATURATING:
+        results = [results[0].activate(Offset(np.full(results[0].width, _SATURATING[operator] * _HALF_UNIT)))]
     if half_sums and operator in SUMS:
         results = [_summed_in_float16(results[0], call, apply)]
     return [_as_half(r) if isinstance(r, Tensor) and not r.chosen else r for r in results]

@@ -20,6 +20,10 @@ _LEEWAY = 8 * UNIT  # relative, for constants that were rounded again. An affine
 _FLOAT64_LEEWAY = 2.0**-48
 
 
+class RoundedBias(Offset):
+    """The most by which the optimiser changes a layer's result when it rounds the bias to an integer."""
+
+
 def same_function(stated: Tensor, rewritten: Tensor) -> bool:
     kinds = {(t.shape, t.dtype, t.softmax, t.chosen, t.negated) for t in (stated, rewritten)}
     if len(kinds) > 1:
@@ -76,9 +80,9 @@ def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, 
             share = _FLOAT64_LEEWAY if step.exact else _LEEWAY
             terms = share * np.abs(joined(operands)) + joined(inherited)
             leeways[node] = terms @ step.sizes.T + share * np.abs(step.bias)
-        elif isinstance(step, Quantise | Relu | Offset):  # a rounding would hide a small difference, or enlarge it
+        elif isinstance(step, Quantise | Relu | RoundedBias):  # a rounding would hide a small difference, or enlarge it
             values[node] = (step.clip if isinstance(step, Quantise) else step).evaluate(*operands)
-            leeways[node] = inherited[0] + (step.most if isinstance(step, Offset) else 0)
+            leeways[node] = inherited[0] + (step.most if isinstance(step, RoundedBias) else 0)
         elif isinstance(step, Elementwise):
             values[node] = step.evaluate(*operands)
             passed = (np.abs(slope) * part for slope, part in zip(step.derivatives(*operands), inherited, strict=True))

@@ -69,7 +69,7 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
         if rewritten.get(output_name) is not result:
             raise Unreadable("onnxruntime's optimiser replaces its output by another value")
     result.source.fused = True
-    return float16.rounded(result, half_sums) if float16.is_half(result) else result
+    return float16.as_output(result, half_sums)
 
 
 def _has_half_layer(graph: onnx.GraphProto) -> bool:

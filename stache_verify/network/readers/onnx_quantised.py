@@ -17,6 +17,7 @@ from stache_verify.kernel.network.graph import Node, Unreadable
 from stache_verify.kernel.network.operations import Maximum, Offset, Quantise, Relu, Sigmoid, Stray
 from stache_verify.kernel.network.rounding import UNIT
 from stache_verify.network.readers.branches import concatenate
+from stache_verify.network.readers.onnx_fusions import RoundedBias
 from stache_verify.network.readers.onnx_operators import OPERATORS, OnnxCall
 from stache_verify.network.readers.onnx_session import MICROSOFT, run_alone
 from stache_verify.network.readers.softmax import probabilities
@@ -198,7 +199,7 @@ def _as_fused(operator: str, call: OnnxCall, grids: list[Quantise | None], resul
 
     units, bias = grid.step * scales.astype(np.float64), call.value(2)  # a unit is the value of 1 in an integer sum
     if isinstance(bias, np.ndarray):  # the optimiser rounds it to whole units
-        result = result.activate(Offset(by_output(units.max(axis=1)) / 2))
+        result = result.activate(RoundedBias(by_output(units.max(axis=1)) / 2))
     if not all(spans):  # only operands of 8 bits have integer kernels
         return result
     added = 0 if bias is None or isinstance(bias, Tensor) else np.abs(_real(bias))

@@ -90,7 +90,7 @@ class Half(Unchanged):
 
 @dataclass(frozen=True, eq=False)
 class Offset(Unchanged):
-    """A value that a fused integer kernel may move by up to `most`, as when it rounds a bias to an integer."""
+    """A value that a rounding elsewhere may move by up to `most`, such as that of a bias to an integer."""
 
     name = "offset"
     most: Floats  # for each entry
