@@ -24,7 +24,6 @@ def replayed(oracle: Oracle, log: Log, episodes: Sequence[Ints]) -> Iterator[tup
         memory = first_memory(oracle.policy)
         for row in rows.tolist():
             oracle.budget.tick()
-            oracle.budget.spend(1)
             output = _step(oracle, log, row, memory)
             yield row, memory, output
             memory = output.memory

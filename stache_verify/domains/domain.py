@@ -1,5 +1,6 @@
 """A domain: the states, what the policy sees of each, and, where known, what follows an action."""
 
+import copy
 import json
 import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -129,6 +130,12 @@ class Domain:
     def called(self) -> str:
         """The domain's name for use after "the" in a message: "domain Taxi-v4", or just "domain"."""
         return "domain" if self.name == "domain" else f"domain {self.name}"
+
+    def without_steps(self, space: Space) -> "Domain":
+        """A copy with other states, of which it knows no dynamics, plant or environment."""
+        other = copy.copy(self)
+        other.space, other._dynamics, other.plant, other._environment = space, None, None, None
+        return other
 
     def _require_free_names(self) -> None:
         if self.controls is not None and self.action is not None:

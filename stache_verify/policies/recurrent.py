@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.network.remembered import MEMORY, OBSERVED, freed, held_at
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
@@ -44,11 +45,11 @@ class RecurrentPolicy(Wrapper):
         parts: dict[str, Any] = dict(observations)
         return self.inner.at(parts.pop(MEMORY)).evaluate(parts.get(OBSERVED, parts))
 
-    def with_next_memory(self) -> Policy:
-        """A variant whose network also gives the next memory, after its own outputs. Raises Unreadable."""
-        variant = copy.copy(self)
-        variant.network = self.inner.network and freed([self.inner.network, self.inner.memory_network()], *self.sizes)
-        return variant
+    def networks(self, with_next: bool) -> list[Network]:
+        """The graph to its outputs, and perhaps the one to its next memory, before they are `freed`."""
+        if self.inner.network is None:
+            raise Unreadable(self.unreadable)
+        return [self.inner.network, *([self.inner.memory_network()] if with_next else [])]
 
     def after(self, history: dict[str, Any], memory: Floats) -> Policy:
         """The ordinary policy that this one is after the rows of `history`, which left it with this row of memory."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,15 @@ class Log:
     def place(self, row: int) -> Place:
         episode, step = (None, None) if self.episodes is None else self.episodes.of(row)
         return Place(int(self.lines[row]), episode, step, self.unit)
+
+    def head(self, count: int, stopped: str) -> "Log":
+        """Only the first rows, for this reason."""
+
+        def cut(table: Any) -> Any:
+            arrays = {name: value for name, value in vars(table).items() if isinstance(value, np.ndarray)}
+            return replace(table, **{name: value[:count] for name, value in arrays.items()})
+
+        return replace(cut(self), episodes=self.episodes and cut(self.episodes), stopped=stopped)
 
     def whole_episodes(self) -> list[Ints]:
         """Each episode's rows in the order of its steps, to replay a policy's memory along. None may be missing."""

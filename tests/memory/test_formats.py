@@ -18,6 +18,7 @@ from torch import nn
 from stache_verify import Domain, Factor, load_policy
 from stache_verify.kernel.network.enclosure import Enclosure
 from stache_verify.kernel.network.inputs import Zonotope
+from stache_verify.network.remembered import freed
 from stache_verify.policies.recurrent import first_memory, with_memory
 from stache_verify.runtime.errors import InputError, PolicyError
 from tests.memory.support import CHOICE, CONTROL, FACTORS, LAYERS, Buffered, Passed, subject_of, to_onnx
@@ -47,7 +48,7 @@ def along(policy, rows=ROWS):
 def assert_encloses(policy):
     """Along random histories, the graph's bounds hold the runtime's outputs and next memory, and are tight."""
     assert policy.network is not None, policy.unreadable
-    network = policy.with_next_memory().network
+    network = freed(policy.networks(with_next=True), *policy.sizes)
 
     @settings(max_examples=10)
     @given(arrays(np.float32, st.tuples(st.integers(1, 8), st.just(2)), elements=st.floats(-30, 30, width=32)))

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Array, Floats, Ints, Mask, States
+from ..reading import require
 from .rounding import OWN_ROUNDING, own_rounding
 from .wiring import Wiring
 
@@ -86,6 +87,8 @@ class Box(InputSet):
 
     @cached_property
     def base(self) -> Floats:
+        if (recalled := self.wiring.recalled) is not None:
+            require((self.lo == self.hi)[:, recalled.column].all(), "a box holds the memories of several rows")
         return self.wiring.inputs(self.anchor)
 
     @property
@@ -97,7 +100,8 @@ class Box(InputSet):
         linear, sizes = self.wiring.linear, np.abs(self.wiring.matrix)
         largest = np.maximum(np.abs(self.lo), np.abs(self.hi))[:, linear]
         tabled = sum(sizes[features].max(axis=0) for _, features in self.wiring.tabled)
-        return np.abs(self.wiring.offset) + largest @ sizes[: len(linear)] + tabled
+        scale = np.abs(self.wiring.offset) + largest @ sizes[: len(linear)] + tabled
+        return scale if self.wiring.recalled is None else np.maximum(scale, np.abs(self.base))
 
     @property
     def error(self) -> Floats:

@@ -4,12 +4,28 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints, States
 from .graph import Network, Node, Unreadable
 from .twins import beside
+
+
+class Recalled(NamedTuple):
+    """Inputs that are looked up by a factor's code: a policy's memory in each row of a log.
+
+    That factor has no features, so no set of inputs may hold two of its codes.
+    """
+
+    column: int
+    places: Ints  # among the network's inputs. The offset and the matrix are zero there
+    table: Floats  # (codes, places)
+
+    def add_to(self, inputs: Floats, states: States) -> Floats:
+        inputs[:, self.places] += self.table[states[:, self.column].astype(np.int64)]
+        return inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +42,14 @@ class Wiring:
     linear: Ints
     tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
     whole: tuple[int, ...] = ()  # the factors that the policy casts to integers: the graph holds only at whole values
+    recalled: Recalled | None = None
 
     def inputs(self, states: States) -> Floats:
         """The network's input for each state, in float64."""
         inputs = self.offset + states[:, self.linear] @ self.matrix[: len(self.linear)]
         for column, features in self.tabled:
             inputs += self.matrix[features][states[:, column].astype(np.int64, copy=False)]
-        return inputs
+        return inputs if self.recalled is None else self.recalled.add_to(inputs, states)
 
     def batch(self, numbers: int, least: int = 8, most: int = 512) -> int:
         """How many sets to bound at a time, if the linear forms of one layer are to hold about so many numbers."""
@@ -41,7 +58,7 @@ class Wiring:
 
     def beside(self, other: "Wiring", gaps: bool = True) -> "Wiring":
         """Both networks on one state. This one's outputs come first, then the other's. See `twins.py` for `gaps`."""
-        if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled:
+        if self.linear.tolist() != other.linear.tolist() or self.tabled != other.tabled or other.recalled:
             raise Unreadable("the two policies see the factors in different ways")
         offset, matrix = np.append(self.offset, other.offset), np.hstack((self.matrix, other.matrix))
         whole = tuple(sorted({*self.whole, *other.whole}))
@@ -64,6 +81,7 @@ class Wiring:
         network, digest = self.network, hashlib.sha256()
         places = {node: place for place, node in enumerate(network.nodes)}
         parts: list[object] = [self.offset, self.matrix, self.linear, self.tabled, network.softmax, network.stretch]
+        parts += self.recalled or ()
         for node in network.nodes[1:]:
             parts += [type(step := node.operation), [places[operand] for operand in node.operands]]
             parts += [getattr(step, setting.name) for setting in fields(step)] if step else []

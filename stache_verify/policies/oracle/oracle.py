@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -9,16 +10,17 @@ import numpy as np
 
 from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States
 from stache_verify.kernel.language.outputs import Outputs
-from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.wiring import Wiring
-from stache_verify.network.remembered import MEMORY
+from stache_verify.network.remembered import freed
 from stache_verify.network.wiring import wire
 from stache_verify.policies.oracle.memory import ActionMemory, Memory, RangeMemory
 from stache_verify.policies.oracle.near_ties import NearTieGuard
 from stache_verify.policies.oracle.parallel import ParallelAnswers
 from stache_verify.policies.oracle.ranges import OutputRanges, not_repeatable
 from stache_verify.policies.policy import Output, Policy
+from stache_verify.policies.recurrent import RecurrentPolicy
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError, InternalError
 from stache_verify.runtime.journal import Journal, key_of
@@ -76,13 +78,33 @@ class Oracle:
 
     def wiring(self, space: Space | None = None) -> Wiring:
         """The network joined to its encoding, on this space or its real-valued version `space`. Raises Unreadable."""
+        if self.policy.first_memory is not None:
+            raise Unreadable("it has memory, which a state does not hold")
+        return wire(self._network(), self.encoder, space or self.space)
+
+    def memory_wiring(self, space: Space, with_next: bool = False) -> Wiring:
+        """As `wiring`, for a policy with memory. That is the network's last inputs, which no feature moves yet.
+
+        `with_next` adds the next memory to its outputs.
+        """
+        self._network()
+        if not isinstance(policy := self.policy, RecurrentPolicy):
+            raise InternalError("The memory of a policy that has none was asked for. Please report this.")
+        wirings = [wire(network, self.encoder, space) for network in policy.networks(with_next)]
+        first, more = wirings[0], (0, len(policy.first_memory))
+        if any(wiring.matrix.shape != first.matrix.shape for wiring in wirings):
+            raise Unreadable("its memory and its output take the observation in different ways")
+        network = freed([wiring.network for wiring in wirings], *policy.sizes)
+        return replace(
+            first, network=network, offset=np.pad(first.offset, more), matrix=np.pad(first.matrix, ((0, 0), more))
+        )
+
+    def _network(self) -> Network:
         if self.black_box:
             raise Unreadable("--black-box was given")
         if self.policy.network is None:
             raise Unreadable(self.policy.unreadable)
-        if self.policy.first_memory is not None and MEMORY not in dict(self.encoder.spec.parts):
-            raise Unreadable("it has memory, which a state does not hold")
-        return wire(self.policy.network, self.encoder, space or self.space)
+        return self.policy.network
 
     def ask(self, states: States) -> Ints:
         """The action in each valid state. Raises Undecided when the budget ends; answers so far are kept."""
