@@ -198,6 +198,25 @@ def test_memory_that_cannot_be_carried_is_refused():
         along(subject_of(module).oracle.policy, np.float32([[1.25, 0]]))
 
 
+@pytest.mark.parametrize("layer", ["lstm", "gru", "rnn"])
+def test_the_fused_kernels_keep_to_the_errors_of_their_functions(tmp_path, layer):
+    """With tiny weights but one, the bounds leave little room besides that for tanh and sigmoid."""
+    module, sweep = Passed(layer), np.linspace(-25, 25, 2001, dtype=np.float32)
+    with torch.no_grad():
+        for weight in module.layer.parameters():
+            weight *= 1e-3
+        module.layer.weight_ih_l0[:, 0] = torch.linspace(1, 0.3, len(module.layer.weight_ih_l0))
+    for source in (to_onnx(module, tmp_path / "p.onnx", batched=True), module):
+        policy = subject_of(source).oracle.policy
+        network = freed([policy.inner.memory_network()], *policy.sizes)
+        shown = with_memory(np.column_stack((sweep, sweep)), first_memory(policy, len(sweep)) + 0.5)
+        bounds, found = (
+            Enclosure(network, Zonotope.points(network.inputs(shown).astype(float))).output,
+            policy.evaluate(shown),
+        )
+        assert (np.abs(2 * found.memory - bounds.low - bounds.high) < (bounds.high - bounds.low) / 2).all()
+
+
 def saved_graph(path, nodes, inputs, outputs, constants):
     ports = [[helper.make_tensor_value_info(n, 1, shape) for n, shape in side.items()] for side in (inputs, outputs)]
     weights = [numpy_helper.from_array(value.astype(np.float32), name) for name, value in constants.items()]
