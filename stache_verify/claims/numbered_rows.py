@@ -89,7 +89,7 @@ class _RowOracle(Oracle):
         encoder = _RowEncoder(plain.encoder, memories)
         super().__init__(space, encoder, plain.policy, plain.action_count, budget, plain.black_box)
         self._plain, self._memories = plain.blank(Budget()), memories
-        self.blank = partial(_RowOracle, self._plain, space, memories)
+        self.blank = partial[Oracle](_RowOracle, self._plain, space, memories)
 
     def wiring(self, space: Space | None = None) -> Wiring:
         wiring, memories = self._plain.memory_wiring(Space((space or self.space).factors[:-1])), self._memories

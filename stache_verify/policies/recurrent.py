@@ -18,7 +18,7 @@ def with_memory(observations: Observations, memory: Floats | None) -> Observatio
     """What a `RecurrentPolicy` takes: a batch with a row of memory for each observation. None adds nothing."""
     if memory is None:
         return observations
-    return (observations if isinstance(observations, dict) else {OBSERVED: observations}) | {MEMORY: memory}
+    return {**(observations if isinstance(observations, dict) else {OBSERVED: observations}), MEMORY: memory}
 
 
 def first_memory(policy: Policy, rows: int = 1) -> Floats | None:

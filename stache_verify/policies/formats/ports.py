@@ -200,7 +200,7 @@ class NetworkPolicy(Policy):
 
     def evaluate(self, observations: Observations) -> Output:
         layout = self.layout or self._require_fit(_spec_of(observations))
-        answers, memory = self._step(layout, observations, layout.memory and self.memory_for(observations))
+        answers, memory = self._step(layout, observations, self.memory_for(observations) if layout.memory else None)
         if isinstance(self.action, Controls) and answers.ndim > 1 and len(answers) == count(observations) > 0:
             answers = answers.reshape(len(answers), -1)  # flatten a matrix of controls, row by row
             self.require_no_deviations(answers.shape[1], self.action)
@@ -346,7 +346,7 @@ class GraphPolicy(NetworkPolicy):
 
 
 def _first_memory(layout: InputLayout, observations: Observations) -> Floats | None:
-    return layout.memory and np.tile(layout.memory.first, (count(observations), 1))
+    return np.tile(layout.memory.first, (count(observations), 1)) if layout.memory else None
 
 
 def _inlet(port: Port, key: str | None, spec: ObservationSpec, padded: bool, batched: bool) -> Inlet | None:

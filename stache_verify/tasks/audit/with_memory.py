@@ -14,7 +14,7 @@ def grid_audit_of(subject: Subject, rows: NumberedRows, found: Audit) -> Audit:
     number = rows.subject.space.names[-1]
     return replace(
         found,
-        factors=tuple(factor for factor in found.factors if factor.name != number),
+        factors=tuple(factor for factor in found.factors if factor.factor != number),
         freeze=tuple(name for name in found.freeze if name != number),
         assumptions=_assumptions(subject, rows, found, grid=True),
     )

@@ -77,7 +77,7 @@ def _state_arguments(
     names = [name for name, default in parameters if default is None or default is inspect.Parameter.empty]
     if not names or names != [name for name, _ in parameters[: len(names)]]:
         return [], [], False
-    spare = copy.deepcopy(module)
+    spare, chosen = copy.deepcopy(module), None if choice is None else str(choice)
     bare = _called(spare, (probe, *[None] * required))
     for states in _guesses(spare, bare, max(required, 1)):
         for packed in (False, True)[len(states) > len(names) :]:
@@ -85,9 +85,8 @@ def _state_arguments(
                 continue
             called = [f"{names[0]}.{place}" for place in range(len(states))] if packed else names
             inputs = dict(zip(called, states, strict=False))
-            shapes = [{name: tuple(value.shape) for name, value in side.items()} for side in (inputs, outputs)]
-            pairs = pair_up(*shapes, given, len(outputs) - 1, None if choice is None else str(choice))
-            if len(pairs) == len(states) and (required or _feeds_back(module, probe, inputs, packed, pairs)):
+            pairs = pair_up(_shapes(inputs), _shapes(outputs), given, len(outputs) - 1, chosen)
+            if len(pairs) == len(states) and _feeds_back(module, probe, inputs, packed, pairs, required):
                 return [_slot(name, pairs[name], state) for name, state in inputs.items()], states, packed
     return [], [], False
 
@@ -112,11 +111,14 @@ def _guesses(module: nn.Module, bare: dict[str, Any] | None, count: int) -> Iter
         yield from ([zeros(*ones, width) for _ in range(count)] for ones in ((1,), (1, 1), ()))
 
 
-def _feeds_back(module: nn.Module, probe: Any, inputs: dict[str, torch.Tensor], packed: bool, pairs: Pairs) -> bool:
-    """Whether optional arguments are memory: zeros act as None does, and other values change the paired outputs."""
+def _feeds_back(
+    module: nn.Module, probe: Any, inputs: dict[str, torch.Tensor], packed: bool, pairs: Pairs, required: int
+) -> bool:
+    """Whether the arguments are memory: they change the paired outputs, and None, if it is allowed, acts as zeros."""
     zeros, ones = (_grouped([state + value for state in inputs.values()], packed) for value in (0, 1))
-    bare, at_zero, at_one = (_called(copy.deepcopy(module), (probe, *states)) or {} for states in ((), zeros, ones))
-    if not at_one or _same(*({name: outputs[name] for name in pairs.values()} for outputs in (at_zero, at_one))):
+    calls = ((probe, *states) for states in ([None] * required, zeros, ones))
+    bare, at_zero, at_one = (_called(copy.deepcopy(module), call) or {} for call in calls)
+    if not at_one or _same({output: at_zero[output] for output in pairs.values()}, at_one):
         return False
     if not _same(bare, at_zero, tolerance=1e-5) and _STATE_NAMES.search(name := next(iter(inputs))):
         raise OutputError(
@@ -150,7 +152,7 @@ def _called(module: nn.Module, arguments: tuple[Any, ...]) -> dict[str, Any] | N
 
 def _leaves(result: Any) -> dict[str, torch.Tensor]:
     """The tensors among the outputs. The two in the second output of `action, (h, c)` are called 1.0 and 1.1."""
-    found = {}
+    found: dict[str, torch.Tensor] = {}
     for name, value in named_outputs(result).items():
         if isinstance(value, tuple | list | dict):
             found |= {f"{name}.{inner}": tensor for inner, tensor in _leaves(value).items()}
@@ -159,10 +161,15 @@ def _leaves(result: Any) -> dict[str, torch.Tensor]:
     return found
 
 
-def _same(a: dict[str, Any], b: dict[str, Any], tolerance: float = 0) -> bool:
-    return a.keys() == b.keys() and all(
-        a[key].shape == b[key].shape and torch.allclose(a[key].double(), b[key].double(), tolerance, tolerance, True)
-        for key in a
+def _shapes(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+    return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+
+
+def _same(some: dict[str, Any], others: dict[str, Any], tolerance: float = 0) -> bool:
+    """Whether each of `some` tensors is among the `others`."""
+    return _shapes(some).items() <= _shapes(others).items() and all(
+        torch.allclose(tensor.double(), others[name].double(), tolerance, tolerance, equal_nan=True)
+        for name, tensor in some.items()
     )
 
 

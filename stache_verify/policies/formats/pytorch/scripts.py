@@ -29,7 +29,7 @@ def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
     if isinstance(module.forward, ScriptMethod):
         declared = module.forward.schema.arguments[1:]
         return [(a.name, a.default_value if a.has_default_value() else inspect.Parameter.empty) for a in declared]
-    parameters = inspect.signature(module.forward).parameters.values()
+    parameters = () if inspect.isbuiltin(module.forward) else inspect.signature(module.forward).parameters.values()
     return [(p.name, p.default) for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 

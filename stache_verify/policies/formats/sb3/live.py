@@ -141,7 +141,7 @@ def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
         if theirs is None:
             continue
         ours = live.on_trial(rebuilt).evaluate_masked(batch, theirs.allowed)
-        if ours.memory is not None and not np.allclose(ours.memory, theirs.memory, rtol=1e-5, atol=1e-6):
+        if not (ours.memory is None or theirs.memory is None or np.allclose(ours.memory, theirs.memory, atol=1e-6)):
             return False
         if ours.controls is not None and theirs.controls is not None:
             if not np.allclose(ours.controls, theirs.controls, rtol=1e-5, atol=1e-6, equal_nan=True):
@@ -212,7 +212,7 @@ class OpaquePolicy(SB3Policy):
             options["state"] = self.ports.split(self.memory_for(observations))
         try:
             actions, states = self.policy.predict(own, deterministic=True, **options)
-            memory = self.ports and self.ports.joined(states, count(observations))
+            memory = self.ports.joined(states, count(observations)) if self.ports else None
             if self.control_count is not None:
                 return replace(Output.of_controls(np.asarray(actions).reshape(-1, self.control_count)), memory=memory)
             if self.head_sizes:

@@ -139,8 +139,9 @@ class Weights:
         """For each layer of RecurrentPPO's actor: the weights on its input, and those on its hidden state."""
         layers: list[Any] = []
         while not layers or f"lstm_actor.weight_ih_l{len(layers)}" in self.tensors:
-            names = (f"lstm_actor.{{}}_{side}_l{len(layers)}" for side in ("ih", "hh"))
-            layers.append([Sb3Layer("Linear", *(self._take(n.format(p)) for p in ("weight", "bias"))) for n in names])
+            ends = [f"_{side}_l{len(layers)}" for side in ("ih", "hh")]
+            parts = [(self._take(f"lstm_actor.weight{end}"), self._take(f"lstm_actor.bias{end}")) for end in ends]
+            layers.append([Sb3Layer("Linear", weight, bias) for weight, bias in parts])
             if any(np.ndim(step.weight) != 2 for step in layers[-1]):
                 raise PolicyError(f"The policy lacks the standard SB3 layer 'lstm_actor'. {WAY_ROUND}")
         return layers
