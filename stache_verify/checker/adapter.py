@@ -39,7 +39,7 @@ class LoadedPolicy:
         self._reruns = reruns if oracle.guard.stand_in is None or oracle.checkpoint is not None else 0
         self.sha256, self.pinned, self.encoding = oracle.policy.sha256, oracle.policy.pinned, oracle.encoder.name
         self.action_count, self.score_sign = oracle.action_count, oracle.policy.score_sign
-        self.history = oracle.policy.history
+        self.history, self.first_memory = oracle.policy.history, oracle.policy.first_memory
         self._from_weights = oracle.policy.network is not None and not oracle.black_box and bool(oracle.heads)
 
     def act(self, states: States) -> Ints:

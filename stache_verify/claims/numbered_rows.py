@@ -4,6 +4,7 @@ That factor never changes, and stands for the memory that the policy had in the 
 the wider states, and every engine can take many rows at once.
 """
 
+import logging
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,8 @@ from stache_verify.space.observation import Encoder, Observations, ObservationSp
 from stache_verify.space.space import Space
 from stache_verify.tables.logs import Log
 
+logger = logging.getLogger("stache_verify")
+
 
 @dataclass(frozen=True)
 class NumberedRows:
@@ -42,6 +45,8 @@ class NumberedRows:
         number = Factor.numerical(name, 1, len(memories), real=False)
         domain = subject.domain.without_steps(Space((*space.factors, number), space.valid_text, space.shorthands))
         oracle = _RowOracle(subject.oracle, domain.space, memories, subject.budget)
+        if subject.oracle.checkpoint is not None:
+            logger.warning("The answers of a policy with memory depend on the log, and are not kept in a checkpoint.")
         oracle.team, codes = subject.oracle.team, np.arange(len(log.lines))
         wider = replace(
             log, values=np.column_stack((log.values, codes + 1)), states=np.column_stack((log.states, codes))

@@ -50,6 +50,8 @@ def confirm(
         require(entry["sha256"] == policy.sha256, "it is about another policy: the hashes differ")
         require(entry["encoding"] == policy.encoding, f"it is about the {entry['encoding']} encoding")
         require(entry.get("history") == policy.history, "it is about the policy after another history")
+        follows_episodes = certificate["kind"] == "prove" or certificate["claim"].get("over") == "rows"
+        require(policy.first_memory is None or follows_episodes, "the policy has memory, and it records no history")
         # A policy is pinned if its hash covers all that decides an action. Version 1 files may say so wrongly. That
         # is harmless, since a proof that needs it asks the loaded policy and not the file.
         lenient = version == 1 and entry["pinned"]

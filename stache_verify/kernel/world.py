@@ -31,6 +31,7 @@ class TrustedPolicy(Protocol):
     action_count: int | None
     score_sign: int  # -1 if the policy's own scores are the negatives of its graph's outputs
     history: Json | None  # for a policy with memory: the rows after which that is held, a column for each factor
+    first_memory: Floats | None  # for one whose memory is not held. The methods that take no memory then raise
 
     def act(self, states: States) -> Ints:
         """The index of the action that each state would get alone. With several heads, it is their joint code."""

@@ -29,6 +29,7 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.policies.formats.ports import MEANS
 from stache_verify.policies.load import load_policy, suffix_of
 from stache_verify.policies.policy import Policy
+from stache_verify.policies.recurrent import first_memory, with_memory
 from stache_verify.runtime import files
 from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError
@@ -203,9 +204,14 @@ def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -
         warnings.append(f"The policy could not be run, so the ranges may miss what it reaches. {error}")
         return None
 
-    def act(observation: Floats) -> Any:
-        shown = oracle.encoder.spec.fold(observation[None].astype(np.float32))
+    memory = None
+
+    def act(observation: Floats, is_first: bool) -> Any:
+        nonlocal memory
+        memory = first_memory(oracle.policy) if is_first else memory
+        shown = with_memory(oracle.encoder.spec.fold(observation[None].astype(np.float32)), memory)
         output = oracle.guard.evaluate(shown, lambda _: f"the observation {observation.tolist()}")
+        memory = output.memory
         return moves.of(output.actions[0], None if output.controls is None else output.controls[0])
 
     return act

@@ -15,7 +15,7 @@ from kernel.network.wiring import Wiring
 class Table:
     """A policy that is given as the action in each state."""
 
-    action_count, score_sign, history = None, 1, None
+    action_count, score_sign, history, first_memory = None, 1, None, None
 
     def __init__(self, identity, given):
         self.sha256, self.encoding, self.pinned = identity["sha256"], identity["encoding"], identity["pinned"]

@@ -67,7 +67,8 @@ def corrected(low: float, high: float, seen_low: float, seen_high: float, by_pol
     )
 
 
-Actor = Callable[[Floats], Any]  # from a flat observation to what the environment's `step` takes
+# From a flat observation, and whether it is its episode's first, to what the environment's `step` takes.
+Actor = Callable[[Floats, bool], Any]
 
 
 @dataclass
@@ -98,10 +99,11 @@ def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | 
         env.action_space.seed(0)
         for episode in count():
             yield flatten(env.reset(seed=episode)[0])
-            action, hold, over = env.action_space.sample(), (0.0, 0.5, 0.9)[episode % 3], False
+            action, hold, over, start = env.action_space.sample(), (0.0, 0.5, 0.9)[episode % 3], False, len(rows)
             while not over:
                 action = action if random.random() < hold else env.action_space.sample()
-                observation, _, terminated, truncated, _ = env.step(action if actor is None else actor(rows[-1]))
+                move = action if actor is None else actor(rows[-1], len(rows) == start)
+                observation, _, terminated, truncated, _ = env.step(move)
                 yield flatten(observation)
                 over = terminated or truncated
 

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from stache_verify.claims.numbered_rows import NumberedRows
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.logged import read_states, seconds_a_row
@@ -33,10 +34,11 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.space.listing import TooHard, at_most, count_states
 from stache_verify.space.named_states import values_text
-from stache_verify.space.tolerances import TypedTolerance, chosen_tolerance
+from stache_verify.space.tolerances import TypedTolerance, chosen_tolerance, sensors_of_readings
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.measured import with_measured_costs
+from stache_verify.tasks.audit.own_terms import grid_audit_of, sensor_audit_of
 from stache_verify.tasks.audit.ranking import rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
@@ -125,13 +127,23 @@ def audit(
         )
     if tolerance is None or action_tolerance is not None or limit is not None:
         subject = replace(subject, tolerance=ActionTolerance.read(action_tolerance, subject.domain.controls))
+    if not of_rows:
+        subject.refuse_memory(f"An audit of the {chosen} states", "Give --states LOG or --over rollouts.")
+        return _audit(subject, _scope(subject, chosen), frozen, figures)
     if tolerance is None:
-        return _audit(subject, _scope(subject, chosen, states, env, episodes, seed), frozen, figures)
+        return _audit_rows(subject, *_rows(subject, chosen, states, env, episodes, seed), frozen, figures)
     errors = sensor_errors(subject, tolerance, frozen)
     if rolled and logged:
         with playing(subject, subject.oracle, env) as player:  # a wrong environment is refused before the long part
             player.require_readable()
-    found, trends = audit_sensors(subject, errors, frozen, limit, *_rows(subject, chosen, states, env, episodes, seed))
+    rows, played = _rows(subject, chosen, states, env, episodes, seed)
+    if subject.has_memory:
+        numbered = NumberedRows.of(subject, rows)
+        wider = sensors_of_readings(numbered.subject.space, dict(errors.tolerance))
+        found, trends = audit_sensors(numbered.subject, wider, frozen, limit, numbered.log, played)
+        found = sensor_audit_of(subject, numbered, found)
+    else:
+        found, trends = audit_sensors(subject, errors, frozen, limit, rows, played)
     if rolled or chosen == "rollouts":
         return with_measured_costs(found, subject, errors, trends, env, range(seed, seed + episodes))
     return found
@@ -149,26 +161,38 @@ def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
     return asked.pop() if asked else "valid"
 
 
-def _scope(subject: Subject, over: Over, states: Any, env: str | None, episodes: int, seed: int) -> _Scope:
-    space = subject.space
+def _scope(subject: Subject, over: Over) -> _Scope:
     if over == "valid":
         return _Scope(over)
-    if over == "reachable":
-        reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
-        if not len(reached.states) and reached.stopped is None:
-            raise InputError("Every episode has ended at its start, so there is no state to audit. Correct `initial`.")
-        return _Scope(over, space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
-    rows, played = _rows(subject, over, states, env, episodes, seed)
+    reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
+    if not len(reached.states) and reached.stopped is None:
+        raise InputError("Every episode has ended at its start, so there is no state to audit. Correct `initial`.")
+    return _Scope(over, subject.space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
+
+
+def _audit_rows(
+    subject: Subject, rows: Log, played: scopes.Rollouts | None, frozen: tuple[int, ...], figures: bool
+) -> Audit:
+    if not subject.has_memory:
+        return _audit(subject, _scope_of_rows(subject, rows, played), frozen, figures)
+    numbered = NumberedRows.of(subject, rows)
+    scope = _scope_of_rows(numbered.subject, numbered.log, played)
+    return grid_audit_of(subject, numbered, _audit(numbered.subject, scope, (*frozen, len(subject.space)), figures))
+
+
+def _scope_of_rows(subject: Subject, rows: Log, played: scopes.Rollouts | None) -> _Scope:
     if rows.outside.any():
         log.warning(
             f"{rows.outside.sum():,} of the {len(rows.lines):,} rows are outside the domain, and get no radius. The "
             f"first is at {rows.place(int(rows.outside.argmax()))}."
         )
-    ranks, counts = np.unique(space.rank(rows.states)[~rows.outside], return_counts=True)
+    ranks, counts = np.unique(subject.space.rank(rows.states)[~rows.outside], return_counts=True)
     if played is None:
-        return _Scope(over, ranks, counts.astype(float), rows, stopped=rows.stopped)
+        return _Scope("log", ranks, counts.astype(float), rows, stopped=rows.stopped)
     returns = tuple(played.returns.tolist())
-    return _Scope(over, ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped)
+    return _Scope(
+        "rollouts", ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped or rows.stopped
+    )
 
 
 def _rows(
