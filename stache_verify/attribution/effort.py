@@ -69,7 +69,7 @@ def _affordable_queries(oracle: Oracle) -> int:
     if policy.by_rank:
         return 1 << 16
     if policy.network is not None and not oracle.black_box:
-        cost = sum(layer.weight.size for layer in policy.network.layers)
+        cost = sum(layer.products for layer in policy.network.layers)
         affordable = min(1 << 14, (1 << 28) // max(cost, 1))
     else:
         affordable = _LEAST_QUERIES if policy.rowwise else 1 << 12

@@ -16,7 +16,7 @@ from stache_verify.kernel.network.operations import Affine, Clip, Elementwise, E
 from stache_verify.kernel.network.rounding import LARGEST, TINY, gamma
 
 _ROWS = 512  # so that the hidden layers stay in the processor's cache
-_QUICK_WEIGHTS = 2**16  # the most weights in convolutions and sums, which we run as dense matrices of mostly zeros
+_QUICK_WEIGHTS = 2**16  # the most products in convolutions and sums, which the runtime is quicker at
 _MANY_DOUBTFUL = 16  # fewer rows go straight to the tightest test
 _HUGE = 2.0**128  # above every finite float32
 
@@ -58,7 +58,7 @@ class Float32Pass:
     @property
     def is_quick(self) -> bool:
         """Whether it is about as fast as the runtime. Not if values are multiplied: every row then needs a zonotope."""
-        written_out = sum(layer.weight.size for layer in self.network.layers if layer.spare)
+        written_out = sum(layer.products for layer in self.network.layers if layer.spare)
         by_python = any(isinstance(node.operation, Erf | Gelu) for node in self.network.nodes)
         return math.isfinite(self.constant) and written_out <= _QUICK_WEIGHTS and not by_python
 
@@ -68,9 +68,9 @@ class Float32Pass:
         relative, tiny = 0.0 if step.exact else float(gamma(terms)), TINY * self.network.stretch
         own = relative * np.abs(step.bias) + tiny * (step.row_sizes + 3 * terms)
         fixed = own.max() if influence is None else influence @ own
-        spread = step.sizes.max(axis=0) if influence is None else influence @ step.sizes
+        spread = step.column_sizes if influence is None else step.absolute.backward(influence)
         cost = relative * spread + tiny * (1 if influence is None else influence.sum(axis=-1, keepdims=True))
-        overflow = step.sizes.max(axis=0) * self.network.stretch / LARGEST  # huge for a row whose sums might overflow
+        overflow = step.column_sizes * self.network.stretch / LARGEST  # huge for a row whose sums might overflow
         return fixed, cost + overflow, (1 + 2 * relative) * spread
 
     def read(self, inputs: Floats) -> Float32Answers:

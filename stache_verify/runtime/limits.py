@@ -27,7 +27,7 @@ LINEAR_CASES = _language.LINEAR_CASES
 EXPRESSION_NODES = _language.EXPRESSION_NODES
 EXPONENT = _language.EXPONENT
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
-WRITTEN_OUT_WEIGHTS = 1 << 25  # of convolutions, scalings and copies as matrices; past it, only queried
+WRITTEN_OUT_WEIGHTS = 1 << 25  # terms of convolutions, scalings and copies; past it, only queried
 BOUNDED_STEPS = 1024  # a network's steps that are not affine (a bound costs their square); past it, only queried
 OBSERVATION_AXES = 8
 

@@ -77,7 +77,7 @@ class CellSurvey(Goal):
         self.volume = self.space.volume(*census.whole.box)
         self._asked, self._rounds, self._kept = 0, iter(list[Ints]()), list[SurveyedLeaves]()
         nodes = [node for wiring in census.wirings for node in wiring.network.nodes]
-        weights = sum(node.operation.weight.size for node in nodes if isinstance(node.operation, Affine))
+        weights = sum(node.operation.products for node in nodes if isinstance(node.operation, Affine))
         features = max([len(wiring.matrix) for wiring in census.wirings], default=0)
         self.default_cells = int(_DEFAULT_WORK / (weights * (features + 4) + _CELL_OVERHEAD)) + 1
         self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))

@@ -13,7 +13,7 @@ from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.operations import Abs, Elu, Exp, Gelu, GeluTanh, LeakyRelu, Softplus, Stray, Tanh
 from stache_verify.network.readers.branches import divide, multiply
 from stache_verify.network.readers.gates import LOG1P_EXP, Exceeds, elu_constants, softplus_beta
-from stache_verify.network.readers.tensor import ScaleByConstants, Tensor, TensorOrigin, spread
+from stache_verify.network.readers.tensor import Tensor, TensorOrigin, spread
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _HIGHEST_THRESHOLD = 80  # torch's softplus takes an exponential up to its threshold, and that overflows near 88
@@ -102,16 +102,11 @@ def where(condition: Any, x: Any, otherwise: Any) -> Tensor:
 
 def _factors(x: Tensor, scaled: Tensor) -> Array | None:
     """The constants, if `scaled` is `x` times one for each entry."""
-    node = scaled.nodes[0]
-    if (
-        not isinstance(node.operation, ScaleByConstants)
-        or not scaled.is_node
-        or (node.operands, scaled.shape) != (x.nodes, x.shape)
-    ):
+    node, scalings = scaled.nodes[0], x.source.scalings
+    if node.operation not in scalings or not scaled.is_node or (node.operands, scaled.shape) != (x.nodes, x.shape):
         return None
-    factors = node.operation.weight[x.places(), x.entries]
-    only = np.count_nonzero(factors) == np.count_nonzero(node.operation.weight) and not node.operation.bias.any()
-    return factors if only else None
+    entries, factors = scalings[node.operation]
+    return factors.reshape(x.shape) if np.array_equal(entries, x.entries.ravel()) else None
 
 
 def _require_moderate(what: str, *settings: float) -> None:

@@ -79,7 +79,7 @@ def _evaluate(steps: list[Node], drawn: dict[Node, Floats]) -> tuple[dict[Node, 
             values[node] = step.evaluate(*operands)
             share = _FLOAT64_LEEWAY if step.exact else _LEEWAY
             terms = share * np.abs(joined(operands)) + joined(inherited)
-            leeways[node] = terms @ step.sizes.T + share * np.abs(step.bias)
+            leeways[node] = step.forward_sizes(terms) + share * np.abs(step.bias)
         elif isinstance(step, Quantise | Relu | RoundedBias):  # a rounding would hide a small difference, or enlarge it
             values[node] = (step.clip if isinstance(step, Quantise) else step).evaluate(*operands)
             leeways[node] = inherited[0] + (step.most if isinstance(step, RoundedBias) else 0)

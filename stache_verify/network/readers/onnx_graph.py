@@ -43,7 +43,7 @@ def read_graph(serialized: bytes, inputs: dict[str, Tensor | Array], output_name
     Raises Unreadable unless the file computes the same function with and without onnxruntime's optimiser.
     """
     model = onnx.load_model_from_string(serialized)
-    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    opsets = [*{entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")}]
     if len(opsets) != 1 or opsets[0] < 7 or model.functions:
         raise Unreadable("it uses local functions, or an ONNX opset before 7")
     graphs = cache(partial(_optimised_graphs, serialized))

@@ -43,6 +43,9 @@ class GraphInput:
         self.fused = False  # whether the runtime may merge a scaling into the steps beside it
         self.arithmetic: dict[str, None] = {}  # the sentences of `Network.arithmetic`, in order
         self.whole: list[Whole] = []
+        self.scalings: dict[
+            object, tuple[Ints, Floats]
+        ] = {}  # by step: the entries that it scales, and by what
         self.flat = Node(sum(math.prod(part.shape) for part in parts))
         self._rounded = self.flat.then(Cast())
         self._one_hots: dict[Node, int] = {}
@@ -79,15 +82,18 @@ class GraphInput:
 
     def matrix(self, outputs: int, inputs: int) -> Floats:
         """A zero matrix, counted against the size limit, for a step such as a copy that we write as one."""
-        self.require_room(outputs * inputs)
-        self._weights += outputs * inputs
+        self.spend(outputs * inputs)
         return np.zeros((outputs, inputs))
+
+    def spend(self, weights: int) -> None:
+        self.require_room(weights)
+        self._weights += weights
 
     def require_room(self, weights: int) -> None:
         if self._weights + weights > limits.WRITTEN_OUT_WEIGHTS:
             raise Unreadable(
-                f"its convolutions, scalings and copies come to more than {limits.WRITTEN_OUT_WEIGHTS:,} weights "
-                "when they are written out as matrices"
+                f"its convolutions, scalings and copies come to more than {limits.WRITTEN_OUT_WEIGHTS:,} terms "
+                "when they are written out"
             )
 
     def network(self, output: Node) -> Network:

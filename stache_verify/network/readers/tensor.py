@@ -14,18 +14,13 @@ from numpy.typing import ArrayLike
 
 from stache_verify.kernel.arrays import Array, Floats, Ints
 from stache_verify.kernel.network.graph import Network, Node, Unreadable
-from stache_verify.kernel.network.operations import Affine, Cast, Clip, Elementwise, Relu, Stray
+from stache_verify.kernel.network.operations import Affine, Cast, Clip, Convolution, Elementwise, Relu, Stray
 from stache_verify.network.readers.source import GraphInput, ObservationPart
-from stache_verify.runtime import limits
 
 GOES_ON = "it goes on computing after a softmax or an argmax"
 MIXES_ROWS = "it mixes the rows of a batch"
 MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each of which rounds them again
 _MOST_STRETCH = 2.0**60
-
-
-class ScaleByConstants(Affine):
-    """Each output is one input times a constant. A runtime may move this scaling into a neighbouring step."""
 
 
 class TensorOrigin(NamedTuple):
@@ -163,6 +158,9 @@ class Tensor:
         if self.is_node and self.width == weight.shape[1]:
             self.require_computable()
             result = self.holding(self.nodes[0].then(Affine(weight.astype(np.float64), spread(added, shape))), shape)
+        elif self.width == weight.shape[1]:
+            self.require_computable()
+            result = self.convolved(self.places().reshape(1, -1, 1), weight[None], spread(added, shape), shape)
         else:
             places = np.broadcast_to(self.places()[..., None, :], (*shape, weight.shape[1]))
             result = self.weighted(places, weight, added)
@@ -186,7 +184,8 @@ class Tensor:
         tensor = self.spread_over(constant.shape)
         if tensor is self and (constant == 1).all():
             return self
-        scaled = tensor.weighted(tensor.places()[..., None], constant[..., None], kind=ScaleByConstants, spare=spare)
+        scaled = tensor.weighted(tensor.places()[..., None], constant[..., None], spare=spare)
+        self.source.scalings[scaled.nodes[0].operation] = tensor.entries.ravel(), spread(constant, tensor.shape)
         return tensor._by_constant("scale", constant, scaled)
 
     def divide(self, constant: Array) -> "Tensor":
@@ -255,7 +254,7 @@ class Tensor:
         network = replace(self.source.network(output), softmax=self.softmax)
         if not all(np.isfinite(layer.weight).all() and np.isfinite(layer.bias).all() for layer in network.layers):
             raise Unreadable("some of its weights are NaN or infinite")
-        return replace(network, stretch=_stretch(network)) if self.source.fused else network
+        return replace(network, stretch=_stretch(network, self.source)) if self.source.fused else network
 
     def require_computable(self) -> None:
         self._require_float32()
@@ -283,20 +282,24 @@ class Tensor:
         made = TensorOrigin(name, (self,), float(constant.flat[0])) if constant.size == 1 else None
         return replace(result, made=made, terms=self.terms, merged=None if self.merged is None else self.merged + 1)
 
-    def _weighted(
-        self, places: Ints, weights: ArrayLike, bias: ArrayLike, kind: type[Affine] = Affine, **settings: Any
-    ) -> "Tensor":
-        shape, nodes = places.shape[:-1], self.nodes
-        inputs = sum(node.width for node in nodes)
-        matrix = self.source.matrix(math.prod(shape), inputs)
-        used = places >= 0
-        rows, columns = np.nonzero(used.reshape(len(matrix), -1))[0], self.entries.ravel()[places[used]]
+    def _weighted(self, places: Ints, weights: ArrayLike, bias: ArrayLike, **settings: Any) -> "Tensor":
+        shape, terms = places.shape[:-1], places.shape[-1]
+        self.source.require_room(places.size)
+        each = np.broadcast_to(weights, places.shape).reshape(-1, 1, terms)
+        return self.convolved(places.reshape(-1, terms, 1), each, spread(bias, shape), shape, **settings)
+
+    def convolved(self, places: Ints, weight: Array, bias: Floats, shape: tuple[int, ...], **settings: Any) -> "Tensor":
+        """A `Convolution` of this tensor, with results of this shape. `places` are flat indices, or -1 for padding."""
+        inputs = sum(node.width for node in self.nodes)
+        entries = np.append(self.entries, inputs)[places]
         # If a sum uses one entry twice, adding its two weights would hide a rounding. So copy the entries first.
-        if len(np.unique(rows * inputs + columns)) < len(rows):
-            return self.holding(self.node(), self.shape)._weighted(places, weights, bias, kind, **settings)
-        matrix[rows, columns] = np.broadcast_to(weights, places.shape)[used]
-        first, *others = map(self.source.rounded, nodes) if settings.get("exact") else nodes
-        return self.holding(first.then(kind(matrix, spread(bias, shape), **settings), *others), shape)
+        ordered = np.sort(entries, axis=1)
+        if ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] < inputs)).any():
+            return self.holding(self.node(), self.shape).convolved(places, weight, bias, shape, **settings)
+        step = Convolution(weight.astype(np.float64), bias, places=entries, inputs=inputs, **settings).cheapest()
+        self.source.spend(max(step.weight.size, entries.size, len(bias)))
+        first, *others = map(self.source.rounded, self.nodes) if settings.get("exact") else self.nodes
+        return self.holding(first.then(step, *others), shape)
 
 
 def observed(parts: Sequence[ObservationPart], rows: int = 1) -> list[Tensor]:
@@ -318,9 +321,8 @@ def observed(parts: Sequence[ObservationPart], rows: int = 1) -> list[Tensor]:
 
 
 def diagonal(scale: Array, shift: Array) -> Affine:
-    if len(scale) ** 2 > limits.WRITTEN_OUT_WEIGHTS:
-        raise Unreadable(f"it scales or shifts more than {math.isqrt(limits.WRITTEN_OUT_WEIGHTS):,} values at once")
-    return Affine(np.diag(scale.astype(np.float64)), shift.astype(np.float64))
+    weight, places = scale.astype(np.float64).reshape(-1, 1, 1), np.arange(len(scale)).reshape(-1, 1, 1)
+    return Convolution(weight, shift.astype(np.float64), places=places, inputs=len(scale)).cheapest()
 
 
 def spread(constant: ArrayLike, shape: tuple[int, ...]) -> Floats:
@@ -331,14 +333,14 @@ def spread(constant: ArrayLike, shape: tuple[int, ...]) -> Floats:
         raise Unreadable("it spreads a value over a larger constant") from None
 
 
-def _stretch(network: Network) -> float:
+def _stretch(network: Network, source: GraphInput) -> float:
     """The factor by which the runtime's intermediate values may be larger or smaller than the graph's.
 
     A runtime may merge scalings and apply them elsewhere, and so overflow or underflow sooner than the graph.
     """
     stretch = 1.0
-    for layer in network.layers:
-        if isinstance(layer, ScaleByConstants) and len(scales := np.abs(layer.weight[layer.weight != 0])):
+    for _, factors in (source.scalings[layer] for layer in network.layers if layer in source.scalings):
+        if len(scales := np.abs(factors[factors != 0])):
             stretch *= max(scales.max(), 1 / scales.min())
     if stretch > _MOST_STRETCH:
         raise Unreadable("its scale factors are so extreme that the runtime may lose them when it merges steps")

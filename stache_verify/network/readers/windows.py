@@ -1,4 +1,4 @@
-"""Convolutions and pooling, on tensors of shape (batch, channels, *space). They are unrolled, window by window."""
+"""Convolutions and pooling, on tensors of shape (batch, channels, *space)."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers.reductions import largest_of
-from stache_verify.network.readers.tensor import MOST_MERGED, Tensor
+from stache_verify.network.readers.tensor import MOST_MERGED, Tensor, spread
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ def convolve(tensor: Tensor, weight: Array, bias: Array | None, window: Window, 
     """`weight` is (outputs, inputs of a group, *kernel)."""
     positions = window.positions(tensor.shape[2:])
     space, batch, outputs = [len(axis) for axis in positions], tensor.shape[0], len(weight)
-    tensor.source.require_room(batch * outputs * math.prod(space) * max(tensor.width, weight[0].size))
-    places = _places(tensor, positions).reshape(batch, groups, weight.shape[1], *space, -1)
-    places = np.moveaxis(places, 2, -2).reshape(batch, groups, *space, -1).repeat(outputs // groups, axis=1)
-    by_output = (outputs, *[1] * len(space))
-    added = 0 if bias is None else bias.reshape(by_output)
-    result = tensor.weighted(places, weight.reshape(*by_output, -1), added, spare=2 * MOST_MERGED)
-    return replace(result, terms=places.shape[-1], merged=0)
+    tensor.require_computable()
+    tensor.source.require_room(batch * outputs * math.prod(space))
+    places = _places(tensor, positions).reshape(batch * groups, weight.shape[1], math.prod(space), -1)
+    places = places.swapaxes(2, 3).reshape(batch * groups, weight[0].size, math.prod(space))
+    filters, shape = np.tile(weight.reshape(groups, outputs // groups, -1), (batch, 1, 1)), (batch, outputs, *space)
+    added = spread(0 if bias is None else bias.reshape(outputs, *[1] * len(space)), shape)
+    result = tensor.convolved(places, filters, added, shape, spare=2 * MOST_MERGED)
+    return replace(result, terms=weight[0].size, merged=0)
 
 
 def max_pool(tensor: Tensor, positions: list[Ints]) -> Tensor:

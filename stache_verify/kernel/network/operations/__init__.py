@@ -6,13 +6,14 @@ docs/internals/operations.md lists them, and says how to add one.
 from .affine import Affine, joined
 from .arithmetic import Cast, Power, Product, Reciprocal, Sqrt, Stray
 from .base import Activation, Elementwise, Lines, Operation, Range
+from .convolution import Convolution
 from .gated import Gelu, GeluTanh, Silu
 from .piecewise import Abs, Clip, LeakyRelu, Maximum, Relu
 from .precision import Half, Offset, Quantise
 from .smooth import Cos, Elu, Erf, Exp, Sigmoid, Sin, Softplus, Tanh
 
 __all__ = [
-    "Abs", "Activation", "Affine", "Cast", "Clip", "Cos", "Elementwise", "Elu", "Erf", "Exp", "Gelu", "GeluTanh",
-    "Half", "LeakyRelu", "Lines", "Maximum", "Offset", "Operation", "Power", "Product", "Quantise", "Range",
+    "Abs", "Activation", "Affine", "Cast", "Clip", "Convolution", "Cos", "Elementwise", "Elu", "Erf", "Exp", "Gelu",
+    "GeluTanh", "Half", "LeakyRelu", "Lines", "Maximum", "Offset", "Operation", "Power", "Product", "Quantise", "Range",
     "Reciprocal", "Relu", "Sigmoid", "Silu", "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
 ]  # fmt: skip

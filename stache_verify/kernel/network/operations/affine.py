@@ -1,8 +1,9 @@
-"""Everything linear: layers, convolutions, sums, means and copies."""
+"""Everything linear, as a matrix: layers, sums, means and copies. `convolution.py` has the form for sparse ones."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -33,7 +34,22 @@ class Affine(Operation):
 
     @cached_property
     def row_sizes(self) -> Floats:
-        return self.sizes.sum(axis=1)
+        return self.forward_sizes(np.ones(self.input_width))
+
+    @cached_property
+    def column_sizes(self) -> Floats:
+        """For each input, a bound on the absolute value of any one weight on it."""
+        return self.sizes.max(axis=0)
+
+    @cached_property
+    def absolute(self) -> Self:
+        """The step with the absolute value of each weight."""
+        return replace(self, weight=self.sizes)
+
+    @property
+    def products(self) -> int:
+        """How many multiplications one row takes."""
+        return self.weight.size
 
     @cached_property
     def fan_in(self) -> int:
@@ -58,18 +74,18 @@ class Affine(Operation):
 
     def forward(self, values: Floats) -> Floats:
         """The step without its bias."""
-        flat = _rows(values)
+        flat = as_rows(values)
         live = np.flatnonzero(flat.any(axis=0))  # a ReLU that is off in all these rows needs no work
         found = flat[:, live] @ self.weight.T[live] if len(live) < 0.7 * flat.shape[1] else flat @ self.weight.T
         return found.reshape(*values.shape[:-1], len(self.bias))
 
     def forward_sizes(self, sizes: Floats) -> Floats:
         """As `forward`, with the absolute value of each weight."""
-        return (_rows(sizes) @ self.sizes.T).reshape(*sizes.shape[:-1], len(self.bias))
+        return (as_rows(sizes) @ self.sizes.T).reshape(*sizes.shape[:-1], len(self.bias))
 
     def backward(self, weights: Floats) -> Floats:
         """The weights on the step's inputs that amount to these weights on its results."""
-        return (_rows(weights) @ self.weight).reshape(*weights.shape[:-1], self.input_width)
+        return (as_rows(weights) @ self.weight).reshape(*weights.shape[:-1], self.input_width)
 
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
         """A bound on the step's float32 rounding, given bounds on the absolute values of x and of the exact result.
@@ -90,7 +106,7 @@ class Affine(Operation):
         return error
 
 
-def _rows(array: Floats) -> Floats:
+def as_rows(array: Floats) -> Floats:
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
