@@ -271,5 +271,5 @@ def test_nothing_is_computed_across_a_fixed_batch():
 
 def test_a_convolution_past_the_limit_is_refused_before_it_is_written_out():
     (picture,) = observed([ObservationPart(None, (4, 840, 840))])
-    with pytest.raises(Unreadable, match=f"{limits.WRITTEN_OUT_WEIGHTS:,} weights"):
-        read_layers(nn.Conv2d(4, 32, 8, 4), picture)
+    with pytest.raises(Unreadable, match=f"{limits.WRITTEN_OUT_WEIGHTS:,} terms"):
+        read_layers(nn.Conv2d(4, 32, 8), picture)

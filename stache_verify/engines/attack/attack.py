@@ -9,6 +9,7 @@ from stache_verify.engines.attack.draws import in_boxes
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.kernel.arrays import Floats, Ints, States
 
+_MOST_DILATED = 64  # factors. Each start of `_dilate` keeps a square matrix of this size
 _NEIGHBOURS = 8  # that each local step tries
 
 
@@ -20,13 +21,16 @@ class AttackEffort(NamedTuple):
     gradient_steps: int
     local_steps: int
     first_step: float = 0.3  # as a share of the box's width
+    dilation_steps: int = 0
 
     def shared(self, boxes: int) -> "AttackEffort":
         """The effort for each box, if so many share this one."""
         return self._replace(draws=-(-self.draws // boxes), starts=-(-self.starts // boxes))
 
 
+QUICK = AttackEffort(draws=256, starts=8, gradient_steps=5, local_steps=0)
 THOROUGH = AttackEffort(draws=1024, starts=32, gradient_steps=10, local_steps=16)
+DEEP = THOROUGH._replace(dilation_steps=100)
 
 
 class Candidates(NamedTuple):
@@ -74,7 +78,8 @@ def attack(
     order = np.lexsort((found.margins, owners))
     place_in_box = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
     found = found.where(order[place_in_box < effort.starts])
-    for improve in (_descend, _wander) if np.isfinite(found.margins).any() else ():
+    steps = (_descend, _wander, _dilate) if effort.dilation_steps else (_descend, _wander)
+    for improve in steps if np.isfinite(found.margins).any() else ():
         found = improve(margin, found, lo[found.owners], hi[found.owners], effort, random)
         yield found
 
@@ -103,4 +108,36 @@ def _wander(
         near = np.clip(best.states[:, None] + np.rint(random.normal(size=shape) * scales).astype(np.int64), lo, hi)
         found = margin.at(near.reshape(-1, shape[2]), owners).reshape(shape[:2])
         best = best.improved(Candidates(near[rows, found.argmin(axis=1)], best.owners, found.min(axis=1)))
+    return best
+
+
+def _dilate(
+    margin: Margin, best: Candidates, lo: Ints, hi: Ints, effort: AttackEffort, random: np.random.Generator
+) -> Candidates:
+    """Shor's r-algorithm, for a bad case of several conditions: there the margin has a sharp valley between them.
+
+    After a step that crosses the valley, later steps are shortened across it. After any other, all are lengthened.
+    """
+    linear, states = margin.wiring.linear, best.states.copy()
+    first, widths = lo[:, linear], (hi - lo)[:, linear]
+    shares = (states[:, linear] - first) / np.maximum(widths, 1)  # where each start is, from 0 to 1
+    if not 0 < len(linear) <= _MOST_DILATED:
+        return best
+    reach, (before, step) = np.tile(0.15 * np.eye(len(linear)), (len(lo), 1, 1)), np.zeros((2, *shares.shape, 1))
+
+    def unit(gradient: Floats) -> Floats:
+        seen = reach.transpose(0, 2, 1) @ gradient
+        return seen / (np.linalg.norm(seen, axis=1, keepdims=True) + 1e-300)
+
+    for _ in range(effort.dilation_steps):
+        states[:, linear] = np.clip(first + np.rint(shares * widths).astype(np.int64), first, first + widths)
+        margins, slopes = margin.with_gradient(states, best.owners)
+        best, slopes = best.improved(Candidates(states, best.owners, margins)), slopes[:, : len(linear)]
+        blocked = np.where(slopes > 0, shares <= 0, shares >= 1)
+        with np.errstate(all="ignore"):
+            gradient = np.where(blocked, 0, slopes * widths)[:, :, None]
+            crossed, across = (gradient * step).sum(axis=1, keepdims=True) < 0, unit(gradient - before)
+            reach = np.where(crossed, reach - 0.6 * reach @ across * across.transpose(0, 2, 1), 1.15 * reach)
+            before, step = gradient, np.nan_to_num(reach @ unit(gradient))
+        shares = np.clip(shares - step[:, :, 0], 0, 1)
     return best

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from stache_verify.engines.attack.attack import THOROUGH, AttackEffort, attack
+from stache_verify.engines.attack.attack import DEEP, QUICK, THOROUGH, AttackEffort, attack
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.cover.goal import CoverGoal, Refuted
@@ -22,7 +22,8 @@ from stache_verify.space.cells import Cells
 _PROBED = 16  # the most suspects that are replayed at a time
 _SCOUTED = 16  # the most boxes of a union that are attacked before any is bounded
 _GUESSES = 64  # the best suspects are kept, this many, as starting points for attacks
-_FIRST_HUNT = 100  # the number of suspects after which the first such attack runs
+_FIRST_HUNT = 400  # suspects before the first such attack. Each counts once for each feature, as its bound's cost does
+_SCOUTED_VALUES = 1 << 20  # the most values of the network's nodes that the first draws may take
 _PATIENCE = 8  # probes spent on looking for a float32 witness, once one between float32 numbers is known
 _FLOAT32_PATIENCE = 64  # the same, where only a float32 witness will do
 
@@ -43,6 +44,7 @@ class NoViolation(CoverGoal):
         self._margin: Margin | None = None
         self._random = np.random.default_rng(0)
         self._guesses, self._probed, self._next_hunt = np.zeros((0, len(rule.space)), np.int64), 0, _FIRST_HUNT
+        self._effort = THOROUGH
 
     def wirings(self) -> list[Wiring]:
         self._breaches = Breaches(self.rule)
@@ -80,17 +82,19 @@ class NoViolation(CoverGoal):
         if self._margin is not None and not self.counting:
             lo, hi = self.frame.tighten(cells)[1].box
             some = self._random.permutation(len(lo))[:_SCOUTED]
-            self._hunt(lo[some], hi[some], THOROUGH.shared(len(some)))
+            draws = 1 + _SCOUTED_VALUES // sum(node.width for node in self._margin.wiring.network.nodes)
+            self._hunt(lo[some], hi[some], QUICK._replace(draws=min(draws, QUICK.draws)).shared(len(some)))
 
     def probe(self, states: States) -> None:
-        """Try the suspects and keep the best. Attack from those each time the number of suspects has doubled."""
+        """Try the suspects and keep the best. Attack from those each time the number of suspects has tripled."""
         if self._margin is None or self.counting:
             return
-        self._probed += len(states)
+        self._probed += len(states) * len(self._margin.wiring.matrix)
         self._guesses = self._try(np.concatenate((self._guesses, states)))[:_GUESSES]
         if self._probed >= self._next_hunt:
-            self._next_hunt = 2 * self._probed
-            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)), THOROUGH)
+            self._next_hunt = 3 * self._probed
+            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)), self._effort)
+            self._effort = DEEP
 
     def _hunt(self, lo: Ints, hi: Ints, effort: AttackEffort) -> None:
         for found in attack(self._margin, lo, hi, effort, self._guesses if len(lo) == 1 else None, random=self._random):

@@ -1,6 +1,7 @@
 """Step 7: bounds are about the graph, so the user's own runtime is compared with the graph.
 
-This is a test and not a proof. Its states are drawn with a fixed seed, and all lie in the claim's scope.
+This is a test and not a proof. Its states are drawn with a fixed seed, and all lie in the claim's scope. Each answer
+must fit the graph's bounds in its state, which tests both the reading of the network and the rules of the bounds.
 """
 
 from contextlib import suppress
@@ -24,7 +25,8 @@ _CORNERS = 256  # of the box around all cells
 _DRAWS = 48  # corners, and as many inner states, from each sort of cell
 _ALONE = 4  # states that are also run one by one
 _PATIENCE = 64  # the most batches spent on listing the scope, if too few random draws land in it
-_VALUES = 1 << 20  # the most values of a graph's nodes that are held at once
+_BOUNDED_VALUES = 1 << 16  # about this many values of a graph's nodes are bounded, if the states have so many
+_HELD_VALUES = 1 << 20  # the most that are held at once
 _SOFTMAX = 2.0**-15  # more than a float32 softmax can move a probability, or close a lead
 
 
@@ -35,21 +37,21 @@ def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cel
     """
     if not len(cells) or not len(states := _sample(cells, scope, world.tick)):
         return
-    inner = _inner_ranges(graph, states)
+    low, high = _ranges(graph, states)
     singles = np.unique(np.linspace(0, len(states) - 1, _ALONE).astype(int))
     for rows in (np.arange(len(states)), *singles[:, None]):
         answers = _run(policy, cells.space, states[rows])
-        if not (fits := _fitting(world, graph, states[rows], inner[:, rows], *answers)).all():
+        if not (fits := _fitting(world, graph, states[rows], low[rows], high[rows], *answers)).all():
             state = cells.space.text(states[rows[fits.argmin()]])
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 
 
 def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Floats) -> None:
     """The same test for the first policy, at readings off the grid. `codes` are those readings as graph inputs."""
-    inner, each = _inner_ranges(graph, codes), np.arange(len(readings))
+    (low, high), each = _ranges(graph, codes), np.arange(len(readings))
     for rows in (each, *each[:_ALONE, None]) if len(each) else ():
-        fits = _fitting(world, graph, codes[rows], inner[:, rows], *world.policies[0].run_between(readings[rows]))
-        if not fits.all():
+        answers = world.policies[0].run_between(readings[rows])
+        if not (fits := _fitting(world, graph, codes[rows], low[rows], high[rows], *answers)).all():
             pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=True)
             state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
@@ -66,13 +68,16 @@ def agrees(world: World, graph: Wiring, low: Floats, high: Floats, actions: Ints
     return fits
 
 
-def _inner_ranges(graph: Wiring, states: Array) -> Floats:
-    """(2, states, outputs): the graph's values, give or take the rounding of its last step if that is affine.
+def _ranges(graph: Wiring, states: Array) -> Floats:
+    """(2, states, outputs): the graph's bounds or, since those are slow in a large graph, ranges within them.
 
-    The graph's bounds allow for that rounding and for all the earlier ones, so these ranges lie within them.
+    Such a range is the graph's value, give or take the rounding of its last step alone.
     """
     network, ranges = graph.network, np.empty((2, len(states), graph.network.width))
-    for rows in batches(np.arange(len(states)), 1 + _VALUES // sum(node.width for node in network.nodes)):
+    values_each = sum(node.width for node in network.nodes)
+    bounded = np.arange(0, len(states), 1 + len(states) // max(_ALONE, _BOUNDED_VALUES // values_each))
+    ranges[:, bounded] = output_ranges(graph, states[bounded])
+    for rows in batches(np.delete(np.arange(len(states)), bounded), 1 + _HELD_VALUES // values_each):
         with np.errstate(all="ignore"):
             values, error = network.values(graph.inputs(states[rows])), np.zeros(1)
             outputs = values[network.output]
@@ -82,9 +87,11 @@ def _inner_ranges(graph: Wiring, states: Array) -> Floats:
     return ranges
 
 
-def _fitting(world: World, graph: Wiring, states: Array, inner: Floats, actions: Ints, scores: Floats | None) -> Mask:
-    """Whether each answer fits the graph's bounds. They are computed only where it misses the `inner` ranges."""
-    fits = agrees(world, graph, inner[0], inner[1], actions, scores) & np.isfinite(inner).all(axis=(0, 2))
+def _fitting(
+    world: World, graph: Wiring, states: Array, low: Floats, high: Floats, actions: Ints, scores: Floats | None
+) -> Mask:
+    """Whether each answer fits these `_ranges`, or else the graph's bounds."""
+    fits = agrees(world, graph, low, high, actions, scores) & np.isfinite([low, high]).all(axis=(0, 2))
     if len(rest := np.flatnonzero(~fits)):
         own = None if scores is None else scores[rest]
         fits[rest] = agrees(world, graph, *output_ranges(graph, states[rest]), actions[rest], own)

@@ -9,7 +9,7 @@ from ..arrays import Array, Each, Floats, Ints, Mask, Tick, aranges, batches, no
 from ..reading import Json, require
 from .enclosure import Choices, Claims, Enclosure
 from .hints import choices_in, hinted_bounds
-from .inputs import Box
+from .inputs import Box, InputSet, Zonotope
 from .ledger import Ledger
 from .rounding import OWN_ROUNDING
 from .wiring import Wiring
@@ -63,7 +63,10 @@ def output_ranges(wiring: Wiring, states: Array, up_to: Array | None = None) -> 
     low, high = np.empty((2, len(states), wiring.network.width))
     with np.errstate(all="ignore"):
         for rows in batches(np.arange(len(states)), _batch_size(wiring)):
-            enclosure = Enclosure(wiring.network, boxes[rows])
+            sets: InputSet = boxes[rows]
+            if up_to is None:  # nothing moves, so no linear forms are needed
+                sets = Zonotope(sets.base, sets.forms[:, :0], sets.scale, 0)
+            enclosure = Enclosure(wiring.network, sets)
             output, finite = enclosure.output, enclosure.finite[:, None]
             low[rows], high[rows] = np.where(finite, output.low, -np.inf), np.where(finite, output.high, np.inf)
     return low, high
