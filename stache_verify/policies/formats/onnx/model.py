@@ -110,6 +110,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
     session: Any
     model: bytes  # the serialised model that the session runs
     runs_its_model = True  # False for a user's session whose options, providers or code may change what it computes
+    _last_read: tuple[InputLayout, Tensor] | None = None  # `bind` mostly needs the same reading as loading did
 
     def __init__(self, model: bytes, label: str, output: str | int | None, memory: Pairs | None) -> None:
         from stache_verify.policies.formats.onnx.parts import OnnxModel
@@ -144,7 +145,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         super().__init__(ports, set(whole.inputs) - {port.name for port in ports}, pairs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "session"}
+        return {name: value for name, value in vars(self).items() if name not in ("session", "_last_read")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -215,7 +216,11 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         inputs: dict[str, Any] = dict(zip([*(port.name for port in self.ports), *self.pairs], start, strict=True))
         if self.mask is not None:
             inputs[_MASK] = np.ones((1, self.mask.shape[1] or 1), self.mask.dtype)
-        return read_graph(self.model, inputs, [self.output, *self.pairs.values()][place])
+        if self.pairs:
+            return read_graph(self.model, inputs, [self.output, *self.pairs.values()][place])
+        if self._last_read is None or self._last_read[0] != layout:
+            self._last_read = layout, read_graph(self.model, inputs, self.output)
+        return self._last_read[1]
 
     def _open(self, model: bytes) -> None:
         self.session = self._start(model)
