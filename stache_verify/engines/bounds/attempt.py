@@ -1,41 +1,87 @@
-"""One attempt to prove a batch of cells, by ever costlier means: default relaxation, tuned slopes, ReLU splits."""
+"""One attempt to prove a batch of cells, by ever costlier means: default lines, sums of claims, tuned slopes, cases."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.clauses import LinearBounds, best_shares
 from stache_verify.engines.bounds.geometry import minimiser, state_after
+from stache_verify.engines.bounds.relaxation import Relaxation, open_relus
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_cases, tune
-from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
-from stache_verify.kernel.network.enclosure import Least
+from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick, distinct
+from stache_verify.kernel.network.cases import weighted
+from stache_verify.kernel.network.enclosure import Claims, Least
 from stache_verify.kernel.network.hints import written
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 
-_MOST_PROGRAMS = 100_000  # linear programs for one claim in one cell; after that, a factor is split instead
+_MOST_VARIABLES = 2000  # of a linear program: open ReLUs and features. Its tableau then takes up to 64 MB
+_SAY = 0.05  # the weight that each member of a sum has in choosing a split, beside its share
 
 
 class BoundAttempt:
-    """Each threat gives a group of claims, of which one must hold. Only the one with the best bound is worked on."""
+    """Each threat gives a clause of claims, of which one must hold at each state.
+
+    If no claim of a clause holds throughout the cell, the work goes on with their weighted sum, which is appended to
+    `claims`. That is for half-spaces only. Of other claims, the one with the best bound is worked on.
+    """
 
     def __init__(self, bounded: BoundedCells, threats: Threats) -> None:
         self.bounded, self.threats, enclosure = bounded, threats, bounded.enclosure
         self.outputs = bounded.typical_outputs()
         self.demand = threats.demand(self.outputs, enclosure.required_lead)
         self.claims, groups = self.demand.claims, self.demand.groups
-        self.found = bounded.least(self.claims)
+        self.found, self._plain = bounded.least(self.claims), len(self.claims.rows)
+        best = groups[np.arange(len(groups)), self.found.bound[groups].argmax(axis=1)]
+        halves = threats.is_half_space(self.demand.remedies)[groups]
+        joint = (halves.sum(axis=1) > 1) & (halves & (groups == best[:, None])).any(axis=1)
+        joint &= np.isfinite(self.found.bound[best]) & (self.found.bound[best] <= 0)
+        self.members = np.where(halves, groups, -1)[joint]  # of each sum, padded with -1
+        self._shares = np.zeros(self.members.shape)
+        if joint.any():
+            self._add_sums()
+        self.needed = np.append(distinct(best[~joint]), np.arange(self._plain, len(self.claims.rows)))
         self.bound = self.found.bound.copy()
-        self.needed = np.unique(groups[np.arange(len(groups)), self.bound[groups].argmax(axis=1)])
-        self.cases: dict[int, list[Any]] = {}  # by claim: the kernel's hints, where the default relaxation failed
+        self.cases: dict[int, Any] = {}  # by claim: the kernel's hints, where the default relaxation failed
         self.failing: dict[int, States] = {}  # by cell: a state near a point at which a claim really fails
+
+    def _add_sums(self) -> None:
+        found, sets, members = self.found, self.bounded.sets, self.members
+        rows, slopes = self.claims.rows[members.max(axis=1)], np.nan_to_num(found.coefficients)
+        bounds = np.where(members < 0, -np.inf, found.bound[members])
+        at_anchor = np.where(np.isfinite(bounds), (found.bound + sets.fall(self.claims.rows, slopes))[members], 0)
+        self._shares = best_shares(sets, rows, LinearBounds(at_anchor, slopes[members]), bounds)
+        parts = self.claims.take(members.ravel())._replace(rows=np.repeat(rows, members.shape[1]))
+        sums = weighted(self.bounded.enclosure, parts, self._shares.ravel(), members.shape[1] * np.arange(len(rows)))
+        more = self.bounded.least(sums)
+        weights = {node: np.vstack((part, more.weights[node])) for node, part in found.weights.items()}
+        self.found = Least(
+            np.append(found.bound, more.bound), np.vstack((found.coefficients, more.coefficients)), weights
+        )
+        self.claims = self.claims.plus(sums)
 
     @property
     def failed(self) -> Ints:
         """The indices of the claims that are needed and not proved, the lowest bound first."""
         failed = self.needed[self.bound[self.needed] <= 0]
         return failed[np.argsort(self.bound[failed], kind="stable")]
+
+    def guide(self, chosen: Ints) -> Least:
+        """The backward passes by which to split for these claims. Every member of a sum has some say.
+
+        Otherwise a member whose boundary crosses the cell could have one factor halved for ever, while another member
+        would hold once a different factor was cut.
+        """
+        found, summed = self.found, np.flatnonzero(chosen >= self._plain)
+        members = self.members[chosen[summed] - self._plain]
+        weights = {node: part[chosen] for node, part in found.weights.items() if node in self.bounded.enclosure.units}
+        for node, own in weights.items() if len(summed) else ():
+            others = np.abs(found.weights[node][members]) * (members >= 0)[:, :, None]
+            own[summed] = np.abs(own[summed]) + _SAY * others.sum(axis=1)
+        return Least(found.bound[chosen], found.coefficients[chosen], weights)
 
     def tune_slopes(self) -> None:
         if not len(failed := self.failed[np.isfinite(self.bound[self.failed])]):
@@ -53,49 +99,67 @@ class BoundAttempt:
             self.cases.update(zip(failed[proved].tolist(), trees, strict=True))
 
     def split_relus(self, tick: Tick) -> None:
-        from stache_verify.engines.bounds.relu_cases import CaseSearch, Relaxation
-
+        """Try to prove what has failed by cases of the ReLUs."""
         failed = self.failed
-        for row in np.unique(self.claims.rows[failed]).tolist():
+        for row in distinct(self.claims.rows[failed]).tolist():
             own = failed[self.claims.rows[failed] == row]
-            if not np.isfinite(self.bound[own]).all():
+            relus = sum(int(units[row].sum()) for units in open_relus(self.bounded.enclosure).values())
+            if not np.isfinite(self.bound[own]).all() or not 0 < relus <= _MOST_VARIABLES - len(
+                self.bounded.sets.wiring.matrix
+            ):
                 continue
-            relaxation = Relaxation(self.bounded.enclosure, self.bounded.sets, row)
-            for claim in own.tolist() if relaxation.open_relus else ():
-                search = CaseSearch(relaxation, self.claims.weights[claim], self.claims.constants[claim])
-                outcome = search.run(_MOST_PROGRAMS, tick)
-                if outcome.worst is not None:
-                    self.failing[row] = self._state_near(claim, outcome.worst)
-                if outcome.tree is None:
-                    break
-                self.bound[claim], self.cases[claim] = np.inf, outcome.tree
+            from stache_verify.engines.bounds.relu_cases import CaseSearch  # which loads Numba
 
-    def _state_near(self, claim: int, moves: Floats) -> States:
+            relaxation = Relaxation(self.bounded.enclosure, self.bounded.sets, row)
+            for claim in own.tolist():
+                members = np.array([claim]) if claim < self._plain else self.members[claim - self._plain]
+                search = CaseSearch(relaxation, self.claims.take(members[members >= 0]))
+                outcome = search.run(tick)
+                if outcome.worst is not None:
+                    self.failing[row] = self._state_near(search.claims, outcome.worst)
+                if outcome.proof is None:
+                    break
+                self.bound[claim], self.cases[claim] = np.inf, outcome.proof
+
+    def _state_near(self, clause: Claims, moves: Floats) -> States:
         """A grid state near the failing point that `moves` leads to. Rounding may undo it, so try a bit further too."""
         sets, network = self.bounded.sets, self.bounded.enclosure.network
         scales = 1 + np.array([0, 1, 2, 4, 8]) / max(np.abs(moves).sum(), 1)
-        states = np.array([state_after(sets, self.claims.rows[claim], scale * moves) for scale in scales])
+        states = np.array([state_after(sets, clause.rows[0], scale * moves) for scale in scales])
         outputs = network.values(sets.wiring.inputs(states))[network.output]
-        return states[np.argmax(outputs @ self.claims.weights[claim] + self.claims.constants[claim] <= 0)]
+        return states[np.argmax((outputs @ clause.weights.T + clause.constants <= 0).all(axis=1))]
 
     def proved(self) -> Mask:
-        """(cells, remedies): whether each remedy is proved in each cell."""
+        """(cells, remedies): whether each remedy is proved by itself in each cell."""
         proved, held = np.zeros((len(self.outputs), self.threats.remedy_count), bool), self._held()
+        held = held[held < self._plain]
         proved[self.claims.rows[held], self.demand.remedies[held]] = True
         return proved
 
     def finish(self, closed: Mask, ledger: Ledger) -> list[Json]:
         """Record the closed cells' claims in the kernel's ledger, and return each cell's hints for the certificate.
 
-        Claims are in the order of their cells and remedies, which is the order in which the kernel reads them.
+        The kernel reads a cell's claims in the order of their remedies, and then its clauses. A cell with clauses has
+        the further key `clauses`, with what its entry must list after its signs.
         """
         enclosure, held = self.bounded.enclosure, self._held()
         held = held[closed[self.claims.rows[held]]]
-        hints = [usual := written(enclosure.choices)] * len(closed)
-        for row in {int(self.claims.rows[claim]) for claim in self.cases}.intersection(np.flatnonzero(closed).tolist()):
-            own = held[self.claims.rows[held] == row].tolist()
-            hints[row] = usual | {"cases": [self.cases.get(claim) for claim in own]}
-        ledger.record(enclosure, self.claims.take(held), hints)
+        held = held[np.argsort(self.claims.rows[held], kind="stable")]
+        rows, summed, usual = self.claims.rows[held], held >= self._plain, written(enclosure.choices)
+        hints, sums = [dict(usual) for _ in closed], held[summed] - self._plain
+        members = np.full((len(held), self.members.shape[1]), -1)
+        members[:, 0], members[summed] = held, self.members[sums]
+        signs = np.where(members < 0, 0, self.threats.as_signs(self.demand.remedies[members % self._plain]))[summed]
+        for row, listed, shares in zip(rows[summed].tolist(), signs.tolist(), self._shares[sums].tolist(), strict=True):
+            hints[row].setdefault("clauses", []).extend([0, *filter(None, listed)])
+            hints[row].setdefault("shares", []).extend(compress(shares, listed))
+        for row, claim in zip(rows.tolist(), held.tolist(), strict=True) if self.cases else ():
+            hints[row].setdefault("cases", []).append(self.cases.get(claim))
+        for own in hints if self.cases else ():
+            if not any(own.setdefault("cases", [])):
+                del own["cases"]
+        given = members >= 0
+        ledger.record(enclosure, self.claims.take(members[given]), hints, (given.cumsum(axis=1) > 1)[given])
         return hints
 
     def _held(self) -> Ints:

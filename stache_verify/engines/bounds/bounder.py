@@ -12,12 +12,12 @@ from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
 from stache_verify.kernel.network.enclosure import Choices
 from stache_verify.kernel.network.ledger import Ledger
-from stache_verify.kernel.network.operations import Clip, Elementwise, Relu
+from stache_verify.kernel.network.operations import Clip, Elementwise, Product, Relu
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.space.cells import Cells, Frame
 
 MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
-_IN_A_BALL, _RELUS_EACH = 8, 16  # in a ball: also from 8 factors on, with at most 16 ReLUs for each factor
+_SOME_FACTORS, _RELUS_EACH = 8, 16  # also from 8 factors on, with at most 16 ReLUs for each factor
 _FORWARD_LAYERS = 2  # in this many activation layers, forward ranges are nearly as good as a backward pass
 
 
@@ -48,10 +48,13 @@ class Bounder:
         self.rounds = any(map(rounding_band, steps))  # whether it rounds to int8 or float16
         factors = np.count_nonzero(np.subtract(*frame.whole.box))
         relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
-        hulled = frame.centre is not None and not wiring.tabled
-        many = factors >= MANY_FACTORS or (hulled and factors >= max(_IN_A_BALL, relus / _RELUS_EACH))
+        many = factors >= MANY_FACTORS or (not wiring.tabled and factors >= max(_SOME_FACTORS, relus / _RELUS_EACH))
         self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
-        self._choices = Choices(_FORWARD_LAYERS if len(activations) > _FORWARD_LAYERS else 0, self.splits_relus)
+        self._choices = Choices(
+            _FORWARD_LAYERS if len(activations) > _FORWARD_LAYERS else 0,
+            self.splits_relus,
+            squares=any(isinstance(step, Product) for step in steps),
+        )
         self.batch = 8 if self.splits_relus else wiring.batch(2**19)
 
     def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
@@ -76,7 +79,8 @@ class Bounder:
         rows, first = np.unique(attempt.claims.rows[failed], return_index=True)
         if len(rows):
             spans = cells.box[1] - cells.box[0]
-            worst, column[rows] = bounded.advice(attempt.claims, attempt.found, failed[first], spans, threats.loose)
+            claims, guide = attempt.claims.take(failed[first]), attempt.guide(failed[first])
+            worst, column[rows] = bounded.advice(claims, guide, np.arange(len(rows)), spans, threats.loose)
             suspect[rows] = np.clip(worst, *cells[rows].box)
             network, bound = self.wiring.network, attempt.bound[failed[first]]
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]

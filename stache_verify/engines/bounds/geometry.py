@@ -52,14 +52,18 @@ def _affordable(gains: Floats, costs: Floats, slack: Floats) -> Floats:
     return shares
 
 
-def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats]:
-    """One box or ball for a linear program: (each move's change to the features, its cost in distance, groups).
+def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """One box or ball for a linear program: (an origin, each move from there, its cost in distance, groups).
 
-    A point is the set's anchor plus a share, from 0 to 1, of each move. `groups` has a row for each tabled factor that
-    marks its moves, whose shares add up to at most 1. Without such factors, the moves are those of the kernel's hull.
+    A point's features are the anchor's, plus the origin, plus a share from 0 to 1 of each move. `groups` has a row for
+    each tabled factor that marks its moves, whose shares add up to at most 1. In a ball without such factors, the moves
+    are those of the kernel's hull.
     """
     wiring, features = sets.wiring, np.eye(len(sets.wiring.matrix))
     moves = [features[: len(wiring.linear)] * room[row, :, None] for room in (-sets.down, sets.up)]
+    origin = np.zeros(len(features))
+    if not isinstance(sets, Ball):
+        origin, moves = moves[0].sum(axis=0), [moves[0][:0], moves[1] - moves[0]]
     for column, own in wiring.tabled:
         codes = features[own]
         moves.append(codes[sets.lo[row, column] : sets.hi[row, column] + 1] - codes[sets.anchor[row, column]])
@@ -67,7 +71,7 @@ def unit_moves(sets: Box, row: int) -> tuple[Floats, Floats, Floats]:
     costs = np.zeros(len(owners))
     if isinstance(sets, Ball):
         costs = np.concatenate((sets.down_cost[row], sets.up_cost[row], sets.tabled_cost[row, owners[owners >= 0]]))
-    return np.vstack(moves), costs, (owners == np.arange(len(wiring.tabled))[:, None]).astype(float)
+    return origin, np.vstack(moves), costs, (owners == np.arange(len(wiring.tabled))[:, None]).astype(float)
 
 
 def state_after(sets: Box, row: int, moves: Floats) -> States:

@@ -1,222 +1,204 @@
 """Branching on ReLUs, for cells with so many factors that halving one of them gains little (Ehlers 2017).
 
-One claim in one cell becomes a linear program, with the triangle relaxation for each open (unstable) ReLU: one that may
-be on or off. Where the optimum is too low, the ReLU that loses most is fixed, first off and then on. HiGHS is not
-trusted: the duals of each closed case are only hints, from which the kernel computes the bound.
+Suppose that all the claims of a clause fail. A linear program, with the triangle relaxation for each open ReLU, looks
+for an input at which they do. If there is none, the case is closed. Otherwise further programs narrow the range of each
+ReLU that the relaxation blames, among the inputs at which the claims fail (Gleixner et al. 2017 call that bound
+tightening). Then the ReLU that loses most is fixed, first off and then on.
+
+The solver is not trusted. Its multipliers are only hints, from which `kernel/network/cases.py` computes each bound.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+import base64
+import zlib
+from typing import NamedTuple
 
-import highspy
 import numpy as np
 
-from stache_verify.engines.bounds.geometry import unit_moves
-from stache_verify.kernel.arrays import Array, Floats, Ints
-from stache_verify.kernel.network.enclosure import Claims, Enclosure
-from stache_verify.kernel.network.graph import Node
-from stache_verify.kernel.network.hints import bounds_by_cases
-from stache_verify.kernel.network.inputs import Ball, Box
-from stache_verify.kernel.network.operations import Affine, Relu, joined
+from stache_verify.engines.bounds.relaxation import Relaxation
+from stache_verify.engines.bounds.simplex import ABOVE, OPTIMAL, minimise
+from stache_verify.kernel.arrays import Floats, Tick
+from stache_verify.kernel.network.cases import END, refutes
+from stache_verify.kernel.network.enclosure import Claims
+from stache_verify.kernel.reading import Json
 
-_PENALTY = 100.0  # the cost of violating a fixed sign, relative to the largest cost; it keeps every program feasible
-_ROUNDING = 2e-5  # an optimum must exceed this share of the outputs' scale, since the program ignores float32 rounding
-_PATIENCE = 16  # programs spent on looking for a failing point still nearer to the centre
-_DIGITS = 7
-_OPTIONS = {"output_flag": False, "presolve": "off"}
-
-
-@dataclass
-class CasesOutcome:
-    tree: list[Any] | None = None  # the kernel's tree of cases, if the claim is proved
-    worst: Floats | None = None  # the change of the features from the anchor to a point where the claim fails, if found
+_FAR = 1e20  # in place of no limit
+_SPARE = 1e-6  # of a quantity's size: allowed for the solver's drift, and for writing its multipliers as float32
+_NARROWER = 0.1  # an end of a range is kept only if it is nearer to 0 by this share
+_MOST_WORK = 10**12  # entries of the tableau updated, some minutes' worth; after that, a factor is split instead
+_PATIENCE = 16  # cases spent on looking for a failing point still nearer to the centre
 
 
-@dataclass
-class _Leaves:
-    tree: list[Any] = field(default_factory=list)
-    numbers: list[Floats] = field(default_factory=list)  # for each leaf, the hint for each open ReLU
+class CasesOutcome(NamedTuple):
+    proof: Json | None  # for the kernel, if the clause is proved
+    worst: Floats | None  # the change of the features from the anchor to a point where it fails, if one was found
 
 
-class Relaxation:
-    """Every value of the network in one cell, as a linear form in the program's variables and a final constant 1.
+class _Program(NamedTuple):
+    """The arguments of `simplex.minimise` that change from case to case."""
 
-    The variables are the shares of the `unit_moves`, then one for each entry that is relaxed: an open ReLU's output, or
-    another activation's offset between its lower and upper line.
-    """
+    tableau: Floats
+    tight: Floats
+    limits: Floats
 
-    def __init__(self, enclosure: Enclosure, sets: Box, row: int) -> None:
-        self.enclosure, self.row = enclosure, row
-        self.moves, self.costs, self.groups = unit_moves(sets, row)
-        self.slack = float(sets.slack[row]) if isinstance(sets, Ball) else None
-        bent = {node: self._bent(node) for node, value in enclosure.values.items() if value.lines is not None}
-        count = len(self.moves) + sum(map(len, bent.values()))
-        self.lower, self.upper = np.zeros(count), np.ones(count)
-        first = np.zeros((count + 1, enclosure.network.input_width))
-        first[: len(self.moves)], first[-1] = self.moves @ sets.forms[0], sets.base[row]
-        self.forms: dict[Node, Floats] = {enclosure.network.nodes[0]: first}
-        used = len(self.moves)
-        self.relus: list[tuple[Node, Ints, Ints]] = []  # a node, its open entries, and their variables
-        for node in enclosure.network.nodes[1:]:
-            operands = [self.forms[operand] for operand in node.operands]
-            if isinstance(node.operation, Affine):
-                self.forms[node] = node.operation.forward(joined(operands))
-                self.forms[node][-1] += node.operation.bias
-            else:
-                self.forms[node] = self._through_lines(node, operands, bent[node], used + np.arange(len(bent[node])))
-                used += len(bent[node])
-
-    def _bent(self, node: Node) -> Ints:
-        operand, lines = self.enclosure.values[node.operands[0]], self.enclosure.values[node].lines
-        if isinstance(node.operation, Relu):
-            return np.flatnonzero((operand.low[self.row] < 0) & (operand.high[self.row] > 0))
-        return np.flatnonzero(lines.above[self.row] > lines.below[self.row])  # type: ignore[union-attr]
-
-    def _through_lines(self, node: Node, operands: list[Floats], entries: Ints, variables: Ints) -> Floats:
-        lines: Any = self.enclosure.values[node].lines
-        form: Floats = np.sum([x * slope[self.row] for x, slope in zip(operands, lines.slopes, strict=True)], axis=0)
-        if isinstance(node.operation, Relu):
-            form[:, entries], self.upper[variables] = 0, np.inf
-            self.relus.append((node, entries, variables))
-        else:
-            self.lower[variables], self.upper[variables] = (
-                lines.below[self.row, entries],
-                lines.above[self.row, entries],
-            )
-        form[variables, entries] = 1
-        return form
-
-    @property
-    def open_relus(self) -> int:
-        return sum(len(entries) for _, entries, _ in self.relus)
-
-    def of_relus(self, part: Callable[[Node], Array]) -> Array:
-        """Apply `part` to each ReLU node, and join the entries that belong to open ReLUs."""
-        return np.concatenate([part(node)[..., entries] for node, entries, _ in self.relus], axis=-1)
+    def copy(self) -> "_Program":
+        return _Program(self.tableau.copy(), self.tight.copy(), self.limits.copy())
 
 
 class CaseSearch:
-    """Branch and bound over the signs of the open ReLUs, for one claim in one cell.
+    """Branch and bound over the signs of the open ReLUs, for one clause in one cell.
 
-    Each y = relu(z) gives the program these rows: y >= z; y <= z, once it is fixed on; and, until it is fixed, y is
-    under each of its ceilings: the triangle's chord and, in a ball, the plane from the kernel's hull.
+    The program's quantities are, in order: each open ReLU's output and its input; the shares of the moves; for each
+    claim, by how much it is below the greatest claim; that greatest claim, which is minimised; the distance that is
+    used; the sum of each tabled factor's shares; and, with a hull, by how much each output is under its plane.
     """
 
-    def __init__(self, relaxation: Relaxation, weights: Floats, constant: float) -> None:
-        self.relaxation, self.weights, self.constant = relaxation, weights, constant
-        values, row = relaxation.enclosure.values, relaxation.row
-        self.z = relaxation.of_relus(lambda node: relaxation.forms[node.operands[0]])
-        self.y = np.concatenate([variables for *_, variables in relaxation.relus]).astype(np.int32)
-        self.chord = relaxation.of_relus(lambda node: values[node].lines.slopes[0][row])  # type: ignore[union-attr]
-        self.above = relaxation.of_relus(lambda node: values[node].lines.above[row])  # type: ignore[union-attr]
-        self.ceilings = [self.z * self.chord]  # as linear forms
-        self.ceilings[0][-1] += self.above
-        if hull := relaxation.enclosure.hull:
-            planes, forms = relaxation.of_relus(lambda node: hull.upper[node][row]), np.zeros(self.z.shape)
-            forms[: len(planes) - 1], forms[-1] = planes[1:], planes[0]
-            self.ceilings.append(forms)
-        objective = relaxation.forms[relaxation.enclosure.network.output] @ weights
-        self.unit = max(np.abs(objective[:-1]).max(), 1e-300)
-        self.enough = _ROUNDING * float(np.abs(weights) @ relaxation.enclosure.output.scale[row]) / self.unit
-        self.signs: Floats = np.zeros(len(self.y))
-        self.highs = self._program(objective[:-1] / self.unit, (objective[-1] + constant) / self.unit)
+    def __init__(self, relaxation: Relaxation, claims: Claims) -> None:
+        self.relaxation, self.claims, self.relus = relaxation, claims, relaxation.relus
+        self._moves = slice(2 * self.relus, 2 * self.relus + len(relaxation.moves))
+        self._gaps = slice(self._moves.stop, self._moves.stop + len(claims.rows))
+        self._goal, self._distance = self._gaps.stop, self._gaps.stop + 1
+        self._planes = self._distance + 1 + len(relaxation.groups)
+        self._steps: list[int] = []
+        self._rows: list[Floats] = []
+        self._work = 0
 
-    def run(self, most_programs: int, tick: Callable[[], None]) -> CasesOutcome:
-        """Search depth first, so that each program is warm-started from a similar one.
+    def run(self, tick: Tick) -> CasesOutcome:
+        """Search depth first, so that each program starts from the solution of a similar one.
 
-        If the claim fails at a point of a ball, the ball is shrunk and the search goes on briefly for a nearer point.
+        If the clause fails at a point of a ball, the ball is shrunk and the search goes on briefly for a nearer point.
         """
-        relaxation, leaves, waiting, worst = self.relaxation, _Leaves(), [self.signs], None
-        solved = 0
-        while (solved := solved + 1) <= most_programs:
-            if solved % 64 == 0:
-                tick()
-            self._fix(waiting.pop())
-            self.highs.run()
-            solution, status = self.highs.getSolution(), self.highs.getModelStatus()
-            if status not in (highspy.HighsModelStatus.kOptimal, highspy.HighsModelStatus.kObjectiveBound):
+        waiting, worst, cases_left, distance = [self._first_program()], None, np.inf, _FAR
+        while waiting and self._work < _MOST_WORK and (cases_left := cases_left - 1) > 0:
+            tick()
+            program = waiting.pop()
+            program.limits[1, self._distance] = min(program.limits[1, self._distance], distance)
+            ending, blame = self._solve(program)
+            if ending == OPTIMAL and not self._fails(program):
+                self._narrow(program, blame, tick)
+                ending, blame = self._solve(program)
+            if ending == ABOVE:
+                continue
+            if ending != OPTIMAL:
                 return CasesOutcome(None, worst)
-            duals = np.array(solution.row_dual[: (2 + len(self.ceilings)) * len(self.y)]).reshape(-1, len(self.y))
-            if status == highspy.HighsModelStatus.kObjectiveBound or self.highs.getObjectiveValue() > self.enough:
-                self._close(leaves, duals, np.array(solution.col_dual)[self.y])
-                if not waiting:
-                    return CasesOutcome(self._confirmed(leaves) if worst is None else None, worst)
-                continue
-            point = np.array(solution.col_value)
-            point[-1] = 1  # the last variable is the penalty's, but in a linear form that place is the constant 1
-            excess = np.where(self.signs == 0, point[self.y] - np.maximum(point @ self.z, 0), 0)
-            blame = -duals[2:].sum(axis=0) * excess  # what the bound loses where each ceiling is above its ReLU
-            if blame.max() <= 0:  # the duals blame no ceiling, yet the point may still lie above a ReLU
-                blame = excess
-            if self._fails_at(point) or blame.max() <= 0:
-                shares = point[: len(relaxation.moves)]
-                worst, nearer = shares @ relaxation.moves, shares @ relaxation.costs - 1
-                if relaxation.slack is None or nearer < 0:
+            if self._fails(program) or blame.max() <= 0:
+                shares = program.tableau[self._moves, -1]
+                worst, distance = (
+                    self.relaxation.origin + shares @ self.relaxation.moves,
+                    shares @ self.relaxation.costs - 1,
+                )
+                if self.relaxation.slack is None or distance < 0:
                     return CasesOutcome(None, worst)
-                self.highs.changeRowBounds(self.highs.getNumRow() - 1, -np.inf, nearer)
-                waiting.append(self.signs)
-                most_programs = solved + _PATIENCE
+                waiting, cases_left = [*waiting, program], _PATIENCE
                 continue
-            leaves.tree.append(relu := int(blame.argmax()))
-            waiting += [np.where(np.arange(len(self.y)) == relu, sign, self.signs) for sign in (1, -1)]
-        return CasesOutcome(None, worst)
+            on, unit = program.copy(), int(blame.argmax())
+            self._steps.append(3 * unit)
+            self._set_end(on.limits, unit, 0, 0.0)
+            self._set_end(program.limits, unit, 1, 0.0)
+            waiting += [on, program]
+        return CasesOutcome(self._confirmed() if worst is None and not waiting else None, worst)
 
-    def _program(self, costs: Floats, offset: float) -> Any:
-        relaxation, count = self.relaxation, len(self.y)
-        picks, ones, none = np.eye(len(costs))[self.y], np.ones((count, 1)), np.full(count, np.inf)
-        gap, under = picks - self.z[:-1].T, [[picks - ceiling[:-1].T, 0 * ones] for ceiling in self.ceilings]
-        limits = np.zeros((len(relaxation.groups) + 1, len(costs) + 1))
-        limits[:, : len(relaxation.moves)] = np.vstack((relaxation.groups, relaxation.costs))
-        matrix = np.vstack((np.block([[gap, ones], [gap, -ones], *under]), limits))
-        room = [*np.ones(len(relaxation.groups)), np.inf if relaxation.slack is None else relaxation.slack]
-        lower = np.append(self.z[-1], np.full(len(matrix) - count, -np.inf))
-        upper = np.concatenate((none, none, *(ceiling[-1] for ceiling in self.ceilings), room))
-        highs = highspy.Highs()
-        for name, value in (_OPTIONS | {"objective_bound": 2 * self.enough}).items():
-            highs.setOptionValue(name, value)
-        highs.addVars(len(costs) + 1, np.append(relaxation.lower, 0), np.append(relaxation.upper, np.inf))
-        highs.changeColsCost(len(costs) + 1, np.arange(len(costs) + 1, dtype=np.int32), np.append(costs, _PENALTY))
-        highs.changeObjectiveOffset(offset)
-        rows, columns = np.nonzero(matrix)
-        starts = np.searchsorted(rows, np.arange(len(matrix))).astype(np.int32)
-        highs.addRows(len(matrix), lower, upper, len(rows), starts, columns.astype(np.int32), matrix[rows, columns])
-        return highs
-
-    def _fix(self, signs: Floats) -> None:
-        for relu in np.flatnonzero(signs != self.signs).tolist():
-            sign, count = signs[relu], len(self.y)
-            self.highs.changeColBounds(self.y[relu], 0, 0 if sign < 0 else np.inf)
-            self.highs.changeRowBounds(count + relu, -np.inf, self.z[-1, relu] if sign > 0 else np.inf)
-            for block, ceiling in enumerate(self.ceilings, 2):
-                self.highs.changeRowBounds(block * count + relu, -np.inf, np.inf if sign else ceiling[-1, relu])
-        self.signs = signs
-
-    def _fails_at(self, point: Floats) -> bool:
-        network = self.relaxation.enclosure.network
-        outputs = network.values((point @ self.relaxation.forms[network.nodes[0]])[None])[network.output][0]
-        return bool(outputs @ self.weights + self.constant <= self.enough * self.unit)
-
-    def _close(self, leaves: _Leaves, duals: Floats, reduced: Floats) -> None:
-        """Add a leaf with hints from the duals: a multiplier if a ReLU is fixed, else a slope or a hull share."""
-        on_z, on_y = duals[0] + duals[1] + self.chord * duals[2], duals.sum(axis=0) + reduced
-        hulled = np.clip(duals[3:].sum(axis=0) / np.minimum(duals[2:].sum(axis=0), -1e-12), 0, 1)
-        slopes = np.clip(on_z / np.maximum(on_y, 1e-12), 0, 1)
-        slopes = np.where(on_y > 1e-12, slopes, np.where(hulled > 0, -hulled, np.nan))
-        multipliers = np.maximum(np.where(self.signs > 0, reduced, on_z), 0) * self.unit
-        leaves.tree.append(None)
-        leaves.numbers.append(np.where(self.signs == 0, slopes, np.where(multipliers > 0, multipliers, np.nan)))
-
-    def _confirmed(self, leaves: _Leaves) -> list[Any] | None:
-        """The tree as a certificate has it, if the kernel proves the claim with it."""
-        enclosure, row = self.relaxation.enclosure, self.relaxation.row
-        units = self.relaxation.of_relus(enclosure.units.__getitem__).tolist()
-        pairs = (zip(units, numbers.tolist(), strict=True) for numbers in leaves.numbers)
-        written = (
-            [x for unit, number in leaf if not math.isnan(number) for x in (unit, float(f"{number:.{_DIGITS}g}"))]
-            for leaf in pairs
+    def _first_program(self) -> _Program:
+        """Its vertex has each variable at the end of its range that suits the first claim, which makes it optimal."""
+        relaxation, claims, relus = self.relaxation, self.claims, self.relus
+        enclosure, row, output = relaxation.enclosure, relaxation.row, relaxation.enclosure.network.output
+        values, moves = enclosure.values, len(relaxation.moves)
+        low, high = (
+            relaxation.of_relus(lambda node, end=end: getattr(values[node.operands[0]], end)[row])
+            for end in ("low", "high")
+        )  # type: ignore[misc]
+        errors = relaxation.of_relus(lambda node: relaxation.errors[node.operands[0]])
+        forms = claims.weights @ relaxation.forms[output].T
+        # Each claim is taken at the least that its rounding allows, and scaled to vary by about 1.
+        sizes = np.abs(forms[:, :-1]) @ np.append(high, np.ones(moves)) + 1e-300
+        lost = np.abs(claims.weights) @ relaxation.errors[output] + _SPARE * (sizes + np.abs(forms[:, -1]))
+        forms[:, -1] += claims.constants - lost
+        forms, self._scales, self._lost = forms / sizes[:, None], 1 / sizes, 2 * lost
+        variables = np.eye(relus + moves, relus + moves + 1)
+        shares, inputs = variables[relus:], relaxation.of_relus(lambda node: relaxation.forms[node.operands[0]]).T
+        blocks = [  # each is some quantities, with their low ends, high ends and pads
+            (variables[:relus], 0, high, 0),
+            (inputs, low, high, errors + _SPARE * (high - low)),
+            (shares, 0, 1, 0),
+            (forms[0] - forms, 0, _FAR, 0),
+            (forms[:1], -_FAR, _FAR, 0),
+            ((relaxation.costs @ shares)[None], -_FAR, _FAR if relaxation.slack is None else relaxation.slack, 0),
+            (relaxation.groups @ shares, -_FAR, 1, 0),
+        ]
+        if hull := enclosure.hull:
+            planes = relaxation.of_relus(lambda node: hull.upper[node][row])
+            under = planes[1:][relaxation.kept].T @ shares - variables[:relus]
+            under[:, -1] += planes[0]
+            blocks.append((under, 0, _FAR, _SPARE * (high - low)))
+        quantities = np.vstack([block[0] for block in blocks])
+        limits = np.hstack([[np.broadcast_to(end, len(own)) for end in ends] for own, *ends in blocks]).astype(float)
+        # One more variable is the first claim's gap, which is part of every gap and of the greatest claim.
+        gap, places = np.zeros(len(quantities)), np.r_[:relus, self._moves, self._gaps.start]
+        gap[self._gaps.start : self._goal + 1], ways = 1, np.append(np.where(forms[0, :-1] >= 0, 1.0, -1.0), 1)
+        corner = np.where(ways > 0, 0, limits[1, places])
+        tableau = np.column_stack((quantities[:, :-1] * ways[:-1], gap, quantities @ np.append(corner[:-1], 1)))
+        return _Program(
+            np.ascontiguousarray(tableau), np.column_stack((places, ways, 0 * ways, 0 * ways, corner)), limits
         )
-        tree = [next(written) if step is None else units[step] for step in leaves.tree]
-        claim = Claims(np.array([row]), self.weights[None], np.array([self.constant]))
-        return tree if bounds_by_cases(enclosure, claim, [tree])[0] > 1e-3 * self.enough * self.unit else None
+
+    def _minimise(self, program: _Program, goal: int, sign: float, floor: float, ceiling: float) -> tuple[int, Floats]:
+        ending, pivots, sums = minimise(*program, self.relus, goal, sign, floor, ceiling)
+        self._work += pivots * program.tableau.size
+        return ending, sums
+
+    def _solve(self, program: _Program) -> tuple[int, Floats]:
+        """Close the case if its claims cannot all fail. Otherwise estimate what each ReLU's ceiling costs the bound."""
+        ending, sums = self._minimise(program, self._goal, 1.0, -_FAR, _SPARE)
+        if ending == ABOVE:
+            self._write(END, 0.0, sums)
+            return ending, sums
+        low, high = program.limits[:2, self.relus : 2 * self.relus]
+        heights = np.maximum(-low, 0) * np.maximum(high, 0) / np.maximum(high - low, 1e-300)
+        weights = -sums[: self.relus]
+        if len(sums) > self._planes:
+            weights = weights + sums[self._planes :]
+        blame = np.maximum(weights, 0) * heights
+        if blame.max() <= 1e-12:  # the multipliers blame no ceiling, yet the vertex may still lie above a ReLU
+            y, z = program.tableau[: 2 * self.relus, -1].reshape(2, -1)
+            blame = np.where(heights > 0, y - np.maximum(z, 0) - 2 * program.limits[2, self.relus : 2 * self.relus], 0)
+        return ending, blame
+
+    def _narrow(self, program: _Program, blame: Floats, tick: Tick) -> None:
+        """Narrow the blamed ReLUs' ranges in the program, by others whose claims all fail."""
+        if program.tableau[self._goal, -1] >= 0:
+            return
+        limits, failing = program.limits, program.copy()._replace(limits=program.limits)
+        limits[1, self._goal], units = 0, np.flatnonzero(blame > 0).tolist()
+        for side, sign, unit in [(side, sign, unit) for side, sign in enumerate((1.0, -1.0)) for unit in units]:
+            tick()
+            z = self.relus + unit
+            if not limits[0, z] < 0 < limits[1, z]:
+                continue
+            ending, sums = self._minimise(failing, z, sign, sign * limits[side, z] * (1 - _NARROWER), _FAR)
+            if ending == OPTIMAL:
+                end = float(np.float32(failing.tableau[z, -1] - sign * limits[2, z]))
+                if sign * end <= sign * limits[side, z]:
+                    continue
+                self._write(3 * unit + 1 + side, end, sums)
+                self._set_end(limits, unit, side, end)
+                if self._minimise(failing, z, sign, -_FAR, sign * limits[1 - side, z] + 1)[0] != OPTIMAL:
+                    break
+        limits[1, self._goal] = _FAR
+
+    def _set_end(self, limits: Floats, unit: int, side: int, end: float) -> None:
+        limits[side, self.relus + unit], limits[side, unit] = end, max(end, 0)
+
+    def _fails(self, program: _Program) -> bool:
+        outputs = self.relaxation.outputs_at(program.tableau[self._moves, -1])
+        return bool((self.claims.weights @ outputs + self.claims.constants <= self._lost).all())
+
+    def _write(self, step: int, end: float, sums: Floats) -> None:
+        self._steps.append(step)
+        multipliers, pulls = sums[self._gaps] * self._scales, -sums[self.relus : 2 * self.relus]
+        self._rows.append(np.concatenate(([end], multipliers, pulls, sums[self._planes :]), dtype="<f4"))
+
+    def _confirmed(self) -> Json | None:
+        """The proof as a certificate has it, if the kernel accepts it."""
+        enclosure, table = self.relaxation.enclosure, base64.b64encode(zlib.compress(np.array(self._rows).tobytes(), 1))
+        units = self.relaxation.of_relus(enclosure.units.__getitem__).tolist()
+        proof = {"units": units, "steps": self._steps, "table": table.decode()}
+        return proof if refutes(enclosure, self.claims, proof) else None

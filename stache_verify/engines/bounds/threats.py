@@ -65,6 +65,15 @@ class Threats:
     def remedy_count(self) -> int:
         return sum(self.heads) + self.constants.shape[1] + 1
 
+    def is_half_space(self, remedies: Ints) -> Mask:
+        return (sum(self.heads) <= remedies) & (remedies < self.remedy_count - 1)
+
+    def as_signs(self, remedies: Ints) -> Ints:
+        """Half-spaces as a certificate lists them: number 2i - 1 as i, and number 2i - 2 as -i."""
+        halves = remedies - sum(self.heads)
+        form, positive = np.divmod(halves if self.numbers is None else self.numbers.take(halves, mode="clip"), 2)
+        return (form + 1) * (2 * positive - 1)
+
     def fingerprint(self) -> list[bytes]:
         arrays = (np.array(self.heads), self.remedies, self.live, self.weights, self.constants)
         return [type(self).__name__.encode(), *(array.tobytes() for array in arrays)]
@@ -143,7 +152,7 @@ class Threats:
         weights[beaten, leader] += 1
         weights[beaten, rivals] -= 1
         constants[beaten] = np.where(leader == rivals, _NEVER, -gaps[rows[beaten]])
-        halves = np.flatnonzero((scores <= remedies) & (remedies < self.remedy_count - 1))
+        halves = np.flatnonzero(self.is_half_space(remedies))
         own = remedies[halves] - scores
         weights[halves] = self.weights[rows[halves] % len(self.weights), own]
         constants[halves] = self.constants[rows[halves] % len(self.constants), own]

@@ -133,7 +133,8 @@ class Refiner(Goal):
         self.meter.bounded(tight[rows], len(nodes))
         for row, hints, *second in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
             hints |= {"second": second[0]} if any(second) else {}
-            shown = (part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row]))
+            shown = [part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row])]
+            shown[-1] += hints.pop("clauses", [])
             self.tree.close(int(nodes[row]), bounded_entry(int(tight.hi[row, -1]), shown, hints))
         if closed.all():
             return Splits.none(cells)

@@ -25,15 +25,18 @@ class Obligations(NamedTuple):
     wiring: Wiring
     claims: Claims
     leads: Mask  # the claims that one score beats another
+    joined: Mask | None = None  # the claims that form a clause with the one before: at each state, one of them holds
 
     @staticmethod
     def linear(wiring: Wiring, claims: Claims) -> "Obligations":
         return Obligations(wiring, claims, np.zeros(len(claims.rows), bool))
 
-    def plus(self, claims: Claims) -> "Obligations":
+    def plus(self, claims: Claims, joined: Mask | None = None) -> "Obligations":
         """With further claims, none of which is about a lead."""
-        leads = np.append(self.leads, np.zeros(len(claims.rows), bool))
-        return Obligations(self.wiring, self.claims.plus(claims), leads)
+        none = np.zeros(len(claims.rows), bool)
+        earlier = np.zeros_like(self.leads) if self.joined is None else self.joined
+        joined = np.append(earlier, none if joined is None else joined)
+        return Obligations(self.wiring, self.claims.plus(claims), np.append(self.leads, none), joined)
 
 
 def flattened(listed: Listed) -> tuple[Ints, Ints]:

@@ -113,7 +113,7 @@ class Cover:
     def _margins(self, cells: SpaceCells, due: Obligations, hints: list[Json]) -> Floats:
         """Step 6: require that every claim holds, and return the margin of each."""
         world, sets = self.world, inputs_of(due.wiring, cells)
-        found = margins(sets, due.claims, due.leads, hints, world.tick, world.each, world.ledger)
+        found = margins(sets, due.claims, due.leads, hints, world.tick, world.each, world.ledger, due.joined)
         fault = "the network's bounds do not rule out the other outcomes in a cell marked bounded"
         require((found > 0).all(), fault)
         return found

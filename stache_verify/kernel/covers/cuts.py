@@ -109,9 +109,9 @@ class Cuts:
         require(straight, "a cell is cut along a factor that is no linear input")
         require(all(len(lists) == rule.lists for lists in own), "a slab is malformed")
         listed = [[lists[number] for lists in own] for number in range(rule.lists)]
-        for wiring, claims, leads in rule.claims(seen, listed, graphs):
+        for wiring, claims, leads, joined in rule.claims(seen, listed, graphs):
             sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
-            found = margins(sets, claims, leads, [{}] * len(seen), world.tick)
+            found = margins(sets, claims, leads, [{}] * len(seen), world.tick, joined=joined)
             require((found > 0).all(), "the network's bounds do not hold throughout a slab")
         rule.bounded(seen, listed, graphs)
         small_first = true[np.argsort(self.volumes[self.rows[slabs]], kind="stable")]

@@ -39,7 +39,7 @@ class NothingBad(SeenStates):
         if not self.bad.forms:
             return [leading(self.world.sizes, listed[0], graphs[0])]
         signs = self._signs(graphs[0])
-        due = leading(self.world.sizes, listed[0], signs.wiring).plus(signs.listed(cells.lo, cells.hi, listed[1]))
+        due = leading(self.world.sizes, listed[0], signs.wiring).plus(*signs.listed(cells.lo, cells.hi, listed[1]))
         # A cell may have no claim, if the limits of a final clip suffice. It gets the claim 1 > 0, whose bound fails if
         # anything in the network may overflow.
         rows = np.setdiff1d(np.arange(len(cells)), due.claims.rows)
@@ -49,7 +49,7 @@ class NothingBad(SeenStates):
         return SignClaims(self, graph, self.world.policies[0].score_sign)
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
-        (lo, hi), spoken = self.near(cells.lo, cells.hi), self.bad.spoken_heads
+        spoken = self.bad.spoken_heads
         may_win = contenders(self.world.sizes, listed[0])[0]
         starts: Ints = np.array([head.start for head in head_columns(self.world.sizes)], np.int64)
         signs = self._signs(graphs[0])
@@ -57,8 +57,9 @@ class NothingBad(SeenStates):
             scores = (starts + head_actions(np.array(action), self.world.sizes))[spoken] if spoken else starts[:0]
             for rows in batches(np.flatnonzero(may_win[:, scores].all(axis=1)), _CELLS):
                 shown = [listed[1][row] for row in rows.tolist()] if self.bad.forms else []
-                own = signs.ranges(cells.lo[rows], cells.hi[rows], shown)
-                require(not bad.with_signs(lo[rows], hi[rows], own)[1].any(), "a bounded cell allows a bad action")
+                require(
+                    not signs.allow(bad, cells.lo[rows], cells.hi[rows], shown), "a bounded cell allows a bad action"
+                )
 
     def outcomes(self, states: States) -> Ints:
         """The action, or 0 for a controller or a rule that speaks only of scores."""

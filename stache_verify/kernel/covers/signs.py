@@ -2,14 +2,13 @@
 
 A form (see `language/linear_forms.py`) depends on the true state and on the outputs in the seen one, so its claim must
 hold for every such pair. A bounded cell lists i if form i is positive throughout, and -i if it is negative.
+Each 0 in that list starts a clause, which runs to the next 0: at every such pair, at least one of its signs holds.
 """
-
-from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints, Mask, grouped
+from ..arrays import Array, Floats, Ints, Mask, aranges, grouped
+from ..language.conditions import Condition
 from ..language.intervals import span
 from ..language.linear_forms import LinearForm
 from ..language.outputs import Outputs, Signs
@@ -23,6 +22,7 @@ from .seen_states import SeenStates
 
 Boxes = tuple[Ints, Ints]
 
+_MOST_COPIES = 4096  # of one cell, on average, in going through its clauses
 _DECISIVE = 2**200  # constants are clipped to this. No weight exceeds 1, so one this large decides a claim alone
 
 
@@ -39,30 +39,47 @@ class SignClaims:
         self.divisors = {c: 2 ** scope.space.factors[c].size.bit_length() for c in graph.linear.tolist() if c in sloped}
         self.wiring = graph.with_codes(self.divisors)
 
-    def listed(self, lo: Ints, hi: Ints, listed: Listed) -> Claims:
-        """For boxes of seen states, the claims that they list."""
-        (rows, numbers), (first, last) = self._read(listed), self.true_boxes(lo, hi)
+    def listed(self, lo: Ints, hi: Ints, listed: Listed) -> tuple[Claims, Mask]:
+        """For boxes of seen states, the claims that they list, and which are in one clause with the claim before."""
+        (rows, numbers, clauses), (first, last) = self._read(listed), self.true_boxes(lo, hi)
         weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
         for number, places in grouped(numbers):
             own, form, sign = rows[places], self.forms[abs(number) - 1], 1 if number > 0 else -1
             found = self.claim(form, sign, (lo[own], hi[own]), (first[own], last[own]))
             weights[places], constants[places] = found
-        return Claims(rows, weights, constants)
+        same = (np.diff(rows, prepend=-1) == 0) & (np.diff(clauses, prepend=0) == 0)
+        return Claims(rows, weights, constants), same & (clauses > 0)
 
-    def ranges(self, lo: Ints, hi: Ints, listed: Listed) -> Callable[[LinearForm], Signs]:
-        """For any form, what its sign can be in each box, once the claims that the box lists are proved."""
-        (rows, numbers), true = self._read(listed), self.true_boxes(lo, hi)
-        shown: dict[LinearForm, list[tuple[int, Ints]]] = defaultdict(list)
-        for number, places in grouped(numbers):
-            shown[self.forms[abs(number) - 1]].append((1 if number > 0 else -1, rows[places]))
+    def allow(self, bad: Condition, lo: Ints, hi: Ints, listed: Listed) -> bool:
+        """Whether `bad` may still hold within reach of one of these boxes, once the claims that they list are proved.
+
+        A box is copied once for each sign of its first clause. The copies in which `bad` may hold are copied once for
+        each sign of their second clause, and so on.
+        """
+        (rows, numbers, clauses), true, near = self._read(listed), self.true_boxes(lo, hi), self.scope.near(lo, hi)
+        alone, owners = clauses == 0, rows[clauses == 0]
+        shown = {number: owners[places] for number, places in grouped(numbers[alone])}
+        number_of = {form: number for number, form in enumerate(self.forms, 1)}
+        copies, taken = np.arange(len(lo)), np.zeros((len(lo), 0), np.int64)  # each copy's box, and its clauses' signs
 
         def signs(form: LinearForm) -> Signs:
-            least, most = self.by_clip(form, true)
-            for sign, own in shown[form]:
-                least[own] = most[own] = sign
-            return least, most
+            ends = np.array(self.by_clip(form, true))
+            for sign in (-1, 1):
+                ends[:, shown.get(sign * number_of[form], [])] = sign
+            ends = ends[:, copies]
+            for sign in (-1, 1) if taken.size else ():
+                ends[:, (taken == sign * number_of[form]).any(axis=1)] = sign
+            return ends[0], ends[1]
 
-        return signs
+        while len(left := np.flatnonzero(bad.with_signs(near[0][copies], near[1][copies], signs)[1])):
+            following = clauses == taken.shape[1] + 1
+            first, last = (np.searchsorted(rows[following], copies[left], side) for side in ("left", "right"))
+            if (first == last).any():
+                return True
+            require((counts := last - first).sum() <= _MOST_COPIES * len(lo), "a cell's clauses leave too many cases")
+            left, own = np.repeat(left, counts), numbers[following][np.repeat(first, counts) + aranges(counts)]
+            copies, taken = copies[left], np.column_stack((taken[left], own))
+        return False
 
     def by_clip(self, form: LinearForm, true: Boxes) -> Signs:
         """The signs that the limits of a final clip leave possible for the form.
@@ -119,11 +136,16 @@ class SignClaims:
         codes = np.where(follows, shift, end)
         return follows, factor.axis.span(codes, codes)[side]
 
-    def _read(self, listed: Listed) -> tuple[Ints, Ints]:
+    def _read(self, listed: Listed) -> tuple[Ints, Ints, Ints]:
+        """Each listed sign's cell, its number, and its clause within the cell: 0 if it stands alone."""
         rows, numbers = flattened(listed)
-        known = (numbers != 0) & (-len(self.forms) <= numbers) & (numbers <= len(self.forms))
-        require(known.all(), "a cell lists the sign of an unknown form")
-        return rows, numbers
+        require(
+            ((-len(self.forms) <= numbers) & (numbers <= len(self.forms))).all(),
+            "a cell lists the sign of an unknown form",
+        )
+        zeros = np.append(0, np.cumsum(numbers == 0))
+        clauses, kept = zeros[1:] - zeros[np.searchsorted(rows, rows)], numbers != 0
+        return rows[kept], numbers[kept], clauses[kept]
 
 
 def divided(whole: Array, scale: int) -> Floats:

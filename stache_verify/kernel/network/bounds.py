@@ -23,28 +23,33 @@ def margins(
     tick: Tick = no_limit,
     each: Each = map,
     ledger: Ledger | None = None,
+    joined: Mask | None = None,
 ) -> Floats:
     """For each claim, a number that is positive only if the claim holds throughout its set.
 
-    A claim marked in `leads` says that one score beats another, so it must hold by enough to survive a softmax.
-    `hints` has an entry for each set. Claims that the `ledger` already holds are not bounded again.
+    A claim that is `joined` forms a clause with the one before it. If all the numbers of a clause are positive, then
+    at each input one of its claims holds. A claim marked in `leads` says that one score beats another, so it must hold
+    by enough to survive a softmax. `hints` has an entry for each set. Claims that the `ledger` already holds are not
+    bounded again.
     """
     order = np.argsort(claims.rows, kind="stable")
-    bare = claims._replace(constants=np.zeros(len(order))).take(order)
-    required, least = (ledger or Ledger()).recall(sets, bare, hints)
-    starts = np.searchsorted(bare.rows, np.arange(len(sets) + 1))
+    ordered, joined = claims.take(order), (np.zeros(len(order), bool) if joined is None else joined)[order]
+    starts = np.searchsorted(ordered.rows, np.arange(len(sets) + 1))
+    require(not joined[starts[starts < len(order)]].any(), "a clause reaches over two cells")
+    required, least = (ledger or Ledger()).recall(sets, ordered, hints, joined)
 
     def bound(batch: tuple[Choices, Ints]) -> None:
         choices, rows = batch
         counts = starts[rows + 1] - starts[rows]
         places = np.repeat(starts[rows], counts) + aranges(counts)
-        own = bare.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
+        own = ordered.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
         with np.errstate(all="ignore"):
             enclosure = Enclosure(sets.wiring.network, sets[rows], choices)
             fits = enclosure.choices == choices
-            require(fits, "a bounded cell has bad hints: `hull` needs a ball, and factors that are linear inputs")
-            least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()])
+            require(fits, "a bounded cell has bad hints: `hull` needs a ball and `squares` a box, of linear inputs")
             required[rows] = enclosure.required_lead
+            own.constants[:] -= np.where(leads[order[places]], enclosure.required_lead[own.rows], 0)
+            least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()], joined[places])
 
     alike: dict[Choices, list[int]] = defaultdict(list)
     for row in np.flatnonzero(np.isnan(required)).tolist():

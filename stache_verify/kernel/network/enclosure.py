@@ -17,8 +17,9 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask
 from .graph import Network, Node, add_to
 from .hull import Hull
-from .inputs import Ball, InputSet
-from .operations import Activation, Affine, Elementwise, Lines, Range, joined
+from .inputs import Ball, Box, InputSet
+from .operations import Activation, Affine, Elementwise, Lines, Product, Range, joined
+from .products import Products
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
@@ -37,6 +38,7 @@ class Choices(NamedTuple):
     hull: bool = False  # whether to use the planes of `hull.py`. They apply only to a ball without tabled factors
     # How far the lower line under a ReLU leans from the chord's slope towards 0 or 1, whichever is nearer: from 1 up.
     lean: float = 4.0
+    squares: bool = False  # whether to bound all products together, as `products.py` does. It applies only to a box
 
 
 PLAIN = Choices()
@@ -55,6 +57,20 @@ class Claims(NamedTuple):
 
     def take(self, places: Ints) -> "Claims":
         return Claims(self.rows[places], self.weights[places], self.constants[places])
+
+
+class Case(NamedTuple):
+    """B6. What is assumed of one ReLU node's inputs z, and how the backward pass uses that. Each has a row per claim.
+
+    A unit with a `pull` does not use a line. Its weight w on relu(z) becomes the weight w * slope + pull on z, and the
+    difference between the two terms is bounded over z from `low` to `high`. That is sound for any slope and pull.
+    """
+
+    low: Floats
+    high: Floats
+    pulls: Floats  # NaN for a unit that uses its line
+    added: Floats | float = 0.0  # these multiples of z are a further part of the claim
+    lifts: Floats | float = 0.0  # B7. These nonnegative weights on relu(z) are taken from the hull's upper planes
 
 
 class Least(NamedTuple):
@@ -90,7 +106,9 @@ class Enclosure:
         self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
         ball = sets if choices.hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
         self.hull = None if ball is None else Hull(ball, network.nodes[0])
-        self.choices = choices._replace(hull=ball is not None)
+        box = sets if choices.squares and type(sets) is Box and not sets.wiring.tabled else None
+        self._products = None if box is None else Products(box)
+        self.choices = choices._replace(hull=ball is not None, squares=box is not None)
         for node in network.nodes[1:]:
             if isinstance(node.operation, Affine):
                 self.values[node] = self._affine(node, node.operation)
@@ -107,18 +125,18 @@ class Enclosure:
         """B5. In each set, by how much one score must beat another for the policy to prefer it, after a softmax too."""
         return self.network.required_gap(self.output.size.max(axis=1))
 
-    def least(self, claims: Claims, slopes: Slopes | None = None, signs: Slopes | None = None) -> Least:
+    def least(self, claims: Claims, slopes: Slopes | None = None, cases: dict[Node, Case] | None = None) -> Least:
         """A lower bound on each claim's left side. A claim is proved where its bound is positive.
 
-        B6. With `signs`, the bound holds only for inputs at which the ReLUs marked 1 are on and those marked -1 are
-        off. Such a ReLU of z is a straight line, and sign * z >= 0. So subtracting a nonnegative multiple of sign * z
-        from the claim cannot raise it. The ReLU's entry in `slopes` is that (Lagrange) multiplier.
+        With `cases`, the bound holds only for the inputs that meet their ranges. Their nodes need `slopes` too.
         """
         bounds, coefficients, weights = self._least(
-            self.network.output, claims.rows, claims.weights[:, None], slopes, signs
+            self.network.output, claims.rows, claims.weights[:, None], slopes, cases
         )
         found = Least(bounds[:, 0], coefficients, {node: part[:, 0] for node, part in weights.items()})
         bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
+        if self._products is not None:
+            bound += self._products.regained(claims.rows, found.weights, coefficients)
         return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))
 
     @cached_property
@@ -200,6 +218,8 @@ class Enclosure:
         lines, (low, high) = Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges)
         if self.hull:
             self.hull.through_lines(node, lines, step.bends(*ranges), error)
+        if self._products is not None and isinstance(step, Product):
+            self._products.add(node, [(v.base, v.forms, v.radius, v.scale) for v in operands], ranges, slopes)
         span = Range(low - error - own, high + error + own)
         self.finite &= span.size.max(axis=1) < LARGEST / self.network.stretch
         first, *others = (v.forms * slope[:, None] for v, slope in pairs)
@@ -241,14 +261,19 @@ class Enclosure:
         return sum(isinstance(earlier.operation, Elementwise) for earlier in before)
 
     def _least(
-        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, signs: Slopes | None = None
+        self,
+        start: Node,
+        rows: Ints,
+        weights: Floats,
+        chosen: Slopes | None = None,
+        cases: dict[Node, Case] | None = None,
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
         """B4. The backward pass from the node `start`: a lower bound on each weighted sum of its entries.
 
         `weights` has the shape (sets, sums, width), with one sum for each set if slopes are `chosen`. Returns the
         fields of `Least`.
         """
-        pending, planes = {start: weights}, []
+        pending, planes = {start: weights}, list[Floats]()
         bound: Floats = np.zeros(weights.shape[:2])
         for node in reversed(self.values):
             if node not in pending:
@@ -260,17 +285,10 @@ class Enclosure:
                 bound += weights @ node.operation.bias
                 add_to(pending, node.shares(node.operation.backward(weights)))
             elif chosen and node in chosen:
-                shares, numbers = np.fmax(-chosen[node], 0), np.where(chosen[node] < 0, np.nan, chosen[node])
-                if self.hull and shares.any():  # B7. This part of the negative weights goes to the hull's upper planes
-                    taken = shares * np.minimum(weights[:, 0], 0)
-                    planes.append(self.hull.ceilings(node, rows, taken))
-                    weights = weights - taken[:, None]
-                slopes, offsets = self.line(node, rows, weights[:, 0] > 0, numbers)
-                part = weights[:, 0] * slopes
-                if signs is not None:
-                    offsets, fixed = np.where(signs[node] == 0, offsets, 0), weights[:, 0] * (signs[node] > 0)
-                    part = np.where(signs[node] == 0, part, fixed - signs[node] * np.nan_to_num(numbers))
-                bound += _dot(weights, offsets)
+                part, offset = self._through_hints(
+                    node, rows, weights[:, 0], chosen[node], (cases or {}).get(node), planes
+                )
+                bound += offset[:, None]
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
                 down = np.minimum(weights, 0)
@@ -288,6 +306,29 @@ class Enclosure:
         else:
             falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients)
         return bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending
+
+    def _through_hints(
+        self, node: Node, rows: Ints, weights: Floats, chosen: Floats, case: Case | None, planes: list[Floats]
+    ) -> tuple[Floats, Floats]:
+        """One step of the backward pass by hints: the weights on the activation's input, and what the bound gains."""
+        if self.hull:  # B7. This part of the negative weights goes to the hull's upper planes
+            taken = np.fmax(-chosen, 0) * np.minimum(weights, 0) - (case.lifts if case else 0)
+            if taken.any():
+                planes.append(self.hull.ceilings(node, rows, taken))
+                weights = weights - taken
+        slopes, offsets = self.line(node, rows, weights > 0, np.where(chosen < 0, np.nan, chosen))
+        part, offsets = weights * slopes, weights * offsets
+        if case is None:
+            return part, offsets.sum(axis=1)
+        pulled, part = ~np.isnan(case.pulls), part + np.nan_to_num(case.pulls)
+        gaps = [weights * np.maximum(z, 0) - part * z for z in (case.low, case.high, np.clip(0, case.low, case.high))]
+        own = (
+            16
+            * OWN_ROUNDING
+            * (np.abs(weights) + np.abs(part) + np.abs(case.added))
+            * self.values[node.operands[0]].scale[rows]
+        )
+        return part + case.added, (np.where(pulled, np.min(gaps, axis=0), offsets) - own).sum(axis=1)
 
 
 def _dot(weights: Floats, vectors: Floats) -> Floats:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, Mask
 from ..reading import Json
 from .enclosure import Choices, Claims, Enclosure
 from .hints import choices_in, hinted_bounds
@@ -28,26 +28,28 @@ class Ledger:
         """A copy for another process starts empty."""
         return Ledger, ()
 
-    def record(self, enclosure: Enclosure, claims: Claims, hints: Sequence[Json]) -> None:
+    def record(self, enclosure: Enclosure, claims: Claims, hints: Sequence[Json], joined: Mask | None = None) -> None:
         """Bound the claims, and keep the results.
 
-        `claims` must be in the order of their rows. `hints` has an entry for each of the enclosure's sets.
+        The arguments are those of `hinted_bounds`.
         """
         sets = enclosure.sets
         if not len(claims.rows) or len(self._entries) > _MOST_SETS:
             return
         if not isinstance(sets, Box) or enclosure.network is not sets.wiring.network:
             raise TypeError("Only bounds on a wiring's own network, over boxes or balls, are kept.")
-        bounds = hinted_bounds(enclosure, claims._replace(constants=np.zeros(len(claims.rows))), hints)
+        bounds = hinted_bounds(enclosure, claims, hints, joined)
         choices = [enclosure.choices] * len(sets)
         leads, packed = enclosure.required_lead.astype(np.float64).tobytes(), bounds.astype(np.float64).tobytes()
-        for row, own, key in _keys(sets, claims, choices, hints):
+        for row, own, key in _keys(sets, claims, choices, hints, joined):
             self._entries[key] = leads[8 * row : 8 * row + 8] + packed[8 * own.start : 8 * own.stop]
 
-    def recall(self, sets: Box, claims: Claims, hints: Sequence[Json]) -> tuple[Floats, Floats]:
-        """Each set's required lead, and each claim's bound without its constant. Both are NaN where none is kept."""
+    def recall(
+        self, sets: Box, claims: Claims, hints: Sequence[Json], joined: Mask | None = None
+    ) -> tuple[Floats, Floats]:
+        """Each set's required lead, and each claim's number from `hinted_bounds`. Both are NaN where none is kept."""
         leads, bounds = np.full(len(sets), np.nan), np.full(len(claims.rows), np.nan)
-        for row, own, key in _keys(sets, claims, list(map(choices_in, hints)), hints) if self._entries else ():
+        for row, own, key in _keys(sets, claims, list(map(choices_in, hints)), hints, joined) if self._entries else ():
             if (entry := self._entries.get(key)) is not None:
                 numbers = np.frombuffer(entry)
                 leads[row], bounds[own] = numbers[0], numbers[1:]
@@ -55,16 +57,18 @@ class Ledger:
 
 
 def _keys(
-    sets: Box, claims: Claims, choices: Sequence[Choices], hints: Sequence[Json]
+    sets: Box, claims: Claims, choices: Sequence[Choices], hints: Sequence[Json], joined: Mask | None
 ) -> Iterator[tuple[int, slice, bytes]]:
     """For each set that has claims: its row, where its claims lie among all, and its hash."""
     if (np.diff(claims.rows) < 0).any():
         raise ValueError("The claims are not in the order of their rows.")
     starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
-    table, weights = sets.table(), claims.weights + 0.0  # adding 0 turns -0.0 into 0.0
+    table, weights = sets.table(), np.zeros((len(claims.rows), 1 + claims.weights.shape[1]))
+    weights[:, 0] = 0 if joined is None else joined
+    weights[:, 1:] += claims.weights  # adding to 0 turns -0.0 into 0.0
     shared = sets.wiring.digest + type(sets).__name__.encode() + b";"
     prefixes, ends = {each: shared + repr(each).encode() for each in set(choices)}, starts.tolist()
     for row in np.flatnonzero(np.diff(starts)).tolist():
-        own, cases = slice(ends[row], ends[row + 1]), repr(hints[row]["cases"]) if "cases" in hints[row] else ""
+        own, cases = slice(ends[row], ends[row + 1]), repr([hints[row].get("shares"), hints[row].get("cases")])
         numbers = (own.stop - own.start).to_bytes(8) + table[row].tobytes() + weights[own].tobytes()
         yield row, own, hashlib.blake2b(prefixes[choices[row]] + numbers + cases.encode(), digest_size=20).digest()
