@@ -136,7 +136,7 @@ def test_many_factors_are_settled_by_cases_that_the_kernel_needs():
     result = explain(module, domain, [0] * 16, **options)
     cover = result.certificate["proof"]["cover"]
     hinted = [entry for entry in cover if isinstance(entry[-1], dict)]
-    split = [entry for entry in hinted if any(len(tree or ()) > 1 for tree in entry[-1].get("cases", ()))]
+    split = [entry for entry in hinted if any(isinstance(tree, dict) for tree in entry[-1].get("cases", ()))]
     assert result.status == "proved" and split and check(result, module).status == "accepted"
     split[0].pop()
     assert check(result.certificate, module).status == "rejected"

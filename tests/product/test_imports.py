@@ -26,9 +26,9 @@ def run_without(libraries, *commands):
 def test_a_zip_is_explained_without_torch_and_checked_without_z3(tmp_path):
     certificate = str(tmp_path / "certificate.json")
     explain = ["explain", *ON_TAXI, "--state", "0,0,0,2", "-o", certificate]
-    statuses, messages = run_without("torch stable_baselines3 matplotlib highspy", explain)
+    statuses, messages = run_without("torch stable_baselines3 matplotlib numba", explain)
     assert statuses == [0], messages
     check = ["check", certificate, "--policy", DEMO]
-    statuses, messages = run_without("torch z3 scipy matplotlib highspy", check, explain, [*explain, "--black-box"])
+    statuses, messages = run_without("torch z3 scipy matplotlib numba", check, explain, [*explain, "--black-box"])
     assert statuses == [0, 2, 2], messages
     assert "pip install z3-solver" in messages and "pip install torch" in messages

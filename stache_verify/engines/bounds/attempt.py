@@ -149,7 +149,8 @@ class BoundAttempt:
         hints, sums = [dict(usual) for _ in closed], held[summed] - self._plain
         members = np.full((len(held), self.members.shape[1]), -1)
         members[:, 0], members[summed] = held, self.members[sums]
-        signs = np.where(members < 0, 0, self.threats.as_signs(self.demand.remedies[members % self._plain]))[summed]
+        signs, parts = 0 * members[summed], members[summed]
+        signs[parts >= 0] = self.threats.as_signs(self.demand.remedies[parts[parts >= 0]])
         for row, listed, shares in zip(rows[summed].tolist(), signs.tolist(), self._shares[sums].tolist(), strict=True):
             hints[row].setdefault("clauses", []).extend([0, *filter(None, listed)])
             hints[row].setdefault("shares", []).extend(compress(shares, listed))

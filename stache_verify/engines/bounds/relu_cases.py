@@ -10,7 +10,7 @@ The solver is not trusted. Its multipliers are only hints, from which `kernel/ne
 
 import base64
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class CaseSearch:
                 shares = program.tableau[self._moves, -1]
                 worst, distance = (
                     self.relaxation.origin + shares @ self.relaxation.moves,
-                    shares @ self.relaxation.costs - 1,
+                    float(shares @ self.relaxation.costs) - 1,
                 )
                 if self.relaxation.slack is None or distance < 0:
                     return CasesOutcome(None, worst)
@@ -102,10 +102,8 @@ class CaseSearch:
         relaxation, claims, relus = self.relaxation, self.claims, self.relus
         enclosure, row, output = relaxation.enclosure, relaxation.row, relaxation.enclosure.network.output
         values, moves = enclosure.values, len(relaxation.moves)
-        low, high = (
-            relaxation.of_relus(lambda node, end=end: getattr(values[node.operands[0]], end)[row])
-            for end in ("low", "high")
-        )  # type: ignore[misc]
+        low = relaxation.of_relus(lambda node: values[node.operands[0]].low[row])
+        high = relaxation.of_relus(lambda node: values[node.operands[0]].high[row])
         errors = relaxation.of_relus(lambda node: relaxation.errors[node.operands[0]])
         forms = claims.weights @ relaxation.forms[output].T
         # Each claim is taken at the least that its rounding allows, and scaled to vary by about 1.
@@ -115,7 +113,7 @@ class CaseSearch:
         forms, self._scales, self._lost = forms / sizes[:, None], 1 / sizes, 2 * lost
         variables = np.eye(relus + moves, relus + moves + 1)
         shares, inputs = variables[relus:], relaxation.of_relus(lambda node: relaxation.forms[node.operands[0]]).T
-        blocks = [  # each is some quantities, with their low ends, high ends and pads
+        blocks: list[Any] = [  # each is some quantities, with their low ends, high ends and pads
             (variables[:relus], 0, high, 0),
             (inputs, low, high, errors + _SPARE * (high - low)),
             (shares, 0, 1, 0),

@@ -141,7 +141,7 @@ def _most_violated(rules: Floats, tableau: Floats, slacks: Floats, row: Floats) 
 
 @_compiled
 def _steepest_edge(tableau: Floats, goal: int, sign: float, relus: int, lengths: Floats) -> int:
-    """The column along which the goal falls fastest, for the distance that the inputs move. -1 if it falls along none."""
+    """The column along which the goal falls fastest, for the distance that the inputs move. -1 if there is none."""
     n, chosen, best = tableau.shape[1] - 1, -1, 0.0
     for j in range(n):
         lengths[j] = 1e-12

@@ -71,7 +71,7 @@ class Threats:
     def as_signs(self, remedies: Ints) -> Ints:
         """Half-spaces as a certificate lists them: number 2i - 1 as i, and number 2i - 2 as -i."""
         halves = remedies - sum(self.heads)
-        form, positive = np.divmod(halves if self.numbers is None else self.numbers.take(halves, mode="clip"), 2)
+        form, positive = np.divmod(halves if self.numbers is None else self.numbers[halves], 2)
         return (form + 1) * (2 * positive - 1)
 
     def fingerprint(self) -> list[bytes]:

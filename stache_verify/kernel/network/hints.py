@@ -57,7 +57,7 @@ class ReluCase(NamedTuple):
 
 
 def hinted_bounds(enclosure: Enclosure, claims: Claims, hints: Sequence[Json], joined: Mask | None = None) -> Floats:
-    """For each claim a number, such that in each clause, at each input, some `weights · outputs` is at least its number.
+    """A number for each claim. In each clause, at each input, some `weights · outputs` is at least its number.
 
     For a clause of one claim that is a lower bound, whatever the constant. A claim is `joined` if it is in the same
     clause as the one before it. The claims are in the order of their rows, and `hints` has an entry for each set.
