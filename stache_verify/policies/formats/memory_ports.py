@@ -56,7 +56,7 @@ class MemoryPorts:
     def assumption(self) -> str:
         own = (slot.name if slot.name == slot.output else f"{slot.name} (from {slot.output})" for slot in self.slots)
         start = "the values that it had when it was loaded" if self.first.any() else "zeros"
-        return f"The policy's memory is {', '.join(own)}. It starts each episode at {start}."
+        return f"The policy's memory is {' and '.join(own)}. It starts each episode at {start}."
 
     def split(self, memory: Floats) -> list[Array]:
         """New arrays for the inputs, from a row of memory for each row of a batch."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from stache_verify.claims.numbered_rows import NumberedRows
+from stache_verify.claims.numbered_rows import NumberedRows, replay_assumption
 from stache_verify.claims.subject import Subject
 from stache_verify.results.audit import Audit
 from stache_verify.results.sensor_audit import SensorAudit
@@ -36,4 +36,4 @@ def sensor_audit_of(subject: Subject, rows: NumberedRows, found: SensorAudit) ->
 
 def _assumptions(subject: Subject, rows: NumberedRows, found: Audit | SensorAudit, grid: bool) -> tuple[str, ...]:
     added = found.assumptions[len(rows.subject.assumptions(grid)) :]
-    return (*subject.assumptions(grid), rows.assumption, *added)
+    return (*subject.assumptions(grid), replay_assumption(len(rows.episodes)), *added)

@@ -69,7 +69,7 @@ def audit_sensors(
     _require_readings(subject, log)
     compared, groups = compare(subject, log, played is not None, rounding=False), _groups(errors)
     judge = RowJudge(subject, errors, log, np.array([np.isin(errors.columns, own) for own in groups.values()]))
-    table, unread = judge.table, played.stopped if played else log.stopped
+    table, unread = judge.table, (played and played.stopped) or log.stopped
 
     def gates() -> tuple[Gate, ...]:
         return () if limit is None else (_gate(_counts(table), limit, unread, compared.reason),)

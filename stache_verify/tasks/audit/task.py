@@ -175,6 +175,8 @@ def _audit_rows(
 ) -> Audit:
     if not subject.has_memory:
         return _audit(subject, _scope_of_rows(subject, rows, played), frozen, figures)
+    if subject.oracle.checkpoint is not None:
+        log.warning("The answers of a policy with memory depend on the log, and are not kept in a checkpoint.")
     numbered = NumberedRows.of(subject, rows)
     scope = _scope_of_rows(numbered.subject, numbered.log, played)
     return grid_audit_of(subject, numbered, _audit(numbered.subject, scope, (*frozen, len(subject.space)), figures))

@@ -21,7 +21,7 @@ from stache_verify.space.observation import Observations
 
 
 def lstm_memory(layers: int, width: int) -> MemoryPorts:
-    names = ("the LSTM's hidden state", "its cell state")
+    names = ("its LSTM's hidden state", "cell state")
     return MemoryPorts.of_zeros([Slot(name, name, (layers, None, width), "float32") for name in names])
 
 
