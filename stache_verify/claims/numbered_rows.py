@@ -58,7 +58,7 @@ def replay_assumption(episodes: int) -> str:
 
 
 def _memories(subject: Subject, log: Log, episodes: list[Ints]) -> tuple[list[Floats | None], Log]:
-    """Each policy's memory before each row, and the log up to the first row that half of the time left did not reach."""
+    """Each policy's memory before each row, and the log as far as that was found in half of the time left."""
     budget, count = subject.budget, len(log.lines)
     tables = [first_memory(oracle.policy, max(count, 1)) for oracle in subject.oracles]
     walks = [(replayed(o, log, episodes), t) for o, t in zip(subject.oracles, tables, strict=True) if t is not None]

@@ -1,13 +1,14 @@
 """The graph of a policy with memory. The memory is one constant node, which can be given another value or be freed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.network.graph import Network, Node
-from stache_verify.kernel.network.operations import Affine
+from stache_verify.kernel.network.operations import Affine, Convolution
 from stache_verify.network.readers.source import GraphInput
 from stache_verify.network.readers.tensor import Tensor
 
@@ -24,6 +25,11 @@ def remembered(source: GraphInput, memory: Floats) -> Tensor:
     return Tensor(source, (node,), np.arange(len(memory)))
 
 
+def network_to(state: Tensor) -> Network:
+    """The graph to a part of the next memory. It ends in a copy, since that part may be just the observation."""
+    return state.weighted(state.places().reshape(-1, 1), 1, exact=True).network()
+
+
 def held_at(network: Network, memory: Floats) -> Network:
     """The network with this memory in place of the one that it was read with."""
     steps = ((node, node.operation) for node in network.nodes)
@@ -36,19 +42,18 @@ def held_at(network: Network, memory: Floats) -> Network:
 def freed(networks: Sequence[Network], observed: int, remembered: int) -> Network:
     """One network from an observation and the memory, of these sizes, to the outputs of all the `networks` in turn.
 
-    They must take the observation in the same way. The steps that they have in common are computed once.
+    They must take the observation in the same way. The steps that they have in common are computed once, so a claim
+    must be about the outputs of only one of them.
     """
     first, width = networks[0], networks[0].input_width
-    both, picks = Node(width + remembered), np.eye(width + remembered)
-    inputs, memory = (both.then(Affine(pick, np.zeros(len(pick)), exact=True)) for pick in np.split(picks, [width]))
-    known: dict[object, Node] = {}
+    both, known = Node(width + remembered), dict[object, Node]()
+    inputs, memory = (_copy(places, both) for places in np.split(np.arange(both.width), [width]))
     outputs = []
     for network in networks:
         made = {node: memory for node in network.nodes if isinstance(node.operation, Remembered)}
         outputs.append(_rebuilt(network, made | {network.nodes[0]: inputs}, known))
     if len(outputs) > 1:
-        total = sum(output.width for output in outputs)
-        outputs = [outputs[0].then(Affine(np.eye(total), np.zeros(total), exact=True), *outputs[1:])]
+        outputs = [_copy(np.arange(sum(output.width for output in outputs)), *outputs)]
     return replace(
         first,
         output=outputs[0],
@@ -61,11 +66,23 @@ def freed(networks: Sequence[Network], observed: int, remembered: int) -> Networ
     )
 
 
+def _copy(places: Ints, first: Node, *others: Node) -> Node:
+    """These entries of the nodes, joined."""
+    ones, inputs = np.ones((len(places), 1, 1)), sum(node.width for node in (first, *others))
+    step = Convolution(ones, np.zeros(len(places)), exact=True, places=places.reshape(ones.shape), inputs=inputs)
+    return first.then(step.cheapest(), *others)
+
+
 def _rebuilt(network: Network, made: dict[Node, Node], known: dict[object, Node]) -> Node:
-    """The output, once some nodes are replaced as `made` says. A step that is `known` already is used again."""
+    """The output, once some nodes are replaced as `made` says. A step that is `known` from another network is shared.
+
+    Two equal steps of one network stay two, since the runtime may round them differently.
+    """
+    seen = Counter[object]()
     for node in network.nodes:
         if node not in made and (step := node.operation) is not None:
             operands = tuple(made.get(operand, operand) for operand in node.operands)
-            settings = (np.asarray(getattr(step, setting.name)).tobytes() for setting in fields(step))
-            made[node] = known.setdefault((type(step), operands, *settings), replace(node, operands=operands))
+            settings = (np.asarray(getattr(step, setting.name)) for setting in fields(step))
+            seen[key := (type(step), operands, *((array.shape, array.tobytes()) for array in settings))] += 1
+            made[node] = known.setdefault((key, seen[key]), replace(node, operands=operands))
     return made[network.output]

@@ -102,8 +102,8 @@ class Policy(ABC):
             raise InternalError("A policy with memory was run without it. Please report this.")
         return np.broadcast_to(self.memory, (count(observations), self.memory.shape[1]))
 
-    def memory_network(self) -> Network:
-        """As `network`, to the next memory. Both hold the memory as a `Remembered` node. Raises Unreadable."""
+    def memory_networks(self) -> list[Network]:
+        """As `network`, to each part of the next memory. The memory is their `Remembered` node. Raises Unreadable."""
         raise Unreadable(self.unreadable)
 
     def before_softmax(self) -> "Policy":

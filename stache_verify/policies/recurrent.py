@@ -46,10 +46,10 @@ class RecurrentPolicy(Wrapper):
         return self.inner.at(parts.pop(MEMORY)).evaluate(parts.get(OBSERVED, parts))
 
     def networks(self, with_next: bool) -> list[Network]:
-        """The graph to its outputs, and perhaps the one to its next memory, before they are `freed`."""
+        """The graph to its outputs, and perhaps those to its next memory, before they are `freed`."""
         if self.inner.network is None:
             raise Unreadable(self.unreadable)
-        return [self.inner.network, *([self.inner.memory_network()] if with_next else [])]
+        return [self.inner.network, *(self.inner.memory_networks() if with_next else [])]
 
     def after(self, history: dict[str, Any], memory: Floats) -> Policy:
         """The ordinary policy that this one is after the rows of `history`, which left it with this row of memory."""

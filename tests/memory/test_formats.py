@@ -166,6 +166,17 @@ def test_the_hash_and_the_run_cover_the_first_memory():
     np.testing.assert_allclose(found, [other(torch.from_numpy(row[None]))[0].tolist() for row in ROWS], atol=1e-6)
 
 
+def test_memory_that_is_the_last_observation():
+    class Differences(nn.Linear):
+        def forward(self, obs):
+            change, self.last = obs - self.last, obs
+            return super().forward(change)
+
+    module = Differences(2, 3)
+    module.register_buffer("last", torch.zeros(1, 2))
+    assert_encloses(subject_of(module).oracle.policy)
+
+
 def test_a_count_of_calls_is_no_memory_unless_it_is_used():
     class Counting(nn.Linear):
         def forward(self, obs):
@@ -208,7 +219,7 @@ def test_the_fused_kernels_keep_to_the_errors_of_their_functions(tmp_path, layer
         module.layer.weight_ih_l0[:, 0] = torch.linspace(1, 0.3, len(module.layer.weight_ih_l0))
     for source in (to_onnx(module, tmp_path / "p.onnx", batched=True), module):
         policy = subject_of(source).oracle.policy
-        network = freed([policy.inner.memory_network()], *policy.sizes)
+        network = freed(policy.inner.memory_networks(), *policy.sizes)
         shown = with_memory(np.column_stack((sweep, sweep)), first_memory(policy, len(sweep)) + 0.5)
         bounds, found = (
             Enclosure(network, Zonotope.points(network.inputs(shown).astype(float))).output,
@@ -310,3 +321,12 @@ def test_a_state_alone_gets_no_answer(tmp_path):
     oracle = subject_of(to_onnx(Passed(), tmp_path / "p.onnx"), Domain(FACTORS, actions=3)).oracle
     with pytest.raises(PolicyError, match="has memory"):
         oracle.ask(np.zeros((1, 2), np.int64))
+
+
+def test_recurrent_ppo_on_an_index():
+    options = {"lstm_hidden_size": 4, "net_arch": []}
+    model = RecurrentPPO("MlpLstmPolicy", Toy(gym.spaces.Discrete(5)), policy_kwargs=options, n_steps=8, batch_size=8)
+    policy = subject_of(model, Domain([Factor.numerical("cell", 0, 4)], "index", actions=3)).oracle.policy
+    for shown, output in steps(policy, np.array([3, 0, 4])):
+        scores = policy.network.values(policy.network.inputs(shown))[policy.network.output]
+        np.testing.assert_allclose(scores, output.scores, atol=1e-6)

@@ -43,9 +43,7 @@ class GraphInput:
         self.fused = False  # whether the runtime may merge a scaling into the steps beside it
         self.arithmetic: dict[str, None] = {}  # the sentences of `Network.arithmetic`, in order
         self.whole: list[Whole] = []
-        self.scalings: dict[
-            object, tuple[Ints, Floats]
-        ] = {}  # by step: the entries that it scales, and by what
+        self.scalings: dict[object, tuple[Ints, Floats]] = {}  # by step: the entries that it scales, and by what
         self.flat = Node(sum(math.prod(part.shape) for part in parts))
         self._rounded = self.flat.then(Cast())
         self._one_hots: dict[Node, int] = {}

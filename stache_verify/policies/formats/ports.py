@@ -12,10 +12,10 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.kernel.network.graph import Network, Unreadable
-from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.softmax import probabilities
 from stache_verify.network.readers.source import GraphInput, ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
+from stache_verify.network.remembered import network_to
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Shape, Slot, needed_pairs, pair_up
@@ -176,11 +176,11 @@ class NetworkPolicy(Policy):
         else:
             self.action_count = self.action.size if isinstance(self.action, Heads) else network.width
 
-    def memory_network(self) -> Network:
+    def memory_networks(self) -> list[Network]:
         if self.layout is None or self.layout.memory is None:
-            return super().memory_network()
+            return super().memory_networks()
         start, places = self.layout.start(), range(1, 1 + len(self.layout.memory.slots))
-        return concatenate([self.read(self.layout, start, place).rearrange(np.ravel) for place in places], 0).network()
+        return [network_to(self.read(self.layout, start, place)) for place in places]
 
     def _as_declared(self, network: Network, output: Tensor) -> Network:
         """The network with its outputs as `evaluate` gives them: as scores, heads or controls, as the domain says."""

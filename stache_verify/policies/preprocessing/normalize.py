@@ -169,8 +169,8 @@ class NormalizedPolicy(Wrapper, TakesMask):
         except Unreadable as reason:
             self.network, self.unreadable = None, str(reason)
 
-    def memory_network(self) -> Network:
-        return self._before(self.inner.memory_network())
+    def memory_networks(self) -> list[Network]:
+        return list(map(self._before, self.inner.memory_networks()))
 
     def _before(self, network: Network) -> Network:
         """The network with the normalisation put in front of it."""

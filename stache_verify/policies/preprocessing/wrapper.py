@@ -42,8 +42,8 @@ class Wrapper(Policy):
         variant.inner = self.inner.at(memory)
         return variant
 
-    def memory_network(self) -> Network:
-        return self.inner.memory_network()
+    def memory_networks(self) -> list[Network]:
+        return self.inner.memory_networks()
 
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.inner.accepts(spec)

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from stache_verify.kernel.arrays import Mask
 from stache_verify.kernel.network.graph import Network, Unreadable
-from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.recurrent import Cell, through_layers
 from stache_verify.network.readers.tensor import Tensor
+from stache_verify.network.remembered import network_to
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared
 from stache_verify.policies.formats.memory_ports import MemoryPorts, Slot
@@ -46,8 +44,8 @@ class RebuiltRecurrent(RebuiltPolicy):
         output = self.ending.output(run_steps(self.actor.head, latent), allowed)
         return replace(output, memory=self.ports.joined(states, len(memory)))
 
-    def memory_network(self) -> Network:
-        return concatenate([state.rearrange(np.ravel) for state in self._through_lstm()[1:]], 0).network()
+    def memory_networks(self) -> list[Network]:
+        return list(map(network_to, self._through_lstm()[1:]))
 
     def _output_width(self, tower: Tower, shapes: list[tuple[int, ...]]) -> int:
         if tower is not self.actor:
