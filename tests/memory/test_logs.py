@@ -44,7 +44,8 @@ def test_each_rows_radius_is_that_after_its_history(path):
     assert result.log_mismatches == 0 and result.radius_histogram == {r: radii.count(r) for r in radii}
 
 
-def test_bounds_give_the_same_radii_as_queries(path):
+def test_searches_give_each_row_the_radius_of_its_own_explanation(path, monkeypatch):
+    monkeypatch.setattr("stache_verify.runtime.limits.AUDITED_PRODUCT", 1000)
     fine = Domain([Factor.numerical(name, -2, 2, step=0.005) for name in "xy"], actions=3)
     log = {name: column[:3] for name, column in COLUMNS.items()}
     found = audit(path, fine, states=log, figures=False)

@@ -120,12 +120,13 @@ def _feeds_back(
     bare, at_zero, at_one = (_called(copy.deepcopy(module), call) or {} for call in calls)
     if not at_one or _same({output: at_zero[output] for output in pairs.values()}, at_one):
         return False
-    if not _same(bare, at_zero, tolerance=1e-5) and _STATE_NAMES.search(name := next(iter(inputs))):
+    as_zeros = _same(dict(zip(at_zero, bare.values(), strict=False)), at_zero, tolerance=1e-5)
+    if not as_zeros and _STATE_NAMES.search(name := next(iter(inputs))):
         raise OutputError(
             f"The module's argument {name} looks like memory, but it acts otherwise with None than with zeros, where "
             "memory starts. If it starts at other values, keep it in a buffer (register_buffer) that holds those."
         )
-    return _same(bare, at_zero, tolerance=1e-5)
+    return as_zeros
 
 
 def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]]) -> list[str]:

@@ -15,7 +15,7 @@ from stache_verify.kernel.network.rounding import LARGEST
 from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
-from stache_verify.network.remembered import held_at
+from stache_verify.network.remembered import held_at, network_to
 from stache_verify.policies.formats.patches import class_name
 from stache_verify.policies.formats.pytorch.eager import require_same_steps
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
@@ -97,7 +97,7 @@ def _trace(module: nn.Module, inputs: list[Tensor]) -> Tensor:
 
 def _require_agreement(module: nn.Module, inputs: list[Tensor], tensor: Tensor) -> None:
     (start, *states), generator = inputs, np.random.default_rng(0)
-    network = replace(tensor.network(), parts=())
+    network = replace(network_to(tensor) if states and tensor.nodes == start.nodes else tensor.network(), parts=())
     for probe in range(_PROBES):
         flat = generator.normal(size=start.source.flat.width) * 10.0 ** (probe % 3 - 1)
         for entries, _, most in sorted(start.source.whole, key=lambda whole: -whole.most):
