@@ -63,7 +63,7 @@ _SHARED: dict[str, tuple[Any, str, str, str | None, str]] = {
     "time": (float | None, "--time", "End after about this long, with what is proved.", "SECONDS", _BUDGET),
     "max_queries": (int | None, "--max-queries", "Ask the policy about at most this many states.", "N", _BUDGET),
     "checkpoint": (Path | None, "--checkpoint", "Keep finished work here, and resume from it.", "FILE", _BUDGET),
-    "workers": (int | None, "--workers", "Spread a long job over this many local processes.", "N", _BUDGET),
+    "workers": (int | None, "--workers", "Spread a long job over this many processes; 1 for one core.", "N", _BUDGET),
     "ray": (str | None, "--ray", "Spread a long job over this Ray cluster.", "ADDRESS", _BUDGET),
 }
 

@@ -1,18 +1,20 @@
-"""Array work on several cores of this process. NumPy lets other threads run while it computes.
+"""How many cores a run may use, and array work on threads. NumPy lets other threads run while it computes.
 
-We use as many threads as the BLAS library would, so `OMP_NUM_THREADS=1` means one. Our matrices are too small for BLAS
-to parallelise well, so it is limited to one thread while ours run.
+We use as many cores as the BLAS library would, so `OMP_NUM_THREADS=1` means one. Our matrices are too small for BLAS to
+parallelise well, so it is limited to one thread while our own threads or helpers run.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-_MOST = 4  # more would mostly wait for Python's global interpreter lock
+_MOST = 4  # more would mostly wait for the work that only the main thread can do
 
 # Allocate and free one large block, which raises glibc's threshold for mmap. Otherwise it returns each temporary array
 # to the system, and the page faults take as long as the arithmetic.
@@ -28,7 +30,14 @@ def _libraries() -> ThreadpoolController:
 
 
 def count() -> int:
-    return min([_MOST, *(library["num_threads"] for library in _libraries().info())])
+    if os.environ.get("OMP_NUM_THREADS") == "1":  # not every BLAS library can be asked
+        return 1
+    return min([_MOST, os.cpu_count() or 1, *(library["num_threads"] for library in _libraries().info())])
+
+
+def only_one() -> AbstractContextManager[Any]:
+    """Keep BLAS to one thread within a block."""
+    return _libraries().limit(limits=1)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -36,5 +45,5 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[
     if (threads := min(count(), len(items))) < 2:
         yield from map(function, items)
         return
-    with _libraries().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+    with only_one(), ThreadPoolExecutor(threads) as pool:
         yield from pool.map(function, items)

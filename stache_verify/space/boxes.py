@@ -84,11 +84,10 @@ def _merge_along(space: Space, lo: Ints, hi: Ints, column: int) -> tuple[Ints, I
 def largest_boxes(space: Space, ranks: Ranks, most: int = 6) -> tuple[list[CodeBox], int]:
     """The largest boxes of a partition of the states (sorted, distinct ranks), and how many boxes it has in all."""
     if len(ranks) <= _WORTH_RETRYING and len(space) <= 12:
-        singles, k = [tuple(zip(state)) for state in space.unrank(ranks).tolist()], len(space)
-        orders = dict.fromkeys(
-            tuple((start + step * i) % k for i in range(k)) for start in range(k) for step in (1, -1)
-        )
-        fewest = min((_with_value_sets(singles, order) for order in orders), key=len)
+        singles: list[_ValueSets] = [tuple(zip(state)) for state in space.unrank(ranks).tolist()]
+        k = len(space)
+        orders = (tuple((start + step * i) % k for i in range(k)) for start in range(k) for step in (1, -1))
+        fewest = min((_with_value_sets(singles, order) for order in dict.fromkeys(orders)), key=len)
         boxes = [CodeBox(tuple(map(_as_runs, box)), math.prod(map(len, box))) for box in fewest]
         return sorted(boxes, key=lambda box: (-box.size, box.runs))[:most], len(boxes)
     lo, hi = merged_boxes(space, ranks)

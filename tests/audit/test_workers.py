@@ -44,8 +44,8 @@ def eager(queries=True):
     """Workers start at once. Gives a list that gets the function behind each result that one sends back."""
     received, collect = [], Team._collect
 
-    def counted(self, job, items, waiting, running, done):
-        before, failure = len(done), collect(self, job, items, waiting, running, done)
+    def counted(self, job, items, waiting, running, done, seconds):
+        before, failure = len(done), collect(self, job, items, waiting, running, done, seconds)
         received.extend([job.run.__name__] * (len(done) - before))
         return failure
 

@@ -1,25 +1,26 @@
-"""Shares a bounder's batches among threads or workers, and keeps their results in the checkpoint.
+"""Shares a bounder's batches with helpers or workers, and keeps their results in the checkpoint.
 
-The kernel's ledger has only the bounds that this process computed. The checker computes the others itself.
+The kernel's ledger takes over what the kernel computed in another process on this machine. Bounds from a cluster or a
+checkpoint are computed again by the checker.
 """
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.kernel.arrays import no_limit
+from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.policies.oracle.oracle import Oracle
-from stache_verify.runtime import threads
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.store import Store
 from stache_verify.space.cells import Cells
 
 _BATCHES = 4  # for each worker in a round
-_LEAST_SHARE = 8  # with less than an eighth of a batch each, threads only contend for the interpreter's lock
+_LEAST_SHARE = 8  # less than an eighth of a batch is not worth sending
 
 _Work = tuple[Cells, Threats]
 
@@ -28,7 +29,9 @@ class ParallelBounder:
     def __init__(self, bounder: Bounder, oracle: Oracle, compared: Sequence[Oracle]) -> None:
         """The bounder is for `oracle`, which is one of the policies that are `compared`."""
         self.bounder, self._team, self._budget = bounder, oracle.team, oracle.budget
-        self._job, self._hashes = Job(lambda: bounder, _bound), [o.policy.sha256.encode() for o in (oracle, *compared)]
+        self._ledger = ledger = compared[0].ledger  # the one that the bounder writes to
+        self._job = Job(lambda: (bounder, ledger), _bound, plain=True)
+        self._hashes = [each.policy.sha256.encode() for each in (oracle, *compared)]
         repeated = None if all(each.pinned for each in compared) else oracle.budget
         self._store = Store(oracle.checkpoint, Bounds, self._key, repeated)
 
@@ -43,18 +46,18 @@ class ParallelBounder:
 
     def _shared_out(self, work: _Work) -> Bounds:
         (cells, threats), bounder, team, started = work, self.bounder, self._team, time.monotonic()
-        size = bounder.batch
-        # Splitting ReLUs stays on this thread, since it can take long and must watch the time limit.
-        threaded = not bounder.splits_relus and (shares := min(threads.count(), _LEAST_SHARE * len(cells) // size)) > 1
-        if threaded and not team.size:
-            size = min(size, -(-len(cells) // shares))
-        parts = [(cells[start : start + size], threats[start : start + size]) for start in range(0, len(cells), size)]
-        tick = no_limit if threaded else self._budget.tick
-        found = list(team.map(self._job, parts, lambda part: bounder.bound(*part, tick), threaded=threaded))
-        if not team.size and 2 * len(cells) > bounder.batch:  # a large batch suggests that more work is waiting
+        count = max(-(-len(cells) // bounder.batch), min(team.shares, _LEAST_SHARE * len(cells) // bounder.batch))
+        # The cells are dealt out in turn. Neighbours cost about the same, so the parts then do too.
+        parts = [(cells[first::count], threats[first::count]) for first in range(count)]
+        team.reserve_cores()
+        found = list(team.map(self._job, parts, lambda part: (bounder.bound(*part, self._budget.tick), None)))
+        for _, page in found:
+            if page is not None and team.is_local:
+                self._ledger.take_over(page)
+        if team.was_asked_for and not team.size and 2 * len(cells) > bounder.batch:  # more work seems to be waiting
             team.worked(time.monotonic() - started)
             team.wanted()
-        return found[0] if len(found) == 1 else Bounds(*map(np.concatenate, zip(*found, strict=True)))
+        return found[0][0] if count == 1 else _gathered([bounds for bounds, _ in found], len(cells))
 
     def _key(self, work: _Work) -> bytes:
         (cells, threats), frame = work, self.bounder.frame
@@ -62,5 +65,15 @@ class ParallelBounder:
         return key_of(b"hinted", *self._hashes, *(array.tobytes() for array in arrays), *threats.fingerprint())
 
 
-def _bound(bounder: Bounder, work: _Work) -> Bounds:
-    return bounder.bound(*work)
+def _bound(made: tuple[Bounder, Ledger], work: _Work) -> tuple[Bounds, Any]:
+    bounder, ledger = made
+    return bounder.bound(*work), ledger.hand_over()
+
+
+def _gathered(parts: list[Bounds], cells: int) -> Bounds:
+    """The results of parts that were dealt out in turn, in the order of the cells."""
+    order = np.argsort(np.argsort(np.arange(cells) % len(parts), kind="stable"))
+    joined = Bounds(*map(np.concatenate, zip(*parts, strict=True)))
+    lines = joined.hint_lines.tobytes().splitlines(keepends=True)
+    hint_lines = np.frombuffer(b"".join(lines[row] for row in order.tolist()), np.uint8)
+    return Bounds(*(hint_lines if array is joined.hint_lines else array[order] for array in joined))

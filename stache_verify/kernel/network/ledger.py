@@ -7,6 +7,7 @@ that asks about the wrong things only wastes time. `check` has no ledger, and co
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,24 @@ from .inputs import Box
 _MOST_SETS = 2_000_000  # about 300 MB. Later ones are bounded again when they are checked
 
 
+class _Page(NamedTuple):
+    entries: dict[bytes, bytes]
+
+
 class Ledger:
     def __init__(self) -> None:
         self._entries: dict[bytes, bytes] = {}  # for each set, float64s: its required lead, then each claim's bound
         self.flows: dict[bytes, object] = {}  # kept by `plant/logbook.py`
+
+    def take_over(self, page: "_Page") -> None:
+        """Add what a copy of the kernel in another process has computed."""
+        if len(self._entries) <= _MOST_SETS:
+            self._entries |= page.entries
+
+    def hand_over(self) -> "_Page":
+        """Remove the bounds, for another process's `take_over`."""
+        page, self._entries = _Page(self._entries), {}
+        return page
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy for another process starts empty."""

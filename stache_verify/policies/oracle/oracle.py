@@ -55,8 +55,8 @@ class Oracle:
         # Whether a checkpoint's hashes cover all that decides an answer. If not, nothing in it is taken on trust.
         self.pinned = policy.pinned and encoder.pinned
         self.checkpoint: Journal | None = None
-        self.team = Team()  # without workers, unless the user asked for some
-        self.parallel: ParallelAnswers | None = None  # if the user asked for workers
+        self.team = Team()  # without workers, until a task gives it its own
+        self.parallel: ParallelAnswers | None = None  # likewise
         # Given a budget, makes an oracle like this one with an empty cache. It can be sent to another process.
         self.blank = partial(Oracle, space, encoder, policy, action_count, black_box=black_box)
         self.ledger = Ledger()  # the bounds that the kernel has computed for searches on this policy

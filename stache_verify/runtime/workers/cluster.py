@@ -55,7 +55,7 @@ def is_joined() -> bool:
 class Cluster:
     """A `team.Pool`. It joins the cluster at the address, unless the program has joined one already."""
 
-    name = "Ray worker"
+    name, is_local = "Ray worker", False
 
     def __init__(self, address: str | None, most: int, endings: ExitStack) -> None:
         if address not in (None, "auto") and _is_loopback(_host_and_port(address)[0]) and "ray" not in sys.modules:

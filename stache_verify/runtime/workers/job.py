@@ -27,6 +27,9 @@ class Job:
 
     make: Callable[[], Any]
     run: Callable[[Any, Any], Any]
+    # Whether it runs none of the user's code, and a result is the same wherever it is made. Only such a job is shared
+    # with workers that the user did not ask for.
+    plain: bool = False
 
 
 def pack(job: Job) -> tuple[str, bytes]:
@@ -74,7 +77,7 @@ def work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
 
 
 def _work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
-    """Unpickle the job if this worker has not yet, and run the item. The pickle was made by `pack` in this run."""
+    """Unpickle the job if this worker has not yet, and run any item. The pickle was made by `pack` in this run."""
     import cloudpickle
 
     if release() != expected:
@@ -85,4 +88,4 @@ def _work(expected: str, name: str, packed: bytes | Path, item: Any) -> Any:
         job = cloudpickle.loads(packed if isinstance(packed, bytes) else packed.read_bytes())
         _made[name] = job, job.make()
     job, made = _made[name]
-    return job.run(made, item)
+    return None if item is None else job.run(made, item)

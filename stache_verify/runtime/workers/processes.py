@@ -3,6 +3,8 @@
 import os
 import signal
 import tempfile
+import threading
+import time
 import uuid
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack
@@ -11,13 +13,14 @@ from typing import Any
 
 from stache_verify.runtime.workers.job import ONE_THREAD, release, work
 
-_IDLE_SECONDS = 60  # an idle worker exits after this long, so that none outlives a killed parent for long
+_WATCH_SECONDS = 0.25
+_IDLE_SECONDS = 60  # an idle worker exits after this long
 
 
 class Processes:
     """A `team.Pool`. Unlike `multiprocessing`, loky does not run the user's main script again in each worker."""
 
-    name, takes_more = "worker", True
+    name, takes_more, is_local = "worker", True, True
 
     def __init__(self, most: int, endings: ExitStack) -> None:
         self.size = min(most, max(os.cpu_count() or 1, 2))
@@ -42,5 +45,17 @@ class Processes:
     def _start(self) -> None:
         from loky import ProcessPoolExecutor
 
-        ignoring_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        self._executor: Any = ProcessPoolExecutor(self.size, timeout=_IDLE_SECONDS, env=ONE_THREAD, **ignoring_ctrl_c)
+        self._executor: Any = ProcessPoolExecutor(self.size, timeout=_IDLE_SECONDS, initializer=_serve, env=ONE_THREAD)
+
+
+def _serve() -> None:
+    """Runs as a worker starts. It leaves Ctrl-C to its parent, and ends if that is killed."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

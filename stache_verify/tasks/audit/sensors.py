@@ -52,7 +52,7 @@ def sensor_errors(subject: Subject, tolerance: TypedTolerance, frozen: tuple[int
     amounts = {column: amount for column, amount in read_tolerance(space, tolerance).items() if column not in frozen}
     if not amounts:
         raise InputError("--freeze holds every sensor of --tolerance, so nothing can be misread. Leave one free.")
-    if oracle.checkpoint is not None or oracle.parallel is not None:
+    if oracle.checkpoint is not None or oracle.team.was_asked_for:
         logger.warning("Rows under --tolerance are bounded in this process, and are not kept in a checkpoint.")
     return sensors_of_readings(space, amounts)
 

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from stache_verify.claims.history import after_history
 from stache_verify.claims.subject import Subject, join
@@ -123,7 +124,7 @@ def prepare(
     """
     for_loading = start_budget(inputs)  # a bad limit is refused before the slow part
     workers, address = inputs.get("workers"), inputs.get("ray")
-    team = None if workers is None and address is None else Team(workers, address)
+    team = Team(workers, address)
     with for_loading.watching(loading=True):
         loaded = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
         if on_grid:
@@ -135,11 +136,13 @@ def prepare(
         endings.enter_context(budget.watching())
     subject = join(loaded, policies, budget, inputs.get("black_box", False), compare=compare)
     subject = replace(subject if decision is None else _after(subject, decision.history), tolerance=tolerance)
-    if team is not None:
+    if endings is not None:
         team.budget = subject.budget
         for oracle in subject.oracles:
             oracle.team, oracle.parallel = team, ParallelAnswers(oracle, team)
-        _ENDINGS.get().callback(team.close)
+        endings.callback(team.close)
+        if workers == 1:
+            endings.enter_context(threadpool_limits(1))
     if (path := inputs.get("checkpoint")) is not None:
         about = {key: value for key, value in loaded.describe().items() if key != "versions"}
         encodings = [oracle.encoder.name for oracle in subject.oracles]
