@@ -80,7 +80,7 @@ def test_onnx(tmp_path, layer):
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_torch_export(layer):
-    module = Passed(layer)
+    module = Passed(layer).train(layer == "gru")
     assert_acts_as(torch.export.export(module, (torch.zeros(1, 2), *module.zeros())), module)
 
 
@@ -201,6 +201,15 @@ def test_memory_that_cannot_be_carried_is_refused():
                 self.alarm = self.alarm + 1
             return super().forward(obs) + self.alarm
 
+    class Unset(Passed):
+        state = None
+
+        def forward(self, obs):
+            latent, self.state = self.layer(obs[None], self.state)
+            return self.head(latent[0])
+
+    with pytest.raises(PolicyError, match="register_buffer"):
+        subject_of(Unset())
     with pytest.raises(PolicyError, match="otherwise with None than with zeros"):
         subject_of(LearntStart())
     module = Seldom(Passed("rnn"))

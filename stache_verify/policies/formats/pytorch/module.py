@@ -145,8 +145,8 @@ class ModulePolicy(NetworkPolicy):
         may be written for an observation without a batch axis, so that is tried next, and then batches of one.
         """
         batch, single, bare = (InputLayout(inlets, rows, memory) for rows in (None, 1, 0))
+        alone = self._answers(single, example)  # first, since a hidden state may keep the size of its first batch
         together = self._answers(batch, example) if memory is None or memory.takes_batches else None
-        alone = self._answers(single, example)
         if together is not None and alone is not None and together.size == alone.size:
             numbers = together.dtype.kind == "f"
             if not numbers or np.allclose(together.ravel(), alone.ravel(), rtol=1e-2, atol=1e-2, equal_nan=True):

@@ -194,6 +194,8 @@ def _refuse_random(node: TorchNode) -> None:
     seeded = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
     declared = [argument.name for argument in operation._schema.arguments] if hasattr(operation, "_schema") else []
     switches = [name for name in _RANDOM_ONLY_IF if name in declared]
+    if "dropout" in declared:  # a recurrent layer, which may be in training mode if it has no dropout
+        switches = switches if arguments.get("dropout") else ["dropout"]
     if any(arguments.get(name) for name in switches) or (seeded and not switches):
         raise PolicyError(
             f"The exported program has {target}, which is random or in training mode. "
