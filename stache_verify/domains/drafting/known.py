@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.domains.drafting.mujoco import ROBOTS
+
 
 @dataclass(frozen=True)
 class Known:
@@ -43,6 +45,7 @@ KNOWN = (
     Known("Acrobot-v1", _ACROBOT, ("negative", "idle", "positive"), (5, 28.274334)),
     Known("LunarLander-v3", _LANDER, ("idle", "left", "main", "right"), (4, 6.2831855), _LEGS, _FLIGHT),
     Known("LunarLanderContinuous-v3", _LANDER, (), (4, 6.2831855), _LEGS, _FLIGHT, ("main", "lateral")),
+    *(Known(env_id, sensors, (), controls=motors) for env_id, (sensors, motors) in ROBOTS.items()),
 )
 
 
@@ -55,7 +58,7 @@ def by_id(env_id: str, observations: Any, actions: Any) -> Known | None:
 
 def by_looks(file_name: str, observations: Any, actions: Any) -> Known | None:
     """Guess a saved policy's environment. Its spaces must fit, and so must either its `mark` or the file's name."""
-    letters = re.sub("[^a-z]", "", file_name.casefold())
+    letters = re.sub("[^a-z0-9]", "", file_name.casefold())
     for known in KNOWN:
         if known.fits(observations, actions) and hasattr(observations, "high"):
             marked = known.mark is not None and np.isclose(observations.high[known.mark[0]], known.mark[1])

@@ -47,7 +47,8 @@ def toml_text(draft: Draft, source: str) -> str:
     lines += _comment(
         "One factor for each quantity. Distance counts the steps of a numerical factor, any change of a categorical "
         "one as 1, and the short way round a cyclic one. Claims are about the grid's points, so choose each step as "
-        "the smallest change that matters to you."
+        "the smallest change that matters to you. For `audit`, a line such as `tolerance = 0.01` says how far a "
+        "factor's sensor may be off."
     )
     for factor in draft.factors:
         lines += ["", "[[factor]]", *_comment(draft.remarks.get(factor.name, "")), *_factor_lines(factor)]
