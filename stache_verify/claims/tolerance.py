@@ -17,6 +17,8 @@ from stache_verify.space.tolerances import matching, named_amounts
 
 GivenTolerance = str | float | Mapping[str, Any] | None
 
+_NAMED = 4  # a sentence names up to so many controls that have one tolerance
+
 
 @final
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class ActionTolerance:
     @property
     def sentence(self) -> str:
         limits = " or ".join(f"{name} differs by more than {amount}" for name, amount in self.describe().items())
+        if len(self.amounts) > _NAMED and len(set(self.amounts)) == 1:
+            limits = f"any control differs by more than {exact_text(self.amounts[0])}"
         return f"The action changes where {limits}."
 
 

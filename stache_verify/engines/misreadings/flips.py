@@ -1,6 +1,5 @@
 """What misreadings do to the rows of a log, found by running the policy. This gives the found end of each bracket."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,10 +56,12 @@ class Flips:
         self.largest = np.zeros(controls or 1)  # the largest move of each control, or of the scores, in any row
         self.witnesses: dict[int, tuple[int, Floats]] = {}  # for each of those: its row, and the misreading
         # Bounds are about the scores before a final softmax. If the runtime cannot show those, no scores are used.
-        self._policy, softmax = oracle.policy, oracle.policy.network is not None and oracle.policy.network.softmax
-        with suppress(PolicyError):
-            self._policy = oracle.policy.before_softmax() if softmax else oracle.policy
-        self._sees_scores = not softmax or self._policy is not oracle.policy
+        self._policy, self._sees_scores = oracle.policy, True
+        try:
+            if oracle.policy.network is not None and oracle.policy.network.softmax:
+                self._policy = oracle.policy.before_softmax()
+        except PolicyError:
+            self._sees_scores = False
 
     def answer(self, rows: Ints) -> None:
         """Run the policy on the true readings of these valid rows. That must come before any misreading of them."""

@@ -22,8 +22,8 @@ from stache_verify.report.document import (
     note,
 )
 from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.views import deviation
 from stache_verify.report.views.audit import audit_document
-from stache_verify.report.views.deviation import deviation_fact, proved_text
 from stache_verify.report.views.sensor_moves import moves_sections, moves_text
 from stache_verify.report.views.simulation import bias_section, fault_section, worst_fault
 from stache_verify.results.readable import number
@@ -34,7 +34,8 @@ _UNDECIDED = " The pale part of a bar is the undecided rows."
 
 
 def view(result: SensorAudit) -> Document:
-    sections: list[Block] = [bias_section(result.joint_bias), fault_section(result.faults)]
+    within = tuple(fault for fault in result.faults if fault.fault != "stuck")  # a stuck sensor passes any tolerance
+    sections: list[Block] = [bias_section(result.joint_bias), fault_section(within)]
     moves: Block = list(moves_sections(result, result.deviation)) if result.deviation and result.rows else None
     if result.tolerance is not None:
         counts = SideBySide([_sensors(result, result.tolerance), _periods(result, result.tolerance)])
@@ -68,7 +69,7 @@ def found_text(result: SensorAudit) -> str:
 
 def facts(result: SensorAudit) -> Iterator[Fact]:
     if result.deviation is not None:
-        yield deviation_fact(result.deviation)
+        yield deviation.deviation_fact(result.deviation)
     if result.tolerance is not None:
         yield Fact("Stable", f"{result.tolerance.stable:,}", ", proved")
         yield Fact("Flippable", f"{result.tolerance.flippable:,}", ", each replayed")
@@ -149,9 +150,10 @@ def _costliest(result: SensorAudit) -> Section:
     controls = result.cost_from == "controls"
 
     def cells(run: FlipRun) -> list[Cell]:
-        wrong, cost = misreadings(run), None if run.cost is None else number(run.cost, 3)
+        wrong = misreadings(run)
+        cost = None if run.cost is None else deviation.found_text(run.cost) if controls else number(run.cost, 3)
         shown: list[Inline] = list(map(marked, wrong)) if len(wrong) <= _MISREAD else [f"{len(wrong):,} sensors"]
-        limit = proved_text(run.deviation.at_most) if controls and run.deviation else None
+        limit = deviation.proved_text(run.deviation.at_most) if controls and run.deviation else None
         return [str(run.place), f"{run.rows:,}", shown, change_text(run), cost, limit]
 
     text = f"Near-equal rows that follow each other are merged, which leaves {counted(result.runs, 'run')}."

@@ -33,10 +33,11 @@ _MOST_BOXES = 50_000  # in one tree that narrows brackets
 # The default effort of each kind of splitting: a fixed part, and a part for each row of the log. The unit is about
 # a second, but it is estimated from the network's size, so that the result is the same on every machine.
 _EFFORT: dict[type[Pieces], tuple[float, float]] = {
-    KeepAction: (2.0, 0.005),
+    KeepAction: (1.0, 0.002),
     NarrowLargest: (1.2, 0.002),
-    NarrowRows: (0.4, 0.0001),
+    NarrowRows: (0.4, 0.00001),
 }
+_TIGHTENING = 1.0  # in the same unit: for second bounds on rows that matter only to their own brackets
 
 
 class RowJudge:
@@ -57,7 +58,7 @@ class RowJudge:
         try:
             self._attack_and_bound()
             if self._choices != PLAIN:
-                self._bound(self._widest(NarrowRows, self._undecided()), self._choices, "tightening the bounds")
+                self._tighten()
             self._decide(needs_more)
             for goal in (NarrowLargest, NarrowRows) if self._box_seconds else ():
                 self._narrow(goal)
@@ -95,6 +96,12 @@ class RowJudge:
         """Bound each row's misreadings as one box."""
         for part in self._in_batches(rows, self._batch, stage) if self._box_seconds else ():
             self._confirm(part, self._model(part), [BOUNDED] * len(part), choices)
+
+    def _tighten(self) -> None:
+        """Bound again, more closely: the rows that decide the largest deviations or have no verdict, then some more."""
+        more = self._widest(NarrowRows)[: int(_TIGHTENING / self._box_seconds)]
+        rows = np.concatenate((self._widest(NarrowLargest), np.flatnonzero(self._undecided()), more))
+        self._bound(rows[np.sort(np.unique(rows, return_index=True)[1])], self._choices, "tightening the bounds")
 
     def _decide(self, needs_more: Callable[[], bool]) -> None:
         """Attack and split the undecided rows, and find which sensors each flip needs."""
@@ -163,7 +170,7 @@ class RowJudge:
 
     @property
     def _batch(self) -> int:
-        return int(np.clip(1 / self._box_seconds, 16, _ROWS)) if self._box_seconds else _ROWS
+        return int(np.clip(2 / self._box_seconds, 16, _ROWS)) if self._box_seconds else _ROWS
 
     def _allowance(self, kind: type[Pieces]) -> float:
         fixed, each = _EFFORT[kind]
@@ -182,13 +189,11 @@ class RowJudge:
         table = self.table
         return table.answered & (table.verdicts == UNDECIDED if self.has_verdicts else np.isinf(table.proved).any(1))
 
-    def _widest(self, goal: type[NarrowRows], also: Mask | None = None) -> Ints:
-        """The rows whose brackets the goal would narrow, and those marked in `also`. The widest come first."""
+    def _widest(self, goal: type[NarrowRows]) -> Ints:
+        """The rows whose brackets the goal would narrow, the widest first."""
         rows = np.flatnonzero(self.table.answered & ~np.isnan(self.flips.outputs).all(axis=1))
-        excess = np.zeros(len(self.log.lines))
-        excess[rows] = (self.table.proved[rows] - goal.enough(self.flips, rows)).max(axis=1)
-        wide = np.flatnonzero(excess > 0 if also is None else (excess > 0) | also)
-        return wide[np.argsort(-excess[wide], kind="stable")]
+        excess = (self.table.proved[rows] - goal.enough(self.flips, rows)).max(axis=1)
+        return rows[np.argsort(-excess, kind="stable")[: np.count_nonzero(excess > 0)]]
 
     def _why_undecided(self) -> str | None:
         table, reasons, undecided = self.table, [], self._undecided().any()

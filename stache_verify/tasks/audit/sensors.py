@@ -182,7 +182,7 @@ def _sensors(errors: Sensors, table: RowTable, moves: list[dict[str, float]]) ->
     sensors = (
         SensorFlips(errors.space.names[i], float(off), alone, joint, own) for (i, off), alone, joint, own in each
     )
-    return tuple(sorted(sensors, key=lambda s: (-s.alone, -s.with_others, -max(s.moves.values(), default=0))))
+    return tuple(sorted(sensors, key=lambda s: (-s.alone, -max(s.moves.values(), default=0), -s.with_others)))
 
 
 def _described(errors: Sensors, groups: dict[str, list[int]], moves: list[dict[str, float]]) -> Iterator[SensorGroup]:

@@ -2,6 +2,7 @@
 
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.simulation import FaultKind, SensorFault
+from stache_verify.runtime.pace import Pace
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.misreadings import faults_of, faulty
@@ -15,10 +16,14 @@ class FaultTrials:
             (column, fault): [] for column in sensors.columns for fault in faults_of(sensors, column)
         }
 
-    def play(self, player: Player, sound: Episode) -> None:
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def play(self, player: Player, sound: Episode, pace: Pace) -> None:
         for (column, fault), pairs in self._pairs.items():
             played = player.play(Episode(sound.seed), faulty(self._sensors, column, fault, sound.seed))
             pairs.append((played.total, sound.total, sound.seed))
+            pace.advance()
 
     def faults(self) -> tuple[SensorFault, ...]:
         """The faults, costliest first. A fault without a finished episode is left out."""

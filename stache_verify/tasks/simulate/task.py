@@ -93,7 +93,7 @@ def run_episodes(
     try:
         with (
             _playing(subject, plant, env, arguments or {}) as player,
-            subject.budget.following(Pace(len(seeds), "episodes")) as pace,
+            subject.budget.following(Pace(len(seeds) * (1 + len(trials)), "episodes")) as pace,
         ):
             for seed in seeds:
                 episode = _watched(player, seed, None, truthful)
@@ -101,8 +101,8 @@ def run_episodes(
                 cut += not episode.ended
                 for errors, group in groups.values():
                     _watched(player, seed, at_random(errors, subject.space, seed), group)
-                trials.play(player, episode)
                 pace.advance()
+                trials.play(player, episode, pace)
     except STOPS as stop:
         reason = subject.budget.stopped_by(stop)
     assumptions = [*(player.assumptions(seeds.start, len(played), cut) if player else ()), *subject.assumptions(False)]
