@@ -19,7 +19,7 @@ from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
 from stache_verify.kernel import Rejected, RuntimeMismatch, TooCostly, World, confirm
-from stache_verify.kernel.certificate import confirm_claim, require_known
+from stache_verify.kernel.certificate import confirm_claim, needs_grid, require_known
 from stache_verify.kernel.reading import require, require_same
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
@@ -134,7 +134,7 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
 
 def with_stated_tolerance(subject: Subject, certificate: Json) -> Subject:
     """For a controller, add the certificate's action tolerance, which says how large a change counts."""
-    if subject.domain.controls is None or certificate["kind"] == "prove":
+    if subject.domain.controls is None or not needs_grid(certificate["kind"], certificate["claim"]):
         return subject
     stated = certificate["claim"].get("action_tolerance")
     require(isinstance(stated, dict), "it is about controls, and states no action tolerance")
@@ -182,9 +182,11 @@ def check_certificate(
 def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
     """Apply a task's input limits to the claim, since the kernel has none. Returns the claim's properties, if any."""
     if kind == "diff" and claim["when"] is not None:
-        subject.space.expression(claim["when"], "claim.when")
-    if kind != "prove":
+        space = subject.space if needs_grid(kind, claim) else subject.space.over_reals()
+        space.expression(claim["when"], "claim.when")
+    if needs_grid(kind, claim):
         subject.space.require_grid("Its claim")
+    if kind != "prove":
         return []
     try:
         props = load_properties([property_from_description(description) for description in claim["spec"]])
@@ -204,7 +206,7 @@ def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> 
         return subject.assumptions(grid=False) + rounded
     if over == "reachable":
         return [*subject.assumptions(), subject.domain.require_dynamics("The certificate").origin]
-    return assumptions_of(subject, props) if props else subject.assumptions()
+    return assumptions_of(subject, props) if props else subject.assumptions(grid=over != "reals")
 
 
 @contextmanager

@@ -17,12 +17,15 @@ def diff(
         Argument(help=f"Two policies, or more in training order. {options.POLICY_HELP}", metavar="OLD NEW..."),
     ],
     domain: options.Domain,
-    over: Annotated[str | None, flag(_SCOPE, "SCOPE", "valid (the default), reachable or rollouts.")] = None,
+    over: Annotated[str | None, flag(_SCOPE, "SCOPE", "valid (the default), reachable, rollouts or reals.")] = None,
     states: Annotated[Path | None, flag(_SCOPE, "LOG", "Compare on a log's rows, unrounded.")] = None,
     when: Annotated[str | None, flag(_SCOPE, "EXPR", "Only the states that meet this.")] = None,
     state: Annotated[str | None, flag(_SCOPE, "STATE", "Follow this state's region across the policies.")] = None,
     spec: Annotated[Path | None, flag(_GATES, "FILE", "Fail if any state newly violates a property.")] = None,
     max_changed: Annotated[str | None, flag(_GATES, "FRACTION", "Fail if more of the scope changed.")] = None,
+    max_deviation: Annotated[
+        str | None, flag(_GATES, "X", "Fail if a control, or a score's lead, can move by more.")
+    ] = None,
     max_return_drop: Annotated[float | None, flag(_GATES, "X", "Fail if the mean return fell by more.")] = None,
     env: Annotated[str | None, flag(_GATES, "ID", "The environment to roll out; by default the domain's.")] = None,
     episodes: Annotated[int | None, flag(_GATES, "N", "Episodes for each policy; by default 20.")] = None,
@@ -36,7 +39,7 @@ def diff(
     *,
     inputs: dict[str, Any],
 ) -> None:
-    """Count exactly where a retrained policy acts differently, and gate it. Without a gate, any change is exit 1."""
+    """Find where a retrained or exported policy acts differently, and gate it. Without a gate, a change is exit 1."""
     from stache_verify.runtime.errors import InputError
     from stache_verify.tasks.diff.task import diff
 
@@ -51,6 +54,7 @@ def diff(
             when=when,
             spec=spec,
             max_changed=max_changed,
+            max_deviation=max_deviation,
             env=env,
             episodes=episodes,
             seed=seed,

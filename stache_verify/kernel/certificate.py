@@ -57,9 +57,14 @@ def confirm(
         lenient = version == 1 and entry["pinned"]
         require(lenient or entry["pinned"] == policy.pinned, "it is wrong about `pinned`")
     world = World(certificate["domain"], version, policies, dynamics, tick, each, patient)
-    if certificate["kind"] != "prove":
+    if needs_grid(certificate["kind"], certificate["claim"]):
         require_grid(world.space.factors)
     return confirm_claim(world, certificate)
+
+
+def needs_grid(kind: str, claim: Json) -> bool:
+    """Whether it counts states and changes of action. Properties and a diff over the reals need not."""
+    return kind != "prove" and not (kind == "diff" and claim.get("over") == "reals")
 
 
 def confirm_claim(world: World, certificate: Json) -> Confirmed:

@@ -1,5 +1,6 @@
-"""What `diff` returns. Only the scope, the counts and the witness are certified; the rest describes them."""
+"""What `diff` returns. Only the scope, the counts, the witness and a deviation over the reals are certified."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +10,7 @@ from stache_verify.claims.subject import Action
 from stache_verify.kernel.arrays import States
 from stache_verify.kernel.space import State
 from stache_verify.results.context import Context
+from stache_verify.results.deviation import Deviation
 from stache_verify.results.display import Certified, Tested, json_fields
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.policy_slice import PolicySlice
@@ -27,9 +29,14 @@ NEAR_TIE = 0.1
 
 @dataclass(frozen=True)
 class Gate:
-    name: str  # "max-changed", "max-return-drop" or "property: NAME"
+    name: str  # "max-changed", "max-deviation", "max-return-drop" or "property: NAME"
     status: Outcome
     detail: str  # a sentence that compares what was found with what the gate allows
+
+
+def outcome_of(gates: Iterable[Gate]) -> Outcome:
+    found = {gate.status for gate in gates}
+    return "failed" if "failed" in found else "unknown" if "unknown" in found else "passed"
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,16 @@ class NearTies:
     looked_at: int
     sampled: bool  # whether `looked_at` counts only a sample of the changed states
     within: float  # the largest gap in the old policy's scores that counts as a near tie
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The share of the scope that changed, in a uniform random sample. Over the reals it is a share of the volume."""
+
+    share: float
+    low: float  # the ends of its 95% confidence interval
+    high: float
+    samples: int
 
 
 @dataclass(frozen=True)
@@ -138,6 +155,9 @@ class Stage:
     radius: int | None = None
     region_size: int | None = None
     region_complete: bool = False  # if not, `region_size` is a lower bound
+    properties: dict[str, Status] = field(default_factory=dict)  # this policy's verdict on each
+    gates: tuple[Gate, ...] = ()  # this policy against the first
+    deviation: Deviation | None = None  # from the first policy, if a gate or the scope asks for it
 
 
 @dataclass(frozen=True)
@@ -154,12 +174,12 @@ class DiffContext(Context):
 class Diff(Certified, Tested):
     """The first policy compared with the last. `passed` is decided by the gates, or by `status` if there are none."""
 
-    status: Status  # same, changed or unknown
+    status: Status  # same, changed or unknown. Over the reals with no limit: proved, if the deviation is bounded
     policies: tuple[str, ...]  # their names, oldest first
-    over: str  # valid, reachable, rollouts or log
+    over: str  # valid, reachable, rollouts, log or reals
     when: str | None
     scope: str  # a sentence that says which states were compared
-    states: int | None  # None if the budget ended before the scope was known
+    states: int | None  # None if the budget ended before the scope was known, and over the reals
     changed: int | None  # None unless it is exact
     changed_at_least: int
     changed_at_most: int | None
@@ -181,14 +201,16 @@ class Diff(Certified, Tested):
     context: DiffContext = field(repr=False, compare=False)
     action_tolerance: dict[str, float] | None = None  # for controls: how far each may move without a change
     near_ties: NearTies | None = None  # with `max_changed`, if the old policy has scores
+    deviation: Deviation | None = None  # for controls; for scores, over the reals or with `max_deviation`
+    deviation_witness: ChangedState | None = None  # where the largest was found, with both sets of controls or scores
+    estimate: Estimate | None = None  # if the changes in a large scope are not counted exactly
 
     @property
     def outcome(self) -> Outcome:
         """The gates' decision: failed if any failed, else unknown if any is. Without gates, any change fails."""
         if not self.gates:
-            return "passed" if self.status == "same" else "failed" if self.status == "changed" else "unknown"
-        found = {gate.status for gate in self.gates}
-        return "failed" if "failed" in found else "unknown" if "unknown" in found else "passed"
+            return "failed" if self.status == "changed" else "unknown" if self.status == "unknown" else "passed"
+        return outcome_of(self.gates)
 
     @property
     def passed(self) -> bool:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor
 from stache_verify.checker.adapter import own_world
-from stache_verify.engines.goals.extreme import bracket_extreme
+from stache_verify.engines.goals.extreme import GAP, bracket_extremes
 from stache_verify.kernel import Rejected
-from stache_verify.kernel.kinds.extreme import confirm_extreme
+from stache_verify.kernel.kinds.extreme import confirm_extremes
 from stache_verify.tasks.common.inputs import prepare
 from tests.worlds import network
 
@@ -26,12 +26,14 @@ class Case:
         subject = prepare([self.module], CUBE, inputs)
         self.space = subject.space.over_reals() if reals else subject.space
         self.scope, self.world = self.space.expression(when, "it"), own_world(subject)
-        self.found, self.tree = bracket_extreme(subject.oracle, self.space, self.scope, self.weights, 0.01)
+        (self.found,), _, self.tree, _ = bracket_extremes(
+            subject.oracles, self.space, self.scope, self.weights[None, None]
+        )
 
     def confirm(self, tree=None, **changes):
         self.world.ledger = None
         found = self.found._replace(**changes)
-        confirm_extreme(self.world, self.space, self.scope, self.weights, found, tree or self.tree)
+        confirm_extremes(self.world, self.space, self.scope, self.weights[None, None], [found], tree or self.tree)
 
     def greatest_on_the_grid(self):
         x, y, z = (points := CUBE.space.floats(STATES)).T
@@ -44,7 +46,7 @@ class Case:
 def test_it_is_narrow_and_holds_the_greatest_value(seed, activation, reals):
     case = Case(seed, activation, reals)
     greatest, (at_least, _, at_most) = case.greatest_on_the_grid(), case.found
-    assert greatest <= at_most <= at_least + 0.01
+    assert greatest <= at_most <= at_least + GAP * abs(at_least) + 1e-4
     assert reals or at_least <= greatest + 1e-5
     case.confirm()
 

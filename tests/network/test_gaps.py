@@ -18,9 +18,10 @@ from stache_verify.kernel.network.twins import beside
 from stache_verify.tasks.common.inputs import prepare
 from tests.network.support import in_onnx, written
 from tests.network.test_operations import CASES, clip, each_case, holds, runs, sample, strip_of
+from tests.network.test_precision import BODIES, halved, plain, quantised
 from tests.worlds import network
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 CUBE = Domain([Factor.numerical(name, -1, 1, 0.5) for name in "xyz"], actions=3)
 
@@ -124,6 +125,17 @@ def test_steps_that_only_one_network_has_leave_the_two_lined_up(seed):
     one, other = map(in_onnx, exports(seed))
     for (old, run_old), (new, run_new) in ((one, other), (other, one)):
         assert assert_encloses_the_gap(old, new, run_old, run_new, seed) < 1e-3
+
+
+@pytest.mark.parametrize("body", ["tanh", "relu", "matmul", "normalised"])
+@pytest.mark.parametrize("shrunk", [quantised, halved])
+def test_an_int8_or_float16_copy_is_lined_up(body, shrunk):
+    model = plain(BODIES[body])
+    (old, run_old), (new, run_new) = in_onnx(model.SerializeToString()), in_onnx(shrunk(model))
+    assert_encloses_the_gap(old, new, run_old, run_new, 0)
+    inside = (np.zeros(old.input_width), 0.7 if body != "normalised" else 0.001)  # where no quantiser saturates
+    close, apart = (np.ptp(gap_range(old, new, *inside, gaps=gaps), axis=0).max() for gaps in (True, False))
+    assert close < (0.5 if body != "normalised" else 1.001) * apart
 
 
 def test_each_run_has_its_own_rounding():

@@ -13,6 +13,7 @@ from stache_verify.engines.brackets.survey import CellSurvey
 from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.cover.thresholds import Thresholds
 from stache_verify.engines.goals.difference import Difference, Pair, SameAction, Tally, difference
+from stache_verify.engines.goals.moves import MovesSeen
 from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.runtime.budget import STOPS
@@ -39,7 +40,7 @@ class _Changing(Census):
         return np.asarray(np.not_equal(*self.goal.ask(states).T))
 
 
-def tightened_difference(subject: Subject, scope: Condition) -> tuple[Difference, list[Entry] | None]:
+def tightened_difference(subject: Subject, scope: Condition, seen: MovesSeen) -> tuple[Difference, list[Entry] | None]:
     """`difference`, with the counts and the tree of cut cells if those leave fewer states undecided; else None."""
     brackets = []
 
@@ -47,7 +48,7 @@ def tightened_difference(subject: Subject, scope: Condition) -> tuple[Difference
         with subject.budget.sharing(_TIME_SHARE):
             brackets.append(_bracket(goal))
 
-    found = difference(subject, scope, in_bulk)
+    found = difference(subject, scope, seen, in_bulk)
     for counts, most, cells in brackets:
         least, most = counts.total(), most if found.size is None else min(most, found.size)
         if least and found.witness is not None and most - least < found.at_most - found.tally.total:

@@ -25,6 +25,8 @@ from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
+from stache_verify.engines.goals.extreme import box_around
+from stache_verify.engines.goals.moves import MovesSeen
 from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.heads import head_columns, joint_code
 from stache_verify.kernel.language.conditions import Condition
@@ -40,7 +42,6 @@ from stache_verify.space.listing import (
     at_most,
     count_states,
     estimate_states,
-    hull,
     states_in,
 )
 
@@ -102,9 +103,9 @@ class SameAction(CoverGoal):
 
     certified_in_part = True
 
-    def __init__(self, subject: Subject, scope: Condition) -> None:
+    def __init__(self, subject: Subject, scope: Condition, seen: MovesSeen) -> None:
         super().__init__(Frame(subject.space), subject.oracles, scope, scope)
-        self.subject, self.budget = subject, subject.budget
+        self.subject, self.budget, self._seen = subject, subject.budget, seen
         self.judged = Tally()  # changes found by the cover's queries, in closed cells or not
         self.probed = Tally()  # changes found by sampling and at suspects, which stop once one is known
         self.impatient = False
@@ -131,7 +132,7 @@ class SameAction(CoverGoal):
         return self.pinning
 
     def ask(self, states: States) -> Ints:
-        return self.subject.compare(states)
+        return self._seen.in_states(states)
 
     def judge(self, states: States, outcomes: Ints) -> None:
         self.asked += len(states)
@@ -151,10 +152,7 @@ class SameAction(CoverGoal):
 
     @cached_property
     def _hull(self) -> tuple[Ints, Ints]:
-        try:
-            return hull(self.frame.space, self.condition, at_most(_COUNTING_EFFORT // 20))
-        except TooHard:
-            return self.frame.whole.box[0][0], self.frame.whole.box[1][0]
+        return box_around(self.frame.space, self.condition)
 
     def around_scope(self) -> tuple[Ints, Ints]:
         return self._hull
@@ -197,13 +195,15 @@ def scope_size(subject: Subject, scope: Condition) -> int | None:
         return None
 
 
-def difference(subject: Subject, scope: Condition, in_bulk: Callable[[SameAction], None] | None = None) -> Difference:
+def difference(
+    subject: Subject, scope: Condition, seen: MovesSeen, in_bulk: Callable[[SameAction], None] | None = None
+) -> Difference:
     """Compare the subject's two policies on every state that meets `scope`, as far as the budget allows.
 
     `in_bulk` is called before the cover if a change is known and bounds apply, but an exact count may be out of reach.
     """
     budget, size, reason = subject.budget, scope_size(subject, scope), None
-    goal = SameAction(subject, scope)
+    goal = SameAction(subject, scope, seen)
     goal.impatient = budget.unlimited and (size is None or size > ALWAYS_COUNTED)
     loop = Cegar(goal, budget)
     method, meter, large = loop.refiner.method, loop.refiner.meter, is_large_comparison(size)

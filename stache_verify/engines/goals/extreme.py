@@ -1,113 +1,280 @@
-"""The goal that brackets the greatest value of a linear form in a policy's scores or controls.
+"""The goal that brackets greatest values of linear forms in the outputs of one policy or two.
 
-The cells with the highest upper bounds are split first. The lower end is the best value found by an attack at the
-start, or at the states where those upper bounds are reached.
+`kernel/kinds/extreme.py` defines them. The cells with the highest upper bounds are split first. A lower end is the best
+value that the policies themselves give: in an attack at the start, or where those upper bounds are reached.
 """
 
 import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.attack.attack import attack
+from stache_verify.engines.attack.attack import THOROUGH, attack
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.geometry import inputs_in
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OUTSIDE, Entry, SplitTree
+from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree, bounded_entry
 from stache_verify.kernel.arrays import Floats, Ints, States, batches
-from stache_verify.kernel.kinds.extreme import Extreme, value_of
+from stache_verify.kernel.kinds.extreme import Extreme, highest, rules_for
 from stache_verify.kernel.language.conditions import Condition
-from stache_verify.kernel.network.enclosure import Claims
+from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Least
+from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.kernel.network.hints import written
+from stache_verify.kernel.network.inputs import Box
+from stache_verify.kernel.network.operations import Activation, Elementwise
+from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
-from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.space.cells import Cells, Frame
+from stache_verify.space.growing import Growing
+from stache_verify.space.listing import TooHard, at_most, hull
 from stache_verify.space.space import Space
 
+GAP = 0.05  # a bracket is narrow enough if its upper end is within this share of the lowest that a proof can reach
+
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
+_DRAWS = 2**15  # random states at the start, for policies that answer fast
+_DEFAULT_WORK = 3e10  # without a limit to decide or a time: about so many products, which take several seconds
+_FOR_A_LIMIT = 30  # times as much, while a limit may still be proved
+_BACKWARD_COST = 4  # times the work, for a cell with backward ranges
+_MOST_WEIGHTS = 8e7  # in the claims of all cells, which the checker holds in memory together
+_THINNEST = 128  # no cell is split in a factor in which it is so many times thinner than in another
+_HULL_EFFORT = 100
+_MANY_FACTORS = 10
+_NARROWEST_LAYER = 16  # narrower activations are mostly a squash or a clip of the controls
 
 
-def bracket_extreme(
-    oracle: Oracle, space: Space, scope: Condition, weights: Floats, gap: float
-) -> tuple[Extreme, list[Entry]]:
-    """A bracket that is at most `gap` wide, unless the budget or float32's rounding stops it sooner, and its cover.
+class Extremes(NamedTuple):
+    found: list[Extreme]
+    outputs: list[Floats | None]  # of all the policies, at each witness
+    cover: list[Entry]
+    reason: str | None  # why the brackets are no narrower; None if they are narrow enough, or decide the limits
 
-    Raises Unreadable if the policy has no bounds.
+
+def bracket_extremes(
+    oracles: Sequence[Oracle],
+    space: Space,
+    scope: Condition,
+    weights: Floats,
+    limits: Sequence[Fraction] | None = None,
+    effort: float = 1,
+) -> Extremes:
+    """Bracket each extreme. With `limits`, stop once all are proved to be within theirs, or one is found to pass it.
+
+    `effort` scales the default amount of work. An effort of 1 goes on up to the time limit, if there is one. Policies
+    that have no bounds are only sampled.
     """
-    goal = _Highest(oracle, space, scope, weights, gap)
-    with oracle.budget.overtime():
-        examine(goal, np.zeros(1, np.int64), goal.frame.whole)
+    budget, witnesses = oracles[0].budget, _Witnesses(oracles, space, space.true_states() & scope, weights)
+    goal, reason = None, None
     try:
-        for found in attack(goal.margin, *goal.frame.whole.box):
-            goal.try_states(found.states)
-        branch(goal)
+        goal = _Highest(witnesses, [oracle.wiring(space) for oracle in oracles], limits, effort)
+        with budget.overtime():
+            examine(goal, np.zeros(1, np.int64), goal.frame.whole)
+    except Unreadable as why:
+        reason = f"one of the policies has no bounds, since {why}"
+    try:
+        witnesses.attack(goal)
+        if goal is not None:
+            branch(goal)
     except STOPS as stop:
-        oracle.budget.stopped_by(stop)
-    return Extreme(goal.at_least, goal.witness, goal.at_most), goal.tree.entries()
+        reason = budget.stopped_by(stop)
+    highs, cover = (np.full(len(weights), np.inf), [OPEN]) if goal is None else goal.finish()
+    found = list(map(Extreme, witnesses.values.tolist(), witnesses.states, highs.tolist()))
+    return Extremes(found, witnesses.outputs, cover, reason)
+
+
+def _choices_for(wirings: Sequence[Wiring]) -> Choices:
+    """Backward ranges pay in a deep network. With many factors, where splits gain little, they pay for the gaps."""
+    bent = [[node for node in each.network.nodes if isinstance(node.operation, Elementwise)] for each in wirings]
+    layers = [node for node in bent[0] if isinstance(node.operation, Activation) and node.width >= _NARROWEST_LAYER]
+    if len(layers) > 2:
+        return Choices(backward=2)
+    return Choices(backward=sum(map(len, bent))) if len(wirings[0].linear) >= _MANY_FACTORS else PLAIN
+
+
+def box_around(space: Space, scope: Condition) -> tuple[Ints, Ints]:
+    """The smallest box around a scope if that is quick to find, and else the whole space."""
+    with suppress(TooHard, ValueError):  # the latter if the scope is empty
+        return hull(space, scope, at_most(_HULL_EFFORT))
+    return np.zeros(len(space), np.int64), space.sizes - 1
+
+
+def rounded_down(number: Fraction) -> float:
+    nearest = float(number)
+    return nearest if nearest <= number else math.nextafter(nearest, -math.inf)
+
+
+@dataclass(frozen=True)
+class _AsRun(Margin):
+    """Takes its gradients from the graph, but ranks states by the policies' own runs, whose rounding may matter."""
+
+    values: Callable[[States], Floats] = np.zeros_like
+
+    def at(self, states: States, owners: Ints | None = None) -> Floats:
+        return -self.values(states)[np.arange(len(states)), owners]
+
+
+class _Witnesses:
+    """For each extreme, the best state so far, with its value and the outputs there."""
+
+    def __init__(self, oracles: Sequence[Oracle], space: Space, scope: Condition, weights: Floats) -> None:
+        self.oracles, self.space, self.scope, self.weights = oracles, space, scope, weights
+        self.values = np.full(len(weights), -np.inf)
+        self.states: list[States | None] = [None] * len(weights)
+        self.outputs: list[Floats | None] = [None] * len(weights)
+
+    def attack(self, goal: "_Highest | None") -> None:
+        """Attack each extreme in a box of its own, which is that around the scope."""
+        count, budget = len(self.weights), self.oracles[0].budget
+        budget.stage("looking for the largest value")
+        draws = _DRAWS if all(oracle.policy.quick for oracle in self.oracles) else THOROUGH.draws
+        effort = THOROUGH._replace(draws=math.ceil(min(draws, budget.queries_left / 8) / count))
+        lo, hi = (np.tile(end, (count, 1)) for end in box_around(self.space, self.scope))
+        margin = goal and _AsRun(goal.wiring, goal.threats, values=self.look_at)
+        for found in attack(margin, lo, hi, effort):
+            if margin is None:
+                self.look_at(found.states)
+
+    def look_at(self, states: States) -> Floats:
+        """(states, extremes): the values in one batched run, or minus infinity outside the scope. Keeps the best."""
+        values = np.full((len(states), len(self.weights)), -np.inf)
+        for rows in batches(np.flatnonzero(self.scope.over(states, states).must), THOROUGH.draws):
+            self.oracles[0].budget.tick()
+            outputs = np.hstack([oracle.batched_outputs(self.space, states[rows]) for oracle in self.oracles])
+            values[rows] = (self.weights @ outputs.T).max(axis=1).T
+            for extreme in np.flatnonzero(values[rows].max(axis=0) > self.values).tolist():
+                self._replay(extreme, states[rows[values[rows, extreme].argmax()]])
+        return values
+
+    def _replay(self, extreme: int, state: States) -> None:
+        if self.space.has_reals:
+            parts = [oracle.replay_outputs_between(self.space.floats(state[None])[0]) for oracle in self.oracles]
+        else:
+            parts = [oracle.replay_outputs(state[None])[0] for oracle in self.oracles]
+        if (value := rounded_down(highest(self.weights[extreme], outputs := np.hstack(parts)))) > self.values[extreme]:
+            self.values[extreme], self.states[extreme], self.outputs[extreme] = value, state, outputs
 
 
 class _Highest(Goal):
-    """A leaf's priority is its upper bound."""
+    """Every leaf that may hold a state of the scope stays in the frontier, with an upper bound for each extreme."""
 
-    def __init__(self, oracle: Oracle, space: Space, scope: Condition, weights: Floats, gap: float) -> None:
-        self.frame, self.wiring = Frame(space), oracle.wiring(space)
-        super().__init__(SplitTree(self.frame.whole), oracle.budget)
-        self._oracle, self._scope, self._weights, self._gap = oracle, space.true_states() & scope, weights, gap
-        self._graph_weights = weights * oracle.policy.score_sign
-        self.margin = Margin.against(self.wiring, Threats.of((), [[0]], -self._graph_weights[None], np.zeros(1)))
-        self.at_least, self._unsplittable = -math.inf, -math.inf
-        self.witness: States | None = None
-        self._batch = self.wiring.batch(2**19)
+    def __init__(
+        self, witnesses: _Witnesses, wirings: list[Wiring], limits: Sequence[Fraction] | None, effort: float
+    ) -> None:
+        self.frame, self.wiring = Frame(witnesses.space), reduce(Wiring.beside, wirings)
+        super().__init__(SplitTree(self.frame.whole), witnesses.oracles[0].budget)
+        self._witnesses, (self._count, forms, width) = witnesses, witnesses.weights.shape
+        signs = [oracle.policy.score_sign for oracle in witnesses.oracles]
+        self._rules = rules_for(witnesses.weights, signs, np.zeros(self._count))
+        self._forms = np.vstack([rule.forms for rule in self._rules])
+        self._limits = None if limits is None else np.array([rounded_down(limit) for limit in limits])
+        self._uppers = Growing(np.zeros(0))  # a row of them for each node of the tree, flattened
+        self._suspects: list[States] = []
+        self._floors = np.full(self._count, -np.inf)  # bounds at single states, below which no proof gets
+        self._choices = _choices_for(wirings)
+        self._batch = max(1, self.wiring.batch(2**17) * 8 // max(8, len(self._rules[0].forms)))
+        self.most_cells = int(_MOST_WEIGHTS // self._rules[0].forms.size)
+        products = sum(layer.input_width * len(layer.bias) for layer in self.wiring.network.layers)
+        self._patience = effort * _DEFAULT_WORK / (products + 10**4) / (len(self.wiring.matrix) + 2 * len(self._forms))
+        self._patience /= _BACKWARD_COST if self._choices.backward else 1
+        self._timed = effort >= 1 and self.budget.seconds_left < math.inf
+        self._by_extreme = -self._forms.reshape(self._count, forms, width)
 
-    @property
-    def at_most(self) -> float:
-        return max(self._unsplittable, float(self.frontier.waiting().priority.max()) if self.frontier else -math.inf)
+    def threats(self, states: States, owners: Ints) -> Threats:
+        """For an attack in which box i is that of extreme i."""
+        forms = self._by_extreme.shape[1]
+        first = Threats.of((), [[form] for form in range(forms)], self._by_extreme[0], np.zeros(forms))
+        return replace(first, weights=self._by_extreme[owners])
+
+    def finish(self) -> tuple[Floats, list[Entry]]:
+        """The upper ends and their cover. A leaf whose split was cut short is a leaf again."""
+        if not self.frontier:
+            return np.full(self._count, -np.inf), self.tree.entries()
+        for node in self.frontier.waiting().nodes.tolist():
+            self.tree.close(node, bounded_entry(0, [[]], written(self._choices)))
+        return self._waiting_uppers().max(axis=0), self.tree.entries()
 
     def choose(self) -> Splits | None:
-        enough = max(self.at_least + self._gap, self._unsplittable)
-        count = int((self.frontier.waiting().priority > enough).sum()) if self.frontier else 0
-        return self.frontier.take_best(min(count, max(_LEAST_ROUND, count // _ROUND))) if count else None
+        if not self.frontier:
+            return None
+        suspects, self._suspects = np.vstack([self.frame.whole.box[0][:0], *self._suspects]), []
+        self._witnesses.look_at(suspects)
+        found, uppers, limits = self._witnesses.values, self._waiting_uppers(), self._limits
+        if limits is not None and ((found > limits).any() or (uppers <= limits).all()):
+            return None
+        self.budget.stage(f"narrowing the largest value, from {found.max():.3g} to {uppers.max():.3g}")
+        self._raise_floors(uppers)
+        lowest = np.maximum(found, self._floors)
+        provable = limits is not None and (lowest <= limits).all()
+        enough = limits if provable else lowest * (1 + GAP * np.sign(lowest))
+        priority = np.where(uppers > enough, uppers, -np.inf).max(axis=1)
+        wanted = np.flatnonzero((priority > -np.inf) & (self.frontier.waiting().columns >= 0))
+        if not len(wanted) and (limits is not None or not np.isfinite(uppers).all()):
+            floor = self._floors.max()
+            cause = f"allowing for rounding gives {floor:.3g}" if floor < np.inf else "the network has no finite bound"
+            raise Undecided(f"no split can lower the proved end, since even in a single state {cause}")
+        if len(wanted) and not self._timed and self.examined > self._patience * (_FOR_A_LIMIT if provable else 1):
+            raise Undecided("the default effort is spent; give --time to go on, or narrow the scope with --when")
+        best = wanted[np.argsort(-priority[wanted], kind="stable")[: max(_LEAST_ROUND, len(wanted) // _ROUND)]]
+        return self.frontier.take(best) if len(best) else None
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
-        may, found = self._scope.may_hold(*cells.box), [Splits.none(cells)]
+        may, columns = self._witnesses.scope.may_hold(*cells.box), np.zeros(len(nodes), np.int64)
+        uppers = np.full((len(nodes), self._count), -np.inf)
         for rows in batches(np.flatnonzero(may), self._batch):
             self.budget.tick()
             with np.errstate(all="ignore"):
-                found.append(self._bound(nodes[rows], cells[rows]))
-        for node, inside in zip(nodes.tolist(), may.tolist(), strict=True):
-            self.tree.close(node, ["bounded", 0, []] if inside else OUTSIDE)
-        return Splits.join(found)
+                uppers[rows], columns[rows] = self._bound(cells[rows])
+        self._uppers.extend(uppers.ravel())
+        for node in nodes[~may].tolist():
+            self.tree.close(node, OUTSIDE)
+        return Splits.halves(nodes, cells, columns)[may]
 
-    def try_states(self, states: States) -> None:
-        """Run the policy on the state of the scope that seems highest, and raise the lower end if it is."""
-        space, states = self.frame.space, states[self._scope.over(states, states).must]
-        if not len(states) or -(margins := self.margin.at(states)).min() <= self.at_least:
-            return
-        best, oracle = states[[margins.argmin()]], self._oracle
-        outputs = (
-            oracle.replay_outputs_between(space.floats(best)[0]) if space.has_reals else oracle.replay_outputs(best)
-        )
-        if (value := math.nextafter(float(value_of(self._weights, np.ravel(outputs))), -math.inf)) > self.at_least:
-            self.at_least, self.witness = value, best[0]
+    def _waiting_uppers(self) -> Floats:
+        return self._uppers.values.reshape(-1, self._count)[self.frontier.waiting().nodes]
 
-    def _bound(self, nodes: Ints, cells: Cells) -> Splits:
-        bounded, (lo, hi), each = (
-            BoundedCells(inputs_in(self.frame, self.wiring, cells)),
-            cells.box,
-            np.arange(len(cells)),
-        )
-        claims = Claims(each, np.tile(-self._graph_weights, (len(each), 1)), np.zeros(len(each)))
-        found = bounded.least(claims)
-        self._oracle.ledger.record(bounded.enclosure, claims, [{}] * len(each))
+    def _raise_floors(self, uppers: Floats) -> None:
+        """Bound the witnesses and the middles of the highest cells, each as a cell of one state."""
+        lo, hi = self.frontier.waiting().cells[uppers.argmax(axis=0)].box
+        states = np.vstack([(lo + hi) // 2, *(state for state in self._witnesses.states if state is not None)])
+        if len(states := states[self._witnesses.scope.over(states, states).must]):
+            with np.errstate(all="ignore"):
+                points = BoundedCells(Box.between(self.wiring, *self.frame.space.closure(states, states)))
+                self._floors = np.maximum(self._floors, self._least(points)[2].max(axis=0))
+
+    def _least(self, bounded: BoundedCells) -> tuple[Claims, Least, Floats]:
+        """For each cell: the claim of its highest form, that claim's bound, and an upper bound on each extreme."""
+        count = len(bounded.sets)
+        bounds = np.hstack([bounded.least(rule.in_each(count)).bound.reshape(count, -1) for rule in self._rules])
+        uppers = np.nextafter(-bounds, np.inf)
+        claims = Claims(np.arange(count), -self._forms[uppers.argmax(axis=1)], np.zeros(count))
+        return claims, bounded.least(claims), uppers.reshape(count, self._count, -1).max(axis=2)
+
+    def _bound(self, cells: Cells) -> tuple[Floats, Ints]:
+        """Each cell's upper bounds, and the factor in which to split it. That is -1 if it cannot be split."""
+        bounded = BoundedCells(inputs_in(self.frame, self.wiring, cells), self._choices)
+        (lo, hi), each, scope = cells.box, np.arange(len(cells)), self._witnesses.scope
+        claims, found, uppers = self._least(bounded)
+        for rule in self._rules:
+            hints = [written(self._choices)] * len(cells)
+            self._witnesses.oracles[0].ledger.record(bounded.enclosure, rule.in_each(len(cells)), hints)
         suspects, columns = bounded.advice(claims, found, each, hi - lo)
-        self.try_states(np.vstack((np.clip(suspects, lo, hi), (lo + hi) // 2)))
+        self._suspects += [suspects := np.clip(suspects, lo, hi), (lo + hi) // 2]
+        # The advice overlooks a factor that only widens later ranges, such as an angle whose cosine has a level chord.
+        shares = (hi - lo) / self.frame.space.sizes
+        columns = np.where(_THINNEST * shares[each, columns] < shares.max(axis=1), shares.argmax(axis=1), columns)
         # Where a cell crosses the scope's edge, its bound may be that of states outside. Then it is split to follow
         # that edge, unless it is far thinner there than in the factor that loosens its bound.
-        must, _, advice = self._scope.over(lo, hi)
-        astray = ~must & ~self._scope.over(suspects, suspects).must & (advice.max(axis=1) > 0)
-        crossing, shares = advice.argmax(axis=1), (hi - lo) / self.frame.space.sizes
+        must, _, advice = scope.over(lo, hi)
+        astray = ~must & ~scope.over(suspects, suspects).must & (advice.max(axis=1) > 0)
+        crossing = advice.argmax(axis=1)
         columns = np.where(astray & (4 * shares[each, crossing] >= shares[each, columns]), crossing, columns)
-        splittable, upper = hi[each, columns] > lo[each, columns], np.nextafter(-found.bound, np.inf)
-        self._unsplittable = float(upper[~splittable].max(initial=self._unsplittable))
-        return Splits.halves(nodes, cells, columns, upper)[splittable]
+        return uppers, np.where(hi[each, columns] > lo[each, columns], columns, -1)

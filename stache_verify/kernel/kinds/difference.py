@@ -24,6 +24,7 @@ from ..sets import StateSet
 from ..tolerance import StatedTolerance
 from ..world import MOST_ACTIONS, TrustedPolicy, World, outputs_of
 from .closed_loop import Loop
+from .deviation import confirm_deviation
 
 
 class ShownChanges:
@@ -136,6 +137,8 @@ def _on_rows(policy: TrustedPolicy, rows: Floats) -> Outputs:
 
 
 def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
+    if claim["over"] == "reals":
+        return confirm_deviation(world, claim, proof)
     require(claim["over"] in [*_SCOPES], "claim.over is unknown")
     confirm, _ = _SCOPES[claim["over"]]
     found = confirm(world, world.space.condition(claim["when"], "claim.when"), claim, proof)

@@ -1,24 +1,30 @@
-"""Lower and upper bounds on the greatest value of `weights · outputs` over a scope, for the first policy.
+"""Lower and upper bounds on greatest values over a scope, for the outputs of one policy or of two.
 
-A witness state shows that the greatest value is `at_least` the one. A cover, all of whose cells are bounded or outside
-the scope, shows that it is `at_most` the other.
+`weights` has the shape (extremes, forms, outputs), with the outputs of the world's policies in a row. An extreme is the
+greatest value that any of its linear forms takes. A witness state shows that it is `at_least` one number. One cover for
+all extremes, whose cells are all bounded or outside the scope, shows that each is `at_most` another.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, States
+from ..arrays import Floats, Ints, States, batches
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations
 from ..covers.cover import Cover
 from ..language.conditions import Condition
 from ..network.enclosure import Claims
+from ..network.graph import Unreadable
 from ..network.wiring import Wiring
 from ..reading import Rejected, require
 from ..space import FactorProduct
 from ..world import World
+
+FORMS_AT_ONCE = 32  # a cover is checked for this many forms at a time, so that their claims fit in memory
 
 
 class Extreme(NamedTuple):
@@ -28,17 +34,23 @@ class Extreme(NamedTuple):
 
 
 class NoHigher:
-    """The `cover.CoverRule` that the value stays below a limit. A bounded cell has one list, which is empty."""
+    """The `cover.CoverRule` that each form stays below its limit. A bounded cell has one list, which is empty."""
 
     lists = 1
 
-    def __init__(self, weights: Floats, limit: float) -> None:
-        self.weights, self.limit = weights, limit
+    def __init__(self, forms: Floats, limits: Floats) -> None:
+        self.forms, self.limits = forms, limits
+
+    def in_each(self, cells: int) -> Claims:
+        rows = np.repeat(np.arange(cells), len(self.forms))
+        return Claims(rows, np.tile(-self.forms, (cells, 1)), np.tile(self.limits, cells))
 
     def claims(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> list[Obligations]:
-        rows = np.arange(len(cells))
-        claims = Claims(rows, np.tile(-self.weights, (len(rows), 1)), np.full(len(rows), self.limit))
-        return [Obligations.linear(graphs[0], claims)]
+        require(not any(listed[0]), "a cell of an extreme lists something")
+        try:
+            return [Obligations.linear(reduce(Wiring.beside, graphs), self.in_each(len(cells)))]
+        except Unreadable as why:
+            raise Rejected(f"a cell is marked bounded, but {why}") from None
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
         """There is nothing more to check: the linear claims are the whole rule."""
@@ -50,24 +62,36 @@ class NoHigher:
         raise Rejected("a cell of an extreme is queried")
 
 
-def confirm_extreme(
-    world: World, space: FactorProduct, scope: Condition, weights: Floats, found: Extreme, tree: object
+def rules_for(weights: Floats, signs: Sequence[int], limits: Floats) -> list[NoHigher]:
+    """The rules that no extreme passes its limit, in the graphs' outputs. `signs` has each policy's `score_sign`."""
+    limits = np.repeat(limits, weights.shape[1])
+    forms = weights.reshape(len(limits), -1) * np.repeat(signs, weights.shape[2] // len(signs))
+    return [NoHigher(forms[some], limits[some]) for some in batches(np.flatnonzero(limits != np.inf), FORMS_AT_ONCE)]
+
+
+def confirm_extremes(
+    world: World, space: FactorProduct, scope: Condition, weights: Floats, found: Sequence[Extreme], tree: object
 ) -> None:
     """`space` is the world's own, or its version over the reals. Only its true states that meet `scope` count."""
-    scope, policy = space.true_states() & scope, world.policies[0]
-    if found.at_most != np.inf:
-        Cover(world, tree, SpaceCells.whole(space), scope).confirm(NoHigher(weights * policy.score_sign, found.at_most))
-    if found.witness is None:
-        require(found.at_least == -np.inf, "the extreme has no witness")
-        return
-    state = found.witness[None]
-    inside = ((state >= 0) & (state < space.sizes)).all() and scope.over(state, state).must[0]
-    require(inside, "the witness of the extreme is not in its scope")
-    outputs = policy.outputs_between(space.floats(state)[0]) if space.has_reals else policy.outputs_alone(state)[0]
-    require(found.at_least <= value_of(weights, outputs), "the witness of the extreme does not get so high")
+    scope, signs = space.true_states() & scope, [policy.score_sign for policy in world.policies]
+    cover = Cover(world, tree, SpaceCells.whole(space), scope)
+    for rule in rules_for(weights, signs, np.array([extreme.at_most for extreme in found])):
+        cover.confirm(rule)
+    for forms, (at_least, witness, _) in zip(weights, found, strict=True):
+        if witness is None:
+            require(at_least == -np.inf, "an extreme has no witness")
+            continue
+        state = witness[None]
+        inside = ((state >= 0) & (state < space.sizes)).all() and scope.over(state, state).must[0]
+        require(inside, "the witness of an extreme is not in its scope")
+        outputs = [
+            policy.outputs_between(space.floats(state)[0]) if space.has_reals else policy.outputs_alone(state)[0]
+            for policy in world.policies
+        ]
+        require(at_least <= highest(forms, np.concatenate(outputs)), "the witness of an extreme does not get so high")
 
 
-def value_of(weights: Floats, outputs: Floats) -> Fraction:
-    """`weights · outputs`, in exact arithmetic."""
-    pairs = zip(weights.tolist(), outputs.tolist(), strict=True)
-    return sum((Fraction(w) * Fraction(y) for w, y in pairs), Fraction(0))
+def highest(forms: Floats, outputs: Floats) -> Fraction:
+    """The greatest `form · outputs`, in exact arithmetic."""
+    exact = list(map(Fraction, outputs.tolist()))
+    return max(sum((Fraction(form[i]) * exact[i] for i in np.flatnonzero(form)), Fraction(0)) for form in forms)

@@ -202,7 +202,7 @@ class Enclosure:
         """B2 narrows the operands' ranges in place. B3 puts two parallel lines around the operation on those ranges."""
         operands = [self.values[operand] for operand in node.operands]
         ranges = [Range(operand.low, operand.high) for operand in operands]
-        for operand in node.operands:
+        for operand in node.operands[: step.to_narrow(len(operands))]:
             if isinstance(self.sets, Ball):
                 self._narrow_by_ball(self.values[operand], step.bends(*ranges))
             if self.hull:

@@ -7,7 +7,7 @@ gaps are true of any pairing: a poor one only gives wider bounds.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,8 @@ def beside(old: Network, new: Network, gaps: bool = True) -> Network:
     picks = np.eye(both.width)
     old, new = old.after(_exactly(picks[:start], both)), new.after(_exactly(picks[start:], both))
     first, second = old.output, new.output
-    if gaps and (gap := _output_gap(old, new)) is not None:
-        each = np.eye(gap.width)
+    if gaps and (gap := _output_gap(old := _with_relus(old), new := _with_relus(new))) is not None:
+        first, second, each = old.output, new.output, np.eye(gap.width)
         apart = _exactly(np.hstack((each, -each)), second, first)
         second = _exactly(np.hstack((each, each)), first, apart.then(Narrower(), gap))
     joined = _exactly(np.eye(first.width + second.width), first, second)
@@ -38,6 +38,23 @@ def beside(old: Network, new: Network, gaps: bool = True) -> Network:
 
 def _exactly(weight: Floats, first: Node, *others: Node) -> Node:
     return first.then(Affine(weight, np.zeros(len(weight)), exact=True), *others)
+
+
+def _with_relus(network: Network) -> Network:
+    """The same network, with a ReLU before each rounding of a layer to multiples from 0 up, which changes nothing.
+
+    Quantising tools drop such a ReLU, and the other network's would have no partner.
+    """
+    made = {network.nodes[0]: network.nodes[0]}
+    for node in network.nodes[1:]:
+        operands, source = [made[operand] for operand in node.operands], node.operands[0]
+        while isinstance(source.operation, Unchanged):
+            source = source.operands[0]
+        after_layer = isinstance(source.operation, Affine) and source.operation.fan_in > 1
+        if isinstance(node.operation, Quantise) and node.operation.least == 0 and after_layer:
+            operands[0] = operands[0].then(Relu())
+        made[node] = replace(node, operands=tuple(operands))
+    return replace(network, output=made[network.output])
 
 
 def _output_gap(old: Network, new: Network) -> Node | None:

@@ -53,16 +53,23 @@ def _certificate(result: Check) -> Iterator[JUnitCase]:
 
 @cases.register
 def _gates(result: Diff) -> Iterator[JUnitCase]:
-    shown = [result.scope]
-    if result.witness:
-        shown.append(f"Witness: {diff.change_text(result.witness, result.action_tolerance)}")
+    shown = [result.scope, diff.deviation_text(result)]
+    if result.estimate:
+        shown.append(diff.estimate_text(result, result.estimate))
+    if witness := result.witness or result.deviation_witness:
+        label = "Witness" if result.witness else "Largest deviation"
+        shown.append(f"{label}: {diff.change_text(witness, result.action_tolerance)}")
     if not result.gates:
-        yield JUnitCase("same actions", result.status, diff.count_text(result), shown)
+        name = "deviation" if result.over == "reals" else "same actions"
+        yield JUnitCase(name, result.status, diff.count_text(result), shown)
     witnesses = {f"property: {change.name}": change.witness for change in result.properties}
     for gate in result.gates:
-        witness = witnesses.get(gate.name)
-        details = shown if gate.name == "max-changed" else [*witness_lines(witness)] if witness else ()
-        yield JUnitCase(gate.name, gate.status, gate.detail, details)
+        failure = witnesses.get(gate.name)
+        details = shown if gate.name in ("max-changed", "max-deviation") else witness_lines(failure) if failure else ()
+        series = [
+            f"{s.policy}: {g.status}. {g.detail}" for s in result.evolution[:-1] for g in s.gates if g.name == gate.name
+        ]
+        yield JUnitCase(gate.name, gate.status, gate.detail, [*details, *series])
 
 
 @cases.register

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import cast
 
 from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
@@ -26,8 +27,11 @@ from stache_verify.report.document import (
 from stache_verify.report.figures.charts import Bar, bars, shares, titled_bars
 from stache_verify.report.views import actions, maps
 from stache_verify.report.views.common import BOX_HEADING, size_text
+from stache_verify.report.views.deviation import bracket_text, deviation_table, found_text, proved_text
 from stache_verify.report.views.proof import evidence
-from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage
+from stache_verify.results.deviation import Deviation
+from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Estimate, Radii, Returns, Stage, outcome_of
+from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import precise, state_text, statement
 
 _DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
@@ -37,13 +41,16 @@ _BOXES, _MAPS, _DRAWN_STAGES = 2, 6, 24
 
 def view(result: Diff) -> Document:
     old, new, gates = result.policies[0], result.policies[-1], _gates(result)
-    example = f"For example at {change_text(result.witness, result.action_tolerance)}" if result.witness else None
+    witness = None if result.over == "reals" else result.witness
+    example = witness and f"For example at {change_text(witness, result.action_tolerance)}"
     sections: list[Block] = [
         PageOnly(lambda: [Section("Gates", gates), maps.compared_maps(result.context, _map_titles(result))]),
+        Section("Deviation", _deviation(result), certified=result.over == "reals"),
         Section("What changed", _changes(result)),
         SideBySide([_costs(result.costs), _radii(result.radii)]),
         _returns(result.returns),
         Section("Over training", _evolution(result) if result.evolution else None, certified=False),
+        Section(f"Each policy against {old}", _verdicts(result), certified=False),
         Section("Left out", map(note, result.notes)),
     ]
     decision, status = _DECISIONS[result.outcome] if result.gates else "", result.status.value
@@ -54,7 +61,7 @@ def view(result: Diff) -> Document:
         result.assumptions,
         [
             PageOnly(lambda: [("From ", code(old), " to ", code(new), f". {result.scope}"), *_tiles(result)]),
-            Section("", example),
+            Section("", [result.estimate and estimate_text(result, result.estimate), example]),
         ],
         sections,
         opening=[
@@ -62,12 +69,16 @@ def view(result: Diff) -> Document:
             Section("", f"{result.scope} {count_text(result)}"),
         ],
         closing=gates and [gates, strong(decision)],
-        main_figures=("maps", "training", "changes"),
+        main_figures=("maps", "training", "changes", "deviation"),
     )
 
 
 def count_text(result: Diff) -> str:
     """How much changed, in a sentence."""
+    if result.over == "reals":
+        return (
+            f"{deviation_text(result)}{'' if result.reason is None else f' It is no narrower because {result.reason}.'}"
+        )
     if result.status == "same":
         same = "take the same action" if result.action_tolerance is None else "agree within the action tolerance"
         on_grid = result.over in ("valid", "reachable") and any(
@@ -88,13 +99,33 @@ def count_text(result: Diff) -> str:
     return f"No change was found{most and ', and there are '}{most}, but the comparison is unfinished: {result.reason}."
 
 
+def deviation_text(result: Diff) -> str:
+    """How far the outputs can differ, in a sentence. Empty if that was not asked."""
+    if (deviation := result.deviation) is None:
+        return ""
+    what = "a control" if deviation.by_control else "the difference of two scores"
+    proved = "no limit" if deviation.at_most is None else f"at most {proved_text(deviation.at_most)}"
+    return f"The largest change found in {what} is {found_text(deviation.at_least)}, and {proved} is proved."
+
+
+def estimate_text(result: Diff, estimate: Estimate) -> str:
+    sample = f"{100 * estimate.share:.3g}% of {counted(estimate.samples, 'random state')}"
+    interval = f"{100 * estimate.low:.3g}% to {percent_at_most(estimate.high)}"
+    return f"Sampled: {sample} had {actions.another(result.action_tolerance)} (95% interval: {interval})."
+
+
 def change_text(change: ChangedState, tolerance: actions.Amounts = None) -> str:
     return f"{state_text(precise(change.state))}: {actions.change(change.old, change.new, tolerance)}"
 
 
 def _tiles(result: Diff) -> Iterator[Fact]:
-    yield Fact("States", "unknown" if result.states is None else f"{result.states:,}", f" {result.over}")
-    yield Fact("Changed", f"{'≥ ' * (result.changed is None)}{result.changed_at_least:,}")
+    if result.over != "reals":
+        yield Fact("States", "unknown" if result.states is None else f"{result.states:,}", f" {result.over}")
+        yield Fact("Changed", f"{'≥ ' * (result.changed is None)}{result.changed_at_least:,}")
+    if result.estimate is not None:
+        yield Fact("Changed in a sample", f"{100 * result.estimate.share:.3g}%")
+    if result.deviation is not None:
+        yield Fact("Deviation", bracket_text(result.deviation))
     if result.outside:
         yield Fact("Not compared", f"{result.outside:,}", " rows of the log")
     if result.gates:
@@ -117,6 +148,53 @@ def _gates(result: Diff) -> VerdictList | None:
             )
         )
     return VerdictList(entries, _NAME_COLUMN) if entries else None
+
+
+def _deviation(result: Diff) -> Iterator[Block]:
+    if (deviation := result.deviation) is None:
+        return
+    yield None if result.over == "reals" else deviation_text(result)
+    if not deviation.by_control and deviation.at_most is not None:
+        yield f"So no decision changes where the best score led by over {proved_text(deviation.at_most)}."
+    if (witness := result.deviation_witness) is not None and deviation.at_least:
+        yield f"The largest is at {state_text(precise(witness.state), ', ')}: {_largest_moves(witness, deviation)}"
+    moves = deviation.by_control or {"scores": deviation}
+    rows = [
+        row
+        for name, move in moves.items()
+        for row in (
+            Bar(f"{name}, found", move.at_least, found_text(move.at_least)),
+            Bar("proved at most", move.at_most or 0, proved_text(move.at_most), "orange", hollow=True),
+        )
+    ]
+    yield Figure("deviation", "The largest change that was found, and the limit that is proved.", bars(rows, 320))
+    yield deviation_table(deviation) if len(moves) > 1 else None
+
+
+def _largest_moves(witness: ChangedState, deviation: Deviation) -> str:
+    """The control that moved most, or the two scores that rose and fell most."""
+    old, new = cast(dict[str, float], witness.old), cast(dict[str, float], witness.new)
+    moves = sorted(old, key=lambda name: new[name] - old[name])
+    ends = dict.fromkeys((moves[0], moves[-1]))
+    names = [max(ends, key=lambda name: abs(new[name] - old[name]))] if deviation.by_control else ends
+    return ", ".join(f"{name} {old[name]:z.7g} → {new[name]:z.7g}" for name in names)
+
+
+def _verdicts(result: Diff) -> Block:
+    """A column for each property and each other gate, with the deviation."""
+    stages = result.evolution if len(result.policies) > 2 else ()
+    if not any(stage.gates or stage.deviation for stage in stages):
+        return None
+    limits = [gate.name for gate in stages[-1].gates[len(result.properties) :]]
+
+    def cells(stage: Stage) -> list[Cell]:
+        decided = [gate.status for gate in stage.gates[len(result.properties) :]] or [""] * len(limits)
+        verdicts = [verdict and badge(verdict) for verdict in (*map(str, stage.properties.values()), *decided)]
+        outcome = badge(outcome_of(stage.gates)) if stage.gates else ""
+        return [stage.policy, outcome, *verdicts, bracket_text(stage.deviation) if stage.deviation else ""]
+
+    headings = ("policy", "gates", *stages[0].properties, *limits, "deviation")
+    return Table(headings, stages, cells, summary_rows=len(stages), page_rows=len(stages))
 
 
 def _changes(result: Diff) -> Block:
@@ -185,6 +263,8 @@ def _returns(returns: Returns | None) -> Block:
 
 
 def _evolution(result: Diff) -> Iterator[Block]:
+    if result.over == "reals":
+        return
     drawn = [result.evolution[i] for i in _spaced(len(result.evolution), _DRAWN_STAGES)]
     measures = {
         "Regions": [_stage_bar(stage, stage.regions, True) for stage in drawn],

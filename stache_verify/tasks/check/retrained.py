@@ -18,11 +18,12 @@ from stache_verify.claims.subject import Subject, join
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import encoder_named
 from stache_verify.engines.exhaustive.question import Nearest, Question
+from stache_verify.engines.goals.moves import forms_of
 from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
 from stache_verify.kernel.arrays import States
 from stache_verify.kernel.factors import is_number
-from stache_verify.kernel.kinds import difference, reasons
+from stache_verify.kernel.kinds import deviation, difference, reasons
 from stache_verify.kernel.kinds.explanation import Decision
 from stache_verify.kernel.properties import described
 from stache_verify.kernel.reading import Rejected, fields, require, require_same, whole_number
@@ -37,6 +38,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Frame
+from stache_verify.space.numbers import exact
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
 from stache_verify.tasks.prove import prove_properties
@@ -65,7 +67,9 @@ def check_retrained(
             require("spec" in claim, "it is not about properties")
             require_same(claim["spec"], spec, "compared with --spec, claim.spec")
         subject = _subject(certificate, policies, domain, budget)
-        if kind == "diff":
+        if kind == "diff" and claim.get("over") == "reals":
+            found = _within_limits(subject, claim)
+        elif kind == "diff":
             found = _same_actions(subject, claim, certificate["proof"])
         elif kind == "prove":
             found = _properties(subject, certificate)
@@ -310,12 +314,32 @@ def _passes_the_edge(prop: Property, subject: Subject) -> bool:
     return any(amount and reals[column] for column, amount in prop.tolerance_in(subject.space).items())
 
 
+def _within_limits(subject: Subject, claim: Json) -> _Finding:
+    """Re-prove a `diff` certificate over the reals: each deviation is within its limit."""
+    if claim.get("status") != "same":
+        return _nothing("it does not say that its policies stay within a limit")
+    count = len(forms_of(subject))
+    with untrusted():
+        limits = [exact(limit, "A limit") for limit in claim["limits"]]
+        require(len(limits) == count, "claim.limits does not have a limit for each deviation")
+        comparisons.premise(subject.space.over_reals(), claim["when"])
+    found = comparisons.over_reals(subject, claim["when"], limits)
+    found.certificate(subject, claim["when"])
+    scope = deviation.sentences(found.claim(subject, claim["when"]))
+    if found.status == "same":
+        return _Finding(Status.ACCEPTED, None, scope, found.assumptions)
+    if (witness := found.witness) is None:
+        return _Finding(Status.UNKNOWN, found.reason, scope)
+    reason = f"the policies now differ by more than the limit, most of all at {state_text(witness.state)}"
+    return _Finding(Status.REJECTED, reason, scope, witness=vars(witness))
+
+
 def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
     """Re-prove a `diff` certificate: the two policies agree on its scope."""
     with untrusted():
         require(claim["status"] in ("same", "changed", "unknown"), "claim.status is unknown")
         require(claim["over"] in ("valid", "reachable", "rows"), "claim.over is unknown")
-        when, rows = comparisons.premise(subject, claim["when"]), None
+        when, rows = comparisons.premise(subject.space, claim["when"]), None
         if claim["over"] == "rows":
             require(isinstance(proof["rows"], dict), "it lists no rows")
             rows = read_log(proof["rows"], subject.space, with_actions=False)

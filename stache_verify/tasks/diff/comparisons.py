@@ -1,38 +1,50 @@
 """Two policies compared over each kind of scope, with the proof that the checker needs for it."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 import numpy as np
 
-from stache_verify.checker.core import confirm_own
+from stache_verify.checker.core import confirm_own, confirming
 from stache_verify.claims.document import Json, make_certificate, pack_states
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.brackets.changes import tightened_difference
 from stache_verify.engines.closed_loop.finite.explore import explore
+from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.goals.difference import Tally, scope_size
-from stache_verify.kernel.arrays import BATCH, Ints, States
+from stache_verify.engines.goals.extreme import bracket_extremes, rounded_down
+from stache_verify.engines.goals.moves import Moves, MovesSeen, forms_of
+from stache_verify.kernel.arrays import BATCH, Floats, Ints, States
+from stache_verify.kernel.kinds.deviation import claim_of, on_both
+from stache_verify.kernel.kinds.extreme import confirm_extremes
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import not_deterministic
-from stache_verify.results.diff import ChangedState
+from stache_verify.results.diff import ChangedState, Estimate
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
+from stache_verify.space.numbers import exact_text
+from stache_verify.space.space import Space
 from stache_verify.tables.logs import Log
+from stache_verify.tasks.diff.estimate import estimate_changed
 
 log = logging.getLogger("stache_verify")
 
 _FIRST_LOOK = 64  # states in the first batch; later ones grow, so that an early stop wastes little
+_GLANCE = 0.02  # of the default effort, for a deviation that no gate asks for
+_OTHER_MACHINES = 2.0**-18  # a certificate lowers a found deviation by this share of the outputs, for their rounding
 
 
 @dataclass(frozen=True)
 class Comparison:
-    over: str  # as a certificate has it: valid, reachable or rows
+    over: str  # as a certificate has it: valid, reachable, rows or reals
     size: int | None
     tally: Tally
     at_most: int | None
@@ -43,6 +55,14 @@ class Comparison:
     assumptions: Sequence[str]
     members: States | Rows | None = None  # the scope, where it is listed
     outside: int = 0
+    moves: Moves | None = None  # for controls, and for scores if their deviation was asked for
+    estimate: Estimate | None = None
+
+    @property
+    def doubt(self) -> tuple[float, float]:
+        """How much is left open, of the count and then of the deviation."""
+        count = math.inf if self.at_most is None else self.at_most - self.tally.total
+        return count, 0 if self.moves is None else self.moves.proved.max() - self.moves.found.max()
 
     @property
     def changed(self) -> int | None:
@@ -78,12 +98,30 @@ class Comparison:
         return certificate
 
 
-def premise(subject: Subject, when: str | None) -> Condition:
+@dataclass(frozen=True)
+class RealComparison(Comparison):
+    """Over the reals nothing is counted. The claim is about the deviation."""
+
+    stated: Json = field(default_factory=dict)
+
+    @property
+    def status(self) -> Status:
+        return Status(self.stated["status"])
+
+    @property
+    def doubt(self) -> tuple[float, float]:
+        return self.status == "unknown", super().doubt[1]
+
+    def claim(self, subject: Subject, when: str | None) -> Json:
+        return self.stated
+
+
+def premise(space: Space, when: str | None) -> Condition:
     if when is None:
-        return Condition.always(subject.space.factors)
+        return Condition.always(space.factors)
     if not isinstance(when, str):
         raise InputError(f'`when` is {str(when)[:80]}. Give an expression in quotes, such as "x < 3".')
-    return subject.space.expression(when, "--when")
+    return space.expression(when, "--when")
 
 
 def identical(subject: Subject) -> bool:
@@ -92,12 +130,72 @@ def identical(subject: Subject) -> bool:
     return pinned and old.policy.sha256 == new.policy.sha256 and old.encoder.name == new.encoder.name
 
 
-def over_valid(subject: Subject, when: Condition) -> Comparison:
-    space, scope = subject.space, subject.space.valid & when
+def over_reals(subject: Subject, when: str | None, limits: Sequence[Fraction] | None) -> Comparison:
+    """Bracket the deviation. `limits` has the most that each may be, for the status "same"."""
+    space = subject.space.over_reals()
+    for oracle in subject.oracles if space.has_reals else ():
+        if oracle.encoder.encode_between(space.floats(np.zeros((1, len(space)), np.int64))) is None:
+            raise InputError(f"The {oracle.encoder.name} encoding has only grid states. Leave --over reals out.")
+    scope, weights, controls = premise(space, when), _weights(subject), subject.domain.controls
+    estimate = None if controls and subject.tolerance is None else estimate_changed(subject, space, scope)
+    extremes = bracket_extremes(subject.oracles, space, scope, weights, limits)
+    moves, stated = Moves.of(subject, space, extremes), []
+    for place, (extreme, outputs) in enumerate(zip(extremes.found, extremes.outputs, strict=True)):
+        if (
+            outputs is not None
+        ):  # `check` may run on another machine, but the claim must still fail a limit that is passed
+            lowered = extreme.at_least - _OTHER_MACHINES * float((np.abs(weights[place]) @ (1 + np.abs(outputs))).max())
+            past = math.inf if limits is None else math.nextafter(rounded_down(limits[place]), math.inf)
+            extreme = extreme._replace(at_least=max(lowered, past if extreme.at_least >= past else 0.0))
+        stated.append(extreme)
+    claim = claim_of(controls.names if controls else (), stated, when, limits and list(map(exact_text, limits)))
+    witnesses = [None if extreme.witness is None else extreme.witness.tolist() for extreme in stated]
+    return RealComparison(
+        "reals",
+        0 if stated[0].at_most == -math.inf else None,
+        Tally(),
+        None,
+        moves.witness if claim["status"] == "changed" else None,
+        None,
+        extremes.reason,
+        {"cover": extremes.cover, "witnesses": witnesses},
+        replace(subject, tolerance=None).assumptions(grid=False),
+        moves=moves,
+        estimate=None if controls and claim["status"] == "same" else estimate,
+        stated=claim,
+    )
+
+
+def _weights(subject: Subject) -> Floats:
+    return on_both(forms_of(subject), [oracle.policy.score_sign for oracle in subject.oracles])
+
+
+def _bounded_moves(subject: Subject, when: Condition, limit: Fraction | None) -> Moves:
+    """The deviation on a grid that is too large to list, after the kernel has confirmed it."""
+    space, weights = subject.space, _weights(subject)
+    limits, effort = (None, _GLANCE) if limit is None else ([limit] * len(weights), 1)
+    with subject.budget.sharing(0.1 if limit is None else 0.75):
+        extremes = bracket_extremes(subject.oracles, space, when, weights, limits, effort)
+    with confirming(subject) as world:
+        confirm_extremes(world, space, when, weights, extremes.found, extremes.cover)
+    return Moves.of(subject, space, extremes)
+
+
+def over_valid(subject: Subject, when: Condition, limit: Fraction | None = None) -> Comparison:
+    """`limit` is that of a gate on the deviation, here and in the other scopes."""
+    space, scope, seen = subject.space, subject.space.valid & when, MovesSeen(subject, limit)
+    size = scope_size(subject, scope)
     if identical(subject):
-        size = scope_size(subject, scope)
-        return Comparison("valid", size, Tally(), 0, None, None, None, {"identical": True}, subject.assumptions())
-    found, cells = tightened_difference(subject, scope)
+        proof, moves = {"identical": True}, seen.moves(None)
+        return Comparison("valid", size, Tally(), 0, None, None, None, proof, subject.assumptions(), moves=moves)
+    large = is_large_comparison(size)
+    estimate = estimate_changed(subject, space, when) if large else None
+    bounded = _bounded_moves(subject, when, limit) if large and seen.wanted else None
+    found, cells = tightened_difference(subject, scope, seen)
+    queried = all(entry[0] in ("split", "outside", "queried") for entry in found.cover)
+    moves = seen.moves(None if queried else found.reason or "not every state was run")
+    if moves is not None and bounded is not None:
+        moves = moves if queried else bounded.joined(moves)
     witness = None if found.witness is None else _replayed(subject, found.witness)
     proof = {"cover": found.cover, "examples": pack_states(space.rank(found.examples))}
     proof = proof if cells is None else {"cells": cells}
@@ -111,16 +209,19 @@ def over_valid(subject: Subject, when: Condition) -> Comparison:
         found.reason,
         proof,
         subject.assumptions(),
+        moves=moves,
+        estimate=None if found.tally.total == found.at_most else estimate,
     )
 
 
-def over_reachable(subject: Subject, when: Condition) -> Comparison:
+def over_reachable(subject: Subject, when: Condition, limit: Fraction | None = None) -> Comparison:
     space, dynamics = subject.space, subject.domain.require_dynamics("--over reachable")
     graphs = [explore(replace(subject, oracles=(o,)), dynamics, Sensors.within(space, 0)) for o in subject.oracles]
     states = np.concatenate([graph.states(np.flatnonzero(~graph.ended)) for graph in graphs])
     states = states[np.unique(space.key(states), return_index=True)[1]]
     states = states[when.holds(states)]
-    actions, reason = _answers(subject, len(states), lambda part: subject.compare(states[part]))
+    seen = MovesSeen(subject, limit)
+    actions, reason = _answers(subject, len(states), lambda part: seen.in_states(states[part]))
     tally, row = _counted(states, actions)
     stopped = graphs[0].stopped or graphs[1].stopped
     reason = stopped or reason
@@ -135,10 +236,13 @@ def over_reachable(subject: Subject, when: Condition) -> Comparison:
         _cut_short(reason) if reason else {"reachable": [graph.describe() for graph in graphs]},
         [*subject.assumptions(), dynamics.origin],
         states,
+        moves=seen.moves(reason),
     )
 
 
-def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | None = None) -> Comparison:
+def over_rows(
+    subject: Subject, when: Condition, source: Log, stopped: str | None = None, limit: Fraction | None = None
+) -> Comparison:
     """Compare on the rows of a log. If it or the rollouts that made it were cut short, `stopped` says why."""
     rows = Rows.of(subject, source)
     if outside := len(source.values) - len(rows):
@@ -146,11 +250,11 @@ def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | Non
         if not len(rows) and not stopped:
             raise InputError(f"{problem}. Give the domain that they come from, or widen it.")
         log.warning(f"{problem}, and are not compared.")
-    rows = rows[when.holds_between(rows.values)]
+    rows, seen = rows[when.holds_between(rows.values)], MovesSeen(subject, limit)
 
     def ask(part: slice) -> Ints:
         subject.budget.spend(2 * int((~rows[part].on_grid).sum()))  # the oracles count only grid states
-        return rows[part].compare(subject)
+        return seen.in_rows(rows[part])
 
     actions, reason = _answers(subject, len(rows), ask)
     tally, row = _counted(rows.states, actions)
@@ -172,6 +276,7 @@ def over_rows(subject: Subject, when: Condition, source: Log, stopped: str | Non
         subject.assumptions(grid=False) + ([ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []),
         rows,
         outside,
+        seen.moves(reason),
     )
 
 

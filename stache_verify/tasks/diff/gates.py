@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stache_verify.claims.subject import Subject
 from stache_verify.kernel.reading import counted
 from stache_verify.results.diff import Gate, NearTies, Outcome, PropertyChange, Returns
 from stache_verify.results.plant import PlantVerdict
@@ -22,11 +23,34 @@ def share_limit(given: Any) -> Fraction | None:
 
 
 def drop_limit(given: Any) -> float | None:
+    drop = _amount(given, "--max-return-drop", "the mean return may fall")
+    return None if drop is None else float(drop)
+
+
+def deviation_limit(given: Any) -> Fraction | None:
+    return _amount(given, "--max-deviation", "a control, or the difference of two scores, may move")
+
+
+def _amount(given: Any, flag: str, what: str) -> Fraction | None:
     if given is None:
         return None
-    if (drop := exact(given, "--max-return-drop")) < 0:
-        raise InputError(f"--max-return-drop is {given}. Give how far the mean return may fall, as a number from 0.")
-    return float(drop)
+    if (amount := exact(given, flag)) < 0:
+        raise InputError(f"{flag} is {given}. Give how far {what}, as a number from 0.")
+    return amount
+
+
+def deviation_gate(pair: Subject, found: Comparison, limit: Fraction) -> Gate:
+    """The --max-deviation gate. Nothing is known of a row that could not be compared, so with one it cannot pass."""
+    assert found.moves is not None
+    deviation = found.moves.deviation(pair)
+    passes = deviation.at_most is not None and deviation.at_most <= limit and not found.outside
+    status: Outcome = "failed" if deviation.at_least > limit else "passed" if passes else "unknown"
+    proved = "no limit" if deviation.at_most is None else f"at most {deviation.at_most:.6g}"
+    detail = f"A deviation of {deviation.at_least:.6g} was found, and {proved} is proved; {float(limit):g} is allowed."
+    if status == "unknown":
+        cause = f"{counted(found.outside, 'row')} could not be compared" if found.outside else found.moves.reason
+        detail += f" It is undecided: {cause}."
+    return Gate("max-deviation", status, detail)
 
 
 def changed_gate(found: Comparison, limit: Fraction, near_ties: NearTies | None = None) -> Gate:

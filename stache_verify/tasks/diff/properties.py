@@ -21,8 +21,10 @@ from stache_verify.engines.goals.new_violations import find_new_violation
 from stache_verify.engines.goals.true_states import TrueStates
 from stache_verify.kernel.arrays import Floats, Ranks
 from stache_verify.kernel.kinds.regression import confirm_no_new_violation
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.results.diff import PropertyChange, Trend
-from stache_verify.results.proof import Verdict, Witness
+from stache_verify.results.proof import Proof, ProofContext, Verdict, Witness
+from stache_verify.results.status import Status
 from stache_verify.runtime.budget import STOPS
 from stache_verify.tasks.diff.comparisons import identical
 from stache_verify.tasks.prove import prove_properties
@@ -39,13 +41,26 @@ class _Finding(NamedTuple):
     reason: str | None = None
 
 
-def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[PropertyChange], list[str]]:
-    """Each property proved for both policies, and what the verdicts assume."""
-    if not props:
-        return [], []
-    budget, changes = subject.budget, []
+class OldProofs(dict[tuple[str, ...], Proof]):
+    """The old policy's decided proofs, by their properties' names, so that each later policy need not repeat them."""
+
+
+def property_groups(props: Sequence[Property]) -> list[list[Property]]:
+    """Those about runs go together, since they share their search. Each other property stands alone."""
+    of_runs = [prop for prop in props if prop.over == "reachable"]
+    return [*([of_runs] if of_runs else []), *([prop] for prop in props if prop.over != "reachable")]
+
+
+def property_changes(
+    subject: Subject, props: Sequence[Property], known: OldProofs
+) -> tuple[list[PropertyChange], list[str]]:
+    """One group of properties proved for both policies, and what the verdicts assume."""
+    budget, changes, names = subject.budget, [], tuple(prop.name for prop in props)
     old, new = (replace(subject, oracles=(oracle,)) for oracle in subject.oracles)
-    proofs = prove_properties(old, props), prove_properties(new, props)
+    proofs = [_proved(new, props)]  # first, since a proof for the new policy passes the gate by itself
+    proofs.insert(0, known.get(names) or _proved(old, props))
+    if all(verdict.status != "unknown" for verdict in proofs[0].properties):
+        known[names] = proofs[0]
     for place, (prop, before, after) in enumerate(zip(props, *(proof.properties for proof in proofs), strict=True)):
         if after.status == "proved":
             found = _Finding({"proved": "kept", "violated": "fixed"}.get(before.status, "unknown"), 0)  # type: ignore[arg-type]
@@ -58,7 +73,7 @@ def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[
         else:
             budget.stage(f"comparing the violations of {prop.name!r}")
             try:
-                with budget.optional() if budget.unlimited else budget.sharing(1 / (len(props) - place + 1)):
+                with budget.optional() if budget.unlimited else budget.sharing(1 / (len(props) - place)):
                     found = _compared(old, new, prop, before, after)
             except STOPS as stop:
                 found = _Finding("unknown", reason=budget.stopped_by(stop))
@@ -66,6 +81,17 @@ def property_changes(subject: Subject, props: Sequence[Property]) -> tuple[list[
             PropertyChange(prop.name, before.status, after.status, found.trend, before, after, prop, *found[1:])
         )
     return changes, [*proofs[0].assumptions, *proofs[1].assumptions]
+
+
+def _proved(subject: Subject, props: Sequence[Property]) -> Proof:
+    """Where `prove` would refuse a policy that has no bounds, the verdict is unknown, and the other gates go on."""
+    if props[0].over == "reals" and (space := props[0].space_of(subject.space)).has_reals:
+        try:
+            subject.oracle.wiring(space)
+        except Unreadable as why:
+            verdict = Verdict(props[0].name, Status.UNKNOWN, reason=f"the policy has no bounds, since {why}")
+            return Proof(Status.UNKNOWN, (verdict,), (), 0, {}, ProofContext.of(subject, spec=tuple(props)))
+    return prove_properties(subject, props)
 
 
 def _compared(old: Subject, new: Subject, prop: Property, before: Verdict, after: Verdict) -> _Finding:

@@ -4,35 +4,39 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from stache_verify.claims.property import load_properties
+from stache_verify.claims.property import Property, load_properties
 from stache_verify.claims.subject import Subject
-from stache_verify.claims.tolerance import GivenTolerance
+from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.logged import read_states
+from stache_verify.engines.goals.moves import forms_of
 from stache_verify.kernel.reading import counted
-from stache_verify.results.diff import Diff, DiffContext
+from stache_verify.results.diff import Diff, DiffContext, Stage
 from stache_verify.runtime.errors import InputError, PolicyError, choices
+from stache_verify.space.numbers import exact_text
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
+from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
 from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_options, rollouts
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
-from stache_verify.tasks.diff.properties import property_changes
+from stache_verify.tasks.diff.judging import Judgement, Limits, judge
 from stache_verify.tasks.diff.summary import Summary
 
-SCOPES = ("valid", "reachable", "rollouts")
+SCOPES = ("valid", "reachable", "rollouts", "reals")
 
 _SCOPE_WORDS = {
     "valid": ("valid state", ""),
     "reachable": ("state", " in which either policy, on its own, acts"),
     "rollouts": ("step", " of the two policies' rollouts, unrounded"),
+    "reals": ("valid state", ", between the grid points too"),
     "log": ("row", " of the log, unrounded"),
 }
 
@@ -48,6 +52,7 @@ def diff(
     when: str | None = None,
     spec: Any = None,
     max_changed: float | str | None = None,
+    max_deviation: float | str | None = None,
     env: str | None = None,
     episodes: int | None = None,
     seed: int = 0,
@@ -59,61 +64,77 @@ def diff(
 ) -> Diff:
     """`diff(old, new, domain)`: count the states in which the action changed, and apply the gates that are given.
 
-    The scope is `over` ("valid", the default, "reachable" or "rollouts") or the log `states`, narrowed by `when`.
-    The gates are `spec`, `max_changed` and `max_return_drop`; the result's `passed` is their decision. Of more than
-    two policies, or a list of them, the first is compared with the last, and `evolution` shows each one, at `state`.
-    For controls, `action_tolerance` says how far each may differ before the action has changed.
-    `figures=False` saves the queries that only the report's maps need.
+    The scope is `over` ("valid", the default, "reachable", "rollouts" or "reals") or the log `states`, narrowed by
+    `when`. Over the reals nothing is counted, and the answer is the `deviation`: how far the outputs can differ.
+    The gates are `spec`, `max_changed`, `max_deviation` and `max_return_drop`; the result's `passed` is their decision.
+    Of more than two policies, or a list of them, the first is compared with the last, and `evolution` shows each one,
+    with its verdicts and at `state`.
+    For controls, `action_tolerance` says how far each may differ before the action has changed; by default,
+    `max_deviation`. `figures=False` saves the queries that only the report's maps need.
     """
     sources, domain = _sources(policies, old, new, domain)
     over = _scope_kind(over, states)
     props = [] if spec is None else load_properties(spec)
-    share, drop = gates.share_limit(max_changed), gates.drop_limit(max_return_drop)
+    limits = Limits(
+        gates.share_limit(max_changed), gates.deviation_limit(max_deviation), gates.drop_limit(max_return_drop)
+    )
     check_rollout_options(count := EPISODES if episodes is None else episodes, seed)
+    for flag, given in (("--max-changed", max_changed), ("--state", state)) if over == "reals" else ():
+        if given is not None:
+            raise InputError(f"{flag} needs states that can be counted. Leave it out, or leave --over reals out.")
 
-    series = prepare(sources, domain, inputs, changes=WhatChanges(action_tolerance))
-    _require_comparable(series)
+    series = _with_tolerance(prepare(sources, domain, inputs, on_grid=over != "reals"), action_tolerance, over, limits)
+    _require_comparable(series, over, limits)
+    premise = comparisons.premise(series.space.over_reals() if over == "reals" else series.space, when)
+    rows = None if states is None else read_states(states, series.domain, with_actions=False, in_part=True)
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
-    premise = comparisons.premise(subject, when)
-    rows = None if states is None else read_states(states, subject.domain, with_actions=False, in_part=True)
     centre = None if state is None else seed_state(subject, state)
     for prop in props:
         prop.require_provable(subject)
-    if over == "reachable":
-        subject.domain.require_dynamics("--over reachable")
 
-    # The comparison comes last: it can use any amount of time, and still says something with little.
-    played, returns, stopped = [], None, None
-    if over == "rollouts" or any(option is not None for option in (env, episodes, drop)):
-        played = [rollouts(subject, oracle, env, count, seed) for oracle in subject.oracles]
-        returns, stopped = gates.returns_of(env or subject.domain.name, *played), played[0].stopped or played[1].stopped
-    properties, assumed = property_changes(subject, props)
+    play = cache(lambda oracle: rollouts(subject, oracle, env, count, seed))
+    plays = over == "rollouts" or any(option is not None for option in (env, episodes, limits.return_drop))
+    played = list(map(play, subject.oracles)) if plays else []
+    between = list(map(play, series.oracles[1:-1])) if limits.return_drop is not None else []
 
     def compare(pair: Subject) -> Comparison:
+        if over == "reals":
+            return comparisons.over_reals(pair, when, _most_moves(pair, limits))
         if rows is not None:
-            return comparisons.over_rows(pair, premise, rows, rows.stopped)
+            return comparisons.over_rows(pair, premise, rows, rows.stopped, limits.deviation)
         if over == "rollouts":
-            return comparisons.over_rows(pair, premise, _visited(played), stopped)
-        return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(pair, premise)
+            stopped = played[0].stopped or played[1].stopped
+            return comparisons.over_rows(pair, premise, _visited(played), stopped, limits.deviation)
+        return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(
+            pair, premise, limits.deviation
+        )
 
-    found = compare(subject)
+    # A comparison that decides no gate comes last: it can use any amount of time, and still says something with little.
+    decides = over == "reals" or limits.changed is not None or limits.deviation is not None
+    judgements = judge(series, props, compare if decides else None, comparison_first=over not in ("valid", "reals"))
+    for judgement, run in zip(reversed(judgements), [*played[1:], *reversed(between)], strict=False):
+        judgement.played(env or subject.domain.name, played[0], run)
+    last = judgements[-1]
+    found = last.found = last.found or compare(subject)
     if found.size == 0:
         raise InputError("No state or row is in the scope, so nothing would be compared. Widen --when or the scope.")
-    certificate = found.certificate(subject, when)
+    *_, certificate = (each.found.certificate(each.pair, when) for each in judgements if each.found is not None)
     queries = subject.budget.queries
-    ties = None if share is None else near_ties(subject, found, premise)
-    decided = [gates.property_gate(change) for change in properties]
-    decided += [] if share is None else [gates.changed_gate(found, share, ties)]
-    decided += [] if drop is None else [gates.return_gate(returns, stopped, drop)]
+    ties = None if limits.changed is None else near_ties(subject, found, premise)
+    decided = last.gates(props, limits, ties)
     if not decided and found.status == "same" and found.outside:
         decided = [gates.changed_gate(found, Fraction(0))]  # the rows that were left out may have changed
 
     names = _names(sources)
     summary = Summary(series, found, premise, centre)
+    on_grid = over != "reals"
     changes = summary.changes()
     maps = summary.maps() if figures else ()
-    costs, radii = summary.costs(), summary.radii()
-    evolution = summary.evolution(names, _confirmed(compare, when)) if len(sources) > 2 or state is not None else ()
+    costs, radii = summary.costs(), summary.radii() if on_grid else None
+    stages = [Stage(name, None, None, None, None) for name in names] if len(sources) > 2 or state is not None else []
+    if stages and on_grid:
+        stages = list(summary.evolution(names, _confirmed(compare, when)))
+    evolution = _with_verdicts(stages, judgements, props, limits)
     slices = summary.slices() if figures else ()
     return Diff(
         status=found.status,
@@ -127,11 +148,11 @@ def diff(
         changed_at_most=found.at_most,
         witness=found.witness,
         changes=changes,
-        properties=tuple(properties),
+        properties=tuple(last.changes[prop.name] for prop in props),
         gates=tuple(decided),
         costs=costs,
         radii=radii,
-        returns=returns,
+        returns=last.returns,
         evolution=evolution,
         state=None if summary.seed is None else subject.space.state(summary.seed),
         outside=found.outside,
@@ -139,11 +160,14 @@ def diff(
         reason=found.reason,
         notes=tuple(dict.fromkeys(summary.notes)),
         assumptions=tuple(
-            dict.fromkeys([*found.assumptions, *assumed, *(a for run in played for a in run.assumptions)])
+            dict.fromkeys([*found.assumptions, *last.assumptions, *(a for run in played for a in run.assumptions)])
         ),
         certificate=certificate,
         near_ties=ties,
         action_tolerance=subject.tolerance and subject.tolerance.shown(),
+        deviation=found.moves and found.moves.deviation(subject),
+        deviation_witness=found.moves and found.moves.witness,
+        estimate=found.estimate,
         context=DiffContext.of(
             series,
             uncertified=found.proof if isinstance(found.proof, str) else None,
@@ -177,7 +201,43 @@ def _scope_kind(over: str | None, states: Any) -> str:
     return "log" if states is not None else over or "valid"
 
 
-def _require_comparable(series: Subject) -> None:
+def _with_tolerance(series: Subject, given: GivenTolerance, over: str, limits: Limits) -> Subject:
+    """Say what counts as a change of the controls. Over the reals, where nothing is counted, that is optional."""
+    controls = series.domain.controls
+    if given is None and controls is not None and limits.deviation is not None:
+        given = exact_text(limits.deviation)
+    if given is None and over == "reals":
+        return series
+    return replace(series, tolerance=ActionTolerance.read(given, controls))
+
+
+def _most_moves(pair: Subject, limits: Limits) -> Sequence[Fraction] | None:
+    """Over the reals, how large each deviation may be for the policies to count as the same."""
+    if limits.deviation is not None:
+        return [limits.deviation] * len(forms_of(pair))
+    return pair.tolerance.amounts if pair.tolerance else None
+
+
+def _with_verdicts(
+    stages: Sequence[Stage], judgements: Sequence[Judgement], props: Sequence[Property], limits: Limits
+) -> tuple[Stage, ...]:
+    if not stages:
+        return ()
+    found = [replace(stages[0], properties={prop.name: judgements[-1].changes[prop.name].old for prop in props})]
+    for stage, each in zip(stages[1:], judgements, strict=True):
+        verdicts, moves = {prop.name: each.changes[prop.name].new for prop in props}, each.found and each.found.moves
+        deviation = moves.deviation(each.pair) if moves else None
+        found.append(replace(stage, properties=verdicts, gates=(*each.gates(props, limits),), deviation=deviation))
+    return tuple(found)
+
+
+def _require_comparable(series: Subject, over: str, limits: Limits) -> None:
+    if over == "reachable":
+        series.domain.require_dynamics("--over reachable")
+    for factor in series.space.factors if over == "reals" else ():
+        factor.require_declared("--over reals")
+    if over == "reals" or limits.deviation is not None:
+        forms_of(series)
     counts = sorted({oracle.action_count for oracle in series.oracles if oracle.action_count is not None})
     if len(counts) > 1:
         raise PolicyError(

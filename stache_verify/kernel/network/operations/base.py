@@ -80,6 +80,11 @@ class Elementwise(Operation):
         """Where the operation may not be linear on these ranges, so that narrower ones would give tighter lines."""
         return np.ones(ranges[0].low.shape, bool)
 
+    @staticmethod
+    def to_narrow(operands: int) -> int:
+        """For how many of its operands, from the first, narrower ranges are sought where it bends."""
+        return operands
+
     def error(self, *ranges: Range) -> Floats | float:
         """A bound on the difference between the runtime's result and the exact one."""
         if not self.relative_error:

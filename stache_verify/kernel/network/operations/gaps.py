@@ -22,6 +22,7 @@ from .smooth import Elu, Erf, Exp, Sigmoid, Softplus, Tanh, Wave
 T = TypeVar("T")
 
 _SLOPE_ERROR = 2.0**-20  # far more than `derivatives` can lose, to rounding or to a finite difference
+_SMALL = 16  # times smaller than the range of its values, for a gap to be narrowed
 _PREFERENCE = 4  # a gap is bounded through the two values only if that is this many times tighter
 
 # The slope of each of these is monotone on either side of 0.
@@ -53,15 +54,8 @@ class AffineGap(Affine):
         return total
 
 
-class Derived(Elementwise):
-    """An operation on values whose own steps have already narrowed their ranges."""
-
-    def bends(self, *ranges: Range) -> Mask:
-        return np.zeros(ranges[0].low.shape, bool)
-
-
 @dataclass(frozen=True, eq=False)
-class Gap(Derived):
+class Gap(Elementwise):
     """new(b) - old(a). Its operands are the gaps b - a, then the old step's operands a, then the new step's b.
 
     By the mean value theorem, old(b) - old(a) is b - a times a slope that `old` has between a and b. The two steps must
@@ -89,9 +83,8 @@ class Gap(Derived):
     def lines(self, *ranges: Range) -> Lines:
         """For each entry, lines in the gaps or else the difference of the two steps' own lines."""
         gaps, a, b = _thirds(ranges)
-        between = [Range(np.minimum(x.low, y.low), np.maximum(x.high, y.high)) for x, y in zip(a, b, strict=True)]
         (below, above), slopes, own = self._mismatch(b[0]), [], np.zeros(gaps[0].low.shape)
-        for gap, (least, most) in zip(gaps, _slope_ranges(self.old, *between), strict=True):
+        for gap, (least, most) in zip(gaps, _slope_ranges(self.old, *_between(a, b)), strict=True):
             miss = (most - least) / 2 * gap.size
             below, above = below - miss, above + miss
             own += _SLOPE_ERROR * (1 + np.abs(least) + np.abs(most)) * gap.size
@@ -106,6 +99,16 @@ class Gap(Derived):
     def image(self, *ranges: Range) -> Range:
         _, a, b = _thirds(ranges)
         return _less(self.new.image(*b), self.old.image(*a))
+
+    def bends(self, *ranges: Range) -> Mask:
+        """Narrowing a gap pays only while it is far smaller than the range of the values."""
+        gaps, a, b = _thirds(ranges)
+        return self.old.bends(*_between(a, b)) & (_SMALL * gaps[0].size < a[0].high - a[0].low)
+
+    @staticmethod
+    def to_narrow(operands: int) -> int:
+        """Only the gaps. The two steps have already had the ranges of their own operands narrowed."""
+        return operands // 3
 
     def error(self, *ranges: Range) -> Floats | float:
         _, a, b = _thirds(ranges)
@@ -123,7 +126,7 @@ class Gap(Derived):
 
 
 @dataclass(frozen=True, eq=False)
-class Added(Derived):
+class Added(Elementwise):
     """What a step adds to its first operand. It carries a step that only one network has, such as a rounding."""
 
     name = "added"
@@ -142,6 +145,10 @@ class Added(Derived):
 
     def image(self, *ranges: Range) -> Range:
         return _less(self.step.image(*ranges), ranges[0])
+
+    def bends(self, *ranges: Range) -> Mask:
+        """The step's own node has already had these ranges narrowed."""
+        return np.zeros(ranges[0].low.shape, bool)
 
     def error(self, *ranges: Range) -> Floats | float:
         return self.step.error(*ranges)
@@ -187,6 +194,10 @@ def _slope_ranges(step: Elementwise, *ranges: Range) -> list[Range]:
         change += own_rounding(span.size, 0)  # No second derivative of these is larger than 1.
         return [Range(np.maximum(slope - change, -steepest), np.minimum(slope + change, steepest))]
     return [Range(-steepest, steepest)] * len(ranges)
+
+
+def _between(a: tuple[Range, ...], b: tuple[Range, ...]) -> list[Range]:
+    return [Range(np.minimum(x.low, y.low), np.maximum(x.high, y.high)) for x, y in zip(a, b, strict=True)]
 
 
 def _widened(step: Elementwise, *ranges: Range) -> Lines:
