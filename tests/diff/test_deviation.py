@@ -138,7 +138,7 @@ def test_a_forged_deviation_is_rejected():
         (narrow, ("claim", "deviation", "at_most"), 1e-3, "deviation.at_most"),
         (narrow, ("claim", "deviation", "at_least"), 9, "deviation.at_least"),
         (narrow, ("claim", "when"), None, "marked outside|do not rule out"),
-        (narrow, ("claim", "when"), "x > 0.5", "not in its scope"),
+        (narrow, ("claim", "when"), "x < -2", "not in its scope"),
         (narrow, ("claim", "status"), "same", "claim.status"),
         (narrow, ("proof", "witnesses"), [None, *witnesses[1:]], "has no witness"),
         (narrow, ("proof", "witnesses"), witnesses[1:], "needs a witness"),

@@ -38,7 +38,7 @@ from stache_verify.space.growing import Growing
 from stache_verify.space.listing import TooHard, at_most, hull
 from stache_verify.space.space import Space
 
-GAP = 0.05  # a bracket is narrow enough if its upper end is within this share of the lowest that a proof can reach
+GAP = 0.05  # a bracket is narrow enough if its upper end is within this share of its lower, but for rounding
 
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
 _DRAWS = 2**15  # random states at the start, for policies that answer fast
@@ -89,6 +89,12 @@ def bracket_extremes(
     highs, cover = (np.full(len(weights), np.inf), [OPEN]) if goal is None else goal.finish()
     found = list(map(Extreme, witnesses.values.tolist(), witnesses.states, highs.tolist()))
     return Extremes(found, witnesses.outputs, cover, reason)
+
+
+def _narrow_enough(found: Floats, floors: Floats) -> Floats:
+    """Upper ends that are near the values found, but for twice what rounding adds in a single state."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(found), 2 * floors - found + GAP * np.abs(found), floors)
 
 
 def _choices_for(wirings: Sequence[Wiring]) -> Choices:
@@ -212,15 +218,18 @@ class _Highest(Goal):
             return None
         self.budget.stage(f"narrowing the largest value, from {found.max():.3g} to {uppers.max():.3g}")
         self._raise_floors(uppers)
-        lowest = np.maximum(found, self._floors)
-        provable = limits is not None and (lowest <= limits).all()
-        enough = limits if provable else lowest * (1 + GAP * np.sign(lowest))
+        floors = np.maximum(found, self._floors)
+        provable = limits is not None and (floors <= limits).all()
+        enough = limits if provable else _narrow_enough(found, floors)
         priority = np.where(uppers > enough, uppers, -np.inf).max(axis=1)
         wanted = np.flatnonzero((priority > -np.inf) & (self.frontier.waiting().columns >= 0))
         if not len(wanted) and (limits is not None or not np.isfinite(uppers).all()):
             floor = self._floors.max()
-            cause = f"allowing for rounding gives {floor:.3g}" if floor < np.inf else "the network has no finite bound"
-            raise Undecided(f"no split can lower the proved end, since even in a single state {cause}")
+            raise Undecided(
+                f"even in a single state, the rounding that a proof allows for gives up to {floor:.3g}"
+                if floor < np.inf
+                else "in some states the network has no finite bound"
+            )
         if len(wanted) and not self._timed and self.examined > self._patience * (_FOR_A_LIMIT if provable else 1):
             raise Undecided("the default effort is spent; give --time to go on, or narrow the scope with --when")
         best = wanted[np.argsort(-priority[wanted], kind="stable")[: max(_LEAST_ROUND, len(wanted) // _ROUND)]]

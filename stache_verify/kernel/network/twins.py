@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Floats
 from .graph import Network, Node, add_to
-from .operations import Affine, Clip, Elementwise, Elu, Half, LeakyRelu, Quantise, Relu
+from .operations import Affine, Clip, Elementwise, Elu, LeakyRelu, Quantise, Relu
 from .operations.arithmetic import Unchanged
 from .operations.gaps import Added, AffineGap, Gap, Narrower, RoundedStep
 
@@ -109,11 +109,10 @@ class _Twins:
         self._old, self._new, self._partners, self._paired = old, new, partners, {*partners, *partners.values()}
         self.weight = self.changed = 0.0  # the total size of the weights on paired nodes, and of their changes
         self._gaps: dict[Node, Node] = {}
-        halved = any(isinstance(node.operation, Half) for node in old.nodes + new.nodes)
         for b, a in partners.items():
             assert isinstance(a.operation, Elementwise) and isinstance(b.operation, Elementwise)
             gaps = map(self.gap_after, a.operands, b.operands)
-            self._gaps[b] = Node(b.width, Gap(a.operation, b.operation, halved), (*gaps, *a.operands, *b.operands))
+            self._gaps[b] = Node(b.width, Gap(a.operation, b.operation), (*gaps, *a.operands, *b.operands))
 
     def gap_after(self, a: Node, b: Node) -> Node:
         """A node for b - a. Where b is W times a paired node, that is W times its partner plus W times their gap."""

@@ -46,9 +46,13 @@ class OldProofs(dict[tuple[str, ...], Proof]):
 
 
 def property_groups(props: Sequence[Property]) -> list[list[Property]]:
-    """Those about runs go together, since they share their search. Each other property stands alone."""
+    """Those about runs go together, since they share their search. Each other property stands alone.
+
+    Those over the reals come last, since they may use up all their time.
+    """
     of_runs = [prop for prop in props if prop.over == "reachable"]
-    return [*([of_runs] if of_runs else []), *([prop] for prop in props if prop.over != "reachable")]
+    others = sorted((prop for prop in props if prop.over != "reachable"), key=lambda prop: prop.over == "reals")
+    return [*([of_runs] if of_runs else []), *([prop] for prop in others)]
 
 
 def property_changes(

@@ -65,11 +65,6 @@ class Gap(Elementwise):
     name = "gap"
     old: Elementwise
     new: Elementwise
-    # Whether the gaps are worth narrowing: float16 roundings add up in the forward pass, and partly cancel backward.
-    narrowed: bool = False
-
-    def bends(self, *ranges: Range) -> Mask:
-        return self.old.bends(*_thirds(ranges)[1]) if self.narrowed else super().bends(*ranges)
 
     def evaluate(self, *operands: Floats) -> Floats:
         _, a, b = _thirds(operands)
