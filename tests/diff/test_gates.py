@@ -97,7 +97,7 @@ def test_an_onnx_export_acts_like_its_zip(tmp_path):
     ],
 )
 def test_the_gate_of_a_property(monkeypatch, old, new, trend, outcome):
-    proofs = (SimpleNamespace(properties=[Verdict("p", Status(status))], assumptions=()) for status in (old, new))
+    proofs = (SimpleNamespace(properties=[Verdict("p", Status(status))], assumptions=()) for status in (new, old))
     monkeypatch.setattr("stache_verify.tasks.diff.properties.prove_properties", lambda *_: next(proofs))
     result = diff(walker(), walker(x0=1), corridor(), spec=[{"name": "p", "always": "x >= 0"}], figures=False)
     assert (result.properties[0].trend, result.outcome) == (trend, outcome)
