@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from stache_verify.claims.document import VERSION
+from stache_verify.claims.numbered_rows import NumberedRows
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject
 from stache_verify.kernel import Rejected, RuntimeMismatch, World
@@ -17,10 +18,12 @@ from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
 from stache_verify.runtime import threads
+from stache_verify.runtime.budget import Undecided
 from stache_verify.space.named_states import values_text
 from stache_verify.space.observation import Observations
 from stache_verify.space.space import Space
-from stache_verify.tables.logs import read_log
+from stache_verify.tables.episodes import Episodes
+from stache_verify.tables.logs import Log, read_log
 
 _OWN_RERUNS = 1 << 15  # when a task checks its own proof, this many answers are compared with the runtime
 _LATER_RERUNS = 256  # after those, this many in each batch
@@ -92,6 +95,13 @@ class LoadedPolicy:
         observations, space = self._observations(readings), self.oracle.space
         return _joined([self.oracle.guard.estimate(observations, lambda row: values_text(space, readings[row]))])
 
+    def along(self, readings: Floats, episodes: list[list[int]]) -> "LoadedPolicy":
+        log = replace(self._log(readings), episodes=Episodes.listed(episodes))
+        numbered = NumberedRows.of(replace(self.subject, oracles=(self.oracle,)), log)
+        if numbered.log.stopped:
+            raise Undecided(numbered.log.stopped)
+        return LoadedPolicy(numbered.subject, numbered.subject.oracle, self._reruns)
+
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
         axes = (
             replace(ours, size=theirs.size, low=theirs.low, step=theirs.step, numbers=None, real=True)
@@ -104,10 +114,12 @@ class LoadedPolicy:
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from why
 
-    def _rows(self, readings: Floats) -> Rows:
+    def _log(self, readings: Floats) -> Log:
         space = self.subject.space
-        log = read_log(dict(zip(space.names, readings.T, strict=True)), space, with_actions=False)
-        if len(rows := Rows.of(self.subject, log)) < len(readings):
+        return read_log(dict(zip(space.names, readings.T, strict=True)), space, with_actions=False)
+
+    def _rows(self, readings: Floats) -> Rows:
+        if len(rows := Rows.of(self.subject, self._log(readings))) < len(readings):
             raise Rejected("a row is outside the domain")
         return rows
 

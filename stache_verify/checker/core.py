@@ -12,6 +12,7 @@ from stache_verify.checker.adapter import LoadedDynamics, LoadedPolicy, own_worl
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.history import with_recorded_history
+from stache_verify.claims.numbered_rows import replay_assumption
 from stache_verify.claims.property import Property, assumptions_of, load_properties, property_from_description
 from stache_verify.claims.rows import ROUNDED, Rows
 from stache_verify.claims.subject import Subject, join
@@ -203,7 +204,8 @@ def _assumptions(subject: Subject, certificate: Json, props: list[Property]) -> 
     if over == "rows":
         rows = Rows.of(subject, read_log(certificate["proof"]["rows"], subject.space, with_actions=False))
         rounded = [ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []
-        return subject.assumptions(grid=False) + rounded
+        replayed = [replay_assumption(len(certificate["proof"]["episodes"]))] if subject.has_memory else []
+        return subject.assumptions(grid=False) + rounded + replayed
     if over == "reachable":
         return [*subject.assumptions(), subject.domain.require_dynamics("The certificate").origin]
     return assumptions_of(subject, props) if props else subject.assumptions(grid=over != "reals")

@@ -60,6 +60,12 @@ class TrustedPolicy(Protocol):
     def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
         """As `run`, for readings that may lie between the points of the grid."""
 
+    def along(self, readings: Floats, episodes: list[list[int]]) -> "TrustedPolicy":
+        """The policy with its memory replayed along these rows, of which `episodes` lists each once.
+
+        It takes readings with one more column: the number, from 1, of the row whose memory it is to have.
+        """
+
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
         """The policy as a graph from the codes of these factors to the outputs. Raises Rejected if it has none.
 

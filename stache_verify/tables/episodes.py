@@ -1,6 +1,7 @@
 """Where a row lies in the user's log: its line, its episode and its step."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,13 @@ class Episodes:
     names: tuple[Episode, ...]  # for each number
     steps: Ints  # as logged, or else counted from 0 in each episode
     ends: Mask | None = None  # where a column flags the last row of an episode
+
+    @staticmethod
+    def listed(episodes: Sequence[Sequence[int]]) -> "Episodes":
+        """From the rows of each episode, in the order of its steps. Every row must be listed once."""
+        numbers = np.repeat(np.arange(len(episodes)), list(map(len, episodes)))
+        places = np.argsort(np.concatenate(episodes))
+        return Episodes(numbers[places], tuple(range(len(episodes))), positions(numbers)[places])
 
     def of(self, row: int) -> tuple[Episode, int]:
         return self.names[self.numbers[row]], int(self.steps[row])

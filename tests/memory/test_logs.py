@@ -1,9 +1,12 @@
 """Audits and diffs of a log replay the memory along each episode."""
 
+import copy
+
 import numpy as np
 import pytest
+import torch
 
-from stache_verify import Domain, Factor, audit, explain
+from stache_verify import Domain, Factor, audit, check, diff, explain
 from stache_verify.claims.numbered_rows import NumberedRows
 from stache_verify.kernel import Rejected
 from stache_verify.kernel.network.bounds import output_ranges
@@ -76,3 +79,42 @@ def test_a_replay_that_is_cut_short_keeps_the_first_rows(path, monkeypatch):
 def test_a_log_without_episodes_is_refused(path):
     with pytest.raises(InputError, match="`episode`"):
         audit(path, CHOICE, states={"x": [0, 1], "y": [0, 1]}, tolerance={"x": 0.1})
+
+
+def test_a_diff_counts_the_rows_in_scope_with_the_memory_of_all(path):
+    other = Passed("gru", 1)
+    changed = OUTPUTS.argmax(axis=1) != np.concatenate([other.along(rows) for rows in EPISODES]).argmax(axis=1)
+    result = diff(path, other, CHOICE, states=COLUMNS, when="x > 0", max_changed=0)
+    assert 0 < result.changed == changed[COLUMNS["x"] > 0].sum() and list(result.witness.state) == ["x", "y"]
+    assert check(result, (path, other), CHOICE).status == "accepted"
+
+
+def test_a_diff_with_a_policy_that_has_no_memory(path):
+    plain = torch.nn.Linear(2, 3)
+    moves = np.abs(plain(torch.tensor(np.concatenate(EPISODES)).float()).detach().numpy() - OUTPUTS)
+    result = diff(plain, path, CONTROL, states=COLUMNS, action_tolerance=1)
+    assert result.changed == (moves > 1).any(axis=1).sum() and result.deviation.at_least == pytest.approx(
+        moves.max(), 1e-4
+    )
+    assert check(result, (plain, path), CONTROL).status == "accepted"
+
+
+def test_a_diff_with_other_episodes_is_rejected(path):
+    policies = (path, lambda obs: MODULE.along([obs])[0])
+    same = diff(*policies, CONTROL, states=COLUMNS | {"episode": np.arange(7)}, action_tolerance=0.01)
+    assert same.status == "same" and check(same, policies, CONTROL, retrained=True).status == "accepted"
+    for key, forged in (
+        ("episodes", [[0, 1, 2, 3], [4, 5, 6]]),
+        ("episodes", [[0], [1]]),
+        ("compared", [0] * 7),
+        ("compared", [0, 1]),
+    ):
+        certificate = copy.deepcopy(same.certificate)
+        certificate["proof"][key] = forged
+        assert check(certificate, policies, CONTROL).status == "rejected"
+
+
+def test_a_diff_of_rollouts_replays_both_policies_episodes(shared):
+    agent, domain = shared / "cases/exports/recurrent.zip", shared / "cases/domains/cartpole.toml"
+    result = diff(agent, agent, agent, domain, over="rollouts", env="CartPole-v1", episodes=2)
+    assert result.status == "same" and len(result.certificate["proof"]["episodes"]) == 4

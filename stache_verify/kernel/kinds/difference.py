@@ -1,5 +1,6 @@
 """Step 11: a `diff` claim is worked out again from its proof and the two policies, and must equal the stated one."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from ..language.outputs import Outputs
 from ..listing import count_states
 from ..network.graph import Unreadable
 from ..network.wiring import Wiring
-from ..reading import Confirmed, Json, Rejected, fields, list_of, on_one_line, require, require_same
+from ..reading import Confirmed, Json, Rejected, fields, list_of, on_one_line, require, require_same, vector
 from ..sensors import Sensors
 from ..sets import StateSet
 from ..tolerance import StatedTolerance
@@ -237,11 +238,18 @@ def _over_reachable(world: World, when: Condition, claim: Json, proof: Json) -> 
 
 
 def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> ShownChanges:
-    space, (table,) = world.space, fields(proof, "the proof", "rows")
+    space, remembers = world.space, any(policy.first_memory is not None for policy in world.policies)
+    table, *order = fields(proof, "the proof", "rows", *["episodes", "compared"] * remembers)
     columns = fields(table, "the table of rows", *space.names)
     even = list_of(columns, list) and columns[0] and len(set(map(len, columns))) == 1
     require(even, "the table of rows does not have columns of one length")
     rows = np.column_stack(list(map(_readings, space.factors, columns)))
+    compared: Any = np.arange(len(rows))
+    if remembers:
+        world = _replayed(world, rows, order[0])
+        compared = vector(order[1], "`compared`", len(order[1]), 0, len(rows) - 1)
+        require(len(compared) and (np.diff(compared) > 0).all(), "`compared` is empty, or not in rising order")
+        rows = np.column_stack((rows[compared], compared + 1))
     require(when.holds_between(rows).all(), "a row does not meet `when`")
     found = ShownChanges(world, when, claim)
     actions = found.outcomes_on_rows(rows)
@@ -253,8 +261,18 @@ def _over_rows(world: World, when: Condition, claim: Json, proof: Json) -> Shown
             p.outputs_on_rows(rows[[row]], True)[0] if world.controls else p.act_on_rows(rows[[row]], True)
             for p in world.policies
         )
-        found.show({name: table[name][row] for name in space.names}, old, new)
+        found.show({name: table[name][compared[row]] for name in space.names}, old, new)
     return found
+
+
+def _replayed(world: World, rows: Floats, episodes: Any) -> World:
+    """The world in which each policy has, in each row, the memory that the earlier rows of its episode left."""
+    listed = [row for episode in episodes for row in episode]
+    once = all(episodes) and list_of(listed, int) and sorted(listed) == [*range(len(rows))]
+    require(once, "`episodes` does not list each row once")
+    replayed = copy.copy(world)
+    replayed.policies = [policy.along(rows, episodes) for policy in world.policies]
+    return replayed
 
 
 def _readings(factor: Dimension, column: list[object]) -> Floats:

@@ -39,8 +39,10 @@ from stache_verify.runtime.files import PathLike
 from stache_verify.space.actions import Answer
 from stache_verify.space.cells import Frame
 from stache_verify.space.numbers import exact
+from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
+from stache_verify.tasks.diff.episodes import over_log
 from stache_verify.tasks.prove import prove_properties
 from stache_verify.tasks.shares import with_share_beside
 
@@ -343,12 +345,15 @@ def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
         if claim["over"] == "rows":
             require(isinstance(proof["rows"], dict), "it lists no rows")
             rows = read_log(proof["rows"], subject.space, with_actions=False)
+        if subject.has_memory:
+            require("episodes" in proof, "a policy has memory, and the certificate has no episodes to replay")
+            rows = rows and replace(rows, episodes=Episodes.listed(proof["episodes"]))
     if claim["status"] != "same":
         return _nothing("it does not say that its policies are the same")
     if rows is not None and len(Rows.of(subject, rows)) < len(rows.values):
         return _Finding(Status.UNKNOWN, "some of its rows lie beyond the domain, where these policies cannot be asked")
     if rows is not None:
-        found = comparisons.over_rows(subject, when, rows)
+        found = over_log(subject, when, rows)
     else:
         found = (comparisons.over_valid if claim["over"] == "valid" else comparisons.over_reachable)(subject, when)
     found.certificate(subject, claim["when"])

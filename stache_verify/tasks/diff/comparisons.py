@@ -10,7 +10,7 @@ import numpy as np
 
 from stache_verify.checker.core import confirm_own, confirming
 from stache_verify.claims.document import Json, make_certificate, pack_states
-from stache_verify.claims.rows import ROUNDED, Rows
+from stache_verify.claims.rows import ROUNDED, Rows, written_rows
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.brackets.changes import tightened_difference
 from stache_verify.engines.closed_loop.finite.explore import explore
@@ -57,6 +57,7 @@ class Comparison:
     outside: int = 0
     moves: Moves | None = None  # for controls, and for scores if their deviation was asked for
     estimate: Estimate | None = None
+    numbered: Subject | None = None  # for policies with memory: the subject of `members`, whose rows have numbers
 
     @property
     def doubt(self) -> tuple[float, float]:
@@ -272,7 +273,7 @@ def over_rows(
         witness,
         None if row is None or rows.beyond[row] else rows.states[row],
         reason,
-        _cut_short(reason) if reason else _listed(rows),
+        _cut_short(reason) if reason else listed(rows.space, rows.values),
         subject.assumptions(grid=False) + ([ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []),
         rows,
         outside,
@@ -280,13 +281,14 @@ def over_rows(
     )
 
 
-def _listed(rows: Rows) -> Json | str:
-    if not len(rows):
+def listed(space: Space, values: Floats) -> Json | str:
+    """The proof that lists these rows, or why there is none."""
+    if not len(values):
         return "no row is in the scope. Widen --when."
-    if rows.values.size > limits.CERTIFIED_READINGS:
-        count, limit = rows.values.size, limits.CERTIFIED_READINGS
+    if values.size > limits.CERTIFIED_READINGS:
+        count, limit = values.size, limits.CERTIFIED_READINGS
         return f"it would list the rows, and their {count:,} values pass the limit of {limit:,}. Give fewer rows."
-    return {"rows": rows.describe()}
+    return {"rows": written_rows(space, values)}
 
 
 def _cut_short(reason: str) -> str:

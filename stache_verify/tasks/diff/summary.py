@@ -83,7 +83,7 @@ class Summary:
         return self._affordable("The maps", partial(drawn, self.seed)) or ()
 
     def slices(self) -> tuple[PolicySlice, ...]:
-        if (seed := self.seed if self._followed else self._typical_change()) is None:
+        if self.series.has_memory or (seed := self.seed if self._followed else self._typical_change()) is None:
             return ()
         try:
             return policy_slices(self.series, seed, self._visited())
@@ -106,6 +106,9 @@ class Summary:
 
     def costs(self) -> Costs | None:
         if self.series.domain.dynamics is None or self.series.tolerance or not self.found.tally.total:
+            return None
+        if self.series.has_memory:
+            self.notes.append("The costs are left out: they need a policy without memory.")
             return None
         members = self.found.members
         if not len(self._states) == self.found.tally.total <= _PRICED:
@@ -193,6 +196,8 @@ class Summary:
             allowed = min(_CHARTED, oracle.queries + (_EXTRA_QUERIES if oracle.policy.quick else _EXTRA_OPAQUE_QUERIES))
             if self.space.size > limits.AUDITED_PRODUCT:  # listing its valid states again may be slow
                 allowed = min(allowed, _CHARTED_SPARSE)
+            if self.series.has_memory:
+                raise Undecided("`audit` gives them for a policy with memory")
             if self.series.tolerance is not None:
                 raise Undecided("`audit` gives them for a controller")
             if self._valid_count is None or self._valid_count > allowed:

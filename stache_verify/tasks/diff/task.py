@@ -20,6 +20,7 @@ from stache_verify.results.diff import Diff, DiffContext, Stage
 from stache_verify.runtime.errors import InputError, PolicyError, choices
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.typed import TypedState
+from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
@@ -27,6 +28,7 @@ from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
+from stache_verify.tasks.diff.episodes import over_log
 from stache_verify.tasks.diff.judging import Judgement, Limits, judge
 from stache_verify.tasks.diff.summary import Summary
 
@@ -84,9 +86,14 @@ def diff(
             raise InputError(f"{flag} needs states that can be counted. Leave it out, or leave --over reals out.")
 
     series = _with_tolerance(prepare(sources, domain, inputs, on_grid=over != "reals"), action_tolerance, over, limits)
+    if over not in ("log", "rollouts") or state is not None:
+        question = "--state" if over in ("log", "rollouts") else f"A diff --over {over}"
+        series.refuse_memory(question, "Compare them with just --states LOG or --over rollouts.")
     _require_comparable(series, over, limits)
     premise = comparisons.premise(series.space.over_reals() if over == "reals" else series.space, when)
     rows = None if states is None else read_states(states, series.domain, with_actions=False, in_part=True)
+    if rows is not None and series.has_memory:
+        rows.whole_episodes()  # a log that cannot be replayed is refused before the work
     subject = replace(series, oracles=(series.oracles[0], series.oracles[-1]))
     centre = None if state is None else seed_state(subject, state)
     for prop in props:
@@ -101,10 +108,10 @@ def diff(
         if over == "reals":
             return comparisons.over_reals(pair, when, _most_moves(pair, limits))
         if rows is not None:
-            return comparisons.over_rows(pair, premise, rows, rows.stopped, limits.deviation)
+            return over_log(pair, premise, rows, rows.stopped, limits.deviation)
         if over == "rollouts":
             stopped = played[0].stopped or played[1].stopped
-            return comparisons.over_rows(pair, premise, _visited(played), stopped, limits.deviation)
+            return over_log(pair, premise, _visited(played), stopped, limits.deviation)
         return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(
             pair, premise, limits.deviation
         )
@@ -120,7 +127,7 @@ def diff(
         raise InputError("No state or row is in the scope, so nothing would be compared. Widen --when or the scope.")
     *_, certificate = (each.found.certificate(each.pair, when) for each in judgements if each.found is not None)
     queries = subject.budget.queries
-    ties = None if limits.changed is None else near_ties(subject, found, premise)
+    ties = None if limits.changed is None else near_ties(found.numbered or subject, found, premise)
     decided = last.gates(props, limits, ties)
     if not decided and found.status == "same" and found.outside:
         decided = [gates.changed_gate(found, Fraction(0))]  # the rows that were left out may have changed
@@ -248,7 +255,9 @@ def _require_comparable(series: Subject, over: str, limits: Limits) -> None:
 def _visited(played: Sequence[Rollouts]) -> Log:
     columns = ("values", "states", "outside", "lines")
     values, states, outside, lines = (np.concatenate([getattr(run.log, name) for run in played]) for name in columns)
-    return Log(values, states, outside, actions=None, lines=lines, label=played[0].log.label)
+    steps = np.concatenate([lines[:0], *(run.log.episodes.steps for run in played if run.log.episodes)])
+    episodes = Episodes(np.cumsum(steps == 0) - 1, tuple(range(int((steps == 0).sum()))), steps)
+    return Log(values, states, outside, actions=None, lines=lines, label=played[0].log.label, episodes=episodes)
 
 
 def _confirmed(compare: Callable[[Subject], Comparison], when: str | None) -> Callable[[Subject], int | None]:
