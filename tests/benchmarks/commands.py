@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import pkgutil
+import resource
 import subprocess
 import sys
 import tempfile
@@ -25,24 +26,32 @@ from stache_verify.runtime.workers.job import ONE_THREAD
 from stache_verify.space.observation import count, take
 from stache_verify.tasks.init import init
 from tests.benchmarks.jobs import jobs
-from tests.benchmarks.markdown import table
+from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict
 
 HEADINGS = "command", "input", "command line", "Python", "passes", "their time", "Python ÷ that"
-_PROGRAM = [sys.executable, "-c", "from stache_verify.cli.main import main; main()"]
+PROGRAM = [sys.executable, "-c", "from stache_verify.cli.main import main; main()"]
 _LIBRARIES = "torch", "scipy.sparse.linalg", "scipy.sparse.csgraph", "scipy.special", "gymnasium"
 _LIMIT_SECONDS = 60
 _SAMPLE_SECONDS, _BATCH = 0.02, 2048
 
 
-def through_command_line(job):
-    """CPU seconds of the whole process."""
-    before = os.times()
-    command = [*_PROGRAM, *job.command_line()]
+def whole_process(command):
+    """Its CPU seconds on one core."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run(command, capture_output=True, env=os.environ | ONE_THREAD, timeout=_LIMIT_SECONDS)
     if done.returncode not in (0, 1):
-        raise RuntimeError(f"{' '.join(job.command_line())} ended with status {done.returncode}: {done.stderr}")
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+        raise RuntimeError(f"{command} ended with status {done.returncode}: {done.stderr}")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def start_up(shared, rounds=3):
+    """The runs take turns, since the machine's pace drifts."""
+    explain = "explain", shared / "policies/taxi-dqn-100.zip", "--domain", "Taxi-v4", "--state", "0,0,0,2"
+    commands = [*PROGRAM, *explain], [sys.executable, "-c", "import torch"]
+    ours, torch = np.median([list(map(whole_process, commands)) for _ in range(rounds)], axis=0)
+    measured = f"{ours:.2f} s: {ours / torch:.2f} times `import torch`"
+    return "the whole command `explain` on Taxi", measured, "less than once", verdict(ours < torch)
 
 
 def through_python(job):
@@ -100,7 +109,7 @@ def bare_seconds(policy, batch):
 
 
 def row(job):
-    whole = through_command_line(job)
+    whole = whole_process([*PROGRAM, *job.command_line()])
     with recording_batches() as asked:
         seconds = through_python(job)
     rows = {key: distinct_rows(batches) for key, batches in asked.items()}
@@ -123,4 +132,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         every, words = jobs(Path(sys.argv[1]), Path(folder)), sys.argv[2:] or [""]
         chosen = [job for job in every if any(word in f"{job.command} {job.name}" for word in words)]
-        print(table(HEADINGS, map(row, chosen)))
+        print(table(HEADINGS, map(row, chosen)), end="\n\n")
+    print(table(TARGET_HEADINGS, [start_up(Path(sys.argv[1]))]))

@@ -42,9 +42,10 @@ def jobs(shared, folder):
         (path := folder / f"{name}.toml").write_text(_RULE.format(*parts))
         return path
 
-    def log(rows):
-        values = np.random.default_rng(SEED).uniform(-1, 1, (rows, 4)) * list(_CARTPOLE_RANGES.values())
-        np.savetxt(path := folder / f"{rows}.csv", values, "%.5f", ",", header=",".join(_CARTPOLE_RANGES), comments="")
+    def log(rows, ranges=_CARTPOLE_RANGES):
+        values = np.random.default_rng(SEED).uniform(-1, 1, (rows, len(ranges))) * list(ranges.values())
+        path = folder / f"{len(ranges)}-by-{rows}.csv"
+        np.savetxt(path, values, "%.5f", ",", header=",".join(ranges), comments="")
         return path
 
     car, pole, lander, taxi = map(agent, ("mountaincar-qrdqn", "cartpole-trpo", "lunarlander-trpo", "taxi-dqn-50"))
@@ -54,7 +55,9 @@ def jobs(shared, folder):
     leaning = rule("leaning", "angle >= 0.1 and spin >= 1 and abs(velocity) <= 0.5", "action == 'right'", "valid")
     tilted = rule("tilted", "angle > 0 and spin > 0", "action == 'right'", "valid")
     upright = rule("upright", "True", "abs(angle) <= 0.3", "reachable")
-    errors = "angle=0.01,spin=0.05"
+    errors, swings = "angle=0.01,spin=0.05", log(200, {"angle": 3, "spin": 7})
+    exports = shared / "cases" / "exports"
+    int8, recurrent = exports / "cartpole-int8.onnx", exports / "recurrent.zip"
     return [
         Job("small", "init", ["MountainCar-v0"]),
         Job("300,000 rows", "init", ["CartPole-v1"], {"states": long}),
@@ -70,11 +73,16 @@ def jobs(shared, folder):
         Job("small", "prove", [pole], on("cartpole", spec=leaning)),
         Job("a share of a fine grid", "prove", [pole], on("cartpole-fine", spec=tilted, gap=0.01)),
         Job("a plant for all time", "prove", [agent("pendulum-tqc")], on("pendulum-plant", spec=upright)),
+        Job("an int8 graph", "prove", [int8], on("cartpole-fine", spec=leaning)),
         Job("small", "tube", [taxi], in_taxi | {"steps": 3}),
         Job("a whole trip", "tube", [agent("taxi-dqn-100")], in_taxi),
         Job("small", "audit", [car], on("mountaincar")),
         Job("300,000 rows", "audit", [pole], on("cartpole", states=long)),
         Job("1,000 rows under errors", "audit", [pole], on("cartpole", states=short, tolerance=errors)),
+        Job(
+            "a deviation", "audit", [agent("pendulum-ddpg")], on("pendulum", states=swings, tolerance=errors)
+        ),
+        Job("with memory", "audit", [recurrent], on("cartpole", states=exports / "recurrent.csv", tolerance=errors)),
         Job("small", "simulate", [pole], on("cartpole", env="CartPole-v1", episodes=2)),
         Job("50 episodes", "simulate", [pole], on("cartpole", env="CartPole-v1", episodes=50)),
         Job("small", "diff", [agent("mountaincar-dqn"), car], on("mountaincar")),

@@ -10,6 +10,7 @@ from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict
 
 SECONDS = (3, 10, 40)
 TARGET_GAP, TARGET_PASSES = 0.02, 20_000_000
+DQN_GAP, DQN_SECONDS = 0.15, 40
 _UNREACHED_GAP = 1e-6
 
 _CARTPOLE, _LANDER = ("cartpole-fine", "0,0,0.1,1"), ("lunarlander-fine", "-0.064,1.04,-0.194,0.158,0.38,0.584,up,up")
@@ -39,8 +40,15 @@ def target(folders):
     return "cartpole-ppo to a gap of 2%", f"{_gap(run)}: {passes / 1e6:.1f} million forward passes", "20 million", met
 
 
+def dqn_target(folders):
+    source = folders.stored("cartpole-dqn.zip", _CARTPOLE[0])
+    run = isolated(measures.ours, source, _CARTPOLE[1], DQN_SECONDS, region=None, gap=_UNREACHED_GAP)
+    met = (region := run.get("region")) and region["size"] >= (1 - DQN_GAP) * region["size_at_most"]
+    return f"cartpole-dqn with `--time {DQN_SECONDS}`", _gap(run), f"a gap of {DQN_GAP:.0%}", verdict(met)
+
+
 if __name__ == "__main__":
     folders = Folders(*map(Path, sys.argv[1:3]))
     head = "agent", "states, at most", *(f"gap with `--time {limit}`" for limit in SECONDS)
     print(table(head, [row(folders, agent) for agent in sys.argv[3:] or AGENTS]), end="\n\n")
-    print(table(TARGET_HEADINGS, [target(folders)]))
+    print(table(TARGET_HEADINGS, [target(folders), *([] if sys.argv[3:] else [dqn_target(folders)])]))

@@ -157,8 +157,13 @@ def regions(folders, quick):
     return _printed_by("regions", *places, *(["cartpole-ppo"] if quick else []))
 
 
-def threads(folders, quick):
-    return speed(folders, quick, "two_threads")
+def cores(folders, quick):
+    return speed(folders, quick, "two_cores")
+
+
+def commands(folders, quick):
+    folders.stored("cartpole-trpo.zip", "cartpole")
+    return _printed_by("commands", str(folders.policies.resolve().parent), *(["explain small"] if quick else []))
 
 
 def why(folders, quick):
@@ -192,6 +197,6 @@ def _notice(text):
 # The longest first, so that two at a time end together.
 SECTIONS = {
     section.__name__: section
-    for section in (peers, plants, speed, regions, hard, sweeps, targets, closed_loop, why, threads, audit)
+    for section in (peers, plants, speed, regions, hard, sweeps, targets, closed_loop, why, commands, cores, audit)
 }
-BOTH_CORES = ("threads", "audit")  # these are timed by the wall clock, so they run alone
+BOTH_CORES = ("cores", "audit")  # these are timed by the wall clock, so they run alone

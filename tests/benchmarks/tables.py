@@ -256,9 +256,11 @@ BLOCKS = {
     "peers": (peers_in_brief, ("peers",)),
     "plants": (printed_targets, ("plants",)),
     "speed": (printed, ("speed",)),
-    "threads": (printed, ("threads",)),
+    "cores": (printed, ("cores",)),
+    "commands": (printed, ("commands",)),
+    "why": (printed_targets, ("why",)),
     "regions": (printed_targets, ("regions",)),
     "machine": (machine, ("targets", "peers", "hard")),
 }
 ALONE = {"targets": targets, "peers": peers, "hard": hard, "sweeps": sweeps}
-ALONE |= dict.fromkeys(("closed_loop", "plants", "speed", "threads", "regions", "why", "audit"), printed)
+ALONE |= dict.fromkeys(("closed_loop", "plants", "speed", "cores", "commands", "regions", "why", "audit"), printed)

@@ -6,9 +6,9 @@ import time
 from stache_verify import why
 from stache_verify.runtime.budget import Undecided
 from tests.benchmarks.cases import Untrained, random_states
-from tests.benchmarks.markdown import table
+from tests.benchmarks.markdown import TARGET_HEADINGS, table, verdict
 
-FACTORS = (4, 8, 12, 16, 20, 24)
+FACTORS, TARGET_FACTORS = (4, 8, 12, 16, 20, 24), 16
 _WIDTH, _SECONDS = 32, 25
 _HEADINGS = "factors", "reach", "sufficient", "contrastive", "complete", "sets tried", "all subsets", "queries", "cells"
 
@@ -37,5 +37,15 @@ def row(factors):
     return *(f"{n:,}" for n in found), "yes" if result.complete else "**no**", *(f"{n:,}" for n in counts)
 
 
+def target(found):
+    """From that number of factors' row."""
+    _, _, sufficient, contrastive, complete, *_ = found
+    measured = f"{sufficient} sufficient and {contrastive} contrastive sets"
+    return f"`why`, {TARGET_FACTORS} factors", measured, f"complete in {_SECONDS} s", verdict(complete == "yes")
+
+
 if __name__ == "__main__":
-    print(table(_HEADINGS, [row(factors) for factors in map(int, sys.argv[1:] or FACTORS)]))
+    rows = {factors: row(factors) for factors in map(int, sys.argv[1:] or FACTORS)}
+    print(table(_HEADINGS, rows.values()))
+    if TARGET_FACTORS in rows:
+        print(f"\n{table(TARGET_HEADINGS, [target(rows[TARGET_FACTORS])])}")
