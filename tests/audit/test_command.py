@@ -73,3 +73,10 @@ def test_no_text_becomes_a_formula():
     assert [row[0] for row in rows] == ["'=1+1", "' @SUM(A1)", "a;'-2+3", "x\\r=1", 'say "hi", ok']
     assert rows[0][1:4] == ["-1", "'-a", "none"]
     assert result.to_dict()["radius_histogram"] == {"null": 5}
+
+
+def test_a_table_leaves_out_a_flood_of_unasked_states(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("stache_verify.report.exports.audit_columns._MOST_UNASKED", 10)
+    line = Domain([Factor.numerical("x", 0, 99)], actions=2)
+    audit(lambda x: int(x[0] > 20), line, max_queries=40, figures=False).save_csv(path := tmp_path / "states.csv")
+    assert len(path.read_text().splitlines()) == 1 + 40 and "leaves out 60 states" in caplog.text

@@ -79,12 +79,11 @@ def jobs(shared, folder):
         Job("small", "audit", [car], on("mountaincar")),
         Job("300,000 rows", "audit", [pole], on("cartpole", states=long)),
         Job("1,000 rows under errors", "audit", [pole], on("cartpole", states=short, tolerance=errors)),
-        Job(
-            "a deviation", "audit", [agent("pendulum-ddpg")], on("pendulum", states=swings, tolerance=errors)
-        ),
+        Job("a deviation", "audit", [agent("pendulum-ddpg")], on("pendulum", states=swings, tolerance=errors)),
         Job("with memory", "audit", [recurrent], on("cartpole", states=exports / "recurrent.csv", tolerance=errors)),
         Job("small", "simulate", [pole], on("cartpole", env="CartPole-v1", episodes=2)),
         Job("50 episodes", "simulate", [pole], on("cartpole", env="CartPole-v1", episodes=50)),
         Job("small", "diff", [agent("mountaincar-dqn"), car], on("mountaincar")),
+        Job("over reals", "diff", [exports / "cartpole.onnx", int8], on("cartpole", over="reals", max_deviation=30)),
         Job("300,000 rows", "diff", [other_pole, pole], on("cartpole", states=long)),
     ]

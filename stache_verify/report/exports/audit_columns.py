@@ -1,5 +1,6 @@
 """The columns of an audit's table of states, which its CSV file and its data frame both show."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ from stache_verify.tables.logs import Log
 
 T = TypeVar("T")
 
+_MOST_UNASKED = 100_000  # more such rows would take longer to write than a short time limit allows
+
+logger = logging.getLogger("stache_verify")
+
 
 @dataclass(frozen=True)
 class Column:
@@ -31,9 +36,16 @@ class Column:
 
 
 def state_columns(result: Audit, batch: int) -> Iterator[dict[str, Column]]:
-    """The columns by name, for `batch` states at a time: the ranked states, riskiest first, then the others."""
+    """The columns by name, for `batch` states at a time: the ranked states, riskiest first, then the others.
+
+    If an audit of the whole domain stopped with very many states still unasked, those are left out.
+    """
     table, space = result.context.table, result.context.domain.space
-    order = np.concatenate((table.ranked, np.delete(np.arange(len(table.ranks)), table.ranked)))
+    others = np.delete(np.arange(len(table.ranks)), table.ranked)
+    if table.origins is None and (unasked := table.actions[others] == UNDECIDED).sum() > _MOST_UNASKED:
+        logger.warning(f"The table leaves out {unasked.sum():,} states that the policy was not asked about.")
+        others = others[~unasked]
+    order = np.concatenate((table.ranked, others))
     mismatched = _mismatched_lines(result)
     for start in range(0, max(len(order), 1), batch):  # an empty table still has its headings
         rows = order[start : start + batch]
