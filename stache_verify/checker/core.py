@@ -31,6 +31,7 @@ from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits, signals, threads
 from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError, InternalError, MissingLibrary, PolicyError, StacheError
+from stache_verify.space.numbers import exact
 from stache_verify.tables.logs import read_log
 
 _DEEPEST = 32  # the deepest nesting of lists and objects that a claim may have
@@ -187,6 +188,8 @@ def _within_limits(subject: Subject, kind: str, claim: Json) -> list[Property]:
         space.expression(claim["when"], "claim.when")
     if needs_grid(kind, claim):
         subject.space.require_grid("Its claim")
+    for limit in claim.get("limits") or ():
+        exact(limit, "A limit")
     if kind != "prove":
         return []
     try:

@@ -144,7 +144,7 @@ class _Witnesses:
         draws = _DRAWS if all(oracle.policy.quick for oracle in self.oracles) else THOROUGH.draws
         effort = THOROUGH._replace(draws=math.ceil(min(draws, budget.queries_left / 8) / count))
         lo, hi = (np.tile(end, (count, 1)) for end in box_around(self.space, self.scope))
-        margin = goal and _AsRun(goal.wiring, goal.threats, values=self.look_at)
+        margin = None if goal is None else _AsRun(goal.wiring, goal.threats, values=self.look_at)
         for found in attack(margin, lo, hi, effort):
             if margin is None:
                 self.look_at(found.states)
@@ -220,7 +220,7 @@ class _Highest(Goal):
         self._raise_floors(uppers)
         floors = np.maximum(found, self._floors)
         provable = limits is not None and (floors <= limits).all()
-        enough = limits if provable else _narrow_enough(found, floors)
+        enough = limits if limits is not None and provable else _narrow_enough(found, floors)
         priority = np.where(uppers > enough, uppers, -np.inf).max(axis=1)
         wanted = np.flatnonzero((priority > -np.inf) & (self.frontier.waiting().columns >= 0))
         if not len(wanted) and (limits is not None or not np.isfinite(uppers).all()):

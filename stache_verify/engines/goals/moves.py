@@ -41,7 +41,7 @@ class Moves(NamedTuple):
 
     @staticmethod
     def of(subject: Subject, space: Space, extremes: Extremes) -> "Moves":
-        found, proved = (np.maximum([extreme[end] for extreme in extremes.found], 0) for end in (0, 2))
+        found, proved = np.maximum([(extreme.at_least, extreme.at_most) for extreme in extremes.found], 0).T
         state, outputs = extremes.found[found.argmax()].witness, extremes.outputs[found.argmax()]
         if state is None or outputs is None:
             return Moves(found, proved, None, extremes.reason)

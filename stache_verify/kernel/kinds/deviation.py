@@ -1,7 +1,7 @@
 """Step 11, over the reals: how far two policies' outputs can differ. Each deviation is an extreme of `extreme.py`.
 
 A controller has a deviation for each control. A policy with scores has one: the most by which the difference of two
-scores of one head moves. So no decision in which the old policy leads by more than that can change.
+scores of one head moves. So a score that leads by more than that in the old policy is the new one's best too.
 """
 
 import math

@@ -136,7 +136,8 @@ class _Twins:
 
     def _expanded(self, network: Network, end: Node) -> _Sum:
         """Follow a node back to the input and the paired nodes, through affine steps and those near the identity."""
-        pending, bias, steps = {end: np.eye(end.width)}, np.zeros(end.width), []
+        pending: dict[Node, Floats] = {end: np.eye(end.width)}
+        bias, steps = np.zeros(end.width), []
         for node in reversed(network.nodes):
             if node not in pending or node in self._paired:
                 continue

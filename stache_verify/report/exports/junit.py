@@ -53,9 +53,7 @@ def _certificate(result: Check) -> Iterator[JUnitCase]:
 
 @cases.register
 def _gates(result: Diff) -> Iterator[JUnitCase]:
-    shown = [result.scope, diff.deviation_text(result)]
-    if result.estimate:
-        shown.append(diff.estimate_text(result, result.estimate))
+    shown = [result.scope, diff.deviation_text(result), diff.estimate_text(result)]
     if witness := result.witness or result.deviation_witness:
         label = "Witness" if result.witness else "Largest deviation"
         shown.append(f"{label}: {diff.change_text(witness, result.action_tolerance)}")

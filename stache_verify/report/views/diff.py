@@ -1,6 +1,6 @@
 """A diff: the gates, what changed and what it costs, the policies side by side, and the regions over training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
@@ -30,7 +30,7 @@ from stache_verify.report.views.common import BOX_HEADING, size_text
 from stache_verify.report.views.deviation import bracket_text, deviation_table, found_text, proved_text
 from stache_verify.report.views.proof import evidence
 from stache_verify.results.deviation import Deviation
-from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Estimate, Radii, Returns, Stage, outcome_of
+from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage, outcome_of
 from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import precise, state_text, statement
 
@@ -42,7 +42,7 @@ _BOXES, _MAPS, _DRAWN_STAGES = 2, 6, 24
 def view(result: Diff) -> Document:
     old, new, gates = result.policies[0], result.policies[-1], _gates(result)
     witness = None if result.over == "reals" else result.witness
-    example = witness and f"For example at {change_text(witness, result.action_tolerance)}"
+    example = f"For example at {change_text(witness, result.action_tolerance)}" if witness else None
     sections: list[Block] = [
         PageOnly(lambda: [Section("Gates", gates), maps.compared_maps(result.context, _map_titles(result))]),
         Section("Deviation", _deviation(result), certified=result.over == "reals"),
@@ -61,7 +61,7 @@ def view(result: Diff) -> Document:
         result.assumptions,
         [
             PageOnly(lambda: [("From ", code(old), " to ", code(new), f". {result.scope}"), *_tiles(result)]),
-            Section("", [result.estimate and estimate_text(result, result.estimate), example]),
+            Section("", [estimate_text(result), example]),
         ],
         sections,
         opening=[
@@ -108,7 +108,9 @@ def deviation_text(result: Diff) -> str:
     return f"The largest change found in {what} is {found_text(deviation.at_least)}, and {proved} is proved."
 
 
-def estimate_text(result: Diff, estimate: Estimate) -> str:
+def estimate_text(result: Diff) -> str:
+    if (estimate := result.estimate) is None:
+        return ""
     sample = f"{100 * estimate.share:.3g}% of {counted(estimate.samples, 'random state')}"
     interval = f"{100 * estimate.low:.3g}% to {percent_at_most(estimate.high)}"
     return f"Sampled: {sample} had {actions.another(result.action_tolerance)} (95% interval: {interval})."
@@ -155,7 +157,7 @@ def _deviation(result: Diff) -> Iterator[Block]:
         return
     yield None if result.over == "reals" else deviation_text(result)
     if not deviation.by_control and deviation.at_most is not None:
-        yield f"So no decision changes where the best score led by over {proved_text(deviation.at_most)}."
+        yield f"So a score that leads by more than {proved_text(deviation.at_most)} stays the best."
     if (witness := result.deviation_witness) is not None and deviation.at_least:
         yield f"The largest is at {state_text(precise(witness.state), ', ')}: {_largest_moves(witness, deviation)}"
     moves = deviation.by_control or {"scores": deviation}
@@ -188,8 +190,10 @@ def _verdicts(result: Diff) -> Block:
     limits = [gate.name for gate in stages[-1].gates[len(result.properties) :]]
 
     def cells(stage: Stage) -> list[Cell]:
-        decided = [gate.status for gate in stage.gates[len(result.properties) :]] or [""] * len(limits)
-        verdicts = [verdict and badge(verdict) for verdict in (*map(str, stage.properties.values()), *decided)]
+        decided: Sequence[Cell] = [badge(gate.status) for gate in stage.gates[len(result.properties) :]] or [""] * len(
+            limits
+        )
+        verdicts = [*(badge(verdict) for verdict in stage.properties.values()), *decided]
         outcome = badge(outcome_of(stage.gates)) if stage.gates else ""
         return [stage.policy, outcome, *verdicts, bracket_text(stage.deviation) if stage.deviation else ""]
 

@@ -149,7 +149,8 @@ def over_reals(subject: Subject, when: str | None, limits: Sequence[Fraction] | 
             past = math.inf if limits is None else math.nextafter(rounded_down(limits[place]), math.inf)
             extreme = extreme._replace(at_least=max(lowered, past if extreme.at_least >= past else 0.0))
         stated.append(extreme)
-    claim = claim_of(controls.names if controls else (), stated, when, limits and list(map(exact_text, limits)))
+    texts = None if limits is None else list(map(exact_text, limits))
+    claim = claim_of(controls.names if controls else (), stated, when, texts)
     witnesses = [None if extreme.witness is None else extreme.witness.tolist() for extreme in stated]
     return RealComparison(
         "reals",
@@ -187,8 +188,8 @@ def over_valid(subject: Subject, when: Condition, limit: Fraction | None = None)
     space, scope, seen = subject.space, subject.space.valid & when, MovesSeen(subject, limit)
     size = scope_size(subject, scope)
     if identical(subject):
-        proof, moves = {"identical": True}, seen.moves(None)
-        return Comparison("valid", size, Tally(), 0, None, None, None, proof, subject.assumptions(), moves=moves)
+        same = Comparison("valid", size, Tally(), 0, None, None, None, {"identical": True}, subject.assumptions())
+        return replace(same, moves=seen.moves(None))
     large = is_large_comparison(size)
     estimate = estimate_changed(subject, space, when) if large else None
     bounded = _bounded_moves(subject, when, limit) if large and seen.wanted else None
