@@ -54,9 +54,9 @@ def _certificate(result: Check) -> Iterator[JUnitCase]:
 @cases.register
 def _gates(result: Diff) -> Iterator[JUnitCase]:
     shown = [result.scope, diff.deviation_text(result), diff.estimate_text(result)]
-    if witness := result.witness or result.deviation_witness:
-        label = "Witness" if result.witness else "Largest deviation"
-        shown.append(f"{label}: {diff.change_text(witness, result.action_tolerance)}")
+    if result.witness and result.over != "reals":
+        shown.append(f"Witness: {diff.change_text(result.witness, result.action_tolerance)}")
+    shown.append(diff.largest_text(result))
     if not result.gates:
         name = "deviation" if result.over == "reals" else "same actions"
         yield JUnitCase(name, result.status, diff.count_text(result), shown)

@@ -29,14 +29,13 @@ from stache_verify.report.views import actions, maps
 from stache_verify.report.views.common import BOX_HEADING, size_text
 from stache_verify.report.views.deviation import bracket_text, deviation_table, found_text, proved_text
 from stache_verify.report.views.proof import evidence
-from stache_verify.results.deviation import Deviation
 from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage, outcome_of
 from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import precise, state_text, statement
 
 _DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
 _NAME_COLUMN = 9
-_BOXES, _MAPS, _DRAWN_STAGES = 2, 6, 24
+_BOXES, _MAPS, _DRAWN_STAGES, _DRAWN_CONTROLS = 2, 6, 24, 32
 
 
 def view(result: Diff) -> Document:
@@ -76,9 +75,7 @@ def view(result: Diff) -> Document:
 def count_text(result: Diff) -> str:
     """How much changed, in a sentence."""
     if result.over == "reals":
-        return (
-            f"{deviation_text(result)}{'' if result.reason is None else f' It is no narrower because {result.reason}.'}"
-        )
+        return deviation_text(result) + (f" The search stopped: {result.reason}." if result.reason else "")
     if result.status == "same":
         same = "take the same action" if result.action_tolerance is None else "agree within the action tolerance"
         on_grid = result.over in ("valid", "reachable") and any(
@@ -158,12 +155,11 @@ def _deviation(result: Diff) -> Iterator[Block]:
     yield None if result.over == "reals" else deviation_text(result)
     if not deviation.by_control and deviation.at_most is not None:
         yield f"So a score that leads by more than {proved_text(deviation.at_most)} stays the best."
-    if (witness := result.deviation_witness) is not None and deviation.at_least:
-        yield f"The largest is at {state_text(precise(witness.state), ', ')}: {_largest_moves(witness, deviation)}"
+    yield largest_text(result)
     moves = deviation.by_control or {"scores": deviation}
     rows = [
         row
-        for name, move in moves.items()
+        for name, move in list(moves.items())[:_DRAWN_CONTROLS]
         for row in (
             Bar(f"{name}, found", move.at_least, found_text(move.at_least)),
             Bar("proved at most", move.at_most or 0, proved_text(move.at_most), "orange", hollow=True),
@@ -173,13 +169,20 @@ def _deviation(result: Diff) -> Iterator[Block]:
     yield deviation_table(deviation) if len(moves) > 1 else None
 
 
-def _largest_moves(witness: ChangedState, deviation: Deviation) -> str:
-    """The control that moved most, or the two scores that rose and fell most."""
+def largest_text(result: Diff) -> str:
+    """Where the deviation was largest, with the control that moved most, or the scores that fell and rose most."""
+    if (
+        (witness := result.deviation_witness) is None
+        or (deviation := result.deviation) is None
+        or not deviation.at_least
+    ):
+        return ""
     old, new = cast(dict[str, float], witness.old), cast(dict[str, float], witness.new)
     moves = sorted(old, key=lambda name: new[name] - old[name])
     ends = dict.fromkeys((moves[0], moves[-1]))
     names = [max(ends, key=lambda name: abs(new[name] - old[name]))] if deviation.by_control else ends
-    return ", ".join(f"{name} {old[name]:z.7g} → {new[name]:z.7g}" for name in names)
+    changes = ", ".join(f"{name} {old[name]:z.7g} → {new[name]:z.7g}" for name in names)
+    return f"The largest is at {state_text(precise(witness.state), ', ')}: {changes}"
 
 
 def _verdicts(result: Diff) -> Block:

@@ -38,7 +38,7 @@ _SCOPE_WORDS = {
     "valid": ("valid state", ""),
     "reachable": ("state", " in which either policy, on its own, acts"),
     "rollouts": ("step", " of the two policies' rollouts, unrounded"),
-    "reals": ("valid state", ", between the grid points too"),
+    "reals": ("valid state", ", with each real factor anywhere in its range"),
     "log": ("row", " of the log, unrounded"),
 }
 
