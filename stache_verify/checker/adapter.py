@@ -107,10 +107,11 @@ class LoadedPolicy:
             replace(ours, size=theirs.size, low=theirs.low, step=theirs.step, numbers=None, real=True)
             if theirs.real
             else ours
-            for ours, theirs in zip(self.oracle.space.factors, factors, strict=True)
+            for ours, theirs in zip(self.oracle.space.factors, factors, strict=False)
         )
+        plant = self.subject.domain.plant if len(factors) > len(self.oracle.space) else None
         try:
-            return self.oracle.wiring(Space(axes))
+            return self.oracle.wiring(Space(axes) if plant is None else plant.state_space)
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from why
 

@@ -75,11 +75,14 @@ def _item(item: Any) -> str:
 
 
 def _plant(plant: Json) -> Iterator[str]:
-    for heading, key in (("Start", "initial"), ("Disturbance", "disturbance")):
-        if ranges := [f"{name} {'..'.join(dict.fromkeys(ends))}" for name, ends in plant.pop(key).items()]:
+    for heading, key in (("Start", "initial"), ("Parameters", "parameters"), ("Disturbance", "disturbance")):
+        if ranges := [f"{name} {'..'.join(dict.fromkeys(ends))}" for name, ends in plant.pop(key, {}).items()]:
             yield f"{heading}: {', '.join(ranges)}."
     yield from (f"Let: {name} = {on_one_line(text)}" for name, text in plant.pop("let"))
-    yield from (f"Next: {name} = {on_one_line(text)}" for name, text in plant.pop("next").items())
+    yield from (f"Next: {name} = {on_one_line(text)}" for name, text in plant.pop("next", {}).items())
+    yield from (f"Rate: d{name}/dt = {on_one_line(text)}" for name, text in plant.pop("rates", {}).items())
+    if "period" in plant:
+        yield f"Period: the policy decides every {plant.pop('period')} of time."
     if (slack := plant.pop("slack")) != "0":
         yield f"Slack: each next value may be off by {slack}."
     ends = plant.pop("ends")

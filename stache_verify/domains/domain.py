@@ -91,15 +91,6 @@ class Domain:
         self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # ends an error message
         self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
 
-        listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]
-        self.encoders = {made.name: made for made in map(self._encoder, listed)}  # the first is the default
-        _require(0 < len(self.encoders) == len(listed), "encoder", encoder, "one function at most, and each name once")
-        if items is not None:
-            if "vector" not in self.encoders:
-                raise InputError('`items` belongs to the encoding "vector" only. Remove it, or change the encoding.')
-            self.encoders["vector"] = VectorEncoder(self.space, items)
-        self._shape = None if shape is None else give_shape(next(iter(self.encoders.values())), shape)
-        self._environment = self._real_environment(env, read_state)
         if plant is not None and (dynamics is not None or initial is not None):
             raise InputError(
                 "The domain has `plant`, which gives its own start and steps. Remove `dynamics`, `initial`."
@@ -107,6 +98,18 @@ class Domain:
         _require(isinstance(env_args, Mapping | None), "env_args", env_args, "a table, such as { g = 9.81 }")
         self.env_args = dict(env_args or {})
         self.plant = None if plant is None else read_plant(plant, self.space, self.returns, self.env_args)
+        parameters = {} if self.plant is None else self.plant.parameters
+
+        listed = encoder if isinstance(encoder, list | tuple) else ["vector" if encoder is None else encoder]
+        self.encoders = {made.name: made for made in map(self._encoder, listed)}  # the first is the default
+        _require(0 < len(self.encoders) == len(listed), "encoder", encoder, "one function at most, and each name once")
+        if items is not None or (parameters and "vector" in self.encoders):
+            if "vector" not in self.encoders:
+                raise InputError('`items` belongs to the encoding "vector" only. Remove it, or change the encoding.')
+            self.encoders["vector"] = vector = VectorEncoder(self.space, items, parameters)
+            self.assumptions += vector.assumptions
+        self._shape = None if shape is None else give_shape(next(iter(self.encoders.values())), shape)
+        self._environment = self._real_environment(env, read_state)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
         self._fit_the_plant: set[str] = set()  # the encodings that `require_plant_fits` has passed
@@ -205,7 +208,7 @@ class Domain:
         """Raise unless the encoder works for any real state, and the plant's environment behaves as described."""
         if self.plant is None or encoder.name in self._fit_the_plant:
             return
-        if encoder.encode_between(as_floats(self.plant.initial)[0][None]) is None:
+        if encoder.encode_between(as_floats([*self.plant.starts.values()])[0][None]) is None:
             raise InputError(
                 f"A plant's states lie between the grid points, where the {encoder.name} encoding has no meaning. "
                 "Give a policy that takes a vector; [observation] `items` can describe its entries."

@@ -69,7 +69,8 @@ class TrustedPolicy(Protocol):
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
         """The policy as a graph from the codes of these factors to the outputs. Raises Rejected if it has none.
 
-        The action is the one with the highest output, and in a tie the first of those.
+        The action is the one with the highest output, and in a tie the first of those. For a plant with parameters,
+        those follow the factors, both here and in readings.
         """
 
 

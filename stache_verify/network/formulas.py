@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.kernel.language.terms import FLOAT64, Formulas, Rules
+from stache_verify.kernel.language.terms import FLOAT64, Formulas, Rules, atan2_by
 from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Node, Unreadable
 from stache_verify.kernel.network.operations import Affine
@@ -60,7 +60,7 @@ class _Builder:
 
     def rules(self) -> Rules:
         of_one = {"sin": operations.Sin, "cos": operations.Cos, "tanh": operations.Tanh, "exp": operations.Exp}
-        of_one |= {"sqrt": operations.Sqrt, "abs": operations.Abs}
+        of_one |= {"sqrt": operations.Sqrt, "abs": operations.Abs, "log": operations.Log, "atan": operations.Atan}
         rules: dict[str, Callable[..., Number]] = {name: partial(self.apply, (kind,)) for name, kind in of_one.items()}
         rules |= {
             "add": self.add,
@@ -69,6 +69,7 @@ class _Builder:
             "multiply": self.multiply,
             "divide": self.divide,
             "power": lambda base, exponent: self.apply((operations.Power, exponent), base),
+            "atan2": partial(atan2_by, lambda name, *operands: folding[name](*operands)),
             "max": self.greater,
             "min": self.lesser,
             "clip": self.clip,
@@ -77,7 +78,8 @@ class _Builder:
             "or": self.greater,
             "not": partial(self.subtract, 1.0),
         }
-        return {name: partial(_folding, FLOAT64[name], rules.get(name, _comparison)) for name in FLOAT64}
+        folding: Rules = {name: partial(_folding, FLOAT64[name], rules.get(name, _comparison)) for name in FLOAT64}
+        return folding
 
     def apply(self, operation: tuple[Any, ...], *operands: Any) -> _Step:
         return self._record(_Step(operands, operation))

@@ -28,7 +28,8 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
     whole = tuple(sorted(set(entries[list(network.whole)].tolist()) - {-1})) if columns else ()
     if real := [space.names[column] for column in whole if space.reals[column]]:
         raise Unreadable(f"it takes {real[0]} as an integer, and here that is a real number")
-    if (formulas := encoder.formulas) is not None:
+    of_plant = encoder.with_parameters is not None and encoder.with_parameters.width == len(space)
+    if (formulas := encoder.with_parameters if of_plant else encoder.formulas) is not None:
         wiring = _through_formulas(network, formulas.select(_taken(network, encoder, formulas.results)), space)
         return replace(wiring, whole=whole)
     if not encoder.separable:

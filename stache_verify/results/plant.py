@@ -1,20 +1,58 @@
 """What `prove` adds for a property of a plant's runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from stache_verify.claims.document import Json
-from stache_verify.kernel.arrays import Floats
-from stache_verify.results.proof import Step, Verdict
+from stache_verify.kernel.arrays import Floats, Mask
+from stache_verify.results.proof import Share, Step, Verdict, Witness
 
 Boxes = tuple[Floats, Floats]  # the lows and the highs, each (n, k)
 
 
 @dataclass(frozen=True)
 class PlantStep(Step):
-    disturbance: dict[str, float] | None = None  # what acts between this state and the next
+    """Its state has the plant's parameters too."""
+
+    # What acts between this state and the next. With rates it may be a list, for equal parts of the period.
+    disturbance: dict[str, float] | list[dict[str, float]] | None = None
+    time: float | None = None  # only with rates, where a trace's last state may lie between two decisions
 
     def to_dict(self) -> Json:
-        return super().to_dict() | {"disturbance": self.disturbance}
+        return (
+            super().to_dict() | {"disturbance": self.disturbance} | ({} if self.time is None else {"time": self.time})
+        )
+
+
+@dataclass(frozen=True)
+class PlantWitness(Witness):
+    stepping: tuple[int, int, int] | None = None  # only with rates: how finely the checker integrates its run
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | ({} if self.stepping is None else {"stepping": list(self.stepping)})
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The least distance of any run from failing, in the units of the property's comparisons."""
+
+    at_least: float | None  # proved; None unless the property is, and asks something
+    at_most: float | None  # the least in the simulated runs; None if `when` held in none
+
+
+@dataclass(frozen=True)
+class StartShare(Share):
+    """A share of the initial box, with the boxes of starts that are proved to be safe and to fail."""
+
+    safe: Boxes | None = field(default=None, repr=False, compare=False)
+    failing: Boxes | None = field(default=None, repr=False, compare=False)
+
+
+class DrawnRun(NamedTuple):
+    steps: Floats  # how many it had taken at each of its states; not whole between decisions
+    states: Floats
+    answers: Floats  # at each decision
+    margins: Floats  # the property's, in each state; infinite where it asks nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +60,15 @@ class Scene:
     """What a report draws of a plant's runs. It is not part of the certificate."""
 
     initial: Boxes
-    limits: list[tuple[int, float]]  # a factor's column, and a number that the property compares it with
-    runs: list[Floats]  # the states of some simulated runs
-    tube: Boxes | None = None  # bounds on all runs: a box for each step, or one box for all time
+    named: list[int]  # the columns of the variables that the property's condition depends on
+    limits: list[tuple[int, float]]  # a variable's column, and a number that the property compares it with
+    applies: tuple[Floats, Mask]  # numbers of steps, and whether `when` may hold then
+    runs: list[DrawnRun]  # some simulated runs
+    witness: DrawnRun | None = None
+    tube: Boxes | None = None  # bounds on all runs: a box for the start, and for each of the `slots` of each step
     boxes: Boxes | None = None  # a coarse cover of the proved set
+    slots: int = 1
+    lasting: bool = False  # whether the last box of `tube` holds for all later time
 
 
 @dataclass(frozen=True)
@@ -42,12 +85,17 @@ class PlantVerdict(Verdict):
     size: int | None = None  # how many pieces or cells the proof has
     sampled_steps: int | None = None  # for `eventually`: the most steps that a simulated run took to meet it
     replayed_in: str | None = None  # the real environment, if the witness is a run of it
+    margin: Margin = Margin(None, None)
+    advice: tuple[str, ...] = ()  # if unknown: what went wrong, whether more time would help, and what to try
     scene: Scene | None = field(default=None, repr=False, compare=False)
 
     def claim(self) -> Json:
         stated = {key: value for key, value in super().claim().items() if key != "proved_share"}
+        if self.margin.at_least is not None:
+            stated["margin"] = {"at_least": self.margin.at_least}
         return stated | {"steps": self.steps} if self.status == "proved" else stated
 
     def to_dict(self) -> Json:
         own = ("steps", "method", "size", "sampled_steps", "replayed_in")
-        return super().to_dict() | {key: getattr(self, key) for key in own}
+        more = {"margin": asdict(self.margin), "advice": list(self.advice)}
+        return super().to_dict() | {key: getattr(self, key) for key in own} | more

@@ -50,9 +50,20 @@ def finding(prop: Property, verdict: Verdict) -> str:
     if verdict.proved_share is not None and verdict.status == "unknown":
         parts.append(f"{int(verdict.proved_share * 10**6) / 10**4:g}% of {whole_of(verdict)} is proved")
     if (share := verdict.violating_share) is not None and share.at_most > 0:
-        parts.append(f"the violating share of its scope is {shares_text(share.at_least, share.at_most)}")
+        whole = "the initial box" if isinstance(verdict, PlantVerdict) else "its scope"
+        parts.append(f"the violating share of {whole} is {shares_text(share.at_least, share.at_most)}")
         parts += [] if share.reason is None else [f"no closer, because {share.reason}"]
     return sentence("; ".join(parts))
+
+
+def margin_text(verdict: PlantVerdict) -> str:
+    """The margin as a sentence, or nothing if neither of its ends is known."""
+    least, most = verdict.margin.at_least, verdict.margin.at_most
+    parts = [] if least is None else [f"at least {least:g} (proved)"]
+    parts += (
+        [] if most is None else [f"at most {float(Context(3, ROUND_CEILING).create_decimal(repr(most))):g} (simulated)"]
+    )
+    return f"The margin is {', and '.join(parts)}." if parts else ""
 
 
 def sentence(text: str) -> str:
@@ -100,7 +111,9 @@ def misreading(step: Step | Witness) -> str:
 def disturbance(step: Step | Witness) -> str:
     """The disturbance that acts after this step, as text; empty if there is none."""
     pushed = step.disturbance or {} if isinstance(step, PlantStep) else {}
-    return state_text({name: value for name, value in pushed.items() if value})
+    parts = pushed if isinstance(pushed, list) else [pushed]
+    texts = [state_text({name: value for name, value in part.items() if value or parts[1:]}) for part in parts]
+    return " → ".join(texts if len(set(texts)) > 1 else texts[:1])
 
 
 def ending(witness: Witness) -> str:
@@ -115,8 +128,9 @@ def witness_lines(witness: Witness) -> Iterator[str]:
         yield f"Witness: {_step_text(witness)}"
         return
     for number, step in enumerate(witness.trace):
+        when = f"Time {step.time:g}" if isinstance(step, PlantStep) and step.time is not None else f"Step {number}"
         if min(number, len(witness.trace) - 1 - number) < _LISTED_STEPS // 2:
-            yield f"Step {number}: {_step_text(step)}"
+            yield f"{when}: {_step_text(step)}"
         elif number == _LISTED_STEPS // 2:
             yield "…"
     if last := ending(witness):

@@ -205,9 +205,9 @@ def state_between(space: Space, values: Floats) -> State:
 
 
 def values_text(space: Space, values: Floats) -> str:
-    """One state that may be off the grid, for a message."""
+    """One state that may be off the grid, for a message. Further values, such as a plant's parameters, are left out."""
 
     def text(factor: Factor, value: float) -> str:
         return factor.labels[int(value)] if factor.labels and value in range(factor.size) else f"{value:.12g}"
 
-    return ",".join(f"{f.name}={text(f, float(value))}" for f, value in zip(space.factors, values, strict=True))
+    return ",".join(f"{f.name}={text(f, float(value))}" for f, value in zip(space.factors, values, strict=False))

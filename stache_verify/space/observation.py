@@ -65,6 +65,7 @@ class Encoder(ABC):
     separable = False  # whether each is a constant, a factor's value, or looked up by one factor's code
     columns: tuple[int | None, ...] | None = None  # for each, the factor whose value it is, or None (vectors only)
     formulas: Formulas | None = None  # for each, its formula in the factors' values (vectors that are not separable)
+    with_parameters: Formulas | None = None  # the same in the factors and then a plant's parameters, if it has any
 
     @abstractmethod
     def encode(self, states: States) -> Observations:

@@ -11,6 +11,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.logged import read_states
 from stache_verify.kernel.arrays import BATCH, Floats, Mask
+from stache_verify.kernel.language.terms import FLOAT64_OR_NAN
 from stache_verify.results.proof import Proof
 from stache_verify.space import named_states
 from stache_verify.tasks.common.unrounded import askable
@@ -52,7 +53,10 @@ def _premise(subject: Subject, prop: Property, values: Floats) -> Mask:
         formulas = plant.condition(prop.when, f"`when` of the property {prop.name!r}")
         values, actions, outputs = _answers(subject, values, False)
         answers = plant.answers(actions if outputs is None else outputs)
-        return formulas.evaluate(np.hstack((values, answers)))[:, 0] == 1
+        unknown = [np.nan] * (1 + len(plant.parameters))  # a log has no time and no parameters, so any may do
+        with np.errstate(all="ignore"):
+            found = formulas.interpret(FLOAT64_OR_NAN, [*values.T, *unknown, *answers.T])[formulas.results[0]]
+        return np.broadcast_to(found != 0, len(values))
     premise = prop.premise(subject.space, subject.returns)
     if not premise.uses_action:
         return premise.holds_between(values)

@@ -64,8 +64,8 @@ def prove(
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
 
     It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
-    property's scope are counted. With `gap`, each `always` property over valid states or the reals gets its
-    `violating_share`, bracketed to within that. With `violations=True` the result has `violating_states`
+    property's scope are counted. With `gap`, each `always` property over valid states or the reals, and
+    each of a plant's runs, gets its `violating_share`, bracketed to within that. With `violations=True` the result has `violating_states`
     to retrain on; given a path, they are written there too.
     """
     width = read_share(gap, "--gap")
@@ -186,12 +186,13 @@ def _with_shares(subject: Subject, parts: list[_Part], gap: float) -> list[_Part
     from stache_verify.tasks.shares import with_share
 
     found = list(parts)
-    places = [i for i, part in enumerate(parts) if all(prop.over != "reachable" for prop in part.group.values())]
+    of_plant = subject.domain.plant is not None
+    places = [i for i, part in enumerate(parts) if of_plant or all(p.over != "reachable" for p in part.group.values())]
     if not places:
-        log.warning("--gap is for properties over valid states or the reals, and there is none.")
+        log.warning("--gap is for properties over valid states, the reals or a plant's runs, and there is none.")
     for done, place in enumerate(places):
         (prop,), (verdict,), (proof,) = parts[place].group.values(), parts[place].verdicts, parts[place].proofs
-        if proof is not None:
+        if proof is not None or prop.is_about_plant(subject):
             with subject.budget.sharing(1 / (len(places) - done)):
                 verdict, proof = with_share(subject, prop, verdict, proof, gap)
             found[place] = _Part(parts[place].group, [verdict], [proof])

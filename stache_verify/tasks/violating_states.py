@@ -96,7 +96,9 @@ def _drawn(states: TrueStates, witness: Witness) -> Iterator[Step]:
 
 def _described(subject: Subject, prop: Property, steps: list[Step]) -> Iterator[ViolatingState]:
     space, encoder, seen = prop.space_of(subject.space), subject.oracle.encoder, [s.seen or s.state for s in steps]
-    if space.has_reals or prop.is_about_plant(subject):
+    if prop.is_about_plant(subject):  # its states have the parameters too
+        observations = encoder.encode_between(np.array([list(state.values()) for state in seen], float))
+    elif space.has_reals:
         observations = encoder.encode_between(np.array([values_of(space, state) for state in seen], float))
     else:
         observations = encoder.encode(np.array([codes_of(space, state) for state in seen]))
@@ -117,7 +119,7 @@ def _allowed(subject: Subject, prop: Property, steps: list[Step]) -> Mask | None
     if (plant := subject.domain.plant) is not None and prop.is_about_plant(subject):
         question, values = RunJudge(plant, prop), np.array([list(step.state.values()) for step in steps], float)
         each = (question.judge(values, plant.answers(np.full(len(steps), action))).fails for action in actions)
-        return ~np.column_stack(list(each)) if question.uses_action else None
+        return ~np.column_stack(list(each)) if question.uses_action and question.timeless_from == 0 else None
     rule = Rule.of(subject, prop)[0]
     if rule.bad.forms or not rule.bad.spoken_heads:
         return None

@@ -65,6 +65,8 @@ CASES = [
     Case(ops.Sigmoid(), torch.sigmoid, "y = Sigmoid(a)"),
     Case(ops.Erf(), torch.erf, "y = Erf(a)"),
     Case(ops.Exp(), torch.exp, "y = Exp(a)"),
+    Case(ops.Log(), torch.log, "y = Log(a)"),
+    Case(ops.Atan(), torch.atan, "y = Atan(a)"),
     *(Case(ops.Elu(a), partial(functional.elu, alpha=a), f"y = Elu<alpha={a}>(a)") for a in (1.0, 0.2, 3.0)),
     *(softplus(*pair) for pair in ((1.0, 20.0), (0.1, 80.0), (5.0, 2.0))),
     Case(ops.Sin(), torch.sin, "y = Sin(a)"),

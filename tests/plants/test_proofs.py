@@ -63,13 +63,13 @@ def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
     attempt = (problem := make(**prop)).attempt()
     vacuous = None if "when" in prop else False  # it takes a run to show that `when` holds
     assert (attempt.method, attempt.steps, attempt.share, attempt.vacuous) == (method, steps, 1, vacuous)
-    assert problem.confirm(attempt.proof)[1:] == (steps, vacuous)
+    assert problem.confirm(attempt.proof)[1:3] == (steps, vacuous)
 
 
 @pytest.mark.parametrize(
     ("make", "prop", "steps", "share", "why"),
     [
-        (windy, {"always": "abs(x) <= 0.176", "within": 3}, 2, 0.08, "at step 3 the enclosure reaches states in which"),
+        (windy, {"always": "abs(x) <= 0.176", "within": 3}, 2, 0.08, "By step 3 the bounds had grown most in x"),
         (windy, {"always": "abs(x) <= 0.299", "tolerance": {"x": 0.1}}, None, 0, "finest lattice"),
         (
             windy,
@@ -79,25 +79,25 @@ def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
             "may fail",
         ),
         (windy, {"always": "x < 9", "within": 1, "plant": {"next": {"x": "sqrt(x)"}}}, 0, 0.5, "has no value"),
-        (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.53, "at step 7 part of the enclosure is still under way"),
-        (climb, {"always": "x > -1", "plant": {"ends": "x < -1"}}, 20, 0, "cells without closing (x "),  # it drifts
+        (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.53, "not all runs are shown to have arrived"),
+        (climb, {"always": "x > -1", "plant": {"ends": "x < -1"}}, 20, 0, "cells without closing, with x "),  # it drifts
         (climb, {"eventually": "x >= 1.3"}, 5, 0, "may fail"),  # the episode ends first
-        (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "under way"),
+        (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "to have arrived"),
         (climb, {"always": "action == 'slow'", "within": 3}, 2, 0.77, "may fail"),
     ],
 )
 def test_false_properties_stay_unknown_and_say_how_far_they_hold(impatient, make, prop, steps, share, why):
     attempt = make(**prop).attempt()
-    assert attempt.proof is None and why in attempt.reason
+    assert attempt.proof is None and why in " ".join(attempt.advice)
     assert steps is None or attempt.steps == steps
     assert attempt.share == pytest.approx(share, abs=0.01) and attempt.open is not None
 
 
 def test_a_lattice_that_is_too_fine_is_not_blamed_on_the_enclosure(monkeypatch):
-    monkeypatch.setattr(closure, "lattices", lambda _: [closure.Lattice(np.zeros(1), np.array([[1e-9]]))])
+    monkeypatch.setattr(closure, "lattices", lambda *_: [closure.Lattice(np.zeros(1), np.array([[1e-9]]))])
     monkeypatch.setattr(closure, "_MOST_PIECES", 4)
     attempt = windy(always="abs(x) <= 0.21").attempt()
-    assert attempt.proof is None and "covers more cells than can be listed" in attempt.reason
+    assert attempt.proof is None and "more cells than can be listed" in attempt.advice[0]
 
 
 @pytest.mark.parametrize("condition", ["clip(sqrt(x), 0, 1) <= 1", "0 <= max(1 / x, 0)", "sqrt(x) == sqrt(x)"])

@@ -116,7 +116,7 @@ def test_a_checkpoint_spares_the_runs_and_the_proof(tmp_path, monkeypatch):
     [
         (always("x < 1", noise=1), "Use `tolerance`"),
         (eventually("x < 1", at_least=0.5), "Remove `at_least`"),
-        (always("wind < 1"), "'wind' is not a factor"),
+        (always("wind < 1"), "the disturbance 'wind'"),
         (always("x < 1", tolerance={"y": 1}), "no factor 'y'"),
         (always("x < 1", within=3, over="valid"), 'add over = "reachable"'),
     ],
@@ -167,6 +167,6 @@ def test_workers_get_all_that_they_need_and_find_the_same():
         subject.oracle.parallel = team and SimpleNamespace(team=team)
         search = falsifier.Falsifier(subject, RunJudge(subject.domain.plant, *load_properties([SAFE])))
         assert search.search(falsifier.BEFORE_PROOF) is None
-        return subject.oracle.queries, search.examples(1, 5)[0].tolist()
+        return subject.oracle.queries, search.examples(1, 5)[-1].states.tolist()
 
     assert searched(Posted()) == searched(None)

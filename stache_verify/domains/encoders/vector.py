@@ -1,6 +1,6 @@
 """The vector encoding: the factors' own values, constants and real expressions, as float32."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from stache_verify.kernel.arrays import Array, Floats, States
 from stache_verify.kernel.axis import RealAxis
 from stache_verify.kernel.language.real_parser import RealParser
 from stache_verify.kernel.language.terms import Formulas
+from stache_verify.kernel.plant.model import Limits
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.expression_errors import as_input_errors
@@ -32,11 +33,15 @@ class VectorEncoder(Encoder):
     pinned = True
     columns: tuple[int | None, ...]
 
-    def __init__(self, space: Space, items: Sequence[object] | None = None) -> None:
-        self.space, self._listed = space, items is not None
+    def __init__(
+        self, space: Space, items: Sequence[object] | None = None, parameters: Mapping[str, Limits] | None = None
+    ) -> None:
+        """The items may use a plant's `parameters`. Where a state comes without them, each is at its middle."""
+        self.space, self._listed, self._parameters = space, items is not None, parameters or {}
         self._items: Sequence[Item] = range(len(space)) if items is None else _read_items(space, items)
         self.separable = not any(isinstance(item, str) for item in self._items)
         self.formulas = None if self.separable else self.as_formulas()
+        self.with_parameters = self.as_formulas(of_parameters=True) if parameters else None
         self.columns = tuple(item if isinstance(item, int) else None for item in self._items)
         self._constants = np.array([float(i) if isinstance(i, Fraction) else 0 for i in self._items]).astype(np.float32)
         self._entries: dict[int, list[int]] = {}
@@ -49,10 +54,23 @@ class VectorEncoder(Encoder):
         width = len(self._items)
         self.spec = ObservationSpec("array", (width,), whole=whole if len(whole) == width else None)
 
-    def as_formulas(self) -> Formulas:
-        """Every entry as a real expression in the factors' values."""
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        used = self.with_parameters.used if self.with_parameters else ()
+        return tuple(
+            f"Outside the plant's runs, the observation takes the parameter {name} at the middle of its range."
+            for column, name in enumerate(self._parameters, len(self.space))
+            if column in used
+        )
+
+    def as_formulas(self, of_parameters: bool = False) -> Formulas:
+        """Every entry as a real expression in the factors' values, and perhaps in the parameters after those."""
         labels = {factor.name: factor.labels for factor in self.space.factors if factor.labels}
-        parser = RealParser(self.space.names, labels, self.space.shorthands)
+        parser = RealParser(
+            [*self.space.names, *(self._parameters if of_parameters else ())], labels, self.space.shorthands
+        )
+        for name, ends in () if of_parameters else self._parameters.items():
+            parser.let(name, exact_text(Fraction(sum(ends), 2)), f"the parameter {name}")
 
         def place(item: Item) -> int:
             if isinstance(item, str):
@@ -77,6 +95,8 @@ class VectorEncoder(Encoder):
         """Encode values off the grid. None if a factor that serves as an index is not a whole number."""
         if (values[:, self.indices] % 1).any():
             return None
+        if self.with_parameters is not None and values.shape[1] == self.with_parameters.width:
+            return self.spec.fold(self._computed(self.with_parameters, values))
         if self.formulas is not None:
             return self.spec.fold(self._computed(self.formulas, values))
         observations = self._blank(len(values))

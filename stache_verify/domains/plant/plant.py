@@ -1,15 +1,19 @@
-"""A plant: a box of initial states, and equations for one step. Its numbers are exact; `step` runs it in float64."""
+"""A plant: a box of initial states, and equations for one step or for its rates.
+
+Its numbers are exact, and `step` runs it in float64.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Array, Floats
+from stache_verify.domains.plant.solver import Field, solve
+from stache_verify.kernel.arrays import Array, Floats, Ints
 from stache_verify.kernel.heads import head_actions
-from stache_verify.kernel.language.terms import Formulas
+from stache_verify.kernel.language.terms import FLOAT64, Formulas
 from stache_verify.kernel.plant.model import Answers, Equations, Limits, PlantModel
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
@@ -18,6 +22,8 @@ from stache_verify.space.expression_errors import as_input_errors
 from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
+
+INSTANTS = 16  # of a period, at which a simulated run of a plant with rates is looked at
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,10 @@ class Plant(PlantModel):
         initial: Sequence[Limits],
         disturbance: Mapping[str, Limits],
         slack: Fraction,
+        parameters: Mapping[str, Limits],
         env: EnvSource | None,
     ) -> None:
-        super().__init__(equations, space.shorthands, _answers(returns), initial, disturbance, slack)
+        super().__init__(equations, space.shorthands, _answers(returns), initial, disturbance, slack, parameters)
         self.space, self.returns, self.env = space, returns, env
         _within_limit(self.next, "The plant's equations have")
 
@@ -63,34 +70,76 @@ class Plant(PlantModel):
             actions = head_actions(actions, self.returns.sizes)
         return np.asarray(actions, np.float64).reshape(len(actions), len(self.answer_names))
 
-    def step(self, states: Floats, answers: Floats, disturbances: Floats | None = None) -> Floats:
-        """The next states, in float64. They are not finite where the equations have no value."""
+    @property
+    def state_space(self) -> Space:
+        """The factors and then the parameters, each with its own value as its code."""
+        factors = self.space.unrounded(every=True).factors
+        return Space([*factors, *(replace(factors[0], name=name) for name in self.parameters)])
+
+    def time(self, steps: Any) -> Any:
+        """The time after a number of steps, or after each of an array of them. Only the result is rounded."""
+        return steps * float(self.period.numerator) / self.period.denominator
+
+    def variables(self, states: Floats, steps: Any, *more: Floats) -> Floats:
+        """The variables of the expressions. `more` are the answers and the disturbances, as far as they are needed."""
+        return np.column_stack((states, np.broadcast_to(self.time(steps), len(states)), *more))
+
+    def step(self, states: Floats, answers: Floats, disturbances: Floats | None = None, steps: int = 0) -> Floats:
+        """The next states in float64, after `steps` earlier ones. Not finite where the equations have no value."""
         if disturbances is None:
             disturbances = np.zeros((len(states), len(self.disturbance)))
-        return self.next.evaluate(np.hstack((states, answers, disturbances)))
+        if self.continuous:
+            return self.path(states, answers, disturbances, steps)[:, -1]
+        return self.next.evaluate(self.variables(states, steps, answers, disturbances))
 
-    def ended(self, states: Floats) -> Array:
-        """Whether an episode ends on entering each state."""
-        return np.zeros(len(states), bool) if self.ends is None else self.ends.evaluate(states)[:, 0] == 1
+    def path(self, states: Floats, answers: Floats, disturbances: Floats, steps: float, parts: int = 1) -> Floats:
+        """With rates: the states at each of the `INSTANTS` that fall into one of some equal parts of a period."""
+        field = self.field(np.hstack((answers, disturbances)))
+        return solve(field, states, self.time(steps), self.time(1 / parts), INSTANTS // parts)
+
+    def field(self, inputs: Floats) -> Field:
+        """The rates of some runs, each with a row of answers and disturbances."""
+
+        def rates(rows: Ints, states: Floats, time: float) -> Floats:
+            values, found = self.next.interpret(FLOAT64, [*states, time, *inputs[rows].T]), np.empty(states.shape)
+            for row, place in enumerate(self.next.results):
+                found[row] = values[place]
+            return found
+
+        return rates
+
+    def ended(self, states: Floats, steps: int = 0) -> Array:
+        """Whether an episode ends on entering each state, after so many steps."""
+        if self.ends is None:
+            return np.zeros(len(states), bool)
+        return self.ends.evaluate(self.variables(states, steps))[:, 0] == 1
+
+    def text(self, state: Floats) -> str:
+        return ",".join(f"{name}={value:.12g}" for name, value in zip(self.names, state, strict=True))
 
     @property
     def unused_disturbances(self) -> list[str]:
-        """The disturbances on which no next value depends, directly or through `let`."""
-        used = {term.value for term in self.next.terms if term.operation == "variable"}
-        columns = enumerate(self.disturbance, len(self.space) + len(self.answer_names))
-        return [name for column, name in columns if column not in used]
+        """The disturbances on which no equation depends, directly or through `let`."""
+        return [name for column, name in enumerate(self.disturbance, self.first_push) if column not in self.next.used]
 
     def require_disturbances_used(self) -> None:
         for name in self.unused_disturbances:
             raise InputError(
-                f"No equation of [plant.next] uses the disturbance {name!r}, directly or through `let`, so a proof "
-                f'would say nothing of it. Add it where it acts, as in "... + {name}", or remove it from `disturbance`.'
+                f"No equation of [plant.{self.equations.key}] uses the disturbance {name!r}, directly or through "
+                f'`let`, so a proof would say nothing of it. Add it where it acts, as in "... + {name}", or remove it '
+                "from `disturbance`."
             )
 
     def assumptions(self) -> list[str]:
         evidence = "taken on trust" if self.env is None else f"compared with {self.env.name} on seeded steps only"
         slack = f", to within {float(self.slack):g} in each factor" if self.slack else ""
         found = [f"Each step follows the plant's equations in real arithmetic{slack}. They are {evidence}."]
+        if self.continuous:
+            found.append(
+                f"The policy decides every {exact_text(self.period)} of time, at once, and its answer is held."
+            )
+        else:
+            found.append("The plant moves in discrete steps, and nothing is claimed between two of them.")
         found += [
             f"The disturbance {name} is in no equation, so it has no effect." for name in self.unused_disturbances
         ]
@@ -98,12 +147,18 @@ class Plant(PlantModel):
             found.append("`valid` does not narrow a plant's runs: the policy acts in whatever state a run reaches.")
         return found
 
+    @property
+    def starts(self) -> dict[str, Limits]:
+        """The initial range of each factor."""
+        return dict(zip(self.space.names, self.initial, strict=False))
+
     def summary(self) -> str:
         """Where its runs start and end, and what disturbs them."""
-        initial = dict(zip(self.space.names, self.initial, strict=True))
-        parts = [f"starts at {_ranges_text(initial)}"]
+        parts = [f"starts at {ranges_text(self.starts)}"]
+        if self.parameters:
+            parts.append(f"has the parameters {ranges_text(self.parameters)}")
         if self.disturbance:
-            parts.append(f"disturbed by {_ranges_text(self.disturbance)}")
+            parts.append(f"disturbed by {ranges_text(self.disturbance)}")
         if self.equations.ends is not None:
             parts.append(f"ends where {' '.join(self.equations.ends.split())}")
         return "; ".join(parts)
@@ -112,12 +167,14 @@ class Plant(PlantModel):
         """Exact JSON, for certificates. `let` is a list, since its order matters and an object's keys may be sorted."""
         described = {
             "env": None,
-            "initial": _range_texts(dict(zip(self.space.names, self.initial, strict=True))),
+            "initial": _range_texts(self.starts),
             "disturbance": _range_texts(self.disturbance),
             "slack": exact_text(self.slack),
             "ends": self.equations.ends,
             "let": [list(pair) for pair in self.equations.let.items()],
-            "next": dict(self.equations.next),
+            self.equations.key: dict(self.equations.next),
+            **({"period": exact_text(self.period)} if self.continuous or self.period != 1 else {}),
+            **({"parameters": _range_texts(self.parameters)} if self.parameters else {}),
         }
         if self.env is None:
             return described
@@ -127,8 +184,8 @@ class Plant(PlantModel):
         return described | {"env": self.env.source, "env_args": arguments}
 
     @as_input_errors()
-    def _condition(self, text: object, what: str, more: Sequence[str]) -> Formulas:
-        return _within_limit(super()._condition(text, what, more), f"In {what}: there are")
+    def _condition(self, text: object, what: str, width: int) -> Formulas:
+        return _within_limit(super()._condition(text, what, width), f"In {what}: there are")
 
 
 def answer_names(returns: Factor | Controls) -> tuple[str, ...]:
@@ -152,7 +209,7 @@ def _range_texts(ranges: Mapping[str, Limits]) -> dict[str, list[str]]:
     return {name: [exact_text(end) for end in ends] for name, ends in ranges.items()}
 
 
-def _ranges_text(ranges: Mapping[str, Limits]) -> str:
+def ranges_text(ranges: Mapping[str, Limits]) -> str:
     return ", ".join(f"{name} {'..'.join(dict.fromkeys(ends))}" for name, ends in _range_texts(ranges).items())
 
 

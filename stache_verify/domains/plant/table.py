@@ -17,7 +17,10 @@ from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
 
 KEYS = ("env", "env_args", "initial", "ends", "disturbance", "slack", "let", "next")
-_PLANT = TableForm(dict.fromkeys(KEYS, Key()), "Write a line [plant], then `initial`; in Python, give a dict.")
+_FREE_KEYS = ("period", "parameters", "rates")  # a plant with `next` may also use these as names of its own
+_PLANT = TableForm(
+    dict.fromkeys((*KEYS, *_FREE_KEYS), Key()), "Write a line [plant], then `initial`; in Python, give a dict."
+)
 _RESERVED = ("action", "pi", "true", "false")
 
 
@@ -34,19 +37,39 @@ def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str
             )
     taken = {*space.names, *space.shorthands, *answer_names(returns), *_RESERVED}
     disturbance, let = _new_names(table, "disturbance", taken), _new_names(table, "let", taken)
-    following = _for_each_factor(table, "next", space, '"{name} + 0.1 * speed"')
+    parameters, continuous = _new_names(table, "parameters", taken), table.get("rates") is not None
+    if continuous == (table.get("next") is not None):
+        raise InputError(
+            f"[plant] has {'both `next` and' if continuous else 'neither `next` nor'} `rates`. Give [plant.rates] for "
+            "each factor's rate of change, or else [plant.next] for its value after one step."
+        )
+    key, example = ("rates", '"speed"') if continuous else ("next", '"{name} + 0.1 * speed"')
+    following = _for_each_factor(table, key, space, example)
+    if (period := exact(table.get("period", 1), "`period` of [plant]")) <= 0:
+        raise InputError(
+            "`period` of [plant] is not positive. Give the time from one decision to the next, as in 0.05."
+        )
     initial = _for_each_factor(table, "initial", space, "[-0.1, 0.1]")
     if (slack := exact(table.get("slack", 0), "`slack` of [plant]")) < 0:
         raise InputError("`slack` of [plant] is negative. Give how far a step may be from the equations, either way.")
-    return Plant(
+    plant = Plant(
         space,
         returns,
-        Equations(_texts(let, "let"), _texts(following, "next"), table.get("ends")),
+        Equations(_texts(let, "let"), _texts(following, key), table.get("ends"), continuous, period),
         list(_ranges(initial, "initial").values()),
         _ranges(disturbance, "disturbance"),
         slack,
+        _ranges(parameters, "parameters"),
         _env(table, env_args),
     )
+    if plant.env is not None and (
+        parameters or any(own and plant.clock in own.used for own in (plant.next, plant.ends))
+    ):
+        raise InputError(
+            "[plant] has `env`, but an environment cannot be given `parameters` or the `time`, so the two cannot be "
+            "compared. Remove `env`."
+        )
+    return plant
 
 
 def table_of(description: Any) -> Any:
@@ -77,7 +100,7 @@ def _new_names(table: Mapping[str, Any], key: str, taken: set[str]) -> Mapping[s
     """The inner table `key`, whose names must be new. They are added to `taken`."""
     inner = _inner_table(table, key)
     for name in inner:
-        if name in KEYS:
+        if name in KEYS or (name in _FREE_KEYS and key == "let" and table.get("rates") is not None):
             raise _misplaced(name, key)
         if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
             raise InputError(f"`{key}` of [plant] has the name {name!r:.80}. Give a plain name, such as side_wind.")
@@ -91,8 +114,10 @@ def _for_each_factor(table: Mapping[str, Any], key: str, space: Space, example: 
     """The entry for each factor, in order. All are required, since a default could silently change what is proved."""
     given: dict[str, Any] = {}
     for name, value in _inner_table(table, key).items():
-        if name in KEYS and name not in space.names:
+        if name in (*KEYS, *_FREE_KEYS) and name not in space.names:
             raise _misplaced(name, key)
+        if name in _inner_table(table, "parameters"):
+            raise InputError(f"`{key}` of [plant] names {name}, which is a parameter and so never changes. Remove it.")
         try:
             factor = space.names[space.column(name)]
         except InputError as error:

@@ -52,7 +52,7 @@ def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Fl
     for rows in (each, *each[:_ALONE, None]) if len(each) else ():
         answers = world.policies[0].run_between(readings[rows])
         if not (fits := _fitting(world, graph, codes[rows], low[rows], high[rows], *answers)).all():
-            pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=True)
+            pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=False)  # without parameters
             state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from ..factors import is_number
 from ..plant.model import PlantModel, RunProperty
 from ..plant.proofs import confirm_plant_proof
 from ..plant.witness import confirm_run
 from ..properties import require_meaning, tolerance_of
-from ..reading import Json, require_same
+from ..reading import Json, fields, require, require_same
 from ..world import World
 from .always import UNKNOWN
 
@@ -15,6 +16,14 @@ def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple
     """The verdict that was confirmed, and the same in words."""
     require_meaning(stated, of_plant=True)
     tolerance_of(world.space, stated)  # even an unknown verdict must be of a property that has a meaning
+    if "violating_share" in verdict:
+        from ..plant.shares import confirm_plant_share
+
+        require(isinstance(proof, dict) and "share" in proof, "the violating share has no proof")
+        rest = {key: verdict[key] for key in verdict.keys() - {"violating_share"}}
+        rest, sentence = confirm_runs(world, stated, rest, {k: proof[k] for k in proof.keys() - {"share"}} or None)
+        prop = RunProperty(PlantModel.read(world.domain), world.space, stated)
+        return verdict | rest, f"{sentence} {confirm_plant_share(world, prop, verdict, proof['share'])}"
     blank = UNKNOWN | {"name": stated["name"], "witness": None}
     if proof is None and verdict == blank:
         return verdict, "unknown; nothing is claimed."
@@ -24,8 +33,12 @@ def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple
         sentence = confirm_run(world, RunProperty(plant, world.space, stated), witness)
         found: Json = {"status": "violated", "vacuous": False, "witness": witness}
     else:
-        sentence, steps, vacuous = confirm_plant_proof(world, plant, stated, proof)
+        sentence, steps, vacuous, margin = confirm_plant_proof(world, plant, stated, proof)
         found = {"status": "proved", "vacuous": vacuous, "violations": 0, "steps": steps}
+        if "margin" in verdict:
+            (least,) = fields(verdict["margin"], "the margin", "at_least")
+            require(is_number(least) and least <= margin, f"the margin is shown only to be at least {margin!r}")
+            found["margin"], sentence = verdict["margin"], f"{sentence}; the margin is at least {least!r}"
         # In a file whose proof has no key `example`, false says only that `when` may hold.
         if vacuous is None and "example" not in proof and verdict.get("vacuous") is False:
             verdict = verdict | {"vacuous": None}

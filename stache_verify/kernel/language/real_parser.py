@@ -9,7 +9,9 @@ from .parser import OPERATORS, Parser
 from .source import Source
 from .terms import Formulas, Operation
 
-_USAGE = {name: f"{name}(x)" for name in ("sin", "cos", "tanh", "exp", "sqrt", "abs")} | {
+_OF_ONE = ("sin", "cos", "tan", "tanh", "exp", "log", "atan", "sqrt", "abs", "sign")
+_USAGE = {name: f"{name}(x)" for name in _OF_ONE} | {
+    "atan2": "atan2(y, x)",
     "min": "min(x, y)",
     "max": "max(x, y)",
     "clip": "clip(x, -1, 1)",
@@ -24,7 +26,7 @@ class RealParser(Parser):
     formulas = parser.formulas([parser.number("position + push / 10", "the next position")])
     """
 
-    language = "Use numbers, names, pi, + - * / **, sin, cos, tanh, exp, sqrt, abs, min, max, clip and if-else."
+    language = f"Use numbers, names, pi, + - * / **, {', '.join(_USAGE)} and if-else."
     chained = tuple(OPERATORS)
 
     def formulas(self, places: Sequence[int]) -> Formulas:
@@ -42,15 +44,25 @@ class RealParser(Parser):
                 numbers = [self._number(source, argument, depth) for argument in arguments]
                 if len(numbers) != _USAGE[name].count(",") + 1:
                     source.refuse(f"{name} is given {len(numbers)} number(s). Write it as {_USAGE[name]}.")
-                return self._add(cast(Operation, name), *numbers)
+                return self._function(source, name, *numbers)
+            case ast.BinOp(op=ast.BitXor()):
+                source.refuse("`^` is not a power here. Write x ** 2.")
         return super()._lower(source, tree, depth)
+
+    def _function(self, source: Source, name: str, *numbers: int) -> int:
+        if name == "tan":
+            return self._add("divide", self._add("sin", *numbers), self._add("cos", *numbers))
+        if name == "sign":
+            above, below = self._add("less", self.constant(0), *numbers), self._add("less", *numbers, self.constant(0))
+            return self._add("subtract", self._as_number(source, above), self._as_number(source, below))
+        return self._add(cast(Operation, name), *numbers)
 
     def _power(self, source: Source, base: int, exponent: int) -> int:
         operation, _, times = self.terms[exponent]
         if operation != "constant" or times.denominator != 1 or abs(times) > limits.EXPONENT:
             source.refuse(
                 f"`**` needs a whole number after it, from -{limits.EXPONENT} to {limits.EXPONENT}, as in x ** 2. "
-                "For other powers use sqrt or exp."
+                "For other powers use sqrt, or exp(1.5 * log(x))."
             )
         if times == 0:
             return self.constant(1)

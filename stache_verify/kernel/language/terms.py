@@ -6,6 +6,7 @@ and constants stay exact, so that the same terms can be evaluated in any arithme
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ Operation = Literal[
     "pi",
     "add", "subtract", "multiply", "divide", "negate",
     "power",  # value: a whole number from 2
-    "sin", "cos", "tanh", "exp", "sqrt", "abs", "min", "max",
+    "sin", "cos", "tanh", "exp", "log", "atan", "sqrt", "abs", "min", "max",
+    "atan2",  # operands: y, then x
     "clip",  # operands: the value, the least and the most; it is min(max(value, least), most)
     "if",  # operands: the condition, the number where it holds, and the number where it does not
     "less", "at_most", "equal", "and", "or", "not",  # the conditions
@@ -55,6 +57,9 @@ FLOAT64: Rules = {
     "cos": np.cos,
     "tanh": np.tanh,
     "exp": np.exp,
+    "log": np.log,
+    "atan": np.arctan,
+    "atan2": np.arctan2,
     "sqrt": np.sqrt,
     "abs": np.abs,
     "min": np.minimum,
@@ -85,6 +90,13 @@ FLOAT64_OR_NAN: Rules = {
     "not": lambda a: 1 - a,
     "if": lambda test, yes, no: np.where(test == 1, yes, np.where(test == 0, no, np.nan)),
 }
+
+
+def atan2_by(apply: Callable[..., Any], y: Any, x: Any) -> Any:
+    """atan2 by the half-angle formula, in any arithmetic. It has no value where atan2 jumps: at y = 0 with x <= 0."""
+    length = apply("sqrt", apply("add", apply("power", x, 2), apply("power", y, 2)))
+    half = apply("atan", apply("divide", y, apply("add", length, x)))
+    return apply("add", half, half)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +135,11 @@ class Formulas:
             own = frozenset([value] if operation == "variable" else [])
             found.append(own.union(*(found[place] for place in operands)))
         return found
+
+    @cached_property
+    def used(self) -> frozenset[int]:
+        """The variables that the results depend on."""
+        return frozenset(term.value for term in self.terms if term.operation == "variable")
 
     def given(self, places: Sequence[int]) -> "Formulas":
         """The same expressions, with the terms at these places as further variables."""

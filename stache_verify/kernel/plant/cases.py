@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Ints, Tick
-from ..language.terms import Formulas
+from ..arrays import Floats, Ints, Tick
+from ..language.terms import COMPARISONS, CONDITIONS, Formulas
+from ..network.operations import Range
 from .forms import AffineForm, Number, SetArithmetic, is_exact
 from .zonotopes import Zonotopes
 
@@ -34,6 +35,23 @@ def either(a: Truth, b: Truth) -> Truth:
     return np.where((a == FALSE) | (b == TRUE), b, a)
 
 
+def margin_of(condition: Formulas, gap: Callable[[int, int], Range]) -> Floats:
+    """A lower bound on a condition's distance from failing: `and` takes the least of two, and `or` the greatest.
+
+    `gap` gives the range of a comparison's right side minus its left, from their places among the terms.
+    """
+    spans: dict[int, Range] = {}
+    for place, (operation, operands, _) in enumerate(condition.terms):
+        if operation in COMPARISONS:
+            low, high = span = gap(*operands)
+            spans[place] = Range(-span.size, np.minimum(np.minimum(high, -low), 0)) if operation == "equal" else span
+        elif operation == "not":
+            spans[place] = Range(-spans[operands[0]].high, -spans[operands[0]].low)
+        elif operation in CONDITIONS:
+            spans[place] = Range(*map(np.minimum if operation == "and" else np.maximum, *map(spans.get, operands)))
+    return spans[condition.results[0]].low
+
+
 class Evaluation(SetArithmetic):
     """One evaluation of formulas over some sets.
 
@@ -48,11 +66,24 @@ class Evaluation(SetArithmetic):
 
     def values(self, formulas: Formulas, variables: Sequence[Number]) -> list[Any]:
         """A Number or a Truth for each of the formulas' results."""
+        found = self._every_term(formulas, variables)
+        return [found[place] for place in formulas.results]
+
+    def measured(self, condition: Formulas, variables: Sequence[Number]) -> tuple[Truth, Floats]:
+        """Whether the condition holds, and a lower bound on its margin in the sets where it does."""
+        found = self._every_term(condition, variables)
+        margin = margin_of(condition, lambda a, b: self._gap(found[a], found[b]))
+        return found[condition.results[0]], np.fmax(margin, 0)
+
+    def _gap(self, a: Number, b: Number) -> Range:
+        low, high = self._form(self.apply("subtract", a, b)).span
+        return Range(-high, -low)
+
+    def _every_term(self, formulas: Formulas, variables: Sequence[Number]) -> list[Any]:
         rules: dict[str, Callable[..., Any]] = {"and": both, "or": either, "not": negation, "if": self._choose}
         for term in formulas.terms:
             rules.setdefault(term.operation, partial(self.apply, term.operation))
-        found = formulas.interpret(rules, variables)
-        return [found[place] for place in formulas.results]
+        return formulas.interpret(rules, variables)
 
     def _choose(self, condition: Truth, yes: Number, no: Number) -> Number:
         if np.ndim(condition) == 0:
@@ -90,11 +121,15 @@ class Evaluation(SetArithmetic):
     def _at_most(self, a: Number, b: Number) -> Truth:
         if is_exact(a) and is_exact(b):
             return TRUE if a <= b else FALSE
+        for moving, fixed, below, above in ((a, b, TRUE, FALSE), (b, a, FALSE, TRUE)):
+            inside = moving.inside if isinstance(moving, AffineForm) and is_exact(fixed) else None
+            if inside and not inside[0] < fixed < inside[1]:
+                return below if inside[1] <= fixed else above
         if (found := self._by_shape(a, b)) is not None:
             # That answer counts only where the other side is defined. Elsewhere it stays undecided, and ends as NaN.
             self.comparisons.append(self._form(b if is_exact(a) else a))
             return np.where(np.isfinite(self.comparisons[-1].size), found, len(self.comparisons) - 1)
-        gap, number = self._subtract(a, b), len(self.comparisons)
+        gap, number = self.apply("subtract", a, b), len(self.comparisons)
         self.comparisons.append(self._form(gap))
         low, high = self._form(gap).span
         found = np.where(high <= 0, TRUE, np.where(low > 0, FALSE, number))
@@ -108,9 +143,11 @@ class Answered(NamedTuple):
     rows: Ints  # the set that each came from
     results: Zonotopes  # NaN if an expression may have no value there
     answers: list[Ints]
+    margin: Floats
 
 
-Asking = Callable[[Evaluation], tuple[Sequence[Number], Sequence[Truth]]]
+Findings = tuple[Sequence[Number], Sequence[Truth], Floats | float]  # the results, the answers and the margin
+Asking = Callable[[Evaluation], Findings]
 
 
 def cases(sets: Zonotopes, question: Asking, tick: Tick) -> Iterator[Answered]:
@@ -128,12 +165,13 @@ def _cases(sets: Zonotopes, rows: Ints, question: Asking, tick: Tick) -> Iterato
     while True:
         tick()
         evaluation = Evaluation(sets, assumed)
-        numbers, truths = question(evaluation)
+        numbers, truths, least = question(evaluation)
+        margin = np.broadcast_to(least, len(sets))
         results, answers = evaluation.sets(numbers), [np.broadcast_to(truth, len(sets)) for truth in truths]
         # For each set, the index of the first undecided comparison that matters; negative if there is none.
         asked = np.asarray(reduce(lambda a, b: np.where(a >= 0, a, b), [*evaluation.choices, *answers]))
         if (asked < 0).all():
-            yield Answered(rows, results, answers)
+            yield Answered(rows, results, answers, margin)
             return
         split = np.flatnonzero(asked >= 0)
         used, which = np.unique(asked[split], return_inverse=True)
@@ -143,7 +181,7 @@ def _cases(sets: Zonotopes, rows: Ints, question: Asking, tick: Tick) -> Iterato
         defined = np.isfinite(centre + radius + slopes.sum(axis=1)) & few
         results.centre[split[~defined]] = np.nan
         done = np.setdiff1d(np.arange(len(sets)), split[defined])
-        yield Answered(rows[done], results[done], [answer[done] for answer in answers])
+        yield Answered(rows[done], results[done], [answer[done] for answer in answers], margin[done])
         twice, sign = np.tile(np.flatnonzero(defined), 2), np.repeat([1, -1], defined.sum())
         constants = sign * centre[twice] - radius[twice]
         sets, possible = sets[split[twice]].cut(constants[:, None], (sign[:, None] * slopes[twice])[:, None])

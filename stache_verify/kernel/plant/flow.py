@@ -6,6 +6,7 @@ into several, and they keep that owner.
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Tick
 from .key_runs import NO_RUNS
 from .lattice import Lattice, LatticeCells
-from .loop import ClosedLoop, Successors
+from .loop import ClosedLoop, Leg, Successors
 from .pieces import InitialPieces
 from .zonotopes import Folding, Zonotopes
 
@@ -39,6 +40,7 @@ class Course(NamedTuple):
     steps: int
     lattice: Lattice | None = None  # if given, the remaining sets then land: the cells that they touch are listed
     margin: float = 0  # the share of a cell by which the sets are widened before they land
+    first: int = 0  # the steps that the runs took before they were in these cells
 
 
 # Lets a search give up early. It gets a step's number and sets, with their owners and boxes, and returns a `FlowFault`
@@ -57,9 +59,10 @@ class Flow:
     ) -> None:
         self.loop, self.folding, self.owners, self.course = loop, folding, owners, course
         self._watch, self._tick, self._random = watch, tick, np.random.default_rng(0)
-        self.fault = np.zeros(len(owners), np.int64)  # this and the next three: for each owner
+        self.fault = np.zeros(len(owners), np.int64)  # this and the next four: for each owner
         self.last_step = np.zeros(len(owners), np.int64)  # the last step at which it had a set
         self.relevant = np.zeros(len(owners), bool)  # whether `when` may hold in one of its sets
+        self.margin = np.full(len(owners), np.inf)  # at most the property's distance from failing
         self.where = np.zeros((len(owners), 2 * loop.width))  # a box in which its fault arose
         self.step, self.work, self.landed = 0, 0, NO_RUNS  # `work` counts each step of each set
         self.owner: Ints = np.arange(len(owners))  # of each set that is under way
@@ -73,7 +76,7 @@ class Flow:
             while len(self.sets) and self.step < course.steps and not self._must_stop:
                 self.step, self.work = self.step + 1, self.work + len(self.sets)
                 self._sample()
-                self._move(loop.step)
+                self._move(partial(loop.step, leg=self._leg))
             if course.lattice is not None and not self._must_stop:
                 self._land(course.lattice)
 
@@ -92,6 +95,11 @@ class Flow:
     def _must_stop(self) -> bool:
         return self.course.lattice is not None and bool(self.fault.any())
 
+    @property
+    def _leg(self) -> Leg:
+        number, within = self.course.first + self.step, self.loop.prop.within
+        return Leg(number, self.folding.largest, self.course.lattice is None and within is not None and number > within)
+
     def _move(self, step: Callable[[Zonotopes, Tick], Successors]) -> None:
         moved, owners = [], []
         for start in range(0, len(self.sets), _BATCH):
@@ -107,6 +115,7 @@ class Flow:
             faulty = faults != FlowFault.NONE
             self._record_fault(owner[faulty], faults[faulty], boxes[faulty])
             self.last_step[owner], self.relevant[owner[found.relevant]] = self.step, True
+            np.minimum.at(self.margin, owner, found.margin)
             going = found.goes_on & (self.fault[owner] == FlowFault.NONE)
             moved.append(found.sets[going].folded(self.folding))
             owners.append(owner[going])
@@ -119,7 +128,12 @@ class Flow:
             self.sets, self.owner = self.sets[sound], self.owner[sound]
 
     def _land(self, lattice: Lattice) -> None:
-        if (touched := lattice.touched(self.sets, self.course.margin)) is None:
+        """A run that began in a cell of this lattice has the parameters of that cell still."""
+        pinned = None
+        if isinstance(self.owners, LatticeCells) and self.owners.lattice is lattice:
+            pinned = lattice.coordinates(self.owners.keys[self.owner])[:, : lattice.parameters]
+        sets = self.sets.reduced(self.loop.width) if self.folding.largest else self.sets
+        if (touched := lattice.touched(sets, self.course.margin, pinned)) is None:
             self.give_up(FlowFault.SPREAD)
         else:
             self.landed = touched

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..language.terms import Rules
+from ..language.terms import Rules, atan2_by
 from ..network import operations
 from ..network.operations import Range
 from ..network.rounding import own_rounding
@@ -37,6 +37,7 @@ class AffineForm:
     nonnegative: bool = False  # known from how it was made, as for a sum of squares
     origin: tuple[Any, ...] = ()  # ("max", a, b), ("min", a, b) or ("negate", a), if it is exactly that
     depth: int = 0  # how many origins are nested in it
+    inside: tuple[Fraction, Fraction] | None = None  # it lies strictly between these, as the time within a period does
 
     @cached_property
     def reach(self) -> Floats:
@@ -64,7 +65,9 @@ _EXACTLY: Rules = {
     "min": min,
     "max": max,
 }
+_CURVES: dict[str, operations.Activation]
 _CURVES = {"sin": operations.Sin(), "cos": operations.Cos(), "tanh": operations.Tanh(), "exp": operations.Exp()}
+_CURVES |= {"log": operations.Log(), "atan": operations.Atan()}
 
 
 class SetArithmetic:
@@ -170,6 +173,9 @@ class SetArithmetic:
 
     def _sqrt(self, a: Number) -> Number:
         return self._through(operations.Sqrt(), a, nonnegative=True)
+
+    def _atan2(self, y: Number, x: Number) -> Number:
+        return atan2_by(self.apply, y, x)
 
     def _abs(self, a: Number) -> Number:
         return replace(self.apply("max", a, self.apply("negate", a)), nonnegative=True)

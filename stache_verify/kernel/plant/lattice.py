@@ -23,11 +23,14 @@ def side_of(width: int) -> int:
 class Lattice:
     """The cell with the whole coordinates i is `centre + (i + y) @ edges`, for every y from -1/2 to 1/2.
 
-    Its key has the digits `i + side / 2` in base `side`, the first axis most significant.
+    Its key has the digits `i + side / 2` in base `side`, the first axis most significant. Each of the first axes
+    belongs to one of the `parameters`, which are the last variables, and no other axis changes that parameter.
     """
 
-    def __init__(self, centre: Floats, edges: Floats) -> None:
-        self.centre, self.edges, width = centre, edges, len(centre)
+    def __init__(self, centre: Floats, edges: Floats, parameters: int = 0) -> None:
+        self.centre, self.edges, self.parameters, width = centre, edges, parameters, len(centre)
+        aligned = (edges[:, width - parameters :] != 0) == np.eye(width, parameters)
+        require(aligned.all(), "the lattice does not give each parameter an axis of its own")
         self.side = side_of(width)
         self.places: Ints = self.side ** np.arange(width)[::-1]
         require(np.linalg.slogdet(edges).sign, "the lattice's matrix is singular")
@@ -47,11 +50,12 @@ class Lattice:
         size = np.abs(self.centre) + (np.abs(whole) + 1) @ np.abs(self.edges)
         return Zonotopes.spanned(self.centre + whole @ self.edges, self.edges / 2, size)
 
-    def touched(self, sets: Zonotopes, margin: float = 0) -> Ints | None:
+    def touched(self, sets: Zonotopes, margin: float = 0, pinned: Ints | None = None) -> Ints | None:
         """The runs of the cells that the sets may touch, once widened by `margin` of a cell.
 
         Returns None if a set leaves the lattice, or if the cells are too many to list. They are listed axis by axis:
-        each choice of the coordinates so far gets the range of the next one.
+        each choice of the coordinates so far gets the range of the next one. `pinned` has each set's first
+        coordinates, if they are known.
         """
         offset, generators = sets.centre - self.centre, sets.generators @ self.inverse
         middle, reach = offset @ self.inverse, np.einsum("igj->ij", np.abs(generators))
@@ -74,6 +78,8 @@ class Lattice:
                     centre = slope[rows] * offset
                     low, high = np.maximum(low, centre - width[rows]), np.minimum(high, centre + width[rows])
             first, last = (np.rint(middle[rows, axis] + end).astype(np.int64) for end in (low, high))
+            if pinned is not None and axis < pinned.shape[1]:
+                first = last = pinned[rows, axis]
             counts = np.maximum(last - first + 1, 0)
             if axis == len(self.centre) - 1:
                 break

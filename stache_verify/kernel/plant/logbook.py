@@ -29,13 +29,15 @@ class FlowOutcome(NamedTuple):
     last_step: int  # the last step at which there was a set
     landed: Ints  # the lattice cells that the remaining sets touch, as runs of keys
     relevant: bool  # whether `when` may hold anywhere on the way
+    margin: float  # at most the property's distance from failing
     samples: Floats
 
     @staticmethod
     def of(flow: Flow) -> "FlowOutcome":
         sound = flow.fault == FlowFault.NONE
         last_step, relevant = int(flow.last_step[sound].max(initial=0)), bool(flow.relevant[sound].any())
-        return FlowOutcome(bool(len(flow.sets)), last_step, flow.landed, relevant, flow.samples)
+        margin = float(flow.margin[sound].min(initial=np.inf))
+        return FlowOutcome(bool(len(flow.sets)), last_step, flow.landed, relevant, margin, flow.samples)
 
 
 class _Page:
@@ -88,8 +90,10 @@ class Logbook:
 
     def _page(self, start: Lattice | None, course: Course) -> _Page:
         assert self._ledger is not None
-        lattices = [each and (each.centre.tolist(), each.edges.tolist()) for each in (start, course.lattice)]
-        about = repr((lattices, course.margin, self.folding.units.tolist(), self.folding[1:])).encode()
+        lattices = [
+            each and (each.centre.tolist(), each.edges.tolist(), each.parameters) for each in (start, course.lattice)
+        ]
+        about = repr((lattices, course.margin, course.first, self.folding.units.tolist(), self.folding[1:])).encode()
         page = self._ledger.flows.setdefault(hashlib.sha256(self.loop.digest + about).digest(), _Page())
         assert isinstance(page, _Page)
         return page

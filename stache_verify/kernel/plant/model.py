@@ -1,5 +1,6 @@
 """P1: a plant's equations, and a property of its runs, as terms."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,10 +10,12 @@ import numpy as np
 
 from ..arrays import Floats
 from ..language.real_parser import RealParser
-from ..language.terms import Formulas
+from ..language.source import BadExpression
+from ..language.terms import COMPARISONS, Formulas
 from ..properties import tolerance_of
 from ..reading import Json, require
 from ..space import FactorProduct
+from .reals import Reals
 
 Limits = tuple[Fraction, Fraction]  # the least and the greatest value
 
@@ -24,6 +27,13 @@ class Equations:
     let: Mapping[str, str]
     next: Mapping[str, str]  # in the factors' order
     ends: str | None
+    continuous: bool = False  # if so, `next` gives each factor's rate of change, and not its next value
+    period: Fraction = Fraction(1)  # the time from one decision to the next
+
+    @property
+    def key(self) -> str:
+        """The name of the table that holds `next`."""
+        return "rates" if self.continuous else "next"
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,11 @@ class Answers:
 
 
 class PlantModel:
-    """The variables of `next` are the factors, then the answers, then the disturbances in the order of their names."""
+    """A state is the factors and then the parameters, which never change. `names` and `initial` cover both.
+
+    The variables of every expression are the state, the time, the answers and the disturbances, in that order.
+    Parameters and disturbances are in the order of their names.
+    """
 
     def __init__(
         self,
@@ -45,46 +59,66 @@ class PlantModel:
         initial: Sequence[Limits],
         disturbance: Mapping[str, Limits],
         slack: Fraction,
+        parameters: Mapping[str, Limits] | None = None,
     ) -> None:
-        self.equations, self.names, self._shorthands = equations, list(equations.next), shorthands
+        self.equations, self._shorthands, self.slack = equations, shorthands, slack
+        self.continuous, self.period = equations.continuous, equations.period
         self.answer_names, self._labels, self.heads = tuple(answers.labels), answers.labels, answers.heads
-        self.initial, self.disturbance, self.slack = tuple(initial), dict(sorted(disturbance.items())), slack
+        self.parameters, self.disturbance = dict(sorted((parameters or {}).items())), dict(sorted(disturbance.items()))
+        self.names, self.initial = [*equations.next, *self.parameters], (*initial, *self.parameters.values())
+        self.clock = len(self.names)  # the column of the time
+        self.first_push = self.clock + 1 + len(self.answer_names)  # and of the first disturbance
         require(slack >= 0, "the plant's slack is negative")
-        require(all(low <= high for low, high in (*initial, *disturbance.values())), "a range of the plant is empty")
-        parser = self._parser(*self.answer_names, *self.disturbance)
-        for name, text in equations.let.items():
-            parser.let(name, text, f"`{name}` of [plant.let]")
-        places = [parser.number(text, f"`{name}` of [plant.next]") for name, text in equations.next.items()]
+        require(self.period > 0, "the plant's period is not positive")
+        require(all(a <= b for a, b in (*self.initial, *disturbance.values())), "a range of the plant is empty")
+        parser = self._parser()
+        places = [parser.number(text, f"`{name}` of [plant.{equations.key}]") for name, text in equations.next.items()]
+        places += [parser.number("0" if self.continuous else name, "a parameter") for name in self.parameters]
         self.next = parser.formulas(places)
-        self.ends = None if equations.ends is None else self._condition(equations.ends, "`ends` of [plant]", ())
+        self.ends = None
+        if equations.ends is not None:
+            self.ends = self._condition(equations.ends, "`ends` of [plant]", self.clock + 1)
 
     @staticmethod
     def read(domain: Json) -> "PlantModel":
         """From a certificate's `domain`."""
         stated, names = domain["plant"], [factor["name"] for factor in domain["factors"]]
         require(len(dict(stated["let"])) == len(stated["let"]), "`let` defines a name twice")
+        require(("rates" in stated) != ("next" in stated), "the plant does not have just one of `next` and `rates`")
+        texts = {name: stated["rates" if "rates" in stated else "next"][name] for name in names}
         return PlantModel(
-            Equations(dict(stated["let"]), {name: stated["next"][name] for name in names}, stated["ends"]),
+            Equations(dict(stated["let"]), texts, stated["ends"], "rates" in stated, Fraction(stated.get("period", 1))),
             domain["shorthands"],
             _answers(domain),
             [_limits(stated["initial"][name]) for name in names],
             {name: _limits(ends) for name, ends in stated["disturbance"].items()},
             Fraction(stated["slack"]),
+            {name: _limits(ends) for name, ends in stated.get("parameters", {}).items()},
         )
 
     def condition(self, text: object, what: str) -> Formulas:
-        """Parse a condition of a property. Its variables are the factors, and then the policy's answers."""
-        return self._condition(text, what, self.answer_names)
+        """Parse a condition of a property, which may depend on all but the disturbances."""
+        return self._condition(text, what, self.first_push)
 
-    def _condition(self, text: object, what: str, more: Sequence[str]) -> Formulas:
-        parser = self._parser(*more)
-        return parser.formulas([parser.condition(text, what)])
+    def _condition(self, text: object, what: str, width: int) -> Formulas:
+        """Parse a condition that may use only the first `width` variables."""
+        parser = self._parser()
+        formulas = parser.formulas([parser.condition(text, what)])
+        if (last := max(formulas.used, default=0)) >= width:
+            name = [*self.answer_names, *self.disturbance][last - self.clock - 1]
+            sort = "the disturbance" if last >= self.first_push else "the policy's answer"
+            raise BadExpression(what, f"it depends on {sort} {name!r}, which is no part of a state. Leave that out.")
+        return formulas
 
-    def _parser(self, *more: str) -> RealParser:
-        variables = [*self.names, *more]
+    def _parser(self) -> RealParser:
+        others = [*self.answer_names, *self.disturbance]
+        taken = "time" in (*self.names, *others, *self._shorthands, *self.equations.let)
+        variables = [*self.names, "the time" if taken else "time", *others]
         require(len(set(variables)) == len(variables), "two variables have the same name")
-        labels = {name: own for name, own in self._labels.items() if own and name in more}
-        return RealParser(variables, labels, self._shorthands)
+        parser = RealParser(variables, {name: own for name, own in self._labels.items() if own}, self._shorthands)
+        for name, text in self.equations.let.items():
+            parser.let(name, text, f"`{name}` of [plant.let]")
+        return parser
 
 
 class RunProperty:
@@ -98,11 +132,17 @@ class RunProperty:
         self.premise = None if stated["when"] is None else plant.condition(stated["when"], f"`when` of {name}")
         amounts = tolerance_of(space, stated)
         self.sensor_errors = [amounts.get(column, Fraction(0)) for column in range(len(plant.names))]
+        self.formulas = (plant.next, plant.ends, self.condition, self.premise)
 
     @cached_property
     def tolerance(self) -> Floats:
         """`sensor_errors` in float64."""
         return np.array(self.sensor_errors, float)
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether a start has more runs than one."""
+        return bool(self.plant.disturbance or any(self.sensor_errors))
 
     @cached_property
     def uses_action(self) -> bool:
@@ -110,8 +150,25 @@ class RunProperty:
 
         If so, it is checked on a state and its action as the run leaves that state. If not, it is checked on arrival.
         """
-        terms = [term for formulas in (self.condition, self.premise) if formulas for term in formulas.terms]
-        return any(term.operation == "variable" and term.value >= len(self.plant.names) for term in terms)
+        return any(max(own.used, default=0) > self.plant.clock for own in (self.condition, self.premise) if own)
+
+    @cached_property
+    def timeless_from(self) -> int | None:
+        """The first step from which the time makes no more difference to the plant or the property, if there is one.
+
+        There is one if the time is only compared with constants, since it passes them all.
+        """
+        step = 0
+        for formulas in (own for own in self.formulas if own and self.plant.clock in own.used):
+            clock = formulas.terms.index(("variable", (), self.plant.clock))
+            if clock in formulas.results:
+                return None
+            for term in (term for term in formulas.terms if clock in term.operands):
+                other = formulas.select([term.operands[term.operands[0] == clock and len(term.operands) > 1]])
+                if term.operation not in COMPARISONS or other.used or not (limit := Reals(40).values(other, ())[0]):
+                    return None
+                step = max(step, math.floor(Fraction(limit.high) / self.plant.period) + 1)
+        return step
 
 
 def _answers(domain: Json) -> Answers:

@@ -1,18 +1,21 @@
 """The initial box, divided into pieces by a split tree. Each factor's range has `CODES` equal, closed parts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
-from ..covers.splits import walk
+from ..covers.splits import Entry, walk
 from ..reading import require, vector
 from .model import Limits
 from .zonotopes import Zonotopes
 
 CODES = 2**48
-PIECE = ["piece"]  # the entry of a leaf
+# The entries of leaves. A proof has only the first. A violating share also has pieces that fail, and undecided ones.
+PIECE, FAILING, OPEN = ["piece"], ["fails"], ["open"]
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,21 @@ class InitialPieces:
 
     @staticmethod
     def of(tree: object, width: int) -> "InitialPieces":
+        return InitialPieces.sorted(tree, width, PIECE)[0]
+
+    @staticmethod
+    def sorted(tree: object, width: int, *kinds: Entry) -> list["InitialPieces"]:
+        """The leaves of each of these kinds. The tree must have no others."""
         whole = InitialPieces.whole(width)
         leaves = list(walk(tree, whole.lo, whole.hi))
-        require(all(entry == PIECE for entry, _ in leaves), "the tree of pieces has an unknown step")
-        return InitialPieces(*np.array([(part.lo, part.hi) for _, part in leaves]).transpose(1, 0, 2))
+        require(all(entry in kinds for entry, _ in leaves), "the tree of pieces has an unknown step")
+        every = InitialPieces(*np.array([(part.lo, part.hi) for _, part in leaves]).transpose(1, 0, 2))
+        return [every[np.array([entry == kind for entry, _ in leaves])] for kind in kinds]
+
+    @property
+    def share(self) -> Fraction:
+        """Of the initial box's volume."""
+        return Fraction(sum(map(math.prod, (self.hi - self.lo + 1).tolist())), CODES ** self.lo.shape[1])
 
     def __len__(self) -> int:
         return len(self.lo)

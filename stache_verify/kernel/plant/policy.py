@@ -35,6 +35,7 @@ class SetPolicy:
     wiring: Wiring  # its features are the factors' own values
     heads: tuple[int, ...]  # how many actions each has; none for controls
     tolerance: Floats  # of each factor's sensor
+    bias: Floats | float = 0.0  # a known error of each sensor, on top of that
 
     def answers(self, sets: Zonotopes) -> Iterator[Acted]:
         """Parts of the sets with answers. Every pair of a state and an answer that it may get lies in one of them."""
@@ -103,7 +104,7 @@ class SetPolicy:
         for part in (slice(start, start + batch) for start in range(0, len(sets), batch)):
             some = sets[part]
             seen = np.concatenate([some.generators, np.broadcast_to(misread, (len(some), *misread.shape))], axis=1)
-            inputs = Zonotope.spanned(wiring, some.centre, seen)
+            inputs = Zonotope.spanned(wiring, some.centre + self.bias, seen)
             yield part, Enclosure(wiring.network, inputs)
 
 

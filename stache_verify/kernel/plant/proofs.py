@@ -1,7 +1,7 @@
 """The three kinds of proof about a plant. Each starts from pieces that fill the initial box.
 
 A flow follows the pieces for some steps. A sweep does too, but after each stride of a few steps it replaces the sets by
-the lattice cells that they touch. An invariant is a set of cells that the pieces reach in one stride, and that one more
+the lattice cells that they touch. An invariant is a set of cells that the pieces reach in some steps, and that a
 stride maps into itself. In all three, the property is checked at every step.
 """
 
@@ -14,11 +14,13 @@ from ..arrays import Floats, Ints
 from ..covers.agreement import compare_on_readings
 from ..reading import Json, Rejected, counted, fields, require, whole_number
 from ..world import World
+from .enclosed_run import graph_of
 from .flow import SAMPLES, Course, Flow, FlowFault, Owners
+from .integration import Stepping
 from .key_runs import MOST_CELLS, NO_RUNS, count, covered, keys_in_batches, merged, unpacked
 from .lattice import Lattice, LatticeCells
 from .logbook import FlowOutcome, Logbook
-from .loop import ClosedLoop
+from .loop import ClosedLoop, Scenario
 from .model import PlantModel, RunProperty
 from .pieces import InitialPieces, tree_of_levels
 from .witness import confirm_run
@@ -26,8 +28,8 @@ from .zonotopes import Folding
 
 _KEYS = {"flow": ["steps"], "sweep": ["steps", "lattice"], "invariant": ["lattice", "cells"]}
 # These limit the work that a short certificate can ask for. The search stays within them.
-MOST_STEPS = {"always": 2_001, "eventually": 20_101}  # of a flow or a sweep
-MOST_STRIDE, MOST_KEPT, MOST_LARGEST = 5, 24, 2048
+MOST_STEPS = 20_101  # of a flow or a sweep, and before an invariant
+MOST_STRIDE, MOST_KEPT, MOST_LARGEST = 64, 24, 2048
 # The search widens an invariant's sets by this share of a cell, so that its proof also passes on a machine that rounds
 # differently.
 SPARE_MARGIN = 2.0**-14
@@ -45,6 +47,7 @@ class Shown(NamedTuple):
     sentence: str
     steps: int | None  # the goal is met within this many steps, or `always` holds for this many; None means for ever
     vacuous: bool | None  # whether `when` holds nowhere; None if that is undecided
+    margin: float  # at most the property's distance from failing
 
 
 def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: Any) -> Shown:
@@ -52,36 +55,44 @@ def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: An
     require(isinstance(proof, dict) and proof.get("method") in [*_KEYS], "its method is unknown")
     method, width, division = proof["method"], len(plant.names), "pieces" if world.version > 2 else "splits"
     keys = _KEYS[method] + (["example"] if "example" in proof and stated["when"] else [])
-    keys += ["largest"] if "largest" in proof and world.version > 2 else []
-    fields(proof, "the proof", "method", "units", "kept", division, *keys)
-    require(not stated["noise"] and stated["at_least"] is None, "a plant has no grid and no chance")
-    kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)
-    largest = whole_number(proof.get("largest", 0), "`largest`", 0, MOST_LARGEST)
-    folding = Folding(_numbers(proof["units"], "`units`", width), kept, largest)
-    require((folding.units > 1e-100).all(), "`units` are not positive")
-    prop = RunProperty(plant, world.space, stated)
-    reach = _Reach(world, ClosedLoop(prop, world.policies[0].graph(world.space.unrounded(every=True).factors)), folding)
+    keys += ["steps"] if method == "invariant" and "steps" in proof else []
+    reach = Reach(world, RunProperty(plant, world.space, stated), proof, ["method", division, *keys])
     pieces = InitialPieces.of(proof["pieces"] if world.version > 2 else tree_of_levels(proof["splits"], width), width)
     if method == "invariant":
-        steps, sentence = prop.within, _invariant(reach, pieces, proof)
+        steps, sentence = reach.loop.prop.within, _invariant(reach, pieces, proof)
     else:
-        steps, sentence = _flow(reach, pieces, proof)
-    compare_on_readings(world, reach.loop.wiring, reach.samples, reach.samples)
-    if plant.ends and not prop.eventually:
+        steps, sentence = confirm_flow(reach, pieces, proof)
+    reach.compare_with_runtime()
+    if plant.continuous and not reach.loop.prop.eventually:
+        sentence += ", at every instant"
+    if plant.ends and not reach.loop.prop.eventually:
         sentence += "; nothing is claimed once a run has ended"
     sentence += f"; the initial box is in {counted(len(pieces), 'piece')}"
-    return Shown(sentence, steps, _vacuous(reach, stated, proof.get("example")))
+    return Shown(sentence, steps, _vacuous(reach, stated, proof.get("example")), reach.margin)
 
 
-class _Reach:
-    """Follows owners on behalf of one proof. Any fault rejects that proof."""
+class Reach:
+    """Follows owners on behalf of one proof, with its hints. Any fault rejects that proof."""
 
-    def __init__(self, world: World, loop: ClosedLoop, folding: Folding) -> None:
-        self.world, self.loop, self.folding = world, loop, folding
-        self.relevant = False  # whether `when` may hold anywhere so far
-        self.samples: Floats = np.zeros((0, loop.width))
-        self._logbook, self._priorities = Logbook(loop, folding, world.ledger), np.zeros(0)
+    def __init__(
+        self, world: World, prop: RunProperty, proof: Json, keys: list[str], scenario: Scenario | None = None
+    ) -> None:
+        """`keys` are those that the proof must have besides the hints."""
+        hints = ["units", "kept", *["largest"] * ("largest" in proof), *["stepping"] * prop.plant.continuous]
+        fields(proof, "the proof", *hints, *keys)
+        units = _numbers(proof["units"], "`units`", len(prop.plant.names))
+        require((units > 1e-100).all(), "`units` are not positive")
+        kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)
+        self.folding = Folding(units, kept, whole_number(proof.get("largest", 0), "`largest`", 0, MOST_LARGEST))
+        stepping = Stepping.read(proof["stepping"]) if prop.plant.continuous else None
+        self.world, self.loop = world, ClosedLoop(prop, graph_of(world, prop.plant), stepping, scenario)
+        self.relevant, self.margin = False, np.inf  # so far: whether `when` may hold anywhere, and the least margin
+        self.samples: Floats = np.zeros((0, self.loop.width))
+        self._logbook, self._priorities = Logbook(self.loop, self.folding, world.ledger), np.zeros(0)
         self._random = np.random.default_rng(0)
+
+    def compare_with_runtime(self) -> None:
+        compare_on_readings(self.world, self.loop.wiring, self.samples, self.samples)
 
     def outcomes(self, lattice: Lattice | None, owners: InitialPieces | Ints, course: Course) -> Iterator[FlowOutcome]:
         """The outcomes of following some pieces, or some cells of the lattice, from the logbook or else afresh.
@@ -92,7 +103,7 @@ class _Reach:
         fresh = (found for part in _batches(lattice, owners) for found in self._follow(part, course._replace(margin=0)))
         for outcome in fresh if recalled is None else recalled:
             self.world.tick()
-            self.relevant |= outcome.relevant
+            self.relevant, self.margin = self.relevant or outcome.relevant, min(self.margin, outcome.margin)
             # Reservoir sampling: each reading gets a random priority, and those with the lowest so far are kept.
             priorities = np.append(self._priorities, self._random.random(len(outcome.samples)))
             kept = np.argsort(priorities)[:SAMPLES]
@@ -121,10 +132,10 @@ def _batches(lattice: Lattice | None, owners: InitialPieces | Ints) -> Iterator[
     return (LatticeCells(lattice, keys) for keys in keys_in_batches(owners, _BATCH))
 
 
-def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None, str]:
+def confirm_flow(reach: Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None, str]:
     """Check a flow or a sweep. Returns the steps for `Shown`, and the verdict in words."""
     prop, within = reach.loop.prop, reach.loop.prop.within
-    left = steps = whole_number(proof["steps"], "`steps`", 0, MOST_STEPS["eventually" if prop.eventually else "always"])
+    left = steps = whole_number(proof["steps"], "`steps`", 0, MOST_STEPS)
     shown = steps - prop.uses_action  # the last step at whose state the property was checked
     require(within is None or shown <= within, f"it follows {shown:,} steps, past `within`: too late")
     owners: InitialPieces | Ints = pieces
@@ -133,11 +144,11 @@ def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None
         lattice, stride = _lattice(reach, proof)
         while left > stride:
             runs = NO_RUNS
-            for outcome in reach.outcomes(cells_of, owners, Course(stride, lattice)):
+            for outcome in reach.outcomes(cells_of, owners, Course(stride, lattice, first=steps - left)):
                 runs = merged(np.vstack((runs, outcome.landed)))
                 require(count(runs) <= MOST_CELLS, f"a sweep has over {MOST_CELLS:,} cells")
             cells_of, owners, left = lattice, runs, left - stride if len(runs) else 0
-    under_way = sum(outcome.under_way for outcome in reach.outcomes(cells_of, owners, Course(left)))
+    under_way = sum(outcome.under_way for outcome in reach.outcomes(cells_of, owners, Course(left, first=steps - left)))
     if prop.eventually:
         require(not under_way, f"a run may not have met the goal after {shown:,} steps")
         return shown, f"every run meets the goal by step {shown:,}"
@@ -147,20 +158,26 @@ def _flow(reach: _Reach, pieces: InitialPieces, proof: Json) -> tuple[int | None
     return within, f"it holds up to step {within:,}"
 
 
-def _invariant(reach: _Reach, pieces: InitialPieces, proof: Json) -> str:
-    """By induction: after one stride every run is in the listed cells, and after each further one it is again."""
+def _invariant(reach: Reach, pieces: InitialPieces, proof: Json) -> str:
+    """By induction: after the first `steps` every run is in the listed cells, and after each stride it is again.
+
+    By then the time must have passed all that it is compared with, so that each stride is like any other.
+    """
     require(not reach.loop.prop.eventually, "an invariant does not show that a goal is met")
     lattice, stride = _lattice(reach, proof)
     runs, course = unpacked(proof["cells"], lattice.side**reach.loop.width), Course(stride, lattice, SPARE_MARGIN)
-    for outcome in reach.outcomes(None, pieces, course):
+    lead = whole_number(proof.get("steps", stride), "`steps`", 0, MOST_STEPS)
+    timeless = reach.loop.prop.timeless_from
+    require(timeless is not None and timeless <= lead, "the time still matters when the invariant begins")
+    for outcome in reach.outcomes(None, pieces, course._replace(steps=lead)):
         require(covered(outcome.landed, runs), "the start leads to a cell that is not listed")
-    for outcome in reach.outcomes(lattice, runs, course):
+    for outcome in reach.outcomes(lattice, runs, course._replace(first=lead)):
         require(covered(outcome.landed, runs), "a cell leads to a cell that is not listed")
     span = "for as long as a run lasts" if reach.loop.plant.ends else "for all time"
     return f"it holds {span}: no run leaves an invariant of {counted(count(runs), 'cell')}"
 
 
-def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
+def _vacuous(reach: Reach, stated: Json, example: Any) -> bool | None:
     """Whether `when` holds nowhere. The sets can show that; to show that it holds somewhere takes an `example` run."""
     if example is not None:
         confirm_run(
@@ -173,12 +190,13 @@ def _vacuous(reach: _Reach, stated: Json, example: Any) -> bool | None:
     return False
 
 
-def _lattice(reach: _Reach, proof: Json) -> tuple[Lattice, int]:
+def _lattice(reach: Reach, proof: Json) -> tuple[Lattice, int]:
     centre, edges, stride = fields(proof["lattice"], "the lattice", "centre", "edges", "stride")
     width = reach.loop.width
     stride = whole_number(stride, "`stride`", 1, MOST_STRIDE)
     centre = _numbers(centre, "the lattice's centre", width)
-    return Lattice(centre, _numbers(edges, "the lattice's matrix", width, width)), stride
+    edges = _numbers(edges, "the lattice's matrix", width, width)
+    return Lattice(centre, edges, len(reach.loop.plant.parameters)), stride
 
 
 def _numbers(value: object, what: str, *shape: int) -> Floats:

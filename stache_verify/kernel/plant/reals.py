@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from ..language.terms import Formulas
+from ..language.terms import Formulas, atan2_by
 
 _EXACT = {"add": operator.add, "subtract": operator.sub}
 _EXACT |= {"multiply": operator.mul, "divide": operator.truediv}
@@ -35,7 +35,7 @@ class Real(NamedTuple):
         return type(self.low) is Fraction
 
 
-_ONE, _TWO = Real.exactly(1), Real.exactly(2)
+_ZERO, _ONE, _TWO = Real.exactly(0), Real.exactly(1), Real.exactly(2)
 
 
 class Reals:
@@ -108,7 +108,7 @@ class Reals:
         return self.negate(self.max(self.negate(a), self.negate(b)))
 
     def abs(self, x: Real) -> Real:
-        return self.max(self.max(x, self.negate(x)), Real.exactly(0))
+        return self.max(self.max(x, self.negate(x)), _ZERO)
 
     def clip(self, x: Real, least: Real, most: Real) -> Real:
         return self.min(self.max(x, least), most)
@@ -130,8 +130,13 @@ class Reals:
     def exp(self, x: Real) -> Real | None:
         return _ONE if x.low == x.high == 0 else self._rising(self.down.exp, x)
 
+    def log(self, x: Real) -> Real | None:
+        if x.low <= 0:
+            return None
+        return _ZERO if x.low == x.high == 1 else self._rising(self.down.ln, x)
+
     def _rising(self, function: Callable[[Decimal], Decimal], x: Real) -> Real | None:
-        """Apply an increasing function. Decimal's sqrt and exp always round to nearest, so each end is moved out."""
+        """Apply an increasing function. Decimal's functions always round to nearest, so each end is moved out."""
         low, high = map(function, self.decimals(x))
         return _finite(self.down.next_minus(low), self.up.next_plus(high))
 
@@ -139,6 +144,28 @@ class Reals:
         x = self.clip(x, Real.exactly(-_SATURATED), Real.exactly(_SATURATED))
         growth = self.do("exp", self.do("multiply", _TWO, x))
         return self.do("subtract", _ONE, self.do("divide", _TWO, self.do("add", growth, _ONE)))
+
+    def atan(self, x: Real) -> Any:
+        """Halving the angle eight times brings x below 0.01. What the series then omits is less than its next term."""
+        for _ in range(8):
+            x = self.do("divide", x, self.do("add", _ONE, self.do("sqrt", self.do("add", _ONE, self.power(x, 2)))))
+            if x is None:
+                return None
+        total, power, factor = _ZERO, x, self.negate(self.power(x, 2))
+        for n in range(1, self.digits, 2):
+            total, power = (
+                self.do("add", total, self.do("divide", power, Real.exactly(n))),
+                self.do("multiply", power, factor),
+            )
+        if power is None or not self.abs(x).high < 1:
+            return None
+        most = self.abs(power)
+        return self.do("multiply", Real.exactly(256), self.do("add", total, Real(self.negate(most).low, most.high)))
+
+    def atan2(self, y: Real, x: Real) -> Any:
+        if y.low == y.high == 0:
+            return _ZERO if x.low >= 0 else self.pi() if x.high < 0 else None
+        return atan2_by(self.do, y, x)
 
     def cos(self, x: Real) -> Real | None:
         return _ONE if x.low == x.high == 0 else self._wave(x, 0)

@@ -28,6 +28,10 @@ class TrueRun:
         self.plant, self.reals, self.steps = plant, Reals(digits), 0
         self.state = _inside(start, plant.initial)
 
+    @property
+    def _variables(self) -> RealState:
+        return [*self.state, Real.exactly(self.steps * self.plant.period)]
+
     def floats(self) -> list[float]:
         return [float(x.low) for x in self.state]
 
@@ -37,11 +41,11 @@ class TrueRun:
         The default target is the exact next state, rounded to floats.
         """
         plant = self.plant
-        given = [*self.state, *map(Real.exactly, answers)]
+        given = [*self._variables, *map(Real.exactly, answers)]
         given += _inside(pushes, [*plant.disturbance.values()])
         self.state = [self._clear(value, "the next state") for value in self.reals.values(plant.next, given)]
         aims = self.floats() if target is None else target
-        self.state = self.toward(aims, [plant.slack] * len(aims))
+        self.state = self.toward(aims, [plant.slack * (name not in plant.parameters) for name in plant.names])
         self.steps += 1
 
     def toward(self, target: Floats | Sequence[float], amounts: Sequence[Fraction]) -> RealState:
@@ -57,7 +61,7 @@ class TrueRun:
         return moved
 
     def meets(self, condition: Formulas, answers: Iterable[float], what: str) -> bool:
-        (holds,) = self.reals.values(condition, [*self.state, *map(Real.exactly, answers)])
+        (holds,) = self.reals.values(condition, [*self._variables, *map(Real.exactly, answers)])
         return bool(self._clear(holds, what))
 
     def _clear(self, value: Any, what: str) -> Any:

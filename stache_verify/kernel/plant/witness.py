@@ -2,68 +2,45 @@
 
 Each step of the trace is first compared with the equations in float64. That only shows that the numbers which users
 read are close to the truth. The verdict rests on the run that is then made in real arithmetic (`run.py`).
+A plant with rates has no such run, and gets an enclosure in its place (`enclosed_run.py`).
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Floats
 from ..language.terms import CONDITIONS, FLOAT64_OR_NAN, Formulas
 from ..network.rounding import UNDERFLOW
-from ..reading import Rejected, fields, list_of, require, require_same, whole_number
+from ..reading import Rejected, require
 from ..world import World
-from .model import Limits, PlantModel, RunProperty
+from .enclosed_run import confirm_enclosed
+from .integration import Stepping
+from .model import PlantModel, RunProperty
 from .reals import Real
 from .run import DIGITS, RealState, TrueRun, Unclear
+from .trace import DRIFT, Trace, answer_to, read_trace
 
 ROUNDING = 2.0**-44  # the relative error allowed to each value in a step of the trace
-OTHER_MACHINE = 2.0**-17  # how far a stated control may be from this machine's, relative to its largest value
-_DRIFT = 2.0**-10  # how far the true run may be from the trace, relative to the factor's largest value
 _ROOM = Fraction(1, 2**40)  # the relative widening of a box, for a run that converges to a loop without closing it
 _STEPS = 1024  # compared at a time, since each term of the equations keeps a number for each
-_KEYS = "state", "action", "seen"
 
 
-class Trace(NamedTuple):
-    """A witness as arrays, with a row for each step. The last step may lack a reading, an answer or a disturbance."""
-
-    states: Floats
-    seen: Floats
-    answers: Floats  # as the policy gives them on this machine
-    pushes: Floats  # the disturbances
-    loop: int | None  # the step to which the last one leads back, if the run repeats for ever
-    ended: bool
-
-
-def confirm_run(world: World, prop: RunProperty, witness: object) -> str:
+def confirm_run(world: World, prop: RunProperty, witness: Any) -> str:
     """Returns a sentence on what was confirmed."""
-    plant = prop.plant
-    *last, trace, loop, ended = fields(witness, "the witness", *_KEYS, "trace", "loop", "terminated")
-    require(isinstance(trace, list) and trace and type(ended) is bool, "the witness has no trace")
-    steps = [fields(step, "a step of the trace", *_KEYS, "disturbance") for step in trace]
-    require_same(last, steps[-1][:3], "the witness's state, action and misreading")
-    require(not ended or (last[1:] == [None, None] and steps[1:]), "the trace acts after its end")
-    states = np.array([_numbers(step[0], plant.names, "a state of the trace") for step in steps])
-    _require_within(states[:1], plant.initial, "the trace does not start in the initial box")
-    acting = steps[:-1] if ended else steps
-    seen = _seen(plant, states, acting, prop.sensor_errors)
-    ours, theirs = _answers(world, seen, acting)
-    following = states[1:]
-    if loop is not None:
-        require(not ended and prop.eventually, "the witness has a loop that shows nothing")
-        start = whole_number(loop, "the start of the loop", 0, len(states) - 1)
-        following = np.vstack((following, states[start]))
+    plant, trace = prop.plant, read_trace(world, prop, witness)
+    if plant.continuous:
+        return confirm_enclosed(world, prop, trace, Stepping.read(witness["stepping"]))
+    following = trace.states[1:] if trace.loop is None else np.vstack((trace.states[1:], trace.states[trace.loop]))
     moves = len(following)
-    pushes = _disturbances(plant, [step[3] for step in steps], moves)
-    variables = np.hstack((states[:moves], theirs[:moves], pushes))
+    times = np.array([float(step * plant.period) for step in range(moves)])
+    variables = np.column_stack((trace.states[:moves], times, trace.stated_answers[:moves], trace.pushes[:, 0]))
     for first in range(0, moves, _STEPS):
         world.tick()
         _require_steps(plant, variables[first:][:_STEPS], following[first:][:_STEPS], first)
-    replay = _Replay(world, prop, Trace(states, seen, ours, pushes, loop, ended))
+    replay = _Replay(world, prop, trace)
     for digits in DIGITS[:-1]:
         with suppress(Unclear):
             return replay.confirm(digits)
@@ -76,7 +53,7 @@ class _Replay:
     def __init__(self, world: World, prop: RunProperty, trace: Trace) -> None:
         self.world, self.prop, self.plant, self.trace = world, prop, prop.plant, trace
         sizes = np.abs(trace.states).max(axis=0)
-        self.drift = _DRIFT * sizes + ROUNDING * sizes.max() + UNDERFLOW
+        self.drift = DRIFT * sizes + ROUNDING * sizes.max() + UNDERFLOW
         items = world.domain["observation"]["items"] or ()
         computed = any(isinstance(item, dict) and "expression" in item for item in items)
         plain = world.policies[0].encoding == "vector" and not computed
@@ -101,7 +78,7 @@ class _Replay:
                 reached = run.meets(self.prop.condition, answers, "the goal")
                 require(not reached, "the witness reaches the goal")
             after = step + 1 if step + 1 < len(trace.states) else trace.loop
-            run.advance(answers, trace.pushes[step], trace.states[after])
+            run.advance(answers, trace.pushes[step, 0], trace.states[after])
             ended = ends is not None and run.meets(ends, (), "`ends`")
             due = trace.ended and after == len(trace.states) - 1
             require(ended == due, f"the trace is wrong about whether step {step} ends the episode")
@@ -116,7 +93,7 @@ class _Replay:
             raise Unclear(f"at step {step:,}, what the policy sees is too close to call")
         if (self.shown_as(low) == self.shown_as(stated)).all():
             return np.asarray(self.trace.answers[step])
-        answers = _answer(self.world, low)
+        answers = answer_to(self.world, low)
         same = self.world.controls or (answers == self.trace.answers[step]).all()
         require(same, f"without rounding, the policy acts otherwise at step {step} of the trace")
         return answers
@@ -164,61 +141,6 @@ def _widened(run: TrueRun, pairs: list[tuple[Real, Real]]) -> RealState:
         below, above = (run.reals.decimals(Real.exactly(end)) for end in (low - room, high + room))
         box.append(before if _holds(before, after) else Real(below.low, above.high))
     return box
-
-
-def _numbers(given: object, names: Sequence[str], what: str) -> list[float]:
-    values = fields(given, what, *names)
-    require(list_of(values, int, float), f"{what} holds something other than a number")
-    require(np.isfinite(np.array(values, float)).all(), f"{what} is not finite")
-    return list(map(float, values))
-
-
-def _require_within(values: Floats, ranges: Sequence[Limits], fault: str) -> None:
-    low, high = np.array(ranges, float).reshape(-1, 2).T
-    require(((low <= values) & (values <= high)).all(), fault)
-
-
-def _seen(plant: PlantModel, states: Floats, steps: list[list[Any]], tolerance: Sequence[Fraction]) -> Floats:
-    seen = states[: len(steps)].copy()
-    for row, (_, _, shown, _) in enumerate(steps):
-        if shown is not None:
-            seen[row] = _numbers(shown, plant.names, "a misreading in the trace")
-            for column, pair in enumerate(zip(seen[row].tolist(), states[row].tolist(), strict=True)):
-                error = abs(Fraction(pair[0]) - Fraction(pair[1]))
-                require(error <= tolerance[column], "a misreading exceeds the tolerance")
-    return seen
-
-
-def _answer(world: World, reading: Floats) -> Floats:
-    world.tick()
-    policy = world.policies[0]
-    if world.controls:
-        return np.array(policy.outputs_between(reading), float)
-    return np.array(np.unravel_index(policy.run_between(reading[None])[0][0], world.sizes), float)
-
-
-def _answers(world: World, seen: Floats, steps: list[list[Any]]) -> tuple[Floats, Floats]:
-    """The policy's answers as this machine gives them, one state at a time, and as the trace states them."""
-    ours = np.array([_answer(world, reading) for reading in seen])
-    if world.controls:
-        theirs = np.array([_numbers(step[1], world.controls, "an action") for step in steps])
-        wrong = (np.abs(theirs - ours) > OTHER_MACHINE * np.abs(ours).max(axis=0)).any(axis=1)
-    else:
-        codes = [world.action_index(step[1], "the trace") for step in steps]
-        theirs = np.column_stack(np.unravel_index(codes, world.sizes)).astype(float)
-        wrong = (theirs != ours).any(axis=1)
-    require(not wrong.any(), f"the policy acts otherwise at step {wrong.argmax()} of the trace")
-    return ours, theirs
-
-
-def _disturbances(plant: PlantModel, given: list[Any], moves: int) -> Floats:
-    names = list(plant.disturbance)
-    idle = given[moves:] if names else given
-    require(all(entry is None for entry in idle), "the trace has a disturbance that moves nothing")
-    rows = [_numbers(entry or {}, names, "a disturbance") for entry in given[:moves]]
-    values = np.array(rows).reshape(moves, len(names))
-    _require_within(values, [*plant.disturbance.values()], "a disturbance is out of its range")
-    return values
 
 
 def _require_steps(plant: PlantModel, variables: Floats, following: Floats, first: int) -> None:

@@ -47,7 +47,12 @@ class Zonotopes:
 
     @staticmethod
     def joined(parts: Sequence["Zonotopes"]) -> "Zonotopes":
-        return Zonotopes(*map(np.concatenate, zip(*((p.centre, p.generators, p.radius) for p in parts), strict=True)))
+        """Sets with fewer generators than the others get generators of length 0."""
+        centre, radius = np.concatenate([p.centre for p in parts]), np.concatenate([p.radius for p in parts])
+        generators, start = np.zeros((len(centre), max(p.generators.shape[1] for p in parts), centre.shape[1])), 0
+        for part in parts:
+            generators[start : (start := start + len(part)), : part.generators.shape[1]] = part.generators
+        return Zonotopes(centre, generators, radius)
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -58,6 +63,14 @@ class Zonotopes:
     @property
     def reach(self) -> Floats:
         return np.einsum("igj->ij", np.abs(self.generators)) + self.radius
+
+    @property
+    def finite(self) -> Mask:
+        return np.asarray(np.isfinite(self.centre + self.generators.sum(axis=1) + self.radius).all(axis=1))
+
+    def variables(self, columns: Sequence[int]) -> "Zonotopes":
+        """The sets with just these variables. One that is listed twice gets a copy."""
+        return Zonotopes(self.centre[:, columns], self.generators[:, :, columns], self.radius[:, columns])
 
     @property
     def boxes(self) -> Floats:

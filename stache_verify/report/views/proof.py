@@ -1,8 +1,6 @@
 """The verdicts of `prove`, each violation with its witness."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterator
 
 from stache_verify.claims.property import Property
 from stache_verify.domains.domain import Domain
@@ -26,14 +24,15 @@ from stache_verify.report.document import (
 )
 from stache_verify.report.figures.charts import Bar, shares
 from stache_verify.report.markup import clip
-from stache_verify.report.views import maps
+from stache_verify.report.views import maps, plant_runs
 from stache_verify.report.views.common import CROSS_CHECK, shown_steps, tally
-from stache_verify.results.plant import PlantStep, PlantVerdict
+from stache_verify.results.plant import PlantStep, PlantVerdict, StartShare
 from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
 from stache_verify.results.sentences import (
     disturbance,
     ending,
     finding,
+    margin_text,
     misreading,
     precise,
     shares_text,
@@ -47,7 +46,9 @@ from stache_verify.results.sentences import (
 def view(result: Proof) -> Document:
     pairs = enumerate(zip(result.context.spec, result.properties, strict=True), 1)
     verdicts = VerdictList([_entry(result.context.domain, number, *pair) for number, pair in pairs])
-    headline, section = _headline(result), PageOnly(lambda: Section("Properties", verdicts))
+    headline, section = _headline(result), [PageOnly(lambda: Section("Properties", verdicts))]
+    if (plant := result.context.domain.plant) and any(isinstance(own, PlantVerdict) for own in result.properties):
+        section.append(PageOnly(lambda: plant_runs.equations(plant)))
     return Document(
         "Proof", result.status, headline, result.assumptions, None, section, opening=[verdicts, " ", strong(headline)]
     )
@@ -75,6 +76,8 @@ def _headline(result: Proof) -> str:
 def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> VerdictEntry:
     found, scope = finding(prop, verdict), note(f" {verdict.scope}")
     lines: list[Block] = [(warning(found) if verdict.vacuous else found, scope)]
+    if isinstance(verdict, PlantVerdict):
+        lines += [margin_text(verdict), *verdict.advice]
     if verdict.cross_check != "skipped":
         lines.append(PageOnly(lambda: note(f"Cross-check: {CROSS_CHECK[verdict.cross_check]}.")))
     details = list(evidence(domain, verdict, verdict.witness, number)) or None
@@ -85,8 +88,8 @@ def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> Ver
 
 def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: int) -> Iterator[Block]:
     """The figures and tables behind a verdict. `number` is the property's, and goes into the figures' names."""
-    if isinstance(verdict, PlantVerdict):
-        yield PageOnly(lambda: _plant_figures(domain.space.names, verdict, witness, number))
+    if isinstance(verdict, PlantVerdict) and (plant := domain.plant) is not None:
+        yield PageOnly(lambda: plant_runs.figures(plant, verdict, number))
     if verdict.violating_share is not None and verdict.violating_share.at_most:
         yield _violating_share(verdict.violating_share, number)
     if witness is not None:
@@ -103,27 +106,6 @@ def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: 
         )
 
 
-def _plant_figures(
-    names: Sequence[str], verdict: PlantVerdict, witness: Witness | None, number: int
-) -> Iterator[Block]:
-    from stache_verify.report.figures.plant import MOST_FACTORS, PlantFigures
-
-    if verdict.scene is None:
-        return
-    states = np.array([list(step.state.values()) for step in witness.trace]) if witness and witness.trace else None
-    figures = PlantFigures(names, verdict.scene, states, verdict.status == "proved")
-    remark = "A line only joins the states of a run, and the simulated runs prove nothing."
-    if verdict.scene.tube is not None:
-        remark = f"The set is drawn a little larger than it is. {remark}"
-    if len(names) > 1:
-        yield Figure(f"plane-{number}", f"The runs of property {number} in the phase plane. {remark}", figures.planes)
-    yield Figure(f"time-{number}", f"The runs of property {number} over time.", figures.over_time)
-    if len(names) > MOST_FACTORS:
-        yield note(
-            f"Only {MOST_FACTORS} of the {len(names):,} factors are drawn, first those that the property limits."
-        )
-
-
 def _violating_share(share: Share, number: int) -> Block:
     amounts = {"fails": share.at_least, "undecided": share.at_most - share.at_least, "holds": 1 - share.at_most}
     parts = [
@@ -131,9 +113,12 @@ def _violating_share(share: Share, number: int) -> Block:
         for (label, amount), colour in zip(amounts.items(), ("red", "orange", "green"), strict=True)
         if amount
     ]
-    heading = "large boxes in which it holds (add one to `when` to mend the rule)"
-    boxes = Table([heading], share.holds_where, lambda where: [code(where)], line="It holds where {}".format)
-    return [Figure(f"violating-share-{number}", "The property's scope, by where it holds.", shares(parts)), boxes]
+    heading, whole = "large boxes in which it holds (add one to `when` to mend the rule)", "The property's scope"
+    line = "It holds where {}"
+    if isinstance(share, StartShare):
+        heading, whole, line = "large boxes of starts from which it holds", "The initial box", "It holds from {}"
+    boxes = Table([heading], share.holds_where, lambda where: [code(where)], line=line.format)
+    return [Figure(f"violating-share-{number}", f"{whole}, by where it holds.", shares(parts)), boxes]
 
 
 def _proved_share(share: float, whole: str, number: int) -> Figure:
@@ -152,11 +137,23 @@ def _witness(domain: Domain, witness: Witness, number: int) -> Block:
         step = steps[index]
         state = precise(step.state) if index == len(steps) - 1 else step.state
         seen, action = misreading(step), None if step.action is None else strong(str(step.action))
-        return [str(index) if traced else None, state, seen and marked(seen), action, disturbance(step)]
+        time = f"{step.time:g}" if isinstance(step, PlantStep) and step.time is not None else None
+        return [
+            str(index) if traced and time is None else None,
+            time,
+            state,
+            seen and marked(seen),
+            action,
+            disturbance(step),
+        ]
 
     numbers, line = shown_steps(len(steps)), None if traced else lambda _: next(witness_lines(witness))
     table = Table(
-        ("step", "state", "seen as", "action", "disturbance"), numbers, cells, summary_rows=len(numbers), line=line
+        ("step", "time", "state", "seen as", "action", "disturbance"),
+        numbers,
+        cells,
+        summary_rows=len(numbers),
+        line=line,
     )
     if isinstance(steps[0], PlantStep):
         return [table, ending(witness)]

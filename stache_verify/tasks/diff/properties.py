@@ -161,5 +161,6 @@ def _from_start(subject: Subject, prop: Property, start: Floats) -> Verdict:
     domain.plant = plant = copy.copy(domain.plant)
     assert plant is not None
     plant.initial = tuple((Fraction(value), Fraction(value)) for value in start.tolist())
+    plant.parameters = dict(zip(plant.parameters, plant.initial[len(plant.space) :], strict=True))
     named = replace(prop, name=f"{prop.name}, from {start.tolist()}")  # a checkpoint tells proofs apart by the name
     return prove_properties(replace(subject, domain=domain), [named]).properties[0]

@@ -20,7 +20,8 @@ def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: E
     """
     answers = plant.answers(episode.answers)
     states = np.array([*episode.values, episode.last])
-    variables = np.hstack((states, np.vstack((answers, np.full(answers.shape[1], np.nan)))))  # no action in the last
+    padded = np.vstack((answers, np.full(answers.shape[1], np.nan)))  # there is no action in the last state
+    variables = plant.variables(states, np.arange(len(states)), padded)
     judged = np.arange(len(states)) <= last_step
     entered = judged.copy()  # the states that `ends` was asked about
     entered[0], entered[-1] = False, judged[-1] or (episode.stop == "terminated" and judged[-2])
@@ -34,8 +35,8 @@ def rests_on_rounding(subject: Subject, plant: Plant, prop: Property, episode: E
                 while run.steps < step:
                     subject.budget.tick()
                     run.advance(answers[run.steps], episode.disturbances[run.steps], states[run.steps + 1])
-                in_floats = formulas.evaluate(variables[[step], : formulas.width])[0, 0] == 1
-                if run.meets(formulas, np.nan_to_num(variables[step, states.shape[1] :]), "a condition") != in_floats:
+                in_floats = formulas.evaluate(variables[[step]])[0, 0] == 1
+                if run.meets(formulas, np.nan_to_num(padded[step]), "a condition") != in_floats:
                     return True
     except Unclear:
         return True

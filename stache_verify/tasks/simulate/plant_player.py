@@ -14,7 +14,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.environment import closing
-from stache_verify.domains.plant.plant import EnvSource, Plant, as_floats
+from stache_verify.domains.plant.plant import INSTANTS, EnvSource, Plant, as_floats
 from stache_verify.domains.plant.real import compare_with_env
 from stache_verify.domains.real_environment import make_real
 from stache_verify.engines.closed_loop.plant.question import has_values
@@ -56,7 +56,7 @@ def _require_same_equations(subject: Subject, plant: Plant, source: EnvSource) -
 
 
 class PlantPlayer(Player):
-    """Steps the plant's equations. An episode's observations are the states themselves."""
+    """Steps the plant's equations. An episode's observations are the states themselves, with the parameters."""
 
     def __init__(self, subject: Subject, plant: Plant, env: Any) -> None:
         super().__init__(subject, subject.oracle, env)
@@ -70,6 +70,10 @@ class PlantPlayer(Player):
             f"Each follows the plant's equations in float64, with no slack. The plant {self.plant.summary()}.",
             "Starts and disturbances are drawn uniformly from their ranges. The worst case may be far worse.",
         ]
+        if self.plant.continuous:
+            found.append(
+                f"Each disturbance is held for a period, and `always` is tested at {INSTANTS} instants of each."
+            )
         if self.env is not None:
             found.append(f"The rewards are those of {self.name_with_versions}, until it ends its episode.")
         return found
@@ -79,8 +83,9 @@ class PlantPlayer(Player):
     ) -> Episode:
         with warnings.catch_warnings(action="ignore"):  # of overflow, and of states that the environment never has
             super().play(episode, misreading, scores, steps)
-        variables = np.hstack((episode.values, self.plant.answers(episode.answers), episode.disturbances))
-        following = np.array([*episode.values[1:], episode.last])
+        steps, answers = np.arange(len(episode.values)), self.plant.answers(episode.answers)
+        variables = self.plant.variables(np.array(episode.values), steps, answers, np.array(episode.disturbances))
+        following = self.plant.variables(np.array([*episode.values[1:], episode.last]), steps + 1)
         usable = np.isfinite(following).all(axis=1)
         if not (has_values(self.plant.next, variables[usable]) and has_values(self.plant.ends, following[usable])):
             raise InputError(
@@ -105,8 +110,13 @@ class PlantPlayer(Player):
             self._step_environment(episode, output)
         answers = self.plant.answers(output.actions if output.controls is None else output.controls)
         episode.disturbances.append(self._random.uniform(*self._disturbance))
-        episode.last = following = self.plant.step(state[None], answers, episode.disturbances[-1][None])[0]
-        if np.isfinite(following).all() and self.plant.ended(following[None])[0]:
+        steps, follow = len(episode.values), self.plant.path if self.plant.continuous else self.plant.step
+        *between, following = follow(state[None], answers, episode.disturbances[-1][None], steps - 1).reshape(
+            -1, len(state)
+        )
+        episode.last = following
+        episode.paths += [np.array(between)] if between else []
+        if np.isfinite(following).all() and self.plant.ended(following[None], steps)[0]:
             episode.ended, episode.stop = True, "terminated"
         elif not (np.abs(following) < _LARGEST).all():
             episode.stop = "diverged"

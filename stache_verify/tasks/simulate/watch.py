@@ -9,7 +9,7 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
-from stache_verify.engines.closed_loop.plant.question import has_values
+from stache_verify.engines.closed_loop.plant.question import RunJudge, has_values
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.language.terms import Formulas
 from stache_verify.results.proof import Step
@@ -57,6 +57,9 @@ class Watch:
         self._holds, scored = _condition(subject, getattr(prop, key), f"`{key}` of the property {prop.name!r}", prop)
         self._applies, scoped = _condition(subject, prop.when or "true", f"`when` of the property {prop.name!r}", prop)
         self.needs_scores = scored or scoped
+        self.plant = subject.domain.plant if prop.is_about_plant(subject) else None
+        at_every_instant = self.plant is not None and self.plant.continuous and prop.eventually is None
+        self._judge = RunJudge(self.plant, prop) if self.plant and at_every_instant else None
         self._outcomes: Counter[str] = Counter()
         self._in_scope = self._steps = 0
         self._ended_after: list[int] = []  # the steps of each episode that kept `always` until it terminated
@@ -72,8 +75,10 @@ class Watch:
         steps = min(len(condition.holds), len(premise.holds), self.last_step(player) + 1)
         holds, applies, always = condition.holds[:steps], premise.holds[:steps], self.prop.eventually is None
         settles = applies & ~holds if always else holds
+        between = self._fails_between(episode, min(steps, self.last_step(player))).any(axis=1)
+        settles[: len(between)] |= between
         step = int(settles.argmax()) if settles.any() else steps - 1
-        in_scope = bool(applies.any()) or not always
+        in_scope = bool(applies.any() or between.any()) or not always
         if not (premise.has_values(np.arange(step + 1)) and condition.has_values(np.flatnonzero(applies[: step + 1]))):
             return EpisodeFinding("undecided", step, in_scope, _NO_VALUE)
         if settles.any():
@@ -88,10 +93,24 @@ class Watch:
             "undecided", step, in_scope, _WHY_UNDECIDED[episode.stop].format(steps=len(episode.outputs))
         )
 
+    def _fails_between(self, episode: Episode, steps: int) -> Mask:
+        """(periods, instants): with rates, where `always` fails between the first decisions."""
+        if self._judge is None or not (paths := np.array(episode.paths[:steps])).size:
+            return np.zeros((0, 1), bool)
+        periods, instants, width = paths.shape
+        answers = np.repeat(self._judge.plant.answers(episode.answers)[:periods], instants, axis=0)
+        times = np.arange(periods)[:, None] + np.arange(1, instants + 1) / (instants + 1)
+        fails = self._judge.judge(paths.reshape(-1, width), answers, times.ravel()).fails
+        return np.asarray(fails.reshape(periods, instants) & np.isfinite(paths).all(axis=2))
+
     def record(self, finding: EpisodeFinding, episode: Episode, states: Floats) -> None:
-        plant = self.subject.domain.plant if self.prop.is_about_plant(self.subject) else None
-        decided = finding.outcome != "undecided"
-        if plant and decided and rests_on_rounding(self.subject, plant, self.prop, episode, finding.step):
+        plant, decided = self.plant, finding.outcome != "undecided"
+        if (
+            plant
+            and not plant.continuous
+            and decided
+            and rests_on_rounding(self.subject, plant, self.prop, episode, finding.step)
+        ):
             finding = finding._replace(outcome="undecided", why_undecided=_ROUNDING)
         self._outcomes[finding.outcome] += 1
         self._in_scope += finding.in_scope
@@ -131,7 +150,13 @@ class Watch:
         )
 
     def _step(self, episode: Episode, states: Floats, step: int) -> Step:
-        state = named_states.state_between(self.subject.space, states[step])
+        """Where the episode fails: in this step's state, or else at the first instant after it at which it does."""
+        values, width = states[step], len(self.subject.space)
+        truths = (condition(episode, states).holds[step] for condition in (self._applies, self._holds))
+        if self._judge is not None and tuple(truths) != (True, False):
+            values = episode.paths[step][self._fails_between(episode, step + 1)[step].argmax()]
+        state = named_states.state_between(self.subject.space, values[:width])
+        state |= dict(zip(self.plant.parameters, values[width:].tolist(), strict=True)) if self.plant else {}
         if step == len(episode.outputs):
             return Step(state, None)
         controls = () if episode.controls is None else tuple(episode.controls[step].tolist())
@@ -155,15 +180,11 @@ def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[
 
 
 def _real_condition(plant: Plant, formulas: Formulas) -> Condition:
-    width = len(plant.space)
-    uses_action = any(column >= width for column in formulas.columns()[formulas.results[0]])
+    uses_action = max(formulas.used, default=0) > plant.clock
 
     def truths(episode: Episode, states: Floats) -> Truths:
-        if uses_action:
-            answers = plant.answers(episode.answers)
-            variables = np.hstack((episode.values, answers))
-        else:
-            variables = np.pad(states, ((0, 0), (0, formulas.width - width)))
+        judged, answers = (np.array(episode.values), [plant.answers(episode.answers)]) if uses_action else (states, [])
+        variables = plant.variables(judged, np.arange(len(judged)), *answers)
         return Truths(formulas.evaluate(variables)[:, 0] == 1, lambda steps: has_values(formulas, variables[steps]))
 
     return truths

@@ -22,7 +22,7 @@ _OPTIONS = 24  # pushes that a greedy run tries at each step
 class Adversary:
     def __init__(self, question: RunJudge) -> None:
         plant, random = question.plant, np.random.default_rng(0)
-        self.width, self._sensors = len(plant.space), question.sensors
+        self.width, self._sensors = len(plant.names), question.sensors
         self._initial, self._disturbance = as_floats(plant.initial), as_floats(list(plant.disturbance.values()))
         self.disturbances = len(plant.disturbance)
         self.channels = self.disturbances + len(self._sensors.columns)

@@ -1,5 +1,6 @@
 """What a search for a proof about a plant has achieved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,9 @@ class ProofAttempt:
     share: float = 0.0  # of the initial box, from which the property is proved
     size: int = 0  # pieces of a flow, or cells
     vacuous: bool | None = None  # whether `when` holds nowhere; None if that is undecided
-    tube: Boxes | None = None  # for each step, a box around the proved runs; an invariant has just one box
+    tube: Boxes | None = None  # for the start and each slot of a step, a box around the proved runs
     boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
     open: Boxes | None = None  # the starts from which nothing is proved
+    slots: int = 1  # of each step in `tube`. An invariant's last box holds for all later time
+    margin: float | None = None  # if proved: the least distance from failing is at least this
+    advice: Sequence[str] = ()  # if unknown: what went wrong, whether more time would help, and what to try

@@ -1,8 +1,9 @@
 """The unit of work: a batch of sets, followed for some steps. A checkpoint keeps it, and a worker can do it."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,9 +14,10 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, Tick, no_limit
 from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.plant.flow import Course, FlowFault, Owners
+from stache_verify.kernel.plant.integration import Stepping
 from stache_verify.kernel.plant.key_runs import count
 from stache_verify.kernel.plant.logbook import Logbook
-from stache_verify.kernel.plant.loop import ClosedLoop, Successors
+from stache_verify.kernel.plant.loop import ClosedLoop, Scenario, Successors
 from stache_verify.kernel.plant.pieces import InitialPieces
 from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import Budget
@@ -29,6 +31,17 @@ _LEAST_BRANCHES = 64  # sets that each owner may always branch into, however lar
 _WIDEST = 100  # times the simulated range: a set so wide will not become useful again
 _STEP_COST = 100  # the fixed cost of a step, counted as this many sets
 _CELLS_PER_SET = 200  # listing this many cells costs as much as one step of one set
+_WITH_RATES = 4  # a substep of an integration costs as much as this many discrete steps
+
+
+def scales(units: Floats) -> Floats:
+    """What the width of a set is measured by. A factor that hardly moves in the simulated runs still gets some room."""
+    return np.maximum(units, 0.01 * units.max())
+
+
+def slots(loop: ClosedLoop) -> int:
+    """How many boxes are drawn for each step: several for the periods of a short proof about a plant with rates."""
+    return 4 if loop.plant.continuous and (loop.prop.within or math.inf) <= 100 else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +51,7 @@ class Batch:
     must_end: bool = False  # whether a set that remains at the end of the course is a fault
 
     def key(self) -> bytes:
-        owners, (steps, lattice, _) = self.owners, self.course
+        owners, (steps, lattice, *_) = self.owners, self.course
         arrays: list[Array] = [owners.middle, owners.half] if isinstance(owners, InitialPieces) else [owners.keys]
         lattice = lattice if isinstance(owners, InitialPieces) else owners.lattice
         arrays += [] if lattice is None else [lattice.centre, lattice.edges]
@@ -56,27 +69,35 @@ class Followed(NamedTuple):
     where: Floats
     stretch: Floats  # for each owner, how long each of its edges has been, summed over the steps
     runs: Ints  # the cells in which the sets have landed
-    tube: Floats  # for each step, a box around the owners that have no fault
+    tube: Floats  # for the start and each slot, a box around the owners that have no fault
     boxes: Floats  # a coarse cover of those owners' sets, to draw
     relevant: Any  # whether `when` may hold in one of their sets
     work: Any  # as a number of steps of one set
+    margin: Any = 0.0  # of the owners that have no fault
 
 
 class _Watcher:
     """Gives up on owners whose sets are too wide or too many, and notes what guides the search and its pictures."""
 
-    def __init__(self, units: Floats, owners: int) -> None:
+    def __init__(self, loop: ClosedLoop, units: Floats, owners: int) -> None:
+        ends = np.cumsum(np.concatenate([loop.stepping.shares(i) for i in range(loop.stepping.substeps)])) * slots(loop)
+        starts = np.append(0, ends[:-1])
+        self._slices = [(starts < slot + 0.999) & (ends > slot + 1e-12) for slot in range(slots(loop))]  # of each slot
         self._units, self._most_branches = units, max(_LEAST_BRANCHES, _MOST_SETS // owners)
         self.stretch = np.zeros((owners, len(units)))
-        self.visited: dict[int, list[tuple[Ints, Floats]]] = {}  # by step: boxes, with their owners
+        self.visited: dict[int, list[tuple[Ints, Floats]]] = {}  # by slot: boxes, with their owners
         self._branches = np.zeros(owners, np.int64)  # at the latest step
 
     def __call__(self, step: int, found: Successors, owner: Ints, boxes: Floats) -> Ints:
-        if step not in self.visited:
-            self.visited[step], self._branches[:] = [], 0
-        self.visited[step].append((owner, boxes))
         (low, high), width = np.split(boxes, 2, axis=1), len(self._units)
-        wide = found.goes_on & (high - low > _WIDEST * self._units).any(axis=1)
+        if step * len(self._slices) not in self.visited:
+            self._branches[:] = 0
+        drawn = (
+            [hull(found.passed[:, own].swapaxes(0, 1)) for own in self._slices] if found.passed.shape[1] else [boxes]
+        )
+        for slot, own in enumerate(drawn, step * len(self._slices) + 1 - len(drawn)):
+            self.visited.setdefault(slot, []).append((owner, own))
+        wide = found.goes_on & (high - low > _WIDEST * scales(self._units)).any(axis=1)
         self._branches += np.bincount(owner[found.goes_on], minlength=len(self._branches))
         going = found.goes_on & ~found.bad & ~wide & np.isfinite(boxes).all(axis=1)
         self.stretch[owner[going]] += np.abs(found.sets.generators[going, :width]) @ (1 / self._units)
@@ -85,7 +106,7 @@ class _Watcher:
 
 
 def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
-    watcher = _Watcher(units := logbook.folding.units, len(batch.owners))
+    watcher = _Watcher(logbook.loop, units := logbook.folding.units, len(batch.owners))
     flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
     # For `always`, an owner that is merely late has kept the property at each step that is drawn.
     sound = (flow.fault == FlowFault.NONE) | ((flow.fault == FlowFault.LATE) & (not logbook.loop.prop.eventually))
@@ -94,8 +115,11 @@ def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
         visited.insert(0, batch.owners.lattice.cells(batch.owners.keys[sound]).boxes)
     tube, boxes = np.array(list(map(hull, visited))), sketch(np.vstack(visited), units)
     work = max(flow.work, len(batch.owners)) + _STEP_COST * flow.step + count(flow.landed) // _CELLS_PER_SET
-    relevant = flow.relevant[flow.fault == FlowFault.NONE].any()
-    return Followed(flow.fault, flow.last_step, flow.where, watcher.stretch, flow.landed, tube, boxes, relevant, work)
+    if logbook.loop.plant.continuous:
+        work *= _WITH_RATES * logbook.loop.stepping.substeps
+    proved = flow.fault == FlowFault.NONE
+    found = flow.landed, tube, boxes, flow.relevant[proved].any(), work, flow.margin[proved].min(initial=np.inf)
+    return Followed(flow.fault, flow.last_step, flow.where, watcher.stretch, *found)
 
 
 @dataclass(eq=False)
@@ -113,14 +137,23 @@ class Follower:
     def __post_init__(self) -> None:
         self._logbook = Logbook(self.loop, self.folding, self.ledger)
         self._job = Job(partial(Logbook, self.loop, self.folding, None), follow)
-        about = [self.about, self.folding.largest] if self.folding.largest else self.about
+        about = [self.about, self.folding.largest, self.loop.digest.hex()] if self.folding.largest else self.about
         name = key_of(b"plant", json.dumps(about, sort_keys=True).encode(), self.folding.units.tobytes())
-        self._store: Store[Batch, Followed] = Store(self.checkpoint, Followed, lambda batch: key_of(name, batch.key()))
+        self._store: Store[Batch, Followed] = Store(self.checkpoint, Followed, partial(self._key, name))
 
-    def describe(self, method: str, pieces: list[Entry]) -> dict[str, Any]:
-        """The keys that every kind of proof has."""
+    def describe(self, pieces: list[Entry]) -> dict[str, Any]:
+        """The hints and the pieces, which every kind of proof has."""
         hints = self.folding._asdict() | {"units": self.folding.units.tolist()}
-        return {"method": method, **hints, "pieces": pieces}
+        hints |= {"stepping": list(self.loop.stepping)} if self.loop.plant.continuous else {}
+        return {**hints, "pieces": pieces}
+
+    def with_loop(self, stepping: Stepping, scenario: Scenario | None = None) -> "Follower":
+        return replace(self, loop=ClosedLoop(self.loop.prop, self.loop.wiring, stepping, scenario))
+
+    def _key(self, name: bytes, batch: Batch) -> bytes:
+        """The steps that came before a batch matter only if the time does, or with rates."""
+        timed = self.loop.prop.timeless_from != 0 or self.loop.plant.continuous
+        return key_of(name, batch.key(), *[str(batch.course.first).encode()] * timed)
 
     def results(self, batches: Sequence[Batch]) -> Iterator[Followed]:
         """The batches' results, in order. Without workers, each is computed only when it is asked for."""

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from stache_verify.engines.closed_loop.plant.attempt import Boxes
-from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
+from stache_verify.engines.closed_loop.plant.batches import Batch, Follower, slots
 from stache_verify.engines.closed_loop.plant.coordinates import lattices
+from stache_verify.engines.closed_loop.plant.pictures import corners, hull
 from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
+from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.covers.splits import Entry
@@ -41,20 +43,33 @@ def even_tree(lengths: Floats, most: int) -> list[Entry]:
 
 
 class LatticeSearch(ProofSearch):
-    def __init__(self, follower: Follower, steps: int, runs: RunSurvey, stride: int) -> None:
+    def __init__(
+        self, follower: Follower, steps: int, runs: RunSurvey, stride: int, lead: Splitting | None = None
+    ) -> None:
+        """With a `lead`, the runs come onto the lattice only after the steps of that flow."""
         super().__init__(follower, steps)
-        self._survey, self.stride = runs, stride
+        self._survey, self.stride, self.lead = runs, stride, lead
 
     def rounds(self) -> Iterator[None]:
-        ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
-        for lattice in lattices(self._survey):
+        ranges, lead = np.diff(np.array(self.plant.initial, float))[:, 0], self.lead
+        while lead and not lead.finished:
+            self.work = lead.work + 1  # so that the lead has the next turn
+            yield
+        if lead and lead.pieces is None:
+            return
+        self.follower = lead.follower if lead else self.follower
+        for tried, lattice in enumerate(lattices(self._survey, [*self.plant.parameters.values()])):
             self._begin()
-            tree = even_tree(ranges * np.abs(lattice.inverse).max(axis=1), _MOST_PIECES)
+            lengths = ranges * np.abs(lattice.inverse).max(axis=1)
+            tree = even_tree(lengths, _MOST_PIECES)
+            if lead and lead.pieces:  # each finer lattice gets its pieces halved once more
+                halved = even_tree(lengths, min(2**tried, _MOST_PIECES // len(lead.pieces)))
+                tree = [entry for own in lead.pieces for entry in (halved if own == PIECE else [own])]
             self.size = 0
             proof = yield from self._try(lattice, InitialPieces.of(tree, len(ranges)))
             if proof is not None:
                 stated = {"centre": lattice.centre.tolist(), "edges": lattice.edges.tolist(), "stride": self.stride}
-                shared = self.follower.describe(self.method, tree)
+                shared = self.follower.describe(tree)
                 self._succeed(shared | {"lattice": stated} | proof)
             if proof is not None or self.size > _MOST_CELLS:
                 return
@@ -63,14 +78,17 @@ class LatticeSearch(ProofSearch):
     def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
         """Try one lattice. Returns the keys of the proof that are special to this method, or None if it fails."""
 
-    def _images(self, batch: Batch, step: int | None) -> Generator[None, None, tuple[Ints, int] | None]:
-        """The cells in which a batch of any size lands, and its last step with a set. None if that fails."""
+    def _images(self, batch: Batch, timed: bool) -> Generator[None, None, tuple[Ints, int] | None]:
+        """The cells in which a batch of any size lands, and its last step with a set. None if that fails.
+
+        Unless the batch is `timed`, its cells belong to no one step.
+        """
         parts = [replace(batch, owners=batch.owners[i : i + _BATCH]) for i in range(0, len(batch.owners), _BATCH)]
         runs, last_step = NO_RUNS, 0
         for start in range(0, len(parts), _ROUND):
-            for found in self._results(parts[start : start + _ROUND], step or 0):
+            for found in self._results(parts[start : start + _ROUND], batch.course.first):
                 if found.fault.any():
-                    self.setback = Setback.first_in(found, step, self.size)
+                    self.setback = Setback.first_in(found, batch.course.first if timed else None, self.size)
                     return None
                 runs, last_step = merged(np.vstack([runs, found.runs])), max(last_step, int(found.last_step.max()))
                 yield
@@ -86,10 +104,11 @@ class Invariant(LatticeSearch):
     def _try(self, lattice: Lattice, pieces: InitialPieces) -> Generator[None, None, Json | None]:
         listed, waiting, distances = NO_RUNS, np.zeros(0, np.int64), np.zeros(0)
         owners: Owners = pieces
-        course = Course(self.stride, lattice, SPARE_MARGIN)
+        course = Course(self._lead_steps, lattice, SPARE_MARGIN)
         while len(owners):
-            if (landed := (yield from self._images(Batch(owners, course), None))) is None:
+            if (landed := (yield from self._images(Batch(owners, course), timed=False))) is None:
                 return None
+            course = course._replace(steps=self.stride, first=self._lead_steps)
             keys = keys_of(landed[0])
             new = keys[~holds(listed, keys)]
             listed, waiting = merged(np.vstack([listed, landed[0]])), np.append(waiting, new)
@@ -104,13 +123,20 @@ class Invariant(LatticeSearch):
                 waiting[~taken],
                 distances[~taken],
             )
-        return {"cells": packed(listed)}
+        return {"cells": packed(listed)} | ({"steps": self._lead_steps} if self.lead else {})
+
+    @property
+    def _lead_steps(self) -> int:
+        return self.lead.steps if self.lead else self.stride
 
     @property
     def tube(self) -> Boxes | None:
-        """A single box, since an invariant's cells do not belong to any one step."""
-        steps = super().tube
-        return None if steps is None else (steps[0].min(axis=0)[None], steps[1].max(axis=0)[None])
+        """After those of the lead comes a single box, since an invariant's cells do not belong to any one step."""
+        if (steps := super().tube) is None:
+            return None
+        boxes = np.hstack(steps)
+        first = min(self.lead.steps * slots(self.follower.loop), len(boxes) - 1) if self.lead else 0
+        return corners(np.vstack([boxes[:first], hull(boxes[first:])]))
 
 
 class Sweep(LatticeSearch):
@@ -124,10 +150,8 @@ class Sweep(LatticeSearch):
         while True:
             self.follower.budget.stage(f"sweeping {len(owners):,} cells at step {step:,}")
             final = self.steps - step <= self.stride
-            batch = Batch(
-                owners, Course(self.steps - step) if final else Course(self.stride, lattice), final and self.must_finish
-            )
-            if (landed := (yield from self._images(batch, step))) is None:
+            course = Course(self.steps - step, first=step) if final else Course(self.stride, lattice, first=step)
+            if (landed := (yield from self._images(Batch(owners, course, final and self.must_finish), True))) is None:
                 return None
             if final or not len(landed[0]):
                 return {"steps": step + landed[1] if self.must_finish else self.steps}

@@ -5,14 +5,17 @@ modes, each error dies out by itself and does not feed the others. The modes are
 that is fitted to simulated steps.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from stache_verify.domains.plant.plant import as_floats
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey
 from stache_verify.kernel import Rejected
 from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.plant.lattice import Lattice, side_of
+from stache_verify.kernel.plant.model import Limits
 
 _FIRST_CELLS = 4.0  # from the centre to the farthest simulated state, along each axis
 _FAST = 0.5  # a mode whose eigenvalue is below this share of the largest decays fast, and gets half as many cells
@@ -20,25 +23,43 @@ _WORST_CONDITION = 300.0  # with a larger condition number, the modes are too ne
 _GROWTH = 4.0  # of the number of cells from one lattice to the next
 
 
-def lattices(runs: RunSurvey) -> Iterator[Lattice]:
-    centre, width = (runs.states.min(axis=0) + runs.states.max(axis=0)) / 2, len(runs.units)
-    axes, rates = _modes((runs.before - centre) / runs.units, (runs.after - centre) / runs.units)
-    reach = np.abs((runs.states - centre) / runs.units @ axes.T).max(axis=0)
-    edges = np.linalg.inv(axes / np.maximum(reach, 0.02)[:, None]).T * runs.units
-    cells = _FIRST_CELLS * np.where(rates < _FAST * rates.max(), 0.5, 1)
-    while 8 * cells.max() < side_of(width):
+def lattices(runs: RunSurvey, parameters: Sequence[Limits]) -> Iterator[Lattice]:
+    """The modes are those of the factors. Each parameter has an axis of its own, whose cells just cover its range."""
+    width, (low, high) = len(runs.units) - len(parameters), as_floats(parameters)
+    states, units = runs.states[:, :width], runs.units[:width]
+    centre = (states.min(axis=0) + states.max(axis=0)) / 2
+    axes, rates = _fitted_modes(runs, width)
+    reach = np.abs((states - centre) / units @ axes.T).max(axis=0)
+    edges = np.linalg.inv(axes / np.maximum(reach, 0.02)[:, None]).T * units
+    cells, growth = _FIRST_CELLS * np.where(rates < _FAST * rates.max(), 0.5, 1), 1.0
+    while 8 * cells.max() < side_of(len(runs.units)):
+        lengths = 1.01 * np.maximum(high - low, 1e-3 * runs.units[width:]) / (2 * int(growth) - 1)
+        matrix = np.zeros((len(runs.units),) * 2)
+        matrix[: len(low), width:], matrix[len(low) :, :width] = np.diag(lengths), edges / cells[:, None]
         try:
-            lattice = Lattice(centre, edges / cells[:, None])
+            lattice = Lattice(np.append(centre, (low + high) / 2), matrix, len(low))
         except Rejected:  # the factors' sizes differ too much for an exact enough inverse
             return
         yield lattice
-        cells = cells * _GROWTH ** (1 / width)
+        cells, growth = (part * _GROWTH ** (1 / len(runs.units)) for part in (cells, growth))
 
 
-def _modes(before: Floats, after: Floats) -> tuple[Floats, Floats]:
+def halving_steps(runs: RunSurvey, width: int) -> float:
+    """The steps in which the slowest mode of the first `width` variables dies down to half; infinite if it does not."""
+    slowest = _fitted_modes(runs, width)[1].max()
+    return math.log(0.5) / math.log(slowest) if 0 < slowest < 1 else math.inf
+
+
+def _fitted_modes(runs: RunSurvey, width: int) -> tuple[Floats, Floats]:
+    centre = (runs.states.min(axis=0) + runs.states.max(axis=0)) / 2
+    before, after = (runs.before - centre) / runs.units, (runs.after - centre) / runs.units
+    fitted = np.linalg.lstsq(np.column_stack([before, np.ones(len(before))]), after)[0]
+    return _modes(fitted[:width, :width], before[:, :width])
+
+
+def _modes(fitted: Floats, before: Floats) -> tuple[Floats, Floats]:
     """A unit row for each coordinate, the fastest to decay first, and the absolute value of each one's eigenvalue."""
     width = before.shape[1]
-    fitted = np.linalg.lstsq(np.column_stack([before, np.ones(len(before))]), after)[0][:width]
     values, vectors = np.linalg.eig(fitted)  # it acts on rows, so these are the left eigenvectors of a step
     covariance = np.atleast_2d(np.cov(before.T))
     rows, rates = [], []

@@ -15,7 +15,7 @@ import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.plant.question import RunJudge
-from stache_verify.engines.closed_loop.plant.runs import Manner, Outcomes, Runs
+from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Outcomes, Runs
 from stache_verify.engines.closed_loop.plant.witness import Replayed, Replayer
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
@@ -39,6 +39,7 @@ BEFORE_PROOF = SimulationEffort(runs=2048, brief=250, long=4000, generations=6)
 AFTER_PROOF = SimulationEffort(runs=16384, brief=500, long=20_000, generations=16, patient=True)
 
 _ROW_BY_ROW = 16  # a policy that takes no batch gets this many times fewer runs
+_WITH_RATES = 4  # a plant with rates gets this many times fewer runs, and shorter long ones
 _BATCH_NUMBERS = 1 << 22  # in the plans of one batch
 _PARENTS = 16  # the most harmful plans, which are kept for mutation
 _REPLAYS = 4  # from one batch
@@ -68,18 +69,21 @@ class Falsifier:
                 self.oracle.budget.tick()
             self._learn(plans, manner, found)
         plant = self.runs.plant
-        if plant.ends is not None and not plant.slack and len(self._best) and self.longest < effort.brief:
+        exact = not plant.slack and not plant.continuous
+        if plant.ends is not None and exact and len(self._best) and self.longest < effort.brief:
             # Rounding can also hide a violation, as when a clock ends each run a step late.
             return self.replayer.without_rounding(self._best[0], Manner(self.longest + 1))
         return None
 
-    def examples(self, count: int, steps: int) -> list[Floats]:
-        """For pictures: the states of the most harmful run so far, and of some others."""
-        plans = np.vstack((self._best[:1], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
+    def examples(self, count: int, steps: int) -> list[Moment]:
+        """The most harmful runs so far, and some others. They go on whatever the property says of them."""
+        plans = np.vstack((self._best[:2], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
         with self.runs.unmetered():
-            moments = list(self.runs.follow(plans, Manner(steps)))
-        rows, states = np.concatenate([m.rows for m in moments]), np.concatenate([m.states for m in moments])
-        return [states[rows == row] for row in range(count)]
+            return list(self.runs.follow(plans, Manner(steps, through=True)))
+
+    @property
+    def most_harmful_step(self) -> int:
+        return int(self._steps[:1].max(initial=0))
 
     def endings(self, count: int, steps: int) -> list[int]:
         """Simulate `count` runs. Returns the sorted steps at which they end, for those that end within `steps`."""
@@ -94,8 +98,11 @@ class Falsifier:
         adversary, within = self.runs.adversary, self.question.within
         count = effort.runs // (_ROW_BY_ROW if self.oracle.policy.rowwise else 1)
         count = max(min(count, _BATCH_NUMBERS // self._best.shape[1]), 32)
-        long = effort.long if within is None else min(within, limits.WITNESS_STEPS, 5 * effort.long)
-        brief = min(effort.brief, long)
+        wait, long = self.question.timeless_from or 0, effort.long  # a property may ask nothing before some time
+        if self.runs.plant.continuous:
+            count, long = max(count // _WITH_RATES, 32), long // _WITH_RATES
+        long = min(long + wait if within is None else min(within, 5 * effort.long + wait), limits.WITNESS_STEPS)
+        brief = min(effort.brief + wait, long)
         if effort.patient and self.longest <= brief < long and len(self._best):  # time ran out before any long run
             yield self._best, Manner(long)
         plans = adversary.plans(count, self._random)

@@ -42,8 +42,8 @@ def corners(boxes: Floats) -> Boxes | None:
 
 
 def hull(boxes: Floats) -> Floats:
-    low, high = np.split(boxes, 2, axis=1)
-    return np.concatenate([low.min(axis=0, initial=np.inf), high.max(axis=0, initial=-np.inf)])
+    low, high = np.split(boxes, 2, axis=-1)
+    return np.concatenate([low.min(axis=0, initial=np.inf), high.max(axis=0, initial=-np.inf)], axis=-1)
 
 
 def sketch(boxes: Floats, units: Floats) -> Floats:

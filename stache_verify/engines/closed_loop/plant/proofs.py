@@ -4,7 +4,6 @@ The methods that could prove the property take turns, by the work that each has 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -12,17 +11,20 @@ import numpy as np
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.domains.plant.plant import Plant
+from stache_verify.engines.closed_loop.plant.advice import advice, why_no_invariant
 from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Follower
 from stache_verify.engines.closed_loop.plant.closure import Invariant, Sweep
-from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
+from stache_verify.engines.closed_loop.plant.coordinates import halving_steps
+from stache_verify.engines.closed_loop.plant.question import RunJudge
+from stache_verify.engines.closed_loop.plant.search import ProofSearch
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
+from stache_verify.engines.closed_loop.plant.stepping import first_stepping
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey, survey
-from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.network.graph import Unreadable
-from stache_verify.kernel.plant.flow import FlowFault
 from stache_verify.kernel.plant.loop import ClosedLoop
-from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST
+from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST, MOST_STEPS, MOST_STRIDE
 from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.runtime.budget import STOPS, Budget, Undecided
 
@@ -33,87 +35,111 @@ _GLIMPSED_STEPS = 20  # of a short flow, so that an unknown verdict can say that
 _STRIDE = 5  # steps between two landings on the lattice
 # Work is counted in steps of one set.
 _HEAD_START = 200_000  # that the likeliest method gets before the others begin
+_LAST = 1e15  # the wait of a method that begins only when the others have given up
 _GLIMPSE = 30_000  # the most for that short flow
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
 _LARGEST = 16  # error generators that a flow keeps for each factor
 
-_FAULTS = {
-    FlowFault.FAILS: "the enclosure reaches states in which the property may fail",
-    FlowFault.GREW: "the enclosure grows without bound, or reaches states in which an expression has no value",
-    FlowFault.BRANCHED: "the enclosure branches too often, since more than one action stays possible",
-    FlowFault.LATE: "part of the enclosure is still under way",
-    FlowFault.SPREAD: "the enclosure covers more cells than can be listed",
-}
-
 
 class Turn(NamedTuple):
     search: ProofSearch
-    wait: int = 0  # the work that the other searches do before this one begins
+    wait: float = 0  # the work that the other searches do before this one begins
     most: float = math.inf  # the work after which this one is stopped
 
 
 def find_proof(subject: Subject, prop: Property) -> ProofAttempt:
     """A spent budget or Ctrl-C gives an unknown that says how far the search has come."""
-    oracle, budget = subject.oracle, subject.budget
+    budget = subject.budget
     try:
-        loop = closed_loop(subject, prop)
-        budget.stage(f"surveying the runs for {prop.name!r}")
-        most = _SURVEYED_FOR_GOAL if loop.prop.eventually else _SURVEYED
-        with np.errstate(all="ignore"):
-            runs = survey(loop, most if prop.within is None else min(most, prop.within + 1), budget)
+        follower, runs = prepared(subject, prop)
     except Unreadable as why:
         return ProofAttempt("flow", reason=f"a proof about a plant needs bounds, and they are not used because {why}")
     except STOPS as stop:
         return ProofAttempt("flow", reason=budget.stopped_by(stop))
-    plant = loop.plant
-    added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
-    folding = Folding(runs.units, min(_REMEMBERED_STEPS * added, MOST_KEPT) if _is_disturbed(loop) else 0)
-    checkpoint, about = oracle.checkpoint if oracle.pinned else None, [oracle.policy.sha256, prop.describe()]
-    turns = _turns(Follower(loop, folding, budget, checkpoint, about, oracle.team, oracle.ledger), runs)
+    turns = _turns(follower, runs)
+    flow, *others = (turn.search for turn in turns)
+    assert isinstance(flow, Splitting)
     try:
-        return _take_turns(turns, budget)
+        if (proved := _take_turns(turns, budget)) is not None:
+            return proved
+        reason, cut_short = "no method that is left could prove it", False
     except STOPS as stop:
-        setbacks = _setbacks([turn.search for turn in turns], subject.space.names)
-        return cast(Splitting, turns[0].search).unknown("; ".join([budget.stopped_by(stop), *setbacks]))
+        reason, cut_short = budget.stopped_by(stop), True
+    return replace(flow.unknown(reason), advice=advice(flow, others, runs, cut_short))
 
 
 def closed_loop(subject: Subject, prop: Property) -> ClosedLoop:
     """Raises Unreadable if the policy has no graph."""
-    if subject.domain.plant is None:
+    if (plant := subject.domain.plant) is None:
         raise TypeError("The domain has no plant.")
-    return ClosedLoop(prop.on_plant(subject.domain.plant), subject.oracle.wiring(subject.space.unrounded(every=True)))
+    return ClosedLoop(prop.on_plant(plant), subject.oracle.wiring(plant.state_space))
 
 
-def _is_disturbed(loop: ClosedLoop) -> bool:
-    return bool(loop.plant.disturbance or loop.prop.tolerance.any())
+def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
+    """A survey of the runs, and a follower with the hints for a flow."""
+    oracle, budget, loop = subject.oracle, subject.budget, closed_loop(subject, prop)
+    budget.stage(f"surveying the runs for {prop.name!r}")
+    most = _SURVEYED_FOR_GOAL if loop.prop.eventually else _SURVEYED + min(loop.prop.timeless_from or 0, MOST_STEPS)
+    with np.errstate(all="ignore"):
+        runs = survey(loop, most if prop.within is None else min(most, prop.within + 1), budget)
+    plant = cast(Plant, loop.plant)
+    if plant.continuous:
+        loop = ClosedLoop(loop.prop, loop.wiring, first_stepping(RunJudge(plant, prop), loop.wiring, runs, budget.tick))
+    added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
+    kept = min(_REMEMBERED_STEPS * added, MOST_KEPT) if loop.prop.disturbed else 0
+    folding = Folding(runs.units, kept, min(_LARGEST * loop.width, MOST_LARGEST))
+    checkpoint, about = oracle.checkpoint if oracle.pinned else None, [oracle.policy.sha256, prop.describe()]
+    return Follower(loop, folding, budget, checkpoint, about, oracle.team, oracle.ledger), runs
+
+
+def flow_steps(loop: ClosedLoop, runs: RunSurvey) -> int | None:
+    """How far a flow goes: as far as the property asks, or as any run is likely to. None if no flow is long enough."""
+    within, steps = loop.prop.within, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
+    if within is not None and within <= (MOST_STEPS - 1 if loop.plant.continuous else max(steps, _LONGEST_FLOW)):
+        return within + loop.prop.uses_action
+    return None if runs.last_step is None and not loop.prop.eventually else min(steps, MOST_STEPS)
 
 
 def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
-    """The searches to try, with the flow first. It goes as far as the property asks, or as any run is likely to go."""
-    loop, steps = follower.loop, _LONGEST_FLOW if runs.last_step is None else 2 * runs.last_step + 100
-    within, largest = loop.prop.within, min(_LARGEST * loop.width, MOST_LARGEST)
-    precise = replace(follower, folding=follower.folding._replace(largest=largest))
+    """The searches to try, with a flow first."""
+    loop, plant, steps = follower.loop, follower.loop.plant, flow_steps(follower.loop, runs)
+    timeless, strides = loop.prop.timeless_from or 0, [_STRIDE]
+    if loop.prop.disturbed:  # a disturbance widens the sets within a stride, however fine the cells
+        strides.append(1)
+    if plant.continuous and not plant.heads:  # short periods contract too little to make up for a landing
+        strides.append(int(np.clip(halving_steps(runs, len(plant.equations.next)), _STRIDE, MOST_STRIDE)))
+    # The sets of a few discrete steps have few generators, and a single box for them is quickest.
+    plain = follower if plant.continuous else replace(follower, folding=follower.folding._replace(largest=0))
 
-    def on_lattices(kind: type[Invariant | Sweep], wait: int) -> list[Turn]:
-        """A disturbance widens the sets within a stride, however fine the cells. So a stride of 1 is tried too."""
-        strides = (_STRIDE, 1) if _is_disturbed(loop) else (_STRIDE,)
-        return [Turn(kind(follower, steps, runs, stride), wait) for stride in strides]
+    def on_lattices(kind: type[Invariant | Sweep], wait: float, lead: Splitting | None = None) -> list[Turn]:
+        if kind is Invariant and why_no_invariant(loop.prop, runs):
+            return []
+        late = runs.since(lead.steps) if lead else runs
+        usable = (stride for stride in dict.fromkeys(strides) if kind is Sweep or lead or timeless <= stride)
+        return [Turn(kind(plain, steps or 0, late, stride, lead), wait) for stride in usable]
 
-    if within is not None and within <= max(steps, _LONGEST_FLOW):
-        steps = within + loop.prop.uses_action
-    elif runs.last_step is None and not loop.prop.eventually:
+    if steps is None:
+        settling = max(timeless, runs.settling if plant.continuous and not plant.heads else 0)
+        if 0 < settling <= MOST_STEPS and not why_no_invariant(loop.prop, runs):
+            lead = Splitting(follower, settling, lead=True)
+            return [Turn(lead), *on_lattices(Invariant, 0, lead), *on_lattices(Invariant, _HEAD_START)]
         # No flow would be long enough for a proof, but a short one shows that the first steps are safe.
-        return [Turn(Splitting(precise, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
-    flow, sweeps = Splitting(precise, steps), on_lattices(Sweep, _HEAD_START)
+        return [Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
+    flow = Splitting(follower, steps)
+    if plant.continuous and not plant.heads:  # such a flow does not branch, so cells help only if halving does not
+        last_resort = on_lattices(Sweep, _LAST) if loop.prop.disturbed else []
+        return [Turn(flow), *last_resort]
+    sweeps = on_lattices(Sweep, _HEAD_START)
     if loop.prop.eventually:
         return [Turn(flow), *sweeps]
-    if min(steps, runs.last_step or steps) <= _SURVEYED:
+    if min(steps, runs.last_step or steps) <= _SURVEYED or timeless > _STRIDE:
         return [Turn(flow), *on_lattices(Invariant, _HEAD_START), *sweeps]
     return [Turn(flow, _HEAD_START), *on_lattices(Invariant, 0), *sweeps]
 
 
-def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt:
+def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt | None:
+    """The first proof that is found, or None if every search gives up."""
     rounds = {turn: turn.search.rounds() for turn in turns}
     while rounds:
         turn = min(rounds, key=lambda turn: turn.search.work + turn.wait)
@@ -123,29 +149,4 @@ def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt:
             return turn.search.proved
         if math.isinf(budget.seconds_left) and sum(turn.search.work for turn in turns) > _MOST_WORK:
             raise Undecided("the search has done all the work that it does without --time")
-    raise Undecided("refining any further is of no use")
-
-
-def _setbacks(searches: Sequence[ProofSearch], names: Sequence[str]) -> list[str]:
-    """Why there is no proof: how the flow and the finest lattice failed, and how far an open invariant had grown."""
-    found = []
-    if setback := searches[0].setback:
-        found.append(f"following pieces of the initial box, {_described(setback, names)}")
-    finest = max(searches[1:], key=lambda search: search.setback.size if search.setback else -1)
-    if setback := finest.setback:
-        found.append(f"on the finest lattice that failed ({setback.size:,} cells), {_described(setback, names)}")
-    largest = max(searches[1:], key=lambda search: search.size)
-    if isinstance(largest, Invariant) and largest.tube is not None and largest.size:
-        spread = _ranges(np.concatenate(largest.tube).ravel(), names)
-        found.append(f"an invariant had grown to {largest.size:,} cells without closing ({spread})")
-    return found
-
-
-def _described(setback: Setback, names: Sequence[str]) -> str:
-    when = "" if setback.step is None else f"at step {setback.step:,} "
-    return f"{when}{_FAULTS[setback.fault]} ({_ranges(setback.where, names)})"
-
-
-def _ranges(box: Floats, names: Sequence[str]) -> str:
-    ranges = zip(names, *np.split(box, 2), strict=True)
-    return ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in ranges)
+    return None

@@ -1,6 +1,6 @@
 """A property of a plant's runs in float64, for the search: whether it fails in a state, and how near it comes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from stache_verify.claims.property import Property
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.kernel.language.terms import COMPARISONS, CONDITIONS, FLOAT64, FLOAT64_OR_NAN, Formulas
+from stache_verify.kernel.network.operations import Range
+from stache_verify.kernel.plant.cases import margin_of
 from stache_verify.kernel.plant.model import RunProperty
 from stache_verify.kernel.sensors import Sensors
 
@@ -25,20 +27,41 @@ class RunJudge(RunProperty):
     def __init__(self, plant: Plant, prop: Property) -> None:
         super().__init__(plant, plant.space, prop.describe())
         self.prop, self.for_all_time = prop, not self.eventually and prop.within is None
-        self.sensors = Sensors.tolerating(
-            plant.space.unrounded(every=True), dict(sorted(prop.tolerance_in(plant.space).items()))
-        )
+        self.sensors = Sensors.tolerating(plant.state_space, dict(sorted(prop.tolerance_in(plant.space).items())))
 
-    def judge(self, states: Floats, answers: Floats) -> Judged:
-        variables = np.hstack((states, answers))
+    def judge(self, states: Floats, answers: Floats, steps: Any = 0) -> Judged:
+        """`steps` is how many the runs have taken: one number or one for each, and between decisions not whole."""
+        variables = self.plant.variables(states, steps, answers)
         holds, margin = _measure(self.condition, variables)
         if self.premise is not None:
             applies, depth = _measure(self.premise, variables)
+            if self.premise.used == {self.plant.clock}:  # no run can come any nearer to such a `when`
+                depth = np.where(applies, np.inf, -np.inf)
             holds, margin = holds | ~applies, np.maximum(margin, -depth)
-        return Judged(~holds & ((margin == 0) | (margin < -_DOUBT)), np.nan_to_num(margin, nan=np.inf))
+        margin = np.where(np.isnan(margin), np.inf, margin)
+        return Judged(~holds & ((margin == 0) | (margin < -_DOUBT)), margin)
+
+    def distance(self, states: Floats, answers: Floats, steps: Any) -> Floats:
+        """The margin as verdicts state it: in the units of the comparisons, and infinite where `when` is false."""
+        variables = self.plant.variables(states, steps, answers)
+        with np.errstate(all="ignore"):
+            values = self.condition.interpret(FLOAT64, list(variables.T))
+            margin = margin_of(self.condition, lambda a, b: Range(*[values[b] - values[a]] * 2))
+        applies = np.ones(len(states), bool) if self.premise is None else self.premise.evaluate(variables)[:, 0] == 1
+        return np.where(applies & ~np.isnan(margin), margin, np.inf)
+
+    def applies(self, steps: Floats) -> Mask:
+        """After each of these numbers of steps, whether `when` may hold as far as the time alone tells."""
+        if self.premise is None or self.plant.clock not in self.premise.used:
+            return np.ones(len(steps), bool)
+        variables = self.plant.variables(np.full((len(steps), self.plant.clock), np.nan), steps)
+        unknown = [np.nan] * len(self.plant.answer_names)
+        with np.errstate(all="ignore"):
+            values = self.premise.interpret(FLOAT64_OR_NAN, [*variables.T, *unknown])
+        return np.asarray(values[self.premise.results[0]] != 0)
 
     def limits(self) -> list[tuple[int, float]]:
-        """For pictures: each factor that the condition compares with a number, and that number."""
+        """For pictures: the column of each variable that the condition compares with a number, and that number."""
         terms, found = self.condition.terms, set()
         for comparison in (term for term in terms if term.operation in COMPARISONS):
             for one, other in (comparison.operands, comparison.operands[::-1]):
@@ -47,7 +70,7 @@ class RunJudge(RunProperty):
                 if (factor.operation, terms[other].operation) == ("variable", "constant"):
                     signs = (1, -1) if mirrored else (1,)
                     found |= {(factor.value, sign * float(terms[other].value)) for sign in signs}
-        return sorted(limit for limit in found if limit[0] < len(self.plant.space))
+        return sorted(found)
 
 
 def has_values(formulas: Formulas | None, variables: Floats) -> bool:

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stache_verify.domains.plant.plant import INSTANTS
 from stache_verify.engines.closed_loop.plant.adversary import Adversary
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.errors import InternalError
-from stache_verify.space.named_states import values_text
 
 _LOST = 1e15  # a run whose state grows past this is given up, before float32 overflows in the policy
 _NOTABLE = 0.005  # a smaller rise in a run's harm or reach does not count as progress
 _LEAST_PATIENCE = 300  # steps
 _LOOKAHEAD = 2  # steps that a greedy run looks ahead, since a force changes a position only by way of its speed
+_PARTS = 4  # with rates: the parts of a period in each of which a disturbance may differ
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Manner:
     disturbed: bool = True
     misread: bool = True
     patient: bool = True  # if not, `always` is given up once the runs have long stopped spreading
+    through: bool = field(default=False, repr=False)  # a run goes on after it has failed or met the goal
 
 
 class Moment(NamedTuple):
@@ -39,10 +41,13 @@ class Moment(NamedTuple):
     states: Floats
     seen: Floats
     answers: Floats
-    disturbances: Floats
+    disturbances: Floats  # (n, parts of the period, disturbances)
     ended: Mask
-    margin: Floats
-    broken: Mask  # the run up to here is a witness
+    margin: Floats  # the least from here to just before the next decision
+    broken: Mask  # the run up to then is a witness
+    path: (
+        Floats  # (n, instants, width): with rates, the states between this decision and the next; NaN if there is none
+    )
     loop: Ints  # the earlier step to which this one leads back, or -1
 
 
@@ -67,7 +72,7 @@ class Runs:
             raise InternalError("A plant's state was shown through an encoding that has only the grid.")
         self.oracle.budget.spend(len(seen))
         self.oracle.queries += len(seen)
-        output = self.oracle.guard.evaluate(observations, lambda row: values_text(self.plant.space, seen[row]))
+        output = self.oracle.guard.evaluate(observations, lambda row: self.plant.text(seen[row]))
         return self.plant.answers(output.actions if output.controls is None else output.controls)
 
     @contextmanager
@@ -90,34 +95,66 @@ class Runs:
         """
         question, rows, states = self.question, np.arange(len(plans)), self.adversary.starts(plans)
         ended, mark, marked = np.zeros(len(plans), bool), states, 0
+        timeless = None if self.plant.continuous else question.timeless_from  # from then on, a run may be a loop
         for step in range(manner.steps + 1):
             self.oracle.budget.tick()
             seen, disturbances = self._choices(plans[rows], states, step, manner)
             answers = np.zeros((len(rows), len(self.plant.answer_names)))
             if not ended.all():
                 answers[~ended] = self.answers(seen[~ended])
-            fails, margin = question.judge(states, answers)
+            fails, margin = question.judge(states, answers, step)
             if question.uses_action:  # it skips a state in which the policy does not act
                 fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
-            going = ~ended & (fails if question.eventually else ~fails) & (step != question.within)
-            following = computed = self.plant.step(states, answers, disturbances)
+            going = ~ended & (step != question.within)
+            path, disturbances = self._path(plans[rows], states, answers, disturbances, step, manner)
+            following = computed = path[:, -1]
+            path = np.where(going[:, None, None], path[:, :-1], np.nan)
+            if path.size and not question.eventually and question.applies(step + _between()).any():
+                later = question.judge(*self.instants(path, answers, step))
+                fails |= (later.fails & np.isfinite(path).all(axis=2).ravel()).reshape(len(rows), -1).any(axis=1)
+                margin = np.minimum(margin, np.where(going, later.margin.reshape(len(rows), -1).min(axis=1), np.inf))
+            going &= (fails if question.eventually else ~fails) | manner.through
             if advance is not None and going.any():
-                following = advance(states, answers, disturbances)
+                following = advance(states, answers, disturbances[:, 0])
             usable = (np.abs(following) < _LOST).all(axis=1)
             if (going & ~usable).any():
                 self.lost = states[going & ~usable][0]
             loops = going & (np.abs(computed - mark) <= float(self.plant.slack) / 2).all(axis=1)
-            loops &= ~self.plant.ended(mark) if loops.any() else False
+            loops &= timeless is not None and timeless <= marked and loops.any() and ~self.plant.ended(mark, marked)
             broken = fails & (~going | loops) if question.eventually else fails
             loop = np.where(loops, marked, -1)
-            yield Moment(step, rows, states, seen, answers, disturbances, ended, margin, broken, loop)
+            yield Moment(step, rows, states, seen, answers, disturbances, ended, margin, broken, path, loop)
             kept = going & usable & ~loops
             if not kept.any():
                 return
             rows, states, mark = rows[kept], following[kept], mark[kept]
-            ended = self.plant.ended(states)
+            ended = self.plant.ended(states, step + 1)
             if step & (step + 1) == 0:
                 mark, marked = states, step + 1
+
+    def instants(self, path: Floats, answers: Floats, step: int) -> tuple[Floats, Floats, Floats]:
+        """The states between two decisions as rows, each with its run's answers and the steps so far."""
+        states = path.reshape(-1, path.shape[2])
+        return states, np.repeat(answers, path.shape[1], axis=0), np.tile(step + _between(), len(path))
+
+    def measured(self, now: Moment, measure: Callable[[Floats, Floats, Any], Floats]) -> Floats:
+        """(n, instants): a measure at a decision and at each instant before the next. Infinite where none is judged."""
+        question, judged = self.question, ~now.ended | (not self.question.uses_action)
+        first = np.where(judged, measure(now.states, now.answers, now.step), np.inf)[:, None]
+        if question.eventually or not now.path.size:
+            return first
+        later = measure(*self.instants(now.path, now.answers, now.step)).reshape(len(first), -1)
+        return np.hstack((first, np.where(np.isfinite(now.path).all(axis=2), later, np.inf)))
+
+    def margin(self, moments: list[Moment]) -> float:
+        """The least margin of these runs. For `eventually`, a run's margin is the greatest that it ever has."""
+        rows = np.concatenate([now.rows for now in moments])
+        each = np.concatenate([self.measured(now, self.question.distance).min(axis=1) for now in moments])
+        if self.question.eventually:
+            best = np.full(rows.max() + 1, -np.inf)
+            np.maximum.at(best, rows, np.where(np.isfinite(each), each, -np.inf))
+            return float(best.min())
+        return float(each.min())
 
     def outcomes(self, plans: Floats, manner: Manner) -> Outcomes:
         """Run the plans up to the first witness. For `eventually`, harm is the interpolated time of arrival."""
@@ -125,6 +162,7 @@ class Runs:
         harm, nearest, before = np.full(count, -np.inf), np.zeros(count, np.int64), np.zeros(count)
         unfinished, reach = np.zeros(count, bool), np.zeros((count, self.adversary.width))
         noted, length, widest, spread_at = harm.copy(), nearest.copy(), np.zeros(self.adversary.width), 0
+        patience = _LEAST_PATIENCE + (self.question.timeless_from or 0)
         for now in self.follow(plans, manner):
             if self.question.eventually:
                 with np.errstate(all="ignore"):
@@ -140,7 +178,7 @@ class Runs:
             reach[now.rows] = np.maximum(reach[now.rows], np.abs(now.states - self.adversary.centre))
             if (reach > widest * (1 + _NOTABLE)).any():
                 widest, spread_at = reach.max(axis=0), now.step
-            settled = not (manner.patient or self.question.eventually) and now.step > 2 * spread_at + _LEAST_PATIENCE
+            settled = not (manner.patient or self.question.eventually) and now.step > 2 * spread_at + patience
             if now.broken.any() or settled:
                 break
             if now.step == manner.steps:
@@ -149,22 +187,41 @@ class Runs:
 
     def _choices(self, plans: Floats, states: Floats, step: int, manner: Manner) -> tuple[Floats, Floats]:
         """What the policy sees, and the disturbances."""
-        pushes = self._greediest(states) if manner.greedy else self.adversary.pushes(plans, states, step)
+        pushes = self._greediest(states, step) if manner.greedy else self.adversary.pushes(plans, states, step)
         disturbances = self.adversary.disturbance(pushes)
         seen = self.adversary.seen(states, pushes) if manner.misread else states
         return seen, disturbances if manner.disturbed else np.zeros(disturbances.shape)
 
-    def _greediest(self, states: Floats) -> Floats:
+    def _path(
+        self, plans: Floats, states: Floats, answers: Floats, disturbances: Floats, step: int, manner: Manner
+    ) -> tuple[Floats, Floats]:
+        """The states up to and with the next decision, and the disturbances in each part of the period."""
+        if not self.plant.continuous:
+            return self.plant.step(states, answers, disturbances, step)[:, None], disturbances[:, None]
+        parts = _PARTS if self.plant.disturbance and manner.disturbed and not manner.greedy else 1
+        paths, pushed = [self.plant.path(states, answers, disturbances, step, parts)], [disturbances]
+        for part in range(1, parts):
+            states = paths[-1][:, -1]
+            pushed.append(self.adversary.disturbance(self.adversary.pushes(plans, np.nan_to_num(states), step + part)))
+            paths.append(self.plant.path(states, answers, pushed[-1], step + part / parts, parts))
+        return np.concatenate(paths, axis=1), np.stack(pushed, axis=1)
+
+    def _greediest(self, states: Floats, step: int) -> Floats:
         """For each state, the push that does most harm if held for a few steps. An immediate violation wins."""
         adversary, options = self.adversary, self.adversary.options
         pushes, tried = np.tile(options, (len(states), 1)), np.repeat(states, len(options), axis=0)
         harm = np.zeros(len(tried))
         for ahead in range(_LOOKAHEAD + 1):
             answers = self.answers(adversary.seen(tried, pushes))
-            fails, margin = self.question.judge(tried, answers)
+            fails, margin = self.question.judge(tried, answers, step + ahead)
             harm -= np.clip(margin, -_LOST, _LOST)
             if ahead == 0 and self.question.uses_action:
                 harm[fails] += 10 * _LOST
-            following = self.plant.step(tried, answers, adversary.disturbance(pushes))
+            following = self.plant.step(tried, answers, adversary.disturbance(pushes), step + ahead)
             tried = np.where(np.abs(following) < _LOST, following, tried)
         return options[harm.reshape(len(states), -1).argmax(axis=1)]
+
+
+def _between() -> Floats:
+    """The instants between two decisions, as shares of the period."""
+    return np.arange(1, INSTANTS) / INSTANTS

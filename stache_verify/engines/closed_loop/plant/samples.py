@@ -5,8 +5,9 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.closed_loop.plant.question import RunJudge
-from stache_verify.engines.closed_loop.plant.runs import Manner, Runs
+from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
 from stache_verify.kernel.arrays import Floats, Mask
+from stache_verify.results.plant import DrawnRun
 from stache_verify.results.proof import Witness
 
 _RUNS, _LEAST_STEPS = 256, 250
@@ -30,3 +31,19 @@ class SampledRuns:
         for now in self.runs.follow(self.plans, self.manner):
             found[now.rows] |= now.broken
         return found
+
+
+def drawn_runs(question: RunJudge, moments: list[Moment], count: int, until: float = np.inf) -> list[DrawnRun]:
+    """The first few of these runs, up to some time, with their states between decisions."""
+    parts = [[part[now.rows < count] for part in (now.rows, now.states, now.path, now.answers)] for now in moments]
+    if not parts:
+        return []
+    rows, decided, between, answers = map(np.concatenate, zip(*parts, strict=True))
+    paths, runs = np.concatenate([decided[:, None], between], axis=1), []
+    for row in np.unique(rows):
+        states, instants = paths[rows == row].reshape(-1, paths.shape[2]), paths.shape[1]
+        steps = np.arange(len(states)) / instants
+        known = np.isfinite(states).all(axis=1) & (question.plant.time(steps) <= until * (1 + 1e-9))
+        margins = question.distance(states, np.repeat(answers[rows == row], instants, axis=0), steps)
+        runs.append(DrawnRun(steps[known], states[known], answers[rows == row], margins[known]))
+    return runs

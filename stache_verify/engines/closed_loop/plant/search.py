@@ -1,13 +1,15 @@
 """What the searches for a proof have in common: each works in short rounds, so that several can take turns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stache_verify.engines.closed_loop.plant.attempt import Boxes, ProofAttempt
-from stache_verify.engines.closed_loop.plant.batches import Batch, Followed, Follower
+from stache_verify.engines.closed_loop.plant.batches import Batch, Followed, Follower, slots
 from stache_verify.engines.closed_loop.plant.pictures import Picture
 from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.plant.flow import FlowFault
@@ -54,16 +56,22 @@ class ProofSearch(ABC):
 
     def _begin(self) -> None:
         """Forget what the previous attempt has drawn and seen."""
-        self._picture, self._relevant = Picture(self.follower.folding.units), False
+        self._picture, self._relevant, self._margin = Picture(self.follower.folding.units), False, math.inf
 
     def _results(self, batches: Sequence[Batch], first_step: int = 0) -> Iterator[Followed]:
         for found in self.follower.results(batches):
             self.work, self._relevant = self.work + int(found.work), self._relevant or bool(found.relevant)
-            self._picture.add(found.tube, found.boxes, first_step)
+            self._picture.add(found.tube, found.boxes, first_step * slots(self.follower.loop))
+            self._margin = min(self._margin, float(found.margin))
             yield found
 
     def _succeed(self, proof: dict[str, Any]) -> None:
         steps = proof["steps"] - self.prop.uses_action if self.prop.eventually else self.prop.within
         vacuous = False if self.prop.premise is None else None if self._relevant else True
-        drawn = self.tube, self._picture.boxes
-        self.proved = ProofAttempt(self.method, proof, None, steps, 1.0, self.size, vacuous, *drawn)
+        drawn = self.tube, self._picture.boxes, None, slots(self.follower.loop)
+        # A little is left to spare, so that the margin is also confirmed on a machine that rounds differently.
+        margin = (
+            float(Context(3, ROUND_FLOOR).create_decimal(0.999 * self._margin)) if self._margin < math.inf else None
+        )
+        proof = {"method": self.method} | proof
+        self.proved = ProofAttempt(self.method, proof, None, steps, 1.0, self.size, vacuous, *drawn, margin)

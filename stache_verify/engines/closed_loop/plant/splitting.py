@@ -1,6 +1,8 @@
 """The flow proof: each piece of the initial box is followed to the end, and halved if that fails."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -8,10 +10,12 @@ from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch_once, examine
 from stache_verify.engines.branch.tree import SplitTree
 from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
-from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
+from stache_verify.engines.closed_loop.plant.batches import Batch, Follower, slots
 from stache_verify.engines.closed_loop.plant.pictures import corners
 from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
+from stache_verify.engines.closed_loop.plant.stepping import finer
 from stache_verify.kernel.arrays import Floats, Ints, Mask
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.plant.flow import Course, FlowFault
 from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.space.cells import Cells
@@ -20,44 +24,88 @@ _FEWEST_PIECES = 32  # that are followed together: fewer would take as long
 _FINEST = 2.0**-40  # half the width of a piece, as a share of the factor's initial range
 _BATCH = 512  # pieces
 _ROUND = 4  # batches
+_FIRST_PROBE = 32  # pieces, after which single starts are first tried
+_PROBES = 8
 
 
 class Splitting(ProofSearch, Goal):
-    """The search for a flow. A leaf's priority is minus the last step up to which its runs are known to be safe."""
+    """The search for a flow. A leaf's priority is minus the last step up to which its runs are known to be safe.
+
+    A `lead` is only the first part of a proof, which an invariant continues from its `pieces`.
+    """
 
     method = "flow"
     most_cells = 1 << 22
 
-    def __init__(self, follower: Follower, steps: int) -> None:
+    def __init__(self, follower: Follower, steps: int, lead: bool = False) -> None:
         ProofSearch.__init__(self, follower, steps)
-        whole = InitialPieces.whole(follower.loop.width)
-        Goal.__init__(self, SplitTree(Cells(whole.lo, whole.hi)), follower.budget)
-        self._ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
-        self._share, self._last_step = 0.0, 0  # of the pieces that are proved
-        self._hopeless = False
+        self.lead, self.finished = lead, False
+        self.pieces: list[Entry] | None = None  # the tree, once all its leaves are proved
+        self.stuck: Setback | None = None  # how the flow from a single start fails, so that no halving can help
+        self.history: list[tuple[int, float]] = []  # after each round: the work so far, and the share that is proved
+        self.ranges = np.diff(np.array(self.plant.initial, float))[:, 0]
+        self._start()
+
+    def _start(self) -> None:
+        self._begin()
+        whole = InitialPieces.whole(self.follower.loop.width)
+        Goal.__init__(self, SplitTree(Cells(whole.lo, whole.hi)), self.follower.budget)
+        self.size, self._share, self._last_step = 0, 0.0, 0  # of the pieces that are proved
+        self._hopeless, self._next_probe = False, _FIRST_PROBE
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
         self._safe_steps: Floats = np.full(1, -1.0)
         self._stretch: Floats | None = None
         self._stretch_by_node: dict[int, Floats] = {}  # kept only while few pieces are open
 
+    @property
+    def must_finish(self) -> bool:
+        return not self.lead and super().must_finish
+
     def rounds(self) -> Iterator[None]:
         examine(self, np.array([0]), self.tree.whole)
         while branch_once(self):
+            self.history.append((self.work, self._share))
+            if self.frontier and self.examined >= self._next_probe and not self._hopeless:
+                self._probe()
             yield
+        self.finished = True
         if not self.frontier:
-            tree = [entry[:2] for entry in self.tree.entries()]  # every split is a halving, which needs no cut
+            self.pieces = self.entries()
+        if self.pieces and not self.lead:
             steps = self._last_step if self.must_finish else self.steps
-            self._succeed(self.follower.describe(self.method, tree) | {"steps": steps})
+            self._succeed(self.follower.describe(self.pieces) | {"steps": steps})
+
+    def entries(self) -> list[Entry]:
+        return [entry[:2] for entry in self.tree.entries()]  # every split is a halving, which needs no cut
 
     def unknown(self, reason: str) -> ProofAttempt:
         """The outcome without a proof, which says how far the search has come."""
         left = self.frontier.waiting() if self.frontier else None
         cells, steps = (self.tree.whole, -1) if left is None else (left.cells, int(-left.priority.max()))
+        steps = self.steps - self.prop.uses_action if self.pieces else steps
         starts = corners(InitialPieces(cells.lo, cells.hi).sets(self.plant.initial).boxes)
-        drawn = self._picture.tube, self._picture.boxes, starts
-        return ProofAttempt(
-            self.method, None, reason, steps if steps >= 0 else None, self._share, self.size, False, *drawn
-        )
+        drawn = self._picture.tube, self._picture.boxes, starts, slots(self.follower.loop)
+        share = 0.0 if self.lead else self._share
+        return ProofAttempt(self.method, None, reason, steps if steps >= 0 else None, share, self.size, False, *drawn)
+
+    def _probe(self) -> None:
+        """Follow single starts of some open pieces. If one fails, start again with finer slices if those mend it."""
+        self._next_probe, cells, random = 4 * self.examined, self.frontier.waiting().cells, np.random.default_rng(0)
+        rows = random.integers(len(cells), size=_PROBES)
+        codes = random.integers(cells.lo[rows], cells.hi[rows], endpoint=True)
+        batch = Batch(InitialPieces(codes, codes), Course(self.steps), self.must_finish)
+        (found,) = self.follower.results([batch])
+        self.work += int(found.work)
+        if not found.fault.any():
+            return
+        batch = replace(batch, owners=batch.owners[np.flatnonzero(found.fault)])
+        for stepping in islice(finer(self.follower.loop.stepping), 0, 5 * self.plant.continuous, 2):
+            follower = self.follower.with_loop(stepping)
+            if not next(follower.results([batch])).fault.any():
+                self.follower = follower
+                self._start()
+                return examine(self, np.array([0]), self.tree.whole)
+        self.stuck, self._hopeless = Setback.first_in(found, 0, self.size), self.plant.continuous
 
     def choose(self) -> Splits | None:
         if not self.frontier or self._hopeless or self.examined > self.most_cells:
@@ -66,7 +114,7 @@ class Splitting(ProofSearch, Goal):
         known = [self._stretch_by_node.pop(node) for node in splits.nodes.tolist() if node in self._stretch_by_node]
         self._safe_steps, self._stretch = np.repeat(-splits.priority, 2), None
         if len(known) == len(splits):
-            self._stretch = np.repeat(np.array(known) / (1 + np.eye(len(self._ranges))[splits.columns]), 2, axis=0)
+            self._stretch = np.repeat(np.array(known) / (1 + np.eye(len(self.ranges))[splits.columns]), 2, axis=0)
         return splits
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
@@ -76,15 +124,20 @@ class Splitting(ProofSearch, Goal):
         followed, since a small batch is no quicker.
         """
         pieces, failed, stretch = InitialPieces(cells.lo, cells.hi), np.ones(len(nodes), bool), self._stretch
-        halvable = (pieces.half > _FINEST) & (self._ranges > 0)
+        halvable = (pieces.half > _FINEST) & (self.ranges > 0)
         if stretch is None or 2 * len(nodes) > _FEWEST_PIECES or not halvable.any(axis=1).all():
             failed, stretch = self._follow(pieces)
-        for node in nodes[~failed].tolist():
-            self.tree.close(node, PIECE)
+            failed = self._close(nodes, pieces, failed)
         self._hopeless |= not halvable[failed].any(axis=1).all()
         if 4 * failed.sum() <= _FEWEST_PIECES:
             self._stretch_by_node |= dict(zip(nodes[failed].tolist(), stretch[failed], strict=True))
         return Splits.halves(nodes, cells, np.where(halvable, stretch, -1).argmax(axis=1), -self._safe_steps)[failed]
+
+    def _close(self, nodes: Ints, pieces: InitialPieces, failed: Mask) -> Mask:
+        """Close the leaves that need no split. Returns which are left."""
+        for node in nodes[~failed].tolist():
+            self.tree.close(node, PIECE)
+        return failed
 
     def _follow(self, pieces: InitialPieces) -> tuple[Mask, Floats]:
         """Which pieces have a fault, and how far each of their edges has stretched."""

@@ -1,11 +1,13 @@
 """Simulated runs, from which the proofs take their units, coordinates and horizons. Nothing proved rests on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Floats
+from stache_verify.domains.plant.plant import Plant
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.heads import head_columns
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.runtime.budget import Budget
@@ -17,45 +19,62 @@ _LINGERING = 0.95  # how likely a disturbance or a misreading is to stay at the 
 @dataclass(frozen=True, eq=False)
 class RunSurvey:
     before: Floats  # each state in which the policy acted
+    answers: Floats  # what it gave there
     after: Floats  # the state that followed each of those
+    steps: Ints  # the number of each of those steps
     last_step: int | None  # the step by which every run had ended or met its goal; None if some had not
+    units: Floats  # a typical size of each factor's moves
 
     @cached_property
     def states(self) -> Floats:
         return np.vstack([self.before, self.after])
 
-    @cached_property
-    def units(self) -> Floats:
-        """A typical size of each factor's moves."""
-        return np.maximum(np.ptp(self.states, axis=0), 1e-4 * np.abs(self.states).max(axis=0) + 1e-6)
+    def since(self, step: int) -> "RunSurvey":
+        """The part from this step on, if any run got so far."""
+        late = self.steps > step if step and (self.steps > step).any() else self.steps >= 0
+        return replace(self, **{name: getattr(self, name)[late] for name in ("before", "answers", "after", "steps")})
+
+    @property
+    def settling(self) -> int:
+        """The last step at which a run was far outside the box in which the runs were at the end."""
+        final = self.after[self.steps > 0.8 * self.steps.max() - 1]
+        room = np.ptp(final, axis=0) / 2 + 0.02 * self.units
+        outside = (self.after < final.min(axis=0) - room) | (self.after > final.max(axis=0) + room)
+        return int(self.steps[outside.any(axis=1)].max(initial=0))
 
 
 def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
-    random = np.random.default_rng(0)
-    low, high = np.array(loop.plant.initial, float).T
+    random, plant = np.random.default_rng(0), cast(Plant, loop.plant)
+    low, high = np.array(plant.initial, float).T
     places = random.random((_RUNS, loop.width))
     places[::2] = places[::2].round()
-    states = first = low + places * (high - low)
-    extremes = np.array([*((-t, t) for t in loop.prop.tolerance), *loop.plant.disturbance.values()], float)
+    states = low + places * (high - low)
+    extremes = np.array([*((-t, t) for t in loop.prop.tolerance), *plant.disturbance.values()], float)
     upper = random.random((_RUNS, len(extremes))) < 0.5
-    before, after = [first], [first]
+    slack = float(plant.slack) * (np.arange(loop.width) < len(plant.space))
+    moves, visited = [(states, _answers(loop, states), states, np.zeros(_RUNS, int))], [states]
     for step in range(1, steps + 1):
         budget.tick()
         upper = upper ^ (random.random(upper.shape) > _LINGERING)
         misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
-        given = np.hstack([states, _answers(loop, states + misread), pushed])
-        moved = loop.plant.next.evaluate(given) + float(loop.plant.slack) * np.where(upper[:, : loop.width], 1, -1)
+        answers = _answers(loop, states + misread)
+        follow = plant.path if plant.continuous else plant.step
+        path = follow(states, answers, pushed, step - 1).reshape(len(states), -1, loop.width)
+        moved = path[:, -1] + slack * np.where(upper[:, : loop.width], 1, -1)
         going = (np.abs(moved) < 1e30).all(axis=1)
-        before.append(states[going])
-        after.append(moved[going])
-        if loop.plant.ends is not None:
-            going &= loop.plant.ends.evaluate(moved)[:, 0] == 0
+        moves.append((states[going], answers[going], moved[going], np.full(going.sum(), step)))
+        visited += [moved[going], path[going, 1:-1:4].reshape(-1, loop.width)]
+        going &= ~plant.ended(moved, step)
         if loop.prop.eventually:
-            going &= loop.prop.condition.evaluate(given if loop.prop.uses_action else moved)[:, 0] == 0
+            judged = (states, step - 1, answers) if loop.prop.uses_action else (moved, step)
+            going &= loop.prop.condition.evaluate(plant.variables(*judged))[:, 0] == 0
         states, upper = moved[going], upper[going]
         if not len(states):
-            return RunSurvey(np.vstack(before), np.vstack(after), step)
-    return RunSurvey(np.vstack(before), np.vstack(after), None)
+            break
+    every = np.vstack(visited)
+    units = np.maximum(np.ptp(every, axis=0), 1e-4 * np.abs(every).max(axis=0) + 1e-6)
+    before, answered, after, numbers = map(np.concatenate, zip(*moves, strict=True))
+    return RunSurvey(before, answered, after, numbers, None if len(states) else step, units)
 
 
 def _answers(loop: ClosedLoop, seen: Floats) -> Floats:

@@ -1,8 +1,9 @@
 """A verdict on a property of a plant's runs: look for a witness, then for a proof, then harder for a witness."""
 
 import json
+import math
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,21 @@ from stache_verify.engines.closed_loop.plant import falsifier
 from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.proofs import find_proof
 from stache_verify.engines.closed_loop.plant.question import RunJudge
+from stache_verify.engines.closed_loop.plant.runs import Moment
+from stache_verify.engines.closed_loop.plant.samples import drawn_runs
 from stache_verify.engines.closed_loop.plant.vacuity import with_example
 from stache_verify.engines.closed_loop.plant.witness import Replayed
 from stache_verify.kernel.reading import counted
-from stache_verify.results.plant import PlantVerdict, Scene
+from stache_verify.results.plant import Margin, PlantStep, PlantVerdict, Scene
 from stache_verify.results.status import Status
+from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
-from stache_verify.space.named_states import values_text
 
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
-_DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 12, 100, 500
+_SAMPLED_RUNS, _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 64, 12, 100, 500
+_TIME_POINTS = 1000  # at which a picture shows whether `when` may hold
 _TIMED_RUNS, _TIMED_STEPS = 64, 1000  # simulated to report when runs end, if the proof does not say
 
 
@@ -84,23 +88,22 @@ class _Case:
 
     def verdict(self) -> PlantVerdict:
         name, attempt, slowest = self.prop.name, self.attempt, self.falsifier.slowest
+        moments = self._examples()
+        common: dict[str, Any] = {"margin": self._margin(moments), "scene": self._scene(moments)}
         if self.found is not None:
             witness, env = self.found.witness, self.plant.env.name if self.plant.env and self.found.in_env else None
-            scope, scene = self._witness_scope(self.found), self._scene(None, len(witness.trace or ()))
-            return PlantVerdict(
-                name, Status.VIOLATED, False, witness=witness, scope=scope, replayed_in=env, scene=scene
-            )
+            scope = self._witness_scope(self.found)
+            return PlantVerdict(name, Status.VIOLATED, False, witness=witness, scope=scope, replayed_in=env, **common)
         assert attempt is not None
-        steps = len(attempt.tube[0]) - 1 if attempt.tube is not None else 0
-        common: dict[str, Any] = {"steps": attempt.steps, "method": attempt.method, "size": attempt.size}
-        common |= {"sampled_steps": slowest, "scene": self._scene(attempt, steps)}
+        common |= {"steps": attempt.steps, "method": attempt.method, "size": attempt.size, "sampled_steps": slowest}
         if attempt.proof is not None:
             common |= {"until_end": self._until_end, "ends_by": self._ends_by(attempt.proof)}
             return PlantVerdict(name, Status.PROVED, attempt.vacuous, 0, scope=self._proved_scope(attempt), **common)
-        scope, reason, network = self._open_scope(attempt), attempt.reason, self.subject.oracle.policy.network
+        advice, network = list(attempt.advice), self.subject.oracle.policy.network
         if network is not None and any(rounding_band(node.operation) for node in network.nodes):
-            reason = f"{reason}; the network's rounding to int8 or float16 widens every step, and no split removes it"
-        return PlantVerdict(name, Status.UNKNOWN, reason=reason, scope=scope, proved_share=attempt.share, **common)
+            advice.append("The network's rounding to int8 or float16 widens every step, and no split removes it.")
+        common |= {"scope": self._open_scope(attempt), "advice": tuple(advice)}
+        return PlantVerdict(name, Status.UNKNOWN, reason=attempt.reason, proved_share=attempt.share, **common)
 
     @property
     def _until_end(self) -> bool:
@@ -113,6 +116,9 @@ class _Case:
 
     def _witness_scope(self, found: Replayed) -> str:
         plant, trace = self.plant, found.witness.trace or ()
+        if isinstance(last := trace[-1], PlantStep) and last.time is not None:
+            between = ", between two decisions" if last.time < float((len(trace) - 1) * plant.period) else ""
+            return f"The witness fails at time {last.time:g}{between}, and so does a whole enclosure around its run."
         slack = f", with its slack of {float(plant.slack):g}" if plant.slack else ""
         said = f"The witness takes {counted(len(trace) - 1, 'step')}; the plant has this run in real arithmetic{slack}."
         if plant.env is None:
@@ -131,6 +137,9 @@ class _Case:
             )
             return f"{runs}: each arrives within {counted(attempt.steps or 0, 'step')}{sampled}."
         horizon = "all time" if self.prop.within is None else counted(self.prop.within, "step")
+        if self.plant.continuous:
+            runs += ", at every instant"
+            horizon += "" if self.prop.within is None else f" (up to time {self.plant.time(self.prop.within):g})"
         if not self._until_end:
             return f"{runs}, for {horizon}."
         until = "until" if self.prop.within is None else f"for {horizon} or until"
@@ -161,16 +170,44 @@ class _Case:
                 f"None of {search.count:,} simulated runs, of up to {counted(search.longest, 'step')}, breaks it."
             )
         if (lost := search.runs.lost) is not None:
-            said.append(f"After {values_text(self.plant.space, lost)} the equations give no state, or a huge one.")
+            said.append(f"After {self.plant.text(lost)} the equations give no state, or a huge one.")
         return " ".join(said)
 
-    def _scene(self, attempt: ProofAttempt | None, steps: int) -> Scene:
-        runs = []
+    def _examples(self) -> list[Moment]:
+        """Simulated runs, for the sampled margin and for pictures. They go as far as is asked, up to a limit."""
+        steps, attempt = self.prop.within, self.attempt
+        if steps is None and self.found is not None:
+            steps = self.found.moments[-1].step + 1
+        elif steps is None and self.question.eventually and attempt and attempt.proof:
+            steps = attempt.steps
+        elif steps is None or (steps > _MOST_DRAWN_STEPS and not self.question.eventually):
+            lead = max(self.question.timeless_from or 0, (self.proof or {}).get("steps", 0))
+            steps = min(
+                max(_DRAWN_STEPS, 2 * lead, self.falsifier.most_harmful_step + 1), steps or limits.WITNESS_STEPS
+            )
         with suppress(Undecided):
-            runs = self.falsifier.examples(_DRAWN_RUNS, min(steps or _DRAWN_STEPS, _MOST_DRAWN_STEPS))
-        low, high = as_floats(self.plant.initial)
-        proved = (None, None) if attempt is None else (attempt.tube, attempt.boxes)
-        return Scene((low[None], high[None]), self.question.limits(), runs, *proved)
+            return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, limits.WITNESS_STEPS))
+        return []
+
+    def _margin(self, moments: list[Moment]) -> Margin:
+        samples = [self.falsifier.runs.margin(own) for own in (moments, self.found and self.found.moments) if own]
+        proved = self.attempt.margin if self.attempt and self.found is None else None
+        return Margin(proved, min(filter(math.isfinite, samples), default=None))
+
+    def _scene(self, moments: list[Moment]) -> Scene:
+        (low, high), question, attempt = as_floats(self.plant.initial), self.question, self.attempt
+        steps = np.linspace(0, max(1, len(moments) - 1), _TIME_POINTS + 1)
+        named, applies = sorted(question.condition.used), (steps, question.applies(steps))
+        scene = Scene(
+            (low[None], high[None]), named, question.limits(), applies, drawn_runs(question, moments, _DRAWN_RUNS)
+        )
+        if self.found is not None:
+            last = (self.found.witness.trace or ())[-1]
+            time = last.time if isinstance(last, PlantStep) and last.time is not None else math.inf
+            return replace(scene, witness=drawn_runs(question, self.found.moments, 1, time)[0])
+        assert attempt is not None
+        lasting = attempt.method == "invariant"
+        return replace(scene, tube=attempt.tube, boxes=attempt.boxes, slots=attempt.slots, lasting=lasting)
 
 
 def _record_of(attempt: ProofAttempt) -> bytes:

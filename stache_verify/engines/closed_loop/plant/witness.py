@@ -1,6 +1,6 @@
 """From a plan that broke a property in a batch to a witness: one run, which the kernel has confirmed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,24 +8,29 @@ import numpy as np
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.claims.subject import Subject
-from stache_verify.domains.plant.plant import Plant
+from stache_verify.domains.plant.plant import INSTANTS, Plant
 from stache_verify.domains.plant.real import real_plant
 from stache_verify.engines.closed_loop.plant.runs import Manner, Moment, Runs
+from stache_verify.engines.closed_loop.plant.stepping import graded, stiffness
 from stache_verify.kernel import Rejected
 from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.plant.integration import Stepping
 from stache_verify.kernel.plant.run import DIGITS, TrueRun
 from stache_verify.kernel.plant.witness import confirm_run
-from stache_verify.results.plant import PlantStep
+from stache_verify.results.plant import PlantStep, PlantWitness
 from stache_verify.results.proof import Witness
 from stache_verify.space.actions import Controls, Heads, NamedAction
 
 _MOST_WASTED = 8000  # the most steps spent on replays that fail, since each costs far more than a simulated step
+_SUBSTEP_COST = 2  # an enclosure's substep counts as this many such steps
+_DEEPENING = 4  # steps from a run's first failure, within which a clearer one is looked for
 
 
 class Replayed(NamedTuple):
     witness: Witness
     in_env: bool  # it is a run of the real environment
     disturbed: bool
+    moments: list[Moment]  # its run, to the end of the period in which it fails
 
 
 class Replayer:
@@ -45,32 +50,64 @@ class Replayer:
             if self._wasted > _MOST_WASTED:
                 return None
             with self.runs.unmetered():
-                if (real := self._in_env(plan, plainer)) is not None and self._is_confirmed(real):
-                    return Replayed(real, in_env=True, disturbed=False)
-                if (found := self._broken_run(plan, plainer)) is None:
-                    continue
-                if self._is_confirmed(found):
-                    return Replayed(found, in_env=False, disturbed=self._is_disturbed(plainer))
-            self._wasted += len(found.trace or ())
-            if (exact := self.without_rounding(plan, plainer)) is not None:
-                return exact
+                found = self._enclosed(plan, plainer) if self.plant.continuous else self._exact(plan, plainer)
+            if found is not None:
+                return found
         return None
+
+    def _exact(self, plan: Floats, manner: Manner) -> Replayed | None:
+        if (real := self._in_env(plan, manner)) and (found := self._confirmed(real, manner)):
+            return found._replace(in_env=True)
+        if not (moments := self._broken_run(plan, manner)):
+            return None
+        if found := self._confirmed(moments, manner):
+            return found
+        self._wasted += len(moments)
+        return self.without_rounding(plan, manner)
+
+    def _enclosed(self, plan: Floats, manner: Manner) -> Replayed | None:
+        """With rates, the run is followed until it fails clearly, so that a whole enclosure around it fails too."""
+        moments, instant = self._broken_run(plan, manner), 0
+        if not moments:
+            return None
+        if self.subject.oracle.black_box or self.subject.oracle.policy.network is None:
+            self.doubt, self._wasted = "with rates that takes bounds on the policy, and it has none", _MOST_WASTED + 1
+            return None
+        if not self.runs.question.eventually:
+            longer = replace(manner, steps=min(manner.steps, len(moments) + _DEEPENING), through=True)
+            moments = list(self.runs.follow(plan[None], longer))
+            depths = np.array([self.runs.measured(now, self._depth)[0] for now in moments])
+            step, instant = divmod(int((depths <= depths.min() / 2).argmax()), INSTANTS)
+            moments = moments[: step + 1]
+        parts, fastest = moments[0].disturbances.shape[1], stiffness(self.plant, moments[0].states, moments[0].answers)
+        for substeps in (parts * 4**n for n in range(4)):
+            if substeps > parts and substeps * len(moments) > _MOST_WASTED:
+                break
+            if found := self._confirmed(moments, manner, instant, graded(Stepping(substeps, INSTANTS), fastest)):
+                return found
+            self._wasted += _SUBSTEP_COST * substeps * len(moments)
+        return None
+
+    def _depth(self, states: Floats, answers: Floats, steps: Any) -> Floats:
+        """The margin where the property fails, and infinite elsewhere."""
+        return np.asarray(np.where(*self.runs.question.judge(states, answers, steps), np.inf))
 
     def _is_disturbed(self, manner: Manner) -> bool:
         return manner.disturbed and bool(self.plant.disturbance)
 
-    def _in_env(self, plan: Floats, manner: Manner) -> Witness | None:
+    def _in_env(self, plan: Floats, manner: Manner) -> list[Moment]:
         if self.plant.env is None or self._is_disturbed(manner):
-            return None
+            return []
         with real_plant(self.plant, self.plant.env, self.runs.oracle.encoder) as real:
             real.start(self.runs.adversary.starts(plan[None])[0])
             return self._broken_run(plan, manner, lambda _, answers, __: real.step(answers[0])[None])
 
     def _broken_run(
         self, plan: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None
-    ) -> Witness | None:
+    ) -> list[Moment]:
+        """The plan's run, or nothing if that does not break the property."""
         moments = list(self.runs.follow(plan[None], manner, advance))
-        return _witness(self.plant, moments) if moments[-1].broken[0] else None
+        return moments if moments[-1].broken[0] else []
 
     def without_rounding(self, plan: Floats, manner: Manner) -> Replayed | None:
         """Run the plan in real arithmetic. That run may break the property at another step than in float64."""
@@ -84,19 +121,21 @@ class Replayer:
                 return np.full((1, len(start)), np.nan)
             return np.array([run.floats()])
 
-        found = self._broken_run(plan, manner, advance)
-        if found is None or not self._is_confirmed(found):
-            return None
-        return Replayed(found, in_env=False, disturbed=self._is_disturbed(manner))
+        moments = self._broken_run(plan, manner, advance)
+        return self._confirmed(moments, manner) if moments else None
 
-    def _is_confirmed(self, witness: Witness) -> bool:
+    def _confirmed(
+        self, moments: list[Moment], manner: Manner, instant: int = 0, stepping: Stepping | None = None
+    ) -> Replayed | None:
+        """The run as a witness, if the kernel confirms it. It fails at this instant of its last period."""
+        witness = _witness(self.plant, moments, instant, stepping)
         try:
             confirm_run(own_world(self.subject), self.runs.question, witness.to_dict())
         except Rejected as fault:
             remedy = "" if witness.loop is None else "; with `within`, a witness needs no loop"
             self.doubt = self.doubt or f"{fault}{remedy}"
-            return False
-        return True
+            return None
+        return Replayed(witness, False, self._is_disturbed(manner), moments)
 
 
 def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
@@ -108,24 +147,29 @@ def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
     yield manner
 
 
-def _witness(plant: Plant, moments: list[Moment]) -> Witness:
+def _witness(plant: Plant, moments: list[Moment], instant: int, stepping: Stepping | None) -> Witness:
     last = moments[-1]
     loop = None if last.loop[0] < 0 else int(last.loop[0])
-    steps = [_step(plant, moment, moves=moment is not last or loop is not None) for moment in moments]
-    return Witness(steps[-1].state, steps[-1].action, tuple(steps), steps[-1].seen, loop, bool(last.ended[0]))
+    steps = [_step(plant, moment, moves=moment is not last or loop is not None or instant > 0) for moment in moments]
+    if instant:
+        state, time = _named(plant.names, last.path[0, instant - 1]), plant.time(last.step + instant / INSTANTS)
+        steps.append(PlantStep(state, steps[-1].action, time=time))
+    final = steps[-1]
+    return PlantWitness(final.state, final.action, tuple(steps), final.seen, loop, bool(last.ended[0]), stepping)
 
 
 def _step(plant: Plant, moment: Moment, moves: bool) -> PlantStep:
-    def named(values: Floats) -> Any:
-        return dict(zip(plant.space.names, values[0].tolist(), strict=True))
-
+    state, time = _named(plant.names, moment.states[0]), float(moment.step * plant.period) if plant.continuous else None
     if moment.ended[0]:
-        return PlantStep(named(moment.states), None)
-    seen = None if np.array_equal(moment.seen, moment.states) else named(moment.seen)
-    pushed = dict(zip(plant.disturbance, moment.disturbances[0].tolist(), strict=True))
-    return PlantStep(
-        named(moment.states), _action(plant, moment.answers[0]), seen, pushed if moves and pushed else None
-    )
+        return PlantStep(state, None, time=time)
+    seen = None if np.array_equal(moment.seen, moment.states) else _named(plant.names, moment.seen[0])
+    parts = [_named(plant.disturbance, part) for part in moment.disturbances[0]]
+    pushed = None if not (moves and plant.disturbance) else parts if parts[1:] else parts[0]
+    return PlantStep(state, _action(plant, moment.answers[0]), seen, pushed, time)
+
+
+def _named(names: Iterable[str], values: Floats) -> Any:
+    return dict(zip(names, values.tolist(), strict=True))
 
 
 def _action(plant: Plant, answers: Floats) -> Any:

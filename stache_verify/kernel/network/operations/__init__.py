@@ -10,10 +10,10 @@ from .convolution import Convolution
 from .gated import Gelu, GeluTanh, Silu
 from .piecewise import Abs, Clip, LeakyRelu, Maximum, Relu
 from .precision import Half, Offset, Quantise
-from .smooth import Cos, Elu, Erf, Exp, Sigmoid, Sin, Softplus, Tanh
+from .smooth import Atan, Cos, Elu, Erf, Exp, Log, Sigmoid, Sin, Softplus, Tanh
 
 __all__ = [
-    "Abs", "Activation", "Affine", "Cast", "Clip", "Convolution", "Cos", "Elementwise", "Elu", "Erf", "Exp", "Gelu",
-    "GeluTanh", "Half", "LeakyRelu", "Lines", "Maximum", "Offset", "Operation", "Power", "Product", "Quantise", "Range",
-    "Reciprocal", "Relu", "Sigmoid", "Silu", "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
+    "Abs", "Activation", "Affine", "Atan", "Cast", "Clip", "Convolution", "Cos", "Elementwise", "Elu", "Erf", "Exp",
+    "Gelu", "GeluTanh", "Half", "LeakyRelu", "Lines", "Log", "Maximum", "Offset", "Operation", "Power", "Product",
+    "Quantise", "Range", "Reciprocal", "Relu", "Sigmoid", "Silu", "Sin", "Softplus", "Sqrt", "Stray", "Tanh", "joined",
 ]  # fmt: skip

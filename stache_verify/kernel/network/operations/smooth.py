@@ -80,6 +80,39 @@ class Exp(Activation):
         return FUNCTION_ERROR * np.exp(ranges[0].high) + 4 * TINY
 
 
+class Log(Activation):
+    """The image of a range that reaches 0 is not finite, so no bound is made there."""
+
+    name, rises = "log", True
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.log(operands[0])
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return (1 / operands[0],)
+
+    def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
+        return [1 / np.maximum(slope, _LEAST)]
+
+    def error(self, *ranges: Range) -> Floats:
+        """Infinite for an operand so small that it may be flushed to zero."""
+        return np.where(ranges[0].low >= TINY, FUNCTION_ERROR * (1 + self.image(*ranges).size), np.inf)
+
+
+class Atan(Activation):
+    name, steepest, absolute_error, rises = "atan", 1.0, FUNCTION_ERROR, True
+
+    def evaluate(self, *operands: Floats) -> Floats:
+        return np.arctan(operands[0])
+
+    def derivatives(self, *operands: Floats) -> tuple[Floats, ...]:
+        return (1 / (1 + operands[0] ** 2),)
+
+    def turns(self, slope: Floats, span: Range) -> list[Floats | float]:
+        turn = np.sqrt(1 / np.clip(slope, _LEAST, 1) - 1)
+        return [-turn, turn]
+
+
 @dataclass(frozen=True, eq=False)
 class Elu(Activation):
     name = "elu"

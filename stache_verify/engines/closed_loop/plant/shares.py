@@ -1,0 +1,117 @@
+"""The share of the initial box from which a property fails, for `--gap`: pieces are halved until few are undecided."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from fractions import Fraction
+
+import numpy as np
+
+from stache_verify.checker.adapter import own_world
+from stache_verify.claims.document import Json
+from stache_verify.claims.property import Property
+from stache_verify.claims.subject import Subject
+from stache_verify.engines.branch.frontier import Splits
+from stache_verify.engines.branch.loop import branch_once, examine
+from stache_verify.engines.closed_loop.plant.batches import Batch
+from stache_verify.engines.closed_loop.plant.pictures import corners
+from stache_verify.engines.closed_loop.plant.proofs import flow_steps, prepared
+from stache_verify.engines.closed_loop.plant.splitting import Splitting
+from stache_verify.kernel.arrays import Ints, Mask
+from stache_verify.kernel.plant.flow import Course, FlowFault
+from stache_verify.kernel.plant.pieces import CODES, FAILING, OPEN, PIECE, InitialPieces
+from stache_verify.kernel.plant.proofs import MOST_STEPS
+from stache_verify.kernel.plant.trace import read_trace
+from stache_verify.results.plant import StartShare
+from stache_verify.results.proof import Witness
+from stache_verify.runtime.budget import STOPS
+
+_LISTED = 10  # the largest safe boxes
+_STEPS_FOR_ALL_TIME = 250  # for which pieces are followed to their failure, if the property has no last step
+_MOST_WORK = 5_000_000  # without a time limit, in steps of one set
+_FRUITLESS = 8  # the search stops when the work has grown by this factor and the gap has hardly narrowed
+
+
+class StartSurvey(Splitting):
+    """A piece is safe if its flow proves the property, and fails if all its runs do under the witness's inputs."""
+
+    def __init__(self, subject: Subject, prop: Property, witness: Witness | None) -> None:
+        follower, runs = prepared(subject, prop)
+        loop, self._refuter = follower.loop, None
+        self._provable = (steps := flow_steps(loop, runs)) is not None
+        if witness is not None:
+            scenario = read_trace(own_world(subject), loop.prop, witness.to_dict()).scenario(loop.plant)
+            # A failure between decisions is seen only at the end of a slice, so there must be a few.
+            substeps, slices, halvings = loop.stepping
+            stepping = loop.stepping._make((max(substeps, scenario.pushes.shape[1]), max(slices, 4), halvings))
+            follower = follower.with_loop(stepping) if loop.plant.continuous else follower
+            self._refuter = follower.with_loop(follower.loop.stepping, scenario)
+        longest = max(_STEPS_FOR_ALL_TIME, 2 * len(witness.trace or ()) if witness else 0)
+        super().__init__(follower, min(longest, prop.within or longest, MOST_STEPS) if steps is None else steps)
+        self._failing, self._gap, self.reason = 0.0, 1.0, None
+
+    def bracket(self) -> tuple[float, float]:
+        return self._failing, 1 - self._share
+
+    def refine(self, gap: float) -> bool:
+        """Narrow the bracket to this gap. If that fails, `reason` says why."""
+        self._gap, self.reason, marks = gap, None, [(math.inf, 0)]
+        try:
+            if not self.examined:
+                examine(self, np.array([0]), self.tree.whole)
+            while branch_once(self):
+                if self._open < 0.95 * marks[-1][0]:
+                    marks.append((self._open, max(self.work, _MOST_WORK // 100)))
+                spent = math.isinf(self.budget.seconds_left) and self.work > _MOST_WORK
+                if spent or (self._open < 1 and self.work > _FRUITLESS * marks[-1][1]):
+                    break
+        except STOPS as stop:
+            self.reason = self.budget.stopped_by(stop)
+        if self._open > gap and not self._provable:
+            self.reason = "a start is shown to be safe only for a number of steps; give `within`"
+        elif self._open > gap and self.reason is None:
+            tried = ", and only the witness's disturbances and sensor errors are tried" if self.prop.disturbed else ""
+            self.reason = f"halving the undecided starts decides few more of them{tried}"
+        return self._open <= gap
+
+    def result(self) -> tuple[StartShare, Json]:
+        safe, failing, _ = InitialPieces.sorted(entries := self.entries(), len(self.ranges), PIECE, FAILING, OPEN)
+        boxes = [corners(pieces.sets(self.plant.initial).boxes) for pieces in (safe, failing)]
+        largest = safe[np.argsort(-safe.half.prod(axis=1), kind="stable")[:_LISTED]]
+        ends = _rounded(failing.share, -math.inf), _rounded(1 - safe.share, math.inf)
+        share = StartShare(*ends, tuple(map(self._condition, largest.lo, largest.hi)), self.reason, *boxes)
+        return share, self.follower.describe(entries) | {"steps": self.steps}
+
+    @property
+    def _open(self) -> float:
+        return 1 - self._share - self._failing
+
+    def choose(self) -> Splits | None:
+        return None if self._open <= self._gap else super().choose()
+
+    def _close(self, nodes: Ints, pieces: InitialPieces, failed: Mask) -> Mask:
+        rows, self._hopeless = np.flatnonzero(super()._close(nodes, pieces, failed)), False
+        if self._refuter is None or not len(rows):
+            return failed
+        too_late = self.prop.eventually and self.steps - self.prop.uses_action == self.prop.within
+        (found,) = self._refuter.results([Batch(pieces[rows], Course(self.steps), must_end=not too_late)])
+        doomed, self.work = rows[found.fault == FlowFault.NONE], self.work + int(found.work)
+        for node in nodes[doomed].tolist():
+            self.tree.close(node, FAILING)
+        self._failing += float(pieces[doomed].share)
+        return failed & ~np.isin(np.arange(len(nodes)), doomed)
+
+    def _condition(self, lo: Ints, hi: Ints) -> str:
+        """A piece as a condition on the start. Its ends are rounded inward."""
+        parts = []
+        for name, (a, b), first, last in zip(
+            self.plant.names, self.plant.initial, lo.tolist(), hi.tolist(), strict=True
+        ):
+            low, high = (a + (b - a) * Fraction(code, CODES) for code in (first, last + 1))
+            down, up = Context(12, ROUND_FLOOR), Context(12, ROUND_CEILING)
+            ends = up.divide(*low.as_integer_ratio()), down.divide(*high.as_integer_ratio())
+            parts += [f"{ends[0]:f} <= {name} <= {ends[1]:f}"] if a < b else []
+        return " and ".join(parts) or "true"
+
+
+def _rounded(share: Fraction, towards: float) -> float:
+    return float(share) if float(share) == share else math.nextafter(float(share), towards)

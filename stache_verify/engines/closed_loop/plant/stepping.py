@@ -1,0 +1,73 @@
+"""How finely a proof cuts the periods of a plant with rates: as coarsely as costs no accuracy that matters."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from stache_verify.domains.plant.plant import Plant, as_floats
+from stache_verify.domains.plant.solver import jacobians
+from stache_verify.engines.closed_loop.plant.question import RunJudge
+from stache_verify.engines.closed_loop.plant.survey import RunSurvey
+from stache_verify.kernel.arrays import Floats, Tick
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.plant.integration import FINEST, Stepping
+from stache_verify.kernel.plant.loop import ClosedLoop, Leg
+from stache_verify.kernel.plant.zonotopes import Zonotopes
+
+_SLICES = 8  # the most in a substep
+_MOST_SUBSTEPS = 64
+_SAMPLES = 24  # states from which a period is tried
+# What twice as many slices must gain to be worth it, as shares of each factor's range:
+_DRIFT = 0.002  # in the width of a set, summed over the steps
+_SWEEP = 0.005  # in the box around a period
+_WORTHWHILE = 0.04  # and either, as a share of the set's own width, which a disturbance may make large
+
+
+def stiffness(plant: Plant, states: Floats, answers: Floats) -> float:
+    """The greatest rate at which a factor decays by itself in these states, times the period."""
+    pushes = np.tile(np.mean(as_floats([*plant.disturbance.values()]), axis=0), (len(states), 1))
+    with np.errstate(all="ignore"):
+        slopes = jacobians(plant.field(np.hstack((answers, pushes))), np.arange(len(states)), states.T, 0.0)[1]
+    return float(np.median(np.nan_to_num(-slopes.diagonal(axis1=1, axis2=2)).max(axis=1))) * float(plant.period)
+
+
+def graded(stepping: Stepping, fastest: float) -> Stepping:
+    """With the first slice halved until a decay of this `stiffness` is slow within it."""
+    decay = fastest / (stepping.substeps * stepping.slices)
+    return stepping._replace(halvings=min(math.ceil(math.log2(decay)) + 2, FINEST.halvings) if decay > 2 else 0)
+
+
+def finer(stepping: Stepping) -> Iterator[Stepping]:
+    """Each has twice as many slices as the one before."""
+    while stepping.substeps < _MOST_SUBSTEPS:
+        substeps, slices, halvings = stepping
+        stepping = Stepping(*(2 * substeps, slices) if slices >= _SLICES else (substeps, 2 * slices), halvings)
+        yield stepping
+
+
+def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Tick) -> Stepping:
+    """Follow some surveyed states for a period, with more and more slices, until more gain little."""
+    plant, width = question.plant, len(runs.units)
+    rows = np.random.default_rng(0).integers(len(runs.before), size=_SAMPLES)
+    points = Zonotopes(runs.before[rows], np.zeros((_SAMPLES, width, width)), np.zeros((_SAMPLES, width)))
+    asks_nothing = RunJudge(plant, replace(question.prop, always=None, when=None, eventually="false", tolerance={}))
+    fastest, steps = stiffness(plant, runs.before[rows], runs.answers[rows]), min(question.within or 100, 100)
+    enough = runs.units * np.array([_DRIFT / steps, math.inf if question.eventually else _SWEEP])[:, None]
+
+    def widths(stepping: Stepping) -> Floats:
+        """(samples, 2, width): of each set after the period, and of the box around its way there."""
+        found = ClosedLoop(asks_nothing, wiring, stepping).step(points, tick, Leg(largest=4 * width))
+        way = found.passed[:, :, width:].max(axis=1) - found.passed[:, :, :width].min(axis=1)
+        return np.stack([found.sets.reach, way / 2], axis=1)[np.unique(found.source, return_index=True)[1]]
+
+    with np.errstate(all="ignore"):
+        before = widths(best := graded(Stepping(), fastest))
+        for stepping in finer(best):
+            after = widths(stepping := graded(stepping, fastest))
+            settled = (before - after <= np.maximum(enough, _WORTHWHILE * after[:, :1])).all(axis=(1, 2))
+            if settled.mean() >= 0.9 * np.isfinite(after).all(axis=(1, 2)).mean() > 0:
+                break
+            best, before = stepping, after
+    return best

@@ -1,0 +1,62 @@
+"""A witness about a plant with rates: every run of an enclosure around its start breaks the property.
+
+The enclosure is a flow under the trace's own disturbances and sensor errors. It covers every float32 run of the policy.
+"""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..covers.agreement import compare_on_readings
+from ..network.wiring import Wiring
+from ..reading import require
+from ..world import World
+from .flow import Course, Flow
+from .integration import Stepping
+from .loop import ClosedLoop, Successors
+from .model import PlantModel, RunProperty
+from .pieces import CODES, InitialPieces
+from .trace import DRIFT, Trace
+from .zonotopes import Folding
+
+_LARGEST = 16  # error generators that are kept for each factor
+
+
+def graph_of(world: World, plant: PlantModel) -> Wiring:
+    """The policy's graph from the state's own values, the parameters included."""
+    factors = world.space.unrounded(every=True).factors
+    return world.policies[0].graph([*factors, *(replace(factors[0], name=name) for name in plant.parameters)])
+
+
+def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
+    """For a flow under a scenario that had no fault. A run that is still under way fails only by being too late."""
+    last = None if prop.within is None else prop.within + prop.uses_action
+    require(last is None or steps <= last, "the witness comes after the steps in question")
+    require(not under_way or (prop.eventually and steps == last), "the enclosure does not surely break the property")
+
+
+def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: Stepping) -> str:
+    plant, last, width = prop.plant, len(trace.states) - 1, len(prop.plant.names)
+    loop = ClosedLoop(prop, graph_of(world, plant), stepping, trace.scenario(plant, earliest=last))
+    starts = zip(map(Fraction, trace.states[0].tolist()), plant.initial, strict=True)
+    codes = np.array([[min(max(int((x - a) / (b - a or 1) * CODES), 0), CODES - 1) for x, (a, b) in starts]])
+    sizes, near = np.abs(trace.states).max(axis=0), np.zeros(last + 1, bool)
+
+    def watch(step: int, found: Successors, owners: Ints, boxes: Floats) -> Ints:
+        """Note whether the trace's state lies in a set of its step, or on the way to one if it is the last."""
+        if step <= last:
+            low, high = np.split(found.passed.reshape(-1, 2 * width) if step == last > 0 else boxes, 2, axis=1)
+            outside = np.maximum(low - trace.states[step], trace.states[step] - high)
+            near[step] |= (outside <= DRIFT * (sizes + DRIFT * sizes.max())).all(axis=1).any()
+        return np.zeros(len(owners), np.int64)
+
+    steps = last + (prop.uses_action and not trace.ended and not trace.between)
+    folding = Folding(np.ones(width), 0, _LARGEST * width)
+    flow = Flow(loop, folding, InitialPieces(codes, codes), Course(steps), world.tick, watch)
+    require(not flow.fault.any(), f"at step {flow.step:,}, the enclosure has no bounds, or may keep the property")
+    require_failed(prop, steps, bool(len(flow.sets)))
+    require(near.all(), f"step {near.argmin():,} of the trace is not on the run from its start")
+    compare_on_readings(world, loop.wiring, trace.seen, trace.seen)
+    return f"an enclosure of the run from its start follows its trace of {last:,} steps, and breaks it"
