@@ -65,8 +65,8 @@ def prove(
 
     It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
     property's scope are counted. With `gap`, each `always` property over valid states or the reals, and
-    each of a plant's runs, gets its `violating_share`, bracketed to within that. With `violations=True` the result has `violating_states`
-    to retrain on; given a path, they are written there too.
+    each of a plant's runs, gets its `violating_share`, bracketed to within that. With `violations=True` the result has
+    `violating_states` to retrain on; given a path, they are written there too.
     """
     width = read_share(gap, "--gap")
     if is_vnnlib(spec):
