@@ -13,6 +13,7 @@ import numpy as np
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.network.operations.gaps import Narrower
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
@@ -32,6 +33,8 @@ class ParallelBounder:
         self._ledger = ledger = compared[0].ledger  # the one that the bounder writes to
         self._job = Job(lambda: (bounder, ledger), _bound, plain=True)
         self._hashes = [each.policy.sha256.encode() for each in (oracle, *compared)]
+        if any(isinstance(node.operation, Narrower) for node in bounder.wiring.network.nodes):
+            self._hashes.append(b"gaps")  # a release's checkpoint has bounds on these two networks without their gaps
         repeated = None if all(each.pinned for each in compared) else oracle.budget
         self._store = Store(oracle.checkpoint, Bounds, self._key, repeated)
 
