@@ -1,8 +1,9 @@
 """The loaded policies and the domain's dynamics, in the plain form that the kernel asks for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.policies.policy import Output
+from stache_verify.policies.recurrent import with_memory
 from stache_verify.runtime import threads
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.named_states import values_text
@@ -102,7 +104,18 @@ class LoadedPolicy:
             raise Undecided(numbered.log.stopped)
         return LoadedPolicy(numbered.subject, numbered.subject.oracle, self._reruns)
 
+    def run_with_memory(self, readings: Floats, memory: Floats) -> tuple[Ints, Floats | None, Floats]:
+        shown, space = with_memory(self._observations(readings), memory), self.oracle.space
+        output: Any = self.oracle.guard.run(shown, lambda row: values_text(space, readings[row]))
+        return *_joined([output]), output.memory
+
     def graph(self, factors: Sequence[Dimension]) -> Wiring:
+        return self._wired(self.oracle.wiring, factors)
+
+    def graph_with_memory(self, factors: Sequence[Dimension]) -> Wiring:
+        return self._wired(self.oracle.loop_wiring, factors)
+
+    def _wired(self, wiring: Callable[[Space], Wiring], factors: Sequence[Dimension]) -> Wiring:
         axes = (
             replace(ours, size=theirs.size, low=theirs.low, step=theirs.step, numbers=None, real=True)
             if theirs.real
@@ -111,7 +124,7 @@ class LoadedPolicy:
         )
         plant = self.subject.domain.plant if len(factors) > len(self.oracle.space) else None
         try:
-            return self.oracle.wiring(Space(axes) if plant is None else plant.state_space)
+            return wiring(Space(axes) if plant is None else plant.state_space)
         except Unreadable as why:
             raise Rejected(f"a cell is marked bounded, but the policy has no bounds: {why}") from why
 

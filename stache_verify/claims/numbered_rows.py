@@ -6,6 +6,7 @@ the wider states, and every engine can take many rows at once.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class NumberedRows:
         for plain, table in zip(subject.oracles, memories, strict=True):
             oracles.append(_RowOracle(plain, domain.space, table, subject.budget))
             oracles[-1].team = plain.team
-        values, states = np.column_stack((log.values, codes + 1)), np.column_stack((log.states, codes))
+        values, states = np.column_stack((log.values, codes + 1.0)), np.column_stack((log.states, codes))
         wider = replace(subject, domain=domain, oracles=tuple(oracles))
         return NumberedRows(wider, replace(log, values=values, states=states), episodes)
 
@@ -106,7 +107,7 @@ class _RowOracle(Oracle):
         encoder = _RowEncoder(plain.encoder, memories)
         super().__init__(space, encoder, plain.policy, plain.action_count, budget, plain.black_box)
         self._plain, self._memories = plain.blank(Budget()), memories
-        self.blank = partial[Oracle](_RowOracle, self._plain, space, memories)
+        self.blank = cast(Any, partial(_RowOracle, self._plain, space, memories))
 
     def wiring(self, space: Space | None = None) -> Wiring:
         if (memories := self._memories) is None:

@@ -60,6 +60,12 @@ class TrustedPolicy(Protocol):
     def run_between(self, readings: Floats) -> tuple[Ints, Floats | None]:
         """As `run`, for readings that may lie between the points of the grid."""
 
+    def run_with_memory(self, readings: Floats, memory: Floats) -> tuple[Ints, Floats | None, Floats]:
+        """As `run_between`, with a row of memory for each reading. It also gives the next memory."""
+
+    def graph_with_memory(self, factors: Sequence[Dimension]) -> Wiring:
+        """As `graph`, for a policy with memory. That is more features, and its next value is more outputs."""
+
     def along(self, readings: Floats, episodes: list[list[int]]) -> "TrustedPolicy":
         """The policy with its memory replayed along these rows, of which `episodes` lists each once.
 

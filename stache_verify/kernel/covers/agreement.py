@@ -48,13 +48,26 @@ def compare_with_runtime(world: World, policy: TrustedPolicy, graph: Wiring, cel
 
 def compare_on_readings(world: World, graph: Wiring, readings: Floats, codes: Floats) -> None:
     """The same test for the first policy, at readings off the grid. `codes` are those readings as graph inputs."""
-    (low, high), each = _ranges(graph, codes), np.arange(len(readings))
+    each = np.arange(len(readings))
+    ranges = None if graph.first_memory else _ranges(graph, codes)
     for rows in (each, *each[:_ALONE, None]) if len(each) else ():
-        answers = world.policies[0].run_between(readings[rows])
-        if not (fits := _fitting(world, graph, codes[rows], low[rows], high[rows], *answers)).all():
+        if ranges is None:
+            fits = _fitting_with_memory(world, graph, readings[rows])
+        else:
+            (low, high), answers = ranges[:, rows], world.policies[0].run_between(readings[rows])
+            fits = _fitting(world, graph, codes[rows], low, high, *answers)
+        if not fits.all():
             pairs = zip(world.space.names, readings[rows[fits.argmin()]], strict=False)  # without parameters
             state = ",".join(f"{name}={value:.9g}" for name, value in pairs)
             raise RuntimeMismatch(f"at {state} the policy does not run as its weights say")
+
+
+def _fitting_with_memory(world: World, graph: Wiring, inputs: Floats) -> Mask:
+    """For a plant's graph. The memory is the last of its inputs, and the next memory the last of its outputs."""
+    split, bounds = [-len(graph.first_memory)], output_ranges(graph, inputs)
+    actions, scores, memory = world.policies[0].run_with_memory(*np.split(inputs, split, axis=1))
+    (low, least), (high, most) = (np.split(ends, split, axis=1) for ends in bounds)
+    return agrees(world, graph, low, high, actions, scores) & np.all((least <= memory) & (memory <= most), axis=1)
 
 
 def agrees(world: World, graph: Wiring, low: Floats, high: Floats, actions: Ints, scores: Floats | None) -> Mask:

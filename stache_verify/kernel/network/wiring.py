@@ -43,6 +43,8 @@ class Wiring:
     tabled: tuple[tuple[int, slice], ...]  # (the factor's column, its features)
     whole: tuple[int, ...] = ()  # the factors that the policy casts to integers: the graph holds only at whole values
     recalled: Recalled | None = None
+    # If not empty: the last features are a policy's memory, which starts as this, and the last outputs its next value.
+    first_memory: tuple[float, ...] = ()
 
     def inputs(self, states: States) -> Floats:
         """The network's input for each state, in float64."""
@@ -81,7 +83,7 @@ class Wiring:
         network, digest = self.network, hashlib.sha256()
         places = {node: place for place, node in enumerate(network.nodes)}
         parts: list[object] = [self.offset, self.matrix, self.linear, self.tabled, network.softmax, network.stretch]
-        parts += self.recalled or ()
+        parts += [*(self.recalled or ()), *self.first_memory]
         for node in network.nodes[1:]:
             parts += [type(step := node.operation), [places[operand] for operand in node.operands]]
             parts += [getattr(step, setting.name) for setting in fields(step)] if step else []

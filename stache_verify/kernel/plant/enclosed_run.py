@@ -25,9 +25,11 @@ _LARGEST = 16  # error generators that are kept for each factor
 
 
 def graph_of(world: World, plant: PlantModel) -> Wiring:
-    """The policy's graph from the state's own values, the parameters included."""
+    """The policy's graph from the state's own values, the parameters included, and from any memory."""
     factors = world.space.unrounded(every=True).factors
-    return world.policies[0].graph([*factors, *(replace(factors[0], name=name) for name in plant.parameters)])
+    policy = world.policies[0]
+    graph = policy.graph if policy.first_memory is None else policy.graph_with_memory
+    return graph([*factors, *(replace(factors[0], name=name) for name in plant.parameters)])
 
 
 def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
@@ -58,5 +60,6 @@ def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: St
     require(not flow.fault.any(), f"at step {flow.step:,}, the enclosure has no bounds, or may keep the property")
     require_failed(prop, steps, bool(len(flow.sets)))
     require(near.all(), f"step {near.argmin():,} of the trace is not on the run from its start")
-    compare_on_readings(world, loop.wiring, trace.seen, trace.seen)
+    inputs = np.hstack((trace.seen, trace.memories))
+    compare_on_readings(world, loop.wiring, inputs, inputs)
     return f"an enclosure of the run from its start follows its trace of {last:,} steps, and breaks it"

@@ -66,7 +66,7 @@ class Flow:
         self.where = np.zeros((len(owners), 2 * loop.width))  # a box in which its fault arose
         self.step, self.work, self.landed = 0, 0, NO_RUNS  # `work` counts each step of each set
         self.owner: Ints = np.arange(len(owners))  # of each set that is under way
-        self._samples = [(self.owner[:0], np.zeros((0, loop.width)))]
+        self._samples = [(self.owner[:0], np.zeros((0, loop.width + loop.memory)))]
         with np.errstate(all="ignore"):
             if isinstance(owners, InitialPieces):
                 self.sets = owners.sets(loop.plant.initial)
@@ -88,7 +88,7 @@ class Flow:
 
     def give_up(self, fault: FlowFault) -> None:
         """Give this fault to every owner that still has a set, and drop those sets."""
-        self._record_fault(self.owner, fault, self.sets.boxes)
+        self._record_fault(self.owner, fault, self.loop.boxes(self.sets))
         self.sets, self.owner = self.sets[:0], self.owner[:0]
 
     @property
@@ -105,13 +105,13 @@ class Flow:
         for start in range(0, len(self.sets), _BATCH):
             before = self.sets[start : start + _BATCH]
             found = step(before, self._tick)
-            owner, boxes = self.owner[start + found.source], found.sets.boxes
+            owner, boxes = self.owner[start + found.source], self.loop.boxes(found.sets)
             faults = np.zeros(len(owner), np.int64)
             if self._watch is not None:
                 faults = self._watch(self.step, found, owner, boxes)
             faults = np.where(found.bad, FlowFault.FAILS, faults)
             if (lost := ~np.isfinite(boxes).all(axis=1)).any():
-                faults[lost], boxes[lost] = FlowFault.GREW, before[found.source[lost]].boxes
+                faults[lost], boxes[lost] = FlowFault.GREW, self.loop.boxes(before[found.source[lost]])
             faulty = faults != FlowFault.NONE
             self._record_fault(owner[faulty], faults[faulty], boxes[faulty])
             self.last_step[owner], self.relevant[owner[found.relevant]] = self.step, True
@@ -120,7 +120,7 @@ class Flow:
             moved.append(found.sets[going].folded(self.folding))
             owners.append(owner[going])
             if sum(map(len, owners)) > _MOST_SETS:
-                self._record_fault(self.owner, FlowFault.BRANCHED, self.sets.boxes)
+                self._record_fault(self.owner, FlowFault.BRANCHED, self.loop.boxes(self.sets))
                 self.last_step[self.owner] = self.step
                 break
         self.sets, self.owner = Zonotopes.joined(moved), np.concatenate(owners)
@@ -145,6 +145,8 @@ class Flow:
         """Keep corners of a few sets, misread by the full tolerance, for the comparison with the runtime."""
         rows = self._random.integers(len(self.sets), size=1 + SAMPLES // max(self.step, min(self.course.steps, 64)))
         generators = self.sets.generators[rows]
-        signs = 2 * self._random.integers(2, size=(len(rows), sum(generators.shape[1:]))) - 1
-        corners = self.sets.centre[rows] + np.einsum("ig,igk->ik", signs[:, self.loop.width :], generators)
-        self._samples.append((self.owner[rows], corners + signs[:, : self.loop.width] * self.loop.prop.tolerance))
+        width, signs = self.loop.width, 2 * self._random.integers(2, size=(len(rows), sum(generators.shape[1:]))) - 1
+        corners = self.sets.centre[rows] + np.einsum("ig,igk->ik", signs[:, generators.shape[2] :], generators)
+        corners[:, :width] += signs[:, :width] * self.loop.prop.tolerance
+        corners[:, width:] = corners[:, width:].astype(np.float32)  # as the runtime takes a memory
+        self._samples.append((self.owner[rows], corners))

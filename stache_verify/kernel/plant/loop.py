@@ -51,7 +51,9 @@ class Scenario(NamedTuple):
 
 
 class ClosedLoop:
-    """A policy, a plant and a property. The wiring's features must be the state's own values.
+    """A policy, a plant and a property. The wiring's features must be the state's own values, and then any memory.
+
+    A set's variables are those too. Its boxes are of the state alone.
 
     With a `scenario` the question is reversed: a set is done with once all its runs have broken the property, and it
     is bad if one of them may have got away.
@@ -62,7 +64,8 @@ class ClosedLoop:
     ) -> None:
         self.prop, self.plant, self.wiring, self.width = prop, prop.plant, wiring, len(prop.plant.names)
         self.stepping, self.scenario = stepping or Stepping(), scenario
-        fits = wiring.network.width == (sum(self.plant.heads) or len(self.plant.answer_names))
+        self.memory = len(wiring.first_memory)  # how many numbers the policy remembers
+        fits = wiring.network.width - self.memory == (sum(self.plant.heads) or len(self.plant.answer_names))
         require(fits and not wiring.tabled and not wiring.whole, "the policy does not fit the plant")
         aligned = scenario is None or self.stepping.substeps % scenario.pushes.shape[1] == 0
         require(aligned, "a disturbance changes within a substep")
@@ -88,7 +91,18 @@ class ClosedLoop:
             state = [evaluation.between(variable, *limits) for variable, limits in pairs]
             return evaluation.variables, *self._judge(evaluation, [*state, Fraction(0)], FALSE, 0)
 
-        return _gathered(list(cases(sets, question, tick)))
+        found = _gathered(list(cases(sets, question, tick)))
+        return found._replace(sets=self.with_first_memory(found.sets))
+
+    def with_first_memory(self, states: Zonotopes) -> Zonotopes:
+        memory = np.tile(self.wiring.first_memory, (len(states), 1))
+        return states.extended(memory, np.zeros(1), 0 * memory) if self.memory else states
+
+    def boxes(self, sets: Zonotopes) -> Floats:
+        """Around the states of each set. They are NaN if its memory has no bounds."""
+        if not self.memory:
+            return sets.boxes
+        return np.where(sets.finite[:, None], sets.variables(range(self.width)).boxes, np.nan)
 
     def step(self, sets: Zonotopes, tick: Tick, leg: Leg | None = None) -> Successors:
         leg, found = leg or Leg(), []
@@ -121,39 +135,40 @@ class ClosedLoop:
         return (low + high) / 2, (high - low) / 2 + own_rounding(np.abs(low) + np.abs(high), 0)
 
     def _arrive(self, sets: Zonotopes, action: list[Fraction], leg: Leg, tick: Tick) -> Successors:
-        """The end of a step. The sets' variables are the state, the controls, and the disturbances.
+        """The end of a step. The sets' variables are the state, the controls, the next memory and the disturbances.
 
         With rates, the first are the state that the integration reached, and the last are the state that it left.
         """
         plant, width, controls = self.plant, self.width, slice(self.width, self.width + self._controls)
+        held = controls.stop + self.memory
 
         def question(evaluation: Evaluation) -> Findings:
             variables, time = evaluation.variables, leg.number * plant.period
-            state, rest = variables[:width], variables[controls.stop :]
+            state, memory, rest = variables[:width], variables[controls.stop : held], variables[held:]
             given = [*(rest if plant.continuous else state), time - plant.period, *action, *variables[controls]]
             after = state if plant.continuous else evaluation.values(plant.next, [*given, *rest])
             factors = len(plant.equations.next)
             after = [evaluation.widened(number, float(plant.slack)) for number in after[:factors]] + state[factors:]
             ended = FALSE if plant.ends is None else evaluation.values(plant.ends, [*after, time])[0]
-            return after, *self._judge(
+            return after + memory, *self._judge(
                 evaluation, given if self.prop.uses_action else [*after, time], ended, leg.number
             )
 
         found = _gathered(list(cases(sets, question, tick)))
         found.sets.centre[~sets.finite[found.source]] = np.nan  # even if the equations use no variable that is NaN
-        return found
+        return found._replace(passed=found.passed[:, :, : 2 * width])
 
     def _period(self, start: Zonotopes, action: list[Fraction], leg: Leg, tick: Tick) -> Successors:
         """A step of a plant with rates. `always` is judged throughout each slice, and then at the next decision."""
-        plant, width, count, held = self.plant, self.width, len(start), self._controls
+        plant, width, count, held = self.plant, self.width, len(start), self._controls + self.memory
         period = ((leg.number - 1) * plant.period, leg.number * plant.period)
         time = np.full((count, 1), float(period[0]))
-        # The variables become the state, the time, the controls and, if the property needs it, the state at the start.
+        # The variables become the state, the time, the controls, the next memory and, if needed, the starting state.
         columns = [*range(width), width + held, *range(width, width + held), *range(width * self.prop.uses_action)]
         sets = first = start.extended(time, np.zeros(1), own_rounding(time, 0)).variables(columns)
 
         def given(variables: list[AffineForm]) -> list[Number]:
-            clock, controls = replace(variables[width], inside=period), variables[width + 1 : width + 1 + held]
+            clock, controls = replace(variables[width], inside=period), variables[width + 1 :][: self._controls]
             return [*variables[:width], clock, *action, *controls, *variables[len(columns) :]]
 
         def question(evaluation: Evaluation) -> Findings:
@@ -193,7 +208,7 @@ class ClosedLoop:
     def _curved(self) -> Mask:
         """For each variable of a set that is integrated, whether the rates may not be linear in it."""
         curved = [column for column in curved_variables(self.plant.next) if column <= self.width + self._controls]
-        return np.isin(np.arange(2 * self.width + 1 + self._controls), curved)
+        return np.isin(np.arange(2 * self.width + 1 + self._controls + self.memory), curved)
 
     def _asks_nothing(self, period: tuple[Fraction, Fraction]) -> bool:
         """Whether the time alone makes `when` false between these two decisions."""

@@ -1,7 +1,7 @@
 """P6: what the policy may answer in a set of states, whatever its sensors' errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ _FAR = -1e100  # the constant of a lower bound that is so low that it shows noth
 class Acted(NamedTuple):
     """Parts of some sets, and an action that the policy may take in them.
 
-    A controller has no `action`: its controls are added to the sets as further variables.
+    A controller has no `action`: its controls are added to the sets as further variables. A policy's memory is the
+    last variables of a set. Here that is its next value.
     """
 
     rows: Ints  # the set that each came from
@@ -39,16 +40,25 @@ class SetPolicy:
 
     def answers(self, sets: Zonotopes) -> Iterator[Acted]:
         """Parts of the sets with answers. Every pair of a state and an answer that it may get lies in one of them."""
-        return self._choices(sets) if self.heads else self._controls(sets)
+        memory, width = len(self.wiring.first_memory), len(self.tolerance)
+        for rows, parts, action in self._choices(sets) if self.heads else [Acted(np.arange(len(sets)), sets, [])]:
+            if memory or not self.heads:
+                # A cut leaves a radius, which the bounds do not take. Reducing makes generators of it.
+                parts = self._with_outputs(parts.reduced(parts.generators.shape[1]) if self.heads else parts)
+            if memory:
+                parts = parts.variables([*range(width), *range(width + memory, parts.centre.shape[1])])
+            yield Acted(rows, parts, action)
 
-    def _controls(self, sets: Zonotopes) -> Iterator[Acted]:
-        """Each control becomes a variable: halfway between a line below it and a line above it."""
-        outputs, constants, slopes = self.wiring.network.width, [], []
+    def _with_outputs(self, sets: Zonotopes) -> Zonotopes:
+        """Each control and each entry of the next memory becomes a variable, halfway between two lines around it."""
+        picks, constants, slopes = np.eye(self.wiring.network.width)[sum(self.heads) :], [], []
+        # A sensor's error moves all of the memory together, so it keeps a generator of its own.
+        outputs, shared = len(picks), int(np.count_nonzero(self.tolerance)) if self.wiring.first_memory else 0
         for _, enclosure in self._enclosures(sets):
             count = len(enclosure.finite)
-            weights = np.tile(np.vstack([np.eye(outputs), -np.eye(outputs)]), (count, 1))
+            weights = np.tile(np.vstack([picks, -picks]), (count, 1))
             claims = Claims(np.repeat(np.arange(count), 2 * outputs), weights, np.zeros(len(weights)))
-            constant, slope = _lines(enclosure, claims, sets.generators.shape[1])
+            constant, slope = _lines(enclosure, claims, sets.generators.shape[1] + shared)
             constant[~enclosure.finite[claims.rows]] = _FAR
             constants.append(constant.reshape(count, 2, outputs))
             slopes.append(slope.reshape(count, 2, outputs, -1))
@@ -57,9 +67,8 @@ class SetPolicy:
         size = np.abs(low) + np.abs(high) + (np.abs(below) + np.abs(above)).sum(axis=2)
         error = (high - low + np.abs(above - below).sum(axis=2)) / 2 + own_rounding(size, below.shape[2])
         error = np.where((low > _FAR) & (high < -_FAR), error, np.nan)
-        yield Acted(
-            np.arange(len(sets)), sets.extended((low + high) / 2, (below + above).swapaxes(1, 2) / 2, error), []
-        )
+        sets = replace(sets, generators=np.pad(sets.generators, ((0, 0), (0, shared), (0, 0)))) if shared else sets
+        return sets.extended((low + high) / 2, (below + above).swapaxes(1, 2) / 2, error)
 
     def _choices(self, sets: Zonotopes) -> Iterator[Acted]:
         """For each action, the parts of the sets in which the policy may take it."""
@@ -99,12 +108,16 @@ class SetPolicy:
 
     def _enclosures(self, sets: Zonotopes) -> Iterator[tuple[slice, Enclosure]]:
         """Bounds on the policy's graph over all readings that the sensors may report, for a batch of sets at a time."""
-        wiring, misread = self.wiring, np.diag(self.tolerance)[self.tolerance > 0]
+        wiring, ours = self.wiring, np.eye(len(self.tolerance), sets.centre.shape[1])  # the variables that are sensed
+        misread, bias = (
+            (self.tolerance[:, None] * ours)[self.tolerance > 0],
+            np.broadcast_to(self.bias, len(ours)) @ ours,
+        )
         batch = max(64, _CACHED_NUMBERS // max(node.width for node in wiring.network.nodes))
         for part in (slice(start, start + batch) for start in range(0, len(sets), batch)):
             some = sets[part]
             seen = np.concatenate([some.generators, np.broadcast_to(misread, (len(some), *misread.shape))], axis=1)
-            inputs = Zonotope.spanned(wiring, some.centre + self.bias, seen)
+            inputs = Zonotope.spanned(wiring, some.centre + bias, seen)
             yield part, Enclosure(wiring.network, inputs)
 
 

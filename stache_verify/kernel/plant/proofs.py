@@ -87,7 +87,7 @@ class Reach:
         stepping = Stepping.read(proof["stepping"]) if prop.plant.continuous else None
         self.world, self.loop = world, ClosedLoop(prop, graph_of(world, prop.plant), stepping, scenario)
         self.relevant, self.margin = False, np.inf  # so far: whether `when` may hold anywhere, and the least margin
-        self.samples: Floats = np.zeros((0, self.loop.width))
+        self.samples: Floats = np.zeros((0, self.loop.width + self.loop.memory))
         self._logbook, self._priorities = Logbook(self.loop, self.folding, world.ledger), np.zeros(0)
         self._random = np.random.default_rng(0)
 
@@ -193,6 +193,7 @@ def _vacuous(reach: Reach, stated: Json, example: Any) -> bool | None:
 def _lattice(reach: Reach, proof: Json) -> tuple[Lattice, int]:
     centre, edges, stride = fields(proof["lattice"], "the lattice", "centre", "edges", "stride")
     width = reach.loop.width
+    require(not reach.loop.memory, "a lattice does not hold the policy's memory")
     stride = whole_number(stride, "`stride`", 1, MOST_STRIDE)
     centre = _numbers(centre, "the lattice's centre", width)
     edges = _numbers(edges, "the lattice's matrix", width, width)

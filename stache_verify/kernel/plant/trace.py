@@ -25,6 +25,7 @@ class Trace(NamedTuple):
     seen: Floats
     answers: Floats  # as the policy gives them on this machine
     stated_answers: Floats
+    memories: Floats  # with which the policy gives those; it has no columns for a policy without memory
     pushes: Floats  # the disturbances: (steps, parts of a period, disturbances)
     loop: int | None  # the step to which the last one leads back, if the run repeats for ever
     ended: bool
@@ -39,7 +40,7 @@ class Trace(NamedTuple):
 
 
 def read_trace(world: World, prop: RunProperty, witness: object) -> Trace:
-    plant = prop.plant
+    plant, actor = prop.plant, Actor(world)
     keys = (*_KEYS, "trace", "loop", "terminated", *["stepping"] * plant.continuous)
     *last, trace, loop, ended = fields(witness, "the witness", *keys)[:6]
     require(isinstance(trace, list) and trace and type(ended) is bool, "the witness has no trace")
@@ -55,10 +56,11 @@ def read_trace(world: World, prop: RunProperty, witness: object) -> Trace:
     seen = _seen(plant, states, acting, prop.sensor_errors)
     if loop is not None:
         repeats = not ended and prop.eventually and not plant.continuous and prop.timeless_from is not None
-        require(repeats, "the witness has a loop that shows nothing")
+        require(repeats and not actor.has_memory, "the witness has a loop that shows nothing")
         whole_number(loop, "the start of the loop", prop.timeless_from or 0, len(states) - 1)
     pushes = _disturbances(plant, [step[3] for step in steps], len(states) - (loop is None))
-    return Trace(states, seen, *_answers(world, seen, acting), pushes, loop, ended, between)
+    answers = _answers(actor, seen, acting)
+    return Trace(states, seen, *answers, np.array(actor.memories[:-1]), pushes, loop, ended, between)
 
 
 def _ends_between(plant: PlantModel, times: list[Any]) -> bool:
@@ -92,17 +94,30 @@ def _seen(plant: PlantModel, states: Floats, steps: list[list[Any]], tolerance: 
     return seen
 
 
-def answer_to(world: World, reading: Floats) -> Floats:
-    world.tick()
-    policy = world.policies[0]
-    if world.controls:
-        return np.array(policy.outputs_between(reading), float)
-    return np.array(np.unravel_index(policy.run_between(reading[None])[0][0], world.sizes), float)
+class Actor:
+    """The policy along one run, from its start. It is asked one reading at a time."""
+
+    def __init__(self, world: World) -> None:
+        self.world, self.policy = world, world.policies[0]
+        self.has_memory = self.policy.first_memory is not None
+        self.memories = [np.zeros(0) if self.policy.first_memory is None else self.policy.first_memory]  # at each step
+
+    def answer(self, reading: Floats) -> Floats:
+        world, policy, memory = self.world, self.policy, self.memories[-1]
+        world.tick()
+        if self.has_memory:
+            (action,), outputs, (memory,) = policy.run_with_memory(reading[None], memory[None])
+        elif world.controls:
+            action, outputs = 0, policy.outputs_between(reading)
+        else:
+            (action,), outputs = policy.run_between(reading[None])
+        self.memories.append(memory)
+        return np.array(outputs if world.controls else np.unravel_index(action, world.sizes), float).ravel()
 
 
-def _answers(world: World, seen: Floats, steps: list[list[Any]]) -> tuple[Floats, Floats]:
+def _answers(actor: Actor, seen: Floats, steps: list[list[Any]]) -> tuple[Floats, Floats]:
     """The policy's answers as this machine gives them, one state at a time, and as the trace states them."""
-    ours = np.array([answer_to(world, reading) for reading in seen])
+    world, ours = actor.world, np.array([actor.answer(reading) for reading in seen])
     if world.controls:
         theirs = np.array([_numbers(step[1], world.controls, "an action") for step in steps])
         wrong = (np.abs(theirs - ours) > OTHER_MACHINE * np.abs(ours).max(axis=0)).any(axis=1)

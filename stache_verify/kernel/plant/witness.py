@@ -21,7 +21,7 @@ from .integration import Stepping
 from .model import PlantModel, RunProperty
 from .reals import Real
 from .run import DIGITS, RealState, TrueRun, Unclear
-from .trace import DRIFT, Trace, answer_to, read_trace
+from .trace import DRIFT, Actor, Trace, read_trace
 
 ROUNDING = 2.0**-44  # the relative error allowed to each value in a step of the trace
 _ROOM = Fraction(1, 2**40)  # the relative widening of a box, for a run that converges to a loop without closing it
@@ -60,6 +60,7 @@ class _Replay:
         self.shown_as = np.float32 if plain else np.float64
 
     def confirm(self, digits: int) -> str:
+        self.actor = Actor(self.world)
         run, steps = TrueRun(self.plant, digits, self.trace.states[0]), len(self.trace.states) - 1
         if self.trace.loop is not None:
             self.follow(run, range(self.trace.loop))
@@ -91,9 +92,9 @@ class _Replay:
         low, high = np.array(reading, float).T
         if (self.shown_as(low) != self.shown_as(high)).any():
             raise Unclear(f"at step {step:,}, what the policy sees is too close to call")
-        if (self.shown_as(low) == self.shown_as(stated)).all():
+        if (self.shown_as(low) == self.shown_as(stated)).all() and not self.actor.has_memory:
             return np.asarray(self.trace.answers[step])
-        answers = answer_to(self.world, low)
+        answers = self.actor.answer(low)
         same = self.world.controls or (answers == self.trace.answers[step]).all()
         require(same, f"without rounding, the policy acts otherwise at step {step} of the trace")
         return answers

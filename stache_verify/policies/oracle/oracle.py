@@ -99,6 +99,15 @@ class Oracle:
             first, network=network, offset=np.pad(first.offset, more), matrix=np.pad(first.matrix, ((0, 0), more))
         )
 
+    def loop_wiring(self, space: Space) -> Wiring:
+        """The wiring for a closed loop. Any memory is more features, and its next value is more outputs."""
+        if (memory := self.policy.first_memory) is None:
+            return self.wiring(space)
+        wiring, size = self.memory_wiring(space, with_next=True), len(memory)
+        matrix = np.vstack((wiring.matrix, np.eye(size, len(wiring.offset), len(wiring.offset) - size)))
+        linear = np.append(wiring.linear, len(space) + np.arange(size))
+        return replace(wiring, matrix=matrix, linear=linear, first_memory=tuple(memory.tolist()))
+
     def _network(self) -> Network:
         if self.black_box:
             raise Unreadable("--black-box was given")

@@ -41,6 +41,8 @@ def why_no_invariant(prop: RunProperty, runs: RunSurvey) -> str | None:
 
 def advice(flow: Splitting, others: Sequence[ProofSearch], runs: RunSurvey, cut_short: bool) -> list[str]:
     """`others` are the searches on lattices. `cut_short` says that the budget ended them."""
+    if flow.follower.loop.memory and runs.last_step is None and not (flow.prop.eventually or flow.prop.within):
+        return ["For a policy with memory, a proof covers a bounded time.", "Give `within`."]
     if flow.stuck is not None and (flow.plant.continuous or not others or not cut_short):
         return [_setback(flow.stuck, flow, runs), *_when_stuck(flow.prop, flow.stuck)]
     if flow.setback is not None and flow.pieces is None and (flow.lead or flow.prop.eventually or flow.prop.within):

@@ -100,7 +100,7 @@ class _Watcher:
         wide = found.goes_on & (high - low > _WIDEST * scales(self._units)).any(axis=1)
         self._branches += np.bincount(owner[found.goes_on], minlength=len(self._branches))
         going = found.goes_on & ~found.bad & ~wide & np.isfinite(boxes).all(axis=1)
-        self.stretch[owner[going]] += np.abs(found.sets.generators[going, :width]) @ (1 / self._units)
+        self.stretch[owner[going]] += np.abs(found.sets.generators[going, :width, :width]) @ (1 / self._units)
         crowded = self._branches[owner] > self._most_branches
         return np.where(wide, FlowFault.GREW, np.where(crowded, FlowFault.BRANCHED, FlowFault.NONE))
 

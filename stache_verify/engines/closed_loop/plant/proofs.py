@@ -73,7 +73,7 @@ def closed_loop(subject: Subject, prop: Property) -> ClosedLoop:
     """Raises Unreadable if the policy has no graph."""
     if (plant := subject.domain.plant) is None:
         raise TypeError("The domain has no plant.")
-    return ClosedLoop(prop.on_plant(plant), subject.oracle.wiring(plant.state_space))
+    return ClosedLoop(prop.on_plant(plant), subject.oracle.loop_wiring(plant.state_space))
 
 
 def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
@@ -88,7 +88,7 @@ def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
         loop = ClosedLoop(loop.prop, loop.wiring, first_stepping(RunJudge(plant, prop), loop.wiring, runs, budget.tick))
     added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
     kept = min(_REMEMBERED_STEPS * added, MOST_KEPT) if loop.prop.disturbed else 0
-    folding = Folding(runs.units, kept, min(_LARGEST * loop.width, MOST_LARGEST))
+    folding = Folding(runs.units, kept, min(_LARGEST * (loop.width + loop.memory), MOST_LARGEST))
     checkpoint, about = oracle.checkpoint if oracle.pinned else None, [oracle.policy.sha256, prop.describe()]
     return Follower(loop, folding, budget, checkpoint, about, oracle.team, oracle.ledger), runs
 
@@ -104,6 +104,12 @@ def flow_steps(loop: ClosedLoop, runs: RunSurvey) -> int | None:
 def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     """The searches to try, with a flow first."""
     loop, plant, steps = follower.loop, follower.loop.plant, flow_steps(follower.loop, runs)
+    if loop.memory:  # a lattice over the memory too would have far too many cells
+        return [
+            Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE)
+            if steps is None
+            else Turn(Splitting(follower, steps))
+        ]
     timeless, strides = loop.prop.timeless_from or 0, [_STRIDE]
     if loop.prop.disturbed:  # a disturbance widens the sets within a stride, however fine the cells
         strides.append(1)

@@ -12,6 +12,7 @@ from stache_verify.engines.closed_loop.plant.adversary import Adversary
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.policies.oracle.oracle import Oracle
+from stache_verify.policies.recurrent import first_memory, with_memory
 from stache_verify.runtime.errors import InternalError
 
 _LOST = 1e15  # a run whose state grows past this is given up, before float32 overflows in the policy
@@ -67,13 +68,17 @@ class Runs:
         self.adversary = Adversary(question)
         self.lost: Floats | None = None  # a state after which the equations gave no usable one
 
-    def answers(self, seen: Floats) -> Floats:
+    def answers(self, seen: Floats, memory: Floats) -> tuple[Floats, Floats]:
+        """The answers and the next memory, which has no columns for a policy without any."""
         if (observations := self.oracle.encoder.encode_between(seen)) is None:
             raise InternalError("A plant's state was shown through an encoding that has only the grid.")
         self.oracle.budget.spend(len(seen))
         self.oracle.queries += len(seen)
-        output = self.oracle.guard.evaluate(observations, lambda row: self.plant.text(seen[row]))
-        return self.plant.answers(output.actions if output.controls is None else output.controls)
+        output = self.oracle.guard.evaluate(
+            with_memory(observations, memory if memory.size else None), lambda row: self.plant.text(seen[row])
+        )
+        answers = self.plant.answers(output.actions if output.controls is None else output.controls)
+        return answers, memory if output.memory is None else output.memory
 
     @contextmanager
     def unmetered(self) -> Iterator[None]:
@@ -95,13 +100,15 @@ class Runs:
         """
         question, rows, states = self.question, np.arange(len(plans)), self.adversary.starts(plans)
         ended, mark, marked = np.zeros(len(plans), bool), states, 0
-        timeless = None if self.plant.continuous else question.timeless_from  # from then on, a run may be a loop
+        memory = np.zeros((len(plans), 0)) if (first := first_memory(self.oracle.policy, len(plans))) is None else first
+        # From this step on, a run may be a loop.
+        timeless = None if self.plant.continuous or memory.size else question.timeless_from
         for step in range(manner.steps + 1):
             self.oracle.budget.tick()
-            seen, disturbances = self._choices(plans[rows], states, step, manner)
+            seen, disturbances = self._choices(plans[rows], states, memory, step, manner)
             answers = np.zeros((len(rows), len(self.plant.answer_names)))
             if not ended.all():
-                answers[~ended] = self.answers(seen[~ended])
+                answers[~ended], memory[~ended] = self.answers(seen[~ended], memory[~ended])
             fails, margin = question.judge(states, answers, step)
             if question.uses_action:  # it skips a state in which the policy does not act
                 fails, margin = np.where(ended, question.eventually, fails), np.where(ended, np.inf, margin)
@@ -127,7 +134,7 @@ class Runs:
             kept = going & usable & ~loops
             if not kept.any():
                 return
-            rows, states, mark = rows[kept], following[kept], mark[kept]
+            rows, states, memory, mark = rows[kept], following[kept], memory[kept], mark[kept]
             ended = self.plant.ended(states, step + 1)
             if step & (step + 1) == 0:
                 mark, marked = states, step + 1
@@ -185,9 +192,11 @@ class Runs:
                 unfinished[now.rows] = (now.margin < 0) | (not self.question.eventually)
         return Outcomes(harm, nearest, length, unfinished, reach)
 
-    def _choices(self, plans: Floats, states: Floats, step: int, manner: Manner) -> tuple[Floats, Floats]:
+    def _choices(
+        self, plans: Floats, states: Floats, memory: Floats, step: int, manner: Manner
+    ) -> tuple[Floats, Floats]:
         """What the policy sees, and the disturbances."""
-        pushes = self._greediest(states, step) if manner.greedy else self.adversary.pushes(plans, states, step)
+        pushes = self._greediest(states, memory, step) if manner.greedy else self.adversary.pushes(plans, states, step)
         disturbances = self.adversary.disturbance(pushes)
         seen = self.adversary.seen(states, pushes) if manner.misread else states
         return seen, disturbances if manner.disturbed else np.zeros(disturbances.shape)
@@ -206,13 +215,13 @@ class Runs:
             paths.append(self.plant.path(states, answers, pushed[-1], step + part / parts, parts))
         return np.concatenate(paths, axis=1), np.stack(pushed, axis=1)
 
-    def _greediest(self, states: Floats, step: int) -> Floats:
+    def _greediest(self, states: Floats, memory: Floats, step: int) -> Floats:
         """For each state, the push that does most harm if held for a few steps. An immediate violation wins."""
         adversary, options = self.adversary, self.adversary.options
         pushes, tried = np.tile(options, (len(states), 1)), np.repeat(states, len(options), axis=0)
-        harm = np.zeros(len(tried))
+        harm, memory = np.zeros(len(tried)), np.repeat(memory, len(options), axis=0)
         for ahead in range(_LOOKAHEAD + 1):
-            answers = self.answers(adversary.seen(tried, pushes))
+            answers, memory = self.answers(adversary.seen(tried, pushes), memory)
             fails, margin = self.question.judge(tried, answers, step + ahead)
             harm -= np.clip(margin, -_LOST, _LOST)
             if ahead == 0 and self.question.uses_action:

@@ -58,9 +58,10 @@ def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Ti
 
     def widths(stepping: Stepping) -> Floats:
         """(samples, 2, width): of each set after the period, and of the box around its way there."""
-        found = ClosedLoop(asks_nothing, wiring, stepping).step(points, tick, Leg(largest=4 * width))
+        loop = ClosedLoop(asks_nothing, wiring, stepping)
+        found = loop.step(loop.with_first_memory(points), tick, Leg(largest=4 * width))
         way = found.passed[:, :, width:].max(axis=1) - found.passed[:, :, :width].min(axis=1)
-        return np.stack([found.sets.reach, way / 2], axis=1)[np.unique(found.source, return_index=True)[1]]
+        return np.stack([found.sets.reach[:, :width], way / 2], axis=1)[np.unique(found.source, return_index=True)[1]]
 
     with np.errstate(all="ignore"):
         before = widths(best := graded(Stepping(), fastest))

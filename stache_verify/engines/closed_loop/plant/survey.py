@@ -52,12 +52,13 @@ def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
     extremes = np.array([*((-t, t) for t in loop.prop.tolerance), *plant.disturbance.values()], float)
     upper = random.random((_RUNS, len(extremes))) < 0.5
     slack = float(plant.slack) * (np.arange(loop.width) < len(plant.space))
-    moves, visited = [(states, _answers(loop, states), states, np.zeros(_RUNS, int))], [states]
+    memory = np.tile(loop.wiring.first_memory, (_RUNS, 1))
+    moves, visited = [(states, _answers(loop, states, memory)[0], states, np.zeros(_RUNS, int))], [states]
     for step in range(1, steps + 1):
         budget.tick()
         upper = upper ^ (random.random(upper.shape) > _LINGERING)
         misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
-        answers = _answers(loop, states + misread)
+        answers, memory = _answers(loop, states + misread, memory)
         follow = plant.path if plant.continuous else plant.step
         path = follow(states, answers, pushed, step - 1).reshape(len(states), -1, loop.width)
         moved = path[:, -1] + slack * np.where(upper[:, : loop.width], 1, -1)
@@ -68,7 +69,7 @@ def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
         if loop.prop.eventually:
             judged = (states, step - 1, answers) if loop.prop.uses_action else (moved, step)
             going &= loop.prop.condition.evaluate(plant.variables(*judged))[:, 0] == 0
-        states, upper = moved[going], upper[going]
+        states, upper, memory = moved[going], upper[going], memory[going]
         if not len(states):
             break
     every = np.vstack(visited)
@@ -77,9 +78,11 @@ def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
     return RunSurvey(before, answered, after, numbers, None if len(states) else step, units)
 
 
-def _answers(loop: ClosedLoop, seen: Floats) -> Floats:
+def _answers(loop: ClosedLoop, seen: Floats, memory: Floats) -> tuple[Floats, Floats]:
+    """The answers and the next memory."""
     network = loop.wiring.network
-    outputs = network.values(loop.wiring.offset + seen @ loop.wiring.matrix)[network.output]
+    outputs = network.values(loop.wiring.offset + np.hstack((seen, memory)) @ loop.wiring.matrix)[network.output]
+    outputs, memory = np.split(outputs, [network.width - loop.memory], axis=1)
     if not loop.plant.heads:
-        return outputs
-    return np.column_stack([outputs[:, columns].argmax(axis=1) for columns in head_columns(loop.plant.heads)])
+        return outputs, memory
+    return np.column_stack([outputs[:, columns].argmax(axis=1) for columns in head_columns(loop.plant.heads)]), memory
