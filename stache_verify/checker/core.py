@@ -22,6 +22,7 @@ from stache_verify.domains.domain import Domain
 from stache_verify.kernel import Rejected, RuntimeMismatch, TooCostly, World, confirm
 from stache_verify.kernel.certificate import confirm_claim, needs_grid, require_known
 from stache_verify.kernel.reading import require, require_same
+from stache_verify.policies.formats.side_by_side import SideBySide
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LOWEST
@@ -112,11 +113,15 @@ def subject_of(certificate: Json, policies: Sequence[Policy], given: Domain | No
     hashes, encodings, opaque = ([entry[key] for entry in recorded] for key in ("sha256", "encoding", "black_box"))
     require(all(encodings), "it names no encoding")
     require(len(set(opaque)) == 1, "only one of its policies is a black box")
+    if side_by_side := recorded[0]["kind"] == SideBySide.kind and not isinstance(policies[0], SideBySide):
+        policies = [SideBySide([[policy] for policy in policies])]
     if len(policies) != len(recorded):
         raise InputError(f"The certificate is about {len(recorded)} policies. Give --policy once for each, in order.")
     for policy, name in zip(policies, encodings, strict=True):  # a table takes ranks, whatever the encoding
         require(policy.by_rank or domain.encoding in (None, name), f"it is about the {name} encoding")
     another = "it is about another policy: the hashes differ (to test a retrained policy, use --retrained)"
+    if side_by_side:
+        another = "it is about other networks (give each with --policy, in order, and the VNN-LIB file as --spec)"
     if any(LOWEST in e["kind"] and p.score_sign > 0 for e, p in zip(recorded, policies, strict=True)):
         another = "it is about a policy that takes its lowest score (give --lowest)"
     if any(RESCALED in e["kind"] and RESCALED not in p.kind for e, p in zip(recorded, policies, strict=True)):

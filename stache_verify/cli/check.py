@@ -10,7 +10,7 @@ from stache_verify.cli.output import finish, working
 @options.with_inputs("black_box", "checkpoint", "workers", "ray")
 def check(
     certificate: Annotated[Path, Argument(help="A certificate, or a folder of them.", metavar="CERTIFICATE")],
-    policy: Annotated[list[str], Option("--policy", help=f"{options.POLICY_HELP} Twice for a diff.", metavar="POLICY")],
+    policy: Annotated[list[str], Option("--policy", help=f"{options.POLICY_HELP} Once for each.", metavar="POLICY")],
     domain: Annotated[str | None, Option(help="The domain that it must be about.", metavar="DOMAIN")] = None,
     spec: Annotated[Path | None, Option(help="The properties that it must be about.", metavar="FILE")] = None,
     retrained: Annotated[

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from stache_verify.cli import options
 from stache_verify.cli.output import Output, finish, working
@@ -10,7 +10,9 @@ from stache_verify.runtime.errors import InputError
 
 @options.with_inputs()
 def prove(
-    policy: options.Policy,
+    policies: Annotated[
+        list[str], Argument(help=f"{options.POLICY_HELP} Several only for VNN-LIB 2.0.", metavar="POLICY")
+    ],
     spec: Annotated[Path, Option(help="The properties: TOML, or .vnnlib.", metavar="FILE", show_default=False)],
     domain: Annotated[
         str | None, Option("--domain", help=f"{options.DOMAIN_HELP} VNN-LIB needs none.", metavar="DOMAIN")
@@ -47,7 +49,7 @@ def prove(
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
     with working() as progress:
         result = prove(
-            policy,
+            policies,
             domain,
             spec,
             cross_check=not no_cross_check,
@@ -58,7 +60,7 @@ def prove(
             **inputs,
         )
     others = [
-        Output(vnn_result, "Result", lambda path: save(result, path)),
+        Output(vnn_result, "Result", lambda path: save(result, spec, path)),
         Output(violations, "Violating states", result.save_violations),
     ]
     finish(result, as_json, certificate=output, report=report, figure=figure, junit=junit, others=others)

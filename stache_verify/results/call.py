@@ -22,11 +22,12 @@ class CommandLine:
         return _line(self.command, self.policies, *self.options)
 
     def check(self) -> str:
-        """The command that checks the certificate. For a series of policies it names only the first and the last."""
+        """The command that checks the certificate. For a diff of a series, it names only the first and the last."""
         policies: list[tuple[str, ...]] = [("--policy", policy) for policy in self.policies]
         flags = (f"--{keyword.replace('_', '-')}" for keyword in FOR_EACH_POLICY)
         groups = [policies, *([given for given in self.options if given[0] == flag] for flag in flags)]
-        own = [given for group in groups for given in group[:1] + group[1:][-1:]]
+        ends = groups if self.command == "prove" else [group[:1] + group[1:][-1:] for group in groups]
+        own = [given for group in ends for given in group]
         wanted = (*_FOR_CHECK, "--spec") if self.command == "prove" else _FOR_CHECK
         shared = [given for given in self.options if given[0] in wanted]
         return _line("check", (self.certificate or CERTIFICATE,), *own, *shared)

@@ -24,7 +24,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.turns import in_turns
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, load_policies, prepare
+from stache_verify.tasks.common.inputs import Inputs, prepare, sources_in
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 from stache_verify.tasks.log_scope import rows_in_scope, with_log_rows
@@ -63,22 +63,24 @@ def prove(
 ) -> Proof:
     """Prove or refute each property. `spec` is the path of a TOML file, or a list of dicts with the same keys.
 
-    It may also be the path of a VNN-LIB file, and `domain` is then None. `states` is a log, whose rows in each
-    property's scope are counted. With `gap`, each `always` property over valid states or the reals, and
-    each of a plant's runs, gets its `violating_share`, bracketed to within that. With `violations=True` the result has
-    `violating_states` to retrain on; given a path, they are written there too.
+    It may also be the path of a VNN-LIB file, and `domain` is then None. If that declares several networks, `policy`
+    is a list of them. `states` is a log, whose rows in each property's scope are counted. With `gap`, each `always`
+    property over valid states or the reals, and each of a plant's runs, gets its `violating_share`, bracketed to within
+    that. With `violations=True` the result has `violating_states` to retrain on; given a path, they are written there.
     """
     width = read_share(gap, "--gap")
+    sources = sources_in(policy)
     if is_vnnlib(spec):
         if inputs.get("lowest"):
             raise InputError("VNN-LIB speaks of the network's outputs, and of no action. Leave --lowest out.")
-        (policy,) = load_policies([policy], inputs)
-        domain, spec = from_vnnlib(spec, policy, domain)
+        sources, domain, spec = from_vnnlib(spec, sources, domain, inputs)
         inputs = {**inputs, **dict.fromkeys(FOR_EACH_POLICY)}  # type: ignore[typeddict-item]
     elif domain is None:
         raise InputError("Properties in TOML are about a domain. Give --domain; only a .vnnlib file needs none.")
+    if len(sources) > 1:
+        raise InputError("Only a VNN-LIB 2.0 file can be about several networks. Give one; `diff` compares two.")
     props = load_properties(spec)
-    subject = prepare([policy], domain, inputs, on_grid=False)
+    subject = prepare(sources, domain, inputs, on_grid=False)
     counted = None if states is None else rows_in_scope(subject, props, states)  # a bad log is refused before the work
     proof = prove_properties(subject, props, cross_check, width)
     if counted is not None:

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 from stache_verify import InputError, check, prove
-from stache_verify.claims.vnnlib import read_vnnlib
+from stache_verify.claims.vnnlib.query import read_vnnlib
 from stache_verify.cli.main import run
 from stache_verify.runtime import limits
 
@@ -171,7 +171,7 @@ def test_a_result_file_that_cannot_be_written_loses_nothing_else(network, tmp_pa
         (DECLARED + BOX + "(check-sat)\n(assert (>= Y_0 9))", "line 9: .*after check-sat"),
         (DECLARED + "(assert (<= X_0 1))", "line 1: X_0 is not bounded"),
         (DECLARED + BOX + "(declare-const X_0 Real)", "line 8: X_0 is declared twice"),
-        ("; new\n(vnnlib-version <2.0>)", "line 2: .*VNN-LIB 2.0"),
+        ("; new\n(vnnlib-version <3.0>)", "line 2: only VNN-LIB 1.0 and 2.0"),
         ("", "does not declare X_0"),
         (DECLARED + BOX + "(declare-const X_2 Real) (assert (= X_2 0))", "declares 3 inputs"),
     ],

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stache_verify.claims import vnnlib
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
+from stache_verify.claims.vnnlib.query import DOMAIN_NAME
 from stache_verify.engines.branch.tree import OPEN, Entry, leaves
 from stache_verify.engines.cover.boxes import boxes_of
 from stache_verify.engines.cover.goal import Refuted
@@ -105,7 +105,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
     subject.budget.stage(f"proving {prop.name!r}")
     size, sparse = _size(rule)
     scope = describe_scope(premise)
-    float32_only = subject.domain.name == vnnlib.DOMAIN_NAME  # a VNN-LIB witness must be the exact input tensor
+    float32_only = subject.domain.name == DOMAIN_NAME  # a VNN-LIB witness must be the exact input tensor
     found = search(rule, size, counting=size is not None, sparse=sparse, float32_only=float32_only)
     if found.only_queries and size is None:
         log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")

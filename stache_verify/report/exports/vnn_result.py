@@ -1,17 +1,41 @@
-"""The result file of the VNN competition: one word, and after `sat` the inputs and outputs of the witness."""
+"""The result file of the VNN competition: one word, and after `sat` the inputs and outputs of the witness.
+
+For VNN-LIB 2.0 those are written as the standard prints an assignment: each tensor's declaration, then its values.
+"""
 
 from decimal import Decimal
 
+from stache_verify.claims.vnnlib.query import read_vnnlib
 from stache_verify.results.proof import Proof
 from stache_verify.runtime.files import PathLike, write_atomically
+from stache_verify.space.factor import Factor
+from stache_verify.space.numbers import exact_text
 
 
-def save(result: Proof, path: PathLike) -> None:
+def save(result: Proof, spec: PathLike, path: PathLike) -> None:
     (verdict,) = result.properties
     if verdict.witness is None:
         late = "time limit" in (verdict.reason or "")
         return write_atomically(path, "unsat\n" if verdict.status == "proved" else "timeout\n" if late else "unknown\n")
-    values = verdict.witness.state | dict(verdict.witness.action)  # type: ignore[arg-type]
-    # Every digit is written, since a rounded value might not satisfy the problem's assertions.
-    written = (f"({name} {Decimal(float(value)):f})" for name, value in values.items())
-    return write_atomically(path, "sat\n(" + "\n ".join(written) + ")\n")
+    query, state = read_vnnlib(spec), verdict.witness.state
+    values = {name: _input(factor, float(state[factor.name])) for name, factor in query.inputs.items()}
+    values |= {name: _in_full(value) for name, value in dict(verdict.witness.action).items()}  # type: ignore[arg-type]
+    if not query.networks:
+        return write_atomically(
+            path, "sat\n(" + "\n ".join(f"({name} {text})" for name, text in values.items()) + ")\n"
+        )
+    lines = ["sat"]
+    for tensor in (tensor for network in query.networks for tensor in network.tensors):
+        lines.append(f"{tensor.name} {tensor.dtype} [{','.join(map(str, tensor.shape))}]")
+        lines += (values[name] for name in tensor.variables)
+    return write_atomically(path, "\n".join(lines) + "\n")
+
+
+def _input(factor: Factor, value: float) -> str:
+    """A fixed input is written as the file fixes it."""
+    return exact_text(factor.low) if factor.size == 1 and "/" not in exact_text(factor.low) else _in_full(value)
+
+
+def _in_full(value: float) -> str:
+    """Every digit, since a rounded value might not satisfy the problem's assertions."""
+    return f"{Decimal(float(value)):f}"

@@ -25,7 +25,7 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.overwrites import sparing_inputs
-from stache_verify.tasks.common.inputs import Inputs, load_policies, one_task, start_budget
+from stache_verify.tasks.common.inputs import Inputs, load_policies, one_task, sources_in, start_budget
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 
 log = logging.getLogger("stache_verify")
@@ -42,9 +42,9 @@ def check(
 ) -> Check:
     """Accept or reject a certificate: a file, its JSON, or the result that holds it; or each one in a folder.
 
-    For a certificate of `diff`, `policy` is a tuple of both. Give `domain` and `spec` to make sure that the
-    certificate is about them; without, the result's `scope` says what it is about. With `retrained` the hashes are
-    ignored, and what the certificate guarantees is proved afresh for this policy.
+    For a certificate of `diff`, or about several networks, `policy` is a tuple of them. Give `domain` and `spec` to
+    make sure that the certificate is about those; without, the result's `scope` says what it is about. With
+    `retrained` the hashes are ignored, and what the certificate guarantees is proved afresh for this policy.
     """
     source = certificate.certificate if isinstance(certificate, Certified) else certificate
     with one_task(), sparing_inputs({"certificate": source}) as read:
@@ -76,13 +76,14 @@ class Against:
     def load(policy: Any, domain: Any, spec: Any, retrained: bool, inputs: Inputs) -> "Against":
         if inputs.get("checkpoint") is not None:
             raise InputError("A check asks the policy afresh, so it takes no checkpoint. Leave it out.")
-        several = isinstance(policy, tuple) or (isinstance(policy, list) and _are_sources(policy))
+        sources = list(policy) if isinstance(policy, tuple) else sources_in(policy)
         with start_budget(inputs).watching(loading=True):
             if domain is not None:
                 domain = load_domain(domain, env_args=inputs.get("env_args"), encoding=inputs.get("encoding"))
-            policies = load_policies(policy if several else [policy], inputs)
-        if is_vnnlib(spec):
-            domain, spec = from_vnnlib(spec, policies[-1], domain)
+            if is_vnnlib(spec):
+                policies, domain, spec = from_vnnlib(spec, sources, domain, inputs)
+            else:
+                policies = load_policies(sources, inputs)
         described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
         return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
 
@@ -117,11 +118,6 @@ class Against:
             return replace(self, policies=policies).check(certificate, budget)
         except InputError as error:
             return Check(Status.UNKNOWN, f"it could not be checked. {error}", None, retrained=self.retrained)
-
-
-def _are_sources(listed: list[Any]) -> bool:
-    """Whether the list holds several policies. A list of numbers, or of lists of numbers, is one table."""
-    return bool(listed) and all(isinstance(item, str | os.PathLike | Policy) or callable(item) for item in listed)
 
 
 def certificates_in(folder: Path) -> list[Path]:

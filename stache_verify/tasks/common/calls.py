@@ -12,7 +12,7 @@ import numpy as np
 
 from stache_verify.results.call import FOR_EACH_POLICY, CommandLine
 from stache_verify.runtime.overwrites import sparing_inputs
-from stache_verify.tasks.common.inputs import one_task
+from stache_verify.tasks.common.inputs import one_task, sources_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -102,4 +102,4 @@ def _policies(given: dict[str, Any]) -> list[Any]:
         listed.append(given.pop("new"))
     if len(listed) == 1 and isinstance(listed[0], list | tuple):
         return list(listed[0])
-    return listed or [given.pop("policy", None)]
+    return listed or sources_in(given.pop("policy", None))

@@ -1,6 +1,7 @@
 """From what the user gave to a Subject. Every task takes the same inputs and the same budget."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -72,6 +73,13 @@ def start_budget(inputs: Inputs) -> Budget:
     if will_write("report", "figure", "violations"):
         budget.set_aside(_WRITING_SECONDS)
     return budget
+
+
+def sources_in(given: Any) -> list[Any]:
+    """The policies in a list of several, or else the one that is given. A list of numbers or rows is one table."""
+    listed = given if isinstance(given, list | tuple) else ()
+    several = listed and all(isinstance(item, str | os.PathLike | Policy) or callable(item) for item in listed)
+    return list(listed) if several else [given]
 
 
 def load_policies(sources: Sequence[Any], inputs: Inputs) -> list[Policy]:

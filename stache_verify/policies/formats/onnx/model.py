@@ -124,6 +124,7 @@ class OnnxPolicy(GraphPolicy, TakesMask):
             lambda outputs: whole.part_for(*outputs).inputs,
             list(whole.outputs.values()),
         )
+        self.input_names, self.output_names = whole.inputs, list(whole.outputs)
         self.output_name, self.sha256 = self.output, digest("ONNX", model, self.output)
         part = whole.deterministic_part_for(self.output, pairs.values(), label)
         self.mixes_rows = part.mixes_rows()
@@ -156,6 +157,12 @@ class OnnxPolicy(GraphPolicy, TakesMask):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+    def returning(self, tensor: str) -> "OnnxPolicy":
+        """The same model with another output, which may be any tensor that one of its nodes computes."""
+        from stache_verify.policies.formats.onnx.parts import OnnxModel
+
+        return OnnxPolicy(OnnxModel(self.model).with_output(tensor, self.label), self.label, tensor, {})
 
     def expect_mask(self) -> None:
         self.needs_mask = self.mask is not None

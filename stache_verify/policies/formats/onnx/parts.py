@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from stache_verify.network.dependencies import needed_nodes
 from stache_verify.policies.formats.onnx.file import messages_in
-from stache_verify.runtime.errors import PolicyError
+from stache_verify.runtime.errors import PolicyError, choices
 
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
@@ -59,6 +59,14 @@ class OnnxModel:
         called = _called(graph, functions)
         _keep(functions, [(function.domain, function.name) in called for function in functions])
         return part
+
+    def with_output(self, tensor: str, label: str) -> bytes:
+        """The serialised model, with this tensor among its outputs."""
+        if tensor not in (known := [name for node in self._model.graph.node for name in node.output]):
+            raise PolicyError(f"{label} computes no tensor named {tensor[:80]!r}. {choices(tensor, known)}")
+        if tensor not in self.outputs:
+            self._model.graph.output.append(onnx.ValueInfoProto(name=tensor))
+        return self.serialized()
 
     def randomness(self) -> str | None:
         """A description of the first node that draws random numbers, in subgraphs and functions too; or None."""
