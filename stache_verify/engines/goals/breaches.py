@@ -143,7 +143,7 @@ class Breaches:
         parts = [self._terms(operand, wanted) for operand in operands]
         if (node.operation == "or") == wanted:
             return [term for part in parts for term in part]
-        if math.prod(map(len, parts)) > limits.LINEAR_CASES:
+        if math.prod(map(len, parts)) > max(limits.LINEAR_CASES, sum(map(len, parts))):
             raise Unreadable(f"the property can be broken in more than {limits.LINEAR_CASES:,} ways")
         return [
             _Term(sum((term.guards for term in terms), ()), sum((term.remedies for term in terms), ()))
