@@ -62,6 +62,10 @@ class FactorProduct:
 
     def true_states(self) -> Condition:
         """The states that can occur: valid, and within each real factor's range. Only misreadings lie past it."""
+        return self._true_states
+
+    @cached_property
+    def _true_states(self) -> Condition:
         limits = [
             Condition.between(self.factors, column, *factor.limits).root
             for column, factor in enumerate(self.factors)

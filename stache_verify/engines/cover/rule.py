@@ -1,6 +1,7 @@
 """An `always` property for the search: the kernel's `SeenStates`, plus advice on where to split and to look."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -97,9 +98,17 @@ class Rule(SeenStates):
             return False
         return bool(self.given(*answer).holds_between(np.array([list(true)], object))[0])
 
-    def share(self, closed: Cells, left_open: Cells) -> float:
-        """A lower bound, to six places, on the share of the scope's volume that lies in the closed cells."""
+    def share(self, closed: Cells, left_open: Cells, seconds: float = math.inf) -> float:
+        """A lower bound, to six places, on the share of the scope's volume that lies in the closed cells.
+
+        It is improved in rounds, each longer than the last. None is started after `seconds`.
+        """
+        ends, best = time.monotonic() + seconds, 0.0
         whole = SpaceCells.whole(self.space)
         undecided, proved = (whole[np.zeros(len(cells), np.int64)].boxes(*cells.box) for cells in (left_open, closed))
         shares = closed_shares(SeenStates(self.bad, self.noise), undecided, [proved], no_limit)
-        return min(max(islice(shares, _VOLUME_ROUNDS)), 0.999999)
+        for share in islice(shares, _VOLUME_ROUNDS):
+            best = max(best, share)
+            if time.monotonic() > ends:
+                break
+        return min(best, 0.999999)

@@ -33,6 +33,7 @@ from stache_verify.space.listing import TooHard, count_states, estimate_states
 log = logging.getLogger("stache_verify")
 
 COUNTED_STATES = 2_000_000  # violations are counted if at most this many true states could be bad
+_MEASURING = 0.02  # the share of the time for measuring how much of an undecided scope is proved
 _VACUITY_CELLS = 10_000
 _PROPOSED_STATES = 500  # the most states that Z3 is asked to count one by one
 _TABLE, _BOUNDED_TABLE = 10_000_000, 200_000  # the most entries in a table of noisy readings, without and with bounds
@@ -103,6 +104,7 @@ def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: f
 def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
     rule, premise = Rule.of(subject, prop)
     subject.budget.stage(f"proving {prop.name!r}")
+    measuring = _MEASURING * max(subject.budget.seconds_left, 0)
     size, sparse = _size(rule)
     scope = describe_scope(premise)
     float32_only = subject.domain.name == DOMAIN_NAME  # a VNN-LIB witness must be the exact input tensor
@@ -118,7 +120,7 @@ def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[
         entries, cells = leaves(found.cover, rule.frame.whole)
         left = np.array([entry[0] == "open" for entry in entries])
         partial = {
-            "proved_share": premise.share(cells[~left], cells[left]),
+            "proved_share": premise.share(cells[~left], cells[left], measuring),
             "undecided": largest_cells(premise, rule.noise, cells[left]),
         }
         verdict = Verdict(prop.name, Status.UNKNOWN, reason=found.reason, scope=scope, **partial)  # type: ignore[arg-type]
