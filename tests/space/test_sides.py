@@ -1,12 +1,14 @@
 """Limits on single factors are gathered into a box, which must change no verdict."""
 
 from fractions import Fraction
+from unittest.mock import patch
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, prove
+from stache_verify.kernel.language import sides
 from stache_verify.kernel.language.sides import sides_of
 from stache_verify.space.space import Space
 from tests.worlds import network
@@ -18,8 +20,8 @@ SHAPES = ["{}", "3 * {}", "1 - {}", "-0.7 * {} + 0.5", "abs({})", "2 * abs({} - 
 @st.composite
 def limits(draw):
     side = draw(st.sampled_from(SHAPES)).format(draw(st.sampled_from("xn")))
-    sides = draw(st.permutations([side, draw(st.sampled_from(["-1", "0", "0.5", "0.6", "2", "1e30", "-1e30"]))]))
-    text = f" {draw(st.sampled_from(['<', '<=', '==', '!=', '>=', '>']))} ".join(sides)
+    pair = draw(st.permutations([side, draw(st.sampled_from(["-1", "0", "0.5", "0.6", "2", "1e30", "-1e30"]))]))
+    text = f" {draw(st.sampled_from(['<', '<=', '==', '!=', '>=', '>']))} ".join(pair)
     return f"not ({text})" if draw(st.booleans()) else text
 
 
@@ -31,6 +33,19 @@ def test_a_conjunction_has_the_verdicts_of_its_comparisons(texts):
     must, may, split = SPACE.expression(" and ".join(texts), "it").over(lo, hi)
     assert (must == np.all([alone.must for alone in each], axis=0)).all()
     assert (may == np.all([alone.may for alone in each], axis=0)).all()
+    assert np.allclose(split, np.max([alone.split for alone in each], axis=0) * (must != may)[:, None], rtol=1e-12)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(limits(), min_size=1, max_size=2).map(" and ".join), min_size=9, max_size=12))
+def test_a_long_disjunction_has_the_verdicts_of_its_operands(texts):
+    ends = [(a, c, b, d) for a in range(13) for b in range(a, 13) for c in range(7) for d in range(c, 7)]
+    lo, hi = np.hsplit(np.array(ends), 2)
+    each = [SPACE.expression(text, "it").over(lo, hi) for text in texts]
+    with patch.object(sides, "_DENSE", 2000):
+        must, may, split = SPACE.expression(" or ".join(texts), "it").over(lo, hi)
+    assert (must == np.any([alone.must for alone in each], axis=0)).all()
+    assert (may == np.any([alone.may for alone in each], axis=0)).all()
     assert np.allclose(split, np.max([alone.split for alone in each], axis=0) * (must != may)[:, None], rtol=1e-12)
 
 

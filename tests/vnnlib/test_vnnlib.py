@@ -97,6 +97,52 @@ def test_a_certificate_is_rejected_for_another_file(network):
         assert check(certificate, network, spec=written(network, DECLARED + other)).status == "rejected"
 
 
+def boxes(corners, slack):
+    """On each small square, Y_1 = X_0 - X_1 is greatest at 0.01 more than at its first corner."""
+    square = "(and (<= {:.3f} X_0 {:.3f}) (<= {:.3f} X_1 {:.3f}) (>= Y_1 {:.4f}))"
+    cases = (
+        square.format(x, x + 0.01, y, y + 0.01, x - y + 0.01 + s) for (x, y), s in zip(corners, slack, strict=True)
+    )
+    return f"{DECLARED}(assert (or {' '.join(cases)}))"
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 99), st.sampled_from([0.03, 1]), st.booleans())
+def test_each_of_many_boxes_keeps_its_own_limit(network, seed, spread, broken):
+    random, slack = np.random.default_rng(seed), np.full(60, 0.001)
+    slack[random.integers(60)] *= -1 if broken else 1
+    result = prove(network, None, written(network, boxes((spread * random.random((60, 2))).round(3), slack)), time=20)
+    assert result.status == ("violated" if broken else "proved")
+    assert check(result.certificate, network).status == "accepted"
+
+
+def test_no_box_of_a_union_may_be_left_out_or_take_the_claim_of_another(network):
+    corners = np.random.default_rng(0).random((20, 2)).round(3)
+    certificate = prove(network, None, written(network, boxes(corners, [0.001] * 20))).certificate
+    cover = certificate["proof"]["parts"][0]["proofs"][0]["cover"]
+    bounded = [place for place, entry in enumerate(cover) if entry[0] == "bounded"]
+    assert len(bounded) == 20
+    for place in bounded[1::9]:
+        for forged in (["outside"], cover[bounded[0]], [*cover[place][:3], []]):
+            cover[place], kept = forged, cover[place]
+            assert check(certificate, network).status == "rejected"
+            cover[place] = kept
+
+
+def test_a_witness_cannot_move_a_fixed_input(network):
+    text = DECLARED + "(assert (= X_0 0.1)) (assert (<= 0 X_1 1)) (assert (>= Y_0 0))"
+    certificate = prove(network, None, written(network, text)).certificate
+    state = certificate["claim"]["properties"][0]["witness"]["state"]
+    assert state["X_0"] == 0.1
+    state["X_0"] = float(np.float32(0.1))
+    assert check(certificate, network).status == "rejected"
+
+
+def test_the_attack_finds_a_narrow_violation_of_a_conjunction(shared):
+    folder = Path(shared, "control/reach_prob_density")
+    assert prove(folder / "robot.onnx", None, folder / "robot_11.vnnlib", time=20).status == "violated"
+
+
 def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
     text = DECLARED + BOX.replace("X_0 1)", "X_0 0.2)").replace("1.0", "0.3") + "(assert (>= Y_0 0.4999))"
     result = network.with_name("result.txt")
