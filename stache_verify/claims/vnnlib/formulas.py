@@ -180,7 +180,7 @@ def _comparison(line: int, sign: str, difference: Linear, inputs: Container[str]
     left = " + ".join(terms).replace("+ -", "- ").replace("- 1 * ", "- ") or "0"
     has_outputs = not all(name in inputs for name in weights)
     ways = {"<": [1], ">": [-1], "=": [1, -1]}[sign[0]] if len(weights) == 2 and not has_outputs else []
-    pairs = tuple((dict(_scaled(Counter(weights), way)), way * limit) for way in ways)
+    pairs = tuple(({name: way * weight for name, weight in weights.items()}, way * limit) for way in ways)
     return Formula(f"{left} {sign} {exact_text(limit)}", ranges, has_outputs, pairs)
 
 

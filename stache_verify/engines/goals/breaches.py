@@ -114,7 +114,7 @@ class Breaches:
             may[place] = self._guards[met[place]].may_hold(*near)
         places, found = locate(met, self._needs)
         terms = np.flatnonzero(found.all(axis=1))
-        return terms, may[places[terms]].all(axis=1).T
+        return terms, np.asarray(may[places[terms]].all(axis=1)).T
 
     def _halves_of(self, remedies: Ints) -> Ints:
         """The half-spaces among these remedies. If there are none, the first stands in for them."""

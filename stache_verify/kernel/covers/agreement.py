@@ -92,8 +92,8 @@ def _ranges(graph: Wiring, states: Array) -> Floats:
     ranges[:, bounded] = output_ranges(graph, states[bounded])
     for rows in batches(np.delete(np.arange(len(states)), bounded), 1 + _HELD_VALUES // values_each):
         with np.errstate(all="ignore"):
-            values, error = network.values(graph.inputs(states[rows])), np.zeros(1)
-            outputs = values[network.output]
+            values = network.values(graph.inputs(states[rows]))
+            outputs, error = values[network.output], np.zeros_like(values[network.output])
             if isinstance(step := network.output.operation, Affine):
                 error = step.error(np.abs(joined([values[own] for own in network.output.operands])), abs(outputs), 1)
             ranges[:, rows] = outputs - error, outputs + error

@@ -66,7 +66,7 @@ class SideBySide(Policy):
 
     def evaluate(self, observations: Observations) -> Output:
         pairs = zip(self.members, self._shares(observations), strict=True)
-        return Output.of_controls(np.hstack([member.evaluate(own).controls for member, own in pairs]))
+        return Output.of_controls(np.hstack([np.asarray(member.evaluate(own).controls) for member, own in pairs]))
 
     def _shares(self, parts: Any) -> list[Any]:
         """Each member's share of a dict's parts: one of them, or else a dict by the names of its inputs."""
@@ -75,16 +75,16 @@ class SideBySide(Policy):
         return [own if len(own) > 1 else own.popitem()[1] for own in named]
 
     def _joined(self, spec: ObservationSpec) -> Network:
-        networks, orders, whole = [], [], list[int]()
+        networks, order, whole = [], list[int](), list[int]()
         for member, entries in zip(self.members, self._shares(spec.fold(np.arange(spec.numbers)[None])), strict=True):
             if (network := member.network) is None or network.one_hot:
                 raise Unreadable(member.unreadable if network is None else "it makes an input one-hot")
-            whole += [sum(map(len, orders)) + entry for entry in network.whole]
+            whole += [len(order) + entry for entry in network.whole]
             networks.append(network)
-            orders.append(network.flat(entries)[0])
+            order += network.flat(entries)[0].tolist()
         return replace(
             reduce(beside, networks),
-            order=np.concatenate(orders),
+            order=np.array(order),
             parts=tuple((key, part.numbers) for key, part in spec.parts),
             whole=tuple(whole),
             arithmetic=tuple(dict.fromkeys(text for network in networks for text in network.arithmetic)),
