@@ -81,7 +81,11 @@ class BoundAttempt:
         for node, own in weights.items() if len(summed) else ():
             others = np.abs(found.weights[node][members]) * (members >= 0)[:, :, None]
             own[summed] = np.abs(own[summed]) + _SAY * others.sum(axis=1)
-        return Least(found.bound[chosen], found.coefficients[chosen], weights)
+        coefficients, member = found.coefficients[chosen], found.coefficients[members.max(axis=1)]
+        # A sum of opposite limits on one output depends on no factor, so there one of its members shows the way.
+        cancelled = np.abs(coefficients[summed]).sum(axis=1) < 1e-6 * np.abs(member).sum(axis=1)
+        coefficients[summed[cancelled]] = member[cancelled]
+        return Least(found.bound[chosen], coefficients, weights)
 
     def tune_slopes(self) -> None:
         if not len(failed := self.failed[np.isfinite(self.bound[self.failed])]):
