@@ -117,7 +117,7 @@ class SensorAuditContext(Context):
 
 @dataclass(frozen=True)
 class SensorAudit(Displayed, Tabulated, Tested):
-    """The status is "violated" if a logged action is not the policy's, else "unknown" if a row is undecided.
+    """The status is "violated" after a mismatch or a failed gate, else "unknown" if a row is undecided.
 
     For controls without an action tolerance nothing flips, and a row is undecided if its deviation has no proved limit.
     """

@@ -189,6 +189,7 @@ def test_the_gate_counts_undecided_rows_as_flippable(limit, black_box, code, tag
     assert run(command.split() + ["--black-box"] * black_box) == code
     result = json.loads(capsys.readouterr().out)
     assert result["outcome"] == result["gates"][0]["status"] == {0: "passed", 1: "failed", 3: "unknown"}[code]
+    assert (result["status"] == "violated") == (code == 1)
     (case,) = ElementTree.parse("j.xml").iter("testcase")
     assert (case.get("name"), case[0].tag) == ("max-flippable", tag or "system-out")
 

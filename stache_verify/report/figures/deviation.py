@@ -25,7 +25,7 @@ def brackets_along(
     """A panel for each name, with its found and proved ends in each row. `limits` are the action tolerances."""
 
     def draw(figure: Figure) -> Legend:
-        starts, keys = np.unique(np.arange(_SPANS) * len(lines) // _SPANS), {}
+        starts, keys = np.unique(np.arange(_SPANS) * len(lines) // _SPANS), Legend()
         edges, size = np.append(starts, len(lines)) + 0.5, (380, 64) if len(brackets) > 2 else (380, 130)
         for axes, (name, ends) in zip(panels(figure, size, len(brackets), (56, 44)), brackets.items(), strict=True):
             found, proved = (np.maximum.reduceat(end, starts) for end in ends)

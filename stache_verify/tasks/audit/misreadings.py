@@ -222,4 +222,4 @@ def _plan(model: MisreadRows) -> tuple[Choices, float]:
     choices = Choices(backward=first + 1) if steps[first + 1 :] else PLAIN
     weights = sum(n.width * each.width for n in nodes if isinstance(n.operation, Affine) for each in n.operands)
     forms = len(model.graph.matrix) + len(model.gaps) + (choices != PLAIN) * max(node.width for node in nodes) / 2
-    return choices, 5e-5 + 1.4e-10 * weights * forms
+    return choices, 2e-5 + 1e-7 * sum(node.width for node in nodes) + 1.4e-10 * weights * forms

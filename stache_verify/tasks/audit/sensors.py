@@ -88,8 +88,9 @@ def audit_sensors(
         deviation = Deviation.among(judge.flips.replayed(), proved, controls) if moved else None
         findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in runs[:LISTED_RUNS])
     cost_from = "controls" if controls else subject.oracle.policy.score_kind
+    failed = compared.mismatches or any(gate.status == "failed" for gate in gates())
     audit = SensorAudit(
-        status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
+        status=Status.VIOLATED if failed else Status.PROVED if reason is None else Status.UNKNOWN,
         over="log" if played is None else "rollouts",
         rows=len(log.lines),
         deviation=deviation,
