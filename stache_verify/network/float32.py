@@ -115,7 +115,7 @@ class Float32Pass:
     def _last_relu(self) -> tuple[Node, "Float32Pass"] | None:
         """That node, and a pass that ends at its input."""
         node = next((node for node in reversed(self.network.nodes) if isinstance(node.operation, Relu)), None)
-        return node and (node, Float32Pass(replace(self.network, output=node.operands[0])))
+        return None if node is None else (node, Float32Pass(replace(self.network, output=node.operands[0])))
 
     def _run(self, inputs: Floats) -> tuple[Floats, Floats]:
         runs = (self.network.values(part) for part in batches(inputs, _ROWS))

@@ -104,6 +104,11 @@ class Budget:
         return min(self._deadline - self._owed, self._share_ends) - time.monotonic()
 
     @property
+    def latest(self) -> float:
+        """The reading of `time.monotonic` at which work that follows the search must end too."""
+        return self._deadline + max(self._aside, self._grace)
+
+    @property
     def queries_left(self) -> float:
         return math.inf if self.max_queries is None else self.max_queries - self.queries
 
@@ -220,7 +225,7 @@ class Budget:
         Without `seconds` the block is for work that must not be lost: it has no limit, and ignores a first Ctrl-C.
         """
         if seconds < math.inf:
-            seconds = min(seconds, self._deadline + max(self._aside, self._grace) - time.monotonic())
+            seconds = min(seconds, self.latest - time.monotonic())
         before = self._deadline, self._share_ends, self._optional_ends, self._interrupted, self._in_overtime
         self._optional_ends, self._in_overtime = max(self._optional_ends, time.monotonic() + seconds), True
         self._share_ends = max(self._share_ends, time.monotonic() + seconds)

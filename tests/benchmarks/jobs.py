@@ -56,7 +56,8 @@ def jobs(shared, folder):
     tilted = rule("tilted", "angle > 0 and spin > 0", "action == 'right'", "valid")
     upright = rule("upright", "True", "abs(angle) <= 0.3", "reachable")
     errors, swings = "angle=0.01,spin=0.05", log(200, {"angle": 3, "spin": 7})
-    exports = shared / "cases" / "exports"
+    exports, arch = shared / "cases" / "exports", shared / "arch"
+    with_rates = {"domain": arch / "tora-tanh.toml", "spec": arch / "tora-tanh-spec.toml"}
     int8, recurrent = exports / "cartpole-int8.onnx", exports / "recurrent.zip"
     return [
         Job("small", "init", ["MountainCar-v0"]),
@@ -73,6 +74,7 @@ def jobs(shared, folder):
         Job("small", "prove", [pole], on("cartpole", spec=leaning)),
         Job("a share of a fine grid", "prove", [pole], on("cartpole-fine", spec=tilted, gap=0.01)),
         Job("a plant for all time", "prove", [agent("pendulum-tqc")], on("pendulum-plant", spec=upright)),
+        Job("a plant with rates", "prove", [arch / "tora-tanh.onnx"], with_rates),
         Job("an int8 graph", "prove", [int8], on("cartpole-fine", spec=leaning)),
         Job("small", "tube", [taxi], in_taxi | {"steps": 3}),
         Job("a whole trip", "tube", [agent("taxi-dqn-100")], in_taxi),

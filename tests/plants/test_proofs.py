@@ -80,7 +80,13 @@ def test_true_properties_are_proved_and_confirmed(make, prop, method, steps):
         ),
         (windy, {"always": "x < 9", "within": 1, "plant": {"next": {"x": "sqrt(x)"}}}, 0, 0.5, "has no value"),
         (climb, {"eventually": "x >= 1", "within": 7}, 7, 0.53, "not all runs are shown to have arrived"),
-        (climb, {"always": "x > -1", "plant": {"ends": "x < -1"}}, 20, 0, "cells without closing, with x "),  # it drifts
+        (
+            climb,
+            {"always": "x > -1", "plant": {"ends": "x < -1"}},
+            20,
+            0,
+            "cells without closing, with x ",
+        ),  # it drifts
         (climb, {"eventually": "x >= 1.3"}, 5, 0, "may fail"),  # the episode ends first
         (climb, {"eventually": "action == 'quick'", "within": 5}, 5, 0.83, "to have arrived"),
         (climb, {"always": "action == 'slow'", "within": 3}, 2, 0.77, "may fail"),

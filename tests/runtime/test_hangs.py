@@ -1,5 +1,6 @@
 """The time limit ends the user's code wherever it hangs."""
 
+import importlib
 import signal
 import time
 
@@ -116,3 +117,10 @@ def test_dynamics_that_hang_in_a_check_leave_it_unknown():
     proof = sv.prove(stay, sv.Domain(FACTORS, actions=2, initial=[0], dynamics=lambda s, a: [1]), SPEC)
     stuck = sv.Domain(FACTORS, actions=2, initial=[0], dynamics=hang)
     assert sv.check(proof, stay, stuck, time=0.2).status == "unknown"
+
+
+def test_an_alarm_waits_for_an_import(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("import time\ntime.sleep(0.1)\nWHOLE = True\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with signals.alarm(0.01):
+        assert importlib.import_module("slow_to_import").WHOLE

@@ -79,4 +79,4 @@ def _gathered(parts: list[Bounds], cells: int) -> Bounds:
     joined = Bounds(*map(np.concatenate, zip(*parts, strict=True)))
     lines = joined.hint_lines.tobytes().splitlines(keepends=True)
     hint_lines = np.frombuffer(b"".join(lines[row] for row in order.tolist()), np.uint8)
-    return Bounds(*(hint_lines if array is joined.hint_lines else array[order] for array in joined))
+    return Bounds._make(hint_lines if array is joined.hint_lines else array[order] for array in joined)

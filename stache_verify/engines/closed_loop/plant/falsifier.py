@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -78,8 +79,10 @@ class Falsifier:
     def examples(self, count: int, steps: int) -> list[Moment]:
         """The most harmful runs so far, and some others. They go on whatever the property says of them."""
         plans = np.vstack((self._best[:2], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
+        latest = self.oracle.budget.latest
         with self.runs.unmetered():
-            return list(self.runs.follow(plans, Manner(steps, through=True)))
+            moments = self.runs.follow(plans, Manner(steps, through=True))
+            return list(takewhile(lambda now: now.step == 0 or time.monotonic() < latest, moments))
 
     @property
     def most_harmful_step(self) -> int:
