@@ -50,11 +50,8 @@ class Bounder:
         relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
         many = factors >= MANY_FACTORS or (not wiring.tabled and factors >= max(_SOME_FACTORS, relus / _RELUS_EACH))
         self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
-        self._choices = Choices(
-            _FORWARD_LAYERS if len(activations) > _FORWARD_LAYERS else 0,
-            self.splits_relus,
-            squares=any(isinstance(step, Product) for step in steps),
-        )
+        deep, squares = len(activations) > _FORWARD_LAYERS, any(isinstance(step, Product) for step in steps)
+        self._choices = Choices(_FORWARD_LAYERS * deep, self.splits_relus, squares=squares, intervals=deep)
         self.batch = 8 if self.splits_relus else wiring.batch(2**19)
 
     def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:

@@ -85,7 +85,7 @@ def _walk(steps: list[int], ranges: Floats, places: Ints, rows: Iterator[Floats]
         else:
             added[place], row = 1 if kind == 1 else -1, next(rows)
             yield ranges, added, row
-            narrower[kind - 1, place] = row[0]
+            narrower[kind - 1, place] = (max if kind == 1 else min)(row[0], ranges[kind - 1, place])
             waiting.append(narrower)
     require(not waiting, "a case is missing")
 

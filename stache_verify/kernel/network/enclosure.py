@@ -23,7 +23,7 @@ from .products import Products
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
-_ENTRIES = 200_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
+_ENTRIES = 40_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
 
 # For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
 # says that the share s of the neuron's upper bound is taken from the hull's plane, and the rest from its default line.
@@ -39,6 +39,9 @@ class Choices(NamedTuple):
     # How far the lower line under a ReLU leans from the chord's slope towards 0 or 1, whichever is nearer: from 1 up.
     lean: float = 4.0
     squares: bool = False  # whether to bound all products together, as `products.py` does. It applies only to a box
+    # Whether each affine step's range is also found by interval arithmetic. A backward pass then starts with the end
+    # of a range that is nearer to 0, and leaves the other end as it is if the activation is found to be straight.
+    intervals: bool = False
 
 
 PLAIN = Choices()
@@ -192,7 +195,7 @@ class Enclosure:
         if self.hull:
             self.hull.through_affine(node, step, error)
         span = Range(base - fall - radius, base + rise + radius)
-        if step.exact:  # a copy keeps what is known of its source, such as that a ReLU is not negative
+        if step.exact or self.choices.intervals:  # a copy keeps what is known, such as that a ReLU is not negative
             low, high = of_operands("low"), of_operands("high")
             middle, half = step.evaluate((low + high) / 2), step.forward_sizes((high - low) / 2) + error
             span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))
@@ -208,7 +211,10 @@ class Enclosure:
             if self.hull:
                 self._narrow_by_hull(self.hull, operand, step.bends(*ranges))
             if 0 < self.choices.backward <= self._depth(operand):
-                self._narrow_backward(operand, step.bends(*ranges))
+                value = self.values[operand]
+                nearer = np.hstack((positive := value.low + value.high > 0, ~positive))
+                for ends in (nearer, ~nearer) if self.choices.intervals else (True,):
+                    self._narrow_backward(operand, np.tile(step.bends(*ranges), 2) & ends)
         (slopes, below, above, floors), error = step.lines(*ranges), step.error(*ranges)
         if step.hinged:
             floors = tuple(np.clip(self.choices.lean * (slope - 0.5) + 0.5, 0, 1) for slope in slopes)
@@ -240,20 +246,23 @@ class Enclosure:
         value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], high)
 
     def _narrow_backward(self, node: Node, wanted: Mask) -> None:
-        """Narrow the `wanted` neurons' ranges by a backward pass.
+        """Narrow ranges by a backward pass. `wanted` has a column for each neuron's low end, then for each high end.
 
-        Sets with similar numbers of such neurons are batched together, padded to equal length.
+        Sets with similar numbers of wanted ends are batched together, padded to equal length.
         """
-        value, counts = self.values[node], wanted.sum(axis=1)
+        value, counts, found = self.values[node], wanted.sum(axis=1), np.full(wanted.shape, np.nan)
         waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         while len(waiting):
             count = counts[waiting[0]]
-            rows, waiting = np.split(waiting, [max(1, _ENTRIES // (2 * count * node.width))])
-            place = rows[:, None], np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
-            picks = (place[1][:, :, None] == np.arange(node.width)).astype(float)
-            least = self._least(node, rows, np.hstack((picks, -picks)))[0]
-            low, negated = np.split(np.where(np.tile(wanted[place], 2), least, np.nan), 2, axis=1)
-            value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], -negated)
+            size = max(1, _ENTRIES // (count * node.width))
+            rows, waiting = waiting[:size], waiting[size:]
+            ends = np.argsort(~wanted[rows], axis=1, kind="stable")[:, :count]
+            picks = np.zeros((ends.size, node.width))
+            picks[np.arange(ends.size), ends.ravel() % node.width] = np.where(ends.ravel() < node.width, 1, -1)
+            found[rows[:, None], ends] = self._least(node, rows, picks.reshape(*ends.shape, -1))[0]
+        found[~wanted] = np.nan
+        np.fmax(value.low, found[:, : node.width], out=value.low)
+        np.fmin(value.high, -found[:, node.width :], out=value.high)
 
     def _depth(self, node: Node) -> int:
         """How many steps that are not affine come before this node."""
@@ -291,12 +300,12 @@ class Enclosure:
                 bound += offset[:, None]
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
-                down = np.minimum(weights, 0)
-                up, pairs = weights - down, zip(lines.floors, lines.slopes, strict=True)
-                bound += _dot(up, lines.below[rows]) + _dot(down, lines.above[rows])
-                parts = (
-                    weights * s[rows, None] if f is s else up * f[rows, None] + down * s[rows, None] for f, s in pairs
-                )
+                up, parts = np.maximum(weights, 0), []
+                bound += _dot(weights, lines.above[rows]) - _dot(up, lines.above[rows] - lines.below[rows])
+                for floor, slope in zip(lines.floors, lines.slopes, strict=True):
+                    parts.append(weights * slope[rows, None])
+                    if floor is not slope:
+                        parts[-1] += up * (floor[rows] - slope[rows])[:, None]
                 add_to(pending, zip(node.operands, parts, strict=True))
         weights, forms = pending[self.network.nodes[0]], self.sets.forms
         coefficients = _times(weights, forms[0].T) if len(forms) == 1 else weights @ forms[rows].transpose(0, 2, 1)

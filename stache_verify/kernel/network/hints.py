@@ -1,6 +1,6 @@
 """The hints of a bounded cell. They only choose among ways to bound it, so a wrong hint cannot prove a false claim.
 
-`ranges`, `hull`, `lean` and `squares` are the `Choices` of an `Enclosure`.
+`ranges`, `hull`, `lean`, `squares` and `intervals` are the `Choices` of an `Enclosure`.
 
 A cell's claims form clauses, mostly of one claim each. A clause holds if, at each input, at least one of its claims
 does. It is enough that a weighted sum of them holds, and `shares` has those weights for the clauses of several claims.
@@ -27,7 +27,7 @@ from .rounding import OWN_ROUNDING, UNDERFLOW
 
 _LARGEST_MULTIPLIER = 1e100
 _MOST_LEAN = 16  # more would magnify the rounding of a slope past what a bound allows for
-_CHOICES = ("ranges", "hull", "lean", "squares")
+_CHOICES = ("ranges", "hull", "lean", "squares", "intervals")
 _KEYS = {*_CHOICES, "shares", "cases"}
 _CASES = 1024  # bounded at a time
 
@@ -39,10 +39,12 @@ def choices_in(hints: Json) -> Choices:
     backward = 2 if ranges == "backward" else ranges  # as certificates of version 2 say it
     known = type(backward) is int and backward >= 0 and type(lean) in (int, float) and 1 <= lean <= _MOST_LEAN
     _require(
-        known and hints.get("hull", True) is hints.get("squares", True) is True and hints.keys() <= _KEYS,
+        known
+        and all(hints.get(key, True) is True for key in ("hull", "squares", "intervals"))
+        and hints.keys() <= _KEYS,
         "one is unknown",
     )
-    return Choices(backward, "hull" in hints, float(lean), "squares" in hints)
+    return Choices(backward, "hull" in hints, float(lean), "squares" in hints, "intervals" in hints)
 
 
 def written(choices: Choices) -> Json:
