@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stache_verify import Domain, Factor, check, explain
 from stache_verify.engines.bounds import bounder
 from stache_verify.engines.bounds.geometry import minimiser
-from stache_verify.engines.bounds.tuning import as_cases, tune
+from stache_verify.engines.bounds.tuning import as_tree, by_unit, tune
 from stache_verify.engines.cover import method
 from stache_verify.kernel import Rejected
 from stache_verify.kernel.network.bounds import margins
@@ -93,7 +93,9 @@ def test_tuned_slopes_raise_the_bound_and_the_kernel_reaches_it(activation):
         nearly = Claims(*cube.claim[:2], cube.claim[2] - usual - 1e-3)
         best, slopes = tune(enclosure, nearly, enclosure.least(nearly), cube.worst_inputs)
         gains.append(best[0] + 1e-3)
-        assert cube.slack({"cases": as_cases(enclosure, slopes)}) == pytest.approx(usual[0] + gains[-1], abs=1e-9)
+        assert cube.slack({"cases": [as_tree(by_unit(enclosure, slopes, 1)[0])]}) == pytest.approx(
+            usual[0] + gains[-1], abs=1e-9
+        )
     assert min(gains) > -1e-9 and np.median(gains) > 1e-3
 
 

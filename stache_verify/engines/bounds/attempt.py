@@ -10,7 +10,7 @@ from stache_verify.engines.bounds.clauses import LinearBounds, best_shares
 from stache_verify.engines.bounds.geometry import minimiser, state_after
 from stache_verify.engines.bounds.relaxation import Relaxation, open_relus
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.engines.bounds.tuning import as_cases, tune
+from stache_verify.engines.bounds.tuning import as_tree, by_unit, fix_kinks, tune
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick, distinct
 from stache_verify.kernel.network.cases import weighted
 from stache_verify.kernel.network.enclosure import Claims, Least
@@ -98,9 +98,12 @@ class BoundAttempt:
         self.bound[failed], slopes = tune(
             enclosure, claims, start, lambda *form: sets.wiring.inputs(minimiser(sets, *form))
         )
-        if (proved := self.bound[failed] > 0).any():
-            trees = as_cases(enclosure, {node: part[proved] for node, part in slopes.items()})
-            self.cases.update(zip(failed[proved].tolist(), trees, strict=True))
+        numbers, proved = by_unit(enclosure, slopes, len(failed)), self.bound[failed] > 0
+        self.cases.update(zip(failed[proved].tolist(), map(as_tree, numbers[proved]), strict=True))
+        if len(left := np.flatnonzero(~proved)) and numbers.size:
+            rest = Least(self.bound[failed[left]], start.coefficients[left], {n: w[left] for n, w in weights.items()})
+            for place, tree in fix_kinks(enclosure, claims.take(left), rest, numbers[left]).items():
+                self.bound[failed[left[place]]], self.cases[int(failed[left[place]])] = np.inf, tree
 
     def split_relus(self, tick: Tick) -> None:
         """Try to prove what has failed by cases of the ReLUs."""

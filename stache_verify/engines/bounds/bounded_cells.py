@@ -11,6 +11,7 @@ from stache_verify.kernel.network.operations.gaps import Added
 from stache_verify.network.readers.softmax import Float16Ties
 
 _EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes
+_MEMORY = 0.6  # how much the gaps of one layer count, against those of the next
 # A claim must hold by this share of the outputs' scale, since a check on another machine may round differently.
 _SPARE = 2.0**-34
 
@@ -35,29 +36,38 @@ class BoundedCells:
     def advice(
         self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None
     ) -> tuple[States, Ints]:
-        """For each `failed` claim: the state where its bound is least, and the most promising factor to split.
+        """For each `failed` claim: the state where its bound is least, and the most promising factor to split."""
+        suspects = minimiser(self.sets, claims.rows[failed], np.nan_to_num(found.coefficients[failed]))
+        return suspects, self.blame(claims, found, failed, spans, loose).argmax(axis=1)
 
-        `spans` is the last code minus the first, for each cell and factor. A factor with a span of 0 cannot be split.
-        `loose` is as in `Threats`.
+    def blame(self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None) -> Floats:
+        """(failed, factors): how much of what each claim's bound loses is due to each factor's range.
+
+        A neuron's two lines lie as far apart as its input's range is wide. Part of that width is each factor's direct
+        effect. The rest comes from the lines of earlier neurons, and is blamed on the factors that those are.
+
+        `spans` is the last code minus the first, for each cell and factor. A factor with a span of 0 cannot be split,
+        and gets -1. `loose` is as in `Threats`.
         """
-        rows, coefficients = claims.rows[failed], np.nan_to_num(found.coefficients[failed])
-        columns = columns_of(self.sets.wiring)
-        blame = _EFFECT * spread(self.sets, rows, coefficients[:, :, None])[:, :, 0]
+        rows, columns = claims.rows[failed], columns_of(self.sets.wiring)
+        blame = _EFFECT * spread(self.sets, rows, np.nan_to_num(found.coefficients[failed])[:, :, None])[:, :, 0]
         if loose is not None:
             blame += loose[rows][:, columns]
+        earlier = np.zeros(blame.shape)  # each factor's part in the gaps between the lines so far
         for node, value in self.enclosure.values.items():
             if value.lines is None:
                 continue
-            # Share this node's relaxation error among the factors, by how much of its input's range each causes.
             gap = np.maximum((value.lines.above - value.lines.below)[rows] - rounding_band(node.operation), 0)
-            loss = np.abs(found.weights[node][failed]) * gap
+            losses = np.stack((np.abs(found.weights[node][failed]) * gap, gap), axis=2)
             for operand in (self.enclosure.values[operand] for operand in node.operands):
                 moved = spread(self.sets, rows, operand.forms[rows] if len(operand.forms) > 1 else operand.forms)
-                extent = np.maximum(moved.sum(axis=1), 1e-300)
-                blame += (moved @ (loss / extent)[:, :, None])[:, :, 0]
-        spans = spans[rows][:, columns]
-        scores = np.where(spans > 0, np.nan_to_num(blame) + 1e-300 * spans, -1)
-        return minimiser(self.sets, rows, coefficients), columns[scores.argmax(axis=1)]
+                width = np.maximum((operand.high - operand.low)[rows], moved.sum(axis=1) + 1e-300)
+                direct = moved @ (losses / width[:, :, None])
+                parts = direct + _shares(earlier)[:, :, None] * (losses.sum(axis=1) - direct.sum(axis=1))[:, None]
+                blame, earlier = blame + parts[:, :, 0], _MEMORY * earlier + _shares(np.nan_to_num(parts[:, :, 1]))
+        scores = np.full((len(rows), spans.shape[1]), -1.0)
+        scores[:, columns] = np.maximum(np.nan_to_num(blame), 0) + 1e-300 * spans[rows][:, columns]
+        return np.where(spans[rows] > 0, scores, -1)
 
     def blurred(self, claims: Claims, found: Least, failed: Ints) -> Mask:
         """Whether each `failed` claim fails by a rounding to int8 or float16, which no split would make up for.
@@ -78,6 +88,10 @@ class BoundedCells:
                     level.append(~value.forms[rows].any(axis=(1, 2)))
         settled = still & np.all(level, axis=0) & bool(level)
         return np.asarray(settled | ((gain < rounding) & (found.bound[failed] + gain < 0)))
+
+
+def _shares(parts: Floats) -> Floats:
+    return parts / (parts.sum(axis=1, keepdims=True) + 1e-300)
 
 
 def rounding_band(step: Operation | None) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stache_verify.engines.bounds.attempt import BoundAttempt
 from stache_verify.engines.bounds.bounded_cells import BoundedCells, rounding_band
-from stache_verify.engines.bounds.geometry import inputs_in
+from stache_verify.engines.bounds.geometry import inputs_in, minimiser
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
 from stache_verify.kernel.network.enclosure import Choices
@@ -19,6 +19,9 @@ from stache_verify.space.cells import Cells, Frame
 MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
 _SOME_FACTORS, _RELUS_EACH = 8, 16  # also from 8 factors on, with at most 16 ReLUs for each factor
 _FORWARD_LAYERS = 2  # in this many activation layers, forward ranges are nearly as good as a backward pass
+# A cell is split twice at once if one split is unlikely to close it, or if so few cells are left that a round's cost is
+# mostly its fixed one. Its factors must then have at least `_WIDE` codes.
+_FAR_OFF, _FEW, _WIDE = 0.7, 8, 64
 
 
 class Bounds(NamedTuple):
@@ -32,6 +35,7 @@ class Bounds(NamedTuple):
     suspicion: Floats  # how near the suspect is to being bad: from 0 up, and above 1 if it is bad
     column: Ints  # the most promising split: this factor, after the code `cut`
     cut: Ints
+    second: Ints  # a factor in which both halves should be halved before they are bounded, or -1
     hint_lines: Array  # a line of JSON for each cell, as bytes, so that it is joined and stored like the other arrays
 
     def hints(self, rows: Ints) -> list[dict[str, Any]]:
@@ -69,19 +73,25 @@ class Bounder:
             lines = "".join(f"{json.dumps(hints)}\n" for hints in attempt.finish(closed, self._ledger))
             return Bounds(closed, hopeless, leaders, proved, *advice, np.frombuffer(lines.encode(), np.uint8))
 
-    def _advice(self, attempt: BoundAttempt, cells: Cells) -> tuple[States, Floats, Ints, Ints]:
+    def _advice(self, attempt: BoundAttempt, cells: Cells) -> tuple[States, Floats, Ints, Ints, Ints]:
         bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))
         suspect, suspicion = np.clip(bounded.sets.anchor, *cells.box), np.zeros(len(cells))
-        column = np.subtract(*cells.box).argmin(axis=1)
+        column, second = np.subtract(*cells.box).argmin(axis=1), np.full(len(cells), -1)
         rows, first = np.unique(attempt.claims.rows[failed], return_index=True)
         if len(rows):
             spans = cells.box[1] - cells.box[0]
             claims, guide = attempt.claims.take(failed[first]), attempt.guide(failed[first])
-            worst, column[rows] = bounded.advice(claims, guide, np.arange(len(rows)), spans, threats.loose)
-            suspect[rows] = np.clip(worst, *cells[rows].box)
+            blame = bounded.blame(claims, guide, np.arange(len(rows)), spans, threats.loose)
+            column[rows] = np.where(blame.max(axis=1) < 0, column[rows], blame.argmax(axis=1))
+            suspect[rows] = np.clip(minimiser(bounded.sets, rows, np.nan_to_num(guide.coefficients)), *cells[rows].box)
             network, bound = self.wiring.network, attempt.bound[failed[first]]
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
             suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
+            blame[np.arange(len(rows)), column[rows]] /= 2
+            after = blame.argmax(axis=1)
+            far_off = (suspicion[rows] > _FAR_OFF) | (len(rows) <= _FEW)
+            wide = np.minimum(spans[rows, after], spans[rows, column[rows]]) >= _WIDE
+            second[rows] = np.where(far_off & wide & (blame.max(axis=1) > 0), after, -1)
         cut = (cells.lo[each, column] + cells.hi[each, column]) // 2
         if self.rounds and self.frame.space.has_reals and len(rows):  # a cut at a cell's end says not to split it
             blurred = rows[bounded.blurred(attempt.claims, attempt.found, failed[first])]
@@ -90,7 +100,7 @@ class Bounder:
             suspect[row] = state
             if (state != bounded.sets.anchor[row]).any():
                 column[row], cut[row] = halfway(bounded.sets.anchor[row], state)
-        return suspect, suspicion, column, cut
+        return suspect, suspicion, column, cut, second
 
 
 def halfway(start: States, aim: States) -> tuple[int, int]:

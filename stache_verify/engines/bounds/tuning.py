@@ -4,24 +4,29 @@ A bound is least at one input. Following that input forward through the chosen l
 steeper or a flatter line would have been closer there. So each round moves the slopes that way, by ever smaller steps.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Floats, Ints
+from stache_verify.kernel.arrays import Floats, Ints, aranges
 from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least, Slopes
 from stache_verify.kernel.network.graph import Node
-from stache_verify.kernel.network.operations import Activation, Affine, Range
+from stache_verify.kernel.network.hints import bounds_in_cases
+from stache_verify.kernel.network.operations import Activation, Affine, Range, Relu
 
 Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form is least in the set of its row
 
 _ROUNDS = 5
 _FIRST_STEP, _DECAY = 0.5, 0.6  # as a share of the range of the activation's own slope
-_RECOVERED = 0.6  # a claim is tuned only if winning back this share of its relaxation error would prove it
+_RECOVERED = 2.0  # a claim is tuned only if winning back this many times the gaps between its lines would prove it
 _HOPE = 2.0  # tuning of a claim stops unless this many times the last round's estimated gain would prove it
 _TUNED = ("relu", "leaky_relu", "clip", "tanh", "sigmoid", "elu")
 _DIGITS = 3
+_KINKS = 3  # the most ReLUs that are fixed for one claim
+# Fixing them is tried if they may lose `_ENOUGH` times what the bound lacks. No more are fixed once it is `_AMPLE`
+# times, and none that loses less than a `_TRIFLE` of it.
+_ENOUGH, _AMPLE, _TRIFLE = 1.2, 3.0, 0.05
 
 
 def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tuple[Floats, Slopes]:
@@ -73,27 +78,65 @@ def _move_node(
     enclosure: Enclosure, node: Node, rows: Ints, weights: Floats, slopes: Floats, z: Floats, step: float
 ) -> tuple[Floats, Floats]:
     """Adjust one node's slopes. Returns the old lines' values at its input z, and each claim's gain from the new."""
+    old, offsets = enclosure.line(node, rows, weights > 0, slopes)
+    heights, operand = old * z + offsets, enclosure.values[node.operands[0]]
     activation: Activation = node.operation  # type: ignore[assignment]
-    operand, rising = enclosure.values[node.operands[0]], weights > 0
-    span = Range(operand.low[rows], operand.high[rows])
-    old, offsets = enclosure.line(node, rows, rising, slopes)
+    claims, units = bent = np.nonzero(activation.bends(Range(operand.low, operand.high))[rows] & (weights != 0))
+    activation, weights, old, z = activation.of_entries(units), weights[bent], old[bent], z[bent]
+    span = Range(operand.low[rows[claims], units], operand.high[rows[claims], units])
     own = [activation.derivatives(x)[0] for x in (span.low, span.high, np.clip(0, *span))]
     flattest, steepest = np.min(own, axis=0), np.max(own, axis=0)
     # Aim for the tangent at z, which is the tightest line there if it need not be shifted to stay a bound.
     wanted, reach = activation.derivatives(np.clip(z, *span))[0], step * (steepest - flattest)
     new = np.clip(np.round(old + np.clip(wanted - old, -reach, reach), _DIGITS), 0, 1)
     below, above = activation.offsets(span, new)
-    heights = old * z + offsets
-    gains = weights * (new * z + np.where(rising, below, above) - heights)
+    gains = weights * (new * z + np.where(weights > 0, below, above) - heights[bent])
     moved = (gains > 0) & (reach > 0)
-    slopes[moved] = new[moved]
-    return heights, np.where(moved, gains, 0).sum(axis=1)
+    slopes[claims[moved], units[moved]] = new[moved]
+    return heights, np.bincount(claims[moved], gains[moved], len(rows))
 
 
-def as_cases(enclosure: Enclosure, slopes: Slopes) -> list[list[Any]]:
-    """For each claim, the kernel's tree of cases: one leaf, with each slope after its unit's number."""
-    count = len(next(iter(slopes.values())))
-    bent = [node for node, value in enclosure.values.items() if value.lines is not None]
-    table = np.hstack([slopes.get(node, np.full((count, node.width), np.nan)) for node in bent])
-    given = (np.flatnonzero(~np.isnan(row)).tolist() for row in table)
-    return [[[x for unit in units for x in (unit, float(row[unit]))]] for row, units in zip(table, given, strict=True)]
+def fix_kinks(enclosure: Enclosure, claims: Claims, found: Least, numbers: Floats) -> dict[int, list[Any]]:
+    """The claims that hold in every case of the few ReLUs that lose most, each with its tree of cases.
+
+    A ReLU with a negative weight lies under its chord, and no tuning helps. But it is the lesser of its two straight
+    pieces, so the claim holds if it does with each piece throughout the cell. `found` has the bounds so far, and
+    `numbers` the slopes for them, as `by_unit` gives them.
+    """
+    losses = np.zeros(numbers.shape)
+    for node, units in enclosure.units.items():
+        if isinstance(node.operation, Relu) and (lines := enclosure.values[node].lines):
+            losses[:, units] = np.maximum(-found.weights[node], 0) * lines.above[claims.rows]
+    worst = np.argsort(-losses, axis=1)[:, :_KINKS]
+    regained = np.take_along_axis(losses, worst, axis=1).cumsum(axis=1) / -found.bound[:, None]
+    counts = np.where(regained[:, -1] > _ENOUGH, np.minimum((regained < _AMPLE).sum(axis=1) + 1, worst.shape[1]), 0)
+    counts = np.minimum(counts, np.count_nonzero(losses > -_TRIFLE * found.bound[:, None], axis=1))
+    if not counts.any():
+        return {}
+    cases = np.where(counts > 0, 2**counts, 0)
+    owners, codes, signs = (
+        np.repeat(np.arange(len(cases)), cases),
+        aranges(cases),
+        np.zeros((cases.sum(), numbers.shape[1])),
+    )
+    for place, units in enumerate(worst[owners].T):
+        signs[np.arange(len(owners)), units] = np.where(place < counts[owners], 2 * (codes >> place & 1) - 1, 0)
+    least = bounds_in_cases(enclosure, claims.take(owners), signs, np.where(signs == 0, numbers[owners], np.nan))
+    proved = np.flatnonzero((counts > 0) & (np.bincount(owners, least <= 0, len(counts)) == 0)).tolist()
+    return {claim: as_tree(numbers[claim], worst[claim, : counts[claim]].tolist()) for claim in proved}
+
+
+def by_unit(enclosure: Enclosure, slopes: Slopes, count: int) -> Floats:
+    """The slopes of `count` claims in one table, with a column for each unit. NaN stands for the default."""
+    parts = [slopes[node] if node in slopes else np.full((count, node.width), np.nan) for node in enclosure.units]
+    return np.hstack([np.zeros((count, 0)), *parts])
+
+
+def as_tree(numbers: Floats, fixed: Sequence[int] = ()) -> list[Any]:
+    """The kernel's tree of all the cases of the `fixed` units. Each leaf has the other slopes, after their units."""
+    given = np.flatnonzero(~np.isnan(numbers))
+    pairs = zip(given.tolist(), numbers[given].tolist(), strict=True)
+    tree: list[Any] = [[part for pair in pairs if pair[0] not in fixed for part in pair]]
+    for unit in fixed:
+        tree = [unit, *tree, *tree]
+    return tree

@@ -152,7 +152,16 @@ class Refiner(Goal):
                 self.most_postponed = min(self.most_postponed, self.cells_bounded + _AFTER_BLUR)
                 self._until = min(self._until, self.most_postponed)
         suspicion = np.max([bounds.suspicion for bounds in found], axis=0)
-        return Splits(nodes, cells, columns, cuts, suspicion)[~closed & possible]
+        splits, wanted = Splits(nodes, cells, columns, cuts, suspicion), ~closed & possible
+        if self.frame.centre is not None or self._by_programs or len(found) > 1:
+            return splits[wanted]
+        twice = wanted & (found[0].second >= 0) & (columns == found[0].column) & (cuts == found[0].cut)
+        return Splits.join([splits[wanted & ~twice], self._halves_of(splits[twice], found[0].second[twice])])
+
+    def _halves_of(self, splits: Splits, columns: Ints) -> Splits:
+        """Make these splits now. Returns a split of each half in its parent's entry of `columns`."""
+        halves = self.tree.split(splits.nodes, splits.cells, splits.columns, splits.cuts)
+        return Splits.halves(*halves, columns.repeat(2), splits.priority.repeat(2))
 
     def _splits(self, tight: Cells, found: list[Bounds], advice: Floats) -> tuple[Ints, Ints]:
         rows = np.arange(len(tight))

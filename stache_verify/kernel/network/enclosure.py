@@ -23,7 +23,7 @@ from .products import Products
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
-_ENTRIES = 40_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
+_ENTRIES = 30_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
 
 # For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
 # says that the share s of the neuron's upper bound is taken from the hull's plane, and the rest from its default line.
@@ -72,7 +72,7 @@ class Case(NamedTuple):
     low: Floats
     high: Floats
     pulls: Floats  # NaN for a unit that uses its line
-    added: Floats | float = 0.0  # these multiples of z are a further part of the claim
+    added: Floats | float = 0.0  # these multiples of z, for units with a pull, are a further part of the claim
     lifts: Floats | float = 0.0  # B7. These nonnegative weights on relu(z) are taken from the hull's upper planes
 
 
@@ -156,23 +156,25 @@ class Enclosure:
         weights[np.arange(len(rows)), rivals] -= 1
         return Claims(rows, weights, -self.required_lead[rows])
 
-    def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats | None = None) -> tuple[Floats, Floats]:
+    def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats) -> tuple[Floats, Floats]:
         """The slopes and offsets of an activation's lower lines where `rising`, and of its upper lines elsewhere.
 
-        Any given slope is sound, since its offset is computed here so that the line clears the function.
+        An entry of `slopes` that is NaN or negative stands for the default. Any other is sound, since its offset is
+        computed here so that the line clears the function.
         """
         step, lines, operand = node.operation, self.values[node].lines, self.values[node.operands[0]]
         if lines is None or not isinstance(step, Activation):
             raise ValueError("only an activation takes a slope")
-        usual = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
+        found = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
         offsets = np.where(rising, lines.below[rows], lines.above[rows])
-        if slopes is None:
-            return usual, offsets
-        span, given = Range(operand.low[rows], operand.high[rows]), ~np.isnan(slopes)
-        slopes = np.where(given, slopes, usual)
-        below, above = step.offsets(span, slopes)
-        error = step.error(span) + 16 * OWN_ROUNDING * (operand.scale[rows] * slopes + np.abs(below) + np.abs(above))
-        return slopes, np.where(given, np.where(rising, below - error, above + error), offsets)
+        claims, units = given = np.nonzero(slopes >= 0)
+        if len(units):
+            place, step, found[given] = (rows[claims], units), step.of_entries(units), slopes[given]
+            below, above = step.offsets(span := Range(operand.low[place], operand.high[place]), slopes[given])
+            own = 16 * OWN_ROUNDING * (operand.scale[place] * slopes[given] + np.abs(below) + np.abs(above))
+            error = step.error(span) + own
+            offsets[given] = np.where(rising[given], below - error, above + error)
+        return found, offsets
 
     def _input(self) -> Value:
         base, (fall, rise) = self.sets.base, self.sets.box_range(self.sets.forms)
@@ -325,19 +327,22 @@ class Enclosure:
             if taken.any():
                 planes.append(self.hull.ceilings(node, rows, taken))
                 weights = weights - taken
-        slopes, offsets = self.line(node, rows, weights > 0, np.where(chosen < 0, np.nan, chosen))
+        slopes, offsets = self.line(
+            node, rows, weights > 0, chosen if case is None else np.where(np.isnan(case.pulls), chosen, np.nan)
+        )
         part, offsets = weights * slopes, weights * offsets
         if case is None:
             return part, offsets.sum(axis=1)
-        pulled, part = ~np.isnan(case.pulls), part + np.nan_to_num(case.pulls)
-        gaps = [weights * np.maximum(z, 0) - part * z for z in (case.low, case.high, np.clip(0, case.low, case.high))]
-        own = (
-            16
-            * OWN_ROUNDING
-            * (np.abs(weights) + np.abs(part) + np.abs(case.added))
-            * self.values[node.operands[0]].scale[rows]
+        claims, units = pulled = np.nonzero(~np.isnan(case.pulls))
+        on_output, low, high = weights[pulled], case.low[pulled], case.high[pulled]
+        part[pulled] = on_input = on_output * chosen[pulled] + case.pulls[pulled]
+        gaps = [on_output * np.maximum(z, 0) - on_input * z for z in (low, high, np.clip(0, low, high))]
+        part += case.added
+        sizes = np.abs(on_output) + np.abs(on_input) + np.abs(part[pulled])
+        offsets[pulled] = (
+            np.min(gaps, axis=0) - 16 * OWN_ROUNDING * sizes * self.values[node.operands[0]].scale[rows[claims], units]
         )
-        return part + case.added, (np.where(pulled, np.min(gaps, axis=0), offsets) - own).sum(axis=1)
+        return part, offsets.sum(axis=1)
 
 
 def _dot(weights: Floats, vectors: Floats) -> Floats:

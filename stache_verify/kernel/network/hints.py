@@ -116,16 +116,20 @@ def bounds_by_cases(enclosure: Enclosure, claims: Claims, trees: Sequence[object
         for row, case in enumerate(cases):
             signs[row, list(case.signs)] = list(case.signs.values())
             numbers[row, list(case.numbers)] = list(case.numbers.values())
-        hinted = (signs != 0).any(axis=0) | ~np.isnan(numbers).all(axis=0)
-        nodes = [node for node, own in units.items() if hinted[own].any()]
-        _require(all(isinstance(node.operation, Activation) for node in nodes), "only an activation takes a slope")
-        own, slopes, fixed = claims.take(np.array(owners)), {}, {}
-        for node in nodes:
-            slopes[node], sign = numbers[:, units[node]], signs[:, units[node]]
-            if sign.any():
-                slopes[node], fixed[node] = _fixing(enclosure.values[node.operands[0]], own.rows, sign, slopes[node])
-        np.minimum.at(least, list(owners), enclosure.least(own, slopes, fixed).bound)
+        np.minimum.at(least, list(owners), bounds_in_cases(enclosure, claims.take(np.array(owners)), signs, numbers))
     return least
+
+
+def bounds_in_cases(enclosure: Enclosure, claims: Claims, signs: Floats, numbers: Floats) -> Floats:
+    """Each claim's bound in one case. `signs` and `numbers` have a column for each unit: 0 and NaN where none is given."""
+    hinted, slopes, fixed = (signs != 0).any(axis=0) | ~np.isnan(numbers).all(axis=0), {}, {}
+    for node, units in enclosure.units.items():
+        if hinted[own := slice(units[0], units[-1] + 1)].any():
+            _require(isinstance(node.operation, Activation), "only an activation takes a slope")
+            slopes[node], operand = numbers[:, own], enclosure.values[node.operands[0]]
+            if signs[:, own].any():
+                slopes[node], fixed[node] = _fixing(operand, claims.rows, signs[:, own], slopes[node])
+    return enclosure.least(claims, slopes, fixed).bound
 
 
 def _fixing(operand: Value, rows: Ints, signs: Floats, numbers: Floats) -> tuple[Floats, Case]:

@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ...arrays import Floats, Mask
+from ...arrays import Floats, Ints, Mask
 
 
 class Range(NamedTuple):
@@ -115,6 +115,12 @@ class Activation(Elementwise):
         if self.rises:
             return Range(at_low, at_high)
         return self._extremes(ranges[0], at_low, at_high, np.zeros(at_low.shape))
+
+    def of_entries(self, entries: Ints) -> Self:
+        """The activation that applies to these entries of a vector, where each entry has its own settings."""
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        own = {name: value[entries] for name, value in settings.items() if np.size(value) > 1}
+        return replace(self, **own) if own else self
 
     def offsets(self, span: Range, slope: Floats) -> Range:
         """The `below` and `above` of lines with any slope."""
