@@ -121,7 +121,7 @@ def bounds_by_cases(enclosure: Enclosure, claims: Claims, trees: Sequence[object
 
 
 def bounds_in_cases(enclosure: Enclosure, claims: Claims, signs: Floats, numbers: Floats) -> Floats:
-    """Each claim's bound in one case. `signs` and `numbers` have a column for each unit: 0 and NaN where none is given."""
+    """Each claim's bound in one case. `signs` and `numbers` have a column for each unit: 0 and NaN for none."""
     hinted, slopes, fixed = (signs != 0).any(axis=0) | ~np.isnan(numbers).all(axis=0), {}, {}
     for node, units in enclosure.units.items():
         if hinted[own := slice(units[0], units[-1] + 1)].any():
