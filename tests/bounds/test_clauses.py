@@ -76,7 +76,7 @@ def test_no_proof_is_accepted_for_a_clause_that_fails_somewhere(seed, count, in_
 
 
 def test_cases_prove_true_clauses_and_narrow_ranges_on_the_way():
-    clauses = [Clause(seed, 1 + seed % 3, 0.2, seed % 2 > 0) for seed in range(12)]
+    clauses = [Clause(seed, 1 + seed % 3, 0.1, seed % 2 > 0) for seed in range(24)]
     proofs = [clause.search() for clause in clauses]
     assert all(proof is not None or clause.is_accepted() for clause, proof in zip(clauses, proofs, strict=True))
     assert {step % 3 for proof in proofs if proof for step in proof["steps"] if step >= 0} >= {1, 2}

@@ -1,4 +1,4 @@
-"""B8. The errors of all products' tangent planes, bounded together as one quadratic form.
+"""B10. The errors of all products' tangent planes, bounded together as one quadratic form.
 
 A product a * b is its tangent plane at (p, q), plus the remainder (a - p) * (b - q). The backward pass takes each
 remainder at its worst. But a and b are nearly linear in the input, so the weighted sum of all the remainders is nearly
