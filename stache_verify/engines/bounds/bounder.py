@@ -35,8 +35,9 @@ class Bounds(NamedTuple):
     suspicion: Floats  # how near the suspect is to being bad: from 0 up, and above 1 if it is bad
     column: Ints  # the most promising split: this factor, after the code `cut`
     cut: Ints
-    second: Ints  # a factor in which both halves should be halved before they are bounded, or -1
     hint_lines: Array  # a line of JSON for each cell, as bytes, so that it is joined and stored like the other arrays
+    # A factor in which both halves should be halved before they are bounded, or -1. Checkpoints of 0.1.0 have none.
+    second: Ints = np.array(-1)
 
     def hints(self, rows: Ints) -> list[dict[str, Any]]:
         """For each of these cells, what the kernel must be told to compute the same bounds."""
@@ -69,9 +70,11 @@ class Bounder:
             closed = attempt.bounded.enclosure.finite.copy()
             closed[attempt.claims.rows[attempt.failed]] = False
             hopeless = threats.margins(attempt.outputs)[0] < 0
-            leaders, proved, advice = attempt.demand.leaders, attempt.proved(), self._advice(attempt, cells)
+            leaders, proved = attempt.demand.leaders, attempt.proved()
+            suspect, suspicion, column, cut, second = self._advice(attempt, cells)
             lines = "".join(f"{json.dumps(hints)}\n" for hints in attempt.finish(closed, self._ledger))
-            return Bounds(closed, hopeless, leaders, proved, *advice, np.frombuffer(lines.encode(), np.uint8))
+            packed = np.frombuffer(lines.encode(), np.uint8)
+            return Bounds(closed, hopeless, leaders, proved, suspect, suspicion, column, cut, packed, second)
 
     def _advice(self, attempt: BoundAttempt, cells: Cells) -> tuple[States, Floats, Ints, Ints, Ints]:
         bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))

@@ -13,6 +13,10 @@ constraints that are tight at the current vertex, and its last column is the val
 constraints, each as (a quantity, its coefficient, a second quantity, its coefficient, a constant): their sum is >= 0.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
 import numba
 import numpy as np
 
@@ -22,7 +26,14 @@ OPTIMAL, ABOVE, BELOW, STALLED = range(4)
 _SLACK = 1e-9  # a smaller violation, cost or pivot counts as 0
 _MOST_PIVOTS = 20  # for each quantity
 
-_compiled = numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _compiled(function: _Function) -> _Function:
+    compiled = numba.njit(fastmath=True, error_model="numpy", nogil=True)(function)
+    with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
+        compiled.enable_caching()
+    return compiled
 
 
 @_compiled

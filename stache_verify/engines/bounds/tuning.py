@@ -93,7 +93,7 @@ def _move_node(
     gains = weights * (new * z + np.where(weights > 0, below, above) - heights[bent])
     moved = (gains > 0) & (reach > 0)
     slopes[claims[moved], units[moved]] = new[moved]
-    return heights, np.bincount(claims[moved], gains[moved], len(rows))
+    return heights, np.bincount(claims[moved], gains[moved], len(rows)).astype(float)
 
 
 def fix_kinks(enclosure: Enclosure, claims: Claims, found: Least, numbers: Floats) -> dict[int, list[Any]]:

@@ -155,8 +155,9 @@ class Refiner(Goal):
         splits, wanted = Splits(nodes, cells, columns, cuts, suspicion), ~closed & possible
         if self.frame.centre is not None or self._by_programs or len(found) > 1:
             return splits[wanted]
-        twice = wanted & (found[0].second >= 0) & (columns == found[0].column) & (cuts == found[0].cut)
-        return Splits.join([splits[wanted & ~twice], self._halves_of(splits[twice], found[0].second[twice])])
+        second = np.broadcast_to(found[0].second, len(nodes))
+        twice = wanted & (second >= 0) & (columns == found[0].column) & (cuts == found[0].cut)
+        return Splits.join([splits[wanted & ~twice], self._halves_of(splits[twice], second[twice])])
 
     def _halves_of(self, splits: Splits, columns: Ints) -> Splits:
         """Make these splits now. Returns a split of each half in its parent's entry of `columns`."""
