@@ -19,6 +19,7 @@ from stache_verify.kernel.network.bounds import margins
 from stache_verify.kernel.network.enclosure import Choices, Claims, Enclosure
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Box
+from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Affine, Cast, Product, Relu
 from stache_verify.kernel.network.wiring import Wiring
 from tests.bounds.test_claims import STATES
@@ -197,3 +198,36 @@ def test_and_lose_far_less_where_they_nearly_cancel():
     found = np.array([bounds_of_products(*quadratic(np.random.default_rng(seed), True)) for seed in range(9)])
     apart, together, least = found.transpose(1, 0, 2)
     assert np.median((least - together) / (least - apart)) < 0.3
+
+
+def line(weight, bias):
+    return Node(1).then(Affine(np.array([[weight]]), np.array([bias])))
+
+
+def boxes(output, low, high, count=1):
+    wiring = Wiring(Network(output), np.zeros(1), np.eye(1), np.arange(1), ())
+    return Box.between(wiring, np.full((count, 1), low), np.full((count, 1), high))
+
+
+POSITIVE = Claims(np.zeros(1, np.int64), np.ones((1, 1)), np.zeros(1))
+LEAST_FLOAT = 5e-324  # a quarter of it is rounded to 0
+
+
+def test_a_share_that_underflows_proves_nothing():
+    sets, twice = boxes(line(0.25, 0.75), -9, 9), POSITIVE.plus(POSITIVE)
+    found = margins(sets, twice, np.zeros(2, bool), [{"shares": [LEAST_FLOAT, 0]}], joined=np.arange(2) > 0)
+    assert (found <= 0).all()
+
+
+def test_a_slope_that_underflows_proves_nothing():
+    always_zero = boxes(line(-0.25, 0.0).then(Relu()), 100, 104)
+    assert margins(always_zero, POSITIVE, np.zeros(1, bool), [{"cases": [[[0, LEAST_FLOAT]]]}])[0] <= 0
+
+
+def test_a_clause_over_two_cells_is_neither_bounded_nor_kept():
+    sets, joined = boxes(line(0.25, 0.75), -9, 9, count=2), np.arange(2) > 0
+    claims, hints = Claims(np.arange(2), np.ones((2, 1)), np.array([0.0, 99])), [{"shares": [0]}, {"shares": [1]}]
+    with pytest.raises(Rejected, match="two cells"):
+        margins(sets, claims, np.zeros(2, bool), hints, joined=joined)
+    with pytest.raises(Rejected, match="two cells"):
+        Ledger().record(Enclosure(sets.wiring.network, sets), claims, hints, joined)

@@ -35,7 +35,6 @@ def margins(
     order = np.argsort(claims.rows, kind="stable")
     ordered, joined = claims.take(order), (np.zeros(len(order), bool) if joined is None else joined)[order]
     starts = np.searchsorted(ordered.rows, np.arange(len(sets) + 1))
-    require(not joined[starts[starts < len(order)]].any(), "a clause reaches over two cells")
     required, least = (ledger or Ledger()).recall(sets, ordered, hints, joined)
 
     def bound(batch: tuple[Choices, Ints]) -> None:

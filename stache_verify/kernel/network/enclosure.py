@@ -23,6 +23,9 @@ from .products import Products
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
+# Hints can make a weight so small that float64 rounds it by 2^-1075, whatever its size. This is more than all such
+# errors together, times the values that they weigh.
+_LOST_TO_UNDERFLOW = 2.0**-800
 _ENTRIES = 30_000  # numbers per batch: few enough for the processor's cache, and enough for a call to NumPy to pay off
 
 # For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
@@ -137,7 +140,7 @@ class Enclosure:
             self.network.output, claims.rows, claims.weights[:, None], slopes, cases
         )
         found = Least(bounds[:, 0], coefficients, {node: part[:, 0] for node, part in weights.items()})
-        bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants)
+        bound = found.bound + claims.constants - OWN_ROUNDING * np.abs(claims.constants) - _LOST_TO_UNDERFLOW
         if self._products is not None:
             bound += self._products.regained(claims.rows, found.weights, coefficients)
         return found._replace(bound=np.where(self.finite[claims.rows] & ~np.isnan(bound), bound, -np.inf))

@@ -65,6 +65,7 @@ def hinted_bounds(enclosure: Enclosure, claims: Claims, hints: Sequence[Json], j
     clause as the one before it. The claims are in the order of their rows, and `hints` has an entry for each set.
     """
     joined = np.zeros(len(claims.rows), bool) if joined is None else joined
+    require(not joined[np.diff(claims.rows, prepend=-1) != 0].any(), "a clause reaches over two cells")
     starts, clause = np.flatnonzero(~joined), np.cumsum(~joined) - 1
     sizes = np.diff(starts, append=len(joined))
     alone, firsts = sizes == 1, np.searchsorted(claims.rows[starts], np.arange(len(hints) + 1)).tolist()
