@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, InputError, batched, check, why
-from stache_verify.engines.goals.sufficiency import CoverEffort
+from stache_verify.engines.goals.sufficiency import CoverEffort, Surroundings, Trial
 from stache_verify.engines.reasons import search
 from stache_verify.kernel.kinds.reasons import settle_every_set
 from stache_verify.runtime.errors import InternalError
@@ -81,6 +81,32 @@ def test_heads_and_controls(returns, weights):
     assert result.contrastive and result.context.cells_bounded
     assert accepted(result, module, domain).proved
     assert check(result, module, domain, retrained=True).proved
+
+
+@pytest.mark.parametrize("attacked", [True, False], ids=["attacked", "refuted only by bounds"])
+@pytest.mark.parametrize("weights", [1, 4])
+def test_sets_that_are_bounded_together(monkeypatch, weights, attacked):
+    world, seed, module = World(["numerical"] * 7, [3] * 7, None, lambda _: True), (1,) * 7, network(weights, 7)
+    table, batches, together = network_actions(module, world), [], Trial.cover_unsplit
+    expected = reasons_by_definition(world, lambda state: table[state] != table[seed], seed)
+    monkeypatch.setattr(Trial, "cover_unsplit", lambda trial, sets: batches.append(sets) or together(trial, sets))
+    monkeypatch.setattr(search, "_LONG", 0)
+    if not attacked:
+        monkeypatch.setattr(Surroundings, "suspects", lambda around, sets, start: start[None][:0])
+    with eager_bounds():
+        result = asked(module, world.domain, seed)
+    assert stated(result, expected) == expected
+    assert max(map(len, batches)) > 2
+    assert accepted(result, module, world.domain).proved
+
+
+def test_a_checkpoint_keeps_attacks_and_batches(tmp_path):
+    world, module = World(["numerical"] * 7, [3] * 7, None, lambda _: True), network(1, 7)
+    with eager_bounds():
+        whole = asked(module, world.domain, [1] * 7, checkpoint=tmp_path / "work")
+        resumed = asked(module, world.domain, [1] * 7, checkpoint=tmp_path / "work", time=1e-9)
+    assert whole.context.cells_bounded and not resumed.context.cells_bounded
+    assert (resumed.status, resumed.certificate) == ("proved", whole.certificate)
 
 
 def _rare_changes(weights):

@@ -1,22 +1,25 @@
 """The goal that a set of factors is sufficient: held at the seed's values, no state within reach changes the action."""
 
 import math
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.attack.attack import Candidates, attack
+from stache_verify.engines.attack.attack import AttackEffort, Candidates, attack
 from stache_verify.engines.attack.draws import in_scope
 from stache_verify.engines.attack.margin import Margin
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.engines.branch.tree import Entry, SplitTree
+from stache_verify.engines.branch.loop import examine
+from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
 from stache_verify.engines.cover.branching import Refiner
 from stache_verify.engines.cover.goal import CoverGoal, Refuted
+from stache_verify.engines.cover.method import Method
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.kernel.arrays import Ints, States
+from stache_verify.kernel.covers.splits import walk
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.language.integers import apply, constant, leaf
 from stache_verify.kernel.network.graph import Unreadable
@@ -28,6 +31,8 @@ from stache_verify.space.listing import TooHard, at_most, decided_boxes
 _GUESSES = 5  # the most batches of random states that are tried before a cover by queries
 _PROBED = 16  # the most suspects that are queried at a time
 _COUNTING_EFFORT = 100
+_BRIEF = AttackEffort(draws=32, starts=12, gradient_steps=3, local_steps=0, first_step=1.0)
+_MOST_SHARING = 4  # boxes that share one brief attack's effort
 
 
 class CoverEffort(NamedTuple):
@@ -59,6 +64,8 @@ class Surroundings:
             self.wiring = question.oracle.wiring()
         except Unreadable as reason:
             self.only_queries = str(reason)
+        self.threats = question.threats()
+        self.margin = self.wiring and Margin.against(self.wiring, self.threats)
 
     def _restrict(self, column: int, reach: int) -> None:
         factor, centre = self.space.factors[column], int(self.seed[column])
@@ -84,6 +91,19 @@ class Surroundings:
         lo, hi = self.box(held)
         return math.prod((hi - lo + 1).tolist())
 
+    def suspects(self, sets: Sequence[Collection[int]], start: States) -> States:
+        """States that seem to change the action though one of the sets is held, the likeliest first.
+
+        They come from one brief attack on the network, in all the sets' boxes at once. A black box has none.
+        """
+        if self.margin is None:
+            return self.seed[None][:0]
+        lo, hi = np.stack([self.box(held) for held in sets], axis=1)
+        *_, found = attack(
+            self.margin, lo, hi, _BRIEF.shared(min(len(sets), _MOST_SHARING)), guesses=start.clip(lo, hi)
+        )
+        return found.bad.states[np.argsort(found.bad.margins, kind="stable")[:_PROBED]]
+
     def too_large(self) -> str:
         """Why sets stay undecided after the full effort, and what helps."""
         cause = "bounds leave too much open" if self.only_queries is None else self.only_queries
@@ -97,12 +117,12 @@ class Trial(CoverGoal):
         frame = Frame.of_box(around.space, *around.box(held))
         super().__init__(frame, [question.oracle], around.scope, around.scope)
         self.question, self.around, self.effort = question, around, effort
-        self.counterexample = question.seed  # a placeholder until one is found
+        self.changed = question.seed[None][:0]  # the counterexamples that were found, the simplest first
         self.cells_bounded = self._asked = 0
         self._searches: Iterator[Candidates] = iter(())  # the stages of the attack that have not run yet
 
     def cover(self) -> list[Entry] | None:
-        """The cover, or None if there is a `counterexample`. Raises TooLong or Undecided if effort or budget ends."""
+        """The cover, or None if some state has `changed`. Raises TooLong or Undecided if effort or budget ends."""
         tree = SplitTree(self.frame.whole)
         refiner, size = Refiner(self, tree, self.question.oracle.budget), self._size_at_most()
         bounded = refiner.method.bounds_scope(size)
@@ -115,24 +135,29 @@ class Trial(CoverGoal):
             return None
         return tree.entries()
 
+    def suits_bounds(self, held: Collection[int]) -> bool:
+        """Whether a set that includes this trial's leaves too many states to query, and they can be bounded."""
+        return Method(self, self.question.oracle.budget.tick).bounds_scope(self.around.size(held))
+
+    def cover_unsplit(self, sets: Sequence[Collection[int]]) -> list[list[Entry] | None]:
+        """Bound many sets that include this trial's in one batch. Returns each one's cover, if it needs no split."""
+        boxes = Cells(*np.pad(np.stack([self.around.box(held) for held in sets], axis=1), ((0, 0), (0, 0), (0, 1))))
+        tree = SplitTree(boxes)
+        with suppress(Refuted, TooLong):
+            examine(Refiner(self, tree, self.question.oracle.budget), np.arange(len(sets)), boxes)
+        closed = {part.root: [entry] for entry, part in walk(tree.entries(), boxes.lo, boxes.hi) if entry != OPEN}
+        return [closed.get(root) for root in range(len(sets))]
+
     def wirings(self) -> list[Wiring]:
         if self.around.wiring is None:
             raise Unreadable(self.around.only_queries)
         return [self.around.wiring]
 
-    @cached_property
-    def _bad(self) -> Threats:
-        return self.question.threats()
-
-    @cached_property
-    def _margin(self) -> Margin:
-        return Margin.against(self.wirings()[0], self._bad)
-
     def threats(self, cells: Cells) -> Threats:
         if self.cells_bounded > self.effort.cells:
             raise TooLong
         self.cells_bounded += len(cells)
-        return self._bad
+        return self.around.threats
 
     def ask(self, states: States) -> Ints:
         if self._asked > self.effort.states:
@@ -143,13 +168,14 @@ class Trial(CoverGoal):
     def judge(self, states: States, outcomes: Ints) -> None:
         changed, seed = states[self.question.changes(outcomes[:, 0])], self.question.seed
         if len(changed):
-            simplest = np.lexsort((self.frame.space.distance(changed, seed), (changed != seed).sum(axis=1)))[0]
-            self.counterexample = changed[simplest]
+            self.changed = changed[
+                np.lexsort((self.frame.space.distance(changed, seed), (changed != seed).sum(axis=1)))
+            ]
             raise Refuted
 
     def scout(self, cell: Cells) -> None:
         """Run only the attack's first and cheapest stage, since a single bound proves most sufficient sets."""
-        self._searches = attack(self._margin, *cell.box, guesses=self.question.seed[None])
+        self._searches = attack(self.around.margin, *cell.box, guesses=self.question.seed[None])
         self._try(next(self._searches).bad.states)
 
     def probe(self, states: States) -> None:
@@ -158,8 +184,8 @@ class Trial(CoverGoal):
             self._try(found.bad.states)
 
     def _try(self, states: States) -> None:
-        if len(states := states[self.scope.holds(states)]):
-            lead = self._margin.at(states)
+        if self.around.margin and len(states := states[self.scope.holds(states)]):
+            lead = self.around.margin.at(states)
             likeliest = states[np.argsort(lead, kind="stable")[: min(_PROBED, int((lead <= 0).sum()))]]
             self.judge(likeliest, self.ask(likeliest))
 

@@ -5,26 +5,22 @@ A set is settled if it includes a sufficient set, or is disjoint from a contrast
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from stache_verify.engines.smt import smtlib
-from stache_verify.engines.smt.solver import Solver
+from stache_verify.engines.smt.solver import Session
 from stache_verify.runtime.budget import Budget
-from stache_verify.space.factor import Factor
-from stache_verify.space.space import Space
 
 Factors = frozenset[int]  # columns
 
 
 class HittingSets:
+    """Facts that hold only for a while are under switches, so that Z3 keeps what it has learnt from call to call."""
+
     def __init__(self, count: int, budget: Budget) -> None:
-        switches = Space(Factor.numerical(f"x{column}", 0, 1) for column in range(count))
-        self._held = smtlib.variables(switches, "held")
-        commands = [f"(declare-const {held} Bool)" for held in self._held]
-        for name, held in zip(switches.names, self._held, strict=True):
-            commands += [f"(declare-const {name} Int)", f"(assert (= {name} (ite {held} 1 0)))"]
-        self._solver = Solver(switches, switches.names, commands, budget)
+        self._held = [f"held{column}" for column in range(count)]
+        self._solver = Session([f"(declare-const {held} Bool)" for held in self._held], budget)
         self._size = 0  # a lower bound on the size of any unsettled set
+        self._limits: list[str] = []  # for each size, the switch that allows no larger set
+        self._period = 0  # numbers the switch of the sets that are put aside
 
     def must_hit(self, contrastive: Factors) -> None:
         self._solver.add(smtlib.any_of(self._held[column] for column in sorted(contrastive)))
@@ -32,18 +28,28 @@ class HittingSets:
     def must_not_include(self, sufficient: Factors) -> None:
         self._solver.add(self._without(sufficient))
 
-    def reopen(self, postponed: Factors) -> None:
-        """Allow again the sets that include this postponed one."""
-        self._size = min(self._size, len(postponed))
+    def put_aside(self, undecided: Factors) -> None:
+        """Propose no set that includes this one, until `reopen`."""
+        self._solver.add_under(f"aside{self._period}", self._without(undecided))
 
-    def least(self, postponed: Iterable[Factors]) -> Factors | None:
-        """A smallest unsettled set that includes no postponed set; None if there is none."""
-        aside = smtlib.all_of([self._without(held) for held in postponed])
+    def reopen(self, refuted: Iterable[Factors], undecided: Iterable[Factors]) -> None:
+        """Of the sets that were put aside, some have been `refuted`, and only those still `undecided` stay aside."""
+        self._size = min([self._size, *map(len, refuted)])
+        self._solver.add_under(f"aside{self._period}", "false")
+        self._period += 1
+        for held in undecided:
+            self.put_aside(held)
+
+    def least(self) -> Factors | None:
+        """A smallest unsettled set that includes none that is put aside; None if there is none."""
+        aside = f"aside{self._period}"
         while True:
-            found = self._solver.propose(f"(and {aside} ((_ at-most {self._size}) {' '.join(self._held)}))")
-            if found is not None:
-                return frozenset(np.flatnonzero(found).tolist())
-            if self._solver.propose(aside) is None:
+            if self._size == len(self._limits):
+                self._limits.append(f"size{self._size}")
+                self._solver.add_under(self._limits[-1], f"((_ at-most {self._size}) {' '.join(self._held)})")
+            if (found := self._solver.truths(self._held, [aside, self._limits[self._size]])) is not None:
+                return frozenset(column for column, held in enumerate(found) if held)
+            if self._solver.truths([], [aside]) is None:
                 return None
             self._size += 1
 

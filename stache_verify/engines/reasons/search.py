@@ -3,6 +3,10 @@
 Each family is the minimal hitting sets of the other. So Z3 proposes a smallest set that hits the contrastive sets so
 far. If a cover proves it sufficient, it is minimal. If not, the counterexample shrinks to a new contrastive set.
 
+With a network, attacks do that shrinking, and the sets that withstand an attack are bounded in batches. A complete
+search needs no covers but those of the minimal sufficient sets, which also prove the contrastive ones minimal. A small
+share of the work goes to other covers, so that a search that is cut short can list contrastive sets too.
+
 Unlike theirs, our test of a set may not end in time. So each set first gets a short try, and the hard ones wait until
 nothing else is left.
 
@@ -11,6 +15,7 @@ first set that has no record. The checker confirms resumed sets like new ones.
 """
 
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -27,6 +32,8 @@ from stache_verify.runtime.journal import key_of
 
 _PULLS = 32  # states tried on the line from the seed to a witness
 _LONG = 4  # after this many sets for each factor, the search secures one small sufficient set in case it is cut short
+_BATCH = 32  # the most sets that are bounded together
+_SHARE = 0.1  # of the tries after the first few: those that serve only a search that is cut short
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,12 @@ class _Search:
         self.covers: dict[Factors, list[Entry]] = {}
         self.witnesses: dict[Factors, States] = {}
         self.too_long: dict[Factors, CoverEffort] = {}  # the greatest effort that failed to decide each set
-        self.tried = self.cells_bounded = 0
+        self.queued: list[Factors] = []  # sets that withstood an attack, and wait for the next batch of bounds
+        self.postponed: list[Factors] = []  # sets that a short try did not decide
+        self.unshrunk: list[Factors] = []  # contrastive sets that no covers have been sought for
+        self.tried: set[Factors] = set()
+        self.cells_bounded = self._tried_in_shrinking = 0
+        self._unheld = Trial(question, around, (), FULL)
         self.replaying = ExitStack()  # pauses the budget while the checkpoint is replayed
         name = b"reasons " + json.dumps([about, question.oracle.black_box], sort_keys=True).encode()
         self._key = question.oracle.checkpoint_key(name)
@@ -75,61 +87,100 @@ class _Search:
         if self.question.oracle.checkpoint is not None:
             self.replaying.enter_context(self.budget.unmetered())
         self._decide(self.everything, FULL)
-        postponed: list[Factors] = []
         released = False
         while True:
-            self.budget.stage(f"reasons: {self.tried:,} sets tried")
-            if (held := self.open_sets.least(postponed)) is not None:
-                if not self._settle(held, SHORT):
-                    postponed.append(held)
-                if not released and (postponed or self.tried > _LONG * len(self.everything)):
+            self.budget.stage(f"reasons: {len(self.tried):,} sets tried")
+            if len(self.queued) < min(len(self.covers), _BATCH) and (held := self.open_sets.least()) is not None:
+                self._take_up(held)
+                if not released and (self.postponed or len(self.tried) > _LONG * len(self.everything)):
                     self._release_towards(held)
                     released = True
-            elif not postponed:
+            elif self.queued:
+                self._settle_queued()
+            elif not self.postponed:
                 return
-            elif waiting := [held for held in postponed if self.too_long[held] != FULL or self._witness(held)]:
+            elif waiting := [held for held in self.postponed if self.too_long[held] != FULL or self._witness(held)]:
                 held = min(waiting, key=self.around.size)
                 if self._settle(held, FULL):
-                    postponed.remove(held)
-                    self.open_sets.reopen(held)
+                    self.postponed.remove(held)
+                    self.open_sets.reopen([held], self.postponed)
             else:
                 raise Undecided(self.around.too_large())
+            self._shrink_some()
+
+    def _take_up(self, held: Factors) -> None:
+        """Settle a proposed set, or put it aside: for the next batch of bounds, or until nothing easier is left."""
+        if self._is_for_a_batch(held):
+            self.tried.add(held)
+            if found := self._outcome([sorted(held), "attack"], lambda: self._attack(held))["counterexamples"]:
+                self.unshrunk.append(self._keep(np.array(found[0], np.int64)))
+                return
+            self.queued.append(held)
+        elif self._settle(held, SHORT):
+            return
+        else:
+            self.postponed.append(held)
+        self.open_sets.put_aside(held)
+
+    def _settle_queued(self) -> None:
+        self._bound_together([held for held in self.queued if not self._witness(held)])
+        self.postponed += [held for held in self.queued if not self._settle(held, SHORT)]
+        self.open_sets.reopen([held for held in self.queued if held not in self.covers], self.postponed)
+        self.queued = []
+
+    def _bound_together(self, sets: list[Factors]) -> None:
+        if not sets:
+            return
+        self.tried.update(sets)
+        outcome = self._outcome(list(map(sorted, sets)), lambda: self._try_together(sets))
+        for held, cover in zip(sets, outcome["covers"], strict=True):
+            if cover is not None:
+                self._keep_cover(held, cover)
+        for state in np.array(outcome["counterexamples"], np.int64):
+            if not self._witness(self.everything - self._moved(state)):
+                self._keep(state)
 
     def _settle(self, held: Factors, effort: CoverEffort) -> bool:
         sufficient = self._decide(held, effort)
         if sufficient is False:
-            self._shrink(min(self._witness(held), key=in_order))
+            self.unshrunk.append(min(self._witness(held), key=in_order))
         return sufficient is not None
+
+    def _is_for_a_batch(self, held: Factors) -> bool:
+        return held not in self.too_long and self._unheld.suits_bounds(held)
+
+    def _known(self, held: Factors) -> bool | None:
+        """Whether the set is sufficient, if the covers and witnesses so far tell."""
+        if held in self.covers or any(known <= held for known in self.covers):
+            return True
+        return False if self._witness(held) else None
 
     def _decide(self, held: Factors, effort: CoverEffort) -> bool | None:
         """Whether the set is sufficient; None if that takes more than the effort."""
-        if self._witness(held):
-            return False
-        if any(known <= held for known in self.covers):
-            return True
+        if (known := self._known(held)) is not None:
+            return known
         if self.too_long.get(held) in (effort, FULL):
             return None
-        self.tried += 1
-        outcome = self._outcome(held, effort)
+        self.tried.add(held)
+        outcome = self._outcome([sorted(held), effort], lambda: self._try(held, effort))
         if "counterexample" in outcome:
             self._keep(np.array(outcome["counterexample"], np.int64))
             return False
         if "cover" not in outcome:
             self.too_long[held] = effort
             return None
-        self.covers[held] = outcome["cover"]
-        self.open_sets.must_not_include(held)
+        self._keep_cover(held, outcome["cover"])
         return True
 
-    def _outcome(self, held: Factors, effort: CoverEffort) -> Json:
-        """`_try`, or its result from the checkpoint, which is reused only if the policy's hash fixes its answers."""
-        oracle, key = self.question.oracle, key_of(self._key, json.dumps([sorted(held), effort]).encode())
+    def _outcome(self, about: object, attempt: Callable[[], Json]) -> Json:
+        """A try's result, or that from the checkpoint, which is reused only if the policy's hash fixes its answers."""
+        oracle, key = self.question.oracle, key_of(self._key, json.dumps(about).encode())
         if oracle.checkpoint is None:
-            return self._try(held, effort)
+            return attempt()
         if records := oracle.checkpoint.read(key):
-            return dict(json.loads(records[0])) if oracle.pinned else self._try(held, effort)
+            return dict(json.loads(records[0])) if oracle.pinned else attempt()
         self.replaying.close()
-        outcome = self._try(held, effort)
+        outcome = attempt()
         oracle.checkpoint.append(key, json.dumps(outcome).encode())
         return outcome
 
@@ -142,35 +193,67 @@ class _Search:
             return {}
         finally:
             self.cells_bounded += trial.cells_bounded
-        return {"counterexample": trial.counterexample.tolist()} if cover is None else {"cover": cover}
+        return {"counterexample": trial.changed[0].tolist()} if cover is None else {"cover": cover}
+
+    def _attack(self, held: Factors) -> Json:
+        return {"counterexamples": self._changing(self.around.suspects([held], self.question.seed))[:1].tolist()}
+
+    def _try_together(self, sets: list[Factors]) -> Json:
+        """Each set's cover if a single bound gives one, and counterexamples to some of the others."""
+        trial = Trial(self.question, self.around, (), SHORT)
+        covers = trial.cover_unsplit(sets)
+        self.cells_bounded += trial.cells_bounded
+        return {"covers": covers, "counterexamples": trial.changed.tolist()}
+
+    def _keep_cover(self, held: Factors, cover: list[Entry]) -> None:
+        self.covers[held] = cover
+        self.open_sets.must_not_include(held)
+
+    def _moved(self, state: States) -> Factors:
+        return frozenset(np.flatnonzero(state != self.question.seed).tolist())
 
     def _witness(self, held: Factors) -> list[Factors]:
         """The known contrastive sets that are disjoint from `held`. Any of them shows that it is not sufficient."""
         return [moved for moved in self.witnesses if moved.isdisjoint(held)]
 
-    def _keep(self, state: States) -> None:
+    def _keep(self, state: States) -> Factors:
         """Record a counterexample, after resetting what factors it can to the seed's and moving the rest towards it."""
         seed = self.question.seed
         while True:
-            moved = np.flatnonzero(state != seed)
-            self.witnesses[frozenset(moved.tolist())] = state
-            fewer = np.where(np.arange(len(seed)) == moved[:, None], seed, state)
-            if not len(fewer := self._changing(fewer)):
+            moved = self._moved(state)
+            self.witnesses[moved], columns = state, sorted(moved)
+            fewer = self._changing(np.where(np.eye(len(seed), dtype=bool)[columns], seed, state))
+            if not len(fewer):
+                fewer = self._changing(self.around.suspects([self.everything - moved | {c} for c in columns], state))
+            if not len(fewer):
                 break
+            del self.witnesses[moved]
             state = fewer[0]
         numerical = [factor.kind == "numerical" for factor in self.around.space.factors]
         shares = np.where(numerical, np.arange(1, _PULLS + 1)[:, None] / _PULLS, 1)
         state = self._changing(seed + np.rint(shares * (state - seed)).astype(np.int64))[0]
-        changed = frozenset(np.flatnonzero(state != seed).tolist())
+        changed = self._moved(state)
         self.witnesses[changed] = state
         self.open_sets.must_hit(changed)
+        return changed
 
     def _changing(self, states: States) -> States:
         states = states[self.around.scope.holds(states)]
         return states[self.question.changes(self.question.ask(states))]
 
+    def _shrink_some(self) -> None:
+        """Shrink a share of the contrastive sets, or all if there is no attack or the search may not end."""
+        allowed = _LONG * len(self.everything) + _SHARE * len(self.tried)
+        while self.unshrunk and (self.around.margin is None or self.postponed or self._tried_in_shrinking < allowed):
+            moved, before = min(self.unshrunk, key=len), len(self.tried)
+            self.unshrunk.remove(moved)
+            self._shrink(moved)
+            self._tried_in_shrinking += len(self.tried) - before
+
     def _shrink(self, moved: Factors) -> None:
         """Reduce a contrastive set until it needs each of its factors, as far as short tries can tell."""
+        sets = [self.everything - moved | {column} for column in sorted(moved)]
+        self._bound_together([held for held in sets if self._is_for_a_batch(held) and self._known(held) is None])
         for column in sorted(moved):
             held = self.everything - moved | {column}
             if column in moved and self._decide(held, SHORT) is False:
@@ -194,7 +277,7 @@ class _Search:
             best,
             {held: self.covers[held] for held in covers if held in needed_covers or held in sufficient or held == best},
             {moved: self.witnesses[moved] for moved in witnesses if moved in needed_witnesses or moved in contrastive},
-            self.tried,
+            len(self.tried),
             self.cells_bounded,
             reason,
         )
@@ -207,7 +290,12 @@ def _proved_minimal(family: list[Factors], other: list[Factors]) -> tuple[list[F
     """
     minimal, needed = [], set[Factors]()
     for own in family:
-        showing = {min(shared): dual for dual in reversed(other) if len(shared := own & dual) == 1}
+        showing: dict[Factors, Factors] = {}
+        for dual in other:
+            if len(showing) == len(own):
+                break
+            if len(shared := own & dual) == 1:
+                showing.setdefault(shared, dual)
         if len(showing) == len(own):
             minimal.append(own)
             needed.update(showing.values())

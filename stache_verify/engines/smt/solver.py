@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -32,14 +33,30 @@ class Session:
         self._solver.push()  # selects Z3's incremental solver, whose choices do not depend on the clock
         self._solver.from_string("\n".join(commands))
         self._unknowns: dict[str, Any] = {}
+        self._switches: set[str] = set()
+        self._boolean = cache(partial(z3.Bool, ctx=self._context))
 
     def add(self, fact: str) -> None:
         self._solver.from_string(f"(assert {fact})")
 
+    def add_under(self, switch: str, fact: str) -> None:
+        """Add a fact that holds only while this Boolean constant is true. Its first use declares it."""
+        if switch not in self._switches:
+            self._switches.add(switch)
+            self._solver.from_string(f"(declare-const {switch} Bool)")
+        self.add(f"(=> {switch} {fact})")
+
+    def truths(self, names: Sequence[str], switches: Sequence[str]) -> list[bool] | None:
+        """Values for these Boolean constants that meet the facts while the switches are true, if there are any."""
+        if not self._is_satisfiable(*map(self._boolean, switches)):
+            return None
+        model = self._solver.model()
+        return [z3.is_true(model.eval(self._boolean(name))) for name in names]
+
     def core(self, condition: str, switches: Sequence[str]) -> list[str] | None:
         """Some of these Boolean constants that cannot all be true with `condition`. None if all of them can."""
         with self._assuming(condition):
-            if self._is_satisfiable(*(z3.Bool(name, self._context) for name in switches)):
+            if self._is_satisfiable(*map(self._boolean, switches)):
                 return None
             needed = set(map(str, self._solver.unsat_core()))
         return [name for name in switches if name in needed]

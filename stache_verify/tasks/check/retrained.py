@@ -197,7 +197,7 @@ def _reasons(subject: Subject, claim: Json) -> _Finding:
             undecided = around.too_large()
             continue
         if cover is None:
-            return _not_sufficient(subject, question, named, trial.counterexample)
+            return _not_sufficient(subject, question, named, trial.changed[0])
         with confirming(subject):
             checked.confirm_sufficient(held, cover)
         scope.append(f"The set {named} is still sufficient.")
