@@ -84,7 +84,7 @@ def test_heads_and_controls(returns, weights):
 
 
 @pytest.mark.parametrize("attacked", [True, False], ids=["attacked", "refuted only by bounds"])
-@pytest.mark.parametrize("weights", [1, 4])
+@pytest.mark.parametrize("weights", [1, 3])
 def test_sets_that_are_bounded_together(monkeypatch, weights, attacked):
     world, seed, module = World(["numerical"] * 7, [3] * 7, None, lambda _: True), (1,) * 7, network(weights, 7)
     table, batches, together = network_actions(module, world), [], Trial.cover_unsplit
