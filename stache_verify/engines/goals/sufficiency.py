@@ -113,6 +113,8 @@ class Surroundings:
 class Trial(CoverGoal):
     """One test of whether the `held` factors are sufficient. It covers a box, with no centre and no distances."""
 
+    certified_in_part = True  # a search that is cut short still has the covers so far checked
+
     def __init__(self, question: Question, around: Surroundings, held: Collection[int], effort: CoverEffort) -> None:
         frame = Frame.of_box(around.space, *around.box(held))
         super().__init__(frame, [question.oracle], around.scope, around.scope)
