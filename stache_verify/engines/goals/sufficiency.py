@@ -65,7 +65,7 @@ class Surroundings:
         except Unreadable as reason:
             self.only_queries = str(reason)
         self.threats = question.threats()
-        self.margin = self.wiring and Margin.against(self.wiring, self.threats)
+        self.margin = None if self.wiring is None else Margin.against(self.wiring, self.threats)
 
     def _restrict(self, column: int, reach: int) -> None:
         factor, centre = self.space.factors[column], int(self.seed[column])
