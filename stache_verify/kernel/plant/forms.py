@@ -132,7 +132,9 @@ class SetArithmetic:
         """Apply an operation by the line midway between the two that enclose it. NaN where it may be undefined."""
         spans = [self._form(number).span for number in numbers]
         slopes, below, above, _ = step.lines(*spans)
-        error = np.where(np.isfinite(step.image(*spans).size), (above - below) / 2, np.nan)
+        error = (above - below) / 2
+        if math.isinf(step.steepest):  # any other operation has a value everywhere
+            error = np.where(np.isfinite(step.image(*spans).size), error, np.nan)
         if isinstance(step, operations.Sin | operations.Cos):  # its peaks are found from a rounded angle
             error += own_rounding(spans[0].size, 0)
         return self._sum(list(zip(slopes, numbers, strict=True)), (above + below) / 2, error, nonnegative)
@@ -157,9 +159,17 @@ class SetArithmetic:
         for factor, other in ((a, b), (b, a)):
             if is_exact(factor):
                 return self._sum([(float(factor), other)], nonnegative=nonnegative)
-        return (
-            self.apply("power", a, 2) if a is b else self._through(operations.Product(), a, b, nonnegative=nonnegative)
-        )
+        if a is b:
+            return self.apply("power", a, 2)
+        if _nonnegative(a) or _nonnegative(b):  # its range may be narrower than its form's
+            return self._through(operations.Product(), a, b, nonnegative=nonnegative)
+        # The tangent plane at the centres p and q differs from the product by (a - p) * (b - q).
+        a, b = self._form(a), self._form(b)
+        (p, q), size = (a.terms[0], b.terms[0]), a.size * b.size
+        terms = q * a.terms + p * b.terms
+        terms[0] = p * q
+        error = np.abs(q) * a.radius + np.abs(p) * b.radius + a.reach * b.reach
+        return AffineForm(terms, np.where(size < _HUGE, error + own_rounding(size, self._length), np.nan))
 
     def _divide(self, a: Number, b: Number) -> Number:
         if is_exact(b) and b:
@@ -204,7 +214,7 @@ def is_exact(number: object) -> bool:
 
 
 def _rounded(number: Fraction) -> float:
-    return float(number) if abs(number) < 2**1000 else math.nan
+    return float(number) if number.numerator.bit_length() < 1000 + number.denominator.bit_length() else math.nan
 
 
 def _nonnegative(number: Number) -> bool:

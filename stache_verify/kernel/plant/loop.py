@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask, Tick
+from ..network.enclosure import PLAIN, Choices
 from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
 from ..reading import require
@@ -19,7 +20,7 @@ from .model import RunProperty
 from .policy import SetPolicy
 from .zonotopes import Zonotopes
 
-_CACHED_NUMBERS = 1 << 18  # in the generators of the sets that are integrated together
+_CACHED_NUMBERS = 1 << 20  # in the generators of the sets that are integrated together
 
 
 class Successors(NamedTuple):
@@ -60,10 +61,15 @@ class ClosedLoop:
     """
 
     def __init__(
-        self, prop: RunProperty, wiring: Wiring, stepping: Stepping | None = None, scenario: Scenario | None = None
+        self,
+        prop: RunProperty,
+        wiring: Wiring,
+        stepping: Stepping | None = None,
+        scenario: Scenario | None = None,
+        choices: Choices = PLAIN,
     ) -> None:
         self.prop, self.plant, self.wiring, self.width = prop, prop.plant, wiring, len(prop.plant.names)
-        self.stepping, self.scenario = stepping or Stepping(), scenario
+        self.stepping, self.scenario, self.choices = stepping or Stepping(), scenario, choices
         self.memory = len(wiring.first_memory)  # how many numbers the policy remembers
         fits = wiring.network.width - self.memory == (sum(self.plant.heads) or len(self.plant.answer_names))
         require(fits and not wiring.tabled and not wiring.whole, "the policy does not fit the plant")
@@ -77,7 +83,7 @@ class ClosedLoop:
         plant, prop = self.plant, self.prop
         formulas = [f and (f.terms, f.results) for f in prop.formulas]
         numbers = (plant.heads, plant.initial, plant.disturbance, plant.slack, prop.eventually, prop.sensor_errors)
-        timing = (plant.continuous, plant.period, len(plant.parameters), prop.within, self.stepping)
+        timing = (plant.continuous, plant.period, len(plant.parameters), prop.within, self.stepping, self.choices)
         inputs = self.scenario and [np.asarray(part).tolist() for part in self.scenario]
         return hashlib.sha256(self.wiring.digest + repr((formulas, numbers, timing, inputs)).encode()).digest()
 
@@ -122,9 +128,9 @@ class ClosedLoop:
 
     def _policy(self, leg: Leg) -> SetPolicy:
         if self.scenario is None:
-            return SetPolicy(self.wiring, self.plant.heads, self.prop.tolerance)
+            return SetPolicy(self.wiring, self.plant.heads, self.prop.tolerance, choices=self.choices)
         bias = self.scenario.bias[min(leg.number, len(self.scenario.bias)) - 1]
-        return SetPolicy(self.wiring, self.plant.heads, np.where(bias, own_rounding(np.abs(bias), 0), 0), bias)
+        return SetPolicy(self.wiring, self.plant.heads, np.where(bias, own_rounding(np.abs(bias), 0), 0), bias, self.choices)
 
     def _pushes(self, leg: Leg, substep: int) -> tuple[Floats, Floats]:
         """The middle of each disturbance's range in this substep, and its reach either way."""

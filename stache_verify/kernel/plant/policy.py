@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints, Mask
 from ..heads import head_columns
-from ..network.enclosure import Claims, Enclosure
+from ..network.enclosure import PLAIN, Choices, Claims, Enclosure
 from ..network.inputs import Zonotope
 from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
@@ -37,6 +37,7 @@ class SetPolicy:
     heads: tuple[int, ...]  # how many actions each has; none for controls
     tolerance: Floats  # of each factor's sensor
     bias: Floats | float = 0.0  # a known error of each sensor, on top of that
+    choices: Choices = PLAIN
 
     def answers(self, sets: Zonotopes) -> Iterator[Acted]:
         """Parts of the sets with answers. Every pair of a state and an answer that it may get lies in one of them."""
@@ -118,7 +119,7 @@ class SetPolicy:
             some = sets[part]
             seen = np.concatenate([some.generators, np.broadcast_to(misread, (len(some), *misread.shape))], axis=1)
             inputs = Zonotope.spanned(wiring, some.centre + bias, seen)
-            yield part, Enclosure(wiring.network, inputs)
+            yield part, Enclosure(wiring.network, inputs, self.choices)
 
 
 def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..covers.agreement import compare_on_readings
+from ..network.enclosure import PLAIN
 from ..reading import Json, Rejected, counted, fields, require, whole_number
 from ..world import World
 from .enclosed_run import graph_of
@@ -78,14 +79,16 @@ class Reach:
         self, world: World, prop: RunProperty, proof: Json, keys: list[str], scenario: Scenario | None = None
     ) -> None:
         """`keys` are those that the proof must have besides the hints."""
-        hints = ["units", "kept", *["largest"] * ("largest" in proof), *["stepping"] * prop.plant.continuous]
+        hints = ["units", "kept", *proof.keys() & {"largest", "backward", "lean"}, *["stepping"] * prop.plant.continuous]
         fields(proof, "the proof", *hints, *keys)
         units = _numbers(proof["units"], "`units`", len(prop.plant.names))
         require((units > 1e-100).all(), "`units` are not positive")
         kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)
         self.folding = Folding(units, kept, whole_number(proof.get("largest", 0), "`largest`", 0, MOST_LARGEST))
         stepping = Stepping.read(proof["stepping"]) if prop.plant.continuous else None
-        self.world, self.loop = world, ClosedLoop(prop, graph_of(world, prop.plant), stepping, scenario)
+        backward = whole_number(proof.get("backward", PLAIN.backward), "`backward`", 0, 64)
+        choices = PLAIN._replace(backward=backward, lean=float(whole_number(proof.get("lean", 4), "`lean`", 1, 64)))
+        self.world, self.loop = world, ClosedLoop(prop, graph_of(world, prop.plant), stepping, scenario, choices)
         self.relevant, self.margin = False, np.inf  # so far: whether `when` may hold anywhere, and the least margin
         self.samples: Floats = np.zeros((0, self.loop.width + self.loop.memory))
         self._logbook, self._priorities = Logbook(self.loop, self.folding, world.ledger), np.zeros(0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stache_verify.engines.closed_loop.plant.blame import blame
 from stache_verify.engines.closed_loop.plant.pictures import hull, sketch
 from stache_verify.kernel.arrays import Array, Floats, Ints, Tick, no_limit
 from stache_verify.kernel.covers.splits import Entry
@@ -19,7 +20,7 @@ from stache_verify.kernel.plant.key_runs import count
 from stache_verify.kernel.plant.logbook import Logbook
 from stache_verify.kernel.plant.loop import ClosedLoop, Scenario, Successors
 from stache_verify.kernel.plant.pieces import InitialPieces
-from stache_verify.kernel.plant.zonotopes import Folding
+from stache_verify.kernel.plant.zonotopes import Folding, Zonotopes
 from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.journal import Journal, key_of
 from stache_verify.runtime.workers.job import Job
@@ -31,6 +32,7 @@ _LEAST_BRANCHES = 64  # sets that each owner may always branch into, however lar
 _WIDEST = 100  # times the simulated range: a set so wide will not become useful again
 _STEP_COST = 100  # the fixed cost of a step, counted as this many sets
 _CELLS_PER_SET = 200  # listing this many cells costs as much as one step of one set
+_BLAMED_STEPS = {int(1.4**n) - 1 for n in range(30)}  # most are early, since early errors grow longest
 _WITH_RATES = 4  # a substep of an integration costs as much as this many discrete steps
 
 
@@ -67,7 +69,7 @@ class Followed(NamedTuple):
     fault: Ints
     last_step: Ints
     where: Floats
-    stretch: Floats  # for each owner, how long each of its edges has been, summed over the steps
+    stretch: Floats  # for each owner, how much each of its edges is to blame for a fault
     runs: Ints  # the cells in which the sets have landed
     tube: Floats  # for the start and each slot, a box around the owners that have no fault
     boxes: Floats  # a coarse cover of those owners' sets, to draw
@@ -79,13 +81,14 @@ class Followed(NamedTuple):
 class _Watcher:
     """Gives up on owners whose sets are too wide or too many, and notes what guides the search and its pictures."""
 
-    def __init__(self, loop: ClosedLoop, units: Floats, owners: int) -> None:
+    def __init__(self, loop: ClosedLoop, units: Floats, owners: int, blaming: bool) -> None:
         ends = np.cumsum(np.concatenate([loop.stepping.shares(i) for i in range(loop.stepping.substeps)])) * slots(loop)
         starts = np.append(0, ends[:-1])
         self._slices = [(starts < slot + 0.999) & (ends > slot + 1e-12) for slot in range(slots(loop))]  # of each slot
         self._units, self._most_branches = units, max(_LEAST_BRANCHES, _MOST_SETS // owners)
         self.stretch = np.zeros((owners, len(units)))
         self.visited: dict[int, list[tuple[Ints, Floats]]] = {}  # by slot: boxes, with their owners
+        self.samples: list[tuple[Ints, Zonotopes]] | None = [] if blaming else None  # sets of some steps, with owners
         self._branches = np.zeros(owners, np.int64)  # at the latest step
 
     def __call__(self, step: int, found: Successors, owner: Ints, boxes: Floats) -> Ints:
@@ -101,12 +104,15 @@ class _Watcher:
         self._branches += np.bincount(owner[found.goes_on], minlength=len(self._branches))
         going = found.goes_on & ~found.bad & ~wide & np.isfinite(boxes).all(axis=1)
         self.stretch[owner[going]] += np.abs(found.sets.generators[going, :width, :width]) @ (1 / self._units)
+        if step in _BLAMED_STEPS and self.samples is not None:
+            self.samples.append((owner[going], found.sets[going]))
         crowded = self._branches[owner] > self._most_branches
         return np.where(wide, FlowFault.GREW, np.where(crowded, FlowFault.BRANCHED, FlowFault.NONE))
 
 
 def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
-    watcher = _Watcher(logbook.loop, units := logbook.folding.units, len(batch.owners))
+    blaming = isinstance(batch.owners, InitialPieces) and batch.course.lattice is None and not logbook.loop.plant.heads
+    watcher = _Watcher(logbook.loop, units := logbook.folding.units, len(batch.owners), blaming)
     flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
     # For `always`, an owner that is merely late has kept the property at each step that is drawn.
     sound = (flow.fault == FlowFault.NONE) | ((flow.fault == FlowFault.LATE) & (not logbook.loop.prop.eventually))
@@ -119,7 +125,12 @@ def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
         work *= _WITH_RATES * logbook.loop.stepping.substeps
     proved = flow.fault == FlowFault.NONE
     found = flow.landed, tube, boxes, flow.relevant[proved].any(), work, flow.margin[proved].min(initial=np.inf)
-    return Followed(flow.fault, flow.last_step, flow.where, watcher.stretch, *found)
+    stretch = watcher.stretch
+    if watcher.samples and not proved.all():
+        stretch = np.zeros(stretch.shape)
+        for owner, sets in watcher.samples:
+            np.add.at(stretch, owner[rows := ~proved[owner]], blame(logbook.loop, sets[rows]))
+    return Followed(flow.fault, flow.last_step, flow.where, stretch, *found)
 
 
 @dataclass(eq=False)
@@ -144,11 +155,12 @@ class Follower:
     def describe(self, pieces: list[Entry]) -> dict[str, Any]:
         """The hints and the pieces, which every kind of proof has."""
         hints = self.folding._asdict() | {"units": self.folding.units.tolist()}
+        hints |= {"backward": self.loop.choices.backward, "lean": int(self.loop.choices.lean)}
         hints |= {"stepping": list(self.loop.stepping)} if self.loop.plant.continuous else {}
         return {**hints, "pieces": pieces}
 
     def with_loop(self, stepping: Stepping, scenario: Scenario | None = None) -> "Follower":
-        return replace(self, loop=ClosedLoop(self.loop.prop, self.loop.wiring, stepping, scenario))
+        return replace(self, loop=ClosedLoop(self.loop.prop, self.loop.wiring, stepping, scenario, self.loop.choices))
 
     def _key(self, name: bytes, batch: Batch) -> bytes:
         """The steps that came before a batch matter only if the time does, or with rates."""

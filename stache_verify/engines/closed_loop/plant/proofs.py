@@ -22,6 +22,7 @@ from stache_verify.engines.closed_loop.plant.search import ProofSearch
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.engines.closed_loop.plant.stepping import first_stepping
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey, survey
+from stache_verify.kernel.network.enclosure import PLAIN
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST, MOST_STEPS, MOST_STRIDE
@@ -39,6 +40,8 @@ _LAST = 1e15  # the wait of a method that begins only when the others have given
 _GLIMPSE = 30_000  # the most for that short flow
 _MOST_WORK = 10_000_000  # without a time limit
 _REMEMBERED_STEPS = 6  # whose disturbances and controls' errors keep generators of their own
+# A control becomes the middle of two lines, which are nearest if parallel. Ranges drift from the third layer on.
+_FOR_CONTROLS = PLAIN._replace(backward=2, lean=1.0)
 _LARGEST = 16  # error generators that a flow keeps for each factor
 
 
@@ -84,8 +87,8 @@ def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
     with np.errstate(all="ignore"):
         runs = survey(loop, most if prop.within is None else min(most, prop.within + 1), budget)
     plant = cast(Plant, loop.plant)
-    if plant.continuous:
-        loop = ClosedLoop(loop.prop, loop.wiring, first_stepping(RunJudge(plant, prop), loop.wiring, runs, budget.tick))
+    stepping = first_stepping(RunJudge(plant, prop), loop.wiring, runs, budget.tick) if plant.continuous else None
+    loop = ClosedLoop(loop.prop, loop.wiring, stepping, choices=PLAIN if plant.heads else _FOR_CONTROLS)
     added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
     kept = min(_REMEMBERED_STEPS * added, MOST_KEPT) if loop.prop.disturbed else 0
     folding = Folding(runs.units, kept, min(_LARGEST * (loop.width + loop.memory), MOST_LARGEST))
@@ -116,7 +119,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     if plant.continuous and not plant.heads:  # short periods contract too little to make up for a landing
         strides.append(int(np.clip(halving_steps(runs, len(plant.equations.next)), _STRIDE, MOST_STRIDE)))
     # The sets of a few discrete steps have few generators, and a single box for them is quickest.
-    plain = follower if plant.continuous else replace(follower, folding=follower.folding._replace(largest=0))
+    plain = replace(follower, loop=ClosedLoop(loop.prop, loop.wiring), folding=follower.folding._replace(largest=0))
+    plain = follower if plant.continuous else plain
 
     def on_lattices(kind: type[Invariant | Sweep], wait: float, lead: Splitting | None = None) -> list[Turn]:
         if kind is Invariant and why_no_invariant(loop.prop, runs):
