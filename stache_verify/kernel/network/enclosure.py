@@ -204,7 +204,8 @@ class Enclosure:
             low, high = of_operands("low"), of_operands("high")
             middle, half = step.evaluate((low + high) / 2), step.forward_sizes((high - low) / 2) + error
             span = Range(np.maximum(span.low, middle - half), np.minimum(span.high, middle + half))
-        return Value(base, forms, radius, *span, span.size, np.abs(base) + fall + rise + radius, error)
+        scale = np.abs(base) + self.sets.term_sizes(forms, fall + rise) + radius
+        return Value(base, forms, radius, *span, span.size, scale, error)
 
     def _elementwise(self, node: Node, step: Elementwise) -> Value:
         """B2 narrows the operands' ranges in place. B3 puts two parallel lines around the operation on those ranges."""

@@ -52,6 +52,10 @@ class InputSet(ABC):
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
         """How far each of (m, features) linear functions can fall in the set `rows[i]`."""
 
+    def term_sizes(self, forms: Floats, spread: Floats) -> Floats:
+        """A bound on the summed sizes of each function's terms. `spread` is its fall plus its rise, by `box_range`."""
+        return spread
+
 
 @dataclass(frozen=True, eq=False)
 class Box(InputSet):
@@ -189,8 +193,10 @@ class Zonotope(InputSet):
         """The inputs for the wiring's features `centre[i] + e @ generators[i]`, with each e from -1 to 1."""
         extent = np.abs(centre) + np.abs(generators).sum(axis=1)
         scale = np.abs(wiring.offset) + extent @ np.abs(wiring.matrix)
-        base, forms = wiring.offset + centre @ wiring.matrix, generators @ wiring.matrix
-        return Zonotope(base, forms, scale, sum(generators.shape[1:]))
+        base, terms = wiring.offset + centre @ wiring.matrix, sum(generators.shape[1:])
+        if generators.shape[1] > 3 * generators.shape[2]:
+            return DenseZonotope(base, wiring.matrix[None], scale, terms, generators)
+        return Zonotope(base, generators @ wiring.matrix, scale, terms)
 
     @property
     def base(self) -> Floats:
@@ -213,7 +219,39 @@ class Zonotope(InputSet):
         return reach, reach
 
     def fall(self, rows: Ints, coefficients: Floats) -> Floats:
-        return np.abs(coefficients).sum(axis=1)
+        return np.asarray(np.einsum("ig->i", np.abs(self.on_generators(rows, coefficients))))
+
+    def on_generators(self, rows: Ints, coefficients: Floats) -> Floats:
+        """Linear functions of the features in the sets `rows`, as functions of those sets' generators."""
+        return coefficients
+
+
+class DenseZonotope(Zonotope):
+    """A zonotope with many more generators than dimensions. Its moves are `e @ generators`, with each e from -1 to 1.
+
+    A bound then carries a short form through each layer, and uses the generators only to find its range.
+    """
+
+    def __init__(self, base: Floats, forms: Floats, scale: Floats, terms: int, generators: Floats) -> None:
+        super().__init__(base, forms, scale, terms)
+        self._generators, self._reach = generators, np.einsum("igf->if", np.abs(generators))[:, None]
+
+    def box_range(self, forms: Floats) -> tuple[Floats, Floats]:
+        """Narrower than the box around the moves: it is their own range."""
+        moves = self._generators @ forms
+        reach = np.ones(moves.shape[1]) @ np.abs(moves, out=moves)
+        reach += own_rounding(self.term_sizes(forms, reach), self._terms)
+        return reach, reach
+
+    def term_sizes(self, forms: Floats, spread: Floats) -> Floats:
+        """The terms may cancel, so they can be far larger than the range."""
+        return np.asarray(2 * (self._reach @ np.abs(forms))[:, 0])
+
+    def on_generators(self, rows: Ints, coefficients: Floats) -> Floats:
+        each = np.count_nonzero(rows == rows[:1]) or 1  # functions that follow each other in one set share a product
+        each = each if np.array_equal(np.repeat(rows[::each], each), rows) else 1
+        found = coefficients.reshape(-1, each, coefficients.shape[1]) @ self._generators[rows[::each]].mT
+        return np.asarray(found.reshape(len(rows), self._generators.shape[1]))
 
 
 def knapsack(gains: Floats, costs: Floats, budget: Floats) -> Floats:

@@ -130,7 +130,9 @@ class ClosedLoop:
         if self.scenario is None:
             return SetPolicy(self.wiring, self.plant.heads, self.prop.tolerance, choices=self.choices)
         bias = self.scenario.bias[min(leg.number, len(self.scenario.bias)) - 1]
-        return SetPolicy(self.wiring, self.plant.heads, np.where(bias, own_rounding(np.abs(bias), 0), 0), bias, self.choices)
+        return SetPolicy(
+            self.wiring, self.plant.heads, np.where(bias, own_rounding(np.abs(bias), 0), 0), bias, self.choices
+        )
 
     def _pushes(self, leg: Leg, substep: int) -> tuple[Floats, Floats]:
         """The middle of each disturbance's range in this substep, and its reach either way."""

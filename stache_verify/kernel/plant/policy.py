@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -127,7 +127,8 @@ def _lines(enclosure: Enclosure, claims: Claims, known: int) -> tuple[Floats, Fl
 
     The other generators are the sensors' errors, which are taken at their worst.
     """
-    bound, slopes, _ = enclosure.least(claims)
+    bound, coefficients, _ = enclosure.least(claims)
+    slopes = cast(Zonotope, enclosure.sets).on_generators(claims.rows, coefficients)
     fall = np.abs(slopes[:, :known]).sum(axis=1)
     usable, constants = np.abs(bound) + fall < -_FAR, bound + fall - own_rounding(np.abs(bound) + fall, known)
     return np.where(usable, constants, _FAR), np.where(usable[:, None], slopes[:, :known], 0)

@@ -79,7 +79,12 @@ class Reach:
         self, world: World, prop: RunProperty, proof: Json, keys: list[str], scenario: Scenario | None = None
     ) -> None:
         """`keys` are those that the proof must have besides the hints."""
-        hints = ["units", "kept", *proof.keys() & {"largest", "backward", "lean"}, *["stepping"] * prop.plant.continuous]
+        hints = [
+            "units",
+            "kept",
+            *proof.keys() & {"largest", "backward", "lean"},
+            *["stepping"] * prop.plant.continuous,
+        ]
         fields(proof, "the proof", *hints, *keys)
         units = _numbers(proof["units"], "`units`", len(prop.plant.names))
         require((units > 1e-100).all(), "`units` are not positive")

@@ -19,7 +19,8 @@ def blame(loop: ClosedLoop, sets: Zonotopes) -> Floats:
     if not count:
         return found
     with np.errstate(all="ignore"):
-        enclosure = Enclosure(network, Zonotope.spanned(loop.wiring, sets.centre, sets.generators))
+        few = sets.reduced(sets.centre.shape[1])  # so few that each value is a form in the generators themselves
+        enclosure = Enclosure(network, Zonotope.spanned(loop.wiring, few.centre, few.generators))
         mixture = np.tile(np.cos(np.arange(network.width)), (count, 1))  # of the controls, so that few effects cancel
         least = enclosure.least(Claims(np.arange(count), mixture, np.zeros(count)))
         for node, value in enclosure.values.items():

@@ -21,10 +21,11 @@ from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.space.cells import Cells
 
 _FEWEST_PIECES = 32  # that are followed together: fewer would take as long
+_FEWEST_NUMBERS = 2048  # the same, for large pieces
 _FINEST = 2.0**-40  # half the width of a piece, as a share of the factor's initial range
 _BATCH = 512  # pieces
 _ROUND = 4  # batches
-_FIRST_PROBE = 32  # pieces, after which single starts are first tried
+_FIRST_PROBE = 100  # pieces, after which single starts are first tried
 _PROBES = 8
 
 
@@ -50,6 +51,8 @@ class Splitting(ProofSearch, Goal):
         self._begin()
         whole = InitialPieces.whole(self.follower.loop.width)
         Goal.__init__(self, SplitTree(Cells(whole.lo, whole.hi)), self.follower.budget)
+        numbers = self.follower.loop.width**2 * self.follower.loop.stepping.slices  # a measure of what a piece costs
+        self._fewest = int(np.clip(_FEWEST_NUMBERS // numbers, 4, _FEWEST_PIECES))
         self.size, self._share, self._last_step = 0, 0.0, 0  # of the pieces that are proved
         self._hopeless, self._next_probe = False, _FIRST_PROBE
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
@@ -65,7 +68,8 @@ class Splitting(ProofSearch, Goal):
         examine(self, np.array([0]), self.tree.whole)
         while branch_once(self):
             self.history.append((self.work, self._share))
-            if self.frontier and self.examined >= self._next_probe and not self._hopeless:
+            slow = 1 - self._share > (1 - self.history[-3:][0][1]) / 2
+            if slow and self.frontier and self.examined >= self._next_probe and not self._hopeless:
                 self._probe()
             yield
         self.finished = True
@@ -125,11 +129,11 @@ class Splitting(ProofSearch, Goal):
         """
         pieces, failed, stretch = InitialPieces(cells.lo, cells.hi), np.ones(len(nodes), bool), self._stretch
         halvable = (pieces.half > _FINEST) & (self.ranges > 0)
-        if stretch is None or 2 * len(nodes) > _FEWEST_PIECES or not halvable.any(axis=1).all():
+        if stretch is None or 2 * len(nodes) > self._fewest or not halvable.any(axis=1).all():
             failed, stretch = self._follow(pieces)
             failed = self._close(nodes, pieces, failed)
         self._hopeless |= not halvable[failed].any(axis=1).all()
-        if 4 * failed.sum() <= _FEWEST_PIECES:
+        if 4 * failed.sum() <= self._fewest:
             self._stretch_by_node |= dict(zip(nodes[failed].tolist(), stretch[failed], strict=True))
         return Splits.halves(nodes, cells, np.where(halvable, stretch, -1).argmax(axis=1), -self._safe_steps)[failed]
 

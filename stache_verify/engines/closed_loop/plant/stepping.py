@@ -8,6 +8,7 @@ import numpy as np
 
 from stache_verify.domains.plant.plant import Plant, as_floats
 from stache_verify.domains.plant.solver import jacobians
+from stache_verify.engines.closed_loop.plant.batches import scales
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey
 from stache_verify.kernel.arrays import Floats, Tick
@@ -54,7 +55,7 @@ def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Ti
     points = Zonotopes(runs.before[rows], np.zeros((_SAMPLES, width, width)), np.zeros((_SAMPLES, width)))
     asks_nothing = RunJudge(plant, replace(question.prop, always=None, when=None, eventually="false", tolerance={}))
     fastest, steps = stiffness(plant, runs.before[rows], runs.answers[rows]), min(question.within or 100, 100)
-    enough = runs.units * np.array([_DRIFT / steps, math.inf if question.eventually else _SWEEP])[:, None]
+    enough = scales(runs.units) * np.array([_DRIFT / steps, math.inf if question.eventually else _SWEEP])[:, None]
 
     def widths(stepping: Stepping) -> Floats:
         """(samples, 2, width): of each set after the period, and of the box around its way there."""
