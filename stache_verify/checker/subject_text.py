@@ -82,7 +82,7 @@ def _plant(plant: Json) -> Iterator[str]:
     yield from (f"Next: {name} = {on_one_line(text)}" for name, text in plant.pop("next", {}).items())
     yield from (f"Rate: d{name}/dt = {on_one_line(text)}" for name, text in plant.pop("rates", {}).items())
     if "period" in plant:
-        yield f"Period: the policy decides every {plant.pop('period')} of time."
+        yield f"Period: {plant.pop('period')} from one decision to the next."
     if (slack := plant.pop("slack")) != "0":
         yield f"Slack: each next value may be off by {slack}."
     ends = plant.pop("ends")

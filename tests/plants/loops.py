@@ -22,7 +22,7 @@ def linear(weight, bias=None):
 
 
 def domain_of(plant, items=None, **returns):
-    factors = [Factor.numerical(name, -1, 1, 0.1) for name in plant["next"]]
+    factors = [Factor.numerical(name, -1, 1, 0.1) for name in plant.get("next") or plant["rates"]]
     return Domain(factors, items=items, plant=plant, **returns)
 
 

@@ -1,6 +1,6 @@
 """Solutions of a plant's rates in float64, for many runs at once. Nothing that is proved rests on them.
 
-A run takes more and more Dormand-Prince steps until their error estimate is small. One that is too stiff for that, or
+A run takes more and more Dormand-Prince steps, until their error estimate is small. One that is too stiff for that, or
 whose rates jump, takes exponential steps instead. No run's result depends on the others in its batch.
 """
 
@@ -13,8 +13,8 @@ from stache_verify.kernel.plant.integration import exponentials
 
 Field = Callable[[Ints, Floats, float], Floats]  # the rates of these runs, from their (width, n) states and the time
 
-_STEP_COUNTS = (1, 2, 4, 8, 32, 128)
-_EXPONENTIAL_STEPS = 4  # from one instant to the next
+_STEP_COUNTS = (1, 2, 4, 8, 16)
+_EXPONENTIAL_STEPS = 2  # from one instant to the next
 _TOLERANCE = 1e-6  # of one step, relative to each factor's size
 _STAGES = (
     (1 / 5,),
@@ -29,17 +29,24 @@ _ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 /
 
 def solve(field: Field, starts: Floats, time: float, length: float, instants: int) -> Floats:
     """The states at some evenly spaced instants, the last of which is the end: (n, instants, width)."""
-    paths, rows = np.empty((instants, *starts.T.shape)), np.arange(len(starts))
     with np.errstate(all="ignore"):
-        for count in _STEP_COUNTS:
-            if (found := _explicit(field, rows, starts[rows].T, time, length / count, count)) is not None:
-                paths[:, :, rows] = _interpolated(*found[:2], instants)
-                rows = rows[~found[2]]
-            if not len(rows):
-                break
-        else:
-            paths[:, :, rows] = _exponential(field, rows, starts[rows].T, time, length / instants, instants)
-    return paths.transpose(2, 0, 1)
+        return _solved(field, np.arange(len(starts)), starts.T, time, length, instants).transpose(2, 0, 1)
+
+
+def _solved(field: Field, rows: Ints, starts: Floats, time: float, length: float, instants: int) -> Floats:
+    """A run that explicit steps do not solve is taken from one instant to the next, so an escape spoils no earlier."""
+    paths, left = np.empty((instants, *starts.shape)), np.arange(len(rows))
+    for count in _STEP_COUNTS if instants > 1 else _STEP_COUNTS[:3:2]:
+        if (found := _explicit(field, rows[left], starts[:, left], time, length / count, count)) is not None:
+            paths[:, :, left] = _interpolated(*found[:2], instants)
+            left = left[~found[2]]
+        if not len(left):
+            return paths
+    states, part, follow = starts[:, left], length / instants, _solved if instants > 1 else _exponential
+    for instant in range(instants):
+        (states,) = follow(field, rows[left], states, time + instant * part, part, 1)
+        paths[instant][:, left] = states
+    return paths
 
 
 def jacobians(field: Field, rows: Ints, states: Floats, time: float) -> tuple[Floats, Floats]:
@@ -63,6 +70,7 @@ def _explicit(
         error = sum(weight * stage for weight, stage in zip(_ERROR, stages, strict=True))
         size = np.abs(nodes[-1]) + np.abs(states)
         accurate &= (np.abs(error) <= _TOLERANCE * (size + 1e-2 * size.max(axis=0))).all(axis=0)
+        accurate &= np.isfinite(size).all(axis=0)
         if not accurate.any():
             return None
         nodes.append(states)

@@ -13,6 +13,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Tick
 from ..language.terms import COMPARISONS, CONDITIONS, Formulas
 from ..network.operations import Range
+from ..network.rounding import own_rounding
 from .forms import AffineForm, Number, SetArithmetic, is_exact
 from .zonotopes import Zonotopes
 
@@ -76,8 +77,23 @@ class Evaluation(SetArithmetic):
         return found[condition.results[0]], np.fmax(margin, 0)
 
     def _gap(self, a: Number, b: Number) -> Range:
-        low, high = self._form(self.apply("subtract", a, b)).span
-        return Range(-high, -low)
+        """The range of b - a."""
+        (low, high), left, right = (
+            self._form(self.apply("subtract", a, b)).span,
+            *map(partial(self.apply, "span"), (a, b)),
+        )
+        rounding = own_rounding(left.size + right.size, 0)
+        return Range(np.fmax(-high, right.low - left.high - rounding), np.fmin(-low, right.high - left.low + rounding))
+
+    def _span(self, number: Number) -> Range:
+        """A number's range. That of a min or max is found from its operands, which is tighter than from its form."""
+        if not (isinstance(number, AffineForm) and number.origin):
+            return self._form(number).span
+        kind, *parts = number.origin
+        spans = [self.apply("span", part) for part in parts]
+        if kind == "negate":
+            return Range(-spans[0].high, -spans[0].low)
+        return Range(*map(np.maximum if kind == "max" else np.minimum, *spans))
 
     def _every_term(self, formulas: Formulas, variables: Sequence[Number]) -> list[Any]:
         rules: dict[str, Callable[..., Any]] = {"and": both, "or": either, "not": negation, "if": self._choose}

@@ -96,13 +96,17 @@ def integrated(rates: Rates, sets: Zonotopes, lengths: Floats) -> Passage:
         else:
             for whole, part in zip(passage, found, strict=True):
                 whole[:, rows] = part
-        leaves = ~((middle - half < found.low) & (found.high < middle + half)).all(axis=(0, 2))
-        if not len(rows := rows[leaves]):
+        if not len(rows := rows[leaves := _leaves(found, middle, half)]):
             break
         middle, half = (found.high + found.low)[:, leaves] / 2, (found.high - found.low)[:, leaves] / 2
     for part in passage:
         part[:, rows] = np.nan
     return passage
+
+
+def _leaves(passage: Passage, middle: Floats, half: Floats) -> Mask:
+    """Which sets are not shown to stay strictly inside their boxes. For those, the passage means nothing."""
+    return np.asarray(~((middle - half < passage.low) & (passage.high < middle + half)).all(axis=(0, 2)))
 
 
 def _through_boxes(rates: Rates, sets: Zonotopes, lengths: Floats, middle: Floats, half: Floats) -> Passage:

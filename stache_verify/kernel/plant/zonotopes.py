@@ -14,7 +14,8 @@ from ..arrays import Floats, Ints, Mask
 from ..network.rounding import OWN_ROUNDING, UNDERFLOW, own_rounding
 
 _SKEW = 2.0**-40  # how far the axes of a fold may be from orthogonal, with room to spare
-_LEAST_SCALE = 1e-9  # errors below this share of a variable's size are rounding, and not worth keeping apart
+_NEGLIGIBLE = 1e-6  # errors below this share of a variable's width are mere rounding
+_PARALLEL = 0.97  # the least squared cosine between two generators that are merged
 
 
 class Folding(NamedTuple):
@@ -119,20 +120,39 @@ class Zonotopes:
         return Zonotopes(self.centre, generators, np.zeros((count, width)))
 
     def reduced(self, largest: int) -> "Zonotopes":
-        """A fold that keeps the largest error generators, and boxes the rest along their principal axes.
+        """A fold that keeps the largest error generators. The rest lengthen those, or are boxed along their own axes.
 
-        Sizes are compared with each variable scaled to the width of its own errors.
+        Sizes are compared with each variable scaled to the width of its own errors. A variable with next to no errors,
+        such as a parameter, has them boxed apart: mixed with the others, they would grow at every fold.
         """
         count, _, width = self.generators.shape
         errors = np.concatenate([self.generators[:, width:], self.radius[:, None] * np.eye(width)], axis=1)
         if errors.shape[1] > largest + width:
-            scale = (np.einsum("igj->ij", np.abs(errors)) + _LEAST_SCALE * (1 + np.abs(self.centre)))[:, None]
-            scaled = np.nan_to_num(errors / scale)  # where it is NaN so is the scale, and with it the box
+            total = np.einsum("igj->ij", np.abs(errors))
+            least = _NEGLIGIBLE * (self.reach + 0.01 * (1 + np.abs(self.centre)))
+            scale, apart = (total + least)[:, None], total < least
+            scaled = np.nan_to_num(errors / scale) * ~apart[:, None]  # a NaN is in the scale too, and so in the result
             rows, order = np.arange(count)[:, None], np.argsort(-np.einsum("igj,igj->ig", scaled, scaled), axis=1)
-            rest = scaled[rows, order[:, largest:]]
-            box = _box(rest, np.linalg.eigh(rest.mT @ rest).eigenvectors) * scale
-            errors = np.concatenate([errors[rows, order[:, :largest]], box], axis=1)
+            kept, rest = _absorbed(scaled[rows, order[:, :largest]], scaled[rows, order[:, largest:]])
+            aside = apart * total / scale[:, 0] + own_rounding(np.full(total.shape, 4 * width), errors.shape[1])
+            rest = np.concatenate([rest, np.nan_to_num(aside)[:, None] * np.eye(width)], axis=1)
+            errors = np.concatenate([kept, _box(rest, np.linalg.eigh(rest.mT @ rest).eigenvectors)], axis=1) * scale
         return Zonotopes(self.centre, np.concatenate([self.generators[:, :width], errors], axis=1), 0 * self.radius)
+
+
+def _absorbed(kept: Floats, rest: Floats) -> tuple[Floats, Floats]:
+    """Each of the rest gives up its part along a kept generator that is nearly parallel, which grows by as much.
+
+    For any number a, e * r is e * a * k plus e * (r - a * k). No generator of the rest is longer than a kept one.
+    """
+    if not kept.shape[1]:
+        return kept, rest
+    dots = rest @ kept.mT
+    shares = dots / (np.einsum("igj,igj->ig", kept, kept)[:, None] + _NEGLIGIBLE**4)
+    along = shares * dots  # the square of each part's length
+    nearest = np.arange(kept.shape[1]) == along.argmax(axis=2)[:, :, None]
+    shares *= nearest & (along > _PARALLEL * np.einsum("igj,igj->ig", rest, rest)[:, :, None])
+    return kept * (1 + np.einsum("irg->ig", np.abs(shares)))[:, :, None], rest - shares @ kept
 
 
 def _box(generators: Floats, axes: Floats) -> Floats:

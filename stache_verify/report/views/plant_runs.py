@@ -24,7 +24,13 @@ def equations(plant: Plant) -> Section:
         ("slack", exact_text(plant.slack) if plant.slack else None),
     ]
     given = [(name, text) for name, text in rows if text]
-    table = Table(("", "is"), given, lambda row: [row[0], code(row[1])], summary_rows=len(given), page_rows=len(given))
+    table = Table(
+        ("what", "as the domain gives it"),
+        given,
+        lambda row: [row[0], code(row[1])],
+        summary_rows=len(given),
+        page_rows=len(given),
+    )
     return Section("The plant", table)
 
 

@@ -61,6 +61,8 @@ def advice(flow: Splitting, others: Sequence[ProofSearch], runs: RunSurvey, cut_
         found.append(f"An invariant had grown to {largest.size:,} cells without closing, with {spread}.")
         if high[widest] - low[widest] < 3 * runs.units[widest]:
             return [*found, "More time may close it, as it is still near the simulated runs.", _MORE_TIME]
+    if cut_short and failed and not any(setback.fault == FlowFault.GREW for setback in failed) and len(found) == 1:
+        return [*found, "More time may finish it, since finer lattices come next.", _MORE_TIME]
     if not found:
         return [_MORE_TIME] if cut_short else ["No lattice suits these runs. Give `within`."]
     return [*found, "More time is unlikely to finish it.", "Give `within`, or leave more room around the runs."]

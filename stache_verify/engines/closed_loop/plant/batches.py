@@ -81,7 +81,9 @@ class Followed(NamedTuple):
 class _Watcher:
     """Gives up on owners whose sets are too wide or too many, and notes what guides the search and its pictures."""
 
-    def __init__(self, loop: ClosedLoop, units: Floats, owners: int, blaming: bool) -> None:
+    def __init__(self, loop: ClosedLoop, units: Floats, batch: Batch) -> None:
+        owners = len(batch.owners)
+        blaming = isinstance(batch.owners, InitialPieces) and batch.course.lattice is None and not loop.plant.heads
         ends = np.cumsum(np.concatenate([loop.stepping.shares(i) for i in range(loop.stepping.substeps)])) * slots(loop)
         starts = np.append(0, ends[:-1])
         self._slices = [(starts < slot + 0.999) & (ends > slot + 1e-12) for slot in range(slots(loop))]  # of each slot
@@ -111,8 +113,7 @@ class _Watcher:
 
 
 def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
-    blaming = isinstance(batch.owners, InitialPieces) and batch.course.lattice is None and not logbook.loop.plant.heads
-    watcher = _Watcher(logbook.loop, units := logbook.folding.units, len(batch.owners), blaming)
+    watcher = _Watcher(logbook.loop, units := logbook.folding.units, batch)
     flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
     # For `always`, an owner that is merely late has kept the property at each step that is drawn.
     sound = (flow.fault == FlowFault.NONE) | ((flow.fault == FlowFault.LATE) & (not logbook.loop.prop.eventually))

@@ -31,7 +31,7 @@ def lattices(runs: RunSurvey, parameters: Sequence[Limits]) -> Iterator[Lattice]
     axes, rates = _fitted_modes(runs, width)
     reach = np.abs((states - centre) / units @ axes.T).max(axis=0)
     edges = np.linalg.inv(axes / np.maximum(reach, 0.02)[:, None]).T * units
-    cells, growth = _FIRST_CELLS * np.where(rates < _FAST * rates.max(), 0.5, 1), 1.0
+    cells, growth = _FIRST_CELLS * np.where(rates < _FAST * rates.max(), 0.5, 1), _FIRST_CELLS / 2
     while 8 * cells.max() < side_of(len(runs.units)):
         lengths = 1.01 * np.maximum(high - low, 1e-3 * runs.units[width:]) / (2 * int(growth) - 1)
         matrix = np.zeros((len(runs.units),) * 2)

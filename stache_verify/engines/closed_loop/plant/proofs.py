@@ -66,7 +66,7 @@ def find_proof(subject: Subject, prop: Property) -> ProofAttempt:
     try:
         if (proved := _take_turns(turns, budget)) is not None:
             return proved
-        reason, cut_short = "no method that is left could prove it", False
+        reason, cut_short = "no proof was found, and refining further is of no use", False
     except STOPS as stop:
         reason, cut_short = budget.stopped_by(stop), True
     return replace(flow.unknown(reason), advice=advice(flow, others, runs, cut_short))

@@ -17,6 +17,7 @@ from stache_verify.engines.closed_loop.plant.pictures import corners
 from stache_verify.engines.closed_loop.plant.proofs import flow_steps, prepared
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.kernel.arrays import Ints, Mask
+from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.plant.flow import Course, FlowFault
 from stache_verify.kernel.plant.pieces import CODES, FAILING, OPEN, PIECE, InitialPieces
 from stache_verify.kernel.plant.proofs import MOST_STEPS
@@ -76,7 +77,8 @@ class StartSurvey(Splitting):
     def result(self) -> tuple[StartShare, Json]:
         safe, failing, _ = InitialPieces.sorted(entries := self.entries(), len(self.ranges), PIECE, FAILING, OPEN)
         boxes = [corners(pieces.sets(self.plant.initial).boxes) for pieces in (safe, failing)]
-        largest = safe[np.argsort(-safe.half.prod(axis=1), kind="stable")[:_LISTED]]
+        joined = InitialPieces.sorted(_joined(entries), len(self.ranges), PIECE, FAILING, OPEN)[0]
+        largest = joined[np.argsort(-joined.half.prod(axis=1), kind="stable")[:_LISTED]]
         ends = _rounded(failing.share, -math.inf), _rounded(1 - safe.share, math.inf)
         share = StartShare(*ends, tuple(map(self._condition, largest.lo, largest.hi)), self.reason, *boxes)
         return share, self.follower.describe(entries) | {"steps": self.steps}
@@ -111,6 +113,16 @@ class StartSurvey(Splitting):
             ends = up.divide(*low.as_integer_ratio()), down.divide(*high.as_integer_ratio())
             parts += [f"{ends[0]:f} <= {name} <= {ends[1]:f}"] if a < b else []
         return " and ".join(parts) or "true"
+
+
+def _joined(entries: list[Entry]) -> list[Entry]:
+    """The tree with each split undone whose two halves are safe."""
+    found: list[Entry] = []
+    for entry in entries:
+        found.append(entry)
+        while found[-2:] == [PIECE, PIECE] and found[-3][0] == "split":
+            found[-3:] = [PIECE]
+    return found
 
 
 def _rounded(share: Fraction, towards: float) -> float:

@@ -55,6 +55,7 @@ class Splitting(ProofSearch, Goal):
         self._fewest = int(np.clip(_FEWEST_NUMBERS // numbers, 4, _FEWEST_PIECES))
         self.size, self._share, self._last_step = 0, 0.0, 0  # of the pieces that are proved
         self._hopeless, self._next_probe = False, _FIRST_PROBE
+        self._at_finest = False  # a piece has failed that cannot be halved
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
         self._safe_steps: Floats = np.full(1, -1.0)
         self._stretch: Floats | None = None
@@ -66,11 +67,14 @@ class Splitting(ProofSearch, Goal):
 
     def rounds(self) -> Iterator[None]:
         examine(self, np.array([0]), self.tree.whole)
-        while branch_once(self):
+        while self.frontier:
+            slow = 1 - self._share > (1 - self.history[-3:][0][1]) / 2 if self.history else False
+            due = self._at_finest or (slow and self.examined >= self._next_probe)
+            if due and not self._hopeless and self._probe():
+                continue
+            if not branch_once(self):
+                break
             self.history.append((self.work, self._share))
-            slow = 1 - self._share > (1 - self.history[-3:][0][1]) / 2
-            if slow and self.frontier and self.examined >= self._next_probe and not self._hopeless:
-                self._probe()
             yield
         self.finished = True
         if not self.frontier:
@@ -92,8 +96,8 @@ class Splitting(ProofSearch, Goal):
         share = 0.0 if self.lead else self._share
         return ProofAttempt(self.method, None, reason, steps if steps >= 0 else None, share, self.size, False, *drawn)
 
-    def _probe(self) -> None:
-        """Follow single starts of some open pieces. If one fails, start again with finer slices if those mend it."""
+    def _probe(self) -> bool:
+        """Follow single starts of some open pieces. Returns whether the search began again, with finer slices."""
         self._next_probe, cells, random = 4 * self.examined, self.frontier.waiting().cells, np.random.default_rng(0)
         rows = random.integers(len(cells), size=_PROBES)
         codes = random.integers(cells.lo[rows], cells.hi[rows], endpoint=True)
@@ -101,18 +105,20 @@ class Splitting(ProofSearch, Goal):
         (found,) = self.follower.results([batch])
         self.work += int(found.work)
         if not found.fault.any():
-            return
+            return False
         batch = replace(batch, owners=batch.owners[np.flatnonzero(found.fault)])
         for stepping in islice(finer(self.follower.loop.stepping), 0, 5 * self.plant.continuous, 2):
             follower = self.follower.with_loop(stepping)
             if not next(follower.results([batch])).fault.any():
                 self.follower = follower
                 self._start()
-                return examine(self, np.array([0]), self.tree.whole)
+                examine(self, np.array([0]), self.tree.whole)
+                return True
         self.stuck, self._hopeless = Setback.first_in(found, 0, self.size), self.plant.continuous
+        return False
 
     def choose(self) -> Splits | None:
-        if not self.frontier or self._hopeless or self.examined > self.most_cells:
+        if not self.frontier or self._hopeless or self._at_finest or self.examined > self.most_cells:
             return None
         splits = self.frontier.take_oldest(_ROUND * _BATCH // 2)
         known = [self._stretch_by_node.pop(node) for node in splits.nodes.tolist() if node in self._stretch_by_node]
@@ -132,7 +138,7 @@ class Splitting(ProofSearch, Goal):
         if stretch is None or 2 * len(nodes) > self._fewest or not halvable.any(axis=1).all():
             failed, stretch = self._follow(pieces)
             failed = self._close(nodes, pieces, failed)
-        self._hopeless |= not halvable[failed].any(axis=1).all()
+        self._at_finest |= not halvable[failed].any(axis=1).all()
         if 4 * failed.sum() <= self._fewest:
             self._stretch_by_node |= dict(zip(nodes[failed].tolist(), stretch[failed], strict=True))
         return Splits.halves(nodes, cells, np.where(halvable, stretch, -1).argmax(axis=1), -self._safe_steps)[failed]

@@ -60,7 +60,7 @@ def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Ti
     def widths(stepping: Stepping) -> Floats:
         """(samples, 2, width): of each set after the period, and of the box around its way there."""
         loop = ClosedLoop(asks_nothing, wiring, stepping)
-        found = loop.step(loop.with_first_memory(points), tick, Leg(largest=4 * width))
+        found = loop.step(loop.with_first_memory(points), tick, Leg(largest=16 * width))
         way = found.passed[:, :, width:].max(axis=1) - found.passed[:, :, :width].min(axis=1)
         return np.stack([found.sets.reach[:, :width], way / 2], axis=1)[np.unique(found.source, return_index=True)[1]]
 
@@ -68,7 +68,7 @@ def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Ti
         before = widths(best := graded(Stepping(), fastest))
         for stepping in finer(best):
             after = widths(stepping := graded(stepping, fastest))
-            settled = (before - after <= np.maximum(enough, _WORTHWHILE * after[:, :1])).all(axis=(1, 2))
+            settled = (np.abs(before - after) <= np.maximum(enough, _WORTHWHILE * after[:, :1])).all(axis=(1, 2))
             if settled.mean() >= 0.9 * np.isfinite(after).all(axis=(1, 2)).mean() > 0:
                 break
             best, before = stepping, after

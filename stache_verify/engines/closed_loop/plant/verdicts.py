@@ -157,7 +157,7 @@ class _Case:
 
     def _open_scope(self, attempt: ProofAttempt) -> str:
         search, said = self.falsifier, []
-        if attempt.steps is not None and not self.question.eventually:
+        if attempt.steps and not self.question.eventually:
             until = ", or until a run ends" if self._until_end else ""
             said.append(f"It holds from every start for the first {counted(attempt.steps, 'step')}{until}.")
         if (doubt := search.replayer.doubt) is not None:

@@ -23,6 +23,7 @@ from stache_verify.space.actions import Controls, Heads, NamedAction
 
 _MOST_WASTED = 8000  # the most steps spent on replays that fail, since each costs far more than a simulated step
 _SUBSTEP_COST = 2  # an enclosure's substep counts as this many such steps
+_CLEAR = 0.02  # a failure by this share of the limit is clear enough
 _DEEPENING = 4  # steps from a run's first failure, within which a clearer one is looked for
 
 
@@ -77,7 +78,7 @@ class Replayer:
             longer = replace(manner, steps=min(manner.steps, len(moments) + _DEEPENING), through=True)
             moments = list(self.runs.follow(plan[None], longer))
             depths = np.array([self.runs.measured(now, self._depth)[0] for now in moments])
-            step, instant = divmod(int((depths <= depths.min() / 2).argmax()), INSTANTS)
+            step, instant = divmod(int((depths <= max(depths.min() / 2, -_CLEAR)).argmax()), INSTANTS)
             moments = moments[: step + 1]
         parts, fastest = moments[0].disturbances.shape[1], stiffness(self.plant, moments[0].states, moments[0].answers)
         for substeps in (parts * 4**n for n in range(4)):

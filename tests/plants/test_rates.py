@@ -1,0 +1,221 @@
+"""Plants with rates, parameters and time, on loops whose answers are known, and the forgeries that must be rejected."""
+
+import json
+import math
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stache_verify import Domain, Factor, InputError, check, diff, prove, simulate
+from stache_verify.engines.closed_loop.plant import falsifier
+from stache_verify.kernel.language.real_parser import RealParser
+from stache_verify.kernel.plant.reals import Real, Reals
+from tests.plants.loops import domain_of
+from tests.plants.support import always, eventually, linear
+from tests.worlds import altered
+
+IDLE, DAMPING = linear([0.0, 0.0]), linear([-4.0, -3.0])
+# One swing in each period: x = sin(time), which is 0 at every decision.
+SWING = {"period": 6.2832, "initial": {"x": 0, "v": [0.9, 1]}, "rates": {"x": "v", "v": "u - x"}}
+CART = {"period": 0.1, "initial": {"x": [0.5, 0.6], "v": 0}, "rates": {"x": "v", "v": "u"}}
+PROOF, WITNESS = ("proof", "parts", 0, "proofs", 0), ("claim", "properties", 0, "witness")
+
+
+@pytest.fixture(autouse=True)
+def little_effort(monkeypatch):
+    for name in ("BEFORE_PROOF", "AFTER_PROOF"):
+        monkeypatch.setattr(falsifier, name, falsifier.SimulationEffort(runs=256, brief=20, long=80, generations=1))
+
+
+def domain(plant, items=None, **changes):
+    return domain_of(plant | changes, items, controls=["u"])
+
+
+def decided(policy, plant, prop, **options):
+    """The verdict, once its certificate has met the schema and been checked afresh."""
+    import jsonschema
+
+    result = prove(policy, plant, [prop], **options)
+    certificate = json.loads(json.dumps(result.certificate))
+    jsonschema.validate(certificate, json.loads((Path(__file__).parents[2] / "certificates/schema.json").read_text()))
+    assert check(certificate, policy).status == "accepted"
+    return result.properties[0]
+
+
+def test_always_is_about_every_instant_and_eventually_about_the_decisions():
+    safe = decided(IDLE, domain(SWING), always("x <= 1.05", within=2))
+    assert safe.status == "proved" and 0 < safe.margin.at_least <= 0.05 <= safe.margin.at_most + 1e-4
+    hit = decided(IDLE, domain(SWING), always("x <= 0.5", within=2))
+    assert hit.witness.state["x"] > 0.5 and math.pi / 6 < hit.witness.trace[-1].time < 5 * math.pi / 6
+    assert hit.margin.at_least is None and hit.margin.at_most == pytest.approx(-0.5, abs=0.01)
+    assert decided(IDLE, domain(SWING), eventually("x >= 0.5", within=2)).status == "violated"
+
+
+def test_a_disturbance_may_change_within_a_period():
+    """Held for the period it moves x by 0.2 at most, and reversed halfway by 0.4."""
+    windy = domain(SWING, initial={"x": 0, "v": 0}, disturbance={"w": [-0.1, 0.1]}, rates={"x": "v", "v": "u + w - x"})
+    assert len(decided(IDLE, windy, always("abs(x) <= 0.3", within=1)).witness.trace[0].disturbance) > 1
+    assert decided(IDLE, windy, always("abs(x) <= 0.45", within=1)).status == "proved"
+
+
+@pytest.mark.parametrize(
+    ("rate", "condition", "status"),
+    [
+        ("-1e5 * (v + x)", "v >= -0.7", "proved"),  # stiff: v jumps to -x at once
+        ("-1e5 * (v + x)", "v >= -0.5", "violated"),
+        ("u - 0.2 * sign(v)", "x >= 0.4", "proved"),
+        ("1 if time >= 0.1 else 0", "v <= 0.101", "proved"),
+        ("1 if time >= 0.1 else 0", "v <= 0.099", "violated"),
+        ("100 + v ** 2", "v <= 50", "violated"),  # v = 10 tan(10 time) escapes at 0.157
+        ("100 + v ** 2", "v >= -1", "unknown"),
+        ("sqrt(0.55 - x)", "v >= -1", "unknown"),
+    ],
+)
+def test_stiff_modes_jumps_and_escapes(rate, condition, status):
+    verdict = decided(DAMPING, domain(CART, rates={"x": "v", "v": rate}), always(condition, within=2))
+    assert verdict.status == status
+    assert status != "unknown" or "even from a single start" in verdict.advice[1]
+
+
+def test_the_last_action_is_judged_but_not_the_time_after_it():
+    rising = domain(CART, rates={"x": "1", "v": "u"})
+    assert decided(IDLE, rising, always("x + u <= 0.801", within=2)).status == "proved"
+    assert decided(IDLE, rising, always("x + u <= 0.799", within=2)).status == "violated"
+
+
+@cache
+def settled():
+    heavy = domain(CART, parameters={"m": [0.9, 1.1]}, let={"push": "u / m"}, rates={"x": "v", "v": "push"})
+    return prove(DAMPING, heavy, [always("abs(x) <= 0.05", when="time >= 3")])
+
+
+def test_with_an_unknown_mass_it_settles_and_stays():
+    (verdict,) = settled().properties
+    assert (verdict.status, verdict.method, verdict.steps, verdict.vacuous) == ("proved", "invariant", None, False)
+    assert check(settled(), DAMPING).status == "accepted"
+
+
+def test_a_sensors_bias_is_a_parameter_of_the_observation():
+    """The cart comes to rest where the reading is 0."""
+    biased = domain(CART, ["x + bias", "v"], parameters={"bias": [0, 0.1]})
+    broken = decided(DAMPING, biased, always("x >= -0.09", within=40))
+    assert broken.witness.state["bias"] > 0.08 and any("middle of its range" in text for text in biased.assumptions)
+    assert decided(DAMPING, biased, always("x >= -0.12", within=40)).status == "proved"
+
+
+def test_a_discrete_plant_has_an_exact_time_and_claims_nothing_between_steps():
+    plant = domain({"period": 0.1, "initial": {"x": 0, "v": 0}, "next": {"x": "time + u", "v": "v"}})
+    result = prove(IDLE, plant, [always("time <= 0.3 and x < 0.21", within=3), always("time < 0.3", within=3)])
+    assert [verdict.status for verdict in result.properties] == ["proved", "violated"]
+    assert any("nothing is claimed between" in text for text in result.assumptions)
+
+
+@pytest.mark.parametrize(("rate", "why"), [("1", "v moves on like a clock"), ("sin(time) - v", "`time` is used")])
+def test_no_invariant_is_sought_over_a_clock(rate, why):
+    (verdict,) = prove(IDLE, domain(CART, rates={"x": "u - x", "v": rate}), [always("x <= 1")]).properties
+    assert why in verdict.advice[0] and verdict.advice[1:] == ("Give `within`.",)
+
+
+@cache
+def bracketed():
+    """x passes 0.975 from the quarter of the starts with the greatest speed."""
+    return prove(IDLE, domain(SWING), [always("x <= 0.975", within=1)], gap=0.1)
+
+
+def test_the_share_of_failing_starts_is_bracketed_and_drawn(tmp_path):
+    share = bracketed().properties[0].violating_share
+    assert share.at_least <= 0.25 <= share.at_most <= share.at_least + 0.1
+    assert share.holds_where[0] == "0.9 <= v <= 0.95" and check(bracketed(), IDLE).status == "accepted"
+    bracketed().save_report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert all(f'data-figure="{name}-1"' in page for name in ("starts", "plane", "time", "answers", "margin"))
+    assert "dv/dt" in page and "6.2832" in page
+
+
+@cache
+def proved():
+    return prove(DAMPING, domain(CART, rates={"x": "v", "v": "u + v ** 2"}), [always("x >= 0.25", within=6)])
+
+
+def swapped(old, new):
+    pieces = bracketed().certificate["proof"]["parts"][0]["proofs"][0]["share"]["pieces"]
+    return [new if entry == old else entry for entry in pieces]
+
+
+@pytest.mark.parametrize(
+    ("result", "path", "value", "says"),
+    [
+        (proved, ("domain", "plant", "period"), "0.15", "may fail"),
+        (proved, ("domain", "plant", "period"), "50", "no bounds"),
+        (proved, ("domain", "plant", "rates", "x"), "2 * v", "may fail"),
+        (proved, (*PROOF, "stepping"), [0, 1, 0], "stepping"),
+        (proved, (*PROOF, "steps"), 5, "only 5 steps"),
+        (proved, ("claim", "properties", 0, "margin", "at_least"), 0.2, "margin is shown only"),
+        (settled, (*PROOF, "steps"), 5, "time still matters"),
+        (settled, ("claim", "spec", 0, "when"), "time - x >= 3", "time still matters"),
+        (settled, ("claim", "spec", 0, "when"), "time >= 1", "may fail"),
+        (settled, ("domain", "plant", "parameters", "m"), ["0.9", "1.5"], "not listed|may fail|leaves the lattice"),
+        (settled, (*PROOF, "lattice", "edges", 1, 2), 1e-3, "axis of its own"),
+        (bracketed, ("claim", "spec", 0, "always"), "x <= 1.001", "does not surely break"),
+        (bracketed, ("claim", "spec", 0, "within"), 0, "after the steps"),
+        (bracketed, (*WITNESS, "trace", 0, "state", "v"), 0.9, "does not surely break"),
+        (bracketed, (*WITNESS, "trace", 0, "time"), 1.0, "times"),
+        (bracketed, ("claim", "properties", 0, "violating_share", "at_least"), 0.26, "shown to fail from"),
+        (bracketed, ("claim", "properties", 0, "violating_share", "at_most"), 0.24, "shown to fail from"),
+        (bracketed, (*PROOF, "share", "pieces"), lambda: swapped(["fails"], ["piece"]), "may fail"),
+        (bracketed, (*PROOF, "share", "pieces"), lambda: swapped(["piece"], ["fails"]), "does not surely break"),
+    ],
+)
+def test_a_forgery_is_rejected(result, path, value, says):
+    certificate, policy = result().certificate, IDLE if result is bracketed else DAMPING
+    found = check(altered(certificate, path, value() if callable(value) else value), policy)
+    assert found.status == "rejected" and re.search(says, found.reason)
+
+
+def test_the_other_tasks_take_such_a_plant(tmp_path):
+    spec, weak = [always("x <= 0.4", when="time >= 0.6", within=8)], linear([-1.0, -3.0])
+    plant = domain(CART, parameters={"m": [0.9, 1]}, rates={"x": "v", "v": "u / m"})
+    first = prove(DAMPING, plant, spec, checkpoint=tmp_path / "work")
+    assert prove(DAMPING, plant, spec, checkpoint=tmp_path / "work").certificate == first.certificate
+    assert check(first, weak, retrained=True).status == "rejected"
+    assert diff(DAMPING, weak, plant, spec=spec, action_tolerance=9).properties[0].trend == "broke"
+    assert prove(weak, plant, spec, violations=True).violating_states[0].state.keys() == {"x", "v", "m"}
+    assert [simulate(own, plant, spec=spec, episodes=3).status for own in (DAMPING, weak)] == ["tested", "violated"]
+    (swung,) = simulate(IDLE, domain(SWING), spec=[always("x <= 0.5", within=1)], episodes=2).properties
+    assert (swung.failures, swung.step) == (2, 0) and swung.state["x"] > 0.5
+    assert check(bracketed(), linear([0.0, 0.1]), retrained=True).status == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("changes", "says"),
+    [
+        ({"next": {"x": "x", "v": "v"}}, "both `next` and `rates`"),
+        ({"period": 0}, "`period` of \\[plant\\] is not positive"),
+        ({"rates": {"x": "v"}}, "`rates` of \\[plant\\] says nothing of v"),
+        ({"rates": {"x": "v", "v": "x ^ 2"}}, "`v` of \\[plant.rates\\].*x \\*\\* 2"),
+        ({"rates": {"x": "v", "v": "atan2(x)"}}, "atan2\\(y, x\\)"),
+        ({"let": {"period": 0.1}}, "Move it up"),
+        ({"parameters": {"x": [0, 1]}}, "taken already"),
+        ({"parameters": {"m": 1}, "rates": {"x": "v", "v": "u", "m": "0"}}, "never changes"),
+        ({"let": {"push": "2 * u"}, "ends": "push > 1"}, "the policy's answer 'u'"),
+    ],
+)
+def test_bad_equations_are_refused_with_the_key_and_the_cause(changes, says):
+    with pytest.raises(InputError, match=says):
+        Domain([Factor.numerical(name, -1, 1, 0.1) for name in "xv"], controls=["u"], plant=CART | changes)
+
+
+@pytest.mark.parametrize("text", ["tan(x)", "log(x * x)", "atan(9 * y)", "atan2(y, x)", "atan2(0, x)", "sign(y)"])
+def test_the_new_functions_in_real_arithmetic_hold_those_of_python(text):
+    parser = RealParser("xy")
+    formulas = parser.formulas([parser.number(text, "it")])
+    for x, y in np.random.default_rng(0).normal(size=(5, 2)).tolist():
+        (found,), due = (
+            Reals(40).values(formulas, [Real.exactly(x), Real.exactly(y)]),
+            eval(text, vars(math) | {"sign": np.sign, "x": x, "y": y}),
+        )
+        assert found.high - found.low < 1e-30 and float(found.low) == pytest.approx(due, rel=1e-14)
+        assert formulas.evaluate(np.array([[x, y]]))[0, 0] == pytest.approx(due, rel=1e-14)
