@@ -21,9 +21,9 @@ from tests.plants.loops import Problem, domain_of
 from tests.worlds import network
 
 TERMS = [
-    "x * y", "sin(3 * x) * m", "y ** 3 / m", "exp(-x * x)", "tan(y / 2)", "log(3 + x)", "atan(4 * y)", "atan2(y, 2 + x)",
+    "x * y", "sin(3 * x) * m", "y ** 3 / m", "exp(-x * x)", "tan(y / 2)", "log(3 + x)", "atan(4 * y)",
     "abs(x - y)", "clip(4 * x, -0.5, 0.5)", "sign(x - 0.3) / 4", "(y if time > 0.3 else -x)", "cos(5 * time)", "u * x",
-    "sqrt(1 + x * x)", "wind * y * 5", "-30 * y", "0",
+    "sqrt(1 + x * x)", "wind * y * 5", "-30 * y", "atan2(y, 2 + x)", "0",
 ]  # fmt: skip
 # The same functions for Python, so that the reference shares no code with the kernel.
 FUNCTIONS = vars(math) | {"sign": np.sign, "clip": lambda x, least, most: min(max(x, least), most)}
@@ -57,8 +57,9 @@ def compare_periods(seed):
     low, high = np.array(problem.plant.initial, float).T
     sets, states = InitialPieces.whole(3).sets(problem.plant.initial), np.where(dice.random((3, 3)) < 0.5, low, high)
     ends = np.cumsum(np.concatenate([stepping.shares(substep) for substep in range(stepping.substeps)]))
+    tubes = []
     for step in range(2):
-        tubes = []
+        tubes.clear()
         with np.errstate(all="ignore"), pytest.MonkeyPatch.context() as patch:
             patch.setattr(Passage, "throughout", lambda own, f=Passage.throughout: tubes.append(f(own)) or tubes[-1])
             found = closed.step(sets, no_limit, Leg(step + 1, largest=2))
@@ -91,7 +92,8 @@ def test_most_sets_have_bounds_so_that_the_comparison_says_something():
 
 
 def changed(owner, name, change):
-    return owner, name, lambda *given, own=getattr(owner, name): change(own(*given))
+    own = getattr(owner, name)
+    return owner, name, lambda *given: change(own(*given))
 
 
 FAULTS = {

@@ -133,13 +133,10 @@ class Plant(PlantModel):
     def assumptions(self) -> list[str]:
         evidence = "taken on trust" if self.env is None else f"compared with {self.env.name} on seeded steps only"
         slack = f", to within {float(self.slack):g} in each factor" if self.slack else ""
-        found = [
-            f"Each {'run' if self.continuous else 'step'} follows the plant's equations in real arithmetic{slack}. They are {evidence}."
-        ]
+        found = [f"Each run follows the plant's equations in real arithmetic{slack}. They are {evidence}."]
         if self.continuous:
-            found.append(
-                f"The policy decides without delay, once in each period of {exact_text(self.period)}, and its answer is held."
-            )
+            period = exact_text(self.period)
+            found.append(f"The policy decides without delay, once in each period of {period}, and its answer is held.")
         else:
             found.append("The plant moves in discrete steps, and nothing is claimed between two of them.")
         found += [
