@@ -9,7 +9,7 @@ from stache_verify.results.display import Displayed, json_fields
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 
-Ending = Literal["terminated", "repeat", "steps", "budget"]
+Ending = Literal["terminated", "repeat", "outside", "steps", "budget"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """`tube`: the radius and the region at each step of a trajectory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,13 +10,16 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import GivenTolerance
 from stache_verify.domains.dynamics.transitions import Dynamics
-from stache_verify.kernel.arrays import States
+from stache_verify.domains.plant.plant import Plant, as_floats
+from stache_verify.kernel.arrays import Floats, States
+from stache_verify.kernel.plant.model import Limits
 from stache_verify.results.context import Context
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
 from stache_verify.runtime.budget import STOPS
-from stache_verify.runtime.errors import require_whole
+from stache_verify.runtime.errors import InputError, require_whole
+from stache_verify.space.named_states import snap_states
 from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
@@ -43,7 +47,11 @@ def tube(
     require_whole("seed", seed, 0)
     subject = prepare([policy], domain, inputs, changes=WhatChanges(action_tolerance))
     subject.refuse_memory("A tube", "Audit its rollouts or a log, or explain one decision with --history.")
-    walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
+    walk: _Trajectory | _PlantRun
+    if (plant := subject.domain.plant) is None:
+        walk = _Trajectory(subject, subject.domain.require_dynamics("A tube"), int(seed))
+    else:
+        walk = _PlantRun(subject, plant, int(seed))
     explained: list[Explanation] = []
     reason = None
     try:
@@ -62,7 +70,7 @@ def tube(
         ending=walk.ending,
         seed=int(seed) if walk.by_chance else None,
         reason=reason,
-        assumptions=(*subject.assumptions(), walk.dynamics.origin),
+        assumptions=(*subject.assumptions(), walk.origin),
         queries=subject.oracle.queries,
         context=Context.of(subject),
         action_tolerance=subject.tolerance and subject.tolerance.shown(),
@@ -73,7 +81,7 @@ class _Trajectory:
     def __init__(self, subject: Subject, dynamics: Dynamics, seed: int) -> None:
         self.subject, self.dynamics, self.random = subject, dynamics, np.random.default_rng(seed)
         self.ending: Ending = "budget"  # stays so until the trajectory ends for another reason
-        self.by_chance = False
+        self.by_chance, self.origin = False, dynamics.origin
 
     def states(self, state: States, most: int | None) -> Iterator[States]:
         visited = set()
@@ -93,6 +101,45 @@ class _Trajectory:
                 self.ending = "steps"
             else:
                 self.subject.budget.tick()
+
+
+class _PlantRun:
+    """A simulated run of a plant, as the grid states nearest to it. Its parameters and disturbances are drawn."""
+
+    origin = "The run follows the plant's equations in float64. Each step is explained at the grid state nearest to it."
+
+    def __init__(self, subject: Subject, plant: Plant, seed: int) -> None:
+        self.subject, self.plant, self.random = subject, plant, np.random.default_rng(seed)
+        self.ending: Ending = "budget"
+        self.by_chance = bool(plant.parameters or plant.disturbance)
+
+    def states(self, state: States, most: int | None) -> Iterator[States]:
+        plant, space, oracle = self.plant, self.subject.space, self.subject.oracle
+        if most is None:
+            raise InputError("A plant's run need never repeat a state, so a tube along it has no end. Give --steps.")
+        self.subject.domain.require_plant_fits(oracle.encoder)
+        low, high = as_floats([factor.ends for factor in space.factors])
+        values = np.append(space.floats(state[None]), self._drawn(plant.parameters))[None]
+        for step in range(1, most + 1):
+            yield state
+            seen: Any = oracle.encoder.encode_between(values)
+            output = oracle.guard.evaluate(seen, partial(_named, plant, values))
+            answers = plant.answers(output.actions if output.controls is None else output.controls)
+            values = plant.step(values, answers, self._drawn(plant.disturbance)[None], step - 1)
+            factors = values[:, : len(space)]
+            inside = ((low <= factors) & (factors <= high)).all()
+            if not inside or plant.ended(values, step)[0] or not space.is_valid(snap_states(space, factors)[0])[0]:
+                self.ending = "terminated" if plant.ended(values, step)[0] else "outside"
+                return
+            state = snap_states(space, factors)[0][0]
+        self.ending = "steps"
+
+    def _drawn(self, ranges: Mapping[str, Limits]) -> Floats:
+        return self.random.uniform(*as_floats([*ranges.values()]))
+
+
+def _named(plant: Plant, states: Floats, row: int) -> str:
+    return plant.text(states[row])
 
 
 def _weakest(steps: list[Explanation]) -> int | None:

@@ -111,7 +111,7 @@ FAULTS = {
 def test_a_fault_in_the_integration_is_caught(monkeypatch, name):
     monkeypatch.setattr(*FAULTS[name])
     with pytest.raises(AssertionError):
-        for seed in range(80):
+        for seed in range(35, 115):  # the first of these has a jump
             compare_periods(seed)
 
 

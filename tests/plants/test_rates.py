@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stache_verify import Domain, Factor, InputError, check, diff, prove, simulate
+from stache_verify import Domain, Factor, InputError, check, diff, prove, simulate, tube
 from stache_verify.engines.closed_loop.plant import falsifier
 from stache_verify.kernel.language.real_parser import RealParser
 from stache_verify.kernel.plant.reals import Real, Reals
@@ -187,6 +187,14 @@ def test_the_other_tasks_take_such_a_plant(tmp_path):
     (swung,) = simulate(IDLE, domain(SWING), spec=[always("x <= 0.5", within=1)], episodes=2).properties
     assert (swung.failures, swung.step) == (2, 0) and swung.state["x"] > 0.5
     assert check(bracketed(), linear([0.0, 0.1]), retrained=True).status == "rejected"
+
+
+def test_a_tube_follows_the_run_from_grid_state_to_grid_state():
+    rolling, options = domain(CART, period=0.3), {"action_tolerance": 1, "region": False}
+    found = tube(IDLE, rolling, "x=0.5,v=0.7", steps=9, **options)
+    assert [step.state["x"] for step in found.steps] == [0.5, 0.7, 0.9] and found.ending == "outside"
+    with pytest.raises(InputError, match="Give --steps"):
+        tube(IDLE, rolling, "x=0,v=0", **options)
 
 
 @pytest.mark.parametrize(

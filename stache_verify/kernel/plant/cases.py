@@ -49,7 +49,8 @@ def margin_of(condition: Formulas, gap: Callable[[int, int], Range]) -> Floats:
         elif operation == "not":
             spans[place] = Range(-spans[operands[0]].high, -spans[operands[0]].low)
         elif operation in CONDITIONS:
-            spans[place] = Range(*map(np.minimum if operation == "and" else np.maximum, *map(spans.get, operands)))
+            a, b = (spans[operand] for operand in operands)
+            spans[place] = Range(*map(np.minimum if operation == "and" else np.maximum, a, b))
     return spans[condition.results[0]].low
 
 

@@ -1,6 +1,7 @@
 """A plant's runs in phase planes and over time, with the proved set, the limits and a witness. And its safe starts."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ _PLANE_SIZE, _TIME_SIZE, _GAP = (340, 260), (340, 150), (90, 55)
 _POINTS = 500  # the most points drawn for one line
 _PIXEL = 2  # the proved set is drawn in squares this many points wide, rounded outward
 _FAR = 25  # a limit is left out if it is further from the drawn values than this many times their range
-_LIMITS = {"label": "the property's limits", "gid": "limits", "zorder": 3}
+_LIMITS: dict[str, Any] = {"label": "the property's limits", "gid": "limits", "zorder": 3}
 
 
 class PlantFigures:
@@ -129,7 +130,7 @@ class PlantFigures:
 
     def _plane_limits(self, axes: Axes, across: list[float], up: list[float]) -> None:
         """Two limits on each axis make a rectangle. They are dashed if they apply only at some times."""
-        style = {"color": colour("red"), **_LIMITS}
+        style: dict[str, Any] = {"color": colour("red"), **_LIMITS}
         if not self.scene.applies[1].all():
             style |= {"linestyle": "--", "label": "the property's limits, while `when` holds"}
         boxed = len(across) == len(up) == 2
@@ -163,11 +164,10 @@ def safe_starts(plant: Plant, share: StartShare, figure: Figure) -> Legend:
     for own, shade in zip(boxes, shades, strict=True):
         first, last = np.split(own, 2, axis=1)
         through = np.delete((first <= (low + high) / 2) & ((low + high) / 2 <= last), pair, axis=1).all(axis=1)
-        ends = (
-            np.pad(end[through][:, pair], ((0, 0), (0, 2 - len(pair))), constant_values=edge)
-            for end, edge in ((first, 0), (last, 1))
-        )
-        _fill(axes, *ends, *shade)
+        first, last = first[through][:, pair], last[through][:, pair]
+        if len(pair) == 1:  # a single variable is drawn as a band
+            first, last = np.insert(first, 1, 0, axis=1), np.insert(last, 1, 1, axis=1)
+        _fill(axes, first, last, *shade)
     axes.yaxis.set_visible(len(pair) == 2)
     return _legend(figure)
 

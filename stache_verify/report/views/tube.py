@@ -30,6 +30,7 @@ _COLUMNS = 160
 _ENDINGS = {
     "terminated": "until the episode ends",
     "repeat": "until a state repeats",
+    "outside": "until the run leaves the domain's states",
     "steps": "as far as --steps allows",
     "budget": "until the search stopped",
 }

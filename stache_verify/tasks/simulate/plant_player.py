@@ -83,9 +83,9 @@ class PlantPlayer(Player):
     ) -> Episode:
         with warnings.catch_warnings(action="ignore"):  # of overflow, and of states that the environment never has
             super().play(episode, misreading, scores, steps)
-        steps, answers = np.arange(len(episode.values)), self.plant.answers(episode.answers)
-        variables = self.plant.variables(np.array(episode.values), steps, answers, np.array(episode.disturbances))
-        following = self.plant.variables(np.array([*episode.values[1:], episode.last]), steps + 1)
+        taken, answers = np.arange(len(episode.values)), self.plant.answers(episode.answers)
+        variables = self.plant.variables(np.array(episode.values), taken, answers, np.array(episode.disturbances))
+        following = self.plant.variables(np.array([*episode.values[1:], episode.last]), taken + 1)
         usable = np.isfinite(following).all(axis=1)
         if not (has_values(self.plant.next, variables[usable]) and has_values(self.plant.ends, following[usable])):
             raise InputError(

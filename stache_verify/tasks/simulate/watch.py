@@ -75,7 +75,7 @@ class Watch:
         steps = min(len(condition.holds), len(premise.holds), self.last_step(player) + 1)
         holds, applies, always = condition.holds[:steps], premise.holds[:steps], self.prop.eventually is None
         settles = applies & ~holds if always else holds
-        between = self._fails_between(episode, min(steps, self.last_step(player))).any(axis=1)
+        between = np.asarray(self._fails_between(episode, min(steps, self.last_step(player))).any(axis=1))
         settles[: len(between)] |= between
         step = int(settles.argmax()) if settles.any() else steps - 1
         in_scope = bool(applies.any() or between.any()) or not always

@@ -19,6 +19,7 @@ from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.kernel.arrays import Ints, Mask
 from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.plant.flow import Course, FlowFault
+from stache_verify.kernel.plant.integration import Stepping
 from stache_verify.kernel.plant.pieces import CODES, FAILING, OPEN, PIECE, InitialPieces
 from stache_verify.kernel.plant.proofs import MOST_STEPS
 from stache_verify.kernel.plant.trace import read_trace
@@ -43,12 +44,13 @@ class StartSurvey(Splitting):
             scenario = read_trace(own_world(subject), loop.prop, witness.to_dict()).scenario(loop.plant)
             # A failure between decisions is seen only at the end of a slice, so there must be a few.
             substeps, slices, halvings = loop.stepping
-            stepping = loop.stepping._make((max(substeps, scenario.pushes.shape[1]), max(slices, 4), halvings))
+            stepping = Stepping(max(substeps, scenario.pushes.shape[1]), max(slices, 4), halvings)
             follower = follower.with_loop(stepping) if loop.plant.continuous else follower
             self._refuter = follower.with_loop(follower.loop.stepping, scenario)
         longest = max(_STEPS_FOR_ALL_TIME, 2 * len(witness.trace or ()) if witness else 0)
         super().__init__(follower, min(longest, prop.within or longest, MOST_STEPS) if steps is None else steps)
-        self._failing, self._gap, self.reason = 0.0, 1.0, None
+        self._failing, self._gap = 0.0, 1.0
+        self.reason: str | None = None
 
     def bracket(self) -> tuple[float, float]:
         return self._failing, 1 - self._share
