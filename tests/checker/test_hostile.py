@@ -55,8 +55,7 @@ def test_cells_that_unpack_large_are_not_unpacked():
 
 
 def test_the_kernel_allows_all_that_the_search_may_write():
-    assert max(search._LONGEST_FLOW, 2 * search._SURVEYED + 100) < kernel.MOST_STEPS["always"]
-    assert max(search._LONGEST_FLOW, 2 * search._SURVEYED_FOR_GOAL + 100) < kernel.MOST_STEPS["eventually"]
+    assert max(search._LONGEST_FLOW, 2 * search._SURVEYED_FOR_GOAL + 100) < kernel.MOST_STEPS
     assert search._STRIDE <= kernel.MOST_STRIDE
     assert closure._MOST_CELLS < MOST_CELLS
 

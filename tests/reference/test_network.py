@@ -34,6 +34,8 @@ DEFINITIONS = {
     "sigmoid": mpmath.sigmoid,
     "erf": mpmath.erf,
     "exp": mpmath.exp,
+    "log": lambda z: mpmath.log(z) if z > 0 else mpmath.nan,
+    "atan": mpmath.atan,
     "elu": lambda z, alpha: z if z > 0 else alpha * mpmath.expm1(z),
     "softplus": lambda z, beta: max(z, 0) + mpmath.log1p(mpmath.exp(-abs(beta * z))) / beta,
     "sin": mpmath.sin,

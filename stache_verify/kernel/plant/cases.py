@@ -43,7 +43,10 @@ def margin_of(condition: Formulas, gap: Callable[[int, int], Range]) -> Floats:
     """
     spans: dict[int, Range] = {}
     for place, (operation, operands, _) in enumerate(condition.terms):
-        if operation in COMPARISONS:
+        if operation == "equal" and all(condition.terms[own].operation == "constant" for own in operands):
+            holds = condition.terms[operands[0]] == condition.terms[operands[1]]  # as `true` and `false` are written
+            spans[place] = Range(*np.full((2, 1), np.inf if holds else -np.inf))
+        elif operation in COMPARISONS:
             low, high = span = gap(*operands)
             spans[place] = Range(-span.size, np.minimum(np.minimum(high, -low), 0)) if operation == "equal" else span
         elif operation == "not":

@@ -46,7 +46,7 @@ class Stepping(NamedTuple):
         return np.asarray(0.5**powers / (self.substeps * self.slices))
 
 
-FINEST = Stepping(1024, 64, 40)  # limits the work that a short certificate can ask for
+FINEST = Stepping(256, 16, 40)  # limits the work that a short certificate can ask for
 
 
 class Passage(NamedTuple):
