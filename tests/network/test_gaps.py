@@ -151,3 +151,12 @@ def test_networks_that_are_far_apart_or_of_other_shapes_go_side_by_side():
     old, far, deeper = (in_torch(network(seed, 3))[0] for seed in (0, 3, 1))
     assert len(beside(old, old).nodes) > len(beside(old, old, gaps=False).nodes)
     assert all(len(beside(old, new).nodes) == len(beside(old, new, gaps=False).nodes) for new in (far, deeper))
+
+
+def test_a_graph_with_gaps_goes_beside_a_third_network():
+    """As for a VNN-LIB query about two near copies, and a network with as many outputs as both."""
+    old = in_torch(network(0, 3, "Tanh"))[0]
+    both, inputs = beside(old, old), np.random.default_rng(0).normal(size=(4, 3))
+    three = beside(both, beside(old, old, gaps=False))
+    outputs = three.values(np.tile(inputs, 4))[three.output]
+    assert outputs == pytest.approx(np.tile(old.values(inputs)[old.output], 4))

@@ -7,7 +7,7 @@ gaps are true of any pairing: a poor one only gives wider bounds.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,8 @@ def beside(old: Network, new: Network, gaps: bool = True) -> Network:
     picks = np.eye(both.width)
     old, new = old.after(_exactly(picks[:start], both)), new.after(_exactly(picks[start:], both))
     first, second = old.output, new.output
-    if gaps and (gap := _output_gap(old := _with_relus(old), new := _with_relus(new))) is not None:
-        first, second, each = old.output, new.output, np.eye(gap.width)
+    if gaps and (gap := _output_gap(old, new)) is not None:
+        each = np.eye(gap.width)
         apart = _exactly(np.hstack((each, -each)), second, first)
         second = _exactly(np.hstack((each, each)), first, apart.then(Narrower(), gap))
     joined = _exactly(np.eye(first.width + second.width), first, second)
@@ -38,23 +38,6 @@ def beside(old: Network, new: Network, gaps: bool = True) -> Network:
 
 def _exactly(weight: Floats, first: Node, *others: Node) -> Node:
     return first.then(Affine(weight, np.zeros(len(weight)), exact=True), *others)
-
-
-def _with_relus(network: Network) -> Network:
-    """The same network, with a ReLU before each rounding of a layer to multiples from 0 up, which changes nothing.
-
-    Quantising tools drop such a ReLU, and the other network's would have no partner.
-    """
-    made = {network.nodes[0]: network.nodes[0]}
-    for node in network.nodes[1:]:
-        operands, source = [made[operand] for operand in node.operands], node.operands[0]
-        while isinstance(source.operation, Unchanged):
-            source = source.operands[0]
-        after_layer = isinstance(source.operation, Affine) and source.operation.fan_in > 1
-        if isinstance(node.operation, Quantise) and node.operation.least == 0 and after_layer:
-            operands[0] = operands[0].then(Relu())
-        made[node] = replace(node, operands=tuple(operands))
-    return replace(network, output=made[network.output])
 
 
 def _output_gap(old: Network, new: Network) -> Node | None:
@@ -68,9 +51,12 @@ def _output_gap(old: Network, new: Network) -> Node | None:
 
 
 def _places(network: Network) -> Iterator[tuple[Node, object]]:
-    """Each node that may be paired, and a key that its partner shares: its kind, width and position among those."""
+    """Each node that may be paired, and a key that its partner shares: its kind, width and position among those.
+
+    A ReLU of what a ReLU has already made nonnegative is left out, since only one of the networks may repeat it.
+    """
     seen: Counter[object] = Counter()
-    rectified: set[Node] = set()
+    rectified: set[Node] = set()  # the ReLUs, and their rounded copies
     for node in network.nodes[1:]:
         if not isinstance(step := node.operation, Elementwise):
             continue
@@ -84,10 +70,10 @@ def _places(network: Network) -> Iterator[tuple[Node, object]]:
 
 
 def _kind(step: Elementwise, width: int) -> object:
-    """Equal for two steps only if `Gap` can take them. None for a step that only rounds."""
-    if isinstance(step, Unchanged | Quantise):
+    """Equal for two steps only if `Gap` can take them. None for a step that only rounds, or that no runtime runs."""
+    if isinstance(step, Unchanged | Quantise | Gap | Added | Narrower):
         return None
-    if isinstance(step, Clip):
+    if isinstance(step, Clip):  # a float16 copy has rounded limits, and `Gap` allows for the difference
         with np.errstate(over="ignore"):
             return np.concatenate([np.full(width, end, np.float16) for end in (step.least, step.most)]).tobytes()
     if isinstance(step, Relu | LeakyRelu | Elu):
@@ -100,7 +86,7 @@ class _Sum(NamedTuple):
 
     weights: dict[Node, Floats]
     bias: Floats
-    steps: list[tuple[Node, Affine, Floats]]  # each with the weights on its result
+    steps: list[tuple[Node, Affine, Floats]]  # the affine steps on the way, each with the sum's weights on its result
 
 
 class _Twins:
