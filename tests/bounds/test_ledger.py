@@ -1,7 +1,9 @@
 """What the kernel bounded during a search is not bounded again in that run, and is never taken for anything else."""
 
 import pickle
+from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -10,8 +12,14 @@ import pytest
 from stache_verify import Domain, Factor, check, explain, prove
 from stache_verify.kernel.network import bounds
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.ledger import Ledger
+from stache_verify.kernel.network.operations import Offset
+from stache_verify.kernel.network.operations.gaps import Added
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.runtime.workers import cluster
+from stache_verify.runtime.workers.team import Team
 from tests.bounds.test_hints import Cube
 from tests.worlds import network
 
@@ -68,6 +76,23 @@ def test_a_bound_is_not_recalled_for_another_graph_set_claim_or_hint():
         (cube.sets, claims, {"cases": [[[]]]}),
     ]
     assert [is_known(ledger, *other) for other in others] == [False] * len(others)
+
+
+def test_the_digest_covers_every_number_of_a_step_within_a_step():
+    def digest(most):
+        graph = Network(Node(2000).then(Added(Offset(most))))
+        return Wiring(graph, np.zeros(2000), np.ones((1, 2000)), np.arange(1), ()).digest
+
+    ones = np.ones(2000)
+    assert digest(ones) == digest(ones.copy()) not in (digest(ones + 1e-12), digest(ones + (np.arange(2000) == 1000)))
+
+
+def test_the_bounds_of_a_cluster_are_not_local_even_after_it_is_given_up():
+    remote = SimpleNamespace(name="Ray worker", size=2, is_local=False)
+    with closing(Team(2)) as team, patch.multiple(cluster, is_joined=lambda: True, Cluster=lambda *_: remote):
+        team.worked(100)
+        assert team.wanted() and not team.is_local
+    assert not team.size and not team.is_local
 
 
 def test_a_search_cannot_put_in_a_number_of_its_own():

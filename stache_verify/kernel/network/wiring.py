@@ -1,7 +1,7 @@
 """A network together with its encoding, which must be an affine function from a state's features to the input."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints, States
 from .graph import Network, Node, Unreadable
+from .operations import Operation
 from .twins import beside
 
 
@@ -84,13 +85,22 @@ class Wiring:
         places = {node: place for place, node in enumerate(network.nodes)}
         parts: list[object] = [self.offset, self.matrix, self.linear, self.tabled, network.softmax, network.stretch]
         parts += [*(self.recalled or ()), *self.first_memory]
-        for node in network.nodes[1:]:
-            parts += [type(step := node.operation), [places[operand] for operand in node.operands]]
-            parts += [getattr(step, setting.name) for setting in fields(step)] if step else []
-        for part in parts:
-            if isinstance(part, np.ndarray):
-                digest.update(f"{part.dtype}{part.shape}".encode())
-                digest.update(np.ascontiguousarray(part).data)
-            else:
-                digest.update(f"{part!r};".encode())
+        parts += [(node.operation, [places[operand] for operand in node.operands]) for node in network.nodes[1:]]
+        for piece in _as_bytes(parts):
+            digest.update(piece)
         return digest.digest()
+
+
+def _as_bytes(part: object) -> Iterator[bytes | memoryview]:
+    """All that a value holds. Containers and operations are taken apart, since `repr` would shorten their arrays."""
+    if isinstance(part, np.ndarray):
+        yield f"{part.dtype}{part.shape}".encode()
+        yield np.ascontiguousarray(part).data
+    elif isinstance(part, Operation):
+        yield from _as_bytes([type(part), *(getattr(part, setting.name) for setting in fields(part))])
+    elif isinstance(part, list | tuple):
+        yield f"{len(part)} parts;".encode()
+        for inner in part:
+            yield from _as_bytes(inner)
+    else:
+        yield f"{part!r};".encode()

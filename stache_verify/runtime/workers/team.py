@@ -68,6 +68,7 @@ class Team:
         self.budget = Budget()  # replaced by the run's own, once its clock starts
         self._spent, self._may_start = 0.0, self.was_asked_for or self._helpers > 0
         self._pool: Pool | None = None
+        self.is_local = True  # whether all results come from this machine, even those of workers that have since ended
         self._deaths, self._endings = 0, ExitStack()
         self._shared: WeakKeyDictionary[Job, tuple[str, Any]] = WeakKeyDictionary()
         self._spent_on: WeakKeyDictionary[Job, float] = WeakKeyDictionary()
@@ -82,10 +83,6 @@ class Team:
     def shares(self) -> int:
         """Into how many items to cut a piece of work. With helpers it is fixed, so that no result depends on timing."""
         return self.size or self._helpers + 1
-
-    @property
-    def is_local(self) -> bool:
-        return self._pool is None or self._pool.is_local
 
     def reserve_cores(self) -> None:
         """Keep BLAS to one thread until the task ends. Its other threads would spin on the cores of the helpers."""
@@ -224,6 +221,7 @@ class Team:
             raise
         except Exception as error:
             return self._give_up(error)
+        self.is_local = self._pool.is_local
         if self.was_asked_for:
             log.info(f"The work is spread over {self.size} {self._pool.name}{'s' if self.size > 1 else ''}.")
 
