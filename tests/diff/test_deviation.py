@@ -184,7 +184,22 @@ def test_each_checkpoint_gets_its_verdicts():
     statuses = [[gate.status for gate in stage.gates] for stage in result.evolution]
     assert statuses == [[], ["failed", "failed"], ["passed", "passed"]] and result.passed
     assert re.search(r"policy 2 +FAILED +VIOLATED +FAILED", str(result))
+    assert "For policy 3, every gate is passed. Not passed by 1 earlier policy" in " ".join(str(result).split())
     json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_a_wider_gate_does_not_replace_the_action_tolerance():
+    old, new = pair(2)
+    true = largest(old, new, BETWEEN, STEERED).max()
+    result = diff(old, new, STEERED, over="reals", max_deviation=2 * true, action_tolerance=true / 2)
+    assert (result.status, result.outcome) == ("changed", "passed") and result.estimate.share > 0
+    assert check(result.certificate, (old, new)).outcome[0] == "changed"
+
+
+def test_a_pass_says_if_no_state_of_the_scope_was_found():
+    for when, empty in (("x + y > 0.1 and x + y < 0.1", True), ("x + y > 0.1", False)):
+        result = diff(*pair(2), STEERED, over="reals", when=when, max_deviation=10)
+        assert result.passed and ("may be empty" in " ".join(str(result).split())) == empty
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii,
 from stache_verify.results.readable import percent_at_most
 from stache_verify.results.sentences import precise, state_text, statement
 
-_DECISIONS = {"passed": "Every gate is passed.", "failed": "A gate failed.", "unknown": "A gate is undecided."}
+_DECISIONS = {"passed": "every gate is passed.", "failed": "a gate failed.", "unknown": "a gate is undecided."}
 _NAME_COLUMN = 9
 _BOXES, _MAPS, _DRAWN_STAGES, _DRAWN_CONTROLS = 2, 6, 24, 32
 
@@ -52,7 +52,7 @@ def view(result: Diff) -> Document:
         Section(f"Each policy against {old}", _verdicts(result), certified=False),
         Section("Left out", map(note, result.notes)),
     ]
-    decision, status = _DECISIONS[result.outcome] if result.gates else "", result.status.value
+    decision, status = _decision(result) if result.gates else "", result.status.value
     return Document(
         "Diff",
         result.outcome if result.gates else status,
@@ -72,10 +72,20 @@ def view(result: Diff) -> Document:
     )
 
 
+def _decision(result: Diff) -> str:
+    """What the gates decide. Of several policies only the last counts, so an earlier failure is pointed out."""
+    decision = _DECISIONS[result.outcome]
+    if not (others := sum(outcome_of(stage.gates) != "passed" for stage in result.evolution[1:-1])):
+        return decision.capitalize()
+    earlier = counted(others, "earlier policy", "earlier policies")
+    return f"For {result.policies[-1]}, {decision} Not passed by {earlier}, but only the last decides the outcome."
+
+
 def count_text(result: Diff) -> str:
     """How much changed, in a sentence."""
     if result.over == "reals":
-        return deviation_text(result) + (f" The search stopped: {result.reason}." if result.reason else "")
+        empty = "" if result.deviation_witness else " No state of the scope was found, so it may be empty."
+        return deviation_text(result) + empty + (f" The search stopped: {result.reason}." if result.reason else "")
     if result.status == "same":
         same = "take the same action" if result.action_tolerance is None else "agree within the action tolerance"
         on_grid = result.over in ("valid", "reachable") and any(

@@ -131,20 +131,25 @@ def identical(subject: Subject) -> bool:
     return pinned and old.policy.sha256 == new.policy.sha256 and old.encoder.name == new.encoder.name
 
 
-def over_reals(subject: Subject, when: str | None, limits: Sequence[Fraction] | None) -> Comparison:
-    """Bracket the deviation. `limits` has the most that each may be, for the status "same"."""
+def over_reals(
+    subject: Subject, when: str | None, limits: Sequence[Fraction] | None, gate: Sequence[Fraction] | None = None
+) -> Comparison:
+    """Bracket the deviation. `limits` has the most that each may be, for the status "same".
+
+    The search stops once they are decided or, if a `gate` has limits of its own, once those are.
+    """
     space = subject.space.over_reals()
     for oracle in subject.oracles if space.has_reals else ():
         if oracle.encoder.encode_between(space.floats(np.zeros((1, len(space)), np.int64))) is None:
             raise InputError(f"The {oracle.encoder.name} encoding has only grid states. Leave --over reals out.")
     scope, weights, controls = premise(space, when), _weights(subject), subject.domain.controls
     estimate = None if controls and subject.tolerance is None else estimate_changed(subject, space, scope)
-    extremes = bracket_extremes(subject.oracles, space, scope, weights, limits)
+    extremes = bracket_extremes(subject.oracles, space, scope, weights, gate or limits)
     moves, stated = Moves.of(subject, space, extremes), []
     for place, (extreme, outputs) in enumerate(zip(extremes.found, extremes.outputs, strict=True)):
-        if (
-            outputs is not None
-        ):  # `check` may run on another machine, but the claim must still fail a limit that is passed
+        # `check` may run on a machine that rounds otherwise, so the lower end that is claimed is a little lower.
+        # If the value that was found exceeds its limit, the claimed one still does.
+        if outputs is not None:
             lowered = extreme.at_least - _OTHER_MACHINES * float((np.abs(weights[place]) @ (1 + np.abs(outputs))).max())
             past = math.inf if limits is None else math.nextafter(rounded_down(limits[place]), math.inf)
             extreme = extreme._replace(at_least=max(lowered, past if extreme.at_least >= past else 0.0))

@@ -106,7 +106,8 @@ def diff(
 
     def compare(pair: Subject) -> Comparison:
         if over == "reals":
-            return comparisons.over_reals(pair, when, _most_moves(pair, limits))
+            gate = None if limits.deviation is None else [limits.deviation] * len(forms_of(pair))
+            return comparisons.over_reals(pair, when, pair.tolerance.amounts if pair.tolerance else gate, gate)
         if rows is not None:
             return over_log(pair, premise, rows, rows.stopped, limits.deviation)
         if over == "rollouts":
@@ -216,13 +217,6 @@ def _with_tolerance(series: Subject, given: GivenTolerance, over: str, limits: L
     if given is None and over == "reals":
         return series
     return replace(series, tolerance=ActionTolerance.read(given, controls))
-
-
-def _most_moves(pair: Subject, limits: Limits) -> Sequence[Fraction] | None:
-    """Over the reals, how large each deviation may be for the policies to count as the same."""
-    if limits.deviation is not None:
-        return [limits.deviation] * len(forms_of(pair))
-    return pair.tolerance.amounts if pair.tolerance else None
 
 
 def _with_verdicts(
