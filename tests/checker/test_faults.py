@@ -88,7 +88,7 @@ def test_a_reader_that_gets_a_weight_wrong(monkeypatch, step, over):
     spec, policy = [{"name": "p", "always": "action == 0", "over": over}], load_policy(corner_network(0.1))
     assert prove(policy, domain, spec).status == "violated"
     read, other = type(policy).read, load_policy(corner_network(-1))
-    monkeypatch.setattr(type(policy), "read", lambda _, layout: read(other, layout))
+    monkeypatch.setattr(type(policy), "read", lambda _, *given: read(other, *given))
     with pytest.raises(PolicyError, match="--black-box"):
         prove(policy, domain, spec, cross_check=False)
     skip_confirmation(monkeypatch)

@@ -190,6 +190,55 @@ def test_a_count_of_calls_is_no_memory_unless_it_is_used():
         assert subject_of(module).has_memory == used
 
 
+def with_forward(forward):
+    """A GRU cell and a head. `forward` can call `self.step`."""
+
+    class Custom(nn.Module):
+        def step(self, obs, h):
+            h = self.cell(obs, h)
+            return self.head(h), h
+
+    torch.manual_seed(0)
+    Custom.forward = forward
+    module = Custom()
+    module.cell, module.head = nn.GRUCell(2, 4), nn.Linear(4, 3)
+    module.register_buffer("calls", torch.zeros(1))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("forward", "output"),
+    [
+        (lambda self, obs, state=None: (*self.step(obs, state), obs.sum(1)), 0),
+        (lambda self, obs, state=None: self.step(obs, state)[::-1], 1),
+        (lambda self, obs, state=None, best=True, mask=None: self.step(obs, state), 0),
+        (lambda self, obs, state=None: self.step(obs + 0 * self.calls.add_(1), state), 0),
+    ],
+)
+def test_an_optional_state_is_carried_wherever_it_is_returned(forward, output):
+    module, state, expected = with_forward(forward), None, []
+    for row in ROWS:
+        scores, state = module.step(torch.from_numpy(row[None]), state)
+        expected.append(scores[0].tolist())
+    np.testing.assert_allclose(along(subject_of(module, output=output).oracle.policy, ROWS), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, obs, *, state=None: self.step(obs, state),
+        lambda self, obs, best=True, state=None: self.step(obs, state),
+        lambda self, obs, mask=None, state=None: self.step(obs, state),
+        lambda self, obs, state=None: ((found := self.step(obs, state and state["h"]))[0], {"h": found[1]}),
+        lambda self, obs, past=None: self.step(obs, torch.ones(len(obs), 4) if past is None else past),
+        lambda self, obs, h=None, c=None: (*self.step(obs + (1 if c is None else c), h), obs),
+    ],
+)
+def test_a_state_that_cannot_be_passed_back_is_never_left_out(forward):
+    with pytest.raises(PolicyError, match="cannot be carried"):
+        subject_of(with_forward(forward), output=0)
+
+
 def test_memory_that_cannot_be_carried_is_refused():
     class LearntStart(Packed):
         def forward(self, obs, state=None):
@@ -210,7 +259,7 @@ def test_memory_that_cannot_be_carried_is_refused():
 
     with pytest.raises(PolicyError, match="register_buffer"):
         subject_of(Unset())
-    with pytest.raises(PolicyError, match="otherwise with None than with zeros"):
+    with pytest.raises(PolicyError, match="cannot be carried"):
         subject_of(LearntStart())
     module = Seldom(Passed("rnn"))
     module.alarm = torch.zeros(1)

@@ -5,6 +5,7 @@ A module declares neither, so both are found by calling a copy of it.
 
 import copy
 import inspect
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Slot
 from stache_verify.policies.formats.pytorch.outputs import OutputError, chosen_output, named_outputs
 from stache_verify.policies.formats.pytorch.scripts import attribute_names, parameters_of
 
-_STATE_NAMES = re.compile(r"\A(h|c|hx|cx|hc|h0|h_in|carry)\Z|hidden|state|memory")
+_STATE_NAMES = re.compile(r"(\A|_)(h|c|hxs?|cx|hc|mem|carry)\d*(_|\Z)|hidden|state|memory|rnn|lstm|gru")
 _POISONS = (float("nan"), 1, 2**24, -(2**24))  # values put in a buffer, to see whether the output depends on it
 
 
@@ -59,7 +60,9 @@ def find_memory(
     with torch.no_grad():
         slots, states, packed = _state_arguments(module, probes[-1], choice, given)
         arguments, paths = len(slots), _tensor_paths(module)
-        kept = _kept_tensors(module, paths, [(probe, *_grouped(states, packed)) for probe in probes])
+        calls = [(probe, *_grouped(states, packed)) for probe in probes]
+        _refuse_other_state(module, calls[-1], choice)
+        kept = _kept_tensors(module, paths, calls, even_if_unused=bool(slots))
     slots += [_slot(path, path, _get(module, path)) for path in kept]
     if not slots:
         return None
@@ -74,8 +77,8 @@ def _state_arguments(
     """The slots, their first values, and whether they are packed: from the first guess with which the module runs."""
     parameters = parameters_of(module)[1:]
     required = sum(default is inspect.Parameter.empty for _, default in parameters)
-    names = [name for name, default in parameters if default is None or default is inspect.Parameter.empty]
-    if not names or names != [name for name, _ in parameters[: len(names)]]:
+    names = [name for name, _ in itertools.takewhile(lambda parameter: _may_be_state(parameter[1]), parameters)]
+    if not names:
         return [], [], False
     spare, chosen = copy.deepcopy(module), None if choice is None else str(choice)
     bare = _called(spare, (probe, *[None] * required))
@@ -91,11 +94,43 @@ def _state_arguments(
     return [], [], False
 
 
+def _may_be_state(default: Any) -> bool:
+    return default is None or default is inspect.Parameter.empty
+
+
+def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | int | None) -> None:
+    """Refuse a module that takes back a state which this call leaves out. That state would start anew at every step.
+
+    Such an argument is known by its name, or by the module's recurrent layers if the call passes no state at all.
+    """
+    recurrent = len(call) == 1 and any("weight_hh" in name for name, _ in module.named_parameters())
+    nones = {name: None for name, default in parameters_of(module)[len(call) :] if _may_be_state(default)}
+    if not (names := [name for name in nones if recurrent or _STATE_NAMES.search(name)]):
+        return
+    spare = copy.deepcopy(module)
+    try:
+        results = [copy.deepcopy(spare(*copy.deepcopy(call), **nones)) for _ in range(2)]
+    except Exception:  # the user's code. It needs its state, or takes the observation in another way
+        return
+    bare, again = map(_leaves, results)
+    steady = {name: tensor for name, tensor in bare.items() if _same({name: tensor}, again)}  # not drawn at random
+    outputs = enumerate(named_outputs(results[0]).items())
+    others = [value for place, (name, value) in outputs if str(choice or 0) not in (name, str(place))]
+    for name, state in itertools.product(names, [*others, tuple(others)] if others else []):
+        if (fed := _called(spare, call, nones | {name: state})) is not None and not _same(steady, fed):
+            raise OutputError(
+                f"The module's argument {name} is memory, but in a form that cannot be carried. Take it right after "
+                "the observation, as a tensor or a tuple of tensors, with zeros at an episode's start. Or keep it in "
+                "buffers (register_buffer) that hold its first values."
+            )
+
+
 def _guesses(module: nn.Module, bare: dict[str, Any] | None, count: int) -> Iterator[list[torch.Tensor]]:
-    """Zeros that may be the states: like its last outputs, like the states of its layers, or as wide as a weight."""
+    """Zeros that may be the states: like adjacent outputs, like its layers' states, or as wide as a weight."""
     if bare is not None:
         outputs = [torch.zeros_like(value) for value in bare.values()]
-        yield from (outputs[start:] for start in range(1, len(outputs)))
+        spans = ((start, end) for end in range(len(outputs), 0, -1) for start in range(end))
+        yield from (outputs[start:end] for start, end in spans if end - start < len(outputs))
         return
     weights = {name: value for name, value in module.named_parameters() if value.ndim == 2}
     zeros = next(iter(weights.values()), torch.zeros(1)).new_zeros
@@ -120,16 +155,10 @@ def _feeds_back(
     bare, at_zero, at_one = (_called(copy.deepcopy(module), call) or {} for call in calls)
     if not at_one or _same({output: at_zero[output] for output in pairs.values()}, at_one):
         return False
-    as_zeros = _same(dict(zip(at_zero, bare.values(), strict=False)), at_zero, tolerance=1e-5)
-    if not as_zeros and _STATE_NAMES.search(name := next(iter(inputs))):
-        raise OutputError(
-            f"The module's argument {name} looks like memory, but it acts otherwise with None than with zeros, where "
-            "memory starts. If it starts at other values, keep it in a buffer (register_buffer) that holds those."
-        )
-    return as_zeros
+    return _same(dict(zip(at_zero, bare.values(), strict=False)), at_zero, tolerance=1e-5)
 
 
-def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]]) -> list[str]:
+def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]], even_if_unused: bool) -> list[str]:
     """The tensors that the calls change, if what they held before can affect an output. A count of calls does not."""
     spare = copy.deepcopy(module) if paths else module
     marks = _marks(spare, paths)
@@ -141,12 +170,15 @@ def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ..
         return _called(spare, call) or {}
 
     trials = ((call, poison) for call in calls if changed for poison in _POISONS)
-    return changed if any(not _same(outputs(call, 0), outputs(call, poison)) for call, poison in trials) else []
+    used = even_if_unused or any(not _same(outputs(call, 0), outputs(call, poison)) for call, poison in trials)
+    return changed if used else []
 
 
-def _called(module: nn.Module, arguments: tuple[Any, ...]) -> dict[str, Any] | None:
+def _called(
+    module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None
+) -> dict[str, Any] | None:
     try:
-        return copy.deepcopy(_leaves(module(*copy.deepcopy(arguments))))
+        return copy.deepcopy(_leaves(module(*copy.deepcopy(arguments), **copy.deepcopy(keywords or {}))))
     except Exception:  # the user's code, on arguments that are only guesses
         return None
 

@@ -25,12 +25,12 @@ def script_text(module: nn.Module) -> str:
 
 
 def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
-    """The name and the default of each positional parameter of `forward`."""
+    """The name and the default of each named parameter of `forward`."""
     if isinstance(module.forward, ScriptMethod):
         declared = module.forward.schema.arguments[1:]
         return [(a.name, a.default_value if a.has_default_value() else inspect.Parameter.empty) for a in declared]
     parameters = () if inspect.isbuiltin(module.forward) else inspect.signature(module.forward).parameters.values()
-    return [(p.name, p.default) for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [(p.name, p.default) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 def attribute_names(module: nn.Module) -> list[str]:
