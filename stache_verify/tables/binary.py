@@ -31,6 +31,7 @@ class TablePart:
     episode: int | str | None = None
     name: str = ""  # of its file or its group, where the log has several
     rows: int = 0  # of a Parquet or an Arrow table
+    doubt: str | None = None  # why an episode may lack its first steps, with a remedy
 
 
 class BinaryLog:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,10 @@ from stache_verify.tables.column import Column, is_empty
 from stache_verify.tables.log_layout import Block
 
 Episode = int | str | None  # an episode's name or number in the log
+
+# Headings of columns that we do not read, but that show where episodes start or that several are interleaved.
+_STARTS = re.compile(r"episode_?starts?|is_?first|reset", re.IGNORECASE)
+_ENVIRONMENTS = re.compile(r"env(_?(id|index|idx))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Episodes:
 
 
 class EpisodeReader:
-    """Collects a log's episode, step and end columns. They only locate rows, so unreadable ones are ignored."""
+    """Collects a log's episode, step and end columns. One that cannot be read is ignored, and `doubt` may say so."""
 
     def __init__(self) -> None:
         self._names: dict[Episode, int] = {}
@@ -57,13 +62,18 @@ class EpisodeReader:
         self._steps: list[Floats] = []
         self._ends: list[Mask] = []
         self._marked = False
+        self._block: Block | None = None  # the last one
+        self._unread_end: str | None = None
 
     def add(self, block: Block) -> None:
         blank = np.broadcast_to(np.nan, len(block.state[0].lines))
         self._marked |= bool(block.episode or block.step or block.ends)
         self._numbers.append(blank if block.episode is None else block.episode.each(self._number))
         self._steps.append(blank if block.step is None else _numbers(block.step, blank))
-        self._ends.append(np.any([_numbers(column, blank) > 0 for column in block.ends] or [blank > 0], axis=0))
+        flags = {column.name: _numbers(column, blank) for column in block.ends}
+        self._ends.append(np.any([own > 0 for own in flags.values()] or [blank > 0], axis=0))
+        self._unread_end = next((name for name, own in flags.items() if own is blank), self._unread_end)
+        self._block = block
 
     def finished(self) -> Episodes | None:
         if not self._marked:
@@ -82,6 +92,26 @@ class EpisodeReader:
             numbers, names = np.nan_to_num(numbers, nan=len(names)), (*names, None)
         numbers = numbers.astype(np.int64)
         return Episodes(numbers, names, steps.astype(np.int64) if counted else positions(numbers), ends)
+
+    def doubt(self, episodes: Episodes | None) -> str | None:
+        """Why the `finished` episodes may not be the true ones, with a remedy. That matters to a policy with memory."""
+        if (block := self._block) is None or block.doubt:
+            return block and block.doubt
+        steps = np.concatenate(self._steps)
+        numbers = np.zeros(len(steps)) if episodes is None else episodes.numbers
+        counted = episodes is not None and np.array_equal(steps, episodes.steps)
+        if block.step is not None and not counted and not np.isnan(steps).all():  # such as times in seconds
+            order = np.argsort(numbers, kind="stable")
+            if not (np.diff(steps[order]) > 0)[np.diff(numbers[order]) == 0].all():
+                return f"its column `{block.step.name}` has gaps, or does not rise along each episode. Correct it"
+        if self._names or (counted and (np.diff(steps) < 0).any()):
+            return None
+        if self._unread_end is not None:
+            return f"its column `{self._unread_end}` cannot be read. Write true or false there, or 1 or 0"
+        for name in block.ignored:
+            if (_STARTS.fullmatch(name) and not numbers.any()) or (_ENVIRONMENTS.fullmatch(name) and not counted):
+                return f"its column `{name}` is not read. Number the episodes in a column `episode`"
+        return None
 
     def _number(self, cell: Any) -> float:
         text = str(cell).strip()
@@ -108,7 +138,10 @@ def positions(episodes: Ints) -> Ints:
 
 
 def _numbers(column: Column, blank: Floats) -> Floats:
-    try:
+    """NaN for an empty cell. `blank` if some other cell is no number."""
+    with suppress(InputError):
         return column.numbers(column.name)
+    try:
+        return column.each(lambda cell: np.nan if is_empty(cell) else column.number(cell, column.name))
     except InputError:
         return blank

@@ -224,7 +224,7 @@ def _from_parts(parts: Iterable[TablePart], wanted: Wanted, label: str) -> Block
         for start in range(0, len(lines), _ROWS):
             rows = slice(start, start + _ROWS)
             columns = {i: Column(str(part.header[i]), c[rows], lines[rows], f"{label}, row") for i, c in cells.items()}
-            block = layout.block(columns.__getitem__, wanted)
+            block = replace(layout.block(columns.__getitem__, wanted), doubt=part.doubt)
             if part.episode is not None:
                 block = replace(block, episode=replace(block.state[0], cells=np.full(len(lines[rows]), part.episode)))
             yield block

@@ -53,6 +53,7 @@ class Block:
     step: Column | None
     ends: list[Column]  # true in the last row of an episode
     ignored: tuple[str, ...]
+    doubt: str | None = None  # as in `TablePart`
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Log:
     unit: str = "line"  # what `lines` counts
     ignored: tuple[str, ...] = ()  # the headings of the columns that were not used
     stopped: str | None = None  # why only the first rows were read
+    doubt: str | None = None  # why its episodes may not be the true ones, with a remedy
 
     def place(self, row: int) -> Place:
         episode, step = (None, None) if self.episodes is None else self.episodes.of(row)
@@ -58,6 +59,8 @@ class Log:
 
     def whole_episodes(self) -> list[Ints]:
         """Each episode's rows in the order of its steps, to replay a policy's memory along. None may be missing."""
+        if self.doubt is not None:
+            raise InputError(f"{self.label} does not show the policy's memory in each row, since {self.doubt}.")
         if (episodes := self.episodes) is None or None in episodes.names:
             raise InputError(
                 f"{self.label} does not tell which episode each row is of, and the policy's memory starts anew with "
@@ -66,11 +69,16 @@ class Log:
             )
         order = np.lexsort((episodes.steps, episodes.numbers))
         steps, first = episodes.steps[order], np.diff(episodes.numbers[order], prepend=-1) != 0
-        follows = np.diff(steps, prepend=steps[:1]) == 1  # a count that runs on through all episodes is fine too
+        follows = np.diff(steps, prepend=steps[:1]) == 1
+        # Either one count runs on through all episodes, or all start at the same step, which is 0 or 1.
+        starts = steps == steps.min(initial=1).clip(0)
+        starts[1:] |= follows[1:].all()
+        # After its end, an episode may have one more row: its final observation.
+        ended = np.roll(episodes.ends[order], 1) & ~np.roll(first, -1) if episodes.ends is not None else False
         faults = {
-            "the steps before it are missing": first & ~follows & ~np.isin(steps, (0, 1)),
+            "the steps before it are missing": first & ~starts,
             "it is not the step after the episode's previous row": ~first & ~follows,
-            "its episode had ended": ~first & (False if episodes.ends is None else np.roll(episodes.ends[order], 1)),
+            "its episode had ended": ~first & ended,
         }
         for fault, rows in faults.items():
             if rows.any():
@@ -132,10 +140,11 @@ def read_log(
         lines=np.concatenate(lines),
         label=label,
         controls=logged if real and not np.isnan(logged).all() else None,
-        episodes=episodes.finished(),
+        episodes=(found := episodes.finished()),
         unit=block.state[0].place.rpartition(" ")[2],
         ignored=block.ignored,
         stopped=stopped,
+        doubt=episodes.doubt(found),
     )
 
 

@@ -19,6 +19,8 @@ _FIELDS = {"observations", "actions", "action_space", "pos", "full", "buffer_siz
 
 Fields = Mapping[str, Any]  # a buffer's attributes
 
+_STARTS_LATE = "the buffer's oldest episode may lack its first steps. Log whole episodes, or use --over rollouts"
+
 
 def is_buffer(fields: Any) -> TypeGuard[Fields]:
     return isinstance(fields, dict) and fields.keys() >= _FIELDS
@@ -35,13 +37,14 @@ def saved_buffer(data: bytes) -> Fields | None:
 
 def buffer_part(binary: BinaryLog, fields: Fields) -> TablePart:
     try:
-        columns = _Buffer(binary, fields).columns()
+        buffer = _Buffer(binary, fields)
+        columns, doubt = buffer.columns(), None if buffer.starts_whole() else _STARTS_LATE
     except InputError:
         raise
     except (*safe_pickle.MALFORMED, ZeroDivisionError):
         raise InputError(f"{binary.label} is a damaged SB3 buffer, or one of an unknown kind. Save it again.") from None
     header = tuple(columns)
-    return TablePart(header, lambda place: columns[header[place]])
+    return TablePart(header, lambda place: columns[header[place]], doubt=doubt)
 
 
 class _Buffer:
@@ -64,6 +67,12 @@ class _Buffer:
         return {
             name: array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]) for name, array in columns.items()
         }
+
+    def starts_whole(self) -> bool:
+        """Whether each environment's oldest step begins an episode. A full replay buffer may have overwritten that."""
+        if self.is_rollout:
+            return bool(self._filled(self.fields["episode_starts"], False)[:, :1].all())
+        return not self.fields["full"]
 
     def _filled(self, saved: Any, may_be_flattened: bool = True) -> Array:
         """(environments, steps, ...), with only the steps that were recorded."""

@@ -1,5 +1,6 @@
 """One decision after a history, episodes, and the questions that memory rules out."""
 
+import contextlib
 import copy
 import itertools
 
@@ -121,6 +122,15 @@ def test_what_memory_rules_out_is_refused_with_a_remedy(path, name):
         ({"step": [0, 0, 1, 1]}, "not the step after"),
         ({"episode": [0, 0, 1, 1], "step": [0, 1, 7, 8]}, "row 3.*missing"),
         ({"episode": [0, 0, 0, 0], "done": [0, 1, 0, 0]}, "row 3.*had ended"),
+        ({"episode": [0, 0, 0, 0], "done": [0, 0, 1, None]}, [[0, 1, 2, 3]]),
+        ({"episode": [0, 0, 1, 1], "step": [0, 1, 1, 2]}, "row 3.*missing"),
+        ({"episode": [0, 0, 1, 1], "step": [0, "", 0, 1]}, "`step` has gaps"),
+        ({"episode": [0, 0, 1, 1], "t": [0, 0.1, 0, 0.1]}, [[0, 1], [2, 3]]),
+        ({"episode": [0, 0, 1, 1], "t": [0, 0.1, 0.1, 0]}, "`t` .* does not rise"),
+        ({"step": [0, 1, 2, 3], "done": ["", 1, "", 1]}, [[0, 1], [2, 3]]),
+        ({"step": [0, 1, 2, 3], "done": ["no", "yes", "no", "yes"]}, "`done` cannot be read"),
+        ({"step": [0, 1, 2, 3], "episode_start": [1, 0, 1, 0]}, "`episode_start` is not read"),
+        ({"env_id": [0, 1, 0, 1], "done": [0, 0, 1, 1]}, "`env_id` is not read"),
     ],
 )
 def test_episodes_are_told_apart_or_refused(columns, found):
@@ -130,6 +140,18 @@ def test_episodes_are_told_apart_or_refused(columns, found):
             log.whole_episodes()
     else:
         assert [rows.tolist() for rows in log.whole_episodes()] == found
+
+
+@pytest.mark.parametrize("steps", [2, 5])
+def test_a_replay_buffer_that_overwrote_its_first_steps_is_refused(steps):
+    from gymnasium import spaces
+    from stable_baselines3.common.buffers import ReplayBuffer
+
+    buffer, zeros = ReplayBuffer(3, spaces.Box(-2, 2, (2,)), spaces.Discrete(3), "cpu"), np.zeros((1, 2))
+    for _ in range(steps):
+        buffer.add(zeros, zeros, zeros[:, 0], zeros[:, 0], zeros[:, 0], [{}])
+    with pytest.raises(InputError, match="lack its first steps") if steps > 3 else contextlib.nullcontext():
+        assert len(read_log(buffer, CHOICE.space).whole_episodes()[0]) == steps
 
 
 def test_simulate_starts_each_episode_afresh(path):

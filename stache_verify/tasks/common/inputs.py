@@ -180,10 +180,10 @@ def _after(subject: Subject, history: Any) -> Subject:
     if not subject.has_memory:
         raise InputError("--history is for a policy with memory, and this one has none. Leave it out.")
     rows = read_states(history, subject.domain, with_actions=False)
-    if rows.episodes is None:
+    if rows.episodes is None and rows.doubt is None:
         return after_history(subject, rows.values)
     episode, *others = rows.whole_episodes()
-    if others or (rows.episodes.ends is not None and rows.episodes.ends.any()):
+    if others or np.any(rows.episodes and rows.episodes.ends):
         found = f"{len(others) + 1:,} episodes" if others else "an episode that has ended"
         raise InputError(f"{rows.label} holds {found}. Give --history only the rows of this episode before the state.")
     return after_history(subject, rows.values[episode])
