@@ -79,7 +79,8 @@ class Origins:
 
     log: Log
     first: Ints  # for each state, the first row that is at it
-    mismatched: Ints  # all the rows whose logged action is not the policy's
+    mismatched: Ints  # the rows in the domain whose logged action is not the policy's
+    mismatched_states: Ints  # for each of those, the place of its state in the audit's table
 
 
 @dataclass(frozen=True)

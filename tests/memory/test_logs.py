@@ -47,13 +47,23 @@ def test_each_rows_radius_is_that_after_its_history(path):
     assert result.log_mismatches == 0 and result.radius_histogram == {r: radii.count(r) for r in radii}
 
 
+def test_an_audit_on_the_grid_speaks_only_of_the_users_factors(path, tmp_path):
+    actions = MODULE.along([[1, 1]] * 3).argmax(axis=1)
+    log = {"step": [0, 1, 2], "x": [1] * 3, "y": [1] * 3, "action": np.add(actions, [0, 0, 1]) % 3}
+    result = audit(path, CHOICE, states=log)
+    result.save_report(tmp_path / "audit.html")
+    frame = result.to_frame().sort_values("line")
+    assert list(frame["mismatched_lines"]) == ["", "", "3"] and list(frame["x"]) == [1] * 3
+    assert "log_row" not in f"{result.to_dict()} {list(frame)} {(tmp_path / 'audit.html').read_text()}"
+
+
 def test_searches_give_each_row_the_radius_of_its_own_explanation(path, monkeypatch):
     monkeypatch.setattr("stache_verify.runtime.limits.AUDITED_PRODUCT", 1000)
     fine = Domain([Factor.numerical(name, -2, 2, step=0.005) for name in "xy"], actions=3)
     log = {name: column[:3] for name, column in COLUMNS.items()}
     found = audit(path, fine, states=log, figures=False)
     assert found.method == "search" and found.status == "proved"
-    for radius, (past, row) in zip(found.to_frame().sort_values("log_row")["radius"], ROWS, strict=False):
+    for radius, (past, row) in zip(found.to_frame().sort_values("line")["radius"], ROWS, strict=False):
         history = dict(zip("xy", past.T, strict=True)) if len(past) else "none"
         assert radius == explain(path, fine, row, history=history, cross_check=False, **QUICK).radius
 

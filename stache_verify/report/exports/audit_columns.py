@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Array, Ints, locate
+from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.kernel.heads import head_actions
 from stache_verify.report.exports.cells import cells, rounded
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
@@ -124,8 +124,7 @@ def _mismatched_lines(result: Audit) -> dict[int, list[str]]:
     """The log's lines whose action is not the policy's, keyed by the table row of their state."""
     table, found = result.context.table, defaultdict(list)
     if (origins := table.origins) is not None:
-        wrong = origins.mismatched[~origins.log.outside[origins.mismatched]]
-        rows = locate(table.ranks, result.context.domain.space.rank(origins.log.states[wrong]))[0]
-        for row, line in zip(rows.tolist(), origins.log.lines[wrong].tolist(), strict=True):
+        lines = origins.log.lines[origins.mismatched]
+        for row, line in zip(origins.mismatched_states.tolist(), lines.tolist(), strict=True):
             found[row].append(str(line))
     return found

@@ -5,33 +5,50 @@ from typing import Any
 
 from stache_verify.claims.numbered_rows import NumberedRows, replay_assumption
 from stache_verify.claims.subject import Subject
-from stache_verify.results.audit import Audit
+from stache_verify.results.audit import Audit, AuditContext, BrittleState
 from stache_verify.results.sensor_audit import SensorAudit
 
 
 def grid_audit_of(subject: Subject, rows: NumberedRows, found: Audit) -> Audit:
-    """Its states keep the row's number, since two rows with the same readings may have different radii."""
+    """Each row stays an entry of its own, since two rows with the same readings may have different radii."""
+
+    def own(worst: BrittleState) -> BrittleState:
+        flip = _unnumbered(subject, worst.counterfactual)
+        return replace(_unnumbered(subject, worst), counterfactual=replace(flip, codes=flip.codes[:-1]))
+
     number = rows.subject.space.names[-1]
     return replace(
         found,
+        brittle=tuple(replace(region, worst=tuple(map(own, region.worst))) for region in found.brittle),
+        mismatches=tuple(_unnumbered(subject, row) for row in found.mismatches),
         factors=tuple(factor for factor in found.factors if factor.factor != number),
-        freeze=tuple(name for name in found.freeze if name != number),
         assumptions=_assumptions(subject, rows, found, grid=True),
+        context=_grid_context(subject, rows, found.context),
     )
 
 
 def sensor_audit_of(subject: Subject, rows: NumberedRows, found: SensorAudit) -> SensorAudit:
-    def own(state: dict[str, Any]) -> dict[str, Any]:
-        return {name: state[name] for name in subject.space.names}
-
     log = replace(rows.log, values=rows.log.values[:, :-1], states=rows.log.states[:, :-1])
     return replace(
         found,
-        findings=tuple(replace(run, state=own(run.state), seen=own(run.seen)) for run in found.findings),
-        mismatches=tuple(replace(row, state=own(row.state)) for row in found.mismatches),
+        findings=tuple(_unnumbered(subject, _unnumbered(subject, run), "seen") for run in found.findings),
+        mismatches=tuple(_unnumbered(subject, row) for row in found.mismatches),
         assumptions=_assumptions(subject, rows, found, grid=False),
         context=replace(found.context, domain=subject.domain, table=replace(found.context.table, log=log)),
     )
+
+
+def _unnumbered(subject: Subject, finding: Any, field: str = "state") -> Any:
+    """The finding without the row's number in this field, which holds a state."""
+    return replace(finding, **{field: {name: getattr(finding, field)[name] for name in subject.space.names}})
+
+
+def _grid_context(subject: Subject, rows: NumberedRows, context: AuditContext) -> AuditContext:
+    """The slices show the policy with the memory of the riskiest row. A map would mix the radii of several rows."""
+    ranks = subject.space.rank(rows.subject.space.unrank(context.table.ranks)[:, :-1])
+    slices = (replace(own, seed=own.seed[:-1]) for own in context.slices if len(subject.space) not in own.columns)
+    table = replace(context.table, ranks=ranks)
+    return replace(context, domain=subject.domain, table=table, action_map=None, slices=tuple(slices))
 
 
 def _assumptions(subject: Subject, rows: NumberedRows, found: Audit | SensorAudit, grid: bool) -> tuple[str, ...]:

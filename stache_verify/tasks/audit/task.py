@@ -179,7 +179,7 @@ def _audit_rows(
         log.warning("The answers of a policy with memory depend on the log, and are not kept in a checkpoint.")
     numbered = NumberedRows.of(subject, rows)
     scope = _scope_of_rows(numbered.subject, numbered.log, played)
-    return grid_audit_of(subject, numbered, _audit(numbered.subject, scope, (*frozen, len(subject.space)), figures))
+    return grid_audit_of(subject, numbered, _audit(numbered.subject, scope, frozen, figures, len(subject.space)))
 
 
 def _scope_of_rows(subject: Subject, rows: Log, played: scopes.Rollouts | None) -> _Scope:
@@ -212,10 +212,11 @@ def _rows(
     return rows, played
 
 
-def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bool) -> Audit:
+def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bool, *unlisted: int) -> Audit:
+    """The `unlisted` factors are held like the `frozen` ones, but the result does not name them."""
     rows = scope.rows
     compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
-    atlas, count, method, stopped = _atlas(subject, scope, frozen)
+    atlas, count, method, stopped = _atlas(subject, scope, (*frozen, *unlisted))
     visits, visits_from = _visits(subject, scope, atlas.ranks)
     ranking = rank(subject, atlas, visits, None if rows is None else _origins(subject, rows, compared))
     histogram, reason = _histogram(atlas.radii), scope.stopped or stopped or compared.reason
@@ -262,8 +263,9 @@ def _held(subject: Subject, frozen: tuple[int, ...]) -> list[str]:
 
 def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
     inside = np.flatnonzero(~rows.outside)
-    first = np.unique(subject.space.rank(rows.states)[inside], return_index=True)[1]
-    return Origins(rows, inside[first], compared.mismatched)
+    _, first, states = np.unique(subject.space.rank(rows.states)[inside], return_index=True, return_inverse=True)
+    wrong = np.isin(inside, compared.mismatched)
+    return Origins(rows, inside[first], inside[wrong], states[wrong])
 
 
 def _context(subject: Subject, table: AuditTable, figures: bool, met: bool) -> AuditContext:
