@@ -84,7 +84,7 @@ def audit_sensors(
     controls = subject.domain.controls.names if subject.domain.controls else ()
     moved = controls or (() if np.isnan(judge.flips.outputs).all() else (SCORES,))
     with subject.budget.overtime():
-        proved = table.proved.max(axis=0, initial=0 if len(log.lines) else np.inf)
+        proved = table.proved.max(axis=0, initial=np.inf if unread else 0)  # a row that was not read has no bound
         deviation = Deviation.among(judge.flips.replayed(), proved, controls) if moved else None
         findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in runs[:LISTED_RUNS])
     cost_from = "controls" if controls else subject.oracle.policy.score_kind
