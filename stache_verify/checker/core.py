@@ -158,18 +158,23 @@ def _require_declared_encoding(domain: Domain, policy: Policy, name: str) -> Non
         require(not fits, f"it is about the {name} encoding, not the domain's own (if you mean it, --encoding {name})")
 
 
+def require_spec(claim: Json, spec: Sequence[Property] | None, subject: Subject) -> None:
+    if spec is not None:
+        require("spec" in claim, "it is not about properties")
+        described = [prop.spelled_out(subject.space).describe() for prop in spec]
+        require_same(claim["spec"], described, "compared with --spec, claim.spec")
+
+
 def check_certificate(
     source: files.PathLike | Json, policies: Sequence[Policy], domain: Domain | None, spec: Any, budget: Budget
 ) -> Check:
-    """`spec`, if given, describes the properties that the certificate must be about."""
+    """`spec`, if given, lists the properties that the certificate must be about."""
     claim = kind = None
     try:
         certificate = read_certificate(source)
         claim, kind = certificate["claim"], certificate["kind"]
         subject = subject_of(certificate, policies, domain, budget)
-        if spec is not None:
-            require("spec" in claim, "it is not about properties")
-            require_same(claim["spec"], spec, "compared with --spec, claim.spec")
+        require_spec(claim, spec, subject)
         with untrusted():
             subject = with_stated_tolerance(subject, certificate)
             props = _within_limits(subject, kind, claim)

@@ -21,6 +21,7 @@ from stache_verify.runtime.table_forms import Key, TableForm, name_in_quotes, on
 from stache_verify.space.actions import Actions
 from stache_verify.space.numbers import exact, exact_text
 from stache_verify.space.space import Space
+from stache_verify.space.tolerances import by_place, is_pattern, sensor_amount
 
 SCOPES = ("valid", "reachable", "reals")
 EDGE_ASSUMPTION = (
@@ -52,6 +53,14 @@ class Property:
             "tolerance": {name: exact_text(amount) for name, amount in self.tolerance.items()},
         }
 
+    def spelled_out(self, space: Space) -> "Property":
+        """With the factors' names in place of any patterns in `tolerance`. A certificate states only names."""
+        if not any(map(is_pattern, self.tolerance)):
+            return self
+        with self._naming():
+            amounts = by_place(self.tolerance.items(), space.names, "`tolerance`", "factor")
+        return replace(self, tolerance=dict(sorted((space.names[i], amount) for i, amount in amounts.items())))
+
     def condition(self, space: Space, action: Actions) -> Condition:
         """What must hold: always, or eventually."""
         key = "always" if self.eventually is None else "eventually"
@@ -77,9 +86,7 @@ class Property:
 
     def tolerance_in(self, space: Space) -> dict[int, Fraction]:
         """The tolerance of each factor that is not frozen, by column."""
-        amounts = {space.column(name): amount for name, amount in self.tolerance.items()}
-        if len(amounts) < len(self.tolerance):
-            raise InputError("`tolerance` names a factor twice. Give each once.")
+        amounts = by_place(self.tolerance.items(), space.names, "`tolerance`", "factor")
         frozen = {space.column(name) for name in self.freeze}
         return {column: amount for column, amount in amounts.items() if column not in frozen}
 
@@ -297,10 +304,8 @@ def _names(value: Any, key: str) -> tuple[str, ...]:
 def _amounts(value: Any, key: str) -> dict[str, Fraction]:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         raise InputError(f"`{key}` is not a table of factors. Write one such as {key} = {{ angle = 0.01, x = 0.1 }}.")
-    amounts = {name: exact(value[name], f"The tolerance of {name}") for name in sorted(value)}
-    if negative := [name for name, amount in amounts.items() if amount < 0]:
-        raise InputError(f"The tolerance of {negative[0]} is negative. Give how far the sensor may be off, either way.")
-    return amounts
+    in_order = value if any(map(is_pattern, value)) else sorted(value)  # a later pattern overrides an earlier entry
+    return {name: sensor_amount(name, value[name]) for name in in_order}
 
 
 _PROPERTY = TableForm(

@@ -10,10 +10,10 @@ import numpy as np
 from stache_verify.kernel.arrays import Ints
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.kernel.tolerance import UNMOVED, control_moves, move_names
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError
 from stache_verify.space.actions import Answer, Controls
 from stache_verify.space.numbers import exact, exact_text
-from stache_verify.space.tolerances import matching, named_amounts
+from stache_verify.space.tolerances import by_place, named_amounts
 
 GivenTolerance = str | float | Mapping[str, Any] | None
 
@@ -80,17 +80,8 @@ class ActionTolerance:
 
 def _by_name(given: Any, controls: Controls) -> Mapping[str, Any]:
     if isinstance(given, str) and "=" in given:
-        pairs = [(name.strip(), amount) for name, amount in named_amounts(given)]
-    elif isinstance(given, Mapping):
-        pairs = list(given.items())
+        pairs = named_amounts(given)
     else:
-        return dict.fromkeys(controls.names, given)
-    named: dict[str, Any] = {}
-    for name, amount in pairs:
-        matched = [controls.names[i] for i in matching(name, controls.names, "--action-tolerance")]
-        if not matched and name not in controls.names:
-            raise InputError(f"--action-tolerance names {name!r:.80}, no control. {choices(str(name), controls.names)}")
-        named |= dict.fromkeys(matched or [name], amount)
-    if len(dict(pairs)) < len(pairs):
-        raise InputError("--action-tolerance names a control twice. Give each once.")
-    return named
+        pairs = list(given.items()) if isinstance(given, Mapping) else [(name, given) for name in controls.names]
+    amounts = by_place(pairs, controls.names, "--action-tolerance", "control")
+    return {controls.names[place]: amount for place, amount in amounts.items()}

@@ -1,9 +1,9 @@
 """`--tolerance`: how far each sensor may be off, in its own units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from stache_verify.kernel.sensors import Sensors, reach_of
 from stache_verify.runtime.errors import InputError, choices
@@ -14,20 +14,39 @@ from stache_verify.space.space import Space
 TypedTolerance = str | Mapping[str, Any]
 FROM_DOMAIN, NO_TOLERANCE = "domain", "none"  # words that --tolerance takes in place of amounts
 
+T = TypeVar("T")
+
 
 def named_amounts(text: str) -> list[tuple[str, str]]:
     """The pairs in text such as `angle=0.01,x=0.1`, as typed. A part without `=` is a name with an empty amount."""
-    return [part.partition("=")[::2] for part in text.strip("{}[]() ").split(",") if part.strip()]
+    inner = text.strip("{}() ")
+    inner = inner[1:-1] if inner.startswith("[") and inner.endswith("]") else inner
+    return [part.partition("=")[::2] for part in inner.split(",") if part.strip()]
 
 
-def matching(pattern: object, names: Sequence[str], flag: str) -> list[int]:
-    """The places of the names that a pattern such as `joint_*` matches, in any letter case. Empty for a plain name."""
-    if pattern in names or not isinstance(pattern, str) or not {"*", "?", "["} & set(pattern):
-        return []
-    found = [i for i, name in enumerate(names) if fnmatchcase(name.casefold(), pattern.strip().casefold())]
-    if not found:
-        raise InputError(f"{flag} has the pattern {pattern!r:.80}, which matches no name. {choices(pattern, names)}")
-    return found
+def is_pattern(name: str) -> bool:
+    return not {"*", "?", "["}.isdisjoint(name)
+
+
+def by_place(entries: Iterable[tuple[Any, T]], names: Sequence[str], flag: str, noun: str) -> dict[int, T]:
+    """The amount for each of the `names` that an entry gives, by name or by a pattern such as `joint_*`, in any case.
+
+    A later entry overrides an earlier one where a pattern is involved. The same name twice is taken for a mistake.
+    """
+    folded, amounts, seen = [name.casefold() for name in names], dict[int, T](), set[object]()
+    for typed, amount in entries:
+        name = typed if typed in names else str(typed).strip()
+        named = [names.index(name)] if name in names else [i for i, own in enumerate(folded) if own == name.casefold()]
+        places = named or [i for i, own in enumerate(folded) if fnmatchcase(own, name.casefold())]
+        if not places and is_pattern(name):
+            raise InputError(f"{flag} has the pattern {name!r:.80}, which matches no name. {choices(name, names)}")
+        if not places or len(named) > 1:
+            raise InputError(f"There is no {noun} {name!r:.80}, which {flag} names. {choices(name, names)}")
+        if (key := named[0] if named else name) in seen:
+            raise InputError(f"{flag} names a {noun} twice: {name:.80}. Give each once.")
+        seen.add(key)
+        amounts |= dict.fromkeys(places, amount)
+    return amounts
 
 
 def chosen_tolerance(space: Space, given: TypedTolerance | None, by_default: bool) -> TypedTolerance | None:
@@ -43,16 +62,21 @@ def read_tolerance(space: Space, tolerance: TypedTolerance) -> dict[int, Fractio
     The factors' own tolerances come first, and a later entry overrides an earlier one.
     """
     scale = {column: factor.tolerance for column, factor in enumerate(space.factors)}
-    for name, typed in [] if _is_word(tolerance, FROM_DOMAIN) else _entries(space, tolerance):
-        if (amount := exact(typed, f"The tolerance of {name}")) < 0:
-            raise InputError(f"The tolerance of {name} is negative. Give how far the sensor may be off, either way.")
-        scale |= dict.fromkeys(matching(name, space.names, "--tolerance") or [space.column(name)], amount)
+    entries = [] if _is_word(tolerance, FROM_DOMAIN) else _entries(space, tolerance)
+    amounts = [(name, sensor_amount(name, typed)) for name, typed in entries]
+    scale |= by_place(amounts, space.names, "--tolerance", "factor")
     if not any(scale.values()):
         raise InputError(
             "No sensor has a positive tolerance. Give one as --tolerance angle=0.01,x=0.1, or as a factor's "
             "`tolerance` in the domain."
         )
     return {column: amount for column, amount in scale.items() if amount}
+
+
+def sensor_amount(name: str, typed: object) -> Fraction:
+    if (amount := exact(typed, f"The tolerance of {name}")) < 0:
+        raise InputError(f"The tolerance of {name} is negative. Give how far the sensor may be off, either way.")
+    return amount
 
 
 def _is_word(tolerance: object, word: str) -> bool:

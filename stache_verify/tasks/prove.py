@@ -81,6 +81,7 @@ def prove(
         raise InputError("Only a VNN-LIB 2.0 file can be about several networks. Give one; `diff` compares two.")
     props = load_properties(spec)
     subject = prepare(sources, domain, inputs, on_grid=False)
+    props = [prop.spelled_out(subject.space) for prop in props]
     counted = None if states is None else rows_in_scope(subject, props, states)  # a bad log is refused before the work
     proof = prove_properties(subject, props, cross_check, width)
     if counted is not None:

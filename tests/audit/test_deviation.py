@@ -15,7 +15,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stache_verify import Domain, Factor, InputError, audit, explain, simulate
+from stache_verify import Domain, Factor, InputError, audit, check, explain, prove, simulate
 from stache_verify.checker.adapter import own_world
 from stache_verify.cli.main import run
 from stache_verify.domains.drafting import known
@@ -28,6 +28,7 @@ from stache_verify.kernel.network.enclosure import Choices
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.space import Space
 from stache_verify.space.tolerances import read_tolerance, sensors_of_readings
+from stache_verify.tables.logs import read_log
 from stache_verify.tasks.common.inputs import prepare
 from tests.audit.test_tolerance import FACTORS, PLANE, SLOPE, SPIKE, every_reading, linear
 
@@ -221,6 +222,7 @@ def test_later_entries_override_earlier_ones_and_the_domain():
         "domain": {2: 0.5},
         "JOINT_*=1": {0: 1, 1: 1, 2: 0.5},
         "*=1,joint_1=0,q[0]=2": {0: 1, 2: 2},
+        "[j]oint_0=1, Q[0]=2": {0: 1, 2: 2},
         "joint_0=3,joint_?=1": {0: 1, 1: 1, 2: 0.5},
     }.items():
         assert read_tolerance(space, given_as) == expected
@@ -230,6 +232,34 @@ def test_later_entries_override_earlier_ones_and_the_domain():
     assert audit(SLOPE, noisy, states=[[0.5, 0]], tolerance="none").radius_histogram == {1: 1}
     kept = audit(SLOPE, MOTORS, states=[[0, 0]], tolerance="x=0.1", action_tolerance="*=1,b=0.05").action_tolerance
     assert kept == {"a": 1, "b": 0.05}
+
+
+def test_a_propertys_tolerance_takes_patterns_in_their_order():
+    def spec(tolerance):
+        return [
+            {
+                "name": "p",
+                "when": "x == 0.5 and y == 0",
+                "always": "abs(a - b) > 0.2",
+                "over": "reals",
+                "tolerance": tolerance,
+            }
+        ]
+
+    assert prove(SLOPE, MOTORS, spec({"y": 0.01, "?": 1})).status == "violated"
+    proof = prove(SLOPE, MOTORS, held := spec({"x": 1, "*": 0.02, "y": 0.01}))
+    assert proof.status == "proved" and proof.certificate["claim"]["spec"][0]["tolerance"] == {"x": "0.02", "y": "0.01"}
+    assert check(proof, SLOPE, spec=held).status == check(proof, SLOPE, spec=held, retrained=True).status == "accepted"
+    assert check(proof, SLOPE, spec=spec({"*": 0.02})).status == "rejected"
+    with pytest.raises(InputError, match="matches no name"):
+        prove(SLOPE, MOTORS, spec({"z*": 1}))
+
+
+def test_a_log_that_is_read_only_in_part_has_no_proved_deviation(monkeypatch):
+    rows = read_log([[0, 0], [1, 1]], MOTORS.space).head(1, "the time is up")
+    monkeypatch.setattr("stache_verify.tasks.audit.task.read_states", lambda *_, **__: rows)
+    result = audit(SLOPE, MOTORS, states="long.csv", tolerance="x=0.1")
+    assert result.status == "unknown" and result.deviation.at_least > 0 and result.deviation.at_most is None
 
 
 class Ledge(gymnasium.Env):

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stache_verify.checker.adapter import own_world
-from stache_verify.checker.core import confirming, domain_of, read_certificate, untrusted, with_stated_tolerance
+from stache_verify.checker.core import (
+    confirming,
+    domain_of,
+    read_certificate,
+    require_spec,
+    untrusted,
+    with_stated_tolerance,
+)
 from stache_verify.checker.subject_text import about
 from stache_verify.claims.document import Json
 from stache_verify.claims.history import with_recorded_history
@@ -65,10 +72,8 @@ def check_retrained(
     try:
         certificate = read_certificate(source)
         claim, kind = certificate["claim"], certificate["kind"]
-        if spec is not None:
-            require("spec" in claim, "it is not about properties")
-            require_same(claim["spec"], spec, "compared with --spec, claim.spec")
         subject = _subject(certificate, policies, domain, budget)
+        require_spec(claim, spec, subject)
         if kind == "diff" and claim.get("over") == "reals":
             found = _within_limits(subject, claim)
         elif kind == "diff":

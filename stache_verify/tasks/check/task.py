@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 from stache_verify.checker.core import check_certificate, domain_of, read_certificate
 from stache_verify.claims.document import Json
-from stache_verify.claims.property import is_vnnlib, load_properties
+from stache_verify.claims.property import Property, is_vnnlib, load_properties
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.load import load_domain
 from stache_verify.kernel import Rejected
@@ -67,7 +67,7 @@ class Against:
 
     policies: list[Policy]
     domain: Domain | None
-    spec: list[Json] | None
+    spec: list[Property] | None
     retrained: bool
     env_args: Mapping[str, Any] | None = None
     encoding: str | None = None
@@ -84,8 +84,8 @@ class Against:
                 policies, domain, spec = from_vnnlib(spec, sources, domain, inputs)
             else:
                 policies = load_policies(sources, inputs)
-        described = None if spec is None else [prop.describe() for prop in load_properties(spec)]
-        return Against(policies, domain, described, retrained, inputs.get("env_args"), inputs.get("encoding"))
+        props = None if spec is None else load_properties(spec)
+        return Against(policies, domain, props, retrained, inputs.get("env_args"), inputs.get("encoding"))
 
     def check(self, source: PathLike | Json, budget: Budget) -> Check:
         with budget.watching():

@@ -90,6 +90,7 @@ def diff(
         question = "--state" if over in ("log", "rollouts") else f"A diff --over {over}"
         series.refuse_memory(question, "Compare them with just --states LOG or --over rollouts.")
     _require_comparable(series, over, limits)
+    props = [prop.spelled_out(series.space) for prop in props]
     premise = comparisons.premise(series.space.over_reals() if over == "reals" else series.space, when)
     rows = None if states is None else read_states(states, series.domain, with_actions=False, in_part=True)
     if rows is not None and series.has_memory:

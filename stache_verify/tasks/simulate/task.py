@@ -57,6 +57,7 @@ def simulate(
     # A built-in is made with its environment's arguments. Any other domain takes none, so they go to the environment.
     arguments = None if isinstance(domain, str) and is_builtin(domain) else inputs.pop("env_args", None)
     subject = prepare([policy], domain, inputs, on_grid=False, compare=False)
+    props = [prop.spelled_out(subject.space) for prop in props]
     plant = subject.domain.plant
     rewarded = env is not None or plant is None or plant.env is not None
     tolerance = chosen_tolerance(subject.space, tolerance, by_default=rewarded and not props)
