@@ -183,7 +183,7 @@ def _after(subject: Subject, history: Any) -> Subject:
     if rows.episodes is None and rows.doubt is None:
         return after_history(subject, rows.values)
     episode, *others = rows.whole_episodes()
-    if others or np.any(rows.episodes and rows.episodes.ends):
+    if others or (rows.episodes is not None and np.any(rows.episodes.ends)):
         found = f"{len(others) + 1:,} episodes" if others else "an episode that has ended"
         raise InputError(f"{rows.label} holds {found}. Give --history only the rows of this episode before the state.")
     return after_history(subject, rows.values[episode])
