@@ -95,8 +95,10 @@ class EpisodeReader:
 
     def doubt(self, episodes: Episodes | None) -> str | None:
         """Why the `finished` episodes may not be the true ones, with a remedy. That matters to a policy with memory."""
-        if (block := self._block) is None or block.doubt:
-            return block and block.doubt
+        if (block := self._block) is None:
+            return None
+        if block.doubt is not None:
+            return block.doubt
         steps = np.concatenate(self._steps)
         numbers = np.zeros(len(steps)) if episodes is None else episodes.numbers
         counted = episodes is not None and np.array_equal(steps, episodes.steps)
