@@ -6,6 +6,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -13,7 +14,7 @@ from stache_verify import Domain, Factor, InputError, check, diff, prove, simula
 from stache_verify.engines.closed_loop.plant import falsifier
 from stache_verify.kernel.language.real_parser import RealParser
 from stache_verify.kernel.plant.reals import Real, Reals
-from tests.plants.loops import domain_of
+from tests.plants.loops import Problem, domain_of
 from tests.plants.support import always, eventually, linear
 from tests.worlds import altered
 
@@ -187,6 +188,18 @@ def test_the_other_tasks_take_such_a_plant(tmp_path):
     (swung,) = simulate(IDLE, domain(SWING), spec=[always("x <= 0.5", within=1)], episodes=2).properties
     assert (swung.failures, swung.step) == (2, 0) and swung.state["x"] > 0.5
     assert check(bracketed(), linear([0.0, 0.1]), retrained=True).status == "rejected"
+
+
+def test_workers_get_all_that_a_flow_with_rates_needs(monkeypatch):
+    def spread(job, batches, here, store):
+        job = cloudpickle.loads(cloudpickle.dumps(job))
+        return (job.run(job.make(), cloudpickle.loads(cloudpickle.dumps(batch))) for batch in batches)
+
+    heavy = domain(CART, parameters={"m": [0.9, 1.1]}, rates={"x": "v", "v": "u / m"})
+    problem = Problem(DAMPING, heavy, always="abs(x) <= 0.7")
+    alone = problem.attempt().proof
+    monkeypatch.setattr(problem.subject.oracle.team, "map", spread)
+    assert problem.attempt().proof == alone is not None
 
 
 def test_a_tube_follows_the_run_from_grid_state_to_grid_state():

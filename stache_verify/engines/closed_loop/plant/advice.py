@@ -49,7 +49,7 @@ def advice(flow: Splitting, others: Sequence[ProofSearch], runs: RunSurvey, cut_
         return [_setback(flow.setback, flow, runs), *_outlook(flow, cut_short)]
     if not others and (why := why_no_invariant(flow.prop, runs)):
         return [f"A proof for all time needs an invariant, and there is none to find: {why}.", "Give `within`."]
-    found, failed = [], [search.setback for search in (*others, flow) if search.setback]
+    found, failed = [], [search.setback for search in (*others, *[flow] * (not flow.pieces)) if search.setback]
     if failed:
         finest = max(failed, key=lambda setback: setback.size)
         found.append(_setback(finest, flow, runs))
@@ -76,7 +76,8 @@ def _setback(setback: Setback, search: ProofSearch, runs: RunSurvey) -> str:
     if setback.step is not None and plant.period != 1:
         when += f" (time {float(setback.step * plant.period):g})"
     spread = f"from {low[widest]:.4g} to {high[widest]:.4g}"
-    return f"{when} the bounds had grown most in {plant.names[widest]}, {spread}; {_FAULTS[setback.fault]}."
+    how = "At the start the bounds are widest" if setback.step == 0 else f"{when} the bounds had grown most"
+    return f"{how} in {plant.names[widest]}, {spread}; {_FAULTS[setback.fault]}."
 
 
 def _when_stuck(prop: RunProperty, stuck: Setback) -> list[str]:

@@ -17,7 +17,7 @@ from stache_verify.engines.closed_loop.plant.coordinates import lattices
 from stache_verify.engines.closed_loop.plant.pictures import corners, hull
 from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
-from stache_verify.engines.closed_loop.plant.survey import RunSurvey
+from stache_verify.engines.closed_loop.plant.survey import RunSurvey, survey
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.covers.splits import Entry
 from stache_verify.kernel.plant.flow import Course, Owners
@@ -30,6 +30,7 @@ Json = dict[str, Any]
 
 _BATCH = 1024  # cells
 _ROUND = 16  # batches
+_SURVEYED_LATER = 100  # steps, from the end of a lead
 _MOST_PIECES = 1 << 15
 _MOST_CELLS = 50_000_000
 
@@ -57,13 +58,16 @@ class LatticeSearch(ProofSearch):
             yield
         if lead and lead.pieces is None:
             return
-        self.follower = lead.follower if lead else self.follower
+        if lead and lead.tube:  # the lattice must suit where the runs are by then, which may be a far smaller box
+            self.follower, last = lead.follower, np.array([ends[-1] for ends in lead.tube])
+            with np.errstate(all="ignore"):
+                self._survey = survey(self.follower.loop, _SURVEYED_LATER, self.follower.budget, last, lead.steps)
         for tried, lattice in enumerate(lattices(self._survey, [*self.plant.parameters.values()])):
             self._begin()
             lengths = ranges * np.abs(lattice.inverse).max(axis=1)
             tree = even_tree(lengths, _MOST_PIECES)
-            if lead and lead.pieces:  # each finer lattice gets its pieces halved once more
-                halved = even_tree(lengths, min(2**tried, _MOST_PIECES // len(lead.pieces)))
+            if lead and lead.pieces:  # every other lattice gets its pieces halved once more
+                halved = even_tree(lengths, min(2 ** (tried // 2), _MOST_PIECES // len(lead.pieces)))
                 tree = [entry for own in lead.pieces for entry in (halved if own == PIECE else [own])]
             self.size = 0
             proof = yield from self._try(lattice, InitialPieces.of(tree, len(ranges)))

@@ -117,7 +117,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     if loop.prop.disturbed:  # a disturbance widens the sets within a stride, however fine the cells
         strides.append(1)
     if plant.continuous and not plant.heads:  # short periods contract too little to make up for a landing
-        strides.append(int(np.clip(halving_steps(runs, len(plant.equations.next)), _STRIDE, MOST_STRIDE)))
+        long = int(np.clip(halving_steps(runs, len(plant.equations.next)), _STRIDE, MOST_STRIDE))
+        strides = [*strides, long] if loop.prop.disturbed else [long]
     # The sets of a few discrete steps have few generators, and a single box for them is quickest.
     plain = replace(follower, loop=ClosedLoop(loop.prop, loop.wiring), folding=follower.folding._replace(largest=0))
     plain = follower if plant.continuous else plain
@@ -125,9 +126,8 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     def on_lattices(kind: type[Invariant | Sweep], wait: float, lead: Splitting | None = None) -> list[Turn]:
         if kind is Invariant and why_no_invariant(loop.prop, runs):
             return []
-        late = runs.since(lead.steps) if lead else runs
         usable = (stride for stride in dict.fromkeys(strides) if kind is Sweep or lead or timeless <= stride)
-        return [Turn(kind(plain, steps or 0, late, stride, lead), wait) for stride in usable]
+        return [Turn(kind(plain, steps or 0, runs, stride, lead), wait) for stride in usable]
 
     if steps is None:
         settling = max(timeless, runs.settling if plant.continuous and not plant.heads else 0)

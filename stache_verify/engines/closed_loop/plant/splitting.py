@@ -21,6 +21,7 @@ from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.space.cells import Cells
 
 _FEWEST_PIECES = 32  # that are followed together: fewer would take as long
+_ARRIVING_PIECES = 128
 _FEWEST_NUMBERS = 2048  # the same, for large pieces
 _FINEST = 2.0**-40  # half the width of a piece, as a share of the factor's initial range
 _BATCH = 512  # pieces
@@ -59,6 +60,9 @@ class Splitting(ProofSearch, Goal):
         # What the next pieces inherit from their parents: their safe steps, and how much each edge is stretched.
         self._safe_steps: Floats = np.full(1, -1.0)
         self._stretch: Floats | None = None
+        if self.prop.eventually and not self.plant.continuous:
+            # The whole box is not tried: a few pieces cost no more, and bound the step of arrival more tightly.
+            self._fewest, self._stretch = _ARRIVING_PIECES, self.ranges[None] / self.follower.folding.units
         self._stretch_by_node: dict[int, Floats] = {}  # kept only while few pieces are open
 
     @property

@@ -1,6 +1,6 @@
 """Simulated runs, from which the proofs take their units, coordinates and horizons. Nothing proved rests on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -29,11 +29,6 @@ class RunSurvey:
     def states(self) -> Floats:
         return np.vstack([self.before, self.after])
 
-    def since(self, step: int) -> "RunSurvey":
-        """The part from this step on, if any run got so far."""
-        late = self.steps > step if step and (self.steps > step).any() else self.steps >= 0
-        return replace(self, **{name: getattr(self, name)[late] for name in ("before", "answers", "after", "steps")})
-
     @property
     def settling(self) -> int:
         """The last step at which a run was far outside the box in which the runs were at the end."""
@@ -43,9 +38,10 @@ class RunSurvey:
         return int(self.steps[outside.any(axis=1)].max(initial=0))
 
 
-def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
+def survey(loop: ClosedLoop, steps: int, budget: Budget, box: Floats | None = None, first: int = 0) -> RunSurvey:
+    """Runs from the initial box, or from a `box` of low and high corners in which they are after `first` steps."""
     random, plant = np.random.default_rng(0), cast(Plant, loop.plant)
-    low, high = np.array(plant.initial, float).T
+    low, high = np.array(plant.initial, float).T if box is None else box
     places = random.random((_RUNS, loop.width))
     places[::2] = places[::2].round()
     states = low + places * (high - low)
@@ -54,7 +50,7 @@ def survey(loop: ClosedLoop, steps: int, budget: Budget) -> RunSurvey:
     slack = float(plant.slack) * (np.arange(loop.width) < len(plant.space))
     memory = np.tile(loop.wiring.first_memory, (_RUNS, 1))
     moves, visited = [(states, _answers(loop, states, memory)[0], states, np.zeros(_RUNS, int))], [states]
-    for step in range(1, steps + 1):
+    for step in range(first + 1, first + steps + 1):
         budget.tick()
         upper = upper ^ (random.random(upper.shape) > _LINGERING)
         misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
