@@ -46,7 +46,7 @@ class RealParser(Parser):
                     source.refuse(f"{name} is given {len(numbers)} number(s). Write it as {_USAGE[name]}.")
                 return self._function(source, name, *numbers)
             case ast.BinOp(op=ast.BitXor()):
-                source.refuse("`^` is not a power here. Write x ** 2.")
+                source.refuse("`^` is not allowed. Write a power as x ** 2.")
         return super()._lower(source, tree, depth)
 
     def _function(self, source: Source, name: str, *numbers: int) -> int:
