@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Ints, Mask, States
-from stache_verify.kernel.covers.slabs import levels, origins_and_widths, volumes_below
+from stache_verify.kernel.covers.slabs import levels, origins_and_widths, volumes_between
 from stache_verify.space.space import Space
 
 NO_SLAB = (0, -1)
@@ -74,13 +74,14 @@ class Slabs:
     def amounts(self) -> Array:
         """(n, slabs): each slab's volume. Exact in a cell of up to 2^53 grid states, and otherwise slightly too low."""
         first, last = self.ends.transpose(2, 0, 1)
-        whole, lengths = last - first == self.top[:, None], self.space.lengths(self.lo, self.hi).tolist()
-        amounts = whole * self.volumes()[:, None]
-        for row in np.flatnonzero(((first <= last) & ~whole).any(axis=1)).tolist():
-            below, unit = volumes_below(lengths[row], self.spans[row].tolist(), self.space.reals.tolist())
-            starts, stops = below.take(self.ends[row].T + np.array([[0], [1]]), mode="clip")
-            amounts[row] = [int(max(amount, 0)) * unit for amount in stops - starts]
-        return np.asarray(amounts)
+        whole, lengths = last - first == self.top[:, None], self.space.lengths(self.lo, self.hi)
+        amounts = np.zeros(whole.shape, object)
+        rows, _ = place = np.nonzero(whole)
+        amounts[place] = self[rows].volumes()
+        rows, _ = place = np.nonzero((first <= last) & ~whole)
+        ends = self.ends[place][:, None]
+        amounts[place] = volumes_between(lengths[rows], self.spans[rows], self.space.reals, ends)[:, 0]
+        return amounts
 
     def hull(self) -> tuple[Ints, Ints]:
         """The box of codes around the first slab of all the cells. Those slabs must be connected and on a grid."""

@@ -5,16 +5,20 @@ from unittest import mock
 
 import torch
 
+from stache_verify.engines.bounds import folding
 from stache_verify.engines.brackets import share, survey
 from stache_verify.engines.cover import method
 from stache_verify.engines.goals import always, difference
 from stache_verify.tasks.explain import region_budget
+
+EAGER_FOLDS = {"_WIDE": 0, "_LEAST_CELLS": 2, "_MOST_COST": 1}
 
 
 @contextmanager
 def eager_brackets(cells=40):
     """Nothing is small enough to list or to count, and the default budget is about so many cells."""
     changes = {
+        folding: EAGER_FOLDS,
         region_budget: {"_REGION_STATES": 0, "_FIRST_LOOK": 0},
         survey: {"_QUERIED": 3, "_QUERIED_BLINDLY": 20, "_DEFAULT_WORK": cells * survey._CELL_OVERHEAD},
         always: {"COUNTED_STATES": 0},

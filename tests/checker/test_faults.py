@@ -6,6 +6,7 @@ own arithmetic is caught by the comparisons of tests/reference.
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from stache_verify.kernel import listing as kernel_listing
 from stache_verify.kernel.axis import RealAxis, Span
 from stache_verify.kernel.language import conditions, linear_forms, lowering, sides
 from stache_verify.kernel.language.integers import constant
-from stache_verify.kernel.network import enclosure, inputs, operations
+from stache_verify.kernel.network import enclosure, fold, inputs, operations
 from stache_verify.kernel.network.hull import Hull
 from stache_verify.kernel.plant import forms
 from stache_verify.kernel.plant.loop import ClosedLoop
@@ -27,6 +28,7 @@ from stache_verify.space import listing
 from stache_verify.tasks import prove as prove_task
 from stache_verify.tasks.explain import task as explain_task
 from tests.bounds.test_bounds import QUICK
+from tests.bounds.test_fold import compare_fold
 from tests.network.test_operations import CASES
 from tests.reference.test_language import SPACES, compare_answers, compare_condition
 from tests.reference.test_network import compare_bounds, compare_float64_step, compare_operation
@@ -152,6 +154,11 @@ KERNEL_FAULTS = {
     "a box is a little small": (compare_bounds, result(inputs.Box, "drops", lambda drops: 0.999 * drops)),
     "a ball is a little small": (compare_bounds, result(inputs, "knapsack", lambda gain: 0.999 * gain)),
     "the hull is a little low": (compare_bounds, result(Hull, "_over_relu", lambda plane: 0.99 * plane)),
+    "a folded step's rounding is dropped": (compare_fold, result(fold.Folded, "error", np.zeros_like)),
+    "a network is folded for one corner of the box": (
+        compare_fold,
+        [(fold, "Box", SimpleNamespace(between=lambda wiring, lo, _: inputs.Box.between(wiring, lo, lo)))],
+    ),
     "a zonotope of inputs is a little small": (compare_step, result(inputs.Zonotope, "fall", lambda f: 0.99 * f)),
     "a cut keeps too little": (
         compare_step,

@@ -1,12 +1,14 @@
 """Bounds a batch of cells: which are closed (proved), with what hints, and where to search and split the rest."""
 
 import json
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stache_verify.engines.bounds.attempt import BoundAttempt
 from stache_verify.engines.bounds.bounded_cells import BoundedCells, rounding_band
+from stache_verify.engines.bounds.folding import fold_around
 from stache_verify.engines.bounds.geometry import inputs_in, minimiser
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
@@ -63,7 +65,8 @@ class Bounder:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
             sets = inputs_in(self.frame, self.wiring, cells)
-            attempt = BoundAttempt(BoundedCells(sets, self._choices), threats)
+            wiring, fold = fold_around(sets)
+            attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), self._choices), threats)
             attempt.tune_slopes()
             if self.splits_relus:
                 attempt.split_relus(tick)
@@ -72,7 +75,7 @@ class Bounder:
             hopeless = threats.margins(attempt.outputs)[0] < 0
             leaders, proved = attempt.demand.leaders, attempt.proved()
             suspect, suspicion, column, cut, second = self._advice(attempt, cells)
-            lines = "".join(f"{json.dumps(hints)}\n" for hints in attempt.finish(closed, self._ledger))
+            lines = "".join(f"{json.dumps(hints | fold)}\n" for hints in attempt.finish(closed, self._ledger))
             packed = np.frombuffer(lines.encode(), np.uint8)
             return Bounds(closed, hopeless, leaders, proved, suspect, suspicion, column, cut, packed, second)
 
@@ -87,7 +90,7 @@ class Bounder:
             blame = bounded.blame(claims, guide, np.arange(len(rows)), spans, threats.loose)
             column[rows] = np.where(blame.max(axis=1) < 0, column[rows], blame.argmax(axis=1))
             suspect[rows] = np.clip(minimiser(bounded.sets, rows, np.nan_to_num(guide.coefficients)), *cells[rows].box)
-            network, bound = self.wiring.network, attempt.bound[failed[first]]
+            network, bound = bounded.enclosure.network, attempt.bound[failed[first]]
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
             suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
             blame[np.arange(len(rows)), column[rows]] /= 2

@@ -13,18 +13,21 @@ from typing import NamedTuple
 import numpy as np
 
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
-from stache_verify.engines.bounds.geometry import columns_of, inputs_in, spread
+from stache_verify.engines.bounds.folding import fold_around
+from stache_verify.engines.bounds.geometry import columns_of, spread
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
-from stache_verify.kernel.arrays import Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.kernel.network.enclosure import Claims, Least
-from stache_verify.kernel.network.inputs import knapsack
-from stache_verify.space.cells import Cells, Frame
+from stache_verify.kernel.network.inputs import Box, knapsack
+from stache_verify.kernel.reading import Json
+from stache_verify.space.cells import Cells
 from stache_verify.space.slabs import NO_SLAB, Slabs
 
 SLABS = 4  # the most in one cell: one for each point that is tried
-_LEAST_LEVELS, _MOST_LEVELS = 32, 1024
+_LEAST_LEVELS, _MOST_LEVELS = 64, 1024
 _FINENESS = 3  # levels per factor across the undecided band, so that rounding to levels widens it little
+_LEAST_PROMISE = 0.05
 _SLENDER = 8  # see `_not_slender`
 _SPARE = 2.0**-10  # a margin, in levels, since a check on another machine may round differently
 
@@ -66,8 +69,14 @@ class Cutter:
         self.kinds = np.full((len(lo), SLABS), -1)
         self.lists = np.full((len(lo), SLABS), None, object)  # what a certificate says of each slab
         self.columns = ((hi - lo) / self.space.sizes).argmax(axis=1)
+        self.promise = np.ones(len(lo))  # low where the bounds lose so much that one split will decide little
+        self.hints: Json = {}  # what a certificate says of each cell
         if census.wirings:
             with np.errstate(all="ignore"):
+                seen = self.space.closure(*((lo, hi) if census.noise is None else census.noise.widen(lo, hi)))
+                folds = [fold_around(Box.between(wiring, *seen)) for wiring in census.wirings]
+                self._wirings, (first, *second) = zip(*folds, strict=True)
+                self.hints = first | ({"second": second[0]} if any(second) else {})
                 self._cut()
 
     def _cut(self) -> None:
@@ -101,8 +110,8 @@ class Cutter:
         self._add(1, moved, list(self._statements(moved, rows, np.where(spans > 0, hi, lo) + shift, MARKED)))
 
     def _view(self, lo: Ints, hi: Ints, shifts: Ints) -> _View:
-        cells, frame = Cells(*(np.pad(end, ((0, 0), (0, 1))) for end in (lo, hi))), Frame(self.space)
-        networks = [BoundedCells(inputs_in(frame, wiring, cells)) for wiring in self.census.wirings]
+        cells = Cells(*(np.pad(end, ((0, 0), (0, 1))) for end in (lo, hi)))
+        networks = [BoundedCells(Box.between(wiring, *self.space.closure(lo, hi))) for wiring in self._wirings]
         return _View(networks, self.census.sides(cells), shifts)
 
     def _untried(self, place: int) -> tuple[Ints, States]:
@@ -122,7 +131,7 @@ class Cutter:
         """What is true at a point in each of these cells, as claims about the whole cell."""
         if not len(rows):
             return
-        outputs = [np.nan_to_num(w.network.values(w.inputs(points))[w.network.output]) for w in self.census.wirings]
+        outputs = [np.nan_to_num(w.network.values(w.inputs(points))[w.network.output]) for w in self._wirings]
         sides = np.full(len(rows), only or 0)
         if only is None and len(view.sides) > 1:
             sides = np.argmax([threats[rows].margins(outputs[0])[0] for threats in view.sides], axis=0)
@@ -150,14 +159,14 @@ class Cutter:
                 continue
             rows, rises, extent = claims.rows[worst], rises[worst], extent[worst]
             lost = np.maximum(values[worst] - found.bound[worst] - extent / 2, 1e-300)
+            self.promise[rows] = np.nan_to_num((np.abs(values[worst]) / 2 + extent / 8) / lost).clip(_LEAST_PROMISE, 1)
             levels = np.nan_to_num(_FINENESS * np.count_nonzero(rises, axis=1) * extent / lost)
             levels = levels.clip(_LEAST_LEVELS, _MOST_LEVELS) * way[rows]
             # Levels are spread over a factor's whole width, which on a grid is one step more than from end to end.
             rises = rises * self.slabs.frame()[1][rows] / np.maximum(bounded.sets.hi - bounded.sets.lo, 1)[rows]
             self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
-            self.columns[rows] = _not_slender(
-                bounded, rows, bounded.advice(claims, found, worst, self.slabs.hi - self.slabs.lo, loose)[1]
-            )
+            blame = bounded.blame(claims, found, worst, self.slabs.hi - self.slabs.lo, loose)
+            self.columns[rows] = _not_slender(bounded, rows, blame.argmax(axis=1))
         if self.census.noise is None:
             self.slabs.spans[statement.rows[least[statement.rows] > 0]] = 0
 
@@ -168,10 +177,8 @@ class Cutter:
                 start, stop = self.slabs.ends[rows, earlier].T
                 overlaps, lower = (start <= stop) & (first <= stop) & (start <= last), start - first > last - stop
                 first, last = np.where(overlaps & ~lower, stop + 1, first), np.where(overlaps & lower, start - 1, last)
-            for i in np.flatnonzero(first <= last).tolist():
-                parts = (statement.threats.entry(leaders[i], proved[i]) for leaders, proved in statement.shown)
-                self.lists[rows[i], place] = [numbers for part in parts for numbers in part]
             kept = first <= last
+            self.lists[rows[kept], place] = _lists(statement, kept)
             self.slabs.ends[rows[kept], place] = np.column_stack((first, last))[kept]
             self.kinds[rows[kept], place] = statement.kinds[kept]
 
@@ -210,6 +217,18 @@ def _bound(bounded: BoundedCells, threats: Threats, rows: Ints, outputs: Floats)
     proved[owners[chosen], demand.remedies[chosen]] = True
     claims = Claims(rows[owners[chosen]], weights[chosen], constants[chosen])
     return _Bound(bounded, claims, bounded.least(claims), values[chosen]), (demand.leaders, proved)
+
+
+def _lists(statement: _Statement, kept: Mask) -> Array:
+    """What a certificate says of the statement in each cell that is kept. Equal ones share a list."""
+    table = np.hstack([part[kept] for shown in statement.shown for part in shown])
+    keys = np.ascontiguousarray(table).view(f"V{table.shape[1] * table.itemsize}")[:, 0]
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    lists = np.empty(len(firsts), object)
+    for place, row in enumerate(np.flatnonzero(kept)[firsts].tolist()):
+        parts = (statement.threats.entry(leaders[row], proved[row]) for leaders, proved in statement.shown)
+        lists[place] = [numbers for part in parts for numbers in part]
+    return lists[places]
 
 
 def _not_slender(bounded: BoundedCells, rows: Ints, columns: Ints) -> Ints:

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from stache_verify.engines.bounds.folding import may_pay, neighbourhoods
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.cutting import SLABS, Cutter
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
 from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
-from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, batches
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
 from stache_verify.kernel.network.operations import Affine
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.cells import Cells, Frame
@@ -24,6 +25,7 @@ MOST_ASKED = 20_000_000
 _QUERIED, _QUERIED_BLINDLY = 64, 4_096  # the most states in a cell that is queried: with bounds, and without
 _CHECK_SHARE = 0.5  # the checker's time for some cells, as a share of the search's
 _LEAST_ROUND, _ROUND = 16, 8  # a round splits an eighth of the candidate leaves, and at least 16
+_DENSE_ROUND, _DENSE_FROM = 2, 4  # folding needs cells that lie close together: half, past 4 batches of candidates
 _DEFAULT_WORK, _CELL_OVERHEAD = 2.4e9, 200_000  # in multiplications: about two seconds, with the check
 
 
@@ -38,6 +40,7 @@ class SurveyedLeaves:
     ends: Ints
     kinds: Ints  # (n, slabs): -1 where there is none
     lists: Array  # (n, slabs): what a certificate says of each slab
+    hints: Array  # how the kernel is to bound the cell's slabs
     amounts: Array  # (n, slabs): each slab's exact volume
     queried: Mask
     sure: Mask  # whether all the states in `counts` are known to be in the scope
@@ -46,6 +49,7 @@ class SurveyedLeaves:
     least: Floats  # (n, 2): the lower bound for each kind, as a share of the whole volume
     most: Floats
     splittable: Mask
+    promise: Floats  # as `Cutter` has it
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -69,7 +73,7 @@ class SurveyedLeaves:
 class CellSurvey(Goal):
     """The goal that few states are left undecided. No leaf is ever closed for good: each may be split again."""
 
-    most_cells = 600_000
+    most_cells = 1_000_000
 
     def __init__(self, census: Census) -> None:
         super().__init__(SplitTree(census.whole), census.budget)
@@ -81,15 +85,22 @@ class CellSurvey(Goal):
         features = max([len(wiring.matrix) for wiring in census.wirings], default=0)
         self.default_cells = int(_DEFAULT_WORK / (weights * (features + 4) + _CELL_OVERHEAD)) + 1
         self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))
+        self._folds, self._cell_seconds = any(map(may_pay, census.wirings)), 1.0
         with census.budget.overtime():
             examine(self, np.zeros(1, np.int64), census.whole)
 
     def worst(self, doubts: Floats) -> Ints:
         """The leaves to split in the next round, given each one's undecided share of the whole."""
-        doubts = np.where(self.leaves.splittable, doubts, 0)
+        doubts = np.where(self.leaves.splittable, doubts * self.leaves.promise, 0)
         count = np.count_nonzero(doubts)
-        rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // _ROUND))]
-        return rows[doubts[rows] >= doubts.max() / 64]
+        share = _DENSE_ROUND if self._folds and count > _DENSE_FROM * self._batch else _ROUND
+        rows = np.argsort(-doubts, kind="stable")[: min(count, max(_LEAST_ROUND, count // share))]
+        rows = rows[doubts[rows] >= doubts.max() / 64]
+        # A round that the time limit cuts short is lost, so the last one takes only some neighbourhoods.
+        affordable = max(self.budget.seconds_left / (2 * self._cell_seconds * (1 + _CHECK_SHARE) * 1.2), self._batch)
+        if len(rows) > affordable:
+            rows = rows[np.concatenate([*neighbourhoods(*self.leaves.cells[rows].box, self._batch)])[: int(affordable)]]
+        return rows
 
     def grow(self, rounds: Iterator[Ints]) -> None:
         """Splits the rows of `leaves` that each round gives.
@@ -113,11 +124,13 @@ class CellSurvey(Goal):
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()
-        for rows in batches(np.arange(len(nodes)), self._batch):
+        for rows in (groups := list(neighbourhoods(*cells.box, self._batch))):
             self.budget.tick()
             parts.append(self._examine(nodes[rows], cells[rows]))
-        self.budget.owe(_CHECK_SHARE * (time.monotonic() - started))
-        self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, *(leaves for leaves, _ in parts)])
+        self.budget.owe(_CHECK_SHARE * (seconds := time.monotonic() - started))
+        self._cell_seconds = max(seconds / len(nodes), 1e-9)
+        found = SurveyedLeaves.join([leaves for leaves, _ in parts])[np.argsort(np.concatenate(groups))]
+        self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, found])
         return Splits.join([splits for _, splits in parts])
 
     def slabs(self, kind: int) -> Slabs:
@@ -137,6 +150,8 @@ class CellSurvey(Goal):
             empty = size == 0 and leaves.kinds[row, 0] == UNMARKED
             entry: list[Any] = ["cut", spans, *listed] if listed else [*OUTSIDE] if empty else [*OPEN]
             entry = ["queried"] if queried else entry
+            if listed and (hints := leaves.hints[row]):
+                entry.append(hints)
             self.tree.close(node, entry)
             rows[id(entry)] = row
         entries = self.tree.entries()
@@ -148,12 +163,13 @@ class CellSurvey(Goal):
         slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (count, SLABS, 1)))
         kinds, lists = np.full((count, SLABS), -1), np.full((count, SLABS), None, object)
         volumes, columns = slabs.volumes() * may, (hi - lo).argmax(axis=1)
+        hints, promise = np.full(count, None, object), np.ones(count)
         askable = census.noise is None and not self.space.has_reals
         queried = may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
         if len(rows := np.flatnonzero(~queried & (volumes > 0))):
             cut = Cutter(census, cells[rows])
             slabs.spans[rows], slabs.ends[rows], columns[rows] = cut.slabs.spans, cut.slabs.ends, cut.columns
-            kinds[rows], lists[rows] = cut.kinds, cut.lists
+            kinds[rows], lists[rows], hints[rows], promise[rows] = cut.kinds, cut.lists, cut.hints, cut.promise
         amounts = slabs.amounts()
         counts = np.column_stack([(amounts * (kinds == kind)).sum(axis=1) for kind in (UNMARKED, MARKED)])
         if queried.any():
@@ -167,10 +183,10 @@ class CellSurvey(Goal):
         least, most = counts * sure[:, None] / self.volume, (volumes[:, None] - counts[:, ::-1]) / self.volume
         settled = 2 * counts.sum(axis=1) > volumes
         columns, cuts = self._splits(cells, columns, np.maximum(advice, census.advice(cells)), settled)
-        shown = slabs.spans, slabs.ends, kinds, lists, amounts
+        shown = slabs.spans, slabs.ends, kinds, lists, hints, amounts
         counted = queried, sure, volumes, counts, least.astype(float), most.astype(float)
         splits = Splits(nodes, cells, columns, cuts, np.zeros(count))[columns >= 0]
-        return SurveyedLeaves(nodes, cells.lo, cells.hi, *shown, *counted, columns >= 0), splits
+        return SurveyedLeaves(nodes, cells.lo, cells.hi, *shown, *counted, columns >= 0, promise), splits
 
     def _ask(self, cells: Cells) -> Array:
         counts, census = np.zeros((len(cells), 2), np.int64), self.census

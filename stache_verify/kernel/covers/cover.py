@@ -103,7 +103,7 @@ class Cover:
         listed = [[entry.lists[number] for entry in owned] for number in range(rule.lists)]
         least, hints = np.full(len(cells), np.inf), [entry.hints for entry in owned]
         demands = rule.claims(cells, listed, graphs)
-        for due, own in zip(demands, _by_graph(hints, len(demands)), strict=True):
+        for due, own in zip(demands, by_graph(hints, len(demands)), strict=True):
             np.minimum.at(least, due.claims.rows, self._margins(cells, due, own))
         rule.bounded(cells, listed, graphs)
         tightest_first = cells.within(self.limit)[np.argsort(least, kind="stable")].tightened()
@@ -119,7 +119,7 @@ class Cover:
         return found
 
 
-def _by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
+def by_graph(hints: list[Json], graphs: int) -> list[list[Json]]:
     """Each graph's hints for each cell. With two graphs, those for the second are under the key `second`."""
     if graphs == 1:
         return [hints]

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Ints, Mask, States
+from ..arrays import Array, Ints, Mask, States, batches, grouped
 from ..cells import SpaceCells
 from ..language.conditions import Condition
 from ..listing import states_in
 from ..network.bounds import margins
-from ..reading import list_of, require
+from ..reading import Json, list_of, require
 from ..world import World
 from .agreement import compare_with_runtime
-from .cover import CoverRule
+from .cover import CoverRule, by_graph
 from .leaves import cells_of, leaves_of
-from .slabs import MOST_LEVELS, Slab, volumes_below
+from .slabs import MOST_LEVELS, Slab, volumes_between
 from .splits import Entry
+
+_SLABS = 8192  # counted at a time
 
 
 class Cuts:
@@ -38,6 +40,7 @@ class Cuts:
         entries, parts = zip(*leaves_of(tree, whole), strict=True)
         self.world, self.scope, self.cells = world, scope, cells_of(whole, parts)
         self.spans = np.zeros(self.cells.lo.shape, np.int64)
+        self.hints: list[Json] = [{}] * len(entries)
         slabs: list[Any] = []
         for row, entry in enumerate(entries):
             if entry not in (["outside"], ["queried"], ["open"]):
@@ -61,6 +64,8 @@ class Cuts:
 
     def _read(self, row: int, entry: Entry) -> list[Any]:
         fault = "a cut cell is malformed"
+        if self.world.version > 2 and type(entry[-1]) is dict:
+            *entry, self.hints[row] = entry
         require(entry[0] == "cut" and len(entry) > 2 and list_of(entry[1:], list), fault)
         spans, slabs = entry[1], entry[2:]
         require(list_of(spans, int) and len(spans) == len(self.spans[row]), fault)
@@ -75,16 +80,13 @@ class Cuts:
 
     def _amounts(self) -> Array:
         """The volume of each slab."""
-        amounts, known = self.volumes[self.rows], -1
-        lengths, real = self.cells.lengths(), self.cells.space.reals.tolist()
+        amounts, lengths = self.volumes[self.rows], self.cells.lengths()
         require(lengths.max() < 2**50, "a factor is too long to cut")
         whole = self.ends[:, 1] - self.ends[:, 0] == np.abs(self.spans).sum(axis=1)[self.rows]
-        for slab in np.flatnonzero(~whole).tolist():
-            if (row := self.rows[slab]) != known:
-                self.world.tick()
-                below, unit = volumes_below(lengths[row].tolist(), self.spans[row].tolist(), real)
-            start, stop = below.take(self.ends[slab] + (0, 1), mode="clip")
-            amounts[slab], known = int(stop - start) * unit, row
+        for slabs in batches(np.flatnonzero(~whole), _SLABS):
+            self.world.tick()
+            rows, ends = self.rows[slabs], self.ends[slabs, None]
+            amounts[slabs] = volumes_between(lengths[rows], self.spans[rows], self.cells.space.reals, ends)[:, 0]
         return amounts
 
     def ask(self, marks: Callable[[States], Mask]) -> None:
@@ -96,24 +98,29 @@ class Cuts:
         self.counts += found.astype(object)
         self.volumes += found.sum(axis=0).astype(object)
 
-    def confirm(self, slabs: Ints, rule: CoverRule, seen: SpaceCells | None = None, shifts: Any = None) -> None:
-        """Check by bounds that these slabs satisfy the rule. `Slab.seen_from` explains `seen` and `shifts`."""
+    def confirm(self, slabs: Ints, *rules: CoverRule, seen: SpaceCells | None = None, shifts: Any = None) -> None:
+        """Check by bounds that these slabs satisfy the rule. `Slab.seen_from` explains `seen` and `shifts`.
+
+        There may be a rule for each kind of slab, if the two turn a slab's lists into the same claims.
+        """
         if not len(slabs):
             return
         true, spans = self.cells[self.rows[slabs]], self.spans[self.rows[slabs]]
         if seen is None:
             seen, shifts = true, np.zeros((1, *spans.shape))
         world, space, own = self.world, true.space, [self.listed[slab] for slab in slabs]
-        graphs = world.graphs(space.factors)
+        graphs, rule = world.graphs(space.factors), rules[0]
         straight = not any(np.delete(spans, graph.linear, axis=1).any() for graph in graphs)
         require(straight, "a cell is cut along a factor that is no linear input")
         require(all(len(lists) == rule.lists for lists in own), "a slab is malformed")
         listed = [[lists[number] for lists in own] for number in range(rule.lists)]
-        for wiring, claims, leads, joined in rule.claims(seen, listed, graphs):
+        demands, hints = rule.claims(seen, listed, graphs), [self.hints[row] for row in self.rows[slabs].tolist()]
+        for (wiring, claims, leads, joined), chosen in zip(demands, by_graph(hints, len(demands)), strict=True):
             sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
-            found = margins(sets, claims, leads, [{}] * len(seen), world.tick, joined=joined)
+            found = margins(sets, claims, leads, chosen, world.tick, world.each, joined=joined)
             require((found > 0).all(), "the network's bounds do not hold throughout a slab")
-        rule.bounded(seen, listed, graphs)
+        for kind, rows in grouped(self.kinds[slabs] % len(rules)):
+            rules[kind].bounded(seen[rows], [[part[row] for row in rows.tolist()] for part in listed], graphs)
         small_first = true[np.argsort(self.volumes[self.rows[slabs]], kind="stable")]
         for policy, graph in zip(world.policies, graphs, strict=True):
             compare_with_runtime(world, policy, graph, small_first, self.scope)

@@ -6,11 +6,11 @@ from the low end if a is positive, and from the high end if a is negative.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays import Floats, Ints, States
+from ..arrays import Array, Floats, Ints, Mask, States, batches, grouped
 from ..cells import SpaceCells
 from ..network.inputs import Box, knapsack
 from ..network.wiring import Wiring
@@ -18,6 +18,7 @@ from ..space import FactorProduct
 
 MOST_LEVELS = 4096
 _EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
+_COUNTS = 2**17  # about this many levels are counted at a time
 _SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
@@ -33,33 +34,61 @@ def levels(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints, states: States
     return (spans * (states - origins) // widths).sum(axis=1)
 
 
-def volumes_below(lengths: list[int], spans: list[int], real: list[bool]) -> tuple[Floats, int]:
-    """For one box: the volume below each level in whole multiples of a unit, and that unit.
+def volumes_between(lengths: Ints, spans: Ints, real: Mask, ends: Ints) -> Array:
+    """(boxes, slabs): the volume of each box from the level `ends[..., 0]` to `ends[..., 1]`, as Python integers.
 
     The factors' own counts by level are convolved. The result is exact up to 2^53 grid states. Past that, low bits are
-    dropped, so the volume between two levels can only come out too small.
+    dropped, so a volume can only come out too small.
     """
-    counts, most, unit = np.ones(1), 1, 1
-    for length, span, is_real in zip(lengths, map(abs, spans), real, strict=True):
-        if not span:
-            unit *= length
-            continue
-        own = _counts_by_level(length, span, is_real)
-        if most * length > _EXACT:
-            ours, its = (max(n.bit_length() - _KEPT_BITS, 0) for n in (most, length))
-            counts, own, unit = counts // 2**ours, own // 2**its, unit << ours + its
+    spans, volumes = np.abs(spans), np.empty(ends.shape[:2], object)
+    units = np.where(spans > 0, 1, lengths).astype(object).prod(axis=1)
+    lengths = np.where(spans > 0, lengths, 1)
+    # Where nothing is dropped, any order gives the same result. Small spans first is the quickest.
+    exact = lengths.prod(axis=1, dtype=float) < _EXACT / 2
+    order = np.where(exact[:, None], np.argsort(spans, axis=1), np.arange(spans.shape[1]))
+    factors = np.take_along_axis(np.stack(np.broadcast_arrays(lengths, spans, real)), order[None], axis=2)
+    for size, alike in grouped(np.frexp(spans.sum(axis=1))[1].astype(np.int64)):
+        for rows in batches(alike, _COUNTS >> size):
+            below, dropped = _below(factors[:, rows], ends[rows] + (0, 1))
+            between = np.maximum(below[:, :, 1] - below[:, :, 0], 0).astype(np.int64)
+            volumes[rows] = between * (units[rows] << dropped.astype(object))[:, None]
+    return volumes
+
+
+def _below(factors: Ints, limits: Ints) -> tuple[Floats, Ints]:
+    """How many states of each box have a level below each of its limits, and how many low bits that count lacks."""
+    each, tops = np.arange(len(limits)), factors[1].cumsum(axis=1).max(axis=0)
+    counts = own = np.ones((len(each), 1))
+    most, dropped = np.ones(len(each), np.int64), np.zeros(len(each), np.int64)
+    for column in np.flatnonzero(factors[1].any(axis=0)).tolist():
+        length, span, real = factors[:, :, column]
+        counts, own = _convolved(counts, own)[:, : tops[column]], _counts_by_level(length, span, real)
+        if (large := most > _EXACT // length).any():
+            ours, its = (large * np.maximum(np.frexp(n)[1] - _KEPT_BITS, 0) for n in (most, length))
+            counts, own, dropped = counts // 2.0 ** ours[:, None], own // 2.0 ** its[:, None], dropped + ours + its
             most, length = most >> ours, length >> its
-        counts, most = np.convolve(counts, own), most * length
-    below = np.zeros(len(counts) + 1)
-    counts.cumsum(out=below[1:])
-    return below, unit
+        most = most * length
+    # The last convolution is needed only at the limits.
+    below = np.hstack((np.zeros((len(each), 1)), counts.cumsum(axis=1)))
+    places = (limits[..., None] - np.arange(own.shape[1])).clip(0, counts.shape[1])
+    return np.einsum("nsel,nl->nse", below[each[:, None, None, None], places], own), dropped
 
 
-@lru_cache(maxsize=4096)
-def _counts_by_level(length: int, span: int, is_real: bool) -> Floats:
-    """How many of one factor's values add each amount to the level. Cells come from halving, so lengths recur."""
-    starts = -(np.arange(span + 1) * length // -span)
-    return (np.full(span, length // span) if is_real else np.diff(starts)).astype(np.float64)
+def _counts_by_level(length: Ints, span: Ints, real: Ints) -> Floats:
+    """For one factor of each box: how many of its values add each amount to the level."""
+    length, span = length[:, None], np.maximum(span, 1)[:, None]
+    steps = np.minimum(np.arange(span.max() + 1), span)
+    starts = np.where(real[:, None], steps * (length // span), -(steps * length // -span))
+    return np.diff(starts, axis=1).astype(np.float64)
+
+
+def _convolved(first: Floats, second: Floats) -> Floats:
+    """Row by row. Every product and sum is a whole number that float64 holds, so the result is exact."""
+    short, long = sorted((first, second), key=lambda counts: counts.shape[1])
+    padded = np.zeros((len(long), long.shape[1] + 2 * short.shape[1] - 2))
+    padded[:, short.shape[1] - 1 :][:, : long.shape[1]] = long
+    windows = sliding_window_view(padded, long.shape[1] + short.shape[1] - 1, axis=1)
+    return np.asarray(np.einsum("nsl,ns->nl", windows, short[:, ::-1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,13 +23,12 @@ def confirm_bracket(
 ) -> tuple[int, int]:
     """Returns the two bounds. A state is marked if it `keeps` the action.
 
-    `rules` has the rule for unmarked slabs, and then the rule for marked ones.
+    `rules` has the rule for unmarked slabs, and then the rule for marked ones. Both make the same claims.
     """
     tree, links, apart = fields(proof, "the region's bracket", "cells", "links", "apart")
     cuts = Cuts(world, tree, whole, world.space.valid)
     cuts.ask(keeps)
-    for kind, rule in enumerate(rules):
-        cuts.confirm(cuts.of_kind(kind), rule)
+    cuts.confirm(np.arange(len(cuts.rows)), *rules)
     seed, cells = np.asarray(whole.centres), cuts.cells
     require(list_of(apart, int) and min(apart, default=0) >= 0, "`apart` is not a list of cells")
     near = cuts.volumes > cuts.counts[0]

@@ -43,13 +43,13 @@ def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
     cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(0)]]
     reach = np.where(prop.space.numerical, noise.reach, prop.space.sizes * np.sign(noise.reach))
     seen = cells.boxes(*noise.widen(cells.lo, cells.hi))
-    cuts.confirm(slabs, rule, seen, np.array([-reach, reach])[:, None])
+    cuts.confirm(slabs, rule, seen=seen, shifts=np.array([-reach, reach])[:, None])
 
     cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(1)]]
     shift = _misreading(noise, cells, cuts.spans[cuts.rows[slabs]])
     kept = ~broken if prop.premise.uses_action else prop.premise & prop.condition
     seen = cells.boxes(cells.lo + shift, cells.hi + shift)
-    cuts.confirm(slabs, NothingBad(world, kept, noise), seen, shift[None])
+    cuts.confirm(slabs, NothingBad(world, kept, noise), seen=seen, shifts=shift[None])
 
 
 def _misreading(noise: Sensors, cells: SpaceCells, spans: Ints) -> Ints:

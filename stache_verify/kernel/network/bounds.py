@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..arrays import Array, Each, Floats, Ints, Mask, Tick, aranges, batches, no_limit
-from ..reading import Json, require
+from ..reading import Json, Rejected, list_of, require
 from .enclosure import Choices, Claims, Enclosure
+from .fold import folded
 from .hints import choices_in, hinted_bounds
 from .inputs import Box, InputSet, Zonotope
 from .ledger import Ledger
@@ -35,19 +37,65 @@ def margins(
     order = np.argsort(claims.rows, kind="stable")
     ordered, joined = claims.take(order), (np.zeros(len(order), bool) if joined is None else joined)[order]
     starts = np.searchsorted(ordered.rows, np.arange(len(sets) + 1))
-    required, least = (ledger or Ledger()).recall(sets, ordered, hints, joined)
+    leads, found = leads[order], np.empty(len(order))
+
+    def confirm(fold: tuple[int, ...], rows: Ints, share: Each, tick: Tick) -> None:
+        places, own = _claims_of(rows, ordered, starts)
+        others = [{key: hint for key, hint in hints[row].items() if key != "fold"} for row in rows.tolist()]
+        inside = _in_fold(sets[rows], fold) if fold else sets[rows]
+        found[order[places]] = _margins(inside, own, leads[places], others, tick, share, ledger, joined[places])
+
+    folds: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for row, own in enumerate(hints):
+        fits = "fold" not in own or (list_of(own["fold"], int) and len(own["fold"]) == 2 * sets.lo.shape[1])
+        require(fits, "a bounded cell has bad hints: `fold` is not a box")
+        folds[tuple(own.get("fold", ()))].append(row)
+    confirm((), np.array(folds.pop((), []), np.int64), each, tick)
+    for _ in each(lambda fold: confirm(fold, np.array(folds[fold]), map, no_limit), list(folds)):
+        tick()
+    return found
+
+
+def _claims_of(rows: Ints, claims: Claims, starts: Ints) -> tuple[Ints, Claims]:
+    """The places of the claims about these sets, and those claims with the sets numbered afresh."""
+    counts = starts[rows + 1] - starts[rows]
+    places = np.repeat(starts[rows], counts) + aranges(counts)
+    return places, claims.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
+
+
+def _in_fold(sets: Box, fold: tuple[int, ...]) -> Box:
+    """B9. The same sets, on the network that is folded in a box: its first codes, and then its last."""
+    require(max(map(abs, fold)) < 2**62, "a bounded cell has bad hints: `fold` is not a box")
+    lo, hi = np.array(fold, np.int64).reshape(2, -1)
+    require(((lo <= sets.lo) & (sets.hi <= hi)).all(), "a bounded cell has bad hints: it lies outside its fold")
+    if (wiring := folded(sets.wiring, lo, hi)) is None:
+        raise Rejected("a bounded cell has bad hints: a value may overflow in its fold")
+    return replace(sets, wiring=wiring)
+
+
+def _margins(
+    sets: Box,
+    claims: Claims,
+    leads: Mask,
+    hints: Sequence[Json],
+    tick: Tick,
+    each: Each,
+    ledger: Ledger | None,
+    joined: Mask,
+) -> Floats:
+    """`margins`, for claims in the order of their sets, and hints without a fold."""
+    starts = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
+    required, least = (ledger or Ledger()).recall(sets, claims, hints, joined)
 
     def bound(batch: tuple[Choices, Ints]) -> None:
         choices, rows = batch
-        counts = starts[rows + 1] - starts[rows]
-        places = np.repeat(starts[rows], counts) + aranges(counts)
-        own = ordered.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
+        places, own = _claims_of(rows, claims, starts)
         with np.errstate(all="ignore"):
             enclosure = Enclosure(sets.wiring.network, sets[rows], choices)
             fits = enclosure.choices == choices
             require(fits, "a bounded cell has bad hints: `hull` needs a ball and `squares` a box, of linear inputs")
             required[rows] = enclosure.required_lead
-            own.constants[:] -= np.where(leads[order[places]], enclosure.required_lead[own.rows], 0)
+            own.constants[:] -= np.where(leads[places], enclosure.required_lead[own.rows], 0)
             least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()], joined[places])
 
     alike: dict[Choices, list[int]] = defaultdict(list)
@@ -57,7 +105,7 @@ def margins(
     for _ in each(bound, [(key, part) for key, rows in alike.items() for part in batches(np.array(rows), size)]):
         tick()
     constants = claims.constants - np.where(leads, required[claims.rows], 0)
-    found = least[np.argsort(order)] + constants - OWN_ROUNDING * np.abs(constants)
+    found = least + constants - OWN_ROUNDING * np.abs(constants)
     return np.where(np.isnan(found), -np.inf, found)
 
 

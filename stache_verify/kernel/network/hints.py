@@ -1,6 +1,7 @@
 """The hints of a bounded cell. They only choose among ways to bound it, so a wrong hint cannot prove a false claim.
 
-`ranges`, `hull`, `lean`, `squares` and `intervals` are the `Choices` of an `Enclosure`.
+`ranges`, `hull`, `lean`, `squares` and `intervals` are the `Choices` of an `Enclosure`. `fold` is a box around the
+cell: the other hints then apply to the smaller network that `fold.py` makes for that box.
 
 A cell's claims form clauses, mostly of one claim each. A clause holds if, at each input, at least one of its claims
 does. It is enough that a weighted sum of them holds, and `shares` has those weights for the clauses of several claims.

@@ -1,0 +1,72 @@
+"""Where to fold a network (see `kernel/network/fold.py`): in the box around a batch of neighbouring cells."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stache_verify.kernel.arrays import Ints
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.fold import can_fold, folded
+from stache_verify.kernel.network.inputs import Box
+from stache_verify.kernel.network.operations import Affine, Relu
+from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.kernel.reading import Json
+
+_WIDE = 128  # ReLUs in a layer. A narrower network's bound costs too little to repay a fold
+_LEAST_CELLS = 96
+_UNIT_COST = 200  # a neuron's own work in a bound takes about as long as this many weights do
+_MOST_COST = 0.7  # of a folded network that is worth using, as a share of the whole one's
+_PROBES, _MOST_BLUR = 4, 1.25  # see `_blurs`
+
+
+def may_pay(wiring: Wiring) -> bool:
+    wide = any(isinstance(node.operation, Relu) and node.width >= _WIDE for node in wiring.network.nodes)
+    return wide and can_fold(wiring)
+
+
+def fold_around(sets: Box) -> tuple[Wiring, Json]:
+    """The wiring with which these sets are bounded soonest, and the hint that tells the kernel to use it."""
+    wiring, lo, hi = sets.wiring, sets.lo.min(axis=0), sets.hi.max(axis=0)
+    smaller = folded(wiring, lo, hi) if len(sets) >= _LEAST_CELLS and may_pay(wiring) else None
+    if smaller is None or _cost(smaller) > _MOST_COST * _cost(wiring) or _blurs(sets, smaller):
+        return wiring, {}
+    return smaller, {"fold": [*lo.tolist(), *hi.tolist()]}
+
+
+def neighbourhoods(lo: Ints, hi: Ints, most: int) -> Iterator[Ints]:
+    """The rows of some leaves of a split tree, in batches of at most `most` that lie close together.
+
+    A batch is halved along the factor in which it is the most cells long, between cells if that is possible.
+    """
+    pending = [np.arange(len(lo))]
+    while pending:
+        if len(rows := pending.pop()) <= most:
+            yield rows
+            continue
+        order = rows[np.argsort(lo[rows], axis=0, kind="stable")]
+        first, last = np.take_along_axis(lo, order, 0), np.take_along_axis(hi, order, 0)
+        reached, before = np.maximum.accumulate(last), np.arange(1, len(rows))[:, None]
+        lengths = (reached[-1] - first[0] + 1) / (last - first + 1).mean(axis=0)
+        merit = lengths * np.minimum(before, len(rows) - before) * np.where(reached[:-1] < first[1:], 1, 0.01)
+        place, column = np.unravel_index(merit.argmax(), merit.shape)
+        pending += np.split(order[:, column], [place + 1])
+
+
+def _cost(wiring: Wiring) -> int:
+    steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Affine)]
+    return sum(step.products + _UNIT_COST * len(step.bias) for step in steps)
+
+
+def _blurs(sets: Box, smaller: Wiring) -> bool:
+    """Whether the fold loosens the bounds in most of a few sets, judged by the first output less the second.
+
+    A fold allows for the worst rounding anywhere in its box, and no split of a cell would make up for that.
+    """
+    some, bands = sets[:: -(-len(sets) // _PROBES)], []
+    rows, weights = np.arange(len(some)).repeat(2), np.zeros((2 * len(some), smaller.network.width))
+    weights[:, :2] = np.tile([[1, -1], [-1, 1]], (len(some), 1))[:, : weights.shape[1]]
+    for wiring in (sets.wiring, smaller):
+        found = Enclosure(wiring.network, some).least(Claims(rows, weights, np.zeros(len(rows))))
+        at_anchor = found.bound + some.fall(rows, found.coefficients)
+        bands.append(-at_anchor.reshape(-1, 2).sum(axis=1))
+    return bool((bands[1] > _MOST_BLUR * bands[0]).mean() > 0.5)

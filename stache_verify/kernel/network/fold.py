@@ -1,0 +1,122 @@
+"""B9. Inside one box, a network is replaced by a smaller one, without the ReLUs that are stable there.
+
+A ReLU that is off throughout the box is 0, and one that is on copies its input. So the affine steps on either side of
+them can be multiplied together. What is left is the input, the other ReLUs and all other elementwise steps. Each of
+them reads one affine step from all that is left before it.
+
+A float32 run is an exact run in which each affine step has an unknown addition, no larger than its error bound over the
+box. Those additions pass through the product too, and become the constant error bound of a new step. So every float32
+run of the network in the box is also a run of the folded network, with the same outputs.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..reading import require
+from .enclosure import Choices, Enclosure
+from .graph import Node
+from .inputs import Box
+from .operations import Affine, Relu
+from .rounding import own_rounding
+from .wiring import Wiring
+
+MOST_WEIGHTS = 2**25  # in one step of a folded network, if no ReLU were stable
+_CHOICES = Choices(backward=1, lean=16, intervals=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folded(Affine):
+    """Several steps of the runtime, multiplied together. In the box, their rounding moves a result by up to `noise`."""
+
+    name = "folded"
+    noise: Floats
+
+    def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
+        return np.tile(self.noise, (len(outputs), 1))
+
+
+class _Sum(NamedTuple):
+    """A node's value in the box: `(1, the first kept values) @ terms`, give or take `noise`."""
+
+    terms: Floats
+    noise: Floats
+
+
+def can_fold(wiring: Wiring) -> bool:
+    """Whether a fold fits in memory, and a box can be bounded without a memory's row."""
+    nodes = wiring.network.nodes
+    kept = sum(node.width for node in nodes if not isinstance(node.operation, Affine))
+    return wiring.recalled is None and kept * max(node.width for node in nodes) <= MOST_WEIGHTS
+
+
+def folded(wiring: Wiring, lo: Ints, hi: Ints) -> Wiring | None:
+    """The folded wiring, which holds only for codes from `lo` to `hi`. None if a value may overflow there."""
+    exist = (lo >= 0).all() and all(hi[column] < own.stop - own.start for column, own in wiring.tabled)
+    require(exist and can_fold(wiring), "a bounded cell has bad hints: the network cannot be folded in that box")
+    with np.errstate(all="ignore"):
+        enclosure = Enclosure(wiring.network, Box.between(wiring, lo[None], hi[None]), _CHOICES)
+        if not enclosure.finite[0]:
+            return None
+        return replace(wiring, network=replace(wiring.network, output=_Folder(enclosure).output))
+
+
+class _Folder:
+    def __init__(self, enclosure: Enclosure) -> None:
+        first, *others = enclosure.network.nodes
+        self._values, self._kept = enclosure.values, list[Node]()
+        self._sizes = np.ones(1)  # bounds on the absolute values of 1, and of the kept values
+        self._made = {first: first}  # the nodes that have a counterpart in the folded network
+        self._sums = {first: self._keep(first, first, np.arange(first.width))}
+        for node in others:
+            if isinstance(step := node.operation, Affine):
+                self._sums[node] = self._affine(node, step)
+            elif isinstance(step, Relu):
+                self._sums[node] = self._relu(node, step)
+            else:
+                self._made[node] = replace(node, operands=tuple(map(self._counterpart, node.operands)))
+                self._sums[node] = self._keep(node, self._made[node], np.arange(node.width))
+        self.output = self._counterpart(enclosure.network.output)
+
+    def _keep(self, node: Node, new: Node, entries: Ints) -> _Sum:
+        """Let later steps read the `new` node, which has these entries of `node`. The sum is 0 in the other entries."""
+        terms = np.zeros((len(self._sizes) + len(entries), node.width))
+        terms[len(self._sizes) + np.arange(len(entries)), entries] = 1
+        self._kept.append(new)
+        self._sizes = np.append(self._sizes, self._values[node].size[0, entries])
+        return _Sum(terms, np.zeros(node.width))
+
+    def _affine(self, node: Node, step: Affine) -> _Sum:
+        """The noise gains the step's float32 rounding, and our own in multiplying its weights."""
+        parts = [self._sums[operand] for operand in node.operands]
+        given, noise = np.zeros((len(self._sizes), step.input_width)), np.concatenate([part.noise for part in parts])
+        for part, (_, columns) in zip(parts, node.shares(given), strict=True):
+            columns[: len(part.terms)] = part.terms
+        terms, error = step.forward(given), self._values[node].error
+        terms[0] += step.bias
+        rounding = 0 if error is None else error[0]
+        size = step.forward_sizes(self._sizes @ np.abs(given) + noise) + np.abs(step.bias) + rounding
+        return _Sum(terms, step.forward_sizes(noise) + rounding + own_rounding(size, step.input_width))
+
+    def _relu(self, node: Node, step: Relu) -> _Sum:
+        before, span = self._sums[node.operands[0]], self._values[node.operands[0]]
+        on, off = span.low[0] >= 0, span.high[0] <= 0
+        if not len(bent := np.flatnonzero(~on & ~off)):
+            return _Sum(before.terms * on, before.noise * on)
+        terms, _ = self._keep(node, self._step(before.terms[:, bent], before.noise[bent]).then(step), bent)
+        terms[: len(before.terms)] = before.terms * on
+        return _Sum(terms, before.noise * on)
+
+    def _counterpart(self, node: Node) -> Node:
+        if node not in self._made:
+            self._made[node] = self._step(*self._sums[node])
+        return self._made[node]
+
+    def _step(self, terms: Floats, noise: Floats) -> Node:
+        """A node for this sum. It reads the input, and each other kept node on which it has some weight."""
+        blocks = np.split(terms[1:], np.cumsum([node.width for node in self._kept[:-1]], dtype=np.int64))
+        read = [place for place, block in enumerate(blocks) if place == 0 or block.any()]
+        step = Folded(np.vstack([blocks[place] for place in read]).T, terms[0].copy(), noise=noise)
+        return Node(len(noise), step, tuple(self._kept[place] for place in read))
