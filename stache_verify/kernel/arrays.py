@@ -1,6 +1,8 @@
 """Names for the arrays that pass between modules, and how work on them is done in batches."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,18 @@ def batches(values: Array, size: int = BATCH) -> Iterator[Array]:
 def aranges(counts: Ints) -> Ints:
     """The concatenation of range(count) for each of the counts."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause the collector of reference cycles. While millions of lists are made, it would take most of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def no_limit() -> None:

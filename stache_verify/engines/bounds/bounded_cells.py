@@ -58,12 +58,12 @@ class BoundedCells:
             if value.lines is None:
                 continue
             gap = np.maximum((value.lines.above - value.lines.below)[rows] - rounding_band(node.operation), 0)
-            losses = np.stack((np.abs(found.weights[node][failed]) * gap, gap), axis=2)
+            losses = np.stack((np.abs(found.weights[node][failed]) * gap, gap), axis=1)
             for operand in (self.enclosure.values[operand] for operand in node.operands):
                 moved = spread(self.sets, rows, operand.forms[rows] if len(operand.forms) > 1 else operand.forms)
-                width = np.maximum((operand.high - operand.low)[rows], moved.sum(axis=1) + 1e-300)
-                direct = moved @ (losses / width[:, :, None])
-                parts = direct + _shares(earlier)[:, :, None] * (losses.sum(axis=1) - direct.sum(axis=1))[:, None]
+                width = np.maximum((operand.high - operand.low)[rows], np.einsum("nku->nu", moved) + 1e-300)
+                direct = moved @ (losses / width[:, None]).transpose(0, 2, 1)
+                parts = direct + _shares(earlier)[:, :, None] * (losses.sum(axis=2) - direct.sum(axis=1))[:, None]
                 blame, earlier = blame + parts[:, :, 0], _MEMORY * earlier + _shares(np.nan_to_num(parts[:, :, 1]))
         scores = np.full((len(rows), spans.shape[1]), -1.0)
         scores[:, columns] = np.maximum(np.nan_to_num(blame), 0) + 1e-300 * spans[rows][:, columns]

@@ -27,7 +27,7 @@ from stache_verify.space.slabs import NO_SLAB, Slabs
 SLABS = 4  # the most in one cell: one for each point that is tried
 _LEAST_LEVELS, _MOST_LEVELS = 64, 1024
 _FINENESS = 3  # levels per factor across the undecided band, so that rounding to levels widens it little
-_LEAST_PROMISE = 0.05
+_LEAST_PROMISE, _FAR_OFF = 0.05, 0.5
 _SLENDER = 8  # see `_not_slender`
 _SPARE = 2.0**-10  # a margin, in levels, since a check on another machine may round differently
 
@@ -70,6 +70,7 @@ class Cutter:
         self.lists = np.full((len(lo), SLABS), None, object)  # what a certificate says of each slab
         self.columns = ((hi - lo) / self.space.sizes).argmax(axis=1)
         self.promise = np.ones(len(lo))  # low where the bounds lose so much that one split will decide little
+        self.second = np.full(len(lo), -1)  # there: a factor in which to halve both halves before they are bounded
         self.hints: Json = {}  # what a certificate says of each cell
         if census.wirings:
             with np.errstate(all="ignore"):
@@ -167,6 +168,8 @@ class Cutter:
             self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
             blame = bounded.blame(claims, found, worst, self.slabs.hi - self.slabs.lo, loose)
             self.columns[rows] = _not_slender(bounded, rows, blame.argmax(axis=1))
+            blame[np.arange(len(rows)), self.columns[rows]] /= 2
+            self.second[rows] = np.where(self.promise[rows] < _FAR_OFF, blame.argmax(axis=1), -1)
         if self.census.noise is None:
             self.slabs.spans[statement.rows[least[statement.rows] > 0]] = 0
 

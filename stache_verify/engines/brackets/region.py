@@ -20,7 +20,7 @@ from stache_verify.engines.brackets.boxes import grown_boxes
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.survey import CellSurvey
 from stache_verify.engines.exhaustive.question import Question
-from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States
+from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States, aranges, batches
 from stache_verify.results.explanation import Bracket
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.boxes import CodeBox
@@ -99,7 +99,7 @@ class RegionSurvey:
                 if len(self._pairs) > _MOST_PAIRS:
                     raise Undecided(f"the limit of {_MOST_PAIRS:,} pairs of neighbouring cells was reached")
                 yield rows
-                self._pair_children(rows)
+                self._pair_children()
             leaves = survey.leaves
             hopeful = leaves.least[self._near, MARKED].sum() >= (1 - gap) * leaves.most[self._near, MARKED].sum()
             if at_once or not len(rows) or survey.examined >= (1 if hopeful else 2) * next_review:
@@ -155,27 +155,35 @@ class RegionSurvey:
             chosen.append(np.array([home]))
         return np.unique(np.concatenate(chosen)), False
 
-    def _pair_children(self, rows: Ints) -> None:
-        """After these leaves are split, replace each pair that has one of them by the children's pairs that touch."""
-        kept = np.ones(len(self._grown), bool)
-        kept[rows] = False
-        heirs = np.cumsum(kept) - 1
-        heirs[rows] = kept.sum() + 2 * np.arange(len(rows))
-        siblings = heirs[rows, None] + [0, 1]
-        same = kept[self._pairs].all(axis=1)
-        old, found = self._pairs[~same], [siblings]
-        for second in ([0, 0], [0, 1], [1, 0], [1, 1]):
-            found.append(heirs[old[~(kept[old] & np.array(second, bool)).any(axis=1)]] + second)
-        new = np.concatenate(found)
-        new = new[self._passable()[new].all(axis=1)]
-        touching = [part[self._gaps(part).sum(axis=1) == 1] for part in np.array_split(new, len(new) // BATCH + 1)]
-        self._pairs = np.concatenate([heirs[self._pairs[same]], *touching])
-        self._near = np.append(self._near[kept], np.repeat(self._near[rows], 2))
-        self._grown = self.survey.leaves
+    def _pair_children(self) -> None:
+        """After a round, replace each pair that has a split leaf by the pairs of its children that touch.
 
-    def _gaps(self, pairs: Ints) -> Ints:
+        Meanwhile, the new leaves are numbered after all the old ones.
+        """
+        old, leaves, parents = self._grown, self.survey.leaves, self.survey.parents
+        counts, first = np.bincount(parents, minlength=len(old)), np.arange(len(old))
+        rows, starts = np.unique(parents, return_index=True)
+        first[rows], kept, new = len(old) + starts, counts == 0, slice(-len(parents), None)
+        cells = Cells.join([old.cells, leaves.cells[new]])
+        passable = np.append(np.ones(len(old), bool), self._passable()[new])
+        same = kept[self._pairs].all(axis=1)
+        found = [self._pairs[same]]
+        for pairs in batches(np.vstack((self._pairs[~same], np.column_stack((rows, rows))))):
+            siblings = pairs[:, 0] == pairs[:, 1]
+            for side in (0, 1):
+                each = np.maximum(counts[pairs[:, side]], 1)
+                pairs, siblings = pairs.repeat(each, axis=0), siblings.repeat(each)
+                pairs[:, side] = first[pairs[:, side]] + aranges(each)
+                close = passable[pairs[:, side]] & (self._gaps(cells, pairs).sum(axis=1) <= 1)
+                pairs, siblings = pairs[close], siblings[close]
+            found.append(pairs[~siblings | (pairs[:, 0] < pairs[:, 1])])
+        self._pairs = (np.append(kept, np.ones(len(parents), bool)).cumsum() - 1)[np.concatenate(found)]
+        self._near = np.append(self._near[kept], self._near[parents])
+        self._grown = leaves
+
+    def _gaps(self, cells: Cells, pairs: Ints) -> Ints:
         """(pairs, k): the least distance that each factor puts between the two boxes."""
-        (lo, hi), (a, b) = self.survey.leaves.cells.box, pairs.T
+        (lo, hi), (a, b) = cells.box, pairs.T
         gaps = np.maximum(np.maximum(lo[a] - hi[b], lo[b] - hi[a]), 0)
         for i in np.flatnonzero(self._kinds != "numerical").tolist():
             around = self.space.sizes[i] - np.maximum(hi[a, i], hi[b, i]) + np.minimum(lo[a, i], lo[b, i])

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from stache_verify.engines.brackets.cutting import SLABS, Cutter
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
 from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
-from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, uncollected
 from stache_verify.kernel.network.operations import Affine
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.cells import Cells, Frame
@@ -48,7 +48,9 @@ class SurveyedLeaves:
     counts: Array  # (n, 2): the states proved to be of each kind
     least: Floats  # (n, 2): the lower bound for each kind, as a share of the whole volume
     most: Floats
-    splittable: Mask
+    columns: Ints  # the next split: this factor, or -1 for none, after the code in `cuts`
+    cuts: Ints
+    second: Ints  # a factor in which both halves are then halved, or -1
     promise: Floats  # as `Cutter` has it
 
     def __len__(self) -> int:
@@ -64,6 +66,10 @@ class SurveyedLeaves:
     @property
     def cells(self) -> Cells:
         return Cells(self.lo, self.hi)
+
+    @property
+    def splittable(self) -> Mask:
+        return self.columns >= 0
 
     def bracket(self, kind: int) -> tuple[int, int]:
         """At least and at most so many states of the scope are of this kind."""
@@ -85,6 +91,7 @@ class CellSurvey(Goal):
         features = max([len(wiring.matrix) for wiring in census.wirings], default=0)
         self.default_cells = int(_DEFAULT_WORK / (weights * (features + 4) + _CELL_OVERHEAD)) + 1
         self._batch = int(np.clip(2**20 // max([1, *(node.width * features for node in nodes)]), 8, 1024))
+        self.parents = np.zeros(0, np.int64)
         self._folds, self._cell_seconds = any(map(may_pay, census.wirings)), 1.0
         with census.budget.overtime():
             examine(self, np.zeros(1, np.int64), census.whole)
@@ -105,8 +112,8 @@ class CellSurvey(Goal):
     def grow(self, rounds: Iterator[Ints]) -> None:
         """Splits the rows of `leaves` that each round gives.
 
-        After a round the other leaves keep their order, and two children of each split one follow. If the budget ends
-        within a round, the leaves stay as they were before it.
+        After a round the other leaves keep their order, and the new ones follow. For each new one, `parents` has the
+        row that it was a part of. If the budget ends within a round, the leaves stay as they were before it.
         """
         self._rounds = rounds
         branch(self)
@@ -118,9 +125,12 @@ class CellSurvey(Goal):
             raise Undecided("the cells cannot be refined further")
         if self._asked > MOST_ASKED:
             raise Undecided(f"more than {MOST_ASKED:,} states would have to be asked")
-        self._kept = [self.leaves[np.delete(np.arange(len(self.leaves)), rows)]]
-        order = np.argsort(waiting := self.frontier.waiting().nodes)
-        return self.frontier.take(order[np.searchsorted(waiting, self.leaves.nodes[rows], sorter=order)])
+        self._kept, chosen = [self.leaves[np.delete(np.arange(len(self.leaves)), rows)]], self.leaves[rows]
+        splits = Splits(chosen.nodes, chosen.cells, chosen.columns, chosen.cuts, np.zeros(len(rows)))
+        first = splits[twice := chosen.second >= 0]
+        halves = self.tree.split(first.nodes, first.cells, first.columns, first.cuts)
+        self.parents = np.append(rows[~twice].repeat(2), rows[twice].repeat(4))
+        return Splits.join([splits[~twice], Splits.halves(*halves, chosen.second[twice].repeat(2))])
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()
@@ -129,9 +139,9 @@ class CellSurvey(Goal):
             parts.append(self._examine(nodes[rows], cells[rows]))
         self.budget.owe(_CHECK_SHARE * (seconds := time.monotonic() - started))
         self._cell_seconds = max(seconds / len(nodes), 1e-9)
-        found = SurveyedLeaves.join([leaves for leaves, _ in parts])[np.argsort(np.concatenate(groups))]
+        found = SurveyedLeaves.join(parts)[np.argsort(np.concatenate(groups))]
         self.leaves: SurveyedLeaves = SurveyedLeaves.join([*self._kept, found])
-        return Splits.join([splits for _, splits in parts])
+        return Splits.none(cells)  # `leaves` is the frontier
 
     def slabs(self, kind: int) -> Slabs:
         """The set that is shown to be of this kind. A cell outside the scope counts as unmarked."""
@@ -139,37 +149,41 @@ class CellSurvey(Goal):
         ends = np.where((leaves.kinds == kind)[:, :, None], leaves.ends, NO_SLAB)
         return Slabs(self.space, *leaves.cells.box, leaves.spans, ends)
 
+    @uncollected()
     def entries(self) -> tuple[list[Entry], Ints]:
         """The tree as a certificate lists it, and the index of each of `leaves` among the leaves there."""
-        leaves, rows = self.leaves, {}
-        parts = (leaves.nodes, leaves.spans, leaves.ends, leaves.kinds, leaves.lists, leaves.queried, leaves.volumes)
-        for row, (node, spans, *slabs, queried, size) in enumerate(zip(*(a.tolist() for a in parts), strict=True)):
-            listed = sorted(
-                [*ends, kind, *lists] for ends, kind, lists in zip(*slabs, strict=True) if lists is not None
-            )
-            empty = size == 0 and leaves.kinds[row, 0] == UNMARKED
-            entry: list[Any] = ["cut", spans, *listed] if listed else [*OUTSIDE] if empty else [*OPEN]
-            entry = ["queried"] if queried else entry
-            if listed and (hints := leaves.hints[row]):
-                entry.append(hints)
+        leaves, spans = self.leaves, self.leaves.spans.tolist()
+        rows, places = np.nonzero(np.not_equal(leaves.lists, np.array(None)))
+        order = np.lexsort((leaves.ends[rows, places, 0], rows))
+        rows, places = rows[order], places[order]
+        slabs = np.column_stack((leaves.ends[rows, places], leaves.kinds[rows, places])).tolist()
+        for slab, lists in zip(slabs, leaves.lists[rows, places].tolist(), strict=True):
+            slab += lists
+        starts = np.searchsorted(rows, np.arange(len(leaves) + 1)).tolist()
+        empty, row_of = (leaves.volumes == 0) & (leaves.kinds[:, 0] == UNMARKED), {}
+        words = np.where(leaves.queried, "queried", np.where(empty, OUTSIDE[0], OPEN[0])).tolist()
+        for row, (node, hints) in enumerate(zip(leaves.nodes.tolist(), leaves.hints.tolist(), strict=True)):
+            own = slabs[starts[row] : starts[row + 1]]
+            entry: Entry = ["cut", spans[row], *own, *([hints] if hints else [])] if own else [words[row]]
             self.tree.close(node, entry)
-            rows[id(entry)] = row
+            row_of[id(entry)] = row
         entries = self.tree.entries()
-        return entries, np.argsort([rows[id(entry)] for entry in entries if entry[0] != "split"])
+        return entries, np.argsort([row_of[id(entry)] for entry in entries if entry[0] != "split"])
 
-    def _examine(self, nodes: Ints, cells: Cells) -> tuple[SurveyedLeaves, Splits]:
+    def _examine(self, nodes: Ints, cells: Cells) -> SurveyedLeaves:
         census, count, (lo, hi) = self.census, len(cells), cells.box
         must, may, advice = census.scope.over(lo, hi)
         slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (count, SLABS, 1)))
         kinds, lists = np.full((count, SLABS), -1), np.full((count, SLABS), None, object)
         volumes, columns = slabs.volumes() * may, (hi - lo).argmax(axis=1)
-        hints, promise = np.full(count, None, object), np.ones(count)
+        hints, second, promise = np.full(count, None, object), np.full(count, -1), np.ones(count)
         askable = census.noise is None and not self.space.has_reals
         queried = may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
         if len(rows := np.flatnonzero(~queried & (volumes > 0))):
             cut = Cutter(census, cells[rows])
             slabs.spans[rows], slabs.ends[rows], columns[rows] = cut.slabs.spans, cut.slabs.ends, cut.columns
-            kinds[rows], lists[rows], hints[rows], promise[rows] = cut.kinds, cut.lists, cut.hints, cut.promise
+            kinds[rows], lists[rows], hints[rows] = cut.kinds, cut.lists, cut.hints
+            second[rows], promise[rows] = cut.second, cut.promise
         amounts = slabs.amounts()
         counts = np.column_stack([(amounts * (kinds == kind)).sum(axis=1) for kind in (UNMARKED, MARKED)])
         if queried.any():
@@ -182,11 +196,14 @@ class CellSurvey(Goal):
         sure = must | queried
         least, most = counts * sure[:, None] / self.volume, (volumes[:, None] - counts[:, ::-1]) / self.volume
         settled = 2 * counts.sum(axis=1) > volumes
-        columns, cuts = self._splits(cells, columns, np.maximum(advice, census.advice(cells)), settled)
+        advice = np.maximum(advice, census.advice(cells))
+        columns, cuts = self._splits(cells, columns, advice, settled)
+        roomy = ((hi - lo)[np.arange(count), second] >= 3) & (volumes > 8 * _QUERIED) & ~advice.any(axis=1)
+        roomy &= cuts == (cells.lo + cells.hi)[np.arange(count), columns] // 2
         shown = slabs.spans, slabs.ends, kinds, lists, hints, amounts
         counted = queried, sure, volumes, counts, least.astype(float), most.astype(float)
-        splits = Splits(nodes, cells, columns, cuts, np.zeros(count))[columns >= 0]
-        return SurveyedLeaves(nodes, cells.lo, cells.hi, *shown, *counted, columns >= 0, promise), splits
+        next_split = columns, cuts, np.where(roomy, second, -1), promise
+        return SurveyedLeaves(nodes, cells.lo, cells.hi, *shown, *counted, *next_split)
 
     def _ask(self, cells: Cells) -> Array:
         counts, census = np.zeros((len(cells), 2), np.int64), self.census

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Ints, Mask, States, batches, grouped
+from ..arrays import Array, Ints, Mask, States, batches, grouped, uncollected
 from ..cells import SpaceCells
 from ..language.conditions import Condition
 from ..listing import states_in
@@ -35,6 +35,7 @@ class Cuts:
     `kinds` its kind and `amounts` its volume.
     """
 
+    @uncollected()
     def __init__(self, world: World, tree: object, whole: SpaceCells, scope: Condition) -> None:
         whole = replace(whole, centres=None, far=0 * whole.far)
         entries, parts = zip(*leaves_of(tree, whole), strict=True)

@@ -19,6 +19,7 @@ from ..space import FactorProduct
 MOST_LEVELS = 4096
 _EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
 _COUNTS = 2**17  # about this many levels are counted at a time
+_LONG = 3000  # with more products than this in a row, one call for each row is quicker
 _SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
@@ -62,7 +63,8 @@ def _below(factors: Ints, limits: Ints) -> tuple[Floats, Ints]:
     most, dropped = np.ones(len(each), np.int64), np.zeros(len(each), np.int64)
     for column in np.flatnonzero(factors[1].any(axis=0)).tolist():
         length, span, real = factors[:, :, column]
-        counts, own = _convolved(counts, own)[:, : tops[column]], _counts_by_level(length, span, real)
+        counts = counts * own if counts.shape[1] == 1 else _convolved(counts, own)[:, : tops[column]]
+        own = _counts_by_level(length, span, real)
         if (large := most > _EXACT // length).any():
             ours, its = (large * np.maximum(np.frexp(n)[1] - _KEPT_BITS, 0) for n in (most, length))
             counts, own, dropped = counts // 2.0 ** ours[:, None], own // 2.0 ** its[:, None], dropped + ours + its
@@ -85,10 +87,12 @@ def _counts_by_level(length: Ints, span: Ints, real: Ints) -> Floats:
 def _convolved(first: Floats, second: Floats) -> Floats:
     """Row by row. Every product and sum is a whole number that float64 holds, so the result is exact."""
     short, long = sorted((first, second), key=lambda counts: counts.shape[1])
+    if short.shape[1] * long.shape[1] > _LONG:
+        return np.array(list(map(np.convolve, long, short)))
     padded = np.zeros((len(long), long.shape[1] + 2 * short.shape[1] - 2))
     padded[:, short.shape[1] - 1 :][:, : long.shape[1]] = long
-    windows = sliding_window_view(padded, long.shape[1] + short.shape[1] - 1, axis=1)
-    return np.asarray(np.einsum("nsl,ns->nl", windows, short[:, ::-1]))
+    windows = sliding_window_view(padded, short.shape[1], axis=1)
+    return np.asarray(np.einsum("nls,ns->nl", windows, short[:, ::-1].copy()))
 
 
 @dataclass(frozen=True, eq=False)
