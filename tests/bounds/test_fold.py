@@ -105,7 +105,9 @@ def test_a_fold_must_be_a_box_around_its_cell(weight, fold, says):
 
 def proof(policy):
     spec = [{"name": "p", "when": "abs(y - 50) > 16 or abs(x - 50) < 9", "always": "action == 0", "over": "reals"}]
-    return prove(policy, SQUARE, spec, cross_check=False)
+    return prove(
+        policy, Domain([Factor.numerical(name, 0, 100, 0.5) for name in "xy"], actions=2), spec, cross_check=False
+    )
 
 
 def bracket(policy):

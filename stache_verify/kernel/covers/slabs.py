@@ -59,7 +59,8 @@ def volumes_between(lengths: Ints, spans: Ints, real: Mask, ends: Ints) -> Array
 def _below(factors: Ints, limits: Ints) -> tuple[Floats, Ints]:
     """How many states of each box have a level below each of its limits, and how many low bits that count lacks."""
     each, tops = np.arange(len(limits)), factors[1].cumsum(axis=1).max(axis=0)
-    counts = own = np.ones((len(each), 1))
+    counts: Floats = np.ones((len(each), 1))
+    own = counts
     most, dropped = np.ones(len(each), np.int64), np.zeros(len(each), np.int64)
     for column in np.flatnonzero(factors[1].any(axis=0)).tolist():
         length, span, real = factors[:, :, column]

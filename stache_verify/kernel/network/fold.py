@@ -31,7 +31,6 @@ _CHOICES = Choices(backward=1, lean=16, intervals=True)
 class Folded(Affine):
     """Several steps of the runtime, multiplied together. In the box, their rounding moves a result by up to `noise`."""
 
-    name = "folded"
     noise: Floats
 
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
