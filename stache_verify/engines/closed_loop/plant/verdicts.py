@@ -185,8 +185,9 @@ class _Case:
             steps = min(
                 max(_DRAWN_STEPS, 2 * lead, self.falsifier.most_harmful_step + 1), steps or limits.WITNESS_STEPS
             )
+        most = max(_MOST_DRAWN_STEPS, self.falsifier.longest + 1)  # no budget limits these runs
         with suppress(Undecided):
-            return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, limits.WITNESS_STEPS))
+            return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, most))
         return []
 
     def _margin(self, moments: list[Moment]) -> Margin:
