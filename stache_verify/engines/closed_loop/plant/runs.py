@@ -153,14 +153,18 @@ class Runs:
         later = measure(*self.instants(now.path, now.answers, now.step)).reshape(len(first), -1)
         return np.hstack((first, np.where(np.isfinite(now.path).all(axis=2), later, np.inf)))
 
-    def margin(self, moments: list[Moment]) -> float:
-        """The least margin of these runs. For `eventually`, a run's margin is the greatest that it ever has."""
+    def margin(self, moments: list[Moment], last: int | None) -> float:
+        """The least margin of these runs. For `eventually`, a run's margin is the greatest that it has up to `last`.
+
+        That is known only once the run has ended, repeated itself or taken that many steps. Any other is left out.
+        """
         rows = np.concatenate([now.rows for now in moments])
         each = np.concatenate([self.measured(now, self.question.distance).min(axis=1) for now in moments])
         if self.question.eventually:
             best = np.full(rows.max() + 1, -np.inf)
             np.maximum.at(best, rows, np.where(np.isfinite(each), each, -np.inf))
-            return float(best.min())
+            over = np.concatenate([now.ended | (now.loop >= 0) | (now.step == last) for now in moments])
+            return float(best[rows[over]].min(initial=np.inf))
         return float(each.min())
 
     def outcomes(self, plans: Floats, manner: Manner) -> Outcomes:

@@ -110,8 +110,11 @@ class _Case:
         return not self.question.eventually and self.plant.ends is not None
 
     def _ends_by(self, proof: Json) -> int | None:
-        """The step by which every run has ended. A proof shows it if it follows fewer steps than the property asks."""
-        steps, within = proof.get("steps"), self.prop.within
+        """The step by which every run has ended. A flow or a sweep shows it if it follows fewer steps than are asked.
+
+        An invariant's `steps` only say when it begins.
+        """
+        steps, within = None if proof.get("method") == "invariant" else proof.get("steps"), self.prop.within
         return steps if self._until_end and steps is not None and (within is None or steps < within) else None
 
     def _witness_scope(self, found: Replayed) -> str:
@@ -191,7 +194,8 @@ class _Case:
         return []
 
     def _margin(self, moments: list[Moment]) -> Margin:
-        samples = [self.falsifier.runs.margin(own) for own in (moments, self.found and self.found.moments) if own]
+        last = self.attempt.steps if self.prop.within is None and self.attempt and self.proof else self.prop.within
+        samples = [self.falsifier.runs.margin(own, last) for own in (moments, self.found and self.found.moments) if own]
         proved = self.attempt.margin if self.attempt and self.found is None else None
         return Margin(proved, min(filter(math.isfinite, samples), default=None))
 
