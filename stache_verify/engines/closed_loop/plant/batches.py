@@ -127,10 +127,11 @@ def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
     proved = flow.fault == FlowFault.NONE
     found = flow.landed, tube, boxes, flow.relevant[proved].any(), work, flow.margin[proved].min(initial=np.inf)
     stretch = watcher.stretch
-    if watcher.samples and not proved.all():
+    if watcher.samples and not proved.all() and isinstance(batch.owners, InitialPieces):
         stretch = np.zeros(stretch.shape)
         for owner, sets in watcher.samples:
-            np.add.at(stretch, owner[rows := ~proved[owner]], blame(logbook.loop, sets[rows]))
+            failed = owner[rows := ~proved[owner]]
+            np.add.at(stretch, failed, blame(logbook.loop, sets[rows], batch.owners.half[failed]))
     return Followed(flow.fault, flow.last_step, flow.where, stretch, *found)
 
 
