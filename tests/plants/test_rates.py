@@ -81,6 +81,11 @@ def test_stiff_modes_jumps_and_escapes(rate, condition, status):
     assert status != "unknown" or "even from a single start" in verdict.advice[1]
 
 
+def test_an_unknown_at_a_pole_names_the_state_and_not_a_factor_that_has_not_grown():
+    (verdict,) = prove(IDLE, domain(CART, rates={"x": "10", "v": "tan(x)"}), [always("v >= -999", within=2)]).properties
+    assert verdict.status == "unknown" and "still narrow, around x = " in verdict.advice[0]
+
+
 def test_the_last_action_is_judged_but_not_the_time_after_it():
     rising = domain(CART, rates={"x": "1", "v": "u"})
     assert decided(IDLE, rising, always("x + u <= 0.801", within=2)).status == "proved"
@@ -97,6 +102,18 @@ def test_with_an_unknown_mass_it_settles_and_stays():
     (verdict,) = settled().properties
     assert (verdict.status, verdict.method, verdict.steps, verdict.vacuous) == ("proved", "invariant", None, False)
     assert check(settled(), DAMPING).status == "accepted"
+
+
+def test_the_start_of_an_invariant_is_not_taken_for_the_end_of_every_run():
+    (verdict,) = prove(DAMPING, domain(CART, ends="x > 5"), [always("abs(x) <= 0.05", when="time >= 3")]).properties
+    assert (verdict.method, verdict.ends_by) == ("invariant", None) and "None of 64 simulated runs" in verdict.scope
+
+
+def test_a_run_that_may_still_arrive_has_no_margin_yet():
+    """The runs from x >= 0.59 end 0.01 to 0.02 short of the goal. The others are further off by then, but arrive."""
+    plant = domain(CART, rates={"x": "1", "v": "0"}, ends="time < 0.15 and x >= 0.69")
+    verdict = decided(IDLE, plant, eventually("x >= 0.71 and (time < 0.15 or time > 0.55)"))
+    assert verdict.status == "violated" and -0.0201 <= verdict.margin.at_most <= -0.0099
 
 
 def test_a_sensors_bias_is_a_parameter_of_the_observation():
@@ -134,6 +151,18 @@ def test_the_share_of_failing_starts_is_bracketed_and_drawn(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert all(f'data-figure="{name}-1"' in page for name in ("starts", "plane", "time", "answers", "margin"))
     assert "dv/dt" in page and "6.2832" in page
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"parameters": {"k": [0, 1]}, "rates": {"x": "k", "v": "0"}},
+        {"initial": {"x": [0.5, 0.6], "v": [0, 1]}, "rates": {"x": "v", "v": "0"}},
+    ],
+)
+def test_a_variable_that_no_other_moves_is_not_the_only_one_halved(changes):
+    share = decided(IDLE, domain(CART, **changes), always("x <= 0.7", within=2), gap=0.08).violating_share
+    assert share.at_least <= 0.25 <= share.at_most <= share.at_least + 0.08
 
 
 @cache

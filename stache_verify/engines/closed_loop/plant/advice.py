@@ -22,6 +22,7 @@ _FAULTS = {
 }
 _LINEAR = ("constant", "variable", "add", "subtract", "multiply", "divide", "negate")
 _MORE_TIME = "Give more --time, with a --checkpoint to keep the work."
+_NARROW = 1e-4  # bounds within this share of a factor's range have not grown
 _MOST_FACTORS = 8  # of a lattice, parameters included
 
 
@@ -69,12 +70,16 @@ def advice(flow: Splitting, others: Sequence[ProofSearch], runs: RunSurvey, cut_
 
 
 def _setback(setback: Setback, search: ProofSearch, runs: RunSurvey) -> str:
-    """Names the factor whose bounds were widest, measured by its range in the simulated runs."""
+    """Names the factor whose bounds were widest, by its range in the simulated runs, or the state if none was wide."""
     plant, (low, high) = search.plant, np.split(setback.where, 2)
-    widest = int(np.nan_to_num((high - low) / scales(runs.units))[: len(plant.equations.next)].argmax())
+    widths = np.nan_to_num((high - low) / scales(runs.units))[: len(plant.equations.next)]
+    widest = int(widths.argmax())
     when = "On the finest lattice" if setback.step is None else f"By step {setback.step:,}"
     if setback.step is not None and plant.period != 1:
         when += f" (time {float(setback.step * plant.period):g})"
+    if widths[widest] < _NARROW and np.isfinite(setback.where).all():
+        near = ", ".join(f"{name} = {value:.4g}" for name, value in zip(plant.names, (low + high) / 2, strict=True))
+        return f"{when} the bounds were still narrow, around {near}; {_FAULTS[setback.fault]}."
     spread = f"from {low[widest]:.4g} to {high[widest]:.4g}"
     how = "At the start the bounds are widest" if setback.step == 0 else f"{when} the bounds had grown most"
     return f"{how} in {plant.names[widest]}, {spread}; {_FAULTS[setback.fault]}."
