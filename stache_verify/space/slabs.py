@@ -57,7 +57,10 @@ class Slabs:
         while pending:
             rows, cells = pending.pop()
             first, last = lo[rows].min(axis=0), hi[rows].max(axis=0)
-            cells = cells[((cells.lo <= last) & (first <= cells.hi)).all(axis=1)]
+            near = np.arange(len(cells))
+            for column in np.argsort((last - first) / self.space.sizes).tolist():  # the narrowest rules out the most
+                near = near[(cells.lo[near, column] <= last[column]) & (first[column] <= cells.hi[near, column])]
+            cells = cells[near]
             if len(rows) > _QUERIES:
                 rows = rows[np.argsort(lo[rows, ((last - first) / self.space.sizes).argmax()], kind="stable")]
                 pending += [(half, cells) for half in np.array_split(rows, 2)]

@@ -1,12 +1,11 @@
 """Where to fold a network (see `kernel/network/fold.py`): in the box around a batch of neighbouring cells."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from stache_verify.kernel.arrays import Ints
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
 from stache_verify.kernel.network.fold import can_fold, folded
+from stache_verify.kernel.network.graph import Network
 from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Affine, Relu
 from stache_verify.kernel.network.wiring import Wiring
@@ -27,29 +26,18 @@ def may_pay(wiring: Wiring) -> bool:
 def fold_around(sets: Box) -> tuple[Wiring, Json]:
     """The wiring with which these sets are bounded soonest, and the hint that tells the kernel to use it."""
     wiring, lo, hi = sets.wiring, sets.lo.min(axis=0), sets.hi.max(axis=0)
-    smaller = folded(wiring, lo, hi) if len(sets) >= _LEAST_CELLS and may_pay(wiring) else None
+    hopeful = len(sets) >= _LEAST_CELLS and may_pay(wiring) and _bent_share(wiring, lo, hi) <= _MOST_COST
+    smaller = folded(wiring, lo, hi) if hopeful else None
     if smaller is None or _cost(smaller) > _MOST_COST * _cost(wiring) or _blurs(sets, smaller):
         return wiring, {}
     return smaller, {"fold": [*lo.tolist(), *hi.tolist()]}
 
 
-def neighbourhoods(lo: Ints, hi: Ints, most: int) -> Iterator[Ints]:
-    """The rows of some leaves of a split tree, in batches of at most `most` that lie close together.
-
-    A batch is halved along the factor in which it is the most cells long, between cells if that is possible.
-    """
-    pending = [np.arange(len(lo))]
-    while pending:
-        if len(rows := pending.pop()) <= most:
-            yield rows
-            continue
-        order = rows[np.argsort(lo[rows], axis=0, kind="stable")]
-        first, last = np.take_along_axis(lo, order, 0), np.take_along_axis(hi, order, 0)
-        reached, before = np.maximum.accumulate(last), np.arange(1, len(rows))[:, None]
-        lengths = (reached[-1] - first[0] + 1) / (last - first + 1).mean(axis=0)
-        merit = lengths * np.minimum(before, len(rows) - before) * np.where(reached[:-1] < first[1:], 1, 0.01)
-        place, column = np.unravel_index(merit.argmax(), merit.shape)
-        pending += np.split(order[:, column], [place + 1])
+def _bent_share(wiring: Wiring, lo: Ints, hi: Ints) -> float:
+    """The share of the first layer's ReLUs that are not stable in the box. It is quick to find, unlike a fold."""
+    (before,) = next(node for node in wiring.network.nodes if isinstance(node.operation, Relu)).operands
+    span = Enclosure(Network(before), Box.between(wiring, lo[None], hi[None])).output
+    return float(np.mean((span.low < 0) & (span.high > 0)))
 
 
 def _cost(wiring: Wiring) -> int:

@@ -44,7 +44,7 @@ class Relaxation:
             if isinstance(step := node.operation, Affine) and value.error is not None:
                 form, error, constant = (
                     step.forward(joined(forms)),
-                    step.forward_sizes(joined(errors)) + value.error[row],
+                    step.forward_sizes(np.concatenate(errors)) + value.error[row],
                     step.bias,
                 )
             elif (lines := value.lines) is not None:

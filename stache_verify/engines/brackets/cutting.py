@@ -18,7 +18,8 @@ from stache_verify.engines.bounds.geometry import columns_of, spread
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
-from stache_verify.kernel.network.enclosure import Claims, Least
+from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Least
+from stache_verify.kernel.network.hints import written
 from stache_verify.kernel.network.inputs import Box, knapsack
 from stache_verify.kernel.reading import Json
 from stache_verify.space.cells import Cells
@@ -27,7 +28,8 @@ from stache_verify.space.slabs import NO_SLAB, Slabs
 SLABS = 4  # the most in one cell: one for each point that is tried
 _LEAST_LEVELS, _MOST_LEVELS = 64, 1024
 _FINENESS = 3  # levels per factor across the undecided band, so that rounding to levels widens it little
-_LEAST_PROMISE, _FAR_OFF = 0.05, 0.5
+_LEAST_PROMISE, _FAR_OFF = 0.05, 0.5  # see `Cutter.promise`
+_FOLDED = Choices(lean=16)  # a little tighter than the default, and worth a hint in a cell that has one anyway
 _SLENDER = 8  # see `_not_slender`
 _SPARE = 2.0**-10  # a margin, in levels, since a check on another machine may round differently
 
@@ -76,7 +78,9 @@ class Cutter:
             with np.errstate(all="ignore"):
                 seen = self.space.closure(*((lo, hi) if census.noise is None else census.noise.widen(lo, hi)))
                 folds = [fold_around(Box.between(wiring, *seen)) for wiring in census.wirings]
-                self._wirings, (first, *second) = zip(*folds, strict=True)
+                self._wirings = [wiring for wiring, _ in folds]
+                self._choices = [_FOLDED if fold else PLAIN for _, fold in folds]
+                first, *second = (fold | written(own) for (_, fold), own in zip(folds, self._choices, strict=True))
                 self.hints = first | ({"second": second[0]} if any(second) else {})
                 self._cut()
 
@@ -112,7 +116,8 @@ class Cutter:
 
     def _view(self, lo: Ints, hi: Ints, shifts: Ints) -> _View:
         cells = Cells(*(np.pad(end, ((0, 0), (0, 1))) for end in (lo, hi)))
-        networks = [BoundedCells(Box.between(wiring, *self.space.closure(lo, hi))) for wiring in self._wirings]
+        boxes = [Box.between(wiring, *self.space.closure(lo, hi)) for wiring in self._wirings]
+        networks = list(map(BoundedCells, boxes, self._choices))
         return _View(networks, self.census.sides(cells), shifts)
 
     def _untried(self, place: int) -> tuple[Ints, States]:

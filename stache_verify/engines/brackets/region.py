@@ -20,7 +20,7 @@ from stache_verify.engines.brackets.boxes import grown_boxes
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.survey import CellSurvey
 from stache_verify.engines.exhaustive.question import Question
-from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States, aranges, batches
+from stache_verify.kernel.arrays import BATCH, Array, Ints, Mask, States, aranges, batches, uncollected
 from stache_verify.results.explanation import Bracket
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.boxes import CodeBox
@@ -112,6 +112,7 @@ class RegionSurvey:
         numerator, denominator = float(gap).as_integer_ratio()
         return (self.at_most - self.size) * denominator <= numerator * self.at_most
 
+    @uncollected()
     def result(self) -> Bracketed:
         survey, links, leaves = self.survey, self._links, self.survey.leaves
         entries, places = survey.entries()
@@ -183,10 +184,10 @@ class RegionSurvey:
 
     def _gaps(self, cells: Cells, pairs: Ints) -> Ints:
         """(pairs, k): the least distance that each factor puts between the two boxes."""
-        (lo, hi), (a, b) = cells.box, pairs.T
-        gaps = np.maximum(np.maximum(lo[a] - hi[b], lo[b] - hi[a]), 0)
+        lo, hi = (ends.take(pairs.T, axis=0)[:, :, :-1] for ends in (cells.lo, cells.hi))
+        gaps = np.maximum(np.maximum(lo[0] - hi[1], lo[1] - hi[0]), 0)
         for i in np.flatnonzero(self._kinds != "numerical").tolist():
-            around = self.space.sizes[i] - np.maximum(hi[a, i], hi[b, i]) + np.minimum(lo[a, i], lo[b, i])
+            around = self.space.sizes[i] - hi[:, :, i].max(axis=0) + lo[:, :, i].min(axis=0)
             gaps[:, i] = np.minimum(gaps[:, i], around if self._kinds[i] == "cyclic" else 1)
         return np.asarray(gaps)
 

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from stache_verify.engines.bounds.folding import may_pay, neighbourhoods
+from stache_verify.engines.bounds.folding import may_pay
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.cutting import SLABS, Cutter
-from stache_verify.engines.branch.frontier import Splits
+from stache_verify.engines.branch.frontier import Splits, neighbourhoods
 from stache_verify.engines.branch.loop import Goal, branch, examine
 from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, uncollected

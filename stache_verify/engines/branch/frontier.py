@@ -1,5 +1,6 @@
 """The leaves of a search that are still open, and the orders in which a goal may take them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,25 @@ class Splits:
         return Splits(self.nodes[rows], self.cells[rows], self.columns[rows], self.cuts[rows], self.priority[rows])
 
 
+def neighbourhoods(lo: Ints, hi: Ints, most: int) -> Iterator[Ints]:
+    """The rows of some leaves of a split tree, in batches of at most `most` that lie close together.
+
+    A batch is halved along the factor in which it is the most cells long, between cells if that is possible.
+    """
+    pending = [np.arange(len(lo))]
+    while pending:
+        if len(rows := pending.pop()) <= most:
+            yield rows
+            continue
+        order = rows[np.argsort(lo[rows], axis=0, kind="stable")]
+        first, last = np.take_along_axis(lo, order, 0), np.take_along_axis(hi, order, 0)
+        reached, before = np.maximum.accumulate(last), np.arange(1, len(rows))[:, None]
+        lengths = (reached[-1] - first[0] + 1) / (last - first + 1).mean(axis=0)
+        merit = lengths * np.minimum(before, len(rows) - before) * np.where(reached[:-1] < first[1:], 1, 0.01)
+        place, column = np.unravel_index(merit.argmax(), merit.shape)
+        pending += np.split(order[:, column], [place + 1])
+
+
 class Frontier:
     """The open leaves of a search. Each `take` method removes the leaves that it returns, and needs at least one."""
 
@@ -51,6 +71,9 @@ class Frontier:
 
     def __bool__(self) -> bool:
         return bool(self._parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
 
     def add(self, splits: Splits) -> None:
         if len(splits):
@@ -91,6 +114,16 @@ class Frontier:
         chosen[np.argsort(-newest.priority, kind="stable")[: most - len(oldest)]] = True
         self.add(newest[~chosen])
         return Splits.join([oldest, newest[chosen]])
+
+    def take_neighbours(self, most: int) -> Splits:
+        """Up to `most` of the oldest leaves, which lie close together. Their children then wait together too."""
+        parts = [self._parts.pop(0)]
+        while self._parts and 2 * sum(map(len, parts)) < most:
+            parts.append(self._parts.pop(0))
+        oldest = Splits.join(parts)
+        first, *others = (oldest[rows] for rows in neighbourhoods(*oldest.cells.box, most))
+        self._parts[:0] = others
+        return first
 
     def _from_end(self, most: int, newest: bool) -> Splits:
         parts, count = [], 0

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 
 from stache_verify.engines.attack.draws import in_boxes
 from stache_verify.engines.bounds.bounder import Bounder, Bounds, halfway
+from stache_verify.engines.bounds.folding import may_pay
 from stache_verify.engines.bounds.parallel import ParallelBounder
 from stache_verify.engines.branch.frontier import Frontier, Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
@@ -22,6 +24,9 @@ from stache_verify.space.cells import Cells
 from stache_verify.space.listing import states_in
 
 _TURN = 2_000  # over the reals: cells bounded in one part of the scope before the rest of that part is postponed
+# Once so many rounds' worth of leaves wait, a wide network's cells are taken by neighbourhood, for `folding.py`. One
+# round in `_MIXED_EVERY` still follows the suspicion of a counterexample.
+_CROWDED, _MIXED_EVERY = 8, 8
 _MOST_REAL_CELLS = 100_000
 _AFTER_BLUR = 5_000  # cells bounded in search of a counterexample, once a network's rounding has ruled out a proof
 _BLUR_DRAWS = 64  # random states tried in each such cell
@@ -47,6 +52,8 @@ class Refiner(Goal):
         self._postponed, self._until, self._stuck = Frontier(), math.inf, False
         self._by_programs = all(bounder.splits_relus for bounder in self.bounders)
         self._rounds = any(bounder.rounds for bounder in self.bounders)
+        self._folds = not self._by_programs and all(map(may_pay, self.method.wirings))
+        self._turns = cycle(range(_MIXED_EVERY))
         # Splitting real factors need never end, so without a time limit something else must end it.
         self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
 
@@ -81,7 +88,12 @@ class Refiner(Goal):
     def choose(self) -> Splits | None:
         if not self.frontier or self.cells_bounded >= self._until:
             return None
-        return self.frontier.take_mixed(min(bounder.round for bounder in self._parallel) // 2)
+        most = min(bounder.round for bounder in self._parallel) // 2
+        if not self._folds or len(self.frontier) < _CROWDED * most:
+            return self.frontier.take_mixed(most)
+        if next(self._turns):
+            return self.frontier.take_neighbours(most)
+        return self.frontier.take_mixed(most // 2)
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         rows, tight = self.frame.tighten(cells.between(0, self.goal.limit))

@@ -99,6 +99,7 @@ class Cuts:
         self.counts += found.astype(object)
         self.volumes += found.sum(axis=0).astype(object)
 
+    @uncollected()
     def confirm(self, slabs: Ints, *rules: CoverRule, seen: SpaceCells | None = None, shifts: Any = None) -> None:
         """Check by bounds that these slabs satisfy the rule. `Slab.seen_from` explains `seen` and `shifts`.
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def margins(
 
     def confirm(fold: tuple[int, ...], rows: Ints, share: Each, tick: Tick) -> None:
         places, own = _claims_of(rows, ordered, starts)
-        others = [{key: hint for key, hint in hints[row].items() if key != "fold"} for row in rows.tolist()]
+        others = [hints[row] for row in rows.tolist()]
         inside = _in_fold(sets[rows], fold) if fold else sets[rows]
         found[order[places]] = _margins(inside, own, leads[places], others, tick, share, ledger, joined[places])
 
@@ -83,7 +84,7 @@ def _margins(
     ledger: Ledger | None,
     joined: Mask,
 ) -> Floats:
-    """`margins`, for claims in the order of their sets, and hints without a fold."""
+    """`margins`, for claims in the order of their sets, on a network that is already folded as the hints say."""
     starts = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
     required, least = (ledger or Ledger()).recall(sets, claims, hints, joined)
 
@@ -99,8 +100,8 @@ def _margins(
             least[places] = hinted_bounds(enclosure, own, [hints[row] for row in rows.tolist()], joined[places])
 
     alike: dict[Choices, list[int]] = defaultdict(list)
-    for row in np.flatnonzero(np.isnan(required)).tolist():
-        alike[choices_in(hints[row])].append(row)
+    for own, run in groupby(np.flatnonzero(np.isnan(required)).tolist(), hints.__getitem__):
+        alike[choices_in(own)] += run
     size = _batch_size(sets.wiring)
     for _ in each(bound, [(key, part) for key, rows in alike.items() for part in batches(np.array(rows), size)]):
         tick()

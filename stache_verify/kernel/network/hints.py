@@ -29,7 +29,7 @@ from .rounding import OWN_ROUNDING, UNDERFLOW
 _LARGEST_MULTIPLIER = 1e100
 _MOST_LEAN = 16  # more would magnify the rounding of a slope past what a bound allows for
 _CHOICES = ("ranges", "hull", "lean", "squares", "intervals")
-_KEYS = {*_CHOICES, "shares", "cases"}
+_KEYS = {*_CHOICES, "shares", "cases", "fold"}
 _CASES = 1024  # bounded at a time
 
 
