@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.engines.bounds import folding
+from stache_verify.engines.bounds import bounder, folding
+from stache_verify.engines.branch.frontier import Frontier, Splits
+from stache_verify.engines.cover import branching
 from stache_verify.kernel.network.bounds import margins
 from stache_verify.kernel.network.enclosure import Claims
 from stache_verify.kernel.network.fold import folded
@@ -19,6 +21,7 @@ from stache_verify.kernel.network.inputs import Ball, Box
 from stache_verify.kernel.network.operations import Affine, Maximum, Relu, Tanh
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.reading import Rejected
+from stache_verify.space.cells import Cells
 from tests.bounds.test_bounds import QUICK
 from tests.brackets.support import EAGER_FOLDS, eager_brackets, two_islands
 from tests.checker.test_mutations import places
@@ -118,12 +121,31 @@ def bracket(policy):
 @pytest.mark.parametrize("job", [proof, bracket])
 def test_a_certificate_with_folds_is_accepted_and_not_with_one_that_misses_its_cell(job):
     policy = load_policy(two_islands())
-    with mock.patch.multiple(folding, **EAGER_FOLDS):
+    with mock.patch.multiple(folding, **EAGER_FOLDS), mock.patch.object(branching, "_CROWDED", 0):
         certificate = json.loads(json.dumps(job(policy).certificate))
     folds = [path[:-1] for path, _ in places(certificate) if path[-2:] == ("fold", 0)]
     assert folds and check(certificate, policy).status == "accepted"
     for path in (folds[0], folds[-1]):
         assert "outside its fold" in check(altered(certificate, path, [0, 0, 0, 0]), policy).reason
+
+
+def test_relus_are_split_in_a_network_whose_steps_read_several_others():
+    """A folded network is one. The claim holds by so little that default lines do not show it."""
+    spec = [{"name": "p", "when": "abs(x - 50) <= 9", "always": "action == 0"}]
+    domain = Domain([Factor.numerical(name, 0, 100, 0.01) for name in "xy"], actions=2)
+    eager = mock.patch.multiple(folding, **EAGER_FOLDS | {"_LEAST_CELLS": 1})
+    with eager, mock.patch.object(bounder, "MANY_FACTORS", 1):
+        assert prove(two_islands(), domain, spec, cross_check=False).status == "proved"
+
+
+def test_the_frontier_gives_up_each_leaf_once_in_compact_groups():
+    lo = np.random.default_rng(0).permutation(list(itertools.product(range(8), range(8), [0])))
+    frontier, taken = Frontier(), []
+    frontier.add(Splits.halves(np.arange(64), Cells(lo, lo), np.zeros(64, np.int64)))
+    while frontier:
+        taken.append(frontier.take_neighbours(16))
+    assert sorted(Splits.join(taken).nodes) == list(range(64))
+    assert [np.ptp(group.cells.lo, axis=0).tolist() for group in taken] == [[3, 3, 0]] * 4
 
 
 def test_a_fold_is_not_used_where_its_rounding_would_blur_small_cells():

@@ -126,4 +126,4 @@ def output_ranges(wiring: Wiring, states: Array, up_to: Array | None = None) -> 
 
 
 def _batch_size(wiring: Wiring) -> int:
-    return wiring.batch(2**18, 1, 256)
+    return wiring.batch(2**18, 1, 512)

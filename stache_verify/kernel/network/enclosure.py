@@ -225,19 +225,20 @@ class Enclosure:
         if step.hinged:
             floors = tuple(np.clip(self.choices.lean * (slope - 0.5) + 0.5, 0, 1) for slope in slopes)
         pairs = list(zip(operands, slopes, strict=True))
-        scale = sum((v.scale * np.abs(slope) for v, slope in pairs), np.abs(below) + np.abs(above))
-        own = 16 * OWN_ROUNDING * scale
-        lines, (low, high) = Lines(slopes, below - error - own, above + error + own, floors), step.image(*ranges)
+        sizes = [(v, np.abs(slope)) for v, slope in pairs]
+        scale = sum((v.scale * size for v, size in sizes), np.abs(below) + np.abs(above))
+        slack = 16 * OWN_ROUNDING * scale + error
+        lines, (low, high) = Lines(slopes, below - slack, above + slack, floors), step.image(*ranges)
         if self.hull:
             self.hull.through_lines(node, lines, step.bends(*ranges), error)
         if self._products is not None and isinstance(step, Product):
             self._products.add(node, [(v.base, v.forms, v.radius, v.scale) for v in operands], ranges, slopes)
-        span = Range(low - error - own, high + error + own)
-        self.finite &= span.size.max(axis=1) < LARGEST / self.network.stretch
+        largest = (span := Range(low - slack, high + slack)).size
+        self.finite &= largest.max(axis=1) < LARGEST / self.network.stretch
         first, *others = (v.forms * slope[:, None] for v, slope in pairs)
         base = sum((v.base * slope for v, slope in pairs), (above + below) / 2)
-        radius = sum((v.radius * np.abs(slope) for v, slope in pairs), (lines.above - lines.below) / 2)
-        return Value(base, sum(others, first), radius, *span, span.size, scale + error, lines=lines)
+        radius = sum((v.radius * size for v, size in sizes), (lines.above - lines.below) / 2)
+        return Value(base, sum(others, first), radius, *span, largest, scale + error, lines=lines)
 
     def _narrow_by_ball(self, value: Value, wanted: Mask) -> None:
         rows, units = place = np.nonzero(wanted)

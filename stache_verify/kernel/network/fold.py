@@ -20,6 +20,7 @@ from .enclosure import Choices, Enclosure
 from .graph import Node
 from .inputs import Box
 from .operations import Affine, Relu
+from .operations.affine import as_rows
 from .rounding import own_rounding
 from .wiring import Wiring
 
@@ -32,6 +33,10 @@ class Folded(Affine):
     """Several steps of the runtime, multiplied together. In the box, their rounding moves a result by up to `noise`."""
 
     noise: Floats
+
+    def forward(self, values: Floats) -> Floats:
+        """No time is spent on looking for inputs that are 0 in all rows, since a fold has few."""
+        return (as_rows(values) @ self.weight.T).reshape(*values.shape[:-1], len(self.bias))
 
     def error(self, inputs: Floats, outputs: Floats, stretch: float) -> Floats:
         return np.tile(self.noise, (len(outputs), 1))
