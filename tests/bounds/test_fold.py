@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
-from stache_verify.engines.bounds import bounder, folding
+from stache_verify.engines.bounds import folding
+from stache_verify.engines.bounds.relaxation import Relaxation
 from stache_verify.engines.branch.frontier import Frontier, Splits
 from stache_verify.engines.cover import branching
 from stache_verify.kernel.network.bounds import margins
-from stache_verify.kernel.network.enclosure import Claims
+from stache_verify.kernel.network.enclosure import Claims, Enclosure
 from stache_verify.kernel.network.fold import folded
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Ball, Box
@@ -129,13 +130,11 @@ def test_a_certificate_with_folds_is_accepted_and_not_with_one_that_misses_its_c
         assert "outside its fold" in check(altered(certificate, path, [0, 0, 0, 0]), policy).reason
 
 
-def test_relus_are_split_in_a_network_whose_steps_read_several_others():
-    """A folded network is one. The claim holds by so little that default lines do not show it."""
-    spec = [{"name": "p", "when": "abs(x - 50) <= 9", "always": "action == 0"}]
-    domain = Domain([Factor.numerical(name, 0, 100, 0.01) for name in "xy"], actions=2)
-    eager = mock.patch.multiple(folding, **EAGER_FOLDS | {"_LEAST_CELLS": 1})
-    with eager, mock.patch.object(bounder, "MANY_FACTORS", 1):
-        assert prove(two_islands(), domain, spec, cross_check=False).status == "proved"
+def test_a_linear_program_is_made_of_a_step_that_reads_several_others():
+    wiring = folded(line([1, 1, 1], [-2.5, -5.5, -8.5]), lo := np.array([3]), hi := np.array([9]))
+    sets = Box.between(wiring, lo[None], hi[None])
+    relaxation = Relaxation(Enclosure(wiring.network, sets), sets, 0)
+    assert relaxation.relus == 2 and relaxation.outputs_at(np.ones(1)) == pytest.approx([10.5])
 
 
 def test_the_frontier_gives_up_each_leaf_once_in_compact_groups():

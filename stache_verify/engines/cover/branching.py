@@ -143,8 +143,8 @@ class Refiner(Goal):
         closed[closed] = self.goal.accept(tight[closed], [bounds.leaders[closed] for bounds in found])
         rows = np.flatnonzero(closed)
         self.meter.bounded(tight[rows], len(nodes))
-        for row, hints, *second in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
-            hints |= {"second": second[0]} if any(second) else {}
+        for row, hints, *others in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
+            hints |= {"second": others[0]} if any(others) else {}
             shown = [part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row])]
             shown[-1] += hints.pop("clauses", [])
             self.tree.close(int(nodes[row]), bounded_entry(int(tight.hi[row, -1]), shown, hints))
