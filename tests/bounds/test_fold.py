@@ -19,6 +19,7 @@ from stache_verify.kernel.network.enclosure import Claims, Enclosure
 from stache_verify.kernel.network.fold import folded
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Affine, Maximum, Relu, Tanh
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.reading import Rejected
@@ -135,6 +136,14 @@ def test_a_linear_program_is_made_of_a_step_that_reads_several_others():
     sets = Box.between(wiring, lo[None], hi[None])
     relaxation = Relaxation(Enclosure(wiring.network, sets), sets, 0)
     assert relaxation.relus == 2 and relaxation.outputs_at(np.ones(1)) == pytest.approx([10.5])
+
+
+def test_the_ledger_keeps_a_fold_for_its_own_network_and_box_alone():
+    ledger, wiring, (lo, hi) = Ledger(), line([1], [-5.5]), np.array([[0], [5]])
+    kept = ledger.folded(wiring, lo, hi)
+    assert ledger.folded(wiring, lo, hi) is kept and not kept.network.layers[0].bias.flags.writeable
+    for other in ((wiring, lo, hi + 1), (line([1], [-4.5]), lo, hi)):
+        assert ledger.folded(*other).digest == folded(*other).digest != kept.digest
 
 
 def test_the_frontier_gives_up_each_leaf_once_in_compact_groups():

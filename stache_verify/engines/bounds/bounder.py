@@ -65,7 +65,7 @@ class Bounder:
         """Try to rule out the threats that are live in each cell."""
         with np.errstate(all="ignore"):
             sets = inputs_in(self.frame, self.wiring, cells)
-            wiring, fold = fold_around(sets)
+            wiring, fold = fold_around(sets, self._ledger)
             attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), self._choices), threats)
             attempt.tune_slopes()
             if self.splits_relus:

@@ -4,9 +4,10 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Ints
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
-from stache_verify.kernel.network.fold import can_fold, folded
+from stache_verify.kernel.network.fold import can_fold
 from stache_verify.kernel.network.graph import Network
 from stache_verify.kernel.network.inputs import Box
+from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Affine, Relu
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.reading import Json
@@ -23,11 +24,11 @@ def may_pay(wiring: Wiring) -> bool:
     return wide and can_fold(wiring)
 
 
-def fold_around(sets: Box) -> tuple[Wiring, Json]:
+def fold_around(sets: Box, ledger: Ledger | None = None) -> tuple[Wiring, Json]:
     """The wiring with which these sets are bounded soonest, and the hint that tells the kernel to use it."""
     wiring, lo, hi = sets.wiring, sets.lo.min(axis=0), sets.hi.max(axis=0)
     hopeful = len(sets) >= _LEAST_CELLS and may_pay(wiring) and _bent_share(wiring, lo, hi) <= _MOST_COST
-    smaller = folded(wiring, lo, hi) if hopeful else None
+    smaller = (ledger or Ledger()).folded(wiring, lo, hi) if hopeful else None
     if smaller is None or _cost(smaller) > _MOST_COST * _cost(wiring) or _blurs(sets, smaller):
         return wiring, {}
     return smaller, {"fold": [*lo.tolist(), *hi.tolist()]}

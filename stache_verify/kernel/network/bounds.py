@@ -10,7 +10,6 @@ import numpy as np
 from ..arrays import Array, Each, Floats, Ints, Mask, Tick, aranges, batches, no_limit
 from ..reading import Json, Rejected, list_of, require
 from .enclosure import Choices, Claims, Enclosure
-from .fold import folded
 from .hints import choices_in, hinted_bounds
 from .inputs import Box, InputSet, Zonotope
 from .ledger import Ledger
@@ -43,7 +42,7 @@ def margins(
     def confirm(fold: tuple[int, ...], rows: Ints, share: Each, tick: Tick) -> None:
         places, own = _claims_of(rows, ordered, starts)
         others = [hints[row] for row in rows.tolist()]
-        inside = _in_fold(sets[rows], fold) if fold else sets[rows]
+        inside = _in_fold(sets[rows], fold, ledger or Ledger()) if fold else sets[rows]
         found[order[places]] = _margins(inside, own, leads[places], others, tick, share, ledger, joined[places])
 
     folds: dict[tuple[int, ...], list[int]] = defaultdict(list)
@@ -64,12 +63,12 @@ def _claims_of(rows: Ints, claims: Claims, starts: Ints) -> tuple[Ints, Claims]:
     return places, claims.take(places)._replace(rows=np.repeat(np.arange(len(rows)), counts))
 
 
-def _in_fold(sets: Box, fold: tuple[int, ...]) -> Box:
+def _in_fold(sets: Box, fold: tuple[int, ...], ledger: Ledger) -> Box:
     """B9. The same sets, on the network that is folded in a box: its first codes, and then its last."""
     require(max(map(abs, fold)) < 2**62, "a bounded cell has bad hints: `fold` is not a box")
     lo, hi = np.array(fold, np.int64).reshape(2, -1)
     require(((lo <= sets.lo) & (sets.hi <= hi)).all(), "a bounded cell has bad hints: it lies outside its fold")
-    if (wiring := folded(sets.wiring, lo, hi)) is None:
+    if (wiring := ledger.folded(sets.wiring, lo, hi)) is None:
         raise Rejected("a bounded cell has bad hints: a value may overflow in its fold")
     return replace(sets, wiring=wiring)
 

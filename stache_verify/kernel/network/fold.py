@@ -123,4 +123,5 @@ class _Folder:
         blocks = np.split(terms[1:], np.cumsum([node.width for node in self._kept[:-1]], dtype=np.int64))
         read = [place for place, block in enumerate(blocks) if place == 0 or block.any()]
         step = Folded(np.vstack([blocks[place] for place in read]).T, terms[0].copy(), noise=noise)
+        step.weight.flags.writeable = step.bias.flags.writeable = step.noise.flags.writeable = False
         return Node(len(noise), step, tuple(self._kept[place] for place in read))

@@ -14,10 +14,13 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask
 from ..reading import Json
 from .enclosure import Choices, Claims, Enclosure
+from .fold import folded
 from .hints import choices_in, hinted_bounds
 from .inputs import Box
+from .wiring import Wiring
 
 _MOST_SETS = 2_000_000  # about 300 MB. Later ones are bounded again when they are checked
+_MOST_WEIGHTS = 2**24  # in the folded networks that are kept: about 250 MB
 
 
 class _Page(NamedTuple):
@@ -28,6 +31,18 @@ class Ledger:
     def __init__(self) -> None:
         self._entries: dict[bytes, bytes] = {}  # for each set, float64s: its required lead, then each claim's bound
         self.flows: dict[bytes, object] = {}  # kept by `plant/logbook.py`
+        self._folds: dict[bytes, Wiring] = {}
+        self._weights = 0
+
+    def folded(self, wiring: Wiring, lo: Ints, hi: Ints) -> Wiring | None:
+        """As `fold.folded`, but each fold is made only once."""
+        key = wiring.digest + np.append(lo, hi).astype(np.int64).tobytes()
+        if key in self._folds:
+            return self._folds[key]
+        if (found := folded(wiring, lo, hi)) is not None and self._weights < _MOST_WEIGHTS:
+            self._weights += sum(step.products for step in found.network.layers)
+            self._folds[key] = found
+        return found
 
     def take_over(self, page: "_Page") -> None:
         """Add what a copy of the kernel in another process has computed."""
