@@ -4,6 +4,7 @@ One in what the engines use, present while proving and while checking, gets no f
 own arithmetic is caught by the comparisons of tests/reference.
 """
 
+from collections import deque
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -141,7 +142,11 @@ KERNEL_FAULTS = {
     "a layer's float32 rounding is dropped": (compare_bounds, result(operations.Affine, "error", np.zeros_like)),
     "the bound's own rounding is dropped": (
         compare_float64_step,
-        [(enclosure, "OWN_ROUNDING", 0.0), (inputs, "OWN_ROUNDING", 0.0)],
+        [
+            (enclosure, "OWN_ROUNDING", 0.0),
+            (inputs, "OWN_ROUNDING", 0.0),
+            *result(inputs, "own_rounding", np.zeros_like),
+        ],
     ),
     "the upper line of a ReLU is a little low": (
         compare_bounds,
@@ -189,6 +194,7 @@ def test_a_fault_in_the_kernel_is_caught_by_a_reference(monkeypatch, name):
             return True
         return False
 
+    monkeypatch.setattr(conditions, "_PARSED", deque(maxlen=0))  # a faulty tree must not outlive the fault
     with monkeypatch.context() as faulty:
         for replacement in replacements:
             faulty.setattr(*replacement)

@@ -5,6 +5,7 @@ from typing import Any
 from ..factors import is_number
 from ..plant.model import PlantModel, RunProperty
 from ..plant.proofs import confirm_plant_proof
+from ..plant.shares import confirm_plant_share
 from ..plant.witness import confirm_run
 from ..properties import require_meaning, tolerance_of
 from ..reading import Json, fields, require, require_same
@@ -17,8 +18,6 @@ def confirm_runs(world: World, stated: Json, verdict: Json, proof: Any) -> tuple
     require_meaning(stated, of_plant=True)
     tolerance_of(world.space, stated)  # even an unknown verdict must be of a property that has a meaning
     if "violating_share" in verdict:
-        from ..plant.shares import confirm_plant_share
-
         require(isinstance(proof, dict) and "share" in proof, "the violating share has no proof")
         rest = {key: verdict[key] for key in verdict.keys() - {"violating_share"}}
         rest, sentence = confirm_runs(world, stated, rest, {k: proof[k] for k in proof.keys() - {"share"}} or None)

@@ -8,7 +8,7 @@ import itertools
 import operator
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import cached_property, reduce
 from typing import Any
@@ -40,6 +40,7 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 
 # The last expressions that were parsed, each with all that its meaning depends on. A task needs each several times.
 _PARSED: deque[tuple[object, IntegerTerm]] = deque(maxlen=4)
+_DEFINITION = operator.attrgetter(*(field.name for field in fields(Dimension)))
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Condition:
         controls: Sequence[str] = (),
     ) -> "Condition":
         """Messages call the text `what`. It may speak of the policy only if `heads` or `controls` are given."""
-        variables = [(f.name, f.size, f.low, f.step, f.numbers, f.labels, f.real) for f in (*factors, *heads)]
+        variables = list(map(_DEFINITION, (*factors, *heads)))
         given = text, variables, len(factors), dict(shorthands), list(controls)
         if (root := next((root for known, root in tuple(_PARSED) if known == given), None)) is None:
             parser = StateParser(factors, shorthands, heads, controls)
