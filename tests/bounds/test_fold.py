@@ -146,6 +146,14 @@ def test_the_ledger_keeps_a_fold_for_its_own_network_and_box_alone():
         assert ledger.folded(*other).digest == folded(*other).digest != kept.digest
 
 
+def test_a_search_cannot_plant_the_fold_of_a_smaller_box():
+    """The ReLU is off from 0.9 to 5, but on at 0."""
+    ledger, sets = Ledger(), Box.between(line([-1], [0.5]), np.array([[0]]), np.array([[5]]))
+    ledger.folded(sets.wiring, np.array([0.9]), np.array([5.0]))
+    below_a_quarter = Claims(np.zeros(1, np.int64), -np.ones((1, 1)), np.array([0.25]))
+    assert margins(sets, below_a_quarter, np.zeros(1, bool), [{"fold": [0, 5]}], ledger=ledger) < 0
+
+
 def test_the_frontier_gives_up_each_leaf_once_in_compact_groups():
     lo = np.random.default_rng(0).permutation(list(itertools.product(range(8), range(8), [0])))
     frontier, taken = Frontier(), []

@@ -36,7 +36,8 @@ class Ledger:
 
     def folded(self, wiring: Wiring, lo: Ints, hi: Ints) -> Wiring | None:
         """As `fold.folded`, but each fold is made only once."""
-        key = wiring.digest + np.append(lo, hi).astype(np.int64).tobytes()
+        lo, hi = box = np.array([lo, hi], np.int64)  # the fold must be of the very box that its key names
+        key = wiring.digest + box.tobytes()
         if key in self._folds:
             return self._folds[key]
         if (found := folded(wiring, lo, hi)) is not None and self._weights < _MOST_WEIGHTS:
