@@ -69,6 +69,7 @@ TWO = """(declare-network f (declare-input X float32 [1,1]) (declare-input K int
         ("f", MOVED + "(assert (< Q[0] (- P 0.1)))", "proved"),
         ("f f", MOVED + "(assert (> Q[0] 1.39))", "violated"),
         ("two", TWO + "(assert (and (> S[0,0] 1.6) (< S[0,0] 1.9)))", "proved"),
+        ("two", TWO.replace("X", "x").replace("L", "less") + "(assert (> less[0,0] 0.1))", "proved"),
         ("two", TWO + "(assert (and (> S[0,0] 2.4) (> L[0,0] -2.5)))", "violated"),
     ],
     ids=lambda value: value[-35:],
@@ -122,6 +123,8 @@ def test_the_result_file_assigns_every_tensor(files):
         ("f", HIDDEN.replace("z (1)", "z"), "computes no tensor named 'z'"),
         ("f", ONE.replace("P float32 []", "P float32"), "declare a tensor as"),
         ("f", TWO, "declares 2 inputs of f, not 1"),
+        ("two", TWO.replace("X", "k").replace("K", "x"), "k as input 1 of f, but in the network's file it is input 2"),
+        ("two", TWO.replace("S", "less").replace("L", "sum") + "(assert (> sum[0,0] 0.1))", "less as output 1 of f"),
     ],
     ids=lambda value: value[-25:],
 )

@@ -62,7 +62,19 @@ def _input_shapes(path: PathLike, network: DeclaredNetwork, policy: Policy) -> d
     declared, ports = network.of_role("input"), {port.name: port for port in getattr(policy, "declared", ())}
     if len(declared) != len(names := input_names(policy)):
         raise InputError(f"{path} declares {len(declared)} inputs of {network.name}, not {len(names)}. {_OWN_FILE}")
+    _require_order(path, network, "input", names)
     return {tensor.name: _fitted(path, tensor, ports.get(name)) for tensor, name in zip(declared, names, strict=True)}
+
+
+def _require_order(path: PathLike, network: DeclaredNetwork, role: str, names: Sequence[str]) -> None:
+    """Tensors are matched by position, so one that has the name of another position is ambiguous."""
+    for place, tensor in enumerate(network.of_role(role)):
+        if tensor.name in names and tensor.name != names[place]:
+            raise InputError(
+                f"{path} declares {tensor.name} as {role} {place + 1} of {network.name}, but in the network's file it "
+                f"is {role} {names.index(tensor.name) + 1}. They are matched by position, so declare them in this "
+                f"order: {', '.join(names):.200}."
+            )
 
 
 def _fitted(path: PathLike, tensor: DeclaredTensor, port: Port | None) -> tuple[int, ...]:
@@ -94,4 +106,5 @@ def _for_each_tensor(path: PathLike, network: DeclaredNetwork, policy: Any) -> l
     names = [policy.output] if outputs == 1 else list(policy.output_names)
     if len(names) != outputs:
         raise InputError(f"{path} declares {outputs} outputs of {network.name}, not {len(names)}. {_OWN_FILE}")
+    _require_order(path, network, "output", names)
     return [policy.returning(tensor.onnx_name or names.pop(0)) for tensor in tensors]
