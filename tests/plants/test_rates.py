@@ -269,3 +269,9 @@ def test_the_new_functions_in_real_arithmetic_hold_those_of_python(text):
         )
         assert found.high - found.low < 1e-30 and float(found.low) == pytest.approx(due, rel=1e-14)
         assert formulas.evaluate(np.array([[x, y]]))[0, 0] == pytest.approx(due, rel=1e-14)
+
+
+def test_a_zeroth_power_has_no_value_where_its_base_has_none():
+    for start, holds in (([0.5, 0.6], True), ([-0.6, -0.5], False)):
+        plant = domain(CART, initial={"x": start, "v": 0}, rates={"x": "v", "v": "log(x) ** 0"})
+        assert (Problem(IDLE, plant, always="abs(v - 0.05) < 0.06", within=1).attempt().proof is not None) == holds

@@ -10,6 +10,7 @@ from .source import Source
 from .terms import Formulas, Operation
 
 _OF_ONE = ("sin", "cos", "tan", "tanh", "exp", "log", "atan", "sqrt", "abs", "sign")
+_PARTIAL = ("divide", "log", "sqrt")  # the operations that have no value for some operands
 _USAGE = {name: f"{name}(x)" for name in _OF_ONE} | {
     "atan2": "atan2(y, x)",
     "min": "min(x, y)",
@@ -87,3 +88,14 @@ class RealParser(Parser):
         a, b = self._label_as_number(source, a), self._label_as_number(source, b)
         shared = [label for label in self._labels[a] if label in self._labels[b]]
         return self._joined("or", [self._add("and", self._has_label(a, x), self._has_label(b, x)) for x in shared])
+
+
+class PlantParser(RealParser):
+    """In a plant, `x ** 0` has no value where x has none. In an observation it is always 1, as in NumPy."""
+
+    def _power(self, source: Source, base: int, exponent: int) -> int:
+        power = super()._power(source, base, exponent)
+        zeroth = self.terms[exponent].value == 0
+        if zeroth and any(term.operation in _PARTIAL for term in self.formulas([base]).terms):
+            return self._add("add", power, self._add("multiply", self.constant(0), base))
+        return power

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Floats
-from ..language.real_parser import RealParser
+from ..language.real_parser import PlantParser
 from ..language.source import BadExpression
 from ..language.terms import COMPARISONS, Formulas
 from ..properties import tolerance_of
@@ -110,12 +110,12 @@ class PlantModel:
             raise BadExpression(what, f"it depends on {sort} {name!r}, which is no part of a state. Leave that out.")
         return formulas
 
-    def _parser(self) -> RealParser:
+    def _parser(self) -> PlantParser:
         others = [*self.answer_names, *self.disturbance]
         taken = "time" in (*self.names, *others, *self._shorthands, *self.equations.let)
         variables = [*self.names, "the time" if taken else "time", *others]
         require(len(set(variables)) == len(variables), "two variables have the same name")
-        parser = RealParser(variables, {name: own for name, own in self._labels.items() if own}, self._shorthands)
+        parser = PlantParser(variables, {name: own for name, own in self._labels.items() if own}, self._shorthands)
         for name, text in self.equations.let.items():
             parser.let(name, text, f"`{name}` of [plant.let]")
         return parser
