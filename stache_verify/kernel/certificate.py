@@ -89,6 +89,7 @@ def require_known(certificate: Any) -> None:
     recorded, count = certificate["policies"], KINDS[certificate["kind"]].policies
     fits = isinstance(recorded, list) and len(recorded) == count
     require(fits, "it names too few policies for its kind, or too many")
+    require(list_of(recorded, dict), "a policy's identity is malformed")
     for entry in recorded:
         due = _IDENTITY | (
             {"history": dict} if "history" in entry and count == 1 and certificate["version"] > 2 else {}

@@ -159,7 +159,8 @@ def test_every_operation_has_a_case():
         return {name for sub in kind.__subclasses__() for name in named(sub)} | {vars(kind).get("name")}
 
     derived = {gaps.Gap.name, gaps.Added.name, gaps.Narrower.name}  # no runtime runs these: see test_gaps.py
-    assert named(ops.Elementwise) - {None} - derived == {case.operation.name for case in CASES}
+    rounding = {ops.Quantise.name, ops.Half.name, ops.Offset.name}  # held to the runtimes in test_precision.py
+    assert named(ops.Elementwise) - {None} - derived - rounding == {case.operation.name for case in CASES}
 
 
 @each_case

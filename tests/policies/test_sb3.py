@@ -198,7 +198,7 @@ def test_convolutions(algorithm, kwargs, tmp_path):
     policy = bound(saved(model, tmp_path), spec)
     assert_predicts(policy, model, observations)
     assert policy.sha256 == load_policy(model).sha256
-    assert policy.network is None and "written out" in policy.unreadable
+    assert_reads(policy, observations, own_scores(model, observations))
     if algorithm is not DQN:
         theirs = model.policy.predict_values(model.policy.obs_to_tensor(observations)[0]).detach()[:, 0]
         np.testing.assert_allclose(policy.values(observations), theirs, atol=1e-4)

@@ -49,7 +49,8 @@ class ParallelBounder:
 
     def _shared_out(self, work: _Work) -> Bounds:
         (cells, threats), bounder, team, started = work, self.bounder, self._team, time.monotonic()
-        count = max(-(-len(cells) // bounder.batch), min(team.shares, _LEAST_SHARE * len(cells) // bounder.batch))
+        shares = min(team.shares, len(cells), _LEAST_SHARE * len(cells) // bounder.batch)
+        count = max(-(-len(cells) // bounder.batch), shares)
         # The cells are dealt out in turn. Neighbours cost about the same, so the parts then do too.
         parts = [(cells[first::count], threats[first::count]) for first in range(count)]
         team.reserve_cores()
