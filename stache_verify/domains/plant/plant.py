@@ -23,7 +23,7 @@ from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 
-INSTANTS = 16  # of a period, at which a simulated run of a plant with rates is looked at
+INSTANTS = 16  # a simulated run of a continuous-time plant is sampled this many times in each period
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Plant(PlantModel):
 
     @property
     def state_space(self) -> Space:
-        """The factors and then the parameters, each with its own value as its code."""
+        """The space of the plant's variables: the factors and then the parameters, all as real numbers off any grid."""
         factors = self.space.unrounded(every=True).factors
         return Space([*factors, *(replace(factors[0], name=name) for name in self.parameters)])
 
@@ -93,12 +93,15 @@ class Plant(PlantModel):
         return self.next.evaluate(self.variables(states, steps, answers, disturbances))
 
     def path(self, states: Floats, answers: Floats, disturbances: Floats, steps: float, parts: int = 1) -> Floats:
-        """With rates: the states at each of the `INSTANTS` that fall into one of some equal parts of a period."""
+        """Integrate a continuous-time plant for 1 / `parts` of a period, starting after `steps` periods.
+
+        Returns each run's states at `INSTANTS // parts` evenly spaced times, the last of which is the end.
+        """
         field = self.field(np.hstack((answers, disturbances)))
         return solve(field, states, self.time(steps), self.time(1 / parts), INSTANTS // parts)
 
     def field(self, inputs: Floats) -> Field:
-        """The rates of some runs, each with a row of answers and disturbances."""
+        """The function that gives the states' time derivatives. `inputs` has each run's answers and disturbances."""
 
         def rates(rows: Ints, states: Floats, time: float) -> Floats:
             values, found = self.next.interpret(FLOAT64, [*states, time, *inputs[rows].T]), np.empty(states.shape)

@@ -32,14 +32,18 @@ class _Remainders(NamedTuple):
 
 class Products:
     def __init__(self, box: Box) -> None:
-        """The box must have no tabled factor."""
+        """The network's input must be linear in every factor of the box: none may be encoded by a lookup table."""
         self._middle, self._half = (box.up - box.down) / 2, (box.up + box.down) / 2
         self._remainders: dict[Node, _Remainders] = {}
 
     def add(
         self, node: Node, operands: list[tuple[Floats, ...]], ranges: list[Range], slopes: Sequence[Floats]
     ) -> None:
-        """Each operand is its (base, forms, radius, scale). The tangent plane's `slopes` are (q, p)."""
+        """Record the remainder of one product node. The tangent plane's `slopes` are (q, p).
+
+        Each operand is (base, forms, radius, scale): the constant and the coefficients of its linear approximation, the
+        most that it differs from that, and the size to which our float64 rounding errors in it are proportional.
+        """
         parts = []
         for (base, forms, radius, scale), point in zip(operands, reversed(slopes), strict=True):
             linear = forms * self._half[:, :, None]
@@ -67,8 +71,8 @@ class Products:
 def _least_by_entry(slopes: Floats, form: Floats) -> Floats:
     """A lower bound on `slopes · e + e @ form @ e`.
 
-    Since 2 |e_i e_j| <= e_i^2 + e_j^2, the form is at least a weighted sum of squares. Then each entry of e is on its
-    own.
+    Since 2 |e_i e_j| <= e_i^2 + e_j^2, the form is at least a weighted sum of squares. That sum can be minimised for
+    each entry of e separately.
     """
     diagonal = np.einsum("nii->ni", form)
     squares, sizes = diagonal + np.abs(diagonal) - np.abs(form).sum(axis=2), np.abs(slopes)

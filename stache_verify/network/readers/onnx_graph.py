@@ -104,7 +104,8 @@ def _as_stated(
     if unchanged:
         return {name: stated[name] for name in node.output if name and name in stated}
     rewrites = f"onnxruntime's optimiser rewrites steps of it into a {node.op_type}"
-    if "_inlfunc_" in node.output[0]:  # it spells out an operator, such as a softmax that follows a log-softmax
+    # onnxruntime gives such names to the steps into which it expands an operator, such as a softmax of a log-softmax.
+    if "_inlfunc_" in node.output[0]:
         call = replace(call, inputs=[_written_out(value) for value in call.inputs])
     try:
         results = _named(node, _apply(node, call, fused=True))
@@ -169,7 +170,10 @@ def _named(node: onnx.NodeProto, results: list[Any]) -> dict[str, Any]:
 
 
 def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
-    """Each after those that it reads, since onnxruntime's float16 converter puts its casts last."""
+    """The nodes that the output depends on, in topological order.
+
+    The file's own order will not do, since onnxruntime's float16 converter lists its casts last.
+    """
     nodes = needed_nodes(graph.node, output_name, lambda node: node.input, lambda node: node.output)
     makers = {name: place for place, node in enumerate(nodes) for name in filter(None, node.output)}
     reads = {place: [makers[name] for name in node.input if name in makers] for place, node in enumerate(nodes)}
@@ -177,7 +181,10 @@ def _needed(graph: onnx.GraphProto, output_name: str) -> list[onnx.NodeProto]:
 
 
 def _apply(node: onnx.NodeProto, call: OnnxCall, fused: bool = False, half_sums: bool = False) -> list[Any]:
-    """The node's outputs. Most that compute give only the first. `fused` admits the optimiser's operators."""
+    """Read one node, and return its outputs. Of most arithmetic operators, only the first output is read.
+
+    `fused` also allows the fused operators that onnxruntime's optimiser introduces.
+    """
     operator, plain = node.op_type, partial(_in_float32, node, fused=fused)
     if operator.startswith(("DynamicQuantize", "MatMulNBits")):
         raise Unreadable(_DYNAMIC)
@@ -229,7 +236,7 @@ def _rearrange(node: onnx.NodeProto, call: OnnxCall) -> list[Tensor]:
 
 
 def _pad(node: onnx.NodeProto, call: OnnxCall) -> Tensor:
-    """Pad the stand-in with zeros: `join` gives the padding value the index 0."""
+    """Read a Pad by padding an array of the entries' indices with zeros. `join` gives the padding value the index 0."""
     value = call.constant(2, "value")
     whole, (_, stand_in) = join([np.asarray(0 if value is None else value.item(), np.float32), call.inputs[0]])
     settings = {name: setting for name, setting in call.attributes.items() if name != "value"}

@@ -1,4 +1,7 @@
-"""Whether a live module has state that we do not carry as its memory. A trace would freeze that into the graph."""
+"""Detecting hidden state in a live torch module: anything that changes between calls, besides its known memory.
+
+Tracing the module would record such state as a constant, so the graph would differ from the policy.
+"""
 
 import copy
 import functools
