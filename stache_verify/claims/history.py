@@ -30,7 +30,7 @@ def replayed(oracle: Oracle, log: Log, episodes: Sequence[Ints]) -> Iterator[tup
 
 
 def _step(oracle: Oracle, log: Log, row: int, memory: Floats | None) -> Output:
-    """An encoding that has only grid states shows the row's nearest one."""
+    """Run the policy on one row. If the encoding takes only grid states, the policy sees the nearest grid state."""
     observations = oracle.encoder.encode_between(log.values[[row]])
     if observations is None and log.outside[row]:
         raise InputError(
@@ -42,7 +42,7 @@ def _step(oracle: Oracle, log: Log, row: int, memory: Floats | None) -> Output:
 
 
 def after_history(subject: Subject, values: Floats) -> Subject:
-    """The subject whose one policy has seen these rows of its episode. Its memory is held, so it is an ordinary one."""
+    """The subject after its one policy has seen these rows. The memory is then fixed, so only the state matters."""
     oracle, policy, space = subject.oracle, subject.oracle.policy, subject.space
     if not isinstance(policy, RecurrentPolicy):
         raise InputError("A history is for a policy with memory, and this one has none.")

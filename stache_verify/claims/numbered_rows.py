@@ -1,7 +1,7 @@
 """A log of a policy with memory, as a question about states: each row's number is one more factor.
 
-That factor never changes, and stands for the memory that the policy had in the row. So the policy is an ordinary one on
-the wider states, and every engine can take many rows at once.
+That factor never changes, and selects the memory that the policy had in the row. So the action depends only on the
+extended state, as for a policy without memory, and every engine can take many rows at once.
 """
 
 from dataclasses import dataclass, replace
@@ -59,7 +59,7 @@ def replay_assumption(episodes: int) -> str:
 
 
 def _memories(subject: Subject, log: Log, episodes: list[Ints]) -> tuple[list[Floats | None], Log]:
-    """Each policy's memory before each row, and the log as far as that was found in half of the time left."""
+    """Each policy's memory before each row, and the log. After half of the time left, the log is cut short instead."""
     budget, count = subject.budget, len(log.lines)
     tables = [first_memory(oracle.policy, max(count, 1)) for oracle in subject.oracles]
     walks = [(replayed(o, log, episodes), t) for o, t in zip(subject.oracles, tables, strict=True) if t is not None]

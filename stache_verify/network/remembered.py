@@ -1,4 +1,4 @@
-"""The graph of a policy with memory. The memory is one constant node, which can be given another value or be freed."""
+"""The graph of a policy with memory. The memory is one constant node, which can be changed or turned into an input."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ MEMORY, OBSERVED = "<memory>", "<observation>"  # the keys of an observation tha
 
 
 class Remembered(Affine):
-    """Its bias is the memory, and its weights are zeros."""
+    """The constant node that holds the memory: an affine step whose bias is the memory, and whose weights are zeros."""
 
 
 def remembered(source: GraphInput, memory: Floats) -> Tensor:

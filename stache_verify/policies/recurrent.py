@@ -27,7 +27,7 @@ def first_memory(policy: Policy, rows: int = 1) -> Floats | None:
 
 
 class RecurrentPolicy(Wrapper):
-    """Its observations come `with_memory`, and so do the inputs of its network. `inner` must be bound."""
+    """It and its network take the memory as a part of each observation (see `with_memory`). `inner` must be bound."""
 
     first_memory: Floats
 
@@ -46,13 +46,13 @@ class RecurrentPolicy(Wrapper):
         return self.inner.at(parts.pop(MEMORY)).evaluate(parts.get(OBSERVED, parts))
 
     def networks(self, with_next: bool) -> list[Network]:
-        """The graph to its outputs, and perhaps those to its next memory, before they are `freed`."""
+        """The graph to its outputs and, if `with_next`, those to its next memory. The memory is a constant in each."""
         if self.inner.network is None:
             raise Unreadable(self.unreadable)
         return [self.inner.network, *(self.inner.memory_networks() if with_next else [])]
 
     def after(self, history: dict[str, Any], memory: Floats) -> Policy:
-        """The ordinary policy that this one is after the rows of `history`, which left it with this row of memory."""
+        """This policy with its memory fixed at `memory`, the value that it has after the rows of `history`."""
         held = copy.copy(self.inner.at(memory[None]))
         held.kind, held.sha256, held.first_memory, held.history = self.kind, self.sha256, None, history
         held.network = self.inner.network and held_at(self.inner.network, memory)

@@ -86,7 +86,7 @@ class Declarations:
         return f"{name}_{np.ravel_multi_index(place, tensor.shape) if place else 0}"
 
     def spelling(self, variable: str) -> str:
-        """As the file writes it."""
+        """The variable's name as the file writes it, such as X[0, 1] for our X_1."""
         name, _, entry = variable.rpartition("_")
         if (tensor := self._tensors.get(name)) is None:
             return variable
@@ -103,7 +103,7 @@ class Declarations:
             refuse(command.line, f"{words[1]} is declared twice. Remove this line.")
 
     def _with_room(self, line: int, name: str, is_input: bool, count: int) -> dict[str, int]:
-        """The inputs or the outputs, if there may be so many."""
+        """The declared inputs or outputs. Refuses the file if `count` of them would pass the limit."""
         most, what = (limits.VNNLIB_INPUTS, "inputs") if is_input else (limits.OUTPUT_NAMES, "outputs")
         if count > most:
             refuse(line, f"{name} is past the limit of {most:,} {what}. Give a smaller problem.")

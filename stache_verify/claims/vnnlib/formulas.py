@@ -35,7 +35,8 @@ class Formula:
     text: str  # in the expression language of properties
     ranges: Ranges  # the limits that it implies for each input; None means no limit
     has_outputs: bool
-    pairs: tuple[tuple[dict[str, Fraction], Fraction], ...] = ()  # if it compares two inputs: weights · them <= limit
+    # If it compares two inputs: each (weights, limit) says that their weighted sum is at most the limit.
+    pairs: tuple[tuple[dict[str, Fraction], Fraction], ...] = ()
 
 
 def conjuncts(term: SExpression) -> list[SExpression]:

@@ -27,7 +27,7 @@ def _free(joints: Sequence[str]) -> Names:
 
 
 def _by_body(kind: str, count: int, first: int) -> Names:
-    """`count` entries for each of the 14 bodies from `first`. Body 0 is the world, which version 5 leaves out."""
+    """`count` names for each body from number `first` to 13. Body 0 is the world, which version 5 leaves out."""
     return _each(kind, (f"{body}_{entry}" for body in range(first, 14) for entry in range(count)))
 
 

@@ -1,7 +1,7 @@
-"""Solutions of a plant's rates in float64, for many runs at once. Nothing that is proved rests on them.
+"""Solving a plant's differential equations in float64, for many runs at once. No proof rests on these solutions.
 
-A run takes more and more Dormand-Prince steps, until their error estimate is small. One that is too stiff for that, or
-whose rates jump, takes exponential steps instead. No run's result depends on the others in its batch.
+Each run is solved with ever shorter Dormand-Prince steps, until their error estimate is small. If it is too stiff for
+that, or its rates jump, an exponential integrator is used instead. No run's result depends on the others in its batch.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,10 @@ def solve(field: Field, starts: Floats, time: float, length: float, instants: in
 
 
 def _solved(field: Field, rows: Ints, starts: Floats, time: float, length: float, instants: int) -> Floats:
-    """A run that explicit steps do not solve is taken from one instant to the next, so an escape spoils no earlier."""
+    """Try explicit steps over the whole length. Runs for which they are inaccurate are solved one instant at a time.
+
+    So a run that grows without bound keeps its states at the earlier instants.
+    """
     paths, left = np.empty((instants, *starts.shape)), np.arange(len(rows))
     for count in _STEP_COUNTS if instants > 1 else _STEP_COUNTS[:3:2]:
         if (found := _explicit(field, rows[left], starts[:, left], time, length / count, count)) is not None:
@@ -60,7 +63,10 @@ def jacobians(field: Field, rows: Ints, states: Floats, time: float) -> tuple[Fl
 def _explicit(
     field: Field, rows: Ints, states: Floats, time: float, length: float, count: int
 ) -> tuple[Floats, Floats, Mask] | None:
-    """The state and the rates times `length` after each step, and which runs were accurate. None if none was."""
+    """Take `count` Dormand-Prince steps of this `length`. Returns None if no run stays accurate.
+
+    Otherwise: the states at the start and after each step, the rates there times `length`, and which runs are accurate.
+    """
     nodes, moves, accurate = [states], [length * field(rows, states, time)], np.ones(len(rows), bool)
     for step in range(count):
         stages = [moves[-1]]

@@ -26,7 +26,8 @@ class LinearBounds(NamedTuple):
 def best_shares(sets: Box, rows: Ints, members: LinearBounds, bounds: Floats) -> Floats:
     """(clauses, members) weights that add up to 1. `bounds` is each member's own least value, or -inf for padding.
 
-    It starts from the best member. Each round mixes in the member that raises the least value most.
+    Start with the member whose bound is best. Then mix in the others in turn, each with the weight that raises the
+    least value of the sum most. With more than two members, go through all of them once more.
     """
     each, count = np.arange(len(rows)), bounds.shape[1]
     shares, least = np.eye(count)[bounds.argmax(axis=1)], bounds.max(axis=1)

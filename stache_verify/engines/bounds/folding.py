@@ -1,4 +1,7 @@
-"""Where to fold a network (see `kernel/network/fold.py`): in the box around a batch of neighbouring cells."""
+"""Deciding whether to fold a network for a batch of neighbouring cells.
+
+A fold is a smaller network without the ReLUs that are stable in the box around the cells (`kernel/network/fold.py`).
+"""
 
 import numpy as np
 
@@ -25,7 +28,7 @@ def may_pay(wiring: Wiring) -> bool:
 
 
 def fold_around(sets: Box, ledger: Ledger | None = None) -> tuple[Wiring, Json]:
-    """The wiring with which these sets are bounded soonest, and the hint that tells the kernel to use it."""
+    """The wiring of the folded network if folding pays, else the original; and the hint that tells the kernel which."""
     wiring, lo, hi = sets.wiring, sets.lo.min(axis=0), sets.hi.max(axis=0)
     hopeful = len(sets) >= _LEAST_CELLS and may_pay(wiring) and _bent_share(wiring, lo, hi) <= _MOST_COST
     smaller = (ledger or Ledger()).folded(wiring, lo, hi) if hopeful else None
@@ -47,7 +50,7 @@ def _cost(wiring: Wiring) -> int:
 
 
 def _blurs(sets: Box, smaller: Wiring) -> bool:
-    """Whether the fold loosens the bounds in most of a few sets, judged by the first output less the second.
+    """Whether the fold loosens the bounds on the first output minus the second, in most of a few sampled sets.
 
     A fold allows for the worst rounding anywhere in its box, and no split of a cell would make up for that.
     """

@@ -5,8 +5,8 @@ microseconds, which is far less than one call of a general solver costs. Nothing
 
 The program's quantities are linear in its n variables. The first `relus` quantities are the outputs y of the open
 ReLUs, and the next `relus` are their inputs z. The constraints are that each quantity lies from `low` to `high`, that
-y >= z, and that y lies under its chord. A quantity with a `pad` may be that far from the value that its limits are
-about.
+y >= z, and that y lies under the ReLU's chord. A quantity's `pad` is the error of its linear form, and the constraints
+on it are loosened by that much.
 
 The tableau has a row for each quantity. Its first n columns give the quantity's change with the slack of each of the n
 constraints that are tight at the current vertex, and its last column is the value there. `tight` lists those

@@ -32,12 +32,12 @@ def forms_of(subject: Subject) -> Floats:
 
 
 class Moves(NamedTuple):
-    """Both ends of the deviation of each control, or of the scores."""
+    """A lower bound (`found`) and an upper bound (`proved`) on the deviation of each control, or of the scores."""
 
     found: Floats
     proved: Floats  # infinite where nothing is proved
     witness: ChangedState | None  # where the largest was found
-    reason: str | None = None  # why the ends are no nearer
+    reason: str | None = None  # why the two bounds are not closer together
 
     @staticmethod
     def of(subject: Subject, space: Space, extremes: Extremes) -> "Moves":
@@ -48,7 +48,7 @@ class Moves(NamedTuple):
         return Moves(found, proved, _named(subject, space.state(state), np.split(outputs, 2)), extremes.reason)
 
     def joined(self, other: "Moves") -> "Moves":
-        """With what another search has shown of the same scope."""
+        """The tighter of these bounds and those from another search of the same scope."""
         witness = (other.witness if other.found.max() > self.found.max() else self.witness) or other.witness
         ends = np.maximum(self.found, other.found), np.minimum(self.proved, other.proved)
         return Moves(*ends, witness, self.reason or other.reason)
@@ -61,8 +61,8 @@ class Moves(NamedTuple):
 class MovesSeen:
     """Compares states as `Subject.compare` does, and keeps the largest deviation among them.
 
-    It does that for controls always, and for scores only given a `limit`. A state whose batched run may pass that limit
-    is run alone, until one does pass it.
+    It does that for controls always, and for scores only given a `limit`. A run in a batch gives only a range for each
+    output. So states that might pass the limit are run again alone, for exact outputs, until one does pass it.
     """
 
     def __init__(self, subject: Subject, limit: Fraction | None = None) -> None:
@@ -90,7 +90,7 @@ class MovesSeen:
         return Moves(self._found, np.maximum(most, self._found), self._witness, unseen) if self.wanted else None
 
     def _compare(self, both: list[Outputs], state: Callable[[int], State]) -> Ints | None:
-        """The outcomes of controllers, or None for policies with scores."""
+        """Record the deviations in these rows. Returns the action tolerance's outcomes, or None if there is none."""
         both, tolerance = list(map(_remembering, both)), self.subject.tolerance
         outcomes = None if tolerance is None else tolerance.outcomes(*both)
         highs = self._keep_largest(both, state)

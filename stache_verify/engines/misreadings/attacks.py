@@ -1,4 +1,7 @@
-"""Which misreadings to try: each sensor alone, the corners that those point to, and the steps of the attack."""
+"""Which misreadings to try: each sensor alone, then all at once in their worst directions, then gradient steps.
+
+Each attempt tries to lower a gap: one score minus another, or a control or its negative (see the kernel's `Gaps`).
+"""
 
 import numpy as np
 
@@ -13,8 +16,8 @@ from stache_verify.kernel.sensors import Sensors
 _CLIMB = AttackEffort(draws=0, starts=1, gradient_steps=3, local_steps=0, first_step=1)
 _LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)
 _ATTACKED = 1 << 12  # misreadings at a time
-_CLIMBED = 2  # gaps of each row
-_CONTENDER = 0.8  # a gap is also climbed if it fell by this share of the largest move in any row
+_CLIMBED = 2  # in each row, so many of the gaps that fell most get gradient steps
+_CONTENDER = 0.8  # so does any gap that fell by this share of the largest move in any row
 
 
 class RowAttack:
@@ -53,7 +56,10 @@ class RowAttack:
             self._climb(rows, model, falls.diagonal(axis1=1, axis2=2), corners)
 
     def _each_sensor(self, rows: Ints) -> tuple[Floats, Floats]:
-        """Try each sensor alone at both ends. Returns (rows, gaps, sensors): each gap's larger fall, and its move."""
+        """Try each sensor alone, at its lowest and its highest reading.
+
+        Returns two (rows, gaps, sensors) arrays: the larger of each gap's two falls, and the sensor error behind it.
+        """
         flips, ends = self.flips, np.stack(self.flips.sensors.moves(self.flips.rows[rows]), axis=2)
         shape, owners = ends.shape, np.repeat(rows, ends[0].size)
         tried = flips.attempt(owners, (ends[..., None] * np.eye(shape[1])[:, None]).reshape(len(owners), -1))

@@ -1,7 +1,7 @@
-"""Reading ONNX steps in float16: each is read as its float32 operator, with a `Half` on each operand.
+"""Reading ONNX steps in float16: each is read as its float32 operator, with a rounding (`Half`) on each operand.
 
-A runtime may round a float16 value for one of its users and not for another. So a `Tensor` of type float16 holds the
-value before its rounding, and each user gets a rounding of its own.
+A runtime may round a float16 value for one operator that reads it and not for another. So a `Tensor` of type float16
+holds the value before its rounding, and each operator that reads it gets a rounding of its own.
 """
 
 from collections.abc import Callable
@@ -20,8 +20,8 @@ from stache_verify.network.readers.tensor import Tensor
 SUMS = ("Gemm", "MatMul", "Conv")
 # Rounding before any of these gives the same as rounding after it. So does rounding before a rearrangement.
 _COMMUTING = ("Identity", "Dropout", "Relu", "Clip", "Max", "Min", "MaxPool", "Neg", "Abs", "Shape")
-# For these f, |z * f'(z)| stays below this, so rounding z moves the result by that many units. A `Half` on a wide range
-# of z would join the error of its largest values to the slope at 0.
+# For these f, |z * f'(z)| stays below this number, so rounding z moves f(z) by at most that times `_HALF_UNIT`. This is
+# tighter than a `Half` on z, which would multiply the rounding error of the largest z by the steepest slope, at 0.
 _SATURATING = {"Tanh": 0.45, "Sigmoid": 0.225}
 # A float16 kernel for any of these rounds once, at its end.
 _ROUNDING_ONCE = (
@@ -57,7 +57,7 @@ def cast(tensor: Tensor, dtype: str, half_sums: bool) -> Tensor:
 
 
 def rounded(tensor: Tensor, half_sums: bool) -> Tensor:
-    """A float16 tensor as one of its users gets it, in float32."""
+    """A float16 tensor as one operator reads it: possibly rounded, and held in float32."""
     tensor.source.arithmetic[_FLOAT16_SUMS if half_sums else _FLOAT32_STEPS] = None
     tensor = replace(tensor, dtype="float32")
     if tensor.softmax:
@@ -67,7 +67,10 @@ def rounded(tensor: Tensor, half_sums: bool) -> Tensor:
 
 
 def as_output(tensor: Tensor, half_sums: bool) -> Tensor:
-    """The graph's output as its caller gets it. A final clip is repeated, since no rounding passes its limits."""
+    """The graph's output as its caller gets it.
+
+    A final clip is applied again after the rounding if its limits are float16 numbers, which rounding cannot cross.
+    """
     tensor = rounded(tensor, half_sums) if is_half(tensor) else tensor
     node = tensor.nodes[0]
     if tensor.softmax or tensor.chosen or not tensor.is_node or not isinstance(node.operation, Half):
@@ -115,7 +118,7 @@ def _fits_float16(numbers: Any) -> bool:
 
 
 def _summed_in_float16(result: Tensor, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]]) -> Tensor:
-    """Allow for rounding each product and partial sum. The `Half` stops all bounds where one of them may overflow."""
+    """Allow for rounding each product and partial sum. If one may overflow, the `Half` makes the error infinite."""
     loss = (result.terms + 2) * _HALF_UNIT
     if loss > 0.5 or call.setting("alpha", 1) != 1 or call.setting("beta", 1) != 1:
         raise Unreadable("it sums in float16 with a factor, or over more than 1,000 products")

@@ -33,8 +33,9 @@ _SATURATING_SUMS = (
 )
 _TYPES = ("int8", "uint8", "int16", "uint16")
 _BYTE, _SHORT, _INT = 255, 2**15 - 1, 2**31 - 1  # the greatest uint8, int16 and int32
-_ADDITION_ERROR = 16 * UNIT  # of a QLinearAdd, relative to its operands' spans, since it adds the zero points apart
-_ON_CODES = ("Identity", "MaxPool", "ArgMax", "ArgMin", "Shape")  # and all that only rearrange
+# A QLinearAdd adds the zero points separately, so its error is relative to its operands' whole ranges.
+_ADDITION_ERROR = 16 * UNIT
+_ON_CODES = ("Identity", "MaxPool", "ArgMax", "ArgMin", "Shape")  # these may take integers, as may any rearrangement
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +184,7 @@ def sums_saturate() -> bool:
 
 
 def _as_fused(operator: str, call: OnnxCall, grids: list[Quantise | None], result: Any) -> Any:
-    """The result with what an integer kernel may add to it. `grids` has the rounding of each computed operand."""
+    """The result, plus the error that an integer kernel may add. `grids` has the rounding of each computed operand."""
     spans = [_span(value, grid) for value, grid in zip(call.inputs[:2], grids, strict=False)]
     if operator == "Add" and isinstance(result, Tensor) and all(spans):
         return result.activate(Offset(np.full(result.width, _ADDITION_ERROR * sum(spans))))
@@ -224,7 +225,8 @@ def _span(value: Any, grid: Quantise | None) -> float:
 def _with_saturation(result: Tensor, inputs: Tensor, grid: Quantise, codes: Array, units: Floats) -> Tensor:
     """Allow for what is lost if the products of two adjacent inputs, as uint8, are added in 16 bits with saturation."""
     pairs = codes[:, : codes.shape[1] // 2 * 2].astype(np.float64).reshape(len(codes), -1, 2)
-    outputs, places = np.nonzero(_BYTE * np.abs(pairs.sum(axis=2)) > _SHORT)  # only weights of one sign get so far
+    # Only two weights of the same sign can saturate.
+    outputs, places = np.nonzero(_BYTE * np.abs(pairs.sum(axis=2)) > _SHORT)
     if not len(outputs):
         return result
     factors = np.abs(pairs[outputs, places]) / grid.step

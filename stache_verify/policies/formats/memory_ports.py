@@ -108,7 +108,9 @@ def read_pairs(given: object) -> Pairs:
 def pair_up(
     inputs: Mapping[str, Shape], outputs: Mapping[str, Shape | None], given: Pairs | None, most: int, chosen: str | None
 ) -> Pairs:
-    """The `given` pairs, checked. Or else up to `most` of equal shapes: first by name, then in order from the last.
+    """Pair each memory input with the output that has its next value. If pairs are `given`, they are only checked.
+
+    Otherwise up to `most` pairs of equal shapes are guessed: first by their names, then by position from the last.
 
     `chosen` is the output that gives the action, if the user said so. An output's shape is None if it is not declared.
     """

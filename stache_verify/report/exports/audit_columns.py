@@ -17,7 +17,7 @@ from stache_verify.tables.logs import Log
 
 T = TypeVar("T")
 
-_MOST_UNASKED = 100_000  # more such rows would take longer to write than a short time limit allows
+_MOST_UNASKED = 100_000  # rows for states that the policy was not asked about; writing more could overrun a time limit
 
 logger = logging.getLogger("stache_verify")
 

@@ -15,7 +15,10 @@ from stache_verify.tasks.diff.comparisons import Comparison, listed, over_rows
 def over_log(
     subject: Subject, when: Condition, source: Log, stopped: str | None = None, limit: Fraction | None = None
 ) -> Comparison:
-    """`over_rows`, for any policies. With memory the proof lists every row, since those out of scope change it too."""
+    """Like `over_rows`, but the policies may have memory.
+
+    The proof then lists every row, since rows outside the scope also change the memory.
+    """
     if not subject.has_memory:
         return over_rows(subject, when, source, stopped, limit)
     numbered = NumberedRows.of(subject, source)

@@ -1,4 +1,4 @@
-"""Each later policy held against the first: the comparison, the properties and the gates, under one budget."""
+"""Judging each later policy against the first: the comparison, the properties and the gates, under one budget."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

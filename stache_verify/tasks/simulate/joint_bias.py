@@ -1,4 +1,4 @@
-"""The search for the constant errors of all sensors at once that lose most return. It is a test, and proves nothing.
+"""Searching for the joint bias, a constant error in every sensor, that loses most return. This proves nothing.
 
 A bias has a sign for each sensor. The search compares biases on a few seeds of its own. Those that it ends with are
 then measured on the simulation's seeds, so that picking the luckiest of many does not inflate the loss.
@@ -19,8 +19,8 @@ from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.misreadings import biased
 
 _SEARCH_SEEDS = 4
-_SWEEPS = 2  # how often each sensor's sign is turned over
-_PUSHED = 6  # the most outputs for which a guess is made
+_SWEEPS = 2  # how often the search tries to reverse each sensor's sign
+_PUSHED = 6  # for at most so many outputs, the biases that push that output furthest are among the first guesses
 
 Signs = tuple[float, ...]
 

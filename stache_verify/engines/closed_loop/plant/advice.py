@@ -70,7 +70,11 @@ def advice(flow: Splitting, others: Sequence[ProofSearch], runs: RunSurvey, cut_
 
 
 def _setback(setback: Setback, search: ProofSearch, runs: RunSurvey) -> str:
-    """Names the factor whose bounds were widest, by its range in the simulated runs, or the state if none was wide."""
+    """A sentence on where a proof failed.
+
+    It names the factor whose bounds were widest, relative to its range in the simulated runs. If all the bounds were
+    narrow, it gives the state instead.
+    """
     plant, (low, high) = search.plant, np.split(setback.where, 2)
     widths = np.nan_to_num((high - low) / scales(runs.units))[: len(plant.equations.next)]
     widest = int(widths.argmax())
@@ -98,7 +102,7 @@ def _when_stuck(prop: RunProperty, stuck: Setback) -> list[str]:
 
 
 def _outlook(flow: Splitting, cut_short: bool) -> list[str]:
-    """Judged by how the undecided share of the starts fell while the work grew fourfold."""
+    """Whether more time would help, judged by how far the undecided share of starts fell as the work grew fourfold."""
     now = 1 - flow.history[-1][1] if flow.history else 1.0
     before = next((1 - share for work, share in reversed(flow.history) if 4 * work <= flow.work), 1.0)
     trend = f"the undecided share of the starts went from {before:.2%} to {now:.2%} as the work grew fourfold"

@@ -1,4 +1,7 @@
-"""Which edge of a piece to halve under a controller: the one that most widens the gaps in the network's relaxation."""
+"""Choosing the edge along which to halve a piece of the initial box, when the policy is a controller.
+
+The best edge is the one that adds most to the gaps between the lower and upper lines that bound the activations.
+"""
 
 import numpy as np
 
@@ -8,25 +11,29 @@ from stache_verify.kernel.network.inputs import Zonotope
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.kernel.plant.zonotopes import Zonotopes
 
-_NEGLIGIBLE = 0.01  # a gap of this share of the controls' own range counts for half
-_FOR_THE_PLANT = 0.1  # the weight of an edge's share in the set's width, which widens the plant's own errors
-# An edge always has the whole width of a variable that no other moves, such as a parameter, however often it is halved.
-_UNEVEN = 8  # so that weight falls once an edge is this many times finer than the coarsest
+_NEGLIGIBLE = 0.01  # gaps that add up to less than this share of the controls' range get little weight
+_FOR_THE_PLANT = 0.1  # the weight of an edge's share in the set's width: a wide set also loosens the plant's bounds
+# A parameter's whole width comes from one edge, so halving that edge never lowers its share. To avoid halving it for
+# ever, its weight falls once it is this many times finer than the coarsest edge.
+_UNEVEN = 8
 
 
 def blame(loop: ClosedLoop, sets: Zonotopes, halves: Floats) -> Floats:
-    """(sets, edges): the edges are each set's first generators. A row adds up to about 1 at most.
+    """(sets, edges): how much each edge loosens each set's bounds. A row adds up to about 1 at most.
 
-    `halves` are the half widths of the pieces that the sets came from, as shares of the initial ranges.
+    The edges are each set's first generators. `halves` are the half widths of the pieces that the sets came from, as
+    shares of the initial ranges.
     """
     count, edges, network = len(sets), loop.width, loop.wiring.network
     found = np.zeros((count, edges))
     if not count:
         return found
     with np.errstate(all="ignore"):
-        few = sets.reduced(sets.centre.shape[1])  # so few that each value is a form in the generators themselves
+        # Keep so few generators that the enclosure's linear forms have one coefficient for each of them.
+        few = sets.reduced(sets.centre.shape[1])
         enclosure = Enclosure(network, Zonotope.spanned(loop.wiring, few.centre, few.generators))
-        mixture = np.tile(np.cos(np.arange(network.width)), (count, 1))  # of the controls, so that few effects cancel
+        # Bound one weighted sum of the controls. Its weights are irregular, so that their effects seldom cancel.
+        mixture = np.tile(np.cos(np.arange(network.width)), (count, 1))
         least = enclosure.least(Claims(np.arange(count), mixture, np.zeros(count)))
         for node, value in enclosure.values.items():
             if value.lines is not None and node in least.weights:

@@ -27,8 +27,8 @@ from stache_verify.results.plant import StartShare
 from stache_verify.results.proof import Witness
 from stache_verify.runtime.budget import STOPS
 
-_LISTED = 10  # the largest safe boxes
-_STEPS_FOR_ALL_TIME = 250  # for which pieces are followed to their failure, if the property has no last step
+_LISTED = 10  # how many of the largest safe boxes the result lists
+_STEPS_FOR_ALL_TIME = 250  # the least number of steps to look for a failure, if the property has no last step
 _MOST_WORK = 5_000_000  # without a time limit, in steps of one set
 _FRUITLESS = 8  # the search stops when the work has grown by this factor and the gap has hardly narrowed
 

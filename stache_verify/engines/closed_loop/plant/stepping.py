@@ -1,4 +1,4 @@
-"""How finely a proof cuts the periods of a plant with rates: as coarsely as costs no accuracy that matters."""
+"""Choosing a proof's integration steps for a continuous-time plant: the longest that keep the bounds tight enough."""
 
 import math
 from collections.abc import Iterator
@@ -20,14 +20,14 @@ from stache_verify.kernel.plant.zonotopes import Zonotopes
 _SLICES = 8  # the most in a substep
 _MOST_SUBSTEPS = 64
 _SAMPLES = 24  # states from which a period is tried
-# What twice as many slices must gain to be worth it, as shares of each factor's range:
-_DRIFT = 0.002  # in the width of a set, summed over the steps
-_SWEEP = 0.005  # in the box around a period
-_WORTHWHILE = 0.04  # and either, as a share of the set's own width, which a disturbance may make large
+# The number of slices is doubled only while that changes one of two widths by more than these shares:
+_DRIFT = 0.002  # the width of a set, summed over the steps, as a share of each factor's range
+_SWEEP = 0.005  # the width of the box around all states during a period, likewise
+_WORTHWHILE = 0.04  # the change must also pass this share of the set's own width, which a disturbance may make large
 
 
 def stiffness(plant: Plant, states: Floats, answers: Floats) -> float:
-    """The greatest rate at which a factor decays by itself in these states, times the period."""
+    """The fastest rate at which any factor decays by itself, times the period. It is the median over these states."""
     pushes = np.tile(np.mean(as_floats([*plant.disturbance.values()]), axis=0), (len(states), 1))
     with np.errstate(all="ignore"):
         slopes = jacobians(plant.field(np.hstack((answers, pushes))), np.arange(len(states)), states.T, 0.0)[1]

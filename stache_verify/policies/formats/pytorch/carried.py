@@ -99,7 +99,7 @@ def _may_be_state(default: Any) -> bool:
 
 
 def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | int | None) -> None:
-    """Refuse a module that takes back a state which this call leaves out. That state would start anew at every step.
+    """Refuse a module with a memory argument that this call does not pass. That memory would be reset at every step.
 
     Such an argument is known by its name, or by the module's recurrent layers if the call passes no state at all.
     """
@@ -126,7 +126,11 @@ def _refuse_other_state(module: nn.Module, call: tuple[Any, ...], choice: str | 
 
 
 def _guesses(module: nn.Module, bare: dict[str, Any] | None, count: int) -> Iterator[list[torch.Tensor]]:
-    """Zeros that may be the states: like adjacent outputs, like its layers' states, or as wide as a weight."""
+    """Guesses at the state arguments, as lists of zero tensors.
+
+    If the module ran without a state, `bare` has its outputs, and the guesses take the shapes of adjacent ones.
+    Otherwise they take the shapes of its recurrent layers' states, and then the widths of its weights.
+    """
     if bare is not None:
         outputs = [torch.zeros_like(value) for value in bare.values()]
         spans = ((start, end) for end in range(len(outputs), 0, -1) for start in range(end))
@@ -159,7 +163,7 @@ def _feeds_back(
 
 
 def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]], even_if_unused: bool) -> list[str]:
-    """The tensors that the calls change, if what they held before can affect an output. A count of calls does not."""
+    """The paths of the tensors that the calls change, if their values can affect an output, unlike a call counter's."""
     spare = copy.deepcopy(module) if paths else module
     marks = _marks(spare, paths)
     calls = [call for call in calls if paths and _called(spare, call) is not None]
@@ -199,7 +203,7 @@ def _shapes(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
 
 
 def _same(some: dict[str, Any], others: dict[str, Any], tolerance: float = 0) -> bool:
-    """Whether each of `some` tensors is among the `others`."""
+    """Whether each of `some` tensors equals the one of the same name in `others`, within the tolerance."""
     return _shapes(some).items() <= _shapes(others).items() and all(
         torch.allclose(tensor.double(), others[name].double(), tolerance, tolerance, equal_nan=True)
         for name, tensor in some.items()

@@ -34,7 +34,7 @@ def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
 
 
 def attribute_names(module: nn.Module) -> list[str]:
-    """Its buffers and plain attributes. For a script, names that its code uses, some of which are its parts'."""
+    """The names of its buffers and attributes. A script adds all that its code uses, even those of its submodules."""
     buffers = [name for name, _ in module.named_buffers(recurse=False, remove_duplicate=False)]
     used = re.findall(r'prim::[GS]etAttr\[name="(\w+)"', script_text(module))
     return list(dict.fromkeys([*buffers, *used, *vars(module)]))
