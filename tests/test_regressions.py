@@ -83,3 +83,9 @@ def test_a_box_around_a_reading_without_a_decimal():
     result = explain(sign_of_sum(), plane("1/3"), ["1/3", 1], tolerance={"x": 1})
     assert result.status == "proved"
     assert result.radius_at_least == pytest.approx(4 / 3, rel=0.01)
+
+
+def test_a_seed_beside_the_boundary_is_still_linked_to_its_region(shared):
+    policy, domain = shared / "policies/lunarlander-ppo.zip", shared / "cases/domains/lunarlander-fine.toml"
+    result = explain(policy, domain, "0,1,0,0,0,0,0,0", attribution=False, figures=False, cross_check=False)
+    assert result.radius == 1 and result.region.size > 10**7

@@ -107,6 +107,15 @@ class RegionSurvey:
                 self._review()
                 if stuck:
                     raise Undecided("the cells cannot be refined further")
+        # No piece counts until one holds the seed, and splitting its leaf alone takes only a few more cells.
+        while not self.within(gap) and len(home := self._unsettled_home(self._pieces()[0])):
+            yield home
+            self._pair_children()
+
+    def _unsettled_home(self, pieces: Slabs) -> Ints:
+        """The seed's leaf, if it can be split and its piece does not hold the seed. Otherwise nothing."""
+        home, seed = np.array([self._home()]), self.seed[None]
+        return home[~pieces[home].hold(seed, seed) & self.survey.leaves.splittable[home]]
 
     def within(self, gap: float) -> bool:
         numerator, denominator = float(gap).as_integer_ratio()
@@ -140,7 +149,7 @@ class RegionSurvey:
         whole = amounts == leaves.volumes - leaves.counts[:, UNMARKED]
         solid = (amounts / self.survey.volume).astype(float)
         doubts = np.where(self._near & ~whole, np.maximum(leaves.most[:, MARKED] - solid, 1e-300), 0)
-        chosen, home = [self.survey.worst(doubts)], self._home()
+        chosen = [self.survey.worst(doubts), self._unsettled_home(pieces)]
         if self._reviewed is leaves and len(self._links.leaves):
             joined, rim = np.zeros((2, len(leaves)), bool)
             joined[self._links.leaves] = True
@@ -152,8 +161,6 @@ class RegionSurvey:
                 return self.survey.worst(mixed), True
             if loose > solid[joined].sum():
                 chosen.append(self.survey.worst(doubts * rim))
-        if not pieces[[home]].hold(self.seed[None], self.seed[None])[0] and leaves.splittable[home]:
-            chosen.append(np.array([home]))
         return np.unique(np.concatenate(chosen)), False
 
     def _pair_children(self) -> None:
