@@ -15,6 +15,11 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:,.{digits}g}"
 
 
+def to_digits(value: float, digits: int, up: bool) -> float:
+    """Rounded down, or `up`, to so many significant digits."""
+    return float(Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(repr(float(value))))
+
+
 def large(count: int, up: bool = False) -> str:
     """A count, with four digits if it is a billion or more. It is rounded down, or `up` for an upper bound."""
     if count < 10**9:
@@ -45,8 +50,7 @@ def inward(low: float, high: float) -> tuple[str, str]:
     if _is_short(low) and _is_short(high):
         return str(low), str(high)
     for digits in range(6, 17):
-        first = float(Context(digits, ROUND_CEILING).create_decimal(repr(low)))
-        last = float(Context(digits, ROUND_FLOOR).create_decimal(repr(high)))
+        first, last = to_digits(low, digits, up=True), to_digits(high, digits, up=False)
         if last - first >= 0.99 * (high - low):
             return str(first), str(last)
     return str(low), str(high)

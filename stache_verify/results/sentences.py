@@ -8,7 +8,7 @@ from stache_verify.kernel.reading import counted
 from stache_verify.kernel.space import State
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
-from stache_verify.results.readable import precise_reading, reading
+from stache_verify.results.readable import precise_reading, reading, to_digits
 from stache_verify.space.numbers import exact_text
 
 _LISTED_STEPS = 1000
@@ -60,9 +60,7 @@ def margin_text(verdict: PlantVerdict) -> str:
     """The margin as a sentence, or nothing if neither of its ends is known."""
     least, most = verdict.margin.at_least, verdict.margin.at_most
     parts = [] if least is None else [f"at least {least:g} (proved)"]
-    parts += (
-        [] if most is None else [f"at most {float(Context(3, ROUND_CEILING).create_decimal(repr(most))):g} (simulated)"]
-    )
+    parts += [] if most is None else [f"at most {to_digits(most, 3, up=True):g} (simulated)"]
     return f"The margin is {', and '.join(parts)}." if parts else ""
 
 

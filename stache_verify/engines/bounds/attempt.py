@@ -10,7 +10,7 @@ from stache_verify.engines.bounds.clauses import LinearBounds, best_shares
 from stache_verify.engines.bounds.geometry import minimiser, state_after
 from stache_verify.engines.bounds.relaxation import Relaxation, open_relus
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.engines.bounds.tuning import as_tree, by_unit, fix_kinks, tune
+from stache_verify.engines.bounds.tuning import as_tree, by_unit, fix_kinks, taken, tune
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick, distinct
 from stache_verify.kernel.network.cases import weighted
 from stache_verify.kernel.network.enclosure import Claims, Least
@@ -19,7 +19,7 @@ from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 
 _MOST_VARIABLES = 2000  # of a linear program: open ReLUs and features. Its tableau then takes up to 64 MB
-_SAY = 0.05  # the weight that each member of a sum has in choosing a split, beside its share
+_MEMBER_WEIGHT = 0.05  # in choosing a split for a sum, each of its claims counts this much, whatever its share
 
 
 class BoundAttempt:
@@ -70,7 +70,7 @@ class BoundAttempt:
         return failed[np.argsort(self.bound[failed], kind="stable")]
 
     def guide(self, chosen: Ints) -> Least:
-        """The backward passes by which to split for these claims. Every member of a sum has some say.
+        """The backward passes that choose the splits for these claims. For a sum, its members' own are mixed in.
 
         Otherwise a member whose boundary crosses the cell could have one factor halved for ever, while another member
         would hold once a different factor was cut.
@@ -80,7 +80,7 @@ class BoundAttempt:
         weights = {node: part[chosen] for node, part in found.weights.items() if node in self.bounded.enclosure.units}
         for node, own in weights.items() if len(summed) else ():
             others = np.abs(found.weights[node][members]) * (members >= 0)[:, :, None]
-            own[summed] = np.abs(own[summed]) + _SAY * others.sum(axis=1)
+            own[summed] = np.abs(own[summed]) + _MEMBER_WEIGHT * others.sum(axis=1)
         coefficients, member = found.coefficients[chosen], found.coefficients[members.max(axis=1)]
         # A sum of opposite limits on one output depends on no factor, so there one of its members shows the way.
         cancelled = np.abs(coefficients[summed]).sum(axis=1) < 1e-6 * np.abs(member).sum(axis=1)
@@ -90,10 +90,8 @@ class BoundAttempt:
     def tune_slopes(self) -> None:
         if not len(failed := self.failed[np.isfinite(self.bound[self.failed])]):
             return
-        claims, enclosure, found = self.claims.take(failed), self.bounded.enclosure, self.found
+        claims, enclosure, start = self.claims.take(failed), self.bounded.enclosure, taken(self.found, failed)
         claims = claims._replace(constants=claims.constants - self.bounded.spare(claims))
-        weights = {node: part[failed] for node, part in found.weights.items()}
-        start = Least(found.bound[failed], found.coefficients[failed], weights)
         sets = self.bounded.sets
         self.bound[failed], slopes = tune(
             enclosure, claims, start, lambda *form: sets.wiring.inputs(minimiser(sets, *form))
@@ -101,23 +99,21 @@ class BoundAttempt:
         numbers, proved = by_unit(enclosure, slopes, len(failed)), self.bound[failed] > 0
         self.cases.update(zip(failed[proved].tolist(), map(as_tree, numbers[proved]), strict=True))
         if len(left := np.flatnonzero(~proved)) and numbers.size:
-            rest = Least(self.bound[failed[left]], start.coefficients[left], {n: w[left] for n, w in weights.items()})
+            rest = taken(start, left)._replace(bound=self.bound[failed[left]])
             for place, tree in fix_kinks(enclosure, claims.take(left), rest, numbers[left]).items():
                 self.bound[failed[left[place]]], self.cases[int(failed[left[place]])] = np.inf, tree
 
     def split_relus(self, tick: Tick) -> None:
         """Try to prove what has failed by cases of the ReLUs."""
-        failed = self.failed
+        failed, enclosure, sets = self.failed, self.bounded.enclosure, self.bounded.sets
+        open_units, most = open_relus(enclosure).values(), _MOST_VARIABLES - len(sets.wiring.matrix)
         for row in distinct(self.claims.rows[failed]).tolist():
             own = failed[self.claims.rows[failed] == row]
-            relus = sum(int(units[row].sum()) for units in open_relus(self.bounded.enclosure).values())
-            if not np.isfinite(self.bound[own]).all() or not 0 < relus <= _MOST_VARIABLES - len(
-                self.bounded.sets.wiring.matrix
-            ):
+            if not np.isfinite(self.bound[own]).all() or not 0 < sum(units[row].sum() for units in open_units) <= most:
                 continue
             from stache_verify.engines.bounds.relu_cases import CaseSearch  # which loads Numba
 
-            relaxation = Relaxation(self.bounded.enclosure, self.bounded.sets, row)
+            relaxation = Relaxation(enclosure, sets, row)
             for claim in own.tolist():
                 members = np.array([claim]) if claim < self._plain else self.members[claim - self._plain]
                 search = CaseSearch(relaxation, self.claims.take(members[members >= 0]))

@@ -8,7 +8,7 @@ proved throughout it. In the terms of logic, a threat is a clause that must hold
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from stache_verify.kernel.heads import head_columns
 from stache_verify.kernel.network.enclosure import Claims
 
 _NEVER = -1e30  # the constant of a claim that cannot hold
+
+_Numbers = TypeVar("_Numbers", int, Ints)
 
 
 class Demand(NamedTuple):
@@ -69,10 +71,9 @@ class Threats:
         return (sum(self.heads) <= remedies) & (remedies < self.remedy_count - 1)
 
     def as_signs(self, remedies: Ints) -> Ints:
-        """Half-spaces as a certificate lists them: number 2i - 1 as i, and number 2i - 2 as -i."""
+        """These remedies, which must be half-spaces, as a certificate lists them."""
         halves = remedies - sum(self.heads)
-        form, positive = np.divmod(halves if self.numbers is None else self.numbers[halves], 2)
-        return (form + 1) * (2 * positive - 1)
+        return _as_sign(halves if self.numbers is None else self.numbers[halves])
 
     def fingerprint(self) -> list[bytes]:
         arrays = (np.array(self.heads), self.remedies, self.live, self.weights, self.constants)
@@ -123,7 +124,7 @@ class Threats:
         """The lists in a closed cell's certificate entry, given which remedies were proved there.
 
         The first has, for each head with a beaten action, the leader and then the actions that it is not shown to beat.
-        If there are half-spaces, a second lists the proved ones: number 2i - 1 as i, and number 2i - 2 as -i.
+        If there are half-spaces, a second lists the proved ones.
         """
         actions, shown = [], proved.tolist()
         for leader, part in zip(leaders.tolist(), head_columns(self.heads), strict=True):
@@ -133,7 +134,7 @@ class Threats:
             return [actions]
         halves = [half for half, holds in enumerate(shown[sum(self.heads) : -1]) if holds]
         halves = halves if self.numbers is None else self.numbers[halves].tolist()
-        return [actions, [half // 2 + 1 if half % 2 else -(half // 2 + 1) for half in halves]]
+        return [actions, list(map(_as_sign, halves))]
 
     @property
     def _head_of(self) -> Ints:
@@ -157,6 +158,11 @@ class Threats:
         weights[halves] = self.weights[rows[halves] % len(self.weights), own]
         constants[halves] = self.constants[rows[halves] % len(self.constants), own]
         return Claims(rows, weights, constants)
+
+
+def _as_sign(half: _Numbers) -> _Numbers:
+    """A certificate lists the half-space number 2i - 1 as i, and number 2i - 2 as -i."""
+    return (half // 2 + 1) * (2 * (half % 2) - 1)
 
 
 class AnyOtherAction(Threats):

@@ -35,7 +35,7 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
     best, kept = found.bound.copy(), {node: np.full((len(claims.rows), node.width), np.nan) for node in nodes}
     active = np.flatnonzero(found.bound + _RECOVERED * _losses(enclosure, claims.rows, found, nodes) > 0)
     slopes = {node: part[active] for node, part in kept.items()}
-    found = Least(found.bound[active], found.coefficients[active], {n: w[active] for n, w in found.weights.items()})
+    found = taken(found, active)
     for step in _FIRST_STEP * _DECAY ** np.arange(_ROUNDS if len(active) else 0):
         rows = claims.rows[active]
         gain = _move_slopes(enclosure, rows, found, slopes, worst(rows, np.nan_to_num(found.coefficients)), step)
@@ -49,6 +49,11 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
         for node in nodes:
             kept[node][active[better]] = slopes[node][better]
     return best, kept
+
+
+def taken(found: Least, claims: Ints) -> Least:
+    """The part of a backward pass that belongs to these claims."""
+    return Least(found.bound[claims], found.coefficients[claims], {n: w[claims] for n, w in found.weights.items()})
 
 
 def _losses(enclosure: Enclosure, rows: Ints, found: Least, nodes: list[Node]) -> Floats:

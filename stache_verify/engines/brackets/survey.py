@@ -11,7 +11,7 @@ from stache_verify.engines.bounds.folding import may_pay
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.engines.brackets.cutting import SLABS, Cutter
 from stache_verify.engines.branch.frontier import Splits, neighbourhoods
-from stache_verify.engines.branch.loop import Goal, branch, examine
+from stache_verify.engines.branch.loop import Goal, branch, examine, split_again
 from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, uncollected
 from stache_verify.kernel.network.operations import Affine
@@ -127,10 +127,9 @@ class CellSurvey(Goal):
             raise Undecided(f"more than {MOST_ASKED:,} states would have to be asked")
         self._kept, chosen = [self.leaves[np.delete(np.arange(len(self.leaves)), rows)]], self.leaves[rows]
         splits = Splits(chosen.nodes, chosen.cells, chosen.columns, chosen.cuts, np.zeros(len(rows)))
-        first = splits[twice := chosen.second >= 0]
-        halves = self.tree.split(first.nodes, first.cells, first.columns, first.cuts)
+        twice = chosen.second >= 0
         self.parents = np.append(rows[~twice].repeat(2), rows[twice].repeat(4))
-        return Splits.join([splits[~twice], Splits.halves(*halves, chosen.second[twice].repeat(2))])
+        return Splits.join([splits[~twice], split_again(self.tree, splits[twice], chosen.second[twice])])
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()

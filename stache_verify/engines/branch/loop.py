@@ -31,6 +31,12 @@ def examine(goal: Goal, nodes: Ints, cells: Cells) -> None:
     goal.examined += len(nodes)
 
 
+def split_again(tree: SplitTree, splits: Splits, columns: Ints) -> Splits:
+    """Make these splits now, and return a split of each unexamined half in its parent's entry of `columns`."""
+    halves = tree.split(splits.nodes, splits.cells, splits.columns, splits.cuts)
+    return Splits.halves(*halves, columns.repeat(2), splits.priority.repeat(2))
+
+
 def branch_once(goal: Goal) -> bool:
     """Split and examine one round of leaves. Returns False if the goal chose none.
 

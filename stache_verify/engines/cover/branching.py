@@ -11,7 +11,7 @@ from stache_verify.engines.bounds.bounder import Bounder, Bounds, halfway
 from stache_verify.engines.bounds.folding import may_pay
 from stache_verify.engines.bounds.parallel import ParallelBounder
 from stache_verify.engines.branch.frontier import Frontier, Splits
-from stache_verify.engines.branch.loop import Goal, branch, examine
+from stache_verify.engines.branch.loop import Goal, branch, examine, split_again
 from stache_verify.engines.branch.tree import OUTSIDE, SplitTree, bounded_entry
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.meter import Meter
@@ -169,12 +169,7 @@ class Refiner(Goal):
             return splits[wanted]
         second = np.broadcast_to(found[0].second, len(nodes))
         twice = wanted & (second >= 0) & (columns == found[0].column) & (cuts == found[0].cut)
-        return Splits.join([splits[wanted & ~twice], self._halves_of(splits[twice], second[twice])])
-
-    def _halves_of(self, splits: Splits, columns: Ints) -> Splits:
-        """Make these splits now. Returns a split of each half in its parent's entry of `columns`."""
-        halves = self.tree.split(splits.nodes, splits.cells, splits.columns, splits.cuts)
-        return Splits.halves(*halves, columns.repeat(2), splits.priority.repeat(2))
+        return Splits.join([splits[wanted & ~twice], split_again(self.tree, splits[twice], second[twice])])
 
     def _splits(self, tight: Cells, found: list[Bounds], advice: Floats) -> tuple[Ints, Ints]:
         rows = np.arange(len(tight))

@@ -36,6 +36,7 @@ _BYTE, _SHORT, _INT = 255, 2**15 - 1, 2**31 - 1  # the greatest uint8, int16 and
 # A QLinearAdd adds the zero points separately, so its error is relative to its operands' whole ranges.
 _ADDITION_ERROR = 16 * UNIT
 _ON_CODES = ("Identity", "MaxPool", "ArgMax", "ArgMin", "Shape")  # these may take integers, as may any rearrangement
+_SUMS = ("Gemm", "MatMul", "Conv", "Add")  # the operators that add up products or values
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def on_codes(operator: str, call: OnnxCall, apply: Callable[[OnnxCall], list[Any
 def on_reals(operator: str, call: OnnxCall, apply: Callable[[OnnxCall], list[Any]]) -> list[Any]:
     """Read a plain operator. If its operands are dequantised, allow for the integer kernel that may replace it."""
     results = apply(replace(call, inputs=list(map(_real, call.inputs))))
-    if operator not in ("Gemm", "MatMul", "Conv", "Add"):
+    if operator not in _SUMS:
         return results
     grids = [grid_of(value.nodes) if isinstance(value, Tensor) else None for value in call.inputs]
     return [_as_fused(operator, call, grids, results[0])]
@@ -279,7 +280,7 @@ def _q_linear(call: OnnxCall, operator: str, axes: tuple[int, ...] = (1,), bias:
         _require_plain_kernel(operator, call, operands, list(map(_span, operands, grids)), scale.item())
     plain = OnnxCall(operands, call.attributes | {"beta": call.setting("alpha", 1)}, call.opset)
     result = OPERATORS[operator](replace(plain, inputs=list(map(_real, operands))))
-    if operator in ("Gemm", "MatMul", "Conv", "Add"):
+    if operator in _SUMS:
         result = _as_fused(operator, plain, grids, result)
     if scale is None:
         return result

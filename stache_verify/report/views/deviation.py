@@ -1,22 +1,20 @@
 """A deviation in words and as a table. A found end is rounded down and a proved end up, so both stay true."""
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-
 from stache_verify.report.document import Block, Fact, Table
 from stache_verify.results.deviation import Deviation, MoveBracket
-from stache_verify.results.readable import number
+from stache_verify.results.readable import number, to_digits
 
 _DIGITS = 3
 
 
 def found_text(value: float) -> str:
-    return number(float(Context(_DIGITS, ROUND_FLOOR).create_decimal(repr(float(value)))), _DIGITS)
+    return number(to_digits(value, _DIGITS, up=False), _DIGITS)
 
 
 def proved_text(value: float | None) -> str:
     if value is None:
         return "no limit"
-    return number(float(Context(_DIGITS, ROUND_CEILING).create_decimal(repr(float(value)))), _DIGITS)
+    return number(to_digits(value, _DIGITS, up=True), _DIGITS)
 
 
 def bracket_text(move: MoveBracket) -> str:
