@@ -26,6 +26,22 @@ def test_there_is_an_example_of_each_kind():
     assert kinds == set(SCHEMA.schema["properties"]["kind"]["enum"])
 
 
+def fits(definition, value):
+    return SCHEMA.evolve(schema={"$defs": SCHEMA.schema["$defs"], "$ref": f"#/$defs/{definition}"}).is_valid(value)
+
+
+def test_the_schema_allows_hints_after_a_cells_slabs():
+    assert fits("cut_cells", [["cut", [1, 2], [0, 3, 1, [0]], {"fold": [0, 0, 9, 9]}]])
+    assert not fits("cut_cells", [["cut", [1, 2], [0, 3, 2, [0]]]])
+
+
+def test_the_schema_lets_an_invariant_begin_after_some_steps_but_wants_its_pieces():
+    lattice = {"centre": [0], "edges": [[1]], "stride": 1}
+    proof = {"method": "invariant", "units": [1], "kept": 0, "lattice": lattice, "cells": "", "steps": 5}
+    assert fits("plant_proof", proof | {"pieces": [["piece"]]})
+    assert not fits("plant_proof", proof)
+
+
 def test_the_schema_refuses_an_unknown_reason():
     certificate = json.loads((FOLDER / "examples/explain-queried.json").read_text())
     certificate["proof"]["cover"][-1] = ["trusted"]
