@@ -2,8 +2,22 @@
 
 python examples/reproduce_shapley.py [--pendulum POLICY] [--minesweeper-size 3]
 
-Where the paper trains an agent for each coalition, this solves the same merged task exactly (`resolve`).
-docs/internals/papers.md says which of the printed figures can and cannot come out.
+This trains a Pendulum DQN, unless given --pendulum. It needs about 2.6 GB for Minesweeper's 1,482,751 boards,
+unless given --minesweeper-size 3.
+
+The paper trains an agent for each coalition of factors, and gives no learner or settings. This solves the same merged
+tasks exactly (`resolve`). The paper's formula for ACD divides by the number of actions, and its tables by one less;
+we follow the tables. Most of its printed numbers do not come out:
+
+- GridWorld-1: 13 of 72 cells match. The table implies values of 6.4, 8.5 and 11.0 for interchangeable rows whose exact
+  value is 9. Given those, 64 cells follow, and 8 stem from two misprints.
+- GridWorld-2: 8 of 48 match. No coalition values can produce the table's vectors.
+- Taxi: 7 of its 12 vectors sum below zero, though each must sum to the best action's lead.
+- FrozenLake: only the sum matches. It prints 0.93 and 0.12 where the exact values are 3.5 and -2.5.
+- Minesweeper: the boards appear only in a figure, and the vectors sum to -3 and -9 where the stated rewards give
+  0 and -20.
+- Pendulum: no network is given, and the state appears both as (-0.707, -0.707, 1), which we take, and as
+  (-0.707, 0.707, 3).
 """
 
 import argparse

@@ -2,8 +2,16 @@
 
 python examples/reproduce_stache.py FOLDER
 
-FOLDER holds the paper's own policies (taxi-dqn-0.zip, taxi-dqn-50.zip, taxi-dqn-100.zip, minigrid-symbolic-ppo.zip),
-or the checkpoints from examples/train_checkpoints.py. Those are other agents, so their regions differ.
+FOLDER holds the paper's own policies, from github.com/aelashkin/STACHE at commit 40e2b39, named taxi-dqn-0.zip,
+taxi-dqn-50.zip, taxi-dqn-100.zip and minigrid-symbolic-ppo.zip. It may instead hold the checkpoints that
+`python examples/train_checkpoints.py FOLDER` trains. Those are other agents, so their regions differ.
+
+Taxi reproduces. At 0, 50 and 100% of training, the state (0,0,0,2) has regions of 9, 3 and 3.
+At 50 and 100%, (0,1,2,1) has 1 and 125.
+
+MiniGrid does not. With the goal at (4,4) and facing down, the paper has regions of 16 at (1,2) and 2 at (2,1).
+Its code edits observations into ones that the environment never emits: the object list is reordered, and a second
+copy of the direction is left stale. On real observations both states lie in one region of 23.
 """
 
 import argparse
