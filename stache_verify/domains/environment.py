@@ -181,8 +181,7 @@ class Environment:
         states, on_grid = named_states.snap_states(self.space, values[None])
         for i in np.flatnonzero(~on_grid[0]):
             factor = self.space.factors[i]
-            points = factor.numbers or factor.ends
-            if factor.kind == "categorical" or not min(points) <= values[i] <= max(points):
+            if factor.kind == "categorical" or not factor.extremes[0] <= values[i] <= factor.extremes[1]:
                 raise InputError(
                     f"The environment reached {named_states.values_text(self.space, values)}, where {factor.name} is "
                     "outside the domain. Give the factor that value too."

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from stache_verify.domains.environment import centred_angle
 from stache_verify.runtime.budget import Undecided, running_budget
 from stache_verify.runtime.overwrites import will_write
 from stache_verify.space.actions import Actions
+from stache_verify.space.space import Space
 from stache_verify.tables.column import Column
-from stache_verify.tables.logs import Log, in_order, read_log
+from stache_verify.tables.logs import Log, as_factors, read_log
 
 _READING_SHARE = 0.7  # of the time that is left, for reading a log and for the later work that every row costs
-_SECONDS_A_VALUE, _SECONDS_A_CELL = 1e-7, 2e-7  # that work: sorting a row's values, and writing the cells of its CSV
+_SECONDS_A_VALUE = 1e-7  # the later work on one value: finding its grid point, and sorting the states
+_SECONDS_A_CELL = 2e-7  # to write one cell of an audit's CSV file
 _OTHER_CELLS = 8  # in a row of the CSV file, besides the factors
 
 
@@ -39,9 +42,9 @@ def read_states(
             domain.space,
             action or domain.returns,
             with_actions=with_actions,
-            decode=_Decoder(domain),
+            decode=partial(_factor_columns, domain),
             observation=next((encoder.spec for encoder in known), None),
-            tick=lambda rows: budget.tick(rows * per_row if in_part else 0),
+            tick=lambda rows: budget.tick(rows * per_row),
         )
     if log.stopped and not in_part:
         raise Undecided(log.stopped)
@@ -49,49 +52,48 @@ def read_states(
     return log
 
 
-class _Decoder:
-    def __init__(self, domain: Domain) -> None:
-        self.domain, self.space = domain, domain.space
+def _factor_columns(domain: Domain, entries: list[Column]) -> list[Column]:
+    """A column for each factor, from a column for each entry of the observation."""
+    space, vector = domain.space, domain.encoders.get("vector")
+    if isinstance(vector, VectorEncoder) and vector.items() and len(entries) == len(vector.columns):
+        return _from_items(vector, entries)
+    if len(entries) == 1 < len(space) and "index" in domain.encoders:
+        return _from_index(space, entries[0])
+    return as_factors(space, entries)
 
-    def __call__(self, columns: list[Column]) -> list[Column]:
-        vector = self.domain.encoders.get("vector")
-        if isinstance(vector, VectorEncoder) and vector.items() and len(columns) == len(vector.columns):
-            return self._from_items(vector, columns)
-        if len(columns) == 1 < len(self.space) and "index" in self.domain.encoders:
-            return self._from_index(columns[0])
-        return in_order(self.space)(columns)
 
-    def _from_index(self, column: Column) -> list[Column]:
-        ranks = column.numbers("the observation")
-        if not (fits := (ranks >= 0) & (ranks < self.space.size) & (ranks == np.floor(ranks))).all():
-            row = int(fits.argmin())
-            raise column.fault(row, f"{ranks[row]:g} is no state's index. Give one below {self.space.size:,}.")
-        values = self.space.floats(self.space.unrank(ranks.astype(np.int64)))
-        return [replace(column, cells=part, style=None) for part in values.T]
+def _from_index(space: Space, column: Column) -> list[Column]:
+    ranks = column.numbers("the observation")
+    if not (fits := (ranks >= 0) & (ranks < space.size) & (ranks == np.floor(ranks))).all():
+        row = int(fits.argmin())
+        raise column.fault(row, f"{ranks[row]:g} is no state's index. Give one below {space.size:,}.")
+    values = space.floats(space.unrank(ranks.astype(np.int64)))
+    return [replace(column, cells=part, style=None) for part in values.T]
 
-    def _from_items(self, vector: VectorEncoder, columns: list[Column]) -> list[Column]:
-        """The factors' columns. Each factor must be an entry itself, or the angle of a logged cosine and sine."""
-        items = vector.items() or []
-        computed = {i: columns[i].numbers(f"entry {i}") for i, own in enumerate(vector.columns) if own is None}
-        by_text = {"".join(items[i].get("expression", "").split()): cells for i, cells in computed.items()}
-        found = []
-        for i, factor in enumerate(self.space.factors):
-            if i in vector.columns:
-                found.append(columns[vector.columns.index(i)])
-            elif (sine := f"sin({factor.name})") in by_text and (cosine := f"cos({factor.name})") in by_text:
-                angles = centred_angle(factor, np.arctan2(by_text[sine], by_text[cosine]))
-                found.append(replace(columns[0], cells=angles, style=None))
-            else:
-                raise columns[0].fault(
-                    0, f"{factor.name} cannot be told from the observation. Log a column named after each factor."
-                )
-        for i, cells in computed.items():
-            constant = items[i].get("constant")
-            if constant and not (same := np.isclose(cells, float(Fraction(constant)))).all():
-                row = int(same.argmin())
-                raise columns[i].fault(
-                    row,
-                    f"entry {i} of the observation is {cells[row]:g}, but the domain holds it at {constant}, so the "
-                    "policy would be shown another observation than it met. Make that entry a factor.",
-                )
-        return found
+
+def _from_items(vector: VectorEncoder, columns: list[Column]) -> list[Column]:
+    """The factors' columns. Each factor must be an entry itor the angle of a logged cosine and sine."""
+    items = vector.items() or []
+    computed = {i: columns[i].numbers(f"entry {i}") for i, own in enumerate(vector.columns) if own is None}
+    by_text = {"".join(items[i].get("expression", "").split()): cells for i, cells in computed.items()}
+    found = []
+    for i, factor in enumerate(vector.space.factors):
+        if i in vector.columns:
+            found.append(columns[vector.columns.index(i)])
+        elif (sine := f"sin({factor.name})") in by_text and (cosine := f"cos({factor.name})") in by_text:
+            angles = centred_angle(factor, np.arctan2(by_text[sine], by_text[cosine]))
+            found.append(replace(columns[0], cells=angles, style=None))
+        else:
+            raise columns[0].fault(
+                0, f"{factor.name} cannot be told from the observation. Log a column named after each factor."
+            )
+    for i, cells in computed.items():
+        constant = items[i].get("constant")
+        if constant and not (same := np.isclose(cells, float(Fraction(constant)))).all():
+            row = int(same.argmin())
+            raise columns[i].fault(
+                row,
+                f"entry {i} of the observation is {cells[row]:g}, but the domain holds it at {constant}, so the "
+                "policy would be shown another observation than it met. Make that entry a factor.",
+            )
+    return found

@@ -35,6 +35,10 @@ class Heads(Factor):
     heads: tuple[Factor, ...] = ()
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(head.name for head in self.heads)
+
+    @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(head.size for head in self.heads)
 
@@ -46,7 +50,7 @@ class Heads(Factor):
         """The code of one action for each head, given as a mapping, a list, or text such as `gear=low,steer=left`."""
         if isinstance(value, str) and value in self._positions:
             return Fraction(self._positions[value])
-        parts = zip(self.heads, _in_order(value, [head.name for head in self.heads]), strict=True)
+        parts = zip(self.heads, _in_order(value, self.names), strict=True)
         return Fraction(int(np.ravel_multi_index([head.nearest(head.reading(v)) for head, v in parts], self.sizes)))
 
 

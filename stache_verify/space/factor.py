@@ -90,6 +90,11 @@ class Factor(Dimension):
         return self.kind != "categorical" and self.labels is None and not self.fractional
 
     @cached_property
+    def extremes(self) -> tuple[Fraction, Fraction]:
+        """Its least and its greatest value. Listed numbers need not be in order, so these may not be its `ends`."""
+        return (min(self.numbers), max(self.numbers)) if self.numbers else self.ends
+
+    @cached_property
     def _positions(self) -> dict[str, int]:
         """The code of each label: by its exact spelling, and in lower case where that is unambiguous."""
         folded: dict[str, list[int]] = {}
@@ -112,7 +117,7 @@ class Factor(Dimension):
         if self.labels is not None:
             return Fraction(self._position(value))
         number = self._shown_as(exact(value, f"The value of {self.name}"))
-        first, last = (min(self.numbers), max(self.numbers)) if self.numbers else (self.low, self.number(self.size - 1))
+        first, last = self.extremes
         if self.fractional and np.float32(float(number)) in (np.float32(float(first)), np.float32(float(last))):
             return min(max(number, first), last)  # an end of the range, as a float32 sensor reports it
         if not first <= number <= last:

@@ -95,7 +95,7 @@ def as_column(factor: Factor, values: Array) -> Array:
         column = values.astype(np.int64).view(Positions)
         column.labels = factor.labels
         return column
-    small = max(map(abs, factor.numbers or (factor.low, factor.number(factor.size - 1)))) < 2**53
+    small = max(map(abs, factor.extremes)) < 2**53
     return values.astype(np.int64 if factor.denominator == 1 and small and not factor.measured else np.float64)
 
 

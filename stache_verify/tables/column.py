@@ -55,6 +55,12 @@ class Column:
                 return np.array([float(cell.replace(",", ".")) for cell in self.cells])
         return self.each(lambda cell: self.number(cell, what))
 
+    def numbers_or_blanks(self, what: str) -> Floats:
+        """As `numbers`, with NaN for an empty cell."""
+        with suppress(InputError):
+            return self.numbers(what)
+        return self.each(lambda cell: np.nan if is_empty(cell) else self.number(cell, what))
+
     def number(self, cell: Any, what: str) -> float:
         text = str(cell).strip()
         if text.casefold() in _TRUTHS:

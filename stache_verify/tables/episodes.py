@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,9 +60,9 @@ class EpisodeReader:
         self._numbers: list[Floats] = []
         self._steps: list[Floats] = []
         self._ends: list[Mask] = []
-        self._marked = False
-        self._block: Block | None = None  # the last one
-        self._unread_end: str | None = None
+        self._marked = False  # whether any block had such a column
+        self._block: Block | None = None  # the last one added
+        self._unread_end: str | None = None  # the heading of an end column that holds neither truths nor numbers
 
     def add(self, block: Block) -> None:
         blank = np.broadcast_to(np.nan, len(block.state[0].lines))
@@ -141,9 +140,7 @@ def positions(episodes: Ints) -> Ints:
 
 def _numbers(column: Column, blank: Floats) -> Floats:
     """NaN for an empty cell. `blank` if some other cell is no number."""
-    with suppress(InputError):
-        return column.numbers(column.name)
     try:
-        return column.each(lambda cell: np.nan if is_empty(cell) else column.number(cell, column.name))
+        return column.numbers_or_blanks(column.name)
     except InputError:
         return blank

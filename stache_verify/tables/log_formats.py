@@ -44,6 +44,7 @@ _FORMS = "CSV, JSON Lines, Parquet, HDF5, .npy or .npz"
 _VALUE = r"(?:\{\s*[\"'}]|\[\s*[-\d\[{\"\]])"
 _JSON = re.compile(r"(?:\s*+(?:#|//|```).*+\n)*+\s*+" + _VALUE)
 _FENCED_JSON = re.compile(r"^```\w*\s*\n\s*+" + _VALUE, re.MULTILINE)
+_ARRAY_OF_RECORDS = re.compile(r"\s*+\[\s*+(\{.*\})\s*+\]\s*+", re.DOTALL)
 
 Blocks = Iterator[Block]
 Record = tuple[int, Any]  # with its line
@@ -108,7 +109,7 @@ def _from_sheet(sheet: DelimitedTable, wanted: Wanted) -> Blocks:
             totals += [columns[0].lines[row] for row in sorted(rows)]
             columns = [column.without(rows) for column in columns]
         if columns[0].lines:
-            yield layout.block(columns.__getitem__, wanted)
+            yield layout.block(columns, wanted)
     for lines, what in ((totals, "totals, and not states"), (sorted(sheet.commented_out), "comments")):
         if lines:
             log.warning(f"{sheet.label}: these lines are taken as {what}: {listed(lines)}.")
@@ -120,7 +121,10 @@ def _counts_rows(cells: Sequence[str]) -> bool:
 
 def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
     """Read JSON Lines, or a file that is one JSON value."""
-    values = _json_values(text, label)
+    if array := _ARRAY_OF_RECORDS.fullmatch(text):  # read a record at a time, so that a time limit can end it
+        records = (record for _, record in _json_values(text, label, *array.span(1)))
+        return _from_records(enumerate(records, 1), wanted, label, "row")
+    values = _json_values(text, label, 0, len(text))
     head = list(islice(values, 2))
     if len(head) == 1 and (_holds_rows(whole := head[0][1]) or unframed(whole, wanted, label) is not None):
         return _from_memory(whole, wanted, label)
@@ -128,6 +132,7 @@ def _from_json(text: str, wanted: Wanted, label: str) -> Blocks:
 
 
 def _holds_rows(value: Any) -> bool:
+    """Whether a file's only JSON value is a whole log, and not one row of it."""
     if isinstance(value, dict):
         columns = (isinstance(part, list) and loose(key) not in OBSERVATION + STATE for key, part in value.items())
         return _is_episode(value) or all(columns)
@@ -152,10 +157,11 @@ def _is_episode(record: Any) -> bool:
     return _is_list(seen[0]) and (plural or len(lists.get("action", ())) == len(seen))
 
 
-def _json_values(text: str, label: str) -> Iterator[Record]:
+def _json_values(text: str, label: str, first: int, last: int) -> Iterator[Record]:
+    """The values between two positions in the text. Commas, comments and code fences between them are skipped."""
     decode, gap = json.JSONDecoder().raw_decode, re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*+)*+").match
-    line, counted, end = 1, 0, 0
-    while (skipped := gap(text, end)) and (start := skipped.end()) < len(text):
+    line, counted, end = 1, 0, first
+    while (skipped := gap(text, end)) and (start := skipped.end()) < last:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decode(text, start)
@@ -224,7 +230,7 @@ def _from_parts(parts: Iterable[TablePart], wanted: Wanted, label: str) -> Block
         for start in range(0, len(lines), _ROWS):
             rows = slice(start, start + _ROWS)
             columns = {i: Column(str(part.header[i]), c[rows], lines[rows], f"{label}, row") for i, c in cells.items()}
-            block = replace(layout.block(columns.__getitem__, wanted), doubt=part.doubt)
+            block = replace(layout.block(columns, wanted), doubt=part.doubt)
             if part.episode is not None:
                 block = replace(block, episode=replace(block.state[0], cells=np.full(len(lines[rows]), part.episode)))
             yield block
@@ -309,11 +315,9 @@ def _joined(rows: list[Any], wanted: Wanted, place: str) -> Block:
     """Join records into a block. Their keys may differ in order, and any but the state's may be missing."""
     layouts, lines, keys, cells = zip(*rows, strict=True)
     distinct = {id(layout): (layout, names) for layout, names in zip(layouts, keys, strict=True)}
-    columns: list[Column] = []
-    roles = []
-    for role in range(len(layouts[0].roles)):
+    by_role: list[list[Column]] = [[] for _ in layouts[0].roles]
+    for role, columns in enumerate(by_role):
         fullest, names = max(distinct.values(), key=lambda pair: len(pair[0].roles[role]))
-        roles.append(tuple(range(len(columns), len(columns) + len(fullest.roles[role]))))
         for entry, i in enumerate(fullest.roles[role]):
             if len(distinct) == 1:
                 column = [row[i] for row in cells]
@@ -321,6 +325,4 @@ def _joined(rows: list[Any], wanted: Wanted, place: str) -> Block:
                 places = (layout.roles[role] for layout in layouts)
                 column = [row[own[entry]] if entry < len(own) else None for own, row in zip(places, cells, strict=True)]
             columns.append(Column(str(names[i]), column, lines, place))
-    state, actions, episode, step, ends = roles
-    layout = replace(layouts[0], state=state, actions=actions, episode=episode, step=step, ends=ends)
-    return layout.block(columns.__getitem__, wanted)
+    return layouts[0].block_of(by_role, wanted)

@@ -1,7 +1,7 @@
 """Which columns of a log hold the state, the action, the episode, the step and the end of an episode."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ class Block:
     step: Column | None
     ends: list[Column]  # true in the last row of an episode
     ignored: tuple[str, ...]
-    doubt: str | None = None  # as in `TablePart`
+    doubt: str | None = None  # why an episode may lack its first steps, with a remedy
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,12 @@ class Layout:
     def roles(self) -> tuple[Places, ...]:
         return self.state, self.actions, self.episode, self.step, self.ends
 
-    def block(self, column: Callable[[int], Column], wanted: Wanted) -> Block:
-        state, actions, episode, step, ends = ([column(i) for i in places] for places in self.roles)
+    def block(self, columns: Mapping[int, Column] | Sequence[Column], wanted: Wanted) -> Block:
+        """The block of a table's columns, which are looked up by their indices."""
+        return self.block_of([[columns[i] for i in places] for places in self.roles], wanted)
+
+    def block_of(self, by_role: list[list[Column]], wanted: Wanted) -> Block:
+        state, actions, episode, step, ends = by_role
         if self.packed:
             state = [entry for arrays in state for entry in entries(arrays)]
         observed = self.vector == "observation" or len(state) != len(wanted.factors)
@@ -82,6 +86,7 @@ class Layout:
 
 
 def loose(name: object) -> str:
+    """A heading in lower case, without quotes, and with underscores for spaces and dashes."""
     return re.sub(r"[\s_-]+", "_", str(name).strip(" \t'\"\ufeff\u200b\u00a0").casefold())
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Log:
         return Place(int(self.lines[row]), episode, step, self.unit)
 
     def head(self, count: int, stopped: str) -> "Log":
-        """Only the first rows, for this reason."""
+        """The first `count` rows. `stopped` says why the rest are left out."""
 
         def cut(table: Any) -> Any:
             arrays = {name: value for name, value in vars(table).items() if isinstance(value, np.ndarray)}
@@ -108,6 +109,7 @@ def read_log(
     may raise Undecided to leave the rest.
     """
     label, blocks = blocks_of(source, _wanted(space, action, observation))
+    decode = decode or partial(as_factors, space)
     values, actions, lines, episodes = [], [], [], EpisodeReader()
     count, stopped = 0, None
     for block in blocks:
@@ -115,9 +117,9 @@ def read_log(
             if count:
                 tick(count)
         except Undecided as stop:
-            stopped = f"{stop} after {count:,} rows of {label} were read"
+            stopped = f"{stop} after {count:,} rows of {label[0].lower()}{label[1:]} were read"
             break
-        columns = (decode or in_order(space))(block.state) if block.observed else block.state
+        columns = decode(block.state) if block.observed else block.state
         values.append(np.column_stack(list(map(_values, space.factors, columns))))
         lines.append(np.array(columns[0].lines, np.int64))
         actions.append(_outputs(action, block.actions if with_actions else [], len(lines[-1])))
@@ -148,31 +150,22 @@ def read_log(
     )
 
 
-def in_order(space: Space) -> Decoder:
-    """For an observation that is just the factors."""
-
-    def decode(columns: list[Column]) -> list[Column]:
-        if len(columns) != len(space):
-            raise columns[0].fault(
-                0,
-                f"the observation has {len(columns)} values, but the domain has {len(space)} factors. "
-                f"Give just {listed(space.names)}, or a column named after each.",
-            )
-        return columns
-
-    return decode
+def as_factors(space: Space, columns: list[Column]) -> list[Column]:
+    """The entries of an observation that is just the factors, in their order."""
+    if len(columns) != len(space):
+        raise columns[0].fault(
+            0,
+            f"the observation has {len(columns)} values, but the domain has {len(space)} factors. "
+            f"Give just {listed(space.names)}, or a column named after each.",
+        )
+    return columns
 
 
 def _wanted(space: Space, action: Actions, observation: ObservationSpec | None) -> Wanted:
     parts = dict(observation.parts) if observation else {}
     first = next(iter(parts.values()), observation)
-    return Wanted(space.names, _output_names(action), tuple(parts), math.prod(first.shape) if first else None)
-
-
-def _output_names(action: Actions) -> tuple[str, ...]:
-    if isinstance(action, Heads):
-        return tuple(head.name for head in action.heads)
-    return action.names if isinstance(action, Controls) else ()
+    outputs = action.names if isinstance(action, Heads | Controls) else ()
+    return Wanted(space.names, outputs, tuple(parts), math.prod(first.shape) if first else None)
 
 
 def _outputs(action: Actions, columns: list[Column], count: int) -> Array:
@@ -194,13 +187,7 @@ def _controls(controls: Controls, columns: list[Column]) -> Floats:
         return np.full((len(columns[0].lines), len(controls.names)), np.nan)
     if len(columns) != len(controls.names):
         raise columns[0].fault(0, f"the action has {len(columns)} values. Give just {listed(controls.names)}.")
-
-    def numbers(name: str, column: Column) -> Floats:
-        with suppress(InputError):
-            return column.numbers(name)
-        return column.each(lambda cell: np.nan if is_empty(cell) else column.number(cell, name))
-
-    return np.column_stack(list(map(numbers, controls.names, columns)))
+    return np.column_stack(list(map(Column.numbers_or_blanks, columns, controls.names)))
 
 
 def _values(factor: Factor, column: Column) -> Floats:
@@ -259,8 +246,7 @@ def _placed(space: Space, values: Floats) -> tuple[States, Mask]:
 
 
 def _in_range(factor: Factor, values: Floats) -> Mask:
-    points = factor.numbers or factor.ends
-    low, high = float(min(points)), float(max(points))
+    low, high = map(float, factor.extremes)
     inside = (low <= values) & (values <= high)
     if not factor.fractional:
         return inside

@@ -1,5 +1,6 @@
 """How `--time` is spent: on every property, and on the check of a search that it cuts short."""
 
+import json
 import re
 from fractions import Fraction
 from itertools import product
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from stache_verify import Domain, Factor, audit, check, diff, prove
+from stache_verify import Domain, Factor, attribute, audit, check, diff, prove
 from stache_verify.runtime import budget
 from stache_verify.runtime.budget import Budget, Undecided
 from stache_verify.runtime.overwrites import sparing_inputs
@@ -109,6 +110,19 @@ def test_a_log_that_is_too_long_is_read_in_part_and_decides_nothing(clock, tmp_p
         assert result.status == "unknown" and "after 8,192 rows" in result.reason
     with pytest.raises(Undecided, match="after 12,288 rows"):
         prove(policy, PLANE, [{"name": "p", "always": "action == 0"}], states=path, time=10)
+
+
+def test_a_log_is_given_up_once_the_work_on_its_rows_would_pass_the_limit(clock, monkeypatch):
+    monkeypatch.setattr("stache_verify.domains.logged._SECONDS_A_VALUE", 1e-3)
+    found = attribute(lambda seen: [seen[0], 0.0], PLANE, "0,0", background=np.zeros((20_000, 2)), time=10)
+    assert not found.values and "after 16,384 rows of the log" in found.reason
+
+
+def test_a_json_array_is_decoded_only_as_far_as_the_time_lasts(clock, tmp_path, monkeypatch):
+    (path := tmp_path / "log.json").write_text(json.dumps([{"x": 0, "y": 0}] * 40_000)[:-1] + ", {never read}]")
+    monkeypatch.setattr("stache_verify.tables.logs.EpisodeReader.add", lambda *_: clock.__setitem__(0, clock[0] + 11))
+    found = attribute(lambda seen: [seen[0], 0.0], PLANE, "0,0", background=path, time=10)
+    assert "after 16,384 rows" in found.reason
 
 
 def touching():
