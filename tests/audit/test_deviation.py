@@ -94,6 +94,19 @@ def test_no_tree_or_claimed_action_gets_a_bound_below_the_true_move(cuts, action
         assert 0.1 <= proved[0, 0] < 0.21 and not stable.any()
 
 
+@pytest.mark.parametrize("bend", [torch.nn.Tanh, torch.nn.ReLU, torch.nn.SiLU])
+@pytest.mark.parametrize("claimed", [0, 1])
+def test_the_forward_pass_alone_bounds_every_move_and_keeps_no_wrong_action(bend, claimed):
+    random, moves = np.random.default_rng(0), np.linspace([-0.1, 0], [0.1, 0], 201)
+    first, second = (linear(3 * random.normal(size=shape), random.normal(size=shape[0])) for shape in ((6, 2), (2, 6)))
+    network, rows = torch.nn.Sequential(first, bend(), second).requires_grad_(False), random.uniform(-1, 1, (200, 2))
+    proved, stable = kernel(network, rows, PLANE, [claimed] * 200).confirm_unsplit(every_reading, None)
+    scores = outputs(network, rows[:, None] + moves)
+    leads = scores[..., claimed] - scores[..., 1 - claimed]
+    assert (np.abs(leads - leads[:, [100]]).max(axis=1) <= proved[:, 0]).all() and np.isfinite(proved).all()
+    assert (leads[stable] > 0).all() and stable[leads.min(axis=1) > 2 * proved[:, 0]].all()
+
+
 def test_the_kernel_bounds_no_row_with_a_part_left_out():
     rows, leaf, halve = kernel(SPIKE, [[0.47, 0]] * 2), ["bounded"], ["split", 0, PIECES // 2]
     for forged in (["open"], ["outside"], ["bounded", 0.0]):
@@ -109,7 +122,7 @@ def test_a_graph_that_moves_less_than_the_runtime_is_caught():
     rows.graph = replace(rows.graph, matrix=rows.graph.matrix / 2)
     with pytest.raises(RuntimeMismatch):
         rows.confirm([["bounded"]], every_reading)
-    understated = patch.object(MisreadRows, "confirm", lambda *_: (np.full((1, 2), 0.05), np.zeros(1, bool)))
+    understated = patch.object(MisreadRows, "confirm_unsplit", lambda *_: (np.full((1, 2), 0.05), np.zeros(1, bool)))
     with understated, pytest.raises(PolicyError, match="passes its bounds"):
         audit(SLOPE, MOTORS, states=[[0.3, 0]], tolerance="x=0.1")
 

@@ -182,7 +182,7 @@ def test_a_spent_budget_leaves_rows_undecided():
 
 def test_no_share_counts_an_undecided_row_as_stable(tmp_path, capsys):
     log = {"obs": [[0.03, 0]] * 400, "action": [1] * 400}
-    result = audit(SLOPE, PLANE, states=log, tolerance="x=0.1", max_queries=500)
+    result = audit(SLOPE, PLANE, states=log, tolerance="x=0.1", max_queries=480)
     assert (result.tolerance.flippable, result.tolerance.undecided) == (16, 384)
     assert [period["undecided"] for period in result.to_dict()["periods"]] == [24] + [40] * 9
     result.save_junit(tmp_path / "audit.xml")

@@ -45,9 +45,9 @@ class SplitTree:
         """Make the node a leaf, whatever was below it."""
         self._entries[node] = entry
 
-    def entries(self) -> list[Entry]:
-        """In preorder, the lower side first, and one root after another."""
-        listed, stack = [], list(reversed(range(len(self.whole))))
+    def entries(self, roots: list[int] | None = None) -> list[Entry]:
+        """In preorder, the lower side first, and one root after another: those given, or else all."""
+        listed, stack = [], list(reversed(roots or range(len(self.whole))))
         while stack:
             node = stack.pop()
             listed.append(self._entries[node])

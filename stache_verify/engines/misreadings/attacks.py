@@ -18,6 +18,7 @@ _LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, fi
 _ATTACKED = 1 << 12  # misreadings at a time
 _CLIMBED = 2  # in each row, so many of the gaps that fell most get gradient steps
 _CONTENDER = 0.8  # so does any gap that fell by this share of the largest move in any row
+_MOST_CLIMBS = 64  # in a batch of rows, for scores
 
 
 class RowAttack:
@@ -36,7 +37,7 @@ class RowAttack:
         """How many rows to attack at a time."""
         flips = self.flips
         each = (2 * len(flips.sensors.columns) + len(flips.gaps)) * (flips.rows.shape[1] + len(flips.gaps))
-        return int(np.clip(2**18 // each, 1, 4096))
+        return int(np.clip(2**20 // each, 1, 4096))
 
     def attack(self, rows: Ints, model: MisreadRows | None) -> None:
         """`model` holds the same rows, if the policy has a graph."""
@@ -44,16 +45,29 @@ class RowAttack:
         gains, ends = self._each_sensor(rows)
         if not count or np.isnan(flips.outputs[rows]).all():  # the policy shows no scores
             return
-        corners = np.where(gains >= 0, ends, 0)
+        corners, promise = np.where(gains >= 0, ends, 0), np.einsum("ngs->ng", gains.clip(0))
         for group, members in enumerate(self.groups):  # for each gap, only in the row where that promises most
             best = gains[:, :, members].clip(0).sum(axis=2).argmax(axis=0)
             tried = flips.attempt(rows[best], corners[best, np.arange(count)] * members)
             self.by_group[group] = np.maximum(self.by_group[group], tried.deviations.max(axis=0))
-        owners = np.repeat(rows, count)
-        changes = flips.attempt(owners, corners.reshape(len(owners), -1)).changes
+        places, gaps = np.nonzero(self._promising(rows, promise) if model else np.ones(promise.shape))
+        changes = flips.attempt(rows[places], corners[places, gaps]).changes
         if model is not None:
-            falls = -flips.gaps.values(changes, flips.actions[owners]).reshape(len(rows), count, count)
-            self._climb(rows, model, falls.diagonal(axis1=1, axis2=2), corners)
+            falls = np.full(promise.shape, -np.inf)
+            falls[places, gaps] = -flips.gaps.values(changes, flips.actions[rows[places]])[np.arange(len(gaps)), gaps]
+            self._climb(rows, model, falls, corners)
+
+    def _promising(self, rows: Ints, promise: Floats) -> Mask:
+        """Which gaps' corners to try, given how far each gap would fall if the sensors' effects added up.
+
+        Every control has a bracket of its own. Of scores, only the largest move counts, and any lead that may be lost.
+        """
+        flips = self.flips
+        if flips.gaps.controls:
+            return np.ones(promise.shape, bool)
+        chosen = flips.gaps.leads & (2 * promise >= flips.gaps.values(flips.outputs[rows], flips.actions[rows]))
+        chosen[np.arange(len(rows)), promise.argmax(axis=1)] = True
+        return chosen
 
     def _each_sensor(self, rows: Ints) -> tuple[Floats, Floats]:
         """Try each sensor alone, at its lowest and its highest reading.
@@ -69,8 +83,8 @@ class RowAttack:
         if changes.size:
             self.trends = self.trends + (changes[:, :, 1] - changes[:, :, 0]).sum(axis=0)
         falls = -flips.gaps.values(tried.changes, flips.actions[owners]).reshape(*shape, len(flips.gaps))
-        moves = np.take_along_axis(ends, falls.argmax(axis=2), axis=2)
-        return falls.max(axis=2).transpose(0, 2, 1), moves.transpose(0, 2, 1)
+        moves = np.where(falls[:, :, 0] >= falls[:, :, 1], ends[:, :, :1], ends[:, :, 1:])
+        return np.maximum(falls[:, :, 0], falls[:, :, 1]).transpose(0, 2, 1), moves.transpose(0, 2, 1)
 
     def _climb(self, rows: Ints, model: MisreadRows, falls: Floats, corners: Floats) -> None:
         """Take gradient steps from the corners of the gaps that fell most. Each box of the attack is a row's gap."""
@@ -78,6 +92,9 @@ class RowAttack:
         chosen = (falls > 0) & (falls >= _CONTENDER * np.resize(flips.largest, falls.shape[1]))
         np.put_along_axis(chosen, np.argsort(-falls, axis=1)[:, :_CLIMBED], True, axis=1)
         places, gaps = np.nonzero(chosen)
+        if not flips.gaps.controls:
+            largest = np.argsort(-falls[places, gaps], kind="stable")[:_MOST_CLIMBS]
+            places, gaps = places[largest], gaps[largest]
         weights = flips.gaps.weights(model.actions)[places, gaps, None]
         margin = _margin(model, places, weights, np.zeros((len(places), 1)))
         lo, hi = all_moves(flips.sensors, model.rows[places])

@@ -7,7 +7,7 @@ import numpy as np
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch, examine
-from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree, leaves
+from stache_verify.engines.branch.tree import OPEN, Entry, SplitTree
 from stache_verify.engines.misreadings.flips import Flips
 from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
 from stache_verify.kernel.kinds.misreadings import GapBounds, MisreadRows, all_moves, moves_in
@@ -16,7 +16,6 @@ from stache_verify.results.sensor_audit import FLIPPABLE
 from stache_verify.space.cells import Cells
 
 PIECES = 1024  # the most boxes that are bounded for one row
-BOUNDED: Entry = ["bounded"]
 _LEAST_ROUND = 16
 _SPARE = 1e-9  # a box must keep its action by this share of its room, since the kernel's batches may round differently
 
@@ -36,6 +35,7 @@ class Pieces(Goal):
         super().__init__(SplitTree(whole), flips.subject.budget)
         self.flips, self.rows, self.model, self.choices, self.allowance = flips, rows, model, choices, allowance
         self.spent = np.where(model.readable, 0, PIECES)
+        self.loose = np.zeros(len(rows), np.int64)  # how many of each row's leaves have too loose a bound
 
     @abstractmethod
     def urgency(self, owners: Ints, bounds: GapBounds) -> Floats:
@@ -44,6 +44,10 @@ class Pieces(Goal):
     def is_open(self, owners: Ints) -> Mask:
         return self.spent[owners] < PIECES
 
+    def gained(self) -> Mask:
+        """The rows whose leaves are worth the kernel's time."""
+        return self.spent > 1
+
     def search(self) -> None:
         """What turns up on the way is added to `flips`."""
         roots = np.flatnonzero(self.is_open(np.arange(len(self.rows))))
@@ -51,17 +55,21 @@ class Pieces(Goal):
         branch(self)
 
     def cover(self) -> list[Entry]:
-        """The tree for the kernel, at any time. Every leaf of a row that was split is to be bounded."""
-        entries = self.tree.entries()
-        split = iter(np.bincount(owners := leaves(entries, self.tree.whole)[1].lo[:, -1])[owners] > 1)
-        return [entry if entry[0] == "split" else BOUNDED if next(split) else OPEN for entry in entries]
+        """The tree for the kernel, at any time. Only the rows that gained by their splits are to be bounded."""
+        cover: list[Entry] = []
+        for root, gained in enumerate(self.gained().tolist()):
+            entries = self.tree.entries([root]) if gained else []
+            cover += [entry if entry[0] == "split" else ["bounded"] for entry in entries] or [OPEN]
+        return cover
 
     def choose(self) -> Splits | None:
         if not self.frontier or self.examined >= self.allowance:
             return None
         wanted = max(_LEAST_ROUND, len(self.frontier.waiting()) // self.round_share)
         splits = self.frontier.take_best(int(min(wanted, (self.allowance - self.examined) / 2 + 1)))
-        return splits[self.is_open(splits.cells.lo[:, -1])]
+        splits = splits[self.is_open(splits.cells.lo[:, -1])]
+        np.subtract.at(self.loose, splits.cells.lo[:, -1], 1)
+        return splits
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         self.spent += np.bincount(cells.lo[:, -1], minlength=len(self.spent))
@@ -78,6 +86,7 @@ class Pieces(Goal):
         bounds = self.model.bound(owners, bounded.enclosure)
         urgency = np.nan_to_num(self.urgency(owners, bounds))
         loose = np.flatnonzero(urgency.max(axis=1) > 0)
+        np.add.at(self.loose, owners[loose], 1)
         worst = loose * urgency.shape[1] + urgency[loose].argmax(axis=1)
         suspects, columns = bounded.advice(bounds.claims, bounds.least, worst, hi - lo)
         upper = (2 * suspects > (bounded.sets.lo + bounded.sets.hi)[loose])[:, sensors.columns]
@@ -103,6 +112,9 @@ class KeepAction(Pieces):
 
     def is_open(self, owners: Ints) -> Mask:
         return super().is_open(owners) & (self.flips.table.verdicts[self.rows[owners]] != FLIPPABLE)
+
+    def gained(self) -> Mask:
+        return self.loose == 0
 
 
 class NarrowRows(Pieces):

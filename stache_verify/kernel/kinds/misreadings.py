@@ -19,7 +19,7 @@ from ..covers.splits import walk
 from ..heads import head_actions, head_columns
 from ..network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
 from ..network.inputs import Box, Zonotope
-from ..network.rounding import OWN_ROUNDING
+from ..network.rounding import OWN_ROUNDING, own_rounding
 from ..reading import require
 from ..sensors import Sensors
 from ..world import World
@@ -136,31 +136,68 @@ class MisreadRows:
             else:
                 whole[part.root] = False
         table = np.array(numbers, np.int64).reshape(-1, 1 + 2 * width)
-        table, falls = table[whole[table[:, 0]]], np.zeros((len(whole), len(self.gaps)))
-        owners, lo, hi = table[:, 0], table[:, 1 : 1 + width], table[:, 1 + width :]
-        falls[~whole], slack, largest = np.inf, np.empty(len(table)), np.empty(len(table))
+        table = table[whole[table[:, 0]]]
+        return self._conclude(table[:, 0], *np.hsplit(table[:, 1:], 2), may_show, choices)
+
+    def confirm_unsplit(self, may_show: Callable[[Floats], Mask], choices: Choices | None) -> tuple[Floats, Mask]:
+        """As `confirm`, with one box for each row. Without `choices`, by the quicker and looser forward pass alone."""
+        owners = np.flatnonzero(self.readable)
+        return self._conclude(owners, *all_moves(self.sensors, self.rows[owners]), may_show, choices)
+
+    def _conclude(
+        self, owners: Ints, lo: Ints, hi: Ints, may_show: Callable[[Floats], Mask], choices: Choices | None
+    ) -> tuple[Floats, Mask]:
+        """Bound these boxes, which together hold all misreadings of each row that owns one."""
+        falls, slack = np.empty((len(owners), len(self.gaps))), np.empty(len(owners))
         with np.errstate(all="ignore"):
-            for leaves in batches(np.arange(len(table)), self.batch):
+            for part in batches(np.arange(len(owners)), self.batch):
                 self.world.tick()
-                boxes = self.boxes(owners[leaves], lo[leaves], hi[leaves])
-                found = self.bound(owners[leaves], Enclosure(self.graph.network, boxes, choices))
-                np.maximum.at(falls, owners[leaves], found.falls)
-                slack[leaves] = found.slack.min(axis=1, initial=np.inf)
-                largest[leaves] = found.falls.max(axis=1, initial=0)
-        if len(table):
-            closest = np.where(slack > 0, slack, np.inf) if (slack > 0).any() else -largest
+                boxes = self.boxes(owners[part], lo[part], hi[part])
+                enclosure = Enclosure(self.graph.network, boxes, choices or PLAIN)
+                if choices is None:
+                    falls[part], slacks = self._by_forward_pass(owners[part], boxes, enclosure)
+                else:
+                    falls[part], slacks, *_ = self.bound(owners[part], enclosure)
+                slack[part] = slacks.min(axis=1, initial=np.inf)
+        deviations = self.gaps.deviations(falls)
+        if len(owners):
+            closest = np.where(slack > 0, slack, np.inf) if (slack > 0).any() else -deviations.max(axis=1)
             self._compare_with_runtime(owners, *moves_in(self.sensors, lo, hi), closest, may_show)
-        whole[owners[~(slack > 0)]] = False
-        return self.gaps.deviations(falls), whole
+        proved, stable = np.full((len(self.rows), deviations.shape[1]), np.inf), np.zeros(len(self.rows), bool)
+        proved[owners], stable[owners] = 0, True
+        np.maximum.at(proved, owners, deviations)
+        stable[owners[~(slack > 0)]] = False
+        return proved, stable
 
     def bound(self, owners: Ints, enclosure: Enclosure) -> GapBounds:
         """The bounds in the `enclosure` of some `boxes`, each of which is of the row `owners[i]`."""
         least, claims, found = self._least(owners, enclosure)
         falls = np.nextafter(self.at_true_rows[owners] - least, np.inf)
+        return GapBounds(falls, self._slack(least, falls, enclosure), claims, found)
+
+    def _by_forward_pass(self, owners: Ints, boxes: Box, enclosure: Enclosure) -> tuple[Floats, Floats]:
+        """The `falls` and `slack` of boxes that hold their true rows.
+
+        Throughout a box, every run's gap is within a radius of one linear function. So from the true row the gap falls
+        by at most what that function does, plus twice the radius.
+        """
+        output, weights, linear = enclosure.output, self.gaps.weights(self.actions[owners]), self.graph.linear
+        slopes, true_move = weights @ output.forms.transpose(0, 2, 1), (self.codes[owners] - boxes.anchor)[:, linear]
+        places = np.repeat(np.arange(len(owners)), len(self.gaps))
+        below_anchor = boxes.fall(places, slopes.reshape(len(places), len(self.graph.matrix))).reshape(slopes.shape[:2])
+        above_anchor = np.einsum("ngf,nf->ng", slopes[..., : len(linear)], true_move)
+        radii = output.radius + own_rounding(output.scale, len(self.graph.matrix))
+        radius = np.einsum("ngo,no->ng", np.abs(weights), radii)
+        least = np.einsum("ngo,no->ng", weights, output.base) - below_anchor - radius
+        known = enclosure.finite[:, None] & np.isfinite(least)
+        falls = np.where(known, above_anchor + below_anchor + 2 * radius, np.inf)
+        return falls, self._slack(np.where(known, least, -np.inf), falls, enclosure)
+
+    def _slack(self, least: Floats, falls: Floats, enclosure: Enclosure) -> Floats:
         if self.world.controls:
-            return GapBounds(falls, self.room - falls, claims, found)
+            return np.asarray(self.room - falls)
         lead = enclosure.required_lead[:, None] * (1 + OWN_ROUNDING)
-        return GapBounds(falls, np.where(self.gaps.leads, least - lead, np.inf), claims, found)
+        return np.where(self.gaps.leads, least - lead, np.inf)
 
     @cached_property
     def at_true_rows(self) -> Floats:

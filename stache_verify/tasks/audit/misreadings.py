@@ -6,17 +6,17 @@ The kernel gives every proved bound and every stable row. The policy itself give
 import math
 from collections.abc import Callable, Iterator
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from stache_verify.checker.adapter import own_world
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.branch.tree import Entry
 from stache_verify.engines.misreadings.attacks import RowAttack, seek_flips
 from stache_verify.engines.misreadings.flips import Flips
-from stache_verify.engines.misreadings.pieces import BOUNDED, KeepAction, NarrowLargest, NarrowRows, Pieces
+from stache_verify.engines.misreadings.pieces import KeepAction, NarrowLargest, NarrowRows, Pieces
 from stache_verify.kernel import Rejected, RuntimeMismatch
-from stache_verify.kernel.arrays import Ints, Mask, batches
+from stache_verify.kernel.arrays import Floats, Ints, Mask, batches
 from stache_verify.kernel.kinds.misreadings import MisreadRows
 from stache_verify.kernel.network.enclosure import PLAIN, Choices
 from stache_verify.kernel.network.operations import Activation, Affine, Clip, Elementwise
@@ -40,6 +40,14 @@ _EFFORT: dict[type[Pieces], tuple[float, float]] = {
 _TIGHTENING = 1.0  # in the same unit: for second bounds on rows that matter only to their own brackets
 
 
+class _Plan(NamedTuple):
+    """How to bound this policy."""
+
+    first: Choices | None  # for every row; None for the forward pass alone
+    tight: Choices  # for the rows and pieces that need more
+    box_seconds: float  # about how long that takes for one box; 0 for a policy without bounds
+
+
 class RowJudge:
     def __init__(self, subject: Subject, sensors: Sensors, log: Log, groups: Mask) -> None:
         self.subject, self.sensors, self.log, self.budget = subject, sensors, log, subject.budget
@@ -48,7 +56,7 @@ class RowJudge:
         self.has_verdicts = subject.domain.controls is None or subject.tolerance is not None
         self.cut_short: str | None = None  # why the work ended early, if it did
         self._unbounded: str | None = None  # why the policy has no bounds
-        self._choices, self._box_seconds = PLAIN, 0.0
+        self._plan = _Plan(PLAIN, PLAIN, 0.0)
 
     def judge(self, needs_more: Callable[[], bool]) -> str | None:
         """Fills in the table. Returns why some rows are undecided, if any is.
@@ -57,13 +65,15 @@ class RowJudge:
         """
         try:
             self._attack_and_bound()
-            if self._choices != PLAIN:
+            if self._plan.tight != self._plan.first:
                 self._tighten()
             self._decide(needs_more)
-            for goal in (NarrowLargest, NarrowRows) if self._box_seconds else ():
+            for goal in (NarrowLargest, NarrowRows) if self._plan.box_seconds else ():
                 self._narrow(goal)
         except STOPS as stop:
             self.cut_short = self.budget.stopped_by(stop)
+        except RuntimeMismatch as fault:
+            raise NotAsRead(str(fault)) from None
         if (wrong := self.table.found > self.table.proved).any():
             raise NotAsRead(f"at {self.log.place(int(wrong.any(axis=1).argmax()))} the policy passes its bounds")
         return self._why_undecided()
@@ -85,29 +95,30 @@ class RowJudge:
                     self.budget.tick()
                     self._attack(np.array([done]))
                     done += 1
-            self._bound(start + np.flatnonzero(self.table.answered[start:done]), PLAIN, "bounding each row")
+            self._bound(start + np.flatnonzero(self.table.answered[start:done]), self._plan.first, "bounding each row")
 
     def _attack(self, rows: Ints) -> None:
         if len(rows := rows[askable(self.subject, self.log.values[rows])]):
             self.flips.answer(rows)
             self.attack.attack(rows, self._model(rows))
 
-    def _bound(self, rows: Ints, choices: Choices, stage: str) -> None:
+    def _bound(self, rows: Ints, choices: Choices | None, stage: str) -> None:
         """Bound each row's misreadings as one box."""
-        for part in self._in_batches(rows, self._batch, stage) if self._box_seconds else ():
-            self._confirm(part, self._model(part), [BOUNDED] * len(part), choices)
+        for part in self._in_batches(rows, self._batch, stage) if self._plan.box_seconds else ():
+            if (model := self._model(part)) is not None:
+                self._record(part, *model.confirm_unsplit(self.subject.space.valid.holds_between, choices))
 
     def _tighten(self) -> None:
         """Bound again, more closely: the rows that decide the largest deviations or have no verdict, then some more."""
-        more = self._widest(NarrowRows)[: int(_TIGHTENING / self._box_seconds)]
+        more = self._widest(NarrowRows)[: int(_TIGHTENING / self._plan.box_seconds)]
         rows = np.concatenate((self._widest(NarrowLargest), np.flatnonzero(self._undecided()), more))
-        self._bound(rows[np.sort(np.unique(rows, return_index=True)[1])], self._choices, "tightening the bounds")
+        self._bound(rows[np.sort(np.unique(rows, return_index=True)[1])], self._plan.tight, "tightening the bounds")
 
     def _decide(self, needs_more: Callable[[], bool]) -> None:
         """Attack and split the undecided rows, and find which sensors each flip needs."""
         for rows in self._in_batches(np.flatnonzero(self._undecided()), self._batch, "looking for flips"):
             seek_flips(self.flips, rows, self._model(rows) if self.has_verdicts else None)
-        if self._box_seconds and self.has_verdicts:
+        if self._plan.box_seconds and self.has_verdicts:
             self._split_undecided(self._allowance(KeepAction))
             if self.budget.seconds_left < math.inf and needs_more():
                 self._split_undecided(math.inf, needs_more)
@@ -135,22 +146,16 @@ class RowJudge:
         """Grow one tree and have it confirmed, for which some time is kept. Returns how many boxes that took."""
         if not len(rows) or (model := self._model(rows)) is None:
             return 0
-        goal = kind(self.flips, rows, model, self._choices, allowance)
+        goal = kind(self.flips, rows, model, self._plan.tight, allowance)
         try:
             with self.budget.sharing(0.6):
                 goal.search()
         except Undecided as stop:
             self.cut_short = self.budget.stopped_by(stop)
-        self._confirm(rows, model, goal.cover(), self._choices)
+        self._record(rows, *model.confirm(goal.cover(), self.subject.space.valid.holds_between, self._plan.tight))
         return goal.examined
 
-    def _confirm(self, rows: Ints, model: MisreadRows | None, tree: list[Entry], choices: Choices) -> None:
-        if model is None:
-            return
-        try:
-            proved, stable = model.confirm(tree, self.subject.space.valid.holds_between, choices)
-        except RuntimeMismatch as fault:
-            raise NotAsRead(str(fault)) from None
+    def _record(self, rows: Ints, proved: Floats, stable: Mask) -> None:
         self.table.proved[rows] = np.minimum(self.table.proved[rows], proved)
         self.table.verdicts[rows[stable & (self.table.verdicts[rows] != FLIPPABLE)]] = STABLE
 
@@ -164,17 +169,17 @@ class RowJudge:
         except Rejected as why:
             self._unbounded = str(why.__cause__ or why)
             return None
-        if not self._box_seconds:
-            self._choices, self._box_seconds = _plan(model)
+        if not self._plan.box_seconds:
+            self._plan = _plan(model)
         return model
 
     @property
     def _batch(self) -> int:
-        return int(np.clip(2 / self._box_seconds, 16, _ROWS)) if self._box_seconds else _ROWS
+        return int(np.clip(2 / self._plan.box_seconds, 16, _ROWS)) if self._plan.box_seconds else _ROWS
 
     def _allowance(self, kind: type[Pieces]) -> float:
         fixed, each = _EFFORT[kind]
-        return (fixed + each * len(self.log.lines)) / self._box_seconds
+        return (fixed + each * len(self.log.lines)) / self._plan.box_seconds
 
     def _in_batches(self, rows: Ints, most: int, stage: str, done: int = 0) -> Iterator[Ints]:
         self.budget.stage(stage)
@@ -211,15 +216,18 @@ class RowJudge:
         return "; ".join(reasons) or None
 
 
-def _plan(model: MisreadRows) -> tuple[Choices, float]:
-    """How to bound a box tightly, and about how many seconds that takes.
+def _plan(model: MisreadRows) -> _Plan:
+    """Hidden ranges are bounded backward only in a network with more than two activations, not counting a first clip.
 
-    Ranges are bounded backward after the first activation. Up to there the forward pass is exact, but for a clip.
+    In a shallower one, splits gain more for their time. If its activations are smooth, the forward pass alone is nearly
+    as tight as a backward one, since their two lines are parallel. That is enough for most rows' scores.
     """
     nodes = model.graph.network.nodes
     steps = [node.operation for node in nodes if isinstance(node.operation, Elementwise)]
     first = next((i for i, step in enumerate(steps) if isinstance(step, Activation) and not isinstance(step, Clip)), 0)
-    choices = Choices(backward=first + 1) if steps[first + 1 :] else PLAIN
+    smooth = not any(step.hinged for step in steps)
+    tight = Choices(backward=first + 1 + smooth) if steps[first + 2 :] else PLAIN
     weights = sum(n.width * each.width for n in nodes if isinstance(n.operation, Affine) for each in n.operands)
-    forms = len(model.graph.matrix) + len(model.gaps) + (choices != PLAIN) * max(node.width for node in nodes) / 2
-    return choices, 2e-5 + 1e-7 * sum(node.width for node in nodes) + 1.4e-10 * weights * forms
+    forms = len(model.graph.matrix) + len(model.gaps) + (tight != PLAIN) * max(node.width for node in nodes) / 2
+    seconds = 2e-5 + 1e-7 * sum(node.width for node in nodes) + 1.4e-10 * weights * forms
+    return _Plan(None if smooth and tight == PLAIN and not model.gaps.controls else PLAIN, tight, seconds)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from operator import gt, sub
 
 import numpy as np
 
@@ -77,16 +78,15 @@ def audit_sensors(
     reason = judge.judge(needs_more=lambda: any(gate.status == "unknown" for gate in gates()))
     reason = unread or reason or compared.reason
     listed = table.verdicts == FLIPPABLE if judge.has_verdicts else table.misread
-    runs = _ranked(table, list(_runs(subject.space, errors, table, np.flatnonzero(listed))))
-    ranks = np.zeros(len(log.lines), np.int64)
-    for rank, rows in enumerate(runs, 1):
-        ranks[rows] = rank
+    ranks = _ranked_runs(subject.space, errors, table, np.flatnonzero(listed))
+    runs = int(ranks.max(initial=0))
     controls = subject.domain.controls.names if subject.domain.controls else ()
     moved = controls or (() if np.isnan(judge.flips.outputs).all() else (SCORES,))
     with subject.budget.overtime():
         proved = table.proved.max(axis=0, initial=np.inf if unread else 0)  # a row that was not read has no bound
         deviation = Deviation.among(judge.flips.replayed(), proved, controls) if moved else None
-        findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in runs[:LISTED_RUNS])
+        worst = (np.flatnonzero(ranks == rank + 1) for rank in range(min(runs, LISTED_RUNS)))
+        findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in worst)
     cost_from = "controls" if controls else subject.oracle.policy.score_kind
     failed = compared.mismatches or any(gate.status == "failed" for gate in gates())
     audit = SensorAudit(
@@ -97,7 +97,7 @@ def audit_sensors(
         tolerance=_counts(table) if judge.has_verdicts else None,
         gates=gates(),
         findings=findings,
-        runs=len(runs),
+        runs=runs,
         cost_from=None if np.isnan(table.costs).all() else cost_from,
         sensors=_sensors(errors, table, _by_name(moved, judge.attack.by_sensor)),
         groups=tuple(_described(errors, groups, _by_name(moved, judge.attack.by_group))),
@@ -207,31 +207,28 @@ def _periods(errors: Sensors, table: RowTable) -> Iterator[Period]:
             yield Period(first, last, int(rows.sum()), counts[FLIPPABLE], alone, counts[UNDECIDED])
 
 
-def _runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> Iterator[Ints]:
-    """Group these rows of each episode into runs. A run lasts while its rows stay near its first row."""
-    log = table.log
+def _ranked_runs(space: Space, errors: Sensors, table: RowTable, rows: Ints) -> Ints:
+    """Group these rows of each episode into runs. A run lasts while its rows stay near its first row.
+
+    Returns for each row of the log its run's rank from 1, by the costliest flip and then by length, or else 0.
+    """
+    log, amounts = table.log, dict(errors.tolerance)
     episodes = log.episodes.numbers[rows] if log.episodes else np.zeros(len(rows), np.int64)
     order = np.argsort(episodes, kind="stable")
     rows, near = rows[order], [0.0]
     for i, factor in enumerate(space.factors):
         span = float(factor.number(factor.size - 1) - factor.number(0))
-        near.append(float(dict(errors.tolerance).get(i, _NEAR * span if factor.fractional else 0)))
-    points, start = np.column_stack((episodes[order], log.values[rows])), 0
-    while start < len(rows):
-        length = 16  # doubled until the run ends, so that the whole takes linear time
-        while not (far := (np.abs(points[start : start + length] - points[start]) > near).any(axis=1)).any():
-            if start + length >= len(rows):
-                break
-            length *= 2
-        end = start + (int(far.argmax()) if far.any() else len(far))
-        yield rows[start:end]
-        start = end
-
-
-def _ranked(table: RowTable, runs: list[Ints]) -> list[Ints]:
-    """The runs, sorted by their costliest flip and then by length."""
-    costs = np.nan_to_num(table.costs)
-    return sorted(runs, key=lambda rows: (-costs[rows].max(), -len(rows), rows[0]))
+        near.append(float(amounts.get(i, _NEAR * span if factor.fractional else 0)))
+    starts, first = [], list[float]()
+    for place, point in enumerate(map(np.ndarray.tolist, np.column_stack((episodes[order], log.values[rows])))):
+        if not first or any(map(gt, map(abs, map(sub, point, first)), near)):
+            starts.append(place)
+            first = point
+    ranks, lengths = np.zeros(len(log.lines), np.int64), np.diff([*starts, len(rows)])
+    if starts:
+        costs = np.maximum.reduceat(np.nan_to_num(table.costs[rows]), starts)
+        ranks[rows] = np.repeat(np.lexsort((rows[starts], -lengths, -costs)).argsort() + 1, lengths)
+    return ranks
 
 
 def _finding(subject: Subject, table: RowTable, rows: Ints, bracketed: bool) -> FlipRun:
