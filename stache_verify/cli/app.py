@@ -1,39 +1,17 @@
-"""The commands. Each imports its task when it runs, so that --help is quick."""
+"""The typer application: the commands in the order that --help lists them, and --version."""
 
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from stache_verify.cli import attribute, audit, check, demo, diff, explain, init, prove, simulate, tube, why
-from stache_verify.runtime.overwrites import sparing_inputs
+from stache_verify.cli.commands import attribute, audit, check, diff, explain, init, prove, simulate, tube, why
+from stache_verify.cli.demo import demo
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
-
-
-def _add(command: Callable[..., None]) -> None:
-    @wraps(command)
-    def guarded(**arguments: Any) -> None:
-        with sparing_inputs(arguments):
-            command(**arguments)
-
-    app.command()(guarded)
-
-
-_add(demo.demo)
-_add(init.init)
-_add(explain.explain)
-_add(why.why)
-_add(check.check)
-_add(attribute.attribute)
-_add(prove.prove)
-_add(tube.tube)
-_add(audit.audit)
-_add(simulate.simulate)
-_add(diff.diff)
+for command in (demo, init, explain, why, check, attribute, prove, tube, audit, simulate, diff):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

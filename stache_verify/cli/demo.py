@@ -1,24 +1,24 @@
-import logging
+"""`stache-verify demo`: a first run that needs no file of the user's."""
+
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
-
-from stache_verify.cli.output import finish, working
+from stache_verify.cli.flags import Flag, with_flags
+from stache_verify.cli.output import Outputs, finish, log, work
 from stache_verify.runtime.errors import InputError
-from stache_verify.runtime.files import require_writable, write_atomically
+from stache_verify.runtime.overwrites import require_writable
 
 _STATE = "row=0,col=1,passenger=Y,destination=G"
 
 
-def demo(folder: Annotated[Path, Option(help="Where its files go.", metavar="PATH")] = Path("stache-demo")) -> None:
+@with_flags(Flag("--folder", "PATH", "Where its files go.", Path, Path("stache-demo")))
+def demo(outputs: Outputs, folder: Path) -> None:
     """Explain one decision of a small trained Taxi network, write the certificate and the report, and check it."""
     from stache_verify.report.terminal import show
+    from stache_verify.runtime.files import write_atomically
     from stache_verify.tasks.check.task import check
     from stache_verify.tasks.explain.task import explain
 
-    log = logging.getLogger("stache_verify")
     policy, certificate, report = (folder / name for name in ("taxi-dqn.zip", "certificate.json", "report.html"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -32,10 +32,9 @@ def demo(folder: Annotated[Path, Option(help="Where its files go.", metavar="PAT
     write_atomically(policy, network)
 
     log.info(f"$ stache-verify explain {policy} --domain Taxi-v4 --state {_STATE} -o {certificate} --report {report}")
-    with working() as progress:
-        result = explain(policy, "Taxi-v4", _STATE, progress=progress)
+    result = work(explain, policy, "Taxi-v4", _STATE)
     show(result)
     result.save_certificate(certificate)
     result.save_report(report)
     log.info(f"\n$ stache-verify check {certificate} --policy {policy}")
-    finish(check(certificate, policy), as_json=False)
+    finish(check(certificate, policy), outputs)

@@ -6,48 +6,44 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from stache_verify.runtime import signals
-from stache_verify.runtime.budget import Progress
 from stache_verify.runtime.errors import InputError
 
 log = logging.getLogger("stache_verify")
 
-EXIT_CODES = {
+Outputs = dict[str, Any]  # the output flags that were given, such as {"json": True, "report": Path("r.html")}
+
+_EXIT_CODES = {
     **dict.fromkeys(("proved", "accepted", "same", "tested", "passed"), 0),
     **dict.fromkeys(("violated", "rejected", "changed", "failed"), 1),
     "unknown": 3,
+}
+# For each flag that names a file, in the order of writing: what the file is called, and the method that writes it.
+_FILES = {
+    "smtlib": ("Coverage query", ""),
+    "vnn_result": ("Result", ""),
+    "violations": ("Violating states", "save_violations"),
+    "csv": ("CSV", "save_csv"),
+    "output": ("Certificate", "save_certificate"),
+    "junit": ("JUnit results", "save_junit"),
+    "report": ("Report", "save_report"),
+    "figure": ("Figure", "save_figure"),
 }
 
 _QUIET_SECONDS = 1.0  # a run shorter than this shows no progress
 _LOG_SECONDS = 10.0  # between progress lines where stderr is not a terminal
 
 
-class Output(NamedTuple):
-    path: Path | None  # None if it was not asked for
-    what: str
-    write: Callable[[Path], None]
-
-
-def figure_path(path: Path | None) -> Path | None:
-    """Refuse a figure's file name with an unknown suffix, as soon as the flag is read."""
-    if path is not None:
-        from stache_verify.report.exports.figure_file import require_figure_path
-
-        require_figure_path(path)
-    return path
-
-
-@contextmanager
-def working() -> Iterator[Progress]:
-    """Show progress on stderr. Meanwhile anything that the user's code or a library prints goes there too."""
+def work(task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Run the task, with its progress on stderr. Anything that the user's code or a library prints goes there too."""
     live, width = sys.stderr.isatty(), shutil.get_terminal_size().columns - 3
     shown = time.monotonic() + (_QUIET_SECONDS if live else _LOG_SECONDS)
 
@@ -59,7 +55,7 @@ def working() -> Iterator[Progress]:
 
     with _stdout_to_stderr():
         try:
-            yield progress
+            return task(*arguments, **keywords, progress=progress)
         finally:
             if live:
                 print("\x1b[K", end="", file=sys.stderr, flush=True)
@@ -80,49 +76,34 @@ def _stdout_to_stderr() -> Iterator[None]:
         sys.stdout = stdout
 
 
-def finish(
-    result: Any,
-    as_json: bool,
-    *,
-    certificate: Path | None = None,
-    report: Path | None = None,
-    figure: Path | None = None,
-    junit: Path | None = None,
-    others: Iterable[Output] = (),
-    exit_code: int | None = None,
-) -> NoReturn:
-    """Print the result, write the files that were asked for, and exit by its status unless a code is given."""
+def finish(result: Any, outputs: Outputs, verdict: str | None = None, **writers: Callable[[Path], None]) -> NoReturn:
+    """Print the result, write the files in `outputs`, and exit by the `verdict`, or else by the result's status.
+
+    `writers` has a function for each file that the result has no method to write, under the keyword of its flag.
+    """
     with signals.held():
-        _print(result, as_json)
-        if certificate is not None and (call := result.context.call) is not None:
-            result = replace(result, context=replace(result.context, call=replace(call, certificate=str(certificate))))
-        usual = [
-            Output(certificate, "Certificate", lambda path: result.save_certificate(path)),
-            Output(junit, "JUnit results", lambda path: result.save_junit(path)),
-            Output(report, "Report", lambda path: result.save_report(path)),
-            Output(figure, "Figure", lambda path: result.save_figure(path)),
-        ]
-        _write_all([*others, *usual])
-    raise typer.Exit(EXIT_CODES[result.status] if exit_code is None else exit_code)
+        if "json" in outputs:
+            print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+        else:
+            from stache_verify.report.terminal import show
+
+            show(result)
+        if "output" in outputs and (call := result.context.call) is not None:  # so that a report names the certificate
+            call = replace(call, certificate=str(outputs["output"]))
+            result = replace(result, context=replace(result.context, call=call))
+        _write_all(result, outputs, writers)
+    raise typer.Exit(_EXIT_CODES[result.status if verdict is None else verdict])
 
 
-def _print(result: Any, as_json: bool) -> None:
-    from stache_verify.report.terminal import show
-
-    if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
-    else:
-        show(result)
-
-
-def _write_all(outputs: Iterable[Output]) -> None:
+def _write_all(result: Any, outputs: Outputs, writers: dict[str, Callable[[Path], None]]) -> None:
     """Try to write every file, even if one fails, and raise the errors afterwards."""
     faults: list[Exception] = []
-    for path, what, write in outputs:
-        if path is not None:
+    for keyword, (what, method) in _FILES.items():
+        if keyword in outputs:
+            write = getattr(result, method) if method else writers[keyword]
             try:
-                write(path)
-                log.info(f"{what} written to {path}.")
+                write(outputs[keyword])
+                log.info(f"{what} written to {outputs[keyword]}.")
             except Exception as fault:
                 faults.append(fault)
     for unforeseen in (fault for fault in faults if not isinstance(fault, InputError)):

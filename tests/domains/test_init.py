@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from stache_verify.cli.init import init as init_command
+from stache_verify.cli.commands import init as init_command
 from stache_verify.domains.drafting.ranges import round_grid
 from stache_verify.domains.load import load_domain
 from stache_verify.runtime.errors import InputError
