@@ -1,6 +1,7 @@
 """The `stache-verify` program: its signals, notices and exit status. It imports little until it handles Ctrl-C."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -100,6 +101,10 @@ def _stopped(stop: BaseException) -> int:
 
 def main() -> None:
     streams.make_safe()
+    # Collect the oldest reference cycles a tenth as often. A full collection walks every object of torch and
+    # matplotlib, and at the usual rate those walks take a fifth of a short command's time.
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
     status = run()
     for number in _SIGNALS:  # the results are written, so let libraries finish their exit handlers
         signal.signal(number, signal.SIG_IGN)
