@@ -105,8 +105,8 @@ class Budget:
 
     @property
     def latest(self) -> float:
-        """The reading of `time.monotonic` at which work that follows the search must end too."""
-        return self._deadline + max(self._aside, self._grace)
+        """The reading of `time.monotonic` at which work between the search and its check must end too."""
+        return self._deadline - self._owed + max(self._aside, self._grace)
 
     @property
     def queries_left(self) -> float:
