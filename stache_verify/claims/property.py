@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -16,7 +16,7 @@ from stache_verify.kernel.probabilities import READING
 from stache_verify.kernel.reading import Rejected
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.runtime import files, limits
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, prefixed
 from stache_verify.runtime.table_forms import Key, TableForm, name_in_quotes, one_of, place_of
 from stache_verify.space.actions import Actions
 from stache_verify.space.numbers import exact, exact_text
@@ -99,12 +99,8 @@ class Property:
             except Rejected as fault:
                 raise InputError(f"{fault}. Use `noise` with `freeze` for it.") from None
 
-    @contextmanager
-    def _naming(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"In the property {self.name!r}: {error}") from None
+    def _naming(self) -> AbstractContextManager[None]:
+        return prefixed(f"In the property {self.name!r}")
 
     def require_fit(self, subject: Subject) -> None:
         """Refuse a property that the domain cannot give a meaning to."""
@@ -202,12 +198,10 @@ def load_properties(source: Any) -> list[Property]:
     if is_vnnlib(source):
         raise InputError(f"{source} is VNN-LIB, which only `prove` and `check` take. Give properties in TOML.")
     table = files.read_toml(source, "property file")
-    try:
+    with prefixed(str(source)):
         if "factor" in table and "property" not in table:
             raise InputError("This is a domain file, not a property file. Pass it as --domain.")
         return _properties(_listed_in(table))
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _listed_in(table: Mapping[str, Any]) -> Any:
@@ -241,14 +235,13 @@ def _properties(given: Any) -> list[Property]:
 
 def _property(entry: Mapping[str, Any], number: int) -> Property:
     given = _PROPERTY.read(entry, place := place_of(entry, "property", number))
-    try:
+    with prefixed(f"In {place}"):
         _require_meaning(found := Property(**given), set(given))
-    except InputError as error:
-        raise InputError(f"In {place}: {error}") from None
     return found if found.eventually is None else replace(found, over="reachable")
 
 
 def _require_meaning(prop: Property, keys: set[str]) -> None:
+    """Refuse keys that do not go together. `keys` are those that the user gave."""
     always = prop.always is not None
     faults = {
         "it has neither `always` nor `eventually`. Give one of them.": not keys & {"always", "eventually"},

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from stache_verify.claims.tolerance import ActionTolerance
-from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import choose_encoder, encoder_named
 from stache_verify.domains.encoders.standard import IndexEncoder
-from stache_verify.domains.real_environment import check_control_range, check_observation_range
+from stache_verify.domains.real_environment import check_control_range, check_encoder, check_observation_range
 from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.policies.oracle.oracle import Oracle
@@ -50,7 +49,7 @@ class Subject:
     @property
     def action(self) -> Any:
         """The action as a Factor, for expressions; None if neither domain nor policy says how many there are."""
-        count = self.oracle.action_count
+        count = self.oracle.action_count if self.oracles else None
         return self.domain.action or (action_factor(count) if count else None)
 
     @property

@@ -5,12 +5,12 @@ from typing import Any
 
 from stache_verify.domains.builtins import registry
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.domain_file import data_domain
+from stache_verify.domains.domain_file import data_domain, factor_from_table
 from stache_verify.domains.encoders.standard import STANDARD
 from stache_verify.domains.plant.table import table_of
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.factor import Factor, factor_from_description
+from stache_verify.space.factor import Factor
 from stache_verify.space.numbers import exact
 
 _ABSENT = object()
@@ -34,7 +34,7 @@ def rebuild_domain(description: Any) -> Domain:
     if max(len(factors), len(items or ())) > limits.OBSERVATION_ENTRIES:
         raise _malformed("factors" if len(factors) > limits.OBSERVATION_ENTRIES else "items")
     domain = data_domain(
-        [_factor(factor) for factor in factors],
+        [_factor(factor, number) for number, factor in enumerate(factors, 1)],
         _encodings(description),
         items=items and [_item(item) for item in items],
         shape=observation.get("shape"),
@@ -114,17 +114,15 @@ def _encodings(description: Any) -> list[str]:
     return names
 
 
-def _factor(description: Any) -> Factor:
-    listed = [key for key in ("labels", "numbers") if isinstance(description, dict) and key in description]
-    for key in ("name", "type", *(() if listed else ("low", "high"))):
-        _field(description, key, str)
-    if not listed and ("step" in description or description.get("real") is not True):
-        _field(description, "step", str)
-    for key in listed:
-        values = _field(description, key, list)
-        if len(values) > limits.LISTED_VALUES or not all(isinstance(value, str) for value in values):
-            raise _malformed(key)
-    return factor_from_description(description)
+def _factor(description: Any, number: int) -> Factor:
+    """Read it as a domain file's factor. In a certificate, whole values without `real` have nothing between them."""
+    if not isinstance(description, dict):
+        raise _malformed("factors")
+    table = {"values" if key in ("labels", "numbers") else key: value for key, value in description.items()}
+    if "numbers" in description:
+        table["values"] = (exact(text, "A factor's value") for text in _field(description, "numbers", list))
+    factor = factor_from_table(table, number)
+    return factor.declared(False) if factor.skips_reals else factor
 
 
 def _actions(listed: Any) -> Any:

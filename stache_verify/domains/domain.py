@@ -90,6 +90,7 @@ class Domain:
         self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the first keys of `describe()`
         self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # ends an error message
         self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
+        self.map: GridMap | Callable[[States], GridMap] | None = None  # of a grid world; a function if it changes
 
         if plant is not None and (dynamics is not None or initial is not None):
             raise InputError(
@@ -112,7 +113,7 @@ class Domain:
         self._environment = self._real_environment(env, read_state)
         self._dynamics = self._given_dynamics(dynamics, initial)
         self._dynamics_checked = False
-        self._fit_the_plant: set[str] = set()  # the encodings that `require_plant_fits` has passed
+        self._encodings_fitting_plant: set[str] = set()  # those that `require_plant_fits` has passed
 
         fits = discount is None or (isinstance(discount, Real) and 0 <= float(discount) <= 1)
         _require(fits, "discount", discount, "a number from 0 to 1")
@@ -143,7 +144,7 @@ class Domain:
     def _require_free_names(self) -> None:
         if self.controls is not None and self.action is not None:
             raise InputError("The domain has both `actions` and `controls`. Keep the one that the policy returns.")
-        heads = [head.name for head in self.action.heads] if isinstance(self.action, Heads) else []
+        heads = self.action.names if isinstance(self.action, Heads) else ()
         taken = {*self.space.names, *self.space.shorthands, "true", "false"}
         for name in heads if self.controls is None else self.controls.names:
             if name in taken:
@@ -199,14 +200,14 @@ class Domain:
                     'runs, with over = "reachable" or `eventually`.'
                 )
             raise InputError(f"{needs}, and the {self.called} has none: {self.no_dynamics}.")
-        if not self._dynamics_checked and self.origin["source"] != "builtin":
-            check_dynamics(self)
+        if self.has_env and self.action and not self._dynamics_checked and self.origin["source"] != "builtin":
+            check_dynamics(self.environment, self.action, self._dynamics)
             self._dynamics_checked = True
         return self._dynamics
 
     def require_plant_fits(self, encoder: Encoder) -> None:
         """Raise unless the encoder works for any real state, and the plant's environment behaves as described."""
-        if self.plant is None or encoder.name in self._fit_the_plant:
+        if self.plant is None or encoder.name in self._encodings_fitting_plant:
             return
         if encoder.encode_between(as_floats([*self.plant.starts.values()])[0][None]) is None:
             raise InputError(
@@ -214,7 +215,7 @@ class Domain:
                 "Give a policy that takes a vector; [observation] `items` can describe its entries."
             )
         compare_with_env(self.plant, encoder)
-        self._fit_the_plant.add(encoder.name)
+        self._encodings_fitting_plant.add(encoder.name)
 
     def terminal_value(self, states: States) -> Floats:
         """The value of each state when an episode terminates in it."""
@@ -236,7 +237,7 @@ class Domain:
 
     def grid_map(self, state: States) -> GridMap | None:
         """The map in one state, for a grid world."""
-        return None
+        return self.map(state) if callable(self.map) else self.map
 
     @property
     def has_env(self) -> bool:

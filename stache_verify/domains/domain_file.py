@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from stache_verify.domains.domain import Domain
-from stache_verify.domains.encoders.standard import spelling
 from stache_verify.kernel.factors import KINDS
 from stache_verify.runtime import files
-from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.errors import InputError, prefixed
 from stache_verify.runtime.table_forms import Key, TableForm, misplaced, name_in_quotes, one_of, place_of
 from stache_verify.space.factor import Factor, grid_factor, listed_factor
 
@@ -33,10 +32,8 @@ _OBSERVATION = TableForm(
 
 def read_domain_file(path: files.PathLike) -> Domain:
     table = files.read_toml(path, "domain file")
-    try:
+    with prefixed(str(Path(path))):
         return domain_from_table(table)
-    except InputError as error:
-        raise InputError(f"{Path(path)}: {error}") from None
 
 
 def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared: Any) -> Domain:
@@ -53,28 +50,16 @@ def data_domain(factors: Sequence[Factor], encodings: Sequence[str], **declared:
 def domain_from_table(table: dict[str, Any]) -> Domain:
     if "property" in table and "factor" not in table:
         raise InputError("This is a property file, not a domain. Pass it as --spec.")
-    table = _FILE.read(table, "the file")
-    listed = table.get("factor")
+    given = _FILE.read(table, "the file")  # the keys that are left in it are arguments of `Domain`
+    listed = given.pop("factor", None)
     if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
         raise InputError("It lists no factors. Start each with a line [[factor]], in double brackets.")
-    factors = [_factor(entry, number).off_by(entry.get("tolerance", 0)) for number, entry in enumerate(listed, 1)]
-    observation = _OBSERVATION.read(table.get("observation", {}), "[observation]")
-    shorthands = table.get("shorthands")
-    if isinstance(shorthands, dict) and "valid" in shorthands:
+    factors = [factor_from_table(entry, n).off_by(entry.get("tolerance", 0)) for n, entry in enumerate(listed, 1)]
+    given |= _OBSERVATION.read(given.pop("observation", {}), "[observation]")
+    if isinstance(given.get("shorthands"), dict) and "valid" in given["shorthands"]:
         raise InputError(misplaced("valid", "[shorthands]"))
-    return data_domain(
-        factors,
-        [spelling(observation.get("encoding", "vector"))],
-        items=observation.get("items"),
-        shape=observation.get("shape"),
-        name=table.get("name", "domain"),  # not the file's name: renaming a file must not change its certificates
-        actions=table.get("actions"),
-        controls=table.get("controls"),
-        valid=table.get("valid"),
-        shorthands=shorthands,
-        plant=table.get("plant"),
-        env_args=_with_floats(table.get("env_args")),
-    )
+    encoding, env_args = given.pop("encoding", "vector"), _with_floats(given.pop("env_args", None))
+    return data_domain(factors, [encoding], env_args=env_args, **given)
 
 
 def _with_floats(value: Any) -> Any:
@@ -86,7 +71,7 @@ def _with_floats(value: Any) -> Any:
     return float(value) if isinstance(value, Decimal) else value
 
 
-def _factor(entry: dict[str, Any], number: int) -> Factor:
+def factor_from_table(entry: dict[str, Any], number: int) -> Factor:
     entry = _FACTOR.read(entry, place := place_of(entry, "factor", number))
     name, kind, place = entry["name"], entry["type"], place.removeprefix("the ")
     if entry.get("real", False) is not False and (kind != "numerical" or "values" in entry):

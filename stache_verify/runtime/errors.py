@@ -36,6 +36,15 @@ def needing(work: str, library: str, package: str | None = None) -> Iterator[Non
         raise MissingLibrary(f"{work} needs {library}. Install it with: pip install {package or library}") from None
 
 
+@contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Start the message of any InputError with `place`, such as a file's path or "In the property 'safe'"."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def choices(word: str, known: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest known one, and the first few of the rest."""
     names = list(known)

@@ -22,10 +22,7 @@ NUMBER_DIGITS = _language.NUMBER_DIGITS
 RANGE_DIGITS = 330  # of an end of a factor without a step, so that any float64 can be written out
 
 EXPRESSION_CHARACTERS = _language.EXPRESSION_CHARACTERS
-EXPRESSION_NESTING = _language.EXPRESSION_NESTING
 LINEAR_CASES = _language.LINEAR_CASES
-EXPRESSION_NODES = _language.EXPRESSION_NODES
-EXPONENT = _language.EXPONENT
 BOUNDED_TERMS = 2048  # of an observation's real expressions; past it, the policy is only queried
 WRITTEN_OUT_WEIGHTS = 1 << 25  # terms of convolutions, scalings and copies; past it, only queried
 BOUNDED_STEPS = 1024  # a network's steps that are not affine (a bound costs their square); past it, only queried

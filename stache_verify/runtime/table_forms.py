@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stache_verify.runtime.errors import InputError, choices
+from stache_verify.runtime.errors import InputError, choices, prefixed
 
 
 class Key(NamedTuple):
@@ -33,10 +33,8 @@ class TableForm:
         for key, declared in self.keys.items():
             if declared.if_missing is not None and table.get(key) is None:
                 raise InputError(f"{subject} has no `{key}`. {declared.if_missing}")
-        try:
+        with prefixed(f"In {place}"):
             return {key: self.keys[key].read(value, key) for key, value in table.items() if value is not None}
-        except InputError as error:
-            raise InputError(f"In {place}: {error}") from None
 
 
 def one_of(*words: str) -> Callable[[object, str], str]:

@@ -5,19 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from stache_verify.kernel.arrays import Array
-from stache_verify.kernel.factors import KINDS, Dimension, Kind
+from stache_verify.kernel.factors import Dimension, Kind
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices
-from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.numbers import LARGEST_FLOAT32, exact, exact_text
 
-_SKETCH_STEPS = 100  # a real factor that has no step is given a nominal grid of this many steps
-_LARGEST = float(np.finfo(np.float32).max)
+_NOMINAL_STEPS = 100  # a real factor that has no step is given a nominal grid of this many steps
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class Factor(Dimension):
             value = str(value).lower() if str(value).lower() in self._positions else int(value)
         if self.labels is not None:
             return Fraction(self._position(value))
-        number = self._shown_as(exact(value, f"The value of {self.name}"))
+        number = self._with_same_float(exact(value, f"The value of {self.name}"))
         first, last = self.extremes
         if self.fractional and np.float32(float(number)) in (np.float32(float(first)), np.float32(float(last))):
             return min(max(number, first), last)  # an end of the range, as a float32 sensor reports it
@@ -126,9 +125,9 @@ class Factor(Dimension):
             )
         return number
 
-    def _shown_as(self, number: Fraction) -> Fraction:
+    def _with_same_float(self, number: Fraction) -> Fraction:
         """The factor's value that has the same float as `number`, if any. So 0.3333333333333333 reads back as 1/3."""
-        if self.denominator == 1 or abs(number) > _LARGEST:
+        if self.denominator == 1 or abs(number) > LARGEST_FLOAT32:
             return number
         if self.numbers is not None:
             code = int(np.abs(self._float_table - float(number)).argmin())
@@ -158,36 +157,17 @@ class Factor(Dimension):
         return int(position)
 
     def describe(self) -> dict[str, Any]:
-        """Exact JSON, for certificates. `factor_from_description` reverses it."""
+        """Exact JSON, for certificates."""
         head = {"name": self.name, "type": self.kind}
         if self.labels is not None:
             return head | {"labels": list(self.labels)}
         if self.numbers is not None:
             return head | {"numbers": [exact_text(number) for number in self.numbers]}
-        bounds = {"low": self.low, "high": self.number(self.size - 1), "step": self.step}
+        bounds = {"low": self.low, "high": self.ends[1], "step": self.step}
         if self.stepless:
             del bounds["step"]
         real = {"real": True} if self.measured else {}
         return head | {key: exact_text(number) for key, number in bounds.items()} | real
-
-
-def factor_from_description(description: dict[str, Any]) -> Factor:
-    """Rebuild a certificate's factor. There, whole values without `real` mean that nothing between them occurs."""
-    factor = _described_factor(description)
-    return factor.declared(False) if factor.skips_reals else factor
-
-
-def _described_factor(description: dict[str, Any]) -> Factor:
-    name, kind = description["name"], description["type"]
-    if kind not in KINDS:
-        raise InputError(f"Factor {name!r} has the type {kind!r}. {choices(str(kind), KINDS)}")
-    if "labels" in description:
-        return listed_factor(name, kind, description["labels"])
-    if "numbers" in description:
-        return listed_factor(name, kind, [exact(text, name) for text in description["numbers"]])
-    if description.get("real") is True:
-        return Factor.numerical(name, description["low"], description["high"], description.get("step"), real=True)
-    return grid_factor(name, kind, description["low"], description["high"], description["step"])
 
 
 def action_factor(actions: Sequence[str] | int) -> Factor:
@@ -227,7 +207,7 @@ def grid_factor(name: str, kind: Kind, low: object, high: object, step: object =
 
 def _stepless_factor(name: str, low: object, high: object) -> Factor:
     first, last = _ends(name, low, high, limits.RANGE_DIGITS)
-    size, step = (_SKETCH_STEPS + 1, (last - first) / _SKETCH_STEPS) if first < last else (1, Fraction(1))
+    size, step = (_NOMINAL_STEPS + 1, (last - first) / _NOMINAL_STEPS) if first < last else (1, Fraction(1))
     return Factor(name, "numerical", size, first, step, measured=True, stepless=True)
 
 
@@ -236,7 +216,7 @@ def _ends(name: str, low: object, high: object, digits: int) -> tuple[Fraction, 
     first, last = (exact(end, f"`{key}` of factor {name!r}", digits) for key, end in (("low", low), ("high", high)))
     if last < first:
         raise InputError(f"Factor {name!r} has high {exact_text(last)} below low {exact_text(first)}. Swap them.")
-    if max(-first, last) > _LARGEST:
+    if max(-first, last) > LARGEST_FLOAT32:
         raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the bounds that really occur.")
     return first, last
 
@@ -246,7 +226,7 @@ def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:
     _require_name(name)
     if isinstance(values, str | dict) or not isinstance(values, Iterable):
         raise InputError(f'The values of factor {name!r} are not a list. Write them as ["a", "b"].')
-    items = [item for item, _ in zip(values, range(limits.LISTED_VALUES + 1), strict=False)]
+    items = list(islice(values, limits.LISTED_VALUES + 1))
     if not 1 <= len(items) <= limits.LISTED_VALUES:
         raise InputError(f"Factor {name!r} needs from 1 to the limit of {limits.LISTED_VALUES:,} listed values.")
     items = [str(item).lower() if isinstance(item, bool | np.bool_) else item for item in items]
@@ -258,7 +238,7 @@ def listed_factor(name: str, kind: Kind, values: Iterable[object]) -> Factor:
         numbers = tuple(exact(item, f"A value of factor {name!r}") for item in items)
         if kind == "numerical" and any(a > b for a, b in pairwise(numbers)):
             raise InputError(f"The values of the numerical factor {name!r} are out of order. List them rising.")
-        if max(map(abs, numbers)) > _LARGEST:
+        if max(map(abs, numbers)) > LARGEST_FLOAT32:
             raise InputError(f"Factor {name!r} goes beyond the range of float32. Give it the values that really occur.")
         factor = Factor(name, kind, len(items), numbers=numbers)
         if factor.denominator > 1 and len(set(map(float, numbers))) < len(set(numbers)):

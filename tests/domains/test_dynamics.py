@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stache_verify.domains.conformance import check_dynamics, check_encoder
 from stache_verify.domains.domain import Domain
+from stache_verify.domains.real_environment import check_encoder
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.factor import Factor
 
@@ -237,7 +237,7 @@ def test_a_cartpole_rounded_to_a_grid_is_refused(read_state):
     start = " and ".join(f"abs({factor.name}) <= 0.05" for factor in CARTPOLE)
     domain = Domain(CARTPOLE, actions=2, dynamics=rounded, initial=start, env="CartPole-v1", read_state=read_state)
     with pytest.raises(InputError, match="off the grid|differ from the real environment"):
-        check_dynamics(domain)
+        domain.require_dynamics("this test")
 
 
 def test_an_encoder_of_real_readings_is_compared_unrounded():

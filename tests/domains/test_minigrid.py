@@ -11,8 +11,8 @@ from minigrid.core.world_object import Door, Goal, Key, Lava
 from minigrid.wrappers import FlatObsWrapper, FullyObsWrapper, ImgObsWrapper
 
 from stache_verify.domains.builtins.registry import BUILTINS
-from stache_verify.domains.conformance import check_encoder
 from stache_verify.domains.load import load_domain
+from stache_verify.domains.real_environment import check_encoder
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import count_states, valid_states
 from stache_verify.space.observation import take

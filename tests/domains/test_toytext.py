@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import MultiDiscrete, flatten
 
-from stache_verify.domains.conformance import check_dynamics, check_encoder
+from stache_verify.domains.conformance import check_dynamics
 from stache_verify.domains.load import load_domain
+from stache_verify.domains.real_environment import check_encoder
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import valid_states
 
@@ -69,7 +70,8 @@ def test_the_dynamics_are_the_table_without_zeros_or_repeats(pair):
 
 
 def test_rainy_rollouts_agree_with_the_table():
-    check_dynamics(load_domain("Taxi-v4", env_args={"is_rainy": True}))
+    rainy = load_domain("Taxi-v4", env_args={"is_rainy": True})
+    check_dynamics(rainy.environment, rainy.action, rainy.dynamics)
 
 
 def test_the_maps_moves_and_fences_are_the_environments():

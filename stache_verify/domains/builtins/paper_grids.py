@@ -7,7 +7,6 @@ import numpy as np
 
 from stache_verify.domains.arguments import Arguments
 from stache_verify.domains.builtins import toytext
-from stache_verify.domains.builtins.gridworld import GridDomain
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap, Terrain
 from stache_verify.space.factor import Factor
@@ -50,7 +49,7 @@ def _grid_world(rows: Sequence[str], goal_value: float, initial: Any) -> Domain:
         return " or ".join(f"(row == {y} and col == {x})" for y, x in np.argwhere(squares == letter))
 
     terrain = {(x, y): _TERRAIN[c] for y, row in enumerate(rows) for x, c in enumerate(row) if c in _TERRAIN}
-    return GridDomain(
+    domain = Domain(
         [Factor.numerical("row", 0, height - 1, real=False), Factor.numerical("col", 0, width - 1, real=False)],
         ["index", "one_hot_index", "vector", "one_hot"],
         actions=list(_MOVES),
@@ -60,5 +59,6 @@ def _grid_world(rows: Sequence[str], goal_value: float, initial: Any) -> Domain:
         initial=initial,
         terminal_value=lambda state: goal_value * (squares[state["row"], state["col"]] == "G"),
         discount=1,
-        grid_map=GridMap(width, height, "col", "row", terrain, moves=dict(enumerate(_MOVES.values()))),
     )
+    domain.map = GridMap(width, height, "col", "row", terrain, moves=dict(enumerate(_MOVES.values())))
+    return domain

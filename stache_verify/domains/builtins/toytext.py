@@ -9,7 +9,6 @@ import numpy as np
 
 from stache_verify.domains import environment
 from stache_verify.domains.arguments import Arguments, number
-from stache_verify.domains.builtins.gridworld import GridDomain
 from stache_verify.domains.builtins.table import TableDynamics
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.grid_map import GridMap, Square, Terrain
@@ -106,8 +105,8 @@ def _toy_text(
     factors = [
         Factor.numerical("row", 0, grid_map.height - 1, real=False),
         Factor.numerical("col", 0, grid_map.width - 1, real=False),
+        *more_factors,
     ]
-    factors += more_factors
     make_env = partial(environment.make, env_id, env_args)
 
     def read_state(env: Any, observation: Any) -> Sequence[Any]:
@@ -117,16 +116,16 @@ def _toy_text(
         codes = zip(factors, read_state(env, observation), strict=True)
         return np.concatenate([np.arange(factor.size) == code for factor, code in codes]).astype(np.float32)
 
-    domain = GridDomain(
+    domain = Domain(
         factors,
         ["index", "one_hot_index", "vector", "one_hot"],
         actions=actions,
         dynamics=TableDynamics(env_id, Space(factors), len(actions), make_env) if has_table else None,
         env=make_env,
         read_state=read_state,
-        grid_map=grid_map,
         **declared,
     )
+    domain.map = grid_map
     domain.views = {"vector": lambda env, seen: np.array(read_state(env, seen), np.float32), "one_hot": one_hot}
     return domain
 

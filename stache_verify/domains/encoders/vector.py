@@ -17,7 +17,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.space.expression_errors import as_input_errors
 from stache_verify.space.factor import Factor
 from stache_verify.space.named_states import values_text
-from stache_verify.space.numbers import exact, exact_text
+from stache_verify.space.numbers import LARGEST_FLOAT32, exact, exact_text
 from stache_verify.space.observation import Encoder, Observations, ObservationSpec
 from stache_verify.space.space import Space
 
@@ -44,7 +44,7 @@ class VectorEncoder(Encoder):
         self.with_parameters = self.as_formulas(of_parameters=True) if parameters else None
         self.columns = tuple(item if isinstance(item, int) else None for item in self._items)
         self._constants = np.array([float(i) if isinstance(i, Fraction) else 0 for i in self._items]).astype(np.float32)
-        self._entries: dict[int, list[int]] = {}
+        self._entries: dict[int, list[int]] = {}  # by factor: the entries that show it
         for entry, column in enumerate(self.columns):
             if column is not None:
                 self._entries.setdefault(column, []).append(entry)
@@ -138,9 +138,9 @@ class VectorEncoder(Encoder):
 
     def _whole(self, item: Item) -> tuple[int, int] | None:
         """The item's least and greatest value, if all its values are known to be whole."""
-        if isinstance(item, str):
-            return None
-        return _whole_range(self.space.factors[item]) if isinstance(item, int) else _whole_constant(item)
+        if isinstance(item, int):
+            return _whole_range(self.space.factors[item])
+        return (_as_float32(item),) * 2 if isinstance(item, Fraction) and item.denominator == 1 else None
 
 
 def _read_items(space: Space, items: Sequence[object]) -> list[Item]:
@@ -150,7 +150,7 @@ def _read_items(space: Space, items: Sequence[object]) -> list[Item]:
             'expressions. Write it as ["x", "cos(angle)", 0.0].'
         )
     entries = [_read_item(space, item) for item in items]
-    if any(abs(float(entry)) > float(np.finfo(np.float32).max) for entry in entries if isinstance(entry, Fraction)):
+    if any(abs(float(entry)) > LARGEST_FLOAT32 for entry in entries if isinstance(entry, Fraction)):
         raise InputError(
             "A constant in `items` goes beyond the range of float32. Give the number that the policy sees."
         )
@@ -172,10 +172,9 @@ def _read_item(space: Space, item: object) -> Item:
 def _whole_range(factor: Factor) -> tuple[int, int] | None:
     if factor.denominator != 1 or factor.measured or isinstance(factor.axis, RealAxis):
         return None
-    values = factor.numbers or factor.ends
-    return int(np.float32(float(min(values)))), int(np.float32(float(max(values))))
+    return _as_float32(factor.extremes[0]), _as_float32(factor.extremes[1])
 
 
-def _whole_constant(number: Fraction) -> tuple[int, int] | None:
-    seen = int(np.float32(float(number)))
-    return (seen, seen) if number.denominator == 1 else None
+def _as_float32(whole: Fraction) -> int:
+    """The whole number as the policy sees it: float32 rounds a large one."""
+    return int(np.float32(float(whole)))

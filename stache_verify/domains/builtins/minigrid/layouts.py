@@ -1,7 +1,6 @@
 """Empty, DoorKey, DistShift and LavaGap as domains. What a reset draws at random is a factor, or pinned by a seed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from stache_verify.domains import environment
 from stache_verify.domains.arguments import Arguments, whole
-from stache_verify.domains.builtins.gridworld import GridDomain
 from stache_verify.domains.builtins.minigrid.observations import ENCODINGS, MiniGridEncoder, real_views
 from stache_verify.domains.builtins.minigrid.stepping import SteppedDynamics
 from stache_verify.domains.builtins.minigrid.world import (
@@ -37,35 +35,20 @@ _TERRAIN: dict[int, Terrain] = {Tile.WALL: "wall", Tile.GOAL: "goal", Tile.LAVA:
 _TERRAIN |= dict.fromkeys((Tile.OPEN_DOOR, Tile.CLOSED_DOOR, Tile.LOCKED_DOOR), "door")
 
 
-@dataclass(frozen=True)
-class _Layout:
-    width: int
-    height: int
-    contents: Callable[[Fields, Array, Array], list[tuple[Any, Any]]]
-    goal: str
-    start: str  # the condition that the initial states meet
-    lava: str = "False"
-    rules: Sequence[str] = ()  # for a valid state, besides being on neither goal nor lava
-    drawn: Sequence[Factor] = ()  # fixed by a reset for the whole episode, so a seed can pin them
-    others: Sequence[Factor] = ()
-    weight: Callable[[Fields], Any] = field(default=lambda fields: 1.0)  # of an initial state
-    assumptions: Sequence[str] = ()
-
-
 def empty(arguments: Arguments) -> Domain:
     size = _size(arguments, 4)
     start = _start(arguments, size, size, None if "Random" in arguments.env_id else [1, 1])
-    layout = _Layout(
-        *(size, size, lambda f, x, y: [((x == f["goal_x"]) & (y == f["goal_y"]), Tile.GOAL)]),
+
+    def contents(f: Fields, x: Array, y: Array) -> list[tuple[Any, Any]]:
+        return [((x == f["goal_x"]) & (y == f["goal_y"]), Tile.GOAL)]
+
+    return _domain(
+        *(arguments, size, size, contents),
         goal="x == goal_x and y == goal_y",
         start=f"{start} and goal_x == {size - 2} and goal_y == {size - 2}",
-        others=[
-            Factor.numerical("goal_x", 1, size - 2, real=False),
-            Factor.numerical("goal_y", 1, size - 2, real=False),
-        ],
+        others=[_coordinate("goal_x", 1, size - 2), _coordinate("goal_y", 1, size - 2)],
         assumptions=[f"The goal's square is a factor, though every episode has it at ({size - 2}, {size - 2})."],
     )
-    return _domain(arguments, layout)
 
 
 def dist_shift(arguments: Arguments) -> Domain:
@@ -78,13 +61,12 @@ def dist_shift(arguments: Arguments) -> Domain:
         lava = (x >= 3) & (x <= width - 4) & ((y == 1) | (y == strip))
         return [((x == width - 2) & (y == 1), Tile.GOAL), (lava, Tile.LAVA)]
 
-    layout = _Layout(
-        *(width, height, contents),
+    return _domain(
+        *(arguments, width, height, contents),
         goal=f"x == {width - 2} and y == 1",
         lava=f"3 <= x <= {width - 4} and y in [1, {strip}]",
         start=_start(arguments, width, height, [1, 1]),
     )
-    return _domain(arguments, layout)
 
 
 def lava_gap(arguments: Arguments) -> Domain:
@@ -93,14 +75,13 @@ def lava_gap(arguments: Arguments) -> Domain:
     def contents(f: Fields, x: Array, y: Array) -> list[tuple[Any, Any]]:
         return [((x == size - 2) & (y == size - 2), Tile.GOAL), ((x == f["gap_x"]) & (y != f["gap_y"]), Tile.LAVA)]
 
-    layout = _Layout(
-        *(size, size, contents),
+    return _domain(
+        *(arguments, size, size, contents),
         goal=f"x == {size - 2} and y == {size - 2}",
         lava="x == gap_x and y != gap_y",
         start="x == 1 and y == 1 and dir == 'right'",
-        drawn=[Factor.numerical("gap_x", 2, size - 3, real=False), Factor.numerical("gap_y", 1, size - 2, real=False)],
+        drawn=[_coordinate("gap_x", 2, size - 3), _coordinate("gap_y", 1, size - 2)],
     )
-    return _domain(arguments, layout)
 
 
 def door_key(arguments: Arguments) -> Domain:
@@ -122,25 +103,21 @@ def door_key(arguments: Arguments) -> Domain:
 
     carried = f"key_x == {CARRIED_KEY[0]} and key_y == {CARRIED_KEY[1]}"
     lying = f"key_x != wall_x and (key_x != x or key_y != y) and (key_x != {last} or key_y != {last})"
-    layout = _Layout(
-        *(size, size, contents),
+    return _domain(
+        *(arguments, size, size, contents),
         goal=f"x == {last} and y == {last}",
         rules=["(x != wall_x or (y == door_y and door == 'open'))", f"(({carried}) if carrying else ({lying}))"],
         start="x < wall_x and key_x < wall_x and door == 'locked' and not carrying",
-        drawn=[
-            Factor.numerical("wall_x", 2, size - 3, real=False),
-            Factor.numerical("door_y", 1, size - 3, real=False),
-        ],
+        drawn=[_coordinate("wall_x", 2, size - 3), _coordinate("door_y", 1, size - 3)],
         others=[
             Factor.categorical("door", DOOR_STATES),
-            Factor.numerical("key_x", 1, last, real=False),
-            Factor.numerical("key_y", 1, last, real=False),
+            _coordinate("key_x", 1, last),
+            _coordinate("key_y", 1, last),
             Factor.categorical("carrying", [False, True]),
         ],
         weight=weight,
         assumptions=[f"While the key is carried, key_x and key_y rest at {CARRIED_KEY}."],
     )
-    return _domain(arguments, layout)
 
 
 def _size(arguments: Arguments, least: int) -> int:
@@ -161,7 +138,25 @@ def _start(arguments: Arguments, width: int, height: int, default: list[int] | N
     return "True" if place is None else f"x == {place[0]} and y == {place[1]} and dir == '{facing}'"
 
 
-def _domain(arguments: Arguments, layout: _Layout) -> Domain:
+def _coordinate(name: str, low: int, high: int) -> Factor:
+    return Factor.numerical(name, low, high, real=False)
+
+
+def _domain(
+    arguments: Arguments,
+    width: int,
+    height: int,
+    contents: Callable[[Fields, Array, Array], list[tuple[Any, Any]]],  # as in `GridWorld`
+    *,
+    goal: str,
+    start: str,  # the condition that the initial states meet
+    lava: str = "False",
+    rules: Sequence[str] = (),  # for a valid state, besides being on neither goal nor lava
+    drawn: Sequence[Factor] = (),  # fixed by a reset for the whole episode, so a seed can pin them
+    others: Sequence[Factor] = (),
+    weight: Callable[[Fields], Any] = lambda fields: 1.0,  # of an initial state
+    assumptions: Sequence[str] = (),
+) -> Domain:
     view = arguments.read("agent_view_size", 7, _view, f"an odd number from 3 to {_WIDEST_VIEW}")
     arguments.whole("max_steps", None, 1, limits.EPISODE_STEPS)
     arguments.time_limit()
@@ -171,38 +166,32 @@ def _domain(arguments: Arguments, layout: _Layout) -> Domain:
     env.reset(seed=seed or 0)
     first = read_fields(env)
 
-    pinned = {} if seed is None else {factor.name: first[factor.name] for factor in layout.drawn}
-    agent = [
-        Factor.numerical("x", 1, layout.width - 2, real=False),
-        Factor.numerical("y", 1, layout.height - 2, real=False),
-    ]
-    agent.append(Factor.categorical("dir", DIRECTIONS))
-    factors = tuple(factor for factor in (*agent, *layout.drawn, *layout.others) if factor.name not in pinned)
-    shorthands = {"goal": layout.goal, "lava": layout.lava} | {name: str(value) for name, value in pinned.items()}
-    running = "not goal" if layout.lava == "False" else "not goal and not lava"
-    valid = " and ".join([running, *layout.rules])
+    pinned = {} if seed is None else {factor.name: first[factor.name] for factor in drawn}
+    agent = _coordinate("x", 1, width - 2), _coordinate("y", 1, height - 2), Factor.categorical("dir", DIRECTIONS)
+    factors = tuple(factor for factor in (*agent, *drawn, *others) if factor.name not in pinned)
+    shorthands = {"goal": goal, "lava": lava} | {name: str(value) for name, value in pinned.items()}
+    running = "not goal" if lava == "False" else "not goal and not lava"
+    valid = " and ".join([running, *rules])
     space = Space(factors, valid, shorthands)
-    world = GridWorld(
-        layout.width, layout.height, factors, pinned, layout.contents, view, env.see_through_walls, env.mission
-    )
+    world = GridWorld(width, height, factors, pinned, contents, view, env.see_through_walls, env.mission)
 
     codes = np.array([first[factor.name] - int(factor.low) for factor in factors])
     if not space.is_valid(codes[None])[0]:
         raise InputError("The agent would start on the goal or on lava. Give another agent_start_pos.")
     only_first = " and ".join(f"{name} == {value!r}" for name, value in space.state(codes).items())
-    start = layout.start if seed is None else only_first
-    domain = GridDomain(
+    start = start if seed is None else only_first
+    domain = Domain(
         factors,
         [MiniGridEncoder(world, name) for name in ENCODINGS],
         actions=_ACTIONS,
         valid=valid,
         shorthands=shorthands,
-        dynamics=SteppedDynamics(arguments.env_id, world, space, make_env, start, layout.weight),
+        dynamics=SteppedDynamics(arguments.env_id, world, space, make_env, start, weight),
         env=make_env,
         read_state=partial(_read_state, space.names),
-        assumptions=[*_randomness(layout, seed, pinned, space.text(codes)), *layout.assumptions],
-        grid_map=lambda state: _map(world, *map(int, state[2:])),  # the agent's own square is no part of the map
+        assumptions=[*_randomness(drawn, seed, pinned, space.text(codes)), *assumptions],
     )
+    domain.map = lambda state: _map(world, *map(int, state[2:]))  # the agent's own square is no part of the map
     domain.views = real_views()
     return domain
 
@@ -213,9 +202,9 @@ def _view(side: Any) -> int:
     return int(side)
 
 
-def _randomness(layout: _Layout, seed: int | None, pinned: dict[str, int], first: str) -> list[str]:
+def _randomness(drawn: Sequence[Factor], seed: int | None, pinned: dict[str, int], first: str) -> list[str]:
     if seed is None:
-        names = " and ".join(factor.name for factor in layout.drawn)
+        names = " and ".join(factor.name for factor in drawn)
         return [f"The random layout is in the factors {names}, so every layout is covered."] if names else []
     start = f"every episode starts at {first}"
     if not pinned:
