@@ -10,8 +10,6 @@ from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick
 from stache_verify.kernel.reading import counted
 from stache_verify.space.space import Space
 
-BINS = 10
-
 _NUMBERS = 1 << 22  # how many factor values may be held in memory at once
 
 

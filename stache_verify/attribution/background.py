@@ -20,7 +20,7 @@ _STARTS_PER_PAIR = 16  # listing an initial state costs about a sixteenth of one
 
 @dataclass(frozen=True)
 class Background:
-    kind: str
+    kind: str  # as in `Attribution.background`
     states: States  # distinct and valid, in rank order
     weights: Floats  # positive, and summing to 1
     sampled: bool = False
@@ -70,11 +70,11 @@ class BackgroundSurvey:
             "that starts at this state."
         )
 
-    def default(self, cautious: bool = False) -> Background:
+    def default(self) -> Background:
         """The reachable states if they can be listed within the effort, else the valid ones."""
         if self.domain.dynamics is None:
             return self.valid()
-        found = self._reachable(self.effort.pairs, cautious)
+        found = self._reachable(self.effort.pairs)
         return found or self.valid().noting("The reachable states are too many to list here, so valid ones stand in.")
 
     def reachable(self) -> Background:
@@ -83,29 +83,29 @@ class BackgroundSurvey:
             raise too_large(self.domain, "Use --background valid, or a log.")
         return found
 
-    def _reachable(self, pairs: int, cautious: bool = False) -> Background | None:
+    def _reachable(self, pairs: int) -> Background | None:
         dynamics = self.domain.require_dynamics("a background of reachable states")
         if hasattr(dynamics, "reachable_ranks"):  # known in closed form, and too many to hold as states
             ranks = dynamics.reachable_ranks()
             if sampled := len(ranks) > self.effort.listed:
                 ranks = np.random.default_rng(self.effort.seed).choice(ranks, self.effort.sample, replace=False)
             return replace(tallied(self.space, "reachable", self.space.unrank(ranks)), sampled=sampled)
-        model = self.model(dynamics, pairs, cautious)
+        model = self.model(dynamics, pairs)
         return None if model is None else tallied(self.space, "reachable", model.states)
 
-    def starts(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> tuple[States, Floats] | None:
+    def starts(self, dynamics: Dynamics, pairs: int) -> tuple[States, Floats] | None:
         """The initial states and their probabilities; None if there may be too many to list.
 
         A built-in with very many valid states is assumed to have too many initial ones. A user's domain often starts in
-        a few states of a vast space, so that is assumed of it only if `cautious`.
+        a few states of a vast space, so that is assumed of it only in a quick attribution.
         """
         most = _STARTS_PER_PAIR * min(pairs, 1 << 18)
-        judged = cautious or (self.domain.has_env and self.domain.origin["source"] == "builtin")
-        return None if judged and self.space.size > most and self.sample.count > most else dynamics.initial()
+        assumed = self.effort.quick or (self.domain.has_env and self.domain.origin["source"] == "builtin")
+        return None if assumed and self.space.size > most and self.sample.count > most else dynamics.initial()
 
-    def model(self, dynamics: Dynamics, pairs: int, cautious: bool = False) -> TransitionModel | None:
+    def model(self, dynamics: Dynamics, pairs: int) -> TransitionModel | None:
         """The model of all that any actions reach from the initial states; None if it is too large."""
-        if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs, cautious)):
+        if self._model is None and self.domain.action and (starts := self.starts(dynamics, pairs)):
             start = self.space.unrank(dynamics.reachable_ranks()) if hasattr(dynamics, "reachable_ranks") else starts[0]
             self._model = explore(self.space, dynamics, start, every_action(self.domain.action.size), pairs, self.tick)
         return self._model

@@ -25,10 +25,11 @@ class AttributionEffort:
     sampling_work: int  # the limit on the work of `sample_valid`, in expression nodes times rows
     pairs: int  # the most state-action pairs to explore for a background that the user did not name
     seed: int = 0
+    quick: bool = False  # whether it is for the cheap attribution that `explain` attaches
 
 
 # The effort with which `explain` counts and samples the valid states, before it knows what else it can afford.
-QUICK_LOOK = AttributionEffort(orders=None, listed=BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13)
+QUICK_LOOK = AttributionEffort(None, BACKGROUND_STATES, sample=1024, sampling_work=1 << 25, pairs=1 << 13, quick=True)
 
 
 def full_effort(

@@ -1,6 +1,7 @@
-"""Games for a policy with several heads. An action combines one choice per head, and its score is the sum of theirs.
+"""The actions of a game. An action combines one choice for each head, and its score is the sum of theirs.
 
-For logits that is the combination's own logit. A game about one head counts that head's score alone.
+For logits that is the combination's own logit. A game about one head counts that head's score alone. A plain action
+counts as one head, and so does a list of controls.
 """
 
 from dataclasses import dataclass

@@ -4,30 +4,31 @@ States that it cannot tell apart are merged, equally weighted. `resolve` solves 
 `retrain` learns it by tabular Q-learning, as the paper trains an agent for each coalition.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from stache_verify.attribution.game import Game, Successor
-from stache_verify.attribution.model import TransitionModel
-from stache_verify.domains.domain import Domain
+from stache_verify.attribution.background import BackgroundSurvey, too_large
+from stache_verify.attribution.game import Game, Successor, successors_of
+from stache_verify.attribution.model import TransitionModel, every_action, explore
+from stache_verify.attribution.request import Request
+from stache_verify.attribution.shapley import Worth
+from stache_verify.attribution.sources import Valuation
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, locate
+from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
+from stache_verify.space.listing import count_states, valid_states
 
-DISCOUNT = 0.99  # where the domain gives none
-SWEEPS = 5000  # of Q-learning
-
+_DISCOUNT = 0.99  # where the domain gives none
 _CONVERGED = 1e-12
 _MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
 # Quasi-random draws: irrational strides spread each pair's draws evenly, with far less noise than independent ones.
 _STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 
-Solver = Callable[[Ints], Floats]  # given each state's merged state, returns Q-values: (merged states, actions)
-
 
 def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -> Floats:
+    """The Q-values, (merged states, actions). `merged` gives each state of the model its merged state."""
     from scipy.sparse import csr_array
 
     sizes, actions = np.bincount(merged), model.reward.shape[1]
@@ -79,51 +80,90 @@ def retrain(model: TransitionModel, merged: Ints, discount: float, tick: Tick, s
 
 
 @dataclass(frozen=True)
-class _View:
-    """The solved model of one coalition."""
+class _Solution:
+    """The Q-values of the model in which only the factors `seen` tell states apart."""
 
     seen: Mask
     keys: Array  # of the merged states, sorted
     q: Floats
 
 
-class Observers:
-    """For any coalition, the values of the model in which only its factors are seen."""
+class TaskValuation(Valuation):
+    discount: float
 
-    def __init__(self, domain: Domain, model: TransitionModel, solve: Solver) -> None:
-        self.domain, self.space, self.model, self._solve = domain, domain.space, model, solve
+    def __init__(self, request: Request, survey: BackgroundSurvey) -> None:
+        super().__init__(request, survey, survey.domain.action and survey.domain.action.size)
+        self._dynamics = self.domain.require_dynamics(f"the source {request.source}")
+        given = (request.discount, self.domain.discount, _DISCOUNT)
+        self.discount = float(next(discount for discount in given if discount is not None))
+        self.scores = f"{'solved' if request.source == 'resolve' else 'learnt'} values of the task"
+        self.background = request.named_background or "reachable"
+
+    def own_scores(self) -> Floats:
+        return self._q_values(self._full, self.state)[0]
+
+    def worth(self, game: Game) -> Worth:
+        successors = successors_of(game, self._dynamics, self.state) if self.request.on == "v" else []
+
+        def value(seen: Mask) -> float:
+            solution = self._full if seen.all() else self._solved(seen)
+            if self.request.on == "q":
+                return float(self._q_values(solution, self.state)[0, game.actions] @ game.weights)
+            return sum(successor.weight * self._state_value(solution, successor) for successor in successors)
+
+        return lambda coalitions: np.array([value(seen) for seen in coalitions], np.float64)
+
+    def notes(self) -> list[str]:
+        learnt = f"Each coalition had {self.request.sweeps:,} sweeps of Q-learning, whose noise is in the values."
+        return [learnt] if self.request.source == "retrain" else []
 
     @cached_property
-    def _full(self) -> _View:
+    def _full(self) -> _Solution:
         return self._solved(np.ones(len(self.space), bool))
 
-    def _solved(self, seen: Mask) -> _View:
-        keys, merged = np.unique(self.space.key(self.model.states * seen), return_inverse=True)
-        return _View(seen, keys, self._solve(merged.astype(np.int32)))
+    def _solved(self, seen: Mask) -> _Solution:
+        keys, merged = np.unique(self.space.key(self._model.states * seen), return_inverse=True)
+        problem = self._model, merged.astype(np.int32), self.discount, self.survey.tick
+        if self.request.source == "resolve":
+            return _Solution(seen, keys, resolve(*problem))
+        return _Solution(seen, keys, retrain(*problem, self.request.sweeps, self.survey.effort.seed))
 
-    def _view(self, seen: Mask) -> _View:
-        return self._full if seen.all() else self._solved(seen)
+    def _q_values(self, solution: _Solution, state: States) -> Floats:
+        """One row of Q-values, or none if no episode acts in a state that looks like this one."""
+        position, found = locate(solution.keys, self.space.key(state[None] * solution.seen))
+        return solution.q[position[found]]
 
-    def _row(self, view: _View, state: States) -> Floats | None:
-        position, found = locate(view.keys, self.space.key(state[None] * view.seen))
-        return view.q[position[0]] if found[0] else None
-
-    def q_values(self, state: States, seen: Mask | None = None) -> Floats:
-        """The Q-values of a state of the model, when only the factors `seen` (by default all) are seen."""
-        view = self._full if seen is None else self._view(seen)
-        return view.q[locate(view.keys, self.space.key(state[None] * view.seen))[0][0]]
-
-    def on_q(self, game: Game, state: States, seen: Mask) -> float:
-        return float(self.q_values(state, seen)[game.actions] @ game.weights)
-
-    def on_v(self, successors: Sequence[Successor], seen: Mask) -> float:
-        view = self._view(seen)
-        return sum(successor.weight * self._value(view, successor) for successor in successors)
-
-    def _value(self, view: _View, successor: Successor) -> float:
-        if successor.terminated and view.seen.all():
+    def _state_value(self, solution: _Solution, successor: Successor) -> float:
+        if successor.terminated and solution.seen.all():
             return float(self.domain.terminal_value(successor.state[None])[0])
-        if (q := self._row(view, successor.state)) is not None:
+        if len(q := self._q_values(solution, successor.state)):
             return float(q.max())
-        alike = (self.model.terminal == successor.state)[:, view.seen].all(axis=1)
-        return float(self.domain.terminal_value(self.model.terminal[alike]).mean())
+        alike = (self._model.terminal == successor.state)[:, solution.seen].all(axis=1)
+        return float(self.domain.terminal_value(self._model.terminal[alike]).mean())
+
+    @cached_property
+    def _model(self) -> TransitionModel:
+        learning = self.request.source == "retrain"
+        pairs = limits.RETRAIN_PAIRS if learning else limits.MODEL_PAIRS
+        model = self._of_valid(pairs) if self.background == "valid" else self.survey.model(self._dynamics, pairs)
+        if model is None and learning:
+            raise InputError(
+                f"The {self.domain.called} is too large to retrain on: the limit is {pairs:,} pairs of a state "
+                "and an action. Use --source resolve or interventional."
+            )
+        if model is None:
+            raise too_large(self.domain, "Use --source interventional.")
+        if not (model.states == self.state).all(axis=1).any():
+            raise InputError(
+                f"No episode acts in {self.space.text(self.state)}: it is terminal or cannot be reached. "
+                "Choose another state, or weigh all valid ones with --background valid."
+            )
+        self.background_states = len(model.states)
+        return model
+
+    def _of_valid(self, pairs: int) -> TransitionModel | None:
+        space, tick, actions = self.space, self.survey.tick, self.count or 1
+        if count_states(space, space.valid, pairs // actions, tick) > pairs // actions:
+            return None
+        states = np.concatenate([*valid_states(space, tick=tick)])
+        return explore(space, self._dynamics, states, every_action(actions), pairs, tick)

@@ -1,6 +1,7 @@
 """Computing an attribution, and recording it together with all that it depends on."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from stache_verify.results.attribution import Attribution
 from stache_verify.results.context import Context
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
-from stache_verify.space.actions import Controls, Heads
+from stache_verify.space.actions import Heads
 
 _DIGITS = 13  # significant digits kept of the largest value; the rest is rounding noise
 
@@ -25,24 +26,16 @@ def attribution_of(
     request, notes = valuation.request, list[str]()
     shares = reason = None
     controls, returns = subject.domain.controls, subject.domain.action
-    head = returns.heads[request.part].name if isinstance(returns, Heads) and request.part is not None else None
+    head = returns.names[request.part] if isinstance(returns, Heads) and request.part is not None else None
     try:
         game = _game(subject, valuation, action, against, notes)
         action, against = game.action, game.against
         shares = _shares(valuation, game, players)
     except STOPS as stop:
-        if request.quick:
+        if valuation.survey.effort.quick:
             raise
         reason = subject.budget.stopped_by(stop)
-    decimals = 0 if shares is None else _decimals(shares)
-
-    def rounded(number: float) -> float:
-        return round(float(number), decimals) + 0.0
-
-    def named(numbers: Floats) -> dict[str, float]:
-        return dict(zip(players.names, map(rounded, numbers), strict=True))
-
-    return Attribution(
+    found = Attribution(
         state=subject.space.state(valuation.state),
         action=_action_name(subject, valuation, action),
         measure=request.measure,
@@ -51,11 +44,11 @@ def attribution_of(
         source=request.source,
         baseline=request.baseline,
         scores=valuation.scores,
-        values={} if shares is None else named(shares.values),
-        standard_errors=None if shares is None or shares.standard_errors is None else named(shares.standard_errors),
+        values={},
+        standard_errors=None,
         orders=valuation.survey.effort.orders,
-        full_value=None if shares is None else rounded(shares.full),
-        empty_value=None if shares is None else rounded(shares.empty),
+        full_value=None,
+        empty_value=None,
         groups=players.groups,
         background=valuation.background,
         background_states=valuation.background_states,
@@ -68,43 +61,49 @@ def attribution_of(
         control=None if controls is None else controls.names[request.part or 0],
         head=head,
     )
+    return found if shares is None else _with_shares(found, shares, players)
+
+
+def _with_shares(found: Attribution, shares: Shares, players: Players) -> Attribution:
+    largest = max(np.abs(shares.values).max(), abs(shares.full), abs(shares.empty))
+    decimals = _DIGITS - math.ceil(math.log10(largest)) if largest else 0
+
+    def rounded(number: float) -> float:
+        return round(float(number), decimals) + 0.0  # adding zero turns -0.0 into 0.0
+
+    def named(numbers: Floats) -> dict[str, float]:
+        return dict(zip(players.names, map(rounded, numbers), strict=True))
+
+    errors = None if shares.standard_errors is None else named(shares.standard_errors)
+    found = replace(found, values=named(shares.values), standard_errors=errors)
+    return replace(found, full_value=rounded(shares.full), empty_value=rounded(shares.empty))
 
 
 def _action_name(subject: Subject, valuation: Valuation, action: int | None) -> Action:
-    returns = subject.domain.returns
-    if isinstance(returns, Controls):
-        return returns.named(valuation.own_scores())  # type: ignore[arg-type]
-    if action is None:
-        return "the best action"
-    return returns.named(action) if isinstance(returns, Heads) else subject.action_name(action)
+    if (controls := subject.domain.controls) is not None:
+        return controls.named(valuation.own_scores())  # type: ignore[arg-type]
+    return "the best action" if action is None else subject.action_name(action)
 
 
 def _game(subject: Subject, valuation: Valuation, action: int | None, against: int | None, notes: list[str]) -> Game:
     if subject.domain.controls is not None:
         return Game(0, None, np.array([valuation.request.part or 0]), np.ones(1))
     scores, measure = valuation.own_scores(), valuation.request.measure
-    count = len(scores) if scores is not None else _action_count(subject)
-    if count is None:
-        if measure == "acd":
-            raise InputError("ACD needs to know the actions. List `actions` in the domain, or use --measure vanilla.")
-        count = max(action or 0, against or 0) + 3  # more than one rival, so that none is taken for the runner-up
+    if valuation.count is None and measure == "acd":
+        raise InputError("ACD needs to know the actions. List `actions` in the domain, or use --measure vanilla.")
+    count = math.prod(valuation.heads.sizes)
     if unknown := [given for given in (action, against) if given is not None and given >= count]:
         raise InputError(f"There is no action {unknown[0]}. Give one from 0 to {count - 1}.")
     available = _available(valuation, count)
     if action is None:
         action = best_action(np.zeros(count) if scores is None else scores, available)
-    compared = np.ones(count, bool) if valuation.heads is None else valuation.heads.rivals_of(action)
+    compared = valuation.heads.rivals_of(action)
     game = game_of(measure, action, against, scores, available & compared)
     if measure == "acd" and not available[compared].all():
         notes.append(f"The mean is over the {len(game.actions) - 1:,} other actions that are available in this state.")
     if measure == "cd" and against is None:
         notes.append("The action is compared with the runner-up.")
     return game
-
-
-def _action_count(subject: Subject) -> int | None:
-    action = subject.domain.action
-    return subject.oracle.action_count if action is None else action.size
 
 
 def _available(valuation: Valuation, count: int) -> Mask:
@@ -131,11 +130,6 @@ def _shares(valuation: Valuation, game: Game, players: Players) -> Shares:
     if not np.isfinite([*shares.values, *errors, shares.empty, shares.full]).all():
         raise InputError("The scores are too large to add up in float64. Scale them down.")
     return shares
-
-
-def _decimals(shares: Shares) -> int:
-    largest = max(np.abs(shares.values).max(), abs(shares.full), abs(shares.empty))
-    return _DIGITS - math.ceil(math.log10(largest)) if largest else 0
 
 
 def _assumptions(subject: Subject, valuation: Valuation) -> tuple[str, ...]:

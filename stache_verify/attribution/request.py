@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, get_args
 
-from stache_verify.attribution.averaging import BINS
-from stache_verify.attribution.merging import SWEEPS
 from stache_verify.results.attribution import Baseline, Measure, On, Source
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices, require_whole
 
+BINS = 10  # for a real factor, under the source `conditional`
+SWEEPS = 5000  # of Q-learning, under the source `retrain`
 NAMED_BACKGROUNDS = ("reachable", "valid", "visited")
 
 
@@ -24,7 +24,6 @@ class Request:
     indicator: bool = False
     bins: int = BINS
     sweeps: int = SWEEPS
-    quick: bool = False  # whether it is the cheap attribution that `explain` attaches
     part: int | None = None  # which control or head is explained; None for the action as a whole
 
     def __post_init__(self) -> None:

@@ -18,8 +18,8 @@ _REMEMBERED_STATES = 1 << 23
 _ROWS, _SLOW_ROWS = 4096, 64  # rows between two checks of the time limit
 
 
-def game_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
-    columns, weights = (game.actions, game.weights) if heads is None else heads.weighing(game)
+def game_score(oracle: Oracle, game: Game, heads: Combinations) -> Score:
+    columns, weights = heads.weighing(game)
 
     def weighed(output: Output) -> Floats:
         return (_scores(output)[:, columns] * weights).sum(axis=1)
@@ -27,25 +27,23 @@ def game_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
     return _asked_once(oracle, lambda states: np.concatenate([*map(weighed, oracle.outputs(states))]))
 
 
-def indicator_score(oracle: Oracle, game: Game, heads: Combinations | None) -> Score:
+def indicator_score(oracle: Oracle, game: Game, heads: Combinations) -> Score:
     """An action scores 1 where the policy takes it, and 0 elsewhere."""
 
     def score(states: States) -> Floats:
-        taken, actions = oracle.ask(states), game.actions
-        if heads is not None:
-            taken, actions = heads.outcome(taken), heads.outcome(actions)
+        taken, actions = heads.outcome(oracle.ask(states)), heads.outcome(game.actions)
         outcomes = np.bincount(actions, game.weights, minlength=int(taken.max(initial=0)) + 1)
         return np.asarray(outcomes[taken], np.float64)
 
     return score
 
 
-def state_value(oracle: Oracle, heads: tuple[int, ...]) -> Score:
+def state_value(oracle: Oracle, heads: Combinations) -> Score:
     """The critic's value, else the best score of an allowed action."""
 
     def best(output: Output) -> Floats:
         scores = np.where(True if output.allowed is None else output.allowed, _scores(output), -np.inf)
-        return np.sum([scores[:, part].max(axis=1) for part in head_columns(heads or scores.shape[1:])], axis=0)
+        return np.sum([scores[:, part].max(axis=1) for part in head_columns(heads.sizes)], axis=0)
 
     def value(states: States) -> Floats:
         critic = oracle.values(states)

@@ -3,20 +3,18 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
-from stache_verify.attribution.averaging import BINS
 from stache_verify.attribution.background import BackgroundSurvey
 from stache_verify.attribution.effort import EXACT_PLAYERS, ORDERS, full_effort
 from stache_verify.attribution.game import Groups, players_of
-from stache_verify.attribution.merging import SWEEPS
+from stache_verify.attribution.merging import TaskValuation
 from stache_verify.attribution.outcome import attribution_of
-from stache_verify.attribution.request import Request
-from stache_verify.attribution.sources import PolicyValuation, TaskValuation, Valuation
+from stache_verify.attribution.request import BINS, SWEEPS, Request
+from stache_verify.attribution.sources import PolicyValuation
 from stache_verify.claims.subject import Action, Subject
 from stache_verify.results.attribution import Attribution, Baseline, Measure, On, Source
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, choices, require_whole
 from stache_verify.space.actions import Controls, Heads
-from stache_verify.space.factor import action_factor
 from stache_verify.space.typed import TypedState, parse_state
 from stache_verify.tasks.common.attached_attribution import noting_other_controls
 from stache_verify.tasks.common.calls import recorded
@@ -90,11 +88,8 @@ def attribute(
     effort = full_effort(oracle, len(players), sampled, background_size, seed)
     subject.budget.stage("attributing")
     survey = BackgroundSurvey(subject.domain, codes, effort, subject.budget.tick)
-    valuation: Valuation
-    if oracle is None or request.of_task:
-        valuation = TaskValuation(request, survey)
-    else:
-        valuation = PolicyValuation(request, survey, oracle)
+    of_task = oracle is None or request.of_task
+    valuation = TaskValuation(request, survey) if of_task else PolicyValuation(request, survey, subject.oracle)
     own = None if oracle is None or subject.domain.controls is not None else int(oracle.replay(codes[None])[0])
     explained = own if action is None else _action_index(subject, action, request.part, own)
     rival = None if against is None else _action_index(subject, against, request.part, explained)
@@ -117,14 +112,12 @@ def _require_sense(request: Request, policy: Any, domain: Any, state: Any, again
 
 def _about_part(subject: Subject, request: Request, control: str | None, head: str | None) -> Request:
     returns = subject.domain.returns
-    controls = list(returns.names) if isinstance(returns, Controls) else []
-    heads = [own.name for own in returns.heads] if isinstance(returns, Heads) else []
-    for what, given, names in (("control", control, controls), ("head", head, heads)):
+    for what, given, kind in (("control", control, Controls), ("head", head, Heads)):
         if given is None:
             continue
-        if not names:
+        if not isinstance(returns, kind):
             raise InputError(f"The {subject.domain.called} has no {what}s. Leave out --{what}.")
-        if given not in names:
+        if given not in (names := returns.names):
             raise InputError(f"There is no {what} {given!r:.80}. {choices(str(given), names)}")
         request = replace(request, part=names.index(given))
     return request
@@ -152,8 +145,5 @@ def _action_index(subject: Subject, action: Action, head: int | None, others: in
     if isinstance(factor, Heads) and head is not None:
         if others is None:
             raise InputError("Without a policy, nothing says what the other heads do. Leave out --head, and name all.")
-        action = factor.named(others) | {factor.heads[head].name: action}  # type: ignore[assignment]
-    elif subject.oracles:
-        return subject.action_index(action)
-    factor = factor or action_factor(limits.ACTIONS)
-    return factor.nearest(factor.reading(action))
+        action = factor.named(others) | {factor.names[head]: action}  # type: ignore[assignment]
+    return subject.action_index(action)

@@ -12,8 +12,9 @@ import pytest
 from stache_verify.attribution import merging
 from stache_verify.attribution.background import BackgroundSurvey
 from stache_verify.attribution.effort import QUICK_LOOK
-from stache_verify.attribution.game import best_action, game_of, successors_of
+from stache_verify.attribution.game import best_action, game_of
 from stache_verify.attribution.model import every_action, explore
+from stache_verify.attribution.request import Request
 from stache_verify.domains.load import load_domain
 from stache_verify.kernel.arrays import no_limit
 from stache_verify.runtime.errors import InputError
@@ -57,9 +58,10 @@ def test_every_reference_value(shared, solved_once, key):
     assert len(model.states) == reference["weighted_states"]
     for terminal in reference["terminal_values"]:
         assert domain.terminal_value(np.array([terminal["state"]])) == terminal["value"]
-    observers = merging.Observers(
-        domain, model, lambda merged: merging.resolve(model, merged, domain.discount, no_limit)
-    )
+
+    def valuation(state, on):
+        survey = BackgroundSurvey(domain, state, QUICK_LOOK, no_limit)
+        return merging.TaskValuation(Request(on=on, source="resolve"), survey)
 
     def close(values):
         return pytest.approx(np.array(values), abs=2e-6)
@@ -67,14 +69,13 @@ def test_every_reference_value(shared, solved_once, key):
     for case in reference["cases"]:
         state, left = np.array(case["state"]), np.ones(count, bool)
         for action in case["ranking"]:
-            assert best_action(observers.q_values(state), left) == action
+            assert best_action(valuation(state, "q").own_scores(), left) == action
             left[action] = False
         for on in case.keys() - {"state", "ranking"}:
             for coalition, values in case[on]["coalition_values"].items():
                 seen = np.isin(range(len(state)), json.loads(f"[{coalition}]"))
                 games = [game_of("vanilla", action, None, None, ~left) for action in range(count)]
-                on_v = (observers.on_v(successors_of(game, domain.dynamics, state), seen) for game in games)
-                assert (observers.q_values(state, seen) if on == "q" else np.array([*on_v])) == close(values)
+                assert np.concatenate([valuation(state, on).worth(game)(seen[None]) for game in games]) == close(values)
             for baseline in ("zero", "mean"):
                 given = {"domain": domain, "state": state, "source": "resolve", "on": on, "baseline": baseline}
                 wanted = case[on][baseline]

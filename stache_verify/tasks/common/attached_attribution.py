@@ -27,7 +27,7 @@ def attached_attribution(subject: Subject, seed: States, action: int, control: i
         output = next(oracle.outputs(seed[None]))
         if output.scores is None and output.controls is None:
             return None
-        request = Request(quick=True) if output.controls is None else Request("vanilla", quick=True, part=control)
+        request = Request() if output.controls is None else Request("vanilla", part=control)
         survey = BackgroundSurvey(subject.domain, seed, QUICK_LOOK, tick)
         if (effort := quick_effort(oracle, survey.sample.count)) is None:
             return None
