@@ -7,6 +7,7 @@ import numpy as np
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.domains.dynamics.walk import Walk
+from stache_verify.engines.closed_loop.finite.check_time import repeated_by_check
 from stache_verify.engines.closed_loop.finite.graph import NO_ACTION, Graph, Moves
 from stache_verify.kernel.arrays import BATCH, Array, Ints, States, distinct, locate
 from stache_verify.kernel.sensors import Sensors
@@ -14,12 +15,15 @@ from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.space.growing import Growing
 
+_OWED_SHARE = 0.5  # the check steps the same states again, but in larger batches, and looks for no new ones
+
 
 def explore(subject: Subject, dynamics: Dynamics, noise: Sensors) -> Graph:
     """If the budget ends, the graph holds the layers that were finished, and says why it `stopped`."""
     search = _Search(subject, dynamics, noise)
     try:
-        search.run(search.start)
+        with repeated_by_check(subject.budget, _OWED_SHARE) as search.tick:
+            search.run(search.start)
     except STOPS as stop:
         if not search.finished:
             raise

@@ -12,6 +12,7 @@ import numpy as np
 
 from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
+from stache_verify.engines.closed_loop.finite.check_time import repeated_by_check
 from stache_verify.engines.closed_loop.finite.elimination import solve_exactly
 from stache_verify.engines.closed_loop.finite.graph import Graph, Moves
 from stache_verify.engines.closed_loop.finite.policy_iteration import DENOMINATOR, Refinement
@@ -20,6 +21,7 @@ from stache_verify.kernel.arrays import Array, Ints, Mask, Tick, distinct
 from stache_verify.kernel.probabilities import DENOMINATOR_BITS, PRECISION, ROUNDS, whole_weights
 from stache_verify.results.proof import Verdict
 from stache_verify.results.status import Status
+from stache_verify.runtime.budget import Budget
 
 _EXACT_WORK = 10**11  # the limit on edges times rounds times bits, for value iteration at a higher precision
 _SWEEPS, _SWEEP_WORK = 20_000, 3 * 10**8  # limits on value iteration's rounds, and on edges times rounds
@@ -40,27 +42,27 @@ class _Bracket:
         return self.high - self.low <= PRECISION
 
 
-def decide_probability(graph: Graph, moves: Moves, prop: Property, scope: str, tick: Tick) -> tuple[Verdict, Json]:
+def decide_probability(graph: Graph, moves: Moves, prop: Property, scope: str, budget: Budget) -> tuple[Verdict, Json]:
     """`moves` are the choices that avoid the goal.
 
     Two rankings decide the probabilities 0 and 1. `hope` is the steps to the goal with the best outcomes and the worst
     noise: NEVER means probability 0. `risk` is the fewest steps to such a node: NEVER means 1, if steps are unlimited.
     """
     threshold, starts, goal = prop.at_least or Fraction(0), len(graph.initial), ~moves.owners()
-    hope = ranking(moves, goal, tick, every_choice=True, every_outcome=False)
+    hope = ranking(moves, goal, budget.tick, every_choice=True, every_outcome=False)
     proof = dict.fromkeys(("hope", "steps", "risk", "lower", "upper", "rounds")) | {"hope": graph.listed(hope)}
-    risk = ranking(moves, hope == NEVER, tick, every_choice=False, every_outcome=False)
+    risk = ranking(moves, hope == NEVER, budget.tick, every_choice=False, every_outcome=False)
     if prop.within is None:
         certain, proof["risk"] = (risk[:starts] == NEVER).all(), graph.listed(risk)
     else:
-        steps = ranking(moves, goal, tick, every_choice=True, every_outcome=True)
+        steps = ranking(moves, goal, budget.tick, every_choice=True, every_outcome=True)
         certain, proof["steps"] = not beyond(steps[:starts], prop.within).any(), graph.listed(steps)
 
     probability: float | None
     if certain or beyond(hope[:starts], prop.within).all():
         bracket, probability = _Bracket(Fraction(int(certain)), Fraction(int(certain))), float(certain)
     else:
-        solver = _Solver(graph, moves, risk, threshold, tick)
+        solver = _Solver(graph, moves, risk, threshold, budget)
         bracket = solver.unbounded() if prop.within is None else solver.bounded(prop.within)
         probability = _shortest_decimal(bracket) if bracket.narrow else None
     status = Status.PROVED if bracket.low >= threshold else Status.VIOLATED
@@ -86,8 +88,8 @@ def _shortest_decimal(bracket: _Bracket) -> float:
 
 
 class _Solver:
-    def __init__(self, graph: Graph, moves: Moves, risk: Ints, threshold: Fraction, tick: Tick) -> None:
-        self.graph, self.moves, self.risk, self.threshold, self.tick = graph, moves, risk, threshold, tick
+    def __init__(self, graph: Graph, moves: Moves, risk: Ints, threshold: Fraction, budget: Budget) -> None:
+        self.graph, self.moves, self.risk, self.threshold, self.budget = graph, moves, risk, threshold, budget
         self.initial = whole_weights(graph.initial, np.zeros(1, np.int64)).astype(object)
 
     def mean(self, values: Array, denominator: int) -> Fraction:
@@ -98,17 +100,17 @@ class _Solver:
         """With no step limit. No noise can keep a path for ever at nodes between 0 and 1, so the solution is unique."""
         moves, sure = self.moves.only(self.risk[self.moves.owner] > 0), self.risk == NEVER
         weights = whole_weights(moves.probability, moves.starts)
-        refinement = Refinement(moves, weights.astype(object), self.risk, self.tick)
+        refinement = Refinement(moves, weights.astype(object), self.risk, self.budget.tick)
         bracket = self._of_vectors(*refinement.bounds(), DENOMINATOR)
         if bracket.narrow and bracket.settles(self.threshold):
             return bracket
-        if exact := solve_exactly(moves, weights.astype(object), sure, refinement.chosen, self.tick):
+        if exact := solve_exactly(moves, weights.astype(object), sure, refinement.chosen, self.budget.tick):
             return self._of_vectors(exact[0], exact[0], exact[1])
         if bracket.narrow:
             return bracket
         # Noise can make paths so long that floats cannot solve the equations. Value iteration still gives loose bounds.
         denominator, most = _denominator(moves, weights, _SWEEPS), min(_SWEEPS, _SWEEP_WORK // len(weights))
-        lower, upper, _ = self._iterate(moves, weights, (sure, self.risk != 0), denominator, most)
+        lower, upper, _ = _iterate(moves, weights, (sure, self.risk != 0), denominator, most, self.budget.tick)
         swept = self._of_vectors(lower, upper, denominator)
         below, above = max(bracket, swept, key=lambda b: b.low), min(bracket, swept, key=lambda b: b.high)
         return _Bracket(below.low, above.high, {"lower": below.proof["lower"], "upper": above.proof["upper"]})
@@ -146,29 +148,31 @@ class _Solver:
     def _rounds(self, weights: Array, within: int, denominator: int) -> tuple[_Bracket, bool]:
         """The bracket, and whether it is finished: after `within` rounds, or once nothing changes."""
         goal, most = ~self.moves.owners(), min(within, ROUNDS)
-        lower, upper, count = self._iterate(self.moves, weights, (goal, goal), denominator, most)
+        with repeated_by_check(self.budget) as tick:
+            lower, upper, count = _iterate(self.moves, weights, (goal, goal), denominator, most, tick)
         proof = {"rounds": {"count": count, "denominator": denominator}}
         bracket = _Bracket(self.mean(lower, denominator), self.mean(upper, denominator), proof)
         return bracket, count == within or count < most
 
-    def _iterate(
-        self, moves: Moves, weights: Array, ones: tuple[Mask, Mask], denominator: int, most: int
-    ) -> tuple[Array, Array, int]:
-        """Value iteration from two vectors of zeros and ones, rounded down and up, and how many rounds it ran."""
-        totals, nodes = np.add.reduceat(weights, moves.starts), moves.owner[moves.firsts]
-        kind = np.int64 if int(totals.max()) * denominator < 2**62 else object
-        weights, totals = weights.astype(kind), totals.astype(kind)
-        lower, upper = (mask.astype(np.int64).astype(kind) * denominator for mask in ones)
-        count, moving = 0, True
-        while moving and count < most:
-            self.tick()
-            count, moving = count + 1, False
-            for values, carry in ((lower, 0), (upper, totals - 1)):
-                expected = (np.add.reduceat(weights * values[moves.target], moves.starts) + carry) // totals
-                least = np.minimum.reduceat(expected, moves.firsts)
-                moving |= bool((least != values[nodes]).any())
-                values[nodes] = least
-        return lower, upper, count
+
+def _iterate(
+    moves: Moves, weights: Array, ones: tuple[Mask, Mask], denominator: int, most: int, tick: Tick
+) -> tuple[Array, Array, int]:
+    """Value iteration from two vectors of zeros and ones, rounded down and up, and how many rounds it ran."""
+    totals, nodes = np.add.reduceat(weights, moves.starts), moves.owner[moves.firsts]
+    kind = np.int64 if int(totals.max()) * denominator < 2**62 else object
+    weights, totals = weights.astype(kind), totals.astype(kind)
+    lower, upper = (mask.astype(np.int64).astype(kind) * denominator for mask in ones)
+    count, moving = 0, True
+    while moving and count < most:
+        tick()
+        count, moving = count + 1, False
+        for values, carry in ((lower, 0), (upper, totals - 1)):
+            expected = (np.add.reduceat(weights * values[moves.target], moves.starts) + carry) // totals
+            least = np.minimum.reduceat(expected, moves.firsts)
+            moving |= bool((least != values[nodes]).any())
+            values[nodes] = least
+    return lower, upper, count
 
 
 def _denominator(moves: Moves, weights: Array, rounds: int) -> int:

@@ -27,7 +27,7 @@ def decide(subject: Subject, graph: Graph, prop: Property) -> tuple[Verdict, Jso
         if graph.stopped is not None:
             raise Undecided(graph.stopped)
         moves = _avoiding(subject, graph, prop)
-        return decide_probability(graph, moves, prop, _paths_scope(graph), subject.budget.tick)
+        return decide_probability(graph, moves, prop, _paths_scope(graph), subject.budget)
     verdict, proof = (_always if prop.eventually is None else _eventually)(subject, graph, prop)
     if graph.stopped is None:
         return _with_ends(graph, verdict) if prop.eventually is None and graph.ended.any() else verdict, proof

@@ -8,9 +8,9 @@ smaller amounts. Effort is counted in runs and not in seconds, so the same input
 import json
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from stache_verify.engines.closed_loop.plant.witness import Replayed, Replayer
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.budget import Budget, Undecided
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job
 from stache_verify.runtime.workers.store import Store
@@ -44,6 +44,8 @@ _WITH_RATES = 4  # a plant with rates gets this many times fewer runs, and short
 _BATCH_NUMBERS = 1 << 22  # in the plans of one batch
 _PARENTS = 16  # the most harmful plans, which are kept for mutation
 _REPLAYS = 4  # from one batch
+# How far work may go on past the search's own share of the time. Neither runs into the time that the check needs.
+_REPLAY_SECONDS, _PICTURE_SECONDS = 3600.0, 0.5
 
 
 class Falsifier:
@@ -61,12 +63,18 @@ class Falsifier:
 
     def search(self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None = None) -> Replayed | None:
         """`suspects` are boxes of starts that deserve half of the runs. Raises Undecided when the budget ends."""
+        if (found := self._first_witness(effort, suspects)) is not None:
+            self.oracle.budget.owe(found.seconds)
+        return found
+
+    def _first_witness(self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None) -> Replayed | None:
         for plans, manner in self._batches(effort, suspects):
             found = self._run(plans, manner)
             for row in np.flatnonzero(found.harm == np.inf)[:_REPLAYS]:
                 steps = min(2 * int(found.step[row]) + 16, limits.WITNESS_STEPS)
-                if replayed := self.replayer.replay(plans[row], replace(manner, steps=steps)):
-                    return replayed
+                with self.oracle.budget.overtime(_REPLAY_SECONDS):
+                    if replayed := self.replayer.replay(plans[row], replace(manner, steps=steps)):
+                        return replayed
                 self.oracle.budget.tick()
             self._learn(plans, manner, found)
         plant = self.runs.plant
@@ -79,20 +87,22 @@ class Falsifier:
     def examples(self, count: int, steps: int) -> list[Moment]:
         """The most harmful runs so far, and some others. They go on whatever the property says of them."""
         plans = np.vstack((self._best[:2], self.runs.adversary.plans(count, np.random.default_rng(1))))[:count]
-        latest = self.oracle.budget.latest
-        with self.runs.unmetered():
-            moments = self.runs.follow(plans, Manner(steps, through=True))
-            return list(takewhile(lambda now: now.step == 0 or time.monotonic() < latest, moments))
+        return self._while_time_allows(plans, Manner(steps, through=True))
 
     @property
     def most_harmful_step(self) -> int:
         return int(self._steps[:1].max(initial=0))
 
-    def endings(self, count: int, steps: int) -> list[int]:
-        """Simulate `count` runs. Returns the sorted steps at which they end, for those that end within `steps`."""
-        plans = self.runs.adversary.plans(count, np.random.default_rng(1))
-        with self.runs.unmetered():
-            return [now.step for now in self.runs.follow(plans, Manner(steps)) for _ in range(now.ended.sum())]
+    def random_runs(self, count: int, steps: int) -> list[Moment]:
+        return self._while_time_allows(self.runs.adversary.plans(count, np.random.default_rng(1)), Manner(steps))
+
+    def _while_time_allows(self, plans: Floats, manner: Manner) -> list[Moment]:
+        """Runs that only illustrate a verdict, and so may be cut short."""
+        budget, moments = self.oracle.budget, list[Moment]()
+        overtime = nullcontext() if budget.interrupted else budget.overtime(_PICTURE_SECONDS)
+        with suppress(Undecided), overtime, self.runs.uncounted():
+            moments.extend(self.runs.follow(plans, manner))  # keeps the steps before a stop
+        return moments
 
     def _batches(
         self, effort: SimulationEffort, suspects: tuple[Floats, Floats] | None

@@ -1,5 +1,6 @@
 """Many runs of the closed loop at once: the user's own runtime, and the plant's equations in float64."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -69,7 +70,22 @@ class Runs:
         self.lost: Floats | None = None  # a state after which the equations gave no usable one
 
     def answers(self, seen: Floats, memory: Floats) -> tuple[Floats, Floats]:
-        """The answers and the next memory, which has no columns for a policy without any."""
+        """The answers and the next memory, which has no columns for a policy without any.
+
+        A slow policy is asked about no more states at once than it can answer in the time that is left.
+        """
+        budget, parts, done = self.oracle.budget, [], 0
+        while done < len(seen):
+            budget.tick()
+            rows, seconds_each = len(seen), budget.policy_seconds / (budget.queries or math.inf)
+            if seconds_each:
+                rows = int(np.clip(budget.seconds_left / seconds_each, 1, rows))
+            parts.append(self._ask(seen[done : done + rows], memory[done : done + rows]))
+            done += rows
+        answers, memory = map(np.concatenate, zip(*parts, strict=True))
+        return answers, memory
+
+    def _ask(self, seen: Floats, memory: Floats) -> tuple[Floats, Floats]:
         if (observations := self.oracle.encoder.encode_between(seen)) is None:
             raise InternalError("A plant's state was shown through an encoding that has only the grid.")
         self.oracle.budget.spend(len(seen))
@@ -81,14 +97,14 @@ class Runs:
         return answers, memory if output.memory is None else output.memory
 
     @contextmanager
-    def unmetered(self) -> Iterator[None]:
-        """For replays and pictures, which neither the time limit nor that of queries may cut short."""
-        queries = self.oracle.queries
+    def uncounted(self) -> Iterator[None]:
+        """For replays and pictures, whose queries neither count nor are limited."""
+        oracle, budget = self.oracle, self.oracle.budget
+        before, budget.max_queries = (oracle.queries, budget.queries, budget.max_queries), None
         try:
-            with self.oracle.budget.unmetered():
-                yield
+            yield
         finally:
-            self.oracle.queries = queries
+            oracle.queries, budget.queries, budget.max_queries = before
 
     def follow(
         self, plans: Floats, manner: Manner, advance: Callable[[Floats, Floats, Floats], Floats] | None = None

@@ -12,9 +12,9 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import branch_once, examine
-from stache_verify.engines.closed_loop.plant.batches import Batch
+from stache_verify.engines.closed_loop.plant.batches import Batch, Follower
 from stache_verify.engines.closed_loop.plant.pictures import corners
-from stache_verify.engines.closed_loop.plant.proofs import flow_steps, prepared
+from stache_verify.engines.closed_loop.plant.proofs import closed_loop, flow_steps, prepared
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.kernel.arrays import Ints, Mask
 from stache_verify.kernel.covers.splits import Entry
@@ -23,6 +23,7 @@ from stache_verify.kernel.plant.integration import Stepping
 from stache_verify.kernel.plant.pieces import CODES, FAILING, OPEN, PIECE, InitialPieces
 from stache_verify.kernel.plant.proofs import MOST_STEPS
 from stache_verify.kernel.plant.trace import read_trace
+from stache_verify.kernel.plant.zonotopes import Folding
 from stache_verify.results.plant import StartShare
 from stache_verify.results.proof import Witness
 from stache_verify.runtime.budget import STOPS
@@ -37,20 +38,29 @@ class StartSurvey(Splitting):
     """A piece is safe if its flow proves the property, and fails if all its runs do under the witness's inputs."""
 
     def __init__(self, subject: Subject, prop: Property, witness: Witness | None) -> None:
-        follower, runs = prepared(subject, prop)
-        loop, self._refuter = follower.loop, None
+        """This takes no time: the bracket is from 0 to 1, which needs no good hints, until `refine` is called."""
+        loop = closed_loop(subject, prop)
+        super().__init__(Follower(loop, Folding(np.ones(loop.width), 0), subject.budget), 0)
+        self._subject, self._asked, self._witness = subject, prop, witness
+        self._refuter: Follower | None = None  # follows pieces under the witness's inputs
+        self._failing, self._gap, self._provable = 0.0, 1.0, True
+        self.reason: str | None = None
+
+    def _prepare(self) -> None:
+        (follower, runs), witness = prepared(self._subject, self._asked), self._witness
+        loop = follower.loop
         self._provable = (steps := flow_steps(loop, runs)) is not None
         if witness is not None:
-            scenario = read_trace(own_world(subject), loop.prop, witness.to_dict()).scenario(loop.plant)
+            scenario = read_trace(own_world(self._subject), loop.prop, witness.to_dict()).scenario(loop.plant)
             # A failure between decisions is seen only at the end of a slice, so there must be a few.
             substeps, slices, halvings = loop.stepping
             stepping = Stepping(max(substeps, scenario.pushes.shape[1]), max(slices, 4), halvings)
             follower = follower.with_loop(stepping) if loop.plant.continuous else follower
             self._refuter = follower.with_loop(follower.loop.stepping, scenario)
         longest = max(_STEPS_FOR_ALL_TIME, 2 * len(witness.trace or ()) if witness else 0)
-        super().__init__(follower, min(longest, prop.within or longest, MOST_STEPS) if steps is None else steps)
-        self._failing, self._gap = 0.0, 1.0
-        self.reason: str | None = None
+        self.steps = min(longest, self.prop.within or longest, MOST_STEPS) if steps is None else steps
+        self.follower = follower
+        self._start()
 
     def bracket(self) -> tuple[float, float]:
         return self._failing, 1 - self._share
@@ -60,6 +70,7 @@ class StartSurvey(Splitting):
         self._gap, self.reason, marks = gap, None, [(math.inf, 0)]
         try:
             if not self.examined:
+                self._prepare()
                 examine(self, np.array([0]), self.tree.whole)
             while branch_once(self):
                 if self._open < 0.95 * marks[-1][0]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -25,7 +24,7 @@ from stache_verify.kernel.reading import counted
 from stache_verify.results.plant import Margin, PlantStep, PlantVerdict, Scene
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import STOPS, Undecided
+from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.journal import key_of
 
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
@@ -147,15 +146,16 @@ class _Case:
             return f"{runs}, for {horizon}."
         until = "until" if self.prop.within is None else f"for {horizon} or until"
         where = " ".join(str(self.plant.equations.ends).split())
-        return f"{runs}, {until} it ends where {where}. {self._endings(attempt)}"
+        return f"{runs}, {until} it ends where {where}. {self._endings(attempt)}".rstrip()
 
     def _endings(self, attempt: ProofAttempt) -> str:
         if (last := self._ends_by(attempt.proof or {})) is not None:
             return f"Every run ends by step {last:,}."
         steps = _TIMED_STEPS if self.prop.within is None else min(self.prop.within, _TIMED_STEPS)
-        ends = self.falsifier.endings(_TIMED_RUNS, steps)
+        moments = self.falsifier.random_runs(_TIMED_RUNS, steps)
+        ends = [now.step for now in moments for _ in range(now.ended.sum())]
         if not ends:
-            return f"None of {_TIMED_RUNS} simulated runs had ended by step {steps:,}."
+            return f"None of {_TIMED_RUNS} simulated runs had ended by step {moments[-1].step:,}." if moments else ""
         return f"Of {_TIMED_RUNS} simulated runs, {len(ends)} ended, from step {ends[0]:,} to step {ends[-1]:,}."
 
     def _open_scope(self, attempt: ProofAttempt) -> str:
@@ -188,10 +188,8 @@ class _Case:
             steps = min(
                 max(_DRAWN_STEPS, 2 * lead, self.falsifier.most_harmful_step + 1), steps or limits.WITNESS_STEPS
             )
-        most = max(_MOST_DRAWN_STEPS, self.falsifier.longest + 1)  # no budget limits these runs
-        with suppress(Undecided):
-            return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, most))
-        return []
+        most = max(_MOST_DRAWN_STEPS, self.falsifier.longest + 1)
+        return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, most))
 
     def _margin(self, moments: list[Moment]) -> Margin:
         last = self.attempt.steps if self.prop.within is None and self.attempt and self.proof else self.prop.within

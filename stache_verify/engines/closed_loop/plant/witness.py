@@ -1,5 +1,6 @@
 """From a plan that broke a property in a batch to a witness: one run, which the kernel has confirmed."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from stache_verify.kernel.plant.run import DIGITS, TrueRun
 from stache_verify.kernel.plant.witness import confirm_run
 from stache_verify.results.plant import PlantStep, PlantWitness
 from stache_verify.results.proof import Witness
+from stache_verify.runtime.budget import Undecided
 from stache_verify.space.actions import Controls, Heads, NamedAction
 
 _MOST_WASTED = 8000  # the most steps spent on replays that fail, since each costs far more than a simulated step
@@ -32,6 +34,7 @@ class Replayed(NamedTuple):
     in_env: bool  # it is a run of the real environment
     disturbed: bool
     moments: list[Moment]  # its run, to the end of the period in which it fails
+    seconds: float  # that the kernel took to confirm it
 
 
 class Replayer:
@@ -47,11 +50,18 @@ class Replayer:
 
         None if the plan does not break the property when it is run alone, or does so only through rounding.
         """
+        if self.subject.oracle.policy.rebuilt:  # one state alone may need its runtime, whose import counts as start-up
+            with self.subject.budget.unmetered(), self.runs.uncounted():
+                next(self.runs.follow(plan[None], manner))
         for plainer in _plainest_first(self.runs, manner):
             if self._wasted > _MOST_WASTED:
                 return None
-            with self.runs.unmetered():
-                found = self._enclosed(plan, plainer) if self.plant.continuous else self._exact(plan, plainer)
+            try:
+                with self.runs.uncounted():
+                    found = self._enclosed(plan, plainer) if self.plant.continuous else self._exact(plan, plainer)
+            except Undecided as stop:
+                self.doubt = self.doubt or str(stop)
+                raise
             if found is not None:
                 return found
         return None
@@ -129,14 +139,15 @@ class Replayer:
         self, moments: list[Moment], manner: Manner, instant: int = 0, stepping: Stepping | None = None
     ) -> Replayed | None:
         """The run as a witness, if the kernel confirms it. It fails at this instant of its last period."""
-        witness = _witness(self.plant, moments, instant, stepping)
+        witness, started = _witness(self.plant, moments, instant, stepping), time.monotonic()
         try:
-            confirm_run(own_world(self.subject), self.runs.question, witness.to_dict())
+            with self.subject.budget.sharing(1 / 2):  # the check of the certificate will take as long again
+                confirm_run(own_world(self.subject), self.runs.question, witness.to_dict())
         except Rejected as fault:
             remedy = "" if witness.loop is None else "; with `within`, a witness needs no loop"
             self.doubt = self.doubt or f"{fault}{remedy}"
             return None
-        return Replayed(witness, False, self._is_disturbed(manner), moments)
+        return Replayed(witness, False, self._is_disturbed(manner), moments, time.monotonic() - started)
 
 
 def _plainest_first(runs: Runs, manner: Manner) -> Iterator[Manner]:
