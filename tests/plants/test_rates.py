@@ -275,3 +275,36 @@ def test_a_zeroth_power_has_no_value_where_its_base_has_none():
     for start, holds in (([0.5, 0.6], True), ([-0.6, -0.5], False)):
         plant = domain(CART, initial={"x": start, "v": 0}, rates={"x": "v", "v": "log(x) ** 0"})
         assert (Problem(IDLE, plant, always="abs(v - 0.05) < 0.06", within=1).attempt().proof is not None) == holds
+
+
+ROLLING = CART | {"initial": {"x": 0, "v": 0}, "rates": {"x": "1", "v": "u"}}
+
+
+def with_ending(witness, terminated):
+    """The same run, with the opposite word on whether its last step ends it."""
+    last = witness["trace"][-1] | {"action": None if terminated else {"u": 0.0}}
+    return witness | {"terminated": terminated, "action": last["action"], "trace": [*witness["trace"][:-1], last]}
+
+
+@pytest.mark.parametrize(("ends", "terminated"), [("x > 0.15", True), ("x > 5", False), (None, False)])
+def test_a_witness_cannot_lie_about_its_ending(ends, terminated):
+    result = prove(IDLE, domain(ROLLING, ends=ends), [eventually("x > 9", within=2)])
+    witness = result.certificate["claim"]["properties"][0]["witness"]
+    assert witness["terminated"] == terminated and check(result, IDLE).status == "accepted"
+    found = check(altered(result.certificate, WITNESS, with_ending(witness, not terminated)), IDLE)
+    assert found.status == "rejected" and "whether its last step ends" in found.reason
+
+
+@pytest.mark.parametrize("time", [0.2, 0.19])
+def test_an_example_of_when_cannot_be_a_state_in_which_the_policy_does_not_act(time):
+    """`when` first holds where the run ends. The forged example says that it goes on there, or stops just short."""
+    plant, late = domain(ROLLING, ends="x > 0.15"), {"when": "time >= 0.2 or abs(v) < 0", "within": 3}
+    example = prove(IDLE, plant, [always("x < 1", **late)]).certificate["proof"]["parts"][0]["proofs"][0]["example"]
+    forged = with_ending(example, False)
+    forged["trace"][-1]["time"] = time
+    honest = prove(IDLE, plant, [always("u < 1", **late)])
+    assert example["terminated"] and honest.properties[0].vacuous is not False
+    certificate = altered(honest.certificate, ("claim", "properties", 0, "vacuous"), False)
+    certificate["proof"]["parts"][0]["proofs"][0]["example"] = forged
+    found = check(certificate, IDLE)
+    assert found.status == "rejected" and "may keep the property" in found.reason

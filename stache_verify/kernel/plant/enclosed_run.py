@@ -13,10 +13,10 @@ from ..covers.agreement import compare_on_readings
 from ..network.wiring import Wiring
 from ..reading import require
 from ..world import World
-from .flow import Course, Flow
+from .flow import Course, Flow, Watch
 from .integration import Stepping
 from .loop import ClosedLoop, Successors
-from .model import PlantModel, RunProperty
+from .model import ASKS_NOTHING, PlantModel, RunProperty
 from .pieces import CODES, InitialPieces
 from .trace import DRIFT, Trace
 from .zonotopes import Folding
@@ -41,12 +41,17 @@ def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
 
 def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: Stepping) -> str:
     plant, last, width = prop.plant, len(trace.states) - 1, len(prop.plant.names)
-    loop = ClosedLoop(prop, graph_of(world, plant), stepping, trace.scenario(plant, earliest=last))
+    wiring, scenario = graph_of(world, plant), trace.scenario(plant, earliest=last)
     starts = zip(map(Fraction, trace.states[0].tolist()), plant.initial, strict=True)
     codes = np.array([[min(max(int((x - a) / (b - a or 1) * CODES), 0), CODES - 1) for x, (a, b) in starts]])
     sizes, near = np.abs(trace.states).max(axis=0), np.zeros(last + 1, bool)
+    endings: set[bool] = set()  # whether the runs have ended, in each set of the last step
 
-    def watch(step: int, found: Successors, owners: Ints, boxes: Floats) -> Ints:
+    def followed(asked: RunProperty, steps: int, watch: Watch) -> Flow:
+        loop, folding = ClosedLoop(asked, wiring, stepping, scenario), Folding(np.ones(width), 0, _LARGEST * width)
+        return Flow(loop, folding, InitialPieces(codes, codes), Course(steps), world.tick, watch)
+
+    def note_nearness(step: int, found: Successors, owners: Ints, boxes: Floats) -> Ints:
         """Note whether the trace's state lies in a set of its step, or on the way to one if it is the last."""
         if step <= last:
             low, high = np.split(found.passed.reshape(-1, 2 * width) if step == last > 0 else boxes, 2, axis=1)
@@ -54,12 +59,21 @@ def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: St
             near[step] |= (outside <= DRIFT * (sizes + DRIFT * sizes.max())).all(axis=1).any()
         return np.zeros(len(owners), np.int64)
 
+    def note_endings(step: int, found: Successors, owners: Ints, boxes: Floats) -> Ints:
+        if step == last:
+            endings.update((~found.goes_on).tolist())
+        return np.zeros(len(owners), np.int64)
+
     steps = last + (prop.uses_action and not trace.ended and not trace.between)
-    folding = Folding(np.ones(width), 0, _LARGEST * width)
-    flow = Flow(loop, folding, InitialPieces(codes, codes), Course(steps), world.tick, watch)
+    flow = followed(prop, steps, note_nearness)
     require(not flow.fault.any(), f"at step {flow.step:,}, the enclosure has no bounds, or may keep the property")
     require_failed(prop, steps, bool(len(flow.sets)))
     require(near.all(), f"step {near.argmin():,} of the trace is not on the run from its start")
+    if plant.ends is None or trace.between:
+        endings.add(False)
+    else:  # that flow drops a set once it has failed, so it takes another to see how the last period ends
+        followed(RunProperty(plant, world.space, prop.stated | ASKS_NOTHING), last, note_endings)
+    require(trace.ended in endings, "the trace is wrong about whether its last step ends the episode")
     inputs = np.hstack((trace.seen, trace.memories))
-    compare_on_readings(world, loop.wiring, inputs, inputs)
+    compare_on_readings(world, wiring, inputs, inputs)
     return f"an enclosure of the run from its start follows its trace of {last:,} steps, and breaks it"

@@ -85,7 +85,8 @@ class ClosedLoop:
         numbers = (plant.heads, plant.initial, plant.disturbance, plant.slack, prop.eventually, prop.sensor_errors)
         timing = (plant.continuous, plant.period, len(plant.parameters), prop.within, self.stepping, self.choices)
         inputs = self.scenario and [np.asarray(part).tolist() for part in self.scenario]
-        return hashlib.sha256(self.wiring.digest + repr((formulas, numbers, timing, inputs)).encode()).digest()
+        about = repr((formulas, numbers, timing, inputs)) + "on leaving" * prop.on_leaving
+        return hashlib.sha256(self.wiring.digest + about.encode()).digest()
 
     def start(self, sets: Zonotopes, tick: Tick) -> Successors:
         """Step 0, for pieces of the initial box."""

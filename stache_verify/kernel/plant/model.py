@@ -19,6 +19,9 @@ from .reals import Reals
 
 Limits = tuple[Fraction, Fraction]  # the least and the greatest value
 
+# These keys turn a stated property into one under which a set is followed until its runs end, and never fails.
+ASKS_NOTHING: Json = {"always": None, "when": None, "eventually": "false", "tolerance": {}}
+
 
 @dataclass(frozen=True)
 class Equations:
@@ -124,8 +127,10 @@ class PlantModel:
 class RunProperty:
     """`condition` is what must always hold where `premise` does, or else the goal that must be met eventually."""
 
-    def __init__(self, plant: PlantModel, space: FactorProduct, stated: Json) -> None:
-        self.plant, self.eventually = plant, stated["eventually"] is not None
+    def __init__(self, plant: PlantModel, space: FactorProduct, stated: Json, on_leaving: bool = False) -> None:
+        """With `on_leaving`, it is checked as if it mentioned the policy's answer: see `uses_action`."""
+        self.plant, self.stated, self.on_leaving = plant, stated, on_leaving
+        self.eventually = stated["eventually"] is not None
         self.within: int | None = stated["within"]
         key, name = "eventually" if self.eventually else "always", f"the property {stated['name']!r}"
         self.condition = plant.condition(stated[key], f"`{key}` of {name}")
@@ -150,7 +155,13 @@ class RunProperty:
 
         If so, it is checked on a state and its action as the run leaves that state. If not, it is checked on arrival.
         """
-        return any(max(own.used, default=0) > self.plant.clock for own in (self.condition, self.premise) if own)
+        columns = [column for own in (self.condition, self.premise) if own for column in own.used]
+        return self.on_leaving or max(columns, default=0) > self.plant.clock
+
+    @property
+    def skips_endings(self) -> bool:
+        """Whether runs can end in states that the property does not see, as the policy does not act in them."""
+        return self.uses_action and self.plant.ends is not None
 
     @cached_property
     def timeless_from(self) -> int | None:

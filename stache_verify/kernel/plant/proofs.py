@@ -69,7 +69,7 @@ def confirm_plant_proof(world: World, plant: PlantModel, stated: Json, proof: An
     if plant.ends and not reach.loop.prop.eventually:
         sentence += "; nothing is claimed once a run has ended"
     sentence += f"; the initial box is in {counted(len(pieces), 'piece')}"
-    return Shown(sentence, steps, _vacuous(reach, stated, proof.get("example")), reach.margin)
+    return Shown(sentence, steps, _vacuous(reach, proof.get("example")), reach.margin)
 
 
 class Reach:
@@ -185,15 +185,18 @@ def _invariant(reach: Reach, pieces: InitialPieces, proof: Json) -> str:
     return f"it holds {span}: no run leaves an invariant of {counted(count(runs), 'cell')}"
 
 
-def _vacuous(reach: Reach, stated: Json, example: Any) -> bool | None:
-    """Whether `when` holds nowhere. The sets can show that; to show that it holds somewhere takes an `example` run."""
+def _vacuous(reach: Reach, example: Any) -> bool | None:
+    """Whether `when` holds nowhere. The sets can show that; to show that it holds somewhere takes an `example` run.
+
+    That is a witness against "when ..., always false", which must skip the states that the property itself skips.
+    """
+    world, prop = reach.world, reach.loop.prop
     if example is not None:
-        confirm_run(
-            reach.world, RunProperty(reach.loop.plant, reach.world.space, stated | {"always": "false"}), example
-        )
-        skipped = example["terminated"] and reach.loop.prop.uses_action
+        skipped = isinstance(example, dict) and example.get("terminated") and prop.uses_action
         require(not skipped, "the example of `when` is a state in which the policy does not act")
-    elif stated["when"] is not None:
+        never = RunProperty(prop.plant, world.space, prop.stated | {"always": "false"}, on_leaving=prop.skips_endings)
+        confirm_run(world, never, example)
+    elif prop.premise is not None:
         return None if reach.relevant else True
     return False
 

@@ -17,7 +17,6 @@ from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Follower
 from stache_verify.engines.closed_loop.plant.closure import Invariant, Sweep
 from stache_verify.engines.closed_loop.plant.coordinates import halving_steps
-from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.search import ProofSearch
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.engines.closed_loop.plant.stepping import first_stepping
@@ -87,7 +86,7 @@ def prepared(subject: Subject, prop: Property) -> tuple[Follower, RunSurvey]:
     with np.errstate(all="ignore"):
         runs = survey(loop, most if prop.within is None else min(most, prop.within + 1), budget)
     plant = cast(Plant, loop.plant)
-    stepping = first_stepping(RunJudge(plant, prop), loop.wiring, runs, budget.tick) if plant.continuous else None
+    stepping = first_stepping(plant, loop.prop, loop.wiring, runs, budget.tick) if plant.continuous else None
     loop = ClosedLoop(loop.prop, loop.wiring, stepping, choices=PLAIN if plant.heads else _FOR_CONTROLS)
     added = len(plant.disturbance) + (0 if plant.heads else len(plant.answer_names))  # generators, at each step
     kept = min(_REMEMBERED_STEPS * added, MOST_KEPT) if loop.prop.disturbed else 0

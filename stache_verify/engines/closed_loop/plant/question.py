@@ -24,8 +24,8 @@ class Judged(NamedTuple):
 class RunJudge(RunProperty):
     plant: Plant
 
-    def __init__(self, plant: Plant, prop: Property) -> None:
-        super().__init__(plant, plant.space, prop.describe())
+    def __init__(self, plant: Plant, prop: Property, on_leaving: bool = False) -> None:
+        super().__init__(plant, plant.space, prop.describe(), on_leaving)
         self.prop, self.for_all_time = prop, not self.eventually and prop.within is None
         self.sensors = Sensors.tolerating(plant.state_space, dict(sorted(prop.tolerance_in(plant.space).items())))
 

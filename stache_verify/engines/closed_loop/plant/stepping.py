@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from stache_verify.domains.plant.plant import Plant, as_floats
 from stache_verify.domains.plant.solver import jacobians
 from stache_verify.engines.closed_loop.plant.batches import scales
-from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey
 from stache_verify.kernel.arrays import Floats, Tick
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.plant.integration import FINEST, Stepping
 from stache_verify.kernel.plant.loop import ClosedLoop, Leg
+from stache_verify.kernel.plant.model import ASKS_NOTHING, RunProperty
 from stache_verify.kernel.plant.zonotopes import Zonotopes
 
 _SLICES = 8  # the most in a substep
@@ -48,14 +47,14 @@ def finer(stepping: Stepping) -> Iterator[Stepping]:
         yield stepping
 
 
-def first_stepping(question: RunJudge, wiring: Wiring, runs: RunSurvey, tick: Tick) -> Stepping:
+def first_stepping(plant: Plant, prop: RunProperty, wiring: Wiring, runs: RunSurvey, tick: Tick) -> Stepping:
     """Follow some surveyed states for a period, with more and more slices, until more gain little."""
-    plant, width = question.plant, len(runs.units)
+    width = len(runs.units)
     rows = np.random.default_rng(0).integers(len(runs.before), size=_SAMPLES)
     points = Zonotopes(runs.before[rows], np.zeros((_SAMPLES, width, width)), np.zeros((_SAMPLES, width)))
-    asks_nothing = RunJudge(plant, replace(question.prop, always=None, when=None, eventually="false", tolerance={}))
-    fastest, steps = stiffness(plant, runs.before[rows], runs.answers[rows]), min(question.within or 100, 100)
-    enough = scales(runs.units) * np.array([_DRIFT / steps, math.inf if question.eventually else _SWEEP])[:, None]
+    asks_nothing = RunProperty(plant, plant.space, prop.stated | ASKS_NOTHING)
+    fastest, steps = stiffness(plant, runs.before[rows], runs.answers[rows]), min(prop.within or 100, 100)
+    enough = scales(runs.units) * np.array([_DRIFT / steps, math.inf if prop.eventually else _SWEEP])[:, None]
 
     def widths(stepping: Stepping) -> Floats:
         """(samples, 2, width): of each set after the period, and of the box around its way there."""

@@ -18,7 +18,6 @@ from stache_verify.engines.closed_loop.plant.proofs import find_proof
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.runs import Moment
 from stache_verify.engines.closed_loop.plant.samples import drawn_runs
-from stache_verify.engines.closed_loop.plant.vacuity import with_example
 from stache_verify.engines.closed_loop.plant.witness import Replayed
 from stache_verify.kernel.reading import counted
 from stache_verify.results.plant import Margin, PlantStep, PlantVerdict, Scene
@@ -28,7 +27,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.journal import key_of
 
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
-_FIRST_SEARCHES, _PROOF, _LAST_PROOF = 0.4, 0.7, 0.95
+_FIRST_SEARCHES, _PROOF, _LAST_PROOF, _EXAMPLE = 0.4, 0.7, 0.95, 0.25
 _SAMPLED_RUNS, _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 64, 12, 100, 500
 _TIME_POINTS = 1000  # at which a picture shows whether `when` may hold
 _TIMED_RUNS, _TIMED_STEPS = 64, 1000  # simulated to report when runs end, if the proof does not say
@@ -44,8 +43,8 @@ def decide_runs(subject: Subject, plant: Plant, props: list[Property]) -> list[t
     for case in unbroken:
         with budget.sharing(_LAST_PROOF if case is unbroken[-1] else _PROOF):
             case.prove()
-        if case.attempt is not None:
-            case.attempt = with_example(subject, case.question, case.attempt)
+        with budget.sharing(_EXAMPLE):
+            case.seek_example()
     unproved = [case for case in unbroken if case.proof is None]
     for done, case in enumerate(unproved):
         with budget.sharing(1 / (len(unproved) - done)):
@@ -84,6 +83,22 @@ class _Case:
         self.attempt = find_proof(self.subject, self.prop)
         if checkpoint is not None and self.attempt.proof is not None:
             checkpoint.append(key, _record_of(self.attempt))
+
+    def seek_example(self) -> None:
+        """A proof's sets can only show that `when` holds nowhere. To show that it holds somewhere takes a run.
+
+        Such a run is a witness against "when ..., always false".
+        """
+        attempt, example = self.attempt, None
+        if attempt is None or attempt.proof is None or self.prop.when is None or attempt.vacuous:
+            return
+        never = RunJudge(self.plant, replace(self.prop, always="false"), on_leaving=self.question.skips_endings)
+        try:
+            if (found := falsifier.Falsifier(self.subject, never).search(falsifier.BEFORE_PROOF)) is not None:
+                example = found.witness.to_dict()
+        except STOPS as stop:
+            self.subject.budget.stopped_by(stop)
+        self.attempt = replace(attempt, proof=attempt.proof | {"example": example}, vacuous=False if example else None)
 
     def verdict(self) -> PlantVerdict:
         name, attempt, slowest = self.prop.name, self.attempt, self.falsifier.slowest
