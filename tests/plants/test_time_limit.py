@@ -79,3 +79,9 @@ def test_value_iteration_leaves_time_to_do_its_rounds_again(clock, monkeypatch):
     for within, status in [(12, "proved"), (25, "unknown")]:
         spec = [eventually("x == 1", within=within, at_least=0.05)]
         assert prove(lambda seen: 0, corridor(1, dynamics), spec, time=3).status == status
+
+
+def test_slow_dynamics_are_stopped_within_a_batch(clock):
+    dynamics = ticking(clock, 0.001, lambda state, action: state)
+    everywhere = Domain([Factor.numerical("x", 0, 10_000)], actions=2, dynamics=dynamics, initial="x >= 0")
+    assert prove(lambda seen: 0, everywhere, [always("x >= 0")], time=3).status == "unknown" and clock[0] <= 3.6

@@ -11,7 +11,7 @@ from stache_verify.domains.dynamics import outcomes
 from stache_verify.domains.dynamics.transitions import Dynamics, Transitions
 from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.kernel.heads import head_actions
-from stache_verify.runtime.budget import users_code
+from stache_verify.runtime.budget import running_budget, users_code
 from stache_verify.runtime.errors import InputError
 from stache_verify.space import named_states
 from stache_verify.space.actions import Controls, Heads
@@ -21,6 +21,7 @@ from stache_verify.space.space import Space
 from stache_verify.space.typed import readings
 
 _ASKED_AGAIN = 32  # to detect randomness, 32 pairs are stepped twice: in the first 32 batches, then in every 32nd
+_TICK_ROWS = 128  # calls between two looks at the clock, since a slow function can take long over one batch
 _SUCCESSOR = "A successor from the domain's dynamics"
 _FORMS = (
     "Return a successor, (successor, reward, terminated), or a list of (probability, successor, reward, terminated)."
@@ -135,6 +136,8 @@ class FunctionDynamics(Dynamics):
         asked = zip(named_states.as_dicts(self.space, values), moves, strict=True)
         with users_code("dynamics"):  # one timer for the batch is cheaper than one for each call
             for row, (state, action) in enumerate(asked):
+                if (row + 1) % _TICK_ROWS == 0:
+                    running_budget().tick()
                 for outcome in _outcomes(named_states.call(self._function, "dynamics", where, state, action), 1):
                     successor = named_states.in_order(self.space, outcome.successor, _SUCCESSOR)
                     found.append(_Outcome(outcome.probability, successor, outcome.reward, outcome.terminated))

@@ -76,6 +76,11 @@ class Plant(PlantModel):
         factors = self.space.unrounded(every=True).factors
         return Space([*factors, *(replace(factors[0], name=name) for name in self.parameters)])
 
+    @property
+    def timed(self) -> bool:
+        """Whether its time is more than a count of steps: it has rates, or a period other than 1."""
+        return self.continuous or self.period != 1
+
     def time(self, steps: Any) -> Any:
         """The time after a number of steps, or after each of an array of them. Only the result is rounded."""
         return steps * float(self.period.numerator) / self.period.denominator
@@ -175,7 +180,7 @@ class Plant(PlantModel):
             "ends": self.equations.ends,
             "let": [list(pair) for pair in self.equations.let.items()],
             self.equations.key: dict(self.equations.next),
-            **({"period": exact_text(self.period)} if self.continuous or self.period != 1 else {}),
+            **({"period": exact_text(self.period)} if self.timed else {}),
             **({"parameters": _range_texts(self.parameters)} if self.parameters else {}),
         }
         if self.env is None:

@@ -30,6 +30,7 @@ from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.hints import written
 from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Activation, Elementwise
+from stache_verify.kernel.network.rounding import rounded_down
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.budget import STOPS, Undecided
@@ -111,11 +112,6 @@ def box_around(space: Space, scope: Condition) -> tuple[Ints, Ints]:
     with suppress(TooHard, ValueError):  # the latter if the scope is empty
         return hull(space, scope, at_most(_HULL_EFFORT))
     return np.zeros(len(space), np.int64), space.sizes - 1
-
-
-def rounded_down(number: Fraction) -> float:
-    nearest = float(number)
-    return nearest if nearest <= number else math.nextafter(nearest, -math.inf)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.goals.extreme import Extremes, rounded_down
+from stache_verify.engines.goals.extreme import Extremes
 from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.kernel.kinds.deviation import MOST_SCORES, move_forms
 from stache_verify.kernel.language.outputs import Outputs
+from stache_verify.kernel.network.rounding import rounded_down
 from stache_verify.kernel.space import State
 from stache_verify.results.deviation import Deviation
 from stache_verify.results.diff import ChangedState

@@ -1,5 +1,8 @@
 """The constants of float32 arithmetic. docs/internals/soundness.md derives the error terms that use them."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 
 from ..arrays import Floats, Ints
@@ -25,3 +28,9 @@ def gamma(terms: Ints | int) -> Floats:
 def own_rounding(size: Floats, terms: int) -> Floats:
     """A bound on the rounding of a float64 sum of `terms` products whose absolute values add up to `size`."""
     return OWN_ROUNDING * (terms + 16) * size + UNDERFLOW
+
+
+def rounded_down(number: Fraction) -> float:
+    """The greatest float64 that is at most this number."""
+    nearest = float(number)
+    return nearest if nearest <= number else math.nextafter(nearest, -math.inf)

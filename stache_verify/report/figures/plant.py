@@ -117,7 +117,7 @@ class PlantFigures:
 
     def _show_time(self, axes: Axes, limits: list[float]) -> None:
         """Put the time on the x axis, and draw the limits for as long as `when` may hold."""
-        timed = self.plant.continuous or self._period != 1
+        timed = self.plant.timed
         axes.set(xlabel="time" if timed else "step", xlim=(0, self._last * self._period))
         axes.locator_params("x", integer=not timed)
         steps, applies = self.scene.applies

@@ -14,7 +14,7 @@ from stache_verify.space.numbers import exact_text
 def equations(plant: Plant) -> Section:
     stated, left = plant.equations, "d{}/dt" if plant.continuous else "next {}"
     rows = [
-        ("period", exact_text(plant.period) if plant.continuous or plant.period != 1 else None),
+        ("period", exact_text(plant.period) if plant.timed else None),
         ("starts", ranges_text(plant.starts)),
         ("parameters", ranges_text(plant.parameters)),
         ("disturbances", ranges_text(plant.disturbance)),

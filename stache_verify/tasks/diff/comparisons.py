@@ -16,12 +16,13 @@ from stache_verify.engines.brackets.changes import tightened_difference
 from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.goals.difference import Tally, scope_size
-from stache_verify.engines.goals.extreme import bracket_extremes, rounded_down
+from stache_verify.engines.goals.extreme import bracket_extremes
 from stache_verify.engines.goals.moves import Moves, MovesSeen, forms_of
 from stache_verify.kernel.arrays import BATCH, Floats, Ints, States
 from stache_verify.kernel.kinds.deviation import claim_of, on_both
 from stache_verify.kernel.kinds.extreme import confirm_extremes
 from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.network.rounding import rounded_down
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.diff import ChangedState, Estimate

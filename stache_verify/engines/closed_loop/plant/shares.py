@@ -18,6 +18,7 @@ from stache_verify.engines.closed_loop.plant.proofs import closed_loop, flow_ste
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.kernel.arrays import Ints, Mask
 from stache_verify.kernel.covers.splits import Entry
+from stache_verify.kernel.network.rounding import rounded_down
 from stache_verify.kernel.plant.flow import Course, FlowFault
 from stache_verify.kernel.plant.integration import Stepping
 from stache_verify.kernel.plant.pieces import CODES, FAILING, OPEN, PIECE, InitialPieces
@@ -92,7 +93,7 @@ class StartSurvey(Splitting):
         boxes = [corners(pieces.sets(self.plant.initial).boxes) for pieces in (safe, failing)]
         joined = InitialPieces.sorted(_joined(entries), len(self.ranges), PIECE, FAILING, OPEN)[0]
         largest = joined[np.argsort(-joined.half.prod(axis=1), kind="stable")[:_LISTED]]
-        ends = _rounded(failing.share, -math.inf), _rounded(1 - safe.share, math.inf)
+        ends = rounded_down(failing.share), abs(rounded_down(safe.share - 1))  # both outward
         share = StartShare(*ends, tuple(map(self._condition, largest.lo, largest.hi)), self.reason, *boxes)
         return share, self.follower.describe(entries) | {"steps": self.steps}
 
@@ -136,7 +137,3 @@ def _joined(entries: list[Entry]) -> list[Entry]:
         while found[-2:] == [PIECE, PIECE] and found[-3][0] == "split":
             found[-3:] = [PIECE]
     return found
-
-
-def _rounded(share: Fraction, towards: float) -> float:
-    return float(share) if float(share) == share else math.nextafter(float(share), towards)
