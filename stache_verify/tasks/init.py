@@ -3,12 +3,12 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,25 +35,10 @@ from stache_verify.runtime.budget import Budget, Progress
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.overwrites import note_input, sparing_inputs
 
-if TYPE_CHECKING:
-    from stache_verify.tasks.common.saved_spaces import Saved
-
 _log = logging.getLogger("stache_verify")
 
 _TAXI_STATES, _TAXI_ACTIONS = 500, 6
 _DISCRETISED = "Pendulum-v1"  # the built-in has a paper's 11 torques, where Gymnasium's takes any
-
-
-class _PolicyFile(NamedTuple):
-    path: Path
-    output: str | int | None
-    vecnormalize: Any
-    mask: Any
-    rescale_actions: str | None
-
-    def load(self) -> Policy:
-        options = self._asdict()
-        return load_policy(options.pop("path"), **options)
 
 
 def init(
@@ -84,9 +69,11 @@ def init(
         raise InputError(f"--env goes with a policy's file, and {given} is no file. Give one id, or check the path.")
     if policy_output is not None and (path is None or suffix_of(path) != ".onnx"):
         raise InputError(f"--policy-output chooses among the outputs of an ONNX file, not of {given}. Leave it out.")
-    options = {"--vecnormalize": vecnormalize, "--mask": mask, "--rescale-actions": rescale_actions}
-    for flag in (flag for flag, value in options.items() if path is None and value is not None):
-        raise InputError(f"{flag} goes with a policy's file, and {given} is no file. Leave it out.")
+    options = {"vecnormalize": vecnormalize, "mask": mask, "rescale_actions": rescale_actions}
+    options = {name: value for name, value in options.items() if value is not None}
+    if path is None and options:
+        flag = next(iter(options)).replace("_", "-")
+        raise InputError(f"--{flag} goes with a policy's file, and {given} is no file. Leave it out.")
     with sparing_inputs({"output": output, "states": states}):
         if path is not None:
             note_input(path)
@@ -95,8 +82,7 @@ def init(
         if path is None:
             draft = _from_id(given, env_args, progress)
         else:
-            policy = _PolicyFile(path, policy_output, vecnormalize, mask, rescale_actions)
-            draft = _from_policy(policy, env, env_args, progress)
+            draft = _PolicyDrafter(path, policy_output, options, progress).draft(env, env_args)
         if states is not None:
             fit_to_log(draft, states)
     draft.warnings = draft.range_warnings + draft.warnings
@@ -130,81 +116,138 @@ def _from_id(text: str, env_args: Mapping[str, Any] | None, progress: Progress |
     return replace(draft, env_args=dict(env_args or {}))
 
 
-def _from_policy(
-    policy: _PolicyFile, env_id: str | None, env_args: Mapping[str, Any] | None, progress: Progress | None
-) -> Draft:
-    from stache_verify.tasks.common.saved_spaces import saved_spaces
+class _PolicyDrafter:
+    """Drafts the domain of a policy's file. `options` are those that the user gave for `load_policy`."""
 
-    saved = saved_spaces(policy.path, policy.output)
-    if env_id is not None:
-        return _with_environment(policy, saved, env_id, env_args, progress)
-    if env_args:
-        raise InputError("--env-arg needs an environment. Name the policy's with --env ENV_ID.")
-    draft = _by_looks(policy, saved, progress)
-    if saved.outputs is not None and saved.actions is not None:
-        taken, other = ("controls", "actions") if draft.controls else ("actions", "controls")
-        draft.warnings.append(
-            f"An ONNX file does not say what its output means. It is taken for `{taken}`; "
-            f"if that is wrong, write `{other}` in its place, or pass --env ENV_ID."
+    def __init__(
+        self, path: Path, output: str | int | None, options: dict[str, Any], progress: Progress | None
+    ) -> None:
+        from stache_verify.tasks.common.saved_spaces import saved_spaces
+
+        self.path, self.output, self.options, self.progress = path, output, options, progress
+        self.saved = saved_spaces(path, output)
+        self.is_onnx = self.saved.outputs is not None
+
+    def draft(self, env_id: str | None, env_args: Mapping[str, Any] | None) -> Draft:
+        if env_id is not None:
+            return self._for_environment(env_id, env_args)
+        if env_args:
+            raise InputError("--env-arg needs an environment. Name the policy's with --env ENV_ID.")
+        draft = self._by_looks()
+        if self.is_onnx and self.saved.actions is not None:
+            taken, other = ("controls", "actions") if draft.controls else ("actions", "controls")
+            draft.warnings.append(
+                f"An ONNX file does not say what its output means. It is taken for `{taken}`; "
+                f"if that is wrong, write `{other}` in its place, or pass --env ENV_ID."
+            )
+        return draft
+
+    def _for_environment(self, env_id: str, env_args: Mapping[str, Any] | None) -> Draft:
+        continuous = type(self.saved.actions).__name__ == "Box" and registry.current_id(env_id) == _DISCRETISED
+        if registry.is_builtin(env_id) and not continuous:
+            return self._for_builtin(registry.load_builtin(env_id, env_args))
+        env_id = environment.registered(env_id) or env_id
+        with environment.closing(environment.make(env_id, env_args)) as env:
+            alike = self.is_onnx or _layout(env.observation_space) == _layout(self.saved.observations)
+            if not alike or not self._acts_in(env.action_space):
+                raise self._misfit(env_id, env)
+            like = known.by_id(env_id, self._observations(env), env.action_space)
+            return replace(self._played(env_id, env, like), env_args=dict(env_args or {}))
+
+    def _by_looks(self) -> Draft:
+        """Without an id, guess the environment from the policy's spaces and the name of its file."""
+        observations, actions = self.saved.observations, self.saved.actions
+        states = getattr(observations, "n", 0), _size(observations)  # as an index, or one-hot
+        if getattr(actions, "n", None) == _TAXI_ACTIONS and _TAXI_STATES in states:
+            return _guessed(self._for_builtin(registry.load_builtin("Taxi-v4")))
+        like = known.by_looks(f"{self.path.resolve().parent.name} {self.path.stem}", observations, actions)
+        if like is None:
+            return from_spaces(self.path.stem, observations, actions, None)
+        try:
+            env = environment.make(like.env_id)
+        except InputError:  # such as Box2D not being installed
+            return _guessed(from_spaces(like.env_id, observations, actions, like))
+        with environment.closing(env):
+            return _guessed(self._played(like.env_id, env, like))
+
+    def _for_builtin(self, domain: Domain) -> Draft:
+        from gymnasium.spaces import Discrete
+
+        fitting = [name for name, encoder in domain.encoders.items() if self.saved.accepts(encoder.spec)]
+        if not fitting or domain.action is None or not self._acts_in(Discrete(domain.action.size)):
+            raise self._misfit(domain.name)
+        if fitting[0] not in STANDARD:
+            raise InputError(
+                f"A domain file cannot describe {self.saved.takes}, and none is needed. Pass --domain {domain.name}."
+            )
+        draft = from_builtin(domain, fitting[0])
+        if len(fitting) > 1:
+            draft.warnings.append(
+                f"The encodings {' and '.join(fitting)} all fit the policy. Set the one that it learnt."
+            )
+        return draft
+
+    def _observations(self, env: Any) -> Any:
+        """The observation space to draft from. A zip's own reflects the wrappers that it was trained with."""
+        return env.observation_space if self.is_onnx else self.saved.observations
+
+    def _played(self, env_id: str, env: Any, like: known.Known | None) -> Draft:
+        """A draft whose observation the policy takes, with ranges from its own runs in `env`."""
+        saved, make_draft = self.saved, partial(from_spaces, env_id, self._observations(env), env.action_space, like)
+        first = make_draft()
+        if not self.is_onnx and type(saved.observations).__name__ == "Box":
+            require_unscaled((saved.observations.low, saved.observations.high), env.observation_space, env_id)
+        own_shape = saved.observations.shape  # an exported network may take the same numbers in another shape
+        for shape in (first.shape, *([list(own_shape)] if own_shape else [])):
+            with suppress(InputError):
+                domain = domain_of(replace(first, shape=shape))
+                if saved.accepts(domain.encoders[first.encoding].spec):
+                    break
+        else:
+            raise self._misfit(env_id, env)
+        load = partial(load_policy, self.path, output=self.output, **self.options)
+        if "rescale_actions" in self.options or str(self.output).endswith(MEANS):
+            require_same_range(load().control_range, env.action_space, env_id)
+        elif not self.is_onnx and type(saved.actions).__name__ == "Box":
+            require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, env_id)
+        warnings: list[str] = []
+
+        def load_actor() -> Actor | None:
+            try:
+                return _actor(load(), domain, env)
+            except InputError as error:
+                if self.options.keys() & {"vecnormalize", "mask"}:
+                    raise
+                warnings.append(f"The policy could not be run, so the ranges may miss what it reaches. {error}")
+                return None
+
+        draft = make_draft(DraftRollouts(env, self.progress, load_actor))
+        return replace(draft, shape=shape, range_warnings=draft.range_warnings + warnings)
+
+    def _acts_in(self, actions: Any) -> bool:
+        """Whether the policy fits this action space. An ONNX model may give the action itself, or a score for each."""
+        own, sizes = self.saved.actions, getattr(actions, "nvec", getattr(actions, "n", 0))
+        if not self.is_onnx:
+            alike = type(own) is type(actions) and own.shape == actions.shape
+            return alike and (type(actions).__name__ not in ("Discrete", "MultiDiscrete") or own == actions)
+        if type(actions).__name__ == "Discrete" and own is not None:
+            return bool(own == actions)
+        return self.saved.outputs in (_size(actions), np.sum(sizes))
+
+    def _misfit(self, name: str, env: Any = None) -> InputError:
+        saved = self.saved
+        gives = f"has an output of size {saved.outputs:,}" if self.is_onnx else f"acts in {saved.actions}"
+        other = f"which does not fit {name}"
+        if env is not None:
+            other = f"but {name} has {env.observation_space} and {env.action_space}"
+        return InputError(
+            f"The policy takes {saved.takes} and {gives}, {other}. Give the environment that it was trained on."
         )
-    return draft
 
 
-def _with_environment(
-    policy: _PolicyFile, saved: "Saved", env_id: str, env_args: Mapping[str, Any] | None, progress: Progress | None
-) -> Draft:
-    continuous = type(saved.actions).__name__ == "Box" and registry.current_id(env_id) == _DISCRETISED
-    if registry.is_builtin(env_id) and not continuous:
-        return _fitted(registry.load_builtin(env_id, env_args), saved)
-    env_id = environment.registered(env_id) or env_id
-    with environment.closing(environment.make(env_id, env_args)) as env:
-        observations, actions = env.observation_space, env.action_space
-        alike = saved.outputs is not None or _layout(observations) == _layout(saved.observations)
-        if not alike or not _acts_in(saved, actions):
-            raise _misfit(saved, env_id, env)
-        if saved.outputs is None:  # prefer the zip's own space, which reflects the wrappers used in training
-            observations = saved.observations
-        like = known.by_id(env_id, observations, actions)
-        draft = _played(policy, saved, partial(from_spaces, env_id, observations, actions, like), env, progress)
-    return replace(draft, env_args=dict(env_args or {}))
-
-
-def _played(
-    policy: _PolicyFile, saved: "Saved", make_draft: Callable[..., Draft], env: Any, progress: Progress | None
-) -> Draft:
-    """A draft whose observation the policy takes, with ranges from its own runs in `env`."""
-    first = make_draft()
-    if saved.outputs is None and type(saved.observations).__name__ == "Box":
-        require_unscaled((saved.observations.low, saved.observations.high), env.observation_space, first.name)
-    own_shape = saved.observations.shape  # an exported network may take the same numbers in another shape
-    for shape in (first.shape, *([list(own_shape)] if own_shape else [])):
-        with suppress(InputError):
-            domain = domain_of(replace(first, shape=shape))
-            if saved.accepts(domain.encoders[first.encoding].spec):
-                break
-    else:
-        raise _misfit(saved, first.name, env)
-    if policy.rescale_actions is not None or str(policy.output).endswith(MEANS):
-        require_same_range(policy.load().control_range, env.action_space, first.name)
-    elif saved.outputs is None and type(saved.actions).__name__ == "Box":
-        require_same_range((saved.actions.low.ravel(), saved.actions.high.ravel()), env.action_space, first.name)
-    warnings: list[str] = []
-    draft = make_draft(DraftRollouts(env, progress, partial(_actor, policy, domain, env, warnings)))
-    return replace(draft, shape=shape, range_warnings=draft.range_warnings + warnings)
-
-
-def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -> Actor | None:
-    """The policy as a function, for rollouts. None, with a warning, if it cannot be run from its file alone."""
-    try:
-        oracle = join(domain, [policy.load()], Budget(), encodings=list(domain.encoders)).oracle
-        moves = EnvActions(domain.returns, env.action_space)
-    except InputError as error:
-        if policy.vecnormalize is not None or policy.mask is not None:
-            raise
-        warnings.append(f"The policy could not be run, so the ranges may miss what it reaches. {error}")
-        return None
-
-    memory = None
+def _actor(policy: Policy, domain: Domain, env: Any) -> Actor:
+    oracle = join(domain, [policy], Budget(), encodings=list(domain.encoders)).oracle
+    moves, memory = EnvActions(domain.returns, env.action_space), None
 
     def act(observation: Floats, is_first: bool) -> Any:
         nonlocal memory
@@ -217,70 +260,13 @@ def _actor(policy: _PolicyFile, domain: Domain, env: Any, warnings: list[str]) -
     return act
 
 
-def _misfit(saved: "Saved", env_id: str, env: Any) -> InputError:
-    return InputError(
-        f"The policy takes {saved.takes} and {_gives(saved)}, but {env_id} has {env.observation_space} and "
-        f"{env.action_space}. Give the environment that it was trained on."
+def _guessed(draft: Draft) -> Draft:
+    note = (
+        f"The file does not name its environment. It looks like {draft.name}'s, so that is taken; --env overrides it."
     )
-
-
-def _by_looks(policy: _PolicyFile, saved: "Saved", progress: Progress | None) -> Draft:
-    path = policy.path
-    observations, actions = saved.observations, saved.actions
-    if getattr(actions, "n", None) == _TAXI_ACTIONS and _TAXI_STATES in (
-        getattr(observations, "n", 0),
-        _size(observations),
-    ):
-        return _guessed(_fitted(registry.load_builtin("Taxi-v4"), saved), "Taxi-v4")
-    like = known.by_looks(f"{path.resolve().parent.name} {path.stem}", observations, actions)
-    if like is None:
-        return from_spaces(path.stem, observations, actions, None)
-    try:
-        env = environment.make(like.env_id)
-    except InputError:  # such as Box2D not being installed
-        return _guessed(from_spaces(like.env_id, observations, actions, like), like.env_id)
-    with environment.closing(env):
-        if saved.outputs is not None:
-            observations = env.observation_space
-        make_draft = partial(from_spaces, like.env_id, observations, env.action_space, like)
-        return _guessed(_played(policy, saved, make_draft, env, progress), like.env_id)
-
-
-def _guessed(draft: Draft, env_id: str) -> Draft:
-    note = f"The file does not name its environment. It looks like {env_id}'s, so that is taken; --env overrides it."
     _log.info("%s", note)
     draft.notes.insert(0, note)
     return draft
-
-
-def _fitted(domain: Domain, saved: "Saved") -> Draft:
-    from gymnasium.spaces import Discrete
-
-    fitting = [name for name, encoder in domain.encoders.items() if saved.accepts(encoder.spec)]
-    if not fitting or domain.action is None or not _acts_in(saved, Discrete(domain.action.size)):
-        raise InputError(
-            f"The policy takes {saved.takes} and {_gives(saved)}, which does not fit {domain.name}. "
-            "Give the environment that it was trained on."
-        )
-    if fitting[0] not in STANDARD:
-        raise InputError(
-            f"A domain file cannot describe {saved.takes}, and none is needed. Pass --domain {domain.name}."
-        )
-    draft = from_builtin(domain, fitting[0])
-    if len(fitting) > 1:
-        draft.warnings.append(f"The encodings {' and '.join(fitting)} all fit the policy. Set the one that it learnt.")
-    return draft
-
-
-def _acts_in(saved: "Saved", actions: Any) -> bool:
-    """Whether the policy fits this action space. An ONNX model may give the action itself, or a score for each."""
-    sizes = getattr(actions, "nvec", getattr(actions, "n", 0))
-    if saved.outputs is None:
-        alike = type(saved.actions) is type(actions) and saved.actions.shape == actions.shape
-        return alike and (type(actions).__name__ not in ("Discrete", "MultiDiscrete") or saved.actions == actions)
-    if type(actions).__name__ == "Discrete" and saved.actions is not None:
-        return bool(saved.actions == actions)
-    return saved.outputs in (_size(actions), np.sum(sizes))
 
 
 def _size(space: Any) -> int | None:
@@ -291,7 +277,3 @@ def _size(space: Any) -> int | None:
 def _layout(space: Any) -> Any:
     """The size of the space, or of each part of a Dict."""
     return {key: _layout(part) for key, part in space.items()} if isinstance(space, Mapping) else _size(space)
-
-
-def _gives(saved: "Saved") -> str:
-    return f"acts in {saved.actions}" if saved.outputs is None else f"has an output of size {saved.outputs:,}"

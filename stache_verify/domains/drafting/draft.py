@@ -3,7 +3,7 @@
 import keyword
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,10 @@ class _Entry:
     high: float
     kind: Kind | None  # None for a real number
 
+    @property
+    def unbounded(self) -> bool:
+        return max(-self.low, self.high) >= ranges.UNBOUNDED
+
 
 def from_builtin(domain: Domain, encoding: str | None = None) -> Draft:
     standard = encoding or next((name for name in domain.encoders if name in STANDARD), None)
@@ -81,43 +85,44 @@ def from_spaces(
         raise _unfit(f"has {len(entries):,} numbers, where a file takes from 1 to {limits.FACTORS} factors")
     draft = Draft(name, None)
     names = known.factors if known else _distinct([entry.name for entry in entries])
-    unbounded = [max(-entry.low, entry.high) >= ranges.UNBOUNDED for entry in entries]
-    seen, by_policy, tried, misfits = None, False, False, []
-    if rollouts is not None:
-        # Runs say nothing of the declared bounds if a wrapper has changed the observation space.
-        tried = observations == rollouts.env.observation_space
-        doubted = tried and known is None and any(entry.kind is None for entry in entries)
-        if any(unbounded) or (doubted and rollouts.load_actor is not None):
-            seen, by_policy = rollouts.observed(partial(_flat, observations)), rollouts.policy_acted
-    if seen is not None and (seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all()):
-        raise InputError(f"The observations of {name} are not finite numbers in its observation space. Correct them.")
-    for i, (factor_name, entry) in enumerate(zip(names, entries, strict=True)):
-        if known and factor_name in known.switches:
-            entry, unbounded[i] = _Entry(factor_name, 0, 1, "categorical"), False
-        low, high = entry.low, entry.high
-        if unbounded[i]:
+    entries = [
+        _Entry(own, 0, 1, "categorical") if known and own in known.switches else replace(entry, name=own)
+        for own, entry in zip(names, entries, strict=True)
+    ]
+    # Runs say nothing of the declared bounds if a wrapper has changed the observation space.
+    testable = rollouts is not None and observations == rollouts.env.observation_space
+    doubted = testable and known is None and any(entry.kind is None for entry in entries)
+    open_ended = ", ".join(entry.name for entry in entries if entry.unbounded)
+    seen, by_policy, misfits = None, False, []
+    if rollouts is not None and (open_ended or (doubted and rollouts.load_actor is not None)):
+        seen, by_policy = rollouts.observed(partial(_flat, observations))
+        if seen.shape[1:] != (len(entries),) or not np.isfinite(seen).all():
+            raise InputError(
+                f"The observations of {name} are not finite numbers in its observation space. Correct them."
+            )
+    for i, entry in enumerate(entries):
+        low, high, runs = entry.low, entry.high, None if seen is None else seen[:, i]
+        if entry.unbounded:
             usual = known.usual[i] if known and known.usual else (-1.0, 1.0)
-            own = None if seen is None else seen[:, i]
-            low, high, draft.remarks[factor_name] = _missing_bounds(entry, own, usual, by_policy)
-        elif seen is not None and tried and entry.kind is None:
-            low, high = ranges.corrected(low, high, seen[:, i].min(), seen[:, i].max(), by_policy and known is None)
+            low, high, draft.remarks[entry.name] = _missing_bounds(entry, runs, usual, by_policy)
+        elif runs is not None and testable and entry.kind is None:
+            low, high = ranges.corrected(low, high, runs.min(), runs.max(), by_policy and known is None)
             if (low, high) != (entry.low, entry.high):
-                misfits.append(factor_name)
+                misfits.append(entry.name)
                 declared = f"The declared bounds are {entry.low:g} to {entry.high:g}."
-                draft.remarks[factor_name] = f"{declared} {_from_runs(seen[:, i], by_policy)}"
-        draft.factors.append(_factor(factor_name, entry.kind, low, high))
-        if draft.factors[-1].step > 1 and draft.factors[-1].denominator == 1:
-            draft.remarks.setdefault(factor_name, "If this is a count or a code, set step = 1 and real = false.")
-    if open_ended := ", ".join(name for name, lacks in zip(names, unbounded, strict=True) if lacks):
-        if seen is None:
-            draft.range_warnings.append(
-                f"A bound is infinite for {open_ended}, and there is no environment to run, so those ranges are "
-                "placeholders. Edit them, or pass --env ENV_ID."
-            )
-        else:
-            draft.range_warnings.append(
-                f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them."
-            )
+                draft.remarks[entry.name] = f"{declared} {_from_runs(runs, by_policy)}"
+        draft.factors.append(factor := _factor(entry.name, entry.kind, low, high))
+        if factor.step > 1 and factor.denominator == 1:
+            draft.remarks.setdefault(entry.name, "If this is a count or a code, set step = 1 and real = false.")
+    if open_ended and seen is None:
+        draft.range_warnings.append(
+            f"A bound is infinite for {open_ended}, and there is no environment to run, so those ranges are "
+            "placeholders. Edit them, or pass --env ENV_ID."
+        )
+    elif open_ended:
+        draft.range_warnings.append(
+            f"A bound is infinite for {open_ended}; those ranges come from rollouts. Check them."
+        )
     if misfits:
         draft.range_warnings.append(
             f"The declared bounds of {', '.join(misfits)} are passed by runs, or far wider than all runs; "
@@ -125,7 +130,7 @@ def from_spaces(
         )
     if known and known.angles:
         join_angles(draft, known.angles)
-    _explain(draft, observations)
+    _describe_observation(draft, observations)
     _name_actions(draft, actions, known)
     return draft
 
@@ -170,7 +175,7 @@ def _name_actions(draft: Draft, actions: Any, known: Known | None) -> None:
         draft.warnings.append(f"{cause}. Name what the policy returns in `actions` or `controls`.")
 
 
-def _explain(draft: Draft, observations: Any) -> None:
+def _describe_observation(draft: Draft, observations: Any) -> None:
     """Set the draft's encoding or shape from the observation space, with advice where the user must decide."""
     kind = type(observations).__name__
     if kind == "Discrete":

@@ -78,15 +78,13 @@ class DraftRollouts:
     env: Any
     progress: Progress | None
     load_actor: Callable[[], Actor | None] | None = None
-    policy_acted: bool = False
 
-    def observed(self, flatten: Any) -> Floats:
-        """The flat observations of runs with random actions, and of the policy's own runs if it can be loaded."""
+    def observed(self, flatten: Any) -> tuple[Floats, bool]:
+        """The flat observations of random runs and of the policy's own, and whether the policy could be run."""
         seen = _observed(self.env, flatten, None, self.progress)
         if self.load_actor is None or (actor := self.load_actor()) is None:
-            return seen
-        self.policy_acted = True
-        return np.vstack((seen, _observed(self.env, flatten, actor, self.progress)))
+            return seen, False
+        return np.vstack((seen, _observed(self.env, flatten, actor, self.progress))), True
 
 
 def _observed(env: Any, flatten: Any, actor: Actor | None, progress: Progress | None) -> Floats:
