@@ -15,7 +15,7 @@ from stache_verify.attribution.model import TransitionModel, every_action, explo
 from stache_verify.attribution.request import Request
 from stache_verify.attribution.shapley import Worth
 from stache_verify.attribution.sources import Valuation
-from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, locate
+from stache_verify.kernel.arrays import Array, Floats, Mask, States, Tick, locate
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.listing import count_states, valid_states
@@ -27,7 +27,7 @@ _MOST_SWEEPS, _LEAST_SWEEPS, _SWEEP_WORK = 100_000, 5000, 1 << 32
 _STRIDES = np.array([(5**0.5 - 1) / 2, 2**0.5 - 1])[:, None, None]
 
 
-def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -> Floats:
+def resolve(model: TransitionModel, merged: Array, discount: float, tick: Tick) -> Floats:
     """The Q-values, (merged states, actions). `merged` gives each state of the model its merged state."""
     from scipy.sparse import csr_array
 
@@ -50,7 +50,7 @@ def resolve(model: TransitionModel, merged: Ints, discount: float, tick: Tick) -
     )
 
 
-def retrain(model: TransitionModel, merged: Ints, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
+def retrain(model: TransitionModel, merged: Array, discount: float, tick: Tick, sweeps: int, seed: int) -> Floats:
     """In each sweep, every merged state tries every action once, from one of its states drawn at random.
 
     Step sizes fall as 1/k, slowly enough for rewards to propagate over about 1 / (1 - discount) steps. The result is
@@ -92,7 +92,7 @@ class TaskValuation(Valuation):
     discount: float
 
     def __init__(self, request: Request, survey: BackgroundSurvey) -> None:
-        super().__init__(request, survey, survey.domain.action and survey.domain.action.size)
+        super().__init__(request, survey, survey.domain.action.size if survey.domain.action else None)
         self._dynamics = self.domain.require_dynamics(f"the source {request.source}")
         given = (request.discount, self.domain.discount, _DISCOUNT)
         self.discount = float(next(discount for discount in given if discount is not None))

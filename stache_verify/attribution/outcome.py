@@ -74,9 +74,13 @@ def _with_shares(found: Attribution, shares: Shares, players: Players) -> Attrib
     def named(numbers: Floats) -> dict[str, float]:
         return dict(zip(players.names, map(rounded, numbers), strict=True))
 
-    errors = None if shares.standard_errors is None else named(shares.standard_errors)
-    found = replace(found, values=named(shares.values), standard_errors=errors)
-    return replace(found, full_value=rounded(shares.full), empty_value=rounded(shares.empty))
+    return replace(
+        found,
+        values=named(shares.values),
+        standard_errors=None if shares.standard_errors is None else named(shares.standard_errors),
+        full_value=rounded(shares.full),
+        empty_value=rounded(shares.empty),
+    )
 
 
 def _action_name(subject: Subject, valuation: Valuation, action: int | None) -> Action:

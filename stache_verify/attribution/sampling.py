@@ -71,6 +71,7 @@ class _Sampler:
         self.batch = _NUMBERS // len(space)
 
     def sample(self, most: int, size: int) -> Sample:
+        """Split boxes until they are small enough to list, or so full of valid states that random draws hit them."""
         lo, hi, spent = np.zeros((1, len(self.columns)), np.int64), self.sizes[None] - 1, 0
         while spent < self.rows and len(lo) <= self.batch // 2:
             self.tick()
@@ -90,6 +91,7 @@ class _Sampler:
         return self._walk(size)
 
     def _widened(self, codes: Ints) -> States:
+        """Whole states, with zeros in the columns that the condition does not read."""
         states = np.zeros((len(self.known), len(codes)), np.int64).T  # a condition reads column by column
         states[:, self.columns] = codes
         return states

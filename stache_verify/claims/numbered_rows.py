@@ -41,7 +41,7 @@ class NumberedRows:
         while name in (*space.names, *space.shorthands):
             name += "_"
         number = Factor.numerical(name, 1, max(len(codes), 1), real=False)
-        domain = subject.domain.without_steps(Space((*space.factors, number), space.valid_text, space.shorthands))
+        domain = subject.domain.with_other_states(Space((*space.factors, number), space.valid_text, space.shorthands))
         oracles = []
         for plain, table in zip(subject.oracles, memories, strict=True):
             oracles.append(_RowOracle(plain, domain.space, table, subject.budget))
@@ -80,7 +80,7 @@ def _memories(subject: Subject, log: Log, episodes: list[Ints]) -> tuple[list[Fl
 
 
 class _RowEncoder(Encoder):
-    """`memories` is None for a policy that has none, but is compared with one that has."""
+    """Adds the row's memory to the observation. `memories` is None for a policy without memory, as in a `diff`."""
 
     def __init__(self, inner: Encoder, memories: Floats | None) -> None:
         self.inner, self.memories, self.name, self.spec = inner, memories, inner.name, inner.spec
@@ -103,6 +103,8 @@ class _RowEncoder(Encoder):
 
 
 class _RowOracle(Oracle):
+    """Asks the policy of `plain` about states that end in a row's number."""
+
     def __init__(self, plain: Oracle, space: Space, memories: Floats | None, budget: Budget) -> None:
         encoder = _RowEncoder(plain.encoder, memories)
         super().__init__(space, encoder, plain.policy, plain.action_count, budget, plain.black_box)

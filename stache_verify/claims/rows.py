@@ -19,7 +19,8 @@ from stache_verify.tables.logs import Log
 
 ROUNDED = "A policy whose encoding has only grid states sees each row at its nearest one."
 
-# Where a row lies relative to the grid. If an encoder can take one row of a kind unrounded, it can take all.
+# A row's kind says where it lies: on a grid point; between points in real factors only; between the values of a factor
+# of whole numbers too; or past a real factor's range. If an encoder can take one row of a kind as it is, it takes all.
 _ON_GRID, _BETWEEN, _BETWEEN_WHOLE_NUMBERS, _BEYOND, _UNUSABLE = range(5)
 
 

@@ -83,7 +83,7 @@ class Subject:
         return condition.holds(true, actions, self.oracle.enclose(seen) if condition.forms else None)
 
     def compare(self, states: States) -> Ints:
-        """(n, 2) outcomes that differ exactly where the two policies do: their actions, or UNMOVED and the move."""
+        """Two columns that differ exactly where the two policies do: their actions, or `ActionTolerance.outcomes`."""
         if self.tolerance is None:
             return np.column_stack([oracle.ask(states) for oracle in self.oracles])
         return self.tolerance.outcomes(*(oracle.enclose(states) for oracle in self.oracles))

@@ -17,7 +17,7 @@ from stache_verify.space.tolerances import by_place, named_amounts
 
 GivenTolerance = str | float | Mapping[str, Any] | None
 
-_NAMED = 4  # a sentence names up to so many controls that have one tolerance
+_NAMED = 4  # if more controls than this share one tolerance, `sentence` does not list them
 
 
 @final
@@ -48,11 +48,11 @@ class ActionTolerance:
         return ActionTolerance(controls, amounts)
 
     def moves(self, old: Outputs, new: Outputs) -> Ints:
-        """For each row, exactly: UNMOVED, or 2j + 1 if the first control to change, j, falls and 2j + 2 if it rises."""
+        """Each row's move: UNMOVED, or 2j + 1 if control j changes first and falls, and 2j + 2 if it rises."""
         return control_moves(self.amounts, old, new)
 
     def outcomes(self, old: Outputs, new: Outputs) -> Ints:
-        """(n, 2): UNMOVED and the move. Like two policies' actions, the columns differ exactly where they disagree."""
+        """A column of UNMOVED beside one of the moves. Like two columns of actions, they differ at each change."""
         moves = self.moves(old, new)
         return np.column_stack((np.full_like(moves, UNMOVED), moves))
 

@@ -88,7 +88,8 @@ class Domain:
         self.assumptions = (assumptions,) if isinstance(assumptions, str) else tuple(assumptions)
         self.encoding: str | None = None  # the name that the user gave with --encoding
         self.origin: dict[str, Any] = {"source": "python", "sha256": None}  # the first keys of `describe()`
-        self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"  # ends an error message
+        # The cause and the remedy, for the message that a task needs dynamics and the domain has none.
+        self.no_dynamics = "it gives none. Pass `dynamics=` and `initial=` to its Domain"
         self.views: Mapping[str, View] = {}  # by encoding: a function that gives it from the real environment
         self.map: GridMap | Callable[[States], GridMap] | None = None  # of a grid world; a function if it changes
 
@@ -135,8 +136,8 @@ class Domain:
         """The domain's name for use after "the" in a message: "domain Taxi-v4", or just "domain"."""
         return "domain" if self.name == "domain" else f"domain {self.name}"
 
-    def without_steps(self, space: Space) -> "Domain":
-        """A copy with other states, of which it knows no dynamics, plant or environment."""
+    def with_other_states(self, space: Space) -> "Domain":
+        """A copy on another space. It has no dynamics, plant or environment, since those were of this one."""
         other = copy.copy(self)
         other.space, other._dynamics, other.plant, other._environment = space, None, None, None
         return other
@@ -167,8 +168,8 @@ class Domain:
             return None
         _require(isinstance(env, str) or callable(env), "env", env, "a Gymnasium id, or a function that makes one")
         default = next(iter(self.encoders.values()))
-        evident = read_state is None and isinstance(default, VectorEncoder | IndexEncoder)
-        _require(evident or callable(read_state), "read_state", read_state, "a function of (env, observation)")
+        observes_state = read_state is None and isinstance(default, VectorEncoder | IndexEncoder)
+        _require(observes_state or callable(read_state), "read_state", read_state, "a function of (env, observation)")
         return Environment(self.space, env, read_state, isinstance(default, IndexEncoder), default)
 
     def _given_dynamics(self, dynamics: Any, initial: Any) -> Dynamics | None:

@@ -22,8 +22,6 @@ View = Callable[[Any, Any], Any]  # from (env, its observation) to the observati
 
 HORIZON = 1000  # steps in an episode, where the environment sets no limit
 
-_STATE = "The state read from the environment"
-
 
 def registered(text: str) -> str | None:
     """The id under which Gymnasium registers `text`, in any letter case; None if it does not."""
@@ -135,7 +133,7 @@ class Environment:
             )
         elif self._by_rank and isinstance(observation, int | np.integer) and 0 <= observation < self.space.size:
             return self.space.floats(self.space.unrank(np.array([observation])))[0]
-        elif self._by_rank or isinstance(observation, Mapping) or (state := self._behind(env, observation)) is None:
+        elif self._by_rank or isinstance(observation, Mapping) or (state := self._from_array(env, observation)) is None:
             raise InputError(
                 f"The environment's observation {str(observation)[:120]} is not a state of the domain. "
                 "Give the Domain `read_state=`, a function of (env, observation)."
@@ -143,13 +141,9 @@ class Environment:
         plain = isinstance(state, np.ndarray) and state.shape == (len(self.space),) and state.dtype.kind == "f"
         if plain and not any(factor.labels for factor in self.space.factors) and np.isfinite(state).all():
             return np.array(state, np.float64)  # the usual case, and it comes at every step of a rollout
-        given = zip(self.space.factors, named_states.in_order(self.space, state, _STATE), strict=True)
-        numbers = [named_states.as_numbers(factor, value, _STATE) for factor, value in given]
-        if any(number.size != 1 or not np.isfinite(number) for number in numbers):
-            raise InputError(f"{_STATE} is {str(state)[:120]}. Have `read_state` give each factor one finite value.")
-        return np.array([number.item() for number in numbers])
+        return named_states.as_row(self.space, state, "The state from the environment or from `read_state`")
 
-    def _behind(self, env: Any, observation: Any) -> Any:
+    def _from_array(self, env: Any, observation: Any) -> Any:
         """Recover the state from an array observation. None if that cannot be done."""
         encoder, factors = self._encoder, range(len(self.space))
         entries = encoder.spec.entries(observation) if encoder else np.ravel(observation)
@@ -159,7 +153,7 @@ class Environment:
         if encoder is None or encoder.formulas is None:
             return _unrounded(env, entries) if len(entries) == len(factors) else None
         # Expressions cannot be inverted. Use classic control's `state` attribute, if it gives this observation.
-        if (state := own_state(env, len(factors))) is None or len(entries) != len(columns):
+        if (state := _unwrapped_state(env, len(factors))) is None or len(entries) != len(columns):
             return None
         formulas = encoder.formulas
 
@@ -203,7 +197,7 @@ def centred_angle(factor: Factor, angle: Any) -> Any:
     return angle + 2 * np.pi * np.round((float(sum(factor.ends)) / 2 - angle) / (2 * np.pi))
 
 
-def own_state(env: Any, width: int) -> Floats | None:
+def _unwrapped_state(env: Any, width: int) -> Floats | None:
     """`env.unwrapped.state`, where classic control keeps its state in float64. None unless it has `width` numbers."""
     try:
         state = np.array(getattr(env, "unwrapped", env).state, np.float64).ravel()
@@ -214,7 +208,7 @@ def own_state(env: Any, width: int) -> Floats | None:
 
 def _unrounded(env: Any, observed: Any) -> Any:
     """The environment's own state, if these entries of its observation are that state rounded to float32."""
-    state = own_state(env, len(observed))
+    state = _unwrapped_state(env, len(observed))
     with np.errstate(over="ignore"):
         return state if state is not None and np.array_equal(state.astype(np.float32), observed) else observed
 

@@ -16,7 +16,8 @@ from stache_verify.runtime.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _OUTPUTS = ("output", "report", "figure", "csv", "junit", "smtlib", "vnn_result", "violations")
-_LATE_INPUTS = ("checkpoint", "states", "background", "certificate")  # noted first: folders, or read only later
+# These inputs may be folders, or be read only after the work has begun. So they are noted from the arguments.
+_LATE_INPUTS = ("checkpoint", "states", "background", "certificate")
 _DATA_SUFFIXES = (".json", ".parquet", ".arrow", ".hdf5", ".h5")  # of the files that make up an input folder
 
 

@@ -162,6 +162,15 @@ def as_numbers(factor: Factor, values: Any, what: str) -> Floats:
         raise InputError(f"{what} has a bad value for {factor.name}: {error}") from None
 
 
+def as_row(space: Space, state: Any, what: str) -> Floats:
+    """One state from the user's code, as a number for each factor."""
+    given = zip(space.factors, in_order(space, state, what), strict=True)
+    numbers = [as_numbers(factor, value, what) for factor, value in given]
+    if any(number.size != 1 or not np.isfinite(number) for number in numbers):
+        raise InputError(f"{what} is {str(state)[:120]}. Give each factor one finite value.")
+    return np.array([number.item() for number in numbers])
+
+
 def nearest_codes(factor: Dimension, numbers: Floats) -> Ints:
     """The code of the nearest value; beyond the range, that of its end."""
     if factor.numbers is None:

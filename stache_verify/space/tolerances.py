@@ -29,7 +29,7 @@ def is_pattern(name: str) -> bool:
 
 
 def by_place(entries: Iterable[tuple[Any, T]], names: Sequence[str], flag: str, noun: str) -> dict[int, T]:
-    """The amount for each of the `names` that an entry gives, by name or by a pattern such as `joint_*`, in any case.
+    """The entries' amounts, by index in `names`. An entry has a name or a pattern such as `joint_*`, in any case.
 
     A later entry overrides an earlier one where a pattern is involved. The same name twice is taken for a mistake.
     """

@@ -73,6 +73,7 @@ class DelimitedTable:
         self.header = self._header_above() if header is None else self._fitted(header, sample)
         self.width = len(self.header) if self.header else self.width
         self._numeric = numeric
+        # Rows that start with # may stand before the first plain row. The data then starts at the first of them.
         before = islice(enumerate(self._lines(), 1), header[0] if header else 0, self._first_line - 1)
         marked = (number for number, line in before if self._marked_row(line))
         self._first_line = next(marked, self._first_line)
@@ -195,6 +196,7 @@ class DelimitedTable:
                 continue
             if separator == "\t" and all(cell.endswith((",", ";")) for cell in last[:-1]):
                 continue
+            # Numbers with decimal commas and spaces between them, as in "0,5 1,5", are not split at the commas.
             spaced = self._trial(_SPACES)[-1][1] if separator == "," else []
             if len(spaced) > 1 and all(NUMBER.fullmatch(cell) and "," not in (cell[0], cell[-1]) for cell in spaced):
                 return _SPACES

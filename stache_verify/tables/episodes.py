@@ -79,18 +79,18 @@ class EpisodeReader:
             return None
         numbers: Array = np.concatenate(self._numbers)
         steps, ends = np.concatenate(self._steps), np.concatenate(self._ends)
-        counted = bool(((np.abs(steps) < 2**53) & (steps == np.floor(steps))).all())
+        whole_steps = bool(((np.abs(steps) < 2**53) & (steps == np.floor(steps))).all())
         names = tuple(self._names)
         if not names:  # an episode ends where a flag says so, or else where the steps start again
-            last = ends[:-1] if ends.any() or not counted else np.diff(steps) < 0
-            if not (counted or ends.any()):
+            last = ends[:-1] if ends.any() or not whole_steps else np.diff(steps) < 0
+            if not (whole_steps or ends.any()):
                 return None
             numbers = np.concatenate(([0], np.cumsum(last)))
             names = tuple(range(int(numbers[-1]) + 1))
         elif np.isnan(numbers).any():
             numbers, names = np.nan_to_num(numbers, nan=len(names)), (*names, None)
         numbers = numbers.astype(np.int64)
-        return Episodes(numbers, names, steps.astype(np.int64) if counted else positions(numbers), ends)
+        return Episodes(numbers, names, steps.astype(np.int64) if whole_steps else positions(numbers), ends)
 
     def doubt(self, episodes: Episodes | None) -> str | None:
         """Why the `finished` episodes may not be the true ones, with a remedy. That matters to a policy with memory."""
@@ -100,7 +100,7 @@ class EpisodeReader:
             return block.doubt
         steps = np.concatenate(self._steps)
         numbers = np.zeros(len(steps)) if episodes is None else episodes.numbers
-        counted = episodes is not None and np.array_equal(steps, episodes.steps)
+        counted = episodes is not None and np.array_equal(steps, episodes.steps)  # the log's own steps were kept
         if block.step is not None and not counted and not np.isnan(steps).all():  # such as times in seconds
             order = np.argsort(numbers, kind="stable")
             if not (np.diff(steps[order]) > 0)[np.diff(numbers[order]) == 0].all():

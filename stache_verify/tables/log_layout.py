@@ -30,7 +30,7 @@ Places = tuple[int, ...]
 
 
 class Wanted(NamedTuple):
-    """The column names to look for, which come from the domain."""
+    """What the domain says of a log: the names of the columns to look for, and the size of an observation."""
 
     factors: tuple[str, ...]
     outputs: tuple[str, ...] = ()  # of its heads or controls
@@ -103,6 +103,7 @@ def names_something(header: Header, wanted: Wanted) -> bool:
 
 @lru_cache(maxsize=64)
 def layout_of(header: Header, wanted: Wanted, where: str) -> Layout:
+    """Give each column its role, or raise an InputError whose message starts with `where`."""
     named = [i for i, cell in enumerate(header) if cell != ""]
     found = _columns_for(header, wanted.factors)
     if named and not any(found) and [str(header[i]) for i in named] == list(map(str, range(len(named)))):
@@ -184,6 +185,7 @@ def _one_each(found: list[Places], names: Header, where: str) -> Places:
 
 
 def _called(headings: dict[int, str], names: Header) -> Places:
+    """The columns that have any of the names, in the order of the names."""
     return tuple(i for name in names for i, heading in headings.items() if heading == name)
 
 

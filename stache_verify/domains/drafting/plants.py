@@ -160,6 +160,7 @@ def _acrobot_accelerations(stage: str, angle_1: str, angle_2: str, spin_1: str, 
 
 
 def _wrapped(angle: str) -> str:
+    """An expression for the angle, moved by whole turns into the range from -pi to pi."""
     cases = []
     for turns in range(_WRAPS, 0, -1):
         whole, edge = f"{2 * turns} * pi", "pi" if turns == 1 else f"{2 * turns - 1} * pi"

@@ -221,7 +221,7 @@ def _weighted_states(space: Space, given: Any) -> tuple[States, Floats]:
         values, weights = given.astype(np.float64), np.ones(len(given))
     else:
         pairs = [_weighted(item) for item in _initial_items(space, given)]
-        values = np.array([_initial_values(space, state) for _, state in pairs]).reshape(-1, len(space))
+        values = np.array([_initial_values(space, state) for _, state in pairs], np.float64).reshape(-1, len(space))
         weights = np.array([weight for weight, _ in pairs])
     states, on_grid = named_states.snap_states(space, values)
     if not on_grid.all():
@@ -234,6 +234,7 @@ def _weighted_states(space: Space, given: Any) -> tuple[States, Floats]:
 
 
 def _initial_items(space: Space, given: Any) -> list[Any]:
+    """The states in `initial`, each perhaps with a weight. With several factors, plain values are one state."""
     if isinstance(given, str | Mapping) or not np.iterable(given):
         return [given]
     items = list(given)
@@ -251,11 +252,7 @@ def _weighted(item: Any) -> tuple[float, Any]:
     return 1.0, item
 
 
-def _initial_values(space: Space, state: Any) -> list[float]:
+def _initial_values(space: Space, state: Any) -> Floats:
     if isinstance(state, str):
-        return [float(value) for value in readings(space, state)]
-    values = zip(space.factors, named_states.in_order(space, state, "An initial state"), strict=True)
-    numbers = [named_states.as_numbers(factor, value, "An initial state") for factor, value in values]
-    if any(number.ndim for number in numbers):
-        raise InputError(f"An initial state is {str(state)[:120]}. Give each factor one value.")
-    return [float(number) for number in numbers]
+        return np.array(readings(space, state), np.float64)
+    return named_states.as_row(space, state, "An initial state")
