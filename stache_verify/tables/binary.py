@@ -13,7 +13,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.runtime import limits
-from stache_verify.runtime.errors import InputError, needing
+from stache_verify.runtime.errors import InputError, StacheError, needing
 from stache_verify.tables.log_layout import Header
 from stache_verify.tables.npy import read_npy
 
@@ -113,7 +113,7 @@ class BinaryLog:
     def reading(self, form: str) -> Iterator[None]:
         try:
             yield
-        except (InputError, MemoryError):
+        except (StacheError, MemoryError):
             raise
         except Exception as error:  # these libraries raise almost anything for a damaged file
             raise InputError(

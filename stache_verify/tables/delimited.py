@@ -24,6 +24,9 @@ _SPACES = " "  # as a separator: any run of white space
 
 _COMMENT_SIGNS = "#%/"  # NumPy's, MATLAB's and C's, as they stand before a header
 
+# A quoted cell with a comma between digits, unless it is an array of numbers with decimal points, as in "[0.5,1.5]".
+_QUOTED_WITH_COMMA = r'"(?!\[[^"\n.]*\.[^"\n]*,)[^",\n]*[0-9],[0-9][^"\n]*"'
+
 _NOT_DATA = re.compile(
     r"""
     \s*\#(?!(N/A|[A-Z/0]+[!?]|\d+)[,;\t|]).*\n?  # a comment, but not a spreadsheet's error or an id such as #12
@@ -175,7 +178,7 @@ class DelimitedTable:
 
     def _decimal_marks(self) -> set[str]:
         """The decimal marks that the file's numbers clearly use. The file is scanned only if a number has a comma."""
-        if not re.search(r'"[^",\n]*[0-9],[0-9][^"\n]*"' if self.separator == "," else ",[0-9]", self.text):
+        if not re.search(_QUOTED_WITH_COMMA if self.separator == "," else ",[0-9]", self.text):
             return {"."}
         cells = (respell(cell) for _, row in self._rows(self.separator) for cell in row if "," in cell or "." in cell)
         marks = (decimal_mark(cell) for cell in cells if NUMBER.fullmatch(cell))

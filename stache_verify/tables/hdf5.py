@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Array
+from stache_verify.runtime.budget import running_budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.tables.binary import NUMBER_BYTES, BinaryLog, TablePart
 from stache_verify.tables.episodes import episode_name, natural_order
@@ -47,6 +48,7 @@ class _Walk:
         if group.id in self._seen:
             return
         self._seen.add(group.id)
+        running_budget().tick()  # listing many thousands of episodes takes seconds
         part, members = self.part(group), self._members(group)
         inner = {name: member for name, member in members.items() if loose(name) not in HEADINGS}
         groups = {name: member for name, member in inner.items() if isinstance(member, self.h5py.Group)}

@@ -5,6 +5,7 @@ import re
 from fractions import Fraction
 from itertools import product
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -123,6 +124,15 @@ def test_a_json_array_is_decoded_only_as_far_as_the_time_lasts(clock, tmp_path, 
     monkeypatch.setattr("stache_verify.tables.logs.EpisodeReader.add", lambda *_: clock.__setitem__(0, clock[0] + 11))
     found = attribute(lambda seen: [seen[0], 0.0], PLANE, "0,0", background=path, time=10)
     assert "after 16,384 rows" in found.reason
+
+
+def test_the_time_limit_ends_the_listing_of_an_hdf5_files_episodes(clock, tmp_path, monkeypatch):
+    with h5py.File(path := tmp_path / "log.h5", "w") as file:
+        for episode in range(30):
+            file[f"episode_{episode}/observations"] = np.zeros((2, 2))
+    monkeypatch.setattr("stache_verify.tables.hdf5.episode_name", lambda _: clock.__setitem__(0, clock[0] + 1))
+    found = attribute(lambda seen: [seen[0], 0.0], PLANE, "0,0", background=path, time=10)
+    assert "time limit" in found.reason and clock[0] == 10
 
 
 def touching():
