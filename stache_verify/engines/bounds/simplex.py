@@ -13,12 +13,12 @@ constraints that are tight at the current vertex, and its last column is the val
 constraints, each as (a quantity, its coefficient, a second quantity, its coefficient, a constant): their sum is >= 0.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from pathlib import Path
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from stache_verify.kernel.arrays import Floats
 
@@ -26,17 +26,10 @@ OPTIMAL, ABOVE, BELOW, STALLED = range(4)
 _SLACK = 1e-9  # a smaller violation, cost or pivot counts as 0
 _MOST_PIVOTS = 20  # for each quantity
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"fastmath": True, "error_model": "numpy"}
+_compiled = register_jitable(**_OPTIONS)  # for the functions that only compiled code calls
 
 
-def _compiled(function: _Function) -> _Function:
-    compiled = numba.njit(fastmath=True, error_model="numpy", nogil=True)(function)
-    with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
-        compiled.enable_caching()
-    return compiled
-
-
-@_compiled
 def minimise(
     tableau: Floats, tight: Floats, limits: Floats, relus: int, goal: int, sign: float, floor: float, ceiling: float
 ) -> tuple[int, int, Floats]:
@@ -46,16 +39,40 @@ def minimise(
     early once the least value is known to be ABOVE the `ceiling` or BELOW the `floor`. Returns how it ended, the number
     of pivots, and for each quantity the sum of its coefficients in the constraints times their multipliers.
     """
-    count, n = tableau.shape[0], tableau.shape[1] - 1
-    rules, slacks, step = _constraints(limits, relus), np.empty(2 * (count + relus)), np.zeros(n + 1)
+    # The arrays are made here, since code that makes one takes long to compile.
+    count, sums = 2 * (len(tableau) + relus), np.zeros(len(tableau))
+    room = np.zeros((count, 5)), np.empty(count), np.empty(count), np.zeros(tableau.shape[1]), sums
+    ending, pivots = _minimise(tableau, tight, limits, relus, goal, sign, floor, ceiling, room)
+    return ending, pivots, sums
+
+
+def is_compiled() -> bool:
+    """Whether this process or an earlier one has compiled this file, so that `minimise` can start at once."""
+    folder, written = _minimise.stats.cache_path, Path(__file__).stat().st_mtime
+    kept = Path(folder).glob("simplex._minimise-*.nbi") if folder else ()
+    return bool(_minimise.signatures) or any(index.stat().st_mtime >= written for index in kept)
+
+
+@numba.njit(nogil=True, **_OPTIONS)
+def _minimise(
+    tableau: Floats,
+    tight: Floats,
+    limits: Floats,
+    relus: int,
+    goal: int,
+    sign: float,
+    floor: float,
+    ceiling: float,
+    room: tuple[Floats, ...],
+) -> tuple[int, int]:
+    (rules, slacks, rates, step, sums), count, n = room, tableau.shape[0], tableau.shape[1] - 1
+    _write_constraints(limits, relus, rules)
     costs, ending, pivots, entering, amount = tableau[goal], STALLED, 0, 0, 0.0
     while pivots < _MOST_PIVOTS * count:
         pivots += 1
         _combine(rules, tableau, n, 1.0, slacks)
         entering, leaving = _most_violated(rules, tableau, slacks, step), -1
-        if (
-            entering >= 0
-        ):  # the dual method: the constraint becomes tight, and the first multiplier to reach 0 gives way
+        if entering >= 0:  # the dual method: it becomes tight, and the first multiplier to reach 0 gives way
             _row_of(rules[entering], tableau, step)
             amount = 1e30
             for j in range(n):
@@ -73,27 +90,30 @@ def minimise(
             if leaving < 0:
                 ending, amount = ABOVE if sign * costs[n] > ceiling else OPTIMAL, 0.0
                 break
-            entering = _first_met(rules, tableau, slacks, leaving)
+            _combine(rules, tableau, leaving, 0.0, rates)
+            entering = _first_met(slacks, rates)
             if entering < 0:
                 break
             _row_of(rules[entering], tableau, step)
         _pivot(tableau, step, leaving)
         for part in range(5):
             tight[leaving, part] = rules[entering, part]
-    sums = np.zeros(count)
     if ending != ABOVE:
         amount = 0.0
     if amount > 0:
         _add(sums, rules[entering], amount)
     for j in range(n):
         _add(sums, tight[j], max(sign * costs[j] - amount * step[j], 0.0))
-    return ending, pivots, sums
+    return ending, pivots
+
+
+with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
+    _minimise.enable_caching()
 
 
 @_compiled
-def _constraints(limits: Floats, relus: int) -> Floats:
+def _write_constraints(limits: Floats, relus: int, rules: Floats) -> None:
     count = limits.shape[1]
-    rules = np.zeros((2 * (count + relus), 5))
     for i in range(count):
         above, below = rules[2 * i], rules[2 * i + 1]
         above[0], above[1], above[4] = i, 1.0, limits[2, i] - limits[0, i]
@@ -104,7 +124,6 @@ def _constraints(limits: Floats, relus: int) -> Floats:
         slope = high / max(high - low, 1e-300)
         floor[0], floor[1], floor[2], floor[3], floor[4] = y, 1.0, z, -1.0, pad
         chord[0], chord[1], chord[2], chord[3], chord[4] = y, -1.0, z, slope, slope * (pad - low)
-    return rules
 
 
 @_compiled
@@ -168,10 +187,9 @@ def _steepest_edge(tableau: Floats, goal: int, sign: float, relus: int, lengths:
 
 
 @_compiled
-def _first_met(rules: Floats, tableau: Floats, slacks: Floats, column: int) -> int:
-    """The constraint that becomes tight first along a column, or -1."""
-    rates, chosen, nearest = np.empty(len(slacks)), -1, 1e15
-    _combine(rules, tableau, column, 0.0, rates)
+def _first_met(slacks: Floats, rates: Floats) -> int:
+    """The constraint that becomes tight first, if the slacks change at these rates. -1 if there is none."""
+    chosen, nearest = -1, 1e15
     for i in range(len(slacks)):
         room = max(slacks[i], 0.0) + 0.1 * _SLACK
         if room < -rates[i] * nearest and rates[i] < -10 * _SLACK:
