@@ -20,7 +20,7 @@ class AttackEffort(NamedTuple):
     starts: int  # how many of the best draws and guesses are improved by the steps
     gradient_steps: int
     local_steps: int
-    first_step: float = 0.3  # as a share of the box's width
+    first_step: float = 0.5  # as a share of the box's width
     dilation_steps: int = 0
 
     def shared(self, boxes: int) -> "AttackEffort":
@@ -28,7 +28,8 @@ class AttackEffort(NamedTuple):
         return self._replace(draws=-(-self.draws // boxes), starts=-(-self.starts // boxes))
 
 
-QUICK = AttackEffort(draws=256, starts=8, gradient_steps=5, local_steps=0)
+# With many factors the worst states lie near corners, which a first step across the whole box reaches.
+QUICK = AttackEffort(draws=256, starts=32, gradient_steps=5, local_steps=0, first_step=1)
 THOROUGH = AttackEffort(draws=1024, starts=32, gradient_steps=10, local_steps=16)
 DEEP = THOROUGH._replace(dilation_steps=100)
 
