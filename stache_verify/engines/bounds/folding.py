@@ -19,12 +19,15 @@ _WIDE = 128  # ReLUs in a layer. A narrower network's bound costs too little to 
 _LEAST_CELLS = 96
 _UNIT_COST = 200  # a neuron's own work in a bound takes about as long as this many weights do
 _MOST_COST = 0.7  # of a folded network that is worth using, as a share of the whole one's
+_MOST_TERMS = 2**25  # 256 MB. Folding writes every node as a sum of the neurons that it keeps, which may be all
 _PROBES, _MOST_BLUR = 4, 1.25  # see `_blurs`
 
 
 def may_pay(wiring: Wiring) -> bool:
-    wide = any(isinstance(node.operation, Relu) and node.width >= _WIDE for node in wiring.network.nodes)
-    return wide and can_fold(wiring)
+    nodes = wiring.network.nodes
+    wide = any(isinstance(node.operation, Relu) and node.width >= _WIDE for node in nodes)
+    kept = sum(node.width for node in nodes if not isinstance(node.operation, Affine))
+    return wide and kept * sum(node.width for node in nodes) <= _MOST_TERMS and can_fold(wiring)
 
 
 def fold_around(sets: Box, ledger: Ledger | None = None) -> tuple[Wiring, Json]:
