@@ -103,16 +103,18 @@ class BoundAttempt:
             for place, tree in fix_kinks(enclosure, claims.take(left), rest, numbers[left]).items():
                 self.bound[failed[left[place]]], self.cases[int(failed[left[place]])] = np.inf, tree
 
-    def split_relus(self, tick: Tick) -> None:
-        """Try to prove what has failed by cases of the ReLUs."""
+    def split_relus(self, tick: Tick, latest: float) -> None:
+        """Try to prove what has failed by cases of the ReLUs. `latest` is as in `Budget`."""
         failed, enclosure, sets = self.failed, self.bounded.enclosure, self.bounded.sets
         open_units, most = open_relus(enclosure).values(), _MOST_VARIABLES - len(sets.wiring.matrix)
         for row in distinct(self.claims.rows[failed]).tolist():
             own = failed[self.claims.rows[failed] == row]
             if not np.isfinite(self.bound[own]).all() or not 0 < sum(units[row].sum() for units in open_units) <= most:
                 continue
-            from stache_verify.engines.bounds.relu_cases import CaseSearch  # which loads Numba
+            from stache_verify.engines.bounds.relu_cases import CaseSearch, can_start  # which loads Numba
 
+            if not can_start(latest):
+                return
             relaxation = Relaxation(enclosure, sets, row)
             for claim in own.tolist():
                 members = np.array([claim]) if claim < self._plain else self.members[claim - self._plain]

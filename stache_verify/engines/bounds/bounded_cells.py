@@ -75,6 +75,8 @@ class BoundedCells:
         That is so if rounding costs more than all that splits can win, and the claim would fail even with that won.
         It is also so once no quantised value depends on where in the cell the state is.
         """
+        if not any(rounding_band(node.operation) for node in self.enclosure.units):
+            return np.zeros(len(failed), bool)
         rows, coefficients = claims.rows[failed], found.coefficients[failed]
         gain, rounding = spread(self.sets, rows, coefficients[:, :, None]).sum(axis=(1, 2)), np.zeros(len(rows))
         level, still = [], gain == 0
@@ -88,6 +90,13 @@ class BoundedCells:
                     level.append(~value.forms[rows].any(axis=(1, 2)))
         settled = still & np.all(level, axis=0) & bool(level)
         return np.asarray(settled | ((gain < rounding) & (found.bound[failed] + gain < 0)))
+
+
+def second_split(blame: Floats, first: Ints) -> Ints:
+    """For each row of `BoundedCells.blame`, the factor most to blame once the `first` is halved. -1 if none is."""
+    left = blame.copy()
+    left[np.arange(len(left)), first] /= 2
+    return np.where(left.max(axis=1) > 0, left.argmax(axis=1), -1)
 
 
 def _shares(parts: Floats) -> Floats:

@@ -1,26 +1,32 @@
 """Bounds a batch of cells: which are closed (proved), with what hints, and where to search and split the rest."""
 
 import json
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stache_verify.engines.bounds.attempt import BoundAttempt
-from stache_verify.engines.bounds.bounded_cells import BoundedCells, rounding_band
+from stache_verify.engines.bounds.bounded_cells import BoundedCells, second_split
 from stache_verify.engines.bounds.folding import fold_around
 from stache_verify.engines.bounds.geometry import inputs_in, minimiser
 from stache_verify.engines.bounds.threats import Threats
-from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, no_limit
 from stache_verify.kernel.network.enclosure import Choices
+from stache_verify.kernel.network.graph import Network
 from stache_verify.kernel.network.ledger import Ledger
-from stache_verify.kernel.network.operations import Clip, Elementwise, Product, Relu
+from stache_verify.kernel.network.operations import Affine, Clip, Elementwise, Product, Relu
 from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.runtime.budget import Budget
 from stache_verify.space.cells import Cells, Frame
 
 MANY_FACTORS = 14  # with at least this many factors, ReLUs are split before factors are
 _SOME_FACTORS, _RELUS_EACH = 8, 16  # also from 8 factors on, with at most 16 ReLUs for each factor
 _FORWARD_LAYERS = 2  # in this many activation layers, forward ranges are nearly as good as a backward pass
+# Backward passes for the later layers' ranges are made if they cost less than this, to the power of the number of
+# factors that vary, in forward passes. Otherwise it is quicker to narrow the ranges by splitting.
+_BACKWARD_WORTH = 5
 # A cell is split twice at once if one split is unlikely to close it, or if so few cells are left that a round's cost is
 # mostly its fixed one. Its factors must then have at least `_WIDE` codes.
 _FAR_OFF, _FEW, _WIDE = 0.7, 8, 64
@@ -38,8 +44,9 @@ class Bounds(NamedTuple):
     column: Ints  # the most promising split: this factor, after the code `cut`
     cut: Ints
     hint_lines: Array  # a line of JSON for each cell, as bytes, so that it is joined and stored like the other arrays
-    # A factor in which both halves should be halved before they are bounded, or -1. Checkpoints of 0.1.0 have none.
-    second: Ints = np.array(-1)
+    # The last two have defaults, since the checkpoints of a release lack them.
+    second: Ints = np.array(-1)  # a factor in which both halves should be halved before they are bounded, or -1
+    blurred: Mask = np.array(False)  # over the reals: no split will help, see `BoundedCells.blurred`
 
     def hints(self, rows: Ints) -> list[dict[str, Any]]:
         """For each of these cells, what the kernel must be told to compute the same bounds."""
@@ -47,66 +54,90 @@ class Bounds(NamedTuple):
         return [json.loads(lines[row]) for row in rows.tolist()]
 
 
+class _Advice(NamedTuple):
+    """The fields of `Bounds` that say how to go on with the cells that are not closed."""
+
+    suspect: States
+    suspicion: Floats
+    column: Ints
+    cut: Ints
+    second: Ints
+    blurred: Mask
+
+
 class Bounder:
     def __init__(self, frame: Frame, wiring: Wiring, ledger: Ledger) -> None:
         self.frame, self.wiring, self._ledger = frame, wiring, ledger
         steps = [node.operation for node in wiring.network.nodes if isinstance(node.operation, Elementwise)]
         activations = [step for step in steps if not isinstance(step, Clip)]
-        self.rounds = any(map(rounding_band, steps))  # whether it rounds to int8 or float16
         factors = np.count_nonzero(np.subtract(*frame.whole.box))
         relus = sum(node.width for node in wiring.network.nodes if isinstance(node.operation, Relu))
         many = factors >= MANY_FACTORS or (not wiring.tabled and factors >= max(_SOME_FACTORS, relus / _RELUS_EACH))
         self.splits_relus = bool(many and activations and all(isinstance(step, Relu) for step in activations))
         deep, squares = len(activations) > _FORWARD_LAYERS, any(isinstance(step, Product) for step in steps)
         self._choices = Choices(_FORWARD_LAYERS * deep, self.splits_relus, squares=squares, intervals=deep)
+        self._factors_for_backward = math.log(max(_backward_cost(wiring.network), 1), _BACKWARD_WORTH)
         self.batch = 8 if self.splits_relus else wiring.batch(2**19)
 
-    def bound(self, cells: Cells, threats: Threats, tick: Tick = no_limit) -> Bounds:
-        """Try to rule out the threats that are live in each cell."""
+    def bound(self, cells: Cells, threats: Threats, budget: Budget | None = None) -> Bounds:
+        """Try to rule out the threats that are live in each cell. A worker has no budget."""
+        few = np.count_nonzero(np.subtract(*cells.box), axis=1).max() < self._factors_for_backward
+        choices = self._choices._replace(backward=0) if few else self._choices
+        tick = no_limit if budget is None else budget.tick
         with np.errstate(all="ignore"):
             sets = inputs_in(self.frame, self.wiring, cells)
             wiring, fold = fold_around(sets, self._ledger)
-            attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), self._choices), threats)
+            attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), choices), threats)
             attempt.tune_slopes()
             if self.splits_relus:
-                attempt.split_relus(tick)
+                attempt.split_relus(tick, math.inf if budget is None else budget.latest)
             closed = attempt.bounded.enclosure.finite.copy()
             closed[attempt.claims.rows[attempt.failed]] = False
-            hopeless = threats.margins(attempt.outputs)[0] < 0
-            leaders, proved = attempt.demand.leaders, attempt.proved()
-            suspect, suspicion, column, cut, second = self._advice(attempt, cells)
             lines = "".join(f"{json.dumps(hints | fold)}\n" for hints in attempt.finish(closed, self._ledger))
-            packed = np.frombuffer(lines.encode(), np.uint8)
-            return Bounds(closed, hopeless, leaders, proved, suspect, suspicion, column, cut, packed, second)
+            return Bounds(
+                closed=closed,
+                hopeless=threats.margins(attempt.outputs)[0] < 0,
+                leaders=attempt.demand.leaders,
+                proved=attempt.proved(),
+                hint_lines=np.frombuffer(lines.encode(), np.uint8),
+                **self._advice(attempt, cells)._asdict(),
+            )
 
-    def _advice(self, attempt: BoundAttempt, cells: Cells) -> tuple[States, Floats, Ints, Ints, Ints]:
-        bounded, threats, failed, each = attempt.bounded, attempt.threats, attempt.failed, np.arange(len(cells))
-        suspect, suspicion = np.clip(bounded.sets.anchor, *cells.box), np.zeros(len(cells))
-        column, second = np.subtract(*cells.box).argmin(axis=1), np.full(len(cells), -1)
+    def _advice(self, attempt: BoundAttempt, cells: Cells) -> _Advice:
+        """Each cell's advice follows from its failed claim with the lowest bound."""
+        bounded, threats, failed, (lo, hi) = attempt.bounded, attempt.threats, attempt.failed, cells.box
+        spans, each = hi - lo, np.arange(len(cells))
+        suspect, suspicion = np.clip(bounded.sets.anchor, lo, hi), np.zeros(len(cells))
+        column, second, blurred = spans.argmax(axis=1), np.full(len(cells), -1), np.zeros(len(cells), bool)
         rows, first = np.unique(attempt.claims.rows[failed], return_index=True)
-        if len(rows):
-            spans = cells.box[1] - cells.box[0]
-            claims, guide = attempt.claims.take(failed[first]), attempt.guide(failed[first])
-            blame = bounded.blame(claims, guide, np.arange(len(rows)), spans, threats.loose)
-            column[rows] = np.where(blame.max(axis=1) < 0, column[rows], blame.argmax(axis=1))
+        if len(worst := failed[first]):
+            guide, bound, network = attempt.guide(worst), attempt.bound[worst], bounded.enclosure.network
             suspect[rows] = np.clip(minimiser(bounded.sets, rows, np.nan_to_num(guide.coefficients)), *cells[rows].box)
-            network, bound = bounded.enclosure.network, attempt.bound[failed[first]]
             margin = threats[rows].margins(network.values(self.wiring.inputs(suspect[rows]))[network.output])[0]
             suspicion[rows] = np.nan_to_num(-bound / np.maximum(margin - bound, 1e-300), posinf=0)
-            blame[np.arange(len(rows)), column[rows]] /= 2
-            after = blame.argmax(axis=1)
-            far_off = (suspicion[rows] > _FAR_OFF) | (len(rows) <= _FEW)
+            blame = bounded.blame(attempt.claims.take(worst), guide, np.arange(len(rows)), spans, threats.loose)
+            column[rows] = np.where(blame.max(axis=1) < 0, column[rows], blame.argmax(axis=1))
+            far_off, after = (suspicion[rows] > _FAR_OFF) | (len(rows) <= _FEW), second_split(blame, column[rows])
             wide = np.minimum(spans[rows, after], spans[rows, column[rows]]) >= _WIDE
-            second[rows] = np.where(far_off & wide & (blame.max(axis=1) > 0), after, -1)
-        cut = (cells.lo[each, column] + cells.hi[each, column]) // 2
-        if self.rounds and self.frame.space.has_reals and len(rows):  # a cut at a cell's end says not to split it
-            blurred = rows[bounded.blurred(attempt.claims, attempt.found, failed[first])]
-            cut[blurred] = cells.hi[blurred, column[blurred]]
+            second[rows] = np.where(far_off & wide, after, -1)
+            blurred[rows] = self.frame.space.has_reals and bounded.blurred(attempt.claims, attempt.found, worst)
+        cut = (lo[each, column] + hi[each, column]) // 2
         for row, state in attempt.failing.items():
             suspect[row] = state
             if (state != bounded.sets.anchor[row]).any():
                 column[row], cut[row] = halfway(bounded.sets.anchor[row], state)
-        return suspect, suspicion, column, cut, second
+        return _Advice(suspect, suspicion, column, cut, second, blurred)
+
+
+def _backward_cost(network: Network) -> float:
+    """In forward passes: a backward pass from each neuron after the first `_FORWARD_LAYERS` activation layers."""
+    forward = backward = depth = 0
+    for node in network.nodes:
+        if isinstance(node.operation, Affine):
+            forward += node.operation.products
+        elif node.operation is not None and (depth := depth + 1) > _FORWARD_LAYERS:
+            backward += forward * node.width
+    return backward / max(forward, 1)
 
 
 def halfway(start: States, aim: States) -> tuple[int, int]:

@@ -54,7 +54,7 @@ class ParallelBounder:
         # The cells are dealt out in turn. Neighbours cost about the same, so the parts then do too.
         parts = [(cells[first::count], threats[first::count]) for first in range(count)]
         team.reserve_cores()
-        found = list(team.map(self._job, parts, lambda part: (bounder.bound(*part, self._budget.tick), None)))
+        found = list(team.map(self._job, parts, lambda part: (bounder.bound(*part, self._budget), None)))
         for _, page in found:
             if page is not None and team.is_local:
                 self._ledger.take_over(page)

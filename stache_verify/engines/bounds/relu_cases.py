@@ -9,23 +9,38 @@ The solver is not trusted. Its multipliers are only hints, from which `kernel/ne
 """
 
 import base64
+import logging
+import time
 import zlib
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stache_verify.engines.bounds.relaxation import Relaxation
-from stache_verify.engines.bounds.simplex import ABOVE, OPTIMAL, minimise
+from stache_verify.engines.bounds.simplex import ABOVE, OPTIMAL, is_compiled, minimise
 from stache_verify.kernel.arrays import Floats, Tick
 from stache_verify.kernel.network.cases import END, refutes
 from stache_verify.kernel.network.enclosure import Claims
 from stache_verify.kernel.reading import Json
 
+log = logging.getLogger("stache_verify")
+
+_COMPILING_SECONDS = 3.0
 _FAR = 1e20  # in place of no limit
 _SPARE = 1e-6  # of a quantity's size: allowed for the solver's drift, and for writing its multipliers as float32
 _NARROWER = 0.1  # an end of a range is kept only if it is nearer to 0 by this share
 _MOST_WORK = 10**12  # entries of the tableau updated, some minutes' worth; after that, a factor is split instead
 _PATIENCE = 16  # cases spent on looking for a failing point still nearer to the centre
+
+
+@cache  # so that each run is told only once
+def can_start(latest: float) -> bool:
+    """Whether the solver is compiled, or can be by this reading of `time.monotonic`. Nothing can interrupt that."""
+    if is_compiled() or time.monotonic() + _COMPILING_SECONDS < latest:
+        return True
+    log.info("Too little time is left to compile the solver that splits ReLUs. One run with a longer --time does it.")
+    return False
 
 
 class CasesOutcome(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.bounds.bounded_cells import BoundedCells
+from stache_verify.engines.bounds.bounded_cells import BoundedCells, second_split
 from stache_verify.engines.bounds.folding import fold_around
 from stache_verify.engines.bounds.geometry import columns_of, spread
 from stache_verify.engines.bounds.threats import Threats
@@ -173,8 +173,7 @@ class Cutter:
             self.slabs.spans[rows], least[rows] = np.rint(rises / extent[:, None] * levels[:, None]), doubt[worst]
             blame = bounded.blame(claims, found, worst, self.slabs.hi - self.slabs.lo, loose)
             self.columns[rows] = _not_slender(bounded, rows, blame.argmax(axis=1))
-            blame[np.arange(len(rows)), self.columns[rows]] /= 2
-            self.second[rows] = np.where(self.promise[rows] < _FAR_OFF, blame.argmax(axis=1), -1)
+            self.second[rows] = np.where(self.promise[rows] < _FAR_OFF, second_split(blame, self.columns[rows]), -1)
         if self.census.noise is None:
             self.slabs.spans[statement.rows[least[statement.rows] > 0]] = 0
 

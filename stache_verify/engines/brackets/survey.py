@@ -129,7 +129,7 @@ class CellSurvey(Goal):
         splits = Splits(chosen.nodes, chosen.cells, chosen.columns, chosen.cuts, np.zeros(len(rows)))
         twice = chosen.second >= 0
         self.parents = np.append(rows[~twice].repeat(2), rows[twice].repeat(4))
-        return Splits.join([splits[~twice], split_again(self.tree, splits[twice], chosen.second[twice])])
+        return split_again(self.tree, splits, chosen.second)
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()

@@ -31,10 +31,14 @@ def examine(goal: Goal, nodes: Ints, cells: Cells) -> None:
     goal.examined += len(nodes)
 
 
-def split_again(tree: SplitTree, splits: Splits, columns: Ints) -> Splits:
-    """Make these splits now, and return a split of each unexamined half in its parent's entry of `columns`."""
-    halves = tree.split(splits.nodes, splits.cells, splits.columns, splits.cuts)
-    return Splits.halves(*halves, columns.repeat(2), splits.priority.repeat(2))
+def split_again(tree: SplitTree, splits: Splits, second: Ints) -> Splits:
+    """Make each split now that has a `second` factor (not -1), and put a split of each half in that factor at the end.
+
+    So those halves are never examined.
+    """
+    once, twice = splits[second < 0], splits[second >= 0]
+    halves = tree.split(twice.nodes, twice.cells, twice.columns, twice.cuts)
+    return Splits.join([once, Splits.halves(*halves, second[second >= 0].repeat(2), twice.priority.repeat(2))])
 
 
 def branch_once(goal: Goal) -> bool:

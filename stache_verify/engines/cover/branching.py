@@ -30,6 +30,7 @@ _CROWDED, _MIXED_EVERY = 8, 8
 _MOST_REAL_CELLS = 100_000
 _AFTER_BLUR = 5_000  # cells bounded in search of a counterexample, once a network's rounding has ruled out a proof
 _BLUR_DRAWS = 64  # random states tried in each such cell
+_TOUCHING = "some cells stay undecided; the decision boundary may touch the scope"
 _BLURRED = (
     "in some cells the network's rounding to int8 or float16 is larger than the margin, and no split removes it; "
     "leave more room in the claim, or ask on the grid"
@@ -49,9 +50,9 @@ class Refiner(Goal):
         pairs = zip(self.bounders, goal.oracles, strict=False)  # controllers that are compared share one graph
         self._parallel = [ParallelBounder(bounder, oracle, goal.oracles) for bounder, oracle in pairs]
         self._thresholds = Thresholds(goal) if self.frame.centre is None else None
-        self._postponed, self._until, self._stuck = Frontier(), math.inf, False
+        self._postponed, self._until = Frontier(), math.inf
+        self._stuck: str | None = None  # over the reals: why some cell will never be closed
         self._by_programs = all(bounder.splits_relus for bounder in self.bounders)
-        self._rounds = any(bounder.rounds for bounder in self.bounders)
         self._folds = not self._by_programs and all(map(may_pay, self.method.wirings))
         self._turns = cycle(range(_MIXED_EVERY))
         # Splitting real factors need never end, so without a time limit something else must end it.
@@ -80,10 +81,8 @@ class Refiner(Goal):
         self.frontier.extend(self._postponed)
         self._postponed, self._until = Frontier(), self.most_postponed
         branch(self)
-        if self._stuck and self._rounds:
-            raise Undecided(_BLURRED)
         if self.frontier or self._stuck:
-            raise Undecided("some cells stay undecided; the decision boundary may touch the scope")
+            raise Undecided(self._stuck or _TOUCHING)
 
     def choose(self) -> Splits | None:
         if not self.frontier or self.cells_bounded >= self._until:
@@ -152,32 +151,36 @@ class Refiner(Goal):
             return Splits.none(cells)
         for bounds in found:
             self.goal.probe(bounds.suspect[~closed])
-        columns, cuts = self._splits(tight, found, np.maximum(advice, self.goal.advice(tight)))
-        possible = cuts < tight.hi[np.arange(len(tight)), columns]
-        if (last := ~closed & ~possible).any():  # no factor that the network sees is left to split
-            self._stuck |= self.real
-            if not self.real:
+        advice = np.maximum(advice, self.goal.advice(tight))
+        blurred = np.logical_or.reduce([bounds.blurred & ~closed for bounds in found])
+        columns, cuts = self._splits(tight, found, advice, blurred)
+        wanted = ~closed & (cuts < tight.hi[np.arange(len(tight)), columns])
+        if (blurred := blurred & (advice.max(axis=1) <= 0)).any():
+            self._give_up(tight[blurred])
+        if (last := ~closed & ~wanted).any():  # no factor is left to split
+            if self.real:
+                self._stuck = self._stuck or _TOUCHING
+            else:
                 self._query(nodes[last], tight[last])
-            elif self._rounds:
-                inside = tight[np.flatnonzero(last).repeat(_BLUR_DRAWS)]
-                self.goal.probe(in_boxes(*inside.box, np.random.default_rng(self.cells_bounded)))
-                self.most_postponed = min(self.most_postponed, self.cells_bounded + _AFTER_BLUR)
-                self._until = min(self._until, self.most_postponed)
-        suspicion = np.max([bounds.suspicion for bounds in found], axis=0)
-        splits, wanted = Splits(nodes, cells, columns, cuts, suspicion), ~closed & possible
-        if self.frame.centre is not None or self._by_programs or len(found) > 1:
-            return splits[wanted]
-        second = np.broadcast_to(found[0].second, len(nodes))
-        twice = wanted & (second >= 0) & (columns == found[0].column) & (cuts == found[0].cut)
-        return Splits.join([splits[wanted & ~twice], split_again(self.tree, splits[twice], second[twice])])
+        splits = Splits(nodes, cells, columns, cuts, np.max([bounds.suspicion for bounds in found], axis=0))
+        twice = self.frame.centre is None and not self._by_programs and len(found) == 1
+        second = np.where(twice & (columns == found[0].column) & (cuts == found[0].cut), found[0].second, -1)
+        return split_again(self.tree, splits[wanted & ~blurred], second[wanted & ~blurred])
 
-    def _splits(self, tight: Cells, found: list[Bounds], advice: Floats) -> tuple[Ints, Ints]:
+    def _give_up(self, blurred: Cells) -> None:
+        """These cells rule out a proof. Look for a counterexample in them, and for a short while in the others."""
+        inside = blurred[np.arange(len(blurred)).repeat(_BLUR_DRAWS)]
+        self.goal.probe(in_boxes(*inside.box, np.random.default_rng(self.cells_bounded)))
+        self._stuck, self.most_postponed = _BLURRED, min(self.most_postponed, self.cells_bounded + _AFTER_BLUR)
+        self._until = min(self._until, self.most_postponed)
+
+    def _splits(self, tight: Cells, found: list[Bounds], advice: Floats, blurred: Mask) -> tuple[Ints, Ints]:
+        """Each cell's (column, cut): as its bounds suggest or, where they cannot succeed, by the scope's `advice`."""
         rows = np.arange(len(tight))
         columns, cuts = found[-1].column, found[-1].cut
         for bounds in found[:-1]:
             columns, cuts = np.where(bounds.closed, columns, bounds.column), np.where(bounds.closed, cuts, bounds.cut)
-        unsplit = self._rounds & (cuts >= tight.hi[rows, columns])
-        leaving = (self.goal.hopeless(found) | unsplit) & (advice.max(axis=1) > 0)
+        leaving = (self.goal.hopeless(found) | blurred) & (advice.max(axis=1) > 0)
         columns = np.where(leaving, advice.argmax(axis=1), columns)
         cuts = np.where(leaving, (tight.lo[rows, columns] + tight.hi[rows, columns]) // 2, cuts)
         if self._thresholds is not None:

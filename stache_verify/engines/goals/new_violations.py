@@ -107,7 +107,7 @@ class _SkippingRefiner(Refiner):
         left = np.ones(len(nodes), bool)
         if self._old is not None:
             keeping, bounder = self._old
-            found = bounder.bound(tight, threats := keeping.in_boxes(*tight.box), self.budget.tick)
+            found = bounder.bound(tight, threats := keeping.in_boxes(*tight.box), self.budget)
             left, rows = ~found.closed, np.flatnonzero(found.closed)
             for row, hints in zip(rows.tolist(), found.hints(rows), strict=True):
                 shown = threats.entry(found.leaders[row], found.proved[row])
