@@ -108,4 +108,8 @@ def main() -> None:
     status = run()
     for number in _SIGNALS:  # the results are written, so let libraries finish their exit handlers
         signal.signal(number, signal.SIG_IGN)
+    # At exit Python collects every object, which takes a quarter of a short command's time. Skip that, unless a
+    # file.py of the user's was run: it may have left a file open, which only the collection would flush.
+    if not any(name.startswith("_stache_user_") for name in list(sys.modules)):
+        gc.freeze()
     sys.exit(status)

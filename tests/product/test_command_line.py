@@ -47,6 +47,13 @@ def test_json_is_alone_on_stdout(capfd):
     assert json.loads(capfd.readouterr().out)["claim"]["radius"] == 3
 
 
+def test_a_file_that_the_users_code_leaves_open_is_flushed_at_exit():
+    Path("p.py").write_text("log = open('log.txt', 'w')\nlog.write('kept')\ndef policy(seen):\n    return 0\n")
+    command = [sys.executable, "-c", "from stache_verify.cli.main import main; main()", *EXPLAIN]
+    subprocess.run(command, check=True, capture_output=True)
+    assert Path("log.txt").read_text() == "kept"
+
+
 def test_a_reader_that_leaves_costs_neither_the_files_nor_the_exit_status():
     reader, writer = os.pipe()
     os.close(reader)
