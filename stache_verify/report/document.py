@@ -2,37 +2,25 @@
 
 The page shows every block. The terminal shows a summary: it skips `PageOnly` blocks and figures, and prints only the
 first rows of a table. Blocks hold functions that build their content, so what is skipped costs nothing.
-A plain string is always shown as text, so users' names need no escaping here.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from stache_verify.kernel.space import State
+from stache_verify.report.text import Inline, tone
 from stache_verify.results.readable import reading
 
 if TYPE_CHECKING:
     from stache_verify.report.figures.charts import Bar, Draw
 
-# The symbol of each verdict, and its tone, which picks its colour. Any other word has no symbol and is "plain".
-VERDICTS = {
-    **dict.fromkeys(("proved", "accepted", "same", "passed"), ("✓", "good")),
-    **dict.fromkeys(("violated", "rejected", "failed", "mismatch"), ("✗", "bad")),
-    "changed": ("≠", "bad"),
-    "unknown": ("?", "open"),
-    "vacuous": ("!", "open"),
-}
+ALL = sys.maxsize  # as a number of a table's rows
 _TONES = ("bad", "open", "good", "plain")  # the most urgent first
-
-
-@dataclass(frozen=True)
-class Styled:
-    text: Inline
-    style: Literal["strong", "note", "warning", "code", "marked", "verdict"]
 
 
 @dataclass(frozen=True)
@@ -56,10 +44,10 @@ class Table:
 
     headings: Sequence[str]
     items: Sequence[Any]
-    cells: Callable[[Any], Sequence[Cell]]
+    cells: Callable[[Any], Sequence[Cell]] = list
     _: KW_ONLY
     summary_rows: int = 10  # how many the terminal prints; the page hides most further rows until the reader clicks
-    page_rows: int = 100
+    page_rows: int = 100  # the page has at least the `summary_rows`
     rest: Callable[[int], str] | None = None  # says what is left out, given the number of rows shown
     line: Callable[[Any], Inline] | None = None  # if given, the terminal prints an item as this line, not in columns
     summary_headings: bool = True
@@ -95,13 +83,14 @@ class Figure:
     caption: str
     draw: Draw
     summary_bars: Sequence[Bar] = ()  # if given, the terminal shows the figure as these bars
+    label: str = ""  # its entry in the list of a `FigureChoice`
 
 
 @dataclass(frozen=True)
 class FigureChoice:
-    """Figures, each with its label, of which the reader picks one at a time."""
+    """Figures of which the reader picks one at a time."""
 
-    figures: Sequence[tuple[str, Figure]]
+    figures: Sequence[Figure]
 
 
 @dataclass(frozen=True)
@@ -151,21 +140,9 @@ class VerdictList:
         )
 
 
-Inline = str | Styled | tuple["Inline", ...]  # the parts of a tuple follow each other on one line
 Cell = Inline | State | list[Inline] | None  # the parts of a list stand above each other
-Block = (
-    Inline
-    | Fact
-    | Table
-    | Figure
-    | FigureChoice
-    | Section
-    | SideBySide
-    | PageOnly
-    | VerdictList
-    | Iterable["Block"]
-    | None
-)
+_Part = Inline | Fact | Table | Figure | FigureChoice | Section | SideBySide | PageOnly | VerdictList
+Block = _Part | Iterable["Block"] | None
 
 
 @dataclass(frozen=True)
@@ -206,36 +183,8 @@ def figures_in(block: Block) -> Iterator[Figure]:
         if isinstance(part, Figure):
             yield part
         elif isinstance(part, FigureChoice):
-            yield from (figure for _, figure in part.figures)
+            yield from part.figures
         elif isinstance(part, Section | SideBySide):
             yield from figures_in(part.blocks)
         elif isinstance(part, VerdictList):
             yield from figures_in([entry.evidence for _, entry in part.most_urgent_first()])
-
-
-def tone(verdict: str) -> str:
-    return VERDICTS.get(verdict, ("", "plain"))[1]
-
-
-def strong(*text: Inline) -> Styled:
-    return Styled(text, "strong")
-
-
-def note(*text: Inline) -> Styled:
-    return Styled(text, "note")
-
-
-def warning(*text: Inline) -> Styled:
-    return Styled(text, "warning")
-
-
-def code(text: str) -> Styled:
-    return Styled(text, "code")
-
-
-def marked(text: str) -> Styled:
-    return Styled(text, "marked")
-
-
-def badge(verdict: str) -> Styled:
-    return Styled(verdict, "verdict")

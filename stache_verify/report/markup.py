@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from stache_verify.results.readable import reading
-from stache_verify.runtime.errors import printable
+from stache_verify.report.text import clip
 
 _LONGEST = 4_000  # characters of any one text
 _VOID = {"meta", "br"}
@@ -15,12 +14,6 @@ class Markup(str):
 
 
 Content = str | int | Iterable["Content"] | None
-
-
-def clip(value: object, most: int) -> str:
-    """On one line, printable, and at most `most` characters long."""
-    text = printable(reading(value)[: most + 1].replace("\n", " "))
-    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def tag(name: str, /, *content: Content, **attributes: object) -> Markup:

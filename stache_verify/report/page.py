@@ -11,12 +11,13 @@ from typing import Any
 from stache_verify.kernel.space import State
 from stache_verify.report import document as model
 from stache_verify.report import record
-from stache_verify.report.document import Block, Cell, Document, Section, Table, badge, code, note, strong, tone
+from stache_verify.report.document import ALL, Block, Cell, Document, Section, Table
 from stache_verify.report.figures.palette import COLOURS
 from stache_verify.report.figures.writer import inline_svg
-from stache_verify.report.markup import Content, Markup, clip, joined, tag
+from stache_verify.report.markup import Content, Markup, joined, tag
+from stache_verify.report.text import VERDICTS, Inline, Styled, badge, clip, code, note, strong, tone
 from stache_verify.results.context import Context
-from stache_verify.results.sentences import state_text
+from stache_verify.results.readable import state_text
 from stache_verify.runtime.files import PathLike, write_atomically
 
 _ROOT = ".stache-report"
@@ -77,7 +78,7 @@ def _record(context: Context, certified: bool) -> Markup:
     for heading, command, remark in record.commands(context, certified):
         listed.append((tag("dt", heading), tag("dd", tag("code", command), _blocks(remark and note(remark)))))
     headings, factors = ("factor", "kind", "range", "step"), context.domain.space.factors
-    ranges = Table(headings, factors, record.factor_cells, summary_rows=_FACTORS_IN_VIEW, page_rows=len(factors))
+    ranges = Table(headings, factors, record.factor_cells, summary_rows=_FACTORS_IN_VIEW, page_rows=ALL)
     return tag("footer", tag("h2", "For the record"), tag("dl", listed, class_="record"), _table(ranges))
 
 
@@ -107,19 +108,17 @@ def _block(block: Any) -> Content:
             return tag("figure", picture, tag("figcaption", block.caption), data_figure=block.name)
         case model.FigureChoice():
             return _choice(block.figures)
-        case model.Styled(style="note" | "warning"):
+        case Styled(style="note" | "warning"):
             return tag("p", _text(block.text), class_=block.style)
     return tag("p", _text(block))
 
 
 def _text(text: Cell, most: int = 4_000) -> Markup:
-    if isinstance(text, model.Styled) and text.style == "verdict":
+    if isinstance(text, Styled) and text.style == "verdict":
         verdict = str(text.text)
-        symbol = (
-            [tag("span", model.VERDICTS[verdict][0], aria_hidden="true"), " "] if verdict in model.VERDICTS else None
-        )
+        symbol = [tag("span", VERDICTS[verdict][0], aria_hidden="true"), " "] if verdict in VERDICTS else None
         return tag("span", symbol, verdict, class_=f"badge {tone(verdict)}")
-    if isinstance(text, model.Styled):
+    if isinstance(text, Styled):
         element = _ELEMENTS.get(text.style)
         return tag(element or "span", _text(text.text, most), class_=None if element else "note")
     if isinstance(text, tuple):
@@ -148,16 +147,17 @@ def _folded(title: str, content: Content) -> Markup:
     return tag("details", tag("summary", title), content)
 
 
-def _choice(figures: Sequence[tuple[str, model.Figure]]) -> Content:
+def _choice(figures: Sequence[model.Figure]) -> Content:
     """A drop-down list that shows one figure at a time. CSS does the picking, so the page needs no script."""
     if len(figures) == 1:
-        return _block(figures[0][1])
-    picker = tag("label", "Factors ", tag("select", (tag("option", clip(label, 70)) for label, _ in figures)))
-    return tag("div", picker, (tag("div", _block(figure)) for _, figure in figures), class_="choice")
+        return _block(figures[0])
+    picker = tag("label", "Factors ", tag("select", (tag("option", clip(figure.label, 70)) for figure in figures)))
+    return tag("div", picker, (tag("div", _block(figure)) for figure in figures), class_="choice")
 
 
 def _table(table: Table) -> Content:
-    items, columns = table.items[: table.page_rows], table.columns(table.page_rows, _FACTOR_COLUMNS)
+    items = table.items[: max(table.page_rows, table.summary_rows)]
+    columns = table.columns(len(items), _FACTOR_COLUMNS)
     gap, length = tag("td", "…", colspan=len(columns)), _CELL_LENGTH * (4 if len(items) == 1 else 1)
     head = tag("thead", tag("tr", (tag("th", clip(column.heading, 80), scope="col") for column in columns)))
     rows = [
@@ -182,14 +182,14 @@ def _verdicts(verdicts: model.VerdictList) -> Iterator[Content]:
 
     def cells(numbered: tuple[int, model.VerdictEntry]) -> list[Cell]:
         number, entry = numbered
-        name: list[model.Inline] = [strong(clip(entry.name, 200)), entry.statement and code(entry.statement)]
+        name: list[Inline] = [strong(clip(entry.name, 200)), entry.statement and code(entry.statement)]
         lines = list(model.flattened(entry.lines, for_page=True))
         return [str(number), [badge(entry.verdict), entry.caveat and badge(entry.caveat)], name, lines]
 
     urgent = verdicts.most_urgent_first()
     listed = list(enumerate(verdicts.entries, 1)) if len(urgent) <= _VERDICT_ROWS else urgent
     headings = ("", "verdict", "name", "finding")
-    yield _table(Table(headings, listed, cells, summary_rows=_VERDICT_ROWS, page_rows=_VERDICT_ROWS))
+    yield _table(Table(headings, listed, cells, summary_rows=_VERDICT_ROWS))
     detailed = [(number, entry) for number, entry in urgent if entry.evidence is not None]
     for number, entry in detailed[:_EVIDENCE_SECTIONS]:
         yield tag("h3", f"{number}. {clip(entry.name, 200)} ", _text(badge(entry.verdict)))

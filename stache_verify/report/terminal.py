@@ -11,10 +11,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from stache_verify.report import document as model
-from stache_verify.report.document import Block, Cell, Document, badge, flattened, note, strong
+from stache_verify.report.document import Block, Cell, Document, flattened
 from stache_verify.report.figures.charts import Bar
-from stache_verify.report.markup import clip
-from stache_verify.results.sentences import state_text
+from stache_verify.report.text import Styled, badge, clip, note, strong, tone
+from stache_verify.results.readable import state_text
 from stache_verify.runtime.errors import printable
 
 _STYLES = {"strong": "bold", "note": "dim", "warning": "yellow", "code": "", "marked": "yellow"}
@@ -151,9 +151,9 @@ def _bars(bars: Sequence[Bar]) -> RenderableType:
 
 
 def _text(text: Cell) -> Text:
-    if isinstance(text, model.Styled) and text.style == "verdict":
-        return Text(str(text.text).upper(), _TONES[model.tone(str(text.text))])
-    if isinstance(text, model.Styled):
+    if isinstance(text, Styled) and text.style == "verdict":
+        return Text(str(text.text).upper(), _TONES[tone(str(text.text))])
+    if isinstance(text, Styled):
         return Text.assemble(_text(text.text), style=_STYLES[text.style])
     if isinstance(text, tuple | list):
         return Text("\n" if isinstance(text, list) else "").join(map(_text, text))

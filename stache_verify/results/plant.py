@@ -19,9 +19,8 @@ class PlantStep(Step):
     time: float | None = None  # only with rates, where a trace's last state may lie between two decisions
 
     def to_dict(self) -> Json:
-        return (
-            super().to_dict() | {"disturbance": self.disturbance} | ({} if self.time is None else {"time": self.time})
-        )
+        timed = {} if self.time is None else {"time": self.time}
+        return super().to_dict() | {"disturbance": self.disturbance} | timed
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""Numbers as people read them. JSON and certificates keep every digit."""
+"""Numbers and states as people read them. JSON and certificates keep every digit."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 
 import numpy as np
+
+from stache_verify.kernel.space import State
 
 _TYPED_DIGITS = 9  # a number with at most this many digits, such as a grid point or a user's limit, is shown unrounded
 
@@ -64,3 +66,27 @@ def percent_at_most(share: float) -> str:
     """The share as a percentage, rounded up so that it stays an upper bound."""
     rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal(f"{100 * share:.12g}")
     return f"{float(rounded):g}%"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def shares_text(least: float, most: float) -> str:
+    """Bounds on a share, as percentages of four digits. They are rounded outward, so that they stay valid."""
+
+    def percent(share: float, rounding: str) -> str:
+        return f"{Context(4, rounding).create_decimal(str(share)).scaleb(2).normalize():f}%"
+
+    if least == most:
+        return percent(least, ROUND_HALF_EVEN if least < 0.9999 else ROUND_FLOOR)
+    return f"from {percent(least, ROUND_FLOOR)} to {percent(most, ROUND_CEILING)}"
+
+
+def state_text(state: State, separator: str = ",", equals: str = "=") -> str:
+    return separator.join(f"{name}{equals}{reading(value)}" for name, value in state.items())
+
+
+def precise(state: State) -> State:
+    """The state with its numbers as text, in enough digits to show a witness that lies just beyond a limit."""
+    return {name: precise_reading(value) for name, value in state.items()}

@@ -1,14 +1,12 @@
 """Properties, verdicts and witnesses in plain words, as results and every form of report give them."""
 
 from collections.abc import Iterator
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 
 from stache_verify.claims.property import Property
 from stache_verify.kernel.reading import counted
-from stache_verify.kernel.space import State
 from stache_verify.results.plant import PlantStep, PlantVerdict
 from stache_verify.results.proof import Step, Verdict, Witness
-from stache_verify.results.readable import precise_reading, reading, to_digits
+from stache_verify.results.readable import precise, sentence, shares_text, state_text, to_digits
 from stache_verify.space.numbers import exact_text
 
 _LISTED_STEPS = 1000
@@ -64,21 +62,6 @@ def margin_text(verdict: PlantVerdict) -> str:
     return f"The margin is {', and '.join(parts)}." if parts else ""
 
 
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
-
-
-def shares_text(least: float, most: float) -> str:
-    """Bounds on a share, as percentages of four digits. They are rounded outward, so that they stay valid."""
-
-    def percent(share: float, rounding: str) -> str:
-        return f"{Context(4, rounding).create_decimal(str(share)).scaleb(2).normalize():f}%"
-
-    if least == most:
-        return percent(least, ROUND_HALF_EVEN if least < 0.9999 else ROUND_FLOOR)
-    return f"from {percent(least, ROUND_FLOOR)} to {percent(most, ROUND_CEILING)}"
-
-
 def whole_of(verdict: Verdict) -> str:
     """What the verdict's `proved_share` is a share of."""
     return "the initial box" if isinstance(verdict, PlantVerdict) else "the scope's volume"
@@ -87,18 +70,8 @@ def whole_of(verdict: Verdict) -> str:
 def _probability(value: float) -> str:
     """A probability with no more digits than are certified, and never rounded to 0 or 1."""
     text = f"{value:.8f}".rstrip("0").rstrip(".")
-    return (
-        text if value in (0, 1) else {"0": "above 0 but below 1e-8", "1": "below 1 by less than 1e-8"}.get(text, text)
-    )
-
-
-def state_text(state: State, separator: str = ",", equals: str = "=") -> str:
-    return separator.join(f"{name}{equals}{reading(value)}" for name, value in state.items())
-
-
-def precise(state: State) -> State:
-    """The state with its numbers as text, in enough digits to show a witness that lies just beyond a limit."""
-    return {name: precise_reading(value) for name, value in state.items()}
+    near_an_end = {"0": "above 0 but below 1e-8", "1": "below 1 by less than 1e-8"}
+    return text if value in (0, 1) else near_an_end.get(text, text)
 
 
 def misreading(step: Step | Witness) -> str:

@@ -1,6 +1,7 @@
 """The columns of an audit's table of states, which its CSV file and its data frame both show."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array, Ints
 from stache_verify.kernel.heads import head_actions
-from stache_verify.report.exports.cells import cells, rounded
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, Audit
 from stache_verify.space.actions import Heads
 from stache_verify.tables.logs import Log
@@ -28,11 +28,15 @@ class Column:
     decode: Callable[[Any], Any] | None = None  # from a code to its value, or to None where that is not known
     in_csv: Callable[[Any], Any] | None = None  # replaces `decode` in a CSV file
 
-    def csv_cells(self) -> list[Any]:
-        show = self.in_csv or self.decode
-        if show is not None:
-            return cells(self.numbers, show)
-        return list(np.where(np.isnan(self.numbers), "", self.numbers.astype(object)))
+    def decoded(self, decode: Callable[[Any], Any], dtype: Any = None) -> Array:
+        """`decode` of each number. It is called once for each distinct one."""
+        distinct, which = np.unique(self.numbers, return_inverse=True)
+        return np.array([decode(code) for code in distinct.tolist()], dtype)[which]
+
+
+def rounded(value: float) -> float | None:
+    """A whole number in full, any other to six digits, and None for NaN."""
+    return None if math.isnan(value) else int(value) if float(value).is_integer() else float(f"{value:.6g}")
 
 
 def state_columns(result: Audit, batch: int) -> Iterator[dict[str, Column]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stache_verify.report.document import Document, Figure, figures_in, view
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 from stache_verify.runtime.errors import InputError, choices
 from stache_verify.runtime.files import PathLike, write_atomically
 

@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-import numpy as np
-
 from stache_verify.kernel.arrays import Array
 from stache_verify.report.exports.audit_columns import Column, state_columns
 from stache_verify.report.exports.row_columns import row_columns
@@ -32,10 +30,7 @@ def frame(result: Any, table: str | None) -> Any:
 
 
 def _values(column: Column) -> Array:
-    if column.decode is None:
-        return column.numbers
-    distinct, which = np.unique(column.numbers, return_inverse=True)
-    return np.array([column.decode(code) for code in distinct.tolist()])[which]
+    return column.numbers if column.decode is None else column.decoded(column.decode)
 
 
 def _tables(result: Any) -> dict[str, list[Any]]:

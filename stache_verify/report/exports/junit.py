@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from typing import Any
 from xml.etree import ElementTree
 
 from stache_verify.kernel.reading import counted
@@ -64,18 +65,16 @@ def _gates(result: Diff) -> Iterator[JUnitCase]:
     for gate in result.gates:
         failure = witnesses.get(gate.name)
         details = shown if gate.name in ("max-changed", "max-deviation") else witness_lines(failure) if failure else ()
-        series = [
-            f"{s.policy}: {g.status}. {g.detail}" for s in result.evolution[:-1] for g in s.gates if g.name == gate.name
-        ]
+        earlier = ((stage.policy, own) for stage in result.evolution[:-1] for own in stage.gates)
+        series = [f"{policy}: {own.status}. {own.detail}" for policy, own in earlier if own.name == gate.name]
         yield JUnitCase(gate.name, gate.status, gate.detail, [*details, *series])
 
 
 @cases.register
 def _audit(result: Audit) -> Iterator[JUnitCase]:
     details = list(map(str, audit.facts(result)))
-    details += [
-        f"Radius {bar.label}: {counted(int(bar.value), 'state')}" for bar in audit.radius_bars(result) if bar.value
-    ]
+    radii = [bar for bar in audit.radius_bars(result) if bar.value]
+    details += [f"Radius {bar.label}: {counted(int(bar.value), 'state')}" for bar in radii]
     return _audit_cases(result, "every state has its radius", audit.radius_text(result), details)
 
 
@@ -83,10 +82,8 @@ def _audit(result: Audit) -> Iterator[JUnitCase]:
 def _sensor_audit(result: SensorAudit) -> Iterator[JUnitCase]:
     """Without a gate, a flippable row is reported as a finding, and does not fail the test."""
     details = list(map(str, sensor_audit.facts(result)))
-    details += [
-        f"{run.place}: {', '.join(sensor_audit.misreadings(run))}: {sensor_audit.change_text(run)}"
-        for run in result.findings
-    ]
+    for run in result.findings:
+        details.append(f"{run.place}: {', '.join(sensor_audit.misreadings(run))}: {sensor_audit.change_text(run)}")
     name = "every row is stable or has a witness" if result.tolerance else "every row has a proved limit"
     finished, *compared = _audit_cases(result, name, sensor_audit.found_text(result), details)
     yield from [JUnitCase(gate.name, gate.status, gate.detail, details) for gate in result.gates] or [finished]
@@ -107,9 +104,8 @@ def _audit_cases(result: Audit | SensorAudit, name: str, message: str, details: 
 def _simulation(result: Simulation) -> Iterator[JUnitCase]:
     faults = ["{}, {}: mean return {}".format(*simulation.fault_cells(fault)) for fault in result.faults]
     if result.reason is None:
-        yield JUnitCase(
-            "episodes", "passed", f"{' '.join(map(str, simulation.facts(result)))} This is {LABEL}.", faults
-        )
+        facts = " ".join(map(str, simulation.facts(result)))
+        yield JUnitCase("episodes", "passed", f"{facts} This is {LABEL}.", faults)
     else:
         yield JUnitCase("episodes", "unknown", simulation.unfinished_text(result), faults)
     for prop, test in zip(result.context.spec, result.properties, strict=True):
@@ -120,20 +116,15 @@ def _simulation(result: Simulation) -> Iterator[JUnitCase]:
 def save(result: object, path: PathLike) -> None:
     found, suite_name = list(cases(result)), f"stache-verify.{type(result).__name__.lower()}"
     tags = [_TAGS.get(case.status, "skipped" if case.vacuous else None) for case in found]
-    counts = {
-        "tests": len(found),
-        "failures": tags.count("failure"),
-        "errors": tags.count("error"),
-        "skipped": tags.count("skipped"),
-    }
+    counts: Any = {"failures": tags.count("failure"), "errors": tags.count("error"), "skipped": tags.count("skipped")}
     root = ElementTree.Element("testsuites")
-    suite = _add(root, "testsuite", name=suite_name, **{key: str(count) for key, count in counts.items()})
+    suite = _add(root, "testsuite", name=suite_name, tests=len(found), **counts)
     for case, tag in zip(found, tags, strict=True):
         element = _add(suite, "testcase", name=case.name, classname=suite_name)
         if tag == "skipped":
             _add(element, tag, case.details, message=case.message)
         elif tag:
-            _add(element, tag, case.details, message=case.message, type=str(case.status))
+            _add(element, tag, case.details, message=case.message, type=case.status)
         else:
             _add(element, "system-out", [case.message, *case.details])
     _add(suite, "system-out", _about(result))
@@ -153,8 +144,8 @@ def _about(result: object) -> list[str]:
     return lines + [f"{heading}: {command}" for heading, command, _ in record.commands(context, certified)]
 
 
-def _add(parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), **attributes: str) -> ElementTree.Element:
-    element = ElementTree.SubElement(parent, tag, {key: _text(value) for key, value in attributes.items()})
+def _add(parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), **attributes: object) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {key: _text(str(value)) for key, value in attributes.items()})
     element.text = _text("\n".join(filter(None, lines))) or None
     return element
 

@@ -6,8 +6,7 @@ from itertools import compress
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
-from stache_verify.report.exports.audit_columns import Column, place_columns, renamed_apart
-from stache_verify.report.exports.cells import rounded
+from stache_verify.report.exports.audit_columns import Column, place_columns, renamed_apart, rounded
 from stache_verify.results.sensor_audit import VERDICTS, SensorAudit
 from stache_verify.space.factor import Factor
 
@@ -45,9 +44,8 @@ def _deviations(result: SensorAudit, rows: Ints) -> dict[str, Column]:
         return {}
     table, columns = result.context.table, {}
     found, proved = np.where(table.answered[rows, None], table.found[rows], np.nan), table.proved[rows]
-    parts = {"deviation": slice(None)} | {
-        f"deviation_{name}": slice(i, i + 1) for i, name in enumerate(result.deviation.by_control)
-    }
+    parts = {"deviation": slice(None)}
+    parts |= {f"deviation_{name}": slice(i, i + 1) for i, name in enumerate(result.deviation.by_control)}
     for name, part in parts.items():
         most = proved[:, part].max(axis=1)
         columns[f"{name}_at_least"] = Column(found[:, part].max(axis=1))

@@ -21,9 +21,8 @@ def save(result: Proof, spec: PathLike, path: PathLike) -> None:
     values = {name: _input(factor, float(state[factor.name])) for name, factor in query.inputs.items()}
     values |= {name: _in_full(value) for name, value in dict(verdict.witness.action).items()}  # type: ignore[arg-type]
     if not query.networks:
-        return write_atomically(
-            path, "sat\n(" + "\n ".join(f"({name} {text})" for name, text in values.items()) + ")\n"
-        )
+        pairs = "\n ".join(f"({name} {text})" for name, text in values.items())
+        return write_atomically(path, f"sat\n({pairs})\n")
     lines = ["sat"]
     for tensor in (tensor for network in query.networks for tensor in network.tensors):
         lines.append(f"{tensor.name} {tensor.dtype} [{','.join(map(str, tensor.shape))}]")

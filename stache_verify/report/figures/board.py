@@ -23,7 +23,7 @@ from stache_verify.report.figures.charts import POINTS_PER_INCH, Legend
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.figures.slices import BinnedAxis
 from stache_verify.report.figures.svg import RULER, text_width
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 from stache_verify.space.factor import Factor
 
 Ticks = list[tuple[float, str]]  # a position counted in squares from the left or the top, and its label

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from stache_verify.report.figures.palette import colour
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

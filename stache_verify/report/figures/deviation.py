@@ -10,7 +10,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.report.figures.charts import Draw, Legend, panels
 from stache_verify.report.figures.palette import colour
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
 from stache_verify.kernel.space import State
 from stache_verify.report.figures.board import RING, SQUARE, Board, Symbol, copies, lines, swatch
 from stache_verify.report.figures.charts import Legend
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED, AuditMap
 from stache_verify.results.explanation import ActionMap
 from stache_verify.results.proof import Step
@@ -101,9 +101,8 @@ class WorldBoard(Board):
         for kind, (_, stroke, shape) in _TERRAIN.items():
             found = self._terrain[kind]
             if shape is not None and cell < _SYMBOLS_FROM:  # too small for a symbol: a dot keeps it visible
-                self.stamp(
-                    self.centres(found), Symbol(RING.shape, None, stroke), cell * (0.5 if kind == "goal" else 0.25)
-                )
+                radius = cell * (0.5 if kind == "goal" else 0.25)
+                self.stamp(self.centres(found), Symbol(RING.shape, None, stroke), radius)
             elif shape is not None:
                 aside = busy[found][:, None]
                 symbol, radii = Symbol(shape, stroke, width=1.5 if cell > 30 else 1), np.where(aside, 0.1, 0.24) * cell
@@ -200,10 +199,9 @@ def radius_map(domain: Domain, layout: GridMap, plane: AuditMap, figure: Figure)
     board.fill(~audited & ~board.has_terrain & (taken != _NO_ACTION), "panel", label="not audited, or undecided")
     board.frame(taken != _NO_ACTION)
     board.actions(taken)
-    for point, radius in (
-        zip(board.centres(audited), radii[audited], strict=True) if board.cell >= _NUMBERS_FROM else ()
-    ):
-        board.write(point + 0.33 * board.cell, "∞" if radius == NO_RADIUS else str(radius), min(11, board.cell / 3.5))
+    if board.cell >= _NUMBERS_FROM:
+        for point, radius in zip(board.centres(audited) + 0.33 * board.cell, radii[audited], strict=True):
+            board.write(point, "∞" if radius == NO_RADIUS else str(radius), min(11, board.cell / 3.5))
     board.agent(board.spread(plane.seed[None]), label="")
     return board.legend
 

@@ -14,7 +14,7 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.report.figures.board import SQUARE, copies, runs
 from stache_verify.report.figures.charts import Legend, panels
 from stache_verify.report.figures.palette import colour
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 from stache_verify.results.plant import DrawnRun, Scene, StartShare
 
 MOST_FACTORS = 6

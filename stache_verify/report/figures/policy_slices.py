@@ -1,18 +1,19 @@
 """Policies side by side over one or two factors: a colour for each action, and the changed squares hatched."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stache_verify.domains.domain import Domain
 from stache_verify.kernel.arrays import Array, Mask
 from stache_verify.report.figures.board import DOT, RING, SLASH, Board, Symbol, swatch
 from stache_verify.report.figures.charts import Legend
 from stache_verify.report.figures.shading import Shading
-from stache_verify.report.figures.slices import BinnedAxis
-from stache_verify.report.markup import clip
+from stache_verify.report.figures.slices import BinnedAxis, bin_of
+from stache_verify.report.text import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 
 _STRIP = 56  # the height, in points, of a panel that shows only one factor
@@ -29,9 +30,7 @@ def policy_panels(
     ]
     actions = _upright(shading.classes(plane)[policies])
     changed = _upright([plane.differs(*pair) for pair in zip(policies, policies[:1] + policies, strict=False)])
-    at_seed = np.zeros([len(axis) for axis in axes], bool)
-    at_seed[tuple(axis.bins(plane.seed[[axis.column]]) for axis in axes)] = True
-    seed = _upright([at_seed] * len(policies))
+    seed = _upright([bin_of(plane.seed, axes)] * len(policies))
     side = 330 if len(titles) <= 2 else 220
     square = (side / actions.shape[2], (side if len(axes) == 2 else _STRIP) / actions.shape[1])
     board = Board(figure, actions.shape, square, 3, gap=30)
@@ -70,12 +69,19 @@ def _upright(layers: object) -> Array:
 
 def _name_action(board: Board, panel: int, name: str, areas: list[Mask]) -> None:
     """Write the name in the middle of the first area that is large enough, so that colour is not the only cue."""
-    text, square = board.write((0, 0), name, 11), board.square[::-1]
-    squares_needed = np.ceil(board.measure(text)[::-1] / square).astype(int) | 1
+    text = board.write((0, 0), name, 11)
+    squares_needed = np.ceil(board.measure(text) / board.square).astype(int)[::-1] | 1  # odd, so that it has a middle
     for free in areas:
-        fits = ndimage.minimum_filter(free, tuple(squares_needed), mode="constant")
-        depth = fits * ndimage.distance_transform_edt(np.pad(free, 1), square)[1:-1, 1:-1]
-        if len(deepest := np.argwhere(fits & (depth == depth.max()))):
+        if (fits := _eroded(free, squares_needed)).any():
+            while (deeper := _eroded(fits, (3 if len(fits) > 1 else 1, 3))).any():
+                fits = deeper
+            deepest = np.argwhere(fits)
             text.set_position(board.origins[panel] + (deepest[len(deepest) // 2][::-1] + 0.5) * board.square)
             return
     text.remove()
+
+
+def _eroded(mask: Mask, window: Any) -> Mask:
+    """The squares on which a window of these odd sizes can be centred so that it lies wholly within the mask."""
+    padded = np.pad(mask, [(size // 2, size // 2) for size in window])
+    return np.asarray(sliding_window_view(padded, window).all(axis=(2, 3)))

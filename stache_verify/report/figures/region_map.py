@@ -11,8 +11,8 @@ from stache_verify.kernel.arrays import Mask, locate
 from stache_verify.report.figures.board import DASH, DIAMOND, DOT, RING, SLASH, Board, swatch
 from stache_verify.report.figures.charts import Legend
 from stache_verify.report.figures.grid_world import WorldBoard, layout_at, map_columns
-from stache_verify.report.figures.slices import BinnedAxis, PanelLimits, Slicer, counterfactual_states
-from stache_verify.report.markup import clip
+from stache_verify.report.figures.slices import BinnedAxis, PanelLimits, Slice, Slicer, counterfactual_states
+from stache_verify.report.text import clip
 from stache_verify.results.explanation import Explanation
 
 _SMALL_MAP = 20  # a map with more squares than this along a side is too detailed to repeat in each panel
@@ -57,9 +57,8 @@ class RegionPanels:
         layout = self.domain.grid_map(slicer.seed)
         mapped = () if layout is None else map_columns(self.domain, layout)
         # Each panel shows the grid world's map, if its axes are the map's two factors and the map is small enough.
-        self.layout = (
-            layout if layout and tuple(plane) == mapped and max(layout.width, layout.height) <= _SMALL_MAP else None
-        )
+        is_small = layout is not None and max(layout.width, layout.height) <= _SMALL_MAP
+        self.layout = layout if is_small and tuple(plane) == mapped else None
         self.rising = len(plane) == 2 and plane[1] not in mapped and self.factors[plane[1]].kind == "numerical"
         self.plane = [self._axis(column, limits.bins if len(plane) == 2 else 120) for column in plane]
         wide = self.layout is not None and self.layout.width > 10
@@ -88,37 +87,23 @@ class RegionPanels:
 
     def draw(self, figure: Figure) -> Legend:
         (across, down), (width, height) = ([*map(len, axes), 1, 1][:2] for axes in (self.facets, self.plane))
-        shape, side, space = (across * down, height, width), _SIDES[max(across, down)], self.slicer.space
-        cut, states = self.slicer.cut(self.axes), self.slicer.states(self.axes).reshape(shape[0], -1, len(space))
-        invalid = np.zeros(shape, bool)
-        if space.valid_text is not None and not self.binned:
-            invalid = ~space.is_valid(states.reshape(-1, len(space)))
-        layers = [cut.inside, cut.touched, cut.boundary, cut.undecided, cut.counterfactual, cut.seed, invalid]
-        masks = [layer.reshape(shape)[:, :: -1 if self.rising else 1] for layer in layers]
+        shape, side = (across * down, height, width), _SIDES[max(across, down)]
+        masks = [mask.reshape(shape)[:, :: -1 if self.rising else 1] for mask in self.slicer.cut(self.axes)]
         board: Board
         if self.layout is None:
             size = (side, side) if len(self.plane) == 2 else _STRIP
             board = Board(figure, shape, (size[0] / width, size[1] / height), across)
         else:
-            board = WorldBoard(
-                figure, self.domain, [layout_at(self.domain, s[0], self.layout) for s in states], across, side
-            )
+            states = self.slicer.states(self.axes).reshape(shape[0], -1, len(self.factors))  # by panel
+            layouts = [layout_at(self.domain, own[0], self.layout) for own in states]
+            board = WorldBoard(figure, self.domain, layouts, across, side)
             masks = [np.concatenate(list(map(board.spread, states, mask.reshape(len(states), -1)))) for mask in masks]
-        self._paint(board, *masks)
+        self._paint(board, Slice(*masks))
         self._add_titles(board)
         return board.legend
 
-    def _paint(
-        self,
-        board: Board,
-        inside: Mask,
-        touched: Mask,
-        boundary: Mask,
-        undecided: Mask,
-        counterfactual: Mask,
-        seed: Mask,
-        invalid: Mask,
-    ) -> None:
+    def _paint(self, board: Board, cut: Slice) -> None:
+        inside, touched, boundary, counterfactual, seed, undecided, invalid = cut
         cell, region = min(board.square), self.slicer.region
         partly, boundary, undecided = touched & ~inside, boundary & ~touched, undecided & ~invalid
         board.fill(partly, "blue-tint", label="partly in it", name="partly")

@@ -9,7 +9,7 @@ import numpy as np
 from stache_verify.domains.domain import Domain
 from stache_verify.kernel.arrays import Ints
 from stache_verify.report.figures.palette import LEVELS
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 from stache_verify.results.policy_slice import NOT_VALID, PolicySlice
 from stache_verify.space.actions import Heads
 

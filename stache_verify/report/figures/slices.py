@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,8 +47,14 @@ class BinnedAxis:
         return np.where(codes <= self.stops[found], found, -1)
 
 
-@dataclass(frozen=True)
-class Slice:
+def bin_of(state: States, axes: Sequence[BinnedAxis]) -> Mask:
+    """A mask with one dimension for each axis, which is true in the bin that holds the state."""
+    mask = np.zeros([len(axis) for axis in axes], bool)
+    mask[tuple(axis.bins(state[[axis.column]]) for axis in axes)] = True
+    return mask
+
+
+class Slice(NamedTuple):
     """What each bin of a slice holds, as masks with one dimension for each axis."""
 
     inside: Mask  # every state of the bin is in the region
@@ -56,6 +63,7 @@ class Slice:
     counterfactual: Mask
     seed: Mask
     undecided: Mask  # for a region too large to list: the bin is not proved wholly inside or wholly outside
+    invalid: Mask  # the bin's state is not valid; set only if every bin holds a single state
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,8 @@ class _Nearby:
 
 
 class Slicer:
+    """Cuts slices of a region through the seed, over any of the factors in `columns`."""
+
     def __init__(self, region: Region, seed: States, counterfactuals: States, columns: Sequence[int]) -> None:
         self.region, self.seed, self.space = region, seed, region.members.frame.space
         in_view = ~np.delete(counterfactuals != seed, np.array(columns, np.int64), axis=1).any(axis=1)
@@ -144,15 +154,17 @@ class Slicer:
         else:
             least, most = zip(*map(self._distances, axes), strict=True)
             inside, touched = np.asarray(sum(np.ix_(*most)) <= ball), np.asarray(sum(np.ix_(*least)) <= ball)
-        seed = np.zeros(inside.shape, bool)
-        seed[tuple(axis.bins(self.seed[[axis.column]]) for axis in axes)] = True
         boundary, undecided = self._boundary.counts(axes) > 0, np.zeros(inside.shape, bool)
         if (bracket := self.region.members.bracket) is not None:
             lo, hi = self.states(axes), self.states([BinnedAxis(axis.column, axis.stops, axis.stops) for axis in axes])
             boxes = lo.reshape(-1, len(self.seed)), hi.reshape(-1, len(self.seed))
             inside = touched = inside | bracket.inside.cover(*boxes).reshape(inside.shape)
             boundary, undecided = undecided, ~inside & ~bracket.outside.cover(*boxes).reshape(inside.shape)
-        return Slice(inside, touched, boundary, self._counterfactuals.counts(axes) > 0, seed, undecided)
+        invalid = np.zeros(inside.shape, bool)
+        if self.space.valid_text is not None and all(axis.widths[0] == 1 for axis in axes):
+            invalid = ~self.space.is_valid(self.states(axes).reshape(-1, len(self.seed))).reshape(inside.shape)
+        counterfactual = self._counterfactuals.counts(axes) > 0
+        return Slice(inside, touched, boundary, counterfactual, bin_of(self.seed, axes), undecided, invalid)
 
     def _distances(self, axis: BinnedAxis) -> tuple[Ints, Ints]:
         """The least and the greatest distance from the seed in each bin."""

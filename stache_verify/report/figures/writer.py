@@ -15,7 +15,8 @@ from matplotlib.transforms import Bbox
 from stache_verify.report.figures.charts import POINTS_PER_INCH, Draw
 from stache_verify.report.figures.palette import colour
 from stache_verify.report.figures.svg import RULER, PageCanvas
-from stache_verify.report.markup import Content, Markup, clip, tag
+from stache_verify.report.markup import Content, Markup, tag
+from stache_verify.report.text import clip
 
 _STYLE = {
     "font.size": 12,
@@ -71,12 +72,8 @@ def inline_svg(draw: Draw, name: str, label: str) -> Markup:
         PageCanvas(figure).print_figure(text := io.StringIO(), format="svg", bbox_inches=crop, facecolor="none")
     root = ElementTree.fromstring(text.getvalue())
     width, height = (round(float(root.attrib[side].removesuffix("pt"))) for side in ("width", "height"))
-    size = {
-        "viewBox": root.get("viewBox"),
-        "width": width,
-        "height": height,
-        "class": "wide" if width > _WIDE else None,
-    }
+    size = {"viewBox": root.get("viewBox"), "width": width, "height": height}
+    size["class"] = "wide" if width > _WIDE else None
     return tag("svg", map(_element, root), **size, role="img", aria_label=label, stroke_linejoin="round")
 
 

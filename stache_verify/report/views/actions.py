@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from stache_verify.claims.subject import Action
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip
 
 Amounts = Mapping[str, float] | None  # a result's `action_tolerance`; None unless the policy has controls
 

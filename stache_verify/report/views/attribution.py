@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from stache_verify.report.document import Block, Document, Fact, Figure, PageOnly, Section, Table, note, strong, warning
+from stache_verify.report.document import ALL, Block, Document, Fact, Figure, PageOnly, Section, Table
 from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.text import note, strong, warning
 from stache_verify.results.attribution import Attribution
-from stache_verify.results.readable import reading
-from stache_verify.results.sentences import sentence
+from stache_verify.results.readable import reading, sentence
 
 _BARS_ALONE, _BARS_ATTACHED = 40, 12
 
@@ -28,11 +28,9 @@ def attached_section(result: Attribution | None, already_assumed: Sequence[str])
     """The attribution as a section of another result, without repeating that result's `already_assumed`."""
     if result is None:
         return None
-    assumed = [f"Assumed for the values: {text}" for text in result.assumptions if text not in already_assumed]
-    content = [
-        *_values(result, _BARS_ATTACHED, 200),
-        PageOnly(lambda: map(note, (result.method, *result.notes, *assumed))),
-    ]
+    notes = [result.method, *result.notes]
+    notes += [f"Assumed for the values: {text}" for text in result.assumptions if text not in already_assumed]
+    content = [*_values(result, _BARS_ATTACHED, 200), PageOnly(lambda: map(note, notes))]
     return Section(result.question, content, certified=False, under="Attribution")
 
 
@@ -53,12 +51,8 @@ def _values(result: Attribution, most: int, length: float) -> Iterator[Block]:
         f"less {result.empty_value:.4g} with none.{errors} Not certified."
     )
     yield Figure("attribution", caption, bars(rows, length), rows)
-
-    def cells(player: str) -> tuple[str, str]:
-        bar = player_bar(result, player)
-        return bar.label, bar.note
-
-    yield Table(("player", "value"), rest, cells, page_rows=len(rest), folded_under=f"The {len(rest):,} others")
+    others = [(bar.label, bar.note) for bar in (player_bar(result, player) for player in rest)]
+    yield Table(("player", "value"), others, page_rows=ALL, folded_under=f"The {len(rest):,} others")
 
 
 def player_bar(result: Attribution, player: str) -> Bar:

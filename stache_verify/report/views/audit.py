@@ -2,30 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import (
-    Block,
-    Cell,
-    Document,
-    Fact,
-    Figure,
-    PageOnly,
-    Section,
-    SideBySide,
-    Table,
-    marked,
-    note,
-    strong,
-    warning,
-)
+from stache_verify.report.document import Block, Cell, Document, Fact, Figure, PageOnly, Section, SideBySide, Table
 from stache_verify.report.figures.charts import Bar, bars
-from stache_verify.report.views import actions, maps
+from stache_verify.report.text import marked, note, strong, warning
+from stache_verify.report.views import actions
 from stache_verify.report.views.common import moves, undecided
+from stache_verify.report.views.policy_maps import policy_section
 from stache_verify.results.audit import Audit, BrittleRegion, BrittleState, LogMismatch
-from stache_verify.results.readable import number
+from stache_verify.results.readable import number, state_text
 from stache_verify.results.sensor_audit import SensorAudit
-from stache_verify.results.sentences import state_text
 
 _RADIUS_BINS, _FACTORS = 12, 12
 _MISLEADING = 0.05  # warn of a coarse grid if rounding to it changes the action in more than this share of the rows
@@ -39,11 +27,7 @@ _VISITS = {
 
 
 def view(result: Audit) -> Document:
-    sections = [
-        SideBySide([_radii(result), _factors(result)]),
-        _ranking(result),
-        PageOnly(lambda: maps.audited_map(result)),
-    ]
+    sections = [SideBySide([_radii(result), _factors(result)]), _ranking(result), PageOnly(lambda: _map(result))]
     notice = grid_notice(result)
     return audit_document(result, radius_text(result), [notice and warning(notice), *facts(result)], sections)
 
@@ -64,9 +48,8 @@ def audit_document(
         line=mismatch_text,
     )
     sections = [Section("Logged actions that are not the policy's", mismatches), *sections]
-    return Document(
-        "Audit", verdict, headline, result.assumptions, [undecided(result.reason), second, *overview], sections
-    )
+    overview = [undecided(result.reason), second, *overview]
+    return Document("Audit", verdict, headline, result.assumptions, overview, sections)
 
 
 def radius_text(result: Audit) -> str:
@@ -116,22 +99,18 @@ def facts(result: Audit) -> Iterator[Fact]:
     at_least = "at least " * (result.reason is not None and result.over in ("reachable", "rollouts"))
     left = f"; {counted(result.undecided, 'state')} without a radius" if result.undecided else ""
     yield Fact("States", f"{at_least}{result.states:,}" if result.states else "not counted", left)
+    change = actions.another(result.action_tolerance)
     if result.action_tolerance is None:
         yield Fact("Regions", "not counted" if result.regions is None else f"{result.regions:,}")
     else:
-        yield Fact("A flip", actions.another(result.action_tolerance))
+        yield Fact("A flip", change)
     if result.rows is not None:
-        yield Fact(
-            "Rows" if result.returns is None else "Steps",
-            f"{result.rows:,}",
-            f", with {result.outside:,} outside the domain",
-        )
-        change = actions.another(result.action_tolerance)
-        flips = f" of {result.rounded_rows:,} tried have {change} once rounded to the grid"
-        untried = result.rows - (result.outside or 0) - (result.rounded_rows or 0)
-        yield Fact(
-            "Rounding flips", f"{result.rounding_flips:,}", flips + f"; {untried:,} were not tried" * bool(untried)
-        )
+        label = "Rows" if result.returns is None else "Steps"
+        yield Fact(label, f"{result.rows:,}", f", with {result.outside:,} outside the domain")
+        remark = f" of {result.rounded_rows:,} tried have {change} once rounded to the grid"
+        if untried := result.rows - (result.outside or 0) - (result.rounded_rows or 0):
+            remark += f"; {untried:,} were not tried"
+        yield Fact("Rounding flips", f"{result.rounding_flips:,}", remark)
     if result.returns:
         mean = sum(result.returns) / len(result.returns)
         yield Fact("Mean return", number(mean, 6), f" in {counted(len(result.returns), 'episode')}")
@@ -152,10 +131,8 @@ def radius_bars(result: Audit) -> list[Bar]:
 
 
 def _radii(result: Audit) -> Block:
-    rows = radius_bars(result)
-    return (
-        Section("Radius", Figure("histogram", "How many states have each radius.", bars(rows), rows)) if rows else None
-    )
+    rows, caption = radius_bars(result), "How many states have each radius."
+    return Section("Radius", Figure("histogram", caption, bars(rows), rows)) if rows else None
 
 
 def _factors(result: Audit) -> Block:
@@ -186,11 +163,8 @@ def _ranking(result: Audit) -> Block:
         ]
 
     headings = ("region, states", "risk", "state", "action", "radius", "nearest flip", "visits", "cost")
-    others = [
-        (region, worst)
-        for region in result.brittle[:50]
-        for worst in region.worst[1 : 3 if len(result.brittle) > 3 else 50]
-    ]
+    per_region = 3 if len(result.brittle) > 3 else 50
+    others = [(region, worst) for region in result.brittle[:50] for worst in region.worst[1:per_region]]
     lead = "Regions by their summed risk, each with its riskiest state. " * (result.action_tolerance is None)
     content: list[Block] = [
         Table(headings, result.brittle, lambda region: cells(region, region.worst[0]), page_rows=50),
@@ -201,12 +175,24 @@ def _ranking(result: Audit) -> Block:
 
 
 def _ranking_text(result: Audit) -> str:
-    cost = {None: "not known, so 1", "dynamics": "the discounted return lost by one flip"}.get(
-        result.cost_from, f"the gap in the policy's {result.cost_from}"
-    )
+    costs = {None: "not known, so 1", "dynamics": "the discounted return lost by one flip"}
+    cost = costs.get(result.cost_from, f"the gap in the policy's {result.cost_from}")
     text = f"Risk is visits × cost / radius². Visits: {_VISITS[result.visits_from]}. Cost: {cost}."
     if result.ranked < sum(count for radius, count in result.radius_histogram.items() if radius is not None):
         text += f" The {result.ranked:,} states with the most visits and least radii are ranked."
     if result.undecided:
         text += f" The {counted(result.undecided, 'undecided state')} may be riskier."
     return text
+
+
+def _map(result: Audit) -> Block:
+    from stache_verify.report.figures.grid_world import off_map_text, radius_map
+
+    domain, plane = result.context.domain, result.context.action_map
+    if plane is None or (layout := domain.grid_map(plane.seed)) is None:
+        through = "the riskiest state" if result.brittle else "this state"
+        return policy_section("map", domain, result.context.slices, {0: ""}, through)
+    caption = f"The policy{off_map_text(domain, layout, plane.seed)}. The number in a corner is the radius."
+    if result.brittle:
+        caption += " The ring is the riskiest state."
+    return Section("Policy map", Figure("map", caption, partial(radius_map, domain, layout, plane)))

@@ -1,6 +1,7 @@
 """The checker's verdict, with the scope that it confirmed. It has a summary and no page."""
 
-from stache_verify.report.document import Block, Document, Section, VerdictEntry, VerdictList, badge, note, strong
+from stache_verify.report.document import Block, Document, Section, VerdictEntry, VerdictList
+from stache_verify.report.text import badge, note, strong
 from stache_verify.report.views.common import tally
 from stache_verify.results.check import Check
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from stache_verify.kernel.reading import counted
 from stache_verify.kernel.space import State
-from stache_verify.report.document import Inline, Styled, marked, warning
+from stache_verify.report.text import Inline, Styled, marked, warning
 from stache_verify.results.readable import large, reading
 
 CROSS_CHECK = {

@@ -1,6 +1,6 @@
 """A deviation in words and as a table. A found end is rounded down and a proved end up, so both stay true."""
 
-from stache_verify.report.document import Block, Fact, Table
+from stache_verify.report.document import Fact, Table
 from stache_verify.results.deviation import Deviation, MoveBracket
 from stache_verify.results.readable import number, to_digits
 
@@ -12,9 +12,7 @@ def found_text(value: float) -> str:
 
 
 def proved_text(value: float | None) -> str:
-    if value is None:
-        return "no limit"
-    return number(to_digits(value, _DIGITS, up=True), _DIGITS)
+    return "no limit" if value is None else number(to_digits(value, _DIGITS, up=True), _DIGITS)
 
 
 def bracket_text(move: MoveBracket) -> str:
@@ -29,12 +27,8 @@ def deviation_fact(deviation: Deviation) -> Fact:
     return Fact("Deviation", bracket_text(deviation), f" in {what} ({ends})")
 
 
-def deviation_table(deviation: Deviation) -> Block:
-    """A row for each control, in the domain's order. Nothing for a policy with scores."""
-
-    def cells(name: str) -> list[str]:
-        move = deviation.by_control[name]
-        return [name, found_text(move.at_least), proved_text(move.at_most)]
-
-    names = list(deviation.by_control)
-    return Table(("control", "found", "proved at most"), names, cells, summary_rows=32) if names else None
+def deviation_table(brackets: dict[str, MoveBracket], heading: str, more: dict[str, list[str]]) -> Table:
+    """A row for each bracket, with the names under `heading`. `more` has further columns, by their headings."""
+    ends = [(name, found_text(move.at_least), proved_text(move.at_most)) for name, move in brackets.items()]
+    rows = [[*own, *cells] for own, *cells in zip(ends, *more.values(), strict=True)]
+    return Table((heading, "found", "proved at most", *more), rows, summary_rows=32)

@@ -1,37 +1,34 @@
 """A diff: the gates, what changed and what it costs, the policies side by side, and the regions over training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import cast
 
 from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
+    ALL,
     Block,
     Cell,
     Document,
     Fact,
     Figure,
-    Inline,
     PageOnly,
     Section,
     SideBySide,
     Table,
     VerdictEntry,
     VerdictList,
-    badge,
-    code,
-    marked,
-    note,
-    strong,
 )
 from stache_verify.report.figures.charts import Bar, bars, shares, titled_bars
-from stache_verify.report.views import actions, maps
+from stache_verify.report.text import Inline, badge, code, marked, note, strong
+from stache_verify.report.views import actions
 from stache_verify.report.views.common import BOX_HEADING, size_text
 from stache_verify.report.views.deviation import bracket_text, deviation_table, found_text, proved_text
+from stache_verify.report.views.policy_maps import policy_section
 from stache_verify.report.views.proof import evidence
 from stache_verify.results.diff import Change, ChangedState, Costs, Diff, Radii, Returns, Stage, outcome_of
-from stache_verify.results.readable import percent_at_most
-from stache_verify.results.sentences import precise, state_text, statement
+from stache_verify.results.readable import percent_at_most, precise, state_text
+from stache_verify.results.sentences import statement
 
 _DECISIONS = {"passed": "every gate is passed.", "failed": "a gate failed.", "unknown": "a gate is undecided."}
 _NAME_COLUMN = 9
@@ -43,7 +40,7 @@ def view(result: Diff) -> Document:
     witness = None if result.over == "reals" else result.witness
     example = f"For example at {change_text(witness, result.action_tolerance)}" if witness else None
     sections: list[Block] = [
-        PageOnly(lambda: [Section("Gates", gates), maps.compared_maps(result.context, _map_titles(result))]),
+        PageOnly(lambda: [Section("Gates", gates), _maps(result)]),
         Section("Deviation", _deviation(result), certified=result.over == "reals"),
         Section("What changed", _changes(result)),
         SideBySide([_costs(result.costs), _radii(result.radii)]),
@@ -88,15 +85,11 @@ def count_text(result: Diff) -> str:
         return deviation_text(result) + empty + (f" The search stopped: {result.reason}." if result.reason else "")
     if result.status == "same":
         same = "take the same action" if result.action_tolerance is None else "agree within the action tolerance"
-        on_grid = result.over in ("valid", "reachable") and any(
-            f.fractional for f in result.context.domain.space.factors
-        )
+        fractional = any(factor.fractional for factor in result.context.domain.space.factors)
+        on_grid = fractional and result.over in ("valid", "reachable")
         return f"The policies {same} {'at every grid point of the scope' if on_grid else 'throughout'}."
-    changed = (
-        "The action changed"
-        if result.action_tolerance is None
-        else f"There is {actions.another(result.action_tolerance)}"
-    )
+    tolerance = result.action_tolerance
+    changed = "The action changed" if tolerance is None else f"There is {actions.another(tolerance)}"
     if result.changed is not None:
         share = f" of {result.states:,} ({100 * result.changed / result.states:.3g}%)" if result.states else ""
         return f"{changed} in {result.changed:,}{share}."
@@ -138,9 +131,8 @@ def _tiles(result: Diff) -> Iterator[Fact]:
     if result.outside:
         yield Fact("Not compared", f"{result.outside:,}", " rows of the log")
     if result.gates:
-        yield Fact(
-            "Gates passed", f"{sum(gate.status == 'passed' for gate in result.gates):,} of {len(result.gates):,}"
-        )
+        passed = sum(gate.status == "passed" for gate in result.gates)
+        yield Fact("Gates passed", f"{passed:,} of {len(result.gates):,}")
 
 
 def _gates(result: Diff) -> VerdictList | None:
@@ -149,13 +141,9 @@ def _gates(result: Diff) -> VerdictList | None:
         if (change := properties.get(gate.name)) is None:
             entries.append(VerdictEntry(gate.status, gate.name, [gate.detail]))
             continue
-        stated = PageOnly(partial(code, statement(change.prop)))
+        name, lines = f"{gate.name} ({change.trend})", [PageOnly(partial(code, statement(change.prop))), gate.detail]
         witness = evidence(result.context.domain, change.new_verdict, change.witness, number) if change.witness else ()
-        entries.append(
-            VerdictEntry(
-                gate.status, f"{gate.name} ({change.trend})", [stated, gate.detail], evidence=list(witness) or None
-            )
-        )
+        entries.append(VerdictEntry(gate.status, name, lines, evidence=list(witness) or None))
     return VerdictList(entries, _NAME_COLUMN) if entries else None
 
 
@@ -167,25 +155,18 @@ def _deviation(result: Diff) -> Iterator[Block]:
         yield f"So a score that leads by more than {proved_text(deviation.at_most)} stays the best."
     yield largest_text(result)
     moves = deviation.by_control or {"scores": deviation}
-    rows = [
-        row
-        for name, move in list(moves.items())[:_DRAWN_CONTROLS]
-        for row in (
-            Bar(f"{name}, found", move.at_least, found_text(move.at_least)),
-            Bar("proved at most", move.at_most or 0, proved_text(move.at_most), "orange", hollow=True),
-        )
-    ]
+    rows = []
+    for name, move in list(moves.items())[:_DRAWN_CONTROLS]:
+        rows.append(Bar(f"{name}, found", move.at_least, found_text(move.at_least)))
+        rows.append(Bar("proved at most", move.at_most or 0, proved_text(move.at_most), "orange", hollow=True))
     yield Figure("deviation", "The largest change that was found, and the limit that is proved.", bars(rows, 320))
-    yield deviation_table(deviation) if len(moves) > 1 else None
+    yield deviation_table(moves, "control", {}) if len(moves) > 1 else None
 
 
 def largest_text(result: Diff) -> str:
     """Where the deviation was largest, with the control that moved most, or the scores that fell and rose most."""
-    if (
-        (witness := result.deviation_witness) is None
-        or (deviation := result.deviation) is None
-        or not deviation.at_least
-    ):
+    witness, deviation = result.deviation_witness, result.deviation
+    if witness is None or deviation is None or not deviation.at_least:
         return ""
     old, new = cast(dict[str, float], witness.old), cast(dict[str, float], witness.new)
     moves = sorted(old, key=lambda name: new[name] - old[name])
@@ -203,15 +184,13 @@ def _verdicts(result: Diff) -> Block:
     limits = [gate.name for gate in stages[-1].gates[len(result.properties) :]]
 
     def cells(stage: Stage) -> list[Cell]:
-        decided: Sequence[Cell] = [badge(gate.status) for gate in stage.gates[len(result.properties) :]] or [""] * len(
-            limits
-        )
-        verdicts = [*(badge(verdict) for verdict in stage.properties.values()), *decided]
+        decided = [badge(gate.status) for gate in stage.gates[len(result.properties) :]]
+        verdicts: list[Cell] = [*map(badge, stage.properties.values()), *(decided or [""] * len(limits))]
         outcome = badge(outcome_of(stage.gates)) if stage.gates else ""
         return [stage.policy, outcome, *verdicts, bracket_text(stage.deviation) if stage.deviation else ""]
 
     headings = ("policy", "gates", *stages[0].properties, *limits, "deviation")
-    return Table(headings, stages, cells, summary_rows=len(stages), page_rows=len(stages))
+    return Table(headings, stages, cells, summary_rows=ALL)
 
 
 def _changes(result: Diff) -> Block:
@@ -226,16 +205,13 @@ def _changes(result: Diff) -> Block:
         return [strong(move(change)), f"{change.count:,}", where]
 
     def rest(shown: int) -> str:
-        others = result.changes[shown:]
-        return (
-            f"and {sum(c.count for c in others):,} in {counted(len(others), 'other kind')} of change" if others else ""
-        )
+        states, kinds = sum(change.count for change in result.changes[shown:]), len(result.changes) - shown
+        return f"and {states:,} in {counted(kinds, 'other kind')} of change" if kinds else ""
 
     rows = [Bar(move(change), change.count, f"{change.count:,}") for change in result.changes[:8]]
     caption = f"The most frequent changes{' found so far' if result.changed is None else ''}, in states."
-    table = Table(
-        ("change", "states", BOX_HEADING), result.changes, cells, summary_rows=6, rest=rest, summary_headings=False
-    )
+    headings = ("change", "states", BOX_HEADING)
+    table = Table(headings, result.changes, cells, summary_rows=6, rest=rest, summary_headings=False)
     return [Figure("changes", caption, bars(rows, 320)), table] if rows else None
 
 
@@ -266,7 +242,7 @@ def _radii(radii: Radii | None) -> Block:
     boxes = Table(["it shrank at"], radii.boxes, lambda box: [box], summary_rows=_BOXES, line="It shrank at {}".format)
     drops = [(shrunk.state, marked(f"{shrunk.old or 'unbounded'} → {shrunk.new}")) for shrunk in radii.worst]
     worst = Table(
-        ("state", "radius"), drops, list, summary_rows=1, line=lambda row: (f"Most at {state_text(row[0])}: ", row[1])
+        ("state", "radius"), drops, summary_rows=1, line=lambda row: (f"Most at {state_text(row[0])}: ", row[1])
     )
     return Section("Radius, where the action is unchanged", [counts, boxes, worst], certified=False)
 
@@ -290,11 +266,8 @@ def _evolution(result: Diff) -> Iterator[Block]:
     if charts := {title: rows for title, rows in measures.items() if any(row.value for row in rows)}:
         some = f" {len(drawn)} of the {len(result.evolution):,} policies." * (len(drawn) < len(result.evolution))
         yield Figure("training", f"Each policy in order, oldest first.{some}", titled_bars(charts, 160))
-    headings, count = (
-        ("policy", "changed", "regions", "largest", "mean radius", "action", "radius", "region"),
-        len(result.evolution),
-    )
-    yield Table(headings, result.evolution, _stage_cells, summary_rows=count, page_rows=count)
+    headings = ("policy", "changed", "regions", "largest", "mean radius", "action", "radius", "region")
+    yield Table(headings, result.evolution, _stage_cells, summary_rows=ALL)
     if result.state is not None and any(stage.action is not None for stage in result.evolution):
         yield note(f"The action, the radius and the region are at {state_text(result.state, ', ')}.")
 
@@ -313,10 +286,18 @@ def _stage_cells(stage: Stage) -> list[str]:
     return [stage.policy, *counts, text(stage.mean_radius, ".2f"), text(stage.action, ""), text(stage.radius), region]
 
 
-def _map_titles(result: Diff) -> dict[int, str]:
-    count = len(result.policies)
+def _maps(result: Diff) -> Block:
+    from stache_verify.report.figures.grid_world import changed_maps, off_map_text
+
+    context, domain, count = result.context, result.context.domain, len(result.policies)
     names = ["old", "new"] if count == 2 else [str(i + 1) for i in range(count)]
-    return {i: ": ".join(dict.fromkeys((names[i], _tail(result.policies[i], 26)))) for i in _spaced(count, _MAPS)}
+    titles = {i: ": ".join(dict.fromkeys((names[i], _tail(result.policies[i], 26)))) for i in _spaced(count, _MAPS)}
+    if not context.action_maps or (seed := context.seed) is None or (layout := domain.grid_map(seed)) is None:
+        return policy_section("maps", domain, context.slices, titles, "this state (--state chooses another)")
+    caption = f"Each policy{off_map_text(domain, layout, seed)}. "
+    caption += "A corner marks each action that differs from the map before, in the scope or not."
+    draw = partial(changed_maps, domain, layout, {title: context.action_maps[i] for i, title in titles.items()})
+    return Section("Policy maps", Figure("maps", caption, draw), certified=False)
 
 
 def _spaced(count: int, most: int) -> list[int]:

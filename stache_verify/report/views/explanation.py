@@ -1,27 +1,17 @@
 """An explanation: the radius, the counterfactuals, the region, and what is attached to them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import (
-    Block,
-    Document,
-    Fact,
-    Figure,
-    Inline,
-    PageOnly,
-    Section,
-    SideBySide,
-    Table,
-    badge,
-    note,
-    strong,
-)
+from stache_verify.report.document import ALL, Block, Document, Fact, Figure, PageOnly, Section, SideBySide, Table
 from stache_verify.report.figures.charts import Bar, bars
-from stache_verify.report.views import actions, attribution, maps, region
+from stache_verify.report.text import Inline, badge, note, strong
+from stache_verify.report.views import actions, attribution, region
 from stache_verify.report.views.common import CROSS_CHECK, effort, moves, undecided, without_bounds
+from stache_verify.report.views.policy_maps import policy_section
 from stache_verify.results.explanation import Counterfactual, Explanation, Flip
-from stache_verify.results.sentences import sentence
+from stache_verify.results.readable import sentence
 from stache_verify.space.numbers import exact_text
 
 _FLIPS = 14
@@ -31,9 +21,9 @@ def view(result: Explanation) -> Document:
     context, attached = result.context, attribution.attached_section(result.attribution, result.assumptions)
     listed = Section("Minimal counterfactuals", counterfactual_table(result), under="Counterfactuals")
     sections: list[Block] = [
-        SideBySide([PageOnly(lambda: maps.explained_map(result)), listed]),
+        SideBySide([PageOnly(lambda: _map(result)), listed]),
         region.section(result),
-        PageOnly(lambda: maps.policy_section("policy", context.domain, context.slices, {0: ""}, "this state")),
+        PageOnly(lambda: policy_section("policy", context.domain, context.slices, {0: ""}, "this state")),
         SideBySide([PageOnly(lambda: _flips(result)), attached]),
     ]
     spent = effort(result.queries, context.cells.get("bounded", 0), result.near_ties)
@@ -53,10 +43,9 @@ def view(result: Explanation) -> Document:
 
 
 def _headline(result: Explanation) -> str:
-    frozen = f"With {', '.join(result.freeze) if len(result.freeze) < 5 else f'{len(result.freeze)} factors'} frozen, "
-    return (
-        f"The policy takes {actions.quoted(result.action)}. {sentence(frozen * bool(result.freeze) + _nearest(result))}"
-    )
+    frozen = ", ".join(result.freeze) if len(result.freeze) < 5 else f"{len(result.freeze)} factors"
+    nearest = f"With {frozen} frozen, {_nearest(result)}" if frozen else _nearest(result)
+    return f"The policy takes {actions.quoted(result.action)}. {sentence(nearest)}"
 
 
 def _nearest(result: Explanation) -> str:
@@ -100,18 +89,14 @@ def counterfactual_table(result: Explanation) -> Block:
     def rest(shown: int) -> str:
         return f"and {count - shown:,} more (--json lists them)" if count and count > shown else ""
 
-    table = Table(
-        ("what changes", "action"),
-        result.counterfactuals if best is None else [best],
-        lambda found: (_moves(result, found), strong(_outcome(result, found))),
-        rest=rest,
-        line=lambda found: counterfactual_line(result, found),
-    )
-    return [PageOnly(lambda: note(lead)), table]
+    def cells(found: Counterfactual) -> list[Inline]:
+        return [_moves(result, found), strong(_outcome(result, found))]
 
+    def line(found: Counterfactual) -> Inline:
+        return _moves(result, found), ": ", _outcome(result, found)
 
-def counterfactual_line(result: Explanation, found: Counterfactual) -> Inline:
-    return _moves(result, found), ": ", _outcome(result, found)
+    listed = result.counterfactuals if best is None else [best]
+    return [PageOnly(lambda: note(lead)), Table(("what changes", "action"), listed, cells, rest=rest, line=line)]
 
 
 def _moves(result: Explanation, found: Counterfactual) -> Inline:
@@ -131,17 +116,29 @@ def _flips(result: Explanation) -> Block:
     flips = sorted(result.context.flips, key=lambda flip: (flip.distance is None, flip.exhausted, flip.distance or 0))
     rows = [_flip_bar(result, flip) for flip in flips]
     caption = "Steps until the decision flips when one factor alone moves. Not certified."
-    others, title = rows[_FLIPS:], f"The {len(rows) - _FLIPS:,} other factors"
-    table = Table(
-        ("factor", "steps"), others, lambda row: (row.label, row.note), page_rows=len(others), folded_under=title
-    )
+    others = [(row.label, row.note) for row in rows[_FLIPS:]]
+    table = Table(("factor", "steps"), others, page_rows=ALL, folded_under=f"The {len(others):,} other factors")
     return Section("Flip distances", [Figure("flips", caption, bars(rows[:_FLIPS], 130)), table], certified=False)
 
 
 def _flip_bar(result: Explanation, flip: Flip) -> Bar:
     if flip.counterfactual is None or flip.distance is None:
-        return Bar(
-            flip.factor, 0, "never, on its own" if flip.exhausted else f"none within {flip.searched:,}", hollow=True
-        )
+        never = "never, on its own" if flip.exhausted else f"none within {flip.searched:,}"
+        return Bar(flip.factor, 0, never, hollow=True)
     change = f"{result.state[flip.factor]} → {flip.counterfactual.state[flip.factor]}"
     return Bar(flip.factor, flip.distance, f"{flip.distance:,} ({change}: {_outcome(result, flip.counterfactual)})")
+
+
+def _map(result: Explanation) -> Block:
+    from stache_verify.report.figures.grid_world import off_map_text
+    from stache_verify.report.figures.region_map import region_map
+
+    context = result.context
+    if (layout := context.domain.grid_map(context.seed)) is None:
+        return None
+    caption = f"The map{off_map_text(context.domain, layout, context.seed)}."
+    if context.action_map is not None:
+        caption += " The actions drawn outside the region are not certified."
+    if result.region is not None and not result.region.complete:
+        caption += " The region is incomplete."
+    return Section("On the map", Figure("map", caption, partial(region_map, result, layout)))

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from stache_verify.domains.plant.plant import Plant, ranges_text
-from stache_verify.report.document import Block, Figure, Section, Table, code, note
+from stache_verify.report.document import ALL, Block, Figure, Section, Table
+from stache_verify.report.text import code, note
 from stache_verify.results.plant import PlantVerdict, StartShare
 from stache_verify.space.numbers import exact_text
 
@@ -23,15 +24,8 @@ def equations(plant: Plant) -> Section:
         ("a run ends where", stated.ends),
         ("slack", exact_text(plant.slack) if plant.slack else None),
     ]
-    given = [(name, text) for name, text in rows if text]
-    table = Table(
-        ("what", "as the domain gives it"),
-        given,
-        lambda row: [row[0], code(row[1])],
-        summary_rows=len(given),
-        page_rows=len(given),
-    )
-    return Section("The plant", table)
+    given = [(name, code(text)) for name, text in rows if text]
+    return Section("The plant", Table(("what", "as the domain gives it"), given, summary_rows=ALL))
 
 
 def figures(plant: Plant, verdict: PlantVerdict, number: int) -> Iterator[Block]:

@@ -1,11 +1,13 @@
 """The verdicts of `prove`, each violation with its witness."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from stache_verify.claims.property import Property
 from stache_verify.domains.domain import Domain
 from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
+    ALL,
     Block,
     Cell,
     Document,
@@ -16,31 +18,26 @@ from stache_verify.report.document import (
     Table,
     VerdictEntry,
     VerdictList,
-    code,
-    marked,
-    note,
-    strong,
-    warning,
 )
 from stache_verify.report.figures.charts import Bar, shares
-from stache_verify.report.markup import clip
-from stache_verify.report.views import maps, plant_runs
+from stache_verify.report.text import clip, code, marked, note, strong, warning
+from stache_verify.report.views import plant_runs
 from stache_verify.report.views.common import CROSS_CHECK, shown_steps, tally
 from stache_verify.results.plant import PlantStep, PlantVerdict, StartShare
 from stache_verify.results.proof import Proof, Share, Step, Verdict, Witness
+from stache_verify.results.readable import precise, shares_text, state_text
 from stache_verify.results.sentences import (
     disturbance,
     ending,
     finding,
     margin_text,
     misreading,
-    precise,
-    shares_text,
-    state_text,
     statement,
     whole_of,
     witness_lines,
 )
+
+_MISREAD_STEPS = 9
 
 
 def view(result: Proof) -> Document:
@@ -49,9 +46,8 @@ def view(result: Proof) -> Document:
     headline, section = _headline(result), [PageOnly(lambda: Section("Properties", verdicts))]
     if (plant := result.context.domain.plant) and any(isinstance(own, PlantVerdict) for own in result.properties):
         section.append(PageOnly(lambda: plant_runs.equations(plant)))
-    return Document(
-        "Proof", result.status, headline, result.assumptions, None, section, opening=[verdicts, " ", strong(headline)]
-    )
+    opening: Block = [verdicts, " ", strong(headline)]
+    return Document("Proof", result.status, headline, result.assumptions, sections=section, opening=opening)
 
 
 def _headline(result: Proof) -> str:
@@ -81,9 +77,8 @@ def _entry(domain: Domain, number: int, prop: Property, verdict: Verdict) -> Ver
     if verdict.cross_check != "skipped":
         lines.append(PageOnly(lambda: note(f"Cross-check: {CROSS_CHECK[verdict.cross_check]}.")))
     details = list(evidence(domain, verdict, verdict.witness, number)) or None
-    return VerdictEntry(
-        verdict.status, verdict.name, lines, statement(prop), details, "vacuous" * bool(verdict.vacuous)
-    )
+    caveat = "vacuous" if verdict.vacuous else ""
+    return VerdictEntry(verdict.status, verdict.name, lines, statement(prop), details, caveat)
 
 
 def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: int) -> Iterator[Block]:
@@ -96,14 +91,13 @@ def evidence(domain: Domain, verdict: Verdict, witness: Witness | None, number: 
         yield _witness(domain, witness, number)
     elif verdict.proved_share is not None and verdict.status == "unknown":
         yield _proved_share(verdict.proved_share, whole_of(verdict), number)
-        yield Table(
-            ["the largest undecided boxes"],
-            [{name: a if a == b else f"{a} to {b}" for name, (a, b) in box.items()} for box in verdict.undecided],
-            lambda box: [box],
-            summary_rows=3,
-            page_rows=30,
-            line=lambda box: f"Undecided: {state_text(box, ', ')}",
-        )
+        yield _undecided_boxes(verdict)
+
+
+def _undecided_boxes(verdict: Verdict) -> Table:
+    rows = [[{name: a if a == b else f"{a} to {b}" for name, (a, b) in box.items()}] for box in verdict.undecided]
+    heading = ["the largest undecided boxes"]
+    return Table(heading, rows, summary_rows=3, page_rows=30, line=lambda row: f"Undecided: {state_text(row[0], ', ')}")
 
 
 def _violating_share(share: Share, number: int) -> Block:
@@ -138,27 +132,41 @@ def _witness(domain: Domain, witness: Witness, number: int) -> Block:
         state = precise(step.state) if index == len(steps) - 1 else step.state
         seen, action = misreading(step), None if step.action is None else strong(str(step.action))
         time = f"{step.time:g}" if isinstance(step, PlantStep) and step.time is not None else None
-        return [
-            str(index) if traced and time is None else None,
-            time,
-            state,
-            seen and marked(seen),
-            action,
-            disturbance(step),
-        ]
+        count = str(index) if traced and time is None else None
+        return [count, time, state, seen and marked(seen), action, disturbance(step)]
 
-    numbers, line = shown_steps(len(steps)), None if traced else lambda _: next(witness_lines(witness))
-    table = Table(
-        ("step", "time", "state", "seen as", "action", "disturbance"),
-        numbers,
-        cells,
-        summary_rows=len(numbers),
-        line=line,
-    )
+    headings = ("step", "time", "state", "seen as", "action", "disturbance")
+    line = None if traced else lambda _: next(witness_lines(witness))
+    table = Table(headings, shown_steps(len(steps)), cells, summary_rows=ALL, line=line)
     if isinstance(steps[0], PlantStep):
         return [table, ending(witness)]
     what = f"A trace of {counted(len(steps) - 1, 'step')} that breaks" if traced else "A state that breaks"
     caption, ringed = f"{what} property {number}.", (len(steps) - 1, "last step" if len(steps) > 1 else "the witness")
-    path = PageOnly(lambda: maps.path_figure(f"witness-{number}", caption, domain, steps, ringed, witness.loop))
-    misread = PageOnly(lambda: maps.misread_figure(f"misread-{number}", domain, steps) if traced else None)
+    path = PageOnly(lambda: path_figure(f"witness-{number}", caption, domain, steps, ringed, witness.loop))
+    misread = PageOnly(lambda: _misread_figure(f"misread-{number}", domain, steps) if traced else None)
     return SideBySide([path, [table, ending(witness), misread]])
+
+
+def path_figure(
+    name: str, caption: str, domain: Domain, steps: Sequence[Step], ringed: tuple[int | None, str], loop: int | None
+) -> Figure | None:
+    """A path, drawn on the grid world's map. None if the domain has no map.
+
+    `ringed` is a step's number and a label. That step is circled and labelled, and the map is drawn as it is then.
+    """
+    from stache_verify.report.figures.grid_world import nearest_codes, path_map
+
+    layout = domain.grid_map(nearest_codes(domain, steps[ringed[0] or 0].state))
+    return None if layout is None else Figure(name, caption, partial(path_map, domain, layout, steps, ringed, loop))
+
+
+def _misread_figure(name: str, domain: Domain, steps: Sequence[Step]) -> Figure | None:
+    from stache_verify.report.figures.grid_world import misread_maps, nearest_codes
+
+    noisy = [(number, step) for number, step in enumerate(steps) if misreading(step)]
+    if not noisy or (layout := domain.grid_map(nearest_codes(domain, noisy[-1][1].state))) is None:
+        return None
+    drawn = dict(noisy[-_MISREAD_STEPS:])
+    which = f"the last {len(drawn)} of {len(noisy):,} misread steps" if len(drawn) < len(noisy) else "each misread step"
+    caption = f"What was true and what the policy saw, at {which}."
+    return Figure(name, caption, partial(misread_maps, domain, layout, drawn))

@@ -4,19 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import (
-    Block,
-    Document,
-    Fact,
-    Figure,
-    PageOnly,
-    Section,
-    SideBySide,
-    Table,
-    badge,
-    note,
-)
+from stache_verify.report.document import Block, Document, Fact, Figure, PageOnly, Section, SideBySide, Table
 from stache_verify.report.figures.charts import set_members
+from stache_verify.report.text import badge, note
 from stache_verify.report.views import actions, attribution
 from stache_verify.report.views.common import effort, undecided, without_bounds
 from stache_verify.results.readable import reading
@@ -81,20 +71,16 @@ def _facts(result: Reasons) -> Iterator[Fact]:
         yield Fact("Reach", counted(result.reach, "step"), ": only states with each factor that near to this one count")
     yield Fact("Action", str(result.action), _because(result))
     if result.best_sufficient is not None:
-        yield Fact(
-            "Sufficient", "no minimal set", " so far: the one above is proved enough, and a part of it may be too"
-        )
+        remark = " so far: the one above is proved enough, and a part of it may be too"
+        yield Fact("Sufficient", "no minimal set", remark)
     elif any(result.sufficient):
         yield tally("Sufficient", result.sufficient, "holding one keeps the action")
     if result.contrastive:
         yield tally("Contrastive", result.contrastive, "moving one can change it", ", such as")
     else:
         states = "valid state" if result.reach is None else "state within reach"
-        yield Fact(
-            "Contrastive",
-            "none",
-            f": {actions.nowhere(result.action_tolerance, states)}" if result.complete else " so far",
-        )
+        remark = f": {actions.nowhere(result.action_tolerance, states)}" if result.complete else " so far"
+        yield Fact("Contrastive", "none", remark)
     if result.necessary:
         yield Fact("Necessary", _listing(result.necessary), "" if result.complete else ", at least")
     if result.irrelevant:
@@ -105,7 +91,7 @@ def _sufficient(result: Reasons) -> Block:
     near = "" if result.reach is None else ", within reach"
     lead = note(f"With the factors of one set as they are, the action is the same whatever the rest{near}.")
     rows = [(str(number), _values(result, held)) for number, held in enumerate(filter(None, result.sufficient), 1)]
-    table = Table(("set", "held"), rows, list, page_rows=_LISTED_SETS, line=lambda row: row[1])
+    table = Table(("set", "held"), rows, page_rows=_LISTED_SETS, line=lambda row: row[1])
     return Section("Sufficient sets", [PageOnly(lambda: lead), table], under="Sufficient") if rows else None
 
 
@@ -115,7 +101,7 @@ def _contrastive(result: Reasons) -> Block:
         moved = _listing([f"{name} {reading(result.state[name])} → {reading(witness.state[name])}" for name in names])
         rows.append((str(number), moved, actions.instead(result.action, witness.action, result.action_tolerance)))
     table = Table(
-        ("set", "moved, for example", "action"), rows, list, page_rows=_LISTED_SETS, line=lambda row: ": ".join(row[1:])
+        ("set", "moved, for example", "action"), rows, page_rows=_LISTED_SETS, line=lambda row: ": ".join(row[1:])
     )
     return Section("Contrastive sets", [PageOnly(lambda: lead), table], under="Contrastive") if rows else None
 

@@ -6,24 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import (
-    Block,
-    Fact,
-    Figure,
-    FigureChoice,
-    PageOnly,
-    Section,
-    Table,
-    code,
-    note,
-    warning,
-)
+from stache_verify.report.document import ALL, Block, Fact, Figure, FigureChoice, PageOnly, Section, Table
 from stache_verify.report.figures.slices import PanelLimits, Slicer, counterfactual_states
-from stache_verify.report.markup import clip
+from stache_verify.report.text import clip, code, note, warning
 from stache_verify.report.views.common import BOX_HEADING
 from stache_verify.results.explanation import Explanation, Region
-from stache_verify.results.readable import large
-from stache_verify.results.sentences import shares_text
+from stache_verify.results.readable import large, shares_text
 from stache_verify.runtime.errors import InputError
 
 _FACTORS = 12
@@ -39,18 +27,13 @@ def fact(region: Region) -> Fact:
         ball = "" if region.members.ball is None else f": all within distance {region.members.ball:,}"
         return Fact("Region", f"at least {large(region.size)}", f"{states}{ball} (not mapped in full)")
     frame, extents = region.members.frame, _extents(region)
-    size = f"from {large(region.size)} to {large(region.size_at_most, up=True)}"
+    least, most = large(region.size), large(region.size_at_most, up=True)
+    size = f"{region.size:,}" if region.size == region.size_at_most else f"from {least} to {most}"
     whole, grid = frame.ball(frame.diameter), "the grid with those factors frozen" if frame.frozen else "the grid"
     share = f"{states}, which is {shares_text(region.size / whole, region.size_at_most / whole)} of {grid}"
-    reaches = ", ".join(f"{name} {reached}" for name, reached, _ in extents[:_FACTORS]) + ", …" * (
-        len(extents) > _FACTORS
-    )
-    return Fact(
-        "Region",
-        f"{region.size:,}" if region.size == region.size_at_most else size,
-        share,
-        second_line=reaches and f"reaches {reaches}",
-    )
+    reaches = ", ".join(f"{name} {reached}" for name, reached, _ in extents[:_FACTORS])
+    more = ", …" if len(extents) > _FACTORS else ""
+    return Fact("Region", size, share, second_line=reaches and f"reaches {reaches}{more}")
 
 
 def _extents(region: Region) -> list[tuple[str, str, str]]:
@@ -68,9 +51,8 @@ def _extents(region: Region) -> list[tuple[str, str, str]]:
 def section(result: Explanation) -> Block:
     if (region := result.region) is None:
         return None
-    return Section(
-        "Robustness region", [PageOnly(lambda: _pictures(result, region)), _boxes(result, region)], under="Region"
-    )
+    content = [PageOnly(lambda: _pictures(result, region)), _boxes(result, region)]
+    return Section("Robustness region", content, under="Region")
 
 
 def _boxes(result: Explanation, region: Region) -> Table:
@@ -86,7 +68,7 @@ def _boxes(result: Explanation, region: Region) -> Table:
         ("large boxes inside it, which may overlap" if bracketed else BOX_HEADING, "states"),
         boxes,
         lambda box: (box.text(space), large(box.size)),
-        summary_rows=len(boxes) if bracketed else 4,
+        summary_rows=ALL if bracketed else 4,
         rest=rest,
         line=lambda box: f"{'holds all of ' * bracketed}{box.text(space)} ({large(box.size)})",
     )
@@ -107,14 +89,13 @@ def _pictures(result: Explanation, region: Region) -> Iterator[Block]:
     for index, pair in enumerate(planes):
         plane = pair if index == 0 and has_map else sorted(pair)
         name = "region:" + ",".join(names[i] for i in plane) if index else "region"
-        figure = _figure(name, result, slicer, plane, columns, limits if index else _FULL)
-        figures.append((" × ".join(clip(names[i], 32) for i in plane), figure))
+        figures.append(_figure(name, result, slicer, plane, columns, limits if index else _FULL))
     if figures and not (result.context.action_map is not None and len(names) == 2):  # the map shows both factors
         yield FigureChoice(figures)
     if len(ranked) > _FACTORS:
         listed = f"The list has the {_FACTORS} factors that flip the action soonest, of {len(ranked):,}."
         yield note(f"{listed} For any other pair: ", code('save_figure(path, "region:a,b")'))
-    yield Table(("factor", "the region reaches", "and stays within"), _extents(region), list, page_rows=len(names))
+    yield Table(("factor", "the region reaches", "and stays within"), _extents(region), page_rows=ALL)
 
 
 def pair_figure(result: Explanation, name: str) -> Figure | None:
@@ -153,10 +134,8 @@ def _figure(
     parts = [f"The region over {' and '.join(factors[i].name for i in plane)}."]
     if panels.facets:
         values = (
-            f"{factors[axis.column].name} ({len(axis)} of its {factors[axis.column].size:,} values)"
-            if len(axis) < factors[axis.column].size
-            else factors[axis.column].name
-            for axis in panels.facets
+            factor.name + (f" ({shown} of its {factor.size:,} values)" if shown < factor.size else "")
+            for factor, shown in ((factors[axis.column], len(axis)) for axis in panels.facets)
         )
         parts.append(f"Each panel is a slice at one value of {' and of '.join(values)}; this state's are in bold.")
     if len(panels.axes) < len(factors):
@@ -166,4 +145,4 @@ def _figure(
         parts.append(f"A square holds {' by '.join(widths)}.")
     if not slicer.region.complete and slicer.region.members.bracket is None:
         parts.append("The region is incomplete.")
-    return Figure(name, " ".join(parts), panels.draw)
+    return Figure(name, " ".join(parts), panels.draw, label=" × ".join(clip(factors[i].name, 32) for i in plane))

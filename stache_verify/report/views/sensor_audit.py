@@ -6,22 +6,21 @@ from dataclasses import replace
 
 from stache_verify.kernel.reading import counted
 from stache_verify.report.document import (
+    ALL,
     Block,
     Cell,
     Document,
     Fact,
     Figure,
-    Inline,
     PageOnly,
     Section,
     SideBySide,
     Table,
     VerdictEntry,
     VerdictList,
-    marked,
-    note,
 )
 from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.text import Inline, marked, note
 from stache_verify.report.views import deviation
 from stache_verify.report.views.audit import audit_document
 from stache_verify.report.views.sensor_moves import moves_sections, moves_text
@@ -109,11 +108,9 @@ def _sensors(result: SensorAudit, counts: RowCounts) -> Section:
     caption += _UNDECIDED * bool(undecided)
     if result.faults:
         caption += " The sensor that costs most return is first."
-    headings, count = ("sensor", "off by", "return lost", "flips alone", "with others"), len(result.sensors)
-    content: list[Block] = [
-        Figure("sensors", caption, bars(rows)),
-        Table(headings, result.sensors, cells, summary_rows=_SENSORS, page_rows=count),
-    ]
+    headings = ("sensor", "off by", "return lost", "flips alone", "with others")
+    table = Table(headings, result.sensors, cells, summary_rows=_SENSORS, page_rows=ALL)
+    content: list[Block] = [Figure("sensors", caption, bars(rows)), table]
     if undecided:
         content.append(note(f"The counts leave out {counted(undecided, 'undecided row')}, so they may be higher."))
     return Section("Which sensors flip decisions", content)
@@ -129,12 +126,8 @@ def _periods(result: SensorAudit, counts: RowCounts) -> Section:
         text = f"{_share_range(period.flippable, period.undecided, period.rows)} of {period.rows:,}"
         if period.alone[leading := max(period.alone, key=period.alone.__getitem__)]:
             text += f", mostly by {leading}"
-        return Bar(
-            span(period),
-            period.flippable / period.rows,
-            text,
-            up_to=(period.flippable + period.undecided) / period.rows,
-        )
+        at_most = (period.flippable + period.undecided) / period.rows
+        return Bar(span(period), period.flippable / period.rows, text, up_to=at_most)
 
     def cells(period: Period) -> list[str]:
         return [span(period), *(_count(period.alone[name], period.undecided, period.rows) for name in names)]
@@ -165,13 +158,8 @@ def _costliest(result: SensorAudit) -> Section:
         text += f" Cost is the gap between the two actions in the policy's {result.cost_from}."
     text += " --csv gives every row's misreading."
     text += "" if result.faults else " Add --env to measure what the errors cost in return."
-    headings = (
-        "where",
-        "rows",
-        "misreading",
-        *(("control", "moved by") if controls else ("action", "cost")),
-        "at most",
-    )
+    change, cost = ("control", "moved by") if controls else ("action", "cost")
+    headings = ("where", "rows", "misreading", change, cost, "at most")
     title = "The largest moves" if result.tolerance is None else "The costliest flips"
     return Section(title, [Table(headings, result.findings, cells, summary_rows=5 if controls else 10), note(text)])
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import Block, Cell, Figure, PageOnly, Section, Table, note
+from stache_verify.report.document import Block, Figure, PageOnly, Section
 from stache_verify.report.figures.deviation import brackets_along, move_grid
-from stache_verify.report.views.deviation import found_text, proved_text
+from stache_verify.report.text import note
+from stache_verify.report.views.deviation import deviation_table, found_text, proved_text
 from stache_verify.results.deviation import Deviation, MoveBracket
 from stache_verify.results.readable import number
 from stache_verify.results.sensor_audit import SCORES, SensorAudit
@@ -30,27 +31,21 @@ def moves_sections(result: SensorAudit, deviation: Deviation) -> Iterator[Block]
     what = "each control" if deviation.by_control else "the difference of two scores"
     drawn = sorted(brackets, key=lambda name: -brackets[name].at_least)[:_DRAWN_CONTROLS]
     drawn = [name for name in brackets if name in drawn]
-    yield Section(
-        f"How far {what} can move",
-        [*_summary(result, brackets), PageOnly(lambda: _along_log(result, list(brackets), drawn))],
-    )
+    along_log = PageOnly(lambda: _along_log(result, list(brackets), drawn))
+    yield Section(f"How far {what} can move", [*_summary(result, brackets), along_log])
     if len(brackets) > 1 and len(result.sensors) > 1:
         yield PageOnly(lambda: Section("Which sensor moves which control", _grid(result, drawn)))
 
 
 def _summary(result: SensorAudit, brackets: dict[str, MoveBracket]) -> Iterator[Block]:
     """A row for each control: its bracket, the row of its largest move, and what the main sensors or groups do."""
-    table, names = result.context.table, list(brackets)
+    table = result.context.table
     causes = {each.group: each.moves for each in result.groups} or {each.sensor: each.moves for each in result.sensors}
     shown = sorted(causes, key=lambda name: -max(causes[name].values()))[: _CAUSES if len(causes) > 1 else 0]
-
-    def cells(name: str) -> list[Cell]:
-        move, row = brackets[name], int(table.found[:, names.index(name)].argmax())
-        where = f"{table.log.lines[row]:,}" if move.at_least else None
-        alone = (number(causes[cause][name], 2) for cause in shown)
-        return [name, found_text(move.at_least), proved_text(move.at_most), where, *alone]
-
-    yield Table(("", "found", "proved at most", f"found in {table.log.unit}", *shown), names, cells, summary_rows=32)
+    largest = zip(table.log.lines[table.found.argmax(axis=0)], brackets.values(), strict=True)
+    more = {f"found in {table.log.unit}": [f"{line:,}" if move.at_least else "" for line, move in largest]}
+    more |= {cause: [number(causes[cause][name], 2) for name in brackets] for cause in shown}
+    yield deviation_table(brackets, "", more)
     if shown:
         some = f" ({len(shown)} of {len(causes):,} are shown)" if len(shown) < len(causes) else ""
         yield note(f"The last columns are what was found with only those sensors off{some}.")

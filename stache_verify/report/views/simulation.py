@@ -16,14 +16,11 @@ from stache_verify.report.document import (
     Table,
     VerdictEntry,
     VerdictList,
-    note,
-    strong,
-    warning,
 )
 from stache_verify.report.figures.charts import Bar, bars, columns
-from stache_verify.report.markup import clip
-from stache_verify.results.readable import number, percent_at_most
-from stache_verify.results.sentences import state_text, statement
+from stache_verify.report.text import clip, note, strong, warning
+from stache_verify.results.readable import number, percent_at_most, state_text
+from stache_verify.results.sentences import statement
 from stache_verify.results.simulation import LABEL, Interval, JointBias, SensorFault, SimulatedProperty, Simulation
 
 _FAULTS, _BINS = 12, 12
@@ -70,9 +67,8 @@ def facts(result: Simulation) -> Iterator[Fact]:
     if not result.episodes:
         return
     steps = counted(sum(each.steps for each in result.played), "step")
-    yield Fact(
-        "Episodes", f"{result.episodes:,}", f", seeds {result.seed} to {result.played[-1].seed}, with {steps} in all"
-    )
+    seeds = f"seeds {result.seed} to {result.played[-1].seed}"
+    yield Fact("Episodes", f"{result.episodes:,}", f", {seeds}, with {steps} in all")
     if result.mean_return is None:
         yield Fact("Return", "none", ": the plant has no environment to give rewards")
     else:

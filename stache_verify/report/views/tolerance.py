@@ -2,21 +2,9 @@
 
 from collections.abc import Iterator
 
-from stache_verify.report.document import (
-    Block,
-    Cell,
-    Document,
-    Fact,
-    Figure,
-    PageOnly,
-    Section,
-    Table,
-    badge,
-    marked,
-    note,
-    strong,
-)
+from stache_verify.report.document import ALL, Block, Cell, Document, Fact, Figure, PageOnly, Section, Table
 from stache_verify.report.figures.charts import Bar, bars
+from stache_verify.report.text import badge, marked, note, strong
 from stache_verify.report.views import actions
 from stache_verify.report.views.common import undecided
 from stache_verify.results.readable import inward, reading
@@ -25,10 +13,8 @@ from stache_verify.results.tolerance import Tolerance
 
 def view(result: Tolerance) -> Document:
     box = Section("The proved box", [_sensors(result), PageOnly(lambda: _bounds(result))], under="Holds")
-    overview = [undecided(result.reason), *_facts(result)]
-    return Document(
-        "Tolerance", result.status, _headline(result), result.assumptions, overview, box, opening=badge(result.status)
-    )
+    overview, opening = [undecided(result.reason), *_facts(result)], badge(result.status)
+    return Document("Tolerance", result.status, _headline(result), result.assumptions, overview, box, opening=opening)
 
 
 def _headline(result: Tolerance) -> str:
@@ -69,7 +55,7 @@ def _sensors(result: Tolerance) -> Table:
 
     headings, names = ("sensor", "reading", "scale", "proved from", "to", "at the flip"), list(result.scale)
     folded = None if ends else "The sensors"
-    return Table(headings, names, cells, summary_rows=len(names), page_rows=len(names), line=line, folded_under=folded)
+    return Table(headings, names, cells, summary_rows=ALL, line=line, folded_under=folded)
 
 
 def _bounds(result: Tolerance) -> Iterator[Block]:

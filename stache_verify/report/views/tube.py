@@ -4,26 +4,16 @@ import math
 from collections.abc import Iterator
 
 from stache_verify.kernel.reading import counted
-from stache_verify.report.document import (
-    Block,
-    Cell,
-    Document,
-    Fact,
-    Figure,
-    PageOnly,
-    Section,
-    SideBySide,
-    Table,
-    marked,
-    strong,
-)
+from stache_verify.report.document import ALL, Block, Cell, Document, Fact, Figure, PageOnly, Section, SideBySide, Table
 from stache_verify.report.figures.charts import Bar, columns
-from stache_verify.report.views import actions, maps, region
+from stache_verify.report.text import marked, strong
+from stache_verify.report.views import actions, region
 from stache_verify.report.views.common import shown_steps, size_text, undecided
 from stache_verify.report.views.explanation import counterfactual_table, radius_value
+from stache_verify.report.views.proof import path_figure
 from stache_verify.results.explanation import Explanation
 from stache_verify.results.proof import Step
-from stache_verify.results.sentences import sentence
+from stache_verify.results.readable import sentence
 from stache_verify.results.tube import Tube
 
 _COLUMNS = 160
@@ -39,11 +29,8 @@ _ENDINGS = {
 def view(result: Tube) -> Document:
     sections: list[Block] = []
     if result.steps:
-        along: list[Block] = [
-            PageOnly(lambda: _chart(result)),
-            SideBySide([PageOnly(lambda: _map(result)), _table(result)]),
-        ]
-        sections.append(Section("Radius along the trajectory", along))
+        along = SideBySide([PageOnly(lambda: _map(result)), _table(result)])
+        sections.append(Section("Radius along the trajectory", [PageOnly(lambda: _chart(result)), along]))
     if result.weakest is not None:
         step = result.steps[result.weakest]
         takes = f"Here the policy takes {actions.quoted(step.action)}."
@@ -65,9 +52,8 @@ def _facts(result: Tube) -> Iterator[Fact]:
     yield Fact("Steps", f"{len(result.steps):,}", f", {_ENDINGS[result.ending]}")
     if result.weakest is not None:
         among = "" if result.reason is None else ", among the steps that are settled"
-        yield Fact(
-            "Weakest step", str(result.weakest), f", with radius {radius_value(result.steps[result.weakest])}{among}"
-        )
+        radius = radius_value(result.steps[result.weakest])
+        yield Fact("Weakest step", str(result.weakest), f", with radius {radius}{among}")
     if result.seed is not None:
         yield Fact("Seed", str(result.seed), ": the dynamics are random, and this is one trajectory")
 
@@ -92,11 +78,8 @@ def _height(step: Explanation) -> int:
 
 
 def _map(result: Tube) -> Figure | None:
-    steps, caption = (
-        [Step(step.state, step.action) for step in result.steps],
-        "The trajectory, with its steps numbered.",
-    )
-    return maps.path_figure("map", caption, result.context.domain, steps, (result.weakest, "weakest step"))
+    steps, ringed = [Step(step.state, step.action) for step in result.steps], (result.weakest, "weakest step")
+    return path_figure("map", "The trajectory, with its steps numbered.", result.context.domain, steps, ringed, None)
 
 
 def _table(result: Tube) -> Table:
@@ -106,4 +89,4 @@ def _table(result: Tube) -> Table:
         return [label, step.state, strong(str(step.action)), radius_value(step), size]
 
     numbers = shown_steps(len(result.steps), result.weakest)
-    return Table(("step", "state", "action", "radius", "region"), numbers, cells, summary_rows=len(numbers))
+    return Table(("step", "state", "action", "radius", "region"), numbers, cells, summary_rows=ALL)
