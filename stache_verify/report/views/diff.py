@@ -141,9 +141,11 @@ def _gates(result: Diff) -> VerdictList | None:
         if (change := properties.get(gate.name)) is None:
             entries.append(VerdictEntry(gate.status, gate.name, [gate.detail]))
             continue
-        name, lines = f"{gate.name} ({change.trend})", [PageOnly(partial(code, statement(change.prop))), gate.detail]
+        lines: Block = [PageOnly(partial(code, statement(change.prop))), gate.detail]
         witness = evidence(result.context.domain, change.new_verdict, change.witness, number) if change.witness else ()
-        entries.append(VerdictEntry(gate.status, name, lines, evidence=list(witness) or None))
+        entries.append(
+            VerdictEntry(gate.status, f"{gate.name} ({change.trend})", lines, evidence=list(witness) or None)
+        )
     return VerdictList(entries, _NAME_COLUMN) if entries else None
 
 
@@ -184,8 +186,8 @@ def _verdicts(result: Diff) -> Block:
     limits = [gate.name for gate in stages[-1].gates[len(result.properties) :]]
 
     def cells(stage: Stage) -> list[Cell]:
-        decided = [badge(gate.status) for gate in stage.gates[len(result.properties) :]]
-        verdicts: list[Cell] = [*map(badge, stage.properties.values()), *(decided or [""] * len(limits))]
+        decided: list[Cell] = [badge(gate.status) for gate in stage.gates[len(result.properties) :]]
+        verdicts = [*map(badge, stage.properties.values()), *(decided or [""] * len(limits))]
         outcome = badge(outcome_of(stage.gates)) if stage.gates else ""
         return [stage.policy, outcome, *verdicts, bracket_text(stage.deviation) if stage.deviation else ""]
 

@@ -51,7 +51,7 @@ def _extents(region: Region) -> list[tuple[str, str, str]]:
 def section(result: Explanation) -> Block:
     if (region := result.region) is None:
         return None
-    content = [PageOnly(lambda: _pictures(result, region)), _boxes(result, region)]
+    content: Block = [PageOnly(lambda: _pictures(result, region)), _boxes(result, region)]
     return Section("Robustness region", content, under="Region")
 
 
