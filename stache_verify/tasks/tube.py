@@ -126,10 +126,10 @@ class _PlantRun:
             output = oracle.guard.evaluate(seen, partial(_named, plant, values))
             answers = plant.answers(output.actions if output.controls is None else output.controls)
             values = plant.step(values, answers, self._drawn(plant.disturbance)[None], step - 1)
-            factors = values[:, : len(space)]
+            factors, ended = values[:, : len(space)], plant.ended(values, step)[0]
             inside = ((low <= factors) & (factors <= high)).all()
-            if not inside or plant.ended(values, step)[0] or not space.is_valid(snap_states(space, factors)[0])[0]:
-                self.ending = "terminated" if plant.ended(values, step)[0] else "outside"
+            if ended or not inside or not space.is_valid(snap_states(space, factors)[0])[0]:
+                self.ending = "terminated" if ended else "outside"
                 return
             state = snap_states(space, factors)[0][0]
         self.ending = "steps"

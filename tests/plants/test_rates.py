@@ -308,3 +308,11 @@ def test_an_example_of_when_cannot_be_a_state_in_which_the_policy_does_not_act(t
     certificate["proof"]["parts"][0]["proofs"][0]["example"] = forged
     found = check(certificate, IDLE)
     assert found.status == "rejected" and "may keep the property" in found.reason
+
+
+@pytest.mark.parametrize(("more", "mutated"), [({}, False), ({"tolerance": {"x": 0.001}}, True)])
+def test_a_short_proof_of_the_whole_box_spares_the_mutations_unless_runs_are_disturbed(more, mutated):
+    stages = []
+    result = prove(DAMPING, domain(CART), [always("x >= 0.25", within=4, **more)], progress=stages.append)
+    batches = {stage.split(" for ")[0] for stage in stages if stage.startswith("simulating")}
+    assert result.status == "proved" and (len(batches) > 1) == mutated

@@ -93,15 +93,15 @@ class Plant(PlantModel):
         """The next states in float64, after `steps` earlier ones. Not finite where the equations have no value."""
         if disturbances is None:
             disturbances = np.zeros((len(states), len(self.disturbance)))
-        if self.continuous:
-            return self.path(states, answers, disturbances, steps)[:, -1]
-        return self.next.evaluate(self.variables(states, steps, answers, disturbances))
+        return self.path(states, answers, disturbances, steps)[:, -1]
 
     def path(self, states: Floats, answers: Floats, disturbances: Floats, steps: float, parts: int = 1) -> Floats:
-        """Integrate a continuous-time plant for 1 / `parts` of a period, starting after `steps` periods.
+        """(n, instants, width): each run's states during a period, after `steps` earlier ones. The last is its end.
 
-        Returns each run's states at `INSTANTS // parts` evenly spaced times, the last of which is the end.
+        A discrete step has just that one. With rates, only 1 / `parts` of the period is covered.
         """
+        if not self.continuous:
+            return self.next.evaluate(self.variables(states, steps, answers, disturbances))[:, None]
         field = self.field(np.hstack((answers, disturbances)))
         return solve(field, states, self.time(steps), self.time(1 / parts), INSTANTS // parts)
 

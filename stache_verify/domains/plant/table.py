@@ -62,9 +62,8 @@ def read_plant(table: Any, space: Space, returns: Actions, env_args: Mapping[str
         _ranges(parameters, "parameters"),
         _env(table, env_args),
     )
-    if plant.env is not None and (
-        parameters or any(own and plant.clock in own.used for own in (plant.next, plant.ends))
-    ):
+    uses_time = any(own and plant.clock in own.used for own in (plant.next, plant.ends))
+    if plant.env is not None and (parameters or uses_time):
         raise InputError(
             "[plant] has `env`, but an environment cannot be given `parameters` or the `time`, so the two cannot be "
             "compared. Remove `env`."

@@ -82,10 +82,8 @@ class Evaluation(SetArithmetic):
 
     def _gap(self, a: Number, b: Number) -> Range:
         """The range of b - a."""
-        (low, high), left, right = (
-            self._form(self.apply("subtract", a, b)).span,
-            *map(partial(self.apply, "span"), (a, b)),
-        )
+        low, high = self._form(self.apply("subtract", a, b)).span
+        left, right = self.apply("span", a), self.apply("span", b)
         rounding = own_rounding(left.size + right.size, 0)
         return Range(np.fmax(-high, right.low - left.high - rounding), np.fmin(-low, right.high - left.low + rounding))
 

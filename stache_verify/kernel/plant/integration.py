@@ -142,14 +142,8 @@ def _through_boxes(rates: Rates, sets: Zonotopes, lengths: Floats, middle: Float
     size = np.abs(centre) + reach
     bulge += own_rounding(size[:-1] + size[1:] + bulge + np.abs(middle) + half, terms)
     low, high = centre - reach, centre + reach
-    return Passage(
-        centre,
-        generators,
-        radius,
-        bulge,
-        np.minimum(low[:-1], low[1:]) - bulge,
-        np.maximum(high[:-1], high[1:]) + bulge,
-    )
+    least, most = np.minimum(low[:-1], low[1:]) - bulge, np.maximum(high[:-1], high[1:]) + bulge
+    return Passage(centre, generators, radius, bulge, least, most)
 
 
 def _linearised(rates: Rates, middle: Floats, half: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -56,8 +56,7 @@ def covered(runs: Ints, by: Ints) -> bool:
 def packed(runs: Ints) -> str:
     """The runs as text: their gaps and lengths as 64-bit numbers, compressed with zlib and written in base64.
 
-    The lowest bytes of all numbers come first, then the next, and so on. That compresses well, as most high bytes are
-    0.
+    The lowest bytes of all numbers come first, then the next, and so on. That compresses well: most high bytes are 0.
     """
     steps = np.diff(runs.ravel(), prepend=0).astype("<u8")
     return base64.b64encode(zlib.compress(steps.view(np.uint8).reshape(-1, 8).T.tobytes())).decode()

@@ -35,9 +35,8 @@ class Lattice:
         self.places: Ints = self.side ** np.arange(width)[::-1]
         require(np.linalg.slogdet(edges).sign, "the lattice's matrix is singular")
         self.inverse = np.linalg.inv(edges)
-        missed = np.abs(edges @ self.inverse - np.eye(width)) + own_rounding(
-            np.abs(edges) @ np.abs(self.inverse), width
-        )
+        rounding = own_rounding(np.abs(edges) @ np.abs(self.inverse), width)
+        missed = np.abs(edges @ self.inverse - np.eye(width)) + rounding
         # The inverse is inexact, so a computed coordinate may be off by this share of the largest coordinate.
         self._skew = missed.sum()
         require(self._skew < 2**-20, "the lattice's matrix is singular, or nearly")
@@ -66,8 +65,7 @@ class Lattice:
         reach += radius
         if not (largest * (1 + 2 * self._skew) < self.side // 2 - 1).all():
             return None
-        # Further generators, as from a disturbance, can make a set long and slanted. Then `_bands` trims the box
-        # around it.
+        # Further generators, as from a disturbance, can make a set long and slanted. Then `_bands` trims its box.
         slanted = generators.shape[1] > 2 * len(self.centre)
         rows, chosen = np.arange(len(sets)), np.zeros((len(sets), 0), np.int64)
         for axis in range(len(self.centre)):

@@ -131,9 +131,8 @@ class ClosedLoop:
         if self.scenario is None:
             return SetPolicy(self.wiring, self.plant.heads, self.prop.tolerance, choices=self.choices)
         bias = self.scenario.bias[min(leg.number, len(self.scenario.bias)) - 1]
-        return SetPolicy(
-            self.wiring, self.plant.heads, np.where(bias, own_rounding(np.abs(bias), 0), 0), bias, self.choices
-        )
+        rounding = np.where(bias, own_rounding(np.abs(bias), 0), 0)  # the bias is a difference of two floats
+        return SetPolicy(self.wiring, self.plant.heads, rounding, bias, self.choices)
 
     def _pushes(self, leg: Leg, substep: int) -> tuple[Floats, Floats]:
         """The middle of each disturbance's range in this substep, and its reach either way."""
@@ -159,9 +158,8 @@ class ClosedLoop:
             factors = len(plant.equations.next)
             after = [evaluation.widened(number, float(plant.slack)) for number in after[:factors]] + state[factors:]
             ended = FALSE if plant.ends is None else evaluation.values(plant.ends, [*after, time])[0]
-            return after + memory, *self._judge(
-                evaluation, given if self.prop.uses_action else [*after, time], ended, leg.number
-            )
+            judged = given if self.prop.uses_action else [*after, time]
+            return after + memory, *self._judge(evaluation, judged, ended, leg.number)
 
         found = _gathered(list(cases(sets, question, tick)))
         found.sets.centre[~sets.finite[found.source]] = np.nan  # even if the equations use no variable that is NaN

@@ -110,10 +110,8 @@ class SetPolicy:
     def _enclosures(self, sets: Zonotopes) -> Iterator[tuple[slice, Enclosure]]:
         """Bounds on the policy's graph over all readings that the sensors may report, for a batch of sets at a time."""
         wiring, ours = self.wiring, np.eye(len(self.tolerance), sets.centre.shape[1])  # the variables that are sensed
-        misread, bias = (
-            (self.tolerance[:, None] * ours)[self.tolerance > 0],
-            np.broadcast_to(self.bias, len(ours)) @ ours,
-        )
+        misread = (self.tolerance[:, None] * ours)[self.tolerance > 0]
+        bias = np.broadcast_to(self.bias, len(ours)) @ ours
         batch = max(64, _CACHED_NUMBERS // max(node.width for node in wiring.network.nodes))
         for part in (slice(start, start + batch) for start in range(0, len(sets), batch)):
             some = sets[part]

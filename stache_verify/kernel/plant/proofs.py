@@ -79,13 +79,8 @@ class Reach:
         self, world: World, prop: RunProperty, proof: Json, keys: list[str], scenario: Scenario | None = None
     ) -> None:
         """`keys` are those that the proof must have besides the hints."""
-        hints = [
-            "units",
-            "kept",
-            *proof.keys() & {"largest", "backward", "lean"},
-            *["stepping"] * prop.plant.continuous,
-        ]
-        fields(proof, "the proof", *hints, *keys)
+        hints = ["units", "kept", *proof.keys() & {"largest", "backward", "lean"}]
+        fields(proof, "the proof", *hints, *["stepping"] * prop.plant.continuous, *keys)
         units = _numbers(proof["units"], "`units`", len(prop.plant.names))
         require((units > 1e-100).all(), "`units` are not positive")
         kept = whole_number(proof["kept"], "`kept`", 0, MOST_KEPT)

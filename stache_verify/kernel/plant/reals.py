@@ -153,10 +153,8 @@ class Reals:
                 return None
         total, power, factor = _ZERO, x, self.negate(self.power(x, 2))
         for n in range(1, self.digits, 2):
-            total, power = (
-                self.do("add", total, self.do("divide", power, Real.exactly(n))),
-                self.do("multiply", power, factor),
-            )
+            total = self.do("add", total, self.do("divide", power, Real.exactly(n)))
+            power = self.do("multiply", power, factor)
         if power is None or not self.abs(x).high < 1:
             return None
         most = self.abs(power)

@@ -33,9 +33,8 @@ class Trace(NamedTuple):
 
     def scenario(self, plant: PlantModel, earliest: int = 0) -> Scenario:
         """Its inputs. If it takes no step, each disturbance is at the low end of its range."""
-        pushes = (
-            self.pushes if len(self.pushes) else np.array([[[low for low, _ in plant.disturbance.values()]]], float)
-        )
+        lows = [low for low, _ in plant.disturbance.values()]
+        pushes = self.pushes if len(self.pushes) else np.array([[lows]], float)
         return Scenario(pushes, self.seen - self.states[: len(self.seen)], earliest)
 
 

@@ -110,10 +110,8 @@ class PlantPlayer(Player):
             self._step_environment(episode, output)
         answers = self.plant.answers(output.actions if output.controls is None else output.controls)
         episode.disturbances.append(self._random.uniform(*self._disturbance))
-        steps, follow = len(episode.values), self.plant.path if self.plant.continuous else self.plant.step
-        *between, following = follow(state[None], answers, episode.disturbances[-1][None], steps - 1).reshape(
-            -1, len(state)
-        )
+        steps = len(episode.values)
+        *between, following = self.plant.path(state[None], answers, episode.disturbances[-1][None], steps - 1)[0]
         episode.last = following
         episode.paths += [np.array(between)] if between else []
         if np.isfinite(following).all() and self.plant.ended(following[None], steps)[0]:

@@ -111,7 +111,7 @@ def _outlook(flow: Splitting, cut_short: bool) -> list[str]:
     if cut_short and now < 0.6 * before and flow.stuck is None:
         return [f"More time is likely to finish it: {trend}.", _MORE_TIME]
     halved = Counter(entry[1] for entry in flow.entries() if entry[0] == "split").most_common(1)
-    remedy = (
-        f"Narrow the range of {flow.plant.names[halved[0][0]]}, which was halved most" if halved else "Leave more room"
-    )
+    remedy = "Leave more room"
+    if halved:
+        remedy = f"Narrow the range of {flow.plant.names[halved[0][0]]}, which was halved most"
     return [f"More time is unlikely to finish it: {trend}.", f"{remedy}, or see with --gap which starts are safe."]

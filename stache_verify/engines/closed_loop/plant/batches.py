@@ -97,9 +97,9 @@ class _Watcher:
         (low, high), width = np.split(boxes, 2, axis=1), len(self._units)
         if step * len(self._slices) not in self.visited:
             self._branches[:] = 0
-        drawn = (
-            [hull(found.passed[:, own].swapaxes(0, 1)) for own in self._slices] if found.passed.shape[1] else [boxes]
-        )
+        drawn = [boxes]
+        if found.passed.shape[1]:  # with rates, the way here is drawn too
+            drawn = [hull(found.passed[:, own].swapaxes(0, 1)) for own in self._slices]
         for slot, own in enumerate(drawn, step * len(self._slices) + 1 - len(drawn)):
             self.visited.setdefault(slot, []).append((owner, own))
         wide = found.goes_on & (high - low > _WIDEST * scales(self._units)).any(axis=1)
@@ -113,6 +113,7 @@ class _Watcher:
 
 
 def follow(logbook: Logbook, batch: Batch, tick: Tick = no_limit) -> Followed:
+    """Have the kernel follow a batch, and sum up the result for the search."""
     watcher = _Watcher(logbook.loop, units := logbook.folding.units, batch)
     flow = logbook.follow(batch.owners, batch.course, tick, watcher, batch.must_end)
     # For `always`, an owner that is merely late has kept the property at each step that is drawn.

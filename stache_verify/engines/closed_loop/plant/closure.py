@@ -7,11 +7,10 @@ precision, so it is done only once in each stride of several steps.
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.attempt import Boxes
+from stache_verify.claims.document import Json
 from stache_verify.engines.closed_loop.plant.batches import Batch, Follower, slots
 from stache_verify.engines.closed_loop.plant.coordinates import lattices
 from stache_verify.engines.closed_loop.plant.pictures import corners, hull
@@ -25,8 +24,7 @@ from stache_verify.kernel.plant.key_runs import NO_RUNS, count, holds, keys_of, 
 from stache_verify.kernel.plant.lattice import Lattice, LatticeCells
 from stache_verify.kernel.plant.pieces import PIECE, InitialPieces
 from stache_verify.kernel.plant.proofs import SPARE_MARGIN
-
-Json = dict[str, Any]
+from stache_verify.results.plant import Boxes
 
 _BATCH = 1024  # cells
 _ROUND = 16  # batches
@@ -122,11 +120,8 @@ class Invariant(LatticeSearch):
             taken = np.zeros(len(waiting), bool)
             size = min(len(waiting), _BATCH * int(np.clip(self.size // (8 * _BATCH), 1, _ROUND)))
             taken[np.argpartition(-distances, size - 1)[:size]] = True
-            owners, waiting, distances = (
-                LatticeCells(lattice, np.sort(waiting[taken])),
-                waiting[~taken],
-                distances[~taken],
-            )
+            owners = LatticeCells(lattice, np.sort(waiting[taken]))
+            waiting, distances = waiting[~taken], distances[~taken]
         return {"cells": packed(listed)} | ({"steps": self._lead_steps} if self.lead else {})
 
     @property

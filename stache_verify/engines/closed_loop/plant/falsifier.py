@@ -49,9 +49,10 @@ _REPLAY_SECONDS, _PICTURE_SECONDS = 3600.0, 0.5
 
 
 class Falsifier:
-    def __init__(self, subject: Subject, question: RunJudge) -> None:
+    def __init__(self, subject: Subject, question: RunJudge, is_proved: Callable[[], bool] = lambda: False) -> None:
+        """`is_proved` is asked before any plans are mutated. If it says yes, the search ends there."""
         self.oracle, self.question, self.runs = subject.oracle, question, Runs(subject.oracle, question)
-        self.replayer = Replayer(subject, self.runs)
+        self.replayer, self._is_proved = Replayer(subject, self.runs), is_proved
         self.count, self.longest = 0, 0  # runs so far, and the most steps that one took
         self.slowest: int | None = None  # for `eventually`: the latest arrival so far
         self.strays = 0  # for `eventually`: the steps after which some run had still not arrived
@@ -129,7 +130,7 @@ class Falsifier:
             yield few[::4], Manner(brief, greedy=True)
         if long > brief:
             yield few, Manner(long, patient=effort.patient)
-        for generation in range(effort.generations if len(self._best) else 0):
+        for generation in range(effort.generations if len(self._best) and not self._is_proved() else 0):
             steps = min(long, 2 * int(self._steps[0]) + 16, 4 * brief)
             yield self._varied(count // 8, 0.5 ** (1 + 8 * generation / effort.generations)), Manner(steps)
 
@@ -151,11 +152,8 @@ class Falsifier:
         if not manner.greedy:
             harm, steps = np.append(self._harm, found.harm[usable]), np.append(self._steps, found.step[usable])
             order = np.argsort(-harm, kind="stable")[:_PARENTS]
-            self._best, self._harm, self._steps = (
-                np.vstack((self._best, plans[usable]))[order],
-                harm[order],
-                steps[order],
-            )
+            self._best = np.vstack((self._best, plans[usable]))[order]
+            self._harm, self._steps = harm[order], steps[order]
 
     def _run(self, plans: Floats, manner: Manner) -> Outcomes:
         """Run the plans, or take their outcomes from the checkpoint.

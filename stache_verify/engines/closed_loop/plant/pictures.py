@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.attempt import Boxes
 from stache_verify.kernel.arrays import Floats
+from stache_verify.results.plant import Boxes
 
 _SKETCH_BINS = 4096
 

@@ -13,11 +13,10 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.plant.advice import advice, why_no_invariant
-from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Follower
 from stache_verify.engines.closed_loop.plant.closure import Invariant, Sweep
 from stache_verify.engines.closed_loop.plant.coordinates import halving_steps
-from stache_verify.engines.closed_loop.plant.search import ProofSearch
+from stache_verify.engines.closed_loop.plant.search import ProofAttempt, ProofSearch
 from stache_verify.engines.closed_loop.plant.splitting import Splitting
 from stache_verify.engines.closed_loop.plant.stepping import first_stepping
 from stache_verify.engines.closed_loop.plant.survey import RunSurvey, survey
@@ -26,7 +25,7 @@ from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.kernel.plant.proofs import MOST_KEPT, MOST_LARGEST, MOST_STEPS, MOST_STRIDE
 from stache_verify.kernel.plant.zonotopes import Folding
-from stache_verify.runtime.budget import STOPS, Budget, Undecided
+from stache_verify.runtime.budget import STOPS, Undecided
 
 _SURVEYED = 300  # steps, for `always`
 _SURVEYED_FOR_GOAL = 10_000
@@ -50,25 +49,49 @@ class Turn(NamedTuple):
     most: float = math.inf  # the work after which this one is stopped
 
 
-def find_proof(subject: Subject, prop: Property) -> ProofAttempt:
+class Searches:
+    """The searches for a proof of one property. They cannot go on after an exception."""
+
+    def __init__(self, subject: Subject, prop: Property) -> None:
+        follower, self.runs = prepared(subject, prop)
+        self.turns, self._budget = _turns(follower, self.runs), subject.budget
+        self._rounds = {turn: turn.search.rounds() for turn in self.turns}  # of the searches that have not given up
+        self.proved: ProofAttempt | None = None
+
+    def take_turn(self) -> None:
+        """One round of the search that has done least."""
+        turn = min(self._rounds, key=lambda turn: turn.search.work + turn.wait)
+        if next(self._rounds[turn], True) or turn.search.work > turn.most:
+            del self._rounds[turn]
+        self.proved = turn.search.proved
+
+    def finish(self) -> ProofAttempt | None:
+        """The first proof that is found, or None if every search gives up."""
+        while self.proved is None and self._rounds:
+            if math.isinf(self._budget.seconds_left) and sum(turn.search.work for turn in self.turns) > _MOST_WORK:
+                raise Undecided("the search has done all the work that it does without --time")
+            self.take_turn()
+        return self.proved
+
+
+def find_proof(subject: Subject, prop: Property, begun: Searches | None = None) -> ProofAttempt:
     """A spent budget or Ctrl-C gives an unknown that says how far the search has come."""
     budget = subject.budget
     try:
-        follower, runs = prepared(subject, prop)
+        searches = begun or Searches(subject, prop)
     except Unreadable as why:
         return ProofAttempt("flow", reason=f"a proof about a plant needs bounds, and they are not used because {why}")
     except STOPS as stop:
         return ProofAttempt("flow", reason=budget.stopped_by(stop))
-    turns = _turns(follower, runs)
-    flow, *others = (turn.search for turn in turns)
+    flow, *others = (turn.search for turn in searches.turns)
     assert isinstance(flow, Splitting)
     try:
-        if (proved := _take_turns(turns, budget)) is not None:
+        if (proved := searches.finish()) is not None:
             return proved
         reason, cut_short = "no proof was found, and refining further is of no use", False
     except STOPS as stop:
         reason, cut_short = budget.stopped_by(stop), True
-    return replace(flow.unknown(reason), advice=advice(flow, others, runs, cut_short))
+    return replace(flow.unknown(reason), advice=advice(flow, others, searches.runs, cut_short))
 
 
 def closed_loop(subject: Subject, prop: Property) -> ClosedLoop:
@@ -106,12 +129,10 @@ def flow_steps(loop: ClosedLoop, runs: RunSurvey) -> int | None:
 def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     """The searches to try, with a flow first."""
     loop, plant, steps = follower.loop, follower.loop.plant, flow_steps(follower.loop, runs)
+    # Where no flow is long enough for a proof, a short one still shows that the first steps are safe.
+    glimpse = Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE)
     if loop.memory:  # a lattice over the memory too would have far too many cells
-        return [
-            Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE)
-            if steps is None
-            else Turn(Splitting(follower, steps))
-        ]
+        return [glimpse if steps is None else Turn(Splitting(follower, steps))]
     timeless, strides = loop.prop.timeless_from or 0, [_STRIDE]
     if loop.prop.disturbed:  # a disturbance widens the sets within a stride, however fine the cells
         strides.append(1)
@@ -133,8 +154,7 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
         if 0 < settling <= MOST_STEPS and not why_no_invariant(loop.prop, runs):
             lead = Splitting(follower, settling, lead=True)
             return [Turn(lead), *on_lattices(Invariant, 0, lead), *on_lattices(Invariant, _HEAD_START)]
-        # No flow would be long enough for a proof, but a short one shows that the first steps are safe.
-        return [Turn(Splitting(follower, _GLIMPSED_STEPS), most=_GLIMPSE), *on_lattices(Invariant, 0)]
+        return [glimpse, *on_lattices(Invariant, 0)]
     flow = Splitting(follower, steps)
     if plant.continuous and not plant.heads:  # such a flow does not branch, so cells help only if halving does not
         last_resort = on_lattices(Sweep, _LAST) if loop.prop.disturbed else []
@@ -145,17 +165,3 @@ def _turns(follower: Follower, runs: RunSurvey) -> list[Turn]:
     if min(steps, runs.last_step or steps) <= _SURVEYED or timeless > _STRIDE:
         return [Turn(flow), *on_lattices(Invariant, _HEAD_START), *sweeps]
     return [Turn(flow, _HEAD_START), *on_lattices(Invariant, 0), *sweeps]
-
-
-def _take_turns(turns: list[Turn], budget: Budget) -> ProofAttempt | None:
-    """The first proof that is found, or None if every search gives up."""
-    rounds = {turn: turn.search.rounds() for turn in turns}
-    while rounds:
-        turn = min(rounds, key=lambda turn: turn.search.work + turn.wait)
-        if next(rounds[turn], True) or turn.search.work > turn.most:
-            del rounds[turn]
-        if turn.search.proved is not None:
-            return turn.search.proved
-        if math.isinf(budget.seconds_left) and sum(turn.search.work for turn in turns) > _MOST_WORK:
-            raise Undecided("the search has done all the work that it does without --time")
-    return None

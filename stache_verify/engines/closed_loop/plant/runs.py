@@ -47,9 +47,7 @@ class Moment(NamedTuple):
     ended: Mask
     margin: Floats  # the least from here to just before the next decision
     broken: Mask  # the run up to then is a witness
-    path: (
-        Floats  # (n, instants, width): with rates, the states between this decision and the next; NaN if there is none
-    )
+    path: Floats  # (n, instants, width): with rates, the states before the next decision; NaN if there is none
     loop: Ints  # the earlier step to which this one leads back, or -1
 
 
@@ -225,9 +223,8 @@ class Runs:
         self, plans: Floats, states: Floats, answers: Floats, disturbances: Floats, step: int, manner: Manner
     ) -> tuple[Floats, Floats]:
         """The states up to and with the next decision, and the disturbances in each part of the period."""
-        if not self.plant.continuous:
-            return self.plant.step(states, answers, disturbances, step)[:, None], disturbances[:, None]
-        parts = _PARTS if self.plant.disturbance and manner.disturbed and not manner.greedy else 1
+        varies = self.plant.continuous and self.plant.disturbance and manner.disturbed and not manner.greedy
+        parts = _PARTS if varies else 1
         paths, pushed = [self.plant.path(states, answers, disturbances, step, parts)], [disturbances]
         for part in range(1, parts):
             states = paths[-1][:, -1]

@@ -3,16 +3,38 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stache_verify.engines.closed_loop.plant.attempt import Boxes, ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Batch, Followed, Follower, slots
 from stache_verify.engines.closed_loop.plant.pictures import Picture
 from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.plant.flow import FlowFault
+from stache_verify.results.plant import Boxes
+
+
+@dataclass(frozen=True, eq=False)
+class ProofAttempt:
+    """The outcome of the search. If it is unknown, `steps` and `share` are the search's word, in no certificate."""
+
+    method: str  # "flow", "sweep" or "invariant"
+    proof: dict[str, Any] | None = None  # None if it is unknown
+    reason: str | None = None  # why it is unknown
+    # If proved: the steps within which the goal is met, or for which `always` holds, with None for all time.
+    # If unknown: the step up to which no run breaks the property, or None if not even step 0 is shown.
+    steps: int | None = None
+    share: float = 0.0  # of the initial box, from which the property is proved
+    size: int = 0  # pieces of a flow, or cells
+    vacuous: bool | None = None  # whether `when` holds nowhere; None if that is undecided
+    tube: Boxes | None = None  # for the start and each slot of a step, a box around the proved runs
+    boxes: Boxes | None = None  # a coarse cover of what is proved, to draw
+    open: Boxes | None = None  # the starts from which nothing is proved
+    slots: int = 1  # of each step in `tube`. An invariant's last box holds for all later time
+    margin: float | None = None  # if proved: the least distance from failing is at least this
+    advice: Sequence[str] = ()  # if unknown: what went wrong, whether more time would help, and what to try
 
 
 class Setback(NamedTuple):
@@ -70,8 +92,7 @@ class ProofSearch(ABC):
         vacuous = False if self.prop.premise is None else None if self._relevant else True
         drawn = self.tube, self._picture.boxes, None, slots(self.follower.loop)
         # A little is left to spare, so that the margin is also confirmed on a machine that rounds differently.
-        margin = (
-            float(Context(3, ROUND_FLOOR).create_decimal(0.999 * self._margin)) if self._margin < math.inf else None
-        )
+        least = 0.999 * self._margin
+        margin = float(Context(3, ROUND_FLOOR).create_decimal(least)) if least < math.inf else None
         proof = {"method": self.method} | proof
         self.proved = ProofAttempt(self.method, proof, None, steps, 1.0, self.size, vacuous, *drawn, margin)

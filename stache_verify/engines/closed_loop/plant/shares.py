@@ -118,10 +118,8 @@ class StartSurvey(Splitting):
 
     def _condition(self, lo: Ints, hi: Ints) -> str:
         """A piece as a condition on the start. Its ends are rounded inward."""
-        parts = []
-        for name, (a, b), first, last in zip(
-            self.plant.names, self.plant.initial, lo.tolist(), hi.tolist(), strict=True
-        ):
+        parts, names = [], self.plant.names
+        for name, (a, b), first, last in zip(names, self.plant.initial, lo.tolist(), hi.tolist(), strict=True):
             low, high = (a + (b - a) * Fraction(code, CODES) for code in (first, last + 1))
             down, up = Context(12, ROUND_FLOOR), Context(12, ROUND_CEILING)
             ends = up.divide(*low.as_integer_ratio()), down.divide(*high.as_integer_ratio())

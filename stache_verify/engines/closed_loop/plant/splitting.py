@@ -9,10 +9,9 @@ import numpy as np
 from stache_verify.engines.branch.frontier import Splits
 from stache_verify.engines.branch.loop import Goal, branch_once, examine
 from stache_verify.engines.branch.tree import SplitTree
-from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
 from stache_verify.engines.closed_loop.plant.batches import Batch, Follower, slots
 from stache_verify.engines.closed_loop.plant.pictures import corners
-from stache_verify.engines.closed_loop.plant.search import ProofSearch, Setback
+from stache_verify.engines.closed_loop.plant.search import ProofAttempt, ProofSearch, Setback
 from stache_verify.engines.closed_loop.plant.stepping import finer
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.covers.splits import Entry
@@ -71,6 +70,8 @@ class Splitting(ProofSearch, Goal):
 
     def rounds(self) -> Iterator[None]:
         examine(self, np.array([0]), self.tree.whole)
+        if self.frontier:
+            yield  # trying the whole box is a round of its own
         while self.frontier:
             slow = 1 - self._share > (1 - self.history[-3:][0][1]) / 2 if self.history else False
             due = self._at_finest or (slow and self.examined >= self._next_probe)

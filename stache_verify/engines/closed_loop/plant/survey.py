@@ -55,8 +55,7 @@ def survey(loop: ClosedLoop, steps: int, budget: Budget, box: Floats | None = No
         upper = upper ^ (random.random(upper.shape) > _LINGERING)
         misread, pushed = np.split(np.where(upper, extremes[:, 1], extremes[:, 0]), [loop.width], axis=1)
         answers, memory = _answers(loop, states + misread, memory)
-        follow = plant.path if plant.continuous else plant.step
-        path = follow(states, answers, pushed, step - 1).reshape(len(states), -1, loop.width)
+        path = plant.path(states, answers, pushed, step - 1)
         moved = path[:, -1] + slack * np.where(upper[:, : loop.width], 1, -1)
         going = (np.abs(moved) < 1e30).all(axis=1)
         moves.append((states[going], answers[going], moved[going], np.full(going.sum(), step)))

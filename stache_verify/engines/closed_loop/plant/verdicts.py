@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import fields, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant, as_floats
 from stache_verify.engines.bounds.bounded_cells import rounding_band
 from stache_verify.engines.closed_loop.plant import falsifier
-from stache_verify.engines.closed_loop.plant.attempt import ProofAttempt
-from stache_verify.engines.closed_loop.plant.proofs import find_proof
+from stache_verify.engines.closed_loop.plant.proofs import Searches, find_proof
 from stache_verify.engines.closed_loop.plant.question import RunJudge
 from stache_verify.engines.closed_loop.plant.runs import Moment
 from stache_verify.engines.closed_loop.plant.samples import drawn_runs
+from stache_verify.engines.closed_loop.plant.search import ProofAttempt
 from stache_verify.engines.closed_loop.plant.witness import Replayed
+from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.reading import counted
 from stache_verify.results.plant import Margin, PlantStep, PlantVerdict, Scene
 from stache_verify.results.status import Status
@@ -29,6 +31,7 @@ from stache_verify.runtime.journal import key_of
 # Shares of the time that is left, so that one hard property or one stage does not take it all.
 _FIRST_SEARCHES, _PROOF, _LAST_PROOF, _EXAMPLE = 0.4, 0.7, 0.95, 0.25
 _SAMPLED_RUNS, _DRAWN_RUNS, _DRAWN_STEPS, _MOST_DRAWN_STEPS = 64, 12, 100, 500
+_FEW_STEPS = 100  # for so many, a proof is tried early
 _TIME_POINTS = 1000  # at which a picture shows whether `when` may hold
 _TIMED_RUNS, _TIMED_STEPS = 64, 1000  # simulated to report when runs end, if the proof does not say
 
@@ -57,9 +60,10 @@ class _Case:
 
     def __init__(self, subject: Subject, question: RunJudge) -> None:
         self.subject, self.question, self.plant, self.prop = subject, question, question.plant, question.prop
-        self.falsifier = falsifier.Falsifier(subject, question)
+        self.falsifier = falsifier.Falsifier(subject, question, self._is_proved_at_once)
         self.found: Replayed | None = None
         self.attempt: ProofAttempt | None = None
+        self._begun: Searches | None = None
 
     @property
     def proof(self) -> Json | None:
@@ -71,6 +75,19 @@ class _Case:
         except STOPS as stop:
             self.subject.budget.stopped_by(stop)  # after Ctrl-C, the proof stops too and gives that reason
 
+    def _is_proved_at_once(self) -> bool:
+        """Try the whole initial box as one piece, which for a few steps costs less than mutating the simulated runs.
+
+        Under disturbances or sensor errors the mutations are needed anyway, to come near the true margin.
+        """
+        short = self.prop.within is not None and self.prop.within <= _FEW_STEPS
+        if self.attempt is None and short and not self.question.disturbed:
+            with suppress(Unreadable):
+                searches = Searches(self.subject, self.prop)
+                searches.take_turn()
+                self._begun = searches
+        return self._begun is not None and self._begun.proved is not None
+
     def prove(self) -> None:
         """A finished proof is kept in the checkpoint. The checker confirms it again, like a new one."""
         oracle = self.subject.oracle
@@ -80,7 +97,7 @@ class _Case:
         if checkpoint is not None and (records := checkpoint.read(key)):
             self.attempt = _attempt_from(records[0])
             return
-        self.attempt = find_proof(self.subject, self.prop)
+        self.attempt = find_proof(self.subject, self.prop, self._begun)
         if checkpoint is not None and self.attempt.proof is not None:
             checkpoint.append(key, _record_of(self.attempt))
 
@@ -149,9 +166,8 @@ class _Case:
     def _proved_scope(self, attempt: ProofAttempt) -> str:
         runs = "Over every run from the initial box"
         if self.question.eventually:
-            sampled = (
-                "" if self.falsifier.slowest is None else f"; the slowest simulated one took {self.falsifier.slowest:,}"
-            )
+            slowest = self.falsifier.slowest
+            sampled = "" if slowest is None else f"; the slowest simulated one took {slowest:,}"
             return f"{runs}: each arrives within {counted(attempt.steps or 0, 'step')}{sampled}."
         horizon = "all time" if self.prop.within is None else counted(self.prop.within, "step")
         if self.plant.continuous:
@@ -184,9 +200,8 @@ class _Case:
             remedy = ": give `within`, and it is a witness" if self.prop.within is None else ""
             said.append(f"A simulated run had not arrived after {counted(search.strays, 'step')}{remedy}.")
         elif search.count:
-            said.append(
-                f"None of {search.count:,} simulated runs, of up to {counted(search.longest, 'step')}, breaks it."
-            )
+            longest = counted(search.longest, "step")
+            said.append(f"None of {search.count:,} simulated runs, of up to {longest}, breaks it.")
         if (lost := search.runs.lost) is not None:
             said.append(f"After {self.plant.text(lost)} the equations give no state, or a huge one.")
         return " ".join(said)
@@ -200,9 +215,8 @@ class _Case:
             steps = attempt.steps
         elif steps is None or (steps > _MOST_DRAWN_STEPS and not self.question.eventually):
             lead = max(self.question.timeless_from or 0, (self.proof or {}).get("steps", 0))
-            steps = min(
-                max(_DRAWN_STEPS, 2 * lead, self.falsifier.most_harmful_step + 1), steps or limits.WITNESS_STEPS
-            )
+            wanted = max(_DRAWN_STEPS, 2 * lead, self.falsifier.most_harmful_step + 1)
+            steps = min(wanted, steps or limits.WITNESS_STEPS)
         most = max(_MOST_DRAWN_STEPS, self.falsifier.longest + 1)
         return self.falsifier.examples(_SAMPLED_RUNS, min(steps or 0, most))
 
@@ -216,9 +230,8 @@ class _Case:
         (low, high), question, attempt = as_floats(self.plant.initial), self.question, self.attempt
         steps = np.linspace(0, max(1, len(moments) - 1), _TIME_POINTS + 1)
         named, applies = sorted(question.condition.used), (steps, question.applies(steps))
-        scene = Scene(
-            (low[None], high[None]), named, question.limits(), applies, drawn_runs(question, moments, _DRAWN_RUNS)
-        )
+        runs = drawn_runs(question, moments, _DRAWN_RUNS)
+        scene = Scene((low[None], high[None]), named, question.limits(), applies, runs)
         if self.found is not None:
             last = (self.found.witness.trace or ())[-1]
             time = last.time if isinstance(last, PlantStep) and last.time is not None else math.inf
@@ -229,13 +242,10 @@ class _Case:
 
 
 def _record_of(attempt: ProofAttempt) -> bytes:
-    return json.dumps(
-        {field.name: getattr(attempt, field.name) for field in fields(attempt)}, default=np.ndarray.tolist
-    ).encode()
+    return json.dumps(vars(attempt), default=np.ndarray.tolist).encode()
 
 
 def _attempt_from(record: bytes) -> ProofAttempt:
     given = json.loads(record)
-    return ProofAttempt(
-        **given | {key: given[key] and tuple(map(np.array, given[key])) for key in ("tube", "boxes", "open")}
-    )
+    arrays = {key: given[key] and tuple(map(np.array, given[key])) for key in ("tube", "boxes", "open")}
+    return ProofAttempt(**given | arrays)
