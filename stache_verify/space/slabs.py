@@ -82,8 +82,7 @@ class Slabs:
         rows, _ = place = np.nonzero(whole)
         amounts[place] = self[rows].volumes()
         rows, _ = place = np.nonzero((first <= last) & ~whole)
-        ends = self.ends[place][:, None]
-        amounts[place] = volumes_between(lengths[rows], self.spans[rows], self.space.reals, ends)[:, 0]
+        amounts[place] = volumes_between(lengths, self.spans, self.space.reals, rows, self.ends[place])
         return amounts
 
     def hull(self) -> tuple[Ints, Ints]:

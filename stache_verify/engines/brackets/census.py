@@ -11,7 +11,7 @@ from stache_verify.kernel.arrays import Floats, Ints, Mask, States
 from stache_verify.kernel.language.conditions import Condition
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.sensors import Sensors
-from stache_verify.runtime.budget import Budget
+from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.space.cells import Cells
 from stache_verify.space.space import Space
 
@@ -28,8 +28,9 @@ class Census(ABC):
     noise: Sensors | None = None
     thresholds: Thresholds | None = None
 
-    def __init__(self, space: Space, whole: Cells, scope: Condition, wirings: list[Wiring], budget: Budget) -> None:
-        self.space, self.whole, self.scope, self.wirings, self.budget = space, whole, scope, wirings, budget
+    def __init__(self, space: Space, whole: Cells, scope: Condition, wirings: list[Wiring], oracle: Oracle) -> None:
+        self.space, self.whole, self.scope, self.wirings = space, whole, scope, wirings
+        self.budget, self.ledger = oracle.budget, oracle.ledger
 
     @abstractmethod
     def sides(self, cells: Cells) -> list[Threats]:

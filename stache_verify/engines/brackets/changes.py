@@ -27,7 +27,7 @@ _EFFORT = 4  # times the default budget of cells, where no time is given
 
 class _Changing(Census):
     def __init__(self, goal: SameAction) -> None:
-        super().__init__(goal.frame.space, goal.frame.whole, goal.condition, goal.wirings(), goal.budget)
+        super().__init__(goal.frame.space, goal.frame.whole, goal.condition, goal.wirings(), goal.oracles[0])
         self.goal, self.thresholds = goal, Thresholds(goal)
 
     def sides(self, cells: Cells) -> list[Threats]:

@@ -77,7 +77,7 @@ class Cutter:
         if census.wirings:
             with np.errstate(all="ignore"):
                 seen = self.space.closure(*((lo, hi) if census.noise is None else census.noise.widen(lo, hi)))
-                folds = [fold_around(Box.between(wiring, *seen)) for wiring in census.wirings]
+                folds = [fold_around(Box.between(wiring, *seen), census.ledger) for wiring in census.wirings]
                 self._wirings = [wiring for wiring, _ in folds]
                 self._choices = [_FOLDED if fold else PLAIN for _, fold in folds]
                 first, *second = (fold | written(own) for (_, fold), own in zip(folds, self._choices, strict=True))

@@ -37,7 +37,7 @@ class _Keeping(Census):
     def __init__(self, question: Question) -> None:
         space, oracle = question.frame.space, question.oracle
         whole = Cells(question.frame.whole.lo, question.frame.whole.between(0, 0).hi)
-        super().__init__(space, whole, space.valid, [oracle.wiring(space)], oracle.budget)
+        super().__init__(space, whole, space.valid, [oracle.wiring(space)], oracle)
         self.question, changing = question, replace(question, target=None).threats(AnyOtherMove)
         self._sides = [changing] if question.tolerance is not None else [question.winning(question.action), changing]
 

@@ -47,7 +47,7 @@ class _Failing(Census):
         with suppress(Unreadable):
             self._breaches = [Breaches(self.rule), Breaches(Rule(subject, prop, kept, noise))]
         wirings = [breaches.wiring for breaches in self._breaches[:1]]
-        super().__init__(space, self.rule.frame.whole, premise.possible, wirings, subject.budget)
+        super().__init__(space, self.rule.frame.whole, premise.possible, wirings, subject.oracle)
         self.noise = noise if noise.total else None
         either = Rule(subject, prop, premise.bad & (self.rule.bad | kept), Sensors.within(space, 0))
         self.thresholds = Thresholds(NoViolation(either, counting=False))

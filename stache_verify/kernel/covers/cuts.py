@@ -81,13 +81,12 @@ class Cuts:
 
     def _amounts(self) -> Array:
         """The volume of each slab."""
-        amounts, lengths = self.volumes[self.rows], self.cells.lengths()
+        amounts, lengths, reals = self.volumes[self.rows], self.cells.lengths(), self.cells.space.reals
         require(lengths.max() < 2**50, "a factor is too long to cut")
         whole = self.ends[:, 1] - self.ends[:, 0] == np.abs(self.spans).sum(axis=1)[self.rows]
         for slabs in batches(np.flatnonzero(~whole), _SLABS):
             self.world.tick()
-            rows, ends = self.rows[slabs], self.ends[slabs, None]
-            amounts[slabs] = volumes_between(lengths[rows], self.spans[rows], self.cells.space.reals, ends)[:, 0]
+            amounts[slabs] = volumes_between(lengths, self.spans, reals, self.rows[slabs], self.ends[slabs])
         return amounts
 
     def ask(self, marks: Callable[[States], Mask]) -> None:
@@ -119,7 +118,7 @@ class Cuts:
         demands, hints = rule.claims(seen, listed, graphs), [self.hints[row] for row in self.rows[slabs].tolist()]
         for (wiring, claims, leads, joined), chosen in zip(demands, by_graph(hints, len(demands)), strict=True):
             sets = Slab.seen_from(wiring, true, spans, self.ends[slabs], seen, shifts)
-            found = margins(sets, claims, leads, chosen, world.tick, world.each, joined=joined)
+            found = margins(sets, claims, leads, chosen, world.tick, world.each, world.ledger, joined)
             require((found > 0).all(), "the network's bounds do not hold throughout a slab")
         for kind, rows in grouped(self.kinds[slabs] % len(rules)):
             rules[kind].bounded(seen[rows], [[part[row] for row in rows.tolist()] for part in listed], graphs)

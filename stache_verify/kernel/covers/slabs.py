@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays import Array, Floats, Ints, Mask, States, batches, grouped
+from ..arrays import Array, Floats, Ints, Mask, States, batches, grouped, locate
 from ..cells import SpaceCells
 from ..network.inputs import Box, knapsack
 from ..network.wiring import Wiring
@@ -19,7 +19,7 @@ from ..space import FactorProduct
 MOST_LEVELS = 4096
 _EXACT, _KEPT_BITS = 2**53, 26  # float64 holds every whole number up to _EXACT
 _COUNTS = 2**17  # about this many levels are counted at a time
-_LONG = 3000  # with more products than this in a row, one call for each row is quicker
+_LONG = 6000  # with more products than this in a row, one call for each row is quicker
 _SPARE = 2.0**-20  # in levels: far more than float64 can lose in placing a slab's two sides
 
 
@@ -35,13 +35,14 @@ def levels(space: FactorProduct, lo: Ints, hi: Ints, spans: Ints, states: States
     return (spans * (states - origins) // widths).sum(axis=1)
 
 
-def volumes_between(lengths: Ints, spans: Ints, real: Mask, ends: Ints) -> Array:
-    """(boxes, slabs): the volume of each box from the level `ends[..., 0]` to `ends[..., 1]`, as Python integers.
+def volumes_between(lengths: Ints, spans: Ints, real: Mask, boxes: Ints, ends: Ints) -> Array:
+    """For each slab, the volume of the box `boxes[i]` from the level `ends[i, 0]` to `ends[i, 1]`, as a Python integer.
 
     The factors' own counts by level are convolved. The result is exact up to 2^53 grid states. Past that, low bits are
     dropped, so a volume can only come out too small.
     """
-    spans, volumes = np.abs(spans), np.empty(ends.shape[:2], object)
+    used, boxes = np.unique(boxes, return_inverse=True)
+    lengths, spans, volumes = lengths[used], np.abs(spans[used]), np.empty(len(ends), object)
     units = np.where(spans > 0, 1, lengths).astype(object).prod(axis=1)
     lengths = np.where(spans > 0, lengths, 1)
     # Where nothing is dropped, any order gives the same result. Small spans first is the quickest.
@@ -50,18 +51,19 @@ def volumes_between(lengths: Ints, spans: Ints, real: Mask, ends: Ints) -> Array
     factors = np.take_along_axis(np.stack(np.broadcast_arrays(lengths, spans, real)), order[None], axis=2)
     for size, alike in grouped(np.frexp(spans.sum(axis=1))[1].astype(np.int64)):
         for rows in batches(alike, _COUNTS >> size):
-            below, dropped = _below(factors[:, rows], ends[rows] + (0, 1))
-            between = np.maximum(below[:, :, 1] - below[:, :, 0], 0).astype(np.int64)
-            volumes[rows] = between * (units[rows] << dropped.astype(object))[:, None]
+            places, found = locate(rows, boxes)
+            slabs = np.flatnonzero(found)
+            counts, dropped = _between(factors[:, rows], places[slabs], ends[slabs])
+            volumes[slabs] = counts.astype(np.int64) * (units[rows] << dropped.astype(object))[places[slabs]]
     return volumes
 
 
-def _below(factors: Ints, limits: Ints) -> tuple[Floats, Ints]:
-    """How many states of each box have a level below each of its limits, and how many low bits that count lacks."""
-    each, tops = np.arange(len(limits)), factors[1].cumsum(axis=1).max(axis=0)
-    counts: Floats = np.ones((len(each), 1))
+def _between(factors: Ints, boxes: Ints, ends: Ints) -> tuple[Floats, Ints]:
+    """How many states each slab has, and for each box how many low bits that count lacks."""
+    tops = factors[1].cumsum(axis=1).max(axis=0)
+    counts: Floats = np.ones((factors.shape[1], 1))
     own = counts
-    most, dropped = np.ones(len(each), np.int64), np.zeros(len(each), np.int64)
+    most, dropped = np.ones(len(counts), np.int64), np.zeros(len(counts), np.int64)
     for column in np.flatnonzero(factors[1].any(axis=0)).tolist():
         length, span, real = factors[:, :, column]
         counts = counts * own if counts.shape[1] == 1 else _convolved(counts, own)[:, : tops[column]]
@@ -71,10 +73,13 @@ def _below(factors: Ints, limits: Ints) -> tuple[Floats, Ints]:
             counts, own, dropped = counts // 2.0 ** ours[:, None], own // 2.0 ** its[:, None], dropped + ours + its
             most, length = most >> ours, length >> its
         most = most * length
-    # The last convolution is needed only at the limits.
-    below = np.hstack((np.zeros((len(each), 1)), counts.cumsum(axis=1)))
-    places = (limits[..., None] - np.arange(own.shape[1])).clip(0, counts.shape[1])
-    return np.einsum("nsel,nl->nse", below[each[:, None, None, None], places], own), dropped
+    # The last convolution is needed only at the ends. In a window, entry i has the states of the other factors that lie
+    # below a limit when the last factor adds i levels.
+    width, top = own.shape[1], counts.shape[1] + own.shape[1] - 1
+    below = np.pad(counts, ((0, 0), (width, width - 1))).cumsum(axis=1)
+    windows, limits = sliding_window_view(below, width, axis=1)[:, :, ::-1], (ends + (0, 1)).clip(0, top)
+    inside = windows[boxes, limits[:, 1]] - windows[boxes, limits[:, 0]]
+    return np.maximum(np.vecdot(inside, own[boxes]), 0), dropped
 
 
 def _counts_by_level(length: Ints, span: Ints, real: Ints) -> Floats:
