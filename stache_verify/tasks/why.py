@@ -113,7 +113,8 @@ def _claim(
 
 
 def _proof(subject: Subject, found: Found) -> Json:
-    unlisted = (state for moved, state in found.witnesses.items() if moved not in found.contrastive)
+    listed = set(found.contrastive)
+    unlisted = (state for moved, state in found.witnesses.items() if moved not in listed)
     return {
         "covers": [{"held": _names(subject, held), "cover": cover} for held, cover in found.covers.items()],
         "witnesses": list(map(subject.space.state, unlisted)),

@@ -27,6 +27,7 @@ from stache_verify.engines.exhaustive.question import Question
 from stache_verify.engines.goals.sufficiency import FULL, SHORT, CoverEffort, Surroundings, TooLong, Trial
 from stache_verify.engines.reasons.hitting_sets import Factors, HittingSets
 from stache_verify.kernel.arrays import States
+from stache_verify.kernel.kinds.reasons import showing_minimal
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.runtime.journal import key_of
 
@@ -268,35 +269,24 @@ class _Search:
 
     def found(self, reason: str | None) -> Found:
         covers, witnesses = sorted(self.covers, key=in_order), sorted(self.witnesses, key=in_order)
-        sufficient, needed_witnesses = _proved_minimal(covers, witnesses)
-        contrastive, needed_covers = _proved_minimal(witnesses, covers)
+        sufficient, needed_witnesses = self._proved_minimal(covers, witnesses)
+        contrastive, needed_covers = self._proved_minimal(witnesses, covers)
         best = covers[0] if covers and not sufficient else None
+        needed_covers.update(sufficient, covers[:1] if best is not None else ())
+        needed_witnesses.update(contrastive)
         return Found(
             sufficient,
             contrastive,
             best,
-            {held: self.covers[held] for held in covers if held in needed_covers or held in sufficient or held == best},
-            {moved: self.witnesses[moved] for moved in witnesses if moved in needed_witnesses or moved in contrastive},
+            {held: self.covers[held] for held in covers if held in needed_covers},
+            {moved: self.witnesses[moved] for moved in witnesses if moved in needed_witnesses},
             len(self.tried),
             self.cells_bounded,
             reason,
         )
 
-
-def _proved_minimal(family: list[Factors], other: list[Factors]) -> tuple[list[Factors], set[Factors]]:
-    """The sets of `family` that are proved minimal, and the sets of the dual family `other` that prove it.
-
-    A set is minimal if, for each of its factors, some dual set meets it in just that factor.
-    """
-    minimal, needed = [], set[Factors]()
-    for own in family:
-        showing: dict[Factors, Factors] = {}
-        for dual in other:
-            if len(showing) == len(own):
-                break
-            if len(shared := own & dual) == 1:
-                showing.setdefault(shared, dual)
-        if len(showing) == len(own):
-            minimal.append(own)
-            needed.update(showing.values())
-    return minimal, needed
+    def _proved_minimal(self, family: list[Factors], other: list[Factors]) -> tuple[list[Factors], set[Factors]]:
+        """The sets of `family` that are proved minimal, and the sets of the dual family `other` that prove it."""
+        pairs = zip(family, showing_minimal(family, other, len(self.everything)), strict=True)
+        proofs = {own: showing for own, showing in pairs if showing is not None}
+        return list(proofs), {dual for showing in proofs.values() for dual in showing}

@@ -4,8 +4,9 @@ Each kind of claim has its own meaning of marked, such as "keeps the action". A 
 and bounds show each slab to be wholly marked or wholly unmarked. Nothing is claimed of the states between slabs.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,7 @@ class Cuts:
         whole = replace(whole, centres=None, far=0 * whole.far)
         entries, parts = zip(*leaves_of(tree, whole), strict=True)
         self.world, self.scope, self.cells = world, scope, cells_of(whole, parts)
-        self.spans = np.zeros(self.cells.lo.shape, np.int64)
-        self.hints: list[Json] = [{}] * len(entries)
-        slabs: list[Any] = []
-        for row, entry in enumerate(entries):
-            if entry not in (["outside"], ["queried"], ["open"]):
-                slabs += [(row, *slab[:3], slab[3:]) for slab in self._read(row, entry)]
-        table = np.array([slab[:4] for slab in slabs], np.int64).reshape(-1, 4)
-        self.rows, self.ends, self.kinds = table[:, 0], table[:, 1:3], table[:, 3]
-        self.listed = [slab[4] for slab in slabs]
+        self._read(entries)
         reasons = np.array([entry[0] for entry in entries])
         stray = next(self._states_in(reasons == "outside"), None)
         require(stray is None, "a cell is marked outside, but holds a state of the scope")
@@ -63,21 +56,32 @@ class Cuts:
     def _states_in(self, rows: Mask) -> Iterator[tuple[Ints, States]]:
         return states_in(self.cells[rows], self.scope, self.world.tick, self.world.patient)
 
-    def _read(self, row: int, entry: Entry) -> list[Any]:
-        fault = "a cut cell is malformed"
-        if self.world.version > 2 and type(entry[-1]) is dict:
-            *entry, self.hints[row] = entry
-        require(entry[0] == "cut" and len(entry) > 2 and list_of(entry[1:], list), fault)
-        spans, slabs = entry[1], entry[2:]
-        require(list_of(spans, int) and len(spans) == len(self.spans[row]), fault)
-        require((top := sum(map(abs, spans))) <= MOST_LEVELS, "a cut cell has too many levels")
-        self.spans[row], before = spans, -1
-        for slab in slabs:
-            require(list_of(slab[:3], int) and len(slab) > 3 and slab[2] in (0, 1), fault)
-            require(all(list_of(numbers, int) for numbers in slab[3:]), fault)
-            require(before < slab[0] <= slab[1] <= top, "a cell's slabs overlap, or pass its end")
-            before = slab[1]
-        return slabs
+    def _read(self, entries: Sequence[Entry]) -> None:
+        """A cut cell is `["cut", spans, slab, ..., hints]`, and a slab `[first level, last level, kind, list, ...]`."""
+        fault, width = "a cut cell is malformed", self.cells.lo.shape[1]
+        cut = [row for row, entry in enumerate(entries) if entry not in (["outside"], ["queried"], ["open"])]
+        self.hints: list[Json] = [{}] * len(entries)
+        spans, slabs, counts = [], [], []
+        for row in cut:
+            word, *parts = entries[row]
+            if self.world.version > 2 and parts and type(parts[-1]) is dict:
+                self.hints[row] = parts.pop()
+            require(word == "cut" and len(parts) > 1, fault)
+            spans.append(parts[0])
+            slabs += parts[1:]
+            counts.append(len(parts) - 1)
+        require(list_of(slabs, list) and min(map(len, slabs), default=4) > 3, fault)
+        self.listed = [slab[3:] for slab in slabs]
+        require(_all_whole([*chain.from_iterable(self.listed)]), fault)
+        self.spans = np.zeros(self.cells.lo.shape, np.int64)
+        self.spans[cut], table = _table(spans, width), _table([slab[:3] for slab in slabs], 3)
+        self.rows, self.ends, self.kinds = np.repeat(np.array(cut, np.int64), counts), table[:, :2], table[:, 2]
+        require(np.isin(self.kinds, (0, 1)).all(), fault)
+        tops, (first, last) = np.abs(self.spans).sum(axis=1), self.ends.T
+        require(tops.max() <= MOST_LEVELS, "a cut cell has too many levels")
+        in_order = ((last[:-1] < first[1:]) | (self.rows[:-1] != self.rows[1:])).all()
+        inside = ((first >= 0) & (first <= last) & (last <= tops[self.rows])).all()
+        require(in_order and inside, "a cell's slabs overlap, or pass its end")
 
     def _amounts(self) -> Array:
         """The volume of each slab."""
@@ -133,3 +137,14 @@ class Cuts:
         """Lower and upper bounds on the number of the scope's states of this kind in the leaves `rows`."""
         least, most = self.counts[kind] * self.sure, self.volumes - self.counts[1 - kind]
         return int(sum(least[rows])), int(sum(most[rows]))
+
+
+def _all_whole(lists: list[Any]) -> bool:
+    """Whether these are lists of whole numbers."""
+    return list_of(lists, list) and list_of([*chain.from_iterable(lists)], int)
+
+
+def _table(lists: list[Any], width: int) -> Ints:
+    """Lists of `width` whole numbers, as the rows of an array. A huge one becomes one that is still too large."""
+    require(_all_whole(lists) and set(map(len, lists)) <= {width}, "a cut cell is malformed")
+    return np.array(lists, object).clip(-2 * MOST_LEVELS, 2 * MOST_LEVELS).astype(np.int64).reshape(-1, width)

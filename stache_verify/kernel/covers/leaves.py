@@ -30,7 +30,7 @@ REASONS = ("outside", "queried", "bounded", "open")
 
 
 def leaves_of(tree: object, whole: SpaceCells) -> Iterator[tuple[Entry, LeafBox]]:
-    return walk(tree, np.column_stack((whole.lo, [0])), np.column_stack((whole.hi, whole.far)))
+    return walk(tree, np.column_stack((whole.lo, 0 * whole.far)), np.column_stack((whole.hi, whole.far)))
 
 
 def read_tree(world: World, tree: object, whole: SpaceCells) -> dict[str, Leaves]:

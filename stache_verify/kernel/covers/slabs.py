@@ -77,7 +77,7 @@ def _between(factors: Ints, boxes: Ints, ends: Ints) -> tuple[Floats, Ints]:
     # below a limit when the last factor adds i levels.
     width, top = own.shape[1], counts.shape[1] + own.shape[1] - 1
     below = np.pad(counts, ((0, 0), (width, width - 1))).cumsum(axis=1)
-    windows, limits = sliding_window_view(below, width, axis=1)[:, :, ::-1], (ends + (0, 1)).clip(0, top)
+    windows, limits = sliding_window_view(below, width, axis=1)[:, :, ::-1], np.add(ends, (0, 1)).clip(0, top)
     inside = windows[boxes, limits[:, 1]] - windows[boxes, limits[:, 0]]
     return np.maximum(np.vecdot(inside, own[boxes]), 0), dropped
 

@@ -7,20 +7,24 @@ the other kind.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Ints, States, Tick
+from ..arrays import Ints, Mask, States, Tick
 from ..cells import SpaceCells
 from ..covers.cover import Cover
+from ..covers.splits import Entry
 from ..language.integers import IntegerTerm, apply, constant, leaf
 from ..reading import Confirmed, Json, Rejected, fields, in_words, list_of, require, require_same
 from ..world import World
 from .explanation import Decision
 
 Factors = frozenset[int]  # columns
+
+_GROUPS = 32  # the runtime is compared with the graph once for each group of covers
 
 
 class StatesWithinReach(Decision):
@@ -51,11 +55,13 @@ class StatesWithinReach(Decision):
     def named(self, columns: Factors) -> list[str]:
         return [self.space.names[column] for column in sorted(columns)]
 
-    def confirm_sufficient(self, held: Factors, tree: object) -> None:
-        box, columns = SpaceCells.whole(self.space), list(held)
-        box.lo[0], box.hi[0] = self.lo, self.hi
-        box.lo[0, columns] = box.hi[0, columns] = self.seed[columns]
-        Cover(self.world, tree, box, self.scope).confirm(self)
+    def confirm_sufficient(self, covers: dict[Factors, list[Entry]]) -> None:
+        """Many covers are checked in groups. A group is one cover, with a root for each of its sets."""
+        sets, size = list(covers), max(1, len(covers) // _GROUPS)
+        for group in (sets[start : start + size] for start in range(0, len(sets), size)):
+            boxes, held = SpaceCells.whole(self.space)[np.zeros(len(group), np.int64)], _as_rows(group, len(self.seed))
+            boxes.lo[:], boxes.hi[:] = np.where(held, self.seed, self.lo), np.where(held, self.seed, self.hi)
+            Cover(self.world, [entry for own in group for entry in covers[own]], boxes, self.scope).confirm(self)
 
     def queried(self, states: States, outcomes: Ints) -> None:
         if len(changed := states[self.changes(outcomes[:, 0])]):
@@ -76,13 +82,14 @@ def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
     action = world.name_alone(around.policy, around.seed)
     require_same(claim["action"], action, "claim.action")
     require(list_of(covers, dict) and list_of(others, dict), "the proof is malformed")
-    covered = set()
+    covered: dict[Factors, list[Entry]] = {}
     for names, tree in (fields(entry, "a cover", "held", "cover") for entry in covers):
         held = around.read_set(names, "what a cover holds")
         require_same(names, around.named(held), "what a cover holds")
         require(held not in covered, "a set has two covers")
-        around.confirm_sufficient(held, tree)
-        covered.add(held)
+        require(list_of(tree, list), "the cover is not a list of steps")
+        covered[held] = tree
+    around.confirm_sufficient(covered)
     listed = dict(around.witnessed(witness["state"]) for witness in claim["witnesses"])
     witnessed = {*listed, *(around.witnessed(state)[0] for state in others)}
 
@@ -91,7 +98,7 @@ def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
     best = None if best is None else around.read_set(best, "claim.best_sufficient")
     require({*sufficient, best} <= {*covered, None}, "a sufficient set has no cover")
     _require_minimal(around, "sufficient", sufficient, witnessed)
-    _require_minimal(around, "contrastive", contrastive, covered)
+    _require_minimal(around, "contrastive", contrastive, set(covered))
     if complete := claim["complete"] is True:
         whole = settle_every_set(sufficient, contrastive, world.tick)
         require(whole, "it is marked complete, but a minimal set is left out")
@@ -117,10 +124,25 @@ def _in_order(family: set[Factors]) -> list[Factors]:
 
 
 def _require_minimal(around: StatesWithinReach, kind: str, family: list[Factors], other: set[Factors]) -> None:
-    for own in family:
+    for own, showing in zip(family, showing_minimal(family, list(other), len(around.seed)), strict=True):
         around.world.tick()
-        needed = {column for dual in other if len(own & dual) == 1 for column in own & dual}
-        require(needed == own, f"the {kind} set {around.named(own)} is not shown to be minimal")
+        require(showing is not None, f"the {kind} set {around.named(own)} is not shown to be minimal")
+
+
+def showing_minimal(family: list[Factors], other: list[Factors], width: int) -> Iterator[list[Factors] | None]:
+    """For each set of `family`: for each of its factors, the first set of `other` that meets it in just that factor.
+
+    None if some factor has no such set. `width` is the number of factors.
+    """
+    with_factor = np.ascontiguousarray(_as_rows(other, width).T)
+    for own in family:
+        shared = with_factor[list(own)]
+        only = shared & (shared.sum(axis=0) == 1)
+        yield [other[row.argmax()] for row in only] if only.any(axis=1).all() else None
+
+
+def _as_rows(sets: list[Factors], width: int) -> Mask:
+    return np.array([[column in own for column in range(width)] for own in sets], bool).reshape(len(sets), width)
 
 
 def settle_every_set(sufficient: list[Factors], contrastive: list[Factors], tick: Tick) -> bool:
