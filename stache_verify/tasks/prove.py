@@ -37,7 +37,7 @@ _VERDICTS_TIME = 0.75  # the verdicts' share of the budget when `gap` is given; 
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """Verdicts and proofs for properties that share one graph of reachable states, or for one that needs no graph."""
 
     group: Group
@@ -106,6 +106,11 @@ def prove_properties(
         parts = list(_decided(subject, props, cross_check))
     if gap is not None:
         parts = _with_shares(subject, parts, float(gap))
+    return certified(subject, props, parts, queries)
+
+
+def certified(subject: Subject, props: Sequence[Property], parts: list[Part], queries: int) -> Proof:
+    """The result, once the checker has confirmed the parts. `queries` is the oracle's count before they were sought."""
     parts = list(_confirmed(subject, parts))
     found = {number: verdict for part in parts for number, verdict in zip(part.group, part.verdicts, strict=True)}
     verdicts = tuple(found[number] for number in range(len(props)))
@@ -124,7 +129,7 @@ def prove_properties(
     return Proof(status, verdicts, tuple(assumptions), spent, certificate, context)
 
 
-def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[_Part]:
+def _decided(subject: Subject, props: Sequence[Property], cross_check: bool) -> Iterator[Part]:
     """Decide every property. Those over the reals or a plant come last, since they may use up the whole budget."""
     groups: dict[Sensors, Group] = {}
     for number, prop in enumerate(props):
@@ -150,24 +155,24 @@ def _worth(verdicts: Sequence[Verdict]) -> float:
     return sum((v.proved_share or 0) if v.status is Status.UNKNOWN else 1 for v in verdicts)
 
 
-def _on_plant(subject: Subject, plant: Plant, group: Group) -> list[_Part]:
+def _on_plant(subject: Subject, plant: Plant, group: Group) -> list[Part]:
     from stache_verify.engines.closed_loop.plant.verdicts import decide_runs
 
     decided = zip(group.items(), decide_runs(subject, plant, [*group.values()]), strict=True)
-    return [_Part({number: prop}, [verdict], [proof]) for (number, prop), (verdict, proof) in decided]
+    return [Part({number: prop}, [verdict], [proof]) for (number, prop), (verdict, proof) in decided]
 
 
-def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> list[_Part]:
+def _in_open_loop(subject: Subject, number: int, prop: Property, cross_check: bool) -> list[Part]:
     from stache_verify.engines.goals.always import decide_always
 
     try:
         verdict, proof = decide_always(subject, prop, cross_check)
     except STOPS as stop:
         return [_unknown({number: prop}, subject.budget.stopped_by(stop))]
-    return [_Part({number: prop}, [verdict], [proof])]
+    return [Part({number: prop}, [verdict], [proof])]
 
 
-def _in_closed_loop(subject: Subject, noise: Sensors, group: Group) -> list[_Part]:
+def _in_closed_loop(subject: Subject, noise: Sensors, group: Group) -> list[Part]:
     try:
         graph = explore(subject, subject.domain.require_dynamics("A property over reachable states"), noise)
     except STOPS as stop:
@@ -182,10 +187,10 @@ def _in_closed_loop(subject: Subject, noise: Sensors, group: Group) -> list[_Par
 
     found = in_turns(subject.budget, [partial(decided, prop) for prop in group.values()], lambda pair: _worth(pair[:1]))
     verdicts, proofs = [verdict for verdict, _ in found], [proof for _, proof in found]
-    return [_Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)]
+    return [Part(group, verdicts, proofs, graph.describe() if any(proof is not None for proof in proofs) else None)]
 
 
-def _with_shares(subject: Subject, parts: list[_Part], gap: float) -> list[_Part]:
+def _with_shares(subject: Subject, parts: list[Part], gap: float) -> list[Part]:
     from stache_verify.tasks.shares import with_share
 
     found = list(parts)
@@ -198,11 +203,11 @@ def _with_shares(subject: Subject, parts: list[_Part], gap: float) -> list[_Part
         if proof is not None or prop.is_about_plant(subject):
             with subject.budget.sharing(1 / (len(places) - done)):
                 verdict, proof = with_share(subject, prop, verdict, proof, gap)
-            found[place] = _Part(parts[place].group, [verdict], [proof])
+            found[place] = Part(parts[place].group, [verdict], [proof])
     return found
 
 
-def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:
+def _confirmed(subject: Subject, parts: list[Part]) -> Iterator[Part]:
     """Have the checker confirm each part. If Ctrl-C stops it, the unconfirmed parts become unknown."""
     stopped = None
     for part in parts:
@@ -216,6 +221,6 @@ def _confirmed(subject: Subject, parts: list[_Part]) -> Iterator[_Part]:
         yield part if stopped is None else _unknown(part.group, stopped)
 
 
-def _unknown(group: Group, reason: str) -> _Part:
+def _unknown(group: Group, reason: str) -> Part:
     verdicts = [Verdict(prop.name, Status.UNKNOWN, reason=reason) for prop in group.values()]
-    return _Part(group, verdicts, [None] * len(group))
+    return Part(group, verdicts, [None] * len(group))

@@ -1,4 +1,5 @@
 from fractions import Fraction
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -149,6 +150,13 @@ def test_the_largest_box_around_a_raw_reading():
     assert acts(module, result.flip["state"]) == 1 and Fraction(result.box["x"][1]) < Fraction(1, 2)
     assert check(result, module).proved
     assert explain(module, PLANE, "0.123,0.456", tolerance={"y": 0.01}).whole_range
+
+
+def test_the_largest_box_is_not_searched_again_for_its_certificate(monkeypatch):
+    """A second search would run outside the time limit."""
+    import_module("stache_verify.tasks.explain.tolerance")  # the bisection keeps the real search
+    monkeypatch.setattr("stache_verify.engines.goals.always.search", lambda *_, **__: pytest.fail("searched again"))
+    assert explain(beyond(0.5), PLANE, "0.123,0.456", tolerance="x=0.1,y=0.01").status == "proved"
 
 
 @pytest.mark.parametrize("tolerance", ["x", "x=-1", "x=0", "z=1", "x=1,X=2", "x=much"])

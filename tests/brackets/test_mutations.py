@@ -122,6 +122,27 @@ def test_a_slab_cannot_be_widened_over_the_boundary_or_change_its_kind(task):
     assert "marked outside" in check(altered(certificate, path, ["outside"]), policy).reason
 
 
+def test_a_malformed_cut_cell_is_rejected():
+    with eager_brackets(8):
+        result, policy = region()
+    certificate = plain(result)
+    path, (_, spans, slab, *_) = next(
+        (p, e) for p, e in places(certificate) if isinstance(e, list) and e[:1] == ["cut"]
+    )
+    for entry, fault in [
+        (["cut", spans], "malformed"),
+        (["cut", spans[1:], slab], "malformed"),
+        (["cut", [0.0] * len(spans), slab], "malformed"),
+        (["cut", spans, slab[:3]], "malformed"),
+        (["cut", spans, [*slab[:2], 2, *slab[3:]]], "malformed"),
+        (["cut", spans, [*slab[:3], [True]]], "malformed"),
+        (["cut", [-(2**63), *spans[1:]], slab], "too many levels"),
+        (["cut", spans, [-1, *slab[1:]]], "pass its end"),
+        (["cut", spans, [slab[0], 2**70, *slab[2:]]], "pass its end"),
+    ]:
+        assert fault in check(altered(certificate, path, entry), policy).reason
+
+
 @pytest.mark.parametrize(("end", "change"), [("at_least", 1e-6), ("at_most", -1e-6)])
 def test_a_share_cannot_be_narrowed(end, change):
     with eager_brackets():

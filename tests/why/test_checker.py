@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from stache_verify import Domain, Factor, check, why
+from stache_verify.kernel.kinds import reasons
 from tests.worlds import altered
 
 FACTORS = [*(Factor.numerical(name, 0, 6) for name in "abcd"), Factor.cyclic("ring", range(8))]
@@ -50,6 +51,17 @@ def test_a_contrastive_set_that_is_not_minimal(certificate):
     certificate["claim"]["contrastive"].insert(1, ["a", "d"])
     certificate["claim"]["witnesses"].insert(1, {"state": SEED | {"a": 5, "d": 4}, "action": "go"})
     rejected(certificate, "['a', 'd'] is not shown to be minimal")
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_false_cover_in_a_group(certificate, monkeypatch, place):
+    monkeypatch.setattr(reasons, "_GROUPS", 1)
+    assert check(certificate, policy, DOMAIN).proved
+    covers = certificate["proof"]["covers"]
+    covers.insert(place, {"held": ["b", "c"], "cover": [["queried", [0, 1]]]})
+    rejected(certificate, "not sufficient")
+    covers[place]["cover"] = []
+    rejected(certificate, "a cell is missing")
 
 
 def test_a_sufficient_set_left_out(certificate):

@@ -46,6 +46,11 @@ class CoverGoal(ABC):
         """A box around the states that meet `condition`."""
         return box_around(self.frame.space, self.condition)
 
+    @cached_property
+    def seen_hull(self) -> tuple[Ints, Ints]:
+        """A box around the states that the policy may then see."""
+        return self.noise.widen(*self.hull) if self.noise else self.hull
+
     def true_boxes(self, cells: Cells) -> tuple[Ints, Ints]:
         """For each cell, a box of true states. If none of those meets `condition`, the cell holds no state of T."""
         return cells.box

@@ -84,7 +84,7 @@ class Cegar:
     def _cut_to_hull(self, node: int, cell: Cells) -> dict[int, Cells]:
         """Cut off everything outside the box around the scope. Returns the leaves that stay open."""
         goal = self.goal
-        node, cell, slabs = cut_to(self.tree, node, cell, *(goal.noise.widen(*goal.hull) if goal.noise else goal.hull))
+        node, cell, slabs = cut_to(self.tree, node, cell, *goal.seen_hull)
         may = list(goal.scope.over(*Cells.join(list(slabs.values())).box).may) if slabs else []
         for slab in [slab for slab, kept in zip(slabs, may, strict=True) if not kept]:
             self.tree.close(slab, OUTSIDE)

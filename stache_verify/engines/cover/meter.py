@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,8 +13,6 @@ from stache_verify.runtime.budget import Budget
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.cells import Cells
 
-Box = tuple[Ints, Ints]
-
 _CHECK_OF_A_BOUND = 0.5  # the time to check a bounded cell, as a share of the search's: no tuning and no attack
 _SAMPLES = 2_048  # random states used to estimate how much of some boxes is in the scope
 _MEASURING_SECONDS = 0.5  # between two such estimates
@@ -24,7 +22,7 @@ class Meter:
     def __init__(self, goal: CoverGoal, budget: Budget) -> None:
         self._goal, self._budget = goal, budget
         self._pace = Pace(math.inf, "states")
-        self._around_scope: Callable[[], Box] | None = None  # given where progress is a share of the scope's volume
+        self._by_volume = False  # whether progress is a share of the scope's volume
         self._unmeasured: list[Cells] = []
         self._measured = self._marked = time.monotonic()
         self._policy_seconds = budget.policy_seconds
@@ -37,14 +35,14 @@ class Meter:
             yield self._pace
 
     @contextmanager
-    def by_volume(self, around_scope: Callable[[], Box]) -> Iterator[Pace]:
+    def by_volume(self) -> Iterator[Pace]:
         """Report progress as a share of the volume. The last part often takes longest, so the pace is not steady."""
-        self._pace, self._around_scope = Pace(math.inf, None, steady=False), around_scope
+        self._pace, self._by_volume = Pace(math.inf, None, steady=False), True
         with self._budget.following(self._pace):
             yield self._pace
 
     def asked(self, states: int) -> None:
-        if self._around_scope is None:
+        if not self._by_volume:
             self._pace.advance(states)
 
     def queried(self, cells: Cells) -> None:
@@ -59,17 +57,17 @@ class Meter:
         if self._goal.certified_in_part:
             self._budget.owe(checking_seconds)
         self._marked, self._policy_seconds = time.monotonic(), self._budget.policy_seconds
-        if self._around_scope is not None:
+        if self._by_volume:
             self._unmeasured.append(cells)
             if self._marked - self._measured > _MEASURING_SECONDS:
-                around = self._around_scope()
                 if self._pace.total == math.inf:
-                    self._pace.total = self._in_scope(around[0][None], around[1][None], around) or math.inf
-                self._pace.advance(self._in_scope(*Cells.join(self._unmeasured).box, around))
+                    self._pace.total = self._in_scope(*self._goal.frame.whole.box) or math.inf
+                self._pace.advance(self._in_scope(*Cells.join(self._unmeasured).box))
                 self._unmeasured, self._measured = [], self._marked
 
-    def _in_scope(self, lo: Ints, hi: Ints, around: Box) -> float:
+    def _in_scope(self, lo: Ints, hi: Ints) -> float:
         """The scope's volume in these boxes, as a share of the box around it."""
+        around = self._goal.seen_hull
         lo, hi = np.maximum(lo, around[0]), np.minimum(hi, around[1])
         shares = (np.maximum(hi - lo + 1, 0) / (around[1] - around[0] + 1)).prod(axis=1)
         if not shares.any():

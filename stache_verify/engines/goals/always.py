@@ -95,20 +95,23 @@ def search(
 def _progress(meter: Meter, rule: Rule, size: int | None, bounded: bool, most: float) -> AbstractContextManager[Pace]:
     """The progress meter. Under noise its total is too low, since more states are queried than can be bad."""
     if bounded:
-        return meter.by_volume(lambda: rule.noise.widen(*rule.hull))
+        return meter.by_volume()
     if size is None:
         size = estimate_states(rule.space, rule.possible, rule.subject.budget.tick)
     return meter.by_states(min(size or math.inf, most))
 
 
-def decide_always(subject: Subject, prop: Property, cross_check: bool) -> tuple[Verdict, Json]:
+def decide_always(
+    subject: Subject, prop: Property, cross_check: bool, found: Search | None = None
+) -> tuple[Verdict, Json]:
+    """The verdict and its proof. If the search for this property was made already, `found` is its result."""
     rule, premise = Rule.of(subject, prop)
     subject.budget.stage(f"proving {prop.name!r}")
     measuring = _MEASURING * max(subject.budget.seconds_left, 0)
     size, sparse = _size(rule)
     scope = describe_scope(premise)
     float32_only = subject.domain.name == DOMAIN_NAME  # a VNN-LIB witness must be the exact input tensor
-    found = search(rule, size, counting=size is not None, sparse=sparse, float32_only=float32_only)
+    found = found or search(rule, size, counting=size is not None, sparse=sparse, float32_only=float32_only)
     if found.only_queries and size is None:
         log.info(f"No bounds were used for {prop.name!r}, only queries: {found.only_queries}.")
     if size == 0 and prop.when is None:

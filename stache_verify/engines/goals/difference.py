@@ -25,7 +25,6 @@ from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.engines.cover.last_look import last_look
 from stache_verify.engines.cover.loop import Cegar
 from stache_verify.engines.cover.method import is_large_comparison
-from stache_verify.engines.goals.extreme import box_around
 from stache_verify.engines.goals.moves import MovesSeen
 from stache_verify.kernel.arrays import Ints, Mask, States
 from stache_verify.kernel.heads import head_columns, joint_code
@@ -150,13 +149,6 @@ class SameAction(CoverGoal):
             for states in islice(in_scope(self.frame, self.scope, Patience(self.budget.tick)), _SAMPLED_BATCHES):
                 self.probe(states[: int(min(len(states), self.budget.queries_left / 4))])
 
-    @cached_property
-    def _hull(self) -> tuple[Ints, Ints]:
-        return box_around(self.frame.space, self.condition)
-
-    def around_scope(self) -> tuple[Ints, Ints]:
-        return self._hull
-
     def accept(self, cells: Cells, leaders: Sequence[Ints]) -> Mask:
         """A changed cell is counted by its volume, so it must lie wholly in the scope."""
         changed, inside = self.differ(leaders), self.scope.over(*cells.box).must
@@ -216,7 +208,7 @@ def difference(
         if in_bulk is not None and bounded and goal.changed and (size is None or size > ALWAYS_COUNTED):
             in_bulk(goal)
         total = estimate_states(subject.space, scope, budget.tick) if size is None and not bounded else size
-        with meter.by_volume(goal.around_scope) if bounded else meter.by_states(total or math.inf) as goal.pace:
+        with meter.by_volume() if bounded else meter.by_states(total or math.inf) as goal.pace:
             loop.close(0, goal.frame.whole, bounded)
     except STOPS as stop:
         reason = budget.stopped_by(stop)

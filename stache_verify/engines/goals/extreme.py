@@ -6,7 +6,6 @@ value that the policies themselves give: in an attack at the start, or where tho
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
@@ -25,6 +24,7 @@ from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree, b
 from stache_verify.kernel.arrays import Floats, Ints, States, batches
 from stache_verify.kernel.kinds.extreme import Extreme, highest, rules_for
 from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.listing import box_around
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Least
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.hints import written
@@ -36,7 +36,6 @@ from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.budget import STOPS, Undecided
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.growing import Growing
-from stache_verify.space.listing import TooHard, at_most, hull
 from stache_verify.space.space import Space
 
 GAP = 0.05  # a bracket is narrow enough if its upper end is within this share of its lower, but for rounding
@@ -48,7 +47,6 @@ _FOR_A_LIMIT = 30  # times as much, while a limit may still be proved
 _BACKWARD_COST = 4  # times the work, for a cell with backward ranges
 _MOST_WEIGHTS = 8e7  # in the claims of all cells, which the checker holds in memory together
 _THINNEST = 128  # no cell is split in a factor in which it is so many times thinner than in another
-_HULL_EFFORT = 100
 _MANY_FACTORS = 10
 _NARROWEST_LAYER = 16  # narrower activations are mostly a squash or a clip of the controls
 
@@ -105,13 +103,6 @@ def _choices_for(wirings: Sequence[Wiring]) -> Choices:
     if len(layers) > 2:
         return Choices(backward=2)
     return Choices(backward=sum(map(len, bent))) if len(wirings[0].linear) >= _MANY_FACTORS else PLAIN
-
-
-def box_around(space: Space, scope: Condition) -> tuple[Ints, Ints]:
-    """The smallest box around a scope if that is quick to find, and else the whole space."""
-    with suppress(TooHard, ValueError):  # the latter if the scope is empty
-        return hull(space, scope, at_most(_HULL_EFFORT))
-    return np.zeros(len(space), np.int64), space.sizes - 1
 
 
 @dataclass(frozen=True)

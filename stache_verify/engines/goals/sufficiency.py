@@ -20,8 +20,7 @@ from stache_verify.engines.cover.method import Method
 from stache_verify.engines.exhaustive.question import Question
 from stache_verify.kernel.arrays import Ints, States
 from stache_verify.kernel.covers.splits import walk
-from stache_verify.kernel.language.conditions import Condition
-from stache_verify.kernel.language.integers import apply, constant, leaf
+from stache_verify.kernel.kinds.reasons import within_reach
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.runtime import limits
@@ -54,10 +53,8 @@ class Surroundings:
     """The states that a claim of sufficiency covers: the valid ones with each factor within `reach` of the seed's."""
 
     def __init__(self, question: Question, reach: int | None) -> None:
-        self.space, self.seed, self.scope = question.frame.space, question.seed, question.frame.space.valid
-        self._lo, self._hi = np.zeros_like(self.seed), self.space.sizes - 1
-        for column in range(len(self.space)) if reach is not None else ():
-            self._restrict(column, reach or 0)
+        self.space, self.seed = question.frame.space, question.seed
+        self._lo, self._hi, self.scope = within_reach(self.space, self.seed, reach)
         self.wiring: Wiring | None = None
         self.only_queries: str | None = None  # why there are no bounds
         try:
@@ -66,19 +63,6 @@ class Surroundings:
             self.only_queries = str(reason)
         self.threats = question.threats()
         self.margin = None if self.wiring is None else Margin.against(self.wiring, self.threats)
-
-    def _restrict(self, column: int, reach: int) -> None:
-        factor, centre = self.space.factors[column], int(self.seed[column])
-        first, last = centre - reach, centre + reach
-        if reach and (factor.kind == "categorical" or (factor.kind == "cyclic" and last - first + 1 >= factor.size)):
-            return
-        if factor.kind == "cyclic" and (first < 0 or last >= factor.size):  # round the ring, so in two ranges
-            code = leaf("code", column, factor.size, column)
-            before = apply("at_most", code, constant(last % factor.size))
-            after = apply("at_most", constant(first % factor.size), code)
-            self.scope &= Condition(apply("or", before, after), self.space.factors)
-        else:
-            self._lo[column], self._hi[column] = max(first, 0), min(last, factor.size - 1)
 
     def box(self, held: Collection[int]) -> tuple[Ints, Ints]:
         """The smallest box around those states that agree with the seed on the `held` factors."""

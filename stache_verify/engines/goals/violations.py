@@ -93,7 +93,7 @@ class NoViolation(CoverGoal):
         self._guesses = self._try(np.concatenate((self._guesses, states)))[:_GUESSES]
         if self._probed >= self._next_hunt:
             self._next_hunt = 3 * self._probed
-            self._hunt(*self.rule.noise.widen(*(end[None] for end in self.rule.hull)), self._effort)
+            self._hunt(self.seen_hull[0][None], self.seen_hull[1][None], self._effort)
             self._effort = DEEP
 
     def _hunt(self, lo: Ints, hi: Ints, effort: AttackEffort) -> None:

@@ -6,6 +6,7 @@ contrastive one. So a factor cannot be dropped from a set of one kind if it is a
 the other kind.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,8 +18,10 @@ from ..arrays import Ints, Mask, States, Tick
 from ..cells import SpaceCells
 from ..covers.cover import Cover
 from ..covers.splits import Entry
-from ..language.integers import IntegerTerm, apply, constant, leaf
+from ..language.conditions import Condition
+from ..language.integers import apply, constant, leaf
 from ..reading import Confirmed, Json, Rejected, fields, in_words, list_of, require, require_same
+from ..space import FactorProduct
 from ..world import World
 from .explanation import Decision
 
@@ -27,26 +30,31 @@ Factors = frozenset[int]  # columns
 _GROUPS = 32  # the runtime is compared with the graph once for each group of covers
 
 
+def within_reach(space: FactorProduct, seed: States, reach: int | None) -> tuple[Ints, Ints, Condition]:
+    """The valid states with each factor within `reach` of the seed's: a box around them, and their condition in it."""
+    longest = int(space.sizes.max())
+    reach = longest if reach is None else min(reach, longest)
+    starts, ends = SpaceCells.whole(space, seed).runs((0, slice(None)), 0, reach)
+    lo, hi = np.where(starts <= ends, starts, seed).min(axis=0), np.where(starts <= ends, ends, seed).max(axis=0)
+    scope = space.valid
+    for ring in np.flatnonzero(space.cyclic & (hi - lo > 2 * reach)).tolist():  # the range wraps round, in two parts
+        code = leaf("code", ring, space.factors[ring].size, ring)
+        after = (apply("at_most", constant(start), code) for start in starts[:, ring].tolist())
+        before = (apply("at_most", code, constant(end)) for end in ends[:, ring].tolist())
+        in_a_run = apply("or", *(apply("and", *run) for run in zip(after, before, strict=True)))
+        scope = replace(scope, root=apply("and", scope.root, in_a_run))
+    return lo, hi, scope
+
+
 class StatesWithinReach(Decision):
     """The valid states with each factor within `reach` of the seed, and the rule that none changes the action."""
 
     def __init__(self, world: World, claim: Json) -> None:
         super().__init__(world, claim | {"freeze": [], "target": None})
-        reach, longest = claim["reach"], int(self.space.sizes.max())
+        reach = claim["reach"]
         require(reach is None or (type(reach) is int and reach >= 0), "claim.reach is no distance")
-        self.reach = longest if reach is None else min(reach, longest)
-        starts, ends = self.whole.runs((0, slice(None)), 0, self.reach)
-        self.lo = np.where(starts <= ends, starts, self.seed).min(axis=0)
-        self.hi = np.where(starts <= ends, ends, self.seed).max(axis=0)
-        rings = np.flatnonzero(self.space.cyclic & (self.space.sizes > 2 * self.reach + 1)).tolist()
-        near = (self._in_runs(ring, starts[:, ring], ends[:, ring]) for ring in rings)
-        self.scope = replace(self.space.valid, root=apply("and", self.space.valid.root, *near))
-
-    def _in_runs(self, column: int, starts: Ints, ends: Ints) -> IntegerTerm:
-        code = leaf("code", column, self.space.factors[column].size, column)
-        after = (apply("at_most", constant(start), code) for start in starts.tolist())
-        before = (apply("at_most", code, constant(end)) for end in ends.tolist())
-        return apply("or", *(apply("and", *run) for run in zip(after, before, strict=True)))
+        self.reach = math.inf if reach is None else reach
+        self.lo, self.hi, self.scope = within_reach(self.space, self.seed, reach)
 
     def read_set(self, names: Any, what: str) -> Factors:
         require(list_of(names, str), f"{what} is not a list of factors")

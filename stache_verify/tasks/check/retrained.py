@@ -204,7 +204,7 @@ def _reasons(subject: Subject, claim: Json) -> _Finding:
         if cover is None:
             return _not_sufficient(subject, question, named, trial.changed[0])
         with confirming(subject):
-            checked.confirm_sufficient(held, cover)
+            checked.confirm_sufficient({held: cover})
         scope.append(f"The set {named} is still sufficient.")
     return _Finding(Status.ACCEPTED if undecided is None else Status.UNKNOWN, undecided, scope, subject.assumptions())
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.goals.extreme import box_around
 from stache_verify.kernel.arrays import Ints, States
 from stache_verify.kernel.language.conditions import Condition
+from stache_verify.kernel.listing import box_around
 from stache_verify.results.diff import Estimate
 from stache_verify.runtime.budget import STOPS
 from stache_verify.space.space import Space

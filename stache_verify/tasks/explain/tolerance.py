@@ -7,7 +7,6 @@ may reach past the domain's ranges.
 import keyword
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -19,7 +18,7 @@ from stache_verify.claims.document import Json
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.cover.rule import Rule
-from stache_verify.engines.goals.always import search
+from stache_verify.engines.goals.always import Search, decide_always, search
 from stache_verify.engines.goals.readings import Violation
 from stache_verify.results.context import Context
 from stache_verify.results.status import Status
@@ -31,7 +30,7 @@ from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 from stache_verify.space.tolerances import read_tolerance
 from stache_verify.space.typed import TypedState, readings
-from stache_verify.tasks.prove import prove_properties
+from stache_verify.tasks.prove import Part, certified, prove_properties
 
 _ATTEMPTS = 40
 _FAR = 10**6
@@ -109,11 +108,16 @@ def _equation(factor: Factor, value: Fraction) -> str:
 
 def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mapping[str, Any]) -> Tolerance:
     reading, space = _reading(subject, state, tolerance), subject.space
-    proved, flip, reason = _bisect(reading)
+    covers: dict[Fraction, Search] = {}
+    proved, flip, reason = _bisect(reading, covers)
     if proved is None:
         reason = reason or "no box could be proved; the reading may be within float32 rounding of a change of action"
-    with subject.budget.overtime() if proved is not None else nullcontext():
-        proof = prove_properties(subject, [reading.holds_within(proved or Fraction(0))], cross_check=False)
+        proof = prove_properties(subject, [reading.holds_within(Fraction(0))], cross_check=False)
+    else:
+        prop, queries = reading.holds_within(proved), subject.oracle.queries
+        with subject.budget.overtime():
+            verdict, shown = decide_always(subject, prop, cross_check=False, found=covers[proved])
+        proof = certified(subject, [prop], [Part({0: prop}, [verdict], [shown])], queries)
     if proved is not None and proof.status != "proved":
         proved, reason = None, proof.properties[0].reason
     flipped = reading.flipped(flip) if flip else None
@@ -137,8 +141,11 @@ def explain_reading(subject: Subject, state: TypedState, tolerance: str | Mappin
     )
 
 
-def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str | None]:
-    """The largest proved radius, the nearest flip, and why the search ended early if it did."""
+def _bisect(reading: _Reading, covers: dict[Fraction, Search]) -> tuple[Fraction | None, Violation | None, str | None]:
+    """The largest proved radius, the nearest flip, and why the search ended early if it did.
+
+    The search that proves each radius is stored in `covers`.
+    """
     budget, low, flip = reading.subject.budget, Fraction(0), None
     for cells, patience, precision in _ROUNDS if len(reading.scale) <= _FEW_SENSORS else _WIDE_ROUNDS:
         high = reading.distance(flip) if flip else None  # what an earlier round could not decide is open again
@@ -153,7 +160,7 @@ def _bisect(reading: _Reading) -> tuple[Fraction | None, Violation | None, str |
             if found.violation is not None:
                 flip, high = found.violation, min(radius, reading.distance(found.violation))
             elif found.violations is not None:
-                low = radius
+                low, covers[radius] = radius, found
             elif budget.interrupted or budget.seconds_left <= 0:
                 return low or None, flip, found.reason
             else:
