@@ -14,7 +14,7 @@ from stache_verify.domains.plant.plant import Plant, as_floats
 from stache_verify.kernel.arrays import Floats, States
 from stache_verify.kernel.plant.model import Limits
 from stache_verify.results.context import Context
-from stache_verify.results.explanation import Explanation
+from stache_verify.results.explanation import Explanation, Members
 from stache_verify.results.status import Status
 from stache_verify.results.tube import Ending, Tube
 from stache_verify.runtime.budget import STOPS
@@ -24,6 +24,8 @@ from stache_verify.space.typed import TypedState
 from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, WhatChanges, prepare, seed_state
 from stache_verify.tasks.explain.task import explain_seed
+
+_REMEMBERED_STEPS = 32  # a state may lie in the region of one of these latest steps, which is then not mapped again
 
 
 @recorded
@@ -56,7 +58,8 @@ def tube(
     reason = None
     try:
         for codes in walk.states(seed_state(subject, state), steps):
-            explained.append(explain_seed(subject, codes, region=region, cross_check=cross_check))
+            known = None if subject.tolerance else _known_region(codes, explained[-_REMEMBERED_STEPS:])
+            explained.append(explain_seed(subject, codes, region=region, cross_check=cross_check, known=known))
             if (reason := explained[-1].reason) is not None:
                 break
     except STOPS as stop:
@@ -140,6 +143,16 @@ class _PlantRun:
 
 def _named(plant: Plant, states: Floats, row: int) -> str:
     return plant.text(states[row])
+
+
+def _known_region(state: States, steps: list[Explanation]) -> Members | None:
+    """The listed region of one of these steps that holds the state. Not for controls, whose regions overlap."""
+    for step in reversed(steps):
+        if step.region and step.region.complete and step.cross_check != "partial":
+            members = step.region.members
+            if members.ball is None and members.contains(state[None])[0]:
+                return members
+    return None
 
 
 def _weakest(steps: list[Explanation]) -> int | None:

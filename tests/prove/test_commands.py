@@ -8,6 +8,7 @@ import pytest
 
 from stache_verify.cli.main import run
 from stache_verify.runtime.errors import InputError
+from stache_verify.tasks.explain import task as explain_task
 from stache_verify.tasks.prove import prove
 from stache_verify.tasks.tube import tube
 from tests.prove.systems import first, line, ruin
@@ -83,6 +84,23 @@ def test_a_tube_gives_each_radius_and_stops_before_a_repeat():
     assert [step.radius for step in result.steps] == [6, 5, 4, 3, 8, 7]
     assert (result.radius, result.weakest, result.ending) == (3, 3, "repeat")
     assert tube(first, ring, [2], steps=2).to_dict()["radius"] is None
+
+
+def test_steps_in_one_region_map_it_once_and_each_get_what_explain_gives(monkeypatch):
+    def policy(seen):
+        return int(seen[0] > 2)
+
+    def counting(*arguments, original=explain_task.map_region):
+        mapped.append(arguments[0].seed.tolist())
+        return original(*arguments)
+
+    ring, mapped = line(9, lambda x, _: [(1, (x + 1) % 6, False)], 0, ("low", "high")), []
+    monkeypatch.setattr(explain_task, "map_region", counting)
+    steps = tube(policy, ring, [2]).steps
+    assert mapped == [[2], [3]] and len(steps) == 6
+    for step in steps:
+        alone = explain_task.explain(policy, ring, step.state, attribution=False)
+        assert (step.certificate, step.cross_check) == (alone.certificate, alone.cross_check)
 
 
 def test_a_seed_picks_the_trajectory():

@@ -34,6 +34,12 @@ class Mapped:
     complete: bool = False
     bracketed: "Bracketed | None" = None
     reason: str | None = None  # why the bracket is not narrower
+    known: Members | None = None  # the same states, from the explanation of another of them
+
+    @staticmethod
+    def as_known(frame: Frame, members: Members) -> "Mapped":
+        """For a state in a region that is listed in full already."""
+        return Mapped(frame, Extent(members.ranks, members.boundary_ranks), None, True, known=members)
 
     @property
     def listed(self) -> Json:
@@ -69,7 +75,9 @@ class Mapped:
         frame, extent, bracketed = self.frame, self.extent, self.bracketed
         nothing = frame.space.rank(frame.whole.box[0][:0])
         ranks, rim = (nothing, nothing) if extent is None or self.ball is not None else (extent.region, extent.boundary)
-        if bracketed is not None:
+        if self.known is not None:
+            members = replace(self.known, frame=frame)
+        elif bracketed is not None:
             members = Members(
                 frame, ranks, rim, self.ball, (*bracketed.boxes,), len(bracketed.boxes), bracketed.bracket
             )

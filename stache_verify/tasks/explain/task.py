@@ -13,7 +13,7 @@ from stache_verify.engines.cover.coverage_query import coverage_query
 from stache_verify.engines.exhaustive import bfs
 from stache_verify.engines.exhaustive.question import Nearest, Question
 from stache_verify.kernel.arrays import States
-from stache_verify.results.explanation import Explanation, ExplanationContext
+from stache_verify.results.explanation import Explanation, ExplanationContext, Members
 from stache_verify.results.status import Status
 from stache_verify.results.tolerance import Tolerance
 from stache_verify.runtime.errors import InputError, choices
@@ -117,14 +117,20 @@ def explain_seed(
     attribution: bool = False,
     figures: bool = False,
     gap: float | None = None,
+    known: Members | None = None,
 ) -> Explanation:
-    """`explain`, for tasks that have a subject already."""
+    """`explain`, for tasks that have a subject already.
+
+    `known` is the seed's whole region, if that was listed and cross-checked before. The kernel still confirms it.
+    """
     oracle, space = subject.oracle, subject.space
     queries, near_ties = oracle.queries, oracle.guard.near_ties
     question = checked_question(subject, Frame(space, seed, frozen), target)
     with subject.budget.sharing(1 if gap is None else _RADIUS_TIME):
         nearest = _nearest(question, engine)
-    mapped = None if region is False else map_region(question, engine, nearest, region is True, gap)
+    mapped = None if known is None else Mapped.as_known(question.frame, known)
+    if mapped is None and region is not False:
+        mapped = map_region(question, engine, nearest, region is True, gap)
     queries, near_ties = oracle.queries - queries, oracle.guard.near_ties - near_ties
 
     claim, proof = _claim(subject, question, nearest, mapped)
@@ -135,7 +141,8 @@ def explain_seed(
             reason = mapped.shortfall(in_full=gap is None and not subject.budget.interrupted)
     agreement = "skipped"
     if cross_check:
-        agreement = second_engine.cross_check(question, engine, nearest, mapped.extent if mapped else None, in_part)
+        extent = mapped.extent if mapped and known is None else None
+        agreement = second_engine.cross_check(question, engine, nearest, extent, in_part)
         if mapped is not None and mapped.bracketed is not None:
             second_engine.check_bracket(question, mapped.bracketed.bracket, *mapped.sizes)
     certificate = make_certificate("explain", subject, claim, subject.assumptions(), proof)
