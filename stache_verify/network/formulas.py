@@ -38,9 +38,9 @@ Number = _Step | float
 
 
 def graph_of(formulas: Formulas) -> Node:
-    """From the variables to the results, rounded to float32. Raises Unreadable for a comparison of variables.
+    """The node that holds the formulas' results, rounded to float32. The graph's input is their variables.
 
-    A variable may stand for a condition, if it is always 0 or 1.
+    Raises Unreadable for a comparison of variables. A variable may itself be a condition, if it is always 0 or 1.
     """
     if max(len(formulas.terms), len(formulas.results)) > limits.BOUNDED_TERMS:
         raise Unreadable(f"the observation's expressions have more than {limits.BOUNDED_TERMS:,} terms")

@@ -40,10 +40,11 @@ def held_at(network: Network, memory: Floats) -> Network:
 
 
 def freed(networks: Sequence[Network], observed: int, remembered: int) -> Network:
-    """One network from an observation and the memory, of these sizes, to the outputs of all the `networks` in turn.
+    """Turn the memory from a constant into an input, and join the `networks` into one with all their outputs in turn.
 
-    They must take the observation in the same way. The steps that they have in common are computed once, so a claim
-    must be about the outputs of only one of them.
+    Its input is the `observed` numbers of the observation, and then the `remembered` ones of the memory. The networks
+    must take the observation in the same way. Steps that they have in common become one step, although the runtime may
+    round them differently for each. So a claim must be about the outputs of only one network.
     """
     first, width = networks[0], networks[0].input_width
     both, known = Node(width + remembered), dict[object, Node]()

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,10 @@ import numpy as np
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.archive import Archive, is_zip
 from stache_verify.policies.formats.function import FunctionPolicy
+from stache_verify.policies.formats.graph_policy import GraphPolicy
 from stache_verify.policies.formats.memory_ports import Pairs, read_pairs
-from stache_verify.policies.formats.ports import MEANS, GraphPolicy, NetworkPolicy
-from stache_verify.policies.policy import Hint, Policy, TakesMask, needs_mask
+from stache_verify.policies.formats.ports import MEANS, NetworkPolicy
+from stache_verify.policies.policy import Policy
 from stache_verify.policies.preprocessing.lowest import LowestPolicy
 from stache_verify.policies.preprocessing.mask import MaskedPolicy
 from stache_verify.policies.preprocessing.normalize import NormalizedPolicy, read_statistics
@@ -27,15 +27,8 @@ from stache_verify.tables.npy import NPY_START
 
 _KINDS = "an SB3 .zip, an .onnx file, a torch export (.pt2), a table (.npy, .npz, .csv) or file.py:name"
 _FROM_TORCH = "Export it with torch.export.save or to ONNX, or build the module in a Python file and give file.py:name."
+_ONNX_NEEDS = ("ONNX", "onnx and onnxruntime", '"stache-verify[onnx]"')
 _TEXT_TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat")
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    policy: Policy
-    hint: Hint = "unused"
-    vecnormalize: Any = None  # the VecNormalize of a live model, if it has one
-    has_outputs: bool = False  # whether it is a network, among whose outputs `output` can choose
 
 
 def load_policy(
@@ -75,31 +68,25 @@ def load_policy(
             raise PolicyError("The policy is already loaded. Give its options, such as a mask, where it is loaded.")
         return source
     if isinstance(source, str | os.PathLike):
-        loaded = _from_file(Path(source), output, pairs)
+        policy = _from_file(Path(source), output, pairs)
     else:
         with users_code("policy"):  # loading a live model runs it on sample inputs
-            loaded = _from_object(source, sha256, output, pairs)
-    if output is not None and not loaded.has_outputs:
-        raise PolicyError(
-            f"--policy-output chooses among the outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
-            "Leave it out."
-        )
-    if pairs is not None and not loaded.has_outputs:
-        raise PolicyError(
-            f"--memory pairs the inputs and outputs of an ONNX or torch network, not of this {loaded.policy.kind}. "
-            "Leave it out."
-        )
-    for variant in (loaded.policy, getattr(loaded.policy, "without_memory", None)):
+            policy = _from_object(source, sha256, output, pairs)
+    if not isinstance(policy, NetworkPolicy) and (output is not None or pairs is not None):
+        option = "--memory pairs the inputs and" if output is None else "--policy-output chooses among the"
+        raise PolicyError(f"{option} outputs of an ONNX or torch network, not of this {policy.kind}. Leave it out.")
+    for variant in filter(None, (policy, getattr(policy, "without_memory", None))):
         if means and isinstance(variant, NetworkPolicy):
             variant.take_means()
-        if mask is not None and not lowest and isinstance(variant, TakesMask):
+        if mask is not None and not lowest:
             variant.expect_mask()
     if is_none(rescale_actions):
-        if loaded.policy.control_range is not None:
-            loaded.policy.assume("The policy's controls reach the environment as they are, not rescaled.")
-        loaded.policy.control_range, rescale_actions = None, None
-    policy = _with_statistics(loaded, vecnormalize)
-    if lowest and needs_mask(policy):
+        if policy.control_range is not None:
+            policy.assume("The policy's controls reach the environment as they are, not rescaled.")
+        policy.control_range, rescale_actions = None, None
+    own = source.get_vec_normalize_env() if _is_a(source, "stable_baselines3.BaseAlgorithm") else None
+    policy = _with_statistics(policy, vecnormalize, own)
+    if lowest and policy.needs_mask:
         raise PolicyError("A MaskablePPO policy takes its most probable action. Leave out --lowest.")
     if rescale_actions is not None:
         policy = RescaledPolicy(policy, rescale_actions)
@@ -112,6 +99,7 @@ def is_none(option: object) -> bool:
 
 
 def _user_object(reference: str, what: str) -> tuple[Any, str]:
+    """The object that "file.py:name" stands for, and a hash of that file and name."""
     import cloudpickle
 
     with users_code(f"{what}'s file"):
@@ -122,17 +110,17 @@ def _user_object(reference: str, what: str) -> tuple[Any, str]:
     return found.value, digest("file", found.sha256, found.name)
 
 
-def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
-    policy = loaded.policy
-    source = loaded.vecnormalize if vecnormalize is None else vecnormalize
-    if source is None and loaded.hint == "used":
+def _with_statistics(policy: Policy, given: Any, own: Any) -> Policy:
+    """`given` is the option `vecnormalize`, and `own` is the VecNormalize that a live model brings with it."""
+    source = own if given is None else given
+    if source is None and policy.vecnormalize_hint == "used":
         raise PolicyError(
             "The policy was trained under VecNormalize, whose statistics are saved apart from it; without them it acts "
             "differently. Give their file with --vecnormalize FILE, "
             "or --vecnormalize none if only rewards were normalised."
         )
     if source is None or is_none(source):
-        if loaded.hint != "unused" or loaded.vecnormalize is not None:
+        if policy.vecnormalize_hint != "unused" or own is not None:
             policy.assume("The policy sees its observations as they are, with no VecNormalize statistics.")
         return policy
     if policy.by_rank:
@@ -143,7 +131,7 @@ def _with_statistics(loaded: _Loaded, vecnormalize: Any) -> Policy:
 
 def _with_mask(policy: Policy, mask: Any) -> Policy:
     if mask is None:
-        if needs_mask(policy):
+        if policy.needs_mask:
             raise PolicyError(
                 "A MaskablePPO policy acts under a mask, which is not saved with it. "
                 "Give --mask file.py:name, a function from an observation to one true or false per action."
@@ -157,38 +145,41 @@ def _with_mask(policy: Policy, mask: Any) -> Policy:
     return MaskedPolicy(policy, mask, sha256 or code_digest(mask))
 
 
-def _graph(load: Callable[..., GraphPolicy], output: str | int | None, pairs: Pairs | None) -> _Loaded:
+def _graph(load: Callable[..., GraphPolicy], output: str | int | None, pairs: Pairs | None) -> Policy:
     """A network that declares its inputs. Those that look like memory may yet be parts of a dict observation."""
     policy = load(output, pairs)
     if policy.pairs and pairs is None and output is not None:
         policy.without_memory = load(output, {})
-    return _Loaded(policy, has_outputs=True)
+    return policy
 
 
-def _from_object(source: Any, sha256: str | None, output: str | int | None, pairs: Pairs | None) -> _Loaded:
-    # Recognise classes by name, so that none of their libraries has to be imported.
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(source).__mro__}
-    if bases & {("stable_baselines3", "BaseAlgorithm"), ("stable_baselines3", "BasePolicy")}:
+def _is_a(source: object, *classes: str) -> bool:
+    """`isinstance` for classes that are named as "library.Class", so that no library has to be imported."""
+    return any(f"{base.__module__.partition('.')[0]}.{base.__name__}" in classes for base in type(source).__mro__)
+
+
+def _from_object(source: Any, sha256: str | None, output: str | int | None, pairs: Pairs | None) -> Policy:
+    if _is_a(source, "stable_baselines3.BaseAlgorithm", "stable_baselines3.BasePolicy"):
         from stache_verify.policies.formats.sb3.live import load_live
 
-        own = source.get_vec_normalize_env() if hasattr(source, "get_vec_normalize_env") else None
-        return _Loaded(*load_live(source), own)
-    if ("torch", "Module") in bases:
+        return load_live(source)
+    if _is_a(source, "torch.Module"):
         from stache_verify.policies.formats.pytorch.module import ModulePolicy
 
-        return _Loaded(ModulePolicy(source, output, pairs), has_outputs=True)
-    if ("torch", "ExportedProgram") in bases:
+        return ModulePolicy(source, output, pairs)
+    if _is_a(source, "torch.ExportedProgram"):
         from stache_verify.policies.formats.pytorch.exported import ExportPolicy, program_of
 
         return _graph(partial(ExportPolicy, program_of(source)), output, pairs)
-    if ("onnxruntime", "InferenceSession") in bases:
-        from stache_verify.policies.formats.onnx.model import load_session
+    if _is_a(source, "onnxruntime.InferenceSession"):
+        with needing(*_ONNX_NEEDS):
+            from stache_verify.policies.formats.onnx.session import SessionPolicy
 
-        return _graph(partial(load_session, source), output, pairs)
-    if isinstance(source, np.ndarray | list | tuple) or bases & {("torch", "Tensor"), ("pandas", "DataFrame")}:
+        return _graph(partial(SessionPolicy, source), output, pairs)
+    if isinstance(source, np.ndarray | list | tuple) or _is_a(source, "torch.Tensor", "pandas.DataFrame"):
         from stache_verify.policies.formats.table.file import live_table
 
-        return _Loaded(live_table(source))
+        return live_table(source)
     if isinstance(source, type):
         raise PolicyError(f"The policy is the class {source.__name__}. Give an instance of it, or a function.")
     if not callable(source):
@@ -196,7 +187,7 @@ def _from_object(source: Any, sha256: str | None, output: str | int | None, pair
             f"A {type(source).__name__} is not a policy. Give a function from an observation to an action, "
             f"an SB3 model, a torch module, an array, or {_KINDS}."
         )
-    return _Loaded(FunctionPolicy(source, sha256 or digest("function", code_digest(source))))
+    return FunctionPolicy(source, sha256 or digest("function", code_digest(source)))
 
 
 def suffix_of(path: Path) -> str:
@@ -204,7 +195,7 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _from_file(path: Path, output: str | int | None, pairs: Pairs | None) -> _Loaded:
+def _from_file(path: Path, output: str | int | None, pairs: Pairs | None) -> Policy:
     if not os.path.exists(path) and os.path.isfile(f"{path}.zip"):  # SB3's `save` and `load` add it too
         path = Path(f"{path}.zip")
     data = files.read_unzipped(path, "policy file", limits.POLICY_BYTES)
@@ -216,11 +207,15 @@ def _from_file(path: Path, output: str | int | None, pairs: Pairs | None) -> _Lo
     if data.startswith(NPY_START) or suffix in (".npy", *_TEXT_TABLES):
         from stache_verify.policies.formats.table.file import file_table
 
-        return _Loaded(file_table(data, path))
+        return file_table(data, path)
     if suffix == ".onnx":
-        from stache_verify.policies.formats.onnx.model import load_onnx
+        with needing(*_ONNX_NEEDS):
+            import onnxruntime  # noqa: F401
 
-        return _graph(partial(load_onnx, data, path), output, pairs)
+            from stache_verify.policies.formats.onnx.file import self_contained
+            from stache_verify.policies.formats.onnx.model import OnnxPolicy
+
+        return _graph(partial(OnnxPolicy, self_contained(data, path), str(path)), output, pairs)
     if data.startswith(b"\x80"):
         raise PolicyError(
             f"{path} is a pickle, which is never run. Load it in a Python file of your own and give file.py:name."
@@ -228,7 +223,7 @@ def _from_file(path: Path, output: str | int | None, pairs: Pairs | None) -> _Lo
     raise PolicyError(f"{path} is not a kind of policy that can be loaded. Give {_KINDS}.")
 
 
-def _from_archive(archive: Archive, output: str | int | None, pairs: Pairs | None) -> _Loaded:
+def _from_archive(archive: Archive, output: str | int | None, pairs: Pairs | None) -> Policy:
     names, label = list(archive.entries), archive.label
     if "parameter_list" in archive or "parameters" in archive:
         raise PolicyError(
@@ -238,7 +233,7 @@ def _from_archive(archive: Archive, output: str | int | None, pairs: Pairs | Non
     if "policy.pth" in archive or "data" in archive:
         from stache_verify.policies.formats.sb3.saved import load_zip
 
-        return _Loaded(*load_zip(archive))
+        return load_zip(archive)
     if "archive_format" in archive or "serialized_exported_program.json" in archive:
         with needing(label, "torch"):
             from stache_verify.policies.formats.pytorch.exported import ExportPolicy
@@ -259,7 +254,7 @@ def _from_archive(archive: Archive, output: str | int | None, pairs: Pairs | Non
     if names and all(name.endswith(".npy") for name in names):
         from stache_verify.policies.formats.table.file import archive_table
 
-        return _Loaded(archive_table(archive))
+        return archive_table(archive)
     if "xl/workbook.xml" in archive or "content.xml" in archive:
         raise PolicyError(f"{label} is a spreadsheet. Save the table as CSV.")
     raise PolicyError(

@@ -1,9 +1,9 @@
-"""What every kind of policy offers to the oracle."""
+"""The base class of every loaded policy, and the form of its answers."""
 
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from stache_verify.space.observation import Observations, ObservationSpec, count
 from stache_verify.space.space import Space
 
 LOWEST_ASSUMPTION = "The action is the first lowest score."
-
-Hint = Literal["used", "unused", "unknown"]  # what a policy shows about VecNormalize in its training
 
 
 @dataclass(frozen=True)
@@ -58,13 +56,16 @@ class Policy(ABC):
     score_kind = "scores"  # or "Q-values", "logits"
     rowwise = False  # True where a batch is, by construction, evaluated exactly as its rows alone
     mixes_rows = False  # True where the rows of a batch would affect each other, so that each is run alone
-    rebuilt = False  # True where `evaluate` is our own code on the weights of `network`, so they need no comparison
+    rebuilt = False  # True where `evaluate` is our own code on the weights of `network`, so the two must agree
     by_rank = False  # True for a table: it takes the state's row-major rank, whatever the domain's encoding
+    needs_mask = False  # True where its own runtime applies the mask, with its own rounding: see `within`
+    vecnormalize_hint: Literal["used", "unused", "unknown"] = "unused"  # whether it was trained under VecNormalize
     takes: str | None = None  # the input that it needs, in words; None if it does not say, as for a callable
     network: Network | None = None  # from the observations that `evaluate` takes to the scores or controls it gives
     unreadable = "it is not a feed-forward network that we can read"  # why `network` is None
-    first_memory: Floats | None = None  # with which each episode starts, if it has memory. Known once it is bound
-    memory: Floats | None = None  # with which it acts: see `at`
+    first_memory: Floats | None = None  # its memory at the start of an episode, if it has any. Set by `bind`
+    memory: Floats | None = None  # the memory with which it acts: see `at`
+    allowed: Mask | None = None  # the actions among which its runtime chooses: see `within`
     history: dict[str, Any] | None = None  # if its memory is held for one decision: the rows that led to that memory
 
     @property
@@ -92,9 +93,20 @@ class Policy(ABC):
 
     def at(self, memory: Floats) -> "Policy":
         """This policy, acting with a row of memory for each observation, or one for all. `network` is not changed."""
-        variant = copy.copy(self)
-        variant.memory = memory
-        return variant
+        return self.variant(memory=memory)
+
+    def within(self, allowed: Mask) -> "Policy":
+        """For a policy that `needs_mask`: this policy, with a row of allowed actions for each observation."""
+        return self.variant(allowed=allowed)
+
+    def expect_mask(self) -> None:  # noqa: B027
+        """Called if the user gave a mask. A policy that can run with or without one then sets `needs_mask`."""
+
+    def variant(self, **attributes: Any) -> Self:
+        """A shallow copy with these attributes changed."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
 
     def memory_for(self, observations: Observations) -> Floats:
         """For a policy with memory: the row of it for each observation."""
@@ -103,7 +115,7 @@ class Policy(ABC):
         return np.broadcast_to(self.memory, (count(observations), self.memory.shape[1]))
 
     def memory_networks(self) -> list[Network]:
-        """As `network`, to each part of the next memory. The memory is their `Remembered` node. Raises Unreadable."""
+        """A graph from the observation and the current memory to each part of the next one. Raises Unreadable."""
         raise Unreadable(self.unreadable)
 
     def before_softmax(self) -> "Policy":
@@ -123,22 +135,6 @@ class Policy(ABC):
         return own if self.history is None else own | {"history": self.history}
 
 
-class TakesMask(Policy):
-    """A policy whose own runtime may apply the mask, with its own rounding."""
-
-    needs_mask = False
-
-    def expect_mask(self) -> None:
-        """Called if the user gave a mask. A policy that can run with or without one then sets `needs_mask`."""
-
-    @abstractmethod
-    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        """`allowed` is given only if `needs_mask`."""
-
-    def evaluate(self, observations: Observations) -> Output:
-        return self.evaluate_masked(observations, None)
-
-
 def raised_by_policy(error: Exception) -> PolicyError:
     return PolicyError(
         f"The policy raised {type(error).__name__}: {error!s:.400}. Fix it, or give the domain it was made for."
@@ -147,7 +143,3 @@ def raised_by_policy(error: Exception) -> PolicyError:
 
 def wrong_input(policy: Policy, spec: ObservationSpec) -> PolicyError:
     return PolicyError(f"The policy's input is {policy.takes}, but the observation is {spec}. Give its own domain.")
-
-
-def needs_mask(policy: Policy) -> bool:
-    return isinstance(policy, TakesMask) and policy.needs_mask

@@ -1,6 +1,5 @@
-"""A policy with memory, as the oracle holds it. It answers only when it is told its memory."""
+"""A policy with memory, in the form that searches query: each observation comes with the memory to act on."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ def with_memory(observations: Observations, memory: Floats | None) -> Observatio
 
 
 def first_memory(policy: Policy, rows: int = 1) -> Floats | None:
-    """The memory with which so many episodes start; None for a policy without memory."""
+    """The memory at the start of an episode, repeated for `rows` episodes. None for a policy without memory."""
     return None if policy.first_memory is None else np.tile(policy.first_memory, (rows, 1))
 
 
@@ -33,7 +32,7 @@ class RecurrentPolicy(Wrapper):
 
     def __init__(self, inner: Policy, spec: ObservationSpec) -> None:
         super().__init__(inner, "memory", inner.first_memory)
-        self.sizes = spec.numbers, len(self.first_memory)
+        self.sizes = spec.numbers, len(self.first_memory)  # of the observation and of the memory
         self.network = inner.network and freed([inner.network], *self.sizes)
 
     def evaluate(self, observations: Observations) -> Output:
@@ -53,7 +52,6 @@ class RecurrentPolicy(Wrapper):
 
     def after(self, history: dict[str, Any], memory: Floats) -> Policy:
         """This policy with its memory fixed at `memory`, the value that it has after the rows of `history`."""
-        held = copy.copy(self.inner.at(memory[None]))
-        held.kind, held.sha256, held.first_memory, held.history = self.kind, self.sha256, None, history
-        held.network = self.inner.network and held_at(self.inner.network, memory)
-        return held
+        network = self.inner.network and held_at(self.inner.network, memory)
+        held = self.inner.at(memory[None])
+        return held.variant(kind=self.kind, sha256=self.sha256, first_memory=None, history=history, network=network)

@@ -51,6 +51,7 @@ def join(values: Sequence[Value]) -> tuple[Tensor, list[Floats]]:
 
 
 def _constant(array: Array, beside: Tensor) -> tuple[tuple[Node], Array]:
+    """A node with the array's distinct numbers, and each entry's index in it. It takes `beside` with zero weights."""
     numbers, entries = np.unique(array, return_inverse=True)
     anchor = beside.nodes[0]
     step = Affine(beside.source.matrix(len(numbers), anchor.width), numbers.astype(np.float64), exact=True)
@@ -173,3 +174,10 @@ def _tensor_first(a: Value, b: Value) -> tuple[Tensor, Array]:
 def is_computed(value: Any) -> bool:
     """Whether it depends on the observation."""
     return isinstance(value, Tensor | LogSum | Exceeds)
+
+
+def require_constant(value: Any) -> Any:
+    """The value of an operand that must not depend on the observation, such as a weight."""
+    if is_computed(value):
+        raise Unreadable("it computes a weight or a setting from the observation")
+    return value

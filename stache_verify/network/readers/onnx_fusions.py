@@ -25,11 +25,12 @@ class RoundedBias(Offset):
 
 
 def same_function(stated: Tensor, rewritten: Tensor) -> bool:
+    """Whether the file's form of a value and the optimiser's agree on seeded operands."""
     kinds = {(t.shape, t.dtype, t.softmax, t.chosen, t.negated) for t in (stated, rewritten)}
     if len(kinds) > 1:
         return False
     operands, steps = _difference(stated, rewritten)
-    if not _allows_as_much(*(set(steps) & set(Network(Node(0, operands=t.nodes)).nodes) for t in (stated, rewritten))):
+    if not _allows_as_much(*(set(steps).intersection(_leading_to(t.nodes)) for t in (stated, rewritten))):
         return False
     drawn = {node: _draw(node.width, seed) for seed, node in enumerate(operands)}
     with np.errstate(all="ignore"):
@@ -50,11 +51,11 @@ def _allows_as_much(stated: set[Node], rewritten: set[Node]) -> bool:
 
 def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Node]]:
     """The last nodes that both tensors share, and the nodes that lead from those to either, in order."""
-    users = {node: {0} for node in stated.nodes}
+    users = {node: {"stated"} for node in stated.nodes}  # for each node, which of the two tensors depend on it
     for node in rewritten.nodes:
-        users.setdefault(node, set()).add(1)
+        users.setdefault(node, set()).add("rewritten")
     operands, steps = [], []
-    for node in reversed(Network(Node(0, operands=tuple(users))).nodes):
+    for node in reversed(_leading_to(tuple(users))):
         if len(users.get(node, ())) == 1 and node.operands:
             steps.append(node)
             for operand in node.operands:
@@ -62,6 +63,11 @@ def _difference(stated: Tensor, rewritten: Tensor) -> tuple[list[Node], list[Nod
         elif node in users:
             operands.append(node)
     return operands, steps[::-1]
+
+
+def _leading_to(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    """These nodes and all that they depend on, each after its operands."""
+    return Network(Node(0, operands=nodes)).nodes[:-1]
 
 
 def _entries(tensor: Tensor, values: dict[Node, Floats]) -> Floats:

@@ -133,6 +133,7 @@ def _as_stated(
 
 
 def _written_out(value: Any) -> Any:
+    """The value, with a final softmax turned from a flag into steps of the graph."""
     return probabilities(value) if isinstance(value, Tensor) and value.softmax and not value.chosen else value
 
 
@@ -144,6 +145,8 @@ def _stated_rounding(tensor: Tensor, stated: dict[str, Any]) -> Tensor | None:
 
 
 def _is_unchanged(node: onnx.NodeProto, call: OnnxCall, stated_node: onnx.NodeProto, stated_call: OnnxCall) -> bool:
+    """Whether a node of the optimised graph has the operator, settings and inputs of the file's node."""
+
     def same(a: Any, b: Any) -> bool:
         return a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b))
 

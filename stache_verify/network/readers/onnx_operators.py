@@ -32,6 +32,7 @@ class OnnxCall:
 
     @property
     def tensor(self) -> Tensor:
+        """The first input, which must be computed from the observation."""
         if not isinstance(self.inputs[0], Tensor):
             raise Unreadable("it computes a weight or a setting from the observation")
         return self.inputs[0]
@@ -43,9 +44,7 @@ class OnnxCall:
         """An input that must not depend on the observation. Older opsets give many of them as attributes."""
         if attribute in self.attributes:
             return np.asarray(self.attributes[attribute])
-        if is_computed(self.value(position)):
-            raise Unreadable("it computes a weight or a setting from the observation")
-        return self.value(position)
+        return branches.require_constant(self.value(position))
 
     def setting(self, name: str, default: Any) -> Any:
         value = self.attributes.get(name, default)

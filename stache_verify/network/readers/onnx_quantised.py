@@ -122,7 +122,7 @@ def _quantise(tensor: Tensor, scale: Array, zero: Array) -> Codes:
     grid = _grid(scale, zero)
     tensor.source.arithmetic[_SATURATING_SUMS if sums_saturate() else _EXACT_SUMS] = None
     if tensor.softmax:  # a QLinearSoftmax multiplies by the whole part of 1 / scale, where it should divide by scale
-        miss = abs(1 - np.floor(1 / scale).item() * grid.step) if tensor.normalised == 2 else 0
+        miss = abs(1 - np.floor(1 / scale).item() * grid.step) if tensor.normalised == "softmax" else 0
         tensor = (values := probabilities(tensor)).activate(Stray(miss), values)
     if grid_of(tensor.nodes) == grid:
         return Codes(tensor, scale, zero)

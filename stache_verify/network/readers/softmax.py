@@ -21,17 +21,17 @@ _EXPONENT_ROUNDINGS = 512
 
 
 class Float16Ties(Stray):
-    """An error on the scores of a softmax whose results are rounded to float16. A lead that survives it is no tie."""
+    """An error on a softmax's scores, so large that a lead proved despite it cannot round to a tie in float16."""
 
 
 def with_float16_ties(tensor: Tensor) -> Tensor:
     """Allow for rounding the results of a final softmax, and of a log-softmax before it, to float16.
 
-    Together they close a lead of less than 2^-9 (1 + log n + the size of the largest score), among n scores.
+    Among n scores, those roundings can only erase a lead below 2^-9 (1 + log n + the size of the largest score).
     """
     if isinstance(tensor.nodes[0].operation, Float16Ties):
         return tensor
-    scores = replace(tensor, softmax=False, normalised=0)
+    scores = replace(tensor, softmax=False, normalised=None)
     size = largest(scores.activate(Abs()), [tensor.shape.index(tensor.width)], True)
     size = size.shift(np.array(1 + math.log(tensor.width))).spread_over(tensor.shape)
     return replace(scores.activate(Float16Ties(2.0**-10), size), softmax=True, normalised=tensor.normalised)
@@ -39,11 +39,11 @@ def with_float16_ties(tensor: Tensor) -> Tensor:
 
 def probabilities(tensor: Tensor) -> Tensor:
     """Write out the final softmax or log-softmax, which so far was only a flag on the scores."""
-    scores = replace(tensor, softmax=False, normalised=0)
-    values = softmax(scores, [tensor.shape.index(tensor.width)], log=tensor.normalised == 1)
+    scores = replace(tensor, softmax=False, normalised=None)
+    values = softmax(scores, [tensor.shape.index(tensor.width)], log=tensor.normalised == "log-softmax")
     if not isinstance(ties := tensor.nodes[0].operation, Float16Ties):
         return values
-    if tensor.normalised == 1:  # the logsumexp may be rounded before it is subtracted
+    if tensor.normalised == "log-softmax":  # the logsumexp may be rounded before it is subtracted
         values = values.activate(ties, tensor.holding(tensor.nodes[0].operands[1], tensor.shape))
     return values.activate(Half())
 

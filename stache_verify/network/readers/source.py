@@ -34,7 +34,11 @@ class Whole(NamedTuple):
 
 
 class GraphInput:
-    """Shared by all tensors of one graph. Its leaves are the flat observation, and entries that are made one-hot."""
+    """What all tensors of one graph share, including a count of its weights against the size limit.
+
+    While it is read, the graph has several leaves: the flat observation, and a node for each entry that is made
+    one-hot. `network` joins them into one input.
+    """
 
     def __init__(self, parts: Sequence[ObservationPart], rows: int) -> None:
         self.parts = tuple((part.key, math.prod(part.shape)) for part in parts if part.key is not None)
@@ -71,7 +75,7 @@ class GraphInput:
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
-        """For reading a second graph only to compare it with the first. It reuses the inputs, and has its own limit."""
+        """Read a second graph, only to compare it with the first. It shares the leaves, but not the size limit."""
         weights, self._weights, self._on_trial = self._weights, 0, True
         try:
             yield
@@ -79,7 +83,7 @@ class GraphInput:
             self._weights, self._on_trial = weights, False
 
     def matrix(self, outputs: int, inputs: int) -> Floats:
-        """A zero matrix, counted against the size limit, for a step such as a copy that we write as one."""
+        """A matrix of zeros, for the weights of a copy or a constant. It counts against the size limit."""
         self.spend(outputs * inputs)
         return np.zeros((outputs, inputs))
 

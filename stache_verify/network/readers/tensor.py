@@ -7,7 +7,7 @@ Each rounded step of the runtime becomes a node of its own; only exact steps, su
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,7 @@ from stache_verify.network.readers.source import GraphInput, ObservationPart
 GOES_ON = "it goes on computing after a softmax or an argmax"
 MIXES_ROWS = "it mixes the rows of a batch"
 MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each of which rounds them again
-_MOST_STRETCH = 2.0**60
+_MOST_STRETCH = 2.0**60  # see `_stretch`
 
 
 class TensorOrigin(NamedTuple):
@@ -44,7 +44,7 @@ class Tensor:
     merged: int | None = None  # after a convolution, how many steps the runtime may have folded into its weights
     awaits_bias: bool = False  # whether the last step was a product with a matrix, with no bias yet
     softmax: bool = False  # whether a final softmax follows, which is not written out in the nodes
-    normalised: int = 0  # 1 after a log-softmax, 2 after a softmax
+    normalised: Literal["log-softmax", "softmax"] | None = None  # the last step, if it was one of these
     chosen: bool = False  # whether this is already the argmax of its node
     negated: bool = False  # whether it was an argmin, so that the node holds the scores negated
 
@@ -58,6 +58,7 @@ class Tensor:
 
     @property
     def full_shape(self) -> tuple[int, ...]:
+        """Its shape in the runtime, where the graph may fix a batch of several rows."""
         return self.shape if self.source.rows == 1 else (self.source.rows, *self.shape[1:])
 
     @property
@@ -81,6 +82,7 @@ class Tensor:
         return np.arange(self.width).reshape(self.shape)
 
     def holding(self, node: Node, shape: tuple[int, ...]) -> "Tensor":
+        """A tensor of the same graph that is all of `node`, in this shape."""
         return Tensor(self.source, (node,), np.arange(node.width).reshape(shape))
 
     def axis(self, axis: int) -> int:
@@ -111,6 +113,7 @@ class Tensor:
         return np.broadcast_to(self.entries, self.full_shape).astype(np.float64, order="C")
 
     def from_stand_in(self, changed: Array) -> "Tensor":
+        """The tensor whose entries a rearranged `stand_in` shows."""
         entries = np.asarray(changed).astype(np.int64)
         if self.source.rows == 1:
             return self.picked(entries)
@@ -206,7 +209,7 @@ class Tensor:
     # Other steps
 
     def activate(self, operation: Elementwise, *others: "Tensor") -> "Tensor":
-        """The operands must have one shape."""
+        """Apply an elementwise operation. Any `others` are its further operands, and must have this tensor's shape."""
         for operand in (self, *others):
             operand.require_computable()
         node = self.node().then(operation, *(other.node() for other in others))
@@ -232,9 +235,9 @@ class Tensor:
     def normalise(self, axis: int, *, log: bool) -> "Tensor":
         """Mark a final softmax or log-softmax. The only pair allowed is SB3's: a log-softmax, then a softmax."""
         self._require_actions(axis)
-        if self.normalised > (0 if log else 1):
+        if self.normalised == "softmax" or (self.normalised and log):
             raise Unreadable("it applies more than one softmax")
-        return replace(self, softmax=True, normalised=1 if log else 2, awaits_bias=False, made=None)
+        return replace(self, softmax=True, normalised="log-softmax" if log else "softmax", awaits_bias=False, made=None)
 
     def argmax(self, axis: int, *, keep: bool) -> "Tensor":
         self._require_actions(axis)
@@ -321,6 +324,7 @@ def observed(parts: Sequence[ObservationPart], rows: int = 1) -> list[Tensor]:
 
 
 def diagonal(scale: Array, shift: Array) -> Affine:
+    """The step `scale * x + shift`, entry by entry."""
     weight, places = scale.astype(np.float64).reshape(-1, 1, 1), np.arange(len(scale)).reshape(-1, 1, 1)
     return Convolution(weight, shift.astype(np.float64), places=places, inputs=len(scale)).cheapest()
 

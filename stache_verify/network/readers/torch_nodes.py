@@ -34,7 +34,7 @@ _OPERATORS = frozenset(_LISTED.split())
 
 @dataclass(frozen=True)
 class Name:
-    """An argument that is the result of an earlier node, a weight, or an input."""
+    """An argument that is the result of an earlier node, a weight, or an input. Its `repr` is in an export's hash."""
 
     text: str
 
@@ -98,6 +98,7 @@ def _assign(names: Any, result: Any, values: dict[str, Any]) -> None:
 
 @cache
 def function(target: str) -> Any:
+    """The operator that a node names. Raises PolicyError for one that a file may not run."""
     library, name, *overload = target.split(".")
     if library == "_operator" and name in _ON_SIZES:
         return getattr(operator, name)

@@ -34,9 +34,7 @@ def operand(value: Any) -> Any:
 
 
 def _constant(value: Any) -> Any:
-    if is_computed(value):
-        raise Unreadable("it computes a weight or a setting from the observation")
-    return operand(value)
+    return operand(branches.require_constant(value))
 
 
 def _addmm(a: Arguments) -> Tensor:

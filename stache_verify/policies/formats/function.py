@@ -65,10 +65,8 @@ class FunctionPolicy(Policy):
         self.action: Actions = None
 
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
-        bound = copy.copy(self)
-        bound.action, bound.head_sizes = action, head_sizes(action)
-        bound.control_count = len(action.names) if isinstance(action, Controls) else None
-        return bound
+        controls = len(action.names) if isinstance(action, Controls) else None
+        return self.variant(action=action, head_sizes=head_sizes(action), control_count=controls)
 
     def evaluate(self, observations: Observations) -> Output:
         answers = call(self.function, observations, "policy")

@@ -42,6 +42,11 @@ class Declared:
         """How many numbers the network gets, after one-hot encoding."""
         return sum(self.sizes) or math.prod(self.shape)
 
+    @property
+    def by_key(self) -> dict[str | None, "Declared"]:
+        """The parts of a Dict. Any other space is its own only part, under the key None."""
+        return dict(self.parts) or {None: self}
+
     def signature(self) -> list[object]:
         """The fields that can affect the action, for the policy's hash."""
         return [self.kind, self.shape, self.sizes, self.image, [[key, part.signature()] for key, part in self.parts]]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -143,16 +143,6 @@ def pair_up(
             if free and name not in pairs and len(pairs) < most:
                 pairs[name] = free[-1]
     return {name: pairs[name] for name in inputs if name in pairs}
-
-
-def needed_pairs(pairs: Pairs, output: str, inputs_of: Callable[[list[str]], Collection[str]]) -> Pairs:
-    """The pairs on which an output depends, now or at a later step. A critic's memory is left out, for example."""
-    kept: Pairs = {}
-    while pairs:
-        used = inputs_of([output, *kept.values()])
-        if kept == (kept := {name: following for name, following in pairs.items() if name in used}):
-            break
-    return kept
 
 
 def _alike(a: Shape, b: Shape) -> bool:

@@ -1,9 +1,8 @@
 """What ONNX models and torch networks share: how observations are fed to them, and which output is the answer."""
 
-import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,8 +17,7 @@ from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.network.remembered import network_to
 from stache_verify.policies.answers import binary_network, read_answers, require_actions, with_masks
 from stache_verify.policies.digest import digest
-from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Shape, Slot, needed_pairs, pair_up
-from stache_verify.policies.formats.port_names import match_keys
+from stache_verify.policies.formats.memory_ports import MemoryPorts, Shape
 from stache_verify.policies.formats.row_mixing import differs_in_a_batch
 from stache_verify.policies.policy import LOWEST_ASSUMPTION, Output, Policy, raised_by_policy, wrong_input
 from stache_verify.runtime.errors import PolicyError, choices
@@ -32,18 +30,19 @@ NOT_WHOLE = "it takes whole numbers, and the observations are not known to be wh
 MEANS = ":means"  # a suffix in --policy-output: take only the first half of that output
 
 _MEANS_TAKEN = "The answer is the first half of the policy's output: its means, with no noise, squashing or clipping."
-# The ways to fit an observation to an input, simplest first, as (add axes of length 1, the input has a batch axis).
-_WAYS = ((False, True), (False, False), (True, True), (True, False))
 
 _Stepped = tuple[Array, Floats | None]  # the chosen output, and the next memory
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input as a graph declares it. None stands for an axis of any size."""
+    """An input as a graph declares it.
+
+    Its `repr` is part of a torch export's hash, so the class and its fields keep their names.
+    """
 
     name: str
-    shape: tuple[int | None, ...]
+    shape: Shape
     dtype: str
 
     def __str__(self) -> str:
@@ -52,38 +51,34 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Inlet:
-    """How an observation, or the part of it under `key`, becomes one input."""
-
-    key: str | None
-    shape: tuple[int, ...]
-    dtype: str
-    transposed: bool = False
-
-    def array(self, observations: Any) -> Array:
-        given = observations if self.key is None else observations[self.key]
-        given = given.transpose(0, 3, 1, 2) if self.transposed else given
-        with np.errstate(invalid="ignore"):
-            array = given.astype(self.dtype, order="C")
-        if array.dtype.kind != "f" and (array != given).any():
-            raise PolicyError(
-                f"The policy's input is {self.dtype}, which cannot hold the observed value {given[array != given][0]}. "
-                "Make the domain's values whole numbers, or export the policy with a float input."
-            )
-        return array.reshape(len(array), *self.shape)
-
-
-@dataclass(frozen=True)
 class InputLayout:
-    inlets: tuple[Inlet, ...]
+    """How observations are fed to a network: each of the `parts` becomes one input."""
+
+    parts: tuple[ObservationPart, ...]
     rows: int | None = None  # None for a batch of any size; else the fixed size, or 0 if there is no batch axis
     memory: MemoryPorts | None = None
 
+    def arrays(self, observations: Observations) -> list[Array]:
+        """The inputs for a batch, apart from the memory."""
+        return [_as_input(part, observations) for part in self.parts]
+
     def start(self) -> list[Tensor]:
-        """The symbolic inputs from which a reader builds the network's graph: the inlets, and then any memory."""
-        parts = [ObservationPart(inlet.key, inlet.shape, inlet.dtype, inlet.transposed) for inlet in self.inlets]
-        inputs = observed(parts, 1 if self.rows is None else self.rows)
+        """The symbolic inputs from which a reader builds the network's graph: the parts, and then any memory."""
+        inputs = observed(self.parts, 1 if self.rows is None else self.rows)
         return inputs + (self.memory.start(inputs[0].source) if self.memory else [])
+
+
+def _as_input(part: ObservationPart, observations: Any) -> Array:
+    given = observations if part.key is None else observations[part.key]
+    given = given.transpose(0, 3, 1, 2) if part.transposed else given
+    with np.errstate(invalid="ignore"):
+        array = given.astype(part.dtype, order="C")
+    if array.dtype.kind != "f" and (array != given).any():
+        raise PolicyError(
+            f"The policy's input is {part.dtype}, which cannot hold the observed value {given[array != given][0]}. "
+            "Make the domain's values whole numbers, or export the policy with a float input."
+        )
+    return array.reshape(len(array), *part.shape)
 
 
 class NetworkPolicy(Policy):
@@ -112,6 +107,7 @@ class NetworkPolicy(Policy):
         return None
 
     def take_means(self) -> None:
+        """Answer with the first half of the output only, for `--policy-output NAME:means`."""
         self.only_means, self.sha256 = True, digest(self.sha256, MEANS)
         self.assume(_MEANS_TAKEN)
         self.control_range = np.array([-1], np.float32), np.array([1], np.float32)  # RLlib's default range
@@ -120,33 +116,32 @@ class NetworkPolicy(Policy):
     def before_softmax(self) -> Policy:
         if isinstance(self.action, Controls) or (self.network is not None and not self.network.softmax):
             return self
-        variant = copy.copy(self)
-        variant.gives_logits = True
-        return variant
+        return self.variant(gives_logits=True)
 
     def accepts(self, spec: ObservationSpec) -> bool:
         return self.fit(spec) is not None
 
     def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
-        bound = copy.copy(self)
-        bound.layout, bound.action = self._require_fit(spec), action
-        if (memory := bound.layout.memory) is not None:
+        layout = self._require_fit(spec)
+        bound = self.variant(action=action)
+        if (memory := layout.memory) is not None:
             bound.first_memory, bound.sha256 = memory.first, digest(self.sha256, memory.slots)
             bound.assume(memory.assumption)
-        if bound.layout.rows is None and differs_in_a_batch(partial(bound._trial, bound.layout), spec):
-            bound.layout, bound.mixes_rows = replace(bound.layout, rows=1), True
-        bound.rowwise = bound.layout.rows is not None
-        if any(inlet.transposed for inlet in bound.layout.inlets):
+        if layout.rows is None and differs_in_a_batch(partial(bound._trial, layout), spec):
+            layout, bound.mixes_rows = replace(layout, rows=1), True
+        bound.layout, bound.rowwise = layout, layout.rows is not None
+        if any(part.transposed for part in layout.parts):
             bound.assume(CHANNELS_MOVED)
-        bound.read_network(bound.layout, spec)
+        bound.read_network(layout, spec)
         if bound.score_sign < 0:
             bound.assume(LOWEST_ASSUMPTION)
         if isinstance(action, Controls):
-            bound.require_no_deviations(bound.control_count, action)
+            bound._require_no_deviations(bound.control_count, action)
         require_actions(bound, action)
         return bound
 
-    def require_no_deviations(self, outputs: int | None, controls: Controls) -> None:
+    def _require_no_deviations(self, outputs: int | None, controls: Controls) -> None:
+        """Raise PolicyError if the output looks like the controls' means followed by their log deviations."""
         if outputs == 2 * len(controls.names) and not self.only_means:
             raise PolicyError(
                 f"The policy gives {outputs:,} numbers, twice as many as the domain's controls "
@@ -203,7 +198,7 @@ class NetworkPolicy(Policy):
         answers, memory = self._step(layout, observations, self.memory_for(observations) if layout.memory else None)
         if isinstance(self.action, Controls) and answers.ndim > 1 and len(answers) == count(observations) > 0:
             answers = answers.reshape(len(answers), -1)  # flatten a matrix of controls, row by row
-            self.require_no_deviations(answers.shape[1], self.action)
+            self._require_no_deviations(answers.shape[1], self.action)
         single = answers.dtype.kind == "f" and answers.size == count(observations)
         if single and not isinstance(self.action, Controls | Heads):
             raise PolicyError(
@@ -215,15 +210,19 @@ class NetworkPolicy(Policy):
 
     def answers(self, layout: InputLayout, observations: Observations) -> Array:
         """The chosen output at the first step of an episode."""
-        return self._step(layout, observations, _first_memory(layout, observations))[0]
+        return self._first_step(layout, observations)[0]
 
     def _trial(self, layout: InputLayout, observations: Observations) -> Array:
-        """The chosen output, to test batches with. With memory it is of the second step, where memories differ."""
-        answers, memory = self._step(layout, observations, _first_memory(layout, observations))
+        """The output on which to test for row mixing. With memory it is the second step's, so the memories differ."""
+        answers, memory = self._first_step(layout, observations)
         return answers if memory is None else self._step(layout, observations, memory)[0]
 
+    def _first_step(self, layout: InputLayout, observations: Observations) -> _Stepped:
+        memory = np.tile(layout.memory.first, (count(observations), 1)) if layout.memory else None
+        return self._step(layout, observations, memory)
+
     def _step(self, layout: InputLayout, observations: Observations, memory: Floats | None) -> _Stepped:
-        inputs = [inlet.array(observations) for inlet in layout.inlets]
+        inputs = layout.arrays(observations)
         try:
             if layout.rows is None:
                 return self._run(layout, inputs, memory)
@@ -266,108 +265,6 @@ class NetworkPolicy(Policy):
         return layout
 
 
-class GraphPolicy(NetworkPolicy):
-    """A network that declares its inputs. The observation fills the `ports`, and need not fill the `spare` ones."""
-
-    # If its memory was only guessed: the same network with every input taken for a part of the observation.
-    without_memory: "GraphPolicy | None" = None
-
-    def __init__(self, ports: Sequence[Port], spare: Collection[str], pairs: Pairs) -> None:
-        """The ports that `pairs` names are the memory."""
-        slots = [Slot(port.name, pairs[port.name], port.shape, port.dtype) for port in ports if port.name in pairs]
-        self.memory_ports = MemoryPorts.of_zeros(slots) if slots else None
-        self.ports = ports = tuple(port for port in ports if port.name not in pairs)
-        self.spare, self.pairs = frozenset(spare), {slot.name: slot.output for slot in slots}
-        if not ports:
-            raise PolicyError("The policy's output depends only on its memory. Correct --memory or --policy-output.")
-        self.takes = str(ports[0]) if len(ports) == 1 else "a dict of " + ", ".join(f"{p.name} ({p})" for p in ports)
-        if pairs:
-            self.takes += f", besides the inputs that were taken for its memory ({', '.join(pairs)}; see --memory)"
-        elif len(ports) > 1:
-            self.takes += "; if one of those is its memory, pair it with an output, as in --memory h_in=h_out"
-        first = ports[0]
-        self.unreadable = "its input has no fixed shape" if len(ports) == 1 else "it has several inputs"
-        if len(ports) == 1 and first.shape and None not in first.shape[1:]:
-            own = tuple(size or 1 for size in first.shape[1:])
-            self.read_network(InputLayout((Inlet(None, own, first.dtype),), first.shape[0], self.memory_ports))
-        is_index = self.network is not None and self.network.order is None and len(self.network.one_hot) == 1
-        self.one_hot = self.network.one_hot if self.network and is_index else ()
-
-    def fit(self, spec: ObservationSpec) -> InputLayout | None:
-        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
-        keys = self._keys(parts)
-        if keys is None:
-            return None
-        if self.one_hot and not (
-            spec.count == self.one_hot[0] or (spec.shape == (1,) and len(self.ports[0].shape) == 2)
-        ):
-            return None
-        for padded, batched in _WAYS:
-            inlets = [_inlet(p, key, parts[key], padded, batched) for p, key in zip(self.ports, keys, strict=True)]
-            sizes = {port.shape[0] for port in self.ports if port.shape} - {None} if batched else {0}
-            if None not in inlets and len(sizes) <= 1:
-                rows = sizes.pop() if sizes else 1 if self.mixes_rows or not self._memory_takes_batches() else None
-                return InputLayout(tuple(filter(None, inlets)), rows, self.memory_ports)
-        return None
-
-    def _memory_takes_batches(self) -> bool:
-        """True without memory. An observation with a second axis of any size may have time first, and not the batch."""
-        if self.memory_ports is None:
-            return True
-        return self.memory_ports.takes_batches and all(None not in port.shape[1:] for port in self.ports)
-
-    def accepts(self, spec: ObservationSpec) -> bool:
-        return (self.without_memory is not None and self.without_memory.accepts(spec)) or super().accepts(spec)
-
-    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
-        if self.without_memory is not None and self.without_memory.accepts(spec):
-            return self.without_memory.bind(space, action, spec)
-        bound = super().bind(space, action, spec)
-        pairs = zip(self.ports, self._require_fit(spec).inlets, strict=False)
-        if renamed := [f"{inlet.key} as {port.name}" for port, inlet in pairs if inlet.key not in (None, port.name)]:
-            bound.assume(f"The policy gets the observation's {', '.join(renamed)}.")
-        return bound
-
-    def _keys(self, parts: dict[Any, ObservationSpec]) -> Sequence[str | None] | None:
-        """The observation's key for each port, or None if they do not match. An exporter may drop unused parts."""
-        ports = {port.name: port for port in self.ports}
-        keys = [key for key in parts if key not in self.spare]
-        if len(ports) == 1 and len(keys) > 1:
-            return None  # or an input named "image" would fit two encodings: a dict with that key, and the image alone
-        if self.memory_ports is not None and len(keys) > len(ports):
-            return None  # a part that is left over may belong to an input that was taken for memory
-        if None in parts:
-            return [None] if len(ports) == 1 else None
-
-        def fits(name: str, key: str) -> bool:
-            return any(_inlet(ports[name], key, parts[key], *way) for way in _WAYS)
-
-        return match_keys(list(ports), keys, fits)
-
-
-def _first_memory(layout: InputLayout, observations: Observations) -> Floats | None:
-    return np.tile(layout.memory.first, (count(observations), 1)) if layout.memory else None
-
-
-def _inlet(port: Port, key: str | None, spec: ObservationSpec, padded: bool, batched: bool) -> Inlet | None:
-    """How to feed such observations to the port, in one of the `_WAYS`; None if they do not fit in that way."""
-    if spec.kind == "dict" or (batched and not port.shape):
-        return None
-    wanted = port.shape[batched:]
-    if spec.kind == "index":
-        # A float input of several numbers is one observation without a batch axis, not a fixed batch of indices.
-        whole = not port.dtype.startswith("float")
-        fits = (wanted == () and (whole or port.shape in ((), (1,), (None,)))) or (wanted == (1,) and whole)
-        return Inlet(key, (1,) * len(wanted), port.dtype) if fits else None
-    for shape, transposed in layouts(spec):
-        if len(shape) == len(wanted) and all(size in (None, given) for size, given in zip(wanted, shape, strict=True)):
-            return Inlet(key, shape, port.dtype, transposed)
-    filled = tuple(size or 1 for size in wanted)
-    if padded and len(filled) > len(spec.shape) and [n for n in filled if n > 1] == [n for n in spec.shape if n > 1]:
-        return Inlet(key, filled, port.dtype)
-    return None
-
-
 def layouts(spec: ObservationSpec) -> list[tuple[tuple[int, ...], bool]]:
     """The shapes in which an observation may be fed, and whether each is transposed: an image has a second one."""
     image = len(spec.shape) == 3 and spec.dtype == "uint8"
@@ -404,26 +301,6 @@ def _spec_of(observations: Observations) -> ObservationSpec:
     if isinstance(observations, dict):
         return ObservationSpec("dict", parts=tuple((key, _spec_of(part)) for key, part in observations.items()))
     return ObservationSpec("array", observations.shape[1:], observations.dtype.name)
-
-
-def output_and_memory(
-    inputs: Mapping[str, Shape],
-    outputs: Mapping[str, Shape | None],
-    choice: str | int | None,
-    given: Pairs | None,
-    inputs_of: Callable[[list[str]], Collection[str]],
-    notes: Sequence[str] = (),
-) -> tuple[str, Pairs]:
-    """The output that gives the action, and the memory on which it depends.
-
-    No `choice` is needed if all other outputs are memory. `inputs_of` gives the inputs on which some outputs depend.
-    """
-    names = [*outputs]
-    chosen = None if choice is None else names[choose_output(names, choice, notes)]
-    pairs = pair_up(inputs, outputs, given, min(len(inputs), len(outputs)) - 1, chosen)
-    left = [chosen] if chosen else [name for name in names if name not in pairs.values()] or names
-    pairs = needed_pairs(pairs, left[0], inputs_of) if len(left) == 1 else {}
-    return left[0] if pairs else names[choose_output(names, choice, notes)], pairs
 
 
 def choose_output(names: Sequence[str], choice: str | int | None, notes: Sequence[str] = ()) -> int:

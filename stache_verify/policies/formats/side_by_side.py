@@ -1,6 +1,5 @@
 """Several networks as one controller, for a VNN-LIB query that relates them."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -27,7 +26,8 @@ def input_names(policy: Policy) -> Sequence[str]:
 class SideBySide(Policy):
     """The observation is a dict, with a part for each input of each network in turn. The controls are all the outputs.
 
-    A network is given as a list of policies, one for each tensor that it returns. That tensor T has the controls T_i.
+    A network is given as a list of policies, one for each tensor that it returns. These policies are the `members`.
+    The domain names the controls after their tensors: T_0, T_1 ... for a tensor T.
     """
 
     kind = "networks side by side"
@@ -35,7 +35,8 @@ class SideBySide(Policy):
     def __init__(self, networks: Sequence[Sequence[Policy]]) -> None:
         firsts = [*accumulate((len(input_names(own[0])) for own in networks), initial=0)]
         self.members = [policy for own in networks for policy in own]
-        self._firsts = [first for first, own in zip(firsts, networks, strict=False) for _ in own]  # of their parts
+        # For each member, the position of its first input among the observation's parts.
+        self._firsts = [first for first, own in zip(firsts, networks, strict=False) for _ in own]
         self._parts = firsts[-1]
         self.sha256 = digest(self.kind, self._firsts, *(member.sha256 for member in self.members))
         self.takes = f"a dict of {self._parts} arrays"
@@ -48,8 +49,7 @@ class SideBySide(Policy):
         tensors = [Controls(tuple(own)) for _, own in groupby(names, lambda name: name.rpartition("_")[0])]
         if len(tensors) != len(self.members):
             raise PolicyError(f"The networks return {len(self.members)} tensors, not {len(tensors)}. Give the --spec.")
-        bound = copy.copy(self)
-        bound.members = []
+        bound = self.variant(members=[])
         for member, own, controls in zip(self.members, self._shares(dict(spec.parts)), tensors, strict=True):
             own = ObservationSpec("dict", parts=tuple(own.items())) if isinstance(own, dict) else own
             bound.members.append(member.bind(space, controls, own))

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Mask
 from stache_verify.policies.answers import action_code, allows_an_action, as_array, best_allowed
 from stache_verify.policies.formats.function import call
-from stache_verify.policies.policy import Output, Policy, TakesMask
+from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions, Controls
@@ -31,21 +31,21 @@ class MaskedPolicy(Wrapper):
 
     def adopt(self, inner: Policy) -> None:
         super().adopt(inner)
-        self.pinned = False
+        self.pinned = self.needs_mask = False
         self.rowwise = inner.rowwise and not is_batched(self.mask)
         self.unreadable = "its mask is a Python function"
 
-    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Self:
         if isinstance(action, Controls):
             raise PolicyError("A mask chooses among actions, but the domain has controls. Leave out --mask.")
-        bound: Any = super().bind(space, action, spec)
+        bound = super().bind(space, action, spec)
         bound.action = action
         return bound
 
     def evaluate(self, observations: Observations) -> Output:
-        if isinstance(self.inner, TakesMask) and self.inner.needs_mask:
+        if self.inner.needs_mask:
             flags = sum(self.head_sizes) or self.action_count or 0
-            return self.inner.evaluate_masked(observations, self._allowed(observations, flags))
+            return self.inner.within(self._allowed(observations, flags)).evaluate(observations)
         output = self.inner.evaluate(observations)
         if output.scores is None:
             raise PolicyError(

@@ -1,19 +1,18 @@
 """SB3's VecNormalize: frozen statistics in front of a policy."""
 
-import copy
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Array, Floats, Mask
+from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.kernel.network.graph import Network, Node, Unreadable
 from stache_verify.kernel.network.operations import Clip
 from stache_verify.network.readers.tensor import diagonal
 from stache_verify.policies.formats.gym_spaces import Declared, declared_space
 from stache_verify.policies.formats.patches import keeps_methods
-from stache_verify.policies.policy import Output, Policy, TakesMask, needs_mask
+from stache_verify.policies.policy import Output, Policy
 from stache_verify.policies.preprocessing.wrapper import Wrapper
 from stache_verify.runtime import files, limits
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -28,6 +27,8 @@ _STACKED = "The VecNormalize statistics are those of one frame, and are applied 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
+    """The statistics of the observation, or of one part of a dict."""
+
     mean: Array
     deviation: Array
     clip: float
@@ -95,12 +96,13 @@ def _live_statistics(wrapper: Any) -> Statistics:
 
 
 def _statistics(fields: dict[str, Any]) -> Statistics:
+    """From the attributes of a VecNormalize, live or unpickled."""
     if not fields["norm_obs"]:
         return {}
     space = declared_space(fields["observation_space"], "observation")
     epsilon, clip = (float(safe_pickle.array(fields[name])) for name in ("epsilon", "clip_obs"))
     running: dict[Any, Any] = {None: fields["obs_rms"]}
-    parts: dict[Any, Declared] = dict(space.parts) or {None: space}
+    parts = space.by_key
     if space.kind == "Dict":
         running, keys = safe_pickle.mapping(fields["obs_rms"]), fields.get("norm_obs_keys")
         running = running if keys is None else {key: running[key] for key in keys}
@@ -133,24 +135,21 @@ def _steps(scaling: Scaling | None, width: int) -> Floats:
     return np.array([1 / deviation, -scaling.mean.ravel() / deviation, np.full(width, limit)])
 
 
-class NormalizedPolicy(Wrapper, TakesMask):
+class NormalizedPolicy(Wrapper):
     def __init__(self, inner: Policy, statistics: Statistics) -> None:
         self.statistics = statistics
-        self.needs_mask = needs_mask(inner)
-        self.stacked = False
+        self.stacked = False  # whether the statistics of one frame are applied to a stack of frames
         if isinstance(space := getattr(inner, "space", None), Declared):
             self._fit_to(space)
-        signature = [
-            [key, s.mean, s.deviation, s.clip, s.dtype]
-            for key, s in sorted(self.statistics.items(), key=lambda i: str(i[0]))
-        ]
+        by_key = sorted(self.statistics.items(), key=lambda item: str(item[0]))
+        signature = [[key, own.mean, own.deviation, own.clip, own.dtype] for key, own in by_key]
         super().__init__(inner, "VecNormalize", signature)
 
     def _fit_to(self, space: Declared) -> None:
-        parts: dict[Any, Declared] = dict(space.parts) or {None: space}
+        """Check the statistics against an SB3 policy's observation space, and tile them if it stacks frames."""
         fitted = {}
         for key, scaling in self.statistics.items():
-            part = parts.get(key)
+            part = space.by_key.get(key)
             if part is not None and (part.kind, part.shape) == ("Box", scaling.mean.shape):
                 fitted[key] = scaling
             elif part is not None and (stacked := scaling.for_stack(part)):
@@ -174,8 +173,6 @@ class NormalizedPolicy(Wrapper, TakesMask):
 
     def _before(self, network: Network) -> Network:
         """The network with the normalisation put in front of it."""
-        if not self.statistics:
-            return network
         if network.one_hot and None in self.statistics:
             raise Unreadable("its statistics do not apply to a plain vector")
         parts: list[tuple[str | None, int]] = [*network.parts] or [(None, network.input_width)]
@@ -191,16 +188,12 @@ class NormalizedPolicy(Wrapper, TakesMask):
     def accepts(self, spec: ObservationSpec) -> bool:
         return self._fits(spec) and self.inner.accepts(self._after(spec))
 
-    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Self:
         if not self._fits(spec):
             raise self._misfit(f"the observation is {spec}")
-        bound = copy.copy(self)
-        bound.adopt(self.inner.bind(space, action, self._after(spec)))
-        return bound
+        return super().bind(space, action, self._after(spec))
 
-    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        if isinstance(self.inner, TakesMask):
-            return self.inner.evaluate_masked(self._normalize(observations), allowed)
+    def evaluate(self, observations: Observations) -> Output:
         return self.inner.evaluate(self._normalize(observations))
 
     def values(self, observations: Observations) -> Floats | None:

@@ -1,7 +1,7 @@
 """Gymnasium's RescaleAction: a controller's outputs, mapped from its own range to the environment's."""
 
-import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -48,13 +48,12 @@ class RescaledPolicy(Wrapper):
             "as Gymnasium's RescaleAction does it.",
         )
 
-    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Self:
         if not isinstance(action, Controls):
             raise PolicyError("--rescale-actions is for a controller, but the domain has no `controls`. Leave it out.")
         self._require_count(len(action.names))
-        bound = copy.copy(self)
-        bound.adopt(inner := self.inner.bind(space, action, spec))
-        bound.network = inner.network and self._after(inner.network)
+        bound = super().bind(space, action, spec)
+        bound.network = bound.inner.network and self._after(bound.inner.network)
         return bound
 
     def evaluate(self, observations: Observations) -> Output:

@@ -13,9 +13,11 @@ from onnx import helper, numpy_helper
 
 from stache_verify.network.dependencies import needed_nodes
 from stache_verify.policies.formats.onnx.file import messages_in
-from stache_verify.runtime.errors import PolicyError, choices
+from stache_verify.runtime.errors import PolicyError
 
 _RANDOM = ("Multinomial", "Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_SOFTMAXES = ("Softmax", "LogSoftmax")
+_KEEPING_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 
 
 class OnnxModel:
@@ -36,6 +38,11 @@ class OnnxModel:
         """Each output's name, with its type and shape as text."""
         return {port.name: _described(port.type.tensor_type) for port in self._model.graph.output}
 
+    @property
+    def computed(self) -> list[str]:
+        """The names of the tensors that its nodes compute."""
+        return [name for node in self._model.graph.node for name in node.output]
+
     def shapes(self, names: Iterable[str]) -> dict[str, Any]:
         """The shapes of these inputs or outputs, with None for an axis of any size. None for one that has no shape."""
         tensors = {port.name: port.type.tensor_type for port in (*self._model.graph.output, *self._model.graph.input)}
@@ -43,6 +50,8 @@ class OnnxModel:
         return {name: shape if tensors[name].HasField("shape") else None for name, shape in sizes.items()}
 
     def part_for(self, output: str, *others: str) -> "OnnxModel":
+        """A model with only these outputs, and the nodes, inputs, weights and functions that they need."""
+
         def is_other(node: onnx.NodeProto) -> bool:
             return not set(others).isdisjoint(node.output)
 
@@ -60,13 +69,22 @@ class OnnxModel:
         _keep(functions, [(function.domain, function.name) in called for function in functions])
         return part
 
-    def with_output(self, tensor: str, label: str) -> bytes:
+    def with_output(self, tensor: str) -> bytes:
         """The serialised model, with this tensor among its outputs."""
-        if tensor not in (known := [name for node in self._model.graph.node for name in node.output]):
-            raise PolicyError(f"{label} computes no tensor named {tensor[:80]!r}. {choices(tensor, known)}")
         if tensor not in self.outputs:
-            self._model.graph.output.append(onnx.ValueInfoProto(name=tensor))
+            self._model.graph.output.add(name=tensor)
         return self.serialized()
+
+    def logits(self, output: str) -> str | None:
+        """The name of what goes into the final softmax, or the first of several. None unless one gives `output`."""
+        standard = [node for node in self._model.graph.node if node.domain in ("", "ai.onnx")]
+        makers = {name: node for node in standard for name in node.output}
+        name, logits = output, None
+        while (node := makers.pop(name, None)) is not None and node.op_type in (*_SOFTMAXES, *_KEEPING_VALUES):
+            name = node.input[0]
+            if node.op_type in _SOFTMAXES:
+                logits = name
+        return logits
 
     def randomness(self) -> str | None:
         """A description of the first node that draws random numbers, in subgraphs and functions too; or None."""
@@ -82,8 +100,8 @@ class OnnxModel:
     def mixes_rows(self) -> bool:
         """Whether a row's answer may depend on its batch, as when all share the scale of a dynamic quantisation.
 
-        So it may wherever values are rounded to float16 or to integers: a batch sums in another order than a row alone,
-        and that rounding can turn a difference in the last bit into a whole step.
+        Any model that rounds to float16 or to integers counts too. A batch sums in another order than a row alone, and
+        that rounding can turn a difference in the last bit into a whole step.
         """
         messages = list(messages_in(self._model))
         if any(map(_is_float16, messages)):
@@ -125,7 +143,7 @@ def _is_float16(message: Any) -> bool:
 def _spans_batch(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
     if node.op_type.startswith(("DynamicQuantize", "QuantizeLinear", "DequantizeLinear", "QLinear")):
         return True
-    if node.op_type in ("Softmax", "LogSoftmax"):
+    if node.op_type in _SOFTMAXES:
         return any(attribute.name == "axis" and attribute.i == 0 for attribute in node.attribute)
     if not node.op_type.startswith("Reduce"):
         return False

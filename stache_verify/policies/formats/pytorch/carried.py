@@ -16,6 +16,7 @@ import torch
 from torch import nn
 
 from stache_verify.policies.formats.memory_ports import MemoryPorts, Pairs, Slot, pair_up
+from stache_verify.policies.formats.pytorch.hidden_state import fingerprint
 from stache_verify.policies.formats.pytorch.outputs import OutputError, chosen_output, named_outputs
 from stache_verify.policies.formats.pytorch.scripts import attribute_names, parameters_of
 
@@ -74,7 +75,10 @@ def find_memory(
 def _state_arguments(
     module: nn.Module, probe: Any, choice: str | int | None, given: Pairs | None
 ) -> tuple[list[Slot], list[torch.Tensor], bool]:
-    """The slots, their first values, and whether they are packed: from the first guess with which the module runs."""
+    """The arguments that are memory: their slots, their first values, and whether they go in as one tuple.
+
+    Their shapes are not declared, so we take the first of the `_guesses` with which the module runs.
+    """
     parameters = parameters_of(module)[1:]
     required = sum(default is inspect.Parameter.empty for _, default in parameters)
     names = [name for name, _ in itertools.takewhile(lambda parameter: _may_be_state(parameter[1]), parameters)]
@@ -163,7 +167,7 @@ def _feeds_back(
 
 
 def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ...]], even_if_unused: bool) -> list[str]:
-    """The paths of the tensors that the calls change, if their values can affect an output, unlike a call counter's."""
+    """The paths of the tensors that the calls change, if any can affect an output. A call counter cannot."""
     spare = copy.deepcopy(module) if paths else module
     marks = _marks(spare, paths)
     calls = [call for call in calls if paths and _called(spare, call) is not None]
@@ -181,6 +185,7 @@ def _kept_tensors(module: nn.Module, paths: list[str], calls: list[tuple[Any, ..
 def _called(
     module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None
 ) -> dict[str, Any] | None:
+    """The tensors that the module returns, by name. None if it raises."""
     try:
         return copy.deepcopy(_leaves(module(*copy.deepcopy(arguments), **copy.deepcopy(keywords or {}))))
     except Exception:  # the user's code, on arguments that are only guesses
@@ -215,7 +220,7 @@ def _grouped(states: Sequence[Any], packed: bool) -> tuple[Any, ...]:
 
 
 def _slot(name: str, output: str, first: torch.Tensor) -> Slot:
-    """torch's own layers have the batch on the last axis but one. If that guess fails, rows are run one by one."""
+    """Guess that the batch is the last axis but one, as in torch's own layers. If not, rows are run one by one."""
     shape = tuple(None if (axis, size) == (first.ndim - 2, 1) else size for axis, size in enumerate(first.shape))
     return Slot(name, output, shape, str(first.dtype).removeprefix("torch."))
 
@@ -245,12 +250,10 @@ def _owner(module: nn.Module, path: str) -> tuple[nn.Module, str]:
 
 
 def _marks(module: nn.Module, paths: Sequence[str]) -> dict[str, Any]:
-    """For each path: its tensor, its count of writes, and its values, since a write through `.data` is not counted."""
-    tensors = {path: _get(module, path) for path in paths}
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():  # not part of a trace
-        return {path: (t, t._version, t.detach().double().numpy().tobytes()) for path, t in tensors.items()}
+    """For each path, its tensor and that tensor's fingerprint."""
+    return {path: (tensor := _get(module, path), fingerprint(tensor)) for path in paths}
 
 
 def _changed(module: nn.Module, marks: dict[str, Any]) -> list[str]:
-    now = _marks(module, [path for path, mark in marks.items() if _get(module, path) is mark[0]])
-    return [path for path, mark in marks.items() if path not in now or now[path][1:] != mark[1:]]
+    """The paths whose tensors have been replaced or written to since `_marks`."""
+    return [path for path, (old, mark) in marks.items() if _get(module, path) is not old or fingerprint(old) != mark]

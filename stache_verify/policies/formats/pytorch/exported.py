@@ -15,12 +15,12 @@ from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.archive import Archive
+from stache_verify.policies.formats.graph_policy import GraphPolicy, output_and_memory
 from stache_verify.policies.formats.memory_ports import Pairs
-from stache_verify.policies.formats.ports import GraphPolicy, InputLayout, output_and_memory
-from stache_verify.policies.formats.pytorch.batches import spans_batch
-from stache_verify.policies.formats.pytorch.logits import before_final_softmax
-from stache_verify.policies.formats.pytorch.pinning import is_hashed_exactly
+from stache_verify.policies.formats.ports import InputLayout
 from stache_verify.policies.formats.pytorch.program import Program, read_program
+from stache_verify.policies.formats.pytorch.snapshot import is_hashed_exactly
+from stache_verify.policies.formats.pytorch.watching import before_final_softmax, spans_batch
 from stache_verify.runtime.errors import PolicyError
 
 

@@ -10,25 +10,24 @@ import torch
 
 from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network.graph import Unreadable
+from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_layers import read_layers
 from stache_verify.policies.answers import as_array
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.memory_ports import Pairs
-from stache_verify.policies.formats.ports import Inlet, InputLayout, NetworkPolicy, layouts
-from stache_verify.policies.formats.pytorch.batches import mixes_rows
+from stache_verify.policies.formats.patches import class_name
+from stache_verify.policies.formats.ports import InputLayout, NetworkPolicy, layouts
 from stache_verify.policies.formats.pytorch.carried import ModuleMemory, find_memory
-from stache_verify.policies.formats.pytorch.layers import is_plain, read_traced
-from stache_verify.policies.formats.pytorch.logits import before_final_softmax
-from stache_verify.policies.formats.pytorch.memory import refuse_history
+from stache_verify.policies.formats.pytorch.hidden_state import refuse_history
 from stache_verify.policies.formats.pytorch.outputs import OutputError, chosen_output, named_outputs
-from stache_verify.policies.formats.pytorch.pinning import is_pinned
 from stache_verify.policies.formats.pytorch.scripts import require_traceable, script_text
-from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
+from stache_verify.policies.formats.pytorch.snapshot import is_altered, is_pinned, module_digest, snapshot
+from stache_verify.policies.formats.pytorch.tracing import read_traced
+from stache_verify.policies.formats.pytorch.watching import before_final_softmax, mixes_rows
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import PolicyError
-from stache_verify.space.actions import Controls
-from stache_verify.space.factor import Factor
+from stache_verify.space.actions import Actions
 from stache_verify.space.observation import Observations, ObservationSpec, take
 from stache_verify.space.space import Space
 
@@ -38,18 +37,25 @@ _AS_TRACED = (
     "The module's own code takes the traced steps for every observation, and remembers {} (checked on a real run)."
 )
 
+_Parts = tuple[ObservationPart, ...]
 
-class _Chosen(torch.nn.Module):
-    """The module, with only one of its results: the chosen output or, at a later `place`, a slot of its next memory."""
 
-    def __init__(self, module: torch.nn.Module, choice: str | int | None, memory: Any = None, place: int = 0) -> None:
+class _OneResult(torch.nn.Module):
+    """For tracing: the module with only the result at this `place` among its `_results`."""
+
+    def __init__(self, module: torch.nn.Module, choice: str | int | None, memory: Any, place: int) -> None:
         super().__init__()
         self.module, self.choice, self.memory, self.place = module, choice, memory, place
 
     def forward(self, observations: Any, *states: torch.Tensor) -> Any:
-        if self.memory is None:
-            return chosen_output(named_outputs(self.module(observations)), self.choice)
-        return self.memory.step(self.module, self.choice, observations, states)[self.place]
+        return _results(self.module, self.choice, self.memory, observations, states)[self.place]
+
+
+def _results(module: torch.nn.Module, choice: str | int | None, memory: Any, observations: Any, states: Any) -> list:
+    """The chosen output, and then the next value of each slot of its `ModuleMemory`, if it has one."""
+    if memory is None:
+        return [chosen_output(named_outputs(module(observations)), choice)]
+    return memory.step(module, choice, observations, states)
 
 
 class ModulePolicy(NetworkPolicy):
@@ -57,27 +63,27 @@ class ModulePolicy(NetworkPolicy):
 
     def __init__(self, module: torch.nn.Module, output: str | int | None, memory: Pairs | None = None) -> None:
         _require_forward(module)
-        self.pairs = memory
-        self.module = _Chosen(snapshot(module), output)
-        self.output_name, own = str(output or 0), self.module.module
-        self.altered = any(map(is_altered, own.modules()))
-        recurrent = any(isinstance(part, torch.nn.RNNBase) for part in own.modules())
-        self.plain = is_plain(own) and not (self.altered or recurrent)  # if so, it is read without a trace
-        self.pinned = is_pinned(own)
-        self.sha256 = digest("torch module", module_digest(own), self.output_name)
-        if isinstance(own, torch.jit.ScriptModule):
-            self.kind, self.sha256 = "TorchScript module", digest(self.sha256, script_text(own))
-        types = {tensor.dtype for tensor in own.parameters() if tensor.is_floating_point()}
+        self.module = module = snapshot(module)
+        self.choice, self.output_name, self.pairs = output, str(output or 0), memory
+        self.altered = any(map(is_altered, module.modules()))
+        torchs_own = all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
+        recurrent = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
+        self.plain = torchs_own and not (self.altered or recurrent)  # if so, it is read without a trace
+        self.pinned = is_pinned(module)
+        self.sha256 = digest("torch module", module_digest(module), self.output_name)
+        if isinstance(module, torch.jit.ScriptModule):
+            self.kind, self.sha256 = "TorchScript module", digest(self.sha256, script_text(module))
+        types = {tensor.dtype for tensor in module.parameters() if tensor.is_floating_point()}
         self.dtype = "float64" if types == {torch.float64} else "float16" if types == {torch.float16} else "float32"
         self.input_layouts: dict[ObservationSpec, InputLayout | None] = {}
         self.takes = "whatever its `forward` can take"
         self.unreadable = "the shape of its input is not known yet"
-        first = next((part for part in own.modules() if next(part.parameters(False), None) is not None), None)
-        if isinstance(first, torch.nn.Linear) and is_plain(own):
+        first = next((part for part in module.modules() if next(part.parameters(False), None) is not None), None)
+        if isinstance(first, torch.nn.Linear) and torchs_own:
             self.takes = f"an array of {first.in_features:,} numbers"
-            self.read_network(InputLayout((Inlet(None, (first.in_features,), self.dtype),)))
+            self.read_network(InputLayout((ObservationPart(None, (first.in_features,), self.dtype),)))
 
-    def bind(self, space: Space, action: Factor | Controls | None, spec: ObservationSpec) -> Policy:
+    def bind(self, space: Space, action: Actions, spec: ObservationSpec) -> Policy:
         layout = self.fit(spec)
         if self.pairs and layout is not None and layout.memory is None:
             raise PolicyError("The module's `forward` takes no memory that --memory could pair. Leave it out.")
@@ -91,20 +97,15 @@ class ModulePolicy(NetworkPolicy):
 
     def fit(self, spec: ObservationSpec) -> InputLayout | None:
         if spec not in self.input_layouts:
-            input_layouts = (
-                self._try(inlets, self._find_memory(inlets, spec), _example(spec)) for inlets in self._ways(spec)
-            )
-            self.input_layouts[spec] = next(filter(None, input_layouts), None)
+            tried = (self._try(parts, self._find_memory(parts, spec), _example(spec)) for parts in self._ways(spec))
+            self.input_layouts[spec] = next(filter(None, tried), None)
         return self.input_layouts[spec]
 
     def run(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> list[Array]:
-        observations, own = _tensors(layout.inlets, inputs), self.module
+        observations, tensors = _tensors(layout.parts, inputs), [*map(torch.from_numpy, states)]
         # TorchScript would fuse steps after some calls, and so round differently from then on.
         with torch.no_grad(), torch.jit.optimized_execution(False):
-            if isinstance(layout.memory, ModuleMemory):
-                results = layout.memory.step(own.module, own.choice, observations, [*map(torch.from_numpy, states)])
-            else:
-                results = [own(observations)]
+            results = _results(self.module, self.choice, layout.memory, observations, tensors)
             return [as_array(result).copy() for result in results]
 
     def logits(self, layout: InputLayout, inputs: list[Array], states: list[Array]) -> Array | None:
@@ -116,35 +117,35 @@ class ModulePolicy(NetworkPolicy):
         if any(torch.nn.utils.parametrize.is_parametrized(part) for part in self.module.modules()):
             raise Unreadable("its weights are parametrised")
         if self.plain and not start[0].source.keys:
-            return read_layers(self.module.module, start[0])
-        require_traceable(self.module.module, [slot.name for slot in layout.memory.slots] if layout.memory else [])
-        return read_traced(_Chosen(self.module.module, self.module.choice, layout.memory, place), start)
+            return read_layers(self.module, start[0])
+        require_traceable(self.module, [slot.name for slot in layout.memory.slots] if layout.memory else [])
+        return read_traced(_OneResult(self.module, self.choice, layout.memory, place), start)
 
-    def _find_memory(self, inlets: tuple[Inlet, ...], spec: ObservationSpec) -> ModuleMemory | None:
+    def _find_memory(self, parts: _Parts, spec: ObservationSpec) -> ModuleMemory | None:
         """Its memory, if it has any when it is fed in this way: with a batch axis, or else without."""
         for row in () if self.plain else (slice(1), (0, ...)):
-            probes = [_tensors(inlets, [inlet.array(probe)[row] for inlet in inlets]) for probe in _probes(spec)[:6]]
-            if memory := find_memory(self.module.module, probes, self.module.choice, self.pairs):
+            batches = map(InputLayout(parts).arrays, _probes(spec)[:6])
+            probes = [_tensors(parts, [array[row] for array in batch]) for batch in batches]
+            if memory := find_memory(self.module, probes, self.choice, self.pairs):
                 return memory
         return None
 
-    def _ways(self, spec: ObservationSpec) -> Iterator[tuple[Inlet, ...]]:
+    def _ways(self, spec: ObservationSpec) -> Iterator[_Parts]:
         """The combinations of types and image layouts in which the observation's parts could be fed."""
-        parts: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
         options = []
-        for key, part in parts.items():
+        for key, part in spec.parts or [(None, spec)]:
             whole = part.whole is not None or not part.dtype.startswith("float")
             types = ["int64"] if part.kind == "index" else [self.dtype, *["int64"] * whole]
-            options.append([Inlet(key, shape, t, moved) for t in types for shape, moved in layouts(part)])
+            options.append([ObservationPart(key, shape, t, moved) for t in types for shape, moved in layouts(part)])
         return itertools.islice(itertools.product(*options), 64)
 
-    def _try(self, inlets: tuple[Inlet, ...], memory: ModuleMemory | None, example: Observations) -> InputLayout | None:
+    def _try(self, parts: _Parts, memory: ModuleMemory | None, example: Observations) -> InputLayout | None:
         """How to call the module with these inputs, or None if it does not run.
 
         It gets batches of any size if the example's rows give the same answers together as alone. If they do not, it
         may be written for an observation without a batch axis, so that is tried next, and then batches of one.
         """
-        batch, single, bare = (InputLayout(inlets, rows, memory) for rows in (None, 1, 0))
+        batch, single, bare = (InputLayout(parts, rows, memory) for rows in (None, 1, 0))
         alone = self._answers(single, example)  # first, since a hidden state may keep the size of its first batch
         together = self._answers(batch, example) if memory is None or memory.takes_batches else None
         if together is not None and alone is not None and together.size == alone.size:
@@ -157,6 +158,7 @@ class ModulePolicy(NetworkPolicy):
         return None if alone is None else single
 
     def _answers(self, layout: InputLayout, example: Observations) -> Array | None:
+        """One row for each example, or None. If the module raises, `takes` records that for the final message."""
         try:
             answers = self.answers(layout, example)
         except OutputError:
@@ -177,9 +179,9 @@ class ModulePolicy(NetworkPolicy):
             return None
 
 
-def _tensors(inlets: tuple[Inlet, ...], inputs: list[Array]) -> Any:
+def _tensors(parts: _Parts, inputs: list[Array]) -> Any:
     """What `forward` takes: one tensor, or a dict of them."""
-    tensors = {inlet.key: torch.from_numpy(array) for inlet, array in zip(inlets, inputs, strict=True)}
+    tensors = {part.key: torch.from_numpy(array) for part, array in zip(parts, inputs, strict=True)}
     return tensors.get(None, tensors)
 
 

@@ -40,10 +40,12 @@ class Ending(ABC):
         """All its settings, for the hash."""
 
     @abstractmethod
-    def output(self, last: torch.Tensor, allowed: Mask | None) -> Output: ...
+    def output(self, last: torch.Tensor, allowed: Mask | None) -> Output:
+        """Run its steps on the last layer's results. `allowed` is MaskablePPO's mask."""
 
     @abstractmethod
-    def network(self, last: Tensor) -> Network: ...
+    def network(self, last: Tensor) -> Network:
+        """The whole graph: that of the last layer's results, followed by its steps."""
 
 
 @dataclass(frozen=True)

@@ -17,17 +17,25 @@ STATELESS = {name: getattr(torch.nn, name)().eval() for name in (*ACTIVATIONS, "
 _TENSORS: WeakKeyDictionary[Sb3Layer, list] = WeakKeyDictionary()
 
 
-def run_tower(tower: Tower, parts: list[Array], scaled: list[bool]) -> torch.Tensor:
-    """`parts` are the observation's arrays. Those that are `scaled` are images, which SB3 divides by 255."""
+def run_tower(
+    tower: Tower, parts: list[Array], scaled: list[bool], states: list[Array]
+) -> tuple[torch.Tensor, list[Array]]:
+    """The tower's result, and the next values of its LSTM's `states`, if it has any.
+
+    `parts` are the observation's arrays. Those that are `scaled` are images, which SB3 divides by 255.
+    """
     features = []
     for steps, part, divide in zip(tower.extractors, parts, scaled, strict=True):
         shareable = part.flags.writeable and min(part.strides) >= 0
         tensor = torch.from_numpy(part if shareable else part.copy()).float()
-        features.append(run_steps(steps, tensor / 255.0 if divide else tensor))
-    return run_steps(tower.head, features[0] if len(features) == 1 else torch.cat(features, dim=1))
+        features.append(_run_steps(steps, tensor / 255.0 if divide else tensor))
+    latent = features[0] if len(features) == 1 else torch.cat(features, dim=1)
+    if tower.lstm:
+        latent, states = _run_lstm(tower, latent, states)
+    return _run_steps(tower.head, latent), states
 
 
-def run_steps(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
+def _run_steps(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
     for step in steps:
         if step.name in STATELESS:
             x = STATELESS[step.name].forward(x)
@@ -42,16 +50,16 @@ def run_steps(steps: tuple[Sb3Layer, ...], x: torch.Tensor) -> torch.Tensor:
     return x
 
 
-def run_lstm(
-    layers: list[tuple[Sb3Layer, Sb3Layer]], features: torch.Tensor, states: list[Array]
-) -> tuple[torch.Tensor, list[Array]]:
+def _run_lstm(tower: Tower, features: torch.Tensor, states: list[Array]) -> tuple[torch.Tensor, list[Array]]:
     """One step, by the operator that `nn.LSTM` calls. Returns the output, and the next hidden and cell states."""
-    weights = [part for layer in layers for both in zip(*map(tensors_of, layer), strict=True) for part in both]
-    given, state = [weight for weight in weights if weight is not None], [*map(torch.from_numpy, states)]
+    in_torchs_order = []  # for each layer: its two weights, and then its two biases
+    for from_input, from_state in tower.lstm:
+        weights, biases = zip(tensors_of(from_input), tensors_of(from_state), strict=True)
+        in_torchs_order += [*weights, *biases]
+    given, state = [tensor for tensor in in_torchs_order if tensor is not None], [*map(torch.from_numpy, states)]
+    has_biases = len(given) == len(in_torchs_order)
     with torch.no_grad():
-        output, *after = torch.lstm(
-            features[None], state, given, len(given) == len(weights), len(layers), 0.0, False, False, False
-        )
+        output, *after = torch.lstm(features[None], state, given, has_biases, len(tower.lstm), 0.0, False, False, False)
     return output[0], [part.numpy() for part in after]
 
 

@@ -7,20 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from stache_verify.kernel.arrays import Array, Floats, Mask
+from stache_verify.kernel.arrays import Array, Floats
 from stache_verify.kernel.heads import joint_code
 from stache_verify.policies.answers import binary_scores
 from stache_verify.policies.digest import code_digest, digest
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.patches import class_name, is_patched, keeps_methods
-from stache_verify.policies.formats.pytorch.memory import refuse_history
-from stache_verify.policies.formats.pytorch.pinning import layer_settings
-from stache_verify.policies.formats.pytorch.snapshot import is_altered, module_digest, snapshot
+from stache_verify.policies.formats.pytorch.hidden_state import refuse_history
+from stache_verify.policies.formats.pytorch.snapshot import is_altered, layer_settings, module_digest, snapshot
 from stache_verify.policies.formats.sb3.endings import BinaryHeads, Choice, Control, Ending, ending_of
 from stache_verify.policies.formats.sb3.in_torch import STATELESS, tensors_of
 from stache_verify.policies.formats.sb3.rebuilt import RebuiltPolicy, SB3Policy
-from stache_verify.policies.formats.sb3.recurrent import RebuiltRecurrent, lstm_memory
-from stache_verify.policies.formats.sb3.saved import hint
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
@@ -31,7 +28,7 @@ from stache_verify.policies.formats.sb3.weights import (
     Sb3Layer,
     Weights,
 )
-from stache_verify.policies.policy import Hint, Output, raised_by_policy
+from stache_verify.policies.policy import Output, Policy, raised_by_policy
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.observation import Observations, as_batch, count, take
 
@@ -45,7 +42,7 @@ _KEPT_BY_DISTRIBUTIONS = (
 )
 
 
-def load_live(source: Any) -> tuple[SB3Policy, Hint]:
+def load_live(source: Any) -> SB3Policy:
     model = None if isinstance(source, torch.nn.Module) else source
     policy = source if model is None else getattr(model, "policy", None)
     if policy is None:
@@ -67,8 +64,11 @@ def load_live(source: Any) -> tuple[SB3Policy, Hint]:
         spare = OpaquePolicy(algorithm, family, policy)
         refuse_history(spare.probe, spare.samples())
     if model is None:
-        return loaded, "unknown"
-    return loaded, hint(hasattr(model, "replay_buffer"), model._last_original_obs is not None)
+        loaded.vecnormalize_hint = "unknown"
+    else:
+        kept_original = model._last_original_obs is not None
+        loaded.guess_vecnormalize(off_policy=hasattr(model, "replay_buffer"), kept_original=kept_original)
+    return loaded
 
 
 def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
@@ -91,8 +91,7 @@ def _rebuild(algorithm: str, family: str, policy: Any) -> RebuiltPolicy | None:
     clip_mean = float(acting.clip_mean) if weights.clips_mean(family) else 0.0
     try:
         ending = ending_of(actions, family, squashes=bool(policy.squash_output), clip_mean=clip_mean)
-        kind = RebuiltRecurrent if family == RECURRENT else RebuiltPolicy
-        rebuilt = kind(algorithm, family, weights, actions, ending, acting.normalize_images)
+        rebuilt = RebuiltPolicy(algorithm, family, weights, actions, ending, acting.normalize_images)
     except PolicyError:
         return None
     steps = [step for part in (*rebuilt.actor.extractors, rebuilt.actor.head) for step in part]
@@ -137,10 +136,10 @@ def _same_ending(ending: Ending, last_layers: list[torch.nn.Module], acting: Any
 def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
     """Compare both on samples, to catch what the structure does not show, such as a patched SB3 function."""
     for batch in live.samples():
-        theirs = live.unmasked(batch)
+        theirs = live.try_on(batch)
         if theirs is None:
             continue
-        ours = live.on_trial(rebuilt).evaluate_masked(batch, theirs.allowed)
+        ours = _on_trial(rebuilt).evaluate(batch)
         if not (ours.memory is None or theirs.memory is None or np.allclose(ours.memory, theirs.memory, atol=1e-6)):
             return False
         if ours.controls is not None and theirs.controls is not None:
@@ -151,7 +150,17 @@ def _agree(rebuilt: RebuiltPolicy, live: "OpaquePolicy") -> bool:
     return True
 
 
+def _on_trial(policy: SB3Policy) -> Policy:
+    """The policy, ready for one sample: with every action allowed if it needs a mask, and a seeded memory if any."""
+    if policy.needs_mask:
+        return policy.within(np.ones((1, sum(policy.head_sizes) or policy.action_count or 0), bool))
+    if policy.first_memory is not None:
+        return policy.at(np.random.default_rng(0).uniform(-1, 1, (1, len(policy.first_memory))))
+    return policy
+
+
 def _actor(policy: Any, family: str) -> list[torch.nn.Module]:
+    """The live modules that lead from the observation to the action, in order."""
     if family in WITH_CRITIC:
         return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
     if family == "ARS":
@@ -171,6 +180,7 @@ def _leaves(module: Any) -> list[torch.nn.Module]:
 
 
 def _same(step: Sb3Layer, module: Any) -> bool:
+    """Whether the live module has the class, the tensors and the settings of the rebuilt step."""
     if type(module) is not getattr(torch.nn, step.name):
         return False
     # The state dict leaves out a plain tensor, and its hooks may change the others.
@@ -201,18 +211,17 @@ class OpaquePolicy(SB3Policy):
         if actions.kind != "Discrete":  # the weights already show the size of a Discrete space
             signature += [actions.signature(), actions.bounds, bool(policy.squash_output)]
         self.sha256 = digest("SB3", *signature)
-        self.ports = lstm_memory(*policy.lstm_hidden_state_shape[::2]) if family == RECURRENT else None
-        if self.ports is not None:
-            self.first_memory, self.assumptions = self.ports.first, (self.ports.assumption,)
+        if family == RECURRENT:
+            self.add_lstm_memory(*policy.lstm_hidden_state_shape[::2])
 
-    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        own = self._own(observations)
-        options: dict[str, Any] = {"action_masks": allowed} if self.needs_mask else {}
-        if self.ports is not None:
-            options["state"] = self.ports.split(self.memory_for(observations))
+    def evaluate(self, observations: Observations) -> Output:
+        own, ports = _for_predict(observations), self.memory_ports
+        options: dict[str, Any] = {"action_masks": self.allowed} if self.needs_mask else {}
+        if ports is not None:
+            options["state"] = ports.split(self.memory_for(observations))
         try:
             actions, states = self.policy.predict(own, deterministic=True, **options)
-            memory = self.ports.joined(states, count(observations)) if self.ports else None
+            memory = ports.joined(states, count(observations)) if ports else None
             if self.control_count is not None:
                 return replace(Output.of_controls(np.asarray(actions).reshape(-1, self.control_count)), memory=memory)
             if self.head_sizes:
@@ -223,14 +232,16 @@ class OpaquePolicy(SB3Policy):
             raise raised_by_policy(error) from error
         if scores is not None and set(self.head_sizes) == {2} and scores.shape[1] == len(self.head_sizes):
             scores = binary_scores(scores)
-        return Output(np.asarray(actions, np.int64).reshape(-1), scores, allowed, memory=memory)
+        return Output(np.asarray(actions, np.int64).reshape(-1), scores, self.allowed, memory=memory)
 
     def values(self, observations: Observations) -> Floats | None:
-        if self.family not in WITH_CRITIC or self.ports is not None:
+        if self.family not in WITH_CRITIC or self.family == RECURRENT:
             return None
         try:
             with torch.no_grad():
-                return self.policy.predict_values(self.policy.obs_to_tensor(self._own(observations))[0]).numpy()[:, 0]
+                return self.policy.predict_values(self.policy.obs_to_tensor(_for_predict(observations))[0]).numpy()[
+                    :, 0
+                ]
         except Exception as error:
             raise raised_by_policy(error) from error
 
@@ -240,29 +251,19 @@ class OpaquePolicy(SB3Policy):
         space.seed(0)
         return [as_batch(space.sample()) for _ in range(_SAMPLES)]
 
-    def on_trial(self, policy: SB3Policy) -> Any:
-        """This policy or its rebuilt copy, with a seeded memory if it has any."""
-        if self.ports is None:
-            return policy
-        return policy.at(np.random.default_rng(0).uniform(-1, 1, (1, len(self.ports.first))))
-
-    def unmasked(self, sample: Observations) -> Output | None:
-        """The output with every action allowed. None if it fails, as it may on an observation no domain gives."""
-        flags = sum(self.head_sizes) or self.action_count or 0
+    def try_on(self, sample: Observations) -> Output | None:
+        """The output for a sample. None if the policy fails, as it may on an observation that no domain gives."""
         try:
-            return self.on_trial(self).evaluate_masked(sample, np.ones((1, flags), bool) if self.needs_mask else None)
+            return _on_trial(self).evaluate(sample)
         except PolicyError:
             return None
 
     def probe(self, sample: Observations) -> Array | None:
         """The controls or the scores if it has them, since they show smaller changes than the action does."""
-        output = self.unmasked(sample)
+        output = self.try_on(sample)
         if output is None:
             return None
         return next(part for part in (output.controls, output.scores, output.actions) if part is not None)
-
-    def _own(self, observations: Observations) -> Observations:
-        return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
 
     def _scores(self, tensor: Any, states: Any) -> torch.Tensor:
         """`states` are those of an LSTM after this step. The hidden state of its last layer is its output."""
@@ -279,6 +280,11 @@ class OpaquePolicy(SB3Policy):
         return policy.action_net(
             policy.mlp_extractor.forward_actor(features[0] if isinstance(features, tuple) else features)
         )
+
+
+def _for_predict(observations: Observations) -> Observations:
+    """A copy, which the user's code may change. A batch of one loses its batch axis, as in deployment."""
+    return copy.deepcopy(take(observations, 0) if count(observations) == 1 else observations)
 
 
 def _leftovers(policy: Any) -> list[object]:

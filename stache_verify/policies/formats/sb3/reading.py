@@ -1,27 +1,42 @@
 """Reading the steps of a rebuilt SB3 policy as a graph."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from stache_verify.kernel.network.graph import Unreadable
 from stache_verify.network.readers import activations, windows
 from stache_verify.network.readers.branches import concatenate
+from stache_verify.network.readers.recurrent import Cell, through_layers
 from stache_verify.network.readers.source import ObservationPart
 from stache_verify.network.readers.tensor import Tensor, observed
 from stache_verify.policies.formats.gym_spaces import Declared
+from stache_verify.policies.formats.memory_ports import MemoryPorts
 from stache_verify.policies.formats.sb3.weights import Sb3Layer, Tower
 
 
-def read_tower(tower: Tower, space: Declared, scales_images: bool, channels_last: Collection[str | None]) -> Tensor:
-    """Read a tower into a graph. `channels_last` has the keys of channels-last images (None if there is no Dict)."""
-    declared: list[tuple[str | None, Declared]] = [*space.parts] or [(None, space)]
-    inputs = observed([ObservationPart(key, part.shape, transposed=key in channels_last) for key, part in declared])
+def read_tower(
+    tower: Tower,
+    space: Declared,
+    scales_images: bool,
+    channels_last: list[str | None],
+    memory: MemoryPorts | None,
+) -> list[Tensor]:
+    """The tower's result, and then its LSTM's next states if it has `memory`.
+
+    `channels_last` has the keys of the images that are observed with their channels last (None if there is no Dict).
+    """
+    parts = space.by_key
+    inputs = observed([ObservationPart(key, parts[key].shape, transposed=key in channels_last) for key in parts])
     features = [
-        read_steps(steps, _preprocessed(tensor, part, scales_images))
-        for steps, tensor, (_, part) in zip(tower.extractors, inputs, declared, strict=True)
+        _read_steps(steps, _preprocessed(tensor, part, scales_images))
+        for steps, tensor, part in zip(tower.extractors, inputs, parts.values(), strict=True)
     ]
-    return read_steps(tower.head, concatenate(features, 1))
+    latent, states = concatenate(features, 1), list[Tensor]()
+    if memory is not None:
+        cells = [Cell("lstm", new.weight, old.weight, new.bias, old.bias) for new, old in tower.lstm]
+        sequence = latent.rearrange(lambda array: array[None])
+        outputs, *states = through_layers(cells, sequence, memory.start(latent.source), batch_first=False)
+        latent = outputs.rearrange(lambda array: array[0])
+    return [_read_steps(tower.head, latent), *states]
 
 
 def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor:
@@ -33,7 +48,7 @@ def _preprocessed(tensor: Tensor, part: Declared, scales_images: bool) -> Tensor
     return tensor.divide(np.array(255.0)) if part.image and scales_images else tensor
 
 
-def read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
+def _read_steps(steps: tuple[Sb3Layer, ...], tensor: Tensor) -> Tensor:
     for step in steps:
         tensor = _read_step(step, tensor)
     return tensor

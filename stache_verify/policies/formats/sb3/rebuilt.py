@@ -1,27 +1,32 @@
 """A standard SB3 policy, rebuilt from its weights. It takes the very steps that `predict` takes, in the same order."""
 
-import copy
 import math
+from dataclasses import replace
 from typing import Any
 
-from stache_verify.kernel.arrays import Floats, Mask
-from stache_verify.kernel.network.graph import Unreadable, one_hot
+from stache_verify.kernel.arrays import Array, Floats
+from stache_verify.kernel.network.graph import Network, Unreadable, one_hot
+from stache_verify.network.readers.tensor import Tensor
+from stache_verify.network.remembered import network_to
 from stache_verify.policies.answers import require_actions
 from stache_verify.policies.digest import digest
 from stache_verify.policies.formats.gym_spaces import Declared
+from stache_verify.policies.formats.memory_ports import MemoryPorts, Slot
 from stache_verify.policies.formats.ports import CHANNELS_MOVED, NOT_WHOLE
 from stache_verify.policies.formats.sb3.endings import Ending, heads_of
 from stache_verify.policies.formats.sb3.reading import read_tower
 from stache_verify.policies.formats.sb3.weights import WAY_ROUND, WITH_CRITIC, Tower, Weights
-from stache_verify.policies.policy import Output, Policy, TakesMask, wrong_input
+from stache_verify.policies.policy import Output, Policy, wrong_input
 from stache_verify.runtime.errors import PolicyError
 from stache_verify.space.actions import Actions
 from stache_verify.space.observation import Observations, ObservationSpec
 from stache_verify.space.space import Space
 
 
-class SB3Policy(TakesMask):
+class SB3Policy(Policy):
     """The base of `RebuiltPolicy`, and of `OpaquePolicy`, which runs the user's own SB3 object."""
+
+    memory_ports: MemoryPorts | None = None  # RecurrentPPO's
 
     def __init__(self, algorithm: str, family: str, space: Declared, actions: Declared) -> None:
         self.kind = f"SB3 {algorithm}"
@@ -44,75 +49,88 @@ class SB3Policy(TakesMask):
         if not self.accepts(spec):
             raise wrong_input(self, spec)
         require_actions(self, action)
-        given = dict(spec.parts)
-        parts: list[Any] = [(key, part, given[key]) for key, part in self.space.parts] or [(None, self.space, spec)]
-        bound = copy.copy(self)
-        if moved := [key for key, part, form in parts if part.transposes(form.shape)]:
+        forms: dict[Any, ObservationSpec] = dict(spec.parts) or {None: spec}
+        parts, bound = self.space.by_key.items(), self.variant()
+        if moved := [key for key, part in parts if part.transposes(forms[key].shape)]:
             bound.assume(CHANNELS_MOVED)
-            bound.read_channels_last(moved)
-        if any(part.kind == "MultiDiscrete" and form.whole is None for _, part, form in parts):
+            bound.read_network(channels_last=moved)
+        if any(part.kind == "MultiDiscrete" and forms[key].whole is None for key, part in parts):
             bound.network, bound.unreadable = None, NOT_WHOLE
         return bound
 
-    def read_channels_last(self, keys: list[str | None]) -> None:
-        """Rebuild `network` so that it takes the images under these keys with their channels last."""
+    def read_network(self, channels_last: list[str | None]) -> None:
+        """Set `network`, if there is one, so that it takes the images under these keys with their channels last."""
+
+    def add_lstm_memory(self, layers: int, width: int) -> None:
+        names = ("its LSTM's hidden state", "cell state")
+        self.memory_ports = MemoryPorts.of_zeros([Slot(name, name, (layers, None, width), "float32") for name in names])
+        self.first_memory = self.memory_ports.first
+        self.assume(self.memory_ports.assumption)
+
+    def guess_vecnormalize(self, *, off_policy: bool, kept_original: bool) -> None:
+        """An on-policy model keeps `_last_original_obs` only under VecNormalize. An off-policy one always does."""
+        self.vecnormalize_hint = "unknown" if off_policy else "used" if kept_original else "unused"
 
 
 class RebuiltPolicy(SB3Policy):
-    rebuilt = True
-
     def __init__(
         self, algorithm: str, family: str, weights: Weights, actions: Declared, ending: Ending, normalize_images: bool
     ) -> None:
         super().__init__(algorithm, family, weights.space, actions)
         self.ending = ending
         self.actor, self.critic = weights.towers(family)
-        self.parts = [part for _, part in self.space.parts] or [self.space]
-        self.scales_images = normalize_images and any(part.image for part in self.parts)
+        self.scales_images = normalize_images and any(part.image for part in self.space.by_key.values())
         self._require_fit()
         self.sha256 = digest(
             "SB3", family, self.space.signature(), self.scales_images, ending.signature(), self.actor.signature()
         )
-        self._read(channels_last=[])
+        if lstm := self.actor.lstm:
+            self.add_lstm_memory(len(lstm), self.actor.lstm_width)
+            self.sha256 = digest(self.sha256, [[step.signature() for step in layer] for layer in lstm])
+        self.rebuilt = not lstm  # the next memory always comes from torch, so our own float32 pass cannot stand in
+        self.read_network(channels_last=[])
 
-    def evaluate_masked(self, observations: Observations, allowed: Mask | None) -> Output:
-        return self.ending.output(self._run(self.actor, observations), allowed)
+    def evaluate(self, observations: Observations) -> Output:
+        ports = self.memory_ports
+        last, states = self._run(self.actor, observations, ports.split(self.memory_for(observations)) if ports else [])
+        output = self.ending.output(last, self.allowed)
+        return replace(output, memory=ports.joined(states, len(last))) if ports else output
 
     def values(self, observations: Observations) -> Floats | None:
-        return None if self.critic is None else self._run(self.critic, observations).numpy()[:, 0]
+        return None if self.critic is None else self._run(self.critic, observations, [])[0].numpy()[:, 0]
 
-    def _run(self, tower: Tower, observations: Observations) -> Any:
-        """The tower's result as a torch tensor, after SB3's `preprocess_obs`."""
+    def read_network(self, channels_last: list[str | None]) -> None:
+        self.channels_last = channels_last
+        try:
+            self.network = self.ending.network(self._read_actor()[0])
+        except Unreadable as reason:
+            self.network, self.unreadable = None, str(reason)
+
+    def memory_networks(self) -> list[Network]:
+        return list(map(network_to, self._read_actor()[1:]))
+
+    def _read_actor(self) -> list[Tensor]:
+        return read_tower(self.actor, self.space, self.scales_images, self.channels_last, self.memory_ports)
+
+    def _run(self, tower: Tower, observations: Observations, states: list[Array]) -> tuple[Any, list[Array]]:
+        """SB3's `preprocess_obs`, and then `run_tower`."""
         from stache_verify.policies.formats.sb3.in_torch import run_tower
 
-        batches: list[Any] = [observations]
-        if isinstance(observations, dict) and self.space.parts:
-            batches = [observations.get(key) for key, _ in self.space.parts]
-        arrays = []
-        for part, batch in zip(self.parts, batches, strict=False):
-            arranged = part.arrange(batch)
+        batches: dict[Any, Any] = observations if isinstance(observations, dict) else {None: observations}
+        arrays, scaled = [], []
+        for key, part in self.space.by_key.items():
+            arranged = part.arrange(batches.get(key))
             arrays.append(one_hot(arranged.reshape(len(arranged), -1), part.sizes) if part.sizes else arranged)
-        return run_tower(tower, arrays, [part.image and self.scales_images for part in self.parts])
+            scaled.append(part.image and self.scales_images)
+        return run_tower(tower, arrays, scaled, states)
 
     def _require_fit(self) -> None:
         """Check the shapes of the layers. This also catches weights of another policy."""
-        shapes = [(part.width,) if part.sizes else part.shape for part in self.parts]
+        shapes = [(part.width,) if part.sizes else part.shape for part in self.space.by_key.values()]
         try:
-            widths = [self._output_width(tower, shapes) for tower in (self.actor, self.critic) if tower]
+            widths = [tower.width(shapes) for tower in (self.actor, self.critic) if tower]
             fits = bool(self.actor.head) and self.ending.takes(widths[0])
         except (ValueError, ZeroDivisionError):
             fits = False
         if not fits:
             raise PolicyError(f"The policy's weights do not fit the spaces that it declares. {WAY_ROUND}")
-
-    def _output_width(self, tower: Tower, shapes: list[tuple[int, ...]]) -> int:
-        return tower.width(shapes)
-
-    def read_channels_last(self, keys: list[str | None]) -> None:
-        self._read(channels_last=keys)
-
-    def _read(self, *, channels_last: list[str | None]) -> None:
-        try:
-            self.network = self.ending.network(read_tower(self.actor, self.space, self.scales_images, channels_last))
-        except Unreadable as reason:
-            self.network, self.unreadable = None, str(reason)

@@ -9,18 +9,15 @@ from stache_verify.policies.formats.archive import Archive, is_zip, too_large
 from stache_verify.policies.formats.gym_spaces import declared_space
 from stache_verify.policies.formats.sb3.endings import ending_of
 from stache_verify.policies.formats.sb3.rebuilt import RebuiltPolicy
-from stache_verify.policies.formats.sb3.recurrent import RebuiltRecurrent
 from stache_verify.policies.formats.sb3.weights import (
     ACTIVATIONS,
     EXTRACTORS,
     FAMILIES,
-    RECURRENT,
     WAY_ROUND,
     WITH_ACTOR,
     WITH_CRITIC,
     Weights,
 )
-from stache_verify.policies.policy import Hint
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError, PolicyError
 from stache_verify.tables import safe_pickle
@@ -29,7 +26,7 @@ from stache_verify.tables.torch_weights import read_old_format, saved_tensors
 _CLIP_MEAN = 2.0  # the default of SAC and TQC
 
 
-def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
+def load_zip(archive: Archive) -> RebuiltPolicy:
     try:
         data = safe_pickle.mapping(json.loads(archive.read("data")))
         policy_class = safe_pickle.name_of(_field(data, "policy_class"))
@@ -49,17 +46,14 @@ def load_zip(archive: Archive) -> tuple[RebuiltPolicy, Hint]:
         raise archive.damaged("its weights show a clip of the mean, and its settings none")
     ending = ending_of(actions, family, squashes=squashes, clip_mean=clip_mean if weights.clips_mean(family) else 0.0)
     normalize_images = bool(options.get("normalize_images", True))
-    kind = RebuiltRecurrent if family == RECURRENT else RebuiltPolicy
-    policy = kind(_algorithm(data, family), family, weights, actions, ending, normalize_images)
-    return policy, hint("DQN" in family or family in WITH_ACTOR, data.get("_last_original_obs") is not None)
-
-
-def hint(off_policy: bool, kept_original: bool) -> Hint:
-    """Guess whether VecNormalize was used. Only then is `_last_original_obs` kept, except by off-policy algorithms."""
-    return "unknown" if off_policy else "used" if kept_original else "unused"
+    policy = RebuiltPolicy(_algorithm(data, family), family, weights, actions, ending, normalize_images)
+    off_policy = "DQN" in family or family in WITH_ACTOR
+    policy.guess_vecnormalize(off_policy=off_policy, kept_original=data.get("_last_original_obs") is not None)
+    return policy
 
 
 def _field(data: dict[str, Any], key: str) -> Any:
+    """An entry of the zip's JSON. One that SB3 pickled is read as passive records."""
     value = data.get(key)
     if isinstance(value, dict) and ":serialized:" in value:
         return safe_pickle.unpickle(base64.b64decode(value[":serialized:"]))

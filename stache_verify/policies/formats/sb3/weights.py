@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ WITH_ACTOR = ("SAC", "TQC", "TD3")  # off-policy controllers, which always squas
 EXTRACTORS = tuple(
     f"stable_baselines3.common.torch_layers.{name}" for name in ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 )
-NATURE_STRIDES = (4, 2, 1)
+_NATURE_STRIDES = (4, 2, 1)  # of the three convolutions of SB3's NatureCNN
 # Weights that only training and exploration use.
 _FOR_TRAINING = re.compile(
     r"(q_net_target|quantile_net_target|actor_target|critic|critic_target|lstm_critic)\.|(actor\.)?log_std\b"
@@ -85,13 +85,26 @@ class Tower:
 
     extractors: tuple[tuple[Sb3Layer, ...], ...]  # one for each part of a Dict, else one
     head: tuple[Sb3Layer, ...]
+    # RecurrentPPO's LSTM, before the head. Each of its layers has weights on its input, and on its hidden state.
+    lstm: tuple[tuple[Sb3Layer, Sb3Layer], ...] = ()
+
+    @property
+    def lstm_width(self) -> int:
+        return int(self.lstm[0][1].weight.shape[1])
 
     def width(self, shapes: list[tuple[int, ...]]) -> int:
         """How many outputs it has, for parts of these shapes. Raises ValueError if the weights do not fit."""
         features = [_shape_after(steps, shape) for steps, shape in zip(self.extractors, shapes, strict=True)]
-        return _shape_after(self.head, (sum(width for (width,) in features),))[0]
+        shape = (sum(width for (width,) in features),)
+        for from_input, from_state in self.lstm:
+            hidden = (self.lstm_width,)
+            if {from_input.shape_after(shape), from_state.shape_after(hidden)} != {(4 * self.lstm_width,)}:
+                raise ValueError("the LSTM does not have four gates")
+            shape = hidden
+        return _shape_after(self.head, shape)[0]
 
     def signature(self) -> list[object]:
+        """Its layers apart from the LSTM, for the hash."""
         return [[step.signature() for step in steps] for steps in (*self.extractors, self.head)]
 
 
@@ -103,6 +116,8 @@ def _shape_after(steps: tuple[Sb3Layer, ...], shape: tuple[int, ...]) -> tuple[i
 
 @dataclass
 class Weights:
+    """A policy's state dict. It records which tensors were `used`, so that any left over can be refused."""
+
     tensors: dict[str, Floats]  # float32
     activation: str
     space: Declared
@@ -111,7 +126,10 @@ class Weights:
     def towers(self, family: str) -> tuple[Tower, Tower | None]:
         """The actor, and the critic if there is one."""
         critic = None
-        if family in WITH_CRITIC:
+        if family == RECURRENT:
+            actor = replace(self._beside_critic("pi", "policy_net", "action_net"), lstm=self._lstm())
+            self._beside_critic("vf", "value_net", "value_net")  # not run, since it has a memory of its own
+        elif family in WITH_CRITIC:
             actor = self._beside_critic("pi", "policy_net", "action_net")
             critic = self._beside_critic("vf", "value_net", "value_net")
         elif family == "ARS":
@@ -135,17 +153,6 @@ class Weights:
                 raise PolicyError(f"The policy has the weight {key!r}, which no standard SB3 network has. {WAY_ROUND}")
         return actor, critic
 
-    def lstm(self) -> list[tuple[Sb3Layer, Sb3Layer]]:
-        """For each layer of RecurrentPPO's actor: the weights on its input, and those on its hidden state."""
-        layers: list[Any] = []
-        while not layers or f"lstm_actor.weight_ih_l{len(layers)}" in self.tensors:
-            ends = [f"_{side}_l{len(layers)}" for side in ("ih", "hh")]
-            parts = [(self._take(f"lstm_actor.weight{end}"), self._take(f"lstm_actor.bias{end}")) for end in ends]
-            layers.append([Sb3Layer("Linear", weight, bias) for weight, bias in parts])
-            if any(np.ndim(step.weight) != 2 for step in layers[-1]):
-                raise PolicyError(f"The policy lacks the standard SB3 layer 'lstm_actor'. {WAY_ROUND}")
-        return layers
-
     def clips_mean(self, family: str) -> bool:
         """With gSDE, SAC and TQC put a clip after the last layer. The only trace of it is that layer's name."""
         return family in ("SAC", "TQC") and "actor.mu.0.weight" in self.tensors
@@ -157,6 +164,16 @@ class Weights:
         shared = self._stack("mlp_extractor.shared_net")
         return Tower(extractors, (*shared, *self._stack(f"mlp_extractor.{hidden}"), self._layer(last)))
 
+    def _lstm(self) -> tuple[tuple[Sb3Layer, Sb3Layer], ...]:
+        layers: list[Any] = []
+        while not layers or f"lstm_actor.weight_ih_l{len(layers)}" in self.tensors:
+            ends = [f"_{side}_l{len(layers)}" for side in ("ih", "hh")]
+            parts = [(self._take(f"lstm_actor.weight{end}"), self._take(f"lstm_actor.bias{end}")) for end in ends]
+            layers.append([Sb3Layer("Linear", weight, bias) for weight, bias in parts])
+            if any(np.ndim(step.weight) != 2 for step in layers[-1]):
+                raise PolicyError(f"The policy lacks the standard SB3 layer 'lstm_actor'. {WAY_ROUND}")
+        return tuple(layers)
+
     def _extractors(self, prefix: str) -> tuple[tuple[Sb3Layer, ...], ...]:
         prefixes = [f"{prefix}.extractors.{key}" for key, _ in self.space.parts] or [prefix]
         return tuple(
@@ -164,7 +181,7 @@ class Weights:
         )
 
     def _nature(self, prefix: str) -> tuple[Sb3Layer, ...]:
-        convolutions = [self._layer(f"{prefix}.cnn.{2 * i}", "Conv2d", s) for i, s in enumerate(NATURE_STRIDES)]
+        convolutions = [self._layer(f"{prefix}.cnn.{2 * i}", "Conv2d", s) for i, s in enumerate(_NATURE_STRIDES)]
         steps = (step for convolution in convolutions for step in (convolution, Sb3Layer("ReLU")))
         return (*steps, Sb3Layer("Flatten"), self._layer(f"{prefix}.linear.0"), Sb3Layer("ReLU"))
 

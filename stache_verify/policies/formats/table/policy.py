@@ -1,6 +1,5 @@
 """A table as a policy: for each state's rank, one action or one score per action."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -40,7 +39,7 @@ class TablePolicy(Policy):
                 f"{self.label} is read as one action for each state, but the domain has heads or controls. "
                 "Give a function that looks them up, with the index encoding."
             )
-        bound = copy.copy(self)
+        bound = self.variant()
         bound._settle(space, action)
         return bound
 
@@ -54,7 +53,8 @@ class TablePolicy(Policy):
         return Output(rows) if rows.ndim == 1 else read_scores(rows)
 
     def _settle(self, space: Space | None, action: Factor | None) -> None:
-        table = by_rank(self.entries(space, action), space, self.label)
+        """Read the table, in this domain if one is given, and set its hash."""
+        table = _in_rank_order(self.entries(space, action), space, self.label)
         if table.ndim == 1:
             table, self.action_count = read_actions(table, action), None
         elif table.dtype.kind not in "biuf":
@@ -81,7 +81,7 @@ def _exact_scores(table: Array, label: str) -> Array:
     return scores
 
 
-def by_rank(array: Array, space: Space | None, label: str) -> Array:
+def _in_rank_order(array: Array, space: Space | None, label: str) -> Array:
     """Reshape to (states,) actions or (states, actions) scores. The array may have an axis for each factor."""
     if space is None:
         if array.ndim > 2:

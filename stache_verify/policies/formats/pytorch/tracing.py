@@ -16,20 +16,14 @@ from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
 from stache_verify.network.remembered import held_at, network_to
-from stache_verify.policies.formats.patches import class_name
 from stache_verify.policies.formats.pytorch.eager import require_same_steps
 from stache_verify.policies.formats.pytorch.exported import program_of, quietly
-from stache_verify.policies.formats.pytorch.memory import require_no_memory
+from stache_verify.policies.formats.pytorch.hidden_state import require_stateless
 from stache_verify.policies.formats.pytorch.scripts import has_script
 from stache_verify.runtime.errors import PolicyError
 
 _PROBES = 24
 _LARGEST_PROBE = 100  # the largest value tried for an input that must be a whole number
-
-
-def is_plain(module: nn.Module) -> bool:
-    """Whether all its code is torch's own."""
-    return all(class_name(type(part)).startswith("torch.nn.modules.") for part in module.modules())
 
 
 class _FromOneTensor(nn.Module):
@@ -76,13 +70,13 @@ def _trace(module: nn.Module, inputs: list[Tensor]) -> Tensor:
     has_memory = len(inputs) > 1
     try:
         with quietly(), torch.no_grad(), torch.jit.optimized_execution(False):
-            require_no_memory(module, example)
+            require_stateless(module, example)
             spare = _Opaque(copy.deepcopy(module)) if has_memory or has_script(module) else copy.deepcopy(module)
             exported = torch.export.export(spare, tuple(tensor.clone() for tensor in example), strict=False)
             program = program_of(exported)
             program.require_deterministic()
             require_same_steps(module, program, example)
-            if has_memory and program.writes_in_place:  # as into a buffer. torch rewrites that to make new tensors
+            if has_memory and program.writes_in_place:  # have torch rewrite each write as a step to a new tensor
                 program = program_of(exported.run_decompositions({}))
     except Unreadable:
         raise
@@ -96,6 +90,7 @@ def _trace(module: nn.Module, inputs: list[Tensor]) -> Tensor:
 
 
 def _require_agreement(module: nn.Module, inputs: list[Tensor], tensor: Tensor) -> None:
+    """Raise Unreadable unless, on seeded inputs, the module's highest output is about the graph's highest too."""
     (start, *states), generator = inputs, np.random.default_rng(0)
     network = replace(network_to(tensor) if states and tensor.nodes == start.nodes else tensor.network(), parts=())
     for probe in range(_PROBES):

@@ -24,7 +24,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.
 _OUTSIDE = (*LIBRARIES, "builtins.", "logging.", "numpy.", "stache_verify.")  # code whose variables are not searched
 
 
-def require_no_memory(module: torch.nn.Module, example: list[torch.Tensor]) -> None:
+def require_stateless(module: torch.nn.Module, example: list[torch.Tensor]) -> None:
     """Raises Unreadable if a call changes anything that the module can reach, even to an equal tensor."""
     spare = copy.deepcopy(module)
     held = list(_reachable(spare))  # kept alive, so that no new object takes an old one's identity
@@ -52,7 +52,14 @@ def refuse_history(answer: Callable[[Observations], Array | None], probes: Seque
             )
 
 
+def fingerprint(tensor: torch.Tensor) -> tuple[int, bytes]:
+    """Its count of writes, and also its values, since a write through `.data` is not counted."""
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():  # not part of a trace
+        return 0 if tensor.is_inference() else tensor._version, tensor.detach().double().numpy().tobytes()
+
+
 def _state(things: Sequence[object]) -> list[object]:
+    """The state of the global random number generators, and a mark of each of these objects."""
     numpy_state: Any = np.random.get_state()
     shared = [random.getstate(), numpy_state[1].tobytes(), numpy_state[2], torch.get_rng_state().numpy().tobytes()]
     return [*shared, *map(_mark, things)]
@@ -61,8 +68,7 @@ def _state(things: Sequence[object]) -> list[object]:
 def _mark(thing: object) -> object:
     """A fingerprint that changes when the object is replaced or written to. Its parts are fingerprinted separately."""
     if isinstance(thing, torch.Tensor):
-        writes = 0 if thing.is_inference() else thing._version
-        return id(thing), writes, thing.data_ptr(), hash(thing.detach().double().numpy().tobytes())
+        return id(thing), thing.data_ptr(), hash(fingerprint(thing))
     if isinstance(thing, np.ndarray | bytearray):
         return id(thing), hash(np.asarray(thing).tobytes())
     if isinstance(thing, int | float | str | bytes | np.generic):
