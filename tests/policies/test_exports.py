@@ -1,6 +1,7 @@
 """Exports as other tools write them: only what the chosen output depends on is judged."""
 
 import pickle
+import sys
 
 import numpy as np
 import onnx
@@ -174,3 +175,10 @@ def test_an_agent_without_forward_is_refused_with_advice_that_works(tmp_path):
     assert bound(f"{path}:agent.actor").network.width == 3
     with pytest.raises(InputError, match="Agent has no 'acter'.*actor"):
         load_policy(f"{path}:agent.acter")
+
+
+def test_without_onnxruntime_the_message_says_what_to_install(tmp_path, monkeypatch):
+    path = saved(tmp_path, [node("MatMul", "x w", "y")], {"x": ["n", 4]}, ["y"])
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(InputError, match=r'pip install "stache-verify\[onnx\]"'):
+        load_policy(path)
