@@ -7,8 +7,6 @@ from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.sensor_audit import SensorAudit
 from stache_verify.results.status import Status
-from stache_verify.tasks.simulate.joint_bias import costliest_bias
-from stache_verify.tasks.simulate.task import run_episodes
 
 
 def with_measured_costs(
@@ -18,6 +16,10 @@ def with_measured_costs(
 
     A stuck sensor exceeds any tolerance, so it does not count as a sensor's costliest fault.
     """
+    # These import SciPy, which is slow, and which an audit without an environment does not need.
+    from stache_verify.tasks.simulate.joint_bias import costliest_bias
+    from stache_verify.tasks.simulate.task import run_episodes
+
     simulation = run_episodes(subject, env, seeds, sensors=errors)
     bias, stopped = None, None
     if simulation.reason is None and len(errors.columns) > 1:
