@@ -102,9 +102,9 @@ def test_actions_of_which_none_can_be_compared_do_not_pass(tmp_path):
 
 def test_a_spent_budget_gives_shares_of_the_rows_that_were_tried():
     result = audit(threshold, dial(), states={"x": [0.35] * 10_000, "action": [1] * 10_000}, max_queries=300)
-    assert (result.status, result.rounding_flips, result.rounded_rows) == ("unknown", 256, 256)
-    assert "100% of the 256 rows that were tried" in grid_notice(result)
-    assert "of the 256 compared. 9,744 rows could not be compared" in log_text(result)
+    assert (result.status, result.rounding_flips, result.rounded_rows) == ("unknown", 299, 299)
+    assert "100% of the 299 rows that were tried" in grid_notice(result)
+    assert "of the 299 compared. 9,701 rows could not be compared" in log_text(result)
 
 
 def test_an_enumeration_says_that_the_checker_does_not_confirm_it():

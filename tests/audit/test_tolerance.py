@@ -194,7 +194,7 @@ def test_no_share_counts_an_undecided_row_as_stable(tmp_path, capsys):
     assert "384 undecided" in (tmp_path / "audit.xml").read_text()
     audit(SLOPE, PLANE, states=log, tolerance="x=0.1", max_queries=300).save_csv(tmp_path / "rows.csv")
     rows = csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines())
-    assert [row["mismatch"] for row in rows] == [""] * 256 + ["unknown"] * 144
+    assert [row["mismatch"] for row in rows] == [""] * 300 + ["unknown"] * 100
 
 
 @pytest.mark.parametrize(

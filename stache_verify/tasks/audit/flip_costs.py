@@ -11,8 +11,10 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.dynamics.transitions import Dynamics
 from stache_verify.domains.environment import HORIZON, closing, step_limit
 from stache_verify.kernel.arrays import Array, Floats, Ints, Ranks, States, locate
+from stache_verify.runtime.batches import in_batches
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError, PolicyError
+from stache_verify.runtime.pace import Pace
 from stache_verify.space.space import Space
 
 log = logging.getLogger("stache_verify")
@@ -24,7 +26,7 @@ _MODEL_STATES = 500_000
 _STEPS = 3_000  # the most steps that are followed: 0.99 to this power is 1e-13
 _SETTLED = 1e-12
 _TIE = 1e-9  # a cost below this share of the largest state value is rounding error, and counts as 0
-_SCORED = 4096  # the most rows that are scored between two checks of the budget
+_SCORED = 4096  # the most states that are scored at a time
 
 
 def expected_visits(subject: Subject, ranks: Ranks) -> Floats | None:
@@ -41,9 +43,8 @@ def score_gaps(subject: Subject, states: States, actions: Array, rows: Ints, fli
     """By how much the policy scores its own action above `flips[i]` in `states[rows[i]]`; NaN if that is not finite."""
     gaps, done = np.empty(len(rows)), 0
     try:
-        while done < len(states):
-            subject.budget.tick()
-            for output in subject.oracle.outputs(states[done : done + min(_SCORED, 16 + done)]):
+        for batch in in_batches(subject.budget, Pace(len(states), "states"), _SCORED):
+            for output in subject.oracle.outputs(states[batch]):
                 if output.scores is None:
                     return None
                 pairs = np.flatnonzero((done <= rows) & (rows < done + len(output.scores)))

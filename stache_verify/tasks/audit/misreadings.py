@@ -23,12 +23,13 @@ from stache_verify.kernel.network.operations import Activation, Affine, Clip, El
 from stache_verify.kernel.sensors import Sensors
 from stache_verify.policies.oracle.near_ties import NotAsRead
 from stache_verify.results.sensor_audit import FLIPPABLE, STABLE, UNDECIDED
+from stache_verify.runtime.batches import in_batches
 from stache_verify.runtime.budget import STOPS, Hopeless, Undecided
 from stache_verify.runtime.pace import Pace
 from stache_verify.tables.logs import Log
 from stache_verify.tasks.common.unrounded import askable
 
-_ROWS = 4096  # the most rows in a batch; the first batches are smaller, so that an early stop loses little
+_ROWS = 4096  # the most rows in a batch
 _MOST_BOXES = 50_000  # in one tree that narrows brackets
 # The default effort of each kind of splitting: a fixed part, and a part for each row of the log. The unit is about
 # a second, but it is estimated from the network's size, so that the result is the same on every machine.
@@ -183,12 +184,7 @@ class RowJudge:
 
     def _in_batches(self, rows: Ints, most: int, stage: str, done: int = 0) -> Iterator[Ints]:
         self.budget.stage(stage)
-        with self.budget.following(Pace(len(rows), "rows", done=done)) as pace:
-            size = 16
-            while done < len(rows):
-                self.budget.tick()
-                yield (part := rows[done : done + min(most, size)])
-                pace.done, size = (done := done + len(part)), 8 * size
+        return (rows[part] for part in in_batches(self.budget, Pace(len(rows), "rows", done=done), most))
 
     def _undecided(self) -> Mask:
         table = self.table

@@ -13,14 +13,14 @@ def grid_audit_of(subject: Subject, rows: NumberedRows, found: Audit) -> Audit:
     """Each row stays an entry of its own, since two rows with the same readings may have different radii."""
 
     def own(worst: BrittleState) -> BrittleState:
-        flip = _unnumbered(subject, worst.counterfactual)
-        return replace(_unnumbered(subject, worst), counterfactual=replace(flip, codes=flip.codes[:-1]))
+        flip = unnumbered(subject, worst.counterfactual)
+        return replace(unnumbered(subject, worst), counterfactual=replace(flip, codes=flip.codes[:-1]))
 
     number = rows.subject.space.names[-1]
     return replace(
         found,
         brittle=tuple(replace(region, worst=tuple(map(own, region.worst))) for region in found.brittle),
-        mismatches=tuple(_unnumbered(subject, row) for row in found.mismatches),
+        mismatches=tuple(unnumbered(subject, row) for row in found.mismatches),
         factors=tuple(factor for factor in found.factors if factor.factor != number),
         assumptions=_assumptions(subject, rows, found, grid=True),
         context=_grid_context(subject, rows, found.context),
@@ -31,14 +31,14 @@ def sensor_audit_of(subject: Subject, rows: NumberedRows, found: SensorAudit) ->
     log = replace(rows.log, values=rows.log.values[:, :-1], states=rows.log.states[:, :-1])
     return replace(
         found,
-        findings=tuple(_unnumbered(subject, _unnumbered(subject, run), "seen") for run in found.findings),
-        mismatches=tuple(_unnumbered(subject, row) for row in found.mismatches),
+        findings=tuple(unnumbered(subject, unnumbered(subject, run), "seen") for run in found.findings),
+        mismatches=tuple(unnumbered(subject, row) for row in found.mismatches),
         assumptions=_assumptions(subject, rows, found, grid=False),
         context=replace(found.context, domain=subject.domain, table=replace(found.context.table, log=log)),
     )
 
 
-def _unnumbered(subject: Subject, finding: Any, field: str = "state") -> Any:
+def unnumbered(subject: Subject, finding: Any, field: str = "state") -> Any:
     """The finding without the row's number in this field, which holds a state."""
     return replace(finding, **{field: {name: getattr(finding, field)[name] for name in subject.space.names}})
 

@@ -5,14 +5,14 @@ boundary, so without that the safest states would lead the list.
 """
 
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
-from stache_verify.kernel.arrays import BATCH, Array, Floats, Ints, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, States, batches
 from stache_verify.results.audit import UNDECIDED, AuditTable, BrittleRegion, BrittleState, Origins
+from stache_verify.runtime.batches import while_in_time
 from stache_verify.runtime.errors import InternalError
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.common import near_state
@@ -22,14 +22,8 @@ LISTED_REGIONS, LISTED_STATES = 20, 5
 _RESCORED = 2_000  # a slow policy is asked again for the scores of this many states, or of 5% if that is more
 
 
-@dataclass(frozen=True)
-class Ranking:
-    table: AuditTable
-    brittle: tuple[BrittleRegion, ...]
-    cost_from: str | None
-
-
-def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None = None) -> Ranking:
+def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None) -> tuple[AuditTable, str | None]:
+    """The atlas as a table with its ranking, and where the costs come from."""
     rows, flips, costs, cost_from = _costed(subject, atlas, visits)
     danger = np.maximum(np.nan_to_num(costs, nan=1.0), 0) / atlas.radii[rows].astype(float) ** 2
     risks = visits[rows] * danger
@@ -38,7 +32,7 @@ def rank(subject: Subject, atlas: Atlas, visits: Floats, origins: Origins | None
     table = AuditTable(
         atlas.ranks, atlas.actions, atlas.radii, atlas.regions, visits, *ranked, origins, _controls(subject, atlas)
     )
-    return Ranking(table, _grouped(subject, atlas, table), cost_from)
+    return table, cost_from
 
 
 def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
@@ -46,8 +40,7 @@ def _controls(subject: Subject, atlas: Atlas) -> Floats | None:
     if subject.domain.controls is None:
         return None
     oracle, controls = subject.oracle, np.full((len(atlas.ranks), len(subject.domain.controls.names)), np.nan)
-    decided = np.flatnonzero(atlas.radii != UNDECIDED)
-    for rows in (decided[start : start + BATCH] for start in range(0, len(decided), BATCH)):
+    for rows in batches(np.flatnonzero(atlas.radii != UNDECIDED)):
         states = subject.space.unrank(atlas.ranks[rows])
         if oracle.policy.quick:
             controls[rows] = np.concatenate([np.asarray(output.controls) for output in oracle.outputs(states)])
@@ -72,7 +65,7 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
     source: str | None = "dynamics"
     if costs is None:
         most = max(_RESCORED, len(atlas.ranks) // 20)
-        if len(rows) > most and _scores_are_dear(subject, space.unrank(atlas.ranks[:1])):
+        if len(rows) > most and _scores_are_slow(subject, space.unrank(atlas.ranks[:1])):
             rows = _candidates(atlas.radii, visits, most)
             owners, flips = atlas.flips(rows)
         # Scores that are quick to get are worth a moment past the time limit.
@@ -86,7 +79,7 @@ def _costed(subject: Subject, atlas: Atlas, visits: Floats) -> tuple[Ints, Ints,
     return rows, flips[worst], costs[worst], source
 
 
-def _scores_are_dear(subject: Subject, state: States) -> bool:
+def _scores_are_slow(subject: Subject, state: States) -> bool:
     return not subject.oracle.policy.quick and next(subject.oracle.outputs(state)).scores is not None
 
 
@@ -104,12 +97,13 @@ def _candidates(radii: Array, visits: Floats, most: int) -> Ints:
     return np.sort(np.append(sure, tied[np.arange(wanted) * len(tied) // wanted]))
 
 
-def _grouped(subject: Subject, atlas: Atlas, table: AuditTable) -> tuple[BrittleRegion, ...]:
+def brittle_regions(subject: Subject, atlas: Atlas, table: AuditTable) -> tuple[BrittleRegion, ...]:
+    """The regions with the largest total risk. A state whose region is not known counts as a region of its own."""
     regions = table.regions[table.ranked].astype(np.int64)
     alone = -1 - np.arange(len(regions))
     _, first, groups = np.unique(np.where(regions > 0, regions, alone), return_index=True, return_inverse=True)
     risks, found = np.bincount(groups, table.risks, len(first)), []
-    for group in np.lexsort((first, -risks))[:LISTED_REGIONS]:
+    for group in while_in_time(subject.budget, np.lexsort((first, -risks))[:LISTED_REGIONS]):
         places, region = np.flatnonzero(groups == group), int(regions[first[group]])
         size = atlas.region_sizes[region - 1] if region else None
         worst = tuple(_brittle_state(subject, atlas, table, place) for place in places[:LISTED_STATES])

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.kernel.arrays import BATCH, Floats, Ints, Mask
+from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.kernel.space import State
 from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.audit import LogMismatch
+from stache_verify.runtime.batches import in_batches
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
@@ -53,21 +54,23 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
     """
     logged = log.actions if log.controls is None else np.where(np.isnan(log.controls).any(axis=1), NO_ACTION, UNMOVED)
     own, flipped = np.full(len(log.lines), NO_ACTION), np.zeros(len(log.lines), bool)
-    done, stopped = 0, None
+    done, stopped, listed = 0, None, list[LogMismatch]()
+    checked = logged is not None and not played
+    wanted = len(own) if rounding or checked else 0
     subject.budget.stage("replaying the log")
     try:
-        with subject.budget.following(Pace(len(own), "rows")) as pace:
-            while done < len(own) and (rounding or (logged is not None and not played)):
-                subject.budget.tick()
-                rows = np.arange(done, min(len(own), done + min(BATCH, 256 + done)))
-                if subject.domain.controls is None:
-                    own[rows], flipped[rows] = _actions(subject, log, rows, played, rounding)
-                else:
-                    own[rows], flipped[rows] = _controls(subject, log, rows, rounding)
-                pace.done = done = done + len(rows)
+        for rows in in_batches(subject.budget, Pace(wanted, "rows", per_query=1 / 2)):
+            if subject.domain.controls is None:
+                actions, flipped[rows] = _actions(subject, log, rows, played, rounding)
+            else:
+                actions, flipped[rows] = _controls(subject, log, rows, rounding)
+            if logged is not None and checked:
+                for i in _differing(actions, logged[rows])[: LISTED_MISMATCHES - len(listed)]:
+                    listed.append(_mismatch(subject, log, rows[i], actions[i], logged[rows[i]]))
+            own[rows], done = actions, done + len(rows)
     except STOPS as stop:
         stopped = subject.budget.stopped_by(stop)
-    flips, rounded = (int(flipped.sum()), int((~log.outside[:done]).sum())) if rounding else (None, None)
+    flips, rounded = (int(flipped[:done].sum()), int((~log.outside[:done]).sum())) if rounding else (None, None)
     if logged is None and not played and log.ignored:
         logger.warning(
             f"No action was compared. {log.label} has none under the heading `action`, and these columns were "
@@ -83,13 +86,21 @@ def compare(subject: Subject, log: Log, played: bool, rounding: bool = True) -> 
         )
     if blank.any():
         logger.warning(f"{blank.sum():,} row(s) have no action, the first at {log.place(int(blank.argmax()))}.")
-    wrong = np.flatnonzero(~blank & ~unasked & (own != logged))
-    listed = tuple(_mismatch(subject, log, row, own[row], logged[row]) for row in wrong[:LISTED_MISMATCHES])
-    uncompared = unasked | blank
-    reason = stopped or (_NONE_COMPARED if uncompared.all() else None)
+    wrong, uncompared = _differing(own, logged), unasked | blank
     return LogComparison(
-        len(wrong), listed, int(uncompared.sum()), flips, rounded, reason, wrong, np.flatnonzero(unasked)
+        mismatches=len(wrong),
+        listed=tuple(listed[: len(wrong)]),
+        uncompared=int(uncompared.sum()),
+        rounding_flips=flips,
+        rounded=rounded,
+        reason=stopped or (_NONE_COMPARED if uncompared.all() else None),
+        mismatched=wrong,
+        unasked=np.flatnonzero(unasked),
     )
+
+
+def _differing(own: Ints, logged: Ints) -> Ints:
+    return np.flatnonzero((own != logged) & (own != NO_ACTION) & (logged != NO_ACTION))
 
 
 def _actions(subject: Subject, log: Log, rows: Ints, played: bool, rounding: bool) -> tuple[Ints, Mask]:

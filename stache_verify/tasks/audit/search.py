@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -78,35 +79,26 @@ def _resume(subject: Subject, atlas: ListedAtlas, stored: list[SearchFinding], t
 
 def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Iterator[SearchFinding]:
     """Search around each seed: in this process at first, then in any workers, unless queries are limited."""
-    budget, domain, blank = subject.budget, subject.domain, subject.oracle.blank
-    searcher, tolerance = _Searcher(subject, frozen), subject.tolerance
+    budget, domain, blank, tolerance = subject.budget, subject.domain, subject.oracle.blank, subject.tolerance
 
-    def fresh_searcher() -> "_Searcher":
+    def workers_subject() -> Subject:
         own = Budget()
-        return _Searcher(Subject(domain, (blank(own),), own, tolerance), frozen)
+        return Subject(domain, (blank(own),), own, tolerance)
 
-    team, job = subject.oracle.team if budget.max_queries is None else Team(), Job(fresh_searcher, _Searcher.metered)
-    for finding, queries, ties in team.map(job, list(seeds), lambda seed: (searcher.search(seed), 0, 0)):
+    team = subject.oracle.team if budget.max_queries is None else Team()
+    job = Job(workers_subject, partial(_search_in_worker, frozen=frozen))
+    for finding, queries, ties in team.map(job, list(seeds), lambda seed: (_search(subject, seed, frozen), 0, 0)):
         if queries:
             budget.spend(queries)
         subject.oracle.guard.near_ties += ties
         yield finding
 
 
-class _Searcher:
-    """Runs searches with one oracle, so that nearby searches reuse its answers."""
-
-    def __init__(self, subject: Subject, frozen: tuple[int, ...]) -> None:
-        self.subject, self.frozen = subject, frozen
-
-    def search(self, seed: States) -> SearchFinding:
-        return _search(self.subject, seed, self.frozen)
-
-    def metered(self, seed: States) -> tuple[SearchFinding, int, int]:
-        """Search, and also return the numbers of queries and near ties that it took."""
-        budget, guard = self.subject.budget, self.subject.oracle.guard
-        queries, ties = budget.queries, guard.near_ties
-        return self.search(seed), budget.queries - queries, guard.near_ties - ties
+def _search_in_worker(subject: Subject, seed: States, frozen: tuple[int, ...]) -> tuple[SearchFinding, int, int]:
+    """Also returns how many queries and near ties the search took, for the main process to add to its own."""
+    budget, guard = subject.budget, subject.oracle.guard
+    queries, ties = budget.queries, guard.near_ties
+    return _search(subject, seed, frozen), budget.queries - queries, guard.near_ties - ties
 
 
 def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> SearchFinding:

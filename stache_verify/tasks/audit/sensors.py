@@ -30,6 +30,7 @@ from stache_verify.results.sensor_audit import (
     SensorGroup,
 )
 from stache_verify.results.status import Status
+from stache_verify.runtime.batches import while_in_time
 from stache_verify.runtime.errors import InputError
 from stache_verify.space.named_states import values_text
 from stache_verify.space.numbers import exact_text
@@ -66,11 +67,11 @@ def audit_sensors(
     log: Log,
     played: Rollouts | None,
 ) -> tuple[SensorAudit, Floats]:
-    """The audit, with `limit` as --max-flippable, and `RowAttack.trends`."""
+    """The audit, with `limit` as --max-flippable. Also returns which way each sensor's error moves each output."""
     _require_readings(subject, log)
     compared, groups = compare(subject, log, played is not None, rounding=False), _groups(errors)
     judge = RowJudge(subject, errors, log, np.array([np.isin(errors.columns, own) for own in groups.values()]))
-    table, unread = judge.table, (played and played.stopped) or log.stopped
+    table, unread = judge.table, log.stopped
 
     def gates() -> tuple[Gate, ...]:
         return () if limit is None else (_gate(_counts(table), limit, unread, compared.reason),)
@@ -82,11 +83,11 @@ def audit_sensors(
     runs = int(ranks.max(initial=0))
     controls = subject.domain.controls.names if subject.domain.controls else ()
     moved = controls or (() if np.isnan(judge.flips.outputs).all() else (SCORES,))
+    worst = while_in_time(subject.budget, range(1, min(runs, LISTED_RUNS) + 1))
     with subject.budget.overtime():
         proved = table.proved.max(axis=0, initial=np.inf if unread else 0)  # a row that was not read has no bound
         deviation = Deviation.among(judge.flips.replayed(), proved, controls) if moved else None
-        worst = (np.flatnonzero(ranks == rank + 1) for rank in range(min(runs, LISTED_RUNS)))
-        findings = tuple(_finding(subject, table, rows, bool(moved)) for rows in worst)
+        findings = tuple(_finding(subject, table, np.flatnonzero(ranks == rank), bool(moved)) for rank in worst)
     cost_from = "controls" if controls else subject.oracle.policy.score_kind
     failed = compared.mismatches or any(gate.status == "failed" for gate in gates())
     audit = SensorAudit(
@@ -113,7 +114,7 @@ def audit_sensors(
         returns=None if played is None else tuple(played.returns.tolist()),
         queries=subject.budget.queries,
         reason=reason,
-        assumptions=(*subject.assumptions(grid=False), _claim(errors), *(played.assumptions if played else ())),
+        assumptions=(*subject.assumptions(grid=False), _claim(errors, groups), *(played.assumptions if played else ())),
         context=SensorAuditContext.of(
             subject, table=table, ranks=ranks, mismatched=compared.mismatched, uncompared=compared.unasked
         ),
@@ -165,10 +166,10 @@ def _groups(errors: Sensors) -> dict[str, list[int]]:
     return groups if len(groups) < len(errors.columns) else {}
 
 
-def _claim(errors: Sensors) -> str:
+def _claim(errors: Sensors, groups: dict[str, list[int]]) -> str:
     names, amounts = errors.space.names, dict(errors.tolerance)
-    patterns = {columns[0]: name for name, columns in _groups(errors).items() if name.endswith("*")}
-    covered = {column for name, columns in _groups(errors).items() if name.endswith("*") for column in columns[1:]}
+    patterns = {columns[0]: name for name, columns in groups.items() if name.endswith("*")}
+    covered = {column for name in patterns.values() for column in groups[name][1:]}
     limits = ", ".join(f"{patterns.get(i, names[i])} by {exact_text(amounts[i])}" for i in amounts if i not in covered)
     return f"Each row is judged as one decision. These sensors may be off, all at once: {limits}. The rest read true."
 

@@ -2,7 +2,9 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -12,9 +14,11 @@ from stache_verify.claims.numbered_rows import NumberedRows
 from stache_verify.claims.subject import Subject
 from stache_verify.claims.tolerance import ActionTolerance, GivenTolerance
 from stache_verify.domains.logged import read_states, seconds_a_row
+from stache_verify.engines.closed_loop.finite.explore import explore
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas, ListedAtlas
-from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, by_sweep, enumerable
-from stache_verify.kernel.arrays import BATCH, Array, Floats, Ranks, States, locate
+from stache_verify.engines.exhaustive.atlas.enumeration import TooSlow, by_enumeration, enumerable
+from stache_verify.kernel.arrays import BATCH, Array, Floats, Ranks, States, batches, locate
+from stache_verify.kernel.sensors import Sensors
 from stache_verify.results.audit import (
     NO_RADIUS,
     UNDECIDED,
@@ -39,7 +43,7 @@ from stache_verify.tables.logs import Log
 from stache_verify.tasks.audit import flip_costs
 from stache_verify.tasks.audit.measured import with_measured_costs
 from stache_verify.tasks.audit.own_terms import grid_audit_of, sensor_audit_of
-from stache_verify.tasks.audit.ranking import rank
+from stache_verify.tasks.audit.ranking import brittle_regions, rank
 from stache_verify.tasks.audit.rows import LogComparison, compare
 from stache_verify.tasks.audit.search import by_search
 from stache_verify.tasks.audit.sensors import audit_sensors, sensor_errors
@@ -48,7 +52,7 @@ from stache_verify.tasks.common.calls import recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.player import playing
-from stache_verify.tasks.common.policy_slices import Visited, policy_slices
+from stache_verify.tasks.common.policy_slices import policy_slices
 
 log = logging.getLogger("stache_verify")
 
@@ -71,11 +75,11 @@ _CONFIRMED = {
 class _Scope:
     over: Over
     ranks: Ranks | None = None  # sorted; None for all the valid states
-    visits: Floats | None = None
-    rows: Log | None = None
-    returns: tuple[float, ...] | None = None
     assumptions: tuple[str, ...] = ()
-    stopped: str | None = None
+    stopped: str | None = None  # why some of its states are missing
+    rows: Log | None = None  # of a log or of rollouts
+    visits: Floats | None = None  # how many of those rows are at each state
+    returns: tuple[float, ...] | None = None
 
 
 @recorded
@@ -129,7 +133,7 @@ def audit(
         subject = replace(subject, tolerance=ActionTolerance.read(action_tolerance, subject.domain.controls))
     if not of_rows:
         subject.refuse_memory(f"An audit of the {chosen} states", "Give --states LOG or --over rollouts.")
-        return _audit(subject, _scope(subject, chosen), frozen, figures)
+        return _audit(subject, _Scope("valid") if chosen == "valid" else _reachable(subject), frozen, figures)
     if tolerance is None:
         return _audit_rows(subject, *_rows(subject, chosen, states, env, episodes, seed), frozen, figures)
     errors = sensor_errors(subject, tolerance, frozen)
@@ -161,13 +165,14 @@ def _chosen_scope(over: Any, logged: bool, rolled: bool) -> Any:
     return asked.pop() if asked else "valid"
 
 
-def _scope(subject: Subject, over: Over) -> _Scope:
-    if over == "valid":
-        return _Scope(over)
-    reached, origin = scopes.reachable(subject, subject.oracle), subject.domain.require_dynamics("").origin
-    if not len(reached.states) and reached.stopped is None:
+def _reachable(subject: Subject) -> _Scope:
+    """The states in which the policy acts, from any initial state. If the budget ends, those found by then."""
+    dynamics = subject.domain.require_dynamics("--over reachable")
+    graph = explore(subject, dynamics, Sensors.within(subject.space, 0))
+    states = graph.states(graph.order[: int((~graph.ended).sum())])
+    if not len(states) and graph.stopped is None:
         raise InputError("Every episode has ended at its start, so there is no state to audit. Correct `initial`.")
-    return _Scope(over, subject.space.rank(reached.states), assumptions=(origin,), stopped=reached.stopped)
+    return _Scope("reachable", subject.space.rank(states), (dynamics.origin,), graph.stopped)
 
 
 def _audit_rows(
@@ -189,12 +194,10 @@ def _scope_of_rows(subject: Subject, rows: Log, played: scopes.Rollouts | None) 
             f"first is at {rows.place(int(rows.outside.argmax()))}."
         )
     ranks, counts = np.unique(subject.space.rank(rows.states)[~rows.outside], return_counts=True)
+    scope = _Scope("log", ranks, (), rows.stopped, rows, counts.astype(float))
     if played is None:
-        return _Scope("log", ranks, counts.astype(float), rows, stopped=rows.stopped)
-    returns = tuple(played.returns.tolist())
-    return _Scope(
-        "rollouts", ranks, counts.astype(float), rows, returns, played.assumptions, played.stopped or rows.stopped
-    )
+        return scope
+    return replace(scope, over="rollouts", assumptions=played.assumptions, returns=tuple(played.returns.tolist()))
 
 
 def _rows(
@@ -203,7 +206,7 @@ def _rows(
     """The rows of the log or of new rollouts. At least one is inside the domain, unless the budget ended first."""
     played = None if over == "log" else scopes.rollouts(subject, subject.oracle, env, episodes, seed)
     rows = read_states(states, subject.domain, subject.returns, in_part=True) if played is None else played.log
-    if rows.outside.all() and not (played.stopped if played else rows.stopped):
+    if rows.outside.all() and not rows.stopped:
         first = f" The first has {values_text(subject.space, rows.values[0])}." if len(rows.lines) else ""
         raise InputError(
             f"{rows.label}: all {len(rows.lines):,} rows are outside the {subject.domain.called}, so there is nothing "
@@ -218,12 +221,14 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
     compared = LogComparison() if rows is None else compare(subject, rows, scope.over == "rollouts")
     atlas, count, method, stopped = _atlas(subject, scope, (*frozen, *unlisted))
     visits, visits_from = _visits(subject, scope, atlas.ranks)
-    ranking = rank(subject, atlas, visits, None if rows is None else _origins(subject, rows, compared))
+    table, cost_from = rank(subject, atlas, visits, None if rows is None else _origins(subject, rows, compared))
     histogram, reason = _histogram(atlas.radii), scope.stopped or stopped or compared.reason
     decided = sum(histogram.values())
     flipping = zip(subject.space.names, atlas.flipping.tolist(), strict=True)
     factors = [FlippingFactor(name, states, states / decided if decided else None) for name, states in flipping]
     counted = subject.tolerance is None and atlas.regions.all() and (len(atlas.ranks) or reason is None)
+    freeze = tuple(subject.space.names[column] for column in frozen)
+    held = [f"Counterfactuals and regions keep each state's own {', '.join(freeze)}."] if frozen else []
     return Audit(
         status=Status.VIOLATED if compared.mismatches else Status.PROVED if reason is None else Status.UNKNOWN,
         over=scope.over,
@@ -231,17 +236,17 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
         regions=len(atlas.region_sizes) if counted else None,
         radius_histogram=histogram,
         undecided=count - decided,
-        brittle=ranking.brittle,
-        ranked=len(ranking.table.ranked),
+        brittle=brittle_regions(subject, atlas, table),
+        ranked=len(table.ranked),
         visits_from=visits_from,
-        cost_from=ranking.cost_from,
+        cost_from=cost_from,
         factors=tuple(sorted(factors, key=lambda factor: -factor.states)),
         rows=None if rows is None else len(rows.lines),
         log_mismatches=compared.mismatches,
         mismatches=compared.listed,
         uncompared=compared.uncompared,
         ignored_columns=() if rows is None else rows.ignored,
-        freeze=tuple(subject.space.names[column] for column in frozen),
+        freeze=freeze,
         rounding_flips=compared.rounding_flips,
         rounded_rows=compared.rounded,
         outside=None if rows is None else int(rows.outside.sum()),
@@ -250,15 +255,10 @@ def _audit(subject: Subject, scope: _Scope, frozen: tuple[int, ...], figures: bo
         queries=subject.budget.queries,
         near_ties=subject.oracle.guard.near_ties,
         reason=reason,
-        assumptions=(*subject.assumptions(), *scope.assumptions, *_held(subject, frozen), _CONFIRMED[method]),
+        assumptions=(*subject.assumptions(), *scope.assumptions, *held, _CONFIRMED[method]),
         action_tolerance=subject.tolerance and subject.tolerance.shown(),
-        context=_context(subject, ranking.table, figures, rows is not None),
+        context=_context(subject, table, figures, rows is not None),
     )
-
-
-def _held(subject: Subject, frozen: tuple[int, ...]) -> list[str]:
-    names = ", ".join(subject.space.names[column] for column in frozen)
-    return [f"Counterfactuals and regions keep each state's own {names}."] if frozen else []
 
 
 def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
@@ -268,11 +268,23 @@ def _origins(subject: Subject, rows: Log, compared: LogComparison) -> Origins:
     return Origins(rows, inside[first], inside[wrong], states[wrong])
 
 
-def _context(subject: Subject, table: AuditTable, figures: bool, met: bool) -> AuditContext:
-    if not figures or (seed := _riskiest(subject, table)) is None:
-        return AuditContext.of(subject, table=table, action_map=None, slices=())
-    slices = _slices(subject, seed, (subject.space.unrank(table.ranks), table.visits) if met else None)
-    return AuditContext.of(subject, table=table, action_map=_map(subject, table, seed), slices=slices)
+def _context(subject: Subject, table: AuditTable, figures: bool, of_rows: bool) -> AuditContext:
+    """With `figures`, it has maps through the riskiest state, or the first if none is ranked, if the budget allows."""
+    action_map, slices = None, tuple[PolicySlice, ...]()
+    if figures and len(table.ranks):
+        seed = subject.space.unrank(table.ranks[table.ranked[:1] if len(table.ranked) else [0]])[0]
+        visited = (subject.space.unrank(table.ranks), table.visits) if of_rows else None
+        with suppress(*STOPS):
+            slices, action_map = policy_slices(subject, seed, visited), _map(subject, table, seed)
+    return AuditContext.of(subject, table=table, action_map=action_map, slices=slices)
+
+
+def _map(subject: Subject, table: AuditTable, seed: States) -> AuditMap | None:
+    if (plane := near_state.action_map(subject, seed)) is None:
+        return None
+    rows, audited = locate(table.ranks, subject.space.rank(plane.states))
+    radii = np.where(audited, table.radii[rows], UNDECIDED)
+    return AuditMap(plane.states, plane.actions, seed, radii, table.visits[rows] * audited)
 
 
 def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[Atlas, int, Any, str | None]:
@@ -284,14 +296,14 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
         except STOPS as stop:
             return ListedAtlas(space, np.zeros(0, space.rank_type)), 0, "enumeration", budget.stopped_by(stop)
         budget.set_aside(count * seconds_a_row(subject.domain))
-        atlas, stopped = _enumerated(subject, count, None, frozen)
+        atlas, stopped = by_enumeration(subject, count, None, frozen)
         return atlas, count, "enumeration", stopped
     most = min(max(_ENUMERATED, _ENUMERATED_EACH * len(ranks)), limits.AUDITED_PRODUCT)
     most = int(min(most, budget.queries_left + subject.oracle.queries))
     try:
         count = count_states(space, space.valid, most, at_most(_COUNTING_EFFORT, budget.tick))
         if len(ranks) and count <= most and enumerable(space, count) and space.size <= _most_states(subject):
-            atlas, stopped = _enumerated(subject, count, ranks, frozen)
+            atlas, stopped = by_enumeration(subject, count, ranks, frozen, optional=True)
             return atlas, len(ranks), "enumeration", stopped
     except (TooHard, TooSlow):
         pass
@@ -299,13 +311,6 @@ def _atlas(subject: Subject, scope: _Scope, frozen: tuple[int, ...]) -> tuple[At
         return ListedAtlas(space, ranks), len(ranks), "search", budget.stopped_by(stop)
     atlas, stopped = by_search(subject, ranks, np.ones(len(ranks)) if scope.visits is None else scope.visits, frozen)
     return atlas, len(ranks), "search", stopped
-
-
-def _enumerated(subject: Subject, count: int, ranks: Ranks | None, frozen: tuple[int, ...]) -> tuple[Atlas, str | None]:
-    """Query every valid state. Given `ranks`, it may give up with TooSlow, and the caller then searches around each."""
-    if subject.tolerance is None:
-        return by_enumeration(subject.oracle, count, ranks, frozen, optional=ranks is not None)
-    return by_sweep(subject, subject.tolerance, ranks, frozen, optional=ranks is not None)
 
 
 def _most_states(subject: Subject) -> float:
@@ -344,35 +349,10 @@ def _visits(subject: Subject, scope: _Scope, ranks: Ranks) -> tuple[Floats, Any]
 
 
 def _histogram(radii: Array) -> dict[int | None, int]:
-    counts: dict[int, int] = {}
-    for start in range(0, len(radii), 16 * BATCH):
-        for radius, count in zip(*np.unique(radii[start : start + 16 * BATCH], return_counts=True), strict=True):
-            counts[int(radius)] = counts.get(int(radius), 0) + int(count)
-    counts.pop(UNDECIDED, None)
-    return {
-        radius or None: counts[radius] for radius in sorted(counts, key=lambda radius: (radius == NO_RADIUS, radius))
-    }
-
-
-def _riskiest(subject: Subject, table: AuditTable) -> States | None:
-    """The riskiest state, or the first state if none is ranked."""
-    row = int(table.ranked[0]) if len(table.ranked) else 0
-    return subject.space.unrank(table.ranks[row : row + 1])[0] if len(table.ranks) else None
-
-
-def _slices(subject: Subject, seed: States, visited: Visited | None) -> tuple[PolicySlice, ...]:
-    try:
-        return policy_slices(subject, seed, visited)
-    except STOPS:
-        return ()
-
-
-def _map(subject: Subject, table: AuditTable, seed: States) -> AuditMap | None:
-    try:
-        if (plane := near_state.action_map(subject, seed)) is None:
-            return None
-    except STOPS:
-        return None
-    rows, audited = locate(table.ranks, subject.space.rank(plane.states))
-    radii = np.where(audited, table.radii[rows], UNDECIDED)
-    return AuditMap(plane.states, plane.actions, seed, radii, table.visits[rows] * audited)
+    """How many states have each radius, in rising order. Those with no counterfactual come last, under None."""
+    counts = Counter[int]()
+    for part in batches(radii, 16 * BATCH):
+        found, numbers = np.unique(part[part != UNDECIDED], return_counts=True)
+        counts.update(dict(zip(found.tolist(), numbers.tolist(), strict=True)))
+    order = sorted(counts, key=lambda radius: (radius == NO_RADIUS, radius))
+    return {radius or None: counts[radius] for radius in order}

@@ -24,7 +24,7 @@ from stache_verify.claims.rows import Rows
 from stache_verify.claims.subject import Subject, join
 from stache_verify.domains.domain import Domain
 from stache_verify.domains.encoder_choice import encoder_named
-from stache_verify.engines.exhaustive.question import Nearest, Question
+from stache_verify.engines.exhaustive.question import Question
 from stache_verify.engines.goals.moves import forms_of
 from stache_verify.engines.goals.radius import nearest_by_smt
 from stache_verify.engines.goals.sufficiency import FULL, Surroundings, TooLong, Trial
@@ -49,7 +49,6 @@ from stache_verify.space.numbers import exact
 from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import read_log
 from stache_verify.tasks.diff import comparisons
-from stache_verify.tasks.diff.episodes import over_log
 from stache_verify.tasks.prove import prove_properties
 from stache_verify.tasks.shares import with_share_beside
 
@@ -145,7 +144,9 @@ def _decision(subject: Subject, claim: Json) -> _Finding:
     if radius > 1:
         nearest = nearest_by_smt(question, within=radius - 1)
         if nearest.distance is not None:
-            return _too_near(subject, question, nearest, change, radius)
+            was = "there was none" if radius > frame.diameter else f"the radius was {radius}"
+            reason = f"{was}, and now a {change} lies at distance {nearest.distance}:"
+            return _broken_at(subject, question, nearest.states[0], reason)
         if nearest.reason is not None:
             known = f"There is no {change} nearer than {max(nearest.at_least, 1)}; the rest is undecided."
             return _Finding(Status.UNKNOWN, nearest.reason, [known], subject.assumptions())
@@ -172,9 +173,17 @@ def _same_action(subject: Subject, question: Question) -> str:
 
 
 def _another_action(subject: Subject, question: Question, before: Answer) -> _Finding:
-    space, seed, taken = subject.space, question.seed, subject.answer_name(question.answer)
-    reason = f"at {space.text(seed)} the action is now {taken}, not {subject.answer_name(before)}"
-    return _Finding(Status.REJECTED, reason, witness={"state": space.state(seed), "action": taken, "distance": 0})
+    state, taken = subject.space.text(question.seed), subject.answer_name(question.answer)
+    reason = f"at {state} the action is now {taken}, not {subject.answer_name(before)}"
+    witness = {"state": subject.space.state(question.seed), "action": taken, "distance": 0}
+    return _Finding(Status.REJECTED, reason, witness=witness)
+
+
+def _broken_at(subject: Subject, question: Question, state: States, reason: str) -> _Finding:
+    """A rejection by a state near the decision's own. The `reason` is completed with that state and its action."""
+    space, action = subject.space, subject.answer_name(subject.oracle.answer(state))
+    witness = {"state": space.state(state), "action": action, "distance": int(space.distance(state, question.seed))}
+    return _Finding(Status.REJECTED, f"{reason} {space.text(state)} gives {action}", witness=witness)
 
 
 def _reasons(subject: Subject, claim: Json) -> _Finding:
@@ -202,18 +211,11 @@ def _reasons(subject: Subject, claim: Json) -> _Finding:
             undecided = around.too_large()
             continue
         if cover is None:
-            return _not_sufficient(subject, question, named, trial.changed[0])
+            return _broken_at(subject, question, trial.changed[0], f"the set {named} was sufficient, and now")
         with confirming(subject):
             checked.confirm_sufficient({held: cover})
         scope.append(f"The set {named} is still sufficient.")
     return _Finding(Status.ACCEPTED if undecided is None else Status.UNKNOWN, undecided, scope, subject.assumptions())
-
-
-def _not_sufficient(subject: Subject, question: Question, named: str, state: States) -> _Finding:
-    space, action = subject.space, subject.answer_name(subject.oracle.answer(state))
-    witness = {"state": space.state(state), "action": action, "distance": int(space.distance(state, question.seed))}
-    reason = f"the set {named} was sufficient, and now {space.text(state)} gives {action}"
-    return _Finding(Status.REJECTED, reason, witness=witness)
 
 
 def _guaranteed_radius(claim: Json, frame: Frame) -> int:
@@ -224,15 +226,6 @@ def _guaranteed_radius(claim: Json, frame: Frame) -> int:
     if claim["radius"] is None:
         return frame.diameter + 1
     return whole_number(claim["radius"], "claim.radius", 1, frame.diameter)
-
-
-def _too_near(subject: Subject, question: Question, nearest: Nearest, change: str, radius: int) -> _Finding:
-    space, state = subject.space, nearest.states[0]
-    action = subject.answer_name(subject.oracle.answer(state))
-    before = "there was none" if radius > question.frame.diameter else f"the radius was {radius}"
-    reason = f"{before}, and now a {change} lies at distance {nearest.distance}: {space.text(state)} gives {action}"
-    witness = {"state": space.state(state), "action": action, "distance": nearest.distance}
-    return _Finding(Status.REJECTED, reason, witness=witness)
 
 
 def _properties(subject: Subject, certificate: Json) -> _Finding:
@@ -358,7 +351,7 @@ def _same_actions(subject: Subject, claim: Json, proof: Json) -> _Finding:
     if rows is not None and len(Rows.of(subject, rows)) < len(rows.values):
         return _Finding(Status.UNKNOWN, "some of its rows lie beyond the domain, where these policies cannot be asked")
     if rows is not None:
-        found = over_log(subject, when, rows)
+        found = comparisons.over_log(subject, when, rows)
     else:
         found = (comparisons.over_valid if claim["over"] == "valid" else comparisons.over_reachable)(subject, when)
     found.certificate(subject, claim["when"])

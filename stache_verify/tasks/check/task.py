@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from stache_verify.results.check import Check
 from stache_verify.results.display import Certified
 from stache_verify.results.status import Status
 from stache_verify.runtime import files, limits
-from stache_verify.runtime.budget import Budget
+from stache_verify.runtime.budget import STOPS, Budget
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.overwrites import sparing_inputs
@@ -29,6 +30,8 @@ from stache_verify.tasks.common.inputs import Inputs, load_policies, one_task, s
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 
 log = logging.getLogger("stache_verify")
+
+_OUR_START = re.compile(rf'\s*{{\s*"format":\s*"{FORMAT}"'.encode())
 
 
 def check(
@@ -110,12 +113,14 @@ class Against:
     def check_among(self, path: Path, budget: Budget) -> Check:
         """Check one file of a folder, against the last policy unless it is a diff. Bad input gives "unknown"."""
         try:
-            try:
-                certificate = read_certificate(path)
-            except Rejected as fault:
-                return Check(Status.REJECTED, str(fault), None, retrained=self.retrained)
+            budget.tick()
+            certificate = read_certificate(path)
             policies = self.policies if certificate["kind"] == "diff" else self.policies[-1:]
             return replace(self, policies=policies).check(certificate, budget)
+        except Rejected as fault:
+            return Check(Status.REJECTED, str(fault), None, retrained=self.retrained)
+        except STOPS as stop:
+            return Check(Status.UNKNOWN, budget.stopped_by(stop), None, retrained=self.retrained)
         except InputError as error:
             return Check(Status.UNKNOWN, f"it could not be checked. {error}", None, retrained=self.retrained)
 
@@ -140,10 +145,12 @@ def certificates_in(folder: Path) -> list[Path]:
 def _is_other_json(path: Path) -> bool:
     """Whether the file is valid JSON but no certificate. A damaged file is kept, so that the check rejects it."""
     with suppress(ValueError, RecursionError):  # an InputError is a ValueError
-        content = json.loads(files.decode(files.read_bytes(path, "certificate", limits.CERTIFICATE_BYTES)))
-        return not isinstance(content, dict) or not (
-            content.get("format") == FORMAT or {"claim", "proof"} <= {*content}
-        )
+        data = files.read_bytes(path, "certificate", limits.CERTIFICATE_BYTES)
+        if _OUR_START.match(data):  # so that a large certificate is not parsed twice
+            return False
+        content = json.loads(files.decode(data))
+        ours = isinstance(content, dict) and (content.get("format") == FORMAT or {"claim", "proof"} <= {*content})
+        return not ours
     return False
 
 

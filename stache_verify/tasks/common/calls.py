@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from numbers import Number
@@ -50,7 +50,11 @@ class _Writer:
         self.stand_ins: list[str] = []
 
     def call(self, command: str, given: dict[str, Any]) -> CommandLine:
-        sources = _policies(given)
+        if command == "diff":
+            named = given.pop("old", None), given.pop("new", None), given.get("domain")
+            sources, given["domain"] = policies_and_domain(given.pop("policies", ()), *named)
+        else:
+            sources = sources_in(given.pop("policy", None))
         numbered = [f"POLICY{number}" for number in range(1, len(sources) + 1)] if sources[1:] else ["POLICY"]
         policies = tuple(self._file(source, name) for source, name in zip(sources, numbered, strict=True))
         options = [option for key, value in given.items() if key not in _NO_PART for option in self._flags(key, value)]
@@ -91,15 +95,12 @@ class _Writer:
         return stand_in
 
 
-def _policies(given: dict[str, Any]) -> list[Any]:
-    """Remove the policies from `given` and return them. `diff` takes them by position, by name or as one list."""
-    listed = list(given.pop("policies", ()))
-    if listed and "domain" not in given:
-        given["domain"] = listed.pop()
-    if "old" in given:
-        listed.insert(0, given.pop("old"))
-    if "new" in given:
-        listed.append(given.pop("new"))
+def policies_and_domain(given: Sequence[Any], old: Any, new: Any, domain: Any) -> tuple[list[Any], Any]:
+    """`diff` takes its policies by position, by name or as one list. The domain comes last, unless it is named."""
+    listed = list(given)
+    if domain is None and listed:
+        domain = listed.pop()
+    listed = [*([] if old is None else [old]), *listed, *([] if new is None else [new])]
     if len(listed) == 1 and isinstance(listed[0], list | tuple):
-        return list(listed[0])
-    return listed or sources_in(given.pop("policy", None))
+        listed = list(listed[0])
+    return listed, domain

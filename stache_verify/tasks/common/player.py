@@ -37,9 +37,7 @@ class Episode:
     outputs: list[Output] = field(default_factory=list)  # what the policy gave there, as a batch of one
     scores: list[Floats] = field(default_factory=list)  # the action scores that properties refer to, if asked for
     disturbances: list[Floats] = field(default_factory=list)  # at each step, if it is a run of a plant
-    paths: list[Floats] = field(
-        default_factory=list
-    )  # if that has rates: the states between each decision and the next
+    paths: list[Floats] = field(default_factory=list)  # if that plant has rates: its states between the steps
     total: float = 0.0  # the return, undiscounted
     ended: bool = False  # whether the environment ended it, as opposed to our `HORIZON`
     stop: Literal["terminated", "truncated", "diverged"] | None = None  # why it cannot be played on

@@ -1,4 +1,4 @@
-"""Where a policy goes: the states that it reaches under the dynamics, and its rollouts of the real environment."""
+"""A policy's rollouts of the real environment, as a log of its steps."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stache_verify.claims.subject import Subject
-from stache_verify.engines.closed_loop.finite.explore import explore
-from stache_verify.kernel.arrays import Floats, Ints, States
-from stache_verify.kernel.sensors import Sensors
+from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime import limits
 from stache_verify.runtime.budget import STOPS
@@ -22,24 +20,12 @@ EPISODES = 20
 
 
 @dataclass(frozen=True)
-class Reached:
-    states: States  # in which the policy acts; distinct, in rank order
-    stopped: str | None  # why there may be more
-
-
-def reachable(subject: Subject, oracle: Oracle, purpose: str = "--over reachable") -> Reached:
-    """The states that the policy reaches from any initial state. If the budget ends, those found by then."""
-    dynamics = subject.domain.require_dynamics(purpose)
-    graph = explore(replace(subject, oracles=(oracle,)), dynamics, Sensors.within(subject.space, 0))
-    return Reached(graph.states(graph.order[: int((~graph.ended).sum())]), graph.stopped)
-
-
-@dataclass(frozen=True)
 class Rollouts:
+    """If there are fewer episodes than were asked for, `log.stopped` says why."""
+
     log: Log  # a row for each step: the unrounded values, their grid states, and the action taken
     returns: Floats  # of each finished episode, undiscounted; episode i is reset with `seed + i`
     assumptions: tuple[str, ...]
-    stopped: str | None  # why there are fewer episodes than were asked for
 
 
 def check_rollout_options(episodes: Any, seed: Any) -> None:
@@ -49,14 +35,11 @@ def check_rollout_options(episodes: Any, seed: Any) -> None:
         raise InputError(f"--episodes is {episodes:,}; the limit is {limits.EPISODES:,}. Give fewer.")
 
 
-def rollouts(
-    subject: Subject, oracle: Oracle, env: str | None = None, episodes: int = EPISODES, seed: int = 0
-) -> Rollouts:
+def rollouts(subject: Subject, oracle: Oracle, env: str | None, episodes: int, seed: int) -> Rollouts:
     """Episodes of the domain's own environment, or of the Gymnasium id `env`.
 
     The policy acts on each real observation alone, as it would when deployed, inside the domain or not.
     """
-    check_rollout_options(episodes, seed)
     steps, returns, cut, stopped = [], [], 0, None
     subject.budget.stage("rollouts")
     with playing(subject, oracle, env) as player, subject.budget.following(Pace(episodes, "episodes")) as pace:
@@ -73,7 +56,7 @@ def rollouts(
             if stopped is not None:
                 break
         assumptions = player.assumptions(seed, len(returns), cut)
-    return Rollouts(_as_log(subject, steps), np.array(returns), tuple(assumptions), stopped)
+    return Rollouts(replace(_as_log(subject, steps), stopped=stopped), np.array(returns), tuple(assumptions))
 
 
 class _Steps(NamedTuple):

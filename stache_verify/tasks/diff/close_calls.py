@@ -1,7 +1,5 @@
 """How many changed states were near ties for the old policy. This is an estimate, and decides no gate."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from stache_verify.claims.rows import Rows
@@ -9,9 +7,10 @@ from stache_verify.claims.subject import Subject
 from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.kernel.heads import head_actions, head_columns
 from stache_verify.kernel.language.conditions import Condition
-from stache_verify.policies.policy import Output
 from stache_verify.results.diff import NEAR_TIE, NearTies
+from stache_verify.runtime.batches import in_batches
 from stache_verify.runtime.budget import STOPS
+from stache_verify.runtime.pace import Pace
 from stache_verify.tasks.diff.comparisons import Comparison
 
 _SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # the most states sampled; fewer for a policy that may be slow
@@ -32,29 +31,26 @@ def near_ties(subject: Subject, found: Comparison, when: Condition) -> NearTies 
                 scope, changed, new = _sampled_rows(subject, found.members, most)
             else:
                 scope, changed, new = _sampled_states(subject, found, when, most)
-            if not len(new):
+            if not len(new) or (usual := _scores(subject, scope)) is None or (at := _scores(subject, changed)) is None:
                 return None
-            typical = float(np.median(_leads(subject, _scores(subject, scope))))
-            gaps = _gaps(subject, _scores(subject, changed), new)
-    except (*STOPS, _NoScores):
+    except STOPS:
         return None
+    heads = subject.oracle.policy.head_sizes or (usual.shape[1],)
+    typical, gaps = float(np.median(_leads(usual, heads))), _gaps(at, heads, new)
     within = NEAR_TIE * typical if np.isfinite(typical) else 0.0
     return NearTies(int((gaps <= within).sum()), len(gaps), len(gaps) < found.tally.total, within)
 
 
-class _NoScores(Exception):
-    """The old policy gives only its action."""
-
-
-def _spaced(count: int, most: int) -> Ints:
+def _sample(count: int, most: int) -> Ints:
     return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)
 
 
 def _sampled_rows(subject: Subject, rows: Rows, most: int) -> tuple[Rows, Rows, Ints]:
     """Sample the scope. Returns its rows, those that changed, and the new policy's actions in the changed ones."""
-    scope = rows[_spaced(len(rows), 5 * most)]
-    old, new = scope.compare(subject).T
-    return scope[_spaced(len(scope), most)], scope[old != new], new[old != new]
+    scope = rows[_sample(len(rows), 5 * most)]
+    parts = in_batches(subject.budget, Pace(len(scope), "rows"))
+    old, new = np.concatenate([scope[part].compare(subject) for part in parts]).T
+    return scope[_sample(len(scope), most)], scope[old != new], new[old != new]
 
 
 def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: int) -> tuple[States, States, Ints]:
@@ -65,7 +61,7 @@ def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: 
     sizes = [np.prod(hi - lo + 1.0, axis=1) for lo, hi, _ in boxes]
     in_cells = sum(float(size.sum()) for size in sizes)
     rate = min(1.0, most / tally.total)
-    rows = _spaced(len(listed), round(rate * (tally.total - in_cells)))
+    rows = _sample(len(listed), round(rate * (tally.total - in_cells)))
     states, new = [listed[rows]], [actions[rows, 1]]
     for (lo, hi, action), size in zip(boxes, sizes, strict=True):
         cells = random.choice(len(size), round(rate * size.sum()), p=size / size.sum())
@@ -73,46 +69,35 @@ def _sampled_states(subject: Subject, found: Comparison, when: Condition, most: 
         new.append(np.full(len(cells), action))
     changed = np.concatenate(states)
     if isinstance(found.members, np.ndarray):
-        return found.members[_spaced(len(found.members), most)], changed, np.concatenate(new)
+        return found.members[_sample(len(found.members), most)], changed, np.concatenate(new)
     drawn = random.integers(space.sizes, size=(most, len(space)))
     scope = drawn[(space.valid & when).holds(drawn)]
     return scope if len(scope) else changed, changed, np.concatenate(new)
 
 
-def _scores(subject: Subject, scope: Rows | States) -> Floats:
-    """The old policy's scores, with minus infinity for an action that its mask bars."""
-    parts = []
-    for output in _outputs(subject, scope):
-        if output.scores is None:
-            raise _NoScores
-        parts.append(np.where(True if output.allowed is None else output.allowed, output.scores, -np.inf))
+def _scores(subject: Subject, scope: Rows | States) -> Floats | None:
+    """The old policy's scores, with minus infinity for an action that its mask bars. None if it gives only actions."""
+    old, parts = subject.oracle, []
+    for rows in in_batches(subject.budget, Pace(len(scope), "states"), _BATCH):
+        part = scope[rows]
+        if isinstance(part, Rows) and (seen := old.encoder.encode_between(part.values)) is not None:
+            outputs = [old.guard.evaluate(seen, lambda _: "a row of the scope")]
+        else:
+            outputs = list(old.outputs(part.states if isinstance(part, Rows) else part))
+        for output in outputs:
+            if output.scores is None:
+                return None
+            parts.append(np.where(True if output.allowed is None else output.allowed, output.scores, -np.inf))
     return np.concatenate(parts).astype(np.float64)
 
 
-def _outputs(subject: Subject, scope: Rows | States) -> Iterator[Output]:
-    old = subject.oracles[0]
-    for start in range(0, len(scope), _BATCH):
-        subject.budget.tick()
-        part = scope[start : start + _BATCH]
-        if isinstance(part, Rows) and (seen := old.encoder.encode_between(part.values)) is not None:
-            yield old.guard.evaluate(seen, lambda _: "a row of the scope")
-        else:
-            yield from old.outputs(part.states if isinstance(part, Rows) else part)
-
-
-def _heads(subject: Subject, scores: Floats) -> tuple[int, ...]:
-    return subject.oracles[0].policy.head_sizes or (scores.shape[1],)
-
-
-def _leads(subject: Subject, scores: Floats) -> Floats:
-    """For each state, the lead of the best score over the second best; the smallest among the heads."""
-    heads = [np.sort(scores[:, part]) for part in head_columns(_heads(subject, scores)) if part.stop - part.start > 1]
+def _leads(scores: Floats, sizes: tuple[int, ...]) -> Floats:
+    """For each state, the lead of the best score over the second best; the smallest among heads of these sizes."""
+    heads = [np.sort(scores[:, part]) for part in head_columns(sizes) if part.stop - part.start > 1]
     return np.min([ordered[:, -1] - ordered[:, -2] for ordered in heads], axis=0)
 
 
-def _gaps(subject: Subject, scores: Floats, new: Ints) -> Floats:
+def _gaps(scores: Floats, sizes: tuple[int, ...], new: Ints) -> Floats:
     """For each state, the lead of the best score over the new action's; the largest among the heads."""
-    sizes = _heads(subject, scores)
-    heads = zip(head_columns(sizes), head_actions(new, sizes).T, strict=True)
-    rows = np.arange(len(new))
+    heads, rows = zip(head_columns(sizes), head_actions(new, sizes).T, strict=True), np.arange(len(new))
     return np.max([scores[:, part].max(axis=1) - scores[rows, part.start + own] for part, own in heads], axis=0)

@@ -2,14 +2,16 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from stache_verify.checker.core import confirm_own, confirming
 from stache_verify.claims.document import Json, make_certificate, pack_states
+from stache_verify.claims.numbered_rows import NumberedRows, replay_assumption
 from stache_verify.claims.rows import ROUNDED, Rows, written_rows
 from stache_verify.claims.subject import Subject
 from stache_verify.engines.brackets.changes import tightened_difference
@@ -18,7 +20,7 @@ from stache_verify.engines.cover.method import is_large_comparison
 from stache_verify.engines.goals.difference import Tally, scope_size
 from stache_verify.engines.goals.extreme import bracket_extremes
 from stache_verify.engines.goals.moves import Moves, MovesSeen, forms_of
-from stache_verify.kernel.arrays import BATCH, Floats, Ints, States
+from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.kernel.kinds.deviation import claim_of, on_both
 from stache_verify.kernel.kinds.extreme import confirm_extremes
 from stache_verify.kernel.language.conditions import Condition
@@ -28,17 +30,19 @@ from stache_verify.policies.oracle.near_ties import not_deterministic
 from stache_verify.results.diff import ChangedState, Estimate
 from stache_verify.results.status import Status
 from stache_verify.runtime import limits
+from stache_verify.runtime.batches import in_batches
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 from stache_verify.tables.logs import Log
+from stache_verify.tasks.audit.own_terms import unnumbered
 from stache_verify.tasks.diff.estimate import estimate_changed
 
 log = logging.getLogger("stache_verify")
 
-_FIRST_LOOK = 64  # states in the first batch; later ones grow, so that an early stop wastes little
+_ROWS_SHARE = 0.4  # of the time left, for rows that the checker then runs again, once or twice
 _GLANCE = 0.02  # of the default effort, for a deviation that no gate asks for
 _OTHER_MACHINES = 2.0**-18  # a certificate lowers a found deviation by this share of the outputs, for their rounding
 
@@ -46,14 +50,14 @@ _OTHER_MACHINES = 2.0**-18  # a certificate lowers a found deviation by this sha
 @dataclass(frozen=True)
 class Comparison:
     over: str  # as a certificate has it: valid, reachable, rows or reals
-    size: int | None
-    tally: Tally
-    at_most: int | None
-    witness: ChangedState | None
-    seed: States | None  # the witness on the grid
-    reason: str | None  # why the count is not exact
-    proof: Json | str  # or why there is no certificate
     assumptions: Sequence[str]
+    proof: Json | str  # or why there is no certificate
+    size: int | None = None  # of the scope
+    tally: Tally = field(default_factory=Tally)
+    at_most: int | None = None  # the most states that may have changed
+    witness: ChangedState | None = None
+    seed: States | None = None  # the witness on the grid
+    reason: str | None = None  # why the count is not exact
     members: States | Rows | None = None  # the scope, where it is listed
     outside: int = 0
     moves: Moves | None = None  # for controls, and for scores if their deviation was asked for
@@ -160,14 +164,11 @@ def over_reals(
     witnesses = [None if extreme.witness is None else extreme.witness.tolist() for extreme in stated]
     return RealComparison(
         "reals",
-        0 if stated[0].at_most == -math.inf else None,
-        Tally(),
-        None,
-        moves.witness if claim["status"] == "changed" else None,
-        None,
-        extremes.reason,
-        {"cover": extremes.cover, "witnesses": witnesses},
         replace(subject, tolerance=None).assumptions(grid=False),
+        {"cover": extremes.cover, "witnesses": witnesses},
+        size=0 if stated[0].at_most == -math.inf else None,
+        witness=moves.witness if claim["status"] == "changed" else None,
+        reason=extremes.reason,
         moves=moves,
         estimate=None if controls and claim["status"] == "same" else estimate,
         stated=claim,
@@ -194,8 +195,7 @@ def over_valid(subject: Subject, when: Condition, limit: Fraction | None = None)
     space, scope, seen = subject.space, subject.space.valid & when, MovesSeen(subject, limit)
     size = scope_size(subject, scope)
     if identical(subject):
-        same = Comparison("valid", size, Tally(), 0, None, None, None, {"identical": True}, subject.assumptions())
-        return replace(same, moves=seen.moves(None))
+        return Comparison("valid", subject.assumptions(), {"identical": True}, size, at_most=0, moves=seen.moves(None))
     large = is_large_comparison(size)
     estimate = estimate_changed(subject, space, when) if large else None
     bounded = _bounded_moves(subject, when, limit) if large and seen.wanted else None
@@ -204,19 +204,17 @@ def over_valid(subject: Subject, when: Condition, limit: Fraction | None = None)
     moves = seen.moves(None if queried else found.reason or "not every state was run")
     if moves is not None and bounded is not None:
         moves = moves if queried else bounded.joined(moves)
-    witness = None if found.witness is None else _replayed(subject, found.witness)
     proof = {"cover": found.cover, "examples": pack_states(space.rank(found.examples))}
-    proof = proof if cells is None else {"cells": cells}
     return Comparison(
         "valid",
-        found.size,
-        found.tally,
-        found.at_most,
-        witness,
-        found.witness,
-        found.reason,
-        proof,
         subject.assumptions(),
+        proof if cells is None else {"cells": cells},
+        size=found.size,
+        tally=found.tally,
+        at_most=found.at_most,
+        witness=None if found.witness is None else _replayed(subject, found.witness),
+        seed=found.witness,
+        reason=found.reason,
         moves=moves,
         estimate=None if found.tally.total == found.at_most else estimate,
     )
@@ -228,67 +226,54 @@ def over_reachable(subject: Subject, when: Condition, limit: Fraction | None = N
     states = np.concatenate([graph.states(np.flatnonzero(~graph.ended)) for graph in graphs])
     states = states[np.unique(space.key(states), return_index=True)[1]]
     states = states[when.holds(states)]
-    seen = MovesSeen(subject, limit)
-    actions, reason = _answers(subject, len(states), lambda part: seen.in_states(states[part]))
-    tally, row = _counted(states, actions)
-    stopped = graphs[0].stopped or graphs[1].stopped
-    reason = stopped or reason
-    return Comparison(
-        "reachable",
-        None if stopped else len(states),
-        tally,
-        None if stopped else tally.total + len(states) - len(actions),
-        None if row is None else _replayed(subject, states[row]),
-        None if row is None else states[row],
-        reason,
-        _cut_short(reason) if reason else {"reachable": [graph.describe() for graph in graphs]},
-        [*subject.assumptions(), dynamics.origin],
-        states,
-        moves=seen.moves(reason),
-    )
+    found = Comparison("reachable", [*subject.assumptions(), dynamics.origin], {})
+    found = _one_by_one(subject, states, found, graphs[0].stopped or graphs[1].stopped, limit)
+    return found if found.reason else replace(found, proof={"reachable": [graph.describe() for graph in graphs]})
 
 
-def over_rows(
-    subject: Subject, when: Condition, source: Log, stopped: str | None = None, limit: Fraction | None = None
-) -> Comparison:
-    """Compare on the rows of a log. If it or the rollouts that made it were cut short, `stopped` says why."""
+def over_log(subject: Subject, when: Condition, source: Log, limit: Fraction | None = None) -> Comparison:
+    """Compare on the rows of a log. The checker reuses only answers in grid states, so time is kept for any others."""
+    on_grid = not subject.has_memory and (source.values == subject.space.floats(source.states)).all()
+    with subject.budget.sharing(1 if on_grid or source.stopped else _ROWS_SHARE):
+        return (_with_memory if subject.has_memory else _over_rows)(subject, when, source, limit)
+
+
+def _over_rows(subject: Subject, when: Condition, source: Log, limit: Fraction | None) -> Comparison:
     rows = Rows.of(subject, source)
     if outside := len(source.values) - len(rows):
         problem = f"{source.label}: {outside:,} of {len(source.values):,} rows are outside the domain"
-        if not len(rows) and not stopped:
+        if not len(rows) and not source.stopped:
             raise InputError(f"{problem}. Give the domain that they come from, or widen it.")
         log.warning(f"{problem}, and are not compared.")
-    rows, seen = rows[when.holds_between(rows.values)], MovesSeen(subject, limit)
+    rows = rows[when.holds_between(rows.values)]
+    rounded = [ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []
+    found = Comparison("rows", subject.assumptions(grid=False) + rounded, {}, outside=outside)
+    found = _one_by_one(subject, rows, found, source.stopped, limit)
+    return found if found.reason else replace(found, proof=_listed(rows.space, rows.values))
 
-    def ask(part: slice) -> Ints:
-        subject.budget.spend(2 * int((~rows[part].on_grid).sum()))  # the oracles count only grid states
-        return seen.in_rows(rows[part])
 
-    actions, reason = _answers(subject, len(rows), ask)
-    tally, row = _counted(rows.states, actions)
-    witness, reason = None, stopped or reason
-    if row is not None:
-        old, new = (rows.answer(oracle, row) for oracle in subject.oracles)
-        if not subject.differ(old, new) or not (subject.tolerance or [old.action, new.action] == actions[row].tolist()):
-            raise not_deterministic(f"the row {rows.state(row)}")
-        witness = ChangedState(rows.state(row), subject.answer_name(old), subject.answer_name(new))
-    return Comparison(
-        "rows",
-        None if stopped else len(rows),
-        tally,
-        None if stopped else tally.total + len(rows) - len(actions),
-        witness,
-        None if row is None or rows.beyond[row] else rows.states[row],
-        reason,
-        _cut_short(reason) if reason else listed(rows.space, rows.values),
-        subject.assumptions(grid=False) + ([ROUNDED] if any(map(rows.rounded_for, subject.oracles)) else []),
-        rows,
-        outside,
-        seen.moves(reason),
+def _with_memory(subject: Subject, when: Condition, source: Log, limit: Fraction | None) -> Comparison:
+    """Each policy replays its own memory. The proof lists every row, since those outside the scope change it too."""
+    numbered = NumberedRows.of(subject, source)
+    found = _over_rows(numbered.subject, when, numbered.log, limit)
+    proof = found.proof if isinstance(found.proof, str) else _listed(subject.space, source.values)
+    if not isinstance(proof, str) and isinstance(found.members, Rows):
+        episodes = [rows.tolist() for rows in numbered.episodes]
+        proof |= {"episodes": episodes, "compared": found.members.states[:, -1].tolist()}
+    rounded, moves = [ROUNDED] if ROUNDED in found.assumptions else [], found.moves
+    return replace(
+        found,
+        tally=replace(found.tally, parts=[(states[:, :-1], actions) for states, actions in found.tally.parts]),
+        witness=found.witness and unnumbered(subject, found.witness),
+        seed=None,
+        proof=proof,
+        assumptions=[*subject.assumptions(grid=False), *rounded, replay_assumption(len(numbered.episodes))],
+        moves=moves and moves._replace(witness=moves.witness and unnumbered(subject, moves.witness)),
+        numbered=numbered.subject,
     )
 
 
-def listed(space: Space, values: Floats) -> Json | str:
+def _listed(space: Space, values: Floats) -> Json | str:
     """The proof that lists these rows, or why there is none."""
     if not len(values):
         return "no row is in the scope. Widen --when."
@@ -298,35 +283,42 @@ def listed(space: Space, values: Floats) -> Json | str:
     return {"rows": written_rows(space, values)}
 
 
-def _cut_short(reason: str) -> str:
-    return f"the comparison was cut short ({reason}). Give it a larger budget."
-
-
-def _answers(subject: Subject, count: int, ask: Callable[[slice], Ints]) -> tuple[Ints, str | None]:
-    """Both policies' outcomes for as many of the first states as the budget allows, and why that is not all."""
-    budget, parts, done = subject.budget, [np.zeros((0, 2), np.int64)], 0
-
-    def both(most: int) -> Ints:
-        part = slice(done, done + int(max(1, min(most, budget.queries_left / 2))))
-        return ask(part)
-
+def _one_by_one(
+    subject: Subject, members: Any, found: Comparison, stopped: str | None, limit: Fraction | None
+) -> Comparison:
+    """Ask both policies about as many states or `Rows` as the budget allows. `stopped` says why some are missing."""
+    budget, seen, parts, reason = subject.budget, MovesSeen(subject, limit), [np.zeros((0, 2), np.int64)], None
+    of_rows = isinstance(members, Rows)
     budget.stage("comparing")
     try:
-        with budget.following(Pace(count, "states", per_query=1 / 2)) as pace:
-            while done < count:
-                parts.append(both(min(BATCH, max(_FIRST_LOOK, 4 * done))))
-                pace.advance(len(parts[-1]))
-                done += len(parts[-1])
+        for part in in_batches(budget, Pace(len(members), "states", per_query=1 / 2)):
+            if of_rows:
+                budget.spend(2 * int((~members[part].on_grid).sum()))  # the oracles count only grid states
+            parts.append((seen.in_rows if of_rows else seen.in_states)(members[part]))
     except STOPS as stop:
-        return np.concatenate(parts), budget.stopped_by(stop)
-    return np.concatenate(parts), None
-
-
-def _counted(states: States, actions: Ints) -> tuple[Tally, int | None]:
-    """The tally of the states that were answered, and the first that changed."""
-    tally = Tally()
+        reason = budget.stopped_by(stop)
+    states, actions, tally = members.states if of_rows else members, np.concatenate(parts), Tally()
     tally.add(states[: len(actions)], actions)
-    return tally, int((actions[:, 0] != actions[:, 1]).argmax()) if tally.total else None
+    reason = stopped or reason
+    found = replace(found, members=members, tally=tally, reason=reason, moves=seen.moves(reason))
+    if reason:
+        found = replace(found, proof=f"the comparison was cut short ({reason}). Give it a larger budget.")
+    if not stopped:
+        found = replace(found, size=len(states), at_most=tally.total + len(states) - len(actions))
+    if not tally.total:
+        return found
+    first = int((actions[:, 0] != actions[:, 1]).argmax())
+    if not of_rows:
+        return replace(found, witness=_replayed(subject, states[first]), seed=states[first])
+    witness = _replayed_row(subject, members, first, actions[first])
+    return replace(found, witness=witness, seed=None if members.beyond[first] else states[first])
+
+
+def _replayed_row(subject: Subject, rows: Rows, row: int, actions: Ints) -> ChangedState:
+    old, new = (rows.answer(oracle, row) for oracle in subject.oracles)
+    if not subject.differ(old, new) or not (subject.tolerance or [old.action, new.action] == actions.tolist()):
+        raise not_deterministic(f"the row {rows.state(row)}")
+    return ChangedState(rows.state(row), subject.answer_name(old), subject.answer_name(new))
 
 
 def _replayed(subject: Subject, state: States) -> ChangedState:

@@ -11,7 +11,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.space.space import Space
 
 _SAMPLES, _OPAQUE_SAMPLES = 20_000, 2_000  # the latter for a policy that may be slow
-_FIRST_BATCH, _DRAWS, _ROUNDS = 100, 10_000, 100
+_FIRST_BATCH, _DRAWS, _ROUNDS = 8, 10_000, 100
 _TIME_SHARE = 0.1
 
 

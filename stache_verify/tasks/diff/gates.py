@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,20 @@ from stache_verify.tasks.common.scopes import Rollouts
 from stache_verify.tasks.diff.comparisons import Comparison
 
 
-def share_limit(given: Any) -> Fraction | None:
-    return read_share(given, "--max-changed")
+class Limits(NamedTuple):
+    """What the gates allow. None is a gate that was not asked for."""
 
+    changed: Fraction | None
+    deviation: Fraction | None
+    return_drop: Fraction | None
 
-def drop_limit(given: Any) -> float | None:
-    drop = _amount(given, "--max-return-drop", "the mean return may fall")
-    return None if drop is None else float(drop)
-
-
-def deviation_limit(given: Any) -> Fraction | None:
-    return _amount(given, "--max-deviation", "a control, or the difference of two scores, may move")
+    @staticmethod
+    def read(changed: Any, deviation: Any, return_drop: Any) -> "Limits":
+        return Limits(
+            read_share(changed, "--max-changed"),
+            _amount(deviation, "--max-deviation", "a control, or the difference of two scores, may move"),
+            _amount(return_drop, "--max-return-drop", "the mean return may fall"),
+        )
 
 
 def _amount(given: Any, flag: str, what: str) -> Fraction | None:
@@ -88,12 +91,12 @@ def _percent(share: Fraction) -> str:
 
 def returns_of(env: str, old: Rollouts, new: Rollouts) -> Returns | None:
     """The mean returns of both policies. None unless both finished every episode."""
-    if old.stopped or new.stopped:
+    if old.log.stopped or new.log.stopped:
         return None
     drops, count = old.returns - new.returns, len(old.returns)
     error = float(np.std(drops, ddof=1) / math.sqrt(count)) if count > 1 else None
-    means = (math.fsum(values) / count for values in (old.returns, new.returns, drops))
-    return Returns(env, count, next(means), next(means), next(means), error)
+    before, after, drop = (math.fsum(values) / count for values in (old.returns, new.returns, drops))
+    return Returns(env, count, before, after, drop, error)
 
 
 def return_gate(returns: Returns | None, stopped: str | None, limit: float) -> Gate:

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import partial
-from typing import NamedTuple
 
 from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
@@ -13,15 +11,8 @@ from stache_verify.runtime.turns import in_turns
 from stache_verify.tasks.common.scopes import Rollouts
 from stache_verify.tasks.diff import gates
 from stache_verify.tasks.diff.comparisons import Comparison
+from stache_verify.tasks.diff.gates import Limits
 from stache_verify.tasks.diff.properties import OldProofs, property_changes, property_groups
-
-
-class Limits(NamedTuple):
-    """What the gates allow. None is a gate that was not asked for."""
-
-    changed: Fraction | None
-    deviation: Fraction | None
-    return_drop: float | None
 
 
 @dataclass
@@ -47,7 +38,7 @@ class Judgement:
                 self.changes[change.name] = change
 
     def played(self, env: str, old: Rollouts, new: Rollouts) -> None:
-        self.returns, self.stopped = gates.returns_of(env, old, new), old.stopped or new.stopped
+        self.returns, self.stopped = gates.returns_of(env, old, new), old.log.stopped or new.log.stopped
 
     def gates(self, props: Sequence[Property], limits: Limits, ties: NearTies | None = None) -> list[Gate]:
         decided, found = [gates.property_gate(self.changes[prop.name]) for prop in props], self.found
@@ -56,7 +47,7 @@ class Judgement:
         if found is not None and limits.deviation is not None:
             decided.append(gates.deviation_gate(self.pair, found, limits.deviation))
         if limits.return_drop is not None:
-            decided.append(gates.return_gate(self.returns, self.stopped, limits.return_drop))
+            decided.append(gates.return_gate(self.returns, self.stopped, float(limits.return_drop)))
         return decided
 
 

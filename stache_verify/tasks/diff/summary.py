@@ -204,7 +204,7 @@ class Summary:
                 raise Undecided("they need every valid state, and there are too many; `audit` gives them for a log")
             if not len(self._ranks):
                 return None
-            atlas, reason = by_enumeration(oracle, self._valid_count, self._ranks)
+            atlas, reason = by_enumeration(self._alone(oracle), self._valid_count, self._ranks)
             if reason is not None:
                 raise Undecided(reason)
             return atlas

@@ -1,7 +1,7 @@
 """`diff`: exactly where a retrained policy acts differently, and whether it may ship."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -22,14 +22,14 @@ from stache_verify.space.numbers import exact_text
 from stache_verify.space.typed import TypedState
 from stache_verify.tables.episodes import Episodes
 from stache_verify.tables.logs import Log
-from stache_verify.tasks.common.calls import recorded
+from stache_verify.tasks.common.calls import policies_and_domain, recorded
 from stache_verify.tasks.common.inputs import Inputs, prepare, seed_state
 from stache_verify.tasks.common.scopes import EPISODES, Rollouts, check_rollout_options, rollouts
 from stache_verify.tasks.diff import comparisons, gates
 from stache_verify.tasks.diff.close_calls import near_ties
 from stache_verify.tasks.diff.comparisons import Comparison
-from stache_verify.tasks.diff.episodes import over_log
-from stache_verify.tasks.diff.judging import Judgement, Limits, judge
+from stache_verify.tasks.diff.gates import Limits
+from stache_verify.tasks.diff.judging import Judgement, judge
 from stache_verify.tasks.diff.summary import Summary
 
 SCOPES = ("valid", "reachable", "rollouts", "reals")
@@ -74,12 +74,14 @@ def diff(
     For controls, `action_tolerance` says how far each may differ before the action has changed; by default,
     `max_deviation`. `figures=False` saves the queries that only the report's maps need.
     """
-    sources, domain = _sources(policies, old, new, domain)
+    sources, domain = policies_and_domain(policies, old, new, domain)
+    if len(sources) < 2 or domain is None:
+        raise InputError(
+            "A diff needs two policies or more, and a domain. Give the old one, the new one and the domain."
+        )
     over = _scope_kind(over, states)
     props = [] if spec is None else load_properties(spec)
-    limits = Limits(
-        gates.share_limit(max_changed), gates.deviation_limit(max_deviation), gates.drop_limit(max_return_drop)
-    )
+    limits = Limits.read(max_changed, max_deviation, max_return_drop)
     check_rollout_options(count := EPISODES if episodes is None else episodes, seed)
     for flag, given in (("--max-changed", max_changed), ("--state", state)) if over == "reals" else ():
         if given is not None:
@@ -109,14 +111,15 @@ def diff(
         if over == "reals":
             gate = None if limits.deviation is None else [limits.deviation] * len(forms_of(pair))
             return comparisons.over_reals(pair, when, pair.tolerance.amounts if pair.tolerance else gate, gate)
-        if rows is not None:
-            return over_log(pair, premise, rows, rows.stopped, limits.deviation)
-        if over == "rollouts":
-            stopped = played[0].stopped or played[1].stopped
-            return over_log(pair, premise, _visited(played), stopped, limits.deviation)
-        return (comparisons.over_valid if over == "valid" else comparisons.over_reachable)(
-            pair, premise, limits.deviation
-        )
+        if over in ("log", "rollouts"):
+            return comparisons.over_log(pair, premise, _visited(played) if rows is None else rows, limits.deviation)
+        compared = comparisons.over_valid if over == "valid" else comparisons.over_reachable
+        return compared(pair, premise, limits.deviation)
+
+    def confirmed_count(pair: Subject) -> int | None:
+        found = compare(pair)
+        found.certificate(pair, when)
+        return found.changed
 
     # A comparison that decides no gate comes last: it can use any amount of time, and still says something with little.
     decides = over == "reals" or limits.changed is not None or limits.deviation is not None
@@ -142,7 +145,7 @@ def diff(
     costs, radii = summary.costs(), summary.radii() if on_grid else None
     stages = [Stage(name, None, None, None, None) for name in names] if len(sources) > 2 or state is not None else []
     if stages and on_grid:
-        stages = list(summary.evolution(names, _confirmed(compare, when)))
+        stages = list(summary.evolution(names, confirmed_count))
     evolution = _with_verdicts(stages, judgements, props, limits)
     slices = summary.slices() if figures else ()
     return Diff(
@@ -185,21 +188,6 @@ def diff(
             slices=slices,
         ),
     )
-
-
-def _sources(given: Sequence[Any], old: Any, new: Any, domain: Any) -> tuple[list[Any], Any]:
-    """The policies and the domain, which is the last positional argument unless it is named."""
-    listed = list(given)
-    if domain is None and listed:
-        domain = listed.pop()
-    listed = [*([] if old is None else [old]), *listed, *([] if new is None else [new])]
-    if len(listed) == 1 and isinstance(listed[0], list | tuple):
-        listed = list(listed[0])
-    if len(listed) < 2 or domain is None:
-        raise InputError(
-            "A diff needs two policies or more, and a domain. Give the old one, the new one and the domain."
-        )
-    return listed, domain
 
 
 def _scope_kind(over: str | None, states: Any) -> str:
@@ -248,20 +236,13 @@ def _require_comparable(series: Subject, over: str, limits: Limits) -> None:
 
 
 def _visited(played: Sequence[Rollouts]) -> Log:
+    """The steps of both policies' rollouts, as one log."""
     columns = ("values", "states", "outside", "lines")
     values, states, outside, lines = (np.concatenate([getattr(run.log, name) for run in played]) for name in columns)
     steps = np.concatenate([lines[:0], *(run.log.episodes.steps for run in played if run.log.episodes)])
     episodes = Episodes(np.cumsum(steps == 0) - 1, tuple(range(int((steps == 0).sum()))), steps)
-    return Log(values, states, outside, actions=None, lines=lines, label=played[0].log.label, episodes=episodes)
-
-
-def _confirmed(compare: Callable[[Subject], Comparison], when: str | None) -> Callable[[Subject], int | None]:
-    def changed(pair: Subject) -> int | None:
-        found = compare(pair)
-        found.certificate(pair, when)
-        return found.changed
-
-    return changed
+    old, new = (run.log for run in played)
+    return Log(values, states, outside, None, lines, old.label, episodes=episodes, stopped=old.stopped or new.stopped)
 
 
 def _names(sources: Sequence[Any]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from stache_verify.results.simulation import JointBias, Simulation
 from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.pace import Pace
 from stache_verify.tasks.common.player import Episode, Player, playing
-from stache_verify.tasks.simulate import statistics
+from stache_verify.tasks.simulate.faults import losses
 from stache_verify.tasks.simulate.misreadings import biased
 
 _SEARCH_SEEDS = 4
@@ -70,18 +70,10 @@ def _search(player: Player, sensors: Sensors, guesses: list[Signs], order: Ints,
 
 
 def _measured(player: Player, sensors: Sensors, signs: Signs, simulation: Simulation) -> JointBias:
-    seeds = [each.seed for each in simulation.played]
-    returns = _returns(player, sensors, signs, seeds)
-    drops = [(sound.total or 0) - own for sound, own in zip(simulation.played, returns, strict=True)]
+    returns = _returns(player, sensors, signs, [each.seed for each in simulation.played])
     steps = np.where(sensors.whole, np.array(sensors.reach)[sensors.columns], 1)
-    return JointBias(
-        bias=dict(zip(_names(sensors), (np.array(signs) * steps * sensors.units).tolist(), strict=True)),
-        episodes=len(seeds),
-        mean_return=statistics.mean(returns) or 0.0,
-        drop=statistics.mean(drops) or 0.0,
-        drop_interval=statistics.interval(drops),
-        seed=seeds[drops.index(max(drops))],
-    )
+    bias = dict(zip(_names(sensors), (np.array(signs) * steps * sensors.units).tolist(), strict=True))
+    return JointBias(bias, **losses(returns, simulation.played))
 
 
 def _returns(player: Player, sensors: Sensors, signs: Signs, seeds: list[int]) -> list[float]:

@@ -103,7 +103,7 @@ def run_episodes(
                 for errors, group in groups.values():
                     _watched(player, seed, at_random(errors, subject.space, seed), group)
                 pace.advance()
-                trials.play(player, episode, pace)
+                trials.play(player, seed, pace)
     except STOPS as stop:
         reason = subject.budget.stopped_by(stop)
     assumptions = [*(player.assumptions(seeds.start, len(played), cut) if player else ()), *subject.assumptions(False)]
@@ -119,7 +119,7 @@ def run_episodes(
         mean_return=statistics.mean(returns),
         return_interval=statistics.interval(returns),
         properties=tests,
-        faults=trials.faults(),
+        faults=trials.faults(played),
         played=tuple(played),
         seed=seeds.start,
         reason=reason,

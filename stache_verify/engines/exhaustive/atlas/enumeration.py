@@ -27,7 +27,8 @@ from stache_verify.space.space import Space
 _SMALL_PRODUCT = 1 << 20
 _SPARSE = 100  # from this many states for each valid one, a list is cheaper than an array
 _BATCH_NUMBERS = 1 << 22
-_CHART_SECONDS, _SPARSE_CHART_SECONDS = 3e-8, 1e-3  # for a state and an action of a dense atlas; for a sparse state
+# The time to work out radii and regions: for each state and action of a dense atlas, and each state of a sparse one.
+_CHART_SECONDS, _SPARSE_CHART_SECONDS = 3e-8, 1e-3
 _QUICK_CHART_SECONDS = 8.0
 _TRIAL_SECONDS = 0.5  # seconds of queries before their pace is judged
 
@@ -42,13 +43,15 @@ def enumerable(space: Space, count: int) -> bool:
 
 
 def by_enumeration(
-    oracle: Oracle, count: int, ranks: Ranks | None, frozen: tuple[int, ...] = (), optional: bool = False
+    subject: Subject, count: int, ranks: Ranks | None, frozen: tuple[int, ...] = (), optional: bool = False
 ) -> tuple[Atlas, str | None]:
     """The atlas of the sorted `ranks`, or of all `count` valid states; and why it is incomplete, if it is.
 
     An `optional` enumeration raises TooSlow rather than spend the time in vain.
     """
-    space, budget = oracle.space, oracle.budget
+    if subject.tolerance is not None:
+        return _of_controller(subject, subject.tolerance, ranks, frozen, optional)
+    space, budget, oracle = subject.space, subject.budget, subject.oracle
     sparse = space.size > max(_SMALL_PRODUCT, _SPARSE * count) and count <= limits.AUDITED_SPARSE
     dense = space.size <= limits.AUDITED_PRODUCT and not sparse
     charting = _CHART_SECONDS * space.size * (oracle.action_count or 2) if dense else _SPARSE_CHART_SECONDS * count
@@ -58,7 +61,7 @@ def by_enumeration(
             atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)
     except STOPS as stop:
         return ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks), budget.stopped_by(stop)
-    # A quick chart is made even after Ctrl-C, or in the grace past the time limit, so that no query is wasted.
+    # If that is quick, the radii are worked out even after Ctrl-C or the time limit, so that no query is wasted.
     extra = math.inf if budget.interrupted else _QUICK_CHART_SECONDS
     try:
         with budget.overtime(extra) if charting <= _QUICK_CHART_SECONDS else nullcontext():
@@ -69,10 +72,10 @@ def by_enumeration(
     return atlas, reason
 
 
-def by_sweep(
-    subject: Subject, tolerance: ActionTolerance, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool = False
+def _of_controller(
+    subject: Subject, tolerance: ActionTolerance, ranks: Ranks | None, frozen: tuple[int, ...], optional: bool
 ) -> tuple[Atlas, str | None]:
-    """`by_enumeration` for a controller. It charts nothing unless every valid state has been asked about."""
+    """No radius is worked out unless every valid state has been asked about."""
     space, budget = subject.space, subject.budget
     atlas: Atlas = ListedAtlas(space, np.zeros(0, space.rank_type) if ranks is None else ranks)
 
