@@ -20,8 +20,8 @@ from stache_verify.tables.logs import Log, as_factors, read_log
 
 _READING_SHARE = 0.7  # of the time that is left, for reading a log and for the later work that every row costs
 _SECONDS_A_VALUE = 1e-7  # the later work on one value: finding its grid point, and sorting the states
-_SECONDS_A_CELL = 2e-7  # to write one cell of an audit's CSV file
-_OTHER_CELLS = 8  # in a row of the CSV file, besides the factors
+_SECONDS_A_CELL = 2.5e-7  # to write one cell of an audit's CSV file
+_OTHER_CELLS = 11  # in a row of the CSV file, besides the factors
 
 
 def seconds_a_row(domain: Domain) -> float:

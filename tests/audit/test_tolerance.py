@@ -129,7 +129,7 @@ def test_a_search_that_closes_every_box_proves_nothing_false():
     with (
         patch.object(Pieces, "cover", lambda self: [["bounded"]] * len(self.rows)),
         patch.object(Pieces, "search", lambda self: None),
-        patch("stache_verify.tasks.audit.misreadings.seek_flips", lambda *_: None),
+        patch("stache_verify.tasks.audit.row_judge.seek_flips", lambda *_: None),
     ):
         assert audit(SPIKE, PLANE, states=[[0.47, 0], [0.2, 0]], tolerance="x=0.1").tolerance.stable == 1
 

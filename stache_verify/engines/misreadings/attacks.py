@@ -16,9 +16,9 @@ from stache_verify.kernel.sensors import Sensors
 _CLIMB = AttackEffort(draws=0, starts=1, gradient_steps=3, local_steps=0, first_step=1)
 _LAST_TRY = AttackEffort(draws=64, starts=2, gradient_steps=4, local_steps=0, first_step=1)
 _ATTACKED = 1 << 12  # misreadings at a time
-_CLIMBED = 2  # in each row, so many of the gaps that fell most get gradient steps
-_CONTENDER = 0.8  # so does any gap that fell by this share of the largest move in any row
-_MOST_CLIMBS = 64  # in a batch of rows, for scores
+# Gradient steps go to each row's few gaps that fell most, and to any that fell by a large share of the largest move in
+# any row. For scores, whose brackets are of less use row by row, only a few gaps in each batch of rows get them.
+_CLIMBED, _CONTENDER, _MOST_CLIMBS = 2, 0.8, 64
 
 
 class RowAttack:
@@ -130,11 +130,13 @@ def _margin(model: MisreadRows, places: Ints, weights: Floats, constants: Floats
 
 
 def _moves(sensors: Sensors, states: Ints) -> Floats:
+    """From the attack's codes to sensor errors. A code stands for a tiny interval, of which this is the outer end."""
     low, high = moves_in(sensors, states, states)
     return np.where(high > -low, high, low)
 
 
 def _codes(sensors: Sensors, moves: Floats, lo: Ints, hi: Ints) -> Ints:
+    """From sensor errors to the attack's codes."""
     codes = np.zeros(lo.shape, np.int64)
     codes[:, sensors.columns] = np.where(sensors.whole, moves, (moves.clip(-1, 1) + 1) * (PIECES // 2))
     return codes.clip(lo, hi)

@@ -86,6 +86,7 @@ class Flips:
             self.largest[i], self.witnesses[i] = tried.deviations[worst, i], (int(rows[worst]), readings[worst].copy())
         flipped, costs = table.verdicts[rows] == FLIPPABLE, np.nan_to_num(tried.costs)
         costlier = (tried.flips == flipped) & (costs > np.nan_to_num(table.costs[rows]))
+        # Each row keeps one misreading: a flip before any other, and then the costliest.
         worse = np.flatnonzero(costlier | (tried.flips & ~flipped))
         worse = worse[np.lexsort((-costs[worse], ~tried.flips[worse]))]
         changed, first = np.unique(rows[worse], return_index=True)
@@ -99,7 +100,8 @@ class Flips:
     def simplify(self, rows: Ints) -> None:
         """Drop each sensor's error from these rows' flips in turn, wherever the row still flips without it.
 
-        A controller's witness stays whole, since every error adds to its cost. Any other must keep its cost.
+        A simpler flip must lead to the same action. For a controller this only finds which errors are needed: its
+        misreading stays as it is, since dropping an error would lower its cost.
         """
         table, columns, true = self.table, self.sensors.columns, self.rows[rows]
         readings = true.copy()

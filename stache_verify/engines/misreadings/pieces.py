@@ -15,15 +15,15 @@ from stache_verify.kernel.network.enclosure import Choices
 from stache_verify.results.sensor_audit import FLIPPABLE
 from stache_verify.space.cells import Cells
 
-PIECES = 1024  # the most boxes that are bounded for one row
-_LEAST_ROUND = 16
+_MOST_FOR_A_ROW = 1024  # the most boxes that are bounded for one row
+_LEAST_ROUND = 16  # boxes that are split together
 _SPARE = 1e-9  # a box must keep its action by this share of its room, since the kernel's batches may round differently
 
 
 class Pieces(Goal):
     """A box whose bound is too loose is tried at its worst corner, and then halved. The most urgent box goes first.
 
-    `model` holds the log's `rows`. A cell's last column is its place among those, not a distance.
+    `model` holds the log's `rows`. A cell has a column for each factor, and then one that says which row it is of.
     """
 
     round_share = 8  # a round splits one in so many of the open boxes
@@ -34,7 +34,7 @@ class Pieces(Goal):
         whole = Cells(*(np.column_stack((ends, places)) for ends in all_moves(model.sensors, model.rows)))
         super().__init__(SplitTree(whole), flips.subject.budget)
         self.flips, self.rows, self.model, self.choices, self.allowance = flips, rows, model, choices, allowance
-        self.spent = np.where(model.readable, 0, PIECES)
+        self.spent = np.where(model.readable, 0, _MOST_FOR_A_ROW)  # how many boxes each row has had
         self.loose = np.zeros(len(rows), np.int64)  # how many of each row's leaves have too loose a bound
 
     @abstractmethod
@@ -42,14 +42,14 @@ class Pieces(Goal):
         """(boxes, gaps): positive where the bound is too loose, and higher where a split should come sooner."""
 
     def is_open(self, owners: Ints) -> Mask:
-        return self.spent[owners] < PIECES
+        return self.spent[owners] < _MOST_FOR_A_ROW
 
     def gained(self) -> Mask:
         """The rows whose leaves are worth the kernel's time."""
         return self.spent > 1
 
     def search(self) -> None:
-        """What turns up on the way is added to `flips`."""
+        """Grow the tree. The flips and moves that are found on the way are added to `flips`."""
         roots = np.flatnonzero(self.is_open(np.arange(len(self.rows))))
         examine(self, roots, self.tree.whole[roots])
         branch(self)
@@ -106,7 +106,7 @@ class KeepAction(Pieces):
         nearness = np.where(room > 0, room / bounds.falls, 0)
         failed = ~(bounds.slack > _SPARE * bounds.falls)
         worst = np.where(failed, np.nan_to_num(nearness), np.inf)
-        # Each further step to a proof takes many times the pieces, and a row that has had many must wait.
+        # A box that is a little further from a proof needs many times the splits. Rows that had many boxes go later.
         urgency = (1e-3 + worst) ** 8 / self.spent[owners, None]
         return np.where(failed & (worst == worst.min(axis=1, keepdims=True)), urgency, 0)
 
@@ -114,6 +114,7 @@ class KeepAction(Pieces):
         return super().is_open(owners) & (self.flips.table.verdicts[self.rows[owners]] != FLIPPABLE)
 
     def gained(self) -> Mask:
+        """Only the rows that the search has proved."""
         return self.loose == 0
 
 

@@ -25,7 +25,7 @@ from ..sensors import Sensors
 from ..world import World
 
 PIECES = 2**53  # so that the ends of each are float64 numbers
-_COMPARED = 64  # readings of each sort that the runtime is asked about, in each batch of rows
+_COMPARED = 64  # in each batch of rows, the runtime is tested at so many corners, and so many points inside boxes
 _PAIRED = 12  # a head with more scores has too many pairs, so each score is paired only with the leader
 
 
@@ -91,7 +91,7 @@ class Gaps:
 
 
 class GapBounds(NamedTuple):
-    """For some boxes of misreadings. `falls` and `slack` are (boxes, gaps)."""
+    """Bounds on the gaps in some boxes of misreadings. `falls` and `slack` are (boxes, gaps)."""
 
     falls: Floats  # no gap is further below its value at the true row
     slack: Floats  # the action is kept throughout a box if all its entries are positive
@@ -137,7 +137,7 @@ class MisreadRows:
                 whole[part.root] = False
         table = np.array(numbers, np.int64).reshape(-1, 1 + 2 * width)
         table = table[whole[table[:, 0]]]
-        return self._conclude(table[:, 0], *np.hsplit(table[:, 1:], 2), may_show, choices)
+        return self._conclude(table[:, 0], table[:, 1 : 1 + width], table[:, 1 + width :], may_show, choices)
 
     def confirm_unsplit(self, may_show: Callable[[Floats], Mask], choices: Choices | None) -> tuple[Floats, Mask]:
         """As `confirm`, with one box for each row. Without `choices`, by the quicker and looser forward pass alone."""
@@ -147,7 +147,7 @@ class MisreadRows:
     def _conclude(
         self, owners: Ints, lo: Ints, hi: Ints, may_show: Callable[[Floats], Mask], choices: Choices | None
     ) -> tuple[Floats, Mask]:
-        """Bound these boxes, which together hold all misreadings of each row that owns one."""
+        """Bound these boxes. Box i is of the row `owners[i]`, and a row's boxes, if any, hold all its misreadings."""
         falls, slack = np.empty((len(owners), len(self.gaps))), np.empty(len(owners))
         with np.errstate(all="ignore"):
             for part in batches(np.arange(len(owners)), self.batch):

@@ -45,11 +45,12 @@ def state_columns(result: Audit, batch: int) -> Iterator[dict[str, Column]]:
     If an audit of the whole domain stopped with very many states still unasked, those are left out.
     """
     table, space = result.context.table, result.context.domain.space
-    others = np.delete(np.arange(len(table.ranks)), table.ranked)
-    if table.origins is None and (unasked := table.actions[others] == UNDECIDED).sum() > _MOST_UNASKED:
-        logger.warning(f"The table leaves out {unasked.sum():,} states that the policy was not asked about.")
-        others = others[~unasked]
-    order = np.concatenate((table.ranked, others))
+    others, unasked = np.ones(len(table.ranks), bool), table.actions == UNDECIDED
+    others[table.ranked] = False
+    if table.origins is None and (left_out := np.count_nonzero(unasked)) > _MOST_UNASKED:
+        logger.warning(f"The table leaves out {left_out:,} states that the policy was not asked about.")
+        others &= ~unasked
+    order = np.concatenate((table.ranked, np.flatnonzero(others)))
     mismatched = _mismatched_lines(result)
     for start in range(0, max(len(order), 1), batch):  # an empty table still has its headings
         rows = order[start : start + batch]

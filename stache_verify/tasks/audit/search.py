@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from stache_verify.space.cells import Frame
 from stache_verify.tasks.explain.task import explain_seed
 
 _REGION_STATES = 200_000  # how many states may be asked about, in all, to tell the regions apart
-_REGION_LAYERS = 5_000
+_REGION_LAYERS = 5_000  # the most steps that a region is followed from its first state
 
 
 class SearchFinding(NamedTuple):
@@ -85,20 +84,17 @@ def _findings(subject: Subject, seeds: States, frozen: tuple[int, ...]) -> Itera
         own = Budget()
         return Subject(domain, (blank(own),), own, tolerance)
 
-    team = subject.oracle.team if budget.max_queries is None else Team()
-    job = Job(workers_subject, partial(_search_in_worker, frozen=frozen))
+    def metered(own: Subject, seed: States) -> tuple[SearchFinding, int, int]:
+        """A worker's search, with the numbers of queries and near ties that it took."""
+        queries, ties = own.budget.queries, own.oracle.guard.near_ties
+        return _search(own, seed, frozen), own.budget.queries - queries, own.oracle.guard.near_ties - ties
+
+    team, job = subject.oracle.team if budget.max_queries is None else Team(), Job(workers_subject, metered)
     for finding, queries, ties in team.map(job, list(seeds), lambda seed: (_search(subject, seed, frozen), 0, 0)):
         if queries:
             budget.spend(queries)
         subject.oracle.guard.near_ties += ties
         yield finding
-
-
-def _search_in_worker(subject: Subject, seed: States, frozen: tuple[int, ...]) -> tuple[SearchFinding, int, int]:
-    """Also returns how many queries and near ties the search took, for the main process to add to its own."""
-    budget, guard = subject.budget, subject.oracle.guard
-    queries, ties = budget.queries, guard.near_ties
-    return _search(subject, seed, frozen), budget.queries - queries, guard.near_ties - ties
 
 
 def _search(subject: Subject, seed: States, frozen: tuple[int, ...]) -> SearchFinding:

@@ -37,7 +37,7 @@ from stache_verify.space.numbers import exact_text
 from stache_verify.space.space import Space
 from stache_verify.space.tolerances import TypedTolerance, read_tolerance, sensors_of_readings
 from stache_verify.tables.logs import Log
-from stache_verify.tasks.audit.misreadings import RowJudge
+from stache_verify.tasks.audit.row_judge import RowJudge
 from stache_verify.tasks.audit.rows import compare, logged_state
 from stache_verify.tasks.common.scopes import Rollouts
 

@@ -17,7 +17,7 @@ from stache_verify.tasks.common.inputs import one_task, sources_in
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NO_PART = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # left out of the command
+_NOT_SHOWN = ("progress", "figures", "smtlib", "violations", "checkpoint", "workers", "ray")  # left out of the command
 _FOR_EACH_KEY = {"env_args": "--env-arg", "groups": "--group"}
 _FILES = ("domain", "spec", "states", "background", "history")
 
@@ -35,7 +35,7 @@ def recorded(task: Callable[P, R]) -> Callable[P, R]:
             given[name] = None if value is False else value
         defaults = {name: parameter.default for name, parameter in signature.parameters.items()}
         chosen = {name: value for name, value in given.items() if not _is_default(value, defaults.get(name))}
-        call = _Writer().call(task.__name__, chosen)
+        call = _CommandWriter().call(task.__name__, chosen)
         return replace(result, context=replace(result.context, call=call, input_files=frozenset(read)))
 
     return recording
@@ -45,7 +45,9 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is None or (type(value) is type(default) and value == default)
 
 
-class _Writer:
+class _CommandWriter:
+    """An object, such as a live model, is written as a word in capitals, and listed in `stand_ins`."""
+
     def __init__(self) -> None:
         self.stand_ins: list[str] = []
 
@@ -57,7 +59,9 @@ class _Writer:
             sources = sources_in(given.pop("policy", None))
         numbered = [f"POLICY{number}" for number in range(1, len(sources) + 1)] if sources[1:] else ["POLICY"]
         policies = tuple(self._file(source, name) for source, name in zip(sources, numbered, strict=True))
-        options = [option for key, value in given.items() if key not in _NO_PART for option in self._flags(key, value)]
+        options = [
+            option for key, value in given.items() if key not in _NOT_SHOWN for option in self._flags(key, value)
+        ]
         return CommandLine(command, policies, tuple(options), tuple(self.stand_ins))
 
     def _flags(self, keyword: str, value: Any) -> Iterator[tuple[str, ...]]:

@@ -25,7 +25,7 @@ from stache_verify.space.actions import head_sizes
 _FULL, _BRIEF = (4, 40), (2, 16)
 _MOST_SLICES = 24
 _PROBES = 8  # states tried along each factor to choose the factors; fewer if all probes would outnumber a map's squares
-_GRACE_SECONDS = 1.0  # a diff of a large domain usually ends by the clock, and still deserves its maps
+_GRACE_SECONDS = 1.0  # for the maps after the search, since a diff of a large domain usually uses all its time
 
 Visited = tuple[States, Floats]  # states, and how often each was met
 

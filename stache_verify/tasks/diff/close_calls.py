@@ -15,7 +15,7 @@ from stache_verify.tasks.diff.comparisons import Comparison
 
 _SAMPLED, _SAMPLED_OPAQUE = 20_000, 2_000  # the most states sampled; fewer for a policy that may be slow
 _BATCH = 256
-_GRACE_SECONDS = 2.0  # a diff of a large domain usually ends by the clock
+_GRACE_SECONDS = 2.0  # allowed after the search, since a diff of a large domain usually uses all its time
 
 
 def near_ties(subject: Subject, found: Comparison, when: Condition) -> NearTies | None:

@@ -123,6 +123,7 @@ class RealComparison(Comparison):
 
 
 def premise(space: Space, when: str | None) -> Condition:
+    """The condition of --when."""
     if when is None:
         return Condition.always(space.factors)
     if not isinstance(when, str):
@@ -131,6 +132,7 @@ def premise(space: Space, when: str | None) -> Condition:
 
 
 def identical(subject: Subject) -> bool:
+    """Whether the hashes show that both policies act alike everywhere."""
     old, new = subject.oracles
     pinned = old.policy.pinned and new.policy.pinned
     return pinned and old.policy.sha256 == new.policy.sha256 and old.encoder.name == new.encoder.name
@@ -191,7 +193,7 @@ def _bounded_moves(subject: Subject, when: Condition, limit: Fraction | None) ->
 
 
 def over_valid(subject: Subject, when: Condition, limit: Fraction | None = None) -> Comparison:
-    """`limit` is that of a gate on the deviation, here and in the other scopes."""
+    """Compare on every valid state. Here and in the other scopes, `limit` is that of --max-deviation."""
     space, scope, seen = subject.space, subject.space.valid & when, MovesSeen(subject, limit)
     size = scope_size(subject, scope)
     if identical(subject):

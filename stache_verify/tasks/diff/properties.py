@@ -41,14 +41,15 @@ class _Finding(NamedTuple):
     reason: str | None = None
 
 
-class OldProofs(dict[tuple[str, ...], Proof]):
-    """The old policy's decided proofs, by their properties' names, so that each later policy need not repeat them."""
+# The old policy's decided proofs, by their properties' names, so that each later policy need not repeat them.
+OldProofs = dict[tuple[str, ...], Proof]
 
 
 def property_groups(props: Sequence[Property]) -> list[list[Property]]:
-    """Those about runs go together, since they share their search. Each other property stands alone.
+    """The properties in groups that are proved together.
 
-    Those over the reals come last, since they may use up all their time.
+    Those about runs form one group, since they share their search, and each other property stands alone. Those over
+    the reals come last, since they may use up all their time.
     """
     of_runs = [prop for prop in props if prop.over == "reachable"]
     others = sorted((prop for prop in props if prop.over != "reachable"), key=lambda prop: prop.over == "reals")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -32,10 +32,13 @@ from stache_verify.tasks.explain.task import explain_seed
 
 T = TypeVar("T")
 
-_BOXES, _DESCRIBED_PAIRS, _WORST = 6, 50, 10
-_PRICED, _SAMPLED = 200_000, 10_000  # the most changed states that get a cost; that are sampled
-_CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # the most valid states that get radii; the same in a huge grid
-_EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000  # for radii, beyond those that the comparison paid for
+_BOXES, _WORST = 6, 10  # the most boxes, and the most states, in one list
+_DESCRIBED_PAIRS = 50  # the most pairs of an old and a new action whose boxes are worked out
+_PRICED = 200_000  # the most changed states that get a cost
+_SAMPLED = 10_000  # the changed states among which a typical one is chosen
+_CHARTED, _CHARTED_SPARSE = 2_000_000, 20_000  # the most valid states that get radii: usually, and in a huge grid
+# Queries for radii, beyond those of the comparison: usually, and for a policy that may be slow.
+_EXTRA_QUERIES, _EXTRA_OPAQUE_QUERIES = 1_000_000, 20_000
 
 
 class Summary:
@@ -44,7 +47,7 @@ class Summary:
     def __init__(self, series: Subject, found: Comparison, when: Condition, state: States | None) -> None:
         self.series, self.space, self.found, self.when = series, series.space, found, when
         self.old, self.new = series.oracles[0], series.oracles[-1]
-        self.seed, self._followed = found.seed if state is None else state, state is not None
+        self.seed, self._followed = found.seed if state is None else state, state is not None  # the state of --state
         self.notes: list[str] = []
         self._states, self._actions = found.tally.listed(len(self.space))
         self._atlases: dict[Oracle, Atlas | None] = {}
@@ -74,13 +77,10 @@ class Summary:
         return [CodeBox(runs, self.space.volume(lo[[i]], hi[[i]])) for i, runs in zip(rows, spans, strict=True)]
 
     def maps(self) -> tuple[ActionMap, ...]:
-        def drawn(seed: States) -> tuple[ActionMap, ...]:
-            maps = (action_map(self._alone(oracle), seed) for oracle in self.series.oracles)
-            return tuple(each for each in maps if each is not None)
-
-        if self.seed is None or self.series.domain.grid_map(self.seed) is None:
+        if (seed := self.seed) is None or self.series.domain.grid_map(seed) is None:
             return ()
-        return self._affordable("The maps", partial(drawn, self.seed)) or ()
+        maps = self._affordable("The maps", lambda: [action_map(self._alone(own), seed) for own in self.series.oracles])
+        return tuple(each for each in maps or () if each is not None)
 
     def slices(self) -> tuple[PolicySlice, ...]:
         if self.series.has_memory or (seed := self.seed if self._followed else self._typical_change()) is None:
@@ -170,8 +170,7 @@ class Summary:
             pair = replace(self.series, oracles=oracles[number - 1 : number + 1])
             return self._affordable("Some changes between policies", lambda: changed(pair))
 
-        stages = (self._stage(names[i], oracle, since(i) if i else None) for i, oracle in enumerate(oracles))
-        return tuple(stages)
+        return tuple(self._stage(names[i], oracle, since(i) if i else None) for i, oracle in enumerate(oracles))
 
     def _stage(self, name: str, oracle: Oracle, changed: int | None) -> Stage:
         stage, atlas = Stage(name, changed, None, None, None), self._atlas(oracle)

@@ -8,7 +8,7 @@ from stache_verify.results.simulation import FaultKind, Played, SensorFault
 from stache_verify.runtime.pace import Pace
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
-from stache_verify.tasks.simulate.misreadings import faults_of, faulty
+from stache_verify.tasks.simulate.faulty_sensors import faults_of, faulty
 
 
 class FaultTrials:

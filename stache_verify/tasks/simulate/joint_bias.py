@@ -16,7 +16,7 @@ from stache_verify.runtime.budget import STOPS
 from stache_verify.runtime.pace import Pace
 from stache_verify.tasks.common.player import Episode, Player, playing
 from stache_verify.tasks.simulate.faults import losses
-from stache_verify.tasks.simulate.misreadings import biased
+from stache_verify.tasks.simulate.faulty_sensors import biased
 
 _SEARCH_SEEDS = 4
 _SWEEPS = 2  # how often the search tries to reverse each sensor's sign

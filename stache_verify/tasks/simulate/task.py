@@ -24,7 +24,7 @@ from stache_verify.tasks.common.player import Episode, Misreading, Player, playi
 from stache_verify.tasks.common.scopes import EPISODES, check_rollout_options
 from stache_verify.tasks.simulate import statistics
 from stache_verify.tasks.simulate.faults import FaultTrials
-from stache_verify.tasks.simulate.misreadings import at_random, sensors_of
+from stache_verify.tasks.simulate.faulty_sensors import at_random, sensors_of
 from stache_verify.tasks.simulate.plant_player import playing_plant
 from stache_verify.tasks.simulate.watch import Watch
 

@@ -18,8 +18,8 @@ from stache_verify.space import named_states
 from stache_verify.space.actions import Answer
 from stache_verify.tasks.common.player import Episode, Player
 from stache_verify.tasks.simulate import statistics
-from stache_verify.tasks.simulate.close_calls import rests_on_rounding
-from stache_verify.tasks.simulate.misreadings import sensors_in
+from stache_verify.tasks.simulate.faulty_sensors import sensors_in
+from stache_verify.tasks.simulate.rounding import rests_on_rounding
 
 _WHY_UNDECIDED = {
     "truncated": "the environment cut the episode off after {steps:,} steps; raise its own limit, or lower `within`",
@@ -37,7 +37,7 @@ class Truths(NamedTuple):
     has_values: Callable[[Ints], bool] = lambda _: True  # whether the condition is defined at these steps
 
 
-Condition = Callable[[Episode, Floats], Truths]  # from an episode and all its states, the last included
+EpisodeCondition = Callable[[Episode, Floats], Truths]  # from an episode and all its states, the last included
 
 
 class EpisodeFinding(NamedTuple):
@@ -163,7 +163,7 @@ class Watch:
         return Step(state, self.subject.answer_name(Answer(int(episode.actions[step]), controls)))
 
 
-def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[Condition, bool]:
+def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[EpisodeCondition, bool]:
     """Parse a condition as `prove` does (for a plant, over the reals), and say whether it mentions scores."""
     if (plant := subject.domain.plant) is not None and prop.over == "reachable":
         return _real_condition(plant, plant.condition(text, what)), False
@@ -179,7 +179,7 @@ def _condition(subject: Subject, text: str, what: str, prop: Property) -> tuple[
     return truths, scored
 
 
-def _real_condition(plant: Plant, formulas: Formulas) -> Condition:
+def _real_condition(plant: Plant, formulas: Formulas) -> EpisodeCondition:
     uses_action = max(formulas.used, default=0) > plant.clock
 
     def truths(episode: Episode, states: Floats) -> Truths:

@@ -110,7 +110,7 @@ class RowJudge:
                 self._record(part, *model.confirm_unsplit(self.subject.space.valid.holds_between, choices))
 
     def _tighten(self) -> None:
-        """Bound again, more closely: the rows that decide the largest deviations or have no verdict, then some more."""
+        """Bound more closely the rows that may hold the largest deviation or have no verdict, then a few more."""
         more = self._widest(NarrowRows)[: int(_TIGHTENING / self._plan.box_seconds)]
         rows = np.concatenate((self._widest(NarrowLargest), np.flatnonzero(self._undecided()), more))
         self._bound(rows[np.sort(np.unique(rows, return_index=True)[1])], self._plan.tight, "tightening the bounds")

@@ -57,7 +57,7 @@ def faulty(sensors: Sensors, column: int, fault: FaultKind, seed: int) -> Misrea
 
 
 def biased(sensors: Sensors, space: Space, signs: Floats) -> Misreading:
-    """Each sensor reads high (1), true (0) or low (-1) by its whole tolerance, at every step at which that is valid."""
+    """Each sensor reads high (1) or low (-1) by its whole tolerance, at every step at which that is a valid state."""
 
     def misread(values: Floats) -> Floats:
         low, high = sensors.moves(values[None]) if sensors.whole.any() else (-1.0, 1.0)
