@@ -12,7 +12,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, States, Tick
 from stache_verify.kernel.language.conditions import Condition
-from stache_verify.kernel.language.integers import independent_parts
+from stache_verify.kernel.listing import independent_parts
 from stache_verify.space.space import Space
 
 _PILOT = 256  # draws that estimate the share of valid states in the boxes

@@ -19,8 +19,9 @@ from stache_verify.claims.subject import Subject, join
 from stache_verify.claims.tolerance import ActionTolerance
 from stache_verify.domains.description import describes, needs_code, rebuild_domain
 from stache_verify.domains.domain import Domain
-from stache_verify.kernel import Rejected, RuntimeMismatch, TooCostly, World, confirm
+from stache_verify.kernel import Rejected, RuntimeMismatch, World, confirm
 from stache_verify.kernel.certificate import confirm_claim, needs_grid, require_known
+from stache_verify.kernel.effort import TooCostly
 from stache_verify.kernel.reading import require, require_same
 from stache_verify.policies.formats.side_by_side import SideBySide
 from stache_verify.policies.oracle.near_ties import NotAsRead

@@ -5,17 +5,7 @@ the steps that the files name are those of docs/internals/soundness.md.
 """
 
 from .certificate import confirm
-from .effort import TooCostly
 from .reading import Confirmed, Rejected, RuntimeMismatch
-from .world import TrustedDynamics, TrustedPolicy, World
+from .world import World
 
-__all__ = [
-    "Confirmed",
-    "Rejected",
-    "RuntimeMismatch",
-    "TooCostly",
-    "TrustedDynamics",
-    "TrustedPolicy",
-    "World",
-    "confirm",
-]
+__all__ = ["Confirmed", "Rejected", "RuntimeMismatch", "World", "confirm"]

@@ -1,30 +1,17 @@
 """Step 1: is this a certificate that we know, is it about these policies, and does it hold?"""
 
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
-from .arrays import Each, Tick
+from . import extras
+from .arrays import Each, Tick, no_limit
 from .factors import require_grid
 from .reading import Confirmed, Json, fields, list_of, require
-from .world import TrustedDynamics, TrustedPolicy, World
+from .world import World
 
 FORMAT = "stache-verify certificate"
 VERSIONS = (1, 2, 3)
-
-
-class Kind(NamedTuple):
-    policies: int  # how many the claim is about
-    module: str  # in `kinds/`. It is loaded only for a certificate of this kind, so that an assessor may skip the rest
-    function: str  # in that module. It takes the world, the claim and the proof, and returns a `Confirmed`
-
-
-KINDS = {
-    "explain": Kind(1, "explanation", "confirm_explanation"),
-    "why": Kind(1, "reasons", "confirm_reasons"),
-    "prove": Kind(1, "proof", "confirm_proof"),
-    "diff": Kind(2, "difference", "confirm_difference"),
-}
+KINDS = {"explain": 1, "why": 1, "prove": 1, "diff": 2}  # how many policies each kind of claim is about
 _PARTS = {"format", "version", "kind", "domain", "policies", "claim", "proof"}
 _UNCHECKED = {"assumptions", "attachments"}  # information for people, on which no proof relies
 _IDENTITY = {"kind": str, "sha256": str, "pinned": bool, "encoding": str, "black_box": bool}
@@ -32,9 +19,9 @@ _IDENTITY = {"kind": str, "sha256": str, "pinned": bool, "encoding": str, "black
 
 def confirm(
     certificate: Any,
-    policies: Sequence[TrustedPolicy],
-    dynamics: TrustedDynamics | None = None,
-    tick: Tick = lambda: None,
+    policies: Sequence["extras.queries.TrustedPolicy"],
+    dynamics: "extras.queries.TrustedDynamics | None" = None,
+    tick: Tick = no_limit,
     each: Each = map,
     patient: bool = True,
 ) -> Confirmed:
@@ -68,9 +55,15 @@ def needs_grid(kind: str, claim: Json) -> bool:
 
 
 def confirm_claim(world: World, certificate: Json) -> Confirmed:
-    kind = KINDS[certificate["kind"]]
-    confirm_kind = getattr(import_module(f".kinds.{kind.module}", __package__), kind.function)
-    return confirm_kind(world, certificate["claim"], certificate["proof"])
+    given = world, certificate["claim"], certificate["proof"]
+    match certificate["kind"]:
+        case "explain":
+            return extras.explanation.confirm_explanation(*given)
+        case "why":
+            return extras.reasons.confirm_reasons(*given)
+        case "diff":
+            return extras.difference.confirm_difference(*given)
+    return extras.proof.confirm_proof(*given)
 
 
 def require_known(certificate: Any) -> None:
@@ -86,13 +79,12 @@ def require_known(certificate: Any) -> None:
     require(objects and list_of(certificate["assumptions"], str), "it is malformed")
     marked = certificate["attachments"].get("certified") is False
     require(marked, "its attachments are not marked as uncertified")
-    recorded, count = certificate["policies"], KINDS[certificate["kind"]].policies
+    recorded, count = certificate["policies"], KINDS[certificate["kind"]]
     fits = isinstance(recorded, list) and len(recorded) == count
     require(fits, "it names too few policies for its kind, or too many")
     require(list_of(recorded, dict), "a policy's identity is malformed")
     for entry in recorded:
-        due = _IDENTITY | (
-            {"history": dict} if "history" in entry and count == 1 and certificate["version"] > 2 else {}
-        )
+        has_history = "history" in entry and count == 1 and certificate["version"] > 2
+        due = _IDENTITY | {"history": dict} if has_history else _IDENTITY
         types = list(map(type, fields(entry, "a policy's identity", *due)))
         require(types == [*due.values()], "a policy's identity is malformed")

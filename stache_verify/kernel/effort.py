@@ -9,6 +9,7 @@ import numpy as np
 
 from .arrays import Tick
 from .cells import SpaceCells
+from .distances import added_distances, cell_sizes
 
 _FRUITLESS_BATCHES = 512  # the most batches in a row that may find no state of the scope
 _MOST_STATES = 10**9  # that are listed in one box
@@ -40,6 +41,6 @@ class ListingEffort:
         sizes = np.log(boxes.hi - boxes.lo + 1.0).sum(axis=1)
         if sizes.max() > math.log(_MOST_STATES):
             box = boxes[[sizes.argmax()]]
-            box = box.within(box.spans()[0].sum() + _COUNTED_DISTANCES).tightened()
-            if len(box) and box.sizes(object)[0] > _MOST_STATES:
+            box = box.within(added_distances(box)[0].sum() + _COUNTED_DISTANCES).tightened()
+            if len(box) and cell_sizes(box, object)[0] > _MOST_STATES:
                 raise TooCostly(f"to query the policy in more than {_MOST_STATES:,} states")

@@ -14,7 +14,7 @@ import numpy as np
 
 from .arrays import Floats, Ints
 from .axis import Axis, GridAxis, RealAxis
-from .reading import Json, Rejected, require
+from .reading import Json, require
 
 Kind = Literal["numerical", "categorical", "cyclic"]
 KINDS = ("numerical", "categorical", "cyclic")
@@ -100,17 +100,6 @@ class Dimension:
             return min(range(self.size), key=lambda code: (abs(numbers[code] - number), -numbers[code]))
         return math.floor((number - self.low) / self.step + Fraction(1, 2))
 
-    def code(self, value: object, what: str) -> int:
-        """The code of a value from a certificate. It must be written exactly as the method `value` writes it."""
-        code = -1
-        if type(value) in (str, int, float) and not self.on_grid:
-            code = self._codes.get(value, -1)
-        elif isinstance(value, int | float) and is_number(value):
-            code = round((Fraction(value) - self.low) / self.step)
-        if not 0 <= code < self.size or self.value(code) != value:
-            raise Rejected(f"in {what}, {str(value)[:80]!r} is not a value of {self.name}")
-        return code
-
     def continuum(self, tolerance: Fraction = Fraction(0), version: int = 2) -> Self:
         """The real factor that covers this one's range, and `tolerance` more at each end.
 
@@ -144,12 +133,13 @@ class Dimension:
         return start, self.step.numerator * self.denominator // self.step.denominator, scale
 
     @cached_property
-    def _float_table(self) -> Floats:
-        return np.array([float(number) for number in self.numbers or ()])
+    def codes(self) -> dict[object, int]:
+        """The code of each value, for a factor that lists its values."""
+        return {self.value(code): code for code in range(self.size)}
 
     @cached_property
-    def _codes(self) -> dict[object, int]:
-        return {self.value(code): code for code in range(self.size)}
+    def _float_table(self) -> Floats:
+        return np.array([float(number) for number in self.numbers or ()])
 
 
 def is_number(value: object) -> bool:

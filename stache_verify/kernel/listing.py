@@ -13,9 +13,10 @@ import numpy as np
 
 from .arrays import BATCH, Ints, Mask, States, Tick
 from .cells import SpaceCells
+from .distances import added_distances, cell_sizes, code_runs
 from .effort import ListingEffort
 from .language.conditions import Condition
-from .language.integers import IntegerTerm, independent_parts
+from .language.integers import IntegerTerm, apply, conjuncts
 from .language.intervals import Verdicts
 from .language.sides import sides_of
 from .reading import require
@@ -62,6 +63,17 @@ def states_in(cells: SpaceCells, scope: Scope, tick: Tick, patient: bool = True)
                 effort.require_listable(boxes)
 
 
+def independent_parts(root: IntegerTerm) -> list[IntegerTerm]:
+    """A conjunction, regrouped into conditions that share no factor."""
+    groups: list[tuple[frozenset[int], list[IntegerTerm]]] = []
+    for node in reversed(conjuncts(root)):
+        linked = [group for group in groups if group[0] & node.columns]
+        groups = [group for group in groups if not group[0] & node.columns]
+        members = [node, *(member for _, nodes in linked for member in nodes)]
+        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
+    return [apply("and", *nodes) for _, nodes in groups]
+
+
 def count_states(space: FactorProduct, condition: Condition, tick: Tick, patient: bool = True) -> int:
     """The number of states that meet the condition. Parts of it that share no factor are counted separately."""
     total, free = 1, set(range(len(space.factors)))
@@ -105,6 +117,17 @@ def box_around(space: FactorProduct, condition: Condition) -> tuple[Ints, Ints]:
     return start, end
 
 
+def split_cells(cells: SpaceCells, columns: Ints, parts: int) -> SpaceCells:
+    """Cut each cell into `parts` along its entry of `columns`, or into fewer if it has too few codes there."""
+    first, last = (ends[np.arange(len(cells)), columns, None] for ends in (cells.lo, cells.hi))
+    share, rest = np.divmod(last - first + 1, parts)
+    edges = first + share * np.arange(parts + 1) - (-rest * np.arange(parts + 1) // parts)
+    rows, part = np.nonzero(edges[:, :-1] < edges[:, 1:])
+    cut, place = cells[rows], (np.arange(len(rows)), columns[rows])
+    cut.lo[place], cut.hi[place] = edges[rows, part], edges[rows, part + 1] - 1
+    return cut
+
+
 def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[SpaceCells, bool]]:
     """Disjoint cells that hold all the given cells' states of the scope, and whether they lie wholly in the scope."""
     stack = [cells] if len(cells) else []
@@ -123,17 +146,17 @@ def _decided(cells: SpaceCells, scope: Scope, tick: Tick) -> Iterator[tuple[Spac
             if chosen.any():
                 yield boxes[chosen], sure
         if wide.any():
-            stack.append(boxes[wide].split(advice[wide].argmax(axis=1), 8))
+            stack.append(split_cells(boxes[wide], advice[wide].argmax(axis=1), 8))
 
 
 def _counted(cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
-    """Batches of (owners, states) for every state of tightened cells. Their number is checked against `sizes`."""
+    """Batches of (owners, states) for every state of tightened cells. Their number is checked against a count."""
     listed = np.zeros(len(cells), np.int64)
     for rows, states in _written_out(cells):
         listed += np.bincount(rows, minlength=len(cells))
         yield cells.owners[rows], states
-    if len(cells) * int((cells.far - cells.spans()[0].sum(axis=1)).max()) <= _LARGEST_COUNT:
-        require((listed == cells.sizes(np.int64)).all(), "the checker's listing of a cell is wrong")
+    if len(cells) * int((cells.far - added_distances(cells)[0].sum(axis=1)).max()) <= _LARGEST_COUNT:
+        require((listed == cell_sizes(cells, np.int64)).all(), "the checker's listing of a cell is wrong")
 
 
 class _Prefixes(NamedTuple):
@@ -151,12 +174,12 @@ def _written_out(cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
 
     A prefix is kept only if the remaining factors can still bring its distance into the cell's range.
     """
-    least, most = (span.sum(axis=1)[:, None] - span.cumsum(axis=1) for span in cells.spans())
+    least, most = (span.sum(axis=1)[:, None] - span.cumsum(axis=1) for span in added_distances(cells))
     near, far = cells.near[:, None] - most, cells.far[:, None] - least
 
     def extended(batch: _Prefixes, column: int) -> Iterator[_Prefixes]:
         place = batch.rows, column
-        starts, ends = cells.runs(place, near[place] - batch.used, far[place] - batch.used)
+        starts, ends = code_runs(cells, place, near[place] - batch.used, far[place] - batch.used)
         for runs, codes in _integers(starts.T.ravel(), ends.T.ravel()):
             parents = runs // len(starts)
             rows, used = batch.rows[parents], batch.used[parents]

@@ -1,11 +1,12 @@
 """Step 9: a property, as a certificate states it."""
 
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
+from . import extras
 from .factors import require_grid
 from .reading import Json, fields, list_of, on_one_line, quoted_if_odd, require, whole_number
-from .sensors import Sensors
 from .space import FactorProduct
 from .world import World
 
@@ -26,23 +27,27 @@ class StatedProperty:
         require(0 <= (self.at_least or 0) <= 1, "`at_least` is not a probability")
 
         space = world.space
-        frozen = frozenset(map(space.column, stated["freeze"]))
+        self._frozen = frozenset(map(space.column, stated["freeze"]))
         self.tolerance = tolerance_of(space, stated)
         if self.over == "reals":
             space = space.over_reals(self.tolerance, world.version)
         else:
             require_grid(space.factors)
         self.space = space
-        self.noise = Sensors.within(space, stated["noise"], frozen)
-        if stated["tolerance"]:
-            self.noise = Sensors.tolerating(space, self.tolerance)
+        self.noisy = bool((stated["noise"] or stated["tolerance"]) and self.noise.total)
         text = stated["eventually" if self.eventually else "always"]
         self.condition = space.condition(text, "its condition", world.heads, world.controls)
         self.premise = space.condition(stated["when"], "`when`", world.heads, world.controls)
 
+    @cached_property
+    def noise(self) -> "extras.sensors.Sensors":
+        if self.stated["tolerance"]:
+            return extras.sensors.Sensors.tolerating(self.space, self.tolerance)
+        return extras.sensors.Sensors.within(self.space, self.stated["noise"], self._frozen)
+
     def stops_at_edge(self, version: int) -> bool:
         """Whether misreadings are cut off at the end of some factor's range, which the verdict must then mention."""
-        return any(
+        return self.noisy and any(
             reach and factor.kind == "numerical" and not (factor.real and version > 1)
             for factor, reach in zip(self.space.factors, self.noise.reach, strict=True)
         )

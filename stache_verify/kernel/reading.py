@@ -90,13 +90,6 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
-def in_words(action: object) -> str:
-    if not isinstance(action, dict):
-        return quoted_if_odd(str(action))
-    parts = (f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}" for k, v in action.items())
-    return ", ".join(parts)
-
-
 def on_one_line(text: str) -> str:
     """An expression on one line. It is quoted as JSON if joining its lines could change a comment or a label in it."""
     joined = " ".join(text.split())

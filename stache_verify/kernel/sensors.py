@@ -16,6 +16,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, Mask, Ranks, States, Tick, distinct, locate, no_limit
 from .cells import SpaceCells
+from .distances import adjacent
 from .factors import Dimension
 from .listing import states_in
 from .reading import Rejected, require
@@ -96,7 +97,7 @@ class Sensors:
         layers, count = [ranks[:0], distinct(ranks)], len(ranks)
         while len(layers) < steps + 2 and len(layers[-1]):
             tick()
-            reached = [found for _, found in self.space.adjacent(layers[-1], sorted(free))]
+            reached = [found for _, found in adjacent(self.space, layers[-1], sorted(free))]
             layer = distinct(np.concatenate([ranks[:0], *reached]))
             layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
             if (count := count + len(layers[-1])) > most:

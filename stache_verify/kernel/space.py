@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from .arrays import BATCH, Floats, Ints, Mask, Ranks, States, batches
+from .arrays import Floats, Ints, Mask, Ranks, States
 from .axis import RealAxis
 from .factors import Dimension, Value
 from .language.conditions import Condition
 from .language.integers import apply
-from .reading import fields, require
+from .reading import require
 
 State = dict[str, Value]  # as JSON and users see it
 
@@ -96,12 +96,6 @@ class FactorProduct:
         require(folded.count(name.strip().casefold()) == 1, f"there is no factor {name[:80]!r}")
         return folded.index(name.strip().casefold())
 
-    def read_state(self, value: object, what: str, valid: bool = True) -> States:
-        pairs = zip(self.factors, fields(value, what, *self.names), strict=True)
-        codes = np.array([factor.code(item, what) for factor, item in pairs], np.int64)
-        require(not valid or self.valid.holds(codes[None])[0], f"{what} is not a valid state")
-        return codes
-
     def state(self, codes: States) -> State:
         return {factor.name: factor.value(code) for factor, code in zip(self.factors, codes.tolist(), strict=True)}
 
@@ -157,25 +151,3 @@ class FactorProduct:
             above = ranks // self.factors[column].size
             states[:, column], ranks = ranks - above * self.factors[column].size, above
         return states
-
-    def adjacent(self, ranks: Ranks, columns: Iterable[int]) -> Iterator[tuple[Ints, Ranks]]:
-        """Batches of (an index into `ranks`, the rank of a state at distance 1 from that one, valid or not).
-
-        States that differ only in one categorical factor are all neighbours of each other. So, to save work, the
-        neighbours along such a factor may be given only for the first of those states.
-        """
-        states = self.unrank(ranks)
-        for column in columns:
-            size, codes, stride = self.factors[column].size, states[:, column], self.strides[column]
-            if self.numerical[column]:
-                for move, end in ((-1, 0), (1, size - 1)):
-                    rows = np.flatnonzero(codes != end)
-                    yield rows, ranks[rows] + move * stride
-                continue
-            lines = ranks - codes.astype(self.rank_type) * stride
-            rows, moves = np.arange(len(ranks)), np.unique([1, size - 1])
-            if self.categorical[column] and size > 3:
-                rows, moves = np.unique(lines, return_index=True)[1], np.arange(1, size)
-            for part in batches(moves, max(1, BATCH // max(1, len(rows)))):
-                moved: Ranks = ((codes[rows] + part[:, None]) % size).astype(self.rank_type)
-                yield np.tile(rows, len(part)), (lines[rows] + moved * stride).ravel()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stache_verify.kernel.language.terms import FLOAT64, Formulas, Rules, atan2_by
+from stache_verify.kernel.language.formulas import FLOAT64, Formulas, Rules, atan2_by
 from stache_verify.kernel.network import operations
 from stache_verify.kernel.network.graph import Node, Unreadable
 from stache_verify.kernel.network.operations import Affine

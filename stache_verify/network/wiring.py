@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats, Ints, States
-from stache_verify.kernel.language.terms import COMPARISONS, Formulas
+from stache_verify.kernel.language.formulas import Formulas
+from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.network.evaluation import flat_entries, graph_inputs
 from stache_verify.network.formulas import graph_of
 from stache_verify.runtime import limits
 from stache_verify.space.observation import Encoder
@@ -41,14 +43,14 @@ def wire(network: Network, encoder: Encoder, space: Space) -> Wiring:
 
     def inputs(states: States) -> Floats:
         observations: Array = encoder.encode(states)  # type: ignore[assignment]
-        return network.inputs(observations).astype(np.float64)
+        return graph_inputs(network, observations).astype(np.float64)
 
     return replace(_tabulate(network, space, linear, entries, inputs), whole=whole)
 
 
 def _taken(network: Network, encoder: Encoder, labels: Sequence[int]) -> list[int]:
     """Given a label for each entry of the encoder's vector, the labels of the graph's inputs, in order."""
-    return list(network.flat(encoder.spec.fold(np.array([labels])))[0].tolist())
+    return list(flat_entries(network, encoder.spec.fold(np.array([labels])))[0].tolist())
 
 
 def _through_formulas(network: Network, formulas: Formulas, space: Space) -> Wiring:

@@ -12,9 +12,8 @@ import numpy as np
 
 from stache_verify.kernel.arrays import BATCH, Ints, States, Tick, no_limit
 from stache_verify.kernel.language.conditions import Condition
-from stache_verify.kernel.language.integers import independent_parts
 from stache_verify.kernel.language.sides import sides_of
-from stache_verify.kernel.listing import Scope
+from stache_verify.kernel.listing import Scope, independent_parts
 from stache_verify.space.cells import Cells, Frame, codes_within
 from stache_verify.space.space import Space
 

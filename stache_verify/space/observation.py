@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats, States
-from stache_verify.kernel.language.terms import Formulas
+from stache_verify.kernel.language.formulas import Formulas
 
 Observations = Array | dict[str, "Observations"]  # a batch: the first axis of each array counts the states
 

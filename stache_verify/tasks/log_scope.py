@@ -11,7 +11,7 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.logged import read_states
 from stache_verify.kernel.arrays import BATCH, Floats, Mask
-from stache_verify.kernel.language.terms import FLOAT64_OR_NAN
+from stache_verify.kernel.language.formulas import FLOAT64_OR_NAN
 from stache_verify.results.proof import Proof
 from stache_verify.space import named_states
 from stache_verify.tasks.common.unrounded import askable

@@ -14,11 +14,12 @@ from stache_verify.engines.bounds import folding
 from stache_verify.engines.bounds.relaxation import Relaxation
 from stache_verify.engines.branch.frontier import Frontier, Splits
 from stache_verify.engines.cover import branching
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.bounds import margins
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
 from stache_verify.kernel.network.fold import folded
 from stache_verify.kernel.network.graph import Network, Node
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Affine, Maximum, Relu, Tanh
 from stache_verify.kernel.network.wiring import Wiring

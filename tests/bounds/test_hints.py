@@ -14,9 +14,10 @@ from stache_verify.engines.bounds.geometry import minimiser
 from stache_verify.engines.bounds.tuning import as_tree, by_unit, tune
 from stache_verify.engines.cover import method
 from stache_verify.kernel import Rejected
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.bounds import margins
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.space.cells import Frame
 from stache_verify.tasks.common.inputs import prepare
 from tests.bounds.test_bounds import networked_worlds

@@ -7,10 +7,10 @@ import pytest
 
 from stache_verify.kernel.factors import Dimension
 from stache_verify.kernel.network import operations as ops
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.enclosure import Choices, Claims, Enclosure
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.hints import hinted_bounds
-from stache_verify.kernel.network.inputs import Ball
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.kernel.space import FactorProduct
 

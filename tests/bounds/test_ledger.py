@@ -12,11 +12,11 @@ import pytest
 from stache_verify import Domain, Factor, check, explain, prove
 from stache_verify.kernel.network import bounds
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
+from stache_verify.kernel.network.functions.gaps import Added
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.network.operations import Offset
-from stache_verify.kernel.network.operations.gaps import Added
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.runtime.workers import cluster
 from stache_verify.runtime.workers.team import Team

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import kernel
 import numpy as np
+from kernel.network.functions.affine import Affine
+from kernel.network.functions.relu import Relu
 from kernel.network.graph import Network, Node
-from kernel.network.operations import Affine, Relu
 from kernel.network.wiring import Wiring
 
 

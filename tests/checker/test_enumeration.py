@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stache_verify.kernel.cells import SpaceCells
+from stache_verify.kernel.distances import ball_size, cell_sizes
 from stache_verify.kernel.factors import Dimension, read_factor
 from stache_verify.kernel.listing import count_states, states_in
 from stache_verify.kernel.sensors import Sensors
@@ -42,9 +43,9 @@ def test_cells_list_and_count_their_states(world, listed, data):
     due = [(row, world.product[i]) for row, i in np.argwhere(inside) if world.is_valid(world.product[i])]
     assert flat(states_in(cells, space.valid, idle)) == due
     tight = cells.tightened()
-    assert tight.sizes(object).tolist() == inside.sum(axis=1)[tight.owners].tolist()
+    assert cell_sizes(tight, object).tolist() == inside.sum(axis=1)[tight.owners].tolist()
     whole = SpaceCells.whole(space, np.array(centre))
-    assert whole.far[0] == points[:, -1].max() and whole.ball(2) == (points[:, -1] <= 2).sum()
+    assert whole.far[0] == points[:, -1].max() and ball_size(whole, 2) == (points[:, -1] <= 2).sum()
     assert count_states(space, space.valid, idle) == len(world.states)
 
 

@@ -16,9 +16,9 @@ import torch
 from stache_verify import Domain, Factor, check, explain, load_policy, prove
 from stache_verify.kernel import listing as kernel_listing
 from stache_verify.kernel.axis import RealAxis, Span
-from stache_verify.kernel.language import conditions, linear_forms, lowering, sides
+from stache_verify.kernel.language import conditions, equations, linear_forms, lowering, sides
 from stache_verify.kernel.language.integers import constant
-from stache_verify.kernel.network import enclosure, fold, inputs, operations
+from stache_verify.kernel.network import ball, enclosure, fold, inputs, operations
 from stache_verify.kernel.network.hull import Hull
 from stache_verify.kernel.plant import forms
 from stache_verify.kernel.plant.loop import ClosedLoop
@@ -131,7 +131,7 @@ KERNEL_FAULTS = {
         ON_GRID,
         result(sides, "_not_positive", lambda s: s._replace(sure_first=s.sure_first - 1)),
     ),
-    "an equation narrows too far": (ON_GRID, result(conditions, "narrow", lambda box: (box[0], box[0]))),
+    "an equation narrows too far": (ON_GRID, result(equations, "narrow", lambda box: (box[0], box[0]))),
     "a negated maximum of scores stays a maximum": (
         partial(compare_answers, SPACES["grid"], "scores"),
         result(linear_forms, "_scaled", lambda p: p if isinstance(p, dict) else p._replace(operation="max")),
@@ -157,7 +157,7 @@ KERNEL_FAULTS = {
         result(operations.Activation, "offsets", lambda span: span._replace(low=span.low + 1e-3)),
     ),
     "a box is a little small": (compare_bounds, result(inputs.Box, "drops", lambda drops: 0.999 * drops)),
-    "a ball is a little small": (compare_bounds, result(inputs, "knapsack", lambda gain: 0.999 * gain)),
+    "a ball is a little small": (compare_bounds, result(ball, "knapsack", lambda gain: 0.999 * gain)),
     "the hull is a little low": (compare_bounds, result(Hull, "_over_relu", lambda plane: 0.99 * plane)),
     "a folded step's rounding is dropped": (compare_fold, result(fold.Folded, "error", np.zeros_like)),
     "a network is folded for one corner of the box": (

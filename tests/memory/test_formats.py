@@ -18,6 +18,7 @@ from torch import nn
 from stache_verify import Domain, Factor, load_policy
 from stache_verify.kernel.network.enclosure import Enclosure
 from stache_verify.kernel.network.inputs import Zonotope
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.network.remembered import freed
 from stache_verify.policies.recurrent import first_memory, with_memory
 from stache_verify.runtime.errors import InputError, PolicyError
@@ -54,7 +55,7 @@ def assert_encloses(policy):
     @given(arrays(np.float32, st.tuples(st.integers(1, 8), st.just(2)), elements=st.floats(-30, 30, width=32)))
     def test(rows):
         shown, outputs = zip(*steps(policy, rows), strict=True)
-        inputs = np.concatenate([network.inputs(each) for each in shown]).astype(np.float64)
+        inputs = np.concatenate([graph_inputs(network, each) for each in shown]).astype(np.float64)
         bounds = Enclosure(network, Zonotope.points(inputs)).output
         found = np.concatenate([np.hstack((values(output), output.memory)) for output in outputs])
         assert ((bounds.low <= found) & (found <= bounds.high)).all()
@@ -280,7 +281,7 @@ def test_the_fused_kernels_keep_to_the_errors_of_their_functions(tmp_path, layer
         network = freed(policy.inner.memory_networks(), *policy.sizes)
         shown = with_memory(np.column_stack((sweep, sweep)), first_memory(policy, len(sweep)) + 0.5)
         bounds, found = (
-            Enclosure(network, Zonotope.points(network.inputs(shown).astype(float))).output,
+            Enclosure(network, Zonotope.points(graph_inputs(network, shown).astype(float))).output,
             policy.evaluate(shown),
         )
         assert (np.abs(2 * found.memory - bounds.low - bounds.high) < (bounds.high - bounds.low) / 2).all()
@@ -386,5 +387,5 @@ def test_recurrent_ppo_on_an_index():
     model = RecurrentPPO("MlpLstmPolicy", Toy(gym.spaces.Discrete(5)), policy_kwargs=options, n_steps=8, batch_size=8)
     policy = subject_of(model, Domain([Factor.numerical("cell", 0, 4)], "index", actions=3)).oracle.policy
     for shown, output in steps(policy, np.array([3, 0, 4])):
-        scores = policy.network.values(policy.network.inputs(shown))[policy.network.output]
+        scores = policy.network.values(graph_inputs(policy.network, shown))[policy.network.output]
         np.testing.assert_allclose(scores, output.scores, atol=1e-6)

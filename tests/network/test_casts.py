@@ -10,6 +10,7 @@ from torch import nn
 import stache_verify as sv
 from stache_verify.checker.adapter import own_world
 from stache_verify.kernel.kinds.misreadings import MisreadRows
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.space.tolerances import sensors_of_readings
 from stache_verify.tasks.common.inputs import prepare
 from tests.network.support import written
@@ -56,7 +57,7 @@ def test_an_unrounded_row_is_left_to_the_runtime(policy):
     rows = np.tile([3.0, 0.0], (2000, 1))
     rows[0, 0] = 2.5  # which is not among those that are compared with the runtime anyway
     assert oracle.between(rows).tolist() == [0] + [1] * 1999
-    low, high = oracle.guard.forward.enclose(oracle.policy.network.inputs(rows[:1]))
+    low, high = oracle.guard.forward.enclose(graph_inputs(oracle.policy.network, rows[:1]))
     assert (low <= [0, -0.25]).all() and (high >= [0, -0.25]).all()
 
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from stache_verify import Domain, Factor
 from stache_verify.kernel.network import operations as ops
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Enclosure
+from stache_verify.kernel.network.functions.gaps import Added, Gap
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Zonotope
-from stache_verify.kernel.network.operations.gaps import Added, Gap
 from stache_verify.kernel.network.twins import beside
 from stache_verify.tasks.common.inputs import prepare
 from tests.network.support import in_onnx, written

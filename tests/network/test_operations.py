@@ -14,7 +14,7 @@ from onnx import parser
 from torch.nn import functional
 
 from stache_verify.kernel.network import operations as ops
-from stache_verify.kernel.network.operations import gaps
+from stache_verify.kernel.network.functions import gaps
 from stache_verify.kernel.network.rounding import LARGEST, OWN_ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

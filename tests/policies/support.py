@@ -5,6 +5,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.policies.load import load_policy
 from stache_verify.space.factor import Factor, action_factor
 from stache_verify.space.observation import ObservationSpec
@@ -42,7 +43,7 @@ def bound(source, spec=VECTOR, action=ACTIONS, space=SPACE, **options):
 
 
 def exact_scores(network, observations):
-    return network.values(network.inputs(observations).astype(np.float64))[network.output]
+    return network.values(graph_inputs(network, observations).astype(np.float64))[network.output]
 
 
 def assert_reads(policy, observations, scores):

@@ -14,6 +14,7 @@ from stache_verify.engines.smt import smtlib
 from stache_verify.kernel.factors import Dimension
 from stache_verify.kernel.language.outputs import Outputs
 from stache_verify.kernel.language.real_parser import RealParser
+from stache_verify.kernel.language.values import answered
 from stache_verify.kernel.space import FactorProduct
 from tests.reference.exact import meaning
 from tests.reference.texts import COMMON, extended, real_grammar, written
@@ -165,7 +166,7 @@ def compare_answers(space, kind, seed):
     truth, spread = points.truth(text), dice.choice([0, 0.25], (2, POINTS, 3))
     ranges = Outputs(values - spread[0], values + spread[1], values.__getitem__)
     assert (condition.holds_between(points.readings, actions, values) == truth).all(), text
-    assert brackets(condition.answered(points.lo, points.hi, actions, ranges), truth), text
+    assert brackets(answered(condition, points.lo, points.hi, actions, ranges), truth), text
     assert condition.for_some_answer().holds_between(points.readings)[truth].all(), text
     for row in range(4):
         left = condition.given(actions[row], values[row].tolist())

@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpmath import mpf
 
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.bounds import margins, output_ranges
 from stache_verify.kernel.network.enclosure import Claims
 from stache_verify.kernel.network.graph import Network, Node
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Affine, Range
 from stache_verify.kernel.network.rounding import LARGEST
 from stache_verify.kernel.network.wiring import Wiring

@@ -9,8 +9,8 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Array, Floats, States
 from stache_verify.kernel.axis import RealAxis
+from stache_verify.kernel.language.formulas import Formulas
 from stache_verify.kernel.language.real_parser import RealParser
-from stache_verify.kernel.language.terms import Formulas
 from stache_verify.kernel.plant.model import Limits
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError

@@ -13,7 +13,7 @@ import numpy as np
 from stache_verify.domains.plant.solver import Field, solve
 from stache_verify.kernel.arrays import Array, Floats, Ints
 from stache_verify.kernel.heads import head_actions
-from stache_verify.kernel.language.terms import FLOAT64, Formulas
+from stache_verify.kernel.language.formulas import FLOAT64, Formulas
 from stache_verify.kernel.plant.model import Answers, Equations, Limits, PlantModel
 from stache_verify.runtime import limits
 from stache_verify.runtime.errors import InputError

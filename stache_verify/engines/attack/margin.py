@@ -8,6 +8,7 @@ import numpy as np
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.kernel.arrays import Array, Floats, Ints, States
 from stache_verify.kernel.network.wiring import Wiring
+from stache_verify.network.evaluation import input_gradient
 
 
 @dataclass(frozen=True)
@@ -46,5 +47,7 @@ class Margin:
         with np.errstate(all="ignore"):
             values = network.values(self.wiring.inputs(self.codes(states, owners)))
             margin, weights = self.threats(states, owners).margins(values[network.output])
-            slopes = np.nan_to_num(network.gradient(values, weights) @ self.wiring.matrix.T) if gradient else weights
+            slopes = (
+                np.nan_to_num(input_gradient(network, values, weights) @ self.wiring.matrix.T) if gradient else weights
+            )
         return np.where(np.isnan(margin), np.inf, margin), slopes

@@ -12,9 +12,8 @@ from stache_verify.engines.bounds.relaxation import Relaxation, open_relus
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_tree, by_unit, fix_kinks, taken, tune
 from stache_verify.kernel.arrays import Floats, Ints, Mask, States, Tick, distinct
-from stache_verify.kernel.network.cases import weighted
 from stache_verify.kernel.network.enclosure import Claims, Least
-from stache_verify.kernel.network.hints import written
+from stache_verify.kernel.network.hints import weighted, written
 from stache_verify.kernel.network.ledger import Ledger
 from stache_verify.kernel.reading import Json
 

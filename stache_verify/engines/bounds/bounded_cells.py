@@ -4,10 +4,11 @@ import numpy as np
 
 from stache_verify.engines.bounds.geometry import columns_of, minimiser, spread
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.functions.gaps import Added
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Half, Offset, Operation, Quantise
-from stache_verify.kernel.network.operations.gaps import Added
 from stache_verify.network.readers.softmax import Float16Ties
 
 _EFFECT = 0.1  # in choosing a split: the weight of a factor's direct effect, against the relaxation error it causes

@@ -3,7 +3,8 @@
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, States
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.ball import Ball
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.wiring import Wiring
 from stache_verify.space.cells import Cells, Frame
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from stache_verify.engines.bounds.bounder import Bounder, Bounds
 from stache_verify.engines.bounds.threats import Threats
+from stache_verify.kernel.network.functions.gaps import Narrower
 from stache_verify.kernel.network.ledger import Ledger
-from stache_verify.kernel.network.operations.gaps import Narrower
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.runtime.journal import key_of
 from stache_verify.runtime.workers.job import Job

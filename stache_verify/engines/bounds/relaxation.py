@@ -6,9 +6,10 @@ import numpy as np
 
 from stache_verify.engines.bounds.geometry import unit_moves
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask
+from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.enclosure import Enclosure
 from stache_verify.kernel.network.graph import Node
-from stache_verify.kernel.network.inputs import Ball, Box
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Affine, Relu, joined
 
 

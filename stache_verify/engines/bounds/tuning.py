@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, aranges
+from stache_verify.kernel.network.case_trees import bounds_in_cases
 from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least, Slopes
 from stache_verify.kernel.network.graph import Node
-from stache_verify.kernel.network.hints import bounds_in_cases
 from stache_verify.kernel.network.operations import Activation, Affine, Range, Relu
+from stache_verify.kernel.network.slopes import hinted_line
 
 Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form is least in the set of its row
 
@@ -83,7 +84,7 @@ def _move_node(
     enclosure: Enclosure, node: Node, rows: Ints, weights: Floats, slopes: Floats, z: Floats, step: float
 ) -> tuple[Floats, Floats]:
     """Adjust one node's slopes. Returns the old lines' values at its input z, and each claim's gain from the new."""
-    old, offsets = enclosure.line(node, rows, weights > 0, slopes)
+    old, offsets = hinted_line(enclosure, node, rows, weights > 0, slopes)
     heights, operand = old * z + offsets, enclosure.values[node.operands[0]]
     activation: Activation = node.operation  # type: ignore[assignment]
     claims, units = bent = np.nonzero(activation.bends(Range(operand.low, operand.high))[rows] & (weights != 0))

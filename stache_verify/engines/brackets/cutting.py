@@ -18,9 +18,10 @@ from stache_verify.engines.bounds.geometry import columns_of, spread
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.brackets.census import MARKED, UNMARKED, Census
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.network.ball import knapsack
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Least
 from stache_verify.kernel.network.hints import written
-from stache_verify.kernel.network.inputs import Box, knapsack
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.reading import Json
 from stache_verify.space.cells import Cells
 from stache_verify.space.slabs import NO_SLAB, Slabs

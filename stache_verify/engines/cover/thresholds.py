@@ -11,8 +11,9 @@ import numpy as np
 from stache_verify.engines.cover.goal import CoverGoal
 from stache_verify.kernel.arrays import Floats, Ints
 from stache_verify.kernel.language.conditions import Condition
-from stache_verify.kernel.language.integers import IntegerTerm, apply, comparisons
+from stache_verify.kernel.language.integers import IntegerTerm, apply
 from stache_verify.kernel.language.sides import sides_of
+from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.space.cells import Cells
 from stache_verify.space.listing import TooHard, at_most, decided_boxes
 
@@ -101,3 +102,16 @@ def _value(node: IntegerTerm, steps: int) -> int:
         raise ArithmeticError
     values = [_value(operand, steps) for operand in node.operands]
     return sum(values) if node.operation == "sum" else math.prod(values)
+
+
+def comparisons(node: IntegerTerm, wanted: bool = True) -> list[tuple[IntegerTerm, bool]]:
+    """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
+
+    The test of an `if` between two numbers can help either way, and is listed with both truth values.
+    """
+    if node.operation in ("and", "or", "not"):
+        wanted = wanted != (node.operation == "not")
+        return [found for operand in node.operands for found in comparisons(operand, wanted)]
+    inner = {found: None for operand in node.operands for found, _ in comparisons(operand)}
+    both = [(found, truth) for found in inner for truth in (True, False)]
+    return [(node, wanted), *both] if node.operation in COMPARISONS else both

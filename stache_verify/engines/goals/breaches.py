@@ -166,7 +166,7 @@ class Breaches:
     def _half_spaces(self, lo: Ints, hi: Ints, halves: Ints) -> tuple[Floats, Floats]:
         """For each box of seen states: claims that give a form its sign for every true state that could be bad."""
         weights = np.zeros((len(lo), len(halves), self.wiring.network.width))
-        constants, true = np.zeros(weights.shape[:2]), self._signs.true_boxes(lo, hi)
+        constants, true = np.zeros(weights.shape[:2]), self.rule.true_boxes(lo, hi)
         for place, half in enumerate(halves.tolist()):
             form, sign = self.rule.bad.forms[half // 2], 1 if half % 2 else -1
             weights[:, place], constants[:, place] = self._signs.claim(form, sign, (lo, hi), true)

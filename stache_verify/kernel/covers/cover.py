@@ -5,27 +5,30 @@ policy is run on each such state), `bounded` (bounds on the network limit what t
 claimed). Each mark is checked here. A `CoverRule` then says whether what the policies do goes against the claim.
 """
 
-from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 
-from ..arrays import Floats, Ints, States, locate
+from .. import extras
+from ..arrays import Floats, batches
 from ..cells import SpaceCells
-from ..listing import Scope, states_in
 from ..network.bounds import margins
-from ..network.inputs import Ball, Box
+from ..network.inputs import Box
 from ..network.wiring import Wiring
-from ..reading import Json, Rejected, fields, require
-from ..world import MOST_ACTIONS, World
+from ..reading import Json, fields, require
+from ..world import World
 from .agreement import compare_with_runtime
 from .claims import Listed, Obligations
 from .leaves import read_tree
-from .sums import require_empty
+
+_BOXES = 1 << 13  # outside cells that are examined at a time
 
 
 class CoverRule(Protocol):
-    """What a kind of claim demands of a cover. Any method raises Rejected if it is shown something that refutes it."""
+    """What a kind of claim demands of a cover. Any method raises Rejected if it is shown something that refutes it.
+
+    A claim that allows queried cells has a `listed.QueryRule`.
+    """
 
     lists: int  # how many lists of numbers the entry of a bounded cell must have
 
@@ -35,17 +38,13 @@ class CoverRule(Protocol):
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
         """Called once those linear claims are proved. Reject if they still allow something bad."""
 
-    def outcomes(self, states: States) -> Ints:
-        """What each policy does in each state, as small whole numbers such as actions, of shape (states, policies)."""
-
-    def queried(self, states: States, outcomes: Ints) -> None:
-        """Take in the outcomes of a batch. Each state of the scope in a queried cell is passed exactly once."""
-
 
 class Cover:
     """The cover that `tree` makes of the cell `whole`. Only states of `scope` within the distance `limit` count."""
 
-    def __init__(self, world: World, tree: object, whole: SpaceCells, scope: Scope, limit: int = 0) -> None:
+    def __init__(
+        self, world: World, tree: object, whole: SpaceCells, scope: "extras.listing.Scope", limit: int = 0
+    ) -> None:
         self.world, self.space, self.scope, self.limit = world, whole.space, scope, limit
         self.leaves = read_tree(world, tree, whole)
 
@@ -56,37 +55,22 @@ class Cover:
         if self.leaves["bounded"].entries:
             self._confirm_bounded(rule)
         if self.leaves["queried"].entries:
-            self._confirm_queried(rule)
-
-    def _states_in(self, cells: SpaceCells) -> Iterator[tuple[Ints, States]]:
-        return states_in(cells.within(self.limit), self.scope, self.world.tick, self.world.patient)
+            extras.listed.confirm_queried(self, rule)
 
     def _confirm_outside(self) -> None:
-        """No such cell has a state of the scope: by its proof by cases if it has one, and otherwise by listing."""
+        """No such cell has a state of the scope: by its proof by cases if it has one, by intervals, or by listing."""
         cells, entries = self.leaves["outside"]
         argued = np.array([bool(entry.hints) for entry in entries], bool)
         for row in np.flatnonzero(argued).tolist():
             (steps,) = fields(entries[row].hints, "an outside cell's proof", "cases")
             root, lo, hi = self.scope.necessary(cells.lo[[row]], cells.hi[[row]])
-            require_empty(root, self.space.reals, lo[0], hi[0], steps, self.world.tick)
-        for _, states in self._states_in(cells[~argued]):
-            state = self.space.text(states[0])
-            raise Rejected(f"a cell is marked outside, but the claim covers its state {state}")
-
-    def _confirm_queried(self, rule: CoverRule) -> None:
-        require(not self.space.has_reals, "a cell of real numbers cannot be queried")
-        (cells, entries), policies = self.leaves["queried"], self.world.policies
-        listed = [
-            np.sort([row * MOST_ACTIONS + a for row, e in enumerate(entries) for a in e.lists[i]])
-            for i in range(len(policies))
-        ]
-        for rows, states in self._states_in(cells):
-            outcomes = rule.outcomes(states)
-            for allowed, taken in zip(listed, outcomes.T, strict=True):
-                if not (known := locate(allowed, rows * MOST_ACTIONS + taken)[1]).all():
-                    where = f"at {self.space.text(states[known.argmin()])}"
-                    raise Rejected(f"{where} the policy takes an action that its cell does not list")
-            rule.queried(states, outcomes)
+            extras.sums.require_empty(root, self.space.reals, lo[0], hi[0], steps, self.world.tick)
+        doubtful = ~argued
+        for rows in batches(np.flatnonzero(~argued), _BOXES):
+            self.world.tick()
+            doubtful[rows] = self.scope.over(cells.lo[rows], cells.hi[rows]).may
+        if doubtful.any():
+            extras.listed.confirm_outside(self, cells[doubtful])
 
     def _confirm_bounded(self, rule: CoverRule) -> None:
         cells, entries = self.leaves["bounded"]
@@ -133,4 +117,4 @@ def inputs_of(wiring: Wiring, cells: SpaceCells) -> Box:
     lo, hi = cells.space.closure(cells.lo, cells.hi)
     if cells.centres is None:
         return Box.between(wiring, lo, hi)
-    return Ball.around(wiring, lo, hi, cells.centres[0], cells.far, cells.space.distances)
+    return extras.ball.Ball.around(wiring, lo, hi, cells.centres[0], cells.far, cells.space.distances)

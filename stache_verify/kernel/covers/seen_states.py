@@ -11,27 +11,25 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Ints, Mask, Ranks, States, Tick, batches, distinct
-from ..factors import Dimension
 from ..language.conditions import Condition
 from ..language.integers import IntegerTerm
 from ..language.intervals import Verdicts
 from ..language.outputs import Outputs
+from ..language.values import answered
 from ..listing import box_around
 from ..sensors import Sensors
-from .sight import Group
+from .bad_states import BadStates
 
 
-class SeenStates:
-    """A `listing.Scope`. `bad` is a condition on a true state and on the policy's answer in the seen one."""
+class SeenStates(BadStates):
+    """A `listing.Scope`. The policy's answer, of which `bad` speaks, is that in the seen state."""
 
     def __init__(self, bad: Condition, noise: Sensors) -> None:
-        self.noise, self.space, true = noise, noise.space, noise.space.true_states()
-        self.bad = true & bad
-        self.possible = true & bad.for_some_answer()  # the true states that some answer could make bad
-        self.by_action = {action: self.bad.given(action) for action in self.bad.cases}
-        self.groups: list[Group] = []  # optional tables with which `holds` rules out more states; see `sight.py`
-        self.true_ranges: Ints = np.array([_true_codes(factor) for factor in self.space.factors]).T
+        super().__init__(noise.space, bad)
+        self.noise, self.reach = noise, noise.reach
+        self.groups: list[extras.sight.Group] = []  # optional tables with which `holds` rules out more states
         self._for_some_outputs = {action: own.for_some_outputs() for action, own in self.by_action.items()}
 
     def given(self, action: int, outputs: Sequence[float] = ()) -> Condition:
@@ -41,9 +39,13 @@ class SeenStates:
         return self._for_some_outputs[int(self.bad.case_of(np.array([action]))[0])]
 
     def near(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
-        """Boxes that hold every true state within reach of these seen ones."""
-        lo, hi = self.noise.widen(lo, hi)
-        return lo.clip(*self.true_ranges), hi.clip(*self.true_ranges)
+        return super().near(*self.noise.widen(lo, hi))
+
+    def true_boxes(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
+        first, last = self.near(lo, hi)
+        if not self.noise.total or not any(form.offset.columns for form in self.bad.forms):
+            return first, last
+        return first.clip(*self.hull), last.clip(*self.hull)
 
     @cached_property
     def hull(self) -> tuple[Ints, Ints]:
@@ -103,7 +105,7 @@ class SeenStates:
 
     def broken(self, seen: States, actions: Ints, outputs: Outputs, tick: Tick) -> Iterator[tuple[States, States]]:
         """Batches of (bad true grid states, the seen states that make them so), for a `bad` that compares outputs."""
-        rows = np.flatnonzero(self.bad.answered(*self.near(seen, seen), actions, outputs)[1])
+        rows = np.flatnonzero(answered(self.bad, *self.near(seen, seen), actions, outputs)[1])
         for places, true in self.noise.around(seen[rows], tick):
             own = rows[places]
             if (bad := self.bad.holds(true, actions[own], outputs[own])).any():
@@ -126,10 +128,3 @@ class SeenStates:
             if steps > self.noise.reach[column] or used > self.noise.total:
                 return False
         return bool(self.space.valid.holds_between(np.array([list(true), list(seen)], object)).all())
-
-
-def _true_codes(factor: Dimension) -> list[int]:
-    """The codes that hold the least and the greatest true value."""
-    if factor.limits in (None, factor.ends):
-        return [0, factor.size - 1]
-    return [factor.axis.code((limit - factor.low) / factor.step) for limit in factor.limits or ()]

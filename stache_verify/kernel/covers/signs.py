@@ -7,18 +7,17 @@ Each 0 in that list starts a clause, which runs to the next 0: at every such pai
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Array, Floats, Ints, Mask, aranges, grouped
 from ..language.conditions import Condition
-from ..language.intervals import span
 from ..language.linear_forms import LinearForm
-from ..language.outputs import Outputs, Signs
+from ..language.logic import Signs
 from ..network.enclosure import Claims
-from ..network.operations import Clip
 from ..network.rounding import LARGEST
 from ..network.wiring import Wiring
 from ..reading import require
+from .bad_states import BadStates
 from .claims import Listed, flattened
-from .seen_states import SeenStates
 
 Boxes = tuple[Ints, Ints]
 
@@ -33,15 +32,15 @@ class SignClaims:
     policy's outputs vary together, instead of taking each at its worst.
     """
 
-    def __init__(self, scope: SeenStates, graph: Wiring, score_sign: int) -> None:
+    def __init__(self, scope: BadStates, graph: Wiring, score_sign: int) -> None:
         self.scope, self.forms, self._network, self._score_sign = scope, scope.bad.forms, graph.network, score_sign
         sloped = {column for form in self.forms for column in form.slopes}
         self.divisors = {c: 2 ** scope.space.factors[c].size.bit_length() for c in graph.linear.tolist() if c in sloped}
-        self.wiring = graph.with_codes(self.divisors)
+        self.wiring = extras.factor_terms.with_codes(graph, self.divisors) if self.divisors else graph
 
     def listed(self, lo: Ints, hi: Ints, listed: Listed) -> tuple[Claims, Mask]:
         """For boxes of seen states, the claims that they list, and which are in one clause with the claim before."""
-        (rows, numbers, clauses), (first, last) = self._read(listed), self.true_boxes(lo, hi)
+        (rows, numbers, clauses), (first, last) = self._read(listed), self.scope.true_boxes(lo, hi)
         weights, constants = np.zeros((len(rows), self.wiring.network.width)), np.zeros(len(rows))
         for number, places in grouped(numbers):
             own, form, sign = rows[places], self.forms[abs(number) - 1], 1 if number > 0 else -1
@@ -56,7 +55,11 @@ class SignClaims:
         A box is copied once for each sign of its first clause. The copies in which `bad` may hold are copied once for
         each sign of their second clause, and so on.
         """
-        (rows, numbers, clauses), true, near = self._read(listed), self.true_boxes(lo, hi), self.scope.near(lo, hi)
+        (rows, numbers, clauses), true, near = (
+            self._read(listed),
+            self.scope.true_boxes(lo, hi),
+            self.scope.near(lo, hi),
+        )
         alone, owners = clauses == 0, rows[clauses == 0]
         shown = {number: owners[places] for number, places in grouped(numbers[alone])}
         number_of = {form: number for number, form in enumerate(self.forms, 1)}
@@ -71,7 +74,7 @@ class SignClaims:
                 ends[:, (taken == sign * number_of[form]).any(axis=1)] = sign
             return ends[0], ends[1]
 
-        while len(left := np.flatnonzero(bad.with_signs(near[0][copies], near[1][copies], signs)[1])):
+        while len(left := np.flatnonzero(bad.truth(near[0][copies], near[1][copies], signs)[1])):
             following = clauses == taken.shape[1] + 1
             first, last = (np.searchsorted(rows[following], copies[left], side) for side in ("left", "right"))
             if (first == last).any():
@@ -87,19 +90,13 @@ class SignClaims:
         This can show that an output never passes a limit which it does reach. A bound cannot, since its claims are
         strict.
         """
-        count = len(true[0])
-        if not isinstance(self._network.output.operation, Clip) or self._score_sign < 0:
+        count, last = len(true[0]), self._network.output.operation
+        if last is None or last.limits is None or self._score_sign < 0:
             return np.full(count, -1), np.full(count, 1)
         # Any claim that holds in the cell shows that no output passes LARGEST.
         least, most = (np.tile(end.clip(-2 * LARGEST, 2 * LARGEST), (count, 1)) for end in self._network.limits)
-        return Outputs(least, most, least.__getitem__).signs(form.weights, span(form.offset, *true)[:2])
-
-    def true_boxes(self, lo: Ints, hi: Ints) -> Boxes:
-        """For each box of seen states, a box around the true states within reach of it that could be bad."""
-        first, last = self.scope.near(lo, hi)
-        if not self.scope.noise.total or not any(form.offset.columns for form in self.forms):
-            return first, last
-        return first.clip(*self.scope.hull), last.clip(*self.scope.hull)
+        outputs = extras.outputs.Outputs(least, most, least.__getitem__)
+        return outputs.signs(form.weights, extras.intervals.span(form.offset, *true)[:2])
 
     def scale(self, form: LinearForm) -> int:
         """The number by which the form is divided, so that no weight of its claims exceeds 1."""
@@ -108,41 +105,22 @@ class SignClaims:
 
     def claim(self, form: LinearForm, sign: int, seen: Boxes, true: Boxes) -> tuple[Floats, Floats]:
         """For each box, the weights and the constant of a lower bound on sign * form / scale."""
-        scale, width, rest = self.scale(form), self._network.width, span(form.rest, *true)
+        scale, width = self.scale(form), self._network.width
         weights = np.zeros((len(seen[0]), self.wiring.network.width))
         for output, weight in form.weights.items():
             require(output < width, "a form has an unknown output")
             weights[:, output] = self._score_sign * sign * weight / scale
-        least: Array = sign * np.broadcast_to(rest.low if sign > 0 else rest.high, len(weights)).astype(object)
-        for column, slope in form.slopes.items():
-            follows, steps = self._true_steps(column, sign * slope > 0, seen, true)
-            least = least + sign * slope * steps.astype(object)
-            if column in self.divisors:
-                unit = scale * self.scope.space.factors[column].axis.codes_per_step
-                share = sign * slope * self.divisors[column] / unit
-                weights[:, width + list(self.divisors).index(column)] = follows * share
+        if form.offset.operation == "constant":
+            least = np.full(len(weights), sign * form.offset.value, object)
+        else:
+            weights[:, width:], least = extras.factor_terms.state_terms(self, form, sign, seen, true)
         return weights, divided(least, scale)
-
-    def _true_steps(self, column: int, from_below: bool, seen: Boxes, true: Boxes) -> tuple[Mask, Ints]:
-        """A bound on a factor's true position in each box, from below or from above: (follows, steps).
-
-        Where `follows` is true, the bound is the seen position plus `steps`, which is minus or plus the sensor's reach.
-        That is sound unless a misreading can wrap round. Elsewhere the bound is just `steps`, the end of the true box.
-        """
-        factor, reach, side = self.scope.space.factors[column], self.scope.noise.reach[column], 0 if from_below else 1
-        shift, end = -reach if from_below else reach, true[side][:, column]
-        straight = column in self.divisors and (factor.kind == "numerical" or not reach)
-        follows = straight & (end == seen[side][:, column] + shift)
-        codes = np.where(follows, shift, end)
-        return follows, factor.axis.span(codes, codes)[side]
 
     def _read(self, listed: Listed) -> tuple[Ints, Ints, Ints]:
         """Each listed sign's cell, its number, and its clause within the cell: 0 if it stands alone."""
         rows, numbers = flattened(listed)
-        require(
-            ((-len(self.forms) <= numbers) & (numbers <= len(self.forms))).all(),
-            "a cell lists the sign of an unknown form",
-        )
+        known = (-len(self.forms) <= numbers) & (numbers <= len(self.forms))
+        require(known.all(), "a cell lists the sign of an unknown form")
         zeros = np.append(0, np.cumsum(numbers == 0))
         clauses, kept = zeros[1:] - zeros[np.searchsorted(rows, rows)], numbers != 0
         return rows[kept], numbers[kept], clauses[kept]

@@ -12,7 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays import Array, Floats, Ints, Mask, States, batches, grouped, locate
 from ..cells import SpaceCells
-from ..network.inputs import Box, knapsack
+from ..network.ball import knapsack
+from ..network.inputs import Box
 from ..network.wiring import Wiring
 from ..space import FactorProduct
 

@@ -1,24 +1,38 @@
 """The share of a real scope's volume that lies in the closed cells of an unfinished cover: those that are not open."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
 
 from ..arrays import Tick
 from ..cells import SpaceCells
-from .seen_states import SeenStates
+from ..factors import is_number
+from ..listing import Scope, split_cells
+from ..reading import Rejected, require
+from .cover import Cover
 
 _MOST_BOXES = 400_000  # with more undecided boxes than this, none is split further
+_VOLUME_ROUNDS = 24
 
 
-def closed_shares(
-    scope: SeenStates, left_open: SpaceCells, closed: Sequence[SpaceCells], tick: Tick
-) -> Iterator[float]:
+def confirm_closed_share(cover: Cover, scope: Scope, stated: Any) -> None:
+    """Require that at least the `stated` share of the scope's volume lies in cells that are not open."""
+    require(is_number(stated) and 0 <= stated < 1, "the proved share is not from 0 to below 1")
+    left_open, *closed = (cover.leaves[reason].cells for reason in ("open", "outside", "bounded"))
+    for share in islice(closed_shares(scope, left_open, closed, cover.world.tick), _VOLUME_ROUNDS):
+        if stated <= share:
+            return
+    raise Rejected(f"only a share of {share} is shown")
+
+
+def closed_shares(scope: Scope, left_open: SpaceCells, closed: Sequence[SpaceCells], tick: Tick) -> Iterator[float]:
     """An endless series of improving lower bounds on that share, rounded down to six decimal places."""
     for (_, undecided), *others in zip(*(_volumes(scope, cells, tick) for cells in (left_open, *closed)), strict=True):
         inside = sum(least for least, _ in others)
         yield 10**6 * inside // (inside + undecided or 1) / 10**6
 
 
-def _volumes(scope: SeenStates, cells: SpaceCells, tick: Tick) -> Iterator[tuple[int, int]]:
+def _volumes(scope: Scope, cells: SpaceCells, tick: Tick) -> Iterator[tuple[int, int]]:
     """Ever closer bounds, from below and above, on the scope's volume within the cells."""
     sure = stuck = 0
     while True:
@@ -26,5 +40,5 @@ def _volumes(scope: SeenStates, cells: SpaceCells, tick: Tick) -> Iterator[tuple
         must, may, advice = scope.over(cells.lo, cells.hi)
         wide = may & ~must & (advice.max(axis=1) > 0) & (len(cells) <= _MOST_BOXES)
         sure, stuck = sure + cells[must].volume(), stuck + cells[may & ~must & ~wide].volume()
-        cells = cells[wide].split(advice[wide].argmax(axis=1), 2)
+        cells = split_cells(cells[wide], advice[wide].argmax(axis=1), 2)
         yield sure, sure + stuck + cells.volume()

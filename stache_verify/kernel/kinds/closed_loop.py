@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from ..arrays import Array, Ints, Mask, States, batches, distinct, locate
 from ..language.conditions import Condition
+from ..queries import TrustedPolicy, meets
 from ..reading import Rejected, fields, require, vector
 from ..sensors import Sensors
 from ..sets import StateSet
-from ..world import MOST_ACTIONS, TrustedPolicy, World
+from ..world import MOST_ACTIONS, World
 
 _BATCH = 1 << 14
 
@@ -96,7 +97,7 @@ class Loop:
             states = self.space.unrank(self.ranks[nodes])
             for rows, seen in self.noise.around(states, self.world.tick):
                 actions = self.world.policies[0].act(seen)
-                kept = self.world.meets(condition, states[rows], seen, actions)
+                kept = meets(self.world, condition, states[rows], seen, actions)
                 met.append(distinct((nodes[rows] * MOST_ACTIONS + actions)[kept]))
         choices = self.owner.astype(np.int64) * MOST_ACTIONS + self.action
         return np.isin(choices, np.concatenate(met)) & (self.action >= 0)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Array, Floats, Ints, Mask, States, distinct
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover
-from ..covers.cuts import Cuts
 from ..factors import Dimension
 from ..heads import head_columns
 from ..language.conditions import Condition
@@ -19,13 +19,11 @@ from ..language.outputs import Outputs
 from ..listing import count_states
 from ..network.graph import Unreadable
 from ..network.wiring import Wiring
+from ..queries import TrustedPolicy, action_name, control_names, outputs_of, read_state, read_value
 from ..reading import Confirmed, Json, Rejected, fields, list_of, on_one_line, require, require_same, vector
-from ..sensors import Sensors
 from ..sets import StateSet
 from ..tolerance import StatedTolerance
-from ..world import MOST_ACTIONS, TrustedPolicy, World, outputs_of
-from .closed_loop import Loop
-from .deviation import confirm_deviation
+from ..world import MOST_ACTIONS, World
 
 
 class ShownChanges:
@@ -108,16 +106,15 @@ class ShownChanges:
 
     def show(self, state: Json, old: Array, new: Array) -> None:
         """Record the witness. `old` and `new` are each policy's action or controls there, as a batch of one."""
-        name: Callable[[Any], Any] = self.world.action_name
+        name: Callable[[World, Any], Any] = action_name
         differs = old != new
         if self.tolerance is not None:
-            differs, name = self.tolerance.moves(Outputs.exactly(old), Outputs.exactly(new)), self.world.control_names
+            differs, name = self.tolerance.moves(Outputs.exactly(old), Outputs.exactly(new)), control_names
         require(differs[0], "the policies agree on the witness")
-        self.witness = {"state": state, "old": name(old[0]), "new": name(new[0])}
+        self.witness = {"state": state, "old": name(self.world, old[0]), "new": name(self.world, new[0])}
 
     def names(self, old: int, new: int) -> Json:
-        name = self.world.action_name
-        both = self.tolerance.names(new) if self.tolerance else (name(old), name(new))
+        both = self.tolerance.names(new) if self.tolerance else [action_name(self.world, own) for own in (old, new)]
         return dict(zip(("old", "new"), both, strict=True))
 
 
@@ -139,7 +136,7 @@ def _on_rows(policy: TrustedPolicy, rows: Floats) -> Outputs:
 
 def confirm_difference(world: World, claim: Json, proof: Json) -> Confirmed:
     if claim["over"] == "reals":
-        return confirm_deviation(world, claim, proof)
+        return extras.deviation.confirm_deviation(world, claim, proof)
     require(claim["over"] in [*_SCOPES], "claim.over is unknown")
     confirm, _ = _SCOPES[claim["over"]]
     found = confirm(world, world.space.condition(claim["when"], "claim.when"), claim, proof)
@@ -182,7 +179,7 @@ def _over_valid(world: World, when: Condition, claim: Json, proof: Json) -> Show
     else:
         _confirm_cover(found, *fields(proof, "the proof", "cover", "examples"))
     if claim["witness"] is not None:
-        state = space.read_state(claim["witness"]["state"], "claim.witness.state")
+        state = read_state(space, claim["witness"]["state"], "claim.witness.state")
         require(found.scope.holds(state[None])[0], "the witness is not in the scope")
         found.replay(state)
     return found
@@ -211,7 +208,7 @@ def _confirm_cuts(found: ShownChanges, tree: object) -> None:
         found.queried(states, outcomes := found.outcomes(states))
         return np.asarray(outcomes[:, 0] != outcomes[:, 1])
 
-    cuts = Cuts(found.world, tree, SpaceCells.whole(found.world.space), found.scope)
+    cuts = extras.cuts.Cuts(found.world, tree, SpaceCells.whole(found.world.space), found.scope)
     cuts.ask(changed)
     rule = _SlabOutcomes(found.world, found.scope, found.tolerance.stated if found.tolerance else {})
     cuts.confirm(np.arange(len(cuts.rows)), rule)
@@ -227,8 +224,8 @@ def _confirm_cuts(found: ShownChanges, tree: object) -> None:
 def _over_reachable(world: World, when: Condition, claim: Json, proof: Json) -> ShownChanges:
     space, (listed,) = world.space, fields(proof, "the proof", "reachable")
     require(isinstance(listed, list) and len(listed) == 2, "each policy needs its reachable set")
-    pairs = zip(world.policies, listed, strict=True)
-    loops = [Loop(world, policy, Sensors.within(space, 0), reached) for policy, reached in pairs]
+    pairs, exact = zip(world.policies, listed, strict=True), extras.sensors.Sensors.within(space, 0)
+    loops = [extras.closed_loop.Loop(world, policy, exact, reached) for policy, reached in pairs]
     states = space.unrank(distinct(np.concatenate([loop.ranks[: loop.acting] for loop in loops])))
     states, found = states[when.holds(states)], ShownChanges(world, when, claim)
     found.states = len(states)
@@ -277,7 +274,7 @@ def _replayed(world: World, rows: Floats, episodes: Any) -> World:
 
 def _readings(factor: Dimension, column: list[object]) -> Floats:
     if factor.labels:
-        return np.array([factor.code(value, "a row") for value in column], np.float64)
+        return np.array([read_value(factor, value, "a row") for value in column], np.float64)
     fault = f"in a row, {factor.name} is no number"
     require(set(map(type, column)) <= {int, float}, fault)
     require(np.isfinite(values := np.array(column, np.float64)).all(), fault)

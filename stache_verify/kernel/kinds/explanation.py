@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Floats, Ints, Mask, States
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations, contenders, leading
 from ..covers.cover import Cover, CoverRule
+from ..distances import ball_size
 from ..heads import head_columns
 from ..language.outputs import Outputs
 from ..network.wiring import Wiring
-from ..reading import Confirmed, Json, Rejected, fields, in_words, require, require_same, whole_number
+from ..queries import action_index, action_name, control_names, in_words, name_alone, outputs_of, read_state
+from ..reading import Confirmed, Json, Rejected, fields, require, require_same, whole_number
 from ..tolerance import StatedTolerance
-from ..world import World, outputs_of
-from .bracket import confirm_bracket
-from .region import confirm_region
+from ..world import World
 
 LISTED_COUNTERFACTUALS = 10_000
 
@@ -32,15 +33,15 @@ class Decision:
 
     def __init__(self, world: World, claim: Json) -> None:
         self.world, self.space, self.policy = world, world.space, world.policies[0]
-        self.seed = self.space.read_state(claim["state"], "claim.state")
+        self.seed = read_state(self.space, claim["state"], "claim.state")
         require(isinstance(claim["freeze"], list), "claim.freeze is not a list")
         self.frozen = [i for i, name in enumerate(self.space.names) if name in claim["freeze"]]
         self.whole = SpaceCells.whole(self.space, self.seed, self.frozen)
         self.diameter = int(self.whole.far[0])
         self.tolerance = StatedTolerance(world.controls, claim) if world.controls else None
-        self.action = 0 if world.controls else world.action_index(claim["action"], "claim.action")
+        self.action = 0 if world.controls else action_index(world, claim["action"], "claim.action")
         target = claim["target"]
-        self.target = None if target is None else world.action_index(target, "claim.target")
+        self.target = None if target is None else action_index(world, target, "claim.target")
         require(self.target != self.action, "the target is the state's own action")
         self.clear, self.found = 0, [self.whole.lo[:0]]
 
@@ -72,8 +73,8 @@ class Decision:
     def counterfactuals(self, tree: object, clear: int, limit: int) -> States:
         """Check the cover, and return all counterfactuals within `limit`, by rank. None may lie within `clear`."""
         if self.tolerance is None:
-            taken = self.world.name_alone(self.policy, self.seed)
-            require_same(self.world.action_name(self.action), taken, "claim.action")
+            taken = name_alone(self.world, self.policy, self.seed)
+            require_same(action_name(self.world, self.action), taken, "claim.action")
         self.clear, cover = clear, Cover(self.world, tree, self.whole, self.space.valid, limit)
         if limit > 0:  # within distance 0 there is only the state itself
             cover.confirm(self)
@@ -111,11 +112,11 @@ class Decision:
         """Run each counterfactual alone, require that it changes the action, and return it as a claim writes it."""
         if self.tolerance is None:
             outcomes = self.policy.act_alone(states)
-            names = list(map(self.world.action_name, outcomes))
+            names = [action_name(self.world, outcome) for outcome in outcomes]
         else:
             own, found = self.controls.repeat(len(states), 0), self.policy.outputs_alone(states)
             outcomes = self.tolerance.moves(Outputs.exactly(own), Outputs.exactly(found))
-            names = list(map(self.world.control_names, found))
+            names = [control_names(self.world, controls) for controls in found]
         require(self.changes(outcomes).all(), "a counterfactual does not change the action")
         pairs = zip(states, names, strict=True)
         return [{"state": self.space.state(state), "action": name} for state, name in pairs]
@@ -143,7 +144,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
     found = {
         "status": "proved" if settled else "unknown",
         "state": world.space.state(decision.seed),
-        "action": world.name_alone(decision.policy, decision.seed),
+        "action": name_alone(world, decision.policy, decision.seed),
         "freeze": [world.space.names[column] for column in decision.frozen],
         "target": claim["target"],
         "radius": radius,
@@ -152,7 +153,7 @@ def confirm_explanation(world: World, claim: Json, proof: Json) -> Confirmed:
         "counterfactual_count": len(states) if settled else None,
         "counterfactuals": decision.replayed(states[:LISTED_COUNTERFACTUALS]),
         "best_counterfactual": best,
-        "ball": decision.whole.ball(limit),
+        "ball": ball_size(decision.whole, limit),
         "region": claim["region"],
     }
     return decision.confirmed(claim, found, _sentences(world.space.text(decision.seed), found), settled)
@@ -162,11 +163,11 @@ def _confirm_region(decision: Decision, unchanged: int, claim: Any, proof: Any) 
     """A proof with a `bracket` also has a listed `part` of the region. The larger of their lower bounds counts."""
     world, whole, keeps = decision.world, decision.whole, decision.keeps
     if "bracket" not in proof:
-        return confirm_region(world, whole, keeps, unchanged, claim, proof)
+        return extras.region.confirm_region(world, whole, keeps, unchanged, claim, proof)
     part, shown, bracket = fields(proof, "the region's proof", "part", "proof", "bracket")
-    confirm_region(world, whole, keeps, unchanged, part, shown)
+    extras.region.confirm_region(world, whole, keeps, unchanged, part, shown)
     rules = [decision.against(decision.action), decision.against(None)]
-    least, most = confirm_bracket(world, whole, keeps, rules, bracket)
+    least, most = extras.bracket.confirm_bracket(world, whole, keeps, rules, bracket)
     found = {"size": max(least, part["size"]), "size_at_most": most, "complete": False}
     return require_same(claim, part | found, "claim.region")
 
@@ -186,7 +187,7 @@ def _best(decision: Decision, best: Any) -> tuple[Json | None, int | None]:
     """A counterfactual that need not be the nearest, and its distance."""
     if best is None:
         return None, None
-    state = decision.space.read_state(best["state"], "claim.best_counterfactual.state")
+    state = read_state(decision.space, best["state"], "claim.best_counterfactual.state")
     require((state == decision.seed)[decision.frozen].all(), "it moves a frozen factor")
     return decision.replayed(state[None])[0], int(decision.distance(state[None])[0])
 

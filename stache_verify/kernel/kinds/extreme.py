@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, States, batches
+from ..arrays import Floats, States, batches
 from ..cells import SpaceCells
 from ..covers.claims import Listed, Obligations
 from ..covers.cover import Cover
@@ -54,12 +54,6 @@ class NoHigher:
 
     def bounded(self, cells: SpaceCells, listed: list[Listed], graphs: list[Wiring]) -> None:
         """There is nothing more to check: the linear claims are the whole rule."""
-
-    def outcomes(self, states: States) -> Ints:
-        raise Rejected("a cell of an extreme is queried")
-
-    def queried(self, states: States, outcomes: Ints) -> None:
-        raise Rejected("a cell of an extreme is queried")
 
 
 def rules_for(weights: Floats, signs: Sequence[int], limits: Floats) -> list[NoHigher]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask, batches
-from ..covers.agreement import compare_on_readings
+from ..covers.readings import compare_on_readings
 from ..covers.splits import walk
 from ..heads import head_actions, head_columns
 from ..network.enclosure import PLAIN, Choices, Claims, Enclosure, Least

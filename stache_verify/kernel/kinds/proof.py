@@ -1,19 +1,14 @@
-"""Steps 9 and 10: a `prove` claim. Its proof has parts, and the properties of a part may share one reachable set.
-
-The code for each scope is loaded only when a property has that scope.
-"""
+"""Steps 9 and 10: a `prove` claim. Its proof has parts, and the properties of a part may share one reachable set."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .. import extras
 from ..properties import StatedProperty, described
 from ..reading import Confirmed, Json, Rejected, fields, list_of, require, require_same
 from ..world import World
 from .always import UNKNOWN, confirm_always
-
-if TYPE_CHECKING:
-    from .closed_loop import Loop
 
 _EDGE = "Misreadings past the domain's edge are left out."
 _VACUITY = {
@@ -57,18 +52,14 @@ def confirm_part(world: World, spec: Sequence[Json], verdicts: Sequence[Json], p
     one_each = isinstance(proofs, list) and len(proofs) == len(spec)
     require(one_each, "a part does not have one proof for each property")
     if "plant" in world.domain and any(stated.get("over") == "reachable" for stated in spec):
-        from .runs import confirm_runs
-
         require(len(spec) == 1 and part["reachable"] is None, "a plant's property shares its part")
         with _naming(spec[0]["name"]):
-            return [confirm_runs(world, spec[0], verdicts[0], proofs[0])]
+            return [extras.runs.confirm_runs(world, spec[0], verdicts[0], proofs[0])]
     props = [StatedProperty(world, stated) for stated in spec]
     if part["reachable"] is not None:
         shared = all(prop.over == "reachable" and prop.noise == props[0].noise for prop in props)
         require(shared, "one reachable set is given for another scope, or for different noise")
-        from .closed_loop import Loop
-
-        loop = Loop(world, world.policies[0], props[0].noise, part["reachable"])
+        loop = extras.closed_loop.Loop(world, world.policies[0], props[0].noise, part["reachable"])
     confirmed = []
     for prop, verdict, proof in zip(props, verdicts, proofs, strict=True):
         with _naming(prop.name):
@@ -86,20 +77,18 @@ def _naming(name: str) -> Iterator[None]:
         raise type(fault)(f"in the property {name[:200]!r}, {fault}") from None
 
 
-def _confirm_property(world: World, prop: StatedProperty, verdict: Json, proof: Any, loop: "Loop | None") -> str:
+def _confirm_property(
+    world: World, prop: StatedProperty, verdict: Json, proof: Any, loop: "extras.closed_loop.Loop | None"
+) -> str:
     blank = UNKNOWN | {"name": prop.name, "witness": None}
     require(verdict.keys() >= blank.keys(), "the verdict is incomplete")
     if proof is None and verdict == blank:
         return "unknown; nothing is claimed."
     if prop.over != "reachable" and "violating_share" in verdict:
-        from .shares import confirm_share
-
         rest = {key: verdict[key] for key in verdict.keys() - {"violating_share"}}
         shown = {key: proof[key] for key in proof.keys() - {"share"}}
         sentence = confirm_always(world, prop, rest, shown)
-        return f"{sentence} {confirm_share(world, prop, verdict, proof['share'])}"
+        return f"{sentence} {extras.shares.confirm_share(world, prop, verdict, proof['share'])}"
     if prop.over != "reachable":
         return confirm_always(world, prop, verdict, proof)
-    from .reachable import confirm_reachable
-
-    return confirm_reachable(world, prop, verdict, proof, loop)
+    return extras.reachable.confirm_reachable(world, prop, verdict, proof, loop)

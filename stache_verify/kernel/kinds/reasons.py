@@ -18,9 +18,11 @@ from ..arrays import Ints, Mask, States, Tick
 from ..cells import SpaceCells
 from ..covers.cover import Cover
 from ..covers.splits import Entry
+from ..distances import code_runs
 from ..language.conditions import Condition
 from ..language.integers import apply, constant, leaf
-from ..reading import Confirmed, Json, Rejected, fields, in_words, list_of, require, require_same
+from ..queries import in_words, name_alone, read_state
+from ..reading import Confirmed, Json, Rejected, fields, list_of, require, require_same
 from ..space import FactorProduct
 from ..world import World
 from .explanation import Decision
@@ -34,7 +36,7 @@ def within_reach(space: FactorProduct, seed: States, reach: int | None) -> tuple
     """The valid states with each factor within `reach` of the seed's: a box around them, and their condition in it."""
     longest = int(space.sizes.max())
     reach = longest if reach is None else min(reach, longest)
-    starts, ends = SpaceCells.whole(space, seed).runs((0, slice(None)), 0, reach)
+    starts, ends = code_runs(SpaceCells.whole(space, seed), (0, slice(None)), 0, reach)
     lo, hi = np.where(starts <= ends, starts, seed).min(axis=0), np.where(starts <= ends, ends, seed).max(axis=0)
     scope = space.valid
     for ring in np.flatnonzero(space.cyclic & (hi - lo > 2 * reach)).tolist():  # the range wraps round, in two parts
@@ -78,7 +80,7 @@ class StatesWithinReach(Decision):
 
     def witnessed(self, stated: object) -> tuple[Factors, Json]:
         """The factors in which a witness differs, and the witness as it is replayed."""
-        state = self.space.read_state(stated, "a witness")
+        state = read_state(self.space, stated, "a witness")
         apart = self.space.distances(state, self.seed)
         require(apart.max() <= self.reach, "a witness is out of reach")
         return frozenset(np.flatnonzero(apart).tolist()), self.replayed(state[None])[0]
@@ -87,7 +89,7 @@ class StatesWithinReach(Decision):
 def confirm_reasons(world: World, claim: Json, proof: Json) -> Confirmed:
     around = StatesWithinReach(world, claim)
     covers, others = fields(proof, "the proof", "covers", "witnesses")
-    action = world.name_alone(around.policy, around.seed)
+    action = name_alone(world, around.policy, around.seed)
     require_same(claim["action"], action, "claim.action")
     require(list_of(covers, dict) and list_of(others, dict), "the proof is malformed")
     covered: dict[Factors, list[Entry]] = {}

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Ints, Mask, Ranks, States, distinct
 from ..cells import SpaceCells
+from ..distances import adjacent, ball_size
 from ..listing import states_in
 from ..reading import Json, Rejected, fields, require, require_same, whole_number
 from ..sets import StateSet
@@ -39,7 +40,7 @@ def _ball(world: World, whole: SpaceCells, radius: int) -> Json:
     """A ball without holes is connected: each state has a neighbour nearer to the centre."""
     holes = states_in(whole.within(radius), ~world.space.valid, world.tick, world.patient)
     require(next(holes, None) is None, "the region's ball holds an invalid state")
-    return {"size": whole.ball(radius), "boundary": 0}
+    return {"size": ball_size(whole, radius), "boundary": 0}
 
 
 def _confirm_actions(world: World, whole: SpaceCells, listed: StateSet, keeps: Keeps, same: bool) -> None:
@@ -64,7 +65,7 @@ def _confirm_shape(world: World, whole: SpaceCells, region: StateSet, boundary: 
     for numbers, ranks in region.batches():
         world.tick()
         runs = np.searchsorted(starts, numbers, "right") - 1
-        for rows, neighbours in space.adjacent(ranks, free):
+        for rows, neighbours in adjacent(space, ranks, free):
             inside, others = region.find(neighbours)
             ours, theirs = runs[rows[inside]], np.searchsorted(starts, others, "right") - 1
             links.append(distinct((ours * len(starts) + theirs)[ours != theirs]))

@@ -8,11 +8,10 @@ cover. The old policy is then asked about each violation in that cover's queried
 import numpy as np
 
 from ..arrays import States, batches
-from ..cells import SpaceCells
-from ..covers.cover import Cover
-from ..covers.rule import NothingBad
 from ..covers.splits import Entry
+from ..covers.violations import Violations
 from ..properties import StatedProperty
+from ..queries import meets
 from ..reading import Json, require
 from ..world import World
 
@@ -23,28 +22,28 @@ def confirm_no_new_violation(old: World, new: World, stated: Json, tree: list[En
     kinds = {tuple(entry[:2]) if entry[0] == BROKEN_BEFORE else entry[0] for entry in tree}
     require(kinds <= {"split", "outside", "queried", "bounded", (BROKEN_BEFORE, "bounded")}, "a cell is left open")
     prop = StatedProperty(new, stated)
-    broken, whole = prop.premise & ~prop.condition, SpaceCells.whole(prop.space)
+    broken = prop.premise & ~prop.condition
 
-    breaking = NothingBad(new, broken, prop.noise)
+    breaking = Violations(new, broken, prop.noise)
     new_cells = [["open"] if entry[0] == BROKEN_BEFORE else entry for entry in tree]
-    Cover(new, new_cells, whole, breaking).confirm(breaking, partial=True)
+    breaking.confirm(new_cells, partial=True)
 
-    keeping = NothingBad(old, breaking.possible & ~broken, prop.noise)
+    keeping = Violations(old, breaking.states.possible & ~broken, prop.noise)
     old_cells = [e[1:] if e[0] == BROKEN_BEFORE else e if e[0] == "split" else ["open"] for e in tree]
-    Cover(old, old_cells, whole, keeping).confirm(keeping, partial=True)
+    keeping.confirm(old_cells, partial=True)
 
-    old_breaking = NothingBad(old, broken, prop.noise)
+    old_breaking = Violations(old, broken, prop.noise)
     for ranks in batches(breaking.violating()):
         _require_broken(old_breaking, prop.space.unrank(ranks))
 
 
-def _require_broken(rule: NothingBad, true: States) -> None:
+def _require_broken(rule: Violations, true: States) -> None:
     """Require that the rule's policy breaks the property in each of these states, under at least one misreading."""
     fails = np.zeros(len(true), bool)
     for rows, seen in rule.noise.around(true, rule.world.tick):
         rows, seen = rows[~fails[rows]], seen[~fails[rows]]
         if len(rows):
-            fails[rows[rule.world.meets(rule.bad, true[rows], seen, rule.outcomes(seen)[:, 0])]] = True
+            fails[rows[meets(rule.world, rule.bad, true[rows], seen, rule.outcomes(seen)[:, 0])]] = True
         if fails.all():
             return
     require(fails.all(), f"the old policy keeps the property at {rule.space.text(true[fails.argmin()])}")

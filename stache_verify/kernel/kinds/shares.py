@@ -4,11 +4,13 @@ import numpy as np
 
 from ..arrays import Ints
 from ..cells import SpaceCells
+from ..covers.bad_states import BadStates
 from ..covers.cuts import Cuts
-from ..covers.rule import NothingBad
+from ..covers.violations import Violations
 from ..factors import is_number
 from ..listing import count_states
 from ..properties import StatedProperty
+from ..queries import meets
 from ..reading import Json, fields, require
 from ..sensors import Sensors
 from ..world import World
@@ -18,7 +20,7 @@ def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: objec
     """The rest of the verdict must be confirmed already. Without a tree, the share comes from its `violations`."""
     stated = fields(verdict["violating_share"], "the violating share", "at_least", "at_most")
     require(all(map(is_number, stated)), "the violating share is not two numbers")
-    scope, count = NothingBad(world, prop.premise, prop.noise).possible, verdict["violations"]
+    scope, count = BadStates(prop.space, prop.premise).possible, verdict["violations"]
     if tree is None:
         require(count is not None, "a share has neither cells nor a count")
         least = most = count and count / count_states(prop.space, scope, world.tick, world.patient)
@@ -36,9 +38,9 @@ def confirm_share(world: World, prop: StatedProperty, verdict: Json, tree: objec
 def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
     """An unmarked state meets the property under every misreading. A marked one breaks it under at least one."""
     broken, noise = prop.premise & ~prop.condition, prop.noise
-    rule = NothingBad(world, broken, noise)
+    rule = Violations(world, broken, noise)
     require(not (noise.total and cuts.queried.any()), "a cell is queried under misreadings")
-    cuts.ask(lambda states: world.meets(rule.bad, states, states, rule.outcomes(states)[:, 0]))
+    cuts.ask(lambda states: meets(world, rule.bad, states, states, rule.outcomes(states)[:, 0]))
 
     cells = cuts.cells[cuts.rows[slabs := cuts.of_kind(0)]]
     reach = np.where(prop.space.numerical, noise.reach, prop.space.sizes * np.sign(noise.reach))
@@ -49,7 +51,7 @@ def _confirm_cuts(world: World, prop: StatedProperty, cuts: Cuts) -> None:
     shift = _misreading(noise, cells, cuts.spans[cuts.rows[slabs]])
     kept = ~broken if prop.premise.uses_action else prop.premise & prop.condition
     seen = cells.boxes(cells.lo + shift, cells.hi + shift)
-    cuts.confirm(slabs, NothingBad(world, kept, noise), seen=seen, shifts=shift[None])
+    cuts.confirm(slabs, Violations(world, kept, noise), seen=seen, shifts=shift[None])
 
 
 def _misreading(noise: Sensors, cells: SpaceCells, spans: Ints) -> Ints:

@@ -6,9 +6,10 @@ import numpy as np
 
 from ..arrays import Ints, Mask, States
 from ..properties import StatedProperty
+from ..queries import TrustedDynamics, action_index, meets, read_state
 from ..reading import fields, require, require_same, whole_number
 from ..sensors import Sensors
-from ..world import TrustedDynamics, World
+from ..world import World
 
 
 def confirm_trace(world: World, prop: StatedProperty, witness: object) -> int:
@@ -21,7 +22,7 @@ def confirm_trace(world: World, prop: StatedProperty, witness: object) -> int:
     require(not ended or (last[1:] == [None, None] and steps[1:]), "the trace acts after its end")
     states, seen, actions = _replay(world, prop.noise, steps[:-1] if ended else steps)
     if ended:
-        final = world.space.read_state(last[0], "the trace's last state", valid=False)
+        final = read_state(world.space, last[0], "the trace's last state", valid=False)
         states, actions = np.vstack((states, final)), np.append(actions, 0)
         seen = np.vstack((seen, seen[-1]))  # the policy is not asked where a run ends
     following = states[1:]
@@ -30,21 +31,21 @@ def confirm_trace(world: World, prop: StatedProperty, witness: object) -> int:
         start = whole_number(loop, "the start of the loop", 0, len(states) - 1)
         following = np.vstack((following, states[start]))
     _require_possible(world.dynamics, states, actions, following, ended)
-    held = (world.meets(part, states, seen, actions) for part in (prop.premise, prop.condition))
+    held = (meets(world, part, states, seen, actions) for part in (prop.premise, prop.condition))
     _require_broken(prop, *held, ended=ended, loops=loop is not None)
     return len(states) - 1
 
 
 def _replay(world: World, noise: Sensors, steps: list[list[Any]]) -> tuple[States, States, Ints]:
     space = world.space
-    states = np.array([space.read_state(state, "a state of the trace") for state, _, _ in steps])
+    states = np.array([read_state(space, state, "a state of the trace") for state, _, _ in steps])
     seen = states.copy()
     for row, (state, _, shown) in enumerate(steps):
         if shown is not None:
             require(shown != state, "a misreading in the trace is the true state")
-            seen[row] = space.read_state(shown, "a misreading in the trace")
+            seen[row] = read_state(space, shown, "a misreading in the trace")
     require(noise.reaches(seen, states).all(), "a misreading exceeds the noise")
-    actions = np.array([world.action_index(action, "the trace") for _, action, _ in steps])
+    actions = np.array([action_index(world, action, "the trace") for _, action, _ in steps])
     wrong = world.policies[0].act_alone(seen) != actions
     require(not wrong.any(), f"the policy takes another action at step {wrong.argmax()} of the trace")
     return states, seen, actions

@@ -7,36 +7,22 @@ holds in every state of the box, and it is not ruled out for all of them.
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
-from functools import cached_property, reduce
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Array, Floats, Ints, Mask, States
 from ..factors import Dimension
 from ..heads import head_actions, joint_code
-from . import intervals
-from .equations import Equation, equations_of, narrow
 from .integers import IntegerTerm, apply, conjuncts, constant, leaf, times
-from .linear_forms import OUTPUTS, LinearForm, forms_in, relaxed, with_forms
+from .linear_forms import LinearForm, forms_in, relaxed
+from .logic import BoxLogic, SignsOf
 from .lowering import Lowering
-from .outputs import Outputs, Signs
 from .state_parser import StateParser
-
-_FOLDS: dict[str, Callable[[Any, Any], Any]] = {
-    "sum": operator.add,
-    "product": operator.mul,
-    "min": np.minimum,
-    "max": np.maximum,
-    "less": operator.lt,
-    "at_most": operator.le,
-    "equal": operator.eq,
-    "and": np.logical_and,
-    "or": np.logical_or,
-}
 
 # The last expressions that were parsed, each with all that its meaning depends on. A task needs each several times.
 _PARSED: deque[tuple[object, IntegerTerm]] = deque(maxlen=4)
@@ -130,12 +116,13 @@ class Condition:
         return joint_code(head_actions(actions, self.heads) * spoken, self.heads)
 
     @cached_property
-    def equations(self) -> list[Equation]:
+    def equations(self) -> "list[extras.equations.Equation]":
         """Linear equations that hold in every state that meets the condition."""
-        return [] if self.uses_action else equations_of(self.root)
+        return [] if self.uses_action else extras.equations.equations_of(self.root)
 
     @property
-    def _dtype(self) -> type:
+    def dtype(self) -> type:
+        """Machine integers, unless they could overflow."""
         return np.int64 if self.root.magnitude < 2**62 else object
 
     def given(self, action: int, outputs: Sequence[float] = ()) -> "Condition":
@@ -151,11 +138,7 @@ class Condition:
             code = own[min(node.columns) - width]
             return constant(node.value[1][code] if node.operation == "table" else code)
 
-        def value(form: LinearForm) -> IntegerTerm:
-            known = sum(weight * Fraction(outputs[output]) for output, weight in form.weights.items())
-            return apply("sum", constant(known.numerator), times(form.offset, known.denominator))
-
-        return replace(self, root=with_forms(fix(self.root), value) if outputs else fix(self.root))
+        return replace(self, root=extras.values.with_outputs(fix(self.root), outputs) if outputs else fix(self.root))
 
     def for_some_outputs(self) -> "Condition":
         """A weaker condition, which holds wherever some scores or controls could make this one hold."""
@@ -170,105 +153,36 @@ class Condition:
         some = relaxed(apply("or", *(answered.given(action).root for action in self.cases)))
         return replace(self, root=apply("and", *(part.root for part in parts if not part.uses_action), some))
 
-    def holds(self, states: States, actions: Ints | None = None, outputs: Outputs | None = None) -> Mask:
+    def holds(
+        self, states: States, actions: Ints | None = None, outputs: "extras.outputs.Outputs | None" = None
+    ) -> Mask:
         """Whether each grid state meets it. Pass the actions, and the scores or controls, if it mentions them."""
         if self.forms and outputs is not None:
-            return outputs.settled(
-                lambda rows, known: self.answered(
-                    states[rows], states[rows], None if actions is None else actions[rows], known
-                )
-            )
-        if any(factor.real for factor in self.factors):
-            # A code may be an interval: it counts unless it is ruled out.
+            return extras.values.holds_with_outputs(self, states, actions, outputs)
+        if any(factor.real for factor in self.factors):  # a code may be an interval: it counts unless it is ruled out
             return self.may_hold(states, states).copy()
-        return self._evaluate([*states.T, *self._head_actions(actions, len(states)).T], self._dtype, len(states))
+        return extras.values.holds_on_grid(self, states, actions)
 
-    def answered(self, lo: Ints, hi: Ints, actions: Ints | None, outputs: Outputs) -> tuple[Mask, Mask]:
-        """(must, may) for each box, with this action and any outputs in these ranges."""
-        signs = {form: outputs.signs(form.weights, intervals.span(form.offset, lo, hi)[:2]) for form in self.forms}
-        heads = self._head_actions(actions, len(lo))
-        return self.with_signs(np.hstack((lo, heads)), np.hstack((hi, heads)), signs.__getitem__)
-
-    def with_signs(self, lo: Ints, hi: Ints, signs: Callable[[LinearForm], Signs]) -> tuple[Mask, Mask]:
-        """(must, may) for each box, given the range of each form's sign in each box."""
-        return intervals.truth(self.root, lo, hi, self._dtype, signs)
+    def truth(self, lo: Ints, hi: Ints, signs: SignsOf | None = None) -> tuple[Mask, Mask]:
+        """(must, may) for each box. If it has forms, `signs` gives the range of each one's sign in each box."""
+        return BoxLogic(lo, hi, self.dtype, signs).truth(self.root)
 
     def holds_between(self, values: Array, actions: Ints | None = None, outputs: Floats | None = None) -> Mask:
-        """Whether each row of values meets it. They are in the factors' own units, and may lie between grid points.
+        """Whether each row of values, which may lie between grid points, meets it. See `values.holds_between`."""
+        return extras.values.holds_between(self, values, actions, outputs)
 
-        A label is given by its position. The result is exact for rows of Fractions. Floats count as on a grid point
-        when they are within rounding of one, and are evaluated in float64 unless the expression has numbers too long
-        for that. `outputs` are each row's scores or controls, if the expression mentions them.
-        """
-        nodes = [self.root, *(form.offset for form in self.forms)]
-        exactly = values.dtype == object or max(node.magnitude for node in nodes) >= 2**53
-        columns: list[Any] = [None] * len(self.factors) + list(self._head_actions(actions, len(values)).T)
-        for column in {column for node in nodes for column in node.columns if 0 <= column < len(self.factors)}:
-            factor, readings = self.factors[column], values[:, column]
-            if not factor.on_grid:
-                distinct, which = np.unique(readings, return_inverse=True)
-                columns[column] = np.array([factor.nearest(Fraction(x)) for x in distinct.tolist()], np.int64)[which]
-            elif values.dtype == object:
-                columns[column] = (readings - factor.low) / factor.step
-            else:
-                columns[column] = _positions(factor, readings, exactly)
-        if outputs is not None:  # they come last, since OUTPUTS is the index -1
-            columns.append(np.vectorize(Fraction, [object])(outputs) if exactly else outputs)
-        return self._evaluate(columns, object if exactly else np.float64, len(values))
-
-    def over(self, lo: Ints, hi: Ints) -> intervals.Verdicts:
+    def over(self, lo: Ints, hi: Ints) -> "extras.intervals.Verdicts":
         """The verdicts for each box of codes. The condition must not mention the policy: apply `given` first."""
-        return intervals.evaluate(self.root, lo, hi, self._dtype)
+        return extras.intervals.evaluate(self.root, lo, hi, self.dtype)
 
     def may_hold(self, lo: Ints, hi: Ints) -> Mask:
         """The `may` of `over` alone, which is quicker."""
-        return intervals.possible(self.root, lo, hi, self._dtype)
+        return self.truth(lo, hi)[1]
 
     def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         """Smaller boxes that keep every state which meets it. A box without any may come back with `hi` below `lo`."""
-        return narrow(self.equations, lo, hi)
+        return extras.equations.narrow(self.equations, lo, hi)
 
     def necessary(self, lo: Ints, hi: Ints) -> tuple[IntegerTerm, Ints, Ints]:
         """See `listing.Scope`."""
         return self.root, lo, hi
-
-    def _head_actions(self, actions: Ints | None, count: int) -> Ints:
-        if actions is None or not self.spoken_heads:
-            return np.zeros((count, 0), np.int64)
-        return head_actions(actions, self.heads)
-
-    def _evaluate(self, columns: Sequence[Any], dtype: type, count: int) -> Mask:
-        return np.broadcast_to(_value(self.root, columns, dtype), count).copy()
-
-
-def _positions(factor: Dimension, readings: Array, exactly: bool) -> Array:
-    """Float readings as steps from the factor's low end. If `exactly`, each is taken as its shortest decimal."""
-    steps = (readings - float(factor.low)) / float(factor.step)
-    on_point = np.abs(steps - np.rint(steps)) < 1e-9
-    if not exactly:
-        return np.where(on_point, np.rint(steps), steps)
-    rows = zip(readings.tolist(), steps.tolist(), on_point.tolist(), strict=True)
-    exact = [round(near) if on else (Fraction(repr(value)) - factor.low) / factor.step for value, near, on in rows]
-    return np.array(exact, object)
-
-
-def _value(node: IntegerTerm, columns: Sequence[Any], dtype: type) -> Any:
-    """Evaluate a term on columns of codes.
-
-    It is not nested in its caller: a recursive closure is a reference cycle, which would keep each batch in memory.
-    """
-    if node.operation == "constant":
-        return np.array([node.value], bool if isinstance(node.value, bool) else dtype)
-    if node.operation in ("code", "real"):
-        return columns[node.value].astype(dtype, copy=False)
-    if node.operation == "table":
-        return np.array(node.value[1], dtype)[columns[node.value[0]]]
-    if node.operation == "form":
-        weighted = (weight * columns[OUTPUTS][:, output] for output, weight in node.value.weights.items())
-        return sum(weighted, _value(node.value.offset, columns, dtype))
-    operands = (_value(operand, columns, dtype) for operand in node.operands)
-    if node.operation == "if":
-        return np.where(*operands)
-    if node.operation in ("abs", "not"):
-        return (np.abs if node.operation == "abs" else np.logical_not)(next(operands))
-    return reduce(_FOLDS[node.operation], operands)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .terms import COMPARISONS
-
 IntegerOperation = Literal[
     "constant",  # value: an integer or a truth value
     "code",  # value: a column
@@ -69,27 +67,3 @@ def conjuncts(node: IntegerTerm) -> list[IntegerTerm]:
         else:
             found.append(node)
     return found
-
-
-def independent_parts(root: IntegerTerm) -> list[IntegerTerm]:
-    """A conjunction, regrouped into conditions that share no factor."""
-    groups: list[tuple[frozenset[int], list[IntegerTerm]]] = []
-    for node in reversed(conjuncts(root)):
-        linked = [group for group in groups if group[0] & node.columns]
-        groups = [group for group in groups if not group[0] & node.columns]
-        members = [node, *(member for _, nodes in linked for member in nodes)]
-        groups.append((node.columns.union(*(columns for columns, _ in linked)), members))
-    return [apply("and", *nodes) for _, nodes in groups]
-
-
-def comparisons(node: IntegerTerm, wanted: bool = True) -> list[tuple[IntegerTerm, bool]]:
-    """Every comparison in the tree, with the truth value by which it helps the whole to be `wanted`.
-
-    The test of an `if` between two numbers can help either way, and is listed with both truth values.
-    """
-    if node.operation in ("and", "or", "not"):
-        wanted = wanted != (node.operation == "not")
-        return [found for operand in node.operands for found in comparisons(operand, wanted)]
-    inner = {found: None for operand in node.operands for found, _ in comparisons(operand)}
-    both = [(found, truth) for found in inner for truth in (True, False)]
-    return [(node, wanted), *both] if node.operation in COMPARISONS else both

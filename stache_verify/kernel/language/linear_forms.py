@@ -6,7 +6,6 @@ the outputs is the sign of each form, and a bound on the network can settle that
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -83,15 +82,6 @@ def forms_in(node: IntegerTerm) -> list[LinearForm]:
         return [node.value]
     parts = (forms_in(operand) for operand in node.operands if OUTPUTS in operand.columns)
     return list(dict.fromkeys(form for part in parts for form in part))
-
-
-def with_forms(node: IntegerTerm, value_of: Callable[[LinearForm], IntegerTerm]) -> IntegerTerm:
-    """The condition with each form replaced by `value_of(form)`, which must have the same sign."""
-    if OUTPUTS not in node.columns:
-        return node
-    if node.operation == "form":
-        return value_of(node.value)
-    return apply(node.operation, *(with_forms(operand, value_of) for operand in node.operands))
 
 
 def relaxed(node: IntegerTerm, wanted: bool = True) -> IntegerTerm:

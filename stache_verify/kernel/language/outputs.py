@@ -13,10 +13,9 @@ import numpy as np
 
 from ..arrays import Array, Floats, Ints, Mask
 from ..network.rounding import OWN_ROUNDING
+from .logic import Signs
 
 _FLOAT_SIZED = 2**900  # a larger whole number is not turned into a float
-
-Signs = tuple[Ints, Ints]  # for each row, the least and the greatest that a number's sign can be: -1, 0 or 1
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import cast
 
 from . import limits
+from .formulas import Formulas
 from .parser import OPERATORS, Parser
 from .source import Source
-from .terms import Formulas, Operation
+from .terms import Operation
 
 _OF_ONE = ("sin", "cos", "tan", "tanh", "exp", "log", "atan", "sqrt", "abs", "sign")
 _PARTIAL = ("divide", "log", "sqrt")  # the operations that have no value for some operands

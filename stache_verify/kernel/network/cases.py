@@ -8,7 +8,7 @@ A case gives the input z of each of some ReLUs (`units`) a range. `steps` is a t
     -1        ends the case, as impossible
 
 Every step but a split has a row in `table`: the stated number, a multiplier for each claim, a pull for each unit and,
-with a hull, a lift for each unit (see `enclosure.Case`). A failing claim is at most 0, so adding a nonnegative multiple
+with a hull, a lift for each unit (see `slopes.Case`). A failing claim is at most 0, so adding a nonnegative multiple
 of it to z cannot raise z. A lower bound on that sum is therefore one on z. A case is impossible if such a sum of the
 claims alone has a positive bound. The table is little-endian float32, compressed by zlib and written in base64.
 """
@@ -23,9 +23,10 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..reading import fields, list_of, require
-from .enclosure import Case, Claims, Enclosure
-from .operations import Relu
-from .rounding import OWN_ROUNDING
+from .enclosure import Claims, Enclosure
+from .functions.relu import Relu
+from .hints import lowered, weighted
+from .slopes import Case
 
 END = -1
 _ROWS = 256  # bounded at a time
@@ -34,6 +35,7 @@ _ROWS = 256  # bounded at a time
 def refutes(enclosure: Enclosure, claims: Claims, proof: Any) -> bool:
     """Whether the proof shows that, at each input of the claims' one set, at least one of them holds."""
     units, steps, text = fields(proof, "a proof by cases", "units", "steps", "table")
+    claims = lowered(claims)
     nodes = {node: own for node, own in enclosure.units.items() if isinstance(node.operation, Relu)}
     known = np.concatenate([np.zeros(0, np.int64), *nodes.values()])
     listed = list_of(units, int) and list_of(steps, int) and isinstance(text, str) and len(set(units)) == len(units)
@@ -58,14 +60,6 @@ def refutes(enclosure: Enclosure, claims: Claims, proof: Any) -> bool:
         if not (enclosure.least(sums, slopes, cases).bound > added.sum(axis=1) * table[:, 0]).all():
             return False
     return True
-
-
-def weighted(enclosure: Enclosure, claims: Claims, multipliers: Floats, starts: Ints) -> Claims:
-    """The weighted sum of each run of claims, the runs beginning at `starts`. Its constant allows for its rounding."""
-    rows, weights, constants = claims.rows, claims.weights * multipliers[:, None], claims.constants * multipliers
-    sizes = (np.abs(weights) * enclosure.output.size[rows]).sum(axis=1) + np.abs(constants)
-    lost = OWN_ROUNDING * np.diff(starts, append=len(rows)) * np.add.reduceat(sizes, starts)
-    return Claims(rows[starts], np.add.reduceat(weights, starts), np.add.reduceat(constants, starts) - lost)
 
 
 def _walk(steps: list[int], ranges: Floats, places: Ints, rows: Iterator[Floats]) -> Iterator[tuple[Floats, ...]]:

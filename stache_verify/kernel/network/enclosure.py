@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Floats, Ints, Mask
+from .functions.affine import Affine, joined
+from .functions.base import Elementwise, Lines, Range
 from .graph import Network, Node, add_to
-from .hull import Hull
-from .inputs import Ball, Box, InputSet
-from .operations import Activation, Affine, Elementwise, Lines, Product, Range, joined
-from .products import Products
+from .inputs import InputSet
 from .rounding import LARGEST, OWN_ROUNDING, UNIT
 
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # an input this large becomes infinite when it is cast to float32
@@ -31,6 +31,7 @@ _ENTRIES = 30_000  # numbers per batch: few enough for the processor's cache, an
 # For each claim and each neuron of an activation: the slope of its line, or NaN for the default. A negative number -s
 # says that the share s of the neuron's upper bound is taken from the hull's plane, and the rest from its default line.
 Slopes = dict[Node, Floats]
+Cases = dict[Node, "extras.slopes.Case"]
 
 
 class Choices(NamedTuple):
@@ -65,20 +66,6 @@ class Claims(NamedTuple):
         return Claims(self.rows[places], self.weights[places], self.constants[places])
 
 
-class Case(NamedTuple):
-    """B6. What is assumed of one ReLU node's inputs z, and how the backward pass uses that. Each has a row per claim.
-
-    A unit with a `pull` does not use a line. Its weight w on relu(z) becomes the weight w * slope + pull on z, and the
-    difference between the two terms is bounded over z from `low` to `high`. That is sound for any slope and pull.
-    """
-
-    low: Floats
-    high: Floats
-    pulls: Floats  # NaN for a unit that uses its line
-    added: Floats | float = 0.0  # these multiples of z, for units with a pull, are a further part of the claim
-    lifts: Floats | float = 0.0  # B7. These nonnegative weights on relu(z) are taken from the hull's upper planes
-
-
 class Least(NamedTuple):
     """The result of the backward pass: a linear function of the features that lies below each claim's left side."""
 
@@ -110,11 +97,9 @@ class Enclosure:
         self.values = {network.nodes[0]: (first := self._input())}
         # The sets in which no float32 value can overflow. No claim is proved in any other.
         self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
-        ball = sets if choices.hull and isinstance(sets, Ball) and not sets.wiring.tabled else None
-        self.hull = None if ball is None else Hull(ball, network.nodes[0])
-        box = sets if choices.squares and type(sets) is Box and not sets.wiring.tabled else None
-        self._products = None if box is None else Products(box)
-        self.choices = choices._replace(hull=ball is not None, squares=box is not None)
+        self.hull = extras.hull.hull_in(sets, network.nodes[0]) if choices.hull else None
+        self._products = extras.products.products_in(sets) if choices.squares else None
+        self.choices = choices._replace(hull=self.hull is not None, squares=self._products is not None)
         for node in network.nodes[1:]:
             if isinstance(node.operation, Affine):
                 self.values[node] = self._affine(node, node.operation)
@@ -131,7 +116,7 @@ class Enclosure:
         """B5. In each set, by how much one score must beat another for the policy to prefer it, after a softmax too."""
         return self.network.required_gap(self.output.size.max(axis=1))
 
-    def least(self, claims: Claims, slopes: Slopes | None = None, cases: dict[Node, Case] | None = None) -> Least:
+    def least(self, claims: Claims, slopes: Slopes | None = None, cases: Cases | None = None) -> Least:
         """A lower bound on each claim's left side. A claim is proved where its bound is positive.
 
         With `cases`, the bound holds only for the inputs that meet their ranges. Their nodes need `slopes` too.
@@ -158,26 +143,6 @@ class Enclosure:
         weights[np.arange(len(rows)), leaders] += 1
         weights[np.arange(len(rows)), rivals] -= 1
         return Claims(rows, weights, -self.required_lead[rows])
-
-    def line(self, node: Node, rows: Ints, rising: Mask, slopes: Floats) -> tuple[Floats, Floats]:
-        """The slopes and offsets of an activation's lower lines where `rising`, and of its upper lines elsewhere.
-
-        An entry of `slopes` that is NaN or negative stands for the default. Any other is sound, since its offset is
-        computed here so that the line clears the function.
-        """
-        step, lines, operand = node.operation, self.values[node].lines, self.values[node.operands[0]]
-        if lines is None or not isinstance(step, Activation):
-            raise ValueError("only an activation takes a slope")
-        found = np.where(rising, lines.floors[0][rows], lines.slopes[0][rows])
-        offsets = np.where(rising, lines.below[rows], lines.above[rows])
-        claims, units = given = np.nonzero(slopes >= 0)
-        if len(units):
-            place, step, found[given] = (rows[claims], units), step.of_entries(units), slopes[given]
-            below, above = step.offsets(span := Range(operand.low[place], operand.high[place]), slopes[given])
-            own = 16 * OWN_ROUNDING * (operand.scale[place] * slopes[given] + np.abs(below) + np.abs(above))
-            error = step.error(span) + own
-            offsets[given] = np.where(rising[given], below - error, above + error)
-        return found, offsets
 
     def _input(self) -> Value:
         base, (fall, rise) = self.sets.base, self.sets.box_range(self.sets.forms)
@@ -212,10 +177,10 @@ class Enclosure:
         operands = [self.values[operand] for operand in node.operands]
         ranges = [Range(operand.low, operand.high) for operand in operands]
         for operand in node.operands[: step.to_narrow(len(operands))]:
-            if isinstance(self.sets, Ball):
-                self._narrow_by_ball(self.values[operand], step.bends(*ranges))
+            if self.sets.is_ball:
+                extras.ball.narrow(self.sets, self.values[operand], step.bends(*ranges))
             if self.hull:
-                self._narrow_by_hull(self.hull, operand, step.bends(*ranges))
+                self.hull.narrow(operand, self.values[operand], step.bends(*ranges))
             if 0 < self.choices.backward <= self._depth(operand):
                 value = self.values[operand]
                 nearer = np.hstack((positive := value.low + value.high > 0, ~positive))
@@ -231,26 +196,14 @@ class Enclosure:
         lines, (low, high) = Lines(slopes, below - slack, above + slack, floors), step.image(*ranges)
         if self.hull:
             self.hull.through_lines(node, lines, step.bends(*ranges), error)
-        if self._products is not None and isinstance(step, Product):
-            self._products.add(node, [(v.base, v.forms, v.radius, v.scale) for v in operands], ranges, slopes)
+        if self._products is not None:
+            self._products.add(node, operands, ranges, slopes)
         largest = (span := Range(low - slack, high + slack)).size
         self.finite &= largest.max(axis=1) < LARGEST / self.network.stretch
         first, *others = (v.forms * slope[:, None] for v, slope in pairs)
         base = sum((v.base * slope for v, slope in pairs), (above + below) / 2)
         radius = sum((v.radius * size for v, size in sizes), (lines.above - lines.below) / 2)
         return Value(base, sum(others, first), radius, *span, largest, scale + error, lines=lines)
-
-    def _narrow_by_ball(self, value: Value, wanted: Mask) -> None:
-        rows, units = place = np.nonzero(wanted)
-        coefficients = value.forms[rows if len(value.forms) > 1 else 0, :, units]
-        base, radius = value.base[place], value.radius[place]
-        value.low[place] = np.maximum(value.low[place], base - radius - self.sets.fall(rows, coefficients))
-        value.high[place] = np.minimum(value.high[place], base + radius + self.sets.fall(rows, -coefficients))
-
-    def _narrow_by_hull(self, hull: Hull, node: Node, wanted: Mask) -> None:
-        value, place = self.values[node], np.nonzero(wanted)
-        low, high = hull.span(node, *place)
-        value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], high)
 
     def _narrow_backward(self, node: Node, wanted: Mask) -> None:
         """Narrow ranges by a backward pass. `wanted` has a column for each neuron's low end, then for each high end.
@@ -277,12 +230,7 @@ class Enclosure:
         return sum(isinstance(earlier.operation, Elementwise) for earlier in before)
 
     def _least(
-        self,
-        start: Node,
-        rows: Ints,
-        weights: Floats,
-        chosen: Slopes | None = None,
-        cases: dict[Node, Case] | None = None,
+        self, start: Node, rows: Ints, weights: Floats, chosen: Slopes | None = None, cases: Cases | None = None
     ) -> tuple[Floats, Floats, dict[Node, Floats]]:
         """B4. The backward pass from the node `start`: a lower bound on each weighted sum of its entries.
 
@@ -301,9 +249,8 @@ class Enclosure:
                 bound += weights @ node.operation.bias
                 add_to(pending, node.shares(node.operation.backward(weights)))
             elif chosen and node in chosen:
-                part, offset = self._through_hints(
-                    node, rows, weights[:, 0], chosen[node], (cases or {}).get(node), planes
-                )
+                case = (cases or {}).get(node)
+                part, offset = extras.slopes.through_hints(self, node, rows, weights[:, 0], chosen[node], case, planes)
                 bound += offset[:, None]
                 add_to(pending, iter([(node.operands[0], part[:, None])]))
             elif (lines := value.lines) is not None:
@@ -322,32 +269,6 @@ class Enclosure:
         else:
             falls = self.sets.fall(np.repeat(rows, bound.shape[1]), coefficients)
         return bound + _dot(weights, self.sets.base[rows]) - falls.reshape(bound.shape), coefficients, pending
-
-    def _through_hints(
-        self, node: Node, rows: Ints, weights: Floats, chosen: Floats, case: Case | None, planes: list[Floats]
-    ) -> tuple[Floats, Floats]:
-        """One step of the backward pass by hints: the weights on the activation's input, and what the bound gains."""
-        if self.hull:  # B7. This part of the negative weights goes to the hull's upper planes
-            taken = np.fmax(-chosen, 0) * np.minimum(weights, 0) - (case.lifts if case else 0)
-            if taken.any():
-                planes.append(self.hull.ceilings(node, rows, taken))
-                weights = weights - taken
-        slopes, offsets = self.line(
-            node, rows, weights > 0, chosen if case is None else np.where(np.isnan(case.pulls), chosen, np.nan)
-        )
-        part, offsets = weights * slopes, weights * offsets
-        if case is None:
-            return part, offsets.sum(axis=1)
-        claims, units = pulled = np.nonzero(~np.isnan(case.pulls))
-        on_output, low, high = weights[pulled], case.low[pulled], case.high[pulled]
-        part[pulled] = on_input = on_output * chosen[pulled] + case.pulls[pulled]
-        gaps = [on_output * np.maximum(z, 0) - on_input * z for z in (low, high, np.clip(0, low, high))]
-        part += case.added
-        sizes = np.abs(on_output) + np.abs(on_input) + np.abs(part[pulled])
-        offsets[pulled] = (
-            np.min(gaps, axis=0) - 16 * OWN_ROUNDING * sizes * self.values[node.operands[0]].scale[rows[claims], units]
-        )
-        return part, offsets.sum(axis=1)
 
 
 def _dot(weights: Floats, vectors: Floats) -> Floats:

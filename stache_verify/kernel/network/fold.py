@@ -9,18 +9,22 @@ box. Those additions pass through the product too, and become the constant error
 run of the network in the box is also a run of the folded network, with the same outputs.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..reading import require
-from .enclosure import Choices, Enclosure
+from .. import extras
+from ..arrays import Each, Floats, Ints, Mask, Tick, grouped, no_limit
+from ..reading import Json, Rejected, list_of
+from .bounds import margins
+from .enclosure import Choices, Claims, Enclosure
+from .functions.affine import Affine, as_rows
+from .functions.relu import Relu
 from .graph import Node
+from .hints import require_hint
 from .inputs import Box
-from .operations import Affine, Relu
-from .operations.affine import as_rows
 from .rounding import own_rounding
 from .wiring import Wiring
 
@@ -59,12 +63,54 @@ def can_fold(wiring: Wiring) -> bool:
 def folded(wiring: Wiring, lo: Ints, hi: Ints) -> Wiring | None:
     """The folded wiring, which holds only for codes from `lo` to `hi`. None if a value may overflow there."""
     exist = (lo >= 0).all() and all(hi[column] < own.stop - own.start for column, own in wiring.tabled)
-    require(exist and can_fold(wiring), "a bounded cell has bad hints: the network cannot be folded in that box")
+    require_hint(exist and can_fold(wiring), "the network cannot be folded in that box")
     with np.errstate(all="ignore"):
         enclosure = Enclosure(wiring.network, Box.between(wiring, lo[None], hi[None]), _CHOICES)
         if not enclosure.finite[0]:
             return None
         return replace(wiring, network=replace(wiring.network, output=_Folder(enclosure).output))
+
+
+def folded_margins(
+    sets: Box,
+    claims: Claims,
+    leads: Mask,
+    hints: Sequence[Json],
+    tick: Tick,
+    each: Each,
+    ledger: "extras.ledger.Ledger | None",
+    joined: Mask,
+) -> Floats:
+    """`bounds.margins`, where some sets have the hint `fold`. The sets that share a fold are bounded together."""
+    numbers: dict[tuple[int, ...], int] = {(): 0}  # of each fold; the sets without one have the empty fold
+    for own in hints:
+        fits = "fold" not in own or (list_of(own["fold"], int) and len(own["fold"]) == 2 * sets.lo.shape[1])
+        require_hint(fits, "`fold` is not a box")
+    fold_of = np.array([numbers.setdefault(tuple(own.get("fold", ())), len(numbers)) for own in hints])
+    sets_of, claims_of, found = dict(grouped(fold_of)), dict(grouped(fold_of[claims.rows])), np.empty(len(leads))
+
+    def confirm(fold: tuple[int, ...], tick: Tick = no_limit, each: Each = map) -> None:
+        rows, places = sets_of[numbers[fold]], claims_of.get(numbers[fold], fold_of[:0])
+        inside = _in_fold(sets[rows], fold, ledger.folded if ledger else folded) if fold else sets[rows]
+        own = claims.take(places)._replace(rows=np.searchsorted(rows, claims.rows[places]))
+        others = [{key: hint for key, hint in hints[row].items() if key != "fold"} for row in rows.tolist()]
+        found[places] = margins(inside, own, leads[places], others, tick, each, ledger, joined[places])
+
+    if 0 in sets_of:
+        confirm((), tick, each)
+    for _ in each(confirm, list(numbers)[1:]):
+        tick()
+    return found
+
+
+def _in_fold(sets: Box, fold: tuple[int, ...], make: Callable[[Wiring, Ints, Ints], Wiring | None]) -> Box:
+    """The same sets, on the network that is folded in a box. `fold` has its first codes, and then its last."""
+    require_hint(max(map(abs, fold)) < 2**62, "`fold` is not a box")
+    lo, hi = np.array(fold, np.int64).reshape(2, -1)
+    require_hint(((lo <= sets.lo) & (sets.hi <= hi)).all(), "it lies outside its fold")
+    if (wiring := make(sets.wiring, lo, hi)) is None:
+        raise Rejected("a bounded cell has bad hints: a value may overflow in its fold")
+    return replace(sets, wiring=wiring)
 
 
 class _Folder:

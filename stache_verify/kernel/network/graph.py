@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Floats, Ints
-from .operations import Affine, Clip, Elementwise, Operation, joined
+from ..arrays import Floats, Ints
+from .functions.affine import Affine
+from .functions.base import Operation
 from .rounding import SOFTMAX_GAP, UNIT
 
 
@@ -41,9 +41,8 @@ class Network:
     """`output` holds the controls or the scores. The action has the first highest score, after any `softmax`."""
 
     output: Node
-    one_hot: tuple[
-        int, ...
-    ] = ()  # if given, entry i is first one-hot encoded with one_hot[i] classes, unless that is 0
+    # If given, entry i of the observation is first one-hot encoded with one_hot[i] classes, unless that is 0.
+    one_hot: tuple[int, ...] = ()
     softmax: bool = False
     order: Ints | None = None  # if given, the entries of the flat observation in the order that the graph takes them
     # A runtime may merge a scaling into a neighbouring step. Its intermediate values can then be larger or smaller
@@ -83,8 +82,7 @@ class Network:
     @property
     def limits(self) -> tuple[Floats, Floats]:
         """The limits of a final clip, in whichever precision is wider. No output passes them, not even by rounding."""
-        clip = self.output.operation
-        ends = (clip.least, clip.most) if isinstance(clip, Clip) else (-np.inf, np.inf)
+        ends = (self.output.operation and self.output.operation.limits) or (-np.inf, np.inf)
         least, most = (np.full(self.width, end, np.float64) for end in ends)
         return np.minimum(least, least.astype(np.float32)), np.maximum(most, most.astype(np.float32))
 
@@ -95,24 +93,6 @@ class Network:
             made[node] = replace(node, operands=tuple(made[operand] for operand in node.operands))
         return replace(self, output=made[self.output])
 
-    def flat(self, observations: Any) -> Array:
-        """The entries of each observation, in the order that the graph takes them."""
-        parts = [observations[key] for key, _ in self.parts] or [observations]
-        flat = joined([part.reshape(len(part), -1) for part in parts])
-        return flat if self.order is None else flat[:, self.order]
-
-    def inputs(self, observations: Any) -> Floats:
-        """What the input node holds, as float32: each observation flattened row by row, then made one-hot.
-
-        A row for which the graph does not hold is NaN, so that nothing is concluded about it.
-        """
-        flat = self.flat(observations)
-        inputs = one_hot(flat, self.one_hot) if self.one_hot else flat.astype(np.float32, copy=False)
-        if not self.whole or flat.dtype.kind != "f":
-            return inputs
-        taken = flat[:, self.whole]
-        return np.where((taken != np.floor(taken)).any(axis=1, keepdims=True), np.float32(np.nan), inputs)
-
     def values(self, inputs: Floats) -> dict[Node, Floats]:
         """The value of every node, in the precision of `inputs`."""
         values = {self.nodes[0]: inputs}
@@ -120,18 +100,6 @@ class Network:
             if node.operation is not None:
                 values[node] = node.operation.evaluate(*(values[operand] for operand in node.operands))
         return values
-
-    def gradient(self, values: dict[Node, Floats], weights: Floats) -> Floats:
-        """The gradient of `weights · output` with respect to the input, row by row, given the nodes' `values`."""
-        pending = {self.output: weights}
-        for node in reversed(self.nodes[1:]):
-            weights, operation = pending.pop(node), node.operation
-            if isinstance(operation, Affine):
-                add_to(pending, node.shares(operation.backward(weights)))
-            elif isinstance(operation, Elementwise):
-                slopes = operation.derivatives(*(values[operand] for operand in node.operands))
-                add_to(pending, zip(node.operands, (weights * slope for slope in slopes), strict=True))
-        return pending[self.nodes[0]]
 
     def required_gap(self, largest_score: Floats) -> Floats:
         """By how much one computed score must exceed another for its action to be preferred, even after a softmax."""
@@ -142,12 +110,3 @@ def add_to(pending: dict[Node, Floats], parts: Iterator[tuple[Node, Floats]]) ->
     """Add each part to its node's total. In a backward pass, a node gets a part from every node that uses it."""
     for node, part in parts:
         pending[node] = pending[node] + part if node in pending else part
-
-
-def one_hot(flat: Array, sizes: tuple[int, ...]) -> Floats:
-    """One-hot encode column i with `sizes[i]` classes, as float32. A column whose size is 0 stays as it is."""
-    hot, widths = np.array(sizes) > 0, np.maximum(sizes, 1)
-    blocks, starts = np.zeros((len(flat), widths.sum()), np.float32), np.cumsum(widths) - widths
-    blocks[:, starts[~hot]] = flat[:, ~hot]
-    np.put_along_axis(blocks, flat[:, hot].astype(np.int64) + starts[hot], 1, axis=1)
-    return blocks

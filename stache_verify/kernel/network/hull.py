@@ -10,18 +10,26 @@ anchor plus a share, from 0 to 1, of each move. A plane is a constant, then a co
 import numpy as np
 
 from ..arrays import Floats, Ints, Mask
+from .ball import Ball, knapsack
+from .enclosure import Value
+from .functions.affine import Affine, joined
+from .functions.base import Lines
+from .functions.relu import Relu
 from .graph import Node
-from .inputs import Ball, knapsack
-from .operations import Affine, Lines, Relu, joined
+from .inputs import InputSet
 
 _OWN = 2.0**-30  # relative to a plane's terms: more than our own float64 sums over them can lose
+
+
+def hull_in(sets: InputSet, first: Node) -> "Hull | None":
+    """The planes apply only to a ball without tabled factors. `first` is the network's input node."""
+    return Hull(sets, first) if isinstance(sets, Ball) and not sets.wiring.tabled else None
 
 
 class Hull:
     """Each node lies between the planes `lower` and `upper`, which have the shape (sets, 1 + moves, width)."""
 
     def __init__(self, ball: Ball, first: Node) -> None:
-        """`first` is the network's input node. The ball must have no tabled factor."""
         self._steps, self._costs = np.hstack((-ball.down, ball.up)), np.hstack((ball.down_cost, ball.up_cost))
         self._slack = ball.slack
         self.lower: dict[Node, Floats] = {}
@@ -63,9 +71,14 @@ class Hull:
         upper[:, 0] += offsets[1] + _OWN * size
         self.lower[node], self.upper[node] = lower, upper
 
-    def span(self, node: Node, rows: Ints, units: Ints) -> tuple[Floats, Floats]:
-        """The range of each of a node's `units` in the set of its row."""
-        return self.least(rows, self.lower[node][rows, :, units]), -self.least(rows, -self.upper[node][rows, :, units])
+    def narrow(self, node: Node, value: Value, wanted: Mask) -> None:
+        """Narrow the `wanted` entries of the node's range in place."""
+        rows, units = place = np.nonzero(wanted)
+        low, high = (
+            self.least(rows, self.lower[node][rows, :, units]),
+            -self.least(rows, -self.upper[node][rows, :, units]),
+        )
+        value.low[place], value.high[place] = np.fmax(value.low[place], low), np.fmin(value.high[place], high)
 
     def ceilings(self, node: Node, rows: Ints, weights: Floats) -> Floats:
         """For each of the sets `rows`, a weighted sum of the node's upper planes."""

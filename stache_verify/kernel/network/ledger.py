@@ -7,6 +7,7 @@ that asks about the wrong things only wastes time. `check` has no ledger, and co
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..arrays import Floats, Ints, Mask
 from ..reading import Json
 from .enclosure import Choices, Claims, Enclosure
 from .fold import folded
+from .functions.base import Operation
 from .hints import choices_in, hinted_bounds
 from .inputs import Box
 from .wiring import Wiring
@@ -94,7 +96,8 @@ def _keys(
     if (np.diff(claims.rows) < 0).any():
         raise ValueError("The claims are not in the order of their rows.")
     starts: Ints = np.searchsorted(claims.rows, np.arange(len(sets) + 1))
-    table, weights = sets.table(), np.zeros((len(claims.rows), 1 + claims.weights.shape[1]))
+    table = np.column_stack([getattr(sets, field.name) for field in fields(sets)[1:]]).astype(float)  # but the wiring
+    weights = np.zeros((len(claims.rows), 1 + claims.weights.shape[1]))
     weights[:, 0] = 0 if joined is None else joined
     weights[:, 1:] += claims.weights  # adding to 0 turns -0.0 into 0.0
     shared = sets.wiring.digest + type(sets).__name__.encode() + b";"
@@ -103,3 +106,30 @@ def _keys(
         own, cases = slice(ends[row], ends[row + 1]), repr([hints[row].get("shares"), hints[row].get("cases")])
         numbers = (own.stop - own.start).to_bytes(8) + table[row].tobytes() + weights[own].tobytes()
         yield row, own, hashlib.blake2b(prefixes[choices[row]] + numbers + cases.encode(), digest_size=20).digest()
+
+
+def digest_of(wiring: Wiring) -> bytes:
+    """A hash of all that a bound on the wiring depends on."""
+    network, digest = wiring.network, hashlib.sha256()
+    places = {node: place for place, node in enumerate(network.nodes)}
+    parts: list[object] = [wiring.offset, wiring.matrix, wiring.linear, wiring.tabled, network.softmax, network.stretch]
+    parts += [*(wiring.recalled or ()), *wiring.first_memory]
+    parts += [(node.operation, [places[operand] for operand in node.operands]) for node in network.nodes[1:]]
+    for piece in _as_bytes(parts):
+        digest.update(piece)
+    return digest.digest()
+
+
+def _as_bytes(part: object) -> Iterator[bytes | memoryview]:
+    """All that a value holds. Containers and operations are taken apart, since `repr` would shorten their arrays."""
+    if isinstance(part, np.ndarray):
+        yield f"{part.dtype}{part.shape}".encode()
+        yield np.ascontiguousarray(part).data
+    elif isinstance(part, Operation):
+        yield from _as_bytes([type(part), *(getattr(part, setting.name) for setting in fields(part))])
+    elif isinstance(part, list | tuple):
+        yield f"{len(part)} parts;".encode()
+        for inner in part:
+            yield from _as_bytes(inner)
+    else:
+        yield f"{part!r};".encode()

@@ -13,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
+from .enclosure import Value
+from .functions.arithmetic import Product
+from .functions.base import Range
 from .graph import Node
-from .inputs import Box
-from .operations import Range
+from .inputs import Box, InputSet
 
 _OWN = 2.0**-36  # relative to the operands' scales: more than our own float64 sums here can lose
 _SWEEPS = 6  # of coordinate descent
@@ -30,25 +32,25 @@ class _Remainders(NamedTuple):
     worst: Floats  # what the backward pass has allowed for the whole remainder
 
 
+def products_in(sets: InputSet) -> "Products | None":
+    """This applies only to a box, and the network's input must be linear in every factor: none may be tabled."""
+    return Products(sets) if type(sets) is Box and not sets.wiring.tabled else None
+
+
 class Products:
     def __init__(self, box: Box) -> None:
-        """The network's input must be linear in every factor of the box: none may be encoded by a lookup table."""
         self._middle, self._half = (box.up - box.down) / 2, (box.up + box.down) / 2
         self._remainders: dict[Node, _Remainders] = {}
 
-    def add(
-        self, node: Node, operands: list[tuple[Floats, ...]], ranges: list[Range], slopes: Sequence[Floats]
-    ) -> None:
-        """Record the remainder of one product node. The tangent plane's `slopes` are (q, p).
-
-        Each operand is (base, forms, radius, scale): the constant and the coefficients of its linear approximation, the
-        most that it differs from that, and the size to which our float64 rounding errors in it are proportional.
-        """
+    def add(self, node: Node, operands: list[Value], ranges: list[Range], slopes: Sequence[Floats]) -> None:
+        """Record the node's remainder, if it is a product. The tangent plane's `slopes` are (q, p)."""
+        if not isinstance(node.operation, Product):
+            return
         parts = []
-        for (base, forms, radius, scale), point in zip(operands, reversed(slopes), strict=True):
-            linear = forms * self._half[:, :, None]
-            off = np.abs(base + (self._middle[:, None] @ forms)[:, 0] - point) + radius
-            parts.append((linear, np.abs(linear).sum(axis=1), off, scale + np.abs(point)))
+        for value, point in zip(operands, reversed(slopes), strict=True):
+            linear = value.forms * self._half[:, :, None]
+            off = np.abs(value.base + (self._middle[:, None] @ value.forms)[:, 0] - point) + value.radius
+            parts.append((linear, np.abs(linear).sum(axis=1), off, value.scale + np.abs(point)))
         (first, a_reach, a_off, a_scale), (second, b_reach, b_off, b_scale) = parts
         rest = a_reach * b_off + a_off * b_reach + a_off * b_off + _OWN * len(first[0]) * a_scale * b_scale
         a, b = ranges

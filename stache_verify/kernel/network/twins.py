@@ -7,19 +7,35 @@ gaps are true of any pairing: a poor one only gives wider bounds.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats
-from .graph import Network, Node, add_to
-from .operations import Affine, Clip, Elementwise, Elu, LeakyRelu, Quantise, Relu
-from .operations.arithmetic import Unchanged
-from .operations.gaps import Added, AffineGap, Gap, Narrower, RoundedStep
+from .functions.affine import Affine
+from .functions.arithmetic import Unchanged
+from .functions.base import Elementwise
+from .functions.gaps import Added, AffineGap, Gap, Narrower, RoundedStep
+from .functions.piecewise import Clip, LeakyRelu
+from .functions.precision import Quantise
+from .functions.relu import Relu
+from .functions.smooth import Elu
+from .graph import Network, Node, Unreadable, add_to
+from .wiring import Wiring
 
 _WIDEST = 2048  # the widest layer that is paired, since the weights of a gap are dense
 _NEAR = 0.25  # near copies differ by at most this share of their weights. In others, the gaps would only cost time
+
+
+def wired_beside(first: Wiring, other: Wiring, gaps: bool) -> Wiring:
+    """Both networks on one state. They must have the same features."""
+    if first.linear.tolist() != other.linear.tolist() or first.tabled != other.tabled or other.recalled:
+        raise Unreadable("the two policies see the factors in different ways")
+    offset, matrix = np.append(first.offset, other.offset), np.hstack((first.matrix, other.matrix))
+    whole = tuple(sorted({*first.whole, *other.whole}))
+    network = beside(first.network, other.network, gaps)
+    return replace(first, network=network, offset=offset, matrix=matrix, whole=whole)
 
 
 def beside(old: Network, new: Network, gaps: bool = True) -> Network:

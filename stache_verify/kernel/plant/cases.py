@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, Tick
-from ..language.terms import COMPARISONS, CONDITIONS, Formulas
+from ..language.formulas import Formulas
+from ..language.terms import COMPARISONS, CONDITIONS
 from ..network.operations import Range
 from ..network.rounding import own_rounding
 from .forms import AffineForm, Number, SetArithmetic, is_exact

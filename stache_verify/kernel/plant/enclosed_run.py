@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..covers.agreement import compare_on_readings
+from ..covers.readings import compare_on_readings
 from ..network.wiring import Wiring
 from ..reading import require
 from ..world import World

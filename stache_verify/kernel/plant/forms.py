@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..language.terms import Rules, atan2_by
+from ..language.formulas import Rules, atan2_by
 from ..network import operations
 from ..network.operations import Range
 from ..network.rounding import own_rounding

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Mask
-from ..language.terms import Formulas
+from ..language.formulas import Formulas
 from ..network.rounding import own_rounding
 from ..reading import require, whole_number
 from .cases import Evaluation, Truth

@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Floats
+from ..language.formulas import Formulas
 from ..language.real_parser import PlantParser
 from ..language.source import BadExpression
-from ..language.terms import COMPARISONS, Formulas
+from ..language.terms import COMPARISONS
 from ..properties import tolerance_of
 from ..reading import Json, require
 from ..space import FactorProduct

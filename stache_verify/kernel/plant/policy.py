@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Floats, Ints, Mask
 from ..heads import head_columns
 from ..network.enclosure import PLAIN, Choices, Claims, Enclosure
+from ..network.generators import zonotope_inputs
 from ..network.inputs import Zonotope
 from ..network.rounding import own_rounding
 from ..network.wiring import Wiring
@@ -116,7 +117,7 @@ class SetPolicy:
         for part in (slice(start, start + batch) for start in range(0, len(sets), batch)):
             some = sets[part]
             seen = np.concatenate([some.generators, np.broadcast_to(misread, (len(some), *misread.shape))], axis=1)
-            inputs = Zonotope.spanned(wiring, some.centre + bias, seen)
+            inputs = zonotope_inputs(wiring, some.centre + bias, seen)
             yield part, Enclosure(wiring.network, inputs, self.choices)
 
 

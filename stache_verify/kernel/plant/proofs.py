@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..covers.agreement import compare_on_readings
+from ..covers.readings import compare_on_readings
 from ..network.enclosure import PLAIN
 from ..reading import Json, Rejected, counted, fields, require, whole_number
 from ..world import World

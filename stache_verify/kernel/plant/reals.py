@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
 
-from ..language.terms import Formulas, atan2_by
+from ..language.formulas import Formulas, atan2_by
 
 _EXACT = {"add": operator.add, "subtract": operator.sub}
 _EXACT |= {"multiply": operator.mul, "divide": operator.truediv}

@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from ..arrays import Floats
-from ..language.terms import Formulas
+from ..language.formulas import Formulas
 from ..reading import Rejected
 from .model import PlantModel
 from .reals import Real, Reals

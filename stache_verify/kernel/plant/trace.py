@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..factors import is_number
+from ..queries import action_index
 from ..reading import fields, list_of, require, require_same, whole_number
 from ..world import World
 from .loop import Scenario
@@ -121,7 +122,7 @@ def _answers(actor: Actor, seen: Floats, steps: list[list[Any]]) -> tuple[Floats
         theirs = np.array([_numbers(step[1], world.controls, "an action") for step in steps])
         wrong = (np.abs(theirs - ours) > OTHER_MACHINE * np.abs(ours).max(axis=0)).any(axis=1)
     else:
-        codes = [world.action_index(step[1], "the trace") for step in steps]
+        codes = [action_index(world, step[1], "the trace") for step in steps]
         theirs = np.column_stack(np.unravel_index(codes, world.sizes)).astype(float)
         wrong = (theirs != ours).any(axis=1)
     require(not wrong.any(), f"the policy acts otherwise at step {wrong.argmax()} of the trace")

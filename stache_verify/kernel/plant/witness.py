@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..language.terms import CONDITIONS, FLOAT64_OR_NAN, Formulas
+from ..language.formulas import FLOAT64_OR_NAN, Formulas
+from ..language.terms import CONDITIONS
 from ..network.rounding import UNDERFLOW
 from ..reading import Rejected, require
 from ..world import World

@@ -10,6 +10,7 @@ import numpy as np
 
 from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.kernel.network.twins import beside
+from stache_verify.network.evaluation import flat_entries
 from stache_verify.policies.digest import digest
 from stache_verify.policies.policy import Output, Policy
 from stache_verify.runtime.errors import PolicyError
@@ -81,7 +82,7 @@ class SideBySide(Policy):
                 raise Unreadable(member.unreadable if network is None else "it makes an input one-hot")
             whole += [len(order) + entry for entry in network.whole]
             networks.append(network)
-            order += network.flat(entries)[0].tolist()
+            order += flat_entries(network, entries)[0].tolist()
         return replace(
             reduce(beside, networks),
             order=np.array(order),

@@ -11,6 +11,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats, Ints, Mask
 from stache_verify.kernel.heads import head_columns
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.answers import read_scores
 from stache_verify.policies.policy import Output, Policy
@@ -110,7 +111,7 @@ class NearTieGuard:
         """The scores or controls of some float32 run. For a single row, the action is exactly the runtime's."""
         if (forward := self.stand_in) is None:
             return self.run(observations, naming)
-        inputs = forward.network.inputs(observations)
+        inputs = graph_inputs(forward.network, observations)
         if inputs.shape[1] != forward.network.input_width:  # from the wrong environment; the runtime says so
             return self.run(observations, naming)
         if self.policy.control_count is None and len(inputs) == 1:
@@ -187,7 +188,7 @@ class NearTieGuard:
         return None
 
     def _by_network(self, forward: Float32Pass, observations: Observations, naming: Naming) -> Ints:
-        reading = forward.read(forward.network.inputs(observations))
+        reading = forward.read(graph_inputs(forward.network, observations))
         if self.stand_in is None:
             rows = self._sample(len(reading.actions), _COMPARED, _FIRST_COMPARED)
             theirs = self.run(take(observations, rows), lambda row: naming(int(rows[row])))

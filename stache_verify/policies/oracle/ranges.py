@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stache_verify.kernel.arrays import Floats
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.network.float32 import Float32Pass
 from stache_verify.policies.oracle.near_ties import (
     CLOSE,
@@ -75,7 +76,7 @@ class OutputRanges:
     def _proved(
         self, forward: Float32Pass, observations: Observations, values: Floats, naming: Naming
     ) -> tuple[Floats, Floats]:
-        low, high = forward.enclose(forward.network.inputs(observations))
+        low, high = forward.enclose(graph_inputs(forward.network, observations))
         if self._policy.score_sign < 0:
             low, high = -high, -low
         if (wrong := ((values < low) | (values > high)).any(axis=1)).any():

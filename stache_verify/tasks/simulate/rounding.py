@@ -6,7 +6,8 @@ from stache_verify.claims.property import Property
 from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.kernel.arrays import Floats, Mask
-from stache_verify.kernel.language.terms import COMPARISONS, FLOAT64, Formulas
+from stache_verify.kernel.language.formulas import FLOAT64, Formulas
+from stache_verify.kernel.language.terms import COMPARISONS
 from stache_verify.kernel.plant.run import DIGITS, TrueRun, Unclear
 from stache_verify.tasks.common.player import Episode
 

@@ -11,7 +11,7 @@ from stache_verify.claims.subject import Subject
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.engines.closed_loop.plant.question import RunJudge, has_values
 from stache_verify.kernel.arrays import Floats, Ints, Mask
-from stache_verify.kernel.language.terms import Formulas
+from stache_verify.kernel.language.formulas import Formulas
 from stache_verify.results.proof import Step
 from stache_verify.results.simulation import SimulatedProperty
 from stache_verify.space import named_states

@@ -7,7 +7,7 @@ import numpy as np
 
 from stache_verify.kernel.arrays import Floats
 from stache_verify.kernel.network.enclosure import Claims, Enclosure
-from stache_verify.kernel.network.inputs import Zonotope
+from stache_verify.kernel.network.generators import zonotope_inputs
 from stache_verify.kernel.plant.loop import ClosedLoop
 from stache_verify.kernel.plant.zonotopes import Zonotopes
 
@@ -31,7 +31,7 @@ def blame(loop: ClosedLoop, sets: Zonotopes, halves: Floats) -> Floats:
     with np.errstate(all="ignore"):
         # Keep so few generators that the enclosure's linear forms have one coefficient for each of them.
         few = sets.reduced(sets.centre.shape[1])
-        enclosure = Enclosure(network, Zonotope.spanned(loop.wiring, few.centre, few.generators))
+        enclosure = Enclosure(network, zonotope_inputs(loop.wiring, few.centre, few.generators))
         # Bound one weighted sum of the controls. Its weights are irregular, so that their effects seldom cancel.
         mixture = np.tile(np.cos(np.arange(network.width)), (count, 1))
         least = enclosure.least(Claims(np.arange(count), mixture, np.zeros(count)))

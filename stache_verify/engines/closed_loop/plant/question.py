@@ -7,7 +7,8 @@ import numpy as np
 from stache_verify.claims.property import Property
 from stache_verify.domains.plant.plant import Plant
 from stache_verify.kernel.arrays import Floats, Mask
-from stache_verify.kernel.language.terms import COMPARISONS, CONDITIONS, FLOAT64, FLOAT64_OR_NAN, Formulas
+from stache_verify.kernel.language.formulas import FLOAT64, FLOAT64_OR_NAN, Formulas
+from stache_verify.kernel.language.terms import COMPARISONS, CONDITIONS
 from stache_verify.kernel.network.operations import Range
 from stache_verify.kernel.plant.cases import margin_of
 from stache_verify.kernel.plant.model import RunProperty

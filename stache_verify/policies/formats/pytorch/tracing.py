@@ -12,6 +12,7 @@ from torch import nn
 from stache_verify.kernel.arrays import Array
 from stache_verify.kernel.network.graph import Network, Unreadable
 from stache_verify.kernel.network.rounding import LARGEST
+from stache_verify.network.evaluation import graph_inputs
 from stache_verify.network.readers.branches import concatenate
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.readers.torch_graph import read_program_graph
@@ -116,5 +117,5 @@ def _require_agreement(module: nn.Module, inputs: list[Tensor], tensor: Tensor) 
 def _scores(network: Network, observation: Array) -> tuple[Array, float]:
     """The graph's scores in float64, and the largest magnitude of any value computed on the way."""
     with np.errstate(all="ignore"):
-        values = network.values(network.inputs(observation[None]).astype(np.float64))
+        values = network.values(graph_inputs(network, observation[None]).astype(np.float64))
     return values[network.output][0], float(np.max([np.abs(value).max() for value in values.values()]))

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from stache_verify.kernel.arrays import Array, Floats
-from stache_verify.kernel.network.graph import Network, Unreadable, one_hot
+from stache_verify.kernel.network.graph import Network, Unreadable
+from stache_verify.network.evaluation import one_hot
 from stache_verify.network.readers.tensor import Tensor
 from stache_verify.network.remembered import network_to
 from stache_verify.policies.answers import require_actions

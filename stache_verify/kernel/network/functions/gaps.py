@@ -16,7 +16,8 @@ from .affine import Affine
 from .arithmetic import Power, Product, Reciprocal, Sqrt
 from .base import Activation, Elementwise, Lines, Range
 from .gated import Gated
-from .piecewise import Clip, Kinked, Maximum
+from .piecewise import Clip, Maximum
+from .relu import Kinked
 from .smooth import Elu, Erf, Exp, Sigmoid, Softplus, Tanh, Wave
 
 T = TypeVar("T")

@@ -35,6 +35,11 @@ class Lines(NamedTuple):
 class Operation(ABC):
     name: ClassVar[str]
 
+    @property
+    def limits(self) -> tuple[Floats | float, Floats | float] | None:
+        """The least and the greatest result, if the runtime clips the result to them."""
+        return None
+
     @abstractmethod
     def evaluate(self, *operands: Floats) -> Floats:
         """The result for (rows, width) arrays, in their precision."""
