@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from stache_verify.kernel.arrays import Tick
 from stache_verify.runtime.budget import Budget, Undecided
 
+_SPARE = 1.2  # a search that is stopped needs about as long again too, to build its graph and look there for a witness
+
 
 @contextmanager
 def repeated_by_check(budget: Budget, owed_share: float = 1) -> Iterator[Tick]:
@@ -22,7 +24,7 @@ def repeated_by_check(budget: Budget, owed_share: float = 1) -> Iterator[Tick]:
 
     def tick() -> None:
         budget.tick()
-        if time.monotonic() + check_seconds() > budget.latest:
+        if time.monotonic() + _SPARE * check_seconds() > budget.latest:
             raise Undecided("the rest of the time limit would be too short to check the answer")
 
     yield tick
