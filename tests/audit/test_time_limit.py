@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stache_verify import Domain, Factor, audit, check, diff, explain
+from stache_verify.engines.exhaustive.atlas import enumeration
 from stache_verify.tasks.check import task as check_task
 from tests.runtime.test_time_limit import PLANE, clock  # noqa: F401
 
@@ -40,6 +41,13 @@ def test_an_audit_lists_fewer_brittle_regions_once_the_time_is_up(slow):
     line = Domain([Factor.numerical("x", -1, 1, 0.003125)], actions=2)
     result = audit(slow(0.01, stripes=40), line, time=LIMIT, figures=False)
     assert result.status == "proved" and result.regions > 20 > len(result.brittle) > 0
+
+
+def test_a_grid_whose_distances_would_outlast_the_limit_is_not_enumerated(clock, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(enumeration, "_CHART_SECONDS", LIMIT / PLANE.space.size)
+    whole, logged = (audit(np.arange(441) % 2, PLANE, states=rows, time=LIMIT) for rows in (None, [[0, 0]]))
+    assert (whole.undecided, whole.queries) == (441, 0) and "time limit is too short" in whole.reason
+    assert (logged.method, logged.radius_histogram) == ("search", {1: 1})
 
 
 @pytest.mark.parametrize(("rows", "decided"), [(100, True), (400, False), (5000, False)])

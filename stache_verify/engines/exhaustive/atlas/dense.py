@@ -5,7 +5,7 @@ import numpy as np
 from stache_verify.engines.exhaustive.atlas import transform
 from stache_verify.engines.exhaustive.atlas.atlas import Atlas
 from stache_verify.engines.exhaustive.atlas.components import dense_components
-from stache_verify.kernel.arrays import Array, Ints, Ranks, States, Tick
+from stache_verify.kernel.arrays import Array, Ints, Ranks, States, Tick, no_limit
 from stache_verify.results.audit import NO_RADIUS, UNDECIDED
 from stache_verify.space.space import Space
 
@@ -21,9 +21,9 @@ class DenseAtlas(Atlas):
         self._answers = answers
         self._audited: Ranks | slice = slice(None) if len(ranks) == space.size else ranks
         self.actions = answers[self._audited]
-        present = np.zeros(int(answers.max(initial=0)) + 1 - HOLE, bool)
-        present[answers] = True  # the two negative values count from the end
-        self.taken, self._complete = np.flatnonzero(present[:HOLE]).tolist(), not present[UNDECIDED]
+        present = np.zeros(int(answers.max(initial=0)) + 1, bool)
+        present[answers[answers >= 0]] = True
+        self.taken, self._complete = np.flatnonzero(present).tolist(), UNDECIDED not in answers
         self._fields: dict[int, Array] = {}
 
     def chart(self, tick: Tick) -> None:
@@ -45,9 +45,9 @@ class DenseAtlas(Atlas):
         radii: Array = np.full(self.space.size, far, transform.field_type(self.space))
         for action in self.taken:
             tick()
-            np.minimum(radii, self._field(action), out=radii, where=self._answers != action)
+            np.minimum(radii, self._field(action, tick), out=radii, where=self._answers != action)
         if not self._complete:  # a state that was not asked might be a nearer counterfactual
-            radii[self._field(UNDECIDED) < radii] = UNDECIDED
+            radii[self._field(UNDECIDED, tick) < radii] = UNDECIDED
         radii[radii == far] = NO_RADIUS
         return radii
 
@@ -56,7 +56,7 @@ class DenseAtlas(Atlas):
         moved = np.zeros(self.space.size, np.min_scalar_type(2 ** len(axes)))  # a bit for each factor that varies
         for action in self.taken:
             tick()
-            field = self._field(action)
+            field = self._field(action, tick)
             minimal = field == radii
             for bit, (_, factor, shape) in enumerate(axes):
                 moved |= (minimal & transform.descends(field, factor, shape)) * moved.dtype.type(1 << bit)
@@ -65,10 +65,11 @@ class DenseAtlas(Atlas):
             counts[column] = np.count_nonzero(moved & (1 << bit))
         return counts
 
-    def _field(self, action: int) -> Array:
+    def _field(self, action: int, tick: Tick = no_limit) -> Array:
+        """The distance from each state to the nearest one with this action."""
         if action in self._fields:
             return self._fields[action]
-        field = transform.distance_field(self.space, self._answers == action, self.frozen)
+        field = transform.distance_field(self.space, self._answers == action, self.frozen, tick)
         if (len(self._fields) + 1) * field.nbytes <= _KEPT_BYTES:
             self._fields[action] = field
         return field

@@ -18,7 +18,7 @@ from stache_verify.kernel.tolerance import UNMOVED
 from stache_verify.policies.oracle.oracle import Oracle
 from stache_verify.results.audit import UNDECIDED
 from stache_verify.runtime import limits
-from stache_verify.runtime.budget import HOPELESS_SECONDS, STOPS
+from stache_verify.runtime.budget import HOPELESS_SECONDS, STOPS, Undecided
 from stache_verify.runtime.errors import InternalError
 from stache_verify.runtime.pace import Pace
 from stache_verify.space.listing import valid_states
@@ -56,6 +56,11 @@ def by_enumeration(
     dense = space.size <= limits.AUDITED_PRODUCT and not sparse
     charting = _CHART_SECONDS * space.size * (oracle.action_count or 2) if dense else _SPARSE_CHART_SECONDS * count
     try:
+        budget.tick()
+        if dense and 2 * _CHART_SECONDS * space.size > budget.seconds_left:  # too long even with only two actions
+            if optional:
+                raise TooSlow
+            raise Undecided(f"the time limit is too short for the radii of a grid of {space.size:,} states")
         budget.stage("listing the valid states")
         with budget.sharing(max(0.5, 1 - charting / max(budget.seconds_left, 1e-9))):
             atlas, reason = (_dense if dense else _sparse)(oracle, count, ranks, frozen, optional)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stache_verify.kernel.arrays import Array, Mask, States
+from stache_verify.kernel.arrays import Array, Mask, States, Tick, no_limit
 from stache_verify.space.factor import Factor
 from stache_verify.space.space import Space
 
@@ -28,11 +28,12 @@ def axes(space: Space, frozen: tuple[int, ...]) -> Iterator[tuple[int, Factor, t
             yield column, factor, (-1, factor.size, stride)
 
 
-def distance_field(space: Space, sources: Mask, frozen: tuple[int, ...] = ()) -> Array:
+def distance_field(space: Space, sources: Mask, frozen: tuple[int, ...] = (), tick: Tick = no_limit) -> Array:
     """The distance from each state to the nearest source, or `beyond` if there is none."""
     field: Array = np.full(space.size, beyond(space), field_type(space))
     field[sources] = 0
     for _, factor, shape in axes(space, frozen):
+        tick()
         lines = field.reshape(shape)
         if factor.kind == "categorical":
             np.minimum(lines, lines.min(axis=1, keepdims=True) + 1, out=lines)
