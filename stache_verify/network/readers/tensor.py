@@ -21,6 +21,7 @@ GOES_ON = "it goes on computing after a softmax or an argmax"
 MIXES_ROWS = "it mixes the rows of a batch"
 MOST_MERGED = 8  # steps that may be folded into one convolution's weights, each of which rounds them again
 _MOST_STRETCH = 2.0**60  # see `_stretch`
+_SPARSE = 64  # a layer in which no row has more than one nonzero weight in so many is kept without its zeros
 
 
 class TensorOrigin(NamedTuple):
@@ -158,7 +159,12 @@ class Tensor:
         self.axis(-1)
         shape = (*self.shape[:-1], len(weight))
         added = np.zeros(shape) if bias is None else bias
-        if self.is_node and self.width == weight.shape[1]:
+        nonzero = int(np.count_nonzero(weight, axis=1).max(initial=1))
+        if self.width == weight.shape[1] and nonzero * _SPARSE <= self.width:
+            places = np.argsort(weight == 0, axis=1, kind="stable")[:, :nonzero]
+            filters = np.take_along_axis(weight, places, axis=1).reshape(*shape, nonzero)
+            result = self.weighted(places.reshape(filters.shape), filters, added)
+        elif self.is_node and self.width == weight.shape[1]:
             self.require_computable()
             result = self.holding(self.nodes[0].then(Affine(weight.astype(np.float64), spread(added, shape))), shape)
         elif self.width == weight.shape[1]:
