@@ -68,9 +68,10 @@ def search(
     loop = Cegar(goal, budget, sparse)
     method, failing, reason = loop.refiner.method, None, None
     if rule.space.has_reals and method.only_queries is not None:
+        on_grid = "" if rule.subject.domain.name == DOMAIN_NAME else ', or stay on the grid (over = "valid")'
         raise InputError(
             f"A claim between the grid points needs a network that we can read, but {method.only_queries}. Queries "
-            'cannot cover every real number: give the network itself, or stay on the grid (over = "valid").'
+            f"cannot cover every real number: give the network itself in a form that we can read{on_grid}."
         )
     if cells is not None:
         loop.refiner.most_postponed = cells
