@@ -44,7 +44,7 @@ class Clause:
 
     def search(self):
         relaxation = Relaxation(self.enclosure, self.sets, 0)
-        return CaseSearch(relaxation, self.claims).run(no_limit).proof if relaxation.relus else None
+        return CaseSearch(relaxation, self.claims, no_limit).run().proof if relaxation.relus else None
 
     def is_accepted(self, proof=None, shares=None):
         count = len(self.claims.rows)

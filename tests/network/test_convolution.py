@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stache_verify.kernel.network.operations import Affine, Convolution
+from tests.network.support import assert_encloses, in_onnx, written
 
 
 @settings(max_examples=60)
@@ -34,3 +35,11 @@ def test_a_convolution_is_the_matrix_of_its_terms(sizes, seed):
     assert step.evaluate(values[0].astype(np.float32)).dtype == np.float32
     assert (step.column_sizes >= dense.column_sizes).all()
     assert np.array_equal(step.cheapest().weight, dense.weight)
+
+
+def test_a_layer_that_is_nearly_all_zeros_is_kept_without_them():
+    random, weight = np.random.default_rng(0), np.zeros((200, 40))
+    weight[random.integers(200, size=(3, 39)), np.arange(39)] = random.normal(size=(3, 39))
+    network, run = in_onnx(written("p = MatMul(x, w) y = Add(p, b)", width=200, w=weight, b=random.normal(size=40)))
+    assert [layer.weight.size for layer in network.layers] == [3 * 40]
+    assert_encloses(network, run)

@@ -117,8 +117,8 @@ class BoundAttempt:
             relaxation = Relaxation(enclosure, sets, row)
             for claim in own.tolist():
                 members = np.array([claim]) if claim < self._plain else self.members[claim - self._plain]
-                search = CaseSearch(relaxation, self.claims.take(members[members >= 0]))
-                outcome = search.run(tick)
+                search = CaseSearch(relaxation, self.claims.take(members[members >= 0]), tick)
+                outcome = search.run()
                 if outcome.worst is not None:
                     self.failing[row] = self._state_near(search.claims, outcome.worst)
                 if outcome.proof is None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stache_verify.engines.bounds.geometry import columns_of, minimiser, spread
-from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States
+from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, States, Tick, no_limit
 from stache_verify.kernel.network.ball import Ball
 from stache_verify.kernel.network.enclosure import PLAIN, Choices, Claims, Enclosure, Least
 from stache_verify.kernel.network.functions.gaps import Added
@@ -18,8 +18,8 @@ _SPARE = 2.0**-34
 
 
 class BoundedCells:
-    def __init__(self, sets: Box, choices: Choices = PLAIN) -> None:
-        self.sets, self.enclosure = sets, Enclosure(sets.wiring.network, sets, choices)
+    def __init__(self, sets: Box, choices: Choices = PLAIN, tick: Tick = no_limit) -> None:
+        self.sets, self.enclosure = sets, Enclosure(sets.wiring.network, sets, choices, tick)
 
     def typical_outputs(self) -> Floats:
         """Estimated outputs in each cell: the middle of their bounds or, in a ball, at the state nearest the centre."""

@@ -87,7 +87,7 @@ class Bounder:
         with np.errstate(all="ignore"):
             sets = inputs_in(self.frame, self.wiring, cells)
             wiring, fold = fold_around(sets, self._ledger)
-            attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), choices), threats)
+            attempt = BoundAttempt(BoundedCells(replace(sets, wiring=wiring), choices, tick), threats)
             attempt.tune_slopes()
             if self.splits_relus:
                 attempt.split_relus(tick, math.inf if budget is None else budget.latest)

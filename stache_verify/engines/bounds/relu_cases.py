@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stache_verify.engines.bounds.relaxation import Relaxation
-from stache_verify.engines.bounds.simplex import ABOVE, OPTIMAL, is_compiled, minimise
+from stache_verify.engines.bounds.simplex import ABOVE, OPTIMAL, Program, is_compiled
 from stache_verify.kernel.arrays import Floats, Tick
 from stache_verify.kernel.network.cases import END, refutes
 from stache_verify.kernel.network.enclosure import Claims
@@ -48,17 +48,6 @@ class CasesOutcome(NamedTuple):
     worst: Floats | None  # the change of the features from the anchor to a point where it fails, if one was found
 
 
-class _Program(NamedTuple):
-    """The arguments of `simplex.minimise` that change from case to case."""
-
-    tableau: Floats
-    tight: Floats
-    limits: Floats
-
-    def copy(self) -> "_Program":
-        return _Program(self.tableau.copy(), self.tight.copy(), self.limits.copy())
-
-
 class CaseSearch:
     """Branch and bound over the signs of the open ReLUs, for one clause in one cell.
 
@@ -67,7 +56,7 @@ class CaseSearch:
     used; the sum of each tabled factor's shares; and, with a hull, by how much each output is under its plane.
     """
 
-    def __init__(self, relaxation: Relaxation, claims: Claims) -> None:
+    def __init__(self, relaxation: Relaxation, claims: Claims, tick: Tick) -> None:
         self.relaxation, self.claims, self.relus = relaxation, claims, relaxation.relus
         self._moves = slice(2 * self.relus, 2 * self.relus + len(relaxation.moves))
         self._gaps = slice(self._moves.stop, self._moves.stop + len(claims.rows))
@@ -75,21 +64,20 @@ class CaseSearch:
         self._planes = self._distance + 1 + len(relaxation.groups)
         self._steps: list[int] = []
         self._rows: list[Floats] = []
-        self._work = 0
+        self._work, self._tick = 0, tick
 
-    def run(self, tick: Tick) -> CasesOutcome:
+    def run(self) -> CasesOutcome:
         """Search depth first, so that each program starts from the solution of a similar one.
 
         If the clause fails at a point of a ball, the ball is shrunk and the search goes on briefly for a nearer point.
         """
         waiting, worst, cases_left, distance = [self._first_program()], None, np.inf, _FAR
         while waiting and self._work < _MOST_WORK and (cases_left := cases_left - 1) > 0:
-            tick()
             program = waiting.pop()
             program.limits[1, self._distance] = min(program.limits[1, self._distance], distance)
             ending, blame = self._solve(program)
             if ending == OPTIMAL and not self._fails(program):
-                self._narrow(program, blame, tick)
+                self._narrow(program, blame)
                 ending, blame = self._solve(program)
             if ending == ABOVE:
                 continue
@@ -112,7 +100,7 @@ class CaseSearch:
             waiting += [on, program]
         return CasesOutcome(self._confirmed() if worst is None and not waiting else None, worst)
 
-    def _first_program(self) -> _Program:
+    def _first_program(self) -> Program:
         """Its vertex has each variable at the end of its range that suits the first claim, which makes it optimal."""
         relaxation, claims, relus = self.relaxation, self.claims, self.relus
         enclosure, row, output = relaxation.enclosure, relaxation.row, relaxation.enclosure.network.output
@@ -149,16 +137,15 @@ class CaseSearch:
         gap[self._gaps.start : self._goal + 1], ways = 1, np.append(np.where(forms[0, :-1] >= 0, 1.0, -1.0), 1)
         corner = np.where(ways > 0, 0, limits[1, places])
         tableau = np.column_stack((quantities[:, :-1] * ways[:-1], gap, quantities @ np.append(corner[:-1], 1)))
-        return _Program(
-            np.ascontiguousarray(tableau), np.column_stack((places, ways, 0 * ways, 0 * ways, corner)), limits
-        )
+        tight = np.column_stack((places, ways, 0 * ways, 0 * ways, corner))
+        return Program(np.ascontiguousarray(tableau), tight, limits, relus)
 
-    def _minimise(self, program: _Program, goal: int, sign: float, floor: float, ceiling: float) -> tuple[int, Floats]:
-        ending, pivots, sums = minimise(*program, self.relus, goal, sign, floor, ceiling)
+    def _minimise(self, program: Program, goal: int, sign: float, floor: float, ceiling: float) -> tuple[int, Floats]:
+        ending, pivots, sums = program.minimise(goal, sign, floor, ceiling, self._tick)
         self._work += pivots * program.tableau.size
         return ending, sums
 
-    def _solve(self, program: _Program) -> tuple[int, Floats]:
+    def _solve(self, program: Program) -> tuple[int, Floats]:
         """Close the case if its claims cannot all fail. Otherwise estimate what each ReLU's ceiling costs the bound."""
         ending, sums = self._minimise(program, self._goal, 1.0, -_FAR, _SPARE)
         if ending == ABOVE:
@@ -175,14 +162,13 @@ class CaseSearch:
             blame = np.where(heights > 0, y - np.maximum(z, 0) - 2 * program.limits[2, self.relus : 2 * self.relus], 0)
         return ending, blame
 
-    def _narrow(self, program: _Program, blame: Floats, tick: Tick) -> None:
+    def _narrow(self, program: Program, blame: Floats) -> None:
         """Narrow the blamed ReLUs' ranges in the program, by others whose claims all fail."""
         if program.tableau[self._goal, -1] >= 0:
             return
         limits, failing = program.limits, program.copy()._replace(limits=program.limits)
         limits[1, self._goal], units = 0, np.flatnonzero(blame > 0).tolist()
         for side, sign, unit in [(side, sign, unit) for side, sign in enumerate((1.0, -1.0)) for unit in units]:
-            tick()
             z = self.relus + unit
             if not limits[0, z] < 0 < limits[1, z]:
                 continue
@@ -200,7 +186,7 @@ class CaseSearch:
     def _set_end(self, limits: Floats, unit: int, side: int, end: float) -> None:
         limits[side, self.relus + unit], limits[side, unit] = end, max(end, 0)
 
-    def _fails(self, program: _Program) -> bool:
+    def _fails(self, program: Program) -> bool:
         outputs = self.relaxation.outputs_at(program.tableau[self._moves, -1])
         return bool((self.claims.weights @ outputs + self.claims.constants <= self._lost).all())
 

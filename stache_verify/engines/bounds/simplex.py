@@ -15,35 +15,50 @@ constraints, each as (a quantity, its coefficient, a second quantity, its coeffi
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from stache_verify.kernel.arrays import Floats
+from stache_verify.kernel.arrays import Floats, Tick
 
-OPTIMAL, ABOVE, BELOW, STALLED = range(4)
+OPTIMAL, ABOVE, BELOW, STALLED, _PAUSED = range(5)
 _SLACK = 1e-9  # a smaller violation, cost or pivot counts as 0
 _MOST_PIVOTS = 20  # for each quantity
+_WORK_BETWEEN_TICKS = 10**8  # entries of the tableau updated: about a tenth of a second
 
 _OPTIONS = {"fastmath": True, "error_model": "numpy"}
 _compiled = register_jitable(**_OPTIONS)  # for the functions that only compiled code calls
 
 
-def minimise(
-    tableau: Floats, tight: Floats, limits: Floats, relus: int, goal: int, sign: float, floor: float, ceiling: float
-) -> tuple[int, int, Floats]:
-    """Minimise `sign` times the quantity `goal`, in place. `limits` has the rows low, high and pad.
+class Program(NamedTuple):
+    tableau: Floats
+    tight: Floats
+    limits: Floats  # its rows are each quantity's low, high and pad
+    relus: int
 
-    The vertex must be feasible, or else optimal for this goal without the constraints that it violates. The search ends
-    early once the least value is known to be ABOVE the `ceiling` or BELOW the `floor`. Returns how it ended, the number
-    of pivots, and for each quantity the sum of its coefficients in the constraints times their multipliers.
-    """
-    # The arrays are made here, since code that makes one takes long to compile.
-    count, sums = 2 * (len(tableau) + relus), np.zeros(len(tableau))
-    room = np.zeros((count, 5)), np.empty(count), np.empty(count), np.zeros(tableau.shape[1]), sums
-    ending, pivots = _minimise(tableau, tight, limits, relus, goal, sign, floor, ceiling, room)
-    return ending, pivots, sums
+    def copy(self) -> "Program":
+        return Program(self.tableau.copy(), self.tight.copy(), self.limits.copy(), self.relus)
+
+    def minimise(self, goal: int, sign: float, floor: float, ceiling: float, tick: Tick) -> tuple[int, int, Floats]:
+        """Minimise `sign` times the quantity `goal`, in place.
+
+        The vertex must be feasible, or else optimal for this goal without the constraints that it violates. The search
+        ends early once the least value is known to be ABOVE the `ceiling` or BELOW the `floor`. Returns how it ended,
+        the number of pivots, and for each quantity the sum of its coefficients in the constraints times their
+        multipliers.
+        """
+        (count, width), ending, pivots = self.tableau.shape, _PAUSED, 0
+        rules, sums = 2 * (count + self.relus), np.zeros(count)
+        # The arrays are made here, since code that makes one takes long to compile.
+        room = np.zeros((rules, 5)), np.empty(rules), np.empty(rules), np.zeros(width), sums
+        while ending == _PAUSED and pivots < _MOST_PIVOTS * count:
+            tick()
+            most, sums[:] = min(1 + _WORK_BETWEEN_TICKS // (count * width), _MOST_PIVOTS * count), 0
+            ending, made = _minimise(*self, goal, sign, floor, ceiling, most, room)
+            pivots += made
+        return STALLED if ending == _PAUSED else ending, pivots, sums
 
 
 def is_compiled() -> bool:
@@ -63,12 +78,13 @@ def _minimise(
     sign: float,
     floor: float,
     ceiling: float,
+    most_pivots: int,
     room: tuple[Floats, ...],
 ) -> tuple[int, int]:
-    (rules, slacks, rates, step, sums), count, n = room, tableau.shape[0], tableau.shape[1] - 1
+    (rules, slacks, rates, step, sums), n = room, tableau.shape[1] - 1
     _write_constraints(limits, relus, rules)
-    costs, ending, pivots, entering, amount = tableau[goal], STALLED, 0, 0, 0.0
-    while pivots < _MOST_PIVOTS * count:
+    costs, ending, pivots, entering, amount = tableau[goal], _PAUSED, 0, 0, 0.0
+    while pivots < most_pivots:
         pivots += 1
         _combine(rules, tableau, n, 1.0, slacks)
         entering, leaving = _most_violated(rules, tableau, slacks, step), -1
@@ -93,6 +109,7 @@ def _minimise(
             _combine(rules, tableau, leaving, 0.0, rates)
             entering = _first_met(slacks, rates)
             if entering < 0:
+                ending = STALLED
                 break
             _row_of(rules[entering], tableau, step)
         _pivot(tableau, step, leaving)

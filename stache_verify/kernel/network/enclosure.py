@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import extras
-from ..arrays import Floats, Ints, Mask
+from ..arrays import Floats, Ints, Mask, Tick, no_limit
 from .functions.affine import Affine, joined
 from .functions.base import Elementwise, Lines, Range
 from .graph import Network, Node, add_to
@@ -92,8 +92,8 @@ class Value:
 class Enclosure:
     """Bounds on every node of a network over some sets of inputs. Nothing in it can be changed once it is made."""
 
-    def __init__(self, network: Network, sets: InputSet, choices: Choices = PLAIN) -> None:
-        self.network, self.sets = network, sets
+    def __init__(self, network: Network, sets: InputSet, choices: Choices = PLAIN, tick: Tick = no_limit) -> None:
+        self.network, self.sets, self._tick = network, sets, tick
         self.values = {network.nodes[0]: (first := self._input())}
         # The sets in which no float32 value can overflow. No claim is proved in any other.
         self.finite: Mask = np.asarray((first.size < _FLOAT32_LIMIT).all(axis=1))
@@ -101,6 +101,7 @@ class Enclosure:
         self._products = extras.products.products_in(sets) if choices.squares else None
         self.choices = choices._replace(hull=self.hull is not None, squares=self._products is not None)
         for node in network.nodes[1:]:
+            tick()
             if isinstance(node.operation, Affine):
                 self.values[node] = self._affine(node, node.operation)
             elif isinstance(node.operation, Elementwise):
@@ -213,6 +214,7 @@ class Enclosure:
         value, counts, found = self.values[node], wanted.sum(axis=1), np.full(wanted.shape, np.nan)
         waiting = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         while len(waiting):
+            self._tick()
             count = counts[waiting[0]]
             size = max(1, _ENTRIES // (count * node.width))
             rows, waiting = waiting[:size], waiting[size:]
