@@ -169,6 +169,8 @@ def _example(premise: Rule) -> Violation | None:
 
 def _vacuity(premise: Rule, proof: Json) -> tuple[bool | None, Json]:
     """Whether the property is vacuous (None if a short search cannot tell), and the proof with the evidence added."""
+    if premise.prop.when is None and premise.space.valid.trivial:  # the kernel needs no example of that
+        return False, proof
     if (example := _example(premise)) is not None:
         return False, proof | {"example": example.as_witness(premise.subject).to_dict()}
     # On a grid, if `when` does not refer to the action, the first query settles it.

@@ -38,6 +38,8 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
     if example is not None or vacuity is not None:
         require(found["status"] == "proved", "only a proved property has proof of its `when`")
         found["vacuous"] = extras.witnesses.is_vacuous(world, prop, example, vacuity)
+    elif found["status"] == "proved" and prop.premise.trivial and prop.space.valid.trivial and prop.space.sizes.all():
+        found["vacuous"] = False if claim["vacuous"] is False else None  # every state is in its scope
     require_same(claim, found, "the verdict")
     return f"{found['status']}; {sentence}."
 
