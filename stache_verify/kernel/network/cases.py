@@ -14,10 +14,12 @@ claims alone has a positive bound. The table is little-endian float32, compresse
 """
 
 import base64
+import hashlib
 import zlib
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -30,12 +32,21 @@ from .slopes import Case
 
 END = -1
 _ROWS = 256  # bounded at a time
+# For each enclosure still in use, hashes of the claims and proofs that were accepted on it. A search tries a proof, and
+# then has the ledger record it: the work is done only once.
+_ACCEPTED: WeakKeyDictionary[Enclosure, set[bytes]] = WeakKeyDictionary()
 
 
 def refutes(enclosure: Enclosure, claims: Claims, proof: Any) -> bool:
     """Whether the proof shows that, at each input of the claims' one set, at least one of them holds."""
+    key = hashlib.sha256(repr([*(part.tolist() for part in claims), proof]).encode()).digest()
+    if key not in (accepted := _ACCEPTED.setdefault(enclosure, set())) and _refutes(enclosure, lowered(claims), proof):
+        accepted.add(key)
+    return key in accepted
+
+
+def _refutes(enclosure: Enclosure, claims: Claims, proof: Any) -> bool:
     units, steps, text = fields(proof, "a proof by cases", "units", "steps", "table")
-    claims = lowered(claims)
     nodes = {node: own for node, own in enclosure.units.items() if isinstance(node.operation, Relu)}
     known = np.concatenate([np.zeros(0, np.int64), *nodes.values()])
     listed = list_of(units, int) and list_of(steps, int) and isinstance(text, str) and len(set(units)) == len(units)
