@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -92,6 +93,19 @@ def test_the_kernel_rejects_a_cell_that_the_old_policy_does_not_break(monkeypatc
     monkeypatch.setattr(properties, "find_new_violation", forged)
     with pytest.raises(InternalError, match="checker rejects"):
         change(CORNER, linear([1.0, 1.0], -1.8), SQUARE, NEVER_ONE | {"over": "reals"})
+
+
+def test_the_old_policy_may_be_shown_to_fail_by_a_clause():
+    """The controls are x + lift and -x + lift: one of them is positive in each state, but neither in all."""
+
+    def lifted(lift):
+        layer = torch.nn.Linear(1, 2)
+        layer.load_state_dict({"weight": torch.tensor([[1.0], [-1.0]]), "bias": torch.full((2,), lift)})
+        return layer
+
+    domain = Domain([Factor.numerical("x", -1, 1, 0.001)], controls=["u", "v"])
+    prop = {"name": "p", "always": "u <= 0 and v <= 0", "over": "reals"}
+    assert change(lifted(0.01), lifted(0.02), domain, prop, over="reals")[1].newly_violating == 0
 
 
 def fork():

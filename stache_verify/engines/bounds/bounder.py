@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -48,10 +49,13 @@ class Bounds(NamedTuple):
     second: Ints = np.array(-1)  # a factor in which both halves should be halved before they are bounded, or -1
     blurred: Mask = np.array(False)  # over the reals: no split will help, see `BoundedCells.blurred`
 
-    def hints(self, rows: Ints) -> list[dict[str, Any]]:
-        """For each of these cells, what the kernel must be told to compute the same bounds."""
+    def shown(self, rows: Ints, threats: Threats) -> Iterator[tuple[list[list[int]], dict[str, Any]]]:
+        """For each of these closed cells: the lists of its entry in a certificate, and its hints."""
         lines = self.hint_lines.tobytes().split(b"\n")
-        return [json.loads(lines[row]) for row in rows.tolist()]
+        for row in rows.tolist():
+            hints, lists = json.loads(lines[row]), threats.entry(self.leaders[row], self.proved[row])
+            lists[-1] += hints.pop("clauses", [])  # they are stored with the hints, since their lengths vary too
+            yield lists, hints
 
 
 class _Advice(NamedTuple):

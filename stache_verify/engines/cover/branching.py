@@ -142,10 +142,11 @@ class Refiner(Goal):
         closed[closed] = self.goal.accept(tight[closed], [bounds.leaders[closed] for bounds in found])
         rows = np.flatnonzero(closed)
         self.meter.bounded(tight[rows], len(nodes))
-        for row, hints, *others in zip(rows.tolist(), *(bounds.hints(rows) for bounds in found), strict=True):
-            hints |= {"second": others[0]} if any(others) else {}
-            shown = [part for bounds in found for part in threats.entry(bounds.leaders[row], bounds.proved[row])]
-            shown[-1] += hints.pop("clauses", [])
+        each = (bounds.shown(rows, threats) for bounds in found)
+        for row, (shown, hints), *others in zip(rows.tolist(), *each, strict=True):
+            for lists, second in others:
+                shown += lists
+                hints |= {"second": second} if second else {}
             self.tree.close(int(nodes[row]), bounded_entry(int(tight.hi[row, -1]), shown, hints))
         if closed.all():
             return Splits.none(cells)

@@ -109,7 +109,6 @@ class _SkippingRefiner(Refiner):
             keeping, bounder = self._old
             found = bounder.bound(tight, threats := keeping.in_boxes(*tight.box), self.budget)
             left, rows = ~found.closed, np.flatnonzero(found.closed)
-            for row, hints in zip(rows.tolist(), found.hints(rows), strict=True):
-                shown = threats.entry(found.leaders[row], found.proved[row])
+            for row, (shown, hints) in zip(rows.tolist(), found.shown(rows, threats), strict=True):
                 self.tree.close(int(nodes[row]), [BROKEN_BEFORE, *bounded_entry(int(tight.hi[row, -1]), shown, hints)])
         return super()._bound(nodes[left], cells[left], tight[left], advice[left]) if left.any() else Splits.none(cells)
