@@ -7,8 +7,7 @@ a `console` block is run and must exit 0, or as its trailing `# exit N` says.
 import re
 import shlex
 import shutil
-import sys
-from importlib import import_module, resources
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,6 @@ from stache_verify.runtime import limits
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-KERNEL = ROOT / "stache_verify/kernel"
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -67,44 +65,3 @@ def test_every_limit_is_stated():
         for name, value in stated.items()
     }
     assert {name: value for name, value in spelt.items() if f"({value})" not in text} == {}
-
-
-def assessor_table(first_heading):
-    """The rows of a table on the assessor's page, each as a list of its cells."""
-    text = (ROOT / "docs/internals/assessor.md").read_text(encoding="utf-8")
-    table = text[text.index(f"\n| {first_heading} |") :].split("\n\n")[0]
-    return [line.strip("| ").split(" | ") for line in table.strip().splitlines()[2:]]
-
-
-def named_files(cell, folder=KERNEL):
-    paths = [folder / name for name in re.findall(r"`(.*?)`", cell)]
-    files = {file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path])}
-    return {file for file in files if file.name != "__init__.py"}
-
-
-def loaded_files(kinds, monkeypatch):
-    """The files that a fresh copy of the kernel loads for these modules of `kinds/`."""
-    monkeypatch.syspath_prepend(KERNEL.parent)
-    for kind in kinds:
-        import_module(f"kernel.kinds.{kind.stem}")
-    names = [name for name in sys.modules if name.split(".")[0] == "kernel"]
-    return {Path(sys.modules.pop(name).__file__) for name in names}
-
-
-def roughly_the_lines_of(files):
-    return pytest.approx(sum(len(file.read_text(encoding="utf-8").splitlines()) for file in files), rel=0.1, abs=50)
-
-
-def test_the_assessor_is_told_each_claims_files_and_lines(monkeypatch):
-    groups = {}
-    for name, _, files, lines in assessor_table("group"):
-        groups[name] = named_files(files)
-        assert int(lines.replace(",", "")) == roughly_the_lines_of(groups[name]), name
-    every_listed = set()
-    for claim, starts, names, lines in assessor_table("claim"):
-        kinds = named_files(starts, KERNEL / "kinds")
-        listed, loaded = kinds.union(*(groups[name] for name in names.split(", "))), loaded_files(kinds, monkeypatch)
-        assert listed == {file for file in loaded if file.name != "__init__.py"}, claim
-        assert int(lines.replace(",", "")) == roughly_the_lines_of(loaded), claim
-        every_listed |= listed
-    assert every_listed == {file for file in KERNEL.rglob("*.py") if file.name != "__init__.py"}

@@ -14,11 +14,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from . import extras
 from .arrays import Floats, Ints, Mask, Ranks, States, Tick, distinct, locate, no_limit
 from .cells import SpaceCells
-from .distances import adjacent
 from .factors import Dimension
-from .listing import states_in
 from .reading import Rejected, require
 from .space import FactorProduct
 
@@ -97,7 +96,7 @@ class Sensors:
         layers, count = [ranks[:0], distinct(ranks)], len(ranks)
         while len(layers) < steps + 2 and len(layers[-1]):
             tick()
-            reached = [found for _, found in adjacent(self.space, layers[-1], sorted(free))]
+            reached = [found for _, found in extras.distances.adjacent(self.space, layers[-1], sorted(free))]
             layer = distinct(np.concatenate([ranks[:0], *reached]))
             layers.append(layer[~(locate(layers[-1], layer)[1] | locate(layers[-2], layer)[1])])
             if (count := count + len(layers[-1])) > most:
@@ -112,7 +111,7 @@ class Sensors:
             return
         far, centres = (np.full_like(rows, self.total), states) if self.is_ball else (0 * rows, None)
         cells = SpaceCells(self.space, *self.widen(states, states), 0 * rows, far, centres, rows)
-        for owners, seen in states_in(cells, self.space.valid, tick):
+        for owners, seen in extras.listing.states_in(cells, self.space.valid, tick):
             if not self.space.cyclic.any():
                 yield owners, seen
             elif (kept := self.reaches(seen, states[owners])).any():  # `widen` may take a cyclic factor whole

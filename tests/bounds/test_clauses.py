@@ -16,6 +16,7 @@ from stache_verify.engines.bounds.relu_cases import CaseSearch
 from stache_verify.kernel import Rejected
 from stache_verify.kernel.arrays import no_limit
 from stache_verify.kernel.network.bounds import margins
+from stache_verify.kernel.network.cases import refutes
 from stache_verify.kernel.network.enclosure import Choices, Claims, Enclosure
 from stache_verify.kernel.network.graph import Network, Node
 from stache_verify.kernel.network.inputs import Box
@@ -231,3 +232,12 @@ def test_a_clause_over_two_cells_is_neither_bounded_nor_kept():
         margins(sets, claims, np.zeros(2, bool), hints, joined=joined)
     with pytest.raises(Rejected, match="two cells"):
         Ledger().record(Enclosure(sets.wiring.network, sets), claims, hints, joined)
+
+
+def test_an_accepted_proof_is_remembered_only_for_its_own_claims_and_numbers(narrowing):
+    clause, proof = narrowing
+    table, false = table_of(proof), clause.claims._replace(constants=clause.claims.constants - 1e3)
+    table[0, 0] += 0.01
+    assert refutes(clause.enclosure, clause.claims, proof)
+    assert not refutes(clause.enclosure, false, proof)
+    assert not refutes(clause.enclosure, clause.claims, with_table(proof, table))

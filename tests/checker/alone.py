@@ -1,16 +1,15 @@
-"""Checks certificates with a copy of the kernel and NumPy alone. test_alone.py runs it, and supplies the tables."""
+"""Checks certificates with a copy of the kernel and NumPy alone. test_alone.py runs it, and supplies the tables.
+
+For each certificate it loads the kernel afresh, and prints a line of JSON: the verdict, and the files that were loaded.
+"""
 
 import importlib.util
+import json
 import pickle
 import sys
 from pathlib import Path
 
-import kernel
 import numpy as np
-from kernel.network.functions.affine import Affine
-from kernel.network.functions.relu import Relu
-from kernel.network.graph import Network, Node
-from kernel.network.wiring import Wiring
 
 
 class Table:
@@ -45,6 +44,11 @@ class Valve(Table):
     act_alone = act
 
     def graph(self, factors):
+        from kernel.network.functions.affine import Affine
+        from kernel.network.functions.relu import Relu
+        from kernel.network.graph import Network, Node
+        from kernel.network.wiring import Wiring
+
         scale = [float(factor.number(1) - factor.number(0)) for factor in factors]
         first, bias, second, last = (part.astype(float) for part in self.given["weights"])
         network = Network(Node(len(factors)).then(Affine(first, bias)).then(Relu()).then(Affine(second, last)))
@@ -65,10 +69,13 @@ class Lake:
 
 
 assert importlib.util.find_spec("stache_verify") is None
-for name, certificate, given, outcomes in pickle.loads(Path(sys.argv[1]).read_bytes()):
+for certificate, given, outcomes in pickle.loads(Path(sys.argv[1]).read_bytes()):
     pairs = zip(certificate["policies"], given, strict=True)
     policies = [(Valve if "weights" in data else Table)(identity, data) for identity, data in pairs]
+    kernel = importlib.import_module("kernel")
     try:
-        print(name, kernel.confirm(certificate, policies, Lake(outcomes)).proved)
+        verdict = kernel.confirm(certificate, policies, Lake(outcomes)).proved
     except kernel.Rejected:
-        print(name, "rejected")
+        verdict = "rejected"
+    loaded = [sys.modules.pop(name).__file__ for name in list(sys.modules) if name.split(".")[0] == "kernel"]
+    print(json.dumps([verdict, [Path(file).relative_to(kernel.__path__[0]).as_posix() for file in loaded]]))

@@ -142,3 +142,16 @@ def test_a_violation_that_moves_does_not_pass_by_its_share():
     found = [check(made, table, retrained=True) for table in ([0, 1, 0, 0], [0, 0, 1, 0], [0] * 4, [1, 1, 0, 0])]
     assert [result.status for result in found] == ["accepted", "unknown", "accepted", "rejected"]
     assert not any(result.proved for result in found)
+
+
+@pytest.mark.parametrize(("when", "valid"), [("x > 9", None), (None, "x > 9")])
+def test_only_a_property_without_any_condition_needs_no_example(when, valid):
+    def never(_):
+        return 0
+
+    prop, factors = {"name": "p", "always": "action == 0"}, [Factor.numerical("x", 0, 9)]
+    certificate = prove(never, Domain(factors, actions=2), [prop]).certificate
+    assert certificate["proof"]["parts"][0]["proofs"][0]["example"] is None
+    assert check(certificate, never).claim["properties"][0]["vacuous"] is False
+    forged = altered(altered(certificate, ("claim", "spec", 0, "when"), when), ("domain", "valid"), valid)
+    assert "vacuous is false" in check(forged, never).reason

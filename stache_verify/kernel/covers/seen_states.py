@@ -18,7 +18,6 @@ from ..language.integers import IntegerTerm
 from ..language.intervals import Verdicts
 from ..language.outputs import Outputs
 from ..language.values import answered
-from ..listing import box_around
 from ..sensors import Sensors
 from .bad_states import BadStates
 
@@ -50,7 +49,7 @@ class SeenStates(BadStates):
     @cached_property
     def hull(self) -> tuple[Ints, Ints]:
         """A box around the true states that could be bad."""
-        return box_around(self.space, self.possible)
+        return extras.listing.box_around(self.space, self.possible)
 
     def narrowed(self, lo: Ints, hi: Ints) -> tuple[Ints, Ints]:
         return (self.space.valid if self.noise.total else self.possible).narrowed(lo, hi)

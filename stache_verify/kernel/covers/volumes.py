@@ -8,16 +8,19 @@ from ..arrays import Tick
 from ..cells import SpaceCells
 from ..factors import is_number
 from ..listing import Scope, split_cells
+from ..properties import StatedProperty
 from ..reading import Rejected, require
 from .cover import Cover
+from .seen_states import SeenStates
 
 _MOST_BOXES = 400_000  # with more undecided boxes than this, none is split further
 _VOLUME_ROUNDS = 24
 
 
-def confirm_closed_share(cover: Cover, scope: Scope, stated: Any) -> None:
+def confirm_closed_share(cover: Cover, prop: StatedProperty, stated: Any) -> None:
     """Require that at least the `stated` share of the scope's volume lies in cells that are not open."""
     require(is_number(stated) and 0 <= stated < 1, "the proved share is not from 0 to below 1")
+    scope = SeenStates(prop.premise, prop.noise)
     left_open, *closed = (cover.leaves[reason].cells for reason in ("open", "outside", "bounded"))
     for share in islice(closed_shares(scope, left_open, closed, cover.world.tick), _VOLUME_ROUNDS):
         if stated <= share:

@@ -22,7 +22,7 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
         require(real and witness is None, "only an open property over the reals has a share")
         found["proved_share"] = share = claim["proved_share"]
         cover = _rule(world, prop).confirm(tree, partial=True)
-        extras.volumes.confirm_closed_share(cover, extras.witnesses.premise_rule(world, prop).scope, share)
+        extras.volumes.confirm_closed_share(cover, prop, share)
         sentence = f"it holds in at least {share:.4%} of the scope's volume"
     elif tree is not None:
         rule = _rule(world, prop)
@@ -38,8 +38,9 @@ def confirm_always(world: World, prop: StatedProperty, claim: Json, proof: objec
     if example is not None or vacuity is not None:
         require(found["status"] == "proved", "only a proved property has proof of its `when`")
         found["vacuous"] = extras.witnesses.is_vacuous(world, prop, example, vacuity)
-    elif found["status"] == "proved" and prop.premise.trivial and prop.space.valid.trivial and prop.space.sizes.all():
-        found["vacuous"] = False if claim["vacuous"] is False else None  # every state is in its scope
+    elif found["status"] == "proved" and claim["vacuous"] is False:  # with no condition, any state is an example
+        any_state = prop.premise.trivial and prop.space.valid.trivial and prop.space.sizes.all()
+        found["vacuous"] = False if any_state else None
     require_same(claim, found, "the verdict")
     return f"{found['status']}; {sentence}."
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import extras
 from ..arrays import Array
 from ..covers.seen_states import SeenStates
-from ..covers.violations import Violations
 from ..factors import Dimension, is_number
 from ..properties import StatedProperty
 from ..queries import action_index, control_names, read_state, read_value
@@ -19,10 +19,9 @@ from ..space import FactorProduct
 from ..world import World
 
 
-def premise_rule(world: World, prop: StatedProperty) -> Violations:
-    """The rule that counts `when` as bad, and so holds only if the property is vacuous."""
-    noisy = prop.premise.uses_action or prop.over == "reals"
-    return Violations(world, prop.premise, prop.noise if noisy else Sensors.within(prop.space, 0))
+def _premise_noise(prop: StatedProperty) -> Sensors:
+    """The sensor error that bears on whether `when` holds anywhere."""
+    return prop.noise if prop.premise.uses_action or prop.over == "reals" else Sensors.within(prop.space, 0)
 
 
 def confirm_violation(world: World, prop: StatedProperty, witness: object) -> None:
@@ -31,11 +30,11 @@ def confirm_violation(world: World, prop: StatedProperty, witness: object) -> No
 
 def is_vacuous(world: World, prop: StatedProperty, example: object, vacuity: object) -> bool:
     """Whether `when` holds nowhere: False by an `example`, or True by the cover `vacuity`."""
-    premise = premise_rule(world, prop)
     if example is not None:
         require(vacuity is None, "`when` is said both to hold somewhere and to hold nowhere")
-        _confirm_witness(world, prop, premise.states, example, "the example of `when`")
+        _confirm_witness(world, prop, SeenStates(prop.premise, _premise_noise(prop)), example, "the example of `when`")
         return False
+    premise = extras.violations.Violations(world, prop.premise, _premise_noise(prop))  # it counts `when` as bad
     premise.confirm(vacuity)
     require(premise.violations() == 0, "it is not vacuous")
     return True

@@ -27,7 +27,7 @@ class InputSet(ABC):
     forms: Floats  # (n or 1, features, inputs)
     scale: Floats  # (n, inputs): a bound on the size of each term from which an input was computed
     error: Floats  # (n, inputs): a bound on the float64 rounding in computing an input
-    is_ball: ClassVar[bool] = False  # whether `fall` can be less than in the box around the moves, by a distance
+    is_ball: ClassVar[bool] = False  # whether the moves are also limited by a distance, as in `ball.py`
 
     @abstractmethod
     def box_range(self, forms: Floats) -> tuple[Floats, Floats]:

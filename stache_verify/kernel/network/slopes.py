@@ -61,9 +61,8 @@ def through_hints(
         if taken.any():
             planes.append(enclosure.hull.ceilings(node, rows, taken))
             weights = weights - taken
-    slopes, offsets = hinted_line(
-        enclosure, node, rows, weights > 0, chosen if case is None else np.where(np.isnan(case.pulls), chosen, np.nan)
-    )
+    on_lines = chosen if case is None else np.where(np.isnan(case.pulls), chosen, np.nan)
+    slopes, offsets = hinted_line(enclosure, node, rows, weights > 0, on_lines)
     part, offsets = weights * slopes, weights * offsets
     if case is None:
         return part, offsets.sum(axis=1)
@@ -73,7 +72,6 @@ def through_hints(
     gaps = [on_output * np.maximum(z, 0) - on_input * z for z in (low, high, np.clip(0, low, high))]
     part += case.added
     sizes = np.abs(on_output) + np.abs(on_input) + np.abs(part[pulled])
-    offsets[pulled] = (
-        np.min(gaps, axis=0) - 16 * OWN_ROUNDING * sizes * enclosure.values[node.operands[0]].scale[rows[claims], units]
-    )
+    scales = enclosure.values[node.operands[0]].scale[rows[claims], units]
+    offsets[pulled] = np.min(gaps, axis=0) - 16 * OWN_ROUNDING * sizes * scales
     return part, offsets.sum(axis=1)
