@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from stache_verify import Domain, Factor, check, explain
 from stache_verify.engines.bounds import bounder
-from stache_verify.engines.bounds.geometry import minimiser
 from stache_verify.engines.bounds.tuning import as_tree, by_unit, tune
 from stache_verify.engines.cover import method
 from stache_verify.kernel import Rejected
@@ -43,9 +42,6 @@ class Cube:
             self.sets = Ball.around(self.wiring, *self.frame.whole.box, centre, np.array([radius]), distances)
         self.claim = np.zeros(1, np.int64), weights, -(outputs @ weights.T).min(axis=0)
         self.units = 6 * (1 + seed % 3)
-
-    def worst_inputs(self, rows, coefficients):
-        return self.wiring.inputs(minimiser(self.sets, rows, coefficients))
 
     def slack(self, hints, ledger=None):
         return margins(self.sets, Claims(*self.claim), np.zeros(1, bool), [hints], ledger=ledger)[0]
@@ -92,7 +88,7 @@ def test_tuned_slopes_raise_the_bound_and_the_kernel_reaches_it(activation):
         enclosure = Enclosure(cube.wiring.network, cube.sets)
         usual = enclosure.least(Claims(*cube.claim)).bound
         nearly = Claims(*cube.claim[:2], cube.claim[2] - usual - 1e-3)
-        best, slopes = tune(enclosure, nearly, enclosure.least(nearly), cube.worst_inputs)
+        best, slopes = tune(enclosure, nearly, enclosure.least(nearly), cube.sets)
         gains.append(best[0] + 1e-3)
         assert cube.slack({"cases": [as_tree(by_unit(enclosure, slopes, 1)[0])]}) == pytest.approx(
             usual[0] + gains[-1], abs=1e-9

@@ -1,6 +1,7 @@
 """The attack in a ball, which looks for a bad state as near to the centre as possible."""
 
 import numpy as np
+from numpy.random import default_rng
 
 from stache_verify.engines.attack.draws import in_ball
 from stache_verify.engines.attack.margin import Margin
@@ -9,7 +10,7 @@ from stache_verify.kernel.arrays import Floats, Ints, States
 from stache_verify.space.cells import Frame
 
 _RUNGS = 24  # distances tried along each direction
-_ROUNDS = 12
+_ROUNDS, _FRUITLESS_ROUNDS = 12, 3  # the most in all, and the most after the first if no bad state is found
 _DRAWS = 2048
 _FOLLOWED = 4  # bad states of the first round, from each of which the search starts again
 
@@ -20,51 +21,47 @@ def near_change(margin: Margin, frame: Frame, limit: int, start: States | None) 
     Each round follows some gradients to their best point in balls of many radii (Frank-Wolfe steps). Without a
     `start`, the first round also walks along each axis and samples the ball.
     """
-    centre = _centre(frame)
-    best, guides = None, centre[None] if start is None else start[None]
-    extra = (
-        np.concatenate((_axes(frame, limit), in_ball(frame, limit, _DRAWS, np.random.default_rng(0))))
-        if start is None
-        else start[None]
-    )
+    centre, best = np.asarray(frame.centre), None
+    if start is None:
+        guides, extra = centre[None], np.vstack((_axes(frame, limit), in_ball(frame, limit, _DRAWS, default_rng(0))))
+    else:
+        guides = extra = start[None]
     for round_ in range(_ROUNDS):
-        radii = _radii(limit, closing_in=best is not None or start is not None)
-        gradients = np.repeat(margin.with_gradient(guides)[1], len(radii), axis=0)
-        balls = frame.whole[np.zeros(len(gradients), np.int64)].between(0, np.tile(radii, len(guides)))
-        aims = minimiser(inputs_in(frame, margin.wiring, frame.tighten(balls)[1]), np.arange(len(balls)), gradients)
-        origins = np.repeat(guides, len(radii), axis=0)
-        states = np.concatenate([extra, aims, *(_towards(origins, aims, share) for share in (0.5, 0.2))])
+        closing_in = best is not None or start is not None
+        states = np.vstack((extra, _steps(margin, frame, guides, _radii(limit, closing_in))))
         states = states[frame.space.is_valid(states) & (frame.distance(states) <= limit)]
         if not len(states):
             break
         lead, distance = margin.at(states), frame.distance(states)
-        if (lead < 0).any() and start is None and round_ == 0:  # the nearest so far may be a local optimum
-            changed = np.flatnonzero(lead < 0)
-            starts = states[changed[np.argsort(distance[changed], kind="stable")[: _FOLLOWED**2 : _FOLLOWED]]]
+        if not len(bad := np.flatnonzero(lead < 0)):
+            if closing_in or round_ >= _FRUITLESS_ROUNDS:
+                break
+            guides, extra = states[np.argsort(lead)[[0, min(5, len(lead) - 1)]]], states[:0]
+        elif start is None and round_ == 0:  # the nearest so far may be a local optimum
+            starts = states[bad[np.argsort(distance[bad], kind="stable")[: _FOLLOWED**2 : _FOLLOWED]]]
             reached = [near_change(margin, frame, int(frame.distance(s[None])[0]), s) for s in starts]
             ends = np.array([starts[0], *(state for state in reached if state is not None)])
             return ends[frame.distance(ends).argmin()]
-        if (lead < 0).any():
-            nearest = np.lexsort((lead, np.where(lead < 0, distance, np.inf)))[0]
-            best, limit = states[nearest], int(distance[nearest]) - 1
-            guides, extra = (
-                best[None],
-                _towards(best[None], centre[None], np.geomspace(1e-3, 0.5, _RUNGS)[:, None]),
-            )
-        elif best is not None or start is not None or round_ >= 3:
-            break
         else:
-            guides, extra = states[np.argsort(lead)[[0, min(5, len(lead) - 1)]]], states[:0]
+            nearest = bad[np.lexsort((lead[bad], distance[bad]))[0]]
+            best, limit = states[nearest], int(distance[nearest]) - 1
+            guides, extra = best[None], _towards(best[None], centre[None], np.geomspace(1e-3, 0.5, _RUNGS)[:, None])
         if limit < 1:
             break
     return best
 
 
-def _centre(frame: Frame) -> States:
-    return np.asarray(frame.centre)
+def _steps(margin: Margin, frame: Frame, guides: States, radii: Ints) -> States:
+    """For each guide and radius: the point of that ball which its gradient favours, and two points on the way there."""
+    gradients = np.repeat(margin.with_gradient(guides)[1], len(radii), axis=0)
+    balls = frame.whole[np.zeros(len(gradients), np.int64)].between(0, np.tile(radii, len(guides)))
+    aims = minimiser(inputs_in(frame, margin.wiring, frame.tighten(balls)[1]), np.arange(len(balls)), gradients)
+    origins = np.repeat(guides, len(radii), axis=0)
+    return np.vstack((aims, _towards(origins, aims, 0.5), _towards(origins, aims, 0.2)))
 
 
 def _radii(limit: int, closing_in: bool) -> Ints:
+    """Distances to try: most are small or, when closing in on a bad state, just under the limit."""
     rungs = np.geomspace(1, limit, _RUNGS)
     return np.unique(np.rint(limit + 1 - rungs if closing_in else rungs)).astype(np.int64)
 
@@ -74,7 +71,8 @@ def _towards(origins: States, aims: States, share: float | Floats) -> States:
 
 
 def _axes(frame: Frame, limit: int) -> States:
+    """States that differ from the centre in one factor."""
     (lo,), (hi,) = frame.whole.box
     steps = np.unique(np.rint(np.geomspace(1, limit, _RUNGS))).astype(np.int64)
     moves = np.concatenate((steps, -steps))[:, None, None] * np.eye(len(lo), dtype=np.int64)[: 2**12 // len(lo)]
-    return np.unique(np.clip(_centre(frame) + moves.reshape(-1, len(lo)), lo, hi), axis=0)
+    return np.unique(np.clip(np.asarray(frame.centre) + moves.reshape(-1, len(lo)), lo, hi), axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from stache_verify.engines.bounds.bounded_cells import BoundedCells
 from stache_verify.engines.bounds.clauses import LinearBounds, best_shares
-from stache_verify.engines.bounds.geometry import minimiser, state_after
+from stache_verify.engines.bounds.geometry import state_after
 from stache_verify.engines.bounds.relaxation import Relaxation, open_relus
 from stache_verify.engines.bounds.threats import Threats
 from stache_verify.engines.bounds.tuning import as_tree, by_unit, fix_kinks, taken, tune
@@ -57,9 +57,8 @@ class BoundAttempt:
         sums = weighted(self.bounded.enclosure, parts, self._shares.ravel(), members.shape[1] * np.arange(len(rows)))
         more = self.bounded.least(sums)
         weights = {node: np.vstack((part, more.weights[node])) for node, part in found.weights.items()}
-        self.found = Least(
-            np.append(found.bound, more.bound), np.vstack((found.coefficients, more.coefficients)), weights
-        )
+        coefficients = np.vstack((found.coefficients, more.coefficients))
+        self.found = Least(np.append(found.bound, more.bound), coefficients, weights)
         self.claims = self.claims.plus(sums)
 
     @property
@@ -91,10 +90,7 @@ class BoundAttempt:
             return
         claims, enclosure, start = self.claims.take(failed), self.bounded.enclosure, taken(self.found, failed)
         claims = claims._replace(constants=claims.constants - self.bounded.spare(claims))
-        sets = self.bounded.sets
-        self.bound[failed], slopes = tune(
-            enclosure, claims, start, lambda *form: sets.wiring.inputs(minimiser(sets, *form))
-        )
+        self.bound[failed], slopes = tune(enclosure, claims, start, self.bounded.sets)
         numbers, proved = by_unit(enclosure, slopes, len(failed)), self.bound[failed] > 0
         self.cases.update(zip(failed[proved].tolist(), map(as_tree, numbers[proved]), strict=True))
         if len(left := np.flatnonzero(~proved)) and numbers.size:

@@ -34,12 +34,10 @@ class BoundedCells:
     def spare(self, claims: Claims) -> Floats:
         return _SPARE * (np.abs(claims.weights) * self.enclosure.output.scale[claims.rows]).sum(axis=1)
 
-    def advice(
-        self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None
-    ) -> tuple[States, Ints]:
+    def advice(self, claims: Claims, found: Least, failed: Ints, spans: Array) -> tuple[States, Ints]:
         """For each `failed` claim: the state where its bound is least, and the most promising factor to split."""
         suspects = minimiser(self.sets, claims.rows[failed], np.nan_to_num(found.coefficients[failed]))
-        return suspects, self.blame(claims, found, failed, spans, loose).argmax(axis=1)
+        return suspects, self.blame(claims, found, failed, spans).argmax(axis=1)
 
     def blame(self, claims: Claims, found: Least, failed: Ints, spans: Array, loose: Floats | None = None) -> Floats:
         """(failed, factors): how much of what each claim's bound loses is due to each factor's range.

@@ -38,16 +38,11 @@ class Relaxation:
         inputs[-1] += sets.base[row]
         self.forms, self.errors = {start: np.pad(inputs, ((self.relus, 0), (0, 0)))}, {start: sets.error[row]}
         for node in enclosure.network.nodes[1:]:
-            value, forms, errors = (
-                enclosure.values[node],
-                *([own[o] for o in node.operands] for own in (self.forms, self.errors)),
-            )
+            value, forms = enclosure.values[node], [self.forms[operand] for operand in node.operands]
+            errors = [self.errors[operand] for operand in node.operands]
             if isinstance(step := node.operation, Affine) and value.error is not None:
-                form, error, constant = (
-                    step.forward(joined(forms)),
-                    step.forward_sizes(np.concatenate(errors)) + value.error[row],
-                    step.bias,
-                )
+                form, constant = step.forward(joined(forms)), step.bias
+                error = step.forward_sizes(np.concatenate(errors)) + value.error[row]
             elif (lines := value.lines) is not None:
                 slopes, constant = [slope[row] for slope in lines.slopes], (lines.above[row] + lines.below[row]) / 2
                 form = np.sum([own * slope for own, slope in zip(forms, slopes, strict=True)], axis=0)

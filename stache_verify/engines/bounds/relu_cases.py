@@ -85,10 +85,8 @@ class CaseSearch:
                 return CasesOutcome(None, worst)
             if self._fails(program) or blame.max() <= 0:
                 shares = program.tableau[self._moves, -1]
-                worst, distance = (
-                    self.relaxation.origin + shares @ self.relaxation.moves,
-                    float(shares @ self.relaxation.costs) - 1,
-                )
+                worst = self.relaxation.origin + shares @ self.relaxation.moves
+                distance = float(shares @ self.relaxation.costs) - 1
                 if self.relaxation.slack is None or distance < 0:
                     return CasesOutcome(None, worst)
                 waiting, cases_left = [*waiting, program], _PATIENCE

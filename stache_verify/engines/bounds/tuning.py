@@ -4,19 +4,19 @@ A bound is least at one input. Following that input forward through the chosen l
 steeper or a flatter line would have been closer there. So each round moves the slopes that way, by ever smaller steps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from stache_verify.engines.bounds.geometry import minimiser
 from stache_verify.kernel.arrays import Floats, Ints, aranges
 from stache_verify.kernel.network.case_trees import bounds_in_cases
 from stache_verify.kernel.network.enclosure import Claims, Enclosure, Least, Slopes
 from stache_verify.kernel.network.graph import Node
+from stache_verify.kernel.network.inputs import Box
 from stache_verify.kernel.network.operations import Activation, Affine, Range, Relu
 from stache_verify.kernel.network.slopes import hinted_line
-
-Worst = Callable[[Ints, Floats], Floats]  # the input at which each linear form is least in the set of its row
 
 _ROUNDS = 5
 _FIRST_STEP, _DECAY = 0.5, 0.6  # as a share of the range of the activation's own slope
@@ -30,7 +30,7 @@ _KINKS = 3  # the most ReLUs that are fixed for one claim
 _ENOUGH, _AMPLE, _TRIFLE = 1.2, 3.0, 0.05
 
 
-def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tuple[Floats, Slopes]:
+def tune(enclosure: Enclosure, claims: Claims, found: Least, sets: Box) -> tuple[Floats, Slopes]:
     """The best bound that was reached for each claim, and the slopes that give it."""
     nodes = [node for node in enclosure.values if node.operation is not None and node.operation.name in _TUNED]
     best, kept = found.bound.copy(), {node: np.full((len(claims.rows), node.width), np.nan) for node in nodes}
@@ -39,7 +39,8 @@ def tune(enclosure: Enclosure, claims: Claims, found: Least, worst: Worst) -> tu
     found = taken(found, active)
     for step in _FIRST_STEP * _DECAY ** np.arange(_ROUNDS if len(active) else 0):
         rows = claims.rows[active]
-        gain = _move_slopes(enclosure, rows, found, slopes, worst(rows, np.nan_to_num(found.coefficients)), step)
+        worst = sets.wiring.inputs(minimiser(sets, rows, np.nan_to_num(found.coefficients)))
+        gain = _move_slopes(enclosure, rows, found, slopes, worst, step)
         hopeful = (best[active] <= 0) & (found.bound + _HOPE * gain > 0)
         if not hopeful.any():
             break
@@ -120,11 +121,8 @@ def fix_kinks(enclosure: Enclosure, claims: Claims, found: Least, numbers: Float
     if not counts.any():
         return {}
     cases = np.where(counts > 0, 2**counts, 0)
-    owners, codes, signs = (
-        np.repeat(np.arange(len(cases)), cases),
-        aranges(cases),
-        np.zeros((cases.sum(), numbers.shape[1])),
-    )
+    owners, codes = np.repeat(np.arange(len(cases)), cases), aranges(cases)  # a code's bits say which ReLUs are on
+    signs = np.zeros((len(owners), numbers.shape[1]))
     for place, units in enumerate(worst[owners].T):
         signs[np.arange(len(owners)), units] = np.where(place < counts[owners], 2 * (codes >> place & 1) - 1, 0)
     least = bounds_in_cases(enclosure, claims.take(owners), signs, np.where(signs == 0, numbers[owners], np.nan))
