@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stache_verify.kernel.arrays import Array, Floats, Ints
+from stache_verify.kernel.arrays import Array, Floats, Ints, aranges
 from stache_verify.kernel.network.graph import Network, Node, Unreadable
 from stache_verify.kernel.network.operations import Affine, Cast, Clip, Convolution, Elementwise, Relu, Stray
 from stache_verify.network.readers.source import GraphInput, ObservationPart
@@ -159,11 +159,12 @@ class Tensor:
         self.axis(-1)
         shape = (*self.shape[:-1], len(weight))
         added = np.zeros(shape) if bias is None else bias
-        nonzero = int(np.count_nonzero(weight, axis=1).max(initial=1))
-        if self.width == weight.shape[1] and nonzero * _SPARSE <= self.width:
-            places = np.argsort(weight == 0, axis=1, kind="stable")[:, :nonzero]
-            filters = np.take_along_axis(weight, places, axis=1).reshape(*shape, nonzero)
-            result = self.weighted(places.reshape(filters.shape), filters, added)
+        counts = (used := weight != 0).sum(axis=1)
+        if self.width == weight.shape[1] and 0 < counts.max(initial=0) * _SPARSE <= self.width:
+            (rows, columns), places = np.nonzero(used), np.full((len(weight), counts.max()), -1)
+            places[rows, aranges(counts)] = columns
+            filters = np.where(places < 0, 0, np.take_along_axis(weight, places, axis=1))
+            result = self.weighted(places.reshape(*shape, -1), filters.reshape(*shape, -1), added)
         elif self.is_node and self.width == weight.shape[1]:
             self.require_computable()
             result = self.holding(self.nodes[0].then(Affine(weight.astype(np.float64), spread(added, shape))), shape)
