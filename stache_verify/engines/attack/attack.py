@@ -29,7 +29,7 @@ class AttackEffort(NamedTuple):
 
 
 # With many factors the worst states lie near corners, which a first step across the whole box reaches.
-QUICK = AttackEffort(draws=256, starts=32, gradient_steps=5, local_steps=0, first_step=1)
+QUICK = AttackEffort(draws=256, starts=8, gradient_steps=5, local_steps=0, first_step=1)
 THOROUGH = AttackEffort(draws=1024, starts=32, gradient_steps=10, local_steps=16)
 DEEP = THOROUGH._replace(dilation_steps=100)
 

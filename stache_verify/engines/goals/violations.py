@@ -24,6 +24,7 @@ _SCOUTED = 16  # the most boxes of a union that are attacked before any is bound
 _GUESSES = 64  # the best suspects are kept, this many, as starting points for attacks
 _FIRST_HUNT = 400  # suspects before the first such attack. Each counts once for each feature, as its bound's cost does
 _SCOUTED_VALUES = 1 << 20  # the most values of the network's nodes that the first draws may take
+_STARTS_EACH = 4  # of the first attack, for each factor: more factors make more local optima, and dearer bounds
 _PATIENCE = 8  # probes spent on looking for a float32 witness, once one between float32 numbers is known
 _FLOAT32_PATIENCE = 64  # the same, where only a float32 witness will do
 
@@ -82,8 +83,10 @@ class NoViolation(CoverGoal):
         if self._margin is not None and not self.counting:
             lo, hi = self.frame.tighten(cells)[1].box
             some = self._random.permutation(len(lo))[:_SCOUTED]
-            draws = 1 + _SCOUTED_VALUES // sum(node.width for node in self._margin.wiring.network.nodes)
-            self._hunt(lo[some], hi[some], QUICK._replace(draws=min(draws, QUICK.draws)).shared(len(some)))
+            wiring = self._margin.wiring
+            draws = min(1 + _SCOUTED_VALUES // sum(node.width for node in wiring.network.nodes), QUICK.draws)
+            starts = max(min(_STARTS_EACH * len(wiring.linear), draws // 2), QUICK.starts)
+            self._hunt(lo[some], hi[some], QUICK._replace(draws=draws, starts=starts).shared(len(some)))
 
     def probe(self, states: States) -> None:
         """Try the suspects and keep the best. Attack from those each time the number of suspects has tripled."""
