@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from stache_verify import Domain, Factor, check, diff, explain, load_policy, prove
-from stache_verify.kernel.kinds import explanation
+from stache_verify.kernel.kinds import bracket
 from tests.brackets.support import eager_brackets, layers, two_islands
 from tests.checker.test_mutations import places
 from tests.worlds import altered
@@ -81,8 +81,8 @@ def plain(result):
 def test_no_changed_number_makes_the_kernel_miss_the_true_size():
     with eager_brackets():
         certificate = plain(explain(policy := load_policy(two_islands()), SQUARE, (25, 50), gap=0, **PLAIN))
-    found, confirm = [], explanation.confirm_bracket
-    with mock.patch.object(explanation, "confirm_bracket", lambda *given: found.append(confirm(*given)) or found[-1]):
+    found, confirm = [], bracket.confirm_bracket
+    with mock.patch.object(bracket, "confirm_bracket", lambda *given: found.append(confirm(*given)) or found[-1]):
         verdicts = [check(forged, policy).status for forged in nudges(certificate, BRACKET, 150)]
     assert verdicts.count("rejected") > 50 and found
     assert all(least <= 481 <= most for least, most in found)
