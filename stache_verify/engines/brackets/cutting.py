@@ -75,7 +75,7 @@ class Cutter:
         self.promise = np.ones(len(lo))  # low where the bounds lose so much that one split will decide little
         self.second = np.full(len(lo), -1)  # there: a factor in which to halve both halves before they are bounded
         self.hints: Json = {}  # what a certificate says of each cell
-        if census.wirings:
+        if census.wirings and len(cells):
             with np.errstate(all="ignore"):
                 seen = self.space.closure(*((lo, hi) if census.noise is None else census.noise.widen(lo, hi)))
                 folds = [fold_around(Box.between(wiring, *seen), census.ledger) for wiring in census.wirings]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from stache_verify.engines.branch.frontier import Splits, neighbourhoods
 from stache_verify.engines.branch.loop import Goal, branch, examine, split_again
 from stache_verify.engines.branch.tree import OPEN, OUTSIDE, Entry, SplitTree
 from stache_verify.kernel.arrays import Array, Floats, Ints, Mask, uncollected
+from stache_verify.kernel.language.intervals import Verdicts
 from stache_verify.kernel.network.operations import Affine
+from stache_verify.runtime import threads
 from stache_verify.runtime.budget import Undecided
 from stache_verify.space.cells import Cells, Frame
 from stache_verify.space.listing import states_in
@@ -76,6 +78,14 @@ class SurveyedLeaves:
         return int(self.counts[self.sure, kind].sum()), int((self.volumes - self.counts[:, 1 - kind]).sum())
 
 
+class _Cut(NamedTuple):
+    scope: Verdicts
+    volumes: Array  # 0 for a cell outside the scope
+    queried: Mask  # the cells that are small enough to query
+    cutter: Cutter  # of the other cells in the scope
+    amounts: Array  # of its slabs
+
+
 class CellSurvey(Goal):
     """The goal that few states are left undecided. No leaf is ever closed for good: each may be split again."""
 
@@ -133,9 +143,10 @@ class CellSurvey(Goal):
 
     def examine(self, nodes: Ints, cells: Cells) -> Splits:
         parts, started = [], time.monotonic()
-        for rows in (groups := list(neighbourhoods(*cells.box, self._batch))):
+        groups = list(neighbourhoods(*cells.box, self._batch))
+        for rows, cut in zip(groups, threads.each(lambda rows: self._cut(cells[rows]), groups), strict=True):
             self.budget.tick()
-            parts.append(self._examine(nodes[rows], cells[rows]))
+            parts.append(self._examine(nodes[rows], cells[rows], cut))
         self.budget.owe(_CHECK_SHARE * (seconds := time.monotonic() - started))
         self._cell_seconds = max(seconds / len(nodes), 1e-9)
         found = SurveyedLeaves.join(parts)[np.argsort(np.concatenate(groups))]
@@ -169,21 +180,26 @@ class CellSurvey(Goal):
         entries = self.tree.entries()
         return entries, np.argsort([row_of[id(entry)] for entry in entries if entry[0] != "split"])
 
-    def _examine(self, nodes: Ints, cells: Cells) -> SurveyedLeaves:
+    def _cut(self, cells: Cells) -> _Cut:
+        """The work on some cells that needs no answer from the policy, and so may be done on any thread."""
+        census, scope = self.census, self.census.scope.over(*cells.box)
+        volumes = self.space.lengths(*cells.box).astype(object).prod(axis=1) * scope.may
+        askable = census.noise is None and not self.space.has_reals
+        queried = scope.may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
+        cutter = Cutter(census, cells[~queried & (volumes > 0)])
+        return _Cut(scope, volumes, queried, cutter, cutter.slabs.amounts())
+
+    def _examine(self, nodes: Ints, cells: Cells, found: _Cut) -> SurveyedLeaves:
         census, count, (lo, hi) = self.census, len(cells), cells.box
-        must, may, advice = census.scope.over(lo, hi)
+        (must, may, advice), volumes, queried, cut, _ = found
         slabs = Slabs(self.space, lo, hi, np.zeros_like(lo), np.tile(NO_SLAB, (count, SLABS, 1)))
         kinds, lists = np.full((count, SLABS), -1), np.full((count, SLABS), None, object)
-        volumes, columns = slabs.volumes() * may, (hi - lo).argmax(axis=1)
+        amounts, columns = np.zeros((count, SLABS), object), (hi - lo).argmax(axis=1)
         hints, second, promise = np.full(count, None, object), np.full(count, -1), np.ones(count)
-        askable = census.noise is None and not self.space.has_reals
-        queried = may & askable & (volumes <= (_QUERIED if census.wirings else _QUERIED_BLINDLY))
-        if len(rows := np.flatnonzero(~queried & (volumes > 0))):
-            cut = Cutter(census, cells[rows])
-            slabs.spans[rows], slabs.ends[rows], columns[rows] = cut.slabs.spans, cut.slabs.ends, cut.columns
-            kinds[rows], lists[rows], hints[rows] = cut.kinds, cut.lists, cut.hints
-            second[rows], promise[rows] = cut.second, cut.promise
-        amounts = slabs.amounts()
+        rows = ~queried & (volumes > 0)
+        slabs.spans[rows], slabs.ends[rows], columns[rows] = cut.slabs.spans, cut.slabs.ends, cut.columns
+        kinds[rows], lists[rows], hints[rows] = cut.kinds, cut.lists, cut.hints
+        second[rows], promise[rows], amounts[rows] = cut.second, cut.promise, found.amounts
         counts = np.column_stack([(amounts * (kinds == kind)).sum(axis=1) for kind in (UNMARKED, MARKED)])
         if queried.any():
             counts[queried] = self._ask(cells[queried])
