@@ -1,6 +1,7 @@
 """The `stache-verify` program: its signals, notices and exit status. It imports little until it handles Ctrl-C."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -105,11 +106,8 @@ def main() -> None:
     # matplotlib, and at the usual rate those walks take a fifth of a short command's time.
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 10 * old)
+    atexit.register(gc.freeze)  # skips the collection at exit, which is as slow; see `user_code.about_to_run`
     status = run()
     for number in _SIGNALS:  # the results are written, so let libraries finish their exit handlers
         signal.signal(number, signal.SIG_IGN)
-    # At exit Python collects every object, which takes a quarter of a short command's time. Skip that, unless a
-    # file.py of the user's was run: it may have left a file open, which only the collection would flush.
-    if not any(name.startswith("_stache_user_") for name in list(sys.modules)):
-        gc.freeze()
     sys.exit(status)

@@ -1,6 +1,5 @@
 """The real environment behind a domain: making it, running it, and reading its state."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ import numpy as np
 from stache_verify.kernel.arrays import Floats, States
 from stache_verify.runtime.budget import Undecided, users_code
 from stache_verify.runtime.errors import InputError
+from stache_verify.runtime.user_code import about_to_run
 from stache_verify.space import named_states
 from stache_verify.space.factor import Factor
 from stache_verify.space.observation import Encoder, ObservationSpec
@@ -40,8 +40,7 @@ def make(env_id: str, arguments: Mapping[str, Any] | None = None) -> Any:
     module, _, name = env_id.rpartition(":")
     if module:
         file = Path(module)
-        if (folder := str(file.parent.resolve())) not in sys.path:
-            sys.path.append(folder)
+        about_to_run(str(file.parent.resolve()))
         env_id = f"{file.name.removesuffix('.py')}:{name}"
     with users_code("environment"), warnings.catch_warnings(action="ignore"):
         try:

@@ -1,5 +1,7 @@
 """`file.py:name`: the one place where the user's own Python file is run, and only when the user names it."""
 
+import atexit
+import gc
 import hashlib
 import re
 import sys
@@ -26,8 +28,19 @@ def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None or text.lower().endswith(".py")
 
 
+def about_to_run(folder: str) -> None:
+    """Prepare for the user's code in this folder, which is added to the end of the import path.
+
+    The program normally skips Python's garbage collection at exit. The user's code may leave a file open, which only
+    that collection would flush, so it is turned on again.
+    """
+    atexit.unregister(gc.freeze)
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
 def load_object(reference: str, what: str) -> UserObject:
-    """Run the file afresh and take `name` or `name.attribute`. Its folder is added to the end of the import path."""
+    """Run the file afresh and take `name` or `name.attribute`."""
     match = _REFERENCE.fullmatch(reference)
     if match is None or not match[2]:
         raise InputError(f"{reference} does not say which object is the {what}. Write it as file.py:name.")
@@ -37,8 +50,7 @@ def load_object(reference: str, what: str) -> UserObject:
     module = types.ModuleType(f"_stache_user_{digest[:16]}")
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    about_to_run(folder := str(path.resolve().parent))
     try:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
     except (Exception, SystemExit) as error:

@@ -1,6 +1,7 @@
 """Run the benchmark, and rewrite the tables and the plot of docs/internals/benchmarks.md, which gives the method."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -28,6 +29,7 @@ def main():
     options = _options()
     folder = _RESULTS / "quick" if options.quick else _RESULTS
     folder.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(ROOT / "stache_verify", quiet=1)  # as pip does, so that no timed command compiles the source
     chosen = [name for name in SECTIONS if name in (options.sections or SECTIONS)]
     chosen = [] if options.redraw else chosen
     with ThreadPoolExecutor(options.jobs) as pool:

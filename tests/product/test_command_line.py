@@ -47,9 +47,10 @@ def test_json_is_alone_on_stdout(capfd):
     assert json.loads(capfd.readouterr().out)["claim"]["radius"] == 3
 
 
-def test_a_file_that_the_users_code_leaves_open_is_flushed_at_exit():
+@pytest.mark.parametrize("arguments", [EXPLAIN, ["init", "p:MountainCar-v0"]])
+def test_a_file_that_the_users_code_leaves_open_is_flushed_at_exit(arguments):
     Path("p.py").write_text("log = open('log.txt', 'w')\nlog.write('kept')\ndef policy(seen):\n    return 0\n")
-    command = [sys.executable, "-c", "from stache_verify.cli.main import main; main()", *EXPLAIN]
+    command = [sys.executable, "-c", "from stache_verify.cli.main import main; main()", *arguments]
     subprocess.run(command, check=True, capture_output=True)
     assert Path("log.txt").read_text() == "kept"
 
