@@ -10,16 +10,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
 from . import extras
-from .arrays import Floats, Ints, Mask, Ranks, States, Tick, distinct, locate, no_limit
+from .arrays import BATCH, Floats, Ints, Mask, Ranks, States, Tick, batches, distinct, locate, no_limit
 from .cells import SpaceCells
 from .factors import Dimension
+from .language.conditions import Condition
 from .reading import Rejected, require
 from .space import FactorProduct
+
+_FEW_ERRORS = 128  # with more misreadings of a state, a listing that skips the invalid ones may be quicker
 
 
 class TooMany(Rejected):
@@ -105,13 +108,36 @@ class Sensors:
 
     def around(self, states: States, tick: Tick = no_limit) -> Iterator[tuple[Ints, States]]:
         """Batches of (a row of the valid `states`, a valid state within reach of it). Each pair comes once."""
-        rows = np.arange(len(states))
         if not self.total:
-            yield from [(rows, states)] if len(rows) else []
-            return
+            yield from [(np.arange(len(states)), states)] if len(states) else []
+        elif (errors := self._few_errors) is None:
+            yield from self._listed(states, self.space.valid, tick)
+        else:
+            for rows in batches(np.arange(len(states)), BATCH // len(errors)):
+                tick()
+                seen, sizes = (states[rows, None] + errors).reshape(-1, len(self.space)), self.space.sizes
+                seen = np.where(self.space.cyclic, seen % sizes, seen) if self.space.cyclic.any() else seen
+                kept = np.flatnonzero(((seen >= 0) & (seen < sizes)).all(axis=1))
+                if len(kept := kept[self.space.valid.holds(seen[kept])]):
+                    yield rows[kept // len(errors)], seen[kept]
+
+    @cached_property
+    def _few_errors(self) -> Ints | None:
+        """What each misreading adds to the codes, as listed around one state that is far enough from every end.
+
+        None if there are many misreadings, if no state is that far from the ends, or if a label may be misread.
+        """
+        space, centre = self.space, np.array(self.reach)
+        if (centre > (space.sizes - 1) // 2).any() or centre[space.categorical].any():
+            return None
+        found = [seen for _, seen in islice(self._listed(centre[None], Condition.always(space.factors), no_limit), 2)]
+        return found[0] - centre if len(found) == 1 and len(found[0]) <= _FEW_ERRORS else None
+
+    def _listed(self, states: States, scope: Condition, tick: Tick) -> Iterator[tuple[Ints, States]]:
+        rows = np.arange(len(states))
         far, centres = (np.full_like(rows, self.total), states) if self.is_ball else (0 * rows, None)
         cells = SpaceCells(self.space, *self.widen(states, states), 0 * rows, far, centres, rows)
-        for owners, seen in extras.listing.states_in(cells, self.space.valid, tick):
+        for owners, seen in extras.listing.states_in(cells, scope, tick):
             if not self.space.cyclic.any():
                 yield owners, seen
             elif (kept := self.reaches(seen, states[owners])).any():  # `widen` may take a cyclic factor whole

@@ -11,7 +11,8 @@ from pathlib import Path
 
 # Each process is forked from a server that has only imported these, which spares seconds of imports each time.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch", "z3", "scipy.optimize", "stable_baselines3", "tests.benchmarks.measures"])
+_LIBRARIES = "torch", "z3", "numba", "scipy.optimize", "stable_baselines3"
+_CONTEXT.set_forkserver_preload([*_LIBRARIES, "tests.benchmarks.measures"])
 _WALL_SECONDS = 1800  # for a process that hangs without using the processor
 _SETUP_SECONDS = 60
 _MOST_BYTES = 4 * 2**30  # a solver that runs away must not take the machine with it

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from stache_verify import check, explain
+from stache_verify.engines.bounds.simplex import Program
 from stache_verify.engines.cover import loop
+from stache_verify.kernel.arrays import no_limit
 from stache_verify.runtime import budget
 from stache_verify.space.typed import parse_state
 from tests.benchmarks.cases import SEED, Sphere, Untrained, oracle_of, random_states, sequential
@@ -28,6 +30,9 @@ def _warm_up(**options):
     """Lazy imports and first calls are paid for on other policies, so that no answer carries over."""
     policy, domain = _WARM_UP.load()
     check(explain(policy, domain, random_states(_WARM_UP, 1)[0], **SEARCH_ONLY), policy)
+    Program(np.zeros((1, 2)), np.zeros((1, 5)), np.zeros((3, 1)), 0).minimise(
+        0, 1.0, 0.0, 0.0, no_limit
+    )  # loads its code
     policy, domain = Sphere(10).load()
     check(explain(policy, domain, Sphere.CENTRE, **options | {"region": True}), policy)
     if options.get("attribution"):

@@ -182,3 +182,14 @@ def test_a_constant_condition_stays_a_truth_value(text, holds):
     condition, state = Space([Factor.numerical("x", 0, 3)]).expression(text, "it"), np.zeros((1, 1), np.int64)
     for found in (condition.holds(state), *condition.over(state, state)[:2]):
         assert found.dtype == bool and found.tolist() == [holds]
+
+
+@pytest.mark.parametrize("total", [1, 2, 3])
+def test_the_misreadings_of_many_states_are_those_within_reach(total):
+    """The factors are long enough that one list of errors serves every state."""
+    space = Space([Factor.numerical("x", 0, 6), Factor.cyclic("ring", range(5))], valid="x != 2 or ring == 0")
+    every = space.unrank(np.arange(space.size))
+    valid, noise = every[space.is_valid(every)], Sensors(space, (2, 1), total)
+    pairs = [(row, *seen) for rows, states in noise.around(valid) for row, seen in zip(rows, states, strict=True)]
+    near = [(row, *seen) for row, true in enumerate(valid) for seen in valid[noise.reaches(valid, true)]]
+    assert sorted(pairs) == sorted(near)
