@@ -316,3 +316,11 @@ def test_a_short_proof_of_the_whole_box_spares_the_mutations_unless_runs_are_dis
     result = prove(DAMPING, domain(CART), [always("x >= 0.25", within=4, **more)], progress=stages.append)
     batches = {stage.split(" for ")[0] for stage in stages if stage.startswith("simulating")}
     assert result.status == "proved" and (len(batches) > 1) == mutated
+
+
+def test_an_example_of_when_may_be_a_start_that_only_just_meets_it():
+    plant = domain(ROLLING, ends="x > 0.15")
+    result = prove(IDLE, plant, [always("u < 1", when="x <= 0", within=3)])
+    assert result.properties[0].vacuous is False and check(result, IDLE).status == "accepted"
+    found = check(altered(result.certificate, ("claim", "spec", 0, "when"), "x < 0"), IDLE)
+    assert found.status == "rejected" and "does not surely break" in found.reason

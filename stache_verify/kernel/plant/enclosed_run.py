@@ -41,6 +41,8 @@ def require_failed(prop: RunProperty, steps: int, under_way: bool) -> None:
 
 def confirm_enclosed(world: World, prop: RunProperty, trace: Trace, stepping: Stepping) -> str:
     plant, last, width = prop.plant, len(trace.states) - 1, len(prop.plant.names)
+    if prop.on_leaving and last == 0:  # no run ends where it starts, and only on arrival is its start known exactly
+        prop = RunProperty(plant, world.space, prop.stated)
     wiring, scenario = graph_of(world, plant), trace.scenario(plant, earliest=last)
     starts = zip(map(Fraction, trace.states[0].tolist()), plant.initial, strict=True)
     codes = np.array([[min(max(int((x - a) / (b - a or 1) * CODES), 0), CODES - 1) for x, (a, b) in starts]])
