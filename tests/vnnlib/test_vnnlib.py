@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from stache_verify import InputError, check, prove
 from stache_verify.claims.vnnlib.query import read_vnnlib
 from stache_verify.cli.main import run
+from stache_verify.engines.bounds.bounder import Bounder
 from stache_verify.runtime import limits
 
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))
@@ -315,3 +316,11 @@ def test_acas_xu_property_6_keeps_its_two_boxes(shared):
 def test_lowest_is_refused_with_its_cause(network):
     with pytest.raises(InputError, match="of no action. Leave --lowest out"):
         prove(network, None, written(network, f"{DECLARED}{BOX}(assert (>= Y_0 100))"), lowest=True)
+
+
+def test_a_bad_corner_is_a_witness_where_float32_is_finer_than_the_axis(network, monkeypatch):
+    """The axis of X_1 ends past its limit near 0, with many float32 numbers in between."""
+    monkeypatch.setattr(Bounder, "bound", None)  # the attack alone must do
+    box = "(assert (<= -1 X_0 1)) (assert (<= -0.987654321 X_1 0.00000123456789012))"
+    proof = prove(network, None, written(network, DECLARED + box + "(assert (>= Y_0 0.99999))"))
+    assert proof.status == "violated"

@@ -59,10 +59,17 @@ class Readings:
         """A violation at a reading near the suspect that float32 represents exactly, if one is found."""
         nearest = self.space.floats(codes[None])[0].clip(*self._float32_ends).astype(np.float32)
         ways = self._random.choice(np.array([-_LARGEST, _LARGEST], np.float32), (_ROUNDINGS, len(codes)))
-        rows = np.vstack((nearest, np.nextafter(nearest, ways).clip(*self._float32_ends)))
+        rows = np.vstack((nearest, self._inside(nearest), np.nextafter(nearest, ways).clip(*self._float32_ends)))
         rows = rows[self.rule.holds(np.where(self._free, self._codes(rows), codes))]
         values = self._values(codes) if len(rows) else ()
         return self._first(codes, (self._where(self._free, map(Fraction, row.tolist()), values) for row in rows))
+
+    def _inside(self, reading: Floats) -> Floats:
+        """A float32 reading, moved off the ends of the box around the scope. Those may lie a step past its limits."""
+        room = _OVERSHOOT / 2 * self._axes[1] * self._free
+        low, high = (self._float32_ends + np.array([room, -room])).clip(-_LARGEST, _LARGEST).astype(np.float32)
+        low, high = np.nextafter(low, np.float32(_LARGEST)), np.nextafter(high, np.float32(-_LARGEST))
+        return np.where(low < high, reading.clip(low, high), reading)
 
     @cached_property
     def _float32_ends(self) -> Floats:
