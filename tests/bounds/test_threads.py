@@ -36,7 +36,7 @@ def helped(monkeypatch):
         wait(self._busy_with.get(job, []))
         return is_helped(self, job)
 
-    for name, value in {"HELP_AFTER": 0, "WORTH_LOADING": 0, "WORTH_SENDING": 30}.items():
+    for name, value in {"HELP_AFTER": 0, "WORTH_SENDING": 30}.items():
         monkeypatch.setattr(team, name, value)
     monkeypatch.setattr(threads, "count", lambda: 2)
     monkeypatch.setattr(Team, "_collect", counted)

@@ -14,6 +14,8 @@ from stache_verify.runtime.pace import Pace
 from stache_verify.space.cells import Cells
 
 _CHECK_OF_A_BOUND = 0.5  # the time to check a bounded cell, as a share of the search's: no tuning and no attack
+# Where the kernel's ledger has the bounds, the check takes at most about this share, and these seconds to read a cell.
+_CHECK_FROM_LEDGER, _READING_SECONDS = 0.05, 2e-4
 _SAMPLES = 2_048  # random states used to estimate how much of some boxes is in the scope
 _MEASURING_SECONDS = 0.5  # between two such estimates
 
@@ -51,7 +53,10 @@ class Meter:
         self._closed(cells, time.monotonic() - self._marked - max(spared - self._policy_seconds, 0))
 
     def bounded(self, closed: Cells, tried: int) -> None:
-        self._closed(closed, (time.monotonic() - self._marked) * _CHECK_OF_A_BOUND * len(closed) / tried)
+        seconds = (time.monotonic() - self._marked) * len(closed) / tried
+        recalled = _CHECK_FROM_LEDGER * seconds + _READING_SECONDS * len(closed)
+        in_ledger = self._goal.oracles[0].team.is_local
+        self._closed(closed, min(_CHECK_OF_A_BOUND * seconds, recalled if in_ledger else math.inf))
 
     def _closed(self, cells: Cells, checking_seconds: float) -> None:
         if self._goal.certified_in_part:

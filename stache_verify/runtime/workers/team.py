@@ -30,8 +30,7 @@ Result = TypeVar("Result")
 # Workers take some seconds to start. So they start only after TRIAL seconds of work in this process, and only if the
 # whole job seems to take LONG seconds or more.
 TRIAL, LONG = 1.0, 8.0
-# Nothing waits for a helper, so it starts sooner: after this much work in all, and this much on the job in hand.
-HELP_AFTER, WORTH_LOADING = 0.3, 0.1
+HELP_AFTER = 0.05  # nothing waits for a helper, so it starts sooner: after these seconds of work on one job
 WORTH_SENDING = 0.02  # seconds; shorter work is not sent to a worker
 _QUEUED = 2  # items submitted per worker, so that its next one is ready when it finishes
 _POLL_SECONDS = 0.2
@@ -160,7 +159,7 @@ class Team:
 
     def _is_helped(self, job: Job) -> bool:
         """Whether the helpers have loaded this job, and are free. Has them start and load it, if worthwhile."""
-        if job not in self._busy_with and self._spent >= HELP_AFTER and self._spent_on.get(job, 0) >= WORTH_LOADING:
+        if job not in self._busy_with and self._spent_on.get(job, 0) >= HELP_AFTER:
             if self._may_start:
                 self.reserve_cores()
                 self._start()
