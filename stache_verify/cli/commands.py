@@ -8,6 +8,7 @@ from typing import Any
 from stache_verify.cli import flags
 from stache_verify.cli.flags import REQUIRED, Flag, output_file, with_flags
 from stache_verify.cli.output import Outputs, finish, log, work
+from stache_verify.runtime.budget import Undecided
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.overwrites import will_write
 
@@ -170,7 +171,12 @@ def prove(outputs: Outputs, policies: list[str], spec: Path, domain: str | None 
 
     if "vnn_result" in outputs and not is_vnnlib(spec):
         raise InputError("--vnn-result answers a VNN-LIB file. Give a .vnnlib as --spec, or leave the flag out.")
-    result = work(prove, policies, domain, spec, violations="violations" in outputs, **given)
+    try:
+        result = work(prove, policies, domain, spec, violations="violations" in outputs, **given)
+    except Undecided as stop:
+        if "vnn_result" in outputs:
+            vnn_result.save_undecided(str(stop), outputs["vnn_result"])
+        raise
     finish(result, outputs, vnn_result=partial(vnn_result.save, result, spec))
 
 

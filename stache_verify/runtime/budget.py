@@ -157,9 +157,9 @@ class Budget:
         finally:
             self._optional_ends = before
 
-    def loaded_in(self, seconds: float) -> None:
-        """Count the time that loading took. Much of it may be imports, so half the limit is left in any case."""
-        self._deadline -= min(seconds, (self._seconds or 0) / 2)
+    def loaded_in(self, seconds: float, parsing: float = 0) -> None:
+        """Count the time that loading took: up to half the limit, as much may be imports, but its `parsing` in full."""
+        self._deadline -= max(min(seconds, (self._seconds or 0) / 2), parsing)
 
     def set_aside(self, seconds: float) -> None:
         """End the search sooner, by up to half of what is left, for work that follows it, such as writing a report."""
@@ -175,8 +175,8 @@ class Budget:
         self._owed = 0.0
 
     @contextmanager
-    def calling(self, what: str) -> Iterator[None]:
-        """Under a time limit, end a call of the user's code that hangs. Slow earlier calls earn it more time."""
+    def calling(self, what: str, late: str = "gave no answer") -> Iterator[None]:
+        """Under a time limit, end work that never calls `tick`, such as the user's code. Slow calls earn more time."""
         if self._seconds is None or signals.alarm_is_set():
             yield
             return
@@ -186,7 +186,7 @@ class Budget:
             with signals.alarm(allowed):
                 yield
         except signals.Overdue:
-            raise Undecided(f"the {what} gave no answer within the time limit of {self._seconds:g} s") from None
+            raise Undecided(f"the {what} {late} within the time limit of {self._seconds:g} s") from None
         self._slowest_call = max(self._slowest_call, time.monotonic() - started)
 
     @contextmanager

@@ -24,7 +24,7 @@ from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
 from stache_verify.runtime.turns import in_turns
 from stache_verify.tasks.common.calls import recorded
-from stache_verify.tasks.common.inputs import Inputs, prepare, sources_in
+from stache_verify.tasks.common.inputs import Inputs, parsing_properties, prepare, sources_in
 from stache_verify.tasks.common.percentages import read_share
 from stache_verify.tasks.common.vnnlib import from_vnnlib
 from stache_verify.tasks.log_scope import rows_in_scope, with_log_rows
@@ -82,6 +82,9 @@ def prove(
     props = load_properties(spec)
     subject = prepare(sources, domain, inputs, on_grid=False)
     props = [prop.spelled_out(subject.space) for prop in props]
+    with parsing_properties(subject.budget):
+        for prop in props:
+            prop.require_fit(subject)
     counted = None if states is None else rows_in_scope(subject, props, states)  # a bad log is refused before the work
     proof = prove_properties(subject, props, cross_check, width)
     if counted is not None:

@@ -9,6 +9,7 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,14 @@ class Query:
 def read_vnnlib(path: files.PathLike) -> Query:
     text = files.decode(files.read_unzipped(path, "VNN-LIB file", limits.TEXT_FILE_BYTES), f"The VNN-LIB file {path}")
     try:
-        return _query(*_statements(text))
+        return _parsed(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+@lru_cache(maxsize=1)  # the result file of a violation needs the query again
+def _parsed(text: str) -> Query:
+    return _query(*_statements(text))
 
 
 def _statements(text: str) -> tuple[Declarations, list[SExpression]]:

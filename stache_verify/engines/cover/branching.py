@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
@@ -49,7 +50,6 @@ class Refiner(Goal):
         self.cells_bounded, self.meter = 0, Meter(goal, budget)
         pairs = zip(self.bounders, goal.oracles, strict=False)  # controllers that are compared share one graph
         self._parallel = [ParallelBounder(bounder, oracle, goal.oracles) for bounder, oracle in pairs]
-        self._thresholds = Thresholds(goal) if self.frame.centre is None else None
         self._postponed, self._until = Frontier(), math.inf
         self._stuck: str | None = None  # over the reals: why some cell will never be closed
         self._by_programs = all(bounder.splits_relus for bounder in self.bounders)
@@ -57,6 +57,10 @@ class Refiner(Goal):
         self._turns = cycle(range(_MIXED_EVERY))
         # Splitting real factors need never end, so without a time limit something else must end it.
         self.most_postponed = _MOST_REAL_CELLS if budget.seconds_left == math.inf else math.inf
+
+    @cached_property
+    def _thresholds(self) -> Thresholds | None:
+        return Thresholds(self.goal) if self.frame.centre is None else None
 
     def limit_inside(self, cell: Cells) -> tuple[int, int] | None:
         """A (column, cut) at which a threshold of the scope's condition crosses the cell, if there is one."""

@@ -14,9 +14,10 @@ from stache_verify.space.numbers import exact_text
 
 def save(result: Proof, spec: PathLike, path: PathLike) -> None:
     (verdict,) = result.properties
+    if verdict.status == "proved":
+        return write_atomically(path, "unsat\n")
     if verdict.witness is None:
-        late = "time limit" in (verdict.reason or "")
-        return write_atomically(path, "unsat\n" if verdict.status == "proved" else "timeout\n" if late else "unknown\n")
+        return save_undecided(verdict.reason or "", path)
     query, state = read_vnnlib(spec), verdict.witness.state
     values = {name: _input(factor, float(state[factor.name])) for name, factor in query.inputs.items()}
     values |= {name: _in_full(value) for name, value in dict(verdict.witness.action).items()}  # type: ignore[arg-type]
@@ -28,6 +29,10 @@ def save(result: Proof, spec: PathLike, path: PathLike) -> None:
         lines.append(f"{tensor.name} {tensor.dtype} [{','.join(map(str, tensor.shape))}]")
         lines += (values[name] for name in tensor.variables)
     return write_atomically(path, "\n".join(lines) + "\n")
+
+
+def save_undecided(reason: str, path: PathLike) -> None:
+    write_atomically(path, "timeout\n" if "time limit" in reason else "unknown\n")
 
 
 def _input(factor: Factor, value: float) -> str:

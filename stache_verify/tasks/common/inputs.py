@@ -31,10 +31,12 @@ from stache_verify.runtime.overwrites import will_write
 from stache_verify.runtime.workers.team import Team
 from stache_verify.space.typed import TypedState, nearest_state, readings
 
+_LONG_PARSING = 0.5  # seconds
 _WRITING_SECONDS = 1.0  # to query and draw a report's maps, or to list violating states
 
 _ENDINGS: ContextVar[ExitStack] = ContextVar("endings")
 _STARTED: ContextVar[float] = ContextVar("started")
+_PARSING: ContextVar[float] = ContextVar("parsing", default=0.0)  # seconds, so far in this task
 log = logging.getLogger("stache_verify")
 
 
@@ -69,10 +71,21 @@ class OneDecision(NamedTuple):
 def start_budget(inputs: Inputs) -> Budget:
     """The user's budget, less the time since the task began and the time to write its files."""
     budget = Budget(inputs.get("time"), inputs.get("max_queries"), inputs.get("progress"))
-    budget.loaded_in(time.monotonic() - _STARTED.get(time.monotonic()))
+    budget.loaded_in(time.monotonic() - _STARTED.get(time.monotonic()), _PARSING.get())
     if will_write("report", "figure", "violations"):
         budget.set_aside(_WRITING_SECONDS)
     return budget
+
+
+@contextmanager
+def parsing_properties(budget: Budget) -> Iterator[None]:
+    """Keep a block that parses properties to the time limit. A file with thousands of boxes takes seconds."""
+    started = time.monotonic()
+    with budget.calling("properties", "could not be read"):
+        yield
+    _PARSING.set(_PARSING.get() + (seconds := time.monotonic() - started))
+    if seconds > _LONG_PARSING:
+        budget.tick(needed=seconds / 2)  # preparing their search takes about as long, and cannot be interrupted
 
 
 def sources_in(given: Any) -> list[Any]:
@@ -112,6 +125,7 @@ def one_task() -> Iterator[None]:
     with ExitStack() as endings:
         endings.callback(_ENDINGS.reset, _ENDINGS.set(endings))
         endings.callback(_STARTED.reset, _STARTED.set(time.monotonic()))
+        endings.callback(_PARSING.reset, _PARSING.set(0.0))
         yield
 
 

@@ -13,7 +13,7 @@ from stache_verify.policies.formats.side_by_side import SideBySide, input_names
 from stache_verify.policies.policy import Policy
 from stache_verify.runtime.errors import InputError
 from stache_verify.runtime.files import PathLike
-from stache_verify.tasks.common.inputs import Inputs, load_policies
+from stache_verify.tasks.common.inputs import Inputs, load_policies, parsing_properties, start_budget
 
 _OWN_FILE = "Give the property file that belongs to it."
 
@@ -24,7 +24,9 @@ def from_vnnlib(
     """Load the networks that a file is about. Those of a 2.0 file become one policy."""
     if domain is not None:
         raise InputError(f"{path} is VNN-LIB, which declares its own inputs and outputs. Leave --domain out.")
-    if not (query := read_vnnlib(path)).networks:
+    with parsing_properties(start_budget(inputs)):
+        query = read_vnnlib(path)
+    if not query.networks:
         policies = load_policies(sources, inputs)
         ports: Sequence[Port] = getattr(policies[-1], "ports", ())
         shape = _shape(path, ports[0], len(query.inputs)) if len(ports) == 1 else None
