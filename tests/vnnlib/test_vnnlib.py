@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import time
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
@@ -171,6 +172,13 @@ def test_the_result_file_has_a_float32_witness_inside_the_box(network, capsys):
         == 0
     )
     assert result.read_text() == "unsat\n"
+
+
+def test_a_file_that_takes_too_long_to_parse_is_a_timeout(network, monkeypatch, capsys):
+    monkeypatch.setattr("stache_verify.tasks.common.vnnlib.read_vnnlib", lambda path: time.sleep(60))
+    spec, result = written(network, DECLARED + BOX), network.with_name("result.txt")
+    assert run(["prove", str(network), "--spec", str(spec), "--time", "0.01", "--vnn-result", str(result)]) == 3
+    assert result.read_text() == "timeout\n" and "could not be read within" in capsys.readouterr().err
 
 
 def test_a_bad_case_that_only_the_cast_brings_about_is_not_sat(tmp_path):
